@@ -4,7 +4,13 @@ const MINUTE = 60_000;
 
 /** A folder of test/ whose files start real processes, and so run one at a time. */
 const suite = (name: string, timeout: number) => ({
-  test: { name, include: [`test/${name}/**/*.test.ts`], fileParallelism: false, testTimeout: timeout, hookTimeout: timeout },
+  test: {
+    name,
+    include: [`test/${name}/**/*.test.ts`],
+    fileParallelism: false,
+    testTimeout: timeout,
+    hookTimeout: timeout,
+  },
 });
 
 export default defineConfig({

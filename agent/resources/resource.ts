@@ -1,0 +1,69 @@
+import type { Readable } from "node:stream";
+import type { Blob } from "../../shared/gen/kkctl/v1/common_pb.ts";
+import type { FileWriter, Host } from "../host/host.ts";
+
+export interface Difference {
+  /** One line with no content in it, such as `create /etc/motd`. */
+  readonly summary: string;
+  /** A unified diff, left out for sensitive or binary content. */
+  readonly diff?: string;
+  /** Units that applying it restarts, besides those that the step names. */
+  readonly restarts?: readonly string[];
+  readonly irreversible?: boolean;
+}
+
+export interface ReadContext {
+  readonly host: Host;
+  readonly signal: AbortSignal;
+}
+
+export interface ObserveContext<Spec, State> extends ReadContext {
+  /** From the ledger: what was last applied, and what was there before the first time. */
+  readonly owned?: { readonly spec: Spec; readonly original: State };
+}
+
+export interface ActContext extends ReadContext {
+  /** Writes that keep what they replace, so that a revert or release restores it to the byte. */
+  readonly files: FileWriter;
+  /** Outputs of earlier steps, and of the tasks that this one waited for. */
+  readonly inputs: Readonly<Record<string, string>>;
+  output(name: string, value: string): void;
+  log(line: string): void;
+  openBlob(blob: Blob): Readable;
+  /** Asks for a restart. The request is journalled, so it outlives a crash. Make it before the write. */
+  requestRestart(unit: string): Promise<void>;
+  /** Carries out the pending restart of a unit, if it has one, after reloading systemd if unit files changed. */
+  restartIfRequested(unit: string): Promise<void>;
+}
+
+/**
+ * Something on a node that the plan keeps in a state. `State` is journalled, so it must survive JSON.
+ * `observe` must also work before the steps ahead of it have run, for a diff of a fresh host.
+ */
+export interface Resource<Spec, State> {
+  /** Works on an agent that is confined to a folder. */
+  readonly filesOnly?: boolean;
+  observe(spec: Spec, context: ObserveContext<Spec, State>): Promise<State>;
+  /** Undefined if the state is as specified. It may throw for a spec that is sure to fail. */
+  compare(spec: Spec, state: State): Difference | undefined;
+  apply(spec: Spec, state: State, context: ActContext & ObserveContext<Spec, State>): Promise<void>;
+  /** Proof beyond the second observe and compare that always follow `apply`. */
+  verify?(spec: Spec, context: ActContext): Promise<void>;
+  /** Undoes what is not a file. What was written through `files` has been restored by then. */
+  revert?(spec: Spec, before: State, context: ActContext): Promise<void>;
+  /**
+   * What to do when the resource leaves the plan, if not to restore the files that it first replaced and then
+   * `revert` to its original state.
+   */
+  release?(spec: Spec, original: State, context: ActContext & { readonly purge: boolean }): Promise<void>;
+}
+
+/** Something done once, such as a hook or `kubeadm join`. It has a guard, no revert and no ledger entry. */
+export interface Action<Spec> {
+  readonly filesOnly?: boolean;
+  /** It changes nothing, so running it is not reported as a change. */
+  readonly readOnly?: boolean;
+  /** Undefined if there is nothing to do. */
+  guard(spec: Spec, context: ReadContext): Promise<Difference | undefined>;
+  run(spec: Spec, context: ActContext): Promise<void>;
+}

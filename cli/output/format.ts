@@ -1,0 +1,23 @@
+import { Option } from "commander";
+
+export interface OutputOptions {
+  readonly output: "text" | "json";
+}
+
+export function outputOption(): Option {
+  return new Option("-o, --output <format>", "how to print the result").choices(["text", "json"]).default("text");
+}
+
+export function printJson(value: unknown): void {
+  process.stdout.write(`${JSON.stringify(value, undefined, 2)}\n`);
+}
+
+/** Help text for `addHelpText("after", …)`. */
+export function example(...commandLines: string[]): string {
+  return `\nExample:\n${commandLines.map((line) => `  ${line}`).join("\n")}`;
+}
+
+/** Text from nodes and files must not steer the operator's terminal. */
+export function printable(text: string): string {
+  return text.replace(/\r\n?/g, "\n").replace(/[^\P{Cc}\n\t]/gu, "\uFFFD");
+}

@@ -1,0 +1,60 @@
+import { KkError } from "../../shared/errors.ts";
+import type { Blob } from "../../shared/gen/kkctl/v1/common_pb.ts";
+import type { Facts } from "../../shared/gen/kkctl/v1/facts_pb.ts";
+import type { ImageRef } from "../../shared/registry/reference.ts";
+import { type Arch, archOf } from "../../shared/values/arch.ts";
+import type { Plan } from "../plan/plan.ts";
+import type { PlanNode, Selector } from "../plan/schema/nodes.ts";
+
+/** A node as planned and as found. */
+export interface Surveyed {
+  readonly plan: Plan;
+  readonly node: PlanNode;
+  readonly facts: Facts;
+}
+
+/** What resolving found out about the whole fleet. With it, compiling needs no I/O. */
+export interface Resolved {
+  /** The IP address that other nodes use, by node name. */
+  readonly addresses: ReadonlyMap<string, string>;
+  readonly podSubnets: ReadonlyMap<string, readonly string[]>;
+  /** By artifact key. A plan's `files[N].source` that is not inlined has the key `files/N`. */
+  readonly blobs: ReadonlyMap<string, Blob>;
+  /** What kubeadm itself lists for its default registry, where its binary could be run. */
+  readonly kubeadmImages?: readonly ImageRef[];
+}
+
+/** All that the compiler knows while it makes one node's steps. */
+export interface Target extends Surveyed {
+  readonly resolved: Resolved;
+}
+
+export function blobOf({ resolved }: Target, key: string): Blob {
+  const blob = resolved.blobs.get(key);
+  if (blob) return blob;
+  throw new KkError({
+    code: "input-unreadable",
+    message: `${key} was not provided`,
+    remedy: "Apply the plan with kkctl.",
+  });
+}
+
+export function archOfNode({ node, facts }: Surveyed): Arch {
+  return archOf(facts.host?.arch ?? "") ?? node.arch ?? "amd64";
+}
+
+export function selects(selector: Selector | undefined, { node, facts }: Surveyed): boolean {
+  if (!selector) return true;
+  const systems = [facts.host?.osId, ...(facts.host?.osLike ?? [])];
+  return (
+    (selector.nodes?.includes(node.name) ?? true) &&
+    (selector.roles?.some((role) => node.roles.includes(role)) ?? true) &&
+    (selector.os?.some((id) => systems.includes(id)) ?? true) &&
+    Object.entries(selector.labels ?? {}).every(([key, value]) => node.labels[key] === value)
+  );
+}
+
+/** Whether the node runs a kubelet. */
+export function inCluster(plan: Plan, node: PlanNode): boolean {
+  return plan.spec.kubernetes !== undefined && node.roles.some((role) => role === "control-plane" || role === "worker");
+}

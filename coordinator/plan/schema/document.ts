@@ -1,0 +1,38 @@
+import { z } from "zod";
+import { matching } from "./fields.ts";
+import { hostSettings } from "./host-settings.ts";
+import { kubernetes } from "./kubernetes.ts";
+import { node, ssh } from "./nodes.ts";
+import { registrySettings } from "./registries.ts";
+import { rollout } from "./rollout.ts";
+import { agent, containerd, downloads } from "./software.ts";
+
+const spec = z.strictObject({
+  ssh: ssh.prefault({}).describe("Used only to install agents."),
+  agent: agent.prefault({}),
+  downloads: downloads.prefault({}),
+  nodes: z.array(node).min(1),
+  kubernetes: kubernetes.optional().describe("Leave it out to manage hosts only."),
+  ...registrySettings,
+  containerd: containerd.optional(),
+  ...hostSettings,
+  rollout: rollout.prefault({}),
+  drift: z.enum(["report", "repair"]).default("report").describe("What a standing coordinator does about hand edits."),
+  preflight: z
+    .strictObject({ ignore: z.array(z.string()).default([]).describe("Codes of checks that should only warn.") })
+    .prefault({}),
+});
+
+export const planDocument = z.strictObject({
+  apiVersion: z.literal("kkctl/v1").optional(),
+  kind: z.literal("Plan").optional(),
+  metadata: z.strictObject({
+    name: matching(/^[a-z0-9]([a-z0-9-]{0,61}[a-z0-9])?$/, "a plan name", "Use lower-case letters, digits and -."),
+  }),
+  spec,
+});
+
+/** A plan as it is written. */
+export type PlanDocument = z.input<typeof planDocument>;
+/** A plan's settings, with defaults filled in and values parsed. */
+export type Spec = z.output<typeof spec>;

@@ -1,0 +1,65 @@
+import { z } from "zod";
+import { parseTag } from "../../../shared/registry/reference.ts";
+import { parseCidr } from "../../../shared/values/cidr.ts";
+import { parseHost, parseHostPort } from "../../../shared/values/host.ts";
+import { parseVersion } from "../../../shared/values/version.ts";
+import { absolutePath, duration, matching, parsed, passThrough } from "./fields.ts";
+import { dnsName } from "./nodes.ts";
+
+const imageTag = parsed(parseTag).optional().describe("The default is the one that kubeadm asks for.");
+
+const extraArgs = z
+  .record(matching(/^[a-z0-9][a-z0-9-]*$/, "a flag name", "Write it without the leading dashes."), z.string())
+  .default({})
+  .describe("Flags, without their dashes.");
+
+const component = z.strictObject({ extraArgs }).prefault({});
+
+/** One range, or one of each family with a comma between. */
+const ranges = parsed((list) => list.split(",").map(parseCidr));
+
+const network = z.strictObject({
+  plugin: z.enum(["bridge", "none"]),
+  podCIDR: ranges.prefault("10.233.64.0/18"),
+  serviceCIDR: ranges.prefault("10.233.0.0/18"),
+  nodeMaskSize: z.int().min(8).max(30).default(24).describe("The prefix length of each node's IPv4 pod subnet."),
+  cniVersion: parsed(parseVersion)
+    .optional()
+    .describe("A release of the reference CNI plugins. The default is those that the node has, else a recent release."),
+});
+
+export const kubernetes = z.strictObject({
+  distribution: z.enum(["kubeadm"]).default("kubeadm"),
+  version: parsed(parseVersion),
+  endpoint: parsed(parseHostPort)
+    .optional()
+    .describe("The API server's name and port. The default is api.PLAN-NAME.internal:6443."),
+  domain: dnsName.prefault("cluster.local"),
+  network,
+  certSANs: z.array(parsed(parseHost)).default([]).describe("Further names for the API server's certificate."),
+  apiServer: component,
+  controllerManager: component,
+  scheduler: component,
+  etcd: z.strictObject({ imageTag, extraArgs, dataDir: absolutePath.prefault("/var/lib/etcd") }).prefault({}),
+  dns: z.strictObject({ imageTag, corefile: z.string().min(1).optional() }).prefault({}),
+  pause: z.strictObject({ imageTag }).prefault({}),
+  kubelet: z
+    .strictObject({
+      extraArgs,
+      config: passThrough.describe("KubeletConfiguration fields."),
+      dataDir: absolutePath.prefault("/var/lib/kubelet"),
+    })
+    .prefault({}),
+  kubeProxy: z.strictObject({ config: passThrough.describe("KubeProxyConfiguration fields.") }).prefault({}),
+  kubeadm: z
+    .strictObject({
+      clusterConfiguration: passThrough,
+      initConfiguration: passThrough,
+      joinConfiguration: passThrough,
+      ignorePreflightErrors: z.array(z.string()).default([]),
+    })
+    .prefault({})
+    .describe("Merged over the kubeadm configuration that kkctl writes."),
+  readyTimeout: duration.prefault("5m").describe("How long nodes and cluster DNS may take to become ready."),
+});
+export type KubernetesSpec = z.output<typeof kubernetes>;

@@ -1,0 +1,29 @@
+import { z } from "zod";
+import { AGENT_PORT } from "../../../shared/product.ts";
+import { ARCHES } from "../../../shared/values/arch.ts";
+import { parseVersion } from "../../../shared/values/version.ts";
+import { absolutePath, httpUrl, parsed, passThrough, port } from "./fields.ts";
+
+export const agent = z.strictObject({
+  port: port.default(AGENT_PORT),
+  runtime: z
+    .partialRecord(z.enum(ARCHES), z.string().min(1))
+    .default({})
+    .describe("Another build of Node.js for the agent: the path of a `node` binary or of a release's .tar.gz."),
+});
+
+export const downloads = z
+  .strictObject({ baseURL: httpUrl.optional(), folder: z.string().min(1).optional() })
+  .describe("Where binaries come from in place of their publishers, laid out as <publisher's host>/<path>.");
+
+export const containerd = z.strictObject({
+  source: z
+    .enum(["existing", "package", "upstream"])
+    .optional()
+    .describe("The default is a usable containerd that is there, else upstream."),
+  version: parsed(parseVersion).optional().describe("Of the upstream release."),
+  runcVersion: parsed(parseVersion).optional().describe("Of the upstream release."),
+  package: z.string().min(1).optional().describe("The package's name, if it is not `containerd`."),
+  dataDir: absolutePath.optional(),
+  config: passThrough.describe("Further config.toml settings, in version 2's key paths."),
+});

@@ -1,0 +1,54 @@
+interface CodeInfo {
+  /** The input was refused (exit status 2), as opposed to work that failed (1). */
+  readonly refusal: boolean;
+  readonly meaning: string;
+}
+
+const refusal = (meaning: string): CodeInfo => ({ refusal: true, meaning });
+const failure = (meaning: string): CodeInfo => ({ refusal: false, meaning });
+
+/** Every code that kkctl reports. Scripts match on these, so a released code keeps its name. */
+export const errorCodes = {
+  // Input
+  usage: refusal("A command, flag or argument is wrong."),
+  "plan-invalid": refusal("The plan has a mistake."),
+  "input-unreadable": refusal("A file or variable that the plan names is missing, empty or unreadable."),
+  "not-found": refusal("No plan, node, run or revision has that name."),
+
+  // Changes that kkctl will not make
+  "change-refused": refusal("The change would destroy something, or cannot be made to a running cluster."),
+
+  // Preflight
+  "host-unsupported": failure("A node lacks something that the plan needs."),
+
+  // Reaching nodes
+  unreachable: failure("A node or the coordinator does not answer."),
+  "not-allowed": failure("The caller's certificate does not permit the call."),
+
+  // Agent
+  "stale-epoch": failure("A newer leader has taken over the node."),
+  "command-failed": failure("A program on a node failed."),
+  "not-verified": failure("A step ran, but the node still differs from the plan."),
+
+  // Host resources
+  unhealthy: failure("A service, the container runtime or one of the plan's checks is failing."),
+
+  // Registries and containerd
+  "pull-failed": failure("containerd could not pull an image."),
+
+  // Downloads and bundles
+  "download-failed": failure("A binary or its checksum could not be fetched."),
+
+  // Kubernetes
+  "cluster-not-ready": failure("A node did not become Ready, or cluster DNS did not answer."),
+
+  // Coordinator
+  "run-in-progress": failure("Another run holds the plan."),
+
+  // Anywhere
+  "disk-full": failure("A disk has no room."),
+  cancelled: failure("The work was cancelled."),
+  internal: failure("Something happened that kkctl did not expect."),
+} as const satisfies Record<string, CodeInfo>;
+
+export type ErrorCode = keyof typeof errorCodes;

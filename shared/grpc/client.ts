@@ -1,0 +1,118 @@
+import { once } from "node:events";
+import { type DescMethod, fromBinary, type MessageInitShape, type MessageShape } from "@bufbuild/protobuf";
+import type { GenService, GenServiceMethods } from "@bufbuild/protobuf/codegenv2";
+import * as grpc from "@grpc/grpc-js";
+import { KkError } from "../errors.ts";
+import { ProblemsSchema } from "../gen/kkctl/v1/common_pb.ts";
+import { codecFor, PROBLEMS_TRAILER } from "./wire.ts";
+
+export interface CallOptions {
+  readonly signal?: AbortSignal;
+  readonly timeoutMs?: number;
+}
+
+type Method = GenServiceMethods[string];
+type Request<M extends Method> = MessageInitShape<M["input"]>;
+type Stub<M extends Method> = M["methodKind"] extends "server_streaming"
+  ? (request: Request<M>, options?: CallOptions) => AsyncIterable<MessageShape<M["output"]>>
+  : M["methodKind"] extends "client_streaming"
+    ? (requests: AsyncIterable<Request<M>>, options?: CallOptions) => Promise<MessageShape<M["output"]>>
+    : (request: Request<M>, options?: CallOptions) => Promise<MessageShape<M["output"]>>;
+
+export type Client<Service> =
+  Service extends GenService<infer Methods> ? { [Name in keyof Methods]: Stub<Methods[Name]> } : never;
+
+/** Explains a failure that carries no problems of its own: one of the transport, or of another project's server. */
+export type Explain = (error: grpc.ServiceError) => KkError;
+
+/** A typed client whose calls fail only with KkError. The caller closes the channel. */
+export function createClient<Methods extends GenServiceMethods>(
+  service: GenService<Methods>,
+  channel: grpc.Client,
+  explain: Explain,
+): Client<GenService<Methods>> {
+  const stubs = service.methods.map((method) => [method.localName, stubFor(method, channel, explain)]);
+  return Object.fromEntries(stubs) as Client<GenService<Methods>>;
+}
+
+function stubFor(
+  method: DescMethod,
+  channel: grpc.Client,
+  explain: Explain,
+): (input: unknown, options?: CallOptions) => unknown {
+  const path = `/${method.parent.typeName}/${method.name}`;
+  const { serialize } = codecFor(method.input);
+  const { deserialize } = codecFor(method.output);
+
+  async function* serverStream(request: unknown, options: CallOptions = {}): AsyncIterable<unknown> {
+    const call = channel.makeServerStreamRequest(path, serialize, deserialize, request, deadlineOf(options));
+    const forget = cancelOnAbort(call, options.signal);
+    call.on("error", () => {}); // cancelling below emits one more, after the loop has stopped listening
+    try {
+      yield* call;
+    } catch (caught) {
+      throw fromStatus(caught as grpc.ServiceError, options, explain);
+    } finally {
+      forget();
+      call.cancel();
+    }
+  }
+
+  function singleReply(input: unknown, options: CallOptions = {}): Promise<unknown> {
+    return new Promise((resolve, reject) => {
+      const ended = method.methodKind === "unary" ? undefined : new AbortController();
+      const respond = (error: grpc.ServiceError | null, reply: unknown): void => {
+        forget();
+        ended?.abort();
+        if (error) reject(fromStatus(error, options, explain));
+        else resolve(reply);
+      };
+      let call: grpc.ClientUnaryCall;
+      if (ended) {
+        const stream = channel.makeClientStreamRequest(path, serialize, deserialize, deadlineOf(options), respond);
+        send(input as AsyncIterable<unknown>, stream, ended.signal).catch((caught: unknown) => {
+          reject(caught);
+          stream.cancel();
+        });
+        call = stream;
+      } else {
+        call = channel.makeUnaryRequest(path, serialize, deserialize, input, deadlineOf(options), respond);
+      }
+      const forget = cancelOnAbort(call, options.signal);
+    });
+  }
+
+  return method.methodKind === "server_streaming" ? serverStream : singleReply;
+}
+
+async function send(
+  requests: AsyncIterable<unknown>,
+  stream: grpc.ClientWritableStream<unknown>,
+  ended: AbortSignal,
+): Promise<void> {
+  for await (const request of requests) {
+    if (ended.aborted) return;
+    if (!stream.write(request)) await once(stream, "drain", { signal: ended });
+  }
+  stream.end();
+}
+
+function deadlineOf({ timeoutMs }: CallOptions): grpc.CallOptions {
+  return timeoutMs === undefined ? {} : { deadline: Date.now() + timeoutMs };
+}
+
+function cancelOnAbort(call: { cancel(): void }, signal: AbortSignal | undefined): () => void {
+  const cancel = (): void => call.cancel();
+  if (signal?.aborted) queueMicrotask(cancel);
+  signal?.addEventListener("abort", cancel, { once: true });
+  return () => signal?.removeEventListener("abort", cancel);
+}
+
+function fromStatus(error: grpc.ServiceError, { signal }: CallOptions, explain: Explain): KkError {
+  const [trailer] = error.metadata?.get(PROBLEMS_TRAILER) ?? [];
+  if (trailer instanceof Buffer) return new KkError(fromBinary(ProblemsSchema, trailer).problems, { cause: error });
+  if (signal?.aborted && error.code === grpc.status.CANCELLED) {
+    return new KkError({ code: "cancelled", message: "the call was cancelled", remedy: "Run the command again." });
+  }
+  return explain(error);
+}

@@ -1,0 +1,15 @@
+export const ARCHES = ["amd64", "arm64"] as const;
+export type Arch = (typeof ARCHES)[number];
+
+const ALIASES: Partial<Record<string, Arch>> = {
+  amd64: "amd64",
+  x64: "amd64",
+  x86_64: "amd64",
+  arm64: "arm64",
+  aarch64: "arm64",
+};
+
+/** Takes the kernel's, Node's or Go's name. Undefined for a processor that kkctl does not support. */
+export function archOf(name: string): Arch | undefined {
+  return ALIASES[name];
+}
