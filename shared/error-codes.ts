@@ -38,6 +38,7 @@ export const errorCodes = {
 
   // Downloads and bundles
   "download-failed": failure("A binary or its checksum could not be fetched."),
+  "digest-mismatch": failure("Content does not have the digest that it should."),
 
   // Kubernetes
   "cluster-not-ready": failure("A node did not become Ready, or cluster DNS did not answer."),
@@ -47,6 +48,7 @@ export const errorCodes = {
 
   // Anywhere
   "disk-full": failure("A disk has no room."),
+  "disk-failed": failure("A local file could not be written."),
   cancelled: failure("The work was cancelled."),
   internal: failure("Something happened that kkctl did not expect."),
 } as const satisfies Record<string, CodeInfo>;

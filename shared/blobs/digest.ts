@@ -1,0 +1,33 @@
+import { createHash } from "node:crypto";
+import { KkError } from "../errors.ts";
+
+export type Content = AsyncIterable<Uint8Array> | Iterable<Uint8Array>;
+
+/** Content by its SHA-256 and length. */
+export interface Measured {
+  readonly digest: string;
+  readonly size: number;
+}
+
+export const DIGEST_PATTERN = /^sha256:[0-9a-f]{64}$/;
+
+/** The hex part. Digests come from the network and end up in paths, so anything else is refused. */
+export function hexOf(digest: string): string {
+  if (DIGEST_PATTERN.test(digest)) return digest.slice("sha256:".length);
+  const message = `${JSON.stringify(digest.slice(0, 80))} is not a SHA-256 digest`;
+  throw new KkError({ code: "usage", message, remedy: "Write sha256: and 64 hex digits." });
+}
+
+export function digestOf(bytes: Uint8Array | string): string {
+  return `sha256:${createHash("sha256").update(bytes).digest("hex")}`;
+}
+
+export async function measure(content: Content): Promise<Measured> {
+  const hash = createHash("sha256");
+  let size = 0;
+  for await (const chunk of content) {
+    hash.update(chunk);
+    size += chunk.length;
+  }
+  return { digest: `sha256:${hash.digest("hex")}`, size };
+}
