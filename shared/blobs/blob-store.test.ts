@@ -8,7 +8,7 @@ import { digestOf } from "./digest.ts";
 
 const bytes = Buffer.alloc(700_000, "kkctl");
 const digest = digestOf(bytes);
-let store;
+let store: BlobStore;
 
 beforeEach(async () => {
   store = new BlobStore(await mkdtemp(join(tmpdir(), "blobs-")));
