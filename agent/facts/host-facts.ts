@@ -1,0 +1,72 @@
+import { statfs } from "node:fs/promises";
+import { availableParallelism, hostname, machine, networkInterfaces, release } from "node:os";
+import { dirname } from "node:path";
+import { create } from "@bufbuild/protobuf";
+import { type HostFacts, HostFactsSchema } from "../../shared/gen/kkctl/v1/facts_pb.ts";
+import { archOf } from "../../shared/values/arch.ts";
+import type { Host } from "../host/host.ts";
+import { hostsTemplates, resolverFile } from "./name-resolution.ts";
+import { cgroupVersion, firewall, osRelease, packageManager, selinuxMode } from "./system.ts";
+
+export interface FactsRequest {
+  readonly programs: readonly string[];
+  readonly folders: readonly string[];
+}
+
+/** Every call of a run and every drift check asks for these, so no program is started to find them. */
+export async function hostFacts(host: Host, request: FactsRequest): Promise<HostFacts> {
+  const [os, machineId, memoryBytes, manager, cgroups, selinux, activeFirewall, resolvConf, templates, programs, free] =
+    await Promise.all([
+      osRelease(host),
+      host.readText("/etc/machine-id"),
+      totalMemory(),
+      packageManager(host),
+      cgroupVersion(host),
+      selinuxMode(host),
+      firewall(host),
+      resolverFile(host),
+      hostsTemplates(host),
+      lookUp(request.programs, (program) => host.which(program)),
+      lookUp(request.folders, (folder) => freeBytes(host, folder)),
+    ]);
+  return create(HostFactsSchema, {
+    ...os,
+    hostname: hostname(),
+    machineId: machineId?.trim(),
+    arch: archOf(machine()) ?? machine(),
+    kernel: release(),
+    cpus: availableParallelism(),
+    memoryBytes,
+    clockUnixMs: BigInt(Date.now()),
+    packageManager: manager,
+    addresses: Object.values(networkInterfaces()).flatMap((found = []) => found.flatMap(({ cidr }) => cidr ?? [])),
+    cgroupVersion: cgroups,
+    selinux,
+    firewall: activeFirewall,
+    resolvConf,
+    hostsTemplates: templates,
+    programs,
+    freeBytes: free,
+  });
+}
+
+/** The library's `osInfo` and `networkInterfaces` are not used: they start shells and wait for DNS. */
+async function totalMemory(): Promise<bigint> {
+  const { mem } = (await import("systeminformation/linux/mem")).default;
+  return BigInt((await mem()).total);
+}
+
+async function freeBytes(host: Host, folder: string): Promise<bigint | undefined> {
+  if (host.confined) return undefined;
+  if (folder !== "/" && !(await host.stat(folder))) return freeBytes(host, dirname(folder));
+  const { bavail, bsize } = await statfs(folder, { bigint: true });
+  return bavail * bsize;
+}
+
+async function lookUp<Value>(
+  keys: readonly string[],
+  find: (key: string) => Promise<Value | undefined>,
+): Promise<Record<string, Value>> {
+  const values = await Promise.all(keys.map(find));
+  return Object.fromEntries(keys.flatMap((key, index) => (values[index] === undefined ? [] : [[key, values[index]]])));
+}

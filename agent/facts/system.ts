@@ -1,0 +1,53 @@
+import type { HostFacts } from "../../shared/gen/kkctl/v1/facts_pb.ts";
+import type { Host } from "../host/host.ts";
+
+const PACKAGE_MANAGERS = [
+  { name: "dnf", program: "/usr/bin/dnf" },
+  { name: "yum", program: "/usr/bin/yum" },
+] as const;
+
+export type PackageManagerName = "apt" | "dnf" | "yum";
+
+/** The `KEY=value` lines of a file such as os-release. */
+function assignments(text = ""): Partial<Record<string, string>> {
+  const lines = text.matchAll(/^\s*(\w+)=(["']?)(.*?)\2\s*$/gm);
+  return Object.fromEntries([...lines].map(([, key, , value]) => [key, value]));
+}
+
+export async function osRelease(host: Host): Promise<Pick<HostFacts, "osId" | "osLike" | "osVersion">> {
+  const fields = assignments((await host.readText("/etc/os-release")) ?? (await host.readText("/usr/lib/os-release")));
+  return { osId: fields.ID ?? "", osLike: fields.ID_LIKE?.match(/\S+/g) ?? [], osVersion: fields.VERSION_ID ?? "" };
+}
+
+/** Either family's tools can be installed on the other, so os-release decides where both are there. */
+export async function packageManager(host: Host): Promise<PackageManagerName | undefined> {
+  const [apt, ...others] = await Promise.all(
+    ["/usr/bin/apt-get", ...PACKAGE_MANAGERS.map(({ program }) => program)].map((path) => host.stat(path)),
+  );
+  const rpm = PACKAGE_MANAGERS.find((_, index) => others[index])?.name;
+  if (!apt || !rpm) return apt ? "apt" : rpm;
+  const { osId, osLike } = await osRelease(host);
+  return [osId, ...osLike].some((id) => id === "debian" || id === "ubuntu") ? "apt" : rpm;
+}
+
+export async function cgroupVersion(host: Host): Promise<1 | 2> {
+  return (await host.stat("/sys/fs/cgroup/cgroup.controllers")) ? 2 : 1;
+}
+
+export async function selinuxMode(host: Host): Promise<string> {
+  const enforce = await host.readText("/sys/fs/selinux/enforce");
+  if (enforce === undefined) return "disabled";
+  return enforce.trim() === "1" ? "enforcing" : "permissive";
+}
+
+export async function firewall(host: Host): Promise<string | undefined> {
+  // A running service has a cgroup, in the one hierarchy of version 2 or in systemd's own of version 1.
+  const [unified, legacy, ufwConfig, ufw] = await Promise.all([
+    host.stat("/sys/fs/cgroup/system.slice/firewalld.service"),
+    host.stat("/sys/fs/cgroup/systemd/system.slice/firewalld.service"),
+    host.readText("/etc/ufw/ufw.conf"),
+    host.stat("/usr/sbin/ufw"),
+  ]);
+  if (unified || legacy) return "firewalld";
+  return ufw && assignments(ufwConfig).ENABLED?.toLowerCase() === "yes" ? "ufw" : undefined;
+}

@@ -1,0 +1,11 @@
+import type { Host } from "./host.ts";
+
+export async function processIds(host: Host): Promise<number[]> {
+  return (await host.list("/proc")).filter((name) => /^\d+$/.test(name)).map(Number);
+}
+
+/** Such as `nginx (pid 812)`. The arguments are left out, as they may hold another program's secret. */
+export async function describeProcess(host: Host, pid: number): Promise<string> {
+  const name = await host.readText(`/proc/${pid}/comm`).catch(() => undefined);
+  return name ? `${name.trim()} (pid ${pid})` : "another process";
+}
