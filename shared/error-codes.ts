@@ -23,6 +23,10 @@ export const errorCodes = {
 
   // Reaching nodes
   unreachable: failure("A node or the coordinator does not answer."),
+  "credentials-invalid": refusal("A key, certificate, token or passphrase is missing, damaged or does not fit."),
+  "agent-foreign": failure("A node's agent belongs to another coordinator or node, or was revoked."),
+  "ssh-failed": failure("Logging in to a node, or becoming root there, failed."),
+  "host-key-changed": failure("A node's SSH host key is not the one that is known for it."),
   "not-allowed": failure("The caller's certificate does not permit the call."),
 
   // Agent

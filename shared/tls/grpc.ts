@@ -1,0 +1,71 @@
+import type { PeerCertificate } from "node:tls";
+import * as grpc from "@grpc/grpc-js";
+import { CHANNEL_OPTIONS } from "../grpc/wire.ts";
+import { type Credentials, LiveCredentials } from "./credentials.ts";
+import { describeIdentity, type IdentityRole, identityOf } from "./identity.ts";
+
+/** Who must be at the other end. Without a name, anyone of that role will do. */
+export interface ExpectedPeer {
+  readonly role: IdentityRole;
+  readonly name?: string;
+}
+
+/** TLS wants a server name, and an IP address may not be one. Nobody checks it. */
+export const SERVER_NAME = "kkctl";
+
+/** Admits only callers with a certificate from the CA. The service's guard then checks whose it is. */
+export function serverCredentials(credentials: Credentials | LiveCredentials): grpc.ServerCredentials {
+  const provider = providerOf(credentials);
+  return grpc.experimental.createCertificateProviderServerCredentials(provider, provider, true);
+}
+
+/** A channel to `HOST:PORT` that checks the peer's identity and not its host name. The caller closes it. */
+export function openChannel(
+  address: string,
+  credentials: Credentials | LiveCredentials,
+  expected: ExpectedPeer,
+  options: grpc.ChannelOptions = {},
+): grpc.Client {
+  const provider = providerOf(credentials);
+  const channelCredentials = grpc.experimental.createCertificateProviderChannelCredentials(provider, provider, {
+    checkServerIdentity: (_host: string, certificate: PeerCertificate) => mismatch(certificate, expected),
+  });
+  return new grpc.Client(address, channelCredentials, {
+    ...CHANNEL_OPTIONS,
+    "grpc.ssl_target_name_override": SERVER_NAME,
+    "grpc.service_config_disable_resolution": 1,
+    "grpc.use_local_subchannel_pool": 1,
+    ...options,
+  });
+}
+
+function mismatch(certificate: PeerCertificate, { role, name }: ExpectedPeer): Error | undefined {
+  const found = identityOf(certificate);
+  if (found?.role === role && (name === undefined || found.name === name)) return undefined;
+  return new Error(`expected ${role}${name ? ` ${name}` : ""}, but the peer is ${describeIdentity(found)}`);
+}
+
+function providerOf(credentials: Credentials | LiveCredentials): grpc.experimental.CertificateProvider {
+  const live = credentials instanceof LiveCredentials ? credentials : new LiveCredentials(credentials);
+  const feeds = new Map<unknown, (credentials: Credentials) => void>();
+  const add = (listener: unknown, feed: (credentials: Credentials) => void): void => {
+    feeds.set(listener, feed);
+    live.subscribe(feed);
+    process.nextTick(() => feed(live.current));
+  };
+  const remove = (listener: unknown): void => {
+    const feed = feeds.get(listener);
+    if (feed) live.unsubscribe(feed);
+    feeds.delete(listener);
+  };
+  return {
+    addCaCertificateListener: (listener) =>
+      add(listener, ({ caPem }) => listener({ caCertificate: Buffer.from(caPem) })),
+    addIdentityCertificateListener: (listener) =>
+      add(listener, ({ certificatePem, keyPem }) =>
+        listener({ certificate: Buffer.from(certificatePem), privateKey: Buffer.from(keyPem) }),
+      ),
+    removeCaCertificateListener: remove,
+    removeIdentityCertificateListener: remove,
+  };
+}
