@@ -33,6 +33,11 @@ export const errorCodes = {
   "stale-epoch": failure("A newer leader has taken over the node."),
   "command-failed": failure("A program on a node failed."),
   "not-verified": failure("A step ran, but the node still differs from the plan."),
+  "path-conflict": failure("A path on a node cannot be written, or holds something other than a regular file."),
+  "blob-invalid": failure("A blob is missing on a node, does not match its digest, or is a damaged or unsafe archive."),
+  "state-unreadable": failure("Stored data is damaged, or was written by a newer release."),
+  "cannot-revert": failure("The journal of a node no longer holds what a revert needs."),
+  "not-confirmed": failure("A change cut a node off from the coordinator, so its agent undid it."),
 
   // Host resources
   unhealthy: failure("A service, the container runtime or one of the plan's checks is failing."),

@@ -1,0 +1,100 @@
+import { chmod, type FileHandle, mkdir, open, readFile, rename, rm, writeFile } from "node:fs/promises";
+import { basename, dirname, join } from "node:path";
+import { systemCode } from "../../shared/errors.ts";
+import type { FileBody } from "./host.ts";
+
+export interface Attributes {
+  readonly mode: number;
+  readonly uid: number;
+  readonly gid: number;
+}
+
+/** Hidden, so that the kubelet and systemd skip it, and always the same, so that a retry clears what a crash left. */
+export function temporaryFor(location: string): string {
+  return join(dirname(location), `.${basename(location).slice(0, 60)}.kkctl-new`);
+}
+
+/** A reader sees the old file or the new one, and a program that runs from the old one keeps running. */
+export async function replaceFile(location: string, body: FileBody, attributes: Attributes): Promise<void> {
+  const temporary = temporaryFor(location);
+  try {
+    await withFile(createAfresh(temporary), async (file) => {
+      await writeFile(file, body);
+      await setAttributes(file, attributes);
+      await file.sync();
+    });
+    await rename(temporary, location);
+  } catch (caught) {
+    try {
+      if (systemCode(caught) !== "EBUSY") throw caught;
+      await overwrite(location, await readFile(temporary), attributes);
+    } finally {
+      await rm(temporary, { force: true });
+    }
+  }
+  await syncFolder(dirname(location));
+}
+
+/** Makes a folder and its missing parents, whatever the umask is, so that they outlast a power cut. */
+export async function makeFolders(location: string, mode: number): Promise<void> {
+  try {
+    await mkdir(location, { mode });
+  } catch (caught) {
+    if (systemCode(caught) === "EEXIST") return;
+    if (systemCode(caught) !== "ENOENT") throw caught;
+    await makeFolders(dirname(location), 0o755);
+    await mkdir(location, { mode, recursive: true });
+  }
+  await chmod(location, mode);
+  await syncFolder(dirname(location));
+}
+
+export function syncFolder(location: string): Promise<void> {
+  return withFile(open(location, "r"), (folder) => folder.sync());
+}
+
+export async function withFile(opening: Promise<FileHandle>, use: (file: FileHandle) => Promise<void>): Promise<void> {
+  const file = await opening;
+  try {
+    await use(file);
+  } finally {
+    await file.close();
+  }
+}
+
+async function createAfresh(location: string): Promise<FileHandle> {
+  try {
+    return await open(location, "wx", 0o600);
+  } catch (caught) {
+    if (systemCode(caught) === "EEXIST") await rm(location);
+    else if (systemCode(caught) === "ENOENT") await makeFolders(dirname(location), 0o755);
+    else throw caught;
+    return open(location, "wx", 0o600);
+  }
+}
+
+async function setAttributes(file: FileHandle, { mode, uid, gid }: Attributes): Promise<void> {
+  await file.chown(uid, gid);
+  await file.chmod(mode); // after chown, which clears the set-id bits
+}
+
+/** For a file that is a mount point, and so cannot be renamed over. It grows first, so a full disk harms nothing. */
+function overwrite(location: string, content: Buffer, attributes: Attributes): Promise<void> {
+  return withFile(open(location, "r+"), async (file) => {
+    const { size } = await file.stat();
+    try {
+      await writeAt(file, content, size, content.length);
+    } catch (caught) {
+      await file.truncate(size);
+      throw caught;
+    }
+    await writeAt(file, content, 0, Math.min(size, content.length));
+    await file.truncate(content.length);
+    await setAttributes(file, attributes);
+    await file.sync();
+  });
+}
+
+async function writeAt(file: FileHandle, content: Buffer, start: number, end: number): Promise<void> {
+  for (let at = start; at < end; ) at += (await file.write(content, at, end - at, at)).bytesWritten;
+}

@@ -1,0 +1,247 @@
+import { createHash } from "node:crypto";
+import { createReadStream, existsSync, mkdirSync, realpathSync, type Stats } from "node:fs";
+import { open, readdir, readFile, rename, rm, stat, symlink, unlink, writeFile } from "node:fs/promises";
+import { dirname } from "node:path";
+import { Readable } from "node:stream";
+import { KkError, systemCode } from "../../shared/errors.ts";
+import { makeFolders, replaceFile, syncFolder, temporaryFor, withFile } from "./atomic-write.ts";
+import type { FileBody, FileInfo, Host, RunOptions, RunResult, WriteOptions } from "./host.ts";
+import { checkPath, linkTarget, resolveUnder, unlessMissing } from "./paths.ts";
+import { commandFailed, findProgram, runProgram } from "./programs.ts";
+import { removeEmptyFolder, removeTree } from "./remove-tree.ts";
+
+const MOST_REMEMBERED_DIGESTS = 4096;
+// File times are coarse: a file this young could change again and keep its times.
+const SETTLED_MS = 50;
+
+/** This machine, or with `root`, a folder that stands for it and that no path or link can leave. */
+export function createHost(root?: string): Host {
+  if (root === undefined) return new LocalHost("");
+  mkdirSync(root, { recursive: true });
+  return new LocalHost(realpathSync(root));
+}
+
+class LocalHost implements Host {
+  readonly confined: boolean;
+  readonly #root: string;
+  readonly #digests = new Map<string, { readonly stamp: string; readonly digest: string }>();
+  readonly #writes = new Map<string, Promise<void>>();
+  readonly #selinux: boolean;
+  // An agent that is not root stands in for root, so its own user and group read as 0.
+  readonly #self = { uid: process.getuid?.() ?? 0, gid: process.getgid?.() ?? 0 };
+
+  constructor(root: string) {
+    this.#root = root;
+    this.confined = root !== "";
+    this.#selinux = !this.confined && existsSync("/sys/fs/selinux/enforce");
+  }
+
+  async read(path: string): Promise<Buffer | undefined> {
+    return unlessMissing(readFile(await this.#locate(path)));
+  }
+
+  async readText(path: string): Promise<string | undefined> {
+    return (await this.read(path))?.toString();
+  }
+
+  readStream(path: string): Readable {
+    const locate = (): Promise<string> => this.#locate(path);
+    async function* chunks(): AsyncIterable<Buffer> {
+      yield* createReadStream(await locate());
+    }
+    return Readable.from(chunks(), { objectMode: false });
+  }
+
+  async readLink(path: string): Promise<string | undefined> {
+    return linkTarget(await this.#locate(path, false));
+  }
+
+  realPath(path: string): Promise<string> {
+    return resolveUnder(this.#root, path, true);
+  }
+
+  async stat(path: string): Promise<FileInfo | undefined> {
+    const found = await unlessMissing(stat(await this.#locate(path)));
+    if (!found) return undefined;
+    return {
+      type: typeOf(found),
+      mode: found.mode & 0o7777,
+      uid: found.uid === this.#self.uid ? 0 : found.uid,
+      gid: found.gid === this.#self.gid ? 0 : found.gid,
+      size: found.size,
+      mtimeMs: found.mtimeMs,
+    };
+  }
+
+  async digest(path: string): Promise<string | undefined> {
+    const location = await this.#locate(path);
+    const found = await unlessMissing(stat(location));
+    if (!found?.isFile()) return undefined;
+    const stamp = [found.dev, found.ino, found.size, found.mtimeMs, found.ctimeMs].join();
+    const known = this.#digests.get(location);
+    if (known?.stamp === stamp) return known.digest;
+
+    const settled = Math.abs(Date.now() - found.ctimeMs) > SETTLED_MS;
+    const digest = await digestOfFile(location, found.size);
+    if (this.#digests.size >= MOST_REMEMBERED_DIGESTS) this.#digests.clear();
+    if (settled) this.#digests.set(location, { stamp, digest });
+    return digest;
+  }
+
+  async list(folder: string): Promise<string[]> {
+    return ((await unlessMissing(readdir(await this.#locate(folder)))) ?? []).sort();
+  }
+
+  async write(path: string, body: FileBody, options: WriteOptions = {}): Promise<void> {
+    const location = this.#root + (await this.realPath(path));
+    await this.#inTurn(temporaryFor(location), path, async () => {
+      const old = await unlessMissing(stat(location));
+      if (old && !old.isFile()) throw notAFile(path);
+      await replaceFile(location, body, {
+        mode: options.mode ?? (old ? old.mode & 0o7777 : 0o644),
+        uid: (options.uid ?? old?.uid) || this.#self.uid,
+        gid: (options.gid ?? old?.gid) || this.#self.gid,
+      });
+    });
+    // A renamed file keeps the label that it was made with.
+    if (this.#selinux) await runProgram(["restorecon", location]);
+  }
+
+  async append(path: string, text: string, { sync }: { readonly sync: boolean }): Promise<void> {
+    await withFile(open(await this.#locate(path), "a", 0o600), async (file) => {
+      const { size } = await file.stat();
+      try {
+        await file.appendFile(text);
+        if (sync) await file.datasync();
+      } catch (caught) {
+        await file.truncate(size);
+        throw explain(path, caught);
+      }
+    });
+  }
+
+  async writeInPlace(path: string, text: string): Promise<void> {
+    await writeFile(await this.#locate(path), text);
+  }
+
+  async remove(path: string): Promise<void> {
+    const location = await this.#locate(path, false);
+    await unlessMissing(unlink(location).then(() => syncFolder(dirname(location))));
+  }
+
+  async symlink(target: string, path: string): Promise<void> {
+    const location = await this.#locate(path, false);
+    const temporary = temporaryFor(location);
+    await this.#inTurn(temporary, path, async () => {
+      await makeFolders(dirname(location), 0o755);
+      await rm(temporary, { force: true });
+      await symlink(target, temporary);
+      await rename(temporary, location).finally(() => rm(temporary, { force: true }));
+      await syncFolder(dirname(location));
+    });
+  }
+
+  async move(from: string, to: string): Promise<void> {
+    const location = await this.#locate(to, false);
+    await rename(await this.#locate(from, false), location);
+    await syncFolder(dirname(location));
+  }
+
+  async makeFolder(path: string, mode = 0o755): Promise<void> {
+    await makeFolders(await this.#locate(path), mode);
+  }
+
+  async removeEmptyFolder(path: string): Promise<void> {
+    await removeEmptyFolder(await this.#locate(path, false));
+  }
+
+  async removeTree(path: string): Promise<void> {
+    const resolved = await resolveUnder(this.#root, path, false);
+    if (resolved === "/") {
+      throw new KkError({ code: "change-refused", message: `${path} is the root folder`, remedy: "Name another." });
+    }
+    await removeTree(this.#root + resolved);
+  }
+
+  async which(program: string): Promise<string | undefined> {
+    return this.confined ? undefined : findProgram(program);
+  }
+
+  async tryRun(argv: readonly string[], options?: RunOptions): Promise<RunResult> {
+    if (!this.confined) return runProgram(argv, options);
+    return { exitCode: 127, stdout: "", stderr: "an agent that was started with --root runs no programs" };
+  }
+
+  async run(argv: readonly string[], options?: RunOptions): Promise<RunResult> {
+    const result = await this.tryRun(argv, options);
+    if (result.exitCode !== 0) throw commandFailed(argv, `exited with status ${result.exitCode}`, result);
+    return result;
+  }
+
+  async #locate(path: string, followLast = true): Promise<string> {
+    checkPath(path);
+    return this.confined ? this.#root + (await resolveUnder(this.#root, path, followLast)) : path;
+  }
+
+  /** Writes that share a temporary file take turns. */
+  async #inTurn(temporary: string, path: string, work: () => Promise<void>): Promise<void> {
+    const turn = (this.#writes.get(temporary) ?? Promise.resolve()).then(work, work);
+    this.#writes.set(temporary, turn);
+    try {
+      await turn;
+    } catch (caught) {
+      throw explain(path, caught);
+    } finally {
+      if (this.#writes.get(temporary) === turn) this.#writes.delete(temporary);
+    }
+  }
+}
+
+function typeOf(found: Stats): FileInfo["type"] {
+  if (found.isFile()) return "file";
+  return found.isDirectory() ? "directory" : "other";
+}
+
+// One buffer, reused, so that hashing a large binary leaves no garbage behind.
+async function digestOfFile(location: string, size: number): Promise<string> {
+  const hash = createHash("sha256");
+  const buffer = Buffer.allocUnsafe(Math.min(Math.max(size, 4096), 512 * 1024));
+  await withFile(open(location, "r"), async (file) => {
+    for (let read = await file.read(buffer); read.bytesRead > 0; read = await file.read(buffer)) {
+      hash.update(buffer.subarray(0, read.bytesRead));
+    }
+  });
+  return `sha256:${hash.digest("hex")}`;
+}
+
+export function notAFile(path: string): KkError {
+  const message = `${path} exists and is not a regular file`;
+  return new KkError({ code: "path-conflict", message, remedy: "Move it away on the node, or choose another path." });
+}
+
+function explain(path: string, caught: unknown): unknown {
+  const code = systemCode(caught) ?? "";
+  if (code === "ENOSPC" || code === "EDQUOT") {
+    const message = `the node's disk has no room to write ${path}; the file is as it was`;
+    return new KkError(
+      { code: "disk-full", message, remedy: "Free some space there and apply again." },
+      { cause: caught },
+    );
+  }
+  const reason = WRITE_FAULTS[code];
+  if (!reason) return caught;
+  const message = `cannot write ${path}: ${reason}`;
+  return new KkError(
+    { code: "path-conflict", message, remedy: "Mend that on the node, or choose another path." },
+    { cause: caught },
+  );
+}
+
+const WRITE_FAULTS: Partial<Record<string, string>> = {
+  EROFS: "its file system is read-only",
+  EACCES: "permission is denied",
+  EPERM: "it is immutable, or the agent may not set its owner",
+  ENOTDIR: "part of its path is a file",
+  EISDIR: "it is a folder",
+  ENAMETOOLONG: "its name is too long",
+};

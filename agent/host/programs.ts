@@ -1,0 +1,123 @@
+import { access, constants, stat } from "node:fs/promises";
+import { constants as osConstants } from "node:os";
+import { join } from "node:path";
+import { createInterface } from "node:readline";
+import { KkError } from "../../shared/errors.ts";
+import type { RunOptions, RunResult } from "./host.ts";
+
+const SYSTEM_PATH = ["/usr/local/sbin", "/usr/local/bin", "/usr/sbin", "/usr/bin", "/sbin", "/bin"];
+const DEFAULT_TIMEOUT_MS = 30 * 60_000;
+const KILL_GRACE_MS = 5000;
+// A daemon that the program started may hold its output open for ever.
+const OUTPUT_GRACE_MS = 2000;
+const MOST_OUTPUT_CHARACTERS = 32 * 1024 * 1024;
+const ERROR_LINES = 20;
+const ERROR_CHARACTERS = 3000;
+
+function searchPath(): string[] {
+  const inherited = (process.env.PATH ?? "").split(":").filter((folder) => folder.startsWith("/"));
+  return [...new Set([...inherited, ...SYSTEM_PATH])];
+}
+
+export async function findProgram(program: string, folders: string[] = searchPath()): Promise<string | undefined> {
+  for (const candidate of program.includes("/") ? [program] : folders.map((folder) => join(folder, program))) {
+    try {
+      await access(candidate, constants.X_OK);
+      if ((await stat(candidate)).isFile()) return candidate;
+    } catch {
+      // Not in this folder.
+    }
+  }
+  return undefined;
+}
+
+export async function runProgram(argv: readonly string[], options: RunOptions = {}): Promise<RunResult> {
+  const { input, signal, timeoutMs = DEFAULT_TIMEOUT_MS } = options;
+  const [program = "", ...args] = argv;
+  const { execa } = await import("execa");
+  const file = await findProgram(program, options.env?.PATH?.split(":"));
+  if (!file) return { exitCode: 127, stdout: "", stderr: `${program}: no such program` };
+  signal?.throwIfAborted();
+
+  const child = execa(file, args, {
+    argv0: program,
+    cwd: "/",
+    // A child that reports to systemd's socket would be taken for the agent.
+    env: {
+      HOME: process.env.HOME ?? "/root",
+      PATH: searchPath().join(":"),
+      LC_ALL: "C",
+      NOTIFY_SOCKET: undefined,
+      ...options.env,
+    },
+    ...(input === undefined ? { stdin: "ignore" } : { input }),
+    buffer: false,
+    reject: false,
+    detached: true, // its own process group, so that a time-out ends its children too
+  });
+  const output = { stdout: "", stderr: "" };
+  for (const name of ["stdout", "stderr"] as const) {
+    child[name].setEncoding("utf8").on("data", (text: string) => {
+      output[name] += text;
+      if (output[name].length > 2 * MOST_OUTPUT_CHARACTERS) output[name] = output[name].slice(-MOST_OUTPUT_CHARACTERS);
+    });
+    if (options.onLine)
+      createInterface({ input: child[name], crlfDelay: Infinity })
+        .on("line", options.onLine)
+        .on("error", () => {});
+  }
+
+  const timers: NodeJS.Timeout[] = [];
+  let timedOut = false;
+  const stop = (): void => {
+    signalGroup(child.pid, "SIGTERM");
+    timers.push(setTimeout(() => signalGroup(child.pid, "SIGKILL"), KILL_GRACE_MS));
+  };
+  const deadline = setTimeout(() => {
+    timedOut = true;
+    stop();
+  }, timeoutMs);
+  signal?.addEventListener("abort", stop, { once: true });
+  child.once("exit", () => {
+    clearTimeout(deadline);
+    // setImmediate lets output that is already in the pipes be read first, however late the timer fires.
+    const closeOutput = (): void => {
+      child.stdout.destroy();
+      child.stderr.destroy();
+    };
+    timers.push(setTimeout(() => setImmediate(closeOutput), OUTPUT_GRACE_MS));
+  });
+  const result = await child;
+  for (const timer of [deadline, ...timers]) clearTimeout(timer);
+  signal?.removeEventListener("abort", stop);
+  if (timedOut || signal?.aborted) signalGroup(child.pid, "SIGKILL");
+
+  signal?.throwIfAborted();
+  if (timedOut) throw commandFailed(argv, `did not finish within ${timeoutMs / 1000} s`, output);
+  if (result.signal) return { exitCode: 128 + osConstants.signals[result.signal], ...output };
+  if (result.exitCode === undefined) return { exitCode: 126, stdout: "", stderr: result.shortMessage ?? "" };
+  return { exitCode: result.exitCode, ...output };
+}
+
+export function commandFailed(argv: readonly string[], how: string, output: Omit<RunResult, "exitCode">): KkError {
+  const said = [output.stdout, output.stderr].map(endOf).filter((text) => text !== "");
+  return new KkError({
+    code: "command-failed",
+    message: [`\`${argv.join(" ")}\` ${how}${said.length > 0 ? ":" : ""}`, ...said].join("\n"),
+    remedy: "Mend what the program reports, then apply again.",
+  });
+}
+
+// Cut between words, so that a secret is not halved and so missed by redaction.
+function endOf(text: string): string {
+  const lines = text.trim().split("\n").slice(-ERROR_LINES).join("\n");
+  return lines.length > ERROR_CHARACTERS ? lines.slice(-ERROR_CHARACTERS).replace(/^\S*/, "…") : lines;
+}
+
+function signalGroup(pid: number | undefined, signal: NodeJS.Signals): void {
+  try {
+    if (pid !== undefined) process.kill(-pid, signal);
+  } catch {
+    // The group has ended already.
+  }
+}
