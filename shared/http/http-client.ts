@@ -64,7 +64,7 @@ export class HttpClient {
     const replayable = body === undefined || typeof body === "string" || body instanceof Uint8Array;
     let target = url;
     for (let hop = 0; hop <= MOST_REDIRECTS; hop++) {
-      const login = authorization && target.origin === url.origin ? { authorization } : {};
+      const login: Record<string, string> = authorization && target.origin === url.origin ? { authorization } : {};
       const response = await this.#once(target, { method, headers: { ...plain, ...login }, body, signal });
       const location = [301, 302, 303, 307, 308].includes(response.status) && response.header("location");
       const next = location ? URL.parse(location, target.href) : null;
