@@ -1,0 +1,54 @@
+import { copyFile, mkdir, rm } from "node:fs/promises";
+import { basename, join } from "node:path";
+import { installTools, isRoot } from "../machine.ts";
+import { findOnPath, run } from "../shell.ts";
+import { cached } from "./store.ts";
+
+type Suite = "bookworm" | "trixie";
+
+export async function mmdebstrap(args: string[]): Promise<void> {
+  if (isRoot()) await installTools();
+  else if (!findOnPath("mmdebstrap")) throw new Error("The lab unpacks Debian's packages with mmdebstrap. Install it.");
+  // In a mount namespace of its own, an interrupted build leaves nothing of the machine mounted in the cache.
+  const program = isRoot() ? ["unshare", "--mount", "mmdebstrap"] : ["mmdebstrap", "--mode=chrootless"];
+  await run([...program, ...args]);
+}
+
+/** Unpacks packages and their dependencies. No maintainer script runs, so no service starts. */
+export function unpack(suite: Suite, packages: string[], dir: string): Promise<void> {
+  return mmdebstrap(["--variant=extract", `--include=${packages.join(",")}`, suite, dir]);
+}
+
+/** One program out of the package of the same name. */
+async function debianProgram(suite: Suite, path: string): Promise<string> {
+  const name = basename(path);
+  const dir = await cached(`${name}-${suite}`, path, async (dir) => {
+    const tree = join(dir, "tree");
+    await unpack(suite, [name], tree);
+    await mkdir(join(dir, "bin"));
+    await copyFile(join(tree, path), join(dir, "bin", name));
+    await rm(tree, { recursive: true });
+  });
+  return join(dir, "bin", name);
+}
+
+/** nats-server 2.9.10 or 2.10.27, alone in its folder. One of that series on PATH is used in its place. */
+export async function natsServerPath(series: "2.9" | "2.10" = "2.10"): Promise<string> {
+  const installed = findOnPath("nats-server");
+  if (installed && (await run([installed, "--version"])).includes(`v${series}.`)) return installed;
+  return debianProgram(series === "2.9" ? "bookworm" : "trixie", "usr/sbin/nats-server");
+}
+
+/** CNCF distribution 2.8.2. */
+export function registryPath(): Promise<string> {
+  return debianProgram("bookworm", "usr/bin/docker-registry");
+}
+
+/** A tree to chroot into, with nft and the programs that go into images. */
+export function toolsTree(): Promise<string> {
+  const packages = ["nftables", "iptables", "etcd-server", "etcd-client", "catatonit", "busybox-static", "dash"];
+  return cached("tools", packages, async (dir) => {
+    await unpack("trixie", packages, dir);
+    await run(["ln", "--symbolic", "--force", "usr/lib", "usr/lib64", dir]);
+  });
+}

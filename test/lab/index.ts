@@ -1,0 +1,14 @@
+export { helmPath, kubeadmPath, kubernetesBinaries } from "./cache/binaries.ts";
+export { natsServerPath, registryPath } from "./cache/debian.ts";
+export { downloadsFolder } from "./cache/downloads.ts";
+export { BUSYBOX_IMAGE, busyboxImage, kubernetesImages, pauseImage } from "./cache/images.ts";
+export type { CommandResult } from "./command.ts";
+export { eventually } from "./eventually.ts";
+export type { Host, HostOptions } from "./host.ts";
+export { createLab, type Lab } from "./lab.ts";
+export { takeClusterLock } from "./lock.ts";
+export { whyNoLab } from "./machine.ts";
+export { createAuthority } from "./services/certificates.ts";
+export { serveFolder } from "./services/files.ts";
+export { type Registry, type RegistryOptions, startRegistry } from "./services/registry.ts";
+export { ETCD_TAG, OPERATOR_ADDRESS, VERSIONS } from "./versions.ts";

@@ -1,0 +1,20 @@
+/** The true versions of what the lab holds. Building the cache fails if Debian has moved on from one. */
+export const VERSIONS = {
+  kubernetes: "v1.34.3",
+  previousKubernetes: "v1.33.4",
+  containerd: "v1.7.24",
+  oldContainerd: "v1.6.20",
+  runc: "v1.1.15",
+  cniPlugins: "v1.1.1",
+  helm: "v3.19.0",
+  etcd: "v3.5.16",
+  coredns: "v1.8.4",
+} as const;
+
+/** "v1.2.3" and "1.2.3" both give "1.2.3". */
+export const bare = (version: string): string => version.replace(/^v/, "");
+
+export const ETCD_TAG = `${bare(VERSIONS.etcd)}-0`;
+
+/** Where kkctl, its coordinator and the lab's services are, as hosts see it. */
+export const OPERATOR_ADDRESS = "10.99.0.1";
