@@ -1,0 +1,42 @@
+import { createReadStream } from "node:fs";
+import { homedir } from "node:os";
+import { join, resolve } from "node:path";
+import { LIMITS } from "../../coordinator/plan/index.ts";
+import { KkError, messageOf, systemCode } from "../../shared/errors.ts";
+
+/** A path as a plan writes it: relative to the plan's folder, or starting with `~`. */
+export function resolvePlanPath(folder: string, path: string): string {
+  return path === "~" || path.startsWith("~/") ? join(homedir(), path.slice(1)) : resolve(folder, path);
+}
+
+/** Stops once it has more than `most` bytes, so an endless input is no trouble. */
+export async function readAtMost(stream: AsyncIterable<Buffer>, most: number): Promise<Buffer> {
+  const chunks: Buffer[] = [];
+  let size = 0;
+  for await (const chunk of stream) {
+    chunks.push(chunk);
+    size += chunk.length;
+    if (size > most) break;
+  }
+  return Buffer.concat(chunks);
+}
+
+/** A file named on the command line, or standard input for `-`. */
+export async function readArgument(path: string): Promise<{ file: string; bytes: Buffer }> {
+  try {
+    const bytes = await readAtMost(path === "-" ? process.stdin : createReadStream(path), LIMITS.bytes);
+    return { file: path === "-" ? "stdin" : path, bytes };
+  } catch (caught) {
+    const remedy = "Give the path of a plan. `kkctl init` prints one to start from.";
+    throw new KkError({ code: "input-unreadable", message: whyUnreadable(path, caught), remedy });
+  }
+}
+
+export function whyUnreadable(path: string, caught: unknown): string {
+  const reasons: Partial<Record<string, string>> = {
+    ENOENT: "does not exist",
+    EISDIR: "is a folder",
+    EACCES: "is not readable by this user",
+  };
+  return `${path} ${reasons[systemCode(caught) ?? ""] ?? `cannot be read (${systemCode(caught) ?? messageOf(caught)})`}`;
+}

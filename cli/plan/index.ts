@@ -1,0 +1,2 @@
+export { resolvePlanPath } from "./files.ts";
+export { type LoadedPlan, readPlan } from "./read-plan.ts";

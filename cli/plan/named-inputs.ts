@@ -1,0 +1,60 @@
+import { isUtf8 } from "node:buffer";
+import { createReadStream } from "node:fs";
+import { decodeText, type PlanDocument, type TextField } from "../../coordinator/plan/index.ts";
+import { InvalidValue } from "../../shared/values/invalid-value.ts";
+import { readAtMost, resolvePlanPath, whyUnreadable } from "./files.ts";
+
+type FileEntry = NonNullable<PlanDocument["spec"]["files"]>[number];
+
+/** Larger sources travel as blobs, and their changes are shown without a diff. */
+const MOST_INLINED_BYTES = 256 * 1024;
+const MOST_SECRET_BYTES = 1024 * 1024;
+const PEM_FIELDS = new Set(["key", "ca", "cert", "clientCert", "clientKey"]);
+const CHECK_PATH = "Check the path. It is relative to the plan's folder.";
+
+/** The value of a field that may name a variable or a file. Throws InvalidValue. */
+export async function readText({ key, value }: TextField, folder: string): Promise<string> {
+  if (typeof value !== "string") return "env" in value ? readVariable(value.env) : readSecretFile(value.file, folder);
+  if (!PEM_FIELDS.has(key) || value.includes("-----BEGIN ")) return value;
+  // It may be a key that lost its armour, which must not be quoted back.
+  const mayBeSecret = /\n|[A-Za-z0-9+=]{40}/.test(value);
+  return readSecretFile(value, folder, mayBeSecret ? "the value is not PEM, and as a path it" : undefined);
+}
+
+function readVariable(name: string): string {
+  const value = process.env[name];
+  if (typeof value === "string" && value !== "") return value;
+  throw new InvalidValue(`the variable ${name} is ${value === "" ? "empty" : "not set"}`, `Export ${name} first.`);
+}
+
+async function readSecretFile(written: string, folder: string, alias?: string): Promise<string> {
+  const path = resolvePlanPath(folder, written);
+  const shown = alias ?? path;
+  const bytes = await readFileUpTo(path, MOST_SECRET_BYTES, shown);
+  const text = bytes.length > MOST_SECRET_BYTES ? undefined : decodeText(bytes);
+  if (text === undefined) throw new InvalidValue(`${shown} is not text of up to 1 MiB`, "Give keys as PEM.");
+  if (text.trim() === "") throw new InvalidValue(`${shown} is empty`, "Put the value in it.");
+  // An editor or `echo` ends a password with a line end that is no part of it.
+  return text.includes("-----BEGIN ") ? text.replaceAll("\r\n", "\n") : text.replace(/\r?\n$/, "");
+}
+
+/** Turns a small text `source` into `content`, and makes sure that any other can be read. Throws InvalidValue. */
+export async function inlineSource(entry: FileEntry, folder: string): Promise<void> {
+  if (entry.source === undefined) return;
+  const path = resolvePlanPath(folder, entry.source);
+  const bytes = await readFileUpTo(path, MOST_INLINED_BYTES, path);
+  if (bytes.length <= MOST_INLINED_BYTES && isUtf8(bytes)) {
+    entry.content = bytes.toString();
+    delete entry.source;
+  } else if (entry.block) {
+    throw new InvalidValue(`${path} is not UTF-8 text of up to 256 KiB, as a block must be`, "Leave `block` out.");
+  }
+}
+
+async function readFileUpTo(path: string, most: number, shown: string): Promise<Buffer> {
+  try {
+    return await readAtMost(createReadStream(path), most);
+  } catch (caught) {
+    throw new InvalidValue(whyUnreadable(shown, caught), CHECK_PATH);
+  }
+}

@@ -1,0 +1,92 @@
+import { dirname, resolve } from "node:path";
+import { create } from "@bufbuild/protobuf";
+import {
+  type FieldPath,
+  type Plan,
+  type PlanDocument,
+  parsePlan,
+  planFromInput,
+  readYaml,
+  type TextField,
+  textFieldsOf,
+} from "../../coordinator/plan/index.ts";
+import { KkError, problem } from "../../shared/errors.ts";
+import type { Problem } from "../../shared/gen/kkctl/v1/common_pb.ts";
+import { type PlanInput, PlanInputSchema } from "../../shared/gen/kkctl/v1/coordinator_pb.ts";
+import { InvalidValue } from "../../shared/values/invalid-value.ts";
+import { readArgument } from "./files.ts";
+import { inlineSource, readText } from "./named-inputs.ts";
+
+/** `ssh`: SSH keys and passwords. `secrets`: every other `{env}`, `{file}` and PEM path. `files`: `files[].source`. */
+export type Need = "ssh" | "secrets" | "files";
+
+export interface ReadOptions {
+  /** What to read. The default is everything; the rest stays as the plan wrote it. */
+  readonly needs?: readonly Need[];
+  /** Accepts a plan with no nodes, for commands that touch no host. */
+  readonly hostless?: boolean;
+}
+
+export interface LoadedPlan {
+  readonly plan: Plan;
+  /** For the coordinator. It has no SSH secrets. */
+  readonly input: PlanInput;
+  /** What the plan's paths are relative to: see `resolvePlanPath`. */
+  readonly folder: string;
+}
+
+/** Reads a plan (`-` is standard input), and the files and variables that it names. */
+export async function readPlan(path: string, options: ReadOptions = {}): Promise<LoadedPlan> {
+  const { needs = ["ssh", "secrets", "files"] } = options;
+  const { file, bytes } = await readArgument(path);
+  // A pipe, such as the shell's <(…), has no folder of its own.
+  const folder =
+    path === "-" || /^\/(dev|proc)\/(.*\/)?(fd\/\d+|stdin)$/.test(path) ? resolve() : dirname(resolve(path));
+  const { plan: written, document, lines } = parsePlan(readYaml(bytes, file), options);
+  const inputOf = (): PlanInput => create(PlanInputSchema, { document: JSON.stringify(document), file, lines });
+
+  const fields = textFieldsOf(document.spec);
+  const wanted = fields.filter((field) => needs.includes(isSsh(field) ? "ssh" : "secrets"));
+  const sources = needs.includes("files") ? (document.spec.files ?? []) : [];
+  await fillIn(written, wanted, sources, folder);
+  const plan = wanted.length + sources.length > 0 ? planFromInput(inputOf(), options) : written;
+
+  for (const { parent, key } of fields.filter(isSsh)) delete parent[key];
+  return { plan, input: inputOf(), folder };
+}
+
+function isSsh({ path }: TextField): boolean {
+  return path[0] === "ssh" || (path[0] === "nodes" && path[2] === "ssh");
+}
+
+async function fillIn(
+  plan: Plan,
+  fields: readonly TextField[],
+  files: NonNullable<PlanDocument["spec"]["files"]>,
+  folder: string,
+): Promise<void> {
+  const problems = new Map<string, Problem>();
+  const attempt = async (path: FieldPath, read: () => Promise<void>): Promise<void> => {
+    try {
+      await read();
+    } catch (caught) {
+      if (!(caught instanceof InvalidValue)) throw caught;
+      const { message, remedy } = caught;
+      if (problems.has(message)) return;
+      problems.set(message, problem({ code: "input-unreadable", message, remedy, source: plan.locate(...path) }));
+    }
+  };
+  // Many nodes name one key, and a pipe can be read only once.
+  const values = new Map<string, Promise<string>>();
+  for (const field of fields) {
+    await attempt(field.path, async () => {
+      const name = JSON.stringify(typeof field.value === "string" ? [field.key, field.value] : field.value);
+      if (!values.has(name)) values.set(name, readText(field, folder));
+      field.parent[field.key] = await values.get(name);
+    });
+  }
+  for (const [index, entry] of files.entries()) {
+    await attempt(["files", index, "source"], () => inlineSource(entry, folder));
+  }
+  if (problems.size > 0) throw new KkError([...problems.values()]);
+}

@@ -1,0 +1,60 @@
+import { isIP } from "node:net";
+import type { Report } from "../mistakes.ts";
+import type { Spec } from "../schema/document.ts";
+import { each, eachRepeat } from "./check.ts";
+
+export function uniqueNodeNames({ nodes }: Spec, report: Report): void {
+  eachRepeat(
+    nodes,
+    ({ name }) => name,
+    ({ name }, index, first) =>
+      report(["nodes", index, "name"], `nodes[${first}] is also named "${name}"`, "Give each node its own name."),
+  );
+}
+
+/** Nodes behind one address, as with port forwarding, differ in their agents' ports. */
+export function uniqueAddresses({ nodes, agent }: Spec, report: Report): void {
+  eachRepeat(
+    nodes,
+    ({ address, agentPort }) => `${address} ${agentPort ?? agent.port}`,
+    ({ address }, index, first) =>
+      report(["nodes", index, "address"], `nodes[${first}] also has the address ${address}`, "List each host once."),
+  );
+}
+
+export function uniqueInternalAddresses({ nodes, kubernetes }: Spec, report: Report): void {
+  eachRepeat(
+    nodes,
+    ({ address, internalAddress }) => internalAddress ?? (kubernetes && isIP(address) ? address : undefined),
+    ({ address, internalAddress }, index, first) => {
+      if (internalAddress === undefined && nodes[first]?.internalAddress === undefined) return;
+      const message = `nodes[${first}] also has the internal address ${internalAddress ?? address}`;
+      report(["nodes", index, "internalAddress"], message, "Give each node the address that other nodes reach it at.");
+    },
+  );
+}
+
+export function clusterHasControlPlane({ nodes, kubernetes }: Spec, report: Report): void {
+  if (!kubernetes || nodes.length === 0 || nodes.some(({ roles }) => roles.includes("control-plane"))) return;
+  report(["nodes"], "the cluster has no control plane", "Give a node `roles: [control-plane]`.");
+}
+
+/** `worker` alone may serve selectors in a plan that manages hosts only. */
+export function controlPlaneHasCluster({ nodes, kubernetes }: Spec, report: Report): void {
+  if (kubernetes) return;
+  each(nodes, ({ roles }, index) => {
+    if (!roles.includes("control-plane")) return;
+    const remedy = "Add `kubernetes` with a version and a network plugin, or take the role out.";
+    report(["nodes", index, "roles"], "the node is a control plane, but the plan has no `kubernetes`", remedy);
+  });
+}
+
+export function uniqueTaints({ nodes }: Spec, report: Report): void {
+  each(nodes, ({ taints }, node) =>
+    eachRepeat(
+      taints,
+      ({ key, effect }) => `${key}:${effect}`,
+      ({ key }, index) => report(["nodes", node, "taints", index], `the taint ${key} is repeated`, "Keep one."),
+    ),
+  );
+}

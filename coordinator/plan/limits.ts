@@ -1,0 +1,11 @@
+/** What a plan or an imported file may hold. A plan of 10,000 nodes stays well below each. */
+export const LIMITS = {
+  bytes: 16 * 1024 * 1024,
+  depth: 64,
+  /** Keys and values, with aliases expanded. */
+  values: 1_000_000,
+  /** Hosts that all ranges such as `node[1:10]` stand for. */
+  rangeHosts: 50_000,
+  /** Problems reported for one file. */
+  problems: 200,
+} as const;

@@ -1,0 +1,126 @@
+import { formatField, type Lines, type Report, suggest } from "../mistakes.ts";
+import type { FieldPath } from "../plan.ts";
+import { type Form, fieldOf, formOf, isFreeString, isText, optionFor, type Schema } from "./schema-form.ts";
+import { isNull, type List, type Mapping, type Scalar, type Tree } from "./tree.ts";
+
+export interface Shaping {
+  readonly lines: Lines;
+  readonly report: Report;
+}
+
+const ANY: Form = { kind: "any" };
+const NULL_IS_AMBIGUOUS = ["YAML reads this as no value", "Quote it if it is text, or take it out."] as const;
+
+/** A tree as JSON, each value in the type that the schema wants there. What fits no type is left for the schema. */
+export function shape(tree: Tree, schema: Schema | undefined, path: FieldPath, shaping: Shaping): unknown {
+  const form = formFor(tree, schema);
+  if (form.kind === "array" && tree.kind === "scalar") {
+    return shapeList({ kind: "list", line: tree.line, items: [tree] }, form, path, shaping);
+  }
+  if (tree.kind === "list") return shapeList(tree, form, path, shaping);
+  if (tree.kind === "mapping") return shapeMapping(tree, form, path, shaping);
+  if (form.kind === "string") return tree.text;
+  if (form.kind === "number") return numberOf(tree) ?? tree.text;
+  if (form.kind === "boolean") return booleanOf(tree) ?? tree.text;
+  if (form.kind === "any") checkPassedThrough(tree, path, shaping.report);
+  return tree.value;
+}
+
+export function booleanOf({ text }: Scalar): boolean | undefined {
+  if (/^(true|yes|on)$/i.test(text)) return true;
+  return /^(false|no|off)$/i.test(text) ? false : undefined;
+}
+
+function numberOf({ text, value }: Scalar): number | undefined {
+  if (typeof value === "number") return value;
+  return /^-?\d+(\.\d+)?$/.test(text.trim()) ? Number(text) : undefined;
+}
+
+function formFor(tree: Tree, schema: Schema | undefined): Form {
+  const form = schema ? formOf(schema) : ANY;
+  if (form.kind !== "union") return form;
+  const keys = tree.kind === "mapping" ? [...tree.entries.keys()] : [];
+  for (const kind of readingsOf(tree)) {
+    const option = optionFor(form.options, kind, keys);
+    if (option) return formOf(option);
+  }
+  return form;
+}
+
+function readingsOf(tree: Tree): Form["kind"][] {
+  if (tree.kind !== "scalar") return [tree.kind === "list" ? "array" : "object"];
+  if (numberOf(tree) !== undefined) return ["number", "string"];
+  return booleanOf(tree) === undefined ? ["string"] : ["boolean", "string"];
+}
+
+function checkPassedThrough({ text, value }: Scalar, path: FieldPath, report: Report): void {
+  if (typeof value !== "number") return;
+  if (/^[-+]?0\d+$/.test(text)) {
+    report(path, `${text} could be octal, decimal or text`, "Write it in decimal with no leading zero, or quote it.");
+  } else if (!(Math.abs(value) <= Number.MAX_SAFE_INTEGER)) {
+    report(path, "this number cannot be passed on exactly", "Quote it.");
+  }
+}
+
+function shapeList({ items }: List, form: Form, path: FieldPath, shaping: Shaping): unknown[] {
+  const schema = form.kind === "array" ? form.item : undefined;
+  const shaped: unknown[] = [];
+  for (const item of items) {
+    const itemPath = [...path, shaped.length];
+    const blank = schema && item.kind === "scalar" && item.value === null;
+    // Dropping the ~ of an argument vector would change the command.
+    if (blank && !(isFreeString(schema) && item.text !== "")) continue;
+    shaping.lines[formatField(itemPath)] = item.line;
+    if (blank) shaping.report(itemPath, ...NULL_IS_AMBIGUOUS);
+    shaped.push(shape(item, schema, itemPath, shaping));
+  }
+  return shaped;
+}
+
+function shapeMapping({ entries }: Mapping, form: Form, path: FieldPath, shaping: Shaping): Record<string, unknown> {
+  const shaped: Record<string, unknown> = {};
+  let secretLine = -1;
+  for (const [key, { line, value }] of entries) {
+    const schema = fieldOf(form, key);
+    const keyPath = [...path, key];
+    if (form.kind === "object" && !schema && key.startsWith("x-")) continue; // a place for anchors
+    if (form.kind === "object" && !schema && line === secretLine && isNull(value)) {
+      shaping.report(path, "a comma splits an unquoted secret here", "Put the secret between single quotes.");
+      continue;
+    }
+    shaping.lines[formatField(keyPath)] = line;
+    if (form.kind === "object" && !schema) {
+      reportUnknown(key, Object.keys(form.fields), keyPath, shaping, line);
+    } else if (schema && value.kind === "scalar" && value.value === null && formOf(schema).kind !== "any") {
+      const empty = emptyValue(value, schema, form, keyPath, shaping.report);
+      if (empty !== undefined) shaped[key] = empty;
+    } else {
+      shaped[key] = shape(value, schema, keyPath, shaping);
+    }
+    if (schema && isText(schema)) secretLine = line;
+  }
+  return shaped;
+}
+
+function reportUnknown(key: string, known: string[], path: FieldPath, shaping: Shaping, line: number): void {
+  // In {password:secret}, YAML takes the whole as a key.
+  const [name = "", ...rest] = key.split(/[:=]/);
+  const shown = [...path.slice(0, -1), name];
+  shaping.lines[formatField(shown)] = line;
+  if (rest.length > 0) shaping.report(shown, `"${name}" has no colon and space after it`, "Write KEY: VALUE.");
+  else shaping.report(path, `"${key}" is not a known field`, suggest(key, known));
+}
+
+/** A field with no value counts as left out. An entry with none keeps its key. */
+function emptyValue({ text }: Scalar, schema: Schema, parent: Form, path: FieldPath, report: Report): unknown {
+  if (isText(schema)) {
+    report(path, "the value is empty", "Give one, quoted if it starts with # or is null, or take the field out.");
+    return undefined;
+  }
+  if (parent.kind !== "record") return undefined;
+  const { kind } = formOf(schema);
+  if (kind === "array") return [];
+  if (kind === "object" || kind === "record") return {};
+  if (text !== "") report(path, ...NULL_IS_AMBIGUOUS);
+  return text;
+}

@@ -1,0 +1,57 @@
+import { unescape as percentDecode } from "node:querystring";
+import type { FieldPath, Plan } from "./plan.ts";
+import { fieldOf, formOf, isRecord, isText, optionForValue, type Schema } from "./read/schema-form.ts";
+import { planDocument } from "./schema/document.ts";
+import type { Text } from "./schema/fields.ts";
+
+/** A field that holds a value or says where to read it. */
+export interface TextField {
+  /** Under `spec`. */
+  readonly path: FieldPath;
+  readonly key: string;
+  readonly parent: Record<string, unknown>;
+  readonly value: Text;
+}
+
+const PUBLIC_FIELDS = new Set(["ca", "clientCert", "cert", "username"]);
+
+/** Every such field of a plan's `spec`, written or parsed. The schema says which they are. */
+export function textFieldsOf(spec: unknown): TextField[] {
+  const found: TextField[] = [];
+  const visit = (schema: Schema, value: unknown, path: FieldPath): void => {
+    if (typeof value !== "object") return;
+    const form = formOf(schema);
+    if (form.kind === "union") {
+      const option = optionForValue(form.options, value);
+      if (option) visit(option, value, path);
+    } else if (form.kind === "array" && Array.isArray(value)) {
+      for (const [index, item] of value.entries()) visit(form.item, item, [...path, index]);
+    } else if (isRecord(value)) {
+      for (const [key, child] of Object.entries(value)) {
+        const field = child === undefined ? undefined : fieldOf(form, key);
+        if (field && isText(field)) found.push({ path: [...path, key], key, parent: value, value: child as Text });
+        else if (field) visit(field, child, [...path, key]);
+      }
+    }
+  };
+  visit(planDocument.shape.spec, spec, []);
+  return found;
+}
+
+/** Every string that must be kept out of logs, longest first so that none hides part of another. */
+export function secretsOf({ spec }: Plan): string[] {
+  const secrets = new Set<string>();
+  for (const { key, value, parent } of textFieldsOf(spec)) {
+    if (typeof value !== "string" || PUBLIC_FIELDS.has(key)) continue;
+    secrets.add(value);
+    if (key === "password" && typeof parent.username === "string") {
+      secrets.add(Buffer.from(`${parent.username}:${value}`).toString("base64"));
+    }
+  }
+  for (const url of [spec.proxy?.http, spec.proxy?.https, spec.downloads.baseURL]) {
+    if (url) secrets.add(url.password).add(percentDecode(url.password));
+  }
+  for (const { sensitive, content } of spec.files) if (sensitive && content) secrets.add(content.trim());
+  secrets.delete("");
+  return [...secrets].sort((a, b) => b.length - a.length);
+}
