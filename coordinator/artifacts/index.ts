@@ -1,0 +1,1 @@
+export { createArtifactSource } from "./source.ts";
