@@ -8,6 +8,7 @@ export type { Host, HostOptions } from "./host.ts";
 export { createLab, type Lab } from "./lab.ts";
 export { takeClusterLock } from "./lock.ts";
 export { whyNoLab } from "./machine.ts";
+export { CONTAINERD_CONFIG, type LabPlanOptions, labPlan, registryFields } from "./plan.ts";
 export { createAuthority } from "./services/certificates.ts";
 export { serveFolder } from "./services/files.ts";
 export { type Registry, type RegistryOptions, startRegistry } from "./services/registry.ts";

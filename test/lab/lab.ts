@@ -20,6 +20,7 @@ const FIRST_OCTET = 11;
 export class Lab {
   readonly name: string;
   readonly address = OPERATOR_ADDRESS;
+  readonly isolated = true;
   /** The private key that root accepts on every host. */
   readonly sshKey: string;
   /** The words to put before a command to run it at 10.99.0.1, on this machine's files. */

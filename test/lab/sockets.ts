@@ -14,6 +14,21 @@ export interface Listener {
   close(): Promise<void>;
 }
 
+/** Waits for a server that was told to listen. */
+export async function asListener(server: Server): Promise<Listener> {
+  const connections = new Set<Socket>();
+  server.on("connection", (socket) => {
+    connections.add(socket);
+    socket.on("close", () => connections.delete(socket));
+  });
+  await once(server, "listening");
+  const close = async (): Promise<void> => {
+    for (const socket of connections) socket.destroy();
+    await new Promise((resolve) => server.close(resolve));
+  };
+  return { port: (server.address() as AddressInfo).port, close };
+}
+
 /** Gives this process real sockets inside a lab's network namespace. */
 export class Sockets {
   private readonly broker: ChildProcess;
@@ -62,20 +77,7 @@ export class Sockets {
   }
 
   private async track(server: Server): Promise<Listener> {
-    const connections = new Set<Socket>();
-    server.on("connection", (socket) => {
-      connections.add(socket);
-      socket.on("close", () => connections.delete(socket));
-    });
-    await once(server, "listening");
-    const listener = {
-      port: (server.address() as AddressInfo).port,
-      close: async (): Promise<void> => {
-        this.listeners.delete(listener);
-        for (const socket of connections) socket.destroy();
-        await new Promise((resolve) => server.close(resolve));
-      },
-    };
+    const listener = await asListener(server);
     this.listeners.add(listener);
     return listener;
   }

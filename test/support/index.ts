@@ -1,5 +1,6 @@
 export * from "../lab/index.ts";
 export { describeLab } from "./describe-lab.ts";
 export { type KkctlOptions, kkctlEnv, runKkctl, spawnKkctl } from "./kkctl.ts";
+export { loopback } from "./loopback.ts";
 export { freePort, freePorts } from "./ports.ts";
 export { tempDir } from "./temp-dir.ts";

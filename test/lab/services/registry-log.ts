@@ -13,7 +13,7 @@ export interface RegistryRequest {
 }
 
 /** Folds distribution's JSON log, which has several lines for a request, into one record for each. */
-export function parseRegistryLog(log: string): RegistryRequest[] {
+export function parseRegistryLog(log: string, account?: string): RegistryRequest[] {
   const requests = new Map<string, RegistryRequest>();
   for (const line of log.split("\n").filter((line) => line.startsWith("{") && line.endsWith("}"))) {
     const entry = JSON.parse(line);
@@ -27,7 +27,9 @@ export function parseRegistryLog(log: string): RegistryRequest[] {
       userAgent: entry["http.request.useragent"],
     };
     request.status ??= entry.msg.startsWith("error authorizing") ? 401 : entry["http.response.status"];
-    request.user ??= entry["auth.user.name"] || /^error authenticating user "(.*)"/.exec(entry.msg)?.[1];
+    // The log names a user only on failure, but a registry here has one account.
+    request.user ??=
+      entry.msg === "authorized request" ? account : /^error authenticating user "(.*)"/.exec(entry.msg)?.[1];
     requests.set(id, request);
   }
   return [...requests.values()];

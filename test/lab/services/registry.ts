@@ -85,7 +85,7 @@ export async function startRegistry(site: ServiceSite, options: RegistryOptions 
     storage: { filesystem: { rootdirectory: storage }, delete: { enabled: true } },
     auth: tokens ? { token: tokens.settings } : options.login && (await htpasswd(dir, options.login)),
     http: {
-      addr: site.entry.length > 0 ? `:${port}` : host,
+      addr: site.isolated ? `:${port}` : host,
       secret: "lab",
       prefix: options.urlPrefix && posix.join("/", options.urlPrefix, "/"),
       tls: identity && { certificate: identity.cert, key: identity.key, clientcas: client && [authority?.cert] },
@@ -136,7 +136,8 @@ export async function startRegistry(site: ServiceSite, options: RegistryOptions 
       const folder = await site.tempDir("image");
       return addToStorage(storage, name, folder, await storeTinyImage(folder, name, image));
     },
-    requests: async () => parseRegistryLog((await readFile(log)).subarray(logStart).toString()),
+    requests: async () =>
+      parseRegistryLog((await readFile(log)).subarray(logStart).toString(), options.login?.username),
     tokenRequests: () => [...(tokens?.requests ?? [])],
     clearRequests: async () => {
       logStart = (await stat(log)).size;

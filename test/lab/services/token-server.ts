@@ -24,7 +24,6 @@ export interface TokenServer {
   /** The registry's `auth.token` settings. */
   settings: { realm: string; service: string; issuer: string; rootcertbundle: string };
   requests: TokenRequest[];
-  close(): Promise<void>;
 }
 
 const NAME = "lab";
@@ -77,7 +76,7 @@ export async function startTokenServer(site: ServiceSite, login?: Login, tls?: K
     ? createTlsServer({ cert: await readFile(tls.cert), key: await readFile(tls.key) })
     : createServer();
   server.on("request", (request, response) => answer(request, response).catch(() => response.destroy()));
-  const { port, close } = await site.listen(server);
+  const { port } = await site.listen(server.unref());
   const realm = `${tls ? "https" : "http"}://${site.address}:${port}/token`;
-  return { settings: { realm, service: NAME, issuer: NAME, rootcertbundle: signer.cert }, requests, close };
+  return { settings: { realm, service: NAME, issuer: NAME, rootcertbundle: signer.cert }, requests };
 }
