@@ -7,6 +7,27 @@ interface CodeInfo {
 const refusal = (meaning: string): CodeInfo => ({ refusal: true, meaning });
 const failure = (meaning: string): CodeInfo => ({ refusal: false, meaning });
 
+/** The checks that `preflight.ignore` can turn into warnings. */
+export const preflightCodes = {
+  "port-taken": failure("Something else listens on a port that Kubernetes needs."),
+  "port-blocked": failure("One node cannot reach a port of another."),
+  "firewall-active": failure("firewalld or ufw is active, and may drop the cluster's traffic."),
+  "selinux-enforcing": failure("SELinux is enforcing."),
+  "clock-skew": failure("A node's clock differs from the coordinator's."),
+  "disk-low": failure("A data folder has too little room."),
+  "memory-low": failure("A node has too little memory."),
+  "cpus-low": failure("A control plane has too few processors."),
+  "arch-unsupported": failure("A node is neither amd64 nor arm64."),
+  "arch-mismatch": failure("A node's architecture is not the one in the plan."),
+  "cgroup-v1": failure("A node uses cgroup v1, on which this version of the kubelet does not start."),
+  "address-missing": failure("A node does not have the address that the plan gives it."),
+  "machine-id-duplicate": failure("Two nodes have the same machine id."),
+  "bridge-across-subnets": failure("The bridge network plugin needs all nodes on one subnet."),
+  "ranges-overlap": refusal("The pod and service ranges overlap."),
+  "range-covers-node": refusal("The pod or service range contains a node's address."),
+  "no-package-manager": failure("Packages are planned for a node that has none of apt, dnf and yum."),
+} as const satisfies Record<string, CodeInfo>;
+
 /** Every code that kkctl reports. Scripts match on these, so a released code keeps its name. */
 export const errorCodes = {
   // Input
@@ -19,6 +40,7 @@ export const errorCodes = {
   "change-refused": refusal("The change would destroy something, or cannot be made to a running cluster."),
 
   // Preflight
+  ...preflightCodes,
   "host-unsupported": failure("A node lacks something that the plan needs."),
 
   // Reaching nodes
@@ -40,6 +62,11 @@ export const errorCodes = {
   "not-confirmed": failure("A change cut a node off from the coordinator, so its agent undid it."),
 
   // Host resources
+  "package-locked": failure("Another process held the package manager's lock for too long."),
+  "package-unavailable": failure("No repository of the node has the package, or that version of it."),
+  "package-conflict": failure("A package cannot be installed or removed without changing another."),
+  "service-failed": failure("A systemd unit is missing or masked, or did not start or stop."),
+  "kernel-refused": failure("The kernel did not take a sysctl or load a module."),
   unhealthy: failure("A service, the container runtime or one of the plan's checks is failing."),
 
   // Registries and containerd

@@ -1,5 +1,5 @@
 import type { Host } from "../host/host.ts";
-import { describeProcess, processIds } from "../host/processes.ts";
+import { describeProcess, openFiles, processIds } from "../host/processes.ts";
 
 const LISTENING = "0A";
 
@@ -30,11 +30,4 @@ async function listeningSockets(host: Host, ports: readonly number[]): Promise<M
     if (state === LISTENING && ports.includes(port)) sockets.set(`socket:[${inode}]`, port);
   }
   return sockets;
-}
-
-async function openFiles(host: Host, pid: number): Promise<string[]> {
-  // A process may end meanwhile, or be closed even to root.
-  const descriptors = await host.list(`/proc/${pid}/fd`).catch(() => []);
-  const targets = await Promise.all(descriptors.map((fd) => host.readLink(`/proc/${pid}/fd/${fd}`).catch(() => "")));
-  return targets.map((target) => target ?? "");
 }

@@ -1,5 +1,12 @@
 import type { Step } from "../../shared/gen/kkctl/v1/step_pb.ts";
+import { command } from "./command/index.ts";
+import { health } from "./health/index.ts";
+import { kernelModule } from "./kernel-module/index.ts";
+import { packages } from "./packages/index.ts";
 import type { Action, Resource } from "./resource.ts";
+import { service } from "./service/index.ts";
+import { swapOff } from "./swap/index.ts";
+import { sysctl } from "./sysctl/index.ts";
 
 type Kind = Exclude<Step["kind"], { case: undefined | "release" | "revert" }>;
 type Table = { readonly [K in Kind as K["case"]]?: Resource<K["value"], unknown> | Action<K["value"]> };
@@ -8,6 +15,13 @@ type Table = { readonly [K in Kind as K["case"]]?: Resource<K["value"], unknown>
 export const handlers: Table = {
   // Files
   // Host settings
+  packages,
+  service,
+  sysctl,
+  kernelModule,
+  swapOff,
+  command,
+  health,
   // Container runtime
   // Kubernetes
 };

@@ -1,0 +1,27 @@
+import type { Command } from "../../../shared/gen/kkctl/v1/host_steps_pb.ts";
+import type { RunOptions } from "../../host/host.ts";
+import type { ActContext, Action, Difference, ReadContext } from "../resource.ts";
+
+const DEFAULT_TIMEOUT_SECONDS = 60;
+/** The longest that a timer can be set for. A longer one would fire at once. */
+const LONGEST_TIMEOUT_MS = 2 ** 31 - 1;
+
+export const command: Action<Command> = {
+  async guard(spec: Command, { host, signal }: ReadContext): Promise<Difference | undefined> {
+    const done = spec.unless.length > 0 && (await host.tryRun(spec.unless, optionsOf(spec, signal))).exitCode === 0;
+    return done ? undefined : { summary: `run ${nameOf(spec)}`, irreversible: true };
+  },
+
+  async run(spec: Command, context: ActContext): Promise<void> {
+    await context.host.run(spec.argv, { ...optionsOf(spec, context.signal), onLine: (line) => context.log(line) });
+  },
+};
+
+/** Viewers see this, so it holds no arguments. */
+export function nameOf({ name, argv }: Command): string {
+  return name || (argv[0] ?? "");
+}
+
+export function optionsOf({ env, timeoutSeconds }: Command, signal: AbortSignal): RunOptions {
+  return { env, signal, timeoutMs: Math.min((timeoutSeconds || DEFAULT_TIMEOUT_SECONDS) * 1000, LONGEST_TIMEOUT_MS) };
+}

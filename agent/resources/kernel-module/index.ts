@@ -1,0 +1,71 @@
+import { release } from "node:os";
+import { kernelModuleDropIn } from "../../../shared/drop-ins.ts";
+import { KkError } from "../../../shared/errors.ts";
+import type { KernelModule } from "../../../shared/gen/kkctl/v1/host_steps_pb.ts";
+import type { Host } from "../../host/host.ts";
+import type { ActContext, Difference, ReadContext, Resource } from "../resource.ts";
+
+const TIMEOUT_MS = 60_000;
+
+/** What these add to /proc. A built-in module with no parameters is not in /sys/module. */
+const TRACES = new Map([
+  ["br_netfilter", "/proc/sys/net/bridge"],
+  ["nf_conntrack", "/proc/sys/net/netfilter/nf_conntrack_max"],
+  ["ip_vs", "/proc/net/ip_vs"],
+  ["ip_tables", "/proc/net/ip_tables_names"],
+  ["ip6_tables", "/proc/net/ip6_tables_names"],
+]);
+
+interface State {
+  readonly present: boolean;
+  readonly persisted: boolean;
+}
+
+/** It has no revert: a module that leaves the plan stays loaded until the next boot, as something may use it. */
+export const kernelModule: Resource<KernelModule, State> = {
+  async observe({ name }: KernelModule, context: ReadContext): Promise<State> {
+    const { path, content } = kernelModuleDropIn(name);
+    return {
+      present: (await inKernel(context.host, name)) || (await aliasInKernel(name, context)),
+      persisted: (await context.host.readText(path)) === content,
+    };
+  },
+
+  compare({ name }: KernelModule, { present, persisted }: State): Difference | undefined {
+    if (!present) return { summary: `load the kernel module ${name}` };
+    return persisted ? undefined : { summary: `load the kernel module ${name} at every boot` };
+  },
+
+  async apply({ name }: KernelModule, { present, persisted }: State, context: ActContext): Promise<void> {
+    if (!present) await load(name, context);
+    // Also for one that is built in, since the next kernel may have it as a module.
+    const { path, content } = kernelModuleDropIn(name);
+    if (!persisted) await context.files.write(path, content, { mode: 0o644 });
+  },
+};
+
+async function load(name: string, { host, signal }: ReadContext): Promise<void> {
+  const { exitCode, stderr } = await host.tryRun(["modprobe", "--", name], { signal, timeoutMs: TIMEOUT_MS });
+  if (exitCode === 0) return;
+  throw new KkError({
+    code: "kernel-refused",
+    message: `the kernel module ${name} could not be loaded: ${stderr.trim()}`,
+    remedy: "Check its name, and install kmod and the running kernel's modules. After a kernel upgrade, reboot first.",
+  });
+}
+
+async function inKernel(host: Host, written: string): Promise<boolean> {
+  const name = written.replaceAll("-", "_");
+  if (await host.stat(`/sys/module/${name}`)) return true;
+  const trace = TRACES.get(name);
+  if (trace && (await host.stat(trace))) return true;
+  if ((await host.readText("/proc/filesystems"))?.includes(`\t${name}\n`)) return true;
+  const builtIn = (await host.readText(`/lib/modules/${release()}/modules.builtin`)) ?? "";
+  return builtIn.replaceAll("-", "_").includes(`/${name}.ko\n`);
+}
+
+async function aliasInKernel(alias: string, { host, signal }: ReadContext): Promise<boolean> {
+  const { stdout } = await host.tryRun(["modprobe", "--resolve-alias", "--", alias], { signal, timeoutMs: TIMEOUT_MS });
+  const found = await Promise.all((stdout.match(/\S+/g) ?? []).map((name) => inKernel(host, name)));
+  return found.includes(true);
+}

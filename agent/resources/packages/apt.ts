@@ -1,0 +1,90 @@
+import type { Package } from "../../../shared/gen/kkctl/v1/host_steps_pb.ts";
+import type { RunResult } from "../../host/host.ts";
+import { commandFailed } from "../../host/programs.ts";
+import type { ReadContext } from "../resource.ts";
+import { aptName, findInstalled, readDpkgStatus } from "./dpkg-status.ts";
+import { diagnose, installFailed, removalFailed } from "./failures.ts";
+import type { Installed, PackageContext, PackageManager } from "./manager.ts";
+import { outputOf, runTool } from "./run-tool.ts";
+
+const env = {
+  DEBIAN_FRONTEND: "noninteractive",
+  APT_LISTCHANGES_FRONTEND: "none",
+  UCF_FORCE_CONFFOLD: "1",
+  // needrestart would restart services that the plan does not name, and perhaps the agent.
+  NEEDRESTART_SUSPEND: "1",
+};
+
+const KEEP_CONFIG_FILES = ["--force-confdef", "--force-confold"];
+
+const INSTALL = [
+  ...["apt-get", "install", "--yes", "--quiet", "--no-remove", "--no-install-recommends"],
+  // Without this, a name that does not exist is tried as a regular expression.
+  ...["-o", "APT::Cmd::Pattern-Only=true"],
+  // The wait for a lock is ours, so that it can be cancelled and the holder named.
+  ...["-o", "DPkg::Lock::Timeout=0"],
+  ...["-o", "Dpkg::Use-Pty=0"],
+  ...KEEP_CONFIG_FILES.flatMap((flag) => ["-o", `Dpkg::Options::=${flag}`]),
+  // This covers the packages that are named. Other held ones still stay as they are.
+  "--allow-change-held-packages",
+];
+
+export const apt: PackageManager = {
+  async query(wanted: readonly Package[], { host }: ReadContext): Promise<Record<string, Installed>> {
+    const entries = await readDpkgStatus(host);
+    return Object.fromEntries(
+      wanted.flatMap((one) => {
+        const found = findInstalled(one, entries);
+        return found ? [[one.name, found]] : [];
+      }),
+    );
+  },
+
+  async install(wanted: readonly Package[], context: PackageContext): Promise<void> {
+    const names = wanted.map(({ name, version }) => (version ? `${name}=${version}` : name));
+    const pinned = wanted.some(({ version }) => version !== "");
+    const argv = [...INSTALL, ...(pinned ? ["--allow-downgrades"] : []), "--", ...names];
+    const attempt = (): Promise<RunResult> => runTool(argv, context, { env });
+
+    let result = await attempt();
+    if (result.exitCode !== 0 && result.stderr.includes("dpkg was interrupted")) {
+      context.log("dpkg was interrupted earlier: finishing its work first");
+      // What this cannot configure, apt then either mends or reports.
+      await runTool(["dpkg", ...KEEP_CONFIG_FILES, "--configure", "--pending"], context, { env });
+      result = await attempt();
+    }
+    let refresh: RunResult | undefined;
+    if (result.exitCode !== 0 && mayBeStale(outputOf(result))) {
+      context.log("refreshing the package lists");
+      // One broken repository fails this, though another may have the package.
+      refresh = await runTool(["apt-get", "update", "--quiet"], context, { env, interruptible: true });
+      result = await attempt();
+    }
+    if (result.exitCode !== 0) throw installFailed("apt-get", names, result, refresh);
+  },
+
+  async remove(names: readonly string[], context: PackageContext): Promise<void> {
+    // dpkg refuses where apt would take the dependants too, and a trial keeps it from stopping half-way.
+    for (const flags of [["--dry-run"], []]) {
+      const result = await runTool(["dpkg", ...flags, "--purge", "--", ...names], context, { env });
+      if (result.exitCode !== 0) throw removalFailed("dpkg", names, result);
+    }
+  },
+
+  holds: {
+    async list({ host }: ReadContext): Promise<string[]> {
+      const entries = await readDpkgStatus(host);
+      return entries.filter(({ held }) => held).map((entry) => aptName(entry, entries));
+    },
+
+    async restore(names: readonly string[], context: PackageContext): Promise<void> {
+      const argv = ["apt-mark", "hold", "--", ...names];
+      const result = await runTool(argv, context, { env });
+      if (result.exitCode !== 0) throw commandFailed(argv, `exited with ${result.exitCode}`, result);
+    },
+  },
+};
+
+function mayBeStale(output: string): boolean {
+  return diagnose(output) !== undefined || output.includes("Failed to fetch");
+}

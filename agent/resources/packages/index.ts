@@ -1,0 +1,114 @@
+import { KkError } from "../../../shared/errors.ts";
+import type { Package, Packages } from "../../../shared/gen/kkctl/v1/host_steps_pb.ts";
+import { packageManager } from "../../facts/system.ts";
+import type { Host } from "../../host/host.ts";
+import type { ActContext, Difference, ReadContext, Resource } from "../resource.ts";
+import { apt } from "./apt.ts";
+import type { Installed, PackageContext, PackageManager } from "./manager.ts";
+import { readNotes, writeNotes } from "./notes.ts";
+import { rpmManager } from "./rpm.ts";
+
+const DEFAULT_LOCK_WAIT_SECONDS = 300;
+
+interface State {
+  readonly installed: Readonly<Record<string, Installed>>;
+  /** Holds that an installation lifted and that a crash kept from being put back. */
+  readonly lostHolds: readonly string[];
+}
+
+export const packages: Resource<Packages, State> = {
+  async observe(spec: Packages, context: ReadContext): Promise<State> {
+    if (spec.packages.length === 0) return { installed: {}, lostHolds: [] };
+    const manager = await managerOf(context.host);
+    return { installed: await manager.query(spec.packages, context), lostHolds: await lostHolds(manager, context) };
+  },
+
+  compare(spec: Packages, state: State): Difference | undefined {
+    const changes = outstanding(spec, state).map(({ name, version }) => {
+      const present = state.installed[name];
+      return [name, version, present && `(now ${present.version})`].filter(Boolean).join(" ");
+    });
+    if (changes.length > 0) return { summary: `install ${changes.join(", ")}`, irreversible: true };
+    return state.lostHolds.length > 0 ? { summary: `hold ${state.lostHolds.join(", ")} again` } : undefined;
+  },
+
+  async apply(spec: Packages, state: State, act: ActContext): Promise<void> {
+    const context = withLockWait(spec, act);
+    const manager = await managerOf(act.host);
+    const wanted = outstanding(spec, state);
+    const absent = wanted.filter(({ name }) => !state.installed[name]);
+    const notes = await readNotes(act.host);
+    await writeNotes(act.host, {
+      installed: { ...notes.installed, ...Object.fromEntries(absent.map(({ name }) => [name, name])) },
+      holds: [...new Set([...notes.holds, ...((await manager.holds?.list(context)) ?? [])])],
+    });
+    try {
+      if (wanted.length > 0) await manager.install(wanted, context);
+    } finally {
+      // A cancelled run still has to put the holds back.
+      await settle(manager, absent, { ...context, signal: new AbortController().signal });
+    }
+  },
+
+  async release(spec: Packages, _original: State, context: ActContext & { readonly purge: boolean }): Promise<void> {
+    if (!context.purge) return;
+    const notes = await readNotes(context.host);
+    const ours = spec.packages.flatMap((one) => {
+      const name = notes.installed[one.name];
+      return name === undefined ? [] : [{ ...one, name, version: "" }];
+    });
+    if (ours.length === 0) return;
+    const manager = await managerOf(context.host);
+    const present = await manager.query(ours, context);
+    const held = (await manager.holds?.list(context)) ?? [];
+    const names = ours.map(({ name }) => name).filter((name) => present[name]?.name === name);
+    for (const name of names.filter((one) => held.includes(one))) context.log(`keeping ${name}, which is held`);
+    const removable = names.filter((name) => !held.includes(name));
+    if (removable.length > 0) await manager.remove(removable, withLockWait(spec, context));
+    await writeNotes(context.host, { ...notes, installed: without(notes.installed, spec.packages) });
+  },
+};
+
+async function managerOf(host: Host): Promise<PackageManager> {
+  const name = await packageManager(host);
+  if (name) return name === "apt" ? apt : rpmManager(name);
+  throw new KkError({
+    code: "no-package-manager",
+    message: "the node has none of apt, dnf and yum",
+    remedy: "Install the packages by other means, and leave this node out of them with `select`.",
+  });
+}
+
+function outstanding(spec: Packages, { installed }: State): Package[] {
+  return spec.packages.filter(({ name }) => !installed[name]?.satisfies);
+}
+
+function withLockWait(spec: Packages, context: ActContext): PackageContext {
+  return {
+    host: context.host,
+    signal: context.signal,
+    log: (line: string): void => context.log(line),
+    lockWaitMs: (spec.lockTimeoutSeconds || DEFAULT_LOCK_WAIT_SECONDS) * 1000,
+  };
+}
+
+async function lostHolds(manager: PackageManager, context: ReadContext): Promise<string[]> {
+  const { holds } = await readNotes(context.host);
+  if (holds.length === 0) return [];
+  const held = (await manager.holds?.list(context)) ?? [];
+  return holds.filter((name) => !held.includes(name));
+}
+
+/** After an installation, whether it failed or not: puts holds back, and notes which packages did arrive. */
+async function settle(manager: PackageManager, absent: readonly Package[], context: PackageContext): Promise<void> {
+  const lost = await lostHolds(manager, context);
+  if (lost.length > 0) await manager.holds?.restore(lost, context);
+  const arrived = absent.length > 0 ? await manager.query(absent, context) : {};
+  const installed = without((await readNotes(context.host)).installed, absent);
+  for (const [asked, { name }] of Object.entries(arrived)) installed[asked] = name;
+  await writeNotes(context.host, { installed, holds: [] });
+}
+
+function without(installed: Readonly<Record<string, string>>, dropped: readonly Package[]): Record<string, string> {
+  return Object.fromEntries(Object.entries(installed).filter(([key]) => !dropped.some(({ name }) => name === key)));
+}

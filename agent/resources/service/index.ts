@@ -1,0 +1,106 @@
+import { KkError } from "../../../shared/errors.ts";
+import type { Service } from "../../../shared/gen/kkctl/v1/host_steps_pb.ts";
+import type { ActContext, Difference, ReadContext, Resource } from "../resource.ts";
+import { systemctl, type UnitStatus, unitFailed, unitStatus } from "./systemd.ts";
+
+const TIMEOUT_MS = 60_000;
+
+/** These have no [Install] section of their own, so there is nothing to enable or disable. */
+const FIXED_ENABLEMENT = ["static", "indirect", "generated", "transient", "alias"];
+
+type State = Pick<UnitStatus, "id" | "load" | "enablement" | "active" | "up">;
+type Wanted = Pick<Service, "enabled" | "running">;
+type Verb = "enable" | "disable" | "start" | "stop";
+
+export function verbsFor({ enabled, running }: Wanted, state: State): Verb[] {
+  const verbs: Verb[] = [];
+  if (!FIXED_ENABLEMENT.includes(state.enablement) && enabled !== (state.enablement === "enabled")) {
+    verbs.push(enabled ? "enable" : "disable");
+  }
+  if (running === true && !state.up) verbs.push("start");
+  if (running === false && !isStopped(state)) verbs.push("stop");
+  return verbs;
+}
+
+export const service: Resource<Service, State> = {
+  async observe({ unit }: Service, context: ReadContext): Promise<State> {
+    const { id, load, enablement, active, up } = await unitStatus(unit, context);
+    return { id, load, enablement, active, up };
+  },
+
+  compare(spec: Service, state: State): Difference | undefined {
+    const verbs = verbsFor(spec, state);
+    if (verbs.length === 0) return undefined;
+    if (state.load === "masked" && needsUnitFile(verbs)) {
+      throw new KkError({
+        code: "service-failed",
+        message: `${spec.unit} is masked, and kkctl does not undo that`,
+        remedy: `Run \`systemctl unmask ${spec.unit}\` on the node, or take the service out of the plan.`,
+      });
+    }
+    return { summary: `${verbs.join(" and ")} ${spec.unit}` };
+  },
+
+  async apply(spec: Service, observed: State, context: ActContext): Promise<void> {
+    const { unit } = spec;
+    const timeoutMs = spec.timeoutSeconds > 0 ? spec.timeoutSeconds * 1000 : undefined;
+    if (verbsFor(spec, observed).includes("stop")) await systemctl("stop", unit, context, timeoutMs);
+    // This comes before the start, so that a unit is neither started from an old unit file nor started twice.
+    await context.restartIfRequested(unit);
+    const state = await freshStatus(unit, context);
+    const verbs = verbsFor(spec, state);
+    if (state.load === "not-found" && needsUnitFile(verbs)) {
+      throw new KkError({
+        code: "service-failed",
+        message: `the node has no unit ${unit}`,
+        remedy: "Check its name, or add the package or file that provides it to the plan.",
+      });
+    }
+    await carryOut(verbs, state, context, timeoutMs);
+  },
+
+  async revert({ unit }: Service, before: State, context: ActContext): Promise<void> {
+    const state = await freshStatus(unit, context);
+    const wanted = { enabled: before.enablement === "enabled", running: !isStopped(before) };
+    const verbs = verbsFor(wanted, state);
+    // A unit that has since been removed or masked can only be stopped.
+    await carryOut(state.load === "loaded" ? verbs : verbs.filter((verb) => verb === "stop"), state, context);
+  },
+};
+
+function isStopped({ active }: State): boolean {
+  return active === "inactive" || active === "failed";
+}
+
+function needsUnitFile(verbs: readonly Verb[]): boolean {
+  return verbs.includes("enable") || verbs.includes("start");
+}
+
+/** A package can bring a unit file without telling systemd. */
+async function freshStatus(unit: string, context: ReadContext): Promise<UnitStatus> {
+  const status = await unitStatus(unit, context);
+  if (status.load === "loaded") return status;
+  await context.host.run(["systemctl", "daemon-reload"], { signal: context.signal, timeoutMs: TIMEOUT_MS });
+  return unitStatus(unit, context);
+}
+
+async function carryOut(
+  verbs: readonly Verb[],
+  { id }: State,
+  context: ReadContext,
+  timeoutMs?: number,
+): Promise<void> {
+  const { host, signal } = context;
+  for (const verb of verbs) {
+    const began = Date.now();
+    if (verb === "start" || verb === "stop") await systemctl(verb, id, context, timeoutMs);
+    else await host.run(["systemctl", verb, "--", id], { signal, timeoutMs: TIMEOUT_MS });
+    if (verb === "start" && !(await stayedUp(id, context))) {
+      throw await unitFailed(id, "was started but is not running", context, began);
+    }
+  }
+}
+
+async function stayedUp(unit: string, context: ReadContext): Promise<boolean> {
+  return (await unitStatus(unit, context)).up;
+}

@@ -1,0 +1,32 @@
+const MARK = "#kkctl-swap-off# ";
+
+function isSwapLine(line: string): boolean {
+  const [source = "", , type] = line.trim().split(/\s+/);
+  return type === "swap" && !source.startsWith("#");
+}
+
+export function swapSources(fstab: string): string[] {
+  return fstab
+    .split("\n")
+    .filter(isSwapLine)
+    .map((line) => line.trim().split(/\s+/)[0] ?? "");
+}
+
+export function markedLines(fstab: string): string[] {
+  return fstab.split("\n").filter((line) => line.startsWith(MARK));
+}
+
+export function withoutSwap(fstab: string): string {
+  return fstab
+    .split("\n")
+    .map((line) => (isSwapLine(line) ? `${MARK}${line}` : line))
+    .join("\n");
+}
+
+/** Undoes `withoutSwap`, except for the marked lines in `kept`. */
+export function withSwap(fstab: string, kept: readonly string[]): string {
+  return fstab
+    .split("\n")
+    .map((line) => (line.startsWith(MARK) && !kept.includes(line) ? line.slice(MARK.length) : line))
+    .join("\n");
+}

@@ -1,0 +1,68 @@
+import type { SwapOff } from "../../../shared/gen/kkctl/v1/host_steps_pb.ts";
+import type { Host } from "../../host/host.ts";
+import type { ActContext, Difference, ReadContext, Resource } from "../resource.ts";
+import { markedLines, swapSources, withoutSwap, withSwap } from "./fstab.ts";
+import { ALL_SWAP_UNITS, dropInOf, NEVER_START, unitsLeftOn } from "./units.ts";
+
+const FSTAB = "/etc/fstab";
+
+interface State {
+  /** Devices and files in use. */
+  readonly active: readonly string[];
+  readonly inFstab: readonly string[];
+  /** Lines of fstab that kkctl has commented out already. */
+  readonly marked: readonly string[];
+  readonly units: readonly string[];
+}
+
+export const swapOff: Resource<SwapOff, State> = {
+  async observe(_spec: SwapOff, { host }: ReadContext): Promise<State> {
+    const [active, fstab, units] = await Promise.all([activeSwap(host), readFstab(host), unitsLeftOn(host)]);
+    return { active, inFstab: swapSources(fstab), marked: markedLines(fstab), units };
+  },
+
+  compare(_spec: SwapOff, { active, inFstab, units }: State): Difference | undefined {
+    const sources = [...new Set([...active, ...inFstab, ...units])];
+    if (sources.length === 0) return undefined;
+    const named = sources.filter((source) => source !== ALL_SWAP_UNITS);
+    return { summary: `turn swap off (${named.join(", ") || "swap partitions"})` };
+  },
+
+  async apply(_spec: SwapOff, { active, inFstab, units }: State, context: ActContext): Promise<void> {
+    const { host, files, signal } = context;
+    for (const unit of units) await files.write(dropInOf(unit), NEVER_START, { mode: 0o644 });
+    // Not through `files`: restoring the whole of fstab would lose the mounts that were added since.
+    if (inFstab.length > 0) await writeFstab(host, withoutSwap(await readFstab(host)));
+    if (units.length > 0 || inFstab.length > 0) await host.run(["systemctl", "daemon-reload"], { signal });
+    if (active.length > 0) await host.run(["swapoff", "--all"], { signal });
+  },
+
+  async revert(_spec: SwapOff, before: State, { host, signal }: ActContext): Promise<void> {
+    const fstab = await readFstab(host);
+    const restored = withSwap(fstab, before.marked);
+    if (restored !== fstab) await writeFstab(host, restored);
+    if (restored !== fstab || before.units.length > 0) await host.run(["systemctl", "daemon-reload"], { signal });
+    if (before.active.length === 0) return;
+    // systemd goes first, as it knows the options and sets zram up. Whatever it leaves off is reported below.
+    await host.tryRun(["systemctl", "start", "swap.target"], { signal });
+    const active = await activeSwap(host);
+    for (const path of before.active) {
+      if (!active.includes(path) && (await host.stat(path))) await host.run(["swapon", "--", path], { signal });
+    }
+  },
+};
+
+async function activeSwap(host: Host): Promise<string[]> {
+  const [, ...rows] = ((await host.readText("/proc/swaps")) ?? "").trim().split("\n");
+  const decode = (_: string, octal: string): string => String.fromCharCode(Number.parseInt(octal, 8));
+  return rows.map((row) => (row.split(/\s/)[0] ?? "").replace(/\\([0-7]{3})/g, decode));
+}
+
+// Latin-1 maps every byte to a character and back, so a comment in any encoding survives the edit.
+async function readFstab(host: Host): Promise<string> {
+  return (await host.read(FSTAB))?.toString("latin1") ?? "";
+}
+
+function writeFstab(host: Host, text: string): Promise<void> {
+  return host.write(FSTAB, Buffer.from(text, "latin1"));
+}

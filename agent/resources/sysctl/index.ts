@@ -1,0 +1,89 @@
+import { singleSpaced, sysctlDropIn } from "../../../shared/drop-ins.ts";
+import { KkError, messageOf } from "../../../shared/errors.ts";
+import type { Sysctl } from "../../../shared/gen/kkctl/v1/host_steps_pb.ts";
+import type { Host } from "../../host/host.ts";
+import type { ActContext, Difference, ReadContext, Resource } from "../resource.ts";
+
+interface State {
+  /** Absent while the kernel has no such key, as before its module is loaded. */
+  readonly live?: string;
+  readonly persisted: boolean;
+}
+
+/** In a key, dots part the folders and a slash stands for a dot, as in `net.ipv4.conf.eth0/100.rp_filter`. */
+export function procPath(key: string): string {
+  const names = key.split(".").map((name) => name.replaceAll("/", "."));
+  if (names.some((name) => /^\.*$/.test(name))) {
+    throw refused(`"${key}" is not a sysctl key`, "Write one such as vm.max_map_count.");
+  }
+  return `/proc/sys/${names.join("/")}`;
+}
+
+export const sysctl: Resource<Sysctl, State> = {
+  async observe({ key, value }: Sysctl, { host }: ReadContext): Promise<State> {
+    const { path, content } = sysctlDropIn(key, value);
+    const [live, kept] = await Promise.all([liveValue(host, key), host.readText(path)]);
+    return { live, persisted: kept === content };
+  },
+
+  compare({ key, value }: Sysctl, { live, persisted }: State): Difference | undefined {
+    const wanted = singleSpaced(value);
+    if (live === wanted) return persisted ? undefined : { summary: `keep ${key} = ${wanted} across reboots` };
+    return { summary: `set ${key} = ${wanted}${live === undefined ? "" : ` (now ${live || "empty"})`}` };
+  },
+
+  async apply({ key, value }: Sysctl, { live, persisted }: State, { host, files }: ActContext): Promise<void> {
+    if (live === undefined) {
+      throw refused(
+        `the kernel has no setting ${key}`,
+        "Check its spelling, or add the module that provides it to `kernelModules`.",
+      );
+    }
+    // The kernel goes first, so that a value which it rejects is never left for the next boot.
+    if (live !== singleSpaced(value)) await change(host, key, singleSpaced(value), live);
+    const { path, content } = sysctlDropIn(key, value);
+    if (!persisted) await files.write(path, content, { mode: 0o644 });
+  },
+
+  async revert({ key }: Sysctl, before: State, { host }: ActContext): Promise<void> {
+    const live = await liveValue(host, key);
+    if (before.live !== undefined && live !== undefined && live !== before.live) await set(host, key, before.live);
+  },
+};
+
+async function liveValue(host: Host, key: string): Promise<string | undefined> {
+  const path = procPath(key);
+  const text = await host.readText(path).catch((caught: unknown) => {
+    throw refused(`${key} cannot be read: ${messageOf(caught)}`, "Name a single setting that holds a value.");
+  });
+  return text === undefined ? undefined : singleSpaced(text);
+}
+
+async function change(host: Host, key: string, value: string, old: string): Promise<void> {
+  try {
+    await set(host, key, value);
+    const kept = await liveValue(host, key);
+    if (kept === value) return;
+    throw refused(
+      `the kernel reads ${key} = ${value} back as ${kept}`,
+      "Write the value as the kernel prints it, with every field, or it would always show as drift.",
+    );
+  } catch (caught) {
+    // The kernel takes a value field by field, so even one that it rejected may have changed some.
+    if ((await liveValue(host, key)) !== old) await set(host, key, old);
+    throw caught;
+  }
+}
+
+async function set(host: Host, key: string, value: string): Promise<void> {
+  await host.writeInPlace(procPath(key), `${value}\n`).catch((caught: unknown) => {
+    throw refused(
+      `the kernel refused ${key} = ${value}: ${messageOf(caught)}`,
+      "Check the value. On a node that is a container, most keys outside `net.` are read-only.",
+    );
+  });
+}
+
+function refused(message: string, remedy: string): KkError {
+  return new KkError({ code: "kernel-refused", message, remedy });
+}
