@@ -18,6 +18,8 @@ export interface Resolved {
   /** The IP address that other nodes use, by node name. */
   readonly addresses: ReadonlyMap<string, string>;
   readonly podSubnets: ReadonlyMap<string, readonly string[]>;
+  /** Nodes that are leaving the plan, but that the others must reach until they are drained. */
+  readonly departing?: readonly PlanNode[];
   /** By artifact key. A plan's `files[N].source` that is not inlined has the key `files/N`. */
   readonly blobs: ReadonlyMap<string, Blob>;
   /** What kubeadm itself lists for its default registry, where its binary could be run. */
@@ -57,4 +59,22 @@ export function selects(selector: Selector | undefined, { node, facts }: Surveye
 /** Whether the node runs a kubelet. */
 export function inCluster(plan: Plan, node: PlanNode): boolean {
   return plan.spec.kubernetes !== undefined && node.roles.some((role) => role === "control-plane" || role === "worker");
+}
+
+export function isControlPlane(node: PlanNode): boolean {
+  return node.roles.includes("control-plane");
+}
+
+export function hasJoined({ facts }: Surveyed): boolean {
+  return facts.kubernetes?.joined ?? false;
+}
+
+/** The IP address that other nodes use for a node. */
+export function addressOf({ resolved }: Target, node: PlanNode): string {
+  return resolved.addresses.get(node.name) ?? node.internalAddress ?? node.address;
+}
+
+/** Every node that runs a kubelet, those on their way out included. */
+export function clusterNodes({ plan, resolved }: Target): PlanNode[] {
+  return [...plan.spec.nodes, ...(resolved.departing ?? [])].filter((node) => inCluster(plan, node));
 }

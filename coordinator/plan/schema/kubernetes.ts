@@ -1,7 +1,7 @@
 import { z } from "zod";
 import { parseTag } from "../../../shared/registry/reference.ts";
 import { parseCidr } from "../../../shared/values/cidr.ts";
-import { parseHost, parseHostPort } from "../../../shared/values/host.ts";
+import { parseHost, parseHostPort, parseIp } from "../../../shared/values/host.ts";
 import { parseVersion } from "../../../shared/values/version.ts";
 import { absolutePath, duration, matching, parsed, passThrough } from "./fields.ts";
 import { dnsName } from "./nodes.ts";
@@ -23,9 +23,18 @@ const network = z.strictObject({
   podCIDR: ranges.prefault("10.233.64.0/18"),
   serviceCIDR: ranges.prefault("10.233.0.0/18"),
   nodeMaskSize: z.int().min(8).max(30).default(24).describe("The prefix length of each node's IPv4 pod subnet."),
+  nodeMaskSizeV6: z.int().min(48).max(120).default(64).describe("The same for IPv6."),
   cniVersion: parsed(parseVersion)
     .optional()
     .describe("A release of the reference CNI plugins. The default is those that the node has, else a recent release."),
+});
+
+const loadBalancer = z.strictObject({
+  type: z
+    .enum(["haproxy", "external"])
+    .optional()
+    .describe("What answers at the endpoint. The default is the one control plane, or HAProxy if there are several."),
+  address: parsed(parseIp).optional().describe("An external balancer's address, if DNS does not have its name."),
 });
 
 export const kubernetes = z.strictObject({
@@ -34,6 +43,7 @@ export const kubernetes = z.strictObject({
   endpoint: parsed(parseHostPort)
     .optional()
     .describe("The API server's name and port. The default is api.PLAN-NAME.internal:6443."),
+  loadBalancer: loadBalancer.prefault({}),
   domain: dnsName.prefault("cluster.local"),
   network,
   certSANs: z.array(parsed(parseHost)).default([]).describe("Further names for the API server's certificate."),
@@ -60,6 +70,7 @@ export const kubernetes = z.strictObject({
     })
     .prefault({})
     .describe("Merged over the kubeadm configuration that kkctl writes."),
+  drainTimeout: duration.prefault("10m").describe("How long a node's pods may take to leave it."),
   readyTimeout: duration.prefault("5m").describe("How long nodes and cluster DNS may take to become ready."),
 });
 export type KubernetesSpec = z.output<typeof kubernetes>;

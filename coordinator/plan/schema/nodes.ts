@@ -44,6 +44,7 @@ export const node = z.strictObject({
   internalAddress: parsed(parseIp)
     .optional()
     .describe("The IP address that other nodes use. The default is `address`."),
+  internalAddressV6: parsed(parseIp).optional().describe("The node's IPv6 address, in a dual-stack cluster."),
   roles: z.array(role).default([]),
   labels: labels.default({}).describe("Put on the Kubernetes node, and matched by `select`."),
   taints: z.array(taint).default([]),

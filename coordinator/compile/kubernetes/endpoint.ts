@@ -1,0 +1,37 @@
+import { isIP } from "node:net";
+import type { Plan } from "../../plan/plan.ts";
+import { addressOf, isControlPlane, type Target } from "../target.ts";
+import { kubernetesOf } from "./spec.ts";
+
+const DEFAULT_API_PORT = 6443;
+
+/** The API server's name and port. It is a name by default, so that the cluster can gain control planes. */
+export function endpointOf(plan: Plan): { host: string; port: number } {
+  const { endpoint } = kubernetesOf(plan);
+  return { host: endpoint?.host ?? `api.${plan.name}.internal`, port: endpoint?.port ?? DEFAULT_API_PORT };
+}
+
+export function balancerOf(plan: Plan): "none" | "haproxy" | "external" {
+  const { type, address } = kubernetesOf(plan).loadBalancer;
+  if (type) return type;
+  if (address) return "external";
+  return plan.spec.nodes.filter(isControlPlane).length > 1 ? "haproxy" : "none";
+}
+
+/** The port that API servers listen on. Only an outside balancer can put another in front of it. */
+export function apiServerPort(plan: Plan): number {
+  return balancerOf(plan) === "external" ? DEFAULT_API_PORT : endpointOf(plan).port;
+}
+
+/** What the endpoint's name means on a node, or undefined where kkctl has no say. */
+export function endpointAddress(target: Target): string | undefined {
+  const { plan, node } = target;
+  const balancer = balancerOf(plan);
+  if (isIP(endpointOf(plan).host)) return undefined;
+  if (balancer === "external") return kubernetesOf(plan).loadBalancer.address;
+  // A control plane's own API server holds the port that HAProxy would need.
+  if (isControlPlane(node)) return addressOf(target, node);
+  if (balancer === "haproxy") return "127.0.0.1";
+  const controlPlane = plan.spec.nodes.find(isControlPlane);
+  return controlPlane && addressOf(target, controlPlane);
+}
