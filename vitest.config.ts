@@ -2,12 +2,13 @@ import { defineConfig } from "vitest/config";
 
 const MINUTE = 60_000;
 
-/** A folder of test/ whose files start real processes, and so run one at a time. */
-const suite = (name: string, timeout: number) => ({
+/** A folder of test/ whose files start real processes, and so run one at a time, after those of a lower `order`. */
+const suite = (name: string, order: number, timeout: number) => ({
   test: {
     name,
     include: [`test/${name}/**/*.test.ts`],
     fileParallelism: false,
+    sequence: { groupOrder: order },
     testTimeout: timeout,
     hookTimeout: timeout,
   },
@@ -17,9 +18,9 @@ export default defineConfig({
   test: {
     projects: [
       { test: { name: "unit", include: ["{agent,cli,coordinator,shared,scripts}/**/*.test.ts"], testTimeout: MINUTE } },
-      suite("integration", 2 * MINUTE),
-      suite("hosts", 5 * MINUTE),
-      suite("cluster", 10 * MINUTE),
+      suite("integration", 1, 2 * MINUTE),
+      suite("hosts", 2, 5 * MINUTE),
+      suite("cluster", 3, 10 * MINUTE),
     ],
   },
 });

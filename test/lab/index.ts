@@ -12,4 +12,4 @@ export { CONTAINERD_CONFIG, type LabPlanOptions, labPlan, registryFields } from 
 export { createAuthority } from "./services/certificates.ts";
 export { serveFolder } from "./services/files.ts";
 export { type Registry, type RegistryOptions, startRegistry } from "./services/registry.ts";
-export { ETCD_TAG, OPERATOR_ADDRESS, VERSIONS } from "./versions.ts";
+export { ETCD_TAG, KUBEADM_VERSIONS, OPERATOR_ADDRESS, VERSIONS } from "./versions.ts";

@@ -18,3 +18,6 @@ export const ETCD_TAG = `${bare(VERSIONS.etcd)}-0`;
 
 /** Where kkctl, its coordinator and the lab's services are, as hosts see it. */
 export const OPERATOR_ADDRESS = "10.99.0.1";
+
+/** Releases whose kubeadm the tests compare with. */
+export const KUBEADM_VERSIONS = ["v1.22.4", "v1.23.6", "v1.24.3", "v1.25.3", "v1.30.3", "v1.32.3", "v1.34.3"];

@@ -1,0 +1,78 @@
+import { posix } from "node:path";
+
+interface Import {
+  /** A path from the repository's root, or a package's name. */
+  target: string;
+  isLocal: boolean;
+  isTypeOnly: boolean;
+  line: number;
+}
+
+/** Source text by path from the repository's root. */
+export type Sources = ReadonlyMap<string, string>;
+
+const STATIC = /^(?:import|export)\s+(type\s)?(?:[^;"'=()]*?\sfrom\s*)?["']([^"']+)["']/gm;
+const DYNAMIC = /\b(?:import|require)\(()\s*["']([^"']+)["']/g;
+
+const NATS = /^(nats|@nats-io)(\/|$)/;
+const GRPC = /^@grpc\//;
+const PURE = /^coordinator\/(plan|import|compile)\//;
+
+const MAY_IMPORT: Record<string, { allowed: RegExp; rule: string }> = {
+  shared: { allowed: /^shared\//, rule: "shared imports only itself" },
+  agent: { allowed: /^(agent|shared)\//, rule: "agent imports only itself and shared" },
+  coordinator: { allowed: /^(coordinator|shared)\//, rule: "coordinator imports only itself and shared" },
+  cli: {
+    allowed: /^(cli|shared)\/|^coordinator\/([^/]+\/)?index\.ts$/,
+    rule: "cli imports only itself, shared, coordinator/index.ts and coordinator/*/index.ts",
+  },
+};
+
+function importsOf(path: string, source: string): Import[] {
+  const withoutComments = source.replace(/\/\*[\s\S]*?\*\/|\/\/.*|"(?:\\.|[^"\\\n])*"|`(?:\\.|[^`\\])*`/g, (token) =>
+    token.startsWith('"') ? token : token.replace(/[^\n]/g, ""),
+  );
+  const matches = [...withoutComments.matchAll(STATIC), ...withoutComments.matchAll(DYNAMIC)];
+  return matches.map(({ 1: type, 2: specifier = "", index }) => {
+    const isLocal = specifier.startsWith(".");
+    const target = isLocal ? posix.join(posix.dirname(path), specifier) : specifier;
+    return { target, isLocal, isTypeOnly: Boolean(type), line: withoutComments.slice(0, index).split("\n").length };
+  });
+}
+
+/** The chain of imports by which `start` loads NATS or gRPC, if it does. Pure files answer for themselves. */
+function chainToTransport(start: Import, graph: Map<string, Import[]>, seen = new Set<string>()): string[] | undefined {
+  const { target, isLocal, isTypeOnly } = start;
+  if (!isLocal) return NATS.test(target) || GRPC.test(target) ? [target] : undefined;
+  if (isTypeOnly || PURE.test(target) || seen.has(target)) return undefined;
+  seen.add(target);
+  for (const next of graph.get(target) ?? []) {
+    const chain = next.isTypeOnly ? undefined : chainToTransport(next, graph, seen);
+    if (chain) return [target, ...chain];
+  }
+  return undefined;
+}
+
+function brokenRule(path: string, entry: Import, graph: Map<string, Import[]>): string | undefined {
+  const { target, isLocal } = entry;
+  const layer = MAY_IMPORT[path.split("/")[0] ?? ""];
+  if (isLocal && layer && target !== "package.json" && !layer.allowed.test(target)) return layer.rule;
+  if (isLocal && !/\.(ts|json)$/.test(target)) return "imports end in .ts";
+  if (!isLocal && NATS.test(target) && !path.startsWith("coordinator/nats/")) {
+    return "only coordinator/nats imports nats";
+  }
+  const chain = PURE.test(path) ? chainToTransport(entry, graph) : undefined;
+  return chain && `plan, import and compile load no NATS or gRPC (${chain.join(" -> ")})`;
+}
+
+/** One line for each import that breaks a rule. Tests may import anything. */
+export function findViolations(sources: Sources): string[] {
+  const product = [...sources].filter(([path]) => !path.endsWith(".test.ts"));
+  const graph = new Map(product.map(([path, source]) => [path, importsOf(path, source)]));
+  return [...graph].flatMap(([path, imports]) =>
+    imports.flatMap((entry) => {
+      const rule = brokenRule(path, entry, graph);
+      return rule ? `${path}:${entry.line}: imports ${entry.target}, but ${rule}` : [];
+    }),
+  );
+}
