@@ -1,4 +1,5 @@
 import { z } from "zod";
+import { preflightCodes } from "../../../shared/error-codes.ts";
 import { matching } from "./fields.ts";
 import { hostSettings } from "./host-settings.ts";
 import { kubernetes } from "./kubernetes.ts";
@@ -19,7 +20,12 @@ const spec = z.strictObject({
   rollout: rollout.prefault({}),
   drift: z.enum(["report", "repair"]).default("report").describe("What a standing coordinator does about hand edits."),
   preflight: z
-    .strictObject({ ignore: z.array(z.string()).default([]).describe("Codes of checks that should only warn.") })
+    .strictObject({
+      ignore: z
+        .array(z.enum(Object.keys(preflightCodes)))
+        .default([])
+        .describe("Codes of checks that should only warn."),
+    })
     .prefault({}),
 });
 

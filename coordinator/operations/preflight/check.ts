@@ -1,0 +1,64 @@
+import { create } from "@bufbuild/protobuf";
+import type { preflightCodes } from "../../../shared/error-codes.ts";
+import type { ProblemInit } from "../../../shared/errors.ts";
+import { type HostFacts, HostFactsSchema } from "../../../shared/gen/kkctl/v1/facts_pb.ts";
+import { inCluster, type Target } from "../../compile/target.ts";
+import type { Plan } from "../../plan/plan.ts";
+import type { KubernetesSpec } from "../../plan/schema/kubernetes.ts";
+
+/** A problem that `preflight.ignore` can name. */
+export type Finding = ProblemInit & { readonly code: keyof typeof preflightCodes };
+
+/** A node that runs a kubelet, or is about to. */
+export interface Member {
+  readonly target: Target;
+  readonly name: string;
+  readonly address: string;
+  readonly controlPlane: boolean;
+  readonly joined: boolean;
+  readonly host: HostFacts;
+}
+
+export interface Cluster {
+  readonly plan: Plan;
+  readonly kubernetes: KubernetesSpec;
+  readonly members: readonly Member[];
+}
+
+/** Undefined where there is no cluster to check. */
+export function clusterOf(targets: readonly Target[]): Cluster | undefined {
+  const plan = targets[0]?.plan;
+  if (!plan?.spec.kubernetes) return undefined;
+  const members = targets.filter(({ node }) => inCluster(plan, node)).map(memberOf);
+  return { plan, kubernetes: plan.spec.kubernetes, members };
+}
+
+function memberOf(target: Target): Member {
+  const { node, facts, resolved } = target;
+  return {
+    target,
+    name: node.name,
+    address: resolved.addresses.get(node.name) ?? node.internalAddress ?? node.address,
+    controlPlane: node.roles.includes("control-plane"),
+    joined: facts.kubernetes?.joined ?? false,
+    host: facts.host ?? create(HostFactsSchema),
+  };
+}
+
+/** The first few names of what may be a thousand. */
+export function someOf(names: readonly string[]): string {
+  const shown = 5;
+  const rest = names.length > shown ? ` and ${names.length - shown} more` : "";
+  return `${names.slice(0, shown).join(", ")}${rest}`;
+}
+
+export function groupBy<Item>(items: readonly Item[], keyOf: (item: Item) => string): Item[][] {
+  const groups = new Map<string, Item[]>();
+  for (const item of items) {
+    const key = keyOf(item);
+    const group = groups.get(key);
+    if (group) group.push(item);
+    else groups.set(key, [item]);
+  }
+  return [...groups.values()];
+}

@@ -1,0 +1,30 @@
+import { problem } from "../../../shared/errors.ts";
+import type { Problem } from "../../../shared/gen/kkctl/v1/common_pb.ts";
+import type { Target } from "../../compile/target.ts";
+import { type Cluster, clusterOf, type Finding } from "./check.ts";
+import { firewalls } from "./firewall.ts";
+import { checkHost } from "./host-checks.ts";
+import { cgroups, clocks, disk, machineIds, memory, processors, selinux } from "./machine-checks.ts";
+import { bridgeSubnet, declaredAddresses, rangeOverlaps, rangesCoveringNodes } from "./network-checks.ts";
+
+const CLUSTER_CHECKS: readonly ((cluster: Cluster, nowMs: number) => Finding[])[] = [
+  rangeOverlaps,
+  rangesCoveringNodes,
+  declaredAddresses,
+  bridgeSubnet,
+  machineIds,
+  cgroups,
+  selinux,
+  clocks,
+  memory,
+  processors,
+  disk,
+  firewalls,
+];
+
+/** All that can be told from facts alone. `nowMs` is the coordinator's clock. */
+export function checkFacts(targets: readonly Target[], nowMs: number): Problem[] {
+  const cluster = clusterOf(targets);
+  const ofCluster = cluster ? CLUSTER_CHECKS.flatMap((check) => check(cluster, nowMs)) : [];
+  return [...targets.flatMap(checkHost), ...ofCluster].map(problem);
+}

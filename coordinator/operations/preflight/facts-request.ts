@@ -1,0 +1,17 @@
+import type { Plan } from "../../plan/plan.ts";
+
+const CLUSTER_PROGRAMS = ["conntrack", "socat", "iptables", "ip", "kubeadm", "runc"];
+
+export function dataFolders({ spec }: Plan): { containerd: string; kubelet?: string; etcd?: string } {
+  return {
+    containerd: spec.containerd?.dataDir ?? "/var/lib/containerd",
+    kubelet: spec.kubernetes?.kubelet.dataDir,
+    etcd: spec.kubernetes?.etcd.dataDir,
+  };
+}
+
+/** What preflight and the compiler need to know of each node, beyond the facts that always come. */
+export function factsRequest(plan: Plan): { programs: string[]; folders: string[] } {
+  if (!plan.spec.kubernetes) return { programs: ["runc"], folders: [] };
+  return { programs: [...CLUSTER_PROGRAMS], folders: Object.values(dataFolders(plan)) };
+}

@@ -1,0 +1,108 @@
+import pLimit from "p-limit";
+import { problem, problemsOn } from "../../../shared/errors.ts";
+import type { Problem } from "../../../shared/gen/kkctl/v1/common_pb.ts";
+import type { AgentClient, OperationContext } from "../operation.ts";
+import { type Cluster, groupBy, type Member, someOf } from "./check.ts";
+import { firewallCommands } from "./firewall.ts";
+import { boundPorts, type Route, routesToProve } from "./required-ports.ts";
+
+const CALLS_AT_ONCE = 128;
+const CALL_TIMEOUT_MS = 60_000;
+const DIAL_TIMEOUT_MS = 4000;
+/** The ports are let go as soon as the check ends. This covers a coordinator that dies first. */
+const HOLD_SECONDS = 300;
+
+/** The kernel cuts a process's name to 15 characters. */
+const KUBERNETES_PROCESS = /^(kubelet|kube-apiserver|kube-scheduler|kube-controller|etcd) /;
+
+type Access = Pick<OperationContext, "agent" | "signal" | "note">;
+type Blocked = Route & { readonly error: string };
+
+/** Opens the ports on the nodes that are about to join, and has the nodes connect as the cluster will. */
+export async function checkPorts(cluster: Cluster, context: Access): Promise<Problem[]> {
+  const joining = cluster.members.filter(({ joined }) => !joined);
+  if (joining.length === 0) return [];
+  context.note("checking ports between nodes");
+  const options = { signal: context.signal, timeoutMs: CALL_TIMEOUT_MS };
+  const limit = pLimit(CALLS_AT_ONCE);
+  const problems: Problem[] = [];
+  const silent = new Set<Member>();
+  const onAgent = (member: Member, call: (agent: AgentClient) => Promise<void>): Promise<void> =>
+    limit(async () => call(await context.agent(cluster.plan, member.target.node))).catch((caught: unknown) => {
+      silent.add(member);
+      problems.push(...problemsOn(member.name, caught));
+    });
+
+  const taken = new Map<Member, Record<number, string>>();
+  const hold = (member: Member): Promise<void> =>
+    onAgent(member, async (agent) => {
+      const request = { ports: boundPorts(cluster, member), seconds: HOLD_SECONDS };
+      taken.set(member, (await agent.holdPorts(request, options)).taken);
+    });
+
+  const blocked: Blocked[] = [];
+  const dial = async (routes: readonly Route[]): Promise<void> => {
+    const from = routes[0]?.from;
+    if (!from) return;
+    await onAgent(from, async (agent) => {
+      const targets = routes.map(({ to, port }) => ({ address: to.address, port }));
+      const { failed } = await agent.dialPorts({ targets, timeoutMs: DIAL_TIMEOUT_MS }, options);
+      const errors = new Map(failed.map(({ address, port, error }) => [`${address} ${port}`, error]));
+      for (const route of routes) {
+        const error = errors.get(`${route.to.address} ${route.port}`);
+        if (error !== undefined) blocked.push({ ...route, error });
+      }
+    });
+  };
+
+  // Not cancellable, and its failure is no matter: the ports are let go in any case when a task starts.
+  const release = async ({ target }: Member): Promise<unknown> =>
+    (await context.agent(cluster.plan, target.node)).holdPorts({}, { timeoutMs: DIAL_TIMEOUT_MS });
+
+  await Promise.all(joining.map(hold));
+  // A port that is taken, or that no agent opened, would tell nothing about the way to it.
+  const routes = routesToProve(cluster).filter(
+    ({ from, to, port }) => !silent.has(from) && !silent.has(to) && taken.get(to)?.[port] === undefined,
+  );
+  await Promise.all(groupBy(routes, ({ from }) => from.name).map(dial));
+  await Promise.allSettled([...taken.keys()].map((member) => limit(release, member)));
+  context.signal.throwIfAborted();
+
+  return [
+    ...problems,
+    ...joining.flatMap((member) => takenProblems(member, taken.get(member) ?? {})),
+    ...groupBy(blocked, ({ to, port }) => `${to.name} ${port}`).flatMap((group) => blockedProblems(cluster, group)),
+  ];
+}
+
+function takenProblems({ name, target }: Member, taken: Record<number, string>): Problem[] {
+  // What an init or join of ours left half done is cleared by the next attempt.
+  const ourAttempt = target.facts.owned.includes("service:kubelet.service");
+  return Object.entries(taken)
+    .filter(([, holder]) => !(ourAttempt && KUBERNETES_PROCESS.test(holder)))
+    .map(([port, holder]) =>
+      problem({
+        code: "port-taken",
+        message: `port ${port} is taken by ${holder || "another process"}`,
+        remedy: "Stop that process and keep it from starting at boot, or move it to another port.",
+        nodes: [name],
+      }),
+    );
+}
+
+function blockedProblems(cluster: Cluster, group: readonly Blocked[]): Problem[] {
+  if (!group[0]) return [];
+  const { to, port, error } = group[0];
+  const commands = firewallCommands(cluster, to);
+  const open = commands
+    ? `On ${to.name}, run \`${commands}\`.`
+    : `Allow TCP port ${port} in the firewalls and security groups between them.`;
+  return [
+    problem({
+      code: "port-blocked",
+      message: `${someOf(group.map(({ from }) => from.name).sort())} cannot reach port ${port} at ${to.address}: ${error}`,
+      remedy: to.joined ? `${open} If it is allowed already, see why Kubernetes does not listen on it.` : open,
+      nodes: [to.name],
+    }),
+  ];
+}
