@@ -80,6 +80,7 @@ export const errorCodes = {
   "cluster-not-ready": failure("A node did not become Ready, or cluster DNS did not answer."),
 
   // Coordinator
+  "coordinator-failed": failure("The coordinator or its nats-server did not start."),
   "run-in-progress": failure("Another run holds the plan."),
 
   // Anywhere

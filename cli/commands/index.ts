@@ -1,4 +1,5 @@
 import type { Command } from "commander";
+import { registerCoordinator } from "./coordinator.ts";
 
 /** In the order of `kkctl --help`. */
 export const commands: readonly ((program: Command) => void)[] = [
@@ -7,4 +8,5 @@ export const commands: readonly ((program: Command) => void)[] = [
   // Images and bundles
   // Cluster
   // Administration
+  registerCoordinator,
 ];

@@ -1,0 +1,65 @@
+import type * as grpc from "@grpc/grpc-js";
+import { Option } from "commander";
+import { holdEmbedded } from "../../coordinator/embedded/index.ts";
+import { KkError } from "../../shared/errors.ts";
+import { CoordinatorService } from "../../shared/gen/kkctl/v1/coordinator_pb.ts";
+import { type Client, createClient } from "../../shared/grpc/client.ts";
+import { kkctlHome } from "../../shared/home.ts";
+import type { Credentials } from "../../shared/tls/credentials.ts";
+import { openChannel } from "../../shared/tls/grpc.ts";
+import { EMBEDDED, resolveContext } from "./contexts.ts";
+import { packageFile } from "./package-file.ts";
+import { anyReplica } from "./replicas.ts";
+
+export type CoordinatorClient = Client<typeof CoordinatorService> & {
+  /** The CA of this coordinator and its agents. */
+  readonly caPem: string;
+};
+
+export interface ConnectOptions {
+  readonly context?: string;
+}
+
+export function contextOption(): Option {
+  return new Option("--context <name>", "the coordinator to use, if not the current one").env("KKCTL_CONTEXT");
+}
+
+/** Runs `work` against the chosen coordinator. With no context, that is the embedded one, started if need be. */
+export async function withCoordinator<Result>(
+  options: ConnectOptions,
+  work: (client: CoordinatorClient) => Promise<Result>,
+): Promise<Result> {
+  const home = kkctlHome();
+  const context = await resolveContext(home, options.context);
+  if (context !== EMBEDDED) {
+    const remedy = "Check that it runs and that this machine can reach it, or choose another with `kkctl context use`.";
+    return withReplicas(context.addresses, context.credentials, remedy, work);
+  }
+  const embedded = await holdEmbedded({
+    home,
+    program: packageFile("dist/kk-coordinator.mjs"),
+    note: (line) => process.stderr.write(`${line}\n`),
+  });
+  const remedy = "Run `kkctl runs watch`: it starts the embedded coordinator again, which carries on any run.";
+  return withReplicas([`127.0.0.1:${embedded.port}`], embedded.admin, remedy, work).finally(embedded.release);
+}
+
+async function withReplicas<Result>(
+  addresses: readonly string[],
+  credentials: Credentials,
+  remedy: string,
+  work: (client: CoordinatorClient) => Promise<Result>,
+): Promise<Result> {
+  const options = { "grpc.max_reconnect_backoff_ms": 2_000 };
+  const channels = addresses.map((address) => openChannel(address, credentials, { role: "coordinator" }, options));
+  const explain = ({ details }: grpc.ServiceError): KkError => {
+    const message = `the coordinator at ${addresses.join(", ")} does not answer: ${details}`;
+    return new KkError({ code: "unreachable", message, remedy });
+  };
+  try {
+    const channel = await anyReplica(channels);
+    return await work({ ...createClient(CoordinatorService, channel, explain), caPem: credentials.caPem });
+  } finally {
+    for (const channel of channels) channel.close();
+  }
+}

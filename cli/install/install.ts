@@ -1,0 +1,62 @@
+import { randomUUID } from "node:crypto";
+import { AGENT_FOLDER } from "../../shared/agent-release.ts";
+import { KkError } from "../../shared/errors.ts";
+import type { Release } from "./release.ts";
+import type { RootShell } from "./shell.ts";
+import type { Survey } from "./survey.ts";
+
+export interface Installation {
+  readonly survey: Survey;
+  readonly release: Release;
+  readonly port: number;
+  readonly takeOver: boolean;
+  /** Has the coordinator sign a request, and gives the node's certificate and then the CA's. */
+  sign(csrPem: string): Promise<string>;
+}
+
+const AGENT = `${AGENT_FOLDER}/bin/kk-agent`;
+const RECEIVE = 'umask 022 && mkdir -p "$1" && gzip -d >"$1/$2"';
+
+export async function installAgent(shell: RootShell, installation: Installation): Promise<void> {
+  await placeRelease(shell, installation);
+  const csrPem = await shell("make the agent's key", [AGENT, "request"]);
+  const request = /-----BEGIN CERTIFICATE REQUEST-----[^-]+-----END CERTIFICATE REQUEST-----/.exec(csrPem)?.[0];
+  const enrol = [AGENT, "enrol", ...(installation.takeOver ? ["--take-over"] : [])];
+  await shell("enrol the agent", enrol, await installation.sign(request ?? csrPem));
+  await shell("start the agent", ["systemctl", "restart", "kk-agent.service"]);
+}
+
+/** Why an agent that was just started does not answer. */
+export async function diagnoseAgent(shell: RootShell, port: number, cause: string): Promise<KkError> {
+  const show = ["systemctl", "show", "--property=SubState,NRestarts", "kk-agent.service"];
+  const state = await shell("look at the agent", show);
+  if (/SubState=running/.test(state) && !/NRestarts=[1-9]/.test(state)) {
+    const remedy = `Open TCP port ${port} to the coordinator, in the host's firewall and any between, or set ssh.jump.`;
+    return new KkError({ code: "unreachable", message: `the agent runs, but cannot be reached: ${cause}`, remedy });
+  }
+  const journal = ["journalctl", "--unit=kk-agent.service", "--lines=8", "--output=cat", "--no-pager"];
+  const message = `the agent does not stay up:\n${(await shell("read the agent's log", journal)).trim()}`;
+  return new KkError({ code: "unhealthy", message, remedy: "Mend what it reports, and apply again." });
+}
+
+async function placeRelease(shell: RootShell, { survey, release, port }: Installation): Promise<void> {
+  const install = (folder: string): Promise<string> =>
+    shell("install the agent", ["sh", `${folder}/install-agent.sh`, "install", String(port)]);
+  if (survey.releases.includes(release.id)) {
+    const intact = await install(`${AGENT_FOLDER}/releases/${release.id}`).catch(() => undefined);
+    if (intact !== undefined) return;
+  }
+  // Under releases/, so that the next installation sweeps it if this one is cut off.
+  const folder = `${AGENT_FOLDER}/releases/incoming-${randomUUID()}`;
+  try {
+    for (const { name, compressed } of release.files) {
+      await shell(`copy ${name} to ${AGENT_FOLDER}`, ["sh", "-c", RECEIVE, "sh", folder, name], await compressed());
+    }
+    await install(folder);
+  } catch (caught) {
+    await shell("clean up", ["rm", "-rf", folder]).catch(() => {});
+    if (!(caught instanceof KkError && /GLIBC|shared libraries|node: not found/.test(caught.message))) throw caught;
+    const remedy = `Name a build of Node.js that runs on this host in agent.runtime.${survey.arch}.`;
+    throw new KkError({ code: "host-unsupported", message: caught.message, remedy });
+  }
+}

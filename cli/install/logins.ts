@@ -1,0 +1,98 @@
+import { readFile } from "node:fs/promises";
+import { homedir } from "node:os";
+import { join } from "node:path";
+import type { Client, ParsedKey } from "ssh2";
+import { type Plan, type PlanNode, type Spec, textOf } from "../../coordinator/plan/index.ts";
+import { KkError } from "../../shared/errors.ts";
+import { kkctlHome } from "../../shared/home.ts";
+import { connectSsh, fingerprintOf, HOST_KEY_TYPES, parsePrivateKey, type SshLogin } from "../../shared/ssh/connect.ts";
+import { formatHostPort } from "../../shared/values/host.ts";
+import { changed, KnownHosts } from "./known-hosts.ts";
+import { becomeRoot, executeLocally, executeOver, type RootShell } from "./shell.ts";
+
+type Settings = Pick<Spec["ssh"], "user" | "port" | "key" | "passphrase" | "password" | "hostKey">;
+
+const DEFAULT_KEYS = ["id_ed25519", "id_ecdsa", "id_rsa"];
+
+/** The ways into a plan's nodes. */
+export class Logins {
+  readonly #plan: Plan;
+  readonly #knownHosts: KnownHosts;
+  readonly #defaultKeys: readonly string[];
+  /** Opening a key with a passphrase is slow on purpose. */
+  readonly #parsed = new Map<string, ParsedKey | Error>();
+
+  private constructor(plan: Plan, knownHosts: KnownHosts, defaultKeys: readonly string[]) {
+    this.#plan = plan;
+    this.#knownHosts = knownHosts;
+    this.#defaultKeys = defaultKeys;
+  }
+
+  static async of(plan: Plan): Promise<Logins> {
+    const folder = join(homedir(), ".ssh");
+    const others = [join(folder, "known_hosts"), "/etc/ssh/ssh_known_hosts"];
+    const keys = await Promise.all(DEFAULT_KEYS.map((name) => readFile(join(folder, name), "utf8").catch(() => "")));
+    return new Logins(plan, await KnownHosts.read(join(kkctlHome(), "known_hosts"), others), keys.filter(Boolean));
+  }
+
+  async asRoot<Result>(node: PlanNode, work: (shell: RootShell) => Promise<Result>): Promise<Result> {
+    const settings = { ...this.#plan.spec.ssh, ...node.ssh };
+    const written = settings.sudoPassword ?? settings.password;
+    const sudoPassword = written && textOf(written);
+    if (node.address === "localhost") return work(await becomeRoot(executeLocally, sudoPassword));
+    const client = await this.#connect(node.address, settings);
+    try {
+      return await work(await becomeRoot(executeOver(client), sudoPassword));
+    } finally {
+      client.end();
+    }
+  }
+
+  async #connect(host: string, settings: Settings, jump?: Client): Promise<Client> {
+    const login = this.#loginFor(host, settings);
+    if (settings.hostKey === undefined) return connectSsh(login, this.#knownHosts.policyFor(host, login.port), jump);
+    const pinned = settings.hostKey.replace(/=+$/, "");
+    const verify = (key: Buffer): void => {
+      if (fingerprintOf(key) === pinned) return;
+      const remedy = "If the host was rebuilt, put its new fingerprint in the plan.";
+      throw changed(formatHostPort(login), key, `is not the plan's hostKey, ${pinned}`, remedy);
+    };
+    // A fingerprint does not say which of the host's keys it is of.
+    let refusal: unknown;
+    for (const type of HOST_KEY_TYPES) {
+      try {
+        return await connectSsh(login, { preferredTypes: [type], verify }, jump);
+      } catch (caught) {
+        if (!(caught instanceof KkError && caught.code === "host-key-changed")) throw refusal ?? caught;
+        refusal ??= caught;
+      }
+    }
+    throw refusal;
+  }
+
+  #loginFor(host: string, { user = "root", port = 22, key, passphrase, password }: Settings): SshLogin {
+    const login = { host, port, user, password: password && textOf(password) };
+    const agentSocket = process.env.SSH_AUTH_SOCK || undefined;
+    const parse = (text: string): ParsedKey | Error => this.#parse(text, passphrase && textOf(passphrase));
+    if (key === undefined) {
+      if (password !== undefined) return { ...login, keys: [] };
+      const keys = this.#defaultKeys.map(parse).filter((found): found is ParsedKey => !(found instanceof Error));
+      return { ...login, keys, agentSocket };
+    }
+    const parsed = parse(textOf(key));
+    if (!(parsed instanceof Error)) return { ...login, keys: [parsed] };
+    if (agentSocket && /no passphrase given/.test(parsed.message)) return { ...login, keys: [], agentSocket };
+    throw new KkError({
+      code: "input-unreadable",
+      message: `the SSH key cannot be used: ${parsed.message}`,
+      remedy: "Name a private key in `ssh.key`. If it has a passphrase, set `ssh.passphrase` or use ssh-agent.",
+    });
+  }
+
+  #parse(text: string, passphrase: string | undefined): ParsedKey | Error {
+    const name = JSON.stringify([text, passphrase]);
+    const parsed = this.#parsed.get(name) ?? parsePrivateKey(text, passphrase);
+    this.#parsed.set(name, parsed);
+    return parsed;
+  }
+}

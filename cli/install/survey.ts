@@ -1,0 +1,58 @@
+import { readFile } from "node:fs/promises";
+import type { PlanNode } from "../../coordinator/plan/index.ts";
+import { KkError } from "../../shared/errors.ts";
+import { type Arch, archOf } from "../../shared/values/arch.ts";
+import { packageFile } from "../connect/package-file.ts";
+import type { RootShell } from "./shell.ts";
+
+/** What decides whether, and which, agent can go on a host. */
+export interface Survey {
+  readonly arch: Arch;
+  /** Such as `2.36`. Empty if the host has another C library. */
+  readonly glibc: string;
+  /** The same for two addresses of one machine, and different for two clones of one image. */
+  readonly machine: string;
+  readonly releases: readonly string[];
+  /** Of the agent that is there already, as DER. */
+  readonly certificate?: Buffer;
+}
+
+/** Well inside what certificates allow for, and beyond what a slow login explains. */
+const MOST_SKEW_MS = 10 * 60_000;
+
+export async function runInstaller(shell: RootShell, doing: string, verb: "survey" | "uninstall"): Promise<string> {
+  return shell(doing, ["sh", "-s", verb], await readFile(packageFile("deploy/install-agent.sh")));
+}
+
+export async function surveyHost(shell: RootShell, node: PlanNode): Promise<Survey> {
+  return parseSurvey(await runInstaller(shell, "look at the host", "survey"), node, Date.now());
+}
+
+export function parseSurvey(output: string, node: Pick<PlanNode, "arch">, now: number): Survey {
+  const value = (name: string): string => new RegExp(`^${name}=(.*)$`, "m").exec(output)?.[1]?.trim() ?? "";
+  if (value("system") !== "Linux" || value("systemd") !== "yes") {
+    throw unsupported("the host does not run Linux with systemd", "Use one that does.");
+  }
+  const arch = archOf(value("arch"));
+  if (!arch) throw unsupported(`the host's processor is ${value("arch")}`, "Use an amd64 or arm64 host.");
+  if (node.arch && node.arch !== arch) {
+    throw unsupported(`the plan says ${node.arch}, but the host is ${arch}`, "Correct `arch`, or leave it out.");
+  }
+  const skew = Number(value("clock")) * 1000 - now;
+  if (Math.abs(skew) > MOST_SKEW_MS) {
+    const how = `${Math.round(Math.abs(skew) / 60_000)} minutes ${skew < 0 ? "behind" : "ahead of"}`;
+    const remedy = "Set the clock that is wrong, for example with `timedatectl set-ntp true`.";
+    throw unsupported(`the host's clock is ${how} this machine's, so it gets no certificate`, remedy);
+  }
+  return {
+    arch,
+    glibc: value("glibc"),
+    machine: value("machine"),
+    releases: value("releases").split(" "),
+    certificate: value("certificate") ? Buffer.from(value("certificate"), "base64") : undefined,
+  };
+}
+
+function unsupported(message: string, remedy: string): KkError {
+  return new KkError({ code: "host-unsupported", message, remedy });
+}

@@ -1,0 +1,22 @@
+import { atLeast, type Version } from "../../shared/values/version.ts";
+
+export const NATS_USER = "coordinator";
+
+export interface NatsSettings {
+  /** `HOST:PORT`. With port -1 the system chooses. */
+  readonly listen: string;
+  readonly storeDir: string;
+  readonly password: string;
+  readonly version: Version;
+}
+
+/** A server's settings. JSON is valid in its configuration language. */
+export function natsSettings({ listen, storeDir, password, version }: NatsSettings): Record<string, unknown> {
+  return {
+    listen,
+    // 2.9 refuses the key, and syncs once a minute.
+    jetstream: { store_dir: storeDir, ...(atLeast(version, 2, 10) ? { sync_interval: "always" } : {}) },
+    // Without a named account, servers before 2.9.23 can admit anonymous clients.
+    accounts: { KKCTL: { jetstream: "enabled", users: [{ user: NATS_USER, password }] } },
+  };
+}

@@ -1,0 +1,1 @@
+export { holdEmbedded, stopEmbedded } from "./launch.ts";

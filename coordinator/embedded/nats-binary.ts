@@ -1,0 +1,64 @@
+import { constants } from "node:fs";
+import { access, mkdir, mkdtemp, readdir, rename, rm } from "node:fs/promises";
+import { delimiter, isAbsolute, join } from "node:path";
+import { execa } from "execa";
+import { KkError, messageOf } from "../../shared/errors.ts";
+import { atLeast, bareVersion, parseVersion, type Version } from "../../shared/values/version.ts";
+
+const INSTALL_REMEDY = "Put nats-server 2.9.10 or later on PATH.";
+
+/** From PATH, else from kkctl's cache, which it fills first if need be. Nothing is installed on the machine. */
+export async function findNatsServer(home: string, note: (line: string) => void): Promise<string> {
+  const tools = join(home, "tools");
+  // Debian puts it in /usr/sbin, which is not on a user's PATH.
+  const folders = [...(process.env.PATH ?? "").split(delimiter).filter(isAbsolute), "/usr/sbin", tools];
+  for (const path of folders.map((folder) => join(folder, "nats-server"))) {
+    if (await isProgram(path)) return path;
+  }
+  note(`fetching nats-server into ${tools}`);
+  await mkdir(tools, { recursive: true, mode: 0o700 });
+  const causes: string[] = [];
+  for (const fetch of [unpackDebianPackage]) {
+    const scratch = await mkdtemp(join(tools, "fetch-"));
+    try {
+      const fetched = await fetch(scratch);
+      await natsVersionOf(fetched);
+      await rename(fetched, join(tools, "nats-server"));
+      return join(tools, "nats-server");
+    } catch (caught) {
+      causes.push(messageOf(caught));
+    } finally {
+      await rm(scratch, { recursive: true, force: true });
+    }
+  }
+  const message = ["nats-server is not on PATH, and could not be fetched:", ...causes].join("\n");
+  throw new KkError({ code: "download-failed", message, remedy: INSTALL_REMEDY });
+}
+
+export async function natsVersionOf(binary: string): Promise<Version> {
+  const { stdout, shortMessage } = await execa(binary, ["--version"], { reject: false });
+  const found = /v(\d+\.\d+\.\d+)/.exec(stdout ?? "")?.[1];
+  const version = found === undefined ? undefined : parseVersion(found);
+  if (version && atLeast(version, 2, 9, 10)) return version;
+  const message = version
+    ? `${binary} is version ${bareVersion(version)}, which is too old`
+    : `${binary} does not tell its version: ${shortMessage ?? stdout}`;
+  throw new KkError({ code: "coordinator-failed", message, remedy: INSTALL_REMEDY });
+}
+
+/** apt checks the package against the archive's signed lists, and needs no root to download. */
+async function unpackDebianPackage(scratch: string): Promise<string> {
+  const options = { cwd: scratch, timeout: 300_000 };
+  await execa("apt-get", ["download", "nats-server"], options);
+  const [archive = ""] = await readdir(scratch);
+  await execa("dpkg-deb", ["--extract", archive, "."], options);
+  const inSbin = join(scratch, "usr/sbin/nats-server");
+  return (await isProgram(inSbin)) ? inSbin : join(scratch, "usr/bin/nats-server");
+}
+
+function isProgram(path: string): Promise<boolean> {
+  return access(path, constants.X_OK).then(
+    () => true,
+    () => false,
+  );
+}

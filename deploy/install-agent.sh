@@ -1,0 +1,91 @@
+#!/bin/sh
+# Installs and removes kk-agent. It needs root, systemd and coreutils, and no network.
+#
+#   install-agent.sh survey          describes this host and changes nothing
+#   install-agent.sh stage           checks the release in this script's folder and keeps it under /opt/kkctl
+#   install-agent.sh install [PORT]  stages it, makes it current and enables the service
+#   install-agent.sh uninstall       removes the agent, its key and its records
+set -eu
+umask 022
+PATH=/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin
+top=/opt/kkctl
+state=/var/lib/kkctl
+unit=/etc/systemd/system/kk-agent.service
+
+survey() {
+  echo "system=$(uname -s)"
+  echo "arch=$(uname -m)"
+  echo "glibc=$(getconf GNU_LIBC_VERSION 2>/dev/null | cut -d' ' -f2)"
+  echo "clock=$(date +%s)"
+  echo "machine=$(cat /etc/machine-id /proc/sys/kernel/random/boot_id 2>/dev/null | tr -d '\n')$(uname -n)"
+  echo "systemd=$([ -d /run/systemd/system ] && echo yes)"
+  echo "releases=$(ls "$top/releases" 2>/dev/null | tr '\n' ' ')"
+  echo "certificate=$(sed -n 's/.*"certificatePem":"\([^"]*\)".*/\1/p' "$state/identity/credentials.json" 2>/dev/null |
+    sed 's/\\n//g; s/-----[A-Z ]*-----//g')"
+}
+
+stage() {
+  source=$(dirname "$(readlink -f "$0")")
+  release=$top/releases/$(sha256sum <"$source/SHA256SUMS" | cut -c1-16)
+  if [ "$source" != "$release" ]; then
+    mkdir -p "$top/releases"
+    rm -rf "$release.new"
+    case $source in
+    "$top"/*) mv "$source" "$release.new" ;;
+    *) cp -R "$source" "$release.new" ;;
+    esac
+    check "$release.new" || { rm -rf "$release.new"; exit 1; }
+    sync "$release.new"/* 2>/dev/null || sync
+    rm -rf "$release"
+    mv "$release.new" "$release"
+  else
+    check "$release" || { rm -rf "$release"; exit 1; }
+  fi
+}
+
+check() {
+  (cd "$1" && sha256sum --check --quiet SHA256SUMS >&2) && chmod 755 "$1" "$1/node" &&
+    "$1/node" "$1/kk-agent.mjs" --version >/dev/null
+}
+
+# place MODE PATH: replaces a file with standard input, all at once.
+place() {
+  cat >"$2.new"
+  chmod "$1" "$2.new"
+  sync "$2.new" 2>/dev/null || sync
+  mv -f "$2.new" "$2"
+}
+
+activate() {
+  mkdir -p "$top/bin"
+  place 755 "$top/bin/kk-agent" <"$release/kk-agent.sh"
+  place 644 "$unit" <"$release/kk-agent.service"
+  [ -z "$1" ] || echo "KK_AGENT_PORT=$1" | place 644 "$top/agent.env"
+  previous=$(readlink "$top/current" || true)
+  ln -sfn "$release" "$top/current.new"
+  mv -Tf "$top/current.new" "$top/current"
+  for other in "$top"/releases/*; do
+    [ "$other" = "$release" ] || [ "$other" = "$previous" ] || rm -rf "$other"
+  done
+  if command -v restorecon >/dev/null; then restorecon -R "$top" "$unit" || true; fi
+  systemctl daemon-reload
+  systemctl --quiet enable kk-agent.service
+}
+
+uninstall() {
+  if [ -e "$unit" ]; then
+    systemctl --quiet disable kk-agent.service
+    systemctl stop kk-agent.service
+  fi
+  rm -f "$unit" /run/kk-agent-trial
+  systemctl daemon-reload
+  rm -rf --one-file-system "$state" "$top"
+}
+
+case ${1:-} in
+survey) survey ;;
+stage) stage ;;
+install) stage; activate "${2:-}" ;;
+uninstall) uninstall ;;
+*) echo "usage: install-agent.sh survey | stage | install [PORT] | uninstall" >&2; exit 2 ;;
+esac
