@@ -5,6 +5,7 @@ import { createServer } from "node:http";
 import { connect } from "node:net";
 import { basename, dirname, join } from "node:path";
 import { execa } from "execa";
+import ssh2 from "ssh2";
 import { afterAll, beforeAll, expect, it } from "vitest";
 import { parse } from "yaml";
 import { planDocument } from "../../coordinator/plan/schema/document.ts";
@@ -44,6 +45,18 @@ describeLab("the lab", () => {
     expect(await bare.output("command -v containerd node || true")).toBe("");
     await bare.exec("apt-get update && apt-get install -y lab-versioned=1.0");
     expect(await bare.readFile("/usr/share/lab-versioned/version")).toBe("1.0\n");
+  });
+
+  it("has users who log in and sudo by password", async () => {
+    const host = await lab.up("password", { user: { name: "ops", password: "secret", sudo: "password" } });
+    const client = new ssh2.Client();
+    client.connect({ sock: await lab.dial(host.address, 22), username: "ops", password: "secret" });
+    await once(client, "ready");
+    client.end();
+    const sudo = (input: string) => host.output("runuser -u ops -- sudo -S id -u", { input });
+    await expect(sudo("wrong\n")).rejects.toThrow("incorrect password");
+    expect(await sudo("secret\n")).toBe("0");
+    await lab.remove(host);
   });
 
   it("has a host on which dnf installs an rpm", async () => {
@@ -146,7 +159,10 @@ describeLab("the lab", () => {
     const { yaml } = await labPlan(lab, { kubernetes: true, registry, spec: { kubernetes: { domain: "lab.test" } } });
     const { spec } = planDocument.parse(parse(yaml));
     expect(spec.nodes.map(({ roles }) => roles)).toEqual([["control-plane"], ["worker"]]);
-    expect(spec.kubernetes).toMatchObject({ domain: "lab.test", network: { plugin: "bridge" } });
+    expect(spec.kubernetes).toMatchObject({
+      domain: "lab.test",
+      dns: { corefile: expect.stringContaining("lab.test") },
+    });
   });
 
   it("removes a lab whose owner is killed, and leaves other labs alone", async () => {
@@ -161,5 +177,14 @@ describeLab("the lab", () => {
     owner.kill("SIGKILL");
     await eventually(() => expect(remains()).toEqual([]));
     expect(await bare.output(["hostname"])).toBe("other-name");
+  });
+
+  it("sweeps away a lab that nobody holds", async () => {
+    const dir = `${lab.dir}-orphan`;
+    // Made under its lock, as a lab is, so that another process's sweep cannot come between.
+    await execa("flock", [`${dir}.lock`, "bash", "test/lab/scripts/host.sh", "network", dir]);
+    await (await createLab()).destroy();
+    await eventually(() => expect([dir, `/run/netns/${basename(dir)}`].filter(existsSync)).toEqual([]));
+    expect(existsSync(lab.dir)).toBe(true);
   });
 });

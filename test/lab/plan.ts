@@ -25,11 +25,11 @@ export interface LabPlanOptions {
 }
 
 /** CoreDNS 1.8.4 predates options in kubeadm's own Corefile, and the lab has no DNS to forward to. */
-const COREFILE = `.:53 {
+const corefile = (domain: unknown): string => `.:53 {
     errors
     health
     ready
-    kubernetes cluster.local in-addr.arpa ip6.arpa {
+    kubernetes ${domain} in-addr.arpa ip6.arpa {
         pods insecure
         fallthrough in-addr.arpa ip6.arpa
     }
@@ -44,6 +44,7 @@ export const CONTAINERD_CONFIG = {
 };
 
 const isFields = (value: unknown): value is Fields => value?.constructor === Object;
+const fieldOf = (value: unknown, key: string): unknown => (isFields(value) ? value[key] : undefined);
 
 function merge(base: Fields, over: Fields = {}): Fields {
   const merged = Object.entries(over).map(([key, value]) => {
@@ -77,12 +78,12 @@ function mirrorFields(registry: Registry): Fields {
   };
 }
 
-function kubernetesFields(version: string): Fields {
+function kubernetesFields(version: string, domain: unknown = "cluster.local"): Fields {
   return {
     version,
     network: { plugin: "bridge", cniVersion: VERSIONS.cniPlugins },
     etcd: { imageTag: ETCD_TAG },
-    dns: { imageTag: VERSIONS.coredns, corefile: COREFILE },
+    dns: { imageTag: VERSIONS.coredns, corefile: corefile(domain) },
     kubeProxy: { config: { mode: "iptables", conntrack: { maxPerCore: 0 } } }, // the table's size is the machine's
   };
 }
@@ -105,9 +106,9 @@ export async function labPlan(lab: Lab, options: LabPlanOptions = {}): Promise<{
     nodes: hosts.map((host, index) => merge(nodeFields(host, version ? rolesAt(index) : undefined), nodes[host.name])),
     ...(usesContainerd && {
       downloads: { folder: await downloadsFolder(version ? [version] : undefined) },
-      containerd: containerdFields(hosts, isFields(spec.containerd) ? spec.containerd.source : undefined),
+      containerd: containerdFields(hosts, fieldOf(spec.containerd, "source")),
     }),
-    ...(version && { kubernetes: kubernetesFields(version) }),
+    ...(version && { kubernetes: kubernetesFields(version, fieldOf(spec.kubernetes, "domain")) }),
     ...(registry && mirrorFields(registry)),
   };
   const document = { apiVersion: "kkctl/v1", kind: "Plan", metadata: { name }, spec: merge(defaults, spec) };
