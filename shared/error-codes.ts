@@ -75,6 +75,10 @@ export const errorCodes = {
   // Downloads and bundles
   "download-failed": failure("A binary or its checksum could not be fetched."),
   "digest-mismatch": failure("Content does not have the digest that it should."),
+  "bundle-invalid": refusal("A bundle is damaged, altered or of another format."),
+  "bundle-untrusted": refusal("A bundle lacks the signature that was asked for."),
+  "bundle-incomplete": refusal("Something that the plan needs is neither in the bundles nor inside already."),
+  "push-failed": failure("A registry did not take an image."),
 
   // Kubernetes
   "cluster-not-ready": failure("A node did not become Ready, or cluster DNS did not answer."),
