@@ -1,27 +1,45 @@
 import { Command, CommanderError } from "commander";
-import { exitStatusOf, toKkError } from "../shared/errors.ts";
+import { problem, systemCode, toKkError } from "../shared/errors.ts";
 import { PRODUCT_VERSION } from "../shared/product.ts";
 import { commands } from "./commands/index.ts";
-import { printProblems } from "./output/problems.ts";
+import { example, printJson } from "./output/format.ts";
+import { problemsJson, report } from "./output/problems.ts";
 
 const program = new Command("kkctl")
   .description("Installs Kubernetes and keeps a fleet of hosts as one plan describes.")
   .version(PRODUCT_VERSION)
-  .addHelpText("after", "\nExample:\n  kkctl init > plan.yaml && kkctl apply plan.yaml")
+  .addHelpText("after", example("kkctl init > plan.yaml", "kkctl apply plan.yaml"))
+  .enablePositionalOptions()
+  .showHelpAfterError("Add --help to see how the command is used.")
   .exitOverride();
 for (const register of commands) register(program);
 
-// A reader such as `head` may close the pipe early.
-process.stdout.on("error", () => process.exit(process.exitCode));
+// A reader such as `head` may close the pipe early. The command goes on, so that its exit status is true.
+process.stderr.on("error", () => {});
+process.stdout.on("error", (error) => {
+  if (systemCode(error) !== "EPIPE") fail(error, "text");
+});
+
+/** Read from the arguments themselves, since a failure may be that they do not parse. */
+const output = / (-o ?|--output[ =])json( |$)/.test(` ${process.argv.slice(2).join(" ")}`) ? "json" : "text";
+
+function fail(caught: unknown, format: typeof output): void {
+  report({ output: format }, { problems: toKkError(caught).problems });
+}
+
+process.on("uncaughtException", (caught) => {
+  fail(caught, output);
+  process.exit();
+});
 
 try {
   await program.parseAsync();
 } catch (caught) {
-  if (caught instanceof CommanderError) {
-    process.exitCode = caught.exitCode === 0 ? 0 : 2;
-  } else {
-    const { problems } = toKkError(caught);
-    printProblems(problems);
-    process.exitCode = exitStatusOf(problems);
+  if (!(caught instanceof CommanderError)) {
+    fail(caught, output);
+  } else if (caught.exitCode !== 0) {
+    process.exitCode = 2;
+    const usage = problem({ code: "usage", message: caught.message.replace(/^error: /, ""), remedy: "Add --help." });
+    if (output === "json") printJson({ ok: false, problems: problemsJson([usage]) });
   }
 }

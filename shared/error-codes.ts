@@ -85,6 +85,7 @@ export const errorCodes = {
 
   // Coordinator
   "coordinator-failed": failure("The coordinator or its nats-server did not start."),
+  detached: failure("kkctl stopped following a run, which goes on."),
   "run-in-progress": failure("Another run holds the plan."),
 
   // Anywhere

@@ -1,12 +1,25 @@
 import type { Command } from "commander";
+import { registerApply, registerDiff } from "./apply.ts";
+import { registerKubeconfig, registerReset } from "./cluster.ts";
 import { registerCoordinator } from "./coordinator.ts";
+import { registerInit, registerValidate } from "./plan.ts";
+import { registerRuns } from "./runs.ts";
+import { registerStatus } from "./status.ts";
 
 /** In the order of `kkctl --help`. */
 export const commands: readonly ((program: Command) => void)[] = [
   // Plans
+  registerInit,
+  registerValidate,
+  registerDiff,
+  registerApply,
   // Fleet
+  registerStatus,
+  registerRuns,
   // Images and bundles
   // Cluster
+  registerKubeconfig,
+  registerReset,
   // Administration
   registerCoordinator,
 ];

@@ -1,5 +1,4 @@
 import type * as grpc from "@grpc/grpc-js";
-import { Option } from "commander";
 import { holdEmbedded } from "../../coordinator/embedded/index.ts";
 import { KkError } from "../../shared/errors.ts";
 import { CoordinatorService } from "../../shared/gen/kkctl/v1/coordinator_pb.ts";
@@ -18,10 +17,6 @@ export type CoordinatorClient = Client<typeof CoordinatorService> & {
 
 export interface ConnectOptions {
   readonly context?: string;
-}
-
-export function contextOption(): Option {
-  return new Option("--context <name>", "the coordinator to use, if not the current one").env("KKCTL_CONTEXT");
 }
 
 /** Runs `work` against the chosen coordinator. With no context, that is the embedded one, started if need be. */

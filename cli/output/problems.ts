@@ -1,11 +1,40 @@
-import { groupProblems } from "../../shared/errors.ts";
+import { exitStatusOf, groupProblems, hasFailure } from "../../shared/errors.ts";
 import type { Problem } from "../../shared/gen/kkctl/v1/common_pb.ts";
-import { printable } from "./format.ts";
+import { type OutputOptions, printable, printJson } from "./format.ts";
+
+interface Result {
+  readonly text?: string;
+  readonly json?: object;
+  readonly problems?: readonly Problem[];
+}
 
 const MOST_NAMES = 12;
 
 export function printProblems(problems: readonly Problem[]): void {
   for (const found of groupProblems(problems)) process.stderr.write(formatProblem(found));
+}
+
+/**
+ * Ends a command: its result on stdout, its problems on stderr, and the exit status that they call for.
+ * As JSON the result is one object, with `ok` and `problems` beside its own fields.
+ */
+export function report({ output }: OutputOptions, { text = "", json, problems = [] }: Result): void {
+  printProblems(problems);
+  if (hasFailure(problems)) process.exitCode = exitStatusOf(problems);
+  if (output === "json") printJson({ ok: !hasFailure(problems), ...json, problems: problemsJson(problems) });
+  else process.stdout.write(text);
+}
+
+export function problemsJson(problems: readonly Problem[]): object[] {
+  return groupProblems(problems).map(({ warning, code, message, remedy, nodes, step, source }) => ({
+    severity: warning ? "warning" : "error",
+    code,
+    message,
+    remedy,
+    nodes,
+    step: step || null,
+    source: source ? { file: source.file, line: source.line || null, field: source.field || null } : null,
+  }));
 }
 
 export function formatNodes(nodes: readonly string[]): string {

@@ -32,10 +32,14 @@ export function locateField(file: string, lines: Lines, path: FieldPath): Source
   return sourceAt(file, 0, formatField(path));
 }
 
-export function mistake(source: Source, message: string, remedy: string): Problem {
-  // A value that is quoted back may be a URL with a login in it.
-  const safe = message.replace(/([^\s"/:]+):(?!\/\/)\S*@(?!sha256:)/g, "$1:***@");
-  return problem({ code: "plan-invalid", message: shortened(safe), remedy, source });
+export function mistake({ file, line, field }: Source, message: string, remedy: string): Problem {
+  const source = sourceAt(file, line, shortened(withoutLogin(field)));
+  return problem({ code: "plan-invalid", message: shortened(withoutLogin(message)), remedy, source });
+}
+
+/** A value that is quoted back may be an address with a password in it. */
+export function withoutLogin(text: string): string {
+  return text.includes("@") ? text.replace(/:(?!\/\/)\S{1,512}@(?!sha256:)/g, ":***@") : text;
 }
 
 export function refusal(source: Source, message: string, remedy: string): KkError {

@@ -1,5 +1,5 @@
 import { z } from "zod";
-import { type Report, suggest } from "../mistakes.ts";
+import { type Report, suggest, withoutLogin } from "../mistakes.ts";
 import type { FieldPath } from "../plan.ts";
 import { fieldOf, formOf, isRecord, isText, isTransformed, optionForValue, type Schema } from "./schema-form.ts";
 
@@ -86,6 +86,10 @@ function wanted(schema: Schema): string {
 /** Only a value that should be one of a few choices is quoted back: any other may be a misplaced secret. */
 function explain(issue: z.core.$ZodIssue, schema: Schema, value: unknown, path: FieldPath): [string, string] {
   const name = path.findLast((key) => typeof key === "string") ?? "the plan";
+  if (issue.code === "custom" && typeof value === "string" && withoutLogin(value) !== value) {
+    const remedy = "A registry's login goes in `username` and `password`. In a URL, percent-encode it.";
+    return [`"${withoutLogin(value)}" is not valid here`, remedy];
+  }
   if (issue.code === "custom") return [issue.message, String(issue.params?.remedy ?? "See docs/plan.md.")];
   if (issue.code === "invalid_value") {
     const choices = issue.values.map(String);

@@ -13,6 +13,7 @@ const NULL_IS_AMBIGUOUS = ["YAML reads this as no value", "Quote it if it is tex
 
 /** A tree as JSON, each value in the type that the schema wants there. What fits no type is left for the schema. */
 export function shape(tree: Tree, schema: Schema | undefined, path: FieldPath, shaping: Shaping): unknown {
+  if (schema && isText(schema) && tree.kind === "mapping" && !namesOneInput(tree)) return null;
   const form = formFor(tree, schema);
   if (form.kind === "array" && tree.kind === "scalar") {
     return shapeList({ kind: "list", line: tree.line, items: [tree] }, form, path, shaping);
@@ -22,8 +23,12 @@ export function shape(tree: Tree, schema: Schema | undefined, path: FieldPath, s
   if (form.kind === "string") return tree.text;
   if (form.kind === "number") return numberOf(tree) ?? tree.text;
   if (form.kind === "boolean") return booleanOf(tree) ?? tree.text;
-  if (form.kind === "any") checkPassedThrough(tree, path, shaping.report);
-  return tree.value;
+  return form.kind === "any" ? passedThrough(tree, path, shaping.report) : tree.value;
+}
+
+/** Any other mapping may be an unquoted secret in braces, whose parts must not be quoted back as unknown keys. */
+function namesOneInput({ entries }: Mapping): boolean {
+  return entries.size === 1 && (entries.has("env") || entries.has("file"));
 }
 
 export function booleanOf({ text }: Scalar): boolean | undefined {
@@ -53,13 +58,15 @@ function readingsOf(tree: Tree): Form["kind"][] {
   return booleanOf(tree) === undefined ? ["string"] : ["boolean", "string"];
 }
 
-function checkPassedThrough({ text, value }: Scalar, path: FieldPath, report: Report): void {
-  if (typeof value !== "number") return;
+function passedThrough({ text, value }: Scalar, path: FieldPath, report: Report): Scalar["value"] {
+  if (typeof value !== "number") return value;
   if (/^[-+]?0\d+$/.test(text)) {
     report(path, `${text} could be octal, decimal or text`, "Write it in decimal with no leading zero, or quote it.");
   } else if (!(Math.abs(value) <= Number.MAX_SAFE_INTEGER)) {
     report(path, "this number cannot be passed on exactly", "Quote it.");
+    return text;
   }
+  return value;
 }
 
 function shapeList({ items }: List, form: Form, path: FieldPath, shaping: Shaping): unknown[] {

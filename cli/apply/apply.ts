@@ -1,0 +1,41 @@
+import { hasFailure, KkError } from "../../shared/errors.ts";
+import { type CoordinatorClient, withCoordinator } from "../connect/index.ts";
+import { ensureAgents } from "../install/index.ts";
+import { note } from "../output/format.ts";
+import { printProblems } from "../output/problems.ts";
+import { painterFor } from "../output/terminal.ts";
+import { type LoadedPlan, readPlan } from "../plan/index.ts";
+import { type FollowOptions, startAndFollow } from "../runs/index.ts";
+import { canAsk, confirm } from "./confirm.ts";
+import { applyOptionsOf, type DiffFlags, findDifferences } from "./diff.ts";
+import { formatDifferences } from "./differences.ts";
+
+export interface ApplyFlags extends DiffFlags, FollowOptions {
+  readonly yes?: boolean;
+  readonly takeOver?: boolean;
+}
+
+export async function apply(path: string, flags: ApplyFlags): Promise<void> {
+  const loaded = await readPlan(path);
+  const { skipUnreachable, takeOver } = flags;
+  await withCoordinator(flags, async (client) => {
+    if (!flags.yes && canAsk()) await ask(client, loaded, flags);
+    await ensureAgents(client, loaded, { skipUnreachable, takeOver, note });
+    const value = { plan: loaded.input, options: applyOptionsOf(flags) };
+    await startAndFollow(client, { case: "apply", value }, flags);
+  });
+}
+
+async function ask(client: CoordinatorClient, loaded: LoadedPlan, flags: ApplyFlags): Promise<void> {
+  const { name } = loaded.plan;
+  // Another coordinator's agents cannot be asked what would change.
+  if (flags.takeOver) return confirm(`Take over the nodes of ${name}, and apply the plan to them?`);
+  note("Comparing the nodes with the plan…");
+  const { nodes, problems } = await findDifferences(client, loaded, flags);
+  // Installing agents may yet bring back a node that does not answer.
+  const blocking = problems.filter(({ code }) => code !== "unreachable");
+  if (hasFailure(blocking)) throw new KkError(problems);
+  printProblems(problems);
+  if (nodes.length > 0) process.stderr.write(`\n${formatDifferences(nodes, painterFor(process.stderr))}\n`);
+  if (nodes.length > 0 || hasFailure(problems)) await confirm(`Apply the plan ${name}?`);
+}

@@ -1,0 +1,54 @@
+import type { Change } from "../../shared/gen/kkctl/v1/common_pb.ts";
+import type { NodeChanges } from "../../shared/gen/kkctl/v1/coordinator_pb.ts";
+import { changeJson, formatChange } from "../output/changes.ts";
+import { formatNodes } from "../output/problems.ts";
+import type { Paint } from "../output/terminal.ts";
+import { byName, counted } from "../output/words.ts";
+
+interface Group {
+  readonly nodes: string[];
+  readonly changes: Change[];
+}
+
+/** Each distinct change once, under the nodes that it applies to. One odd file does not split a whole group. */
+export function groupChanges(nodes: readonly Pick<NodeChanges, "node" | "changes">[]): Group[] {
+  const byChange = new Map<string, { change: Change; nodes: Set<string> }>();
+  for (const { node, changes } of nodes.toSorted((a, b) => byName(a.node, b.node))) {
+    for (const change of changes) {
+      const key = JSON.stringify(changeJson(change));
+      const shared = byChange.get(key) ?? { change, nodes: new Set() };
+      byChange.set(key, shared);
+      shared.nodes.add(node);
+    }
+  }
+  const groups = new Map<string, Group>();
+  for (const { change, nodes: names } of byChange.values()) {
+    const key = [...names].join();
+    const group = groups.get(key) ?? { nodes: [...names], changes: [] };
+    groups.set(key, group);
+    group.changes.push(change);
+  }
+  return [...groups.values()].sort((a, b) => b.nodes.length - a.nodes.length);
+}
+
+export function formatDifferences(nodes: readonly NodeChanges[], paint: Paint): string {
+  if (nodes.length === 0) return "No differences.\n";
+  const sections = groupChanges(nodes).map(({ nodes: names, changes }) => {
+    const heading = `${formatNodes(names)}${names.length > 1 ? ` (${names.length} nodes)` : ""}:`;
+    return `${paint("bold", heading)}\n${changes.map((change) => formatChange(change, paint)).join("")}\n`;
+  });
+  const all = nodes.flatMap(({ changes }) => changes);
+  const restarts = [...new Set(all.flatMap((change) => change.restarts))];
+  const irreversible = all.filter((change) => change.irreversible).length;
+  const totals = [
+    `${counted(all.length, "change")} on ${counted(nodes.length, "node")}.`,
+    restarts.length > 0 ? `Restarts ${restarts.join(", ")}.` : "",
+    irreversible > 0 ? `${irreversible} cannot be rolled back.` : "",
+  ];
+  return `${sections.join("")}${totals.filter(Boolean).join(" ")}\n`;
+}
+
+export function differencesJson(nodes: readonly NodeChanges[]): object[] {
+  const sorted = nodes.toSorted((a, b) => byName(a.node, b.node));
+  return sorted.map(({ node, changes }) => ({ name: node, changes: changes.map(changeJson) }));
+}

@@ -1,0 +1,35 @@
+import type { Command } from "commander";
+import type { ApplyFlags } from "../apply/apply.ts";
+import type { DiffFlags } from "../apply/diff.ts";
+import { contextOption } from "../connect/option.ts";
+import { collect, example, outputOption, verboseOption } from "../output/format.ts";
+
+/** What `diff` and `apply` share, so that one shows what the other does. */
+function planCommand(program: Command, name: string): Command {
+  return program
+    .command(name)
+    .argument("<plan>", "a plan, or - for standard input")
+    .option("--limit <selector>", "only these nodes: NAME, role=ROLE or LABEL=VALUE (repeatable)", collect)
+    .option("--remove-node <name>", "agree that this node leaves the plan (repeatable)", collect)
+    .option("--skip-unreachable", "go on without the nodes that are down")
+    .option("--purge", "also remove the packages and data that leave the plan")
+    .addOption(contextOption())
+    .addOption(outputOption());
+}
+
+export function registerDiff(program: Command): void {
+  planCommand(program, "diff")
+    .description("Show what apply would change; exits 3 if anything would")
+    .addHelpText("after", example("kkctl diff plan.yaml", "kkctl diff plan.yaml --limit role=worker -o json"))
+    .action(async (path: string, flags: DiffFlags) => (await import("../apply/diff.ts")).diff(path, flags));
+}
+
+export function registerApply(program: Command): void {
+  planCommand(program, "apply")
+    .description("Create, scale, upgrade or reconfigure as the plan says")
+    .option("-y, --yes", "do not ask first; kkctl asks only on a terminal")
+    .option("--take-over", "re-enrol, over SSH, agents that belong to another coordinator")
+    .addOption(verboseOption())
+    .addHelpText("after", example("kkctl apply plan.yaml", "kkctl apply plan.yaml --yes --remove-node w3"))
+    .action(async (path: string, flags: ApplyFlags) => (await import("../apply/apply.ts")).apply(path, flags));
+}

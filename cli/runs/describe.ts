@@ -1,0 +1,117 @@
+import { hasFailure, problem } from "../../shared/errors.ts";
+import type { Problem } from "../../shared/gen/kkctl/v1/common_pb.ts";
+import {
+  type Run,
+  type RunEvent,
+  RunState,
+  TaskState,
+  type TaskStatus,
+} from "../../shared/gen/kkctl/v1/coordinator_pb.ts";
+import { changeJson } from "../output/changes.ts";
+import { printable } from "../output/format.ts";
+import { formatNodes, problemsJson } from "../output/problems.ts";
+import { counted, formatDuration, timestampOf } from "../output/words.ts";
+
+export function runStateName({ state }: Run): string {
+  return nameOf(RunState[state]);
+}
+
+export function taskStateName({ state }: TaskStatus): string {
+  return nameOf(TaskState[state]);
+}
+
+function nameOf(constant = "UNKNOWN"): string {
+  return constant.toLowerCase().replaceAll("_", "-");
+}
+
+export function hasEnded({ state }: Run): boolean {
+  return [RunState.SUCCEEDED, RunState.FAILED, RunState.ROLLED_BACK, RunState.CANCELLED].includes(state);
+}
+
+export function timeTaken({ startedUnixMs, endedUnixMs }: Run | TaskStatus): string {
+  return startedUnixMs === 0n ? "" : formatDuration((Number(endedUnixMs) || Date.now()) - Number(startedUnixMs));
+}
+
+/** A run that ended without succeeding always has a failure to show for it. */
+export function problemsOfRun(run: Run): Problem[] {
+  if (!hasEnded(run) || run.state === RunState.SUCCEEDED || hasFailure(run.problems)) return run.problems;
+  const code = run.state === RunState.CANCELLED ? "cancelled" : "internal";
+  const message = `run ${run.id} ended as ${runStateName(run)}`;
+  return [problem({ code, message, remedy: `See kkctl runs show ${run.id}.` }), ...run.problems];
+}
+
+export function summaryOf(run: Run): string {
+  const revision = run.revision > 0 ? ` revision ${run.revision}` : "";
+  const facts = [`${run.operation} of ${run.plan}${revision}`];
+  if (run.state === RunState.SUCCEEDED || run.state === RunState.FAILED) {
+    facts.push(run.changedNodes > 0 ? `${counted(run.changedNodes, "node")} changed` : "nothing changed");
+  }
+  const behind = run.behind.length > 0 ? `Behind: ${formatNodes(run.behind)}\n` : "";
+  const state = runStateName(run).replace("-", " ");
+  return printable(`Run ${run.id} ${state} after ${timeTaken(run)}: ${facts.join(", ")}.\n${behind}`);
+}
+
+export function runJson(run: Run): object {
+  return {
+    id: run.id,
+    plan: run.plan,
+    revision: run.revision || null,
+    operation: run.operation,
+    operator: run.operator,
+    state: runStateName(run),
+    started: timestampOf(run.startedUnixMs),
+    ended: timestampOf(run.endedUnixMs),
+    changedNodes: run.changedNodes,
+    behind: run.behind,
+    problems: problemsJson(run.problems),
+  };
+}
+
+export function taskJson(task: TaskStatus): object {
+  return {
+    id: task.id,
+    node: task.node,
+    phase: task.phase,
+    wave: task.wave,
+    state: taskStateName(task),
+    started: timestampOf(task.startedUnixMs),
+    ended: timestampOf(task.endedUnixMs),
+    changes: task.changes.map(changeJson),
+    failure: task.failure ? problemsJson([task.failure])[0] : null,
+  };
+}
+
+export interface LogLine {
+  readonly time: string;
+  readonly node: string | null;
+  /** `output` is a line from a program on the node. */
+  readonly kind: "run" | "note" | "task" | "step" | "output";
+  readonly text: string;
+}
+
+/** Undefined for events that tell a reader nothing, such as a task with nothing to change. */
+export function logLineOf({ unixMs, kind }: RunEvent): LogLine | undefined {
+  const time = new Date(Number(unixMs)).toISOString();
+  if (kind.case === "note") return { time, node: null, kind: "note", text: kind.value };
+  if (kind.case === "run") return { time, node: null, kind: "run", text: `run ${runStateName(kind.value)}` };
+  if (kind.case === "progress") {
+    const progress = kind.value.progress?.kind;
+    if (progress?.case === undefined) return undefined;
+    return { time, node: kind.value.node, kind: progress.case === "log" ? "output" : "step", text: progress.value };
+  }
+  if (kind.case !== "task") return undefined;
+  const { node, phase, state, changes, failure } = kind.value;
+  if (state === TaskState.FAILED) {
+    return { time, node, kind: "task", text: `${phase} failed: ${failure?.message.split("\n")[0] ?? ""}` };
+  }
+  if (state !== TaskState.SUCCEEDED || changes.length === 0) return undefined;
+  const text = `${phase} done, ${counted(changes.length, "change")} in ${timeTaken(kind.value)}`;
+  return { time, node, kind: "task", text };
+}
+
+/** Every line carries the time and the node, so that `grep NODE` gives one node's log. */
+export function formatLogLine({ time, node, kind, text }: LogLine): string {
+  const prefix = `${time.slice(11, 19)} ${node === null ? "" : `${node}: `}${kind === "output" ? "| " : ""}`;
+  const lines = printable(text).replace(/\n$/, "").split("\n");
+  return lines.map((line) => `${printable(prefix)}${line}\n`).join("");
+}

@@ -1,0 +1,109 @@
+import { hostname, userInfo } from "node:os";
+import type { MessageInitShape } from "@bufbuild/protobuf";
+import { KkError, problem, toKkError } from "../../shared/errors.ts";
+import { type Run, RunState, type StartRunRequestSchema } from "../../shared/gen/kkctl/v1/coordinator_pb.ts";
+import type { CoordinatorClient } from "../connect/index.ts";
+import { note, type OutputOptions } from "../output/format.ts";
+import { report } from "../output/problems.ts";
+import { untilInterrupted } from "../output/terminal.ts";
+import { hasEnded, problemsOfRun, runJson, summaryOf } from "./describe.ts";
+import { type Display, displayFor } from "./display.ts";
+import { withReconnection } from "./reconnect.ts";
+
+type Operation = NonNullable<MessageInitShape<typeof StartRunRequestSchema>["operation"]>;
+
+export interface FollowOptions extends OutputOptions {
+  readonly context?: string;
+  /** Plain lines, with the output of the programs on the nodes. */
+  readonly verbose?: boolean;
+}
+
+/** As a shell reports Ctrl-C. */
+const DETACHED_STATUS = 130;
+
+/** Starts a run, shows it to its end, prints the result and sets the exit status. */
+export async function startAndFollow(
+  client: CoordinatorClient,
+  operation: Operation,
+  options: FollowOptions,
+): Promise<Run> {
+  return untilInterrupted(async (signal) => {
+    // Not cancellable: the operator must learn of a run that did start.
+    const run = runOf(await client.startRun({ operator: operatorName(), operation }));
+    note(`Started run ${run.id}.`);
+    return follow(client, run, options, signal);
+  });
+}
+
+export function runOf({ run }: { readonly run?: Run }): Run {
+  if (run) return run;
+  throw new KkError({ code: "internal", message: "the coordinator named no run", remedy: "See kkctl runs list." });
+}
+
+/** Gives the run as last seen, which has not ended if the signal detached from it. */
+export async function follow(
+  client: CoordinatorClient,
+  run: Run,
+  options: FollowOptions,
+  signal: AbortSignal,
+): Promise<Run> {
+  const display = displayFor(run, options.verbose ?? false);
+  const watcher = new Watcher(run, display, signal);
+  const onLost = (): void => display.say("Lost the coordinator. Reconnecting…");
+  const lost = await withReconnection(client, { ...options, signal, onLost }, (...args) => watcher.watch(...args))
+    .then(() => undefined, toKkError)
+    .finally(() => display.close());
+
+  const json = { run: runJson(watcher.run) };
+  if (!lost) {
+    report(options, { text: summaryOf(watcher.run), json, problems: problemsOfRun(watcher.run) });
+    return watcher.run;
+  }
+  const target = `${run.id}${options.context ? ` --context ${options.context}` : ""}`;
+  const remedy = `Reattach with \`kkctl runs watch ${target}\`, or stop it with \`kkctl runs cancel ${target}\`.`;
+  const message = `${signal.aborted ? "detached from" : "lost sight of"} run ${run.id}, which goes on`;
+  const detached = problem({ code: "detached", message, remedy });
+  report(options, { json, problems: signal.aborted ? [detached] : [...lost.problems, detached] });
+  if (signal.aborted) process.exitCode = DETACHED_STATUS;
+  return watcher.run;
+}
+
+/** Every watch replays the run from its start, so this one remembers how far it has shown it. */
+class Watcher {
+  run: Run;
+  readonly #display: Display;
+  readonly #signal: AbortSignal;
+  #shown = 0;
+
+  constructor(run: Run, display: Display, signal: AbortSignal) {
+    this.run = run;
+    this.#display = display;
+    this.#signal = signal;
+  }
+
+  async watch(client: CoordinatorClient, heard: () => void): Promise<void> {
+    const [request, call] = [{ id: this.run.id }, { signal: this.#signal }];
+    let position = 0;
+    for await (const { event } of client.watchRun(request, call)) {
+      heard();
+      if (!event || ++position <= this.#shown) continue;
+      this.#shown = position;
+      this.#display.show(event);
+      if (event.kind.case !== "run") continue;
+      this.run = event.kind.value;
+      if (this.run.state === RunState.RUNNING) this.#display.expect?.((await client.getRun(request, call)).tasks);
+    }
+    if (!hasEnded(this.run)) this.run = runOf(await client.getRun(request, call));
+    if (hasEnded(this.run)) return;
+    const message = "the coordinator stopped reporting before the run ended";
+    throw new KkError({ code: "unreachable", message, remedy: "Check that it is running." });
+  }
+}
+
+function operatorName(): string {
+  try {
+    return `${process.env.SUDO_USER ?? userInfo().username}@${hostname()}`;
+  } catch {
+    return `${process.getuid?.() ?? "unknown"}@${hostname()}`; // a container's user may have no name
+  }
+}

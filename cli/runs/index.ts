@@ -1,0 +1,1 @@
+export { type FollowOptions, startAndFollow } from "./follow.ts";

@@ -1,0 +1,109 @@
+import type { Change } from "../../shared/gen/kkctl/v1/common_pb.ts";
+import type { NodeStatus } from "../../shared/gen/kkctl/v1/coordinator_pb.ts";
+import { groupChanges } from "../apply/differences.ts";
+import { changeJson, formatChange } from "../output/changes.ts";
+import { printable } from "../output/format.ts";
+import { formatNodes, problemsJson } from "../output/problems.ts";
+import { formatTable, oneLine } from "../output/table.ts";
+import type { Paint } from "../output/terminal.ts";
+import { counted, formatDuration, timestampOf } from "../output/words.ts";
+import { STATES, statesOf } from "./node-state.ts";
+
+const COLUMNS: Record<string, (node: NodeStatus) => string> = {
+  NODE: ({ name }) => name,
+  PLAN: ({ plan }) => plan,
+  STATE: (node) => statesOf(node).join(),
+  ROLES: ({ roles }) => roles.join(),
+  ADDRESS: ({ address }) => address,
+  REVISION: ({ revision, targetRevision }) => `${revision}${revision === targetRevision ? "" : `/${targetRevision}`}`,
+  KUBELET: ({ facts }) => facts?.kubernetes?.kubeletVersion ?? "",
+  CONTAINERD: ({ facts }) => facts?.containerd?.version ?? "",
+  AGENT: ({ facts }) => facts?.agentVersion ?? "",
+  SEEN: ({ lastSeenUnixMs }) => (lastSeenUnixMs === 0n ? "never" : formatDuration(Date.now() - Number(lastSeenUnixMs))),
+};
+
+export function formatNodeTable(nodes: readonly NodeStatus[]): string {
+  const severalPlans = nodes.some(({ plan }) => plan !== nodes[0]?.plan);
+  const columns = Object.entries(COLUMNS).filter(([name, cell]) =>
+    name === "PLAN" ? severalPlans : nodes.some((node) => cell(node) !== ""),
+  );
+  const rows = nodes.map((node) => columns.map(([, cell]) => cell(node)));
+  return formatTable(
+    columns.map(([name]) => name),
+    rows,
+  );
+}
+
+export function formatTally(nodes: readonly NodeStatus[]): string {
+  const all = nodes.flatMap(statesOf);
+  const counts = STATES.map((name) => ({ name, count: all.filter((state) => state === name).length }));
+  const tally = counts.filter(({ count }) => count > 0).map(({ name, count }) => `${count} ${name}`);
+  return `${counted(nodes.length, "node")}${nodes.length > 0 ? `: ${tally.join(", ")}` : ""}\n`;
+}
+
+/** What is wrong and what has drifted, each once for all the nodes that share it. */
+export function formatTroubles(nodes: readonly NodeStatus[], paint: Paint): string {
+  const ailing = new Map<string, string[]>();
+  for (const { name, health } of nodes) {
+    for (const { message, remedy } of health) {
+      const text = printable(`  ${message.replaceAll("\n", "\n    ")}\n  ${remedy}\n`);
+      ailing.set(text, [...(ailing.get(text) ?? []), name]);
+    }
+  }
+  const section = (title: string, names: readonly string[], body: string): string =>
+    `\n${paint("bold", `${title} ${formatNodes(names)}:`)}\n${body}`;
+  const changesOf = (changes: readonly Change[]): string => changes.map((one) => formatChange(one, paint)).join("");
+  const drift = groupChanges(nodes.map(({ name, drift: changes }) => ({ node: name, changes })));
+  return [
+    ...[...ailing].map(([text, names]) => section("Health of", names, text)),
+    ...drift.map((group) => section("Drift on", group.nodes, changesOf(group.changes))),
+  ].join("");
+}
+
+export function formatNodeDetails(node: NodeStatus): string {
+  const host = node.facts?.host;
+  const rows = [
+    ...Object.entries(COLUMNS).map(([name, cell]) => [name.toLowerCase(), cell(node)]),
+    [
+      "labels",
+      Object.entries(node.labels)
+        .map(([key, value]) => `${key}=${value}`)
+        .join(" "),
+    ],
+    ["system", host ? `${host.osId} ${host.osVersion}, ${host.arch}, Linux ${host.kernel}` : ""],
+  ];
+  return rows.map(([name, value]) => (value ? `${`${name}:`.padEnd(12)}${oneLine(value)}\n` : "")).join("");
+}
+
+/** One line that changes only when the node's state does. */
+export function formatNodeLine(node: NodeStatus): string {
+  const causes = [...node.health.map(({ message }) => message), ...node.drift.map(({ summary }) => summary)];
+  const revision = `revision ${COLUMNS.REVISION?.(node)}`;
+  return oneLine([`${node.plan}/${node.name}: ${statesOf(node).join()}, ${revision}`, ...causes].join("; "));
+}
+
+export function nodeJson(node: NodeStatus): object {
+  const { name, plan, address, roles, labels, reachable, revision, targetRevision, facts } = node;
+  const host = facts?.host;
+  return {
+    name,
+    plan,
+    address,
+    roles,
+    labels,
+    states: statesOf(node),
+    reachable,
+    lastSeen: timestampOf(node.lastSeenUnixMs),
+    revision,
+    targetRevision,
+    behind: revision !== targetRevision,
+    versions: {
+      agent: facts?.agentVersion || null,
+      kubelet: facts?.kubernetes?.kubeletVersion || null,
+      containerd: facts?.containerd?.version || null,
+    },
+    system: host ? { os: host.osId, version: host.osVersion, kernel: host.kernel, arch: host.arch } : null,
+    health: problemsJson(node.health),
+    drift: node.drift.map(changeJson),
+  };
+}

@@ -1,0 +1,40 @@
+import { KkError } from "../../shared/errors.ts";
+import type { NodeStatus } from "../../shared/gen/kkctl/v1/coordinator_pb.ts";
+import { withCoordinator } from "../connect/index.ts";
+import { note, type OutputOptions } from "../output/format.ts";
+import { report } from "../output/problems.ts";
+import { painterFor } from "../output/terminal.ts";
+import { byName } from "../output/words.ts";
+import { formatNodeDetails, formatNodeTable, formatTally, formatTroubles, nodeJson } from "./describe.ts";
+import { type Filters, filterFor } from "./node-state.ts";
+import { watchStatus } from "./watch.ts";
+
+export interface StatusFlags extends OutputOptions, Filters {
+  readonly context?: string;
+  readonly plan?: string;
+  readonly watch?: boolean;
+}
+
+const NOT_STANDING = "Nodes are checked only while kkctl runs. Continuous checks need a standing coordinator.";
+
+export async function status(name: string | undefined, flags: StatusFlags): Promise<void> {
+  const passes = filterFor(flags);
+  const wanted = (node: NodeStatus): boolean => (name === undefined || node.name === name) && passes(node);
+  await withCoordinator(flags, async (client) => {
+    const { nodes: all, standing } = await client.getStatus({ plan: flags.plan, node: name });
+    if (name !== undefined && all.length === 0) {
+      throw new KkError({ code: "not-found", message: `no node is named ${name}`, remedy: "See kkctl status." });
+    }
+    if (all.length === 0) note("No plan has been applied yet.");
+    else if (!standing) note(NOT_STANDING);
+    if (flags.watch) return watchStatus(client, wanted, flags);
+
+    const nodes = all.filter(wanted).sort((a, b) => byName(a.plan, b.plan) || byName(a.name, b.name));
+    const table = (): string => (nodes.length > 0 ? formatNodeTable(nodes) : "") + formatTally(nodes);
+    const overview = name === undefined || nodes.length === 0 ? table() : nodes.map(formatNodeDetails).join("\n");
+    report(flags, {
+      text: overview + formatTroubles(nodes, painterFor(process.stdout)),
+      json: { standing, nodes: nodes.map(nodeJson) },
+    });
+  });
+}
