@@ -18,7 +18,7 @@ export async function findNatsServer(home: string, note: (line: string) => void)
   note(`fetching nats-server into ${tools}`);
   await mkdir(tools, { recursive: true, mode: 0o700 });
   const causes: string[] = [];
-  for (const fetch of [unpackDebianPackage]) {
+  for (const fetch of [unpackDebianPackage, unpackUpstream]) {
     const scratch = await mkdtemp(join(tools, "fetch-"));
     try {
       const fetched = await fetch(scratch);
@@ -54,6 +54,10 @@ async function unpackDebianPackage(scratch: string): Promise<string> {
   await execa("dpkg-deb", ["--extract", archive, "."], options);
   const inSbin = join(scratch, "usr/sbin/nats-server");
   return (await isProgram(inSbin)) ? inSbin : join(scratch, "usr/bin/nats-server");
+}
+
+async function unpackUpstream(scratch: string): Promise<string> {
+  return (await import("./nats-release.ts")).unpackRelease(scratch);
 }
 
 function isProgram(path: string): Promise<boolean> {
