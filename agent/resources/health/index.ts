@@ -41,10 +41,14 @@ export async function checkHealth(spec: Health, context: ReadContext): Promise<P
   return [...units.filter(({ fault }) => fault).map((unit) => unitProblem(unit, [])), ...problems];
 }
 
-async function judgeUnits({ units }: Health, context: ReadContext): Promise<JudgedUnit[]> {
+async function judgeUnits(spec: Health, context: ReadContext): Promise<JudgedUnit[]> {
+  const units = [...new Set([...spec.units, ...spec.restarted])];
   const statuses = await unitStatuses(units, context);
   const nowMs = Number(process.hrtime.bigint() / 1000n) / 1000;
-  return statuses.map((status, index) => ({ unit: units[index] ?? status.id, ...judgeUnit(status, nowMs) }));
+  return statuses.flatMap((status, index) => {
+    const unit = units[index] ?? status.id;
+    return status.active === "inactive" && !spec.units.includes(unit) ? [] : [{ unit, ...judgeUnit(status, nowMs) }];
+  });
 }
 
 /** A unit that has only just started is looked at again once it has had its time. */

@@ -2,7 +2,8 @@ import { create } from "@bufbuild/protobuf";
 import type { preflightCodes } from "../../../shared/error-codes.ts";
 import type { ProblemInit } from "../../../shared/errors.ts";
 import { type HostFacts, HostFactsSchema } from "../../../shared/gen/kkctl/v1/facts_pb.ts";
-import { inCluster, type Target } from "../../compile/target.ts";
+import { apiServerPort, balancerOf } from "../../compile/kubernetes/endpoint.ts";
+import { addressOf, hasJoined, inCluster, isControlPlane, type Target } from "../../compile/target.ts";
 import type { Plan } from "../../plan/plan.ts";
 import type { KubernetesSpec } from "../../plan/schema/kubernetes.ts";
 
@@ -23,6 +24,9 @@ export interface Cluster {
   readonly plan: Plan;
   readonly kubernetes: KubernetesSpec;
   readonly members: readonly Member[];
+  readonly apiPort: number;
+  /** Each worker has an HAProxy on the API server's port. */
+  readonly localBalancer: boolean;
 }
 
 /** Undefined where there is no cluster to check. */
@@ -30,17 +34,23 @@ export function clusterOf(targets: readonly Target[]): Cluster | undefined {
   const plan = targets[0]?.plan;
   if (!plan?.spec.kubernetes) return undefined;
   const members = targets.filter(({ node }) => inCluster(plan, node)).map(memberOf);
-  return { plan, kubernetes: plan.spec.kubernetes, members };
+  return {
+    plan,
+    kubernetes: plan.spec.kubernetes,
+    members,
+    apiPort: apiServerPort(plan),
+    localBalancer: balancerOf(plan) === "haproxy",
+  };
 }
 
 function memberOf(target: Target): Member {
-  const { node, facts, resolved } = target;
+  const { node, facts } = target;
   return {
     target,
     name: node.name,
-    address: resolved.addresses.get(node.name) ?? node.internalAddress ?? node.address,
-    controlPlane: node.roles.includes("control-plane"),
-    joined: facts.kubernetes?.joined ?? false,
+    address: addressOf(target, node),
+    controlPlane: isControlPlane(node),
+    joined: hasJoined(target),
     host: facts.host ?? create(HostFactsSchema),
   };
 }

@@ -8,22 +8,23 @@ function entriesFor({ host }: Member, address: string): string[] {
 }
 
 export function declaredAddresses({ plan, members }: Cluster): Finding[] {
-  return members
-    .filter((member) => entriesFor(member, member.address).length === 0)
-    .map(({ target: { node }, name, address, host }) => {
-      const usable = host.addresses.filter((entry) => !/^(127\.|::1\/|fe80:)/.test(entry));
-      return {
-        code: "address-missing",
-        message: `no interface of the node has ${address}; it has ${usable.join(", ") || "no address"}`,
-        remedy: "Set the node's `internalAddress` to the one of those that the other nodes can reach.",
-        nodes: [name],
-        source: plan.locate(
-          "nodes",
-          plan.spec.nodes.indexOf(node),
-          node.internalAddress ? "internalAddress" : "address",
-        ),
-      };
-    });
+  return members.flatMap((member) => {
+    const { node } = member.target;
+    const usable = member.host.addresses.filter((entry) => !/^(127\.|::1\/|fe80:)/.test(entry));
+    const check = (field: "internalAddress" | "internalAddressV6", address: string | undefined): Finding[] => {
+      if (address === undefined || entriesFor(member, address).length > 0) return [];
+      return [
+        {
+          code: "address-missing",
+          message: `no interface of the node has ${address}; it has ${usable.join(", ") || "no address"}`,
+          remedy: `Set the node's \`${field}\` to the one of those that the other nodes can reach.`,
+          nodes: [member.name],
+          source: plan.locate("nodes", plan.spec.nodes.indexOf(node), node[field] ? field : "address"),
+        },
+      ];
+    };
+    return [...check("internalAddress", member.address), ...check("internalAddressV6", node.internalAddressV6)];
+  });
 }
 
 /** The bridge plugin routes to a node's pods through that node's address, which must be on the link. */

@@ -13,7 +13,7 @@ const DIAL_TIMEOUT_MS = 4000;
 const HOLD_SECONDS = 300;
 
 /** The kernel cuts a process's name to 15 characters. */
-const KUBERNETES_PROCESS = /^(kubelet|kube-apiserver|kube-scheduler|kube-controller|etcd) /;
+const KUBERNETES_PROCESS = /^(kubelet|kube-apiserver|kube-scheduler|kube-controller|etcd|haproxy) /;
 
 type Access = Pick<OperationContext, "agent" | "signal" | "note">;
 type Blocked = Route & { readonly error: string };

@@ -12,18 +12,15 @@ export interface Route {
   readonly port: number;
 }
 
-function apiPort({ kubernetes }: Cluster): number {
-  return kubernetes.endpoint?.port ?? 6443;
-}
-
 /** Those that other nodes connect to. */
 export function servedPorts(cluster: Cluster, { controlPlane }: Member): number[] {
-  return controlPlane ? [apiPort(cluster), ...ETCD, KUBELET] : [KUBELET];
+  return controlPlane ? [cluster.apiPort, ...ETCD, KUBELET] : [KUBELET];
 }
 
 /** Those that must be free before the node joins. */
 export function boundPorts(cluster: Cluster, member: Member): number[] {
-  return [...servedPorts(cluster, member), ...(member.controlPlane ? LOCAL_CONTROL_PLANE : [])];
+  if (member.controlPlane) return [...servedPorts(cluster, member), ...LOCAL_CONTROL_PLANE];
+  return cluster.localBalancer ? [KUBELET, cluster.apiPort] : [KUBELET];
 }
 
 /** Every route has a control plane at one end and a new node at one end, so their number is linear in the nodes. */
@@ -35,7 +32,7 @@ export function routesToProve(cluster: Cluster): Route[] {
       members
         .filter((other) => other !== controlPlane && !(other.joined && controlPlane.joined))
         .flatMap((other) => [
-          { from: other, to: controlPlane, port: apiPort(cluster) },
+          { from: other, to: controlPlane, port: cluster.apiPort },
           { from: controlPlane, to: other, port: KUBELET },
           ...(other.controlPlane ? ETCD.map((port) => ({ from: other, to: controlPlane, port })) : []),
         ]),

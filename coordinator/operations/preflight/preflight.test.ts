@@ -1,0 +1,237 @@
+import { create } from "@bufbuild/protobuf";
+import { describe, expect, test } from "vitest";
+import { exitStatusOf, KkError } from "../../../shared/errors.ts";
+import { FactsSchema } from "../../../shared/gen/kkctl/v1/facts_pb.ts";
+import { planFromDocument } from "../../plan/index.ts";
+import { clusterOf } from "./check.ts";
+import { factsRequest, preflight } from "./index.ts";
+import { routesToProve } from "./required-ports.ts";
+
+const GIB = 1024n ** 3n;
+
+/** Nodes whose names start with `cp` are control planes. Each is a sound host unless its entry says otherwise. */
+function fleet(nodes, { kubernetes = {}, network = {}, ...spec } = {}) {
+  const entries = Object.entries(nodes).map(([name, entry], index) => ({
+    name,
+    address: `10.0.${(index + 1) >> 8}.${(index + 1) & 255}`,
+    ...entry,
+  }));
+  const plan = planFromDocument({
+    metadata: { name: "test" },
+    spec: {
+      nodes: entries.map(({ name, address, node }) => ({
+        name,
+        address,
+        roles: kubernetes ? [name.startsWith("cp") ? "control-plane" : "worker"] : [],
+        ...node,
+      })),
+      ...(kubernetes && {
+        kubernetes: { version: "v1.34.3", network: { plugin: "bridge", ...network }, ...kubernetes },
+      }),
+      ...spec,
+    },
+  });
+  const resolved = { addresses: new Map(), podSubnets: new Map(), blobs: new Map() };
+  return entries.map(({ name, address, host, joined, owned }, index) => ({
+    plan,
+    resolved,
+    node: plan.spec.nodes[index],
+    facts: create(FactsSchema, {
+      owned,
+      kubernetes: { joined },
+      host: {
+        machineId: name,
+        arch: "amd64",
+        cpus: 2,
+        memoryBytes: 4n * GIB,
+        clockUnixMs: BigInt(Date.now()),
+        packageManager: "apt",
+        addresses: ["127.0.0.1/8", `${address}/16`],
+        cgroupVersion: 2,
+        freeBytes: Object.fromEntries(factsRequest(plan).folders.map((folder) => [folder, 20n * GIB])),
+        ...host,
+      },
+    }),
+  }));
+}
+
+/** Stands in for the agents. `calls` lists what they were asked. */
+function agents({ taken = {}, blocks = () => false, down = [] } = {}) {
+  const calls = [];
+  const agent = async (_plan, { name }) => {
+    if (down.includes(name)) throw new KkError({ code: "unreachable", message: "down", remedy: "Start it." });
+    return {
+      holdPorts: async ({ ports = [] }) => {
+        calls.push({ name, ports });
+        return { taken: taken[name] ?? {} };
+      },
+      dialPorts: async ({ targets }) => {
+        calls.push({ name, targets });
+        return { failed: targets.filter((to) => blocks(name, to)).map((to) => ({ ...to, error: "no answer" })) };
+      },
+    };
+  };
+  return { calls, agent, signal: new AbortController().signal, note: () => {} };
+}
+
+const brief = (problems) =>
+  problems.map(({ code, nodes, warning }) => `${warning ? "warn " : ""}${code} ${nodes}`.trim());
+const found = async (targets, context = agents()) => brief(await preflight(targets, context));
+const clockOff = (ms) => ({ clockUnixMs: BigInt(Date.now() + ms) });
+
+describe("checks on facts", () => {
+  test("sound hosts pass", async () => {
+    expect(await found(fleet({ cp1: {}, cp2: {}, w1: {} }))).toEqual([]);
+  });
+
+  test.each([
+    ["selinux-enforcing", { selinux: "enforcing" }],
+    ["clock-skew", clockOff(-600_000)],
+    ["clock-skew", clockOff(600_000)],
+    ["memory-low", { memoryBytes: GIB }],
+    ["cpus-low", { cpus: 1 }],
+    ["disk-low", { freeBytes: { "/var/lib/etcd": 0n } }],
+    ["arch-unsupported", { arch: "riscv64" }],
+    ["address-missing", { addresses: ["192.0.2.1/24"] }],
+  ])("%s stops a new node, and warns once it is ignored", async (code, host) => {
+    expect(await found(fleet({ cp: { host } }))).toEqual([`${code} cp`]);
+    expect(await found(fleet({ cp: { host } }, { preflight: { ignore: [code] } }))).toEqual([`warn ${code} cp`]);
+  });
+
+  test("an unknown code cannot be ignored", () => {
+    expect(() => fleet({ cp: {} }, { preflight: { ignore: ["clock-scew"] } })).toThrow(/clock-scew/);
+  });
+
+  test("all problems come at once, failures first, and equal ones name all their nodes", async () => {
+    const host = { selinux: "enforcing", firewall: "ufw" };
+    const targets = fleet({ cp: { host: { cpus: 1 } }, w1: { host }, w2: { host } });
+    expect(await found(targets)).toEqual(["selinux-enforcing w1,w2", "cpus-low cp", "warn firewall-active w1,w2"]);
+  });
+
+  test("a worker needs less than a control plane", async () => {
+    const host = { cpus: 1, memoryBytes: GIB, freeBytes: { "/var/lib/etcd": 0n } };
+    expect(await found(fleet({ cp: {}, w1: { host } }))).toEqual([]);
+  });
+
+  test("what kubeadm is told to ignore only warns", async () => {
+    const kubernetes = { kubeadm: { ignorePreflightErrors: ["NumCPU"] } };
+    expect(await found(fleet({ cp: { host: { cpus: 1 } } }, { kubernetes }))).toEqual(["warn cpus-low cp"]);
+  });
+
+  test("a running cluster stays open to change", async () => {
+    const host = { memoryBytes: GIB, selinux: "enforcing", firewall: "ufw", ...clockOff(-600_000) };
+    expect(await found(fleet({ cp: { joined: true, host } }))).toEqual(["warn clock-skew cp", "warn memory-low cp"]);
+  });
+
+  test("a control plane with a wrong clock may not issue certificates for a new node", async () => {
+    expect(await found(fleet({ cp: { joined: true, host: clockOff(600_000) }, w1: {} }))).toEqual(["clock-skew cp"]);
+  });
+
+  test("an arm64 node needs no arch in the plan, but a wrong one is named", async () => {
+    expect(await found(fleet({ cp: { host: { arch: "arm64" } } }))).toEqual([]);
+    const [mismatch] = await preflight(fleet({ cp: { host: { arch: "arm64" }, node: { arch: "amd64" } } }), agents());
+    expect(mismatch).toMatchObject({ code: "arch-mismatch", source: { field: "spec.nodes[0].arch" } });
+  });
+
+  test("cgroup v1 stops Kubernetes 1.35, unless the kubelet is told to accept it", async () => {
+    const on = (kubernetes) => found(fleet({ cp: { joined: true, host: { cgroupVersion: 1 } } }, { kubernetes }));
+    expect(await on({ version: "v1.34.9" })).toEqual([]);
+    expect(await on({ version: "v1.35.0" })).toEqual(["cgroup-v1 cp"]);
+    expect(await on({ version: "v1.35.0", kubelet: { config: { failCgroupV1: false } } })).toEqual([]);
+  });
+
+  test("clones are named together, and a missing machine id is not a shared one", async () => {
+    const withId = (machineId) => found(fleet({ cp: {}, w1: { host: { machineId } }, w2: { host: { machineId } } }));
+    expect(await withId("same")).toEqual(["machine-id-duplicate w1,w2"]);
+    expect(await withId("")).toEqual([]);
+  });
+
+  test("a floating address passes once the internal one is declared", async () => {
+    const cp = { address: "203.0.113.9", host: { addresses: ["10.0.0.7/24", "fd00:0::7/64"] } };
+    expect(await found(fleet({ cp }))).toEqual(["address-missing cp"]);
+    expect(await found(fleet({ cp: { ...cp, node: { internalAddress: "10.0.0.7" } } }))).toEqual([]);
+  });
+
+  test("bridge is refused for the node on another subnet, and for addresses with no subnet", async () => {
+    const nodes = { cp: { address: "10.1.0.1" }, w1: {}, w2: {} };
+    expect(await found(fleet(nodes))).toEqual(["bridge-across-subnets cp"]);
+    expect(await found(fleet(nodes, { network: { plugin: "none" } }))).toEqual([]);
+    const alone = (address) => ({ address, host: { addresses: [`${address}/32`] } });
+    expect(await found(fleet({ cp: alone("10.0.0.1"), w1: alone("10.0.0.2") }))).toEqual(["bridge-across-subnets w1"]);
+  });
+
+  test("overlapping ranges are refused on create, and warn on a cluster that exists", async () => {
+    const network = { podCIDR: "10.233.0.0/16", serviceCIDR: "10.233.0.0/18" };
+    const problems = await preflight(fleet({ cp: {} }, { network }), agents());
+    expect([brief(problems), exitStatusOf(problems)]).toEqual([["ranges-overlap"], 2]);
+    expect(await found(fleet({ cp: { joined: true }, w1: {} }, { network }))).toEqual(["warn ranges-overlap"]);
+  });
+
+  test("a range may not contain a new node", async () => {
+    const targets = fleet({ cp: {}, w1: {} }, { network: { podCIDR: "10.0.0.0/16" } });
+    expect(await found(targets)).toEqual(["range-covers-node cp,w1"]);
+  });
+
+  test("firewalld's remedy has the plan's own port and ranges", async () => {
+    const targets = fleet({ cp: { host: { firewall: "firewalld" } } }, { kubernetes: { endpoint: "api.test:8443" } });
+    const [{ remedy }] = await preflight(targets, agents());
+    expect(remedy).toContain("--add-port=8443/tcp --add-port=2379/tcp --add-port=2380/tcp --add-port=10250/tcp");
+    expect(remedy).toContain("--zone=trusted --add-source=10.233.64.0/18 --add-source=10.233.0.0/18");
+  });
+
+  test("a hosts-only plan is asked only for what it uses", async () => {
+    const host = { packageManager: "", arch: "riscv64", selinux: "enforcing", cpus: 1, machineId: "same" };
+    const packages = [{ name: "chrony", select: { nodes: ["b"] } }];
+    const context = agents();
+    const targets = fleet({ a: { host }, b: { host } }, { kubernetes: null, packages });
+    expect(await found(targets, context)).toEqual(["no-package-manager b"]);
+    expect(context.calls).toEqual([]);
+  });
+});
+
+describe("port checks", () => {
+  test("no agent is called when no node is about to join", async () => {
+    const context = agents();
+    await preflight(fleet({ cp: { joined: true }, w1: { joined: true } }), context);
+    expect(context.calls).toEqual([]);
+  });
+
+  test("only a new node holds ports, only its routes are dialled, and it lets go afterwards", async () => {
+    const context = agents();
+    await preflight(fleet({ cp: { joined: true }, w1: { joined: true }, w2: {} }), context);
+    expect(context.calls).toEqual([
+      { name: "w2", ports: [10250] },
+      { name: "w2", targets: [{ address: "10.0.0.1", port: 6443 }] },
+      { name: "cp", targets: [{ address: "10.0.0.3", port: 10250 }] },
+      { name: "w2", ports: [] },
+    ]);
+  });
+
+  test("the number of connections is linear in the workers", () => {
+    const workers = Object.fromEntries(Array.from({ length: 500 }, (_, index) => [`w${index}`, {}]));
+    const routes = routesToProve(clusterOf(fleet({ cp1: {}, cp2: {}, cp3: {}, ...workers })));
+    expect(routes).toHaveLength(500 * 3 * 2 + 3 * 2 * 4);
+  });
+
+  test("a blocked port is one problem, however many nodes cannot reach it", async () => {
+    const context = agents({ blocks: (_, { address, port }) => address === "10.0.0.1" && port === 2380 });
+    const problems = await preflight(fleet({ cp1: {}, cp2: {}, cp3: {}, w1: {} }), context);
+    expect(problems.map(({ message }) => message)).toEqual(["cp2, cp3 cannot reach port 2380 at 10.0.0.1: no answer"]);
+  });
+
+  test("a port that is taken is not also called blocked", async () => {
+    const context = agents({ taken: { cp: { 6443: "nginx (pid 7)" } }, blocks: (_, { port }) => port === 6443 });
+    expect(await found(fleet({ cp: {}, w1: {} }), context)).toEqual(["port-taken cp"]);
+  });
+
+  test("what a failed init of kkctl's left running does not stop the next apply", async () => {
+    const taken = { cp: { 6443: "kube-apiserver (pid 7)", 10257: "kube-controller (pid 8)" } };
+    expect(await found(fleet({ cp: { owned: ["service:kubelet.service"] } }), agents({ taken }))).toEqual([]);
+    expect(await found(fleet({ cp: {} }), agents({ taken }))).toEqual(["port-taken cp", "port-taken cp"]);
+  });
+
+  test("an agent that stops answering is one problem, and the others are still checked", async () => {
+    const context = agents({ down: ["w1"], blocks: (from) => from === "cp" });
+    expect(await found(fleet({ cp: {}, w1: {}, w2: {} }), context)).toEqual(["unreachable w1", "port-blocked w2"]);
+  });
+});
