@@ -1,1 +1,105 @@
-export {};
+import { parseArgs } from "node:util";
+import { exitStatusOf, KkError, messageOf, toKkError } from "../shared/errors.ts";
+import { AGENT_PORT, PRODUCT_VERSION } from "../shared/product.ts";
+import { type HostPort, parseHostPort } from "../shared/values/host.ts";
+import { createHost } from "./host/local-host.ts";
+
+const USAGE = `Usage: kk-agent [COMMAND] [OPTIONS]
+
+Commands:
+  serve      Answer the coordinator (the default)
+  request    Print a certificate request
+  enrol      Read this node's certificate and the CA's from standard input
+  ledger     List what kkctl owns on this node
+
+Options:
+  --listen ADDRESS[:PORT]  Listen there only (default: every address)
+  --port PORT              Default ${AGENT_PORT}; with 0 the system chooses, and the log says which
+  --root DIR               Confine the agent to DIR, where it manages only files
+  --take-over              With enrol: accept another CA
+  --version, --help
+`;
+
+const OPTIONS = {
+  listen: { type: "string" },
+  port: { type: "string" },
+  root: { type: "string" },
+  "take-over": { type: "boolean" },
+  version: { type: "boolean" },
+  help: { type: "boolean", short: "h" },
+} as const;
+
+// Not commander: this process stays resident on every node.
+type Flags = ReturnType<typeof parseArgs<{ options: typeof OPTIONS }>>["values"];
+
+const commands: Partial<Record<string, (flags: Flags) => Promise<void>>> = {
+  serve,
+  async request({ root }: Flags): Promise<void> {
+    await (await import("./identity/commands.ts")).requestCommand(createHost(root));
+  },
+  async enrol({ root, "take-over": takeOver = false }: Flags): Promise<void> {
+    await (await import("./identity/commands.ts")).enrolCommand(createHost(root), { takeOver });
+  },
+  async ledger({ root }: Flags): Promise<void> {
+    const { ledger } = await (await import("./state/journal.ts")).Journal.open(createHost(root));
+    for (const { id, files } of ledger.entries()) {
+      const replaced = files.map(({ path, was }) => `  ${was === "absent" ? "created" : "replaced"} ${path}\n`);
+      process.stdout.write(`${id}\n${replaced.join("")}`);
+    }
+  },
+};
+
+async function serve({ root, listen, port }: Flags): Promise<void> {
+  const address = asUsage((): Partial<HostPort> => (listen === undefined ? {} : parseListen(listen)));
+  const chosen = port === undefined ? address.port : asUsage(() => parsePort(port));
+  const { createLogger } = await import("../shared/log.ts");
+  const { startAgent } = await import("./agent.ts");
+  const log = createLogger("kk-agent");
+  const agent = await startAgent({ root, listen: address.host, port: chosen, log });
+  for (const signal of ["SIGTERM", "SIGINT"]) {
+    process.once(signal, () => void agent.close().finally(() => process.exit(0)));
+  }
+  log.info({ port: agent.port, version: PRODUCT_VERSION }, "listening");
+}
+
+function parseListen(text: string): HostPort {
+  const anyPort = /^(\[.+\]|[^:]+):0$/.exec(text)?.[1];
+  return anyPort === undefined ? parseHostPort(text) : { ...parseHostPort(anyPort), port: 0 };
+}
+
+function parsePort(text: string): number {
+  if (/^\d+$/.test(text) && Number(text) <= 65535) return Number(text);
+  throw new Error(`${text} is not a port`);
+}
+
+function asUsage<Value>(parse: () => Value): Value {
+  try {
+    return parse();
+  } catch (caught) {
+    throw usage(messageOf(caught));
+  }
+}
+
+function usage(message: string): KkError {
+  return new KkError({ code: "usage", message, remedy: "See `kk-agent --help`." });
+}
+
+async function main(): Promise<void> {
+  const { values, positionals } = asUsage(() => parseArgs({ options: OPTIONS, allowPositionals: true }));
+  if (values.help || values.version) {
+    process.stdout.write(values.help ? USAGE : `${PRODUCT_VERSION}\n`);
+    return;
+  }
+  // An unset variable in `--root "$DIR"` must not give the agent the whole machine.
+  if (values.root === "") throw usage("--root is empty");
+  const name = positionals.join(" ") || "serve";
+  const command = Object.hasOwn(commands, name) ? commands[name] : undefined;
+  if (!command) throw usage(`there is no command "${name}"`);
+  await command(values);
+}
+
+main().catch((caught: unknown) => {
+  const { problems } = toKkError(caught);
+  for (const { code, message, remedy } of problems) process.stderr.write(`kk-agent: ${message} (${code})\n${remedy}\n`);
+  process.exitCode = exitStatusOf(problems);
+});

@@ -58,14 +58,14 @@ export interface Host extends FileWriter {
   digest(path: string): Promise<string | undefined>;
   list(folder: string): Promise<string[]>;
   makeFolder(path: string, mode?: number): Promise<void>;
+  /** Makes a folder that only the agent can enter, or closes one that exists. */
+  makePrivateFolder(path: string): Promise<void>;
   /** Removes a folder and all in it, without crossing into another mount. */
   removeTree(path: string): Promise<void>;
   /** Removes a folder if it is empty. */
   removeEmptyFolder(path: string): Promise<void>;
   /** Adds to the end of a file, which is made with mode 0600. Unless `sync` is set, a power cut can lose it. */
   append(path: string, text: string, options: { readonly sync: boolean }): Promise<void>;
-  /** Renames within one file system, and syncs. */
-  move(from: string, to: string): Promise<void>;
   /** The path that a write would land on, with every symbolic link followed. */
   realPath(path: string): Promise<string>;
   /** For /proc and /sys, where a file cannot be replaced. */

@@ -1,6 +1,6 @@
 import { createHash } from "node:crypto";
 import { createReadStream, existsSync, mkdirSync, realpathSync, type Stats } from "node:fs";
-import { open, readdir, readFile, rename, rm, stat, symlink, unlink, writeFile } from "node:fs/promises";
+import { chmod, open, readdir, readFile, rename, rm, stat, symlink, unlink, writeFile } from "node:fs/promises";
 import { dirname } from "node:path";
 import { Readable } from "node:stream";
 import { KkError, systemCode } from "../../shared/errors.ts";
@@ -141,14 +141,13 @@ class LocalHost implements Host {
     });
   }
 
-  async move(from: string, to: string): Promise<void> {
-    const location = await this.#locate(to, false);
-    await rename(await this.#locate(from, false), location);
-    await syncFolder(dirname(location));
-  }
-
   async makeFolder(path: string, mode = 0o755): Promise<void> {
     await makeFolders(await this.#locate(path), mode);
+  }
+
+  async makePrivateFolder(path: string): Promise<void> {
+    await this.makeFolder(path, 0o700);
+    await chmod(await this.#locate(path), 0o700);
   }
 
   async removeEmptyFolder(path: string): Promise<void> {

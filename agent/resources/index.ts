@@ -1,5 +1,8 @@
 import type { Step } from "../../shared/gen/kkctl/v1/step_pb.ts";
+import { archive } from "./archive/index.ts";
+import { block } from "./block/index.ts";
 import { command } from "./command/index.ts";
+import { file } from "./file/index.ts";
 import { health } from "./health/index.ts";
 import { kernelModule } from "./kernel-module/index.ts";
 import { packages } from "./packages/index.ts";
@@ -14,6 +17,9 @@ type Table = { readonly [K in Kind as K["case"]]?: Resource<K["value"], unknown>
 /** What handles each kind of step. Import heavy packages with `await import()`, where they are used. */
 export const handlers: Table = {
   // Files
+  file,
+  block,
+  archive,
   // Host settings
   packages,
   service,

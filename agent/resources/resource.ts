@@ -19,12 +19,21 @@ export interface ReadContext {
 
 export interface ObserveContext<Spec, State> extends ReadContext {
   /** From the ledger: what was last applied, and what was there before the first time. */
-  readonly owned?: { readonly spec: Spec; readonly original: State };
+  readonly owned?: {
+    readonly spec: Spec;
+    readonly original: State;
+    /** What was last given to `remember`. */
+    readonly memo?: unknown;
+  };
 }
 
 export interface ActContext extends ReadContext {
   /** Writes that keep what they replace, so that a revert or release restores it to the byte. */
   readonly files: FileWriter;
+  /** Puts back what this resource first replaced, at every path that it has written but these. */
+  restoreExcept(paths: readonly string[]): Promise<void>;
+  /** Keeps a JSON value in the ledger, for later observations. */
+  remember(memo: unknown): void;
   /** Outputs of earlier steps, and of the tasks that this one waited for. */
   readonly inputs: Readonly<Record<string, string>>;
   output(name: string, value: string): void;
@@ -46,6 +55,8 @@ export interface Resource<Spec, State> {
   observe(spec: Spec, context: ObserveContext<Spec, State>): Promise<State>;
   /** Undefined if the state is as specified. It may throw for a spec that is sure to fail. */
   compare(spec: Spec, state: State): Difference | undefined;
+  /** A diff that is too costly for `compare`, asked for only when someone will read it. */
+  diff?(spec: Spec, context: ObserveContext<Spec, State>): Promise<string | undefined>;
   apply(spec: Spec, state: State, context: ActContext & ObserveContext<Spec, State>): Promise<void>;
   /** Proof beyond the second observe and compare that always follow `apply`. */
   verify?(spec: Spec, context: ActContext): Promise<void>;
@@ -56,6 +67,8 @@ export interface Resource<Spec, State> {
    * `revert` to its original state.
    */
   release?(spec: Spec, original: State, context: ActContext & { readonly purge: boolean }): Promise<void>;
+  /** The diff of `release`. */
+  releaseDiff?(spec: Spec, original: State, context: ReadContext): Promise<string | undefined>;
 }
 
 /** Something done once, such as a hook or `kubeadm join`. It has a guard, no revert and no ledger entry. */

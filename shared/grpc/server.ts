@@ -9,6 +9,8 @@ import { codecFor, PROBLEMS_TRAILER } from "./wire.ts";
 
 export interface Call<Caller> {
   readonly caller: Caller;
+  /** The caller's address and port, which tell one connection from another. */
+  readonly peer: string;
   /** Aborts when the caller cancels or goes away. */
   readonly signal: AbortSignal;
 }
@@ -84,7 +86,7 @@ function adapt<Caller>(
       const caller = await guard(call.getAuthContext()?.sslPeerCertificate, localName);
       // A handler that stops reading must still be able to send its status.
       const input = streamsIn ? call.iterator({ destroyOnReturn: false }) : call.request;
-      const reply = handler(input, { caller, signal: controller.signal });
+      const reply = handler(input, { caller, peer: call.getPeer(), signal: controller.signal });
       if (respond) return respond(null, await reply);
       for await (const message of reply as AsyncIterable<unknown>) {
         if (controller.signal.aborted) return;

@@ -1,0 +1,81 @@
+import { join } from "node:path";
+import { Server } from "@grpc/grpc-js";
+import { BlobStore } from "../shared/blobs/blob-store.ts";
+import { messageOf } from "../shared/errors.ts";
+import { AgentService } from "../shared/gen/kkctl/v1/agent_pb.ts";
+import { addService, listen } from "../shared/grpc/server.ts";
+import { CHANNEL_OPTIONS } from "../shared/grpc/wire.ts";
+import { type Logger, silentLogger } from "../shared/log.ts";
+import { AGENT_PORT } from "../shared/product.ts";
+import { LiveCredentials } from "../shared/tls/credentials.ts";
+import { serverCredentials } from "../shared/tls/grpc.ts";
+import { requireRole } from "../shared/tls/identity.ts";
+import { formatHostPort } from "../shared/values/host.ts";
+import { Engine } from "./engine/engine.ts";
+import { createHost } from "./host/local-host.ts";
+import { loadCredentials } from "./identity/store.ts";
+import { PortHolder } from "./ports/port-holder.ts";
+import { agentHandlers } from "./service.ts";
+import { Journal } from "./state/journal.ts";
+import { pruneBlobs } from "./state/prune-blobs.ts";
+import { STATE_FOLDER } from "./state/records.ts";
+
+const PRUNE_EVERY_MS = 6 * 3600_000;
+const LAST_REPLIES_MS = 1000;
+
+export interface AgentOptions {
+  /** Confines the agent to this folder. */
+  readonly root?: string;
+  /** An address of this machine. The default is all of them. */
+  readonly listen?: string;
+  /** With 0 the system chooses. */
+  readonly port?: number;
+  readonly log?: Logger;
+}
+
+export interface RunningAgent {
+  readonly port: number;
+  close(): Promise<void>;
+}
+
+/** Agents share nothing, so one process can hold many. */
+export async function startAgent(options: AgentOptions = {}): Promise<RunningAgent> {
+  const { root, log = silentLogger() } = options;
+  const host = createHost(root);
+  const credentials = new LiveCredentials(await loadCredentials(host));
+  await host.makePrivateFolder(STATE_FOLDER);
+  const blobs = new BlobStore(join(root ?? "/", await host.realPath(`${STATE_FOLDER}/blobs`)));
+  const store = { host, blobs, journal: await Journal.open(host) };
+  const engine = new Engine(store, log);
+  const ports = new PortHolder(host);
+
+  const server = new Server(CHANNEL_OPTIONS);
+  addService(server, AgentService, agentHandlers(store, engine, ports), (peer) => requireRole(peer, "coordinator"));
+  // A host with IPv6 switched off cannot listen on `::`.
+  const bind = (address: string): Promise<number> =>
+    listen(server, formatHostPort({ host: address, port: options.port ?? AGENT_PORT }), serverCredentials(credentials));
+  const port = await (options.listen ? bind(options.listen) : bind("::").catch(() => bind("0.0.0.0")));
+
+  // Only the process that holds the port may act on the node.
+  engine.start();
+  const prune = (): void => {
+    if (engine.quietSince === undefined) return;
+    pruneBlobs(blobs, store.journal.ledger).catch((caught: unknown) =>
+      log.warn(`could not prune blobs: ${messageOf(caught)}`),
+    );
+  };
+  prune();
+  const pruning = setInterval(prune, PRUNE_EVERY_MS).unref();
+
+  return {
+    port,
+    async close(): Promise<void> {
+      clearInterval(pruning);
+      await engine.close();
+      await ports.release();
+      const timer = setTimeout(() => server.forceShutdown(), LAST_REPLIES_MS);
+      await new Promise((resolve) => server.tryShutdown(resolve));
+      clearTimeout(timer);
+    },
+  };
+}

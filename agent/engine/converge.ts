@@ -1,0 +1,82 @@
+import { KkError } from "../../shared/errors.ts";
+import type { Step } from "../../shared/gen/kkctl/v1/step_pb.ts";
+import { createRedactor } from "../../shared/redact.ts";
+import type { Action, Difference } from "../resources/resource.ts";
+import type { LedgerEntry } from "../state/records.ts";
+import { release } from "./release.ts";
+import { requestRestart } from "./restarts.ts";
+import { type AnyResource, encodeStep, isCurrent, ownedBy } from "./steps.ts";
+import type { TaskScope } from "./task-scope.ts";
+
+/** Observe, compare, journal the intent, apply, verify, and only then record success in the ledger. */
+export async function converge(task: TaskScope, step: Step, resource: AnyResource): Promise<void> {
+  const { id, kind } = step;
+  const { ledger } = task;
+  // An id that names another kind of thing now gives up the old one first.
+  if (ledger.get(id) && !ownedBy(ledger.get(id), step)) await release(task, step, false);
+
+  const previous = ledger.get(id);
+  const context = { ...task.contextFor(id, true), owned: ownedBy(previous, step) };
+  const state = await resource.observe(kind.value, context);
+  const difference = resource.compare(kind.value, state);
+  if (!difference && isCurrent(previous, step)) return;
+
+  const applied = { step: encodeStep(step), secrets: secretsIn(step, task.request.secrets) };
+  const first: LedgerEntry = { id, order: ledger.nextOrder(), original: state, files: [], ...applied, verified: false };
+  // The entry comes first, so that a step that fails half-way still leaves a record of what it replaced.
+  const secrets = [...new Set([...(previous?.secrets ?? []), ...applied.secrets])];
+  task.record({
+    type: "entry",
+    id,
+    entry: { ...(previous ?? first), secrets, verified: false },
+    previous: previous ?? null,
+  });
+
+  if (difference) {
+    task.intend(step, difference, resource.revert && { step: applied.step, before: state });
+    for (const unit of step.restart) requestRestart(task, { unit, step: id });
+    if (!resource.filesOnly) await task.beforeActing(); // a write through `files` syncs by itself
+    await resource.apply(kind.value, state, context);
+    const { original, memo } = ledger.get(id) ?? first;
+    const after = await resource.observe(kind.value, { ...context, owned: { spec: kind.value, original, memo } });
+    const remaining = resource.compare(kind.value, after);
+    if (remaining) throw notVerified(remaining);
+  }
+  await resource.verify?.(kind.value, context);
+  task.record({ type: "entry", id, entry: { ...(ledger.get(id) ?? first), ...applied, verified: true } });
+}
+
+export async function act(task: TaskScope, step: Step, action: Action<unknown>): Promise<void> {
+  // What changes nothing can be cut short when the task is told to stop.
+  const context = { ...task.contextFor(step.id, false), ...(action.readOnly && { signal: task.control.stop }) };
+  const difference = await action.guard(step.kind.value, context);
+  if (!difference) return;
+  if (action.readOnly) {
+    task.control.report({ step: step.id, kind: { case: "started", value: task.redact(difference.summary) } });
+  } else {
+    task.intend(step, { irreversible: true, ...difference });
+    for (const unit of step.restart) requestRestart(task, { unit, step: step.id });
+    await task.beforeActing();
+  }
+  await action.run(step.kind.value, context);
+}
+
+function notVerified({ summary }: Difference): KkError {
+  return new KkError({
+    code: "not-verified",
+    message: `the step ran, but this is still to do: ${summary}`,
+    remedy: "Look for something else on the node that undoes it, then apply again.",
+  });
+}
+
+function secretsIn(step: Step, secrets: readonly string[]): string[] {
+  if (secrets.length === 0) return [];
+  const text = textsIn(step.kind.value).join("\n");
+  return secrets.filter((secret) => createRedactor([secret])(text) !== text);
+}
+
+function textsIn(value: unknown): string[] {
+  if (typeof value === "string") return [value];
+  if (value instanceof Uint8Array) return [Buffer.from(value).toString()];
+  return typeof value === "object" && value !== null ? Object.values(value).flatMap(textsIn) : [];
+}

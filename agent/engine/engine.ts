@@ -1,0 +1,166 @@
+import { create, fromJson } from "@bufbuild/protobuf";
+import { KkError, messageOf } from "../../shared/errors.ts";
+import {
+  type RunTaskRequest,
+  type TaskHeader,
+  type TaskResult,
+  TaskResultSchema,
+} from "../../shared/gen/kkctl/v1/agent_pb.ts";
+import type { Logger } from "../../shared/log.ts";
+import { Confirmations } from "./confirmations.ts";
+import { LiveTask } from "./live-task.ts";
+import { runTask } from "./run-task.ts";
+import { type NodeStore, TaskScope } from "./task-scope.ts";
+
+const SHUTDOWN_GRACE_MS = 10_000;
+
+/** Runs tasks one at a time, once each, and only for the newest leader. */
+export class Engine {
+  readonly #store: NodeStore;
+  readonly #log: Logger;
+  readonly #live = new Map<string, LiveTask>();
+  readonly #confirmations: Confirmations;
+  #running?: LiveTask;
+  #turns = 0;
+  #last: Promise<unknown> = Promise.resolve();
+  #closed = false;
+
+  constructor(store: NodeStore, log: Logger) {
+    this.#store = store;
+    this.#log = log;
+    this.#confirmations = new Confirmations(store, log, (work) => this.#inTurn(work));
+  }
+
+  /** Takes up the wait for a confirmation that the last process left. */
+  start(): void {
+    this.#confirmations.startWaiting();
+  }
+
+  get liveRun(): string {
+    return this.#running?.request.header?.run ?? "";
+  }
+
+  /** The same number for as long as nothing can have changed the node. Undefined while something is doing so. */
+  get quietSince(): number | undefined {
+    return this.#turns % 2 === 0 ? this.#turns : undefined;
+  }
+
+  /** Starts or queues the task, or attaches to it. `peer` names the connection that brought it. */
+  submit(request: RunTaskRequest, peer = ""): LiveTask {
+    const { id, epoch } = this.#admit(request.header);
+    const known = this.#live.get(id);
+    // One that is stopping ends first, and is then resumed from the journal.
+    const task = known && !known.stop.aborted ? known : this.#enqueue(id, request);
+    task.epoch = epoch;
+    this.#confirmations.noteConnection(id, peer);
+    this.#stopStaleTasks();
+    return task;
+  }
+
+  async confirm(header: TaskHeader | undefined, peer: string): Promise<void> {
+    const { id } = this.#admit(header);
+    this.#stopStaleTasks();
+    await this.#confirmations.confirm(id, peer);
+  }
+
+  /** The step in hand gets a little time to end. Its task resumes when it is sent to the next process. */
+  async close(): Promise<void> {
+    this.#closed = true;
+    this.#confirmations.close();
+    for (const task of this.#live.values()) task.stopAtNextStep(shuttingDown());
+    const timer = setTimeout(() => this.#running?.kill(), SHUTDOWN_GRACE_MS);
+    await this.#last;
+    clearTimeout(timer);
+  }
+
+  #admit(header: TaskHeader | undefined): TaskHeader {
+    if (this.#closed) throw shuttingDown();
+    if (!header?.id) throw new KkError({ code: "usage", message: "the task has no id", remedy: "Set `header.id`." });
+    const { journal } = this.#store;
+    if (header.epoch < journal.ledger.epoch) throw staleEpoch(header.epoch, journal.ledger.epoch);
+    if (header.epoch > journal.ledger.epoch) {
+      journal.add("", { type: "epoch", epoch: String(header.epoch) });
+      // On an idle agent it rides with the task's first sync.
+      if (this.#live.size > 0) journal.sync(true).catch((caught: unknown) => this.#warn("store the epoch", caught));
+    }
+    return header;
+  }
+
+  #stopStaleTasks(): void {
+    const { epoch } = this.#store.journal.ledger;
+    for (const task of this.#live.values()) {
+      if (task.epoch < epoch) task.stopAtNextStep(staleEpoch(task.epoch, epoch));
+    }
+  }
+
+  #enqueue(id: string, request: RunTaskRequest): LiveTask {
+    const task = new LiveTask(request);
+    this.#live.set(id, task);
+    void this.#inTurn(async () => {
+      this.#running = task;
+      const outcome = await this.#execute(id, task).then(
+        (result) => ({ result }),
+        (error: unknown) => ({ error }),
+      );
+      const { journal } = this.#store;
+      await journal.sync(true).catch((caught: unknown) => this.#warn("write the journal", caught));
+      this.#running = undefined;
+      if (this.#live.get(id) === task) this.#live.delete(id);
+      this.#confirmations.startWaiting();
+      task.finish(outcome);
+      await journal.compact().catch((caught: unknown) => this.#warn("compact the journal", caught));
+    });
+    return task;
+  }
+
+  async #execute(id: string, task: LiveTask): Promise<TaskResult> {
+    const { journal } = this.#store;
+    task.stop.throwIfAborted();
+    const earlier = await journal.recordsOf(id);
+    const end = earlier.findLast((record) => record.type === "end");
+    const result = end
+      ? fromJson(TaskResultSchema, end.result, { ignoreUnknownFields: true })
+      : await this.#run(id, task, earlier);
+    return create(TaskResultSchema, { ...result, needsConfirmation: journal.ledger.unconfirmed?.task === id });
+  }
+
+  async #run(id: string, task: LiveTask, earlier: Parameters<typeof runTask>[1]): Promise<TaskResult> {
+    this.#confirmations.taskStarts(id);
+    await this.#store.journal.reserve().catch(() => {}); // on a full disk, the task's own writes say so
+    const result = await runTask(new TaskScope(this.#store, task.request, task), earlier);
+    const { failure, changes } = result;
+    const fields = { task: id, changes: changes.map(({ summary }) => summary) };
+    if (failure) this.#log.warn({ ...fields, step: failure.step, code: failure.code }, failure.message);
+    else this.#log[changes.length > 0 ? "info" : "debug"](fields, "task done");
+    return result;
+  }
+
+  #inTurn(work: () => Promise<void>): Promise<void> {
+    const turn = this.#last.then(async () => {
+      this.#turns += 1;
+      try {
+        await work();
+      } finally {
+        this.#turns += 1;
+      }
+    });
+    this.#last = turn.catch(() => {});
+    return turn;
+  }
+
+  #warn(what: string, caught: unknown): void {
+    this.#log.warn(`could not ${what}: ${messageOf(caught)}`);
+  }
+}
+
+function staleEpoch(epoch: bigint, highest: bigint): KkError {
+  return new KkError({
+    code: "stale-epoch",
+    message: `the task has epoch ${epoch}, and the node has since accepted ${highest}`,
+    remedy: "Another coordinator or a rollback has taken over. See `kkctl runs list`.",
+  });
+}
+
+function shuttingDown(): KkError {
+  return new KkError({ code: "unreachable", message: "the node's agent is shutting down", remedy: "Try again." });
+}

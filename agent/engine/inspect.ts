@@ -1,0 +1,71 @@
+import { create } from "@bufbuild/protobuf";
+import pLimit from "p-limit";
+import { type InspectResponse, InspectResponseSchema } from "../../shared/gen/kkctl/v1/agent_pb.ts";
+import type { Change } from "../../shared/gen/kkctl/v1/common_pb.ts";
+import type { Step } from "../../shared/gen/kkctl/v1/step_pb.ts";
+import { createRedactor } from "../../shared/redact.ts";
+import type { Difference, ReadContext } from "../resources/resource.ts";
+import type { Ledger } from "../state/ledger.ts";
+import { describeRelease } from "./release.ts";
+import { handlerOf, isCurrent, isResource, ownedBy, problemsAt } from "./steps.ts";
+import { changeOf } from "./task-scope.ts";
+
+const STEPS_AT_ONCE = 8;
+
+/** What the steps would change. Resources get no way to write here. */
+export async function inspect(
+  ledger: Ledger,
+  { steps, secrets }: { readonly steps: readonly Step[]; readonly secrets: readonly string[] },
+  context: ReadContext,
+): Promise<InspectResponse> {
+  const redact = createRedactor([...secrets, ...ledger.secrets()]);
+  const resources: Step[] = [];
+  const findings = await pLimit(STEPS_AT_ONCE).map(steps, async (step) => {
+    try {
+      context.signal.throwIfAborted();
+      const difference = await differenceOf(ledger, step, context, resources);
+      const change = difference ? changeOf(step, difference, redact) : unfinished(ledger, step);
+      return { changes: change ? [change] : [], problems: [] };
+    } catch (caught) {
+      return { changes: [], problems: problemsAt(step, caught, redact) };
+    }
+  });
+  const ids = new Set(resources.map(({ id }) => id));
+  return create(InspectResponseSchema, {
+    changes: findings.flatMap(({ changes }) => changes),
+    problems: findings.flatMap(({ problems }) => problems),
+    ledgerCurrent:
+      !ledger.reloadDue &&
+      ledger.entries().every(({ id }) => ids.has(id)) &&
+      resources.every((step) => isCurrent(ledger.get(step.id), step)),
+  });
+}
+
+async function differenceOf(
+  ledger: Ledger,
+  step: Step,
+  context: ReadContext,
+  resources: Step[],
+): Promise<Difference | undefined> {
+  const entry = ledger.get(step.id);
+  const { kind } = step;
+  if (kind.case === "release") return entry && describeRelease(entry, context);
+  if (kind.case === "revert") return { summary: `revert ${kind.value.taskIds.join(", ")}` };
+  const handler = handlerOf(step, context.host);
+  if (!isResource(handler)) {
+    const difference = handler.readOnly ? undefined : await handler.guard(kind.value, context);
+    return difference && { irreversible: true, ...difference };
+  }
+  resources.push(step);
+  const observing = { ...context, owned: ownedBy(entry, step) };
+  const difference = handler.compare(kind.value, await handler.observe(kind.value, observing));
+  return difference && handler.diff ? { ...difference, diff: await handler.diff(kind.value, observing) } : difference;
+}
+
+/** What a task that failed or was cut off still owes for a step that looks right. */
+function unfinished(ledger: Ledger, { id }: Step): Change | undefined {
+  const restarts = ledger.restarts.filter(({ step }) => step === id).map(({ unit }) => unit);
+  if (restarts.length === 0 && ledger.get(id)?.verified !== false) return undefined;
+  const summary = restarts.length > 0 ? `restart ${restarts.join(", ")} for ${id}` : `verify ${id}`;
+  return changeOf({ id, restart: restarts }, { summary }, (text) => text);
+}

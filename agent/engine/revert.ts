@@ -1,0 +1,93 @@
+import { KkError } from "../../shared/errors.ts";
+import type { Step } from "../../shared/gen/kkctl/v1/step_pb.ts";
+import type { ActContext } from "../resources/resource.ts";
+import type { JournalRecord } from "../state/records.ts";
+import { restoreFile } from "../state/saved-files.ts";
+import { reloadIfDue, requestRestart, restartIfRequested, unitName } from "./restarts.ts";
+import { decodeStep, resourceOf } from "./steps.ts";
+import type { TaskScope } from "./task-scope.ts";
+
+type Work = () => Promise<void>;
+
+/** Undoes tasks, newest first. One that never came here, or is undone already, needs nothing. */
+export async function revert(task: TaskScope, step: Step, taskIds: readonly string[]): Promise<void> {
+  const pruned = taskIds.find((id) => task.journal.wasPruned(id));
+  if (pruned !== undefined) {
+    const message = `the task ${pruned} is too old to be in the node's journal`;
+    throw new KkError({ code: "cannot-revert", message, remedy: "Apply the earlier plan, or run `kkctl rollback`." });
+  }
+  const ids: string[] = [];
+  const records: JournalRecord[] = [];
+  for (const id of task.journal.tasks().filter((known) => taskIds.includes(known))) {
+    const found = await task.journal.recordsOf(id);
+    if (found.some(({ type }) => type === "reverted")) continue;
+    ids.push(id);
+    records.push(...found);
+  }
+
+  const restarted = new Set(records.flatMap((record) => (record.type === "restarting" ? [record.unit] : [])));
+  const count = records.filter(({ type }) => type === "intent").length;
+  if (count > 0)
+    task.intend(step, { summary: `revert ${count} change${count === 1 ? "" : "s"}`, restarts: [...restarted] });
+  task.reverting = true;
+  try {
+    await undoAll(task, step.id, records, restarted);
+  } finally {
+    task.reverting = false;
+  }
+  for (const id of ids) task.journal.add(id, { type: "reverted" });
+}
+
+/** Goes on past a failure, to put back all that it can. */
+async function undoAll(
+  task: TaskScope,
+  step: string,
+  records: readonly JournalRecord[],
+  restarted: ReadonlySet<string>,
+): Promise<void> {
+  const context = task.contextFor(step, false);
+  // A unit that a Service step changed is left running or stopped as that step found it.
+  const managed = new Set(records.flatMap(unitChangedBy));
+  const restartAgain = (unit: string): void => requestRestart(task, { unit, step, evenIfStopped: !managed.has(unit) });
+  const undo = async (record: JournalRecord): Promise<void> => {
+    if (record.type !== "restart-due") return undoRecord(task, record, context);
+    task.record({ type: "restart-settled", unit: record.restart.unit, step: record.restart.step });
+    if (restarted.has(record.restart.unit)) restartAgain(record.restart.unit);
+  };
+
+  await task.sync();
+  for (const unit of restarted) restartAgain(unit);
+  // A service may be unable to start until the steps before it are undone too, so what fails gets a second try.
+  const postponed: Work[] = [];
+  const errors: unknown[] = [];
+  for (const record of records.toReversed()) {
+    await undo(record).catch((caught: unknown) => {
+      if (record.type === "intent") postponed.push(() => undo(record));
+      else errors.push(caught);
+    });
+  }
+  const restarts = [...restarted].map((unit) => () => restartIfRequested(task, unit));
+  for (const work of [...postponed, () => reloadIfDue(task), ...restarts]) {
+    await work().catch((caught: unknown) => errors.push(caught));
+  }
+  if (errors.length > 0) throw errors[0];
+}
+
+async function undoRecord(task: TaskScope, record: JournalRecord, context: ActContext): Promise<void> {
+  if (record.type === "saved") {
+    await restoreFile(task, context.files, record.file);
+  } else if (record.type === "entry" && record.previous !== undefined) {
+    task.record({ type: "entry", id: record.id, entry: record.previous ?? undefined });
+  } else if (record.type === "membership") {
+    task.record({ type: "membership", membership: record.previous });
+  } else if (record.type === "intent" && record.undo) {
+    const { step, spec, resource } = resourceOf(record.undo.step, task.host);
+    if (step.kind.case === "service") await reloadIfDue(task);
+    await resource.revert?.(spec, record.undo.before, context);
+  }
+}
+
+function unitChangedBy(record: JournalRecord): string[] {
+  const kind = record.type === "intent" && record.undo ? decodeStep(record.undo.step).kind : undefined;
+  return kind?.case === "service" ? [unitName(kind.value.unit)] : [];
+}

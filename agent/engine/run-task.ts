@@ -1,0 +1,122 @@
+import { create, fromJson, toJson } from "@bufbuild/protobuf";
+import { KkError } from "../../shared/errors.ts";
+import { type TaskResult, TaskResultSchema } from "../../shared/gen/kkctl/v1/agent_pb.ts";
+import { ChangeSchema, MembershipSchema, type Problem } from "../../shared/gen/kkctl/v1/common_pb.ts";
+import type { Step } from "../../shared/gen/kkctl/v1/step_pb.ts";
+import type { JournalRecord } from "../state/records.ts";
+import { act, converge } from "./converge.ts";
+import { release } from "./release.ts";
+import { reloadIfDue, restartIfRequested, settleRestart, unitName } from "./restarts.ts";
+import { revert } from "./revert.ts";
+import { handlerOf, isResource, problemsAt } from "./steps.ts";
+import type { TaskScope } from "./task-scope.ts";
+
+/**
+ * Runs a task, or the rest of one that was cut off, and journals its result.
+ * If it is told to stop it throws the reason and journals no result, so that the same id can resume it.
+ */
+export async function runTask(task: TaskScope, earlier: readonly JournalRecord[]): Promise<TaskResult> {
+  if (earlier.some(({ type }) => type === "reverted")) {
+    const message = "the task was cut off and then reverted";
+    throw new KkError({ code: "cancelled", message, remedy: "Apply again." });
+  }
+  task.record({ type: "begin", run: task.request.header?.run ?? "", at: new Date().toISOString() });
+  const failure = await runSteps(task, recall(task, earlier));
+  const result = create(TaskResultSchema, { failure, changes: [...task.changes.values()], outputs: task.outputs });
+  task.record({ type: "end", result: toJson(TaskResultSchema, result) });
+  try {
+    await task.journal.sync(true);
+  } catch (caught) {
+    // Success that cannot be recorded is not success. The journal holds this in memory until it can write again.
+    result.failure ??= problemsAt(undefined, caught, task.redact)[0];
+    task.record({ type: "end", result: toJson(TaskResultSchema, result) });
+  }
+  return result;
+}
+
+/** Takes up the changes and outputs of an earlier attempt, and gives the place to go on from. */
+function recall(task: TaskScope, earlier: readonly JournalRecord[]): number {
+  let next = 0;
+  for (const record of earlier) {
+    if (record.type === "intent") {
+      next = record.index;
+      if (record.change) task.changes.set(record.index, fromJson(ChangeSchema, record.change));
+    } else if (record.type === "done") {
+      next = record.index + 1;
+      Object.assign(task.outputs, record.outputs);
+    }
+  }
+  return next;
+}
+
+async function runSteps(task: TaskScope, first: number): Promise<Problem | undefined> {
+  const { steps, membership } = task.request;
+  let current: Step | undefined;
+  const failure = (caught: unknown): Problem | undefined => problemsAt(current, caught, task.redact)[0];
+
+  const restartWhatIsDue = async (): Promise<void> => {
+    await reloadIfDue(task);
+    // Another task's restart is left to that task: it may be failing for a reason that only that task can mend.
+    for (const { unit, step: id } of task.ledger.restarts) {
+      const asker = steps.find((step) => step.id === id);
+      if (!asker) continue;
+      const interrupted = current;
+      current = asker;
+      task.control.stop.throwIfAborted();
+      await restartIfRequested(task, unit);
+      current = interrupted;
+    }
+  };
+
+  try {
+    for (current of steps) {
+      if (current.kind.case !== "release" && current.kind.case !== "revert") handlerOf(current, task.host);
+    }
+    for (const [index, step] of steps.entries()) {
+      if (index < first) continue;
+      task.control.stop.throwIfAborted();
+      current = step;
+      task.index = index;
+      if (step.kind.case === "health") await restartWhatIsDue();
+      await runStep(task, step);
+    }
+    current = undefined;
+    task.index = steps.length;
+    await restartWhatIsDue();
+    task.control.stop.throwIfAborted();
+  } catch (caught) {
+    task.control.stop.throwIfAborted();
+    return failure(caught);
+  }
+  if (membership) {
+    const value = membership.plan === "" ? undefined : toJson(MembershipSchema, membership);
+    task.record({ type: "membership", membership: value, previous: task.ledger.membership });
+  }
+  return undefined;
+}
+
+async function runStep(task: TaskScope, step: Step): Promise<void> {
+  const { kind } = step;
+  const outputsBefore = { ...task.outputs };
+  if (kind.case === "revert") await revert(task, step, kind.value.taskIds);
+  else if (kind.case === "release") await release(task, step, kind.value.purge);
+  else {
+    const handler = handlerOf(step, task.host);
+    if (kind.case === "service") {
+      // The restart comes first, so that a unit that this step starts is not then restarted as well.
+      if (kind.value.running === false) settleRestart(task, unitName(kind.value.unit));
+      await restartIfRequested(task, kind.value.unit);
+    }
+    if (isResource(handler)) await converge(task, step, handler);
+    else {
+      await reloadIfDue(task); // a hook or kubeadm may call systemctl
+      await act(task, step, handler);
+    }
+  }
+
+  const outputs = Object.entries(task.outputs).filter(([name, value]) => outputsBefore[name] !== value);
+  if (!task.changes.has(task.index) && outputs.length === 0) return;
+  task.record({ type: "done", index: task.index, outputs: Object.fromEntries(outputs) });
+  // A resource can be observed again after a crash. An action that was done must not be repeated.
+  if (task.changes.get(task.index)?.irreversible) await task.journal.sync(true);
+}

@@ -1,0 +1,72 @@
+import { fromJson, type JsonValue, type Message, toJson } from "@bufbuild/protobuf";
+import { KkError, toKkError } from "../../shared/errors.ts";
+import type { Problem } from "../../shared/gen/kkctl/v1/common_pb.ts";
+import { type Step, StepSchema } from "../../shared/gen/kkctl/v1/step_pb.ts";
+import { PRODUCT_VERSION } from "../../shared/product.ts";
+import { type Redactor, redactProblem } from "../../shared/redact.ts";
+import type { Host } from "../host/host.ts";
+import { handlers } from "../resources/index.ts";
+import type { Action, ObserveContext, Resource } from "../resources/resource.ts";
+import type { LedgerEntry } from "../state/records.ts";
+
+export type AnyResource = Resource<unknown, unknown>;
+export type Handler = AnyResource | Action<unknown>;
+
+/** Throws unless this agent can carry out the whole step on this host. */
+export function handlerOf(step: Step, host: Host): Handler {
+  const handler = (handlers as Partial<Record<string, Handler>>)[step.kind.case ?? ""];
+  if (!handler || step.$unknown?.length || (step.kind.value as Message).$unknown?.length) {
+    throw new KkError({
+      code: "host-unsupported",
+      message: `the node's agent, version ${PRODUCT_VERSION}, does not know this kind of step, or one of its settings`,
+      remedy: "Run `kkctl agent upgrade`.",
+    });
+  }
+  if (host.confined && (!handler.filesOnly || step.restart.length > 0)) {
+    throw new KkError({
+      code: "host-unsupported",
+      message: "the node's agent was started with --root, so it manages only files and restarts nothing",
+      remedy: "Leave this out of the plan for that node, or start the agent without --root.",
+    });
+  }
+  return handler;
+}
+
+export function isResource(handler: Handler): handler is AnyResource {
+  return "observe" in handler;
+}
+
+/** The step and resource of a ledger entry or an intent. */
+export function resourceOf(stored: JsonValue, host: Host): { step: Step; spec: unknown; resource: AnyResource } {
+  const step = decodeStep(stored);
+  return { step, spec: step.kind.value, resource: handlerOf(step, host) as AnyResource };
+}
+
+/** Without its place in the plan, so that moving a line changes nothing on a node. */
+export function encodeStep(step: Step): JsonValue {
+  return toJson(StepSchema, { ...step, source: undefined });
+}
+
+export function decodeStep(stored: JsonValue): Step {
+  return fromJson(StepSchema, stored, { ignoreUnknownFields: true });
+}
+
+export function isCurrent(entry: LedgerEntry | undefined, step: Step): boolean {
+  return entry?.verified === true && JSON.stringify(entry.step) === JSON.stringify(encodeStep(step));
+}
+
+/** Undefined unless the entry is of the step's kind. */
+export function ownedBy(entry: LedgerEntry | undefined, step: Step): ObserveContext<unknown, unknown>["owned"] {
+  if (!entry) return undefined;
+  const { kind } = decodeStep(entry.step);
+  return kind.case === step.kind.case ? { spec: kind.value, original: entry.original, memo: entry.memo } : undefined;
+}
+
+/** The problems of anything caught, with secrets blanked, naming the step and its place in the plan. */
+export function problemsAt(step: Step | undefined, caught: unknown, redact: Redactor): Problem[] {
+  return toKkError(caught).problems.map((found) => ({
+    ...redactProblem(found, redact),
+    step: found.step || (step?.id ?? ""),
+    source: found.source ?? step?.source,
+  }));
+}

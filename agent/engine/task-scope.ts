@@ -1,0 +1,129 @@
+import type { Readable } from "node:stream";
+import { create, type MessageInitShape, toJson } from "@bufbuild/protobuf";
+import type { BlobStore } from "../../shared/blobs/blob-store.ts";
+import type { ProgressSchema, RunTaskRequest } from "../../shared/gen/kkctl/v1/agent_pb.ts";
+import { type Blob, type Change, ChangeSchema } from "../../shared/gen/kkctl/v1/common_pb.ts";
+import type { Step } from "../../shared/gen/kkctl/v1/step_pb.ts";
+import { createRedactor, type Redactor } from "../../shared/redact.ts";
+import type { Host } from "../host/host.ts";
+import type { ActContext, Difference } from "../resources/resource.ts";
+import type { Journal } from "../state/journal.ts";
+import type { Ledger } from "../state/ledger.ts";
+import type { TaskEvent } from "../state/records.ts";
+import type { Storage } from "../state/saved-files.ts";
+import { openBlob } from "./open-blob.ts";
+import { requestRestart, restartIfRequested } from "./restarts.ts";
+import { TrackedFiles } from "./tracked-files.ts";
+
+export type ProgressInit = MessageInitShape<typeof ProgressSchema>;
+
+export interface NodeStore extends Storage {
+  readonly journal: Journal;
+}
+
+export interface TaskControl {
+  /** Aborts when the step in hand must end at once. */
+  readonly signal: AbortSignal;
+  /** Aborts when no further step may start. Its reason says why. */
+  readonly stop: AbortSignal;
+  report(progress: ProgressInit): void;
+}
+
+type Undo = Extract<TaskEvent, { type: "intent" }>["undo"];
+
+/** What the steps of one task share while it runs. */
+export class TaskScope {
+  readonly id: string;
+  readonly host: Host;
+  readonly blobs: BlobStore;
+  readonly journal: Journal;
+  readonly ledger: Ledger;
+  readonly request: RunTaskRequest;
+  readonly control: TaskControl;
+  readonly signal: AbortSignal;
+  readonly redact: Redactor;
+  readonly outputs: Record<string, string> = {};
+  /** By the step's place, so that a step that is resumed counts once. */
+  readonly changes = new Map<number, Change>();
+  /** The place of the step in hand. */
+  index = 0;
+  /** Set while earlier tasks are being undone. */
+  reverting = false;
+
+  constructor({ host, blobs, journal }: NodeStore, request: RunTaskRequest, control: TaskControl) {
+    this.id = request.header?.id ?? "";
+    this.host = host;
+    this.blobs = blobs;
+    this.journal = journal;
+    this.ledger = journal.ledger;
+    this.request = request;
+    this.control = control;
+    this.signal = control.signal;
+    this.redact = createRedactor([...request.secrets, ...this.ledger.secrets()]);
+  }
+
+  record(event: TaskEvent): void {
+    this.journal.add(this.id, event);
+  }
+
+  sync(): Promise<void> {
+    return this.journal.sync(this.reverting);
+  }
+
+  /** Syncs before something that takes effect by itself, and so could cut the node off. */
+  beforeActing(): Promise<void> {
+    const seconds = this.request.confirmSeconds;
+    const due = seconds > 0 && !this.reverting && this.ledger.unconfirmed?.task !== this.id;
+    if (due) this.record({ type: "unconfirmed", seconds });
+    return this.sync();
+  }
+
+  /** Records and reports that the step in hand is about to make a change. */
+  intend(step: Pick<Step, "id" | "restart">, difference: Difference, undo?: Undo): void {
+    const change = changeOf(step, { ...difference, diff: undefined }, this.redact);
+    this.changes.set(this.index, change);
+    this.record({ type: "intent", index: this.index, change: toJson(ChangeSchema, change), undo });
+    this.control.report({ step: step.id, kind: { case: "started", value: change.summary } });
+  }
+
+  log(step: string, line: string): void {
+    this.control.report({ step, kind: { case: "log", value: this.redact(line) } });
+  }
+
+  /** If `owns`, what the step replaces is also kept in its ledger entry. */
+  contextFor(step: string, owns: boolean): ActContext {
+    const files = new TrackedFiles(this, owns ? step : undefined);
+    const { request, outputs } = this;
+    return {
+      host: this.host,
+      signal: this.signal,
+      files,
+      inputs: { ...request.inputs, ...outputs },
+      output: (name: string, value: string): void => {
+        outputs[name] = value;
+      },
+      log: (line: string): void => this.log(step, line),
+      openBlob: (blob: Blob): Readable => openBlob(this.blobs, blob),
+      restoreExcept: (paths: readonly string[]): Promise<void> => files.restoreExcept(paths),
+      remember: (memo: unknown): void => {
+        const entry = owns ? this.ledger.get(step) : undefined;
+        if (entry) this.record({ type: "entry", id: step, entry: { ...entry, memo } });
+      },
+      requestRestart: (unit: string): Promise<void> => {
+        requestRestart(this, { unit, step });
+        return this.sync();
+      },
+      restartIfRequested: (unit: string): Promise<void> => restartIfRequested(this, unit),
+    };
+  }
+}
+
+export function changeOf(step: Pick<Step, "id" | "restart">, difference: Difference, redact: Redactor): Change {
+  return create(ChangeSchema, {
+    step: step.id,
+    summary: redact(difference.summary),
+    diff: redact(difference.diff ?? ""),
+    restarts: [...new Set([...step.restart, ...(difference.restarts ?? [])])],
+    irreversible: difference.irreversible,
+  });
+}

@@ -1,0 +1,70 @@
+import type { FileBody, FileWriter, WriteOptions } from "../host/host.ts";
+import type { Ledger } from "../state/ledger.ts";
+import type { TaskEvent } from "../state/records.ts";
+import { realParentPath, restoreFile, type Storage, saveFile } from "../state/saved-files.ts";
+
+/** The part of a running task that writes need. */
+interface Task extends Storage {
+  readonly ledger: Ledger;
+  readonly reverting: boolean;
+  record(event: TaskEvent): void;
+  sync(): Promise<void>;
+}
+
+const UNIT_FOLDERS = /^\/(etc|run|lib|usr\/lib|usr\/local\/lib)\/systemd\/system\//;
+
+/** Journals what is at a path before changing it. */
+export class TrackedFiles implements FileWriter {
+  readonly #task: Task;
+  readonly #owner: string | undefined;
+
+  constructor(task: Task, owner: string | undefined) {
+    this.#task = task;
+    this.#owner = owner;
+  }
+
+  async write(path: string, body: FileBody, options?: WriteOptions): Promise<void> {
+    const real = await this.#task.host.realPath(path);
+    await this.#save(real, path);
+    await this.#task.host.write(real, body, options);
+  }
+
+  async remove(path: string): Promise<void> {
+    await this.#save(await realParentPath(this.#task.host, path), path);
+    await this.#task.host.remove(path);
+  }
+
+  async symlink(target: string, path: string): Promise<void> {
+    await this.#save(await realParentPath(this.#task.host, path), path);
+    await this.#task.host.symlink(target, path);
+  }
+
+  async restoreExcept(paths: readonly string[]): Promise<void> {
+    const task = this.#task;
+    const entry = this.#owner === undefined ? undefined : task.ledger.get(this.#owner);
+    if (!entry) return;
+    const spellings = paths.flatMap((path) => [task.host.realPath(path), realParentPath(task.host, path)]);
+    const kept = new Set(await Promise.all(spellings));
+    const leaving = entry.files.filter(({ path }) => !kept.has(path));
+    if (leaving.length === 0) return;
+    for (const saved of leaving.toReversed()) await restoreFile(task, this, saved);
+    task.record({
+      type: "entry",
+      id: entry.id,
+      entry: { ...entry, files: entry.files.filter(({ path }) => kept.has(path)) },
+    });
+  }
+
+  async #save(real: string, asWritten: string): Promise<void> {
+    const task = this.#task;
+    // A revert is not reverted in turn, and must not need room for more copies.
+    if (!task.reverting) {
+      const entry = this.#owner === undefined ? undefined : task.ledger.get(this.#owner);
+      const owner = entry?.files.some(({ path }) => path === real) ? undefined : entry?.id;
+      task.record({ type: "saved", file: await saveFile(task, task.ledger, real), owner });
+    }
+    const isUnit = UNIT_FOLDERS.test(real) || UNIT_FOLDERS.test(asWritten);
+    if (isUnit && !task.host.confined && !task.ledger.reloadDue) task.record({ type: "reload", due: true });
+    await task.sync();
+  }
+}

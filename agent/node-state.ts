@@ -1,0 +1,76 @@
+import { create, fromJson } from "@bufbuild/protobuf";
+import { type Change, MembershipSchema, type Problem } from "../shared/gen/kkctl/v1/common_pb.ts";
+import type { Facts } from "../shared/gen/kkctl/v1/facts_pb.ts";
+import { HealthSchema } from "../shared/gen/kkctl/v1/host_steps_pb.ts";
+import type { Step } from "../shared/gen/kkctl/v1/step_pb.ts";
+import { createRedactor, redactProblem } from "../shared/redact.ts";
+import type { Engine } from "./engine/engine.ts";
+import { inspect } from "./engine/inspect.ts";
+import { decodeStep, problemsAt } from "./engine/steps.ts";
+import type { FactsRequest } from "./facts/host-facts.ts";
+import { gatherFacts } from "./facts/index.ts";
+import type { Host } from "./host/host.ts";
+import { checkHealth } from "./resources/health/index.ts";
+import type { Ledger } from "./state/ledger.ts";
+
+interface Condition {
+  readonly drift: Change[];
+  readonly health: Problem[];
+}
+
+/** Answers what the node is, and how it differs from its ledger. */
+export class NodeObserver {
+  readonly #host: Host;
+  readonly #ledger: Ledger;
+  readonly #engine: Engine;
+  #last: Condition = { drift: [], health: [] };
+
+  constructor(host: Host, ledger: Ledger, engine: Engine) {
+    this.#host = host;
+    this.#ledger = ledger;
+    this.#engine = engine;
+  }
+
+  async facts(request: FactsRequest): Promise<Facts> {
+    const facts = await gatherFacts(this.#host, request);
+    const { epoch, membership } = this.#ledger;
+    return {
+      ...facts,
+      epoch,
+      membership: membership ? fromJson(MembershipSchema, membership, { ignoreUnknownFields: true }) : undefined,
+      owned: this.#ledger.entries().map(({ id }) => id),
+      liveRun: this.#engine.liveRun,
+    };
+  }
+
+  /** A task's work in progress is not drift, so while one runs this is the last answer from before it. */
+  async condition(facts: Facts, signal: AbortSignal): Promise<Condition> {
+    const quiet = this.#engine.quietSince;
+    if (quiet === undefined) return this.#last;
+    const steps = this.#ledger.entries().map(({ step }) => decodeStep(step));
+    const [{ changes, problems }, health] = await Promise.all([
+      inspect(this.#ledger, { steps, secrets: [] }, { host: this.#host, signal }),
+      this.#health(steps, facts, signal),
+    ]);
+    signal.throwIfAborted();
+    if (this.#engine.quietSince === quiet) this.#last = { drift: changes, health: [...health, ...problems] };
+    return this.#last;
+  }
+
+  async #health(steps: readonly Step[], facts: Facts, signal: AbortSignal): Promise<Problem[]> {
+    // kubeadm starts the kubelet, so its step does not say that it runs.
+    const mustRun = (unit: string, running?: boolean): boolean =>
+      running ?? (/^kubelet(\.service)?$/.test(unit) && facts.kubernetes?.joined === true);
+    const units = steps.flatMap(({ kind }) =>
+      kind.case === "service" && mustRun(kind.value.unit, kind.value.running) ? [kind.value.unit] : [],
+    );
+    const cri = steps.some(({ kind }) => kind.case === "containerd");
+    const redact = createRedactor(this.#ledger.secrets());
+    try {
+      const problems = await checkHealth(create(HealthSchema, { units, cri }), { host: this.#host, signal });
+      return problems.map((found) => redactProblem(found, redact));
+    } catch (caught) {
+      return problemsAt(undefined, caught, redact);
+    }
+  }
+}

@@ -1,0 +1,106 @@
+import { posix } from "node:path";
+import type { Readable } from "node:stream";
+import { create } from "@bufbuild/protobuf";
+import { measure } from "../../../shared/blobs/digest.ts";
+import { KkError } from "../../../shared/errors.ts";
+import { BlobSchema } from "../../../shared/gen/kkctl/v1/common_pb.ts";
+import type { Archive } from "../../../shared/gen/kkctl/v1/host_steps_pb.ts";
+import type { Host } from "../../host/host.ts";
+import type { ActContext, Difference, ObserveContext, Resource } from "../resource.ts";
+import { visitMembers } from "./members.ts";
+
+interface Unpacked {
+  readonly path: string;
+  readonly digest: string;
+  readonly mode: number;
+}
+
+/** Kept in the ledger, so that drift shows without the archive. */
+interface Manifest {
+  readonly digest: string;
+  readonly destination: string;
+  readonly files: readonly Unpacked[];
+}
+
+interface ArchiveState {
+  /** The files that differ from the archive. Absent if this archive has not been unpacked here. */
+  readonly drifted?: readonly string[];
+}
+
+const MOST_NAMED = 3;
+
+export const archive: Resource<Archive, ArchiveState> = {
+  filesOnly: true,
+
+  async observe(
+    { blob, destination }: Archive,
+    { host, owned }: ObserveContext<Archive, ArchiveState>,
+  ): Promise<ArchiveState> {
+    const manifest = owned?.memo as Manifest | undefined;
+    if (!manifest || manifest.digest !== blob?.digest || manifest.destination !== destination) return {};
+    return { drifted: await differing(host, manifest.files) };
+  },
+
+  compare({ destination }: Archive, { drifted }: ArchiveState): Difference | undefined {
+    if (!drifted) return { summary: `unpack an archive into ${destination}` };
+    if (drifted.length === 0) return undefined;
+    const more = drifted.length > MOST_NAMED ? ` and ${drifted.length - MOST_NAMED} more` : "";
+    return { summary: `unpack ${drifted.slice(0, MOST_NAMED).join(", ")}${more} again` };
+  },
+
+  async apply(
+    { blob = create(BlobSchema), destination }: Archive,
+    _state: ArchiveState,
+    context: ActContext,
+  ): Promise<void> {
+    const { host, signal } = context;
+    const open = (): Readable => context.openBlob(blob);
+    // The whole archive is checked before anything is written. Of two members with one name, the last counts.
+    const members: Unpacked[] = [];
+    await visitMembers(
+      open(),
+      async ({ name, mode, content }) => {
+        const path = posix.join(destination, name);
+        await checkInside(host, destination, path);
+        members.push({ path, mode, digest: (await measure(content)).digest });
+      },
+      signal,
+    );
+    const files = [...new Map(members.map((member) => [member.path, member])).values()];
+
+    await context.restoreExcept(files.map(({ path }) => path));
+    const due = new Set(await differing(host, files));
+    const toWrite = new Set(files.filter(({ path }) => due.has(path)));
+    const remaining = members.values();
+    if (toWrite.size > 0) {
+      await visitMembers(
+        open(),
+        async ({ mode, content }) => {
+          const member = remaining.next().value;
+          if (member && toWrite.has(member)) await context.files.write(member.path, content, { mode, uid: 0, gid: 0 });
+        },
+        signal,
+      );
+    }
+    context.remember({ digest: blob.digest, destination, files } satisfies Manifest);
+  },
+};
+
+async function differing(host: Host, files: readonly Unpacked[]): Promise<string[]> {
+  const paths: string[] = [];
+  for (const { path, digest, mode } of files) {
+    const info = await host.stat(path);
+    if (info?.mode !== mode || info.uid !== 0 || (await host.digest(path)) !== digest) paths.push(path);
+  }
+  return paths;
+}
+
+async function checkInside(host: Host, destination: string, path: string): Promise<void> {
+  const real = await host.realPath(path);
+  if (real.startsWith(posix.join(await host.realPath(destination), "/"))) return;
+  throw new KkError({
+    code: "path-conflict",
+    message: `${path} leads out of ${destination}, to ${real}`,
+    remedy: "Remove that symbolic link on the node.",
+  });
+}

@@ -1,0 +1,68 @@
+import { digestOf } from "../../../shared/blobs/digest.ts";
+import { KkError } from "../../../shared/errors.ts";
+import type { File } from "../../../shared/gen/kkctl/v1/host_steps_pb.ts";
+import { MOST_DIFFED_BYTES, unifiedDiff } from "../../../shared/unified-diff.ts";
+import { notAFile } from "../../host/local-host.ts";
+import type { ActContext, Difference, ObserveContext, ReadContext, Resource } from "../resource.ts";
+import { idOf } from "./owners.ts";
+
+interface FileState {
+  readonly found?: { readonly digest?: string; readonly mode: number; readonly uid: number; readonly gid: number };
+  /** The spec's owner and group. One may be unknown until an earlier step installs a package. */
+  readonly uid?: number;
+  readonly gid?: number;
+}
+
+export const file: Resource<File, FileState> = {
+  filesOnly: true,
+
+  async observe({ path, owner, group }: File, { host }: ReadContext): Promise<FileState> {
+    const [info, digest, uid, gid] = await Promise.all([
+      host.stat(path),
+      host.digest(path),
+      idOf(host, "passwd", owner),
+      idOf(host, "group", group),
+    ]);
+    if (info && info.type !== "file") throw notAFile(path);
+    return { found: info && { digest, mode: info.mode, uid: info.uid, gid: info.gid }, uid, gid };
+  },
+
+  compare(spec: File, { found, uid, gid }: FileState): Difference | undefined {
+    if (!found) return { summary: `create ${spec.path}` };
+    const attributes = [
+      ...(found.mode === modeOf(spec) ? [] : [`mode ${octal(found.mode)} to ${octal(modeOf(spec))}`]),
+      ...(found.uid === uid && found.gid === gid ? [] : [`owner to ${spec.owner || "root"}:${spec.group || "root"}`]),
+    ];
+    const wanted = spec.body.case === "blob" ? spec.body.value.digest : digestOf(spec.body.value ?? "");
+    if (found.digest === wanted && attributes.length === 0) return undefined;
+    return { summary: `update ${spec.path}${attributes.length > 0 ? ` (${attributes.join(", ")})` : ""}` };
+  },
+
+  async diff(spec: File, { host, owned }: ObserveContext<File, FileState>): Promise<string | undefined> {
+    if (spec.body.case === "blob" || spec.sensitive || owned?.spec.sensitive) return undefined;
+    const info = await host.stat(spec.path);
+    // Someone else's private file may hold secrets that the plan knows nothing of.
+    if (info && (info.size > MOST_DIFFED_BYTES || (!owned && !(info.mode & 0o004)))) return undefined;
+    return unifiedDiff(spec.path, await host.read(spec.path), spec.body.value ?? "");
+  },
+
+  async apply(spec: File, { uid, gid }: FileState, context: ActContext): Promise<void> {
+    if (uid === undefined || gid === undefined) {
+      throw new KkError({
+        code: "host-unsupported",
+        message: `the node has no ${uid === undefined ? `user "${spec.owner}"` : `group "${spec.group}"`} to own ${spec.path}`,
+        remedy: "Create it first, or give a number.",
+      });
+    }
+    const body = spec.body.case === "blob" ? context.openBlob(spec.body.value) : (spec.body.value ?? "");
+    await context.files.write(spec.path, body, { mode: modeOf(spec), uid, gid });
+  },
+};
+
+function modeOf({ mode, sensitive }: File): number {
+  return mode & 0o7777 || (sensitive ? 0o600 : 0o644);
+}
+
+function octal(mode: number): string {
+  return mode.toString(8).padStart(4, "0");
+}

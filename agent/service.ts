@@ -1,0 +1,77 @@
+import { create, type MessageInitShape } from "@bufbuild/protobuf";
+import { receiveChunks } from "../shared/blobs/chunks.ts";
+import { KkError } from "../shared/errors.ts";
+import {
+  type AgentService,
+  RunTaskRequestSchema,
+  type TaskHeader,
+  type TaskResult,
+} from "../shared/gen/kkctl/v1/agent_pb.ts";
+import type { StepSchema } from "../shared/gen/kkctl/v1/step_pb.ts";
+import type { Handlers } from "../shared/grpc/server.ts";
+import type { Engine } from "./engine/engine.ts";
+import { inspect } from "./engine/inspect.ts";
+import type { NodeStore } from "./engine/task-scope.ts";
+import { NodeObserver } from "./node-state.ts";
+import { dialPorts } from "./ports/dial.ts";
+import type { PortHolder } from "./ports/port-holder.ts";
+
+type StepKind = NonNullable<MessageInitShape<typeof StepSchema>["kind"]>;
+
+export function agentHandlers(
+  { host, blobs, journal: { ledger } }: NodeStore,
+  engine: Engine,
+  ports: PortHolder,
+): Handlers<typeof AgentService, unknown> {
+  const observer = new NodeObserver(host, ledger, engine);
+
+  /** The ids are those that a plan gives the same things, so both ways share one ledger entry. */
+  async function runOne(header: TaskHeader | undefined, id: string, kind: StepKind): Promise<{ result: TaskResult }> {
+    await ports.release();
+    return { result: await engine.submit(create(RunTaskRequestSchema, { header, steps: [{ id, kind }] })).result() };
+  }
+
+  return {
+    getFacts: async (request) => ({ facts: await observer.facts(request) }),
+    inspect: (request, { signal }) => inspect(ledger, request, { host, signal }),
+    async getNodeState(_request, { signal }) {
+      const facts = await observer.facts({ programs: [], folders: [] });
+      return { facts, ...(await observer.condition(facts, signal)) };
+    },
+    async *runTask(request, { peer, signal }) {
+      await ports.release();
+      yield* engine.submit(request, peer).follow(signal);
+    },
+    async confirm({ header }, { peer }) {
+      await engine.confirm(header, peer);
+      return {};
+    },
+
+    findMissingBlobs: async ({ digests }) => ({ digests: await blobs.missing(digests) }),
+    async putBlob(chunks) {
+      await receiveChunks(blobs, chunks);
+      return {};
+    },
+
+    holdPorts: async (request) => ({ taken: await ports.hold(request.ports, request.seconds) }),
+    dialPorts: async ({ targets, timeoutMs }, { signal }) => ({ failed: await dialPorts(targets, timeoutMs, signal) }),
+
+    writeFile: ({ header, file }) => runOne(header, `file:${file?.path}`, { case: "file", value: given(file, "file") }),
+    installPackages: ({ header, packages }) =>
+      runOne(header, `packages:${packages?.packages.map(({ name }) => name).join(",")}`, {
+        case: "packages",
+        value: given(packages, "packages"),
+      }),
+    ensureService: ({ header, service }) =>
+      runOne(header, `service:${service?.unit}`, { case: "service", value: given(service, "service") }),
+    configureContainerd: ({ header, containerd }) =>
+      runOne(header, "containerd", { case: "containerd", value: given(containerd, "containerd") }),
+    pullImage: ({ header, image }) =>
+      runOne(header, `image:${image?.ref}`, { case: "image", value: given(image, "image") }),
+  };
+}
+
+function given<Value>(value: Value | undefined, field: string): Value {
+  if (value !== undefined) return value;
+  throw new KkError({ code: "usage", message: `the request has no ${field}`, remedy: `Set \`${field}\`.` });
+}

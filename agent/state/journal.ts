@@ -1,0 +1,177 @@
+import { toKkError } from "../../shared/errors.ts";
+import type { Host } from "../host/host.ts";
+import { Ledger, type StoredLedger } from "./ledger.ts";
+import { damaged, type JournalRecord, parseVersioned, STATE_FOLDER, STATE_FORMAT, type TaskEvent } from "./records.ts";
+import { encodeLine, JOURNAL_FOLDER, readSegment, SEGMENT_HEADER, segmentNumbers, segmentPath } from "./segment.ts";
+
+const LEDGER_PATH = `${STATE_FOLDER}/ledger.json`;
+const RESERVE_PATH = `${STATE_FOLDER}/reserve`;
+const RESERVE_BYTES = 256 * 1024;
+const SEGMENT_TASKS = 100;
+const SEGMENT_BYTES = 1024 * 1024;
+const KEPT_SEGMENTS = 4;
+const KEPT_PRUNED_IDS = 1000;
+
+interface Segment {
+  readonly number: number;
+  /** The tasks that have records in it, in the order of their first. */
+  readonly tasks: string[];
+  /** The last run that began a task in it. */
+  run: string;
+}
+
+interface Checkpoint extends StoredLedger {
+  /** The ledger includes these. Later ones are replayed onto it. */
+  readonly segments: Segment[];
+  readonly pruned: string[];
+}
+
+/** The write-ahead log of tasks, and the ledger that it adds up to. */
+export class Journal {
+  readonly ledger: Ledger;
+  readonly #host: Host;
+  #segments: Segment[];
+  #pruned: string[];
+  /** The segment that takes new records, if one is open. */
+  #open?: { readonly segment: Segment; bytes: number };
+  /** Segments up to this one are in the stored ledger. */
+  #checkpointed: number;
+  #unwritten: JournalRecord[] = [];
+  #last: Promise<unknown> = Promise.resolve();
+
+  private constructor(host: Host, checkpoint: Checkpoint | undefined) {
+    this.#host = host;
+    this.ledger = new Ledger(checkpoint);
+    this.#segments = checkpoint?.segments ?? [];
+    this.#pruned = checkpoint?.pruned ?? [];
+    this.#checkpointed = this.#lastNumber();
+  }
+
+  /** It writes nothing, so it works on a full disk. */
+  static async open(host: Host): Promise<Journal> {
+    const text = await host.readText(LEDGER_PATH);
+    const journal = new Journal(host, text === undefined ? undefined : parseVersioned(LEDGER_PATH, text));
+    for (const number of await segmentNumbers(host)) {
+      if (number > journal.#checkpointed) await journal.#replay(number);
+    }
+    return journal;
+  }
+
+  /** The ledger shows it at once. It is durable only after `sync`, which must come before acting on it. */
+  add(task: string, event: TaskEvent): void {
+    const record = { task, ...event };
+    this.ledger.apply(record);
+    this.#unwritten.push(record);
+  }
+
+  /** On a full disk, an `urgent` sync spends the reserve. What is not written stays for the next sync. */
+  sync(urgent = false): Promise<void> {
+    return this.#inTurn(async () => {
+      try {
+        await this.#write();
+      } catch (caught) {
+        if (!urgent || toKkError(caught).code !== "disk-full") throw caught;
+        await this.#host.remove(RESERVE_PATH);
+        await this.#write();
+      }
+    });
+  }
+
+  /** A task's records, oldest first. Empty if it never came here or was pruned. */
+  recordsOf(task: string): Promise<JournalRecord[]> {
+    return this.#inTurn(async () => {
+      const found: JournalRecord[][] = [];
+      for (const { number, tasks } of this.#segments) {
+        if (tasks.includes(task)) found.push((await readSegment(this.#host, number, task)).records);
+      }
+      return [...found.flat(), ...this.#unwritten.filter((record) => record.task === task)];
+    });
+  }
+
+  /** Oldest first. */
+  tasks(): string[] {
+    return [...new Set([...this.#segments.flatMap(({ tasks }) => tasks), ...this.#unwritten.map(({ task }) => task)])];
+  }
+
+  wasPruned(task: string): boolean {
+    return this.#pruned.includes(task);
+  }
+
+  /** Sets room aside, so that a failure on a full disk can still be recorded and reverted. */
+  async reserve(): Promise<void> {
+    if (this.#host.confined || (await this.#host.stat(RESERVE_PATH))) return;
+    await this.#host.write(RESERVE_PATH, Buffer.alloc(RESERVE_BYTES, 1), { mode: 0o600 });
+  }
+
+  /** Once the open segment is full, stores the ledger and prunes old segments. Call it between tasks. */
+  compact(): Promise<void> {
+    return this.#inTurn(async () => {
+      const open = this.#open;
+      if (!open || (open.segment.tasks.length < SEGMENT_TASKS && open.bytes < SEGMENT_BYTES)) return;
+      if (this.#unwritten.length > 0) return; // the stored ledger must not be ahead of the segments that it names
+
+      // The newest run may yet be rolled back, however many tasks it has.
+      const run = this.#segments.findLast((segment) => segment.run !== "")?.run;
+      const ofRun = run === undefined ? Infinity : this.#segments.findIndex((segment) => segment.run === run);
+      const firstKept = Math.max(0, Math.min(this.#segments.length - KEPT_SEGMENTS, ofRun));
+      const segments = this.#segments.slice(firstKept);
+      const dropped = this.#segments.slice(0, firstKept).flatMap(({ tasks }) => tasks);
+      const pruned = [...this.#pruned, ...dropped].slice(-KEPT_PRUNED_IDS);
+      const checkpoint: Checkpoint = { ...this.ledger.toStored(), segments, pruned };
+      this.#open = undefined; // a write that reports failure may have landed all the same
+      await this.#host.write(LEDGER_PATH, JSON.stringify({ format: STATE_FORMAT, ...checkpoint }), { mode: 0o600 });
+      this.#segments = segments;
+      this.#pruned = pruned;
+      this.#checkpointed = open.segment.number;
+      for (const number of await segmentNumbers(this.#host)) {
+        if (number < (segments[0]?.number ?? 0)) await this.#host.remove(segmentPath(number));
+      }
+    });
+  }
+
+  async #replay(number: number): Promise<void> {
+    const expected = this.#lastNumber() + 1;
+    if (number !== expected) throw damaged(expected === 1 ? LEDGER_PATH : segmentPath(expected));
+    const { records, bytes, torn } = await readSegment(this.#host, number);
+    const segment: Segment = { number, tasks: [], run: "" };
+    for (const record of records) this.ledger.apply(record);
+    note(segment, records);
+    this.#segments.push(segment);
+    this.#open = torn ? undefined : { segment, bytes };
+  }
+
+  async #write(): Promise<void> {
+    const records = [...this.#unwritten];
+    if (records.length === 0) return;
+    const line = encodeLine(records);
+    if (this.#open) {
+      await this.#host.append(segmentPath(this.#open.segment.number), line, { sync: true });
+    } else {
+      const segment: Segment = { number: this.#lastNumber() + 1, tasks: [], run: "" };
+      await this.#host.makeFolder(JOURNAL_FOLDER, 0o700);
+      await this.#host.write(segmentPath(segment.number), SEGMENT_HEADER + line, { mode: 0o600 });
+      this.#segments.push(segment);
+      this.#open = { segment, bytes: 0 };
+    }
+    this.#open.bytes += line.length;
+    note(this.#open.segment, records);
+    this.#unwritten = this.#unwritten.slice(records.length);
+  }
+
+  #lastNumber(): number {
+    return this.#segments.at(-1)?.number ?? 0;
+  }
+
+  #inTurn<Result>(work: () => Promise<Result>): Promise<Result> {
+    const result = this.#last.then(work);
+    this.#last = result.catch(() => {});
+    return result;
+  }
+}
+
+function note(segment: Segment, records: readonly JournalRecord[]): void {
+  for (const record of records) {
+    if (!segment.tasks.includes(record.task)) segment.tasks.push(record.task);
+    if (record.type === "begin") segment.run = record.run;
+  }
+}

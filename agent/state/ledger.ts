@@ -1,0 +1,99 @@
+import type { JsonValue } from "@bufbuild/protobuf";
+import type { JournalRecord, LedgerEntry, PendingRestart } from "./records.ts";
+
+export interface Unconfirmed {
+  readonly task: string;
+  readonly seconds: number;
+}
+
+export interface StoredLedger {
+  readonly epoch: string;
+  readonly membership?: JsonValue;
+  readonly entries: readonly LedgerEntry[];
+  readonly restarts: readonly PendingRestart[];
+  readonly reloadDue: boolean;
+  readonly unconfirmed?: Unconfirmed;
+}
+
+const EMPTY: StoredLedger = { epoch: "0", entries: [], restarts: [], reloadDue: false };
+
+/** What the agent owns and owes. It changes only by journal records, so replaying them rebuilds it. */
+export class Ledger {
+  epoch: bigint;
+  membership?: JsonValue;
+  restarts: readonly PendingRestart[];
+  reloadDue: boolean;
+  unconfirmed?: Unconfirmed;
+  readonly #entries: Map<string, LedgerEntry>;
+
+  constructor(stored: StoredLedger = EMPTY) {
+    this.epoch = BigInt(stored.epoch);
+    this.membership = stored.membership;
+    this.restarts = stored.restarts;
+    this.reloadDue = stored.reloadDue;
+    this.unconfirmed = stored.unconfirmed;
+    this.#entries = new Map(stored.entries.map((entry) => [entry.id, entry]));
+  }
+
+  get(id: string): LedgerEntry | undefined {
+    return this.#entries.get(id);
+  }
+
+  /** Oldest first. */
+  entries(): LedgerEntry[] {
+    return [...this.#entries.values()].sort((a, b) => a.order - b.order);
+  }
+
+  nextOrder(): number {
+    return (this.entries().at(-1)?.order ?? 0) + 1;
+  }
+
+  secrets(): string[] {
+    return [...this.#entries.values()].flatMap(({ secrets }) => secrets);
+  }
+
+  apply(record: JournalRecord): void {
+    switch (record.type) {
+      case "epoch":
+        this.epoch = BigInt(record.epoch);
+        break;
+      case "entry":
+        if (record.entry) this.#entries.set(record.id, record.entry);
+        else this.#entries.delete(record.id);
+        break;
+      case "saved": {
+        const owner = record.owner === undefined ? undefined : this.get(record.owner);
+        if (owner) this.#entries.set(owner.id, { ...owner, files: [...owner.files, record.file] });
+        break;
+      }
+      case "restart-due":
+        this.restarts = [...this.#restartsBut(record.restart), record.restart];
+        break;
+      case "restart-settled":
+        this.restarts = this.#restartsBut(record);
+        break;
+      case "reload":
+        this.reloadDue = record.due;
+        break;
+      case "membership":
+        this.membership = record.membership;
+        break;
+      case "unconfirmed":
+        this.unconfirmed = { task: record.task, seconds: record.seconds };
+        break;
+      case "confirmed":
+      case "reverted":
+        if (this.unconfirmed?.task === record.task) this.unconfirmed = undefined;
+        break;
+    }
+  }
+
+  toStored(): StoredLedger {
+    const { membership, restarts, reloadDue, unconfirmed } = this;
+    return { epoch: String(this.epoch), membership, entries: this.entries(), restarts, reloadDue, unconfirmed };
+  }
+
+  #restartsBut({ unit, step }: { readonly unit: string; readonly step?: string }): PendingRestart[] {
+    return this.restarts.filter((other) => other.unit !== unit || (step !== undefined && other.step !== step));
+  }
+}

@@ -1,0 +1,11 @@
+import type { BlobStore } from "../../shared/blobs/blob-store.ts";
+import type { Ledger } from "./ledger.ts";
+
+const KEPT_UNUSED_MS = 72 * 3600_000;
+
+/** Removes blobs and copies of replaced files that have lain unused, except the originals that a release restores. */
+export async function pruneBlobs(blobs: BlobStore, ledger: Ledger): Promise<void> {
+  const saved = ledger.entries().flatMap(({ files }) => files);
+  const keep = saved.flatMap((file) => (file.was === "file" ? [file.digest] : []));
+  await blobs.prune({ keep, unusedForMs: KEPT_UNUSED_MS });
+}

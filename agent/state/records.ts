@@ -1,0 +1,107 @@
+import type { JsonValue } from "@bufbuild/protobuf";
+import { KkError } from "../../shared/errors.ts";
+
+export const STATE_FOLDER = "/var/lib/kkctl";
+
+/** Raise it whenever an older agent would misread what a newer one stores. */
+export const STATE_FORMAT = 1;
+
+/** What was at a path before it was written. */
+export type SavedFile = { readonly path: string } & (
+  | { readonly was: "absent" /** The folders made for it, deepest first. */; readonly folders: readonly string[] }
+  | { readonly was: "link"; readonly target: string }
+  | {
+      readonly was: "file";
+      readonly mode: number;
+      readonly uid: number;
+      readonly gid: number;
+      readonly digest: string;
+      /** In base64. A large file is in the blob store instead. */
+      readonly content?: string;
+    }
+);
+
+export interface LedgerEntry {
+  readonly id: string;
+  /** Lower is older. */
+  readonly order: number;
+  /** The Step that was last applied, in protobuf's JSON. */
+  readonly step: JsonValue;
+  /** The resource's state before the first time. */
+  readonly original: unknown;
+  /** What it first replaced. */
+  readonly files: readonly SavedFile[];
+  readonly memo?: unknown;
+  /** The secrets that the step holds, to blank in diffs after they have left the plan. */
+  readonly secrets: readonly string[];
+  /** False from the intent to change it until the change is proven. */
+  readonly verified: boolean;
+}
+
+export interface PendingRestart {
+  readonly unit: string;
+  /** The step that asked for it. */
+  readonly step: string;
+  readonly evenIfStopped?: boolean;
+}
+
+/** Messages are stored in protobuf's JSON. `index` is a step's place in its task. */
+export type TaskEvent =
+  | { readonly type: "epoch"; readonly epoch: string }
+  | { readonly type: "begin"; readonly run: string; readonly at: string }
+  | {
+      readonly type: "intent";
+      readonly index: number;
+      readonly change?: JsonValue;
+      /** For a resource with state besides its files. */
+      readonly undo?: { readonly step: JsonValue; readonly before: unknown };
+    }
+  | { readonly type: "saved"; readonly file: SavedFile /** The entry to keep it in. */; readonly owner?: string }
+  | {
+      readonly type: "entry";
+      readonly id: string;
+      readonly entry?: LedgerEntry;
+      readonly previous?: LedgerEntry | null;
+    }
+  | { readonly type: "restart-due"; readonly restart: PendingRestart }
+  | { readonly type: "restarting"; readonly unit: string }
+  | { readonly type: "restart-settled"; readonly unit: string /** Else those of every step. */; readonly step?: string }
+  | { readonly type: "reload"; readonly due: boolean }
+  | { readonly type: "done"; readonly index: number; readonly outputs: Readonly<Record<string, string>> }
+  | { readonly type: "membership"; readonly membership?: JsonValue; readonly previous?: JsonValue }
+  | { readonly type: "unconfirmed"; readonly seconds: number }
+  | { readonly type: "confirmed" }
+  | { readonly type: "reverted" }
+  | { readonly type: "end"; readonly result: JsonValue };
+
+export type JournalRecord = TaskEvent & { readonly task: string };
+
+/** Parses the ledger, or the first line of a part of the journal. */
+export function parseVersioned<Stored>(path: string, text: string): Stored {
+  const stored = parseStored<{ format?: unknown } | null>(path, text);
+  if (typeof stored?.format !== "number") throw damaged(path);
+  if (stored.format <= STATE_FORMAT) return stored as Stored;
+  throw new KkError({
+    code: "state-unreadable",
+    message: `${path} has format ${stored.format}, and this agent reads only up to ${STATE_FORMAT}`,
+    remedy: "Install the newer agent that wrote it.",
+  });
+}
+
+export function parseStored<Stored>(path: string, text: string): Stored {
+  try {
+    return JSON.parse(text) as Stored;
+  } catch {
+    throw damaged(path); // the parser's own message could quote a secret
+  }
+}
+
+export function damaged(path: string): KkError {
+  return new KkError({
+    code: "state-unreadable",
+    message: `${path} is damaged or missing`,
+    remedy:
+      `Restore it from a backup. Or move ledger.json and journal out of ${STATE_FOLDER} and apply again: ` +
+      "the node stays as it is, but the agent forgets what it replaced.",
+  });
+}
