@@ -194,7 +194,7 @@ describe("the kk-agent program", () => {
     [["--port", "http"], 2, "http is not a port"],
     [["frob"], 2, 'there is no command "frob"'],
     [["--frob"], 2, "--frob"],
-    [[], 1, "not enrolled"],
+    [[], 2, "not enrolled"],
   ])("explains %j", async (args, code, text) => {
     const running = promisify(execFile)(process.execPath, [AGENT_BUNDLE, "--root", tempDir(), ...args]);
     await expect(running).rejects.toMatchObject({ code, stderr: expect.stringContaining(text) });
