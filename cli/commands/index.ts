@@ -1,4 +1,5 @@
 import type { Command } from "commander";
+import { registerAgent } from "./agent.ts";
 import { registerApply, registerDiff } from "./apply.ts";
 import { registerKubeconfig, registerReset } from "./cluster.ts";
 import { registerCoordinator } from "./coordinator.ts";
@@ -21,5 +22,6 @@ export const commands: readonly ((program: Command) => void)[] = [
   registerKubeconfig,
   registerReset,
   // Administration
+  registerAgent,
   registerCoordinator,
 ];
