@@ -70,6 +70,24 @@ export const errorCodes = {
   unhealthy: failure("A service, the container runtime or one of the plan's checks is failing."),
 
   // Registries and containerd
+  "registry-unresolved": failure("A registry's name does not resolve on a node."),
+  "registry-refused": failure("A registry's host refuses the connection."),
+  "registry-no-route": failure("A node has no route to a registry."),
+  "registry-timeout": failure("A registry does not answer in time."),
+  "registry-is-http": failure("A registry answers HTTPS in plain HTTP."),
+  "registry-is-https": failure("A registry that the plan calls plain HTTP wants HTTPS."),
+  "registry-unknown-ca": failure("A registry's certificate comes from a CA that the node does not trust."),
+  "registry-wrong-name": failure("A registry's certificate is for another name."),
+  "registry-certificate-expired": failure("A registry's certificate has expired, or is not valid yet."),
+  "registry-client-certificate": failure("A registry wants a client certificate, or another one."),
+  "registry-login-needed": failure("A registry wants a login, and the plan gives none."),
+  "registry-login-rejected": failure("A registry rejects the plan's login."),
+  "registry-denied": failure("A registry does not allow the pull of a repository."),
+  "registry-rate-limited": failure("A registry has had too many requests."),
+  "registry-proxy": failure("A proxy does not let a node through to a registry."),
+  "registry-bad-answer": failure("A host does not answer as a working registry does."),
+  "image-not-found": failure("A registry has no such repository or tag, or an offline plan leaves no host to ask."),
+  "image-no-platform": failure("An image is not built for a node's architecture."),
   "pull-failed": failure("containerd could not pull an image."),
 
   // Downloads and bundles

@@ -2,6 +2,7 @@ import { create } from "@bufbuild/protobuf";
 import { type Facts, FactsSchema } from "../../shared/gen/kkctl/v1/facts_pb.ts";
 import { PRODUCT_VERSION } from "../../shared/product.ts";
 import type { Host } from "../host/host.ts";
+import { containerdFacts } from "../resources/containerd/facts.ts";
 import { type FactsRequest, hostFacts } from "./host-facts.ts";
 
 /** What the machine shows. The caller adds what only the agent knows: its epoch, membership, ledger and live run. */
@@ -9,6 +10,7 @@ export async function gatherFacts(host: Host, request: FactsRequest): Promise<Fa
   const parts = await Promise.all([
     // One line for each part.
     hostFacts(host, request).then((found) => ({ host: found })),
+    containerdFacts(host).then((found) => ({ containerd: found })),
   ]);
   return create(FactsSchema, Object.assign({ agentVersion: PRODUCT_VERSION, confined: host.confined }, ...parts));
 }

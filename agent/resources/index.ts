@@ -2,8 +2,10 @@ import type { Step } from "../../shared/gen/kkctl/v1/step_pb.ts";
 import { archive } from "./archive/index.ts";
 import { block } from "./block/index.ts";
 import { command } from "./command/index.ts";
+import { containerd } from "./containerd/index.ts";
 import { file } from "./file/index.ts";
 import { health } from "./health/index.ts";
+import { image } from "./image/index.ts";
 import { kernelModule } from "./kernel-module/index.ts";
 import { packages } from "./packages/index.ts";
 import type { Action, Resource } from "./resource.ts";
@@ -29,5 +31,7 @@ export const handlers: Table = {
   command,
   health,
   // Container runtime
+  containerd,
+  image,
   // Kubernetes
 };

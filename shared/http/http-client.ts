@@ -1,6 +1,6 @@
 import { isIP } from "node:net";
 import type { Readable } from "node:stream";
-import { rootCertificates } from "node:tls";
+import { type ConnectionOptions, rootCertificates } from "node:tls";
 import { Agent, buildConnector, type Dispatcher, ProxyAgent, request } from "undici";
 import { KkError } from "../errors.ts";
 import { PRODUCT_VERSION } from "../product.ts";
@@ -16,6 +16,8 @@ export interface Route {
   readonly clientCert?: string;
   readonly clientKey?: string;
   readonly skipVerify?: boolean;
+  /** Overrides of how the connection is made. */
+  readonly connect?: Pick<ConnectionOptions, "timeout" | "secureContext" | "checkServerIdentity">;
 }
 
 export interface HttpRequest {
@@ -125,16 +127,25 @@ function basicLoginOf({ username, password }: URL): string | undefined {
   return username ? basicLogin(decodeURIComponent(username), decodeURIComponent(password)) : undefined;
 }
 
-function dispatcherFor({ address, proxy, ca, clientCert, clientKey, skipVerify }: Route): Dispatcher {
+function dispatcherFor({
+  address,
+  proxy,
+  ca,
+  clientCert,
+  clientKey,
+  skipVerify,
+  connect: overrides,
+}: Route): Dispatcher {
   const tls = {
     ...(ca ? { ca: [...rootCertificates, ca] } : {}),
     ...(skipVerify ? { rejectUnauthorized: false } : {}),
     cert: clientCert,
     key: clientKey,
     timeout: CONNECT_MS,
+    ...overrides,
   };
   if (proxy) {
-    return new ProxyAgent({ uri: proxy.href, proxyTunnel: false, requestTls: tls, proxyTls: { timeout: CONNECT_MS } });
+    return new ProxyAgent({ uri: proxy.href, proxyTunnel: false, requestTls: tls, proxyTls: { timeout: tls.timeout } });
   }
   const connect = buildConnector(tls);
   if (!address) return new Agent({ connect });

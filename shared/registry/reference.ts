@@ -47,6 +47,11 @@ export function formatImageRef({ registry, repository, tag, digest }: ImageRef):
   return `${formatHostPort(registry)}/${repository}${tag ? `:${tag}` : ""}${digest ? `@${digest}` : ""}`;
 }
 
+/** The name under which containerd stores an image: with a digest, it drops the tag. */
+export function storedName(ref: ImageRef): string {
+  return formatImageRef(ref.digest ? { ...ref, tag: undefined } : ref);
+}
+
 export function parseTag(text: string): string {
   if (/^\w[\w.-]{0,127}$/.test(text)) return text;
   throw new InvalidValue(`"${text}" is not an image tag`, "Use up to 128 letters, digits, and _ . or -.");

@@ -1,11 +1,27 @@
 import { z } from "zod";
+import { ANY_REGISTRY } from "../../../shared/registry/model.ts";
 import { parseImageRef, parseRegistryAddress, parseRepository } from "../../../shared/registry/reference.ts";
-import { parseIp } from "../../../shared/values/host.ts";
+import { formatHostPort, parseIp } from "../../../shared/values/host.ts";
+import { InvalidValue } from "../../../shared/values/invalid-value.ts";
 import { httpUrl, parsed, text } from "./fields.ts";
 import { selector } from "./nodes.ts";
 
 const registryAddress = parsed(parseRegistryAddress);
 const image = parsed(parseImageRef);
+
+/** A key stays as it was typed, so that its line can be found. */
+function key(check: (text: string) => void): z.ZodType<string, string> {
+  return parsed((typed) => {
+    check(typed);
+    return typed;
+  });
+}
+
+function checkHostOnly(typed: string): void {
+  const address = parseRegistryAddress(typed);
+  if (address.path === "") return;
+  throw new InvalidValue(`"${typed}" has a path, but this setting is for a host`, `Write ${formatHostPort(address)}.`);
+}
 
 const registry = z.strictObject({
   address: parsed(parseIp).optional().describe("Resolves the registry's name on every node."),
@@ -25,7 +41,7 @@ const images = z.strictObject({
   registry: registryAddress.optional().describe("Renames every image to REGISTRY/<source path>."),
   namespace: parsed(parseRepository).optional().describe("Flattens names to REGISTRY/NAMESPACE/<last segment>."),
   rewrite: z
-    .record(z.string(), parsed(parseRepository))
+    .record(key(parseRegistryAddress), parsed(parseRepository))
     .default({})
     .describe("Source prefixes to paths under REGISTRY."),
   prepull: z
@@ -37,11 +53,14 @@ const images = z.strictObject({
 
 export const registrySettings = {
   registries: z
-    .record(z.string(), registry)
+    .record(key(checkHostOnly), registry)
     .default({})
     .describe("How to reach a host, as a mirror or in its own right."),
   mirrors: z
-    .record(z.string(), z.array(registryAddress))
+    .record(
+      key((typed) => typed === ANY_REGISTRY || checkHostOnly(typed)),
+      z.array(registryAddress),
+    )
     .default({})
     .describe('Where pulls for a registry go first, in order. `"*"` serves registries with no entry of their own.'),
   images: images.prefault({}),

@@ -1,5 +1,6 @@
 import { z } from "zod";
 import { AGENT_PORT } from "../../../shared/product.ts";
+import { parseImageRef } from "../../../shared/registry/reference.ts";
 import { ARCHES } from "../../../shared/values/arch.ts";
 import { parseVersion } from "../../../shared/values/version.ts";
 import { absolutePath, httpUrl, parsed, passThrough, port } from "./fields.ts";
@@ -25,5 +26,6 @@ export const containerd = z.strictObject({
   runcVersion: parsed(parseVersion).optional().describe("Of the upstream release."),
   package: z.string().min(1).optional().describe("The package's name, if it is not `containerd`."),
   dataDir: absolutePath.optional(),
+  sandboxImage: parsed(parseImageRef).optional().describe("For a plan with no cluster, which would set it itself."),
   config: passThrough.describe("Further config.toml settings, in version 2's key paths."),
 });

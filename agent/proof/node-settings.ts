@@ -1,0 +1,119 @@
+import { posix } from "node:path";
+import { create } from "@bufbuild/protobuf";
+import { type HostsEntry, PLANNED_MARK } from "../../shared/containerd/hosts-toml.ts";
+import { inlineRoutes } from "../../shared/containerd/inline-mirrors.ts";
+import { HOSTS_FOLDER, PROXY_DROP_IN } from "../../shared/containerd/names.ts";
+import { criPath } from "../../shared/containerd/settings.ts";
+import { stringAt, stringsAt, type Table, tableAt, valueAt } from "../../shared/containerd/tables.ts";
+import { parseToml } from "../../shared/containerd/toml.ts";
+import { modernised } from "../../shared/containerd/versions.ts";
+import { type RegistryEndpoint, RegistryEndpointSchema } from "../../shared/gen/kkctl/v1/registry_pb.ts";
+import { type ProxySettings, proxyFromEnvironment } from "../../shared/http/proxy.ts";
+import { hasLogin } from "../../shared/registry/model.ts";
+import { parseVersion } from "../../shared/values/version.ts";
+import type { Host } from "../host/host.ts";
+import { hostsFoldersOf, portlessName } from "../resources/containerd/carry-over.ts";
+import { readUnit } from "../resources/containerd/unit.ts";
+
+/** What a node's containerd has besides the plan. It stays in force, so a proof has to count it. */
+export interface NodeSettings {
+  readonly config: Table;
+  readonly configPath: string;
+  readonly proxy?: ProxySettings;
+}
+
+export interface NodeRoute {
+  readonly file: string;
+  readonly route: RegistryEndpoint[];
+}
+
+/** The file is only read here, so no version of it is too new. */
+const ANY_RELEASE = parseVersion("99.0.0");
+
+export async function readNodeSettings(host: Host): Promise<NodeSettings> {
+  const { configPath, pid } = await readUnit(host);
+  const config = modernised(parseToml((await host.readText(configPath)) ?? "", configPath), ANY_RELEASE);
+  // A proxy that an earlier plan set leaves with it.
+  if (!pid || (await host.stat(PROXY_DROP_IN))) return { config, configPath };
+  const variables = ((await host.readText(`/proc/${pid}/environ`)) ?? "").split("\0");
+  const env = Object.fromEntries(variables.map((pair) => [pair.split("=", 1)[0], pair.slice(pair.indexOf("=") + 1)]));
+  return { config, configPath, proxy: proxyFromEnvironment(env) };
+}
+
+/** The endpoint with the node's own login for that host, if the plan gives none. */
+export function withNodeLogin(endpoint: RegistryEndpoint, { config }: NodeSettings): RegistryEndpoint {
+  if (hasLogin(endpoint)) return endpoint;
+  const auth = tableAt(config, criPath(config, "registry", "configs", endpoint.authority, "auth"));
+  const [, user = "", secret = ""] =
+    /^([^:]*):(.*)$/s.exec(Buffer.from(stringAt(auth, ["auth"]), "base64").toString()) ?? [];
+  return {
+    ...endpoint,
+    username: stringAt(auth, ["username"]) || user,
+    password: stringAt(auth, ["password"]) || secret,
+    identityToken: stringAt(auth, ["identitytoken"]),
+  };
+}
+
+/** The node's own route for a folder's name. `upstream` is where a route that names no server ends. */
+export async function nodeRoute(
+  host: Host,
+  { config, configPath }: NodeSettings,
+  name: string,
+  upstream: string,
+): Promise<NodeRoute | undefined> {
+  const found = async (file: string, entries: readonly HostsEntry[]): Promise<NodeRoute> => ({
+    file,
+    route: await Promise.all(entries.map((entry) => endpointOf(host, entry))),
+  });
+  for (const root of new Set([HOSTS_FOLDER, ...hostsFoldersOf(config)])) {
+    for (const folder of new Set([`${root}/${portlessName(name)}`, `${root}/${name}`])) {
+      const file = `${folder}/hosts.toml`;
+      const text = await host.readText(file);
+      if (text?.startsWith(PLANNED_MARK)) continue;
+      if (text !== undefined) return found(file, entriesOf(parseToml(text, file), folder, upstream));
+      const files = (await host.list(folder)).map((entry) => `${folder}/${entry}`);
+      const [ca, clientCert, clientKey] = [".crt", ".cert", ".key"].map((end) =>
+        files.find((one) => one.endsWith(end)),
+      );
+      if (ca || clientCert) return found(folder, [{ url: upstream, mirror: false, ca, clientCert, clientKey }]);
+    }
+  }
+  const inline = inlineRoutes(config).get(name);
+  return inline && found(configPath, name.startsWith("_") ? [...inline, { url: upstream, mirror: false }] : inline);
+}
+
+function entriesOf(file: Table, folder: string, upstream: string): HostsEntry[] {
+  const hosts = Object.keys(tableAt(file, ["host"])).map((url) => [url, tableAt(file, ["host", url])] as const);
+  const inFolder = (path: unknown): string | undefined =>
+    typeof path === "string" && path !== "" ? posix.resolve(folder, path) : undefined;
+  return [...hosts, [stringAt(file, ["server"]) || upstream, file] as const].flatMap(([url, table]) => {
+    const capabilities = stringsAt(table, ["capabilities"]);
+    if (capabilities.length > 0 && !capabilities.includes("resolve")) return [];
+    const [clientCert, clientKey] = [valueAt(table, ["client"])].flat(2).map(inFolder);
+    return {
+      url: url.startsWith("http") ? url : `https://${url}`,
+      mirror: table !== file,
+      overridePath: table.override_path === true,
+      skipVerify: table.skip_verify === true,
+      ca: inFolder(stringsAt(table, ["ca"])[0]),
+      clientCert,
+      clientKey: clientKey ?? clientCert,
+    };
+  });
+}
+
+async function endpointOf(host: Host, entry: HostsEntry): Promise<RegistryEndpoint> {
+  const [, scheme, authority, path = ""] = /^(https?):\/\/([^/]+)(.*?)\/*$/.exec(entry.url) ?? [];
+  const [ca, clientCert, clientKey] = await Promise.all(
+    [entry.ca, entry.clientCert, entry.clientKey].map((file) => (file ? host.readText(file) : undefined)),
+  );
+  return create(RegistryEndpointSchema, {
+    authority,
+    plainHttp: scheme === "http",
+    apiPath: entry.overridePath || path.endsWith("/v2") ? path : `${path}/v2`,
+    skipVerify: entry.skipVerify,
+    ca,
+    clientCert,
+    clientKey,
+  });
+}

@@ -1,0 +1,34 @@
+import { create } from "@bufbuild/protobuf";
+import { type ContainerdFacts, ContainerdFactsSchema } from "../../../shared/gen/kkctl/v1/facts_pb.ts";
+import type { Host } from "../../host/host.ts";
+import { readUnit, type Unit } from "./unit.ts";
+
+export interface Installed {
+  readonly binary: string;
+  readonly version: string;
+}
+
+const QUERY_TIMEOUT_MS = 30_000;
+
+export async function containerdFacts(host: Host): Promise<ContainerdFacts | undefined> {
+  if (host.confined) return undefined;
+  const unit = await readUnit(host);
+  const installed = await installedContainerd(host, unit);
+  if (!installed) return undefined;
+  const runcVersion = await versionOf(host, await host.which("runc"));
+  return create(ContainerdFactsSchema, { ...installed, runcVersion, killMode: unit.killMode });
+}
+
+/** The containerd that the unit runs, which need not be the first on PATH. */
+export async function installedContainerd(host: Host, unit: Unit): Promise<Installed | undefined> {
+  const binary = unit.program?.endsWith("/containerd") ? unit.program : await host.which("containerd");
+  const version = await versionOf(host, binary);
+  return binary && version ? { binary, version } : undefined;
+}
+
+/** The numbers alone: distributions add suffixes of their own, such as `~ds1`. */
+async function versionOf(host: Host, program: string | undefined): Promise<string | undefined> {
+  if (!program) return undefined;
+  const { stdout } = await host.tryRun([program, "--version"], { timeoutMs: QUERY_TIMEOUT_MS });
+  return /\sv?(\d+\.\d+\.\d+)/.exec(stdout)?.[1];
+}

@@ -1,0 +1,106 @@
+import { renderContainerdConfig } from "../../../shared/containerd/config.ts";
+import { DEFAULT_FOLDER, isSupportedContainerd } from "../../../shared/containerd/names.ts";
+import { stringAt, type Table } from "../../../shared/containerd/tables.ts";
+import { formatToml, parseToml, withoutSecrets } from "../../../shared/containerd/toml.ts";
+import { modernised } from "../../../shared/containerd/versions.ts";
+import { KkError } from "../../../shared/errors.ts";
+import type { Containerd } from "../../../shared/gen/kkctl/v1/runtime_steps_pb.ts";
+import { unifiedDiff } from "../../../shared/unified-diff.ts";
+import { atLeast, bareVersion, parseVersion, type Version } from "../../../shared/values/version.ts";
+import { CONTAINERD_SOCKET, isCriReady } from "../../cri/client.ts";
+import type { ObserveContext } from "../resource.ts";
+import { type Carried, carryOver, refuseShadows } from "./carry-over.ts";
+import { type Installed, installedContainerd } from "./facts.ts";
+import { readImports, refuseOverrides } from "./imports.ts";
+import { readUnit, refuseDockerRestart } from "./unit.ts";
+
+export interface ContainerdState {
+  readonly path: string;
+  /** Absent if there is no such file. */
+  readonly text?: string;
+  readonly mode?: number;
+  readonly active: boolean;
+  /** Absent if the file says what it should. */
+  readonly rewrite?: { readonly text: string; readonly diff?: string };
+  readonly wantedMode: number;
+  readonly carried: readonly Carried[];
+  /** CRI answers, and the daemon is not known to be older than its file. */
+  readonly serving: boolean;
+}
+
+/** For the diff of a host that has yet to get its package. Every release reads the file that this one gets. */
+const ASSUMED_RELEASE = "1.7.0";
+
+export async function observeContainerd(
+  spec: Containerd,
+  context: ObserveContext<Containerd, ContainerdState>,
+): Promise<ContainerdState> {
+  const { host, owned, signal } = context;
+  const unit = await readUnit(host);
+  const path = unit.configPath;
+  const [installed, text, file, socket, ready] = await Promise.all([
+    installedContainerd(host, unit),
+    host.readText(path),
+    host.stat(path),
+    host.stat(CONTAINERD_SOCKET),
+    unit.active && isCriReady({ signal }),
+  ]);
+  if (spec.mustExist && !(installed && unit.killMode)) {
+    throw unsupported(
+      "the node has no containerd with a systemd unit",
+      "Set `containerd.source` to package or upstream.",
+    );
+  }
+  const release = releaseOf(spec, installed);
+  const found = parseToml(text ?? "", path);
+  const previous = owned && { spec: owned.spec, original: owned.original.text };
+  const wanted = renderContainerdConfig(spec, { release, current: text, previous });
+
+  refuseUnfit(spec, wanted.config, release);
+  refuseOverrides(spec, wanted.config, await readImports(host, { path, config: wanted.config }), release);
+  await refuseShadows(host, spec.plannedRegistries);
+
+  // Someone may have edited the file and not restarted. Later edits show as drift, so only a first look asks.
+  const outdated = !owned && file !== undefined && socket !== undefined && file.mtimeMs > socket.mtimeMs;
+  const changed = wanted.text !== text;
+  if ((changed || outdated) && unit.active) await refuseDockerRestart(unit, context);
+
+  const earlier = [found, parseToml(previous?.original ?? "", path)].map((config) => modernised(config, release));
+  const shown = (config: Table): string => formatToml(withoutSecrets(config));
+  const diff = changed ? unifiedDiff(path, text === undefined ? text : shown(found), shown(wanted.config)) : undefined;
+  const mode = file && file.mode & 0o777;
+  return {
+    path,
+    text,
+    mode,
+    active: unit.active,
+    rewrite: changed ? { text: wanted.text, diff } : undefined,
+    wantedMode: wanted.hasCredentials ? 0o600 : (mode ?? 0o644),
+    carried: await carryOver(host, earlier, spec.plannedRegistries),
+    serving: ready && !outdated,
+  };
+}
+
+function releaseOf(spec: Containerd, installed: Installed | undefined): Version {
+  // Until the upstream release is in place, the containerd that is there is not the one that will read the file.
+  const inPlace = spec.version === "" || installed?.binary === "/usr/local/bin/containerd";
+  return parseVersion((inPlace && installed?.version) || spec.version || ASSUMED_RELEASE);
+}
+
+function refuseUnfit(spec: Containerd, config: Table, release: Version): void {
+  const remedy = "Upgrade it, or set `containerd.source: upstream`.";
+  const name = `containerd ${bareVersion(release)}`;
+  if (!isSupportedContainerd(release)) throw unsupported(`${name} is older than 1.6`, remedy);
+  if (spec.plannedRegistries.includes(DEFAULT_FOLDER) && !atLeast(release, 1, 6, 17)) {
+    throw unsupported(`${name} cannot do a "*" mirror or \`offline\`, which need 1.6.17`, remedy);
+  }
+  const socket =
+    stringAt(config, ["plugins", "io.containerd.server.v1.grpc", "address"]) || stringAt(config, ["grpc", "address"]);
+  if (socket !== "" && socket.replace(/^\/var\/run\//, "/run/") !== CONTAINERD_SOCKET) {
+    throw unsupported(`containerd is set to listen on ${socket}`, `Let it listen on ${CONTAINERD_SOCKET}.`);
+  }
+}
+
+function unsupported(message: string, remedy: string): KkError {
+  return new KkError({ code: "host-unsupported", message, remedy });
+}

@@ -1,0 +1,54 @@
+import { CONFIG_FILE, CONTAINERD_UNIT, sparesContainers } from "../../../shared/containerd/names.ts";
+import { KkError } from "../../../shared/errors.ts";
+import type { Host } from "../../host/host.ts";
+import type { ReadContext } from "../resource.ts";
+import { unitStatuses } from "../service/systemd.ts";
+
+export interface Unit {
+  readonly active: boolean;
+  /** Empty if there is no such unit. */
+  readonly killMode: string;
+  readonly program?: string;
+  readonly configPath: string;
+  /** Zero unless it runs. */
+  readonly pid: number;
+  /** Units that systemd restarts along with it. */
+  readonly followers: readonly string[];
+}
+
+const PROPERTIES = "LoadState,ActiveState,KillMode,ExecStart,MainPID,RequiredBy,BoundBy,ConsistsOf";
+
+export async function readUnit(host: Host): Promise<Unit> {
+  const argv = ["systemctl", "show", `--property=${PROPERTIES}`, CONTAINERD_UNIT];
+  const { stdout } = await host.tryRun(argv, { timeoutMs: 60_000 });
+  const field = (name: string): string => new RegExp(`^${name}=(.*)$`, "m").exec(stdout)?.[1] ?? "";
+  return {
+    active: field("ActiveState") === "active",
+    killMode: field("LoadState") === "loaded" ? field("KillMode") : "",
+    program: /path=(\S+)/.exec(field("ExecStart"))?.[1],
+    configPath: / --?c(?:onfig)?[= ](\/\S+)/.exec(field("ExecStart"))?.[1] ?? CONFIG_FILE,
+    pid: Number(field("MainPID")),
+    followers: ["RequiredBy", "BoundBy", "ConsistsOf"].flatMap((name) => field(name).split(" ")).filter(Boolean),
+  };
+}
+
+/** Docker's older units follow a restart of containerd, and Docker then stops its containers. */
+export async function refuseDockerRestart({ followers }: Unit, context: ReadContext): Promise<void> {
+  const docker = followers.filter((name) => name === "docker.service");
+  if (!(await unitStatuses(docker, context)).some(({ up }) => up)) return;
+  if (/"live-restore"\s*:\s*true/.test((await context.host.readText("/etc/docker/daemon.json")) ?? "")) return;
+  throw new KkError({
+    code: "host-unsupported",
+    message: "containerd needs a restart, which would restart Docker too and stop its containers",
+    remedy: 'Set "live-restore": true in /etc/docker/daemon.json and reload Docker, or stop Docker first.',
+  });
+}
+
+export function requireSafeRestart({ active, killMode }: Unit): void {
+  if (!active || sparesContainers(killMode)) return;
+  throw new KkError({
+    code: "host-unsupported",
+    message: `containerd needs a restart, which would stop its containers: its unit has KillMode=${killMode}`,
+    remedy: "Remove that setting from the drop-ins that `systemctl cat containerd` shows.",
+  });
+}

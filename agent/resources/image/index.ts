@@ -1,0 +1,57 @@
+import { equals } from "@bufbuild/protobuf";
+import { RegistryEndpointSchema } from "../../../shared/gen/kkctl/v1/registry_pb.ts";
+import type { Image } from "../../../shared/gen/kkctl/v1/runtime_steps_pb.ts";
+import { criReady, presentImages, pullImage, removeImage } from "../../cri/client.ts";
+import type { ActContext, Difference, ObserveContext, ReadContext, Resource } from "../resource.ts";
+
+interface ImageState {
+  readonly present: boolean;
+  /** The way that the plan gives is the one that was last applied. */
+  readonly sameRoute: boolean;
+}
+
+const READY_WAIT_MS = 120_000;
+/** containerd ends a pull that stalls much sooner; this is for a slow line. */
+const PULL_TIMEOUT_MS = 60 * 60_000;
+
+export const image: Resource<Image, ImageState> = {
+  async observe(spec: Image, context: ObserveContext<Image, ImageState>): Promise<ImageState> {
+    const { owned } = context;
+    return { present: await isPresent(spec, context), sameRoute: owned !== undefined && sameRoute(spec, owned.spec) };
+  },
+
+  compare({ ref }: Image, { present, sameRoute }: ImageState): Difference | undefined {
+    if (!present) return { summary: `pull ${ref}` };
+    return sameRoute ? undefined : { summary: `confirm the registry settings by a pull of ${ref}` };
+  },
+
+  async apply(spec: Image, _state: ImageState, context: ActContext): Promise<void> {
+    const { signal } = context;
+    // containerd may have been restarted a moment ago, and would then have denied having anything.
+    await criReady({ signal, waitMs: READY_WAIT_MS });
+    if (await isPresent(spec, context)) {
+      const { isServed } = await import("../../proof/prove.ts");
+      if (!(await isServed(spec, context))) return context.log(`no registry serves ${spec.ref}; the node's copy stays`);
+    }
+    await pullImage(spec.ref, { signal, timeoutMs: PULL_TIMEOUT_MS });
+  },
+
+  async release(spec: Image, original: ImageState, context: ActContext & { readonly purge: boolean }): Promise<void> {
+    if (context.purge && !original.present && (await isPresent(spec, context))) await removeImage(spec.ref, context);
+  },
+};
+
+async function isPresent({ ref }: Image, { signal }: ReadContext): Promise<boolean> {
+  return (await presentImages([ref], { signal })).length > 0;
+}
+
+/** The list of hosts that bypass the proxy grows with each node, so it is left out. */
+function sameRoute(a: Image, b: Image): boolean {
+  const network = ({ network }: Image): string =>
+    JSON.stringify([Object.entries(network?.addresses ?? {}).sort(), network?.httpProxy, network?.httpsProxy]);
+  return (
+    network(a) === network(b) &&
+    a.route.length === b.route.length &&
+    a.route.every((endpoint, index) => b.route[index] && equals(RegistryEndpointSchema, endpoint, b.route[index]))
+  );
+}

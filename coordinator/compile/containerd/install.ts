@@ -1,0 +1,100 @@
+import { CONTAINERD_UNIT, isSupportedContainerd } from "../../../shared/containerd/names.ts";
+import type { ContainerdFacts } from "../../../shared/gen/kkctl/v1/facts_pb.ts";
+import type { Step } from "../../../shared/gen/kkctl/v1/step_pb.ts";
+import { atLeast, bareVersion, parseVersion } from "../../../shared/values/version.ts";
+import type { Plan } from "../../plan/plan.ts";
+import type { Artifact } from "../artifact.ts";
+import { fileStep, step } from "../steps.ts";
+import { archOfNode, blobOf, type Surveyed, type Target } from "../target.ts";
+import { managesContainerd } from "./scope.ts";
+
+export type Installation =
+  | { readonly source: "existing" }
+  | { readonly source: "package"; readonly name: string }
+  | { readonly source: "upstream"; readonly version: string; readonly runcVersion: string };
+
+const RELEASE_STEP = "archive:containerd";
+const DEFAULT_RUNC = "1.3.3";
+
+const UNIT = `[Unit]
+Description=containerd container runtime
+After=network.target local-fs.target
+
+[Service]
+Type=notify
+ExecStart=/usr/local/bin/containerd
+Restart=always
+RestartSec=5
+# Containers outlive a restart of containerd.
+KillMode=process
+Delegate=yes
+OOMScoreAdjust=-999
+LimitNPROC=infinity
+LimitCORE=infinity
+TasksMax=infinity
+
+[Install]
+WantedBy=multi-user.target
+`;
+
+/** The release for a node that has no usable containerd. Kubernetes before 1.30 was never tested with 2.x. */
+export function defaultContainerdVersion({ spec: { kubernetes, containerd } }: Plan): string {
+  if (containerd?.version) return bareVersion(containerd.version);
+  return kubernetes && !atLeast(kubernetes.version, 1, 30) ? "1.7.34" : "2.3.4";
+}
+
+export function installationOf({ plan, facts }: Surveyed): Installation {
+  const { source, version, runcVersion, package: name } = plan.spec.containerd ?? {};
+  if (source === "package" || name) return { source: "package", name: name ?? "containerd" };
+  // What kkctl installed stays its own, and at its version until the plan names another.
+  const ours = facts.owned.includes(RELEASE_STEP);
+  const asked = source === "upstream" || version !== undefined || runcVersion !== undefined;
+  if (!ours && !asked && (source === "existing" || isUsable(facts.containerd))) return { source: "existing" };
+  const installed = ours ? facts.containerd : undefined;
+  return {
+    source: "upstream",
+    version: (!version && installed?.version) || defaultContainerdVersion(plan),
+    runcVersion: runcVersion ? bareVersion(runcVersion) : installed?.runcVersion || DEFAULT_RUNC,
+  };
+}
+
+export function containerdArtifacts(surveyed: Surveyed): Artifact[] {
+  const installation = installationOf(surveyed);
+  if (!managesContainerd(surveyed.plan, surveyed.node) || installation.source !== "upstream") return [];
+  return Object.values(releases(installation, surveyed));
+}
+
+export function installSteps(installation: Installation, target: Target): Step[] {
+  const source = target.plan.locate("containerd");
+  if (installation.source === "existing") return [];
+  if (installation.source === "package") {
+    const value = { packages: [{ name: installation.name }] };
+    return [step(`packages:${installation.name}`, { case: "packages", value }, { source })];
+  }
+  const { containerd, runc } = releases(installation, target);
+  const value = { blob: blobOf(target, containerd.key), destination: "/usr/local" };
+  const restart = [CONTAINERD_UNIT];
+  return [
+    fileStep("/usr/local/sbin/runc", blobOf(target, runc.key), { mode: 0o755, source }),
+    step(RELEASE_STEP, { case: "archive", value }, { restart, source }),
+    fileStep(`/etc/systemd/system/${CONTAINERD_UNIT}`, UNIT, { restart, source }),
+  ];
+}
+
+function releases(
+  { version, runcVersion }: Installation & { source: "upstream" },
+  surveyed: Surveyed,
+): Record<"containerd" | "runc", Artifact> {
+  const arch = archOfNode(surveyed);
+  const key = `github.com/containerd/containerd/releases/download/v${version}/containerd-${version}-linux-${arch}.tar.gz`;
+  const runc = `github.com/opencontainers/runc/releases/download/v${runcVersion}`;
+  return {
+    containerd: { key, checksumKey: `${key}.sha256sum` },
+    runc: { key: `${runc}/runc.${arch}`, checksumKey: `${runc}/runc.sha256sum` },
+  };
+}
+
+function isUsable(found: ContainerdFacts | undefined): boolean {
+  if (!found?.version || !found.killMode || !found.runcVersion) return false;
+  return isSupportedContainerd(parseVersion(found.version));
+}

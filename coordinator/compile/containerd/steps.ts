@@ -1,0 +1,55 @@
+import { CONTAINERD_UNIT } from "../../../shared/containerd/names.ts";
+import type { Step } from "../../../shared/gen/kkctl/v1/step_pb.ts";
+import { hasLogin } from "../../../shared/registry/model.ts";
+import { formatImageRef } from "../../../shared/registry/reference.ts";
+import { kubeadmImageSettings, nameImage } from "../images/index.ts";
+import { cniBinDir } from "../kubernetes/cni.ts";
+import { registryModel } from "../registry/index.ts";
+import { serviceStep, step } from "../steps.ts";
+import type { Target } from "../target.ts";
+import { killModeSteps, proxySteps } from "./drop-ins.ts";
+import { hostsFileSteps, plannedFolders } from "./hosts-files.ts";
+import { type Installation, installationOf, installSteps } from "./install.ts";
+import { managesContainerd } from "./scope.ts";
+
+export function containerdSteps(target: Target): Step[] {
+  if (!managesContainerd(target.plan, target.node)) return [];
+  const installation = installationOf(target);
+  return [
+    ...killModeSteps(target),
+    ...installSteps(installation, target),
+    ...hostsFileSteps(target.plan),
+    ...proxySteps(target),
+    configStep(installation, target),
+    serviceStep(CONTAINERD_UNIT, true),
+  ];
+}
+
+function configStep(installation: Installation, target: Target): Step {
+  const { plan } = target;
+  const { containerd, kubernetes } = plan.spec;
+  const folders = plannedFolders(registryModel(plan));
+  // A login that only exports use stays off the nodes.
+  const contacted = new Map([...folders.values()].flat().map(({ endpoint }) => [endpoint.authority, endpoint]));
+  const logins = [...contacted.values()]
+    .filter(hasLogin)
+    .map(({ authority, username, password, identityToken }) => ({ authority, username, password, identityToken }));
+  const value = {
+    sandboxImage: sandboxImageOf(target),
+    systemdCgroup: kubernetes && kubernetes.kubelet.config.cgroupDriver !== "cgroupfs",
+    cniBinDir: kubernetes && cniBinDir(target),
+    dataDir: containerd?.dataDir,
+    logins,
+    settingsJson: JSON.stringify(containerd?.config ?? {}),
+    plannedRegistries: [...folders.keys()],
+    version: installation.source === "upstream" ? installation.version : "",
+    mustExist: installation.source === "existing",
+  };
+  return step("containerd", { case: "containerd", value }, { source: plan.locate("containerd") });
+}
+
+function sandboxImageOf({ plan, resolved }: Target): string | undefined {
+  const { kubernetes, containerd, images } = plan.spec;
+  if (kubernetes) return kubeadmImageSettings(plan, resolved).pause;
+  return containerd?.sandboxImage && formatImageRef(nameImage(containerd.sandboxImage, images));
+}

@@ -1,0 +1,5 @@
+export { checkImages } from "./check.ts";
+export { kubeadmImageSettings } from "./kubeadm.ts";
+export { nameImage } from "./naming.ts";
+export { type PlannedImage, planImages } from "./plan-images.ts";
+export { imageSteps, imagesOn } from "./steps.ts";

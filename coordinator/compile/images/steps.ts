@@ -1,0 +1,23 @@
+import type { Step } from "../../../shared/gen/kkctl/v1/step_pb.ts";
+import { routeOf } from "../../../shared/registry/model.ts";
+import { storedName } from "../../../shared/registry/reference.ts";
+import { registryModel, registryNetwork } from "../registry/index.ts";
+import { step } from "../steps.ts";
+import type { Target } from "../target.ts";
+import { type PlannedImage, planImages } from "./plan-images.ts";
+
+export function imagesOn(target: Target): PlannedImage[] {
+  const needed = planImages(target.plan, target.resolved).filter((image) => image.neededOn(target));
+  return [...new Map(needed.map((image) => [storedName(image.ref), image])).values()];
+}
+
+export function imageSteps(target: Target): Step[] {
+  const model = registryModel(target.plan);
+  const images = imagesOn(target);
+  const network = images.length > 0 ? registryNetwork(target) : undefined;
+  return images.map(({ ref, origin }) => {
+    const route = routeOf(model, ref.registry).map(({ endpoint }) => endpoint);
+    const value = { ref: storedName(ref), route, network };
+    return step(`image:${value.ref}`, { case: "image", value }, { source: origin });
+  });
+}

@@ -1,0 +1,70 @@
+import { create } from "@bufbuild/protobuf";
+import { type RegistryNetwork, RegistryNetworkSchema } from "../../../shared/gen/kkctl/v1/registry_pb.ts";
+import { authorityOf } from "../../../shared/registry/model.ts";
+import { formatCidr } from "../../../shared/values/cidr.ts";
+import type { Plan } from "../../plan/plan.ts";
+import { endpointOf } from "../kubernetes/endpoint.ts";
+import type { Resolved } from "../target.ts";
+import { registryEntries } from "./model.ts";
+
+interface Fleet {
+  readonly plan: Plan;
+  readonly resolved?: Pick<Resolved, "addresses">;
+}
+
+/** For /etc/hosts: bare names, with no port. */
+export function registryHostEntries(plan: Plan): { address: string; name: string }[] {
+  const byName = new Map(
+    registryEntries(plan).flatMap(({ host, settings: { address } }) =>
+      address === undefined ? [] : [[authorityOf({ host: host.host }), address] as const],
+    ),
+  );
+  return [...byName].map(([name, address]) => ({ address, name }));
+}
+
+/** The variables in both spellings, since programs differ in which they read. Empty if the plan has no proxy. */
+export function proxyEnvironment(fleet: Fleet): Record<string, string> {
+  const { httpProxy, httpsProxy, noProxy } = registryNetwork(fleet);
+  const variables = { http_proxy: httpProxy, https_proxy: httpsProxy, no_proxy: noProxy.join(",") };
+  return Object.fromEntries(
+    Object.entries(variables)
+      .filter(([, value]) => value !== "")
+      .flatMap(([name, value]) => [
+        [name.toUpperCase(), value],
+        [name, value],
+      ]),
+  );
+}
+
+export function registryNetwork(fleet: Fleet): RegistryNetwork {
+  const { http, https } = fleet.plan.spec.proxy ?? {};
+  return create(RegistryNetworkSchema, {
+    addresses: Object.fromEntries(registryHostEntries(fleet.plan).map(({ name, address }) => [name, address])),
+    httpProxy: proxyUrl(http),
+    httpsProxy: proxyUrl(https),
+    noProxy: http || https ? noProxyList(fleet) : [],
+  });
+}
+
+function proxyUrl(url: URL | undefined): string {
+  return url?.href.replace(/\/$/, "") ?? "";
+}
+
+function noProxyList({ plan, resolved }: Fleet): string[] {
+  const { nodes, kubernetes, proxy } = plan.spec;
+  const ranges = kubernetes ? [...kubernetes.network.podCIDR, ...kubernetes.network.serviceCIDR] : [];
+  const entries = [
+    ...["localhost", "127.0.0.1", "::1"],
+    ...nodes.flatMap(({ name, address, internalAddress }) => [
+      name,
+      address,
+      internalAddress ?? resolved?.addresses.get(name) ?? address,
+    ]),
+    ...(kubernetes ? [endpointOf(plan).host, ".svc", `.${kubernetes.domain}`] : []),
+    ...ranges.map(formatCidr),
+    // A proxy would not know a name that only /etc/hosts resolves.
+    ...registryHostEntries(plan).map(({ name }) => name),
+    ...(proxy?.noProxy ?? []),
+  ];
+  return [...new Set(entries)];
+}

@@ -1,0 +1,45 @@
+import type { Table } from "./tables.ts";
+import { formatToml } from "./toml.ts";
+
+/** One host of a hosts.toml. The last three fields are paths. */
+export interface HostsEntry {
+  readonly url: string;
+  readonly mirror: boolean;
+  /** The URL's path is the API root, `/v2` included. */
+  readonly overridePath?: boolean;
+  readonly skipVerify?: boolean;
+  readonly ca?: string;
+  readonly clientCert?: string;
+  readonly clientKey?: string;
+}
+
+/** The first line of a hosts.toml that comes from a plan, as opposed to one that is the node's own. */
+export const PLANNED_MARK = "# Written by kkctl from the plan.\n";
+
+const NOWHERE: HostsEntry = { url: "https://offline.invalid", mirror: false };
+const NO_PULLS = { capabilities: ["push"] };
+
+/**
+ * A file that makes containerd try exactly `entries`, in order. Two of its habits shape it: with no `server` it adds
+ * the upstream, and before 1.7.32 it ignores a file with no `host` table.
+ */
+export function renderHostsToml(entries: readonly HostsEntry[], { thenUpstream = false } = {}): string {
+  const tables = (hosts: readonly HostsEntry[], extra: Table = {}): Table =>
+    Object.fromEntries(hosts.map((entry) => [entry.url, { ...settingsOf(entry), ...extra }]));
+  if (thenUpstream) return formatToml({ host: tables(entries) });
+  const last = entries.at(-1) ?? NOWHERE;
+  const server = { server: last.url, ...settingsOf(last) };
+  if (entries.length > 1) return formatToml({ ...server, host: tables(entries.slice(0, -1)) });
+  // One host has to stand twice, and must not be asked twice.
+  return formatToml({ ...server, ...NO_PULLS, host: tables([last], last === NOWHERE ? NO_PULLS : {}) });
+}
+
+function settingsOf({ mirror, overridePath, skipVerify, ca, clientCert, clientKey }: HostsEntry): Table {
+  return {
+    capabilities: mirror ? ["pull", "resolve"] : ["pull", "resolve", "push"],
+    ...(overridePath && { override_path: true }),
+    ...(skipVerify && { skip_verify: true }),
+    ...(ca && { ca }),
+    ...(clientCert && { client: [[clientCert, clientKey ?? ""]] }),
+  };
+}

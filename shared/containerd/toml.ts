@@ -1,0 +1,33 @@
+import { parse, stringify, TomlError } from "smol-toml";
+import { KkError } from "../errors.ts";
+import { isTable, type Table } from "./tables.ts";
+
+const SECRET_KEY = /^(auths?|authorization)$|password|secret|token/i;
+
+/** Integers become bigints, so that `1.0` is written back as a float: containerd refuses the one for the other. */
+export function parseToml(text: string, path: string): Table {
+  try {
+    return parse(text, { integersAsBigInt: true });
+  } catch (caught) {
+    // The parser's own message quotes the lines around the mistake, and they may hold a password.
+    const line = caught instanceof TomlError ? ` at line ${caught.line}` : "";
+    const message = `${path} is not valid TOML${line}`;
+    throw new KkError({ code: "host-unsupported", message, remedy: "Mend the file on the node, or move it away." });
+  }
+}
+
+export function formatToml(table: Table): string {
+  return `${stringify(table, { numbersAsFloat: true }).trimEnd()}\n`;
+}
+
+/** A copy with every credential blanked. */
+export function withoutSecrets(table: Table, secret = false): Table {
+  const blank = (value: unknown, hidden: boolean): unknown => {
+    if (isTable(value)) return withoutSecrets(value, hidden);
+    if (Array.isArray(value)) return value.map((item) => blank(item, hidden));
+    return hidden && typeof value === "string" && value !== "" ? "(hidden)" : value;
+  };
+  return Object.fromEntries(
+    Object.entries(table).map(([key, value]) => [key, blank(value, secret || SECRET_KEY.test(key))]),
+  );
+}

@@ -1,0 +1,107 @@
+import { clone, create } from "@bufbuild/protobuf";
+import type { Source } from "../gen/kkctl/v1/common_pb.ts";
+import { type RegistryEndpoint, RegistryEndpointSchema } from "../gen/kkctl/v1/registry_pb.ts";
+import { formatHostPort, type HostPort, parseHostPort } from "../values/host.ts";
+import type { RegistryAddress } from "./reference.ts";
+
+export const ANY_REGISTRY = "*";
+
+/** How to reach one host, as a mirror or in its own right. */
+export interface KnownHost {
+  readonly host: HostPort;
+  readonly endpoint: RegistryEndpoint;
+  /** Its entry under `registries`, if it has one. */
+  readonly entry?: { readonly key: string; readonly source: Source };
+  /** It is a mirror or the plan's image registry, which `"*"` does not catch. */
+  readonly own: boolean;
+  /** It may be contacted directly in an offline plan. */
+  readonly onSite: boolean;
+}
+
+export interface Mirror {
+  readonly address: RegistryAddress;
+  readonly source: Source;
+}
+
+/** All that a plan says about where pulls go. Every back end's files are rendered from it. */
+export interface RegistryModel {
+  /** By `host[:port]`. */
+  readonly hosts: ReadonlyMap<string, KnownHost>;
+  /** By `host[:port]` or `*`. */
+  readonly mirrors: ReadonlyMap<string, readonly Mirror[]>;
+  readonly offline: boolean;
+}
+
+/** One host that a pull tries. */
+export interface Hop {
+  readonly endpoint: RegistryEndpoint;
+  readonly host: HostPort;
+  /** The line that makes it a mirror. Absent for the image's own registry. */
+  readonly mirror?: Source;
+  readonly entry?: KnownHost["entry"];
+}
+
+const KUBERNETES_REGISTRIES = ["registry.k8s.io", "k8s.gcr.io"];
+
+/** The names of a registry: Kubernetes' own has two. */
+export function aliasesOf(registry: string): string[] {
+  return KUBERNETES_REGISTRIES.includes(registry) ? [...new Set([registry, ...KUBERNETES_REGISTRIES])] : [registry];
+}
+
+/** Docker Hub's images are named after one host and served by another. */
+export function authorityOf(host: HostPort): string {
+  const name = formatHostPort(host);
+  return name === "docker.io" ? "registry-1.docker.io" : name;
+}
+
+/** The hosts that a pull from `registry` tries, in order. It is empty if an offline plan forbids them all. */
+export function routeOf(model: RegistryModel, registry: HostPort): Hop[] {
+  const known = findHost(model, registry);
+  const listed = aliasesOf(formatHostPort(registry)).find((name) => model.mirrors.has(name));
+  const mirrors = listed === undefined && known?.own ? [] : mirrorHops(model, listed ?? ANY_REGISTRY);
+  const origin = hopTo(model, { ...registry, path: "" });
+  if (model.offline && (mirrors.length > 0 || !known?.onSite)) return mirrors;
+  return distinct([...mirrors, origin]);
+}
+
+export function mirrorHops(model: RegistryModel, key: string): Hop[] {
+  const mirrors = model.mirrors.get(key) ?? [];
+  return distinct(mirrors.map(({ address, source }) => ({ ...hopTo(model, address), mirror: source })));
+}
+
+/** The registries that need a route of their own. All others share that of `"*"`. */
+export function namedRegistries(model: RegistryModel): HostPort[] {
+  const mirrored = [...model.mirrors.keys()].filter((key) => key !== ANY_REGISTRY).flatMap(aliasesOf);
+  return [...new Set([...model.hosts.keys(), ...mirrored])].sort().map(parseHostPort);
+}
+
+/** A host itself, with no mirror before it. */
+export function hopTo(model: RegistryModel, { host, port, path }: RegistryAddress): Hop {
+  const known = findHost(model, { host, port });
+  const endpoint = known ? clone(RegistryEndpointSchema, known.endpoint) : create(RegistryEndpointSchema);
+  endpoint.authority = authorityOf({ host, port });
+  endpoint.prefix = path;
+  return { endpoint, host: { host, port }, entry: known?.entry };
+}
+
+export function originOf({ plainHttp, authority }: RegistryEndpoint): string {
+  return `${plainHttp ? "http" : "https"}://${authority}`;
+}
+
+/** What comes before `/<repository>/manifests/…`. */
+export function apiRootOf(endpoint: RegistryEndpoint): string {
+  return originOf(endpoint) + (endpoint.apiPath || `/v2${endpoint.prefix && `/${endpoint.prefix}`}`);
+}
+
+export function hasLogin({ username, identityToken }: RegistryEndpoint): boolean {
+  return username !== "" || identityToken !== "";
+}
+
+function findHost(model: RegistryModel, host: HostPort): KnownHost | undefined {
+  return model.hosts.get(formatHostPort(host));
+}
+
+function distinct(hops: readonly Hop[]): Hop[] {
+  const roots = hops.map(({ endpoint }) => apiRootOf(endpoint));
+  return hops.filter(({ endpoint }, index) => roots.indexOf(apiRootOf(endpoint)) === index);
+}
