@@ -1,4 +1,3 @@
-export { checkContainerd } from "./check.ts";
 export { containerdArtifacts, defaultContainerdVersion } from "./install.ts";
 export { managesContainerd } from "./scope.ts";
 export { containerdSteps } from "./steps.ts";

@@ -1,4 +1,3 @@
-export { checkImages } from "./check.ts";
 export { kubeadmImageSettings } from "./kubeadm.ts";
 export { nameImage } from "./naming.ts";
 export { type PlannedImage, planImages } from "./plan-images.ts";

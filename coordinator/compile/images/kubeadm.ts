@@ -3,6 +3,7 @@ import { KkError } from "../../../shared/errors.ts";
 import { formatImageRef, type ImageRef } from "../../../shared/registry/reference.ts";
 import { formatHostPort } from "../../../shared/values/host.ts";
 import type { Plan } from "../../plan/plan.ts";
+import type { Spec } from "../../plan/schema/document.ts";
 import { inCluster } from "../target.ts";
 import { tabledImages } from "./kubeadm-table.ts";
 import { lastSegment, nameImage } from "./naming.ts";
@@ -25,9 +26,9 @@ export interface KubeadmImageSettings {
 /** The plan section that can set each image's tag. */
 const SECTIONS: Partial<Record<string, "dns" | "etcd" | "pause">> = { coredns: "dns", etcd: "etcd", pause: "pause" };
 const ON_WORKERS = ["kube-proxy", "pause", "coredns"];
+const WITH_OWN_REPOSITORY = ["coredns", "etcd"];
 
-export function kubeadmImages(plan: Plan, resolved?: ResolvedImages): WantedImage[] {
-  const { kubernetes } = plan.spec;
+export function kubeadmImages({ kubernetes }: Spec, resolved?: ResolvedImages): WantedImage[] {
   if (!kubernetes) return [];
   return (resolved?.kubeadmImages ?? tabledImages(kubernetes.version)).map((listed): WantedImage => {
     const name = lastSegment(listed);
@@ -35,34 +36,47 @@ export function kubeadmImages(plan: Plan, resolved?: ResolvedImages): WantedImag
     const tag = section && kubernetes[section].imageTag;
     return {
       source: tag ? { ...listed, tag } : listed,
-      origin: tag ? plan.locate("kubernetes", section, "imageTag") : plan.locate("kubernetes", "version"),
-      neededOn: ({ node }) =>
+      field: tag ? ["kubernetes", section, "imageTag"] : ["kubernetes", "version"],
+      neededOn: ({ plan, node }) =>
         inCluster(plan, node) && (ON_WORKERS.includes(name) || node.roles.includes("control-plane")),
     };
   });
 }
 
-export function kubeadmImageSettings(plan: Plan, resolved?: ResolvedImages): KubeadmImageSettings {
-  const named = new Map(
-    kubeadmImages(plan, resolved).map(({ source }) => [lastSegment(source), nameImage(source, plan.spec.images)]),
-  );
-  const refuse = (message: string): never => {
-    const remedy = "Rewrite the registry that it comes from as a whole, so that its last segment stays.";
-    throw new KkError({ code: "plan-invalid", message, remedy, source: plan.locate("images", "rewrite") });
+export function kubeadmImageSettings({ spec }: Plan, resolved?: ResolvedImages): KubeadmImageSettings {
+  const named = namedImages(spec, resolved);
+  const find = (name: string): ImageRef => {
+    const ref = named.get(name);
+    if (ref) return ref;
+    throw new KkError({ code: "internal", message: `kubeadm lists no ${name} image`, remedy: "Report it." });
   };
-  const find = (name: string): ImageRef => named.get(name) ?? refuse(`kubeadm lists no ${name} image`);
   const component = (name: string): ComponentImage => ({
     imageRepository: folderOf(find(name)),
     imageTag: find(name).tag ?? "",
   });
-  const { imageRepository } = component("kube-apiserver");
-  for (const [name, ref] of named) {
-    const hasOwnRepository = name === "coredns" || name === "etcd";
-    if (lastSegment(ref) !== name || (!hasOwnRepository && folderOf(ref) !== imageRepository)) {
-      refuse(`kubeadm cannot be told to pull ${name} as ${formatImageRef(ref)}`);
-    }
-  }
-  return { imageRepository, dns: component("coredns"), etcd: component("etcd"), pause: formatImageRef(find("pause")) };
+  return {
+    imageRepository: folderOf(find("kube-apiserver")),
+    dns: component("coredns"),
+    etcd: component("etcd"),
+    pause: formatImageRef(find("pause")),
+  };
+}
+
+/** Planned names that kubeadm's configuration cannot express: it fixes each last segment, and has one folder for most. */
+export function beyondKubeadm(spec: Spec): ImageRef[] {
+  const named = [...namedImages(spec)];
+  const shared = named.map(([, ref]) => folderOf(ref))[0];
+  return named
+    .filter(
+      ([name, ref]) => lastSegment(ref) !== name || !(WITH_OWN_REPOSITORY.includes(name) || folderOf(ref) === shared),
+    )
+    .map(([, ref]) => ref);
+}
+
+function namedImages(spec: Spec, resolved?: ResolvedImages): Map<string, ImageRef> {
+  return new Map(
+    kubeadmImages(spec, resolved).map(({ source }) => [lastSegment(source), nameImage(source, spec.images)]),
+  );
 }
 
 function folderOf({ registry, repository }: ImageRef): string {

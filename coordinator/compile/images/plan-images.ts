@@ -1,5 +1,6 @@
 import { formatImageRef, type ImageRef } from "../../../shared/registry/reference.ts";
 import type { Plan } from "../../plan/plan.ts";
+import type { Spec } from "../../plan/schema/document.ts";
 import { managesContainerd } from "../containerd/scope.ts";
 import { type Surveyed, selects } from "../target.ts";
 import { kubeadmImages } from "./kubeadm.ts";
@@ -12,22 +13,22 @@ export interface PlannedImage extends WantedImage {
 }
 
 /** Every part of a plan that calls for images has a line here. */
-const SOURCES: readonly ((plan: Plan, resolved?: ResolvedImages) => WantedImage[])[] = [
+const SOURCES: readonly ((spec: Spec, resolved?: ResolvedImages) => WantedImage[])[] = [
   kubeadmImages,
   sandboxImages,
   listedImages,
 ];
 
 /** Each use of an image, so one image can appear more than once. */
-export function imageUses(plan: Plan, resolved?: ResolvedImages): PlannedImage[] {
-  const wanted = SOURCES.flatMap((source) => source(plan, resolved));
-  return wanted.map((image) => ({ ...image, ref: nameImage(image.source, plan.spec.images) }));
+export function imageUses(spec: Spec, resolved?: ResolvedImages): PlannedImage[] {
+  const wanted = SOURCES.flatMap((source) => source(spec, resolved));
+  return wanted.map((image) => ({ ...image, ref: nameImage(image.source, spec.images) }));
 }
 
 /** Every image of a plan, once. */
 export function planImages(plan: Plan, resolved?: ResolvedImages): PlannedImage[] {
   const byName = new Map<string, PlannedImage>();
-  for (const image of imageUses(plan, resolved)) {
+  for (const image of imageUses(plan.spec, resolved)) {
     const name = formatImageRef(image.ref);
     const first = byName.get(name);
     byName.set(name, first ? { ...first, neededOn: (node) => first.neededOn(node) || image.neededOn(node) } : image);
@@ -35,19 +36,19 @@ export function planImages(plan: Plan, resolved?: ResolvedImages): PlannedImage[
   return [...byName.values()];
 }
 
-function sandboxImages(plan: Plan): WantedImage[] {
-  const source = plan.spec.containerd?.sandboxImage;
-  return source ? [{ source, origin: plan.locate("containerd", "sandboxImage"), neededOn: () => true }] : [];
+function sandboxImages(spec: Spec): WantedImage[] {
+  const source = spec.containerd?.sandboxImage;
+  return source ? [{ source, field: ["containerd", "sandboxImage"], neededOn: () => true }] : [];
 }
 
-function listedImages(plan: Plan): WantedImage[] {
-  const { prepull, extra } = plan.spec.images;
+function listedImages(spec: Spec): WantedImage[] {
+  const { prepull, extra } = spec.images;
   return [
     ...prepull.map(({ image, select }, index) => ({
       source: image,
-      origin: plan.locate("images", "prepull", index),
-      neededOn: (found: Surveyed) => managesContainerd(plan, found.node) && selects(select, found),
+      field: ["images", "prepull", index],
+      neededOn: (found: Surveyed) => managesContainerd(found.plan, found.node) && selects(select, found),
     })),
-    ...extra.map((source, index) => ({ source, origin: plan.locate("images", "extra", index), neededOn: () => false })),
+    ...extra.map((source, index) => ({ source, field: ["images", "extra", index], neededOn: () => false })),
   ];
 }

@@ -15,9 +15,9 @@ export function imageSteps(target: Target): Step[] {
   const model = registryModel(target.plan);
   const images = imagesOn(target);
   const network = images.length > 0 ? registryNetwork(target) : undefined;
-  return images.map(({ ref, origin }) => {
+  return images.map(({ ref, field }) => {
     const route = routeOf(model, ref.registry).map(({ endpoint }) => endpoint);
     const value = { ref: storedName(ref), route, network };
-    return step(`image:${value.ref}`, { case: "image", value }, { source: origin });
+    return step(`image:${value.ref}`, { case: "image", value }, { source: target.plan.locate(...field) });
   });
 }

@@ -1,77 +1,19 @@
 import { create } from "@bufbuild/protobuf";
 import { RegistryEndpointSchema } from "../../../shared/gen/kkctl/v1/registry_pb.ts";
-import {
-  ANY_REGISTRY,
-  authorityOf,
-  type KnownHost,
-  type Mirror,
-  type RegistryModel,
-} from "../../../shared/registry/model.ts";
-import { parseRegistryAddress, type RegistryAddress } from "../../../shared/registry/reference.ts";
+import { authorityOf, type KnownHost, type Mirror, type RegistryModel } from "../../../shared/registry/model.ts";
+import type { RegistryAddress } from "../../../shared/registry/reference.ts";
 import { formatHostPort, type HostPort } from "../../../shared/values/host.ts";
-import type { FieldPath, Plan } from "../../plan/plan.ts";
-import type { Spec } from "../../plan/schema/document.ts";
+import type { Plan } from "../../plan/plan.ts";
 import { type Text, textOf } from "../../plan/schema/fields.ts";
-
-export interface RegistryEntry {
-  readonly key: string;
-  readonly host: RegistryAddress;
-  readonly settings: Spec["registries"][string];
-}
+import { entryFor, isPlain, mirrorKey, ownAddresses, registryEntries } from "./entries.ts";
 
 /** An entry for one of these holds a login for exports; it does not put the registry inside an offline site. */
 const PUBLIC_REGISTRIES = ["docker.io", "registry.k8s.io", "k8s.gcr.io", "quay.io", "ghcr.io", "gcr.io"];
 
-const models = new WeakMap<Plan, RegistryModel>();
-
-export function registryEntries(plan: Plan): RegistryEntry[] {
-  return Object.entries(plan.spec.registries).map(([key, settings]) => {
-    const host = parseRegistryAddress(key);
-    return { key, settings, host: host.host === "registry-1.docker.io" ? { ...host, host: "docker.io" } : host };
-  });
-}
-
-/** The mirrors and the image registry, with where each was written. */
-export function ownAddresses({ spec }: Plan): { address: RegistryAddress; path: FieldPath }[] {
-  const mirrors = Object.entries(spec.mirrors).flatMap(([key, list]) =>
-    list.map((address, index) => ({ address, path: ["mirrors", key, index] })),
-  );
-  const { registry } = spec.images;
-  return registry ? [...mirrors, { address: registry, path: ["images", "registry"] }] : mirrors;
-}
-
-export function mirrorKey(typed: string): string {
-  return typed === ANY_REGISTRY ? typed : formatHostPort(parseRegistryAddress(typed));
-}
-
-/** The entry for a host. `name` and `name:443` are one host, and so are `name` and `name:80` over plain HTTP. */
-export function entryFor(entries: readonly RegistryEntry[], address: RegistryAddress): RegistryEntry | undefined {
-  const sameName = entries.filter(
-    ({ host }) => authorityOf({ host: host.host }) === authorityOf({ host: address.host }),
-  );
-  return (
-    sameName.find(({ host }) => host.port === address.port) ??
-    sameName.find((entry) => {
-      const usual = isPlain(entry) || address.scheme === "http" ? 80 : 443;
-      return (entry.host.port ?? usual) === (address.port ?? usual);
-    })
-  );
-}
-
-export function isPlain({ host, settings }: RegistryEntry): boolean {
-  return settings.plainHTTP || host.scheme === "http";
-}
-
 export function registryModel(plan: Plan): RegistryModel {
-  const model = models.get(plan) ?? buildModel(plan);
-  models.set(plan, model);
-  return model;
-}
-
-function buildModel(plan: Plan): RegistryModel {
   const { mirrors, images, offline } = plan.spec;
-  const entries = registryEntries(plan);
-  const own = ownAddresses(plan).map(({ address }) => address);
+  const entries = registryEntries(plan.spec);
+  const own = ownAddresses(plan.spec).map(({ address }) => address);
   // containerd has rules of its own for loopback, which differ by version, so those hosts are spelled out too.
   const pulledFrom = images.prepull
     .map(({ image }): RegistryAddress => ({ ...image.registry, path: "" }))

@@ -5,7 +5,7 @@ import { formatCidr } from "../../../shared/values/cidr.ts";
 import type { Plan } from "../../plan/plan.ts";
 import { endpointOf } from "../kubernetes/endpoint.ts";
 import type { Resolved } from "../target.ts";
-import { registryEntries } from "./model.ts";
+import { registryEntries } from "./entries.ts";
 
 interface Fleet {
   readonly plan: Plan;
@@ -15,7 +15,7 @@ interface Fleet {
 /** For /etc/hosts: bare names, with no port. */
 export function registryHostEntries(plan: Plan): { address: string; name: string }[] {
   const byName = new Map(
-    registryEntries(plan).flatMap(({ host, settings: { address } }) =>
+    registryEntries(plan.spec).flatMap(({ host, settings: { address } }) =>
       address === undefined ? [] : [[authorityOf({ host: host.host }), address] as const],
     ),
   );

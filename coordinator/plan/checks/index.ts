@@ -1,5 +1,7 @@
 import type { Check } from "./check.ts";
+import { containerdConfigFits, containerdSourceFits } from "./containerd.ts";
 import { contentOrSource, selectorsNameNodes, uniqueEntries, uniqueFilePaths } from "./host-settings.ts";
+import { kubeadmCanNameImages, renamingHasRegistry, uniqueImageNames } from "./images.ts";
 import {
   clusterHasControlPlane,
   controlPlaneHasCluster,
@@ -8,6 +10,7 @@ import {
   uniqueNodeNames,
   uniqueTaints,
 } from "./nodes.ts";
+import { mirrorKeysNameRegistries, oneSchemePerHost, registrySettingsAgree, uniqueRegistries } from "./registries.ts";
 
 export const checks: readonly Check[] = [
   // Nodes
@@ -25,6 +28,15 @@ export const checks: readonly Check[] = [
   selectorsNameNodes,
 
   // Registries
+  registrySettingsAgree,
+  uniqueRegistries,
+  oneSchemePerHost,
+  mirrorKeysNameRegistries,
+  renamingHasRegistry,
+  uniqueImageNames,
+  kubeadmCanNameImages,
+  containerdSourceFits,
+  containerdConfigFits,
 
   // Kubernetes
 ];

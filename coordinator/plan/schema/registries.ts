@@ -3,7 +3,7 @@ import { ANY_REGISTRY } from "../../../shared/registry/model.ts";
 import { parseImageRef, parseRegistryAddress, parseRepository } from "../../../shared/registry/reference.ts";
 import { formatHostPort, parseIp } from "../../../shared/values/host.ts";
 import { InvalidValue } from "../../../shared/values/invalid-value.ts";
-import { httpUrl, parsed, text } from "./fields.ts";
+import { httpUrl, matching, parsed, text } from "./fields.ts";
 import { selector } from "./nodes.ts";
 
 const registryAddress = parsed(parseRegistryAddress);
@@ -34,6 +34,12 @@ const registry = z.strictObject({
   password: text.optional(),
   identityToken: text.optional().describe("An OAuth2 refresh token, in place of a user name and password."),
 });
+
+const proxyException = matching(
+  /^(?!.*:\/\/)[\w.:/*[\]-]+$/,
+  "a host, domain or IP range",
+  "Give one in each item, such as .example.com or 10.0.0.0/8.",
+);
 
 const prepull = z.strictObject({ image, select: selector.optional() });
 
@@ -66,6 +72,6 @@ export const registrySettings = {
   images: images.prefault({}),
   offline: z.boolean().default(false).describe("No node ever falls back to an upstream."),
   proxy: z
-    .strictObject({ http: httpUrl.optional(), https: httpUrl.optional(), noProxy: z.array(z.string()).default([]) })
+    .strictObject({ http: httpUrl.optional(), https: httpUrl.optional(), noProxy: z.array(proxyException).default([]) })
     .optional(),
 };
