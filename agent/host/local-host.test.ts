@@ -1,0 +1,152 @@
+import { spawn } from "node:child_process";
+import { once } from "node:events";
+import {
+  copyFileSync,
+  existsSync,
+  mkdirSync,
+  readdirSync,
+  readlinkSync,
+  statSync,
+  symlinkSync,
+  utimesSync,
+} from "node:fs";
+import { join } from "node:path";
+import { Readable } from "node:stream";
+import { setTimeout as sleep } from "node:timers/promises";
+import fc from "fast-check";
+import { describe, expect, it, onTestFinished } from "vitest";
+import { put, snapshot, textAt } from "../../test/agent/engine.ts";
+import { eventually } from "../../test/lab/eventually.ts";
+import { tempDir } from "../../test/support/temp-dir.ts";
+import { createHost } from "./local-host.ts";
+
+describe("a confined host", () => {
+  it("lets no path or link lead out of its folder", async () => {
+    const outer = tempDir();
+    const root = join(outer, "a/b/c/d/e/f/g/h/i/j/root");
+    put(outer, "/secret", "outside");
+    put(root, "/dir/file", "inside");
+    symlinkSync(outer, join(root, "absolute"));
+    symlinkSync("../..", join(root, "dir/up"));
+    symlinkSync(join(outer, "secret"), join(root, "leak"));
+    const host = createHost(root);
+    const outside = () => Object.entries(snapshot(outer)).filter(([path]) => !join(outer, path).startsWith(root));
+    const before = outside();
+    const part = fc.constantFrom("..", ".", "dir", "up", "absolute", "leak", "secret", "new");
+    const property = fc.asyncProperty(fc.array(part, { minLength: 1, maxLength: 5 }), async (parts) => {
+      const path = `/${parts.join("/")}`;
+      expect(await host.readText(path).catch(() => "")).not.toBe("outside");
+      await host.write(path, "written").catch(() => {});
+      await host.makeFolder(`${path}/made`).catch(() => {});
+      await host.removeTree(`${path}/secret`).catch(() => {});
+    });
+    await fc.assert(property, { seed: 1, numRuns: 60 });
+    expect(outside()).toEqual(before);
+  });
+
+  it("refuses a relative path, a loop of links, and programs", async () => {
+    const root = tempDir();
+    symlinkSync("loop", join(root, "loop"));
+    const host = createHost(root);
+    await expect(host.write("etc/x", "")).rejects.toMatchObject({ code: "plan-invalid" });
+    await expect(host.read("/loop")).rejects.toMatchObject({ code: "path-conflict" });
+    await expect(host.run(["true"])).rejects.toThrow("runs no programs");
+  });
+});
+
+describe("a write", () => {
+  it("goes through a link, and keeps the mode unless given one", async () => {
+    const root = tempDir();
+    put(root, "/real", "old", 0o640);
+    symlinkSync("/real", join(root, "link"));
+    await createHost(root).write("/link", "new");
+    expect([textAt(root, "/real"), readlinkSync(join(root, "link"))]).toEqual(["new", "/real"]);
+    expect(statSync(join(root, "real")).mode & 0o777).toBe(0o640);
+  });
+
+  it("leaves the old file, and nothing else, if its source fails", async () => {
+    const root = tempDir();
+    put(root, "/file", "old");
+    async function* failing() {
+      yield Buffer.from("half");
+      throw new Error("cut");
+    }
+    await expect(createHost(root).write("/file", Readable.from(failing()))).rejects.toThrow("cut");
+    expect([textAt(root, "/file"), readdirSync(root)]).toEqual(["old", ["file"]]);
+  });
+
+  it("replaces a program that is running", async () => {
+    const root = tempDir();
+    copyFileSync("/bin/sleep", join(root, "sleep"));
+    const child = spawn(join(root, "sleep"), ["60"]);
+    onTestFinished(() => child.kill());
+    await once(child, "spawn");
+    await createHost(root).write("/sleep", "new");
+    expect([textAt(root, "/sleep"), child.exitCode]).toEqual(["new", null]);
+  });
+
+  it("takes turns with others to the same path", async () => {
+    const root = tempDir();
+    const host = createHost(root);
+    await Promise.all(["a", "b", "c"].map((letter) => host.write("/file", letter.repeat(100_000))));
+    expect(textAt(root, "/file")).toMatch(/^(a+|b+|c+)$/);
+  });
+
+  it("names a path that is in the way", async () => {
+    const root = tempDir();
+    put(root, "/file", "");
+    mkdirSync(join(root, "folder"));
+    const host = createHost(root);
+    await expect(host.write("/folder", "")).rejects.toThrow("/folder exists and is not a regular file");
+    await expect(host.write("/file/x", "")).rejects.toThrow("cannot write /file/x: part of its path is a file");
+  });
+});
+
+it("notices an edit that keeps a file's size and time", async () => {
+  const root = tempDir();
+  const host = createHost(root);
+  const digestAfter = async (text) => {
+    put(root, "/file", text);
+    utimesSync(join(root, "file"), 1000, 1000);
+    await sleep(60);
+    return host.digest("/file");
+  };
+  expect(await digestAfter("one")).not.toBe(await digestAfter("two"));
+});
+
+describe("a program", () => {
+  const host = createHost();
+
+  it("gets its input and the C locale, and gives its lines", async () => {
+    const lines = [];
+    const result = await host.run(["sh", "-c", "cat; echo $LC_ALL >&2"], {
+      input: "in\n",
+      onLine: (line) => lines.push(line),
+    });
+    expect([result, lines.sort()]).toEqual([{ exitCode: 0, stdout: "in\n", stderr: "C\n" }, ["C", "in"]]);
+  });
+
+  it("fails with its own words", async () => {
+    await expect(host.run(["sh", "-c", "echo broken >&2; exit 3"])).rejects.toThrow(/status 3:\nbroken$/);
+    expect((await host.tryRun(["no-such-program"])).exitCode).toBe(127);
+    expect((await host.tryRun(["sh", "-c", "kill -9 $$"])).exitCode).toBe(137);
+  });
+
+  it("may leave its input unread", async () => {
+    expect((await host.tryRun(["true"], { input: "x".repeat(1_000_000) })).exitCode).toBe(0);
+  });
+
+  it("is ended with its children on an abort, and at its time limit", async () => {
+    const controller = new AbortController();
+    let pid = "";
+    const onLine = (line) => {
+      pid = line;
+      controller.abort();
+    };
+    await expect(
+      host.run(["sh", "-c", "sleep 60 & echo $!; wait"], { signal: controller.signal, onLine }),
+    ).rejects.toThrow(/abort/);
+    await eventually(() => expect(existsSync(`/proc/${pid}/exe`)).toBe(false));
+    await expect(host.tryRun(["sleep", "60"], { timeoutMs: 50 })).rejects.toThrow("did not finish within 0.05 s");
+  });
+});
