@@ -12,6 +12,7 @@ import type { Handlers } from "../shared/grpc/server.ts";
 import type { Engine } from "./engine/engine.ts";
 import { inspect } from "./engine/inspect.ts";
 import type { NodeStore } from "./engine/task-scope.ts";
+import { readKubeconfig } from "./kubernetes/kubeconfig.ts";
 import { NodeObserver } from "./node-state.ts";
 import { dialPorts } from "./ports/dial.ts";
 import type { PortHolder } from "./ports/port-holder.ts";
@@ -26,9 +27,16 @@ export function agentHandlers(
   const observer = new NodeObserver(host, ledger, engine);
 
   /** The ids are those that a plan gives the same things, so both ways share one ledger entry. */
-  async function runOne(header: TaskHeader | undefined, id: string, kind: StepKind): Promise<{ result: TaskResult }> {
+  async function runOne(
+    header: TaskHeader | undefined,
+    id: string,
+    kind: StepKind,
+    inputs: Record<string, string> = {},
+  ): Promise<{ result: TaskResult }> {
     await ports.release();
-    return { result: await engine.submit(create(RunTaskRequestSchema, { header, steps: [{ id, kind }] })).result() };
+    return {
+      result: await engine.submit(create(RunTaskRequestSchema, { header, steps: [{ id, kind }], inputs })).result(),
+    };
   }
 
   return {
@@ -68,6 +76,13 @@ export function agentHandlers(
       runOne(header, "containerd", { case: "containerd", value: given(containerd, "containerd") }),
     pullImage: ({ header, image }) =>
       runOne(header, `image:${image?.ref}`, { case: "image", value: given(image, "image") }),
+    initCluster: ({ header, init }) =>
+      runOne(header, "kubeadm:init", { case: "kubeadmInit", value: given(init, "init") }),
+    inviteNode: ({ header, invite = {} }) => runOne(header, "kubeadm:invite", { case: "kubeadmInvite", value: invite }),
+    joinCluster: ({ header, join, invitation }) =>
+      runOne(header, "kubeadm:join", { case: "kubeadmJoin", value: given(join, "join") }, invitation),
+
+    getClusterAccess: ({ kubeconfig }) => readKubeconfig(host, kubeconfig),
   };
 }
 

@@ -4,3 +4,8 @@ export const PRODUCT_VERSION: string = manifest.version;
 
 export const COORDINATOR_PORT = 7440;
 export const AGENT_PORT = 7441;
+
+/** Marks the routes that kkctl makes. No routing daemon has this protocol number. */
+export const ROUTE_PROTOCOL = 107;
+
+export const CRI_ENDPOINT = "unix:///run/containerd/containerd.sock";

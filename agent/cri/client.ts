@@ -99,7 +99,7 @@ async function whyNotLoaded(options: CriOptions): Promise<KkError> {
 }
 
 /** A channel of its own for each use: a kept one would back off for seconds after containerd restarts. */
-async function withCri<Result>(
+export async function withCri<Result>(
   { socket = CONTAINERD_SOCKET }: CriOptions,
   use: (cri: Cri) => Promise<Result>,
 ): Promise<Result> {

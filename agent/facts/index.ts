@@ -2,6 +2,7 @@ import { create } from "@bufbuild/protobuf";
 import { type Facts, FactsSchema } from "../../shared/gen/kkctl/v1/facts_pb.ts";
 import { PRODUCT_VERSION } from "../../shared/product.ts";
 import type { Host } from "../host/host.ts";
+import { kubernetesFacts } from "../kubernetes/facts.ts";
 import { containerdFacts } from "../resources/containerd/facts.ts";
 import { type FactsRequest, hostFacts } from "./host-facts.ts";
 
@@ -10,6 +11,7 @@ export async function gatherFacts(host: Host, request: FactsRequest): Promise<Fa
   const parts = await Promise.all([
     // One line for each part.
     hostFacts(host, request).then((found) => ({ host: found })),
+    kubernetesFacts(host).then((found) => ({ kubernetes: found })),
     containerdFacts(host).then((found) => ({ containerd: found })),
   ]);
   return create(FactsSchema, Object.assign({ agentVersion: PRODUCT_VERSION, confined: host.confined }, ...parts));

@@ -28,8 +28,12 @@ export async function removeEmptyFolder(location: string): Promise<void> {
 
 // Device numbers would miss a bind mount from the same disk.
 async function mountPoints(): Promise<Set<string>> {
-  const table = (await unlessMissing(readFile("/proc/self/mountinfo", "utf8"))) ?? "";
+  return new Set(parseMountPoints((await unlessMissing(readFile("/proc/self/mountinfo", "utf8"))) ?? ""));
+}
+
+/** From the text of /proc/self/mountinfo, in the order of mounting. */
+export function parseMountPoints(table: string): string[] {
   const decode = (field: string): string =>
     field.replace(/\\([0-7]{3})/g, (_, octal: string) => String.fromCharCode(Number.parseInt(octal, 8)));
-  return new Set(table.split("\n").map((line) => decode(line.split(" ")[4] ?? "")));
+  return table.split("\n").map((line) => decode(line.split(" ")[4] ?? ""));
 }

@@ -7,8 +7,22 @@ import { file } from "./file/index.ts";
 import { health } from "./health/index.ts";
 import { image } from "./image/index.ts";
 import { kernelModule } from "./kernel-module/index.ts";
+import { clusterSettings } from "./kubeadm/cluster-settings.ts";
+import { controlPlane } from "./kubeadm/control-plane.ts";
+import { kubeadmInit } from "./kubeadm/init.ts";
+import { kubeadmInvite } from "./kubeadm/invite.ts";
+import { kubeadmJoin } from "./kubeadm/join.ts";
+import { restartKubeProxy } from "./kubeadm/kube-proxy.ts";
+import { kubeadmUpgrade } from "./kubeadm/upgrade.ts";
+import { dnsCheck } from "./kubernetes/dns-check.ts";
+import { drain } from "./kubernetes/drain.ts";
+import { forgetNode } from "./kubernetes/forget-node.ts";
+import { nodeReady } from "./kubernetes/node-ready.ts";
+import { nodeSettings } from "./kubernetes/node-settings.ts";
+import { kubernetesReset } from "./kubernetes/reset.ts";
 import { packages } from "./packages/index.ts";
 import type { Action, Resource } from "./resource.ts";
+import { routes } from "./routes/index.ts";
 import { service } from "./service/index.ts";
 import { swapOff } from "./swap/index.ts";
 import { sysctl } from "./sysctl/index.ts";
@@ -34,4 +48,18 @@ export const handlers: Table = {
   containerd,
   image,
   // Kubernetes
+  routes,
+  controlPlane,
+  kubeadmInit,
+  kubeadmInvite,
+  kubeadmJoin,
+  kubeadmUpgrade,
+  clusterSettings,
+  restartKubeProxy,
+  nodeSettings,
+  nodeReady,
+  dnsCheck,
+  drain,
+  forgetNode,
+  kubernetesReset,
 };

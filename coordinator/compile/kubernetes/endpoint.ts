@@ -1,6 +1,6 @@
 import { isIP } from "node:net";
 import type { Plan } from "../../plan/plan.ts";
-import { addressOf, isControlPlane, type Target } from "../target.ts";
+import { addressOf, clusterNodes, isControlPlane, type Target } from "../target.ts";
 import { kubernetesOf } from "./spec.ts";
 
 const DEFAULT_API_PORT = 6443;
@@ -32,6 +32,7 @@ export function endpointAddress(target: Target): string | undefined {
   // A control plane's own API server holds the port that HAProxy would need.
   if (isControlPlane(node)) return addressOf(target, node);
   if (balancer === "haproxy") return "127.0.0.1";
-  const controlPlane = plan.spec.nodes.find(isControlPlane);
+  // One that is leaving serves until the one that takes its place has joined.
+  const controlPlane = clusterNodes(target).findLast(isControlPlane);
   return controlPlane && addressOf(target, controlPlane);
 }

@@ -1,0 +1,57 @@
+import { createHash, X509Certificate } from "node:crypto";
+import type { MessageInitShape } from "@bufbuild/protobuf";
+import type { KubernetesFactsSchema } from "../../shared/gen/kkctl/v1/facts_pb.ts";
+import type { Host } from "../host/host.ts";
+import { readEnlistment } from "./enlistment.ts";
+import { CA_CERTIFICATE, KUBELET_KUBECONFIG, manifestOf } from "./paths.ts";
+
+// Upstream's folder, Debian's and Fedora's.
+const CNI_FOLDERS = ["/opt/cni/bin", "/usr/lib/cni", "/usr/libexec/cni"];
+const CNI_PLUGINS = ["bridge", "host-local", "loopback", "portmap"];
+
+/** The kubelet's version, by the state of its file: running it takes long. */
+const kubeletVersions = new WeakMap<Host, { file: string; version: string }>();
+
+export async function kubernetesFacts(host: Host): Promise<MessageInitShape<typeof KubernetesFactsSchema>> {
+  if (host.confined) return {};
+  const [enlistment, kubeconfig, apiServer, ca, cniPluginDirs] = await Promise.all([
+    readEnlistment(host),
+    host.stat(KUBELET_KUBECONFIG),
+    host.readText(manifestOf("kube-apiserver")),
+    host.read(CA_CERTIFICATE),
+    cniFolders(host),
+  ]);
+  const joined = enlistment ? enlistment.finished : kubeconfig !== undefined;
+  if (!joined) return { cniPluginDirs };
+  return {
+    cniPluginDirs,
+    joined,
+    managed: enlistment !== undefined,
+    controlPlane: apiServer !== undefined,
+    apiServerVersion: /^\s*image: \S+:(v\d+\.\d+\.\d+\S*)$/m.exec(apiServer ?? "")?.[1],
+    kubeletVersion: await kubeletVersion(host),
+    caHash: ca && publicKeyHash(ca),
+  };
+}
+
+export function publicKeyHash(certificate: Buffer): string {
+  const key = new X509Certificate(certificate).publicKey.export({ type: "spki", format: "der" });
+  return `sha256:${createHash("sha256").update(key).digest("hex")}`;
+}
+
+async function cniFolders(host: Host): Promise<string[]> {
+  const listings = await Promise.all(CNI_FOLDERS.map((folder) => host.list(folder)));
+  return CNI_FOLDERS.filter((_, index) => CNI_PLUGINS.every((plugin) => listings[index]?.includes(plugin)));
+}
+
+async function kubeletVersion(host: Host): Promise<string> {
+  const path = await host.which("kubelet");
+  if (!path) return "";
+  const file = JSON.stringify([path, await host.stat(path)]);
+  const known = kubeletVersions.get(host);
+  if (known?.file === file) return known.version;
+  const { stdout } = await host.tryRun([path, "--version"], { timeoutMs: 20_000 });
+  const version = /v\d+\.\d+\.\d+\S*/.exec(stdout)?.[0] ?? "";
+  kubeletVersions.set(host, { file, version });
+  return version;
+}

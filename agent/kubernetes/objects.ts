@@ -1,0 +1,57 @@
+export interface Metadata {
+  readonly name: string;
+  readonly namespace?: string;
+  readonly uid: string;
+  readonly generation?: number;
+  readonly resourceVersion: string;
+  readonly labels?: Record<string, string>;
+  readonly annotations?: Record<string, string>;
+  readonly ownerReferences?: { kind: string; controller?: boolean }[];
+}
+
+interface Condition {
+  readonly type: string;
+  readonly status: string;
+  readonly message?: string;
+}
+
+export interface NodeTaint {
+  readonly key: string;
+  readonly value?: string;
+  readonly effect: string;
+}
+
+export interface Node {
+  readonly metadata: Metadata;
+  readonly spec: { taints?: NodeTaint[]; podCIDRs?: string[]; unschedulable?: boolean };
+  readonly status: {
+    conditions?: Condition[];
+    addresses?: { address: string }[];
+    nodeInfo?: { kubeletVersion: string };
+  };
+}
+
+export interface Pod {
+  readonly metadata: Metadata;
+  readonly spec: {
+    nodeName?: string;
+    containers: {
+      image: string;
+      command?: string[];
+      volumeMounts?: { mountPath: string }[];
+      env?: { name: string }[];
+    }[];
+  };
+  readonly status?: { phase?: string; conditions?: Condition[]; containerStatuses?: { restartCount: number }[] };
+}
+
+export const NODES = "/api/v1/nodes";
+export const SYSTEM = "/api/v1/namespaces/kube-system";
+
+export function readyCondition(object: Node | Pod | undefined): Condition | undefined {
+  return object?.status?.conditions?.find(({ type }) => type === "Ready");
+}
+
+export function isReady(object: Node | Pod | undefined): boolean {
+  return readyCondition(object)?.status === "True";
+}

@@ -1,0 +1,34 @@
+import { setTimeout as sleep } from "node:timers/promises";
+import { KkError, messageOf } from "../../shared/errors.ts";
+
+export interface Wait {
+  /** What is waited for, such as `the node to be Ready`. */
+  readonly what: string;
+  readonly remedy: string;
+  readonly seconds: number;
+  readonly signal: AbortSignal;
+  readonly log?: (line: string) => void;
+}
+
+/** Asks until `obstacle` finds none. An error counts as an obstacle, as the API comes and goes while it restarts. */
+export async function waitUntil(
+  { what, remedy, seconds, signal, log }: Wait,
+  obstacle: () => Promise<string | undefined>,
+  hopeless?: () => Promise<string | undefined>,
+): Promise<void> {
+  const deadline = performance.now() + seconds * 1000;
+  let last: string | undefined;
+  for (let pauseMs = 100; ; pauseMs = Math.min(pauseMs * 1.5, 500)) {
+    const reason = await obstacle().catch(messageOf);
+    signal.throwIfAborted();
+    if (reason === undefined) return;
+    if (reason !== last) log?.(`waiting for ${what}: ${reason}`);
+    last = reason;
+    const verdict = await hopeless?.();
+    if (verdict) throw new KkError({ code: "cluster-not-ready", message: verdict, remedy });
+    if (performance.now() > deadline) {
+      throw new KkError({ code: "cluster-not-ready", message: `waited ${seconds} s for ${what}: ${reason}`, remedy });
+    }
+    await sleep(pauseMs, undefined, { signal });
+  }
+}

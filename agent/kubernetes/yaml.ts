@@ -1,0 +1,10 @@
+/** The package is loaded on first use, so that an agent with no cluster does not carry it. */
+export async function parseYaml<Shape>(text: string): Promise<Shape[]> {
+  const { parseAllDocuments } = await import("yaml");
+  return parseAllDocuments(text, { version: "1.1" }).map((document) => document.toJS() as Shape);
+}
+
+export async function formatYaml(...documents: readonly unknown[]): Promise<string> {
+  const { stringify } = await import("yaml");
+  return documents.map((document) => stringify(document, { version: "1.1", lineWidth: 0 })).join("---\n");
+}

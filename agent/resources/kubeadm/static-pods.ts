@@ -1,0 +1,72 @@
+import type { ControlPlane } from "../../../shared/gen/kkctl/v1/kubernetes_steps_pb.ts";
+import { formatHostPort } from "../../../shared/values/host.ts";
+import type { Host } from "../../host/host.ts";
+import { KubeApi } from "../../kubernetes/api.ts";
+import { isReady, type Pod, SYSTEM } from "../../kubernetes/objects.ts";
+import { ADMIN_KUBECONFIG, type Component, manifestOf } from "../../kubernetes/paths.ts";
+import { waitUntil } from "../../kubernetes/wait.ts";
+import { parseYaml } from "../../kubernetes/yaml.ts";
+import type { ActContext } from "../resource.ts";
+
+const POD_LOGS = "/var/log/pods";
+const STARTS_THAT_MEAN_A_CRASH_LOOP = 3;
+
+/** Waits until this node's own API server shows the pod as its manifest now has it, and Ready. */
+export async function waitForStaticPod(
+  component: Component,
+  { node, address, port }: ControlPlane,
+  context: ActContext,
+  earlierLogs?: ReadonlySet<string>,
+): Promise<void> {
+  const [manifest] = await parseYaml<Pod>((await context.host.readText(manifestOf(component))) ?? "");
+  if (!manifest) return;
+  const api = await KubeApi.open(context, ADMIN_KUBECONFIG, `https://${formatHostPort({ host: address, port })}`);
+  const remedy = `Mend the setting that it objects to. Its log is in ${POD_LOGS} on the node.`;
+  await waitUntil(
+    { ...context, what: `${component} to run with its new settings`, remedy, seconds: 300 },
+    async () => {
+      const pod = await api.get<Pod>(`${SYSTEM}/pods/${component}-${node}`);
+      if (!pod || essenceOf(pod) !== essenceOf(manifest)) return "the kubelet has not replaced it";
+      return isReady(pod) ? undefined : "it is not Ready";
+    },
+    earlierLogs && (() => crashLoop(component, earlierLogs, context.host)),
+  );
+}
+
+/** One file for each start of the component's container. The kubelet keeps only the last few. */
+export async function logsOf(component: Component, host: Host): Promise<string[]> {
+  const pods = (await host.list(POD_LOGS)).filter((name) => name.startsWith(`kube-system_${component}-`));
+  const folders = pods.map((pod) => `${POD_LOGS}/${pod}/${component}`);
+  const files = await Promise.all(
+    folders.map(async (folder) => (await host.list(folder)).map((name) => `${folder}/${name}`)),
+  );
+  return files.flat();
+}
+
+async function crashLoop(
+  component: Component,
+  earlierLogs: ReadonlySet<string>,
+  host: Host,
+): Promise<string | undefined> {
+  const earlierPods = new Set([...earlierLogs].map((path) => path.split("/")[4]));
+  const fresh = (await logsOf(component, host)).filter((path) => !earlierPods.has(path.split("/")[4]));
+  if (!fresh.some((path) => path.endsWith(`/${STARTS_THAT_MEAN_A_CRASH_LOOP - 1}.log`))) return undefined;
+  const log = (await host.readText(fresh.sort().at(-2) ?? "")) ?? "";
+  const lines = log
+    .trimEnd()
+    .split("\n")
+    .slice(-5)
+    .map((line) => line.replace(/^\S+ std\w+ \w /, ""));
+  return [`${component} keeps exiting:`, ...lines].join("\n");
+}
+
+function essenceOf({ spec }: Pod): string {
+  return JSON.stringify(
+    spec.containers.map(({ image, command, volumeMounts = [], env = [] }) => [
+      image,
+      command,
+      volumeMounts.map(({ mountPath }) => mountPath),
+      env.map(({ name }) => name),
+    ]),
+  );
+}

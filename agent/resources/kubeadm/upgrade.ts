@@ -1,0 +1,46 @@
+import type { KubeadmUpgrade } from "../../../shared/gen/kkctl/v1/kubernetes_steps_pb.ts";
+import type { Host } from "../../host/host.ts";
+import { COMPONENTS } from "../../kubernetes/paths.ts";
+import type { Action } from "../resource.ts";
+import { readApplied, recordApplied } from "./applied.ts";
+import { clusterConfigurationOf } from "./cluster-configuration.ts";
+import { documentOf, kubeadm, kubeadmWith, required, withFields } from "./run.ts";
+import { waitForStaticPod } from "./static-pods.ts";
+
+// These only ask whether kubeadm could migrate the Corefile, and kkctl sets that and the image itself afterwards.
+const NOT_KUBEADMS_CONCERN = ["CoreDNSUnsupportedPlugins", "CoreDNSMigration"];
+
+export const kubeadmUpgrade: Action<KubeadmUpgrade> = {
+  async guard({ controlPlane }, { host }) {
+    const { kubernetesVersion } = await clusterConfigurationOf(required(controlPlane, "a control plane").config);
+    const present = await appliedVersion(host);
+    return present === kubernetesVersion ? undefined : { summary: `kubeadm upgrade to ${kubernetesVersion}` };
+  },
+
+  async run({ controlPlane, first }, context) {
+    const spec = required(controlPlane, "a control plane");
+    const { kubernetesVersion } = await clusterConfigurationOf(spec.config);
+    const init = await documentOf<{ nodeRegistration?: { ignorePreflightErrors?: string[] } }>(
+      spec.config,
+      "InitConfiguration",
+    );
+    const ignored = [...(init?.nodeRegistration?.ignorePreflightErrors ?? []), ...NOT_KUBEADMS_CONCERN];
+    const flags = [`--ignore-preflight-errors=${ignored.includes("all") ? "all" : ignored.join(",")}`];
+    if (first) {
+      // kubeadm upgrades from the configuration in the cluster, which must have the new image tags by then.
+      const present = { kubernetesVersion: await appliedVersion(context.host) };
+      const config = await withFields(spec.config, "ClusterConfiguration", present);
+      await kubeadmWith(config, ["init", "phase", "upload-config", "kubeadm"], context);
+      await kubeadm(["upgrade", "apply", kubernetesVersion, "--yes", ...flags], context);
+    } else {
+      await kubeadm(["upgrade", "node", ...flags], context);
+    }
+    for (const component of COMPONENTS) await waitForStaticPod(component, spec, context);
+    await recordApplied(spec.config, context.host, context.host);
+  },
+};
+
+async function appliedVersion(host: Host): Promise<string | undefined> {
+  const applied = await readApplied(host);
+  return applied && (await clusterConfigurationOf(applied.config)).kubernetesVersion;
+}

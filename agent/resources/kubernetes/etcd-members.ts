@@ -1,0 +1,71 @@
+import { KkError } from "../../../shared/errors.ts";
+import type { EtcdAccess } from "../../../shared/gen/kkctl/v1/kubernetes_steps_pb.ts";
+import { requestJson } from "../../kubernetes/https-json.ts";
+import type { Access } from "../../kubernetes/kubeconfig.ts";
+import { waitUntil } from "../../kubernetes/wait.ts";
+import type { ActContext, ReadContext } from "../resource.ts";
+
+export interface Member {
+  readonly ID: string;
+  /** Absent until the member has started. */
+  readonly name?: string;
+  readonly peerURLs: readonly string[];
+  readonly clientURLs?: readonly string[];
+  readonly isLearner?: boolean;
+}
+
+/** A member that was added but never started has no name, and is known only by its address. */
+export function memberFor(members: readonly Member[], node: string, address: string): Member | undefined {
+  const isAt = (url: string): boolean => new URL(url).hostname.replace(/^\[|\]$/g, "") === address;
+  return members.find(({ name, peerURLs }) => (name ? name === node : peerURLs.some(isAt)));
+}
+
+export async function listMembers(etcd: EtcdAccess, context: ReadContext): Promise<Member[]> {
+  return (await call<{ members: Member[] }>(etcd, "member/list", {}, context)).members;
+}
+
+export async function removeMember(etcd: EtcdAccess, leaving: Member, context: ActContext): Promise<void> {
+  const voters = (await listMembers(etcd, context)).filter(({ ID, isLearner }) => ID !== leaving.ID && !isLearner);
+  const health = await Promise.all(voters.map((member) => isHealthy(etcd, member, context)));
+  const down = voters.filter((_, index) => !health[index]).map(({ name, peerURLs }) => name ?? peerURLs.join());
+  if (voters.length - down.length <= voters.length / 2) {
+    throw new KkError({
+      code: "change-refused",
+      message: `etcd would have no quorum without ${leaving.name}: ${down.join(", ")} of the other members cannot serve`,
+      remedy: "Bring those back first. If most members are lost for good, restore from a backup.",
+    });
+  }
+  // etcd refuses a change of members for some seconds after the last one.
+  const wait = { ...context, what: "etcd to drop the member", remedy: "See etcd's log in /var/log/pods.", seconds: 90 };
+  await waitUntil(wait, async () => {
+    if (!(await listMembers(etcd, context)).some(({ ID }) => ID === leaving.ID)) return undefined;
+    await call(etcd, "member/remove", { ID: leaving.ID }, context);
+    return "it is being removed";
+  });
+}
+
+async function isHealthy(etcd: EtcdAccess, { clientURLs }: Member, context: ReadContext): Promise<boolean> {
+  const server = clientURLs?.[0];
+  if (!server) return false;
+  const request = { method: "GET", path: "/health", timeoutMs: 10_000 };
+  return requestJson({ ...(await accessTo(etcd, context)), server }, request, context.signal).then(
+    ({ status }) => status === 200,
+    () => false,
+  );
+}
+
+/** Through etcd's JSON gateway, so that the node needs no etcdctl. */
+async function call<Reply>(etcd: EtcdAccess, method: string, body: object, context: ReadContext): Promise<Reply> {
+  const request = { method: "POST", path: `/v3/cluster/${method}`, body };
+  const { status, text } = await requestJson(await accessTo(etcd, context), request, context.signal);
+  if (status === 200) return JSON.parse(text) as Reply;
+  const remedy = "See etcd's log in /var/log/pods.";
+  throw new KkError({ code: "cluster-not-ready", message: `etcd answered ${method} with ${status}: ${text}`, remedy });
+}
+
+async function accessTo({ url, caFile, certFile, keyFile }: EtcdAccess, { host }: ReadContext): Promise<Access> {
+  const [caPem = "", certificatePem = "", keyPem = ""] = await Promise.all(
+    [caFile, certFile, keyFile].map((path) => host.readText(path)),
+  );
+  return { server: url, caPem, certificatePem, keyPem };
+}

@@ -1,0 +1,39 @@
+import type { Step } from "../../shared/gen/kkctl/v1/step_pb.ts";
+import type { PlanNode } from "../plan/schema/nodes.ts";
+import type { Artifact } from "./artifact.ts";
+import type { Surveyed, Target } from "./target.ts";
+
+/**
+ * One way of making Kubernetes. The graph decides when each list of steps runs.
+ * The sponsor is a control plane that is in the cluster and stays in it.
+ */
+export interface Distribution {
+  /** Paths on a control plane, and on any node. */
+  readonly adminKubeconfig: string;
+  readonly nodeKubeconfig: string;
+  /** Units that must stay up on a healthy node. */
+  units(node: PlanNode): string[];
+  artifacts(surveyed: Surveyed): Artifact[];
+
+  /** Resources that a node has before it joins, and keeps. */
+  install(target: Target): Step[];
+  /** Resources that a node has once it has joined. */
+  settle(target: Target): Step[];
+  /** Actions on the sponsor that keep the cluster's own settings current. */
+  configureCluster(sponsor: Target): Step[];
+
+  create(first: Target): Step[];
+  /** Runs on the sponsor just before `join`, which gets its outputs. */
+  invite(sponsor: Target, asControlPlane: boolean): Step[];
+  join(target: Target, sponsor: Target): Step[];
+
+  /** What an upgrade can put on a node without disturbing it. */
+  stage(target: Target): Step[];
+  /** Runs before the node is drained and gets its new `install` steps. */
+  upgrade(target: Target, isSponsor: boolean): Step[];
+
+  /** Runs on the sponsor, for a node that leaves, or whose name a new host takes over. */
+  forget(sponsor: Target, node: PlanNode, replaced?: boolean): Step[];
+  /** Removes the cluster from a node. Its resources are released afterwards. */
+  reset(surveyed: Surveyed): Step[];
+}

@@ -1,0 +1,76 @@
+import type { PlannedTask } from "../../../shared/gen/kkctl/v1/graph_pb.ts";
+import type { Step } from "../../../shared/gen/kkctl/v1/step_pb.ts";
+import type { PlanNode } from "../../plan/schema/nodes.ts";
+import { distributionOf } from "../distributions.ts";
+import { nodeSettingsStep, verificationSteps } from "../kubernetes/node-steps.ts";
+import { inCluster, type Surveyed, type Target } from "../target.ts";
+import { GraphBuilder } from "./builder.ts";
+import { addCleaning, addDraining, addForgetting, withoutDeparting } from "./departure.ts";
+import { addJoins } from "./join.ts";
+import { addRecords, addRollout } from "./rollout.ts";
+import { addUpgrade } from "./upgrade.ts";
+import { type NodeWork, type Situation, situationOf } from "./work.ts";
+
+export interface ApplyInput {
+  readonly revision: number;
+  /** The nodes that this run may change. */
+  readonly works: readonly NodeWork[];
+  /** The control plane that speaks for the cluster, or that makes it. */
+  readonly sponsor?: Target;
+  /** Nodes that leave the plan: those that answer, and cluster nodes that do not. */
+  readonly leaving: readonly Surveyed[];
+  readonly dead: readonly PlanNode[];
+  readonly purge: boolean;
+}
+
+/** The whole of `apply`. What was found on the nodes decides which parts have tasks. */
+export function applyTasks({ revision, works, sponsor, leaving, dead, purge }: ApplyInput): PlannedTask[] {
+  const graph = new GraphBuilder();
+  const situations = works.map(situationOf);
+  const nodes = (wanted: Situation): NodeWork[] => works.filter((_, index) => situations[index] === wanted);
+
+  if (sponsor) addForgetting(graph, dead, sponsor);
+  if (sponsor) addUpgrade(graph, nodes("upgrading"), sponsor, revision);
+  addRollout(graph, nodes("changing"), revision);
+  addRecords(graph, nodes("unrecorded"), revision);
+  if (sponsor) {
+    const joining = nodes("joining");
+    // Joining nodes read the cluster's settings, so those of a running cluster are brought up to date first.
+    if (joining.length > 0 && !joining.some(({ target }) => target.node === sponsor.node)) {
+      graph.nextWave();
+      graph.add(sponsor.node, "cluster", clusterSteps(sponsor, works, []));
+    }
+    addJoins(graph, joining, sponsor, revision);
+    addDraining(graph, works, sponsor);
+    graph.nextWave();
+    graph.add(sponsor.node, "cluster", clusterSteps(withoutDeparting(sponsor), works));
+    addForgetting(
+      graph,
+      leaving.filter(({ plan, node }) => inCluster(plan, node)).map(({ node }) => node),
+      sponsor,
+    );
+  }
+  addCleaning(graph, leaving, purge);
+  addVerification(graph, works);
+  return graph.tasks;
+}
+
+/** What the sponsor does for the cluster as a whole. A limited run that leaves it out does only its nodes' part. */
+export function clusterSteps(sponsor: Target, works: readonly NodeWork[], described = works): Step[] {
+  const inScope = works.some(({ target }) => target.node === sponsor.node);
+  const members = described.map(({ target }) => target.node).filter((node) => inCluster(sponsor.plan, node));
+  return [
+    ...(members.length > 0 ? [nodeSettingsStep(sponsor, members)] : []),
+    ...(inScope ? distributionOf(sponsor.plan).configureCluster(sponsor) : []),
+  ];
+}
+
+function addVerification(graph: GraphBuilder, works: readonly NodeWork[]): void {
+  // A node that failed within the budget is reported as behind, and not checked again.
+  const budgeted = new Map(graph.tasks.filter(({ critical }) => !critical).map(({ node, id }) => [node, [id]]));
+  graph.nextWave();
+  for (const { target } of works) {
+    if (!inCluster(target.plan, target.node)) continue;
+    graph.add(target.node, "verify", verificationSteps(target), { after: budgeted.get(target.node.name) });
+  }
+}

@@ -1,0 +1,56 @@
+import { create, equals } from "@bufbuild/protobuf";
+import { MembershipSchema } from "../../../shared/gen/kkctl/v1/common_pb.ts";
+import { StepSchema } from "../../../shared/gen/kkctl/v1/step_pb.ts";
+import type { PlanNode } from "../../plan/schema/nodes.ts";
+import { distributionOf } from "../distributions.ts";
+import { drainStep } from "../kubernetes/node-steps.ts";
+import { compileNode, releaseSteps, stepsOf } from "../program.ts";
+import { inCluster, type Surveyed, type Target } from "../target.ts";
+import type { GraphBuilder } from "./builder.ts";
+import type { NodeWork } from "./work.ts";
+
+/** Gives each node back as it was found, and makes it forget its plan. */
+export function addCleaning(graph: GraphBuilder, nodes: readonly Surveyed[], purge: boolean): void {
+  graph.nextWave();
+  for (const surveyed of nodes) {
+    const { plan, node, facts } = surveyed;
+    const reset = inCluster(plan, node) ? distributionOf(plan).reset(surveyed) : [];
+    graph.add(node, "clean", [...reset, ...releaseSteps(facts.owned, purge)], { membership: create(MembershipSchema) });
+  }
+}
+
+/** One at a time, so that each quorum check sees the result of the one before. */
+export function addForgetting(graph: GraphBuilder, nodes: readonly PlanNode[], sponsor: Target): void {
+  graph.nextWave();
+  graph.add(
+    sponsor.node,
+    "forget",
+    nodes.flatMap((node) => distributionOf(sponsor.plan).forget(sponsor, node)),
+  );
+}
+
+/** Pods keep their routes until they have left the departing nodes. Only then do the others drop those. */
+export function addDraining(graph: GraphBuilder, staying: readonly NodeWork[], sponsor: Target): void {
+  const { departing = [] } = sponsor.resolved;
+  if (departing.length === 0) return;
+  graph.nextWave();
+  graph.add(
+    sponsor.node,
+    "drain",
+    departing.map((node) => drainStep(sponsor, [node])),
+  );
+  graph.nextWave();
+  for (const { target, program } of staying) {
+    const before = new Map(stepsOf(program).map((step) => [step.id, step]));
+    const after = stepsOf(compileNode(withoutDeparting(target)));
+    const differing = after.filter((step) => {
+      const earlier = before.get(step.id);
+      return step.kind.case !== "release" && !(earlier && equals(StepSchema, earlier, step));
+    });
+    graph.add(target.node, "reroute", differing);
+  }
+}
+
+export function withoutDeparting(target: Target): Target {
+  return { ...target, resolved: { ...target.resolved, departing: [] } };
+}

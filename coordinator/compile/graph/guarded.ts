@@ -1,0 +1,48 @@
+import type { Step } from "../../../shared/gen/kkctl/v1/step_pb.ts";
+import { managesContainerd } from "../containerd/index.ts";
+import { distributionOf } from "../distributions.ts";
+import { nodeReadyStep } from "../kubernetes/node-steps.ts";
+import { stepsOf } from "../program.ts";
+import { step } from "../steps.ts";
+import { inCluster, selects, type Target } from "../target.ts";
+import type { NodeWork } from "./work.ts";
+
+export function hookSteps(target: Target, when: "before" | "after"): Step[] {
+  const { plan } = target;
+  return plan.spec.hooks[when].flatMap(({ name, run: argv, unless, timeout, env, select }, index) => {
+    if (!selects(select, target)) return [];
+    const value = { name, argv, unless, timeoutSeconds: timeout, env: { KKCTL_NODE: target.node.name, ...env } };
+    return [step(`hook:${when}:${name}`, { case: "command", value }, { source: plan.locate("hooks", when, index) })];
+  });
+}
+
+/** A node's whole program between its hooks, and then the proof that the node is well. */
+export function guardedSteps(work: NodeWork): Step[] {
+  const { target, program } = work;
+  const { plan, node } = target;
+  const ready = inCluster(plan, node) ? [nodeReadyStep(target, plan.spec.rollout.healthTimeout)] : [];
+  return [...hookSteps(target, "before"), ...stepsOf(program), ...closingSteps(work), ...ready];
+}
+
+export function closingSteps(work: NodeWork): Step[] {
+  return [...hookSteps(work.target, "after"), ...healthSteps(work)];
+}
+
+function healthSteps({ target, program, changes }: NodeWork): Step[] {
+  const { plan, node } = target;
+  const running = stepsOf(program).flatMap(({ kind }) =>
+    kind.case === "service" && kind.value.running ? [kind.value.unit] : [],
+  );
+  const units = [...new Set([...running, ...(inCluster(plan, node) ? distributionOf(plan).units(node) : [])])];
+  // Static pods restart too, but are not units, and their own step waits for them.
+  const restarted = [...new Set(changes.flatMap(({ restarts }) => restarts))].filter(
+    (name) => name.includes(".") && !units.includes(name),
+  );
+  const checks = plan.spec.checks
+    .filter(({ select }) => selects(select, target))
+    .map(({ name, run: argv, timeout }) => ({ name, argv, timeoutSeconds: timeout }));
+  const cri = managesContainerd(plan, node);
+  if (!cri && units.length + restarted.length + checks.length === 0) return [];
+  const value = { units, restarted, cri, checks, timeoutSeconds: plan.spec.rollout.healthTimeout };
+  return [step("health", { case: "health", value })];
+}

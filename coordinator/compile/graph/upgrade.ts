@@ -1,0 +1,56 @@
+import { distributionOf } from "../distributions.ts";
+import { drainStep, nodeSettingsStep } from "../kubernetes/node-steps.ts";
+import { clusterNodes, isControlPlane, type Target } from "../target.ts";
+import type { GraphBuilder } from "./builder.ts";
+import { guardedSteps } from "./guarded.ts";
+import { splitIntoWaves } from "./waves.ts";
+import { blobsFor, changedSteps, changesKubernetesVersion, membershipOf, type NodeWork } from "./work.ts";
+
+/** No task here is revertible or budgeted: a failed upgrade halts, and the next apply takes it up again. */
+export function addUpgrade(
+  graph: GraphBuilder,
+  upgrading: readonly NodeWork[],
+  sponsor: Target,
+  revision: number,
+): void {
+  const distribution = distributionOf(sponsor.plan);
+  const { rollout } = sponsor.plan.spec;
+
+  graph.nextWave();
+  for (const work of upgrading) {
+    const steps = [
+      ...distribution.stage(work.target),
+      ...changedSteps(work).filter(({ kind }) => kind.case === "image"),
+    ];
+    graph.add(work.target.node, "stage", steps, { blobs: blobsFor(work) });
+  }
+
+  const controlPlanes = upgrading.filter(({ target }) => isControlPlane(target.node));
+  for (const { target } of controlPlanes.filter(({ target }) => changesKubernetesVersion(target))) {
+    graph.nextWave();
+    graph.add(target.node, "upgrade", distribution.upgrade(target, target.node === sponsor.node));
+  }
+
+  const workers = splitIntoWaves(
+    upgrading.filter((work) => !controlPlanes.includes(work)),
+    rollout,
+  );
+  for (const wave of [...controlPlanes.map((work) => [work]), ...workers.map(({ items }) => items)]) {
+    graph.nextWave();
+    const nodes = wave.map(({ target }) => target.node);
+    // The pods of a cluster's only node have nowhere to go.
+    const drained = graph.add(
+      sponsor.node,
+      "drain",
+      clusterNodes(sponsor).length > 1 ? [drainStep(sponsor, nodes)] : [],
+    );
+    const replaced = wave.flatMap((work) =>
+      graph.add(work.target.node, "replace", guardedSteps(work), {
+        after: drained,
+        blobs: blobsFor(work),
+        membership: membershipOf(work.target, revision),
+      }),
+    );
+    graph.add(sponsor.node, "uncordon", [nodeSettingsStep(sponsor, nodes)], { after: replaced });
+  }
+}

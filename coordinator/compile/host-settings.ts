@@ -1,0 +1,45 @@
+import type { Step } from "../../shared/gen/kkctl/v1/step_pb.ts";
+import { kernelNeeds } from "./kubernetes/prerequisites.ts";
+import { blockStep, fileStep, step } from "./steps.ts";
+import { blobOf, inCluster, selects, type Target } from "./target.ts";
+
+export function packageSteps(target: Target): Step[] {
+  const { plan } = target;
+  const packages = plan.spec.packages
+    .filter(({ select }) => selects(select, target))
+    .map(({ name, version }) => ({ name, version }));
+  if (packages.length === 0) return [];
+  return [step("packages:plan", { case: "packages", value: { packages } }, { source: plan.locate("packages") })];
+}
+
+/** Modules come first, since some sysctls exist only once theirs is loaded. The plan's values win. */
+export function kernelSteps({ plan, node }: Target): Step[] {
+  const needs = inCluster(plan, node) ? kernelNeeds(plan) : { modules: [], sysctls: {} };
+  const modules = [...new Set([...needs.modules, ...plan.spec.kernelModules])];
+  return [
+    ...modules.map((name) => step(`module:${name}`, { case: "kernelModule", value: { name } })),
+    ...Object.entries({ ...needs.sysctls, ...plan.spec.sysctls }).map(([key, value]) => {
+      const source = key in plan.spec.sysctls ? plan.locate("sysctls", key) : undefined;
+      return step(`sysctl:${key}`, { case: "sysctl", value: { key, value } }, { source });
+    }),
+  ];
+}
+
+export function fileSteps(target: Target): Step[] {
+  const { plan } = target;
+  return plan.spec.files.flatMap((file, index) => {
+    if (!selects(file.select, target)) return [];
+    const options = { ...file, source: plan.locate("files", index) };
+    if (file.block) return [blockStep(file.path, "kkctl plan", file.content ?? "", options)];
+    return [fileStep(file.path, file.content ?? blobOf(target, `files/${index}`), options)];
+  });
+}
+
+export function serviceSteps(target: Target): Step[] {
+  const { plan } = target;
+  return plan.spec.services.flatMap(({ name: unit, enabled, running, select }, index) => {
+    if (!selects(select, target)) return [];
+    const source = plan.locate("services", index);
+    return [step(`service:${unit}`, { case: "service", value: { unit, enabled, running } }, { source })];
+  });
+}

@@ -1,0 +1,2 @@
+export type { Artifact } from "./artifact.ts";
+export { freshHost, planArtifacts } from "./fresh-host.ts";

@@ -1,0 +1,102 @@
+import { CRI_ENDPOINT } from "../../../shared/product.ts";
+import { formatCidr } from "../../../shared/values/cidr.ts";
+import { formatHostPort } from "../../../shared/values/host.ts";
+import { atLeast, formatVersion } from "../../../shared/values/version.ts";
+import type { Plan } from "../../plan/plan.ts";
+import { merged } from "../encoding.ts";
+import { kubeadmImageSettings } from "../images/index.ts";
+import { apiServerPort, endpointOf } from "../kubernetes/endpoint.ts";
+import { kubernetesOf } from "../kubernetes/spec.ts";
+import { taintsOf } from "../kubernetes/taints.ts";
+import { addressOf, isControlPlane, type Target } from "../target.ts";
+
+export function initConfiguration(target: Target): object {
+  const { plan } = target;
+  const base = {
+    ...header(plan, "InitConfiguration"),
+    // Nothing uses the token that init insists on making: each join gets a new one.
+    bootstrapTokens: [{ ttl: "15m0s" }],
+    localAPIEndpoint: localEndpoint(target),
+    nodeRegistration: nodeRegistration(target),
+  };
+  return merged(base, kubernetesOf(plan).kubeadm.initConfiguration);
+}
+
+export function joinConfiguration(target: Target): object {
+  const { plan, node } = target;
+  const base = {
+    ...header(plan, "JoinConfiguration"),
+    nodeRegistration: nodeRegistration(target),
+    ...(isControlPlane(node) ? { controlPlane: { localAPIEndpoint: localEndpoint(target) } } : {}),
+  };
+  return merged(base, kubernetesOf(plan).kubeadm.joinConfiguration);
+}
+
+export function clusterConfiguration({ plan, resolved }: Target): object {
+  const kubernetes = kubernetesOf(plan);
+  const { network, etcd, loadBalancer } = kubernetes;
+  const images = kubeadmImageSettings(plan, resolved);
+  const endpoint = endpointOf(plan);
+  const names = [endpoint.host, "localhost", "127.0.0.1", loadBalancer.address ?? [], kubernetes.certSANs].flat();
+  const base = {
+    ...header(plan, "ClusterConfiguration"),
+    clusterName: plan.name,
+    kubernetesVersion: formatVersion(kubernetes.version),
+    controlPlaneEndpoint: formatHostPort(endpoint),
+    imageRepository: images.imageRepository,
+    networking: {
+      dnsDomain: kubernetes.domain,
+      podSubnet: network.podCIDR.map(formatCidr).join(","),
+      serviceSubnet: network.serviceCIDR.map(formatCidr).join(","),
+    },
+    apiServer: { certSANs: [...new Set(names)], ...extraArgs(plan, kubernetes.apiServer.extraArgs) },
+    controllerManager: extraArgs(plan, { ...subnetFlags(plan), ...kubernetes.controllerManager.extraArgs }),
+    scheduler: extraArgs(plan, kubernetes.scheduler.extraArgs),
+    etcd: { local: { ...images.etcd, dataDir: etcd.dataDir, ...extraArgs(plan, etcd.extraArgs) } },
+    dns: images.dns,
+  };
+  return merged(base, kubernetes.kubeadm.clusterConfiguration);
+}
+
+export function kubeProxyConfiguration(plan: Plan): object {
+  const base = { apiVersion: "kubeproxy.config.k8s.io/v1alpha1", kind: "KubeProxyConfiguration" };
+  return merged(base, kubernetesOf(plan).kubeProxy.config);
+}
+
+function usesV1beta4(plan: Plan): boolean {
+  return atLeast(kubernetesOf(plan).version, 1, 31);
+}
+
+function header(plan: Plan, kind: string): { apiVersion: string; kind: string } {
+  return { apiVersion: `kubeadm.k8s.io/${usesV1beta4(plan) ? "v1beta4" : "v1beta3"}`, kind };
+}
+
+function extraArgs(plan: Plan, flags: Readonly<Record<string, string>>): { extraArgs?: object } {
+  const entries = Object.entries(flags);
+  if (entries.length === 0) return {};
+  return { extraArgs: usesV1beta4(plan) ? entries.map(([name, value]) => ({ name, value })) : flags };
+}
+
+function subnetFlags(plan: Plan): Record<string, string> {
+  const { plugin, podCIDR, nodeMaskSize, nodeMaskSizeV6 } = kubernetesOf(plan).network;
+  const sizes = podCIDR.map(({ family }): [string, string] => [
+    podCIDR.length > 1 ? `node-cidr-mask-size-ipv${family}` : "node-cidr-mask-size",
+    String(family === 4 ? nodeMaskSize : nodeMaskSizeV6),
+  ]);
+  // The bridge's subnets are kkctl's to give, since routes to them exist before a node joins.
+  return { ...Object.fromEntries(sizes), ...(plugin === "bridge" ? { "allocate-node-cidrs": "false" } : {}) };
+}
+
+function localEndpoint(target: Target): object {
+  return { advertiseAddress: addressOf(target, target.node), bindPort: apiServerPort(target.plan) };
+}
+
+function nodeRegistration({ plan, node }: Target): object {
+  const { ignorePreflightErrors } = kubernetesOf(plan).kubeadm;
+  return {
+    name: node.name,
+    criSocket: CRI_ENDPOINT,
+    taints: isControlPlane(node) ? taintsOf(plan, node) : node.taints,
+    ...(ignorePreflightErrors.length > 0 ? { ignorePreflightErrors } : {}),
+  };
+}

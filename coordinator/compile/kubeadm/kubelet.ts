@@ -1,0 +1,89 @@
+import type { Step } from "../../../shared/gen/kkctl/v1/step_pb.ts";
+import { CRI_ENDPOINT } from "../../../shared/product.ts";
+import { atLeast } from "../../../shared/values/version.ts";
+import type { Plan } from "../../plan/plan.ts";
+import { merged, unitCommandLine, yamlDocuments } from "../encoding.ts";
+import { kubeadmImageSettings } from "../images/index.ts";
+import { addressesOf, kubernetesOf, serviceAddress } from "../kubernetes/spec.ts";
+import { fileStep } from "../steps.ts";
+import type { Target } from "../target.ts";
+
+export const KUBELET_UNIT = "kubelet.service";
+export const KUBELET_KUBECONFIG = "/etc/kubernetes/kubelet.conf";
+
+// kubeadm rewrites /var/lib/kubelet/config.yaml from one setting for the whole cluster. With a file of its own, a
+// kubelet change can differ by node, go to a canary first and be rolled back.
+const CONFIG = "/etc/kkctl/kubelet.yaml";
+
+export function kubeletConfiguration(plan: Plan, ofNode: Readonly<Record<string, unknown>> = {}): object {
+  const { domain, kubelet } = kubernetesOf(plan);
+  const base = {
+    apiVersion: "kubelet.config.k8s.io/v1beta1",
+    kind: "KubeletConfiguration",
+    authentication: {
+      anonymous: { enabled: false },
+      webhook: { enabled: true },
+      x509: { clientCAFile: "/etc/kubernetes/pki/ca.crt" },
+    },
+    authorization: { mode: "Webhook" },
+    cgroupDriver: "systemd",
+    clusterDNS: [serviceAddress(plan, "dns")],
+    clusterDomain: domain,
+    healthzBindAddress: "127.0.0.1",
+    healthzPort: 10248,
+    rotateCertificates: true,
+    staticPodPath: "/etc/kubernetes/manifests",
+    ...ofNode,
+  };
+  return merged(base, kubelet.config);
+}
+
+export function kubeletSteps(target: Target): Step[] {
+  const { plan, facts } = target;
+  const options = { restart: [KUBELET_UNIT], source: plan.locate("kubernetes", "kubelet") };
+  const config = kubeletConfiguration(plan, { resolvConf: facts.host?.resolvConf || "/etc/resolv.conf" });
+  return [
+    fileStep(CONFIG, yamlDocuments(config), options),
+    fileStep(`/etc/systemd/system/${KUBELET_UNIT}`, unitFile(target), options),
+  ];
+}
+
+function flags(target: Target): Record<string, string> {
+  const { plan, node, resolved } = target;
+  const { version, kubelet } = kubernetesOf(plan);
+  const { pause } = kubeadmImageSettings(plan, resolved);
+  return {
+    config: CONFIG,
+    kubeconfig: KUBELET_KUBECONFIG,
+    "bootstrap-kubeconfig": "/etc/kubernetes/bootstrap-kubelet.conf",
+    "hostname-override": node.name,
+    "node-ip": addressesOf(target, node).join(","),
+    "root-dir": kubelet.dataDir,
+    "container-runtime-endpoint": CRI_ENDPOINT,
+    ...(atLeast(version, 1, 24) ? {} : { "container-runtime": "remote" }),
+    // It keeps the sandbox image from being collected, until the runtime's pin takes over.
+    ...(atLeast(version, 1, 30) ? {} : { "pod-infra-container-image": pause }),
+    ...kubelet.extraArgs,
+  };
+}
+
+function unitFile(target: Target): string {
+  const argv = [
+    "/usr/local/bin/kubelet",
+    ...Object.entries(flags(target)).map(([name, value]) => `--${name}=${value}`),
+  ];
+  return `[Unit]
+Description=Kubernetes node agent
+Wants=network-online.target containerd.service
+After=network-online.target containerd.service
+StartLimitIntervalSec=0
+
+[Service]
+ExecStart=${unitCommandLine(argv)}
+Restart=always
+RestartSec=2
+
+[Install]
+WantedBy=multi-user.target
+`;
+}

@@ -1,0 +1,103 @@
+import { isIP } from "node:net";
+import type { Step } from "../../../shared/gen/kkctl/v1/step_pb.ts";
+import { ROUTE_PROTOCOL } from "../../../shared/product.ts";
+import { type Cidr, formatCidr, parseCidr } from "../../../shared/values/cidr.ts";
+import type { PlanNode } from "../../plan/schema/nodes.ts";
+import { fileStep, serviceStep, step } from "../steps.ts";
+import { clusterNodes, type Target } from "../target.ts";
+import { addressesOf, kubernetesOf } from "./spec.ts";
+
+const UNIT = "kkctl-pod-network.service";
+const ROUTES = "/etc/kkctl/pod-routes";
+
+/** A bridge on each node, a route to every other node's pods, and NAT only for traffic that leaves the pod range. */
+export function bridgeSteps(target: Target): Step[] {
+  const { network } = kubernetesOf(target.plan);
+  if (network.plugin !== "bridge") return [];
+  const routes = clusterNodes(target)
+    .filter(({ name }) => name !== target.node.name)
+    .flatMap((peer) => routesTo(target, peer))
+    .sort((a, b) => (a.destination < b.destination ? -1 : 1));
+  const batch = routes.map(
+    ({ destination, via }) => `route replace ${destination} via ${via} proto ${ROUTE_PROTOCOL}\n`,
+  );
+  return [
+    fileStep("/etc/cni/net.d/10-kkctl-bridge.conflist", cniConfig(subnetsOf(target, target.node))),
+    ...network.podCIDR.map((range) => fileStep(rulesPath(range), firewallRules(range), { restart: [UNIT] })),
+    fileStep(ROUTES, batch.join("")),
+    fileStep(`/etc/systemd/system/${UNIT}`, unitFile(network.podCIDR), { restart: [UNIT] }),
+    step("routes", { case: "routes", value: { routes } }),
+    serviceStep(UNIT, true),
+  ];
+}
+
+function subnetsOf({ resolved }: Target, node: PlanNode): Cidr[] {
+  return (resolved.podSubnets.get(node.name) ?? []).map(parseCidr);
+}
+
+function routesTo(target: Target, peer: PlanNode): { destination: string; via: string }[] {
+  return subnetsOf(target, peer).flatMap((subnet) => {
+    const via = addressesOf(target, peer).find((address) => isIP(address) === subnet.family);
+    return via ? [{ destination: formatCidr(subnet), via }] : [];
+  });
+}
+
+function cniConfig(subnets: readonly Cidr[]): string {
+  const ipam = { type: "host-local", ranges: subnets.map((subnet) => [{ subnet: formatCidr(subnet) }]) };
+  const plugins = [
+    { type: "bridge", bridge: "cni0", isDefaultGateway: true, hairpinMode: true, ipam },
+    { type: "portmap", capabilities: { portMappings: true } },
+  ];
+  // 0.4.0 is the newest version that the plugins of every supported distribution know.
+  return `${JSON.stringify({ cniVersion: "0.4.0", name: "kkctl", plugins }, undefined, 2)}\n`;
+}
+
+function rulesPath({ family }: Cidr): string {
+  return `/etc/kkctl/pod-ipv${family}.rules`;
+}
+
+// The accepts matter where something else, such as Docker, has made dropping the policy.
+function firewallRules(range: Cidr): string {
+  const pods = formatCidr(range);
+  return `*nat
+:KKCTL-POSTROUTING - [0:0]
+-A KKCTL-POSTROUTING -s ${pods} ! -d ${pods} -j MASQUERADE
+COMMIT
+*filter
+:KKCTL-FORWARD - [0:0]
+-A KKCTL-FORWARD -s ${pods} -j ACCEPT
+-A KKCTL-FORWARD -d ${pods} -j ACCEPT
+COMMIT
+`;
+}
+
+// Older systemd refuses Restart= on a oneshot unit, so the work is done in ExecStartPre.
+// PartOf brings the routes back when a network manager restarts and flushes them.
+function unitFile(ranges: readonly Cidr[]): string {
+  const commands = ranges.flatMap((range) => {
+    const tool = range.family === 4 ? "iptables" : "ip6tables";
+    const jump = (table: string, chain: string): string => {
+      const rule = (verb: string): string => `${tool} -w -t ${table} ${verb} ${chain} -j KKCTL-${chain}`;
+      return `/bin/sh -c '${rule("-C")} 2>/dev/null || ${rule("-A")}'`;
+    };
+    const restore = `/usr/bin/env ${tool}-restore -w --noflush ${rulesPath(range)}`;
+    return [restore, jump("nat", "POSTROUTING"), jump("filter", "FORWARD")];
+  });
+  return `[Unit]
+Description=Routes and NAT for the Kubernetes pod network
+Wants=network-online.target
+After=network-online.target systemd-networkd.service NetworkManager.service firewalld.service
+PartOf=systemd-networkd.service NetworkManager.service firewalld.service
+StartLimitIntervalSec=0
+
+[Service]
+${commands.map((command) => `ExecStartPre=${command}\n`).join("")}ExecStartPre=/usr/bin/env ip -force -batch ${ROUTES}
+ExecStart=/bin/true
+RemainAfterExit=yes
+Restart=on-failure
+RestartSec=3
+
+[Install]
+WantedBy=multi-user.target
+`;
+}

@@ -1,0 +1,58 @@
+import type { Step } from "../../../shared/gen/kkctl/v1/step_pb.ts";
+import { formatVersion } from "../../../shared/values/version.ts";
+import type { PlanNode } from "../../plan/schema/nodes.ts";
+import { distributionOf } from "../distributions.ts";
+import { step } from "../steps.ts";
+import type { Target } from "../target.ts";
+import { kubernetesOf, serviceAddress } from "./spec.ts";
+import { taintsOf } from "./taints.ts";
+
+export function nodeSettingsStep(sponsor: Target, nodes: readonly PlanNode[]): Step {
+  const described = nodes.map((node) => ({
+    name: node.name,
+    labels: {
+      ...Object.fromEntries(node.roles.map((role) => [`node-role.kubernetes.io/${role}`, ""])),
+      ...node.labels,
+    },
+    taints: taintsOf(sponsor.plan, node),
+    podSubnets: [...(sponsor.resolved.podSubnets.get(node.name) ?? [])],
+  }));
+  const kubeconfig = distributionOf(sponsor.plan).adminKubeconfig;
+  return step("kubernetes:nodes", { case: "nodeSettings", value: { kubeconfig, nodes: described } });
+}
+
+export function drainStep({ plan }: Target, nodes: readonly PlanNode[]): Step {
+  const value = {
+    kubeconfig: distributionOf(plan).adminKubeconfig,
+    nodes: nodes.map(({ name }) => name),
+    timeoutSeconds: kubernetesOf(plan).drainTimeout,
+  };
+  return step("kubernetes:drain", { case: "drain", value }, { source: plan.locate("kubernetes", "drainTimeout") });
+}
+
+export function nodeReadyStep({ plan, node }: Target, timeoutSeconds: number): Step {
+  const { network, version } = kubernetesOf(plan);
+  const value = {
+    kubeconfig: distributionOf(plan).nodeKubeconfig,
+    node: node.name,
+    registeredOnly: network.plugin === "none",
+    version: formatVersion(version),
+    timeoutSeconds,
+  };
+  return step("kubernetes:ready", { case: "nodeReady", value });
+}
+
+/** The last word on a node: it is Ready, and a query from it crosses the pod network and is answered. */
+export function verificationSteps(target: Target): Step[] {
+  const { plan } = target;
+  const { network, domain, readyTimeout: timeoutSeconds } = kubernetesOf(plan);
+  const ready = nodeReadyStep(target, timeoutSeconds);
+  if (network.plugin === "none") return [ready];
+  const query = {
+    server: serviceAddress(plan, "dns"),
+    name: `kubernetes.default.svc.${domain}`,
+    address: serviceAddress(plan, "api"),
+    timeoutSeconds,
+  };
+  return [ready, step("kubernetes:dns", { case: "dnsCheck", value: query })];
+}

@@ -1,0 +1,55 @@
+import type { Step } from "../../shared/gen/kkctl/v1/step_pb.ts";
+import type { Artifact } from "./artifact.ts";
+import { containerdArtifacts, containerdSteps } from "./containerd/index.ts";
+import { distributionOf } from "./distributions.ts";
+import { fileSteps, kernelSteps, packageSteps, serviceSteps } from "./host-settings.ts";
+import { hostsSteps } from "./hosts-file.ts";
+import { imageSteps } from "./images/index.ts";
+import { bridgeSteps } from "./kubernetes/bridge.ts";
+import { cniArtifacts, cniSteps } from "./kubernetes/cni.ts";
+import { haproxySteps } from "./kubernetes/haproxy.ts";
+import { prerequisiteSteps } from "./kubernetes/prerequisites.ts";
+import { step } from "./steps.ts";
+import { inCluster, type Surveyed, type Target } from "./target.ts";
+
+/** Everything that a node should have, in order. `render`, `diff` and `apply` all start from it. */
+export interface Program {
+  /** Gives up what has left the plan, and then converges what a node has before it joins a cluster. */
+  readonly install: readonly Step[];
+  /** Converges what it has only afterwards. */
+  readonly settle: readonly Step[];
+}
+
+export function compileNode(target: Target, purge = false): Program {
+  const distribution = inCluster(target.plan, target.node) ? distributionOf(target.plan) : undefined;
+  const install = [
+    ...hostsSteps(target),
+    ...packageSteps(target),
+    ...kernelSteps(target),
+    ...fileSteps(target),
+    ...(distribution ? [...prerequisiteSteps(target), ...haproxySteps(target), ...cniSteps(target)] : []),
+    ...containerdSteps(target),
+    ...imageSteps(target),
+    ...(distribution ? [...bridgeSteps(target), ...distribution.install(target)] : []),
+    ...serviceSteps(target),
+  ];
+  const settle = distribution?.settle(target) ?? [];
+  const wanted = new Set([...install, ...settle].map(({ id }) => id));
+  const unwanted = target.facts.owned.filter((id) => !wanted.has(id));
+  return { install: [...releaseSteps(unwanted, purge), ...install], settle };
+}
+
+export function stepsOf({ install, settle }: Program): Step[] {
+  return [...install, ...settle];
+}
+
+/** Newest first, so that a service stops before its files go. */
+export function releaseSteps(owned: readonly string[], purge: boolean): Step[] {
+  return owned.toReversed().map((id) => step(id, { case: "release", value: { purge } }));
+}
+
+export function nodeArtifacts(surveyed: Surveyed): Artifact[] {
+  const { plan, node } = surveyed;
+  const cluster = inCluster(plan, node) ? [...cniArtifacts(surveyed), ...distributionOf(plan).artifacts(surveyed)] : [];
+  return [...containerdArtifacts(surveyed), ...cluster];
+}

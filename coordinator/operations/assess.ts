@@ -1,0 +1,48 @@
+import { hasFailure } from "../../shared/errors.ts";
+import type { Change, Problem } from "../../shared/gen/kkctl/v1/common_pb.ts";
+import type { ApplyOptions, PlanInput } from "../../shared/gen/kkctl/v1/coordinator_pb.ts";
+import { clusterSteps } from "../compile/graph/apply.ts";
+import type { NodeWork } from "../compile/graph/work.ts";
+import { compileNode, stepsOf } from "../compile/program.ts";
+import { hasJoined, type Target } from "../compile/target.ts";
+import { secretsOf } from "../plan/index.ts";
+import type { Plan } from "../plan/plan.ts";
+import type { Fleet } from "./fleet.ts";
+import { inspect } from "./inspect.ts";
+import type { OperationContext } from "./operation.ts";
+import { type Resolution, resolve } from "./resolve.ts";
+
+/** A plan compiled for a fleet and compared with it. `diff` prints this, and `apply` acts on it. */
+export interface Assessment extends Resolution {
+  readonly works: readonly NodeWork[];
+  readonly sponsor?: Target;
+  /** To the cluster's own settings and its Node objects. */
+  readonly clusterChanges: readonly Change[];
+  readonly problems: readonly Problem[];
+  readonly secrets: string[];
+}
+
+export async function assess(
+  { plan, input, options }: { plan: Plan; input: PlanInput; options: ApplyOptions },
+  fleet: Fleet,
+  context: OperationContext,
+): Promise<Assessment> {
+  const resolution = await resolve(plan, input, fleet, context);
+  const { resolved } = resolution;
+  const secrets = secretsOf(plan);
+  const inspected = await Promise.all(
+    fleet.inScope.map(async (surveyed) => {
+      const target = { ...surveyed, resolved };
+      const program = compileNode(target, options.purge);
+      return { target, program, ...(await inspect(target, { steps: stepsOf(program), secrets }, context)) };
+    }),
+  );
+  const problems = inspected.flatMap((work) => work.problems);
+  const sponsor = fleet.sponsor && { ...fleet.sponsor, resolved };
+  const cluster =
+    sponsor && hasJoined(sponsor) && !hasFailure(problems)
+      ? await inspect(sponsor, { steps: clusterSteps(sponsor, inspected), secrets }, context)
+      : { changes: [], problems: [] };
+  problems.push(...cluster.problems);
+  return { ...resolution, works: inspected, sponsor, clusterChanges: cluster.changes, problems, secrets };
+}

@@ -1,0 +1,49 @@
+import { create } from "@bufbuild/protobuf";
+import { type Change, ChangeSchema } from "../../shared/gen/kkctl/v1/common_pb.ts";
+import { type NodeChanges, NodeChangesSchema } from "../../shared/gen/kkctl/v1/coordinator_pb.ts";
+import { hookSteps } from "../compile/graph/guarded.ts";
+import { type NodeWork, situationOf } from "../compile/graph/work.ts";
+import { clusterNodes, inCluster, isControlPlane } from "../compile/target.ts";
+import type { Assessment } from "./assess.ts";
+import type { Fleet } from "./fleet.ts";
+
+export function actionChange(step: string, summary: string): Change {
+  return create(ChangeSchema, { step, summary, irreversible: true });
+}
+
+/** What the agents found, with the actions that the run would take around it. */
+export function changesByNode(fleet: Fleet, { works, sponsor, clusterChanges }: Assessment): NodeChanges[] {
+  const staying = works.map((work) => {
+    const { node } = work.target;
+    const isSponsor = node === sponsor?.node;
+    return { node: node.name, changes: [...changesOf(work, isSponsor), ...(isSponsor ? clusterChanges : [])] };
+  });
+  const outOfScope = sponsor && !staying.some(({ node }) => node === sponsor.node.name);
+  const leaving = [...fleet.leaving, ...fleet.dead].map((left) => {
+    const [member, answers] = [inCluster(left.plan, left.node), "facts" in left];
+    const cluster = member ? [`${answers ? "drain the node and take it" : "take the node"} out of the cluster`] : [];
+    const host = answers ? "undo what the plan set up on the host" : "forget the host, which does not answer";
+    return { node: left.node.name, changes: [...cluster, host].map((summary) => actionChange("remove", summary)) };
+  });
+  return [...staying, ...(outOfScope ? [{ node: sponsor.node.name, changes: [...clusterChanges] }] : []), ...leaving]
+    .filter(({ changes }) => changes.length > 0)
+    .map((entry) => create(NodeChangesSchema, entry));
+}
+
+function changesOf(work: NodeWork, isSponsor: boolean): Change[] {
+  const { target, changes } = work;
+  const situation = situationOf(work);
+  if (situation === "current" || situation === "unrecorded") return [];
+  const hooks = (when: "before" | "after"): Change[] =>
+    hookSteps(target, when).map(({ id }) => actionChange(id, `run the ${when} hook, unless its guard passes`));
+  const role = isControlPlane(target.node) ? "a control plane" : "a worker";
+  const joins = actionChange("kubernetes:join", isSponsor ? "make the cluster" : `join the cluster as ${role}`);
+  const drains = situation === "upgrading" && clusterNodes(target).length > 1;
+  return [
+    ...(drains ? [actionChange("kubernetes:drain", "drain the node for its upgrade")] : []),
+    ...hooks("before"),
+    ...changes,
+    ...(situation === "joining" ? [joins] : []),
+    ...hooks("after"),
+  ];
+}

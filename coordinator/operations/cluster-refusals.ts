@@ -1,0 +1,109 @@
+import { isIP } from "node:net";
+import { problem } from "../../shared/errors.ts";
+import type { Problem } from "../../shared/gen/kkctl/v1/common_pb.ts";
+import { formatCidr } from "../../shared/values/cidr.ts";
+import { formatHostPort } from "../../shared/values/host.ts";
+import { apiServerPort, endpointOf } from "../compile/kubernetes/endpoint.ts";
+import { kubernetesOf } from "../compile/kubernetes/spec.ts";
+import { hasJoined, inCluster, isControlPlane, type Surveyed } from "../compile/target.ts";
+import type { Plan } from "../plan/plan.ts";
+import type { PlanNode } from "../plan/schema/nodes.ts";
+import { versionRefusals } from "./version-skew.ts";
+
+/** Fields under `kubernetes` that a cluster keeps for life. */
+const FIXED: Record<string, (plan: Plan) => string | number> = {
+  distribution: (plan) => kubernetesOf(plan).distribution,
+  endpoint: (plan) => formatHostPort(endpointOf(plan)),
+  "loadBalancer.type": (plan) => `one with API servers on port ${apiServerPort(plan)}`,
+  domain: (plan) => kubernetesOf(plan).domain,
+  "network.podCIDR": (plan) => kubernetesOf(plan).network.podCIDR.map(formatCidr).join(","),
+  "network.serviceCIDR": (plan) => kubernetesOf(plan).network.serviceCIDR.map(formatCidr).join(","),
+  "network.nodeMaskSize": (plan) => kubernetesOf(plan).network.nodeMaskSize,
+  "network.nodeMaskSizeV6": (plan) => kubernetesOf(plan).network.nodeMaskSizeV6,
+  "network.plugin": (plan) => kubernetesOf(plan).network.plugin,
+  "etcd.dataDir": (plan) => kubernetesOf(plan).etcd.dataDir,
+  "kubelet.dataDir": (plan) => kubernetesOf(plan).kubelet.dataDir,
+};
+
+/** What the nodes, as they were found, rule out. `before` is the plan as it was last applied. */
+export function clusterRefusals(plan: Plan, before: Plan | undefined, found: readonly Surveyed[]): Problem[] {
+  const joined = plan.spec.kubernetes ? found.filter(hasJoined) : [];
+  const members = joined.filter(({ facts }) => facts.kubernetes?.managed);
+  const strangers = joined.filter(({ node, facts }) => inCluster(plan, node) && !facts.kubernetes?.managed);
+  const earlier = new Map(before?.spec.nodes.map((node) => [node.name, node]));
+  return [
+    ...found.flatMap(ofAnotherPlan),
+    ...strangers.map(foreignCluster),
+    ...severalClusters(members),
+    ...members.flatMap((member) => changedNode(member, earlier.get(member.node.name))),
+    ...(members.length > 0 && before?.spec.kubernetes ? changedFields(plan, before) : []),
+    ...versionRefusals(plan, members),
+  ];
+}
+
+function ofAnotherPlan({ plan, node, facts: { membership } }: Surveyed): Problem[] {
+  if (!membership?.plan || membership.plan === plan.name) return [];
+  return [
+    problem({
+      code: "change-refused",
+      message: `the host belongs to the plan ${membership.plan}`,
+      remedy: "Take it out of that plan with --remove-node, or reset that plan.",
+      nodes: [node.name],
+    }),
+  ];
+}
+
+function foreignCluster({ node }: Surveyed): Problem {
+  return problem({
+    code: "change-refused",
+    message: "the host is part of a Kubernetes cluster that kkctl did not make",
+    remedy: "Take it out of that cluster and run `kubeadm reset` on it, or leave it out of the plan.",
+    nodes: [node.name],
+  });
+}
+
+function severalClusters(members: readonly Surveyed[]): Problem[] {
+  const reference = members.find(({ node }) => isControlPlane(node)) ?? members[0];
+  const others = members.filter(({ facts }) => facts.kubernetes?.caHash !== reference?.facts.kubernetes?.caHash);
+  if (others.length === 0) return [];
+  return [
+    problem({
+      code: "change-refused",
+      message: `the host is in another cluster than ${reference?.node.name}: their CAs differ`,
+      remedy: "Check its address. To move it here, remove it with --remove-node and add it again.",
+      nodes: others.map(({ node }) => node.name),
+    }),
+  ];
+}
+
+function changedNode({ plan, node, facts }: Surveyed, earlier: PlanNode | undefined): Problem[] {
+  const refuse = (field: string, message: string): Problem[] => [
+    problem({
+      code: "change-refused",
+      message,
+      remedy: `Put it back, or take the node out with --remove-node ${node.name} and add it again.`,
+      nodes: [node.name],
+      source: plan.locate("nodes", plan.spec.nodes.indexOf(node), field),
+    }),
+  ];
+  if (!inCluster(plan, node) || facts.kubernetes?.controlPlane !== isControlPlane(node)) {
+    const role = facts.kubernetes?.controlPlane ? "a control plane" : "a worker";
+    return refuse("roles", `the node joined as ${role}, and its roles cannot change that`);
+  }
+  const [was = "", is = ""] = [earlier, node].map((version) => version?.internalAddress ?? version?.address);
+  if (!isIP(was) || !isIP(is) || was === is) return [];
+  return refuse("internalAddress", `the node joined with the address ${was}, which cannot change to ${is}`);
+}
+
+function changedFields(plan: Plan, before: Plan): Problem[] {
+  return Object.entries(FIXED)
+    .filter(([, read]) => read(plan) !== read(before))
+    .map(([field, read]) =>
+      problem({
+        code: "change-refused",
+        message: `kubernetes.${field} cannot change on a running cluster: it is ${read(before)}, not ${read(plan)}`,
+        remedy: "Put it back, or build a new cluster with the new value.",
+        source: plan.locate("kubernetes", ...field.split(".")),
+      }),
+    );
+}

@@ -1,0 +1,43 @@
+import { create } from "@bufbuild/protobuf";
+import { hasFailure } from "../../shared/errors.ts";
+import type { Problem } from "../../shared/gen/kkctl/v1/common_pb.ts";
+import {
+  type ApplyOptions,
+  type NodeChanges,
+  NodeChangesSchema,
+  type PlanInput,
+} from "../../shared/gen/kkctl/v1/coordinator_pb.ts";
+import { planFromInput } from "../plan/index.ts";
+import { assess } from "./assess.ts";
+import { actionChange, changesByNode } from "./changes.ts";
+import { surveyFleet } from "./fleet.ts";
+import type { OperationContext } from "./operation.ts";
+import { refusals } from "./refusals.ts";
+import { asWarnings } from "./survey.ts";
+
+export async function diffPlan(
+  input: PlanInput,
+  options: ApplyOptions,
+  context: OperationContext,
+): Promise<{ nodes: NodeChanges[]; problems: Problem[] }> {
+  const plan = planFromInput(input);
+  const refused = refusals(plan, context.stored, options);
+  if (hasFailure(refused)) return { nodes: [], problems: refused };
+
+  const fleet = await surveyFleet(plan, options, context);
+  const known = new Set(context.stored?.plan.spec.nodes.map(({ name }) => name));
+  const lost = fleet.down.filter(({ node }) => known.has(node.name));
+  const problems = [
+    ...fleet.problems,
+    ...(options.skipUnreachable ? asWarnings(lost, "It is left out.") : lost.flatMap((down) => down.problems)),
+  ];
+  if (hasFailure(fleet.problems)) return { nodes: [], problems };
+
+  const changes = [actionChange("agent", "install the agent, and then all that the plan has for the node")];
+  const fresh = fleet.down
+    .filter(({ node }) => !known.has(node.name))
+    .map(({ node }) => create(NodeChangesSchema, { node: node.name, changes }));
+  if (fleet.inScope.length === 0) return { nodes: fresh, problems };
+  const assessment = await assess({ plan, input, options }, fleet, context);
+  return { nodes: [...changesByNode(fleet, assessment), ...fresh], problems: [...problems, ...assessment.problems] };
+}

@@ -1,0 +1,5 @@
+export { prepareApply } from "./apply.ts";
+export { diffPlan } from "./diff.ts";
+export { fetchKubeconfig } from "./kubeconfig.ts";
+export { refusals } from "./refusals.ts";
+export { prepareReset } from "./reset.ts";

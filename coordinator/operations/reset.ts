@@ -1,0 +1,31 @@
+import { create } from "@bufbuild/protobuf";
+import type { ResetOperation } from "../../shared/gen/kkctl/v1/coordinator_pb.ts";
+import { TaskGraphSchema } from "../../shared/gen/kkctl/v1/graph_pb.ts";
+import { GraphBuilder } from "../compile/graph/builder.ts";
+import { addCleaning } from "../compile/graph/departure.ts";
+import { secretsOf } from "../plan/index.ts";
+import type { OperationContext, Prepared } from "./operation.ts";
+import { notStarted, storedPlan } from "./prepared.ts";
+import { storedNodes } from "./scope.ts";
+import { asWarnings, factsByName, survey } from "./survey.ts";
+
+export async function prepareReset(operation: ResetOperation, context: OperationContext): Promise<Prepared> {
+  const stored = storedPlan(context);
+  const surveys = await Promise.all(storedNodes(stored).map(([plan, nodes]) => survey(plan, nodes, context)));
+  const found = surveys.flatMap((answers) => answers.found);
+  const unreachable = surveys.flatMap((answers) => answers.unreachable);
+  if (unreachable.length > 0 && !operation.skipUnreachable) {
+    return notStarted(unreachable.flatMap(({ problems }) => problems));
+  }
+  const graph = new GraphBuilder();
+  addCleaning(graph, found, operation.purge);
+  return {
+    ...notStarted(
+      asWarnings(unreachable, "It is forgotten without being cleaned. Wipe the host before it comes back."),
+    ),
+    graph: create(TaskGraphSchema, { tasks: graph.tasks, secrets: secretsOf(stored.plan) }),
+    facts: factsByName(found),
+    podSubnets: stored.podSubnets,
+    removed: [...found, ...unreachable].map(({ node }) => node.name),
+  };
+}

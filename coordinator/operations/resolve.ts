@@ -1,0 +1,91 @@
+import { lookup } from "node:dns/promises";
+import { isIP } from "node:net";
+import { create } from "@bufbuild/protobuf";
+import { KkError, messageOf, toKkError } from "../../shared/errors.ts";
+import { type Blob, BlobSchema } from "../../shared/gen/kkctl/v1/common_pb.ts";
+import type { PlanInput } from "../../shared/gen/kkctl/v1/coordinator_pb.ts";
+import type { Facts } from "../../shared/gen/kkctl/v1/facts_pb.ts";
+import type { Artifact } from "../compile/artifact.ts";
+import { allocatePodSubnets } from "../compile/kubernetes/pod-subnets.ts";
+import { nodeArtifacts } from "../compile/program.ts";
+import { inCluster, type Resolved, type Surveyed } from "../compile/target.ts";
+import type { Plan } from "../plan/plan.ts";
+import type { PlanNode } from "../plan/schema/nodes.ts";
+import type { OperationContext } from "./operation.ts";
+import { factsByName } from "./survey.ts";
+
+const LOCAL_ONLY = /^(127\.|169\.254\.|::1$|fe80:)/;
+
+export interface Resolution {
+  readonly resolved: Resolved;
+  /** What the coordinator must download if a node needs it. */
+  readonly published: readonly Artifact[];
+}
+
+/** The I/O that compiling depends on. */
+export async function resolve(
+  plan: Plan,
+  input: PlanInput,
+  nodes: { readonly found: readonly Surveyed[]; readonly leaving: readonly Surveyed[] },
+  context: OperationContext,
+): Promise<Resolution> {
+  const everyone = [...nodes.found, ...nodes.leaving];
+  const facts = factsByName(everyone);
+  const departing = nodes.leaving.filter((left) => inCluster(left.plan, left.node)).map(({ node }) => node);
+  const needed = new Map(nodes.found.flatMap(nodeArtifacts).map((artifact) => [artifact.key, artifact]));
+  const published = [...needed.values()].filter(({ key }) => !input.provided[key]);
+
+  const members = [...plan.spec.nodes.filter((node) => inCluster(plan, node)), ...departing];
+  const addresses = await allOrProblems(
+    members.map(async (node) => [node.name, await internalAddress(plan, node, facts.get(node.name))] as const),
+  );
+  const checksums = await allOrProblems(
+    published.map(
+      async (artifact) => [artifact.key, await context.artifacts.resolve(artifact, plan, context.signal)] as const,
+    ),
+  );
+  // A step stays the same whether or not the size is known yet.
+  const blobs = [...Object.entries(input.provided), ...checksums].map(([key, { digest }]): [string, Blob] => [
+    key,
+    create(BlobSchema, { digest }),
+  ]);
+  // What a node remembers counts where the coordinator's state was lost.
+  const remembered = everyone.flatMap(({ node, facts: { membership } }) =>
+    membership?.podSubnets.length ? [[node.name, membership.podSubnets] as const] : [],
+  );
+  const podSubnets = allocatePodSubnets(plan, new Map([...remembered, ...(context.stored?.podSubnets ?? [])]));
+  return { resolved: { addresses: new Map(addresses), podSubnets, departing, blobs: new Map(blobs) }, published };
+}
+
+/** Like Promise.all, but a failure reports every problem and not only the first. */
+export async function allOrProblems<Value>(promises: readonly Promise<Value>[]): Promise<Value[]> {
+  const settled = await Promise.allSettled(promises);
+  const problems = settled.flatMap((result) => (result.status === "rejected" ? toKkError(result.reason).problems : []));
+  if (problems.length > 0) throw new KkError(problems);
+  return settled.flatMap((result) => (result.status === "fulfilled" ? [result.value] : []));
+}
+
+async function internalAddress(plan: Plan, node: PlanNode, facts: Facts | undefined): Promise<string> {
+  if (node.internalAddress) return node.internalAddress;
+  const unknown = (reason: string): KkError =>
+    new KkError({
+      code: "unreachable",
+      message: `the address that other nodes should use for ${node.name} is not known: ${reason}`,
+      remedy: "Give the node an internalAddress.",
+      nodes: [node.name],
+      source: plan.locate("nodes", plan.spec.nodes.indexOf(node), "address"),
+    });
+  const family = plan.spec.kubernetes?.network.podCIDR[0]?.family;
+  const address = isIP(node.address)
+    ? node.address
+    : await lookup(node.address, { family }).then(
+        (answer) => answer.address,
+        (caught: unknown) => Promise.reject(unknown(messageOf(caught))),
+      );
+  if (!LOCAL_ONLY.test(address)) return address;
+  const own = (facts?.host?.addresses ?? [])
+    .map((withPrefix) => withPrefix.replace(/\/\d+$/, ""))
+    .find((candidate) => isIP(candidate) === family && !LOCAL_ONLY.test(candidate));
+  if (own) return own;
+  throw unknown("it has only loopback addresses");
+}

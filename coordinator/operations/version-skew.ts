@@ -1,0 +1,70 @@
+import { problem } from "../../shared/errors.ts";
+import type { Problem } from "../../shared/gen/kkctl/v1/common_pb.ts";
+import { atLeast, compareVersions, formatVersion, parseVersion, type Version } from "../../shared/values/version.ts";
+import { kubernetesOf } from "../compile/kubernetes/spec.ts";
+import { isControlPlane, type Surveyed } from "../compile/target.ts";
+import type { Plan } from "../plan/plan.ts";
+
+/** Kubernetes goes up one minor version at a time, and never down. */
+export function versionRefusals(plan: Plan, members: readonly Surveyed[]): Problem[] {
+  return members.flatMap((member) => {
+    const refusal = refusalFor(kubernetesOf(plan).version, member);
+    const source = plan.locate("kubernetes", "version");
+    return refusal ? [problem({ code: "change-refused", ...refusal, nodes: [member.node.name], source })] : [];
+  });
+}
+
+function refusalFor(wanted: Version, { plan, node, facts }: Surveyed): { message: string; remedy: string } | undefined {
+  const running = [facts.kubernetes?.kubeletVersion, facts.kubernetes?.apiServerVersion]
+    .flatMap((text) => (text ? [parseVersion(text)] : []))
+    .sort(compareVersions);
+  const [oldest, newest] = [running[0], running.at(-1)];
+  if (!oldest || !newest) return undefined;
+  if (compareVersions(wanted, newest) < 0) {
+    return {
+      message: `${formatVersion(wanted)} is a downgrade from ${formatVersion(newest)}`,
+      remedy: `Set ${formatVersion(newest)} or later. To go back, build a cluster of the older version and move the workloads.`,
+    };
+  }
+  // A worker that missed an upgrade can catch up in one go, as only its kubelet changes.
+  if (!isControlPlane(node)) return undefined;
+  if (wanted.minor > oldest.minor + 1) {
+    const between = Array.from({ length: wanted.minor - oldest.minor - 1 }, (_, index) => oldest.minor + index + 1);
+    return {
+      message: `${formatVersion(wanted)} skips a minor version from ${formatVersion(oldest)}`,
+      remedy: `Apply ${[...between.map((minor) => `v1.${minor}.x`), formatVersion(wanted)].join(", then ")}.`,
+    };
+  }
+  const needsCrictl = kubernetesOf(plan).distribution === "kubeadm" && !atLeast(wanted, 1, 31);
+  if (compareVersions(wanted, oldest) > 0 && needsCrictl && !facts.host?.programs.crictl) {
+    return {
+      message: `kubeadm ${formatVersion(wanted)} cannot upgrade a control plane that has no crictl`,
+      remedy: "Install crictl there first, for example with `packages: [cri-tools]` at the present version.",
+    };
+  }
+  return undefined;
+}
+
+/** A kubelet may be neither newer than any API server, nor too far behind. This is what a partial run could break. */
+export function partialUpgradeRefusals(
+  plan: Plan,
+  members: readonly Surveyed[],
+  leftOut: ReadonlySet<string>,
+): Problem[] {
+  const wanted = kubernetesOf(plan).version;
+  const mostMinorsBehind = atLeast(wanted, 1, 28) ? 3 : 2;
+  const obstacles = members.filter(({ node, facts: { kubernetes } }) => {
+    if (!leftOut.has(node.name) || !kubernetes?.kubeletVersion) return false;
+    if (isControlPlane(node)) return kubernetes.apiServerVersion !== formatVersion(wanted);
+    return wanted.minor - parseVersion(kubernetes.kubeletVersion).minor > mostMinorsBehind;
+  });
+  if (obstacles.length === 0) return [];
+  return [
+    problem({
+      code: "change-refused",
+      message: `going to ${formatVersion(wanted)} without these nodes would break the version skew rules`,
+      remedy: "Include them in --limit: control planes go first.",
+      nodes: obstacles.map(({ node }) => node.name),
+    }),
+  ];
+}
