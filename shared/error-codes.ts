@@ -105,6 +105,7 @@ export const errorCodes = {
   "coordinator-failed": failure("The coordinator or its nats-server did not start."),
   detached: failure("kkctl stopped following a run, which goes on."),
   "run-in-progress": failure("Another run holds the plan."),
+  "store-failed": failure("The coordinator cannot read or write its state in JetStream."),
 
   // Anywhere
   "disk-full": failure("A disk has no room."),

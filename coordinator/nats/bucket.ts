@@ -1,0 +1,59 @@
+import { type KV, StorageType } from "nats";
+import { apiCodeOf, type JetStream, patiently, purgeSubject, readMessage, type Stored } from "./jetstream.ts";
+
+const BUCKET = "kkctl";
+const STREAM = `KV_${BUCKET}`;
+const CONFLICTS = [10071, 10164];
+
+/** Small values by key. A key has letters, digits and `-`, with dots between its parts. */
+export class Bucket {
+  readonly #jetStream: JetStream;
+  readonly #kv: KV;
+
+  private constructor(jetStream: JetStream, kv: KV) {
+    this.#jetStream = jetStream;
+    this.#kv = kv;
+  }
+
+  static async open(jetStream: JetStream): Promise<Bucket> {
+    const options = { history: 1, storage: StorageType.File, replicas: jetStream.replicas, allow_direct: false };
+    return new Bucket(jetStream, await patiently(jetStream, () => jetStream.client.views.kv(BUCKET, options)));
+  }
+
+  get(key: string): Promise<Stored | undefined> {
+    return readMessage(this.#jetStream, STREAM, { last_by_subj: subjectOf(key) });
+  }
+
+  /** Every key under `prefix.`, without that prefix. */
+  async keys(prefix: string): Promise<string[]> {
+    const filter = subjectOf(`${prefix}.*`);
+    const { streams } = this.#jetStream.manager;
+    const { state } = await patiently(this.#jetStream, () => streams.info(STREAM, { subjects_filter: filter }));
+    return Object.keys(state.subjects ?? {}).map((subject) => subject.slice(filter.length - 1));
+  }
+
+  put(key: string, data: Uint8Array): Promise<number> {
+    return patiently(this.#jetStream, () => this.#kv.put(key, data));
+  }
+
+  /**
+   * Writes only if the key is still at `sequence`, which is 0 for one that is absent. It gives the new sequence, or
+   * undefined if the key has changed. That may be by this very call, when an answer was lost and it was repeated.
+   */
+  swap(key: string, sequence: number, data: Uint8Array): Promise<number | undefined> {
+    return patiently(this.#jetStream, () =>
+      this.#kv.put(key, data, { previousSeq: sequence }).catch((caught: unknown) => {
+        if (CONFLICTS.includes(apiCodeOf(caught) ?? 0)) return undefined;
+        throw caught;
+      }),
+    );
+  }
+
+  remove(key: string): Promise<void> {
+    return purgeSubject(this.#jetStream, STREAM, subjectOf(key));
+  }
+}
+
+function subjectOf(key: string): string {
+  return `$KV.${BUCKET}.${key}`;
+}

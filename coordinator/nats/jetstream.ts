@@ -1,0 +1,94 @@
+import { setTimeout as sleep } from "node:timers/promises";
+import { type JetStreamClient, type JetStreamManager, type MsgRequest, type NatsConnection, NatsError } from "nats";
+import { KkError, messageOf } from "../../shared/errors.ts";
+
+export interface JetStream {
+  readonly connection: NatsConnection;
+  readonly client: JetStreamClient;
+  readonly manager: JetStreamManager;
+  readonly replicas: number;
+}
+
+export interface Stored {
+  readonly sequence: number;
+  readonly data: Uint8Array;
+}
+
+/** Outlasts the election that follows the loss of a server. */
+const PATIENCE_MS = 45_000;
+const RETRY_MS = 200;
+const NO_MESSAGE = 10037;
+
+export function apiCodeOf(caught: unknown): number | undefined {
+  return caught instanceof NatsError ? caught.api_error?.err_code : undefined;
+}
+
+/** Repeats a request while JetStream has no leader or does not answer. The request must be safe to repeat. */
+export async function patiently<Result>({ connection }: JetStream, request: () => Promise<Result>): Promise<Result> {
+  const deadline = Date.now() + PATIENCE_MS;
+  for (;;) {
+    try {
+      return await request();
+    } catch (caught) {
+      if (!isPassing(caught) || connection.isClosed() || Date.now() > deadline) throw storeFailed(caught);
+      await sleep(RETRY_MS);
+    }
+  }
+}
+
+/** The stream's leader answers, so a read is never stale, and no consumer has to survive the loss of a server. */
+export function readMessage(
+  jetStream: JetStream,
+  stream: string,
+  query: { readonly last_by_subj: string } | { readonly next_by_subj: string; readonly seq: number },
+): Promise<Stored | undefined> {
+  return patiently(jetStream, async () => {
+    try {
+      const { seq, data } = await jetStream.manager.streams.getMessage(stream, query as MsgRequest);
+      return { sequence: seq, data };
+    } catch (caught) {
+      if (apiCodeOf(caught) === NO_MESSAGE) return undefined;
+      throw caught;
+    }
+  });
+}
+
+export async function* readSubject(
+  jetStream: JetStream,
+  stream: string,
+  subject: string,
+  after = 0,
+): AsyncIterable<Stored> {
+  for (let sequence = after; ; ) {
+    const message = await readMessage(jetStream, stream, { next_by_subj: subject, seq: sequence + 1 });
+    if (!message) return;
+    sequence = message.sequence;
+    yield message;
+  }
+}
+
+export async function purgeSubject(jetStream: JetStream, stream: string, filter: string): Promise<void> {
+  await patiently(jetStream, () => jetStream.manager.streams.purge(stream, { filter }));
+}
+
+// JetStream is not ready; too few servers are up to place a stream; the stream is offline; it is not found, which
+// a server that has just started says until it has caught up.
+const PASSING_API_CODES = [10008, 10005, 10118, 10059];
+
+function isPassing(caught: unknown): boolean {
+  if (!(caught instanceof NatsError)) return false;
+  const code = apiCodeOf(caught);
+  return code ? PASSING_API_CODES.includes(code) : ["TIMEOUT", "503", "DISCONNECT"].includes(caught.code);
+}
+
+function storeFailed(caught: unknown): KkError {
+  const reason = (caught instanceof NatsError && caught.api_error?.description) || messageOf(caught);
+  return new KkError(
+    {
+      code: "store-failed",
+      message: `the coordinator cannot use JetStream: ${reason}`,
+      remedy: "Check that most of the NATS servers are up and have room on their disks.",
+    },
+    { cause: caught },
+  );
+}

@@ -1,0 +1,46 @@
+import { type ObjectStore, StorageType } from "nats";
+import { type JetStream, patiently, purgeSubject, readSubject } from "./jetstream.ts";
+
+const BUCKET = "kkctl";
+const STREAM = `OBJ_${BUCKET}`;
+const CHUNK_BYTES = 512 * 1024;
+
+/** Values of any size, by name. */
+export class Objects {
+  readonly #jetStream: JetStream;
+  readonly #store: ObjectStore;
+
+  private constructor(jetStream: JetStream, store: ObjectStore) {
+    this.#jetStream = jetStream;
+    this.#store = store;
+  }
+
+  static async open(jetStream: JetStream): Promise<Objects> {
+    const options = { storage: StorageType.File, replicas: jetStream.replicas };
+    return new Objects(jetStream, await patiently(jetStream, () => jetStream.client.views.os(BUCKET, options)));
+  }
+
+  async put(name: string, data: Uint8Array): Promise<void> {
+    await patiently(this.#jetStream, () =>
+      this.#store.putBlob({ name, options: { max_chunk_size: CHUNK_BYTES } }, data),
+    );
+  }
+
+  /** The client's own `get` uses a consumer, and waits for ever if that consumer's server goes away. */
+  async get(name: string): Promise<Uint8Array | undefined> {
+    const info = await patiently(this.#jetStream, () => this.#store.info(name));
+    if (!info || info.deleted) return undefined;
+    const chunks: Uint8Array[] = [];
+    for await (const { data } of readSubject(this.#jetStream, STREAM, `$O.${BUCKET}.C.${info.nuid}`)) {
+      if (chunks.push(data) === info.chunks) return Buffer.concat(chunks);
+    }
+    return undefined;
+  }
+
+  async remove(name: string): Promise<void> {
+    await patiently(this.#jetStream, () => this.#store.delete(name));
+    // Deleting leaves a marker, which would stay for ever.
+    const encoded = Buffer.from(name).toString("base64").replaceAll("+", "-").replaceAll("/", "_");
+    await purgeSubject(this.#jetStream, STREAM, `$O.${BUCKET}.M.${encoded}`);
+  }
+}

@@ -1,0 +1,123 @@
+import { randomBytes } from "node:crypto";
+import { create } from "@bufbuild/protobuf";
+import { KkError } from "../../shared/errors.ts";
+import {
+  type Enrolment,
+  EnrolmentSchema,
+  type Roster,
+  type RosterSchema,
+  Tenure,
+} from "../../shared/gen/kkctl/v1/store_pb.ts";
+import { Batcher } from "./batcher.ts";
+import type { Records } from "./records.ts";
+
+const KEY = "all";
+
+/** The enrolled nodes at one moment. */
+export class Enrolments {
+  readonly #byId: Readonly<Record<string, Enrolment>>;
+  readonly #byName = new Map<string, string>();
+
+  constructor({ nodes }: Roster) {
+    this.#byId = nodes;
+    for (const [id, { plan, name, tenure }] of Object.entries(nodes)) {
+      if (tenure !== Tenure.RELEASED) this.#byName.set(`${plan}/${name}`, id);
+    }
+  }
+
+  /** Undefined for an id that was revoked or replaced. */
+  get(id: string): Enrolment | undefined {
+    return Object.hasOwn(this.#byId, id) ? this.#byId[id] : undefined;
+  }
+
+  idOf(plan: string, name: string): string | undefined {
+    return this.#byName.get(`${plan}/${name}`);
+  }
+}
+
+/** Which certificate is which node, and which plan each node belongs to. */
+export class NodeStore {
+  readonly #records: Records<typeof RosterSchema>;
+  readonly #enrolling: Batcher<{ id: string; plan: string; name: string }, unknown>;
+
+  constructor(records: Records<typeof RosterSchema>) {
+    this.#records = records;
+    this.#enrolling = new Batcher((newcomers) =>
+      records.update(KEY, (roster) => {
+        const before = new Enrolments(roster);
+        const latest = new Map(newcomers.map((newcomer) => [`${newcomer.plan}/${newcomer.name}`, newcomer]));
+        for (const { id, plan, name } of latest.values()) {
+          const replaced = before.idOf(plan, name) ?? "";
+          const tenure = before.get(replaced)?.tenure ?? Tenure.ENROLLED;
+          delete roster.nodes[replaced];
+          roster.nodes[id] = create(EnrolmentSchema, { plan, name, tenure });
+        }
+        return roster;
+      }),
+    );
+  }
+
+  static newId(): string {
+    return randomBytes(12).toString("hex");
+  }
+
+  async read(): Promise<Enrolments> {
+    return new Enrolments(await this.#records.get(KEY));
+  }
+
+  /** From now on the node is the one with this id, and its earlier certificate is refused. */
+  async enrol(plan: string, name: string, id: string): Promise<void> {
+    await this.#enrolling.add({ id, plan, name });
+  }
+
+  /** Refuses the node's certificate from now on. False if no such node is enrolled. */
+  async revoke(plan: string, name: string): Promise<boolean> {
+    let found = false;
+    await this.#records.update(KEY, (roster) => {
+      const matches = Object.entries(roster.nodes).filter(([, node]) => node.plan === plan && node.name === name);
+      for (const [id] of matches) delete roster.nodes[id];
+      found ||= matches.length > 0;
+      return matches.length > 0 ? roster : undefined;
+    });
+    return found;
+  }
+
+  /** Gives all these nodes, as ids by name, to the plan, or none of them. */
+  async claim(plan: string, ids: ReadonlyMap<string, string>): Promise<void> {
+    await this.#records.update(KEY, (roster) => {
+      let changed = false;
+      for (const [name, id] of ids) {
+        const node = roster.nodes[id];
+        if (node?.tenure === Tenure.HELD && node.plan === plan && node.name === name) continue;
+        if (!node || node.tenure === Tenure.HELD) throw taken(name, node);
+        roster.nodes[id] = create(EnrolmentSchema, { plan, name, tenure: Tenure.HELD });
+        changed = true;
+      }
+      return changed ? roster : undefined;
+    });
+  }
+
+  /** Lets go of every node of the plan but these. They stay enrolled. */
+  async releaseAllBut(plan: string, kept: ReadonlySet<string>): Promise<void> {
+    await this.#records.update(KEY, (roster) => {
+      const leaving = Object.values(roster.nodes).filter(
+        (node) => node.plan === plan && node.tenure === Tenure.HELD && !kept.has(node.name),
+      );
+      for (const node of leaving) node.tenure = Tenure.RELEASED;
+      return leaving.length > 0 ? roster : undefined;
+    });
+  }
+}
+
+function taken(name: string, holder: Enrolment | undefined): KkError {
+  if (!holder) {
+    const message = `the certificate of ${name} was revoked or replaced while the plan was being checked`;
+    return new KkError({ code: "agent-foreign", message, remedy: "Apply the plan again.", nodes: [name] });
+  }
+  return new KkError({
+    code: "agent-foreign",
+    message: `the host of ${name} is node ${holder.name} of plan ${holder.plan}`,
+    remedy: "Correct the address, or take the host out of that plan first.",
+    nodes: [name],
+  });
+}

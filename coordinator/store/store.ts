@@ -1,0 +1,49 @@
+import type { DescMessage } from "@bufbuild/protobuf";
+import { RunSchema } from "../../shared/gen/kkctl/v1/coordinator_pb.ts";
+import { LeaseSchema, PlanRecordSchema, RosterSchema } from "../../shared/gen/kkctl/v1/store_pb.ts";
+import type { Logger } from "../../shared/log.ts";
+import { type NatsOptions, openNats } from "../nats/index.ts";
+import { NodeStore } from "./node-store.ts";
+import { PlanStore } from "./plan-store.ts";
+import { LargeRecords, Records } from "./records.ts";
+import { RunStore } from "./run-store.ts";
+import { Seal } from "./seal.ts";
+import { Signals } from "./signals.ts";
+
+/** The state that the replicas share. All of it is encrypted under the state key. */
+export interface Store {
+  readonly plans: PlanStore;
+  readonly nodes: NodeStore;
+  readonly runs: RunStore;
+  /** By plan name. */
+  readonly leases: Records<typeof LeaseSchema>;
+  readonly large: LargeRecords;
+  readonly signals: Signals;
+  /** Records of a further kind. */
+  records<Schema extends DescMessage>(kind: string, schema: Schema): Records<Schema>;
+  close(): Promise<void>;
+}
+
+export async function openStore(options: NatsOptions, stateKey: Uint8Array, logger: Logger): Promise<Store> {
+  const seal = new Seal(stateKey);
+  const nats = await openNats(options);
+  const large = new LargeRecords(nats.objects, seal);
+  const records = <Schema extends DescMessage>(kind: string, schema: Schema): Records<Schema> =>
+    new Records(nats.bucket, seal, kind, schema);
+  const store: Store = {
+    plans: new PlanStore(records("plan", PlanRecordSchema), large),
+    nodes: new NodeStore(records("roster", RosterSchema)),
+    runs: new RunStore(records("run", RunSchema), large, nats.logs, seal),
+    leases: records("lease", LeaseSchema),
+    large,
+    signals: new Signals(nats.bus, nats.queue, seal, logger),
+    records,
+    close: nats.close,
+  };
+  // With the wrong key a replica would take tasks that it cannot read, so it must not start.
+  await store.nodes.read().catch(async (caught: unknown) => {
+    await nats.close();
+    throw caught;
+  });
+  return store;
+}
