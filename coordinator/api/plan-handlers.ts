@@ -1,0 +1,103 @@
+import { setMaxListeners } from "node:events";
+import { create } from "@bufbuild/protobuf";
+import { receiveChunks } from "../../shared/blobs/chunks.ts";
+import { KkError, problemsOn } from "../../shared/errors.ts";
+import {
+  AgentState,
+  ApplyOptionsSchema,
+  type NodeReach,
+  NodeReachSchema,
+  type PlanInput,
+  PlanInputSchema,
+} from "../../shared/gen/kkctl/v1/coordinator_pb.ts";
+import { signRequest } from "../../shared/tls/issue.ts";
+import { isDnsName } from "../../shared/values/host.ts";
+import { Directory, WrongAgent } from "../fleet/directory.ts";
+import { diffPlan, fetchKubeconfig, refusals } from "../operations/index.ts";
+import type { AgentClient } from "../operations/operation.ts";
+import { planFromInput } from "../plan/index.ts";
+import { operationContext } from "../scheduler/checks.ts";
+import { NodeStore } from "../store/node-store.ts";
+import type { LoadedRevision } from "../store/plan-store.ts";
+import { isKey } from "../store/records.ts";
+import type { Api, ApiHandlers } from "./api.ts";
+
+type PlanMethod = "reach" | "enrolNode" | "findMissingArtifacts" | "putArtifact" | "diff" | "getKubeconfig";
+
+const REACH_TIMEOUT_MS = 30_000;
+
+/** The calls that come before a run, or need none. */
+export function planHandlers(api: Api): Pick<ApiHandlers, PlanMethod> {
+  const { store, blobs } = api;
+  return {
+    async reach(request, { signal }) {
+      setMaxListeners(0, signal);
+      const { plan } = load(request.plan);
+      const [record, enrolments] = await Promise.all([store.plans.get(plan.name), store.nodes.read()]);
+      const directory = new Directory(api.pool, enrolments);
+      const problems = refusals(plan, await store.plans.stored(record));
+      const nodes = plan.spec.nodes.map((node) => reach(node.name, directory.agent(plan, node), signal));
+      return { nodes: await Promise.all(nodes), problems };
+    },
+
+    async enrolNode({ plan, node, csrPem }) {
+      if (!isKey(plan) || !isDnsName(node)) {
+        const message = `${JSON.stringify(`${plan}/${node}`)} does not name a node of a plan`;
+        throw new KkError({ code: "usage", message, remedy: "Give both names as the plan has them." });
+      }
+      const id = NodeStore.newId();
+      const certificatePem = await signRequest(
+        api.ca,
+        csrPem,
+        { role: "node", name: id },
+        { label: `${plan}/${node}` },
+      );
+      await store.nodes.enrol(plan, node, id);
+      return { certificatePem, caPem: api.ca.certificatePem };
+    },
+
+    findMissingArtifacts: async ({ digests }) => ({ digests: await blobs.local.missing(digests) }),
+
+    async putArtifact(chunks) {
+      blobs.announce([(await receiveChunks(blobs.local, chunks)).digest]);
+      return {};
+    },
+
+    async diff(request, { signal }) {
+      setMaxListeners(0, signal);
+      const applies = load(request.plan);
+      const context = await operationContext(
+        api,
+        await store.plans.get(applies.plan.name),
+        { applies },
+        unheard(signal),
+      );
+      const { nodes, problems } = await diffPlan(applies.input, request.options ?? create(ApplyOptionsSchema), context);
+      return { nodes: [...nodes], problems: [...problems] };
+    },
+
+    async getKubeconfig({ plan }, { signal }) {
+      const context = await operationContext(api, await store.plans.require(plan), {}, unheard(signal));
+      return { kubeconfig: await fetchKubeconfig(context) };
+    },
+  };
+}
+
+function load(input: PlanInput = create(PlanInputSchema)): LoadedRevision {
+  return { input, plan: planFromInput(input) };
+}
+
+/** A call with a single reply has nowhere to put notes. */
+function unheard(signal: AbortSignal): { signal: AbortSignal; note: () => void } {
+  return { signal, note: () => {} };
+}
+
+async function reach(node: string, agent: AgentClient, signal: AbortSignal): Promise<NodeReach> {
+  try {
+    const { facts } = await agent.getFacts({}, { signal, timeoutMs: REACH_TIMEOUT_MS });
+    return create(NodeReachSchema, { node, state: AgentState.READY, arch: facts?.host?.arch });
+  } catch (caught) {
+    const state = caught instanceof WrongAgent ? caught.state : AgentState.ABSENT;
+    return create(NodeReachSchema, { node, state, problem: problemsOn(node, caught)[0] });
+  }
+}

@@ -1,0 +1,83 @@
+import { create } from "@bufbuild/protobuf";
+import { KkError } from "../../shared/errors.ts";
+import { type Run, RunState } from "../../shared/gen/kkctl/v1/coordinator_pb.ts";
+import { RunOrderSchema } from "../../shared/gen/kkctl/v1/store_pb.ts";
+import { planNameOf } from "../scheduler/operations.ts";
+import { runEntry } from "../store/run-store.ts";
+import type { Store } from "../store/store.ts";
+import type { Api, ApiHandlers } from "./api.ts";
+import { sightOf } from "./viewers.ts";
+
+type RunMethod = "startRun" | "watchRun" | "listRuns" | "getRun" | "cancelRun";
+
+export function runHandlers({ store, feeds, scheduler }: Api): Pick<ApiHandlers, RunMethod> {
+  return {
+    async startRun(request, { caller }) {
+      const plan = await planNameOf(request, store.plans);
+      const claimed = request.operator.replace(/\p{C}/gu, "").slice(0, 128);
+      const operator = claimed === "" || claimed === caller.name ? caller.name : `${claimed} (${caller.name})`;
+      const order = create(RunOrderSchema, { kind: { case: "request", value: request } });
+      return { run: await scheduler.start({ plan, operator, operation: request.operation.case ?? "" }, order) };
+    },
+
+    async *watchRun({ id }, { caller, signal }) {
+      const sight = sightOf(caller);
+      const { feed, release } = feeds.open((await findRun(store, id)).id);
+      try {
+        await feed.reach();
+        const { events } = feed.progress;
+        for (let told = 0; ; await feed.beyond(feed.sequence, signal)) {
+          for (let next = events[told]; next; next = events[++told]) {
+            const event = sight.event(next);
+            if (event) yield { event };
+          }
+          if (feed.progress.ended) return;
+        }
+      } finally {
+        release();
+      }
+    },
+
+    async listRuns({ plan }, { caller }) {
+      return { runs: (await listRuns(store, plan)).map(sightOf(caller).run) };
+    },
+
+    async getRun({ id }, { caller }) {
+      const sight = sightOf(caller);
+      return feeds.use((await findRun(store, id)).id, async (feed) => {
+        await feed.reach();
+        return { run: sight.run(feed.progress.run), tasks: [...feed.progress.tasks.values()].map(sight.task) };
+      });
+    },
+
+    async cancelRun({ id }, { caller }) {
+      return feeds.use((await findRun(store, id)).id, async (feed) => {
+        await feed.reach();
+        const { run, ended } = feed.progress;
+        if (ended || run.state === RunState.ROLLING_BACK) {
+          const message = `run ${run.id} ${ended ? "has ended already" : "is rolling back, which is never stopped"}`;
+          throw new KkError({ code: "usage", message, remedy: `See \`kkctl runs show ${run.id}\`.` });
+        }
+        await feed.record(runEntry({ case: "cancel", value: caller.name }));
+        return { run: feed.progress.run };
+      });
+    },
+  };
+}
+
+/** Newest first. `each` limits how many of each plan's are read. */
+async function listRuns({ leases, runs }: Store, plan: string, each = Number.POSITIVE_INFINITY): Promise<Run[]> {
+  const plans = plan === "" ? await leases.keys() : [plan];
+  const histories = await Promise.all(
+    plans.map(async (name) => (await leases.get(name)).history.slice(-each).reverse()),
+  );
+  const found = await Promise.all(histories.flat().map(({ id }) => runs.findSummary(id)));
+  return found.filter((run) => run !== undefined).sort((a, b) => Number(b.startedUnixMs - a.startedUnixMs));
+}
+
+async function findRun(store: Store, id: string): Promise<Run> {
+  if (id !== "") return store.runs.summary(id);
+  const [newest] = await listRuns(store, "", 1);
+  if (newest) return newest;
+  throw new KkError({ code: "not-found", message: "there has been no run yet", remedy: "Apply a plan first." });
+}

@@ -1,0 +1,46 @@
+import type { PeerCertificate } from "node:tls";
+import * as grpc from "@grpc/grpc-js";
+import { KkError } from "../../shared/errors.ts";
+import { CoordinatorService } from "../../shared/gen/kkctl/v1/coordinator_pb.ts";
+import { ReplicaService } from "../../shared/gen/kkctl/v1/replica_pb.ts";
+import { addService } from "../../shared/grpc/server.ts";
+import { CHANNEL_OPTIONS } from "../../shared/grpc/wire.ts";
+import { requireRole } from "../../shared/tls/identity.ts";
+import type { Api, ApiHandlers } from "./api.ts";
+import { planHandlers } from "./plan-handlers.ts";
+import { runHandlers } from "./run-handlers.ts";
+import { statusHandlers } from "./status-handlers.ts";
+
+/** Any other call, a new one included, is for admins alone. A diff is not here: it runs the plan's guards as root. */
+const VIEWER_METHODS: readonly string[] = [
+  "watchRun",
+  "listRuns",
+  "getRun",
+  "getStatus",
+  "watchStatus",
+] satisfies (keyof ApiHandlers)[];
+
+/** `onCall` is told when a call opens, and gives a function to be called when it closes. */
+export function createApiServer(api: Api, onCall: () => () => void): grpc.Server {
+  const countCalls: grpc.ServerInterceptor = (_method, call) =>
+    new grpc.ServerInterceptingCall(call, { start: (next) => next({ onCancel: onCall() }) });
+  const server = new grpc.Server({ ...CHANNEL_OPTIONS, interceptors: [countCalls] });
+
+  const handlers: ApiHandlers = { ...planHandlers(api), ...runHandlers(api), ...statusHandlers(api) };
+  addService(server, CoordinatorService, handlers, (certificate: PeerCertificate | undefined, method: string) =>
+    VIEWER_METHODS.includes(method) ? requireRole(certificate, "admin", "viewer") : requireRole(certificate, "admin"),
+  );
+
+  async function* getBlob({ digest }: { readonly digest: string }): AsyncIterable<{ data: Uint8Array }> {
+    if (!(await api.blobs.local.has(digest))) {
+      throw new KkError({
+        code: "blob-invalid",
+        message: `this replica lacks ${digest}`,
+        remedy: "Apply the plan again.",
+      });
+    }
+    for await (const data of api.blobs.local.read(digest)) yield { data };
+  }
+  addService(server, ReplicaService, { getBlob }, (certificate) => requireRole(certificate, "coordinator"));
+  return server;
+}

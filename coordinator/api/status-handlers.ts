@@ -1,0 +1,59 @@
+import { setTimeout as sleep } from "node:timers/promises";
+import { KkError } from "../../shared/errors.ts";
+import type { NodeStatus } from "../../shared/gen/kkctl/v1/coordinator_pb.ts";
+import type { PlanRecord } from "../../shared/gen/kkctl/v1/store_pb.ts";
+import { gistOf } from "../fleet/node-status.ts";
+import type { Api, ApiHandlers } from "./api.ts";
+import { sightOf } from "./viewers.ts";
+
+const WATCH_PAUSE_MS = 1_000;
+
+export function statusHandlers({ store, observer, standing }: Api): Pick<ApiHandlers, "getStatus" | "watchStatus"> {
+  const plansNamed = async (plan: string): Promise<PlanRecord[]> =>
+    plan === "" ? store.plans.list() : [await store.plans.require(plan)];
+  const known = async (records: PlanRecord[]): Promise<NodeStatus[]> =>
+    (await Promise.all(records.map(({ name, nodes }) => observer.statuses(name, nodes)))).flat();
+  const observed = async (records: PlanRecord[]): Promise<NodeStatus[]> => {
+    await Promise.all(records.map(({ name, nodes }) => observer.observe(name, nodes, standing ? "unseen" : "all")));
+    return known(records);
+  };
+
+  return {
+    async getStatus({ plan, node }, { caller }) {
+      const records = (await plansNamed(plan)).map((record) => ({
+        ...record,
+        nodes: record.nodes.filter(({ name }) => node === "" || name === node),
+      }));
+      if (node !== "" && records.every(({ nodes }) => nodes.length === 0)) {
+        throw new KkError({
+          code: "not-found",
+          message: `there is no node named ${node}`,
+          remedy: "See `kkctl status`.",
+        });
+      }
+      return { nodes: (await observed(records)).map(sightOf(caller).node), standing };
+    },
+
+    async *watchStatus({ plan }, { caller, signal }) {
+      let told: Map<string, { readonly status: NodeStatus; readonly gist: string }> | undefined;
+      for (let statuses = await observed(await plansNamed(plan)); ; ) {
+        const shown = statuses.map(sightOf(caller).node);
+        const now = new Map(shown.map((status) => [`${status.plan}/${status.name}`, { status, gist: gistOf(status) }]));
+        const nodes = [...now]
+          .filter(([key, { gist }]) => told?.get(key)?.gist !== gist)
+          .map(([, { status }]) => status);
+        const gone = [...(told ?? [])]
+          .filter(([key]) => !now.has(key))
+          .map(([, { status }]) => ({ plan: status.plan, name: status.name }));
+        if (!told || nodes.length + gone.length > 0) yield { nodes, gone };
+        told = now;
+
+        await sleep(WATCH_PAUSE_MS, undefined, { signal });
+        const records = (await store.plans.list()).filter(({ name }) => plan === "" || name === plan);
+        await Promise.all(records.map(({ name, nodes }) => observer.observe(name, nodes, "unseen")));
+        if (!standing) for (const record of records) observer.observeDue(record);
+        statuses = await known(records);
+      }
+    },
+  };
+}

@@ -1,0 +1,48 @@
+import { errorCodes } from "../../shared/error-codes.ts";
+import type { Change, Problem } from "../../shared/gen/kkctl/v1/common_pb.ts";
+import type { NodeStatus, Run, RunEvent, TaskStatus } from "../../shared/gen/kkctl/v1/coordinator_pb.ts";
+import type { Identity } from "../../shared/tls/identity.ts";
+
+/** What a caller is shown of each kind of thing. An event that it may not see at all is undefined. */
+export interface Sight {
+  run(run: Run): Run;
+  task(task: TaskStatus): TaskStatus;
+  event(event: RunEvent): RunEvent | undefined;
+  node(node: NodeStatus): NodeStatus;
+}
+
+export function sightOf({ role }: Identity): Sight {
+  return role === "admin" ? everything : pathsAndStates;
+}
+
+const asItIs = <Value>(value: Value): Value => value;
+const everything: Sight = { run: asItIs, task: asItIs, event: asItIs, node: asItIs };
+
+const pathsAndStates: Sight = {
+  run: (run) => ({ ...run, problems: run.problems.map(bareProblem) }),
+  task: (task) => ({
+    ...task,
+    changes: task.changes.map(bareChange),
+    failure: task.failure && bareProblem(task.failure),
+  }),
+  node: (node) => ({ ...node, drift: node.drift.map(bareChange), health: node.health.map(bareProblem) }),
+  event(event) {
+    const { kind } = event;
+    if (kind.case === "run") return { ...event, kind: { case: "run", value: this.run(kind.value) } };
+    if (kind.case === "task") return { ...event, kind: { case: "task", value: this.task(kind.value) } };
+    if (kind.case !== "progress" || kind.value.progress?.kind.case !== "started") return undefined;
+    const progress = { ...kind.value.progress, kind: { case: "started", value: kind.value.progress.step } as const };
+    return { ...event, kind: { case: "progress", value: { ...kind.value, progress } } };
+  },
+};
+
+/** A message can quote a tool's output or a value of the plan, so a viewer gets what its code means. */
+function bareProblem(found: Problem): Problem {
+  const codes: Partial<Record<string, { meaning: string }>> = errorCodes;
+  return { ...found, message: codes[found.code]?.meaning ?? found.code, remedy: "An admin can see the details." };
+}
+
+/** A summary can quote a setting or a command line. The step's id names the path. */
+function bareChange(change: Change): Change {
+  return { ...change, summary: change.step, diff: "" };
+}

@@ -1,0 +1,164 @@
+import * as grpc from "@grpc/grpc-js";
+import { KkError, messageOf } from "../../shared/errors.ts";
+import { AgentService } from "../../shared/gen/kkctl/v1/agent_pb.ts";
+import { type CallOptions, createClient } from "../../shared/grpc/client.ts";
+import type { LiveCredentials } from "../../shared/tls/credentials.ts";
+import { openChannel } from "../../shared/tls/grpc.ts";
+import { type ProbedPeer, probePeer } from "../../shared/tls/probe.ts";
+import { formatHostPort } from "../../shared/values/host.ts";
+import type { AgentClient } from "../operations/operation.ts";
+import { ConnectionFailed, type NodeAddress, plainReason, TIMED_OUT } from "./connection-failed.ts";
+import { createGate } from "./gate.ts";
+
+/** A node's address, and the id that the certificate there must carry. */
+export interface Endpoint extends NodeAddress {
+  readonly id: string;
+}
+
+interface Link {
+  readonly channel: grpc.Client;
+  readonly client: AgentClient;
+  connecting?: Promise<void>;
+}
+
+type Stub = (input: unknown, options?: CallOptions) => Promise<unknown> & AsyncIterable<unknown>;
+
+const CONNECT_TIMEOUT_MS = 8_000;
+const HANDSHAKES = { atOnce: 64, holdMs: 1_000 };
+const { READY, TRANSIENT_FAILURE, SHUTDOWN } = grpc.connectivityState;
+const TRANSPORT_CODES = [grpc.status.UNAVAILABLE, grpc.status.CANCELLED, grpc.status.DEADLINE_EXCEEDED];
+
+/**
+ * One channel to each agent, opened when it is first needed. A channel that fails is thrown away, so the next call
+ * dials at once and never sits out a back-off.
+ */
+export class AgentPool {
+  readonly #credentials: LiveCredentials;
+  readonly #links = new Map<string, Link>();
+  readonly #gate = createGate(HANDSHAKES.atOnce, HANDSHAKES.holdMs);
+  #closed = false;
+
+  constructor(credentials: LiveCredentials) {
+    this.#credentials = credentials;
+  }
+
+  /** A client for one call, made straight away. */
+  async connect(endpoint: Endpoint): Promise<AgentClient> {
+    if (this.#closed) throw new ConnectionFailed(endpoint, "the coordinator is stopping");
+    const link = this.#links.get(keyOf(endpoint)) ?? this.#open(endpoint);
+    if (!isReady(link)) {
+      link.connecting ??= this.#gate(() => this.#handshake(endpoint, link)).finally(() => {
+        link.connecting = undefined;
+      });
+      await link.connecting;
+    }
+    return link.client;
+  }
+
+  /** Like `connect`, but over a new connection. Calls on the old one run to their end. */
+  reconnect(endpoint: Endpoint): Promise<AgentClient> {
+    this.fail(endpoint, "the connection was replaced");
+    return this.connect(endpoint);
+  }
+
+  /** A client to keep: each call connects if it must. `explain` may find a better reason for a failed connection. */
+  client(
+    locate: Endpoint | (() => Promise<Endpoint>),
+    explain: (failure: ConnectionFailed) => Promise<KkError> = async (failure) => failure,
+  ): AgentClient {
+    const find = async (): Promise<Endpoint> => (typeof locate === "function" ? locate() : locate);
+    const rethrow = async (caught: unknown): Promise<never> => {
+      throw caught instanceof ConnectionFailed ? await explain(caught) : caught;
+    };
+    const stubs = AgentService.methods.map(({ localName, methodKind }) => {
+      const stubAt = async (endpoint: Endpoint): Promise<Stub> =>
+        (await this.connect(endpoint))[localName as keyof AgentClient] as Stub;
+      async function* stream(input: unknown, options?: CallOptions): AsyncIterable<unknown> {
+        try {
+          yield* (await stubAt(await find()))(input, options);
+        } catch (caught) {
+          await rethrow(caught);
+        }
+      }
+      const single = async (input: unknown, options?: CallOptions): Promise<unknown> => {
+        const endpoint = await find();
+        // A connection that looked open may date from before the host rebooted.
+        const mayRetry = methodKind === "unary" && isReady(this.#links.get(keyOf(endpoint)));
+        try {
+          return await (await stubAt(endpoint))(input, options);
+        } catch (caught) {
+          if (!mayRetry || !(caught instanceof ConnectionFailed) || caught.reason === TIMED_OUT) throw caught;
+          return (await stubAt(endpoint))(input, options);
+        }
+      };
+      const explained = (input: unknown, options?: CallOptions): Promise<unknown> =>
+        single(input, options).catch(rethrow);
+      return [localName, methodKind === "server_streaming" ? stream : explained];
+    });
+    return Object.fromEntries(stubs) as AgentClient;
+  }
+
+  /** Whose certificate is at the address. */
+  probe(node: NodeAddress): Promise<ProbedPeer> {
+    return this.#gate(() => probePeer(node, this.#credentials.current, CONNECT_TIMEOUT_MS)).catch((caught: unknown) => {
+      throw new ConnectionFailed(node, plainReason(messageOf(caught)));
+    });
+  }
+
+  /** Gives up the connection, and gives the error to throw. */
+  fail(
+    endpoint: Endpoint,
+    reason: string,
+    link: Link | undefined = this.#links.get(keyOf(endpoint)),
+  ): ConnectionFailed {
+    if (this.#links.get(keyOf(endpoint)) === link) this.#links.delete(keyOf(endpoint));
+    // Calls that were waiting for this connection still get its reason.
+    setImmediate(() => link?.channel.close());
+    return new ConnectionFailed(endpoint, reason);
+  }
+
+  close(): void {
+    this.#closed = true;
+    for (const { channel } of this.#links.values()) channel.close();
+    this.#links.clear();
+  }
+
+  #open(endpoint: Endpoint): Link {
+    const channel = openChannel(`dns:${formatHostPort(endpoint)}`, this.#credentials, {
+      role: "node",
+      name: endpoint.id,
+    });
+    const client = createClient(AgentService, channel, ({ code, details }) => {
+      if (code === grpc.status.DEADLINE_EXCEEDED) return this.fail(endpoint, TIMED_OUT, link);
+      if (TRANSPORT_CODES.includes(code) || /RST_STREAM/.test(details))
+        return this.fail(endpoint, plainReason(details), link);
+      const message = `the agent of ${endpoint.name} failed a call: ${details}`;
+      const remedy = "See `journalctl -u kk-agent` on the node, and check that the agent is as new as the coordinator.";
+      return new KkError({ code: "internal", message, remedy, nodes: [endpoint.name] });
+    });
+    const link: Link = { channel, client };
+    this.#links.set(keyOf(endpoint), link);
+    return link;
+  }
+
+  /** A refused connection resolves too: the call that follows fails at once, and says why. */
+  async #handshake(endpoint: Endpoint, link: Link): Promise<void> {
+    const channel = link.channel.getChannel();
+    const deadline = Date.now() + CONNECT_TIMEOUT_MS;
+    for (;;) {
+      const state = channel.getConnectivityState(true);
+      if (state === READY || state === TRANSIENT_FAILURE) return;
+      if (state === SHUTDOWN) throw this.fail(endpoint, "the connection was closed", link);
+      const late = await new Promise((resolve) => channel.watchConnectivityState(state, deadline, resolve));
+      if (late) throw this.fail(endpoint, TIMED_OUT, link);
+    }
+  }
+}
+
+function isReady(link: Link | undefined): boolean {
+  return link?.channel.getChannel().getConnectivityState(false) === READY;
+}
+
+function keyOf({ id, name, host, port }: Endpoint): string {
+  return `${id} ${name} ${host} ${port}`;
+}

@@ -1,0 +1,48 @@
+import { create } from "@bufbuild/protobuf";
+import type { Change, Problem } from "../../shared/gen/kkctl/v1/common_pb.ts";
+import { type NodeStatus, NodeStatusSchema } from "../../shared/gen/kkctl/v1/coordinator_pb.ts";
+import type { Placement, Sighting } from "../../shared/gen/kkctl/v1/store_pb.ts";
+
+export interface Observation {
+  /** The node's `stampOf` at the time. */
+  readonly stamp: string;
+  readonly reachable: boolean;
+  readonly drift: Change[];
+  /** For a node that cannot be reached, why not. */
+  readonly health: Problem[];
+}
+
+/** Changes whenever a run may have changed the node. */
+export function stampOf({ target, seenUnixMs, host, port }: Placement): string {
+  return `${target} ${seenUnixMs} ${host} ${port}`;
+}
+
+export function nodeStatus(plan: string, node: Placement, observation?: Observation, sighting?: Sighting): NodeStatus {
+  const { name, host: address, roles, labels, target: targetRevision } = node;
+  const latest = sighting && (observation?.reachable || sighting.unixMs > node.seenUnixMs) ? sighting : undefined;
+  const reported = latest?.facts?.membership?.revision ?? 0;
+  return create(NodeStatusSchema, {
+    ...observation,
+    plan,
+    name,
+    address,
+    roles,
+    labels,
+    targetRevision,
+    revision: latest ? (reported === node.sameAsTarget ? targetRevision : reported) : node.reached,
+    lastSeenUnixMs: latest?.unixMs ?? node.seenUnixMs,
+    facts: sighting?.facts,
+  });
+}
+
+/** Equal for two statuses that differ only in what changes by itself, such as the node's clock. */
+export function gistOf(status: NodeStatus): string {
+  const { facts } = status;
+  const versions = [
+    facts?.agentVersion,
+    facts?.containerd?.version,
+    facts?.kubernetes?.kubeletVersion,
+    facts?.host?.kernel,
+  ];
+  return JSON.stringify({ ...status, lastSeenUnixMs: undefined, facts: versions });
+}

@@ -1,0 +1,116 @@
+import { create } from "@bufbuild/protobuf";
+import { KkError } from "../../shared/errors.ts";
+import {
+  type ApplyOperation,
+  type ApplyOptions,
+  ApplyOptionsSchema,
+  type PlanInput,
+  PlanInputSchema,
+  type RollbackOperation,
+  type StartRunRequest,
+} from "../../shared/gen/kkctl/v1/coordinator_pb.ts";
+import type { CredentialsOrder, PlanRecord, RepairOrder, RunOrder } from "../../shared/gen/kkctl/v1/store_pb.ts";
+import { prepareApply, prepareReset } from "../operations/index.ts";
+import type { OperationContext, Prepared, StoredPlan } from "../operations/operation.ts";
+import { planFromInput } from "../plan/index.ts";
+import type { LoadedRevision, PlanStore } from "../store/plan-store.ts";
+import { previousRevision, withLoginsOf } from "./earlier-revisions.ts";
+
+/** What an order comes to, given the plan as it is stored when the run begins. */
+export interface Intent {
+  /** Becomes the plan's current revision if the checks pass. */
+  readonly applies?: LoadedRevision;
+  /** For a repair: the revision that the operation must take for the current one. */
+  readonly repairs?: StoredPlan;
+  prepare(context: OperationContext): Promise<Prepared>;
+}
+
+interface Operation<Request> {
+  planName(request: Request, plans: PlanStore): Promise<string>;
+  intent(request: Request, record: PlanRecord, plans: PlanStore): Promise<Intent>;
+}
+
+type Requested = Exclude<StartRunRequest["operation"], { case: undefined }>;
+
+const operations: { readonly [Kind in Requested as Kind["case"]]: Operation<Kind["value"]> } = {
+  apply: {
+    planName: async (request) => planFromInput(inputOf(request)).name,
+    intent: async (request) => applying(inputOf(request), request.options),
+  },
+  rollback: { planName: storedPlanName, intent: rollingBack },
+  reset: onStoredPlan(prepareReset),
+};
+
+export function planNameOf(request: StartRunRequest, plans: PlanStore): Promise<string> {
+  return operationOf(request).planName(request.operation.value, plans);
+}
+
+export function intentOf({ kind }: RunOrder, record: PlanRecord, plans: PlanStore): Promise<Intent> {
+  if (kind.case === "repair") return repairing(kind.value, record, plans);
+  if (kind.case === "credentials") return renewingLogins(kind.value, record, plans);
+  return operationOf(kind.value).intent(kind.value?.operation.value, record, plans);
+}
+
+function operationOf(request: StartRunRequest | undefined): Operation<unknown> {
+  if (request?.operation.case) return operations[request.operation.case];
+  const remedy = "Use a kkctl that is no newer than the coordinator.";
+  throw new KkError({ code: "usage", message: "the coordinator does not know this operation", remedy });
+}
+
+/** An operation that leaves the plan's revision as it is. */
+function onStoredPlan<Request extends { readonly plan: string }>(
+  prepare: (request: Request, context: OperationContext) => Promise<Prepared>,
+): Operation<Request> {
+  return { planName: storedPlanName, intent: async (request) => ({ prepare: (context) => prepare(request, context) }) };
+}
+
+async function storedPlanName({ plan }: { readonly plan: string }, plans: PlanStore): Promise<string> {
+  return (await plans.require(plan)).name;
+}
+
+function inputOf({ plan }: ApplyOperation): PlanInput {
+  return plan ?? create(PlanInputSchema);
+}
+
+function applying(input: PlanInput, options: ApplyOptions = create(ApplyOptionsSchema)): Intent {
+  return {
+    applies: { input, plan: planFromInput(input) },
+    prepare: (context) => prepareApply(input, options, context),
+  };
+}
+
+async function rollingBack(request: RollbackOperation, record: PlanRecord, plans: PlanStore): Promise<Intent> {
+  const number = request.revision || previousRevision(record);
+  const { input } = await plans.load(record, number);
+  const later = record.revisions.filter((revision) => revision.succeeded && revision.number > number).reverse();
+  const sources = [record.head, ...later.map((revision) => revision.number)];
+  const newer = await Promise.all(sources.map(async (source) => (await plans.load(record, source)).input));
+  return applying(withLoginsOf(input, newer), request.options);
+}
+
+async function renewingLogins(order: CredentialsOrder, record: PlanRecord, plans: PlanStore): Promise<Intent> {
+  const [settled, undone] = await Promise.all([
+    plans.load(record, record.settled),
+    plans.load(record, order.fromRevision),
+  ]);
+  const limit = order.nodes.length < record.nodes.length ? order.nodes : [];
+  return applying(
+    withLoginsOf(settled.input, [undone.input]),
+    create(ApplyOptionsSchema, { limit, skipUnreachable: true }),
+  );
+}
+
+/** It sees nothing of a newer revision, so it cannot take a node past the canary of a rollout that was halted. */
+async function repairing({ revision, nodes }: RepairOrder, record: PlanRecord, plans: PlanStore): Promise<Intent> {
+  const asked = new Set(nodes);
+  const limit = record.nodes
+    .filter(({ name, target }) => asked.has(name) && target === revision)
+    .map(({ name }) => name);
+  const repairs = await plans.stored({ ...record, head: revision, settled: revision });
+  if (!repairs || limit.length === 0) {
+    const message = `revision ${revision} is no longer the target of the nodes to repair`;
+    throw new KkError({ code: "cancelled", message, remedy: "Nothing needs doing." });
+  }
+  const options = create(ApplyOptionsSchema, { limit, skipUnreachable: true });
+  return { repairs, prepare: (context) => prepareApply(repairs.input, options, context) };
+}

@@ -1,0 +1,106 @@
+import { create } from "@bufbuild/protobuf";
+import { RunState, TaskState } from "../../shared/gen/kkctl/v1/coordinator_pb.ts";
+import type { PlannedTask } from "../../shared/gen/kkctl/v1/graph_pb.ts";
+import {
+  type Placement,
+  type PlanRecord,
+  PlanRecordSchema,
+  type Revision,
+  type RunWork,
+} from "../../shared/gen/kkctl/v1/store_pb.ts";
+import type { RunProgress } from "./run-progress.ts";
+
+/** Older revisions are dropped, unless one is the plan's current one or a node's target. */
+export const REVISIONS_KEPT = 20;
+
+/**
+ * The plan's record at this point of a run that is in `state`. It follows from the record that the run found and the
+ * journal alone, so any leader can write it, any number of times.
+ */
+export function planRecordAt(progress: RunProgress, work: RunWork, state: RunState): PlanRecord {
+  const before = work.before ?? create(PlanRecordSchema);
+  const { revision } = work;
+  const succeeded = state === RunState.SUCCEEDED;
+  const undone = state === RunState.ROLLING_BACK || progress.backward !== undefined;
+  const stands = revision !== undefined && (!undone || leavesNewNodes(progress, before));
+  const removed = new Set(succeeded ? work.removed : []);
+  const nodes = (stands ? withNewNodes(before, work, succeeded) : before.nodes)
+    .filter(({ name }) => !removed.has(name))
+    .map(mover(progress, work, state, undone));
+  if (succeeded && nodes.length === 0) return create(PlanRecordSchema, { name: before.name });
+
+  const head = stands ? revision.number : before.head;
+  const settled = revision && succeeded ? revision.number : before.settled;
+  const needed = new Set([head, settled, ...nodes.map(({ target }) => target)]);
+  const revisions = withRevision(before.revisions, revision, succeeded).filter(
+    ({ number }, index, all) => needed.has(number) || index >= all.length - REVISIONS_KEPT,
+  );
+  return { ...before, head, settled, revisions, nodes };
+}
+
+/** Gives each node the target that the run has earned it so far. */
+function mover(progress: RunProgress, work: RunWork, state: RunState, undone: boolean): (node: Placement) => Placement {
+  const goal = undone ? 0 : (work.revision?.number ?? work.repairsTo);
+  const succeeded = state === RunState.SUCCEEDED;
+  const ended = state !== RunState.RUNNING && state !== RunState.ROLLING_BACK;
+  const passed = passedNodes(progress, work.graph?.tasks ?? []);
+  const excluded = new Set(work.excluded);
+  const skipped = new Set(work.skipped);
+  return (node) => {
+    const reported = Object.hasOwn(work.reported, node.name) ? work.reported[node.name] : undefined;
+    const seen = ended && reported !== undefined ? { ...node, seenUnixMs: progress.run.startedUnixMs } : node;
+    if (goal === 0 || excluded.has(node.name) || (work.repairsTo && node.target !== goal)) return seen;
+    if (passed.get(node.name)) return { ...seen, target: goal, reached: goal, sameAsTarget: undefined };
+    if (!succeeded) return seen;
+    const neededNothing = !passed.has(node.name) && reported !== undefined && !skipped.has(node.name);
+    if (neededNothing) return { ...seen, target: goal, reached: goal, sameAsTarget: reported };
+    return node.target === goal ? seen : { ...seen, target: goal, sameAsTarget: undefined };
+  };
+}
+
+/**
+ * For each node that a task gives the new revision: whether the last such task's wave has passed, with all the node's
+ * tasks up to it. Tasks that a control plane runs later on behalf of others do not hold it back.
+ */
+function passedNodes(progress: RunProgress, tasks: readonly PlannedTask[]): Map<string, boolean> {
+  const waves = new Map<string, number>();
+  for (const { node, wave, membership } of tasks) {
+    if (membership) waves.set(node, Math.max(wave, waves.get(node) ?? 0));
+  }
+  const passed = new Map([...waves].map(([node, wave]) => [node, wave < progress.passedBelow]));
+  for (const { id, node, wave } of tasks) {
+    if (wave <= (waves.get(node) ?? -1) && progress.forward.state(id) !== TaskState.SUCCEEDED) passed.set(node, false);
+  }
+  return passed;
+}
+
+/** A new node that has changed for good keeps its revision stored: otherwise nothing could remove or reset it. */
+function leavesNewNodes({ forward, backward }: RunProgress, before: PlanRecord): boolean {
+  const known = new Set(before.nodes.map(({ name }) => name));
+  const lasting = [
+    ...forward.started.filter(({ revertible }) => !revertible),
+    ...(backward?.started.filter(({ id }) => backward.state(id) === TaskState.FAILED) ?? []),
+  ];
+  return lasting.some(({ node }) => !known.has(node));
+}
+
+/** The new revision's nodes, and until the run has succeeded those that it leaves out. */
+function withNewNodes(before: PlanRecord, work: RunWork, succeeded: boolean): Placement[] {
+  const others = new Map(before.nodes.map((node) => [node.name, node]));
+  const nodes = work.nodes.map((node) => {
+    const known = others.get(node.name);
+    others.delete(node.name);
+    if (!known) return node;
+    const { host, port, roles, labels, podSubnets } = node;
+    return { ...known, host, port, roles, labels, podSubnets: podSubnets.length > 0 ? podSubnets : known.podSubnets };
+  });
+  return succeeded ? nodes : [...nodes, ...others.values()];
+}
+
+function withRevision(revisions: Revision[], revision: Revision | undefined, succeeded: boolean): Revision[] {
+  if (!revision) return revisions;
+  return [
+    ...revisions.filter(({ number }) => number !== revision.number),
+    { ...revision, succeeded: revision.succeeded || succeeded },
+  ].sort((a, b) => a.number - b.number);
+}

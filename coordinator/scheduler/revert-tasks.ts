@@ -1,0 +1,48 @@
+import { create } from "@bufbuild/protobuf";
+import { type PlannedTask, PlannedTaskSchema } from "../../shared/gen/kkctl/v1/graph_pb.ts";
+
+/** The id under which an agent journals a task. */
+export function agentTaskId(run: string, task: string): string {
+  return `${run}/${task}`;
+}
+
+/**
+ * The tasks that undo those that started, which are given in the order in which they did. Waves go back newest
+ * first, and nodes that waited for each other within a wave go back one after the other. No revert waits for
+ * another to succeed, so one node that is down does not leave the rest changed.
+ */
+export function revertTasks(run: string, started: readonly PlannedTask[], firstWave: number): PlannedTask[] {
+  const turns = new Map<string, { readonly task: PlannedTask; readonly turn: number }>();
+  const lastTurnOfNode = new Map<string, number>();
+  const rounds = new Map<number, Map<string, string[]>>();
+  let wave = -1;
+  let waveStart = 0;
+  let lastTurn = -1;
+  for (const task of started) {
+    if (task.wave !== wave) [wave, waveStart] = [task.wave, lastTurn + 1];
+    let turn = Math.max(waveStart, lastTurnOfNode.get(task.node) ?? 0);
+    for (const id of task.after) {
+      const earlier = turns.get(id);
+      if (earlier) turn = Math.max(turn, earlier.turn + (earlier.task.node === task.node ? 0 : 1));
+    }
+    turns.set(task.id, { task, turn });
+    lastTurnOfNode.set(task.node, turn);
+    lastTurn = Math.max(lastTurn, turn);
+    if (!task.revertible) continue;
+    const round = rounds.get(turn) ?? new Map<string, string[]>();
+    rounds.set(turn, round.set(task.node, [...(round.get(task.node) ?? []), agentTaskId(run, task.id)]));
+  }
+  return [...rounds]
+    .sort(([a], [b]) => b - a)
+    .flatMap(([, round], index) =>
+      [...round].map(([node, taskIds]) =>
+        create(PlannedTaskSchema, {
+          id: `revert/${index}/${node}`,
+          node,
+          phase: "revert",
+          wave: firstWave + index,
+          steps: [{ id: "revert", kind: { case: "revert", value: { taskIds } } }],
+        }),
+      ),
+    );
+}

@@ -1,0 +1,142 @@
+import { create } from "@bufbuild/protobuf";
+import {
+  type Run,
+  type RunEvent,
+  RunEventSchema,
+  RunSchema,
+  RunState,
+  TaskState,
+  type TaskStatus,
+  TaskStatusSchema,
+} from "../../shared/gen/kkctl/v1/coordinator_pb.ts";
+import type { PlannedTask } from "../../shared/gen/kkctl/v1/graph_pb.ts";
+import type { RunEntry, RunWork, TaskOutcome } from "../../shared/gen/kkctl/v1/store_pb.ts";
+import { isActive } from "../store/run-store.ts";
+import { revertTasks } from "./revert-tasks.ts";
+import { Schedule } from "./schedule.ts";
+
+/** A run as its journal tells it. It does no I/O: every replica that reads the same entries has the same picture. */
+export class RunProgress {
+  run: Run = create(RunSchema);
+  work: RunWork | undefined;
+  /** The highest epoch that a leader has written with, and the highest that an agent has refused a task for. */
+  epoch = 0n;
+  agentEpoch = 0n;
+  cancelledBy: string | undefined;
+  /** The task whose failure stopped the run. */
+  stopper: PlannedTask | undefined;
+  /** Every wave below this one has passed. */
+  passedBelow = 0;
+  forward = new Schedule([]);
+  backward: Schedule | undefined;
+  readonly tasks = new Map<string, TaskStatus>();
+  readonly failedNodes = new Set<string>();
+  /** What watchers are told, from the start. */
+  readonly events: RunEvent[] = [];
+  readonly #outputs = new Map<string, Record<string, string>>();
+  #now = 0n;
+
+  get ended(): boolean {
+    return this.run.state !== RunState.UNSPECIFIED && !isActive(this.run);
+  }
+
+  get schedule(): Schedule {
+    return this.backward ?? this.forward;
+  }
+
+  /** No further task starts, though those that have are seen to their end. A rollback is never stopped. */
+  get stopping(): boolean {
+    return !this.backward && (this.stopper !== undefined || this.cancelledBy !== undefined);
+  }
+
+  ready(): PlannedTask[] {
+    return this.stopping || this.ended ? [] : this.schedule.ready();
+  }
+
+  /** Undefined unless the task has been dispatched and has no outcome. */
+  runningTask(id: string): PlannedTask | undefined {
+    return !this.ended && this.schedule.running.has(id) ? this.schedule.task(id) : undefined;
+  }
+
+  inputsOf({ after }: PlannedTask): Record<string, string> {
+    return Object.fromEntries(after.flatMap((id) => Object.entries(this.#outputs.get(id) ?? {})));
+  }
+
+  /** `work` is the object that the entry names, if it names one. */
+  apply({ unixMs, epoch, kind }: RunEntry, work?: RunWork): void {
+    if (this.ended || (epoch > 0n && epoch < this.epoch)) return;
+    if (epoch > 0n) this.epoch = epoch;
+    this.#now = unixMs;
+    if (kind.case === "change" && kind.value.run) this.#change(kind.value.run, work);
+    else if (kind.case === "dispatched") this.#start(kind.value);
+    else if (kind.case === "outcome") this.#end(kind.value);
+    else if (kind.case === "note") this.#tell(kind);
+    else if (kind.case === "progress" && this.runningTask(kind.value.task)) this.#tell(kind);
+    else if (kind.case === "cancel" && this.cancelledBy === undefined && !this.backward) {
+      this.cancelledBy = kind.value;
+      this.#tell({ case: "note", value: `${kind.value} cancelled the run; tasks that have started will finish` });
+    }
+  }
+
+  #change(run: Run, work: RunWork | undefined): void {
+    const changed = run.state !== this.run.state;
+    this.run = run;
+    if (run.state === RunState.ROLLING_BACK ? !this.backward : this.ended) this.#skipWaiting();
+    if (changed) this.#tell({ case: "run", value: run });
+    if (work && !this.work) {
+      this.work = work;
+      this.forward = this.#plan(work.graph?.tasks ?? []);
+    }
+    if (run.state === RunState.ROLLING_BACK && !this.backward) {
+      const lastWave = (this.work?.graph?.tasks ?? []).reduce((last, { wave }) => Math.max(last, wave), 0);
+      this.backward = this.#plan(revertTasks(run.id, this.forward.started, lastWave + 1));
+    }
+  }
+
+  #plan(tasks: readonly PlannedTask[]): Schedule {
+    for (const { id, node, phase, wave } of tasks) {
+      this.#set(create(TaskStatusSchema, { id, node, phase, wave, state: TaskState.WAITING }));
+    }
+    return new Schedule(tasks);
+  }
+
+  #start(id: string): void {
+    if (this.schedule.start(id)) this.#update(id, { state: TaskState.RUNNING, startedUnixMs: this.#now });
+  }
+
+  /** The first outcome of a task counts. A task that was delivered twice can have a second. */
+  #end({ task: id, state, failure, changes, outputs, agentEpoch }: TaskOutcome): void {
+    const task = this.runningTask(id);
+    if (agentEpoch > this.agentEpoch) this.agentEpoch = agentEpoch;
+    if (!task || agentEpoch > 0n) return;
+    this.#outputs.set(id, outputs);
+    this.#update(id, { state, failure, changes, endedUnixMs: this.#now });
+    for (const skipped of this.schedule.end(id, state)) this.#update(skipped.id, { state: TaskState.SKIPPED });
+    if (this.backward) return;
+    if (state === TaskState.FAILED) {
+      this.failedNodes.add(task.node);
+      if (task.critical || this.failedNodes.size > (this.work?.graph?.maxFailures ?? 0)) this.stopper ??= task;
+    }
+    if (!this.stopper) this.passedBelow = this.forward.wave;
+  }
+
+  #skipWaiting(): void {
+    for (const { id, state } of this.tasks.values()) {
+      if (state === TaskState.WAITING) this.#update(id, { state: TaskState.SKIPPED });
+    }
+  }
+
+  #update(id: string, change: Partial<TaskStatus>): void {
+    const status = this.tasks.get(id);
+    if (status) this.#set({ ...status, ...change });
+  }
+
+  #set(status: TaskStatus): void {
+    this.tasks.set(status.id, status);
+    this.#tell({ case: "task", value: status });
+  }
+
+  #tell(kind: RunEvent["kind"]): void {
+    this.events.push(create(RunEventSchema, { unixMs: this.#now, kind }));
+  }
+}

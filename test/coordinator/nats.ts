@@ -1,0 +1,66 @@
+import { spawn } from "node:child_process";
+import { once } from "node:events";
+import { writeFileSync } from "node:fs";
+import { join } from "node:path";
+import { createInterface } from "node:readline";
+import { NATS_USER, natsSettings } from "../../coordinator/config/nats-config.ts";
+import { parseVersion } from "../../shared/values/version.ts";
+import { freePorts, natsServerPath, tempDir } from "../support/index.ts";
+
+/** A program that dies with the test, and can be killed and started again. `ready` matches a line of its log. */
+export function restartable(argv, ready, env = {}) {
+  let child;
+  let exited;
+  const log = [];
+  return {
+    log,
+    get pid() {
+      return child?.pid;
+    },
+    async start() {
+      if (child) return;
+      const started = spawn("setpriv", ["--pdeathsig=KILL", ...argv], {
+        stdio: ["ignore", "ignore", "pipe"],
+        env: { ...process.env, ...env },
+      });
+      child = started;
+      exited = once(started, "exit");
+      await new Promise((resolve, reject) => {
+        createInterface({ input: started.stderr }).on(
+          "line",
+          (line) => log.push(line) && ready.test(line) && resolve(),
+        );
+        started.once("close", () => reject(new Error(`${argv[0]} ended:\n${log.slice(-20).join("\n")}`)));
+      });
+    },
+    async kill(signal = "SIGKILL") {
+      child?.kill(signal);
+      child = undefined;
+      await exited;
+    },
+  };
+}
+
+/** One server, or a cluster, on loopback, with the settings that kkctl gives its own. */
+export async function startNats({ version = "2.9", size = 1 } = {}) {
+  const [binary, ports] = await Promise.all([natsServerPath(version), freePorts(2 * size)]);
+  const dir = tempDir("nats");
+  const password = "nats-password";
+  const addresses = ports.map((port) => `127.0.0.1:${port}`);
+  const routes = addresses.slice(size).map((address) => `nats://${address}`);
+  const servers = addresses.slice(0, size).map((listen, index) => {
+    const storeDir = join(dir, `store-${index}`);
+    const settings = natsSettings({ listen, storeDir, password, version: parseVersion(`${version}.0`) });
+    const cluster = { server_name: `n${index}`, cluster: { name: "test", listen: addresses[size + index], routes } };
+    const file = join(dir, `${index}.conf`);
+    writeFileSync(file, JSON.stringify({ ...settings, ...(size > 1 && cluster) }, null, 2));
+    return restartable([binary, "-c", file], /Server is ready/);
+  });
+  await Promise.all(servers.map((server) => server.start()));
+  return {
+    dir,
+    servers,
+    options: { servers: addresses.slice(0, size), user: NATS_USER, password, replicas: size },
+    stop: () => Promise.all(servers.map((server) => server.kill())),
+  };
+}
