@@ -1,4 +1,5 @@
 import { hasFailure, KkError } from "../../shared/errors.ts";
+import { provideArtifacts } from "../artifacts/provide.ts";
 import { type CoordinatorClient, withCoordinator } from "../connect/index.ts";
 import { ensureAgents } from "../install/index.ts";
 import { note } from "../output/format.ts";
@@ -20,7 +21,8 @@ export async function apply(path: string, flags: ApplyFlags): Promise<void> {
   const { skipUnreachable, takeOver } = flags;
   await withCoordinator(flags, async (client) => {
     if (!flags.yes && canAsk()) await ask(client, loaded, flags);
-    await ensureAgents(client, loaded, { skipUnreachable, takeOver, note });
+    const arches = await ensureAgents(client, loaded, { skipUnreachable, takeOver, note });
+    await provideArtifacts(client, loaded, arches.values(), { note });
     const value = { plan: loaded.input, options: applyOptionsOf(flags) };
     await startAndFollow(client, { case: "apply", value }, flags);
   });

@@ -1,6 +1,7 @@
 import type { MessageInitShape } from "@bufbuild/protobuf";
 import { hasFailure } from "../../shared/errors.ts";
 import type { ApplyOptionsSchema, DiffResponse } from "../../shared/gen/kkctl/v1/coordinator_pb.ts";
+import { listArtifacts } from "../artifacts/provide.ts";
 import { type CoordinatorClient, withCoordinator } from "../connect/index.ts";
 import type { OutputOptions } from "../output/format.ts";
 import { report } from "../output/problems.ts";
@@ -32,6 +33,7 @@ export async function findDifferences(
   loaded: LoadedPlan,
   flags: DiffFlags,
 ): Promise<DiffResponse> {
+  await listArtifacts(loaded);
   return client.diff({ plan: loaded.input, options: applyOptionsOf(flags) });
 }
 

@@ -1,0 +1,61 @@
+import { createReadStream } from "node:fs";
+import { readFile, stat } from "node:fs/promises";
+import { join } from "node:path";
+import type { Artifact } from "../../coordinator/compile/index.ts";
+import { CHUNK_BYTES } from "../../shared/blobs/blob-store.ts";
+import { digestIn } from "../../shared/blobs/checksum-file.ts";
+import { type Content, measure } from "../../shared/blobs/digest.ts";
+import type { DigestMemo } from "../../shared/blobs/memo.ts";
+import { KkError, systemCode } from "../../shared/errors.ts";
+import { whyUnreadable } from "../plan/files.ts";
+import type { LocalBlob } from "./upload.ts";
+
+/** A file's times can be too coarse to show a change that was made this soon after the last. */
+const SETTLE_MS = 2000;
+
+/** An artifact in a downloads folder, by the checksum beside it. Undefined if either file is not there. */
+export async function artifactInFolder(folder: string, { key, checksumKey }: Artifact): Promise<LocalBlob | undefined> {
+  const [path, checksumPath] = [join(folder, key), join(folder, checksumKey)];
+  const info = await stat(path).catch(unlessMissing(path));
+  const checksums = info && (await readFile(checksumPath, "utf8").catch(unlessMissing(checksumPath)));
+  if (info === undefined || checksums === undefined) return undefined;
+  const digest = digestIn(checksums, key);
+  if (digest) return { name: path, digest, size: info.size, open: () => contentOf(path) };
+  const message = `${checksumPath} holds no SHA-256 for ${path}`;
+  throw new KkError({ code: "input-unreadable", message, remedy: `Replace it with https://${checksumKey}.` });
+}
+
+/** Hashes a file, unless `memo` has seen it as it is now. */
+export async function localFile(path: string, memo: DigestMemo): Promise<LocalBlob> {
+  const info = await stat(path).catch((caught: unknown) => {
+    throw unreadable(path, caught);
+  });
+  const state = JSON.stringify([path, info.dev, info.ino, info.size, info.mtimeMs, info.ctimeMs]);
+  const open = (): Content => contentOf(path);
+  const remembered = await memo.get(state);
+  if (remembered) return { name: path, digest: remembered, size: info.size, open };
+  const settled = Date.now() - info.ctimeMs > SETTLE_MS;
+  const measured = await measure(open());
+  if (settled) await memo.set(state, measured.digest);
+  return { name: path, ...measured, open };
+}
+
+async function* contentOf(path: string): AsyncIterable<Uint8Array> {
+  try {
+    yield* createReadStream(path, { highWaterMark: CHUNK_BYTES });
+  } catch (caught) {
+    throw unreadable(path, caught);
+  }
+}
+
+function unlessMissing(path: string): (caught: unknown) => undefined {
+  return (caught) => {
+    if (systemCode(caught) === "ENOENT") return undefined;
+    throw unreadable(path, caught);
+  };
+}
+
+function unreadable(path: string, cause: unknown): KkError {
+  const message = whyUnreadable(path, cause);
+  return new KkError({ code: "input-unreadable", message, remedy: "Check the path and its permissions." }, { cause });
+}
