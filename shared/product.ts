@@ -9,3 +9,6 @@ export const AGENT_PORT = 7441;
 export const ROUTE_PROTOCOL = 107;
 
 export const CRI_ENDPOINT = "unix:///run/containerd/containerd.sock";
+
+/** Where a node keeps the configuration that kubeadm was last given, without its secrets. */
+export const KUBEADM_CONFIG = "/etc/kubernetes/kkctl/kubeadm.yaml";

@@ -7,7 +7,6 @@ export const KUBELET_KUBECONFIG = `${KUBERNETES_FOLDER}/kubelet.conf`;
 
 /** What kkctl notes about the cluster on a node. It goes when the node is reset. */
 export const RECORDS = `${KUBERNETES_FOLDER}/kkctl`;
-export const KUBEADM_CONFIG = `${RECORDS}/kubeadm.yaml`;
 
 /** In the order in which they depend on each other. */
 export const COMPONENTS = ["etcd", "kube-apiserver", "kube-controller-manager", "kube-scheduler"] as const;

@@ -3,7 +3,7 @@ import { registerAgent } from "./agent.ts";
 import { registerApply, registerDiff } from "./apply.ts";
 import { registerKubeconfig, registerReset } from "./cluster.ts";
 import { registerCoordinator } from "./coordinator.ts";
-import { registerInit, registerValidate } from "./plan.ts";
+import { registerInit, registerRender, registerValidate } from "./plan.ts";
 import { registerRuns } from "./runs.ts";
 import { registerStatus } from "./status.ts";
 
@@ -12,6 +12,7 @@ export const commands: readonly ((program: Command) => void)[] = [
   // Plans
   registerInit,
   registerValidate,
+  registerRender,
   registerDiff,
   registerApply,
   // Fleet

@@ -2,6 +2,7 @@ import type { Command } from "commander";
 import { example, type OutputOptions, outputOption } from "../output/format.ts";
 import { report } from "../output/problems.ts";
 import { counted } from "../output/words.ts";
+import type { RenderFlags } from "../plan/render.ts";
 import { STARTER_PLAN } from "../plan/starter.ts";
 
 export function registerInit(program: Command): void {
@@ -21,6 +22,20 @@ export function registerValidate(program: Command): void {
     .addOption(outputOption())
     .addHelpText("after", example("kkctl validate plan.yaml"))
     .action(validate);
+}
+
+export function registerRender(program: Command): void {
+  program
+    .command("render")
+    .description("Write the files that a fresh host would get, with no network and no coordinator")
+    .argument("<plan>", "a plan, or - for standard input")
+    .requiredOption("--node <name>", "the node to render")
+    .requiredOption("--out <folder>", "where to write the files, at their absolute paths")
+    .option("--containerd <version>", "the release of containerd to write config.toml for")
+    .option("--os <id>", "the ID in the host's os-release, for entries that select one")
+    .addOption(outputOption())
+    .addHelpText("after", example("kkctl render plan.yaml --node w1 --out /tmp/w1"))
+    .action(async (path: string, flags: RenderFlags) => (await import("../plan/render.ts")).render(path, flags));
 }
 
 async function validate(path: string, options: OutputOptions & { readonly inputs?: boolean }): Promise<void> {

@@ -46,7 +46,7 @@ export const CONTAINERD_CONFIG = {
 const isFields = (value: unknown): value is Fields => value?.constructor === Object;
 const fieldOf = (value: unknown, key: string): unknown => (isFields(value) ? value[key] : undefined);
 
-function merge(base: Fields, over: Fields = {}): Fields {
+export function merge(base: Fields, over: Fields = {}): Fields {
   const merged = Object.entries(over).map(([key, value]) => {
     const old = base[key];
     return [key, isFields(old) && isFields(value) ? merge(old, value) : value];

@@ -1,4 +1,5 @@
 export * from "../lab/index.ts";
+export { LabCluster, webPod, webPodSpec, webService } from "./cluster.ts";
 export { type ConfinedAgent, type ConfinedFleet, startConfinedAgents } from "./confined-agents.ts";
 export { describeLab } from "./describe-lab.ts";
 export { type KkctlOptions, kkctlEnv, runKkctl, spawnKkctl } from "./kkctl.ts";

@@ -1,5 +1,6 @@
+import { KUBEADM_CONFIG } from "../../../shared/product.ts";
 import type { FileWriter, Host } from "../../host/host.ts";
-import { COMPONENTS, type Component, KUBEADM_CONFIG, manifestOf, RECORDS } from "../../kubernetes/paths.ts";
+import { COMPONENTS, type Component, manifestOf, RECORDS } from "../../kubernetes/paths.ts";
 
 const PATH = `${RECORDS}/applied.json`;
 

@@ -1,7 +1,8 @@
 import { KkError } from "../../../shared/errors.ts";
 import type { ControlPlane } from "../../../shared/gen/kkctl/v1/kubernetes_steps_pb.ts";
+import { KUBEADM_CONFIG } from "../../../shared/product.ts";
 import { unifiedDiff } from "../../../shared/unified-diff.ts";
-import { COMPONENTS, type Component, KUBEADM_CONFIG, manifestOf } from "../../kubernetes/paths.ts";
+import { COMPONENTS, type Component, manifestOf } from "../../kubernetes/paths.ts";
 import type { ActContext, Resource } from "../resource.ts";
 import { type Applied, readApplied, readManifests, recordApplied } from "./applied.ts";
 import { type ClusterConfiguration, clusterConfigurationOf, settingsOf } from "./cluster-configuration.ts";

@@ -1,4 +1,5 @@
 import type { KubeadmJoin } from "../../../shared/gen/kkctl/v1/kubernetes_steps_pb.ts";
+import { KUBEADM_CONFIG } from "../../../shared/product.ts";
 import { RECORDS } from "../../kubernetes/paths.ts";
 import { formatYaml } from "../../kubernetes/yaml.ts";
 import type { ActContext, Action } from "../resource.ts";
@@ -26,6 +27,7 @@ export const kubeadmJoin: Action<KubeadmJoin> = {
       );
       await host.remove(DISCOVERY);
       if (spec.controlPlane) await recordApplied(spec.controlPlane.config, host, host);
+      else await host.write(KUBEADM_CONFIG, spec.config, { mode: 0o600 });
     }),
 };
 

@@ -77,7 +77,7 @@ export async function checkPorts(cluster: Cluster, context: Access): Promise<Pro
 
 function takenProblems({ name, target }: Member, taken: Record<number, string>): Problem[] {
   // What an init or join of ours left half done is cleared by the next attempt.
-  const ourAttempt = target.facts.owned.includes("service:kubelet.service");
+  const ourAttempt = target.facts.owned.includes("file:/etc/systemd/system/kubelet.service");
   return Object.entries(taken)
     .filter(([, holder]) => !(ourAttempt && KUBERNETES_PROCESS.test(holder)))
     .map(([port, holder]) =>

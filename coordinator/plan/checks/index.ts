@@ -3,6 +3,14 @@ import { containerdConfigFits, containerdSourceFits } from "./containerd.ts";
 import { contentOrSource, selectorsNameNodes, uniqueEntries, uniqueFilePaths } from "./host-settings.ts";
 import { kubeadmCanNameImages, renamingHasRegistry, uniqueImageNames } from "./images.ts";
 import {
+  endpointHasServer,
+  nodesSuitCluster,
+  passThroughFits,
+  rangesHaveRoom,
+  rangesPair,
+  versionIsSupported,
+} from "./kubernetes.ts";
+import {
   clusterHasControlPlane,
   controlPlaneHasCluster,
   uniqueAddresses,
@@ -39,4 +47,10 @@ export const checks: readonly Check[] = [
   containerdConfigFits,
 
   // Kubernetes
+  versionIsSupported,
+  rangesPair,
+  rangesHaveRoom,
+  nodesSuitCluster,
+  endpointHasServer,
+  passThroughFits,
 ];

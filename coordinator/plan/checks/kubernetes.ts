@@ -1,0 +1,119 @@
+import { isIP } from "node:net";
+import { formatCidr } from "../../../shared/values/cidr.ts";
+import { atLeast, formatVersion } from "../../../shared/values/version.ts";
+import type { Report } from "../mistakes.ts";
+import type { Spec } from "../schema/document.ts";
+import { each } from "./check.ts";
+
+/** Settings that other parts of the plan are derived from, with the field that sets each. */
+const RESERVED = {
+  kubernetesVersion: "version",
+  controlPlaneEndpoint: "endpoint",
+  imageRepository: "images.registry",
+  networking: "network and domain",
+  dns: "dns",
+  certificatesDir: "",
+} as const;
+
+export function versionIsSupported({ kubernetes }: Spec, report: Report): void {
+  if (!kubernetes || (kubernetes.version.major === 1 && atLeast(kubernetes.version, 1, 22))) return;
+  if (kubernetes.distribution !== "kubeadm") return;
+  const message = `Kubernetes ${formatVersion(kubernetes.version)} is not supported`;
+  report(["kubernetes", "version"], message, "Use v1.22.0 or a later 1.x release.");
+}
+
+export function rangesPair({ kubernetes }: Spec, report: Report): void {
+  if (!kubernetes) return;
+  const { podCIDR, serviceCIDR } = kubernetes.network;
+  const [pods, services] = [podCIDR, serviceCIDR].map((ranges) => ranges.map(({ family }) => `IPv${family}`).join(","));
+  if (!["IPv4", "IPv6", "IPv4,IPv6"].includes(pods ?? "")) {
+    const remedy = "Give one range, or for dual stack an IPv4 and then an IPv6 one.";
+    report(["kubernetes", "network", "podCIDR"], `the pod ranges are ${pods}`, remedy);
+  } else if (pods !== services) {
+    const remedy = "Give both fields the same families, in the same order.";
+    report(
+      ["kubernetes", "network", "serviceCIDR"],
+      `the service ranges are ${services}, and the pod ranges ${pods}`,
+      remedy,
+    );
+  }
+}
+
+export function rangesHaveRoom({ kubernetes, nodes }: Spec, report: Report): void {
+  if (!kubernetes) return;
+  const { podCIDR, serviceCIDR, nodeMaskSize, nodeMaskSizeV6, plugin } = kubernetes.network;
+  for (const range of serviceCIDR.filter(({ family, prefix }) => prefix > (family === 4 ? 28 : 124))) {
+    report(
+      ["kubernetes", "network", "serviceCIDR"],
+      `${formatCidr(range)} is too small`,
+      "Give it 16 addresses or more.",
+    );
+  }
+  const members =
+    plugin === "bridge"
+      ? nodes.filter(({ roles }) => roles.includes("worker") || roles.includes("control-plane")).length
+      : 1;
+  for (const range of podCIDR) {
+    const size = range.family === 4 ? nodeMaskSize : nodeMaskSizeV6;
+    const room = Math.floor(2 ** (size - range.prefix));
+    if (room >= members) continue;
+    const message = `${formatCidr(range)} has room for only ${room} nodes with a /${size} each`;
+    report(["kubernetes", "network", "podCIDR"], message, "Use a wider range or a longer nodeMaskSize.");
+  }
+}
+
+export function nodesSuitCluster({ kubernetes, nodes }: Spec, report: Report): void {
+  if (!kubernetes) return;
+  const [first, second] = kubernetes.network.podCIDR;
+  each(nodes, ({ roles, address, internalAddress, internalAddressV6 }, index) => {
+    if (roles.length === 0) {
+      report(["nodes", index, "roles"], "a cluster's node has no role", "Give it `roles: [worker]` or another.");
+    }
+    const family = isIP(internalAddress ?? address);
+    if (family !== 0 && family !== first?.family && !/^(127\.|::1$)/.test(internalAddress ?? address)) {
+      const remedy = `Give the node an IPv${first?.family} internalAddress.`;
+      report(["nodes", index, "internalAddress"], `the node's address is IPv${family}, unlike podCIDR`, remedy);
+    }
+    if (second ? isIP(internalAddressV6 ?? "") !== 6 : internalAddressV6 !== undefined) {
+      const message = second ? "a node of a dual-stack cluster has no IPv6 address" : "the cluster is not dual stack";
+      report(["nodes", index, "internalAddressV6"], message, second ? "Give it one here." : "Take this field out.");
+    }
+  });
+}
+
+export function endpointHasServer({ kubernetes, nodes }: Spec, report: Report): void {
+  if (!kubernetes) return;
+  const { endpoint, loadBalancer } = kubernetes;
+  const controlPlanes = nodes.filter(({ roles }) => roles.includes("control-plane"));
+  const at = ["kubernetes", "endpoint"];
+  if (loadBalancer.type === "haproxy" && loadBalancer.address) {
+    report(["kubernetes", "loadBalancer", "address"], "HAProxy runs on each node, and has no address", "Take it out.");
+  } else if (loadBalancer.type === "external" && !endpoint && !loadBalancer.address) {
+    report(at, "nothing says where the external balancer is", "Give its name here, or loadBalancer.address.");
+  } else if (
+    endpoint &&
+    isIP(endpoint.host) &&
+    (loadBalancer.type ?? "haproxy") === "haproxy" &&
+    !loadBalancer.address
+  ) {
+    const [only] = controlPlanes;
+    if (
+      !loadBalancer.type &&
+      controlPlanes.length === 1 &&
+      [only?.address, only?.internalAddress].includes(endpoint.host)
+    )
+      return;
+    const remedy = "Give a name, or set `loadBalancer: {type: external}` if a balancer answers there.";
+    report(at, `${endpoint.host} is not the address of the cluster's only control plane`, remedy);
+  }
+}
+
+export function passThroughFits({ kubernetes }: Spec, report: Report): void {
+  if (!kubernetes) return;
+  for (const [key, field] of Object.entries(RESERVED).filter(
+    ([key]) => key in kubernetes.kubeadm.clusterConfiguration,
+  )) {
+    const remedy = field ? `Use the plan's own ${field}.` : "Take it out.";
+    report(["kubernetes", "kubeadm", "clusterConfiguration", key], `kkctl sets ${key} itself`, remedy);
+  }
+}

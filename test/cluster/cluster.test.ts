@@ -1,0 +1,191 @@
+import { writeFile } from "node:fs/promises";
+import { dirname, join } from "node:path";
+import { afterAll, beforeAll, expect, it } from "vitest";
+import {
+  createLab,
+  describeLab,
+  downloadsFolder,
+  eventually,
+  LabCluster,
+  startRegistry,
+  VERSIONS,
+  webPod,
+  webService,
+} from "../support/index.ts";
+
+const ALL_READY = { cp1: "True", w1: "True", w2: "True" };
+const THEIR_RULE = "-A INPUT -s 192.0.2.7/32 -j DROP";
+
+// The tests share one cluster and run in order.
+describeLab("a cluster from hosts that have only sshd", () => {
+  let lab, cluster, registry, cp1, w1, w2;
+
+  beforeAll(async () => {
+    lab = await createLab({ cluster: true });
+    registry = await startRegistry(lab, { port: 5000, kubernetes: [VERSIONS.kubernetes] });
+    cp1 = await lab.up("cp1");
+    w1 = await lab.up("w1", { user: { name: "ops", password: 'pa"ss\\word' }, sshPort: 2222 });
+    w2 = await lab.up("w2", { hostname: "VM-1-a" });
+
+    // A floating address that would be picked first, a local DNS stub, and cloud-init in charge of /etc/hosts.
+    await cp1.exec("ip address add 10.98.0.5/24 dev eth0 && ip route replace default via 10.98.0.1 src 10.98.0.5");
+    await w1.writeFile("/run/systemd/resolve/resolv.conf", "nameserver 10.99.0.1\n");
+    await w1.writeFile("/etc/resolv.conf", "nameserver 127.0.0.53\n");
+    await w2.writeFile("/etc/cloud/cloud.cfg", "manage_etc_hosts: true\n");
+    await w2.writeFile("/etc/cloud/templates/hosts.debian.tmpl", "127.0.0.1 localhost\n");
+
+    cluster = new LabCluster(lab, {
+      hosts: [cp1, w1, w2],
+      kubernetes: true,
+      registry,
+      nodes: { w1: { labels: { zone: "a" } }, w2: { taints: [{ key: "slow", effect: "PreferNoSchedule" }] } },
+      spec: { containerd: { source: "package" }, kubernetes: { kubelet: { config: { maxPods: 50 } } } },
+    });
+  });
+
+  afterAll(() => lab?.destroy());
+
+  const podReachesServiceOnOtherWorker = async () => {
+    await eventually(() => cluster.create(webPod("client", "w1"), webPod("server", "w2"), webService("server")));
+    const get = (path) =>
+      cluster.kubectl([
+        "exec",
+        "client",
+        "--",
+        "wget",
+        "-qO-",
+        "-T3",
+        `http://server.default.svc.cluster.local:8080/${path}`,
+      ]);
+    await eventually(async () => expect(await get("")).toBe("server"), { timeout: 120_000 });
+    // Traffic between pods keeps its source address.
+    expect(await get("cgi-bin/peer")).toContain(
+      await cluster.kubectl(["get", "pod", "client", "-o=jsonpath={.status.podIP}"]),
+    );
+  };
+
+  /** Changes if a unit or a container restarts, or if a file is written. */
+  const fingerprint = (host) =>
+    host.output(`
+      systemctl show -p InvocationID kubelet containerd kk-agent kkctl-pod-network
+      ctr -n k8s.io tasks list | grep RUNNING | sort
+      find /etc /usr/local /opt -type f -printf '%p %T@\\n' | sort | sha256sum`);
+
+  it("names the node, the step and kubeadm's own error when init stops half-way", async () => {
+    const initConfiguration = { timeouts: { controlPlaneComponentHealthCheck: "100ms" } };
+    const { exitCode, stderr } = await cluster.attempt("apply", {
+      spec: { kubernetes: { kubeadm: { initConfiguration } } },
+    });
+    expect(stderr).toMatch(/error \[command-failed\].*wait-control-plane.*node: +cp1\n +step: +kubeadm:init/s);
+    expect(exitCode).toBe(1);
+    expect(await cp1.exists("/etc/kubernetes/manifests/kube-apiserver.yaml")).toBe(true);
+  });
+
+  it("carries on once that is mended, to three Ready nodes", async () => {
+    await cluster.apply();
+    expect(await cluster.readiness()).toEqual(ALL_READY);
+    expect(await w1.output("dpkg-query -W containerd")).toContain("1.7.24");
+    expect((await w1.exec("command -v node", { check: false })).exitCode).toBe(1);
+    expect(registry.requests().some(({ path }) => path.includes("/pause/"))).toBe(true);
+  });
+
+  it("lets a pod on one worker reach a Service on another by name", podReachesServiceOnOtherWorker);
+
+  it("gives each node its name, address, labels, taints and settings", async () => {
+    const [control, first, second] = JSON.parse(await cluster.kubectl(["get", "nodes", "-o=json"])).items;
+    expect(control.status.addresses).toContainEqual({ type: "InternalIP", address: cp1.address });
+    expect(await cp1.readFile("/etc/kubernetes/manifests/etcd.yaml")).toContain(
+      `--listen-peer-urls=https://${cp1.address}:`,
+    );
+    expect(control.spec.taints).toEqual([{ key: "node-role.kubernetes.io/control-plane", effect: "NoSchedule" }]);
+    expect(first.metadata.labels).toMatchObject({ zone: "a", "node-role.kubernetes.io/worker": "" });
+    expect(first.status.capacity.pods).toBe("50");
+    expect(second.spec).toMatchObject({ podCIDR: "10.233.66.0/24", taints: [{ key: "slow" }] });
+    expect(await w2.output("hostname")).toBe("VM-1-a");
+    expect(await w1.readFile("/etc/kkctl/kubelet.yaml")).toContain("resolvConf: /run/systemd/resolve/resolv.conf");
+    expect(await w2.readFile("/etc/cloud/templates/hosts.debian.tmpl")).toContain(`${cp1.address} api.lab.internal`);
+  });
+
+  it("changes and restarts nothing when applied again", async () => {
+    const before = await Promise.all(lab.hosts.map(fingerprint));
+    expect(await cluster.attempt("diff")).toMatchObject({ exitCode: 0 });
+    const { stdout } = await cluster.apply({}, "-o", "json");
+    expect(JSON.parse(stdout).run.changedNodes).toBe(0);
+    expect(await Promise.all(lab.hosts.map(fingerprint))).toEqual(before);
+    expect((await w1.readFile("/etc/hosts")).match(/BEGIN kkctl/g)).toHaveLength(1);
+  });
+
+  it("shows the nodes as healthy, and gives a kubeconfig that works from the operator's machine", async () => {
+    const { nodes } = JSON.parse((await cluster.kkctl("status", "-o", "json")).stdout);
+    expect(nodes.map(({ name, state }) => [name, state])).toEqual(["cp1", "w1", "w2"].map((name) => [name, "ok"]));
+    const { stdout: input } = await cluster.kkctl("kubeconfig");
+    const kubeconfig = join(await lab.tempDir("kubeconfig"), "config");
+    await writeFile(kubeconfig, input);
+    const kubectl = join(await downloadsFolder(), `dl.k8s.io/release/${VERSIONS.kubernetes}/bin/linux/amd64/kubectl`);
+    const listed = await lab.exec([
+      kubectl,
+      `--kubeconfig=${kubeconfig}`,
+      `--cache-dir=${dirname(kubeconfig)}`,
+      "get",
+      "nodes",
+      "-o=name",
+    ]);
+    expect(listed.stdout).toBe("node/cp1\nnode/w1\nnode/w2");
+  });
+
+  it("refuses every omission that would destroy, even with --yes", async () => {
+    const refusal = async (result, text) =>
+      expect(await result).toMatchObject({ exitCode: 2, stderr: expect.stringContaining(text) });
+    const stranger = { name: "cp1", address: "10.99.0.99", roles: ["control-plane"] };
+    await refusal(cluster.attempt("apply", { hosts: [cp1, w1] }, "--yes"), "--remove-node w2");
+    await refusal(
+      cluster.attempt("apply", { kubernetes: undefined, spec: { kubernetes: undefined } }, "--yes"),
+      "leaves out spec.kubernetes",
+    );
+    await refusal(cluster.attempt("apply", { spec: { nodes: [stranger] } }, "--yes"), "shares no host");
+    await refusal(
+      cluster.attempt("apply", { spec: { kubernetes: { domain: "other.test" } } }),
+      "kubernetes.domain cannot change",
+    );
+    await refusal(cluster.kkctl("reset", "--yes"), "--confirm");
+    await refusal(cluster.kkctl("reset", "--confirm", "prod"), "prod");
+    expect(await cluster.readiness()).toEqual(ALL_READY);
+  });
+
+  it("stops at a worker that is off, and has it back with its agent and routes once it is on", async () => {
+    await w2.powerOff();
+    const { exitCode, stderr } = await cluster.attempt("apply");
+    expect({ exitCode, stderr }).toMatchObject({ exitCode: 1, stderr: expect.stringMatching(/error.*node: +w2/s) });
+    const renewed = () => cluster.kubectl(["get", "node", "w2", "-o=jsonpath={.status.nodeInfo.bootID}"]);
+    const before = await renewed();
+    await w2.powerOn();
+    await eventually(async () => expect(await renewed()).not.toBe(before), { timeout: 90_000 });
+    await eventually(async () => expect(await cluster.readiness()).toEqual(ALL_READY), { timeout: 90_000 });
+    expect(await w2.output("ip route")).toContain(`10.233.65.0/24 via ${w1.address}`);
+    await podReachesServiceOnOtherWorker();
+    expect(await cluster.attempt("diff")).toMatchObject({ exitCode: 0 });
+  });
+
+  it("resets the hosts, and leaves what is not the cluster's", async () => {
+    await w1.exec(`iptables ${THEIR_RULE}`);
+    await w1.exec(
+      "mkdir -p /srv/volume /var/lib/kubelet/volume && echo data >/srv/volume/file && mount --bind /srv/volume /var/lib/kubelet/volume",
+    );
+    expect(await cluster.kkctl("reset", "--confirm", "lab")).toMatchObject({ exitCode: 0 });
+    expect((await w1.output("iptables-save")).match(/^-A .*|^:\w+-.*/gm)).toEqual([THEIR_RULE]);
+    expect(await w1.readFile("/srv/volume/file")).toContain("data");
+    for (const host of lab.hosts) {
+      expect(await host.output("ip -br link; ip route; cat /etc/hosts")).not.toMatch(/cni0|veth|10\.233|kkctl/);
+      const places = "/etc/kubernetes /etc/cni /etc/kkctl /var/lib/cni /var/lib/etcd /var/lib/kubelet /usr/local/bin";
+      expect((await host.exec(`find ${places} -type f`, { check: false })).stdout).toBe("");
+      expect(await host.output("ps -eo comm=")).not.toMatch(/kube|etcd|coredns|shim/);
+      expect(await host.exists("/usr/bin/containerd")).toBe(true);
+    }
+  });
+
+  it("makes a working cluster on the same hosts again, with one apply", async () => {
+    await cluster.apply();
+    expect(await cluster.readiness()).toEqual(ALL_READY);
+    await podReachesServiceOnOtherWorker();
+  });
+});
