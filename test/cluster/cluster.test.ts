@@ -117,7 +117,7 @@ describeLab("a cluster from hosts that have only sshd", () => {
 
   it("shows the nodes as healthy, and gives a kubeconfig that works from the operator's machine", async () => {
     const { nodes } = JSON.parse((await cluster.kkctl("status", "-o", "json")).stdout);
-    expect(nodes.map(({ name, state }) => [name, state])).toEqual(["cp1", "w1", "w2"].map((name) => [name, "ok"]));
+    expect(nodes.map(({ name, states }) => [name, ...states])).toEqual(["cp1", "w1", "w2"].map((name) => [name, "ok"]));
     const { stdout: input } = await cluster.kkctl("kubeconfig");
     const kubeconfig = join(await lab.tempDir("kubeconfig"), "config");
     await writeFile(kubeconfig, input);

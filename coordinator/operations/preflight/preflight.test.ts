@@ -226,7 +226,9 @@ describe("port checks", () => {
 
   test("what a failed init of kkctl's left running does not stop the next apply", async () => {
     const taken = { cp: { 6443: "kube-apiserver (pid 7)", 10257: "kube-controller (pid 8)" } };
-    expect(await found(fleet({ cp: { owned: ["service:kubelet.service"] } }), agents({ taken }))).toEqual([]);
+    expect(
+      await found(fleet({ cp: { owned: ["file:/etc/systemd/system/kubelet.service"] } }), agents({ taken })),
+    ).toEqual([]);
     expect(await found(fleet({ cp: {} }), agents({ taken }))).toEqual(["port-taken cp", "port-taken cp"]);
   });
 
