@@ -11,7 +11,7 @@ export function endpointOf(plan: Plan): { host: string; port: number } {
   return { host: endpoint?.host ?? `api.${plan.name}.internal`, port: endpoint?.port ?? DEFAULT_API_PORT };
 }
 
-export function balancerOf(plan: Plan): "none" | "haproxy" | "external" {
+export function balancerOf(plan: Plan): "none" | "haproxy" | "kube-vip" | "external" {
   const { type, address } = kubernetesOf(plan).loadBalancer;
   if (type) return type;
   if (address) return "external";

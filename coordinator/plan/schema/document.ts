@@ -1,5 +1,6 @@
 import { z } from "zod";
 import { preflightCodes } from "../../../shared/error-codes.ts";
+import { addonSettings } from "./addons.ts";
 import { matching } from "./fields.ts";
 import { hostSettings } from "./host-settings.ts";
 import { kubernetes } from "./kubernetes.ts";
@@ -14,6 +15,7 @@ const spec = z.strictObject({
   downloads: downloads.prefault({}),
   nodes: z.array(node).min(1),
   kubernetes: kubernetes.optional().describe("Leave it out to manage hosts only."),
+  ...addonSettings,
   ...registrySettings,
   containerd: containerd.optional(),
   ...hostSettings,

@@ -3,6 +3,7 @@ import { parseTag } from "../../../shared/registry/reference.ts";
 import { parseCidr } from "../../../shared/values/cidr.ts";
 import { parseHost, parseHostPort, parseIp } from "../../../shared/values/host.ts";
 import { parseVersion } from "../../../shared/values/version.ts";
+import { chartVersion } from "./addons.ts";
 import { absolutePath, duration, matching, parsed, passThrough } from "./fields.ts";
 import { dnsName } from "./nodes.ts";
 
@@ -19,7 +20,9 @@ const component = z.strictObject({ extraArgs }).prefault({});
 const ranges = parsed((list) => list.split(",").map(parseCidr));
 
 const network = z.strictObject({
-  plugin: z.enum(["bridge", "none"]),
+  plugin: z.enum(["bridge", "calico", "cilium", "flannel", "kube-ovn", "none"]),
+  version: chartVersion.optional().describe("Of the plugin's Helm chart. The default is one that kkctl pins."),
+  values: passThrough.describe("Merged over the values that kkctl gives the plugin's chart."),
   podCIDR: ranges.prefault("10.233.64.0/18"),
   serviceCIDR: ranges.prefault("10.233.0.0/18"),
   nodeMaskSize: z.int().min(8).max(30).default(24).describe("The prefix length of each node's IPv4 pod subnet."),
@@ -31,10 +34,14 @@ const network = z.strictObject({
 
 const loadBalancer = z.strictObject({
   type: z
-    .enum(["haproxy", "external"])
+    .enum(["haproxy", "kube-vip", "external"])
     .optional()
     .describe("What answers at the endpoint. The default is the one control plane, or HAProxy if there are several."),
-  address: parsed(parseIp).optional().describe("An external balancer's address, if DNS does not have its name."),
+  address: parsed(parseIp).optional().describe("kube-vip's address, or an external balancer's that DNS lacks."),
+  interface: matching(/^[\w.:@-]{1,15}$/, "a network interface", "Write one such as eth0.")
+    .optional()
+    .describe("Where kube-vip raises its address. The default is the interface of the default route."),
+  imageTag: parsed(parseTag).optional().describe("Of kube-vip."),
 });
 
 export const kubernetes = z.strictObject({
