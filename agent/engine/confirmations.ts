@@ -1,4 +1,4 @@
-import { create, toJson } from "@bufbuild/protobuf";
+import { create, fromJson, toJson } from "@bufbuild/protobuf";
 import { KkError, messageOf, problem } from "../../shared/errors.ts";
 import { RunTaskRequestSchema, TaskResultSchema } from "../../shared/gen/kkctl/v1/agent_pb.ts";
 import type { Problem } from "../../shared/gen/kkctl/v1/common_pb.ts";
@@ -55,13 +55,14 @@ export class Confirmations {
   confirm(task: string, peer: string): Promise<void> {
     const { journal } = this.#store;
     return this.#inTurn(async () => {
-      if (this.#awaited?.task !== task) {
-        const records = await journal.recordsOf(task);
-        if (records.some(({ type }) => type === "reverted")) throw new KkError([notConfirmed("in time")]);
-      } else if (this.#connections.some((known) => known.task === task && known.peer === peer)) {
-        const message = "the confirmation came over the connection that brought the task";
-        throw new KkError({ code: "usage", message, remedy: "Open a new connection for it." });
-      } else {
+      const end = (await journal.recordsOf(task)).findLast((record) => record.type === "end");
+      const failure = end && fromJson(TaskResultSchema, end.result, { ignoreUnknownFields: true }).failure;
+      if (failure?.code === "not-confirmed") throw new KkError([failure]);
+      if (this.#awaited?.task === task) {
+        if (this.#connections.some((known) => known.task === task && known.peer === peer)) {
+          const message = "the confirmation came over the connection that brought the task";
+          throw new KkError({ code: "usage", message, remedy: "Open a new connection for it." });
+        }
         this.#stopWaiting();
         journal.add(task, { type: "confirmed" });
       }
@@ -90,7 +91,7 @@ export class Confirmations {
     const finish = (failure: Problem): void => {
       journal.add(task, { type: "end", result: toJson(TaskResultSchema, create(TaskResultSchema, { failure })) });
     };
-    const reason = notConfirmed(`within ${seconds} s`);
+    const reason = notConfirmed(seconds);
     finish(reason); // first, so that after a crash in the middle of this the task does not read as a success
     const request = create(RunTaskRequestSchema, {
       header: { id: `${task}/undo` },
@@ -98,17 +99,17 @@ export class Confirmations {
     });
     const { failure } = await runTask(new TaskScope(this.#store, request, new LiveTask(request)), []);
     if (!failure) return;
-    this.#log.error({ task }, `undoing failed, and will be tried again: ${failure.message}`);
+    this.#log.error({ task }, `undoing failed: ${failure.message}`);
     finish({ ...reason, message: `${reason.message}, but not in full: ${failure.message}` });
-    this.startWaiting();
+    journal.add(task, { type: "confirmed" }); // trying again and again would restart units for ever
     await journal.sync(true);
   }
 }
 
-function notConfirmed(when: string): Problem {
+function notConfirmed(seconds: number): Problem {
   return problem({
     code: "not-confirmed",
-    message: `the coordinator did not reach the node over a new connection ${when} after a change, so the agent undid it`,
+    message: `the coordinator did not reach the node over a new connection within ${seconds} s of a change, so the agent undid it`,
     remedy: "Check that the plan's firewall and network settings leave the agent's port open, then apply again.",
   });
 }

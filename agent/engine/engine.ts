@@ -7,12 +7,14 @@ import {
   TaskResultSchema,
 } from "../../shared/gen/kkctl/v1/agent_pb.ts";
 import type { Logger } from "../../shared/log.ts";
+import type { JournalRecord } from "../state/records.ts";
 import { Confirmations } from "./confirmations.ts";
 import { LiveTask } from "./live-task.ts";
 import { runTask } from "./run-task.ts";
 import { type NodeStore, TaskScope } from "./task-scope.ts";
 
-const SHUTDOWN_GRACE_MS = 10_000;
+// Long, as a package manager that is cut off leaves a mess, and under the unit's TimeoutStopSec.
+const SHUTDOWN_GRACE_MS = 25 * 60_000;
 
 /** Runs tasks one at a time, once each, and only for the newest leader. */
 export class Engine {
@@ -63,7 +65,7 @@ export class Engine {
     await this.#confirmations.confirm(id, peer);
   }
 
-  /** The step in hand gets a little time to end. Its task resumes when it is sent to the next process. */
+  /** The step in hand may finish. Its task resumes when it is sent to the next process. */
   async close(): Promise<void> {
     this.#closed = true;
     this.#confirmations.close();
@@ -124,7 +126,7 @@ export class Engine {
     return create(TaskResultSchema, { ...result, needsConfirmation: journal.ledger.unconfirmed?.task === id });
   }
 
-  async #run(id: string, task: LiveTask, earlier: Parameters<typeof runTask>[1]): Promise<TaskResult> {
+  async #run(id: string, task: LiveTask, earlier: readonly JournalRecord[]): Promise<TaskResult> {
     this.#confirmations.taskStarts(id);
     await this.#store.journal.reserve().catch(() => {}); // on a full disk, the task's own writes say so
     const result = await runTask(new TaskScope(this.#store, task.request, task), earlier);

@@ -48,7 +48,8 @@ export async function restartIfRequested(task: Task, name: string): Promise<void
     task.record({ type: "restarting", unit });
     if (unit === OWN_UNIT) settleRestart(task, unit); // else the resumed task would restart the agent for ever
     await task.beforeActing();
-    await systemctl("restart", unit, task);
+    if (unit === OWN_UNIT) await task.host.run(["systemctl", "restart", "--no-block", unit], { signal: task.signal });
+    else await systemctl("restart", unit, task);
   }
   settleRestart(task, unit);
 }

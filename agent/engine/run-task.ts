@@ -5,6 +5,7 @@ import { ChangeSchema, MembershipSchema, type Problem } from "../../shared/gen/k
 import type { Step } from "../../shared/gen/kkctl/v1/step_pb.ts";
 import type { JournalRecord } from "../state/records.ts";
 import { act, converge } from "./converge.ts";
+import { awaitLeftoverPrograms, notePrograms } from "./leftover-programs.ts";
 import { release } from "./release.ts";
 import { reloadIfDue, restartIfRequested, settleRestart, unitName } from "./restarts.ts";
 import { revert } from "./revert.ts";
@@ -21,7 +22,8 @@ export async function runTask(task: TaskScope, earlier: readonly JournalRecord[]
     throw new KkError({ code: "cancelled", message, remedy: "Apply again." });
   }
   task.record({ type: "begin", run: task.request.header?.run ?? "", at: new Date().toISOString() });
-  const failure = await runSteps(task, recall(task, earlier));
+  const stopNoting = notePrograms(task.host);
+  const failure = await runSteps(task, recall(task, earlier)).finally(stopNoting);
   const result = create(TaskResultSchema, { failure, changes: [...task.changes.values()], outputs: task.outputs });
   task.record({ type: "end", result: toJson(TaskResultSchema, result) });
   try {
@@ -52,7 +54,6 @@ function recall(task: TaskScope, earlier: readonly JournalRecord[]): number {
 async function runSteps(task: TaskScope, first: number): Promise<Problem | undefined> {
   const { steps, membership } = task.request;
   let current: Step | undefined;
-  const failure = (caught: unknown): Problem | undefined => problemsAt(current, caught, task.redact)[0];
 
   const restartWhatIsDue = async (): Promise<void> => {
     await reloadIfDue(task);
@@ -72,6 +73,8 @@ async function runSteps(task: TaskScope, first: number): Promise<Problem | undef
     for (current of steps) {
       if (current.kind.case !== "release" && current.kind.case !== "revert") handlerOf(current, task.host);
     }
+    current = steps[first];
+    await awaitLeftoverPrograms(task.host, task.control.stop, (line) => task.log(current?.id ?? "", line));
     for (const [index, step] of steps.entries()) {
       if (index < first) continue;
       task.control.stop.throwIfAborted();
@@ -86,7 +89,8 @@ async function runSteps(task: TaskScope, first: number): Promise<Problem | undef
     task.control.stop.throwIfAborted();
   } catch (caught) {
     task.control.stop.throwIfAborted();
-    return failure(caught);
+    const problems = problemsAt(current, caught, task.redact);
+    return problems[0] && { ...problems[0], message: problems.map(({ message }) => message).join("\n") };
   }
   if (membership) {
     const value = membership.plan === "" ? undefined : toJson(MembershipSchema, membership);

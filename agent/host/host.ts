@@ -17,6 +17,12 @@ export interface RunResult {
   readonly stderr: string;
 }
 
+export interface StartedProgram {
+  /** It leads a process group of its own. */
+  readonly pid: number;
+  readonly timeoutMs: number;
+}
+
 export interface FileInfo {
   readonly type: "file" | "directory" | "symlink" | "other";
   readonly mode: number;
@@ -71,6 +77,8 @@ export interface Host extends FileWriter {
   /** For /proc and /sys, where a file cannot be replaced. */
   writeInPlace(path: string, text: string): Promise<void>;
 
+  /** Tells of each program that starts, until the returned function is called. */
+  watchPrograms(listener: (program: StartedProgram) => void): () => void;
   which(program: string): Promise<string | undefined>;
   /** Resolves whatever the exit status is. It throws only on a time-out or an abort. */
   tryRun(argv: readonly string[], options?: RunOptions): Promise<RunResult>;

@@ -5,7 +5,7 @@ import { dirname } from "node:path";
 import { Readable } from "node:stream";
 import { KkError, systemCode } from "../../shared/errors.ts";
 import { makeFolders, replaceFile, syncFolder, temporaryFor, withFile } from "./atomic-write.ts";
-import type { FileBody, FileInfo, Host, RunOptions, RunResult, WriteOptions } from "./host.ts";
+import type { FileBody, FileInfo, Host, RunOptions, RunResult, StartedProgram, WriteOptions } from "./host.ts";
 import { checkPath, linkTarget, resolveUnder, unlessMissing } from "./paths.ts";
 import { commandFailed, findProgram, runProgram } from "./programs.ts";
 import { removeEmptyFolder, removeTree } from "./remove-tree.ts";
@@ -26,6 +26,7 @@ class LocalHost implements Host {
   readonly #root: string;
   readonly #digests = new Map<string, { readonly stamp: string; readonly digest: string }>();
   readonly #writes = new Map<string, Promise<void>>();
+  readonly #watchers = new Set<(program: StartedProgram) => void>();
   readonly #selinux: boolean;
   // An agent that is not root stands in for root, so its own user and group read as 0.
   readonly #self = { uid: process.getuid?.() ?? 0, gid: process.getgid?.() ?? 0 };
@@ -162,13 +163,21 @@ class LocalHost implements Host {
     await removeTree(this.#root + resolved);
   }
 
+  watchPrograms(listener: (program: StartedProgram) => void): () => void {
+    this.#watchers.add(listener);
+    return () => this.#watchers.delete(listener);
+  }
+
   async which(program: string): Promise<string | undefined> {
     return this.confined ? undefined : findProgram(program);
   }
 
   async tryRun(argv: readonly string[], options?: RunOptions): Promise<RunResult> {
-    if (!this.confined) return runProgram(argv, options);
-    return { exitCode: 127, stdout: "", stderr: "an agent that was started with --root runs no programs" };
+    if (this.confined)
+      return { exitCode: 127, stdout: "", stderr: "an agent that was started with --root runs no programs" };
+    return runProgram(argv, options, (program) => {
+      for (const watcher of this.#watchers) watcher(program);
+    });
   }
 
   async run(argv: readonly string[], options?: RunOptions): Promise<RunResult> {

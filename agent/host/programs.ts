@@ -3,7 +3,7 @@ import { constants as osConstants } from "node:os";
 import { join } from "node:path";
 import { createInterface } from "node:readline";
 import { KkError } from "../../shared/errors.ts";
-import type { RunOptions, RunResult } from "./host.ts";
+import type { RunOptions, RunResult, StartedProgram } from "./host.ts";
 
 const SYSTEM_PATH = ["/usr/local/sbin", "/usr/local/bin", "/usr/sbin", "/usr/bin", "/sbin", "/bin"];
 const DEFAULT_TIMEOUT_MS = 30 * 60_000;
@@ -31,7 +31,11 @@ export async function findProgram(program: string, folders: string[] = searchPat
   return undefined;
 }
 
-export async function runProgram(argv: readonly string[], options: RunOptions = {}): Promise<RunResult> {
+export async function runProgram(
+  argv: readonly string[],
+  options: RunOptions = {},
+  onStart?: (program: StartedProgram) => void,
+): Promise<RunResult> {
   const { input, signal, timeoutMs = DEFAULT_TIMEOUT_MS } = options;
   const [program = "", ...args] = argv;
   const { execa } = await import("execa");
@@ -55,6 +59,7 @@ export async function runProgram(argv: readonly string[], options: RunOptions = 
     reject: false,
     detached: true, // its own process group, so that a time-out ends its children too
   });
+  if (child.pid !== undefined) onStart?.({ pid: child.pid, timeoutMs });
   const output = { stdout: "", stderr: "" };
   for (const name of ["stdout", "stderr"] as const) {
     child[name].setEncoding("utf8").on("data", (text: string) => {
@@ -114,7 +119,7 @@ function endOf(text: string): string {
   return lines.length > ERROR_CHARACTERS ? lines.slice(-ERROR_CHARACTERS).replace(/^\S*/, "…") : lines;
 }
 
-function signalGroup(pid: number | undefined, signal: NodeJS.Signals): void {
+export function signalGroup(pid: number | undefined, signal: NodeJS.Signals): void {
   try {
     if (pid !== undefined) process.kill(-pid, signal);
   } catch {
