@@ -41,12 +41,7 @@ export const service: Resource<Service, State> = {
     return { summary: `${verbs.join(" and ")} ${spec.unit}` };
   },
 
-  async apply(spec: Service, observed: State, context: ActContext): Promise<void> {
-    const { unit } = spec;
-    const timeoutMs = spec.timeoutSeconds > 0 ? spec.timeoutSeconds * 1000 : undefined;
-    if (verbsFor(spec, observed).includes("stop")) await systemctl("stop", unit, context, timeoutMs);
-    // This comes before the start, so that a unit is neither started from an old unit file nor started twice.
-    await context.restartIfRequested(unit);
+  async apply({ unit, timeoutSeconds, ...spec }: Service, _observed: State, context: ActContext): Promise<void> {
     const state = await freshStatus(unit, context);
     const verbs = verbsFor(spec, state);
     if (state.load === "not-found" && needsUnitFile(verbs)) {
@@ -56,7 +51,7 @@ export const service: Resource<Service, State> = {
         remedy: "Check its name, or add the package or file that provides it to the plan.",
       });
     }
-    await carryOut(verbs, state, context, timeoutMs);
+    await carryOut(verbs, state, context, timeoutSeconds > 0 ? timeoutSeconds * 1000 : undefined);
   },
 
   async revert({ unit }: Service, before: State, context: ActContext): Promise<void> {

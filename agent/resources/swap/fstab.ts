@@ -23,10 +23,11 @@ export function withoutSwap(fstab: string): string {
     .join("\n");
 }
 
-/** Undoes `withoutSwap`, except for the marked lines in `kept`. */
-export function withSwap(fstab: string, kept: readonly string[]): string {
+/** Goes back to a time when just these lines were commented out. */
+export function withMarks(fstab: string, marked: readonly string[]): string {
   return fstab
     .split("\n")
-    .map((line) => (line.startsWith(MARK) && !kept.includes(line) ? line.slice(MARK.length) : line))
+    .map((line) => (line.startsWith(MARK) ? line.slice(MARK.length) : line))
+    .map((line) => (marked.includes(`${MARK}${line}`) ? `${MARK}${line}` : line))
     .join("\n");
 }

@@ -1,7 +1,7 @@
 import type { SwapOff } from "../../../shared/gen/kkctl/v1/host_steps_pb.ts";
 import type { Host } from "../../host/host.ts";
 import type { ActContext, Difference, ReadContext, Resource } from "../resource.ts";
-import { markedLines, swapSources, withoutSwap, withSwap } from "./fstab.ts";
+import { markedLines, swapSources, withMarks, withoutSwap } from "./fstab.ts";
 import { ALL_SWAP_UNITS, dropInOf, NEVER_START, unitsLeftOn } from "./units.ts";
 
 const FSTAB = "/etc/fstab";
@@ -13,12 +13,16 @@ interface State {
   /** Lines of fstab that kkctl has commented out already. */
   readonly marked: readonly string[];
   readonly units: readonly string[];
+  /** kkctl was keeping some swap off. */
+  readonly heldOff: boolean;
 }
 
 export const swapOff: Resource<SwapOff, State> = {
   async observe(_spec: SwapOff, { host }: ReadContext): Promise<State> {
     const [active, fstab, units] = await Promise.all([activeSwap(host), readFstab(host), unitsLeftOn(host)]);
-    return { active, inFstab: swapSources(fstab), marked: markedLines(fstab), units };
+    const marked = markedLines(fstab);
+    const heldOff = marked.length > 0 || (await host.stat(dropInOf(ALL_SWAP_UNITS))) !== undefined;
+    return { active, inFstab: swapSources(fstab), marked, units, heldOff };
   },
 
   compare(_spec: SwapOff, { active, inFstab, units }: State): Difference | undefined {
@@ -39,10 +43,14 @@ export const swapOff: Resource<SwapOff, State> = {
 
   async revert(_spec: SwapOff, before: State, { host, signal }: ActContext): Promise<void> {
     const fstab = await readFstab(host);
-    const restored = withSwap(fstab, before.marked);
+    const restored = withMarks(fstab, before.marked);
     if (restored !== fstab) await writeFstab(host, restored);
     if (restored !== fstab || before.units.length > 0) await host.run(["systemctl", "daemon-reload"], { signal });
-    if (before.active.length === 0) return;
+    if (before.active.length === 0) {
+      // Swap that came back with a release goes again when that release is undone.
+      if (before.heldOff && (await activeSwap(host)).length > 0) await host.run(["swapoff", "--all"], { signal });
+      return;
+    }
     // systemd goes first, as it knows the options and sets zram up. Whatever it leaves off is reported below.
     await host.tryRun(["systemctl", "start", "swap.target"], { signal });
     const active = await activeSwap(host);

@@ -1,7 +1,7 @@
 import fc from "fast-check";
 import { expect, test } from "vitest";
 import { scriptedContext } from "../../../test/support/folder-host.ts";
-import { swapSources, withoutSwap, withSwap } from "./fstab.ts";
+import { swapSources, withMarks, withoutSwap } from "./fstab.ts";
 import { swapOff } from "./index.ts";
 
 const SWAPS = "Filename\tType\tSize\tUsed\tPriority\n";
@@ -25,7 +25,7 @@ test("commenting swap out leaves none, and can be undone to the byte", () => {
     const fstab = lines.join("\n");
     expect(swapSources(withoutSwap(fstab))).toEqual([]);
     expect(withoutSwap(fstab).includes("# /c")).toBe(false);
-    expect(withSwap(withoutSwap(fstab), [])).toBe(fstab);
+    expect(withMarks(withoutSwap(fstab), [])).toBe(fstab);
   });
   fc.assert(property, { seed: 1 });
 });
@@ -49,6 +49,17 @@ test("swap in use is turned off, and a revert turns it on and keeps later mounts
   await swapOff.revert({}, before, context);
   expect(await host.read("/etc/fstab")).toEqual(Buffer.concat([fstab, mount]));
   expect(ran.at(-1)).toBe("swapon -- /swap file");
+});
+
+test("undoing a release turns swap off again", async () => {
+  const context = scriptedContext({ "/proc/swaps": SWAPS, "/etc/fstab": "/a none swap sw\n" });
+  const original = await apply(context);
+  const managed = await swapOff.observe({}, context);
+  await swapOff.revert({}, original, context);
+  await context.host.write("/proc/swaps", `${SWAPS}/a file 9 0 -2\n`);
+  await swapOff.revert({}, managed, context);
+  expect(swapSources(await context.host.readText("/etc/fstab"))).toEqual([]);
+  expect(context.ran.at(-1)).toBe("swapoff --all");
 });
 
 test("zram and GPT swap are held off, also when the partition's unit has another name after a reboot", async () => {
