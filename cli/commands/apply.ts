@@ -1,14 +1,17 @@
 import type { Command } from "commander";
 import type { ApplyFlags } from "../apply/apply.ts";
 import type { DiffFlags } from "../apply/diff.ts";
+import type { RollbackFlags } from "../apply/rollback.ts";
 import { contextOption } from "../connect/option.ts";
 import { collect, example, outputOption, verboseOption } from "../output/format.ts";
 
 /** What `diff` and `apply` share, so that one shows what the other does. */
 function planCommand(program: Command, name: string): Command {
-  return program
-    .command(name)
-    .argument("<plan>", "a plan, or - for standard input")
+  return withApplyOptions(program.command(name).argument("<plan>", "a plan, or - for standard input"));
+}
+
+function withApplyOptions(command: Command): Command {
+  return command
     .option("--limit <selector>", "only these nodes: NAME, role=ROLE or LABEL=VALUE (repeatable)", collect)
     .option("--remove-node <name>", "agree that this node leaves the plan (repeatable)", collect)
     .option("--skip-unreachable", "go on without the nodes that are down")
@@ -32,4 +35,15 @@ export function registerApply(program: Command): void {
     .addOption(verboseOption())
     .addHelpText("after", example("kkctl apply plan.yaml", "kkctl apply plan.yaml --yes --remove-node w3"))
     .action(async (path: string, flags: ApplyFlags) => (await import("../apply/apply.ts")).apply(path, flags));
+}
+
+export function registerRollback(program: Command): void {
+  withApplyOptions(program.command("rollback"))
+    .description("Go back to an earlier revision of a plan, keeping today's registry passwords")
+    .option("--to <revision>", "the default is the last one before the current whose run succeeded")
+    .option("--plan <name>", "which plan, if there are several")
+    .option("-y, --yes", "do not ask first; kkctl asks only on a terminal")
+    .addOption(verboseOption())
+    .addHelpText("after", example("kkctl rollback", "kkctl rollback --plan prod --to 12"))
+    .action(async (flags: RollbackFlags) => (await import("../apply/rollback.ts")).rollback(flags));
 }

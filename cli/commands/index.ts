@@ -1,6 +1,6 @@
 import type { Command } from "commander";
 import { registerAgent } from "./agent.ts";
-import { registerApply, registerDiff } from "./apply.ts";
+import { registerApply, registerDiff, registerRollback } from "./apply.ts";
 import { registerKubeconfig, registerReset } from "./cluster.ts";
 import { registerCoordinator } from "./coordinator.ts";
 import { registerInit, registerRender, registerValidate } from "./plan.ts";
@@ -18,6 +18,7 @@ export const commands: readonly ((program: Command) => void)[] = [
   // Fleet
   registerStatus,
   registerRuns,
+  registerRollback,
   // Images and bundles
   // Cluster
   registerKubeconfig,

@@ -63,6 +63,7 @@ export function runJson(run: Run): object {
     ended: timestampOf(run.endedUnixMs),
     changedNodes: run.changedNodes,
     behind: run.behind,
+    followedBy: run.followedBy || null,
     problems: problemsJson(run.problems),
   };
 }

@@ -1,7 +1,8 @@
 import { hostname, userInfo } from "node:os";
-import type { MessageInitShape } from "@bufbuild/protobuf";
+import { create, type MessageInitShape } from "@bufbuild/protobuf";
 import { KkError, problem, toKkError } from "../../shared/errors.ts";
-import { type Run, RunState, type StartRunRequestSchema } from "../../shared/gen/kkctl/v1/coordinator_pb.ts";
+import type { Problem } from "../../shared/gen/kkctl/v1/common_pb.ts";
+import { type Run, RunSchema, RunState, type StartRunRequestSchema } from "../../shared/gen/kkctl/v1/coordinator_pb.ts";
 import type { CoordinatorClient } from "../connect/index.ts";
 import { note, type OutputOptions } from "../output/format.ts";
 import { report } from "../output/problems.ts";
@@ -47,16 +48,12 @@ export async function follow(
   options: FollowOptions,
   signal: AbortSignal,
 ): Promise<Run> {
-  const display = displayFor(run, options.verbose ?? false);
-  const watcher = new Watcher(run, display, signal);
-  const onLost = (): void => display.say("Lost the coordinator. Reconnecting…");
-  const lost = await withReconnection(client, { ...options, signal, onLost }, (...args) => watcher.watch(...args))
-    .then(() => undefined, toKkError)
-    .finally(() => display.close());
-
+  const watcher = await watchToEnd(client, run, options, signal);
+  const { lost } = watcher;
   const json = { run: runJson(watcher.run) };
   if (!lost) {
-    report(options, { text: summaryOf(watcher.run), json, problems: problemsOfRun(watcher.run) });
+    const problems = [...problemsOfRun(watcher.run), ...(await followSequel(client, watcher.run, options, signal))];
+    report(options, { text: summaryOf(watcher.run), json, problems });
     return watcher.run;
   }
   const target = `${run.id}${options.context ? ` --context ${options.context}` : ""}`;
@@ -66,6 +63,37 @@ export async function follow(
   report(options, { json, problems: signal.aborted ? [detached] : [...lost.problems, detached] });
   if (signal.aborted) process.exitCode = DETACHED_STATUS;
   return watcher.run;
+}
+
+async function watchToEnd(
+  client: CoordinatorClient,
+  run: Run,
+  options: FollowOptions,
+  signal: AbortSignal,
+): Promise<{ readonly run: Run; readonly lost?: KkError }> {
+  const display = displayFor(run, options.verbose ?? false);
+  const watcher = new Watcher(run, display, signal);
+  const onLost = (): void => display.say("Lost the coordinator. Reconnecting…");
+  const lost = await withReconnection(client, { ...options, signal, onLost }, (...args) => watcher.watch(...args))
+    .then(() => undefined, toKkError)
+    .finally(() => display.close());
+  return { run: watcher.run, lost };
+}
+
+/** A rollback that restored old registry passwords is followed by a run that puts the new ones back. */
+async function followSequel(
+  client: CoordinatorClient,
+  { followedBy: id }: Run,
+  options: FollowOptions,
+  signal: AbortSignal,
+): Promise<Problem[]> {
+  if (id === "") return [];
+  note(`The rollback restored old registry passwords. Run ${id} puts the new ones back.`);
+  const { run } = await watchToEnd(client, create(RunSchema, { id }), options, signal);
+  if (run.state === RunState.SUCCEEDED) return run.problems;
+  const message = `run ${id} has not succeeded, so nodes may have old registry passwords`;
+  const remedy = `See \`kkctl runs show ${id}\`, and apply a plan with the right passwords.`;
+  return [problem({ code: "not-verified", message, remedy })];
 }
 
 /** Every watch replays the run from its start, so this one remembers how far it has shown it. */

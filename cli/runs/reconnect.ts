@@ -29,7 +29,7 @@ export async function withReconnection<Result>(
       return await (attempt === 0 ? watch(first, heard) : withCoordinator({ context }, (next) => watch(next, heard)));
     } catch (caught) {
       // A coordinator that is shutting down cancels its streams.
-      const lost = caught instanceof KkError && ["unreachable", "cancelled"].includes(caught.code);
+      const lost = caught instanceof KkError && ["unreachable", "cancelled", "store-failed"].includes(caught.code);
       if (!lost || signal.aborted) throw caught;
       if (lostAt === undefined) onLost();
       lostAt ??= Date.now();

@@ -18,6 +18,7 @@ interface WatchFlags extends OutputOptions {
 
 interface View {
   update(nodes: readonly NodeStatus[]): void;
+  forget(nodes: readonly NodeStatus[]): void;
   say(line: string): void;
   close(): void;
 }
@@ -32,9 +33,10 @@ export async function watchStatus(client: CoordinatorClient, wanted: Wanted, fla
     const onLost = (): void => view.say("Lost the coordinator. Reconnecting…");
     try {
       await withReconnection(client, { ...flags, signal, onLost }, async (current, heard) => {
-        for await (const { nodes } of current.watchStatus({ plan: flags.plan }, { signal })) {
+        for await (const { nodes, gone } of current.watchStatus({ plan: flags.plan }, { signal })) {
           heard();
           view.update(nodes);
+          view.forget(gone);
         }
         const message = "the coordinator stopped reporting";
         throw new KkError({ code: "unreachable", message, remedy: "Check that it is running." });
@@ -65,6 +67,9 @@ function lineView(wanted: Wanted, { output }: OutputOptions): View {
         process.stdout.write(output === "json" ? `${JSON.stringify(nodeJson(node))}\n` : `${time} ${line}\n`);
       }
     },
+    forget(nodes: readonly NodeStatus[]): void {
+      for (const node of nodes) if (printed.delete(keyOf(node))) note(`${node.name} has left the plan ${node.plan}.`);
+    },
     say: note,
     close(): void {},
   };
@@ -87,6 +92,9 @@ function liveView(wanted: Wanted, stream: NodeJS.WriteStream): View {
   return {
     update(nodes: readonly NodeStatus[]): void {
       for (const node of nodes) known.set(keyOf(node), node);
+    },
+    forget(nodes: readonly NodeStatus[]): void {
+      for (const node of nodes) known.delete(keyOf(node));
     },
     say: (line: string): void => update.persist(line),
     close(): void {

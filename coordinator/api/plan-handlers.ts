@@ -17,6 +17,7 @@ import { diffPlan, fetchKubeconfig, refusals } from "../operations/index.ts";
 import type { AgentClient } from "../operations/operation.ts";
 import { planFromInput } from "../plan/index.ts";
 import { operationContext } from "../scheduler/checks.ts";
+import { earlierRevision } from "../scheduler/earlier-revisions.ts";
 import { NodeStore } from "../store/node-store.ts";
 import type { LoadedRevision } from "../store/plan-store.ts";
 import { isKey } from "../store/records.ts";
@@ -65,15 +66,15 @@ export function planHandlers(api: Api): Pick<ApiHandlers, PlanMethod> {
 
     async diff(request, { signal }) {
       setMaxListeners(0, signal);
-      const applies = load(request.plan);
-      const context = await operationContext(
-        api,
-        await store.plans.get(applies.plan.name),
-        { applies },
-        unheard(signal),
-      );
-      const { nodes, problems } = await diffPlan(applies.input, request.options ?? create(ApplyOptionsSchema), context);
-      return { nodes: [...nodes], problems: [...problems] };
+      const { rollback } = request;
+      const earlier =
+        rollback && (await earlierRevision(rollback.revision, await store.plans.require(rollback.plan), store.plans));
+      const applies = load(earlier?.input ?? request.plan);
+      const record = await store.plans.get(applies.plan.name);
+      const context = await operationContext(api, record, { applies }, unheard(signal));
+      const options = (rollback ?? request).options ?? create(ApplyOptionsSchema);
+      const { nodes, problems } = await diffPlan(applies.input, options, context);
+      return { nodes: [...nodes], problems: [...problems], revision: earlier?.number };
     },
 
     async getKubeconfig({ plan }, { signal }) {

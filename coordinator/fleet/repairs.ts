@@ -3,6 +3,7 @@ import type { NodeStatus } from "../../shared/gen/kkctl/v1/coordinator_pb.ts";
 import { type PlanRecord, RunOrderSchema } from "../../shared/gen/kkctl/v1/store_pb.ts";
 import type { Scheduler } from "../scheduler/scheduler.ts";
 import type { Services } from "../services.ts";
+import { nextRevisionNumber } from "../store/plan-store.ts";
 import type { Observer } from "./observer.ts";
 
 const LONGEST_PAUSE_MS = 60 * 60_000;
@@ -55,6 +56,8 @@ export class Repairs {
     for (const node of record.nodes) {
       const status = this.#observer.current(record.name, node);
       if (!status?.reachable || node.target === 0 || status.facts?.liveRun) continue;
+      // The store is older than the node, as after a restore. Only an apply can say which of them is right.
+      if (status.revision >= nextRevisionNumber(record)) continue;
       const needed =
         status.revision !== node.target || (status.drift.length > 0 && (await this.#repairsDrift(record, node.target)));
       const attempts = this.#attempts.get(keyOf(status));

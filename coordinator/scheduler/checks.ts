@@ -59,8 +59,15 @@ export async function check(
   const { plans, runs, nodes } = services.store;
   const [order, before] = await Promise.all([runs.order(run.id), plans.get(run.plan)]);
   const intent = await intentOf(order, before, plans);
-  const context = await operationContext(services, before, intent, call);
-  const prepared = await intent.prepare(context);
+  let context = await operationContext(services, before, intent, call);
+  let prepared = await intent.prepare(context);
+  const remembered = newestRemembered(prepared, run.plan);
+  if (intent.applies && remembered >= nextRevisionNumber(before)) {
+    // After a take-over or a restore. A number that stood for two plans would hide which nodes are behind.
+    call.note(`the nodes remember revision ${remembered}, which this coordinator does not have`);
+    context = { ...context, revision: remembered + 1 };
+    prepared = await intent.prepare(context);
+  }
   call.signal.throwIfAborted();
   if (hasFailure(prepared.problems)) throw new KkError(prepared.problems);
   checkGraph(prepared, intent, before);
@@ -80,12 +87,18 @@ export async function check(
   if (applies) {
     await nodes.claim(run.plan, context.directory.idsOf(applies.plan));
     const about = { number: context.revision, run: run.id, operator: run.operator };
-    work.revision = revisionOf(before, applies.input) ?? (await plans.putRevision(applies, about));
+    const existing = before.revisions.find(({ number }) => number === about.number);
+    work.revision = existing ?? (await plans.putRevision(applies, about));
     work.nodes = placementsOf(applies.plan, prepared.podSubnets);
     if (order.kind.case === "request") work.afterRollback = await loginsOrder(applies, work, before, plans);
   }
   const epoch = highest([before.epoch, ...[...prepared.facts.values()].map((facts) => facts.epoch)]);
   return { work, warnings: prepared.problems, epoch };
+}
+
+function newestRemembered({ facts }: Prepared, plan: string): number {
+  const revisions = [...facts.values()].map(({ membership }) => (membership?.plan === plan ? membership.revision : 0));
+  return revisions.reduce((a, b) => Math.max(a, b), 0);
 }
 
 function checkGraph({ graph }: Prepared, { repairs }: Intent, { nodes }: PlanRecord): void {

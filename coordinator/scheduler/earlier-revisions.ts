@@ -1,6 +1,7 @@
 import { KkError } from "../../shared/errors.ts";
 import type { PlanInput } from "../../shared/gen/kkctl/v1/coordinator_pb.ts";
 import type { PlanRecord } from "../../shared/gen/kkctl/v1/store_pb.ts";
+import type { PlanStore } from "../store/plan-store.ts";
 
 const LOGIN_FIELDS = ["username", "password", "identityToken"];
 
@@ -9,8 +10,21 @@ interface Document {
   readonly spec: { readonly registries?: Registries };
 }
 
-/** Where `kkctl rollback` goes: the newest revision before the current one whose run succeeded. */
-export function previousRevision({ name, head, revisions }: PlanRecord): number {
+/** The plan that a rollback applies. With `asked` zero, it is the previous revision's. */
+export async function earlierRevision(
+  asked: number,
+  record: PlanRecord,
+  plans: PlanStore,
+): Promise<{ readonly number: number; readonly input: PlanInput }> {
+  const number = asked || previousRevision(record);
+  const { input } = await plans.load(record, number);
+  const later = record.revisions.filter((revision) => revision.succeeded && revision.number > number).reverse();
+  const sources = [record.head, ...later.map((revision) => revision.number)];
+  const newer = await Promise.all(sources.map(async (source) => (await plans.load(record, source)).input));
+  return { number, input: withLoginsOf(input, newer) };
+}
+
+function previousRevision({ name, head, revisions }: PlanRecord): number {
   const previous = revisions.findLast(({ number, succeeded }) => succeeded && number < head);
   if (previous) return previous.number;
   throw new KkError({

@@ -14,7 +14,7 @@ import { prepareApply, prepareReset } from "../operations/index.ts";
 import type { OperationContext, Prepared, StoredPlan } from "../operations/operation.ts";
 import { planFromInput } from "../plan/index.ts";
 import type { LoadedRevision, PlanStore } from "../store/plan-store.ts";
-import { previousRevision, withLoginsOf } from "./earlier-revisions.ts";
+import { earlierRevision, withLoginsOf } from "./earlier-revisions.ts";
 
 /** What an order comes to, given the plan as it is stored when the run begins. */
 export interface Intent {
@@ -80,12 +80,15 @@ function applying(input: PlanInput, options: ApplyOptions = create(ApplyOptionsS
 }
 
 async function rollingBack(request: RollbackOperation, record: PlanRecord, plans: PlanStore): Promise<Intent> {
-  const number = request.revision || previousRevision(record);
-  const { input } = await plans.load(record, number);
-  const later = record.revisions.filter((revision) => revision.succeeded && revision.number > number).reverse();
-  const sources = [record.head, ...later.map((revision) => revision.number)];
-  const newer = await Promise.all(sources.map(async (source) => (await plans.load(record, source)).input));
-  return applying(withLoginsOf(input, newer), request.options);
+  const { number, input } = await earlierRevision(request.revision, record, plans);
+  const { applies, prepare } = applying(input, request.options);
+  return {
+    applies,
+    prepare: (context) => {
+      context.note(`going back to revision ${number}`);
+      return prepare(context);
+    },
+  };
 }
 
 async function renewingLogins(order: CredentialsOrder, record: PlanRecord, plans: PlanStore): Promise<Intent> {

@@ -46,9 +46,12 @@ function mover(progress: RunProgress, work: RunWork, state: RunState, undone: bo
   const passed = passedNodes(progress, work.graph?.tasks ?? []);
   const excluded = new Set(work.excluded);
   const skipped = new Set(work.skipped);
+  const leaving = new Set(undone ? [] : work.removed);
   return (node) => {
     const reported = Object.hasOwn(work.reported, node.name) ? work.reported[node.name] : undefined;
     const seen = ended && reported !== undefined ? { ...node, seenUnixMs: progress.run.startedUnixMs } : node;
+    // With no target, a node whose removal or reset stopped half way is not built up again by a repair.
+    if (leaving.has(node.name)) return { ...seen, target: 0, sameAsTarget: undefined };
     if (goal === 0 || excluded.has(node.name) || (work.repairsTo && node.target !== goal)) return seen;
     if (passed.get(node.name)) return { ...seen, target: goal, reached: goal, sameAsTarget: undefined };
     if (!succeeded) return seen;

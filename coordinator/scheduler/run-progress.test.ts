@@ -128,6 +128,12 @@ test("a rollback does not forget a new node that was changed for good", () => {
   expect(record(drive()).nodes.map(({ name }) => name)).toContain("e");
 });
 
+test("a node whose removal failed is kept, with no target for a repair to bring it back to", () => {
+  const tasks = [change("d", 0, { membership: {}, revertible: false })];
+  const { drive, targets } = running({ tasks }, { nodes: ["a", "b", "c"].map((name) => ({ name })), removed: ["d"] });
+  expect(targets(drive("d"))).toBe("1110");
+});
+
 test("what a deposed leader writes counts for nothing, and a task's first outcome stands", () => {
   const { progress, enter, start, end } = running();
   enter(RunState.RUNNING, 2n);
