@@ -34,6 +34,7 @@ export const errorCodes = {
   usage: refusal("A command, flag or argument is wrong."),
   "plan-invalid": refusal("The plan has a mistake."),
   "input-unreadable": refusal("A file or variable that the plan names is missing, empty or unreadable."),
+  "not-imported": refusal("A KubeKey file asks for something that kkctl will not build, and it is not acknowledged."),
   "not-found": refusal("No plan, node, run or revision has that name."),
 
   // Changes that kkctl will not make

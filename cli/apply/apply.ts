@@ -7,17 +7,20 @@ import { printProblems } from "../output/problems.ts";
 import { painterFor } from "../output/terminal.ts";
 import { type LoadedPlan, readPlan } from "../plan/index.ts";
 import { type FollowOptions, startAndFollow } from "../runs/index.ts";
+import { requireAcknowledged } from "./acknowledge.ts";
 import { canAsk, confirm } from "./confirm.ts";
 import { applyOptionsOf, type DiffFlags, findDifferences } from "./diff.ts";
 import { formatDifferences } from "./differences.ts";
 
 export interface ApplyFlags extends DiffFlags, FollowOptions {
   readonly yes?: boolean;
+  readonly acknowledge?: string[];
   readonly takeOver?: boolean;
 }
 
 export async function apply(path: string, flags: ApplyFlags): Promise<void> {
   const loaded = await readPlan(path);
+  requireAcknowledged(loaded.notImported, flags.acknowledge);
   const { skipUnreachable, takeOver } = flags;
   await withCoordinator(flags, async (client) => {
     if (!flags.yes && canAsk()) await ask(client, loaded, flags);

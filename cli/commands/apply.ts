@@ -3,11 +3,11 @@ import type { ApplyFlags } from "../apply/apply.ts";
 import type { DiffFlags } from "../apply/diff.ts";
 import type { RollbackFlags } from "../apply/rollback.ts";
 import { contextOption } from "../connect/option.ts";
-import { collect, example, outputOption, verboseOption } from "../output/format.ts";
+import { collect, example, outputOption, PLAN_ARGUMENT, verboseOption } from "../output/format.ts";
 
 /** What `diff` and `apply` share, so that one shows what the other does. */
 function planCommand(program: Command, name: string): Command {
-  return withApplyOptions(program.command(name).argument("<plan>", "a plan, or - for standard input"));
+  return withApplyOptions(program.command(name).argument("<plan>", PLAN_ARGUMENT));
 }
 
 function withApplyOptions(command: Command): Command {
@@ -32,6 +32,7 @@ export function registerApply(program: Command): void {
     .description("Create, scale, upgrade or reconfigure as the plan says")
     .option("-y, --yes", "do not ask first; kkctl asks only on a terminal")
     .option("--take-over", "re-enrol, over SSH, agents that belong to another coordinator")
+    .option("--acknowledge <field>", "go on without this KubeKey field and those below it, or `all`", collect)
     .addOption(verboseOption())
     .addHelpText("after", example("kkctl apply plan.yaml", "kkctl apply plan.yaml --yes --remove-node w3"))
     .action(async (path: string, flags: ApplyFlags) => (await import("../apply/apply.ts")).apply(path, flags));

@@ -3,7 +3,7 @@ import { registerAgent } from "./agent.ts";
 import { registerApply, registerDiff, registerRollback } from "./apply.ts";
 import { registerKubeconfig, registerReset } from "./cluster.ts";
 import { registerCoordinator } from "./coordinator.ts";
-import { registerInit, registerRender, registerValidate } from "./plan.ts";
+import { registerImport, registerInit, registerRender, registerValidate } from "./plan.ts";
 import { registerRuns } from "./runs.ts";
 import { registerStatus } from "./status.ts";
 
@@ -15,6 +15,7 @@ export const commands: readonly ((program: Command) => void)[] = [
   registerRender,
   registerDiff,
   registerApply,
+  registerImport,
   // Fleet
   registerStatus,
   registerRuns,

@@ -1,5 +1,5 @@
 import type { Command } from "commander";
-import { example, type OutputOptions, outputOption } from "../output/format.ts";
+import { example, type OutputOptions, outputOption, PLAN_ARGUMENT } from "../output/format.ts";
 import { report } from "../output/problems.ts";
 import { counted } from "../output/words.ts";
 import type { RenderFlags } from "../plan/render.ts";
@@ -17,7 +17,7 @@ export function registerValidate(program: Command): void {
   program
     .command("validate")
     .description("Check a plan, with no network and no coordinator")
-    .argument("<plan>", "a plan, or - for standard input")
+    .argument("<plan>", PLAN_ARGUMENT)
     .option("--inputs", "also read the files and variables that the plan names")
     .addOption(outputOption())
     .addHelpText("after", example("kkctl validate plan.yaml"))
@@ -28,7 +28,7 @@ export function registerRender(program: Command): void {
   program
     .command("render")
     .description("Write the files that a fresh host would get, with no network and no coordinator")
-    .argument("<plan>", "a plan, or - for standard input")
+    .argument("<plan>", PLAN_ARGUMENT)
     .requiredOption("--node <name>", "the node to render")
     .requiredOption("--out <folder>", "where to write the files, at their absolute paths")
     .option("--containerd <version>", "the release of containerd to write config.toml for")
@@ -36,6 +36,21 @@ export function registerRender(program: Command): void {
     .addOption(outputOption())
     .addHelpText("after", example("kkctl render plan.yaml --node w1 --out /tmp/w1"))
     .action(async (path: string, flags: RenderFlags) => (await import("../plan/render.ts")).render(path, flags));
+}
+
+export function registerImport(program: Command): void {
+  program
+    .command("import")
+    .description("Turn KubeKey's files into a plan, with notes on what is not carried over")
+    .argument("<file...>", "Cluster, Manifest, Config, Inventory or KKCluster files, or - for standard input")
+    .addOption(outputOption())
+    .addHelpText(
+      "after",
+      example("kkctl import config-sample.yaml > plan.yaml", "kkctl import config.yaml inventory.yaml"),
+    )
+    .action(async (paths: string[], flags: OutputOptions) =>
+      (await import("../plan/import.ts")).runImport(paths, flags),
+    );
 }
 
 async function validate(path: string, options: OutputOptions & { readonly inputs?: boolean }): Promise<void> {

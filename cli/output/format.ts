@@ -4,6 +4,8 @@ export interface OutputOptions {
   readonly output: "text" | "json";
 }
 
+export const PLAN_ARGUMENT = "a plan, KubeKey's files with commas between, or - for standard input";
+
 export function outputOption(): Option {
   return new Option("-o, --output <format>", "how to print the result").choices(["text", "json"]).default("text");
 }

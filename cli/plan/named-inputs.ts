@@ -1,6 +1,6 @@
 import { isUtf8 } from "node:buffer";
 import { createReadStream } from "node:fs";
-import { decodeText, type PlanDocument, type TextField } from "../../coordinator/plan/index.ts";
+import { decodeText, PEM_FIELDS, PEM_START, type PlanDocument, type TextField } from "../../coordinator/plan/index.ts";
 import { InvalidValue } from "../../shared/values/invalid-value.ts";
 import { readAtMost, resolvePlanPath, whyUnreadable } from "./files.ts";
 
@@ -9,16 +9,15 @@ type FileEntry = NonNullable<PlanDocument["spec"]["files"]>[number];
 /** Larger sources travel as blobs, and their changes are shown without a diff. */
 const MOST_INLINED_BYTES = 256 * 1024;
 const MOST_SECRET_BYTES = 1024 * 1024;
-const PEM_FIELDS = new Set(["key", "ca", "cert", "clientCert", "clientKey"]);
 const CHECK_PATH = "Check the path. It is relative to the plan's folder.";
 
 /** The value of a field that may name a variable or a file. Throws InvalidValue. */
 export async function readText({ key, value }: TextField, folder: string): Promise<string> {
-  if (typeof value !== "string") return "env" in value ? readVariable(value.env) : readSecretFile(value.file, folder);
-  if (!PEM_FIELDS.has(key) || value.includes("-----BEGIN ")) return value;
-  // It may be a key that lost its armour, which must not be quoted back.
-  const mayBeSecret = /\n|[A-Za-z0-9+=]{40}/.test(value);
-  return readSecretFile(value, folder, mayBeSecret ? "the value is not PEM, and as a path it" : undefined);
+  if (typeof value === "string") return value;
+  const text = "env" in value ? readVariable(value.env) : await readSecretFile(value.file, folder);
+  if (!PEM_FIELDS.has(key) || text.includes(PEM_START)) return text;
+  const origin = "env" in value ? `the variable ${value.env}` : resolvePlanPath(folder, value.file);
+  throw new InvalidValue(`${origin} is not PEM, as ${key} must be`, `Give text that starts with ${PEM_START}`);
 }
 
 function readVariable(name: string): string {
@@ -27,15 +26,16 @@ function readVariable(name: string): string {
   throw new InvalidValue(`the variable ${name} is ${value === "" ? "empty" : "not set"}`, `Export ${name} first.`);
 }
 
-async function readSecretFile(written: string, folder: string, alias?: string): Promise<string> {
+async function readSecretFile(written: string, folder: string): Promise<string> {
   const path = resolvePlanPath(folder, written);
-  const shown = alias ?? path;
+  // It may be a key that lost its armour, which must not be quoted back.
+  const shown = /\n|[A-Za-z0-9+=]{40}/.test(written) ? "the value is not PEM, and as a path it" : path;
   const bytes = await readFileUpTo(path, MOST_SECRET_BYTES, shown);
   const text = bytes.length > MOST_SECRET_BYTES ? undefined : decodeText(bytes);
   if (text === undefined) throw new InvalidValue(`${shown} is not text of up to 1 MiB`, "Give keys as PEM.");
   if (text.trim() === "") throw new InvalidValue(`${shown} is empty`, "Put the value in it.");
   // An editor or `echo` ends a password with a line end that is no part of it.
-  return text.includes("-----BEGIN ") ? text.replaceAll("\r\n", "\n") : text.replace(/\r?\n$/, "");
+  return text.includes(PEM_START) ? text.replaceAll("\r\n", "\n") : text.replace(/\r?\n$/, "");
 }
 
 /** Turns a small text `source` into `content`, and makes sure that any other can be read. Throws InvalidValue. */

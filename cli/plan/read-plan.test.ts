@@ -59,7 +59,7 @@ test("refuses all that is unset, empty or missing at once", async () => {
 test("reads only what the caller needs", async () => {
   const settings = "  ssh: {key: absent}\n  files: [{path: /a, source: a}]";
   const { plan } = await read(settings, { a: "x" }, { needs: ["files"] });
-  expect(plan.spec).toMatchObject({ ssh: { key: "absent" }, files: [{ content: "x" }] });
+  expect(plan.spec).toMatchObject({ ssh: { key: { file: "absent" } }, files: [{ content: "x" }] });
 });
 
 test("inlines small text to the byte, and leaves large and binary sources", async () => {

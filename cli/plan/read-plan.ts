@@ -1,12 +1,11 @@
-import { dirname, resolve } from "node:path";
 import { create } from "@bufbuild/protobuf";
+import { loadFiles } from "../../coordinator/import/index.ts";
 import {
   type FieldPath,
+  PEM_FIELDS,
   type Plan,
   type PlanDocument,
-  parsePlan,
   planFromInput,
-  readYaml,
   type TextField,
   textFieldsOf,
 } from "../../coordinator/plan/index.ts";
@@ -14,8 +13,8 @@ import { KkError, problem } from "../../shared/errors.ts";
 import type { Problem } from "../../shared/gen/kkctl/v1/common_pb.ts";
 import { type PlanInput, PlanInputSchema } from "../../shared/gen/kkctl/v1/coordinator_pb.ts";
 import { InvalidValue } from "../../shared/values/invalid-value.ts";
-import { readArgument } from "./files.ts";
 import { inlineSource, readText } from "./named-inputs.ts";
+import { printNotes, readSources, surroundingsAt } from "./sources.ts";
 
 /** `ssh`: SSH keys and passwords. `secrets`: every other `{env}`, `{file}` and PEM path. `files`: `files[].source`. */
 export type Need = "ssh" | "secrets" | "files";
@@ -33,17 +32,18 @@ export interface LoadedPlan {
   readonly input: PlanInput;
   /** What the plan's paths are relative to: see `resolvePlanPath`. */
   readonly folder: string;
+  /** What KubeKey's files asked for and the plan lacks, by their field. */
+  readonly notImported?: Readonly<Record<string, string>>;
 }
 
-/** Reads a plan (`-` is standard input), and the files and variables that it names. */
+/** Reads a plan or KubeKey's files, and the files and variables that it names. */
 export async function readPlan(path: string, options: ReadOptions = {}): Promise<LoadedPlan> {
   const { needs = ["ssh", "secrets", "files"] } = options;
-  const { file, bytes } = await readArgument(path);
-  // A pipe, such as the shell's <(…), has no folder of its own.
-  const folder =
-    path === "-" || /^\/(dev|proc)\/(.*\/)?(fd\/\d+|stdin)$/.test(path) ? resolve() : dirname(resolve(path));
-  const { plan: written, document, lines } = parsePlan(readYaml(bytes, file), options);
-  const inputOf = (): PlanInput => create(PlanInputSchema, { document: JSON.stringify(document), file, lines });
+  const { files, folder } = await readSources([path]);
+  const { plan: written, document, places } = loadFiles(files, surroundingsAt(folder), printNotes, options);
+  const notImported = document.metadata.notImported ?? {};
+  delete document.metadata.notImported; // acknowledging is no change to the plan
+  const inputOf = (): PlanInput => create(PlanInputSchema, { document: JSON.stringify(document), ...places });
 
   const fields = textFieldsOf(document.spec);
   const wanted = fields.filter((field) => needs.includes(isSsh(field) ? "ssh" : "secrets"));
@@ -52,7 +52,7 @@ export async function readPlan(path: string, options: ReadOptions = {}): Promise
   const plan = wanted.length + sources.length > 0 ? planFromInput(inputOf(), options) : written;
 
   for (const { parent, key } of fields.filter(isSsh)) delete parent[key];
-  return { plan, input: inputOf(), folder };
+  return { plan, input: inputOf(), folder, notImported };
 }
 
 function isSsh({ path }: TextField): boolean {
@@ -80,7 +80,7 @@ async function fillIn(
   const values = new Map<string, Promise<string>>();
   for (const field of fields) {
     await attempt(field.path, async () => {
-      const name = JSON.stringify(typeof field.value === "string" ? [field.key, field.value] : field.value);
+      const name = JSON.stringify([PEM_FIELDS.has(field.key), field.value]);
       if (!values.has(name)) values.set(name, readText(field, folder));
       field.parent[field.key] = await values.get(name);
     });

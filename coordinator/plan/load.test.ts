@@ -46,11 +46,11 @@ describe("the schema decides types", () => {
   });
 
   test("settings that are passed through keep YAML's types", () => {
-    const { containerd } = specOf('  containerd: {config: {a: 1.5, b: true, c: "1", d: [no, 2]}}');
+    const { containerd } = specOf('  containerd: {config: {a: 1.5, b: true, c: "1", d: ["no", 2]}}');
     expect(containerd!.config).toEqual({ a: 1.5, b: true, c: "1", d: ["no", 2] });
   });
 
-  test.each(["0644", ".inf", "12345678901234567890"])("%s is not passed through changed", (number) => {
+  test.each(["0644", "off", ".inf", "12345678901234567890"])("%s is not passed through changed", (number) => {
     expect(placesOf(`${HEAD}${NODES}  containerd: {config: {a: ${number}}}`)).toEqual(["4 spec.containerd.config.a"]);
   });
 

@@ -15,19 +15,19 @@ export function parsePlan({ file, documents, problems }: YamlFile, options?: Val
   const [tree, second] = documents;
   if (!tree) throw refusal(sourceAt(file, 1), "the file is empty", "Start from the output of `kkctl init`.");
   if (second) throw refusal(sourceAt(file, second.line), "the file has a second document", "Keep one plan in a file.");
-  return validate(tree, { file, problems }, options);
+  return validate(tree, { file, problems, unread: true }, options);
 }
 
 export function planFromDocument(document: PlanDocument): Plan {
   return validate(treeOf(document), { file: "" }).plan;
 }
 
-export function planFromInput({ document, file, lines }: PlanInput, options?: ValidateOptions): Plan {
+export function planFromInput({ document, file, lines, origins }: PlanInput, options?: ValidateOptions): Plan {
   let value: unknown;
   try {
     value = JSON.parse(document);
   } catch {
     throw refusal(sourceAt(file, 0), "the plan that was sent is not JSON", "Send it with kkctl.");
   }
-  return validate(treeOf(value), { file, lines }, options).plan;
+  return validate(treeOf(value), { file, lines, origins }, options).plan;
 }

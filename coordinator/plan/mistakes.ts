@@ -10,6 +10,13 @@ export type Report = (path: FieldPath, message: string, remedy: string) => void;
 /** The line of each field, by its formatted path. */
 export type Lines = Record<string, number>;
 
+export interface Places {
+  readonly file: string;
+  readonly lines: Lines;
+  /** In place of lines, for a plan that was converted from other files. */
+  readonly origins?: Record<string, Source>;
+}
+
 export function formatField(path: FieldPath): string {
   return path.reduce<string>(childField, "");
 }
@@ -24,9 +31,11 @@ export function sourceAt(file: string, line: number, field = ""): Source {
 }
 
 /** Where a field was written, or else its nearest parent. */
-export function locateField(file: string, lines: Lines, path: FieldPath): Source {
+export function locateField({ file, lines, origins }: Places, path: FieldPath): Source {
   for (let length = path.length; length >= 0; length--) {
-    const line = lines[formatField(path.slice(0, length))];
+    const field = formatField(path.slice(0, length));
+    const [line, origin] = [lines[field], origins?.[field]];
+    if (origin?.line) return sourceAt(origin.file, origin.line, origin.field || formatField(path));
     if (typeof line === "number") return sourceAt(file, line, formatField(path));
   }
   return sourceAt(file, 0, formatField(path));

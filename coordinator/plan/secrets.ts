@@ -13,7 +13,7 @@ export interface TextField {
   readonly value: Text;
 }
 
-const PUBLIC_FIELDS = new Set(["ca", "clientCert", "cert", "username"]);
+const PUBLIC_FIELDS = new Set(["ca", "clientCert", "cert", "publicKey", "username"]);
 
 /** Every such field of a plan's `spec`, written or parsed. The schema says which they are. */
 export function textFieldsOf(spec: unknown): TextField[] {

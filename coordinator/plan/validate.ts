@@ -3,7 +3,7 @@ import { KkError } from "../../shared/errors.ts";
 import type { Problem } from "../../shared/gen/kkctl/v1/common_pb.ts";
 import { checks } from "./checks/index.ts";
 import { LIMITS } from "./limits.ts";
-import { type Lines, locateField, mistake, type Report, sourceAt } from "./mistakes.ts";
+import { type Lines, locateField, mistake, type Places, type Report, sourceAt } from "./mistakes.ts";
 import type { Plan } from "./plan.ts";
 import { salvage, unlessBroken } from "./read/salvage.ts";
 import { shape } from "./read/shape.ts";
@@ -20,13 +20,14 @@ export interface ValidateOptions {
 export interface ParsedPlan {
   readonly plan: Plan;
   readonly document: PlanDocument;
-  readonly lines: Lines;
+  readonly places: Places;
 }
 
-interface Origin {
+/** Lines that are given stand in place of the tree's own. */
+interface Origin extends Partial<Places> {
   readonly file: string;
-  /** Known already, in place of the tree's own. */
-  readonly lines?: Lines;
+  /** The files that the plan names are not read yet. */
+  readonly unread?: boolean;
   /** Found while reading. */
   readonly problems?: readonly Problem[];
 }
@@ -39,15 +40,16 @@ const hostlessDocument = planDocument.extend({
 export function validate(tree: Tree, origin: Origin, { hostless }: ValidateOptions = {}): ParsedPlan {
   const schema = hostless ? hostlessDocument : planDocument;
   const treeLines: Lines = { "": tree.line };
-  const { file, lines = treeLines } = origin;
+  const { file, lines = treeLines, origins, unread } = origin;
+  const places = { file, lines, origins };
   const problems = [...(origin.problems ?? [])];
   let unlisted = 0;
   const report: Report = (path, message, remedy) => {
-    if (problems.length < LIMITS.problems) problems.push(mistake(locateField(file, lines, path), message, remedy));
+    if (problems.length < LIMITS.problems) problems.push(mistake(locateField(places, path), message, remedy));
     else unlisted++;
   };
 
-  const document = shape(tree, schema, [], { lines: treeLines, report });
+  const document = shape(tree, schema, [], { lines: treeLines, report, unread });
   const parsed = salvage(schema, document, [], report) as z.output<typeof planDocument>;
   const reportInSpec: Report = (path, ...advice) => report(["spec", ...path], ...advice);
   if (typeof parsed === "object") for (const check of checks) unlessBroken(() => check(parsed.spec, reportInSpec));
@@ -58,7 +60,7 @@ export function validate(tree: Tree, origin: Origin, { hostless }: ValidateOptio
   const plan: Plan = {
     name: parsed.metadata.name,
     spec: parsed.spec,
-    locate: (...path) => locateField(file, lines, ["spec", ...path]),
+    locate: (...path) => locateField(places, ["spec", ...path]),
   };
-  return { plan, document: document as PlanDocument, lines };
+  return { plan, document: document as PlanDocument, places };
 }

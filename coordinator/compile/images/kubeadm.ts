@@ -1,6 +1,6 @@
 import { posix } from "node:path";
 import { KkError } from "../../../shared/errors.ts";
-import { formatImageRef, type ImageRef } from "../../../shared/registry/reference.ts";
+import { formatImageRef, type ImageRef, parseImageRef } from "../../../shared/registry/reference.ts";
 import { formatHostPort } from "../../../shared/values/host.ts";
 import type { Plan } from "../../plan/plan.ts";
 import type { Spec } from "../../plan/schema/document.ts";
@@ -34,8 +34,10 @@ export function kubeadmImages({ kubernetes }: Spec, resolved?: ResolvedImages): 
     const name = lastSegment(listed);
     const section = SECTIONS[name];
     const tag = section && kubernetes[section].imageTag;
+    const publisher = name === "coredns" ? kubernetes.dns.imageSource : undefined;
+    const image = publisher ? parseImageRef(posix.join(formatHostPort(publisher), publisher.path, name)) : listed;
     return {
-      source: tag ? { ...listed, tag } : listed,
+      source: { ...image, tag: tag ?? listed.tag },
       field: tag ? ["kubernetes", section, "imageTag"] : ["kubernetes", "version"],
       neededOn: ({ plan, node }) =>
         inCluster(plan, node) && (ON_WORKERS.includes(name) || node.roles.includes("control-plane")),

@@ -1,11 +1,14 @@
 import { formatField, type Lines, type Report, suggest } from "../mistakes.ts";
 import type { FieldPath } from "../plan.ts";
+import { PEM_FIELDS, PEM_START } from "../schema/fields.ts";
 import { type Form, fieldOf, formOf, isFreeString, isText, optionFor, type Schema } from "./schema-form.ts";
 import { isNull, type List, type Mapping, type Scalar, type Tree } from "./tree.ts";
 
 export interface Shaping {
   readonly lines: Lines;
   readonly report: Report;
+  /** The files that the plan names are not read yet, so what should be PEM may be a path. */
+  readonly unread?: boolean;
 }
 
 const ANY: Form = { kind: "any" };
@@ -20,6 +23,9 @@ export function shape(tree: Tree, schema: Schema | undefined, path: FieldPath, s
   }
   if (tree.kind === "list") return shapeList(tree, form, path, shaping);
   if (tree.kind === "mapping") return shapeMapping(tree, form, path, shaping);
+  if (/\p{Surrogate}/u.test(tree.text)) shaping.report(path, "the text has half a character", "Mend the \\u escape.");
+  if (shaping.unread && schema && isText(schema) && isPathOfPem(tree, path)) return { file: tree.text };
+  if (path.at(-1) === "mode" && form.kind === "string") checkMode(tree, path, shaping.report);
   if (form.kind === "string") return tree.text;
   if (form.kind === "number") return numberOf(tree) ?? tree.text;
   if (form.kind === "boolean") return booleanOf(tree) ?? tree.text;
@@ -29,6 +35,16 @@ export function shape(tree: Tree, schema: Schema | undefined, path: FieldPath, s
 /** Any other mapping may be an unquoted secret in braces, whose parts must not be quoted back as unknown keys. */
 function namesOneInput({ entries }: Mapping): boolean {
   return entries.size === 1 && (entries.has("env") || entries.has("file"));
+}
+
+function isPathOfPem({ text }: Scalar, path: FieldPath): boolean {
+  return PEM_FIELDS.has(String(path.at(-1))) && text !== "" && !text.includes(PEM_START);
+}
+
+/** A program that converts YAML to JSON turns 0644 into 420, which is a mode too. */
+function checkMode({ text, value }: Scalar, path: FieldPath, report: Report): void {
+  if (typeof value !== "number" || !["256", "365", "416", "420", "432", "436", "504", "511"].includes(text)) return;
+  report(path, `${text} could be octal or decimal`, `Write "0${text}" or "0${value.toString(8)}".`);
 }
 
 export function booleanOf({ text }: Scalar): boolean | undefined {
@@ -58,7 +74,10 @@ function readingsOf(tree: Tree): Form["kind"][] {
   return booleanOf(tree) === undefined ? ["string"] : ["boolean", "string"];
 }
 
-function passedThrough({ text, value }: Scalar, path: FieldPath, report: Report): Scalar["value"] {
+function passedThrough({ text, value, plain }: Scalar, path: FieldPath, report: Report): Scalar["value"] {
+  if (plain && /^(yes|no|on|off)$/i.test(text)) {
+    report(path, `${text} is a boolean to some programs and text to others`, "Write true or false, or quote it.");
+  }
   if (typeof value !== "number") return value;
   if (/^[-+]?0\d+$/.test(text)) {
     report(path, `${text} could be octal, decimal or text`, "Write it in decimal with no leading zero, or quote it.");

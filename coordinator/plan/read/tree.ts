@@ -8,6 +8,8 @@ export interface Scalar {
   readonly text: string;
   /** As YAML reads it: 1.3. */
   readonly value: string | number | boolean | null;
+  /** Written with no quotes and no tag. */
+  readonly plain?: boolean;
 }
 
 export interface List {

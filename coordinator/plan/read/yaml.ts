@@ -102,7 +102,8 @@ class TreeBuilder {
     if (isSeq(node)) return { kind: "list", line, items: node.items.map((item) => this.build(item, line, depth + 1)) };
     if (node.tag === "!") this.#report(line, "a value starts with !, which YAML reads as a tag", QUOTE);
     const value = isScalar(node) ? (node.value as string | number | boolean | null) : null;
-    return { kind: "scalar", line, text: typeof value === "string" ? value : node.source, value };
+    const plain = isScalar(node) && node.type === "PLAIN" && node.tag === undefined;
+    return { kind: "scalar", line, text: typeof value === "string" ? value : node.source, value, plain };
   }
 
   #entries(node: YAMLMap.Parsed, parentLine: number, depth: number): Map<string, Entry> {

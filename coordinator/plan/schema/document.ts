@@ -36,6 +36,12 @@ export const planDocument = z.strictObject({
   kind: z.literal("Plan").optional(),
   metadata: z.strictObject({
     name: matching(/^[a-z0-9]([a-z0-9-]{0,61}[a-z0-9])?$/, "a plan name", "Use lower-case letters, digits and -."),
+    notImported: z
+      .record(z.string(), z.string())
+      .optional()
+      .describe(
+        "What the KubeKey file asked for and this plan lacks. `apply` stops until each is deleted or acknowledged.",
+      ),
   }),
   spec,
 });

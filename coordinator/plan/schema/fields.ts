@@ -32,6 +32,10 @@ export const text = z.union([
   z.strictObject({ file: z.string().min(1) }),
 ]);
 
+/** Fields of that kind in which a string that is not PEM is the path of a file that is. */
+export const PEM_FIELDS: ReadonlySet<string> = new Set(["key", "ca", "cert", "clientCert", "clientKey", "publicKey"]);
+export const PEM_START = "-----BEGIN ";
+
 export function textOf(value: Text): string {
   if (typeof value === "string") return value;
   const origin = "env" in value ? `the variable ${value.env}` : `the file ${value.file}`;

@@ -1,5 +1,5 @@
 import { z } from "zod";
-import { parseTag } from "../../../shared/registry/reference.ts";
+import { parseRegistryAddress, parseTag } from "../../../shared/registry/reference.ts";
 import { parseCidr } from "../../../shared/values/cidr.ts";
 import { parseHost, parseHostPort, parseIp } from "../../../shared/values/host.ts";
 import { parseVersion } from "../../../shared/values/version.ts";
@@ -8,6 +8,10 @@ import { absolutePath, duration, matching, parsed, passThrough } from "./fields.
 import { dnsName } from "./nodes.ts";
 
 const imageTag = parsed(parseTag).optional().describe("The default is the one that kubeadm asks for.");
+
+const imageSource = parsed(parseRegistryAddress)
+  .optional()
+  .describe("Another publisher of the image, as REGISTRY/PATH without the image's own name.");
 
 const extraArgs = z
   .record(matching(/^[a-z0-9][a-z0-9-]*$/, "a flag name", "Write it without the leading dashes."), z.string())
@@ -58,7 +62,7 @@ export const kubernetes = z.strictObject({
   controllerManager: component,
   scheduler: component,
   etcd: z.strictObject({ imageTag, extraArgs, dataDir: absolutePath.prefault("/var/lib/etcd") }).prefault({}),
-  dns: z.strictObject({ imageTag, corefile: z.string().min(1).optional() }).prefault({}),
+  dns: z.strictObject({ imageSource, imageTag, corefile: z.string().min(1).optional() }).prefault({}),
   pause: z.strictObject({ imageTag }).prefault({}),
   kubelet: z
     .strictObject({

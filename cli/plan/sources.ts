@@ -1,0 +1,45 @@
+import { existsSync, readdirSync } from "node:fs";
+import { dirname, resolve } from "node:path";
+import { formatNote, type Note, type Surroundings } from "../../coordinator/import/index.ts";
+import { readYaml, type YamlFile } from "../../coordinator/plan/index.ts";
+import { note } from "../output/format.ts";
+import { readArgument, resolvePlanPath } from "./files.ts";
+
+export interface Sources {
+  readonly files: readonly [YamlFile, ...YamlFile[]];
+  /** Of the first file. */
+  readonly folder: string;
+}
+
+const LABELS = { note: "note", differs: "not imported", missing: "to add" } as const;
+
+/** An argument that is not a file's name may be several, with commas between. */
+export async function readSources(args: readonly string[]): Promise<Sources> {
+  const [first = "-", ...others] = args.flatMap((arg) => (existsSync(arg) ? arg : arg.split(",")));
+  const read = async (path: string): Promise<YamlFile> => {
+    const { file, bytes } = await readArgument(path);
+    return readYaml(bytes, file);
+  };
+  const files: [YamlFile, ...YamlFile[]] = [await read(first)];
+  for (const path of others) files.push(await read(path));
+  // A pipe, such as the shell's <(…), has no folder of its own.
+  const isPipe = first === "-" || /^\/(dev|proc)\/(.*\/)?(fd\/\d+|stdin)$/.test(first);
+  return { files, folder: isPipe ? resolve() : dirname(resolve(first)) };
+}
+
+export function surroundingsAt(folder: string): Surroundings {
+  return {
+    zone: process.env.KKZONE,
+    listFolder(path: string): string[] | undefined {
+      try {
+        return readdirSync(resolvePlanPath(folder, path));
+      } catch {
+        return undefined;
+      }
+    },
+  };
+}
+
+export function printNotes(notes: readonly Note[]): void {
+  for (const found of notes) note(`${LABELS[found.kind]}: ${formatNote(found)}`);
+}

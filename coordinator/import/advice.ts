@@ -1,0 +1,16 @@
+/** What kkctl does instead of things that several formats ask for. */
+
+export const ADD_ON = "add it to the plan's `addons`";
+export const BACKUPS = "is left out; a timer of kkctl's own takes etcd's snapshots";
+export const COREFILE = "is left out; write CoreDNS's settings in kubernetes.dns.corefile";
+export const NTP = "is left out, and clocks are only checked; set time servers with `packages` and `files`";
+export const RENEWAL = "is left out; certificates are renewed ahead of expiry by default";
+
+/** The text, and the values that need none. */
+export const OWN_SOCKET = [
+  "is left out; the kubelet uses containerd's usual socket",
+  ...["/run", "/var/run"].flatMap((run) => [
+    `${run}/containerd/containerd.sock`,
+    `unix://${run}/containerd/containerd.sock`,
+  ]),
+] as const;

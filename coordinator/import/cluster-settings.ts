@@ -1,0 +1,49 @@
+import type { Draft } from "./draft.ts";
+import type { Field } from "./field.ts";
+
+/** Flags as a list of `name=value`, as a mapping, or as kubeadm's list of `{name, value}`. */
+export function importFlags(component: string, flags: Field, draft: Draft): void {
+  const set = (name: string, value: string | undefined, from: Field): void =>
+    draft.set(["kubernetes", component, "extraArgs", name.replace(/^--?/, "")], value, from);
+  if (flags.tree?.kind === "mapping") {
+    for (const entry of flags.entries())
+      set(String(entry.key), entry.isTemplate ? undefined : (entry.raw() ?? ""), entry);
+    return;
+  }
+  for (const item of flags.items()) {
+    if (item.tree?.kind === "mapping") {
+      set(item.get("name").text() ?? "", item.get("value").raw() ?? "", item);
+    } else {
+      const [, name, value = "true"] = /^([^=]*)(?:=(.*))?$/s.exec(item.text() ?? "") ?? [];
+      if (name) set(name, value, item);
+    }
+  }
+}
+
+/** Sets the version and the distribution, and says whether that is k3s. */
+export function importVersion(text: string, from: Field, type: Field | undefined, draft: Draft): boolean {
+  const [, version = text, suffix] = /^(v?[\d.]+)-(k3s|k8e|kubernetes)$/i.exec(text) ?? [];
+  const named = type?.text();
+  const distribution = (suffix ?? named ?? (/\+k3s/.test(text) ? "k3s" : "kubernetes")).toLowerCase();
+  draft.set("kubernetes.version", version, from);
+  if (distribution === "k3s") draft.choose("kubernetes.distribution", "k3s", suffix || !type ? from : type);
+  else if (!["kubernetes", "k8s"].includes(distribution)) {
+    draft.differs(
+      suffix || !type ? from : type,
+      `asks for ${distribution}; kkctl installs kubeadm's Kubernetes instead`,
+    );
+  }
+  return distribution === "k3s";
+}
+
+export function importRuntime(field: Field, draft: Draft): void {
+  const runtime = field.text()?.toLowerCase();
+  if (runtime && runtime !== "containerd") draft.differs(field, `asks for ${runtime}; kkctl runs containerd instead`);
+}
+
+export function importEndpoint(host: string, port: number, from: Field, draft: Draft): void {
+  draft.set("kubernetes.endpoint", `${/^[\da-f:]*:[\da-f:]*:/i.test(host) ? `[${host}]` : host}:${port}`, from);
+}
+
+/** The name that every format gives the API server unless told otherwise. Certificates of running clusters have it. */
+export const KUBEKEY_ENDPOINT = "lb.kubesphere.local";

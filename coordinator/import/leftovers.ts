@@ -1,0 +1,87 @@
+import { nearest } from "../plan/mistakes.ts";
+import { booleanOf } from "../plan/read/shape.ts";
+import type { Draft } from "./draft.ts";
+import { type Field, isGiven } from "./field.ts";
+
+/** What to say of fields that have no counterpart. */
+export interface Rule {
+  /** Paths with spaces between. `*` stands for any one key or index. */
+  readonly fields: string;
+  /** What kkctl does instead. */
+  readonly text: string;
+  readonly kind: "note" | "differs";
+  /** Values that ask for what kkctl does anyway. */
+  readonly same: readonly string[];
+}
+
+export function note(fields: string, text: string): Rule {
+  return { fields, text, kind: "note", same: [] };
+}
+
+export function differs(fields: string, text: string, ...same: string[]): Rule {
+  return { fields, text, kind: "differs", same };
+}
+
+/** The same rules below each of some paths. */
+export function under(parents: string, rules: readonly Rule[]): Rule[] {
+  return rules.map((rule) => {
+    const paths = parents.split(" ").flatMap((parent) => rule.fields.split(/\s+/).map((path) => `${parent}.${path}`));
+    return { ...rule, fields: paths.join(" ") };
+  });
+}
+
+export interface Leftovers {
+  readonly rules: readonly Rule[];
+  /** Whether the format has a fixed set of fields, so that KubeKey itself ignored any other. */
+  readonly closed: boolean;
+}
+
+interface Pattern {
+  readonly keys: readonly string[];
+  readonly rule: Rule;
+}
+
+const EXPORTED = note("metadata.* status", "is a record of the object, not a setting; it is set aside");
+
+/** Gives a note to everything in a document that no importer has read. */
+export function listLeftovers(document: Field, { rules, closed }: Leftovers, draft: Draft): void {
+  const visit = (field: Field, patterns: readonly Pattern[]): void => {
+    const children = field.tree?.kind === "list" ? field.items() : field.entries().filter(isGiven);
+    for (const child of children.filter(({ settled }) => !settled)) {
+      const key = String(child.key).toLowerCase();
+      const deeper = patterns.flatMap(({ keys: [first, ...keys], rule }) =>
+        first === "*" || first?.toLowerCase() === key ? [{ keys, rule }] : [],
+      );
+      const rule = deeper.find(({ keys }) => keys.length === 0)?.rule;
+      const known = deeper.length > 0 || child.asked.size > 0 || hasReadParts(child);
+      if (rule && !hasReadParts(child)) apply(rule, child, draft);
+      else if (child.isTemplate) draft.differs(child, "is a template, which kkctl does not evaluate; write its value");
+      else if (child.tree?.kind !== "scalar" && known) visit(child, rule ? [...deeper, { keys: ["*"], rule }] : deeper);
+      else unknown(child, [...field.asked, ...patterns.flatMap(({ keys }) => keys.slice(0, 1))], closed, draft);
+    }
+  };
+  const patternsOf = (rule: Rule): Pattern[] =>
+    rule.fields.split(/\s+/).map((path) => ({ keys: path.split("."), rule }));
+  visit(document, [...rules, EXPORTED].flatMap(patternsOf));
+}
+
+function hasReadParts(field: Field): boolean {
+  if (field.tree?.kind === "scalar") return false;
+  const children = field.tree?.kind === "list" ? field.items() : field.entries();
+  return children.some((child) => child.settled || hasReadParts(child));
+}
+
+function apply({ kind, text, same }: Rule, field: Field, draft: Draft): void {
+  const value = field.tree?.kind === "scalar" ? String(booleanOf(field.tree) ?? field.tree.text) : undefined;
+  if (value !== undefined && same.includes(value)) draft.note(field, "needs no setting, as kkctl does the same");
+  else draft[kind](field, text);
+}
+
+function unknown(field: Field, known: readonly string[], closed: boolean, draft: Draft): void {
+  const key = String(field.key);
+  const guess = known.includes(key) ? undefined : nearest(key, known);
+  if (guess !== undefined && guess !== "*") draft.differs(field, `is not a known field; did you mean "${guess}"?`);
+  else if (closed && !known.includes(key))
+    draft.note(field, "is not a field of this format; KubeKey ignored it, and so does kkctl");
+  else draft.differs(field, "has no counterpart, and is left out");
+}

@@ -1,0 +1,72 @@
+import type { Draft } from "../draft.ts";
+import type { Field } from "../field.ts";
+import { type Host, HostIndex, type HostRole, writeNodes } from "../hosts.ts";
+import type { Surroundings } from "../surroundings.ts";
+import { importEtcd } from "./etcd.ts";
+import { importKubernetes } from "./kubernetes.ts";
+import { importRegistry } from "./registry.ts";
+import { importSystem } from "./system.ts";
+
+const ROLES: Readonly<Record<string, HostRole>> = {
+  "control-plane": "control-plane",
+  master: "control-plane",
+  worker: "worker",
+  etcd: "etcd",
+  registry: "registry",
+};
+
+/** A `Cluster` of v1alpha1 or v1alpha2. The older has a few fields in other places, and no others. */
+export function importCluster(document: Field, surroundings: Surroundings, draft: Draft): void {
+  const spec = document.get("spec");
+  const hosts = spec.get("hosts").items().map(hostOf);
+  const groups = groupsOf(spec.get("roleGroups"), hosts, draft);
+  const isV1alpha1 = document.get("apiVersion").peek()?.endsWith("v1alpha1") ?? false;
+
+  importKubernetes(spec, hosts, isV1alpha1, draft);
+  importEtcd(spec, hosts, draft);
+  const installed = importRegistry(spec, hosts, surroundings, draft);
+  importSystem(spec, groups, draft);
+  writeNodes(installed, draft);
+}
+
+function hostOf(host: Field): Host {
+  return {
+    name: host.get("name").text() ?? "",
+    origin: host,
+    address: host.get("address").text(),
+    internal:
+      host
+        .get("internalAddress")
+        .text()
+        ?.split(/\s*,\s*/) ?? [],
+    roles: new Set(),
+    login: {
+      user: host.get("user"),
+      port: host.get("port"),
+      password: host.get("password"),
+      key: host.get("privateKey"),
+      keyPath: host.get("privateKeyPath"),
+    },
+    arch: host.get("arch"),
+    labels: host.get("labels"),
+  };
+}
+
+/** Gives the hosts their roles, and returns the hosts of each group by its name. */
+function groupsOf(roleGroups: Field, hosts: readonly Host[], draft: Draft): Map<string, Host[]> {
+  const groups = new Map<string, Host[]>();
+  if (hosts.length === 0) {
+    if (roleGroups.given) draft.note(roleGroups, "is left out, as there are no hosts");
+    return groups;
+  }
+  const index = new HostIndex(hosts);
+  for (const [name, role] of Object.entries(ROLES)) {
+    const members = roleGroups
+      .get(name)
+      .items()
+      .flatMap((entry) => index.named(entry));
+    for (const host of members) host.roles.add(role);
+    groups.set(name, members);
+  }
+  return groups;
+}

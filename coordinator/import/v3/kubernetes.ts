@@ -1,0 +1,83 @@
+import { importEndpoint, importFlags, importRuntime, importVersion, KUBEKEY_ENDPOINT } from "../cluster-settings.ts";
+import type { Draft } from "../draft.ts";
+import { type Field, firstGiven } from "../field.ts";
+import { type Host, hostsWith } from "../hosts.ts";
+import { importNetwork } from "./network.ts";
+
+const DEFAULT_VERSION = "v1.23.17";
+
+export function importKubernetes(spec: Field, hosts: readonly Host[], isV1alpha1: boolean, draft: Draft): void {
+  const kubernetes = spec.get("kubernetes");
+  const version = kubernetes.get("version");
+  const isK3s = importVersion(version.text() ?? DEFAULT_VERSION, version, kubernetes.get("type"), draft);
+  if (!version.given) draft.note(version, `is not set, so it is KubeKey's default, ${DEFAULT_VERSION}`);
+
+  const runtime = kubernetes.get("containerManager");
+  importRuntime(runtime, draft);
+  if (!runtime.given && !isK3s) draft.note(runtime, "is not set, which meant Docker; kkctl runs containerd");
+  const cache = kubernetes.get("nodelocaldns");
+  if (!cache.given) draft.note(cache, "is not set, which meant a DNS cache on each node; pods ask CoreDNS directly");
+
+  importBalancer(spec.get("controlPlaneEndpoint"), hosts, draft);
+  importNames(kubernetes, isV1alpha1, isK3s, draft);
+  importNetwork(spec, draft);
+  draft.copyList("kubernetes.certSANs", kubernetes.get("apiserverCertExtraSans"));
+  importComponents(kubernetes, isK3s, draft);
+}
+
+function importBalancer(endpoint: Field, hosts: readonly Host[], draft: Draft): void {
+  const [domain, address, internal] = [
+    endpoint.get("domain"),
+    endpoint.get("address"),
+    endpoint.get("internalLoadbalancer"),
+  ];
+  importEndpoint(domain.text() ?? KUBEKEY_ENDPOINT, endpoint.get("port").integer() ?? 6443, domain, draft);
+  const [type, ip, byDns] = [internal.text(), address.text(), endpoint.get("externalDNS").flag()];
+  const [first] = hostsWith(hosts, "control-plane");
+  const isFirstNode = ip !== undefined && (first?.address === ip || first?.internal.includes(ip));
+  if (type === "haproxy" && ip !== undefined && !isFirstNode) {
+    address.refuse("an address is given as well as HAProxy on each node", "Keep `address` or `internalLoadbalancer`.");
+  } else if (type !== undefined) {
+    draft.choose("kubernetes.loadBalancer.type", type, internal);
+    if (type !== "haproxy") draft.set("kubernetes.loadBalancer.address", ip, address);
+  } else if (byDns || (ip !== undefined && !isFirstNode)) {
+    draft.set("kubernetes.loadBalancer", { type: "external", address: ip }, address);
+  } else if (hostsWith(hosts, "control-plane").length > 1) {
+    draft.note(address, "meant the first control plane alone; kkctl balances over all of them with HAProxy");
+  }
+}
+
+function importNames(kubernetes: Field, isV1alpha1: boolean, isK3s: boolean, draft: Draft): void {
+  const name = kubernetes.get("clusterName");
+  const domain = kubernetes.get("dnsDomain");
+  draft.copy("kubernetes.domain", isV1alpha1 ? firstGiven(domain, name) : domain);
+  if (isV1alpha1 || !name.given) return;
+  if (isK3s || name.text() === "cluster.local") draft.note(name, "is left out; the cluster is named after the plan");
+  else draft.copy("kubernetes.kubeadm.clusterConfiguration.clusterName", name);
+}
+
+function importComponents(kubernetes: Field, isK3s: boolean, draft: Draft): void {
+  const gates = kubernetes.get("featureGates");
+  const switches = gates.entries().map((gate) => [gate.key, gate.flag() ?? false] as const);
+  if (switches.length > 0) {
+    const flag = switches.map((pair) => pair.join("=")).join();
+    for (const component of ["apiServer", "controllerManager", "scheduler"]) {
+      draft.set(["kubernetes", component, "extraArgs", "feature-gates"], flag, gates);
+    }
+    draft.set("kubernetes.kubelet.config.featureGates", Object.fromEntries(switches), gates);
+  }
+  importFlags("apiServer", kubernetes.get("apiserverArgs"), draft);
+  importFlags("controllerManager", kubernetes.get("controllerManagerArgs"), draft);
+  importFlags("scheduler", kubernetes.get("schedulerArgs"), draft);
+  importFlags("kubelet", kubernetes.get("kubeletArgs"), draft);
+
+  const [maxPods, pids] = [kubernetes.get("maxPods"), kubernetes.get("podPidsLimit")];
+  draft.set("kubernetes.kubelet.config.maxPods", maxPods.integer(), maxPods);
+  draft.set("kubernetes.kubelet.config.podPidsLimit", pids.integer() ?? (isK3s ? undefined : 10_000), pids);
+  draft.copySettings("kubernetes.kubelet.config", kubernetes.get("kubeletConfiguration"));
+
+  const [mode, masquerade] = [kubernetes.get("proxyMode"), kubernetes.get("masqueradeAll")];
+  draft.set("kubernetes.kubeProxy.config.mode", mode.text() ?? (isK3s ? undefined : "ipvs"), mode);
+  draft.set("kubernetes.kubeProxy.config.iptables.masqueradeAll", masquerade.flag() || undefined, masquerade);
+  draft.copySettings("kubernetes.kubeProxy.config", kubernetes.get("kubeProxyConfiguration"));
+}

@@ -1,0 +1,70 @@
+import { ADD_ON, BACKUPS, COREFILE, NTP, OWN_SOCKET, RENEWAL } from "../advice.ts";
+import { differs, type Leftovers, note, type Rule, under } from "../leftovers.ts";
+
+/** Under `spec` in a `Config`, and wherever an `Inventory` has variables. */
+const VARIABLES: readonly Rule[] = [
+  note(
+    `work_dir binary_dir scripts_dir artifact_dir tmp_dir transform_architectures delete download.timeout download.os
+     download.fetch download.tools download.cn_host download.images.policy kubernetes.backup image_registry.images_dir`,
+    "only steers KubeKey itself",
+  ),
+  note("cluster_require", "is left out; kkctl has preflight checks of its own"),
+  note("download.artifact_file download.artifact_md5", "names an artifact; make a bundle with `kkctl bundle export`"),
+  note("download.iso", "is left out; a bundle holds the plan's packages, not an ISO"),
+  note(
+    "download.kubernetes download.etcd download.cri download.cni download.storage_class download.image_registry download.images download.charts",
+    "is left out; a bundle holds what the plan needs, and the images in images.extra",
+  ),
+  differs("download.artifact_url", "is left out; name a mirror of the publishers in downloads.baseURL"),
+  differs("pre_install_groups post_install_groups", "is left out; add the scripts as `hooks`"),
+  differs(
+    "security_enhancement audit",
+    "is left out; set the flags that you want in the components' extraArgs",
+    "false",
+  ),
+  note("certs.*.date certs.*.gen_cert_policy", "is left out; kubeadm issues the certificates"),
+  differs("kubernetes.certs", "is left out; kubeadm makes the CAs"),
+  note("kubernetes.certs.renew", RENEWAL),
+  differs("native.ntp.servers", NTP),
+  differs("native.ntp.enabled", NTP, "false"),
+  note("native.set_hostname", "is left out; kkctl names the node and does not rename the host"),
+  differs("native.localDNS", "is left out; kkctl keeps its entries in /etc/hosts"),
+  differs("nfs native.nfs", "is left out; kkctl sets up no NFS server"),
+  differs("storage kubernetes.storage_disks kubernetes.multipath", "is left out; kkctl does not touch disks"),
+  note(
+    `kubernetes.helm_version cri.crictl_version cri.docker_version cri.cridockerd_version image_registry.harbor_version
+     image_registry.docker_registry_version image_registry.dockercompose_version image_registry.keepalived_version
+     cni.spiderpool_version cni.multus.image dns.nodelocaldns.image dns.dns_cache_image dns.nodelocaldns.ip dns.dns_cache_ip
+     storage_class.localpv_provisioner_version storage_class.nfs_provisioner_version`,
+    "is left out; kkctl does not install that part, or brings a release of its own",
+  ),
+  note("kubernetes.control_plane_endpoint", "is left out; kkctl sets up the balancer in its own way"),
+  note("cri.docker", "is Docker's, which kkctl does not install"),
+  note("cri.containerd.config_policy", "is left out; the plan's settings are merged into containerd's, and win"),
+  differs("cri.cgroup_driver", "is left out; the cgroup driver is systemd", "systemd"),
+  differs("cri.cri_socket", ...OWN_SOCKET),
+  differs(
+    "kubernetes.sandbox_image dns.coredns.image dns.dns_image etcd.image",
+    "is left out; `images` names every image, and `kkctl images list` shows how",
+  ),
+  differs("kubernetes.patches kubernetes.skip_phases", "is left out; see kubernetes.kubeadm.initConfiguration"),
+  differs("kubernetes.kube_proxy.manage", "is left out; kubeadm manages kube-proxy", "false"),
+  note("etcd.backup", BACKUPS),
+  note("etcd.etcd_version", "is left out; etcd runs from the image that kubeadm chooses for this Kubernetes"),
+  note("download.arch", "is an option of the export: --arch"),
+  differs("etcd.performance etcd.traffic_priority", "is left out; etcd gets no priority on disk or network", "false"),
+  differs("dns.coredns.ip dns.dns_service_ip", "is left out; cluster DNS has the tenth service address"),
+  differs("dns.coredns dns.dns_etc_hosts", COREFILE),
+  differs("dns.nodelocaldns.enabled", `asks for a DNS cache on each node; ${ADD_ON}`, "false"),
+  differs("cni.multi_cni cni.multus.enabled", `is not installed; ${ADD_ON}`, "none", "false"),
+  differs("storage_class.*.enabled", `asks for a storage class, which is not installed; ${ADD_ON}`, "false"),
+  note("storage_class.*.*", "is left out, as no storage class is installed"),
+  note("image_registry.auth", "has no effect without a registry"),
+  differs("image_registry", "is left out; see the role `registry` in docs/offline.md"),
+];
+
+export const CONFIG_LEFTOVERS: Leftovers = { closed: false, rules: under("spec", VARIABLES) };
+export const INVENTORY_LEFTOVERS: Leftovers = {
+  closed: false,
+  rules: under("spec.vars spec.hosts.* spec.groups.*.vars", VARIABLES),
+};

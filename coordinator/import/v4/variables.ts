@@ -1,0 +1,12 @@
+import { type Field, firstGiven } from "../field.ts";
+
+/** Looks up a setting under any of its names, old or new. */
+export type Variables = (path: string, ...otherNames: string[]) => Field;
+
+/** Settings from several places, the strongest first. */
+export function layered(strongest: Field, ...others: readonly Field[]): Variables {
+  return (...paths) => {
+    const fields = [strongest, ...others].flatMap((layer) => paths.map((path) => layer.get(path)));
+    return firstGiven(...(fields as [Field, ...Field[]]));
+  };
+}

@@ -1,0 +1,43 @@
+import { Document, isMap, isScalar, isSeq, visit, type YAMLMap } from "yaml";
+import type { z } from "zod";
+import { planDocument } from "../plan/schema/document.ts";
+import type { Converted, Note } from "./draft.ts";
+
+/** The plan as YAML: sections in the schema's order, each with its description, under a list of what to add. */
+export function writePlan({ document, notes }: Converted): string {
+  const yaml = new Document(document, { aliasDuplicateObjects: false, compat: "yaml-1.1" });
+  const missing = notes.filter(({ kind }) => kind === "missing").map((note) => `To add: ${formatNote(note)}`);
+  yaml.commentBefore = commentOf("Imported from KubeKey's files. docs/plan.md lists every field.", ...missing);
+  describe(yaml.get("metadata"), planDocument.shape.metadata.shape);
+  describe(yaml.get("spec"), planDocument.shape.spec.shape);
+  visit(yaml, {
+    Seq(_, list): void {
+      const isShort = (item: unknown): boolean => isScalar(item) && /^[^\n]{0,30}$/.test(String(item.value));
+      list.flow = list.items.length <= 4 && list.items.every(isShort);
+    },
+  });
+  const nodes = yaml.getIn(["spec", "nodes"]);
+  for (const node of isSeq(nodes) ? nodes.items : []) if (isMap(node)) node.flow = !node.has("ssh");
+  return yaml.toString({ lineWidth: 0, flowCollectionPadding: false });
+}
+
+export function formatNote({ source: { file, line, field }, text }: Note): string {
+  return `${file}:${line}: ${field ? `${field} ` : ""}${text}`;
+}
+
+function describe(section: unknown, fields: Readonly<Record<string, z.ZodType>>): void {
+  if (!isMap(section)) return;
+  const order = Object.keys(fields);
+  const keyOf = ({ key }: YAMLMap["items"][number]): string => String(key);
+  section.items.sort((a, b) => order.indexOf(keyOf(a)) - order.indexOf(keyOf(b)));
+  for (const [index, pair] of section.items.entries()) {
+    const description = fields[keyOf(pair)]?.description;
+    if (!isScalar(pair.key)) continue;
+    pair.key.spaceBefore = index > 0;
+    if (description) pair.key.commentBefore = commentOf(description);
+  }
+}
+
+function commentOf(...lines: string[]): string {
+  return lines.map((line) => ` ${line.replace(/\p{Cc}/gu, " ")}`).join("\n");
+}
