@@ -86,7 +86,7 @@ describeLab("a cluster from hosts that have only sshd", () => {
     expect(await cluster.readiness()).toEqual(ALL_READY);
     expect(await w1.output("dpkg-query -W containerd")).toContain("1.7.24");
     expect((await w1.exec("command -v node", { check: false })).exitCode).toBe(1);
-    expect(registry.requests().some(({ path }) => path.includes("/pause/"))).toBe(true);
+    expect((await registry.requests()).some(({ path }) => path.includes("/pause/"))).toBe(true);
   });
 
   it("lets a pod on one worker reach a Service on another by name", podReachesServiceOnOtherWorker);
