@@ -1,6 +1,8 @@
 // The owner of the lab behind `npm run lab`. It stays between commands and takes them over a unix socket.
 import { createServer } from "node:net";
 import { text } from "node:stream/consumers";
+import { downloadsFolder } from "./cache/downloads.ts";
+import { serveFolder } from "./services/files.ts";
 import type { Host, HostOptions } from "./host.ts";
 import { createLab } from "./lab.ts";
 import { takeClusterLock } from "./lock.ts";
@@ -11,6 +13,7 @@ import { VERSIONS } from "./versions.ts";
 
 const lab = await createLab();
 const registry = lazy(() => startRegistry(lab, { port: 5000, kubernetes: [VERSIONS.kubernetes] }));
+const downloads = lazy(async () => serveFolder(lab, await downloadsFolder(), 8080));
 const clusterLock = lazy(takeClusterLock);
 
 function host(name: string): Host {
@@ -27,7 +30,11 @@ const handlers = {
   },
   off: (name: string) => host(name).powerOff(),
   hostEntry: async (name: string, env: Record<string, string>) => host(name).entry({ env }),
-  operator: async () => ({ entry: lab.entry, dir: lab.dir }),
+  operator: async () => ({ entry: lab.entry, dir: lab.dir, sshKey: lab.sshKey }),
+  serveCluster: async () => {
+    await clusterLock();
+    await Promise.all([registry(), downloads()]);
+  },
   plan: async (withCluster: boolean) => {
     if (!withCluster) return (await labPlan(lab)).path;
     await clusterLock();

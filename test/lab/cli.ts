@@ -1,47 +1,10 @@
-import { fork } from "node:child_process";
-import { once } from "node:events";
-import { mkdir, rm } from "node:fs/promises";
-import { connect } from "node:net";
-import { text } from "node:stream/consumers";
 import { Command, Option } from "commander";
 import { execa } from "execa";
-import { kkctlEnv } from "../support/kkctl.ts";
-import type { Handlers } from "./by-hand.ts";
-import { sha256 } from "./cache/binaries.ts";
 import { rootLayers, VARIANT_NAMES, type Variant } from "./cache/rootfs.ts";
 import { warmCache } from "./cache/warm.ts";
 import { whyNoLab } from "./machine.ts";
+import { ask, operatorSide, startOwner } from "./owner.ts";
 import { say } from "./shell.ts";
-
-const SOCKETS = "/run/kkctl-lab";
-/** Each clone has a lab of its own. */
-const SOCKET = `${SOCKETS}/${sha256(Buffer.from(import.meta.url)).slice(0, 12)}.sock`;
-
-class NoLab extends Error {}
-
-async function ask<Name extends keyof Handlers>(
-  name: Name,
-  ...args: Parameters<Handlers[Name]>
-): Promise<Awaited<ReturnType<Handlers[Name]>>> {
-  const socket = connect(SOCKET);
-  await once(socket, "connect").catch(() => {
-    throw new NoLab("No lab is up. Start one with `npm run lab -- up HOST...`.");
-  });
-  const { value, error } = JSON.parse(await text(socket.end(JSON.stringify([name, ...args]))));
-  if (error) throw new Error(error);
-  return value;
-}
-
-async function startOwner(error: unknown): Promise<void> {
-  if (!(error instanceof NoLab)) throw error;
-  await mkdir(SOCKETS, { recursive: true, mode: 0o700 });
-  await rm(SOCKET, { force: true });
-  const owner = fork(new URL("by-hand.ts", import.meta.url), [SOCKET], { detached: true, stdio: "ignore" });
-  const [outcome] = await Promise.race([once(owner, "message"), once(owner, "exit")]);
-  if (outcome !== "ready") throw new Error("The lab did not start. `npx vitest run test/hosts/lab` shows why.");
-  owner.disconnect();
-  owner.unref();
-}
 
 async function runAttached(argv: string[], env?: Record<string, string | undefined>): Promise<void> {
   const [program = "", ...args] = argv;
@@ -74,8 +37,8 @@ program
   .description("run a command at 10.99.0.1, with the lab's KKCTL_HOME and nats-server")
   .passThroughOptions()
   .action(async (command: string[]) => {
-    const { entry, dir } = await ask("operator");
-    await runAttached([...entry, ...command], await kkctlEnv({ home: `${dir}/kkctl-home` }));
+    const { entry, env } = await operatorSide();
+    await runAttached([...entry, ...command], env);
   });
 program
   .command("plan")
