@@ -21,6 +21,7 @@ export default defineConfig({
       suite("integration", 1, 2 * MINUTE),
       suite("hosts", 2, 5 * MINUTE),
       suite("cluster", 3, 10 * MINUTE),
+      suite("lifecycle", 4, 15 * MINUTE),
     ],
   },
 });

@@ -24,7 +24,10 @@ export async function confinedDemo(keep: boolean): Promise<void> {
       const root = ["--root", join(folder, name)];
       await mkdir(join(folder, name));
       const request = await node([AGENT, "request", ...root]);
-      await node([AGENT, "enrol", ...root], await node([...KKCTL.slice(1), "agent", "sign", name, "--plan", "demo"], request));
+      await node(
+        [AGENT, "enrol", ...root],
+        await node([...KKCTL.slice(1), "agent", "sign", name, "--plan", "demo"], request),
+      );
       const serve = [AGENT, "serve", ...root, "--listen", `127.0.0.1:${agentPort}`];
       agents.push(spawn(process.execPath, serve, { stdio: "ignore", detached: true }));
       await eventually(() => knock(agentPort));

@@ -2,11 +2,11 @@
 import { createServer } from "node:net";
 import { text } from "node:stream/consumers";
 import { downloadsFolder } from "./cache/downloads.ts";
-import { serveFolder } from "./services/files.ts";
 import type { Host, HostOptions } from "./host.ts";
 import { createLab } from "./lab.ts";
 import { takeClusterLock } from "./lock.ts";
 import { labPlan } from "./plan.ts";
+import { serveFolder } from "./services/files.ts";
 import { startRegistry } from "./services/registry.ts";
 import { lazy } from "./shell.ts";
 import { VERSIONS } from "./versions.ts";

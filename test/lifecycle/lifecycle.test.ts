@@ -40,7 +40,11 @@ describeLab("a cluster's life", () => {
     const folder = await downloadsFolder([OLD, NEW]);
     lab = await createLab({ cluster: true });
     registry = await startRegistry(lab, { port: 5000, kubernetes: [OLD, NEW] });
-    const nodes = { ...(await boot("cp1", "control-plane")), ...(await boot("w1", "worker")), ...(await boot("w2", "worker")) };
+    const nodes = {
+      ...(await boot("cp1", "control-plane")),
+      ...(await boot("w1", "worker")),
+      ...(await boot("w2", "worker")),
+    };
     const network = { podCIDR: "10.233.64.0/18,fd00:1::/56", serviceCIDR: "10.233.0.0/18,fd00:2::/112" };
     const spec = { downloads: { folder }, kubernetes: { network } };
     cluster = new LabCluster(lab, { hosts: pick("cp1", "w1", "w2"), kubernetes: OLD, registry, nodes, spec });
@@ -53,8 +57,18 @@ describeLab("a cluster's life", () => {
     pod.containers[0].readinessProbe = { tcpSocket: { port: 8080 }, periodSeconds: 1, timeoutSeconds: 5 };
     const template = { metadata: { labels: selector.matchLabels }, spec: pod };
     await cluster.create(
-      { apiVersion: "apps/v1", kind: "Deployment", metadata: { name: "web" }, spec: { replicas: 2, selector, template } },
-      { apiVersion: "policy/v1", kind: "PodDisruptionBudget", metadata: { name: "web" }, spec: { minAvailable: 1, selector } },
+      {
+        apiVersion: "apps/v1",
+        kind: "Deployment",
+        metadata: { name: "web" },
+        spec: { replicas: 2, selector, template },
+      },
+      {
+        apiVersion: "policy/v1",
+        kind: "PodDisruptionBudget",
+        metadata: { name: "web" },
+        spec: { minAvailable: 1, selector },
+      },
       webService("web"),
     );
     await eventually(async () => expect((await get("deployment", "web")).status.readyReplicas).toBe(2), WAIT);
@@ -91,7 +105,9 @@ describeLab("a cluster's life", () => {
       expect([status.nodeInfo.kubeletVersion, spec.unschedulable]).toEqual([NEW, undefined]);
     }
     expect(JSON.parse(await cluster.kubectl(["get", "--raw=/version"])).gitVersion).toBe(NEW);
-    expect((await get("-n=kube-system", "daemonset", "kube-proxy")).spec.template.spec.containers[0].image).toContain(NEW);
+    expect((await get("-n=kube-system", "daemonset", "kube-proxy")).spec.template.spec.containers[0].image).toContain(
+      NEW,
+    );
     for (const { metadata } of (await get("pods", "-l=app=web")).items) expect(podsBefore).not.toContain(metadata.name);
     expect(await cluster.attempt("diff")).toMatchObject({ exitCode: 0 });
   });
@@ -150,7 +166,9 @@ describeLab("a cluster's life", () => {
     const known = await hosts.w1.output("ip route; cat /etc/hosts");
     expect(known).toContain(`10.233.67.0/24 via ${hosts.w3.address}`);
     expect(known).not.toContain(hosts.w2.address);
-    expect(await hosts.w2.output("ps -eo comm=; ls /etc/kubernetes /usr/local/bin; cat /etc/hosts; true")).not.toMatch(/kube|kkctl/);
+    expect(await hosts.w2.output("ps -eo comm=; ls /etc/kubernetes /usr/local/bin; cat /etc/hosts; true")).not.toMatch(
+      /kube|kkctl/,
+    );
     await eventually(async () => expect((await get("deployment", "web")).status.readyReplicas).toBe(2), WAIT);
     await lab.remove(hosts.w2);
   });
@@ -166,7 +184,12 @@ describeLab("a cluster's life", () => {
 
   /** Through the endpoint's name, as the node's own kubelet goes, and to a path that needs etcd. */
   const reachesApi = (host) => {
-    const client = ["--cacert", "/etc/kubernetes/pki/ca.crt", "--cert", "/var/lib/kubelet/pki/kubelet-client-current.pem"];
+    const client = [
+      "--cacert",
+      "/etc/kubernetes/pki/ca.crt",
+      "--cert",
+      "/var/lib/kubelet/pki/kubelet-client-current.pem",
+    ];
     const url = `https://api.lab.internal:6443/api/v1/nodes/${host.name}`;
     return eventually(() => host.exec(["curl", "-sSfm5", ...client, url]), WAIT);
   };
