@@ -1,9 +1,9 @@
 import { parseArgs } from "node:util";
-import { setFlagsFromString } from "node:v8";
 import { exitStatusOf, KkError, messageOf, toKkError } from "../shared/errors.ts";
 import { AGENT_PORT, PRODUCT_VERSION } from "../shared/product.ts";
 import { type HostPort, parseHostPort } from "../shared/values/host.ts";
 import { createHost } from "./host/local-host.ts";
+import { keepHeapSmall } from "./small-heap.ts";
 
 const USAGE = `Usage: kk-agent [COMMAND] [OPTIONS]
 
@@ -33,9 +33,6 @@ const OPTIONS = {
 // Not commander: this process stays resident on every node.
 type Flags = ReturnType<typeof parseArgs<{ options: typeof OPTIONS }>>["values"];
 
-// The agent mostly waits for the disk and for programs, so it trades the speed of its own code for memory.
-const SMALL_HEAP_FLAGS = ["--optimize-for-size", "--semi-space-growth-factor=1", "--no-turbofan", "--no-maglev"];
-
 const commands: Partial<Record<string, (flags: Flags) => Promise<void>>> = {
   serve,
   async request({ root }: Flags): Promise<void> {
@@ -56,7 +53,7 @@ const commands: Partial<Record<string, (flags: Flags) => Promise<void>>> = {
 async function serve({ root, listen, port }: Flags): Promise<void> {
   const address = asUsage((): Partial<HostPort> => (listen === undefined ? {} : parseListen(listen)));
   const chosen = port === undefined ? address.port : asUsage(() => parsePort(port));
-  for (const flag of SMALL_HEAP_FLAGS) setFlagsFromString(flag);
+  keepHeapSmall();
   const { createLogger } = await import("../shared/log.ts");
   const { startAgent } = await import("./agent.ts");
   const log = createLogger("kk-agent");

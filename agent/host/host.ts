@@ -80,6 +80,8 @@ export interface Host extends FileWriter {
   /** Tells of each program that starts, until the returned function is called. */
   watchPrograms(listener: (program: StartedProgram) => void): () => void;
   which(program: string): Promise<string | undefined>;
+  /** What `PATH --version` prints, remembered until the file changes. Empty if it fails. */
+  versionText(path: string): Promise<string>;
   /** Resolves whatever the exit status is. It throws only on a time-out or an abort. */
   tryRun(argv: readonly string[], options?: RunOptions): Promise<RunResult>;
   /** Throws `command-failed`, with the end of the program's own output, unless it exits 0. */

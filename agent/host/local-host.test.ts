@@ -132,6 +132,19 @@ describe("a program", () => {
     expect((await host.tryRun(["sh", "-c", "kill -9 $$"])).exitCode).toBe(137);
   });
 
+  it("is asked its version again only once it has changed", async () => {
+    const folder = tempDir();
+    const install = async (version) => {
+      put(folder, "/tool", `#!/bin/sh\necho >>${folder}/asked; echo ${version}`, 0o755);
+      await sleep(60);
+    };
+    const ask = () => host.versionText(join(folder, "tool"));
+    await install(1);
+    expect([await ask(), await ask(), textAt(folder, "/asked")]).toEqual(["1\n", "1\n", "\n"]);
+    await install(2);
+    expect(await ask()).toBe("2\n");
+  });
+
   it("may leave its input unread", async () => {
     expect((await host.tryRun(["true"], { input: "x".repeat(1_000_000) })).exitCode).toBe(0);
   });

@@ -3,16 +3,16 @@ import { createReadStream, existsSync, mkdirSync, realpathSync, type Stats } fro
 import { chmod, open, readdir, readFile, rename, rm, stat, symlink, unlink, writeFile } from "node:fs/promises";
 import { dirname } from "node:path";
 import { Readable } from "node:stream";
-import { KkError, systemCode } from "../../shared/errors.ts";
+import { KkError } from "../../shared/errors.ts";
 import { makeFolders, replaceFile, syncFolder, temporaryFor, withFile } from "./atomic-write.ts";
+import { FileMemo } from "./file-memo.ts";
 import type { FileBody, FileInfo, Host, RunOptions, RunResult, StartedProgram, WriteOptions } from "./host.ts";
 import { checkPath, linkTarget, resolveUnder, unlessMissing } from "./paths.ts";
 import { commandFailed, findProgram, runProgram } from "./programs.ts";
 import { removeEmptyFolder, removeTree } from "./remove-tree.ts";
+import { explainWrite, notAFile } from "./write-errors.ts";
 
-const MOST_REMEMBERED_DIGESTS = 4096;
-// File times are coarse: a file this young could change again and keep its times.
-const SETTLED_MS = 50;
+const VERSION_TIMEOUT_MS = 30_000;
 
 /** This machine, or with `root`, a folder that stands for it and that no path or link can leave. */
 export function createHost(root?: string): Host {
@@ -24,7 +24,8 @@ export function createHost(root?: string): Host {
 class LocalHost implements Host {
   readonly confined: boolean;
   readonly #root: string;
-  readonly #digests = new Map<string, { readonly stamp: string; readonly digest: string }>();
+  readonly #digests = new FileMemo();
+  readonly #versions = new FileMemo();
   readonly #writes = new Map<string, Promise<void>>();
   readonly #watchers = new Set<(program: StartedProgram) => void>();
   readonly #selinux: boolean;
@@ -75,18 +76,7 @@ class LocalHost implements Host {
   }
 
   async digest(path: string): Promise<string | undefined> {
-    const location = await this.#locate(path);
-    const found = await unlessMissing(stat(location));
-    if (!found?.isFile()) return undefined;
-    const stamp = [found.dev, found.ino, found.size, found.mtimeMs, found.ctimeMs].join();
-    const known = this.#digests.get(location);
-    if (known?.stamp === stamp) return known.digest;
-
-    const settled = Math.abs(Date.now() - found.ctimeMs) > SETTLED_MS;
-    const digest = await digestOfFile(location, found.size);
-    if (this.#digests.size >= MOST_REMEMBERED_DIGESTS) this.#digests.clear();
-    if (settled) this.#digests.set(location, { stamp, digest });
-    return digest;
+    return this.#digests.get(await this.#locate(path), digestOfFile);
   }
 
   async list(folder: string): Promise<string[]> {
@@ -116,7 +106,7 @@ class LocalHost implements Host {
         if (sync) await file.datasync();
       } catch (caught) {
         await file.truncate(size);
-        throw explain(path, caught);
+        throw explainWrite(path, caught);
       }
     });
   }
@@ -172,6 +162,14 @@ class LocalHost implements Host {
     return this.confined ? undefined : findProgram(program);
   }
 
+  async versionText(path: string): Promise<string> {
+    const ask = async (): Promise<string | undefined> => {
+      const { exitCode, stdout } = await this.tryRun([path, "--version"], { timeoutMs: VERSION_TIMEOUT_MS });
+      return exitCode === 0 ? stdout : undefined;
+    };
+    return (await this.#versions.get(await this.#locate(path), ask)) ?? "";
+  }
+
   async tryRun(argv: readonly string[], options?: RunOptions): Promise<RunResult> {
     if (this.confined)
       return { exitCode: 127, stdout: "", stderr: "an agent that was started with --root runs no programs" };
@@ -198,7 +196,7 @@ class LocalHost implements Host {
     try {
       await turn;
     } catch (caught) {
-      throw explain(path, caught);
+      throw explainWrite(path, caught);
     } finally {
       if (this.#writes.get(temporary) === turn) this.#writes.delete(temporary);
     }
@@ -221,35 +219,3 @@ async function digestOfFile(location: string, size: number): Promise<string> {
   });
   return `sha256:${hash.digest("hex")}`;
 }
-
-export function notAFile(path: string): KkError {
-  const message = `${path} exists and is not a regular file`;
-  return new KkError({ code: "path-conflict", message, remedy: "Move it away on the node, or choose another path." });
-}
-
-function explain(path: string, caught: unknown): unknown {
-  const code = systemCode(caught) ?? "";
-  if (code === "ENOSPC" || code === "EDQUOT") {
-    const message = `the node's disk has no room to write ${path}; the file is as it was`;
-    return new KkError(
-      { code: "disk-full", message, remedy: "Free some space there and apply again." },
-      { cause: caught },
-    );
-  }
-  const reason = WRITE_FAULTS[code];
-  if (!reason) return caught;
-  const message = `cannot write ${path}: ${reason}`;
-  return new KkError(
-    { code: "path-conflict", message, remedy: "Mend that on the node, or choose another path." },
-    { cause: caught },
-  );
-}
-
-const WRITE_FAULTS: Partial<Record<string, string>> = {
-  EROFS: "its file system is read-only",
-  EACCES: "permission is denied",
-  EPERM: "it is immutable, or the agent may not set its owner",
-  ENOTDIR: "part of its path is a file",
-  EISDIR: "it is a folder",
-  ENAMETOOLONG: "its name is too long",
-};

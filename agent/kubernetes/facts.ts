@@ -9,9 +9,6 @@ import { CA_CERTIFICATE, KUBELET_KUBECONFIG, manifestOf } from "./paths.ts";
 const CNI_FOLDERS = ["/opt/cni/bin", "/usr/lib/cni", "/usr/libexec/cni"];
 const CNI_PLUGINS = ["bridge", "host-local", "loopback", "portmap"];
 
-/** The kubelet's version, by the state of its file: running it takes long. */
-const kubeletVersions = new WeakMap<Host, { file: string; version: string }>();
-
 export async function kubernetesFacts(host: Host): Promise<MessageInitShape<typeof KubernetesFactsSchema>> {
   if (host.confined) return {};
   const [enlistment, kubeconfig, apiServer, ca, cniPluginDirs] = await Promise.all([
@@ -47,11 +44,5 @@ async function cniFolders(host: Host): Promise<string[]> {
 async function kubeletVersion(host: Host): Promise<string> {
   const path = await host.which("kubelet");
   if (!path) return "";
-  const file = JSON.stringify([path, await host.stat(path)]);
-  const known = kubeletVersions.get(host);
-  if (known?.file === file) return known.version;
-  const { stdout } = await host.tryRun([path, "--version"], { timeoutMs: 20_000 });
-  const version = /v\d+\.\d+\.\d+\S*/.exec(stdout)?.[0] ?? "";
-  kubeletVersions.set(host, { file, version });
-  return version;
+  return /v\d+\.\d+\.\d+\S*/.exec(await host.versionText(path))?.[0] ?? "";
 }

@@ -4,7 +4,7 @@ import { digestOf } from "../../shared/blobs/digest.ts";
 import { KkError } from "../../shared/errors.ts";
 import { temporaryFor } from "../host/atomic-write.ts";
 import type { FileWriter, Host } from "../host/host.ts";
-import { notAFile } from "../host/local-host.ts";
+import { notAFile } from "../host/write-errors.ts";
 import type { Ledger } from "./ledger.ts";
 import type { SavedFile } from "./records.ts";
 

@@ -3,7 +3,7 @@ import type { Block } from "../../../shared/gen/kkctl/v1/host_steps_pb.ts";
 import { hasBlock, markerLines, withBlock, withoutBlock } from "../../../shared/marked-block.ts";
 import { unifiedDiff } from "../../../shared/unified-diff.ts";
 import type { Host } from "../../host/host.ts";
-import { notAFile } from "../../host/local-host.ts";
+import { notAFile } from "../../host/write-errors.ts";
 import type { ActContext, Difference, ObserveContext, ReadContext, Resource } from "../resource.ts";
 
 interface BlockState {

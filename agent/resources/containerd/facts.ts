@@ -8,8 +8,6 @@ export interface Installed {
   readonly version: string;
 }
 
-const QUERY_TIMEOUT_MS = 30_000;
-
 export async function containerdFacts(host: Host): Promise<ContainerdFacts | undefined> {
   if (host.confined) return undefined;
   const unit = await readUnit(host);
@@ -29,6 +27,5 @@ export async function installedContainerd(host: Host, unit: Unit): Promise<Insta
 /** The numbers alone: distributions add suffixes of their own, such as `~ds1`. */
 async function versionOf(host: Host, program: string | undefined): Promise<string | undefined> {
   if (!program) return undefined;
-  const { stdout } = await host.tryRun([program, "--version"], { timeoutMs: QUERY_TIMEOUT_MS });
-  return /\sv?(\d+\.\d+\.\d+)/.exec(stdout)?.[1];
+  return /\sv?(\d+\.\d+\.\d+)/.exec(await host.versionText(program))?.[1];
 }

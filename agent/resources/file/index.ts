@@ -2,7 +2,7 @@ import { digestOf } from "../../../shared/blobs/digest.ts";
 import { KkError } from "../../../shared/errors.ts";
 import type { File } from "../../../shared/gen/kkctl/v1/host_steps_pb.ts";
 import { MOST_DIFFED_BYTES, unifiedDiff } from "../../../shared/unified-diff.ts";
-import { notAFile } from "../../host/local-host.ts";
+import { notAFile } from "../../host/write-errors.ts";
 import type { ActContext, Difference, ObserveContext, ReadContext, Resource } from "../resource.ts";
 import { idOf } from "./owners.ts";
 
