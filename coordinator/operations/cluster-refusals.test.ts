@@ -1,0 +1,58 @@
+import { create } from "@bufbuild/protobuf";
+import { expect, it } from "vitest";
+import { FactsSchema } from "../../shared/gen/kkctl/v1/facts_pb.ts";
+import { planFromDocument } from "../plan/index.ts";
+import { clusterRefusals } from "./cluster-refusals.ts";
+import { partialUpgradeRefusals } from "./version-skew.ts";
+
+const planOf = (kubernetes = {}, worker = {}) =>
+  planFromDocument({
+    metadata: { name: "p" },
+    spec: {
+      nodes: [
+        { name: "cp", address: "192.0.2.1", roles: ["control-plane"] },
+        { name: "w", address: "192.0.2.2", roles: ["worker"], ...worker },
+      ],
+      kubernetes: { version: "v1.32.3", network: { plugin: "bridge" }, ...kubernetes },
+    },
+  });
+
+const found = (plan, { running = "v1.32.3", worker = {}, membership = { plan: "p" } } = {}) =>
+  plan.spec.nodes.map((node) => {
+    const own = node.name === "cp" ? { controlPlane: true, apiServerVersion: running } : worker;
+    const kubernetes = { joined: true, managed: true, kubeletVersion: running, caHash: "a", ...own };
+    return { plan, node, facts: create(FactsSchema, { kubernetes, membership }) };
+  });
+
+const refused = (plan, facts) =>
+  clusterRefusals(plan, planOf(), found(plan, facts)).map(({ message, remedy }) => `${message}. ${remedy}`);
+
+it("accepts the same plan, a patch and the next minor", () => {
+  for (const version of ["v1.32.3", "v1.32.9", "v1.33.0"]) expect(refused(planOf({ version }))).toEqual([]);
+});
+
+it.each([
+  [planOf({ version: "v1.32.2" }), {}, "is a downgrade from v1.32.3"],
+  [planOf({ version: "v1.35.1" }), {}, "Apply v1.33.x, then v1.34.x, then v1.35.1"],
+  [planOf({ version: "v1.30.3" }), { running: "v1.29.4" }, "has no crictl"],
+  [planOf({ endpoint: "other.test" }), {}, "kubernetes.endpoint cannot change"],
+  [planOf({ network: { plugin: "bridge", serviceCIDR: "10.96.0.0/16" } }), {}, "network.serviceCIDR cannot change"],
+  [planOf({}, { roles: ["control-plane"] }), {}, "joined as a worker"],
+  [planOf({}, { internalAddress: "192.0.2.9" }), {}, "joined with the address 192.0.2.2"],
+  [planOf(), { worker: { caHash: "b" } }, "in another cluster than cp"],
+  [planOf(), { membership: { plan: "other" } }, "belongs to the plan other"],
+])("refuses, by name, what a running cluster cannot do (%#)", (plan, facts, text) => {
+  expect(refused(plan, facts)).toContainEqual(expect.stringContaining(text));
+});
+
+it("lets any field change while no node has joined", () => {
+  const plan = planOf({ endpoint: "other.test", version: "v1.30.0" });
+  const fresh = plan.spec.nodes.map((node) => ({ plan, node, facts: create(FactsSchema) }));
+  expect(clusterRefusals(plan, planOf(), fresh)).toEqual([]);
+});
+
+it("keeps a limited upgrade from putting a worker ahead of a control plane", () => {
+  const plan = planOf({ version: "v1.33.0" });
+  expect(partialUpgradeRefusals(plan, found(plan), new Set(["cp"]))).toMatchObject([{ nodes: ["cp"] }]);
+  expect(partialUpgradeRefusals(plan, found(plan), new Set(["w"]))).toEqual([]);
+});

@@ -1,0 +1,49 @@
+import { readdir, readFile, stat, writeFile } from "node:fs/promises";
+import { join } from "node:path";
+import { execa } from "execa";
+import { expect, it } from "vitest";
+import { parse, stringify } from "yaml";
+import { KUBEADM_VERSIONS, kubeadmPath, runKkctl, tempDir } from "../support/index.ts";
+
+const CONFIG = "etc/kubernetes/kkctl/kubeadm.yaml";
+const env = { HARBOR_PASSWORD: 'a"b\\c' };
+
+async function render(node, edit = () => {}, ...flags) {
+  const folder = tempDir("render");
+  const plan = parse(await readFile("examples/production.yaml", "utf8"));
+  edit(plan.spec);
+  await writeFile(join(folder, "plan.yaml"), stringify(plan));
+  const out = join(folder, "out");
+  const result = await runKkctl(["render", join(folder, "plan.yaml"), "--node", node, "--out", out, ...flags], { env });
+  return { ...result, out, read: (path) => readFile(join(out, path), "utf8") };
+}
+
+it("accepts every example", async () => {
+  for (const name of await readdir("examples")) {
+    expect(await runKkctl(["validate", `examples/${name}`])).toMatchObject({ exitCode: 0, stderr: "" });
+  }
+});
+
+it("writes a worker's files at their paths, with credentials kept private", async () => {
+  const { exitCode, out, read } = await render("w1", undefined, "--containerd", "1.7");
+  expect(exitCode).toBe(0);
+  expect(await read("etc/hosts")).toContain("127.0.0.1 api.prod.internal\n192.0.2.11 cp1\n");
+  expect(await read("etc/kkctl/haproxy.cfg")).toContain("server cp3 192.0.2.13:6443");
+  expect(await read("etc/kkctl/pod-routes")).toContain("10.233.68.0/24 via 192.0.2.22");
+  expect(await read("etc/containerd/config.toml")).toMatch(/^version = 2/);
+  expect((await stat(join(out, "etc/containerd/config.toml"))).mode & 0o777).toBe(0o600);
+});
+
+it("names the nodes that there are", async () => {
+  expect(await render("w9")).toMatchObject({ exitCode: 2, stderr: expect.stringContaining("cp1, cp2") });
+});
+
+it.each(KUBEADM_VERSIONS)("writes a configuration that kubeadm %s reads without a warning", async (version) => {
+  const { out } = await render("cp1", (spec) => {
+    Object.assign(spec.kubernetes, { version, apiServer: { extraArgs: { "audit-log-maxage": "7" } } });
+  });
+  const args = ["config", "migrate", "--old-config", join(out, CONFIG)];
+  const { stdout, stderr } = await execa(await kubeadmPath(version), args);
+  expect(stdout).toMatch(/audit-log-maxage(: |\n +value: )"7"/);
+  expect(stderr).not.toMatch(/unknown field|error unmarshaling|deprecated API/);
+});
