@@ -20,6 +20,7 @@ export default defineConfig({
       { test: { name: "unit", include: ["{agent,cli,coordinator,shared,scripts}/**/*.test.ts"], testTimeout: MINUTE } },
       suite("integration", 1, 2 * MINUTE),
       suite("hosts", 2, 5 * MINUTE),
+      suite("registries", 2, 5 * MINUTE),
       suite("cluster", 3, 10 * MINUTE),
       suite("lifecycle", 4, 15 * MINUTE),
     ],

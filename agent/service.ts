@@ -63,6 +63,11 @@ export function agentHandlers(
 
     holdPorts: async (request) => ({ taken: await ports.hold(request.ports, request.seconds) }),
     dialPorts: async ({ targets, timeoutMs }, { signal }) => ({ failed: await dialPorts(targets, timeoutMs, signal) }),
+    async probeRegistries(request, { signal }) {
+      // Its HTTP client is loaded only on nodes that use it.
+      const { probeRegistries } = await import("./proof/prove.ts");
+      return { results: await probeRegistries(request, { host, signal }) };
+    },
 
     writeFile: ({ header, file }) => runOne(header, `file:${file?.path}`, { case: "file", value: given(file, "file") }),
     installPackages: ({ header, packages }) =>

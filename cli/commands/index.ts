@@ -3,6 +3,7 @@ import { registerAgent } from "./agent.ts";
 import { registerApply, registerDiff, registerRollback } from "./apply.ts";
 import { registerKubeconfig, registerReset } from "./cluster.ts";
 import { registerCoordinator } from "./coordinator.ts";
+import { registerImages } from "./images.ts";
 import { registerImport, registerInit, registerRender, registerValidate } from "./plan.ts";
 import { registerRuns } from "./runs.ts";
 import { registerStatus } from "./status.ts";
@@ -21,6 +22,7 @@ export const commands: readonly ((program: Command) => void)[] = [
   registerRuns,
   registerRollback,
   // Images and bundles
+  registerImages,
   // Cluster
   registerKubeconfig,
   registerReset,

@@ -10,10 +10,11 @@ import {
   type PlanInput,
   PlanInputSchema,
 } from "../../shared/gen/kkctl/v1/coordinator_pb.ts";
+import { parseImageRef } from "../../shared/registry/reference.ts";
 import { signRequest } from "../../shared/tls/issue.ts";
 import { isDnsName } from "../../shared/values/host.ts";
 import { Directory, WrongAgent } from "../fleet/directory.ts";
-import { diffPlan, fetchKubeconfig, refusals } from "../operations/index.ts";
+import { diffPlan, fetchKubeconfig, probeRoute, refusals } from "../operations/index.ts";
 import type { AgentClient } from "../operations/operation.ts";
 import { planFromInput } from "../plan/index.ts";
 import { operationContext } from "../scheduler/checks.ts";
@@ -23,7 +24,8 @@ import type { LoadedRevision } from "../store/plan-store.ts";
 import { isKey } from "../store/records.ts";
 import type { Api, ApiHandlers } from "./api.ts";
 
-type PlanMethod = "reach" | "enrolNode" | "findMissingArtifacts" | "putArtifact" | "diff" | "getKubeconfig";
+type PlanMethod =
+  "reach" | "enrolNode" | "findMissingArtifacts" | "putArtifact" | "diff" | "probeImage" | "getKubeconfig";
 
 const REACH_TIMEOUT_MS = 30_000;
 
@@ -75,6 +77,12 @@ export function planHandlers(api: Api): Pick<ApiHandlers, PlanMethod> {
       const options = (rollback ?? request).options ?? create(ApplyOptionsSchema);
       const { nodes, problems } = await diffPlan(applies.input, options, context);
       return { nodes: [...nodes], problems: [...problems], revision: earlier?.number };
+    },
+
+    async probeImage(request, { signal }) {
+      const { plan } = load(request.plan);
+      const context = await operationContext(api, await store.plans.get(plan.name), {}, unheard(signal));
+      return probeRoute({ plan, name: request.node, ref: parseImageRef(request.image) }, context);
     },
 
     async getKubeconfig({ plan }, { signal }) {

@@ -85,6 +85,7 @@ export function createArtifactSource(store: BlobStore, options: SourceOptions = 
   }
 
   return {
+    cached: async ({ digest }) => ((await store.has(digest)) ? store.path(digest) : undefined),
     async resolve(artifact, plan, signal) {
       const digest = await shared(memoKey(artifact, plan), signal, () => publishedDigest(artifact, plan, signal));
       return create(BlobSchema, { digest, size: BigInt((await store.size(digest)) ?? 0) });

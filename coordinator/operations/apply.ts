@@ -14,6 +14,7 @@ import { type Fleet, surveyFleet } from "./fleet.ts";
 import type { OperationContext, Prepared } from "./operation.ts";
 import { preflight } from "./preflight/index.ts";
 import { notStarted } from "./prepared.ts";
+import { proveRegistries } from "./proof/index.ts";
 import { refusals } from "./refusals.ts";
 import { allOrProblems } from "./resolve.ts";
 import { asWarnings, factsByName } from "./survey.ts";
@@ -36,7 +37,7 @@ export async function prepareApply(
   const { works, sponsor, resolved, secrets } = assessment;
   const targets = works.map(({ target }) => target);
   fleet.advanceClocks();
-  const checks = await Promise.all([preflight(targets, context)]);
+  const checks = await Promise.all([preflight(targets, context), proveRegistries(targets, context)]);
   problems.push(...assessment.problems, ...checks.flat());
   if (options.skipUnreachable) problems.push(...controlPlaneRefusals(plan, fleet, assessment));
   if (hasFailure(problems)) return notStarted(problems);

@@ -1,5 +1,6 @@
 export { prepareApply } from "./apply.ts";
 export { diffPlan } from "./diff.ts";
 export { fetchKubeconfig } from "./kubeconfig.ts";
+export { probeRoute } from "./proof/index.ts";
 export { refusals } from "./refusals.ts";
 export { prepareReset } from "./reset.ts";

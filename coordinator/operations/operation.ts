@@ -25,6 +25,8 @@ export interface StoredPlan {
 export interface ArtifactSource {
   /** The published digest, without fetching the content. */
   resolve(artifact: Artifact, plan: Plan, signal: AbortSignal): Promise<Blob>;
+  /** The content's path, if it is in the cache. */
+  cached(blob: Blob): Promise<string | undefined>;
   /** Puts the content in the cache unless it is there, and gives its path. */
   fetch(artifact: Artifact, blob: Blob, plan: Plan, signal: AbortSignal): Promise<string>;
 }

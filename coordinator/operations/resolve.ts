@@ -11,6 +11,7 @@ import { nodeArtifacts } from "../compile/program.ts";
 import { inCluster, type Resolved, type Surveyed } from "../compile/target.ts";
 import type { Plan } from "../plan/plan.ts";
 import type { PlanNode } from "../plan/schema/nodes.ts";
+import { kubeadmImagesOf } from "./kubeadm-images.ts";
 import type { OperationContext } from "./operation.ts";
 import { factsByName } from "./survey.ts";
 
@@ -54,7 +55,9 @@ export async function resolve(
     membership?.podSubnets.length ? [[node.name, membership.podSubnets] as const] : [],
   );
   const podSubnets = allocatePodSubnets(plan, new Map([...remembered, ...(context.stored?.podSubnets ?? [])]));
-  return { resolved: { addresses: new Map(addresses), podSubnets, departing, blobs: new Map(blobs) }, published };
+  const resolved = { addresses: new Map(addresses), podSubnets, departing, blobs: new Map(blobs) };
+  const kubeadmImages = await kubeadmImagesOf(plan, { published, blobs: resolved.blobs }, context);
+  return { resolved: { ...resolved, kubeadmImages }, published };
 }
 
 /** Like Promise.all, but a failure reports every problem and not only the first. */

@@ -1,3 +1,4 @@
+import { NOWHERE_URL } from "../registry/model.ts";
 import type { Table } from "./tables.ts";
 import { formatToml } from "./toml.ts";
 
@@ -16,7 +17,7 @@ export interface HostsEntry {
 /** The first line of a hosts.toml that comes from a plan, as opposed to one that is the node's own. */
 export const PLANNED_MARK = "# Written by kkctl from the plan.\n";
 
-const NOWHERE: HostsEntry = { url: "https://offline.invalid", mirror: false };
+const NOWHERE: HostsEntry = { url: NOWHERE_URL, mirror: false };
 const NO_PULLS = { capabilities: ["push"] };
 
 /**

@@ -2,9 +2,11 @@ import { clone, create } from "@bufbuild/protobuf";
 import type { Source } from "../gen/kkctl/v1/common_pb.ts";
 import { type RegistryEndpoint, RegistryEndpointSchema } from "../gen/kkctl/v1/registry_pb.ts";
 import { formatHostPort, type HostPort, parseHostPort } from "../values/host.ts";
-import type { RegistryAddress } from "./reference.ts";
+import type { ImageRef, RegistryAddress } from "./reference.ts";
 
 export const ANY_REGISTRY = "*";
+/** Stands in where a format needs a host and the plan allows none. */
+export const NOWHERE_URL = "https://offline.invalid";
 
 /** How to reach one host, as a mirror or in its own right. */
 export interface KnownHost {
@@ -48,6 +50,10 @@ export function aliasesOf(registry: string): string[] {
   return KUBERNETES_REGISTRIES.includes(registry) ? [...new Set([registry, ...KUBERNETES_REGISTRIES])] : [registry];
 }
 
+export function sameRepository(a: ImageRef, b: ImageRef): boolean {
+  return a.repository === b.repository && aliasesOf(formatHostPort(a.registry)).includes(formatHostPort(b.registry));
+}
+
 /** Docker Hub's images are named after one host and served by another. */
 export function authorityOf(host: HostPort): string {
   const name = formatHostPort(host);
@@ -64,15 +70,18 @@ export function routeOf(model: RegistryModel, registry: HostPort): Hop[] {
   return distinct([...mirrors, origin]);
 }
 
-export function mirrorHops(model: RegistryModel, key: string): Hop[] {
+function mirrorHops(model: RegistryModel, key: string): Hop[] {
   const mirrors = model.mirrors.get(key) ?? [];
   return distinct(mirrors.map(({ address, source }) => ({ ...hopTo(model, address), mirror: source })));
 }
 
-/** The registries that need a route of their own. All others share that of `"*"`. */
-export function namedRegistries(model: RegistryModel): HostPort[] {
+/** The route of each registry that needs its own, and under `"*"` the mirrors of all others, if the plan has a say. */
+export function plannedRoutes(model: RegistryModel): Map<string, Hop[]> {
   const mirrored = [...model.mirrors.keys()].filter((key) => key !== ANY_REGISTRY).flatMap(aliasesOf);
-  return [...new Set([...model.hosts.keys(), ...mirrored])].sort().map(parseHostPort);
+  const names = [...new Set([...model.hosts.keys(), ...mirrored])].sort();
+  const routes = new Map(names.map((name) => [name, routeOf(model, parseHostPort(name))]));
+  const forAll = mirrorHops(model, ANY_REGISTRY);
+  return forAll.length > 0 || model.offline ? routes.set(ANY_REGISTRY, forAll) : routes;
 }
 
 /** A host itself, with no mirror before it. */
@@ -91,6 +100,11 @@ export function originOf({ plainHttp, authority }: RegistryEndpoint): string {
 /** What comes before `/<repository>/manifests/…`. */
 export function apiRootOf(endpoint: RegistryEndpoint): string {
   return originOf(endpoint) + (endpoint.apiPath || `/v2${endpoint.prefix && `/${endpoint.prefix}`}`);
+}
+
+/** As containerd and k3s are told it: a path stands for the whole API root. */
+export function urlOf(endpoint: RegistryEndpoint): string {
+  return endpoint.prefix ? apiRootOf(endpoint) : originOf(endpoint);
 }
 
 export function hasLogin({ username, identityToken }: RegistryEndpoint): boolean {

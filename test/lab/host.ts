@@ -137,7 +137,7 @@ export class Host {
   }
 
   /** An id counts only in the host's network and root: entering any other process would mean the machine's files. */
-  private initPid(): string | undefined {
+  initPid(): string | undefined {
     try {
       const pid = readFileSync(`/proc/${this.launcher}/task/${this.launcher}/children`, "utf8").trim();
       const isOurs = statSync(`/proc/${pid}/ns/net`).ino === statSync(this.netns).ino;

@@ -1,4 +1,5 @@
 import { CONTAINERD_UNIT } from "../../../shared/containerd/names.ts";
+import { KkError } from "../../../shared/errors.ts";
 import type { Containerd } from "../../../shared/gen/kkctl/v1/runtime_steps_pb.ts";
 import { criReady } from "../../cri/client.ts";
 import type { ActContext, Difference, Resource } from "../resource.ts";
@@ -13,6 +14,7 @@ export const containerd: Resource<Containerd, ContainerdState> = {
   observe: observeContainerd,
 
   compare(_spec: Containerd, state: ContainerdState): Difference | undefined {
+    if (state.refusal) throw new KkError(state.refusal);
     const { path, text, rewrite, mode, wantedMode, carried, serving, active } = state;
     const parts = [
       rewrite && `${text === undefined ? "create" : "update"} ${path}${rewrite.diff ? "" : " (credentials)"}`,

@@ -4,6 +4,7 @@ import { stringAt, type Table } from "../../../shared/containerd/tables.ts";
 import { formatToml, parseToml, withoutSecrets } from "../../../shared/containerd/toml.ts";
 import { modernised } from "../../../shared/containerd/versions.ts";
 import { KkError } from "../../../shared/errors.ts";
+import type { Problem } from "../../../shared/gen/kkctl/v1/common_pb.ts";
 import type { Containerd } from "../../../shared/gen/kkctl/v1/runtime_steps_pb.ts";
 import { unifiedDiff } from "../../../shared/unified-diff.ts";
 import { atLeast, bareVersion, parseVersion, type Version } from "../../../shared/values/version.ts";
@@ -12,7 +13,7 @@ import type { ObserveContext } from "../resource.ts";
 import { type Carried, carryOver, refuseShadows } from "./carry-over.ts";
 import { type Installed, installedContainerd } from "./facts.ts";
 import { readImports, refuseOverrides } from "./imports.ts";
-import { readUnit, refuseDockerRestart } from "./unit.ts";
+import { readUnit, refuseDockerRestart, type Unit } from "./unit.ts";
 
 export interface ContainerdState {
   readonly path: string;
@@ -26,17 +27,29 @@ export interface ContainerdState {
   readonly carried: readonly Carried[];
   /** CRI answers, and the daemon is not known to be older than its file. */
   readonly serving: boolean;
+  /** Why the plan cannot be applied here. */
+  readonly refusal?: readonly Problem[];
 }
 
 /** For the diff of a host that has yet to get its package. Every release reads the file that this one gets. */
 const ASSUMED_RELEASE = "1.7.0";
 
-export async function observeContainerd(
-  spec: Containerd,
-  context: ObserveContext<Containerd, ContainerdState>,
-): Promise<ContainerdState> {
+type Context = ObserveContext<Containerd, ContainerdState>;
+
+export async function observeContainerd(spec: Containerd, context: Context): Promise<ContainerdState> {
+  const unit = await readUnit(context.host);
+  try {
+    return await examine(spec, unit, context);
+  } catch (caught) {
+    // What stops a change must not stop a reset, which observes too.
+    if (!(caught instanceof KkError) || caught.code !== "host-unsupported") throw caught;
+    const { configPath: path, active } = unit;
+    return { path, active, wantedMode: 0, carried: [], serving: false, refusal: caught.problems };
+  }
+}
+
+async function examine(spec: Containerd, unit: Unit, context: Context): Promise<ContainerdState> {
   const { host, owned, signal } = context;
-  const unit = await readUnit(host);
   const path = unit.configPath;
   const [installed, text, file, socket, ready] = await Promise.all([
     installedContainerd(host, unit),

@@ -1,6 +1,6 @@
 import { CONTAINERD_UNIT } from "../../../shared/containerd/names.ts";
 import type { Step } from "../../../shared/gen/kkctl/v1/step_pb.ts";
-import { hasLogin } from "../../../shared/registry/model.ts";
+import { hasLogin, plannedRoutes } from "../../../shared/registry/model.ts";
 import { formatImageRef } from "../../../shared/registry/reference.ts";
 import { kubeadmImageSettings, nameImage } from "../images/index.ts";
 import { cniBinDir } from "../kubernetes/cni.ts";
@@ -8,7 +8,7 @@ import { registryModel } from "../registry/index.ts";
 import { serviceStep, step } from "../steps.ts";
 import type { Target } from "../target.ts";
 import { killModeSteps, proxySteps } from "./drop-ins.ts";
-import { hostsFileSteps, plannedFolders } from "./hosts-files.ts";
+import { folderOf, hostsFileSteps } from "./hosts-files.ts";
 import { type Installation, installationOf, installSteps } from "./install.ts";
 import { managesContainerd } from "./scope.ts";
 
@@ -28,9 +28,9 @@ export function containerdSteps(target: Target): Step[] {
 function configStep(installation: Installation, target: Target): Step {
   const { plan } = target;
   const { containerd, kubernetes } = plan.spec;
-  const folders = plannedFolders(registryModel(plan));
+  const routes = plannedRoutes(registryModel(plan));
   // A login that only exports use stays off the nodes.
-  const contacted = new Map([...folders.values()].flat().map(({ endpoint }) => [endpoint.authority, endpoint]));
+  const contacted = new Map([...routes.values()].flat().map(({ endpoint }) => [endpoint.authority, endpoint]));
   const logins = [...contacted.values()]
     .filter(hasLogin)
     .map(({ authority, username, password, identityToken }) => ({ authority, username, password, identityToken }));
@@ -41,7 +41,7 @@ function configStep(installation: Installation, target: Target): Step {
     dataDir: containerd?.dataDir,
     logins,
     settingsJson: JSON.stringify(containerd?.config ?? {}),
-    plannedRegistries: [...folders.keys()],
+    plannedRegistries: [...routes.keys()].map(folderOf),
     version: installation.source === "upstream" ? installation.version : "",
     mustExist: installation.source === "existing",
   };

@@ -10,7 +10,8 @@ import { entryFor, isPlain, mirrorKey, ownAddresses, registryEntries } from "./e
 /** An entry for one of these holds a login for exports; it does not put the registry inside an offline site. */
 const PUBLIC_REGISTRIES = ["docker.io", "registry.k8s.io", "k8s.gcr.io", "quay.io", "ghcr.io", "gcr.io"];
 
-export function registryModel(plan: Plan): RegistryModel {
+export function registryModel(plan: Plan, readText: (value: Text) => string = textOf): RegistryModel {
+  const read = (value: Text | undefined): string => (value === undefined ? "" : readText(value));
   const { mirrors, images, offline } = plan.spec;
   const entries = registryEntries(plan.spec);
   const own = ownAddresses(plan.spec).map(({ address }) => address);
@@ -54,10 +55,6 @@ export function registryModel(plan: Plan): RegistryModel {
       ]),
     ),
   };
-}
-
-function read(value: Text | undefined): string {
-  return value === undefined ? "" : textOf(value);
 }
 
 function isLoopback({ host }: HostPort): boolean {

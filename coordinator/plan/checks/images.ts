@@ -1,4 +1,4 @@
-import { aliasesOf } from "../../../shared/registry/model.ts";
+import { sameRepository } from "../../../shared/registry/model.ts";
 import { formatImageRef, type ImageRef } from "../../../shared/registry/reference.ts";
 import { formatHostPort } from "../../../shared/values/host.ts";
 import { beyondKubeadm } from "../../compile/images/kubeadm.ts";
@@ -45,8 +45,4 @@ export function kubeadmCanNameImages(spec: Spec, report: Report): void {
   if (!first) return;
   const remedy = "Rewrite the registry that it comes from as a whole.";
   report(["images", "rewrite"], `kubeadm cannot be told to pull ${formatImageRef(first)}`, remedy);
-}
-
-function sameRepository(a: ImageRef, b: ImageRef): boolean {
-  return a.repository === b.repository && aliasesOf(formatHostPort(a.registry)).includes(formatHostPort(b.registry));
 }

@@ -1,0 +1,30 @@
+import type { Command } from "commander";
+import { contextOption } from "../connect/option.ts";
+import type { ExplainFlags } from "../images/explain.ts";
+import { example, type OutputOptions, outputOption } from "../output/format.ts";
+
+export function registerImages(program: Command): void {
+  const images = program
+    .command("images")
+    .description("List a plan's images, or show where a pull goes")
+    .addHelpText("after", example("kkctl images list plan.yaml"));
+  images
+    .command("list")
+    .description("Print every image of a plan, under the name that nodes pull")
+    .argument("<plan>", "a plan, or - for standard input")
+    .addOption(outputOption())
+    .addHelpText("after", example("kkctl images list plan.yaml", "kkctl images list plan.yaml -o json"))
+    .action(async (path: string, flags: OutputOptions) => (await import("../images/list.ts")).list(path, flags));
+  images
+    .command("explain")
+    .description("Show the hosts that a pull tries, in order, and the plan lines behind each")
+    .argument("<plan>", "a plan, or - for standard input")
+    .argument("<image>", "an image, under its publisher's name or the plan's")
+    .option("--node <name>", "also ask each host for the image from this node")
+    .addOption(contextOption())
+    .addOption(outputOption())
+    .addHelpText("after", example("kkctl images explain plan.yaml registry.k8s.io/pause:3.10 --node w1"))
+    .action(async (path: string, image: string, flags: ExplainFlags) =>
+      (await import("../images/explain.ts")).explain(path, image, flags),
+    );
+}

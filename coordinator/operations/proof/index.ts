@@ -1,0 +1,105 @@
+import { create } from "@bufbuild/protobuf";
+import { KkError, problemsOn } from "../../../shared/errors.ts";
+import type { Problem } from "../../../shared/gen/kkctl/v1/common_pb.ts";
+import { type Probe, type ProbeResult, ProbeSchema } from "../../../shared/gen/kkctl/v1/proof_pb.ts";
+import { createRedactor, redactProblem } from "../../../shared/redact.ts";
+import { routeOf } from "../../../shared/registry/model.ts";
+import type { ImageRef } from "../../../shared/registry/reference.ts";
+import { managesContainerd } from "../../compile/containerd/index.ts";
+import { imagesOn } from "../../compile/images/index.ts";
+import { registryNetwork } from "../../compile/registry/index.ts";
+import type { Target } from "../../compile/target.ts";
+import { type Plan, type PlanNode, secretsOf } from "../../plan/index.ts";
+import type { OperationContext } from "../operation.ts";
+import { imageProbe, type Question, questionsFor, Routes } from "./questions.ts";
+import { type Finding, findingsOf, problemsOf } from "./verdict.ts";
+
+/** The agent's own limits end a probe much sooner, unless a route has many dead hosts. */
+const CALL_TIMEOUT_MS = 120_000;
+
+/** Has each node ask, over its own network, for every image that it will need. It changes nothing. */
+export async function proveRegistries(targets: readonly Target[], context: OperationContext): Promise<Problem[]> {
+  const pulling = targets.filter(({ plan, node }) => managesContainerd(plan, node));
+  if (!pulling[0]) return [];
+  const { plan } = pulling[0];
+  const { stored } = context;
+  const fresh = new Routes(plan);
+  const known = stored?.settled ? new Routes(plan, [stored.plan, stored.settled]) : fresh;
+  const ask = asker(pulling[0], context);
+  // Most nodes are asked the same.
+  const questionSets = new Map<string, Question[]>();
+
+  const findings: Finding[][] = [];
+  const failures = await Promise.all(
+    pulling.map(async (target, index): Promise<Problem[]> => {
+      const { node, facts } = target;
+      const isCurrent = facts.membership?.revision === stored?.revision && facts.owned.includes("containerd");
+      const routes = isCurrent ? known : fresh;
+      const images = imagesOn(target);
+      const key = JSON.stringify([isCurrent, images.map(({ ref }) => ref)]);
+      const questions = questionSets.get(key) ?? questionsFor(routes, images);
+      questionSets.set(key, questions);
+      try {
+        const results = await ask(
+          node,
+          questions.map(({ probe }) => probe),
+        );
+        findings[index] = questions.flatMap((question, at) =>
+          results[at] ? findingsOf(node.name, routes, question, results[at]) : [],
+        );
+        return [];
+      } catch (caught) {
+        return problemsOn(node.name, caught);
+      }
+    }),
+  );
+  const redact = createRedactor(secretsOf(plan));
+  return [...problemsOf(plan, findings.flat()), ...failures.flat()]
+    .map((found) => redactProblem(found, redact))
+    .map((found) => (plan.spec.preflight.ignore.includes(found.code) ? { ...found, warning: true } : found));
+}
+
+/** What one node gets from every host on an image's route, also from those that a pull would not reach. */
+export async function probeRoute(
+  { plan, name, ref }: { plan: Plan; name: string; ref: ImageRef },
+  context: OperationContext,
+): Promise<{ result?: ProbeResult; problems: Problem[] }> {
+  const node = plan.spec.nodes.find((candidate) => candidate.name === name);
+  if (!node) {
+    const remedy = "Give a name from `spec.nodes`.";
+    throw new KkError({ code: "not-found", message: `the plan has no node ${name}`, remedy });
+  }
+  const ask = asker({ plan }, context);
+  const routes = new Routes(plan);
+  const probe = imageProbe(routes, ref);
+  const [pull] = await ask(node, [probe]);
+  if (!pull) return { problems: [] };
+  const unreached = pull.routedBy ? [] : probe.route.slice(pull.attempts.length);
+  const rest = await ask(
+    node,
+    unreached.map((endpoint) => create(ProbeSchema, { image: probe.image, route: [endpoint] })),
+  );
+  const question = { probe, hops: routeOf(routes.model, ref.registry), image: { ref }, essential: true };
+  return {
+    result: { ...pull, attempts: [pull, ...rest].flatMap(({ attempts }) => attempts) },
+    // The question is whether a pull works, so a copy on the node is no excuse.
+    problems: problemsOf(plan, findingsOf(name, routes, question, { ...pull, present: false })),
+  };
+}
+
+function asker(
+  fleet: Pick<Target, "plan"> & Partial<Pick<Target, "resolved">>,
+  context: OperationContext,
+): (node: PlanNode, probes: Probe[]) => Promise<ProbeResult[]> {
+  const { stored, signal } = context;
+  const network = registryNetwork(fleet);
+  const kept = new Routes(fleet.plan).logins();
+  const earlier = [stored?.plan, stored?.settled].flatMap((plan) => (plan ? new Routes(plan).logins() : []));
+  const droppedLogins = earlier.filter((authority) => !kept.includes(authority));
+  return async (node, probes) => {
+    if (probes.length === 0) return [];
+    const agent = await context.agent(fleet.plan, node);
+    const request = { probes, network, droppedLogins };
+    return (await agent.probeRegistries(request, { signal, timeoutMs: CALL_TIMEOUT_MS })).results;
+  };
+}

@@ -1,0 +1,111 @@
+import { problem } from "../../../shared/errors.ts";
+import type { Problem, Source } from "../../../shared/gen/kkctl/v1/common_pb.ts";
+import type { ProbeAttempt, ProbeResult } from "../../../shared/gen/kkctl/v1/proof_pb.ts";
+import { apiRootOf, type Hop } from "../../../shared/registry/model.ts";
+import { formatImageRef } from "../../../shared/registry/reference.ts";
+import { formatHostPort } from "../../../shared/values/host.ts";
+import type { Plan } from "../../plan/plan.ts";
+import { ADVICE, isCause } from "./advice.ts";
+import type { Question, Routes } from "./questions.ts";
+
+/** One host that failed one node. With no attempt, there was no host to try. */
+export interface Finding {
+  readonly node: string;
+  readonly fatal: boolean;
+  readonly attempt?: ProbeAttempt;
+  readonly hop?: Hop;
+  readonly image?: Question["image"];
+  readonly routedBy: string;
+}
+
+const REJECTIONS = ["registry-login-rejected", "registry-client-certificate"];
+const MOST_IMAGES_NAMED = 3;
+
+export function findingsOf(node: string, routes: Routes, question: Question, result: ProbeResult): Finding[] {
+  const { hops, image, essential } = question;
+  const { present, attempts, routedBy } = result;
+  // Where no image is at stake, pods may bring a login of their own.
+  const served = attempts.some(({ cause }) => cause === "" || (!image && cause === "registry-login-needed"));
+  const stops = essential && !present && !served;
+  if (attempts.length === 0) return stops ? [{ node, fatal: true, image, routedBy }] : [];
+  return attempts
+    .filter(({ cause }) => cause !== "")
+    .map((attempt) => {
+      const hop = routedBy ? undefined : hops.find(({ endpoint }) => apiRootOf(endpoint) === attempt.url);
+      const rejected =
+        hop !== undefined && REJECTIONS.includes(attempt.cause) && routes.hasNewCredentials(hop.endpoint);
+      return { node, fatal: stops || rejected, attempt, hop, image, routedBy };
+    });
+}
+
+/** One problem for each host and cause, with all the nodes and images that it concerns. */
+export function problemsOf(plan: Plan, findings: readonly Finding[]): Problem[] {
+  const groups = new Map<string, Finding[]>();
+  for (const finding of findings) {
+    const { attempt, routedBy } = finding;
+    const key = JSON.stringify([
+      attempt?.url,
+      attempt?.cause,
+      attempt?.cause === "image-no-platform" && attempt.detail,
+      routedBy,
+    ]);
+    groups.set(key, groups.get(key) ?? []);
+    groups.get(key)?.push(finding);
+  }
+  return [...groups.values()].flatMap((group) => {
+    const fatal = group.filter((finding) => finding.fatal);
+    const told = fatal.length > 0 ? fatal : group;
+    return told[0] ? [problemOf(plan, told[0], told)] : [];
+  });
+}
+
+function problemOf(plan: Plan, first: Finding, group: readonly Finding[]): Problem {
+  const { attempt, hop, routedBy, fatal, image } = first;
+  const nodes = [...new Set(group.map(({ node }) => node))];
+  const images = listed([...new Set(group.flatMap((found) => (found.image ? [formatImageRef(found.image.ref)] : [])))]);
+  if (!attempt) {
+    const message = `no host may be asked for ${images}: ${routedBy ? `${routedBy} names none` : "the plan is offline"}`;
+    const remedy = "Give a mirror or `images.registry` that has it, or apply with a bundle.";
+    return problem({
+      code: "image-not-found",
+      message,
+      remedy,
+      nodes,
+      source: image?.field && plan.locate(...image.field),
+    });
+  }
+  const code = isCause(attempt.cause) ? attempt.cause : "registry-bad-answer";
+  const { says, remedy, field } = ADVICE[code];
+  const name = hop?.entry?.key ?? (hop ? formatHostPort(hop.host) : URL.parse(attempt.url)?.host);
+  const subject = `${hop?.mirror ? "the mirror" : "the registry"} ${attempt.url.replace(/\/v2(?=\/|$)/, "")}`;
+  const unmirrored = hop && !hop.mirror && !hop.entry && /unresolved|no-route|timeout/.test(code);
+  return problem({
+    code,
+    message: [
+      `${subject} ${says}${attempt.detail && ` (${attempt.detail})`}`,
+      images && `asked for ${images}`,
+      routedBy && `the node's own ${routedBy} sends the pull there`,
+    ]
+      .filter(Boolean)
+      .join("\n"),
+    remedy: remedy(`registries."${name}"`) + (unmirrored ? ` A mirror for it goes under mirrors."${name}".` : ""),
+    nodes,
+    source: lineToMend(plan, first, field),
+    warning: !fatal,
+  });
+}
+
+function lineToMend(plan: Plan, { hop, image }: Finding, field: string | undefined): Source | undefined {
+  const imageLine = image?.field && plan.locate(...image.field);
+  if (field === "proxy" && plan.spec.proxy) return plan.locate("proxy");
+  if (field === "image") return hop?.mirror ?? imageLine;
+  if (hop?.entry) return plan.locate("registries", hop.entry.key, ...(field && field !== "proxy" ? [field] : []));
+  const { registry } = plan.spec.images;
+  const renamed = registry && hop && formatHostPort(registry) === formatHostPort(hop.host);
+  return hop?.mirror ?? (renamed ? plan.locate("images", "registry") : imageLine);
+}
+
+function listed(names: readonly string[]): string {
+  const rest = names.length - MOST_IMAGES_NAMED;
+  return names.slice(0, MOST_IMAGES_NAMED).join(", ") + (rest > 0 ? ` and ${rest} more` : "");
+}
