@@ -52,7 +52,7 @@ export async function hostFacts(host: Host, request: FactsRequest): Promise<Host
 
 /** The library's `osInfo` and `networkInterfaces` are not used: they start shells and wait for DNS. */
 async function totalMemory(): Promise<bigint> {
-  const { mem } = (await import("systeminformation/linux/mem")).default;
+  const { mem } = await import("systeminformation/linux/mem");
   return BigInt((await mem()).total);
 }
 

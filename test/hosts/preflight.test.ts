@@ -59,6 +59,7 @@ describeLab("preflight between real hosts", () => {
 
   it("finds the port that ufw blocks, and its remedy opens it", async () => {
     await agents.worker.apply([step("ufw", { case: "packages", value: { packages: [{ name: "ufw" }] } })]);
+    await worker.exec("sed -i s/^IPV6=yes/IPV6=no/ /etc/default/ufw"); // half as many rules to load
     await worker.exec("ufw logging off && ufw allow 7441/tcp && ufw --force enable");
     const problems = await check();
     expect(problems).toMatchObject([

@@ -43,10 +43,11 @@ export function parseDpkgStatus(text: string): DpkgEntry[] {
 }
 
 function field(paragraph: string, name: string): string {
-  const label = `\n${name}: `;
-  const text = `\n${paragraph}\n`;
-  const start = text.indexOf(label);
-  return start < 0 ? "" : text.slice(start + label.length, text.indexOf("\n", start + 1));
+  const label = `${name}: `;
+  const start = paragraph.startsWith(label) ? 0 : paragraph.indexOf(`\n${label}`) + 1;
+  if (!paragraph.startsWith(label, start)) return "";
+  const end = paragraph.indexOf("\n", start);
+  return paragraph.slice(start + label.length, end < 0 ? undefined : end);
 }
 
 /** As apt writes it: with the architecture only if that is a foreign one. */
