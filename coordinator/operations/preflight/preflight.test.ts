@@ -209,7 +209,9 @@ describe("port checks", () => {
 
   test("the number of connections is linear in the workers", () => {
     const workers = Object.fromEntries(Array.from({ length: 500 }, (_, index) => [`w${index}`, {}]));
-    const routes = routesToProve(clusterOf(fleet({ cp1: {}, cp2: {}, cp3: {}, ...workers })));
+    const routes = routesToProve(
+      clusterOf(fleet({ cp1: {}, cp2: {}, cp3: {}, ...workers }, { network: { podCIDR: "10.128.0.0/14" } })),
+    );
     expect(routes).toHaveLength(500 * 3 * 2 + 3 * 2 * 4);
   });
 
