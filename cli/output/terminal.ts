@@ -13,8 +13,16 @@ export function painterFor(stream: NodeJS.WriteStream): Paint {
   return stream.isTTY && stream.hasColors() ? (style, text) => styleText(style, text) : (_, text) => text;
 }
 
+/** Cuts a line so that it cannot wrap. Any character that may be two columns wide counts as two. */
 export function clip(line: string, columns: number): string {
-  return line.length < columns ? line : `${line.slice(0, Math.max(columns - 2, 0))}…`;
+  let kept = "";
+  let width = 0;
+  for (const character of line) {
+    width += character < "\u1100" ? 1 : 2;
+    if (width > columns - 1) return `${kept}…`;
+    kept += character;
+  }
+  return line;
 }
 
 /** Runs `work` with a signal that Ctrl-C aborts. A second Ctrl-C ends the process as usual. */
