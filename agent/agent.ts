@@ -2,6 +2,7 @@ import { join } from "node:path";
 import { Server } from "@grpc/grpc-js";
 import { BlobStore } from "../shared/blobs/blob-store.ts";
 import { messageOf } from "../shared/errors.ts";
+import { AgentCareService } from "../shared/gen/kkctl/v1/agent_care_pb.ts";
 import { AgentService } from "../shared/gen/kkctl/v1/agent_pb.ts";
 import { addService, listen } from "../shared/grpc/server.ts";
 import { CHANNEL_OPTIONS } from "../shared/grpc/wire.ts";
@@ -11,6 +12,7 @@ import { LiveCredentials } from "../shared/tls/credentials.ts";
 import { serverCredentials } from "../shared/tls/grpc.ts";
 import { requireRole } from "../shared/tls/identity.ts";
 import { formatHostPort } from "../shared/values/host.ts";
+import { careHandlers } from "./care/handlers.ts";
 import { Engine } from "./engine/engine.ts";
 import { createHost } from "./host/local-host.ts";
 import { loadCredentials } from "./identity/store.ts";
@@ -51,6 +53,8 @@ export async function startAgent(options: AgentOptions = {}): Promise<RunningAge
 
   const server = new Server(CHANNEL_OPTIONS);
   addService(server, AgentService, agentHandlers(store, engine, ports), (peer) => requireRole(peer, "coordinator"));
+  const care = careHandlers(host, credentials, (digest) => blobs.read(digest));
+  addService(server, AgentCareService, care, (peer) => requireRole(peer, "coordinator"));
   // A host with IPv6 switched off cannot listen on `::`.
   const bind = (address: string): Promise<number> =>
     listen(server, formatHostPort({ host: address, port: options.port ?? AGENT_PORT }), serverCredentials(credentials));

@@ -11,13 +11,15 @@ Commands:
   serve      Answer the coordinator (the default)
   request    Print a certificate request
   enrol      Read this node's certificate and the CA's from standard input
+  join       Read a token from standard input, and enrol with it
   ledger     List what kkctl owns on this node
 
 Options:
   --listen ADDRESS[:PORT]  Listen there only (default: every address)
   --port PORT              Default ${AGENT_PORT}; with 0 the system chooses, and the log says which
   --root DIR               Confine the agent to DIR, where it manages only files
-  --take-over              With enrol: accept another CA
+  --take-over              With enrol or join: accept another CA
+  --wait SECONDS           With join: keep trying for this long (default 120)
   --version, --help
 `;
 
@@ -26,6 +28,7 @@ const OPTIONS = {
   port: { type: "string" },
   root: { type: "string" },
   "take-over": { type: "boolean" },
+  wait: { type: "string" },
   version: { type: "boolean" },
   help: { type: "boolean", short: "h" },
 } as const;
@@ -40,6 +43,13 @@ const commands: Partial<Record<string, (flags: Flags) => Promise<void>>> = {
   },
   async enrol({ root, "take-over": takeOver = false }: Flags): Promise<void> {
     await (await import("./identity/commands.ts")).enrolCommand(createHost(root), { takeOver });
+  },
+  async join({ root, "take-over": takeOver = false, wait = "120" }: Flags): Promise<void> {
+    if (!/^\d+$/.test(wait)) throw usage(`${wait} is not a number of seconds`);
+    await (await import("./identity/commands.ts")).joinCommand(createHost(root), {
+      takeOver,
+      waitSeconds: Number(wait),
+    });
   },
   async ledger({ root }: Flags): Promise<void> {
     const { ledger } = await (await import("./state/journal.ts")).Journal.open(createHost(root));

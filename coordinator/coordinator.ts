@@ -2,8 +2,8 @@ import { setTimeout as sleep } from "node:timers/promises";
 import { BlobStore } from "../shared/blobs/blob-store.ts";
 import { listen } from "../shared/grpc/server.ts";
 import type { Logger } from "../shared/log.ts";
-import { describeCertificate, isDueForRenewal, LiveCredentials } from "../shared/tls/credentials.ts";
-import { serverCredentials } from "../shared/tls/grpc.ts";
+import { LiveCredentials } from "../shared/tls/credentials.ts";
+import { anonymousServerCredentials, serverCredentials } from "../shared/tls/grpc.ts";
 import { type Authority, issueCredentials } from "../shared/tls/issue.ts";
 import { createApiServer } from "./api/server.ts";
 import { createArtifactSource } from "./artifacts/index.ts";
@@ -17,6 +17,10 @@ import { RunFeeds } from "./scheduler/run-feed.ts";
 import { Scheduler } from "./scheduler/scheduler.ts";
 import { DEFAULT_TIMING, type Services, type Timing } from "./services.ts";
 import { openStore } from "./store/store.ts";
+import { keepRenewing } from "./trust/renewal.ts";
+import { createJoinServer } from "./trust/tokens.ts";
+import { DEFAULT_CERTIFICATE_LIFETIME_MS, type JoinOptions, type Trust } from "./trust/trust.ts";
+import { Tunnels } from "./trust/tunnels.ts";
 
 export interface CoordinatorOptions {
   readonly nats: NatsOptions;
@@ -32,6 +36,10 @@ export interface CoordinatorOptions {
   readonly advertise?: string;
   /** A standing coordinator keeps observing and repairing. An embedded one must be the only replica. */
   readonly standing: boolean;
+  /** Of the replica's own certificate and the nodes'. The default is a year. */
+  readonly certificateLifetimeMs?: number;
+  /** Without it, nodes cannot join by token. */
+  readonly join?: JoinOptions;
   readonly timing?: Partial<Timing>;
   readonly logger: Logger;
 }
@@ -51,16 +59,15 @@ const HOUSEKEEPING_MS = 5 * 60_000;
 const LAST_WRITE_MS = 2_000;
 
 export async function startCoordinator(options: CoordinatorOptions): Promise<Coordinator> {
-  const { ca, standing, logger } = options;
-  const credentials = new LiveCredentials(await issueCredentials(ca, IDENTITY));
-  const services = await openServices(options, credentials);
+  const { standing, logger } = options;
+  const services = await openServices(options);
   const scheduler = new Scheduler(services);
   const observer = new Observer(services);
   const stopped = new AbortController();
 
   let openCalls = 0;
   let lastCall = performance.now();
-  const server = createApiServer({ ...services, ca, scheduler, observer, standing }, () => {
+  const server = createApiServer({ ...services, scheduler, observer, standing }, () => {
     openCalls += 1;
     return () => {
       openCalls -= 1;
@@ -68,24 +75,29 @@ export async function startCoordinator(options: CoordinatorOptions): Promise<Coo
     };
   });
 
+  const joinServer = createJoinServer(services);
+
   const close = async (): Promise<void> => {
     stopped.abort();
     server.forceShutdown();
+    joinServer.forceShutdown();
+    await services.tunnels.close();
     for (const part of [scheduler, observer, services.feeds, services.blobs, services.pool]) part.close();
     await Promise.race([observer.save().catch(() => {}), sleep(LAST_WRITE_MS, undefined, { ref: false })]);
     await services.store.close();
   };
-  const port = await listen(server, options.listen, serverCredentials(credentials)).catch(async (caught: unknown) => {
+  const bind = async (): Promise<number> => {
+    if (options.join) await listen(joinServer, options.join.listen, anonymousServerCredentials(services.credentials));
+    return listen(server, options.listen, serverCredentials(services.credentials));
+  };
+  const port = await bind().catch(async (caught: unknown) => {
     await close();
     throw caught;
   });
   services.blobs.share(options.advertise ?? options.listen.replace(/:\d+$/, `:${port}`));
 
-  repeat(HOUSEKEEPING_MS, stopped.signal, logger, "do its housekeeping", async () => {
-    const due = isDueForRenewal(describeCertificate(credentials.current.certificatePem));
-    if (due) credentials.replace(await issueCredentials(ca, IDENTITY));
-    await observer.save();
-  });
+  repeat(HOUSEKEEPING_MS, stopped.signal, logger, "do its housekeeping", () => observer.save());
+  keepRenewing(services, stopped.signal);
   if (standing) patrol(services, observer, scheduler, stopped.signal);
 
   const idleMs = (): number =>
@@ -93,14 +105,22 @@ export async function startCoordinator(options: CoordinatorOptions): Promise<Coo
   return { port, idleMs, close };
 }
 
-async function openServices(options: CoordinatorOptions, credentials: LiveCredentials): Promise<Services> {
-  const { logger } = options;
+async function openServices(options: CoordinatorOptions): Promise<Trust> {
+  const { ca, stateKey, join, logger, certificateLifetimeMs = DEFAULT_CERTIFICATE_LIFETIME_MS } = options;
+  const credentials = new LiveCredentials(await issueCredentials(ca, IDENTITY, { lifetimeMs: certificateLifetimeMs }));
   const store = await openStore(options.nats, options.stateKey, logger);
   const cache = new BlobStore(options.cacheDir);
+  const tunnels = new Tunnels(store, options.standing);
   return {
+    ca,
+    stateKey,
+    join,
+    certificateLifetimeMs,
+    credentials,
+    tunnels,
     store,
     feeds: new RunFeeds(store),
-    pool: new AgentPool(credentials),
+    pool: new AgentPool(credentials, (node) => tunnels.route(node)),
     blobs: new BlobCache(cache, store.signals, credentials, logger),
     artifacts: createArtifactSource(cache),
     timing: { ...DEFAULT_TIMING, ...options.timing },

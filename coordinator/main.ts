@@ -1,8 +1,15 @@
-import { Command, CommanderError } from "commander";
-import { exitStatusOf, toKkError } from "../shared/errors.ts";
+import { Command, CommanderError, Option } from "commander";
+import { exitStatusOf, KkError, toKkError } from "../shared/errors.ts";
 import { createLogger } from "../shared/log.ts";
 import { PRODUCT_VERSION } from "../shared/product.ts";
+import { parseHost } from "../shared/values/host.ts";
+import { InvalidValue } from "../shared/values/invalid-value.ts";
+import { readBackup, readPassphrase } from "./config/backup-file.ts";
+import { generateKeys } from "./config/keys.ts";
+import { readSettings } from "./config/settings.ts";
 import { serveEmbedded } from "./embedded/serve.ts";
+import { serveStanding } from "./standing/serve.ts";
+import { adminContext, writeSetup } from "./standing/setup.ts";
 
 const logger = createLogger("kk-coordinator");
 const stop = new AbortController();
@@ -12,6 +19,43 @@ const program = new Command("kk-coordinator")
   .description("Compiles plans, schedules their tasks and observes the nodes.")
   .version(PRODUCT_VERSION)
   .exitOverride();
+
+const configOption = (): Option =>
+  new Option("--config <file>", "the replica's settings").default("/etc/kk-coordinator/coordinator.yaml");
+
+program
+  .command("serve")
+  .description("Run one replica of a standing coordinator")
+  .addOption(configOption())
+  .action(({ config }: { config: string }) => serveStanding(config, logger, stop.signal));
+
+program
+  .command("setup")
+  .description("Write the keys, settings and units of a standing coordinator, in a folder for each host")
+  .argument("<host...>", "the address or name of each host")
+  .requiredOption("--out <dir>", "a new folder")
+  .option("--from-backup <file>", "keep the keys of this backup, so that its agents need no new certificates")
+  .option("--passphrase-file <file>", "the backup's passphrase, if not $KKCTL_PASSPHRASE")
+  .addHelpText("after", "\nExample:\n  kk-coordinator setup 10.0.0.1 10.0.0.2 10.0.0.3 --out setup")
+  .action(async (hosts: string[], flags: { out: string; fromBackup?: string; passphraseFile?: string }) => {
+    const { out, fromBackup, passphraseFile } = flags;
+    const backup = fromBackup ? await readBackup(fromBackup, await readPassphrase(passphraseFile)) : undefined;
+    await writeSetup(out, hosts.map(parseHost), backup?.keys ?? (await generateKeys()));
+    process.stdout.write(
+      `Copy each folder in ${out} to its host, and run install-coordinator.sh from it as root. Then:\n` +
+        `  kkctl context add NAME ${out}/admin.json\n`,
+    );
+  });
+
+program
+  .command("admin")
+  .description("Print new admin credentials, for when all others are lost or have expired")
+  .argument("<name>", "whose they are")
+  .addOption(configOption())
+  .action(async (name: string, { config }: { config: string }) => {
+    const { ca, addresses } = await readSettings(config);
+    process.stdout.write(await adminContext(ca, name, addresses));
+  });
 
 program
   .command("embedded", { hidden: true })
@@ -28,8 +72,12 @@ try {
   process.exit(0);
 } catch (caught) {
   if (caught instanceof CommanderError) process.exit(caught.exitCode === 0 ? 0 : 2);
-  const { problems } = toKkError(caught);
-  for (const { code, message, remedy } of problems) logger.fatal({ code, remedy }, message);
+  const refusal =
+    caught instanceof InvalidValue && ({ code: "usage", message: caught.message, remedy: caught.remedy } as const);
+  const { problems } = refusal ? new KkError(refusal) : toKkError(caught);
+  for (const { code, message, remedy } of problems) {
+    process.stderr.write(`error [${code}] ${message}\n  remedy: ${remedy}\n`);
+  }
   // The kkctl that started this process shows the problems as its own.
   if (process.connected) await new Promise((sent) => process.send?.(problems, sent));
   process.exit(exitStatusOf(problems));

@@ -2,14 +2,15 @@
 # Installs and removes kk-agent. It needs root, systemd and coreutils, and no network.
 #
 #   install-agent.sh survey          describes this host and changes nothing
-#   install-agent.sh stage           checks the release in this script's folder and keeps it under /opt/kkctl
-#   install-agent.sh install [PORT]  stages it, makes it current and enables the service
+#   install-agent.sh install [PORT]  checks the release in this script's folder, installs it and enables the service
+#   install-agent.sh try SECONDS     restarts into that release, and back unless it is installed in time
 #   install-agent.sh uninstall       removes the agent, its key and its records
 set -eu
 umask 022
 PATH=/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin
 top=/opt/kkctl
 state=/var/lib/kkctl
+trial=/run/kk-agent-trial
 unit=/etc/systemd/system/kk-agent.service
 
 survey() {
@@ -20,6 +21,7 @@ survey() {
   echo "machine=$(cat /etc/machine-id /proc/sys/kernel/random/boot_id 2>/dev/null | tr -d '\n')$(uname -n)"
   echo "systemd=$([ -d /run/systemd/system ] && echo yes)"
   echo "releases=$(ls "$top/releases" 2>/dev/null | tr '\n' ' ')"
+  echo "run=$(cat /run/kk-agent/live-run 2>/dev/null)"
   echo "certificate=$(sed -n 's/.*"certificatePem":"\([^"]*\)".*/\1/p' "$state/identity/credentials.json" 2>/dev/null |
     sed 's/\\n//g; s/-----[A-Z ]*-----//g')"
 }
@@ -64,6 +66,7 @@ activate() {
   previous=$(readlink "$top/current" || true)
   ln -sfn "$release" "$top/current.new"
   mv -Tf "$top/current.new" "$top/current"
+  end_trial
   for other in "$top"/releases/*; do
     [ "$other" = "$release" ] || [ "$other" = "$previous" ] || rm -rf "$other"
   done
@@ -72,20 +75,34 @@ activate() {
   systemctl --quiet enable kk-agent.service
 }
 
+try() {
+  end_trial
+  systemd-run --quiet --unit=kk-agent-trial --on-active="$1" --timer-property=AccuracySec=1s \
+    /bin/sh -c "rm -f $trial; systemctl kill --signal=KILL --kill-who=main kk-agent.service; true"
+  ln -s "$release" "$trial"
+  systemctl --no-block restart kk-agent.service
+}
+
+end_trial() {
+  systemctl stop kk-agent-trial.timer 2>/dev/null || true
+  rm -f "$trial"
+}
+
 uninstall() {
+  end_trial
   if [ -e "$unit" ]; then
     systemctl --quiet disable kk-agent.service
     systemctl stop kk-agent.service
   fi
-  rm -f "$unit" /run/kk-agent-trial
+  rm -f "$unit"
   systemctl daemon-reload
   rm -rf --one-file-system "$state" "$top"
 }
 
 case ${1:-} in
 survey) survey ;;
-stage) stage ;;
+try) stage; try "$2" ;;
 install) stage; activate "${2:-}" ;;
 uninstall) uninstall ;;
-*) echo "usage: install-agent.sh survey | stage | install [PORT] | uninstall" >&2; exit 2 ;;
+*) echo "usage: install-agent.sh survey | install [PORT] | try SECONDS | uninstall" >&2; exit 2 ;;
 esac

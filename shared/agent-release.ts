@@ -13,3 +13,10 @@ export function formatSums(digests: Readonly<Record<string, string>>): string {
 export function releaseIdOf(digests: Readonly<Record<string, string>>): string {
   return hexOf(digestOf(formatSums(digests))).slice(0, 16);
 }
+
+/** The glibc that this Node.js was built for, and the one that it runs on. */
+export function glibcVersions(): { readonly built?: string; readonly running?: string } {
+  Object.assign(process.report, { excludeNetwork: true }); // or it looks up the name of every socket's peer
+  const { header } = process.report.getReport() as { header: Partial<Record<string, string>> };
+  return { built: header.glibcVersionCompiler, running: header.glibcVersionRuntime };
+}

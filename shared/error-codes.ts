@@ -48,6 +48,7 @@ export const errorCodes = {
   unreachable: failure("A node or the coordinator does not answer."),
   "credentials-invalid": refusal("A key, certificate, token or passphrase is missing, damaged or does not fit."),
   "agent-foreign": failure("A node's agent belongs to another coordinator or node, or was revoked."),
+  "upgrade-failed": failure("A new agent did not start, and the old one is back."),
   "ssh-failed": failure("Logging in to a node, or becoming root there, failed."),
   "host-key-changed": failure("A node's SSH host key is not the one that is known for it."),
   "not-allowed": failure("The caller's certificate does not permit the call."),

@@ -2,6 +2,7 @@ import manifest from "../package.json" with { type: "json" };
 
 export const PRODUCT_VERSION: string = manifest.version;
 
+export const JOIN_PORT = 7439;
 export const COORDINATOR_PORT = 7440;
 export const AGENT_PORT = 7441;
 

@@ -7,6 +7,7 @@ import {
   TaskResultSchema,
 } from "../../shared/gen/kkctl/v1/agent_pb.ts";
 import type { Logger } from "../../shared/log.ts";
+import { showLiveRun } from "../care/live-run.ts";
 import type { JournalRecord } from "../state/records.ts";
 import { Confirmations } from "./confirmations.ts";
 import { LiveTask } from "./live-task.ts";
@@ -100,6 +101,7 @@ export class Engine {
     this.#live.set(id, task);
     void this.#inTurn(async () => {
       this.#running = task;
+      await showLiveRun(this.#store.host, this.liveRun);
       const outcome = await this.#execute(id, task).then(
         (result) => ({ result }),
         (error: unknown) => ({ error }),
@@ -110,6 +112,7 @@ export class Engine {
       if (this.#live.get(id) === task) this.#live.delete(id);
       this.#confirmations.startWaiting();
       task.finish(outcome);
+      await showLiveRun(this.#store.host, "");
       await journal.compact().catch((caught: unknown) => this.#warn("compact the journal", caught));
     });
     return task;

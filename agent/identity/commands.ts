@@ -1,6 +1,7 @@
 import { text } from "node:stream/consumers";
 import { KkError } from "../../shared/errors.ts";
 import { describeCertificate } from "../../shared/tls/credentials.ts";
+import type { JoinOptions } from "./join.ts";
 import { acceptCertificate, type IdentityHost, requestCertificate } from "./store.ts";
 
 /** `kk-agent request`: prints a certificate request. The key stays on the node. */
@@ -17,5 +18,12 @@ export async function enrolCommand(host: IdentityHost, options: { readonly takeO
     throw new KkError({ code: "usage", message, remedy: "Pass on what `kkctl agent sign` prints, unchanged." });
   }
   await acceptCertificate(host, { certificatePem, caPem }, options);
+  process.stderr.write(`enrolled as ${describeCertificate(certificatePem).label}\n`);
+}
+
+/** `kk-agent join [--take-over] [--wait SECONDS]`: reads a token from standard input. */
+export async function joinCommand(host: IdentityHost, options: JoinOptions): Promise<void> {
+  const { join } = await import("./join.ts");
+  const { certificatePem } = await join(host, await text(process.stdin), options);
   process.stderr.write(`enrolled as ${describeCertificate(certificatePem).label}\n`);
 }

@@ -72,7 +72,7 @@ export async function acceptCertificate(
   return credentials;
 }
 
-function refuseOtherCa(current: Credentials | undefined, caPem: string): void {
+export function refuseOtherCa(current: Credentials | undefined, caPem: string): void {
   if (!current || describeCertificate(current.caPem).fingerprint === describeCertificate(caPem).fingerprint) return;
   const { label, issuer } = describeCertificate(current.certificatePem);
   throw new KkError({

@@ -1,12 +1,53 @@
-import { text } from "node:stream/consumers";
+import { writeFile } from "node:fs/promises";
+import { buffer, text } from "node:stream/consumers";
+import { gzipSync } from "node:zlib";
+import { pack as packTar } from "tar-stream";
+import { diskError } from "../../shared/blobs/blob-store.ts";
+import { formatJoinToken } from "../../shared/tls/join-token.ts";
+import type { Arch } from "../../shared/values/arch.ts";
 import { type ConnectOptions, withCoordinator } from "../connect/index.ts";
+import { releasesFor } from "../install/release.ts";
+import { note, type OutputOptions } from "../output/format.ts";
+import { report } from "../output/problems.ts";
+import { readPlan } from "../plan/index.ts";
+import { secondsOf } from "./arguments.ts";
 
 export interface SignFlags extends ConnectOptions {
   readonly plan: string;
+}
+
+export interface TokenFlags extends SignFlags, OutputOptions {
+  readonly ttl: string;
+}
+
+export interface PackageFlags {
+  readonly out: string;
+  readonly arch: Arch;
 }
 
 export async function sign(node: string, flags: SignFlags): Promise<void> {
   const csrPem = await text(process.stdin);
   const signed = await withCoordinator(flags, (client) => client.enrolNode({ plan: flags.plan, node, csrPem }));
   process.stdout.write(signed.certificatePem + signed.caPem);
+}
+
+export async function token(node: string, flags: TokenFlags): Promise<void> {
+  const request = { plan: flags.plan, node, lifetimeSeconds: secondsOf("--ttl", flags.ttl) };
+  const made = await withCoordinator(flags, ({ access }) => access.createJoinToken(request));
+  if (!made.token) throw new Error("the coordinator gave no token");
+  const json = { token: formatJoinToken(made.token), expires: new Date(Number(made.expiresUnixMs)).toISOString() };
+  note(`It enrols one host as ${flags.plan}/${node} until ${json.expires}. Pipe it to \`kk-agent join\` there.`);
+  report(flags, { text: `${json.token}\n`, json });
+}
+
+export async function pack(path: string, { out, arch }: PackageFlags): Promise<void> {
+  const { id, files } = await releasesFor(await readPlan(path, { needs: [] }))({ arch });
+  const archive = packTar();
+  for (const { name, content } of files) archive.entry({ name: `kk-agent/${name}`, mode: 0o644 }, content);
+  archive.finalize();
+  const compressed = gzipSync(await buffer(archive as AsyncIterable<Buffer>), { level: 1 });
+  await writeFile(out, compressed).catch((caught: unknown) => {
+    throw diskError(out, caught);
+  });
+  process.stdout.write(`Wrote the release ${id} for ${arch} to ${out}.\n`);
 }

@@ -1,4 +1,5 @@
 import type { Command } from "commander";
+import { registerContext, registerCredentials, registerState } from "./access.ts";
 import { registerAgent } from "./agent.ts";
 import { registerApply, registerDiff, registerRollback } from "./apply.ts";
 import { registerKubeconfig, registerReset } from "./cluster.ts";
@@ -29,4 +30,7 @@ export const commands: readonly ((program: Command) => void)[] = [
   // Administration
   registerAgent,
   registerCoordinator,
+  registerContext,
+  registerCredentials,
+  registerState,
 ];

@@ -1,16 +1,20 @@
 import type * as grpc from "@grpc/grpc-js";
 import { holdEmbedded } from "../../coordinator/embedded/index.ts";
 import { KkError } from "../../shared/errors.ts";
+import { AccessService } from "../../shared/gen/kkctl/v1/access_pb.ts";
 import { CoordinatorService } from "../../shared/gen/kkctl/v1/coordinator_pb.ts";
 import { type Client, createClient } from "../../shared/grpc/client.ts";
 import { kkctlHome } from "../../shared/home.ts";
+import { packageFile } from "../../shared/package-file.ts";
 import type { Credentials } from "../../shared/tls/credentials.ts";
 import { openChannel } from "../../shared/tls/grpc.ts";
 import { EMBEDDED, resolveContext } from "./contexts.ts";
-import { packageFile } from "./package-file.ts";
 import { anyReplica } from "./replicas.ts";
 
 export type CoordinatorClient = Client<typeof CoordinatorService> & {
+  readonly access: Client<typeof AccessService>;
+  /** Of the replicas. Empty for the embedded coordinator, whose port changes. */
+  readonly addresses: readonly string[];
   /** The CA of this coordinator and its agents. */
   readonly caPem: string;
 };
@@ -36,7 +40,9 @@ export async function withCoordinator<Result>(
     note: (line) => process.stderr.write(`${line}\n`),
   });
   const remedy = "Run `kkctl runs watch`: it starts the embedded coordinator again, which carries on any run.";
-  return withReplicas([`127.0.0.1:${embedded.port}`], embedded.admin, remedy, work).finally(embedded.release);
+  return withReplicas([`127.0.0.1:${embedded.port}`], embedded.admin, remedy, (client) =>
+    work({ ...client, addresses: [] }),
+  ).finally(embedded.release);
 }
 
 async function withReplicas<Result>(
@@ -53,7 +59,13 @@ async function withReplicas<Result>(
   };
   try {
     const channel = await anyReplica(channels);
-    return await work({ ...createClient(CoordinatorService, channel, explain), caPem: credentials.caPem });
+    const access = createClient(AccessService, channel, explain);
+    return await work({
+      ...createClient(CoordinatorService, channel, explain),
+      access,
+      addresses,
+      caPem: credentials.caPem,
+    });
   } finally {
     for (const channel of channels) channel.close();
   }

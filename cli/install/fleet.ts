@@ -9,9 +9,9 @@ import type { CoordinatorClient } from "../connect/index.ts";
 import { printable } from "../output/format.ts";
 import type { LoadedPlan } from "../plan/index.ts";
 import { diagnoseAgent, installAgent } from "./install.ts";
-import { Logins } from "./logins.ts";
+import type { Logins } from "./logins.ts";
 import { type Release, releasesFor } from "./release.ts";
-import { type Survey, surveyHost } from "./survey.ts";
+import { foreignAgent, type Survey, surveyHost } from "./survey.ts";
 
 interface FleetOptions {
   readonly skipUnreachable?: boolean;
@@ -32,13 +32,13 @@ const START_TIMEOUT_MS = 45_000;
 /** Looks at every node before it changes any, and reports all failures, `refusals` among them, at once. */
 export async function installAgents(
   client: CoordinatorClient,
+  logins: Logins,
   loaded: LoadedPlan,
   nodes: readonly PlanNode[],
   refusals: readonly Problem[],
   { skipUnreachable = false, takeOver = false, note }: FleetOptions,
 ): Promise<NodeReach[]> {
   const { plan } = loaded;
-  const logins = await Logins.of(plan);
   const releaseFor = releasesFor(loaded);
   const portOf = (node: PlanNode): number => node.agentPort ?? plan.spec.agent.port;
   const problems = [...refusals];
@@ -65,6 +65,7 @@ export async function installAgents(
   const candidates = await onEach(everyNode, SURVEYS_AT_ONCE, async ({ node }): Promise<Candidate> => {
     const survey = await logins.asRoot(node, (shell) => surveyHost(shell, node));
     if (!takeOver) refuseForeign(survey, `${plan.name}/${node.name}`, client.caPem);
+    if (takeOver) refuseLiveRun(survey);
     return { node, survey, release: await releaseFor(survey) };
   });
   problems.push(...sharedMachines(candidates));
@@ -94,14 +95,18 @@ export async function installAgents(
 
 /** The coordinator cannot see whose an agent is while that agent is stopped. */
 function refuseForeign({ certificate }: Survey, wanted: string, caPem: string): void {
-  if (!certificate) return;
-  const { label, issuer } = describeCertificate(certificate);
-  const ours = isSignedBy(certificate, caPem);
-  if (ours && label === wanted) return;
+  if (!certificate || (isSignedBy(certificate, caPem) && describeCertificate(certificate).label === wanted)) return;
+  const remedy = "Check the node's address and the context. To enrol the host here all the same, add --take-over.";
+  throw foreignAgent(certificate, caPem, remedy);
+}
+
+function refuseLiveRun({ liveRun }: Survey): void {
+  if (liveRun === "") return;
+  const message = `the agent is working on the run ${liveRun} of its present coordinator`;
   throw new KkError({
-    code: "agent-foreign",
-    message: `the host's agent is enrolled as ${label}${ours ? "" : ` under another CA, "${issuer}"`}`,
-    remedy: "Check the node's address and the context. To enrol the host here all the same, add --take-over.",
+    code: "run-in-progress",
+    message,
+    remedy: "Let that run end, or cancel it there, and try again.",
   });
 }
 

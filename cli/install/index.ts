@@ -4,6 +4,7 @@ import { AgentState, type NodeReach } from "../../shared/gen/kkctl/v1/coordinato
 import { type Arch, archOf } from "../../shared/values/arch.ts";
 import type { CoordinatorClient } from "../connect/index.ts";
 import type { LoadedPlan } from "../plan/index.ts";
+import { shareJumps } from "./jumps.ts";
 
 export interface EnsureOptions {
   readonly skipUnreachable?: boolean;
@@ -19,6 +20,7 @@ export async function ensureAgents(
   loaded: LoadedPlan,
   options: EnsureOptions = {},
 ): Promise<Map<string, Arch>> {
+  await shareJumps(client, loaded.plan);
   const reach = await client.reach({ plan: loaded.input });
   if (hasFailure(reach.problems)) throw new KkError(reach.problems);
   const unready = reach.nodes.filter(({ state }) => state !== AgentState.READY);
@@ -27,11 +29,16 @@ export async function ensureAgents(
   if (needed.length === 0 && refusals.length > 0) throw new KkError(refusals);
   if (needed.length === 0) return archesOf(reach.nodes);
 
-  const { installAgents } = await import("./fleet.ts"); // SSH is slow to load, and most applies need none
+  // SSH is slow to load, and most applies need none.
+  const [{ installAgents }, { withLogins }] = await Promise.all([import("./fleet.ts"), import("./logins.ts")]);
   const note = options.note ?? ((line: string): void => void process.stderr.write(`${line}\n`));
   const names = new Set(needed.map(({ node }) => node));
   const nodes = loaded.plan.spec.nodes.filter(({ name }) => names.has(name));
-  return archesOf(await installAgents(client, loaded, nodes, refusals, { ...options, note }));
+  return archesOf(
+    await withLogins(loaded.plan, (logins) =>
+      installAgents(client, logins, loaded, nodes, refusals, { ...options, note }),
+    ),
+  );
 }
 
 function problemOf({ node, problem: found }: NodeReach): Problem {

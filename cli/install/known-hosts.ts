@@ -3,7 +3,7 @@ import { appendFileSync, mkdirSync } from "node:fs";
 import { readFile } from "node:fs/promises";
 import { dirname } from "node:path";
 import { KkError } from "../../shared/errors.ts";
-import { fingerprintOf, type HostKeyPolicy } from "../../shared/ssh/connect.ts";
+import { fingerprintOf, type HostKeyPolicy, typeOfKey } from "../../shared/ssh/connect.ts";
 
 interface Entry {
   readonly file: string;
@@ -50,7 +50,7 @@ export class KnownHosts {
   }
 
   #remember(name: string, key: Buffer): void {
-    const type = key.toString("latin1", 4, 4 + key.readUInt32BE(0)).replace(/[^\w@.-]/g, "");
+    const type = typeOfKey(key);
     mkdirSync(dirname(this.#ownFile), { recursive: true, mode: 0o700 });
     appendFileSync(this.#ownFile, `${name} ${type} ${key.toString("base64")}\n`, { mode: 0o600 });
     this.#entries.push({ file: this.#ownFile, revoked: false, hosts: name, type, key });

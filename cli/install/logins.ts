@@ -5,12 +5,26 @@ import type { Client, ParsedKey } from "ssh2";
 import { type Plan, type PlanNode, type Spec, textOf } from "../../coordinator/plan/index.ts";
 import { KkError } from "../../shared/errors.ts";
 import { kkctlHome } from "../../shared/home.ts";
-import { connectSsh, fingerprintOf, HOST_KEY_TYPES, parsePrivateKey, type SshLogin } from "../../shared/ssh/connect.ts";
+import {
+  connectSsh,
+  fingerprintOf,
+  HOST_KEY_TYPES,
+  type HostKeyPolicy,
+  parsePrivateKey,
+  type SshLogin,
+} from "../../shared/ssh/connect.ts";
 import { formatHostPort } from "../../shared/values/host.ts";
 import { changed, KnownHosts } from "./known-hosts.ts";
 import { becomeRoot, executeLocally, executeOver, type RootShell } from "./shell.ts";
 
 type Settings = Pick<Spec["ssh"], "user" | "port" | "key" | "passphrase" | "password" | "hostKey">;
+
+export type JumpSettings = NonNullable<Spec["ssh"]["jump"]>;
+
+interface Connection {
+  readonly client: Client;
+  readonly hostKey: Buffer;
+}
 
 const DEFAULT_KEYS = ["id_ed25519", "id_ecdsa", "id_rsa"];
 
@@ -21,6 +35,8 @@ export class Logins {
   readonly #defaultKeys: readonly string[];
   /** Opening a key with a passphrase is slow on purpose. */
   readonly #parsed = new Map<string, ParsedKey | Error>();
+
+  readonly #bastions = new Map<string, Promise<Connection>>();
 
   private constructor(plan: Plan, knownHosts: KnownHosts, defaultKeys: readonly string[]) {
     this.#plan = plan;
@@ -40,7 +56,8 @@ export class Logins {
     const written = settings.sudoPassword ?? settings.password;
     const sudoPassword = written && textOf(written);
     if (node.address === "localhost") return work(await becomeRoot(executeLocally, sudoPassword));
-    const client = await this.#connect(node.address, settings);
+    const jump = settings.jump && (await this.bastion(settings.jump));
+    const { client } = await this.#connect(this.#loginFor(node.address, settings), settings.hostKey, jump?.client);
     try {
       return await work(await becomeRoot(executeOver(client), sudoPassword));
     } finally {
@@ -48,10 +65,25 @@ export class Logins {
     }
   }
 
-  async #connect(host: string, settings: Settings, jump?: Client): Promise<Client> {
-    const login = this.#loginFor(host, settings);
-    if (settings.hostKey === undefined) return connectSsh(login, this.#knownHosts.policyFor(host, login.port), jump);
-    const pinned = settings.hostKey.replace(/=+$/, "");
+  /** One connection serves every node behind it, until `close`. */
+  bastion(jump: JumpSettings): Promise<Connection> {
+    const connect = async (): Promise<Connection> => {
+      const login = this.#loginFor(jump.host, jump);
+      // The coordinator is given this login too, so it must not depend on a key that the plan does not name.
+      return this.#connect(jump.key === undefined ? { ...login, keys: [] } : login, jump.hostKey);
+    };
+    const connection = this.#bastions.get(JSON.stringify(jump)) ?? connect();
+    this.#bastions.set(JSON.stringify(jump), connection);
+    return connection;
+  }
+
+  async close(): Promise<void> {
+    await Promise.allSettled([...this.#bastions.values()].map(async (bastion) => (await bastion).client.end()));
+  }
+
+  async #connect(login: SshLogin, hostKey: string | undefined, jump?: Client): Promise<Connection> {
+    if (hostKey === undefined) return connectBy(login, this.#knownHosts.policyFor(login.host, login.port), jump);
+    const pinned = hostKey.replace(/=+$/, "");
     const verify = (key: Buffer): void => {
       if (fingerprintOf(key) === pinned) return;
       const remedy = "If the host was rebuilt, put its new fingerprint in the plan.";
@@ -61,7 +93,7 @@ export class Logins {
     let refusal: unknown;
     for (const type of HOST_KEY_TYPES) {
       try {
-        return await connectSsh(login, { preferredTypes: [type], verify }, jump);
+        return await connectBy(login, { preferredTypes: [type], verify }, jump);
       } catch (caught) {
         if (!(caught instanceof KkError && caught.code === "host-key-changed")) throw refusal ?? caught;
         refusal ??= caught;
@@ -95,4 +127,19 @@ export class Logins {
     this.#parsed.set(name, parsed);
     return parsed;
   }
+}
+
+async function connectBy(login: SshLogin, policy: HostKeyPolicy, jump: Client | undefined): Promise<Connection> {
+  let hostKey: Buffer = Buffer.alloc(0);
+  const verify = (key: Buffer): void => {
+    policy.verify(key);
+    hostKey = key;
+  };
+  const client = await connectSsh(login, { ...policy, verify }, jump);
+  return { client, hostKey };
+}
+
+export async function withLogins<Result>(plan: Plan, work: (logins: Logins) => Promise<Result>): Promise<Result> {
+  const logins = await Logins.of(plan);
+  return work(logins).finally(() => logins.close());
 }

@@ -3,7 +3,7 @@ import { promisify } from "node:util";
 import { gzip } from "node:zlib";
 import { formatSums, releaseIdOf } from "../../shared/agent-release.ts";
 import { digestOf } from "../../shared/blobs/digest.ts";
-import { packageFile } from "../connect/package-file.ts";
+import { packageFile } from "../../shared/package-file.ts";
 import type { LoadedPlan } from "../plan/index.ts";
 import { chooseRuntime, loadRuntime, type Platform } from "./runtime.ts";
 

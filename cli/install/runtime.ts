@@ -1,6 +1,7 @@
 import { readFile } from "node:fs/promises";
 import { join } from "node:path";
 import { createArtifactSource } from "../../coordinator/artifacts/index.ts";
+import { glibcVersions } from "../../shared/agent-release.ts";
 import { BlobStore } from "../../shared/blobs/blob-store.ts";
 import { digestIn } from "../../shared/blobs/checksum-file.ts";
 import { digestOf } from "../../shared/blobs/digest.ts";
@@ -87,7 +88,5 @@ function glibcOfSelfContainedNode(): string | undefined {
   const usesSystemLibrary = Object.entries(process.config.variables).some(
     ([name, value]) => (name.startsWith("node_shared") && String(value) === "true") || /icu-system/.test(String(value)),
   );
-  if (process.platform !== "linux" || usesSystemLibrary) return undefined;
-  Object.assign(process.report, { excludeNetwork: true }); // or it looks up the name of every socket's peer
-  return (process.report.getReport() as { header: { glibcVersionCompiler?: string } }).header.glibcVersionCompiler;
+  return process.platform !== "linux" || usesSystemLibrary ? undefined : glibcVersions().built;
 }

@@ -1,8 +1,9 @@
 import { readFile } from "node:fs/promises";
 import type { PlanNode } from "../../coordinator/plan/index.ts";
 import { KkError } from "../../shared/errors.ts";
+import { packageFile } from "../../shared/package-file.ts";
+import { describeCertificate, isSignedBy } from "../../shared/tls/credentials.ts";
 import { type Arch, archOf } from "../../shared/values/arch.ts";
-import { packageFile } from "../connect/package-file.ts";
 import type { RootShell } from "./shell.ts";
 
 /** What decides whether, and which, agent can go on a host. */
@@ -13,6 +14,8 @@ export interface Survey {
   /** The same for two addresses of one machine, and different for two clones of one image. */
   readonly machine: string;
   readonly releases: readonly string[];
+  /** The run whose task the agent there is executing now, or empty. */
+  readonly liveRun: string;
   /** Of the agent that is there already, as DER. */
   readonly certificate?: Buffer;
 }
@@ -29,7 +32,7 @@ export async function surveyHost(shell: RootShell, node: PlanNode): Promise<Surv
 }
 
 export function parseSurvey(output: string, node: Pick<PlanNode, "arch">, now: number): Survey {
-  const value = (name: string): string => new RegExp(`^${name}=(.*)$`, "m").exec(output)?.[1]?.trim() ?? "";
+  const value = (name: string): string => valueIn(output, name);
   if (value("system") !== "Linux" || value("systemd") !== "yes") {
     throw unsupported("the host does not run Linux with systemd", "Use one that does.");
   }
@@ -49,8 +52,24 @@ export function parseSurvey(output: string, node: Pick<PlanNode, "arch">, now: n
     glibc: value("glibc"),
     machine: value("machine"),
     releases: value("releases").split(" "),
-    certificate: value("certificate") ? Buffer.from(value("certificate"), "base64") : undefined,
+    liveRun: value("run"),
+    certificate: certificateIn(output),
   };
+}
+
+export function certificateIn(output: string): Buffer | undefined {
+  const encoded = valueIn(output, "certificate");
+  return encoded ? Buffer.from(encoded, "base64") : undefined;
+}
+
+export function foreignAgent(certificate: Buffer, caPem: string, remedy: string): KkError {
+  const { label, issuer } = describeCertificate(certificate);
+  const under = isSignedBy(certificate, caPem) ? "" : ` under another CA, "${issuer}"`;
+  return new KkError({ code: "agent-foreign", message: `the host's agent is enrolled as ${label}${under}`, remedy });
+}
+
+function valueIn(output: string, name: string): string {
+  return new RegExp(`^${name}=(.*)$`, "m").exec(output)?.[1]?.trim() ?? "";
 }
 
 function unsupported(message: string, remedy: string): KkError {

@@ -1,7 +1,7 @@
 import { setMaxListeners } from "node:events";
 import { create } from "@bufbuild/protobuf";
 import { receiveChunks } from "../../shared/blobs/chunks.ts";
-import { KkError, problemsOn } from "../../shared/errors.ts";
+import { problemsOn } from "../../shared/errors.ts";
 import {
   AgentState,
   ApplyOptionsSchema,
@@ -10,9 +10,9 @@ import {
   type PlanInput,
   PlanInputSchema,
 } from "../../shared/gen/kkctl/v1/coordinator_pb.ts";
+
 import { parseImageRef } from "../../shared/registry/reference.ts";
-import { signRequest } from "../../shared/tls/issue.ts";
-import { isDnsName } from "../../shared/values/host.ts";
+
 import { Directory, WrongAgent } from "../fleet/directory.ts";
 import { diffPlan, fetchKubeconfig, probeRoute, refusals } from "../operations/index.ts";
 import type { AgentClient } from "../operations/operation.ts";
@@ -21,7 +21,8 @@ import { operationContext } from "../scheduler/checks.ts";
 import { earlierRevision } from "../scheduler/earlier-revisions.ts";
 import { NodeStore } from "../store/node-store.ts";
 import type { LoadedRevision } from "../store/plan-store.ts";
-import { isKey } from "../store/records.ts";
+import { noteInherited } from "../trust/inherited.ts";
+import { signNode } from "../trust/trust.ts";
 import type { Api, ApiHandlers } from "./api.ts";
 
 type PlanMethod =
@@ -39,22 +40,16 @@ export function planHandlers(api: Api): Pick<ApiHandlers, PlanMethod> {
       const [record, enrolments] = await Promise.all([store.plans.get(plan.name), store.nodes.read()]);
       const directory = new Directory(api.pool, enrolments);
       const problems = refusals(plan, await store.plans.stored(record));
-      const nodes = plan.spec.nodes.map((node) => reach(node.name, directory.agent(plan, node), signal));
-      return { nodes: await Promise.all(nodes), problems };
+      const nodes = await Promise.all(
+        plan.spec.nodes.map((node) => reach(node.name, directory.agent(plan, node), signal)),
+      );
+      await noteInherited(store, record, nodes);
+      return { nodes, problems };
     },
 
     async enrolNode({ plan, node, csrPem }) {
-      if (!isKey(plan) || !isDnsName(node)) {
-        const message = `${JSON.stringify(`${plan}/${node}`)} does not name a node of a plan`;
-        throw new KkError({ code: "usage", message, remedy: "Give both names as the plan has them." });
-      }
       const id = NodeStore.newId();
-      const certificatePem = await signRequest(
-        api.ca,
-        csrPem,
-        { role: "node", name: id },
-        { label: `${plan}/${node}` },
-      );
+      const certificatePem = await signNode(api, csrPem, { id, plan, name: node });
       await store.nodes.enrol(plan, node, id);
       return { certificatePem, caPem: api.ca.certificatePem };
     },
@@ -104,7 +99,12 @@ function unheard(signal: AbortSignal): { signal: AbortSignal; note: () => void }
 async function reach(node: string, agent: AgentClient, signal: AbortSignal): Promise<NodeReach> {
   try {
     const { facts } = await agent.getFacts({}, { signal, timeoutMs: REACH_TIMEOUT_MS });
-    return create(NodeReachSchema, { node, state: AgentState.READY, arch: facts?.host?.arch });
+    return create(NodeReachSchema, {
+      node,
+      state: AgentState.READY,
+      arch: facts?.host?.arch,
+      membership: facts?.membership,
+    });
   } catch (caught) {
     const state = caught instanceof WrongAgent ? caught.state : AgentState.ABSENT;
     return create(NodeReachSchema, { node, state, problem: problemsOn(node, caught)[0] });

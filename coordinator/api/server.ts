@@ -1,11 +1,14 @@
 import type { PeerCertificate } from "node:tls";
 import * as grpc from "@grpc/grpc-js";
 import { KkError } from "../../shared/errors.ts";
+import { AccessService } from "../../shared/gen/kkctl/v1/access_pb.ts";
 import { CoordinatorService } from "../../shared/gen/kkctl/v1/coordinator_pb.ts";
 import { ReplicaService } from "../../shared/gen/kkctl/v1/replica_pb.ts";
 import { addService } from "../../shared/grpc/server.ts";
 import { CHANNEL_OPTIONS } from "../../shared/grpc/wire.ts";
 import { requireRole } from "../../shared/tls/identity.ts";
+import { accessHandlers } from "../trust/handlers.ts";
+import { admitPerson } from "../trust/people.ts";
 import type { Api, ApiHandlers } from "./api.ts";
 import { planHandlers } from "./plan-handlers.ts";
 import { runHandlers } from "./run-handlers.ts";
@@ -28,7 +31,12 @@ export function createApiServer(api: Api, onCall: () => () => void): grpc.Server
 
   const handlers: ApiHandlers = { ...planHandlers(api), ...runHandlers(api), ...statusHandlers(api) };
   addService(server, CoordinatorService, handlers, (certificate: PeerCertificate | undefined, method: string) =>
-    VIEWER_METHODS.includes(method) ? requireRole(certificate, "admin", "viewer") : requireRole(certificate, "admin"),
+    VIEWER_METHODS.includes(method)
+      ? admitPerson(api, certificate, "admin", "viewer")
+      : admitPerson(api, certificate, "admin"),
+  );
+  addService(server, AccessService, accessHandlers(api), (certificate: PeerCertificate | undefined) =>
+    admitPerson(api, certificate, "admin"),
   );
 
   async function* getBlob({ digest }: { readonly digest: string }): AsyncIterable<{ data: Uint8Array }> {

@@ -7,7 +7,8 @@ export interface NatsSettings {
   readonly listen: string;
   readonly storeDir: string;
   readonly password: string;
-  readonly version: Version;
+  /** The default is the newest. */
+  readonly version?: Version;
 }
 
 /** A server's settings. JSON is valid in its configuration language. */
@@ -15,7 +16,7 @@ export function natsSettings({ listen, storeDir, password, version }: NatsSettin
   return {
     listen,
     // 2.9 refuses the key, and syncs once a minute.
-    jetstream: { store_dir: storeDir, ...(atLeast(version, 2, 10) ? { sync_interval: "always" } : {}) },
+    jetstream: { ...(!version || atLeast(version, 2, 10) ? { sync_interval: "always" } : {}), store_dir: storeDir },
     // Without a named account, servers before 2.9.23 can admit anonymous clients.
     accounts: { KKCTL: { jetstream: "enabled", users: [{ user: NATS_USER, password }] } },
   };

@@ -1,1 +1,2 @@
 export { holdEmbedded, stopEmbedded } from "./launch.ts";
+export { embeddedCa, replaceEmbedded } from "./replace.ts";

@@ -26,7 +26,8 @@ const STOP_GRACE_MS = 30_000;
 const DEFAULT_IDLE_SECONDS = 120;
 const LARGEST_LOG_BYTES = 10 * 1024 * 1024;
 /** It outlives this command, so it must not keep the variables that hold a plan's secrets. */
-const INHERITED = /^(PATH|HOME|TMPDIR|TZ|LANG|KKCTL_LOG_LEVEL|NODE_EXTRA_CA_CERTS|SSL_CERT_\w+|(https?|no)_proxy)$/i;
+const INHERITED =
+  /^(PATH|HOME|TMPDIR|TZ|LANG|KKCTL_LOG_LEVEL|SSH_AUTH_SOCK|NODE_EXTRA_CA_CERTS|SSL_CERT_\w+|(https?|no)_proxy)$/i;
 
 /** The embedded coordinator of this home, started if none is serving. */
 export async function holdEmbedded(options: LaunchOptions): Promise<HeldCoordinator> {

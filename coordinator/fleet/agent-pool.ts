@@ -5,7 +5,7 @@ import { type CallOptions, createClient } from "../../shared/grpc/client.ts";
 import type { LiveCredentials } from "../../shared/tls/credentials.ts";
 import { openChannel } from "../../shared/tls/grpc.ts";
 import { type ProbedPeer, probePeer } from "../../shared/tls/probe.ts";
-import { formatHostPort } from "../../shared/values/host.ts";
+import { formatHostPort, type HostPort } from "../../shared/values/host.ts";
 import type { AgentClient } from "../operations/operation.ts";
 import { ConnectionFailed, type NodeAddress, plainReason, TIMED_OUT } from "./connection-failed.ts";
 import { createGate } from "./gate.ts";
@@ -14,6 +14,8 @@ import { createGate } from "./gate.ts";
 export interface Endpoint extends NodeAddress {
   readonly id: string;
 }
+
+type Route = (node: NodeAddress) => Promise<Required<HostPort>>;
 
 interface Link {
   readonly channel: grpc.Client;
@@ -38,14 +40,19 @@ export class AgentPool {
   readonly #gate = createGate(HANDSHAKES.atOnce, HANDSHAKES.holdMs);
   #closed = false;
 
-  constructor(credentials: LiveCredentials) {
+  /** Where to dial for a node, which is not its own address if it lies behind a bastion. */
+  readonly route: Route;
+
+  constructor(credentials: LiveCredentials, route: Route) {
+    this.route = route;
     this.#credentials = credentials;
   }
 
   /** A client for one call, made straight away. */
   async connect(endpoint: Endpoint): Promise<AgentClient> {
+    const address = this.#links.has(keyOf(endpoint)) ? endpoint : await this.route(endpoint);
     if (this.#closed) throw new ConnectionFailed(endpoint, "the coordinator is stopping");
-    const link = this.#links.get(keyOf(endpoint)) ?? this.#open(endpoint);
+    const link = this.#links.get(keyOf(endpoint)) ?? this.#open(endpoint, address);
     if (!isReady(link)) {
       link.connecting ??= this.#gate(() => this.#handshake(endpoint, link)).finally(() => {
         link.connecting = undefined;
@@ -99,10 +106,13 @@ export class AgentPool {
   }
 
   /** Whose certificate is at the address. */
-  probe(node: NodeAddress): Promise<ProbedPeer> {
-    return this.#gate(() => probePeer(node, this.#credentials.current, CONNECT_TIMEOUT_MS)).catch((caught: unknown) => {
-      throw new ConnectionFailed(node, plainReason(messageOf(caught)));
-    });
+  async probe(node: NodeAddress): Promise<ProbedPeer> {
+    const address = await this.route(node);
+    return this.#gate(() => probePeer(address, this.#credentials.current, CONNECT_TIMEOUT_MS)).catch(
+      (caught: unknown) => {
+        throw new ConnectionFailed(node, plainReason(messageOf(caught)));
+      },
+    );
   }
 
   /** Gives up the connection, and gives the error to throw. */
@@ -123,8 +133,8 @@ export class AgentPool {
     this.#links.clear();
   }
 
-  #open(endpoint: Endpoint): Link {
-    const channel = openChannel(`dns:${formatHostPort(endpoint)}`, this.#credentials, {
+  #open(endpoint: Endpoint, address: HostPort): Link {
+    const channel = openChannel(`dns:${formatHostPort(address)}`, this.#credentials, {
       role: "node",
       name: endpoint.id,
     });

@@ -75,6 +75,11 @@ export class Directory {
   }
 
   async #adopt(plan: string, node: NodeAddress): Promise<string> {
+    // Whether it answers or not: otherwise it could get itself enrolled again by stopping its agent.
+    if (this.#enrolments.isRevoked(plan, node.name)) {
+      const remedy = "Take it out of the plan with --remove-node, or trust it again with --take-over.";
+      throw new WrongAgent(node, AgentState.FOREIGN, "was revoked", remedy);
+    }
     const peer = await this.#pool.probe(node);
     const id = peer.identity?.name ?? "";
     const enrolment = this.#enrolments.get(id);

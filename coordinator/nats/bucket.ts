@@ -1,5 +1,13 @@
 import { type KV, StorageType } from "nats";
-import { apiCodeOf, type JetStream, patiently, purgeSubject, readMessage, type Stored } from "./jetstream.ts";
+import {
+  apiCodeOf,
+  type JetStream,
+  patiently,
+  purgeSubject,
+  readMessage,
+  type Stored,
+  subjectsUnder,
+} from "./jetstream.ts";
 
 const BUCKET = "kkctl";
 const STREAM = `KV_${BUCKET}`;
@@ -25,11 +33,12 @@ export class Bucket {
   }
 
   /** Every key under `prefix.`, without that prefix. */
-  async keys(prefix: string): Promise<string[]> {
-    const filter = subjectOf(`${prefix}.*`);
-    const { streams } = this.#jetStream.manager;
-    const { state } = await patiently(this.#jetStream, () => streams.info(STREAM, { subjects_filter: filter }));
-    return Object.keys(state.subjects ?? {}).map((subject) => subject.slice(filter.length - 1));
+  keys(prefix: string): Promise<string[]> {
+    return subjectsUnder(this.#jetStream, STREAM, subjectOf(`${prefix}.*`));
+  }
+
+  allKeys(): Promise<string[]> {
+    return subjectsUnder(this.#jetStream, STREAM, subjectOf(">"));
   }
 
   put(key: string, data: Uint8Array): Promise<number> {

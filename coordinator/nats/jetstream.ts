@@ -67,6 +67,13 @@ export async function* readSubject(
   }
 }
 
+/** What the wildcard at the end of `filter` stands for, in each subject that has a message. */
+export async function subjectsUnder(jetStream: JetStream, stream: string, filter: string): Promise<string[]> {
+  const { streams } = jetStream.manager;
+  const { state } = await patiently(jetStream, () => streams.info(stream, { subjects_filter: filter }));
+  return Object.keys(state.subjects ?? {}).map((subject) => subject.slice(filter.length - 1));
+}
+
 export async function purgeSubject(jetStream: JetStream, stream: string, filter: string): Promise<void> {
   await patiently(jetStream, () => jetStream.manager.streams.purge(stream, { filter }));
 }

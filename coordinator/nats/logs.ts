@@ -1,5 +1,5 @@
 import { nuid, StorageType } from "nats";
-import { type JetStream, patiently, purgeSubject, readSubject, type Stored } from "./jetstream.ts";
+import { type JetStream, patiently, purgeSubject, readSubject, type Stored, subjectsUnder } from "./jetstream.ts";
 
 const STREAM = "KKCTL_RUNS";
 
@@ -25,6 +25,10 @@ export class Logs {
 
   read(name: string, after: number): AsyncIterable<Stored> {
     return readSubject(this.#jetStream, STREAM, subjectOf(name), after);
+  }
+
+  names(): Promise<string[]> {
+    return subjectsUnder(this.#jetStream, STREAM, subjectOf("*"));
   }
 
   remove(name: string): Promise<void> {

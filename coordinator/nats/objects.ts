@@ -1,5 +1,5 @@
 import { type ObjectStore, StorageType } from "nats";
-import { type JetStream, patiently, purgeSubject, readSubject } from "./jetstream.ts";
+import { type JetStream, patiently, purgeSubject, readSubject, subjectsUnder } from "./jetstream.ts";
 
 const BUCKET = "kkctl";
 const STREAM = `OBJ_${BUCKET}`;
@@ -35,6 +35,11 @@ export class Objects {
       if (chunks.push(data) === info.chunks) return Buffer.concat(chunks);
     }
     return undefined;
+  }
+
+  async names(): Promise<string[]> {
+    const encoded = await subjectsUnder(this.#jetStream, STREAM, `$O.${BUCKET}.M.>`);
+    return encoded.map((name) => Buffer.from(name, "base64url").toString());
   }
 
   async remove(name: string): Promise<void> {

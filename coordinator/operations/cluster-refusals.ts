@@ -33,6 +33,7 @@ export function clusterRefusals(plan: Plan, before: Plan | undefined, found: rea
   const earlier = new Map(before?.spec.nodes.map((node) => [node.name, node]));
   return [
     ...found.flatMap(ofAnotherPlan),
+    ...(plan.spec.kubernetes || before ? [] : found.flatMap(inheritedCluster)),
     ...strangers.map(foreignCluster),
     ...severalClusters(members),
     ...members.flatMap((member) => changedNode(member, earlier.get(member.node.name))),
@@ -48,6 +49,19 @@ function ofAnotherPlan({ plan, node, facts: { membership } }: Surveyed): Problem
       code: "change-refused",
       message: `the host belongs to the plan ${membership.plan}`,
       remedy: "Take it out of that plan with --remove-node, or reset that plan.",
+      nodes: [node.name],
+    }),
+  ];
+}
+
+/** After a take-over there is no stored plan to show that this one leaves the cluster out. */
+function inheritedCluster({ plan, node, facts }: Surveyed): Problem[] {
+  if (!facts.kubernetes?.managed || facts.membership?.plan !== plan.name) return [];
+  return [
+    problem({
+      code: "change-refused",
+      message: `the host is in the cluster of the plan ${plan.name}, and this plan leaves out spec.kubernetes`,
+      remedy: "Take over with the plan that made the cluster.",
       nodes: [node.name],
     }),
   ];

@@ -16,6 +16,7 @@ import type { OperationContext, Prepared } from "../operations/operation.ts";
 import type { Plan } from "../plan/index.ts";
 import type { Services } from "../services.ts";
 import { type LoadedRevision, nextRevisionNumber, type PlanStore, revisionOf } from "../store/plan-store.ts";
+import { inheritedRevision } from "../trust/inherited.ts";
 import { withLoginsOf } from "./earlier-revisions.ts";
 import { highest } from "./lease.ts";
 import { type Intent, intentOf } from "./operations.ts";
@@ -37,7 +38,8 @@ export async function operationContext(
   const [stored, enrolments] = await Promise.all([repairs ?? store.plans.stored(record), store.nodes.read()]);
   const directory = new Directory(pool, enrolments);
   const revision = applies
-    ? (revisionOf(record, applies.input)?.number ?? nextRevisionNumber(record))
+    ? (revisionOf(record, applies.input)?.number ??
+      nextRevisionNumber(record) + (await inheritedRevision(store, record)))
     : (stored?.revision ?? 0);
   return {
     stored,

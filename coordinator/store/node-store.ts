@@ -18,7 +18,10 @@ export class Enrolments {
   readonly #byId: Readonly<Record<string, Enrolment>>;
   readonly #byName = new Map<string, string>();
 
-  constructor({ nodes }: Roster) {
+  readonly #revoked: readonly string[];
+
+  constructor({ nodes, revoked }: Roster) {
+    this.#revoked = revoked;
     this.#byId = nodes;
     for (const [id, { plan, name, tenure }] of Object.entries(nodes)) {
       if (tenure !== Tenure.RELEASED) this.#byName.set(`${plan}/${name}`, id);
@@ -28,6 +31,10 @@ export class Enrolments {
   /** Undefined for an id that was revoked or replaced. */
   get(id: string): Enrolment | undefined {
     return Object.hasOwn(this.#byId, id) ? this.#byId[id] : undefined;
+  }
+
+  isRevoked(plan: string, name: string): boolean {
+    return this.#revoked.includes(`${plan}/${name}`);
   }
 
   idOf(plan: string, name: string): string | undefined {
@@ -52,6 +59,7 @@ export class NodeStore {
           delete roster.nodes[replaced];
           roster.nodes[id] = create(EnrolmentSchema, { plan, name, tenure });
         }
+        roster.revoked = roster.revoked.filter((name) => !latest.has(name));
         return roster;
       }),
     );
@@ -77,9 +85,16 @@ export class NodeStore {
       const matches = Object.entries(roster.nodes).filter(([, node]) => node.plan === plan && node.name === name);
       for (const [id] of matches) delete roster.nodes[id];
       found ||= matches.length > 0;
-      return matches.length > 0 ? roster : undefined;
+      return matches.length > 0 ? { ...roster, revoked: [...roster.revoked, `${plan}/${name}`] } : undefined;
     });
     return found;
+  }
+
+  /** Refuses the certificate of an agent that is being removed. Its host may get a new one in the usual way. */
+  async forget(id: string): Promise<void> {
+    await this.#records.update(KEY, (roster) =>
+      Object.hasOwn(roster.nodes, id) && delete roster.nodes[id] ? roster : undefined,
+    );
   }
 
   /** Gives all these nodes, as ids by name, to the plan, or none of them. */

@@ -2,7 +2,7 @@ import type { DescMessage } from "@bufbuild/protobuf";
 import { RunSchema } from "../../shared/gen/kkctl/v1/coordinator_pb.ts";
 import { LeaseSchema, PlanRecordSchema, RosterSchema } from "../../shared/gen/kkctl/v1/store_pb.ts";
 import type { Logger } from "../../shared/log.ts";
-import { type NatsOptions, openNats } from "../nats/index.ts";
+import { type Nats, type NatsOptions, openNats } from "../nats/index.ts";
 import { NodeStore } from "./node-store.ts";
 import { PlanStore } from "./plan-store.ts";
 import { LargeRecords, Records } from "./records.ts";
@@ -19,6 +19,8 @@ export interface Store {
   readonly leases: Records<typeof LeaseSchema>;
   readonly large: LargeRecords;
   readonly signals: Signals;
+  /** Everything as it is stored, for backups. */
+  readonly sealed: Pick<Nats, "bucket" | "objects" | "logs">;
   /** Records of a further kind. */
   records<Schema extends DescMessage>(kind: string, schema: Schema): Records<Schema>;
   close(): Promise<void>;
@@ -37,6 +39,7 @@ export async function openStore(options: NatsOptions, stateKey: Uint8Array, logg
     leases: records("lease", LeaseSchema),
     large,
     signals: new Signals(nats.bus, nats.queue, seal, logger),
+    sealed: nats,
     records,
     close: nats.close,
   };

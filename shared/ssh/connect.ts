@@ -29,9 +29,15 @@ export const HOST_KEY_TYPES = [
 ] as const;
 
 const LOGIN_TIMEOUT_MS = 30_000;
+const FORWARD_TIMEOUT_MS = 10_000;
 
 export function fingerprintOf(key: Buffer): string {
   return `SHA256:${createHash("sha256").update(key).digest("base64").replace(/=+$/, "")}`;
+}
+
+/** Such as `ssh-ed25519`. */
+export function typeOfKey(key: Buffer): string {
+  return key.toString("latin1", 4, 4 + key.readUInt32BE(0)).replace(/[^\w@.-]/g, "");
 }
 
 /** An Error says why the key cannot be used, and quotes none of it. */
@@ -97,7 +103,7 @@ export function forward(jump: Client, host: string, port: number): Promise<Duple
     const timer = setTimeout(() => {
       late = true;
       refuse("no answer");
-    }, LOGIN_TIMEOUT_MS);
+    }, FORWARD_TIMEOUT_MS);
     try {
       jump.forwardOut("127.0.0.1", 0, host, port, (error, stream) => {
         if (error) return refuse(error.message);

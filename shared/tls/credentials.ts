@@ -2,6 +2,9 @@ import { createPrivateKey, X509Certificate } from "node:crypto";
 import { KkError, messageOf } from "../errors.ts";
 import { type Identity, identityOf } from "./identity.ts";
 
+/** Certificates start this long before they are issued, for peers whose clock is behind. */
+export const BACKDATE_MS = 3_600_000;
+
 /** What one party needs for mutual TLS. */
 export interface Credentials {
   readonly caPem: string;
@@ -38,7 +41,7 @@ export function describeCertificate(certificate: string | Buffer): CertificateIn
 
 /** True once two thirds of a certificate's life have passed. */
 export function isDueForRenewal({ notBefore, notAfter }: CertificateInfo, now: number = Date.now()): boolean {
-  return notAfter.getTime() - now < (notAfter.getTime() - notBefore.getTime()) / 3;
+  return notAfter.getTime() - now < (notAfter.getTime() - notBefore.getTime() - BACKDATE_MS) / 3;
 }
 
 export function isSignedBy(certificate: string | Buffer, caPem: string): boolean {

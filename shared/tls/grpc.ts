@@ -13,6 +13,13 @@ export interface ExpectedPeer {
 /** TLS wants a server name, and an IP address may not be one. Nobody checks it. */
 export const SERVER_NAME = "kkctl";
 
+export const CLIENT_OPTIONS = {
+  ...CHANNEL_OPTIONS,
+  "grpc.ssl_target_name_override": SERVER_NAME,
+  "grpc.service_config_disable_resolution": 1,
+  "grpc.use_local_subchannel_pool": 1,
+} as const;
+
 /** Admits only callers with a certificate from the CA. The service's guard then checks whose it is. */
 export function serverCredentials(credentials: Credentials | LiveCredentials): grpc.ServerCredentials {
   const provider = providerOf(credentials);
@@ -30,13 +37,22 @@ export function openChannel(
   const channelCredentials = grpc.experimental.createCertificateProviderChannelCredentials(provider, provider, {
     checkServerIdentity: (_host: string, certificate: PeerCertificate) => mismatch(certificate, expected),
   });
-  return new grpc.Client(address, channelCredentials, {
-    ...CHANNEL_OPTIONS,
-    "grpc.ssl_target_name_override": SERVER_NAME,
-    "grpc.service_config_disable_resolution": 1,
-    "grpc.use_local_subchannel_pool": 1,
-    ...options,
+  return new grpc.Client(address, channelCredentials, { ...CLIENT_OPTIONS, ...options });
+}
+
+/** For the listener that enrols by token, whose callers have no certificate yet. */
+export function anonymousServerCredentials(credentials: LiveCredentials): grpc.ServerCredentials {
+  const provider = providerOf(credentials);
+  return grpc.experimental.createCertificateProviderServerCredentials(provider, provider, false);
+}
+
+/** A channel to that listener. */
+export function openAnonymousChannel(address: string, caPem: string): grpc.Client {
+  const channelCredentials = grpc.credentials.createSsl(Buffer.from(caPem), null, null, {
+    checkServerIdentity: (_host: string, certificate: PeerCertificate) =>
+      mismatch(certificate, { role: "coordinator" }),
   });
+  return new grpc.Client(address, channelCredentials, CLIENT_OPTIONS);
 }
 
 function mismatch(certificate: PeerCertificate, { role, name }: ExpectedPeer): Error | undefined {

@@ -3,7 +3,7 @@ import { createPrivateKey, createPublicKey, generateKeyPairSync, randomBytes, we
 import { isIP } from "node:net";
 import * as x509 from "@peculiar/x509";
 import { KkError, messageOf } from "../errors.ts";
-import type { Credentials } from "./credentials.ts";
+import { BACKDATE_MS, type Credentials } from "./credentials.ts";
 import { type Identity, identityUri } from "./identity.ts";
 
 /** The CA that a coordinator's replicas share. */
@@ -21,10 +21,7 @@ export interface IssueOptions {
   readonly hosts?: readonly string[];
 }
 
-const HOUR_MS = 3_600_000;
-const YEAR_MS = 365 * 24 * HOUR_MS;
-/** Certificates start this long before they are issued, for peers whose clock is behind. */
-const BACKDATE_MS = HOUR_MS;
+const YEAR_MS = 365 * 86_400_000;
 const ALGORITHM = { name: "ECDSA", namedCurve: "P-256", hash: "SHA-256" } as const;
 
 /** `label` is how an agent under this CA is described to any other coordinator. */

@@ -36,6 +36,16 @@ const login = {
 export const ssh = z.strictObject({
   ...login,
   sudoPassword: text.optional().describe("If it is not `password`."),
+  jump: z
+    .strictObject({
+      host: parsed(parseHost),
+      ...login,
+      user: z.string().min(1).optional().describe("The default is root. It needs no shell there."),
+      key: text.optional().describe("A private key. With no key and no password, ssh-agent is tried."),
+      password: text.optional(),
+    })
+    .optional()
+    .describe("A bastion. The coordinator keeps its login, and reaches the agents through it too."),
 });
 
 export const node = z.strictObject({

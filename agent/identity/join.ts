@@ -1,0 +1,51 @@
+import { setTimeout as sleep } from "node:timers/promises";
+import type * as grpc from "@grpc/grpc-js";
+import { KkError } from "../../shared/errors.ts";
+import { JoinService } from "../../shared/gen/kkctl/v1/access_pb.ts";
+import { createClient } from "../../shared/grpc/client.ts";
+import type { Credentials } from "../../shared/tls/credentials.ts";
+import { openAnonymousChannel } from "../../shared/tls/grpc.ts";
+import { parseJoinToken } from "../../shared/tls/join-token.ts";
+import { acceptCertificate, type IdentityHost, readCredentials, refuseOtherCa, requestCertificate } from "./store.ts";
+
+export interface JoinOptions {
+  readonly takeOver: boolean;
+  /** For how long to keep trying. At first boot, the network may come up after cloud-init starts. */
+  readonly waitSeconds: number;
+}
+
+const CALL_TIMEOUT_MS = 20_000;
+const RETRY_MS = 2_000;
+
+/** Trades a token for a certificate. */
+export async function join(host: IdentityHost, tokenText: string, options: JoinOptions): Promise<Credentials> {
+  const { addresses, caPem, secret } = parseJoinToken(tokenText);
+  if (!options.takeOver) refuseOtherCa(await readCredentials(host), caPem); // before the token is spent
+  const csrPem = await requestCertificate(host);
+  const deadline = Date.now() + options.waitSeconds * 1000;
+  for (; ; await sleep(RETRY_MS)) {
+    const failures: KkError[] = [];
+    for (const address of addresses) {
+      const channel = openAnonymousChannel(address, caPem);
+      try {
+        const client = createClient(JoinService, channel, (error) => unreachable(address, error));
+        const { certificatePem } = await client.join({ secret, csrPem }, { timeoutMs: CALL_TIMEOUT_MS });
+        return await acceptCertificate(host, { caPem, certificatePem }, options);
+      } catch (caught) {
+        if (!(caught instanceof KkError && caught.code === "unreachable")) throw caught;
+        failures.push(caught);
+      } finally {
+        channel.close();
+      }
+    }
+    if (Date.now() >= deadline) throw new KkError(failures.flatMap(({ problems }) => problems));
+  }
+}
+
+function unreachable(address: string, { details }: grpc.ServiceError): KkError {
+  return new KkError({
+    code: "unreachable",
+    message: `no coordinator under the token's CA answers at ${address}: ${details}`,
+    remedy: "Check that this node can reach that port, and that its clock is right.",
+  });
+}

@@ -1,0 +1,52 @@
+import pLimit from "p-limit";
+import { problemsOn } from "../../shared/errors.ts";
+import type { Problem } from "../../shared/gen/kkctl/v1/common_pb.ts";
+import { describeCertificate, isSignedBy } from "../../shared/tls/credentials.ts";
+import { type ConnectOptions, type CoordinatorClient, withCoordinator } from "../connect/index.ts";
+import { withLogins } from "../install/logins.ts";
+import type { RootShell } from "../install/shell.ts";
+import { certificateIn, foreignAgent, runInstaller } from "../install/survey.ts";
+import type { OutputOptions } from "../output/format.ts";
+import { report } from "../output/problems.ts";
+import { readPlan } from "../plan/index.ts";
+import { chosen } from "./arguments.ts";
+
+export type UninstallFlags = ConnectOptions & OutputOptions;
+
+const AT_ONCE = 16;
+
+export async function uninstall(path: string, names: readonly string[], flags: UninstallFlags): Promise<void> {
+  const { plan } = await readPlan(path, { needs: ["ssh"] });
+  const nodes = chosen(plan.spec.nodes, names, ({ name }) => name);
+  const uninstalled: string[] = [];
+  const problems: Problem[] = [];
+  await withCoordinator(flags, (client) =>
+    withLogins(plan, (logins) =>
+      pLimit(AT_ONCE).map(nodes, (node) =>
+        logins
+          .asRoot(node, (shell) => removeAgent(client, shell))
+          .then(
+            () => uninstalled.push(node.name),
+            (caught: unknown) => problems.push(...problemsOn(node.name, caught)),
+          ),
+      ),
+    ),
+  );
+  const text = uninstalled.sort().map((name) => `${name}: has no agent now\n`);
+  report(flags, { text: text.join(""), json: { uninstalled }, problems });
+}
+
+async function removeAgent(client: CoordinatorClient, shell: RootShell): Promise<void> {
+  const certificate = certificateIn(await runInstaller(shell, "look at the host", "survey"));
+  if (certificate) {
+    if (!isSignedBy(certificate, client.caPem)) {
+      throw foreignAgent(
+        certificate,
+        client.caPem,
+        "Use that coordinator, or see docs/agents.md to remove it by hand.",
+      );
+    }
+    await client.access.retireAgent({ id: describeCertificate(certificate).identity?.name });
+  }
+  await runInstaller(shell, "remove the agent", "uninstall");
+}

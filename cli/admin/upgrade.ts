@@ -1,0 +1,89 @@
+import { toChunks } from "../../shared/blobs/chunks.ts";
+import { hasFailure, KkError, problemsOn } from "../../shared/errors.ts";
+import type { AgentInfo } from "../../shared/gen/kkctl/v1/access_pb.ts";
+import type { Problem } from "../../shared/gen/kkctl/v1/common_pb.ts";
+import { archOf } from "../../shared/values/arch.ts";
+import { type ConnectOptions, type CoordinatorClient, withCoordinator } from "../connect/index.ts";
+import { type Release, releasesFor } from "../install/release.ts";
+import { note, type OutputOptions } from "../output/format.ts";
+import { formatNodes, report } from "../output/problems.ts";
+import { type LoadedPlan, readPlan } from "../plan/index.ts";
+import { chosen } from "./arguments.ts";
+
+export interface UpgradeFlags extends ConnectOptions, OutputOptions {
+  readonly batch: string;
+  readonly skipUnreachable?: boolean;
+}
+
+interface Upgrade {
+  readonly node: string;
+  readonly release: Release;
+  /** The digests of what the node runs now, by name. */
+  readonly has: Readonly<Record<string, string>>;
+}
+
+/** Each node's upgrade is whole in itself, so stopping between two leaves nothing half done. */
+export async function upgrade(path: string, names: readonly string[], flags: UpgradeFlags): Promise<void> {
+  if (!/^[1-9]\d{0,3}$/.test(flags.batch)) {
+    throw new KkError({ code: "usage", message: `--batch ${flags.batch} is not a count`, remedy: "Give 1 or more." });
+  }
+  const loaded = await readPlan(path, { needs: [] });
+  const plan = loaded.plan.name;
+  await withCoordinator(flags, async (client) => {
+    const agents = chosen((await client.access.listAgents({ plan })).agents, names, ({ node }) => node);
+    const { due, problems } = await findDue(loaded, agents, flags);
+    if (hasFailure(problems)) throw new KkError(problems);
+    await upload(client, due);
+
+    const upgraded: string[] = [];
+    for (let size = 1, next = 0; next < due.length && !hasFailure(problems); next += size, size = Number(flags.batch)) {
+      const wave = due.slice(next, next + size);
+      note(`upgrading ${formatNodes(wave.map(({ node }) => node))}`);
+      const upgradeOne = ({ node, release }: Upgrade): Promise<unknown> =>
+        client.access.upgradeAgent({ plan, node, digests: release.digests }).then(
+          () => upgraded.push(node),
+          (caught: unknown) => problems.push(...problemsOn(node, caught)),
+        );
+      await Promise.all(wave.map(upgradeOne));
+    }
+    const behind = due.map(({ node }) => node).filter((node) => !upgraded.includes(node));
+    const text = due.length === 0 ? "No agent needs an upgrade.\n" : `Upgraded ${upgraded.length} of ${due.length}.\n`;
+    report(flags, { text, json: { upgraded, behind }, problems });
+  });
+}
+
+async function findDue(
+  loaded: LoadedPlan,
+  agents: readonly AgentInfo[],
+  { skipUnreachable = false }: UpgradeFlags,
+): Promise<{ due: Upgrade[]; problems: Problem[] }> {
+  const releaseFor = releasesFor(loaded);
+  const due: Upgrade[] = [];
+  const problems: Problem[] = [];
+  for (const { node, release: running, problem } of agents) {
+    if (problem) problems.push({ ...problem, warning: skipUnreachable && problem.code === "unreachable" });
+    const arch = archOf(running?.arch ?? "");
+    if (!running || !arch) continue;
+    try {
+      const release = await releaseFor({ arch, glibc: running.glibc });
+      if (release.id !== running.id || running.onTrial) due.push({ node, release, has: running.digests });
+    } catch (caught) {
+      problems.push(...problemsOn(node, caught));
+    }
+  }
+  return { due, problems };
+}
+
+async function upload(client: CoordinatorClient, due: readonly Upgrade[]): Promise<void> {
+  const needed = new Map<string, Buffer>();
+  for (const { release, has } of due) {
+    for (const { name, content } of release.files) {
+      const digest = release.digests[name];
+      if (digest !== undefined && has[name] !== digest) needed.set(digest, content);
+    }
+  }
+  const { digests: missing } = await client.findMissingArtifacts({ digests: [...needed.keys()] });
+  for (const [digest, content] of needed) {
+    if (missing.includes(digest)) await client.putArtifact(toChunks(digest, [content]));
+  }
+}

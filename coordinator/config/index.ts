@@ -1,0 +1,1 @@
+export { readBackup, readPassphrase, sealBackup } from "./backup-file.ts";
