@@ -2,6 +2,7 @@ import { once } from "node:events";
 import { existsSync } from "node:fs";
 import { type AddressInfo, createServer, type Server, type Socket } from "node:net";
 import { type Duplex, pipeline } from "node:stream";
+import { setTimeout as sleep } from "node:timers/promises";
 import type { Client } from "ssh2";
 import { KkError, messageOf } from "../../shared/errors.ts";
 import { type Jump, JumpsSchema, type SetJumpsRequest } from "../../shared/gen/kkctl/v1/access_pb.ts";
@@ -13,6 +14,7 @@ import type { Store } from "../store/store.ts";
 const KEY = "all";
 /** Long enough for one read to serve a whole fleet's connections. */
 const REMEMBER_MS = 1_000;
+const READ_PATIENCE_MS = 2_000;
 
 const keyOf = ({ name, host, port }: NodeAddress): string => `${name} ${host} ${port}`;
 
@@ -26,6 +28,7 @@ export class Tunnels {
   readonly #standing: boolean;
   readonly #bastions = new Map<string, Promise<Client>>();
   readonly #listeners = new Map<string, Promise<Server>>();
+  #lastRead?: Map<string, Jump>;
   #known?: { readonly at: number; readonly jumps: Promise<Map<string, Jump>> };
 
   constructor(store: Store, standing: boolean) {
@@ -36,8 +39,8 @@ export class Tunnels {
 
   /** Where to dial for this node: its own address, unless it has a bastion. */
   async route(node: NodeAddress): Promise<Required<HostPort>> {
-    if (!(await this.#jumps()).has(keyOf(node))) return node;
     try {
+      if (!(await this.#jumps()).has(keyOf(node))) return node;
       (await this.#forward(node)).destroy(); // once gRPC has dialled, the bastion's reason could not be told
     } catch (caught) {
       throw new ConnectionFailed(node, messageOf(caught));
@@ -81,13 +84,17 @@ export class Tunnels {
     await Promise.allSettled([...this.#listeners.values()].map(async (listener) => (await listener).close()));
   }
 
+  /** While JetStream is away, agents are still reached by what was read last. */
   #jumps(): Promise<Map<string, Jump>> {
-    const read = async (): Promise<Map<string, Jump>> => {
-      const { jumps } = await this.#records.get(KEY);
-      return new Map(jumps.flatMap((jump) => jump.targets.map((target) => [keyOf(target), jump] as const)));
-    };
-    if (!this.#known || Date.now() - this.#known.at > REMEMBER_MS) this.#known = { at: Date.now(), jumps: read() };
-    return this.#known.jumps;
+    if (this.#known && Date.now() - this.#known.at < REMEMBER_MS) return this.#known.jumps;
+    const fresh = this.#records.get(KEY).then(({ jumps }) => {
+      this.#lastRead = new Map(jumps.flatMap((jump) => jump.targets.map((target) => [keyOf(target), jump] as const)));
+      return this.#lastRead;
+    });
+    const last = this.#lastRead;
+    const jumps = last ? Promise.race([fresh.catch(() => last), sleep(READ_PATIENCE_MS, last, { ref: false })]) : fresh;
+    this.#known = { at: Date.now(), jumps };
+    return jumps;
   }
 
   async #listen(node: NodeAddress): Promise<Server> {
