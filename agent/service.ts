@@ -26,7 +26,7 @@ export function agentHandlers(
 ): Handlers<typeof AgentService, unknown> {
   const observer = new NodeObserver(host, ledger, engine);
 
-  /** The ids are those that a plan gives the same things, so both ways share one ledger entry. */
+  /** A file, a service or containerd gets the id that a plan gives it, so both ways share one ledger entry. */
   async function runOne(
     header: TaskHeader | undefined,
     id: string,

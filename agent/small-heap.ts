@@ -1,8 +1,8 @@
 import { getHeapStatistics, setFlagsFromString } from "node:v8";
 import { runInNewContext } from "node:vm";
 
-// The agent mostly waits for the disk and for programs, so it does without the optimising compilers and their memory.
-const FLAGS = ["--semi-space-growth-factor=1", "--no-turbofan", "--no-maglev", "--expose-gc"];
+// The agent mostly waits for the disk and for programs, so it trades the speed of its own code for memory.
+const FLAGS = ["--optimize-for-size", "--semi-space-growth-factor=1", "--no-turbofan", "--no-maglev", "--expose-gc"];
 const LOOK_EVERY_MS = 3000;
 const QUIET_BYTES = 64 * 1024;
 const WORTH_COLLECTING_BYTES = 1024 * 1024;

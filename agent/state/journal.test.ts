@@ -67,6 +67,13 @@ it("keeps all of the newest run, then prunes to a few segments and loses nothing
   await expect(Journal.open(createHost(root))).rejects.toThrow("ledger.json is damaged or missing");
 });
 
+it("does not keep a run for ever because only tasks without one follow it", async () => {
+  const { root, agent } = await withOneTask();
+  await fill(agent.journal, 1, "last");
+  await fill(agent.journal, 6, "");
+  expect(readdirSync(join(root, "var/lib/kkctl/journal"))).toHaveLength(4);
+});
+
 it("prunes old blobs, but not fresh ones nor the originals in the ledger", async () => {
   const { root, agent } = await withOneTask();
   const original = "x".repeat(20_000);

@@ -111,8 +111,8 @@ export class Journal {
       if (this.#unwritten.length > 0) return; // the stored ledger must not be ahead of the segments that it names
 
       // The newest run may yet be rolled back, however many tasks it has.
-      const run = this.#segments.findLast((segment) => segment.run !== "")?.run;
-      const ofRun = run === undefined ? Infinity : this.#segments.findIndex((segment) => segment.run === run);
+      const { run } = open.segment;
+      const ofRun = run === "" ? Infinity : this.#segments.findIndex((segment) => segment.run === run);
       const firstKept = Math.max(0, Math.min(this.#segments.length - KEPT_SEGMENTS, ofRun));
       const segments = this.#segments.slice(firstKept);
       const dropped = this.#segments.slice(0, firstKept).flatMap(({ tasks }) => tasks);
@@ -172,6 +172,6 @@ export class Journal {
 function note(segment: Segment, records: readonly JournalRecord[]): void {
   for (const record of records) {
     if (!segment.tasks.includes(record.task)) segment.tasks.push(record.task);
-    if (record.type === "begin") segment.run = record.run;
+    if (record.type === "begin" && record.run !== "") segment.run = record.run;
   }
 }
