@@ -2,11 +2,9 @@ import { afterAll, beforeAll, expect, it, onTestFinished } from "vitest";
 import { toChunks } from "../../shared/blobs/chunks.ts";
 import { digestOf } from "../../shared/blobs/digest.ts";
 import { AGENT_PORT } from "../../shared/product.ts";
-import { createAuthority, issueCredentials, signRequest } from "../../shared/tls/issue.ts";
-import { AGENT_BUNDLE, blockStep, connectAgent, fileStep, releaseStep, revertStep, step } from "../agent/agents.ts";
+import { blockStep, connectAgent, fileStep, releaseStep, revertStep, step } from "../agent/agents.ts";
 import { createLab, describeLab, eventually } from "../support/index.ts";
-
-const PROGRAM = ["/opt/kkctl/node", "/opt/kkctl/kk-agent.mjs"];
+import { startLabAgent } from "../support/lab-agent.ts";
 
 describeLab("an agent on a host with systemd", () => {
   let lab: Awaited<ReturnType<typeof createLab>>;
@@ -16,17 +14,8 @@ describeLab("an agent on a host with systemd", () => {
   beforeAll(async () => {
     lab = await createLab();
     host = await lab.up("n1", { variant: "containerd" });
-    await host.copyIn(process.execPath, PROGRAM[0]);
-    await host.copyIn(AGENT_BUNDLE, PROGRAM[1]);
-    await host.copyIn("deploy/kk-agent.service", "/etc/systemd/system/kk-agent.service");
-    await host.writeFile("/opt/kkctl/bin/kk-agent", `#!/bin/sh\nexec ${PROGRAM.join(" ")} "$@"\n`, 0o755);
-    const authority = await createAuthority("test");
-    const request = await host.output([...PROGRAM, "request"]);
-    const certificate = await signRequest(authority, request, { role: "node", name: "n1" }, { label: "n1" });
-    await host.exec([...PROGRAM, "enrol"], { input: `${certificate}\n${authority.certificatePem}` });
-    await host.exec("systemctl daemon-reload && systemctl enable --now kk-agent");
-    const credentials = await issueCredentials(authority, { role: "coordinator", name: "c" }, { label: "c" });
-    const { port } = await lab.forward(host.address, AGENT_PORT);
+    const { port, credentials, close } = await startLabAgent(lab, host);
+    close();
     connect = () => connectAgent(port, credentials);
   });
   afterAll(() => lab?.destroy());

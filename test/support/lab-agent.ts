@@ -72,6 +72,8 @@ export async function startLabAgent(lab: Lab, host: Host) {
   }
 
   return {
+    port,
+    credentials,
     client,
     ready,
     run,
