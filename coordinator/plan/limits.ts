@@ -2,6 +2,8 @@
 export const LIMITS = {
   bytes: 16 * 1024 * 1024,
   depth: 64,
+  /** Words, punctuation and runs of white space. A node takes about 70. */
+  tokens: 2_000_000,
   /** Keys and values, with aliases expanded. */
   values: 1_000_000,
   /** Hosts that all ranges such as `node[1:10]` stand for. */

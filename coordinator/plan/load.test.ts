@@ -64,20 +64,20 @@ describe("mistakes", () => {
     const text = `metadata: {name: Prod}
 spec:
   nodes:
-    - {name: a, address: 10.0.0.1, roles: [master]}
+    - {name: a, address: 10.0.0.1, arch: sparc}
     - {name: b, adress: 10.0.0.2}
     - {name: a, address: 10.0.0.1}
   files:
     - {path: etc/a, content: x}
     - {path: /b, content: x, source: y}
-    - {path: /b, content: x, select: {nodes: [c]}}
+    - {path: /c, content: x, select: {nodes: [c]}}
     - {path: /b, content: x, mode: 99}
   rollout: {batch: many}
   rollout: {}
 `;
     expect(placesOf(text)).toEqual([
       "1 metadata.name",
-      "4 spec.nodes[0].roles[0]",
+      "4 spec.nodes[0].arch",
       "5 spec.nodes[1].adress",
       "5 spec.nodes[1].address",
       "6 spec.nodes[2].name",

@@ -2,7 +2,7 @@ import { nearest, type Report } from "../mistakes.ts";
 import type { FieldPath } from "../plan.ts";
 import { unlessBroken } from "../read/salvage.ts";
 import type { Spec } from "../schema/document.ts";
-import type { Selector } from "../schema/nodes.ts";
+import type { PlanNode, Selector } from "../schema/nodes.ts";
 import { each, eachRepeat } from "./check.ts";
 
 interface Selective {
@@ -19,30 +19,39 @@ export function contentOrSource({ files }: Spec, report: Report): void {
   });
 }
 
-export function uniqueFilePaths(spec: Spec, report: Report): void {
-  const earlier = new Map<string, number[]>();
-  each(spec.files, ({ path, select }, index) => {
-    const others = earlier.get(path) ?? [];
-    earlier.set(path, others);
-    const clash = others.find((other) => shareNodes(spec, select, spec.files[other]?.select));
-    others.push(index);
-    if (clash === undefined) return;
-    const remedy = "Keep one, or give them selectors that match different nodes.";
-    report(["files", index, "path"], `files[${clash}] also writes ${path} on the same nodes`, remedy);
-  });
+export function uniqueFilePaths({ files, nodes }: Spec, report: Report): void {
+  const byPath = new Map<string, number[]>();
+  each(files, ({ path }, index) => void (byPath.get(path)?.push(index) ?? byPath.set(path, [index])));
+  const byName = new Map<string, PlanNode>();
+  each(nodes, (node) => void byName.set(node.name, node));
+  for (const [path, indexes] of [...byPath].filter(([, { length }]) => length > 1)) {
+    const writers = new Map<PlanNode, number[]>();
+    each(indexes, (index) => {
+      const { select } = files[index] ?? {};
+      const named = select?.nodes
+        ? [...new Set(select.nodes)].flatMap((name) => byName.get(name) ?? [])
+        : byName.values();
+      for (const node of [...named].filter((one) => hasRolesAndLabels(one, select))) {
+        const earlier = writers.get(node) ?? [];
+        const clash = earlier.find((other) => shareSystems(select, files[other]?.select));
+        writers.set(node, [...earlier, index]);
+        if (clash === undefined) continue;
+        const remedy = "Keep one, or give them selectors that match different nodes.";
+        report(["files", index, "path"], `files[${clash}] also writes ${path} on ${node.name}`, remedy);
+        break;
+      }
+    });
+  }
+}
+
+function hasRolesAndLabels(node: PlanNode, { roles, labels = {} }: Selector = {}): boolean {
+  const hasRole = roles?.some((role) => node.roles.includes(role)) ?? true;
+  return hasRole && Object.entries(labels).every(([key, value]) => node.labels[key] === value);
 }
 
 /** Operating systems are not known yet, so selectors that name different ones count as apart. */
-function shareNodes({ nodes }: Spec, first: Selector = {}, second: Selector = {}): boolean {
-  if (first.os && second.os && !first.os.some((id) => second.os?.includes(id))) return false;
-  return nodes.some((node) =>
-    [first, second].every(
-      ({ nodes: names, roles, labels = {} }) =>
-        (names?.includes(node.name) ?? true) &&
-        (roles?.some((role) => node.roles.includes(role)) ?? true) &&
-        Object.entries(labels).every(([key, value]) => node.labels[key] === value),
-    ),
-  );
+function shareSystems(first: Selector | undefined, second: Selector | undefined): boolean {
+  return !first?.os || !second?.os || first.os.some((id) => second.os?.includes(id));
 }
 
 export function uniqueEntries(spec: Spec, report: Report): void {

@@ -19,6 +19,7 @@ export interface YamlFile {
 /** Throws if the file is not YAML or is past a limit. */
 export function readYaml(bytes: Uint8Array, file: string): YamlFile {
   const text = decodeYaml(bytes, file);
+  refuseTooManyTokens(text, file);
   const counter = new LineCounter();
   const builder = new TreeBuilder(file, counter);
   // The library's own check for duplicate keys takes quadratic time.
@@ -27,6 +28,16 @@ export function readYaml(bytes: Uint8Array, file: string): YamlFile {
   refuseSyntaxErrors(parsed, file, counter);
   const documents = parsed.map(({ contents }) => builder.build(contents, 1, 0)).filter((tree) => !isNull(tree));
   return { file, documents, problems: builder.problems };
+}
+
+/** Counting keeps nothing, while parsing keeps every token. */
+function refuseTooManyTokens(text: string, file: string): void {
+  if (text.length * 2 < LIMITS.tokens) return;
+  let count = 0;
+  for (const _ of new Lexer().lex(text)) {
+    if (++count <= LIMITS.tokens) continue;
+    throw refusal(sourceAt(file, 0), `the file has more than ${LIMITS.tokens} YAML tokens`, "Split the plan.");
+  }
 }
 
 function* tokensOf(text: string, file: string, counter: LineCounter): Generator<CST.Token> {

@@ -35,7 +35,11 @@ export const planDocument = z.strictObject({
   apiVersion: z.literal("kkctl/v1").optional(),
   kind: z.literal("Plan").optional(),
   metadata: z.strictObject({
-    name: matching(/^[a-z0-9]([a-z0-9-]{0,61}[a-z0-9])?$/, "a plan name", "Use lower-case letters, digits and -."),
+    name: matching(
+      /^[a-z0-9]([a-z0-9-]{0,61}[a-z0-9])?$/,
+      "a plan name",
+      "Use lower-case letters, digits and -.",
+    ).describe("Identifies the fleet: a later plan of this name replaces this one."),
     notImported: z
       .record(z.string(), z.string())
       .optional()

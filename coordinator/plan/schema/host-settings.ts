@@ -17,7 +17,7 @@ const fileMode = parsed((mode) => {
 const account = matching(/^\w[\w.-]*\$?$/, "a user or group", "Give a name or a number.");
 
 const file = z.strictObject({
-  path: absolutePath,
+  path: absolutePath.describe("On the node."),
   content: z.string().optional(),
   source: z.string().min(1).optional().describe("A file beside the plan, in place of `content`."),
   mode: fileMode.optional().describe("The default is 0644, or 0600 if the file is sensitive."),
@@ -75,8 +75,12 @@ export const hostSettings = {
       matching(/^[a-z]\w*(\.[\w/:@-]+)+$/, "a sysctl key", "Write one such as vm.max_map_count."),
       matching(/^[^\n\0]+$/, "a sysctl value", "Write it on one line."),
     )
-    .default({}),
-  kernelModules: z.array(matching(/^\w[\w-]*$/, "a kernel module", "Write one such as nf_conntrack.")).default([]),
+    .default({})
+    .describe("Set now and at every boot."),
+  kernelModules: z
+    .array(matching(/^\w[\w-]*$/, "a kernel module", "Write one such as nf_conntrack."))
+    .default([])
+    .describe("Loaded now and at every boot."),
   files: z.array(file).default([]),
   services: z.array(z.union([unit.transform((name) => service.parse({ name })), service])).default([]),
   hooks: z

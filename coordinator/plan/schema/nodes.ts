@@ -55,7 +55,7 @@ export const node = z.strictObject({
     .optional()
     .describe("The IP address that other nodes use. The default is `address`."),
   internalAddressV6: parsed(parseIp).optional().describe("The node's IPv6 address, in a dual-stack cluster."),
-  roles: z.array(role).default([]),
+  roles: z.array(role).default([]).describe("A node with none gets only the host settings."),
   labels: labels.default({}).describe("Put on the Kubernetes node, and matched by `select`."),
   taints: z.array(taint).default([]),
   arch: z.enum(ARCHES).optional().describe("Detected if left out."),
