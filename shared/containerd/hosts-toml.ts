@@ -1,4 +1,5 @@
 import { NOWHERE_URL } from "../registry/model.ts";
+import { atLeast, type Version } from "../values/version.ts";
 import type { Table } from "./tables.ts";
 import { formatToml } from "./toml.ts";
 
@@ -14,6 +15,12 @@ export interface HostsEntry {
   readonly clientKey?: string;
 }
 
+interface HostsOptions {
+  readonly release: Version;
+  /** After the entries, the image's own registry is tried, whichever that is. */
+  readonly thenUpstream: boolean;
+}
+
 /** The first line of a hosts.toml that comes from a plan, as opposed to one that is the node's own. */
 export const PLANNED_MARK = "# Written by kkctl from the plan.\n";
 
@@ -24,15 +31,18 @@ const NO_PULLS = { capabilities: ["push"] };
  * A file that makes containerd try exactly `entries`, in order. Two of its habits shape it: with no `server` it adds
  * the upstream, and before 1.7.32 it ignores a file with no `host` table.
  */
-export function renderHostsToml(entries: readonly HostsEntry[], { thenUpstream = false } = {}): string {
+export function renderHostsToml(entries: readonly HostsEntry[], { release, thenUpstream }: HostsOptions): string {
+  // 2.x finds hosts by their table headers alone.
+  const format = (file: Table): string => formatToml(file, { bracketsInHeaders: atLeast(release, 2, 0) });
   const tables = (hosts: readonly HostsEntry[], extra: Table = {}): Table =>
     Object.fromEntries(hosts.map((entry) => [entry.url, { ...settingsOf(entry), ...extra }]));
-  if (thenUpstream) return formatToml({ host: tables(entries) });
+  if (thenUpstream) return format({ host: tables(entries) });
   const last = entries.at(-1) ?? NOWHERE;
   const server = { server: last.url, ...settingsOf(last) };
-  if (entries.length > 1) return formatToml({ ...server, host: tables(entries.slice(0, -1)) });
+  // An IPv6 address is safest as a value, which every release reads alike.
+  if (entries.length > 1 || last.url.includes("[")) return format({ ...server, host: tables(entries.slice(0, -1)) });
   // One host has to stand twice, and must not be asked twice.
-  return formatToml({ ...server, ...NO_PULLS, host: tables([last], last === NOWHERE ? NO_PULLS : {}) });
+  return format({ ...server, ...NO_PULLS, host: tables([last], last === NOWHERE ? NO_PULLS : {}) });
 }
 
 function settingsOf({ mirror, overridePath, skipVerify, ca, clientCert, clientKey }: HostsEntry): Table {

@@ -13,6 +13,9 @@ export const CRI = "io.containerd.grpc.v1.cri";
 export const CRI_IMAGES = "io.containerd.cri.v1.images";
 export const CRI_RUNTIME = "io.containerd.cri.v1.runtime";
 
+/** For a host that has yet to get its package. Every release reads the config.toml that this one gets. */
+export const ASSUMED_RELEASE = "1.7.0";
+
 export function isSupportedContainerd(version: Version): boolean {
   return atLeast(version, 1, 6);
 }

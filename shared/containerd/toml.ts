@@ -1,6 +1,6 @@
 import { parse, stringify, TomlError } from "smol-toml";
 import { KkError } from "../errors.ts";
-import { isTable, type Table } from "./tables.ts";
+import { isTable, type KeyPath, leavesOf, type Table } from "./tables.ts";
 
 const SECRET_KEY = /^(auths?|authorization)$|password|secret|token/i;
 
@@ -16,8 +16,19 @@ export function parseToml(text: string, path: string): Table {
   }
 }
 
-export function formatToml(table: Table): string {
-  return `${stringify(table, { numbersAsFloat: true }).trimEnd()}\n`;
+/** containerd 1.x cannot read a table header with an IPv6 address in it, so those tables are written as dotted keys. */
+export function formatToml(table: Table, { bracketsInHeaders = false } = {}): string {
+  const dotted: string[] = [];
+  const standIn = (path: KeyPath): string =>
+    `kkctl-dotted-${dotted.push(path.map((key) => JSON.stringify(key)).join("."))}`;
+  const flattened = (inner: Table): Table =>
+    Object.fromEntries(
+      Object.keys(inner).some((key) => /[[\]]/.test(key))
+        ? leavesOf(inner).map(({ path, value }) => [standIn(path), value])
+        : Object.entries(inner).map(([key, value]) => [key, isTable(value) ? flattened(value) : value]),
+    );
+  const text = stringify(bracketsInHeaders ? table : flattened(table), { numbersAsFloat: true });
+  return `${text.replace(/^kkctl-dotted-(\d+)/gm, (_, count: string) => dotted[Number(count) - 1] ?? "").trimEnd()}\n`;
 }
 
 /** A copy with every credential blanked. */

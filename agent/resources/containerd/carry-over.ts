@@ -5,6 +5,7 @@ import { DEFAULT_FOLDER, HOSTS_FOLDER } from "../../../shared/containerd/names.t
 import { criPath } from "../../../shared/containerd/settings.ts";
 import { stringAt, type Table } from "../../../shared/containerd/tables.ts";
 import { KkError } from "../../../shared/errors.ts";
+import type { Version } from "../../../shared/values/version.ts";
 import type { Host } from "../../host/host.ts";
 
 /** A file to write or a link to make, so that a registry setting of the node's own stays in force. */
@@ -22,7 +23,12 @@ export function portlessName(registry: string): string {
 }
 
 /** For each registry that the plan leaves alone: its inline mirrors and TLS, or its folder outside certs.d. */
-export async function carryOver(host: Host, configs: readonly Table[], planned: readonly string[]): Promise<Carried[]> {
+export async function carryOver(
+  host: Host,
+  configs: readonly Table[],
+  planned: readonly string[],
+  release: Version,
+): Promise<Carried[]> {
   const taken = new Set([...planned, ...planned.map(portlessName)]);
   const carried: Carried[] = [];
   for (const config of configs) {
@@ -30,7 +36,7 @@ export async function carryOver(host: Host, configs: readonly Table[], planned: 
       const path = `${HOSTS_FOLDER}/${name}/hosts.toml`;
       if (taken.has(name) || (await host.stat(path))) continue;
       taken.add(name);
-      const text = renderHostsToml(entries, { thenUpstream: name === DEFAULT_FOLDER });
+      const text = renderHostsToml(entries, { release, thenUpstream: name === DEFAULT_FOLDER });
       carried.push({ path, text: `# Moved here from config.toml by kkctl.\n${text}` });
     }
     for (const folder of hostsFoldersOf(config).filter((other) => other !== HOSTS_FOLDER)) {

@@ -1,5 +1,5 @@
 import { renderContainerdConfig } from "../../../shared/containerd/config.ts";
-import { DEFAULT_FOLDER, isSupportedContainerd } from "../../../shared/containerd/names.ts";
+import { ASSUMED_RELEASE, DEFAULT_FOLDER, isSupportedContainerd } from "../../../shared/containerd/names.ts";
 import { stringAt, type Table } from "../../../shared/containerd/tables.ts";
 import { formatToml, parseToml, withoutSecrets } from "../../../shared/containerd/toml.ts";
 import { modernised } from "../../../shared/containerd/versions.ts";
@@ -30,9 +30,6 @@ export interface ContainerdState {
   /** Why the plan cannot be applied here. */
   readonly refusal?: readonly Problem[];
 }
-
-/** For the diff of a host that has yet to get its package. Every release reads the file that this one gets. */
-const ASSUMED_RELEASE = "1.7.0";
 
 type Context = ObserveContext<Containerd, ContainerdState>;
 
@@ -89,7 +86,7 @@ async function examine(spec: Containerd, unit: Unit, context: Context): Promise<
     active: unit.active,
     rewrite: changed ? { text: wanted.text, diff } : undefined,
     wantedMode: wanted.hasCredentials ? 0o600 : (mode ?? 0o644),
-    carried: await carryOver(host, earlier, spec.plannedRegistries),
+    carried: await carryOver(host, earlier, spec.plannedRegistries, release),
     serving: ready && !outdated,
   };
 }

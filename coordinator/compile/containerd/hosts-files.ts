@@ -2,6 +2,7 @@ import { type HostsEntry, PLANNED_MARK, renderHostsToml } from "../../../shared/
 import { DEFAULT_FOLDER, HOSTS_FOLDER } from "../../../shared/containerd/names.ts";
 import type { Step } from "../../../shared/gen/kkctl/v1/step_pb.ts";
 import { ANY_REGISTRY, type Hop, plannedRoutes, urlOf } from "../../../shared/registry/model.ts";
+import type { Version } from "../../../shared/values/version.ts";
 import type { Plan } from "../../plan/plan.ts";
 import { registryModel } from "../registry/index.ts";
 import { tlsFileSteps, tlsPaths } from "../registry/tls-files.ts";
@@ -12,11 +13,11 @@ export function folderOf(registry: string): string {
 }
 
 /** containerd reads these at each pull, so none of them restarts it. */
-export function hostsFileSteps(plan: Plan): Step[] {
+export function hostsFileSteps(plan: Plan, release: Version): Step[] {
   const model = registryModel(plan);
   const routes = [...plannedRoutes(model)].map(([registry, hops]) => {
     const thenUpstream = registry === ANY_REGISTRY && !model.offline;
-    const text = PLANNED_MARK + renderHostsToml(hops.map(entryOf), { thenUpstream });
+    const text = PLANNED_MARK + renderHostsToml(hops.map(entryOf), { release, thenUpstream });
     const source = hops[0]?.mirror ?? hops[0]?.entry?.source;
     return fileStep(`${HOSTS_FOLDER}/${folderOf(registry)}/hosts.toml`, text, { source });
   });

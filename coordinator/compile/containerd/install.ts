@@ -1,7 +1,7 @@
-import { CONTAINERD_UNIT, isSupportedContainerd } from "../../../shared/containerd/names.ts";
+import { ASSUMED_RELEASE, CONTAINERD_UNIT, isSupportedContainerd } from "../../../shared/containerd/names.ts";
 import type { ContainerdFacts } from "../../../shared/gen/kkctl/v1/facts_pb.ts";
 import type { Step } from "../../../shared/gen/kkctl/v1/step_pb.ts";
-import { atLeast, bareVersion, parseVersion } from "../../../shared/values/version.ts";
+import { atLeast, bareVersion, parseVersion, type Version } from "../../../shared/values/version.ts";
 import type { Plan } from "../../plan/plan.ts";
 import type { Artifact } from "../artifact.ts";
 import { fileStep, step } from "../steps.ts";
@@ -56,6 +56,13 @@ export function installationOf({ plan, facts }: Surveyed): Installation {
     version: (!version && installed?.version) || defaultContainerdVersion(plan),
     runcVersion: runcVersion ? bareVersion(runcVersion) : installed?.runcVersion || DEFAULT_RUNC,
   };
+}
+
+/** The release that the node has or gets, as far as that is known before its package is installed. */
+export function containerdRelease(surveyed: Surveyed): Version {
+  const installation = installationOf(surveyed);
+  if (installation.source === "upstream") return parseVersion(installation.version);
+  return parseVersion(surveyed.facts.containerd?.version || ASSUMED_RELEASE);
 }
 
 export function containerdArtifacts(surveyed: Surveyed): Artifact[] {

@@ -9,7 +9,7 @@ import { serviceStep, step } from "../steps.ts";
 import type { Target } from "../target.ts";
 import { killModeSteps, proxySteps } from "./drop-ins.ts";
 import { folderOf, hostsFileSteps } from "./hosts-files.ts";
-import { type Installation, installationOf, installSteps } from "./install.ts";
+import { containerdRelease, type Installation, installationOf, installSteps } from "./install.ts";
 import { managesContainerd } from "./scope.ts";
 
 export function containerdSteps(target: Target): Step[] {
@@ -18,7 +18,7 @@ export function containerdSteps(target: Target): Step[] {
   return [
     ...killModeSteps(target),
     ...installSteps(installation, target),
-    ...hostsFileSteps(target.plan),
+    ...hostsFileSteps(target.plan, containerdRelease(target)),
     ...proxySteps(target),
     configStep(installation, target),
     serviceStep(CONTAINERD_UNIT, true),

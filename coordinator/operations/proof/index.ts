@@ -1,12 +1,14 @@
+import { isIPv6 } from "node:net";
 import { create } from "@bufbuild/protobuf";
-import { KkError, problemsOn } from "../../../shared/errors.ts";
+import { KkError, problem, problemsOn } from "../../../shared/errors.ts";
 import type { Problem } from "../../../shared/gen/kkctl/v1/common_pb.ts";
 import { type Probe, type ProbeResult, ProbeSchema } from "../../../shared/gen/kkctl/v1/proof_pb.ts";
 import { createRedactor, redactProblem } from "../../../shared/redact.ts";
 import { routeOf } from "../../../shared/registry/model.ts";
 import type { ImageRef } from "../../../shared/registry/reference.ts";
-import { managesContainerd } from "../../compile/containerd/index.ts";
-import { imagesOn } from "../../compile/images/index.ts";
+import { atLeast } from "../../../shared/values/version.ts";
+import { containerdRelease, managesContainerd } from "../../compile/containerd/index.ts";
+import { imagesOn, type PlannedImage } from "../../compile/images/index.ts";
 import { registryNetwork } from "../../compile/registry/index.ts";
 import type { Target } from "../../compile/target.ts";
 import { type Plan, type PlanNode, secretsOf } from "../../plan/index.ts";
@@ -47,7 +49,7 @@ export async function proveRegistries(targets: readonly Target[], context: Opera
         findings[index] = questions.flatMap((question, at) =>
           results[at] ? findingsOf(node.name, routes, question, results[at]) : [],
         );
-        return [];
+        return unreadableNames(target, images);
       } catch (caught) {
         return problemsOn(node.name, caught);
       }
@@ -85,6 +87,20 @@ export async function probeRoute(
     // The question is whether a pull works, so a copy on the node is no excuse.
     problems: problemsOf(plan, findingsOf(name, routes, question, { ...pull, present: false })),
   };
+}
+
+function unreadableNames(target: Target, images: readonly PlannedImage[]): Problem[] {
+  const named = images.find(({ ref }) => isIPv6(ref.registry.host));
+  if (!named || atLeast(containerdRelease(target), 1, 7)) return [];
+  return [
+    problem({
+      code: "host-unsupported",
+      message: "containerd 1.6 cannot read an image name that starts with an IPv6 address",
+      remedy: "Give the registry a name, with `address` under `registries`.",
+      nodes: [target.node.name],
+      source: target.plan.locate(...named.field),
+    }),
+  ];
 }
 
 function asker(
