@@ -51,6 +51,10 @@ const commands: Partial<Record<string, (flags: Flags) => Promise<void>>> = {
       waitSeconds: Number(wait),
     });
   },
+  // Helm runs this, and people do not.
+  async "post-render"(): Promise<void> {
+    await (await import("./resources/addon/post-render.ts")).postRenderCommand();
+  },
   async ledger({ root }: Flags): Promise<void> {
     const { ledger } = await (await import("./state/journal.ts")).Journal.open(createHost(root));
     for (const { id, files } of ledger.entries()) {

@@ -33,6 +33,7 @@ export const errorCodes = {
   // Input
   usage: refusal("A command, flag or argument is wrong."),
   "plan-invalid": refusal("The plan has a mistake."),
+  "addon-invalid": refusal("An add-on does not render, or its images cannot get the names that the plan gives them."),
   "input-unreadable": refusal("A file or variable that the plan names is missing, empty or unreadable."),
   "not-imported": refusal("A KubeKey file asks for something that kkctl will not build, and it is not acknowledged."),
   "not-found": refusal("No plan, node, run or revision has that name."),
@@ -102,6 +103,7 @@ export const errorCodes = {
 
   // Kubernetes
   "cluster-not-ready": failure("A node did not become Ready, or cluster DNS did not answer."),
+  "addon-failed": failure("Helm or the API server did not take an add-on or network plugin."),
 
   // Coordinator
   "coordinator-failed": failure("The coordinator or its nats-server did not start."),

@@ -1,8 +1,9 @@
 import { createReadStream } from "node:fs";
-import { pipeline } from "node:stream";
+import { pipeline, type Readable } from "node:stream";
 import { buffer } from "node:stream/consumers";
 import { createGunzip } from "node:zlib";
 import { extract } from "tar-stream";
+import { KkError } from "./errors.ts";
 
 /** The first file of a .tar.gz whose path matches. */
 export async function readTarMember(archive: string, path: RegExp): Promise<Buffer | undefined> {
@@ -13,4 +14,22 @@ export async function readTarMember(archive: string, path: RegExp): Promise<Buff
     entry.resume();
   }
   return undefined;
+}
+
+/** The same as a stream. It reads the archive to its end, so a source that checks its digest fails the stream. */
+export async function* tarMember(archive: Readable, path: RegExp): AsyncIterable<Buffer> {
+  const entries = extract();
+  pipeline(archive, createGunzip(), entries as unknown as NodeJS.WritableStream, () => {});
+  let found = false;
+  for await (const entry of entries) {
+    if (found || entry.header.type !== "file" || !path.test(entry.header.name)) {
+      entry.resume();
+      continue;
+    }
+    found = true;
+    yield* entry as AsyncIterable<Buffer>;
+  }
+  if (found) return;
+  const message = `the archive has no file that matches ${path.source}`;
+  throw new KkError({ code: "blob-invalid", message, remedy: "Use the archive that its makers publish." });
 }

@@ -42,6 +42,12 @@ export class KubeApi {
     await this.expect({ method: "PATCH", path, body, contentType: "application/merge-patch+json" });
   }
 
+  /** Server-side apply of one object in YAML or JSON, which takes over the fields that it has. */
+  async apply(path: string, object: string): Promise<void> {
+    const request = { method: "PATCH", body: Buffer.from(object), contentType: "application/apply-patch+yaml" };
+    await this.expect({ ...request, path: `${path}?fieldManager=kkctl&force=true` });
+  }
+
   async delete(path: string): Promise<void> {
     await this.expect({ method: "DELETE", path }, 404);
   }

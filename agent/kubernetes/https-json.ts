@@ -36,7 +36,7 @@ export async function requestJson(access: Access, request: JsonRequest, signal: 
     const response = await new Promise<IncomingMessage>((resolve, reject) => {
       const sent = https.request(new URL(path, access.server), options, resolve).on("error", reject);
       sent.on("timeout", () => sent.destroy(new Error(`no answer in ${timeoutMs / 1000} s`)));
-      sent.end(body === undefined ? undefined : JSON.stringify(body));
+      sent.end(body === undefined || Buffer.isBuffer(body) ? body : JSON.stringify(body));
     });
     return { status: response.statusCode ?? 0, text: await text(response) };
   } catch (cause) {

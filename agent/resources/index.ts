@@ -1,4 +1,6 @@
 import type { Step } from "../../shared/gen/kkctl/v1/step_pb.ts";
+import { addon, removeAddons } from "./addon/index.ts";
+import { kubeVipReady } from "./kubernetes/kube-vip-ready.ts";
 import { archive } from "./archive/index.ts";
 import { block } from "./block/index.ts";
 import { command } from "./command/index.ts";
@@ -47,6 +49,10 @@ export const handlers: Table = {
   // Container runtime
   containerd,
   image,
+  // Add-ons
+  addon,
+  removeAddons,
+  kubeVipReady,
   // Kubernetes
   routes,
   controlPlane,

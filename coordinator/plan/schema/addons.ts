@@ -30,6 +30,10 @@ const chart = z.strictObject({
   version: chartVersion.optional().describe("The default is a chart repository's newest release. OCI needs one."),
   username: text.optional().describe("For a chart repository. An OCI registry's login goes under `registries`."),
   password: text.optional(),
+  apiVersions: z
+    .array(z.string().min(1))
+    .default([])
+    .describe("API versions that the chart needs to see when it is rendered, away from the cluster, for its images."),
   path: z.string().min(1).optional().describe("A folder or .tgz beside the plan, in place of `repository`."),
 });
 export type ChartSpec = z.output<typeof chart>;

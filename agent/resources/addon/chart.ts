@@ -1,0 +1,81 @@
+import { valuesIn } from "../../../shared/addons/documents.ts";
+import { objectsIn } from "../../../shared/addons/objects.ts";
+import type { ObjectRef } from "../../../shared/addons/reference.ts";
+import { KkError, toKkError } from "../../../shared/errors.ts";
+import type { Addon, AddonChart } from "../../../shared/gen/kkctl/v1/addon_steps_pb.ts";
+import type { ActContext } from "../resource.ts";
+import type { ClusterObjects } from "./cluster-objects.ts";
+import { Helm } from "./helm.ts";
+import { IMAGE_NAMES_VARIABLE } from "./post-render.ts";
+import { whyNotReady } from "./readiness.ts";
+import { type AddonRecord, writeRecord } from "./records.ts";
+import { isPending, latestRelease, manifestOf, markFailed, type Release } from "./releases.ts";
+
+export interface Installed {
+  /** With everything that the add-on may have had. */
+  readonly record: AddonRecord;
+  /** What it has now. */
+  readonly objects: readonly ObjectRef[];
+  readonly revision?: number;
+}
+
+/** Installs or upgrades. `begun` is in the cluster already. */
+export function installChart(
+  spec: Addon,
+  chart: AddonChart,
+  begun: AddonRecord,
+  cluster: ClusterObjects,
+  context: ActContext,
+): Promise<Installed> {
+  const { api } = cluster;
+  const refsOf = (text: string): ObjectRef[] => objectsIn(text, spec.namespace).map(({ ref }) => ref);
+  const objectsOf = (release: Release | undefined): ObjectRef[] => (release ? refsOf(manifestOf(release)) : []);
+
+  return Helm.use(spec.helm, { ...spec, secrets: valuesIn(chart.values) }, context, async (helm) => {
+    const archive = await helm.file("chart.tgz", chart.archive ? context.openBlob(chart.archive) : "");
+    const earlier = await latestRelease(api, spec);
+    const newCrds: ObjectRef[] = [];
+    for (const crd of refsOf(await helm.run(["show", "crds", archive]))) {
+      if (!(await cluster.get(crd))) newCrds.push(crd);
+    }
+    // Helm forgets the objects of a revision that did not finish.
+    const record = {
+      ...begun,
+      objects: await cluster.without([...objectsOf(earlier), ...begun.objects], []),
+      lasting: await cluster.without([...begun.lasting, ...newCrds], []),
+    };
+    await writeRecord(api, record);
+    if (earlier && isPending(earlier)) {
+      context.log(`revision ${earlier.revision} was interrupted, and is now marked as failed`);
+      await markFailed(api, earlier);
+    }
+    if (earlier?.status === "uninstalling") await helm.run(["uninstall", spec.name]);
+
+    try {
+      await upgrade(helm, spec, chart, archive);
+    } catch (caught) {
+      context.signal.throwIfAborted();
+      const waiting = await latestRelease(api, spec)
+        .then((failed) => (failed?.revision === earlier?.revision ? undefined : whyNotReady(objectsOf(failed), cluster)))
+        .catch(() => undefined);
+      if (!waiting) throw caught;
+      throw new KkError(toKkError(caught).problems.map((found) => ({ ...found, message: `${found.message}; ${waiting}` })));
+    }
+    const release = await latestRelease(api, spec);
+    return { record, objects: objectsOf(release), revision: release?.revision };
+  });
+}
+
+async function upgrade(helm: Helm, spec: Addon, chart: AddonChart, archive: string): Promise<void> {
+  const values = await Promise.all(chart.values.map((text, index) => helm.file(`values-${index}.yaml`, text)));
+  const args = [
+    ...["upgrade", "--install", spec.name, archive, "--reset-values", "--history-max=10"],
+    ...values.map((path) => `--values=${path}`),
+    // The agent is one file, which is this one.
+    ...[`--post-renderer=${process.execPath}`, `--post-renderer-args=${import.meta.filename}`],
+    "--post-renderer-args=post-render",
+    `--timeout=${spec.timeoutSeconds}s`,
+    ...(spec.wait ? ["--wait", "--wait-for-jobs"] : []),
+  ];
+  await helm.run(args, { [IMAGE_NAMES_VARIABLE]: chart.renamesImages ? JSON.stringify(chart.imageNames) : "" });
+}

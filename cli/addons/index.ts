@@ -1,0 +1,48 @@
+import {
+  localHelmArtifact,
+  needsRendering,
+  obtainArtifact,
+  type ResolvedAddons,
+  resolveAddons,
+  usesHelm,
+} from "../../coordinator/addons/index.ts";
+import { createArtifactSource } from "../../coordinator/artifacts/index.ts";
+import { BlobStore } from "../../shared/blobs/blob-store.ts";
+import { blobFolder, kkctlHome } from "../../shared/home.ts";
+import type { LocalBlob } from "../artifacts/upload.ts";
+import type { LoadedPlan } from "../plan/index.ts";
+import { localAddonFiles } from "./local-files.ts";
+
+export interface LocalAddons {
+  readonly addons: ResolvedAddons;
+  /** What a site with no network needs for them, by key: published charts and manifests, and this machine's Helm. */
+  readonly files: ReadonlyMap<string, LocalBlob>;
+}
+
+/** Fetches and renders the add-ons with no coordinator. The plan must have been read with its files. */
+export async function resolveAddonsHere(
+  loaded: LoadedPlan,
+  signal: AbortSignal = new AbortController().signal,
+): Promise<LocalAddons> {
+  const { plan } = loaded;
+  const store = new BlobStore(blobFolder(kkctlHome()));
+  const local = await localAddonFiles(loaded);
+  for (const { digest, open } of local.values()) if (!(await store.has(digest))) await store.put(digest, open());
+  const provided = { ...loaded.input.provided, ...Object.fromEntries(local) };
+  const sources = { store, artifacts: createArtifactSource(store), provided, signal };
+  const { addons, published } = await resolveAddons(plan, sources);
+
+  const digests = new Map(published);
+  const helm = localHelmArtifact(plan);
+  if (usesHelm(plan.spec)) digests.set(helm.key, await obtainArtifact(helm, plan, sources));
+  const files = new Map<string, LocalBlob>();
+  for (const [name, digest] of digests) {
+    files.set(name, { name, digest, size: (await store.size(digest)) ?? 0, open: () => store.read(digest) });
+  }
+  return { addons, files };
+}
+
+/** For listing images. A network plugin as kkctl pins it needs no network. */
+export async function addonsForImages(loaded: LoadedPlan): Promise<{ addons?: ResolvedAddons }> {
+  return needsRendering(loaded.plan.spec) ? resolveAddonsHere(loaded) : {};
+}

@@ -1,0 +1,138 @@
+import { readFile } from "node:fs/promises";
+import { create } from "@bufbuild/protobuf";
+import { documentsIn } from "../../shared/addons/documents.ts";
+import { type FoundImage, imagesIn } from "../../shared/addons/images.ts";
+import { objectsIn } from "../../shared/addons/objects.ts";
+import type { BlobStore } from "../../shared/blobs/blob-store.ts";
+import { KkError, problem, toKkError } from "../../shared/errors.ts";
+import { BlobSchema, type Problem } from "../../shared/gen/kkctl/v1/common_pb.ts";
+import { formatImageRef, type ImageRef } from "../../shared/registry/reference.ts";
+import { readTarMember } from "../../shared/tar-member.ts";
+import { InvalidValue } from "../../shared/values/invalid-value.ts";
+import {
+  contentOf,
+  type PlannedAddon,
+  type PlannedChart,
+  plannedAddons,
+  type ResolvedAddon,
+  type ResolvedAddons,
+  urlKey,
+} from "../compile/addons/planned.ts";
+import type { Artifact } from "../compile/artifact.ts";
+import { nameImage } from "../compile/images/naming.ts";
+import type { ArtifactSource } from "../operations/operation.ts";
+import { imageNamesDiffer } from "../plan/checks/images.ts";
+import type { Plan } from "../plan/plan.ts";
+import { fetchChart, fetchFile } from "./fetch.ts";
+import { type RenderContext, renderedImages } from "./render.ts";
+
+export interface AddonSources {
+  readonly store: BlobStore;
+  readonly artifacts: Pick<ArtifactSource, "resolve" | "fetch">;
+  /** What is in the store already, by key. */
+  readonly provided: Readonly<Partial<Record<string, { readonly digest: string }>>>;
+  readonly signal: AbortSignal;
+}
+
+export interface AddonResolution {
+  readonly addons: ResolvedAddons;
+  /** The digests of the published charts and manifests, by key. */
+  readonly published: ReadonlyMap<string, string>;
+}
+
+interface Context extends RenderContext {
+  /** The digest of what was provided under a key, or else of what `fetch` stores. */
+  file(key: string, fetch: () => Promise<string>): Promise<string>;
+}
+
+/** Fetches every add-on into the store and finds its images. It reports all that fail. */
+export async function resolveAddons(plan: Plan, sources: AddonSources): Promise<AddonResolution> {
+  const { store, signal } = sources;
+  const published = new Map<string, string>();
+  const context: Context = {
+    plan,
+    store,
+    signal,
+    obtain: (artifact) => obtainArtifact(artifact, plan, sources),
+    async file(key, fetch) {
+      const digest = (await providedDigest(key, sources)) ?? (await fetch());
+      if (!key.startsWith("addons/")) published.set(key, digest);
+      return digest;
+    },
+  };
+  const addons = new Map<string, ResolvedAddon>();
+  const problems: Problem[] = [];
+  for (const addon of plannedAddons(plan.spec)) {
+    try {
+      addons.set(addon.name, await (addon.chart ? chartOf(addon, addon.chart, context) : manifestsOf(addon, context)));
+    } catch (caught) {
+      signal.throwIfAborted();
+      const source = plan.locate(...addon.field);
+      problems.push(...problemsOf(caught).map((found) => ({ ...found, message: `${addon.name}: ${found.message}`, source })));
+    }
+  }
+  imageNamesDiffer(plan.spec, { addons }, (field, message, remedy) =>
+    problems.push(problem({ code: "addon-invalid", message, remedy, source: plan.locate(...field) })),
+  );
+  if (problems.length > 0) throw new KkError(problems);
+  return { addons, published };
+}
+
+export async function obtainArtifact(artifact: Artifact, plan: Plan, sources: AddonSources): Promise<string> {
+  const { artifacts, signal } = sources;
+  const provided = await providedDigest(artifact.key, sources);
+  if (provided) return provided;
+  const blob = await artifacts.resolve(artifact, plan, signal);
+  await artifacts.fetch(artifact, blob, plan, signal);
+  return blob.digest;
+}
+
+async function providedDigest(key: string, { provided, store }: AddonSources): Promise<string | undefined> {
+  const digest = provided[key]?.digest;
+  return digest && (await store.missing([digest])).length === 0 ? digest : undefined;
+}
+
+function problemsOf(caught: unknown): readonly Problem[] {
+  if (!(caught instanceof InvalidValue)) return toKkError(caught).problems;
+  return [problem({ code: "addon-invalid", message: caught.message, remedy: caught.remedy })];
+}
+
+async function manifestsOf({ manifests: entries, namespace }: PlannedAddon, context: Context): Promise<ResolvedAddon> {
+  const manifests: string[] = [];
+  for (const { url, ...local } of entries) {
+    const digest = url && (await context.file(urlKey(url), () => fetchFile(url, context)));
+    const text = digest ? await readFile(context.store.path(digest), "utf8") : contentOf(local);
+    // An empty answer would otherwise delete all that the add-on had.
+    if (objectsIn(text, namespace).length === 0) {
+      throw new InvalidValue(`manifest ${manifests.length + 1} has no objects`, "Mend it, or take it out.");
+    }
+    manifests.push(text);
+  }
+  return { manifests, images: sourcesOf(manifests.flatMap(imagesIn)) };
+}
+
+async function chartOf(addon: PlannedAddon, chart: PlannedChart, context: Context): Promise<ResolvedAddon> {
+  const naming = context.plan.spec.images;
+  const digest = await context.file(chart.key, () => fetchChart(addon, chart, context));
+  const label = await labelOf(context.store.path(digest));
+  const found = await renderedImages(addon, digest, chart.values({ rewrite: {} }), context);
+  const installed = await renderedImages(addon, digest, chart.values(naming), context);
+  for (const { source, object } of installed.filter(({ hook }) => hook)) {
+    const [written, name] = [formatImageRef(source), formatImageRef(nameImage(source, naming))];
+    if (written === name) continue;
+    const remedy = `Set the chart's values so that it uses ${name}, and list ${written} under the add-on's \`images\`.`;
+    throw new InvalidValue(`the hook ${object} uses ${written}, and Helm lets nothing rename a hook's image`, remedy);
+  }
+  return { chart: { blob: create(BlobSchema, { digest }), label }, manifests: [], images: sourcesOf(found) };
+}
+
+async function labelOf(archive: string): Promise<string> {
+  const text = await readTarMember(archive, /^[^/]+\/Chart\.yaml$/).catch(() => undefined);
+  const [chart] = documentsIn(text?.toString() ?? "");
+  if (chart) return `${chart.get("name")} ${chart.get("version")}`;
+  throw new InvalidValue("the chart has no Chart.yaml", "Give a chart's folder, or the .tgz that `helm package` makes.");
+}
+
+function sourcesOf(found: readonly FoundImage[]): ImageRef[] {
+  return [...new Map(found.map(({ source }) => [formatImageRef(source), source])).values()];
+}

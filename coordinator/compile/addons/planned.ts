@@ -1,0 +1,126 @@
+import { digestOf, hexOf } from "../../../shared/blobs/digest.ts";
+import { KkError } from "../../../shared/errors.ts";
+import type { Blob } from "../../../shared/gen/kkctl/v1/common_pb.ts";
+import { type ImageRef, parseImageRef } from "../../../shared/registry/reference.ts";
+import { formatHostPort } from "../../../shared/values/host.ts";
+import { formatVersion, parseVersion } from "../../../shared/values/version.ts";
+import type { FieldPath } from "../../plan/plan.ts";
+import type { AddonSpec, ChartRepository, ChartSpec } from "../../plan/schema/addons.ts";
+import type { Spec } from "../../plan/schema/document.ts";
+import { merged } from "../encoding.ts";
+import type { Naming } from "../images/naming.ts";
+import { chartPluginOf, pluginValues } from "../networks/index.ts";
+
+export interface PlannedChart extends Omit<ChartSpec, "name"> {
+  readonly name: string;
+  /** Its name among what kkctl provides. For a published chart, it is also its path in a downloads folder. */
+  readonly key: string;
+  /** YAML texts, of which a later one wins. */
+  values(naming: Naming, addresses?: ReadonlyMap<string, string>): string[];
+}
+
+/** One of `addons`, or the network plugin. */
+export interface PlannedAddon extends Pick<AddonSpec, "name" | "namespace" | "manifests" | "wait" | "timeout"> {
+  readonly field: FieldPath;
+  readonly isNetwork: boolean;
+  readonly chart?: PlannedChart;
+  /** Known without rendering, and not found by it. */
+  readonly declaredImages: readonly ImageRef[];
+  readonly spareImages: readonly ImageRef[];
+  /** What rendering would find, where that is known. */
+  readonly pinnedImages?: readonly ImageRef[];
+}
+
+/** What fetching and rendering found out about one add-on. */
+export interface ResolvedAddon {
+  readonly chart?: { readonly blob: Blob; readonly label: string };
+  /** As they were written or fetched. */
+  readonly manifests: readonly string[];
+  readonly images: readonly ImageRef[];
+}
+
+export type ResolvedAddons = ReadonlyMap<string, ResolvedAddon>;
+
+/** In the order in which they are installed. */
+export function plannedAddons(spec: Spec): PlannedAddon[] {
+  return [...networkAddon(spec), ...spec.addons.map(listedAddon)];
+}
+
+/** The name of a fetched file among what kkctl provides. A query may be a secret, so only its digest shows. */
+export function urlKey({ host, pathname, search }: URL): string {
+  return host + pathname + (search === "" ? "" : `-${hexOf(digestOf(search)).slice(0, 12)}`);
+}
+
+/** kkctl has put a file's text in the plan by the time that it is needed. */
+export function contentOf({ content, file }: { content?: string; file?: string }): string {
+  if (content !== undefined) return content;
+  throw new KkError({ code: "input-unreadable", message: `${file} was not read`, remedy: "Send the plan with kkctl." });
+}
+
+function networkAddon(spec: Spec): PlannedAddon[] {
+  const { kubernetes } = spec;
+  const plugin = chartPluginOf(kubernetes);
+  if (!kubernetes || !plugin) return [];
+  const { version = plugin.version, values } = kubernetes.network;
+  const tag = formatVersion(parseVersion(version));
+  const isPinned = tag === formatVersion(parseVersion(plugin.version));
+  const published = { repository: { url: new URL(plugin.repository) }, name: plugin.chart, version };
+  return [
+    {
+      name: kubernetes.network.plugin,
+      namespace: plugin.namespace,
+      field: ["kubernetes", "network"],
+      isNetwork: true,
+      chart: {
+        ...published,
+        key: chartKey(published.repository, plugin.chart, isPinned ? plugin.version : version),
+        apiVersions: [],
+        values: (naming, addresses) => [JSON.stringify(pluginValues(spec, naming, addresses))],
+      },
+      manifests: [],
+      wait: true,
+      timeout: kubernetes.readyTimeout,
+      declaredImages: (plugin.startedImages?.(tag, values) ?? []).map(parseImageRef),
+      spareImages: (plugin.spareImages?.(tag) ?? []).map(parseImageRef),
+      pinnedImages: isPinned && Object.keys(values).length === 0 ? plugin.renderedImages.map(parseImageRef) : undefined,
+    },
+  ];
+}
+
+function listedAddon(addon: AddonSpec, index: number): PlannedAddon {
+  const { chart, images } = addon;
+  const name = chart?.name ?? addon.name;
+  return {
+    ...addon,
+    field: ["addons", index],
+    isNetwork: false,
+    chart: chart && {
+      ...chart,
+      name,
+      key: chart.repository ? chartKey(chart.repository, name, chart.version) : `addons/${addon.name}`,
+      values: () => valuesOf(addon),
+    },
+    declaredImages: images,
+    spareImages: [],
+  };
+}
+
+function chartKey(repository: ChartRepository, name: string, version: string | undefined): string {
+  const folder =
+    "url" in repository
+      ? repository.url.host + repository.url.pathname
+      : `${formatHostPort(repository.registry)}/${repository.registry.path}`;
+  return `${folder.replace(/\/+$/, "")}/${name}${version === undefined ? "" : `-${version}`}.tgz`;
+}
+
+function valuesOf({ valuesFiles, values, secretValues }: AddonSpec): string[] {
+  // Listing images reads no secrets, and a chart may insist on having one.
+  const secrets = Object.entries(secretValues).map(([path, value]) =>
+    nested(path.split("."), typeof value === "string" ? value : "unread"),
+  );
+  return [...valuesFiles.map(contentOf), JSON.stringify(secrets.reduce(merged, values))];
+}
+
+function nested([key = "", ...rest]: readonly string[], value: string): Readonly<Record<string, unknown>> {
+  return { [key]: rest.length === 0 ? value : nested(rest, value) };
+}

@@ -1,0 +1,43 @@
+import type { NetworkPlugin, Values } from "./plugin.ts";
+import { rangeOf } from "./plugin.ts";
+
+export const cilium: NetworkPlugin = {
+  repository: "https://helm.cilium.io",
+  chart: "cilium",
+  namespace: "kube-system",
+  version: "1.19.1",
+  oldestVersion: "1.15.0",
+  oldestKubernetes: 22,
+
+  values({ kubernetes: { network, domain }, nodeCount, repository }) {
+    // A bundle may hold only some of an image's platforms, under another digest.
+    const image = (name: string): Values => ({
+      image: { repository: repository(`quay.io/cilium/${name}`), useDigest: false },
+    });
+    // The chart adds `-generic` itself. A name that lacks it is given by the renaming of what is installed.
+    const operator = /^(.*)-generic$/.exec(repository("quay.io/cilium/operator-generic"))?.[1];
+    const hasIpv4 = rangeOf(network.podCIDR, 4) !== undefined;
+    return {
+      ...image("cilium"),
+      envoy: image("cilium-envoy"),
+      certgen: image("certgen"),
+      operator: { image: { repository: operator, useDigest: false }, replicas: nodeCount > 1 ? 2 : 1 },
+      hubble: {
+        peerService: { clusterDomain: domain },
+        relay: image("hubble-relay"),
+        ui: { backend: image("hubble-ui-backend"), frontend: image("hubble-ui") },
+      },
+      // Each node's subnet then comes from podCIDR and nodeMaskSize, through the controller manager.
+      ipam: { mode: "kubernetes" },
+      ipv4: { enabled: hasIpv4 },
+      ipv6: { enabled: rangeOf(network.podCIDR, 6) !== undefined },
+      ...(hasIpv4 ? {} : { underlayProtocol: "ipv6" }),
+    };
+  },
+
+  renderedImages: [
+    "quay.io/cilium/cilium:v1.19.1",
+    "quay.io/cilium/cilium-envoy:v1.35.9-1770979049-232ed4a26881e4ab4f766f251f258ed424fff663",
+    "quay.io/cilium/operator-generic:v1.19.1",
+  ],
+};

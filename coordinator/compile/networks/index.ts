@@ -1,0 +1,39 @@
+import { formatImageRef, parseImageRef } from "../../../shared/registry/reference.ts";
+import type { Spec } from "../../plan/schema/document.ts";
+import type { KubernetesSpec } from "../../plan/schema/kubernetes.ts";
+import { merged } from "../encoding.ts";
+import { type Naming, nameImage } from "../images/naming.ts";
+import { calico } from "./calico.ts";
+import { cilium } from "./cilium.ts";
+import { flannel } from "./flannel.ts";
+import { kubeOvn } from "./kube-ovn.ts";
+import type { NetworkPlugin, Values } from "./plugin.ts";
+
+const PLUGINS: Partial<Record<string, NetworkPlugin>> = { calico, cilium, flannel, "kube-ovn": kubeOvn };
+
+/** The plugin that a chart installs, if the plan has one. k3s brings its own Flannel. */
+export function chartPluginOf(kubernetes: KubernetesSpec | undefined): NetworkPlugin | undefined {
+  const plugin = kubernetes && PLUGINS[kubernetes.network.plugin];
+  return plugin === flannel && kubernetes?.distribution !== "kubeadm" ? undefined : plugin;
+}
+
+export function namedRepository(source: string, naming: Naming): string {
+  return formatImageRef({ ...nameImage(parseImageRef(source), naming), tag: undefined });
+}
+
+/** `addresses` are by node name, where they have been resolved. */
+export function pluginValues(spec: Spec, naming: Naming, addresses?: ReadonlyMap<string, string>): Values {
+  const { kubernetes, nodes } = spec;
+  const plugin = chartPluginOf(kubernetes);
+  if (!kubernetes || !plugin) return {};
+  const controlPlanes = nodes.filter(({ roles }) => roles.includes("control-plane"));
+  const values = plugin.values({
+    kubernetes,
+    nodeCount: new Set([...controlPlanes, ...nodes.filter(({ roles }) => roles.includes("worker"))]).size,
+    controlPlaneAddresses: controlPlanes
+      .map(({ name, internalAddress, address }) => addresses?.get(name) ?? internalAddress ?? address)
+      .sort(),
+    repository: (source) => namedRepository(source, naming),
+  });
+  return merged(values, kubernetes.network.values);
+}

@@ -1,0 +1,37 @@
+import { posix } from "node:path";
+import { formatCidr, nthAddress } from "../../../shared/values/cidr.ts";
+import type { NetworkPlugin } from "./plugin.ts";
+
+const IMAGE = "docker.io/kubeovn/kube-ovn";
+const GATEWAY_IMAGE = "docker.io/kubeovn/vpc-nat-gateway";
+
+export const kubeOvn: NetworkPlugin = {
+  repository: "https://kubeovn.github.io/kube-ovn",
+  chart: "kube-ovn",
+  namespace: "kube-system",
+  version: "v1.15.0",
+  oldestVersion: "v1.13.0",
+  oldestKubernetes: 29,
+
+  values({ kubernetes: { network, kubelet }, controlPlaneAddresses, repository }) {
+    const { podCIDR, serviceCIDR } = network;
+    const stack = podCIDR.length > 1 ? "dual_stack" : `ipv${podCIDR[0]?.family}`;
+    return {
+      global: { registry: { address: posix.dirname(repository(IMAGE)) } },
+      // Its databases run on the control planes.
+      MASTER_NODES: controlPlaneAddresses.join(","),
+      MASTER_NODES_LABEL: "node-role.kubernetes.io/control-plane",
+      networking: { NET_STACK: stack },
+      [stack]: {
+        POD_CIDR: podCIDR.map(formatCidr).join(","),
+        POD_GATEWAY: podCIDR.map((range) => nthAddress(range, 1)).join(","),
+        SVC_CIDR: serviceCIDR.map(formatCidr).join(","),
+      },
+      kubelet_conf: { KUBELET_DIR: kubelet.dataDir },
+    };
+  },
+
+  renderedImages: [`${IMAGE}:v1.15.0`],
+  spareImages: (tag) => [`${GATEWAY_IMAGE}:${tag}`],
+  siblings: [IMAGE, GATEWAY_IMAGE],
+};

@@ -1,0 +1,67 @@
+import { isIP } from "node:net";
+import { posix } from "node:path";
+import { containsAddress, formatCidr } from "../../../shared/values/cidr.ts";
+import { atLeast, compareVersions, parseVersion } from "../../../shared/values/version.ts";
+import { chartPluginOf, namedRepository } from "../../compile/networks/index.ts";
+import { valueAt } from "../../compile/networks/plugin.ts";
+import type { Report } from "../mistakes.ts";
+import type { Spec } from "../schema/document.ts";
+
+export function pluginSettingsFit({ kubernetes }: Spec, report: Report): void {
+  if (!kubernetes) return;
+  const { plugin: name, version, values } = kubernetes.network;
+  const plugin = chartPluginOf(kubernetes);
+  const at = ["kubernetes", "network"];
+  if (!plugin) {
+    const message = `the plugin ${name} is not installed from a chart`;
+    if (version) report([...at, "version"], message, "Take this field out.");
+    if (Object.keys(values).length > 0) report([...at, "values"], message, "Take this field out.");
+    return;
+  }
+  if (version && compareVersions(parseVersion(version), parseVersion(plugin.oldestVersion)) < 0) {
+    const remedy = `Use ${plugin.oldestVersion} or later, or \`plugin: none\` with the chart under \`addons\`.`;
+    report([...at, "version"], `kkctl's values do not fit the chart of ${name} ${version}`, remedy);
+  }
+  if (!version && !atLeast(kubernetes.version, 1, plugin.oldestKubernetes)) {
+    const message = `${name} ${plugin.version} needs Kubernetes 1.${plugin.oldestKubernetes} or later`;
+    report([...at, "plugin"], message, "Set network.version to an earlier release.");
+  }
+  for (const path of plugin.reserved?.filter((reserved) => valueAt(values, reserved) !== undefined) ?? []) {
+    report([...at, "values", ...path.split(".")], `kkctl sets ${path} itself`, "Use images.registry.");
+  }
+}
+
+export function pluginCanNameImages({ kubernetes, images }: Spec, report: Report): void {
+  const siblings = chartPluginOf(kubernetes)?.siblings ?? [];
+  const folder = siblings[0] ? posix.dirname(namedRepository(siblings[0], images)) : "";
+  const stray = siblings.find(
+    (source) => !folder.includes("/") || namedRepository(source, images) !== `${folder}/${posix.basename(source)}`,
+  );
+  if (!stray) return;
+  const message = `${kubernetes?.network.plugin} cannot be told to pull ${namedRepository(stray, images)}`;
+  report(["images", "rewrite"], message, `Rewrite ${posix.dirname(stray)} as a whole, to a path that is not empty.`);
+}
+
+export function kubeVipHasAddress({ kubernetes, nodes }: Spec, report: Report): void {
+  if (!kubernetes) return;
+  const { loadBalancer, endpoint, network, distribution } = kubernetes;
+  const { type, address } = loadBalancer;
+  const refuse = (field: string, message: string, remedy: string): void =>
+    report(["kubernetes", "loadBalancer", field], message, remedy);
+  if (type !== "kube-vip") {
+    for (const field of (["interface", "imageTag"] as const).filter((name) => loadBalancer[name] !== undefined)) {
+      refuse(field, `only kube-vip takes ${field}`, "Set `type: kube-vip`, or take it out.");
+    }
+    return;
+  }
+  const free = "Give an unused address on the control planes' subnet.";
+  const owner = nodes.find((node) => [node.address, node.internalAddress, node.internalAddressV6].includes(address ?? ""));
+  const range = [...network.podCIDR, ...network.serviceCIDR].find((cidr) => address && containsAddress(cidr, address));
+  if (distribution !== "kubeadm") refuse("type", "kube-vip is set up only with kubeadm", "Use another balancer.");
+  else if (!address) refuse("address", "kube-vip needs an address", free);
+  else if (owner) refuse("address", `${address} is the address of ${owner.name}`, free);
+  else if (range) refuse("address", `${address} is in ${formatCidr(range)}`, free);
+  else if (endpoint && isIP(endpoint.host) && endpoint.host !== address) {
+    report(["kubernetes", "endpoint"], `${endpoint.host} is not kube-vip's address`, `Give a name, or ${address}.`);
+  }
+}

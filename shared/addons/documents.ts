@@ -1,0 +1,57 @@
+import { type Document, isMap, isScalar, parseAllDocuments, type Scalar, visit, type YAMLMap } from "yaml";
+import { InvalidValue } from "../values/invalid-value.ts";
+
+/** Puts `text` in place of the characters from `start` up to `end`. */
+export interface Edit {
+  readonly start: number;
+  readonly end: number;
+  readonly text: string;
+}
+
+/** The documents that have content. Go reads YAML a little differently, so these are only looked at, never written. */
+export function documentsIn(text: string): Document.Parsed[] {
+  const documents = parseAllDocuments(text, { uniqueKeys: false, merge: true });
+  const error = documents.find(({ errors }) => errors.length > 0)?.errors[0];
+  // The parser's own message quotes the line, which may hold a secret.
+  if (error) throw new InvalidValue(`line ${error.linePos?.[0].line} is not YAML (${error.code})`, "Mend its syntax.");
+  return documents.filter(({ contents }) => contents !== null && !(isScalar(contents) && contents.value === null));
+}
+
+export function edited(text: string, edits: readonly Edit[]): string {
+  let result = "";
+  let done = 0;
+  for (const { start, end, text: replacement } of edits.toSorted((a, b) => a.start - b.start)) {
+    result += text.slice(done, start) + replacement;
+    done = end;
+  }
+  return result + text.slice(done);
+}
+
+/** Adds a one-line `key: value` before a mapping's first. */
+export function insertion(text: string, map: YAMLMap, entry: string): Edit {
+  const start = map.range?.[0] ?? 0;
+  if (map.flow) return { start: start + 1, end: start + 1, text: map.items.length > 0 ? `${entry}, ` : entry };
+  const indent = " ".repeat(start - text.lastIndexOf("\n", start - 1) - 1);
+  return { start, end: start, text: `${entry}\n${indent}` };
+}
+
+export function mapAt(document: Document, ...path: string[]): YAMLMap | undefined {
+  const node = document.getIn(path, true);
+  return isMap(node) ? node : undefined;
+}
+
+// A shorter value would match too much ordinary text.
+const SHORTEST_SECRET = 6;
+
+/** Values that a program might quote in an error, any of which may be a secret. */
+export function valuesIn(texts: readonly string[]): string[] {
+  const found = new Set<string>();
+  for (const document of texts.flatMap(documentsIn)) {
+    visit(document, {
+      Scalar(role, { source = "" }: Scalar): void {
+        if (role !== "key" && source.length >= SHORTEST_SECRET) found.add(source);
+      },
+    });
+  }
+  return [...found];
+}
