@@ -1,6 +1,5 @@
 import type { Step } from "../../shared/gen/kkctl/v1/step_pb.ts";
 import { addon, removeAddons } from "./addon/index.ts";
-import { kubeVipReady } from "./kubernetes/kube-vip-ready.ts";
 import { archive } from "./archive/index.ts";
 import { block } from "./block/index.ts";
 import { command } from "./command/index.ts";
@@ -19,6 +18,7 @@ import { kubeadmUpgrade } from "./kubeadm/upgrade.ts";
 import { dnsCheck } from "./kubernetes/dns-check.ts";
 import { drain } from "./kubernetes/drain.ts";
 import { forgetNode } from "./kubernetes/forget-node.ts";
+import { kubeVipReady } from "./kubernetes/kube-vip-ready.ts";
 import { nodeReady } from "./kubernetes/node-ready.ts";
 import { nodeSettings } from "./kubernetes/node-settings.ts";
 import { kubernetesReset } from "./kubernetes/reset.ts";

@@ -13,7 +13,10 @@ import { type LoadedPlan, resolvePlanPath } from "../plan/index.ts";
 import { packChart } from "./pack-chart.ts";
 
 /** What rendering the add-ons needs from this machine, by key: their own charts, and what the downloads folder has. */
-export async function localAddonFiles({ plan, folder }: LoadedPlan): Promise<Map<string, LocalBlob>> {
+export async function localAddonFiles({
+  plan,
+  folder,
+}: Pick<LoadedPlan, "plan" | "folder">): Promise<Map<string, LocalBlob>> {
   const found = new Map<string, LocalBlob>();
   const addons = plannedAddons(plan.spec);
   for (const { chart, field } of addons) {

@@ -1,7 +1,9 @@
 import type { MessageInitShape } from "@bufbuild/protobuf";
 import { hasFailure } from "../../shared/errors.ts";
 import type { ApplyOptionsSchema, DiffResponse } from "../../shared/gen/kkctl/v1/coordinator_pb.ts";
+import { localAddonFiles } from "../addons/local-files.ts";
 import { listArtifacts } from "../artifacts/provide.ts";
+import { uploadMissing } from "../artifacts/upload.ts";
 import { type CoordinatorClient, withCoordinator } from "../connect/index.ts";
 import type { OutputOptions } from "../output/format.ts";
 import { report } from "../output/problems.ts";
@@ -34,6 +36,8 @@ export async function findDifferences(
   flags: DiffFlags,
 ): Promise<DiffResponse> {
   await listArtifacts(loaded);
+  // The coordinator renders the add-ons to find their images.
+  await uploadMissing(client, [...(await localAddonFiles(loaded)).values()]);
   return client.diff({ plan: loaded.input, options: applyOptionsOf(flags) });
 }
 

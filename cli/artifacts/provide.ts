@@ -6,6 +6,7 @@ import { DigestMemo } from "../../shared/blobs/memo.ts";
 import { type Blob, BlobSchema } from "../../shared/gen/kkctl/v1/common_pb.ts";
 import { blobFolder, kkctlHome } from "../../shared/home.ts";
 import { ARCHES, type Arch } from "../../shared/values/arch.ts";
+import { localAddonFiles } from "../addons/local-files.ts";
 import { type LoadedPlan, resolvePlanPath } from "../plan/index.ts";
 import { artifactInFolder, localFile } from "./local-files.ts";
 import { type ArtifactClient, type LocalBlob, type UploadOptions, uploadMissing } from "./upload.ts";
@@ -40,6 +41,7 @@ export async function listArtifacts(
   for (const [index, { source }] of plan.spec.files.entries()) {
     if (source !== undefined) found.set(`files/${index}`, await localFile(resolvePlanPath(folder, source), memo));
   }
+  for (const [key, blob] of await localAddonFiles({ plan, folder })) found.set(key, blob);
   for (const [key, blob] of found) input.provided[key] = blobMessage(blob);
   return [...found.values()];
 }

@@ -1,11 +1,12 @@
 import { planImages } from "../../coordinator/compile/index.ts";
 import { formatImageRef } from "../../shared/registry/reference.ts";
+import { addonsForImages } from "../addons/index.ts";
 import { type OutputOptions, printJson } from "../output/format.ts";
 import { readPlan } from "../plan/index.ts";
 
 export async function list(path: string, { output }: OutputOptions): Promise<void> {
-  const { plan } = await readPlan(path, { needs: [], hostless: true });
-  const images = planImages(plan).map(({ source, ref }) => ({
+  const loaded = await readPlan(path, { needs: ["addons"], hostless: true });
+  const images = planImages(loaded.plan, await addonsForImages(loaded)).map(({ source, ref }) => ({
     source: formatImageRef(source),
     ref: formatImageRef(ref),
   }));

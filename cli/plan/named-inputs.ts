@@ -1,6 +1,15 @@
 import { isUtf8 } from "node:buffer";
 import { createReadStream } from "node:fs";
-import { decodeText, PEM_FIELDS, PEM_START, type PlanDocument, type TextField } from "../../coordinator/plan/index.ts";
+import { readdir } from "node:fs/promises";
+import { join } from "node:path";
+import {
+  decodeText,
+  LIMITS,
+  PEM_FIELDS,
+  PEM_START,
+  type PlanDocument,
+  type TextField,
+} from "../../coordinator/plan/index.ts";
 import { InvalidValue } from "../../shared/values/invalid-value.ts";
 import { readAtMost, resolvePlanPath, whyUnreadable } from "./files.ts";
 
@@ -12,10 +21,10 @@ const MOST_SECRET_BYTES = 1024 * 1024;
 const CHECK_PATH = "Check the path. It is relative to the plan's folder.";
 
 /** The value of a field that may name a variable or a file. Throws InvalidValue. */
-export async function readText({ key, value }: TextField, folder: string): Promise<string> {
+export async function readText({ key, value, path }: TextField, folder: string): Promise<string> {
   if (typeof value === "string") return value;
   const text = "env" in value ? readVariable(value.env) : await readSecretFile(value.file, folder);
-  if (!PEM_FIELDS.has(key) || text.includes(PEM_START)) return text;
+  if (!PEM_FIELDS.has(key) || path.at(-2) === "secretValues" || text.includes(PEM_START)) return text;
   const origin = "env" in value ? `the variable ${value.env}` : resolvePlanPath(folder, value.file);
   throw new InvalidValue(`${origin} is not PEM, as ${key} must be`, `Give text that starts with ${PEM_START}`);
 }
@@ -57,4 +66,21 @@ async function readFileUpTo(path: string, most: number, shown: string): Promise<
   } catch (caught) {
     throw new InvalidValue(whyUnreadable(shown, caught), CHECK_PATH);
   }
+}
+
+/** Turns an add-on's `file`, or the YAML files of that folder in the order of their names, into `content`. */
+export async function inlineYaml(entry: { content?: string; file?: string }, folder: string): Promise<void> {
+  if (entry.file === undefined) return;
+  const path = resolvePlanPath(folder, entry.file);
+  const names = (await readdir(path).catch(() => undefined))?.filter((name) => /\.(ya?ml|json)$/.test(name)).sort();
+  if (names?.length === 0) throw new InvalidValue(`${path} has no YAML files`, CHECK_PATH);
+  const texts: string[] = [];
+  for (const file of names?.map((name) => join(path, name)) ?? [path]) {
+    const bytes = await readFileUpTo(file, LIMITS.bytes, file);
+    const text = bytes.length > LIMITS.bytes ? undefined : decodeText(bytes);
+    if (text === undefined) throw new InvalidValue(`${file} is not text of up to 16 MiB`, "Give a YAML file.");
+    texts.push(text);
+  }
+  entry.content = texts.join("\n---\n");
+  delete entry.file;
 }

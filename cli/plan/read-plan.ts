@@ -13,11 +13,14 @@ import { KkError, problem } from "../../shared/errors.ts";
 import type { Problem } from "../../shared/gen/kkctl/v1/common_pb.ts";
 import { type PlanInput, PlanInputSchema } from "../../shared/gen/kkctl/v1/coordinator_pb.ts";
 import { InvalidValue } from "../../shared/values/invalid-value.ts";
-import { inlineSource, readText } from "./named-inputs.ts";
+import { inlineSource, inlineYaml, readText } from "./named-inputs.ts";
 import { printNotes, readSources, surroundingsAt } from "./sources.ts";
 
-/** `ssh`: SSH keys and passwords. `secrets`: every other `{env}`, `{file}` and PEM path. `files`: `files[].source`. */
-export type Need = "ssh" | "secrets" | "files";
+/**
+ * `ssh`: SSH keys and passwords. `secrets`: every other `{env}`, `{file}` and PEM path. `files`: text files that it
+ * names. `addons`: only what fetching and rendering the add-ons takes.
+ */
+export type Need = "ssh" | "secrets" | "files" | "addons";
 
 export interface ReadOptions {
   /** What to read. The default is everything; the rest stays as the plan wrote it. */
@@ -46,8 +49,13 @@ export async function readPlan(path: string, options: ReadOptions = {}): Promise
   const inputOf = (): PlanInput => create(PlanInputSchema, { document: JSON.stringify(document), ...places });
 
   const fields = textFieldsOf(document.spec);
-  const wanted = fields.filter((field) => needs.includes(isSsh(field) ? "ssh" : "secrets"));
-  const sources = needs.includes("files") ? (document.spec.files ?? []) : [];
+  const wanted = fields.filter(
+    (field) =>
+      needs.includes(isSsh(field) ? "ssh" : "secrets") || (needs.includes("addons") && fetchesAddons(written, field)),
+  );
+  const sources = sourcesOf(document, folder).filter(
+    ([[list]]) => needs.includes("files") || (needs.includes("addons") && list === "addons"),
+  );
   await fillIn(written, wanted, sources, folder);
   const plan = wanted.length + sources.length > 0 ? planFromInput(inputOf(), options) : written;
 
@@ -59,10 +67,40 @@ function isSsh({ path }: TextField): boolean {
   return path[0] === "ssh" || (path[0] === "nodes" && path[2] === "ssh");
 }
 
+/** A chart repository's login, or the settings of a host that a chart or manifest comes from. */
+function fetchesAddons({ spec }: Plan, { path: [list, key, field] }: TextField): boolean {
+  if (list === "addons") return field === "chart";
+  const hosts = spec.addons.flatMap(({ chart, manifests }) => {
+    const repository = chart?.repository;
+    const host = repository && ("url" in repository ? repository.url.hostname : repository.registry.host);
+    return [host ?? [], manifests.flatMap(({ url }) => url?.hostname ?? [])].flat();
+  });
+  const mirrored =
+    spec.addons.some(({ chart }) => chart?.repository && "registry" in chart.repository) &&
+    Object.keys(spec.mirrors).length > 0;
+  return list === "registries" && (mirrored || hosts.some((host) => String(key).includes(host)));
+}
+
+/** A field that may name a file, and what puts that file's text in the plan. */
+type Inlining = readonly [FieldPath, () => Promise<void>];
+
+function sourcesOf({ spec: { files = [], addons = [] } }: PlanDocument, folder: string): Inlining[] {
+  return [
+    ...files.map((entry, index): Inlining => [["files", index, "source"], () => inlineSource(entry, folder)]),
+    ...addons.flatMap((addon, index) =>
+      (["valuesFiles", "manifests"] as const).flatMap((list) =>
+        (addon[list] ?? []).map(
+          (entry, at): Inlining => [["addons", index, list, at], () => inlineYaml(entry, folder)],
+        ),
+      ),
+    ),
+  ];
+}
+
 async function fillIn(
   plan: Plan,
   fields: readonly TextField[],
-  files: NonNullable<PlanDocument["spec"]["files"]>,
+  sources: readonly Inlining[],
   folder: string,
 ): Promise<void> {
   const problems = new Map<string, Problem>();
@@ -85,8 +123,6 @@ async function fillIn(
       field.parent[field.key] = await values.get(name);
     });
   }
-  for (const [index, entry] of files.entries()) {
-    await attempt(["files", index, "source"], () => inlineSource(entry, folder));
-  }
+  for (const [path, inline] of sources) await attempt(path, inline);
   if (problems.size > 0) throw new KkError([...problems.values()]);
 }

@@ -22,7 +22,9 @@ const MOST_INDEX_BYTES = 128 * 1024 * 1024;
 const MOST_FILE_BYTES = 32 * 1024 * 1024;
 const CHART_LAYER = "application/vnd.cncf.helm.chart.content.v1.tar+gzip";
 
-const indexEntries = z.array(z.object({ version: z.string(), urls: z.array(z.string()), digest: z.string().optional() }));
+const indexEntries = z.array(
+  z.object({ version: z.string(), urls: z.array(z.string()), digest: z.string().optional() }),
+);
 const ociManifest = z.object({ layers: z.array(z.object({ mediaType: z.string(), digest: z.string() })) });
 
 export interface FetchContext {
@@ -71,7 +73,9 @@ function fromRepository(repository: URL, chart: PlannedChart, context: FetchCont
   base.pathname = base.pathname.replace(/\/*$/, "/");
   const { username, password } = chart;
   const loginFor = ({ origin }: URL): Record<string, string> =>
-    username && password && origin === base.origin ? { authorization: basicLogin(textOf(username), textOf(password)) } : {};
+    username && password && origin === base.origin
+      ? { authorization: basicLogin(textOf(username), textOf(password)) }
+      : {};
   return online(context, async (get) => {
     const index = new URL(`index.yaml${base.search}`, base);
     const { urls, digest } = entryIn((await get(index, MOST_INDEX_BYTES, loginFor(index))).toString(), chart, index);

@@ -73,7 +73,8 @@ async function helm(args: readonly string[], values: readonly string[], context:
     if (!failed) return stdout;
     const redact = createRedactor([...secretsOf(context.plan), ...valuesIn(values)]);
     const reason = stderr.replace(/\s*Use --debug flag.*/s, "").trim() || (shortMessage ?? "");
-    const remedy = "Mend the chart or its values. If it asks for an API of the cluster, list that under chart.apiVersions.";
+    const remedy =
+      "Mend the chart or its values. If it asks for an API of the cluster, list that under chart.apiVersions.";
     throw new KkError({ code: "addon-invalid", message: `the chart does not render: ${redact(reason)}`, remedy });
   } finally {
     await rm(work, { recursive: true, force: true });

@@ -68,7 +68,9 @@ export async function resolveAddons(plan: Plan, sources: AddonSources): Promise<
     } catch (caught) {
       signal.throwIfAborted();
       const source = plan.locate(...addon.field);
-      problems.push(...problemsOf(caught).map((found) => ({ ...found, message: `${addon.name}: ${found.message}`, source })));
+      problems.push(
+        ...problemsOf(caught).map((found) => ({ ...found, message: `${addon.name}: ${found.message}`, source })),
+      );
     }
   }
   imageNamesDiffer(plan.spec, { addons }, (field, message, remedy) =>
@@ -130,7 +132,10 @@ async function labelOf(archive: string): Promise<string> {
   const text = await readTarMember(archive, /^[^/]+\/Chart\.yaml$/).catch(() => undefined);
   const [chart] = documentsIn(text?.toString() ?? "");
   if (chart) return `${chart.get("name")} ${chart.get("version")}`;
-  throw new InvalidValue("the chart has no Chart.yaml", "Give a chart's folder, or the .tgz that `helm package` makes.");
+  throw new InvalidValue(
+    "the chart has no Chart.yaml",
+    "Give a chart's folder, or the .tgz that `helm package` makes.",
+  );
 }
 
 function sourcesOf(found: readonly FoundImage[]): ImageRef[] {

@@ -10,6 +10,7 @@ import { displayUrl, HttpFailure } from "../../shared/http/failure.ts";
 import { HttpClient, type Route } from "../../shared/http/http-client.ts";
 import { proxyFromEnvironment } from "../../shared/http/proxy.ts";
 import { withRetries } from "../../shared/http/retry.ts";
+import { resolveAddons } from "../addons/resolve.ts";
 import type { Artifact } from "../compile/artifact.ts";
 import type { ArtifactSource } from "../operations/operation.ts";
 import type { Plan } from "../plan/plan.ts";
@@ -84,7 +85,7 @@ export function createArtifactSource(store: BlobStore, options: SourceOptions = 
     return store.path(digest);
   }
 
-  return {
+  const artifacts: ArtifactSource = {
     cached: async ({ digest }) => ((await store.has(digest)) ? store.path(digest) : undefined),
     async resolve(artifact, plan, signal) {
       const digest = await shared(memoKey(artifact, plan), signal, () => publishedDigest(artifact, plan, signal));
@@ -92,7 +93,10 @@ export function createArtifactSource(store: BlobStore, options: SourceOptions = 
     },
     fetch: (artifact, { digest }, plan, signal) =>
       shared(digest, signal, () => content(artifact, digest, plan, signal)),
+    addons: async (plan, provided, signal) =>
+      (await resolveAddons(plan, { store, artifacts, provided, signal })).addons,
   };
+  return artifacts;
 }
 
 function memoKey({ key }: Artifact, plan: Plan): string {

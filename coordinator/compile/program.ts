@@ -1,4 +1,5 @@
 import type { Step } from "../../shared/gen/kkctl/v1/step_pb.ts";
+import { helmArtifacts } from "./addons/helm.ts";
 import type { Artifact } from "./artifact.ts";
 import { containerdArtifacts, containerdSteps } from "./containerd/index.ts";
 import { distributionOf } from "./distributions.ts";
@@ -51,5 +52,5 @@ export function releaseSteps(owned: readonly string[], purge: boolean): Step[] {
 export function nodeArtifacts(surveyed: Surveyed): Artifact[] {
   const { plan, node } = surveyed;
   const cluster = inCluster(plan, node) ? [...cniArtifacts(surveyed), ...distributionOf(plan).artifacts(surveyed)] : [];
-  return [...containerdArtifacts(surveyed), ...cluster];
+  return [...containerdArtifacts(surveyed), ...cluster, ...helmArtifacts(surveyed)];
 }

@@ -5,6 +5,7 @@ import type { ImageRef } from "../../shared/registry/reference.ts";
 import { type Arch, archOf } from "../../shared/values/arch.ts";
 import type { Plan } from "../plan/plan.ts";
 import type { PlanNode, Selector } from "../plan/schema/nodes.ts";
+import type { ResolvedAddons } from "./addons/planned.ts";
 
 /** A node as planned and as found. */
 export interface Surveyed {
@@ -24,6 +25,7 @@ export interface Resolved {
   readonly blobs: ReadonlyMap<string, Blob>;
   /** What kubeadm itself lists for its default registry, where its binary could be run. */
   readonly kubeadmImages?: readonly ImageRef[];
+  readonly addons?: ResolvedAddons;
 }
 
 /** All that the compiler knows while it makes one node's steps. */

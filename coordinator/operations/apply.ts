@@ -44,7 +44,15 @@ export async function prepareApply(
 
   const dead = fleet.dead.filter((left) => inCluster(left.plan, left.node)).map(({ node }) => node);
   const { leaving } = fleet;
-  const tasks = applyTasks({ revision: context.revision, works, sponsor, leaving, dead, purge: options.purge });
+  const tasks = applyTasks({
+    revision: context.revision,
+    works,
+    sponsor,
+    leaving,
+    dead,
+    purge: options.purge,
+    addons: assessment.addons,
+  });
   await download(plan, tasks, assessment, context);
 
   const { rollout } = plan.spec;

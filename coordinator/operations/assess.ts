@@ -1,6 +1,8 @@
 import { hasFailure } from "../../shared/errors.ts";
 import type { Change, Problem } from "../../shared/gen/kkctl/v1/common_pb.ts";
 import type { ApplyOptions, PlanInput } from "../../shared/gen/kkctl/v1/coordinator_pb.ts";
+import { addonSteps } from "../compile/addons/steps.ts";
+import { type AddonWork, changesOfNewCluster } from "../compile/graph/addons.ts";
 import { clusterSteps } from "../compile/graph/apply.ts";
 import type { NodeWork } from "../compile/graph/work.ts";
 import { compileNode, stepsOf } from "../compile/program.ts";
@@ -16,8 +18,10 @@ import { type Resolution, resolve } from "./resolve.ts";
 export interface Assessment extends Resolution {
   readonly works: readonly NodeWork[];
   readonly sponsor?: Target;
-  /** To the cluster's own settings and its Node objects. */
+  /** To the cluster's own settings, its Node objects and its add-ons. */
   readonly clusterChanges: readonly Change[];
+  /** It has no steps if the run may not change the sponsor. */
+  readonly addons: AddonWork;
   readonly problems: readonly Problem[];
   readonly secrets: string[];
 }
@@ -39,10 +43,24 @@ export async function assess(
   );
   const problems = inspected.flatMap((work) => work.problems);
   const sponsor = fleet.sponsor && { ...fleet.sponsor, resolved };
+  const inScope = sponsor && inspected.some(({ target }) => target.node === sponsor.node);
+  const steps = inScope ? addonSteps(sponsor, options.purge) : { network: [], others: [] };
   const cluster =
     sponsor && hasJoined(sponsor) && !hasFailure(problems)
-      ? await inspect(sponsor, { steps: clusterSteps(sponsor, inspected), secrets }, context)
-      : { changes: [], problems: [] };
+      ? await inspect(
+          sponsor,
+          { steps: [...clusterSteps(sponsor, inspected), ...steps.network, ...steps.others], secrets },
+          context,
+        )
+      : { changes: sponsor && !hasJoined(sponsor) ? changesOfNewCluster(steps) : [], problems: [] };
   problems.push(...cluster.problems);
-  return { ...resolution, works: inspected, sponsor, clusterChanges: cluster.changes, problems, secrets };
+  return {
+    ...resolution,
+    works: inspected,
+    sponsor,
+    clusterChanges: cluster.changes,
+    addons: { ...steps, changes: cluster.changes },
+    problems,
+    secrets,
+  };
 }

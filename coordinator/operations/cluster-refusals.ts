@@ -5,6 +5,7 @@ import { formatCidr } from "../../shared/values/cidr.ts";
 import { formatHostPort } from "../../shared/values/host.ts";
 import { apiServerPort, endpointOf } from "../compile/kubernetes/endpoint.ts";
 import { kubernetesOf } from "../compile/kubernetes/spec.ts";
+import { chartPluginOf } from "../compile/networks/index.ts";
 import { hasJoined, inCluster, isControlPlane, type Surveyed } from "../compile/target.ts";
 import type { Plan } from "../plan/plan.ts";
 import type { PlanNode } from "../plan/schema/nodes.ts";
@@ -112,6 +113,7 @@ function changedNode({ plan, node, facts }: Surveyed, earlier: PlanNode | undefi
 function changedFields(plan: Plan, before: Plan): Problem[] {
   return Object.entries(FIXED)
     .filter(([, read]) => read(plan) !== read(before))
+    .filter(([field]) => field !== "network.plugin" || !gainsPlugin(plan, before))
     .map(([field, read]) =>
       problem({
         code: "change-refused",
@@ -120,4 +122,9 @@ function changedFields(plan: Plan, before: Plan): Problem[] {
         source: plan.locate("kubernetes", ...field.split(".")),
       }),
     );
+}
+
+/** The bridge is not among those that can come later, as the controller manager has given out subnets by then. */
+function gainsPlugin(plan: Plan, before: Plan): boolean {
+  return kubernetesOf(before).network.plugin === "none" && chartPluginOf(kubernetesOf(plan)) !== undefined;
 }

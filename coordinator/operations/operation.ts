@@ -4,6 +4,7 @@ import type { PlanInput } from "../../shared/gen/kkctl/v1/coordinator_pb.ts";
 import type { Facts } from "../../shared/gen/kkctl/v1/facts_pb.ts";
 import type { TaskGraph } from "../../shared/gen/kkctl/v1/graph_pb.ts";
 import type { Client } from "../../shared/grpc/client.ts";
+import type { ResolvedAddons } from "../compile/addons/planned.ts";
 import type { Artifact } from "../compile/artifact.ts";
 import type { Plan } from "../plan/plan.ts";
 import type { PlanNode } from "../plan/schema/nodes.ts";
@@ -29,6 +30,8 @@ export interface ArtifactSource {
   cached(blob: Blob): Promise<string | undefined>;
   /** Puts the content in the cache unless it is there, and gives its path. */
   fetch(artifact: Artifact, blob: Blob, plan: Plan, signal: AbortSignal): Promise<string>;
+  /** Puts the add-ons' charts in the cache, and finds their images. */
+  addons(plan: Plan, provided: PlanInput["provided"], signal: AbortSignal): Promise<ResolvedAddons>;
 }
 
 /** All that an operation may use while it looks at the fleet. */

@@ -45,6 +45,7 @@ export async function resolve(
       async (artifact) => [artifact.key, await context.artifacts.resolve(artifact, plan, context.signal)] as const,
     ),
   );
+  const addons = await context.artifacts.addons(plan, input.provided, context.signal);
   // A step stays the same whether or not the size is known yet.
   const blobs = [...Object.entries(input.provided), ...checksums].map(([key, { digest }]): [string, Blob] => [
     key,
@@ -55,7 +56,7 @@ export async function resolve(
     membership?.podSubnets.length ? [[node.name, membership.podSubnets] as const] : [],
   );
   const podSubnets = allocatePodSubnets(plan, new Map([...remembered, ...(context.stored?.podSubnets ?? [])]));
-  const resolved = { addresses: new Map(addresses), podSubnets, departing, blobs: new Map(blobs) };
+  const resolved = { addresses: new Map(addresses), podSubnets, departing, addons, blobs: new Map(blobs) };
   const kubeadmImages = await kubeadmImagesOf(plan, { published, blobs: resolved.blobs }, context);
   return { resolved: { ...resolved, kubeadmImages }, published };
 }

@@ -38,7 +38,8 @@ function unpack(fields: Fields | null, text: string, namespace: string, where: (
   if (typeof apiVersion !== "string" || typeof kind !== "string" || !metadata?.name) {
     throw new InvalidValue(`${where()} lacks apiVersion, kind or metadata.name`, "Give every object all three.");
   }
-  const claims = kind === "StatefulSet" ? spec?.volumeClaimTemplates?.flatMap((claim) => claim.metadata?.name ?? []) : [];
+  const claims =
+    kind === "StatefulSet" ? spec?.volumeClaimTemplates?.flatMap((claim) => claim.metadata?.name ?? []) : [];
   const ref = {
     apiVersion,
     kind,

@@ -56,10 +56,14 @@ export function installChart(
     } catch (caught) {
       context.signal.throwIfAborted();
       const waiting = await latestRelease(api, spec)
-        .then((failed) => (failed?.revision === earlier?.revision ? undefined : whyNotReady(objectsOf(failed), cluster)))
+        .then((failed) =>
+          failed?.revision === earlier?.revision ? undefined : whyNotReady(objectsOf(failed), cluster),
+        )
         .catch(() => undefined);
       if (!waiting) throw caught;
-      throw new KkError(toKkError(caught).problems.map((found) => ({ ...found, message: `${found.message}; ${waiting}` })));
+      throw new KkError(
+        toKkError(caught).problems.map((found) => ({ ...found, message: `${found.message}; ${waiting}` })),
+      );
     }
     const release = await latestRelease(api, spec);
     return { record, objects: objectsOf(release), revision: release?.revision };

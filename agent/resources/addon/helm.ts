@@ -1,8 +1,8 @@
 import { Readable } from "node:stream";
-import { tarMember } from "../../../shared/tar-member.ts";
 import { KkError } from "../../../shared/errors.ts";
 import type { Blob } from "../../../shared/gen/kkctl/v1/common_pb.ts";
 import { createRedactor, type Redactor } from "../../../shared/redact.ts";
+import { tarMember } from "../../../shared/tar-member.ts";
 import { processIds } from "../../host/processes.ts";
 import { waitUntil } from "../../kubernetes/wait.ts";
 import type { ActContext, ReadContext } from "../resource.ts";

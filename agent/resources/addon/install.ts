@@ -35,7 +35,8 @@ export async function guard(spec: Addon, context: ReadContext): Promise<Differen
   if (!finished) return { summary: `finish installing ${addon} (${label})` };
 
   const changed = Object.entries(partsOf(spec)).filter(([part, digest]) => finished.parts[part] !== digest);
-  const what = finished.label === label ? `other ${changed.map(([part]) => part).join(", ")}` : `${finished.label} to ${label}`;
+  const what =
+    finished.label === label ? `other ${changed.map(([part]) => part).join(", ")}` : `${finished.label} to ${label}`;
   if (changed.length > 0) return { summary: `${UPGRADE} ${addon}: ${what}` };
   if (spec.chart && (release?.revision !== finished.revision || release?.status !== "deployed")) {
     return { summary: `restore ${addon}: its Helm release was ${release ? "changed" : "removed"} by hand` };
@@ -70,7 +71,7 @@ async function begin(
   cluster: ClusterObjects,
   context: ActContext,
 ): Promise<AddonRecord> {
-  const { name, namespace } = spec;
+  const { name, namespace, isNetwork } = spec;
   let earlier = await readRecord(cluster.api, name);
   if (earlier && isMoved(earlier, spec)) {
     const { objects, lasting, ...rest } = await uninstall(earlier, spec, others, cluster, context);
@@ -79,17 +80,25 @@ async function begin(
   const home = namespaceRef(namespace);
   const isNew = !(await cluster.get(home));
   const { objects = [], borrowed = [], lasting = [] } = earlier ?? {};
-  const record = { name, namespace, kind: kindOf(spec), objects, borrowed, lasting: [...lasting, ...(isNew ? [home] : [])] };
+  const record = {
+    name,
+    namespace,
+    isNetwork,
+    kind: kindOf(spec),
+    objects,
+    borrowed,
+    lasting: [...lasting, ...(isNew ? [home] : [])],
+  };
   await writeRecord(cluster.api, record);
   if (isNew) await cluster.api.create("/api/v1/namespaces", { metadata: namespaceMetadata(spec) });
   return record;
 }
 
 // The marks let Helm adopt the namespace, if the chart has it too.
-function namespaceMetadata({ name, namespace, chart, privileged }: Addon): object {
+function namespaceMetadata({ name, namespace, chart, isNetwork }: Addon): object {
   const labels = {
     ...(chart && { "app.kubernetes.io/managed-by": "Helm" }),
-    ...(privileged && { "pod-security.kubernetes.io/enforce": "privileged" }),
+    ...(isNetwork && { "pod-security.kubernetes.io/enforce": "privileged" }),
   };
   const annotations = chart && { "meta.helm.sh/release-name": name, "meta.helm.sh/release-namespace": namespace };
   return { name: namespace, labels, annotations };

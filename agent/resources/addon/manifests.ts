@@ -23,7 +23,9 @@ export async function installManifests(
   context: ActContext,
 ): Promise<Installed> {
   const isFirst = ({ ref }: ManifestObject): number => Number(FIRST_KINDS.includes(ref.kind));
-  const wanted = spec.manifests.flatMap((text) => objectsIn(text, spec.namespace)).sort((a, b) => isFirst(b) - isFirst(a));
+  const wanted = spec.manifests
+    .flatMap((text) => objectsIn(text, spec.namespace))
+    .sort((a, b) => isFirst(b) - isFirst(a));
   const objects = wanted.map(({ ref }) => ref);
   const found: ObjectRef[] = [];
   for (const ref of await cluster.without(objects, [...begun.objects, ...begun.lasting])) {

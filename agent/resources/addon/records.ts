@@ -8,6 +8,7 @@ const LABEL = "kkctl.io/addon";
 export interface AddonRecord {
   readonly name: string;
   readonly namespace: string;
+  readonly isNetwork: boolean;
   readonly kind: "chart" | "manifests";
   /** What was installed to the end. It is taken out before a change begins. */
   readonly finished?: {

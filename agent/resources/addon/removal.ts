@@ -13,7 +13,7 @@ const TIMEOUT_SECONDS = 300;
 export async function guard(spec: RemoveAddons, context: ReadContext): Promise<Difference | undefined> {
   const cluster = new ClusterObjects(await KubeApi.open(context, spec.kubeconfig));
   const records = await readRecords(cluster.api);
-  const staying = records.filter(({ name }) => spec.except.includes(name));
+  const staying = records.filter(({ name, isNetwork }) => isNetwork || spec.except.includes(name));
   const summaries: string[] = [];
   for (const record of records.filter((found) => !staying.includes(found))) {
     if (record.kind === "chart") await requireHelm(spec.helm, context);
@@ -27,7 +27,7 @@ export async function guard(spec: RemoveAddons, context: ReadContext): Promise<D
 export async function run(spec: RemoveAddons, context: ActContext): Promise<void> {
   const cluster = new ClusterObjects(await KubeApi.open(context, spec.kubeconfig));
   const records = await readRecords(cluster.api);
-  const staying = records.filter(({ name }) => spec.except.includes(name));
+  const staying = records.filter(({ name, isNetwork }) => isNetwork || spec.except.includes(name));
   const leaving: AddonRecord[] = [];
   for (const record of records.filter((found) => !staying.includes(found))) {
     leaving.push(await uninstall(record, spec, staying, cluster, context));
@@ -97,7 +97,9 @@ async function lastingOf(
 /** A StatefulSet's claims are named TEMPLATE-SET-ORDINAL. */
 async function claimsOf({ name, namespace, claims }: ObjectRef, { api }: ClusterObjects): Promise<ObjectRef[]> {
   if (!claims) return [];
-  const found = await api.list<{ metadata: { name: string } }>(`/api/v1/namespaces/${namespace}/persistentvolumeclaims`);
+  const found = await api.list<{ metadata: { name: string } }>(
+    `/api/v1/namespaces/${namespace}/persistentvolumeclaims`,
+  );
   return found
     .map(({ metadata }) => ({ apiVersion: "v1", kind: "PersistentVolumeClaim", name: metadata.name, namespace }))
     .filter((claim) => claims.some((template) => /^(.*)-\d+$/.exec(claim.name)?.[1] === `${template}-${name}`));

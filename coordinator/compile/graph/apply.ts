@@ -4,6 +4,7 @@ import type { PlanNode } from "../../plan/schema/nodes.ts";
 import { distributionOf } from "../distributions.ts";
 import { nodeSettingsStep, verificationSteps } from "../kubernetes/node-steps.ts";
 import { inCluster, type Surveyed, type Target } from "../target.ts";
+import { type AddonWork, addAddons, addNetwork } from "./addons.ts";
 import { GraphBuilder } from "./builder.ts";
 import { addCleaning, addDraining, addForgetting, withoutDeparting } from "./departure.ts";
 import { addJoins } from "./join.ts";
@@ -21,10 +22,11 @@ export interface ApplyInput {
   readonly leaving: readonly Surveyed[];
   readonly dead: readonly PlanNode[];
   readonly purge: boolean;
+  readonly addons?: AddonWork;
 }
 
 /** The whole of `apply`. What was found on the nodes decides which parts have tasks. */
-export function applyTasks({ revision, works, sponsor, leaving, dead, purge }: ApplyInput): PlannedTask[] {
+export function applyTasks({ revision, works, sponsor, leaving, dead, purge, addons }: ApplyInput): PlannedTask[] {
   const graph = new GraphBuilder();
   const situations = works.map(situationOf);
   const nodes = (wanted: Situation): NodeWork[] => works.filter((_, index) => situations[index] === wanted);
@@ -41,6 +43,7 @@ export function applyTasks({ revision, works, sponsor, leaving, dead, purge }: A
       graph.add(sponsor.node, "cluster", clusterSteps(sponsor, works, []));
     }
     addJoins(graph, joining, sponsor, revision);
+    if (addons) addNetwork(graph, addons, sponsor);
     addDraining(graph, works, sponsor);
     graph.nextWave();
     graph.add(sponsor.node, "cluster", clusterSteps(withoutDeparting(sponsor), works));
@@ -52,6 +55,7 @@ export function applyTasks({ revision, works, sponsor, leaving, dead, purge }: A
   }
   addCleaning(graph, leaving, purge);
   addVerification(graph, works);
+  if (sponsor && addons) addAddons(graph, addons, sponsor);
   return graph.tasks;
 }
 

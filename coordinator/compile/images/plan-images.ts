@@ -1,7 +1,9 @@
 import { formatImageRef, type ImageRef } from "../../../shared/registry/reference.ts";
 import type { Plan } from "../../plan/plan.ts";
 import type { Spec } from "../../plan/schema/document.ts";
+import { addonImages } from "../addons/images.ts";
 import { managesContainerd } from "../containerd/scope.ts";
+import { kubeVipImages } from "../kubernetes/kube-vip.ts";
 import { type Surveyed, selects } from "../target.ts";
 import { kubeadmImages } from "./kubeadm.ts";
 import { nameImage } from "./naming.ts";
@@ -15,6 +17,8 @@ export interface PlannedImage extends WantedImage {
 /** Every part of a plan that calls for images has a line here. */
 const SOURCES: readonly ((spec: Spec, resolved?: ResolvedImages) => WantedImage[])[] = [
   kubeadmImages,
+  kubeVipImages,
+  addonImages,
   sandboxImages,
   listedImages,
 ];

@@ -14,6 +14,7 @@ import type { Distribution } from "../distribution.ts";
 import { yamlDocuments } from "../encoding.ts";
 import { borrowedEndpointSteps, hostsSteps } from "../hosts-file.ts";
 import { apiServerPort, endpointAddress, endpointOf } from "../kubernetes/endpoint.ts";
+import { kubeVipBeforeInit, kubeVipSteps } from "../kubernetes/kube-vip.ts";
 import { kubernetesOf } from "../kubernetes/spec.ts";
 import { fileStep, serviceStep, step } from "../steps.ts";
 import { addressOf, archOfNode, blobOf, isControlPlane, type Surveyed, type Target } from "../target.ts";
@@ -35,6 +36,7 @@ export const kubeadm: Distribution = {
   settle: (target) => [
     serviceStep(KUBELET_UNIT, true),
     ...(isControlPlane(target.node) ? [controlPlaneStep(target)] : []),
+    ...kubeVipSteps(target),
   ],
   configureCluster: (sponsor) => [
     step("kubeadm:cluster", { case: "clusterSettings", value: clusterSettings(sponsor) }),
@@ -42,7 +44,7 @@ export const kubeadm: Distribution = {
 
   create: (first) => {
     const value = { controlPlane: controlPlane(first), cluster: clusterSettings(first), reset: resetScope(first) };
-    return [step("kubeadm:init", { case: "kubeadmInit", value })];
+    return [...kubeVipBeforeInit(first), step("kubeadm:init", { case: "kubeadmInit", value })];
   },
   invite: (sponsor, asControlPlane) => {
     const value = asControlPlane ? { controlPlane: controlPlane(sponsor) } : {};

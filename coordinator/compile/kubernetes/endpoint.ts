@@ -31,6 +31,7 @@ export function endpointAddress(target: Target): string | undefined {
   if (balancer === "external") return kubernetesOf(plan).loadBalancer.address;
   // A control plane's own API server holds the port that HAProxy would need.
   if (isControlPlane(node)) return addressOf(target, node);
+  if (balancer === "kube-vip") return kubernetesOf(plan).loadBalancer.address;
   if (balancer === "haproxy") return "127.0.0.1";
   // One that is leaving serves until the one that takes its place has joined.
   const controlPlane = clusterNodes(target).findLast(isControlPlane);

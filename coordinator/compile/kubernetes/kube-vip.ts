@@ -19,7 +19,9 @@ const SUPER_ADMIN = "/etc/kubernetes/super-admin.conf";
 
 export function kubeVipImages(spec: Spec): WantedImage[] {
   if (spec.kubernetes?.loadBalancer.type !== "kube-vip") return [];
-  return [{ source: sourceOf(spec), field: ["kubernetes", "loadBalancer"], neededOn: ({ node }) => isControlPlane(node) }];
+  return [
+    { source: sourceOf(spec), field: ["kubernetes", "loadBalancer"], neededOn: ({ node }) => isControlPlane(node) },
+  ];
 }
 
 /** From 1.29, admin.conf gets its rights only late in `kubeadm init`, which may need the address before then. */
@@ -71,7 +73,10 @@ function manifestStep(target: Target, kubeconfig: string): Step {
       volumes: [{ name: "kubeconfig", hostPath: { path: kubeconfig, type: "File" } }],
     },
   };
-  return fileStep(MANIFEST, yamlDocuments(pod), { mode: 0o600, source: target.plan.locate("kubernetes", "loadBalancer") });
+  return fileStep(MANIFEST, yamlDocuments(pod), {
+    mode: 0o600,
+    source: target.plan.locate("kubernetes", "loadBalancer"),
+  });
 }
 
 function environmentOf({ plan, node }: Target): Record<string, string> {

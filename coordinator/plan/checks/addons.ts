@@ -9,7 +9,8 @@ import type { Spec } from "../schema/document.ts";
 import { each, eachRepeat } from "./check.ts";
 
 export function addonsHaveCluster({ addons, kubernetes }: Spec, report: Report): void {
-  if (addons.length > 0 && !kubernetes) report(["addons"], "add-ons need a cluster", "Add `kubernetes`, or take them out.");
+  if (addons.length > 0 && !kubernetes)
+    report(["addons"], "add-ons need a cluster", "Add `kubernetes`, or take them out.");
 }
 
 export function uniqueAddonNames({ addons, kubernetes }: Spec, report: Report): void {
@@ -70,7 +71,9 @@ export function addonTextsAreYaml({ addons }: Spec, report: Report): void {
     }
   };
   each(addons, ({ manifests, valuesFiles }, index) => {
-    each(valuesFiles, (entry, at) => check(["addons", index, "valuesFiles", at], entry, "content and file", documentsIn));
+    each(valuesFiles, (entry, at) =>
+      check(["addons", index, "valuesFiles", at], entry, "content and file", documentsIn),
+    );
     each(manifests, (entry, at) =>
       check(["addons", index, "manifests", at], entry, "content, file and url", (text) => objectsIn(text, "")),
     );

@@ -3,6 +3,7 @@ import { formatImageRef, type ImageRef } from "../../../shared/registry/referenc
 import { formatHostPort } from "../../../shared/values/host.ts";
 import { beyondKubeadm } from "../../compile/images/kubeadm.ts";
 import { imageUses } from "../../compile/images/plan-images.ts";
+import type { ResolvedImages } from "../../compile/images/source.ts";
 import type { Report } from "../mistakes.ts";
 import type { Spec } from "../schema/document.ts";
 import { eachRepeat } from "./check.ts";
@@ -26,7 +27,13 @@ export function renamingHasRegistry({ images }: Spec, report: Report): void {
 }
 
 export function uniqueImageNames(spec: Spec, report: Report): void {
-  const uses = imageUses(spec);
+  imageNamesDiffer(spec, undefined, report);
+}
+
+/** Asked again once rendering has found the add-ons' images. */
+export function imageNamesDiffer(spec: Spec, resolved: ResolvedImages | undefined, report: Report): void {
+  // An add-on may use the new name itself.
+  const uses = imageUses(spec, resolved).filter(({ source, ref }) => !resolved || source !== ref);
   const nameOf = ({ ref }: { ref: ImageRef }): string => formatImageRef(ref.tag ? { ...ref, digest: undefined } : ref);
   eachRepeat(uses, nameOf, (use, _, first) => {
     const rival = uses[first]?.source;

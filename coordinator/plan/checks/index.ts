@@ -1,3 +1,11 @@
+import {
+  addonsHaveCluster,
+  addonsHaveOneSource,
+  addonTextsAreYaml,
+  chartsAreNamed,
+  helmIsSupported,
+  uniqueAddonNames,
+} from "./addons.ts";
 import type { Check } from "./check.ts";
 import { containerdConfigFits, containerdSourceFits } from "./containerd.ts";
 import { contentOrSource, selectorsNameNodes, uniqueEntries, uniqueFilePaths } from "./host-settings.ts";
@@ -10,6 +18,7 @@ import {
   rangesPair,
   versionIsSupported,
 } from "./kubernetes.ts";
+import { kubeVipHasAddress, pluginCanNameImages, pluginSettingsFit } from "./networks.ts";
 import {
   clusterHasControlPlane,
   controlPlaneHasCluster,
@@ -34,6 +43,17 @@ export const checks: readonly Check[] = [
   uniqueFilePaths,
   uniqueEntries,
   selectorsNameNodes,
+
+  // Add-ons and networks
+  addonsHaveCluster,
+  uniqueAddonNames,
+  addonsHaveOneSource,
+  chartsAreNamed,
+  addonTextsAreYaml,
+  helmIsSupported,
+  pluginSettingsFit,
+  pluginCanNameImages,
+  kubeVipHasAddress,
 
   // Registries
   registrySettingsAgree,

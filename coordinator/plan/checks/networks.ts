@@ -55,7 +55,9 @@ export function kubeVipHasAddress({ kubernetes, nodes }: Spec, report: Report): 
     return;
   }
   const free = "Give an unused address on the control planes' subnet.";
-  const owner = nodes.find((node) => [node.address, node.internalAddress, node.internalAddressV6].includes(address ?? ""));
+  const owner = nodes.find((node) =>
+    [node.address, node.internalAddress, node.internalAddressV6].includes(address ?? ""),
+  );
   const range = [...network.podCIDR, ...network.serviceCIDR].find((cidr) => address && containsAddress(cidr, address));
   if (distribution !== "kubeadm") refuse("type", "kube-vip is set up only with kubeadm", "Use another balancer.");
   else if (!address) refuse("address", "kube-vip needs an address", free);

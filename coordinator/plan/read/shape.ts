@@ -38,7 +38,9 @@ function namesOneInput({ entries }: Mapping): boolean {
 }
 
 function isPathOfPem({ text }: Scalar, path: FieldPath): boolean {
-  return PEM_FIELDS.has(String(path.at(-1))) && text !== "" && !text.includes(PEM_START);
+  return (
+    path.at(-2) !== "secretValues" && PEM_FIELDS.has(String(path.at(-1))) && text !== "" && !text.includes(PEM_START)
+  );
 }
 
 /** A program that converts YAML to JSON turns 0644 into 420, which is a mode too. */
