@@ -23,6 +23,7 @@ export default defineConfig({
       suite("registries", 2, 5 * MINUTE),
       suite("cluster", 3, 10 * MINUTE),
       suite("lifecycle", 4, 15 * MINUTE),
+      suite("offline", 4, 10 * MINUTE),
     ],
   },
 });

@@ -1,5 +1,6 @@
 import { create } from "@bufbuild/protobuf";
 import { type Facts, FactsSchema } from "../../shared/gen/kkctl/v1/facts_pb.ts";
+import { OWN_REGISTRY } from "../../shared/own-registry.ts";
 import { PRODUCT_VERSION } from "../../shared/product.ts";
 import type { Host } from "../host/host.ts";
 import { kubernetesFacts } from "../kubernetes/facts.ts";
@@ -13,6 +14,7 @@ export async function gatherFacts(host: Host, request: FactsRequest): Promise<Fa
     hostFacts(host, request).then((found) => ({ host: found })),
     kubernetesFacts(host).then((found) => ({ kubernetes: found })),
     containerdFacts(host).then((found) => ({ containerd: found })),
+    host.readText(OWN_REGISTRY.ca).then((found) => ({ registryCaPem: found })),
   ]);
   return create(FactsSchema, Object.assign({ agentVersion: PRODUCT_VERSION, confined: host.confined }, ...parts));
 }

@@ -7,6 +7,7 @@ import { containerd } from "./containerd/index.ts";
 import { file } from "./file/index.ts";
 import { health } from "./health/index.ts";
 import { image } from "./image/index.ts";
+import { importedImage } from "./imported-image/index.ts";
 import { kernelModule } from "./kernel-module/index.ts";
 import { clusterSettings } from "./kubeadm/cluster-settings.ts";
 import { controlPlane } from "./kubeadm/control-plane.ts";
@@ -23,6 +24,8 @@ import { nodeReady } from "./kubernetes/node-ready.ts";
 import { nodeSettings } from "./kubernetes/node-settings.ts";
 import { kubernetesReset } from "./kubernetes/reset.ts";
 import { packages } from "./packages/index.ts";
+import { registryCheck } from "./registry-check/index.ts";
+import { registryData } from "./registry-data/index.ts";
 import type { Action, Resource } from "./resource.ts";
 import { routes } from "./routes/index.ts";
 import { service } from "./service/index.ts";
@@ -53,6 +56,10 @@ export const handlers: Table = {
   addon,
   removeAddons,
   kubeVipReady,
+  // Bundles
+  importedImage,
+  registryData,
+  registryCheck,
   // Kubernetes
   routes,
   controlPlane,

@@ -1,5 +1,7 @@
 import { hasFailure, KkError } from "../../shared/errors.ts";
+import type { Problem } from "../../shared/gen/kkctl/v1/common_pb.ts";
 import { provideArtifacts } from "../artifacts/provide.ts";
+import { prepareSite, withBundles } from "../bundle/site.ts";
 import { type CoordinatorClient, withCoordinator } from "../connect/index.ts";
 import { ensureAgents } from "../install/index.ts";
 import { note } from "../output/format.ts";
@@ -19,15 +21,18 @@ export interface ApplyFlags extends DiffFlags, FollowOptions {
 }
 
 export async function apply(path: string, flags: ApplyFlags): Promise<void> {
-  const loaded = await readPlan(path);
+  const loaded = await withBundles(await readPlan(path), flags);
   requireAcknowledged(loaded.notImported, flags.acknowledge);
   const { skipUnreachable, takeOver } = flags;
   await withCoordinator(flags, async (client) => {
     if (!flags.yes && canAsk()) await ask(client, loaded, flags);
     const arches = await ensureAgents(client, loaded, { skipUnreachable, takeOver, note });
     await provideArtifacts(client, loaded, arches.values(), { note });
-    const value = { plan: loaded.input, options: applyOptionsOf(flags) };
-    await startAndFollow(client, { case: "apply", value }, flags);
+    const options = applyOptionsOf(flags);
+    const check = async ({ input }: LoadedPlan): Promise<Problem[]> =>
+      (await client.diff({ plan: input, options })).problems;
+    const ready = await prepareSite(client, loaded, { ...flags, arches, check });
+    if (ready) await startAndFollow(client, { case: "apply", value: { plan: ready.input, options } }, flags);
   });
 }
 

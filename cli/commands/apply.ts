@@ -7,7 +7,14 @@ import { collect, example, outputOption, PLAN_ARGUMENT, verboseOption } from "..
 
 /** What `diff` and `apply` share, so that one shows what the other does. */
 function planCommand(program: Command, name: string): Command {
-  return withApplyOptions(program.command(name).argument("<plan>", PLAN_ARGUMENT));
+  return withApplyOptions(program.command(name).argument("<plan>", PLAN_ARGUMENT))
+    .option("--bundle <file>", "take binaries, images and packages from this bundle (repeatable)", repeated)
+    .option("--bundle-key <file>", "require that this public key's owner signed the bundles");
+}
+
+/** Unlike `collect`, it leaves commas alone, as a path may hold them. */
+function repeated(value: string, earlier: readonly string[] = []): string[] {
+  return [...earlier, value];
 }
 
 function withApplyOptions(command: Command): Command {

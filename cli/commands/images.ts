@@ -2,11 +2,12 @@ import type { Command } from "commander";
 import { contextOption } from "../connect/option.ts";
 import type { ExplainFlags } from "../images/explain.ts";
 import { example, type OutputOptions, outputOption } from "../output/format.ts";
+import { registerImagesCopy } from "./bundle.ts";
 
 export function registerImages(program: Command): void {
   const images = program
     .command("images")
-    .description("List a plan's images, or show where a pull goes")
+    .description("List or copy a plan's images, or show where a pull goes")
     .addHelpText("after", example("kkctl images list plan.yaml"));
   images
     .command("list")
@@ -27,4 +28,5 @@ export function registerImages(program: Command): void {
     .action(async (path: string, image: string, flags: ExplainFlags) =>
       (await import("../images/explain.ts")).explain(path, image, flags),
     );
+  registerImagesCopy(images);
 }

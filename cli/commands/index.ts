@@ -2,6 +2,7 @@ import type { Command } from "commander";
 import { registerContext, registerCredentials, registerState } from "./access.ts";
 import { registerAgent } from "./agent.ts";
 import { registerApply, registerDiff, registerRollback } from "./apply.ts";
+import { registerBundle } from "./bundle.ts";
 import { registerKubeconfig, registerReset } from "./cluster.ts";
 import { registerCoordinator } from "./coordinator.ts";
 import { registerImages } from "./images.ts";
@@ -24,6 +25,7 @@ export const commands: readonly ((program: Command) => void)[] = [
   registerRollback,
   // Images and bundles
   registerImages,
+  registerBundle,
   // Cluster
   registerKubeconfig,
   registerReset,

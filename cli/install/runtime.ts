@@ -1,3 +1,4 @@
+import { existsSync } from "node:fs";
 import { readFile } from "node:fs/promises";
 import { join } from "node:path";
 import { createArtifactSource } from "../../coordinator/artifacts/index.ts";
@@ -42,13 +43,20 @@ export function chooseRuntime({ plan }: LoadedPlan, { arch, glibc = OFFICIAL_GLI
 export async function loadRuntime(loaded: LoadedPlan, kind: RuntimeKind, arch: Arch): Promise<Buffer> {
   if (kind === "own") return readFile(process.execPath);
   const named = loaded.plan.spec.agent.runtime[arch];
+  const bundled = loaded.bundledRuntime?.(arch);
+  if (bundled && (named === undefined || !existsSync(resolvePlanPath(loaded.folder, named)))) {
+    const binary = Buffer.alloc(bundled.size);
+    let filled = 0;
+    for await (const chunk of bundled.open()) filled += Buffer.from(chunk).copy(binary, filled);
+    return binary;
+  }
   const path = named === undefined ? await officialArchive(loaded, arch) : resolvePlanPath(loaded.folder, named);
   try {
     const content = await readFile(path);
     const isGzip = content[0] === 0x1f && content[1] === 0x8b;
     const binary = isGzip ? await readTarMember(path, /(^|\/)bin\/node$/) : content;
     if (binary?.toString("latin1", 0, 4) !== "\x7fELF") throw new Error("it is no program, and holds no bin/node");
-    if (binary.readUInt16LE(18) !== ELF_MACHINES[arch]) throw new Error("it is for another processor");
+    if (!isProgramFor(binary, arch)) throw new Error("it is for another processor");
     return binary;
   } catch (caught) {
     throw new KkError({
@@ -58,6 +66,13 @@ export async function loadRuntime(loaded: LoadedPlan, kind: RuntimeKind, arch: A
       source: loaded.plan.locate("agent", "runtime", arch),
     });
   }
+}
+
+/** Takes a file's first bytes. */
+export function isProgramFor(start: Buffer, arch: Arch): boolean {
+  return (
+    start.length >= 20 && start.toString("latin1", 0, 4) === "\x7fELF" && start.readUInt16LE(18) === ELF_MACHINES[arch]
+  );
 }
 
 export function runtimeArtifact(arch: Arch): { key: string; checksumKey: string } {

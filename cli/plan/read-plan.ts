@@ -9,9 +9,11 @@ import {
   type TextField,
   textFieldsOf,
 } from "../../coordinator/plan/index.ts";
+import type { Content } from "../../shared/blobs/digest.ts";
 import { KkError, problem } from "../../shared/errors.ts";
 import type { Problem } from "../../shared/gen/kkctl/v1/common_pb.ts";
 import { type PlanInput, PlanInputSchema } from "../../shared/gen/kkctl/v1/coordinator_pb.ts";
+import type { Arch } from "../../shared/values/arch.ts";
 import { InvalidValue } from "../../shared/values/invalid-value.ts";
 import { inlineSource, inlineYaml, readText } from "./named-inputs.ts";
 import { printNotes, readSources, surroundingsAt } from "./sources.ts";
@@ -35,6 +37,8 @@ export interface LoadedPlan {
   readonly input: PlanInput;
   /** What the plan's paths are relative to: see `resolvePlanPath`. */
   readonly folder: string;
+  /** The `node` binary that a bundle has for the agent. */
+  readonly bundledRuntime?: (arch: Arch) => { readonly size: number; open(): Content } | undefined;
   /** What KubeKey's files asked for and the plan lacks, by their field. */
   readonly notImported?: Readonly<Record<string, string>>;
 }

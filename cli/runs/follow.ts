@@ -17,6 +17,8 @@ export interface FollowOptions extends OutputOptions {
   readonly context?: string;
   /** Plain lines, with the output of the programs on the nodes. */
   readonly verbose?: boolean;
+  /** Another run follows, so this one's success is progress and not the command's result. */
+  readonly prelude?: boolean;
 }
 
 /** As a shell reports Ctrl-C. */
@@ -51,6 +53,10 @@ export async function follow(
   const watcher = await watchToEnd(client, run, options, signal);
   const { lost } = watcher;
   const json = { run: runJson(watcher.run) };
+  if (!lost && options.prelude && watcher.run.state === RunState.SUCCEEDED) {
+    note(summaryOf(watcher.run).trimEnd());
+    return watcher.run;
+  }
   if (!lost) {
     const problems = [...problemsOfRun(watcher.run), ...(await followSequel(client, watcher.run, options, signal))];
     report(options, { text: summaryOf(watcher.run), json, problems });

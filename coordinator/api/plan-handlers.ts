@@ -14,7 +14,7 @@ import {
 import { parseImageRef } from "../../shared/registry/reference.ts";
 
 import { Directory, WrongAgent } from "../fleet/directory.ts";
-import { diffPlan, fetchKubeconfig, probeRoute, refusals } from "../operations/index.ts";
+import { diffPlan, fetchKubeconfig, ownRegistryState, probeRoute, refusals } from "../operations/index.ts";
 import type { AgentClient } from "../operations/operation.ts";
 import { planFromInput } from "../plan/index.ts";
 import { operationContext } from "../scheduler/checks.ts";
@@ -26,7 +26,7 @@ import { signNode } from "../trust/trust.ts";
 import type { Api, ApiHandlers } from "./api.ts";
 
 type PlanMethod =
-  "reach" | "enrolNode" | "findMissingArtifacts" | "putArtifact" | "diff" | "probeImage" | "getKubeconfig";
+  "reach" | "enrolNode" | "findMissingArtifacts" | "putArtifact" | "getSite" | "diff" | "probeImage" | "getKubeconfig";
 
 const REACH_TIMEOUT_MS = 30_000;
 
@@ -59,6 +59,13 @@ export function planHandlers(api: Api): Pick<ApiHandlers, PlanMethod> {
     async putArtifact(chunks) {
       blobs.announce([(await receiveChunks(blobs.local, chunks)).digest]);
       return {};
+    },
+
+    async getSite(request, { signal }) {
+      const { plan, input } = load(request.plan);
+      const context = await operationContext(api, await store.plans.get(plan.name), {}, unheard(signal));
+      const registry = await ownRegistryState(plan, request.caOnly ? undefined : input, context);
+      return { bundle: context.stored?.input.bundle, registry };
     },
 
     async diff(request, { signal }) {

@@ -87,6 +87,8 @@ export function createArtifactSource(store: BlobStore, options: SourceOptions = 
 
   const artifacts: ArtifactSource = {
     cached: async ({ digest }) => ((await store.has(digest)) ? store.path(digest) : undefined),
+    remembered: (artifact, plan) => checksums.get(memoKey(artifact, plan)),
+    missing: (digests) => store.missing(digests),
     async resolve(artifact, plan, signal) {
       const digest = await shared(memoKey(artifact, plan), signal, () => publishedDigest(artifact, plan, signal));
       return create(BlobSchema, { digest, size: BigInt((await store.size(digest)) ?? 0) });

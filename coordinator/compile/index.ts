@@ -1,5 +1,11 @@
 export type { Artifact } from "./artifact.ts";
+export { bundledKubeadmImages, packageLabel } from "./bundle/index.ts";
+export { managerOf, planPackages } from "./bundle/plan-packages.ts";
 export { freshHost, planArtifacts } from "./fresh-host.ts";
 export { type ExplainedHost, type Explanation, explainPull } from "./images/explain.ts";
-export { planImages } from "./images/index.ts";
+export { nameImage, type PlannedImage, planImages } from "./images/index.ts";
+export type { ResolvedImages } from "./images/source.ts";
+export { registryNode } from "./own-registry/scope.ts";
+export { entryFor, registryEntries } from "./registry/entries.ts";
+export { registryHostEntries, registryModel } from "./registry/index.ts";
 export { renderNode } from "./render.ts";

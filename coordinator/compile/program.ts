@@ -1,6 +1,7 @@
 import type { Step } from "../../shared/gen/kkctl/v1/step_pb.ts";
 import { helmArtifacts } from "./addons/helm.ts";
 import type { Artifact } from "./artifact.ts";
+import { withBundledPackages } from "./bundle/index.ts";
 import { containerdArtifacts, containerdSteps } from "./containerd/index.ts";
 import { distributionOf } from "./distributions.ts";
 import { fileSteps, kernelSteps, packageSteps, serviceSteps } from "./host-settings.ts";
@@ -10,6 +11,7 @@ import { bridgeSteps } from "./kubernetes/bridge.ts";
 import { cniArtifacts, cniSteps } from "./kubernetes/cni.ts";
 import { haproxySteps } from "./kubernetes/haproxy.ts";
 import { prerequisiteSteps } from "./kubernetes/prerequisites.ts";
+import { ownRegistryArtifacts, ownRegistrySteps } from "./own-registry/index.ts";
 import { step } from "./steps.ts";
 import { inCluster, type Surveyed, type Target } from "./target.ts";
 
@@ -25,6 +27,7 @@ export function compileNode(target: Target, purge = false): Program {
   const distribution = inCluster(target.plan, target.node) ? distributionOf(target.plan) : undefined;
   const install = [
     ...hostsSteps(target),
+    ...ownRegistrySteps(target),
     ...packageSteps(target),
     ...kernelSteps(target),
     ...fileSteps(target),
@@ -33,7 +36,7 @@ export function compileNode(target: Target, purge = false): Program {
     ...imageSteps(target),
     ...(distribution ? [...bridgeSteps(target), ...distribution.install(target)] : []),
     ...serviceSteps(target),
-  ];
+  ].map((one) => withBundledPackages(one, target));
   const settle = distribution?.settle(target) ?? [];
   const wanted = new Set([...install, ...settle].map(({ id }) => id));
   const unwanted = target.facts.owned.filter((id) => !wanted.has(id));
@@ -52,5 +55,5 @@ export function releaseSteps(owned: readonly string[], purge: boolean): Step[] {
 export function nodeArtifacts(surveyed: Surveyed): Artifact[] {
   const { plan, node } = surveyed;
   const cluster = inCluster(plan, node) ? [...cniArtifacts(surveyed), ...distributionOf(plan).artifacts(surveyed)] : [];
-  return [...containerdArtifacts(surveyed), ...cluster, ...helmArtifacts(surveyed)];
+  return [...ownRegistryArtifacts(surveyed), ...containerdArtifacts(surveyed), ...cluster, ...helmArtifacts(surveyed)];
 }

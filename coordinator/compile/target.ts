@@ -1,4 +1,5 @@
 import { KkError } from "../../shared/errors.ts";
+import type { BundleContents } from "../../shared/gen/kkctl/v1/bundle_pb.ts";
 import type { Blob } from "../../shared/gen/kkctl/v1/common_pb.ts";
 import type { Facts } from "../../shared/gen/kkctl/v1/facts_pb.ts";
 import type { ImageRef } from "../../shared/registry/reference.ts";
@@ -23,6 +24,7 @@ export interface Resolved {
   readonly departing?: readonly PlanNode[];
   /** By artifact key. A plan's `files[N].source` that is not inlined has the key `files/N`. */
   readonly blobs: ReadonlyMap<string, Blob>;
+  readonly bundle?: BundleContents;
   /** What kubeadm itself lists for its default registry, where its binary could be run. */
   readonly kubeadmImages?: readonly ImageRef[];
   readonly addons?: ResolvedAddons;

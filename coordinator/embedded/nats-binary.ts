@@ -10,11 +10,8 @@ const INSTALL_REMEDY = "Put nats-server 2.9.10 or later on PATH.";
 /** From PATH, else from kkctl's cache, which it fills first if need be. Nothing is installed on the machine. */
 export async function findNatsServer(home: string, note: (line: string) => void): Promise<string> {
   const tools = join(home, "tools");
-  // Debian puts it in /usr/sbin, which is not on a user's PATH.
-  const folders = [...(process.env.PATH ?? "").split(delimiter).filter(isAbsolute), "/usr/sbin", tools];
-  for (const path of folders.map((folder) => join(folder, "nats-server"))) {
-    if (await isProgram(path)) return path;
-  }
+  const found = await natsServerOnPath(home);
+  if (found) return found;
   note(`fetching nats-server into ${tools}`);
   await mkdir(tools, { recursive: true, mode: 0o700 });
   const causes: string[] = [];
@@ -33,6 +30,15 @@ export async function findNatsServer(home: string, note: (line: string) => void)
   }
   const message = ["nats-server is not on PATH, and could not be fetched:", ...causes].join("\n");
   throw new KkError({ code: "download-failed", message, remedy: INSTALL_REMEDY });
+}
+
+export async function natsServerOnPath(home: string): Promise<string | undefined> {
+  // Debian puts it in /usr/sbin, which is not on a user's PATH.
+  const folders = [...(process.env.PATH ?? "").split(delimiter).filter(isAbsolute), "/usr/sbin", join(home, "tools")];
+  for (const path of folders.map((folder) => join(folder, "nats-server"))) {
+    if (await isProgram(path)) return path;
+  }
+  return undefined;
 }
 
 export async function natsVersionOf(binary: string): Promise<Version> {

@@ -7,13 +7,13 @@ import { HttpClient } from "../../shared/http/http-client.ts";
 import { proxyFor, proxyFromEnvironment } from "../../shared/http/proxy.ts";
 import { readTarMember } from "../../shared/tar-member.ts";
 import { archOf } from "../../shared/values/arch.ts";
+import { NATS_RELEASE, natsArchiveName } from "./nats-artifact.ts";
 
-const VERSION = "v2.10.29";
-const RELEASE_URL = `https://github.com/nats-io/nats-server/releases/download/${VERSION}/`;
+const RELEASE_URL = `https://${NATS_RELEASE}/`;
 
 /** Puts the pinned release's binary in `folder`, once it matches its published checksum, and gives its path. */
 export async function unpackRelease(folder: string, releaseUrl: string = RELEASE_URL): Promise<string> {
-  const name = `nats-server-${VERSION}-${process.platform}-${archOf(process.arch) ?? process.arch}.tar.gz`;
+  const name = natsArchiveName(process.platform, archOf(process.arch) ?? process.arch);
   const http = new HttpClient({ route: (url) => ({ proxy: proxyFor(url, proxyFromEnvironment()) }) });
   try {
     const sums = await http.send(new URL("SHA256SUMS", releaseUrl));

@@ -37,7 +37,9 @@ export async function prepareApply(
   const { works, sponsor, resolved, secrets } = assessment;
   const targets = works.map(({ target }) => target);
   fleet.advanceClocks();
-  const checks = await Promise.all([preflight(targets, context), proveRegistries(targets, context)]);
+  // An image that the bundles lack is reported as that, and not sought at its publisher.
+  const pulling = assessment.problems.some(({ code }) => code === "bundle-incomplete") ? [] : targets;
+  const checks = await Promise.all([preflight(targets, context), proveRegistries(pulling, context)]);
   problems.push(...assessment.problems, ...checks.flat());
   if (options.skipUnreachable) problems.push(...controlPlaneRefusals(plan, fleet, assessment));
   if (hasFailure(problems)) return notStarted(problems);

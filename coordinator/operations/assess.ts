@@ -9,6 +9,7 @@ import { compileNode, stepsOf } from "../compile/program.ts";
 import { hasJoined, type Target } from "../compile/target.ts";
 import { secretsOf } from "../plan/index.ts";
 import type { Plan } from "../plan/plan.ts";
+import { bundleGaps, withoutPublishers } from "./bundle.ts";
 import type { Fleet } from "./fleet.ts";
 import { inspect } from "./inspect.ts";
 import type { OperationContext } from "./operation.ts";
@@ -31,7 +32,7 @@ export async function assess(
   fleet: Fleet,
   context: OperationContext,
 ): Promise<Assessment> {
-  const resolution = await resolve(plan, input, fleet, context);
+  const resolution = await resolve(plan, input, fleet, withoutPublishers(plan, options, context));
   const { resolved } = resolution;
   const secrets = secretsOf(plan);
   const inspected = await Promise.all(
@@ -53,7 +54,7 @@ export async function assess(
           context,
         )
       : { changes: sponsor && !hasJoined(sponsor) ? changesOfNewCluster(steps) : [], problems: [] };
-  problems.push(...cluster.problems);
+  problems.push(...cluster.problems, ...(await bundleGaps(inspected, resolution, options, context)));
   return {
     ...resolution,
     works: inspected,

@@ -28,7 +28,7 @@ export async function kubeadmImagesOf(
   try {
     // Fetched now and not later, so that the first apply and the second use one list.
     const path = await (artifact ? artifacts.fetch(artifact, blob, plan, signal) : artifacts.cached(blob));
-    return path === undefined ? undefined : await listImages(path, kubernetes.version, signal);
+    return path === undefined ? undefined : await listKubeadmImages(path, kubernetes.version, signal);
   } catch (caught) {
     signal.throwIfAborted();
     context.note(`using the built-in image list, as kubeadm gave none: ${messageOf(caught).split("\n")[0]}`);
@@ -36,7 +36,7 @@ export async function kubeadmImagesOf(
   }
 }
 
-async function listImages(binary: string, version: Version, signal: AbortSignal): Promise<ImageRef[]> {
+export async function listKubeadmImages(binary: string, version: Version, signal: AbortSignal): Promise<ImageRef[]> {
   const folder = await mkdtemp(join(tmpdir(), "kkctl-kubeadm-"));
   try {
     // Files in the cache are not executable.

@@ -32,6 +32,10 @@ export interface ArtifactSource {
   fetch(artifact: Artifact, blob: Blob, plan: Plan, signal: AbortSignal): Promise<string>;
   /** Puts the add-ons' charts in the cache, and finds their images. */
   addons(plan: Plan, provided: PlanInput["provided"], signal: AbortSignal): Promise<ResolvedAddons>;
+  /** The published digest if it was ever resolved. It uses no network. */
+  remembered(artifact: Artifact, plan: Plan): Promise<string | undefined>;
+  /** Those of the digests whose content is not in the cache. */
+  missing(digests: Iterable<string>): Promise<string[]>;
 }
 
 /** All that an operation may use while it looks at the fleet. */

@@ -6,6 +6,7 @@ import { type Blob, BlobSchema } from "../../shared/gen/kkctl/v1/common_pb.ts";
 import type { PlanInput } from "../../shared/gen/kkctl/v1/coordinator_pb.ts";
 import type { Facts } from "../../shared/gen/kkctl/v1/facts_pb.ts";
 import type { Artifact } from "../compile/artifact.ts";
+import { bundledKubeadmImages } from "../compile/bundle/index.ts";
 import { allocatePodSubnets } from "../compile/kubernetes/pod-subnets.ts";
 import { nodeArtifacts } from "../compile/program.ts";
 import { inCluster, type Resolved, type Surveyed } from "../compile/target.ts";
@@ -34,7 +35,8 @@ export async function resolve(
   const facts = factsByName(everyone);
   const departing = nodes.leaving.filter((left) => inCluster(left.plan, left.node)).map(({ node }) => node);
   const needed = new Map(nodes.found.flatMap(nodeArtifacts).map((artifact) => [artifact.key, artifact]));
-  const published = [...needed.values()].filter(({ key }) => !input.provided[key]);
+  const provided = providedBy(input);
+  const published = [...needed.values()].filter(({ key }) => !provided[key]);
 
   const members = [...plan.spec.nodes.filter((node) => inCluster(plan, node)), ...departing];
   const addresses = await allOrProblems(
@@ -45,9 +47,9 @@ export async function resolve(
       async (artifact) => [artifact.key, await context.artifacts.resolve(artifact, plan, context.signal)] as const,
     ),
   );
-  const addons = await context.artifacts.addons(plan, input.provided, context.signal);
+  const addons = await context.artifacts.addons(plan, provided, context.signal);
   // A step stays the same whether or not the size is known yet.
-  const blobs = [...Object.entries(input.provided), ...checksums].map(([key, { digest }]): [string, Blob] => [
+  const blobs = [...Object.entries(provided), ...checksums].map(([key, { digest }]): [string, Blob] => [
     key,
     create(BlobSchema, { digest }),
   ]);
@@ -56,9 +58,23 @@ export async function resolve(
     membership?.podSubnets.length ? [[node.name, membership.podSubnets] as const] : [],
   );
   const podSubnets = allocatePodSubnets(plan, new Map([...remembered, ...(context.stored?.podSubnets ?? [])]));
-  const resolved = { addresses: new Map(addresses), podSubnets, departing, addons, blobs: new Map(blobs) };
-  const kubeadmImages = await kubeadmImagesOf(plan, { published, blobs: resolved.blobs }, context);
+  const resolved = {
+    addresses: new Map(addresses),
+    podSubnets,
+    departing,
+    addons,
+    blobs: new Map(blobs),
+    bundle: input.bundle,
+  };
+  const kubeadmImages =
+    bundledKubeadmImages(plan, input.bundle) ??
+    (await kubeadmImagesOf(plan, { published, blobs: resolved.blobs }, context));
   return { resolved: { ...resolved, kubeadmImages }, published };
+}
+
+/** What kkctl has sent the coordinator, by artifact key. */
+export function providedBy({ bundle, provided }: PlanInput): Record<string, Blob> {
+  return { ...bundle?.downloads, ...provided };
 }
 
 /** Like Promise.all, but a failure reports every problem and not only the first. */

@@ -75,7 +75,9 @@ export async function check(
   checkGraph(prepared, intent, before);
 
   const { applies } = intent;
-  const known = [applies?.plan, context.stored?.plan, context.stored?.settled].filter((plan) => plan !== undefined);
+  const known = [applies?.plan ?? intent.concerns, context.stored?.plan, context.stored?.settled].filter(
+    (plan) => plan !== undefined,
+  );
   const work = create(RunWorkSchema, {
     graph: prepared.graph,
     agents: await endpointsOf(prepared, known, context.directory),

@@ -10,9 +10,9 @@ import {
   type StartRunRequest,
 } from "../../shared/gen/kkctl/v1/coordinator_pb.ts";
 import type { CredentialsOrder, PlanRecord, RepairOrder, RunOrder } from "../../shared/gen/kkctl/v1/store_pb.ts";
-import { prepareApply, prepareReset } from "../operations/index.ts";
+import { prepareApply, prepareRegistry, prepareReset } from "../operations/index.ts";
 import type { OperationContext, Prepared, StoredPlan } from "../operations/operation.ts";
-import { planFromInput } from "../plan/index.ts";
+import { type Plan, planFromInput } from "../plan/index.ts";
 import type { LoadedRevision, PlanStore } from "../store/plan-store.ts";
 import { earlierRevision, withLoginsOf } from "./earlier-revisions.ts";
 
@@ -22,6 +22,8 @@ export interface Intent {
   readonly applies?: LoadedRevision;
   /** For a repair: the revision that the operation must take for the current one. */
   readonly repairs?: StoredPlan;
+  /** A plan whose nodes get tasks though it is not stored. */
+  readonly concerns?: Plan;
   prepare(context: OperationContext): Promise<Prepared>;
 }
 
@@ -39,6 +41,13 @@ const operations: { readonly [Kind in Requested as Kind["case"]]: Operation<Kind
   },
   rollback: { planName: storedPlanName, intent: rollingBack },
   reset: onStoredPlan(prepareReset),
+  registry: {
+    planName: async (request) => planFromInput(inputOf(request)).name,
+    intent: async (request) => ({
+      concerns: planFromInput(inputOf(request)),
+      prepare: (context) => prepareRegistry(inputOf(request), context),
+    }),
+  },
 };
 
 export function planNameOf(request: StartRunRequest, plans: PlanStore): Promise<string> {

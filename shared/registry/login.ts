@@ -81,7 +81,7 @@ export class Logins {
     const answer = parseObject((await response.bytes(MOST_TOKEN_BYTES)).toString());
     const token = answer.token || answer.access_token;
     if (typeof token !== "string") {
-      throw new HttpFailure(`the token service ${displayUrl(realm)} gave no token`, { transient: false });
+      throw new HttpFailure(`the token service ${displayUrl(realm)} gave no token`, { transient: true });
     }
     const seconds = Number(answer.expires_in) || USUAL_LIFETIME_SECONDS;
     return { authorization: `Bearer ${token}`, expiresAt: Date.now() + seconds * 1000 * 0.8 };

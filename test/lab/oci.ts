@@ -8,6 +8,7 @@ export interface Descriptor {
   digest: string;
   size: number;
   platform?: { os: string; architecture: string };
+  annotations?: Record<string, string>;
 }
 
 /** An image or index whose blobs lie in one folder, each named by its digest's hex. */
@@ -21,14 +22,14 @@ const OCI = "application/vnd.oci.image";
 const digestOf = (content: Uint8Array): string => `sha256:${createHash("sha256").update(content).digest("hex")}`;
 export const hexOf = ({ digest }: Descriptor): string => digest.slice("sha256:".length);
 
-async function store(folder: string, mediaType: string, content: Buffer): Promise<Descriptor> {
+export async function storeBlob(folder: string, mediaType: string, content: Buffer): Promise<Descriptor> {
   const descriptor = { mediaType, digest: digestOf(content), size: content.length };
   await put(join(folder, hexOf(descriptor)), content);
   return descriptor;
 }
 
-function storeDocument(folder: string, mediaType: string, fields: object): Promise<Descriptor> {
-  return store(folder, mediaType, Buffer.from(JSON.stringify({ schemaVersion: 2, mediaType, ...fields })));
+export function storeDocument(folder: string, mediaType: string, fields: object): Promise<Descriptor> {
+  return storeBlob(folder, mediaType, Buffer.from(JSON.stringify({ schemaVersion: 2, mediaType, ...fields })));
 }
 
 /** Stores an image of one layer, the given tar archive. */
@@ -44,8 +45,8 @@ export async function storeImage(
     config: { Env: ["PATH=/usr/local/bin:/usr/sbin:/usr/bin"], ...config },
     rootfs: { type: "layers", diff_ids: [digestOf(tar)] },
   });
-  const layer = await store(folder, `${OCI}.layer.v1.tar+gzip`, gzipSync(tar, { level: 1 }));
-  const configBlob = await store(folder, `${OCI}.config.v1+json`, Buffer.from(settings));
+  const layer = await storeBlob(folder, `${OCI}.layer.v1.tar+gzip`, gzipSync(tar, { level: 1 }));
+  const configBlob = await storeBlob(folder, `${OCI}.config.v1+json`, Buffer.from(settings));
   const manifest = await storeDocument(folder, `${OCI}.manifest.v1+json`, { config: configBlob, layers: [layer] });
   return { manifests: [{ ...manifest, platform }], blobs: [configBlob, layer] };
 }

@@ -22,6 +22,8 @@ export interface ProxyOptions {
   hosts: Record<string, number>;
   /** Chooses a request's fault. `nth` counts the earlier requests for the same thing. */
   fault?: (request: Seen, nth: number) => Fault | undefined;
+  /** Changes a server's answer before any fault does. */
+  edit?: (request: Seen, answer: { status: number; headers: IncomingMessage["headers"]; body: Buffer }) => void;
 }
 
 /** Fails this share of requests. The choice hangs on the seed and the request, not on the order of arrival. */
@@ -60,9 +62,10 @@ export async function startFaultyProxy(options: ProxyOptions) {
       const { method, headers } = request;
       const onward = httpRequest({ host: "127.0.0.1", port, method, headers, path: url.pathname + url.search });
       const [answer] = await once(request.pipe(onward), "response");
-      const body = await buffer(answer);
-      response.on("finish", () => Object.assign(entry, { finished: !entry.fault && answer.statusCode < 300 }));
-      spoil(entry.fault, body, response.writeHead(answer.statusCode, answer.headers));
+      const reply = { status: answer.statusCode, headers: answer.headers, body: await buffer(answer) };
+      options.edit?.(entry, reply);
+      response.on("finish", () => Object.assign(entry, { finished: !entry.fault && reply.status < 300 }));
+      spoil(entry.fault, reply.body, response.writeHead(reply.status, reply.headers));
     } catch {
       response.destroy();
     }

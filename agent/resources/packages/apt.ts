@@ -43,7 +43,8 @@ export const apt: PackageManager = {
   async install(wanted: readonly Package[], context: PackageContext): Promise<void> {
     const names = wanted.map(({ name, version }) => (version ? `${name}=${version}` : name));
     const pinned = wanted.some(({ version }) => version !== "");
-    const argv = [...INSTALL, ...(pinned ? ["--allow-downgrades"] : []), "--", ...names];
+    const sources = context.repository ? await useOnly(context.repository, context) : [];
+    const argv = [...INSTALL, ...sources, ...(pinned ? ["--allow-downgrades"] : []), "--", ...names];
     const attempt = (): Promise<RunResult> => runTool(argv, context, { env });
 
     let result = await attempt();
@@ -54,7 +55,7 @@ export const apt: PackageManager = {
       result = await attempt();
     }
     let refresh: RunResult | undefined;
-    if (result.exitCode !== 0 && mayBeStale(outputOf(result))) {
+    if (result.exitCode !== 0 && !context.repository && mayBeStale(outputOf(result))) {
       context.log("refreshing the package lists");
       // One broken repository fails this, though another may have the package.
       refresh = await runTool(["apt-get", "update", "--quiet"], context, { env, interruptible: true });
@@ -84,6 +85,21 @@ export const apt: PackageManager = {
     },
   },
 };
+
+/** Gives the flags that make apt see one folder alone. The node's own lists are not touched. */
+async function useOnly(repository: string, context: PackageContext): Promise<string[]> {
+  const state = `${repository}/.apt`;
+  // Its digests came from signed lists at export, and were checked on the way here.
+  await context.host.write(`${state}/sources.list`, `deb [trusted=yes] file:${repository} ./\n`);
+  await context.host.makeFolder(`${state}/lists/partial`);
+  const flags = [
+    ...[`Dir::Etc::SourceList=${state}/sources.list`, "Dir::Etc::SourceParts=-", `Dir::State::Lists=${state}/lists`],
+    ...["Dir::Cache::pkgcache=", "Dir::Cache::srcpkgcache=", "APT::Sandbox::User=root"],
+  ].flatMap((setting) => ["-o", setting]);
+  const result = await runTool(["apt-get", "update", "--quiet", ...flags], context, { env, interruptible: true });
+  if (result.exitCode !== 0) throw commandFailed(["apt-get", "update"], `exited with ${result.exitCode}`, result);
+  return flags;
+}
 
 function mayBeStale(output: string): boolean {
   return diagnose(output) !== undefined || output.includes("Failed to fetch");

@@ -4,6 +4,7 @@ import { packageManager } from "../../facts/system.ts";
 import type { Host } from "../../host/host.ts";
 import type { ActContext, Difference, ReadContext, Resource } from "../resource.ts";
 import { apt } from "./apt.ts";
+import { withRepository } from "./bundled.ts";
 import type { Installed, PackageContext, PackageManager } from "./manager.ts";
 import { readNotes, writeNotes } from "./notes.ts";
 import { rpmManager } from "./rpm.ts";
@@ -43,7 +44,8 @@ export const packages: Resource<Packages, State> = {
       holds: [...new Set([...notes.holds, ...((await manager.holds?.list(context)) ?? [])])],
     });
     try {
-      if (wanted.length > 0) await manager.install(wanted, context);
+      if (wanted.length > 0)
+        await withRepository(spec, act, (repository) => manager.install(wanted, { ...context, repository }));
     } finally {
       // A cancelled run still has to put the holds back.
       await settle(manager, absent, { ...context, signal: new AbortController().signal });

@@ -11,6 +11,8 @@ export interface Installed {
 
 export interface PackageContext extends Pick<ActContext, "host" | "signal" | "log"> {
   readonly lockWaitMs: number;
+  /** The folder of a repository to install from, in place of the node's own. */
+  readonly repository?: string;
 }
 
 export interface PackageManager {

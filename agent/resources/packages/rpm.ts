@@ -77,9 +77,10 @@ export function rpmManager(tool: "dnf" | "yum"): PackageManager {
   const base = [tool, "--assumeyes", ...[...SETTINGS, ...TOOL_SETTINGS[tool]].map((setting) => `--setopt=${setting}`)];
 
   async function transact(verb: string, wanted: readonly Package[], context: PackageContext): Promise<void> {
-    const attempt = (): Promise<RunResult> => runTool([...base, verb, ...namesOf(wanted)], context);
+    const sources = context.repository ? await useOnly(context.repository, context) : [];
+    const attempt = (): Promise<RunResult> => runTool([...base, ...sources, verb, ...namesOf(wanted)], context);
     let result = await attempt();
-    if (result.exitCode !== 0 && mayBeStale(outputOf(result))) {
+    if (result.exitCode !== 0 && !context.repository && mayBeStale(outputOf(result))) {
       context.log("refreshing the package lists");
       await runTool([...base, "clean", "expire-cache"], context);
       result = await attempt();
@@ -105,6 +106,20 @@ export function rpmManager(tool: "dnf" | "yum"): PackageManager {
       if (result.exitCode !== 0) throw removalFailed("rpm", names, result);
     },
   };
+}
+
+/** Gives the flags that make dnf or yum see one folder alone. */
+async function useOnly(repository: string, { host }: PackageContext): Promise<string[]> {
+  const state = `${repository}/.dnf`;
+  // Signatures were checked at export, and digests on the way here.
+  const settings = ["name=kkctl bundle", `baseurl=file://${repository}`, "gpgcheck=0", "module_hotfixes=1"];
+  await host.write(`${state}/kkctl-bundle.repo`, `[kkctl-bundle]\n${settings.join("\n")}\n`);
+  return [
+    `--setopt=reposdir=${state}`,
+    `--setopt=cachedir=${state}/cache`,
+    "--disablerepo=*",
+    "--enablerepo=kkctl-bundle",
+  ];
 }
 
 function mayBeStale(output: string): boolean {

@@ -1,6 +1,7 @@
 import type { Step } from "../../../shared/gen/kkctl/v1/step_pb.ts";
 import { routeOf } from "../../../shared/registry/model.ts";
 import { storedName } from "../../../shared/registry/reference.ts";
+import { importStep } from "../bundle/index.ts";
 import { registryModel, registryNetwork } from "../registry/index.ts";
 import { step } from "../steps.ts";
 import type { Target } from "../target.ts";
@@ -16,6 +17,8 @@ export function imageSteps(target: Target): Step[] {
   const images = imagesOn(target);
   const network = images.length > 0 ? registryNetwork(target) : undefined;
   return images.map(({ ref, field }) => {
+    const imported = importStep(ref, field, target);
+    if (imported) return imported;
     const route = routeOf(model, ref.registry).map(({ endpoint }) => endpoint);
     const value = { ref: storedName(ref), route, network };
     return step(`image:${value.ref}`, { case: "image", value }, { source: target.plan.locate(...field) });

@@ -3,6 +3,7 @@ import { parseRegistryAddress, type RegistryAddress } from "../../../shared/regi
 import { formatHostPort } from "../../../shared/values/host.ts";
 import type { FieldPath } from "../../plan/plan.ts";
 import type { Spec } from "../../plan/schema/document.ts";
+import { ownRegistryAddress } from "../own-registry/scope.ts";
 
 export interface RegistryEntry {
   readonly key: string;
@@ -16,7 +17,11 @@ export function registryEntry(key: string, settings: RegistryEntry["settings"]):
 }
 
 export function registryEntries(spec: Spec): RegistryEntry[] {
-  return Object.entries(spec.registries).map(([key, settings]) => registryEntry(key, settings));
+  return Object.entries(spec.registries).map(([key, settings]) => {
+    const entry = registryEntry(key, settings);
+    const own = ownRegistryAddress(spec, entry.host.host);
+    return own && !settings.address ? { ...entry, settings: { ...settings, address: own } } : entry;
+  });
 }
 
 /** The mirrors and the image registry, with where each was written. */

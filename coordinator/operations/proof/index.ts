@@ -7,6 +7,7 @@ import { createRedactor, redactProblem } from "../../../shared/redact.ts";
 import { routeOf } from "../../../shared/registry/model.ts";
 import type { ImageRef } from "../../../shared/registry/reference.ts";
 import { atLeast } from "../../../shared/values/version.ts";
+import { importStep } from "../../compile/bundle/index.ts";
 import { containerdRelease, managesContainerd } from "../../compile/containerd/index.ts";
 import { imagesOn, type PlannedImage } from "../../compile/images/index.ts";
 import { registryNetwork } from "../../compile/registry/index.ts";
@@ -37,7 +38,7 @@ export async function proveRegistries(targets: readonly Target[], context: Opera
       const { node, facts } = target;
       const isCurrent = facts.membership?.revision === stored?.revision && facts.owned.includes("containerd");
       const routes = isCurrent ? known : fresh;
-      const images = imagesOn(target);
+      const images = imagesOn(target).filter(({ ref, field }) => !importStep(ref, field, target));
       const key = JSON.stringify([isCurrent, images.map(({ ref }) => ref)]);
       const questions = questionSets.get(key) ?? questionsFor(routes, images);
       questionSets.set(key, questions);

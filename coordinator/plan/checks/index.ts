@@ -6,6 +6,7 @@ import {
   helmIsSupported,
   uniqueAddonNames,
 } from "./addons.ts";
+import { ownRegistryIsDescribed } from "./bundle.ts";
 import type { Check } from "./check.ts";
 import { containerdConfigFits, containerdSourceFits } from "./containerd.ts";
 import { contentOrSource, selectorsNameNodes, uniqueEntries, uniqueFilePaths } from "./host-settings.ts";
@@ -65,6 +66,7 @@ export const checks: readonly Check[] = [
   kubeadmCanNameImages,
   containerdSourceFits,
   containerdConfigFits,
+  ownRegistryIsDescribed,
 
   // Kubernetes
   versionIsSupported,

@@ -1,6 +1,7 @@
 import { z } from "zod";
 import { preflightCodes } from "../../../shared/error-codes.ts";
 import { addonSettings } from "./addons.ts";
+import { bundle, ownRegistry } from "./bundle.ts";
 import { matching } from "./fields.ts";
 import { hostSettings } from "./host-settings.ts";
 import { kubernetes } from "./kubernetes.ts";
@@ -17,6 +18,8 @@ const spec = z.strictObject({
   kubernetes: kubernetes.optional().describe("Leave it out to manage hosts only."),
   ...addonSettings,
   ...registrySettings,
+  ownRegistry: ownRegistry.prefault({}).describe("The registry that runs on a node of role `registry`."),
+  bundle: bundle.prefault({}).describe("What `bundle export` gathers, and what `apply --bundle` accepts."),
   containerd: containerd.optional(),
   ...hostSettings,
   rollout: rollout.prefault({}),

@@ -1,0 +1,93 @@
+import { access, constants, stat } from "node:fs/promises";
+import { basename, dirname } from "node:path";
+import { diskError } from "../../../shared/blobs/blob-store.ts";
+import { hasFailure, KkError } from "../../../shared/errors.ts";
+import { PRODUCT_VERSION } from "../../../shared/product.ts";
+import { formatImageRef } from "../../../shared/registry/reference.ts";
+import { formatVersion } from "../../../shared/values/version.ts";
+import type { OutputOptions } from "../../output/format.ts";
+import { report } from "../../output/problems.ts";
+import { readPlan } from "../../plan/index.ts";
+import { withAnyNode } from "../any-node.ts";
+import { bundleJson, bundleSummary } from "../describe.ts";
+import { destinationOf } from "../destination.ts";
+import { FORMAT, FORMAT_VERSION, type Manifest } from "../format/manifest.ts";
+import { readBase } from "../format/read.ts";
+import { readSigningKey } from "../format/signature.ts";
+import { writeBundle } from "../format/write.ts";
+import { archesFor, imagesToCarry } from "../images/planned.ts";
+import { Puller } from "../images/pull.ts";
+import { Registries } from "../images/registries.ts";
+import { resolveImages } from "../images/resolve.ts";
+import { openSession, type TransferFlags } from "../session.ts";
+import { Contents } from "./contents.ts";
+import { lazyDownloader } from "./downloads.ts";
+import { gatherImages, gatherSoftware } from "./gather.ts";
+
+export interface ExportFlags extends OutputOptions, TransferFlags {
+  readonly out: string;
+  readonly arch?: string[];
+  readonly since?: string;
+  readonly sign?: string;
+  readonly imagesOnly?: boolean;
+}
+
+export async function exportBundle(path: string, flags: ExportFlags): Promise<void> {
+  const loaded = withAnyNode(await readPlan(path, { needs: [], hostless: true }));
+  const arches = archesFor(loaded.plan, flags.arch);
+  const signingKey = flags.sign === undefined ? undefined : await readSigningKey(flags.sign);
+  const base = flags.since === undefined ? undefined : await readBase(flags.since);
+  await requireWritable(flags);
+  const session = await openSession(loaded, flags);
+  const contents = new Contents(session, base?.manifest);
+  const registries = new Registries(session);
+  const download = lazyDownloader(session, registries);
+  const resolved = await resolveImages(session, download);
+  const wanted = imagesToCarry(loaded.plan, resolved, session.meter.note);
+
+  const [images, packageSets] = await Promise.all([
+    gatherImages(wanted, arches, new Puller(session, registries), { session, contents }),
+    flags.imagesOnly ? [] : gatherSoftware(arches, { loaded, session, contents, download }),
+  ]).finally(() => registries.close());
+  if (hasFailure(contents.problems)) {
+    session.meter.note(`${flags.out} was not written. What has arrived is kept for the next run.`);
+    throw new KkError(contents.problems);
+  }
+
+  const { kubernetes } = loaded.plan.spec;
+  const listed = resolved.kubeadmImages?.map(formatImageRef);
+  const manifest: Manifest = {
+    ...{ format: FORMAT, version: FORMAT_VERSION, kkctl: PRODUCT_VERSION, created: new Date().toISOString() },
+    plan: loaded.plan.name,
+    architectures: arches,
+    base: base && { id: base.id, file: basename(base.file), created: base.manifest.created },
+    destination: destinationOf(loaded),
+    kubeadmImages: kubernetes && listed && { [formatVersion(kubernetes.version)]: listed },
+    images,
+    packageSets,
+    entries: contents.entries,
+  };
+  const total = manifest.entries.reduce((sum, { size, inBase }) => sum + (inBase ? 0 : size), 0);
+  const discard = ({ digest }: { readonly digest: string }): Promise<void> => session.store.remove(digest);
+  const id = await session.meter.track(`writing ${flags.out}`, total, (onBytes) =>
+    writeBundle(flags.out, manifest, { open: contents.open, discard, signingKey, onBytes }),
+  );
+  const head = { file: flags.out, id, manifest, signed: signingKey !== undefined };
+  report(flags, {
+    text: `Wrote ${bundleSummary(head)}`,
+    json: { bundle: bundleJson(head) },
+    problems: contents.problems,
+  });
+}
+
+/** Found out first, and not after the last download. */
+async function requireWritable({ out, since }: ExportFlags): Promise<void> {
+  const [existing, base] = await Promise.all([out, since ?? ""].map((path) => stat(path).catch(() => undefined)));
+  if (existing && (!existing.isFile() || (existing.ino === base?.ino && existing.dev === base.dev))) {
+    const message = `${out} is ${existing.isFile() ? "the bundle that --since names" : "not a regular file"}`;
+    throw new KkError({ code: "usage", message, remedy: "Give --out the path of a new file." });
+  }
+  await access(dirname(out), constants.W_OK).catch((caught: unknown) => {
+    throw diskError(out, caught);
+  });
+}

@@ -1,0 +1,93 @@
+import { nameImage } from "../../coordinator/compile/index.ts";
+import type { Plan } from "../../coordinator/plan/index.ts";
+import { KkError, toKkError } from "../../shared/errors.ts";
+import type { Problem } from "../../shared/gen/kkctl/v1/common_pb.ts";
+import { HttpFailure } from "../../shared/http/failure.ts";
+import { withRetries } from "../../shared/http/retry.ts";
+import type { RegistryClient } from "../../shared/registry/client.ts";
+import { formatImageRef, type RegistryAddress, storedName } from "../../shared/registry/reference.ts";
+import type { BundleSet } from "./bundle-set.ts";
+import { ensureHarborProjects } from "./images/harbor.ts";
+import { type Pushable, type Pushed, Pusher, pushError } from "./images/push.ts";
+import type { Registries } from "./images/registries.ts";
+import type { Outcome } from "./images/upload.ts";
+import type { Session } from "./session.ts";
+
+export interface PushResult {
+  readonly images: readonly Pushed[];
+  readonly blobs: Readonly<Record<Outcome, number>>;
+  readonly problems: readonly Problem[];
+}
+
+export function registryOf(plan: Plan): RegistryAddress {
+  if (plan.spec.images.registry) return plan.spec.images.registry;
+  const message = `the plan ${plan.name} has no images.registry`;
+  throw new KkError({ code: "usage", message, remedy: "Name a registry with --to, or set images.registry." });
+}
+
+export function pushablesOf({ images, blobs }: BundleSet, plan: Plan): Pushable[] {
+  return [...images.values()].map(({ source, tree }) => ({
+    source,
+    tree,
+    ref: nameImage(source, plan.spec.images),
+    content: async ({ digest }) => blobs.get(digest),
+  }));
+}
+
+/** Pushes every image that it can, and gives the problems of the rest. */
+export async function pushImages(
+  images: readonly Pushable[],
+  session: Session,
+  registries: Registries,
+  isPublic = false,
+): Promise<PushResult> {
+  refuseClashes(images);
+  const client = await registries.destination(registryOf(session.plan));
+  try {
+    await withRetries(() => greet(client, session), session.retries);
+    await ensureHarborProjects(
+      client,
+      images.map(({ ref }) => ref.repository),
+      { isPublic, session },
+    );
+  } catch (caught) {
+    throw caught instanceof HttpFailure ? pushError("any image", caught) : caught;
+  }
+  const pusher = new Pusher(client, images, session);
+  const results = await Promise.allSettled(
+    images.map(async (image) => {
+      const pushed = await pusher.push(image);
+      if (!pushed.present) session.meter.note(`pushed ${pushed.ref}`);
+      return pushed;
+    }),
+  );
+  return {
+    images: results.flatMap((result) => (result.status === "fulfilled" ? [result.value] : [])),
+    problems: results.flatMap((result) => (result.status === "rejected" ? toKkError(result.reason).problems : [])),
+    blobs: pusher.blobs,
+  };
+}
+
+/** A registry that is down, or that refuses the login, is reported once and not for every image. */
+async function greet(client: RegistryClient, { signal }: Session): Promise<void> {
+  const response = await client.ping(signal);
+  // Some token services give no token that is good for the API's root.
+  const byToken = response.status === 401 && /^bearer/i.test(response.header("www-authenticate") ?? "");
+  if (response.status !== 200 && !byToken) throw await response.failure();
+  await response.discard();
+}
+
+function refuseClashes(images: readonly Pushable[]): void {
+  const byName = new Map<string, Pushable>();
+  for (const image of images) {
+    const rival = byName.get(storedName(image.ref));
+    byName.set(storedName(image.ref), image);
+    if (!rival || rival.tree.digest === image.tree.digest) continue;
+    const message = `${formatImageRef(rival.source)} and ${formatImageRef(image.source)} would both be ${formatImageRef(image.ref)}`;
+    throw new KkError({
+      code: "usage",
+      message,
+      remedy: "Tell them apart with images.rewrite, in a plan given as --plan.",
+    });
+  }
+}

@@ -1,0 +1,110 @@
+import { registryNode } from "../../coordinator/compile/index.ts";
+import { KkError } from "../../shared/errors.ts";
+import type { Problem } from "../../shared/gen/kkctl/v1/common_pb.ts";
+import { RunState } from "../../shared/gen/kkctl/v1/coordinator_pb.ts";
+import type { Arch } from "../../shared/values/arch.ts";
+import { type LocalBlob, uploadMissing } from "../artifacts/upload.ts";
+import type { CoordinatorClient } from "../connect/index.ts";
+import { note } from "../output/format.ts";
+import type { LoadedPlan } from "../plan/index.ts";
+import { type FollowOptions, startAndFollow } from "../runs/index.ts";
+import type { BundleSet } from "./bundle-set.ts";
+import { contentsOf, digestsIn, mergeContents } from "./contents-message.ts";
+import { runtimePath } from "./format/manifest.ts";
+import { trustedKeys } from "./format/signature.ts";
+import { needsRegistryCa, withOwnRegistry } from "./own-registry.ts";
+
+export interface BundleFlags {
+  readonly bundle?: string[];
+  readonly bundleKey?: string;
+}
+
+/** A plan with the bundles that were named for it, all checked. */
+export interface BundledPlan extends LoadedPlan {
+  readonly bundles?: BundleSet;
+}
+
+interface SiteOptions extends FollowOptions {
+  readonly limit?: string[];
+  /** The processor of each node that has an agent. */
+  readonly arches: ReadonlyMap<string, Arch>;
+  /** What the coordinator finds wrong with the plan, as the nodes are now. */
+  check(loaded: LoadedPlan): Promise<readonly Problem[]>;
+}
+
+/** It needs no coordinator, so a bad bundle is refused before anything starts. */
+export async function withBundles(
+  loaded: LoadedPlan,
+  { bundle: files = [], bundleKey }: BundleFlags,
+): Promise<BundledPlan> {
+  if (files.length === 0 && bundleKey !== undefined) {
+    throw new KkError({ code: "usage", message: "--bundle-key has no bundle to check", remedy: "Add --bundle FILE." });
+  }
+  if (files.length === 0) return loaded;
+  const { openBundles } = await import("./bundle-set.ts");
+  const bundles = await openBundles(files, await trustedKeys(bundleKey, loaded));
+  const entries = bundles.bundles.flatMap(({ manifest }) => manifest.entries);
+  const bundledRuntime = (arch: Arch): LocalBlob | undefined =>
+    bundles.blobs.get(entries.findLast(({ path }) => path === runtimePath(arch))?.digest ?? "");
+  return { ...loaded, bundles, bundledRuntime };
+}
+
+/**
+ * Sends the coordinator what it lacks of the bundles, and gives the plan with all that is inside: those, earlier
+ * bundles, and the CA of its own registry. No node changes.
+ */
+export async function withSite(
+  client: CoordinatorClient,
+  loaded: BundledPlan,
+  arches: readonly Arch[],
+): Promise<LoadedPlan> {
+  const { bundles, plan, input } = loaded;
+  const brought = bundles && contentsOf(bundles, plan, arches);
+  if (brought)
+    await uploadMissing(
+      client,
+      digestsIn(brought).flatMap((digest) => bundles.blobs.get(digest) ?? []),
+      { note },
+    );
+  const { bundle: earlier, registry } = await client.getSite({ plan: input, caOnly: true });
+  return withOwnRegistry({ ...loaded, input: { ...input, bundle: mergeContents(earlier, brought) } }, registry?.caPem);
+}
+
+/**
+ * All that comes before an apply: the plan's own registry starts, and bundled images go to the registry. Undefined if
+ * the registry's run did not succeed, which has been reported by then.
+ */
+export async function prepareSite(
+  client: CoordinatorClient,
+  given: BundledPlan,
+  options: SiteOptions,
+): Promise<LoadedPlan | undefined> {
+  const { plan } = given;
+  const arches = [...new Set(options.arches.values())];
+  const toPush = plan.spec.images.registry && given.bundles;
+  const node = registryNode(plan.spec);
+  let loaded = await withSite(client, given, arches);
+  if (toPush) {
+    // The apply would find the same, but only after the registry had been set up and filled.
+    const gaps = (await options.check(loaded)).filter(({ code }) => code === "bundle-incomplete");
+    gaps.push(...(await (await import("./site-images.ts")).imagesNotInside(loaded, toPush, arches)));
+    if (gaps.length > 0) throw new KkError(gaps);
+  }
+  const mayChange = node && options.arches.has(node.name) && !options.limit?.length;
+  if (mayChange && !(await client.getSite({ plan: loaded.input })).registry?.current) {
+    const run = await startAndFollow(
+      client,
+      { case: "registry", value: { plan: loaded.input } },
+      { ...options, prelude: true },
+    );
+    if (run.state !== RunState.SUCCEEDED) return undefined;
+    loaded = await withSite(client, given, arches);
+  }
+  if (node && needsRegistryCa(plan) && loaded.plan === plan) {
+    const message = "the registry's CA is not known, and without it the other nodes would stop trusting the registry";
+    const remedy = "Bring the registry's node back, and apply the plan without --limit.";
+    throw new KkError({ code: "unreachable", message, remedy, nodes: [node.name] });
+  }
+  if (toPush) await (await import("./site-images.ts")).pushBundled(loaded, toPush);
+  return loaded;
+}

@@ -1,0 +1,65 @@
+import { create } from "@bufbuild/protobuf";
+import { BlobSchema } from "../../../shared/gen/kkctl/v1/common_pb.ts";
+import type { Package } from "../../../shared/gen/kkctl/v1/host_steps_pb.ts";
+import type { Arch } from "../../../shared/values/arch.ts";
+import type { FieldPath, Plan } from "../../plan/plan.ts";
+import type { Distribution } from "../../plan/schema/bundle.ts";
+import { textFieldsOf } from "../../plan/secrets.ts";
+import { freshHost, planArtifacts } from "../fresh-host.ts";
+import { allocatePodSubnets } from "../kubernetes/pod-subnets.ts";
+import { compileNode, stepsOf } from "../program.ts";
+import { packageLabel } from "./index.ts";
+
+const RED_HAT = ["rhel", "centos", "fedora"];
+/** ID_LIKE, which `select.os` also matches. */
+const FAMILIES: Partial<Record<string, string[]>> = {
+  ubuntu: ["debian"],
+  rocky: RED_HAT,
+  almalinux: RED_HAT,
+  centos: RED_HAT,
+  rhel: ["fedora"],
+  ol: ["fedora"],
+};
+
+export function managerOf({ os, manager }: Distribution): "apt" | "dnf" {
+  return manager ?? (os === "debian" || os === "ubuntu" ? "apt" : "dnf");
+}
+
+/** Every package that a node with nothing installed would be given. It needs none of the plan's secrets. */
+export function planPackages(written: Plan, distribution: Distribution, arch: Arch): Package[] {
+  const plan = withStandIns(written);
+  const keys = [
+    ...planArtifacts(plan, arch).map(({ key }) => key),
+    ...plan.spec.files.map((_, index) => `files/${index}`),
+  ];
+  const resolved = {
+    addresses: new Map<string, string>(),
+    podSubnets: allocatePodSubnets(plan, new Map()),
+    blobs: new Map(keys.map((key) => [key, create(BlobSchema)])),
+  };
+  const system = {
+    osVersion: distribution.version,
+    osLike: FAMILIES[distribution.os] ?? [],
+    packageManager: managerOf(distribution),
+  };
+  const packages = plan.spec.nodes.flatMap((node) => {
+    const surveyed = freshHost(plan, node, arch, distribution.os);
+    Object.assign(surveyed.facts.host ?? {}, system);
+    return stepsOf(compileNode({ ...surveyed, resolved })).flatMap(({ kind }) =>
+      kind.case === "packages" ? kind.value.packages : [],
+    );
+  });
+  return [...new Map(packages.map((one) => [packageLabel(one), one])).values()];
+}
+
+/** The plan with a stand-in for each value that has not been read. */
+export function withStandIns(plan: Plan): Plan {
+  const unread = textFieldsOf(plan.spec).filter(({ value }) => typeof value !== "string");
+  return { ...plan, spec: unread.reduce((spec, { path }) => replaced(spec, path) as Plan["spec"], plan.spec) };
+}
+
+function replaced(parent: unknown, [key, ...rest]: FieldPath): unknown {
+  if (key === undefined) return "unread";
+  const child = replaced((parent as Record<string, unknown>)[key], rest);
+  return Array.isArray(parent) ? parent.with(Number(key), child) : { ...(parent as object), [key]: child };
+}
