@@ -22,6 +22,7 @@ export default defineConfig({
       suite("hosts", 2, 5 * MINUTE),
       suite("registries", 2, 5 * MINUTE),
       suite("cluster", 3, 10 * MINUTE),
+      suite("access", 4, 10 * MINUTE),
       suite("lifecycle", 4, 15 * MINUTE),
       suite("offline", 4, 10 * MINUTE),
     ],

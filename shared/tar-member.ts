@@ -10,7 +10,9 @@ export async function readTarMember(archive: string, path: RegExp): Promise<Buff
   const entries = extract();
   pipeline(createReadStream(archive), createGunzip(), entries as unknown as NodeJS.WritableStream, () => {});
   for await (const entry of entries) {
-    if (entry.header.type === "file" && path.test(entry.header.name)) return buffer(entry as AsyncIterable<Buffer>);
+    if (entry.header.type === "file" && path.test(entry.header.name)) {
+      return await buffer(entry as AsyncIterable<Buffer>); // leaving the loop ends the stream
+    }
     entry.resume();
   }
   return undefined;
