@@ -13,6 +13,7 @@ import type { Engine } from "./engine/engine.ts";
 import { inspect } from "./engine/inspect.ts";
 import type { NodeStore } from "./engine/task-scope.ts";
 import { readKubeconfig } from "./kubernetes/kubeconfig.ts";
+import { listSnapshotFiles, readSnapshotFile } from "./kubernetes/snapshots.ts";
 import { NodeObserver } from "./node-state.ts";
 import { dialPorts } from "./ports/dial.ts";
 import type { PortHolder } from "./ports/port-holder.ts";
@@ -88,6 +89,8 @@ export function agentHandlers(
       runOne(header, "kubeadm:join", { case: "kubeadmJoin", value: given(join, "join") }, invitation),
 
     getClusterAccess: ({ kubeconfig }) => readKubeconfig(host, kubeconfig),
+    listSnapshotFiles: async ({ folder }) => ({ snapshots: await listSnapshotFiles(host, folder) }),
+    readSnapshotFile: ({ folder, name }) => readSnapshotFile(host, folder, name),
   };
 }
 

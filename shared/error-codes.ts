@@ -102,6 +102,7 @@ export const errorCodes = {
   "push-failed": failure("A registry did not take an image."),
 
   // Kubernetes
+  "certificate-expiring": failure("One of the cluster's certificates has expired, or soon will."),
   "cluster-not-ready": failure("A node did not become Ready, or cluster DNS did not answer."),
   "addon-failed": failure("Helm or the API server did not take an add-on or network plugin."),
 

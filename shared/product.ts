@@ -13,3 +13,8 @@ export const CRI_ENDPOINT = "unix:///run/containerd/containerd.sock";
 
 /** Where a node keeps the configuration that kubeadm was last given, without its secrets. */
 export const KUBEADM_CONFIG = "/etc/kubernetes/kkctl/kubeadm.yaml";
+
+/** An etcd that runs apart from the control planes: its unit, and the folder of its certificates and records. */
+export const ETCD_UNIT = "kkctl-etcd.service";
+export const ETCD_FOLDER = "/etc/kkctl-etcd";
+export const ETCD_BOOTSTRAP = `${ETCD_FOLDER}/bootstrap.env`;

@@ -2,8 +2,9 @@ import { createHash, X509Certificate } from "node:crypto";
 import type { MessageInitShape } from "@bufbuild/protobuf";
 import type { KubernetesFactsSchema } from "../../shared/gen/kkctl/v1/facts_pb.ts";
 import type { Host } from "../host/host.ts";
+import { certificateExpiries } from "./certificates.ts";
 import { readEnlistment } from "./enlistment.ts";
-import { CA_CERTIFICATE, KUBELET_KUBECONFIG, manifestOf } from "./paths.ts";
+import { CA_CERTIFICATE, ETCD_JOINED, KUBELET_KUBECONFIG, manifestOf } from "./paths.ts";
 
 // Upstream's folder, Debian's and Fedora's.
 const CNI_FOLDERS = ["/opt/cni/bin", "/usr/lib/cni", "/usr/libexec/cni"];
@@ -19,9 +20,15 @@ export async function kubernetesFacts(host: Host): Promise<MessageInitShape<type
     cniFolders(host),
   ]);
   const joined = enlistment ? enlistment.finished : kubeconfig !== undefined;
-  if (!joined) return { cniPluginDirs };
-  return {
+  const etcdMember = (await host.stat(ETCD_JOINED)) !== undefined;
+  const common = {
     cniPluginDirs,
+    etcdMember,
+    certificateExpiries: joined || etcdMember ? await certificateExpiries(host) : {},
+  };
+  if (!joined) return common;
+  return {
+    ...common,
     joined,
     managed: enlistment !== undefined,
     controlPlane: apiServer !== undefined,

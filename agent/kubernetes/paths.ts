@@ -1,3 +1,5 @@
+import { ETCD_FOLDER } from "../../shared/product.ts";
+
 export const KUBERNETES_FOLDER = "/etc/kubernetes";
 export const MANIFESTS = `${KUBERNETES_FOLDER}/manifests`;
 export const PKI = `${KUBERNETES_FOLDER}/pki`;
@@ -15,3 +17,6 @@ export type Component = (typeof COMPONENTS)[number];
 export function manifestOf(component: Component): string {
   return `${MANIFESTS}/${component}.yaml`;
 }
+
+/** Written once this node has become a full member of an etcd that runs apart. */
+export const ETCD_JOINED = `${ETCD_FOLDER}/joined`;

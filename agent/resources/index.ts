@@ -4,6 +4,11 @@ import { archive } from "./archive/index.ts";
 import { block } from "./block/index.ts";
 import { command } from "./command/index.ts";
 import { containerd } from "./containerd/index.ts";
+import { etcdCertificates } from "./etcd/certificates.ts";
+import { etcdJoin } from "./etcd/join.ts";
+import { etcdReset } from "./etcd/reset.ts";
+import { etcdSwap, etcdUnpack, stopControlPlane } from "./etcd/restore.ts";
+import { serverReady } from "./etcd/server-ready.ts";
 import { file } from "./file/index.ts";
 import { health } from "./health/index.ts";
 import { image } from "./image/index.ts";
@@ -75,4 +80,12 @@ export const handlers: Table = {
   drain,
   forgetNode,
   kubernetesReset,
+  // etcd
+  etcdCertificates,
+  etcdJoin,
+  etcdReset,
+  etcdSwap,
+  etcdUnpack,
+  stopControlPlane,
+  serverReady,
 };

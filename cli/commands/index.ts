@@ -6,6 +6,7 @@ import { registerBundle } from "./bundle.ts";
 import { registerKubeconfig, registerReset } from "./cluster.ts";
 import { registerCoordinator } from "./coordinator.ts";
 import { registerImages } from "./images.ts";
+import { registerCerts, registerEtcd } from "./maintenance.ts";
 import { registerImport, registerInit, registerRender, registerValidate } from "./plan.ts";
 import { registerRuns } from "./runs.ts";
 import { registerStatus } from "./status.ts";
@@ -28,6 +29,8 @@ export const commands: readonly ((program: Command) => void)[] = [
   registerBundle,
   // Cluster
   registerKubeconfig,
+  registerCerts,
+  registerEtcd,
   registerReset,
   // Administration
   registerAgent,

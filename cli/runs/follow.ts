@@ -24,17 +24,21 @@ export interface FollowOptions extends OutputOptions {
 /** As a shell reports Ctrl-C. */
 const DETACHED_STATUS = 130;
 
+/** Further work once a run has succeeded, whose result is printed with the run's. */
+type Epilogue = () => Promise<{ readonly text: string; readonly json: object }>;
+
 /** Starts a run, shows it to its end, prints the result and sets the exit status. */
 export async function startAndFollow(
   client: CoordinatorClient,
   operation: Operation,
   options: FollowOptions,
+  epilogue?: Epilogue,
 ): Promise<Run> {
   return untilInterrupted(async (signal) => {
     // Not cancellable: the operator must learn of a run that did start.
     const run = runOf(await client.startRun({ operator: operatorName(), operation }));
     note(`Started run ${run.id}.`);
-    return follow(client, run, options, signal);
+    return follow(client, run, options, signal, epilogue);
   });
 }
 
@@ -49,6 +53,7 @@ export async function follow(
   run: Run,
   options: FollowOptions,
   signal: AbortSignal,
+  epilogue?: Epilogue,
 ): Promise<Run> {
   const watcher = await watchToEnd(client, run, options, signal);
   const { lost } = watcher;
@@ -59,7 +64,8 @@ export async function follow(
   }
   if (!lost) {
     const problems = [...problemsOfRun(watcher.run), ...(await followSequel(client, watcher.run, options, signal))];
-    report(options, { text: summaryOf(watcher.run), json, problems });
+    const more = watcher.run.state === RunState.SUCCEEDED ? await epilogue?.() : undefined;
+    report(options, { text: more?.text ?? summaryOf(watcher.run), json: { ...json, ...more?.json }, problems });
     return watcher.run;
   }
   const target = `${run.id}${options.context ? ` --context ${options.context}` : ""}`;

@@ -1,6 +1,7 @@
 import type { Change } from "../../shared/gen/kkctl/v1/common_pb.ts";
 import type { NodeStatus } from "../../shared/gen/kkctl/v1/coordinator_pb.ts";
 import { groupChanges } from "../apply/differences.ts";
+import { daysUntil, earliestExpiry } from "../cluster/expiry.ts";
 import { changeJson, formatChange } from "../output/changes.ts";
 import { printable } from "../output/format.ts";
 import { formatNodes, problemsJson } from "../output/problems.ts";
@@ -19,6 +20,10 @@ const COLUMNS: Record<string, (node: NodeStatus) => string> = {
   KUBELET: ({ facts }) => facts?.kubernetes?.kubeletVersion ?? "",
   CONTAINERD: ({ facts }) => facts?.containerd?.version ?? "",
   AGENT: ({ facts }) => facts?.agentVersion ?? "",
+  CERTS: (node) => {
+    const expiry = earliestExpiry(node);
+    return expiry === undefined ? "" : `${daysUntil(expiry)}d`;
+  },
   SEEN: ({ lastSeenUnixMs }) => (lastSeenUnixMs === 0n ? "never" : formatDuration(Date.now() - Number(lastSeenUnixMs))),
 };
 
@@ -103,6 +108,7 @@ export function nodeJson(node: NodeStatus): object {
       containerd: facts?.containerd?.version || null,
     },
     system: host ? { os: host.osId, version: host.osVersion, kernel: host.kernel, arch: host.arch } : null,
+    certificatesExpire: timestampOf(earliestExpiry(node) ?? 0n),
     health: problemsJson(node.health),
     drift: node.drift.map(changeJson),
   };

@@ -14,8 +14,16 @@ import {
 import { parseImageRef } from "../../shared/registry/reference.ts";
 
 import { Directory, WrongAgent } from "../fleet/directory.ts";
-import { diffPlan, fetchKubeconfig, ownRegistryState, probeRoute, refusals } from "../operations/index.ts";
-import type { AgentClient } from "../operations/operation.ts";
+import {
+  diffPlan,
+  fetchKubeconfig,
+  listSnapshots,
+  ownRegistryState,
+  probeRoute,
+  readSnapshot,
+  refusals,
+} from "../operations/index.ts";
+import type { AgentClient, OperationContext } from "../operations/operation.ts";
 import { planFromInput } from "../plan/index.ts";
 import { operationContext } from "../scheduler/checks.ts";
 import { earlierRevision } from "../scheduler/earlier-revisions.ts";
@@ -26,13 +34,24 @@ import { signNode } from "../trust/trust.ts";
 import type { Api, ApiHandlers } from "./api.ts";
 
 type PlanMethod =
-  "reach" | "enrolNode" | "findMissingArtifacts" | "putArtifact" | "getSite" | "diff" | "probeImage" | "getKubeconfig";
+  | "reach"
+  | "enrolNode"
+  | "findMissingArtifacts"
+  | "putArtifact"
+  | "getSite"
+  | "diff"
+  | "probeImage"
+  | "getKubeconfig"
+  | "listSnapshots"
+  | "readSnapshot";
 
 const REACH_TIMEOUT_MS = 30_000;
 
 /** The calls that come before a run, or need none. */
 export function planHandlers(api: Api): Pick<ApiHandlers, PlanMethod> {
   const { store, blobs } = api;
+  const contextOf = async (plan: string, signal: AbortSignal): Promise<OperationContext> =>
+    operationContext(api, await store.plans.require(plan), {}, unheard(signal));
   return {
     async reach(request, { signal }) {
       setMaxListeners(0, signal);
@@ -88,8 +107,12 @@ export function planHandlers(api: Api): Pick<ApiHandlers, PlanMethod> {
     },
 
     async getKubeconfig({ plan }, { signal }) {
-      const context = await operationContext(api, await store.plans.require(plan), {}, unheard(signal));
-      return { kubeconfig: await fetchKubeconfig(context) };
+      return { kubeconfig: await fetchKubeconfig(await contextOf(plan, signal)) };
+    },
+
+    listSnapshots: async ({ plan }, { signal }) => listSnapshots(await contextOf(plan, signal)),
+    async *readSnapshot(request, { signal }) {
+      yield* readSnapshot(request, await contextOf(request.plan, signal));
     },
   };
 }

@@ -1,3 +1,4 @@
+import type { Blob } from "../../shared/gen/kkctl/v1/common_pb.ts";
 import type { Step } from "../../shared/gen/kkctl/v1/step_pb.ts";
 import type { PlanNode } from "../plan/schema/nodes.ts";
 import type { Artifact } from "./artifact.ts";
@@ -36,4 +37,17 @@ export interface Distribution {
   forget(sponsor: Target, node: PlanNode, replaced?: boolean): Step[];
   /** Removes the cluster from a node. Its resources are released afterwards. */
   reset(surveyed: Surveyed): Step[];
+
+  /** On a node that runs etcd: saves a snapshot into the plan's backup folder. */
+  backUp(target: Target): Step[];
+  /** Each phase ends on all nodes before the next begins. `token` is new for each restore. */
+  restore(snapshot: Blob, token: string): RestorePhase[];
+  /** On a control plane or an etcd node, with the others untouched meanwhile. */
+  renewCertificates(target: Target): Step[];
+}
+
+export interface RestorePhase {
+  readonly name: string;
+  /** Asked of every node of the cluster. */
+  steps(target: Target): Step[];
 }

@@ -13,7 +13,7 @@ import { haproxySteps } from "./kubernetes/haproxy.ts";
 import { prerequisiteSteps } from "./kubernetes/prerequisites.ts";
 import { ownRegistryArtifacts, ownRegistrySteps } from "./own-registry/index.ts";
 import { step } from "./steps.ts";
-import { inCluster, type Surveyed, type Target } from "./target.ts";
+import { inCluster, type Surveyed, servesCluster, type Target } from "./target.ts";
 
 /** Everything that a node should have, in order. `render`, `diff` and `apply` all start from it. */
 export interface Program {
@@ -24,17 +24,19 @@ export interface Program {
 }
 
 export function compileNode(target: Target, purge = false): Program {
-  const distribution = inCluster(target.plan, target.node) ? distributionOf(target.plan) : undefined;
+  const distribution = servesCluster(target.plan, target.node) ? distributionOf(target.plan) : undefined;
+  const runsPods = inCluster(target.plan, target.node);
   const install = [
     ...hostsSteps(target),
     ...ownRegistrySteps(target),
     ...packageSteps(target),
     ...kernelSteps(target),
     ...fileSteps(target),
-    ...(distribution ? [...prerequisiteSteps(target), ...haproxySteps(target), ...cniSteps(target)] : []),
+    ...(runsPods ? [...prerequisiteSteps(target), ...haproxySteps(target), ...cniSteps(target)] : []),
     ...containerdSteps(target),
     ...imageSteps(target),
-    ...(distribution ? [...bridgeSteps(target), ...distribution.install(target)] : []),
+    ...(runsPods ? bridgeSteps(target) : []),
+    ...(distribution?.install(target) ?? []),
     ...serviceSteps(target),
   ].map((one) => withBundledPackages(one, target));
   const settle = distribution?.settle(target) ?? [];
@@ -54,6 +56,8 @@ export function releaseSteps(owned: readonly string[], purge: boolean): Step[] {
 
 export function nodeArtifacts(surveyed: Surveyed): Artifact[] {
   const { plan, node } = surveyed;
-  const cluster = inCluster(plan, node) ? [...cniArtifacts(surveyed), ...distributionOf(plan).artifacts(surveyed)] : [];
+  const cluster = servesCluster(plan, node)
+    ? [...cniArtifacts(surveyed), ...distributionOf(plan).artifacts(surveyed)]
+    : [];
   return [...ownRegistryArtifacts(surveyed), ...containerdArtifacts(surveyed), ...cluster, ...helmArtifacts(surveyed)];
 }

@@ -22,6 +22,8 @@ export interface Resolved {
   readonly podSubnets: ReadonlyMap<string, readonly string[]>;
   /** Nodes that are leaving the plan, but that the others must reach until they are drained. */
   readonly departing?: readonly PlanNode[];
+  /** Where etcd runs apart: a member that answers and stays, or the node that becomes the first. */
+  readonly etcdElder?: PlanNode;
   /** By artifact key. A plan's `files[N].source` that is not inlined has the key `files/N`. */
   readonly blobs: ReadonlyMap<string, Blob>;
   readonly bundle?: BundleContents;
@@ -63,6 +65,11 @@ export function selects(selector: Selector | undefined, { node, facts }: Surveye
 /** Whether the node runs a kubelet. */
 export function inCluster(plan: Plan, node: PlanNode): boolean {
   return plan.spec.kubernetes !== undefined && node.roles.some((role) => role === "control-plane" || role === "worker");
+}
+
+/** Whether the node has any part in the cluster, be it only etcd. */
+export function servesCluster(plan: Plan, node: PlanNode): boolean {
+  return inCluster(plan, node) || (plan.spec.kubernetes !== undefined && node.roles.includes("etcd"));
 }
 
 export function isControlPlane(node: PlanNode): boolean {

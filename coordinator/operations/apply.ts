@@ -3,12 +3,14 @@ import { hasFailure, problem } from "../../shared/errors.ts";
 import type { Problem } from "../../shared/gen/kkctl/v1/common_pb.ts";
 import type { ApplyOptions, PlanInput } from "../../shared/gen/kkctl/v1/coordinator_pb.ts";
 import { type PlannedTask, TaskGraphSchema } from "../../shared/gen/kkctl/v1/graph_pb.ts";
+import { runsEtcdApart } from "../compile/etcd/placement.ts";
 import { applyTasks } from "../compile/graph/apply.ts";
 import { failureBudget } from "../compile/graph/waves.ts";
 import { situationOf } from "../compile/graph/work.ts";
-import { inCluster, isControlPlane } from "../compile/target.ts";
+import { isControlPlane, servesCluster } from "../compile/target.ts";
 import { planFromInput } from "../plan/index.ts";
 import type { Plan } from "../plan/plan.ts";
+import type { PlanNode } from "../plan/schema/nodes.ts";
 import { type Assessment, assess } from "./assess.ts";
 import { type Fleet, surveyFleet } from "./fleet.ts";
 import type { OperationContext, Prepared } from "./operation.ts";
@@ -44,12 +46,14 @@ export async function prepareApply(
   if (options.skipUnreachable) problems.push(...controlPlaneRefusals(plan, fleet, assessment));
   if (hasFailure(problems)) return notStarted(problems);
 
-  const dead = fleet.dead.filter((left) => inCluster(left.plan, left.node)).map(({ node }) => node);
+  const dead = fleet.dead.filter((left) => servesCluster(left.plan, left.node)).map(({ node }) => node);
   const { leaving } = fleet;
+  const etcdElder = fleet.etcdElder && { ...fleet.etcdElder, resolved };
   const tasks = applyTasks({
     revision: context.revision,
     works,
     sponsor,
+    etcdElder,
     leaving,
     dead,
     purge: options.purge,
@@ -83,14 +87,15 @@ function absenceProblems({ down, dead }: Fleet, { skipUnreachable }: ApplyOption
 
 /** With one control plane down, restarting another could cost the quorum. */
 function controlPlaneRefusals(plan: Plan, fleet: Fleet, { works }: Assessment): Problem[] {
-  const down = fleet.down.filter(({ node }) => inCluster(plan, node) && isControlPlane(node));
+  const votes = ({ node }: { readonly node: PlanNode }): boolean => isControlPlane(node) || runsEtcdApart(plan, node);
+  const down = fleet.down.filter(votes);
   const disturbed = works.some(
     (work) =>
-      isControlPlane(work.target.node) &&
+      votes(work.target) &&
       (["joining", "upgrading"].includes(situationOf(work)) ||
         work.changes.some(({ restarts }) => restarts.length > 0)),
   );
-  if (down.length === 0 || !(disturbed || fleet.leaving.some(({ node }) => isControlPlane(node)))) return [];
+  if (down.length === 0 || !(disturbed || fleet.leaving.some(votes))) return [];
   return [
     problem({
       code: "unreachable",

@@ -3,6 +3,7 @@ import { problem } from "../../shared/errors.ts";
 import type { Problem } from "../../shared/gen/kkctl/v1/common_pb.ts";
 import { formatCidr } from "../../shared/values/cidr.ts";
 import { formatHostPort } from "../../shared/values/host.ts";
+import { etcdPlacement } from "../compile/etcd/placement.ts";
 import { apiServerPort, endpointOf } from "../compile/kubernetes/endpoint.ts";
 import { kubernetesOf } from "../compile/kubernetes/spec.ts";
 import { chartPluginOf } from "../compile/networks/index.ts";
@@ -22,6 +23,7 @@ const FIXED: Record<string, (plan: Plan) => string | number> = {
   "network.nodeMaskSize": (plan) => kubernetesOf(plan).network.nodeMaskSize,
   "network.nodeMaskSizeV6": (plan) => kubernetesOf(plan).network.nodeMaskSizeV6,
   "network.plugin": (plan) => kubernetesOf(plan).network.plugin,
+  etcd: etcdPlacement,
   "etcd.dataDir": (plan) => kubernetesOf(plan).etcd.dataDir,
   "kubelet.dataDir": (plan) => kubernetesOf(plan).kubelet.dataDir,
 };

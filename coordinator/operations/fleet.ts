@@ -1,10 +1,11 @@
 import { problem } from "../../shared/errors.ts";
 import type { Problem } from "../../shared/gen/kkctl/v1/common_pb.ts";
 import type { ApplyOptions } from "../../shared/gen/kkctl/v1/coordinator_pb.ts";
-import { hasJoined, inCluster, isControlPlane, type Surveyed } from "../compile/target.ts";
+import { hasJoined, inCluster, isControlPlane, type Surveyed, servesCluster } from "../compile/target.ts";
 import type { Plan } from "../plan/plan.ts";
 import type { PlanNode } from "../plan/schema/nodes.ts";
 import { clusterRefusals } from "./cluster-refusals.ts";
+import { findEtcdElder } from "./etcd-fleet.ts";
 import type { OperationContext } from "./operation.ts";
 import { nodesInScope, storedNodes } from "./scope.ts";
 import { survey, type Unreachable } from "./survey.ts";
@@ -22,6 +23,7 @@ export interface Fleet {
   readonly leaving: readonly Surveyed[];
   readonly dead: readonly Unreachable[];
   readonly sponsor?: Surveyed;
+  readonly etcdElder?: Surveyed;
   readonly problems: readonly Problem[];
   advanceClocks(): void;
 }
@@ -30,7 +32,7 @@ export async function surveyFleet(plan: Plan, options: ApplyOptions, context: Op
   const scope = new Set(nodesInScope(plan, options.limit));
   const excluded = plan.spec.nodes.filter((node) => !scope.has(node));
   // A cluster's versions and pod subnets must be known whatever the limit.
-  const asked = plan.spec.nodes.filter((node) => scope.has(node) || inCluster(plan, node));
+  const asked = plan.spec.nodes.filter((node) => scope.has(node) || servesCluster(plan, node));
   const [staying, ...omitted] = await Promise.all([
     survey(plan, asked, context),
     ...storedNodes(context.stored, plan.spec.nodes).map(([earlier, nodes]) => survey(earlier, nodes, context)),
@@ -40,7 +42,11 @@ export async function surveyFleet(plan: Plan, options: ApplyOptions, context: Op
   const leaving = omitted.flatMap((answers) => answers.found);
   const problems = clusterRefusals(plan, context.stored?.plan, found);
   let sponsor: Surveyed | undefined;
-  if (inScope.some(({ node }) => inCluster(plan, node))) {
+  let etcdElder: Surveyed | undefined;
+  if (inScope.some(({ node }) => servesCluster(plan, node))) {
+    const etcd = findEtcdElder(plan, found);
+    etcdElder = etcd.elder;
+    problems.push(...etcd.problems);
     const controlPlanes = found.filter(({ node }) => isControlPlane(node));
     const exists = [...found, ...leaving].some(
       (surveyed) => inCluster(surveyed.plan, surveyed.node) && hasJoined(surveyed),
@@ -61,6 +67,7 @@ export async function surveyFleet(plan: Plan, options: ApplyOptions, context: Op
     leaving,
     dead: omitted.flatMap((answers) => answers.unreachable),
     sponsor,
+    etcdElder,
     problems,
     advanceClocks,
   };

@@ -9,7 +9,7 @@ import type { Artifact } from "../compile/artifact.ts";
 import { bundledKubeadmImages } from "../compile/bundle/index.ts";
 import { allocatePodSubnets } from "../compile/kubernetes/pod-subnets.ts";
 import { nodeArtifacts } from "../compile/program.ts";
-import { inCluster, type Resolved, type Surveyed } from "../compile/target.ts";
+import { inCluster, type Resolved, type Surveyed, servesCluster } from "../compile/target.ts";
 import type { Plan } from "../plan/plan.ts";
 import type { PlanNode } from "../plan/schema/nodes.ts";
 import { kubeadmImagesOf } from "./kubeadm-images.ts";
@@ -28,7 +28,7 @@ export interface Resolution {
 export async function resolve(
   plan: Plan,
   input: PlanInput,
-  nodes: { readonly found: readonly Surveyed[]; readonly leaving: readonly Surveyed[] },
+  nodes: { readonly found: readonly Surveyed[]; readonly leaving: readonly Surveyed[]; readonly etcdElder?: Surveyed },
   context: OperationContext,
 ): Promise<Resolution> {
   const everyone = [...nodes.found, ...nodes.leaving];
@@ -38,7 +38,7 @@ export async function resolve(
   const provided = providedBy(input);
   const published = [...needed.values()].filter(({ key }) => !provided[key]);
 
-  const members = [...plan.spec.nodes.filter((node) => inCluster(plan, node)), ...departing];
+  const members = [...plan.spec.nodes.filter((node) => servesCluster(plan, node)), ...departing];
   const addresses = await allOrProblems(
     members.map(async (node) => [node.name, await internalAddress(plan, node, facts.get(node.name))] as const),
   );
@@ -62,6 +62,7 @@ export async function resolve(
     addresses: new Map(addresses),
     podSubnets,
     departing,
+    etcdElder: nodes.etcdElder?.node,
     addons,
     blobs: new Map(blobs),
     bundle: input.bundle,

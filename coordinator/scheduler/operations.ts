@@ -4,13 +4,22 @@ import {
   type ApplyOperation,
   type ApplyOptions,
   ApplyOptionsSchema,
+  type EtcdBackupOperation,
   type PlanInput,
   PlanInputSchema,
+  type RenewCertificatesOperation,
   type RollbackOperation,
   type StartRunRequest,
 } from "../../shared/gen/kkctl/v1/coordinator_pb.ts";
 import type { CredentialsOrder, PlanRecord, RepairOrder, RunOrder } from "../../shared/gen/kkctl/v1/store_pb.ts";
-import { prepareApply, prepareRegistry, prepareReset } from "../operations/index.ts";
+import {
+  prepareApply,
+  prepareBackup,
+  prepareRegistry,
+  prepareRenewal,
+  prepareReset,
+  prepareRestore,
+} from "../operations/index.ts";
 import type { OperationContext, Prepared, StoredPlan } from "../operations/operation.ts";
 import { type Plan, planFromInput } from "../plan/index.ts";
 import type { LoadedRevision, PlanStore } from "../store/plan-store.ts";
@@ -41,6 +50,9 @@ const operations: { readonly [Kind in Requested as Kind["case"]]: Operation<Kind
   },
   rollback: { planName: storedPlanName, intent: rollingBack },
   reset: onStoredPlan(prepareReset),
+  renewCertificates: onStoredPlan<RenewCertificatesOperation>(prepareRenewal),
+  etcdBackup: onStoredPlan<EtcdBackupOperation>(prepareBackup),
+  etcdRestore: onStoredPlan(prepareRestore),
   registry: {
     planName: async (request) => planFromInput(inputOf(request)).name,
     intent: async (request) => ({

@@ -27,7 +27,10 @@ export async function waitForStaticPod(
     async () => {
       const pod = await api.get<Pod>(`${SYSTEM}/pods/${component}-${node}`);
       if (!pod || essenceOf(pod) !== essenceOf(manifest)) return "the kubelet has not replaced it";
-      return isReady(pod) ? undefined : "it is not Ready";
+      if (!isReady(pod)) return "it is not Ready";
+      // While the API server was down, the pod's record could not say so.
+      const { status } = await api.send({ method: "GET", path: "/readyz" });
+      return status === 200 ? undefined : "the API server is still starting";
     },
     earlierLogs && (() => crashLoop(component, earlierLogs, context.host)),
   );

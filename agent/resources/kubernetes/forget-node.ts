@@ -3,8 +3,8 @@ import type { ForgetNode } from "../../../shared/gen/kkctl/v1/kubernetes_steps_p
 import { KubeApi } from "../../kubernetes/api.ts";
 import { isReady, NODES, type Node } from "../../kubernetes/objects.ts";
 import { waitUntil } from "../../kubernetes/wait.ts";
+import { listMembers, type Member, memberFor, removeMember } from "../etcd/members.ts";
 import type { Action, ReadContext } from "../resource.ts";
-import { listMembers, type Member, memberFor, removeMember } from "./etcd-members.ts";
 
 export const forgetNode: Action<ForgetNode> = {
   async guard(spec, context) {

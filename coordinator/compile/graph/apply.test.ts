@@ -92,8 +92,9 @@ it("runs hooks around a node's change, and proves its health last", () => {
 
 it("stages an upgrade everywhere, then takes control planes singly and workers in drained waves", () => {
   const tasks = tasksFor({ cp1: "old", cp2: "old", w1: "old", w2: "old", w3: "old" }, { rollout: { batch: 2 } });
-  expect(outline(tasks).filter((line) => !line.startsWith("backup"))).toEqual([
+  expect(outline(tasks)).toEqual([
     "stage:cp1 stage:cp2 stage:w1 stage:w2 stage:w3",
+    "backup:cp1",
     "upgrade:cp1",
     "upgrade:cp2",
     "drain:cp1 replace:cp1 uncordon:cp1",

@@ -3,10 +3,11 @@ import type { Step } from "../../../shared/gen/kkctl/v1/step_pb.ts";
 import type { PlanNode } from "../../plan/schema/nodes.ts";
 import { distributionOf } from "../distributions.ts";
 import { nodeSettingsStep, verificationSteps } from "../kubernetes/node-steps.ts";
-import { inCluster, type Surveyed, type Target } from "../target.ts";
+import { inCluster, type Surveyed, servesCluster, type Target } from "../target.ts";
 import { type AddonWork, addAddons, addNetwork } from "./addons.ts";
 import { GraphBuilder } from "./builder.ts";
 import { addCleaning, addDraining, addForgetting, withoutDeparting } from "./departure.ts";
+import { addEtcdMembers } from "./etcd.ts";
 import { addJoins } from "./join.ts";
 import { addRecords, addRollout } from "./rollout.ts";
 import { addUpgrade } from "./upgrade.ts";
@@ -18,6 +19,7 @@ export interface ApplyInput {
   readonly works: readonly NodeWork[];
   /** The control plane that speaks for the cluster, or that makes it. */
   readonly sponsor?: Target;
+  readonly etcdElder?: Target;
   /** Nodes that leave the plan: those that answer, and cluster nodes that do not. */
   readonly leaving: readonly Surveyed[];
   readonly dead: readonly PlanNode[];
@@ -26,13 +28,23 @@ export interface ApplyInput {
 }
 
 /** The whole of `apply`. What was found on the nodes decides which parts have tasks. */
-export function applyTasks({ revision, works, sponsor, leaving, dead, purge, addons }: ApplyInput): PlannedTask[] {
+export function applyTasks({
+  revision,
+  works,
+  sponsor,
+  etcdElder,
+  leaving,
+  dead,
+  purge,
+  addons,
+}: ApplyInput): PlannedTask[] {
   const graph = new GraphBuilder();
   const situations = works.map(situationOf);
   const nodes = (wanted: Situation): NodeWork[] => works.filter((_, index) => situations[index] === wanted);
 
   if (sponsor) addForgetting(graph, dead, sponsor);
-  if (sponsor) addUpgrade(graph, nodes("upgrading"), sponsor, revision);
+  if (etcdElder) addEtcdMembers(graph, works, etcdElder);
+  if (sponsor) addUpgrade(graph, nodes("upgrading"), sponsor, revision, etcdElder);
   addRollout(graph, nodes("changing"), revision);
   addRecords(graph, nodes("unrecorded"), revision);
   if (sponsor) {
@@ -49,7 +61,7 @@ export function applyTasks({ revision, works, sponsor, leaving, dead, purge, add
     graph.add(sponsor.node, "cluster", clusterSteps(withoutDeparting(sponsor), works));
     addForgetting(
       graph,
-      leaving.filter(({ plan, node }) => inCluster(plan, node)).map(({ node }) => node),
+      leaving.filter(({ plan, node }) => servesCluster(plan, node)).map(({ node }) => node),
       sponsor,
     );
   }

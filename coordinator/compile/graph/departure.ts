@@ -5,7 +5,7 @@ import type { PlanNode } from "../../plan/schema/nodes.ts";
 import { distributionOf } from "../distributions.ts";
 import { drainStep } from "../kubernetes/node-steps.ts";
 import { compileNode, releaseSteps, stepsOf } from "../program.ts";
-import { inCluster, type Surveyed, type Target } from "../target.ts";
+import { type Surveyed, servesCluster, type Target } from "../target.ts";
 import type { GraphBuilder } from "./builder.ts";
 import type { NodeWork } from "./work.ts";
 
@@ -14,7 +14,7 @@ export function addCleaning(graph: GraphBuilder, nodes: readonly Surveyed[], pur
   graph.nextWave();
   for (const surveyed of nodes) {
     const { plan, node, facts } = surveyed;
-    const reset = inCluster(plan, node) ? distributionOf(plan).reset(surveyed) : [];
+    const reset = servesCluster(plan, node) ? distributionOf(plan).reset(surveyed) : [];
     graph.add(node, "clean", [...reset, ...releaseSteps(facts.owned, purge)], { membership: create(MembershipSchema) });
   }
 }

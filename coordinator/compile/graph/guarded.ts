@@ -1,6 +1,8 @@
 import type { Step } from "../../../shared/gen/kkctl/v1/step_pb.ts";
 import { managesContainerd } from "../containerd/index.ts";
 import { distributionOf } from "../distributions.ts";
+import { etcdReadyStep } from "../etcd/dedicated.ts";
+import { runsEtcdApart } from "../etcd/placement.ts";
 import { nodeReadyStep } from "../kubernetes/node-steps.ts";
 import { stepsOf } from "../program.ts";
 import { step } from "../steps.ts";
@@ -25,7 +27,9 @@ export function guardedSteps(work: NodeWork): Step[] {
 }
 
 export function closingSteps(work: NodeWork): Step[] {
-  return [...hookSteps(work.target, "after"), ...healthSteps(work)];
+  const { target } = work;
+  const etcd = runsEtcdApart(target.plan, target.node) ? [etcdReadyStep(target)] : [];
+  return [...hookSteps(target, "after"), ...healthSteps(work), ...etcd];
 }
 
 function healthSteps({ target, program, changes }: NodeWork): Step[] {

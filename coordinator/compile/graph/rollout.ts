@@ -1,28 +1,25 @@
 import { stepsOf } from "../program.ts";
-import { inCluster, isControlPlane } from "../target.ts";
 import type { GraphBuilder } from "./builder.ts";
 import { guardedSteps } from "./guarded.ts";
 import { splitIntoWaves } from "./waves.ts";
-import { blobsFor, membershipOf, type NodeWork } from "./work.ts";
+import { blobsFor, holdsQuorum, membershipOf, type NodeWork } from "./work.ts";
 
 /** Workers go first, from the canary on, so that control planes get a change last, and one at a time. */
 export function addRollout(graph: GraphBuilder, changing: readonly NodeWork[], revision: number): void {
   const rollout = changing[0]?.target.plan.spec.rollout;
   if (!rollout) return;
-  const servesApi = ({ target }: NodeWork): boolean =>
-    inCluster(target.plan, target.node) && isControlPlane(target.node);
   const change = (work: NodeWork, budgeted: boolean): void => {
     const options = { blobs: blobsFor(work), membership: membershipOf(work.target, revision), revertible: true };
     graph.add(work.target.node, "change", guardedSteps(work), { ...options, budgeted });
   };
   for (const { items, canary } of splitIntoWaves(
-    changing.filter((work) => !servesApi(work)),
+    changing.filter((work) => !holdsQuorum(work)),
     rollout,
   )) {
     graph.nextWave();
     for (const work of items) change(work, !canary);
   }
-  for (const work of changing.filter(servesApi)) {
+  for (const work of changing.filter(holdsQuorum)) {
     graph.nextWave();
     change(work, false);
   }

@@ -1,10 +1,11 @@
 import { distributionOf } from "../distributions.ts";
+import { runsEtcd } from "../etcd/placement.ts";
 import { drainStep, nodeSettingsStep } from "../kubernetes/node-steps.ts";
 import { clusterNodes, isControlPlane, type Target } from "../target.ts";
 import type { GraphBuilder } from "./builder.ts";
 import { guardedSteps } from "./guarded.ts";
 import { splitIntoWaves } from "./waves.ts";
-import { blobsFor, changedSteps, changesKubernetesVersion, membershipOf, type NodeWork } from "./work.ts";
+import { blobsFor, changedSteps, changesKubernetesVersion, holdsQuorum, membershipOf, type NodeWork } from "./work.ts";
 
 /** No task here is revertible or budgeted: a failed upgrade halts, and the next apply takes it up again. */
 export function addUpgrade(
@@ -12,6 +13,7 @@ export function addUpgrade(
   upgrading: readonly NodeWork[],
   sponsor: Target,
   revision: number,
+  etcdElder: Target | undefined,
 ): void {
   const distribution = distributionOf(sponsor.plan);
   const { rollout } = sponsor.plan.spec;
@@ -26,16 +28,22 @@ export function addUpgrade(
   }
 
   const controlPlanes = upgrading.filter(({ target }) => isControlPlane(target.node));
-  for (const { target } of controlPlanes.filter(({ target }) => changesKubernetesVersion(target))) {
+  const newVersion = controlPlanes.filter(({ target }) => changesKubernetesVersion(target));
+  const member = etcdElder ?? (runsEtcd(sponsor.plan, sponsor.node) ? sponsor : undefined);
+  if (member && newVersion.length > 0) {
+    graph.nextWave();
+    graph.add(member.node, "backup", distribution.backUp(member));
+  }
+  for (const { target } of newVersion) {
     graph.nextWave();
     graph.add(target.node, "upgrade", distribution.upgrade(target, target.node === sponsor.node));
   }
 
   const workers = splitIntoWaves(
-    upgrading.filter((work) => !controlPlanes.includes(work)),
+    upgrading.filter((work) => !holdsQuorum(work)),
     rollout,
   );
-  for (const wave of [...controlPlanes.map((work) => [work]), ...workers.map(({ items }) => items)]) {
+  for (const wave of [...upgrading.filter(holdsQuorum).map((work) => [work]), ...workers.map(({ items }) => items)]) {
     graph.nextWave();
     const nodes = wave.map(({ target }) => target.node);
     // The pods of a cluster's only node have nowhere to go.

@@ -4,6 +4,7 @@ import { formatImageRef, type ImageRef, parseImageRef } from "../../../shared/re
 import { formatHostPort } from "../../../shared/values/host.ts";
 import type { Plan } from "../../plan/plan.ts";
 import type { Spec } from "../../plan/schema/document.ts";
+import { etcdPlacement } from "../etcd/placement.ts";
 import { inCluster } from "../target.ts";
 import { tabledImages } from "./kubeadm-table.ts";
 import { lastSegment, nameImage } from "./naming.ts";
@@ -40,7 +41,9 @@ export function kubeadmImages({ kubernetes }: Spec, resolved?: ResolvedImages): 
       source: { ...image, tag: tag ?? listed.tag },
       field: tag ? ["kubernetes", section, "imageTag"] : ["kubernetes", "version"],
       neededOn: ({ plan, node }) =>
-        inCluster(plan, node) && (ON_WORKERS.includes(name) || node.roles.includes("control-plane")),
+        inCluster(plan, node) &&
+        (ON_WORKERS.includes(name) || node.roles.includes("control-plane")) &&
+        (name !== "etcd" || etcdPlacement(plan) === "stacked"),
     };
   });
 }

@@ -1,19 +1,22 @@
 import { CRI_ENDPOINT } from "../../../shared/product.ts";
 import { formatCidr } from "../../../shared/values/cidr.ts";
 import { formatHostPort } from "../../../shared/values/host.ts";
-import { atLeast, formatVersion } from "../../../shared/values/version.ts";
+import { formatVersion } from "../../../shared/values/version.ts";
 import type { Plan } from "../../plan/plan.ts";
 import { merged } from "../encoding.ts";
+import { etcdElsewhere } from "../etcd/external.ts";
+import { etcdPlacement } from "../etcd/placement.ts";
 import { kubeadmImageSettings } from "../images/index.ts";
 import { apiServerPort, endpointOf } from "../kubernetes/endpoint.ts";
 import { kubernetesOf } from "../kubernetes/spec.ts";
 import { taintsOf } from "../kubernetes/taints.ts";
 import { addressOf, isControlPlane, type Target } from "../target.ts";
+import { kubeadmHeader, usesV1beta4 } from "./header.ts";
 
 export function initConfiguration(target: Target): object {
   const { plan } = target;
   const base = {
-    ...header(plan, "InitConfiguration"),
+    ...kubeadmHeader(plan, "InitConfiguration"),
     // Nothing uses the token that init insists on making: each join gets a new one.
     bootstrapTokens: [{ ttl: "15m0s" }],
     localAPIEndpoint: localEndpoint(target),
@@ -25,21 +28,22 @@ export function initConfiguration(target: Target): object {
 export function joinConfiguration(target: Target): object {
   const { plan, node } = target;
   const base = {
-    ...header(plan, "JoinConfiguration"),
+    ...kubeadmHeader(plan, "JoinConfiguration"),
     nodeRegistration: nodeRegistration(target),
     ...(isControlPlane(node) ? { controlPlane: { localAPIEndpoint: localEndpoint(target) } } : {}),
   };
   return merged(base, kubernetesOf(plan).kubeadm.joinConfiguration);
 }
 
-export function clusterConfiguration({ plan, resolved }: Target): object {
+export function clusterConfiguration(target: Target): object {
+  const { plan, resolved } = target;
   const kubernetes = kubernetesOf(plan);
   const { network, etcd, loadBalancer } = kubernetes;
   const images = kubeadmImageSettings(plan, resolved);
   const endpoint = endpointOf(plan);
   const names = [endpoint.host, "localhost", "127.0.0.1", loadBalancer.address ?? [], kubernetes.certSANs].flat();
   const base = {
-    ...header(plan, "ClusterConfiguration"),
+    ...kubeadmHeader(plan, "ClusterConfiguration"),
     clusterName: plan.name,
     kubernetesVersion: formatVersion(kubernetes.version),
     controlPlaneEndpoint: formatHostPort(endpoint),
@@ -52,7 +56,10 @@ export function clusterConfiguration({ plan, resolved }: Target): object {
     apiServer: { certSANs: [...new Set(names)], ...extraArgs(plan, kubernetes.apiServer.extraArgs) },
     controllerManager: extraArgs(plan, { ...subnetFlags(plan), ...kubernetes.controllerManager.extraArgs }),
     scheduler: extraArgs(plan, kubernetes.scheduler.extraArgs),
-    etcd: { local: { ...images.etcd, dataDir: etcd.dataDir, ...extraArgs(plan, etcd.extraArgs) } },
+    etcd:
+      etcdPlacement(plan) === "stacked"
+        ? { local: { ...images.etcd, dataDir: etcd.dataDir, ...extraArgs(plan, etcd.extraArgs) } }
+        : { external: etcdElsewhere(target) },
     dns: images.dns,
   };
   return merged(base, kubernetes.kubeadm.clusterConfiguration);
@@ -61,14 +68,6 @@ export function clusterConfiguration({ plan, resolved }: Target): object {
 export function kubeProxyConfiguration(plan: Plan): object {
   const base = { apiVersion: "kubeproxy.config.k8s.io/v1alpha1", kind: "KubeProxyConfiguration" };
   return merged(base, kubernetesOf(plan).kubeProxy.config);
-}
-
-function usesV1beta4(plan: Plan): boolean {
-  return atLeast(kubernetesOf(plan).version, 1, 31);
-}
-
-function header(plan: Plan, kind: string): { apiVersion: string; kind: string } {
-  return { apiVersion: `kubeadm.k8s.io/${usesV1beta4(plan) ? "v1beta4" : "v1beta3"}`, kind };
 }
 
 function extraArgs(plan: Plan, flags: Readonly<Record<string, string>>): { extraArgs?: object } {

@@ -7,19 +7,25 @@ import {
 } from "../../../shared/gen/kkctl/v1/kubernetes_steps_pb.ts";
 import type { Step } from "../../../shared/gen/kkctl/v1/step_pb.ts";
 import { formatHostPort } from "../../../shared/values/host.ts";
-import { formatVersion } from "../../../shared/values/version.ts";
-import type { PlanNode } from "../../plan/schema/nodes.ts";
-import type { Artifact } from "../artifact.ts";
 import type { Distribution } from "../distribution.ts";
 import { yamlDocuments } from "../encoding.ts";
+import { dedicatedEtcdSteps, etcdArtifacts, etcdResetSteps } from "../etcd/dedicated.ts";
+import { externalEtcdSteps } from "../etcd/external.ts";
+import { etcdAccess, etcdPlacement } from "../etcd/placement.ts";
 import { borrowedEndpointSteps, hostsSteps } from "../hosts-file.ts";
 import { apiServerPort, endpointAddress, endpointOf } from "../kubernetes/endpoint.ts";
 import { kubeVipBeforeInit, kubeVipSteps } from "../kubernetes/kube-vip.ts";
 import { kubernetesOf } from "../kubernetes/spec.ts";
-import { fileStep, serviceStep, step } from "../steps.ts";
-import { addressOf, archOfNode, blobOf, isControlPlane, type Surveyed, type Target } from "../target.ts";
+import { backupJob } from "../maintenance/etcd-backup.ts";
+import { maintenanceSteps } from "../maintenance/index.ts";
+import { renewalJob } from "../maintenance/renewal.ts";
+import { runNowSteps } from "../maintenance/timer.ts";
+import { serviceStep, step } from "../steps.ts";
+import { addressOf, inCluster, isControlPlane, type Surveyed, type Target } from "../target.ts";
+import { binary, binaryStep, programsOf } from "./binaries.ts";
 import { clusterConfiguration, initConfiguration, joinConfiguration, kubeProxyConfiguration } from "./config.ts";
 import { KUBELET_KUBECONFIG, KUBELET_UNIT, kubeletConfiguration, kubeletSteps } from "./kubelet.ts";
+import { restorePhases } from "./restore.ts";
 
 const ADMIN_KUBECONFIG = "/etc/kubernetes/admin.conf";
 
@@ -27,15 +33,21 @@ export const kubeadm: Distribution = {
   adminKubeconfig: ADMIN_KUBECONFIG,
   nodeKubeconfig: KUBELET_KUBECONFIG,
   units: () => [KUBELET_UNIT],
-  artifacts: (surveyed) => programsOf(surveyed.node).map((program) => binary(surveyed, program)),
+  artifacts: (surveyed) => [
+    ...programsOf(surveyed).map((program) => binary(surveyed, program)),
+    ...etcdArtifacts(surveyed),
+  ],
 
   install: (target) => [
-    ...programsOf(target.node).map((program) => binaryStep(target, program)),
-    ...kubeletSteps(target),
+    ...programsOf(target).map((program) => binaryStep(target, program)),
+    ...dedicatedEtcdSteps(target),
+    ...externalEtcdSteps(target),
+    ...(inCluster(target.plan, target.node) ? kubeletSteps(target) : []),
   ],
   settle: (target) => [
-    serviceStep(KUBELET_UNIT, true),
+    ...(inCluster(target.plan, target.node) ? [serviceStep(KUBELET_UNIT, true)] : []),
     ...(isControlPlane(target.node) ? [controlPlaneStep(target)] : []),
+    ...maintenanceSteps(target),
     ...kubeVipSteps(target),
   ],
   configureCluster: (sponsor) => [
@@ -71,41 +83,31 @@ export const kubeadm: Distribution = {
       : [],
 
   forget: (sponsor, node, replaced) => {
-    const etcd = {
-      url: `https://${formatHostPort({ host: addressOf(sponsor, sponsor.node), port: 2379 })}`,
-      caFile: "/etc/kubernetes/pki/etcd/ca.crt",
-      certFile: "/etc/kubernetes/pki/etcd/healthcheck-client.crt",
-      keyFile: "/etc/kubernetes/pki/etcd/healthcheck-client.key",
-    };
+    const { plan } = sponsor;
+    const isMember = node.roles.includes("etcd") || (isControlPlane(node) && etcdPlacement(plan) === "stacked");
+    // A new host for a member that runs apart has taken its place in etcd by now.
+    const leavesEtcd = isMember && !(replaced && etcdPlacement(plan) === "dedicated");
+    const etcd = leavesEtcd ? etcdAccess(sponsor, sponsor.resolved.etcdElder ?? sponsor.node) : undefined;
     const value = {
       kubeconfig: ADMIN_KUBECONFIG,
       node: node.name,
       address: addressOf(sponsor, node),
       replaced,
-      ...(isControlPlane(node) && { etcd }),
+      etcd,
     };
     return [step(`kubernetes:forget:${node.name}`, { case: "forgetNode", value })];
   },
-  reset: (surveyed) => [step("kubernetes:reset", { case: "kubernetesReset", value: resetScope(surveyed) })],
+  reset: (surveyed) => [
+    ...(inCluster(surveyed.plan, surveyed.node)
+      ? [step("kubernetes:reset", { case: "kubernetesReset", value: resetScope(surveyed) })]
+      : []),
+    ...etcdResetSteps(surveyed),
+  ],
+
+  backUp: (target) => runNowSteps(backupJob(target)),
+  restore: restorePhases,
+  renewCertificates: (target) => runNowSteps(renewalJob(target, "now")),
 };
-
-function programsOf(node: PlanNode): string[] {
-  return isControlPlane(node) ? ["kubeadm", "kubelet", "kubectl"] : ["kubeadm", "kubelet"];
-}
-
-function binary(surveyed: Surveyed, program: string): Artifact {
-  const version = formatVersion(kubernetesOf(surveyed.plan).version);
-  const key = `dl.k8s.io/release/${version}/bin/linux/${archOfNode(surveyed)}/${program}`;
-  return { key, checksumKey: `${key}.sha256` };
-}
-
-function binaryStep(target: Target, program: string): Step {
-  return fileStep(`/usr/local/bin/${program}`, blobOf(target, binary(target, program).key), {
-    mode: 0o755,
-    restart: program === "kubelet" ? [KUBELET_UNIT] : [],
-    source: target.plan.locate("kubernetes", "version"),
-  });
-}
 
 function controlPlane(target: Target): ControlPlane {
   return create(ControlPlaneSchema, {
@@ -135,5 +137,8 @@ function resetScope({ plan, node }: Surveyed): { folders: string[]; etcdData?: s
   const { kubelet, etcd } = kubernetesOf(plan);
   // The kubelet keeps its certificates in its default folder wherever its data is.
   const folders = new Set([kubelet.dataDir, "/var/lib/kubelet", "/var/lib/cni"]);
-  return { folders: [...folders], etcdData: isControlPlane(node) ? `${etcd.dataDir}/member` : undefined };
+  return {
+    folders: [...folders],
+    etcdData: isControlPlane(node) && etcdPlacement(plan) === "stacked" ? `${etcd.dataDir}/member` : undefined,
+  };
 }

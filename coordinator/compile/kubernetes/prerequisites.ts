@@ -9,6 +9,8 @@ const PROGRAMS = {
   conntrack: { apt: "conntrack", rpm: "conntrack-tools" },
   iptables: { apt: "iptables", rpm: "iptables" },
   ip: { apt: "iproute2", rpm: "iproute" },
+  openssl: { apt: "openssl", rpm: "openssl" },
+  curl: { apt: "curl", rpm: "curl" },
 } as const;
 
 export function kernelNeeds(plan: Plan): { modules: string[]; sysctls: Record<string, string> } {
@@ -25,13 +27,18 @@ export function kernelNeeds(plan: Plan): { modules: string[]; sysctls: Record<st
   };
 }
 
-export function prerequisiteSteps({ plan, facts }: Target): Step[] {
+export function prerequisiteSteps(target: Target): Step[] {
+  const keepsSwap = kubernetesOf(target.plan).kubelet.config.failSwapOn === false;
+  const swap = keepsSwap ? [] : [step("swap", { case: "swapOff", value: {} })];
+  return [...programPackageSteps(target, ["conntrack", "iptables", "ip"]), ...swap];
+}
+
+/** Installs those that the node lacks, whatever package may have brought the others. */
+export function programPackageSteps({ facts }: Target, programs: readonly (keyof typeof PROGRAMS)[]): Step[] {
   const family = ["dnf", "yum"].includes(facts.host?.packageManager ?? "") ? "rpm" : "apt";
-  const packages = Object.entries(PROGRAMS)
-    .filter(([program]) => !facts.host?.programs[program] || facts.owned.includes(`packages:${program}`))
-    .map(([program, names]) =>
-      step(`packages:${program}`, { case: "packages", value: { packages: [{ name: names[family] }] } }),
+  return programs
+    .filter((program) => !facts.host?.programs[program] || facts.owned.includes(`packages:${program}`))
+    .map((program) =>
+      step(`packages:${program}`, { case: "packages", value: { packages: [{ name: PROGRAMS[program][family] }] } }),
     );
-  const keepsSwap = kubernetesOf(plan).kubelet.config.failSwapOn === false;
-  return [...packages, ...(keepsSwap ? [] : [step("swap", { case: "swapOff", value: {} })])];
 }

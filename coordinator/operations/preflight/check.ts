@@ -2,6 +2,7 @@ import { create } from "@bufbuild/protobuf";
 import type { preflightCodes } from "../../../shared/error-codes.ts";
 import type { ProblemInit } from "../../../shared/errors.ts";
 import { type HostFacts, HostFactsSchema } from "../../../shared/gen/kkctl/v1/facts_pb.ts";
+import { etcdPlacement } from "../../compile/etcd/placement.ts";
 import { apiServerPort, balancerOf } from "../../compile/kubernetes/endpoint.ts";
 import { addressOf, hasJoined, inCluster, isControlPlane, type Target } from "../../compile/target.ts";
 import type { Plan } from "../../plan/plan.ts";
@@ -27,6 +28,7 @@ export interface Cluster {
   readonly apiPort: number;
   /** Each worker has an HAProxy on the API server's port. */
   readonly localBalancer: boolean;
+  readonly stackedEtcd: boolean;
 }
 
 /** Undefined where there is no cluster to check. */
@@ -40,6 +42,7 @@ export function clusterOf(targets: readonly Target[]): Cluster | undefined {
     members,
     apiPort: apiServerPort(plan),
     localBalancer: balancerOf(plan) === "haproxy",
+    stackedEtcd: etcdPlacement(plan) === "stacked",
   };
 }
 

@@ -1,6 +1,6 @@
 import type { Plan } from "../../plan/plan.ts";
 
-const CLUSTER_PROGRAMS = ["conntrack", "socat", "iptables", "ip", "kubeadm", "runc"];
+const CLUSTER_PROGRAMS = ["conntrack", "socat", "iptables", "ip", "kubeadm", "runc", "crictl", "openssl", "curl"];
 
 export function dataFolders({ spec }: Plan): { containerd: string; kubelet?: string; etcd?: string } {
   return {

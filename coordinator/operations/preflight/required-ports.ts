@@ -14,7 +14,7 @@ export interface Route {
 
 /** Those that other nodes connect to. */
 export function servedPorts(cluster: Cluster, { controlPlane }: Member): number[] {
-  return controlPlane ? [cluster.apiPort, ...ETCD, KUBELET] : [KUBELET];
+  return controlPlane ? [cluster.apiPort, ...(cluster.stackedEtcd ? ETCD : []), KUBELET] : [KUBELET];
 }
 
 /** Those that must be free before the node joins. */
@@ -34,7 +34,9 @@ export function routesToProve(cluster: Cluster): Route[] {
         .flatMap((other) => [
           { from: other, to: controlPlane, port: cluster.apiPort },
           { from: controlPlane, to: other, port: KUBELET },
-          ...(other.controlPlane ? ETCD.map((port) => ({ from: other, to: controlPlane, port })) : []),
+          ...(other.controlPlane && cluster.stackedEtcd
+            ? ETCD.map((port) => ({ from: other, to: controlPlane, port }))
+            : []),
         ]),
     );
 }

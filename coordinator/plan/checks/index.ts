@@ -13,6 +13,7 @@ import { contentOrSource, selectorsNameNodes, uniqueEntries, uniqueFilePaths } f
 import { kubeadmCanNameImages, renamingHasRegistry, uniqueImageNames } from "./images.ts";
 import {
   endpointHasServer,
+  etcdHasOnePlace,
   nodesSuitCluster,
   passThroughFits,
   rangesHaveRoom,
@@ -72,6 +73,7 @@ export const checks: readonly Check[] = [
   versionIsSupported,
   rangesPair,
   rangesHaveRoom,
+  etcdHasOnePlace,
   nodesSuitCluster,
   endpointHasServer,
   passThroughFits,

@@ -117,3 +117,18 @@ export function passThroughFits({ kubernetes }: Spec, report: Report): void {
     report(["kubernetes", "kubeadm", "clusterConfiguration", key], `kkctl sets ${key} itself`, remedy);
   }
 }
+
+export function etcdHasOnePlace({ kubernetes, nodes }: Spec, report: Report): void {
+  const external = kubernetes?.etcd.external;
+  each(nodes, ({ roles }, index) => {
+    if (!roles.includes("etcd") || (kubernetes && !external)) return;
+    const message = `the node has the role etcd, but ${kubernetes ? "etcd is external" : "the plan has no cluster"}`;
+    report(["nodes", index, "roles"], message, "Take the role out.");
+  });
+  if (external && Boolean(external.clientCert) !== Boolean(external.clientKey)) {
+    report(["kubernetes", "etcd", "external"], "clientCert and clientKey go together", "Give both or neither.");
+  }
+  if (kubernetes?.etcd.version && nodes.every(({ roles }) => !roles.includes("etcd"))) {
+    report(["kubernetes", "etcd", "version"], "no node has the role etcd", "For a stacked etcd, set imageTag.");
+  }
+}

@@ -4,6 +4,7 @@ import { parseCidr } from "../../../shared/values/cidr.ts";
 import { parseHost, parseHostPort, parseIp } from "../../../shared/values/host.ts";
 import { parseVersion } from "../../../shared/values/version.ts";
 import { chartVersion } from "./addons.ts";
+import { certificates, etcdSettings } from "./etcd.ts";
 import { absolutePath, duration, matching, parsed, passThrough } from "./fields.ts";
 import { dnsName } from "./nodes.ts";
 
@@ -61,7 +62,8 @@ export const kubernetes = z.strictObject({
   apiServer: component,
   controllerManager: component,
   scheduler: component,
-  etcd: z.strictObject({ imageTag, extraArgs, dataDir: absolutePath.prefault("/var/lib/etcd") }).prefault({}),
+  etcd: z.strictObject({ imageTag, extraArgs, ...etcdSettings }).prefault({}),
+  certificates: certificates.prefault({}),
   dns: z.strictObject({ imageSource, imageTag, corefile: z.string().min(1).optional() }).prefault({}),
   pause: z.strictObject({ imageTag }).prefault({}),
   kubelet: z

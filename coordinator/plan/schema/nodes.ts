@@ -4,7 +4,7 @@ import { isDnsName, parseHost, parseIp } from "../../../shared/values/host.ts";
 import { InvalidValue } from "../../../shared/values/invalid-value.ts";
 import { matching, parsed, port, text } from "./fields.ts";
 
-export const role = z.enum(["control-plane", "worker", "registry"]);
+export const role = z.enum(["control-plane", "worker", "etcd", "registry"]);
 export type Role = z.output<typeof role>;
 
 export const dnsName = parsed((name) => {

@@ -21,7 +21,7 @@ export function memberFor(members: readonly Member[], node: string, address: str
 }
 
 export async function listMembers(etcd: EtcdAccess, context: ReadContext): Promise<Member[]> {
-  return (await call<{ members: Member[] }>(etcd, "member/list", {}, context)).members;
+  return (await callCluster<{ members: Member[] }>(etcd, "member/list", {}, context)).members;
 }
 
 export async function removeMember(etcd: EtcdAccess, leaving: Member, context: ActContext): Promise<void> {
@@ -39,23 +39,30 @@ export async function removeMember(etcd: EtcdAccess, leaving: Member, context: A
   const wait = { ...context, what: "etcd to drop the member", remedy: "See etcd's log in /var/log/pods.", seconds: 90 };
   await waitUntil(wait, async () => {
     if (!(await listMembers(etcd, context)).some(({ ID }) => ID === leaving.ID)) return undefined;
-    await call(etcd, "member/remove", { ID: leaving.ID }, context);
+    await callCluster(etcd, "member/remove", { ID: leaving.ID }, context);
     return "it is being removed";
   });
 }
 
-async function isHealthy(etcd: EtcdAccess, { clientURLs }: Member, context: ReadContext): Promise<boolean> {
-  const server = clientURLs?.[0];
-  if (!server) return false;
+/** A member is healthy only while it is part of a quorum. It throws if the member does not answer. */
+export async function whyUnhealthy(etcd: EtcdAccess, context: ReadContext): Promise<string | undefined> {
   const request = { method: "GET", path: "/health", timeoutMs: 10_000 };
-  return requestJson({ ...(await accessTo(etcd, context)), server }, request, context.signal).then(
-    ({ status }) => status === 200,
-    () => false,
-  );
+  const { status, text } = await requestJson(await accessTo(etcd, context), request, context.signal);
+  return status === 200 ? undefined : `${status}: ${text.trim()}`;
+}
+
+export async function isHealthy(etcd: EtcdAccess, { clientURLs = [] }: Member, context: ReadContext): Promise<boolean> {
+  const [url] = clientURLs;
+  return url !== undefined && (await whyUnhealthy({ ...etcd, url }, context).catch(() => "down")) === undefined;
 }
 
 /** Through etcd's JSON gateway, so that the node needs no etcdctl. */
-async function call<Reply>(etcd: EtcdAccess, method: string, body: object, context: ReadContext): Promise<Reply> {
+export async function callCluster<Reply>(
+  etcd: EtcdAccess,
+  method: string,
+  body: object,
+  context: ReadContext,
+): Promise<Reply> {
   const request = { method: "POST", path: `/v3/cluster/${method}`, body };
   const { status, text } = await requestJson(await accessTo(etcd, context), request, context.signal);
   if (status === 200) return JSON.parse(text) as Reply;

@@ -1,0 +1,31 @@
+import { KkError } from "../../shared/errors.ts";
+import type { Host } from "../host/host.ts";
+
+interface SnapshotFile {
+  readonly name: string;
+  readonly size: bigint;
+  readonly takenUnixMs: bigint;
+}
+
+/** A snapshot that is still being written is hidden. */
+export async function listSnapshotFiles(host: Host, folder: string): Promise<SnapshotFile[]> {
+  const names = (await host.list(folder)).filter((name) => !name.startsWith("."));
+  const found = await Promise.all(names.map((name) => host.stat(`${folder}/${name}`)));
+  return names.flatMap((name, index) => {
+    const info = found[index];
+    return info?.type === "file"
+      ? [{ name, size: BigInt(info.size), takenUnixMs: BigInt(Math.floor(info.mtimeMs)) }]
+      : [];
+  });
+}
+
+export async function* readSnapshotFile(host: Host, folder: string, name: string): AsyncIterable<{ data: Uint8Array }> {
+  if (!(await listSnapshotFiles(host, folder)).some((file) => file.name === name)) {
+    throw new KkError({
+      code: "not-found",
+      message: `${folder} has no snapshot ${name}`,
+      remedy: "See `kkctl etcd list`.",
+    });
+  }
+  for await (const data of host.readStream(`${folder}/${name}`)) yield { data };
+}

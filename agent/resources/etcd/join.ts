@@ -1,0 +1,72 @@
+import { KkError } from "../../../shared/errors.ts";
+import type { EtcdJoin } from "../../../shared/gen/kkctl/v1/etcd_pb.ts";
+import type { EtcdAccess } from "../../../shared/gen/kkctl/v1/kubernetes_steps_pb.ts";
+import { ETCD_BOOTSTRAP, ETCD_UNIT } from "../../../shared/product.ts";
+import { formatHostPort } from "../../../shared/values/host.ts";
+import { ETCD_JOINED } from "../../kubernetes/paths.ts";
+import { waitUntil } from "../../kubernetes/wait.ts";
+import { required } from "../kubeadm/run.ts";
+import type { ActContext, Action } from "../resource.ts";
+import { systemctl } from "../service/systemd.ts";
+import { callCluster, isHealthy, listMembers, type Member, memberFor, removeMember, whyUnhealthy } from "./members.ts";
+
+const SEE_LOG = `See \`journalctl -u ${ETCD_UNIT}\` on the etcd nodes, and check that ports 2379 and 2380 are open.`;
+
+export const etcdJoin: Action<EtcdJoin> = {
+  guard: async (_, { host }) => ((await host.stat(ETCD_JOINED)) ? undefined : { summary: "start a member of etcd" }),
+
+  async run(spec, context) {
+    const { host, signal } = context;
+    const { through } = spec;
+    // With the file there, an earlier attempt has announced this member, and must be gone on with.
+    if (!(await host.stat(ETCD_BOOTSTRAP))) {
+      if (await host.stat(`${spec.dataDir}/member`)) {
+        const message = `${spec.dataDir} holds the data of an earlier etcd`;
+        throw new KkError({ code: "change-refused", message, remedy: "Move it away, then apply again." });
+      }
+      const peers = through ? await announce(spec, through, context) : [`${spec.name}=${peerUrl(spec)}`];
+      const state = through ? "existing" : "new";
+      await host.write(
+        ETCD_BOOTSTRAP,
+        `ETCD_INITIAL_CLUSTER=${peers.join(",")}\nETCD_INITIAL_CLUSTER_STATE=${state}\n`,
+      );
+    }
+    await host.run(["systemctl", "daemon-reload"], { signal });
+    await systemctl("start", ETCD_UNIT, context);
+    await context.restartIfRequested(ETCD_UNIT);
+    await waitUntil({ ...context, what: "the new member to serve", remedy: SEE_LOG, seconds: 300 }, async () => {
+      const member = through && memberFor(await listMembers(through, context), spec.name, spec.address);
+      if (through && member?.isLearner) await callCluster(through, "member/promote", { ID: member.ID }, context);
+      return whyUnhealthy(required(spec.own, "its own address"), context);
+    });
+    await host.write(ETCD_JOINED, "");
+  },
+};
+
+function peerUrl({ address }: EtcdJoin): string {
+  return `https://${formatHostPort({ host: address, port: 2380 })}`;
+}
+
+/** As a learner it has no vote, so a member that never starts cannot cost the quorum. */
+async function announce(spec: EtcdJoin, through: EtcdAccess, context: ActContext): Promise<string[]> {
+  const earlier = memberFor(await listMembers(through, context), spec.name, spec.address);
+  if (earlier?.name) {
+    if (await isHealthy(through, earlier, context)) {
+      const remedy = "Check the address. To replace a live host, remove the node with --remove-node and add it again.";
+      throw new KkError({
+        code: "change-refused",
+        message: `the etcd member ${spec.name} is alive on another host`,
+        remedy,
+      });
+    }
+    await removeMember(through, earlier, context);
+  }
+  let members: Member[] = [];
+  await waitUntil({ ...context, what: "etcd to take a new member", remedy: SEE_LOG, seconds: 90 }, async () => {
+    members = await listMembers(through, context);
+    if (memberFor(members, spec.name, spec.address)) return undefined;
+    await callCluster(through, "member/add", { peerURLs: [peerUrl(spec)], isLearner: true }, context);
+    return "it is being added";
+  });
+  return members.flatMap(({ name = spec.name, peerURLs }) => peerURLs.map((url) => `${name}=${url}`));
+}

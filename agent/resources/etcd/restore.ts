@@ -1,0 +1,67 @@
+import { randomUUID } from "node:crypto";
+import type { EtcdSwap, EtcdUnpack, StopControlPlane } from "../../../shared/gen/kkctl/v1/etcd_pb.ts";
+import { stopPods } from "../../cri/pods.ts";
+import { COMPONENTS } from "../../kubernetes/paths.ts";
+import { required } from "../kubeadm/run.ts";
+import type { Action } from "../resource.ts";
+import { systemctl } from "../service/systemd.ts";
+
+// Inside the data folder, which is often a disk of its own, so that the swap is a rename.
+const workshopIn = (dataDir: string): string => `${dataDir}/kkctl-restore`;
+
+export const etcdUnpack: Action<EtcdUnpack> = {
+  guard: async () => ({ summary: "unpack the snapshot" }),
+
+  async run({ snapshot, dataDir, argv, image }, { host, signal, log, openBlob }) {
+    const workshop = workshopIn(dataDir);
+    const file = `${workshop}/snapshot.db`;
+    await host.removeTree(workshop);
+    await host.makeFolder(workshop, 0o700);
+    await host.write(file, openBlob(required(snapshot, "a snapshot")), { mode: 0o600 });
+    const mount = `type=bind,src=${workshop},dst=${workshop},options=rbind:rw`;
+    const container = ["ctr", "-n", "k8s.io", "run", "--rm", "--mount", mount, image, `kkctl-restore-${randomUUID()}`];
+    try {
+      const restore = [...argv, file, `--data-dir=${workshop}/data`];
+      await host.run(image === "" ? restore : [...container, ...restore], {
+        signal,
+        onLine: log,
+        timeoutMs: 30 * 60_000,
+      });
+    } finally {
+      await host.remove(file);
+    }
+  },
+};
+
+export const stopControlPlane: Action<StopControlPlane> = {
+  guard: async () => ({ summary: "stop the control plane" }),
+
+  async run(_, context) {
+    await systemctl("stop", "kubelet.service", context);
+    const isControlPlanes = ({
+      metadata,
+      labels,
+    }: {
+      metadata?: { namespace: string };
+      labels: Record<string, string>;
+    }): boolean => metadata?.namespace === "kube-system" && COMPONENTS.some((name) => name === labels.component);
+    await stopPods(isControlPlanes, context);
+  },
+};
+
+export const etcdSwap: Action<EtcdSwap> = {
+  guard: async ({ dataDir }, { host }) =>
+    (await host.stat(`${workshopIn(dataDir)}/data/member`))
+      ? { summary: "put the snapshot's data in place" }
+      : undefined,
+
+  async run({ dataDir }, { host, signal }) {
+    const [member, kept] = [`${dataDir}/member`, `${dataDir}/member.before-restore`];
+    if (await host.stat(member)) {
+      await host.removeTree(kept);
+      await host.run(["mv", "-T", member, kept], { signal });
+    }
+    await host.run(["mv", "-T", `${workshopIn(dataDir)}/data/member`, member], { signal });
+    await host.removeTree(workshopIn(dataDir));
+  },
+};

@@ -1,0 +1,126 @@
+import type { Step } from "../../../shared/gen/kkctl/v1/step_pb.ts";
+import { CRI_ENDPOINT, ETCD_BOOTSTRAP, ETCD_UNIT } from "../../../shared/product.ts";
+import { formatVersion, parseVersion, type Version } from "../../../shared/values/version.ts";
+import type { Plan } from "../../plan/plan.ts";
+import type { Artifact } from "../artifact.ts";
+import { unitCommandLine, yamlDocuments } from "../encoding.ts";
+import { kubeadmImageSettings } from "../images/index.ts";
+import { kubeadmHeader } from "../kubeadm/header.ts";
+import { kubernetesOf } from "../kubernetes/spec.ts";
+import { fileStep, serviceStep, step } from "../steps.ts";
+import { addressOf, archOfNode, blobOf, isControlPlane, type Surveyed, type Target } from "../target.ts";
+import { etcdAccess, etcdPki, etcdPlacement, etcdUrl, runsEtcdApart } from "./placement.ts";
+
+const PROGRAMS = "/usr/local/lib/kkctl-etcd";
+
+/** The release whose image kubeadm would run, unless the plan names one. */
+export function etcdVersion(plan: Plan): Version {
+  const { imageTag } = kubeadmImageSettings(plan).etcd;
+  return kubernetesOf(plan).etcd.version ?? { ...parseVersion(imageTag), suffix: "" };
+}
+
+function releaseName(surveyed: Surveyed): string {
+  return `etcd-${formatVersion(etcdVersion(surveyed.plan))}-linux-${archOfNode(surveyed)}`;
+}
+
+export function etcdProgram(surveyed: Surveyed, name: string): string {
+  return `${PROGRAMS}/${releaseName(surveyed)}/${name}`;
+}
+
+export function etcdArtifacts(surveyed: Surveyed): Artifact[] {
+  if (!runsEtcdApart(surveyed.plan, surveyed.node)) return [];
+  const release = `github.com/etcd-io/etcd/releases/download/${formatVersion(etcdVersion(surveyed.plan))}`;
+  return [{ key: `${release}/${releaseName(surveyed)}.tar.gz`, checksumKey: `${release}/SHA256SUMS` }];
+}
+
+/** What a member has before it first starts. */
+export function etcdInstallSteps(target: Target): Step[] {
+  const options = { restart: [ETCD_UNIT], source: target.plan.locate("kubernetes", "etcd") };
+  return etcdArtifacts(target).flatMap(({ key }) => [
+    step("archive:etcd", { case: "archive", value: { blob: blobOf(target, key), destination: PROGRAMS } }, options),
+    fileStep(`/etc/systemd/system/${ETCD_UNIT}`, unitFile(target), options),
+  ]);
+}
+
+export function dedicatedEtcdSteps(target: Target): Step[] {
+  return runsEtcdApart(target.plan, target.node) ? [...etcdInstallSteps(target), serviceStep(ETCD_UNIT, true)] : [];
+}
+
+export function etcdReadyStep(target: Target): Step {
+  const access = { case: "etcd", value: etcdAccess(target, target.node) } as const;
+  return step("etcd:ready", { case: "serverReady", value: { access } });
+}
+
+/** Whether the node holds certificates of an etcd that runs apart: as a member, or as an API server. */
+export function needsEtcdCertificates({ plan, node }: Surveyed): boolean {
+  return runsEtcdApart(plan, node) || (isControlPlane(node) && etcdPlacement(plan) === "dedicated");
+}
+
+export function etcdCertificatesStep(target: Target, ca: { createCa?: boolean; shareCa?: boolean } = {}): Step {
+  const { plan, node } = target;
+  const config = yamlDocuments(
+    {
+      ...kubeadmHeader(plan, "InitConfiguration"),
+      localAPIEndpoint: { advertiseAddress: addressOf(target, node) },
+      nodeRegistration: { name: node.name, criSocket: CRI_ENDPOINT },
+    },
+    {
+      ...kubeadmHeader(plan, "ClusterConfiguration"),
+      kubernetesVersion: formatVersion(kubernetesOf(plan).version),
+      certificatesDir: etcdPki(plan),
+    },
+  );
+  const names = [
+    ...(runsEtcdApart(plan, node) ? ["etcd-server", "etcd-peer", "etcd-healthcheck-client"] : []),
+    ...(isControlPlane(node) ? ["apiserver-etcd-client"] : []),
+  ];
+  return step("etcd:certificates", { case: "etcdCertificates", value: { config, names, ...ca } });
+}
+
+export function etcdResetSteps(surveyed: Surveyed): Step[] {
+  const { plan, node } = surveyed;
+  if (!needsEtcdCertificates(surveyed)) return [];
+  const dataDir = runsEtcdApart(plan, node) ? kubernetesOf(plan).etcd.dataDir : "";
+  return [step("etcd:reset", { case: "etcdReset", value: { dataDir } })];
+}
+
+// Which members to start with depends on who has joined by then, so the agent writes that to a file of its own.
+function unitFile(target: Target): string {
+  const { dataDir, extraArgs } = kubernetesOf(target.plan).etcd;
+  const [client, peer] = [etcdUrl(target, target.node, "client"), etcdUrl(target, target.node, "peer")];
+  const pki = `${etcdPki(target.plan)}/etcd`;
+  const flags = {
+    name: target.node.name,
+    "data-dir": dataDir,
+    "listen-client-urls": `https://127.0.0.1:2379,${client}`,
+    "advertise-client-urls": client,
+    "listen-peer-urls": peer,
+    "initial-advertise-peer-urls": peer,
+    "client-cert-auth": "true",
+    "trusted-ca-file": `${pki}/ca.crt`,
+    "cert-file": `${pki}/server.crt`,
+    "key-file": `${pki}/server.key`,
+    "peer-client-cert-auth": "true",
+    "peer-trusted-ca-file": `${pki}/ca.crt`,
+    "peer-cert-file": `${pki}/peer.crt`,
+    "peer-key-file": `${pki}/peer.key`,
+    ...extraArgs,
+  };
+  const argv = [etcdProgram(target, "etcd"), ...Object.entries(flags).map(([name, value]) => `--${name}=${value}`)];
+  return `[Unit]
+Description=etcd for Kubernetes
+Wants=network-online.target
+After=network-online.target
+ConditionPathExists=${ETCD_BOOTSTRAP}
+StartLimitIntervalSec=0
+
+[Service]
+EnvironmentFile=${ETCD_BOOTSTRAP}
+ExecStart=${unitCommandLine(argv)}
+Restart=always
+RestartSec=2
+
+[Install]
+WantedBy=multi-user.target
+`;
+}

@@ -1,0 +1,59 @@
+import { create } from "@bufbuild/protobuf";
+import { type EtcdAccess, EtcdAccessSchema } from "../../../shared/gen/kkctl/v1/kubernetes_steps_pb.ts";
+import { ETCD_FOLDER } from "../../../shared/product.ts";
+import { formatHostPort } from "../../../shared/values/host.ts";
+import type { Plan } from "../../plan/plan.ts";
+import type { PlanNode } from "../../plan/schema/nodes.ts";
+import { kubernetesOf } from "../kubernetes/spec.ts";
+import { addressOf, isControlPlane, type Target } from "../target.ts";
+
+export type Placement = "stacked" | "dedicated" | "external";
+
+// Asked for each node of plans that may have thousands.
+const placements = new WeakMap<Plan, Placement>();
+
+/** Giving the `etcd` role to exactly the control planes is the same as giving it to none. */
+export function etcdPlacement(plan: Plan): Placement {
+  let placement = placements.get(plan);
+  if (!placement) {
+    const { nodes } = plan.spec;
+    const apart = nodes.some(hasEtcdRole) && nodes.some((node) => hasEtcdRole(node) !== isControlPlane(node));
+    placement = kubernetesOf(plan).etcd.external ? "external" : apart ? "dedicated" : "stacked";
+    placements.set(plan, placement);
+  }
+  return placement;
+}
+
+function hasEtcdRole(node: PlanNode): boolean {
+  return node.roles.includes("etcd");
+}
+
+export function runsEtcd(plan: Plan, node: PlanNode): boolean {
+  return runsEtcdApart(plan, node) || (isControlPlane(node) && etcdPlacement(plan) === "stacked");
+}
+
+/** Whether the node runs etcd under systemd. */
+export function runsEtcdApart(plan: Plan, node: PlanNode): boolean {
+  return plan.spec.kubernetes !== undefined && hasEtcdRole(node) && etcdPlacement(plan) === "dedicated";
+}
+
+export function etcdUrl(target: Target, member: PlanNode, kind: "client" | "peer"): string {
+  return `https://${formatHostPort({ host: addressOf(target, member), port: kind === "client" ? 2379 : 2380 })}`;
+}
+
+/** kubeadm's certificate folder for etcd. */
+export function etcdPki(plan: Plan): string {
+  return etcdPlacement(plan) === "stacked" ? "/etc/kubernetes/pki" : `${ETCD_FOLDER}/pki`;
+}
+
+/** How the target's node reaches a member. */
+export function etcdAccess(target: Target, member: PlanNode): EtcdAccess {
+  const pki = etcdPki(target.plan);
+  const client = isControlPlane(target.node) ? "apiserver-etcd-client" : "etcd/healthcheck-client";
+  return create(EtcdAccessSchema, {
+    url: etcdUrl(target, member, "client"),
+    caFile: `${pki}/etcd/ca.crt`,
+    certFile: `${pki}/${client}.crt`,
+    keyFile: `${pki}/${client}.key`,
+  });
+}

@@ -1,0 +1,90 @@
+import type { Blob } from "../../../shared/gen/kkctl/v1/common_pb.ts";
+import type { Step } from "../../../shared/gen/kkctl/v1/step_pb.ts";
+import { ETCD_UNIT } from "../../../shared/product.ts";
+import { atLeast } from "../../../shared/values/version.ts";
+import type { RestorePhase } from "../distribution.ts";
+import { etcdProgram, etcdReadyStep, etcdVersion } from "../etcd/dedicated.ts";
+import { etcdUrl, runsEtcd, runsEtcdApart } from "../etcd/placement.ts";
+import { kubeadmImageSettings } from "../images/index.ts";
+import { apiServerPort } from "../kubernetes/endpoint.ts";
+import { kubernetesOf } from "../kubernetes/spec.ts";
+import { serviceStep, step } from "../steps.ts";
+import { addressOf, inCluster, isControlPlane, type Target } from "../target.ts";
+import { KUBELET_UNIT } from "./kubelet.ts";
+
+// Far above any revision that a client has seen, so that every watch ends and every cache is filled anew.
+const REVISION_BUMP = 1_000_000_000;
+
+/** Every member is unpacked before anything stops, and every API server is stopped before any member changes. */
+export function restorePhases(snapshot: Blob, runId: string): RestorePhase[] {
+  const ifMember = (target: Target, steps: Step[]): Step[] => (runsEtcd(target.plan, target.node) ? steps : []);
+  const dataDir = ({ plan }: Target): string => kubernetesOf(plan).etcd.dataDir;
+  const unit = ({ plan, node }: Target, running: boolean): Step[] =>
+    runsEtcdApart(plan, node) ? [serviceStep(ETCD_UNIT, running)] : [];
+  return [
+    {
+      name: "unpack",
+      steps: (target) => (runsEtcd(target.plan, target.node) ? [unpackStep(target, snapshot, runId)] : []),
+    },
+    {
+      name: "stop",
+      steps: ({ node }) =>
+        isControlPlane(node) ? [step("kubeadm:stop", { case: "stopControlPlane", value: {} })] : [],
+    },
+    {
+      name: "swap",
+      steps: (target) =>
+        ifMember(target, [
+          ...unit(target, false),
+          step("etcd:swap", { case: "etcdSwap", value: { dataDir: dataDir(target) } }),
+        ]),
+    },
+    {
+      name: "start",
+      steps: (target) => [
+        ...unit(target, true),
+        ...(isControlPlane(target.node) ? [serviceStep(KUBELET_UNIT, true)] : []),
+        ...ifMember(target, [etcdReadyStep(target)]),
+        ...(isControlPlane(target.node) ? [apiReadyStep(target)] : []),
+      ],
+    },
+    { name: "refresh", steps: refreshSteps },
+  ];
+}
+
+function bumpsRevision({ plan }: Target): boolean {
+  return atLeast(etcdVersion(plan), 3, 5, 10);
+}
+
+function unpackStep(target: Target, snapshot: Blob, runId: string): Step {
+  const { plan, node, resolved } = target;
+  const members = plan.spec.nodes.filter((member) => runsEtcd(plan, member));
+  const apart = runsEtcdApart(plan, node);
+  // Older images lack etcdutl, and 3.6's etcdctl cannot restore.
+  const tool = atLeast(etcdVersion(plan), 3, 5, 10) ? "etcdutl" : "etcdctl";
+  const argv = [
+    ...[apart ? etcdProgram(target, tool) : tool, "snapshot", "restore", `--name=${node.name}`],
+    `--initial-advertise-peer-urls=${etcdUrl(target, node, "peer")}`,
+    `--initial-cluster=${members.map((member) => `${member.name}=${etcdUrl(target, member, "peer")}`).join(",")}`,
+    `--initial-cluster-token=${runId}`,
+    ...(bumpsRevision(target) ? [`--bump-revision=${REVISION_BUMP}`, "--mark-compacted"] : []),
+  ];
+  const { imageRepository, imageTag } = kubeadmImageSettings(plan, resolved).etcd;
+  const image = apart ? "" : `${imageRepository}/etcd:${imageTag}`;
+  return step("etcd:unpack", {
+    case: "etcdUnpack",
+    value: { snapshot, dataDir: kubernetesOf(plan).etcd.dataDir, argv, image },
+  });
+}
+
+function apiReadyStep(target: Target): Step {
+  const value = { address: addressOf(target, target.node), port: apiServerPort(target.plan) };
+  return step("kubeadm:ready", { case: "serverReady", value: { access: { case: "api", value } } });
+}
+
+/** Without the bump, a kubelet would wait for revisions that etcd has yet to reach again. */
+function refreshSteps(target: Target): Step[] {
+  if (bumpsRevision(target) || !inCluster(target.plan, target.node) || isControlPlane(target.node)) return [];
+  const value = { name: "restart the kubelet", argv: ["systemctl", "restart", KUBELET_UNIT], timeoutSeconds: 180 };
+  return [step("kubelet:restart", { case: "command", value })];
+}

@@ -1,0 +1,83 @@
+import { ETCD_FOLDER, KUBEADM_CONFIG } from "../../../shared/product.ts";
+import { formatHostPort } from "../../../shared/values/host.ts";
+import { apiServerPort } from "../kubernetes/endpoint.ts";
+import { kubernetesOf } from "../kubernetes/spec.ts";
+import { addressOf, isControlPlane, type Target } from "../target.ts";
+import type { Job } from "./timer.ts";
+
+const SCRIPT = String.raw`#!/bin/sh
+# Managed by kkctl. Renews the node's certificates if one expires within the given seconds, or at once for "now".
+set -eu
+ahead=$1 api=$2
+PATH=/usr/local/bin:$PATH
+pki=/etc/kubernetes/pki apart=${ETCD_FOLDER}/pki pending=/var/lib/kkctl-renewal-pending
+exec 9>/run/kkctl-renewal.lock
+flock 9
+
+soon() { ! openssl x509 -noout -checkend "$ahead" >/dev/null; }
+due() {
+  [ "$ahead" = now ] || [ -e "$pending" ] && return
+  for file in "$pki"/apiserver*.crt "$pki"/front-proxy-client.crt "$apart"/*.crt \
+    "$pki"/etcd/[hps]*.crt "$apart"/etcd/[hps]*.crt; do
+    [ -e "$file" ] && soon <"$file" && return
+  done
+  for name in admin controller-manager scheduler; do
+    file=/etc/kubernetes/$name.conf
+    [ -e "$file" ] && sed -n 's/^ *client-certificate-data: //p' "$file" | base64 -d | soon && return
+  done
+  return 1
+}
+due || { echo "no certificate is due"; exit 0; }
+
+# Kept until the new certificates are in use, so that a renewal that was cut short is taken up again.
+touch "$pending"
+for pair in etcd-server:etcd/server etcd-peer:etcd/peer etcd-healthcheck-client:etcd/healthcheck-client \
+  apiserver-etcd-client:apiserver-etcd-client; do
+  [ ! -e "$apart/$(echo "$pair" | cut -d: -f2).crt" ] ||
+    kubeadm certs renew "$(echo "$pair" | cut -d: -f1)" --config ${ETCD_FOLDER}/kubeadm.yaml
+done
+
+within() {
+  tries=$1 && shift
+  until "$@"; do
+    [ $((tries -= 1)) -gt 0 ] || { echo "gave up waiting for: $*" >&2; exit 1; }
+    sleep 1
+  done
+}
+running() {
+  tasks=$(ctr -n k8s.io tasks list | sed -n 's/ .*RUNNING.*//p')
+  ctr -n k8s.io containers list -q \
+    "labels.\"io.kubernetes.container.name\"==$1,labels.\"io.kubernetes.pod.namespace\"==kube-system" |
+    grep -Fx "$tasks" || true
+}
+replaced() { new=$(running "$1") && [ -n "$new" ] && [ "$new" != "$2" ]; }
+ready() { kubectl --kubeconfig /etc/kubernetes/admin.conf --server "https://$api" get --raw /readyz >/dev/null 2>&1; }
+fingerprint() { openssl x509 -noout -sha256 -fingerprint; }
+
+# etcd reads its certificates at each connection. The others must restart.
+if [ -n "$api" ]; then
+  kubeadm certs renew all --config ${KUBEADM_CONFIG}
+  for component in kube-apiserver kube-controller-manager kube-scheduler; do
+    old=$(running $component)
+    [ -z "$old" ] || ctr -n k8s.io tasks kill "$old"
+    within 400 replaced $component "$old"
+    within 300 ready
+  done
+  served=$(openssl s_client -connect "$api" </dev/null 2>/dev/null | fingerprint)
+  [ "$served" = "$(fingerprint <"$pki/apiserver.crt")" ] || { echo "$api serves another certificate" >&2; exit 1; }
+fi
+rm "$pending"
+echo "the certificates are renewed"
+`;
+
+export function renewalJob(target: Target, when: "now" | "when due"): Job {
+  const { plan, node } = target;
+  const api = isControlPlane(node) ? formatHostPort({ host: addressOf(target, node), port: apiServerPort(plan) }) : "";
+  return {
+    name: "renew-certificates",
+    description: "Renew Kubernetes certificates ahead of their expiry",
+    script: SCRIPT,
+    args: [when === "now" ? when : String(kubernetesOf(plan).certificates.renewBefore), api],
+    source: plan.locate("kubernetes", "certificates"),
+  };
+}
