@@ -13,7 +13,9 @@ describeLab("etcd apart from the control plane", () => {
   const members = async (host) => {
     const tls = ["--cacert", `${PKI}/ca.crt`, "--cert", `${PKI}/peer.crt`, "--key", `${PKI}/peer.key`];
     const listed = await host.output(["curl", "-sS", ...tls, "-d{}", "https://127.0.0.1:2379/v3/cluster/member/list"]);
-    return JSON.parse(listed).members.map(({ name, isLearner }) => (isLearner ? `${name} (learner)` : name)).sort();
+    return JSON.parse(listed)
+      .members.map(({ name, isLearner }) => (isLearner ? `${name} (learner)` : name))
+      .sort();
   };
 
   beforeAll(async () => {
@@ -23,7 +25,13 @@ describeLab("etcd apart from the control plane", () => {
     [cp1, e1, e2, e3] = [await boot("cp1"), await boot("e1"), await boot("e2"), await boot("e3")];
     const etcd = { roles: ["etcd"] };
     const nodes = { cp1: { roles: ["control-plane", "worker"] }, e1: etcd, e2: etcd, e3: etcd };
-    cluster = new LabCluster(lab, { hosts: [cp1, e1, e2, e3], kubernetes: true, registry, nodes, spec: { kubernetes: { kubeadm } } });
+    cluster = new LabCluster(lab, {
+      hosts: [cp1, e1, e2, e3],
+      kubernetes: true,
+      registry,
+      nodes,
+      spec: { kubernetes: { kubeadm } },
+    });
   });
 
   afterAll(() => lab?.destroy());
@@ -43,13 +51,17 @@ describeLab("etcd apart from the control plane", () => {
   it("takes a member out, and cleans its host", async () => {
     await cluster.apply({ hosts: [cp1, e2, e3] }, "--remove-node", "e1");
     expect(await members(e2)).toEqual(["e2", "e3"]);
-    expect(await e1.output("ps -eo comm=; ls -d /etc/kkctl-etcd /var/lib/etcd/member 2>/dev/null; true")).not.toContain("etcd");
+    expect(await e1.output("ps -eo comm=; ls -d /etc/kkctl-etcd /var/lib/etcd/member 2>/dev/null; true")).not.toContain(
+      "etcd",
+    );
     expect(await e1.output("ls /var/backups/etcd")).toMatch(/^etcd-.*\.db$/m);
   });
 
   it("lets another plan use it as an external etcd", async () => {
     await cp1.powerOff();
-    const [ca, clientCert, clientKey] = await Promise.all(["ca.crt", "peer.crt", "peer.key"].map((name) => e2.readFile(`${PKI}/${name}`)));
+    const [ca, clientCert, clientKey] = await Promise.all(
+      ["ca.crt", "peer.crt", "peer.key"].map((name) => e2.readFile(`${PKI}/${name}`)),
+    );
     const etcd = { external: { endpoints: [`https://${e2.address}:2379`], ca, clientCert, clientKey } };
     const kubernetes = { etcd, kubeadm, apiServer: { extraArgs: { "etcd-prefix": "/other" } } };
     const other = new LabCluster(lab, { name: "other", hosts: [e1], kubernetes: true, registry, spec: { kubernetes } });

@@ -11,6 +11,8 @@ import {
   webPodSpec,
   webService,
 } from "../support/index.ts";
+import { addonsComeAndGo } from "./addons.ts";
+import { renewsCertificates, restoresDeletedObject, timersWorkAlone } from "./maintenance.ts";
 
 const [OLD, NEW] = [VERSIONS.previousKubernetes, VERSIONS.kubernetes];
 const WAIT = { timeout: 180_000 };
@@ -155,6 +157,12 @@ describeLab("a cluster's life", () => {
     expect([metadata.labels.zone, metadata.labels.theirs, spec.taints]).toEqual([undefined, "1", undefined]);
   });
 
+  it("installs, upgrades and removes a chart and manifests", () => addonsComeAndGo(cluster, registry));
+
+  it("renews certificates on demand", () => renewsCertificates(cluster, hosts.cp1));
+
+  it("renews and backs up by timers, with no coordinator and no agent", () => timersWorkAlone(cluster, hosts.cp1));
+
   it("gains a worker and loses another, and the rest get only routes and hosts entries", async () => {
     const edit = { nodes: await boot("w3", "worker"), hosts: pick("cp1", "w1", "w3") };
     const kubelet = () => hosts.w1.output("systemctl show -p InvocationID kubelet containerd");
@@ -214,4 +222,6 @@ describeLab("a cluster's life", () => {
     expect(after).toEqual({ ...before, cp1: after.cp1 });
     expect(after.cp1).not.toBe(before.cp1);
   });
+
+  it("brings back a deleted object on all three members", () => restoresDeletedObject(cluster));
 });

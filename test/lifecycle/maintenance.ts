@@ -64,8 +64,13 @@ export async function timersWorkAlone(cluster, host) {
   await eventually(async () => expect((await log()).match(/^saved \/srv/gm).length).toBeGreaterThan(2), WAIT);
   await eventually(async () => expect(await host.output("ls /srv/snapshots | wc -l")).toBe("2"), WAIT);
 
-  await host.exec("rm -r /run/systemd/system/kkctl-renew-certificates.timer.d; systemctl daemon-reload; systemctl start kk-agent");
-  await eventually(() => cluster.apply({ spec: { kubernetes: { etcd: { backup: undefined }, certificates: undefined } } }), WAIT);
+  await host.exec(
+    "rm -r /run/systemd/system/kkctl-renew-certificates.timer.d; systemctl daemon-reload; systemctl start kk-agent",
+  );
+  await eventually(
+    () => cluster.apply({ spec: { kubernetes: { etcd: { backup: undefined }, certificates: undefined } } }),
+    WAIT,
+  );
   await host.exec("systemctl start kkctl-renew-certificates");
   await eventually(async () => expect(await log()).toContain("no certificate is due"));
 }

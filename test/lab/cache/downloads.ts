@@ -3,16 +3,18 @@ import { basename, dirname, join } from "node:path";
 import { put, run } from "../shell.ts";
 import { bare, VERSIONS } from "../versions.ts";
 import { helmPath, kubernetesBinaries, NODE_PROGRAMS, sha256 } from "./binaries.ts";
+import { toolsTree } from "./debian.ts";
 import { rootLayers } from "./rootfs.ts";
 import { cached } from "./store.ts";
 
-const { containerd, runc, cniPlugins, helm } = VERSIONS;
+const { containerd, runc, cniPlugins, etcd, helm } = VERSIONS;
 
 /** The releases other than Kubernetes', as their publishers lay them out. */
 const RELEASES = {
   containerd: `github.com/containerd/containerd/releases/download/${containerd}/containerd-${bare(containerd)}-linux-amd64.tar.gz`,
   runc: `github.com/opencontainers/runc/releases/download/${runc}/runc.amd64`,
   cniPlugins: `github.com/containernetworking/plugins/releases/download/${cniPlugins}/cni-plugins-linux-amd64-${cniPlugins}.tgz`,
+  etcd: `github.com/etcd-io/etcd/releases/download/${etcd}/etcd-${etcd}-linux-amd64.tar.gz`,
   helm: `get.helm.sh/helm-${helm}-linux-amd64.tar.gz`,
 };
 
@@ -28,6 +30,7 @@ async function writeChecksum(file: string, checksumFile: string): Promise<void> 
 
 async function repackedReleases(): Promise<string> {
   const [layer = ""] = await rootLayers("containerd");
+  const tools = await toolsTree();
   const helmBinary = await helmPath();
   return cached("releases", [RELEASES, basename(layer)], async (dir) => {
     const at = (name: keyof typeof RELEASES): string => join(dir, RELEASES[name]);
@@ -35,6 +38,9 @@ async function repackedReleases(): Promise<string> {
     await archive(at("containerd"), join(layer, "usr/bin"), programs, ["--transform=s|^|bin/|"]);
     await archive(at("cniPlugins"), join(layer, "usr/lib/cni"), ["."]);
     await archive(at("helm"), dirname(helmBinary), ["helm"], ["--transform=s|^|linux-amd64/|"]);
+    const etcdFolder = `--transform=s|^|etcd-${etcd}-linux-amd64/|`;
+    await archive(at("etcd"), join(tools, "usr/bin"), ["etcd", "etcdctl", "etcdutl"], [etcdFolder]);
+    await writeChecksum(at("etcd"), join(dirname(at("etcd")), "SHA256SUMS"));
     await put(at("runc"), await readFile(join(layer, "usr/sbin/runc")));
     await writeChecksum(at("containerd"), `${at("containerd")}.sha256sum`);
     await writeChecksum(at("cniPlugins"), `${at("cniPlugins")}.sha256`);
