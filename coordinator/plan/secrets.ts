@@ -41,8 +41,8 @@ export function textFieldsOf(spec: unknown): TextField[] {
 /** Every string that must be kept out of logs, longest first so that none hides part of another. */
 export function secretsOf({ spec }: Plan): string[] {
   const secrets = new Set<string>();
-  for (const { key, value, parent } of textFieldsOf(spec)) {
-    if (typeof value !== "string" || PUBLIC_FIELDS.has(key)) continue;
+  for (const { key, value, parent, path } of textFieldsOf(spec)) {
+    if (typeof value !== "string" || (PUBLIC_FIELDS.has(key) && path.at(-2) !== "secretValues")) continue;
     secrets.add(value);
     if (key === "password" && typeof parent.username === "string") {
       secrets.add(Buffer.from(`${parent.username}:${value}`).toString("base64"));

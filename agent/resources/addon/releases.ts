@@ -1,4 +1,5 @@
 import { gunzipSync, gzipSync } from "node:zlib";
+import { withLastingKept } from "../../../shared/addons/objects.ts";
 import type { KubeApi } from "../../kubernetes/api.ts";
 
 export interface ReleaseName {
@@ -49,8 +50,18 @@ export function manifestOf(release: Release): string {
 export function markFailed(api: KubeApi, release: Release): Promise<void> {
   const content = contentOf(release);
   const info = { ...content.info, status: "failed", description: "Interrupted" };
-  const encoded = Buffer.from(gzipSync(JSON.stringify({ ...content, info })).toString("base64")).toString("base64");
-  return api.patch(release.path, { metadata: { labels: { status: "failed" } }, data: { release: encoded } });
+  return api.patch(release.path, { metadata: { labels: { status: "failed" } }, data: encode({ ...content, info }) });
+}
+
+/** A revision that was made by hand lacks the marks that keep an uninstall from deleting data. */
+export async function protectLasting(api: KubeApi, release: Release): Promise<void> {
+  const content = contentOf(release);
+  const manifest = withLastingKept(content.manifest ?? "");
+  if (manifest !== content.manifest) await api.patch(release.path, { data: encode({ ...content, manifest }) });
+}
+
+function encode(content: Content): ReleaseSecret["data"] {
+  return { release: Buffer.from(gzipSync(JSON.stringify(content)).toString("base64")).toString("base64") };
 }
 
 // Helm encodes once, and Kubernetes again.

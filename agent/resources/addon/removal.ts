@@ -6,7 +6,7 @@ import type { ActContext, Difference, ReadContext } from "../resource.ts";
 import { ClusterObjects, describeRefs, namespaceRef } from "./cluster-objects.ts";
 import { Helm, requireHelm } from "./helm.ts";
 import { type AddonRecord, deleteRecord, readRecords, writeRecord } from "./records.ts";
-import { latestRelease, manifestOf } from "./releases.ts";
+import { latestRelease, manifestOf, protectLasting } from "./releases.ts";
 
 const TIMEOUT_SECONDS = 300;
 
@@ -56,6 +56,7 @@ export async function uninstall(
   const record = { ...before, finished: undefined, objects: await cluster.without([...latest, ...before.objects], []) };
   await writeRecord(cluster.api, record);
   if (release) {
+    await protectLasting(cluster.api, release);
     await Helm.use(archive, { kubeconfig, namespace, timeoutSeconds: TIMEOUT_SECONDS }, context, (helm) =>
       helm.run(["uninstall", name, "--wait", `--timeout=${TIMEOUT_SECONDS}s`]),
     );

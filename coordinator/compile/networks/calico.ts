@@ -27,6 +27,8 @@ export const calico: NetworkPlugin = {
   version: "v3.31.3",
   // From here on the operator keeps its CRDs current, which Helm does not.
   oldestVersion: "v3.30.0",
+  // Its CRDs are in a second chart.
+  firstUnfitVersion: "v3.32.0",
   oldestKubernetes: 22,
 
   values({ kubernetes: { network }, repository }) {

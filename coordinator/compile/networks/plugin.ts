@@ -21,6 +21,8 @@ export interface NetworkPlugin {
   readonly version: string;
   readonly oldestVersion: string;
   readonly oldestKubernetes: number;
+  /** The first version that these values no longer fit, where one is known. */
+  readonly firstUnfitVersion?: string;
   values(input: PluginInput): Values;
   /** What rendering the pinned chart with those values finds. */
   readonly renderedImages: readonly string[];

@@ -18,8 +18,12 @@ export function pluginSettingsFit({ kubernetes }: Spec, report: Report): void {
     if (Object.keys(values).length > 0) report([...at, "values"], message, "Take this field out.");
     return;
   }
-  if (version && compareVersions(parseVersion(version), parseVersion(plugin.oldestVersion)) < 0) {
-    const remedy = `Use ${plugin.oldestVersion} or later, or \`plugin: none\` with the chart under \`addons\`.`;
+  const { oldestVersion: oldest, firstUnfitVersion: unfit } = plugin;
+  const reaches = (bound: string): boolean =>
+    compareVersions(parseVersion(version ?? plugin.version), parseVersion(bound)) >= 0;
+  if (!reaches(oldest) || (unfit && reaches(unfit))) {
+    const range = `${oldest} or later${unfit ? `, but before ${unfit}` : ""}`;
+    const remedy = `Use ${range}, or \`plugin: none\` with the chart under \`addons\`.`;
     report([...at, "version"], `kkctl's values do not fit the chart of ${name} ${version}`, remedy);
   }
   if (!version && !atLeast(kubernetes.version, 1, plugin.oldestKubernetes)) {

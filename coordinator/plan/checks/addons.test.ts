@@ -1,0 +1,53 @@
+import { expect, test } from "vitest";
+import { merged } from "../../compile/encoding.ts";
+import { planFromDocument, secretsOf } from "../index.ts";
+
+const BASE = {
+  nodes: [{ name: "a", address: "10.0.0.1", roles: ["control-plane"] }],
+  kubernetes: { version: "v1.34.3", network: { plugin: "bridge" } },
+};
+const load = (spec) => planFromDocument({ metadata: { name: "p" }, spec: merged(BASE, spec) as never });
+const addon = (fields) => ({ addons: [{ name: "web", ...fields }] });
+const network = (fields, more = {}) => ({ kubernetes: { network: fields, ...more } });
+const vip = (fields, more = {}) => ({ kubernetes: { loadBalancer: { type: "kube-vip", ...fields }, ...more } });
+const chart = { path: "web" };
+
+test.each([
+  [addon({}), "neither a chart nor manifests"],
+  [addon({ chart, manifests: [{ file: "a" }] }), "both a chart and manifests"],
+  [addon({ manifests: [{ file: "a" }], values: { a: 1 } }), "only a chart takes values"],
+  [addon({ manifests: [{ file: "a", url: "https://h.test/a" }] }), "exactly one of content, file and url"],
+  [addon({ manifests: [{ content: "kind: Pod" }] }), "lacks apiVersion"],
+  [addon({ chart, valuesFiles: [{ content: "a: b: c" }] }), "line 1 is not YAML"],
+  [addon({ chart: {} }), "either a repository or a path"],
+  [addon({ chart: { ...chart, version: "1.0.0" } }), "takes no version"],
+  [addon({ chart: { repository: "oci://r.test/charts" } }), "needs a version"],
+  [addon({ chart: { repository: "https://h.test", version: "^1.0" } }), "not a chart version"],
+  [addon({ chart: { repository: "https://h.test", username: "u" } }), "half a login"],
+  [addon({ chart: { repository: "https://u:p@h.test" } }), "u:***@h.test"],
+  [{ addons: [1, 2].map(() => ({ name: "web", chart })) }, "two add-ons are named web"],
+  [{ ...addon({ name: "cilium", chart }), ...network({ plugin: "cilium" }) }, "network plugin is named cilium too"],
+  [{ helm: { version: "v4.0.0" } }, "Helm v4.0.0 is not supported"],
+  [network({ values: { a: 1 } }), "not installed from a chart"],
+  [network({ plugin: "calico", version: "v3.27.4" }), "do not fit"],
+  [network({ plugin: "calico", version: "v3.32.0" }), "do not fit"],
+  [
+    network({ plugin: "calico", values: { installation: { registry: "r.test" } } }),
+    "sets installation.registry itself",
+  ],
+  [network({ plugin: "kube-ovn" }, { version: "v1.28.0" }), "needs Kubernetes 1.29"],
+  [
+    { ...network({ plugin: "calico" }), images: { registry: "r.test", rewrite: { "quay.io/calico/cni": "x/cni" } } },
+    "calico cannot be told to pull r.test/x/cni",
+  ],
+  [vip({}), "needs an address"],
+  [vip({ address: "10.0.0.1" }), "is the address of a"],
+  [vip({ address: "10.233.0.9" }), "is in 10.233.0.0/18"],
+  [vip({ address: "10.0.0.9" }, { endpoint: "10.0.0.8:6443" }), "not kube-vip's address"],
+  [vip({ type: "haproxy", interface: "eth0" }), "only kube-vip takes interface"],
+])("%j is refused", (spec, reason) => expect(() => load(spec)).toThrow(reason));
+
+test("a secret value is a secret under any name", () => {
+  const secretValues = { key: "one", username: "two", "auth.password": "three" };
+  expect(secretsOf(load(addon({ chart, secretValues }))).sort()).toEqual(["one", "three", "two"]);
+});
