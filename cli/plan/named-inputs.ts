@@ -4,8 +4,8 @@ import { readdir } from "node:fs/promises";
 import { join } from "node:path";
 import {
   decodeText,
+  holdsPem,
   LIMITS,
-  PEM_FIELDS,
   PEM_START,
   type PlanDocument,
   type TextField,
@@ -24,7 +24,7 @@ const CHECK_PATH = "Check the path. It is relative to the plan's folder.";
 export async function readText({ key, value, path }: TextField, folder: string): Promise<string> {
   if (typeof value === "string") return value;
   const text = "env" in value ? readVariable(value.env) : await readSecretFile(value.file, folder);
-  if (!PEM_FIELDS.has(key) || path.at(-2) === "secretValues" || text.includes(PEM_START)) return text;
+  if (!holdsPem(path) || text.includes(PEM_START)) return text;
   const origin = "env" in value ? `the variable ${value.env}` : resolvePlanPath(folder, value.file);
   throw new InvalidValue(`${origin} is not PEM, as ${key} must be`, `Give text that starts with ${PEM_START}`);
 }

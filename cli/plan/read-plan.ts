@@ -2,7 +2,7 @@ import { create } from "@bufbuild/protobuf";
 import { loadFiles } from "../../coordinator/import/index.ts";
 import {
   type FieldPath,
-  PEM_FIELDS,
+  holdsPem,
   type Plan,
   type PlanDocument,
   planFromInput,
@@ -122,7 +122,7 @@ async function fillIn(
   const values = new Map<string, Promise<string>>();
   for (const field of fields) {
     await attempt(field.path, async () => {
-      const name = JSON.stringify([PEM_FIELDS.has(field.key), field.value]);
+      const name = JSON.stringify([holdsPem(field.path), field.value]);
       if (!values.has(name)) values.set(name, readText(field, folder));
       field.parent[field.key] = await values.get(name);
     });

@@ -1,9 +1,28 @@
-import { stringify } from "yaml";
+import { Document, type Tags, visit } from "yaml";
 
 /** Go programs read YAML 1.1, in which a bare `yes` or `0644` is not a string. */
 export function yamlDocuments(...documents: readonly object[]): string {
-  const options = { version: "1.1", lineWidth: 0, aliasDuplicateObjects: false } as const;
-  return documents.map((document) => stringify(document, options)).join("---\n");
+  return documents.map(yamlDocument).join("---\n");
+}
+
+/** To YAML 1.1 these are line breaks or not allowed, and the library writes them as they are. */
+const NEEDS_ESCAPE = /[\x7f-\x9f\u2028\u2029\ufeff\ufffe\uffff]/g;
+
+function withoutMerge(tags: Tags): Tags {
+  return tags.filter((tag) => typeof tag === "string" || tag.tag !== "tag:yaml.org,2002:merge");
+}
+
+function yamlDocument(value: object): string {
+  const document = new Document(value, { version: "1.1", aliasDuplicateObjects: false, customTags: withoutMerge });
+  visit(document, {
+    Scalar(_, scalar): void {
+      // Go's parser also takes a tab at the start of a block for indentation, and `=` and `<<` for tags.
+      const text = String(scalar.value);
+      if (text.search(NEEDS_ESCAPE) >= 0 || /^(\s*\t|\s+$|=$|<<$)/.test(text)) scalar.type = "QUOTE_DOUBLE";
+    },
+  });
+  const escaped = (character: string): string => `\\u${character.charCodeAt(0).toString(16).padStart(4, "0")}`;
+  return document.toString({ lineWidth: 0 }).replace(NEEDS_ESCAPE, escaped);
 }
 
 /** A command line for a systemd unit, which would otherwise expand `%` and `$` and split at spaces. */

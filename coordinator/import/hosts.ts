@@ -126,7 +126,7 @@ function writeNode(host: Host, index: number, draft: Draft): void {
   const processor = arch?.text();
   if (arch && processor) draft.set(["nodes", index, "arch"], archOf(processor) ?? processor, arch);
   for (const label of labels?.entries() ?? [])
-    draft.set(["nodes", index, "labels", label.key], label.text() ?? "", label);
+    draft.set(["nodes", index, "labels", label.key], label.raw() ?? "", label);
   for (const taint of taints?.items() ?? []) {
     const [, key, value, effect] = /^([^=:]*)(?:=([^:]*))?(?::(.*))?$/.exec(taint.text() ?? "") ?? [];
     if (key) draft.add(["nodes", index, "taints"], { key, value, effect }, taint);

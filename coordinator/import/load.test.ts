@@ -1,7 +1,6 @@
-import { readFileSync } from "node:fs";
 import { describe, expect, test } from "vitest";
 import { parse, stringify } from "yaml";
-import { loadTexts, refusalOf } from "../../test/import/load.ts";
+import { fixture, loadTexts, refusalOf } from "../../test/import/load.ts";
 import { LIMITS } from "../plan/index.ts";
 
 const PLAN = `apiVersion: kkctl/v1
@@ -25,7 +24,7 @@ spec:
       content: |
         Grüße, 世界
 `;
-const CLUSTER = readFileSync(new URL("../../test/fixtures/kubekey/cluster.yaml", import.meta.url), "utf8");
+const CLUSTER = fixture("cluster");
 
 const specOf = (text) => loadTexts([text]).plan.spec;
 const utf16 = (text) => Buffer.from(text, "utf16le");

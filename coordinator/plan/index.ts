@@ -5,6 +5,6 @@ export { decodeText } from "./read/decode.ts";
 export { readYaml, type YamlFile } from "./read/yaml.ts";
 export type { Distribution, PackageRepository } from "./schema/bundle.ts";
 export type { PlanDocument, Spec } from "./schema/document.ts";
-export { duration, PEM_FIELDS, PEM_START, type Text, textOf } from "./schema/fields.ts";
+export { duration, holdsPem, PEM_START, type Text, textOf } from "./schema/fields.ts";
 export type { PlanNode } from "./schema/nodes.ts";
 export { secretsOf, type TextField, textFieldsOf } from "./secrets.ts";

@@ -1,18 +1,29 @@
+import { readFileSync } from "node:fs";
+import { renderNode } from "../../coordinator/compile/index.ts";
 import type { Note } from "../../coordinator/import/draft.ts";
-import { loadFiles } from "../../coordinator/import/load.ts";
+import { importFiles, loadFiles } from "../../coordinator/import/load.ts";
 import type { Surroundings } from "../../coordinator/import/surroundings.ts";
+import { writePlan } from "../../coordinator/import/write.ts";
+import type { Plan } from "../../coordinator/plan/index.ts";
 import { readYaml, type YamlFile } from "../../coordinator/plan/read/yaml.ts";
 import type { ParsedPlan } from "../../coordinator/plan/validate.ts";
 import { KkError } from "../../shared/errors.ts";
+import { parseVersion } from "../../shared/values/version.ts";
 
 type Texts = readonly (string | Buffer)[];
 
-/** Files as a command would load them. They are named f1, f2 and so on. */
+const NOWHERE: Surroundings = { listFolder: () => undefined };
+
+/** They are named f1, f2 and so on. */
+function filesOf(texts: Texts): [YamlFile] {
+  return texts.map((text, index) => readYaml(Buffer.from(text), `f${index + 1}`)) as [YamlFile];
+}
+
+/** Files as a command would load them. */
 export function loadTexts(texts: Texts, given: Partial<Surroundings> = {}): ParsedPlan & { notes: readonly Note[] } {
-  const files = texts.map((text, index) => readYaml(Buffer.from(text), `f${index + 1}`)) as [YamlFile];
   const notes: Note[] = [];
-  const surroundings = { listFolder: (): undefined => undefined, ...given };
-  return { ...loadFiles(files, surroundings, (told) => notes.push(...told), { hostless: true }), notes };
+  const surroundings = { ...NOWHERE, ...given };
+  return { ...loadFiles(filesOf(texts), surroundings, (told) => notes.push(...told), { hostless: true }), notes };
 }
 
 /** Each problem as its line, field, message and remedy. */
@@ -26,4 +37,24 @@ export function refusalOf(texts: Texts): string[] {
       ({ source, message, remedy }) => `${source?.line} ${source?.field} ${message}. ${remedy}`,
     );
   }
+}
+
+/** The plan that `kkctl import` would print. */
+export function importTexts(texts: Texts): string {
+  return writePlan(importFiles(filesOf(texts), NOWHERE));
+}
+
+export function fixture(name: string): string {
+  return readFileSync(new URL(`../fixtures/kubekey/${name}.yaml`, import.meta.url), "utf8");
+}
+
+/** The text of each file that a fresh host would get, by its path. */
+export function renderedFiles(plan: Plan, nodeName: string, containerd = "1.7.24"): Record<string, string> {
+  const { nodes } = plan.spec;
+  const addresses = new Map(nodes.map(({ name, address, internalAddress }) => [name, internalAddress ?? address]));
+  const node = nodes.find(({ name }) => name === nodeName)!;
+  const files = [...renderNode(plan, node, { addresses, containerd: parseVersion(containerd) })];
+  return Object.fromEntries(
+    files.flatMap(([path, { body }]) => ("key" in body ? [] : [[path, Buffer.from(body).toString()]])),
+  );
 }

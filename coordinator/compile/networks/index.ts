@@ -9,7 +9,7 @@ import { flannel } from "./flannel.ts";
 import { kubeOvn } from "./kube-ovn.ts";
 import type { NetworkPlugin, Values } from "./plugin.ts";
 
-const PLUGINS: Partial<Record<string, NetworkPlugin>> = { calico, cilium, flannel, "kube-ovn": kubeOvn };
+export const PLUGINS: Partial<Record<string, NetworkPlugin>> = { calico, cilium, flannel, "kube-ovn": kubeOvn };
 
 /** The plugin that a chart installs, if the plan has one. k3s brings its own Flannel. */
 export function chartPluginOf(kubernetes: KubernetesSpec | undefined): NetworkPlugin | undefined {

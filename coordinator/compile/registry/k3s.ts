@@ -24,12 +24,10 @@ export function k3sRegistrySteps(plan: Plan, unit: string): Step[] {
   });
   const contacted = routes.flatMap(([, hops]) => hops);
   const configs = contacted.map((hop) => [hop.endpoint.authority, configOf(hop)] as const);
-  const text = yamlDocuments([
-    {
-      mirrors: Object.fromEntries(mirrors),
-      configs: Object.fromEntries(configs.filter(([, config]) => Object.keys(config).length > 0)),
-    },
-  ]);
+  const text = yamlDocuments({
+    mirrors: Object.fromEntries(mirrors),
+    configs: Object.fromEntries(configs.filter(([, config]) => Object.keys(config).length > 0)),
+  });
   const sensitive = contacted.some(({ endpoint }) => hasLogin(endpoint));
   const file = fileStep(REGISTRIES_FILE, text, { sensitive, source: plan.locate("registries") });
   return [...tlsFileSteps(model, TLS_FOLDER), file].map((step) => ({ ...step, restart: [unit] }));

@@ -2,6 +2,7 @@ import type { Draft } from "../draft.ts";
 import type { Field } from "../field.ts";
 import { type Host, HostIndex, type HostRole, writeNodes } from "../hosts.ts";
 import type { Surroundings } from "../surroundings.ts";
+import { importAddons } from "./addons.ts";
 import { importEtcd } from "./etcd.ts";
 import { importKubernetes } from "./kubernetes.ts";
 import { importRegistry } from "./registry.ts";
@@ -26,6 +27,7 @@ export function importCluster(document: Field, surroundings: Surroundings, draft
   importEtcd(spec, hosts, draft);
   const installed = importRegistry(spec, hosts, surroundings, draft);
   importSystem(spec, groups, draft);
+  importAddons(spec.get("addons"), draft);
   writeNodes(installed, draft);
 }
 

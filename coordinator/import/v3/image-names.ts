@@ -8,7 +8,7 @@ export const CN_REGISTRY = "registry.cn-beijing.aliyuncs.com";
 /** Where images are published today, and the namespace that KubeKey kept them in. */
 const KUBERNETES_NAMESPACES = { [KUBERNETES_REGISTRY]: "kubesphere", "docker.io/coredns": "coredns" };
 const PLUGIN_NAMESPACES: Partial<Record<string, Record<string, string>>> = {
-  calico: { "quay.io/calico": "calico", "docker.io/calico": "calico" },
+  calico: { "quay.io/calico": "calico", "docker.io/calico": "calico", "quay.io/tigera": "tigera" },
   cilium: { "quay.io/cilium": "cilium" },
   flannel: { "ghcr.io/flannel-io": "flannel" },
   "kube-ovn": { "docker.io/kubeovn": "kubeovn" },
@@ -65,6 +65,8 @@ function pinTags(origin: Field, draft: Draft): void {
     Object.entries(tags).findLast(([first]) => Number(first) <= minor)?.[1];
   draft.set("kubernetes.pause.imageTag", tagIn(PAUSE_TAGS), origin);
   draft.set("kubernetes.dns", { imageSource: "docker.io/coredns", imageTag: tagIn(COREDNS_TAGS) }, origin);
+  if (draft.get("kubernetes.loadBalancer.type") === "kube-vip")
+    draft.set("kubernetes.loadBalancer.imageTag", "v0.7.2", origin);
   draft.note(
     origin,
     "keeps KubeKey's image names, and its tags of pause and CoreDNS; `kkctl images list` shows what else it must hold",

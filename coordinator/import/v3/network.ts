@@ -1,10 +1,11 @@
 import type { Draft } from "../draft.ts";
 import type { Field } from "../field.ts";
 import { choosePlugin } from "../plugins.ts";
+import { importPluginValues } from "./plugin-values.ts";
 
 export function importNetwork(spec: Field, draft: Draft): void {
   const network = spec.get("network");
-  choosePlugin(network.get("plugin"), draft);
+  importPluginValues(network, choosePlugin(network.get("plugin"), draft), draft);
   draft.copy("kubernetes.network.podCIDR", network.get("kubePodsCIDR"));
   draft.copy("kubernetes.network.serviceCIDR", network.get("kubeServiceCIDR"));
   const [maskV4, maskV6] = [spec.get("kubernetes.nodeCidrMaskSize"), spec.get("kubernetes.nodeCidrMaskSizeIPv6")];

@@ -1,4 +1,4 @@
-import { ADD_ON, BACKUPS, COREFILE, NTP, OWN_SOCKET, RENEWAL } from "../advice.ts";
+import { ADD_ON, BACKUPS, CHART_VALUES, COREFILE, NTP, OWN_SOCKET, RENEWAL, VIP_MODE } from "../advice.ts";
 import { differs, type Leftovers, note } from "../leftovers.ts";
 
 export const CLUSTER_LEFTOVERS: Leftovers = {
@@ -36,6 +36,18 @@ export const CLUSTER_LEFTOVERS: Leftovers = {
       "false",
     ),
     differs("spec.kubesphere.version spec.kubesphere.configurations", `is left out, as KubeSphere is not installed`),
+    note(
+      "spec.network.calico.typha.enabled spec.network.calico.typha.replicas",
+      "is left out; Calico's operator sizes Typha",
+    ),
+    differs("spec.network.calico.defaultIPPOOL", CHART_VALUES, "true"),
+    differs("spec.network.kubeovn.dpdk.dpdkMode spec.network.kubeovn.dpdkMode", CHART_VALUES, "false"),
+    note("spec.network.kubeovn.label", "is left out; Kube-OVN's databases run on the control planes"),
+    differs("spec.network.calico spec.network.flannel spec.network.kubeovn", CHART_VALUES),
+    differs("spec.controlPlaneEndpoint.kubevip.mode", VIP_MODE, "ARP"),
+    note("spec.addons.*.retries spec.addons.*.delay", "is left out; run `apply` again if an add-on fails"),
+    note("spec.addons.*.sources.chart", "has no effect on a chart at a path, or on one with no name"),
+    differs("spec.addons.*.preInstall spec.addons.*.postInstall", "is left out; add the script to `hooks`"),
     differs("spec.storage", `is left out, as no storage class is installed; ${ADD_ON}`),
     note("spec.registry.dockerDataDir spec.registry.bridgeIP", "is Docker's, which kkctl does not install"),
   ],

@@ -46,6 +46,7 @@ function importBalancer(variables: Variables, draft: Draft): void {
   const balancer = kind === "local" ? address.given && "external" : kind;
   if (balancer) draft.choose("kubernetes.loadBalancer.type", balancer, type);
   if (balancer && balancer !== "haproxy") draft.copy("kubernetes.loadBalancer.address", address);
+  if (balancer === "kube-vip") draft.copy("kubernetes.loadBalancer.imageTag", setting("kube_vip.image.tag"));
   const listening = balancer === "external" ? 6443 : port;
   if ((apiPort.integer() ?? listening) !== listening)
     draft.differs(apiPort, `is left out; API servers listen on ${listening}`);

@@ -102,6 +102,9 @@ function importImageNames(variables: Variables, own: RegistryAddress | undefined
       draft.differs(field, `is left out; a plan renames images to one registry, here ${formatAddress(own)}`);
     }
   }
+  if (own && draft.get("kubernetes.loadBalancer.type") === "kube-vip") {
+    draft.set(["images", "rewrite", "ghcr.io/kube-vip"], "plndr", variables("kubernetes.control_plane_endpoint.type"));
+  }
   const dnsRule = ["images", "rewrite", `${KUBERNETES_REGISTRY}/coredns`];
   // CoreDNS had a setting of its own, and so did not follow the others.
   if (importImageRepository(variables("kubernetes.image_repository"), draft) && own && draft.get(dnsRule)) {

@@ -1,4 +1,4 @@
-import { ADD_ON, BACKUPS, COREFILE, NTP, OWN_SOCKET, RENEWAL } from "../advice.ts";
+import { ADD_ON, BACKUPS, COREFILE, NTP, OWN_SOCKET, RENEWAL, VIP_MODE } from "../advice.ts";
 import { differs, type Leftovers, note, type Rule, under } from "../leftovers.ts";
 
 /** Under `spec` in a `Config`, and wherever an `Inventory` has variables. */
@@ -37,6 +37,11 @@ const VARIABLES: readonly Rule[] = [
      cni.spiderpool_version cni.multus.image dns.nodelocaldns.image dns.dns_cache_image dns.nodelocaldns.ip dns.dns_cache_ip
      storage_class.localpv_provisioner_version storage_class.nfs_provisioner_version`,
     "is left out; kkctl does not install that part, or brings a release of its own",
+  ),
+  differs("kubernetes.control_plane_endpoint.kube_vip.mode", VIP_MODE, "ARP"),
+  note(
+    "cni.calico_version cni.cilium_version cni.flannel_version cni.kubeovn_version cni.hybridnet_version cni.*.values",
+    "is for a plugin that is not installed",
   ),
   note("kubernetes.control_plane_endpoint", "is left out; kkctl sets up the balancer in its own way"),
   note("cri.docker", "is Docker's, which kkctl does not install"),

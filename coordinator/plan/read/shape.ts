@@ -1,6 +1,6 @@
 import { formatField, type Lines, type Report, suggest } from "../mistakes.ts";
 import type { FieldPath } from "../plan.ts";
-import { PEM_FIELDS, PEM_START } from "../schema/fields.ts";
+import { holdsPem, PEM_START } from "../schema/fields.ts";
 import { type Form, fieldOf, formOf, isFreeString, isText, optionFor, type Schema } from "./schema-form.ts";
 import { isNull, type List, type Mapping, type Scalar, type Tree } from "./tree.ts";
 
@@ -38,9 +38,7 @@ function namesOneInput({ entries }: Mapping): boolean {
 }
 
 function isPathOfPem({ text }: Scalar, path: FieldPath): boolean {
-  return (
-    path.at(-2) !== "secretValues" && PEM_FIELDS.has(String(path.at(-1))) && text !== "" && !text.includes(PEM_START)
-  );
+  return path.at(-2) !== "secretValues" && holdsPem(path) && text !== "" && !text.includes(PEM_START);
 }
 
 /** A program that converts YAML to JSON turns 0644 into 420, which is a mode too. */

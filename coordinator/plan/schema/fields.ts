@@ -32,9 +32,13 @@ export const text = z.union([
   z.strictObject({ file: z.string().min(1) }),
 ]);
 
-/** Fields of that kind in which a string that is not PEM is the path of a file that is. */
-export const PEM_FIELDS: ReadonlySet<string> = new Set(["key", "ca", "cert", "clientCert", "clientKey", "publicKey"]);
+const PEM_FIELDS = new Set(["key", "ca", "cert", "clientCert", "clientKey", "publicKey"]);
 export const PEM_START = "-----BEGIN ";
+
+/** In such a field, a string that is not PEM is the path of a file that is. A chart's values have any names. */
+export function holdsPem(path: readonly (string | number)[]): boolean {
+  return PEM_FIELDS.has(String(path.at(-1))) && path.at(-2) !== "secretValues";
+}
 
 export function textOf(value: Text): string {
   if (typeof value === "string") return value;
