@@ -1,7 +1,7 @@
 import { lookup } from "node:dns/promises";
 import { isIP } from "node:net";
 import { setTimeout as sleep } from "node:timers/promises";
-import { checkServerIdentity, createSecureContext, type PeerCertificate } from "node:tls";
+import { checkServerIdentity, createSecureContext, type PeerCertificate, type SecureVersion } from "node:tls";
 import type { RegistryEndpoint } from "../../shared/gen/kkctl/v1/registry_pb.ts";
 import type { Fault } from "../../shared/registry/causes.ts";
 import { RegistryClient, type RegistryClientOptions } from "../../shared/registry/client.ts";
@@ -13,7 +13,8 @@ import type { Host } from "../host/host.ts";
 
 const CONNECT_MS = 5000;
 /** A cache that has to ask its own upstream first is slow to answer. */
-const ANSWER_MS = 10_000;
+const ANSWER_MS = 7000;
+const HUNG_UP = /closed|ECONNRESET|EPIPE/;
 
 /** Where Go programs look for the system's CAs. The first that exists counts. */
 const SYSTEM_ROOTS = [
@@ -45,8 +46,16 @@ export class Prober {
 
   /** Undefined if the host serves the image or, with no image, answers as a registry. */
   async probe(endpoint: RegistryEndpoint, image?: ImageRef): Promise<Fault | undefined> {
-    const key = JSON.stringify(endpoint);
-    const opening = this.#connections.get(key) ?? this.#connect(endpoint);
+    const fault = await this.#ask(endpoint, "TLSv1.3", image);
+    if (fault?.cause !== "registry-bad-answer" || endpoint.plainHttp || !HUNG_UP.test(fault.detail)) return fault;
+    // In TLS 1.3, a refused client certificate looks like any hang-up. In 1.2 the handshake says so.
+    const second = await this.#ask(endpoint, "TLSv1.2");
+    return second?.cause === "registry-client-certificate" ? second : fault;
+  }
+
+  async #ask(endpoint: RegistryEndpoint, maxVersion: SecureVersion, image?: ImageRef): Promise<Fault | undefined> {
+    const key = JSON.stringify([endpoint, maxVersion]);
+    const opening = this.#connections.get(key) ?? this.#connect(endpoint, maxVersion);
     this.#connections.set(key, opening);
     const connection = await opening;
     if (connection.unresolved) return connection.unresolved;
@@ -59,13 +68,14 @@ export class Prober {
     await Promise.allSettled([...this.#connections.values()].map(async (opening) => (await opening).client.close()));
   }
 
-  async #connect(endpoint: RegistryEndpoint): Promise<Connection> {
+  async #connect(endpoint: RegistryEndpoint, maxVersion: SecureVersion): Promise<Connection> {
     const { clientCert, clientKey, ca } = endpoint;
     // One context for all connections: parsing the system's CAs takes longer than the rest of a probe.
     const secureContext = createSecureContext({
       ca: [await this.#roots(), ca].filter(Boolean),
       cert: clientCert || undefined,
       key: clientKey || undefined,
+      maxVersion,
     });
     const connect = { timeout: CONNECT_MS, secureContext, checkServerIdentity: checkAltNames };
     const client = new RegistryClient(endpoint, { ...this.#options, readOnly: true, stallMs: ANSWER_MS, connect });

@@ -54,7 +54,9 @@ export const containerd: Resource<Containerd, ContainerdState> = {
     if (!unit.killMode) return;
     if (!before.active) return systemctl("stop", CONTAINERD_UNIT, context);
     if (!unit.active) return systemctl("start", CONTAINERD_UNIT, context);
+    // At once, while any drop-in that spares its containers is still there.
     await context.requestRestart(CONTAINERD_UNIT);
+    await context.restartIfRequested(CONTAINERD_UNIT);
   },
 };
 

@@ -1,3 +1,4 @@
+import { posix } from "node:path";
 import { renderContainerdConfig } from "../../../shared/containerd/config.ts";
 import { ASSUMED_RELEASE, DEFAULT_FOLDER, isSupportedContainerd } from "../../../shared/containerd/names.ts";
 import { stringAt, type Table } from "../../../shared/containerd/tables.ts";
@@ -9,6 +10,7 @@ import type { Containerd } from "../../../shared/gen/kkctl/v1/runtime_steps_pb.t
 import { unifiedDiff } from "../../../shared/unified-diff.ts";
 import { atLeast, bareVersion, parseVersion, type Version } from "../../../shared/values/version.ts";
 import { CONTAINERD_SOCKET, isCriReady } from "../../cri/client.ts";
+import type { Host } from "../../host/host.ts";
 import type { ObserveContext } from "../resource.ts";
 import { type Carried, carryOver, refuseShadows } from "./carry-over.ts";
 import { type Installed, installedContainerd } from "./facts.ts";
@@ -30,6 +32,9 @@ export interface ContainerdState {
   /** Why the plan cannot be applied here. */
   readonly refusal?: readonly Problem[];
 }
+
+const USUAL_ROOT = "/var/lib/containerd";
+const USUAL_STATE = "/run/containerd";
 
 type Context = ObserveContext<Containerd, ContainerdState>;
 
@@ -73,7 +78,9 @@ async function examine(spec: Containerd, unit: Unit, context: Context): Promise<
   // Someone may have edited the file and not restarted. Later edits show as drift, so only a first look asks.
   const outdated = !owned && file !== undefined && socket !== undefined && file.mtimeMs > socket.mtimeMs;
   const changed = wanted.text !== text;
-  if ((changed || outdated) && unit.active) await refuseDockerRestart(unit, context);
+  const restarts = changed || outdated || spec.restartingSteps !== (owned?.spec.restartingSteps ?? "");
+  if (restarts && unit.active) await refuseDockerRestart(unit, context);
+  await refuseMove(host, found, wanted.config);
 
   const earlier = [found, parseToml(previous?.original ?? "", path)].map((config) => modernised(config, release));
   const shown = (config: Table): string => formatToml(withoutSecrets(config));
@@ -109,6 +116,17 @@ function refuseUnfit(spec: Containerd, config: Table, release: Version): void {
   if (socket !== "" && socket.replace(/^\/var\/run\//, "/run/") !== CONTAINERD_SOCKET) {
     throw unsupported(`containerd is set to listen on ${socket}`, `Let it listen on ${CONTAINERD_SOCKET}.`);
   }
+}
+
+/** containerd would start with no record of the containers that it runs. */
+async function refuseMove(host: Host, found: Table, wanted: Table): Promise<void> {
+  const [from, to] = [found, wanted].map((config) => posix.resolve(stringAt(config, ["root"]) || USUAL_ROOT));
+  if (from === to) return;
+  const tasks = `${stringAt(found, ["state"]) || USUAL_STATE}/io.containerd.runtime.v2.task`;
+  const running = await Promise.all((await host.list(tasks)).map((namespace) => host.list(`${tasks}/${namespace}`)));
+  if (running.flat().length === 0) return;
+  const remedy = "Leave `containerd.dataDir` as it is, or take the node out of the plan and add it again.";
+  throw unsupported(`containerd's data cannot move from ${from} to ${to} while containers run`, remedy);
 }
 
 function unsupported(message: string, remedy: string): KkError {

@@ -1,6 +1,5 @@
 import { equals } from "@bufbuild/protobuf";
-import { RegistryEndpointSchema } from "../../../shared/gen/kkctl/v1/registry_pb.ts";
-import type { Image } from "../../../shared/gen/kkctl/v1/runtime_steps_pb.ts";
+import { type Image, ImageSchema } from "../../../shared/gen/kkctl/v1/runtime_steps_pb.ts";
 import { criReady, presentImages, pullImage, removeImage } from "../../cri/client.ts";
 import type { ActContext, Difference, ObserveContext, ReadContext, Resource } from "../resource.ts";
 
@@ -17,7 +16,10 @@ const PULL_TIMEOUT_MS = 60 * 60_000;
 export const image: Resource<Image, ImageState> = {
   async observe(spec: Image, context: ObserveContext<Image, ImageState>): Promise<ImageState> {
     const { owned } = context;
-    return { present: await isPresent(spec, context), sameRoute: owned !== undefined && sameRoute(spec, owned.spec) };
+    return {
+      present: await isPresent(spec, context),
+      sameRoute: owned !== undefined && equals(ImageSchema, spec, owned.spec),
+    };
   },
 
   compare({ ref }: Image, { present, sameRoute }: ImageState): Difference | undefined {
@@ -43,15 +45,4 @@ export const image: Resource<Image, ImageState> = {
 
 async function isPresent({ ref }: Image, { signal }: ReadContext): Promise<boolean> {
   return (await presentImages([ref], { signal })).length > 0;
-}
-
-/** The list of hosts that bypass the proxy grows with each node, so it is left out. */
-function sameRoute(a: Image, b: Image): boolean {
-  const network = ({ network }: Image): string =>
-    JSON.stringify([Object.entries(network?.addresses ?? {}).sort(), network?.httpProxy, network?.httpsProxy]);
-  return (
-    network(a) === network(b) &&
-    a.route.length === b.route.length &&
-    a.route.every((endpoint, index) => b.route[index] && equals(RegistryEndpointSchema, endpoint, b.route[index]))
-  );
 }

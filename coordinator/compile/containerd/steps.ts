@@ -1,5 +1,7 @@
+import { toBinary } from "@bufbuild/protobuf";
+import { digestOf } from "../../../shared/blobs/digest.ts";
 import { CONTAINERD_UNIT } from "../../../shared/containerd/names.ts";
-import type { Step } from "../../../shared/gen/kkctl/v1/step_pb.ts";
+import { type Step, StepSchema } from "../../../shared/gen/kkctl/v1/step_pb.ts";
 import { hasLogin, plannedRoutes } from "../../../shared/registry/model.ts";
 import { formatImageRef } from "../../../shared/registry/reference.ts";
 import { kubeadmImageSettings, nameImage } from "../images/index.ts";
@@ -15,17 +17,16 @@ import { managesContainerd } from "./scope.ts";
 export function containerdSteps(target: Target): Step[] {
   if (!managesContainerd(target.plan, target.node)) return [];
   const installation = installationOf(target);
-  return [
+  const earlier = [
     ...killModeSteps(target),
     ...installSteps(installation, target),
     ...hostsFileSteps(target.plan, containerdRelease(target)),
     ...proxySteps(target),
-    configStep(installation, target),
-    serviceStep(CONTAINERD_UNIT, true),
   ];
+  return [...earlier, configStep(installation, earlier, target), serviceStep(CONTAINERD_UNIT, true)];
 }
 
-function configStep(installation: Installation, target: Target): Step {
+function configStep(installation: Installation, earlier: readonly Step[], target: Target): Step {
   const { plan } = target;
   const { containerd, kubernetes } = plan.spec;
   const routes = plannedRoutes(registryModel(plan));
@@ -43,9 +44,16 @@ function configStep(installation: Installation, target: Target): Step {
     settingsJson: JSON.stringify(containerd?.config ?? {}),
     plannedRegistries: [...routes.keys()].map(folderOf),
     version: installation.source === "upstream" ? installation.version : "",
+    restartingSteps: digestOfRestarting(earlier),
     mustExist: installation.source === "existing",
   };
   return step("containerd", { case: "containerd", value }, { source: plan.locate("containerd") });
+}
+
+function digestOfRestarting(steps: readonly Step[]): string {
+  const restarting = steps.filter(({ restart }) => restart.length > 0);
+  if (restarting.length === 0) return "";
+  return digestOf(Buffer.concat(restarting.map((one) => toBinary(StepSchema, { ...one, source: undefined }))));
 }
 
 function sandboxImageOf({ plan, resolved }: Target): string | undefined {

@@ -2,7 +2,7 @@ import type { Step } from "../../../shared/gen/kkctl/v1/step_pb.ts";
 import { routeOf } from "../../../shared/registry/model.ts";
 import { storedName } from "../../../shared/registry/reference.ts";
 import { importStep } from "../bundle/index.ts";
-import { registryModel, registryNetwork } from "../registry/index.ts";
+import { networkFor, registryModel } from "../registry/index.ts";
 import { step } from "../steps.ts";
 import type { Target } from "../target.ts";
 import { type PlannedImage, planImages } from "./plan-images.ts";
@@ -14,13 +14,11 @@ export function imagesOn(target: Target): PlannedImage[] {
 
 export function imageSteps(target: Target): Step[] {
   const model = registryModel(target.plan);
-  const images = imagesOn(target);
-  const network = images.length > 0 ? registryNetwork(target) : undefined;
-  return images.map(({ ref, field }) => {
+  return imagesOn(target).map(({ ref, field }) => {
     const imported = importStep(ref, field, target);
     if (imported) return imported;
     const route = routeOf(model, ref.registry).map(({ endpoint }) => endpoint);
-    const value = { ref: storedName(ref), route, network };
+    const value = { ref: storedName(ref), route, network: networkFor(target, route) };
     return step(`image:${value.ref}`, { case: "image", value }, { source: target.plan.locate(...field) });
   });
 }

@@ -1,2 +1,2 @@
 export { registryModel } from "./model.ts";
-export { proxyEnvironment, registryHostEntries, registryNetwork } from "./network.ts";
+export { networkFor, proxyEnvironment, registryHostEntries, registryNetwork } from "./network.ts";

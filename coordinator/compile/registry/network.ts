@@ -1,6 +1,11 @@
 import { create } from "@bufbuild/protobuf";
-import { type RegistryNetwork, RegistryNetworkSchema } from "../../../shared/gen/kkctl/v1/registry_pb.ts";
-import { authorityOf } from "../../../shared/registry/model.ts";
+import {
+  type RegistryEndpoint,
+  type RegistryNetwork,
+  RegistryNetworkSchema,
+} from "../../../shared/gen/kkctl/v1/registry_pb.ts";
+import { proxyFor } from "../../../shared/http/proxy.ts";
+import { authorityOf, originOf } from "../../../shared/registry/model.ts";
 import { formatCidr } from "../../../shared/values/cidr.ts";
 import type { Plan } from "../../plan/plan.ts";
 import { endpointOf } from "../kubernetes/endpoint.ts";
@@ -44,6 +49,15 @@ export function registryNetwork(fleet: Fleet): RegistryNetwork {
     httpsProxy: proxyUrl(https),
     noProxy: http || https ? noProxyList(fleet) : [],
   });
+}
+
+/** The same for one route, without the list of all nodes, which would make every step as large as the fleet. */
+export function networkFor(fleet: Fleet, route: readonly RegistryEndpoint[]): RegistryNetwork {
+  const network = registryNetwork(fleet);
+  const { proxy } = fleet.plan.spec;
+  if (!proxy) return network;
+  const direct = route.filter((hop) => !proxyFor(new URL(originOf(hop)), { ...proxy, noProxy: network.noProxy }));
+  return { ...network, noProxy: [...direct.map(({ authority }) => authority), ...proxy.noProxy] };
 }
 
 function proxyUrl(url: URL | undefined): string {

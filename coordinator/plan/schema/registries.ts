@@ -25,13 +25,13 @@ function checkHostOnly(typed: string): void {
 
 const registry = z.strictObject({
   address: parsed(parseIp).optional().describe("Resolves the registry's name on every node."),
-  plainHTTP: z.boolean().default(false),
+  plainHTTP: z.boolean().default(false).describe("HTTP with no TLS."),
   skipVerify: z.boolean().default(false).describe("HTTPS with any certificate."),
   ca: text.optional().describe("A CA certificate to trust, as PEM."),
-  clientCert: text.optional(),
-  clientKey: text.optional(),
-  username: text.optional(),
-  password: text.optional(),
+  clientCert: text.optional().describe("A certificate to present, as PEM."),
+  clientKey: text.optional().describe("Its private key, as PEM."),
+  username: text.optional().describe("For a basic or a token login."),
+  password: text.optional().describe("It goes only to this host and its token service."),
   identityToken: text.optional().describe("An OAuth2 refresh token, in place of a user name and password."),
 });
 
@@ -72,6 +72,10 @@ export const registrySettings = {
   images: images.prefault({}),
   offline: z.boolean().default(false).describe("No node ever falls back to an upstream."),
   proxy: z
-    .strictObject({ http: httpUrl.optional(), https: httpUrl.optional(), noProxy: z.array(proxyException).default([]) })
+    .strictObject({
+      http: httpUrl.optional(),
+      https: httpUrl.optional(),
+      noProxy: z.array(proxyException).default([]).describe("Besides the nodes and the cluster's own addresses."),
+    })
     .optional(),
 };
