@@ -29,7 +29,6 @@ import { operationContext } from "../scheduler/checks.ts";
 import { earlierRevision } from "../scheduler/earlier-revisions.ts";
 import { NodeStore } from "../store/node-store.ts";
 import type { LoadedRevision } from "../store/plan-store.ts";
-import { noteInherited } from "../trust/inherited.ts";
 import { signNode } from "../trust/trust.ts";
 import type { Api, ApiHandlers } from "./api.ts";
 
@@ -62,7 +61,6 @@ export function planHandlers(api: Api): Pick<ApiHandlers, PlanMethod> {
       const nodes = await Promise.all(
         plan.spec.nodes.map((node) => reach(node.name, directory.agent(plan, node), signal)),
       );
-      await noteInherited(store, record, nodes);
       return { nodes, problems };
     },
 

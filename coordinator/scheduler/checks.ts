@@ -16,7 +16,6 @@ import type { OperationContext, Prepared } from "../operations/operation.ts";
 import type { Plan } from "../plan/index.ts";
 import type { Services } from "../services.ts";
 import { type LoadedRevision, nextRevisionNumber, type PlanStore, revisionOf } from "../store/plan-store.ts";
-import { inheritedRevision } from "../trust/inherited.ts";
 import { withLoginsOf } from "./earlier-revisions.ts";
 import { highest } from "./lease.ts";
 import { type Intent, intentOf } from "./operations.ts";
@@ -39,7 +38,7 @@ export async function operationContext(
   const directory = new Directory(pool, enrolments);
   const revision = applies
     ? (revisionOf(record, applies.input)?.number ??
-      nextRevisionNumber(record) + (await inheritedRevision(store, record)))
+      nextRevisionNumber(record))
     : (stored?.revision ?? 0);
   return {
     stored,

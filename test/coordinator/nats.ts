@@ -41,8 +41,8 @@ export function restartable(argv, ready, env = {}) {
   };
 }
 
-/** One server, or a cluster, on loopback, with the settings that kkctl gives its own. */
-export async function startNats({ version = "2.9", size = 1 } = {}) {
+/** One server, or a cluster, on loopback, with the settings that kkctl gives its own. `entry` is a lab's. */
+export async function startNats({ version = "2.9", size = 1, entry = [] } = {}) {
   const [binary, ports] = await Promise.all([natsServerPath(version), freePorts(2 * size)]);
   const dir = tempDir("nats");
   const password = "nats-password";
@@ -54,7 +54,7 @@ export async function startNats({ version = "2.9", size = 1 } = {}) {
     const cluster = { server_name: `n${index}`, cluster: { name: "test", listen: addresses[size + index], routes } };
     const file = join(dir, `${index}.conf`);
     writeFileSync(file, JSON.stringify({ ...settings, ...(size > 1 && cluster) }, null, 2));
-    return restartable([binary, "-c", file], /Server is ready/);
+    return restartable([...entry, binary, "-c", file], /Server is ready/);
   });
   await Promise.all(servers.map((server) => server.start()));
   return {

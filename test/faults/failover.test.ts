@@ -1,0 +1,37 @@
+import { connect } from "nats";
+import { expect, onTestFinished, test } from "vitest";
+import { startLink } from "../coordinator/link.ts";
+import { startReplicas } from "../coordinator/replicas.ts";
+import { startFleet } from "../coordinator/site.ts";
+import { eventually } from "../support/index.ts";
+
+async function leaderOf(stream, { servers, user, password }) {
+  const connection = await connect({ servers, user, pass: password });
+  const { cluster } = await (await connection.jetstreamManager()).streams.info(stream);
+  await connection.close();
+  return Number(cluster.leader.slice(1));
+}
+
+test.each([
+  ["2.9", "KKCTL_RUNS"],
+  ["2.10", "KKCTL_TASKS"],
+])("on NATS %s, a run outlives its coordinator and the server that leads %s", async (version, stream) => {
+  const { nats, replicas, stop } = await startReplicas({ version });
+  onTestFinished(stop);
+  const [leading, surviving] = replicas;
+  const fleet = await leading.ask((admin) => startFleet(admin, "prod", 5));
+  onTestFinished(fleet.stop);
+  const link = await startLink(fleet.nodes[1]);
+  onTestFinished(link.close);
+  link.holdWhen(() => link.read() === "new");
+  const plan = fleet.plan("new", { rollout: { canary: 1, batch: 1 } }, { of: fleet.nodes.with(1, link) });
+  const id = await leading.ask((admin) => admin.start("apply", { plan }));
+  await eventually(() => link.read() === "new");
+  expect(fleet.contents()).toEqual(["new", "new", undefined, undefined, undefined]);
+
+  await Promise.all([nats.servers[await leaderOf(stream, nats.options)].kill(), leading.kill()]);
+  link.release();
+  expect(await surviving.ask((admin) => admin.follow(id))).toMatchObject({ state: "SUCCEEDED", changedNodes: 5 });
+  expect(fleet.contents()).toEqual(Array(5).fill("new"));
+  expect(await surviving.ask((admin) => admin.apply(fleet.plan("newer")))).toMatchObject({ state: "SUCCEEDED" });
+});

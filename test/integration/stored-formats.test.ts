@@ -1,0 +1,39 @@
+import { readdirSync, readFileSync } from "node:fs";
+import { expect, onTestFinished, test } from "vitest";
+import { RunProgress } from "../../coordinator/scheduler/run-progress.ts";
+import { openStore } from "../../coordinator/store/store.ts";
+import { RunState, TaskState } from "../../shared/gen/kkctl/v1/coordinator_pb.ts";
+import { SightingsSchema, Tenure } from "../../shared/gen/kkctl/v1/store_pb.ts";
+import { silentLogger } from "../../shared/log.ts";
+import { loadJetStream } from "../coordinator/dump.ts";
+import { startNats } from "../coordinator/nats.ts";
+
+const FIXTURES = new URL("../fixtures/", import.meta.url);
+const releases = readdirSync(FIXTURES).filter((name) => name.startsWith("coordinator-"));
+
+// It opens the store alone: a coordinator would carry on the run, and dial ports that are no longer the fixture's.
+test.each(releases)("the JetStream records of %s can be read, a run in flight included", async (release) => {
+  const { stateKey, messages } = JSON.parse(readFileSync(new URL(`${release}/jetstream.json`, FIXTURES), "utf8"));
+  const nats = await startNats();
+  onTestFinished(nats.stop);
+  const store = await openStore(nats.options, Buffer.from(stateKey, "base64"), silentLogger());
+  onTestFinished(store.close);
+  await loadJetStream(nats.options, messages);
+
+  const [record] = await store.plans.list();
+  const { plan, settled } = await store.plans.stored(record);
+  expect([record.head, plan.spec.files[0].content, settled.spec.files[0].content]).toEqual([3, "three", "one"]);
+  const enrolments = await store.nodes.read();
+  expect(enrolments.get(enrolments.idOf("fixture", "n2")).tenure).toBe(Tenure.HELD);
+  expect(Object.keys((await store.large.get("sightings/fixture", SightingsSchema)).nodes).sort()).toEqual(["n1", "n2"]);
+
+  const lease = await store.leases.get("fixture");
+  const summaries = await Promise.all(lease.history.map(({ id }) => store.runs.summary(id)));
+  expect(summaries.map(({ state }) => RunState[state])).toEqual(["SUCCEEDED", "ROLLED_BACK", "RUNNING"]);
+  expect((await store.runs.order(lease.run)).kind.value.operation.case).toBe("apply");
+  const progress = new RunProgress();
+  for await (const { entries } of store.runs.read(lease.run, 0)) {
+    for (const entry of entries) progress.apply(entry, entry.kind.value.work ? await store.runs.work(entry.kind.value.work) : undefined);
+  }
+  expect([...progress.tasks.values()].map(({ state }) => TaskState[state])).toEqual(["SUCCEEDED", "RUNNING"]);
+});
