@@ -131,7 +131,6 @@ async function reach(node: string, agent: AgentClient, signal: AbortSignal): Pro
       node,
       state: AgentState.READY,
       arch: facts?.host?.arch,
-      membership: facts?.membership,
     });
   } catch (caught) {
     const state = caught instanceof WrongAgent ? caught.state : AgentState.ABSENT;

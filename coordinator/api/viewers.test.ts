@@ -12,7 +12,10 @@ test.each([
   ["a task's changes", { case: "task", value: { changes: [{ summary: "private", diff: "private" }] } }],
   ["a task's failure", { case: "task", value: { failure: { message: "private", remedy: "private" } } }],
 ])("%s is for admins alone", (_, kind) => {
-  const seenBy = (role) => JSON.stringify([sightOf({ role }).event(create(RunEventSchema, { kind }))], (_key, value) => (typeof value === "bigint" ? 0 : value));
+  const seenBy = (role) =>
+    JSON.stringify([sightOf({ role }).event(create(RunEventSchema, { kind }))], (_key, value) =>
+      typeof value === "bigint" ? 0 : value,
+    );
   expect(seenBy("admin")).toContain("private");
   expect(seenBy("viewer")).not.toContain("private");
 });

@@ -37,8 +37,7 @@ export async function operationContext(
   const [stored, enrolments] = await Promise.all([repairs ?? store.plans.stored(record), store.nodes.read()]);
   const directory = new Directory(pool, enrolments);
   const revision = applies
-    ? (revisionOf(record, applies.input)?.number ??
-      nextRevisionNumber(record))
+    ? (revisionOf(record, applies.input)?.number ?? nextRevisionNumber(record))
     : (stored?.revision ?? 0);
   return {
     stored,

@@ -1,10 +1,11 @@
 import { setMaxListeners } from "node:events";
 import { create } from "@bufbuild/protobuf";
-import { groupProblems, problem, toKkError } from "../../shared/errors.ts";
+import { groupProblems, toKkError } from "../../shared/errors.ts";
 import { type Run, RunSchema, RunState } from "../../shared/gen/kkctl/v1/coordinator_pb.ts";
 import { type RunWork, TaskHeartbeatSchema } from "../../shared/gen/kkctl/v1/store_pb.ts";
 import type { Services } from "../services.ts";
 import { runEntry } from "../store/run-store.ts";
+import { RecordLost } from "../store/seal.ts";
 import { type Checked, check } from "./checks.ts";
 import { type HeldLease, highest } from "./lease.ts";
 import { planRecordAt } from "./plan-record.ts";
@@ -25,6 +26,7 @@ export class Leader {
   readonly #signal: AbortSignal;
   /** When each running task was last queued or heard of. */
   readonly #heard = new Map<string, number>();
+  #tookOver = false;
   #savedBelow = 0;
   #saving: Promise<unknown> = Promise.resolve();
 
@@ -37,8 +39,16 @@ export class Leader {
   }
 
   async lead(): Promise<Run> {
-    await this.#feed.reach();
-    if (this.#progress.run.state === RunState.UNSPECIFIED) await this.#end(await this.#withoutJournal());
+    try {
+      await this.#feed.reach();
+      if (this.#progress.run.state === RunState.UNSPECIFIED) {
+        throw new RecordLost(`the journal of run ${this.#lease.run} is missing from JetStream`, "Start it again.");
+      }
+    } catch (caught) {
+      if (caught instanceof RecordLost) return this.#abandon(caught);
+      throw caught;
+    }
+    this.#tookOver = this.#progress.epoch > 0n;
     if (this.#progress.epoch >= this.#lease.epoch) await this.#lease.raiseAbove(this.#progress.epoch);
     if (!this.#progress.ended) await this.#change(this.#progress.run);
     if (this.#progress.run.state === RunState.CHECKING) await this.#check();
@@ -48,11 +58,14 @@ export class Leader {
   }
 
   /** JetStream can lose writes that it has acknowledged. The run must still end, or it would hold the plan for ever. */
-  async #withoutJournal(): Promise<Run> {
-    const { run: id, plan } = this.#lease;
-    const lost = problem({ code: "state-unreadable", message: "JetStream lost the run", remedy: "Start it again." });
-    const run = (await this.#services.store.runs.findSummary(id)) ?? create(RunSchema, { id, plan });
-    return { ...run, state: RunState.FAILED, problems: [lost], endedUnixMs: BigInt(Date.now()) };
+  async #abandon({ problems }: RecordLost): Promise<Run> {
+    const { runs } = this.#services.store;
+    const { run: id, plan, epoch } = this.#lease;
+    const known = (await runs.findSummary(id)) ?? create(RunSchema, { id, plan });
+    const run = { ...known, state: RunState.FAILED, problems: [...problems], endedUnixMs: BigInt(Date.now()) };
+    await runs.putSummary(run);
+    await runs.append(id, [runEntry({ case: "change", value: { run } }, epoch)]);
+    return run;
   }
 
   async #check(): Promise<void> {
@@ -68,6 +81,7 @@ export class Leader {
       const by = this.#progress.cancelledBy;
       const problems = by === undefined ? groupProblems(error.problems) : [cancellation(by)];
       const state = by === undefined ? RunState.FAILED : RunState.CANCELLED;
+      if (this.#tookOver) await this.#releaseStrays();
       return this.#end({ ...run, state, problems, endedUnixMs: BigInt(Date.now()) });
     }
     const { work, warnings, epoch } = checked;
@@ -76,6 +90,14 @@ export class Leader {
     this.#feed.remember(name, work);
     const revision = work.revision?.number ?? work.repairsTo;
     await this.#change({ ...run, state: RunState.RUNNING, revision, problems: groupProblems(warnings) }, name);
+  }
+
+  /** An earlier leader may have claimed nodes for a revision that it did not live to store. */
+  async #releaseStrays(): Promise<void> {
+    const { plans, nodes } = this.#services.store;
+    const record = await plans.get(this.#lease.plan);
+    await this.#lease.renew();
+    await nodes.releaseAllBut(record.name, new Set(record.nodes.map(({ name }) => name)));
   }
 
   async #checkUnlessCancelled(): Promise<Checked> {
@@ -140,6 +162,7 @@ export class Leader {
     }
     const { store } = this.#services;
     this.#savedBelow = Number.POSITIVE_INFINITY; // no tick may write after this
+    await this.#lease.renew(); // a leader that was frozen must find out that it is deposed before it lets nodes go
     const kept = await this.#savePlan(work, state);
     if (kept.size < new Set([...(work.before?.nodes ?? []), ...work.nodes].map(({ name }) => name)).size) {
       await store.nodes.releaseAllBut(this.#lease.plan, kept);

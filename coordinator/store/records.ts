@@ -1,7 +1,6 @@
 import { create, type DescMessage, type MessageInitShape, type MessageShape } from "@bufbuild/protobuf";
-import { KkError } from "../../shared/errors.ts";
 import type { Bucket, Objects } from "../nats/index.ts";
-import type { Seal } from "./seal.ts";
+import { RecordLost, type Seal } from "./seal.ts";
 
 export interface Versioned<Value> {
   readonly value: Value;
@@ -98,8 +97,7 @@ export class LargeRecords {
   async get<Schema extends DescMessage>(name: string, schema: Schema): Promise<MessageShape<Schema>> {
     const found = await this.find(name, schema);
     if (found) return found;
-    const message = `the record ${name} is missing from JetStream`;
-    throw new KkError({ code: "state-unreadable", message, remedy: "Apply the plan again, or restore a backup." });
+    throw new RecordLost(`the record ${name} is missing from JetStream`, "Apply the plan again, or restore a backup.");
   }
 
   remove(name: string): Promise<void> {

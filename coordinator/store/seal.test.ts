@@ -7,11 +7,14 @@ import { FORMAT_VERSION, Seal } from "./seal.ts";
 const seal = new Seal(randomBytes(32));
 const sealed = seal.close("plan.a", PlanInputSchema, { document: "hunter2" });
 
-test.each(["hunter2", "hunter2".repeat(1000)])("a record starts with its format, and shows nothing of its content", (document) => {
-  const bytes = Buffer.from(seal.close("plan.a", PlanInputSchema, { document }));
-  expect([bytes[0], bytes.includes("hunter2")]).toEqual([FORMAT_VERSION, false]);
-  expect(seal.open("plan.a", PlanInputSchema, bytes).document).toBe(document);
-});
+test.each(["hunter2", "hunter2".repeat(1000)])(
+  "a record starts with its format, and shows nothing of its content",
+  (document) => {
+    const bytes = Buffer.from(seal.close("plan.a", PlanInputSchema, { document }));
+    expect([bytes[0], bytes.includes("hunter2")]).toEqual([FORMAT_VERSION, false]);
+    expect(seal.open("plan.a", PlanInputSchema, bytes).document).toBe(document);
+  },
+);
 
 test("another key, another place, a changed bit or a cut is refused", () => {
   expect(() => new Seal(randomBytes(32)).open("plan.a", PlanInputSchema, sealed)).toThrow("another state key");
@@ -19,7 +22,9 @@ test("another key, another place, a changed bit or a cut is refused", () => {
   const property = fc.property(fc.nat(sealed.length - 1), fc.nat(7), (at, bit) => {
     const flipped = sealed.map((byte, index) => (index === at ? byte ^ (1 << bit) : byte));
     for (const bytes of [flipped, sealed.subarray(0, at)]) {
-      expect(() => seal.open("plan.a", PlanInputSchema, bytes)).toThrow(expect.objectContaining({ code: "state-unreadable" }));
+      expect(() => seal.open("plan.a", PlanInputSchema, bytes)).toThrow(
+        expect.objectContaining({ code: "state-unreadable" }),
+      );
     }
   });
   fc.assert(property, { seed: 1 });

@@ -19,6 +19,13 @@ const HEADER_BYTES = 2;
 const NONCE_BYTES = 12;
 const TAG_BYTES = 16;
 
+/** A record that must exist is missing or damaged. No replica, and no later attempt, will do better. */
+export class RecordLost extends KkError {
+  constructor(message: string, remedy: string, options?: ErrorOptions) {
+    super({ code: "state-unreadable", message, remedy }, options);
+  }
+}
+
 /**
  * Turns messages into what is stored: the format version, a flag byte, a nonce, the AES-256-GCM ciphertext and its
  * tag. The tag covers the record's place too, so one record cannot be passed off as another.
@@ -68,7 +75,7 @@ export class Seal {
     } catch (cause) {
       const message = `the record ${place} is damaged, or was written under another state key`;
       const remedy = "Give every replica the same state key, or restore a backup.";
-      throw new KkError({ code: "state-unreadable", message, remedy }, { cause });
+      throw new RecordLost(message, remedy, { cause });
     }
   }
 }

@@ -26,6 +26,7 @@ export function dumpJetStream(options) {
 /** The streams must exist. */
 export function loadJetStream(options, messages) {
   return withNats(options, async (connection) => {
-    for (const { subject, data } of messages) await connection.jetstream().publish(subject, Buffer.from(data, "base64"));
+    for (const { subject, data } of messages)
+      await connection.jetstream().publish(subject, Buffer.from(data, "base64"));
   });
 }

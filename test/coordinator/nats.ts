@@ -14,9 +14,7 @@ export function restartable(argv, ready, env = {}) {
   const log = [];
   return {
     log,
-    get pid() {
-      return child?.pid;
-    },
+    signal: (name) => child.kill(name),
     async start() {
       if (child) return;
       const started = spawn("setpriv", ["--pdeathsig=KILL", ...argv], {

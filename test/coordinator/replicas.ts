@@ -5,11 +5,11 @@ import { formatKeys, generateKeys } from "../../coordinator/config/keys.ts";
 import { issueCredentials } from "../../shared/tls/issue.ts";
 import { freePorts, tempDir } from "../support/index.ts";
 import { restartable, startNats } from "./nats.ts";
-import { COORDINATOR_BUNDLE } from "./standing.ts";
 import { connectTo } from "./site.ts";
+import { COORDINATOR_BUNDLE } from "./standing.ts";
 
 /** Two processes of the built kk-coordinator on three NATS servers: on loopback, or on that of a lab. */
-export async function startReplicas({ version, lab = undefined }) {
+export async function startReplicas({ version, lab = undefined, more = {} }) {
   const entry = lab?.entry ?? [];
   const [nats, keys] = await Promise.all([startNats({ version, size: 3, entry }), generateKeys()]);
   const credentials = await issueCredentials(keys.ca, { role: "admin", name: "admin" });
@@ -22,8 +22,19 @@ export async function startReplicas({ version, lab = undefined }) {
     const address = "127.0.0.1";
     const settings = { address, bind: address, replicas: [address], port, joinPort: false, observeEvery: "3s" };
     const files = { keysFile: "keys.json", cacheDir: `cache-${port}` };
-    writeFileSync(config, JSON.stringify({ ...settings, ...files, nats: { servers: nats.options.servers, passwordFile: "password" } }));
-    const replica = restartable([...entry, process.execPath, COORDINATOR_BUNDLE, "serve", "--config", config], /is serving/);
+    writeFileSync(
+      config,
+      JSON.stringify({
+        ...settings,
+        ...more,
+        ...files,
+        nats: { servers: nats.options.servers, passwordFile: "password" },
+      }),
+    );
+    const replica = restartable(
+      [...entry, process.execPath, COORDINATOR_BUNDLE, "serve", "--config", config],
+      /is serving/,
+    );
     await replica.start();
     const near = lab ? (await lab.forward(address, port)).port : port;
     /** Over a new connection each time, as the process may have been restarted. */

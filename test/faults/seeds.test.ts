@@ -19,9 +19,15 @@ describeLab("faults at random points of a run", () => {
   const askAny = (work) => eventually(() => Promise.any(site.replicas.map(({ ask }) => ask(work))));
 
   async function planOf(tag, failsOn = undefined) {
-    const checks = failsOn === undefined ? [] : [{ name: "rejects", run: ["false"], select: { nodes: [NODES[failsOn]] } }];
+    const checks =
+      failsOn === undefined ? [] : [{ name: "rejects", run: ["false"], select: { nodes: [NODES[failsOn]] } }];
     const rollout = { canary: 1, batch: 1, healthTimeout: "1s" };
-    const spec = { files: filesFor(tag, tempDir("files")), hooks: { before: [ALONE], after: [ALONE] }, checks, rollout };
+    const spec = {
+      files: filesFor(tag, tempDir("files")),
+      hooks: { before: [ALONE], after: [ALONE] },
+      checks,
+      rollout,
+    };
     return (await labPlan(lab, { spec })).path;
   }
 
@@ -61,7 +67,10 @@ describeLab("faults at random points of a run", () => {
 
   beforeAll(async () => {
     lab = await createLab();
-    [site] = await Promise.all([startReplicas({ version: process.env.NATS ?? "2.9", lab }), ...NODES.map((name) => lab.up(name))]);
+    [site] = await Promise.all([
+      startReplicas({ version: process.env.NATS ?? "2.9", lab }),
+      ...NODES.map((name) => lab.up(name)),
+    ]);
     expect(await kkctl("apply", await planOf("start"))).toMatchObject({ exitCode: 0 });
   });
   afterAll(() => Promise.all([site?.stop(), lab?.destroy()]));
@@ -95,11 +104,15 @@ describeLab("faults at random points of a run", () => {
     const { run: stored, tasks } = await askAny((admin) => admin.getRun({ id }));
     expect(RunState[stored.state]).toBe(due);
     for (const node of NODES) {
-      const times = tasks.filter((task) => task.node === node && task.startedUnixMs > 0n).flatMap((task) => [task.startedUnixMs, task.endedUnixMs].map(Number));
+      const times = tasks
+        .filter((task) => task.node === node && task.startedUnixMs > 0n)
+        .flatMap((task) => [task.startedUnixMs, task.endedUnixMs].map(Number));
       expect(times).toEqual(times.toSorted((a, b) => a - b));
     }
 
-    await eventually(async () => (await askAny((admin) => admin.reach({ plan: reachable(lab) }))).nodes.every(({ problem }) => !problem));
+    await eventually(async () =>
+      (await askAny((admin) => admin.reach({ plan: reachable(lab) }))).nodes.every(({ problem }) => !problem),
+    );
     const last = await kkctl("apply", await planOf(tag));
     expect(last.exitCode, last.stderr).toBe(0);
     expect(tags()).toEqual(NODES.map(() => tag));

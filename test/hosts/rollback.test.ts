@@ -44,15 +44,21 @@ describeLab("rollbacks and registry passwords", () => {
     return (await labPlan(lab, { spec })).path;
   }
 
-  const onNode = async () => [await host.readFile("/etc/site.conf"), ...(await host.readFile(CONFIG)).match(/m4rker[\w-]+/g)];
+  const onNode = async () => [
+    await host.readFile("/etc/site.conf"),
+    ...(await host.readFile(CONFIG)).match(/m4rker[\w-]+/g),
+  ];
 
   beforeAll(async () => {
     lab = await createLab();
     [host, registry] = await Promise.all([lab.up("n1", { variant: "containerd" }), startRegistry(lab)]);
     const pids = () => readdirSync("/proc").filter((name) => /^\d+$/.test(name));
-    const networks = [await lab.exec("readlink /proc/self/ns/net"), await host.exec("readlink /proc/self/ns/net")].map(({ stdout }) => stdout.trim());
+    const networks = [await lab.exec("readlink /proc/self/ns/net"), await host.exec("readlink /proc/self/ns/net")].map(
+      ({ stdout }) => stdout.trim(),
+    );
     sampler = setInterval(() => {
-      for (const pid of pids()) if (networks.includes(networkOf(pid))) commandLines.add(readOrNothing(`/proc/${pid}/cmdline`));
+      for (const pid of pids())
+        if (networks.includes(networkOf(pid))) commandLines.add(readOrNothing(`/proc/${pid}/cmdline`));
     }, 50);
   });
   afterAll(() => {
@@ -68,7 +74,10 @@ describeLab("rollbacks and registry passwords", () => {
 
     expect(await kkctl(["rollback"])).toMatchObject({ exitCode: 0, stdout: expect.stringContaining("revision 3") });
     expect(await onNode()).toEqual(["one", passwordOf(2)]);
-    expect(await kkctl(["rollback", "--to", "9"])).toMatchObject({ exitCode: 2, stderr: expect.stringContaining("1, 2, 3") });
+    expect(await kkctl(["rollback", "--to", "9"])).toMatchObject({
+      exitCode: 2,
+      stderr: expect.stringContaining("1, 2, 3"),
+    });
   });
 
   test("an automatic rollback does not leave the old password on the node", async () => {
@@ -97,7 +106,10 @@ describeLab("rollbacks and registry passwords", () => {
       [[...commandLines], "nats-server"],
     ];
     for (const [texts, proof] of places) {
-      expect(texts.some((text) => text.includes(proof)), proof).toBe(true);
+      expect(
+        texts.some((text) => text.includes(proof)),
+        proof,
+      ).toBe(true);
       expect(texts.flatMap((text) => text.split("\n")).filter(hasMarker)).toEqual([]);
     }
   });

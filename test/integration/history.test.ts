@@ -1,10 +1,10 @@
 import { randomBytes } from "node:crypto";
+import { create } from "@bufbuild/protobuf";
 import { afterAll, beforeAll, expect, onTestFinished, test } from "vitest";
 import { RUNS_KEPT } from "../../coordinator/scheduler/lease.ts";
 import { openStore } from "../../coordinator/store/store.ts";
 import { PastRunSchema } from "../../shared/gen/kkctl/v1/store_pb.ts";
 import { silentLogger } from "../../shared/log.ts";
-import { create } from "@bufbuild/protobuf";
 import { dumpJetStream } from "../coordinator/dump.ts";
 import { startSite } from "../coordinator/site.ts";
 import { eventually } from "../support/index.ts";
@@ -30,9 +30,13 @@ test("the oldest run and a forgotten plan's revisions are deleted from JetStream
   const [first, second] = [await admin.apply(fleet.plan("one")), await admin.apply(fleet.plan("two"))];
   const store = await openStore(site.nats.options, site.stateKey, silentLogger());
   onTestFinished(store.close);
-  const filler = (length, automatic) => Array.from({ length }, (_, index) => ({ id: `${automatic}-${index}`, automatic }));
+  const filler = (length, automatic) =>
+    Array.from({ length }, (_, index) => ({ id: `${automatic}-${index}`, automatic }));
   const history = [...filler(RUNS_KEPT.requested - 2, false), ...filler(RUNS_KEPT.automatic, true)];
-  await store.leases.update("busy", (lease) => ({ ...lease, history: [...lease.history, ...history.map((run) => create(PastRunSchema, run))] }));
+  await store.leases.update("busy", (lease) => ({
+    ...lease,
+    history: [...lease.history, ...history.map((run) => create(PastRunSchema, run))],
+  }));
   expect(await mentions(first.id, "revision/busy")).not.toContain(0);
 
   const reset = await admin.run("reset", { plan: "busy" });
@@ -55,7 +59,9 @@ test("a rollback goes to the last revision that succeeded, as a new one, with ap
   expect(await back()).toMatchObject({ state: "SUCCEEDED", revision: 4, operation: "rollback" });
   expect(fleet.contents()).toEqual(["two", "two", "two"]);
 
-  expect((await back({ revision: 1 })).problems).toMatchObject([{ code: "change-refused", remedy: expect.stringContaining("--remove-node") }]);
+  expect((await back({ revision: 1 })).problems).toMatchObject([
+    { code: "change-refused", remedy: expect.stringContaining("--remove-node") },
+  ]);
   expect(await back({ revision: 1, options: { removeNodes: ["n3"] } })).toMatchObject({ state: "SUCCEEDED" });
   expect(fleet.contents()).toEqual(["one", "one", undefined]);
 });

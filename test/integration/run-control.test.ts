@@ -1,7 +1,9 @@
 import { afterAll, beforeAll, expect, onTestFinished, test } from "vitest";
+import { openStore } from "../../coordinator/store/store.ts";
 import { toChunks } from "../../shared/blobs/chunks.ts";
 import { digestOf } from "../../shared/blobs/digest.ts";
-import { AgentState, TaskState } from "../../shared/gen/kkctl/v1/coordinator_pb.ts";
+import { AgentState, RunState, TaskState } from "../../shared/gen/kkctl/v1/coordinator_pb.ts";
+import { silentLogger } from "../../shared/log.ts";
 import { createAuthority } from "../../shared/tls/issue.ts";
 import { connectAgent, enrolFolder } from "../agent/agents.ts";
 import { startLink } from "../coordinator/link.ts";
@@ -89,6 +91,24 @@ test("a node that stays away fails the run by name and address, and is reported 
     expect.stringContaining("the change was not reverted"),
   ]);
   expect(fleet.contents()).toEqual(["one", "two", "one"]);
+});
+
+test("a run whose work JetStream has lost ends as failed, and does not hold its plan", async () => {
+  const { fleet, link, plan, id } = await midRun("lost");
+  await coordinator.close();
+  link.release();
+  const store = await openStore(site.nats.options, site.stateKey, silentLogger());
+  for await (const { entries } of store.runs.read(id, 0)) {
+    for (const { kind } of entries) if (kind.value.work) await store.large.remove(kind.value.work);
+  }
+  await store.close();
+  await restart();
+  await eventually(async () => {
+    const [run] = (await admin.listRuns({ plan: "lost" })).runs;
+    expect(run).toMatchObject({ state: RunState.FAILED, problems: [{ code: "state-unreadable" }] });
+  });
+  expect(await admin.apply(plan)).toMatchObject({ state: "SUCCEEDED" });
+  expect(fleet.contents()).toEqual(["two", "two", "two"]);
 });
 
 test("the epoch goes above one that an agent has seen, before a run and during it", async () => {

@@ -33,7 +33,8 @@ test.each(releases)("the JetStream records of %s can be read, a run in flight in
   expect((await store.runs.order(lease.run)).kind.value.operation.case).toBe("apply");
   const progress = new RunProgress();
   for await (const { entries } of store.runs.read(lease.run, 0)) {
-    for (const entry of entries) progress.apply(entry, entry.kind.value.work ? await store.runs.work(entry.kind.value.work) : undefined);
+    for (const entry of entries)
+      progress.apply(entry, entry.kind.value.work ? await store.runs.work(entry.kind.value.work) : undefined);
   }
   expect([...progress.tasks.values()].map(({ state }) => TaskState[state])).toEqual(["SUCCEEDED", "RUNNING"]);
 });
