@@ -53,7 +53,7 @@ describeLab("rollouts on ten hosts", () => {
     expect((await nodesWith("/run/reached")).filter((name) => name !== "n6")).toEqual(NAMES.slice(0, 6));
     expect(await lab.hosts[4].readFile("/run/reached")).toContain("second");
     expect(await bytes()).toEqual(before);
-    expect((await fleet.kkctl("runs", "show", "--logs")).stdout).toContain("out of luck");
+    expect((await fleet.kkctl("runs", "show")).stdout).toContain("out of luck");
     expect(await fleet.attempt("diff")).toMatchObject({ exitCode: 0 });
   });
 
