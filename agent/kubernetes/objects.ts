@@ -13,6 +13,7 @@ interface Condition {
   readonly type: string;
   readonly status: string;
   readonly message?: string;
+  readonly lastHeartbeatTime?: string;
 }
 
 export interface NodeTaint {

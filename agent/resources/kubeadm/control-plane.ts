@@ -88,6 +88,7 @@ async function regenerate(
     const remedy = `Take the node out with --remove-node ${spec.node}, and add it again.`;
     throw new KkError({ code: "change-refused", message: "this etcd member has no data", remedy });
   }
+  await host.run(["systemctl", "start", "kubelet.service"], { signal: context.signal });
   const earlierLogs = new Set(await logsOf(component, host));
   // kubeadm writes the file itself, so the present one goes into the journal first.
   const present = await host.read(manifestOf(component));

@@ -3,6 +3,7 @@ import { KubeApi } from "../../kubernetes/api.ts";
 import { isReady, NODES, type Node, readyCondition } from "../../kubernetes/objects.ts";
 import { waitUntil } from "../../kubernetes/wait.ts";
 import type { Action, ReadContext } from "../resource.ts";
+import { unitStatus } from "../service/systemd.ts";
 
 export const nodeReady: Action<NodeReady> = {
   readOnly: true,
@@ -14,13 +15,17 @@ export const nodeReady: Action<NodeReady> = {
   },
 };
 
-export async function whyNotReady(
-  { kubeconfig, node: name, registeredOnly, version }: Omit<NodeReady, "$typeName" | "timeoutSeconds">,
-  context: ReadContext,
-): Promise<string | undefined> {
-  const node = await (await KubeApi.open(context, kubeconfig)).get<Node>(`${NODES}/${name}`);
+async function whyNotReady(spec: NodeReady, context: ReadContext): Promise<string | undefined> {
+  const node = await (await KubeApi.open(context, spec.kubeconfig)).get<Node>(`${NODES}/${spec.node}`);
   if (!node) return "the kubelet has not registered it";
   const reported = node.status.nodeInfo?.kubeletVersion;
-  if (version && reported !== version) return `the kubelet reports ${reported}, not ${version}`;
-  return registeredOnly || isReady(node) ? undefined : (readyCondition(node)?.message ?? "it has no status yet");
+  if (spec.version && reported !== spec.version) return `the kubelet reports ${reported}, not ${spec.version}`;
+  const { message = "it has no status yet", lastHeartbeatTime = "" } = readyCondition(node) ?? {};
+  if (!spec.registeredOnly && !isReady(node)) return message;
+  if (spec.unit === "") return undefined;
+  // A node stays Ready for most of a minute after its kubelet has gone. Heartbeats are in whole seconds.
+  const { up, activeSinceMs } = await unitStatus(spec.unit, context);
+  if (!up) return `${spec.unit} is not running`;
+  const started = Date.now() - (Number(process.hrtime.bigint() / 1_000_000n) - activeSinceMs);
+  return Date.parse(lastHeartbeatTime) + 1000 > started ? undefined : "the kubelet has not reported since it started";
 }

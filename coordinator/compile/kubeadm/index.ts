@@ -45,8 +45,9 @@ export const kubeadm: Distribution = {
     ...(inCluster(target.plan, target.node) ? kubeletSteps(target) : []),
   ],
   settle: (target) => [
-    ...(inCluster(target.plan, target.node) ? [serviceStep(KUBELET_UNIT, true)] : []),
     ...(isControlPlane(target.node) ? [controlPlaneStep(target)] : []),
+    // Afterwards: a kubelet whose static pod changes while it starts is stuck on the old one for two minutes.
+    ...(inCluster(target.plan, target.node) ? [serviceStep(KUBELET_UNIT, true)] : []),
     ...maintenanceSteps(target),
     ...kubeVipSteps(target),
   ],

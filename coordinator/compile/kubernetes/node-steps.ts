@@ -35,6 +35,7 @@ export function nodeReadyStep({ plan, node }: Target, timeoutSeconds: number): S
   const value = {
     kubeconfig: distributionOf(plan).nodeKubeconfig,
     node: node.name,
+    unit: distributionOf(plan).units(node)[0],
     registeredOnly: network.plugin === "none",
     version: formatVersion(version),
     timeoutSeconds,
