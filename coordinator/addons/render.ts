@@ -3,8 +3,8 @@ import { mkdir, mkdtemp, readFile, rename, rm, stat, writeFile } from "node:fs/p
 import { tmpdir } from "node:os";
 import { join } from "node:path";
 import { execa } from "execa";
-import { valuesIn } from "../../shared/addons/documents.ts";
-import { type FoundImage, imagesIn } from "../../shared/addons/images.ts";
+import { documentsIn, valuesIn } from "../../shared/addons/documents.ts";
+import { type FoundImage, imagesOf } from "../../shared/addons/images.ts";
 import { hexOf } from "../../shared/blobs/digest.ts";
 import { DigestMemo } from "../../shared/blobs/memo.ts";
 import { KkError } from "../../shared/errors.ts";
@@ -28,21 +28,26 @@ export interface RenderContext extends FetchContext {
   obtain(artifact: Artifact): Promise<string>;
 }
 
+export interface Rendering {
+  readonly images: readonly FoundImage[];
+  readonly crds: readonly string[];
+}
+
 /** The Helm that runs on this machine. */
 export function localHelmArtifact({ spec }: Plan): Artifact {
   return helmArtifact(spec, `${process.platform}-${archOf(process.arch) ?? process.arch}`);
 }
 
-/** Renders a chart with no cluster. Only the images are remembered, since the rest may hold secrets. */
-export async function renderedImages(
+/** Renders a chart with no cluster. Only names are remembered, since the rest may hold secrets. */
+export async function render(
   { name, namespace, chart }: PlannedAddon,
   digest: string,
   values: readonly string[],
   context: RenderContext,
-): Promise<FoundImage[]> {
+): Promise<Rendering> {
   const { plan, store } = context;
   const args = [
-    ...["template", name, store.path(digest), `--namespace=${namespace}`, "--skip-tests"],
+    ...["template", name, store.path(digest), `--namespace=${namespace}`, "--skip-tests", "--include-crds"],
     `--kube-version=${formatVersion(kubernetesOf(plan).version)}`,
     ...(chart?.apiVersions ?? []).map((version) => `--api-versions=${version}`),
   ];
@@ -50,11 +55,15 @@ export async function renderedImages(
   const key = JSON.stringify([PRODUCT_VERSION, localHelmArtifact(plan).key, args, values]);
   const known = await memo.get(key);
   if (known && (await store.missing([known])).length === 0) {
-    return JSON.parse(await readFile(store.path(known), "utf8")) as FoundImage[];
+    return JSON.parse(await readFile(store.path(known), "utf8")) as Rendering;
   }
-  const images = imagesIn(await helm(args, values, context));
-  await memo.set(key, await keep(Buffer.from(JSON.stringify(images)), context));
-  return images;
+  const documents = documentsIn(await helm(args, values, context));
+  const crds = documents
+    .filter((document) => document.get("kind") === "CustomResourceDefinition")
+    .map((document) => String(document.getIn(["metadata", "name"])));
+  const rendering = { images: documents.flatMap(imagesOf), crds };
+  await memo.set(key, await keep(Buffer.from(JSON.stringify(rendering)), context));
+  return rendering;
 }
 
 async function helm(args: readonly string[], values: readonly string[], context: RenderContext): Promise<string> {

@@ -1,7 +1,7 @@
 import { readFile } from "node:fs/promises";
 import { create } from "@bufbuild/protobuf";
 import { documentsIn } from "../../shared/addons/documents.ts";
-import { type FoundImage, imagesIn } from "../../shared/addons/images.ts";
+import { type FoundImage, imagesOf } from "../../shared/addons/images.ts";
 import { objectsIn } from "../../shared/addons/objects.ts";
 import type { BlobStore } from "../../shared/blobs/blob-store.ts";
 import { KkError, problem, toKkError } from "../../shared/errors.ts";
@@ -24,7 +24,7 @@ import type { ArtifactSource } from "../operations/operation.ts";
 import { imageNamesDiffer } from "../plan/checks/images.ts";
 import type { Plan } from "../plan/plan.ts";
 import { fetchChart, fetchFile } from "./fetch.ts";
-import { type RenderContext, renderedImages } from "./render.ts";
+import { type RenderContext, render } from "./render.ts";
 
 export interface AddonSources {
   readonly store: BlobStore;
@@ -110,22 +110,26 @@ async function manifestsOf({ manifests: entries, namespace }: PlannedAddon, cont
     }
     manifests.push(text);
   }
-  return { manifests, images: sourcesOf(manifests.flatMap(imagesIn)) };
+  return { manifests, images: sourcesOf(manifests.flatMap(documentsIn).flatMap(imagesOf)) };
 }
 
 async function chartOf(addon: PlannedAddon, chart: PlannedChart, context: Context): Promise<ResolvedAddon> {
   const naming = context.plan.spec.images;
   const digest = await context.file(chart.key, () => fetchChart(addon, chart, context));
   const label = await labelOf(context.store.path(digest));
-  const found = await renderedImages(addon, digest, chart.values({ rewrite: {} }), context);
-  const installed = await renderedImages(addon, digest, chart.values(naming), context);
-  for (const { source, object } of installed.filter(({ hook }) => hook)) {
+  const found = await render(addon, digest, chart.values({ rewrite: {} }), context);
+  const installed = await render(addon, digest, chart.values(naming), context);
+  for (const { source, object } of installed.images.filter(({ hook }) => hook)) {
     const [written, name] = [formatImageRef(source), formatImageRef(nameImage(source, naming))];
     if (written === name) continue;
     const remedy = `Set the chart's values so that it uses ${name}, and list ${written} under the add-on's \`images\`.`;
     throw new InvalidValue(`the hook ${object} uses ${written}, and Helm lets nothing rename a hook's image`, remedy);
   }
-  return { chart: { blob: create(BlobSchema, { digest }), label }, manifests: [], images: sourcesOf(found) };
+  return {
+    chart: { blob: create(BlobSchema, { digest }), label, crds: installed.crds },
+    manifests: [],
+    images: sourcesOf(found.images),
+  };
 }
 
 async function labelOf(archive: string): Promise<string> {

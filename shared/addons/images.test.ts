@@ -1,7 +1,9 @@
 import { expect, test } from "vitest";
 import { formatImageRef } from "../registry/reference.ts";
-import { imagesIn, withImagesRenamed } from "./images.ts";
+import { documentsIn } from "./documents.ts";
+import { imagesOf, withImagesRenamed } from "./images.ts";
 
+const imagesIn = (text) => documentsIn(text).flatMap(imagesOf);
 const found = (text) => imagesIn(text).map(({ source }) => formatImageRef(source));
 const pod = (container) => `kind: Pod\nmetadata: {name: p}\nspec:\n  containers:\n    - ${container}\n`;
 const NAMES = { "docker.io/library/nginx:latest": "r.test/library/nginx:latest", "q.test/a/b:1": "r.test/a/b:1" };

@@ -26,13 +26,11 @@ const HOLDS_DATA = ["ConfigMap", "Secret", "CustomResourceDefinition"];
 const FULL_NAME = /^(--?[\w-]+=)?([\w.:[\]-]+\/[\w./-]+[:@][\w.:@-]+)$/;
 
 /** The images of containers at any depth, and full names in other `image` fields, as custom resources have. */
-export function imagesIn(text: string): FoundImage[] {
-  return documentsIn(text).flatMap((document) => {
-    const hook = mapAt(document, "metadata", "annotations")?.has("helm.sh/hook") ?? false;
-    return mentionsIn(document)
-      .filter(({ runs }) => runs)
-      .map(({ source }) => ({ source, object: objectName(document), hook }));
-  });
+export function imagesOf(document: Document): FoundImage[] {
+  const hook = mapAt(document, "metadata", "annotations")?.has("helm.sh/hook") ?? false;
+  return mentionsIn(document)
+    .filter(({ runs }) => runs)
+    .map(({ source }) => ({ source, object: objectName(document), hook }));
 }
 
 /** Renames images, also where a variable or flag has a full name. All else stays as it is, to the byte. */

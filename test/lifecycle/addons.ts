@@ -23,7 +23,11 @@ const configMap = (name: string): object => ({ apiVersion: "v1", kind: "ConfigMa
 /** A chart whose image only the lab's registry has. */
 async function webChart(cluster: LabCluster, registry: Registry, version: string): Promise<string> {
   await registry.addImage(posix.join(registry.options.prefix ?? "", IMAGE), await busyboxImage());
-  const files = { ...webTemplates(`docker.io/${IMAGE}`), "templates/crd.yaml": stringify(crd("sites", "Site")) };
+  const files = {
+    ...webTemplates(`docker.io/${IMAGE}`),
+    "templates/crd.yaml": stringify(crd("sites", "Site")),
+    "crds/crd.yaml": stringify(crd("pages", "Page")),
+  };
   return writeChart(await cluster.lab.tempDir("chart"), version, files);
 }
 
@@ -80,7 +84,7 @@ export async function addonsComeAndGo(cluster: LabCluster, registry: Registry): 
 
 /** A Helm that is killed leaves its release pending. The next apply goes on, and `--purge` leaves nothing. */
 export async function killedHelmIsRecovered(cluster: LabCluster, registry: Registry): Promise<void> {
-  await cluster.kubectl(["delete", "--ignore-not-found", "crd/sites.example.test"]);
+  await cluster.kubectl(["delete", "--ignore-not-found", "crd/sites.example.test", "crd/pages.example.test"]);
   const chart = await webChart(cluster, registry, "1.0.0");
   const stuck = cluster.attempt("apply", { spec: { addons: [web(chart, "", "outlet")] } });
   await eventually(async () => expect(await names(cluster, "-n", "outlet", "deployments")).toHaveLength(1), {
@@ -99,7 +103,7 @@ export async function killedHelmIsRecovered(cluster: LabCluster, registry: Regis
   await eventually(
     async () => {
       const left = await names(cluster, "crds,namespaces");
-      expect(left.filter((name) => /sites|outlet/.test(name))).toEqual([]);
+      expect(left.filter((name) => /sites|pages|outlet/.test(name))).toEqual([]);
     },
     { timeout: 60_000 },
   );

@@ -28,14 +28,15 @@ export function installChart(
   context: ActContext,
 ): Promise<Installed> {
   const { api } = cluster;
-  const refsOf = (text: string): ObjectRef[] => objectsIn(text, spec.namespace).map(({ ref }) => ref);
-  const objectsOf = (release: Release | undefined): ObjectRef[] => (release ? refsOf(manifestOf(release)) : []);
+  const objectsOf = (release: Release | undefined): ObjectRef[] =>
+    objectsIn(release ? manifestOf(release) : "", spec.namespace).map(({ ref }) => ref);
 
   return Helm.use(spec.helm, { ...spec, secrets: valuesIn(chart.values) }, context, async (helm) => {
     const archive = await helm.file("chart.tgz", chart.archive ? context.openBlob(chart.archive) : "");
     const earlier = await latestRelease(api, spec);
     const newCrds: ObjectRef[] = [];
-    for (const crd of refsOf(await helm.run(["show", "crds", archive]))) {
+    for (const name of chart.crds) {
+      const crd = { apiVersion: "apiextensions.k8s.io/v1", kind: "CustomResourceDefinition", name, namespace: "" };
       if (!(await cluster.get(crd))) newCrds.push(crd);
     }
     // Helm forgets the objects of a revision that did not finish.

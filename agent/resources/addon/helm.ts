@@ -57,20 +57,20 @@ export class Helm {
     return `${WORK}/${name}`;
   }
 
-  /** Gives its standard output, which is not logged: a chart's notes may print a password. */
-  async run(args: readonly string[], env: Readonly<Record<string, string>> = {}): Promise<string> {
+  /** Its standard output is not logged: a chart's notes may print a password. */
+  async run(args: readonly string[], env: Readonly<Record<string, string>> = {}): Promise<void> {
     const { kubeconfig, namespace, timeoutSeconds } = this.options;
     const { host, signal } = this.context;
     const homes = { HELM_CACHE_HOME: WORK, HELM_CONFIG_HOME: WORK, HELM_DATA_HOME: WORK, KUBECACHEDIR: WORK };
-    const { exitCode, stdout, stderr } = await host.tryRun(
+    const { exitCode, stderr } = await host.tryRun(
       [PROGRAM, ...args, "--kubeconfig", kubeconfig, "--namespace", namespace],
       // Helm's own time-out holds for each of the hooks before, the wait, and the hooks after.
       { signal, env: { ...homes, HELM_DRIVER: "secret", ...env }, timeoutMs: (3 * timeoutSeconds + 120) * 1000 },
     );
-    if (exitCode === 0) return stdout;
+    if (exitCode === 0) return;
     throw new KkError({
       code: "addon-failed",
-      message: `helm ${args[0]} failed: ${this.redact(stderr).trim().slice(-2000)}`,
+      message: `helm ${args[0]} failed: ${this.redact(stderr).trim().slice(-2000) || `it ended with status ${exitCode}`}`,
       remedy: `See \`kubectl -n ${namespace} get pods,events\`, mend the add-on or raise its timeout, and apply again.`,
     });
   }

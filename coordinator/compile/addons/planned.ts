@@ -33,7 +33,7 @@ export interface PlannedAddon extends Pick<AddonSpec, "name" | "namespace" | "ma
 
 /** What fetching and rendering found out about one add-on. */
 export interface ResolvedAddon {
-  readonly chart?: { readonly blob: Blob; readonly label: string };
+  readonly chart?: { readonly blob: Blob; readonly label: string; readonly crds: readonly string[] };
   /** As they were written or fetched. */
   readonly manifests: readonly string[];
   readonly images: readonly ImageRef[];

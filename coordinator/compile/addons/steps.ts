@@ -51,5 +51,6 @@ function contentOf(addon: PlannedAddon, { plan, resolved }: Target): object {
     return { manifests: found.manifests.map((text) => (renamesImages ? withImagesRenamed(text, imageNames) : text)) };
   }
   const values = addon.chart.values(naming, resolved.addresses);
-  return { chart: { archive: found.chart.blob, label: found.chart.label, values, imageNames, renamesImages } };
+  const { blob: archive, label, crds } = found.chart;
+  return { chart: { archive, label, crds, values, imageNames, renamesImages } };
 }

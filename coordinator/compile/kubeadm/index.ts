@@ -20,6 +20,7 @@ import { backupJob } from "../maintenance/etcd-backup.ts";
 import { maintenanceSteps } from "../maintenance/index.ts";
 import { renewalJob } from "../maintenance/renewal.ts";
 import { runNowSteps } from "../maintenance/timer.ts";
+import { chartPluginOf } from "../networks/index.ts";
 import { serviceStep, step } from "../steps.ts";
 import { addressOf, inCluster, isControlPlane, type Surveyed, type Target } from "../target.ts";
 import { binary, binaryStep, programsOf } from "./binaries.ts";
@@ -136,8 +137,9 @@ function clusterSettings(sponsor: Target): ClusterSettings {
 
 function resetScope({ plan, node }: Surveyed): { folders: string[]; etcdData?: string } {
   const { kubelet, etcd } = kubernetesOf(plan);
+  const leftovers = chartPluginOf(plan.spec.kubernetes)?.leftovers ?? [];
   // The kubelet keeps its certificates in its default folder wherever its data is.
-  const folders = new Set([kubelet.dataDir, "/var/lib/kubelet", "/var/lib/cni"]);
+  const folders = new Set([kubelet.dataDir, "/var/lib/kubelet", "/var/lib/cni", ...leftovers]);
   return {
     folders: [...folders],
     etcdData: isControlPlane(node) && etcdPlacement(plan) === "stacked" ? `${etcd.dataDir}/member` : undefined,

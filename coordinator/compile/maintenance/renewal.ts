@@ -57,7 +57,9 @@ fingerprint() { openssl x509 -noout -sha256 -fingerprint; }
 # etcd reads its certificates at each connection. The others must restart.
 if [ -n "$api" ]; then
   kubeadm certs renew all --config ${KUBEADM_CONFIG}
-  for component in kube-apiserver kube-controller-manager kube-scheduler; do
+  # kube-vip holds its lease with admin.conf.
+  vip=$([ -z "$(running kube-vip)" ] || echo kube-vip)
+  for component in kube-apiserver kube-controller-manager kube-scheduler $vip; do
     old=$(running $component)
     [ -z "$old" ] || ctr -n k8s.io tasks kill "$old"
     within 400 replaced $component "$old"

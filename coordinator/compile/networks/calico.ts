@@ -30,6 +30,7 @@ export const calico: NetworkPlugin = {
   // Its CRDs are in a second chart.
   firstUnfitVersion: "v3.32.0",
   oldestKubernetes: 22,
+  leftovers: ["/etc/cni/net.d/10-calico.conflist", "/etc/cni/net.d/calico-kubeconfig", "/var/lib/calico"],
 
   values({ kubernetes: { network }, repository }) {
     const [operatorHost, operator] = splitHost(repository("quay.io/tigera/operator"));

@@ -8,6 +8,7 @@ export const cilium: NetworkPlugin = {
   version: "1.19.1",
   oldestVersion: "1.15.0",
   oldestKubernetes: 22,
+  leftovers: ["/etc/cni/net.d/05-cilium.conflist"],
 
   values({ kubernetes: { network, domain }, nodeCount, repository }) {
     // A bundle may hold only some of an image's platforms, under another digest.

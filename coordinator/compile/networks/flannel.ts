@@ -9,6 +9,7 @@ export const flannel: NetworkPlugin = {
   // Earlier ones publish their images elsewhere.
   oldestVersion: "v0.26.5",
   oldestKubernetes: 22,
+  leftovers: ["/etc/cni/net.d/10-flannel.conflist", "/run/flannel"],
 
   values({ kubernetes: { network }, repository }) {
     const [ipv4, ipv6] = [rangeOf(network.podCIDR, 4), rangeOf(network.podCIDR, 6)];

@@ -12,6 +12,7 @@ export const kubeOvn: NetworkPlugin = {
   version: "v1.15.0",
   oldestVersion: "v1.13.0",
   oldestKubernetes: 29,
+  leftovers: ["/etc/cni/net.d/01-kube-ovn.conflist", "/etc/origin/ovn", "/etc/origin/openvswitch"],
 
   values({ kubernetes: { network, kubelet }, controlPlaneAddresses, repository }) {
     const { podCIDR, serviceCIDR } = network;

@@ -23,6 +23,8 @@ export interface NetworkPlugin {
   readonly oldestKubernetes: number;
   /** The first version that these values no longer fit, where one is known. */
   readonly firstUnfitVersion?: string;
+  /** What it writes on a node that would mislead the next cluster there. */
+  readonly leftovers: readonly string[];
   values(input: PluginInput): Values;
   /** What rendering the pinned chart with those values finds. */
   readonly renderedImages: readonly string[];
