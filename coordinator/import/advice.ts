@@ -6,7 +6,7 @@ export const CHART_VALUES = "is left out; give the plugin's chart such settings 
 export const VIP_MODE = "is left out; kube-vip announces its address by ARP";
 export const COREFILE = "is left out; write CoreDNS's settings in kubernetes.dns.corefile";
 export const NTP = "is left out, and clocks are only checked; set time servers with `packages` and `files`";
-export const RENEWAL = "is left out; certificates are renewed ahead of expiry by default";
+export const ETCD_PORTS = "is left out; etcd listens on 2379 and 2380";
 
 /** The text, and the values that need none. */
 export const OWN_SOCKET = [

@@ -1,3 +1,4 @@
+import { archOf } from "../../shared/values/arch.ts";
 import type { Draft } from "./draft.ts";
 import type { Field } from "./field.ts";
 
@@ -36,9 +37,22 @@ export function importVersion(text: string, from: Field, type: Field | undefined
   return distribution === "k3s";
 }
 
+/** NaN if the version is missing or wrong. */
+export function minorOf(draft: Draft): number {
+  return Number(/^v?\d+\.(\d+)/i.exec(String(draft.get("kubernetes.version")))?.[1]);
+}
+
 export function importRuntime(field: Field, draft: Draft): void {
   const runtime = field.text()?.toLowerCase();
   if (runtime && runtime !== "containerd") draft.differs(field, `asks for ${runtime}; kkctl runs containerd instead`);
+}
+
+export function importArchitectures(list: Field, draft: Draft): void {
+  for (const item of list.items()) {
+    const arch = archOf(item.text()?.replace(/^linux\/|\/v8$/g, "") ?? "");
+    if (arch) draft.add("bundle.architectures", arch, item);
+    else draft.note(item, "is left out; kkctl runs on amd64 and arm64");
+  }
 }
 
 export function importEndpoint(host: string, port: number, from: Field, draft: Draft): void {

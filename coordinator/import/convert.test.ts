@@ -217,6 +217,23 @@ describe("a Cluster", () => {
     );
   });
 
+  test("keeps a registry's node only if kkctl can run the registry", () => {
+    expect(specOf(fixture("cluster")).nodes[1].roles).toEqual(["worker", "registry"]);
+    const anonymous = specOf(fixture("cluster").replace(/^ +(username|password): .*\n/gm, ""));
+    expect(anonymous.nodes[1].roles).toEqual(["worker"]);
+    expect(anonymous.registries).toEqual({ "hub.example.test:8080": { plainHTTP: true, address: "10.0.0.12" } });
+  });
+
+  test("has etcd on hosts of its own, or outside, with its backups", () => {
+    const own = specOf(cluster({ roleGroups: { etcd: ["node3"] }, etcd: { backupPeriod: 30, keepBackupNumber: 9 } }));
+    expect(own.nodes.map(({ roles }) => roles)).toEqual([["control-plane"], ["worker"], ["worker", "etcd"]]);
+    expect(own.kubernetes.etcd).toEqual({ backup: { schedule: "*:0/30", keep: 9 } });
+    const external = { endpoints: ["https://10.0.0.7:2379"], caFile: "ca.pem" };
+    expect(specOf(cluster({ etcd: { type: "external", external } })).kubernetes.etcd).toEqual({
+      external: { endpoints: external.endpoints, ca: { file: "ca.pem" } },
+    });
+  });
+
   test("as KubeKey generates it needs no acknowledgement", () => {
     expect(notesOf("differs", fixture("cluster"))).toEqual([]);
   });
@@ -264,6 +281,25 @@ test("in an Inventory a host beats its group, which beats the inventory", () => 
         ssh: { port: 2200 },
       },
     ],
+  });
+});
+
+test("a Manifest gives a bundle's version, architectures, images and logins", () => {
+  expect(specOf(fixture("manifest"))).toMatchObject({
+    kubernetes: { version: "v1.30.3", network: { cniVersion: "v1.2.0" } },
+    containerd: { version: "1.7.13" },
+    bundle: { architectures: ["amd64", "arm64"] },
+    registries: { "docker.io": { username: "me" } },
+  });
+  expect(imagesOf(fixture("manifest"))).toContain("docker.io/calico/cni:v3.27.3");
+});
+
+test("a Config's plugin gets its version, and its values from their text", () => {
+  const cni = { type: "kubeovn", kubeovn_version: "v1.14.0", kubeovn: { values: "func: {ENABLE_LB: no}" } };
+  expect(specOf(config({ cni })).kubernetes.network).toEqual({
+    plugin: "kube-ovn",
+    version: "v1.14.0",
+    values: { func: { ENABLE_LB: false } },
   });
 });
 

@@ -6,6 +6,7 @@ import * as capi from "./capi/rules.ts";
 import { type Document, type Documents, type Kind, textAt } from "./documents.ts";
 import { type Converted, Draft, type Note } from "./draft.ts";
 import type { Field } from "./field.ts";
+import { fitToK3s } from "./k3s.ts";
 import { type Leftovers, listLeftovers } from "./leftovers.ts";
 import { overlay } from "./overlay.ts";
 import type { Surroundings } from "./surroundings.ts";
@@ -46,6 +47,7 @@ export function convert(documents: Documents, surroundings: Surroundings): Conve
   refuseRivals(documents);
   const draft = new Draft();
   const named = importAll(documents, surroundings, draft);
+  if (draft.get("kubernetes.distribution") === "k3s") fitToK3s(named, draft);
   const name = nameOf(named, draft);
   const leftovers = { ...KUBEKEY, ...(documents.ofKind("kk-cluster").length > 0 ? CLUSTER_API : {}) };
   for (const document of documents.all.filter(({ kind }) => kind !== "plan")) {
@@ -120,11 +122,7 @@ function importAll(documents: Documents, surroundings: Surroundings, draft: Draf
   }
   if (draft.get("nodes") === undefined) {
     const advice = v4 && !inventory ? "give its Inventory too, or add" : "add";
-    draft.notes.push({
-      kind: "missing",
-      source: main.source,
-      text: `there are no hosts; ${advice} \`nodes\` to the plan`,
-    });
+    draft.remark("missing", main, `there are no hosts; ${advice} \`nodes\` to the plan`);
   }
   return main;
 }

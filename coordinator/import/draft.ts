@@ -99,9 +99,25 @@ export class Draft {
     this.#record("missing", field, text);
   }
 
+  /** Says something of a field, and leaves what is below it to be listed if nobody reads it. */
+  remark(kind: Note["kind"], { source }: Field, text: string): void {
+    this.notes.push({ kind, source, text });
+  }
+
+  /** Takes a setting out again, with a note at each field that it came from. */
+  withdraw(place: string, kind: Note["kind"], text: string): void {
+    const path = pathOf(place);
+    const parent = this.get(path.slice(0, -1));
+    if (!isRecord(parent) || this.get(path) === undefined) return;
+    delete parent[String(path.at(-1))];
+    for (const [field, source] of Object.entries(this.origins)) {
+      if (`${field}.`.replace("[", ".").startsWith(`spec.${place}.`)) this.notes.push({ kind, source, text });
+    }
+  }
+
   #record(kind: Note["kind"], field: Field, text: string): void {
     field.settled = true;
-    this.notes.push({ kind, source: field.source, text });
+    this.remark(kind, field, text);
   }
 }
 

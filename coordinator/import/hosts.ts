@@ -121,8 +121,7 @@ function writeNode(host: Host, index: number, draft: Draft): void {
     },
     origin,
   );
-  if (name !== host.name)
-    draft.notes.push({ kind: "note", source: origin.source, text: `is named ${name}, as Kubernetes wants` });
+  if (name !== host.name) draft.remark("note", origin, `is named ${name}, as Kubernetes wants`);
   const processor = arch?.text();
   if (arch && processor) draft.set(["nodes", index, "arch"], archOf(processor) ?? processor, arch);
   for (const label of labels?.entries() ?? [])

@@ -1,4 +1,5 @@
 import type { RegistryAddress } from "../../shared/registry/reference.ts";
+import { formatHostPort } from "../../shared/values/host.ts";
 import type { Draft } from "./draft.ts";
 import type { Field } from "./field.ts";
 import { type Host, hostsWith, internalAddressOf } from "./hosts.ts";
@@ -15,15 +16,32 @@ interface RegistrySettings {
 export function importRegistryHosts(
   hosts: readonly Host[],
   registry: RegistryAddress | undefined,
-  { type, address }: RegistrySettings,
+  { type, dataDir, address }: RegistrySettings,
   draft: Draft,
 ): Host[] {
   const members = hostsWith(hosts, "registry");
   const [first] = members;
-  if (type.text() && !first) draft.note(type, "has no host, so the registry is taken as existing");
-  if (!first) return [...hosts];
-  if (registry) giveAddress(registry, address?.text() ?? internalAddressOf(first), first.origin, draft);
+  const isHarbor = type.text()?.toLowerCase().startsWith("harbor");
+  if (!first || !registry) {
+    if (type.given) draft.note(type, "has no host, so the registry is taken as existing");
+  } else {
+    giveAddress(registry, address?.text() ?? internalAddressOf(first), first.origin, draft);
+    const reason = isHarbor ? "is Harbor" : whyNotOurs(registry, members.length, draft);
+    if (reason === undefined) {
+      draft.copy("ownRegistry.dataDir", dataDir);
+      draft.remark("note", first.origin, "gets a registry from kkctl; if one runs there already, take the role out");
+      return [...hosts];
+    }
+    draft.remark("note", first.origin, `has a registry that ${reason}; it is taken as existing, and none is installed`);
+  }
   for (const { roles } of members) roles.delete("registry");
-  draft.note(type, `is taken as a registry that exists on ${first.name}; nothing is installed for it`);
   return hosts.filter((host) => host.roles.size > 0 || !members.includes(host));
+}
+
+function whyNotOurs(registry: RegistryAddress, hostCount: number, draft: Draft): string | undefined {
+  const has = (key: string): boolean => draft.get(["registries", formatHostPort(registry), key]) !== undefined;
+  if (hostCount > 1) return "spans several hosts";
+  if (draft.get("images.registry") === undefined) return "the cluster's images are not named after";
+  if (has("ca")) return "has a CA already";
+  return has("username") ? undefined : "has no login, which one run by kkctl needs";
 }

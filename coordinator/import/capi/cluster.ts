@@ -27,11 +27,7 @@ export function importKkCluster(
   importEndpointOf(spec, cluster, draft);
   if (cluster) importRanges(cluster.get("clusterNetwork"), draft);
   draft.set("kubernetes.network.plugin", "none", spec);
-  draft.notes.push({
-    kind: "note",
-    source: spec.source,
-    text: "names no network plugin; choose one in kubernetes.network.plugin",
-  });
+  draft.remark("note", spec, "names no network plugin; choose one in kubernetes.network.plugin");
   for (const config of configs) importKubeadmConfig(config, draft);
   for (const machine of documents.ofKind("machine")) importMachine(templated(machine), draft);
   importRegistry(spec.get("registry"), surroundings, draft);
@@ -74,7 +70,7 @@ function importVersionOf(
   } else {
     if (distribution.text() === "k3s") draft.choose("kubernetes.distribution", "k3s", distribution);
     const text = "has no Kubernetes version; give its KubeadmControlPlane too, or add kubernetes.version to the plan";
-    draft.notes.push({ kind: "missing", source: kkCluster.get("spec").source, text });
+    draft.remark("missing", kkCluster.get("spec"), text);
   }
   for (const other of others) {
     if (other.text() !== version?.text()) draft.note(other, `is left out; every node gets ${version?.text()}`);

@@ -1,7 +1,7 @@
 import { importFlags } from "../cluster-settings.ts";
 import type { Draft } from "../draft.ts";
 import { importEtcdFlags, placeEtcd } from "../etcd.ts";
-import type { Field } from "../field.ts";
+import { type Field, firstGiven } from "../field.ts";
 import type { Host } from "../hosts.ts";
 
 export function importEtcd(spec: Field, hosts: readonly Host[], draft: Draft): void {
@@ -9,9 +9,11 @@ export function importEtcd(spec: Field, hosts: readonly Host[], draft: Draft): v
   const type = etcd.get("type");
   const kind = type.text()?.toLowerCase() ?? "kubekey";
   placeEtcd(hosts, type, kind === "kubekey", draft);
-  if (kind === "external") draft.differs(type, "asks for an external etcd; kkctl runs etcd on the control planes");
-  else if (!["kubekey", "kubeadm"].includes(kind))
+  if (kind === "external") importExternal(etcd.get("external"), draft);
+  else if (!["kubekey", "kubeadm"].includes(kind)) {
     type.refuse(`"${kind}" is not a type of etcd`, "Use kubekey, kubeadm or external.");
+  }
+  importBackup(etcd, spec.get("kubernetes"), draft);
   draft.copy("kubernetes.etcd.dataDir", etcd.get("dataDir"));
   importEtcdFlags(
     {
@@ -29,4 +31,28 @@ export function importEtcd(spec: Field, hosts: readonly Host[], draft: Draft): v
     draft,
   );
   importFlags("etcd", etcd.get("extraArgs"), draft);
+}
+
+function importExternal(external: Field, draft: Draft): void {
+  draft.set("kubernetes.etcd.external", { endpoints: external.get("endpoints").texts() }, external);
+  for (const [key, name] of Object.entries({ caFile: "ca", certFile: "clientCert", keyFile: "clientKey" })) {
+    const file = external.get(key).text();
+    if (file) draft.set(`kubernetes.etcd.external.${name}`, { file }, external.get(key));
+  }
+}
+
+/** v1alpha1 has these under `kubernetes`. */
+function importBackup(etcd: Field, kubernetes: Field, draft: Draft): void {
+  const keep = firstGiven(etcd.get("keepBackupNumber"), kubernetes.get("keepBackupNumber"));
+  const period = firstGiven(etcd.get("backupPeriod"), kubernetes.get("etcdBackupPeriod"));
+  draft.copy("kubernetes.etcd.backup.folder", firstGiven(etcd.get("backupDir"), kubernetes.get("etcdBackupDir")));
+  draft.set("kubernetes.etcd.backup.keep", keep.integer(), keep);
+  const minutes = period.integer();
+  if (minutes === undefined) return;
+  const hours = Math.floor(minutes / 60);
+  const schedule = hours < 1 ? `*:0/${minutes}` : hours < 24 ? `0/${hours}:00` : "daily";
+  draft.set("kubernetes.etcd.backup.schedule", schedule, period);
+  if ((hours < 1 ? 60 : 1440) % minutes !== 0 || (hours >= 1 && minutes % 60 !== 0)) {
+    draft.note(period, `becomes the schedule ${schedule}, which is at least as often`);
+  }
 }

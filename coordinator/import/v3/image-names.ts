@@ -1,4 +1,5 @@
 import type { RegistryAddress } from "../../../shared/registry/reference.ts";
+import { minorOf } from "../cluster-settings.ts";
 import type { Draft } from "../draft.ts";
 import type { Field } from "../field.ts";
 import { formatAddress, KUBERNETES_REGISTRY } from "../registries.ts";
@@ -40,7 +41,7 @@ export function importImageNames(registry: Field, target: RegistryAddress, isCn:
       if (!prefix.endsWith(`/${rename(kept)}`)) draft.set(["images", "rewrite", prefix], rename(kept), origin);
     }
   }
-  if (draft.get("kubernetes.distribution") !== "k3s") pinTags(origin, draft);
+  pinTags(origin, draft);
 }
 
 function rewriterOf(rewrite: Field, draft: Draft): (namespace: string) => string {
@@ -60,7 +61,7 @@ function rewriterOf(rewrite: Field, draft: Draft): (namespace: string) => string
 }
 
 function pinTags(origin: Field, draft: Draft): void {
-  const minor = Number(/^v?\d+\.(\d+)/i.exec(String(draft.get("kubernetes.version")))?.[1]);
+  const minor = minorOf(draft);
   const tagIn = (tags: Record<number, string>): string | undefined =>
     Object.entries(tags).findLast(([first]) => Number(first) <= minor)?.[1];
   draft.set("kubernetes.pause.imageTag", tagIn(PAUSE_TAGS), origin);

@@ -22,6 +22,8 @@ export function importKubernetes(spec: Field, hosts: readonly Host[], isV1alpha1
   importNames(kubernetes, isV1alpha1, isK3s, draft);
   importNetwork(spec, draft);
   draft.copyList("kubernetes.certSANs", kubernetes.get("apiserverCertExtraSans"));
+  const renew = kubernetes.get("autoRenewCerts");
+  draft.set("kubernetes.certificates.autoRenew", renew.flag(), renew);
   importComponents(kubernetes, isK3s, draft);
 }
 
@@ -43,7 +45,7 @@ function importBalancer(endpoint: Field, hosts: readonly Host[], draft: Draft): 
   } else if (byDns || (ip !== undefined && !isFirstNode)) {
     draft.set("kubernetes.loadBalancer", { type: "external", address: ip }, address);
   } else if (hostsWith(hosts, "control-plane").length > 1) {
-    draft.note(address, "meant the first control plane alone; kkctl balances over all of them with HAProxy");
+    draft.note(address, "meant the first control plane alone; with kkctl each node can use all of them");
   }
 }
 

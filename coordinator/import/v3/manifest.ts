@@ -1,4 +1,4 @@
-import { importVersion } from "../cluster-settings.ts";
+import { importArchitectures, importVersion } from "../cluster-settings.ts";
 import type { Draft } from "../draft.ts";
 import type { Field } from "../field.ts";
 import type { Surroundings } from "../surroundings.ts";
@@ -25,8 +25,7 @@ export function importManifest(document: Field, { listFolder }: Surroundings, dr
     if (runtime.get("type").text() === "containerd") draft.copy("containerd.version", runtime.get("version"));
     else draft.note(runtime, "is left out; kkctl runs containerd");
   }
-  const arches = spec.get("arches");
-  if (arches.given) draft.note(arches, `is an option of the export: --arch ${arches.texts().join()}`);
+  importArchitectures(spec.get("arches"), draft);
   draft.copyList("images.extra", spec.get("images"));
   importAuths(spec.get("registry.auths"), listFolder, draft);
 }

@@ -54,7 +54,7 @@ function importCalico(calico: Field, ranges: readonly string[], draft: Draft): v
   const [ipip, vxlan] = [calico.get("ipipMode"), calico.get("vxlanMode")];
   const nat = { 4: calico.get("ipv4NatOutgoing").flag(), 6: calico.get("ipv6NatOutgoing").flag() };
   if (!ipip.given && !vxlan.given && nat[4] === undefined && nat[6] === undefined) {
-    draft.notes.push({ kind: "note", source: ipip.source, text: "is not set, which meant IP-in-IP; kkctl uses VXLAN" });
+    draft.remark("note", ipip, "is not set, which meant IP-in-IP; kkctl uses VXLAN");
     return;
   }
   const overlay = encapsulationOf("VXLAN", vxlan.text() ?? "Never");

@@ -69,9 +69,9 @@ function importNames(registry: Field, own: RegistryAddress | undefined, inCn: bo
   const origin = registry.get("privateRegistry");
   const renaming = [registry.get("namespaceOverride"), registry.get("namespaceRewrite")].filter(({ given }) => given);
   const isK3s = draft.get("kubernetes.distribution") === "k3s";
-  if (own && isK3s && renaming.length === 0) {
-    // There it was only ever a mirror, and k3s's images kept their names.
-    draft.add(["mirrors", "docker.io"], formatAddress(own), origin);
+  if (own && isK3s) {
+    importK3sMirror(own, origin, draft);
+    for (const field of renaming) draft.differs(field, "is left out; k3s's images must stay in the project rancher");
   } else if (inCn && !isK3s && (!own || own.host === CN_REGISTRY)) {
     importImageNames(registry, { host: CN_REGISTRY, path: "" }, true, draft);
     draft.note(
@@ -83,4 +83,13 @@ function importNames(registry: Field, own: RegistryAddress | undefined, inCn: bo
   } else {
     for (const field of renaming) draft.note(field, "has no effect without a privateRegistry");
   }
+}
+
+/** With k3s the private registry was only ever a mirror, and unverified unless it had an entry in `auths`. */
+function importK3sMirror(own: RegistryAddress, origin: Field, draft: Draft): void {
+  const entry = ["registries", formatHostPort(own)];
+  draft.add(["mirrors", "docker.io"], formatAddress(own), origin);
+  if (own.scheme === "http" || draft.get(entry) !== undefined) return;
+  draft.set([...entry, "skipVerify"], true, origin);
+  draft.note(origin, "has no entry in auths, which with k3s means that its certificate is not verified");
 }

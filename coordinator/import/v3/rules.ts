@@ -1,4 +1,4 @@
-import { ADD_ON, BACKUPS, CHART_VALUES, COREFILE, NTP, OWN_SOCKET, RENEWAL, VIP_MODE } from "../advice.ts";
+import { ADD_ON, BACKUPS, CHART_VALUES, COREFILE, ETCD_PORTS, NTP, OWN_SOCKET, VIP_MODE } from "../advice.ts";
 import { differs, type Leftovers, note } from "../leftovers.ts";
 
 export const CLUSTER_LEFTOVERS: Leftovers = {
@@ -21,7 +21,10 @@ export const CLUSTER_LEFTOVERS: Leftovers = {
       "false",
     ),
     differs("spec.kubernetes.disableKubeProxy", "is left out; kube-proxy is installed", "false"),
-    note("spec.kubernetes.autoRenewCerts", RENEWAL),
+    differs("spec.etcd.port", ETCD_PORTS, "2379"),
+    differs("spec.etcd.peerPort", ETCD_PORTS, "2380"),
+    note("spec.etcd.external", "has no effect unless the type is external"),
+    note("spec.registry.registryDataDir", "is left out, as no registry is installed"),
     differs("spec.kubernetes.containerRuntimeEndpoint", ...OWN_SOCKET),
     differs("spec.kubernetes.kubeProxyArgs", "is left out; give kube-proxy's settings in kubernetes.kubeProxy.config"),
     differs(
@@ -56,7 +59,10 @@ export const CLUSTER_LEFTOVERS: Leftovers = {
 export const MANIFEST_LEFTOVERS: Leftovers = {
   closed: true,
   rules: [
-    note("spec.operatingSystems", "is left out; a bundle holds the plan's packages, not an ISO"),
+    note(
+      "spec.operatingSystems",
+      "is left out; a bundle holds the plan's packages for bundle.distributions, not an ISO",
+    ),
     note(
       `spec.components.crictl spec.components.calicoctl spec.components.harbor spec.components.docker-compose`,
       "is a program that kkctl does not install",

@@ -1,4 +1,11 @@
-import { importEndpoint, importFlags, importRuntime, importVersion, KUBEKEY_ENDPOINT } from "../cluster-settings.ts";
+import {
+  importArchitectures,
+  importEndpoint,
+  importFlags,
+  importRuntime,
+  importVersion,
+  KUBEKEY_ENDPOINT,
+} from "../cluster-settings.ts";
 import type { Draft } from "../draft.ts";
 import { type Host, writeNodes } from "../hosts.ts";
 import { importTimezone } from "../timezone.ts";
@@ -29,6 +36,9 @@ export function importConfig(variables: Variables, hosts: readonly Host[], draft
   draft.copy("kubernetes.domain", variables("dns.domain", "dns.dns_domain"));
   importNetwork(variables, draft);
   importComponents(variables, draft);
+  const renew = variables("kubernetes.certs.renew");
+  draft.set("kubernetes.certificates.autoRenew", renew.flag(), renew);
+  importArchitectures(variables("download.arch"), draft);
   importEtcd(variables, hosts, draft);
   importContainerd(variables, draft);
   importTimezone(variables("native.timezone"), draft);

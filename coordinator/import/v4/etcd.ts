@@ -19,7 +19,13 @@ const SETTINGS = [
 export function importEtcd(variables: Variables, hosts: readonly Host[], draft: Draft): void {
   // Here `external` is the etcd that KubeKey installs, not one that exists.
   const type = variables("etcd.deployment_type");
-  placeEtcd(hosts, type, (type.text() ?? "external") === "external", draft);
+  if (placeEtcd(hosts, type, (type.text() ?? "external") === "external", draft)) {
+    draft.copy("kubernetes.etcd.version", variables("etcd.etcd_version"));
+  }
+  const keep = variables("etcd.backup.keep_backup_number");
+  draft.set("kubernetes.etcd.backup.keep", keep.integer(), keep);
+  draft.copy("kubernetes.etcd.backup.folder", variables("etcd.backup.backup_dir"));
+  draft.copy("kubernetes.etcd.backup.schedule", variables("etcd.backup.on_calendar"));
   draft.copy("kubernetes.etcd.dataDir", variables("etcd.env.data_dir"));
   const flags = Object.fromEntries(SETTINGS.map((key) => [key.replaceAll("_", "-"), variables(`etcd.env.${key}`)]));
   importEtcdFlags({ ...flags, "auto-compaction-retention": variables("etcd.env.compaction_retention") }, draft);

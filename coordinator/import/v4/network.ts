@@ -18,7 +18,7 @@ export function importNetwork(variables: Variables, draft: Draft): void {
 }
 
 function importChart(plugin: string, variables: Variables, draft: Draft): void {
-  const chart = Object.hasOwn(PLUGINS, plugin) ? PLUGINS[plugin] : undefined;
+  const chart = PLUGINS[plugin];
   if (!chart) return;
   const key = plugin.replace("-", "");
   const version = variables(`cni.${key}_version`);

@@ -87,7 +87,7 @@ function importImageNames(variables: Variables, own: RegistryAddress | undefined
   if (own && old) {
     draft.set(["images", "rewrite", KUBERNETES_REGISTRY], KUBERNETES_REGISTRY, old);
     const text = `marks a file of v4.0.3 or earlier, so Kubernetes' images are under ${formatAddress(own)}/${KUBERNETES_REGISTRY}`;
-    draft.notes.push({ kind: "note", source: old.source, text });
+    draft.remark("note", old, text);
   }
   for (const [key, upstream] of Object.entries(UPSTREAMS)) {
     const field = variables(`image_registry.${key}_registry`);

@@ -1,4 +1,4 @@
-import { ADD_ON, BACKUPS, COREFILE, NTP, OWN_SOCKET, RENEWAL, VIP_MODE } from "../advice.ts";
+import { ADD_ON, BACKUPS, COREFILE, ETCD_PORTS, NTP, OWN_SOCKET, VIP_MODE } from "../advice.ts";
 import { differs, type Leftovers, note, type Rule, under } from "../leftovers.ts";
 
 /** Under `spec` in a `Config`, and wherever an `Inventory` has variables. */
@@ -10,7 +10,7 @@ const VARIABLES: readonly Rule[] = [
   ),
   note("cluster_require", "is left out; kkctl has preflight checks of its own"),
   note("download.artifact_file download.artifact_md5", "names an artifact; make a bundle with `kkctl bundle export`"),
-  note("download.iso", "is left out; a bundle holds the plan's packages, not an ISO"),
+  note("download.iso", "is left out; a bundle holds the plan's packages for bundle.distributions, not an ISO"),
   note(
     "download.kubernetes download.etcd download.cri download.cni download.storage_class download.image_registry download.images download.charts",
     "is left out; a bundle holds what the plan needs, and the images in images.extra",
@@ -24,7 +24,9 @@ const VARIABLES: readonly Rule[] = [
   ),
   note("certs.*.date certs.*.gen_cert_policy", "is left out; kubeadm issues the certificates"),
   differs("kubernetes.certs", "is left out; kubeadm makes the CAs"),
-  note("kubernetes.certs.renew", RENEWAL),
+  differs("etcd.port", ETCD_PORTS, "2379"),
+  differs("etcd.peer_port", ETCD_PORTS, "2380"),
+  note("etcd.env.token etcd.env.unsupported_arch", "is left out; kkctl sets up etcd's members itself"),
   differs("native.ntp.servers", NTP),
   differs("native.ntp.enabled", NTP, "false"),
   note("native.set_hostname", "is left out; kkctl names the node and does not rename the host"),
@@ -56,7 +58,6 @@ const VARIABLES: readonly Rule[] = [
   differs("kubernetes.kube_proxy.manage", "is left out; kubeadm manages kube-proxy", "false"),
   note("etcd.backup", BACKUPS),
   note("etcd.etcd_version", "is left out; etcd runs from the image that kubeadm chooses for this Kubernetes"),
-  note("download.arch", "is an option of the export: --arch"),
   differs("etcd.performance etcd.traffic_priority", "is left out; etcd gets no priority on disk or network", "false"),
   differs("dns.coredns.ip dns.dns_service_ip", "is left out; cluster DNS has the tenth service address"),
   differs("dns.coredns dns.dns_etc_hosts", COREFILE),
