@@ -32,7 +32,11 @@ export function importRegistryHosts(
       draft.remark("note", first.origin, "gets a registry from kkctl; if one runs there already, take the role out");
       return [...hosts];
     }
-    draft.remark("note", first.origin, `has a registry that ${reason}; it is taken as existing, and none is installed`);
+    draft.remark(
+      "note",
+      isHarbor ? type : first.origin,
+      `names a registry that ${reason}; it is taken as existing, and none is installed`,
+    );
   }
   for (const { roles } of members) roles.delete("registry");
   return hosts.filter((host) => host.roles.size > 0 || !members.includes(host));
