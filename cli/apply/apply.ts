@@ -1,5 +1,5 @@
 import { hasFailure, KkError } from "../../shared/errors.ts";
-import type { Problem } from "../../shared/gen/kkctl/v1/common_pb.ts";
+import type { DiffResponse } from "../../shared/gen/kkctl/v1/coordinator_pb.ts";
 import { provideArtifacts } from "../artifacts/provide.ts";
 import { prepareSite, withBundles } from "../bundle/site.ts";
 import { type CoordinatorClient, withCoordinator } from "../connect/index.ts";
@@ -29,9 +29,8 @@ export async function apply(path: string, flags: ApplyFlags): Promise<void> {
     const arches = await ensureAgents(client, loaded, { skipUnreachable, takeOver, note });
     await provideArtifacts(client, loaded, arches.values(), { note });
     const options = applyOptionsOf(flags);
-    const check = async ({ input }: LoadedPlan): Promise<Problem[]> =>
-      (await client.diff({ plan: input, options })).problems;
-    const ready = await prepareSite(client, loaded, { ...flags, arches, check });
+    const diff = ({ input }: LoadedPlan): Promise<DiffResponse> => client.diff({ plan: input, options });
+    const ready = await prepareSite(client, loaded, { ...flags, arches, diff });
     if (ready) await startAndFollow(client, { case: "apply", value: { plan: ready.input, options } }, flags);
   });
 }

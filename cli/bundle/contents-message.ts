@@ -14,7 +14,7 @@ export function contentsOf({ bundles, images }: BundleSet, plan: Plan, arches: r
   const manifests = bundles.map(({ manifest }) => manifest);
   const downloads = manifests
     .flatMap((manifest) => under(manifest, DOWNLOADS_FOLDER))
-    .map((entry) => [entry.path.slice(DOWNLOADS_FOLDER.length), blobMessage(entry)]);
+    .map((entry) => [entry.key ?? entry.path.slice(DOWNLOADS_FOLDER.length), blobMessage(entry)]);
   const imported = (plan.spec.images.registry ? [] : [...images]).flatMap(([source, { tree }]) =>
     archesOf(tree)
       .filter((arch) => arches.includes(arch))

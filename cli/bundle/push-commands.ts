@@ -9,7 +9,7 @@ import { withAnyNode } from "./any-node.ts";
 import { openBundles } from "./bundle-set.ts";
 import { redirected, rememberedPlan } from "./destination.ts";
 import { Contents } from "./export/contents.ts";
-import { lazyDownloader } from "./export/downloads.ts";
+import { Downloads } from "./export/downloads.ts";
 import { trustedKeys } from "./format/signature.ts";
 import { archesFor, type Carried, imagesToCarry, lackingArches } from "./images/planned.ts";
 import { Puller } from "./images/pull.ts";
@@ -49,7 +49,7 @@ export async function pushBundles(files: readonly string[], flags: PushFlags): P
 
 /** Layers pass through the cache, and only those that the destination lacks are fetched. */
 export async function copyImages(path: string, flags: CopyFlags): Promise<void> {
-  const written = withAnyNode(await readPlan(path, { needs: [], hostless: true }));
+  const written = withAnyNode(await readPlan(path, { needs: ["addons"], hostless: true }));
   const loaded = await withDestination(written, flags);
   const arches = archesFor(written.plan, flags.arch);
   const session = await openSession(loaded, flags);
@@ -71,7 +71,7 @@ export async function copyImages(path: string, flags: CopyFlags): Promise<void> 
       : { source: image.source, ref: nameImage(image.source, plan.spec.images), tree, content };
   };
   try {
-    const resolved = await resolveImages(session, lazyDownloader(session, registries));
+    const resolved = await resolveImages({ loaded, session, contents, downloads: new Downloads(session, registries) });
     const found = await Promise.all(
       imagesToCarry(plan, resolved, meter.note).map((image) => contents.attempt(() => resolve(image))),
     );

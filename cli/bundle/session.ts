@@ -1,4 +1,4 @@
-import { once } from "node:events";
+import { once, setMaxListeners } from "node:events";
 import { connect } from "node:net";
 import pLimit, { type LimitFunction } from "p-limit";
 import type { Plan } from "../../coordinator/plan/index.ts";
@@ -40,6 +40,7 @@ export async function openSession(
   const meter = new Meter();
   const controller = new AbortController();
   const { signal } = controller;
+  setMaxListeners(0, signal);
   return {
     plan,
     folder,

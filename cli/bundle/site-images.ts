@@ -1,9 +1,9 @@
-import { bundledKubeadmImages, type PlannedImage, planImages, registryNode } from "../../coordinator/compile/index.ts";
+import { registryNode } from "../../coordinator/compile/index.ts";
 import { KkError, problem } from "../../shared/errors.ts";
 import type { Problem } from "../../shared/gen/kkctl/v1/common_pb.ts";
+import type { Pull } from "../../shared/gen/kkctl/v1/coordinator_pb.ts";
 import { HttpFailure } from "../../shared/http/failure.ts";
-import { formatImageRef, storedName } from "../../shared/registry/reference.ts";
-import type { Arch } from "../../shared/values/arch.ts";
+import { parseImageRef, storedName } from "../../shared/registry/reference.ts";
 import type { LoadedPlan } from "../plan/index.ts";
 import type { BundleSet } from "./bundle-set.ts";
 import { pushError } from "./images/push.ts";
@@ -22,25 +22,23 @@ export async function pushBundled(loaded: LoadedPlan, bundles: BundleSet): Promi
   if (problems.length > 0) throw new KkError(problems);
 }
 
-/** The plan's images that are neither in the bundles nor in its registry. */
-export async function imagesNotInside(
+/** Those of the nodes' pulls that neither the bundles nor the plan's registry can serve. */
+export async function pullsNotServed(
   loaded: LoadedPlan,
   bundles: BundleSet,
-  arches: readonly Arch[],
+  pulls: readonly Pull[],
 ): Promise<Problem[]> {
   const { plan } = loaded;
-  const unbundled = planImages(plan, { kubeadmImages: bundledKubeadmImages(plan, loaded.input.bundle) }).filter(
-    ({ source, field }) => {
-      const tree = bundles.images.get(storedName(source))?.tree;
-      // One that the plan lists may be meant for some nodes only.
-      return !tree || (field[0] !== "images" && arches.some((arch) => !archesOf(tree).includes(arch)));
-    },
+  const bundled = new Set(
+    pushablesOf(bundles, plan).flatMap(({ ref, tree }) => archesOf(tree).map((arch) => `${storedName(ref)} ${arch}`)),
   );
+  const unbundled = pulls.filter(({ ref, arch }) => !bundled.has(`${ref} ${arch}`));
   if (unbundled.length === 0) return [];
   const session = await openSession(loaded, {});
   const registries = new Registries(session);
   const client = await registries.destination(registryOf(plan));
-  const isThere = async ({ ref }: PlannedImage): Promise<boolean> => {
+  const isThere = async (pull: Pull): Promise<boolean> => {
+    const ref = parseImageRef(pull.ref);
     const repository = new Repository(client, ref.repository, session);
     try {
       return (await repository.retrying(() => repository.head(`manifests/${ref.digest ?? ref.tag}`))) !== undefined;
@@ -54,13 +52,8 @@ export async function imagesNotInside(
   const found = await Promise.all(unbundled.map(isThere)).finally(() => registries.close());
   return unbundled
     .filter((_, index) => !found[index])
-    .map(({ source, field }) => {
-      const message = `the image ${formatImageRef(source)} for ${arches.join(" and ")} is neither in the bundles nor in the registry`;
-      return problem({
-        code: "bundle-incomplete",
-        message,
-        remedy: "Export a bundle from this plan.",
-        source: plan.locate(...field),
-      });
+    .map(({ ref, arch, source }) => {
+      const message = `the image ${ref} for ${arch} is neither in the bundles nor in the registry`;
+      return problem({ code: "bundle-incomplete", message, remedy: "Export a bundle from this plan.", source });
     });
 }

@@ -1,7 +1,6 @@
 import { registryNode } from "../../coordinator/compile/index.ts";
 import { KkError } from "../../shared/errors.ts";
-import type { Problem } from "../../shared/gen/kkctl/v1/common_pb.ts";
-import { RunState } from "../../shared/gen/kkctl/v1/coordinator_pb.ts";
+import { type DiffResponse, RunState } from "../../shared/gen/kkctl/v1/coordinator_pb.ts";
 import type { Arch } from "../../shared/values/arch.ts";
 import { type LocalBlob, uploadMissing } from "../artifacts/upload.ts";
 import type { CoordinatorClient } from "../connect/index.ts";
@@ -28,8 +27,8 @@ interface SiteOptions extends FollowOptions {
   readonly limit?: string[];
   /** The processor of each node that has an agent. */
   readonly arches: ReadonlyMap<string, Arch>;
-  /** What the coordinator finds wrong with the plan, as the nodes are now. */
-  check(loaded: LoadedPlan): Promise<readonly Problem[]>;
+  /** Compares the plan with the nodes as they are now. */
+  diff(loaded: LoadedPlan): Promise<DiffResponse>;
 }
 
 /** It needs no coordinator, so a bad bundle is refused before anything starts. */
@@ -86,8 +85,9 @@ export async function prepareSite(
   let loaded = await withSite(client, given, arches);
   if (toPush) {
     // The apply would find the same, but only after the registry had been set up and filled.
-    const gaps = (await options.check(loaded)).filter(({ code }) => code === "bundle-incomplete");
-    gaps.push(...(await (await import("./site-images.ts")).imagesNotInside(loaded, toPush, arches)));
+    const { problems, pulls } = await options.diff(loaded);
+    const gaps = problems.filter(({ code }) => code === "bundle-incomplete");
+    gaps.push(...(await (await import("./site-images.ts")).pullsNotServed(loaded, toPush, pulls)));
     if (gaps.length > 0) throw new KkError(gaps);
   }
   const mayChange = node && options.arches.has(node.name) && !options.limit?.length;

@@ -1,5 +1,5 @@
 export type { Artifact } from "./artifact.ts";
-export { bundledKubeadmImages, packageLabel } from "./bundle/index.ts";
+export { packageLabel } from "./bundle/index.ts";
 export { managerOf, planPackages } from "./bundle/plan-packages.ts";
 export { freshHost, planArtifacts } from "./fresh-host.ts";
 export { type ExplainedHost, type Explanation, explainPull } from "./images/explain.ts";

@@ -2,7 +2,7 @@ import { create } from "@bufbuild/protobuf";
 import { digestOf } from "../../shared/blobs/digest.ts";
 import { KkError, problem } from "../../shared/errors.ts";
 import { BlobSchema, type Problem } from "../../shared/gen/kkctl/v1/common_pb.ts";
-import type { ApplyOptions } from "../../shared/gen/kkctl/v1/coordinator_pb.ts";
+import { type ApplyOptions, type Pull, PullSchema } from "../../shared/gen/kkctl/v1/coordinator_pb.ts";
 import type { Step } from "../../shared/gen/kkctl/v1/step_pb.ts";
 import { routeOf } from "../../shared/registry/model.ts";
 import { parseImageRef } from "../../shared/registry/reference.ts";
@@ -73,6 +73,15 @@ export async function bundleGaps(
       return problem({ code: "bundle-incomplete", message, remedy, nodes: [target.node.name], source: step.source });
     });
   });
+}
+
+export function pendingPulls(works: readonly NodeWork[]): Pull[] {
+  const pulls = works.flatMap((work) =>
+    changedSteps(work).flatMap(({ kind, source }) =>
+      kind.case === "image" ? [create(PullSchema, { ref: kind.value.ref, arch: archOfNode(work.target), source })] : [],
+    ),
+  );
+  return [...new Map(pulls.map((pull) => [`${pull.ref} ${pull.arch}`, pull])).values()];
 }
 
 type Gap = readonly [what: string, remedy: string];

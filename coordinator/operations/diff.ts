@@ -6,9 +6,11 @@ import {
   type NodeChanges,
   NodeChangesSchema,
   type PlanInput,
+  type Pull,
 } from "../../shared/gen/kkctl/v1/coordinator_pb.ts";
 import { planFromInput } from "../plan/index.ts";
 import { assess } from "./assess.ts";
+import { pendingPulls } from "./bundle.ts";
 import { actionChange, changesByNode } from "./changes.ts";
 import { surveyFleet } from "./fleet.ts";
 import type { OperationContext } from "./operation.ts";
@@ -19,7 +21,7 @@ export async function diffPlan(
   input: PlanInput,
   options: ApplyOptions,
   context: OperationContext,
-): Promise<{ nodes: NodeChanges[]; problems: Problem[] }> {
+): Promise<{ nodes: NodeChanges[]; problems: Problem[]; pulls?: Pull[] }> {
   const plan = planFromInput(input);
   const refused = refusals(plan, context.stored, options);
   if (hasFailure(refused)) return { nodes: [], problems: refused };
@@ -39,5 +41,9 @@ export async function diffPlan(
     .map(({ node }) => create(NodeChangesSchema, { node: node.name, changes }));
   if (fleet.inScope.length === 0) return { nodes: fresh, problems };
   const assessment = await assess({ plan, input, options }, fleet, context);
-  return { nodes: [...changesByNode(fleet, assessment), ...fresh], problems: [...problems, ...assessment.problems] };
+  return {
+    nodes: [...changesByNode(fleet, assessment), ...fresh],
+    problems: [...problems, ...assessment.problems],
+    pulls: options.fromBundles ? pendingPulls(assessment.works) : [],
+  };
 }

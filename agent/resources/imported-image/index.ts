@@ -1,14 +1,19 @@
 import { Readable } from "node:stream";
+import { setTimeout as sleep } from "node:timers/promises";
 import type { TarEntry } from "../../../shared/blobs/tar.ts";
+import { stringAt } from "../../../shared/containerd/tables.ts";
+import { parseToml } from "../../../shared/containerd/toml.ts";
 import { KkError } from "../../../shared/errors.ts";
 import type { BundledImage, ImportedImage } from "../../../shared/gen/kkctl/v1/bundle_pb.ts";
 import { blobPath, layoutFiles } from "../../../shared/oci/layout.ts";
+import { CONTAINERD_SOCKET, criReady, presentImages } from "../../cri/client.ts";
 import type { ActContext, Difference, ReadContext, Resource } from "../resource.ts";
 
 // CRI has no call for imports or labels.
-const IMAGES = ["ctr", "--namespace", "k8s.io", "images"];
+const IMAGES = ["ctr", "--address", CONTAINERD_SOCKET, "--namespace", "k8s.io", "images"];
 const PIN_LABEL = "io.cri-containerd.pinned";
-const QUERY_TIMEOUT_MS = 60_000;
+const WAIT_MS = 120_000;
+const POLL_MS = 100;
 
 interface State {
   /** Absent if containerd does not have the name, or is not there yet. */
@@ -16,6 +21,7 @@ interface State {
   readonly pinned: boolean;
 }
 
+/** Pinned, as the kubelet would otherwise collect an unused image that it has no way to pull again. */
 export const importedImage: Resource<ImportedImage, State> = {
   observe,
 
@@ -25,37 +31,57 @@ export const importedImage: Resource<ImportedImage, State> = {
     return pinned ? undefined : { summary: `pin ${ref}` };
   },
 
-  async apply({ ref, image }: ImportedImage, state: State, context: ActContext): Promise<void> {
+  async apply({ ref, image }: ImportedImage, _state: State, context: ActContext): Promise<void> {
     const { host, signal } = context;
-    if (image && state.digest !== image.blobs[0]?.digest) {
-      const { tarOf } = await import("../../../shared/blobs/tar.ts");
-      const input = Readable.from(tarOf(layoutOf(ref, image, context)), { objectMode: false });
-      const argv = [...IMAGES, "import", "--platform", `linux/${image.arch}`, "-"];
-      await host.run(argv, { input, signal, onLine: (line) => context.log(line) });
+    if (!image) return;
+    await criReady({ signal, waitMs: WAIT_MS });
+    const { tarOf } = await import("../../../shared/blobs/tar.ts");
+    const argv = [...IMAGES, "import", "--platform", `linux/${image.arch}`, ...(await unpackFlags(context)), "-"];
+    const input = Readable.from(tarOf(layoutOf(ref, image, context)), { objectMode: false });
+    await host.run(argv, { input, signal, onLine: (line) => context.log(line) });
+    await setPin(ref, true, context);
+  },
+
+  /** CRI learns of an import a moment later, and it is what the kubelet asks. */
+  async verify({ ref }: ImportedImage, { signal }: ActContext): Promise<void> {
+    for (const deadline = performance.now() + WAIT_MS; performance.now() < deadline; await sleep(POLL_MS)) {
+      if ((await presentImages([ref], { signal })).length > 0) return;
     }
-    // The kubelet would collect an unused image that it has no way to pull again.
-    await host.run([...IMAGES, "label", ref, `${PIN_LABEL}=pinned`], { signal, timeoutMs: QUERY_TIMEOUT_MS });
+    const message = `containerd has ${ref}, but its CRI plugin does not list it`;
+    throw new KkError({ code: "not-verified", message, remedy: "See `journalctl -u containerd` on the node." });
   },
 
   /** The image stays, for the kubelet to collect. */
   async revert(spec: ImportedImage, before: State, context: ActContext): Promise<void> {
-    if (before.pinned || !(await observe(spec, context)).pinned) return;
-    const options = { signal: context.signal, timeoutMs: QUERY_TIMEOUT_MS };
-    await context.host.run([...IMAGES, "label", spec.ref, `${PIN_LABEL}=`], options);
+    const { digest, pinned } = await observe(spec, context);
+    if (digest !== undefined && pinned !== before.pinned) await setPin(spec.ref, before.pinned, context);
   },
 };
 
 async function observe({ ref }: ImportedImage, { host, signal }: ReadContext): Promise<State> {
   // With no socket, ctr would wait for one.
-  if (!(await host.stat("/run/containerd/containerd.sock"))) return { pinned: false };
+  if (!(await host.stat(CONTAINERD_SOCKET))) return { pinned: false };
   const argv = [...IMAGES, "list", `name==${JSON.stringify(ref)}`];
-  const { stdout, exitCode } = await host.tryRun(argv, { signal, timeoutMs: QUERY_TIMEOUT_MS });
+  const { stdout, exitCode } = await host.tryRun(argv, { signal, timeoutMs: WAIT_MS });
   if (exitCode === 127) {
     const message = "the node's containerd has no ctr beside it, which importing images needs";
     throw new KkError({ code: "host-unsupported", message, remedy: "Install ctr, or give the plan a registry." });
   }
   const row = stdout.split("\n").find((line) => line.startsWith(`${ref} `));
   return { digest: row?.split(/\s+/)[2], pinned: row?.includes(`${PIN_LABEL}=pinned`) ?? false };
+}
+
+async function setPin(ref: string, pinned: boolean, { host, signal }: ActContext): Promise<void> {
+  await host.run([...IMAGES, "label", ref, `${PIN_LABEL}=${pinned ? "pinned" : ""}`], { signal, timeoutMs: WAIT_MS });
+}
+
+/** ctr knows nothing of CRI's snapshotter, and from containerd 2 on it must be told to import as it did before. */
+async function unpackFlags({ host, signal }: ActContext): Promise<string[]> {
+  const { stdout } = await host.tryRun(["containerd", "config", "dump"], { signal, timeoutMs: WAIT_MS });
+  const config = parseToml(stdout, "containerd's configuration");
+  const since2 = stringAt(config, ["plugins", "io.containerd.cri.v1.images", "snapshotter"]);
+  const snapshotter = since2 || stringAt(config, ["plugins", "io.containerd.grpc.v1.cri", "containerd", "snapshotter"]);
+  return [...(snapshotter ? ["--snapshotter", snapshotter] : []), ...(since2 ? ["--local"] : [])];
 }
 
 function layoutOf(name: string, { mediaType, blobs }: BundledImage, context: ActContext): TarEntry[] {

@@ -1,11 +1,22 @@
-import type { Content, Measured } from "../../../shared/blobs/digest.ts";
+import { type Content, digestOf, hexOf, type Measured } from "../../../shared/blobs/digest.ts";
 import { toKkError } from "../../../shared/errors.ts";
 import type { Problem } from "../../../shared/gen/kkctl/v1/common_pb.ts";
 import type { LocalBlob } from "../../artifacts/upload.ts";
-import type { Entry, Manifest } from "../format/manifest.ts";
+import type { LoadedPlan } from "../../plan/index.ts";
+import { DOWNLOADS_FOLDER, type Entry, type Manifest, staysInside } from "../format/manifest.ts";
 import type { Session } from "../session.ts";
+import type { Downloads } from "./downloads.ts";
+
+/** What the parts of an export share. */
+export interface Gathering {
+  readonly loaded: LoadedPlan;
+  readonly session: Session;
+  readonly contents: Contents;
+  readonly downloads: Downloads;
+}
 
 interface AddOptions {
+  readonly key?: string;
   readonly executable?: boolean;
   /** Carried even if the base has it, as the bundle cannot be read without it. */
   readonly always?: boolean;
@@ -31,11 +42,17 @@ export class Contents {
   readonly needs = ({ digest }: Pick<Measured, "digest">): boolean => !this.#inBase.has(digest);
 
   /** Content that cannot be opened is in the cache. */
-  add(path: string, blob: Measured | LocalBlob, { executable, always }: AddOptions = {}): void {
+  add(path: string, blob: Measured | LocalBlob, { key, executable, always }: AddOptions = {}): void {
     const { digest, size } = blob;
     const carried = always || this.needs(blob) || (this.#entries.has(path) && !this.#entries.get(path)?.inBase);
-    this.#entries.set(path, { path, digest, size, executable, inBase: carried ? undefined : true });
+    this.#entries.set(path, { path, key, digest, size, executable, inBase: carried ? undefined : true });
     if ("open" in blob) this.#outsideCache.set(digest, blob);
+  }
+
+  addDownload(key: string, blob: LocalBlob): void {
+    // The key of a manifest's URL need not be a path.
+    if (staysInside(key)) this.add(DOWNLOADS_FOLDER + key, blob);
+    else this.add(DOWNLOADS_FOLDER + hexOf(digestOf(key)), blob, { key });
   }
 
   readonly open = ({ digest }: Entry): Content =>

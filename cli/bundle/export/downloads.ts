@@ -14,51 +14,74 @@ import { resolvePlanPath } from "../../plan/index.ts";
 import type { Registries } from "../images/registries.ts";
 import { memoised, type Session } from "../session.ts";
 
-/** Gives a published file, from the downloads folder or through the cache. */
-export type Downloader = (artifact: Artifact) => Promise<LocalBlob>;
+interface Sources {
+  readonly plan: Plan;
+  route(url: URL): Route;
+}
 
 const PROBE_ATTEMPTS = 3;
 
-/** It touches no server until the first file is asked for. */
-export function lazyDownloader(session: Session, registries: Registries): Downloader {
-  let opened: Promise<Downloader> | undefined;
-  return async (artifact) => {
-    opened ??= openDownloader(session, registries);
-    return (await opened)(artifact);
-  };
-}
+/** Published files, from the downloads folder or through the cache. No server is touched until one is asked for. */
+export class Downloads {
+  readonly #session: Session;
+  readonly #registries: Registries;
+  readonly #files = new Map<string, Promise<LocalBlob>>();
+  #sources: Promise<Sources> | undefined;
 
-/** A download server or folder that exists only inside is passed over, for the publishers themselves. */
-async function openDownloader(session: Session, registries: Registries): Promise<Downloader> {
-  const { store, meter, limit, signal, retries, stallMs } = session;
-  const { baseURL, folder: written } = session.plan.spec.downloads;
-  const route = await routeFor(session, registries);
-  const folder = written === undefined ? undefined : await existing(resolvePlanPath(session.folder, written), session);
-  const downloads = { folder, baseURL: baseURL && (await answers(baseURL, route, session)) ? baseURL : undefined };
-  const plan: Plan = { ...session.plan, spec: { ...session.plan.spec, downloads } };
+  constructor(session: Session, registries: Registries) {
+    this.#session = session;
+    this.#registries = registries;
+  }
 
-  const fetch = (artifact: Artifact): Promise<LocalBlob> =>
-    meter.track(artifact.key, 0, async (onBytes) => {
-      const source = createArtifactSource(store, { route, stallMs, transfer: () => ({ ...retries, onBytes }) });
-      const blob = await source.resolve(artifact, plan, signal);
-      const { size } = await stat(await source.fetch(artifact, blob, plan, signal));
-      return { name: artifact.key, digest: blob.digest, size, open: () => store.read(blob.digest) };
+  /** The plan without a download server or folder that exists only inside, so that the publishers serve. */
+  async plan(): Promise<Plan> {
+    return (await this.#find()).plan;
+  }
+
+  get(artifact: Artifact): Promise<LocalBlob> {
+    return memoised(this.#files, artifact.key, async () => {
+      const sources = await this.#find();
+      return this.#session.limit(
+        async () => (await fromFolder(artifact, sources)) ?? fromServer(artifact, sources, this.#session),
+      );
     });
-  const obtain = async (artifact: Artifact): Promise<LocalBlob> => {
-    const local = folder === undefined ? undefined : await artifactInFolder(folder, artifact);
-    if (!local) return fetch(artifact);
-    if ((await measure(local.open())).digest === local.digest) return local;
-    const message = `${local.name} does not match its checksum`;
-    throw new KkError({ code: "digest-mismatch", message, remedy: "Download it again." });
-  };
-  const known = new Map<string, Promise<LocalBlob>>();
-  return (artifact) => memoised(known, artifact.key, () => limit(() => obtain(artifact)));
+  }
+
+  #find(): Promise<Sources> {
+    this.#sources ??= findSources(this.#session, this.#registries);
+    return this.#sources;
+  }
 }
 
-async function routeFor({ plan, proxy }: Session, registries: Registries): Promise<(url: URL) => Route> {
-  const { baseURL } = plan.spec.downloads;
+async function fromFolder(artifact: Artifact, { plan }: Sources): Promise<LocalBlob | undefined> {
+  const { folder } = plan.spec.downloads;
+  const local = folder === undefined ? undefined : await artifactInFolder(folder, artifact);
+  if (!local || (await measure(local.open())).digest === local.digest) return local;
+  const message = `${local.name} does not match its checksum`;
+  throw new KkError({ code: "digest-mismatch", message, remedy: "Download it again." });
+}
+
+function fromServer(artifact: Artifact, { plan, route }: Sources, session: Session): Promise<LocalBlob> {
+  const { store, meter, signal, retries, stallMs } = session;
+  return meter.track(artifact.key, 0, async (onBytes) => {
+    const source = createArtifactSource(store, { route, stallMs, transfer: () => ({ ...retries, onBytes }) });
+    const blob = await source.resolve(artifact, plan, signal);
+    const { size } = await stat(await source.fetch(artifact, blob, plan, signal));
+    return { name: artifact.key, digest: blob.digest, size, open: () => store.read(blob.digest) };
+  });
+}
+
+async function findSources(session: Session, registries: Registries): Promise<Sources> {
+  const { plan, proxy } = session;
+  const { baseURL, folder } = plan.spec.downloads;
   const server = baseURL && (await registries.routeTo(parseRegistryAddress(baseURL.origin), baseURL));
-  return (url) => (server && url.origin === baseURL?.origin ? server : { proxy: proxyFor(url, proxy) });
+  const route = (url: URL): Route =>
+    server && url.origin === baseURL?.origin ? server : { proxy: proxyFor(url, proxy) };
+  const downloads = {
+    folder: folder === undefined ? undefined : await existing(resolvePlanPath(session.folder, folder), session),
+    baseURL: baseURL && (await answers(baseURL, route, session)) ? baseURL : undefined,
+  };
+  return { route, plan: { ...plan, spec: { ...plan.spec, downloads } } };
 }
 
 async function existing(folder: string, { meter }: Session): Promise<string | undefined> {
@@ -67,7 +90,7 @@ async function existing(folder: string, { meter }: Session): Promise<string | un
   return undefined;
 }
 
-async function answers(url: URL, route: (url: URL) => Route, { meter, signal, stallMs }: Session): Promise<boolean> {
+async function answers(url: URL, route: Sources["route"], { meter, signal, stallMs }: Session): Promise<boolean> {
   const http = new HttpClient({ route, stallMs });
   const probe = async (): Promise<void> => {
     const response = await http.send(url, { method: "HEAD", signal });

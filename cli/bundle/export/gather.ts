@@ -6,19 +6,20 @@ import type { Problem } from "../../../shared/gen/kkctl/v1/common_pb.ts";
 import { blobPath, layoutFiles } from "../../../shared/oci/layout.ts";
 import { formatImageRef } from "../../../shared/registry/reference.ts";
 import type { Arch } from "../../../shared/values/arch.ts";
-import { type BundledImage, DOWNLOADS_FOLDER, type PackageSet } from "../format/manifest.ts";
+import type { BundledImage, PackageSet } from "../format/manifest.ts";
 import { type Carried, lackingArches } from "../images/planned.ts";
 import type { Puller } from "../images/pull.ts";
 import { archesOf, blobsOf, manifestsOf } from "../images/tree.ts";
+import type { Gathering } from "./contents.ts";
 import { gatherPackages } from "./packages.ts";
-import { type Gathering, gatherTools } from "./tools.ts";
+import { gatherTools } from "./tools.ts";
 
 /** The plan's images, as an OCI layout. */
 export async function gatherImages(
   wanted: readonly Carried[],
   arches: readonly Arch[],
   puller: Puller,
-  { session, contents }: Pick<Gathering, "session" | "contents">,
+  { session, contents }: Gathering,
 ): Promise<BundledImage[]> {
   const gather = async (image: Carried): Promise<BundledImage & { readonly whole: boolean }> => {
     const tree = await puller.pull(image, arches, contents.needs);
@@ -56,12 +57,12 @@ export async function gatherImages(
 
 /** Binaries, OS packages and kkctl itself. */
 export async function gatherSoftware(arches: readonly Arch[], gathering: Gathering): Promise<PackageSet[]> {
-  const { session, contents, download } = gathering;
+  const { session, contents, downloads } = gathering;
   const { plan, meter } = session;
   const artifacts = new Map(arches.flatMap((arch) => planArtifacts(plan, arch)).map((one) => [one.key, one]));
   const binaries = [...artifacts].map(([key, artifact]) =>
     contents.attempt(async () => {
-      contents.add(DOWNLOADS_FOLDER + key, await download(artifact));
+      contents.addDownload(key, await downloads.get(artifact));
       meter.note(`download ${key}`);
     }),
   );

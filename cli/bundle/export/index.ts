@@ -21,7 +21,7 @@ import { Registries } from "../images/registries.ts";
 import { resolveImages } from "../images/resolve.ts";
 import { openSession, type TransferFlags } from "../session.ts";
 import { Contents } from "./contents.ts";
-import { lazyDownloader } from "./downloads.ts";
+import { Downloads } from "./downloads.ts";
 import { gatherImages, gatherSoftware } from "./gather.ts";
 
 export interface ExportFlags extends OutputOptions, TransferFlags {
@@ -33,7 +33,7 @@ export interface ExportFlags extends OutputOptions, TransferFlags {
 }
 
 export async function exportBundle(path: string, flags: ExportFlags): Promise<void> {
-  const loaded = withAnyNode(await readPlan(path, { needs: [], hostless: true }));
+  const loaded = withAnyNode(await readPlan(path, { needs: ["addons"], hostless: true }));
   const arches = archesFor(loaded.plan, flags.arch);
   const signingKey = flags.sign === undefined ? undefined : await readSigningKey(flags.sign);
   const base = flags.since === undefined ? undefined : await readBase(flags.since);
@@ -41,13 +41,14 @@ export async function exportBundle(path: string, flags: ExportFlags): Promise<vo
   const session = await openSession(loaded, flags);
   const contents = new Contents(session, base?.manifest);
   const registries = new Registries(session);
-  const download = lazyDownloader(session, registries);
-  const resolved = await resolveImages(session, download);
+  const gathering = { loaded, session, contents, downloads: new Downloads(session, registries) };
+  const resolved = await resolveImages(gathering);
+  if (!flags.imagesOnly) for (const [key, blob] of resolved.files ?? []) contents.addDownload(key, blob);
   const wanted = imagesToCarry(loaded.plan, resolved, session.meter.note);
 
   const [images, packageSets] = await Promise.all([
-    gatherImages(wanted, arches, new Puller(session, registries), { session, contents }),
-    flags.imagesOnly ? [] : gatherSoftware(arches, { loaded, session, contents, download }),
+    gatherImages(wanted, arches, new Puller(session, registries), gathering),
+    flags.imagesOnly ? [] : gatherSoftware(arches, gathering),
   ]).finally(() => registries.close());
   if (hasFailure(contents.problems)) {
     session.meter.note(`${flags.out} was not written. What has arrived is kept for the next run.`);

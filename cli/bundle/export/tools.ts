@@ -11,19 +11,11 @@ import { type Arch, archOf } from "../../../shared/values/arch.ts";
 import { localFile } from "../../artifacts/local-files.ts";
 import type { LocalBlob } from "../../artifacts/upload.ts";
 import { chooseRuntime, isProgramFor, runtimeArtifact } from "../../install/runtime.ts";
-import { type LoadedPlan, resolvePlanPath } from "../../plan/index.ts";
+import { resolvePlanPath } from "../../plan/index.ts";
 import { membersOf } from "../format/archive.ts";
 import { runtimePath, TOOLS_FOLDER } from "../format/manifest.ts";
 import type { Session } from "../session.ts";
-import type { Contents } from "./contents.ts";
-import type { Downloader } from "./downloads.ts";
-
-export interface Gathering {
-  readonly loaded: LoadedPlan;
-  readonly session: Session;
-  readonly contents: Contents;
-  readonly download: Downloader;
-}
+import type { Gathering } from "./contents.ts";
 
 const SHIPPED_FOLDERS = ["dist", "deploy"];
 
@@ -44,15 +36,15 @@ export async function gatherTools(arches: readonly Arch[], gathering: Gathering)
     }
   };
   const runtime = async (arch: Arch): Promise<void> => {
-    const { loaded, download } = gathering;
+    const { loaded, downloads } = gathering;
     const named = loaded.plan.spec.agent.runtime[arch];
     const own = chooseRuntime(loaded, { arch }) === "own" ? process.execPath : undefined;
     const path = named === undefined ? own : resolvePlanPath(loaded.folder, named);
-    const found = await (path === undefined ? download(runtimeArtifact(arch)) : local(path));
+    const found = await (path === undefined ? downloads.get(runtimeArtifact(arch)) : local(path));
     contents.add(runtimePath(arch), await programIn(found, /(^|\/)bin\/node$/, arch, session), executable);
   };
   const nats = async (arch: Arch): Promise<void> => {
-    const found = await gathering.download(natsArtifact(arch)).catch(async (caught: unknown) => {
+    const found = await gathering.downloads.get(natsArtifact(arch)).catch(async (caught: unknown) => {
       const own =
         process.platform === "linux" && archOf(process.arch) === arch && (await natsServerOnPath(kkctlHome()));
       if (!own || !["download-failed", "input-unreadable"].includes(toKkError(caught).code)) throw caught;

@@ -27,6 +27,8 @@ const entry = z.object({
   path,
   digest,
   size,
+  /** Of a download whose path does not tell it. */
+  key: z.string().optional(),
   executable: z.boolean().optional(),
   /** Left out of this archive, as its base has the same content. */
   inBase: z.boolean().optional(),

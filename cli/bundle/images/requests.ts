@@ -43,8 +43,10 @@ export class Repository {
     return response.status === 200 ? response : undefined;
   }
 
+  /** Waits its turn among the session's transfers. */
   retrying<Result>(work: () => Promise<Result>): Promise<Result> {
-    return withRetries(work, this.#session.retries);
+    const { limit, retries } = this.#session;
+    return limit(() => withRetries(work, retries));
   }
 }
 

@@ -1,25 +1,36 @@
+import { plannedAddons } from "../../../coordinator/addons/index.ts";
 import { planArtifacts, type ResolvedImages } from "../../../coordinator/compile/index.ts";
 import { listKubeadmImages } from "../../../coordinator/operations/index.ts";
 import { messageOf } from "../../../shared/errors.ts";
+import type { ImageRef } from "../../../shared/registry/reference.ts";
 import { archOf } from "../../../shared/values/arch.ts";
-import type { Downloader } from "../export/downloads.ts";
-import type { Session } from "../session.ts";
+import { type LocalAddons, resolveAddonsHere } from "../../addons/index.ts";
+import type { Gathering } from "../export/contents.ts";
 
-/** Asks kubeadm for its images, as the coordinator will: a release that is newer than kkctl may have other tags. */
-export async function resolveImages(
-  { plan, store, meter, signal }: Session,
-  download: Downloader,
-): Promise<ResolvedImages> {
+/** What must be run or rendered to know a plan's images, and the charts that were fetched for that. */
+export async function resolveImages(gathering: Gathering): Promise<ResolvedImages & Partial<LocalAddons>> {
+  const { loaded, session, contents, downloads } = gathering;
+  const addons = async (): Promise<LocalAddons | undefined> => {
+    if (plannedAddons(loaded.plan.spec).length === 0) return undefined;
+    return resolveAddonsHere({ ...loaded, plan: await downloads.plan() }, session.signal);
+  };
+  const [kubeadmImages, local] = await Promise.all([askKubeadm(gathering), contents.attempt(addons)]);
+  return { kubeadmImages, ...local };
+}
+
+/** A release that is newer than kkctl may have other tags than its table. */
+async function askKubeadm({ session, downloads }: Gathering): Promise<ImageRef[] | undefined> {
+  const { plan, store, meter, signal } = session;
   const { kubernetes } = plan.spec;
   const kubeadm = planArtifacts(plan, archOf(process.arch) ?? "amd64").find(({ key }) => key.endsWith("/kubeadm"));
-  if (!kubernetes || !kubeadm) return {};
+  if (!kubernetes || !kubeadm) return undefined;
   try {
     if (process.platform !== "linux") throw new Error("it runs only on Linux");
-    const { digest, open } = await download(kubeadm);
+    const { digest, open } = await downloads.get(kubeadm);
     if (!(await store.has(digest))) await store.put(digest, open());
-    return { kubeadmImages: await listKubeadmImages(store.path(digest), kubernetes.version, signal) };
+    return await listKubeadmImages(store.path(digest), kubernetes.version, signal);
   } catch (caught) {
     meter.note(`using the built-in image list, as kubeadm gave none: ${messageOf(caught).split("\n")[0]}`);
-    return {};
+    return undefined;
   }
 }

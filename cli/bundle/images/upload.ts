@@ -1,6 +1,7 @@
 import { Readable } from "node:stream";
 import type { Measured } from "../../../shared/blobs/digest.ts";
 import { HttpFailure } from "../../../shared/http/failure.ts";
+import { withRetries } from "../../../shared/http/retry.ts";
 import type { LocalBlob } from "../../artifacts/upload.ts";
 import type { Session } from "../session.ts";
 import type { Repository } from "./requests.ts";
@@ -24,11 +25,11 @@ export async function ensureBlob(
   options: UploadOptions,
   session: Session,
 ): Promise<Outcome> {
-  const { limit, meter } = session;
+  const { limit, meter, retries } = session;
   const isThere = async (): Promise<boolean> => (await to.head(`blobs/${blob.digest}`)) !== undefined;
-  if (await limit(() => to.retrying(isThere))) return "present";
+  if (await to.retrying(isThere)) return "present";
   for (const from of options.mountFrom) {
-    if (await limit(() => to.retrying(() => mount(to, blob, from)))) return "mounted";
+    if (await to.retrying(() => mount(to, blob, from))) return "mounted";
   }
   const local = await options.content();
   if (!local) return "unavailable";
@@ -44,7 +45,7 @@ export async function ensureBlob(
     throw again ? new HttpFailure(failure.message, { transient: true, status: failure.status }) : failure;
   };
   const label = `${to.name} ${blob.digest.slice(7, 19)}`;
-  await limit(() => meter.track(label, blob.size, (onBytes) => to.retrying(() => attempt(onBytes))));
+  await limit(() => meter.track(label, blob.size, (onBytes) => withRetries(() => attempt(onBytes), retries)));
   return "uploaded";
 }
 
