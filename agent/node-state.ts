@@ -58,11 +58,8 @@ export class NodeObserver {
   }
 
   async #health(steps: readonly Step[], facts: Facts, signal: AbortSignal): Promise<Problem[]> {
-    // kubeadm starts the kubelet, so its step does not say that it runs.
-    const mustRun = (unit: string, running?: boolean): boolean =>
-      running ?? (/^kubelet(\.service)?$/.test(unit) && facts.kubernetes?.joined === true);
     const units = steps.flatMap(({ kind }) =>
-      kind.case === "service" && mustRun(kind.value.unit, kind.value.running) ? [kind.value.unit] : [],
+      kind.case === "service" && kind.value.running ? [kind.value.unit] : [],
     );
     const cri = steps.some(({ kind }) => kind.case === "containerd");
     const redact = createRedactor(this.#ledger.secrets());

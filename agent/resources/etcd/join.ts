@@ -1,3 +1,4 @@
+import { dataPaths } from "./data.ts";
 import { KkError } from "../../../shared/errors.ts";
 import type { EtcdJoin } from "../../../shared/gen/kkctl/v1/etcd_pb.ts";
 import type { EtcdAccess } from "../../../shared/gen/kkctl/v1/kubernetes_steps_pb.ts";
@@ -20,7 +21,7 @@ export const etcdJoin: Action<EtcdJoin> = {
     const { through } = spec;
     // With the file there, an earlier attempt has announced this member, and must be gone on with.
     if (!(await host.stat(ETCD_BOOTSTRAP))) {
-      if (await host.stat(`${spec.dataDir}/member`)) {
+      if (await host.stat(dataPaths(spec.dataDir).member)) {
         const message = `${spec.dataDir} holds the data of an earlier etcd`;
         throw new KkError({ code: "change-refused", message, remedy: "Move it away, then apply again." });
       }

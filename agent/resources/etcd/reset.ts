@@ -1,3 +1,4 @@
+import { removeData } from "./data.ts";
 import type { EtcdReset } from "../../../shared/gen/kkctl/v1/etcd_pb.ts";
 import { ETCD_BOOTSTRAP, ETCD_FOLDER, ETCD_UNIT } from "../../../shared/product.ts";
 import type { Action } from "../resource.ts";
@@ -12,7 +13,7 @@ export const etcdReset: Action<EtcdReset> = {
     // Data from before kkctl started a member here is not its to delete.
     if (dataDir !== "" && (await host.stat(ETCD_BOOTSTRAP))) {
       await systemctl("stop", ETCD_UNIT, context);
-      await host.removeTree(`${dataDir}/member`);
+      await removeData(host, dataDir);
     }
     await host.removeTree(ETCD_FOLDER);
   },

@@ -1,3 +1,4 @@
+import { dataPaths } from "./data.ts";
 import { randomUUID } from "node:crypto";
 import type { EtcdSwap, EtcdUnpack, StopControlPlane } from "../../../shared/gen/kkctl/v1/etcd_pb.ts";
 import { stopPods } from "../../cri/pods.ts";
@@ -6,14 +7,11 @@ import { required } from "../kubeadm/run.ts";
 import type { Action } from "../resource.ts";
 import { systemctl } from "../service/systemd.ts";
 
-// Inside the data folder, which is often a disk of its own, so that the swap is a rename.
-const workshopIn = (dataDir: string): string => `${dataDir}/kkctl-restore`;
-
 export const etcdUnpack: Action<EtcdUnpack> = {
   guard: async () => ({ summary: "unpack the snapshot" }),
 
   async run({ snapshot, dataDir, argv, image }, { host, signal, log, openBlob }) {
-    const workshop = workshopIn(dataDir);
+    const { workshop } = dataPaths(dataDir);
     const file = `${workshop}/snapshot.db`;
     await host.removeTree(workshop);
     await host.makeFolder(workshop, 0o700);
@@ -51,17 +49,17 @@ export const stopControlPlane: Action<StopControlPlane> = {
 
 export const etcdSwap: Action<EtcdSwap> = {
   guard: async ({ dataDir }, { host }) =>
-    (await host.stat(`${workshopIn(dataDir)}/data/member`))
+    (await host.stat(`${dataPaths(dataDir).workshop}/data/member`))
       ? { summary: "put the snapshot's data in place" }
       : undefined,
 
   async run({ dataDir }, { host, signal }) {
-    const [member, kept] = [`${dataDir}/member`, `${dataDir}/member.before-restore`];
+    const { member, kept, workshop } = dataPaths(dataDir);
     if (await host.stat(member)) {
       await host.removeTree(kept);
       await host.run(["mv", "-T", member, kept], { signal });
     }
-    await host.run(["mv", "-T", `${workshopIn(dataDir)}/data/member`, member], { signal });
-    await host.removeTree(workshopIn(dataDir));
+    await host.run(["mv", "-T", `${workshop}/data/member`, member], { signal });
+    await host.removeTree(workshop);
   },
 };

@@ -1,3 +1,4 @@
+import { dataPaths } from "../etcd/data.ts";
 import { KkError } from "../../../shared/errors.ts";
 import type { KubernetesReset } from "../../../shared/gen/kkctl/v1/kubernetes_steps_pb.ts";
 import { readEnlistment, writeEnlistment } from "../../kubernetes/enlistment.ts";
@@ -33,7 +34,7 @@ async function refuseLeftovers(
 ): Promise<void> {
   const leftovers = [
     ...files.filter((path) => !path.startsWith(`${PKI}/`)),
-    ...(etcdData && (await host.stat(etcdData)) ? [etcdData] : []),
+    ...(etcdData && (await host.stat(dataPaths(etcdData).member)) ? [etcdData] : []),
   ];
   if (leftovers.length === 0) return;
   throw new KkError({

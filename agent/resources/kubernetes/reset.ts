@@ -1,3 +1,4 @@
+import { removeData } from "../etcd/data.ts";
 import { KkError } from "../../../shared/errors.ts";
 import type { KubernetesReset } from "../../../shared/gen/kkctl/v1/kubernetes_steps_pb.ts";
 import { isCriReady } from "../../cri/client.ts";
@@ -36,10 +37,11 @@ export async function clearNode(
   await writeEnlistment(host, { ...enlistment, finished: false });
   await host.tryRun(["systemctl", "stop", "kubelet.service"], { signal });
   if (await isCriReady({ signal })) await removeAllPods({ signal });
-  for (const folder of etcdData ? [...folders, etcdData] : folders) {
+  for (const folder of folders) {
     await unmountBelow(folder, context);
     await host.removeTree(folder);
   }
+  if (etcdData !== "") await removeData(host, etcdData);
   for (const path of await clusterFiles(host)) if (!enlistment.kept.includes(path)) await host.remove(path);
   await host.removeTree(`${KUBERNETES_FOLDER}/tmp`);
 }

@@ -1,3 +1,4 @@
+import { snapshotRemovalSteps } from "../maintenance/etcd-backup.ts";
 import { create, equals } from "@bufbuild/protobuf";
 import { MembershipSchema } from "../../../shared/gen/kkctl/v1/common_pb.ts";
 import { StepSchema } from "../../../shared/gen/kkctl/v1/step_pb.ts";
@@ -15,7 +16,7 @@ export function addCleaning(graph: GraphBuilder, nodes: readonly Surveyed[], pur
   for (const surveyed of nodes) {
     const { plan, node, facts } = surveyed;
     const reset = servesCluster(plan, node) ? distributionOf(plan).reset(surveyed) : [];
-    graph.add(node, "clean", [...reset, ...releaseSteps(facts.owned, purge)], { membership: create(MembershipSchema) });
+    graph.add(node, "clean", [...reset, ...releaseSteps(facts.owned, purge), ...(purge ? snapshotRemovalSteps(surveyed) : [])], { membership: create(MembershipSchema) });
   }
 }
 

@@ -142,6 +142,6 @@ function resetScope({ plan, node }: Surveyed): { folders: string[]; etcdData?: s
   const folders = new Set([kubelet.dataDir, "/var/lib/kubelet", "/var/lib/cni", ...leftovers]);
   return {
     folders: [...folders],
-    etcdData: isControlPlane(node) && etcdPlacement(plan) === "stacked" ? `${etcd.dataDir}/member` : undefined,
+    etcdData: isControlPlane(node) && etcdPlacement(plan) === "stacked" ? etcd.dataDir : undefined,
   };
 }

@@ -1,6 +1,8 @@
-import { etcdAccess } from "../etcd/placement.ts";
+import type { Step } from "../../../shared/gen/kkctl/v1/step_pb.ts";
+import { step } from "../steps.ts";
+import { etcdAccess, runsEtcd } from "../etcd/placement.ts";
 import { kubernetesOf } from "../kubernetes/spec.ts";
-import type { Target } from "../target.ts";
+import type { Surveyed, Target } from "../target.ts";
 import type { Job } from "./timer.ts";
 
 // etcd's JSON gateway serves the same stream as `etcdctl snapshot save`, and a stacked member's host has no etcdctl.
@@ -45,4 +47,13 @@ export function backupJob(target: Target): Job {
     args: [folder, String(keep), url, caFile, certFile, keyFile],
     source: plan.locate("kubernetes", "etcd", "backup"),
   };
+}
+
+/** For `--purge`. Only the files that the script names go, as the folder may hold others. */
+export function snapshotRemovalSteps({ plan, node }: Surveyed): Step[] {
+  if (!plan.spec.kubernetes || !runsEtcd(plan, node)) return [];
+  const { folder } = plan.spec.kubernetes.etcd.backup;
+  const argv = ["find", folder, "-maxdepth", "1", "-type", "f", "-name", "etcd-*T*Z.db", "-delete"];
+  const value = { name: "remove the snapshots of etcd", argv, unless: ["test", "!", "-d", folder], timeoutSeconds: 300 };
+  return [step("etcd:snapshots", { case: "command", value })];
 }
