@@ -10,6 +10,7 @@ import { decodeStep, problemsAt } from "./engine/steps.ts";
 import type { FactsRequest } from "./facts/host-facts.ts";
 import { gatherFacts } from "./facts/index.ts";
 import type { Host } from "./host/host.ts";
+import { nodeHealth } from "./kubernetes/node-health.ts";
 import { checkHealth } from "./resources/health/index.ts";
 import type { Ledger } from "./state/ledger.ts";
 
@@ -58,14 +59,12 @@ export class NodeObserver {
   }
 
   async #health(steps: readonly Step[], facts: Facts, signal: AbortSignal): Promise<Problem[]> {
-    const units = steps.flatMap(({ kind }) =>
-      kind.case === "service" && kind.value.running ? [kind.value.unit] : [],
-    );
+    const units = steps.flatMap(({ kind }) => (kind.case === "service" && kind.value.running ? [kind.value.unit] : []));
     const cri = steps.some(({ kind }) => kind.case === "containerd");
     const redact = createRedactor(this.#ledger.secrets());
     try {
       const problems = await checkHealth(create(HealthSchema, { units, cri }), { host: this.#host, signal });
-      return problems.map((found) => redactProblem(found, redact));
+      return [...problems, ...(await nodeHealth(facts, this.#host))].map((found) => redactProblem(found, redact));
     } catch (caught) {
       return problemsAt(undefined, caught, redact);
     }

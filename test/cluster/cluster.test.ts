@@ -133,6 +133,15 @@ describeLab("a cluster from hosts that have only sshd", () => {
     expect(listed.stdout).toBe("node/cp1\nnode/w1\nnode/w2");
   });
 
+  it("shows a node that Kubernetes does not have as unhealthy, and mends it with apply", async () => {
+    await w2.exec("systemctl stop kubelet");
+    await cluster.kubectl(["delete", "node", "w2"]);
+    const { stdout } = await cluster.kkctl("status", "w2");
+    expect(stdout).toMatch(/unhealthy.*the node is not Ready: it is not registered/s);
+    await cluster.apply();
+    expect(JSON.parse(await cluster.kubectl(["get", "node", "w2", "-o=json"])).spec.podCIDR).toBe("10.233.66.0/24");
+  });
+
   it("refuses every omission that would destroy, even with --yes", async () => {
     const refusal = async (result, text) =>
       expect(await result).toMatchObject({ exitCode: 2, stderr: expect.stringContaining(text) });

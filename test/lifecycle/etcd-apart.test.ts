@@ -75,7 +75,9 @@ describeLab("etcd apart from the control plane", () => {
     await e1.powerOff();
     await e2.writeFile("/var/backups/etcd/theirs.db", "");
     await e2.exec("systemctl start kkctl-etcd-backup");
-    expect(await cluster.kkctl("reset", "--confirm", "lab", "--purge", "--skip-unreachable")).toMatchObject({ exitCode: 0 });
+    expect(await cluster.kkctl("reset", "--confirm", "lab", "--purge", "--skip-unreachable")).toMatchObject({
+      exitCode: 0,
+    });
     expect(await e2.output("ls /var/backups/etcd; ls /var/lib/etcd")).toBe("theirs.db");
   });
 });

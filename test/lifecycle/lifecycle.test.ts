@@ -174,9 +174,9 @@ describeLab("a cluster's life", () => {
     const known = await hosts.w1.output("ip route; cat /etc/hosts");
     expect(known).toContain(`10.233.67.0/24 via ${hosts.w3.address}`);
     expect(known).not.toContain(hosts.w2.address);
-    expect(await hosts.w2.output("ps -eo comm=; find /etc/kubernetes /usr/local/bin -type f; cat /etc/hosts")).not.toMatch(
-      /kube|kkctl/,
-    );
+    expect(
+      await hosts.w2.output("ps -eo comm=; find /etc/kubernetes /usr/local/bin -type f; cat /etc/hosts"),
+    ).not.toMatch(/kube|kkctl/);
     await eventually(async () => expect((await get("deployment", "web")).status.readyReplicas).toBe(2), WAIT);
     await lab.remove(hosts.w2);
   });

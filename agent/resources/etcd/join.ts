@@ -1,4 +1,3 @@
-import { dataPaths } from "./data.ts";
 import { KkError } from "../../../shared/errors.ts";
 import type { EtcdJoin } from "../../../shared/gen/kkctl/v1/etcd_pb.ts";
 import type { EtcdAccess } from "../../../shared/gen/kkctl/v1/kubernetes_steps_pb.ts";
@@ -9,6 +8,7 @@ import { waitUntil } from "../../kubernetes/wait.ts";
 import { required } from "../kubeadm/run.ts";
 import type { ActContext, Action } from "../resource.ts";
 import { systemctl } from "../service/systemd.ts";
+import { dataPaths } from "./data.ts";
 import { callCluster, isHealthy, listMembers, type Member, memberFor, removeMember, whyUnhealthy } from "./members.ts";
 
 const SEE_LOG = `See \`journalctl -u ${ETCD_UNIT}\` on the etcd nodes, and check that ports 2379 and 2380 are open.`;

@@ -1,8 +1,8 @@
-import { removeData } from "./data.ts";
 import type { EtcdReset } from "../../../shared/gen/kkctl/v1/etcd_pb.ts";
 import { ETCD_BOOTSTRAP, ETCD_FOLDER, ETCD_UNIT } from "../../../shared/product.ts";
 import type { Action } from "../resource.ts";
 import { systemctl } from "../service/systemd.ts";
+import { removeData } from "./data.ts";
 
 export const etcdReset: Action<EtcdReset> = {
   guard: async (_, { host }) =>

@@ -1,4 +1,3 @@
-import { dataPaths } from "./data.ts";
 import { randomUUID } from "node:crypto";
 import type { EtcdSwap, EtcdUnpack, StopControlPlane } from "../../../shared/gen/kkctl/v1/etcd_pb.ts";
 import { stopPods } from "../../cri/pods.ts";
@@ -6,6 +5,7 @@ import { COMPONENTS } from "../../kubernetes/paths.ts";
 import { required } from "../kubeadm/run.ts";
 import type { Action } from "../resource.ts";
 import { systemctl } from "../service/systemd.ts";
+import { dataPaths } from "./data.ts";
 
 export const etcdUnpack: Action<EtcdUnpack> = {
   guard: async () => ({ summary: "unpack the snapshot" }),

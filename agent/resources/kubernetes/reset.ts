@@ -1,4 +1,3 @@
-import { removeData } from "../etcd/data.ts";
 import { KkError } from "../../../shared/errors.ts";
 import type { KubernetesReset } from "../../../shared/gen/kkctl/v1/kubernetes_steps_pb.ts";
 import { isCriReady } from "../../cri/client.ts";
@@ -7,6 +6,7 @@ import type { Host } from "../../host/host.ts";
 import { parseMountPoints } from "../../host/remove-tree.ts";
 import { type Enlistment, readEnlistment, writeEnlistment } from "../../kubernetes/enlistment.ts";
 import { COMPONENTS, KUBELET_KUBECONFIG, KUBERNETES_FOLDER, manifestOf, PKI, RECORDS } from "../../kubernetes/paths.ts";
+import { removeData } from "../etcd/data.ts";
 import type { ActContext, Action } from "../resource.ts";
 import { removeClusterNetwork } from "./network-cleanup.ts";
 

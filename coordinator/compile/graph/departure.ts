@@ -1,10 +1,10 @@
-import { snapshotRemovalSteps } from "../maintenance/etcd-backup.ts";
 import { create, equals } from "@bufbuild/protobuf";
 import { MembershipSchema } from "../../../shared/gen/kkctl/v1/common_pb.ts";
 import { StepSchema } from "../../../shared/gen/kkctl/v1/step_pb.ts";
 import type { PlanNode } from "../../plan/schema/nodes.ts";
 import { distributionOf } from "../distributions.ts";
 import { drainStep } from "../kubernetes/node-steps.ts";
+import { snapshotRemovalSteps } from "../maintenance/etcd-backup.ts";
 import { compileNode, releaseSteps, stepsOf } from "../program.ts";
 import { type Surveyed, servesCluster, type Target } from "../target.ts";
 import type { GraphBuilder } from "./builder.ts";
@@ -16,7 +16,12 @@ export function addCleaning(graph: GraphBuilder, nodes: readonly Surveyed[], pur
   for (const surveyed of nodes) {
     const { plan, node, facts } = surveyed;
     const reset = servesCluster(plan, node) ? distributionOf(plan).reset(surveyed) : [];
-    graph.add(node, "clean", [...reset, ...releaseSteps(facts.owned, purge), ...(purge ? snapshotRemovalSteps(surveyed) : [])], { membership: create(MembershipSchema) });
+    graph.add(
+      node,
+      "clean",
+      [...reset, ...releaseSteps(facts.owned, purge), ...(purge ? snapshotRemovalSteps(surveyed) : [])],
+      { membership: create(MembershipSchema) },
+    );
   }
 }
 

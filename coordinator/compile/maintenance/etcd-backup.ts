@@ -1,7 +1,7 @@
 import type { Step } from "../../../shared/gen/kkctl/v1/step_pb.ts";
-import { step } from "../steps.ts";
 import { etcdAccess, runsEtcd } from "../etcd/placement.ts";
 import { kubernetesOf } from "../kubernetes/spec.ts";
+import { step } from "../steps.ts";
 import type { Surveyed, Target } from "../target.ts";
 import type { Job } from "./timer.ts";
 
@@ -54,6 +54,11 @@ export function snapshotRemovalSteps({ plan, node }: Surveyed): Step[] {
   if (!plan.spec.kubernetes || !runsEtcd(plan, node)) return [];
   const { folder } = plan.spec.kubernetes.etcd.backup;
   const argv = ["find", folder, "-maxdepth", "1", "-type", "f", "-name", "etcd-*T*Z.db", "-delete"];
-  const value = { name: "remove the snapshots of etcd", argv, unless: ["test", "!", "-d", folder], timeoutSeconds: 300 };
+  const value = {
+    name: "remove the snapshots of etcd",
+    argv,
+    unless: ["test", "!", "-d", folder],
+    timeoutSeconds: 300,
+  };
   return [step("etcd:snapshots", { case: "command", value })];
 }
