@@ -99,10 +99,8 @@ async function whyNotLoaded(options: CriOptions): Promise<KkError> {
 }
 
 /** A channel of its own for each use: a kept one would back off for seconds after containerd restarts. */
-export async function withCri<Result>(
-  { socket = CONTAINERD_SOCKET }: CriOptions,
-  use: (cri: Cri) => Promise<Result>,
-): Promise<Result> {
+export async function withCri<Result>(options: CriOptions, use: (cri: Cri) => Promise<Result>): Promise<Result> {
+  const socket = options.socket || CONTAINERD_SOCKET;
   const channel = new grpc.Client(`unix:${socket}`, grpc.credentials.createInsecure(), {
     ...CHANNEL_OPTIONS,
     "grpc.keepalive_time_ms": -1, // containerd hangs up on a client that pings during a long pull

@@ -37,7 +37,7 @@ export async function reloadIfDue(task: Task): Promise<void> {
 }
 
 /** A stopped unit stays stopped. A failed one is restarted, as the change may be what mends it. */
-export async function restartIfRequested(task: Task, name: string): Promise<void> {
+export async function restartIfRequested(task: Task, name: string, timeoutMs?: number): Promise<void> {
   await reloadIfDue(task);
   const unit = unitName(name);
   const requests = task.ledger.restarts.filter((due) => due.unit === unit);
@@ -49,7 +49,7 @@ export async function restartIfRequested(task: Task, name: string): Promise<void
     if (unit === OWN_UNIT) settleRestart(task, unit); // else the resumed task would restart the agent for ever
     await task.beforeActing();
     if (unit === OWN_UNIT) await task.host.run(["systemctl", "restart", "--no-block", unit], { signal: task.signal });
-    else await systemctl("restart", unit, task);
+    else await systemctl("restart", unit, task, timeoutMs);
   }
   settleRestart(task, unit);
 }

@@ -109,7 +109,7 @@ async function runStep(task: TaskScope, step: Step): Promise<void> {
     if (kind.case === "service") {
       // The restart comes first, so that a unit that this step starts is not then restarted as well.
       if (kind.value.running === false) settleRestart(task, unitName(kind.value.unit));
-      await restartIfRequested(task, kind.value.unit);
+      await restartIfRequested(task, kind.value.unit, kind.value.timeoutSeconds * 1000 || undefined);
     }
     if (isResource(handler)) await converge(task, step, handler);
     else {

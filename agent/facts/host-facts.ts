@@ -40,6 +40,12 @@ export async function hostFacts(host: Host, request: FactsRequest): Promise<Host
     clockUnixMs: BigInt(Date.now()),
     packageManager: manager,
     addresses: Object.values(networkInterfaces()).flatMap((found = []) => found.flatMap(({ cidr }) => cidr ?? [])),
+    interfaces: Object.fromEntries(
+      Object.entries(networkInterfaces()).flatMap(([name, found = []]) =>
+        // The label of a second address follows the interface's name after a colon.
+        found.map(({ address }) => [address, name.replace(/:.*/, "")]),
+      ),
+    ),
     cgroupVersion: cgroups,
     selinux,
     firewall: activeFirewall,

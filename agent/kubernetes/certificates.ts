@@ -8,9 +8,12 @@ const KUBECONFIGS = ["admin", "super-admin", "controller-manager", "scheduler"];
 const KUBELET_CLIENT = "/var/lib/kubelet/pki/kubelet-client-current.pem";
 
 /** When each of the cluster's certificates on this node expires, in Unix milliseconds, by path. */
-export async function certificateExpiries(host: Host): Promise<Record<string, bigint>> {
+export async function certificateExpiries(
+  host: Host,
+  folders: readonly string[] = FOLDERS,
+): Promise<Record<string, bigint>> {
   const listings = await Promise.all(
-    FOLDERS.map(async (folder) => (await host.list(folder)).map((name) => `${folder}/${name}`)),
+    folders.map(async (folder) => (await host.list(folder)).map((name) => `${folder}/${name}`)),
   );
   const paths = [
     ...listings.flat().filter((path) => path.endsWith(".crt")),

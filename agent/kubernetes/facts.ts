@@ -1,7 +1,8 @@
-import { createHash, X509Certificate } from "node:crypto";
 import type { MessageInitShape } from "@bufbuild/protobuf";
 import type { KubernetesFactsSchema } from "../../shared/gen/kkctl/v1/facts_pb.ts";
 import type { Host } from "../host/host.ts";
+import { k3sFacts } from "../resources/k3s/facts.ts";
+import { publicKeyHash } from "./ca.ts";
 import { certificateExpiries } from "./certificates.ts";
 import { readEnlistment } from "./enlistment.ts";
 import { CA_CERTIFICATE, ETCD_JOINED, KUBELET_KUBECONFIG, manifestOf } from "./paths.ts";
@@ -26,7 +27,7 @@ export async function kubernetesFacts(host: Host): Promise<MessageInitShape<type
     etcdMember,
     certificateExpiries: joined || etcdMember ? await certificateExpiries(host) : {},
   };
-  if (!joined) return common;
+  if (!joined) return { ...common, ...(await k3sFacts(host)) };
   return {
     ...common,
     joined,
@@ -36,11 +37,6 @@ export async function kubernetesFacts(host: Host): Promise<MessageInitShape<type
     kubeletVersion: await kubeletVersion(host),
     caHash: ca && publicKeyHash(ca),
   };
-}
-
-export function publicKeyHash(certificate: Buffer): string {
-  const key = new X509Certificate(certificate).publicKey.export({ type: "spki", format: "der" });
-  return `sha256:${createHash("sha256").update(key).digest("hex")}`;
 }
 
 async function cniFolders(host: Host): Promise<string[]> {

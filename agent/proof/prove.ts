@@ -21,12 +21,13 @@ import { Prober } from "./prober.ts";
 /** All probes run side by side; the hosts of one route are tried in turn, so an upstream is asked only if a pull would. */
 export async function probeRegistries(request: ProbeRegistriesRequest, context: ReadContext): Promise<ProbeResult[]> {
   const { host, signal } = context;
+  const { socket } = request;
   const images = request.probes.map(({ image }) => image).filter(Boolean);
-  const present = host.confined ? [] : await presentImages(images, { signal });
+  const present = host.confined ? [] : await presentImages(images, { signal, socket });
   const isSettled = ({ image, unlessPresent }: Probe): boolean => unlessPresent && present.includes(image);
   if (request.probes.every(isSettled)) return request.probes.map(() => create(ProbeResultSchema, { present: true }));
 
-  const settings = await readNodeSettings(host);
+  const settings: NodeSettings = socket ? { config: {}, configPath: "" } : await readNodeSettings(host);
   const planned = request.network ? networkOptions(request.network) : {};
   const prober = new Prober(host, { ...planned, proxy: planned.proxy ?? settings.proxy }, signal);
 
@@ -34,7 +35,7 @@ export async function probeRegistries(request: ProbeRegistriesRequest, context: 
     const result = create(ProbeResultSchema, { present: present.includes(probe.image) });
     if (isSettled(probe)) return result;
     const image = probe.image ? parseImageRef(probe.image) : undefined;
-    const own = image && (await ownRoute(probe, image, settings, context));
+    const own = image && !socket ? await ownRoute(probe, image, settings, context) : undefined;
     result.routedBy = own?.file ?? "";
     for (const endpoint of own?.route ?? probe.route) {
       const dropped = request.droppedLogins.includes(endpoint.authority);
@@ -53,8 +54,8 @@ export async function probeRegistries(request: ProbeRegistriesRequest, context: 
 }
 
 /** Whether a host on the image's planned route has it. */
-export async function isServed({ ref, route, network }: Image, context: ReadContext): Promise<boolean> {
-  const request = create(ProbeRegistriesRequestSchema, { probes: [{ image: ref, route }], network });
+export async function isServed({ ref, route, network, socket }: Image, context: ReadContext): Promise<boolean> {
+  const request = create(ProbeRegistriesRequestSchema, { probes: [{ image: ref, route }], network, socket });
   const [result] = await probeRegistries(request, context);
   return result?.attempts.at(-1)?.cause === "";
 }

@@ -13,6 +13,11 @@ import { file } from "./file/index.ts";
 import { health } from "./health/index.ts";
 import { image } from "./image/index.ts";
 import { importedImage } from "./imported-image/index.ts";
+import { k3sEnter } from "./k3s/enter.ts";
+import { k3sForget, k3sRetire } from "./k3s/forget.ts";
+import { k3sInvite } from "./k3s/invite.ts";
+import { k3sReset } from "./k3s/reset.ts";
+import { k3sRestore } from "./k3s/restore.ts";
 import { kernelModule } from "./kernel-module/index.ts";
 import { clusterSettings } from "./kubeadm/cluster-settings.ts";
 import { controlPlane } from "./kubeadm/control-plane.ts";
@@ -88,4 +93,11 @@ export const handlers: Table = {
   etcdUnpack,
   stopControlPlane,
   serverReady,
+  // k3s
+  k3sEnter,
+  k3sInvite,
+  k3sRetire,
+  k3sForget,
+  k3sReset,
+  k3sRestore,
 };

@@ -33,6 +33,8 @@ export interface Distribution {
   /** Runs before the node is drained and gets its new `install` steps. */
   upgrade(target: Target, isSponsor: boolean): Step[];
 
+  /** Runs on a node that leaves and still answers, just before `forget`. */
+  retire?(surveyed: Surveyed): Step[];
   /** Runs on the sponsor, for a node that leaves, or whose name a new host takes over. */
   forget(sponsor: Target, node: PlanNode, replaced?: boolean): Step[];
   /** Removes the cluster from a node. Its resources are released afterwards. */

@@ -1,10 +1,11 @@
 import type { Plan } from "../plan/plan.ts";
 import type { KubernetesSpec } from "../plan/schema/kubernetes.ts";
 import type { Distribution } from "./distribution.ts";
+import { k3s } from "./k3s/index.ts";
 import { kubeadm } from "./kubeadm/index.ts";
 import { kubernetesOf } from "./kubernetes/spec.ts";
 
-const distributions: Record<KubernetesSpec["distribution"], Distribution> = { kubeadm };
+const distributions: Record<KubernetesSpec["distribution"], Distribution> = { kubeadm, k3s };
 
 export function distributionOf(plan: Plan): Distribution {
   return distributions[kubernetesOf(plan).distribution];

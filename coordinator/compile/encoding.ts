@@ -32,6 +32,17 @@ export function unitCommandLine(argv: readonly string[]): string {
   return argv.map(quote).join(" \\\n  ");
 }
 
+export function unitQuoted(text: string): string {
+  return `"${text.replace(/["\\]/g, "\\$&")}"`;
+}
+
+/** For a unit's EnvironmentFile. */
+export function environmentFile(variables: Readonly<Record<string, string>>): string {
+  return Object.entries(variables)
+    .map(([name, value]) => `${name}=${unitQuoted(value)}\n`)
+    .join("");
+}
+
 type Tree = Readonly<Record<string, unknown>>;
 
 /** Maps merge key by key. Any other value, a list too, replaces the one below it. */

@@ -7,6 +7,7 @@ import { distributionOf } from "./distributions.ts";
 import { fileSteps, kernelSteps, packageSteps, serviceSteps } from "./host-settings.ts";
 import { hostsSteps } from "./hosts-file.ts";
 import { imageSteps } from "./images/index.ts";
+import { isK3s } from "./k3s/scope.ts";
 import { bridgeSteps } from "./kubernetes/bridge.ts";
 import { cniArtifacts, cniSteps } from "./kubernetes/cni.ts";
 import { haproxySteps } from "./kubernetes/haproxy.ts";
@@ -26,6 +27,8 @@ export interface Program {
 export function compileNode(target: Target, purge = false): Program {
   const distribution = servesCluster(target.plan, target.node) ? distributionOf(target.plan) : undefined;
   const runsPods = inCluster(target.plan, target.node);
+  // The containerd of k3s runs only once the node has joined.
+  const [earlyImages, lateImages] = isK3s(target.plan.spec) ? [[], imageSteps(target)] : [imageSteps(target), []];
   const install = [
     ...hostsSteps(target),
     ...ownRegistrySteps(target),
@@ -34,12 +37,12 @@ export function compileNode(target: Target, purge = false): Program {
     ...fileSteps(target),
     ...(runsPods ? [...prerequisiteSteps(target), ...haproxySteps(target), ...cniSteps(target)] : []),
     ...containerdSteps(target),
-    ...imageSteps(target),
+    ...earlyImages,
     ...(runsPods ? bridgeSteps(target) : []),
     ...(distribution?.install(target) ?? []),
     ...serviceSteps(target),
   ].map((one) => withBundledPackages(one, target));
-  const settle = distribution?.settle(target) ?? [];
+  const settle = [...(distribution?.settle(target) ?? []), ...lateImages];
   const wanted = new Set([...install, ...settle].map(({ id }) => id));
   const unwanted = target.facts.owned.filter((id) => !wanted.has(id));
   return { install: [...releaseSteps(unwanted, purge), ...install], settle };

@@ -4,6 +4,7 @@ import { CONFIG_FILE } from "../../shared/containerd/names.ts";
 import { type DropIn, kernelModuleDropIn, sysctlDropIn } from "../../shared/drop-ins.ts";
 import { type Blob, BlobSchema } from "../../shared/gen/kkctl/v1/common_pb.ts";
 import type { Step } from "../../shared/gen/kkctl/v1/step_pb.ts";
+import { K3S_ENTRY_FILE } from "../../shared/k3s.ts";
 import { withBlock } from "../../shared/marked-block.ts";
 import { KUBEADM_CONFIG } from "../../shared/product.ts";
 import { parseVersion, type Version } from "../../shared/values/version.ts";
@@ -92,6 +93,8 @@ function renderStep(
       return text({ path: KUBEADM_CONFIG, content: kind.value.cluster?.config ?? "" }, 0o600);
     case "kubeadmJoin":
       return text({ path: KUBEADM_CONFIG, content: kind.value.config }, 0o600);
+    case "k3sEnter":
+      return text({ path: K3S_ENTRY_FILE, content: kind.value.config }, 0o600);
     default:
       return undefined;
   }

@@ -70,11 +70,11 @@ function inheritedCluster({ plan, node, facts }: Surveyed): Problem[] {
   ];
 }
 
-function foreignCluster({ node }: Surveyed): Problem {
+function foreignCluster({ node, facts }: Surveyed): Problem {
   return problem({
     code: "change-refused",
     message: "the host is part of a Kubernetes cluster that kkctl did not make",
-    remedy: "Take it out of that cluster and run `kubeadm reset` on it, or leave it out of the plan.",
+    remedy: `Take it out of that cluster and run ${facts.kubernetes?.k3s ? "k3s's uninstall script" : "`kubeadm reset`"} on it, or leave it out of the plan.`,
     nodes: [node.name],
   });
 }

@@ -3,6 +3,7 @@ import type { Problem } from "../../shared/gen/kkctl/v1/common_pb.ts";
 import type { ApplyOptions } from "../../shared/gen/kkctl/v1/coordinator_pb.ts";
 import type { Plan } from "../plan/plan.ts";
 import type { PlanNode } from "../plan/schema/nodes.ts";
+import { k3sRefusals } from "./k3s-refusals.ts";
 import type { OperationContext, StoredPlan } from "./operation.ts";
 import { storedNodes } from "./scope.ts";
 
@@ -13,6 +14,7 @@ export function refusals(plan: Plan, stored: OperationContext["stored"], options
   if (stranger.length > 0) return stranger;
   return [
     ...(stored ? droppedCluster(plan, stored) : []),
+    ...k3sRefusals(plan),
     ...renamed(plan, omitted),
     ...(options ? removals(plan, omitted, options) : []),
   ];

@@ -61,9 +61,10 @@ async function settledUnits(spec: Health, context: ReadContext): Promise<JudgedU
   return second.map((unit) => (unit.settleMs > 0 && !unit.fault ? { ...unit, fault: "keeps restarting" } : unit));
 }
 
-async function probe({ cri, checks }: Health, context: ReadContext): Promise<Problem[]> {
+async function probe({ cri, criSocket: socket, checks }: Health, context: ReadContext): Promise<Problem[]> {
   const problems: Problem[] = [];
-  if (cri) await criReady(context).catch((caught: unknown) => problems.push(...toKkError(caught).problems));
+  if (cri)
+    await criReady({ ...context, socket }).catch((caught: unknown) => problems.push(...toKkError(caught).problems));
   for (const check of checks) problems.push(...(await runCheck(check, context)));
   context.signal.throwIfAborted();
   return problems;

@@ -30,19 +30,20 @@ export const image: Resource<Image, ImageState> = {
   async apply(spec: Image, _state: ImageState, context: ActContext): Promise<void> {
     const { signal } = context;
     // containerd may have been restarted a moment ago, and would then have denied having anything.
-    await criReady({ signal, waitMs: READY_WAIT_MS });
+    await criReady({ signal, socket: spec.socket, waitMs: READY_WAIT_MS });
     if (await isPresent(spec, context)) {
       const { isServed } = await import("../../proof/prove.ts");
       if (!(await isServed(spec, context))) return context.log(`no registry serves ${spec.ref}; the node's copy stays`);
     }
-    await pullImage(spec.ref, { signal, timeoutMs: PULL_TIMEOUT_MS });
+    await pullImage(spec.ref, { signal, socket: spec.socket, timeoutMs: PULL_TIMEOUT_MS });
   },
 
   async release(spec: Image, original: ImageState, context: ActContext & { readonly purge: boolean }): Promise<void> {
-    if (context.purge && !original.present && (await isPresent(spec, context))) await removeImage(spec.ref, context);
+    if (context.purge && !original.present && (await isPresent(spec, context)))
+      await removeImage(spec.ref, { signal: context.signal, socket: spec.socket });
   },
 };
 
-async function isPresent({ ref }: Image, { signal }: ReadContext): Promise<boolean> {
-  return (await presentImages([ref], { signal })).length > 0;
+async function isPresent({ ref, socket }: Image, { signal }: ReadContext): Promise<boolean> {
+  return (await presentImages([ref], { signal, socket })).length > 0;
 }

@@ -5,12 +5,11 @@ import { stringAt } from "../../../shared/containerd/tables.ts";
 import { parseToml } from "../../../shared/containerd/toml.ts";
 import { KkError } from "../../../shared/errors.ts";
 import type { BundledImage, ImportedImage } from "../../../shared/gen/kkctl/v1/bundle_pb.ts";
+import { K3S_BINARY, K3S_SOCKET } from "../../../shared/k3s.ts";
 import { blobPath, layoutFiles } from "../../../shared/oci/layout.ts";
 import { CONTAINERD_SOCKET, criReady, presentImages } from "../../cri/client.ts";
 import type { ActContext, Difference, ReadContext, Resource } from "../resource.ts";
 
-// CRI has no call for imports or labels.
-const IMAGES = ["ctr", "--address", CONTAINERD_SOCKET, "--namespace", "k8s.io", "images"];
 const PIN_LABEL = "io.cri-containerd.pinned";
 const WAIT_MS = 120_000;
 const POLL_MS = 100;
@@ -31,21 +30,24 @@ export const importedImage: Resource<ImportedImage, State> = {
     return pinned ? undefined : { summary: `pin ${ref}` };
   },
 
-  async apply({ ref, image }: ImportedImage, _state: State, context: ActContext): Promise<void> {
+  async apply(spec: ImportedImage, _state: State, context: ActContext): Promise<void> {
+    const { ref, image } = spec;
     const { host, signal } = context;
     if (!image) return;
-    await criReady({ signal, waitMs: WAIT_MS });
+    await criReady({ signal, socket: socketOf(spec), waitMs: WAIT_MS });
     const { tarOf } = await import("../../../shared/blobs/tar.ts");
-    const argv = [...IMAGES, "import", "--platform", `linux/${image.arch}`, ...(await unpackFlags(context)), "-"];
+    const flags = spec.k3s ? [] : await unpackFlags(context);
+    const argv = [...imagesCommand(spec), "import", "--platform", `linux/${image.arch}`, ...flags, "-"];
     const input = Readable.from(tarOf(layoutOf(ref, image, context)), { objectMode: false });
     await host.run(argv, { input, signal, onLine: (line) => context.log(line) });
-    await setPin(ref, true, context);
+    await setPin(spec, true, context);
   },
 
   /** CRI learns of an import a moment later, and it is what the kubelet asks. */
-  async verify({ ref }: ImportedImage, { signal }: ActContext): Promise<void> {
+  async verify(spec: ImportedImage, { signal }: ActContext): Promise<void> {
+    const { ref } = spec;
     for (const deadline = performance.now() + WAIT_MS; performance.now() < deadline; await sleep(POLL_MS)) {
-      if ((await presentImages([ref], { signal })).length > 0) return;
+      if ((await presentImages([ref], { signal, socket: socketOf(spec) })).length > 0) return;
     }
     const message = `containerd has ${ref}, but its CRI plugin does not list it`;
     throw new KkError({ code: "not-verified", message, remedy: "See `journalctl -u containerd` on the node." });
@@ -54,14 +56,24 @@ export const importedImage: Resource<ImportedImage, State> = {
   /** The image stays, for the kubelet to collect. */
   async revert(spec: ImportedImage, before: State, context: ActContext): Promise<void> {
     const { digest, pinned } = await observe(spec, context);
-    if (digest !== undefined && pinned !== before.pinned) await setPin(spec.ref, before.pinned, context);
+    if (digest !== undefined && pinned !== before.pinned) await setPin(spec, before.pinned, context);
   },
 };
 
-async function observe({ ref }: ImportedImage, { host, signal }: ReadContext): Promise<State> {
+function socketOf({ k3s }: ImportedImage): string {
+  return k3s ? K3S_SOCKET : CONTAINERD_SOCKET;
+}
+
+// CRI has no call for imports or labels.
+function imagesCommand(spec: ImportedImage): string[] {
+  return [...(spec.k3s ? [K3S_BINARY] : []), "ctr", "--address", socketOf(spec), "--namespace", "k8s.io", "images"];
+}
+
+async function observe(spec: ImportedImage, { host, signal }: ReadContext): Promise<State> {
+  const { ref } = spec;
   // With no socket, ctr would wait for one.
-  if (!(await host.stat(CONTAINERD_SOCKET))) return { pinned: false };
-  const argv = [...IMAGES, "list", `name==${JSON.stringify(ref)}`];
+  if (!(await host.stat(socketOf(spec)))) return { pinned: false };
+  const argv = [...imagesCommand(spec), "list", `name==${JSON.stringify(ref)}`];
   const { stdout, exitCode } = await host.tryRun(argv, { signal, timeoutMs: WAIT_MS });
   if (exitCode === 127) {
     const message = "the node's containerd has no ctr beside it, which importing images needs";
@@ -71,8 +83,11 @@ async function observe({ ref }: ImportedImage, { host, signal }: ReadContext): P
   return { digest: row?.split(/\s+/)[2], pinned: row?.includes(`${PIN_LABEL}=pinned`) ?? false };
 }
 
-async function setPin(ref: string, pinned: boolean, { host, signal }: ActContext): Promise<void> {
-  await host.run([...IMAGES, "label", ref, `${PIN_LABEL}=${pinned ? "pinned" : ""}`], { signal, timeoutMs: WAIT_MS });
+async function setPin(spec: ImportedImage, pinned: boolean, { host, signal }: ActContext): Promise<void> {
+  await host.run([...imagesCommand(spec), "label", spec.ref, `${PIN_LABEL}=${pinned ? "pinned" : ""}`], {
+    signal,
+    timeoutMs: WAIT_MS,
+  });
 }
 
 /** ctr knows nothing of CRI's snapshotter, and from containerd 2 on it must be told to import as it did before. */

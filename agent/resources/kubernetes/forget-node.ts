@@ -9,14 +9,7 @@ import type { Action, ReadContext } from "../resource.ts";
 export const forgetNode: Action<ForgetNode> = {
   async guard(spec, context) {
     const { node, member } = await records(spec, context);
-    const moved = spec.replaced && !node?.status.addresses?.some(({ address }) => address === spec.address);
-    if (moved && isReady(node)) {
-      throw new KkError({
-        code: "change-refused",
-        message: `the node ${spec.node} is Ready on another host than ${spec.address}`,
-        remedy: "Check the address. To replace a live host, remove the node with --remove-node and add it again.",
-      });
-    }
+    refuseLiveNamesake(spec, node);
     if (!node && !member) return undefined;
     return { summary: `take ${spec.node} out of the cluster${member ? " and of etcd" : ""}` };
   },
@@ -37,4 +30,18 @@ async function records(spec: ForgetNode, context: ReadContext): Promise<{ node?:
   const node = await (await KubeApi.open(context, spec.kubeconfig)).get<Node>(`${NODES}/${spec.node}`);
   const member = spec.etcd && memberFor(await listMembers(spec.etcd, context), spec.node, spec.address);
   return { node, member };
+}
+
+export function refuseLiveNamesake(
+  spec: Pick<ForgetNode, "node" | "address" | "replaced">,
+  node: Node | undefined,
+): void {
+  const moved = spec.replaced && !node?.status.addresses?.some(({ address }) => address === spec.address);
+  if (moved && isReady(node)) {
+    throw new KkError({
+      code: "change-refused",
+      message: `the node ${spec.node} is Ready on another host than ${spec.address}`,
+      remedy: "Check the address. To replace a live host, remove the node with --remove-node and add it again.",
+    });
+  }
 }

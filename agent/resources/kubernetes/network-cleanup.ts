@@ -3,7 +3,7 @@ import type { ReadContext } from "../resource.ts";
 const CLUSTER_CHAIN = /^(KUBE|CNI|KKCTL|FLANNEL|CILIUM|OVN)[-_]|^cali-/;
 const LINKS = [
   ...["cni0", "kube-ipvs0", "flannel.1", "flannel-v6.1", "vxlan.calico", "vxlan-v6.calico"],
-  ...["cilium_host", "cilium_vxlan"],
+  ...["cilium_host", "cilium_vxlan", "flannel-wg", "flannel-wg-v6"],
 ];
 // kube-proxy's image may use another back end than the host's own iptables.
 const TOOLS = ["iptables", "ip6tables"].flatMap((tool) => [tool, `${tool}-nft`, `${tool}-legacy`]);

@@ -61,7 +61,7 @@ export async function clusterFiles(host: Host): Promise<string[]> {
 }
 
 /** Pods' volumes are mounted here, and their data is not the cluster's to delete. */
-async function unmountBelow(folder: string, { host, signal }: ActContext): Promise<void> {
+export async function unmountBelow(folder: string, { host, signal }: ActContext): Promise<void> {
   const mounted = async (): Promise<string[]> =>
     parseMountPoints((await host.readText("/proc/self/mountinfo")) ?? "").filter((path) =>
       path.startsWith(`${folder}/`),

@@ -4,6 +4,7 @@ import type { Step } from "../../../shared/gen/kkctl/v1/step_pb.ts";
 import { type ImageRef, parseImageRef, storedName } from "../../../shared/registry/reference.ts";
 import { formatVersion } from "../../../shared/values/version.ts";
 import type { FieldPath, Plan } from "../../plan/plan.ts";
+import { isK3s } from "../k3s/scope.ts";
 import { step } from "../steps.ts";
 import { archOfNode, type Target } from "../target.ts";
 
@@ -14,7 +15,12 @@ export function importStep(name: ImageRef, field: FieldPath, target: Target): St
   const ref = storedName(name);
   const image = resolved.bundle?.images.find(({ source, arch }) => source === ref && arch === archOfNode(target));
   return (
-    image && step(`image:${ref}`, { case: "importedImage", value: { ref, image } }, { source: plan.locate(...field) })
+    image &&
+    step(
+      `image:${ref}`,
+      { case: "importedImage", value: { ref, image, k3s: isK3s(plan.spec) } },
+      { source: plan.locate(...field) },
+    )
   );
 }
 

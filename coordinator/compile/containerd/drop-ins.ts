@@ -1,5 +1,6 @@
 import { CONTAINERD_UNIT, DROP_IN_FOLDER, PROXY_DROP_IN, sparesContainers } from "../../../shared/containerd/names.ts";
 import type { Step } from "../../../shared/gen/kkctl/v1/step_pb.ts";
+import { environmentFile, unitQuoted } from "../encoding.ts";
 import { proxyEnvironment } from "../registry/index.ts";
 import { fileStep } from "../steps.ts";
 import type { Target } from "../target.ts";
@@ -20,13 +21,11 @@ export function proxySteps(target: Target): Step[] {
   const options = { restart: [CONTAINERD_UNIT], source: plan.locate("proxy") };
   const dropIn = (lines: string[]): Step => fileStep(PROXY_DROP_IN, `[Service]\n${lines.join("\n")}\n`, options);
   if (!plan.spec.proxy?.http?.username && !plan.spec.proxy?.https?.username) {
-    return [dropIn(variables.map(([name, value]) => `Environment=${quote(`${name}=${value}`).replaceAll("%", "%%")}`))];
+    return [
+      dropIn(variables.map(([name, value]) => `Environment=${unitQuoted(`${name}=${value}`).replaceAll("%", "%%")}`)),
+    ];
   }
   // Any user can read a unit's Environment with `systemctl show`.
-  const file = variables.map(([name, value]) => `${name}=${quote(value)}\n`).join("");
+  const file = environmentFile(proxyEnvironment(target));
   return [fileStep(PROXY_FILE, file, { ...options, sensitive: true }), dropIn([`EnvironmentFile=${PROXY_FILE}`])];
-}
-
-function quote(text: string): string {
-  return `"${text.replace(/["\\]/g, "\\$&")}"`;
 }

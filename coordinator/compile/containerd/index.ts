@@ -1,3 +1,3 @@
 export { containerdArtifacts, containerdRelease, defaultContainerdVersion } from "./install.ts";
-export { managesContainerd } from "./scope.ts";
+export { managesContainerd, pullsImages } from "./scope.ts";
 export { containerdSteps } from "./steps.ts";

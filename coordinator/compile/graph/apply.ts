@@ -6,7 +6,7 @@ import { nodeSettingsStep, verificationSteps } from "../kubernetes/node-steps.ts
 import { inCluster, type Surveyed, servesCluster, type Target } from "../target.ts";
 import { type AddonWork, addAddons, addNetwork } from "./addons.ts";
 import { GraphBuilder } from "./builder.ts";
-import { addCleaning, addDraining, addForgetting, withoutDeparting } from "./departure.ts";
+import { addCleaning, addDraining, addForgetting, addRetiring, withoutDeparting } from "./departure.ts";
 import { addEtcdMembers } from "./etcd.ts";
 import { addJoins } from "./join.ts";
 import { addRecords, addRollout } from "./rollout.ts";
@@ -59,6 +59,7 @@ export function applyTasks({
     addDraining(graph, works, sponsor);
     graph.nextWave();
     graph.add(sponsor.node, "cluster", clusterSteps(withoutDeparting(sponsor), works));
+    addRetiring(graph, leaving);
     addForgetting(
       graph,
       leaving.filter(({ plan, node }) => servesCluster(plan, node)).map(({ node }) => node),

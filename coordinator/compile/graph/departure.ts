@@ -25,6 +25,13 @@ export function addCleaning(graph: GraphBuilder, nodes: readonly Surveyed[], pur
   }
 }
 
+export function addRetiring(graph: GraphBuilder, leaving: readonly Surveyed[]): void {
+  graph.nextWave();
+  for (const surveyed of leaving.filter(({ plan, node }) => servesCluster(plan, node))) {
+    graph.add(surveyed.node, "retire", distributionOf(surveyed.plan).retire?.(surveyed) ?? []);
+  }
+}
+
 /** One at a time, so that each quorum check sees the result of the one before. */
 export function addForgetting(graph: GraphBuilder, nodes: readonly PlanNode[], sponsor: Target): void {
   graph.nextWave();

@@ -1,8 +1,9 @@
 import type { Step } from "../../../shared/gen/kkctl/v1/step_pb.ts";
-import { managesContainerd } from "../containerd/index.ts";
+import { pullsImages } from "../containerd/index.ts";
 import { distributionOf } from "../distributions.ts";
 import { etcdReadyStep } from "../etcd/dedicated.ts";
 import { runsEtcdApart } from "../etcd/placement.ts";
+import { criSocketOf } from "../k3s/scope.ts";
 import { nodeReadyStep } from "../kubernetes/node-steps.ts";
 import { stepsOf } from "../program.ts";
 import { step } from "../steps.ts";
@@ -45,8 +46,15 @@ function healthSteps({ target, program, changes }: NodeWork): Step[] {
   const checks = plan.spec.checks
     .filter(({ select }) => selects(select, target))
     .map(({ name, run: argv, timeout }) => ({ name, argv, timeoutSeconds: timeout }));
-  const cri = managesContainerd(plan, node);
+  const cri = pullsImages(plan, node);
   if (!cri && units.length + restarted.length + checks.length === 0) return [];
-  const value = { units, restarted, cri, checks, timeoutSeconds: plan.spec.rollout.healthTimeout };
+  const value = {
+    units,
+    restarted,
+    cri,
+    criSocket: criSocketOf(plan.spec),
+    checks,
+    timeoutSeconds: plan.spec.rollout.healthTimeout,
+  };
   return [step("health", { case: "health", value })];
 }

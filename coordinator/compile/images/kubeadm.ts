@@ -30,7 +30,7 @@ const ON_WORKERS = ["kube-proxy", "pause", "coredns"];
 const WITH_OWN_REPOSITORY = ["coredns", "etcd"];
 
 export function kubeadmImages({ kubernetes }: Spec, resolved?: ResolvedImages): WantedImage[] {
-  if (!kubernetes) return [];
+  if (kubernetes?.distribution !== "kubeadm") return [];
   return (resolved?.kubeadmImages ?? tabledImages(kubernetes.version)).map((listed): WantedImage => {
     const name = lastSegment(listed);
     const section = SECTIONS[name];

@@ -2,7 +2,8 @@ import { formatImageRef, type ImageRef } from "../../../shared/registry/referenc
 import type { Plan } from "../../plan/plan.ts";
 import type { Spec } from "../../plan/schema/document.ts";
 import { addonImages } from "../addons/images.ts";
-import { managesContainerd } from "../containerd/scope.ts";
+import { pullsImages } from "../containerd/scope.ts";
+import { k3sImages } from "../k3s/images.ts";
 import { kubeVipImages } from "../kubernetes/kube-vip.ts";
 import { type Surveyed, selects } from "../target.ts";
 import { kubeadmImages } from "./kubeadm.ts";
@@ -17,6 +18,7 @@ export interface PlannedImage extends WantedImage {
 /** Every part of a plan that calls for images has a line here. */
 const SOURCES: readonly ((spec: Spec, resolved?: ResolvedImages) => WantedImage[])[] = [
   kubeadmImages,
+  k3sImages,
   kubeVipImages,
   addonImages,
   sandboxImages,
@@ -51,7 +53,7 @@ function listedImages(spec: Spec): WantedImage[] {
     ...prepull.map(({ image, select }, index) => ({
       source: image,
       field: ["images", "prepull", index],
-      neededOn: (found: Surveyed) => managesContainerd(found.plan, found.node) && selects(select, found),
+      neededOn: (found: Surveyed) => pullsImages(found.plan, found.node) && selects(select, found),
     })),
     ...extra.map((source, index) => ({ source, field: ["images", "extra", index], neededOn: () => false })),
   ];

@@ -2,6 +2,7 @@ import type { Step } from "../../../shared/gen/kkctl/v1/step_pb.ts";
 import { routeOf } from "../../../shared/registry/model.ts";
 import { storedName } from "../../../shared/registry/reference.ts";
 import { importStep } from "../bundle/index.ts";
+import { criSocketOf } from "../k3s/scope.ts";
 import { networkFor, registryModel } from "../registry/index.ts";
 import { step } from "../steps.ts";
 import type { Target } from "../target.ts";
@@ -18,7 +19,12 @@ export function imageSteps(target: Target): Step[] {
     const imported = importStep(ref, field, target);
     if (imported) return imported;
     const route = routeOf(model, ref.registry).map(({ endpoint }) => endpoint);
-    const value = { ref: storedName(ref), route, network: networkFor(target, route) };
+    const value = {
+      ref: storedName(ref),
+      route,
+      network: networkFor(target, route),
+      socket: criSocketOf(target.plan.spec),
+    };
     return step(`image:${value.ref}`, { case: "image", value }, { source: target.plan.locate(...field) });
   });
 }

@@ -8,6 +8,7 @@ import { etcdElsewhere } from "../etcd/external.ts";
 import { etcdPlacement } from "../etcd/placement.ts";
 import { kubeadmImageSettings } from "../images/index.ts";
 import { apiServerPort, endpointOf } from "../kubernetes/endpoint.ts";
+import { subnetFlags } from "../kubernetes/pod-subnets.ts";
 import { kubernetesOf } from "../kubernetes/spec.ts";
 import { taintsOf } from "../kubernetes/taints.ts";
 import { addressOf, isControlPlane, type Target } from "../target.ts";
@@ -74,16 +75,6 @@ function extraArgs(plan: Plan, flags: Readonly<Record<string, string>>): { extra
   const entries = Object.entries(flags);
   if (entries.length === 0) return {};
   return { extraArgs: usesV1beta4(plan) ? entries.map(([name, value]) => ({ name, value })) : flags };
-}
-
-function subnetFlags(plan: Plan): Record<string, string> {
-  const { plugin, podCIDR, nodeMaskSize, nodeMaskSizeV6 } = kubernetesOf(plan).network;
-  const sizes = podCIDR.map(({ family }): [string, string] => [
-    podCIDR.length > 1 ? `node-cidr-mask-size-ipv${family}` : "node-cidr-mask-size",
-    String(family === 4 ? nodeMaskSize : nodeMaskSizeV6),
-  ]);
-  // The bridge's subnets are kkctl's to give, since routes to them exist before a node joins.
-  return { ...Object.fromEntries(sizes), ...(plugin === "bridge" ? { "allocate-node-cidrs": "false" } : {}) };
 }
 
 function localEndpoint(target: Target): object {

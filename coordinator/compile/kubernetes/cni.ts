@@ -1,6 +1,7 @@
 import type { Step } from "../../../shared/gen/kkctl/v1/step_pb.ts";
 import { formatVersion } from "../../../shared/values/version.ts";
 import type { Artifact } from "../artifact.ts";
+import { hasOwnFlannel } from "../k3s/scope.ts";
 import { step } from "../steps.ts";
 import { archOfNode, blobOf, inCluster, type Surveyed, type Target } from "../target.ts";
 
@@ -22,7 +23,7 @@ export function cniBinDir(surveyed: Surveyed): string {
 
 export function cniArtifacts(surveyed: Surveyed): Artifact[] {
   const { plan, node } = surveyed;
-  if (!inCluster(plan, node) || existingFolder(surveyed)) return [];
+  if (!inCluster(plan, node) || hasOwnFlannel(plan.spec) || existingFolder(surveyed)) return [];
   const chosen = plan.spec.kubernetes?.network.cniVersion;
   const version = chosen ? formatVersion(chosen) : DEFAULT_VERSION;
   const file = `cni-plugins-linux-${archOfNode(surveyed)}-${version}.tgz`;

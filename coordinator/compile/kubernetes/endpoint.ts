@@ -1,5 +1,6 @@
 import { isIP } from "node:net";
 import type { Plan } from "../../plan/plan.ts";
+import { isK3s } from "../k3s/scope.ts";
 import { addressOf, clusterNodes, isControlPlane, type Target } from "../target.ts";
 import { kubernetesOf } from "./spec.ts";
 
@@ -15,7 +16,8 @@ export function balancerOf(plan: Plan): "none" | "haproxy" | "kube-vip" | "exter
   const { type, address } = kubernetesOf(plan).loadBalancer;
   if (type) return type;
   if (address) return "external";
-  return plan.spec.nodes.filter(isControlPlane).length > 1 ? "haproxy" : "none";
+  // Each k3s node balances over the servers by itself.
+  return !isK3s(plan.spec) && plan.spec.nodes.filter(isControlPlane).length > 1 ? "haproxy" : "none";
 }
 
 /** The port that API servers listen on. Only an outside balancer can put another in front of it. */

@@ -2,16 +2,19 @@ import type { Step } from "../../../shared/gen/kkctl/v1/step_pb.ts";
 import { formatVersion } from "../../../shared/values/version.ts";
 import type { PlanNode } from "../../plan/schema/nodes.ts";
 import { distributionOf } from "../distributions.ts";
+import { isK3s } from "../k3s/scope.ts";
 import { step } from "../steps.ts";
 import type { Target } from "../target.ts";
 import { kubernetesOf, serviceAddress } from "./spec.ts";
 import { taintsOf } from "./taints.ts";
 
 export function nodeSettingsStep(sponsor: Target, nodes: readonly PlanNode[]): Step {
+  // k3s sets its own value again each time that it starts.
+  const roleValue = isK3s(sponsor.plan.spec) ? "true" : "";
   const described = nodes.map((node) => ({
     name: node.name,
     labels: {
-      ...Object.fromEntries(node.roles.map((role) => [`node-role.kubernetes.io/${role}`, ""])),
+      ...Object.fromEntries(node.roles.map((role) => [`node-role.kubernetes.io/${role}`, roleValue])),
       ...node.labels,
     },
     taints: taintsOf(sponsor.plan, node),

@@ -2,6 +2,7 @@ import { KkError } from "../../../shared/errors.ts";
 import { type Cidr, formatCidr, nthSubnet, overlaps, parseCidr } from "../../../shared/values/cidr.ts";
 import type { Plan } from "../../plan/plan.ts";
 import { inCluster } from "../target.ts";
+import { kubernetesOf } from "./spec.ts";
 
 type Subnets = ReadonlyMap<string, readonly string[]>;
 
@@ -31,6 +32,17 @@ export function allocatePodSubnets(plan: Plan, given: Subnets): Subnets {
     );
   }
   return allocated;
+}
+
+/** For the controller manager. */
+export function subnetFlags(plan: Plan): Record<string, string> {
+  const { plugin, podCIDR, nodeMaskSize, nodeMaskSizeV6 } = kubernetesOf(plan).network;
+  const sizes = podCIDR.map(({ family }): [string, string] => [
+    podCIDR.length > 1 ? `node-cidr-mask-size-ipv${family}` : "node-cidr-mask-size",
+    String(family === 4 ? nodeMaskSize : nodeMaskSizeV6),
+  ]);
+  // The bridge's subnets are kkctl's to give, since routes to them exist before a node joins.
+  return { ...Object.fromEntries(sizes), ...(plugin === "bridge" ? { "allocate-node-cidrs": "false" } : {}) };
 }
 
 function* freeSubnets(plan: Plan, range: Cidr, prefix: number, taken: ReadonlySet<string>): Generator<string, never> {

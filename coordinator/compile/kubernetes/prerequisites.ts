@@ -1,5 +1,6 @@
 import type { Step } from "../../../shared/gen/kkctl/v1/step_pb.ts";
 import type { Plan } from "../../plan/plan.ts";
+import { hasOwnFlannel } from "../k3s/scope.ts";
 import { step } from "../steps.ts";
 import type { Target } from "../target.ts";
 import { kubernetesOf } from "./spec.ts";
@@ -30,6 +31,8 @@ export function kernelNeeds(plan: Plan): { modules: string[]; sysctls: Record<st
 export function prerequisiteSteps(target: Target): Step[] {
   const keepsSwap = kubernetesOf(target.plan).kubelet.config.failSwapOn === false;
   const swap = keepsSwap ? [] : [step("swap", { case: "swapOff", value: {} })];
+  // k3s brings these programs, but only for its own use.
+  if (hasOwnFlannel(target.plan.spec)) return swap;
   return [...programPackageSteps(target, ["conntrack", "iptables", "ip"]), ...swap];
 }
 

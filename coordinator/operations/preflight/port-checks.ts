@@ -13,7 +13,7 @@ const DIAL_TIMEOUT_MS = 4000;
 const HOLD_SECONDS = 300;
 
 /** The kernel cuts a process's name to 15 characters. */
-const KUBERNETES_PROCESS = /^(kubelet|kube-apiserver|kube-scheduler|kube-controller|etcd|haproxy) /;
+const KUBERNETES_PROCESS = /^(kubelet|kube-apiserver|kube-scheduler|kube-controller|etcd|haproxy|k3s[\w-]*) /;
 
 type Access = Pick<OperationContext, "agent" | "signal" | "note">;
 type Blocked = Route & { readonly error: string };
@@ -77,7 +77,9 @@ export async function checkPorts(cluster: Cluster, context: Access): Promise<Pro
 
 function takenProblems({ name, target }: Member, taken: Record<number, string>): Problem[] {
   // What an init or join of ours left half done is cleared by the next attempt.
-  const ourAttempt = target.facts.owned.includes("file:/etc/systemd/system/kubelet.service");
+  const ourAttempt = target.facts.owned.some((id) =>
+    /^file:\/etc\/systemd\/system\/(kubelet|k3s|k3s-agent)\.service$/.test(id),
+  );
   return Object.entries(taken)
     .filter(([, holder]) => !(ourAttempt && KUBERNETES_PROCESS.test(holder)))
     .map(([port, holder]) =>

@@ -8,8 +8,9 @@ import { routeOf } from "../../../shared/registry/model.ts";
 import type { ImageRef } from "../../../shared/registry/reference.ts";
 import { atLeast } from "../../../shared/values/version.ts";
 import { importStep } from "../../compile/bundle/index.ts";
-import { containerdRelease, managesContainerd } from "../../compile/containerd/index.ts";
+import { containerdRelease, pullsImages } from "../../compile/containerd/index.ts";
 import { imagesOn, type PlannedImage } from "../../compile/images/index.ts";
+import { criSocketOf, isK3s } from "../../compile/k3s/scope.ts";
 import { registryNetwork } from "../../compile/registry/index.ts";
 import type { Target } from "../../compile/target.ts";
 import { type Plan, type PlanNode, secretsOf } from "../../plan/index.ts";
@@ -19,10 +20,11 @@ import { type Finding, findingsOf, problemsOf } from "./verdict.ts";
 
 /** The agent's own limits end a probe much sooner, unless a route has many dead hosts. */
 const CALL_TIMEOUT_MS = 120_000;
+const RUNTIME_STEP = /^(containerd|service:k3s(-agent)?\.service)$/;
 
 /** Has each node ask, over its own network, for every image that it will need. It changes nothing. */
 export async function proveRegistries(targets: readonly Target[], context: OperationContext): Promise<Problem[]> {
-  const pulling = targets.filter(({ plan, node }) => managesContainerd(plan, node));
+  const pulling = targets.filter(({ plan, node }) => pullsImages(plan, node));
   if (!pulling[0]) return [];
   const { plan } = pulling[0];
   const { stored } = context;
@@ -36,7 +38,8 @@ export async function proveRegistries(targets: readonly Target[], context: Opera
   const failures = await Promise.all(
     pulling.map(async (target, index): Promise<Problem[]> => {
       const { node, facts } = target;
-      const isCurrent = facts.membership?.revision === stored?.revision && facts.owned.includes("containerd");
+      const isCurrent =
+        facts.membership?.revision === stored?.revision && facts.owned.some((id) => RUNTIME_STEP.test(id));
       const routes = isCurrent ? known : fresh;
       const images = imagesOn(target).filter(({ ref, field }) => !importStep(ref, field, target));
       const key = JSON.stringify([isCurrent, images.map(({ ref }) => ref)]);
@@ -92,7 +95,7 @@ export async function probeRoute(
 
 function unreadableNames(target: Target, images: readonly PlannedImage[]): Problem[] {
   const named = images.find(({ ref }) => isIPv6(ref.registry.host));
-  if (!named || atLeast(containerdRelease(target), 1, 7)) return [];
+  if (!named || isK3s(target.plan.spec) || atLeast(containerdRelease(target), 1, 7)) return [];
   return [
     problem({
       code: "host-unsupported",
@@ -116,7 +119,7 @@ function asker(
   return async (node, probes) => {
     if (probes.length === 0) return [];
     const agent = await context.agent(fleet.plan, node);
-    const request = { probes, network, droppedLogins };
+    const request = { probes, network, droppedLogins, socket: criSocketOf(fleet.plan.spec) };
     return (await agent.probeRegistries(request, { signal, timeoutMs: CALL_TIMEOUT_MS })).results;
   };
 }

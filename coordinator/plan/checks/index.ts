@@ -11,6 +11,7 @@ import type { Check } from "./check.ts";
 import { containerdConfigFits, containerdSourceFits } from "./containerd.ts";
 import { contentOrSource, selectorsNameNodes, uniqueEntries, uniqueFilePaths } from "./host-settings.ts";
 import { kubeadmCanNameImages, renamingHasRegistry, uniqueImageNames } from "./images.ts";
+import { distributionMatches, k3sCanExpress, k3sCanNameImages, k3sKeysAreFree } from "./k3s.ts";
 import {
   endpointHasServer,
   etcdHasOnePlace,
@@ -77,4 +78,10 @@ export const checks: readonly Check[] = [
   nodesSuitCluster,
   endpointHasServer,
   passThroughFits,
+
+  // k3s
+  distributionMatches,
+  k3sCanExpress,
+  k3sKeysAreFree,
+  k3sCanNameImages,
 ];

@@ -6,6 +6,7 @@ import { parseVersion } from "../../../shared/values/version.ts";
 import { chartVersion } from "./addons.ts";
 import { certificates, etcdSettings } from "./etcd.ts";
 import { absolutePath, duration, matching, parsed, passThrough } from "./fields.ts";
+import { k3s, k3sRelease } from "./k3s.ts";
 import { dnsName } from "./nodes.ts";
 
 const imageTag = parsed(parseTag).optional().describe("The default is the one that kubeadm asks for.");
@@ -49,8 +50,8 @@ const loadBalancer = z.strictObject({
   imageTag: parsed(parseTag).optional().describe("Of kube-vip."),
 });
 
-export const kubernetes = z.strictObject({
-  distribution: z.enum(["kubeadm"]).default("kubeadm"),
+const fields = z.strictObject({
+  distribution: z.enum(["kubeadm", "k3s"]).default("kubeadm"),
   version: parsed(parseVersion),
   endpoint: parsed(parseHostPort)
     .optional()
@@ -83,7 +84,12 @@ export const kubernetes = z.strictObject({
     })
     .prefault({})
     .describe("Merged over the kubeadm configuration that kkctl writes."),
+  k3s,
   drainTimeout: duration.prefault("10m").describe("How long a node's pods may take to leave it."),
   readyTimeout: duration.prefault("5m").describe("How long nodes and cluster DNS may take to become ready."),
 });
+
+export const kubernetes = fields.overwrite((given) =>
+  given.distribution === "k3s" ? { ...given, version: k3sRelease(given.version) } : given,
+);
 export type KubernetesSpec = z.output<typeof kubernetes>;

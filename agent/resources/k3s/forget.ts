@@ -1,0 +1,62 @@
+import { KkError } from "../../../shared/errors.ts";
+import type { K3sForget, K3sRetire } from "../../../shared/gen/kkctl/v1/k3s_steps_pb.ts";
+import { K3S_ADMIN_KUBECONFIG, K3S_SERVER_UNIT } from "../../../shared/k3s.ts";
+import { KubeApi } from "../../kubernetes/api.ts";
+import { isReady, NODES, type Node, SYSTEM } from "../../kubernetes/objects.ts";
+import { waitUntil } from "../../kubernetes/wait.ts";
+import { refuseLiveNamesake } from "../kubernetes/forget-node.ts";
+import type { Action } from "../resource.ts";
+
+const ETCD_ROLE = "node-role.kubernetes.io/etcd";
+
+/** Under /run, so that a server whose removal was called off is as before once it has booted. */
+export const RETIRED = `/run/systemd/system/${K3S_SERVER_UNIT}.d/kkctl-retired.conf`;
+
+export const k3sRetire: Action<K3sRetire> = {
+  guard: async () => ({ summary: "keep k3s from starting again once it has left etcd" }),
+
+  async run(_, { host, signal }) {
+    await host.write(RETIRED, "[Service]\nRestart=no\n");
+    await host.run(["systemctl", "daemon-reload"], { signal });
+  },
+};
+
+export const k3sForget: Action<K3sForget> = {
+  async guard(spec, context) {
+    const api = await KubeApi.open(context, K3S_ADMIN_KUBECONFIG);
+    const node = await api.get<Node>(`${NODES}/${spec.node}`);
+    refuseLiveNamesake(spec, node);
+    if (node) refuseLossOfQuorum(spec.node, await api.list<Node>(NODES, { labelSelector: ETCD_ROLE }));
+    const isKnown = node ?? (await api.get(passwordOf(spec.node)));
+    return isKnown ? { summary: `take ${spec.node} out of the cluster` } : undefined;
+  },
+
+  async run({ node }, context) {
+    const remedy = "See `journalctl -u k3s` on the servers.";
+    // A finalizer holds a server's record until its etcd member is gone.
+    await waitUntil({ ...context, what: `k3s to drop ${node}`, remedy, seconds: 120 }, async () => {
+      const api = await KubeApi.open(context, K3S_ADMIN_KUBECONFIG);
+      await api.delete(`${NODES}/${node}`);
+      if (await api.get(`${NODES}/${node}`)) return "its record is still there";
+      await api.delete(passwordOf(node));
+      return undefined;
+    });
+  },
+};
+
+/** While this secret exists, no other host can join under the name. */
+function passwordOf(node: string): string {
+  return `${SYSTEM}/secrets/${node}.node-password.k3s`;
+}
+
+/** etcd runs in one process with the kubelet, so a server's readiness stands for its member's. */
+export function refuseLossOfQuorum(leaving: string, servers: readonly Node[]): void {
+  const others = servers.filter(({ metadata }) => metadata.name !== leaving);
+  const down = others.filter((server) => !isReady(server)).map(({ metadata }) => metadata.name);
+  if (others.length === servers.length || others.length - down.length > others.length / 2) return;
+  throw new KkError({
+    code: "change-refused",
+    message: `etcd would have no quorum without ${leaving}: ${down.join(", ")} of the other servers cannot serve`,
+    remedy: "Bring those back first. If most servers are lost for good, restore from a backup.",
+  });
+}

@@ -1,0 +1,39 @@
+import type { Blob } from "../../../shared/gen/kkctl/v1/common_pb.ts";
+import type { Step } from "../../../shared/gen/kkctl/v1/step_pb.ts";
+import { K3S_AGENT_UNIT } from "../../../shared/k3s.ts";
+import type { RestorePhase } from "../distribution.ts";
+import { yamlDocuments } from "../encoding.ts";
+import { kubernetesOf } from "../kubernetes/spec.ts";
+import { step } from "../steps.ts";
+import { isControlPlane, type Target } from "../target.ts";
+import { entryConfig } from "./config.ts";
+import { runningStep } from "./unit.ts";
+
+/** The other servers keep their data until the first one serves the snapshot. */
+export function restorePhases(snapshot: Blob): RestorePhase[] {
+  const firstOf = (target: Target): Target => ({
+    ...target,
+    node: target.plan.spec.nodes.find(isControlPlane) ?? target.node,
+  });
+  const isFirst = (target: Target): boolean => firstOf(target).node === target.node;
+  const enter = (target: Target, sponsor?: Target): Step[] => {
+    const value = { snapshot: sponsor ? undefined : snapshot, config: yamlDocuments(entryConfig(target, sponsor)) };
+    return [step("k3s:restore", { case: "k3sRestore", value }), runningStep(target, true)];
+  };
+  return [
+    { name: "stop", steps: (target) => (isControlPlane(target.node) ? [runningStep(target, false)] : []) },
+    { name: "restore", steps: (target) => (isFirst(target) ? enter(target) : []) },
+    {
+      name: "rejoin",
+      steps: (target) => (isControlPlane(target.node) && !isFirst(target) ? enter(target, firstOf(target)) : []),
+    },
+    { name: "refresh", steps: (target) => (isControlPlane(target.node) ? [] : [restartStep(target)]) },
+  ];
+}
+
+/** A kubelet would wait for revisions that etcd has yet to reach again. */
+function restartStep({ plan }: Target): Step {
+  const argv = ["systemctl", "restart", K3S_AGENT_UNIT];
+  const value = { name: "restart k3s", argv, timeoutSeconds: kubernetesOf(plan).readyTimeout };
+  return step("k3s:restart", { case: "command", value });
+}
