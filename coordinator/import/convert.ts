@@ -132,10 +132,13 @@ function nameOf(document: Field, draft: Draft): string {
   const written = field.text() ?? draft.name ?? "kubekey";
   const name =
     written
+      .normalize("NFKD")
+      .replace(/\p{Mark}/gu, "")
       .toLowerCase()
       .replace(/[^a-z0-9]+/g, "-")
       .slice(0, 63)
       .replace(/^-|-$/g, "") || "kubekey";
   if (name !== written) draft.note(field, `becomes ${name}, which is a valid name for a plan`);
+  else if (!field.given) draft.note(field, `is not set, so the plan is named ${name}`);
   return name;
 }

@@ -1,4 +1,5 @@
 import type { Problem } from "../../shared/gen/kkctl/v1/common_pb.ts";
+import { nearest, refusal, sourceAt } from "../plan/mistakes.ts";
 import type { Tree } from "../plan/read/tree.ts";
 import type { YamlFile } from "../plan/read/yaml.ts";
 import { Field } from "./field.ts";
@@ -42,6 +43,7 @@ export class Documents {
     this.all = files.flatMap(({ file, documents }) =>
       documents.flatMap(unlisted).map((tree) => {
         const kind = kindOf(tree);
+        if (kind === "other") refuseMistypedKind(tree, file);
         const reading = { file, mistakes: this.mistakes, templates: kind === "config" || kind === "inventory" };
         return { kind, file, tree, root: new Field(reading, "the document", "", tree.line, tree) };
       }),
@@ -78,4 +80,14 @@ function kindOf(tree: Tree): Kind {
     group === undefined ? name.endsWith(` ${kind}`) : name.toLowerCase() === `${group} ${kind}`.toLowerCase(),
   );
   return known?.[1] ?? "other";
+}
+
+/** A document that is set aside for a slip in its kind would leave a plan that only looks whole. */
+function refuseMistypedKind(tree: Tree, file: string): void {
+  const [group, kind = ""] = [textAt(tree, "apiVersion")?.split("/")[0], textAt(tree, "kind")];
+  const known = Object.keys(KINDS).flatMap((name) => (name.startsWith(`${group} `) ? name.split(" ").slice(1) : []));
+  const guess = nearest(kind.normalize("NFKC"), known);
+  if (guess === undefined && !(kind === "" && known.length > 0)) return;
+  const remedy = guess ? `Did you mean "${guess}"?` : `Give one of: ${known.join(", ")}.`;
+  throw refusal(sourceAt(file, tree.line, "kind"), `"${kind}" is not a kind of ${group}`, remedy);
 }

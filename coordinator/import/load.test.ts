@@ -72,6 +72,9 @@ test.each([
   ["a mode in decimal", PLAN.replace('"0644"', "420"), /^18 .*octal or decimal/],
   ["two plans", `${PLAN}---\n${PLAN}`, /^22 .*second document/],
   ["a wrong apiVersion", PLAN.replace("kkctl/v1", "kkctl/v2"), /^1 .*kkctl\/v2/],
+  ["a no-break space", PLAN.replace("version: ", "version:\u00a0"), /^10 .*no-break/],
+  ["a code fence", `\`\`\`yaml\n${PLAN}\`\`\`\n`, /^1 .*Markdown/],
+  ["a slip in KubeKey's kind", CLUSTER.replace("kind: Cluster", "kind: Clustr"), /^1 kind .*"Cluster"/],
   ["nothing", "# empty\n", /empty/],
 ])("%s is refused with its line", (_, text, expected) => {
   expect(refusalOf([text])).toEqual([expect.stringMatching(expected)]);

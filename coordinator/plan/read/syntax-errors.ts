@@ -9,6 +9,13 @@ const NESTED: Explanation = [
   'Check the indentation here and on the next line, and quote a value that has ": " in it.',
 ];
 
+/** Text that is copied from a web page or typed with an East Asian input method has these. */
+export const LOOKS_LIKE_SPACE = /[\u00a0\u2000-\u200b\u202f\u3000\uff1a]/;
+export const ODD_SPACE: Explanation = [
+  "the line has a no-break or full-width space or colon, which YAML reads as text",
+  "Type a plain one in its place.",
+];
+
 const EXPLANATIONS: Partial<Record<YAMLError["code"], Explanation>> = {
   TAB_AS_INDENT: ["the line is indented with a tab", "Indent with spaces."],
   BAD_INDENT: ["the indentation is off, or a bracket above is not closed", INDENT],
@@ -21,6 +28,7 @@ const EXPLANATIONS: Partial<Record<YAMLError["code"], Explanation>> = {
 };
 
 /** The parser's own messages can quote the text, which may be a password. */
-export function explainSyntax({ code }: YAMLError): Explanation {
+export function explainSyntax({ code }: YAMLError, line: string): Explanation {
+  if (LOOKS_LIKE_SPACE.test(line)) return ODD_SPACE;
   return EXPLANATIONS[code] ?? ["this is not valid YAML", "Check the indentation, quotes and brackets."];
 }

@@ -5,7 +5,7 @@ import type { Problem } from "../../../shared/gen/kkctl/v1/common_pb.ts";
 import { LIMITS } from "../limits.ts";
 import { mistake, refusal, sourceAt } from "../mistakes.ts";
 import { decodeYaml } from "./decode.ts";
-import { explainSyntax, QUOTE } from "./syntax-errors.ts";
+import { explainSyntax, LOOKS_LIKE_SPACE, ODD_SPACE, QUOTE } from "./syntax-errors.ts";
 import { type Entry, isNull, type Tree } from "./tree.ts";
 
 export interface YamlFile {
@@ -25,7 +25,7 @@ export function readYaml(bytes: Uint8Array, file: string): YamlFile {
   // The library's own check for duplicate keys takes quadratic time.
   const composer = new Composer({ uniqueKeys: false, schema: "core", merge: false, resolveKnownTags: false });
   const parsed = [...composer.compose(tokensOf(text, file, counter))];
-  refuseSyntaxErrors(parsed, file, counter);
+  refuseSyntaxErrors(parsed, text, file, counter);
   const documents = parsed.map(({ contents }) => builder.build(contents, 1, 0)).filter((tree) => !isNull(tree));
   return { file, documents, problems: builder.problems };
 }
@@ -54,17 +54,26 @@ function tooDeep(file: string, line: number): KkError {
   return refusal(sourceAt(file, line), `the file is nested more than ${LIMITS.depth} levels deep`, "Flatten it.");
 }
 
-function refuseSyntaxErrors(documents: readonly Document.Parsed[], file: string, counter: LineCounter): void {
+function refuseSyntaxErrors(
+  documents: readonly Document.Parsed[],
+  text: string,
+  file: string,
+  counter: LineCounter,
+): void {
   const byLine = new Map<number, Problem>();
   const errors = documents.flatMap(({ errors, warnings }) => [
     ...errors,
     ...warnings.filter(({ code }) => code === "TAG_RESOLVE_FAILED"),
   ]);
+  if (errors.length > 0 && text.trimStart().startsWith("```")) {
+    throw refusal(sourceAt(file, 1), "the file is in a Markdown code fence", "Take out the lines with ```.");
+  }
   // A tab throws the parser off for the lines that follow it.
   const tabs = errors.filter(({ code }) => code === "TAB_AS_INDENT");
   for (const error of (tabs.length > 0 ? tabs : errors).slice(0, LIMITS.problems)) {
     const { line } = counter.linePos(error.pos[0]);
-    if (!byLine.has(line)) byLine.set(line, mistake(sourceAt(file, line), ...explainSyntax(error)));
+    const written = text.slice(counter.lineStarts[line - 1], counter.lineStarts[line]);
+    if (!byLine.has(line)) byLine.set(line, mistake(sourceAt(file, line), ...explainSyntax(error, written)));
   }
   if (byLine.size > 0) throw new KkError([...byLine.values()]);
 }
@@ -135,6 +144,8 @@ class TreeBuilder {
       } else if (entries.has(key.text)) {
         const message = `the key "${key.text}" is already on line ${entries.get(key.text)?.line}`;
         this.#report(line, message, "Keep one of the two.");
+      } else if (key.plain && LOOKS_LIKE_SPACE.test(key.text)) {
+        this.#report(line, ...ODD_SPACE);
       } else if (key.text === "__proto__") {
         this.#report(line, '"__proto__" cannot be a key', "Choose another name.");
       } else {
