@@ -43,7 +43,7 @@ import { swapOff } from "./swap/index.ts";
 import { sysctl } from "./sysctl/index.ts";
 
 type Kind = Exclude<Step["kind"], { case: undefined | "release" | "revert" }>;
-type Table = { readonly [K in Kind as K["case"]]?: Resource<K["value"], unknown> | Action<K["value"]> };
+type Table = { readonly [K in Kind as K["case"]]: Resource<K["value"], unknown> | Action<K["value"]> };
 
 /** What handles each kind of step. Import heavy packages with `await import()`, where they are used. */
 export const handlers: Table = {

@@ -1,0 +1,26 @@
+import { readFile, writeFile } from "node:fs/promises";
+import { errorCodes } from "../shared/error-codes.ts";
+
+const PAGE = "docs/troubleshooting.md";
+const HEADING = "## Codes\n";
+
+const rows = Object.entries(errorCodes)
+  .sort(([a], [b]) => (a < b ? -1 : 1))
+  .map(([code, { refusal, meaning }]) => `| \`${code}\` | ${refusal ? 2 : 1} | ${meaning} |\n`);
+
+const present = await readFile(PAGE, "utf8");
+const wanted = `${present.slice(0, present.indexOf(HEADING))}${HEADING}
+<!-- Made by \`npm run docs\` from shared/error-codes.ts. -->
+
+The exit status is 2 only if every error has that status.
+
+| Code | Exit | Means |
+|---|---|---|
+${rows.join("")}`;
+
+if (!process.argv.includes("--check")) {
+  await writeFile(PAGE, wanted);
+} else if (present !== wanted) {
+  console.error(`${PAGE} is out of date. Run \`npm run docs\`.`);
+  process.exitCode = 1;
+}
