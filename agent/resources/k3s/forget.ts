@@ -4,7 +4,7 @@ import { K3S_ADMIN_KUBECONFIG, K3S_SERVER_UNIT } from "../../../shared/k3s.ts";
 import { KubeApi } from "../../kubernetes/api.ts";
 import { isReady, NODES, type Node, SYSTEM } from "../../kubernetes/objects.ts";
 import { waitUntil } from "../../kubernetes/wait.ts";
-import { refuseLiveNamesake } from "../kubernetes/forget-node.ts";
+import { outlastNamesake } from "../kubernetes/forget-node.ts";
 import type { Action } from "../resource.ts";
 
 const ETCD_ROLE = "node-role.kubernetes.io/etcd";
@@ -25,13 +25,14 @@ export const k3sForget: Action<K3sForget> = {
   async guard(spec, context) {
     const api = await KubeApi.open(context, K3S_ADMIN_KUBECONFIG);
     const node = await api.get<Node>(`${NODES}/${spec.node}`);
-    refuseLiveNamesake(spec, node);
     if (node) refuseLossOfQuorum(spec.node, await api.list<Node>(NODES, { labelSelector: ETCD_ROLE }));
     const isKnown = node ?? (await api.get(passwordOf(spec.node)));
     return isKnown ? { summary: `take ${spec.node} out of the cluster` } : undefined;
   },
 
-  async run({ node }, context) {
+  async run(spec, context) {
+    const { node } = spec;
+    await outlastNamesake(spec, K3S_ADMIN_KUBECONFIG, context);
     const remedy = "See `journalctl -u k3s` on the servers.";
     // A finalizer holds a server's record until its etcd member is gone.
     await waitUntil({ ...context, what: `k3s to drop ${node}`, remedy, seconds: 120 }, async () => {

@@ -1,20 +1,19 @@
-import { KkError } from "../../../shared/errors.ts";
 import type { ForgetNode } from "../../../shared/gen/kkctl/v1/kubernetes_steps_pb.ts";
 import { KubeApi } from "../../kubernetes/api.ts";
 import { isReady, NODES, type Node } from "../../kubernetes/objects.ts";
 import { waitUntil } from "../../kubernetes/wait.ts";
 import { listMembers, type Member, memberFor, removeMember } from "../etcd/members.ts";
-import type { Action, ReadContext } from "../resource.ts";
+import type { ActContext, Action, ReadContext } from "../resource.ts";
 
 export const forgetNode: Action<ForgetNode> = {
   async guard(spec, context) {
     const { node, member } = await records(spec, context);
-    refuseLiveNamesake(spec, node);
     if (!node && !member) return undefined;
     return { summary: `take ${spec.node} out of the cluster${member ? " and of etcd" : ""}` };
   },
 
   async run(spec, context) {
+    await outlastNamesake(spec, spec.kubeconfig, context);
     const { member } = await records(spec, context);
     if (spec.etcd && member) await removeMember(spec.etcd, member, context);
     // etcd may be electing a leader.
@@ -32,16 +31,17 @@ async function records(spec: ForgetNode, context: ReadContext): Promise<{ node?:
   return { node, member };
 }
 
-export function refuseLiveNamesake(
+/** Kubernetes takes most of a minute to notice that a host has died. One that stays Ready beyond that is alive. */
+export async function outlastNamesake(
   spec: Pick<ForgetNode, "node" | "address" | "replaced">,
-  node: Node | undefined,
-): void {
-  const moved = spec.replaced && !node?.status.addresses?.some(({ address }) => address === spec.address);
-  if (moved && isReady(node)) {
-    throw new KkError({
-      code: "change-refused",
-      message: `the node ${spec.node} is Ready on another host than ${spec.address}`,
-      remedy: "Check the address. To replace a live host, remove the node with --remove-node and add it again.",
-    });
-  }
+  kubeconfig: string,
+  context: ActContext,
+): Promise<void> {
+  if (!spec.replaced) return;
+  const remedy = "Check the address. To replace a live host, remove the node with --remove-node and add it again.";
+  await waitUntil({ ...context, what: `the earlier ${spec.node} to be down`, remedy, seconds: 120 }, async () => {
+    const node = await (await KubeApi.open(context, kubeconfig)).get<Node>(`${NODES}/${spec.node}`);
+    const isHere = node?.status.addresses?.some(({ address }) => address === spec.address);
+    return isReady(node) && !isHere ? `it is Ready on another host than ${spec.address}` : undefined;
+  });
 }
