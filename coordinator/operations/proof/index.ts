@@ -41,9 +41,11 @@ export async function proveRegistries(targets: readonly Target[], context: Opera
       const isCurrent =
         facts.membership?.revision === stored?.revision && facts.owned.some((id) => RUNTIME_STEP.test(id));
       const routes = isCurrent ? known : fresh;
-      const images = imagesOn(target).filter(({ ref, field }) => !importStep(ref, field, target));
-      const key = JSON.stringify([isCurrent, images.map(({ ref }) => ref)]);
-      const questions = questionSets.get(key) ?? questionsFor(routes, images);
+      const needed = imagesOn(target);
+      const images = needed.filter(({ ref, field }) => !importStep(ref, field, target));
+      const bundled = needed.filter((image) => !images.includes(image));
+      const key = JSON.stringify([isCurrent, images.map(({ ref }) => ref), bundled.map(({ ref }) => ref)]);
+      const questions = questionSets.get(key) ?? questionsFor(routes, images, bundled);
       questionSets.set(key, questions);
       try {
         const results = await ask(

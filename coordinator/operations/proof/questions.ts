@@ -94,13 +94,17 @@ export function imageProbe(routes: Routes, ref: ImageRef): Probe {
 }
 
 /** An upstream behind a mirror is contacted only if a pull would get that far, or to try a new credential. */
-export function questionsFor(routes: Routes, images: readonly PlannedImage[]): Question[] {
+export function questionsFor(
+  routes: Routes,
+  images: readonly PlannedImage[],
+  bundled: readonly PlannedImage[],
+): Question[] {
   const forImages = images.map((image): Question => {
     const route = ({ model }: Routes): Hop[] => routeOf(model, image.ref.registry);
     const probe = { ...imageProbe(routes, image.ref), unlessPresent: !routes.isNew(route) };
     return { probe, hops: route(routes), image, essential: true };
   });
-  const pulledFrom = new Set(images.flatMap(({ ref }) => aliasesOf(formatHostPort(ref.registry))));
+  const [pulledFrom, bundledFrom] = [registriesOf(images), registriesOf(bundled)];
   const used = new Set(forImages.flatMap(({ hops }) => hops.map(({ endpoint }) => apiRootOf(endpoint))));
   const mirrorHosts = new Set(routes.hops().flatMap(({ mirror, host }) => (mirror ? [formatHostPort(host)] : [])));
 
@@ -110,25 +114,25 @@ export function questionsFor(routes: Routes, images: readonly PlannedImage[]): Q
     .filter(([name]) => routes.model.mirrors.get(name)?.length || routes.model.hosts.has(name))
     .map(([name, hops]) => {
       const hasFallback = name === ANY_REGISTRY && !routes.model.offline;
-      const needed = !hasFallback && !hops.every(({ endpoint }) => used.has(apiRootOf(endpoint)));
+      const needed =
+        !hasFallback && !bundledFrom.has(name) && !hops.every(({ endpoint }) => used.has(apiRootOf(endpoint)));
       return ping(hops, needed && routes.isNew(({ planned }) => planned.get(name)));
     })
     .filter(({ essential, hops }) => essential || !hops.some(({ endpoint }) => used.has(apiRootOf(endpoint))));
 
-  const forHosts = [
-    ...new Map(
-      routes
-        .hops()
-        .reverse()
-        .map((hop) => [apiRootOf(hop.endpoint), hop]),
-    ).values(),
-  ]
+  // A mirror also has a route of its own; its hop as a mirror is the one to keep.
+  const mirrorsLast = routes.hops().sort((a, b) => Number(a.mirror !== undefined) - Number(b.mirror !== undefined));
+  const forHosts = [...new Map(mirrorsLast.map((hop) => [apiRootOf(hop.endpoint), hop])).values()]
     .filter(({ endpoint, mirror }) => {
       const unproven = !used.has(apiRootOf(endpoint)) || routes.isNewHost(endpoint);
       return routes.hasNewCredentials(endpoint) || (mirror !== undefined && unproven);
     })
     .map((hop) => ping([hop], false));
   return [...forImages, ...forRoutes, ...forHosts];
+}
+
+function registriesOf(images: readonly PlannedImage[]): Set<string> {
+  return new Set(images.flatMap(({ ref }) => aliasesOf(formatHostPort(ref.registry))));
 }
 
 function ping(hops: readonly Hop[], essential: boolean): Question {

@@ -24,8 +24,10 @@ const MOST_IMAGES_NAMED = 3;
 export function findingsOf(node: string, routes: Routes, question: Question, result: ProbeResult): Finding[] {
   const { hops, image, essential } = question;
   const { present, attempts, routedBy } = result;
-  // Where no image is at stake, pods may bring a login of their own.
-  const served = attempts.some(({ cause }) => cause === "" || (!image && cause === "registry-login-needed"));
+  // With no image at stake, pods may bring their own login, and the entry may be for a token service or for downloads.
+  const excusable = ({ cause, detail }: ProbeAttempt): boolean =>
+    cause === "registry-login-needed" || detail === "HTTP 404";
+  const served = attempts.some((attempt) => attempt.cause === "" || (!image && excusable(attempt)));
   const stops = essential && !present && !served;
   if (attempts.length === 0) return stops ? [{ node, fatal: true, image, routedBy }] : [];
   return attempts
