@@ -68,6 +68,26 @@ describe("reported faults, written as KubeKey's users wrote them", () => {
     expect(imagesOf(fixture("kkcluster"))).toContain("registry.k8s.io/coredns/coredns:v1.9.3");
   });
 
+  test.each([
+    ["in auths", { auths: { "192.0.2.61:1080": { plainHTTP: true, skipTLSVerify: true } } }],
+    ["in insecureRegistries", { insecureRegistries: ["192.0.2.61:1080"] }],
+  ])("plain HTTP %s reaches k3s, with the registry as its own mirror", (_, settings) => {
+    const text = cluster({
+      kubernetes: { version: "v1.21.4-k3s" },
+      controlPlaneEndpoint: { internalLoadbalancer: "haproxy" },
+      registry: { privateRegistry: "192.0.2.61:1080", containerdDataDir: "/data", ...settings },
+    });
+    const files = renderedFiles(loadTexts([text]).plan, "node1");
+    const endpoint = expect.arrayContaining([expect.stringMatching(/^http:\/\/192\.0\.2\.61:1080/)]);
+    expect(parse(files["/etc/rancher/k3s/registries.yaml"]).mirrors).toMatchObject({
+      "192.0.2.61:1080": { endpoint },
+      "docker.io": { endpoint },
+    });
+    expect(parse(files["/etc/rancher/k3s/config.yaml"]).disable).toContain("traefik");
+    expect(imagesOf(text).filter((image) => image.includes("kube-apiserver"))).toEqual([]);
+    expect(notesOf("note", text)).toContainEqual(expect.stringContaining("containerdDataDir"));
+  });
+
   test("an insecure registry reaches containerd as plain HTTP", () => {
     const { plan } = loadTexts([cluster({ registry: { insecureRegistries: ["192.0.2.61:1080"] } })]);
     expect(renderedFiles(plan, "node2")["/etc/containerd/certs.d/192.0.2.61:1080/hosts.toml"]).toContain(
@@ -121,6 +141,7 @@ describe("image names", () => {
 
   test("kubeadm's imageRepository is flat", () => {
     expect(imagesOf(fixture("kkcluster-v4"))).toContain("registry.example.test/google_containers/coredns:v1.11.1");
+    expect(notesOf("differs", fixture("kkcluster-v4"))).toContainEqual(expect.stringContaining("imageRepository"));
   });
 });
 

@@ -142,6 +142,10 @@ export function importImageRepository(field: Field, draft: Draft): RegistryAddre
     draft.set("images.registry", chosen ?? host, field);
     draft.set(["images", "rewrite", KUBERNETES_REGISTRY], address.path, field);
     draft.set(["images", "rewrite", `${KUBERNETES_REGISTRY}/coredns`], address.path, field);
+    const hasOthers =
+      draft.get("kubernetes.network.plugin") !== "none" || draft.get("kubernetes.loadBalancer.type") === "kube-vip";
+    const text = `also renames every other image to ${host}, as a plan has one registry; see \`kkctl images list\``;
+    if (chosen === undefined) draft[hasOthers ? "differs" : "note"](field, text);
   }
   return address;
 }

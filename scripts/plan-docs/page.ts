@@ -62,6 +62,16 @@ folder, and may start with \`~\`. Only \`kkctl\` reads them and the variables, a
 Size and tokens are checked before parsing. The others are found where the parser meets them, so in a large file
 that refusal takes as long as validating it would.
 
+| \`kkctl validate\` of | CPU time | Peak memory |
+|---|---|---|
+| 1 node | 0.5 s | 75 MB |
+| 1,000 nodes | 1.2 s | 115 MB |
+| 10,000 nodes (0.9 MB) | 3.1 s | 212 MB |
+| 14 MB of tokens, refused | 1.5 s | 141 MB |
+| A small file past the limit on nesting, aliases or ranges, refused | 0.5 s | 75 MB |
+
+Each is one run's \`getrusage\`, with Node.js 20.20 on a busy two-core x86-64 machine. A node has a role and two labels.
+
 ## Fields
 
 Sections after the first are under \`spec\`. \`[]\` is an item of a list, and \`KEY\` a key that you choose.

@@ -3,6 +3,7 @@ import { join } from "node:path";
 import { afterAll, beforeAll, describe, expect, test } from "vitest";
 import { parse } from "yaml";
 import { startLink } from "../coordinator/link.ts";
+import { fixture } from "../import/load.ts";
 import { eventually, runKkctl, spawnKkctl, startConfinedAgents, tempDir } from "../support/index.ts";
 
 const motd = (content) => ({ files: [{ path: "/etc/motd", content }] });
@@ -36,6 +37,12 @@ describe("with no coordinator", () => {
   test("--yes does not stand in for --confirm", async () => {
     const { exitCode, stderr } = await runKkctl(["reset", "--yes"]);
     expect([exitCode, stderr]).toEqual([2, expect.stringContaining("--confirm PLAN-NAME")]);
+  });
+
+  test("images list takes a Config alone, which has no hosts", async () => {
+    const { stdout } = await runKkctl(["images", "list", "-", "-o", "json"], { input: fixture("config") });
+    const pause = { source: "registry.k8s.io/pause:3.10", ref: "harbor.example.test/kubernetes/pause:3.10" };
+    expect(JSON.parse(stdout)).toContainEqual(pause);
   });
 
   test("what an import left out stops apply, in KubeKey's file and in the plan made from it", async () => {
