@@ -66,6 +66,8 @@ export async function follow(
     const problems = [...problemsOfRun(watcher.run), ...(await followSequel(client, watcher.run, options, signal))];
     const more = watcher.run.state === RunState.SUCCEEDED ? await epilogue?.() : undefined;
     report(options, { text: more?.text ?? summaryOf(watcher.run), json: { ...json, ...more?.json }, problems });
+    // Status 2 tells a script that nothing has changed.
+    if (process.exitCode === 2 && watcher.beganWork) process.exitCode = 1;
     return watcher.run;
   }
   const target = `${run.id}${options.context ? ` --context ${options.context}` : ""}`;
@@ -82,14 +84,14 @@ async function watchToEnd(
   run: Run,
   options: FollowOptions,
   signal: AbortSignal,
-): Promise<{ readonly run: Run; readonly lost?: KkError }> {
+): Promise<{ readonly run: Run; readonly beganWork: boolean; readonly lost?: KkError }> {
   const display = displayFor(run, options.verbose ?? false);
   const watcher = new Watcher(run, display, signal);
   const onLost = (): void => display.say("Lost the coordinator. Reconnecting…");
   const lost = await withReconnection(client, { ...options, signal, onLost }, (...args) => watcher.watch(...args))
     .then(() => undefined, toKkError)
     .finally(() => display.close());
-  return { run: watcher.run, lost };
+  return { run: watcher.run, beganWork: watcher.beganWork, lost };
 }
 
 /** A rollback that restored old registry passwords is followed by a run that puts the new ones back. */
@@ -111,6 +113,7 @@ async function followSequel(
 /** Every watch replays the run from its start, so this one remembers how far it has shown it. */
 class Watcher {
   run: Run;
+  beganWork = false;
   readonly #display: Display;
   readonly #signal: AbortSignal;
   #shown = 0;
@@ -129,6 +132,7 @@ class Watcher {
       if (!event || ++position <= this.#shown) continue;
       this.#shown = position;
       this.#display.show(event);
+      if (event.kind.case === "task") this.beganWork = true;
       if (event.kind.case !== "run") continue;
       this.run = event.kind.value;
       if (this.run.state === RunState.RUNNING) this.#display.expect?.((await client.getRun(request, call)).tasks);

@@ -71,6 +71,17 @@ describeLab("a cluster from hosts that have only sshd", () => {
       ctr -n k8s.io tasks list | grep RUNNING | sort
       find /etc /usr/local /opt -type f -printf '%p %T@\\n' | sort | sha256sum`);
 
+  it("fails, and deletes nothing, on a host with an earlier cluster's data", async () => {
+    await cp1.writeFile("/var/lib/etcd/member/db", "theirs");
+    for (const _ of ["once", "again"]) {
+      expect(await cluster.attempt("apply")).toMatchObject({
+        exitCode: 1,
+        stderr: expect.stringContaining("earlier cluster"),
+      });
+    }
+    await cp1.exec("rm /var/lib/etcd/member/db && rmdir /var/lib/etcd/member");
+  });
+
   it("names the node, the step and kubeadm's own error when init stops half-way", async () => {
     const initConfiguration = { timeouts: { controlPlaneComponentHealthCheck: "100ms" } };
     const { exitCode, stderr } = await cluster.attempt("apply", {
