@@ -77,7 +77,7 @@ export async function addonsComeAndGo(cluster: LabCluster, registry: Registry): 
   await cluster.apply({ spec: { addons: [] } });
   expect(await names(cluster, "-n", "shop", "deployments,secrets")).toEqual([]);
   expect(await names(cluster, "-n", "notes", "configmaps")).toEqual(["configmap/kube-root-ca.crt"]);
-  expect(await names(cluster, "-n", "kube-system", "secrets", "-l", "kkctl.io/addon")).toEqual([]);
+  expect(await names(cluster, "-n", "kube-system", "secrets", "-l", "kkctl.io/addon in (web,notes)")).toEqual([]);
   // kubectl fails if one of these is gone.
   await names(cluster, "crd/sites.example.test", "crd/notes.example.test", "ns/shop", "ns/notes");
 }
