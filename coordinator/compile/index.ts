@@ -1,6 +1,6 @@
 export type { Artifact } from "./artifact.ts";
 export { packageLabel } from "./bundle/index.ts";
-export { managerOf, planPackages } from "./bundle/plan-packages.ts";
+export { planPackages } from "./bundle/plan-packages.ts";
 export { freshHost, planArtifacts } from "./fresh-host.ts";
 export { type ExplainedHost, type Explanation, explainPull } from "./images/explain.ts";
 export { nameImage, type PlannedImage, planImages } from "./images/index.ts";

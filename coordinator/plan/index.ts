@@ -3,7 +3,7 @@ export { loadPlan, planFromDocument, planFromInput } from "./load.ts";
 export type { FieldPath, Plan } from "./plan.ts";
 export { decodeText } from "./read/decode.ts";
 export { readYaml, type YamlFile } from "./read/yaml.ts";
-export type { Distribution, PackageRepository } from "./schema/bundle.ts";
+export { type Distribution, managerOf, type PackageRepository } from "./schema/bundle.ts";
 export type { PlanDocument, Spec } from "./schema/document.ts";
 export { duration, holdsPem, PEM_START, type Text, textOf } from "./schema/fields.ts";
 export type { PlanNode } from "./schema/nodes.ts";

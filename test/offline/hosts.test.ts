@@ -1,8 +1,17 @@
 import { readFile, writeFile } from "node:fs/promises";
 import { join } from "node:path";
 import { afterAll, beforeAll, expect, test } from "vitest";
+import { merge } from "../lab/plan.ts";
 import { downloadsWithRegistry, imageBuilder, kkctlJson, REGISTRY_VERSION } from "../support/bundles.ts";
-import { createLab, describeLab, labPlan, serveFolder, startRegistry, tempDir } from "../support/index.ts";
+import {
+  createAuthority,
+  createLab,
+  describeLab,
+  labPlan,
+  serveFolder,
+  startRegistry,
+  tempDir,
+} from "../support/index.ts";
 import { signedAptRepository } from "../support/package-sources.ts";
 
 const login = { username: "robot$ci", password: 'pa"ss\\word' };
@@ -95,6 +104,14 @@ describeLab("a bundle on hosts with no network", () => {
     expect(await rowOf("quay.io/team/app:1")).toContain("pinned=pinned");
   });
 
+  test("the registry is not set up if an image would be missing from it", async () => {
+    const edit = merge({ ...spec, ...withRegistry() }, { images: { prepull: ["quay.io/team/other:1"] } });
+    const { path } = await labPlan(lab, { nodes: { n1: { roles: ["registry"] } }, spec: edit });
+    const { problems } = await kkctlJson(["apply", path, "--bundle", bundle], { lab, status: 2 });
+    expect(problems).toMatchObject([{ code: "bundle-incomplete", message: expect.stringContaining("team/other:1") }]);
+    expect(await host.exists("/opt/kkctl-registry")).toBe(false);
+  });
+
   test("the plan's own registry gets a CA that the node trusts, a login, and the images", async () => {
     const { path } = await labPlan(lab, {
       nodes: { n1: { roles: ["registry"] } },
@@ -107,6 +124,22 @@ describeLab("a bundle on hosts with no network", () => {
     await kkctlJson(["diff", path], { lab });
     const { images: pushed } = await kkctlJson(["bundle", "push", bundle, "--plan", path], { lab });
     expect(pushed.map(({ present }) => present)).toEqual([true, true]);
+  });
+
+  test("a certificate from the plan takes the place of the node's", async () => {
+    const authority = await createAuthority(await lab.tempDir());
+    const { cert, key } = await authority.issue(["hub.example.test"]);
+    const given = {
+      ownRegistry: { cert: { file: cert }, key: { file: key } },
+      registries: { "hub.example.test:5443": { ca: { file: authority.cert } } },
+    };
+    const { path } = await labPlan(lab, {
+      nodes: { n1: { roles: ["registry"] } },
+      spec: merge({ ...spec, ...withRegistry() }, given),
+    });
+    await kkctlJson(["apply", path], { lab });
+    await host.copyIn(authority.cert, "/root/ca.crt");
+    await host.exec(["curl", "--silent", "--cacert", "/root/ca.crt", "https://hub.example.test:5443/v2/"]);
   });
 
   test("reset stops the registry and keeps its images", async () => {

@@ -28,7 +28,7 @@ describeLab("packages for dnf", () => {
     await outside.copyIn(process.execPath, "/usr/local/bin/node");
     await outside.copyIn(await natsServerPath(), "/usr/local/bin/nats-server");
 
-    const planWith = (repository) => {
+    const planWith = (repository, other = {}) => {
       const distribution = {
         os: "debian",
         version: "13",
@@ -38,7 +38,7 @@ describeLab("packages for dnf", () => {
       const spec = {
         packages: ["lab-needs-hello"],
         downloads: { folder: "/opt" },
-        bundle: { distributions: [distribution] },
+        bundle: { distributions: [{ ...distribution, ...other }] },
       };
       return labPlan(lab, { hosts: [node], spec });
     };
@@ -48,6 +48,10 @@ describeLab("packages for dnf", () => {
         check: false,
       });
     expect((await exportOutside(await planWith({}))).stderr).toMatch(/are not signed:\n\s*lab-hello/);
+    // With no repositories named, apt's own on the exporting machine serve.
+    expect((await exportOutside(await planWith({}, { manager: "apt", repositories: [] }))).stderr).toContain(
+      "debian 13 on amd64: 3 files",
+    );
     const plan = await planWith({ trusted: true });
     expect(await exportOutside(plan)).toMatchObject({ exitCode: 0 });
 

@@ -3,7 +3,7 @@ import { APT_INSTALL, buildOnBase } from "../lab/cache/rootfs.ts";
 /** Debian's own packages with all that they depend on, down to the C library, signed with the key in key.asc. */
 const SIGNED_REPOSITORY = `
   apt-get install --yes --download-only --no-install-recommends -o Dir::State::status=/dev/null \\
-    conntrack socat iptables ethtool iproute2 kmod
+    conntrack iptables iproute2 openssl curl
   cp /var/cache/apt/archives/*.deb /out
   cd /out
   for file in *%3a*; do mv "$file" "\${file/\\%3a/.}"; done

@@ -1,8 +1,8 @@
 import { access, mkdir, mkdtemp, readFile, rm } from "node:fs/promises";
 import { join } from "node:path";
 import { fileURLToPath } from "node:url";
-import { managerOf, planPackages } from "../../../coordinator/compile/index.ts";
-import type { Distribution } from "../../../coordinator/plan/index.ts";
+import { planPackages } from "../../../coordinator/compile/index.ts";
+import { type Distribution, managerOf } from "../../../coordinator/plan/index.ts";
 import { diskError } from "../../../shared/blobs/blob-store.ts";
 import type { Measured } from "../../../shared/blobs/digest.ts";
 import { KkError } from "../../../shared/errors.ts";

@@ -3,7 +3,7 @@ import { BlobSchema } from "../../../shared/gen/kkctl/v1/common_pb.ts";
 import type { Package } from "../../../shared/gen/kkctl/v1/host_steps_pb.ts";
 import type { Arch } from "../../../shared/values/arch.ts";
 import type { FieldPath, Plan } from "../../plan/plan.ts";
-import type { Distribution } from "../../plan/schema/bundle.ts";
+import { type Distribution, managerOf } from "../../plan/schema/bundle.ts";
 import { textFieldsOf } from "../../plan/secrets.ts";
 import { freshHost, planArtifacts } from "../fresh-host.ts";
 import { allocatePodSubnets } from "../kubernetes/pod-subnets.ts";
@@ -20,10 +20,6 @@ const FAMILIES: Partial<Record<string, string[]>> = {
   rhel: ["fedora"],
   ol: ["fedora"],
 };
-
-export function managerOf({ os, manager }: Distribution): "apt" | "dnf" {
-  return manager ?? (os === "debian" || os === "ubuntu" ? "apt" : "dnf");
-}
 
 /** Every package that a node with nothing installed would be given. It needs none of the plan's secrets. */
 export function planPackages(written: Plan, distribution: Distribution, arch: Arch): Package[] {
@@ -53,7 +49,7 @@ export function planPackages(written: Plan, distribution: Distribution, arch: Ar
 }
 
 /** The plan with a stand-in for each value that has not been read. */
-export function withStandIns(plan: Plan): Plan {
+function withStandIns(plan: Plan): Plan {
   const unread = textFieldsOf(plan.spec).filter(({ value }) => typeof value !== "string");
   return { ...plan, spec: unread.reduce((spec, { path }) => replaced(spec, path) as Plan["spec"], plan.spec) };
 }

@@ -2,7 +2,9 @@ import { isIP } from "node:net";
 import { formatHostPort } from "../../../shared/values/host.ts";
 import { entryFor, isPlain, registryEntries } from "../../compile/registry/entries.ts";
 import type { Report } from "../mistakes.ts";
+import { managerOf } from "../schema/bundle.ts";
 import type { Spec } from "../schema/document.ts";
+import { each, eachRepeat } from "./check.ts";
 
 /** bcrypt reads no more of a password. */
 const MOST_PASSWORD_BYTES = 72;
@@ -60,4 +62,19 @@ export function ownRegistryIsDescribed(spec: Spec, report: Report): void {
       "Remove cert and key, or use HTTPS.",
     );
   }
+}
+
+export function distributionsAreClear({ bundle: { distributions } }: Spec, report: Report): void {
+  const at = ["bundle", "distributions"];
+  eachRepeat(
+    distributions,
+    ({ os, version }) => `${os} ${version}`,
+    ({ os, version }, index) => report([...at, index], `${os} ${version} is listed twice`, "Merge the two entries."),
+  );
+  each(distributions, (distribution, index) => {
+    if (managerOf(distribution) !== "dnf" || new Set(distribution.repositories.map(({ trusted }) => trusted)).size < 2)
+      return;
+    const message = "dnf does not tell which repository a package came from, so some cannot be trusted and others not";
+    report([...at, index, "repositories"], message, "Give each a keyring, or trust them all.");
+  });
 }

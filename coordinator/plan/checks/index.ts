@@ -6,7 +6,7 @@ import {
   helmIsSupported,
   uniqueAddonNames,
 } from "./addons.ts";
-import { ownRegistryIsDescribed } from "./bundle.ts";
+import { distributionsAreClear, ownRegistryIsDescribed } from "./bundle.ts";
 import type { Check } from "./check.ts";
 import { containerdConfigFits, containerdSourceFits } from "./containerd.ts";
 import { contentOrSource, selectorsNameNodes, uniqueEntries, uniqueFilePaths } from "./host-settings.ts";
@@ -69,6 +69,7 @@ export const checks: readonly Check[] = [
   containerdSourceFits,
   containerdConfigFits,
   ownRegistryIsDescribed,
+  distributionsAreClear,
 
   // Kubernetes
   versionIsSupported,

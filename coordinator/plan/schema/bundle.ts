@@ -16,9 +16,11 @@ const repository = z.strictObject({
 export type PackageRepository = z.output<typeof repository>;
 
 const distribution = z.strictObject({
-  os: matching(/^[a-z0-9][a-z0-9._-]*$/i, "an os-release ID", "Write one such as ubuntu or rocky."),
+  os: matching(/^[a-z0-9][a-z0-9._-]*$/i, "an os-release ID", "Write one such as ubuntu or rocky.").describe(
+    "ID in /etc/os-release.",
+  ),
   version: matching(/^\w[\w.-]*$/, "an os-release VERSION_ID", "Write one such as 24.04 or 9.").describe(
-    "`9` also serves 9.4.",
+    "VERSION_ID in /etc/os-release. `9` also serves 9.4.",
   ),
   manager: z.enum(["apt", "dnf"]).optional().describe("The default is apt for Debian and Ubuntu, else dnf."),
   repositories: z
@@ -27,6 +29,10 @@ const distribution = z.strictObject({
     .describe("The default is those of the exporting machine, if it runs this distribution."),
 });
 export type Distribution = z.output<typeof distribution>;
+
+export function managerOf({ os, manager }: Distribution): "apt" | "dnf" {
+  return manager ?? (os === "debian" || os === "ubuntu" ? "apt" : "dnf");
+}
 
 export const bundle = z.strictObject({
   architectures: z
@@ -44,7 +50,7 @@ export const bundle = z.strictObject({
 
 export const ownRegistry = z.strictObject({
   version: parsed(parseVersion).prefault("v2.8.3").describe("A release of CNCF distribution."),
-  dataDir: absolutePath.prefault("/var/lib/kkctl-registry"),
+  dataDir: absolutePath.prefault("/var/lib/kkctl-registry").describe("Where it keeps its images."),
   cert: text.optional().describe("Its certificate chain. The default is one from a CA that is made on the node."),
   key: text.optional().describe("The certificate's private key."),
 });
