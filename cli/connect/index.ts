@@ -51,7 +51,9 @@ async function withReplicas<Result>(
   remedy: string,
   work: (client: CoordinatorClient) => Promise<Result>,
 ): Promise<Result> {
-  const options = { "grpc.max_reconnect_backoff_ms": 2_000 };
+  // With other replicas to turn to, one that has lost power is given up sooner.
+  const impatience = addresses.length > 1 && { "grpc.keepalive_time_ms": 5_000, "grpc.keepalive_timeout_ms": 10_000 };
+  const options = { "grpc.max_reconnect_backoff_ms": 2_000, ...impatience };
   const channels = addresses.map((address) => openChannel(address, credentials, { role: "coordinator" }, options));
   const explain = ({ details }: grpc.ServiceError): KkError => {
     const message = `the coordinator at ${addresses.join(", ")} does not answer: ${details}`;

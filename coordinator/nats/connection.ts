@@ -1,3 +1,4 @@
+import { checkServerIdentity, type PeerCertificate } from "node:tls";
 import { connect, type NatsConnection } from "nats";
 import { KkError, messageOf } from "../../shared/errors.ts";
 
@@ -19,7 +20,7 @@ export async function connectToNats({ servers, user, password, tls }: NatsOption
       servers: [...servers],
       user,
       pass: password,
-      tls,
+      tls: tls && { ...tls, ...anyOf(servers) },
       maxReconnectAttempts: -1,
       reconnectTimeWait: 250,
       pingInterval: 5_000,
@@ -32,4 +33,17 @@ export async function connectToNats({ servers, user, password, tls }: NatsOption
     const remedy = "Check that nats-server runs there, and the coordinator's NATS credentials.";
     throw new KkError({ code: "unreachable", message, remedy }, { cause: caught });
   }
+}
+
+/** The client checks a server that it dials by IP address against the name `localhost`, so the check is replaced. */
+function anyOf(servers: readonly string[]): object {
+  const hosts = servers.map((server) =>
+    new URL(`nats://${server.replace(/^\w+:\/\//, "")}`).hostname.replace(/[[\]]/g, ""),
+  );
+  return {
+    checkServerIdentity: (_host: string, certificate: PeerCertificate): Error | undefined => {
+      const mismatches = hosts.map((host) => checkServerIdentity(host, certificate));
+      return mismatches.includes(undefined) ? undefined : mismatches[0];
+    },
+  };
 }
