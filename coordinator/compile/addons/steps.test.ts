@@ -151,6 +151,12 @@ describe("network plugins", () => {
     expect(JSON.parse(chart.values[0])).toMatchObject({ ...expected, extra: 1 });
   });
 
+  test("Kube-OVN finds control planes by the label that k3s gives them", () => {
+    const kubernetes = { distribution: "k3s", network: { plugin: "kube-ovn" } };
+    const { spec } = planFromDocument({ metadata: { name: "p" }, spec: merged(BASE, { kubernetes }) as never });
+    expect(plannedAddons(spec)[0].chart.values(spec.images)[0]).toContain("control-plane=true");
+  });
+
   test("a part of Calico that the values turn on joins the images", () => {
     const listed = (values) =>
       planImages(targetsOf(specOf("calico", values))[0].plan).map(({ ref }) => formatImageRef(ref));

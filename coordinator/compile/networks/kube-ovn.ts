@@ -14,14 +14,14 @@ export const kubeOvn: NetworkPlugin = {
   oldestKubernetes: 29,
   leftovers: ["/etc/cni/net.d/01-kube-ovn.conflist", "/etc/origin/ovn", "/etc/origin/openvswitch"],
 
-  values({ kubernetes: { network, kubelet }, controlPlaneAddresses, repository }) {
+  values({ kubernetes: { network, kubelet, distribution }, controlPlaneAddresses, repository }) {
     const { podCIDR, serviceCIDR } = network;
     const stack = podCIDR.length > 1 ? "dual_stack" : `ipv${podCIDR[0]?.family}`;
     return {
       global: { registry: { address: posix.dirname(repository(IMAGE)) } },
       // Its databases run on the control planes.
       MASTER_NODES: controlPlaneAddresses.join(","),
-      MASTER_NODES_LABEL: "node-role.kubernetes.io/control-plane",
+      MASTER_NODES_LABEL: `node-role.kubernetes.io/control-plane${distribution === "k3s" ? "=true" : ""}`,
       networking: { NET_STACK: stack },
       [stack]: {
         POD_CIDR: podCIDR.map(formatCidr).join(","),
