@@ -4,7 +4,8 @@ import { BlobStore } from "../shared/blobs/blob-store.ts";
 import { messageOf } from "../shared/errors.ts";
 import { AgentCareService } from "../shared/gen/kkctl/v1/agent_care_pb.ts";
 import { AgentService } from "../shared/gen/kkctl/v1/agent_pb.ts";
-import { addService, listen } from "../shared/grpc/server.ts";
+import { addService, type Guard, listen } from "../shared/grpc/server.ts";
+import { addStandardServices } from "../shared/grpc/standard.ts";
 import { CHANNEL_OPTIONS } from "../shared/grpc/wire.ts";
 import { type Logger, silentLogger } from "../shared/log.ts";
 import { AGENT_PORT } from "../shared/product.ts";
@@ -52,9 +53,16 @@ export async function startAgent(options: AgentOptions = {}): Promise<RunningAge
   const ports = new PortHolder(host);
 
   const server = new Server(CHANNEL_OPTIONS);
-  addService(server, AgentService, agentHandlers(store, engine, ports), (peer) => requireRole(peer, "coordinator"));
+  const guard: Guard<unknown> = (peer) => requireRole(peer, "coordinator");
+  addService(server, AgentService, agentHandlers(store, engine, ports), guard);
   const care = careHandlers(host, credentials, (digest) => blobs.read(digest));
-  addService(server, AgentCareService, care, (peer) => requireRole(peer, "coordinator"));
+  addService(server, AgentCareService, care, guard);
+  let closing = false;
+  addStandardServices(server, {
+    services: [AgentService, AgentCareService],
+    isServing: async () => !closing,
+    guards: { health: guard, reflection: guard },
+  });
   // A host with IPv6 switched off cannot listen on `::`.
   const bind = (address: string): Promise<number> =>
     listen(server, formatHostPort({ host: address, port: options.port ?? AGENT_PORT }), serverCredentials(credentials));
@@ -74,6 +82,7 @@ export async function startAgent(options: AgentOptions = {}): Promise<RunningAge
   return {
     port,
     async close(): Promise<void> {
+      closing = true;
       clearInterval(pruning);
       await engine.close();
       await ports.release();

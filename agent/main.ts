@@ -21,6 +21,10 @@ Options:
   --take-over              With enrol or join: accept another CA
   --wait SECONDS           With join: keep trying for this long (default 120)
   --version, --help
+
+Example:
+  kk-agent join < token
+  kk-agent serve --port ${AGENT_PORT}
 `;
 
 const OPTIONS = {

@@ -89,6 +89,11 @@ export function agentHandlers(
       runOne(header, "kubeadm:join", { case: "kubeadmJoin", value: given(join, "join") }, invitation),
 
     getClusterAccess: ({ kubeconfig }) => readKubeconfig(host, kubeconfig),
+    async getDiagnostics(request, { signal }) {
+      const { gatherDiagnostics } = await import("./diagnostics/index.ts");
+      const facts = await observer.facts({ programs: [], folders: [] });
+      return { files: await gatherDiagnostics(request, { host, ledger, facts }, signal) };
+    },
     listSnapshotFiles: async ({ folder }) => ({ snapshots: await listSnapshotFiles(host, folder) }),
     readSnapshotFile: ({ folder, name }) => readSnapshotFile(host, folder, name),
   };

@@ -11,6 +11,8 @@ import { AgentPool } from "./fleet/agent-pool.ts";
 import { BlobCache } from "./fleet/blob-cache.ts";
 import { Observer } from "./fleet/observer.ts";
 import { Repairs } from "./fleet/repairs.ts";
+import { Activity } from "./metrics/activity.ts";
+import { type MetricsAddress, serveMetrics } from "./metrics/server.ts";
 import type { NatsOptions } from "./nats/index.ts";
 import { repeat } from "./repeat.ts";
 import { RunFeeds } from "./scheduler/run-feed.ts";
@@ -40,6 +42,8 @@ export interface CoordinatorOptions {
   readonly certificateLifetimeMs?: number;
   /** Without it, nodes cannot join by token. */
   readonly join?: JoinOptions;
+  /** Where to serve metrics and health over plain HTTP, if anywhere. */
+  readonly metrics?: MetricsAddress;
   readonly timing?: Partial<Timing>;
   readonly logger: Logger;
 }
@@ -87,6 +91,7 @@ export async function startCoordinator(options: CoordinatorOptions): Promise<Coo
     await services.store.close();
   };
   const bind = async (): Promise<number> => {
+    if (options.metrics) await serveMetrics(options.metrics, services, observer, stopped.signal);
     if (options.join) await listen(joinServer, options.join.listen, anonymousServerCredentials(services.credentials));
     return listen(server, options.listen, serverCredentials(services.credentials));
   };
@@ -124,6 +129,7 @@ async function openServices(options: CoordinatorOptions): Promise<Trust> {
     blobs: new BlobCache(cache, store.signals, credentials, logger),
     artifacts: createArtifactSource(cache),
     timing: { ...DEFAULT_TIMING, ...options.timing },
+    activity: new Activity(logger),
     logger,
   };
 }

@@ -8,6 +8,7 @@ import { readBackup, readPassphrase } from "./config/backup-file.ts";
 import { generateKeys } from "./config/keys.ts";
 import { readSettings } from "./config/settings.ts";
 import { serveEmbedded } from "./embedded/serve.ts";
+import { writeProbeCertificate } from "./standing/probe-certificate.ts";
 import { serveStanding } from "./standing/serve.ts";
 import { adminContext, writeSetup } from "./standing/setup.ts";
 
@@ -18,6 +19,7 @@ for (const signal of ["SIGTERM", "SIGINT"]) process.on(signal, () => stop.abort(
 const program = new Command("kk-coordinator")
   .description("Compiles plans, schedules their tasks and observes the nodes.")
   .version(PRODUCT_VERSION)
+  .addHelpText("after", "\nExample:\n  kk-coordinator setup 10.0.0.1 --out setup")
   .exitOverride();
 
 const configOption = (): Option =>
@@ -27,6 +29,7 @@ program
   .command("serve")
   .description("Run one replica of a standing coordinator")
   .addOption(configOption())
+  .addHelpText("after", "\nExample:\n  kk-coordinator serve --config coordinator.yaml")
   .action(({ config }: { config: string }) => serveStanding(config, logger, stop.signal));
 
 program
@@ -52,10 +55,19 @@ program
   .description("Print new admin credentials, for when all others are lost or have expired")
   .argument("<name>", "whose they are")
   .addOption(configOption())
+  .addHelpText("after", "\nExample:\n  kk-coordinator admin dana > dana.json")
   .action(async (name: string, { config }: { config: string }) => {
     const { ca, addresses } = await readSettings(config);
     process.stdout.write(await adminContext(ca, name, addresses));
   });
+
+program
+  .command("certificate")
+  .description("Write a coordinator's certificate that lasts an hour, with which grpcurl can call agents")
+  .option("--keys <file>", "the coordinator's keys", "/etc/kk-coordinator/keys.json")
+  .requiredOption("--out <dir>", "where to write ca.pem, cert.pem and key.pem")
+  .addHelpText("after", "\nExample:\n  kk-coordinator certificate --out probe")
+  .action(({ keys, out }: { keys: string; out: string }) => writeProbeCertificate(keys, out));
 
 program
   .command("embedded", { hidden: true })

@@ -1,6 +1,7 @@
 import type { Logger } from "../shared/log.ts";
 import type { AgentPool } from "./fleet/agent-pool.ts";
 import type { BlobCache } from "./fleet/blob-cache.ts";
+import type { Activity } from "./metrics/activity.ts";
 import type { ArtifactSource } from "./operations/operation.ts";
 import type { RunFeeds } from "./scheduler/run-feed.ts";
 import type { Store } from "./store/store.ts";
@@ -22,5 +23,6 @@ export interface Services {
   readonly blobs: BlobCache;
   readonly artifacts: ArtifactSource;
   readonly timing: Timing;
+  readonly activity: Activity;
   readonly logger: Logger;
 }

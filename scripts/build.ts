@@ -26,3 +26,14 @@ await build({
   logLevel: "warning",
 });
 await Promise.all(Object.keys(programs).map((name) => chmod(`dist/${name}.mjs`, 0o755)));
+
+await build({
+  entryPoints: ["index.html", "app.ts", "style.css", "icon.svg"].map((name) => `cli/ui/client/${name}`),
+  outdir: "dist/ui",
+  loader: { ".html": "copy", ".svg": "copy" },
+  bundle: true,
+  format: "esm",
+  target: "es2023",
+  minify: true,
+  logLevel: "warning",
+});

@@ -134,7 +134,9 @@ export class Engine {
     await this.#store.journal.reserve().catch(() => {}); // on a full disk, the task's own writes say so
     const result = await runTask(new TaskScope(this.#store, task.request, task), earlier);
     const { failure, changes } = result;
-    const fields = { task: id, changes: changes.map(({ summary }) => summary) };
+    const known = this.#store.journal.ledger.membership as { readonly node?: string } | undefined;
+    const fields = { run: task.request.header?.run, node: task.request.membership?.node || known?.node, task: id };
+    for (const { step, summary } of changes) this.#log.info({ ...fields, step }, summary);
     if (failure) this.#log.warn({ ...fields, step: failure.step, code: failure.code }, failure.message);
     else this.#log[changes.length > 0 ? "info" : "debug"](fields, "task done");
     return result;

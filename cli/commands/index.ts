@@ -4,9 +4,11 @@ import { registerAgent } from "./agent.ts";
 import { registerApply, registerDiff, registerRollback } from "./apply.ts";
 import { registerBundle } from "./bundle.ts";
 import { registerKubeconfig, registerReset } from "./cluster.ts";
+import { registerCompletion } from "./completion.ts";
 import { registerCoordinator } from "./coordinator.ts";
 import { registerImages } from "./images.ts";
 import { registerCerts, registerEtcd } from "./maintenance.ts";
+import { registerSupportBundle, registerUi } from "./operator.ts";
 import { registerImport, registerInit, registerRender, registerValidate } from "./plan.ts";
 import { registerRuns } from "./runs.ts";
 import { registerStatus } from "./status.ts";
@@ -24,6 +26,8 @@ export const commands: readonly ((program: Command) => void)[] = [
   registerStatus,
   registerRuns,
   registerRollback,
+  registerUi,
+  registerSupportBundle,
   // Images and bundles
   registerImages,
   registerBundle,
@@ -38,4 +42,5 @@ export const commands: readonly ((program: Command) => void)[] = [
   registerContext,
   registerCredentials,
   registerState,
+  registerCompletion,
 ];

@@ -1,5 +1,6 @@
 import type { Change } from "../../shared/gen/kkctl/v1/common_pb.ts";
 import type { NodeStatus } from "../../shared/gen/kkctl/v1/coordinator_pb.ts";
+import { STATES, statesOf } from "../../shared/node-state.ts";
 import { groupChanges } from "../apply/differences.ts";
 import { daysUntil, earliestExpiry } from "../cluster/expiry.ts";
 import { changeJson, formatChange } from "../output/changes.ts";
@@ -8,7 +9,6 @@ import { formatNodes, problemsJson } from "../output/problems.ts";
 import { formatTable, oneLine } from "../output/table.ts";
 import type { Paint } from "../output/terminal.ts";
 import { counted, formatDuration, timestampOf } from "../output/words.ts";
-import { STATES, statesOf } from "./node-state.ts";
 
 const COLUMNS: Record<string, (node: NodeStatus) => string> = {
   NODE: ({ name }) => name,

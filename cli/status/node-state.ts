@@ -1,20 +1,6 @@
 import { KkError } from "../../shared/errors.ts";
 import type { NodeStatus } from "../../shared/gen/kkctl/v1/coordinator_pb.ts";
-
-const TROUBLES = {
-  unreachable: ({ reachable }: NodeStatus): boolean => !reachable,
-  unhealthy: ({ health }: NodeStatus): boolean => health.some(({ warning }) => !warning),
-  drifted: ({ drift }: NodeStatus): boolean => drift.length > 0,
-  behind: ({ revision, targetRevision }: NodeStatus): boolean => revision !== targetRevision,
-};
-
-export const STATES = ["ok", ...Object.keys(TROUBLES)];
-
-/** Everything that is the matter with a node, or else `ok`. */
-export function statesOf(node: NodeStatus): string[] {
-  const troubles = Object.entries(TROUBLES).flatMap(([name, applies]) => (applies(node) ? [name] : []));
-  return troubles.length > 0 ? troubles : ["ok"];
-}
+import { STATES, statesOf } from "../../shared/node-state.ts";
 
 export interface Filters {
   readonly role?: readonly string[];

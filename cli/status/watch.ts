@@ -1,13 +1,13 @@
 import { createLogUpdate } from "log-update";
 import { KkError } from "../../shared/errors.ts";
 import type { NodeStatus } from "../../shared/gen/kkctl/v1/coordinator_pb.ts";
+import { statesOf } from "../../shared/node-state.ts";
 import type { CoordinatorClient } from "../connect/index.ts";
 import { note, type OutputOptions } from "../output/format.ts";
 import { clip, isLive, untilInterrupted } from "../output/terminal.ts";
 import { byName } from "../output/words.ts";
 import { withReconnection } from "../runs/reconnect.ts";
 import { formatNodeLine, formatNodeTable, formatTally, nodeJson } from "./describe.ts";
-import { statesOf } from "./node-state.ts";
 
 type Wanted = (node: NodeStatus) => boolean;
 

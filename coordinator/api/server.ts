@@ -5,14 +5,17 @@ import { AccessService } from "../../shared/gen/kkctl/v1/access_pb.ts";
 import { CoordinatorService } from "../../shared/gen/kkctl/v1/coordinator_pb.ts";
 import { ReplicaService } from "../../shared/gen/kkctl/v1/replica_pb.ts";
 import { addService } from "../../shared/grpc/server.ts";
+import { addStandardServices } from "../../shared/grpc/standard.ts";
 import { CHANNEL_OPTIONS } from "../../shared/grpc/wire.ts";
 import { requireRole } from "../../shared/tls/identity.ts";
+import { isReady } from "../metrics/readiness.ts";
 import { accessHandlers } from "../trust/handlers.ts";
 import { admitPerson } from "../trust/people.ts";
 import type { Api, ApiHandlers } from "./api.ts";
 import { planHandlers } from "./plan-handlers.ts";
 import { runHandlers } from "./run-handlers.ts";
 import { statusHandlers } from "./status-handlers.ts";
+import { supportHandlers } from "./support-handlers.ts";
 
 /** Any other call, a new one included, is for admins alone. A diff is not here: it runs the plan's guards as root. */
 const VIEWER_METHODS: readonly string[] = [
@@ -29,7 +32,12 @@ export function createApiServer(api: Api, onCall: () => () => void): grpc.Server
     new grpc.ServerInterceptingCall(call, { start: (next) => next({ onCancel: onCall() }) });
   const server = new grpc.Server({ ...CHANNEL_OPTIONS, interceptors: [countCalls] });
 
-  const handlers: ApiHandlers = { ...planHandlers(api), ...runHandlers(api), ...statusHandlers(api) };
+  const handlers: ApiHandlers = {
+    ...planHandlers(api),
+    ...runHandlers(api),
+    ...statusHandlers(api),
+    ...supportHandlers(api),
+  };
   addService(server, CoordinatorService, handlers, (certificate: PeerCertificate | undefined, method: string) =>
     VIEWER_METHODS.includes(method)
       ? admitPerson(api, certificate, "admin", "viewer")
@@ -50,5 +58,14 @@ export function createApiServer(api: Api, onCall: () => () => void): grpc.Server
     for await (const data of api.blobs.local.read(digest)) yield { data };
   }
   addService(server, ReplicaService, { getBlob }, (certificate) => requireRole(certificate, "coordinator"));
+  addStandardServices(server, {
+    services: [CoordinatorService, AccessService, ReplicaService],
+    isServing: () => isReady(api.store),
+    guards: {
+      // Revocations are in the store, and this must answer when the store does not.
+      health: (certificate) => requireRole(certificate, "admin", "viewer", "coordinator"),
+      reflection: (certificate) => admitPerson(api, certificate, "admin", "viewer", "coordinator"),
+    },
+  });
   return server;
 }

@@ -22,6 +22,7 @@ const settingsFile = z.strictObject({
   certificateLifetime: duration.prefault("365d"),
   observeEvery: duration.optional(),
   waitForAgent: duration.optional(),
+  metrics: z.strictObject({ bind: host.prefault("127.0.0.1"), port }).optional(),
   keysFile: path,
   cacheDir: path,
   nats: z.strictObject({ servers: z.array(z.string().min(1)).min(1), passwordFile: path, caFile: path.optional() }),
@@ -51,6 +52,7 @@ export async function readSettings(file: string): Promise<Settings> {
     advertise: at(address, apiPort),
     addresses: replicas.map((name) => at(name, apiPort)),
     join: joinPort ? { listen: at(bind, joinPort), addresses: replicas.map((name) => at(name, joinPort)) } : undefined,
+    metrics: rest.metrics && { host: rest.metrics.bind, port: rest.metrics.port },
     certificateLifetimeMs: rest.certificateLifetime * 1000,
     timing: {
       ...(rest.observeEvery && { observeMs: rest.observeEvery * 1000 }),

@@ -100,3 +100,7 @@ export async function readLiving<Mark extends ProcessMark>(path: string): Promis
 function list(folder: string): Promise<string[]> {
   return readdir(folder).catch(() => []);
 }
+
+export function embeddedLog(home: string): string {
+  return new EmbeddedFolder(home).log;
+}

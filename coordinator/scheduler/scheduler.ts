@@ -101,6 +101,7 @@ export class Scheduler {
       const run = await feeds.use(lease.run, (feed) => new Leader(this.#services, lease, feed, over.signal).lead());
       if (isActive(run)) return;
       logger.info({ ...about, state: RunState[run.state] }, "a run ended");
+      this.#services.activity.runEnded(run);
       if (!run.followedBy) return await lease.release();
       this.#leading.add(run.followedBy);
       const next = await lease.handOver(run.followedBy).finally(() => this.#leading.delete(run.followedBy));

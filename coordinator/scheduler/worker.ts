@@ -38,7 +38,10 @@ export class Worker {
     try {
       await feed.reach(Number(ticket.sequence));
       const outcome = await performTask(this.#services, feed, ticket, signal);
-      if (outcome && !signal.aborted) await feed.record(runEntry({ case: "outcome", value: outcome }));
+      if (!outcome || signal.aborted) return;
+      await feed.record(runEntry({ case: "outcome", value: outcome }));
+      const task = feed.progress.tasks.get(ticket.task);
+      if (task?.endedUnixMs) this.#services.activity.taskEnded(feed.progress.run, task);
     } catch (caught) {
       const { run, task } = ticket;
       if (!signal.aborted) this.#services.logger.warn({ err: caught, run, task }, "gave a task back to its leader");

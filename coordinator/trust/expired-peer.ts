@@ -2,7 +2,8 @@ import type { Socket } from "node:net";
 import { connect } from "node:tls";
 import * as grpc from "@grpc/grpc-js";
 import { type Credentials, describeCertificate, isSignedBy } from "../../shared/tls/credentials.ts";
-import { CLIENT_OPTIONS, SERVER_NAME } from "../../shared/tls/grpc.ts";
+import { CLIENT_OPTIONS } from "../../shared/tls/grpc.ts";
+import { SERVER_NAME } from "../../shared/tls/identity.ts";
 
 /** A channel to the node with this id, even if its certificate has expired. It is only for giving it a new one. */
 export function openChannelIgnoringExpiry(address: string, credentials: Credentials, id: string): grpc.Client {

@@ -54,6 +54,19 @@ export function addService<Methods extends GenServiceMethods, Caller>(
   }
 }
 
+/** For a handler that decodes and encodes its own messages. */
+export function addRawMethod<Input extends Buffer | AsyncIterable<Buffer>, Caller>(
+  server: grpc.Server,
+  path: string,
+  methodKind: DescMethod["methodKind"],
+  handler: (input: Input, call: Call<Caller>) => Promise<Buffer> | AsyncIterable<Buffer>,
+  guard: Guard<Caller>,
+): void {
+  const asItIs = (bytes: Buffer): Buffer => bytes;
+  const adapted = adapt({ methodKind, localName: path }, handler as AnyHandler<Caller>, guard);
+  server.register(path, adapted as grpc.UntypedHandleCall, asItIs, asItIs, HANDLER_TYPES[methodKind]);
+}
+
 /** Resolves to the port, which the system chooses if the address ends in `:0`. */
 export function listen(server: grpc.Server, address: string, credentials: grpc.ServerCredentials): Promise<number> {
   return new Promise((resolve, reject) => {
@@ -73,7 +86,7 @@ const HANDLER_TYPES = {
 } as const;
 
 function adapt<Caller>(
-  { methodKind, localName }: DescMethod,
+  { methodKind, localName }: Pick<DescMethod, "methodKind" | "localName">,
   handler: AnyHandler<Caller>,
   guard: Guard<Caller>,
 ): (call: ServerCall, respond?: grpc.sendUnaryData<unknown>) => Promise<void> {

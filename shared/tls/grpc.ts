@@ -2,16 +2,13 @@ import type { PeerCertificate } from "node:tls";
 import * as grpc from "@grpc/grpc-js";
 import { CHANNEL_OPTIONS } from "../grpc/wire.ts";
 import { type Credentials, LiveCredentials } from "./credentials.ts";
-import { describeIdentity, type IdentityRole, identityOf } from "./identity.ts";
+import { describeIdentity, type IdentityRole, identityOf, SERVER_NAME } from "./identity.ts";
 
 /** Who must be at the other end. Without a name, anyone of that role will do. */
 export interface ExpectedPeer {
   readonly role: IdentityRole;
   readonly name?: string;
 }
-
-/** TLS wants a server name, and an IP address may not be one. Nobody checks it. */
-export const SERVER_NAME = "kkctl";
 
 export const CLIENT_OPTIONS = {
   ...CHANNEL_OPTIONS,

@@ -45,3 +45,6 @@ export function requireRole(certificate: PeerCertificate | undefined, ...roles: 
 export function describeIdentity(identity: Identity | undefined): string {
   return identity ? `${identity.role} ${identity.name}` : "nobody that kkctl knows";
 }
+
+/** Every server's certificate has this name, for tools such as grpcurl that check one. kkctl checks the identity. */
+export const SERVER_NAME = "kkctl";

@@ -4,7 +4,7 @@ import { isIP } from "node:net";
 import * as x509 from "@peculiar/x509";
 import { KkError, messageOf } from "../errors.ts";
 import { BACKDATE_MS, type Credentials } from "./credentials.ts";
-import { type Identity, identityUri } from "./identity.ts";
+import { type Identity, identityUri, SERVER_NAME } from "./identity.ts";
 
 /** The CA that a coordinator's replicas share. */
 export interface Authority {
@@ -69,7 +69,8 @@ export async function signRequest(
   const ca = new x509.X509Certificate(authority.certificatePem);
   const { clientAuth, serverAuth } = x509.ExtendedKeyUsage;
   const serves = identity.role === "coordinator" || identity.role === "node";
-  const hosts = (options.hosts ?? []).map((value) => ({ type: isIP(value) ? "ip" : "dns", value }) as const);
+  const names = [...(options.hosts ?? []), ...(serves ? [SERVER_NAME] : [])];
+  const hosts = names.map((value) => ({ type: isIP(value) ? "ip" : "dns", value }) as const);
   const certificate = await x509.X509CertificateGenerator.create({
     ...validity(options.lifetimeMs ?? YEAR_MS),
     subject: subject(options.label ?? identity.name),

@@ -1,7 +1,7 @@
 import { connect } from "node:tls";
 import type { HostPort } from "../values/host.ts";
 import { type CertificateInfo, type Credentials, describeCertificate, isSignedBy } from "./credentials.ts";
-import { SERVER_NAME } from "./grpc.ts";
+import { SERVER_NAME } from "./identity.ts";
 
 export interface ProbedPeer extends CertificateInfo {
   /** Signed by the CA of the credentials given, whether or not it has expired. */

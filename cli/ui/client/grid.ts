@@ -1,0 +1,79 @@
+import { byName } from "../../output/words.ts";
+import type { NodeView } from "../model.ts";
+import { byKey, h, redraw } from "./dom.ts";
+import { nodeLink } from "./parts.ts";
+
+/** Above this many nodes, a cell has no room for a name. */
+const MOST_NAMED = 96;
+
+/** The nodes as cells. It is one stop for Tab, and the arrow keys move inside it. */
+export class Grid {
+  readonly element = h("div", { class: "grid", keydown: (event) => this.#move(event as KeyboardEvent) });
+  #drawn = "";
+
+  constructor() {
+    this.element.addEventListener("focusin", ({ target }) => this.#makeTabStop(target as HTMLElement));
+  }
+
+  draw(nodes: readonly NodeView[], groupOf: (node: NodeView) => string, selected: string): void {
+    const gist = JSON.stringify([selected, nodes.map((node) => [node.key, node.address, node.states, groupOf(node)])]);
+    if (gist === this.#drawn) return;
+    this.#drawn = gist;
+    const groups = new Map<string, NodeView[]>();
+    for (const node of nodes) groups.set(groupOf(node), []);
+    for (const node of nodes) groups.get(groupOf(node))?.push(node);
+    const stop = this.element.querySelector('[tabindex="0"]')?.getAttribute("data-key") ?? "";
+    this.element.classList.toggle("dense", nodes.length > MOST_NAMED);
+    const sections = [...groups]
+      .sort(([a], [b]) => byName(a, b))
+      .map(([name, members]) => [
+        h("h3", {}, name, h("span", { class: "count" }, String(members.length))),
+        h("div", { class: "cells", role: "group", "aria-label": name }, ...members.map((node) => cell(node, selected))),
+      ]);
+    redraw(this.element, sections);
+    this.#makeTabStop(byKey(this.element, stop) ?? this.#cells()[0]);
+  }
+
+  focus(key: string): void {
+    byKey(this.element, key)?.focus();
+  }
+
+  #cells(): HTMLElement[] {
+    return [...this.element.querySelectorAll<HTMLElement>(".cell")];
+  }
+
+  #makeTabStop(target: HTMLElement | undefined): void {
+    this.element.querySelector('[tabindex="0"]')?.setAttribute("tabindex", "-1");
+    target?.setAttribute("tabindex", "0");
+  }
+
+  #move(event: KeyboardEvent): void {
+    if (event.altKey || event.ctrlKey || event.metaKey) return;
+    const cells = this.#cells();
+    const at = cells.indexOf(event.target as HTMLElement);
+    const inColumn = ({ offsetLeft }: HTMLElement): boolean => offsetLeft === cells[at]?.offsetLeft;
+    const moves: Partial<Record<string, () => HTMLElement | undefined>> = {
+      ArrowRight: () => cells[at + 1],
+      ArrowLeft: () => cells[at - 1],
+      ArrowDown: () => cells.slice(at + 1).find(inColumn),
+      ArrowUp: () => cells.slice(0, at).findLast(inColumn),
+      Home: () => cells[0],
+      End: () => cells.at(-1),
+    };
+    const move = moves[event.key];
+    if (!move) return;
+    event.preventDefault();
+    move()?.focus();
+  }
+}
+
+function cell({ key, name, states }: NodeView, selected: string): HTMLElement {
+  const label = `${name}: ${states.join(", ")}`;
+  const marks = { "data-key": key, "data-state": states[0], "aria-current": key === selected, "aria-label": label };
+  return h(
+    "a",
+    { class: "cell", href: nodeLink(key), tabindex: -1, title: label, ...marks },
+    h("b", {}, name),
+    h("small", {}, states.join(", ")),
+  );
+}

@@ -1,0 +1,47 @@
+import { once } from "node:events";
+import { rm } from "node:fs/promises";
+import { join } from "node:path";
+import { createInterface } from "node:readline";
+import { execa } from "execa";
+import { kkctlHome } from "../../shared/home.ts";
+import { writePrivateFile } from "../../shared/private-file.ts";
+import { type ConnectOptions, withCoordinator } from "../connect/index.ts";
+import { note } from "../output/format.ts";
+import { untilInterrupted } from "../output/terminal.ts";
+import { serveDashboard } from "./server.ts";
+
+export interface UiFlags extends ConnectOptions {
+  readonly port?: number;
+  readonly open: boolean;
+}
+
+export async function ui(flags: UiFlags): Promise<void> {
+  // A coordinator that cannot be used is told of here, and not on a page.
+  await withCoordinator(flags, (client) => client.listRuns({}));
+  const dashboard = await serveDashboard(flags.port ?? 0, (work) => withCoordinator(flags, work));
+  const printLink = (): void => void process.stdout.write(`${dashboard.newLink()}\n`);
+  const forwarder = join(kkctlHome(), `dashboard-${process.pid}.html`);
+  // Only on a terminal: a pipe may be a script's own input.
+  const keyboard = process.stdin.isTTY ? createInterface({ input: process.stdin }).on("line", printLink) : undefined;
+  try {
+    await untilInterrupted(async (signal) => {
+      const stopped = once(signal, "abort");
+      note(`The link works once, within 10 minutes. ${keyboard ? "Enter prints another. " : ""}Ctrl-C stops.`);
+      printLink();
+      if (flags.open && process.stdout.isTTY) await openBrowser(dashboard.newLink(), forwarder);
+      await stopped;
+    });
+  } finally {
+    keyboard?.close();
+    dashboard.close();
+    await rm(forwarder, { force: true });
+  }
+}
+
+/** By way of a private file, since every user of the machine can read a program's arguments. */
+async function openBrowser(link: string, forwarder: string): Promise<void> {
+  const isMac = process.platform === "darwin";
+  if (!isMac && !process.env.DISPLAY && !process.env.WAYLAND_DISPLAY) return;
+  await writePrivateFile(forwarder, `<!doctype html><meta http-equiv="refresh" content="0;url=${link}">`);
+  execa(isMac ? "open" : "xdg-open", [forwarder], { stdio: "ignore", detached: true, reject: false }).unref();
+}

@@ -1,0 +1,53 @@
+import { KkError } from "../../shared/errors.ts";
+import type { PlanRecord } from "../../shared/gen/kkctl/v1/store_pb.ts";
+import { createScrubber, scrubbedJson } from "../../shared/scrub.ts";
+import { Directory } from "../fleet/directory.ts";
+import { secretsOf } from "../plan/index.ts";
+import type { PlanStore } from "../store/plan-store.ts";
+import type { Api, ApiHandlers } from "./api.ts";
+
+const TIMEOUT_MS = 120_000;
+const NEWEST_REVISIONS = 8;
+/** Whatever their names, these can hold anything. */
+const FREE_TEXT = new Set(["content", "values", "secretValues", "env"]);
+
+export function supportHandlers({ store, pool }: Api): Pick<ApiHandlers, "collectSupport"> {
+  return {
+    async collectSupport({ plan, node: name, logLines }, { signal }) {
+      const record = await store.plans.require(plan);
+      const secrets = await recentSecrets(store.plans, record);
+      if (name === "") return { files: await describePlan(store.plans, record, secrets) };
+      const node = record.nodes.find((candidate) => candidate.name === name);
+      if (!node) {
+        const message = `there is no node named ${name}`;
+        throw new KkError({ code: "not-found", message, remedy: "See `kkctl status`." });
+      }
+      const agent = new Directory(pool, await store.nodes.read()).agentAt(record.name, node);
+      return { files: (await agent.getDiagnostics({ secrets, logLines }, { signal, timeoutMs: TIMEOUT_MS })).files };
+    },
+  };
+}
+
+/** A log can be older than the last change of a password. */
+async function recentSecrets(plans: PlanStore, record: PlanRecord): Promise<string[]> {
+  const numbers = new Set([record.head, ...record.revisions.slice(1 - NEWEST_REVISIONS).map(({ number }) => number)]);
+  const revisions = await Promise.all([...numbers].map((number) => plans.load(record, number)));
+  return [...new Set(revisions.flatMap(({ plan }) => secretsOf(plan)))];
+}
+
+async function describePlan(
+  plans: PlanStore,
+  record: PlanRecord,
+  secrets: readonly string[],
+): Promise<{ path: string; text: string }[]> {
+  const scrub = createScrubber(secrets);
+  const { input } = await plans.load(record, record.head);
+  const document: unknown = JSON.parse(input.document, (key, value) => (FREE_TEXT.has(key) ? "[left out]" : value));
+  const revisions = record.revisions.map(({ number, run, operator, unixMs, succeeded }) => {
+    return { number, run, operator, time: new Date(Number(unixMs)).toISOString(), succeeded };
+  });
+  return [
+    { path: "plan.json", text: scrubbedJson(document, scrub) },
+    { path: "revisions.json", text: scrubbedJson({ current: record.head, settled: record.settled, revisions }, scrub) },
+  ];
+}

@@ -1,0 +1,50 @@
+import { Gauge, Registry } from "prom-client";
+import { type Run, RunState } from "../../shared/gen/kkctl/v1/coordinator_pb.ts";
+import type { PlanRecord } from "../../shared/gen/kkctl/v1/store_pb.ts";
+import { STATES, statesOf } from "../../shared/node-state.ts";
+import type { Observer } from "../fleet/observer.ts";
+import { isActive } from "../store/run-store.ts";
+import type { Store } from "../store/store.ts";
+import { labelOf } from "./activity.ts";
+
+/** Made anew for each scrape, so that a plan or node that has gone leaves no series behind. It calls no agent. */
+export async function fleetGauges(store: Store, observer: Observer): Promise<Registry> {
+  const registry = new Registry();
+  const gauge = (name: string, help: string, ...labels: string[]): Gauge =>
+    new Gauge({ name: `kkctl_${name}`, help, labelNames: ["plan", ...labels], registers: [registry] });
+  const revision = gauge("plan_revision", "The plan's current revision.");
+  const size = gauge("plan_nodes", "Nodes in the plan.");
+  const counts = gauge("nodes", "Observed nodes in each state. A node can have several troubles.", "state");
+  const troubles = gauge("node_trouble", "1 for each trouble that a node has.", "node", "state");
+  const active = gauge("active_run_start_timestamp_seconds", "When the active run began.", "operation");
+  const last = gauge("last_run_end_timestamp_seconds", "When the last run ended, and how.", "operation", "state");
+
+  const describeNodes = ({ name: plan, head, nodes }: PlanRecord): void => {
+    revision.set({ plan }, head);
+    size.set({ plan }, nodes.length);
+    for (const state of STATES) counts.set({ plan, state }, 0);
+    for (const node of nodes) {
+      // A replica that has just started has not yet seen a node, which does not make it unreachable.
+      const status = observer.current(plan, node);
+      for (const state of status ? statesOf(status) : []) {
+        counts.inc({ plan, state });
+        if (state !== "ok") troubles.set({ plan, node: node.name, state }, 1);
+      }
+    }
+  };
+  const describeRuns = async (plan: string): Promise<void> => {
+    const { history } = await store.leases.get(plan);
+    const found = await Promise.all(history.slice(-2).map(({ id }) => store.runs.findSummary(id)));
+    const runs = found.filter((run): run is Run => run !== undefined);
+    const [running, ended] = [runs.findLast(isActive), runs.findLast((run) => !isActive(run))];
+    if (running) active.set({ plan, operation: running.operation }, Number(running.startedUnixMs) / 1000);
+    if (!ended) return;
+    const labels = { plan, operation: ended.operation, state: labelOf(RunState[ended.state]) };
+    last.set(labels, Number(ended.endedUnixMs) / 1000);
+  };
+
+  const [records, leased] = await Promise.all([store.plans.list(), store.leases.keys()]);
+  for (const record of records) describeNodes(record);
+  await Promise.all(leased.map(describeRuns));
+  return registry;
+}
