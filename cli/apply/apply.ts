@@ -45,6 +45,7 @@ async function ask(client: CoordinatorClient, loaded: LoadedPlan, flags: ApplyFl
   const blocking = problems.filter(({ code }) => code !== "unreachable");
   if (hasFailure(blocking)) throw new KkError(problems);
   printProblems(problems);
-  if (nodes.length > 0) process.stderr.write(`\n${formatDifferences(nodes, painterFor(process.stderr))}\n`);
-  if (nodes.length > 0 || hasFailure(problems)) await confirm(`Apply the plan ${name}?`);
+  if (nodes.length > 0 || !hasFailure(problems))
+    process.stderr.write(`\n${formatDifferences(nodes, painterFor(process.stderr))}\n`);
+  await confirm(`Apply the plan ${name}?`);
 }

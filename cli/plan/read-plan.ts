@@ -22,7 +22,7 @@ import { printNotes, readSources, surroundingsAt } from "./sources.ts";
  * `ssh`: SSH keys and passwords. `secrets`: every other `{env}`, `{file}` and PEM path. `files`: text files that it
  * names. `addons`: only what fetching and rendering the add-ons takes.
  */
-export type Need = "ssh" | "secrets" | "files" | "addons";
+type Need = "ssh" | "secrets" | "files" | "addons";
 
 export interface ReadOptions {
   /** What to read. The default is everything; the rest stays as the plan wrote it. */

@@ -75,7 +75,7 @@ export function formatNodeDetails(node: NodeStatus): string {
         .map(([key, value]) => `${key}=${value}`)
         .join(" "),
     ],
-    ["system", host ? `${host.osId} ${host.osVersion}, ${host.arch}, Linux ${host.kernel}` : ""],
+    ["system", host ? [host.osId, host.osVersion, host.arch, `(Linux ${host.kernel})`].join(" ") : ""],
   ];
   return rows.map(([name, value]) => (value ? `${`${name}:`.padEnd(12)}${oneLine(value)}\n` : "")).join("");
 }

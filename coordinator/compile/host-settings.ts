@@ -1,4 +1,5 @@
 import type { Step } from "../../shared/gen/kkctl/v1/step_pb.ts";
+import { PLAN_BLOCK } from "../plan/schema/host-settings.ts";
 import { kernelNeeds } from "./kubernetes/prerequisites.ts";
 import { blockStep, fileStep, step } from "./steps.ts";
 import { blobOf, inCluster, selects, type Target } from "./target.ts";
@@ -30,7 +31,7 @@ export function fileSteps(target: Target): Step[] {
   return plan.spec.files.flatMap((file, index) => {
     if (!selects(file.select, target)) return [];
     const options = { ...file, source: plan.locate("files", index) };
-    if (file.block) return [blockStep(file.path, "kkctl plan", file.content ?? "", options)];
+    if (file.block) return [blockStep(file.path, PLAN_BLOCK, file.content ?? "", options)];
     return [fileStep(file.path, file.content ?? blobOf(target, `files/${index}`), options)];
   });
 }

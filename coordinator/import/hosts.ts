@@ -7,7 +7,7 @@ import type { Field } from "./field.ts";
 
 export type HostRole = "control-plane" | "worker" | "etcd" | "registry";
 
-export interface Login {
+interface Login {
   readonly user: Field;
   readonly port: Field;
   readonly password: Field;

@@ -116,6 +116,11 @@ spec:
     expect(specOf(`  files: ${files}`).files).toHaveLength(2);
   });
 
+  test("a block may not hold its own markers", () => {
+    const files = '[{path: /a, block: true, content: "x\\n# END kkctl plan\\n"}]';
+    expect(placesOf(`${HEAD}${NODES}  files: ${files}`)).toEqual(["4 spec.files[0].content"]);
+  });
+
   test("nodes may share an address if their agents' ports differ", () => {
     const text = `${HEAD}  nodes: [{name: a, address: h}, {name: b, address: h, agentPort: 9}]`;
     expect(load(text).spec.nodes).toHaveLength(2);

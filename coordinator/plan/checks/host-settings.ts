@@ -1,7 +1,9 @@
+import { markerLines } from "../../../shared/marked-block.ts";
 import { nearest, type Report } from "../mistakes.ts";
 import type { FieldPath } from "../plan.ts";
 import { unlessBroken } from "../read/salvage.ts";
 import type { Spec } from "../schema/document.ts";
+import { PLAN_BLOCK } from "../schema/host-settings.ts";
 import type { PlanNode, Selector } from "../schema/nodes.ts";
 import { each, eachRepeat } from "./check.ts";
 
@@ -16,6 +18,15 @@ export function contentOrSource({ files }: Spec, report: Report): void {
     } else if (content === undefined && source === undefined) {
       report(["files", index], "the file has no `content` and no `source`", 'Add one; `content: ""` is an empty file.');
     }
+  });
+}
+
+/** Such a line would end the block early, and the rest would pile up in the file at every apply. */
+export function blocksHaveNoMarkers({ files }: Spec, report: Report): void {
+  const markers: string[] = markerLines(PLAN_BLOCK);
+  each(files, ({ block, content = "" }, index) => {
+    if (!block || !content.split("\n").some((line) => markers.includes(line.trim()))) return;
+    report(["files", index, "content"], "the block holds one of its own marker lines", "Take it out: kkctl adds them.");
   });
 }
 

@@ -9,7 +9,13 @@ import {
 import { distributionsAreClear, ownRegistryIsDescribed } from "./bundle.ts";
 import type { Check } from "./check.ts";
 import { containerdConfigFits, containerdSourceFits } from "./containerd.ts";
-import { contentOrSource, selectorsNameNodes, uniqueEntries, uniqueFilePaths } from "./host-settings.ts";
+import {
+  blocksHaveNoMarkers,
+  contentOrSource,
+  selectorsNameNodes,
+  uniqueEntries,
+  uniqueFilePaths,
+} from "./host-settings.ts";
 import { kubeadmCanNameImages, renamingHasRegistry, uniqueImageNames } from "./images.ts";
 import { distributionMatches, k3sCanExpress, k3sCanNameImages, k3sKeysAreFree } from "./k3s.ts";
 import {
@@ -43,6 +49,7 @@ export const checks: readonly Check[] = [
 
   // Host settings
   contentOrSource,
+  blocksHaveNoMarkers,
   uniqueFilePaths,
   uniqueEntries,
   selectorsNameNodes,

@@ -3,6 +3,9 @@ import { InvalidValue } from "../../../shared/values/invalid-value.ts";
 import { absolutePath, duration, matching, parsed } from "./fields.ts";
 import { selector } from "./nodes.ts";
 
+/** Marks the lines of a file with `block: true`. */
+export const PLAN_BLOCK = "kkctl plan";
+
 const select = selector.optional();
 
 const unit = matching(/^\w[\w:.@-]*$/, "a systemd unit", "Write one such as chrony or backup.timer.").transform(

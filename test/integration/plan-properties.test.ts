@@ -3,11 +3,11 @@ import fc from "fast-check";
 import { parse as parseToml } from "smol-toml";
 import { expect, test } from "vitest";
 import { parse as parseYaml, stringify } from "yaml";
+import { k3sRegistrySteps } from "../../coordinator/compile/registry/k3s.ts";
+import { planFromInput } from "../../coordinator/plan/index.ts";
 import { KkError } from "../../shared/errors.ts";
 import { PlanInputSchema } from "../../shared/gen/kkctl/v1/coordinator_pb.ts";
-import { fixture, importTexts, loadTexts, renderedFiles } from "../../test/import/load.ts";
-import { k3sRegistrySteps } from "../compile/registry/k3s.ts";
-import { planFromInput } from "../plan/index.ts";
+import { fixture, importTexts, loadTexts, renderedFiles } from "../import/load.ts";
 
 const settings = (numRuns) => ({ seed: 20_260_101, numRuns });
 
