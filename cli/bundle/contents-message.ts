@@ -23,8 +23,8 @@ export function contentsOf({ bundles, images }: BundleSet, plan: Plan, arches: r
   const packageSets = manifests.flatMap((manifest) =>
     manifest.packageSets
       .filter(({ arch }) => arches.includes(arch))
-      .map(({ os, version, arch, folder, packages }) => ({
-        ...{ os, version, arch, packages: packages.map(packageLabel) },
+      .map(({ os, version, arch, manager, folder, packages }) => ({
+        ...{ os, version, arch, manager, packages: packages.map(packageLabel) },
         files: under(manifest, `${folder}/`).map((entry) => ({
           path: entry.path.slice(folder.length + 1),
           blob: blobMessage(entry),

@@ -17,6 +17,7 @@ describeLab("packages for dnf", () => {
       lab.up("n1", { variant: "dnf" }),
     ]);
     for (const host of lab.hosts) await host.exec("echo 127.0.1.1 $(hostname) >>/etc/hosts");
+    await node.exec("rm /etc/os-release; printf 'ID=rocky\\nID_LIKE=rhel\\nVERSION_ID=9.4\\n' >/etc/os-release");
     const into = async (folder, members, destination) => {
       await outside.exec(["mkdir", "-p", destination]);
       await outside.exec(["tar", "-xC", destination], {
@@ -30,9 +31,8 @@ describeLab("packages for dnf", () => {
 
     const planWith = (repository, other = {}) => {
       const distribution = {
-        os: "debian",
-        version: "13",
-        manager: "dnf",
+        os: "rocky",
+        version: "9",
         repositories: [{ url: `${PACKAGES_URL}/rpm`, ...repository }],
       };
       const spec = {
@@ -49,9 +49,9 @@ describeLab("packages for dnf", () => {
       });
     expect((await exportOutside(await planWith({}))).stderr).toMatch(/are not signed:\n\s*lab-hello/);
     // With no repositories named, apt's own on the exporting machine serve.
-    expect((await exportOutside(await planWith({}, { manager: "apt", repositories: [] }))).stderr).toContain(
-      "debian 13 on amd64: 3 files",
-    );
+    expect(
+      (await exportOutside(await planWith({}, { os: "debian", version: "13", repositories: [] }))).stderr,
+    ).toContain("debian 13 on amd64: 3 files");
     const plan = await planWith({ trusted: true });
     expect(await exportOutside(plan)).toMatchObject({ exitCode: 0 });
 

@@ -50,7 +50,7 @@ export async function gatherPackages(
     const folder = `packages/${os}-${version}/${arch}`;
     for (const [path, file] of files) contents.add(`${folder}/${path}`, file);
     session.meter.note(`packages for ${describeJob(job)}: ${counted(files.size, "file")}`);
-    return { os, version, arch, folder, packages };
+    return { os, version, arch, manager: managerOf(distribution), folder, packages };
   } finally {
     await http.close();
     await rm(scratch, { recursive: true, force: true });

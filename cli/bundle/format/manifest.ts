@@ -47,6 +47,7 @@ const packageSet = z.object({
   os: z.string(),
   version: z.string(),
   arch,
+  manager: z.enum(["apt", "dnf"]),
   /** A repository that apt or dnf can read as it is. */
   folder: path,
   packages: z.array(z.object({ name: z.string(), version: z.string() })),

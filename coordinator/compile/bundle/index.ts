@@ -46,8 +46,9 @@ export function packageLabel({ name, version }: Pick<Package, "name" | "version"
 
 /** The set for 9.4 is preferred to the one for 9. */
 function packageSetOf(target: Target): PackageSet | undefined {
-  const { osId = "", osVersion = "" } = target.facts.host ?? {};
+  const { osId = "", osVersion = "", packageManager } = target.facts.host ?? {};
   return target.resolved.bundle?.packageSets
+    .filter(({ manager }) => (manager === "apt") === (packageManager === "apt"))
     .filter(
       ({ os, version, arch }) =>
         os === osId && arch === archOfNode(target) && `${osVersion}.`.startsWith(`${version}.`),
