@@ -17,6 +17,7 @@ import { careHandlers } from "./care/handlers.ts";
 import { Engine } from "./engine/engine.ts";
 import { createHost } from "./host/local-host.ts";
 import { loadCredentials } from "./identity/store.ts";
+import { createPeers } from "./peers/index.ts";
 import { PortHolder } from "./ports/port-holder.ts";
 import { agentHandlers } from "./service.ts";
 import { Journal } from "./state/journal.ts";
@@ -51,10 +52,11 @@ export async function startAgent(options: AgentOptions = {}): Promise<RunningAge
   const store = { host, blobs, journal: await Journal.open(host) };
   const engine = new Engine(store, log);
   const ports = new PortHolder(host);
+  const peers = createPeers(blobs, credentials, options);
 
   const server = new Server(CHANNEL_OPTIONS);
   const guard: Guard<unknown> = (peer) => requireRole(peer, "coordinator");
-  addService(server, AgentService, agentHandlers(store, engine, ports), guard);
+  addService(server, AgentService, agentHandlers(store, engine, ports, peers), guard);
   const care = careHandlers(host, credentials, (digest) => blobs.read(digest));
   addService(server, AgentCareService, care, guard);
   let closing = false;
@@ -86,6 +88,7 @@ export async function startAgent(options: AgentOptions = {}): Promise<RunningAge
       clearInterval(pruning);
       await engine.close();
       await ports.release();
+      peers.close();
       const timer = setTimeout(() => server.forceShutdown(), LAST_REPLIES_MS);
       await new Promise((resolve) => server.tryShutdown(resolve));
       clearTimeout(timer);

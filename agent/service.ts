@@ -15,6 +15,7 @@ import type { NodeStore } from "./engine/task-scope.ts";
 import { readKubeconfig } from "./kubernetes/kubeconfig.ts";
 import { listSnapshotFiles, readSnapshotFile } from "./kubernetes/snapshots.ts";
 import { NodeObserver } from "./node-state.ts";
+import type { Peers } from "./peers/index.ts";
 import { dialPorts } from "./ports/dial.ts";
 import type { PortHolder } from "./ports/port-holder.ts";
 
@@ -24,6 +25,7 @@ export function agentHandlers(
   { host, blobs, journal: { ledger } }: NodeStore,
   engine: Engine,
   ports: PortHolder,
+  peers: Peers,
 ): Handlers<typeof AgentService, unknown> {
   const observer = new NodeObserver(host, ledger, engine);
 
@@ -59,6 +61,11 @@ export function agentHandlers(
     findMissingBlobs: async ({ digests }) => ({ digests: await blobs.missing(digests) }),
     async putBlob(chunks) {
       await receiveChunks(blobs, chunks);
+      return {};
+    },
+    grantBlob: (request) => peers.grant(request),
+    async fetchBlob(request, { signal }) {
+      await peers.fetch(request, signal);
       return {};
     },
 

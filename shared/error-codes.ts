@@ -60,6 +60,7 @@ export const errorCodes = {
   "not-verified": failure("A step ran, but the node still differs from the plan."),
   "path-conflict": failure("A path on a node cannot be written, or holds something other than a regular file."),
   "blob-invalid": failure("A blob is missing on a node, does not match its digest, or is a damaged or unsafe archive."),
+  "peer-failed": failure("One node could not fetch a blob from another."),
   "state-unreadable": failure("Stored data is damaged, or was written by a newer release."),
   "cannot-revert": failure("The journal of a node no longer holds what a revert needs."),
   "not-confirmed": failure("A change cut a node off from the coordinator, so its agent undid it."),

@@ -5,6 +5,7 @@ export const PRODUCT_VERSION: string = manifest.version;
 export const JOIN_PORT = 7439;
 export const COORDINATOR_PORT = 7440;
 export const AGENT_PORT = 7441;
+export const PEER_PORT = 7442;
 
 /** Marks the routes that kkctl makes. No routing daemon has this protocol number. */
 export const ROUTE_PROTOCOL = 107;

@@ -51,7 +51,7 @@ export class BlobCache {
   }
 
   async send(agent: AgentClient, digest: string, signal: AbortSignal): Promise<void> {
-    await this.#ensure(digest);
+    await this.ensure(digest);
     await this.#gate(async () => {
       signal.throwIfAborted();
       const content = this.local.read(digest);
@@ -64,10 +64,11 @@ export class BlobCache {
   }
 
   async #copyAll(digests: readonly string[]): Promise<void> {
-    for (const digest of await this.local.missing(digests)) await this.#ensure(digest);
+    for (const digest of await this.local.missing(digests)) await this.ensure(digest);
   }
 
-  async #ensure(digest: string): Promise<void> {
+  /** Copies it from another replica if this one lacks it. */
+  async ensure(digest: string): Promise<void> {
     if (await this.local.has(digest)) return;
     const copying = this.#copying.get(digest) ?? this.#copy(digest).finally(() => this.#copying.delete(digest));
     this.#copying.set(digest, copying);

@@ -124,7 +124,8 @@ async function endpointsOf(
   const endpoints = [...new Set(graph.tasks.map(({ node }) => node))].map(async (name) => {
     const found = byName.get(name);
     if (!found) throw flaw(`a task is for ${name}, which is not a node of the plan`);
-    return [name, await directory.locate(found.plan, found.node)] as const;
+    const endpoint = await directory.locate(found.plan, found.node);
+    return [name, { ...endpoint, peerHost: found.node.internalAddress ?? "" }] as const;
   });
   return Object.fromEntries(await Promise.all(endpoints));
 }

@@ -10,6 +10,7 @@ import {
   TaskOutcomeSchema,
   type TaskTicket,
 } from "../../shared/gen/kkctl/v1/store_pb.ts";
+import type { BlobDelivery } from "../fleet/blob-delivery.ts";
 import type { Services } from "../services.ts";
 import { runEntry } from "../store/run-store.ts";
 import { agentTaskId } from "./revert-tasks.ts";
@@ -21,9 +22,11 @@ const RETRY_MS = { first: 100, longest: 2_000 };
 const CALL_TIMEOUT_MS = 60_000;
 const MOST_LOG_LINES = 5_000;
 
+type TaskServices = Services & { readonly delivery: BlobDelivery };
+
 /** The task's outcome, or undefined if it has one already or the ticket is from an earlier leader. */
 export async function performTask(
-  services: Services,
+  services: TaskServices,
   feed: RunFeed,
   ticket: TaskTicket,
   signal: AbortSignal,
@@ -34,7 +37,7 @@ export async function performTask(
 }
 
 class TaskCall {
-  readonly #services: Services;
+  readonly #services: TaskServices;
   readonly #feed: RunFeed;
   readonly #task: PlannedTask;
   readonly #endpoint: AgentEndpoint;
@@ -46,7 +49,7 @@ class TaskCall {
   readonly #told: (string | undefined)[] = [];
 
   constructor(
-    services: Services,
+    services: TaskServices,
     feed: RunFeed,
     task: PlannedTask,
     endpoint: AgentEndpoint,
@@ -96,9 +99,12 @@ class TaskCall {
     const signal = this.#signal;
     const wanted = { digests: this.#task.blobs.map(({ digest }) => digest) };
     const { digests } = await agent.findMissingBlobs(wanted, { signal, timeoutMs: CALL_TIMEOUT_MS });
+    const { delivery } = this.#services;
+    const held = wanted.digests.filter((digest) => !digests.includes(digest));
+    await Promise.all(held.map((digest) => delivery.noteHolder(this.#endpoint, digest)));
     for (const digest of digests) {
       if (this.#feed.progress.stopping) return false;
-      await this.#services.blobs.send(agent, digest, signal);
+      await delivery.deliver(this.#endpoint, digest, signal);
       this.#silentSince = undefined;
     }
     return true;

@@ -1,7 +1,9 @@
 import { setMaxListeners } from "node:events";
 import { TaskHeartbeatSchema, type TaskTicket } from "../../shared/gen/kkctl/v1/store_pb.ts";
+import { BlobDelivery } from "../fleet/blob-delivery.ts";
 import type { Services } from "../services.ts";
 import { runEntry } from "../store/run-store.ts";
+import type { RunFeed } from "./run-feed.ts";
 import { performTask } from "./task-call.ts";
 
 export const HEARTBEAT_MS = 1_000;
@@ -12,6 +14,7 @@ export class Worker {
   readonly #stopped = new AbortController();
   /** By run, task and epoch. */
   readonly #held = new Map<string, TaskTicket>();
+  readonly #deliveries = new WeakMap<RunFeed, BlobDelivery>();
   readonly #stopTaking: () => void;
   readonly #timer: NodeJS.Timeout;
 
@@ -37,7 +40,9 @@ export class Worker {
     const { feed, release } = this.#services.feeds.open(ticket.run);
     try {
       await feed.reach(Number(ticket.sequence));
-      const outcome = await performTask(this.#services, feed, ticket, signal);
+      const delivery = this.#deliveries.get(feed) ?? new BlobDelivery(this.#services);
+      this.#deliveries.set(feed, delivery);
+      const outcome = await performTask({ ...this.#services, delivery }, feed, ticket, signal);
       if (!outcome || signal.aborted) return;
       await feed.record(runEntry({ case: "outcome", value: outcome }));
       const task = feed.progress.tasks.get(ticket.task);

@@ -6,7 +6,9 @@ import { eventually } from "../support/index.ts";
 const WAIT = { timeout: 240_000 };
 
 const servedSerial = (host, port = 6443) =>
-  host.output(`openssl s_client -connect ${host.address}:${port} </dev/null 2>/dev/null | openssl x509 -noout -serial`);
+  host.output(
+    `(openssl s_client -connect ${host.address}:${port} </dev/null 2>/dev/null || true) | openssl x509 -noout -serial`,
+  );
 
 export async function restoresDeletedObject(cluster) {
   const folder = await cluster.lab.tempDir("snapshots");
