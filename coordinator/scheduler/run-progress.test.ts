@@ -81,12 +81,12 @@ test("a halt leaves the failed wave and all after it on the old target", () => {
   expect(record(RunState.FAILED)).toMatchObject({ head: 2, settled: 1 });
 });
 
-test("failures within the budget are warnings, and their nodes are behind", () => {
+test("failures within the budget do not stop the run, but are reported as failures", () => {
   const { progress, drive, record } = running({ maxFailures: 1 });
   expect(drive("c")).toBe(RunState.SUCCEEDED);
   expect(finalRun(progress, RunState.SUCCEEDED, 0n)).toMatchObject({
     behind: ["c"],
-    problems: [{ warning: true, nodes: ["c"] }],
+    problems: [{ warning: false, nodes: ["c"] }],
   });
   expect(record(RunState.SUCCEEDED).nodes[2]).toMatchObject({ target: 2, reached: 0 });
   expect(running({ maxFailures: 1 }).drive("b", "c")).toBe(RunState.FAILED);

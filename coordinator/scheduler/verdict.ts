@@ -35,7 +35,6 @@ export function finalRun(progress: RunProgress, state: RunState, now: bigint): R
       ...failure,
       nodes: failure.nodes.length > 0 ? failure.nodes : [node],
       message: reverting ? `the change was not reverted: ${failure.message}` : failure.message,
-      warning: state === RunState.SUCCEEDED,
     });
   }
   const leftOut = [...(work?.skipped ?? []), ...(work?.repairsTo ? [] : (work?.excluded ?? [])), ...failedNodes];

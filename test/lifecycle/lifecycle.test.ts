@@ -11,7 +11,7 @@ import {
   webPodSpec,
   webService,
 } from "../support/index.ts";
-import { addonsComeAndGo } from "./addons.ts";
+import { addonsComeAndGo, killedHelmIsRecovered } from "./addons.ts";
 import { renewsCertificates, restoresDeletedObject, timersWorkAlone } from "./maintenance.ts";
 
 const [OLD, NEW] = [VERSIONS.previousKubernetes, VERSIONS.kubernetes];
@@ -158,6 +158,8 @@ describeLab("a cluster's life", () => {
   });
 
   it("installs, upgrades and removes a chart and manifests", () => addonsComeAndGo(cluster, registry));
+
+  it("recovers a release whose Helm was killed", () => killedHelmIsRecovered(cluster, registry));
 
   it("renews certificates on demand", () => renewsCertificates(cluster, hosts.cp1));
 

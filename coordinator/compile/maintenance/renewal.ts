@@ -65,8 +65,6 @@ if [ -n "$api" ]; then
     within 400 replaced $component "$old"
     within 300 ready
   done
-  old=$(running kube-vip)
-  [ -z "$old" ] || ctr -n k8s.io tasks kill "$old"
   served=$(openssl s_client -connect "$api" </dev/null 2>/dev/null | fingerprint)
   [ "$served" = "$(fingerprint <"$pki/apiserver.crt")" ] || { echo "$api serves another certificate" >&2; exit 1; }
 fi
