@@ -25,6 +25,7 @@ export default defineConfig({
       suite("access", 4, 10 * MINUTE),
       suite("lifecycle", 4, 15 * MINUTE),
       suite("offline", 4, 10 * MINUTE),
+      suite("adoption", 4, 10 * MINUTE),
       suite("faults", 5, 5 * MINUTE),
     ],
   },

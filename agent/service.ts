@@ -9,6 +9,8 @@ import {
 } from "../shared/gen/kkctl/v1/agent_pb.ts";
 import type { StepSchema } from "../shared/gen/kkctl/v1/step_pb.ts";
 import type { Handlers } from "../shared/grpc/server.ts";
+import { describeCluster } from "./adoption/found-cluster.ts";
+import { describeNode } from "./adoption/found-node.ts";
 import type { Engine } from "./engine/engine.ts";
 import { inspect } from "./engine/inspect.ts";
 import type { NodeStore } from "./engine/task-scope.ts";
@@ -96,11 +98,16 @@ export function agentHandlers(
       runOne(header, "kubeadm:join", { case: "kubeadmJoin", value: given(join, "join") }, invitation),
 
     getClusterAccess: ({ kubeconfig }) => readKubeconfig(host, kubeconfig),
+<<<<<<< Updated upstream
     async getDiagnostics(request, { signal }) {
       const { gatherDiagnostics } = await import("./diagnostics/index.ts");
       const facts = await observer.facts({ programs: [], folders: [] });
       return { files: await gatherDiagnostics(request, { host, ledger, facts }, signal) };
     },
+=======
+    describeNode: async ({ names }, { signal }) => ({ node: await describeNode(names, { host, signal }) }),
+    describeCluster: async (_, { signal }) => ({ cluster: await describeCluster({ host, signal }) }),
+>>>>>>> Stashed changes
     listSnapshotFiles: async ({ folder }) => ({ snapshots: await listSnapshotFiles(host, folder) }),
     readSnapshotFile: ({ folder, name }) => readSnapshotFile(host, folder, name),
   };

@@ -40,6 +40,7 @@ export const errorCodes = {
 
   // Changes that kkctl will not make
   "change-refused": refusal("The change would destroy something, or cannot be made to a running cluster."),
+  adopted: failure("A warning: part of a cluster that kkctl did not make is left as it is."),
 
   // Preflight
   ...preflightCodes,

@@ -32,6 +32,7 @@ export async function kubernetesFacts(host: Host): Promise<MessageInitShape<type
     ...common,
     joined,
     managed: enlistment !== undefined,
+    stackedEtcd: (await host.stat(manifestOf("etcd"))) !== undefined,
     controlPlane: apiServer !== undefined,
     apiServerVersion: /^\s*image: \S+:(v\d+\.\d+\.\d+\S*)$/m.exec(apiServer ?? "")?.[1],
     kubeletVersion: await kubeletVersion(host),

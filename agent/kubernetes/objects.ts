@@ -28,7 +28,7 @@ export interface Node {
   readonly status: {
     conditions?: Condition[];
     addresses?: { address: string }[];
-    nodeInfo?: { kubeletVersion: string };
+    nodeInfo?: { kubeletVersion: string; containerRuntimeVersion: string };
   };
 }
 

@@ -1,5 +1,5 @@
 import { hasFailure, KkError } from "../../shared/errors.ts";
-import type { DiffResponse } from "../../shared/gen/kkctl/v1/coordinator_pb.ts";
+import type { DiffResponse, NodeChanges } from "../../shared/gen/kkctl/v1/coordinator_pb.ts";
 import { provideArtifacts } from "../artifacts/provide.ts";
 import { prepareSite, withBundles } from "../bundle/site.ts";
 import { type CoordinatorClient, withCoordinator } from "../connect/index.ts";
@@ -25,8 +25,10 @@ export async function apply(path: string, flags: ApplyFlags): Promise<void> {
   requireAcknowledged(loaded.notImported, flags.acknowledge);
   const { skipUnreachable, takeOver } = flags;
   await withCoordinator(flags, async (client) => {
-    if (!flags.yes && canAsk()) await ask(client, loaded, flags);
+    const asks = !flags.yes && canAsk();
+    const shown = asks ? await ask(client, loaded, flags) : [];
     const arches = await ensureAgents(client, loaded, { skipUnreachable, takeOver, note });
+    if (hasStep(shown, "agent")) await askBeforeAdopting(client, loaded, flags);
     await provideArtifacts(client, loaded, arches.values(), { note });
     const options = applyOptionsOf(flags);
     const diff = ({ input }: LoadedPlan): Promise<DiffResponse> => client.diff({ plan: input, options });
@@ -35,17 +37,40 @@ export async function apply(path: string, flags: ApplyFlags): Promise<void> {
   });
 }
 
-async function ask(client: CoordinatorClient, loaded: LoadedPlan, flags: ApplyFlags): Promise<void> {
+/** Gives the differences that it showed. */
+async function ask(client: CoordinatorClient, loaded: LoadedPlan, flags: ApplyFlags): Promise<NodeChanges[]> {
   const { name } = loaded.plan;
   // Another coordinator's agents cannot be asked what would change.
-  if (flags.takeOver) return confirm(`Take over the nodes of ${name}, and apply the plan to them?`);
+  if (flags.takeOver) {
+    await confirm(`Take over the nodes of ${name}, and apply the plan to them?`);
+    return [];
+  }
   note("Comparing the nodes with the plan…");
   const { nodes, problems } = await findDifferences(client, loaded, flags);
   // Installing agents may yet bring back a node that does not answer.
   const blocking = problems.filter(({ code }) => code !== "unreachable");
   if (hasFailure(blocking)) throw new KkError(problems);
   printProblems(problems);
+<<<<<<< Updated upstream
   if (nodes.length > 0 || !hasFailure(problems))
     process.stderr.write(`\n${formatDifferences(nodes, painterFor(process.stderr))}\n`);
   await confirm(`Apply the plan ${name}?`);
+=======
+  if (nodes.length > 0) process.stderr.write(`\n${formatDifferences(nodes, painterFor(process.stderr))}\n`);
+  if (nodes.length > 0 || hasFailure(problems)) await confirm(`Apply the plan ${name}?`);
+  return nodes;
+}
+
+/** Only their new agents can tell that hosts run a cluster already, which the first question did not say. */
+async function askBeforeAdopting(client: CoordinatorClient, loaded: LoadedPlan, flags: ApplyFlags): Promise<void> {
+  const { nodes, problems } = await findDifferences(client, loaded, flags);
+  if (!hasStep(nodes, "kubernetes:adopt")) return;
+  printProblems(problems);
+  process.stderr.write(`\n${formatDifferences(nodes, painterFor(process.stderr))}\n`);
+  await confirm("These hosts run a cluster already. Adopt it?");
+}
+
+function hasStep(nodes: readonly NodeChanges[], id: string): boolean {
+  return nodes.some(({ changes }) => changes.some(({ step }) => step === id));
+>>>>>>> Stashed changes
 }

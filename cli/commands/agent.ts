@@ -2,6 +2,7 @@ import { type Command, Option } from "commander";
 import { ARCHES } from "../../shared/values/arch.ts";
 import type { AgentFlags } from "../admin/agents.ts";
 import type { PackageFlags, SignFlags, TokenFlags } from "../admin/enrol.ts";
+import type { InstallFlags } from "../admin/install.ts";
 import type { UninstallFlags } from "../admin/uninstall.ts";
 import type { UpgradeFlags } from "../admin/upgrade.ts";
 import { contextOption } from "../connect/option.ts";
@@ -23,6 +24,14 @@ function registerEnrolment(agent: Command): void {
       .argument("<node>", "the node's name in the plan")
       .requiredOption("--plan <name>", "the plan's name; it need not have been applied yet")
       .addOption(contextOption());
+
+  agent
+    .command("install")
+    .description("Install the agents over SSH and change nothing else, so that `diff` can look at the hosts")
+    .argument("<plan>", "the plan")
+    .addOption(contextOption())
+    .addHelpText("after", example("kkctl agent install plan.yaml && kkctl diff plan.yaml"))
+    .action(async (path: string, flags: InstallFlags) => (await import("../admin/install.ts")).install(path, flags));
 
   forNode("sign")
     .description("Enrol an agent by hand: read its request from standard input, and print its certificates")

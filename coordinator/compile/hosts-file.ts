@@ -1,4 +1,5 @@
 import type { Step } from "../../shared/gen/kkctl/v1/step_pb.ts";
+import { isAdopted } from "./adoption/scope.ts";
 import { endpointAddress, endpointOf } from "./kubernetes/endpoint.ts";
 import { registryHostEntries } from "./registry/index.ts";
 import { blockStep } from "./steps.ts";
@@ -21,7 +22,7 @@ export function borrowedEndpointSteps(target: Target, sponsor: Target): Step[] {
 }
 
 function endpointFor(target: Target): string | undefined {
-  return inCluster(target.plan, target.node) ? endpointAddress(target) : undefined;
+  return inCluster(target.plan, target.node) && !isAdopted(target) ? endpointAddress(target) : undefined;
 }
 
 function hostsContent(target: Target, endpoint: string | undefined): string {

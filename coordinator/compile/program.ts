@@ -1,5 +1,6 @@
 import type { Step } from "../../shared/gen/kkctl/v1/step_pb.ts";
 import { helmArtifacts } from "./addons/helm.ts";
+import { isAdopted } from "./adoption/scope.ts";
 import type { Artifact } from "./artifact.ts";
 import { withBundledPackages } from "./bundle/index.ts";
 import { containerdArtifacts, containerdSteps } from "./containerd/index.ts";
@@ -26,7 +27,7 @@ export interface Program {
 
 export function compileNode(target: Target, purge = false): Program {
   const distribution = servesCluster(target.plan, target.node) ? distributionOf(target.plan) : undefined;
-  const runsPods = inCluster(target.plan, target.node);
+  const setsUpPods = inCluster(target.plan, target.node) && !isAdopted(target);
   // The containerd of k3s runs only once the node has joined.
   const [earlyImages, lateImages] = isK3s(target.plan.spec) ? [[], imageSteps(target)] : [imageSteps(target), []];
   const install = [
@@ -35,10 +36,10 @@ export function compileNode(target: Target, purge = false): Program {
     ...packageSteps(target),
     ...kernelSteps(target),
     ...fileSteps(target),
-    ...(runsPods ? [...prerequisiteSteps(target), ...haproxySteps(target), ...cniSteps(target)] : []),
+    ...(setsUpPods ? [...prerequisiteSteps(target), ...haproxySteps(target), ...cniSteps(target)] : []),
     ...containerdSteps(target),
     ...earlyImages,
-    ...(runsPods ? bridgeSteps(target) : []),
+    ...(setsUpPods ? bridgeSteps(target) : []),
     ...(distribution?.install(target) ?? []),
     ...serviceSteps(target),
   ].map((one) => withBundledPackages(one, target));

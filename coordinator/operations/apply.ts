@@ -35,7 +35,7 @@ export async function prepareApply(
   problems.push(...fleet.problems, ...absenceProblems(fleet, options));
   if (hasFailure(fleet.problems) || (fleet.inScope.length === 0 && hasFailure(problems))) return notStarted(problems);
 
-  const assessment = await assess({ plan, input, options }, fleet, context);
+  const assessment = await assess({ plan: fleet.plan, input, options }, fleet, context);
   const { works, sponsor, resolved, secrets } = assessment;
   const targets = works.map(({ target }) => target);
   fleet.advanceClocks();
@@ -43,7 +43,7 @@ export async function prepareApply(
   const pulling = assessment.problems.some(({ code }) => code === "bundle-incomplete") ? [] : targets;
   const checks = await Promise.all([preflight(targets, context), proveRegistries(pulling, context)]);
   problems.push(...assessment.problems, ...checks.flat());
-  if (options.skipUnreachable) problems.push(...controlPlaneRefusals(plan, fleet, assessment));
+  if (options.skipUnreachable) problems.push(...controlPlaneRefusals(fleet.plan, fleet, assessment));
   if (hasFailure(problems)) return notStarted(problems);
 
   const dead = fleet.dead.filter((left) => servesCluster(left.plan, left.node)).map(({ node }) => node);

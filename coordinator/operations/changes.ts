@@ -1,6 +1,7 @@
 import { create } from "@bufbuild/protobuf";
 import { type Change, ChangeSchema } from "../../shared/gen/kkctl/v1/common_pb.ts";
 import { type NodeChanges, NodeChangesSchema } from "../../shared/gen/kkctl/v1/coordinator_pb.ts";
+import { isMarked, MARKER } from "../compile/adoption/scope.ts";
 import { hookSteps } from "../compile/graph/guarded.ts";
 import { type NodeWork, situationOf } from "../compile/graph/work.ts";
 import { clusterNodes, inCluster, isControlPlane } from "../compile/target.ts";
@@ -10,6 +11,8 @@ import type { Fleet } from "./fleet.ts";
 export function actionChange(step: string, summary: string): Change {
   return create(ChangeSchema, { step, summary, irreversible: true });
 }
+
+const ADOPTION = create(ChangeSchema, { step: "kubernetes:adopt", summary: "adopt the node as it runs" });
 
 /** What the agents found, with the actions that the run would take around it. */
 export function changesByNode(fleet: Fleet, { works, sponsor, clusterChanges }: Assessment): NodeChanges[] {
@@ -42,7 +45,7 @@ function changesOf(work: NodeWork, isSponsor: boolean): Change[] {
   return [
     ...(drains ? [actionChange("kubernetes:drain", "drain the node for its upgrade")] : []),
     ...hooks("before"),
-    ...changes,
+    ...changes.map((change) => (change.step === `file:${MARKER}` && !isMarked(target) ? ADOPTION : change)),
     ...(situation === "joining" ? [joins] : []),
     ...hooks("after"),
   ];

@@ -3,6 +3,8 @@ import { problem } from "../../shared/errors.ts";
 import type { Problem } from "../../shared/gen/kkctl/v1/common_pb.ts";
 import { formatCidr } from "../../shared/values/cidr.ts";
 import { formatHostPort } from "../../shared/values/host.ts";
+import { isAdopted, isMarked } from "../compile/adoption/scope.ts";
+import { adoptedControlPlane } from "../compile/adoption/view.ts";
 import { etcdPlacement } from "../compile/etcd/placement.ts";
 import { apiServerPort, endpointOf } from "../compile/kubernetes/endpoint.ts";
 import { kubernetesOf } from "../compile/kubernetes/spec.ts";
@@ -31,8 +33,11 @@ const FIXED: Record<string, (plan: Plan) => string | number> = {
 /** What the nodes, as they were found, rule out. `before` is the plan as it was last applied. */
 export function clusterRefusals(plan: Plan, before: Plan | undefined, found: readonly Surveyed[]): Problem[] {
   const joined = plan.spec.kubernetes ? found.filter(hasJoined) : [];
-  const members = joined.filter(({ facts }) => facts.kubernetes?.managed);
-  const strangers = joined.filter(({ node, facts }) => inCluster(plan, node) && !facts.kubernetes?.managed);
+  const adopting = adoptedControlPlane(plan, found) !== undefined;
+  const belongs = (surveyed: Surveyed): boolean =>
+    surveyed.facts.kubernetes?.managed || (adopting ? isAdopted(surveyed) : isMarked(surveyed));
+  const members = joined.filter(belongs);
+  const strangers = joined.filter((surveyed) => inCluster(plan, surveyed.node) && !belongs(surveyed));
   const earlier = new Map(before?.spec.nodes.map((node) => [node.name, node]));
   return [
     ...found.flatMap(ofAnotherPlan),
@@ -59,7 +64,7 @@ function ofAnotherPlan({ plan, node, facts: { membership } }: Surveyed): Problem
 
 /** After a take-over there is no stored plan to show that this one leaves the cluster out. */
 function inheritedCluster({ plan, node, facts }: Surveyed): Problem[] {
-  if (!facts.kubernetes?.managed || facts.membership?.plan !== plan.name) return [];
+  if (!(facts.kubernetes?.managed || isMarked({ facts })) || facts.membership?.plan !== plan.name) return [];
   return [
     problem({
       code: "change-refused",
@@ -74,7 +79,7 @@ function foreignCluster({ node, facts }: Surveyed): Problem {
   return problem({
     code: "change-refused",
     message: "the host is part of a Kubernetes cluster that kkctl did not make",
-    remedy: `Take it out of that cluster and run ${facts.kubernetes?.k3s ? "k3s's uninstall script" : "`kubeadm reset`"} on it, or leave it out of the plan.`,
+    remedy: `Take it out of that cluster and run ${facts.kubernetes?.k3s ? "k3s's uninstall script" : "`kubeadm reset`"} on it, or leave it out of the plan.${facts.kubernetes?.k3s ? "" : " To adopt that cluster, list all its control planes, which must answer."}`,
     nodes: [node.name],
   });
 }

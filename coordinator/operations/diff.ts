@@ -40,7 +40,7 @@ export async function diffPlan(
     .filter(({ node }) => !known.has(node.name))
     .map(({ node }) => create(NodeChangesSchema, { node: node.name, changes }));
   if (fleet.inScope.length === 0) return { nodes: fresh, problems };
-  const assessment = await assess({ plan, input, options }, fleet, context);
+  const assessment = await assess({ plan: fleet.plan, input, options }, fleet, context);
   return {
     nodes: [...changesByNode(fleet, assessment), ...fresh],
     problems: [...problems, ...assessment.problems],

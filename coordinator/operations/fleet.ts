@@ -4,6 +4,7 @@ import type { ApplyOptions } from "../../shared/gen/kkctl/v1/coordinator_pb.ts";
 import { hasJoined, inCluster, isControlPlane, type Surveyed, servesCluster } from "../compile/target.ts";
 import type { Plan } from "../plan/plan.ts";
 import type { PlanNode } from "../plan/schema/nodes.ts";
+import { adopt } from "./adoption.ts";
 import { clusterRefusals } from "./cluster-refusals.ts";
 import { findEtcdElder } from "./etcd-fleet.ts";
 import type { OperationContext } from "./operation.ts";
@@ -13,6 +14,8 @@ import { partialUpgradeRefusals } from "./version-skew.ts";
 
 /** The nodes that an apply concerns, as they were found. */
 export interface Fleet {
+  /** The plan as it applies here, which for an adopted cluster is not quite the one that was written. */
+  readonly plan: Plan;
   /** Nodes of the plan that answered, and those among them that the run may change. */
   readonly found: readonly Surveyed[];
   readonly inScope: readonly Surveyed[];
@@ -28,19 +31,23 @@ export interface Fleet {
   advanceClocks(): void;
 }
 
-export async function surveyFleet(plan: Plan, options: ApplyOptions, context: OperationContext): Promise<Fleet> {
-  const scope = new Set(nodesInScope(plan, options.limit));
-  const excluded = plan.spec.nodes.filter((node) => !scope.has(node));
+export async function surveyFleet(written: Plan, options: ApplyOptions, context: OperationContext): Promise<Fleet> {
+  const scope = new Set(nodesInScope(written, options.limit));
+  const excluded = written.spec.nodes.filter((node) => !scope.has(node));
   // A cluster's versions and pod subnets must be known whatever the limit.
-  const asked = plan.spec.nodes.filter((node) => scope.has(node) || servesCluster(plan, node));
+  const asked = written.spec.nodes.filter((node) => scope.has(node) || servesCluster(written, node));
   const [staying, ...omitted] = await Promise.all([
-    survey(plan, asked, context),
-    ...storedNodes(context.stored, plan.spec.nodes).map(([earlier, nodes]) => survey(earlier, nodes, context)),
+    survey(written, asked, context),
+    ...storedNodes(context.stored, written.spec.nodes).map(([earlier, nodes]) => survey(earlier, nodes, context)),
   ]);
-  const { found, unreachable, advanceClocks } = staying;
-  const inScope = found.filter(({ node }) => scope.has(node));
+  const { unreachable, advanceClocks } = staying;
   const leaving = omitted.flatMap((answers) => answers.found);
-  const problems = clusterRefusals(plan, context.stored?.plan, found);
+  const dead = omitted.flatMap((answers) => answers.unreachable);
+  const names = [...leaving, ...dead].map(({ node }) => node.name);
+  const { plan, problems } = await adopt({ plan: written, found: staying.found, omitted: names, leaving }, context);
+  const found = staying.found.map((surveyed) => ({ ...surveyed, plan }));
+  const inScope = found.filter(({ node }) => scope.has(node));
+  problems.push(...clusterRefusals(written, context.stored?.plan, staying.found));
   let sponsor: Surveyed | undefined;
   let etcdElder: Surveyed | undefined;
   if (inScope.some(({ node }) => servesCluster(plan, node))) {
@@ -60,12 +67,13 @@ export async function surveyFleet(plan: Plan, options: ApplyOptions, context: Op
     problems.push(...partialUpgradeRefusals(plan, found.filter(hasJoined), leftOut));
   }
   return {
+    plan,
     found,
     inScope,
     down: unreachable.filter(({ node }) => scope.has(node)),
     excluded,
     leaving,
-    dead: omitted.flatMap((answers) => answers.unreachable),
+    dead,
     sponsor,
     etcdElder,
     problems,

@@ -2,6 +2,7 @@ import { create } from "@bufbuild/protobuf";
 import { KkError } from "../../shared/errors.ts";
 import type { EtcdRestoreOperation } from "../../shared/gen/kkctl/v1/coordinator_pb.ts";
 import { TaskGraphSchema } from "../../shared/gen/kkctl/v1/graph_pb.ts";
+import { adoptedControlPlane, asAdopted } from "../compile/adoption/view.ts";
 import { distributionOf } from "../compile/distributions.ts";
 import { etcdPlacement, runsEtcd } from "../compile/etcd/placement.ts";
 import { blobsIn, GraphBuilder } from "../compile/graph/builder.ts";
@@ -20,6 +21,8 @@ interface Maintenance {
   /** The nodes that it concerns, and those of them that it cannot do without. */
   concerns(plan: Plan, node: PlanNode): boolean;
   needs(plan: Plan, node: PlanNode): boolean;
+  /** Throws if it cannot be done, now that the nodes have shown whether the cluster is an adopted one. */
+  refuse?(plan: Plan): void;
   addTasks(graph: GraphBuilder, targets: readonly Target[]): void;
 }
 
@@ -43,6 +46,7 @@ export function prepareBackup(_: unknown, context: OperationContext): Promise<Pr
   refuseExternal(storedPlan(context).plan);
   return prepare(context, {
     concerns: runsEtcd,
+    refuse: refuseExternal,
     needs: () => false,
     addTasks(graph, [first]) {
       if (first) graph.add(first.node, "backup", distributionOf(first.plan).backUp(first));
@@ -60,6 +64,7 @@ export function prepareRestore({ snapshot }: EtcdRestoreOperation, context: Oper
   return prepare(context, {
     concerns: (_, node) => inCluster(plan, node) || runsEtcd(plan, node),
     needs: holdsKeys,
+    refuse: refuseAdopted,
     addTasks(graph, targets) {
       for (const phase of [...phases, { name: "verify", steps: verify }]) {
         graph.nextWave();
@@ -78,14 +83,25 @@ export function refuseExternal(plan: Plan): void {
   throw new KkError({ code: "change-refused", message: "this cluster's etcd is external", remedy });
 }
 
-async function prepare(context: OperationContext, { concerns, needs, addTasks }: Maintenance): Promise<Prepared> {
-  const { plan, input, podSubnets } = storedPlan(context);
-  kubernetesOf(plan);
-  const { found, unreachable } = await survey(
-    plan,
-    plan.spec.nodes.filter((node) => concerns(plan, node)),
-    context,
-  );
+function refuseAdopted({ adopted }: Plan): void {
+  if (!adopted) return;
+  const message = "kkctl does not restore an adopted cluster, whose etcd it did not set up";
+  throw new KkError({ code: "change-refused", message, remedy: "Restore the snapshot with etcdutl." });
+}
+
+async function prepare(
+  context: OperationContext,
+  { concerns, needs, refuse, addTasks }: Maintenance,
+): Promise<Prepared> {
+  const { plan: written, input, podSubnets } = storedPlan(context);
+  kubernetesOf(written);
+  const asked = written.spec.nodes.filter((node) => isControlPlane(node) || concerns(written, node));
+  const answers = await survey(written, asked, context);
+  const controlPlane = adoptedControlPlane(written, answers.found);
+  const plan = controlPlane ? asAdopted(written, controlPlane) : written;
+  refuse?.(plan);
+  const found = answers.found.filter(({ node }) => concerns(plan, node)).map((surveyed) => ({ ...surveyed, plan }));
+  const unreachable = answers.unreachable.filter(({ node }) => concerns(plan, node));
   const missed = unreachable.filter(({ node }) => found.length === 0 || needs(plan, node));
   if (missed.length > 0) return notStarted(missed.flatMap(({ problems }) => problems));
   const { resolved } = await resolve(plan, input, { found, leaving: [] }, context);

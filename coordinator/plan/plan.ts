@@ -7,6 +7,8 @@ export type FieldPath = readonly (string | number)[];
 export interface Plan {
   readonly name: string;
   readonly spec: Spec;
+  /** Set once the nodes have shown that the cluster is one that kkctl did not make. */
+  readonly adopted?: { readonly apiPort: number; readonly hasPodNetwork: boolean; readonly kubeProxyImage?: string };
   /** Where a field under `spec` was written, or else its nearest parent: `locate("nodes", 1, "address")`. */
   locate(...path: FieldPath): Source;
 }

@@ -1,9 +1,9 @@
 import { X509Certificate } from "node:crypto";
 import { once } from "node:events";
-import { isIP } from "node:net";
 import { connect } from "node:tls";
 import type { ControlPlane } from "../../../shared/gen/kkctl/v1/kubernetes_steps_pb.ts";
 import type { Host } from "../../host/host.ts";
+import { coversName } from "../../kubernetes/ca.ts";
 import { CA_CERTIFICATE, PKI, RECORDS } from "../../kubernetes/paths.ts";
 import { waitUntil } from "../../kubernetes/wait.ts";
 import type { ActContext } from "../resource.ts";
@@ -19,12 +19,10 @@ export async function servingNamesDiffer(config: string, host: Host): Promise<bo
   const pem = await host.read(CERTIFICATE);
   if (!pem) return true;
   const certificate = new X509Certificate(pem);
-  const has = (name: string): boolean =>
-    (isIP(name) ? certificate.checkIP(name) : certificate.checkHost(name, { wildcards: false })) !== undefined;
   const namesIn = async (text: string): Promise<string[]> =>
     (await clusterConfigurationOf(text)).apiServer?.certSANs ?? [];
   const [wanted, earlier] = [await namesIn(config), await namesIn((await readApplied(host))?.config ?? config)];
-  return wanted.some((name) => !has(name)) || earlier.some((name) => !wanted.includes(name));
+  return wanted.some((name) => !coversName(certificate, name)) || earlier.some((name) => !wanted.includes(name));
 }
 
 /** The new pair is made aside, so that the API server is never without one. It loads it without a restart. */

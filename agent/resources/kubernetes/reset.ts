@@ -13,13 +13,13 @@ import { removeClusterNetwork } from "./network-cleanup.ts";
 const KUBECONFIGS = ["admin", "super-admin", "kubelet", "bootstrap-kubelet", "controller-manager", "scheduler"];
 
 export const kubernetesReset: Action<KubernetesReset> = {
-  async guard(_, { host }) {
-    const someoneElses = !(await readEnlistment(host)) && (await host.stat(KUBELET_KUBECONFIG));
+  async guard({ adopted }, { host }) {
+    const someoneElses = !adopted && !(await readEnlistment(host)) && (await host.stat(KUBELET_KUBECONFIG));
     return someoneElses ? undefined : { summary: "stop the node's pods and remove its part of the cluster" };
   },
 
   async run(spec, context) {
-    const enlistment = await readEnlistment(context.host);
+    const enlistment = (await readEnlistment(context.host)) ?? (spec.adopted && { finished: true, kept: [] });
     if (enlistment) await clearNode(spec, enlistment, context);
     await removeClusterNetwork(context);
     // Last, so that a reset that was cut short is taken up again.

@@ -32,7 +32,11 @@ export function clusterMismatches(plan: Plan, cluster: FoundCluster): Comparison
   const ranges = (list = ""): string => list.split(",").map(parseCidr).map(formatCidr).join();
   const server = new URL(cluster.server);
   return [
-    at("endpoint", formatHostPort(endpointOf(plan)), /:\d+$/.test(cluster.server) ? `${server.hostname}:${server.port || 443}` : `${server.hostname}:6443`),
+    at(
+      "endpoint",
+      formatHostPort(endpointOf(plan)),
+      /:\d+$/.test(cluster.server) ? `${server.hostname}:${server.port || 443}` : `${server.hostname}:6443`,
+    ),
     at("domain", domain, dnsDomain),
     at("network.serviceCIDR", network.serviceCIDR.map(formatCidr).join(), serviceSubnet && ranges(serviceSubnet)),
     // A plugin that hands out addresses by itself needs no pod range in kubeadm's configuration.
@@ -80,7 +84,9 @@ function controlPlaneComparisons({ plan, facts }: Omit<Surveyed, "node">, node: 
   return [
     at("version", formatVersion(version), facts.kubernetes?.apiServerVersion),
     at("endpoint", `a port of ${apiServerPort(plan)}`, `a port of ${flags("kube-apiserver")["secure-port"] ?? 6443}`),
-    ...(maskSize && network.podCIDR[0]?.family === 4 ? [at("network.nodeMaskSize", network.nodeMaskSize, maskSize)] : []),
+    ...(maskSize && network.podCIDR[0]?.family === 4
+      ? [at("network.nodeMaskSize", network.nodeMaskSize, maskSize)]
+      : []),
     ...unserved.map((name) => at("certSANs", name, undefined)),
     ...flagsOf("apiServer", apiServer.extraArgs, flags("kube-apiserver")),
     ...flagsOf("controllerManager", controllerManager.extraArgs, manager),
@@ -93,8 +99,13 @@ function controlPlaneComparisons({ plan, facts }: Omit<Surveyed, "node">, node: 
 function etcdComparisons(plan: Plan, node: FoundNode): Comparison[] {
   const { dataDir, extraArgs, external } = kubernetesOf(plan).etcd;
   const stacked = node.components.etcd?.flags;
-  const origins = (urls: readonly URL[]): string => urls.map(({ origin }) => origin).sort().join();
-  if (!stacked) return external ? [at("etcd.external.endpoints", origins(external.endpoints), origins(etcdServers(node)))] : [];
+  const origins = (urls: readonly URL[]): string =>
+    urls
+      .map(({ origin }) => origin)
+      .sort()
+      .join();
+  if (!stacked)
+    return external ? [at("etcd.external.endpoints", origins(external.endpoints), origins(etcdServers(node)))] : [];
   return [
     at("etcd", etcdPlacement(plan), "stacked"),
     at("etcd.dataDir", dataDir, stacked["data-dir"]),

@@ -65,7 +65,10 @@ function mismatch(plan: Plan, { field, planned, found }: Comparison, node?: stri
 function identityProblems(surveyed: Described, registered: RegisteredNode | undefined): Problem[] {
   const { plan, node, facts, description } = surveyed;
   const refuse = (field: string, message: string, remedy: string): Problem[] => [
-    refusal(message, remedy, { nodes: [node.name], source: plan.locate("nodes", plan.spec.nodes.indexOf(node), field) }),
+    refusal(message, remedy, {
+      nodes: [node.name],
+      source: plan.locate("nodes", plan.spec.nodes.indexOf(node), field),
+    }),
   ];
   if (!facts.kubernetes?.caHash) {
     return refuse("name", "the node has no /etc/kubernetes/pki/ca.crt", "Link that folder to the certificates' own.");
@@ -88,15 +91,21 @@ function identityProblems(surveyed: Described, registered: RegisteredNode | unde
   }
   if (description.kubelet) return [];
   // Once it is adopted, the plan may be what mends it.
-  return refuse("name", "the kubelet is not running, so its settings cannot be checked", "See `journalctl -u kubelet`.").map(
-    (found) => ({ ...found, warning: isMarked(surveyed) }),
-  );
+  return refuse(
+    "name",
+    "the kubelet is not running, so its settings cannot be checked",
+    "See `journalctl -u kubelet`.",
+  ).map((found) => ({ ...found, warning: isMarked(surveyed) }));
 }
 
 function bridgeProblems(plan: Plan): Problem[] {
   if (kubernetesOf(plan).network.plugin !== "bridge") return [];
   const source = plan.locate("kubernetes", "network", "plugin");
-  return [refusal("an adopted cluster keeps its network plugin, so it cannot have bridge", "Name that plugin, or none.", { source })];
+  return [
+    refusal("an adopted cluster keeps its network plugin, so it cannot have bridge", "Name that plugin, or none.", {
+      source,
+    }),
+  ];
 }
 
 function membershipProblems({ plan, cluster, found, omitted, leaving }: Findings): Problem[] {
@@ -107,13 +116,23 @@ function membershipProblems({ plan, cluster, found, omitted, leaving }: Findings
     unlisted.filter((node) => node.controlPlane === controlPlane).map(({ name }) => name);
   const [controlPlanes, workers] = [names(true), names(false)];
   const byHand = (nodes: readonly Surveyed[], message: string, remedy: string): Problem[] =>
-    nodes.filter(({ node }) => isControlPlane(node)).map(({ node }) => refusal(message, remedy, { nodes: [node.name], source }));
+    nodes
+      .filter(({ node }) => isControlPlane(node))
+      .map(({ node }) => refusal(message, remedy, { nodes: [node.name], source }));
   return [
     ...(controlPlanes.length > 0
-      ? [refusal(`the plan lacks the cluster's control plane ${controlPlanes.join(", ")}`, "Add it to the plan.", { source })]
+      ? [
+          refusal(`the plan lacks the cluster's control plane ${controlPlanes.join(", ")}`, "Add it to the plan.", {
+            source,
+          }),
+        ]
       : []),
     ...(workers.length > 0
-      ? [warning(`the plan does not list ${workers.join(", ")}, which kkctl leaves alone`, "Add each to the plan.", { source })]
+      ? [
+          warning(`the plan does not list ${workers.join(", ")}, which kkctl leaves alone`, "Add each to the plan.", {
+            source,
+          }),
+        ]
       : []),
     ...byHand(
       found.filter((surveyed) => !hasJoined(surveyed)),
@@ -138,9 +157,13 @@ function etcdProblems({ plan, adopted }: Findings): Problem[] {
   const place = `etcd at ${[...hosts].sort().join(", ")}`;
   return [
     ...strays.map(({ name }) =>
-      refusal(`the node has the role etcd, and is not part of the ${place}`, "Add the member by hand, or drop the role.", {
-        nodes: [name],
-      }),
+      refusal(
+        `the node has the role etcd, and is not part of the ${place}`,
+        "Add the member by hand, or drop the role.",
+        {
+          nodes: [name],
+        },
+      ),
     ),
     ...(kubernetesOf(plan).etcd.external
       ? []
@@ -155,7 +178,8 @@ function etcdProblems({ plan, adopted }: Findings): Problem[] {
 
 function announcement({ adopted }: Findings): Problem {
   const nodes = adopted.filter((surveyed) => !isMarked(surveyed)).map(({ node }) => node.name);
-  const message = "the node is in a running cluster, and is adopted: its Kubernetes, network plugin, DNS and balancer stay as they are";
+  const message =
+    "the node is in a running cluster, and is adopted: its Kubernetes, network plugin, DNS and balancer stay as they are";
   return warning(message, "docs/adoption.md says what kkctl does for such a node.", { nodes });
 }
 

@@ -5,7 +5,7 @@ export const MARKER = "/etc/kubernetes/kkctl/adopted";
 
 /** Something other than kkctl brought the node into a kubeadm cluster, so Kubernetes on it is not kkctl's to change. */
 export function isAdopted({ facts: { kubernetes } }: Pick<Surveyed, "facts">): boolean {
-  return kubernetes !== undefined && kubernetes.joined && !kubernetes.managed && !kubernetes.k3s;
+  return kubernetes?.joined === true && !kubernetes.managed && !kubernetes.k3s;
 }
 
 export function isMarked({ facts }: Pick<Surveyed, "facts">): boolean {

@@ -6,7 +6,7 @@ import { merged } from "../encoding.ts";
 import { apiServerPort } from "../kubernetes/endpoint.ts";
 import { kubernetesOf } from "../kubernetes/spec.ts";
 import { isControlPlane, type Surveyed } from "../target.ts";
-import { isAdopted } from "./scope.ts";
+import { isAdopted, isMarked } from "./scope.ts";
 
 type Settings = KubernetesSpec["kubelet"]["config"];
 
@@ -19,7 +19,11 @@ const OF_ONE_HOST = new Set([
 /** Its control planes decide whether a cluster is an adopted one, so nothing of it need be stored elsewhere. */
 export function adoptedControlPlane(plan: Plan, found: readonly Surveyed[]): Surveyed | undefined {
   if (plan.spec.kubernetes?.distribution !== "kubeadm") return undefined;
-  return found.find((surveyed) => isAdopted(surveyed) && surveyed.facts.kubernetes?.controlPlane);
+  const running = found.filter(({ facts }) => facts.kubernetes?.controlPlane);
+  // One that was joined by hand does not make a cluster of kkctl's own an adopted one.
+  if (!running.every(isAdopted)) return undefined;
+  const allAnswer = plan.spec.nodes.filter(isControlPlane).every((node) => found.some((each) => each.node === node));
+  return allAnswer || running.some(isMarked) ? running[0] : undefined;
 }
 
 /**
@@ -61,7 +65,8 @@ function balancerFor(plan: Plan, cluster: FoundCluster): KubernetesSpec["loadBal
   const isOwn =
     isLoopback(serverAddress) ||
     cluster.nodes.some(({ controlPlane, addresses }) => controlPlane && addresses.includes(serverAddress));
-  if (address || !isOwn) return { type: "external", address: address ?? (isIP(serverAddress) ? serverAddress : undefined) };
+  if (address || !isOwn)
+    return { type: "external", address: address ?? (isIP(serverAddress) ? serverAddress : undefined) };
   // The name means a control plane, as it does in a cluster of kkctl's own with no balancer named.
   return plan.spec.nodes.filter(isControlPlane).length > 1 ? { type: "haproxy" } : {};
 }

@@ -3,6 +3,7 @@ import type { ContainerdFacts } from "../../../shared/gen/kkctl/v1/facts_pb.ts";
 import type { Step } from "../../../shared/gen/kkctl/v1/step_pb.ts";
 import { atLeast, bareVersion, parseVersion, type Version } from "../../../shared/values/version.ts";
 import type { Plan } from "../../plan/plan.ts";
+import { isAdopted } from "../adoption/scope.ts";
 import type { Artifact } from "../artifact.ts";
 import { fileStep, step } from "../steps.ts";
 import { archOfNode, blobOf, type Surveyed, type Target } from "../target.ts";
@@ -44,6 +45,7 @@ export function defaultContainerdVersion({ spec: { kubernetes, containerd } }: P
 }
 
 export function installationOf({ plan, facts }: Surveyed): Installation {
+  if (plan.adopted && isAdopted({ facts })) return { source: "existing" };
   const { source, version, runcVersion, package: name } = plan.spec.containerd ?? {};
   if (source === "package" || name) return { source: "package", name: name ?? "containerd" };
   // What kkctl installed stays its own, and at its version until the plan names another.

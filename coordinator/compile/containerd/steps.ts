@@ -4,6 +4,7 @@ import { CONTAINERD_UNIT } from "../../../shared/containerd/names.ts";
 import { type Step, StepSchema } from "../../../shared/gen/kkctl/v1/step_pb.ts";
 import { hasLogin, plannedRoutes } from "../../../shared/registry/model.ts";
 import { formatImageRef } from "../../../shared/registry/reference.ts";
+import { isAdopted } from "../adoption/scope.ts";
 import { kubeadmImageSettings, nameImage } from "../images/index.ts";
 import { cniBinDir } from "../kubernetes/cni.ts";
 import { registryModel } from "../registry/index.ts";
@@ -36,9 +37,12 @@ function configStep(installation: Installation, earlier: readonly Step[], target
     .filter(hasLogin)
     .map(({ authority, username, password, identityToken }) => ({ authority, username, password, identityToken }));
   const value = {
-    sandboxImage: sandboxImageOf(target),
-    systemdCgroup: kubernetes && kubernetes.kubelet.config.cgroupDriver !== "cgroupfs",
-    cniBinDir: kubernetes && cniBinDir(target),
+    // An adopted node's kubelet and network plugin rely on what it has.
+    ...(!(plan.adopted && isAdopted(target)) && {
+      sandboxImage: sandboxImageOf(target),
+      systemdCgroup: kubernetes && kubernetes.kubelet.config.cgroupDriver !== "cgroupfs",
+      cniBinDir: kubernetes && cniBinDir(target),
+    }),
     dataDir: containerd?.dataDir,
     logins,
     settingsJson: JSON.stringify(containerd?.config ?? {}),

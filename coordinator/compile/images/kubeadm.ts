@@ -4,6 +4,7 @@ import { formatImageRef, type ImageRef, parseImageRef } from "../../../shared/re
 import { formatHostPort } from "../../../shared/values/host.ts";
 import type { Plan } from "../../plan/plan.ts";
 import type { Spec } from "../../plan/schema/document.ts";
+import { isAdopted } from "../adoption/scope.ts";
 import { etcdPlacement } from "../etcd/placement.ts";
 import { inCluster } from "../target.ts";
 import { tabledImages } from "./kubeadm-table.ts";
@@ -37,15 +38,22 @@ export function kubeadmImages({ kubernetes }: Spec, resolved?: ResolvedImages): 
     const tag = section && kubernetes[section].imageTag;
     const publisher = name === "coredns" ? kubernetes.dns.imageSource : undefined;
     const image = publisher ? parseImageRef(posix.join(formatHostPort(publisher), publisher.path, name)) : listed;
+    const source = { ...image, tag: tag ?? listed.tag };
     return {
-      source: { ...image, tag: tag ?? listed.tag },
+      source,
       field: tag ? ["kubernetes", section, "imageTag"] : ["kubernetes", "version"],
-      neededOn: ({ plan, node }) =>
+      neededOn: ({ plan, node, facts }) =>
         inCluster(plan, node) &&
+        (!plan.adopted || (!isAdopted({ facts }) && isUsedIn(plan, source))) &&
         (ON_WORKERS.includes(name) || node.roles.includes("control-plane")) &&
         (name !== "etcd" || etcdPlacement(plan) === "stacked"),
     };
   });
+}
+
+/** An adopted cluster has its own DNS, and may have kube-proxy under another name. */
+function isUsedIn({ spec, adopted }: Plan, source: ImageRef): boolean {
+  return lastSegment(source) === "pause" || formatImageRef(nameImage(source, spec.images)) === adopted?.kubeProxyImage;
 }
 
 export function kubeadmImageSettings({ spec }: Plan, resolved?: ResolvedImages): KubeadmImageSettings {

@@ -1,5 +1,6 @@
 import type { Step } from "../../../shared/gen/kkctl/v1/step_pb.ts";
 import { formatVersion } from "../../../shared/values/version.ts";
+import { isAdopted } from "../adoption/scope.ts";
 import type { Artifact } from "../artifact.ts";
 import { hasOwnFlannel } from "../k3s/scope.ts";
 import { step } from "../steps.ts";
@@ -23,7 +24,7 @@ export function cniBinDir(surveyed: Surveyed): string {
 
 export function cniArtifacts(surveyed: Surveyed): Artifact[] {
   const { plan, node } = surveyed;
-  if (!inCluster(plan, node) || hasOwnFlannel(plan.spec) || existingFolder(surveyed)) return [];
+  if (!inCluster(plan, node) || isAdopted(surveyed) || hasOwnFlannel(plan.spec) || existingFolder(surveyed)) return [];
   const chosen = plan.spec.kubernetes?.network.cniVersion;
   const version = chosen ? formatVersion(chosen) : DEFAULT_VERSION;
   const file = `cni-plugins-linux-${archOfNode(surveyed)}-${version}.tgz`;

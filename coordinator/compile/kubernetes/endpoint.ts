@@ -22,6 +22,7 @@ export function balancerOf(plan: Plan): "none" | "haproxy" | "kube-vip" | "exter
 
 /** The port that API servers listen on. Only an outside balancer can put another in front of it. */
 export function apiServerPort(plan: Plan): number {
+  if (plan.adopted) return plan.adopted.apiPort;
   return balancerOf(plan) === "external" ? DEFAULT_API_PORT : endpointOf(plan).port;
 }
 

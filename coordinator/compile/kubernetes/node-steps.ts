@@ -39,7 +39,7 @@ export function nodeReadyStep({ plan, node }: Target, timeoutSeconds: number): S
     kubeconfig: distributionOf(plan).nodeKubeconfig,
     node: node.name,
     unit: distributionOf(plan).units(node)[0],
-    registeredOnly: network.plugin === "none",
+    registeredOnly: network.plugin === "none" && !plan.adopted?.hasPodNetwork,
     version: formatVersion(version),
     timeoutSeconds,
   };

@@ -56,7 +56,8 @@ fingerprint() { openssl x509 -noout -sha256 -fingerprint; }
 
 # etcd reads its certificates at each connection. The others must restart.
 if [ -n "$api" ]; then
-  kubeadm certs renew all --config ${KUBEADM_CONFIG}
+  # An adopted control plane has no such file, and kubeadm then asks the cluster.
+  if [ -e ${KUBEADM_CONFIG} ]; then kubeadm certs renew all --config ${KUBEADM_CONFIG}; else kubeadm certs renew all; fi
   # kube-vip holds its lease with admin.conf.
   vip=$([ -z "$(running kube-vip)" ] || echo kube-vip)
   for component in kube-apiserver kube-controller-manager kube-scheduler $vip; do
