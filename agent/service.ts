@@ -98,16 +98,13 @@ export function agentHandlers(
       runOne(header, "kubeadm:join", { case: "kubeadmJoin", value: given(join, "join") }, invitation),
 
     getClusterAccess: ({ kubeconfig }) => readKubeconfig(host, kubeconfig),
-<<<<<<< Updated upstream
     async getDiagnostics(request, { signal }) {
       const { gatherDiagnostics } = await import("./diagnostics/index.ts");
       const facts = await observer.facts({ programs: [], folders: [] });
       return { files: await gatherDiagnostics(request, { host, ledger, facts }, signal) };
     },
-=======
     describeNode: async ({ names }, { signal }) => ({ node: await describeNode(names, { host, signal }) }),
     describeCluster: async (_, { signal }) => ({ cluster: await describeCluster({ host, signal }) }),
->>>>>>> Stashed changes
     listSnapshotFiles: async ({ folder }) => ({ snapshots: await listSnapshotFiles(host, folder) }),
     readSnapshotFile: ({ folder, name }) => readSnapshotFile(host, folder, name),
   };

@@ -51,13 +51,9 @@ async function ask(client: CoordinatorClient, loaded: LoadedPlan, flags: ApplyFl
   const blocking = problems.filter(({ code }) => code !== "unreachable");
   if (hasFailure(blocking)) throw new KkError(problems);
   printProblems(problems);
-<<<<<<< Updated upstream
   if (nodes.length > 0 || !hasFailure(problems))
     process.stderr.write(`\n${formatDifferences(nodes, painterFor(process.stderr))}\n`);
   await confirm(`Apply the plan ${name}?`);
-=======
-  if (nodes.length > 0) process.stderr.write(`\n${formatDifferences(nodes, painterFor(process.stderr))}\n`);
-  if (nodes.length > 0 || hasFailure(problems)) await confirm(`Apply the plan ${name}?`);
   return nodes;
 }
 
@@ -72,5 +68,4 @@ async function askBeforeAdopting(client: CoordinatorClient, loaded: LoadedPlan, 
 
 function hasStep(nodes: readonly NodeChanges[], id: string): boolean {
   return nodes.some(({ changes }) => changes.some(({ step }) => step === id));
->>>>>>> Stashed changes
 }
