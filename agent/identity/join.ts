@@ -1,8 +1,8 @@
 import { setTimeout as sleep } from "node:timers/promises";
-import type * as grpc from "@grpc/grpc-js";
-import { KkError } from "../../shared/errors.ts";
+import { KkError, messageOf } from "../../shared/errors.ts";
 import { JoinService } from "../../shared/gen/kkctl/v1/access_pb.ts";
 import { createClient } from "../../shared/grpc/client.ts";
+import { firstAnswering } from "../../shared/grpc/first-answering.ts";
 import type { Credentials } from "../../shared/tls/credentials.ts";
 import { openAnonymousChannel } from "../../shared/tls/grpc.ts";
 import { parseJoinToken } from "../../shared/tls/join-token.ts";
@@ -24,28 +24,32 @@ export async function join(host: IdentityHost, tokenText: string, options: JoinO
   const csrPem = await requestCertificate(host);
   const deadline = Date.now() + options.waitSeconds * 1000;
   for (; ; await sleep(RETRY_MS)) {
-    const failures: KkError[] = [];
-    for (const address of addresses) {
-      const channel = openAnonymousChannel(address, caPem);
-      try {
-        const client = createClient(JoinService, channel, (error) => unreachable(address, error));
-        const { certificatePem } = await client.join({ secret, csrPem }, { timeoutMs: CALL_TIMEOUT_MS });
-        return await acceptCertificate(host, { caPem, certificatePem }, options);
-      } catch (caught) {
-        if (!(caught instanceof KkError && caught.code === "unreachable")) throw caught;
-        failures.push(caught);
-      } finally {
-        channel.close();
-      }
+    try {
+      const certificatePem = await ask(addresses, caPem, { secret, csrPem });
+      return await acceptCertificate(host, { caPem, certificatePem }, options);
+    } catch (caught) {
+      if (!(caught instanceof KkError && caught.code === "unreachable") || Date.now() >= deadline) throw caught;
     }
-    if (Date.now() >= deadline) throw new KkError(failures.flatMap(({ problems }) => problems));
   }
 }
 
-function unreachable(address: string, { details }: grpc.ServiceError): KkError {
+async function ask(
+  addresses: readonly string[],
+  caPem: string,
+  request: { readonly secret: Uint8Array; readonly csrPem: string },
+): Promise<string> {
+  const address = await firstAnswering(addresses).catch((caught: unknown) => {
+    throw unreachable(addresses.join(", "), messageOf(caught));
+  });
+  const channel = openAnonymousChannel(`dns:${address}`, caPem);
+  const client = createClient(JoinService, channel, ({ details }) => unreachable(address, details));
+  return (await client.join(request, { timeoutMs: CALL_TIMEOUT_MS }).finally(() => channel.close())).certificatePem;
+}
+
+function unreachable(address: string, cause: string): KkError {
   return new KkError({
     code: "unreachable",
-    message: `no coordinator under the token's CA answers at ${address}: ${details}`,
+    message: `no coordinator under the token's CA answers at ${address}: ${cause}`,
     remedy: "Check that this node can reach that port, and that its clock is right.",
   });
 }

@@ -1,15 +1,15 @@
 import type * as grpc from "@grpc/grpc-js";
 import { holdEmbedded } from "../../coordinator/embedded/index.ts";
-import { KkError } from "../../shared/errors.ts";
+import { KkError, messageOf } from "../../shared/errors.ts";
 import { AccessService } from "../../shared/gen/kkctl/v1/access_pb.ts";
 import { CoordinatorService } from "../../shared/gen/kkctl/v1/coordinator_pb.ts";
 import { type Client, createClient } from "../../shared/grpc/client.ts";
+import { firstAnswering } from "../../shared/grpc/first-answering.ts";
 import { kkctlHome } from "../../shared/home.ts";
 import { packageFile } from "../../shared/package-file.ts";
 import type { Credentials } from "../../shared/tls/credentials.ts";
 import { openChannel } from "../../shared/tls/grpc.ts";
 import { EMBEDDED, resolveContext } from "./contexts.ts";
-import { anyReplica } from "./replicas.ts";
 
 export type CoordinatorClient = Client<typeof CoordinatorService> & {
   readonly access: Client<typeof AccessService>;
@@ -51,16 +51,17 @@ async function withReplicas<Result>(
   remedy: string,
   work: (client: CoordinatorClient) => Promise<Result>,
 ): Promise<Result> {
+  const silent = (where: string, cause: string): KkError =>
+    new KkError({ code: "unreachable", message: `the coordinator at ${where} does not answer: ${cause}`, remedy });
+  const address = await firstAnswering(addresses).catch((caught: unknown) => {
+    throw silent(addresses.join(", "), messageOf(caught));
+  });
   // With other replicas to turn to, one that has lost power is given up sooner.
-  const impatience = addresses.length > 1 && { "grpc.keepalive_time_ms": 5_000, "grpc.keepalive_timeout_ms": 10_000 };
-  const options = { "grpc.max_reconnect_backoff_ms": 2_000, ...impatience };
-  const channels = addresses.map((address) => openChannel(address, credentials, { role: "coordinator" }, options));
-  const explain = ({ details }: grpc.ServiceError): KkError => {
-    const message = `the coordinator at ${addresses.join(", ")} does not answer: ${details}`;
-    return new KkError({ code: "unreachable", message, remedy });
-  };
+  const impatience =
+    addresses.length > 1 ? { "grpc.keepalive_time_ms": 5_000, "grpc.keepalive_timeout_ms": 10_000 } : {};
+  const channel = openChannel(`dns:${address}`, credentials, { role: "coordinator" }, impatience);
+  const explain = ({ details }: grpc.ServiceError): KkError => silent(address, details);
   try {
-    const channel = await anyReplica(channels);
     const access = createClient(AccessService, channel, explain);
     return await work({
       ...createClient(CoordinatorService, channel, explain),
@@ -69,6 +70,6 @@ async function withReplicas<Result>(
       caPem: credentials.caPem,
     });
   } finally {
-    for (const channel of channels) channel.close();
+    channel.close();
   }
 }

@@ -87,7 +87,11 @@ describeLab("a standing coordinator on three hosts", () => {
     const wait = { name: "wait", timeout: "5m", run: "touch /run/waiting; until [ -e /run/go ]; do sleep 0.2; done" };
     const applying = ok("apply", await plan({ files: motd("two\n"), hooks: { before: [wait] } }));
     await eventually(() => node.exists("/run/waiting"));
-    await replicas[0].powerOff();
+    // The one that kkctl is connected to.
+    const connections = await Promise.all(
+      replicas.map((host) => host.output(`ss -Htn sport = 7440 dst ${lab.address}`)),
+    );
+    await replicas[connections.findIndex((found) => found.includes("ESTAB"))].powerOff();
     await node.exec("touch /run/go");
     await applying;
     expect(await node.readFile("/etc/motd")).toBe("two\n");

@@ -1,8 +1,9 @@
+import { existsSync } from "node:fs";
 import { copyFile, mkdir, readFile, writeFile } from "node:fs/promises";
 import { join } from "node:path";
 import { execa } from "execa";
 import { afterAll, beforeAll, expect, it } from "vitest";
-import { createLab, describeLab, eventually, labPlan, runKkctl } from "../support/index.ts";
+import { createLab, describeLab, eventually, labPlan, runKkctl, spawnKkctl } from "../support/index.ts";
 
 const PASSWORD = "marker 'pass' $word";
 const files = (content) => [{ path: "/etc/motd", content }];
@@ -121,6 +122,19 @@ describeLab("installing agents", () => {
     await root.exec("ssh-keygen -qt ed25519 -N '' -f /etc/ssh/ssh_host_ed25519_key; systemctl restart ssh");
     expect((await apply(both())).stderr).toMatch(/host-key-changed.*kkctl-home\/known_hosts/);
     await root.exec("cd /etc/ssh; mv kept ssh_host_ed25519_key; rm *.pub; systemctl restart ssh kk-agent");
+  });
+
+  it("has a run outlive kkctl and the idle time-out, and the coordinator exit after it", async () => {
+    await kkctl(["coordinator", "stop"]);
+    const run = "touch /run/begun; until [ -e /run/end ]; do sleep 0.2; done";
+    const hooks = { before: [{ name: "wait", run, select: { nodes: ["root"] } }] };
+    const { path } = await labPlan(lab, both({ files: files("alone\n"), hooks }));
+    const { child } = await spawnKkctl(["apply", path], { lab, env: { HOME: userHome, KKCTL_IDLE_SECONDS: "1" } });
+    await eventually(() => root.exists("/run/begun"));
+    child.kill("SIGKILL");
+    await root.exec("sleep 2.5; touch /run/end");
+    await eventually(() => !existsSync(join(lab.dir, "kkctl-home/embedded/serving.json")));
+    for (const host of [root, sudo]) expect(await host.readFile("/etc/motd")).toBe("alone\n");
   });
 
   it("refuses an empty home by name, and lets it take over once no run is live", async () => {

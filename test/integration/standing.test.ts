@@ -164,7 +164,7 @@ describe("a fleet that moves from the embedded coordinator to a standing one", (
   it("renews certificates by itself, and one that expired when asked", async () => {
     const [running, stopped] = fleet.agents;
     await standing.kill();
-    await standing.start({ certificateLifetime: "12s" });
+    await standing.start({ certificateLifetime: "18s" });
     await ok(["agent", "renew"]);
     await stopped.stop();
     const first = await certificateOf(running);
@@ -191,5 +191,20 @@ describe("a fleet that moves from the embedded coordinator to a standing one", (
     await ok(["agent", "renew", "n2"]);
     await ok(["apply", await fleet.plan(withMotd("marker four\n"))]);
     expect((await certificateOf(stopped)).identity).toEqual(lapsed.identity);
+  });
+
+  it("lets a revoked node be taken out of the plan, untouched", async () => {
+    const [kept, revoked] = fleet.agents;
+    await ok(["agent", "revoke", "n2"]);
+    const nodes = [{ name: "n1", address: "127.0.0.1", agentPort: kept.port }];
+    await ok([
+      "apply",
+      await fleet.plan({ nodes, ...withMotd("five\n") }),
+      "--remove-node",
+      "n2",
+      "--skip-unreachable",
+    ]);
+    expect([motdOf(kept), motdOf(revoked)]).toEqual(["five\n", "marker four\n"]);
+    expect((await json(["agent", "list"])).agents).toHaveLength(1);
   });
 });
