@@ -26,7 +26,7 @@ const blob = (digest) => create(BlobSchema, { digest });
 
 function targetsOf(spec, joined = false) {
   const plan = planFromDocument({ metadata: { name: "p" }, spec: merged(BASE, spec) as never });
-  const kubernetes = joined ? { joined, kubeletVersion: "v1.34.3" } : {};
+  const kubernetes = joined ? { joined, managed: true, kubeletVersion: "v1.34.3" } : {};
   const found = plan.spec.nodes.map((node) => ({ plan, node, facts: create(FactsSchema, { kubernetes }) }));
   const addons = plannedAddons(plan.spec).map(({ name, chart, manifests, pinnedImages }) => {
     const images = pinnedImages ?? [parseImageRef("a/web:1")];

@@ -27,7 +27,7 @@ function tasksFor(states, spec = {}) {
   const [before, plan] = [planOf(Object.keys(states), spec), planOf(named("new", "same", "changed", "old"), spec)];
   const surveyed = (from) => (node) => {
     const kubeletVersion = states[node.name] === "old" ? "v1.33.4" : "v1.34.3";
-    const kubernetes = states[node.name] === "new" ? {} : { joined: true, kubeletVersion };
+    const kubernetes = states[node.name] === "new" ? {} : { joined: true, managed: true, kubeletVersion };
     return { plan: from, node, facts: create(FactsSchema, { membership: { plan: "p" }, kubernetes }) };
   };
   const nodesIn = (state) => before.spec.nodes.filter(({ name }) => states[name] === state);

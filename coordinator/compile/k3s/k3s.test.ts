@@ -180,7 +180,7 @@ function tasksFor(states, kubernetes = {}, spec = {}) {
   const plan = planOf(kubernetes, spec, staying);
   const surveyed = (from) => (node) => {
     const kubeletVersion = states[node.name] === "old" ? "v1.29.8+k3s1" : "v1.30.4+k3s1";
-    const found = states[node.name] === "new" ? {} : { joined: true, kubeletVersion };
+    const found = states[node.name] === "new" ? {} : { joined: true, managed: true, kubeletVersion };
     return { plan: from, node, facts: create(FactsSchema, { membership: { plan: "p" }, kubernetes: found }) };
   };
   const found = plan.spec.nodes.map(surveyed(plan));
