@@ -14,6 +14,7 @@ export function restartable(argv, ready, env = {}) {
   const log = [];
   return {
     log,
+    pid: () => child.pid,
     signal: (name) => child.kill(name),
     async start() {
       if (child) return;

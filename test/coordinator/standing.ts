@@ -9,10 +9,10 @@ import { restartable, startNats } from "./nats.ts";
 export const COORDINATOR_BUNDLE = fileURLToPath(new URL("../../dist/kk-coordinator.mjs", import.meta.url));
 
 /** One real replica on loopback, from what `kk-coordinator setup` writes, with ports and folders of its own. */
-export async function startStanding({ setup = [], env = {}, settings = {} } = {}) {
+export async function startStanding({ setup = [], env = {}, settings = {}, natsVersion = "2.9" } = {}) {
   const out = tempDir("standing");
   const [nats, [port, joinPort]] = await Promise.all([
-    startNats(),
+    startNats({ version: natsVersion }),
     freePorts(2),
     execa(process.execPath, [COORDINATOR_BUNDLE, "setup", "127.0.0.1", "--out", out, ...setup], { env }),
   ]);
@@ -40,6 +40,7 @@ export async function startStanding({ setup = [], env = {}, settings = {} } = {}
     /** A credentials file's text, for `kkctl context add NAME -`. */
     admin: admin.stdout,
     log: replica.log,
+    pid: replica.pid,
     start,
     kill: replica.kill,
     stop: () => replica.kill().then(nats.stop),

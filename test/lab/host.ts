@@ -13,6 +13,8 @@ import { run, script } from "./shell.ts";
 export interface HostOptions {
   /** The default, "bare", has no containerd, iptables or Node.js. */
   variant?: Variant;
+  /** Debian packages that it has beyond those of its variant. */
+  packages?: string[];
   /** The last part of the address. By default hosts count up from 11. */
   octet?: number;
   hostname?: string;
@@ -89,7 +91,7 @@ export class Host {
   async powerOn(): Promise<void> {
     if (this.initPid()) return;
     await this.powerOff(); // a host that shut itself down leaves its network behind
-    const layers = await rootLayers(this.options.variant ?? "bare");
+    const layers = await rootLayers(this.options.variant ?? "bare", this.options.packages);
     this.launcher = await this.control("start", String(this.octet), layers.join(":"));
     if (this.firewall) await this.applyFirewall();
     let state = "";

@@ -63,8 +63,10 @@ export async function buildOnBase(name: string, commands: string, keep: "upper" 
 }
 
 /** The overlay layers of a host's root, topmost first. */
-export async function rootLayers(variant: Variant): Promise<string[]> {
-  const commands = VARIANTS[variant];
+export async function rootLayers(variant: Variant, packages: string[] = []): Promise<string[]> {
+  const more = packages.length > 0 && `${APT_INSTALL} ${packages.join(" ")}`;
+  const commands = [VARIANTS[variant], more].filter(Boolean).join("\n");
+  const name = ["layer", variant, ...packages].join("-");
   const base = await baseSystem();
-  return commands ? [await buildOnBase(`layer-${variant}`, commands, "upper"), base] : [base];
+  return commands ? [await buildOnBase(name, commands, "upper"), base] : [base];
 }

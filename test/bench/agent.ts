@@ -1,0 +1,53 @@
+import assert from "node:assert/strict";
+import { spawn } from "node:child_process";
+import { setTimeout as sleep } from "node:timers/promises";
+import { createAuthority, issueCredentials } from "../../shared/tls/issue.ts";
+import { connectAgent, enrolFolder, fileStep, spawnAgent } from "../agent/agents.ts";
+import { tempDir } from "../support/index.ts";
+import { cpuSecondsOf, memoryOf, repeated, say, seconds } from "./measure.ts";
+
+const APPLIES = 1000;
+const SETTLE_MS = 10_000;
+/** Half of the time between a standing coordinator's checks, so the one check in it counts double. */
+const IDLE_MS = 15_000;
+
+export async function* agentRow() {
+  say(`watching an agent before and after ${APPLIES} applies`);
+  const [root, authority] = [tempDir("node"), await createAuthority("bench CA")];
+  await enrolFolder(root, authority);
+  const bare = spawn(process.execPath, ["-e", "process.stdin.resume()"], { stdio: ["pipe", "ignore", "ignore"] });
+  const agent = await spawnAgent(root);
+  const client = connectAgent(agent.port, await issueCredentials(authority, { role: "coordinator", name: "bench" }));
+  const apply = async (round) => {
+    const steps = [fileStep("/etc/site.conf", `round ${round}\n`)];
+    await client.getFacts({});
+    await client.inspect({ steps });
+    assert.equal((await client.run(steps, { run: `run-${round}` })).changes.length, 1);
+  };
+  try {
+    await apply("first");
+    await sleep(SETTLE_MS);
+    const idle = [memoryOf(agent.pid)];
+    const baseline = { name: "bare Node.js", samples: [memoryOf(bare.pid)] };
+    yield { work: "The agent's resident memory when idle", unit: "MB", samples: idle, baseline, target: { times: 2 } };
+
+    await repeated(APPLIES, apply);
+    await sleep(SETTLE_MS);
+    yield {
+      work: `The same after ${APPLIES} applies`,
+      unit: "MB",
+      samples: [memoryOf(agent.pid)],
+      baseline: { name: "before them", samples: idle },
+      target: { times: 1.1 },
+    };
+
+    const before = cpuSecondsOf(agent.pid);
+    const elapsed = await seconds(() => Promise.all([client.getNodeState({}), sleep(IDLE_MS)]));
+    const samples = [(100 * (cpuSecondsOf(agent.pid) - before)) / elapsed];
+    yield { work: "Its processor time when idle", unit: "% of a core", samples, target: { under: 0.5 } };
+  } finally {
+    client.close();
+    bare.kill();
+    await agent.stop();
+  }
+}

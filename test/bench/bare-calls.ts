@@ -1,0 +1,42 @@
+import * as grpc from "@grpc/grpc-js";
+import pLimit from "p-limit";
+import { SERVER_NAME } from "../../shared/tls/identity.ts";
+import { createAuthority, issueCredentials } from "../../shared/tls/issue.ts";
+import { repeated, seconds } from "./measure.ts";
+import { startPacks } from "./pack.ts";
+
+const WARM_UP_ROUNDS = 3;
+
+/** Seconds for one call to each of `count` plain gRPC servers, over open mutual-TLS connections. */
+export async function bareCalls(count, repeats) {
+  const [packs, authority] = await Promise.all([startPacks(), createAuthority("bench CA")]);
+  const own = await issueCredentials(authority, { role: "coordinator", name: "bench" });
+  const credentials = grpc.credentials.createSsl(
+    ...[own.caPem, own.keyPem, own.certificatePem].map((pem) => Buffer.from(pem)),
+  );
+  const options = {
+    "grpc.ssl_target_name_override": SERVER_NAME,
+    "grpc.enable_channelz": 0,
+    "grpc.enable_http_proxy": 0,
+  };
+  const clients = await pLimit(16).map(Array.from({ length: count }), async (_, index) => {
+    const identity = await issueCredentials(authority, { role: "node", name: `n${index}` });
+    const port = await packs[index % packs.length].call("startEcho", identity);
+    return new grpc.Client(`ipv4:127.0.0.1:${port}`, credentials, options);
+  });
+  const same = (bytes) => bytes;
+  const call = (client) =>
+    new Promise((resolve, reject) => {
+      client.makeUnaryRequest("/bench/Echo", same, same, Buffer.from("x"), (error) =>
+        error ? reject(error) : resolve(),
+      );
+    });
+  try {
+    const round = () => seconds(() => Promise.all(clients.map(call)));
+    await repeated(WARM_UP_ROUNDS, round);
+    return await repeated(repeats, round);
+  } finally {
+    for (const client of clients) client.close();
+    await Promise.all(packs.map((pack) => pack.stop()));
+  }
+}

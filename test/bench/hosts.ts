@@ -1,0 +1,71 @@
+import assert from "node:assert/strict";
+import { labPlan, registryFields, startRegistry } from "../support/index.ts";
+import { ansibleOn, requireAnsible } from "./ansible.ts";
+import { memoryIn, repeated, say, seconds } from "./measure.ts";
+import { ONE_WAVE } from "./twenty-hosts.ts";
+
+const MIRRORED = ["docker.io", "quay.io", "registry.k8s.io"];
+
+export async function* hostsRow({ site, repeats, longRepeats }) {
+  requireAnsible();
+  const { lab, hosts, run } = await site.open();
+  const mirrors = [await startRegistry(lab), await startRegistry(lab)];
+  const inputsOf = (round) => ({ mirror: mirrors[round % 2].host, content: `round ${round}` });
+
+  async function planOf({ mirror, content }) {
+    const spec = {
+      containerd: {},
+      registries: Object.fromEntries(mirrors.map((registry) => [registry.host, registryFields(registry)])),
+      mirrors: Object.fromEntries(MIRRORED.map((name) => [name, [mirror]])),
+      files: [
+        { path: "/etc/site.conf", content },
+        { path: "/etc/hosts", block: true, content: "10.99.0.1 kkctl.example.test\n" },
+      ],
+      packages: ["conntrack", "socat"],
+      services: ["containerd"],
+      rollout: ONE_WAVE,
+    };
+    return (await labPlan(lab, { spec })).path;
+  }
+
+  say("applying the plan");
+  let plan = await planOf(inputsOf(0));
+  await run("apply", plan);
+  const ours = await repeated(repeats, async (round) => {
+    const inputs = inputsOf(round + 1);
+    plan = await planOf(inputs);
+    const changed = await seconds(() => run("apply", plan));
+    for (const host of hosts) {
+      const found = await host.output("cat /etc/site.conf /etc/containerd/certs.d/quay.io/hosts.toml");
+      assert(found.startsWith(inputs.content) && found.includes(inputs.mirror), `${host.name} has ${found}`);
+    }
+    return { changed, unchanged: await seconds(() => run("apply", plan)) };
+  });
+  const cold = await repeated(repeats, async () => {
+    await run("coordinator", "stop");
+    return seconds(() => run("apply", plan));
+  });
+  yield { work: "Nothing to change, and the embedded coordinator has to start", unit: "s", samples: cold };
+
+  say("running the playbook");
+  const playbook = await ansibleOn(lab, hosts);
+  await playbook(inputsOf(0));
+  const theirs = await repeated(longRepeats, async (round) => ({
+    changed: await seconds(async () => assert.equal(await playbook(inputsOf(round + 1)), hosts.length)),
+    unchanged: await seconds(async () => assert.equal(await playbook(inputsOf(round + 1)), 0)),
+  }));
+
+  const figure = (work, kind, faster) => ({
+    work: `${hosts.length} hosts: ${work}`,
+    unit: "s",
+    samples: ours.map((times) => times[kind]),
+    baseline: { name: "Ansible", samples: theirs.map((times) => times[kind]) },
+    target: { faster },
+  });
+  yield figure("three mirrors and a file changed", "changed", 25);
+  yield figure("nothing to change", "unchanged", 40);
+
+  const status = "cat /proc/$(systemctl show --value --property MainPID kk-agent)/status";
+  const resident = await Promise.all(hosts.map(async (host) => memoryIn(await host.output(status))));
+  yield { work: "Resident memory of those hosts' agents afterwards", unit: "MB", samples: resident };
+}

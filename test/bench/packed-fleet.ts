@@ -1,0 +1,79 @@
+import assert from "node:assert/strict";
+import { mkdirSync, readFileSync, statSync, writeFileSync } from "node:fs";
+import { join } from "node:path";
+import pLimit from "p-limit";
+import { stringify } from "yaml";
+import { parseContext } from "../../shared/tls/context-file.ts";
+import { connectTo } from "../coordinator/site.ts";
+import { startStanding } from "../coordinator/standing.ts";
+import { freePort, tempDir } from "../support/index.ts";
+import { kkctl, seconds } from "./measure.ts";
+import { startPack, startPacks } from "./pack.ts";
+import { ONE_WAVE } from "./twenty-hosts.ts";
+
+const FILE = "/etc/site.conf";
+
+/** Real agents under a standing coordinator. The last has a process to itself, so that it can fail alone. */
+export async function packedFleet(count) {
+  const dir = tempDir("fleet");
+  const [coordinator, shared, loner] = await Promise.all([
+    startStanding({ natsVersion: "2.10" }),
+    startPacks(),
+    startPack(),
+  ]);
+  const packs = [...shared, loner];
+  const run = (...args) => kkctl(args, { home: join(dir, "home") });
+  writeFileSync(join(dir, "admin.json"), coordinator.admin);
+  await run("context", "add", "bench", join(dir, "admin.json"));
+  await run("context", "use", "bench");
+
+  const admin = connectTo(coordinator.port, parseContext(coordinator.admin, "admin.json").credentials);
+  const nodes = await pLimit(32).map(Array.from({ length: count }), async (_, index) => {
+    const [name, pack] = [`n${index + 1}`, index === count - 1 ? loner : shared[index % shared.length]];
+    const root = join(dir, name);
+    mkdirSync(root);
+    const { caPem, certificatePem } = await admin.enrolNode({
+      plan: "bench",
+      node: name,
+      csrPem: await pack.call("request", root),
+    });
+    return { name, address: "127.0.0.1", agentPort: await pack.call("startAgent", root, { caPem, certificatePem }) };
+  });
+  admin.close();
+
+  // kkctl tries SSH where an agent is down, and must find nothing of this machine's there.
+  const ssh = { port: await freePort() };
+  const plan = join(dir, "plan.yaml");
+  let round = 0;
+
+  /** Writes the next plan. `landed` checks that all nodes but the last have its file, and says when they got it. */
+  function nextPlan() {
+    const content = `round ${++round}\n`;
+    const spec = { nodes, ssh, files: [{ path: FILE, content }], rollout: ONE_WAVE };
+    writeFileSync(plan, stringify({ apiVersion: "kkctl/v1", kind: "Plan", metadata: { name: "bench" }, spec }));
+    const has = ({ name }) => readFileSync(join(dir, name, FILE), "utf8") === content;
+    const landed = () => {
+      const others = nodes.slice(0, -1);
+      if (!others.every(has)) return undefined;
+      return Math.max(...others.map(({ name }) => statSync(join(dir, name, FILE)).mtimeMs));
+    };
+    return { plan, has, landed };
+  }
+
+  return {
+    coordinator,
+    nodes,
+    loner,
+    run,
+    nextPlan,
+    /** Seconds for the whole command. */
+    async change() {
+      const { has } = nextPlan();
+      const time = await seconds(() => run("apply", plan));
+      assert(nodes.every(has));
+      return time;
+    },
+    arrivals: async () => (await Promise.all(packs.map((pack) => pack.call("arrivals")))).flat(),
+    stop: () => Promise.all([coordinator.stop(), ...packs.map((pack) => pack.stop())]),
+  };
+}
