@@ -54,7 +54,7 @@ export async function packedFleet(count) {
     const has = ({ name }) => readFileSync(join(dir, name, FILE), "utf8") === content;
     const landed = () => {
       const others = nodes.slice(0, -1);
-      if (!others.every(has)) return undefined;
+      if (!others.every(has)) return false;
       return Math.max(...others.map(({ name }) => statSync(join(dir, name, FILE)).mtimeMs));
     };
     return { plan, has, landed };
