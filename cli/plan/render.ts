@@ -5,6 +5,7 @@ import { dirname, join } from "node:path";
 import { pipeline } from "node:stream/promises";
 import { renderNode } from "../../coordinator/compile/index.ts";
 import type { Plan } from "../../coordinator/plan/index.ts";
+import { isSupportedContainerd } from "../../shared/containerd/names.ts";
 import { KkError, messageOf, problem } from "../../shared/errors.ts";
 import type { Problem } from "../../shared/gen/kkctl/v1/common_pb.ts";
 import { InvalidValue } from "../../shared/values/invalid-value.ts";
@@ -84,7 +85,9 @@ function offlineAddresses(plan: Plan): { addresses: Map<string, string>; problem
 function releaseOf(text: string | undefined): Version | undefined {
   if (text === undefined) return undefined;
   try {
-    return parseVersion(/^v?\d+\.\d+$/.test(text) ? `${text}.0` : text);
+    const release = parseVersion(/^v?\d+\.\d+$/.test(text) ? `${text}.0` : text);
+    if (isSupportedContainerd(release)) return release;
+    throw new InvalidValue("containerd before 1.6 is not supported", "");
   } catch (caught) {
     if (!(caught instanceof InvalidValue)) throw caught;
     throw new KkError({

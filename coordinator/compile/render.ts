@@ -40,8 +40,8 @@ export function renderNode(plan: Plan, node: PlanNode, options: RenderOptions): 
   // With no network there are no digests, so each blob is known by its key.
   const blobs = new Map(keys.map((key): [string, Blob] => [key, create(BlobSchema, { digest: key })]));
   const resolved = { addresses: options.addresses, podSubnets: allocatePodSubnets(plan, new Map()), blobs };
-  const target = { ...surveyed, resolved };
   const release = options.containerd ?? parseVersion(defaultContainerdVersion(plan));
+  const target = { ...surveyed, resolved: { ...resolved, containerd: release } };
   const files = new Map<string, RenderedFile>();
   for (const step of [...enteringSteps(target), ...stepsOf(compileNode(target))]) {
     const rendered = renderStep(step, release, files);
@@ -70,7 +70,7 @@ function renderStep(
   ];
   switch (kind.case) {
     case "file": {
-      const { path, mode, body } = kind.value;
+      const { path, mode = 0o644, body } = kind.value;
       return [
         path,
         { mode, body: body.case === "blob" ? { key: body.value.digest } : (body.value ?? new Uint8Array()) },

@@ -4,6 +4,7 @@ import type { Blob } from "../../shared/gen/kkctl/v1/common_pb.ts";
 import type { Facts } from "../../shared/gen/kkctl/v1/facts_pb.ts";
 import type { ImageRef } from "../../shared/registry/reference.ts";
 import { type Arch, archOf } from "../../shared/values/arch.ts";
+import type { Version } from "../../shared/values/version.ts";
 import type { Plan } from "../plan/plan.ts";
 import type { PlanNode, Selector } from "../plan/schema/nodes.ts";
 import type { ResolvedAddons } from "./addons/planned.ts";
@@ -17,6 +18,8 @@ export interface Surveyed {
 
 /** What resolving found out about the whole fleet. With it, compiling needs no I/O. */
 export interface Resolved {
+  /** The release to write files for, where there is no node to ask. */
+  readonly containerd?: Version;
   /** The IP address that other nodes use, by node name. */
   readonly addresses: ReadonlyMap<string, string>;
   readonly podSubnets: ReadonlyMap<string, readonly string[]>;

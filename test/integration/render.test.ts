@@ -34,6 +34,25 @@ it("writes a worker's files at their paths, with credentials kept private", asyn
   expect((await stat(join(out, "etc/containerd/config.toml"))).mode & 0o777).toBe(0o600);
 });
 
+it("gives --containerd's release its own form of hosts.toml, and refuses one that is too old", async () => {
+  const mirrored = (spec) => Object.assign(spec, { mirrors: { "*": ["http://[2001:db8::5]:8080"] } });
+  const [old, recent, tooOld] = await Promise.all(
+    ["1.7", "2.1", "1.5"].map((release) => render("w1", mirrored, "--containerd", release)),
+  );
+  const hosts = "etc/containerd/certs.d/_default/hosts.toml";
+  expect(await old.read(hosts)).not.toBe(await recent.read(hosts));
+  expect(tooOld).toMatchObject({ exitCode: 2, stderr: expect.stringContaining("1.6") });
+});
+
+it("gives containerd a proxy that is all a plan for hosts says about pulls", async () => {
+  const { read } = await render("w1", (spec) => {
+    for (const field of Object.keys(spec)) delete spec[field];
+    spec.nodes = [{ name: "w1", address: "192.0.2.21" }];
+    spec.proxy = { https: "http://proxy.example.test:3128" };
+  });
+  expect(await read("etc/systemd/system/containerd.service.d/kkctl-proxy.conf")).toContain("proxy.example.test");
+});
+
 it("names the nodes that there are", async () => {
   expect(await render("w9")).toMatchObject({ exitCode: 2, stderr: expect.stringContaining("cp1, cp2") });
 });

@@ -81,3 +81,8 @@ it("leaves a file that was right before kkctl came, and a folder that others use
   await agent.apply(steps.map(releaseStep));
   expect(Object.keys(snapshot(root))).toEqual(["/made", "/made/theirs", "/same"]);
 });
+
+it.runIf(process.getuid() === 0)("takes mode 0000 as given, and not for the default", async () => {
+  await agent.apply([fileStep("/shadow", "1", { mode: 0 })]);
+  expect(statSync(join(root, "shadow")).mode & 0o7777).toBe(0);
+});

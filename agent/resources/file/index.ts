@@ -60,7 +60,7 @@ export const file: Resource<File, FileState> = {
 };
 
 function modeOf({ mode, sensitive }: File): number {
-  return mode & 0o7777 || (sensitive ? 0o600 : 0o644);
+  return (mode ?? (sensitive ? 0o600 : 0o644)) & 0o7777;
 }
 
 function octal(mode: number): string {

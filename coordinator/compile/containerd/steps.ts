@@ -21,7 +21,7 @@ export function containerdSteps(target: Target): Step[] {
   const earlier = [
     ...killModeSteps(target),
     ...installSteps(installation, target),
-    ...hostsFileSteps(target.plan, containerdRelease(target)),
+    ...hostsFileSteps(target.plan, target.resolved.containerd ?? containerdRelease(target)),
     ...proxySteps(target),
   ];
   return [...earlier, configStep(installation, earlier, target), serviceStep(CONTAINERD_UNIT, true)];
