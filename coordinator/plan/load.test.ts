@@ -116,6 +116,11 @@ spec:
     expect(specOf(`  files: ${files}`).files).toHaveLength(2);
   });
 
+  test.each(['mode: "0600"', "owner: ops", "group: ops", "sensitive: true"])("a block cannot have %s", (field) => {
+    const text = `${HEAD}${NODES}  files: [{path: /a, block: true, content: x, ${field}}]`;
+    expect(placesOf(text)).toEqual([`4 spec.files[0].${field.split(":")[0]}`]);
+  });
+
   test("a block may not hold its own markers", () => {
     const files = '[{path: /a, block: true, content: "x\\n# END kkctl plan\\n"}]';
     expect(placesOf(`${HEAD}${NODES}  files: ${files}`)).toEqual(["4 spec.files[0].content"]);

@@ -30,6 +30,17 @@ export function blocksHaveNoMarkers({ files }: Spec, report: Report): void {
   });
 }
 
+/** The file is someone else's, so a block has no say in who may read it. */
+export function blocksLeaveAccessAlone({ files }: Spec, report: Report): void {
+  each(files, (file, index) => {
+    for (const field of ["mode", "owner", "group", "sensitive"] as const) {
+      if (!file.block || file[field] === undefined || file[field] === false) continue;
+      const message = `a block cannot have \`${field}\`, as it leaves the file's mode and owner alone`;
+      report(["files", index, field], message, "Remove it, or leave `block` out and give the whole file.");
+    }
+  });
+}
+
 export function uniqueFilePaths({ files, nodes }: Spec, report: Report): void {
   const byPath = new Map<string, number[]>();
   each(files, ({ path }, index) => void (byPath.get(path)?.push(index) ?? byPath.set(path, [index])));

@@ -11,6 +11,7 @@ import type { Check } from "./check.ts";
 import { containerdConfigFits, containerdSourceFits } from "./containerd.ts";
 import {
   blocksHaveNoMarkers,
+  blocksLeaveAccessAlone,
   contentOrSource,
   selectorsNameNodes,
   uniqueEntries,
@@ -50,6 +51,7 @@ export const checks: readonly Check[] = [
   // Host settings
   contentOrSource,
   blocksHaveNoMarkers,
+  blocksLeaveAccessAlone,
   uniqueFilePaths,
   uniqueEntries,
   selectorsNameNodes,
