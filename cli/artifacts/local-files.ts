@@ -1,5 +1,5 @@
 import { createReadStream } from "node:fs";
-import { readFile, stat } from "node:fs/promises";
+import { readdir, readFile, stat } from "node:fs/promises";
 import { join } from "node:path";
 import type { Artifact } from "../../coordinator/compile/index.ts";
 import { CHUNK_BYTES } from "../../shared/blobs/blob-store.ts";
@@ -23,6 +23,13 @@ export async function artifactInFolder(folder: string, { key, checksumKey }: Art
   if (digest) return { name: path, digest, size: info.size, open: () => contentOf(path) };
   const message = `${checksumPath} holds no SHA-256 for ${path}`;
   throw new KkError({ code: "input-unreadable", message, remedy: `Replace it with https://${checksumKey}.` });
+}
+
+/** The releases under a publisher's path in a downloads folder, without their `v`. */
+export async function versionsInFolder(folder: string, key: string): Promise<string[]> {
+  const path = join(folder, key);
+  const names = (await readdir(path).catch(unlessMissing(path))) ?? [];
+  return names.flatMap((name) => /^v(\d+\.\d+\.\d+(?:-[a-z]+\.\d+)?)$/.exec(name)?.[1] ?? []);
 }
 
 /** Hashes a file, unless `memo` has seen it as it is now. */

@@ -54,6 +54,20 @@ test("what is there is listed and sent once, and what is not is passed over", as
   expect(await provide()).toMatchObject({ provided, uploads: 0 });
 });
 
+test("a release that nodes may have from an earlier plan is listed, unless this plan names one", async () => {
+  const earlier = [
+    "github.com/containerd/containerd/releases/download/v1.7.24/containerd-1.7.24-linux-amd64.tar.gz",
+    "github.com/opencontainers/runc/releases/download/v1.1.15/runc.amd64",
+  ];
+  for (const key of earlier) await put(`downloads/${key}`, "earlier");
+  for (const key of [`${earlier[0]}.sha256sum`, earlier[1].replace("amd64", "sha256sum")]) {
+    await put(`downloads/${key}`, hexOf(digestOf("earlier")));
+  }
+  expect(Object.keys((await provide()).provided)).toEqual(expect.arrayContaining(earlier));
+  await put("plan.yaml", PLAN.replace("source: upstream", "version: 2.1.4"));
+  expect(Object.keys((await provide()).provided).filter((key) => earlier.includes(key))).toEqual([earlier[1]]);
+});
+
 test("a file that changes is sent again", async () => {
   vi.useFakeTimers({ toFake: ["Date"], now: Date.now() + 60_000 });
   await provide().finally(() => vi.useRealTimers());

@@ -1,6 +1,6 @@
 import { join } from "node:path";
 import { create } from "@bufbuild/protobuf";
-import { planArtifacts } from "../../coordinator/compile/index.ts";
+import { keptReleases, planArtifacts } from "../../coordinator/compile/index.ts";
 import type { Measured } from "../../shared/blobs/digest.ts";
 import { DigestMemo } from "../../shared/blobs/memo.ts";
 import { type Blob, BlobSchema } from "../../shared/gen/kkctl/v1/common_pb.ts";
@@ -8,7 +8,7 @@ import { blobFolder, kkctlHome } from "../../shared/home.ts";
 import { ARCHES, type Arch } from "../../shared/values/arch.ts";
 import { localAddonFiles } from "../addons/local-files.ts";
 import { type LoadedPlan, resolvePlanPath } from "../plan/index.ts";
-import { artifactInFolder, localFile } from "./local-files.ts";
+import { artifactInFolder, localFile, versionsInFolder } from "./local-files.ts";
 import { type ArtifactClient, type LocalBlob, type UploadOptions, uploadMissing } from "./upload.ts";
 
 /** Gives the coordinator what only this machine can read, for nodes of these processors. */
@@ -32,9 +32,14 @@ export async function listArtifacts(
   const found = new Map<string, LocalBlob>();
   const downloads = plan.spec.downloads.folder;
   if (downloads !== undefined) {
-    for (const artifact of [...new Set(arches)].flatMap((arch) => planArtifacts(plan, arch))) {
-      const blob = await artifactInFolder(resolvePlanPath(folder, downloads), artifact);
-      if (blob) found.set(artifact.key, blob);
+    const root = resolvePlanPath(folder, downloads);
+    for (const arch of new Set(arches)) {
+      const planned = planArtifacts(plan, arch);
+      const kept = planned.length > 0 ? await keptReleases(plan, arch, (key) => versionsInFolder(root, key)) : [];
+      for (const artifact of [...planned, ...kept]) {
+        const blob = await artifactInFolder(root, artifact);
+        if (blob) found.set(artifact.key, blob);
+      }
     }
   }
   const memo = new DigestMemo(join(blobFolder(kkctlHome()), "digests"));

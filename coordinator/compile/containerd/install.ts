@@ -1,6 +1,7 @@
 import { ASSUMED_RELEASE, CONTAINERD_UNIT, isSupportedContainerd } from "../../../shared/containerd/names.ts";
 import type { ContainerdFacts } from "../../../shared/gen/kkctl/v1/facts_pb.ts";
 import type { Step } from "../../../shared/gen/kkctl/v1/step_pb.ts";
+import type { Arch } from "../../../shared/values/arch.ts";
 import { atLeast, bareVersion, parseVersion, type Version } from "../../../shared/values/version.ts";
 import type { Plan } from "../../plan/plan.ts";
 import { isAdopted } from "../adoption/scope.ts";
@@ -16,6 +17,8 @@ export type Installation =
 
 const RELEASE_STEP = "archive:containerd";
 const DEFAULT_RUNC = "1.3.3";
+const CONTAINERD_RELEASES = "github.com/containerd/containerd/releases/download";
+const RUNC_RELEASES = "github.com/opencontainers/runc/releases/download";
 
 const UNIT = `[Unit]
 Description=containerd container runtime
@@ -73,6 +76,20 @@ export function containerdArtifacts(surveyed: Surveyed): Artifact[] {
   return Object.values(releases(installation, surveyed));
 }
 
+/** A node keeps its release until the plan names another, so it may need any that `versionsIn` finds for a publisher. */
+export async function keptReleases(
+  { spec }: Plan,
+  arch: Arch,
+  versionsIn: (key: string) => Promise<string[]>,
+): Promise<Artifact[]> {
+  const containerd = spec.containerd?.version ? [] : await versionsIn(CONTAINERD_RELEASES);
+  const runc = spec.containerd?.runcVersion ? [] : await versionsIn(RUNC_RELEASES);
+  return [
+    ...containerd.map((version) => containerdArtifact(version, arch)),
+    ...runc.map((version) => runcArtifact(version, arch)),
+  ];
+}
+
 export function installSteps(installation: Installation, target: Target): Step[] {
   const source = target.plan.locate("containerd");
   if (installation.source === "existing") return [];
@@ -95,12 +112,17 @@ function releases(
   surveyed: Surveyed,
 ): Record<"containerd" | "runc", Artifact> {
   const arch = archOfNode(surveyed);
-  const key = `github.com/containerd/containerd/releases/download/v${version}/containerd-${version}-linux-${arch}.tar.gz`;
-  const runc = `github.com/opencontainers/runc/releases/download/v${runcVersion}`;
-  return {
-    containerd: { key, checksumKey: `${key}.sha256sum` },
-    runc: { key: `${runc}/runc.${arch}`, checksumKey: `${runc}/runc.sha256sum` },
-  };
+  return { containerd: containerdArtifact(version, arch), runc: runcArtifact(runcVersion, arch) };
+}
+
+function containerdArtifact(version: string, arch: Arch): Artifact {
+  const key = `${CONTAINERD_RELEASES}/v${version}/containerd-${version}-linux-${arch}.tar.gz`;
+  return { key, checksumKey: `${key}.sha256sum` };
+}
+
+function runcArtifact(version: string, arch: Arch): Artifact {
+  const folder = `${RUNC_RELEASES}/v${version}`;
+  return { key: `${folder}/runc.${arch}`, checksumKey: `${folder}/runc.sha256sum` };
 }
 
 function isUsable(found: ContainerdFacts | undefined): boolean {
