@@ -8,6 +8,7 @@ import {
 } from "../../shared/gen/kkctl/v1/agent_pb.ts";
 import type { Logger } from "../../shared/log.ts";
 import { showLiveRun } from "../care/live-run.ts";
+import { forgetPlan } from "../state/forget-plan.ts";
 import type { JournalRecord } from "../state/records.ts";
 import { Confirmations } from "./confirmations.ts";
 import { LiveTask } from "./live-task.ts";
@@ -108,6 +109,9 @@ export class Engine {
       );
       const { journal } = this.#store;
       await journal.sync(true).catch((caught: unknown) => this.#warn("write the journal", caught));
+      if (request.membership?.plan === "" && "result" in outcome && !outcome.result.failure) {
+        await forgetPlan(this.#store, id).catch((caught: unknown) => this.#warn("forget the plan", caught));
+      }
       this.#running = undefined;
       if (this.#live.get(id) === task) this.#live.delete(id);
       this.#confirmations.startWaiting();

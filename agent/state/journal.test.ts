@@ -85,6 +85,23 @@ it("prunes old blobs, but not fresh ones nor the originals in the ledger", async
   expect(await agent.blobs.missing(digests)).toEqual([digests[1]]);
 });
 
+it("keeps nothing of a plan that the node has left, but for the last result and the epoch", async () => {
+  const root = tempDir();
+  const agent = await openEngine(root);
+  const steps = [fileStep("/small", "hush", { sensitive: true }), fileStep("/large", await agent.blob("hush, too"))];
+  await agent.apply(steps, { id: "first", membership: { plan: "p" } });
+  const leaving = [steps.map(releaseStep), { id: "clean", epoch: 7n, membership: {} }];
+  const changes = await agent.apply(...leaving);
+
+  const state = readdirSync(join(root, "var"), { recursive: true, withFileTypes: true }).filter((one) => one.isFile());
+  const text = state.map(({ parentPath, name }) => textAt(parentPath, name)).join();
+  expect(text).not.toMatch(new RegExp(`hush|${btoa("hush")}`));
+  const restarted = await openEngine(root);
+  expect([restarted.ledger.epoch, await restarted.apply(...leaving)]).toEqual([7n, changes]);
+  expect((await restarted.run([revertStep("first")])).failure.code).toBe("cannot-revert");
+  expect(await restarted.apply([steps[0]])).toEqual(["create /small"]);
+});
+
 // Later releases must pass these against the fixture as it is.
 describe("the data of release 0.1.0", () => {
   async function open() {

@@ -114,19 +114,36 @@ export class Journal {
       const { run } = open.segment;
       const ofRun = run === "" ? Infinity : this.#segments.findIndex((segment) => segment.run === run);
       const firstKept = Math.max(0, Math.min(this.#segments.length - KEPT_SEGMENTS, ofRun));
-      const segments = this.#segments.slice(firstKept);
-      const dropped = this.#segments.slice(0, firstKept).flatMap(({ tasks }) => tasks);
-      const pruned = [...this.#pruned, ...dropped].slice(-KEPT_PRUNED_IDS);
-      const checkpoint: Checkpoint = { ...this.ledger.toStored(), segments, pruned };
-      this.#open = undefined; // a write that reports failure may have landed all the same
-      await this.#host.write(LEDGER_PATH, JSON.stringify({ format: STATE_FORMAT, ...checkpoint }), { mode: 0o600 });
-      this.#segments = segments;
-      this.#pruned = pruned;
-      this.#checkpointed = open.segment.number;
-      for (const number of await segmentNumbers(this.#host)) {
-        if (number < (segments[0]?.number ?? 0)) await this.#host.remove(segmentPath(number));
-      }
+      await this.#checkpoint(firstKept);
     });
+  }
+
+  /** Drops all history, and with it every copy of a file or a secret. A repeat of `task` still gets its result. */
+  async keepOnlyResultOf(task: string): Promise<void> {
+    const result = (await this.recordsOf(task)).filter(({ type }) => type === "begin" || type === "end");
+    await this.#inTurn(async () => {
+      await this.#write();
+      this.#open = undefined;
+      this.#unwritten.push(...result);
+      await this.#write();
+      await this.#checkpoint(this.#segments.length - 1);
+    });
+  }
+
+  /** Stores the ledger, and removes the segments before `firstKept`. */
+  async #checkpoint(firstKept: number): Promise<void> {
+    const segments = this.#segments.slice(firstKept);
+    const dropped = this.#segments.slice(0, firstKept).flatMap(({ tasks }) => tasks);
+    const pruned = [...this.#pruned, ...dropped].slice(-KEPT_PRUNED_IDS);
+    const checkpoint: Checkpoint = { ...this.ledger.toStored(), segments, pruned };
+    this.#open = undefined; // a write that reports failure may have landed all the same
+    await this.#host.write(LEDGER_PATH, JSON.stringify({ format: STATE_FORMAT, ...checkpoint }), { mode: 0o600 });
+    this.#segments = segments;
+    this.#pruned = pruned;
+    this.#checkpointed = this.#lastNumber();
+    for (const number of await segmentNumbers(this.#host)) {
+      if (number < (segments[0]?.number ?? 0)) await this.#host.remove(segmentPath(number));
+    }
   }
 
   async #replay(number: number): Promise<void> {
