@@ -8,7 +8,9 @@ import {
   type ProbeResult,
   ProbeResultSchema,
 } from "../../shared/gen/kkctl/v1/proof_pb.ts";
+import type { RegistryEndpoint } from "../../shared/gen/kkctl/v1/registry_pb.ts";
 import type { Image } from "../../shared/gen/kkctl/v1/runtime_steps_pb.ts";
+import type { Fault } from "../../shared/registry/causes.ts";
 import { networkOptions } from "../../shared/registry/client.ts";
 import { apiRootOf, authorityOf } from "../../shared/registry/model.ts";
 import { type ImageRef, parseImageRef } from "../../shared/registry/reference.ts";
@@ -18,7 +20,10 @@ import type { ReadContext } from "../resources/resource.ts";
 import { type NodeRoute, type NodeSettings, nodeRoute, readNodeSettings, withNodeLogin } from "./node-settings.ts";
 import { Prober } from "./prober.ts";
 
-/** All probes run side by side; the hosts of one route are tried in turn, so an upstream is asked only if a pull would. */
+/** How long a mirror may be silent before the later ones are asked too, so that their time-outs do not add up. */
+const HEAD_START_MS = 500;
+
+/** All probes run side by side. The last host of a route, which may be an upstream, is asked only if a pull would. */
 export async function probeRegistries(request: ProbeRegistriesRequest, context: ReadContext): Promise<ProbeResult[]> {
   const { host, signal } = context;
   const { socket } = request;
@@ -29,7 +34,9 @@ export async function probeRegistries(request: ProbeRegistriesRequest, context: 
 
   const settings: NodeSettings = socket ? { config: {}, configPath: "" } : await readNodeSettings(host);
   const planned = request.network ? networkOptions(request.network) : {};
-  const prober = new Prober(host, { ...planned, proxy: planned.proxy ?? settings.proxy }, signal);
+  const done = new AbortController();
+  const asking = AbortSignal.any([signal, done.signal]);
+  const prober = new Prober(host, { ...planned, proxy: planned.proxy ?? settings.proxy }, asking);
 
   const run = async (probe: Probe): Promise<ProbeResult> => {
     const result = create(ProbeResultSchema, { present: present.includes(probe.image) });
@@ -37,9 +44,18 @@ export async function probeRegistries(request: ProbeRegistriesRequest, context: 
     const image = probe.image ? parseImageRef(probe.image) : undefined;
     const own = image && !socket ? await ownRoute(probe, image, settings, context) : undefined;
     result.routedBy = own?.file ?? "";
-    for (const endpoint of own?.route ?? probe.route) {
+    const route = own?.route ?? probe.route;
+    const answers = new Map<RegistryEndpoint, Promise<Fault | undefined>>();
+    const ask = (endpoint: RegistryEndpoint): Promise<Fault | undefined> => {
       const dropped = request.droppedLogins.includes(endpoint.authority);
-      const fault = await prober.probe(dropped ? endpoint : withNodeLogin(endpoint, settings), image);
+      const answer =
+        answers.get(endpoint) ?? prober.probe(dropped ? endpoint : withNodeLogin(endpoint, settings), image);
+      answers.set(endpoint, answer);
+      return answer;
+    };
+    for (const endpoint of route) {
+      const timer = setTimeout(() => void Promise.allSettled(route.slice(0, -1).map(ask)), HEAD_START_MS);
+      const fault = await ask(endpoint).finally(() => clearTimeout(timer));
       result.attempts.push(create(ProbeAttemptSchema, { url: apiRootOf(endpoint), ...fault }));
       // Once a host has resolved the tag, containerd looks no further for another platform.
       if (!fault || fault.cause === "image-no-platform") break;
@@ -49,6 +65,7 @@ export async function probeRegistries(request: ProbeRegistriesRequest, context: 
   try {
     return await Promise.all(request.probes.map(run));
   } finally {
+    done.abort();
     await prober.close();
   }
 }

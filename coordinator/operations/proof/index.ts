@@ -18,7 +18,7 @@ import type { OperationContext } from "../operation.ts";
 import { imageProbe, type Question, questionsFor, Routes } from "./questions.ts";
 import { type Finding, findingsOf, problemsOf } from "./verdict.ts";
 
-/** The agent's own limits end a probe much sooner, unless a route has many dead hosts. */
+/** The agent's own limits end a probe much sooner. */
 const CALL_TIMEOUT_MS = 120_000;
 const RUNTIME_STEP = /^(containerd|service:k3s(-agent)?\.service)$/;
 

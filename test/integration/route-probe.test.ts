@@ -1,0 +1,46 @@
+import { createServer } from "node:http";
+import { setTimeout as sleep } from "node:timers/promises";
+import { create } from "@bufbuild/protobuf";
+import { expect, it, onTestFinished } from "vitest";
+import { createHost } from "../../agent/host/local-host.ts";
+import { probeRegistries } from "../../agent/proof/prove.ts";
+import { ProbeRegistriesRequestSchema } from "../../shared/gen/kkctl/v1/proof_pb.ts";
+import { loopback, tempDir } from "../support/index.ts";
+
+/** The cause that each host of the route gave, where each answers with the status that its function gives. */
+async function causesOf(...hosts) {
+  const route = [];
+  for (const statusOf of hosts) {
+    const server = createServer(async (_, response) => response.writeHead(await statusOf()).end());
+    const { port, close } = await loopback().listen(server);
+    onTestFinished(close);
+    route.push({ authority: `127.0.0.1:${port}`, plainHttp: true });
+  }
+  const request = create(ProbeRegistriesRequestSchema, { probes: [{ route }], socket: "/none" });
+  const [{ attempts }] = await probeRegistries(request, {
+    host: createHost(tempDir()),
+    signal: AbortSignal.timeout(60_000),
+  });
+  return attempts.map(({ cause }) => cause);
+}
+
+it("asks the next mirror while it waits for a silent one, and reports them in order", async () => {
+  let asked;
+  const secondAsked = new Promise((resolve) => (asked = resolve));
+  const causes = await causesOf(
+    () => secondAsked.then(() => 429),
+    () => asked() ?? 500,
+    () => 200,
+  );
+  expect(causes).toEqual(["registry-rate-limited", "registry-bad-answer", ""]);
+});
+
+it("leaves the last host alone while a slow mirror may yet serve", async () => {
+  let requests = 0;
+  const causes = await causesOf(
+    () => sleep(800, 200),
+    () => new Promise(() => {}),
+    () => ++requests && 200,
+  );
+  expect([causes, requests]).toEqual([[""], 0]);
+});
