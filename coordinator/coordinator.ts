@@ -10,6 +10,7 @@ import { createArtifactSource } from "./artifacts/index.ts";
 import { AgentPool } from "./fleet/agent-pool.ts";
 import { BlobCache } from "./fleet/blob-cache.ts";
 import { Observer } from "./fleet/observer.ts";
+import { pruneCache } from "./fleet/prune-cache.ts";
 import { Repairs } from "./fleet/repairs.ts";
 import { Activity } from "./metrics/activity.ts";
 import { type MetricsAddress, serveMetrics } from "./metrics/server.ts";
@@ -57,6 +58,8 @@ export interface Coordinator {
 }
 
 const IDENTITY = { role: "coordinator", name: "coordinator" } as const;
+/** Not at once, so that the command that starts an embedded coordinator does not wait for it. */
+const PRUNING = { afterMs: 60_000, everyMs: 24 * 3600_000 };
 const PATROL_MS = 1_000;
 const HOUSEKEEPING_MS = 5 * 60_000;
 /** With NATS down, stopping does not wait for it to come back. */
@@ -102,6 +105,8 @@ export async function startCoordinator(options: CoordinatorOptions): Promise<Coo
   services.blobs.share(options.advertise ?? options.listen.replace(/:\d+$/, `:${port}`));
 
   repeat(HOUSEKEEPING_MS, stopped.signal, logger, "do its housekeeping", () => observer.save());
+  const prune = (): Promise<void> => pruneCache(services.blobs.local, services.store.plans);
+  setTimeout(() => repeat(PRUNING.everyMs, stopped.signal, logger, "prune its cache", prune), PRUNING.afterMs).unref();
   keepRenewing(services, stopped.signal);
   if (standing) patrol(services, observer, scheduler, stopped.signal);
 

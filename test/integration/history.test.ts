@@ -1,8 +1,11 @@
 import { randomBytes } from "node:crypto";
+import { utimes } from "node:fs/promises";
 import { create } from "@bufbuild/protobuf";
 import { afterAll, beforeAll, expect, onTestFinished, test } from "vitest";
+import { pruneCache } from "../../coordinator/fleet/prune-cache.ts";
 import { RUNS_KEPT } from "../../coordinator/scheduler/lease.ts";
 import { openStore } from "../../coordinator/store/store.ts";
+import { BlobStore } from "../../shared/blobs/blob-store.ts";
 import { PastRunSchema } from "../../shared/gen/kkctl/v1/store_pb.ts";
 import { silentLogger } from "../../shared/log.ts";
 import { dumpJetStream } from "../coordinator/dump.ts";
@@ -11,9 +14,10 @@ import { eventually } from "../support/index.ts";
 
 let site;
 let admin;
+let cacheDir;
 beforeAll(async () => {
   site = await startSite();
-  ({ admin } = await site.coordinator());
+  ({ admin, cacheDir } = await site.coordinator());
 });
 afterAll(() => site?.stop());
 
@@ -72,6 +76,20 @@ test("a changed secret is a new revision, and another order of keys is not", asy
   expect(await revisionWith({ user: "ops", password: "first" })).toBe(1);
   expect(await revisionWith({ password: "first", user: "ops" })).toBe(1);
   expect(await revisionWith({ user: "ops", password: "second" })).toBe(2);
+});
+
+test("the cache loses what has lain unused, but not what an earlier revision was sent", async () => {
+  const fleet = await site.fleet(admin, "cached", 1);
+  const cache = new BlobStore(cacheDir);
+  const [sent, old, fresh] = await Promise.all(["sent", "old", "fresh"].map((text) => cache.add([Buffer.from(text)])));
+  const plan = fleet.plan("", { files: [{ path: "/tool", source: "tool" }] });
+  await admin.apply({ ...plan, provided: { "files/0": { digest: sent.digest } } });
+  await admin.apply(fleet.plan("two"));
+  for (const { digest } of [sent, old]) await utimes(cache.path(digest), 0, 0);
+  const store = await openStore(site.nats.options, site.stateKey, silentLogger());
+  onTestFinished(store.close);
+  await pruneCache(cache, store.plans);
+  expect(await cache.missing([sent.digest, old.digest, fresh.digest])).toEqual([old.digest]);
 });
 
 test("a replica with another state key does not start", async () => {
