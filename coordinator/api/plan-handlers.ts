@@ -13,6 +13,7 @@ import {
 
 import { parseImageRef } from "../../shared/registry/reference.ts";
 
+import { ConnectionFailed, isAbsence, TIMED_OUT } from "../fleet/connection-failed.ts";
 import { Directory, WrongAgent } from "../fleet/directory.ts";
 import {
   diffPlan,
@@ -57,9 +58,10 @@ export function planHandlers(api: Api): Pick<ApiHandlers, PlanMethod> {
       const { plan } = load(request.plan);
       const [record, enrolments] = await Promise.all([store.plans.get(plan.name), store.nodes.read()]);
       const directory = new Directory(api.pool, enrolments);
+      const enrolled = directory.idsOf(plan);
       const problems = refusals(plan, await store.plans.stored(record));
       const nodes = await Promise.all(
-        plan.spec.nodes.map((node) => reach(node.name, directory.agent(plan, node), signal)),
+        plan.spec.nodes.map((node) => reach(node.name, directory.agent(plan, node), signal, enrolled.has(node.name))),
       );
       return { nodes, problems };
     },
@@ -124,7 +126,8 @@ function unheard(signal: AbortSignal): { signal: AbortSignal; note: () => void }
   return { signal, note: () => {} };
 }
 
-async function reach(node: string, agent: AgentClient, signal: AbortSignal): Promise<NodeReach> {
+/** An absent agent is installed anew, so one that is known to exist and may only be busy gets a second chance. */
+async function reach(node: string, agent: AgentClient, signal: AbortSignal, tryTwice: boolean): Promise<NodeReach> {
   try {
     const { facts } = await agent.getFacts({}, { signal, timeoutMs: REACH_TIMEOUT_MS });
     return create(NodeReachSchema, {
@@ -133,6 +136,9 @@ async function reach(node: string, agent: AgentClient, signal: AbortSignal): Pro
       arch: facts?.host?.arch,
     });
   } catch (caught) {
+    if (tryTwice && caught instanceof ConnectionFailed && (caught.reason === TIMED_OUT || !isAbsence(caught))) {
+      return reach(node, agent, signal, false);
+    }
     const state = caught instanceof WrongAgent ? caught.state : AgentState.ABSENT;
     return create(NodeReachSchema, { node, state, problem: problemsOn(node, caught)[0] });
   }

@@ -23,9 +23,10 @@ export class ConnectionFailed extends KkError {
 }
 
 export const TIMED_OUT = "no answer in time";
+export const REFUSED = "connection refused";
 
 const PLAIN_REASONS: Readonly<Record<string, string>> = {
-  ECONNREFUSED: "connection refused",
+  ECONNREFUSED: REFUSED,
   EHOSTUNREACH: "no route to the host",
   ENETUNREACH: "no route to the host",
   ETIMEDOUT: TIMED_OUT,

@@ -28,17 +28,20 @@ export async function diffPlan(
 
   const fleet = await surveyFleet(plan, options, context);
   const known = new Set(context.stored?.plan.spec.nodes.map(({ name }) => name));
-  const lost = fleet.down.filter(({ node }) => known.has(node.name));
+  const lacking = fleet.down.filter(
+    ({ node, problems }) => !known.has(node.name) && problems.every(({ code }) => code === "unreachable"),
+  );
+  const lost = fleet.down.filter((down) => !lacking.includes(down));
+  const doubtful = lacking.filter(({ portClosed }) => !portClosed);
   const problems = [
     ...fleet.problems,
     ...(options.skipUnreachable ? asWarnings(lost, "It is left out.") : lost.flatMap((down) => down.problems)),
+    ...asWarnings(doubtful, "It is taken to have no agent yet. Check its address, and that this port is open to it."),
   ];
   if (hasFailure(fleet.problems)) return { nodes: [], problems };
 
   const changes = [actionChange("agent", "install the agent, and then all that the plan has for the node")];
-  const fresh = fleet.down
-    .filter(({ node }) => !known.has(node.name))
-    .map(({ node }) => create(NodeChangesSchema, { node: node.name, changes }));
+  const fresh = lacking.map(({ node }) => create(NodeChangesSchema, { node: node.name, changes }));
   if (fleet.inScope.length === 0) return { nodes: fresh, problems };
   const assessment = await assess({ plan: fleet.plan, input, options }, fleet, context);
   return {

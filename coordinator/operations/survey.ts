@@ -2,6 +2,7 @@ import { problemsOn } from "../../shared/errors.ts";
 import type { Problem } from "../../shared/gen/kkctl/v1/common_pb.ts";
 import type { Facts } from "../../shared/gen/kkctl/v1/facts_pb.ts";
 import type { Surveyed } from "../compile/target.ts";
+import { ConnectionFailed, REFUSED } from "../fleet/connection-failed.ts";
 import type { Plan } from "../plan/plan.ts";
 import type { PlanNode } from "../plan/schema/nodes.ts";
 import type { OperationContext } from "./operation.ts";
@@ -13,6 +14,8 @@ export interface Unreachable {
   readonly plan: Plan;
   readonly node: PlanNode;
   readonly problems: readonly Problem[];
+  /** The host is up, and nothing listens on the agent's port. */
+  readonly portClosed?: boolean;
 }
 
 export interface Survey {
@@ -38,7 +41,8 @@ export async function survey(plan: Plan, nodes: readonly PlanNode[], context: Op
       skews.set(facts, clock - Math.min(Math.max(clock, asked), Date.now()));
       return { plan, node, facts };
     } catch (caught) {
-      return { plan, node, problems: problemsOn(node.name, caught) };
+      const portClosed = caught instanceof ConnectionFailed && caught.reason === REFUSED;
+      return { plan, node, problems: problemsOn(node.name, caught), portClosed };
     }
   };
   const answers = await Promise.all(nodes.map(ask));
