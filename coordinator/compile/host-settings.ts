@@ -1,5 +1,6 @@
 import type { Step } from "../../shared/gen/kkctl/v1/step_pb.ts";
 import { PLAN_BLOCK } from "../plan/schema/host-settings.ts";
+import { isAdopted } from "./adoption/scope.ts";
 import { kernelNeeds } from "./kubernetes/prerequisites.ts";
 import { blockStep, fileStep, step } from "./steps.ts";
 import { blobOf, inCluster, selects, type Target } from "./target.ts";
@@ -14,8 +15,8 @@ export function packageSteps(target: Target): Step[] {
 }
 
 /** Modules come first, since some sysctls exist only once theirs is loaded. The plan's values win. */
-export function kernelSteps({ plan, node }: Target): Step[] {
-  const needs = inCluster(plan, node) ? kernelNeeds(plan) : { modules: [], sysctls: {} };
+export function kernelSteps({ plan, node, facts }: Target): Step[] {
+  const needs = inCluster(plan, node) && !isAdopted({ facts }) ? kernelNeeds(plan) : { modules: [], sysctls: {} };
   const modules = [...new Set([...needs.modules, ...plan.spec.kernelModules])];
   return [
     ...modules.map((name) => step(`module:${name}`, { case: "kernelModule", value: { name } })),

@@ -76,7 +76,7 @@ describe("what is left alone", () => {
     const { c1, w1, e1 } = targetsOf(fleet);
     for (const target of [c1, w1, e1]) {
       const ids = [...stepsOn(target).keys()];
-      expect(ids.filter((id) => /kubelet|kubeadm|etcd|cni|haproxy|^image|^swap/.test(id))).toEqual([]);
+      expect(ids.filter((id) => /kubelet|kubeadm|etcd|cni|haproxy|^image|^swap|^sysctl|^module/.test(id))).toEqual([]);
     }
     expect(stepsOn(c1).get("containerd")).toMatchObject({ sandboxImage: "", cniBinDir: "", mustExist: true });
     expect(stepsOn(c1).get("containerd").systemdCgroup).toBeUndefined();

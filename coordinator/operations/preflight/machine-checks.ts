@@ -1,4 +1,5 @@
 import { atLeast, formatVersion } from "../../../shared/values/version.ts";
+import { isK3s } from "../../compile/k3s/scope.ts";
 import { type Cluster, type Finding, groupBy, type Member, someOf } from "./check.ts";
 import { dataFolders } from "./facts-request.ts";
 
@@ -20,7 +21,7 @@ export function memory({ kubernetes, members }: Cluster): Finding[] {
       {
         code: "memory-low",
         message: `the node has ${found} MiB of memory, and a ${roleName(controlPlane)} needs ${needed}`,
-        remedy: `Give it more memory${controlPlane ? ", or add Mem to `kubeadm.ignorePreflightErrors`" : ""}.`,
+        remedy: `Give it more memory${controlPlane ? `, or ${waiver(kubernetes, "Mem", "memory-low")}` : ""}.`,
         nodes: [name],
         warning: joined || kubeadmIgnores(kubernetes, "mem"),
       },
@@ -34,7 +35,7 @@ export function processors({ kubernetes, members }: Cluster): Finding[] {
     .map(({ name, joined, host }) => ({
       code: "cpus-low",
       message: `the node has ${host.cpus} processor, and a control plane needs ${CONTROL_PLANE.cpus}`,
-      remedy: "Give it another, or add NumCPU to `kubeadm.ignorePreflightErrors`.",
+      remedy: `Give it another, or ${waiver(kubernetes, "NumCPU", "cpus-low")}.`,
       nodes: [name],
       warning: joined || kubeadmIgnores(kubernetes, "numcpu"),
     }));
@@ -51,7 +52,9 @@ export function disk({ plan, members }: Cluster): Finding[] {
         {
           code: "disk-low",
           message: `${folders[user]} has ${free / MIB} MiB free, and ${user} needs ${FREE_MIB[user]}`,
-          remedy: `Free some space, or point \`${field}.dataDir\` at a larger disk.`,
+          remedy: isK3s(plan.spec)
+            ? "Free some space, or mount a larger disk there."
+            : `Free some space, or point \`${field}.dataDir\` at a larger disk.`,
           nodes: [name],
           warning: joined,
         },
@@ -123,6 +126,12 @@ function namesOf(members: readonly Member[]): string[] {
 
 function roleName(controlPlane: boolean): string {
   return controlPlane ? "control plane" : "worker";
+}
+
+function waiver(kubernetes: Cluster["kubernetes"], check: string, code: string): string {
+  return isK3s({ kubernetes })
+    ? `add ${code} to \`preflight.ignore\``
+    : `add ${check} to \`kubeadm.ignorePreflightErrors\``;
 }
 
 function kubeadmIgnores({ kubeadm }: Cluster["kubernetes"], check: string): boolean {
