@@ -3,7 +3,7 @@ import { toChunks } from "../../shared/blobs/chunks.ts";
 import { digestOf } from "../../shared/blobs/digest.ts";
 import { AGENT_PORT } from "../../shared/product.ts";
 import { blockStep, connectAgent, fileStep, releaseStep, revertStep, step } from "../agent/agents.ts";
-import { createLab, describeLab, eventually } from "../support/index.ts";
+import { createLab, describeLab, eventually, startRegistry } from "../support/index.ts";
 import { startLabAgent } from "../support/lab-agent.ts";
 
 describeLab("an agent on a host with systemd", () => {
@@ -39,6 +39,27 @@ describeLab("an agent on a host with systemd", () => {
     expect(result.failure).toBeUndefined();
     return result;
   }
+
+  it("installs a package, configures containerd and pulls an image by its typed calls", async () => {
+    const client = await reach();
+    const registry = await startRegistry(lab);
+    await registry.pushImage("team/app:1");
+    const ref = `${registry.host}/team/app:1`;
+    const body = { case: "content", value: Buffer.from(`[host."${registry.url}"]\n`) };
+    const calls = {
+      installPackages: { packages: { packages: [{ name: "lab-hello" }] } },
+      writeFile: { file: { path: `/etc/containerd/certs.d/${registry.host}/hosts.toml`, body } },
+      configureContainerd: { containerd: { sandboxImage: ref } },
+      pullImage: { image: { ref } },
+    };
+    for (const [id, request] of Object.entries(calls)) {
+      const { result } = await client[id]({ header: { id, epoch: 1n }, ...request });
+      expect([id, result.failure, result.changes.length]).toEqual([id, undefined, 1]);
+    }
+    expect(await host.exists("/usr/share/lab-hello/version")).toBe(true);
+    expect(await host.readFile("/etc/containerd/config.toml")).toContain(`sandbox_image = "${ref}"`);
+    expect(await host.output("ctr -n k8s.io images ls -q")).toContain(ref);
+  });
 
   const killAgent = () => host.exec("kill -9 $(systemctl show -P MainPID kk-agent)");
   const command = (id, line) => step(id, "command", { argv: ["sh", "-c", line] });
