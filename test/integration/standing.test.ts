@@ -197,13 +197,7 @@ describe("a fleet that moves from the embedded coordinator to a standing one", (
     const [kept, revoked] = fleet.agents;
     await ok(["agent", "revoke", "n2"]);
     const nodes = [{ name: "n1", address: "127.0.0.1", agentPort: kept.port }];
-    await ok([
-      "apply",
-      await fleet.plan({ nodes, ...withMotd("five\n") }),
-      "--remove-node",
-      "n2",
-      "--skip-unreachable",
-    ]);
+    await ok(["apply", await fleet.plan({ nodes, ...withMotd("five\n") }), "--remove-node", "n2"]);
     expect([motdOf(kept), motdOf(revoked)]).toEqual(["five\n", "marker four\n"]);
     expect((await json(["agent", "list"])).agents).toHaveLength(1);
   });
