@@ -35,6 +35,8 @@ export class KkError extends Error {
 }
 
 export function messageOf(caught: unknown): string {
+  // Node.js gives no message of its own when every address of a name fails.
+  if (caught instanceof AggregateError && caught.message === "") return caught.errors.map(messageOf).join("; ");
   return caught instanceof Error ? caught.message : String(caught);
 }
 
