@@ -69,10 +69,11 @@ function noProxyList({ plan, resolved }: Fleet): string[] {
   const ranges = kubernetes ? [...kubernetes.network.podCIDR, ...kubernetes.network.serviceCIDR] : [];
   const entries = [
     ...["localhost", "127.0.0.1", "::1"],
-    ...nodes.flatMap(({ name, address, internalAddress }) => [
+    ...nodes.flatMap(({ name, address, internalAddress, internalAddressV6 }) => [
       name,
       address,
       internalAddress ?? resolved?.addresses.get(name) ?? address,
+      internalAddressV6 ?? address,
     ]),
     ...(kubernetes ? [endpointOf(plan).host, ".svc", `.${kubernetes.domain}`] : []),
     ...ranges.map(formatCidr),

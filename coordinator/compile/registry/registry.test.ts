@@ -105,6 +105,16 @@ describe("a cluster's containerd", () => {
   });
 });
 
+it("keeps a node's IPv6 address off the proxy", () => {
+  const network = { plugin: "none", podCIDR: "10.1.0.0/16,fd00:1::/56", serviceCIDR: "10.2.0.0/16,fd00:2::/112" };
+  const plan = planOf({
+    nodes: [{ ...nodes[0], internalAddressV6: "2001:db8::1" }],
+    kubernetes: { ...kubernetes, network },
+    proxy: { https: "http://proxy.test:3128" },
+  });
+  expect(proxyEnvironment({ plan }).no_proxy.split(",")).toContain("2001:db8::1");
+});
+
 it("gives /etc/hosts each bare name once, and keeps the cluster off the proxy", () => {
   const address = "192.0.2.5";
   const plan = planOf({
