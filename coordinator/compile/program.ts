@@ -14,6 +14,7 @@ import { cniArtifacts, cniSteps } from "./kubernetes/cni.ts";
 import { haproxySteps } from "./kubernetes/haproxy.ts";
 import { prerequisiteSteps } from "./kubernetes/prerequisites.ts";
 import { ownRegistryArtifacts, ownRegistrySteps } from "./own-registry/index.ts";
+import { refuseRivals } from "./rivals.ts";
 import { step } from "./steps.ts";
 import { inCluster, type Surveyed, servesCluster, type Target } from "./target.ts";
 
@@ -30,20 +31,22 @@ export function compileNode(target: Target, purge = false): Program {
   const setsUpPods = inCluster(target.plan, target.node) && !isAdopted(target);
   // The containerd of k3s runs only once the node has joined.
   const [earlyImages, lateImages] = isK3s(target.plan.spec) ? [[], imageSteps(target)] : [imageSteps(target), []];
+  const [files, services] = [fileSteps(target), serviceSteps(target)];
   const install = [
     ...hostsSteps(target),
     ...ownRegistrySteps(target),
     ...packageSteps(target),
     ...kernelSteps(target),
-    ...fileSteps(target),
+    ...files,
     ...(setsUpPods ? [...prerequisiteSteps(target), ...haproxySteps(target), ...cniSteps(target)] : []),
     ...containerdSteps(target),
     ...earlyImages,
     ...(setsUpPods ? bridgeSteps(target) : []),
     ...(distribution?.install(target) ?? []),
-    ...serviceSteps(target),
+    ...services,
   ].map((one) => withBundledPackages(one, target));
   const settle = [...(distribution?.settle(target) ?? []), ...lateImages];
+  refuseRivals([...files, ...services], [...install, ...settle]);
   const wanted = new Set([...install, ...settle].map(({ id }) => id));
   const unwanted = target.facts.owned.filter((id) => !wanted.has(id));
   return { install: [...releaseSteps(unwanted, purge), ...install], settle };
