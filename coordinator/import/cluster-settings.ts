@@ -1,11 +1,13 @@
 import { archOf } from "../../shared/values/arch.ts";
+import { formatField } from "../plan/mistakes.ts";
 import type { Draft } from "./draft.ts";
 import type { Field } from "./field.ts";
 
 /** Flags as a list of `name=value`, as a mapping, or as kubeadm's list of `{name, value}`. */
 export function importFlags(component: string, flags: Field, draft: Draft): void {
-  const set = (name: string, value: string | undefined, from: Field): void =>
-    draft.set(["kubernetes", component, "extraArgs", name.replace(/^--?/, "")], value, from);
+  const set = (name: string, value: string | undefined, from: Field): void => {
+    if (value !== undefined) setFlag(component, name.replace(/^--?/, ""), value, from, draft);
+  };
   if (flags.tree?.kind === "mapping") {
     for (const entry of flags.entries())
       set(String(entry.key), entry.isTemplate ? undefined : (entry.raw() ?? ""), entry);
@@ -15,10 +17,27 @@ export function importFlags(component: string, flags: Field, draft: Draft): void
     if (item.tree?.kind === "mapping") {
       set(item.get("name").text() ?? "", item.get("value").raw() ?? "", item);
     } else {
-      const [, name, value = "true"] = /^([^=]*)(?:=(.*))?$/s.exec(item.text() ?? "") ?? [];
+      const [, name, value = "true"] = /^([^=\s]*)(?:(?:=|\s+)(.*))?$/s.exec(item.text() ?? "") ?? [];
       if (name) set(name, value, item);
     }
   }
+}
+
+/** A plan has one value for each flag. Feature gates add up; any other value that is replaced is a difference. */
+function setFlag(component: string, name: string, value: string, from: Field, draft: Draft): void {
+  const place = ["kubernetes", component, "extraArgs", name];
+  const earlier = draft.get(place);
+  if (earlier !== undefined && name === "feature-gates") {
+    const gates = `${earlier},${value}`.split(",").map((gate) => gate.trim());
+    const byName = new Map(gates.filter((gate) => gate !== "").map((gate) => [gate.split("=")[0], gate]));
+    draft.set(place, [...byName.values()].join(), from);
+    return;
+  }
+  if (earlier !== undefined && earlier !== value) {
+    const line = draft.origins[formatField(["spec", ...place])]?.line;
+    draft.differs(from, `replaces the value on line ${line}, as a plan has one --${name} for all nodes`);
+  }
+  draft.set(place, value, from);
 }
 
 /** Sets the version and the distribution, and says whether that is k3s. */

@@ -8,6 +8,7 @@ import { type Converted, Draft, type Note } from "./draft.ts";
 import type { Field } from "./field.ts";
 import { fitToK3s } from "./k3s.ts";
 import { type Leftovers, listLeftovers } from "./leftovers.ts";
+import { importListedImages } from "./listed-images.ts";
 import { overlay } from "./overlay.ts";
 import type { Surroundings } from "./surroundings.ts";
 import { importCluster } from "./v3/cluster.ts";
@@ -48,6 +49,7 @@ export function convert(documents: Documents, surroundings: Surroundings): Conve
   const draft = new Draft();
   const named = importAll(documents, surroundings, draft);
   if (draft.get("kubernetes.distribution") === "k3s") fitToK3s(named, draft);
+  importListedImages(draft);
   const name = nameOf(named, draft);
   const leftovers = { ...KUBEKEY, ...(documents.ofKind("kk-cluster").length > 0 ? CLUSTER_API : {}) };
   for (const document of documents.all.filter(({ kind }) => kind !== "plan")) {

@@ -31,6 +31,8 @@ export class Draft {
   readonly spec: Record<string, unknown> = {};
   readonly origins: Record<string, Source> = {};
   readonly notes: Note[] = [];
+  /** Entries of image lists, which wait until the cluster's own images are known. */
+  readonly listedImages: Field[] = [];
 
   get(place: Place): unknown {
     let value: unknown = this.spec;
@@ -76,6 +78,10 @@ export class Draft {
 
   copyList(place: Place, from: Field): void {
     for (const item of from.items()) this.add(place, item.text(), item);
+  }
+
+  listImages(from: Field): void {
+    for (const item of from.items()) this.listedImages.push(item);
   }
 
   /** Adds settings of another program to those that are there. */

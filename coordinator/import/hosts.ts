@@ -77,7 +77,18 @@ export class HostIndex {
   }
 }
 
-export function writeNodes(hosts: readonly Host[], draft: Draft): void {
+/** KubeKey let a host be in no group, and then made no node of it. */
+function withoutIdle(hosts: readonly Host[], draft: Draft): readonly Host[] {
+  const used = hosts.filter(({ roles }) => roles.size > 0);
+  if (used.length === 0) return hosts;
+  for (const { origin, roles, name } of hosts) {
+    if (roles.size === 0) draft.note(origin, `has no role, so ${name} is left out`);
+  }
+  return used;
+}
+
+export function writeNodes(declared: readonly Host[], draft: Draft): void {
+  const hosts = withoutIdle(declared, draft);
   const logins = hosts.map(({ login }) => (login ? sshOf(login) : {}));
   const [first = {}] = logins;
   const shared = Object.entries(first).filter(([key, { value }]) =>

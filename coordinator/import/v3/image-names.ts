@@ -70,6 +70,6 @@ function pinTags(origin: Field, draft: Draft): void {
     draft.set("kubernetes.loadBalancer.imageTag", "v0.7.2", origin);
   draft.note(
     origin,
-    "keeps KubeKey's image names, and its tags of pause and CoreDNS; `kkctl images list` shows what else it must hold",
+    "keeps KubeKey's image names, and its tags of pause and CoreDNS; `kkctl images copy` adds what it lacks, such as etcd",
   );
 }

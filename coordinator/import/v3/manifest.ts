@@ -26,6 +26,6 @@ export function importManifest(document: Field, { listFolder }: Surroundings, dr
     else draft.note(runtime, "is left out; kkctl runs containerd");
   }
   importArchitectures(spec.get("arches"), draft);
-  draft.copyList("images.extra", spec.get("images"));
+  draft.listImages(spec.get("images"));
   importAuths(spec.get("registry.auths"), listFolder, draft);
 }

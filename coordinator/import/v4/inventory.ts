@@ -1,3 +1,4 @@
+import { nearest } from "../../plan/mistakes.ts";
 import type { Draft } from "../draft.ts";
 import type { Field } from "../field.ts";
 import type { Host, HostRole } from "../hosts.ts";
@@ -36,6 +37,7 @@ export function inventoryHosts(inventory: Field, config: Field | undefined, draf
       memberships.set(name, (memberships.get(name) ?? new Set<Field>()).add(group));
     }
   }
+  reportUnknownGroups(groups, draft);
   const nfs = groups.get("nfs");
   if (nfs?.given) draft.differs(nfs, "is left out; kkctl sets up no NFS server");
 
@@ -48,6 +50,16 @@ export function inventoryHosts(inventory: Field, config: Field | undefined, draf
     const roles = [...within].flatMap(({ key }) => (Object.hasOwn(ROLES, key) ? [ROLES[key] as HostRole] : []));
     return hostOf(name, origin, layered(origin, ...layers), roles, draft);
   });
+}
+
+/** A slip in an inner group's name would take the role from its hosts. KubeKey's own groups may be left out. */
+function reportUnknownGroups(groups: ReadonlyMap<string, Field>, draft: Draft): void {
+  for (const inner of [...groups.values()].flatMap((group) => group.get("groups").items())) {
+    const name = inner.peek();
+    if (name === undefined || groups.has(name.trim()) || Object.hasOwn(ROLES, name)) continue;
+    const guess = nearest(name, groups.keys());
+    draft.differs(inner, `is no group of this inventory${guess ? `; did you mean "${guess}"?` : ""}`);
+  }
 }
 
 /** The host entries of a group and of the groups within it, however they nest. */

@@ -55,8 +55,8 @@ export function importRegistry(variables: Variables, hosts: readonly Host[], dra
   importInsecure(variables("cri.registry.insecure_registries"), mirrors, draft);
   importMirrors(mirrors, draft);
   importImageNames(variables, own, draft);
-  draft.copyList("images.extra", variables("image_manifests"));
-  draft.copyList("images.extra", variables("download.images.manifests"));
+  draft.listImages(variables("image_manifests"));
+  draft.listImages(variables("download.images.manifests"));
   const dataDir = variables("image_registry.docker_registry.storage.filesystem.rootdir");
   return importRegistryHosts(hosts, own, { type, dataDir, address: variables("image_registry.ha_vip") }, draft);
 }
