@@ -32,9 +32,7 @@ process.on("uncaughtException", (caught) => {
   process.exit();
 });
 
-try {
-  await program.parseAsync();
-} catch (caught) {
+program.parseAsync().catch((caught: unknown) => {
   if (!(caught instanceof CommanderError)) {
     fail(caught, output);
   } else if (caught.exitCode !== 0) {
@@ -42,4 +40,4 @@ try {
     const usage = problem({ code: "usage", message: caught.message.replace(/^error: /, ""), remedy: "Add --help." });
     if (output === "json") printJson({ ok: false, problems: problemsJson([usage]) });
   }
-}
+});

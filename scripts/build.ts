@@ -1,8 +1,9 @@
-import { chmod } from "node:fs/promises";
-import { build } from "esbuild";
+import { spawnSync } from "node:child_process";
+import { chmod, rm } from "node:fs/promises";
+import { type BuildOptions, build } from "esbuild";
 
-// Each program is one file, so that a node needs only that file and a runtime.
-const programs = { kkctl: "cli/main.ts", "kk-coordinator": "coordinator/main.ts", "kk-agent": "agent/main.ts" };
+// The daemons are one file each, so that a host needs only that file and a runtime.
+const programs = { kkctl: "cli/start.ts", "kk-coordinator": "coordinator/main.ts", "kk-agent": "agent/main.ts" };
 
 // The CommonJS packages in a bundle expect these names.
 const commonJsNames = [
@@ -11,21 +12,52 @@ const commonJsNames = [
   "const __dirname = import.meta.dirname;",
 ].join(" ");
 
-await build({
-  entryPoints: programs,
-  outdir: "dist",
-  outExtension: { ".js": ".mjs" },
+const scriptNames = [
+  '"use strict";',
+  'const __dirname = require("node:path").dirname(__filename);',
+  'const kkUrl = require("node:url").pathToFileURL(__filename).href;',
+].join(" ");
+
+const forNode = {
   bundle: true,
   platform: "node",
-  format: "esm",
   target: "node20.19",
   minifyWhitespace: true,
   minifySyntax: true,
-  banner: { js: `#!/usr/bin/env node\n${commonJsNames}` },
   external: ["cpu-features", "*.node"], // ssh2 works without its optional native parts
   logLevel: "warning",
-});
+} satisfies BuildOptions;
+
+await rm("dist/kkctl.bytecode", { force: true });
+const [warmUp] = await Promise.all([
+  build({ ...forNode, entryPoints: ["scripts/bytecode.ts"], format: "cjs", write: false }),
+  build({
+    ...forNode,
+    entryPoints: programs,
+    outdir: "dist",
+    outExtension: { ".js": ".mjs" },
+    format: "esm",
+    banner: { js: `#!/usr/bin/env node\n${commonJsNames}` },
+  }),
+  // One function for cli/launch.ts to call, since Node.js 20 can keep the bytecode of a script but not of a module.
+  build({
+    ...forNode,
+    entryPoints: ["cli/main.ts"],
+    outfile: "dist/kkctl.js",
+    format: "cjs",
+    supported: { "dynamic-import": false },
+    define: { "import.meta.url": "kkUrl" },
+    banner: { js: `(function (require, __filename) { ${scriptNames}` },
+    footer: { js: "})" },
+  }),
+]);
 await Promise.all(Object.keys(programs).map((name) => chmod(`dist/${name}.mjs`, 0o755)));
+
+// This apply loads its code and reads its plan, and then ends for want of a context, having contacted nothing.
+spawnSync(process.execPath, ["-", "apply", "examples/confined-hosts.yaml", "--context", "none"], {
+  input: warmUp.outputFiles[0]?.text,
+  env: { KKCTL_HOME: "/nonexistent" },
+});
 
 await build({
   entryPoints: ["index.html", "app.ts", "style.css", "icon.svg"].map((name) => `cli/ui/client/${name}`),

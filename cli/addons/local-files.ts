@@ -1,7 +1,6 @@
 import { readFile, stat } from "node:fs/promises";
 import { join } from "node:path";
 import { Readable } from "node:stream";
-import { helmArtifact, localHelmArtifact, plannedAddons, urlKey, usesHelm } from "../../coordinator/addons/index.ts";
 import { digestOf } from "../../shared/blobs/digest.ts";
 import { KkError } from "../../shared/errors.ts";
 import type { Source } from "../../shared/gen/kkctl/v1/common_pb.ts";
@@ -10,7 +9,6 @@ import { artifactInFolder } from "../artifacts/local-files.ts";
 import type { LocalBlob } from "../artifacts/upload.ts";
 import { whyUnreadable } from "../plan/files.ts";
 import { type LoadedPlan, resolvePlanPath } from "../plan/index.ts";
-import { packChart } from "./pack-chart.ts";
 
 /** What rendering the add-ons needs from this machine, by key: their own charts, and what the downloads folder has. */
 export async function localAddonFiles({
@@ -18,6 +16,11 @@ export async function localAddonFiles({
   folder,
 }: Pick<LoadedPlan, "plan" | "folder">): Promise<Map<string, LocalBlob>> {
   const found = new Map<string, LocalBlob>();
+  if (!plan.spec.kubernetes) return found;
+  // It brings an HTTP client, which is slow to load.
+  const { helmArtifact, localHelmArtifact, plannedAddons, urlKey, usesHelm } = await import(
+    "../../coordinator/addons/index.ts"
+  );
   const addons = plannedAddons(plan.spec);
   for (const { chart, field } of addons) {
     if (chart?.path === undefined) continue;
@@ -45,6 +48,7 @@ export async function localAddonFiles({
 }
 
 async function read(path: string, source: Source): Promise<LocalBlob> {
+  const { packChart } = await import("./pack-chart.ts");
   try {
     const bytes = (await stat(path)).isDirectory() ? await packChart(path) : await readFile(path);
     return { name: path, digest: digestOf(bytes), size: bytes.length, open: () => Readable.from([bytes]) };

@@ -1,4 +1,3 @@
-import { createLogUpdate } from "log-update";
 import type { Run, RunEvent, TaskStatus } from "../../shared/gen/kkctl/v1/coordinator_pb.ts";
 import { printable } from "../output/format.ts";
 import { isLive, painterFor } from "../output/terminal.ts";
@@ -16,7 +15,7 @@ export interface Display {
 
 const FRAME_MS = 200;
 
-export function displayFor(run: Run, verbose: boolean): Display {
+export async function displayFor(run: Run, verbose: boolean): Promise<Display> {
   return isLive(process.stderr) && !verbose ? liveDisplay(run, process.stderr) : plainDisplay(verbose, process.stderr);
 }
 
@@ -32,7 +31,8 @@ function plainDisplay(verbose: boolean, stream: NodeJS.WriteStream): Display {
 }
 
 /** Draws on a timer, so that a burst of events costs one frame. */
-function liveDisplay(run: Run, stream: NodeJS.WriteStream): Display {
+async function liveDisplay(run: Run, stream: NodeJS.WriteStream): Promise<Display> {
+  const { createLogUpdate } = await import("log-update");
   const board = new RunBoard(run);
   // Hiding the cursor would install a signal handler that ends the process on Ctrl-C.
   const update = createLogUpdate(stream, { showCursor: true });

@@ -85,7 +85,7 @@ async function watchToEnd(
   options: FollowOptions,
   signal: AbortSignal,
 ): Promise<{ readonly run: Run; readonly beganWork: boolean; readonly lost?: KkError }> {
-  const display = displayFor(run, options.verbose ?? false);
+  const display = await displayFor(run, options.verbose ?? false);
   const watcher = new Watcher(run, display, signal);
   const onLost = (): void => display.say("Lost the coordinator. Reconnecting…");
   const lost = await withReconnection(client, { ...options, signal, onLost }, (...args) => watcher.watch(...args))

@@ -1,7 +1,6 @@
 import { constants } from "node:fs";
 import { access, mkdir, mkdtemp, readdir, rename, rm } from "node:fs/promises";
 import { delimiter, isAbsolute, join } from "node:path";
-import { execa } from "execa";
 import { KkError, messageOf } from "../../shared/errors.ts";
 import { atLeast, bareVersion, parseVersion, type Version } from "../../shared/values/version.ts";
 
@@ -42,6 +41,7 @@ export async function natsServerOnPath(home: string): Promise<string | undefined
 }
 
 export async function natsVersionOf(binary: string): Promise<Version> {
+  const { execa } = await import("execa"); // slow to load, and most commands find a coordinator serving
   const { stdout, shortMessage } = await execa(binary, ["--version"], { reject: false });
   const found = /v(\d+\.\d+\.\d+)/.exec(stdout ?? "")?.[1];
   const version = found === undefined ? undefined : parseVersion(found);
@@ -54,6 +54,7 @@ export async function natsVersionOf(binary: string): Promise<Version> {
 
 /** apt checks the package against the archive's signed lists, and needs no root to download. */
 async function unpackDebianPackage(scratch: string): Promise<string> {
+  const { execa } = await import("execa");
   const options = { cwd: scratch, timeout: 300_000 };
   await execa("apt-get", ["download", "nats-server"], options);
   const [archive = ""] = await readdir(scratch);

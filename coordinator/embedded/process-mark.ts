@@ -1,6 +1,5 @@
 import { readFile } from "node:fs/promises";
 import { setTimeout as sleep } from "node:timers/promises";
-import { execa } from "execa";
 
 /** Names one process for good: its id alone may go to another after it ends. */
 export interface ProcessMark {
@@ -33,6 +32,7 @@ export async function terminate(mark: ProcessMark | undefined, graceMs: number):
 /** Undefined for a process that has ended, even if nobody has collected it yet. */
 async function startOf(pid: number): Promise<string | undefined> {
   if (process.platform !== "linux") {
+    const { execa } = await import("execa");
     const env = { LC_ALL: "C", TZ: "UTC" };
     const { stdout } = await execa("ps", ["-o", "state=,lstart=", "-p", String(pid)], { reject: false, env });
     return /^[^Z\s]\S*\s+(.+)$/.exec(stdout.trim())?.[1];
