@@ -12,7 +12,10 @@ import { gatherFacts } from "./facts/index.ts";
 import type { Host } from "./host/host.ts";
 import { nodeHealth } from "./kubernetes/node-health.ts";
 import { checkHealth } from "./resources/health/index.ts";
+import type { ReadContext } from "./resources/resource.ts";
 import type { Ledger } from "./state/ledger.ts";
+
+const FRESH_MS = 2000;
 
 interface Condition {
   readonly drift: Change[];
@@ -25,6 +28,7 @@ export class NodeObserver {
   readonly #ledger: Ledger;
   readonly #engine: Engine;
   #last: Condition = { drift: [], health: [] };
+  #shown?: { readonly units: ReadonlyMap<string, string>; readonly at: number; readonly quiet?: number };
 
   constructor(host: Host, ledger: Ledger, engine: Engine) {
     this.#host = host;
@@ -33,7 +37,9 @@ export class NodeObserver {
   }
 
   async facts(request: FactsRequest): Promise<Facts> {
-    const facts = await gatherFacts(this.#host, request);
+    const shown = { units: new Map<string, string>(), at: performance.now(), quiet: this.#engine.quietSince };
+    this.#shown = shown;
+    const facts = await gatherFacts(this.#host, request, shown.units);
     const { epoch, membership } = this.#ledger;
     return {
       ...facts,
@@ -44,13 +50,20 @@ export class NodeObserver {
     };
   }
 
+  /** Every look at a node begins with its facts, so what follows at once need not start systemctl again. */
+  context(signal: AbortSignal): ReadContext {
+    const { units, at = 0, quiet } = this.#shown ?? {};
+    const fresh = quiet !== undefined && quiet === this.#engine.quietSince && performance.now() - at < FRESH_MS;
+    return { host: this.#host, signal, shownUnits: fresh ? units : undefined };
+  }
+
   /** A task's work in progress is not drift, so while one runs this is the last answer from before it. */
   async condition(facts: Facts, signal: AbortSignal): Promise<Condition> {
     const quiet = this.#engine.quietSince;
     if (quiet === undefined) return this.#last;
     const steps = this.#ledger.entries().map(({ step }) => decodeStep(step));
     const [{ changes, problems }, health] = await Promise.all([
-      inspect(this.#ledger, { steps, secrets: [] }, { host: this.#host, signal }),
+      inspect(this.#ledger, { steps, secrets: [] }, this.context(signal)),
       this.#health(steps, facts, signal),
     ]);
     signal.throwIfAborted();
@@ -63,7 +76,7 @@ export class NodeObserver {
     const cri = steps.some(({ kind }) => kind.case === "containerd");
     const redact = createRedactor(this.#ledger.secrets());
     try {
-      const problems = await checkHealth(create(HealthSchema, { units, cri }), { host: this.#host, signal });
+      const problems = await checkHealth(create(HealthSchema, { units, cri }), this.context(signal));
       return [...problems, ...(await nodeHealth(facts, this.#host))].map((found) => redactProblem(found, redact));
     } catch (caught) {
       return problemsAt(undefined, caught, redact);

@@ -14,6 +14,7 @@ import { describeNode } from "./adoption/found-node.ts";
 import type { Engine } from "./engine/engine.ts";
 import { inspect } from "./engine/inspect.ts";
 import type { NodeStore } from "./engine/task-scope.ts";
+import { hostArch } from "./facts/host-facts.ts";
 import { readKubeconfig } from "./kubernetes/kubeconfig.ts";
 import { listSnapshotFiles, readSnapshotFile } from "./kubernetes/snapshots.ts";
 import { NodeObserver } from "./node-state.ts";
@@ -45,8 +46,10 @@ export function agentHandlers(
   }
 
   return {
-    getFacts: async (request) => ({ facts: await observer.facts(request) }),
-    inspect: (request, { signal }) => inspect(ledger, request, { host, signal }),
+    getFacts: async (request) => ({
+      facts: request.archOnly ? { host: { arch: hostArch() } } : await observer.facts(request),
+    }),
+    inspect: (request, { signal }) => inspect(ledger, request, observer.context(signal)),
     async getNodeState(_request, { signal }) {
       const facts = await observer.facts({ programs: [], folders: [] });
       return { facts, ...(await observer.condition(facts, signal)) };
@@ -76,7 +79,7 @@ export function agentHandlers(
     async probeRegistries(request, { signal }) {
       // Its HTTP client is loaded only on nodes that use it.
       const { probeRegistries } = await import("./proof/prove.ts");
-      return { results: await probeRegistries(request, { host, signal }) };
+      return { results: await probeRegistries(request, observer.context(signal)) };
     },
 
     writeFile: ({ header, file }) => runOne(header, `file:${file?.path}`, { case: "file", value: given(file, "file") }),

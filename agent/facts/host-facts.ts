@@ -1,5 +1,5 @@
 import { statfs } from "node:fs/promises";
-import { availableParallelism, hostname, machine, networkInterfaces, release } from "node:os";
+import { availableParallelism, hostname, machine, networkInterfaces, release, totalmem } from "node:os";
 import { dirname } from "node:path";
 import { create } from "@bufbuild/protobuf";
 import { type HostFacts, HostFactsSchema } from "../../shared/gen/kkctl/v1/facts_pb.ts";
@@ -19,7 +19,7 @@ export async function hostFacts(host: Host, request: FactsRequest): Promise<Host
     await Promise.all([
       osRelease(host),
       host.readText("/etc/machine-id"),
-      totalMemory(),
+      totalMemory(request),
       packageManager(host),
       cgroupVersion(host),
       selinuxMode(host),
@@ -29,19 +29,20 @@ export async function hostFacts(host: Host, request: FactsRequest): Promise<Host
       lookUp(request.programs, (program) => host.which(program)),
       lookUp(request.folders, (folder) => freeBytes(host, folder)),
     ]);
+  const interfaces = networkInterfaces();
   return create(HostFactsSchema, {
     ...os,
     hostname: hostname(),
     machineId: machineId?.trim(),
-    arch: archOf(machine()) ?? machine(),
+    arch: hostArch(),
     kernel: release(),
     cpus: availableParallelism(),
     memoryBytes,
     clockUnixMs: BigInt(Date.now()),
     packageManager: manager,
-    addresses: Object.values(networkInterfaces()).flatMap((found = []) => found.flatMap(({ cidr }) => cidr ?? [])),
+    addresses: Object.values(interfaces).flatMap((found = []) => found.flatMap(({ cidr }) => cidr ?? [])),
     interfaces: Object.fromEntries(
-      Object.entries(networkInterfaces()).flatMap(([name, found = []]) =>
+      Object.entries(interfaces).flatMap(([name, found = []]) =>
         // The label of a second address follows the interface's name after a colon.
         found.map(({ address }) => [address, name.replace(/:.*/, "")]),
       ),
@@ -56,8 +57,14 @@ export async function hostFacts(host: Host, request: FactsRequest): Promise<Host
   });
 }
 
+export function hostArch(): string {
+  return archOf(machine()) ?? machine();
+}
+
 /** The library's `osInfo` and `networkInterfaces` are not used: they start shells and wait for DNS. */
-async function totalMemory(): Promise<bigint> {
+async function totalMemory({ folders }: FactsRequest): Promise<bigint> {
+  // Only a cluster's preflight, which also asks for room in folders, is worth the library's look at all of memory.
+  if (folders.length === 0) return BigInt(totalmem());
   const { mem } = await import("systeminformation/linux/mem");
   return BigInt((await mem()).total);
 }

@@ -8,12 +8,16 @@ import { containerdFacts } from "../resources/containerd/facts.ts";
 import { type FactsRequest, hostFacts } from "./host-facts.ts";
 
 /** What the machine shows. The caller adds what only the agent knows: its epoch, membership, ledger and live run. */
-export async function gatherFacts(host: Host, request: FactsRequest): Promise<Facts> {
+export async function gatherFacts(
+  host: Host,
+  request: FactsRequest,
+  shownUnits = new Map<string, string>(),
+): Promise<Facts> {
   const parts = await Promise.all([
     // One line for each part.
     hostFacts(host, request).then((found) => ({ host: found })),
     kubernetesFacts(host).then((found) => ({ kubernetes: found })),
-    containerdFacts(host).then((found) => ({ containerd: found })),
+    containerdFacts(host, shownUnits).then((found) => ({ containerd: found })),
     host.readText(OWN_REGISTRY.ca).then((found) => ({ registryCaPem: found })),
   ]);
   return create(FactsSchema, Object.assign({ agentVersion: PRODUCT_VERSION, confined: host.confined }, ...parts));

@@ -1,7 +1,11 @@
+import { closeSync, fdatasync, fstatSync, fsync, ftruncateSync, openSync, writeFileSync } from "node:fs";
 import { chmod, type FileHandle, mkdir, open, readFile, rename, rm, writeFile } from "node:fs/promises";
 import { basename, dirname, join } from "node:path";
+import { promisify } from "node:util";
 import { systemCode } from "../../shared/errors.ts";
 import type { FileBody } from "./host.ts";
+
+const [syncAll, syncData] = [promisify(fsync), promisify(fdatasync)];
 
 export interface Attributes {
   readonly mode: number;
@@ -49,8 +53,26 @@ export async function makeFolders(location: string, mode: number): Promise<void>
   await syncFolder(dirname(location));
 }
 
-export function syncFolder(location: string): Promise<void> {
-  return withFile(open(location, "r"), (folder) => folder.sync());
+export async function syncFolder(location: string): Promise<void> {
+  const folder = openSync(location, "r");
+  await syncAll(folder).finally(() => closeSync(folder));
+}
+
+/** All of the text or none. Only the wait for the disk is worth a trip through the thread pool. */
+export async function appendText(location: string, text: string, sync: boolean): Promise<void> {
+  const file = openSync(location, "a", 0o600);
+  try {
+    const { size } = fstatSync(file);
+    try {
+      writeFileSync(file, text);
+      if (sync) await syncData(file);
+    } catch (caught) {
+      ftruncateSync(file, size);
+      throw caught;
+    }
+  } finally {
+    closeSync(file);
+  }
 }
 
 export async function withFile(opening: Promise<FileHandle>, use: (file: FileHandle) => Promise<void>): Promise<void> {

@@ -1,5 +1,4 @@
-import { stat } from "node:fs/promises";
-import { unlessMissing } from "./paths.ts";
+import { statOf } from "./paths.ts";
 
 const MOST_REMEMBERED = 4096;
 // File times are coarse: a file this young could change again and keep its times.
@@ -13,7 +12,7 @@ export class FileMemo {
 
   /** Undefined unless it is a regular file. */
   async get(location: string, find: Find): Promise<string | undefined> {
-    const found = await unlessMissing(stat(location));
+    const found = statOf(location);
     if (!found?.isFile()) return undefined;
     const stamp = [found.dev, found.ino, found.size, found.mtimeMs, found.ctimeMs].join();
     const known = this.#known.get(location);

@@ -1,18 +1,20 @@
 import { createHash } from "node:crypto";
-import { createReadStream, existsSync, mkdirSync, realpathSync, type Stats } from "node:fs";
-import { chmod, open, readdir, readFile, rename, rm, stat, symlink, unlink, writeFile } from "node:fs/promises";
+import { createReadStream, existsSync, mkdirSync, readFileSync, realpathSync, type Stats } from "node:fs";
+import { chmod, open, readdir, readFile, rename, rm, symlink, unlink, writeFile } from "node:fs/promises";
 import { dirname } from "node:path";
 import { Readable } from "node:stream";
 import { KkError } from "../../shared/errors.ts";
-import { makeFolders, replaceFile, syncFolder, temporaryFor, withFile } from "./atomic-write.ts";
+import { appendText, makeFolders, replaceFile, syncFolder, temporaryFor, withFile } from "./atomic-write.ts";
 import { FileMemo } from "./file-memo.ts";
 import type { FileBody, FileInfo, Host, RunOptions, RunResult, StartedProgram, WriteOptions } from "./host.ts";
-import { checkPath, linkTarget, resolveUnder, unlessMissing } from "./paths.ts";
+import { checkPath, linkTarget, resolveUnder, statOf, unlessMissing } from "./paths.ts";
 import { commandFailed, findProgram, runProgram } from "./programs.ts";
 import { removeEmptyFolder, removeTree } from "./remove-tree.ts";
 import { explainWrite, notAFile } from "./write-errors.ts";
 
 const VERSION_TIMEOUT_MS = 30_000;
+/** A file up to this size is read at once, which is cheaper than four trips through the thread pool. */
+const SMALL_BYTES = 64 * 1024;
 
 /** This machine, or with `root`, a folder that stands for it and that no path or link can leave. */
 export function createHost(root?: string): Host {
@@ -39,7 +41,9 @@ class LocalHost implements Host {
   }
 
   async read(path: string): Promise<Buffer | undefined> {
-    return unlessMissing(readFile(await this.#locate(path)));
+    const location = this.#locate(path);
+    const found = statOf(location);
+    return found && unlessMissing(contentOf(location, found));
   }
 
   async readText(path: string): Promise<string | undefined> {
@@ -47,23 +51,23 @@ class LocalHost implements Host {
   }
 
   readStream(path: string): Readable {
-    const locate = (): Promise<string> => this.#locate(path);
+    const locate = (): string => this.#locate(path);
     async function* chunks(): AsyncIterable<Buffer> {
-      yield* createReadStream(await locate());
+      yield* createReadStream(locate());
     }
     return Readable.from(chunks(), { objectMode: false });
   }
 
   async readLink(path: string): Promise<string | undefined> {
-    return linkTarget(await this.#locate(path, false));
+    return linkTarget(this.#locate(path, false));
   }
 
-  realPath(path: string): Promise<string> {
+  async realPath(path: string): Promise<string> {
     return resolveUnder(this.#root, path, true);
   }
 
   async stat(path: string): Promise<FileInfo | undefined> {
-    const found = await unlessMissing(stat(await this.#locate(path)));
+    const found = statOf(this.#locate(path));
     if (!found) return undefined;
     return {
       type: typeOf(found),
@@ -76,17 +80,18 @@ class LocalHost implements Host {
   }
 
   async digest(path: string): Promise<string | undefined> {
-    return this.#digests.get(await this.#locate(path), digestOfFile);
+    return this.#digests.get(this.#locate(path), digestOfFile);
   }
 
   async list(folder: string): Promise<string[]> {
-    return ((await unlessMissing(readdir(await this.#locate(folder)))) ?? []).sort();
+    const location = this.#locate(folder);
+    return ((statOf(location) && (await unlessMissing(readdir(location)))) ?? []).sort();
   }
 
   async write(path: string, body: FileBody, options: WriteOptions = {}): Promise<void> {
     const location = this.#root + (await this.realPath(path));
     await this.#inTurn(temporaryFor(location), path, async () => {
-      const old = await unlessMissing(stat(location));
+      const old = statOf(location);
       if (old && !old.isFile()) throw notAFile(path);
       await replaceFile(location, body, {
         mode: options.mode ?? (old ? old.mode & 0o7777 : 0o644),
@@ -99,29 +104,22 @@ class LocalHost implements Host {
   }
 
   async append(path: string, text: string, { sync }: { readonly sync: boolean }): Promise<void> {
-    await withFile(open(await this.#locate(path), "a", 0o600), async (file) => {
-      const { size } = await file.stat();
-      try {
-        await file.appendFile(text);
-        if (sync) await file.datasync();
-      } catch (caught) {
-        await file.truncate(size);
-        throw explainWrite(path, caught);
-      }
+    await appendText(this.#locate(path), text, sync).catch((caught: unknown) => {
+      throw explainWrite(path, caught);
     });
   }
 
   async writeInPlace(path: string, text: string): Promise<void> {
-    await writeFile(await this.#locate(path), text);
+    await writeFile(this.#locate(path), text);
   }
 
   async remove(path: string): Promise<void> {
-    const location = await this.#locate(path, false);
+    const location = this.#locate(path, false);
     await unlessMissing(unlink(location).then(() => syncFolder(dirname(location))));
   }
 
   async symlink(target: string, path: string): Promise<void> {
-    const location = await this.#locate(path, false);
+    const location = this.#locate(path, false);
     const temporary = temporaryFor(location);
     await this.#inTurn(temporary, path, async () => {
       await makeFolders(dirname(location), 0o755);
@@ -133,20 +131,20 @@ class LocalHost implements Host {
   }
 
   async makeFolder(path: string, mode = 0o755): Promise<void> {
-    await makeFolders(await this.#locate(path), mode);
+    await makeFolders(this.#locate(path), mode);
   }
 
   async makePrivateFolder(path: string): Promise<void> {
     await this.makeFolder(path, 0o700);
-    await chmod(await this.#locate(path), 0o700);
+    await chmod(this.#locate(path), 0o700);
   }
 
   async removeEmptyFolder(path: string): Promise<void> {
-    await removeEmptyFolder(await this.#locate(path, false));
+    await removeEmptyFolder(this.#locate(path, false));
   }
 
   async removeTree(path: string): Promise<void> {
-    const resolved = await resolveUnder(this.#root, path, false);
+    const resolved = resolveUnder(this.#root, path, false);
     if (resolved === "/") {
       throw new KkError({ code: "change-refused", message: `${path} is the root folder`, remedy: "Name another." });
     }
@@ -167,7 +165,7 @@ class LocalHost implements Host {
       const { exitCode, stdout } = await this.tryRun([path, "--version"], { timeoutMs: VERSION_TIMEOUT_MS });
       return exitCode === 0 ? stdout : undefined;
     };
-    return (await this.#versions.get(await this.#locate(path), ask)) ?? "";
+    return (await this.#versions.get(this.#locate(path), ask)) ?? "";
   }
 
   async tryRun(argv: readonly string[], options?: RunOptions): Promise<RunResult> {
@@ -184,9 +182,9 @@ class LocalHost implements Host {
     return result;
   }
 
-  async #locate(path: string, followLast = true): Promise<string> {
+  #locate(path: string, followLast = true): string {
     checkPath(path);
-    return this.confined ? this.#root + (await resolveUnder(this.#root, path, followLast)) : path;
+    return this.confined ? this.#root + resolveUnder(this.#root, path, followLast) : path;
   }
 
   /** Writes that share a temporary file take turns. */
@@ -208,10 +206,15 @@ function typeOf(found: Stats): FileInfo["type"] {
   return found.isDirectory() ? "directory" : "other";
 }
 
+async function contentOf(location: string, found: Stats): Promise<Buffer> {
+  return found.isFile() && found.size <= SMALL_BYTES ? readFileSync(location) : readFile(location);
+}
+
 // One buffer, reused, so that hashing a large binary leaves no garbage behind.
 async function digestOfFile(location: string, size: number): Promise<string> {
   const hash = createHash("sha256");
-  const buffer = Buffer.allocUnsafe(Math.min(Math.max(size, 4096), 512 * 1024));
+  if (size <= SMALL_BYTES) return `sha256:${hash.update(readFileSync(location)).digest("hex")}`;
+  const buffer = Buffer.allocUnsafe(Math.min(size, 512 * 1024));
   await withFile(open(location, "r"), async (file) => {
     for (let read = await file.read(buffer); read.bytesRead > 0; read = await file.read(buffer)) {
       hash.update(buffer.subarray(0, read.bytesRead));

@@ -1,4 +1,4 @@
-import { readlink } from "node:fs/promises";
+import { lstatSync, readlinkSync, type Stats, statSync } from "node:fs";
 import { isAbsolute } from "node:path";
 import { KkError, systemCode } from "../../shared/errors.ts";
 
@@ -23,20 +23,28 @@ export async function unlessMissing<T>(work: Promise<T>): Promise<T | undefined>
   }
 }
 
-export async function linkTarget(location: string): Promise<string | undefined> {
+/**
+ * Undefined where the path, or a folder on the way to it, is missing. Look-ups are synchronous: most are of paths that
+ * are absent, and a trip through the thread pool with an error at its end costs many times the system call.
+ */
+export function statOf(location: string, look: typeof statSync = statSync): Stats | undefined {
   try {
-    return await unlessMissing(readlink(location));
+    return look(location, { throwIfNoEntry: false });
   } catch (caught) {
-    if (systemCode(caught) === "EINVAL") return undefined;
+    if (systemCode(caught) === "ENOTDIR") return undefined;
     throw caught;
   }
+}
+
+export function linkTarget(location: string): string | undefined {
+  return statOf(location, lstatSync)?.isSymbolicLink() ? readlinkSync(location) : undefined;
 }
 
 /**
  * Follows links as the kernel would if `root` were `/`, so that neither `..` nor a link leads out of it.
  * The result is relative to `root`, starts with a slash and need not exist.
  */
-export async function resolveUnder(root: string, path: string, followLast: boolean): Promise<string> {
+export function resolveUnder(root: string, path: string, followLast: boolean): string {
   checkPath(path);
   const ahead = partsOf(path);
   const resolved: string[] = [];
@@ -47,7 +55,7 @@ export async function resolveUnder(root: string, path: string, followLast: boole
       continue;
     }
     const follow = followLast || ahead.length > 0;
-    const target = follow ? await linkTarget([root, ...resolved, part].join("/")) : undefined;
+    const target = follow ? linkTarget([root, ...resolved, part].join("/")) : undefined;
     if (target === undefined) {
       resolved.push(part);
       continue;

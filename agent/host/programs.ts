@@ -1,9 +1,10 @@
-import { access, constants, stat } from "node:fs/promises";
+import { accessSync, constants } from "node:fs";
 import { constants as osConstants } from "node:os";
 import { join } from "node:path";
 import { createInterface } from "node:readline";
 import { KkError } from "../../shared/errors.ts";
 import type { RunOptions, RunResult, StartedProgram } from "./host.ts";
+import { statOf } from "./paths.ts";
 
 const SYSTEM_PATH = ["/usr/local/sbin", "/usr/local/bin", "/usr/sbin", "/usr/bin", "/sbin", "/bin"];
 const DEFAULT_TIMEOUT_MS = 30 * 60_000;
@@ -19,11 +20,12 @@ function searchPath(): string[] {
   return [...new Set([...inherited, ...SYSTEM_PATH])];
 }
 
-export async function findProgram(program: string, folders: string[] = searchPath()): Promise<string | undefined> {
+export function findProgram(program: string, folders: string[] = searchPath()): string | undefined {
   for (const candidate of program.includes("/") ? [program] : folders.map((folder) => join(folder, program))) {
     try {
-      await access(candidate, constants.X_OK);
-      if ((await stat(candidate)).isFile()) return candidate;
+      if (!statOf(candidate)?.isFile()) continue;
+      accessSync(candidate, constants.X_OK);
+      return candidate;
     } catch {
       // Not in this folder.
     }
@@ -39,7 +41,7 @@ export async function runProgram(
   const { input, signal, timeoutMs = DEFAULT_TIMEOUT_MS } = options;
   const [program = "", ...args] = argv;
   const { execa } = await import("execa");
-  const file = await findProgram(program, options.env?.PATH?.split(":"));
+  const file = findProgram(program, options.env?.PATH?.split(":"));
   if (!file) return { exitCode: 127, stdout: "", stderr: `${program}: no such program` };
   signal?.throwIfAborted();
 

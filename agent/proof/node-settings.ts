@@ -14,6 +14,7 @@ import { parseVersion } from "../../shared/values/version.ts";
 import type { Host } from "../host/host.ts";
 import { hostsFoldersOf, portlessName } from "../resources/containerd/carry-over.ts";
 import { readUnit } from "../resources/containerd/unit.ts";
+import type { ReadContext } from "../resources/resource.ts";
 
 /** What a node's containerd has besides the plan. It stays in force, so a proof has to count it. */
 export interface NodeSettings {
@@ -30,8 +31,8 @@ export interface NodeRoute {
 /** The file is only read here, so no version of it is too new. */
 const ANY_RELEASE = parseVersion("99.0.0");
 
-export async function readNodeSettings(host: Host): Promise<NodeSettings> {
-  const { configPath, pid } = await readUnit(host);
+export async function readNodeSettings({ host, shownUnits }: ReadContext): Promise<NodeSettings> {
+  const { configPath, pid } = await readUnit(host, shownUnits);
   const config = modernised(parseToml((await host.readText(configPath)) ?? "", configPath), ANY_RELEASE);
   // A proxy that an earlier plan set leaves with it.
   if (!pid || (await host.stat(PROXY_DROP_IN))) return { config, configPath };

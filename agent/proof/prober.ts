@@ -1,7 +1,14 @@
 import { lookup } from "node:dns/promises";
 import { isIP } from "node:net";
 import { setTimeout as sleep } from "node:timers/promises";
-import { checkServerIdentity, createSecureContext, type PeerCertificate, type SecureVersion } from "node:tls";
+import {
+  checkServerIdentity,
+  createSecureContext,
+  type PeerCertificate,
+  type SecureContext,
+  type SecureContextOptions,
+  type SecureVersion,
+} from "node:tls";
 import type { RegistryEndpoint } from "../../shared/gen/kkctl/v1/registry_pb.ts";
 import type { Fault } from "../../shared/registry/causes.ts";
 import { RegistryClient, type RegistryClientOptions } from "../../shared/registry/client.ts";
@@ -70,13 +77,14 @@ export class Prober {
 
   async #connect(endpoint: RegistryEndpoint, maxVersion: SecureVersion): Promise<Connection> {
     const { clientCert, clientKey, ca } = endpoint;
-    // One context for all connections: parsing the system's CAs takes longer than the rest of a probe.
-    const secureContext = createSecureContext({
+    const options = {
       ca: [await this.#roots(), ca].filter(Boolean),
       cert: clientCert || undefined,
       key: clientKey || undefined,
       maxVersion,
-    });
+    };
+    // One context for all connections: parsing the system's CAs takes longer than the rest of a probe.
+    const secureContext = endpoint.plainHttp ? contextOnDemand(options) : createSecureContext(options);
     const connect = { timeout: CONNECT_MS, secureContext, checkServerIdentity: checkAltNames };
     const client = new RegistryClient(endpoint, { ...this.#options, readOnly: true, stallMs: ANSWER_MS, connect });
     const url = new URL(originOf(endpoint));
@@ -92,6 +100,17 @@ export class Prober {
     }
     return "";
   }
+}
+
+/** A plain-HTTP registry needs one only if it sends the probe on to HTTPS, for a token or a blob. */
+function contextOnDemand(options: SecureContextOptions): SecureContext {
+  let made: SecureContext | undefined;
+  return {
+    get context(): unknown {
+      made ??= createSecureContext(options);
+      return made.context;
+    },
+  };
 }
 
 /** A resolver that never answers would otherwise look like a registry that does not. */

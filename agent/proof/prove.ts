@@ -32,7 +32,7 @@ export async function probeRegistries(request: ProbeRegistriesRequest, context: 
   const isSettled = ({ image, unlessPresent }: Probe): boolean => unlessPresent && present.includes(image);
   if (request.probes.every(isSettled)) return request.probes.map(() => create(ProbeResultSchema, { present: true }));
 
-  const settings: NodeSettings = socket ? { config: {}, configPath: "" } : await readNodeSettings(host);
+  const settings: NodeSettings = socket ? { config: {}, configPath: "" } : await readNodeSettings(context);
   const planned = request.network ? networkOptions(request.network) : {};
   const done = new AbortController();
   const asking = AbortSignal.any([signal, done.signal]);

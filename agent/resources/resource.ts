@@ -15,6 +15,8 @@ export interface Difference {
 export interface ReadContext {
   readonly host: Host;
   readonly signal: AbortSignal;
+  /** What `systemctl show` said of some units a moment ago. Never set in a task, which always looks for itself. */
+  readonly shownUnits?: ReadonlyMap<string, string>;
 }
 
 export interface ObserveContext<Spec, State> extends ReadContext {

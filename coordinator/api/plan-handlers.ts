@@ -129,7 +129,7 @@ function unheard(signal: AbortSignal): { signal: AbortSignal; note: () => void }
 /** An absent agent is installed anew, so one that is known to exist and may only be busy gets a second chance. */
 async function reach(node: string, agent: AgentClient, signal: AbortSignal, tryTwice: boolean): Promise<NodeReach> {
   try {
-    const { facts } = await agent.getFacts({}, { signal, timeoutMs: REACH_TIMEOUT_MS });
+    const { facts } = await agent.getFacts({ archOnly: true }, { signal, timeoutMs: REACH_TIMEOUT_MS });
     return create(NodeReachSchema, {
       node,
       state: AgentState.READY,

@@ -1,16 +1,22 @@
 import { create } from "@bufbuild/protobuf";
+import { CONTAINERD_UNIT } from "../../../shared/containerd/names.ts";
 import { type ContainerdFacts, ContainerdFactsSchema } from "../../../shared/gen/kkctl/v1/facts_pb.ts";
 import type { Host } from "../../host/host.ts";
-import { readUnit, type Unit } from "./unit.ts";
+import { parseUnit, showUnit, type Unit } from "./unit.ts";
 
 export interface Installed {
   readonly binary: string;
   readonly version: string;
 }
 
-export async function containerdFacts(host: Host): Promise<ContainerdFacts | undefined> {
+export async function containerdFacts(
+  host: Host,
+  shownUnits: Map<string, string>,
+): Promise<ContainerdFacts | undefined> {
   if (host.confined) return undefined;
-  const unit = await readUnit(host);
+  const shown = await showUnit(host);
+  if (shown !== "") shownUnits.set(CONTAINERD_UNIT, shown);
+  const unit = parseUnit(shown);
   const installed = await installedContainerd(host, unit);
   if (!installed) return undefined;
   const runcVersion = await versionOf(host, await host.which("runc"));

@@ -39,7 +39,7 @@ const USUAL_STATE = "/run/containerd";
 type Context = ObserveContext<Containerd, ContainerdState>;
 
 export async function observeContainerd(spec: Containerd, context: Context): Promise<ContainerdState> {
-  const unit = await readUnit(context.host);
+  const unit = await readUnit(context.host, context.shownUnits);
   try {
     return await examine(spec, unit, context);
   } catch (caught) {

@@ -2,7 +2,7 @@ import { CONFIG_FILE, CONTAINERD_UNIT, sparesContainers } from "../../../shared/
 import { KkError } from "../../../shared/errors.ts";
 import type { Host } from "../../host/host.ts";
 import type { ReadContext } from "../resource.ts";
-import { unitStatuses } from "../service/systemd.ts";
+import { STATUS_PROPERTIES, unitStatuses } from "../service/systemd.ts";
 
 export interface Unit {
   readonly active: boolean;
@@ -16,12 +16,20 @@ export interface Unit {
   readonly followers: readonly string[];
 }
 
-const PROPERTIES = "LoadState,ActiveState,KillMode,ExecStart,MainPID,RequiredBy,BoundBy,ConsistsOf";
+const PROPERTIES = [...STATUS_PROPERTIES, "KillMode", "ExecStart", "MainPID", "RequiredBy", "BoundBy", "ConsistsOf"];
 
-export async function readUnit(host: Host): Promise<Unit> {
-  const argv = ["systemctl", "show", `--property=${PROPERTIES}`, CONTAINERD_UNIT];
-  const { stdout } = await host.tryRun(argv, { timeoutMs: 60_000 });
-  const field = (name: string): string => new RegExp(`^${name}=(.*)$`, "m").exec(stdout)?.[1] ?? "";
+/** Empty if systemd does not answer. */
+export async function showUnit(host: Host): Promise<string> {
+  const argv = ["systemctl", "show", `--property=${PROPERTIES.join(",")}`, CONTAINERD_UNIT];
+  return (await host.tryRun(argv, { timeoutMs: 60_000 })).stdout;
+}
+
+export async function readUnit(host: Host, shownUnits?: ReadContext["shownUnits"]): Promise<Unit> {
+  return parseUnit(shownUnits?.get(CONTAINERD_UNIT) ?? (await showUnit(host)));
+}
+
+export function parseUnit(shown: string): Unit {
+  const field = (name: string): string => new RegExp(`^${name}=(.*)$`, "m").exec(shown)?.[1] ?? "";
   return {
     active: field("ActiveState") === "active",
     killMode: field("LoadState") === "loaded" ? field("KillMode") : "",

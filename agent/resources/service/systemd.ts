@@ -6,7 +6,7 @@ const QUERY_TIMEOUT_MS = 60_000;
 const JOB_TIMEOUT_MS = 180_000;
 const JOURNAL_LINES = 15;
 
-const PROPERTIES = [
+export const STATUS_PROPERTIES = [
   ...["Id", "LoadState", "UnitFileState", "ActiveState", "SubState", "Type", "NRestarts"],
   ...["ActiveEnterTimestampMonotonic", "ExecMainExitTimestampMonotonic"],
 ];
@@ -46,9 +46,13 @@ export function parseUnitStatus(block: string): UnitStatus {
 }
 
 /** In the order asked for, with one call. */
-export async function unitStatuses(units: readonly string[], { host, signal }: ReadContext): Promise<UnitStatus[]> {
-  if (units.length === 0) return [];
-  const argv = ["systemctl", "show", `--property=${PROPERTIES.join(",")}`, "--", ...units];
+export async function unitStatuses(
+  units: readonly string[],
+  { host, signal, shownUnits }: ReadContext,
+): Promise<UnitStatus[]> {
+  const shown = units.flatMap((unit) => shownUnits?.get(unit) ?? []);
+  if (shown.length === units.length) return shown.map(parseUnitStatus);
+  const argv = ["systemctl", "show", `--property=${STATUS_PROPERTIES.join(",")}`, "--", ...units];
   const { stdout } = await host.run(argv, { signal, timeoutMs: QUERY_TIMEOUT_MS });
   return stdout.trim().split("\n\n").map(parseUnitStatus);
 }
