@@ -71,6 +71,7 @@ export async function packedFleet(count) {
       const { has } = nextPlan();
       const time = await seconds(() => run("apply", plan));
       assert(nodes.every(has));
+      await run("status"); // waits for the coordinator's look at the changed nodes, which would slow the next run
       return time;
     },
     arrivals: async () => (await Promise.all(packs.map((pack) => pack.call("arrivals")))).flat(),
