@@ -24,6 +24,7 @@ export default defineConfig({
       suite("cluster", 3, 10 * MINUTE),
       suite("access", 4, 10 * MINUTE),
       suite("lifecycle", 4, 15 * MINUTE),
+      suite("operator", 4, 5 * MINUTE),
       suite("offline", 4, 10 * MINUTE),
       suite("adoption", 4, 10 * MINUTE),
       suite("faults", 5, 5 * MINUTE),

@@ -3,6 +3,7 @@
 #
 #   install-agent.sh survey          describes this host and changes nothing
 #   install-agent.sh install [PORT]  checks the release in this script's folder, installs it and enables the service
+#   install-agent.sh adopt PORT      enables the agent of the kk-agent package, in place of installing one
 #   install-agent.sh try SECONDS     restarts into that release, and back unless it is installed in time
 #   install-agent.sh uninstall       removes the agent, its key and its records
 set -eu
@@ -13,6 +14,8 @@ state=/var/lib/kkctl
 trial=/run/kk-agent-trial
 unit=/etc/systemd/system/kk-agent.service
 
+packaged() { [ -x /usr/lib/kk-agent/kk-agent ] && [ ! -e "$unit" ]; }
+
 survey() {
   echo "system=$(uname -s)"
   echo "arch=$(uname -m)"
@@ -20,6 +23,7 @@ survey() {
   echo "clock=$(date +%s)"
   echo "machine=$(cat /etc/machine-id /proc/sys/kernel/random/boot_id 2>/dev/null | tr -d '\n')$(uname -n)"
   echo "systemd=$([ -d /run/systemd/system ] && echo yes)"
+  echo "packaged=$(packaged && echo yes)"
   echo "releases=$(ls "$top/releases" 2>/dev/null | tr '\n' ' ')"
   echo "run=$(cat /run/kk-agent/live-run 2>/dev/null)"
   echo "certificate=$(sed -n 's/.*"certificatePem":"\([^"]*\)".*/\1/p' "$state/identity/credentials.json" 2>/dev/null |
@@ -75,6 +79,13 @@ activate() {
   systemctl --quiet enable kk-agent.service
 }
 
+adopt() {
+  mkdir -p /etc/default
+  others=$(grep -v '^KK_AGENT_PORT=' /etc/default/kk-agent 2>/dev/null || true)
+  { [ -z "$others" ] || printf '%s\n' "$others"; echo "KK_AGENT_PORT=$1"; } | place 600 /etc/default/kk-agent
+  systemctl --quiet enable kk-agent.service
+}
+
 try() {
   end_trial
   systemd-run --quiet --unit=kk-agent-trial --on-active="$1" --timer-property=AccuracySec=1s \
@@ -90,7 +101,7 @@ end_trial() {
 
 uninstall() {
   end_trial
-  if [ -e "$unit" ]; then
+  if [ -e "$unit" ] || packaged; then
     systemctl --quiet disable kk-agent.service
     systemctl stop kk-agent.service
   fi
@@ -101,8 +112,9 @@ uninstall() {
 
 case ${1:-} in
 survey) survey ;;
+adopt) adopt "$2" ;;
 try) stage; try "$2" ;;
 install) stage; activate "${2:-}" ;;
 uninstall) uninstall ;;
-*) echo "usage: install-agent.sh survey | install [PORT] | try SECONDS | uninstall" >&2; exit 2 ;;
+*) echo "usage: install-agent.sh survey | install [PORT] | adopt PORT | try SECONDS | uninstall" >&2; exit 2 ;;
 esac

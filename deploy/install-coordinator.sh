@@ -2,7 +2,7 @@
 # Installs and starts one NATS server and one coordinator replica, from a folder that `kk-coordinator setup` wrote.
 # Run it as root, from that folder's copy on the host that it is named after.
 set -eu
-PATH=/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin
+PATH=/usr/lib/kk-coordinator/bin:/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin
 cd "$(dirname "$0")"
 
 for program in nats-server kk-coordinator; do
@@ -18,7 +18,7 @@ for service in kk-nats kk-coordinator; do
   getent passwd "$service" >/dev/null || useradd --system --user-group --home-dir / --shell /bin/false "$service"
   install -d -m 750 -g "$service" "/etc/$service"
   install -m 640 -g "$service" "$service"/* "/etc/$service/"
-  install -m 644 "$service.service" /etc/systemd/system/
+  [ -e "/usr/lib/systemd/system/$service.service" ] || install -m 644 "$service.service" /etc/systemd/system/
 done
 case $(nats-server --version) in
 *v2.9.*) sed -i '/"sync_interval"/d' /etc/kk-nats/nats.conf ;; # 2.9 refuses the key

@@ -8,7 +8,7 @@ const REDACTED = "[redacted]";
 const SHORTEST_GUESS = 6;
 
 const NAME =
-  "(?:pass(?:word|wd|phrase)?|secret|token|credential|authorization|auth|cookie|" +
+  "(?:pass(?:word|wd|phrase)?|secret|token|credential|authorization|auth|cookie|signature|" +
   "(?:api|access|account|private|secret|certificate|encryption)[-_]?key|key[-_]?data)s?";
 const QUOTED = String.raw`"(?:\\.|[^"\\])*"|'(?:''|[^'])*'`;
 const SECRET_NAME = new RegExp(`${NAME}$`, "i");
@@ -21,6 +21,7 @@ const SHAPES = [
   /(:\/\/[^\s:/@"]*:)(?!\d+(?:\/|[",]))([^\s"]+)(?=@)/g,
   /(:\/\/)([^\s:/@"]+)(?=@)/g,
   /(proxy["']?\s*[:=]\s*["']?[^\s:/@"]+:)(?!\/\/)([^\s"]+)(?=@)/gi,
+  /(\bname: *["']?\w*(?:PASSWORD|SECRET|TOKEN|KEY)\w*["']?\s+value: *)(.+)/gi, // a pod's variable
   /(\b(?:Bearer|Basic) +)(?!realm=)([\w.~+/=-]{8,})/g,
   /()(\b[a-z0-9]{6}\.[a-z0-9]{16}\b)/g, // a bootstrap token
   /(\bK10[0-9a-f]{64}::)(\S+)/g, // a k3s token
@@ -103,7 +104,8 @@ function continuationOf(value: string, indent: number): (line: string) => boolea
       return inside;
     };
   }
+  const isBelow = (line: string): boolean => line.search(value === "" ? /[^\s-]/ : /\S/) > indent;
   // With nothing after the colon, `authorization:` and its like hold further settings, which are judged by name.
   const holdsSettings = (line: string): boolean => isHarmless(value) && /^\s*(\[|["\w.-]+:(\s|$))/.test(line);
-  return (line) => line.trim() === "" || (line.search(/\S/) > indent && !holdsSettings(line));
+  return (line) => line.trim() === "" || (isBelow(line) && !holdsSettings(line));
 }

@@ -22,7 +22,7 @@ interface FleetOptions {
 interface Candidate {
   readonly node: PlanNode;
   readonly survey: Survey;
-  readonly release: Release;
+  readonly release?: Release;
 }
 
 const SURVEYS_AT_ONCE = 32;
@@ -66,13 +66,14 @@ export async function installAgents(
     const survey = await logins.asRoot(node, (shell) => surveyHost(shell, node));
     if (!takeOver) refuseForeign(survey, `${plan.name}/${node.name}`, client.caPem);
     if (takeOver) refuseLiveRun(survey);
-    return { node, survey, release: await releaseFor(survey) };
+    return { node, survey, release: survey.packaged ? undefined : await releaseFor(survey) };
   });
   problems.push(...sharedMachines(candidates));
   if (problems.length > 0) throw new KkError(problems);
 
   const started = await onEach(candidates, INSTALLS_AT_ONCE, async ({ node, survey, release }) => {
-    note(`${node.name}: ${survey.certificate ? "enrolling the agent again" : "installing the agent"}`);
+    const first = release ? "installing the agent" : "enrolling the packaged agent";
+    note(`${node.name}: ${survey.certificate ? "enrolling the agent again" : first}`);
     const sign = async (csrPem: string): Promise<string> => {
       const { certificatePem, caPem } = await client.enrolNode({ plan: plan.name, node: node.name, csrPem });
       return certificatePem + caPem;

@@ -3,25 +3,28 @@ import { AGENT_FOLDER } from "../../shared/agent-release.ts";
 import { KkError } from "../../shared/errors.ts";
 import type { Release } from "./release.ts";
 import type { RootShell } from "./shell.ts";
-import type { Survey } from "./survey.ts";
+import { runInstaller, type Survey } from "./survey.ts";
 
 export interface Installation {
   readonly survey: Survey;
-  readonly release: Release;
+  /** None for a host that has the package. */
+  readonly release?: Release;
   readonly port: number;
   readonly takeOver: boolean;
   /** Has the coordinator sign a request, and gives the node's certificate and then the CA's. */
   sign(csrPem: string): Promise<string>;
 }
 
-const AGENT = `${AGENT_FOLDER}/bin/kk-agent`;
 const RECEIVE = 'umask 022 && mkdir -p "$1" && gzip -d >"$1/$2"';
 
 export async function installAgent(shell: RootShell, installation: Installation): Promise<void> {
-  await placeRelease(shell, installation);
-  const csrPem = await shell("make the agent's key", [AGENT, "request"]);
+  const { release, port } = installation;
+  if (release) await placeRelease(shell, release, installation);
+  else await runInstaller(shell, "enable the packaged agent", "adopt", String(port));
+  const agent = release ? `${AGENT_FOLDER}/bin/kk-agent` : "/usr/bin/kk-agent";
+  const csrPem = await shell("make the agent's key", [agent, "request"]);
   const request = /-----BEGIN CERTIFICATE REQUEST-----[^-]+-----END CERTIFICATE REQUEST-----/.exec(csrPem)?.[0];
-  const enrol = [AGENT, "enrol", ...(installation.takeOver ? ["--take-over"] : [])];
+  const enrol = [agent, "enrol", ...(installation.takeOver ? ["--take-over"] : [])];
   await shell("enrol the agent", enrol, await installation.sign(request ?? csrPem));
   await shell("start the agent", ["systemctl", "restart", "kk-agent.service"]);
 }
@@ -39,7 +42,7 @@ export async function diagnoseAgent(shell: RootShell, port: number, cause: strin
   return new KkError({ code: "unhealthy", message, remedy: "Mend what it reports, and apply again." });
 }
 
-async function placeRelease(shell: RootShell, { survey, release, port }: Installation): Promise<void> {
+async function placeRelease(shell: RootShell, release: Release, { survey, port }: Installation): Promise<void> {
   const install = (folder: string): Promise<string> =>
     shell("install the agent", ["sh", `${folder}/install-agent.sh`, "install", String(port)]);
   if (survey.releases.includes(release.id)) {

@@ -13,6 +13,8 @@ export interface Survey {
   readonly glibc: string;
   /** The same for two addresses of one machine, and different for two clones of one image. */
   readonly machine: string;
+  /** The host has the kk-agent package, so it needs no agent from kkctl. */
+  readonly packaged?: true;
   readonly releases: readonly string[];
   /** The run whose task the agent there is executing now, or empty. */
   readonly liveRun: string;
@@ -23,8 +25,13 @@ export interface Survey {
 /** Well inside what certificates allow for, and beyond what a slow login explains. */
 const MOST_SKEW_MS = 10 * 60_000;
 
-export async function runInstaller(shell: RootShell, doing: string, verb: "survey" | "uninstall"): Promise<string> {
-  return shell(doing, ["sh", "-s", verb], await readFile(packageFile("deploy/install-agent.sh")));
+export async function runInstaller(
+  shell: RootShell,
+  doing: string,
+  verb: "survey" | "adopt" | "uninstall",
+  ...args: string[]
+): Promise<string> {
+  return shell(doing, ["sh", "-s", verb, ...args], await readFile(packageFile("deploy/install-agent.sh")));
 }
 
 export async function surveyHost(shell: RootShell, node: PlanNode): Promise<Survey> {
@@ -51,6 +58,7 @@ export function parseSurvey(output: string, node: Pick<PlanNode, "arch">, now: n
     arch,
     glibc: value("glibc"),
     machine: value("machine"),
+    packaged: value("packaged") === "yes" || undefined,
     releases: value("releases").split(" "),
     liveRun: value("run"),
     certificate: certificateIn(output),

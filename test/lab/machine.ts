@@ -24,18 +24,18 @@ export function whyNoLab(): string | undefined {
   return probe.failed ? `lab hosts need namespaces (${probe.stderr || probe.shortMessage})` : undefined;
 }
 
-function missingPackages(): string[] {
-  return Object.entries(TOOLS)
+function missingPackages(tools: Readonly<Record<string, string>>): string[] {
+  return Object.entries(tools)
     .filter(([tool]) => !(tool.startsWith("/") ? existsSync(tool) : findOnPath(tool)))
     .map(([, name]) => name);
 }
 
-export async function installTools(): Promise<void> {
-  if (missingPackages().length === 0) return;
-  if (!isRoot() || !findOnPath("apt-get")) throw new Error(`The lab needs: ${missingPackages().join(", ")}`);
+export async function installTools(tools: Readonly<Record<string, string>> = TOOLS): Promise<void> {
+  if (missingPackages(tools).length === 0) return;
+  if (!isRoot() || !findOnPath("apt-get")) throw new Error(`The lab needs: ${missingPackages(tools).join(", ")}`);
   const lock = await takeLock("/run/lock/kkctl-lab-tools", "another process to install the lab's tools");
   try {
-    const packages = missingPackages();
+    const packages = missingPackages(tools);
     if (packages.length === 0) return;
     say(`installing with apt-get: ${packages.join(", ")}`);
     const apt = execa({ env: { DEBIAN_FRONTEND: "noninteractive" }, stdin: "ignore" });

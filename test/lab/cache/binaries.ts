@@ -92,3 +92,11 @@ export function corednsPath(): Promise<string> {
   const url = `https://github.com/coredns/coredns/releases/download/v${version}/coredns_${version}_linux_amd64.tgz`;
   return fromArchive("coredns", `coredns==${version}`, url, ".sha256", "coredns");
 }
+
+/** The one on PATH, else conda-forge's. */
+export async function grpcurlPath(): Promise<string> {
+  const upstream = (): Promise<void> => Promise.reject(new Error("Put grpcurl or micromamba on PATH."));
+  const fetch = (): Promise<string> =>
+    programFolder("grpcurl", { programs: ["grpcurl"], conda: ["grpcurl"], upstream });
+  return findOnPath("grpcurl") ?? join(await fetch(), "grpcurl");
+}

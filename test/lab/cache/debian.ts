@@ -52,3 +52,7 @@ export function toolsTree(): Promise<string> {
     await run(["ln", "--symbolic", "--force", "usr/lib", "usr/lib64", dir]);
   });
 }
+
+export function promtoolPath(): Promise<string> {
+  return debianProgram("trixie", "usr/bin/promtool");
+}

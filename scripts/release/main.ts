@@ -1,0 +1,94 @@
+import { createReadStream } from "node:fs";
+import { mkdir, mkdtemp, readdir, rename, rm, writeFile } from "node:fs/promises";
+import { basename, dirname, join, resolve } from "node:path";
+import { Command, Option } from "commander";
+import { execa } from "execa";
+import { printProblems } from "../../cli/output/problems.ts";
+import { formatSums } from "../../shared/agent-release.ts";
+import { measure } from "../../shared/blobs/digest.ts";
+import { KkError, toKkError } from "../../shared/errors.ts";
+import { packageFile } from "../../shared/package-file.ts";
+import { PRODUCT_VERSION } from "../../shared/product.ts";
+import { ARCHES, type Arch, archOf } from "../../shared/values/arch.ts";
+import { buildDeb } from "./deb.ts";
+import { type Build, stagePackages } from "./packages.ts";
+import { buildRpm } from "./rpm.ts";
+import { stageTree } from "./tree.ts";
+
+const TOOLS = { archive: "tar", deb: "dpkg-deb", rpm: "rpmbuild" };
+type Format = keyof typeof TOOLS;
+const FORMATS = Object.keys(TOOLS);
+const RELEASED = /^(kkctl-.+\.tar\.gz|kk-.+\.(deb|rpm))$/;
+
+interface Flags extends Pick<Build, "revision" | "maintainer" | "out"> {
+  readonly arch: Arch[];
+  readonly format: Format[];
+  readonly plan: string;
+  readonly level: string;
+}
+
+async function buildArchive(tree: string, { version, arch, level, out }: Build): Promise<string> {
+  const file = join(out, `kkctl-${version}-linux-${arch}.tar.gz`);
+  const options = ["--sort=name", "--owner=0", "--group=0", "--numeric-owner", "--mode=u+rw,go=rX"];
+  const compress = `--use-compress-program=gzip --no-name -${Math.max(level, 1)}`;
+  await execa("tar", ["--create", ...options, compress, "--file", file, "--directory", dirname(tree), basename(tree)]);
+  return file;
+}
+
+async function buildFor(flags: Flags, arch: Arch, work: string): Promise<string[]> {
+  const build: Build = { ...flags, arch, version: PRODUCT_VERSION, level: Number(flags.level), out: work };
+  const tree = await stageTree(flags.plan, arch, work);
+  const packages = (await stagePackages(tree, arch, work)).map(async (staged) => [
+    // In turn, as each format reads the same folder and one adds to it.
+    ...(flags.format.includes("deb") ? [await buildDeb(staged, build)] : []),
+    ...(flags.format.includes("rpm") ? [await buildRpm(staged, build)] : []),
+  ]);
+  return (await Promise.all([flags.format.includes("archive") ? buildArchive(tree, build) : [], ...packages])).flat();
+}
+
+async function release(flags: Flags): Promise<void> {
+  if (!/^\d[\w.]*$/.test(flags.revision)) {
+    throw new KkError({ code: "usage", message: `${flags.revision} is no revision`, remedy: "Give a number." });
+  }
+  for (const format of flags.format) {
+    if (!(await execa(TOOLS[format], ["--version"], { reject: false })).failed) continue;
+    const remedy = `Install it (on Debian: apt-get install dpkg rpm), or leave ${format} out of --format.`;
+    throw new KkError({ code: "usage", message: `${TOOLS[format]} is not installed`, remedy });
+  }
+  process.umask(0o022);
+  const out = resolve(flags.out);
+  await mkdir(out, { recursive: true });
+  const work = await mkdtemp(join(out, ".work-"));
+  try {
+    const files: string[] = [];
+    for (const arch of new Set(flags.arch)) files.push(...(await buildFor(flags, arch, join(work, arch))));
+    // An earlier release stays until all of this one is built.
+    for (const name of await readdir(out)) if (RELEASED.test(name)) await rm(join(out, name));
+    const digests: Record<string, string> = {};
+    for (const file of files) {
+      digests[basename(file)] = (await measure(createReadStream(file))).digest;
+      await rename(file, join(out, basename(file)));
+    }
+    await writeFile(join(out, "SHA256SUMS"), formatSums(digests));
+    process.stdout.write(formatSums(digests));
+  } finally {
+    await rm(work, { recursive: true, force: true });
+  }
+}
+
+await new Command("npm run release --")
+  .description("Build kkctl's archives, the packages of the agent and the coordinator, and their checksums")
+  .addOption(new Option("--arch <name...>", "the processors").choices(ARCHES).default([archOf(process.arch)]))
+  .addOption(new Option("--format <name...>", "what to build").choices(FORMATS).default(FORMATS))
+  .addOption(new Option("--level <0-9>", "of compression").choices([..."0123456789"]).default("6"))
+  .option("--revision <number>", "of the packages, to build one version again", "1")
+  .option("--maintainer <text>", "for the packages", "kkctl <kkctl@localhost>")
+  .option("--plan <file>", "says where to download from", packageFile("scripts/release/downloads.yaml"))
+  .option("--out <folder>", "an earlier release in it is replaced", "release")
+  .addHelpText("after", "\nExample:\n  npm run release -- --arch amd64 arm64")
+  .action(release)
+  .parseAsync()
+  .catch((caught: unknown) => {
+    printProblems(toKkError(caught).problems);
+    process.exitCode = 1;
+  });
