@@ -20,7 +20,7 @@ import type { Host } from "../host/host.ts";
 
 const CONNECT_MS = 5000;
 /** A cache that has to ask its own upstream first is slow to answer. */
-const ANSWER_MS = 7000;
+const ANSWER_MS = 6000;
 const HUNG_UP = /closed|ECONNRESET|EPIPE/;
 
 /** Where Go programs look for the system's CAs. The first that exists counts. */
