@@ -6,7 +6,7 @@ import { afterAll, expect, test } from "vitest";
 import { hexOf, measure } from "../../shared/blobs/digest.ts";
 import { storeBlob, storeDocument } from "../lab/oci.ts";
 import { kkctlJson, skopeoDigest } from "../support/bundles.ts";
-import { createLab, describeLab, eventually, labPlan, runKkctl, startRegistry } from "../support/index.ts";
+import { createLab, describeLab, labPlan, startRegistry } from "../support/index.ts";
 
 const OCI = "application/vnd.oci.image";
 const LAYER_BYTES = 2_000_000_000;
@@ -53,13 +53,9 @@ describeLab("a 2 GB layer", () => {
     const dir = await lab.tempDir();
     const bundle = join(dir, "site.tar");
 
-    // Each Node.js process that kkctl starts leaves its own peak behind.
     const probe = join(dir, "probe.cjs");
-    await writeFile(
-      probe,
-      `const fs = require("fs"), name = process.argv[1].includes("coordinator") ? "coordinator" : process.env.STAGE;
-       process.on("exit", () => fs.writeFileSync("${dir}/peak-" + name, fs.readFileSync("/proc/self/status")));`,
-    );
+    const record = `fs.writeFileSync("${dir}/peak-" + process.env.STAGE, fs.readFileSync("/proc/self/status"))`;
+    await writeFile(probe, `const fs = require("fs"); process.on("exit", () => ${record});`);
     const run = (STAGE, args, options) =>
       kkctlJson(args, { lab, timeout: 500_000, env: { STAGE, NODE_OPTIONS: `--require ${probe}` }, ...options });
     const planWith = async (spec) =>
@@ -76,13 +72,13 @@ describeLab("a 2 GB layer", () => {
     await run("apply", ["apply", await planWith({}), "--bundle", bundle]);
     expect(await host.output(["ctr", "-n", "k8s.io", "images", "check"])).toMatch(/team\/large:1 .* complete .* true/);
 
-    await runKkctl(["coordinator", "stop"], { lab });
+    const { pid } = JSON.parse(await readFile(join(lab.dir, "kkctl-home/embedded/serving.json"), "utf8"));
     const peaks = {
+      coordinator: peakIn(await readFile(`/proc/${pid}/status`, "utf8")),
       agent: peakIn(await host.output("cat /proc/$(systemctl show --value -p MainPID kk-agent)/status")),
     };
-    for (const name of ["export", "push", "apply", "coordinator"]) {
-      peaks[name] = peakIn(await eventually(() => readFile(join(dir, `peak-${name}`), "utf8")));
-    }
+    for (const name of ["export", "push", "apply"])
+      peaks[name] = peakIn(await readFile(join(dir, `peak-${name}`), "utf8"));
     console.info(
       Object.entries(peaks)
         .map(([name, bytes]) => `${name} ${Math.round(bytes / 1e6)} MB`)
