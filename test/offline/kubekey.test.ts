@@ -1,0 +1,70 @@
+import { writeFile } from "node:fs/promises";
+import { join } from "node:path";
+import { execa } from "execa";
+import { afterAll, beforeAll, expect, test } from "vitest";
+import { imageBuilder, kkctlJson } from "../support/bundles.ts";
+import { webTemplates, writeChart } from "../support/charts.ts";
+import { startFaultyProxy } from "../support/faulty-proxy.ts";
+import {
+  downloadsFolder,
+  helmPath,
+  loopback,
+  serveFolder,
+  startRegistry,
+  tempDir,
+  VERSIONS,
+} from "../support/index.ts";
+
+const { kubernetes: version } = VERSIONS;
+const dir = tempDir();
+const COMPONENTS = ["apiserver", "controller-manager", "scheduler", "proxy"].map((name) => `kube-${name}:${version}`);
+const OWN = [...COMPONENTS, "pause:3.10.1", "etcd:3.6.5-0", "coredns/coredns:v1.12.1"];
+let registry, site, proxy;
+
+beforeAll(async () => {
+  [registry, site] = await Promise.all([startRegistry(loopback()), serveFolder(loopback(), join(dir, "site"))]);
+  proxy = await startFaultyProxy({ hosts: { "charts.test": site.port } });
+  const image = await imageBuilder()({ arches: ["amd64"], bytes: 100 });
+  for (const name of [...OWN, "team/app:1", "team/web:1"]) await registry.addImage(name, image);
+  await writeChart(join(dir, "web"), "1.0.0", {
+    "templates/web.yaml": webTemplates("team/web:1")["templates/web.yaml"],
+  });
+  const helm = async (...args) => execa(await helmPath(), args, { cwd: dir, env: { HOME: dir } });
+  await helm("package", "web", "--destination=site");
+  await helm("repo", "index", "site");
+});
+afterAll(() => Promise.all([registry.stop(), site.close(), proxy.close()]));
+
+/** Exports a KubeKey document. The overlay and the proxy keep every request on loopback. */
+async function exported(document, overlay, flags) {
+  const sources = { mirrors: { "*": [`http://${registry.host}`] }, downloads: { folder: await downloadsFolder() } };
+  const documents = [document, { kind: "Plan", spec: { ...sources, ...overlay } }];
+  const file = join(dir, "kubekey.yaml");
+  await writeFile(file, documents.map((one) => JSON.stringify(one)).join("\n---\n"));
+  const args = ["bundle", "export", file, "--out", join(dir, "site.tar"), ...flags];
+  return (await kkctlJson(args, { home: join(dir, "home"), env: proxy.env })).bundle.images.map(({ source }) => source);
+}
+
+const own = OWN.map((name) => `registry.k8s.io/${name}`);
+
+test("a Manifest with no hosts is exported", async () => {
+  const images = [`docker.io/kubesphere/kube-proxy:${version}`, "docker.io/team/app:1"];
+  const spec = { arches: ["amd64"], kubernetesDistributions: [{ type: "kubernetes", version }], images };
+  const manifest = { apiVersion: "kubekey.kubesphere.io/v1alpha2", kind: "Manifest", spec };
+  expect((await exported(manifest, {}, ["--images-only"])).sort()).toEqual([...own, "docker.io/team/app:1"].sort());
+});
+
+test("a Config with no hosts is exported, with an add-on's chart, its image and Helm", async () => {
+  const spec = {
+    kubernetes: { kube_version: version },
+    cni: { type: "other", cni_plugins_version: VERSIONS.cniPlugins },
+  };
+  const config = { apiVersion: "kubekey.kubesphere.io/v1", kind: "Config", spec };
+  const addons = [{ name: "web", chart: { repository: "http://charts.test", name: "web", version: "1.0.0" } }];
+  const overlay = { addons, offline: true, containerd: { source: "existing" } };
+  expect((await exported(config, overlay, [])).sort()).toEqual([...own, "docker.io/team/web:1"].sort());
+  const { stdout } = await execa("tar", ["-tf", join(dir, "site.tar")]);
+  for (const part of [/^downloads\/.*web.*1\.0\.0/m, /^downloads\/get\.helm\.sh\//m, /\/kubelet$/m]) {
+    expect(stdout).toMatch(part);
+  }
+});
