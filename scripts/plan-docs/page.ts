@@ -59,8 +59,8 @@ folder, and may start with \`~\`. Only \`kkctl\` reads them and the variables, a
 | Nesting | ${LIMITS.depth} levels |
 | Hosts that KubeKey's ranges stand for | ${count(LIMITS.rangeHosts)} |
 
-Size and tokens are checked before parsing. The others are found where the parser meets them, so in a large file
-that refusal takes as long as validating it would.
+Size, tokens, nesting and aliases are checked in a pass that keeps nothing, which counts low where it is unsure.
+What it misses, and a range, is found by parsing, so that refusal takes as long as validating the file would.
 
 | \`kkctl validate\` of | CPU time | Peak memory |
 |---|---|---|

@@ -5,6 +5,7 @@ import type { Problem } from "../../../shared/gen/kkctl/v1/common_pb.ts";
 import { LIMITS } from "../limits.ts";
 import { mistake, refusal, sourceAt } from "../mistakes.ts";
 import { decodeYaml } from "./decode.ts";
+import { refuseExpansion, surveyLimits, tooDeep } from "./survey.ts";
 import { explainSyntax, LOOKS_LIKE_SPACE, ODD_SPACE, QUOTE } from "./syntax-errors.ts";
 import { type Entry, isNull, type Tree } from "./tree.ts";
 
@@ -16,10 +17,13 @@ export interface YamlFile {
   readonly problems: readonly Problem[];
 }
 
+/** A shorter text is parsed in a moment, and cannot have too many tokens. */
+const SURVEYED_FROM = 100_000;
+
 /** Throws if the file is not YAML or is past a limit. */
 export function readYaml(bytes: Uint8Array, file: string): YamlFile {
   const text = decodeYaml(bytes, file);
-  refuseTooManyTokens(text, file);
+  if (text.length > SURVEYED_FROM) surveyLimits(text, file);
   const counter = new LineCounter();
   const builder = new TreeBuilder(file, counter);
   // The library's own check for duplicate keys takes quadratic time.
@@ -30,16 +34,6 @@ export function readYaml(bytes: Uint8Array, file: string): YamlFile {
   return { file, documents, problems: builder.problems };
 }
 
-/** Counting keeps nothing, while parsing keeps every token. */
-function refuseTooManyTokens(text: string, file: string): void {
-  if (text.length * 2 < LIMITS.tokens) return;
-  let count = 0;
-  for (const _ of new Lexer().lex(text)) {
-    if (++count <= LIMITS.tokens) continue;
-    throw refusal(sourceAt(file, 0), `the file has more than ${LIMITS.tokens} YAML tokens`, "Split the plan.");
-  }
-}
-
 function* tokensOf(text: string, file: string, counter: LineCounter): Generator<CST.Token> {
   const parser = new Parser(counter.addNewLine);
   counter.addNewLine(0);
@@ -48,10 +42,6 @@ function* tokensOf(text: string, file: string, counter: LineCounter): Generator<
     if (parser.stack.length > LIMITS.depth + 2) throw tooDeep(file, counter.lineStarts.length);
   }
   yield* parser.end();
-}
-
-function tooDeep(file: string, line: number): KkError {
-  return refusal(sourceAt(file, line), `the file is nested more than ${LIMITS.depth} levels deep`, "Flatten it.");
 }
 
 function refuseSyntaxErrors(
@@ -174,10 +164,7 @@ class TreeBuilder {
     this.#characters += characters;
     this.#deepest = Math.max(this.#deepest, depth);
     if (depth > LIMITS.depth) throw tooDeep(this.#file, line);
-    if (this.#values <= LIMITS.values && this.#characters <= LIMITS.bytes) return;
-    const limit = this.#values > LIMITS.values ? `${LIMITS.values} values` : `${LIMITS.bytes / 2 ** 20} MiB`;
-    const message = `with its aliases expanded, the file has more than ${limit}`;
-    throw refusal(sourceAt(this.#file, line), message, "Use fewer aliases, or split the plan.");
+    refuseExpansion(this.#values, this.#characters, this.#file, line);
   }
 
   #report(line: number, message: string, remedy: string): void {
