@@ -4,6 +4,7 @@ import { type FileHandle, mkdir, open, readdir, rename, rm, stat, utimes } from 
 import { join } from "node:path";
 import type { Readable } from "node:stream";
 import { KkError, messageOf, systemCode } from "../errors.ts";
+import { appendAll } from "./append-all.ts";
 import { type Content, hexOf, type Measured } from "./digest.ts";
 
 export const CHUNK_BYTES = 256 * 1024;
@@ -136,12 +137,11 @@ export class BlobStore {
       hash = createHash("sha256");
       size = 0;
     }
-    for await (const chunk of content) {
-      await this.#local(file.appendFile(chunk));
+    const onChunk = (chunk: Uint8Array): void => {
       hash.update(chunk);
       size += chunk.length;
-    }
-    await this.#local(file.sync());
+    };
+    await appendAll(file, content, { onChunk, explain: (caught) => diskError(this.folder, caught) });
     return { digest: `sha256:${hash.digest("hex")}`, size };
   }
 

@@ -1,4 +1,5 @@
 import { once } from "node:events";
+import type { Http2Stream } from "node:http2";
 import type { PeerCertificate } from "node:tls";
 import { create, type DescMethod, type MessageInitShape, type MessageShape, toBinary } from "@bufbuild/protobuf";
 import type { GenService, GenServiceMethods } from "@bufbuild/protobuf/codegenv2";
@@ -97,6 +98,7 @@ function adapt<Caller>(
     call.once("cancelled", cancel);
     try {
       const caller = await guard(call.getAuthContext()?.sslPeerCertificate, localName);
+      if (methodKind === "client_streaming") widenWindow(call);
       // A handler that stops reading must still be able to send its status.
       const input = streamsIn ? call.iterator({ destroyOnReturn: false }) : call.request;
       const reply = handler(input, { caller, peer: call.getPeer(), signal: controller.signal });
@@ -113,6 +115,22 @@ function adapt<Caller>(
       call.off("cancelled", cancel);
     }
   };
+}
+
+const UPLOAD_WINDOW_BYTES = 2 * 1024 * 1024;
+
+/**
+ * With HTTP/2's usual window, an upload waits for a round trip after every 64 KB. grpc-js has no such setting for a
+ * server, so this reaches for the session, and does nothing if a later release has moved it.
+ */
+function widenWindow(call: ServerCall): void {
+  const session = (call as unknown as { call?: { stream?: Http2Stream } }).call?.stream?.session;
+  if (!session || session.destroyed) return;
+  // A session takes only ten changes that its peer has yet to acknowledge.
+  const size = session.state.effectiveLocalWindowSize;
+  if (size === undefined || size >= UPLOAD_WINDOW_BYTES) return;
+  session.settings({ initialWindowSize: UPLOAD_WINDOW_BYTES });
+  session.setLocalWindowSize(UPLOAD_WINDOW_BYTES);
 }
 
 // Trailers are small. A call that can have a long report returns it in its response.

@@ -1,5 +1,6 @@
 import { createHash, type KeyObject } from "node:crypto";
 import { open, rename, rm } from "node:fs/promises";
+import { appendAll } from "../../../shared/blobs/append-all.ts";
 import { diskError } from "../../../shared/blobs/blob-store.ts";
 import { type Content, digestOf, hexOf } from "../../../shared/blobs/digest.ts";
 import { type TarEntry, tarOf } from "../../../shared/blobs/tar.ts";
@@ -39,13 +40,12 @@ export async function writeBundle(file: string, manifest: Manifest, options: Wri
     const output = await open(partial, "wx", 0o644).catch(local);
     try {
       let written = 0;
-      for await (const chunk of tarOf(entries)) {
+      const onChunk = (chunk: Uint8Array): void => {
         options.signal?.throwIfAborted();
-        await output.appendFile(chunk).catch(local);
         written += chunk.length;
         options.onBytes?.(written);
-      }
-      await output.sync().catch(local);
+      };
+      await appendAll(output, tarOf(entries), { onChunk, explain: (caught) => diskError(file, caught) });
     } finally {
       await output.close();
     }
