@@ -8,6 +8,8 @@ export interface Enlistment {
   readonly finished: boolean;
   /** Files under /etc/kubernetes that were there first, and that a reset leaves. */
   readonly kept: readonly string[];
+  /** The public half of the token that the last join used. */
+  readonly invitation?: string;
 }
 
 export async function readEnlistment(host: Host): Promise<Enlistment | undefined> {

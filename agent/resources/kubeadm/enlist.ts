@@ -5,6 +5,7 @@ import { PKI } from "../../kubernetes/paths.ts";
 import { dataPaths } from "../etcd/data.ts";
 import { clearNode, clusterFiles } from "../kubernetes/reset.ts";
 import type { ActContext, Difference, ReadContext } from "../resource.ts";
+import { INVITATION } from "./invite.ts";
 
 export async function unlessEnlisted(summary: string, { host }: ReadContext): Promise<Difference | undefined> {
   return (await readEnlistment(host))?.finished ? undefined : { summary };
@@ -14,16 +15,31 @@ export async function unlessEnlisted(summary: string, { host }: ReadContext): Pr
 export async function enlist(reset: KubernetesReset, context: ActContext, enter: () => Promise<void>): Promise<void> {
   const { host } = context;
   let enlistment = await readEnlistment(host);
+  const invitation = context.inputs[INVITATION.token]?.split(".")[0];
   if (enlistment) {
+    if (invitation && invitation === enlistment.invitation) await refuseToDropMember(reset, context);
     context.log("clearing an attempt that stopped half-way");
     await clearNode(reset, enlistment, context);
   } else {
     enlistment = { finished: false, kept: await clusterFiles(host) };
     await refuseLeftovers(reset, enlistment.kept, context);
-    await writeEnlistment(host, enlistment);
   }
+  await writeEnlistment(host, { ...enlistment, finished: false, invitation });
   await enter();
   await writeEnlistment(host, { ...enlistment, finished: true });
+}
+
+/**
+ * A member is taken out of etcd just before each invitation. Under the same one it may still have a vote, and as the
+ * second of two, clearing it would end the quorum for good.
+ */
+async function refuseToDropMember({ etcdData }: KubernetesReset, { host }: ActContext): Promise<void> {
+  if (!etcdData || !(await host.stat(dataPaths(etcdData).member))) return;
+  throw new KkError({
+    code: "cluster-not-ready",
+    message: "the join was cut off after the node had started a member of etcd",
+    remedy: "Apply again, which takes that member out first.",
+  });
 }
 
 /** From here on a failure clears these places, so they must hold nothing of another cluster. A CA may be brought. */

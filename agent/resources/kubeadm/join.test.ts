@@ -1,0 +1,34 @@
+import { expect, it, vi } from "vitest";
+import { scriptedContext } from "../../../test/support/folder-host.ts";
+import { kubeadmJoin } from "./join.ts";
+
+vi.mock("../../cri/client.ts", () => ({ isCriReady: async () => false }));
+
+const DATA = "/var/lib/etcd/member/snap/db";
+const spec = { config: "kind: JoinConfiguration\n", server: "", reset: { folders: [], etcdData: "/var/lib/etcd" } };
+
+/** A host on which a join has started a member of etcd, and has then been cut off. */
+async function cutOff() {
+  let joins = 0;
+  const context = scriptedContext({}, async ([program]) => {
+    if (program !== "kubeadm" || joins++ > 0) return {};
+    await context.host.write(DATA, "data");
+    throw new Error("cut off");
+  });
+  const join = (token) => kubeadmJoin.run(spec, { ...context, inputs: { "join.ca": "ca", "join.token": token } });
+  await expect(join("aaaaaa.secret")).rejects.toThrow("cut off");
+  return { join, ...context };
+}
+
+it("keeps the member of etcd running when the same task is resumed", async () => {
+  const { join, host, ran } = await cutOff();
+  await expect(join("aaaaaa.secret")).rejects.toThrow("member of etcd");
+  expect(await host.readText(DATA)).toBe("data");
+  expect(ran).not.toContain("systemctl stop kubelet.service");
+});
+
+it("clears the attempt under a new invitation, before which the member was taken out", async () => {
+  const { join, host } = await cutOff();
+  await join("bbbbbb.secret");
+  expect(await host.readText(DATA)).toBeUndefined();
+});
