@@ -4,11 +4,12 @@ import { documentOf, required } from "./run.ts";
 /** The fields of kubeadm's ClusterConfiguration that the agent looks at. */
 export interface ClusterConfiguration {
   readonly kubernetesVersion: string;
+  readonly controlPlaneEndpoint?: string;
   readonly imageRepository?: string;
   readonly networking?: object;
   readonly featureGates?: object;
   readonly dns?: object;
-  readonly etcd?: { local?: { dataDir?: string }; external?: object };
+  readonly etcd?: { local?: { dataDir?: string; imageTag?: string }; external?: object };
   readonly apiServer?: { certSANs?: string[] };
   readonly controllerManager?: object;
   readonly scheduler?: object;

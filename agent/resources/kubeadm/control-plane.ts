@@ -6,6 +6,7 @@ import { COMPONENTS, type Component, manifestOf } from "../../kubernetes/paths.t
 import type { ActContext, Resource } from "../resource.ts";
 import { type Applied, readApplied, readManifests, recordApplied } from "./applied.ts";
 import { type ClusterConfiguration, clusterConfigurationOf, settingsOf } from "./cluster-configuration.ts";
+import { whyNotReconfigurable } from "./lasting-settings.ts";
 import { kubeadmWith } from "./run.ts";
 import { renewServingCertificate, servingNamesDiffer } from "./serving-certificate.ts";
 import { logsOf, waitForStaticPod } from "./static-pods.ts";
@@ -24,6 +25,7 @@ interface State {
   readonly stale: readonly Component[];
   readonly staleCertificate: boolean;
   readonly running: boolean;
+  readonly refusal?: string;
 }
 
 export const controlPlane: Resource<ControlPlane, State> = {
@@ -40,10 +42,21 @@ export const controlPlane: Resource<ControlPlane, State> = {
       stale: COMPONENTS.filter((name) => edited.includes(name) || reconfigured.includes(name)),
       staleCertificate: applied !== undefined && (await servingNamesDiffer(spec.config, host)),
       running: applied !== undefined,
+      refusal:
+        applied &&
+        whyNotReconfigurable(
+          await clusterConfigurationOf(applied.config),
+          await clusterConfigurationOf(spec.config),
+          manifests.etcd,
+        ),
     };
   },
 
-  compare(_, { diff, stale, staleCertificate }) {
+  compare(_, { diff, stale, staleCertificate, refusal }) {
+    if (refusal) {
+      const remedy = "Apply the plan with the value that the cluster has.";
+      throw new KkError({ code: "change-refused", message: refusal, remedy });
+    }
     if (diff === "" && !staleCertificate) return undefined;
     const summary = `configure the control plane${staleCertificate ? " and renew the API server's certificate" : ""}`;
     return { summary, diff, restarts: stale };
