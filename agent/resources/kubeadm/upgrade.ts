@@ -33,6 +33,8 @@ export const kubeadmUpgrade: Action<KubeadmUpgrade> = {
       await kubeadmWith(config, ["init", "phase", "upload-config", "kubeadm"], context);
       await kubeadm(["upgrade", "apply", kubernetesVersion, "--yes", ...flags], context);
     } else {
+      // The plan may have changed since the first control plane put its configuration there.
+      await kubeadmWith(spec.config, ["init", "phase", "upload-config", "kubeadm"], context);
       await kubeadm(["upgrade", "node", ...flags], context);
     }
     for (const component of COMPONENTS) await waitForStaticPod(component, spec, context);
