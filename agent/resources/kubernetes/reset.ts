@@ -36,7 +36,7 @@ export async function clearNode(
   const { host, signal } = context;
   await writeEnlistment(host, { ...enlistment, finished: false });
   await host.tryRun(["systemctl", "stop", "kubelet.service"], { signal });
-  if (await isCriReady({ signal })) await removeAllPods({ signal });
+  if (await isCriReady({ signal })) await removeAllPods({ signal, log: context.log });
   for (const folder of folders) {
     await unmountBelow(folder, context);
     await host.removeTree(folder);
