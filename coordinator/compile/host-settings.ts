@@ -1,3 +1,4 @@
+import { KkError } from "../../shared/errors.ts";
 import type { Step } from "../../shared/gen/kkctl/v1/step_pb.ts";
 import { PLAN_BLOCK } from "../plan/schema/host-settings.ts";
 import { isAdopted } from "./adoption/scope.ts";
@@ -17,6 +18,15 @@ export function packageSteps(target: Target): Step[] {
 /** Modules come first, since some sysctls exist only once theirs is loaded. The plan's values win. */
 export function kernelSteps({ plan, node, facts }: Target): Step[] {
   const needs = inCluster(plan, node) && !isAdopted({ facts }) ? kernelNeeds(plan) : { modules: [], sysctls: {} };
+  const forwarding = "net.ipv4.ip_forward";
+  if (inCluster(plan, node) && plan.spec.sysctls[forwarding] === "0") {
+    throw new KkError({
+      code: "plan-invalid",
+      message: `with ${forwarding} off, no pod of ${node.name} could be reached`,
+      remedy: "Take it out of sysctls.",
+      source: plan.locate("sysctls", forwarding),
+    });
+  }
   const modules = [...new Set([...needs.modules, ...plan.spec.kernelModules])];
   return [
     ...modules.map((name) => step(`module:${name}`, { case: "kernelModule", value: { name } })),

@@ -49,7 +49,9 @@ export function compileNode(target: Target, purge = false): Program {
   refuseRivals([...files, ...services], [...install, ...settle]);
   const wanted = new Set([...install, ...settle].map(({ id }) => id));
   const unwanted = target.facts.owned.filter((id) => !wanted.has(id));
-  return { install: [...releaseSteps(unwanted, purge), ...install], settle };
+  // A unit that needs the cluster cannot start before the join, though the plan names it too.
+  const early = install.filter((one) => !(services.includes(one) && settle.some(({ id }) => id === one.id)));
+  return { install: [...releaseSteps(unwanted, purge), ...early], settle };
 }
 
 export function stepsOf({ install, settle }: Program): Step[] {

@@ -3,6 +3,8 @@ import { kernelModuleDropIn, sysctlDropIn } from "../../shared/drop-ins.ts";
 import { KkError, problem } from "../../shared/errors.ts";
 import type { Step } from "../../shared/gen/kkctl/v1/step_pb.ts";
 
+const STATIC_POD = /^\/etc\/kubernetes\/manifests\/(etcd|kube-(apiserver|controller-manager|scheduler))\.yaml$/;
+
 /** Of two steps that want different things in one place, the later would win in silence, at every apply. */
 export function refuseRivals(given: readonly Step[], all: readonly Step[]): void {
   const own = all.filter((step) => !given.includes(step));
@@ -21,7 +23,8 @@ function rivalry({ kind }: Step, { kind: own }: Step): { message: string; remedy
     return { message: `kkctl manages ${own.value.unit} itself, and needs it otherwise`, remedy: "Remove this entry." };
   }
   const path = pathOf(kind);
-  if (path === undefined || path !== pathOf(own) || (kind.case === "block" && own.case === "block")) return undefined;
+  const shared = own.case === "controlPlane" ? STATIC_POD.test(path ?? "") : path === pathOf(own);
+  if (path === undefined || !shared || (kind.case === "block" && own.case === "block")) return undefined;
   return {
     message: `kkctl writes ${path} itself, from other fields of the plan`,
     remedy:

@@ -25,7 +25,7 @@ import { serviceStep, step } from "../steps.ts";
 import { addressOf, inCluster, isControlPlane, type Surveyed, type Target } from "../target.ts";
 import { binary, binaryStep, programsOf } from "./binaries.ts";
 import { clusterConfiguration, initConfiguration, joinConfiguration, kubeProxyConfiguration } from "./config.ts";
-import { KUBELET_KUBECONFIG, KUBELET_UNIT, kubeletConfiguration, kubeletSteps } from "./kubelet.ts";
+import { KUBELET_KUBECONFIG, KUBELET_UNIT, kubeletConfiguration, kubeletData, kubeletSteps } from "./kubelet.ts";
 import { restorePhases } from "./restore.ts";
 
 const ADMIN_KUBECONFIG = "/etc/kubernetes/admin.conf";
@@ -139,7 +139,7 @@ function resetScope({ plan, node }: Surveyed): { folders: string[]; etcdData?: s
   const { kubelet, etcd } = kubernetesOf(plan);
   const leftovers = chartPluginOf(plan.spec.kubernetes)?.leftovers ?? [];
   // The kubelet keeps its certificates in its default folder wherever its data is.
-  const folders = new Set([kubelet.dataDir, "/var/lib/kubelet", "/var/lib/cni", ...leftovers]);
+  const folders = new Set([...kubeletData(kubelet.dataDir), "/var/lib/kubelet", "/var/lib/cni", ...leftovers]);
   return {
     folders: [...folders],
     etcdData: isControlPlane(node) && etcdPlacement(plan) === "stacked" ? etcd.dataDir : undefined,
