@@ -19,6 +19,8 @@ export interface StoredPlan {
   readonly input: PlanInput;
   /** The newest revision whose run succeeded. */
   readonly settled?: Plan;
+  /** Its nodes as the failed revisions between those two had them. */
+  readonly stragglers?: readonly [Plan, readonly PlanNode[]][];
   /** Pod subnets by node name. They are given once. */
   readonly podSubnets: ReadonlyMap<string, readonly string[]>;
 }
@@ -43,6 +45,8 @@ export interface OperationContext {
   readonly stored?: StoredPlan;
   /** The number that the plan has, or will get if its checks pass. */
   readonly revision: number;
+  /** The run must leave alone what the whole cluster shares. */
+  readonly nodesOnly?: boolean;
   readonly artifacts: ArtifactSource;
   readonly signal: AbortSignal;
   /** Calls fail unless the agent at the node's address is the one that was enrolled under its name. */

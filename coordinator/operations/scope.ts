@@ -30,11 +30,12 @@ export function storedVersions(stored: StoredPlan | undefined): Plan[] {
   return stored ? [stored.plan, ...(stored.settled ? [stored.settled] : [])] : [];
 }
 
-/** Every node that the coordinator knows the plan to have, under the newest version that has it. */
+/** Every node that the coordinator knows the plan to have, under a version that has it. */
 export function storedNodes(stored: StoredPlan | undefined, except: readonly PlanNode[] = []): [Plan, PlanNode[]][] {
   const seen = new Set(except.map(({ name }) => name));
-  return storedVersions(stored).map((plan) => {
-    const nodes = plan.spec.nodes.filter(({ name }) => !seen.has(name));
+  const versions = storedVersions(stored).map((plan) => [plan, plan.spec.nodes] as const);
+  return [...versions, ...(stored?.stragglers ?? [])].map(([plan, listed]) => {
+    const nodes = listed.filter(({ name }) => !seen.has(name));
     for (const { name } of nodes) seen.add(name);
     return [plan, nodes];
   });

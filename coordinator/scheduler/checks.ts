@@ -73,7 +73,8 @@ export async function check(
   checkGraph(prepared, intent, before);
 
   const { applies } = intent;
-  const known = [applies?.plan ?? intent.concerns, context.stored?.plan, context.stored?.settled].filter(
+  const stragglers = context.stored?.stragglers?.map(([plan]) => plan) ?? [];
+  const known = [applies?.plan ?? intent.concerns, context.stored?.plan, context.stored?.settled, ...stragglers].filter(
     (plan) => plan !== undefined,
   );
   const work = create(RunWorkSchema, {

@@ -12,6 +12,7 @@ import type { StoredPlan } from "../operations/operation.ts";
 import { planFromInput } from "../plan/index.ts";
 import type { Plan } from "../plan/plan.ts";
 import type { LargeRecords, Records } from "./records.ts";
+import { stragglersOf } from "./stragglers.ts";
 
 export interface LoadedRevision {
   readonly input: PlanInput;
@@ -99,6 +100,7 @@ export class PlanStore {
       revision: record.head,
       ...(await this.load(record, record.head)),
       settled: record.settled === 0 ? undefined : (await this.load(record, record.settled)).plan,
+      stragglers: await stragglersOf(record, async (number) => (await this.load(record, number)).plan),
       podSubnets: new Map(placed.map(({ name, podSubnets }) => [name, podSubnets])),
     };
   }
