@@ -1,19 +1,18 @@
 import { create } from "@bufbuild/protobuf";
-import { hasFailure, problem } from "../../shared/errors.ts";
+import { hasFailure } from "../../shared/errors.ts";
 import type { Problem } from "../../shared/gen/kkctl/v1/common_pb.ts";
 import type { ApplyOptions, PlanInput } from "../../shared/gen/kkctl/v1/coordinator_pb.ts";
 import { type PlannedTask, TaskGraphSchema } from "../../shared/gen/kkctl/v1/graph_pb.ts";
-import { runsEtcdApart } from "../compile/etcd/placement.ts";
 import { applyTasks } from "../compile/graph/apply.ts";
 import { failureBudget } from "../compile/graph/waves.ts";
 import { situationOf } from "../compile/graph/work.ts";
-import { isControlPlane, servesCluster } from "../compile/target.ts";
+import { servesCluster } from "../compile/target.ts";
 import { planFromInput } from "../plan/index.ts";
 import type { Plan } from "../plan/plan.ts";
-import type { PlanNode } from "../plan/schema/nodes.ts";
 import { type Assessment, assess } from "./assess.ts";
 import { type Fleet, surveyFleet } from "./fleet.ts";
 import type { OperationContext, Prepared } from "./operation.ts";
+import { controlPlaneRefusals, unroutedJoins } from "./partial-runs.ts";
 import { preflight } from "./preflight/index.ts";
 import { notStarted } from "./prepared.ts";
 import { proveRegistries } from "./proof/index.ts";
@@ -43,7 +42,8 @@ export async function prepareApply(
   const pulling = assessment.problems.some(({ code }) => code === "bundle-incomplete") ? [] : targets;
   const checks = await Promise.all([preflight(targets, context), proveRegistries(pulling, context)]);
   problems.push(...assessment.problems, ...checks.flat());
-  if (options.skipUnreachable) problems.push(...controlPlaneRefusals(fleet.plan, fleet, assessment));
+  problems.push(...controlPlaneRefusals(fleet, works, options.skipUnreachable));
+  problems.push(...unroutedJoins(fleet, context.stored?.settled));
   if (hasFailure(problems)) return notStarted(problems);
 
   const dead = fleet.dead.filter((left) => servesCluster(left.plan, left.node)).map(({ node }) => node);
@@ -58,6 +58,7 @@ export async function prepareApply(
     dead,
     purge: options.purge,
     addons: assessment.addons,
+    nodesOnly: context.nodesOnly,
   });
   await download(plan, tasks, assessment, context);
 
@@ -82,27 +83,6 @@ function absenceProblems({ down, dead }: Fleet, { skipUnreachable }: ApplyOption
   return [
     ...(skipUnreachable ? asWarnings(down, "It is left behind. Apply again when it is back.") : stops),
     ...asWarnings(dead, "It is removed without being cleaned. Wipe the host before it comes back."),
-  ];
-}
-
-/** With one control plane down, restarting another could cost the quorum. */
-function controlPlaneRefusals(plan: Plan, fleet: Fleet, { works }: Assessment): Problem[] {
-  const votes = ({ node }: { readonly node: PlanNode }): boolean => isControlPlane(node) || runsEtcdApart(plan, node);
-  const down = fleet.down.filter(votes);
-  const disturbed = works.some(
-    (work) =>
-      votes(work.target) &&
-      (["joining", "upgrading"].includes(situationOf(work)) ||
-        work.changes.some(({ restarts }) => restarts.length > 0)),
-  );
-  if (down.length === 0 || !(disturbed || fleet.leaving.some(votes))) return [];
-  return [
-    problem({
-      code: "unreachable",
-      message: "the plan changes the control plane, and part of that does not answer",
-      remedy: "Bring it back, or take it out of the plan and apply with --remove-node.",
-      nodes: down.map(({ node }) => node.name),
-    }),
   ];
 }
 

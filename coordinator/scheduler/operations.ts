@@ -136,5 +136,7 @@ async function repairing({ revision, nodes }: RepairOrder, record: PlanRecord, p
     throw new KkError({ code: "cancelled", message, remedy: "Nothing needs doing." });
   }
   const options = create(ApplyOptionsSchema, { limit, skipUnreachable: true });
-  return { repairs, prepare: (context) => prepareApply(repairs.input, options, context) };
+  // The cluster's settings and add-ons may be those of another revision, which a repair must neither undo nor finish.
+  const nodesOnly = revision !== record.head || revision !== record.settled;
+  return { repairs, prepare: (context) => prepareApply(repairs.input, options, { ...context, nodesOnly }) };
 }

@@ -22,7 +22,7 @@ const planOf = (names, spec) =>
   });
 
 /** Each node is `new`, `same`, `changed`, `old` (a version behind), `leaving` or `dead`. */
-function tasksFor(states, spec = {}) {
+function tasksFor(states, spec = {}, input = {}) {
   const named = (...wanted) => Object.keys(states).filter((name) => wanted.includes(states[name]));
   const [before, plan] = [planOf(Object.keys(states), spec), planOf(named("new", "same", "changed", "old"), spec)];
   const surveyed = (from) => (node) => {
@@ -46,7 +46,7 @@ function tasksFor(states, spec = {}) {
   });
   const sponsor = (works.find(({ target }) => target.facts.kubernetes.joined) ?? works[0]).target;
   const leaving = nodesIn("leaving").map(surveyed(before));
-  return applyTasks({ revision: 2, works, sponsor, leaving, dead: nodesIn("dead"), purge: false });
+  return applyTasks({ revision: 2, works, sponsor, leaving, dead: nodesIn("dead"), purge: false, ...input });
 }
 
 /** One line for each wave, but for the two that end every run. */
@@ -120,4 +120,24 @@ it("forgets a dead node first, and keeps the routes to a leaving one until it is
     tasks.find((task) => task.id === id).steps.find((step) => step.id === "routes").kind.value.routes;
   expect(routes("prepare/w2").map(({ via }) => via)).toEqual(["192.0.2.11", "192.0.2.21"]);
   expect(routes("reroute/w2").map(({ via }) => via)).toEqual(["192.0.2.11"]);
+});
+
+it("points workers at the control plane that stays, as those that leave may be half removed", () => {
+  const tasks = tasksFor({ cp1: "same", cp2: "leaving", cp3: "leaving", w1: "changed" });
+  const hosts = tasks.find(({ id }) => id === "change/w1").steps.find(({ id }) => id === "block:/etc/hosts#kkctl");
+  expect(hosts.kind.value.content).toContain("192.0.2.11 api.p.internal");
+});
+
+it("reverts nothing in a run that upgrades some node", () => {
+  const tasks = tasksFor({ cp1: "old", w1: "changed" });
+  expect(tasks.map(({ id }) => id)).toContain("change/w1");
+  expect(tasks.filter(({ revertible }) => revertible)).toEqual([]);
+});
+
+it("leaves the cluster's settings and add-ons alone in a run that is for nodes only", () => {
+  const addons = { network: [], others: [{ id: "addon:db" }], changes: [{ step: "addon:db" }] };
+  const ids = (nodesOnly) =>
+    tasksFor({ cp1: "changed" }, {}, { addons, nodesOnly }).flatMap(({ steps }) => steps.map(({ id }) => id));
+  const [whole, part] = [ids(false), ids(true)];
+  expect(whole.filter((id) => !part.includes(id))).toEqual(["kubeadm:cluster", "addon:db"]);
 });

@@ -7,7 +7,7 @@ import { inCluster, type Surveyed, servesCluster, type Target } from "../target.
 import { type AddonWork, addAddons, addNetwork } from "./addons.ts";
 import { GraphBuilder } from "./builder.ts";
 import { addCleaning, addDraining, addForgetting, addRetiring, withoutDeparting } from "./departure.ts";
-import { addEtcdMembers } from "./etcd.ts";
+import { addEtcdMembers, isEtcdMember } from "./etcd.ts";
 import { addJoins } from "./join.ts";
 import { addRecords, addRollout } from "./rollout.ts";
 import { addUpgrade } from "./upgrade.ts";
@@ -25,6 +25,8 @@ export interface ApplyInput {
   readonly dead: readonly PlanNode[];
   readonly purge: boolean;
   readonly addons?: AddonWork;
+  /** Leaves alone what the whole cluster shares: its settings and its add-ons. */
+  readonly nodesOnly?: boolean;
 }
 
 /** The whole of `apply`. What was found on the nodes decides which parts have tasks. */
@@ -37,28 +39,32 @@ export function applyTasks({
   dead,
   purge,
   addons,
+  nodesOnly,
 }: ApplyInput): PlannedTask[] {
   const graph = new GraphBuilder();
   const situations = works.map(situationOf);
   const nodes = (wanted: Situation): NodeWork[] => works.filter((_, index) => situations[index] === wanted);
+  const speaksFor = nodesOnly ? [] : works;
+  // A rollback would go to a revision whose Kubernetes or etcd can no longer run.
+  const revertible = !situations.includes("upgrading") && !works.some(replacesEtcd);
 
   if (sponsor) addForgetting(graph, dead, sponsor);
   if (etcdElder) addEtcdMembers(graph, works, etcdElder);
   if (sponsor) addUpgrade(graph, nodes("upgrading"), sponsor, revision, etcdElder);
-  addRollout(graph, nodes("changing"), revision);
-  addRecords(graph, nodes("unrecorded"), revision);
+  addRollout(graph, nodes("changing"), revision, revertible);
+  addRecords(graph, nodes("unrecorded"), revision, revertible);
   if (sponsor) {
     const joining = nodes("joining");
     // Joining nodes read the cluster's settings, so those of a running cluster are brought up to date first.
     if (joining.length > 0 && !joining.some(({ target }) => target.node === sponsor.node)) {
       graph.nextWave();
-      graph.add(sponsor.node, "cluster", clusterSteps(sponsor, works, []));
+      graph.add(sponsor.node, "cluster", clusterSteps(sponsor, speaksFor, []));
     }
     addJoins(graph, joining, sponsor, revision);
-    if (addons) addNetwork(graph, addons, sponsor);
+    if (addons && !nodesOnly) addNetwork(graph, addons, sponsor);
     addDraining(graph, works, sponsor);
     graph.nextWave();
-    graph.add(sponsor.node, "cluster", clusterSteps(withoutDeparting(sponsor), works));
+    graph.add(sponsor.node, "cluster", clusterSteps(withoutDeparting(sponsor), speaksFor, works));
     addRetiring(graph, leaving);
     addForgetting(
       graph,
@@ -68,8 +74,12 @@ export function applyTasks({
   }
   addCleaning(graph, leaving, purge);
   addVerification(graph, works);
-  if (sponsor && addons) addAddons(graph, addons, sponsor);
+  if (sponsor && addons && !nodesOnly) addAddons(graph, addons, sponsor);
   return graph.tasks;
+}
+
+function replacesEtcd({ target, changes }: NodeWork): boolean {
+  return isEtcdMember(target) && changes.some(({ step }) => step === "archive:etcd");
 }
 
 /** What the sponsor does for the cluster as a whole. A limited run that leaves it out does only its nodes' part. */

@@ -5,11 +5,16 @@ import { splitIntoWaves } from "./waves.ts";
 import { blobsFor, holdsQuorum, membershipOf, type NodeWork } from "./work.ts";
 
 /** Workers go first, from the canary on, so that control planes get a change last, and one at a time. */
-export function addRollout(graph: GraphBuilder, changing: readonly NodeWork[], revision: number): void {
+export function addRollout(
+  graph: GraphBuilder,
+  changing: readonly NodeWork[],
+  revision: number,
+  revertible: boolean,
+): void {
   const rollout = changing[0]?.target.plan.spec.rollout;
   if (!rollout) return;
   const change = (work: NodeWork, budgeted: boolean): void => {
-    const options = { blobs: blobsFor(work), membership: membershipOf(work.target, revision), revertible: true };
+    const options = { blobs: blobsFor(work), membership: membershipOf(work.target, revision), revertible };
     graph.add(work.target.node, "change", guardedSteps(work), { ...options, budgeted });
   };
   for (const { items, canary } of splitIntoWaves(
@@ -26,11 +31,16 @@ export function addRollout(graph: GraphBuilder, changing: readonly NodeWork[], r
 }
 
 /** These nodes are as planned already, but their ledgers must say so for drift to show. They share the last wave. */
-export function addRecords(graph: GraphBuilder, unrecorded: readonly NodeWork[], revision: number): void {
+export function addRecords(
+  graph: GraphBuilder,
+  unrecorded: readonly NodeWork[],
+  revision: number,
+  revertible: boolean,
+): void {
   for (const { target, program } of unrecorded) {
     graph.add(target.node, "record", stepsOf(program), {
       membership: membershipOf(target, revision),
-      revertible: true,
+      revertible,
     });
   }
 }

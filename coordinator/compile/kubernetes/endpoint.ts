@@ -36,7 +36,8 @@ export function endpointAddress(target: Target): string | undefined {
   if (isControlPlane(node)) return addressOf(target, node);
   if (balancer === "kube-vip") return kubernetesOf(plan).loadBalancer.address;
   if (balancer === "haproxy") return "127.0.0.1";
-  // One that is leaving serves until the one that takes its place has joined.
-  const controlPlane = clusterNodes(target).findLast(isControlPlane);
+  // A plan's only control plane has always joined before another may leave. Of several, some may be new.
+  const staying = plan.spec.nodes.filter(isControlPlane);
+  const controlPlane = staying.length === 1 ? staying[0] : clusterNodes(target).findLast(isControlPlane);
   return controlPlane && addressOf(target, controlPlane);
 }
