@@ -1,7 +1,7 @@
 import { writeFile } from "node:fs/promises";
 import { join } from "node:path";
 import { execa } from "execa";
-import { afterAll, beforeAll, expect, test } from "vitest";
+import { afterAll, beforeAll, expect, onTestFinished, test } from "vitest";
 import { imageBuilder, kkctlJson } from "../support/bundles.ts";
 import { webTemplates, writeChart } from "../support/charts.ts";
 import { startFaultyProxy } from "../support/faulty-proxy.ts";
@@ -21,6 +21,8 @@ const COMPONENTS = ["apiserver", "controller-manager", "scheduler", "proxy"].map
 const OWN = [...COMPONENTS, "pause:3.10.1", "etcd:3.6.5-0", "coredns/coredns:v1.12.1"];
 let registry, site, proxy;
 
+const helm = async (...args) => execa(await helmPath(), args, { cwd: dir, env: { HOME: dir } });
+
 beforeAll(async () => {
   [registry, site] = await Promise.all([startRegistry(loopback()), serveFolder(loopback(), join(dir, "site"))]);
   proxy = await startFaultyProxy({ hosts: { "charts.test": site.port } });
@@ -29,7 +31,6 @@ beforeAll(async () => {
   await writeChart(join(dir, "web"), "1.0.0", {
     "templates/web.yaml": webTemplates("team/web:1")["templates/web.yaml"],
   });
-  const helm = async (...args) => execa(await helmPath(), args, { cwd: dir, env: { HOME: dir } });
   await helm("package", "web", "--destination=site");
   await helm("repo", "index", "site");
 });
@@ -42,7 +43,9 @@ async function exported(document, overlay, flags) {
   const file = join(dir, "kubekey.yaml");
   await writeFile(file, documents.map((one) => JSON.stringify(one)).join("\n---\n"));
   const args = ["bundle", "export", file, "--out", join(dir, "site.tar"), ...flags];
-  return (await kkctlJson(args, { home: join(dir, "home"), env: proxy.env })).bundle.images.map(({ source }) => source);
+  return (
+    await kkctlJson(args, { home: join(dir, "home"), env: { ...proxy.env, DOCKER_CONFIG: dir } })
+  ).bundle.images.map(({ source }) => source);
 }
 
 const own = OWN.map((name) => `registry.k8s.io/${name}`);
@@ -67,4 +70,21 @@ test("a Config with no hosts is exported, with an add-on's chart, its image and 
   for (const part of [/^downloads\/.*web.*1\.0\.0/m, /^downloads\/get\.helm\.sh\//m, /\/kubelet$/m]) {
     expect(stdout).toMatch(part);
   }
+});
+
+test("a chart in a registry is fetched with Docker's login", async () => {
+  const login = { username: "robot", password: "registry-password" };
+  const charts = await startRegistry(loopback(), { login });
+  onTestFinished(() => charts.stop());
+  const auth = Buffer.from(`${login.username}:${login.password}`).toString("base64");
+  await writeFile(join(dir, "config.json"), JSON.stringify({ auths: { [charts.host]: { auth } } }));
+  const repository = `oci://${charts.host}/charts`;
+  await helm("push", "site/web-1.0.0.tgz", repository, "--plain-http", "--registry-config=config.json");
+  const spec = { kubernetesDistributions: [{ version }] };
+  const overlay = {
+    addons: [{ name: "web", chart: { repository, name: "web", version: "1.0.0" } }],
+    registries: { [charts.host]: { plainHTTP: true } },
+  };
+  const manifest = { apiVersion: "kubekey.kubesphere.io/v1alpha2", kind: "Manifest", spec };
+  expect(await exported(manifest, overlay, ["--images-only"])).toContain("docker.io/team/web:1");
 });

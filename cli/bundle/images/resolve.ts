@@ -1,21 +1,38 @@
 import { plannedAddons } from "../../../coordinator/addons/index.ts";
-import { planArtifacts, type ResolvedImages } from "../../../coordinator/compile/index.ts";
+import { entryFor, planArtifacts, type ResolvedImages, registryEntries } from "../../../coordinator/compile/index.ts";
 import { listKubeadmImages } from "../../../coordinator/operations/index.ts";
+import type { Plan } from "../../../coordinator/plan/index.ts";
 import { messageOf } from "../../../shared/errors.ts";
 import type { ImageRef } from "../../../shared/registry/reference.ts";
 import { archOf } from "../../../shared/values/arch.ts";
+import { formatHostPort } from "../../../shared/values/host.ts";
 import { type LocalAddons, resolveAddonsHere } from "../../addons/index.ts";
 import type { Gathering } from "../export/contents.ts";
+import { dockerLogin } from "./docker-config.ts";
 
 /** What must be run or rendered to know a plan's images, and the charts that were fetched for that. */
 export async function resolveImages(gathering: Gathering): Promise<ResolvedImages & Partial<LocalAddons>> {
   const { loaded, session, contents, downloads } = gathering;
   const addons = async (): Promise<LocalAddons | undefined> => {
     if (plannedAddons(loaded.plan.spec).length === 0) return undefined;
-    return resolveAddonsHere({ ...loaded, plan: await downloads.plan() }, session.signal);
+    return resolveAddonsHere({ ...loaded, plan: await withDockerLogins(await downloads.plan()) }, session.signal);
   };
   const [kubeadmImages, local] = await Promise.all([askKubeadm(gathering), contents.attempt(addons)]);
   return { kubeadmImages, ...local };
+}
+
+/** A registry of charts for which the plan has no login gets Docker's, as a registry of images does. */
+async function withDockerLogins(plan: Plan): Promise<Plan> {
+  const registries = { ...plan.spec.registries };
+  for (const { chart } of plan.spec.addons) {
+    if (!chart?.repository || !("registry" in chart.repository)) continue;
+    const host = formatHostPort(chart.repository.registry);
+    const entry = entryFor(registryEntries(plan.spec), chart.repository.registry);
+    if (entry?.settings.username !== undefined || entry?.settings.identityToken !== undefined) continue;
+    const settings = entry?.settings ?? { plainHTTP: false, skipVerify: false };
+    registries[entry?.key ?? host] = { ...settings, ...(await dockerLogin(host)) };
+  }
+  return { ...plan, spec: { ...plan.spec, registries } };
 }
 
 /** A release that is newer than kkctl may have other tags than its table. */
