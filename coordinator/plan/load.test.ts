@@ -121,6 +121,13 @@ spec:
     expect(placesOf(text)).toEqual([`4 spec.files[0].${field.split(":")[0]}`]);
   });
 
+  test.each(["/", "/var/lib", "/home", "/srv"])("the kubelet cannot have %s, which a reset would empty", (folder) => {
+    const withFolder = (dataDir) =>
+      `${HEAD}${CLUSTER}  kubernetes: {version: 1.34.3, network: {plugin: none}, kubelet: {dataDir: ${dataDir}}, etcd: {backup: {folder: /srv/snapshots}}}`;
+    expect(placesOf(withFolder(folder))).toEqual(["4 spec.kubernetes.kubelet.dataDir"]);
+    expect(() => load(withFolder(`${folder}/kubelet`))).not.toThrow();
+  });
+
   test("a block may not hold its own markers", () => {
     const files = '[{path: /a, block: true, content: "x\\n# END kkctl plan\\n"}]';
     expect(placesOf(`${HEAD}${NODES}  files: ${files}`)).toEqual(["4 spec.files[0].content"]);

@@ -9,6 +9,7 @@ import {
 import { distributionsAreClear, ownRegistryIsDescribed } from "./bundle.ts";
 import type { Check } from "./check.ts";
 import { containerdConfigFits, containerdSourceFits } from "./containerd.ts";
+import { kubeletHasOwnFolder } from "./folders.ts";
 import {
   blocksHaveNoMarkers,
   blocksLeaveAccessAlone,
@@ -87,6 +88,7 @@ export const checks: readonly Check[] = [
   etcdHasOnePlace,
   nodesSuitCluster,
   endpointHasServer,
+  kubeletHasOwnFolder,
   passThroughFits,
 
   // k3s
