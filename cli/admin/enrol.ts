@@ -1,8 +1,8 @@
 import { writeFile } from "node:fs/promises";
 import { buffer, text } from "node:stream/consumers";
 import { gzipSync } from "node:zlib";
-import { pack as packTar } from "tar-stream";
 import { diskError } from "../../shared/blobs/blob-store.ts";
+import { tarOf } from "../../shared/blobs/tar.ts";
 import { formatJoinToken } from "../../shared/tls/join-token.ts";
 import type { Arch } from "../../shared/values/arch.ts";
 import { type ConnectOptions, withCoordinator } from "../connect/index.ts";
@@ -42,10 +42,8 @@ export async function token(node: string, flags: TokenFlags): Promise<void> {
 
 export async function pack(path: string, { out, arch }: PackageFlags): Promise<void> {
   const { id, files } = await releasesFor(await readPlan(path, { needs: [] }))({ arch });
-  const archive = packTar();
-  for (const { name, content } of files) archive.entry({ name: `kk-agent/${name}`, mode: 0o644 }, content);
-  archive.finalize();
-  const compressed = gzipSync(await buffer(archive as AsyncIterable<Buffer>), { level: 1 });
+  const archive = tarOf(files.map((file) => ({ ...file, path: `kk-agent/${file.name}` })));
+  const compressed = gzipSync(await buffer(archive), { level: 1 });
   await writeFile(out, compressed).catch((caught: unknown) => {
     throw diskError(out, caught);
   });

@@ -1,4 +1,5 @@
 import { toChunks } from "../../shared/blobs/chunks.ts";
+import type { Content } from "../../shared/blobs/digest.ts";
 import { hasFailure, KkError, problemsOn } from "../../shared/errors.ts";
 import type { AgentInfo } from "../../shared/gen/kkctl/v1/access_pb.ts";
 import type { Problem } from "../../shared/gen/kkctl/v1/common_pb.ts";
@@ -75,15 +76,15 @@ async function findDue(
 }
 
 async function upload(client: CoordinatorClient, due: readonly Upgrade[]): Promise<void> {
-  const needed = new Map<string, Buffer>();
+  const needed = new Map<string, () => Content>();
   for (const { release, has } of due) {
-    for (const { name, content } of release.files) {
+    for (const { name, open } of release.files) {
       const digest = release.digests[name];
-      if (digest !== undefined && has[name] !== digest) needed.set(digest, content);
+      if (digest !== undefined && has[name] !== digest) needed.set(digest, open);
     }
   }
   const { digests: missing } = await client.findMissingArtifacts({ digests: [...needed.keys()] });
-  for (const [digest, content] of needed) {
-    if (missing.includes(digest)) await client.putArtifact(toChunks(digest, [content]));
+  for (const [digest, open] of needed) {
+    if (missing.includes(digest)) await client.putArtifact(toChunks(digest, open()));
   }
 }

@@ -1,17 +1,17 @@
-import { readFile } from "node:fs/promises";
-import { promisify } from "node:util";
-import { gzip } from "node:zlib";
+import { createReadStream } from "node:fs";
+import { pipeline } from "node:stream/promises";
+import { createGzip } from "node:zlib";
 import { formatSums, releaseIdOf } from "../../shared/agent-release.ts";
-import { digestOf } from "../../shared/blobs/digest.ts";
+import { type Content, type Measured, measure } from "../../shared/blobs/digest.ts";
 import { packageFile } from "../../shared/package-file.ts";
 import type { LoadedPlan } from "../plan/index.ts";
 import { chooseRuntime, loadRuntime, type Platform } from "./runtime.ts";
 
-export interface ReleaseFile {
+export interface ReleaseFile extends Measured {
   readonly name: string;
-  readonly content: Buffer;
+  open(): Content;
   /** Made once, however many nodes get it. */
-  compressed(): Promise<Buffer>;
+  compressed(): Promise<Buffer[]>;
 }
 
 /** All that a node needs to run the agent. */
@@ -46,16 +46,24 @@ function once<Value>(known: Map<string, Value>, key: string, make: () => Value):
   return value;
 }
 
-async function assemble(runtime: Buffer): Promise<Release> {
-  const shipped = Object.entries(SHIPPED).map(async ([name, path]) => fileOf(name, await readFile(packageFile(path))));
-  const files = [fileOf("node", runtime), ...(await Promise.all(shipped))];
-  const digests = Object.fromEntries(files.map(({ name, content }) => [name, digestOf(content)]));
-  const sums = fileOf("SHA256SUMS", Buffer.from(formatSums(digests)));
+async function assemble(runtime: () => Content): Promise<Release> {
+  const shipped = Object.entries(SHIPPED).map(([name, path]) =>
+    fileOf(name, () => createReadStream(packageFile(path))),
+  );
+  const files = await Promise.all([fileOf("node", runtime), ...shipped]);
+  const digests = Object.fromEntries(files.map(({ name, digest }) => [name, digest]));
+  const sums = await fileOf("SHA256SUMS", () => [Buffer.from(formatSums(digests))]);
   return { id: releaseIdOf(digests), digests, files: [...files, sums] };
 }
 
-function fileOf(name: string, content: Buffer): ReleaseFile {
-  let compressed: Promise<Buffer> | undefined;
-  const compress = (): Promise<Buffer> => promisify(gzip)(content, { level: 1, chunkSize: 1024 * 1024 });
-  return { name, content, compressed: (): Promise<Buffer> => (compressed ??= compress()) };
+async function fileOf(name: string, open: () => Content): Promise<ReleaseFile> {
+  let compressed: Promise<Buffer[]> | undefined;
+  const compress = async (): Promise<Buffer[]> => {
+    const parts: Buffer[] = [];
+    await pipeline(open(), createGzip({ level: 1, chunkSize: 1024 * 1024 }), async (output): Promise<void> => {
+      for await (const part of output) parts.push(part);
+    });
+    return parts;
+  };
+  return { name, ...(await measure(open())), open, compressed: (): Promise<Buffer[]> => (compressed ??= compress()) };
 }

@@ -1,11 +1,11 @@
-import { existsSync } from "node:fs";
+import { createReadStream, existsSync } from "node:fs";
 import { readFile } from "node:fs/promises";
 import { join } from "node:path";
 import { createArtifactSource } from "../../coordinator/artifacts/index.ts";
 import { glibcVersions } from "../../shared/agent-release.ts";
-import { BlobStore } from "../../shared/blobs/blob-store.ts";
+import { BlobStore, CHUNK_BYTES } from "../../shared/blobs/blob-store.ts";
 import { digestIn } from "../../shared/blobs/checksum-file.ts";
-import { digestOf } from "../../shared/blobs/digest.ts";
+import { type Content, digestOf } from "../../shared/blobs/digest.ts";
 import { KkError, messageOf } from "../../shared/errors.ts";
 import { blobFolder, kkctlHome } from "../../shared/home.ts";
 import { readTarMember } from "../../shared/tar-member.ts";
@@ -39,17 +39,12 @@ export function chooseRuntime({ plan }: LoadedPlan, { arch, glibc = OFFICIAL_GLI
   });
 }
 
-/** The `node` binary. */
-export async function loadRuntime(loaded: LoadedPlan, kind: RuntimeKind, arch: Arch): Promise<Buffer> {
-  if (kind === "own") return readFile(process.execPath);
+/** Opens the `node` binary. kkctl's own and a bundle's are read in place, not held in memory. */
+export async function loadRuntime(loaded: LoadedPlan, kind: RuntimeKind, arch: Arch): Promise<() => Content> {
+  if (kind === "own") return () => createReadStream(process.execPath, { highWaterMark: CHUNK_BYTES });
   const named = loaded.plan.spec.agent.runtime[arch];
   const bundled = loaded.bundledRuntime?.(arch);
-  if (bundled && (named === undefined || !existsSync(resolvePlanPath(loaded.folder, named)))) {
-    const binary = Buffer.alloc(bundled.size);
-    let filled = 0;
-    for await (const chunk of bundled.open()) filled += Buffer.from(chunk).copy(binary, filled);
-    return binary;
-  }
+  if (bundled && (named === undefined || !existsSync(resolvePlanPath(loaded.folder, named)))) return bundled.open;
   const path = named === undefined ? await officialArchive(loaded, arch) : resolvePlanPath(loaded.folder, named);
   try {
     const content = await readFile(path);
@@ -57,7 +52,7 @@ export async function loadRuntime(loaded: LoadedPlan, kind: RuntimeKind, arch: A
     const binary = isGzip ? await readTarMember(path, /(^|\/)bin\/node$/) : content;
     if (binary?.toString("latin1", 0, 4) !== "\x7fELF") throw new Error("it is no program, and holds no bin/node");
     if (!isProgramFor(binary, arch)) throw new Error("it is for another processor");
-    return binary;
+    return () => [binary];
   } catch (caught) {
     throw new KkError({
       code: "input-unreadable",

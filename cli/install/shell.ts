@@ -1,3 +1,4 @@
+import { Readable } from "node:stream";
 import { execa } from "execa";
 import type { Client } from "ssh2";
 import { KkError, messageOf } from "../../shared/errors.ts";
@@ -12,12 +13,21 @@ interface Outcome {
 export type Execute = (argv: readonly string[], input: readonly Uint8Array[]) => Promise<Outcome>;
 
 /** Runs a program as root and gives its output. `doing` completes "cannot …" if it fails. */
-export type RootShell = (doing: string, argv: readonly string[], input?: string | Uint8Array) => Promise<string>;
+export type RootShell = (
+  doing: string,
+  argv: readonly string[],
+  input?: string | readonly Uint8Array[],
+) => Promise<string>;
 
 const COMMAND_TIMEOUT_MS = 35 * 60_000; // stopping an agent waits for the step in hand
 
 export const executeLocally: Execute = async ([program = "", ...args], input) => {
-  const options = { input: Buffer.concat(input), reject: false, timeout: COMMAND_TIMEOUT_MS, cwd: "/" } as const;
+  const options = {
+    input: Readable.from(input, { objectMode: false }),
+    reject: false,
+    timeout: COMMAND_TIMEOUT_MS,
+    cwd: "/",
+  } as const;
   const { exitCode, stdout, stderr, shortMessage } = await execa(program, args, options);
   return { exitCode: exitCode ?? 127, stdout: stdout ?? "", stderr: stderr || (shortMessage ?? "") };
 };
@@ -54,8 +64,8 @@ export function executeOver(client: Client): Execute {
 export async function becomeRoot(execute: Execute, sudoPassword: string | undefined): Promise<RootShell> {
   const { prefix, preamble } = await wayToRoot(execute, sudoPassword);
   return async (doing, argv, input = "") => {
-    const body = typeof input === "string" ? Buffer.from(input) : input;
-    const outcome = await execute([...prefix, ...argv], [...preamble, body]);
+    const body = typeof input === "string" ? [Buffer.from(input)] : input;
+    const outcome = await execute([...prefix, ...argv], [...preamble, ...body]);
     if (outcome.exitCode === 0) return outcome.stdout;
     const message = `cannot ${doing}: ${complaintOf(outcome)}`;
     if (message.includes("No space left on device")) {

@@ -31,7 +31,7 @@ export async function runInstaller(
   verb: "survey" | "adopt" | "uninstall",
   ...args: string[]
 ): Promise<string> {
-  return shell(doing, ["sh", "-s", verb, ...args], await readFile(packageFile("deploy/install-agent.sh")));
+  return shell(doing, ["sh", "-s", verb, ...args], [await readFile(packageFile("deploy/install-agent.sh"))]);
 }
 
 export async function surveyHost(shell: RootShell, node: PlanNode): Promise<Survey> {

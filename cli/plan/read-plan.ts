@@ -38,7 +38,7 @@ export interface LoadedPlan {
   /** What the plan's paths are relative to: see `resolvePlanPath`. */
   readonly folder: string;
   /** The `node` binary that a bundle has for the agent. */
-  readonly bundledRuntime?: (arch: Arch) => { readonly size: number; open(): Content } | undefined;
+  readonly bundledRuntime?: (arch: Arch) => { open(): Content } | undefined;
   /** What KubeKey's files asked for and the plan lacks, by their field. */
   readonly notImported?: Readonly<Record<string, string>>;
 }
