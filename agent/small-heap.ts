@@ -3,13 +3,15 @@ import { runInNewContext } from "node:vm";
 
 // The agent mostly waits for the disk and for programs, so it trades the speed of its own code for memory.
 const FLAGS = ["--optimize-for-size", "--semi-space-growth-factor=1", "--no-turbofan", "--no-maglev", "--expose-gc"];
+// The HTTP client's parser is WebAssembly, and optimising it would cost 10 MB.
+const WASM_FLAGS = ["--liftoff-only", "--no-wasm-tier-up", "--no-wasm-dynamic-tiering"];
 const LOOK_EVERY_MS = 3000;
 const QUIET_BYTES = 64 * 1024;
 const WORTH_COLLECTING_BYTES = 1024 * 1024;
 
 /** For a process that stays resident. V8 collects only as it allocates, so an idle one would keep its last garbage. */
 export function keepHeapSmall(): void {
-  for (const flag of FLAGS) setFlagsFromString(flag);
+  for (const flag of [...FLAGS, ...WASM_FLAGS]) setFlagsFromString(flag);
   const collect = runInNewContext("globalThis.gc") as (() => void) | undefined;
   let last = 0;
   let collected = 0;

@@ -1,5 +1,5 @@
 import { once } from "node:events";
-import type { Http2Stream } from "node:http2";
+import type { Http2Session, Http2Stream } from "node:http2";
 import type { PeerCertificate } from "node:tls";
 import { create, type DescMethod, type MessageInitShape, type MessageShape, toBinary } from "@bufbuild/protobuf";
 import type { GenService, GenServiceMethods } from "@bufbuild/protobuf/codegenv2";
@@ -92,12 +92,20 @@ function adapt<Caller>(
   guard: Guard<Caller>,
 ): (call: ServerCall, respond?: grpc.sendUnaryData<unknown>) => Promise<void> {
   const streamsIn = methodKind === "client_streaming" || methodKind === "bidi_streaming";
+  // Decoding a certificate costs more than many a call.
+  const certificates = new WeakMap<Http2Session, PeerCertificate | undefined>();
+  const certificateOf = (call: ServerCall): PeerCertificate | undefined => {
+    const session = sessionOf(call);
+    const certificate = (session && certificates.get(session)) ?? call.getAuthContext()?.sslPeerCertificate;
+    if (session) certificates.set(session, certificate);
+    return certificate;
+  };
   return async (call, respond) => {
     const controller = new AbortController();
     const cancel = (): void => controller.abort();
     call.once("cancelled", cancel);
     try {
-      const caller = await guard(call.getAuthContext()?.sslPeerCertificate, localName);
+      const caller = await guard(certificateOf(call), localName);
       if (methodKind === "client_streaming") widenWindow(call);
       // A handler that stops reading must still be able to send its status.
       const input = streamsIn ? call.iterator({ destroyOnReturn: false }) : call.request;
@@ -119,12 +127,14 @@ function adapt<Caller>(
 
 const UPLOAD_WINDOW_BYTES = 2 * 1024 * 1024;
 
-/**
- * With HTTP/2's usual window, an upload waits for a round trip after every 64 KB. grpc-js has no such setting for a
- * server, so this reaches for the session, and does nothing if a later release has moved it.
- */
+/** grpc-js does not show a call's connection. If a later release moves it, this gives undefined and calls are slower. */
+function sessionOf(call: ServerCall): Http2Session | undefined {
+  return (call as unknown as { call?: { stream?: Http2Stream } }).call?.stream?.session;
+}
+
+/** With HTTP/2's usual window, an upload waits for a round trip after every 64 KB. */
 function widenWindow(call: ServerCall): void {
-  const session = (call as unknown as { call?: { stream?: Http2Stream } }).call?.stream?.session;
+  const session = sessionOf(call);
   if (!session || session.destroyed) return;
   // A session takes only ten changes that its peer has yet to acknowledge.
   const size = session.state.effectiveLocalWindowSize;
