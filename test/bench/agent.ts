@@ -1,10 +1,9 @@
 import assert from "node:assert/strict";
-import { spawn } from "node:child_process";
 import { setTimeout as sleep } from "node:timers/promises";
 import { createAuthority, issueCredentials } from "../../shared/tls/issue.ts";
 import { connectAgent, enrolFolder, fileStep, spawnAgent } from "../agent/agents.ts";
 import { tempDir } from "../support/index.ts";
-import { cpuSecondsOf, memoryOf, repeated, say, seconds } from "./measure.ts";
+import { bareNodeMemory, cpuSecondsOf, memoryOf, repeated, say, seconds } from "./measure.ts";
 
 const APPLIES = 1000;
 const SETTLE_MS = 10_000;
@@ -15,7 +14,6 @@ export async function* agentRow() {
   say(`watching an agent before and after ${APPLIES} applies`);
   const [root, authority] = [tempDir("node"), await createAuthority("bench CA")];
   await enrolFolder(root, authority);
-  const bare = spawn(process.execPath, ["-e", "process.stdin.resume()"], { stdio: ["pipe", "ignore", "ignore"] });
   const agent = await spawnAgent(root);
   const client = connectAgent(agent.port, await issueCredentials(authority, { role: "coordinator", name: "bench" }));
   const apply = async (round) => {
@@ -28,7 +26,7 @@ export async function* agentRow() {
     await apply("first");
     await sleep(SETTLE_MS);
     const idle = [memoryOf(agent.pid)];
-    const baseline = { name: "bare Node.js", samples: [memoryOf(bare.pid)] };
+    const baseline = { name: "bare Node.js", samples: [await bareNodeMemory()] };
     yield { work: "The agent's resident memory when idle", unit: "MB", samples: idle, baseline, target: { times: 2 } };
 
     await repeated(APPLIES, apply);
@@ -47,7 +45,6 @@ export async function* agentRow() {
     yield { work: "Its processor time when idle", unit: "% of a core", samples, target: { under: 0.5 } };
   } finally {
     client.close();
-    bare.kill();
     await agent.stop();
   }
 }

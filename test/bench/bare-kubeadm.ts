@@ -67,7 +67,7 @@ export async function bareKubeadm(hosts, registry) {
   async function prepare(host) {
     for (const tool of ["kubeadm", "kubelet", "kubectl"]) {
       const copy = ["sh", "-c", 'from=$1; shift; "$@" <"$from"', "sh", join(binaries, tool)];
-      await run([...copy, ...host.entry(), "install", "/dev/stdin", `/usr/local/bin/${tool}`]);
+      await run([...copy, ...host.entry(), "sh", "-c", 'cat >"$0" && chmod 755 "$0"', `/usr/local/bin/${tool}`]);
     }
     await host.writeFile("/etc/containerd/config.toml", containerdConfig(pause));
     const mirror = `server = "${registry.url}"\n[host."${registry.url}"]\n`;

@@ -1,7 +1,7 @@
 import assert from "node:assert/strict";
 import { labPlan, registryFields, startRegistry } from "../support/index.ts";
 import { ansibleOn, requireAnsible } from "./ansible.ts";
-import { memoryIn, repeated, say, seconds } from "./measure.ts";
+import { bareNodeMemory, memoryIn, repeated, say, seconds } from "./measure.ts";
 import { ONE_WAVE } from "./twenty-hosts.ts";
 
 const MIRRORED = ["docker.io", "quay.io", "registry.k8s.io"];
@@ -28,9 +28,13 @@ export async function* hostsRow({ site, repeats, longRepeats }) {
     return (await labPlan(lab, { spec })).path;
   }
 
-  say("applying the plan");
+  say("opening connections, and bringing the hosts to where both sides start");
+  const playbook = await ansibleOn(lab, hosts);
+  await playbook(inputsOf(0));
   let plan = await planOf(inputsOf(0));
   await run("apply", plan);
+
+  say("applying the plan");
   const ours = await repeated(repeats, async (round) => {
     const inputs = inputsOf(round + 1);
     plan = await planOf(inputs);
@@ -48,8 +52,6 @@ export async function* hostsRow({ site, repeats, longRepeats }) {
   yield { work: "Nothing to change, and the embedded coordinator has to start", unit: "s", samples: cold };
 
   say("running the playbook");
-  const playbook = await ansibleOn(lab, hosts);
-  await playbook(inputsOf(0));
   const theirs = await repeated(longRepeats, async (round) => ({
     changed: await seconds(async () => assert.equal(await playbook(inputsOf(round + 1)), hosts.length)),
     unchanged: await seconds(async () => assert.equal(await playbook(inputsOf(round + 1)), 0)),
@@ -67,5 +69,12 @@ export async function* hostsRow({ site, repeats, longRepeats }) {
 
   const status = "cat /proc/$(systemctl show --value --property MainPID kk-agent)/status";
   const resident = await Promise.all(hosts.map(async (host) => memoryIn(await host.output(status))));
-  yield { work: "Resident memory of those hosts' agents afterwards", unit: "MB", samples: resident };
+  const baseline = { name: "bare Node.js", samples: [await bareNodeMemory()] };
+  yield {
+    work: "Resident memory of those hosts' agents, idle again",
+    unit: "MB",
+    samples: resident,
+    baseline,
+    target: { times: 2 },
+  };
 }

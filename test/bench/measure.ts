@@ -1,4 +1,6 @@
+import { spawn } from "node:child_process";
 import { readFileSync } from "node:fs";
+import { setTimeout as sleep } from "node:timers/promises";
 import { runKkctl } from "../support/index.ts";
 
 export const say = (message) => process.stderr.write(`bench: ${message}\n`);
@@ -33,6 +35,14 @@ export async function kkctl(args, options) {
 export const memoryIn = (status, field = "VmRSS") => Number(new RegExp(`${field}:\\s+(\\d+)`).exec(status)[1]) / 1024;
 
 export const memoryOf = (pid, field = "VmRSS") => memoryIn(readFileSync(`/proc/${pid}/status`, "utf8"), field);
+
+export async function bareNodeMemory() {
+  const bare = spawn(process.execPath, ["-e", "process.stdin.resume()"], { stdio: ["pipe", "ignore", "ignore"] });
+  await sleep(1000);
+  const resident = memoryOf(bare.pid);
+  bare.kill();
+  return resident;
+}
 
 /** Of all its threads. */
 export function cpuSecondsOf(pid) {

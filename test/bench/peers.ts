@@ -31,6 +31,7 @@ export async function* peersRow({ site, longRepeats }) {
     return { time, copies };
   }
 
+  await run("apply", (await labPlan(lab)).path); // takes back what another row applied
   await lab.exec(`tc qdisc add dev ${LINK} root tbf rate ${MEGABITS}mbit burst 2mb latency 100ms`);
   const { path } = await labPlan(lab, { spec: { files: [{ path: TARGET, source }], rollout: ONE_WAVE } });
   const rounds = await repeated(longRepeats, async () => {
