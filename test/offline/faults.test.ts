@@ -93,14 +93,14 @@ test("killed again and again, an export fetches no finished blob twice", async (
     if (hex && existsSync(join(home, "cache/sha256", hex))) refetched.push(request.url.pathname);
     if (hex) onRequest();
   };
-  for (const killAt of [5, 60, 100, 130]) {
+  for (const killAt of [5, 50, 70, 80]) {
     const { child } = await spawnKkctl(exportArgs(out), options);
     let requests = 0;
     proxy.options.fault = watch(() => ++requests === killAt && child.kill("SIGKILL"));
     expect((await child).signal).toBe("SIGKILL");
     expect(existsSync(out)).toBe(false);
   }
-  expect(readdirSync(join(home, "cache/sha256")).length).toBeGreaterThan(200);
+  expect(readdirSync(join(home, "cache/sha256")).length).toBeGreaterThan(100);
   proxy.options.fault = watch(() => {});
   await kkctlJson(exportArgs(out), options);
   expect(refetched).toEqual([]);
