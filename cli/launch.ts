@@ -2,10 +2,10 @@ import { readFileSync } from "node:fs";
 import { createRequire } from "node:module";
 import { Script } from "node:vm";
 
-/**
- * Runs kkctl's bundle with the bytecode that the build left beside it, which halves the time to start. V8 ignores
- * bytecode of another Node.js release, and compiles the source as usual.
- */
+/** Bytecode is good only for the Node.js that made it. With any other, kkctl is compiled as it starts. */
+export const BYTECODE_FILE = `kkctl-${process.version}-${process.platform}-${process.arch}.bytecode`;
+
+/** Runs kkctl's bundle. */
 export function launch(bundle: string, cachedData: Buffer | undefined): Script {
   const script = new Script(readFileSync(bundle, "utf8"), { filename: bundle, cachedData });
   script.runInThisContext()(createRequire(bundle), bundle);

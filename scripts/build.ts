@@ -1,5 +1,5 @@
 import { spawnSync } from "node:child_process";
-import { chmod, rm } from "node:fs/promises";
+import { chmod, readdir, rm } from "node:fs/promises";
 import { type BuildOptions, build } from "esbuild";
 
 // The daemons are one file each, so that a host needs only that file and a runtime.
@@ -28,7 +28,9 @@ const forNode = {
   logLevel: "warning",
 } satisfies BuildOptions;
 
-await rm("dist/kkctl.bytecode", { force: true });
+for (const name of await readdir("dist").catch(() => [])) {
+  if (name.endsWith(".bytecode")) await rm(`dist/${name}`);
+}
 const [warmUp] = await Promise.all([
   build({ ...forNode, entryPoints: ["scripts/bytecode.ts"], format: "cjs", write: false }),
   build({

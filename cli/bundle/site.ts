@@ -1,5 +1,7 @@
 import { registryNode } from "../../coordinator/compile/index.ts";
+import type { Plan } from "../../coordinator/plan/index.ts";
 import { KkError } from "../../shared/errors.ts";
+import type { BundleContents } from "../../shared/gen/kkctl/v1/bundle_pb.ts";
 import { type DiffResponse, RunState } from "../../shared/gen/kkctl/v1/coordinator_pb.ts";
 import type { Arch } from "../../shared/values/arch.ts";
 import { type LocalBlob, uploadMissing } from "../artifacts/upload.ts";
@@ -8,7 +10,6 @@ import { note } from "../output/format.ts";
 import type { LoadedPlan } from "../plan/index.ts";
 import { type FollowOptions, startAndFollow } from "../runs/index.ts";
 import type { BundleSet } from "./bundle-set.ts";
-import { contentsOf, digestsIn, mergeContents } from "./contents-message.ts";
 import { runtimePath } from "./format/manifest.ts";
 import { trustedKeys } from "./format/signature.ts";
 import { needsRegistryCa, withOwnRegistry } from "./own-registry.ts";
@@ -58,15 +59,24 @@ export async function withSite(
   arches: readonly Arch[],
 ): Promise<LoadedPlan> {
   const { bundles, plan, input } = loaded;
-  const brought = bundles && contentsOf(bundles, plan, arches);
-  if (brought)
-    await uploadMissing(
-      client,
-      digestsIn(brought).flatMap((digest) => bundles.blobs.get(digest) ?? []),
-      { note },
-    );
+  const add = bundles && (await sendBundles(client, bundles, plan, arches));
   const { bundle: earlier, registry } = await client.getSite({ plan: input, caOnly: true });
-  return withOwnRegistry({ ...loaded, input: { ...input, bundle: mergeContents(earlier, brought) } }, registry?.caPem);
+  return withOwnRegistry({ ...loaded, input: { ...input, bundle: add ? add(earlier) : earlier } }, registry?.caPem);
+}
+
+/** Gives the function that adds what was sent to what earlier bundles brought. */
+async function sendBundles(
+  client: CoordinatorClient,
+  bundles: BundleSet,
+  plan: Plan,
+  arches: readonly Arch[],
+): Promise<(earlier: BundleContents | undefined) => BundleContents | undefined> {
+  // Slow to load, and most applies have no bundle.
+  const { contentsOf, digestsIn, mergeContents } = await import("./contents-message.ts");
+  const brought = contentsOf(bundles, plan, arches);
+  const blobs = digestsIn(brought).flatMap((digest) => bundles.blobs.get(digest) ?? []);
+  await uploadMissing(client, blobs, { note });
+  return (earlier) => mergeContents(earlier, brought);
 }
 
 /**

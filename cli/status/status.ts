@@ -7,7 +7,6 @@ import { painterFor } from "../output/terminal.ts";
 import { byName } from "../output/words.ts";
 import { formatNodeDetails, formatNodeTable, formatTally, formatTroubles, nodeJson } from "./describe.ts";
 import { type Filters, filterFor } from "./node-state.ts";
-import { watchStatus } from "./watch.ts";
 
 export interface StatusFlags extends OutputOptions, Filters {
   readonly context?: string;
@@ -27,7 +26,7 @@ export async function status(name: string | undefined, flags: StatusFlags): Prom
     }
     if (all.length === 0) note("No plan has been applied yet.");
     else if (!standing) note(NOT_STANDING);
-    if (flags.watch) return watchStatus(client, wanted, flags);
+    if (flags.watch) return (await import("./watch.ts")).watchStatus(client, wanted, flags);
 
     const nodes = all.filter(wanted).sort((a, b) => byName(a.plan, b.plan) || byName(a.name, b.name));
     const table = (): string => (nodes.length > 0 ? formatNodeTable(nodes) : "") + formatTally(nodes);
