@@ -10,7 +10,8 @@ const suite = (name: string, order: number, timeout: number) => ({
     fileParallelism: false,
     sequence: { groupOrder: order },
     testTimeout: timeout,
-    hookTimeout: timeout,
+    // A suite may wait its turn for the one cluster that the machine has room for.
+    hookTimeout: 30 * MINUTE,
   },
 });
 

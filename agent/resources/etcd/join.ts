@@ -33,8 +33,9 @@ export const etcdJoin: Action<EtcdJoin> = {
       );
     }
     await host.run(["systemctl", "daemon-reload"], { signal });
-    await systemctl("start", ETCD_UNIT, context);
+    // In this order: etcd that is stopped in its first moments keeps a log with no members, and never recovers.
     await context.restartIfRequested(ETCD_UNIT);
+    await systemctl("start", ETCD_UNIT, context);
     await waitUntil({ ...context, what: "the new member to serve", remedy: SEE_LOG, seconds: 300 }, async () => {
       const member = through && memberFor(await listMembers(through, context), spec.name, spec.address);
       if (through && member?.isLearner) await callCluster(through, "member/promote", { ID: member.ID }, context);

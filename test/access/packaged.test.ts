@@ -1,3 +1,4 @@
+import { symlink } from "node:fs/promises";
 import { join } from "node:path";
 import { pathToFileURL } from "node:url";
 import { execa } from "execa";
@@ -8,7 +9,11 @@ import { createLab, describeLab, kkctlEnv, labPlan, tempDir } from "../support/i
 const checkout = packageFile("");
 const sources = {
   "npm pack": async (folder) => {
-    const { stdout } = await execa("npm", ["pack", "--silent", "--pack-destination", folder], { cwd: checkout });
+    // Packing builds, and other tests may be running the checkout's own build.
+    const clone = tempDir("clone");
+    await execa("git", ["clone", "--quiet", checkout, clone]);
+    await symlink(join(checkout, "node_modules"), join(clone, "node_modules"));
+    const { stdout } = await execa("npm", ["pack", "--silent", "--pack-destination", folder], { cwd: clone });
     return join(folder, stdout.split("\n").at(-1));
   },
   // npm clones the last commit, and builds it.
