@@ -12,7 +12,7 @@ import { chartPluginOf } from "../compile/networks/index.ts";
 import { hasJoined, inCluster, isControlPlane, type Surveyed } from "../compile/target.ts";
 import type { Plan } from "../plan/plan.ts";
 import type { PlanNode } from "../plan/schema/nodes.ts";
-import { versionRefusals } from "./version-skew.ts";
+import { etcdSkewRefusals, versionRefusals } from "./version-skew.ts";
 
 /** Fields under `kubernetes` that a cluster keeps for life. */
 const FIXED: Record<string, (plan: Plan) => string | number> = {
@@ -45,7 +45,9 @@ export function clusterRefusals(plan: Plan, before: Plan | undefined, found: rea
     ...strangers.map(foreignCluster),
     ...severalClusters(members),
     ...members.flatMap((member) => changedNode(member, earlier.get(member.node.name))),
-    ...(members.length > 0 && before?.spec.kubernetes ? changedFields(plan, before) : []),
+    ...(members.length > 0 && before?.spec.kubernetes
+      ? [...changedFields(plan, before), ...etcdSkewRefusals(plan, before)]
+      : []),
     ...versionRefusals(plan, members),
   ];
 }

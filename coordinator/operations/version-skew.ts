@@ -1,6 +1,8 @@
 import { problem } from "../../shared/errors.ts";
 import type { Problem } from "../../shared/gen/kkctl/v1/common_pb.ts";
 import { atLeast, compareVersions, formatVersion, parseVersion, type Version } from "../../shared/values/version.ts";
+import { etcdVersion } from "../compile/etcd/dedicated.ts";
+import { etcdPlacement } from "../compile/etcd/placement.ts";
 import { kubernetesOf } from "../compile/kubernetes/spec.ts";
 import { isControlPlane, type Surveyed } from "../compile/target.ts";
 import type { Plan } from "../plan/plan.ts";
@@ -65,6 +67,21 @@ export function partialUpgradeRefusals(
       message: `going to ${formatVersion(wanted)} without these nodes would break the version skew rules`,
       remedy: "Include them in --limit: control planes go first.",
       nodes: obstacles.map(({ node }) => node.name),
+    }),
+  ];
+}
+
+/** An etcd that runs apart moves up one minor version at a time too. */
+export function etcdSkewRefusals(plan: Plan, before: Plan): Problem[] {
+  if (etcdPlacement(plan) !== "dedicated" || etcdPlacement(before) !== "dedicated") return [];
+  const [was, wanted] = [etcdVersion(before), etcdVersion(plan)];
+  if (wanted.major === was.major && [was.minor, was.minor + 1].includes(wanted.minor)) return [];
+  return [
+    problem({
+      code: "change-refused",
+      message: `etcd cannot go from ${formatVersion(was)} to ${formatVersion(wanted)}`,
+      remedy: `Set etcd.version to a release of ${was.major}.${was.minor} or ${was.major}.${was.minor + 1}.`,
+      source: plan.locate("kubernetes", "etcd", "version"),
     }),
   ];
 }

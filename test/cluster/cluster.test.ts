@@ -1,4 +1,4 @@
-import { writeFile } from "node:fs/promises";
+import { rm, writeFile } from "node:fs/promises";
 import { dirname, join } from "node:path";
 import { afterAll, beforeAll, expect, it } from "vitest";
 import {
@@ -183,6 +183,21 @@ describeLab("a cluster from hosts that have only sshd", () => {
     await eventually(async () => expect(await cluster.readiness()).toEqual(ALL_READY), { timeout: 90_000 });
     expect(await w2.output("ip route")).toContain(`10.233.65.0/24 via ${w1.address}`);
     await podReachesServiceOnOtherWorker();
+    expect(await cluster.attempt("diff")).toMatchObject({ exitCode: 0 });
+  });
+
+  it("is refused to an empty home by name, and is regained with --take-over with no workload restarted", async () => {
+    const tasks = () =>
+      Promise.all(lab.hosts.map((host) => host.output("ctr -n k8s.io tasks list | grep RUNNING | sort")));
+    const before = await tasks();
+    await cluster.kkctl("coordinator", "stop");
+    await rm(`${lab.dir}/kkctl-home`, { recursive: true });
+    expect(await cluster.attempt("apply")).toMatchObject({
+      exitCode: 1,
+      stderr: expect.stringContaining("another coordinator"),
+    });
+    await cluster.apply({}, "--take-over");
+    expect(await tasks()).toEqual(before);
     expect(await cluster.attempt("diff")).toMatchObject({ exitCode: 0 });
   });
 

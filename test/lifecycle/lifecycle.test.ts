@@ -87,19 +87,24 @@ describeLab("a cluster's life", () => {
     }
   });
 
-  it("upgrades while a workload keeps answering, and the coordinator is killed on the way", async () => {
+  it("upgrades while a workload keeps answering, past a killed coordinator and a drain that halts", async () => {
     const url = `http://${(await get("service", "web")).spec.clusterIP}:8080`;
     const probe = `while sleep 0.5; do curl -so /dev/null -m10 -w '%{http_code}\\n' ${url}; done >/run/answers`;
     await hosts.cp1.writeFile("/run/probe", probe);
     await hosts.cp1.exec(["systemd-run", "--unit=probe", "sh", "/run/probe"]);
     const podsBefore = (await get("pods", "-l=app=web")).items.map(({ metadata }) => metadata.name);
 
-    const upgrade = cluster.apply({ kubernetes: NEW });
-    upgrade.catch(() => {}); // it is awaited below
+    const budget = (minAvailable) =>
+      cluster.kubectl(["patch", "pdb", "web", "--type=merge", `--patch=${JSON.stringify({ spec: { minAvailable } })}`]);
+    await budget(2);
+    const upgrade = cluster.attempt("apply", { kubernetes: NEW, spec: { kubernetes: { drainTimeout: "45s" } } });
     await eventually(() => hosts.cp1.exec(["pgrep", "-f", "^kubeadm upgrade apply"]), WAIT);
     const { pid } = JSON.parse(await readFile(`${lab.dir}/kkctl-home/embedded/serving.json`, "utf8"));
     process.kill(pid, "SIGKILL");
-    await upgrade;
+    expect(await upgrade).toMatchObject({ exitCode: 1, stderr: expect.stringMatching(/error.*disruption budget/) });
+    expect((await get("node", "cp1")).status.nodeInfo.kubeletVersion).toBe(NEW);
+    await budget(1);
+    await cluster.apply({ kubernetes: NEW });
 
     await hosts.cp1.exec(["systemctl", "stop", "probe"]);
     expect(new Set((await hosts.cp1.readFile("/run/answers")).trim().split("\n"))).toEqual(new Set(["200"]));
