@@ -1,7 +1,7 @@
 import { ETCD_FOLDER } from "../../shared/product.ts";
 
 export const KUBERNETES_FOLDER = "/etc/kubernetes";
-export const MANIFESTS = `${KUBERNETES_FOLDER}/manifests`;
+const MANIFESTS = `${KUBERNETES_FOLDER}/manifests`;
 export const PKI = `${KUBERNETES_FOLDER}/pki`;
 export const CA_CERTIFICATE = `${PKI}/ca.crt`;
 export const ADMIN_KUBECONFIG = `${KUBERNETES_FOLDER}/admin.conf`;

@@ -38,7 +38,7 @@ export async function surveyHost(shell: RootShell, node: PlanNode): Promise<Surv
   return parseSurvey(await runInstaller(shell, "look at the host", "survey"), node, Date.now());
 }
 
-export function parseSurvey(output: string, node: Pick<PlanNode, "arch">, now: number): Survey {
+function parseSurvey(output: string, node: Pick<PlanNode, "arch">, now: number): Survey {
   const value = (name: string): string => valueIn(output, name);
   if (value("system") !== "Linux" || value("systemd") !== "yes") {
     throw unsupported("the host does not run Linux with systemd", "Use one that does.");

@@ -2,7 +2,7 @@ export type { Artifact } from "./artifact.ts";
 export { packageLabel } from "./bundle/index.ts";
 export { planPackages } from "./bundle/plan-packages.ts";
 export { keptReleases } from "./containerd/index.ts";
-export { freshHost, planArtifacts } from "./fresh-host.ts";
+export { planArtifacts } from "./fresh-host.ts";
 export { type ExplainedHost, type Explanation, explainPull } from "./images/explain.ts";
 export { nameImage, type PlannedImage, planImages } from "./images/index.ts";
 export type { ResolvedImages } from "./images/source.ts";

@@ -26,7 +26,7 @@ function matching(plan: Plan, term: string): PlanNode[] {
 }
 
 /** The plan as last applied, and as last applied to the end. A run that failed may have left nodes of either. */
-export function storedVersions(stored: StoredPlan | undefined): Plan[] {
+function storedVersions(stored: StoredPlan | undefined): Plan[] {
   return stored ? [stored.plan, ...(stored.settled ? [stored.settled] : [])] : [];
 }
 

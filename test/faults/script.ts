@@ -1,6 +1,6 @@
 import { createHash } from "node:crypto";
 
-export const KINDS = ["cli", "coordinator", "agent", "nats", "power", "partition"] as const;
+const KINDS = ["cli", "coordinator", "agent", "nats", "power", "partition"] as const;
 
 /** All that a seed decides. Timing between processes is the machine's, so a replay is close and not exact. */
 export function scriptOf(seed: number, nodes: number) {

@@ -13,7 +13,7 @@ import { type KkctlOptions, runKkctl } from "./kkctl.ts";
 import { tempDir } from "./temp-dir.ts";
 
 const OCI = "application/vnd.oci.image";
-export const sha256 = (bytes: Uint8Array | string) => `sha256:${createHash("sha256").update(bytes).digest("hex")}`;
+const sha256 = (bytes: Uint8Array | string) => `sha256:${createHash("sha256").update(bytes).digest("hex")}`;
 
 /** Builds images for `registry.addImage`. They share one base layer for each architecture. */
 export function imageBuilder() {

@@ -12,7 +12,7 @@ type State = Pick<UnitStatus, "id" | "load" | "enablement" | "active" | "up">;
 type Wanted = Pick<Service, "enabled" | "running">;
 type Verb = "enable" | "disable" | "start" | "stop";
 
-export function verbsFor({ enabled, running }: Wanted, state: State): Verb[] {
+function verbsFor({ enabled, running }: Wanted, state: State): Verb[] {
   const verbs: Verb[] = [];
   if (!FIXED_ENABLEMENT.includes(state.enablement) && enabled !== (state.enablement === "enabled")) {
     verbs.push(enabled ? "enable" : "disable");

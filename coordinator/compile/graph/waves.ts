@@ -1,7 +1,7 @@
 import type { Amount, Rollout } from "../../plan/schema/rollout.ts";
 
 /** A share is rounded up, so that a small one is never nobody. */
-export function countOf(amount: Amount, total: number): number {
+function countOf(amount: Amount, total: number): number {
   return "count" in amount ? amount.count : Math.ceil((amount.percent * total) / 100);
 }
 

@@ -75,4 +75,3 @@ export const httpUrl = parsed((value) => {
 
 /** Settings that belong to another program and are passed on as they are. */
 export const passThrough = z.record(z.string(), z.json()).default({});
-export type PassThrough = z.output<typeof passThrough>;

@@ -67,7 +67,6 @@ const hook = check.extend({
   unless: command.optional().describe("The hook is passed over if this exits 0."),
   env: z.record(matching(/^[A-Za-z_]\w*$/, "a variable name", "Use letters, digits and _."), z.string()).default({}),
 });
-export type Hook = z.output<typeof hook>;
 
 export const hostSettings = {
   packages: z

@@ -4,8 +4,7 @@ import { isDnsName, parseHost, parseIp } from "../../../shared/values/host.ts";
 import { InvalidValue } from "../../../shared/values/invalid-value.ts";
 import { matching, parsed, port, text } from "./fields.ts";
 
-export const role = z.enum(["control-plane", "worker", "etcd", "registry"]);
-export type Role = z.output<typeof role>;
+const role = z.enum(["control-plane", "worker", "etcd", "registry"]);
 
 export const dnsName = parsed((name) => {
   if (isDnsName(name)) return name;
@@ -16,7 +15,7 @@ const LABEL_NAME = "[A-Za-z0-9]([\\w.-]{0,61}[A-Za-z0-9])?";
 const LABEL_REMEDY = "Use up to 63 letters, digits, and - _ or . between them.";
 const labelKey = matching(new RegExp(`^([a-z0-9.-]{1,253}/)?${LABEL_NAME}$`), "a label key", LABEL_REMEDY);
 const labelValue = matching(new RegExp(`^(${LABEL_NAME})?$`), "a label value", LABEL_REMEDY);
-export const labels = z.record(labelKey, labelValue);
+const labels = z.record(labelKey, labelValue);
 
 const taint = z.strictObject({
   key: labelKey,

@@ -15,7 +15,7 @@ export async function mmdebstrap(args: string[]): Promise<void> {
 }
 
 /** Unpacks packages and their dependencies. No maintainer script runs, so no service starts. */
-export function unpack(suite: Suite, packages: string[], dir: string): Promise<void> {
+function unpack(suite: Suite, packages: string[], dir: string): Promise<void> {
   return mmdebstrap(["--variant=extract", `--include=${packages.join(",")}`, suite, dir]);
 }
 
