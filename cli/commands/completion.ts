@@ -18,6 +18,7 @@ export function registerCompletion(program: Command): void {
   program
     .command("complete-words", { hidden: true })
     .argument("[word...]")
+    .addHelpText("after", example("kkctl complete-words runs"))
     .action((words: string[]) => {
       for (const { word, about } of candidatesFor(program, words)) process.stdout.write(`${word}\t${about}\n`);
     });

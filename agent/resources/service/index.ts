@@ -54,14 +54,26 @@ export const service: Resource<Service, State> = {
     await carryOut(verbs, state, context, timeoutSeconds > 0 ? timeoutSeconds * 1000 : undefined);
   },
 
-  async revert({ unit }: Service, before: State, context: ActContext): Promise<void> {
-    const state = await freshStatus(unit, context);
-    const wanted = { enabled: before.enablement === "enabled", running: !isStopped(before) };
-    const verbs = verbsFor(wanted, state);
-    // A unit that has since been removed or masked can only be stopped.
-    await carryOut(state.load === "loaded" ? verbs : verbs.filter((verb) => verb === "stop"), state, context);
+  revert: ({ unit }: Service, before: State, context: ActContext): Promise<void> =>
+    putBack(unit, { enabled: before.enablement === "enabled", running: !isStopped(before) }, context),
+
+  // A unit that the plan did not stop is not started: a reset may have just stopped it.
+  release({ unit, running }: Service, original: State, context: ActContext): Promise<void> {
+    const starts = running === false ? true : undefined;
+    return putBack(
+      unit,
+      { enabled: original.enablement === "enabled", running: isStopped(original) ? false : starts },
+      context,
+    );
   },
 };
+
+async function putBack(unit: string, wanted: Wanted, context: ActContext): Promise<void> {
+  const state = await freshStatus(unit, context);
+  const verbs = verbsFor(wanted, state);
+  // A unit that has since been removed or masked can only be stopped.
+  await carryOut(state.load === "loaded" ? verbs : verbs.filter((verb) => verb === "stop"), state, context);
+}
 
 function isStopped({ active }: State): boolean {
   return active === "inactive" || active === "failed";
