@@ -81,8 +81,16 @@ function localEndpoint(target: Target): object {
   return { advertiseAddress: addressOf(target, target.node), bindPort: apiServerPort(target.plan) };
 }
 
+/** kubeadm cannot be told the pause image's tag, and two of its checks would pull its own. kkctl pulls what is used. */
+function ignoredChecks(plan: Plan): string[] {
+  const { kubeadm, pause } = kubernetesOf(plan);
+  const given = kubeadm.ignorePreflightErrors;
+  const ignoresAll = given.some((check) => check.toLowerCase() === "all");
+  return pause.imageTag && !ignoresAll ? [...new Set([...given, "ImagePull", "CreateJob"])] : given;
+}
+
 function nodeRegistration({ plan, node }: Target): object {
-  const { ignorePreflightErrors } = kubernetesOf(plan).kubeadm;
+  const ignorePreflightErrors = ignoredChecks(plan);
   return {
     name: node.name,
     criSocket: CRI_ENDPOINT,
