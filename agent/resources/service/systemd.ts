@@ -1,4 +1,6 @@
+import { CONTAINERD_UNIT } from "../../../shared/containerd/names.ts";
 import { KkError } from "../../../shared/errors.ts";
+import { regroupStrayedTasks } from "../containerd/strayed-tasks.ts";
 import type { ReadContext } from "../resource.ts";
 
 const QUERY_TIMEOUT_MS = 60_000;
@@ -81,6 +83,7 @@ export async function systemctl(
   };
   // A unit that has been failing is refused for starting too often, even once its cause is mended.
   if (action !== "stop") await host.tryRun(["systemctl", "reset-failed", "--", unit], { signal, timeoutMs });
+  if (action === "restart" && unit === CONTAINERD_UNIT) await regroupStrayedTasks(host);
   const failure = await attempt();
   if (failure) throw await unitFailed(unit, failure, context, began);
 }
