@@ -52,6 +52,15 @@ running() {
 }
 replaced() { new=$(running "$1") && [ -n "$new" ] && [ "$new" != "$2" ]; }
 ready() { kubectl --kubeconfig /etc/kubernetes/admin.conf --server "https://$api" get --raw /readyz >/dev/null 2>&1; }
+# An API server stops serving at once, but would then wait a minute for its watches to end.
+stop() {
+  ctr -n k8s.io tasks kill "$2"
+  for _ in 1 2 3 4 5 6 7 8 9 10; do
+    [ "$(running "$1")" = "$2" ] || return 0
+    sleep 1
+  done
+  ctr -n k8s.io tasks kill --signal KILL "$2" || true
+}
 fingerprint() { openssl x509 -noout -sha256 -fingerprint; }
 
 # etcd reads its certificates at each connection. The others must restart.
@@ -62,7 +71,7 @@ if [ -n "$api" ]; then
   vip=$([ -z "$(running kube-vip)" ] || echo kube-vip)
   for component in kube-apiserver kube-controller-manager kube-scheduler $vip; do
     old=$(running $component)
-    [ -z "$old" ] || ctr -n k8s.io tasks kill "$old"
+    [ -z "$old" ] || stop $component "$old"
     within 400 replaced $component "$old"
     within 300 ready
   done
