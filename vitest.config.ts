@@ -1,6 +1,14 @@
 import { defineConfig } from "vitest/config";
 
 const MINUTE = 60_000;
+const UNIT = "{agent,cli,coordinator,shared,scripts}/**/*.test.ts";
+/** Unit tests that replace a module or a variable of the environment. */
+const ISOLATED = [
+  "agent/cri/pods.test.ts",
+  "agent/resources/kubeadm/join.test.ts",
+  "cli/artifacts/provide.test.ts",
+  "cli/plan/read-plan.test.ts",
+];
 
 /** A folder of test/ whose files start real processes, and so run one at a time, after those of a lower `order`. */
 const suite = (name: string, order: number, timeout: number) => ({
@@ -18,7 +26,11 @@ const suite = (name: string, order: number, timeout: number) => ({
 export default defineConfig({
   test: {
     projects: [
-      { test: { name: "unit", include: ["{agent,cli,coordinator,shared,scripts}/**/*.test.ts"], testTimeout: MINUTE } },
+      // Loading the source anew for each file would take longer than the tests do.
+      {
+        test: { name: "unit", include: [UNIT], exclude: ISOLATED, isolate: false, maxWorkers: 2, testTimeout: MINUTE },
+      },
+      { test: { name: "unit-isolated", include: ISOLATED, maxWorkers: 2, testTimeout: MINUTE } },
       suite("integration", 1, 2 * MINUTE),
       suite("hosts", 2, 5 * MINUTE),
       suite("registries", 2, 5 * MINUTE),

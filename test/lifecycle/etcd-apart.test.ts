@@ -51,9 +51,8 @@ describeLab("etcd apart from the control plane", () => {
   it("takes a member out, and cleans its host", async () => {
     await cluster.apply({ hosts: [cp1, e2, e3] }, "--remove-node", "e1");
     expect(await members(e2)).toEqual(["e2", "e3"]);
-    expect(await e1.output("ps -eo comm=; ls -d /etc/kkctl-etcd /var/lib/etcd/member 2>/dev/null; true")).not.toContain(
-      "etcd",
-    );
+    expect(await e1.output("ps -eo comm=")).not.toContain("etcd");
+    for (const path of ["/etc/kkctl-etcd", "/var/lib/etcd/member"]) expect(await e1.exists(path)).toBe(false);
     expect(await e1.output("ls /var/backups/etcd")).toMatch(/^etcd-.*\.db$/m);
   });
 
