@@ -4,7 +4,7 @@ import type { EtcdRestoreOperation } from "../../shared/gen/kkctl/v1/coordinator
 import { TaskGraphSchema } from "../../shared/gen/kkctl/v1/graph_pb.ts";
 import { adoptedControlPlane, asAdopted } from "../compile/adoption/view.ts";
 import { distributionOf } from "../compile/distributions.ts";
-import { etcdPlacement, runsEtcd } from "../compile/etcd/placement.ts";
+import { etcdPlacement, isCoreNode, runsEtcd } from "../compile/etcd/placement.ts";
 import { blobsIn, GraphBuilder } from "../compile/graph/builder.ts";
 import { verificationSteps } from "../compile/kubernetes/node-steps.ts";
 import { kubernetesOf } from "../compile/kubernetes/spec.ts";
@@ -26,13 +26,11 @@ interface Maintenance {
   addTasks(graph: GraphBuilder, targets: readonly Target[]): void;
 }
 
-const holdsKeys = (plan: Plan, node: PlanNode): boolean => isControlPlane(node) || runsEtcd(plan, node);
-
 /** One node at a time, and not while one is down, since each API server restarts. */
 export function prepareRenewal(_: unknown, context: OperationContext): Promise<Prepared> {
   return prepare(context, {
-    concerns: holdsKeys,
-    needs: holdsKeys,
+    concerns: isCoreNode,
+    needs: isCoreNode,
     addTasks(graph, targets) {
       for (const target of targets) {
         graph.nextWave();
@@ -63,7 +61,7 @@ export function prepareRestore({ snapshot }: EtcdRestoreOperation, context: Oper
     inCluster(plan, target.node) ? verificationSteps(target) : [];
   return prepare(context, {
     concerns: (_, node) => inCluster(plan, node) || runsEtcd(plan, node),
-    needs: holdsKeys,
+    needs: isCoreNode,
     refuse: refuseAdopted,
     addTasks(graph, targets) {
       for (const phase of [...phases, { name: "verify", steps: verify }]) {

@@ -32,6 +32,11 @@ export function runsEtcd(plan: Plan, node: PlanNode): boolean {
   return runsEtcdApart(plan, node) || (isControlPlane(node) && etcdPlacement(plan) === "stacked");
 }
 
+/** Control planes and etcd members: they hold the cluster's keys, and its quorum. */
+export function isCoreNode(plan: Plan, node: PlanNode): boolean {
+  return isControlPlane(node) || runsEtcdApart(plan, node);
+}
+
 /** Whether the node runs etcd under systemd. */
 export function runsEtcdApart(plan: Plan, node: PlanNode): boolean {
   return plan.spec.kubernetes !== undefined && hasEtcdRole(node) && etcdPlacement(plan) === "dedicated";

@@ -1,9 +1,8 @@
 import type { Step } from "../../../shared/gen/kkctl/v1/step_pb.ts";
-import type { PlanNode } from "../../plan/schema/nodes.ts";
-import { runsEtcd } from "../etcd/placement.ts";
+import { isCoreNode, runsEtcd } from "../etcd/placement.ts";
 import { programPackageSteps } from "../kubernetes/prerequisites.ts";
 import { kubernetesOf } from "../kubernetes/spec.ts";
-import { isControlPlane, type Target } from "../target.ts";
+import type { Target } from "../target.ts";
 import { backupJob } from "./etcd-backup.ts";
 import { renewalJob } from "./renewal.ts";
 import { scriptStep, timerSteps } from "./timer.ts";
@@ -11,12 +10,11 @@ import { scriptStep, timerSteps } from "./timer.ts";
 /** The scripts are there even with their timers off, for `kkctl certs renew` and `kkctl etcd backup`. */
 export function maintenanceSteps(target: Target): Step[] {
   const { plan, node } = target;
-  const holdsKeys = (other: PlanNode): boolean => isControlPlane(other) || runsEtcd(plan, other);
-  if (!holdsKeys(node)) return [];
+  if (!isCoreNode(plan, node)) return [];
   const { certificates, etcd } = kubernetesOf(plan);
   const [renewal, backup] = [renewalJob(target, "when due"), backupJob(target)];
   // A renewal restarts the API server, so each node has an hour of its own.
-  const hour = (plan.spec.nodes.filter(holdsKeys).indexOf(node) + 1) % 24;
+  const hour = (plan.spec.nodes.filter((other) => isCoreNode(plan, other)).indexOf(node) + 1) % 24;
   return [
     ...programPackageSteps(target, ["openssl", "curl"]),
     scriptStep(renewal),
