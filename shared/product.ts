@@ -10,11 +10,6 @@ export const PEER_PORT = 7442;
 /** Marks the routes that kkctl makes. No routing daemon has this protocol number. */
 export const ROUTE_PROTOCOL = 107;
 
-export const CRI_ENDPOINT = "unix:///run/containerd/containerd.sock";
-
-/** Where a node keeps the configuration that kubeadm was last given, without its secrets. */
-export const KUBEADM_CONFIG = "/etc/kubernetes/kkctl/kubeadm.yaml";
-
 /** An etcd that runs apart from the control planes: its unit, and the folder of its certificates and records. */
 export const ETCD_UNIT = "kkctl-etcd.service";
 export const ETCD_FOLDER = "/etc/kkctl-etcd";

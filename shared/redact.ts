@@ -2,7 +2,7 @@ import type { Problem } from "./gen/kkctl/v1/common_pb.ts";
 
 export type Redactor = (text: string) => string;
 
-const REDACTED = "[redacted]";
+export const REDACTED = "[redacted]";
 
 // A shorter piece of a secret would match too much ordinary text.
 const SHORTEST_PIECE = 6;

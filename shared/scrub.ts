@@ -1,9 +1,8 @@
 import { unescape as percentDecode } from "node:querystring";
-import { createRedactor, type Redactor } from "./redact.ts";
+import { createRedactor, REDACTED, type Redactor } from "./redact.ts";
 
 type Blank = (secret: string) => string;
 
-const REDACTED = "[redacted]";
 /** A value that was only guessed to be a secret is not looked for elsewhere if it is shorter. */
 const SHORTEST_GUESS = 6;
 

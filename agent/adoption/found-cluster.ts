@@ -1,10 +1,10 @@
 import { create } from "@bufbuild/protobuf";
 import { KkError } from "../../shared/errors.ts";
 import { type FoundCluster, FoundClusterSchema } from "../../shared/gen/kkctl/v1/adoption_pb.ts";
+import { ADMIN_KUBECONFIG } from "../../shared/kubeadm.ts";
 import { KubeApi } from "../kubernetes/api.ts";
 import { readKubeconfig } from "../kubernetes/kubeconfig.ts";
 import { NODES, type Node, type Pod, SYSTEM } from "../kubernetes/objects.ts";
-import { ADMIN_KUBECONFIG } from "../kubernetes/paths.ts";
 import { parseYaml } from "../kubernetes/yaml.ts";
 import type { ReadContext } from "../resources/resource.ts";
 

@@ -1,10 +1,10 @@
 import { X509Certificate } from "node:crypto";
 import { create } from "@bufbuild/protobuf";
 import { type FoundNode, FoundNodeSchema } from "../../shared/gen/kkctl/v1/adoption_pb.ts";
+import { COMPONENTS, KUBELET_KUBECONFIG, KUBELET_UNIT, manifestOf, PKI } from "../../shared/kubeadm.ts";
 import type { Host } from "../host/host.ts";
 import { coversName } from "../kubernetes/ca.ts";
 import { readKubeconfig } from "../kubernetes/kubeconfig.ts";
-import { COMPONENTS, KUBELET_KUBECONFIG, manifestOf, PKI } from "../kubernetes/paths.ts";
 import { parseYaml } from "../kubernetes/yaml.ts";
 import type { ReadContext } from "../resources/resource.ts";
 
@@ -41,7 +41,7 @@ export function parseFlags(argv: readonly string[]): Flags {
 }
 
 async function kubeletFlags({ host, signal }: ReadContext): Promise<Flags | undefined> {
-  const argv = ["systemctl", "show", "--property=MainPID", "kubelet.service"];
+  const argv = ["systemctl", "show", "--property=MainPID", KUBELET_UNIT];
   const pid = /=([1-9]\d*)/.exec((await host.tryRun(argv, { signal, timeoutMs: 60_000 })).stdout)?.[1];
   const line = pid && (await host.readText(`/proc/${pid}/cmdline`));
   return line ? parseFlags(line.split("\0")) : undefined;

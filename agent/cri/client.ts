@@ -1,12 +1,11 @@
 import { setTimeout as sleep } from "node:timers/promises";
 import * as grpc from "@grpc/grpc-js";
+import { CONTAINERD_SOCKET } from "../../shared/containerd/names.ts";
 import { KkError } from "../../shared/errors.ts";
 import { Introspection } from "../../shared/gen/runtime/introspection_pb.ts";
 import { ImageService, RuntimeService } from "../../shared/gen/runtime/v1/cri_pb.ts";
 import { type Client, createClient } from "../../shared/grpc/client.ts";
 import { CHANNEL_OPTIONS } from "../../shared/grpc/wire.ts";
-
-export const CONTAINERD_SOCKET = "/run/containerd/containerd.sock";
 
 const CALL_TIMEOUT_MS = 20_000;
 const POLL_MS = 100;

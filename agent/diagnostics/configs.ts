@@ -1,7 +1,7 @@
 import { isUtf8 } from "node:buffer";
-import { dirname } from "node:path";
 import { messageOf } from "../../shared/errors.ts";
 import { decodeStep } from "../engine/steps.ts";
+import { expandGlob } from "../host/glob.ts";
 import type { Host } from "../host/host.ts";
 import type { Ledger } from "../state/ledger.ts";
 
@@ -16,7 +16,6 @@ export interface Configs {
 
 const UNITS = ["containerd", "kubelet", "k3s", "k3s-agent", "etcd"];
 
-/** A `*` stands for any run of characters in one name. */
 const CONFIGS = [
   "/etc/os-release",
   "/etc/hosts",
@@ -49,7 +48,9 @@ export async function readConfigs(host: Host, ledger: Ledger): Promise<Configs> 
     const { kind } = decodeStep(step);
     return kind.case === "file" ? [kind.value] : [];
   });
-  const known = new Set((await Promise.all(CONFIGS.map((pattern) => expand(host, pattern)))).flat());
+  const known = new Set(
+    (await Promise.all(CONFIGS.map((pattern) => expandGlob(host, pattern).catch(() => [])))).flat(),
+  );
   const marked = planned.filter(({ sensitive }) => sensitive).map(({ path }) => host.realPath(path).catch(() => path));
   const sensitive = new Set(await Promise.all(marked));
 
@@ -72,16 +73,4 @@ export async function readConfigs(host: Host, ledger: Ledger): Promise<Configs> 
     if (reason !== undefined) configs.omitted.set(path, reason);
   }
   return configs;
-}
-
-async function expand(host: Host, pattern: string): Promise<string[]> {
-  if (!pattern.includes("*")) return [pattern];
-  const name = pattern.slice(pattern.lastIndexOf("/") + 1);
-  const matcher = new RegExp(`^${name.replaceAll(".", "\\.").replaceAll("*", ".*")}$`);
-  const found: string[] = [];
-  for (const folder of await expand(host, dirname(pattern))) {
-    const names = await host.list(folder).catch(() => []);
-    found.push(...names.filter((entry) => matcher.test(entry)).map((entry) => `${folder}/${entry}`));
-  }
-  return found;
 }

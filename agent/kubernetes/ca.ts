@@ -1,9 +1,10 @@
-import { createHash, X509Certificate } from "node:crypto";
+import { X509Certificate } from "node:crypto";
 import { isIP } from "node:net";
+import { digestOf } from "../../shared/blobs/digest.ts";
 
 export function publicKeyHash(certificate: Buffer): string {
   const key = new X509Certificate(certificate).publicKey.export({ type: "spki", format: "der" });
-  return `sha256:${createHash("sha256").update(key).digest("hex")}`;
+  return digestOf(key);
 }
 
 export function coversName(certificate: X509Certificate, name: string): boolean {

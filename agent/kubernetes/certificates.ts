@@ -1,7 +1,7 @@
 import { X509Certificate } from "node:crypto";
+import { KUBERNETES_FOLDER, PKI } from "../../shared/kubeadm.ts";
 import { ETCD_FOLDER } from "../../shared/product.ts";
 import type { Host } from "../host/host.ts";
-import { KUBERNETES_FOLDER, PKI } from "./paths.ts";
 
 const FOLDERS = [PKI, `${PKI}/etcd`, `${ETCD_FOLDER}/pki`, `${ETCD_FOLDER}/pki/etcd`];
 const KUBECONFIGS = ["admin", "super-admin", "controller-manager", "scheduler"];

@@ -1,5 +1,5 @@
+import { RECORDS } from "../../shared/kubeadm.ts";
 import type { Host } from "../host/host.ts";
-import { RECORDS } from "./paths.ts";
 
 const PATH = `${RECORDS}/enlistment.json`;
 

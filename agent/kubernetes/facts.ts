@@ -1,11 +1,11 @@
 import type { MessageInitShape } from "@bufbuild/protobuf";
 import type { KubernetesFactsSchema } from "../../shared/gen/kkctl/v1/facts_pb.ts";
+import { CA_CERTIFICATE, ETCD_JOINED, KUBELET_KUBECONFIG, manifestOf } from "../../shared/kubeadm.ts";
 import type { Host } from "../host/host.ts";
 import { k3sFacts } from "../resources/k3s/facts.ts";
 import { publicKeyHash } from "./ca.ts";
 import { certificateExpiries } from "./certificates.ts";
 import { readEnlistment } from "./enlistment.ts";
-import { CA_CERTIFICATE, ETCD_JOINED, KUBELET_KUBECONFIG, manifestOf } from "./paths.ts";
 
 // Upstream's folder, Debian's and Fedora's.
 const CNI_FOLDERS = ["/opt/cni/bin", "/usr/lib/cni", "/usr/libexec/cni"];

@@ -1,10 +1,10 @@
 import { messageOf, problem } from "../../shared/errors.ts";
 import type { Problem } from "../../shared/gen/kkctl/v1/common_pb.ts";
 import type { Facts } from "../../shared/gen/kkctl/v1/facts_pb.ts";
+import { KUBELET_KUBECONFIG } from "../../shared/kubeadm.ts";
 import type { Host } from "../host/host.ts";
 import { KubeApi } from "./api.ts";
 import { isReady, NODES, type Node, readyCondition } from "./objects.ts";
-import { KUBELET_KUBECONFIG } from "./paths.ts";
 
 const TIMEOUT_MS = 8000;
 

@@ -1,5 +1,6 @@
 import { once } from "node:events";
 import { createServer, type Server } from "node:net";
+import pLimit from "p-limit";
 import { messageOf, systemCode } from "../../shared/errors.ts";
 import type { Host } from "../host/host.ts";
 import { listenerNames } from "./listeners.ts";
@@ -12,7 +13,7 @@ export class PortHolder {
   #servers: Server[] = [];
   #expiry?: NodeJS.Timeout;
   /** Calls take turns, or one would find a port taken by the other. */
-  #last: Promise<unknown> = Promise.resolve();
+  readonly #inTurn = pLimit(1);
 
   constructor(host: Host) {
     this.#host = host;
@@ -35,12 +36,6 @@ export class PortHolder {
 
   release(): Promise<void> {
     return this.#inTurn(() => this.#close());
-  }
-
-  #inTurn<Result>(work: () => Promise<Result>): Promise<Result> {
-    const result = this.#last.then(work);
-    this.#last = result.catch(() => {});
-    return result;
   }
 
   async #listen(port: number): Promise<{ port: number; reason: string } | undefined> {

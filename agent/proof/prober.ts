@@ -16,6 +16,7 @@ import { originOf } from "../../shared/registry/model.ts";
 import { probeHost, probeImage } from "../../shared/registry/probe.ts";
 import type { ImageRef } from "../../shared/registry/reference.ts";
 import { archOf } from "../../shared/values/arch.ts";
+import { withoutBrackets } from "../../shared/values/host.ts";
 import type { Host } from "../host/host.ts";
 
 const CONNECT_MS = 5000;
@@ -89,7 +90,7 @@ export class Prober {
     const client = new RegistryClient(endpoint, { ...this.#options, readOnly: true, stallMs: ANSWER_MS, connect });
     const url = new URL(originOf(endpoint));
     const { address, proxy } = client.routeTo(url);
-    const needsLookup = !address && !proxy && !isIP(url.hostname.replace(/^\[|\]$/g, ""));
+    const needsLookup = !address && !proxy && !isIP(withoutBrackets(url.hostname));
     return { client, unresolved: needsLookup ? await resolutionFault(url.hostname) : undefined };
   }
 

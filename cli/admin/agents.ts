@@ -1,11 +1,12 @@
 import pLimit from "p-limit";
 import { problemsOn } from "../../shared/errors.ts";
 import type { Problem } from "../../shared/gen/kkctl/v1/common_pb.ts";
+import { chosen } from "../arguments.ts";
 import { type ConnectOptions, withCoordinator } from "../connect/index.ts";
 import type { OutputOptions } from "../output/format.ts";
 import { report } from "../output/problems.ts";
 import { formatTable } from "../output/table.ts";
-import { chosen } from "./arguments.ts";
+import { timestampOf } from "../output/words.ts";
 
 export interface AgentFlags extends ConnectOptions, OutputOptions {
   readonly plan?: string;
@@ -13,15 +14,13 @@ export interface AgentFlags extends ConnectOptions, OutputOptions {
 
 const RENEWALS_AT_ONCE = 16;
 
-const timeOf = (unixMs: bigint): string | null => (unixMs ? new Date(Number(unixMs)).toISOString() : null);
-
 export async function list(flags: AgentFlags): Promise<void> {
   const found = await withCoordinator(flags, ({ access }) => access.listAgents({ plan: flags.plan }));
   const agents = found.agents.map(({ node, release, expiresUnixMs }) => ({
     node,
     version: release?.version ?? null,
     release: release?.id || null,
-    expires: timeOf(expiresUnixMs),
+    expires: timestampOf(expiresUnixMs),
   }));
   const rows = agents.map(({ node, version, release, expires }) => [node, version ?? "", release ?? "", expires ?? ""]);
   report(flags, {
@@ -38,7 +37,7 @@ export async function renew(names: readonly string[], flags: AgentFlags): Promis
     const nodes = chosen(agents, names, ({ node }) => node);
     return pLimit(RENEWALS_AT_ONCE).map(nodes, async ({ node }) => {
       try {
-        return [{ node, expires: timeOf((await access.renewAgent({ plan, node })).expiresUnixMs) }];
+        return [{ node, expires: timestampOf((await access.renewAgent({ plan, node })).expiresUnixMs) }];
       } catch (caught) {
         problems.push(...problemsOn(node, caught));
         return [];

@@ -2,8 +2,8 @@ import { KkError } from "../../shared/errors.ts";
 import { createPrivateFile } from "../../shared/private-file.ts";
 import { formatContext } from "../../shared/tls/context-file.ts";
 import { createRequest, generateKey } from "../../shared/tls/issue.ts";
+import { secondsOf } from "../arguments.ts";
 import { type ConnectOptions, withCoordinator } from "../connect/index.ts";
-import { secondsOf } from "./arguments.ts";
 
 export interface IssueFlags extends ConnectOptions {
   readonly role: "viewer" | "admin";

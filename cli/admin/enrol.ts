@@ -5,12 +5,12 @@ import { diskError } from "../../shared/blobs/blob-store.ts";
 import { tarOf } from "../../shared/blobs/tar.ts";
 import { formatJoinToken } from "../../shared/tls/join-token.ts";
 import type { Arch } from "../../shared/values/arch.ts";
+import { secondsOf } from "../arguments.ts";
 import { type ConnectOptions, withCoordinator } from "../connect/index.ts";
 import { releasesFor } from "../install/release.ts";
 import { note, type OutputOptions } from "../output/format.ts";
 import { report } from "../output/problems.ts";
 import { readPlan } from "../plan/index.ts";
-import { secondsOf } from "./arguments.ts";
 
 export interface SignFlags extends ConnectOptions {
   readonly plan: string;

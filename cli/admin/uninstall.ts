@@ -2,6 +2,7 @@ import pLimit from "p-limit";
 import { problemsOn } from "../../shared/errors.ts";
 import type { Problem } from "../../shared/gen/kkctl/v1/common_pb.ts";
 import { describeCertificate, isSignedBy } from "../../shared/tls/credentials.ts";
+import { chosen } from "../arguments.ts";
 import { type ConnectOptions, type CoordinatorClient, withCoordinator } from "../connect/index.ts";
 import { withLogins } from "../install/logins.ts";
 import type { RootShell } from "../install/shell.ts";
@@ -9,7 +10,6 @@ import { certificateIn, foreignAgent, runInstaller } from "../install/survey.ts"
 import type { OutputOptions } from "../output/format.ts";
 import { report } from "../output/problems.ts";
 import { readPlan } from "../plan/index.ts";
-import { chosen } from "./arguments.ts";
 
 export type UninstallFlags = ConnectOptions & OutputOptions;
 

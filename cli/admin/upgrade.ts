@@ -4,12 +4,12 @@ import { hasFailure, KkError, problemsOn } from "../../shared/errors.ts";
 import type { AgentInfo } from "../../shared/gen/kkctl/v1/access_pb.ts";
 import type { Problem } from "../../shared/gen/kkctl/v1/common_pb.ts";
 import { archOf } from "../../shared/values/arch.ts";
+import { chosen } from "../arguments.ts";
 import { type ConnectOptions, type CoordinatorClient, withCoordinator } from "../connect/index.ts";
 import { type Release, releasesFor } from "../install/release.ts";
 import { note, type OutputOptions } from "../output/format.ts";
 import { formatNodes, report } from "../output/problems.ts";
 import { type LoadedPlan, readPlan } from "../plan/index.ts";
-import { chosen } from "./arguments.ts";
 
 export interface UpgradeFlags extends ConnectOptions, OutputOptions {
   readonly batch: string;

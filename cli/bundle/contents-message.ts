@@ -1,6 +1,7 @@
 import { create } from "@bufbuild/protobuf";
 import { packageLabel } from "../../coordinator/compile/index.ts";
 import type { Plan } from "../../coordinator/plan/index.ts";
+import { lastOfEach } from "../../shared/collections.ts";
 import { type BundleContents, BundleContentsSchema } from "../../shared/gen/kkctl/v1/bundle_pb.ts";
 import type { Arch } from "../../shared/values/arch.ts";
 import { blobMessage } from "../artifacts/provide.ts";
@@ -47,9 +48,7 @@ export function mergeContents(
   later: BundleContents | undefined,
 ): BundleContents | undefined {
   if (!later) return earlier;
-  const lastOfEach = <Item>(items: readonly Item[], keyOf: (item: Item) => string): Item[] => [
-    ...new Map(items.map((item) => [keyOf(item), item])).values(),
-  ];
+
   return create(BundleContentsSchema, {
     downloads: { ...earlier?.downloads, ...later.downloads },
     kubeadmImages: { ...earlier?.kubeadmImages, ...later.kubeadmImages },

@@ -1,11 +1,10 @@
 import { create } from "@bufbuild/protobuf";
 import { entryFor, registryEntries, registryNode } from "../../coordinator/compile/index.ts";
 import { type PlanDocument, planFromInput } from "../../coordinator/plan/index.ts";
-import { KkError } from "../../shared/errors.ts";
 import { PlanInputSchema } from "../../shared/gen/kkctl/v1/coordinator_pb.ts";
-import { parseRegistryAddress, type RegistryAddress } from "../../shared/registry/reference.ts";
+import { parseRegistryAddress } from "../../shared/registry/reference.ts";
 import { formatHostPort } from "../../shared/values/host.ts";
-import { InvalidValue } from "../../shared/values/invalid-value.ts";
+import { parseArgument } from "../arguments.ts";
 import type { LoadedPlan } from "../plan/index.ts";
 import type { Manifest } from "./format/manifest.ts";
 
@@ -22,7 +21,8 @@ export function destinationOf({ plan, input }: LoadedPlan): Manifest["destinatio
 /** As much of a plan as a bundle remembers. */
 export function rememberedPlan({ plan: name, destination }: Manifest): LoadedPlan {
   const { registry, namespace, rewrite, ...settings } = destination ?? {};
-  const registries = registry === undefined ? {} : { [formatHostPort(parseDestination(registry))]: settings };
+  const registries =
+    registry === undefined ? {} : { [formatHostPort(parseArgument(parseRegistryAddress, registry))]: settings };
   const document = JSON.stringify({
     metadata: { name },
     spec: { images: { registry, namespace, rewrite }, registries },
@@ -35,20 +35,11 @@ export function rememberedPlan({ plan: name, destination }: Manifest): LoadedPla
 export function redirected(loaded: LoadedPlan, to: string | undefined): LoadedPlan {
   if (to === undefined) return loaded;
   const { plan } = loaded;
-  const registry = parseDestination(to);
+  const registry = parseArgument(parseRegistryAddress, to);
   const elsewhere =
     registryNode(plan.spec) && formatHostPort(registry) !== formatHostPort(plan.spec.images.registry ?? registry);
   const nodes = plan.spec.nodes.map((node) =>
     elsewhere ? { ...node, roles: node.roles.filter((role) => role !== "registry") } : node,
   );
   return { ...loaded, plan: { ...plan, spec: { ...plan.spec, nodes, images: { ...plan.spec.images, registry } } } };
-}
-
-function parseDestination(text: string): RegistryAddress {
-  try {
-    return parseRegistryAddress(text);
-  } catch (caught) {
-    if (!(caught instanceof InvalidValue)) throw caught;
-    throw new KkError({ code: "usage", message: caught.message, remedy: caught.remedy });
-  }
 }

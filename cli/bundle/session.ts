@@ -6,6 +6,7 @@ import { BlobStore } from "../../shared/blobs/blob-store.ts";
 import { blobFolder, kkctlHome } from "../../shared/home.ts";
 import { type ProxySettings, proxyFromEnvironment } from "../../shared/http/proxy.ts";
 import type { RetryOptions } from "../../shared/http/retry.ts";
+import { withoutBrackets } from "../../shared/values/host.ts";
 import { Meter } from "./meter.ts";
 
 export interface TransferFlags {
@@ -70,7 +71,7 @@ export function portOf({ port, protocol }: URL): number {
 }
 
 export async function listens(host: string, port: number): Promise<boolean> {
-  const socket = connect({ host: host.replace(/^\[|\]$/g, ""), port });
+  const socket = connect({ host: withoutBrackets(host), port });
   try {
     await once(socket, "connect", { signal: AbortSignal.timeout(PROBE_MS) });
     return true;
@@ -79,11 +80,4 @@ export async function listens(host: string, port: number): Promise<boolean> {
   } finally {
     socket.destroy();
   }
-}
-
-/** Runs `make` once for each key. */
-export function memoised<Value>(known: Map<string, Value>, key: string, make: () => Value): Value {
-  const value = known.get(key) ?? make();
-  known.set(key, value);
-  return value;
 }

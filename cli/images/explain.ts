@@ -1,10 +1,9 @@
 import { type ExplainedHost, type Explanation, explainPull } from "../../coordinator/compile/index.ts";
-import { KkError } from "../../shared/errors.ts";
 import type { Source } from "../../shared/gen/kkctl/v1/common_pb.ts";
 import type { ProbeImageResponse } from "../../shared/gen/kkctl/v1/coordinator_pb.ts";
 import type { ProbeAttempt } from "../../shared/gen/kkctl/v1/proof_pb.ts";
 import { formatImageRef, type ImageRef, parseImageRef } from "../../shared/registry/reference.ts";
-import { InvalidValue } from "../../shared/values/invalid-value.ts";
+import { parseArgument } from "../arguments.ts";
 import { type OutputOptions, printable } from "../output/format.ts";
 import { report } from "../output/problems.ts";
 import { readPlan } from "../plan/index.ts";
@@ -16,7 +15,7 @@ export interface ExplainFlags extends OutputOptions {
 
 export async function explain(path: string, typed: string, flags: ExplainFlags): Promise<void> {
   const { node } = flags;
-  const image = imageArgument(typed);
+  const image = parseArgument(parseImageRef, typed);
   const { plan, input } = await readPlan(
     path,
     node === undefined ? { needs: [], hostless: true } : { needs: ["secrets"] },
@@ -47,15 +46,6 @@ export async function explain(path: string, typed: string, flags: ExplainFlags):
   };
   const lines = [...describe(image, explanation), ...(node && probed ? describeProbe(node, probed) : [])];
   report(flags, { text: printable(`${lines.join("\n")}\n`), json, problems: probed?.problems });
-}
-
-function imageArgument(typed: string): ImageRef {
-  try {
-    return parseImageRef(typed);
-  } catch (caught) {
-    if (!(caught instanceof InvalidValue)) throw caught;
-    throw new KkError({ code: "usage", message: caught.message, remedy: caught.remedy });
-  }
 }
 
 function describe(image: ImageRef, { ref, renamedBy, offlineBy, hosts }: Explanation): string[] {

@@ -3,6 +3,7 @@ import { pipeline } from "node:stream/promises";
 import { createGzip } from "node:zlib";
 import { formatSums, releaseIdOf } from "../../shared/agent-release.ts";
 import { type Content, type Measured, measure } from "../../shared/blobs/digest.ts";
+import { memoised } from "../../shared/collections.ts";
 import { packageFile } from "../../shared/package-file.ts";
 import type { LoadedPlan } from "../plan/index.ts";
 import { chooseRuntime, loadRuntime, type Platform } from "./runtime.ts";
@@ -35,15 +36,11 @@ export function releasesFor(loaded: LoadedPlan): (platform: Platform) => Promise
   const byRuntime = new Map<string, Promise<Release>>();
   const find = async (platform: Platform): Promise<Release> => {
     const kind = chooseRuntime(loaded, platform);
-    return once(byRuntime, `${kind} ${platform.arch}`, () => loadRuntime(loaded, kind, platform.arch).then(assemble));
+    return memoised(byRuntime, `${kind} ${platform.arch}`, () =>
+      loadRuntime(loaded, kind, platform.arch).then(assemble),
+    );
   };
-  return (platform) => once(byPlatform, `${platform.arch} ${platform.glibc}`, () => find(platform));
-}
-
-function once<Value>(known: Map<string, Value>, key: string, make: () => Value): Value {
-  const value = known.get(key) ?? make();
-  known.set(key, value);
-  return value;
+  return (platform) => memoised(byPlatform, `${platform.arch} ${platform.glibc}`, () => find(platform));
 }
 
 async function assemble(runtime: () => Content): Promise<Release> {

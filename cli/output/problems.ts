@@ -1,5 +1,6 @@
 import { exitStatusOf, groupProblems, hasFailure } from "../../shared/errors.ts";
 import type { Problem } from "../../shared/gen/kkctl/v1/common_pb.ts";
+import { someOf } from "../../shared/words.ts";
 import { type OutputOptions, printable, printJson } from "./format.ts";
 
 interface Result {
@@ -38,8 +39,7 @@ export function problemsJson(problems: readonly Problem[]): object[] {
 }
 
 export function formatNodes(nodes: readonly string[]): string {
-  const rest = nodes.length - MOST_NAMES;
-  return nodes.slice(0, MOST_NAMES).join(", ") + (rest > 0 ? ` and ${rest} more` : "");
+  return someOf(nodes, MOST_NAMES);
 }
 
 function formatProblem({ code, message, remedy, nodes, step, source, warning }: Problem): string {

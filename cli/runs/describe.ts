@@ -7,21 +7,18 @@ import {
   TaskState,
   type TaskStatus,
 } from "../../shared/gen/kkctl/v1/coordinator_pb.ts";
+import { constantLabel } from "../../shared/words.ts";
 import { changeJson } from "../output/changes.ts";
 import { printable } from "../output/format.ts";
 import { formatNodes, problemsJson } from "../output/problems.ts";
 import { counted, formatDuration, timestampOf } from "../output/words.ts";
 
 export function runStateName({ state }: Run): string {
-  return nameOf(RunState[state]);
+  return constantLabel(RunState[state]);
 }
 
 export function taskStateName({ state }: TaskStatus): string {
-  return nameOf(TaskState[state]);
-}
-
-function nameOf(constant = "UNKNOWN"): string {
-  return constant.toLowerCase().replaceAll("_", "-");
+  return constantLabel(TaskState[state]);
 }
 
 export function hasEnded({ state }: Run): boolean {

@@ -1,3 +1,4 @@
+import { groupBy } from "../../shared/collections.ts";
 import type { Change } from "../../shared/gen/kkctl/v1/common_pb.ts";
 import type { NodeStatus } from "../../shared/gen/kkctl/v1/coordinator_pb.ts";
 import { STATES, statesOf } from "../../shared/node-state.ts";
@@ -48,19 +49,24 @@ export function formatTally(nodes: readonly NodeStatus[]): string {
 
 /** What is wrong and what has drifted, each once for all the nodes that share it. */
 export function formatTroubles(nodes: readonly NodeStatus[], paint: Paint): string {
-  const ailing = new Map<string, string[]>();
-  for (const { name, health } of nodes) {
-    for (const { message, remedy } of health) {
-      const text = printable(`  ${message.replaceAll("\n", "\n    ")}\n  ${remedy}\n`);
-      ailing.set(text, [...(ailing.get(text) ?? []), name]);
-    }
-  }
+  const ailments = nodes.flatMap(({ name, health }) =>
+    health.map(({ message, remedy }) => ({
+      name,
+      text: printable(`  ${message.replaceAll("\n", "\n    ")}\n  ${remedy}\n`),
+    })),
+  );
   const section = (title: string, names: readonly string[], body: string): string =>
     `\n${paint("bold", `${title} ${formatNodes(names)}:`)}\n${body}`;
   const changesOf = (changes: readonly Change[]): string => changes.map((one) => formatChange(one, paint)).join("");
   const drift = groupChanges(nodes.map(({ name, drift: changes }) => ({ node: name, changes })));
   return [
-    ...[...ailing].map(([text, names]) => section("Health of", names, text)),
+    ...groupBy(ailments, ({ text }) => text).map((group) =>
+      section(
+        "Health of",
+        group.map(({ name }) => name),
+        group[0].text,
+      ),
+    ),
     ...drift.map((group) => section("Drift on", group.nodes, changesOf(group.changes))),
   ].join("");
 }

@@ -1,5 +1,6 @@
 import { expect, it } from "vitest";
-import { merged, unitCommandLine, yamlDocuments } from "./encoding.ts";
+import { unitCommandLine, yamlDocuments } from "./encoding.ts";
+import { merged } from "./merged.ts";
 
 it("quotes strings that Go would read as something else", () => {
   expect(yamlDocuments({ a: "yes", b: "0644", c: "1e3" })).toBe('a: "yes"\nb: "0644"\nc: "1e3"\n');

@@ -42,18 +42,3 @@ export function environmentFile(variables: Readonly<Record<string, string>>): st
     .map(([name, value]) => `${name}=${unitQuoted(value)}\n`)
     .join("");
 }
-
-type Tree = Readonly<Record<string, unknown>>;
-
-/** Maps merge key by key. Any other value, a list too, replaces the one below it. */
-export function merged(base: Tree, over: Tree): Tree {
-  const overriding = Object.entries(over).map(([key, value]): [string, unknown] => {
-    const below = base[key];
-    return [key, isTree(below) && isTree(value) ? merged(below, value) : value];
-  });
-  return { ...base, ...Object.fromEntries(overriding) };
-}
-
-function isTree(value: unknown): value is Tree {
-  return typeof value === "object" && value !== null && !Array.isArray(value);
-}

@@ -1,4 +1,5 @@
 import { create } from "@bufbuild/protobuf";
+import { lastOfEach } from "../../shared/collections.ts";
 import { FactsSchema } from "../../shared/gen/kkctl/v1/facts_pb.ts";
 import type { Arch } from "../../shared/values/arch.ts";
 import type { Plan } from "../plan/plan.ts";
@@ -15,5 +16,5 @@ export function freshHost(plan: Plan, node: PlanNode, arch: Arch, osId = ""): Su
 /** Every published file that a node of this architecture could need. */
 export function planArtifacts(plan: Plan, arch: Arch): Artifact[] {
   const all = plan.spec.nodes.flatMap((node) => nodeArtifacts(freshHost(plan, node, arch)));
-  return [...new Map(all.map((artifact) => [artifact.key, artifact])).values()];
+  return lastOfEach(all, (artifact) => artifact.key);
 }

@@ -5,8 +5,8 @@ import { type DropIn, kernelModuleDropIn, sysctlDropIn } from "../../shared/drop
 import { type Blob, BlobSchema } from "../../shared/gen/kkctl/v1/common_pb.ts";
 import type { Step } from "../../shared/gen/kkctl/v1/step_pb.ts";
 import { K3S_ENTRY_FILE } from "../../shared/k3s.ts";
+import { KUBEADM_CONFIG } from "../../shared/kubeadm.ts";
 import { withBlock } from "../../shared/marked-block.ts";
-import { KUBEADM_CONFIG } from "../../shared/product.ts";
 import { parseVersion, type Version } from "../../shared/values/version.ts";
 import type { Plan } from "../plan/plan.ts";
 import type { PlanNode } from "../plan/schema/nodes.ts";

@@ -1,6 +1,7 @@
 import { Counter, Histogram, Registry } from "prom-client";
 import { type Run, RunState, TaskState, type TaskStatus } from "../../shared/gen/kkctl/v1/coordinator_pb.ts";
 import type { Logger } from "../../shared/log.ts";
+import { constantLabel } from "../../shared/words.ts";
 
 const SECONDS = [0.1, 0.5, 1, 5, 15, 60, 180, 600, 1800, 3600];
 
@@ -41,23 +42,19 @@ export class Activity {
 
   runEnded(run: Run): void {
     const { plan, operation } = run;
-    this.#runs.inc({ plan, operation, state: labelOf(RunState[run.state]) });
+    this.#runs.inc({ plan, operation, state: constantLabel(RunState[run.state]) });
     this.#runSeconds.observe({ plan, operation }, secondsOf(run));
   }
 
   taskEnded({ id: run, plan }: Run, task: TaskStatus): void {
     const { node, phase, changes, failure } = task;
-    this.#tasks.inc({ plan, state: labelOf(TaskState[task.state]) });
+    this.#tasks.inc({ plan, state: constantLabel(TaskState[task.state]) });
     this.#taskSeconds.observe({ plan }, secondsOf(task));
     const about = { plan, run, node, phase };
     for (const { step } of changes) this.#logger.debug({ ...about, step }, "a step made a change");
     if (failure) this.#logger.warn({ ...about, step: failure.step, code: failure.code }, failure.message);
     else this.#logger[changes.length > 0 ? "info" : "debug"]({ ...about, changes: changes.length }, "a task ended");
   }
-}
-
-export function labelOf(constant = "UNKNOWN"): string {
-  return constant.toLowerCase().replaceAll("_", "-");
 }
 
 /** The two times can come from different replicas' clocks. */

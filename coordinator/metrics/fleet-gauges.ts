@@ -2,10 +2,10 @@ import { Gauge, Registry } from "prom-client";
 import { type Run, RunState } from "../../shared/gen/kkctl/v1/coordinator_pb.ts";
 import type { PlanRecord } from "../../shared/gen/kkctl/v1/store_pb.ts";
 import { STATES, statesOf } from "../../shared/node-state.ts";
+import { constantLabel } from "../../shared/words.ts";
 import type { Observer } from "../fleet/observer.ts";
 import { isActive } from "../store/run-store.ts";
 import type { Store } from "../store/store.ts";
-import { labelOf } from "./activity.ts";
 
 /** Made anew for each scrape, so that a plan or node that has gone leaves no series behind. It calls no agent. */
 export async function fleetGauges(store: Store, observer: Observer): Promise<Registry> {
@@ -39,7 +39,7 @@ export async function fleetGauges(store: Store, observer: Observer): Promise<Reg
     const [running, ended] = [runs.findLast(isActive), runs.findLast((run) => !isActive(run))];
     if (running) active.set({ plan, operation: running.operation }, Number(running.startedUnixMs) / 1000);
     if (!ended) return;
-    const labels = { plan, operation: ended.operation, state: labelOf(RunState[ended.state]) };
+    const labels = { plan, operation: ended.operation, state: constantLabel(RunState[ended.state]) };
     last.set(labels, Number(ended.endedUnixMs) / 1000);
   };
 

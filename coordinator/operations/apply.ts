@@ -9,6 +9,7 @@ import { situationOf } from "../compile/graph/work.ts";
 import { servesCluster } from "../compile/target.ts";
 import { planFromInput } from "../plan/index.ts";
 import type { Plan } from "../plan/plan.ts";
+import { allOrProblems } from "./all-or-problems.ts";
 import { type Assessment, assess } from "./assess.ts";
 import { type Fleet, surveyFleet } from "./fleet.ts";
 import type { OperationContext, Prepared } from "./operation.ts";
@@ -17,7 +18,6 @@ import { preflight } from "./preflight/index.ts";
 import { notStarted } from "./prepared.ts";
 import { proveRegistries } from "./proof/index.ts";
 import { refusals } from "./refusals.ts";
-import { allOrProblems } from "./resolve.ts";
 import { asWarnings, factsByName } from "./survey.ts";
 
 /** Looks at every node before changing any, and gives either all the reasons not to start or the work to do. */

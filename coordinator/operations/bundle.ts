@@ -1,5 +1,6 @@
 import { create } from "@bufbuild/protobuf";
 import { digestOf } from "../../shared/blobs/digest.ts";
+import { lastOfEach } from "../../shared/collections.ts";
 import { KkError, problem } from "../../shared/errors.ts";
 import { BlobSchema, type Problem } from "../../shared/gen/kkctl/v1/common_pb.ts";
 import { type ApplyOptions, type Pull, PullSchema } from "../../shared/gen/kkctl/v1/coordinator_pb.ts";
@@ -81,7 +82,7 @@ export function pendingPulls(works: readonly NodeWork[]): Pull[] {
       kind.case === "image" ? [create(PullSchema, { ref: kind.value.ref, arch: archOfNode(work.target), source })] : [],
     ),
   );
-  return [...new Map(pulls.map((pull) => [`${pull.ref} ${pull.arch}`, pull])).values()];
+  return lastOfEach(pulls, (pull) => `${pull.ref} ${pull.arch}`);
 }
 
 type Gap = readonly [what: string, remedy: string];

@@ -1,7 +1,7 @@
 import { lookup } from "node:dns/promises";
 import { isIP } from "node:net";
 import { create } from "@bufbuild/protobuf";
-import { KkError, messageOf, toKkError } from "../../shared/errors.ts";
+import { KkError, messageOf } from "../../shared/errors.ts";
 import { type Blob, BlobSchema } from "../../shared/gen/kkctl/v1/common_pb.ts";
 import type { PlanInput } from "../../shared/gen/kkctl/v1/coordinator_pb.ts";
 import type { Facts } from "../../shared/gen/kkctl/v1/facts_pb.ts";
@@ -12,6 +12,7 @@ import { nodeArtifacts } from "../compile/program.ts";
 import { inCluster, type Resolved, type Surveyed, servesCluster } from "../compile/target.ts";
 import type { Plan } from "../plan/plan.ts";
 import type { PlanNode } from "../plan/schema/nodes.ts";
+import { allOrProblems } from "./all-or-problems.ts";
 import { kubeadmImagesOf } from "./kubeadm-images.ts";
 import type { OperationContext } from "./operation.ts";
 import { factsByName } from "./survey.ts";
@@ -76,14 +77,6 @@ export async function resolve(
 /** What kkctl has sent the coordinator, by artifact key. */
 export function providedBy({ bundle, provided }: PlanInput): Record<string, Blob> {
   return { ...bundle?.downloads, ...provided };
-}
-
-/** Like Promise.all, but a failure reports every problem and not only the first. */
-export async function allOrProblems<Value>(promises: readonly Promise<Value>[]): Promise<Value[]> {
-  const settled = await Promise.allSettled(promises);
-  const problems = settled.flatMap((result) => (result.status === "rejected" ? toKkError(result.reason).problems : []));
-  if (problems.length > 0) throw new KkError(problems);
-  return settled.flatMap((result) => (result.status === "fulfilled" ? [result.value] : []));
 }
 
 async function internalAddress(plan: Plan, node: PlanNode, facts: Facts | undefined): Promise<string> {

@@ -1,6 +1,8 @@
 import { atLeast, type Version } from "../values/version.ts";
 
 export const CONTAINERD_UNIT = "containerd.service";
+export const CONTAINERD_SOCKET = "/run/containerd/containerd.sock";
+export const CRI_ENDPOINT = `unix://${CONTAINERD_SOCKET}`;
 export const CONFIG_FILE = "/etc/containerd/config.toml";
 export const HOSTS_FOLDER = "/etc/containerd/certs.d";
 export const DROP_IN_FOLDER = `/etc/systemd/system/${CONTAINERD_UNIT}.d`;

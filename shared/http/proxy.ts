@@ -1,4 +1,5 @@
 import ipaddr from "ipaddr.js";
+import { withoutBrackets } from "../values/host.ts";
 
 export interface ProxySettings {
   readonly http?: URL;
@@ -18,7 +19,7 @@ export function proxyFromEnvironment(env: NodeJS.ProcessEnv = process.env): Prox
 
 /** The proxy for a URL, by the rules of Go programs such as containerd: loopback never has one. */
 export function proxyFor(url: URL, settings: ProxySettings): URL | undefined {
-  const host = url.hostname.replace(/^\[|\]$/g, "");
+  const host = withoutBrackets(url.hostname);
   if (host === "localhost" || (ipaddr.isValid(host) && ipaddr.process(host).range() === "loopback")) return undefined;
   const secure = url.protocol === "https:";
   const port = url.port || (secure ? "443" : "80");

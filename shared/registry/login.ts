@@ -1,6 +1,7 @@
 import type { RegistryEndpoint } from "../gen/kkctl/v1/registry_pb.ts";
 import { displayUrl, HttpFailure } from "../http/failure.ts";
 import { basicLogin, type HttpClient, type HttpResponse } from "../http/http-client.ts";
+import { parseObject } from "../json.ts";
 
 export interface Challenge {
   /** The token service. Absent if the registry takes the login itself. */
@@ -105,12 +106,3 @@ export class Logins {
 
 /** A status from the token service, as opposed to one from the registry. */
 export class TokenRefusal extends HttpFailure {}
-
-/** Empty for anything but a JSON object. */
-export function parseObject(text: string): Record<string, unknown> {
-  try {
-    return { ...JSON.parse(text) };
-  } catch {
-    return {};
-  }
-}

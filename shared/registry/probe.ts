@@ -1,9 +1,10 @@
-import { createHash } from "node:crypto";
+import { digestOf } from "../blobs/digest.ts";
 import type { HttpResponse } from "../http/http-client.ts";
+import { parseObject } from "../json.ts";
 import { formatHostPort } from "../values/host.ts";
 import { type Fault, faultOfAnswer, faultOfError } from "./causes.ts";
 import type { RegistryClient } from "./client.ts";
-import { parseObject, TokenRefusal } from "./login.ts";
+import { TokenRefusal } from "./login.ts";
 import { authorityOf, hasLogin, originOf } from "./model.ts";
 import type { ImageRef } from "./reference.ts";
 
@@ -55,7 +56,7 @@ export function probeImage(
     const response = await client.request(image.repository, { path: `${kind}/${reference}${query}`, headers, signal });
     if (response.status !== 200) throw new Faulty(await faultOf(client, response));
     const bytes = await response.bytes(MOST_MANIFEST_BYTES);
-    if (reference.startsWith("sha256:") && reference.slice(7) !== createHash("sha256").update(bytes).digest("hex")) {
+    if (reference.startsWith("sha256:") && reference !== digestOf(bytes)) {
       throw new Faulty({ cause: "registry-bad-answer", detail: `the content of ${reference} has another digest` });
     }
     return parseObject(bytes.toString());

@@ -1,3 +1,4 @@
+import { DIGEST_PATTERN } from "../blobs/digest.ts";
 import { formatHostPort, type HostPort, parseHostPort } from "../values/host.ts";
 import { InvalidValue } from "../values/invalid-value.ts";
 
@@ -30,7 +31,7 @@ export function parseImageRef(text: string): ImageRef {
   const match = /^([^@\s]+?)(?::([^:/@]+))?(?:@(.+))?$/.exec(text.trim());
   if (!match) throw new InvalidValue(`"${text}" is not an image`, "Write [REGISTRY/]PATH[:TAG][@DIGEST].");
   const [, name = "", tag, digest] = match;
-  if (digest !== undefined && !/^sha256:[0-9a-f]{64}$/.test(digest)) {
+  if (digest !== undefined && !DIGEST_PATTERN.test(digest)) {
     throw new InvalidValue(`"${digest}" is not a digest`, "Write sha256: and 64 hex digits.");
   }
   if (name.includes("://")) throw new InvalidValue(`the image "${text}" has a scheme`, "Leave the scheme out.");

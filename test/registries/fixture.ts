@@ -4,7 +4,7 @@ import { dirname, join } from "node:path";
 import { BinaryWriter, WireType } from "@bufbuild/protobuf/wire";
 import * as grpc from "@grpc/grpc-js";
 import { afterAll, beforeAll, expect } from "vitest";
-import { CONTAINERD_SOCKET } from "../../agent/cri/client.ts";
+import { CONTAINERD_SOCKET } from "../../shared/containerd/names.ts";
 import { createLab, labPlan, runKkctl } from "../support/index.ts";
 
 export const LOGIN = { username: "robot$ci", password: 'p"a\\s$s w0rd' };

@@ -1,4 +1,5 @@
 import type { ObjectRef } from "../../../shared/addons/reference.ts";
+import { someOf } from "../../../shared/words.ts";
 import type { KubeApi } from "../../kubernetes/api.ts";
 
 interface ApiResource {
@@ -65,5 +66,5 @@ export function namespaceRef(name: string): ObjectRef {
 
 export function describeRefs(refs: readonly ObjectRef[], most = 5): string {
   const names = refs.map(({ kind, name }) => `${kind}/${name}`);
-  return names.slice(0, most).join(", ") + (names.length > most ? ` and ${names.length - most} more` : "");
+  return someOf(names, most);
 }

@@ -2,9 +2,11 @@ import { posix } from "node:path";
 import type { Readable } from "node:stream";
 import { create } from "@bufbuild/protobuf";
 import { measure } from "../../../shared/blobs/digest.ts";
+import { lastOfEach } from "../../../shared/collections.ts";
 import { KkError } from "../../../shared/errors.ts";
 import { BlobSchema } from "../../../shared/gen/kkctl/v1/common_pb.ts";
 import type { Archive } from "../../../shared/gen/kkctl/v1/host_steps_pb.ts";
+import { someOf } from "../../../shared/words.ts";
 import type { Host } from "../../host/host.ts";
 import type { ActContext, Difference, ObserveContext, Resource } from "../resource.ts";
 import { visitMembers } from "./members.ts";
@@ -44,8 +46,7 @@ export const archive: Resource<Archive, ArchiveState> = {
   compare({ destination }: Archive, { drifted }: ArchiveState): Difference | undefined {
     if (!drifted) return { summary: `unpack an archive into ${destination}` };
     if (drifted.length === 0) return undefined;
-    const more = drifted.length > MOST_NAMED ? ` and ${drifted.length - MOST_NAMED} more` : "";
-    return { summary: `unpack ${drifted.slice(0, MOST_NAMED).join(", ")}${more} again` };
+    return { summary: `unpack ${someOf(drifted, MOST_NAMED)} again` };
   },
 
   async apply(
@@ -66,7 +67,7 @@ export const archive: Resource<Archive, ArchiveState> = {
       },
       signal,
     );
-    const files = [...new Map(members.map((member) => [member.path, member])).values()];
+    const files = lastOfEach(members, (member) => member.path);
 
     await context.restoreExcept(files.map(({ path }) => path));
     const due = new Set(await differing(host, files));

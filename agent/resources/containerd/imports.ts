@@ -13,6 +13,7 @@ import { parseToml } from "../../../shared/containerd/toml.ts";
 import { KkError } from "../../../shared/errors.ts";
 import type { Containerd } from "../../../shared/gen/kkctl/v1/runtime_steps_pb.ts";
 import { atLeast, type Version } from "../../../shared/values/version.ts";
+import { expandGlob } from "../../host/glob.ts";
 import type { Host } from "../../host/host.ts";
 
 interface Import {
@@ -25,7 +26,7 @@ export async function readImports(host: Host, root: Import): Promise<Import[]> {
   const files = [root];
   for (const { path, config } of files) {
     for (const pattern of stringsAt(config, ["imports"])) {
-      for (const found of await expand(host, posix.resolve(posix.dirname(path), pattern))) {
+      for (const found of await expandGlob(host, posix.resolve(posix.dirname(path), pattern))) {
         const text = files.some((file) => file.path === found) ? undefined : await host.readText(found);
         if (text !== undefined) files.push({ path: found, config: parseToml(text, found) });
       }
@@ -73,15 +74,4 @@ function withImport(config: Table, imported: Table, release: Version): Table {
       return { path, value: Array.isArray(earlier) && Array.isArray(value) ? [...earlier, ...value] : value };
     })
     .reduce(withSetting, base);
-}
-
-async function expand(host: Host, pattern: string): Promise<string[]> {
-  if (!pattern.includes("*")) return [pattern];
-  const escaped = posix.basename(pattern).replace(/[.+^$(){}|\\]/g, "\\$&");
-  const name = new RegExp(`^${escaped.replaceAll("?", ".").replaceAll("*", ".*")}$`);
-  const folders = await expand(host, posix.dirname(pattern));
-  const listings = folders.map(async (folder) =>
-    (await host.list(folder)).filter((entry) => name.test(entry)).map((entry) => posix.join(folder, entry)),
-  );
-  return (await Promise.all(listings)).flat().sort();
 }

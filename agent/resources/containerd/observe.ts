@@ -1,6 +1,11 @@
 import { posix } from "node:path";
 import { renderContainerdConfig } from "../../../shared/containerd/config.ts";
-import { ASSUMED_RELEASE, DEFAULT_FOLDER, isSupportedContainerd } from "../../../shared/containerd/names.ts";
+import {
+  ASSUMED_RELEASE,
+  CONTAINERD_SOCKET,
+  DEFAULT_FOLDER,
+  isSupportedContainerd,
+} from "../../../shared/containerd/names.ts";
 import { stringAt, type Table } from "../../../shared/containerd/tables.ts";
 import { formatToml, parseToml, withoutSecrets } from "../../../shared/containerd/toml.ts";
 import { modernised } from "../../../shared/containerd/versions.ts";
@@ -9,7 +14,7 @@ import type { Problem } from "../../../shared/gen/kkctl/v1/common_pb.ts";
 import type { Containerd } from "../../../shared/gen/kkctl/v1/runtime_steps_pb.ts";
 import { unifiedDiff } from "../../../shared/unified-diff.ts";
 import { atLeast, bareVersion, parseVersion, type Version } from "../../../shared/values/version.ts";
-import { CONTAINERD_SOCKET, isCriReady } from "../../cri/client.ts";
+import { isCriReady } from "../../cri/client.ts";
 import type { Host } from "../../host/host.ts";
 import type { ObserveContext } from "../resource.ts";
 import { type Carried, carryOver, refuseShadows } from "./carry-over.ts";

@@ -1,6 +1,7 @@
 import type { EtcdCertificates } from "../../../shared/gen/kkctl/v1/etcd_pb.ts";
 import { ETCD_FOLDER } from "../../../shared/product.ts";
-import { kubeadm, required } from "../kubeadm/run.ts";
+import { kubeadm } from "../kubeadm/run.ts";
+import { required } from "../required.ts";
 import type { Action } from "../resource.ts";
 
 // The renewal timer reads it too.

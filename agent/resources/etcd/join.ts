@@ -1,11 +1,11 @@
 import { KkError } from "../../../shared/errors.ts";
 import type { EtcdJoin } from "../../../shared/gen/kkctl/v1/etcd_pb.ts";
 import type { EtcdAccess } from "../../../shared/gen/kkctl/v1/kubernetes_steps_pb.ts";
+import { ETCD_JOINED } from "../../../shared/kubeadm.ts";
 import { ETCD_BOOTSTRAP, ETCD_UNIT } from "../../../shared/product.ts";
 import { formatHostPort } from "../../../shared/values/host.ts";
-import { ETCD_JOINED } from "../../kubernetes/paths.ts";
 import { waitUntil } from "../../kubernetes/wait.ts";
-import { required } from "../kubeadm/run.ts";
+import { required } from "../required.ts";
 import type { ActContext, Action } from "../resource.ts";
 import { systemctl } from "../service/systemd.ts";
 import { dataPaths } from "./data.ts";

@@ -1,5 +1,6 @@
 import { KkError } from "../../../shared/errors.ts";
 import type { EtcdAccess } from "../../../shared/gen/kkctl/v1/kubernetes_steps_pb.ts";
+import { withoutBrackets } from "../../../shared/values/host.ts";
 import { requestJson } from "../../kubernetes/https-json.ts";
 import type { Access } from "../../kubernetes/kubeconfig.ts";
 import { waitUntil } from "../../kubernetes/wait.ts";
@@ -16,7 +17,7 @@ export interface Member {
 
 /** A member that was added but never started has no name, and is known only by its address. */
 export function memberFor(members: readonly Member[], node: string, address: string): Member | undefined {
-  const isAt = (url: string): boolean => new URL(url).hostname.replace(/^\[|\]$/g, "") === address;
+  const isAt = (url: string): boolean => withoutBrackets(new URL(url).hostname) === address;
   return members.find(({ name, peerURLs }) => (name ? name === node : peerURLs.some(isAt)));
 }
 

@@ -1,8 +1,8 @@
 import { randomUUID } from "node:crypto";
 import type { EtcdSwap, EtcdUnpack, StopControlPlane } from "../../../shared/gen/kkctl/v1/etcd_pb.ts";
+import { COMPONENTS, KUBELET_UNIT } from "../../../shared/kubeadm.ts";
 import { stopPods } from "../../cri/pods.ts";
-import { COMPONENTS } from "../../kubernetes/paths.ts";
-import { required } from "../kubeadm/run.ts";
+import { required } from "../required.ts";
 import type { Action } from "../resource.ts";
 import { systemctl } from "../service/systemd.ts";
 import { dataPaths } from "./data.ts";
@@ -35,7 +35,7 @@ export const stopControlPlane: Action<StopControlPlane> = {
   guard: async () => ({ summary: "stop the control plane" }),
 
   async run(_, context) {
-    await systemctl("stop", "kubelet.service", context);
+    await systemctl("stop", KUBELET_UNIT, context);
     const isControlPlanes = ({
       metadata,
       labels,

@@ -1,7 +1,7 @@
 import type { ServerReady } from "../../../shared/gen/kkctl/v1/etcd_pb.ts";
+import { ADMIN_KUBECONFIG } from "../../../shared/kubeadm.ts";
 import { formatHostPort } from "../../../shared/values/host.ts";
 import { KubeApi, reasonOf } from "../../kubernetes/api.ts";
-import { ADMIN_KUBECONFIG } from "../../kubernetes/paths.ts";
 import { waitUntil } from "../../kubernetes/wait.ts";
 import type { Action } from "../resource.ts";
 import { whyUnhealthy } from "./members.ts";

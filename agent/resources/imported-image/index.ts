@@ -1,13 +1,14 @@
 import { Readable } from "node:stream";
 import { setTimeout as sleep } from "node:timers/promises";
 import type { TarEntry } from "../../../shared/blobs/tar.ts";
+import { CONTAINERD_SOCKET } from "../../../shared/containerd/names.ts";
 import { stringAt } from "../../../shared/containerd/tables.ts";
 import { parseToml } from "../../../shared/containerd/toml.ts";
 import { KkError } from "../../../shared/errors.ts";
 import type { BundledImage, ImportedImage } from "../../../shared/gen/kkctl/v1/bundle_pb.ts";
 import { K3S_BINARY, K3S_SOCKET } from "../../../shared/k3s.ts";
 import { blobPath, layoutFiles } from "../../../shared/oci/layout.ts";
-import { CONTAINERD_SOCKET, criReady, presentImages } from "../../cri/client.ts";
+import { criReady, presentImages } from "../../cri/client.ts";
 import type { ActContext, Difference, ReadContext, Resource } from "../resource.ts";
 
 const PIN_LABEL = "io.cri-containerd.pinned";

@@ -10,7 +10,7 @@ import {
   K3S_SERVER_UNIT,
   K3S_TOKEN_FILE,
 } from "../../../shared/k3s.ts";
-import { required } from "../kubeadm/run.ts";
+import { required } from "../required.ts";
 import type { ActContext, Action } from "../resource.ts";
 import { systemctl } from "../service/systemd.ts";
 import { TOKENS } from "./invite.ts";

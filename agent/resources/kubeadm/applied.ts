@@ -1,6 +1,5 @@
-import { KUBEADM_CONFIG } from "../../../shared/product.ts";
+import { COMPONENTS, type Component, KUBEADM_CONFIG, manifestOf, RECORDS } from "../../../shared/kubeadm.ts";
 import type { FileWriter, Host } from "../../host/host.ts";
-import { COMPONENTS, type Component, manifestOf, RECORDS } from "../../kubernetes/paths.ts";
 
 const PATH = `${RECORDS}/applied.json`;
 

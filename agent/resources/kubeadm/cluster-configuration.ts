@@ -1,5 +1,6 @@
-import type { Component } from "../../kubernetes/paths.ts";
-import { documentOf, required } from "./run.ts";
+import type { Component } from "../../../shared/kubeadm.ts";
+import { required } from "../required.ts";
+import { documentOf } from "./run.ts";
 
 /** The fields of kubeadm's ClusterConfiguration that the agent looks at. */
 export interface ClusterConfiguration {

@@ -1,10 +1,10 @@
 import type { ClusterSettings } from "../../../shared/gen/kkctl/v1/kubernetes_steps_pb.ts";
+import { ADMIN_KUBECONFIG } from "../../../shared/kubeadm.ts";
 import { unifiedDiff } from "../../../shared/unified-diff.ts";
 import { KubeApi } from "../../kubernetes/api.ts";
 import { SYSTEM } from "../../kubernetes/objects.ts";
-import { ADMIN_KUBECONFIG } from "../../kubernetes/paths.ts";
 import { formatYaml } from "../../kubernetes/yaml.ts";
-import { unlessApiIsDown } from "../kubernetes/node-settings.ts";
+import { unlessApiIsDown } from "../kubernetes/api-guard.ts";
 import type { ActContext, Action } from "../resource.ts";
 import { clusterConfigurationOf } from "./cluster-configuration.ts";
 import { COREFILE_MAP, currentCorefile, restartCoreDns, waitForCoreDns } from "./coredns.ts";

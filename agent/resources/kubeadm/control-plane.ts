@@ -1,8 +1,7 @@
 import { KkError } from "../../../shared/errors.ts";
 import type { ControlPlane } from "../../../shared/gen/kkctl/v1/kubernetes_steps_pb.ts";
-import { KUBEADM_CONFIG } from "../../../shared/product.ts";
+import { COMPONENTS, type Component, KUBEADM_CONFIG, KUBELET_UNIT, manifestOf } from "../../../shared/kubeadm.ts";
 import { unifiedDiff } from "../../../shared/unified-diff.ts";
-import { COMPONENTS, type Component, manifestOf } from "../../kubernetes/paths.ts";
 import type { ActContext, Resource } from "../resource.ts";
 import { type Applied, readApplied, readManifests, recordApplied } from "./applied.ts";
 import { type ClusterConfiguration, clusterConfigurationOf, settingsOf } from "./cluster-configuration.ts";
@@ -101,7 +100,7 @@ async function regenerate(
     const remedy = `Take the node out with --remove-node ${spec.node}, and add it again.`;
     throw new KkError({ code: "change-refused", message: "this etcd member has no data", remedy });
   }
-  await host.run(["systemctl", "start", "kubelet.service"], { signal: context.signal });
+  await host.run(["systemctl", "start", KUBELET_UNIT], { signal: context.signal });
   const earlierLogs = new Set(await logsOf(component, host));
   // kubeadm writes the file itself, so the present one goes into the journal first.
   const present = await host.read(manifestOf(component));

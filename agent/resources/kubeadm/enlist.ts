@@ -1,7 +1,7 @@
 import { KkError } from "../../../shared/errors.ts";
 import type { KubernetesReset } from "../../../shared/gen/kkctl/v1/kubernetes_steps_pb.ts";
+import { PKI } from "../../../shared/kubeadm.ts";
 import { readEnlistment, writeEnlistment } from "../../kubernetes/enlistment.ts";
-import { PKI } from "../../kubernetes/paths.ts";
 import { dataPaths } from "../etcd/data.ts";
 import { clearNode, clusterFiles } from "../kubernetes/reset.ts";
 import type { ActContext, Difference, ReadContext } from "../resource.ts";

@@ -1,9 +1,10 @@
 import type { KubeadmInit } from "../../../shared/gen/kkctl/v1/kubernetes_steps_pb.ts";
+import { required } from "../required.ts";
 import type { Action } from "../resource.ts";
 import { recordApplied } from "./applied.ts";
 import { adoptClusterSettings } from "./cluster-settings.ts";
 import { enlist, unlessEnlisted } from "./enlist.ts";
-import { kubeadmWith, phasesToSkip, required } from "./run.ts";
+import { kubeadmWith, phasesToSkip } from "./run.ts";
 
 export const kubeadmInit: Action<KubeadmInit> = {
   guard: (_, context) => unlessEnlisted("kubeadm init", context),

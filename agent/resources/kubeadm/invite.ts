@@ -1,10 +1,11 @@
 import { randomBytes } from "node:crypto";
 import type { KubeadmInvite } from "../../../shared/gen/kkctl/v1/kubernetes_steps_pb.ts";
+import { ADMIN_KUBECONFIG, CA_CERTIFICATE } from "../../../shared/kubeadm.ts";
 import { KubeApi } from "../../kubernetes/api.ts";
 import { SYSTEM } from "../../kubernetes/objects.ts";
-import { ADMIN_KUBECONFIG, CA_CERTIFICATE } from "../../kubernetes/paths.ts";
+import { required } from "../required.ts";
 import type { Action } from "../resource.ts";
-import { kubeadmWith, required, withFields } from "./run.ts";
+import { kubeadmWith, withFields } from "./run.ts";
 
 const TOKEN_LIFETIME_MS = 30 * 60_000;
 

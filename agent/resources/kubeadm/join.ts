@@ -1,12 +1,12 @@
 import type { KubeadmJoin } from "../../../shared/gen/kkctl/v1/kubernetes_steps_pb.ts";
-import { KUBEADM_CONFIG } from "../../../shared/product.ts";
-import { RECORDS } from "../../kubernetes/paths.ts";
+import { KUBEADM_CONFIG, RECORDS } from "../../../shared/kubeadm.ts";
 import { formatYaml } from "../../kubernetes/yaml.ts";
+import { required } from "../required.ts";
 import type { ActContext, Action } from "../resource.ts";
 import { recordApplied } from "./applied.ts";
 import { enlist, unlessEnlisted } from "./enlist.ts";
 import { INVITATION } from "./invite.ts";
-import { documentOf, kubeadmWith, phasesToSkip, required, withFields } from "./run.ts";
+import { documentOf, kubeadmWith, phasesToSkip, withFields } from "./run.ts";
 
 const DISCOVERY = `${RECORDS}/discovery.conf`;
 

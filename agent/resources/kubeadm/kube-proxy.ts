@@ -1,8 +1,8 @@
 import { setTimeout as sleep } from "node:timers/promises";
 import type { RestartKubeProxy } from "../../../shared/gen/kkctl/v1/kubernetes_steps_pb.ts";
+import { ADMIN_KUBECONFIG } from "../../../shared/kubeadm.ts";
 import { KubeApi } from "../../kubernetes/api.ts";
 import { isReady, NODES, type Node, type Pod, SYSTEM } from "../../kubernetes/objects.ts";
-import { ADMIN_KUBECONFIG } from "../../kubernetes/paths.ts";
 import { waitUntil } from "../../kubernetes/wait.ts";
 import type { ActContext, Action } from "../resource.ts";
 

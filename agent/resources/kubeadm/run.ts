@@ -1,4 +1,3 @@
-import { KkError } from "../../../shared/errors.ts";
 import { formatYaml, parseYaml } from "../../kubernetes/yaml.ts";
 import type { ActContext } from "../resource.ts";
 
@@ -35,13 +34,4 @@ export async function withFields(config: string, kind: string, fields: object): 
 export async function phasesToSkip(config: string, { host }: ActContext): Promise<string[]> {
   const needsCrictl = config.includes("kubeadm.k8s.io/v1beta3");
   return needsCrictl && !(await host.which("crictl")) ? ["--skip-phases=preflight"] : [];
-}
-
-export function required<Value>(value: Value | undefined, what: string): Value {
-  if (value) return value;
-  throw new KkError({
-    code: "usage",
-    message: `the step came without ${what}`,
-    remedy: "Run it through `kkctl apply`.",
-  });
 }

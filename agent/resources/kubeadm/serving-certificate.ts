@@ -2,14 +2,15 @@ import { X509Certificate } from "node:crypto";
 import { once } from "node:events";
 import { connect } from "node:tls";
 import type { ControlPlane } from "../../../shared/gen/kkctl/v1/kubernetes_steps_pb.ts";
+import { CA_CERTIFICATE, PKI, RECORDS } from "../../../shared/kubeadm.ts";
 import type { Host } from "../../host/host.ts";
 import { coversName } from "../../kubernetes/ca.ts";
-import { CA_CERTIFICATE, PKI, RECORDS } from "../../kubernetes/paths.ts";
 import { waitUntil } from "../../kubernetes/wait.ts";
+import { required } from "../required.ts";
 import type { ActContext } from "../resource.ts";
 import { readApplied } from "./applied.ts";
 import { clusterConfigurationOf } from "./cluster-configuration.ts";
-import { kubeadmWith, required, withFields } from "./run.ts";
+import { kubeadmWith, withFields } from "./run.ts";
 
 const CERTIFICATE = `${PKI}/apiserver.crt`;
 const WORKSHOP = `${RECORDS}/new-certificate`;

@@ -1,9 +1,9 @@
 import type { ControlPlane } from "../../../shared/gen/kkctl/v1/kubernetes_steps_pb.ts";
+import { ADMIN_KUBECONFIG, type Component, manifestOf } from "../../../shared/kubeadm.ts";
 import { formatHostPort } from "../../../shared/values/host.ts";
 import type { Host } from "../../host/host.ts";
 import { KubeApi } from "../../kubernetes/api.ts";
 import { isReady, type Pod, SYSTEM } from "../../kubernetes/objects.ts";
-import { ADMIN_KUBECONFIG, type Component, manifestOf } from "../../kubernetes/paths.ts";
 import { waitUntil } from "../../kubernetes/wait.ts";
 import { parseYaml } from "../../kubernetes/yaml.ts";
 import type { ActContext } from "../resource.ts";

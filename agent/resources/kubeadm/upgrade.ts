@@ -1,10 +1,11 @@
 import type { KubeadmUpgrade } from "../../../shared/gen/kkctl/v1/kubernetes_steps_pb.ts";
+import { COMPONENTS } from "../../../shared/kubeadm.ts";
 import type { Host } from "../../host/host.ts";
-import { COMPONENTS } from "../../kubernetes/paths.ts";
+import { required } from "../required.ts";
 import type { Action } from "../resource.ts";
 import { readApplied, recordApplied } from "./applied.ts";
 import { clusterConfigurationOf } from "./cluster-configuration.ts";
-import { documentOf, kubeadm, kubeadmWith, required, withFields } from "./run.ts";
+import { documentOf, kubeadm, kubeadmWith, withFields } from "./run.ts";
 import { waitForStaticPod } from "./static-pods.ts";
 
 // These only ask whether kubeadm could migrate the Corefile, and kkctl sets that and the image itself afterwards.

@@ -1,7 +1,7 @@
 import type { KubeVipReady } from "../../../shared/gen/kkctl/v1/addon_steps_pb.ts";
+import { ADMIN_KUBECONFIG } from "../../../shared/kubeadm.ts";
 import { KubeApi } from "../../kubernetes/api.ts";
 import { isReady, type Pod, SYSTEM } from "../../kubernetes/objects.ts";
-import { ADMIN_KUBECONFIG } from "../../kubernetes/paths.ts";
 import { waitUntil } from "../../kubernetes/wait.ts";
 import type { Action } from "../resource.ts";
 

@@ -2,7 +2,8 @@ import type { KubernetesNode, NodeSettings } from "../../../shared/gen/kkctl/v1/
 import { KubeApi } from "../../kubernetes/api.ts";
 import { NODES, type Node } from "../../kubernetes/objects.ts";
 import { waitUntil } from "../../kubernetes/wait.ts";
-import type { Action, Difference, ReadContext } from "../resource.ts";
+import type { Action } from "../resource.ts";
+import { unlessApiIsDown } from "./api-guard.ts";
 import { nodePatch } from "./node-patch.ts";
 
 export const nodeSettings: Action<NodeSettings> = {
@@ -26,20 +27,6 @@ export const nodeSettings: Action<NodeSettings> = {
     });
   },
 };
-
-/** A plan that mends a broken API server must not be stopped by a guard that needs it. */
-export async function unlessApiIsDown(
-  what: string,
-  { signal }: ReadContext,
-  guard: () => Promise<Difference | undefined>,
-): Promise<Difference | undefined> {
-  try {
-    return await guard();
-  } catch {
-    signal.throwIfAborted();
-    return { summary: `check ${what}, once the API server answers` };
-  }
-}
 
 async function outstanding(
   { nodes }: NodeSettings,

@@ -1,11 +1,19 @@
 import { KkError } from "../../../shared/errors.ts";
 import type { KubernetesReset } from "../../../shared/gen/kkctl/v1/kubernetes_steps_pb.ts";
+import {
+  COMPONENTS,
+  KUBELET_KUBECONFIG,
+  KUBELET_UNIT,
+  KUBERNETES_FOLDER,
+  manifestOf,
+  PKI,
+  RECORDS,
+} from "../../../shared/kubeadm.ts";
 import { isCriReady } from "../../cri/client.ts";
 import { removeAllPods } from "../../cri/pods.ts";
 import type { Host } from "../../host/host.ts";
 import { parseMountPoints } from "../../host/remove-tree.ts";
 import { type Enlistment, readEnlistment, writeEnlistment } from "../../kubernetes/enlistment.ts";
-import { COMPONENTS, KUBELET_KUBECONFIG, KUBERNETES_FOLDER, manifestOf, PKI, RECORDS } from "../../kubernetes/paths.ts";
 import { removeData } from "../etcd/data.ts";
 import type { ActContext, Action } from "../resource.ts";
 import { removeClusterNetwork } from "./network-cleanup.ts";
@@ -35,7 +43,7 @@ export async function clearNode(
 ): Promise<void> {
   const { host, signal } = context;
   await writeEnlistment(host, { ...enlistment, finished: false });
-  await host.tryRun(["systemctl", "stop", "kubelet.service"], { signal });
+  await host.tryRun(["systemctl", "stop", KUBELET_UNIT], { signal });
   if (await isCriReady({ signal })) await removeAllPods({ signal, log: context.log });
   for (const folder of folders) {
     await unmountBelow(folder, context);

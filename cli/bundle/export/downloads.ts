@@ -3,6 +3,7 @@ import { createArtifactSource } from "../../../coordinator/artifacts/index.ts";
 import type { Artifact } from "../../../coordinator/compile/index.ts";
 import type { Plan } from "../../../coordinator/plan/index.ts";
 import { measure } from "../../../shared/blobs/digest.ts";
+import { memoised } from "../../../shared/collections.ts";
 import { KkError, messageOf } from "../../../shared/errors.ts";
 import { HttpClient, type Route } from "../../../shared/http/http-client.ts";
 import { proxyFor } from "../../../shared/http/proxy.ts";
@@ -12,7 +13,7 @@ import { artifactInFolder } from "../../artifacts/local-files.ts";
 import type { LocalBlob } from "../../artifacts/upload.ts";
 import { resolvePlanPath } from "../../plan/index.ts";
 import type { Registries } from "../images/registries.ts";
-import { memoised, type Session } from "../session.ts";
+import type { Session } from "../session.ts";
 
 interface Sources {
   readonly plan: Plan;

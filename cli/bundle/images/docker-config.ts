@@ -4,7 +4,7 @@ import { join } from "node:path";
 import { execa } from "execa";
 import { z } from "zod";
 import { KkError, systemCode } from "../../../shared/errors.ts";
-import { parseObject } from "../../../shared/registry/login.ts";
+import { parseObject } from "../../../shared/json.ts";
 import { whyUnreadable } from "../../plan/files.ts";
 
 export interface Login {

@@ -1,5 +1,6 @@
 import { registryHostEntries, registryModel, registryNode } from "../../../coordinator/compile/index.ts";
 import type { Plan } from "../../../coordinator/plan/index.ts";
+import { memoised } from "../../../shared/collections.ts";
 import { messageOf } from "../../../shared/errors.ts";
 import type { RegistryEndpoint } from "../../../shared/gen/kkctl/v1/registry_pb.ts";
 import type { Route } from "../../../shared/http/http-client.ts";
@@ -17,7 +18,7 @@ import {
 import type { RegistryAddress } from "../../../shared/registry/reference.ts";
 import type { HostPort } from "../../../shared/values/host.ts";
 import { readField } from "../plan-field.ts";
-import { listens, memoised, portOf, type Session } from "../session.ts";
+import { listens, portOf, type Session } from "../session.ts";
 import { dockerLogin } from "./docker-config.ts";
 
 const TEXT_FIELDS = ["ca", "clientCert", "clientKey", "username", "password", "identityToken"] as const;

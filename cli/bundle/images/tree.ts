@@ -1,8 +1,9 @@
 import { z } from "zod";
 import { DIGEST_PATTERN, digestOf, type Measured } from "../../../shared/blobs/digest.ts";
+import { lastOfEach } from "../../../shared/collections.ts";
 import { HttpFailure } from "../../../shared/http/failure.ts";
+import { parseObject } from "../../../shared/json.ts";
 import { OCI_INDEX } from "../../../shared/oci/layout.ts";
-import { parseObject } from "../../../shared/registry/login.ts";
 import { ARCHES, type Arch } from "../../../shared/values/arch.ts";
 
 const OCI_MANIFEST = "application/vnd.oci.image.manifest.v1+json";
@@ -112,5 +113,5 @@ export async function allEnded<Value>(promises: readonly Promise<Value>[]): Prom
 }
 
 function distinct(blobs: readonly Measured[]): Measured[] {
-  return [...new Map(blobs.map((blob) => [blob.digest, blob])).values()];
+  return lastOfEach(blobs, (blob) => blob.digest);
 }

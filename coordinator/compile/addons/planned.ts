@@ -7,8 +7,8 @@ import { formatVersion, parseVersion } from "../../../shared/values/version.ts";
 import type { FieldPath } from "../../plan/plan.ts";
 import type { AddonSpec, ChartRepository, ChartSpec } from "../../plan/schema/addons.ts";
 import type { Spec } from "../../plan/schema/document.ts";
-import { merged } from "../encoding.ts";
 import type { Naming } from "../images/naming.ts";
+import { merged } from "../merged.ts";
 import { chartPluginOf, pluginValues } from "../networks/index.ts";
 
 export interface PlannedChart extends Omit<ChartSpec, "name"> {

@@ -5,11 +5,11 @@ import { BlobSchema, ChangeSchema } from "../../../shared/gen/kkctl/v1/common_pb
 import { FactsSchema } from "../../../shared/gen/kkctl/v1/facts_pb.ts";
 import { formatImageRef, parseImageRef } from "../../../shared/registry/reference.ts";
 import { planFromDocument } from "../../plan/index.ts";
-import { merged } from "../encoding.ts";
 import { changesOfNewCluster } from "../graph/addons.ts";
 import { applyTasks } from "../graph/apply.ts";
 import { imagesOn, planImages } from "../images/index.ts";
 import { endpointAddress } from "../kubernetes/endpoint.ts";
+import { merged } from "../merged.ts";
 import { compileNode, nodeArtifacts } from "../program.ts";
 import { plannedAddons } from "./planned.ts";
 import { addonSteps } from "./steps.ts";

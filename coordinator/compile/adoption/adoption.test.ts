@@ -6,8 +6,8 @@ import { FactsSchema } from "../../../shared/gen/kkctl/v1/facts_pb.ts";
 import { surveyFleet } from "../../operations/fleet.ts";
 import { planFromDocument } from "../../plan/index.ts";
 import { addonSteps } from "../addons/steps.ts";
-import { merged } from "../encoding.ts";
 import { applyTasks } from "../graph/apply.ts";
+import { merged } from "../merged.ts";
 import { compileNode, nodeArtifacts, stepsOf } from "../program.ts";
 
 const VERSION = "v1.34.3";

@@ -1,6 +1,6 @@
 import type { Step } from "../../../shared/gen/kkctl/v1/step_pb.ts";
+import { KUBELET_UNIT } from "../../../shared/kubeadm.ts";
 import type { Distribution } from "../distribution.ts";
-import { KUBELET_UNIT } from "../kubeadm/kubelet.ts";
 import { kubernetesOf } from "../kubernetes/spec.ts";
 import { maintenanceSteps } from "../maintenance/index.ts";
 import { fileStep, step } from "../steps.ts";

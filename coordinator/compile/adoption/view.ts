@@ -2,9 +2,9 @@ import { isIP } from "node:net";
 import type { FoundCluster } from "../../../shared/gen/kkctl/v1/adoption_pb.ts";
 import type { Plan } from "../../plan/plan.ts";
 import type { KubernetesSpec } from "../../plan/schema/kubernetes.ts";
-import { merged } from "../encoding.ts";
 import { apiServerPort } from "../kubernetes/endpoint.ts";
 import { kubernetesOf } from "../kubernetes/spec.ts";
+import { merged } from "../merged.ts";
 import { isControlPlane, type Surveyed } from "../target.ts";
 import { isAdopted, isMarked } from "./scope.ts";
 

@@ -1,4 +1,5 @@
 import { create } from "@bufbuild/protobuf";
+import { lastOfEach } from "../../../shared/collections.ts";
 import { BlobSchema } from "../../../shared/gen/kkctl/v1/common_pb.ts";
 import type { Package } from "../../../shared/gen/kkctl/v1/host_steps_pb.ts";
 import type { Arch } from "../../../shared/values/arch.ts";
@@ -45,7 +46,7 @@ export function planPackages(written: Plan, distribution: Distribution, arch: Ar
       kind.case === "packages" ? kind.value.packages : [],
     );
   });
-  return [...new Map(packages.map((one) => [packageLabel(one), one])).values()];
+  return lastOfEach(packages, packageLabel);
 }
 
 /** The plan with a stand-in for each value that has not been read. */

@@ -1,5 +1,6 @@
+import { CRI_ENDPOINT } from "../../../shared/containerd/names.ts";
 import type { Step } from "../../../shared/gen/kkctl/v1/step_pb.ts";
-import { CRI_ENDPOINT, ETCD_BOOTSTRAP, ETCD_UNIT } from "../../../shared/product.ts";
+import { ETCD_BOOTSTRAP, ETCD_UNIT } from "../../../shared/product.ts";
 import { formatVersion, parseVersion, type Version } from "../../../shared/values/version.ts";
 import type { Plan } from "../../plan/plan.ts";
 import type { Artifact } from "../artifact.ts";

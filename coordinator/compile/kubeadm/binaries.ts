@@ -1,10 +1,10 @@
 import type { Step } from "../../../shared/gen/kkctl/v1/step_pb.ts";
+import { KUBELET_UNIT } from "../../../shared/kubeadm.ts";
 import { formatVersion } from "../../../shared/values/version.ts";
 import type { Artifact } from "../artifact.ts";
 import { kubernetesOf } from "../kubernetes/spec.ts";
 import { fileStep } from "../steps.ts";
 import { archOfNode, blobOf, inCluster, isControlPlane, type Surveyed, type Target } from "../target.ts";
-import { KUBELET_UNIT } from "./kubelet.ts";
 
 /** A node that runs only etcd has kubeadm for its certificates. */
 export function programsOf({ plan, node }: Surveyed): string[] {

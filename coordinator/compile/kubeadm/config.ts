@@ -1,9 +1,8 @@
-import { CRI_ENDPOINT } from "../../../shared/product.ts";
+import { CRI_ENDPOINT } from "../../../shared/containerd/names.ts";
 import { formatCidr } from "../../../shared/values/cidr.ts";
 import { formatHostPort } from "../../../shared/values/host.ts";
 import { formatVersion } from "../../../shared/values/version.ts";
 import type { Plan } from "../../plan/plan.ts";
-import { merged } from "../encoding.ts";
 import { etcdElsewhere } from "../etcd/external.ts";
 import { etcdPlacement } from "../etcd/placement.ts";
 import { kubeadmImageSettings } from "../images/index.ts";
@@ -11,6 +10,7 @@ import { apiServerPort, endpointOf } from "../kubernetes/endpoint.ts";
 import { subnetFlags } from "../kubernetes/pod-subnets.ts";
 import { kubernetesOf } from "../kubernetes/spec.ts";
 import { taintsOf } from "../kubernetes/taints.ts";
+import { merged } from "../merged.ts";
 import { addressOf, isControlPlane, type Target } from "../target.ts";
 import { kubeadmHeader, usesV1beta4 } from "./header.ts";
 

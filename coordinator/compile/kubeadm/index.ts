@@ -6,6 +6,7 @@ import {
   ControlPlaneSchema,
 } from "../../../shared/gen/kkctl/v1/kubernetes_steps_pb.ts";
 import type { Step } from "../../../shared/gen/kkctl/v1/step_pb.ts";
+import { ADMIN_KUBECONFIG, KUBELET_KUBECONFIG, KUBELET_UNIT } from "../../../shared/kubeadm.ts";
 import { formatHostPort } from "../../../shared/values/host.ts";
 import type { Distribution } from "../distribution.ts";
 import { yamlDocuments } from "../encoding.ts";
@@ -25,10 +26,8 @@ import { serviceStep, step } from "../steps.ts";
 import { addressOf, inCluster, isControlPlane, type Surveyed, type Target } from "../target.ts";
 import { binary, binaryStep, programsOf } from "./binaries.ts";
 import { clusterConfiguration, initConfiguration, joinConfiguration, kubeProxyConfiguration } from "./config.ts";
-import { KUBELET_KUBECONFIG, KUBELET_UNIT, kubeletConfiguration, kubeletData, kubeletSteps } from "./kubelet.ts";
+import { kubeletConfiguration, kubeletData, kubeletSteps } from "./kubelet.ts";
 import { restorePhases } from "./restore.ts";
-
-const ADMIN_KUBECONFIG = "/etc/kubernetes/admin.conf";
 
 export const kubeadm: Distribution = {
   adminKubeconfig: ADMIN_KUBECONFIG,

@@ -1,15 +1,14 @@
+import { CRI_ENDPOINT } from "../../../shared/containerd/names.ts";
 import type { Step } from "../../../shared/gen/kkctl/v1/step_pb.ts";
-import { CRI_ENDPOINT } from "../../../shared/product.ts";
+import { CA_CERTIFICATE, KUBELET_KUBECONFIG, KUBELET_UNIT } from "../../../shared/kubeadm.ts";
 import { atLeast } from "../../../shared/values/version.ts";
 import type { Plan } from "../../plan/plan.ts";
-import { merged, unitCommandLine, yamlDocuments } from "../encoding.ts";
+import { unitCommandLine, yamlDocuments } from "../encoding.ts";
 import { kubeadmImageSettings } from "../images/index.ts";
 import { addressesOf, kubernetesOf, serviceAddress } from "../kubernetes/spec.ts";
+import { merged } from "../merged.ts";
 import { fileStep } from "../steps.ts";
 import type { Target } from "../target.ts";
-
-export const KUBELET_UNIT = "kubelet.service";
-export const KUBELET_KUBECONFIG = "/etc/kubernetes/kubelet.conf";
 
 // kubeadm rewrites /var/lib/kubelet/config.yaml from one setting for the whole cluster. With a file of its own, a
 // kubelet change can differ by node, go to a canary first and be rolled back.
@@ -23,7 +22,7 @@ export function kubeletConfiguration(plan: Plan, ofNode: Readonly<Record<string,
     authentication: {
       anonymous: { enabled: false },
       webhook: { enabled: true },
-      x509: { clientCAFile: "/etc/kubernetes/pki/ca.crt" },
+      x509: { clientCAFile: CA_CERTIFICATE },
     },
     authorization: { mode: "Webhook" },
     cgroupDriver: "systemd",

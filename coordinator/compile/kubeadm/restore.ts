@@ -1,5 +1,6 @@
 import type { Blob } from "../../../shared/gen/kkctl/v1/common_pb.ts";
 import type { Step } from "../../../shared/gen/kkctl/v1/step_pb.ts";
+import { KUBELET_UNIT } from "../../../shared/kubeadm.ts";
 import { ETCD_UNIT } from "../../../shared/product.ts";
 import { atLeast } from "../../../shared/values/version.ts";
 import type { RestorePhase } from "../distribution.ts";
@@ -10,7 +11,6 @@ import { apiServerPort } from "../kubernetes/endpoint.ts";
 import { kubernetesOf } from "../kubernetes/spec.ts";
 import { serviceStep, step } from "../steps.ts";
 import { addressOf, inCluster, isControlPlane, type Target } from "../target.ts";
-import { KUBELET_UNIT } from "./kubelet.ts";
 
 // Far above any revision that a client has seen, so that every watch ends and every cache is filled anew.
 const REVISION_BUMP = 1_000_000_000;

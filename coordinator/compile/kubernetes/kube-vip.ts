@@ -1,5 +1,6 @@
 import { isIP } from "node:net";
 import type { Step } from "../../../shared/gen/kkctl/v1/step_pb.ts";
+import { ADMIN_KUBECONFIG } from "../../../shared/kubeadm.ts";
 import { formatImageRef, type ImageRef } from "../../../shared/registry/reference.ts";
 import { formatHostPort } from "../../../shared/values/host.ts";
 import { atLeast } from "../../../shared/values/version.ts";
@@ -14,7 +15,6 @@ import { kubernetesOf } from "./spec.ts";
 
 const DEFAULT_TAG = "v1.0.1";
 const MANIFEST = "/etc/kubernetes/manifests/kube-vip.yaml";
-const ADMIN = "/etc/kubernetes/admin.conf";
 const SUPER_ADMIN = "/etc/kubernetes/super-admin.conf";
 
 export function kubeVipImages(spec: Spec): WantedImage[] {
@@ -27,7 +27,7 @@ export function kubeVipImages(spec: Spec): WantedImage[] {
 /** From 1.29, admin.conf gets its rights only late in `kubeadm init`, which may need the address before then. */
 export function kubeVipBeforeInit(first: Target): Step[] {
   if (balancerOf(first.plan) !== "kube-vip") return [];
-  return [manifestStep(first, atLeast(kubernetesOf(first.plan).version, 1, 29) ? SUPER_ADMIN : ADMIN)];
+  return [manifestStep(first, atLeast(kubernetesOf(first.plan).version, 1, 29) ? SUPER_ADMIN : ADMIN_KUBECONFIG)];
 }
 
 /** For a node that has joined, and so has admin.conf. */
@@ -37,7 +37,7 @@ export function kubeVipSteps(target: Target): Step[] {
   const { loadBalancer, readyTimeout: timeoutSeconds } = kubernetesOf(plan);
   const server = `https://${formatHostPort({ host: loadBalancer.address ?? "", port: apiServerPort(plan) })}`;
   const value = { node: node.name, image: imageOf(plan.spec), server, timeoutSeconds };
-  return [manifestStep(target, ADMIN), step("kubernetes:kube-vip", { case: "kubeVipReady", value })];
+  return [manifestStep(target, ADMIN_KUBECONFIG), step("kubernetes:kube-vip", { case: "kubeVipReady", value })];
 }
 
 function sourceOf({ kubernetes }: Spec): ImageRef {
@@ -57,7 +57,7 @@ function manifestStep(target: Target, kubeconfig: string): Step {
     args: ["manager"],
     env: Object.entries(environmentOf(target)).map(([name, value]) => ({ name, value })),
     securityContext: { capabilities: { add: ["NET_ADMIN", "NET_RAW"], drop: ["ALL"] } },
-    volumeMounts: [{ name: "kubeconfig", mountPath: ADMIN, readOnly: true }],
+    volumeMounts: [{ name: "kubeconfig", mountPath: ADMIN_KUBECONFIG, readOnly: true }],
   };
   const pod = {
     apiVersion: "v1",

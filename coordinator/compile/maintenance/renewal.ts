@@ -1,4 +1,5 @@
-import { ETCD_FOLDER, KUBEADM_CONFIG } from "../../../shared/product.ts";
+import { KUBEADM_CONFIG } from "../../../shared/kubeadm.ts";
+import { ETCD_FOLDER } from "../../../shared/product.ts";
 import { formatHostPort } from "../../../shared/values/host.ts";
 import { apiServerPort } from "../kubernetes/endpoint.ts";
 import { kubernetesOf } from "../kubernetes/spec.ts";

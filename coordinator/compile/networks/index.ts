@@ -1,8 +1,8 @@
 import { formatImageRef, parseImageRef } from "../../../shared/registry/reference.ts";
 import type { Spec } from "../../plan/schema/document.ts";
 import type { KubernetesSpec } from "../../plan/schema/kubernetes.ts";
-import { merged } from "../encoding.ts";
 import { type Naming, nameImage } from "../images/naming.ts";
+import { merged } from "../merged.ts";
 import { calico } from "./calico.ts";
 import { cilium } from "./cilium.ts";
 import { flannel } from "./flannel.ts";

@@ -57,21 +57,3 @@ function memberOf(target: Target): Member {
     host: facts.host ?? create(HostFactsSchema),
   };
 }
-
-/** The first few names of what may be a thousand. */
-export function someOf(names: readonly string[]): string {
-  const shown = 5;
-  const rest = names.length > shown ? ` and ${names.length - shown} more` : "";
-  return `${names.slice(0, shown).join(", ")}${rest}`;
-}
-
-export function groupBy<Item>(items: readonly Item[], keyOf: (item: Item) => string): Item[][] {
-  const groups = new Map<string, Item[]>();
-  for (const item of items) {
-    const key = keyOf(item);
-    const group = groups.get(key);
-    if (group) group.push(item);
-    else groups.set(key, [item]);
-  }
-  return [...groups.values()];
-}

@@ -1,6 +1,8 @@
+import { groupBy } from "../../../shared/collections.ts";
 import { atLeast, formatVersion } from "../../../shared/values/version.ts";
+import { someOf } from "../../../shared/words.ts";
 import { isK3s } from "../../compile/k3s/scope.ts";
-import { type Cluster, type Finding, groupBy, type Member, someOf } from "./check.ts";
+import type { Cluster, Finding, Member } from "./check.ts";
 import { dataFolders } from "./facts-request.ts";
 
 const MIB = 1024n * 1024n;

@@ -1,5 +1,6 @@
+import { groupBy } from "../../../shared/collections.ts";
 import { type Cidr, containsAddress, formatCidr, networkOf, overlaps } from "../../../shared/values/cidr.ts";
-import { type Cluster, type Finding, groupBy, type Member } from "./check.ts";
+import type { Cluster, Finding, Member } from "./check.ts";
 
 /** The node's interface addresses that equal `address`, each with its prefix length. */
 function entriesFor({ host }: Member, address: string): string[] {

@@ -1,8 +1,10 @@
 import pLimit from "p-limit";
+import { groupBy } from "../../../shared/collections.ts";
 import { problem, problemsOn } from "../../../shared/errors.ts";
 import type { Problem } from "../../../shared/gen/kkctl/v1/common_pb.ts";
+import { someOf } from "../../../shared/words.ts";
 import type { AgentClient, OperationContext } from "../operation.ts";
-import { type Cluster, groupBy, type Member, someOf } from "./check.ts";
+import type { Cluster, Member } from "./check.ts";
 import { firewallCommands } from "./firewall.ts";
 import { boundPorts, type Route, routesToProve } from "./required-ports.ts";
 
@@ -41,9 +43,8 @@ export async function checkPorts(cluster: Cluster, context: Access): Promise<Pro
     });
 
   const blocked: Blocked[] = [];
-  const dial = async (routes: readonly Route[]): Promise<void> => {
-    const from = routes[0]?.from;
-    if (!from) return;
+  const dial = async (routes: readonly [Route, ...Route[]]): Promise<void> => {
+    const { from } = routes[0];
     await onAgent(from, async (agent) => {
       const targets = routes.map(({ to, port }) => ({ address: to.address, port }));
       const { failed } = await agent.dialPorts({ targets, timeoutMs: DIAL_TIMEOUT_MS }, options);
@@ -92,8 +93,7 @@ function takenProblems({ name, target }: Member, taken: Record<number, string>):
     );
 }
 
-function blockedProblems(cluster: Cluster, group: readonly Blocked[]): Problem[] {
-  if (!group[0]) return [];
+function blockedProblems(cluster: Cluster, group: readonly [Blocked, ...Blocked[]]): Problem[] {
   const { to, port, error } = group[0];
   const commands = firewallCommands(cluster, to);
   const open = commands

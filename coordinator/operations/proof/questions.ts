@@ -1,4 +1,5 @@
 import { create, equals } from "@bufbuild/protobuf";
+import { lastOfEach } from "../../../shared/collections.ts";
 import { type Probe, ProbeSchema } from "../../../shared/gen/kkctl/v1/proof_pb.ts";
 import { type RegistryEndpoint, RegistryEndpointSchema } from "../../../shared/gen/kkctl/v1/registry_pb.ts";
 import {
@@ -122,7 +123,7 @@ export function questionsFor(
 
   // A mirror also has a route of its own; its hop as a mirror is the one to keep.
   const mirrorsLast = routes.hops().sort((a, b) => Number(a.mirror !== undefined) - Number(b.mirror !== undefined));
-  const forHosts = [...new Map(mirrorsLast.map((hop) => [apiRootOf(hop.endpoint), hop])).values()]
+  const forHosts = lastOfEach(mirrorsLast, (hop) => apiRootOf(hop.endpoint))
     .filter(({ endpoint, mirror }) => {
       const unproven = !used.has(apiRootOf(endpoint)) || routes.isNewHost(endpoint);
       return routes.hasNewCredentials(endpoint) || (mirror !== undefined && unproven);

@@ -1,9 +1,11 @@
+import { groupBy } from "../../../shared/collections.ts";
 import { problem } from "../../../shared/errors.ts";
 import type { Problem, Source } from "../../../shared/gen/kkctl/v1/common_pb.ts";
 import type { ProbeAttempt, ProbeResult } from "../../../shared/gen/kkctl/v1/proof_pb.ts";
 import { apiRootOf, type Hop } from "../../../shared/registry/model.ts";
 import { formatImageRef } from "../../../shared/registry/reference.ts";
 import { formatHostPort } from "../../../shared/values/host.ts";
+import { someOf } from "../../../shared/words.ts";
 import type { Plan } from "../../plan/plan.ts";
 import { ADVICE, isCause } from "./advice.ts";
 import type { Question, Routes } from "./questions.ts";
@@ -42,19 +44,10 @@ export function findingsOf(node: string, routes: Routes, question: Question, res
 
 /** One problem for each host and cause, with all the nodes and images that it concerns. */
 export function problemsOf(plan: Plan, findings: readonly Finding[]): Problem[] {
-  const groups = new Map<string, Finding[]>();
-  for (const finding of findings) {
-    const { attempt, routedBy } = finding;
-    const key = JSON.stringify([
-      attempt?.url,
-      attempt?.cause,
-      attempt?.cause === "image-no-platform" && attempt.detail,
-      routedBy,
-    ]);
-    groups.set(key, groups.get(key) ?? []);
-    groups.get(key)?.push(finding);
-  }
-  return [...groups.values()].flatMap((group) => {
+  const groups = groupBy(findings, ({ attempt, routedBy }) =>
+    JSON.stringify([attempt?.url, attempt?.cause, attempt?.cause === "image-no-platform" && attempt.detail, routedBy]),
+  );
+  return groups.flatMap((group) => {
     const fatal = group.filter((finding) => finding.fatal);
     const told = fatal.length > 0 ? fatal : group;
     return told[0] ? [problemOf(plan, told[0], told)] : [];
@@ -64,7 +57,8 @@ export function problemsOf(plan: Plan, findings: readonly Finding[]): Problem[] 
 function problemOf(plan: Plan, first: Finding, group: readonly Finding[]): Problem {
   const { attempt, hop, routedBy, fatal, image } = first;
   const nodes = [...new Set(group.map(({ node }) => node))];
-  const images = listed([...new Set(group.flatMap((found) => (found.image ? [formatImageRef(found.image.ref)] : [])))]);
+  const refs = new Set(group.flatMap((found) => (found.image ? [formatImageRef(found.image.ref)] : [])));
+  const images = someOf([...refs], MOST_IMAGES_NAMED);
   if (!attempt) {
     const message = `no host may be asked for ${images}: ${routedBy ? `${routedBy} names none` : "the plan is offline"}`;
     const remedy = "Give a mirror or `images.registry` that has it, or apply with a bundle.";
@@ -105,9 +99,4 @@ function lineToMend(plan: Plan, { hop, image }: Finding, field: string | undefin
   const { registry } = plan.spec.images;
   const renamed = registry && hop && formatHostPort(registry) === formatHostPort(hop.host);
   return hop?.mirror ?? (renamed ? plan.locate("images", "registry") : imageLine);
-}
-
-function listed(names: readonly string[]): string {
-  const rest = names.length - MOST_IMAGES_NAMED;
-  return names.slice(0, MOST_IMAGES_NAMED).join(", ") + (rest > 0 ? ` and ${rest} more` : "");
 }

@@ -1,5 +1,5 @@
 import { expect, test } from "vitest";
-import { merged } from "../../compile/encoding.ts";
+import { merged } from "../../compile/merged.ts";
 import { planFromDocument, secretsOf } from "../index.ts";
 
 const BASE = {

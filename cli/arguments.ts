@@ -1,5 +1,6 @@
-import { duration } from "../../coordinator/plan/index.ts";
-import { KkError } from "../../shared/errors.ts";
+import { duration } from "../coordinator/plan/index.ts";
+import { KkError } from "../shared/errors.ts";
+import { InvalidValue } from "../shared/values/invalid-value.ts";
 
 const LONGEST_SECONDS = 10 * 365 * 86_400;
 
@@ -16,4 +17,14 @@ export function chosen<Node>(all: readonly Node[], names: readonly string[], nam
   if (unknown.length === 0) return all.filter((node) => names.length === 0 || names.includes(nameOf(node)));
   const message = `the plan has no node ${unknown.join(", ")}`;
   throw new KkError({ code: "not-found", message, remedy: "Give the names as the plan has them." });
+}
+
+/** Parses what was typed on the command line, where a bad value is a mistake of usage. */
+export function parseArgument<Value>(parse: (text: string) => Value, text: string): Value {
+  try {
+    return parse(text);
+  } catch (caught) {
+    if (!(caught instanceof InvalidValue)) throw caught;
+    throw new KkError({ code: "usage", message: caught.message, remedy: caught.remedy });
+  }
 }

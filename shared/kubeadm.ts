@@ -1,5 +1,6 @@
-import { ETCD_FOLDER } from "../../shared/product.ts";
+import { ETCD_FOLDER } from "./product.ts";
 
+export const KUBELET_UNIT = "kubelet.service";
 export const KUBERNETES_FOLDER = "/etc/kubernetes";
 const MANIFESTS = `${KUBERNETES_FOLDER}/manifests`;
 export const PKI = `${KUBERNETES_FOLDER}/pki`;
@@ -9,6 +10,9 @@ export const KUBELET_KUBECONFIG = `${KUBERNETES_FOLDER}/kubelet.conf`;
 
 /** What kkctl notes about the cluster on a node. It goes when the node is reset. */
 export const RECORDS = `${KUBERNETES_FOLDER}/kkctl`;
+
+/** The configuration that kubeadm was last given, without its secrets. */
+export const KUBEADM_CONFIG = `${RECORDS}/kubeadm.yaml`;
 
 /** In the order in which they depend on each other. */
 export const COMPONENTS = ["etcd", "kube-apiserver", "kube-controller-manager", "kube-scheduler"] as const;
