@@ -1,6 +1,7 @@
 import { spawnSync } from "node:child_process";
-import { chmod, readdir, rm } from "node:fs/promises";
+import { chmod, readdir, rm, writeFile } from "node:fs/promises";
 import { type BuildOptions, build } from "esbuild";
+import { bundledLicences } from "./bundled-licences.ts";
 
 // The daemons are one file each, so that a host needs only that file and a runtime.
 const programs = { kkctl: "cli/start.ts", "kk-coordinator": "coordinator/main.ts", "kk-agent": "agent/main.ts" };
@@ -22,6 +23,7 @@ const forNode = {
   bundle: true,
   platform: "node",
   target: "node20.19",
+  metafile: true,
   minifyWhitespace: true,
   minifySyntax: true,
   external: ["cpu-features", "*.node"], // ssh2 works without its optional native parts
@@ -31,7 +33,7 @@ const forNode = {
 for (const name of await readdir("dist").catch(() => [])) {
   if (name.endsWith(".bytecode")) await rm(`dist/${name}`);
 }
-const [warmUp] = await Promise.all([
+const [warmUp, ...bundles] = await Promise.all([
   build({ ...forNode, entryPoints: ["scripts/bytecode.ts"], format: "cjs", write: false }),
   build({
     ...forNode,
@@ -61,7 +63,7 @@ spawnSync(process.execPath, ["-", "apply", "examples/confined-hosts.yaml", "--co
   env: { KKCTL_HOME: "/nonexistent" },
 });
 
-await build({
+const dashboard = await build({
   entryPoints: ["index.html", "app.ts", "style.css", "icon.svg"].map((name) => `cli/ui/client/${name}`),
   outdir: "dist/ui",
   loader: { ".html": "copy", ".svg": "copy" },
@@ -69,5 +71,9 @@ await build({
   format: "esm",
   target: "es2023",
   minify: true,
+  metafile: true,
   logLevel: "warning",
 });
+
+const sources = [...bundles, dashboard].flatMap(({ metafile }) => Object.keys(metafile.inputs));
+await writeFile("dist/THIRD-PARTY-LICENSES", await bundledLicences(sources));

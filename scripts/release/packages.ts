@@ -35,18 +35,21 @@ interface Layout {
 const same = (...paths: string[]): Record<string, string> => Object.fromEntries(paths.map((path) => [path, path]));
 
 function layouts(arch: Arch): Record<string, Layout> {
+  const common = same("LICENSE", "dist/THIRD-PARTY-LICENSES", `${arch}/node`, `${arch}/node.LICENSE`);
   return {
     "kk-agent": {
       summary: "The agent of kkctl, which keeps a node as its plan describes",
-      files: { ...same("LICENSE", "dist/kk-agent.mjs", `${arch}/node`), kkctl: "kk-agent" },
+      files: { ...common, ...same("dist/kk-agent.mjs"), kkctl: "kk-agent" },
       units: ["kk-agent.service"],
     },
     "kk-coordinator": {
       summary: "The standing coordinator of kkctl, with its NATS server",
       files: {
-        ...same("LICENSE", "kk-coordinator", "dist/kk-coordinator.mjs", `${arch}/node`, "deploy/alerts.yaml"),
+        ...common,
+        ...same("kk-coordinator", "dist/kk-coordinator.mjs", "deploy/alerts.yaml"),
         ...same("deploy/install-coordinator.sh", "deploy/kk-coordinator.service", "deploy/kk-nats.service"),
         [`${arch}/nats-server`]: "bin/nats-server",
+        [`${arch}/nats-server.LICENSE`]: "nats-server.LICENSE",
       },
       units: ["kk-coordinator.service", "kk-nats.service"],
     },

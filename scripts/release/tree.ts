@@ -5,8 +5,9 @@ import { pipeline } from "node:stream/promises";
 import { withAnyNode } from "../../cli/bundle/any-node.ts";
 import { Contents } from "../../cli/bundle/export/contents.ts";
 import { Downloads } from "../../cli/bundle/export/downloads.ts";
+import { licencePath } from "../../cli/bundle/export/programs.ts";
 import { gatherTools } from "../../cli/bundle/export/tools.ts";
-import { TOOLS_FOLDER } from "../../cli/bundle/format/manifest.ts";
+import { runtimePath, TOOLS_FOLDER } from "../../cli/bundle/format/manifest.ts";
 import { Registries } from "../../cli/bundle/images/registries.ts";
 import { openSession } from "../../cli/bundle/session.ts";
 import { readPlan } from "../../cli/plan/index.ts";
@@ -14,7 +15,7 @@ import { hasFailure, KkError } from "../../shared/errors.ts";
 import { packageFile } from "../../shared/package-file.ts";
 import type { Arch } from "../../shared/values/arch.ts";
 
-const FOR_READERS = ["LICENSE", "docs", "examples"];
+const FOR_READERS = ["README.md", "docs", "examples"];
 
 /** Makes, under `folder`, the kkctl that a bundle carries, with the manual beside it. Gives its path. */
 export async function stageTree(planPath: string, arch: Arch, folder: string): Promise<string> {
@@ -25,6 +26,13 @@ export async function stageTree(planPath: string, arch: Arch, folder: string): P
   const downloads = new Downloads(session, registries);
   await gatherTools([arch], { loaded, session, contents, downloads }).finally(() => registries.close());
   if (hasFailure(contents.problems)) throw new KkError(contents.problems);
+  if (!contents.entries.some(({ path }) => path === licencePath(runtimePath(arch)))) {
+    throw new KkError({
+      code: "input-unreadable",
+      message: `the Node.js for ${arch} has no licence file, and a release must carry one`,
+      remedy: `Give --plan a plan whose agent.runtime.${arch} is a .tar.gz from nodejs.org.`,
+    });
+  }
 
   for (const entry of contents.entries) {
     const path = join(folder, entry.path);

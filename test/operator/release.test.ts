@@ -41,7 +41,8 @@ describeLab("a release", () => {
     const { key, checksumKey } = natsArtifact("amd64");
     mkdirSync(dirname(join(dir, key)), { recursive: true });
     copyFileSync(await natsServerPath(), join(dir, "nats-server"));
-    await execa("tar", ["-c", "-I", "gzip -1", "-f", key, "nats-server"], { cwd: dir });
+    put(join(dir, "LICENSE"), "the licence in the archive of nats-server\n");
+    await execa("tar", ["-c", "-I", "gzip -1", "-f", key, "nats-server", "LICENSE"], { cwd: dir });
     put(join(dir, checksumKey), `${sha256(readFileSync(join(dir, key)))}  ${basename(key)}\n`);
     put(join(dir, "plan.yaml"), "metadata: {name: release}\nspec: {downloads: {folder: .}}\n");
     lab = await createLab();
@@ -75,6 +76,20 @@ describeLab("a release", () => {
     expect((await kkctl("apply", plan.path)).stderr).toContain("enrolling the packaged agent");
     expect(await host.readFile("/etc/motd")).toBe("packaged\n");
     expect(await host.exists("/opt/kkctl")).toBe(false);
+  });
+
+  it("carries the licences of all that it holds", async () => {
+    const packaged = PACKAGES.map((name) => `/usr/lib/${name}`);
+    for (const folder of ["/srv/kkctl", ...packaged]) {
+      expect(await host.readFile(`${folder}/LICENSE`)).toContain("Apache License");
+      expect(await host.readFile(`${folder}/amd64/node.LICENSE`)).toContain("Node.js is licensed for use");
+      const bundled = await host.readFile(`${folder}/dist/THIRD-PARTY-LICENSES`);
+      for (const name of ["@grpc/grpc-js", "@bufbuild/protobuf", "ssh2"]) expect(bundled).toContain(`\n${name} `);
+      expect(bundled).toContain("Copyright 2008 Google Inc."); // only in a source file of @bufbuild/protobuf
+    }
+    for (const folder of ["/srv/kkctl/amd64", "/usr/lib/kk-coordinator"]) {
+      expect(await host.readFile(`${folder}/nats-server.LICENSE`)).toContain("in the archive of nats-server");
+    }
   });
 
   it("puts a real journal in a support bundle, without the secret that a unit logged", async () => {
