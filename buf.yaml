@@ -8,4 +8,5 @@ lint:
     - proto/runtime
     - proto/grpc
 breaking:
-  use: [WIRE_JSON]
+  # WIRE_JSON by itself lets a call or a service go.
+  use: [WIRE_JSON, RPC_NO_DELETE, PACKAGE_SERVICE_NO_DELETE]
