@@ -5,10 +5,10 @@ import { inCluster } from "../target.ts";
 
 /** The nodes of a cluster; or, in a plan with no cluster, all nodes if it says anything about pulling images. */
 export function pullsImages(plan: Plan, node: PlanNode): boolean {
-  const { kubernetes, containerd, registries, mirrors, images, proxy } = plan.spec;
+  const { kubernetes, containerd, registries, mirrors, images, proxy, offline } = plan.spec;
   if (kubernetes) return inCluster(plan, node);
   const settings = [...Object.keys(registries), ...Object.keys(mirrors), ...images.prepull];
-  return containerd !== undefined || (proxy?.http ?? proxy?.https) !== undefined || settings.length > 0;
+  return offline || settings.length > 0 || (containerd ?? images.registry ?? proxy?.http ?? proxy?.https) !== undefined;
 }
 
 /** k3s brings and configures its own. */
