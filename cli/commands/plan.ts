@@ -1,9 +1,8 @@
 import type { Command } from "commander";
 import { example, type OutputOptions, outputOption, PLAN_ARGUMENT } from "../output/format.ts";
-import { report } from "../output/problems.ts";
-import { counted } from "../output/words.ts";
 import type { RenderFlags } from "../plan/render.ts";
 import { STARTER_PLAN } from "../plan/starter.ts";
+import type { ValidateFlags } from "../plan/validate.ts";
 
 export function registerInit(program: Command): void {
   program
@@ -21,7 +20,7 @@ export function registerValidate(program: Command): void {
     .option("--inputs", "also read the files and variables that the plan names")
     .addOption(outputOption())
     .addHelpText("after", example("kkctl validate plan.yaml"))
-    .action(validate);
+    .action(async (path: string, flags: ValidateFlags) => (await import("../plan/validate.ts")).validate(path, flags));
 }
 
 export function registerRender(program: Command): void {
@@ -51,18 +50,4 @@ export function registerImport(program: Command): void {
     .action(async (paths: string[], flags: OutputOptions) =>
       (await import("../plan/import.ts")).runImport(paths, flags),
     );
-}
-
-async function validate(path: string, options: OutputOptions & { readonly inputs?: boolean }): Promise<void> {
-  const [{ readPlan }, { formatVersion }] = await Promise.all([
-    import("../plan/index.ts"),
-    import("../../shared/values/version.ts"),
-  ]);
-  const { name, spec } = (await readPlan(path, options.inputs ? {} : { needs: [] })).plan;
-  const kubernetes = spec.kubernetes ? formatVersion(spec.kubernetes.version) : null;
-  const purpose = kubernetes ? `Kubernetes ${kubernetes}` : "hosts only";
-  report(options, {
-    text: `The plan ${name} is valid: ${counted(spec.nodes.length, "node")}, ${purpose}.\n`,
-    json: { plan: name, nodes: spec.nodes.length, kubernetes },
-  });
 }

@@ -69,7 +69,7 @@ async function place(path: string, content: Uint8Array | string, mode: number): 
   }
 }
 
-function offlineAddresses(plan: Plan): { addresses: Map<string, string>; problems: Problem[] } {
+export function offlineAddresses(plan: Plan): { addresses: Map<string, string>; problems: Problem[] } {
   const given = plan.spec.nodes.map(
     ({ name, internalAddress, address }) => [name, internalAddress ?? address] as const,
   );

@@ -1,6 +1,7 @@
 export type { Artifact } from "./artifact.ts";
 export { packageLabel } from "./bundle/index.ts";
 export { planPackages } from "./bundle/plan-packages.ts";
+export { compileProblems } from "./check.ts";
 export { keptReleases } from "./containerd/index.ts";
 export { planArtifacts } from "./fresh-host.ts";
 export { type ExplainedHost, type Explanation, explainPull } from "./images/explain.ts";

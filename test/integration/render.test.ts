@@ -53,6 +53,30 @@ it("gives containerd a proxy that is all a plan for hosts says about pulls", asy
   expect(await read("etc/systemd/system/containerd.service.d/kkctl-proxy.conf")).toContain("proxy.example.test");
 });
 
+it.each([
+  [{ offline: true }, "_default"],
+  [{ images: { registry: "http://hub.example.test:8080" } }, "hub.example.test:8080"],
+])("gives containerd %j too, if that is all", async (fields, folder) => {
+  const { read } = await render("w1", (spec) => {
+    for (const field of Object.keys(spec)) delete spec[field];
+    Object.assign(spec, { nodes: [{ name: "w1", address: "192.0.2.21" }], ...fields });
+  });
+  expect(await read(`etc/containerd/certs.d/${folder}/hosts.toml`)).toContain("server");
+});
+
+it.each([
+  ["files[0]", { files: [{ path: "/etc/kkctl/haproxy.cfg", source: "absent", select: { labels: { zone: "b" } } }] }],
+  ["files[0]", { files: [{ path: "/etc/containerd/config.toml", content: "", select: { os: "rocky" } }] }],
+  ["services[0]", { services: [{ name: "containerd", running: false }] }],
+  ["ip_forward", { sysctls: { "net.ipv4.ip_forward": 0 } }],
+])("has validate refuse, with no secret, the %s that kkctl needs otherwise", async (field, fields) => {
+  const plan = parse(await readFile("examples/production.yaml", "utf8"));
+  const input = stringify({ ...plan, spec: { ...plan.spec, ...fields } });
+  const { exitCode, stdout } = await runKkctl(["validate", "-", "-o", "json"], { input });
+  expect(JSON.parse(stdout).problems).toMatchObject([{ source: { field: expect.stringContaining(field) } }]);
+  expect(exitCode).toBe(2);
+});
+
 it("names the nodes that there are", async () => {
   expect(await render("w9")).toMatchObject({ exitCode: 2, stderr: expect.stringContaining("cp1, cp2") });
 });

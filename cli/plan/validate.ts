@@ -1,0 +1,25 @@
+import { compileProblems } from "../../coordinator/compile/index.ts";
+import { KkError } from "../../shared/errors.ts";
+import { formatVersion } from "../../shared/values/version.ts";
+import type { OutputOptions } from "../output/format.ts";
+import { report } from "../output/problems.ts";
+import { counted } from "../output/words.ts";
+import { readPlan } from "./read-plan.ts";
+import { offlineAddresses } from "./render.ts";
+
+export interface ValidateFlags extends OutputOptions {
+  readonly inputs?: boolean;
+}
+
+export async function validate(path: string, flags: ValidateFlags): Promise<void> {
+  const { plan } = await readPlan(path, flags.inputs ? {} : { needs: [] });
+  const problems = compileProblems(plan, offlineAddresses(plan).addresses);
+  if (problems.length > 0) throw new KkError(problems);
+  const { name, spec } = plan;
+  const kubernetes = spec.kubernetes ? formatVersion(spec.kubernetes.version) : null;
+  const purpose = kubernetes ? `Kubernetes ${kubernetes}` : "hosts only";
+  report(flags, {
+    text: `The plan ${name} is valid: ${counted(spec.nodes.length, "node")}, ${purpose}.\n`,
+    json: { plan: name, nodes: spec.nodes.length, kubernetes },
+  });
+}
