@@ -11,10 +11,10 @@ import { type RegistryEndpoint, RegistryEndpointSchema } from "../../shared/gen/
 import { type ProxySettings, proxyFromEnvironment } from "../../shared/http/proxy.ts";
 import { hasLogin } from "../../shared/registry/model.ts";
 import { parseVersion } from "../../shared/values/version.ts";
-import type { Host } from "../host/host.ts";
 import { hostsFoldersOf, portlessName } from "../resources/containerd/carry-over.ts";
 import { readUnit } from "../resources/containerd/unit.ts";
 import type { ReadContext } from "../resources/resource.ts";
+import type { Files } from "./planned-files.ts";
 
 /** What a node's containerd has besides the plan. It stays in force, so a proof has to count it. */
 export interface NodeSettings {
@@ -57,7 +57,7 @@ export function withNodeLogin(endpoint: RegistryEndpoint, { config }: NodeSettin
 
 /** The node's own route for a folder's name. `upstream` is where a route that names no server ends. */
 export async function nodeRoute(
-  host: Host,
+  host: Files,
   { config, configPath }: NodeSettings,
   name: string,
   upstream: string,
@@ -103,7 +103,7 @@ function entriesOf(file: Table, folder: string, upstream: string): HostsEntry[] 
   });
 }
 
-async function endpointOf(host: Host, entry: HostsEntry): Promise<RegistryEndpoint> {
+async function endpointOf(host: Files, entry: HostsEntry): Promise<RegistryEndpoint> {
   const [, scheme, authority, path = ""] = /^(https?):\/\/([^/]+)(.*?)\/*$/.exec(entry.url) ?? [];
   const [ca, clientCert, clientKey] = await Promise.all(
     [entry.ca, entry.clientCert, entry.clientKey].map((file) => (file ? host.readText(file) : undefined)),

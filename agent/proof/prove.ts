@@ -18,6 +18,7 @@ import { formatHostPort } from "../../shared/values/host.ts";
 import { presentImages } from "../cri/client.ts";
 import type { ReadContext } from "../resources/resource.ts";
 import { type NodeRoute, type NodeSettings, nodeRoute, readNodeSettings, withNodeLogin } from "./node-settings.ts";
+import { type Files, withPlannedFiles } from "./planned-files.ts";
 import { Prober } from "./prober.ts";
 
 /** How long a mirror may be silent before the later ones are asked too, so that their time-outs do not add up. */
@@ -33,6 +34,7 @@ export async function probeRegistries(request: ProbeRegistriesRequest, context: 
   if (request.probes.every(isSettled)) return request.probes.map(() => create(ProbeResultSchema, { present: true }));
 
   const settings: NodeSettings = socket ? { config: {}, configPath: "" } : await readNodeSettings(context);
+  const files = withPlannedFiles(host, request.plannedFiles);
   const planned = request.network ? networkOptions(request.network) : {};
   const done = new AbortController();
   const asking = AbortSignal.any([signal, done.signal]);
@@ -42,7 +44,7 @@ export async function probeRegistries(request: ProbeRegistriesRequest, context: 
     const result = create(ProbeResultSchema, { present: present.includes(probe.image) });
     if (isSettled(probe)) return result;
     const image = probe.image ? parseImageRef(probe.image) : undefined;
-    const own = image && !socket ? await ownRoute(probe, image, settings, context) : undefined;
+    const own = image && !socket ? await ownRoute(probe, image, settings, files) : undefined;
     result.routedBy = own?.file ?? "";
     const route = own?.route ?? probe.route;
     const answers = new Map<RegistryEndpoint, Promise<Fault | undefined>>();
@@ -81,7 +83,7 @@ async function ownRoute(
   { nodeMayRoute, unplanned }: Probe,
   { registry }: ImageRef,
   settings: NodeSettings,
-  { host }: ReadContext,
+  host: Files,
 ): Promise<NodeRoute | undefined> {
   if (!nodeMayRoute) return undefined;
   const upstream = `https://${authorityOf(registry)}`;

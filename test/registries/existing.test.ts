@@ -118,6 +118,12 @@ oom_score = 5
     expect(problems).toMatchObject([{ nodes: ["old"], message: expect.stringContaining("restart Docker") }]);
   });
 
+  it("is proven through a hosts.toml that the same apply writes", async () => {
+    const files = [{ path: "/etc/containerd/certs.d/own.test/hosts.toml", content: `server = "${open.url}"\n` }];
+    await site.mustApply(spec({ files, images: { prepull: ["own.test/team/app:1"] } }));
+    await onEach(async (host) => expect(await imagesOf(host)).toContain("own.test/team/app:1"));
+  });
+
   it("refuses an import or a folder that would override the plan", async () => {
     const [old, recent] = site.hosts;
     const shadow = `/etc/containerd/certs.d/${guarded.host.replace(":", "_")}_`;

@@ -12,8 +12,8 @@ import { containerdRelease, pullsImages } from "../../compile/containerd/index.t
 import { imagesOn, type PlannedImage } from "../../compile/images/index.ts";
 import { criSocketOf, isK3s } from "../../compile/k3s/scope.ts";
 import { registryNetwork } from "../../compile/registry/index.ts";
-import type { Target } from "../../compile/target.ts";
-import { type Plan, type PlanNode, secretsOf } from "../../plan/index.ts";
+import { selects, type Target } from "../../compile/target.ts";
+import { PEM_START, type Plan, type PlanNode, secretsOf } from "../../plan/index.ts";
 import type { OperationContext } from "../operation.ts";
 import { imageProbe, type Question, questionsFor, Routes } from "./questions.ts";
 import { type Finding, findingsOf, problemsOf } from "./verdict.ts";
@@ -51,6 +51,7 @@ export async function proveRegistries(targets: readonly Target[], context: Opera
         const results = await ask(
           node,
           questions.map(({ probe }) => probe),
+          routingFiles(target),
         );
         findings[index] = questions.flatMap((question, at) =>
           results[at] ? findingsOf(node.name, routes, question, results[at]) : [],
@@ -95,6 +96,16 @@ export async function probeRoute(
   };
 }
 
+/** The plan's `files` under a certs.d folder, and the certificates that those may name. */
+function routingFiles(target: Target): Record<string, string> {
+  const files = target.plan.spec.files.flatMap(({ path, content, block, select }) =>
+    content !== undefined && !block && selects(select, target) ? [[path, content] as const] : [],
+  );
+  const routes = (path: string): boolean => path.includes("/certs.d/");
+  if (!files.some(([path]) => routes(path))) return {};
+  return Object.fromEntries(files.filter(([path, content]) => routes(path) || content.includes(PEM_START)));
+}
+
 function unreadableNames(target: Target, images: readonly PlannedImage[]): Problem[] {
   const named = images.find(({ ref }) => isIPv6(ref.registry.host));
   if (!named || isK3s(target.plan.spec) || atLeast(containerdRelease(target), 1, 7)) return [];
@@ -112,16 +123,16 @@ function unreadableNames(target: Target, images: readonly PlannedImage[]): Probl
 function asker(
   fleet: Pick<Target, "plan"> & Partial<Pick<Target, "resolved">>,
   context: OperationContext,
-): (node: PlanNode, probes: Probe[]) => Promise<ProbeResult[]> {
+): (node: PlanNode, probes: Probe[], plannedFiles?: Record<string, string>) => Promise<ProbeResult[]> {
   const { stored, signal } = context;
   const network = registryNetwork(fleet);
   const kept = new Routes(fleet.plan).logins();
   const earlier = [stored?.plan, stored?.settled].flatMap((plan) => (plan ? new Routes(plan).logins() : []));
   const droppedLogins = earlier.filter((authority) => !kept.includes(authority));
-  return async (node, probes) => {
+  return async (node, probes, plannedFiles) => {
     if (probes.length === 0) return [];
     const agent = await context.agent(fleet.plan, node);
-    const request = { probes, network, droppedLogins, socket: criSocketOf(fleet.plan.spec) };
+    const request = { probes, network, droppedLogins, plannedFiles, socket: criSocketOf(fleet.plan.spec) };
     return (await agent.probeRegistries(request, { signal, timeoutMs: CALL_TIMEOUT_MS })).results;
   };
 }
