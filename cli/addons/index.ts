@@ -10,6 +10,7 @@ import { createArtifactSource } from "../../coordinator/artifacts/index.ts";
 import { BlobStore } from "../../shared/blobs/blob-store.ts";
 import { blobFolder, kkctlHome } from "../../shared/home.ts";
 import type { LocalBlob } from "../artifacts/upload.ts";
+import { openSession, type Session } from "../bundle/session.ts";
 import type { LoadedPlan } from "../plan/index.ts";
 import { localAddonFiles } from "./local-files.ts";
 
@@ -22,14 +23,14 @@ export interface LocalAddons {
 /** Fetches and renders the add-ons with no coordinator. The plan must have been read with its files. */
 export async function resolveAddonsHere(
   loaded: LoadedPlan,
-  signal: AbortSignal = new AbortController().signal,
+  { signal, proxy }: Pick<Session, "signal" | "proxy">,
 ): Promise<LocalAddons> {
   const { plan } = loaded;
   const store = new BlobStore(blobFolder(kkctlHome()));
   const local = await localAddonFiles(loaded);
   for (const { digest, open } of local.values()) if (!(await store.has(digest))) await store.put(digest, open());
   const provided = { ...loaded.input.provided, ...Object.fromEntries(local) };
-  const sources = { store, artifacts: createArtifactSource(store), provided, signal };
+  const sources = { store, artifacts: createArtifactSource(store, { proxy }), provided, proxy, signal };
   const { addons, published } = await resolveAddons(plan, sources);
 
   const digests = new Map(published);
@@ -44,5 +45,5 @@ export async function resolveAddonsHere(
 
 /** For listing images. A network plugin as kkctl pins it needs no network. */
 export async function addonsForImages(loaded: LoadedPlan): Promise<{ addons?: ResolvedAddons }> {
-  return needsRendering(loaded.plan.spec) ? resolveAddonsHere(loaded) : {};
+  return needsRendering(loaded.plan.spec) ? resolveAddonsHere(loaded, await openSession(loaded, {})) : {};
 }

@@ -7,7 +7,7 @@ import { KkError } from "../../shared/errors.ts";
 import { download } from "../../shared/http/download.ts";
 import { displayUrl, HttpFailure } from "../../shared/http/failure.ts";
 import { basicLogin, HttpClient, type HttpResponse } from "../../shared/http/http-client.ts";
-import { proxyFromEnvironment } from "../../shared/http/proxy.ts";
+import type { ProxySettings } from "../../shared/http/proxy.ts";
 import { withRetries } from "../../shared/http/retry.ts";
 import { networkOptions, RegistryClient } from "../../shared/registry/client.ts";
 import { routeOf } from "../../shared/registry/model.ts";
@@ -30,6 +30,7 @@ const ociManifest = z.object({ layers: z.array(z.object({ mediaType: z.string(),
 export interface FetchContext {
   readonly plan: Plan;
   readonly store: BlobStore;
+  readonly proxy: ProxySettings;
   readonly signal: AbortSignal;
 }
 
@@ -112,9 +113,9 @@ function entriesOf(index: string, name: string): unknown {
 
 /** Mirrors come first, as for an image. */
 async function fromRegistry(registry: RegistryAddress, chart: PlannedChart, context: FetchContext): Promise<string> {
-  const { plan, store, signal } = context;
+  const { plan, store, proxy, signal } = context;
   const repository = [registry.path, chart.name].filter(Boolean).join("/");
-  const options = { ...networkOptions(registryNetwork({ plan })), proxy: proxyFromEnvironment(), readOnly: true };
+  const options = { ...networkOptions(registryNetwork({ plan })), proxy, readOnly: true };
   const reasons: string[] = [];
   for (const { endpoint } of routeOf({ ...registryModel(plan), offline: false }, registry)) {
     const client = new RegistryClient(endpoint, options);
@@ -143,8 +144,11 @@ async function fromRegistry(registry: RegistryAddress, chart: PlannedChart, cont
 
 type Get = (url: URL, most: number, headers?: Readonly<Record<string, string>>) => Promise<Buffer>;
 
-async function online<Result>({ plan, signal }: FetchContext, work: (get: Get) => Promise<Result>): Promise<Result> {
-  const http = new HttpClient({ route: (url) => routeTo(url, plan, proxyFromEnvironment()) });
+async function online<Result>(
+  { plan, proxy, signal }: FetchContext,
+  work: (get: Get) => Promise<Result>,
+): Promise<Result> {
+  const http = new HttpClient({ route: (url) => routeTo(url, plan, proxy) });
   try {
     return await work((url, most, headers) => bytesOf(() => http.send(url, { headers, signal }), most, signal));
   } catch (cause) {

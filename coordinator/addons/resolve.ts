@@ -6,6 +6,7 @@ import { objectsIn } from "../../shared/addons/objects.ts";
 import type { BlobStore } from "../../shared/blobs/blob-store.ts";
 import { KkError, problem, toKkError } from "../../shared/errors.ts";
 import { BlobSchema, type Problem } from "../../shared/gen/kkctl/v1/common_pb.ts";
+import type { ProxySettings } from "../../shared/http/proxy.ts";
 import { formatImageRef, type ImageRef } from "../../shared/registry/reference.ts";
 import { readTarMember } from "../../shared/tar-member.ts";
 import { InvalidValue } from "../../shared/values/invalid-value.ts";
@@ -31,6 +32,7 @@ export interface AddonSources {
   readonly artifacts: Pick<ArtifactSource, "resolve" | "fetch">;
   /** What is in the store already, by key. */
   readonly provided: Readonly<Partial<Record<string, { readonly digest: string }>>>;
+  readonly proxy: ProxySettings;
   readonly signal: AbortSignal;
 }
 
@@ -47,11 +49,12 @@ interface Context extends RenderContext {
 
 /** Fetches every add-on into the store and finds its images. It reports all that fail. */
 export async function resolveAddons(plan: Plan, sources: AddonSources): Promise<AddonResolution> {
-  const { store, signal } = sources;
+  const { store, proxy, signal } = sources;
   const published = new Map<string, string>();
   const context: Context = {
     plan,
     store,
+    proxy,
     signal,
     obtain: (artifact) => obtainArtifact(artifact, plan, sources),
     async file(key, fetch) {

@@ -8,7 +8,7 @@ import { BlobSchema } from "../../shared/gen/kkctl/v1/common_pb.ts";
 import { type DownloadOptions, download } from "../../shared/http/download.ts";
 import { displayUrl, HttpFailure } from "../../shared/http/failure.ts";
 import { HttpClient, type Route } from "../../shared/http/http-client.ts";
-import { proxyFromEnvironment } from "../../shared/http/proxy.ts";
+import { type ProxySettings, proxyFromEnvironment } from "../../shared/http/proxy.ts";
 import { withRetries } from "../../shared/http/retry.ts";
 import { resolveAddons } from "../addons/resolve.ts";
 import type { Artifact } from "../compile/artifact.ts";
@@ -17,14 +17,17 @@ import type { Plan } from "../plan/plan.ts";
 import { routeTo } from "./route.ts";
 
 export interface SourceOptions {
-  /** The default follows the plan's `registries` and this process's proxy variables. */
+  /** The default follows the plan's `registries` and `proxy`. */
   readonly route?: (url: URL) => Route;
+  /** The default is that of this process's variables. */
+  readonly proxy?: ProxySettings;
   readonly stallMs?: number;
   readonly transfer?: (artifact: Artifact) => DownloadOptions;
 }
 
 /** Downloads each binary once. Checksums are remembered, so what the store has needs no network again. */
 export function createArtifactSource(store: BlobStore, options: SourceOptions = {}): ArtifactSource {
+  const { proxy = proxyFromEnvironment() } = options;
   const checksums = new DigestMemo(join(store.folder, "checksums"));
   const running = new Map<string, { readonly result: Promise<string>; readonly signal: AbortSignal }>();
 
@@ -41,7 +44,7 @@ export function createArtifactSource(store: BlobStore, options: SourceOptions = 
   }
 
   async function online<Result>(plan: Plan, url: URL, work: (http: HttpClient) => Promise<Result>): Promise<Result> {
-    const route = options.route ?? ((to: URL): Route => routeTo(to, plan, proxyFromEnvironment()));
+    const route = options.route ?? ((to: URL): Route => routeTo(to, plan, proxy));
     const http = new HttpClient({ route, stallMs: options.stallMs });
     try {
       return await work(http);
@@ -95,8 +98,8 @@ export function createArtifactSource(store: BlobStore, options: SourceOptions = 
     },
     fetch: (artifact, { digest }, plan, signal) =>
       shared(digest, signal, () => content(artifact, digest, plan, signal)),
-    addons: async (plan, provided, signal) =>
-      (await resolveAddons(plan, { store, artifacts, provided, signal })).addons,
+    addons: async (plan, provided, signal, helm = artifacts) =>
+      (await resolveAddons(plan, { store, artifacts: helm, provided, proxy, signal })).addons,
   };
   return artifacts;
 }

@@ -32,7 +32,8 @@ export async function assess(
   fleet: Fleet,
   context: OperationContext,
 ): Promise<Assessment> {
-  const resolution = await resolve(plan, input, fleet, withoutPublishers(plan, options, context));
+  const lacking: Problem[] = [];
+  const resolution = await resolve(plan, input, fleet, withoutPublishers(plan, options, context, lacking));
   const { resolved } = resolution;
   const secrets = secretsOf(plan);
   const inspected = await Promise.all(
@@ -42,10 +43,10 @@ export async function assess(
       return { target, program, ...(await inspect(target, { steps: stepsOf(program), secrets }, context)) };
     }),
   );
-  const problems = inspected.flatMap((work) => work.problems);
+  const problems = [...lacking, ...inspected.flatMap((work) => work.problems)];
   const sponsor = fleet.sponsor && { ...fleet.sponsor, resolved };
   const inScope = sponsor && inspected.some(({ target }) => target.node === sponsor.node);
-  const steps = inScope ? addonSteps(sponsor, options.purge) : { network: [], others: [] };
+  const steps = inScope && lacking.length === 0 ? addonSteps(sponsor, options.purge) : { network: [], others: [] };
   const cluster =
     sponsor && hasJoined(sponsor) && !hasFailure(problems)
       ? await inspect(

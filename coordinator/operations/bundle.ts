@@ -1,7 +1,7 @@
 import { create } from "@bufbuild/protobuf";
 import { digestOf } from "../../shared/blobs/digest.ts";
 import { lastOfEach } from "../../shared/collections.ts";
-import { KkError, problem } from "../../shared/errors.ts";
+import { KkError, problem, toKkError } from "../../shared/errors.ts";
 import { BlobSchema, type Problem } from "../../shared/gen/kkctl/v1/common_pb.ts";
 import { type ApplyOptions, type Pull, PullSchema } from "../../shared/gen/kkctl/v1/coordinator_pb.ts";
 import type { Step } from "../../shared/gen/kkctl/v1/step_pb.ts";
@@ -18,15 +18,18 @@ import type { Resolution } from "./resolve.ts";
 
 const EXPORT_AGAIN =
   "Export a bundle from this plan for this architecture. If one was made with --since, give its base too.";
+const UNOBTAINABLE = ["download-failed", "input-unreadable", "bundle-incomplete"];
 
 /**
  * With bundles and no download server inside, no publisher is asked. A binary that is not known gets a digest that
- * nothing has, so that compiling goes on and `bundleGaps` can list it with all the rest.
+ * nothing has, so that compiling goes on and `bundleGaps` can list it with all the rest. A chart's repository may
+ * be inside, so that is asked; an add-on that cannot be had goes to `lacking`, and then none is resolved.
  */
 export function withoutPublishers(
   plan: Plan,
   { fromBundles }: ApplyOptions,
   context: OperationContext,
+  lacking: Problem[],
 ): OperationContext {
   if (!fromBundles) return context;
   const { artifacts } = context;
@@ -48,7 +51,17 @@ export function withoutPublishers(
       remedy: EXPORT_AGAIN,
     });
   };
-  return { ...context, artifacts: { ...artifacts, resolve, fetch } };
+  const addons: typeof artifacts.addons = async (_, provided, signal) => {
+    try {
+      return await artifacts.addons(plan, provided, signal, { resolve, fetch });
+    } catch (caught) {
+      const { problems } = toKkError(caught);
+      if (!problems.every(({ code }) => UNOBTAINABLE.includes(code))) throw caught;
+      lacking.push(...problems.map((found) => ({ ...found, code: "bundle-incomplete", remedy: EXPORT_AGAIN })));
+      return new Map();
+    }
+  };
+  return { ...context, artifacts: { ...artifacts, resolve, fetch, addons } };
 }
 
 /** What the nodes lack, and that neither a bundle nor anything inside can give them. */

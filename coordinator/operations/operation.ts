@@ -32,8 +32,13 @@ export interface ArtifactSource {
   cached(blob: Blob): Promise<string | undefined>;
   /** Puts the content in the cache unless it is there, and gives its path. */
   fetch(artifact: Artifact, blob: Blob, plan: Plan, signal: AbortSignal): Promise<string>;
-  /** Puts the add-ons' charts in the cache, and finds their images. */
-  addons(plan: Plan, provided: PlanInput["provided"], signal: AbortSignal): Promise<ResolvedAddons>;
+  /** Puts the add-ons' charts in the cache, and finds their images. Helm comes from `helm`, if that is given. */
+  addons(
+    plan: Plan,
+    provided: PlanInput["provided"],
+    signal: AbortSignal,
+    helm?: Pick<ArtifactSource, "resolve" | "fetch">,
+  ): Promise<ResolvedAddons>;
   /** The published digest if it was ever resolved. It uses no network. */
   remembered(artifact: Artifact, plan: Plan): Promise<string | undefined>;
   /** Those of the digests whose content is not in the cache. */

@@ -89,6 +89,15 @@ describeLab("a bundle on hosts with no network", () => {
     expect(await host.exists("/usr/local/bin/containerd")).toBe(false);
   });
 
+  test("so is a chart, with all else that a cluster needs", async () => {
+    const repository = `http://${lab.address}:1`;
+    const addons = [{ name: "web", chart: { repository, version: "1.0.0" } }];
+    const { path } = await labPlan(lab, { kubernetes: true, spec: { ...spec, addons } });
+    const { problems } = await kkctlJson(["diff", path, "--bundle", bundle], { lab, status: 2 });
+    const gaps = problems.filter(({ code }) => code === "bundle-incomplete").map(({ message }) => message);
+    for (const name of [/^web: /m, /\/kubelet /]) expect(gaps.join("\n")).toMatch(name);
+  });
+
   test("it installs containerd, packages with their dependencies, and pinned images", async () => {
     await apply({}, ["--bundle", bundle]);
     expect(await host.output(["conntrack", "--version"])).toContain("conntrack v");

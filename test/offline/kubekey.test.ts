@@ -37,15 +37,15 @@ beforeAll(async () => {
 afterAll(() => Promise.all([registry.stop(), site.close(), proxy.close()]));
 
 /** Exports a KubeKey document. The overlay and the proxy keep every request on loopback. */
-async function exported(document, overlay, flags) {
+async function exported(document, overlay, flags, env = proxy.env) {
   const sources = { mirrors: { "*": [`http://${registry.host}`] }, downloads: { folder: await downloadsFolder() } };
   const documents = [document, { kind: "Plan", spec: { ...sources, ...overlay } }];
   const file = join(dir, "kubekey.yaml");
   await writeFile(file, documents.map((one) => JSON.stringify(one)).join("\n---\n"));
   const args = ["bundle", "export", file, "--out", join(dir, "site.tar"), ...flags];
-  return (
-    await kkctlJson(args, { home: join(dir, "home"), env: { ...proxy.env, DOCKER_CONFIG: dir } })
-  ).bundle.images.map(({ source }) => source);
+  return (await kkctlJson(args, { home: join(dir, "home"), env: { ...env, DOCKER_CONFIG: dir } })).bundle.images.map(
+    ({ source }) => source,
+  );
 }
 
 const own = OWN.map((name) => `registry.k8s.io/${name}`);
@@ -70,6 +70,16 @@ test("a Config with no hosts is exported, with an add-on's chart, its image and 
   for (const part of [/^downloads\/.*web.*1\.0\.0/m, /^downloads\/get\.helm\.sh\//m, /\/kubelet$/m]) {
     expect(stdout).toMatch(part);
   }
+});
+
+test("a chart is fetched through the plan's proxy, where this machine has none", async () => {
+  const spec = { kubernetesDistributions: [{ version }] };
+  const manifest = { apiVersion: "kubekey.kubesphere.io/v1alpha2", kind: "Manifest", spec };
+  const overlay = {
+    addons: [{ name: "web", chart: { repository: "http://charts.test" } }],
+    proxy: { http: proxy.url },
+  };
+  expect(await exported(manifest, overlay, ["--images-only"], {})).toContain("docker.io/team/web:1");
 });
 
 test("a chart in a registry is fetched with Docker's login", async () => {

@@ -15,7 +15,7 @@ export async function resolveImages(gathering: Gathering): Promise<ResolvedImage
   const { loaded, session, contents, downloads } = gathering;
   const addons = async (): Promise<LocalAddons | undefined> => {
     if (plannedAddons(loaded.plan.spec).length === 0) return undefined;
-    return resolveAddonsHere({ ...loaded, plan: await withDockerLogins(await downloads.plan()) }, session.signal);
+    return resolveAddonsHere({ ...loaded, plan: await withDockerLogins(await downloads.plan()) }, session);
   };
   const [kubeadmImages, local] = await Promise.all([askKubeadm(gathering), contents.attempt(addons)]);
   return { kubeadmImages, ...local };
