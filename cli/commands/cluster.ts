@@ -23,7 +23,7 @@ export function registerReset(program: Command): void {
     .description("Take the cluster and the plan's settings off every node of a plan")
     .argument("[plan]", "the plan's file, as a check that --confirm names the plan you mean")
     .option("--confirm <plan-name>", "the name of the plan to reset (required)")
-    .option("--purge", "also remove packages, volumes, registry storage and etcd snapshots")
+    .option("--purge", "also remove the packages and images that kkctl added, registry storage and etcd snapshots")
     .option("--skip-unreachable", "go on without the nodes that are down")
     .option("-y, --yes", "changes nothing: it never stands in for --confirm")
     .addOption(verboseOption())

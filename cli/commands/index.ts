@@ -13,34 +13,18 @@ import { registerImport, registerInit, registerRender, registerValidate } from "
 import { registerRuns } from "./runs.ts";
 import { registerStatus } from "./status.ts";
 
+type Register = (program: Command) => void;
+
+function group(heading: string, ...members: Register[]): Register[] {
+  return [(program): void => void program.commandsGroup(heading), ...members];
+}
+
 /** In the order of `kkctl --help`. */
-export const commands: readonly ((program: Command) => void)[] = [
-  // Plans
-  registerInit,
-  registerValidate,
-  registerRender,
-  registerDiff,
-  registerApply,
-  registerImport,
-  // Fleet
-  registerStatus,
-  registerRuns,
-  registerRollback,
-  registerUi,
-  registerSupportBundle,
-  // Images and bundles
-  registerImages,
-  registerBundle,
-  // Cluster
-  registerKubeconfig,
-  registerCerts,
-  registerEtcd,
-  registerReset,
-  // Administration
-  registerAgent,
-  registerCoordinator,
-  registerContext,
-  registerCredentials,
-  registerState,
-  registerCompletion,
+export const commands: readonly Register[] = [
+  ...group("Plans:", registerInit, registerValidate, registerRender, registerDiff, registerApply, registerImport),
+  ...group("The fleet:", registerStatus, registerRuns, registerRollback, registerUi, registerSupportBundle),
+  ...group("Images and bundles:", registerImages, registerBundle),
+  ...group("The cluster:", registerKubeconfig, registerCerts, registerEtcd, registerReset),
+  ...group("Administration:", registerAgent, registerCoordinator, registerContext, registerCredentials, registerState),
+  ...group("Help:", registerCompletion, (program) => program.helpCommand(true)),
 ];

@@ -100,7 +100,7 @@ export function logLineOf({ unixMs, kind }: RunEvent): LogLine | undefined {
   if (kind.case !== "task") return undefined;
   const { node, phase, state, changes, failure } = kind.value;
   if (state === TaskState.FAILED) {
-    return { time, node, kind: "task", text: `${phase} failed: ${failure?.message.split("\n")[0] ?? ""}` };
+    return { time, node, kind: "task", text: `${phase} failed: ${failure?.message.replace(/:?\n.*/s, "") ?? ""}` };
   }
   if (state !== TaskState.SUCCEEDED || changes.length === 0) return undefined;
   const text = `${phase} done, ${counted(changes.length, "change")} in ${timeTaken(kind.value)}`;

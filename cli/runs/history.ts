@@ -43,7 +43,9 @@ export async function showRun(id: string | undefined, options: FollowOptions & {
     const found = await client.getRun({ id });
     const run = runOf(found);
     const wanted = ({ node }: { readonly node: string | null }): boolean => !options.node || node === options.node;
-    const tasks = found.tasks.filter(wanted);
+    // Counted from 1 and without gaps, as on the dashboard.
+    const waves = [...new Set(found.tasks.map(({ wave }) => wave))].sort((a, b) => a - b);
+    const tasks = found.tasks.filter(wanted).map((task) => ({ ...task, wave: waves.indexOf(task.wave) + 1 }));
     if (options.node && tasks.length === 0) {
       const message = `run ${run.id} has no task for ${options.node}`;
       throw new KkError({ code: "not-found", message, remedy: "Leave --node out to see its nodes." });

@@ -38,7 +38,11 @@ function changesOf(work: NodeWork, isSponsor: boolean): Change[] {
   const situation = situationOf(work);
   if (situation === "current" || situation === "unrecorded") return [];
   const hooks = (when: "before" | "after"): Change[] =>
-    hookSteps(target, when).map(({ id }) => actionChange(id, `run the ${when} hook, unless its guard passes`));
+    hookSteps(target, when).flatMap(({ id, kind }) => {
+      if (kind.case !== "command") return [];
+      const guard = kind.value.unless.length > 0 ? ", unless its guard passes" : "";
+      return actionChange(id, `run the ${when} hook "${kind.value.name}"${guard}`);
+    });
   const role = isControlPlane(target.node) ? "a control plane" : "a worker";
   const joins = actionChange("kubernetes:join", isSponsor ? "make the cluster" : `join the cluster as ${role}`);
   const drains = situation === "upgrading" && clusterNodes(target).length > 1;
