@@ -1,0 +1,102 @@
+import { existsSync, readdirSync, readFileSync } from "node:fs";
+import { dirname, join } from "node:path";
+import { Command } from "commander";
+import { describe, expect, test } from "vitest";
+import { parse } from "yaml";
+import { commands } from "../cli/commands/index.ts";
+import { planFromDocument } from "../coordinator/plan/index.ts";
+import { merge } from "../test/lab/plan.ts";
+
+const read = (path) => readFileSync(path, "utf8");
+const inDocs = readdirSync("docs").flatMap((name) => (name.endsWith(".md") ? `docs/${name}` : []));
+const PAGES = ["README.md", "CONTRIBUTING.md", "test/lab/README.md", ...inDocs];
+const FENCE = /^```(\w*)\n(.*?)^```/gms;
+
+const found = (text, pattern) => [...text.matchAll(pattern)].map((match) => match[1]);
+const proseOf = (page) => read(page).replace(FENCE, "");
+const blocksOf = (page, language) =>
+  [...read(page).matchAll(FENCE)].flatMap(([, kind, text]) => (kind === language ? text : []));
+const codeOf = (page) =>
+  [
+    ...blocksOf(page, "sh").map((text) => text.replace(/ #.*/g, "")),
+    ...found(proseOf(page), /`([^`]+)`/g).map((span) => span.replace(/\s+/g, " ")),
+  ].join("\n");
+
+const program = new Command("kkctl");
+for (const register of commands) register(program);
+
+/** The first word after `kkctl` that is neither a command nor one of its flags, where it should be. */
+function strayWord(line) {
+  let command = program;
+  for (const word of line.split(/[\s[\]]+/).filter(Boolean)) {
+    if (word.startsWith("-") && word !== "-") {
+      if (word !== "--help" && !command.options.some(({ long, short }) => [long, short].includes(word))) return word;
+    } else if (command.commands.length > 0) {
+      command = command.commands.find((below) => below.name() === word);
+      if (!command) return word;
+    }
+  }
+}
+
+const NODES = [{ name: "n1", address: "10.99.0.11" }];
+const CLUSTER = {
+  nodes: [{ ...NODES[0], roles: ["control-plane", "worker"] }],
+  kubernetes: { version: "v1.34.3", network: { plugin: "bridge" } },
+};
+
+/** An example may be a plan, or a part of its `spec`. */
+function planAround(example) {
+  if (example.metadata) return example;
+  const spec = example.spec ?? example;
+  return {
+    metadata: { name: "example" },
+    spec: merge(spec.kubernetes || spec.addons ? CLUSTER : { nodes: NODES }, spec),
+  };
+}
+
+function anchorsOf(page) {
+  return found(proseOf(page), /^#+ (.*)/gm).map((title) =>
+    title
+      .toLowerCase()
+      .replace(/[^\w -]/g, "")
+      .replaceAll(" ", "-"),
+  );
+}
+
+describe.each(PAGES)("%s", (page) => {
+  test("names only commands, flags and npm scripts that exist", () => {
+    const lines = found(codeOf(page), /(?:^(?:kkctl\/)?|\(|[|&] )kkctl ([^|&>)\n\\]+)/gm);
+    expect(lines.filter(strayWord)).toEqual([]);
+    const { scripts } = JSON.parse(read("package.json"));
+    const names = found(codeOf(page), /npm run (?:-s )?([a-z:-]+[a-z])\b(?!:)/g);
+    expect(names.filter((name) => !scripts[name])).toEqual([]);
+  });
+
+  test("has plans that are valid", () => {
+    // The others are a coordinator's settings, and what is laid over KubeKey's files.
+    const isPlan = (example) => example && !example.metrics && (example.metadata || !example.kind);
+    for (const example of blocksOf(page, "yaml")
+      .map((text) => parse(text))
+      .filter(isPlan)) {
+      expect(() => planFromDocument(planAround(example)), JSON.stringify(example)).not.toThrow();
+    }
+  });
+
+  test("has links that lead somewhere", () => {
+    const broken = found(proseOf(page), /\]\((?!https?:)([^)]+)\)/g).filter((link) => {
+      const [file, anchor] = link.split("#");
+      const target = file ? join(dirname(page), file) : page;
+      return !existsSync(target) || (anchor && !anchorsOf(target).includes(anchor));
+    });
+    expect(broken).toEqual([]);
+  });
+});
+
+test("the README leads to every page, and docs/cli.md has every command", () => {
+  expect(inDocs.filter((page) => !read("README.md").includes(`](${page})`))).toEqual([]);
+  const names = program
+    .createHelp()
+    .visibleCommands(program)
+    .map((command) => command.name());
+  expect(names.filter((name) => name !== "help" && !read("docs/cli.md").includes(`\`kkctl ${name}`))).toEqual([]);
+});
