@@ -1,4 +1,8 @@
-import { expect, it } from "vitest";
+import { X509Certificate } from "node:crypto";
+import { once } from "node:events";
+import { createServer } from "node:tls";
+import { expect, it, onTestFinished } from "vitest";
+import { createAuthority, issueCredentials } from "../../../shared/tls/issue.ts";
 import { scriptedContext } from "../../../test/support/folder-host.ts";
 import { kubeadmUpgrade } from "./upgrade.ts";
 
@@ -8,7 +12,9 @@ const configOf = (kubernetesVersion, fields) =>
 it("upgrades a later control plane from the plan as it is now, which may have changed since the first", async () => {
   const applied = JSON.stringify({ config: configOf("v1.33.4"), manifests: {} });
   let uploaded = "";
-  const context = scriptedContext({ "/etc/kubernetes/kkctl/applied.json": applied }, async (argv) => {
+  const { certificatePem } = await createAuthority("cluster");
+  const files = { "/etc/kubernetes/kkctl/applied.json": applied, "/etc/kubernetes/pki/apiserver.crt": certificatePem };
+  const context = scriptedContext(files, async (argv) => {
     if (argv.includes("upload-config")) uploaded = await context.host.readText(argv.at(-1));
     return {};
   });
@@ -16,4 +22,31 @@ it("upgrades a later control plane from the plan as it is now, which may have ch
   await kubeadmUpgrade.run({ controlPlane: { config }, first: false }, context);
   expect(uploaded).toMatch(/v1\.34\.3.*since/s);
   expect(context.ran.at(-1)).toContain("upgrade node");
+});
+
+it("drops a name from the API server's certificate that left the plan together with the version", async () => {
+  const ca = await createAuthority("cluster");
+  const issue = (...hosts) => issueCredentials(ca, { role: "node", name: "api" }, { hosts: ["127.0.0.1", ...hosts] });
+  const [old, renewed] = [await issue("gone.test", "kept.test"), await issue("kept.test")];
+  const server = createServer({ cert: renewed.certificatePem, key: renewed.keyPem }).listen(0, "127.0.0.1");
+  onTestFinished(() => void server.close());
+  await once(server, "listening");
+
+  const named = (version, ...certSANs) => configOf(version, { apiServer: { certSANs } });
+  const files = {
+    "/etc/kubernetes/kkctl/applied.json": JSON.stringify({ config: named("v1.33.4", "gone.test", "kept.test") }),
+    "/etc/kubernetes/pki/ca.crt": ca.certificatePem,
+    "/etc/kubernetes/pki/apiserver.crt": old.certificatePem,
+  };
+  const context = scriptedContext(files, async (argv) => {
+    if (!argv.includes("certs")) return {};
+    await context.host.write("/etc/kubernetes/kkctl/new-certificate/apiserver.crt", renewed.certificatePem);
+    await context.host.write("/etc/kubernetes/kkctl/new-certificate/apiserver.key", renewed.keyPem);
+    return {};
+  });
+  const controlPlane = { config: named("v1.34.3", "kept.test"), address: "127.0.0.1", port: server.address().port };
+  await kubeadmUpgrade.run({ controlPlane, first: true }, context);
+  const { subjectAltName } = new X509Certificate(await context.host.read("/etc/kubernetes/pki/apiserver.crt"));
+  expect(subjectAltName).toContain("kept.test");
+  expect(subjectAltName).not.toContain("gone.test");
 });

@@ -6,6 +6,7 @@ import type { Action } from "../resource.ts";
 import { readApplied, recordApplied } from "./applied.ts";
 import { clusterConfigurationOf } from "./cluster-configuration.ts";
 import { documentOf, kubeadm, kubeadmWith, withFields } from "./run.ts";
+import { renewServingCertificate, servingNamesDiffer } from "./serving-certificate.ts";
 import { waitForStaticPod } from "./static-pods.ts";
 
 // These only ask whether kubeadm could migrate the Corefile, and kkctl sets that and the image itself afterwards.
@@ -39,6 +40,8 @@ export const kubeadmUpgrade: Action<KubeadmUpgrade> = {
       await kubeadm(["upgrade", "node", ...flags], context);
     }
     for (const component of COMPONENTS) await waitForStaticPod(component, spec, context);
+    // kubeadm renews a certificate with the names that it had, and the next line forgets which were the plan's.
+    if (await servingNamesDiffer(spec.config, context.host)) await renewServingCertificate(spec, context);
     await recordApplied(spec.config, context.host, context.host);
   },
 };
