@@ -6,6 +6,7 @@ const UNIT = "{agent,cli,coordinator,shared,scripts}/**/*.test.ts";
 const ISOLATED = [
   "agent/cri/pods.test.ts",
   "agent/resources/kubeadm/join.test.ts",
+  "agent/resources/kubernetes/reset.test.ts",
   "cli/artifacts/provide.test.ts",
   "cli/plan/read-plan.test.ts",
 ];

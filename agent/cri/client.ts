@@ -16,6 +16,8 @@ export interface CriOptions {
   readonly socket?: string;
 }
 
+type ReadyOptions = CriOptions & { readonly waitMs?: number };
+
 interface Cri {
   readonly runtime: Client<typeof RuntimeService>;
   readonly images: Client<typeof ImageService>;
@@ -26,7 +28,7 @@ interface Cri {
  * Throws `unhealthy`, with containerd's own reason, unless the runtime is ready. It keeps trying for `waitMs`, except
  * when the CRI plugin did not load, which waiting cannot mend.
  */
-export async function criReady(options: CriOptions & { readonly waitMs?: number }): Promise<void> {
+export async function criReady(options: ReadyOptions): Promise<void> {
   const { signal, waitMs = 0 } = options;
   const deadline = performance.now() + waitMs;
   for (;;) {
@@ -40,7 +42,7 @@ export async function criReady(options: CriOptions & { readonly waitMs?: number 
   }
 }
 
-export async function isCriReady(options: CriOptions): Promise<boolean> {
+export async function isCriReady(options: ReadyOptions): Promise<boolean> {
   try {
     await criReady(options);
     return true;

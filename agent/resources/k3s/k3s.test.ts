@@ -11,7 +11,7 @@ import { k3sRestore } from "./restore.ts";
 const DATA = "/var/lib/rancher/k3s";
 const RECORDS = "/etc/rancher/k3s/kkctl";
 const CA = `K10${"a".repeat(64)}::`;
-const reset = { kubeletData: "/var/lib/kubelet", backupFolder: "/var/backups/etcd" };
+const reset = { kubeletData: ["/var/lib/kubelet"], backupFolder: "/var/backups/etcd" };
 const entering = (fields) => ({ config: "cluster-init: true\n", timeoutSeconds: 7, reset, ...fields });
 
 async function invitation(server) {

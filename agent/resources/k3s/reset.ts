@@ -12,7 +12,7 @@ import { isCriReady } from "../../cri/client.ts";
 import { removeAllPods } from "../../cri/pods.ts";
 import type { Host } from "../../host/host.ts";
 import { removeClusterNetwork } from "../kubernetes/network-cleanup.ts";
-import { unmountBelow } from "../kubernetes/reset.ts";
+import { removePodFolders } from "../kubernetes/pod-folders.ts";
 import type { ActContext, Action } from "../resource.ts";
 import { RETIRED } from "./forget.ts";
 import { podProcesses } from "./processes.ts";
@@ -40,10 +40,7 @@ export async function clearNode({ kubeletData, backupFolder }: K3sReset, context
   await writeState(host, "entering");
   for (const folder of [SNAPSHOTS, backupFolder]) await keepSnapshotToken(host, folder);
   await stopEverything(context);
-  for (const folder of new Set([kubeletData, "/var/lib/kubelet", "/var/lib/cni", "/run/k3s", "/run/flannel"])) {
-    await unmountBelow(folder, context);
-    await host.removeTree(folder);
-  }
+  await removePodFolders([...kubeletData, "/var/lib/cni", "/run/k3s", "/run/flannel"], context);
   await removeAllBut(host, K3S_DATA, KEPT);
   for (const path of [K3S_ADMIN_KUBECONFIG, K3S_ENTRY_FILE, "/etc/rancher/node/password", RETIRED]) {
     await host.remove(path);

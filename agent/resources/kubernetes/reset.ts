@@ -1,3 +1,4 @@
+import { CONTAINERD_UNIT } from "../../../shared/containerd/names.ts";
 import { KkError } from "../../../shared/errors.ts";
 import type { KubernetesReset } from "../../../shared/gen/kkctl/v1/kubernetes_steps_pb.ts";
 import {
@@ -12,12 +13,14 @@ import {
 import { isCriReady } from "../../cri/client.ts";
 import { removeAllPods } from "../../cri/pods.ts";
 import type { Host } from "../../host/host.ts";
-import { parseMountPoints } from "../../host/remove-tree.ts";
 import { type Enlistment, readEnlistment, writeEnlistment } from "../../kubernetes/enlistment.ts";
 import { removeData } from "../etcd/data.ts";
 import type { ActContext, Action } from "../resource.ts";
 import { removeClusterNetwork } from "./network-cleanup.ts";
+import { removePodFolders } from "./pod-folders.ts";
 
+const POD_TASKS = "/run/containerd/io.containerd.runtime.v2.task/k8s.io";
+const CRI_WAIT_MS = 30_000;
 const KUBECONFIGS = ["admin", "super-admin", "kubelet", "bootstrap-kubelet", "controller-manager", "scheduler"];
 
 export const kubernetesReset: Action<KubernetesReset> = {
@@ -44,14 +47,21 @@ export async function clearNode(
   const { host, signal } = context;
   await writeEnlistment(host, { ...enlistment, finished: false });
   await host.tryRun(["systemctl", "stop", KUBELET_UNIT], { signal });
-  if (await isCriReady({ signal })) await removeAllPods({ signal, log: context.log });
-  for (const folder of folders) {
-    await unmountBelow(folder, context);
-    await host.removeTree(folder);
-  }
+  await endPods(context);
+  await removePodFolders(folders, context);
   if (etcdData !== "") await removeData(host, etcdData);
   for (const path of await clusterFiles(host)) if (!enlistment.kept.includes(path)) await host.remove(path);
   await host.removeTree(`${KUBERNETES_FOLDER}/tmp`);
+}
+
+/** Containers outlive containerd, and only it can stop them. */
+async function endPods({ host, signal, log }: ActContext): Promise<void> {
+  const running = (await host.list(POD_TASKS)).length > 0;
+  if (running) await host.tryRun(["systemctl", "start", CONTAINERD_UNIT], { signal });
+  if (await isCriReady({ signal, waitMs: running ? CRI_WAIT_MS : 0 })) return removeAllPods({ signal, log });
+  if (!running) return;
+  const remedy = "See `journalctl -u containerd` and mend it, or reboot the node. Then run the command again.";
+  throw new KkError({ code: "unhealthy", message: "pods still run, and containerd does not answer", remedy });
 }
 
 /** The files that kubeadm makes, and that are there now. */
@@ -66,17 +76,4 @@ export async function clusterFiles(host: Host): Promise<string[]> {
   ];
   const found = await Promise.all(candidates.map((path) => host.stat(path)));
   return candidates.filter((_, index) => found[index]?.type === "file");
-}
-
-/** Pods' volumes are mounted here, and their data is not the cluster's to delete. */
-export async function unmountBelow(folder: string, { host, signal }: ActContext): Promise<void> {
-  const mounted = async (): Promise<string[]> =>
-    parseMountPoints((await host.readText("/proc/self/mountinfo")) ?? "").filter((path) =>
-      path.startsWith(`${folder}/`),
-    );
-  for (const path of (await mounted()).reverse()) await host.tryRun(["umount", path], { signal, timeoutMs: 60_000 });
-  const [stuck] = await mounted();
-  if (stuck === undefined) return;
-  const remedy = "End what still uses it (`fuser -vm` tells), then run the command again.";
-  throw new KkError({ code: "command-failed", message: `${stuck} cannot be unmounted`, remedy });
 }

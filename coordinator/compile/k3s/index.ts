@@ -10,6 +10,7 @@ import { formatVersion } from "../../../shared/values/version.ts";
 import type { Artifact } from "../artifact.ts";
 import type { Distribution } from "../distribution.ts";
 import { yamlDocuments } from "../encoding.ts";
+import { kubeletLeftovers } from "../kubernetes/leftovers.ts";
 import { kubernetesOf } from "../kubernetes/spec.ts";
 import { runNowSteps } from "../maintenance/timer.ts";
 import { k3sRegistrySteps } from "../registry/k3s.ts";
@@ -107,7 +108,6 @@ function enterStep(target: Target, sponsor?: Target): Step {
   return step("k3s:enter", { case: "k3sEnter", value });
 }
 
-function resetScope({ plan }: Surveyed): { kubeletData: string; backupFolder: string } {
-  const { kubelet, etcd } = kubernetesOf(plan);
-  return { kubeletData: kubelet.dataDir, backupFolder: etcd.backup.folder };
+function resetScope({ plan }: Surveyed): { kubeletData: string[]; backupFolder: string } {
+  return { kubeletData: kubeletLeftovers(plan), backupFolder: kubernetesOf(plan).etcd.backup.folder };
 }

@@ -16,6 +16,7 @@ import { etcdAccess, etcdPlacement } from "../etcd/placement.ts";
 import { borrowedEndpointSteps, hostsSteps } from "../hosts-file.ts";
 import { apiServerPort, endpointAddress, endpointOf } from "../kubernetes/endpoint.ts";
 import { kubeVipBeforeInit, kubeVipSteps } from "../kubernetes/kube-vip.ts";
+import { kubeletLeftovers } from "../kubernetes/leftovers.ts";
 import { kubernetesOf } from "../kubernetes/spec.ts";
 import { backupJob } from "../maintenance/etcd-backup.ts";
 import { maintenanceSteps } from "../maintenance/index.ts";
@@ -26,7 +27,7 @@ import { serviceStep, step } from "../steps.ts";
 import { addressOf, inCluster, isControlPlane, type Surveyed, type Target } from "../target.ts";
 import { binary, binaryStep, programsOf } from "./binaries.ts";
 import { clusterConfiguration, initConfiguration, joinConfiguration, kubeProxyConfiguration } from "./config.ts";
-import { kubeletConfiguration, kubeletData, kubeletSteps } from "./kubelet.ts";
+import { kubeletConfiguration, kubeletSteps } from "./kubelet.ts";
 import { restorePhases } from "./restore.ts";
 
 export const kubeadm: Distribution = {
@@ -135,10 +136,9 @@ function clusterSettings(sponsor: Target): ClusterSettings {
 }
 
 function resetScope({ plan, node }: Surveyed): { folders: string[]; etcdData?: string } {
-  const { kubelet, etcd } = kubernetesOf(plan);
+  const { etcd } = kubernetesOf(plan);
   const leftovers = chartPluginOf(plan.spec.kubernetes)?.leftovers ?? [];
-  // The kubelet keeps its certificates in its default folder wherever its data is.
-  const folders = new Set([...kubeletData(kubelet.dataDir), "/var/lib/kubelet", "/var/lib/cni", ...leftovers]);
+  const folders = new Set([...kubeletLeftovers(plan), "/var/lib/cni", ...leftovers]);
   return {
     folders: [...folders],
     etcdData: isControlPlane(node) && etcdPlacement(plan) === "stacked" ? etcd.dataDir : undefined,

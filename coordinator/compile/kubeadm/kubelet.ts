@@ -37,14 +37,6 @@ export function kubeletConfiguration(plan: Plan, ofNode: Readonly<Record<string,
   return merged(base, kubelet.config);
 }
 
-/** What a reset removes. A folder that the plan chose may be a whole disk, with other things on it. */
-export function kubeletData(dataDir: string): string[] {
-  if (dataDir === "/var/lib/kubelet") return [dataDir];
-  const folders = ["pods", "plugins", "plugins_registry", "pod-resources", "checkpoints", "image_manager"];
-  const states = ["cpu_manager", "memory_manager", "dra_manager", "allocated_pods", "actuated_pods"];
-  return [...folders, ...states.map((name) => `${name}_state`)].map((name) => `${dataDir}/${name}`);
-}
-
 export function kubeletSteps(target: Target): Step[] {
   const { plan, facts } = target;
   const options = { restart: [KUBELET_UNIT], source: plan.locate("kubernetes", "kubelet") };

@@ -1,0 +1,27 @@
+import { KkError } from "../../../shared/errors.ts";
+import { parseMountPoints } from "../../host/remove-tree.ts";
+import type { ActContext } from "../resource.ts";
+
+/** A link stays: it is the administrator's, and what it leads to may hold other things. */
+export async function removePodFolders(folders: readonly string[], context: ActContext): Promise<void> {
+  const { host } = context;
+  for (const folder of folders) {
+    if ((await host.readLink(folder)) !== undefined) continue;
+    // The kernel lists mounts by their real paths.
+    await unmountBelow(await host.realPath(folder), context);
+    await host.removeTree(folder);
+  }
+}
+
+/** Pods' volumes are mounted here, and their data is not the cluster's to delete. */
+async function unmountBelow(folder: string, { host, signal }: ActContext): Promise<void> {
+  const mounted = async (): Promise<string[]> =>
+    parseMountPoints((await host.readText("/proc/self/mountinfo")) ?? "").filter((path) =>
+      path.startsWith(`${folder}/`),
+    );
+  for (const path of (await mounted()).reverse()) await host.tryRun(["umount", path], { signal, timeoutMs: 60_000 });
+  const [stuck] = await mounted();
+  if (stuck === undefined) return;
+  const remedy = "End what still uses it (`fuser -vm` tells), then run the command again.";
+  throw new KkError({ code: "command-failed", message: `${stuck} cannot be unmounted`, remedy });
+}
