@@ -6,6 +6,7 @@ import { command } from "./command/index.ts";
 import { containerd } from "./containerd/index.ts";
 import { etcdCertificates } from "./etcd/certificates.ts";
 import { etcdJoin } from "./etcd/join.ts";
+import { quorumCheck } from "./etcd/quorum-check.ts";
 import { etcdReset } from "./etcd/reset.ts";
 import { etcdSwap, etcdUnpack, stopControlPlane } from "./etcd/restore.ts";
 import { serverReady } from "./etcd/server-ready.ts";
@@ -93,6 +94,8 @@ export const handlers: Table = {
   etcdUnpack,
   stopControlPlane,
   serverReady,
+  quorumCheck,
+
   // k3s
   k3sEnter,
   k3sInvite,

@@ -27,8 +27,7 @@ export async function listMembers(etcd: EtcdAccess, context: ReadContext): Promi
 
 export async function removeMember(etcd: EtcdAccess, leaving: Member, context: ActContext): Promise<void> {
   const voters = (await listMembers(etcd, context)).filter(({ ID, isLearner }) => ID !== leaving.ID && !isLearner);
-  const health = await Promise.all(voters.map((member) => isHealthy(etcd, member, context)));
-  const down = voters.filter((_, index) => !health[index]).map(({ name, peerURLs }) => name ?? peerURLs.join());
+  const down = await unhealthyAmong(etcd, voters, context);
   if (voters.length - down.length <= voters.length / 2) {
     throw new KkError({
       code: "change-refused",
@@ -43,6 +42,16 @@ export async function removeMember(etcd: EtcdAccess, leaving: Member, context: A
     await callCluster(etcd, "member/remove", { ID: leaving.ID }, context);
     return "it is being removed";
   });
+}
+
+/** Gives their names. */
+export async function unhealthyAmong(
+  etcd: EtcdAccess,
+  members: readonly Member[],
+  context: ReadContext,
+): Promise<string[]> {
+  const health = await Promise.all(members.map((member) => isHealthy(etcd, member, context)));
+  return members.filter((_, index) => !health[index]).map(({ name, peerURLs }) => name ?? peerURLs.join());
 }
 
 /** A member is healthy only while it is part of a quorum. It throws if the member does not answer. */

@@ -2,12 +2,11 @@ import { KkError } from "../../../shared/errors.ts";
 import type { K3sForget, K3sRetire } from "../../../shared/gen/kkctl/v1/k3s_steps_pb.ts";
 import { K3S_ADMIN_KUBECONFIG, K3S_SERVER_UNIT } from "../../../shared/k3s.ts";
 import { KubeApi } from "../../kubernetes/api.ts";
-import { isReady, NODES, type Node, SYSTEM } from "../../kubernetes/objects.ts";
+import { NODES, type Node, SYSTEM } from "../../kubernetes/objects.ts";
 import { waitUntil } from "../../kubernetes/wait.ts";
 import { outlastNamesake } from "../kubernetes/forget-node.ts";
 import type { Action } from "../resource.ts";
-
-const ETCD_ROLE = "node-role.kubernetes.io/etcd";
+import { etcdServers, unreadyAmong } from "./servers.ts";
 
 /** Under /run, so that a server whose removal was called off is as before once it has booted. */
 export const RETIRED = `/run/systemd/system/${K3S_SERVER_UNIT}.d/kkctl-retired.conf`;
@@ -25,7 +24,7 @@ export const k3sForget: Action<K3sForget> = {
   async guard(spec, context) {
     const api = await KubeApi.open(context, K3S_ADMIN_KUBECONFIG);
     const node = await api.get<Node>(`${NODES}/${spec.node}`);
-    if (node) refuseLossOfQuorum(spec.node, await api.list<Node>(NODES, { labelSelector: ETCD_ROLE }));
+    if (node) refuseLossOfQuorum(spec.node, await etcdServers(api));
     const isKnown = node ?? (await api.get(passwordOf(spec.node)));
     return isKnown ? { summary: `take ${spec.node} out of the cluster` } : undefined;
   },
@@ -50,10 +49,9 @@ function passwordOf(node: string): string {
   return `${SYSTEM}/secrets/${node}.node-password.k3s`;
 }
 
-/** etcd runs in one process with the kubelet, so a server's readiness stands for its member's. */
 export function refuseLossOfQuorum(leaving: string, servers: readonly Node[]): void {
   const others = servers.filter(({ metadata }) => metadata.name !== leaving);
-  const down = others.filter((server) => !isReady(server)).map(({ metadata }) => metadata.name);
+  const down = unreadyAmong(others);
   if (others.length === servers.length || others.length - down.length > others.length / 2) return;
   throw new KkError({
     code: "change-refused",

@@ -22,7 +22,7 @@ const planOf = (names, spec) =>
   });
 
 /** Each node is `new`, `same`, `changed`, `old` (a version behind), `leaving` or `dead`. */
-function tasksFor(states, spec = {}, input = {}) {
+function tasksFor(states, spec = {}, { restarts = [], ...input } = {}) {
   const named = (...wanted) => Object.keys(states).filter((name) => wanted.includes(states[name]));
   const [before, plan] = [planOf(Object.keys(states), spec), planOf(named("new", "same", "changed", "old"), spec)];
   const surveyed = (from) => (node) => {
@@ -41,7 +41,9 @@ function tasksFor(states, spec = {}, input = {}) {
   const works = found.map((each) => {
     const target = { ...each, resolved };
     const changes =
-      states[each.node.name] === "same" ? [] : [create(ChangeSchema, { step: "file:/usr/local/bin/kubelet" })];
+      states[each.node.name] === "same"
+        ? []
+        : [create(ChangeSchema, { step: "file:/usr/local/bin/kubelet", restarts })];
     return { target, program: compileNode(target), changes, ledgerCurrent: true };
   });
   const sponsor = (works.find(({ target }) => target.facts.kubernetes.joined) ?? works[0]).target;
@@ -140,4 +142,10 @@ it("leaves the cluster's settings and add-ons alone in a run that is for nodes o
     tasksFor({ cp1: "changed" }, {}, { addons, nodesOnly }).flatMap(({ steps }) => steps.map(({ id }) => id));
   const [whole, part] = [ids(false), ids(true)];
   expect(whole.filter((id) => !part.includes(id))).toEqual(["kubeadm:cluster", "addon:db"]);
+});
+
+it("asks after the other members before a change restarts etcd, and only then", () => {
+  const states = { cp1: "changed", cp2: "same", cp3: "same" };
+  expect(stepIds(tasksFor(states, {}, { restarts: ["etcd"] }), "change/cp1")[0]).toBe("etcd:quorum");
+  expect(stepIds(tasksFor(states, {}, { restarts: ["kube-scheduler"] }), "change/cp1")).not.toContain("etcd:quorum");
 });

@@ -1,14 +1,19 @@
 import type { Step } from "../../../shared/gen/kkctl/v1/step_pb.ts";
+import { K3S_SERVER_UNIT } from "../../../shared/k3s.ts";
+import { ETCD_UNIT } from "../../../shared/product.ts";
 import { pullsImages } from "../containerd/index.ts";
 import { distributionOf } from "../distributions.ts";
 import { etcdReadyStep } from "../etcd/dedicated.ts";
-import { runsEtcdApart } from "../etcd/placement.ts";
-import { criSocketOf } from "../k3s/scope.ts";
+import { etcdAccess, runsEtcd, runsEtcdApart } from "../etcd/placement.ts";
+import { criSocketOf, isK3s } from "../k3s/scope.ts";
 import { nodeReadyStep } from "../kubernetes/node-steps.ts";
 import { stepsOf } from "../program.ts";
 import { step } from "../steps.ts";
-import { inCluster, selects, type Target } from "../target.ts";
+import { inCluster, selects, servesCluster, type Target } from "../target.ts";
 import type { NodeWork } from "./work.ts";
+
+/** The static pod, and the units. */
+const RUNS_ETCD = ["etcd", ETCD_UNIT, K3S_SERVER_UNIT];
 
 export function hookSteps(target: Target, when: "before" | "after"): Step[] {
   const { plan } = target;
@@ -24,13 +29,25 @@ export function guardedSteps(work: NodeWork): Step[] {
   const { target, program } = work;
   const { plan, node } = target;
   const ready = inCluster(plan, node) ? [nodeReadyStep(target, plan.spec.rollout.healthTimeout)] : [];
-  return [...hookSteps(target, "before"), ...stepsOf(program), ...closingSteps(work), ...ready];
+  return [...quorumSteps(work), ...hookSteps(target, "before"), ...stepsOf(program), ...closingSteps(work), ...ready];
 }
 
 export function closingSteps(work: NodeWork): Step[] {
   const { target } = work;
   const etcd = runsEtcdApart(target.plan, target.node) ? [etcdReadyStep(target)] : [];
   return [...hookSteps(target, "after"), ...healthSteps(work), ...etcd];
+}
+
+/** Another member's agent may answer while its etcd is down. */
+function quorumSteps({ target, changes }: NodeWork): Step[] {
+  const { plan, node } = target;
+  const restartsEtcd = changes.some(({ restarts }) => restarts.some((name) => RUNS_ETCD.includes(name)));
+  if (!restartsEtcd || !servesCluster(plan, node) || !runsEtcd(plan, node)) return [];
+  const member = isK3s(plan.spec)
+    ? ({ case: "k3sNode", value: node.name } as const)
+    : ({ case: "etcd", value: etcdAccess(target, node) } as const);
+  const value = { member, timeoutSeconds: plan.spec.rollout.healthTimeout };
+  return [step("etcd:quorum", { case: "quorumCheck", value })];
 }
 
 function healthSteps({ target, program, changes }: NodeWork): Step[] {
