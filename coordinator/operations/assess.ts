@@ -11,6 +11,7 @@ import { secretsOf } from "../plan/index.ts";
 import type { Plan } from "../plan/plan.ts";
 import { bundleGaps, withoutPublishers } from "./bundle.ts";
 import type { Fleet } from "./fleet.ts";
+import { halfRemovedNodes } from "./half-removed.ts";
 import { inspect } from "./inspect.ts";
 import type { OperationContext } from "./operation.ts";
 import { type Resolution, resolve } from "./resolve.ts";
@@ -44,6 +45,7 @@ export async function assess(
     }),
   );
   const problems = [...lacking, ...inspected.flatMap((work) => work.problems)];
+  problems.push(...(await halfRemovedNodes(fleet, resolved, context)));
   const sponsor = fleet.sponsor && { ...fleet.sponsor, resolved };
   const inScope = sponsor && inspected.some(({ target }) => target.node === sponsor.node);
   const steps = inScope && lacking.length === 0 ? addonSteps(sponsor, options.purge) : { network: [], others: [] };

@@ -10,7 +10,7 @@ import { findEtcdElder } from "./etcd-fleet.ts";
 import type { OperationContext } from "./operation.ts";
 import { nodesInScope, storedNodes } from "./scope.ts";
 import { survey, type Unreachable } from "./survey.ts";
-import { partialUpgradeRefusals } from "./version-skew.ts";
+import { absentNodeRefusals, partialUpgradeRefusals } from "./version-skew.ts";
 
 /** The nodes that an apply concerns, as they were found. */
 export interface Fleet {
@@ -65,6 +65,8 @@ export async function surveyFleet(written: Plan, options: ApplyOptions, context:
       problems.push(noControlPlane(plan));
     const leftOut = new Set(excluded.map(({ name }) => name));
     problems.push(...partialUpgradeRefusals(plan, found.filter(hasJoined), leftOut));
+    const absent = unreachable.map(({ node }) => node);
+    problems.push(...absentNodeRefusals(plan, absent, context.stored));
   }
   return {
     plan,

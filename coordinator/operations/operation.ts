@@ -21,6 +21,8 @@ export interface StoredPlan {
   readonly settled?: Plan;
   /** Its nodes as the failed revisions between those two had them. */
   readonly stragglers?: readonly [Plan, readonly PlanNode[]][];
+  /** By node name: the revision that a node last reached, where that is an earlier one and is still kept. */
+  readonly reached?: ReadonlyMap<string, Plan>;
   /** Pod subnets by node name. They are given once. */
   readonly podSubnets: ReadonlyMap<string, readonly string[]>;
 }

@@ -4,9 +4,10 @@ import { ApplyOptionsSchema } from "../../shared/gen/kkctl/v1/coordinator_pb.ts"
 import { FactsSchema } from "../../shared/gen/kkctl/v1/facts_pb.ts";
 import { planFromDocument } from "../plan/index.ts";
 import { surveyFleet } from "./fleet.ts";
+import { halfRemovedNodes } from "./half-removed.ts";
 import { controlPlaneRefusals, unroutedJoins } from "./partial-runs.ts";
 
-const planOf = (names, plugin = "bridge") =>
+const planOf = (names, plugin = "bridge", version = "v1.34.3") =>
   planFromDocument({
     metadata: { name: "p" },
     spec: {
@@ -15,12 +16,12 @@ const planOf = (names, plugin = "bridge") =>
         address: `192.0.2.${index + 1}`,
         roles: [name.startsWith("cp") ? "control-plane" : "worker"],
       })),
-      kubernetes: { version: "v1.34.3", network: { plugin } },
+      kubernetes: { version, network: { plugin } },
     },
   });
 
 /** Each node is `up`, `down` or `new`. */
-function fleetOf(states, limit, plugin) {
+function fleetOf(states, limit, plugin, stored) {
   const agent = async (_, { name }) => {
     if (states[name] === "down") throw new Error("no answer");
     const member = { joined: true, managed: true, controlPlane: name.startsWith("cp") };
@@ -28,7 +29,11 @@ function fleetOf(states, limit, plugin) {
     return { getFacts: async () => ({ facts: create(FactsSchema, { host: {}, kubernetes }) }) };
   };
   const options = create(ApplyOptionsSchema, { limit });
-  return surveyFleet(planOf(Object.keys(states), plugin), options, { agent, signal: new AbortController().signal });
+  return surveyFleet(planOf(Object.keys(states), plugin), options, {
+    agent,
+    stored,
+    signal: new AbortController().signal,
+  });
 }
 
 const restarting = ({ inScope }) =>
@@ -53,4 +58,35 @@ it("does not join a node whose pods the nodes outside --limit have no route to",
   expect(unroutedJoins(await fleetOf(states, ["w1"]), withIt)).toEqual([]);
   expect(unroutedJoins(await fleetOf(states, []), without)).toEqual([]);
   expect(unroutedJoins(await fleetOf(states, ["w1"], "none"), without)).toEqual([]);
+});
+
+it("does not leave a worker that is down further behind than Kubernetes allows", async () => {
+  const states = { cp1: "up", w1: "down" };
+  const problemsIfAt = async (version) => {
+    const [plan, reached] = ["v1.33.4", version].map((at) => planOf(Object.keys(states), "bridge", at));
+    return (await fleetOf(states, [], "bridge", { plan, reached: new Map([["w1", reached]]) })).problems;
+  };
+  expect(await problemsIfAt("v1.30.1")).toMatchObject([{ code: "change-refused", nodes: ["w1"] }]);
+  expect(await problemsIfAt("v1.31.1")).toEqual([]);
+});
+
+/** The removal of cp1 failed, so the stored plan lacks it. The cluster still knows these nodes. */
+async function puttingBack(known) {
+  const stored = { plan: planOf(["cp1", "cp2", "w1"]) };
+  stored.plan = { ...stored.plan, spec: { ...stored.plan.spec, nodes: stored.plan.spec.nodes.slice(1) } };
+  const fleet = await fleetOf({ cp1: "up", cp2: "up", w1: "up" }, [], "bridge", stored);
+  const agent = async (_, { name }) => ({
+    inspect: async ({ steps }) => {
+      if (name === "cp1") throw new Error("its API server is down");
+      const changes = steps.filter(({ kind }) => known.includes(kind.value.node)).map(({ id }) => ({ step: id }));
+      return { changes, problems: [] };
+    },
+  });
+  return halfRemovedNodes(fleet, { addresses: new Map() }, { agent, stored });
+}
+
+it("refuses to take back a node that the cluster has forgotten, and says how to finish its removal", async () => {
+  const remedy = expect.stringContaining("--remove-node cp1");
+  expect(await puttingBack([])).toMatchObject([{ code: "change-refused", nodes: ["cp1"], remedy }]);
+  expect(await puttingBack(["cp1"])).toEqual([]);
 });

@@ -4,8 +4,10 @@ import { atLeast, compareVersions, formatVersion, parseVersion, type Version } f
 import { etcdVersion } from "../compile/etcd/dedicated.ts";
 import { etcdPlacement } from "../compile/etcd/placement.ts";
 import { kubernetesOf } from "../compile/kubernetes/spec.ts";
-import { isControlPlane, type Surveyed } from "../compile/target.ts";
+import { inCluster, isControlPlane, type Surveyed } from "../compile/target.ts";
 import type { Plan } from "../plan/plan.ts";
+import type { PlanNode } from "../plan/schema/nodes.ts";
+import type { StoredPlan } from "./operation.ts";
 
 /** Kubernetes goes up one minor version at a time, and never down. */
 export function versionRefusals(plan: Plan, members: readonly Surveyed[]): Problem[] {
@@ -54,11 +56,10 @@ export function partialUpgradeRefusals(
   leftOut: ReadonlySet<string>,
 ): Problem[] {
   const wanted = kubernetesOf(plan).version;
-  const mostMinorsBehind = atLeast(wanted, 1, 28) ? 3 : 2;
   const obstacles = members.filter(({ node, facts: { kubernetes } }) => {
     if (!leftOut.has(node.name) || !kubernetes?.kubeletVersion) return false;
     if (isControlPlane(node)) return kubernetes.apiServerVersion !== formatVersion(wanted);
-    return wanted.minor - parseVersion(kubernetes.kubeletVersion).minor > mostMinorsBehind;
+    return isTooOld(parseVersion(kubernetes.kubeletVersion), wanted);
   });
   if (obstacles.length === 0) return [];
   return [
@@ -69,6 +70,25 @@ export function partialUpgradeRefusals(
       nodes: obstacles.map(({ node }) => node.name),
     }),
   ];
+}
+
+/** A node that does not answer is judged by the last revision that it reached. */
+export function absentNodeRefusals(plan: Plan, absent: readonly PlanNode[], stored: StoredPlan | undefined): Problem[] {
+  const wanted = kubernetesOf(plan).version;
+  const nodes = absent
+    .filter((node) => {
+      const version = stored?.reached?.get(node.name)?.spec.kubernetes?.version;
+      return inCluster(plan, node) && version !== undefined && isTooOld(version, wanted);
+    })
+    .map(({ name }) => name);
+  if (nodes.length === 0) return [];
+  const message = `the node does not answer, and its kubelet would be too old for ${formatVersion(wanted)}`;
+  const remedy = "Bring it back, or take it out of the plan and apply with --remove-node.";
+  return [problem({ code: "change-refused", message, remedy, nodes })];
+}
+
+function isTooOld(kubelet: Version, apiServer: Version): boolean {
+  return apiServer.minor - kubelet.minor > (atLeast(apiServer, 1, 28) ? 3 : 2);
 }
 
 /** An etcd that runs apart moves up one minor version at a time too. */

@@ -101,8 +101,18 @@ export class PlanStore {
       ...(await this.load(record, record.head)),
       settled: record.settled === 0 ? undefined : (await this.load(record, record.settled)).plan,
       stragglers: await stragglersOf(record, async (number) => (await this.load(record, number)).plan),
+      reached: await this.#reached(record),
       podSubnets: new Map(placed.map(({ name, podSubnets }) => [name, podSubnets])),
     };
+  }
+
+  async #reached(record: PlanRecord): Promise<Map<string, Plan>> {
+    const plans = new Map<string, Plan>();
+    for (const { number } of record.revisions) {
+      const nodes = number === record.head ? [] : record.nodes.filter(({ reached }) => reached === number);
+      for (const { name } of nodes) plans.set(name, (await this.load(record, number)).plan);
+    }
+    return plans;
   }
 
   #remember(object: string, loaded: LoadedRevision): LoadedRevision {
