@@ -1,3 +1,5 @@
+import type { Step } from "./gen/kkctl/v1/step_pb.ts";
+
 /** A file that a step keeps, known here so that `kkctl render` can show it too. */
 export interface DropIn {
   readonly path: string;
@@ -5,6 +7,13 @@ export interface DropIn {
 }
 
 export const MANAGED_NOTICE = "# Managed by kkctl. Change the plan, not this file.";
+
+/** The file that a step of this kind keeps. A plan's own `files` may not name it. */
+export function dropInOf({ case: name, value }: Step["kind"]): DropIn | undefined {
+  if (name === "sysctl") return sysctlDropIn(value.key, value.value);
+  if (name === "kernelModule") return kernelModuleDropIn(value.name);
+  return undefined;
+}
 
 /** Files are read in the order of their names and the last wins, so this sorts after `99-sysctl.conf`. */
 export function sysctlDropIn(key: string, value: string): DropIn {

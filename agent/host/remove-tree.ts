@@ -1,6 +1,7 @@
 import { lstat, readdir, readFile, rm, rmdir } from "node:fs/promises";
 import { join } from "node:path";
 import { systemCode } from "../../shared/errors.ts";
+import { parseMountPoints } from "./mounts.ts";
 import { unlessMissing } from "./paths.ts";
 
 /** Leaves every mount below `location`, and the folders that lead to one. */
@@ -29,11 +30,4 @@ export async function removeEmptyFolder(location: string): Promise<void> {
 // Device numbers would miss a bind mount from the same disk.
 async function mountPoints(): Promise<Set<string>> {
   return new Set(parseMountPoints((await unlessMissing(readFile("/proc/self/mountinfo", "utf8"))) ?? ""));
-}
-
-/** From the text of /proc/self/mountinfo, in the order of mounting. */
-export function parseMountPoints(table: string): string[] {
-  const decode = (field: string): string =>
-    field.replace(/\\([0-7]{3})/g, (_, octal: string) => String.fromCharCode(Number.parseInt(octal, 8)));
-  return table.split("\n").map((line) => decode(line.split(" ")[4] ?? ""));
 }

@@ -6,7 +6,12 @@ import { kernelNeeds } from "./kubernetes/prerequisites.ts";
 import { blockStep, fileStep, step } from "./steps.ts";
 import { blobOf, inCluster, selects, type Target } from "./target.ts";
 
-export function packageSteps(target: Target): Step[] {
+/** The plan's settings for the operating system. They come before its files and services, which may rely on them. */
+export function systemSteps(target: Target): Step[] {
+  return [...packageSteps(target), ...kernelSteps(target)];
+}
+
+function packageSteps(target: Target): Step[] {
   const { plan } = target;
   const packages = plan.spec.packages
     .filter(({ select }) => selects(select, target))
@@ -16,7 +21,7 @@ export function packageSteps(target: Target): Step[] {
 }
 
 /** Modules come first, since some sysctls exist only once theirs is loaded. The plan's values win. */
-export function kernelSteps({ plan, node, facts }: Target): Step[] {
+function kernelSteps({ plan, node, facts }: Target): Step[] {
   const needs = inCluster(plan, node) && !isAdopted({ facts }) ? kernelNeeds(plan) : { modules: [], sysctls: {} };
   const forwarding = "net.ipv4.ip_forward";
   if (inCluster(plan, node) && plan.spec.sysctls[forwarding] === "0") {

@@ -5,7 +5,7 @@ import type { Artifact } from "./artifact.ts";
 import { withBundledPackages } from "./bundle/index.ts";
 import { containerdArtifacts, containerdSteps } from "./containerd/index.ts";
 import { distributionOf } from "./distributions.ts";
-import { fileSteps, kernelSteps, packageSteps, serviceSteps } from "./host-settings.ts";
+import { fileSteps, serviceSteps, systemSteps } from "./host-settings.ts";
 import { hostsSteps } from "./hosts-file.ts";
 import { imageSteps } from "./images/index.ts";
 import { isK3s } from "./k3s/scope.ts";
@@ -35,8 +35,7 @@ export function compileNode(target: Target, purge = false): Program {
   const install = [
     ...hostsSteps(target),
     ...ownRegistrySteps(target),
-    ...packageSteps(target),
-    ...kernelSteps(target),
+    ...systemSteps(target),
     ...files,
     ...(setsUpPods ? [...prerequisiteSteps(target), ...haproxySteps(target), ...cniSteps(target)] : []),
     ...containerdSteps(target),

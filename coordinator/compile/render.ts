@@ -1,7 +1,7 @@
 import { create } from "@bufbuild/protobuf";
 import { renderContainerdConfig } from "../../shared/containerd/config.ts";
 import { CONFIG_FILE } from "../../shared/containerd/names.ts";
-import { type DropIn, kernelModuleDropIn, sysctlDropIn } from "../../shared/drop-ins.ts";
+import { type DropIn, dropInOf } from "../../shared/drop-ins.ts";
 import { type Blob, BlobSchema } from "../../shared/gen/kkctl/v1/common_pb.ts";
 import type { Step } from "../../shared/gen/kkctl/v1/step_pb.ts";
 import { K3S_ENTRY_FILE } from "../../shared/k3s.ts";
@@ -81,10 +81,6 @@ function renderStep(
       const before = earlier.get(path)?.body;
       return text({ path, content: withBlock(before instanceof Buffer ? before.toString() : "", marker, content, "") });
     }
-    case "sysctl":
-      return text(sysctlDropIn(kind.value.key, kind.value.value));
-    case "kernelModule":
-      return text(kernelModuleDropIn(kind.value.name));
     case "containerd": {
       const config = renderContainerdConfig(kind.value, { release });
       return text({ path: CONFIG_FILE, content: config.text }, config.hasCredentials ? 0o600 : 0o644);
@@ -95,7 +91,9 @@ function renderStep(
       return text({ path: KUBEADM_CONFIG, content: kind.value.config }, 0o600);
     case "k3sEnter":
       return text({ path: K3S_ENTRY_FILE, content: kind.value.config }, 0o600);
-    default:
-      return undefined;
+    default: {
+      const dropIn = dropInOf(kind);
+      return dropIn && text(dropIn);
+    }
   }
 }

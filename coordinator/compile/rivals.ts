@@ -1,5 +1,5 @@
 import { CONFIG_FILE } from "../../shared/containerd/names.ts";
-import { kernelModuleDropIn, sysctlDropIn } from "../../shared/drop-ins.ts";
+import { dropInOf } from "../../shared/drop-ins.ts";
 import { KkError, problem } from "../../shared/errors.ts";
 import type { Step } from "../../shared/gen/kkctl/v1/step_pb.ts";
 
@@ -37,13 +37,9 @@ function pathOf(kind: Step["kind"]): string | undefined {
     case "file":
     case "block":
       return kind.value.path;
-    case "sysctl":
-      return sysctlDropIn(kind.value.key, kind.value.value).path;
-    case "kernelModule":
-      return kernelModuleDropIn(kind.value.name).path;
     case "containerd":
       return CONFIG_FILE;
     default:
-      return undefined;
+      return dropInOf(kind)?.path;
   }
 }

@@ -1,5 +1,5 @@
 import { KkError } from "../../../shared/errors.ts";
-import { parseMountPoints } from "../../host/remove-tree.ts";
+import { parseMountPoints } from "../../host/mounts.ts";
 import type { ActContext } from "../resource.ts";
 
 /** A link stays: it is the administrator's, and what it leads to may hold other things. */

@@ -1,5 +1,6 @@
 import type { SwapOff } from "../../../shared/gen/kkctl/v1/host_steps_pb.ts";
 import type { Host } from "../../host/host.ts";
+import { decodeKernelPath } from "../../host/mounts.ts";
 import type { ActContext, Difference, ReadContext, Resource } from "../resource.ts";
 import { markedLines, swapSources, withMarks, withoutSwap } from "./fstab.ts";
 import { ALL_SWAP_UNITS, dropInOf, NEVER_START, unitsLeftOn } from "./units.ts";
@@ -62,8 +63,7 @@ export const swapOff: Resource<SwapOff, State> = {
 
 async function activeSwap(host: Host): Promise<string[]> {
   const [, ...rows] = ((await host.readText("/proc/swaps")) ?? "").trim().split("\n");
-  const decode = (_: string, octal: string): string => String.fromCharCode(Number.parseInt(octal, 8));
-  return rows.map((row) => (row.split(/\s/)[0] ?? "").replace(/\\([0-7]{3})/g, decode));
+  return rows.map((row) => decodeKernelPath(row.split(/\s/)[0] ?? ""));
 }
 
 // Latin-1 maps every byte to a character and back, so a comment in any encoding survives the edit.

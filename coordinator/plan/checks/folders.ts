@@ -3,7 +3,7 @@ import type { Spec } from "../schema/document.ts";
 
 const SYSTEM_FOLDERS = ["/etc", "/usr/local", "/home", "/root", "/opt/kkctl", "/var/lib/kkctl", "/var/log"];
 
-/** A reset deletes all that is in the kubelet's folder. */
+/** A reset deletes the kubelet's entries in its folder, and their names are common ones. */
 export function kubeletHasOwnFolder({ kubernetes, containerd, ownRegistry }: Spec, report: Report): void {
   if (!kubernetes) return;
   const { kubelet, etcd } = kubernetes;
@@ -13,7 +13,7 @@ export function kubeletHasOwnFolder({ kubernetes, containerd, ownRegistry }: Spe
   if (inside === undefined) return;
   report(
     ["kubernetes", "kubelet", "dataDir"],
-    `a reset deletes the kubelet's folder, and ${inside} with it`,
+    `a reset clears out the kubelet's folder, and ${inside} lies in it`,
     `Give the kubelet a folder of its own, such as ${prefix}kubelet.`,
   );
 }
