@@ -82,9 +82,12 @@ function apiReadyStep(target: Target): Step {
   return step("kubeadm:ready", { case: "serverReady", value: { access: { case: "api", value } } });
 }
 
-/** Without the bump, a kubelet would wait for revisions that etcd has yet to reach again. */
+/**
+ * A node's status is now the snapshot's, and its kubelet would not report again for five minutes or more. Without the
+ * bump, it would also wait for revisions that etcd has yet to reach again.
+ */
 function refreshSteps(target: Target): Step[] {
-  if (bumpsRevision(target) || !inCluster(target.plan, target.node) || isControlPlane(target.node)) return [];
+  if (!inCluster(target.plan, target.node) || isControlPlane(target.node)) return [];
   const value = { name: "restart the kubelet", argv: ["systemctl", "restart", KUBELET_UNIT], timeoutSeconds: 180 };
   return [step("kubelet:restart", { case: "command", value })];
 }
