@@ -10,6 +10,13 @@ import { sightOf } from "./viewers.ts";
 
 type RunMethod = "startRun" | "watchRun" | "listRuns" | "getRun" | "cancelRun";
 
+/** A run is named after the command that starts it. */
+const COMMAND_NAMES: Partial<Record<string, string>> = {
+  renewCertificates: "certs-renew",
+  etcdBackup: "etcd-backup",
+  etcdRestore: "etcd-restore",
+};
+
 export function runHandlers({ store, feeds, scheduler }: Api): Pick<ApiHandlers, RunMethod> {
   return {
     async startRun(request, { caller }) {
@@ -17,7 +24,8 @@ export function runHandlers({ store, feeds, scheduler }: Api): Pick<ApiHandlers,
       const claimed = request.operator.replace(/\p{C}/gu, "").slice(0, 128);
       const operator = claimed === "" || claimed === caller.name ? caller.name : `${claimed} (${caller.name})`;
       const order = create(RunOrderSchema, { kind: { case: "request", value: request } });
-      return { run: await scheduler.start({ plan, operator, operation: request.operation.case ?? "" }, order) };
+      const kind = request.operation.case ?? "";
+      return { run: await scheduler.start({ plan, operator, operation: COMMAND_NAMES[kind] ?? kind }, order) };
     },
 
     async *watchRun({ id }, { caller, signal }) {

@@ -17,7 +17,8 @@ export async function restoresDeletedObject(cluster) {
   await cluster.kubectl(["create", "configmap", "before"]);
   const backup = await cluster.kkctl("etcd", "backup", "--out", whole, "-o", "json");
   expect(backup).toMatchObject({ exitCode: 0 });
-  const { snapshot } = JSON.parse(backup.stdout);
+  const { run, snapshot } = JSON.parse(backup.stdout);
+  expect(run.operation).toBe("etcd-backup");
   expect(await stat(whole)).toMatchObject({ size: snapshot.bytes, mode: 0o100600 });
   await cluster.kubectl(["delete", "configmap", "before"]);
   await cluster.kubectl(["create", "configmap", "after"]);
