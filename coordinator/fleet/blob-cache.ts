@@ -79,7 +79,7 @@ export class BlobCache {
     let failure: unknown = new KkError({
       code: "blob-invalid",
       message: `no coordinator replica that is up has the file ${digest}`,
-      remedy: "Apply the plan again, which uploads or downloads it anew.",
+      remedy: "Apply the plan again, which uploads or downloads it anew. If a bundle brought it, add --bundle.",
     });
     for (let attempt = 0; attempt < ASK.attempts && !this.#stopped.signal.aborted; attempt++) {
       const holder = await this.#signals.ask("blobs.wanted", BlobNoticeSchema, { digests: [digest] }, ASK.timeoutMs);
