@@ -5,7 +5,8 @@ import type { LoadedPlan } from "../plan/index.ts";
 export function withAnyNode(loaded: LoadedPlan): LoadedPlan {
   if (loaded.plan.spec.nodes.length > 0) return loaded;
   const document = JSON.parse(loaded.input.document);
-  const roles = loaded.plan.spec.kubernetes ? ["control-plane", "worker"] : [];
+  const { kubernetes } = loaded.plan.spec;
+  const roles = kubernetes ? ["control-plane", "worker", ...(kubernetes.etcd.systemd ? ["etcd"] : [])] : [];
   document.spec.nodes = [{ name: "any", address: "192.0.2.1", roles }];
   return { ...loaded, plan: planFromInput({ ...loaded.input, document: JSON.stringify(document) }) };
 }

@@ -1,8 +1,9 @@
 import { create } from "@bufbuild/protobuf";
-import { packageLabel } from "../../coordinator/compile/index.ts";
+import { nameImage, packageLabel, pushTarget } from "../../coordinator/compile/index.ts";
 import type { Plan } from "../../coordinator/plan/index.ts";
 import { lastOfEach } from "../../shared/collections.ts";
 import { type BundleContents, BundleContentsSchema } from "../../shared/gen/kkctl/v1/bundle_pb.ts";
+import { storedName } from "../../shared/registry/reference.ts";
 import type { Arch } from "../../shared/values/arch.ts";
 import { blobMessage } from "../artifacts/provide.ts";
 import type { BundleSet } from "./bundle-set.ts";
@@ -16,10 +17,16 @@ export function contentsOf({ bundles, images }: BundleSet, plan: Plan, arches: r
   const downloads = manifests
     .flatMap((manifest) => under(manifest, DOWNLOADS_FOLDER))
     .map((entry) => [entry.key ?? entry.path.slice(DOWNLOADS_FOLDER.length), blobMessage(entry)]);
-  const imported = (plan.spec.images.registry ? [] : [...images]).flatMap(([source, { tree }]) =>
+  const naming = plan.spec.images;
+  const imported = (pushTarget(naming) ? [] : [...images.values()]).flatMap(({ source, tree }) =>
     archesOf(tree)
       .filter((arch) => arches.includes(arch))
-      .map((arch) => ({ source, arch, mediaType: tree.mediaType, blobs: contentFor(tree, arch).map(blobMessage) })),
+      .map((arch) => ({
+        source: storedName(nameImage(source, naming)),
+        arch,
+        mediaType: tree.mediaType,
+        blobs: contentFor(tree, arch).map(blobMessage),
+      })),
   );
   const packageSets = manifests.flatMap((manifest) =>
     manifest.packageSets

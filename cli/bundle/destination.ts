@@ -13,7 +13,7 @@ export function destinationOf({ plan, input }: LoadedPlan): Manifest["destinatio
   const { registry, namespace, rewrite } = (JSON.parse(input.document) as PlanDocument).spec.images ?? {};
   const parsed = plan.spec.images.registry;
   const entry = parsed && entryFor(registryEntries(plan.spec), parsed);
-  if (registry === undefined) return undefined;
+  if (registry === undefined || plan.spec.images.readOnly) return undefined;
   const { plainHTTP, skipVerify, address } = entry?.settings ?? {};
   return { registry, namespace, rewrite, plainHTTP: plainHTTP || entry?.host.scheme === "http", skipVerify, address };
 }
@@ -41,5 +41,8 @@ export function redirected(loaded: LoadedPlan, to: string | undefined): LoadedPl
   const nodes = plan.spec.nodes.map((node) =>
     elsewhere ? { ...node, roles: node.roles.filter((role) => role !== "registry") } : node,
   );
-  return { ...loaded, plan: { ...plan, spec: { ...plan.spec, nodes, images: { ...plan.spec.images, registry } } } };
+  return {
+    ...loaded,
+    plan: { ...plan, spec: { ...plan.spec, nodes, images: { ...plan.spec.images, registry, readOnly: false } } },
+  };
 }

@@ -73,7 +73,9 @@ export async function copyImages(path: string, flags: CopyFlags): Promise<void> 
   try {
     const resolved = await resolveImages({ loaded, session, contents, downloads: new Downloads(session, registries) });
     const found = await Promise.all(
-      imagesToCarry(plan, resolved, meter.note).map((image) => contents.attempt(() => resolve(image))),
+      imagesToCarry(written.plan.spec.images.readOnly ? written.plan : plan, resolved, meter.note).map((image) =>
+        contents.attempt(() => resolve(image)),
+      ),
     );
     session.signal.throwIfAborted();
     const result = await pushImages(

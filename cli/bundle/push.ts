@@ -1,4 +1,4 @@
-import { nameImage } from "../../coordinator/compile/index.ts";
+import { nameImage, pushTarget } from "../../coordinator/compile/index.ts";
 import type { Plan } from "../../coordinator/plan/index.ts";
 import { KkError, toKkError } from "../../shared/errors.ts";
 import type { Problem } from "../../shared/gen/kkctl/v1/common_pb.ts";
@@ -20,7 +20,12 @@ export interface PushResult {
 }
 
 export function registryOf(plan: Plan): RegistryAddress {
-  if (plan.spec.images.registry) return plan.spec.images.registry;
+  const target = pushTarget(plan.spec.images);
+  if (target) return target;
+  if (plan.spec.images.readOnly) {
+    const message = `the images.registry of the plan ${plan.name} is read-only`;
+    throw new KkError({ code: "usage", message, remedy: "Name a registry of your own with --to." });
+  }
   const message = `the plan ${plan.name} has no images.registry`;
   throw new KkError({ code: "usage", message, remedy: "Name a registry with --to, or set images.registry." });
 }

@@ -1,4 +1,4 @@
-import { registryNode } from "../../coordinator/compile/index.ts";
+import { pushTarget, registryNode } from "../../coordinator/compile/index.ts";
 import type { Plan } from "../../coordinator/plan/index.ts";
 import { KkError } from "../../shared/errors.ts";
 import type { BundleContents } from "../../shared/gen/kkctl/v1/bundle_pb.ts";
@@ -90,7 +90,7 @@ export async function prepareSite(
 ): Promise<LoadedPlan | undefined> {
   const { plan } = given;
   const arches = [...new Set(options.arches.values())];
-  const toPush = plan.spec.images.registry && given.bundles;
+  const toPush = pushTarget(plan.spec.images) && given.bundles;
   const node = registryNode(plan.spec);
   let loaded = await withSite(client, given, arches);
   if (toPush) {

@@ -4,6 +4,7 @@ import { formatNote, type Note, type Surroundings } from "../../coordinator/impo
 import { readYaml, type YamlFile } from "../../coordinator/plan/index.ts";
 import { note } from "../output/format.ts";
 import { readArgument, resolvePlanPath } from "./files.ts";
+import { runsHere } from "./this-machine.ts";
 
 export interface Sources {
   readonly files: readonly [YamlFile, ...YamlFile[]];
@@ -30,6 +31,7 @@ export async function readSources(args: readonly string[]): Promise<Sources> {
 export function surroundingsAt(folder: string): Surroundings {
   return {
     zone: process.env.KKZONE,
+    runs: runsHere,
     listFolder(path: string): string[] | undefined {
       try {
         return readdirSync(resolvePlanPath(folder, path));

@@ -6,6 +6,7 @@ export { keptReleases } from "./containerd/index.ts";
 export { planArtifacts } from "./fresh-host.ts";
 export { type ExplainedHost, type Explanation, explainPull } from "./images/explain.ts";
 export { nameImage, type PlannedImage, planImages } from "./images/index.ts";
+export { pushTarget } from "./images/naming.ts";
 export type { ResolvedImages } from "./images/source.ts";
 export { registryNode } from "./own-registry/scope.ts";
 export { entryFor, registryEntries } from "./registry/entries.ts";

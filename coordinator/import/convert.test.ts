@@ -1,7 +1,8 @@
 import { describe, expect, test } from "vitest";
-import { parse } from "yaml";
+import { parse, stringify } from "yaml";
 import { fixture, importTexts, loadTexts, refusalOf } from "../../test/import/load.ts";
 import { cluster, config, imagesOf, notesOf, specOf } from "../../test/import/samples.ts";
+import { overlaid } from "./draft.ts";
 
 describe("a Cluster", () => {
   const full = () => loadTexts([fixture("cluster-full")], { listFolder: () => ["ca.crt", "h.cert", "h.key"] }).document;
@@ -99,6 +100,9 @@ describe("a Cluster", () => {
   test("keeps a registry's node only if kkctl can run the registry", () => {
     expect(specOf(fixture("cluster")).nodes[1].roles).toEqual(["worker", "registry"]);
     const anonymous = specOf(fixture("cluster").replace(/^ +(username|password): .*\n/gm, ""));
+    expect(notesOf("differs", fixture("cluster").replace(/^ +(username|password): .*\n/gm, ""))).toEqual([
+      "8 spec.hosts[1]",
+    ]);
     expect(anonymous.nodes[1].roles).toEqual(["worker"]);
     expect(anonymous.registries).toEqual({ "hub.example.test:8080": { plainHTTP: true, address: "10.0.0.12" } });
   });
@@ -106,7 +110,7 @@ describe("a Cluster", () => {
   test("has etcd on hosts of its own, or outside, with its backups", () => {
     const own = specOf(cluster({ roleGroups: { etcd: ["node3"] }, etcd: { backupPeriod: 30, keepBackupNumber: 9 } }));
     expect(own.nodes.map(({ roles }) => roles)).toEqual([["control-plane"], ["worker"], ["worker", "etcd"]]);
-    expect(own.kubernetes.etcd).toEqual({ backup: { schedule: "*:0/30", keep: 9 } });
+    expect(own.kubernetes.etcd).toEqual({ systemd: true, backup: { schedule: "*:0/30", keep: 9 } });
     const external = { endpoints: ["https://10.0.0.7:2379"], caFile: "ca.pem" };
     expect(specOf(cluster({ etcd: { type: "external", external } })).kubernetes.etcd).toEqual({
       external: { endpoints: external.endpoints, ca: { file: "ca.pem" } },
@@ -149,7 +153,7 @@ test("in an Inventory a host beats its group, which beats the inventory", () => 
         name: "cp1",
         address: "192.0.2.11",
         internalAddress: "10.0.0.11",
-        roles: ["control-plane"],
+        roles: ["control-plane", "etcd"],
         ssh: { port: 2201 },
       },
       {
@@ -165,12 +169,20 @@ test("in an Inventory a host beats its group, which beats the inventory", () => 
 
 test("a Manifest gives a bundle's version, architectures, images and logins", () => {
   expect(specOf(fixture("manifest"))).toMatchObject({
-    kubernetes: { version: "v1.30.3", network: { cniVersion: "v1.2.0" } },
+    kubernetes: { version: "v1.30.3", network: { cniVersion: "v1.2.0" }, etcd: { systemd: true, version: "v3.5.13" } },
     containerd: { version: "1.7.13" },
     bundle: { architectures: ["amd64", "arm64"] },
     registries: { "docker.io": { username: "me" } },
   });
   expect(imagesOf(fixture("manifest"))).toContain("docker.io/calico/cni:v3.27.3");
+});
+
+test("a Manifest's ISO becomes packages from this machine's repositories, or stops apply", () => {
+  const text = fixture("manifest").replace('url: ""', 'url: "https://example.test/debs.iso"');
+  const { document } = loadTexts([text], { runs: ({ os }) => os === "ubuntu" });
+  expect(document.spec.bundle.distributions).toEqual([{ os: "ubuntu", version: "22.04" }]);
+  expect(document.metadata.notImported).toBeUndefined();
+  expect(notesOf("differs", text)).toEqual(["8 spec.operatingSystems[0]"]);
 });
 
 test("a Config's plugin gets its version, and its values from their text", () => {
@@ -180,6 +192,23 @@ test("a Config's plugin gets its version, and its values from their text", () =>
     version: "v1.14.0",
     values: { func: { ENABLE_LB: false } },
   });
+});
+
+test("a Config that only describes an artifact gives its first version and plugin", () => {
+  const download = { kubernetes: { kube_version: ["v1.32.3", "v1.33.4"] }, cni: { type: ["cilium", "calico"] } };
+  const text = config({ kubernetes: null, cni: null, download });
+  expect(specOf(text).kubernetes).toMatchObject({ version: "v1.32.3", network: { plugin: "cilium" } });
+  expect(notesOf("note", text).join()).toMatch(/kube_version\[1\].*cni\.type\[1\]/);
+});
+
+test("a registry host of v4 gets a registry only with a type, whose user is admin", () => {
+  const inventory = stringify(
+    overlaid(parse(fixture("inventory")), { spec: { groups: { image_registry: { hosts: ["w1"] } } } }),
+  );
+  const typed = specOf(inventory, config({ image_registry: { type: "docker-registry", auth: { username: null } } }));
+  expect(typed.nodes[1].roles).toEqual(["worker", "registry"]);
+  expect(typed.registries["harbor.example.test"].username).toBe("admin");
+  expect(specOf(inventory, fixture("config")).nodes[1].roles).toEqual(["worker"]);
 });
 
 test("a Go template is not taken for a value", () => {

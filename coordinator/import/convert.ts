@@ -6,10 +6,12 @@ import * as capi from "./capi/rules.ts";
 import { type Document, type Documents, type Kind, textAt } from "./documents.ts";
 import { type Converted, Draft, type Note } from "./draft.ts";
 import type { Field } from "./field.ts";
+import { lackingImages, limitToPublicRegistry } from "./filled-registry.ts";
 import { fitToK3s } from "./k3s.ts";
 import { type Leftovers, listLeftovers } from "./leftovers.ts";
 import { importListedImages } from "./listed-images.ts";
 import { overlay } from "./overlay.ts";
+import { choosePluginVersion } from "./plugins.ts";
 import type { Surroundings } from "./surroundings.ts";
 import { importCluster } from "./v3/cluster.ts";
 import { importManifest } from "./v3/manifest.ts";
@@ -49,6 +51,8 @@ export function convert(documents: Documents, surroundings: Surroundings): Conve
   const draft = new Draft();
   const named = importAll(documents, surroundings, draft);
   if (draft.get("kubernetes.distribution") === "k3s") fitToK3s(named, draft);
+  choosePluginVersion(draft);
+  limitToPublicRegistry(draft);
   importListedImages(draft);
   const name = nameOf(named, draft);
   const leftovers = { ...KUBEKEY, ...(documents.ofKind("kk-cluster").length > 0 ? CLUSTER_API : {}) };
@@ -72,7 +76,7 @@ export function convert(documents: Documents, surroundings: Surroundings): Conve
     .filter(({ kind }) => kind === "plan")
     .reduce<Converted>((below, over) => overlay(below, over, documents.mistakes), { document, origins, notes });
   if (documents.mistakes.length > 0) throw new KkError(documents.mistakes.slice(0, LIMITS.problems));
-  return converted;
+  return { ...converted, notes: [...converted.notes, ...lackingImages(converted, draft.filled)] };
 }
 
 export function setAside({ root, tree }: Document): Note {
@@ -111,6 +115,7 @@ function importAll(documents: Documents, surroundings: Surroundings, draft: Draf
     importConfig(
       layered(v4.get(config ? "spec" : "spec.vars"), ...(config && inventory ? [inventory.get("spec.vars")] : [])),
       hosts,
+      surroundings,
       draft,
     );
   }

@@ -22,12 +22,23 @@ export interface Converted {
   readonly notes: readonly Note[];
 }
 
+/** A registry that KubeKey filled, or its own public one. */
+export interface FilledRegistry {
+  readonly from: Field;
+  readonly isPublic: boolean;
+  /** For each network plugin, the version of the chart whose images it has. */
+  readonly charts: Readonly<Partial<Record<string, string>>>;
+}
+
 /** Under `spec`. Keys that may hold dots need the array form. */
 type Place = string | FieldPath;
 
 /** A plan in the making, with the place that each of its values came from. */
 export class Draft {
   name: string | undefined;
+  filled: FilledRegistry | undefined;
+  /** The field that chose the network plugin. */
+  plugin: Field | undefined;
   readonly spec: Record<string, unknown> = {};
   readonly origins: Record<string, Source> = {};
   readonly notes: Note[] = [];

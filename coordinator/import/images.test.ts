@@ -17,7 +17,6 @@ describe("reported faults, written as KubeKey's users wrote them", () => {
         (name) => `registry.k8s.io/kube-${name}:v1.33.4 harbor.example.test/kubernetes/kube-${name}:v1.33.4`,
       ),
       "registry.k8s.io/pause:3.10 harbor.example.test/kubernetes/pause:3.10",
-      "registry.k8s.io/etcd:3.5.21-0 harbor.example.test/kubernetes/etcd:3.5.21-0",
       "registry.k8s.io/coredns/coredns:v1.12.1 harbor.example.test/coredns/coredns:v1.12.1",
       "docker.io/library/haproxy:2.9.6-alpine harbor.example.test/library/haproxy:2.9.6-alpine",
       "quay.io/tigera/operator:v1.40.3 harbor.example.test/tigera/operator:v1.40.3",

@@ -1,11 +1,10 @@
-import { z } from "zod";
 import { sameRepository } from "../../shared/registry/model.ts";
 import { formatImageRef, type ImageRef, parseImageRef } from "../../shared/registry/reference.ts";
 import { InvalidValue } from "../../shared/values/invalid-value.ts";
 import { lastSegment, nameImage } from "../compile/images/naming.ts";
 import { imageUses } from "../compile/images/plan-images.ts";
-import { planDocument, type Spec } from "../plan/schema/document.ts";
 import type { Draft } from "./draft.ts";
+import { imageSettingsOf } from "./image-settings.ts";
 
 const KUBEKEYS_BUILDS = /^kubesphere(io)?\//;
 
@@ -15,7 +14,7 @@ const KUBEKEYS_BUILDS = /^kubesphere(io)?\//;
  */
 export function importListedImages(draft: Draft): void {
   if (draft.listedImages.length === 0) return;
-  const spec = imageSettingsOf(draft);
+  const spec = imageSettingsOf(draft.spec);
   const planned = spec ? imageUses(spec) : [];
   for (const item of draft.listedImages) {
     const listed = imageIn(item.text() ?? "");
@@ -29,13 +28,7 @@ export function importListedImages(draft: Draft): void {
   }
 }
 
-// In both of these, a mistake is left for validation to report.
-function imageSettingsOf(draft: Draft): Spec | undefined {
-  const nodes = [{ name: "any", address: "192.0.2.1" }];
-  const settings = { nodes, kubernetes: draft.get("kubernetes"), images: draft.get("images") };
-  return z.safeParse(planDocument.shape.spec, settings).data;
-}
-
+// A mistake is left for validation to report.
 function imageIn(text: string): ImageRef | undefined {
   try {
     return parseImageRef(text);

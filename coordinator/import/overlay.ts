@@ -1,4 +1,5 @@
 import type { Problem } from "../../shared/gen/kkctl/v1/common_pb.ts";
+import { valueAt } from "../compile/networks/plugin.ts";
 import { type Lines, locateField, mistake, sourceAt } from "../plan/mistakes.ts";
 import { isRecord } from "../plan/read/schema-form.ts";
 import { shape } from "../plan/read/shape.ts";
@@ -26,9 +27,19 @@ export function overlay(below: Converted, { file, tree }: Document, mistakes: Pr
     const field = written.replace(/^spec\.nodes\[(\d+)\]/, (_, index) => `spec.nodes[${moved[Number(index)]}]`);
     origins[field] = sourceAt(file, line, written);
   }
-  const merged = overlaid(below.document, over);
+  const merged = overlaid(withoutReplacedPlugin(below.document, over), over);
   const document = moved.length > 0 ? overlaid(merged, { spec: { nodes } }) : merged;
   return { ...below, document, origins };
+}
+
+/** The version and values of one plugin's chart mean nothing to another. */
+function withoutReplacedPlugin(document: unknown, over: unknown): unknown {
+  const pluginOf = (plan: unknown): unknown => valueAt(Object(plan), "spec.kubernetes.network.plugin");
+  if (pluginOf(over) === undefined || pluginOf(over) === pluginOf(document)) return document;
+  const copy = structuredClone(document);
+  const network = valueAt(Object(copy), "spec.kubernetes.network");
+  if (isRecord(network)) for (const key of ["version", "values"]) delete network[key];
+  return copy;
 }
 
 function nodesOf(document: unknown): unknown[] {

@@ -11,13 +11,21 @@ export function choosePlugin(field: Field, draft: Draft): string {
     draft.set("kubernetes.network.plugin", "none", field);
     return "none";
   }
-  const chart = PLUGINS[plugin];
-  if (chart && minorOf(draft) < chart.oldestKubernetes) {
-    draft.set("kubernetes.network.version", chart.oldestVersion, field);
-    draft.note(
-      field,
-      `gets ${chart.oldestVersion}, the oldest that kkctl installs; check that it suits this Kubernetes`,
-    );
-  }
+  draft.plugin = field;
   return plugin;
+}
+
+/** Unless the file names a version: the one that a filled registry has, else one that suits this Kubernetes. */
+export function choosePluginVersion(draft: Draft): void {
+  const name = String(draft.get("kubernetes.network.plugin"));
+  const chart = PLUGINS[name];
+  const isBuiltIn = name === "flannel" && draft.get("kubernetes.distribution") === "k3s";
+  if (!chart || !draft.plugin || isBuiltIn || draft.get("kubernetes.network.version") !== undefined) return;
+  const held = draft.filled?.charts[name];
+  if (held !== undefined) draft.set("kubernetes.network.version", held, draft.plugin);
+  else if (minorOf(draft) < chart.oldestKubernetes) {
+    draft.set("kubernetes.network.version", chart.oldestVersion, draft.plugin);
+    const text = `gets ${chart.oldestVersion}, the oldest that kkctl installs; check that it suits this Kubernetes`;
+    draft.note(draft.plugin, text);
+  }
 }

@@ -10,13 +10,15 @@ interface RegistrySettings {
   readonly dataDir: Field;
   /** In front of several hosts. */
   readonly address?: Field;
+  /** Whether the file says that KubeKey did not install it. */
+  readonly exists?: boolean;
 }
 
 /** Gives the registry's name the address of its host, and returns the hosts that stay in the plan. */
 export function importRegistryHosts(
   hosts: readonly Host[],
   registry: RegistryAddress | undefined,
-  { type, dataDir, address }: RegistrySettings,
+  { type, dataDir, address, exists }: RegistrySettings,
   draft: Draft,
 ): Host[] {
   const members = hostsWith(hosts, "registry");
@@ -26,17 +28,17 @@ export function importRegistryHosts(
     if (type.given) draft.note(type, "has no host, so the registry is taken as existing");
   } else {
     giveAddress(registry, address?.text() ?? internalAddressOf(first), first.origin, draft);
-    const reason = isHarbor ? "is Harbor" : whyNotOurs(registry, members.length, draft);
-    if (reason === undefined) {
+    const reason = whyNotOurs(registry, members.length, draft);
+    if (isHarbor || exists) {
+      const text = `names a registry that ${isHarbor ? "is Harbor" : "has no type"}; it is taken as existing, and none is installed`;
+      draft.remark("note", isHarbor ? type : first.origin, text);
+    } else if (reason === undefined) {
       draft.copy("ownRegistry.dataDir", dataDir);
       draft.remark("note", first.origin, "gets a registry from kkctl; if one runs there already, take the role out");
       return [...hosts];
+    } else {
+      draft.remark("differs", first.origin, `gets no registry from kkctl, so one must run there already: ${reason}`);
     }
-    draft.remark(
-      "note",
-      isHarbor ? type : first.origin,
-      `names a registry that ${reason}; it is taken as existing, and none is installed`,
-    );
   }
   for (const { roles } of members) roles.delete("registry");
   return hosts.filter((host) => host.roles.size > 0 || !members.includes(host));
@@ -44,8 +46,9 @@ export function importRegistryHosts(
 
 function whyNotOurs(registry: RegistryAddress, hostCount: number, draft: Draft): string | undefined {
   const has = (key: string): boolean => draft.get(["registries", formatHostPort(registry), key]) !== undefined;
-  if (hostCount > 1) return "spans several hosts";
-  if (draft.get("images.registry") === undefined) return "the cluster's images are not named after";
-  if (has("ca")) return "has a CA already";
-  return has("username") ? undefined : "has no login, which one run by kkctl needs";
+  if (hostCount > 1) return "kkctl runs one only on a single host";
+  if (draft.get("images.registry") === undefined)
+    return "kkctl runs one only if the cluster's images are named after it";
+  if (has("ca")) return "kkctl runs one only with a CA that it makes, or with ownRegistry.cert";
+  return has("username") ? undefined : "kkctl runs one only if the file gives it a user name and password";
 }

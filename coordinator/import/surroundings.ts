@@ -4,5 +4,7 @@ import type { ListFolder } from "./registries.ts";
 export interface Surroundings {
   /** The variable KKZONE. */
   readonly zone?: string;
+  /** Whether this machine runs a distribution, and so knows its package repositories. */
+  readonly runs?: (distribution: { os: string; version: string }) => boolean;
   readonly listFolder: ListFolder;
 }

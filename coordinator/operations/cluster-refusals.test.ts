@@ -67,3 +67,13 @@ it.each([
   const plan = apart(version);
   expect(clusterRefusals(plan, apart("3.5.16"), found(plan))).toHaveLength(refusals);
 });
+
+it.each([
+  ["v3.28.6", 0],
+  ["v3.29.7", 1],
+  ["v3.30.5", 0],
+])("judges Calico's step from v3.28.5 to %s by its CRDs", (version, refusals) => {
+  const calico = (release) => planOf({ network: { plugin: "calico", version: release } });
+  const plan = calico(version);
+  expect(clusterRefusals(plan, calico("v3.28.5"), found(plan))).toHaveLength(refusals);
+});

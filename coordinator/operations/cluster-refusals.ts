@@ -3,6 +3,7 @@ import { problem } from "../../shared/errors.ts";
 import type { Problem } from "../../shared/gen/kkctl/v1/common_pb.ts";
 import { formatCidr } from "../../shared/values/cidr.ts";
 import { formatHostPort } from "../../shared/values/host.ts";
+import { compareVersions, parseVersion } from "../../shared/values/version.ts";
 import { isAdopted, isMarked } from "../compile/adoption/scope.ts";
 import { adoptedControlPlane } from "../compile/adoption/view.ts";
 import { etcdPlacement } from "../compile/etcd/placement.ts";
@@ -46,7 +47,7 @@ export function clusterRefusals(plan: Plan, before: Plan | undefined, found: rea
     ...severalClusters(members),
     ...members.flatMap((member) => changedNode(member, earlier.get(member.node.name))),
     ...(members.length > 0 && before?.spec.kubernetes
-      ? [...changedFields(plan, before), ...etcdSkewRefusals(plan, before)]
+      ? [...changedFields(plan, before), ...etcdSkewRefusals(plan, before), ...staleCrds(plan, before)]
       : []),
     ...versionRefusals(plan, members),
   ];
@@ -136,4 +137,20 @@ function changedFields(plan: Plan, before: Plan): Problem[] {
 /** The bridge is not among those that can come later, as the controller manager has given out subnets by then. */
 function gainsPlugin(plan: Plan, before: Plan): boolean {
   return kubernetesOf(before).network.plugin === "none" && chartPluginOf(kubernetesOf(plan)) !== undefined;
+}
+
+function staleCrds(plan: Plan, before: Plan): Problem[] {
+  const plugin = chartPluginOf(kubernetesOf(plan));
+  if (!plugin?.upgradesCrdsFrom || plugin !== chartPluginOf(kubernetesOf(before))) return [];
+  const { plugin: name, version = plugin.version } = kubernetesOf(plan).network;
+  const [was, wanted] = [parseVersion(kubernetesOf(before).network.version ?? plugin.version), parseVersion(version)];
+  if (wanted.minor === was.minor || compareVersions(wanted, parseVersion(plugin.upgradesCrdsFrom)) >= 0) return [];
+  return [
+    problem({
+      code: "change-refused",
+      message: `${name} ${version} would run with the CRDs of ${was.major}.${was.minor}, which Helm does not upgrade`,
+      remedy: `Stay on ${was.major}.${was.minor}, or go to ${plugin.upgradesCrdsFrom} or later.`,
+      source: plan.locate("kubernetes", "network", "version"),
+    }),
+  ];
 }

@@ -1,6 +1,6 @@
 import { problem } from "../../shared/errors.ts";
 import type { Problem } from "../../shared/gen/kkctl/v1/common_pb.ts";
-import { isCoreNode } from "../compile/etcd/placement.ts";
+import { holdsQuorum } from "../compile/etcd/placement.ts";
 import { type NodeWork, situationOf } from "../compile/graph/work.ts";
 import { hasJoined, inCluster } from "../compile/target.ts";
 import type { Plan } from "../plan/plan.ts";
@@ -9,7 +9,7 @@ import type { Fleet } from "./fleet.ts";
 
 /** With one control plane down, in the run's scope or not, restarting another could cost the quorum. */
 export function controlPlaneRefusals(fleet: Fleet, works: readonly NodeWork[], skipUnreachable: boolean): Problem[] {
-  const votes = (node: PlanNode): boolean => isCoreNode(fleet.plan, node);
+  const votes = (node: PlanNode): boolean => holdsQuorum({ plan: fleet.plan, node });
   const answering = new Set(fleet.found.map(({ node }) => node.name));
   // Unless it is skipped, one that is in scope has stopped the run already.
   const passedOver = [...fleet.excluded, ...(skipUnreachable ? fleet.down.map(({ node }) => node) : [])];

@@ -113,6 +113,13 @@ describeLab("a bundle on hosts with no network", () => {
     expect(await rowOf("quay.io/team/app:1")).toContain("pinned=pinned");
   });
 
+  test("images of a read-only registry go straight into containerd, under its names", async () => {
+    const naming = { registry: "public.example.test", readOnly: true, rewrite: { "quay.io/team/app": "copies/app" } };
+    await apply({ images: { ...spec.images, ...naming } }, ["--bundle", bundle]);
+    expect(await rowOf("public.example.test/copies/app:1")).toContain(images.app.digest);
+    expect(await rowOf(pinned)).toContain("pinned=pinned");
+  });
+
   test("the registry is not set up if an image would be missing from it", async () => {
     const edit = merge({ ...spec, ...withRegistry() }, { images: { prepull: ["quay.io/team/other:1"] } });
     const { path } = await labPlan(lab, { nodes: { n1: { roles: ["registry"] } }, spec: edit });

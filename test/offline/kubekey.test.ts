@@ -49,6 +49,7 @@ async function exported(document, overlay, flags, env = proxy.env) {
 }
 
 const own = OWN.map((name) => `registry.k8s.io/${name}`);
+const withoutEtcd = own.filter((name) => !name.includes("etcd"));
 
 test("a Manifest with no hosts is exported", async () => {
   const images = [`docker.io/kubesphere/kube-proxy:${version}`, "docker.io/team/app:1"];
@@ -61,13 +62,19 @@ test("a Config with no hosts is exported, with an add-on's chart, its image and 
   const spec = {
     kubernetes: { kube_version: version },
     cni: { type: "other", cni_plugins_version: VERSIONS.cniPlugins },
+    etcd: { etcd_version: VERSIONS.etcd },
   };
   const config = { apiVersion: "kubekey.kubesphere.io/v1", kind: "Config", spec };
   const addons = [{ name: "web", chart: { repository: "http://charts.test", name: "web", version: "1.0.0" } }];
   const overlay = { addons, offline: true, containerd: { source: "existing" } };
-  expect((await exported(config, overlay, [])).sort()).toEqual([...own, "docker.io/team/web:1"].sort());
+  expect((await exported(config, overlay, [])).sort()).toEqual([...withoutEtcd, "docker.io/team/web:1"].sort());
   const { stdout } = await execa("tar", ["-tf", join(dir, "site.tar")]);
-  for (const part of [/^downloads\/.*web.*1\.0\.0/m, /^downloads\/get\.helm\.sh\//m, /\/kubelet$/m]) {
+  for (const part of [
+    /^downloads\/.*web.*1\.0\.0/m,
+    /^downloads\/get\.helm\.sh\//m,
+    /\/kubelet$/m,
+    /\/etcd-v.*\.tar\.gz$/m,
+  ]) {
     expect(stdout).toMatch(part);
   }
 });
@@ -80,6 +87,22 @@ test("a chart is fetched through the plan's proxy, where this machine has none",
     proxy: { http: proxy.url },
   };
   expect(await exported(manifest, overlay, ["--images-only"], {})).toContain("docker.io/team/web:1");
+});
+
+test("with the zone cn, images are fetched from KubeKey's registry, and none is pushed there", async () => {
+  const hub = await startRegistry(loopback());
+  onTestFinished(() => hub.stop());
+  const image = await imageBuilder()({ arches: ["amd64"], bytes: 100 });
+  for (const name of OWN) await hub.addImage(name.includes("/") ? name : `kubernetes/${name}`, image);
+  const spec = { zone: "cn", kubernetes: { kube_version: version }, cni: { type: "other" } };
+  const config = { apiVersion: "kubekey.kubesphere.io/v1", kind: "Config", spec };
+  const mirrors = { "*": [`http://${hub.host}`] };
+  expect((await exported(config, { mirrors }, ["--images-only"])).sort()).toEqual(withoutEtcd.toSorted());
+  for (const flags of [[], ["--plan", join(dir, "kubekey.yaml")]]) {
+    const options = { home: join(dir, "home"), env: proxy.env, status: 2 };
+    const { problems } = await kkctlJson(["bundle", "push", join(dir, "site.tar"), ...flags], options);
+    expect(problems).toMatchObject([{ code: "usage", remedy: expect.stringContaining("--to") }]);
+  }
 });
 
 test("a chart in a registry is fetched with Docker's login", async () => {

@@ -14,6 +14,7 @@ import type { Arch } from "../../../shared/values/arch.ts";
 import { counted } from "../../output/words.ts";
 import { whyUnreadable } from "../../plan/files.ts";
 import { resolvePlanPath } from "../../plan/index.ts";
+import { runsHere } from "../../plan/this-machine.ts";
 import type { PackageSet } from "../format/manifest.ts";
 import { gatherDebs } from "../packages/apt.ts";
 import { gatherRpms } from "../packages/dnf.ts";
@@ -85,7 +86,7 @@ async function scratchFolder(parent: string): Promise<string> {
 /** Makes sure that the distribution has repositories, and that their keys can be read. */
 async function withSources(distribution: Distribution, { plan, folder }: Session): Promise<Distribution> {
   const source = plan.locate("bundle", "distributions", plan.spec.bundle.distributions.indexOf(distribution));
-  if (distribution.repositories.length === 0 && !(await runsHere(distribution))) {
+  if (distribution.repositories.length === 0 && !runsHere(distribution)) {
     const message = `this machine does not run ${distribution.os} ${distribution.version}, so its repositories are not known`;
     throw new KkError({ code: "plan-invalid", message, remedy: "List them under `repositories`.", source });
   }
@@ -99,10 +100,4 @@ async function withSources(distribution: Distribution, { plan, folder }: Session
     return { ...repository, keyring };
   });
   return { ...distribution, repositories: await Promise.all(repositories) };
-}
-
-async function runsHere({ os, version }: Distribution): Promise<boolean> {
-  const release = await readFile("/etc/os-release", "utf8").catch(() => "");
-  const field = (name: string): string => new RegExp(`^${name}="?([^"\\n]*)`, "m").exec(release)?.[1] ?? "";
-  return field("ID") === os && `${field("VERSION_ID")}.`.startsWith(`${version}.`);
 }

@@ -1,4 +1,10 @@
-import { nameImage, type PlannedImage, planImages, type ResolvedImages } from "../../../coordinator/compile/index.ts";
+import {
+  nameImage,
+  type PlannedImage,
+  planImages,
+  pushTarget,
+  type ResolvedImages,
+} from "../../../coordinator/compile/index.ts";
 import type { Plan } from "../../../coordinator/plan/index.ts";
 import { KkError, problem } from "../../../shared/errors.ts";
 import type { Problem } from "../../../shared/gen/kkctl/v1/common_pb.ts";
@@ -26,9 +32,10 @@ export type Carried = PlannedImage & Wanted;
 export function imagesToCarry(plan: Plan, resolved: ResolvedImages, note: (line: string) => void): Carried[] {
   return planImages(plan, resolved).flatMap((image) => {
     const { source, field } = image;
-    const inside = plan.spec.images.registry !== undefined && nameImage(source, plan.spec.images) === source;
+    const inside = pushTarget(plan.spec.images) !== undefined && nameImage(source, plan.spec.images) === source;
     if (inside) note(`leaving out ${formatImageRef(source)}, which is in the plan's registry already`);
-    return inside ? [] : [{ ...image, origin: plan.locate(...field) }];
+    const copy = plan.spec.images.readOnly && image.ref !== source ? image.ref : undefined;
+    return inside ? [] : [{ ...image, copy, origin: plan.locate(...field) }];
   });
 }
 

@@ -15,6 +15,8 @@ import { allEnded, blobsOf, loadTree, type Tree, wantsArches } from "./tree.ts";
 
 export interface Wanted {
   readonly source: ImageRef;
+  /** The same image in a registry that is tried before the source. */
+  readonly copy?: ImageRef;
   readonly origin?: Source;
 }
 
@@ -58,15 +60,15 @@ export class Puller {
   }
 
   async #fromAnySource<Result>(
-    { source, origin }: Wanted,
+    { source, copy, origin }: Wanted,
     work: (from: Repository) => Promise<Result>,
   ): Promise<Result> {
     const failures: HttpFailure[] = [];
-    for await (const client of this.#registries.sources(source.registry)) {
+    for await (const { client, repository } of this.#places(copy ? [copy, source] : [source])) {
       try {
         const earlier = this.#dead.get(client);
         if (earlier) throw earlier;
-        return await work(new Repository(client, source.repository, this.#session));
+        return await work(new Repository(client, repository, this.#session));
       } catch (caught) {
         if (!(caught instanceof HttpFailure)) throw caught;
         if (caught.unreachable) this.#dead.set(client, caught);
@@ -76,6 +78,12 @@ export class Puller {
     const causes = failures.map(({ message }) => message).join("\n");
     const message = `cannot fetch ${formatImageRef(source)} from its source: ${causes}`;
     throw new KkError({ code: "download-failed", message, remedy: remedyFor(failures.at(-1)), source: origin });
+  }
+
+  async *#places(names: readonly ImageRef[]): AsyncIterable<{ client: RegistryClient; repository: string }> {
+    for (const { registry, repository } of names) {
+      for await (const client of this.#registries.sources(registry)) yield { client, repository };
+    }
   }
 
   /** HEAD does not count against Docker Hub's limit, and its digest shows damage to the manifest in transit. */

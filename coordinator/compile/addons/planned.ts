@@ -82,7 +82,7 @@ function networkAddon(spec: Spec): PlannedAddon[] {
       timeout: kubernetes.readyTimeout,
       declaredImages: (plugin.startedImages?.(tag, values) ?? []).map(parseImageRef),
       spareImages: (plugin.spareImages?.(tag) ?? []).map(parseImageRef),
-      pinnedImages: isPinned && Object.keys(values).length === 0 ? plugin.renderedImages.map(parseImageRef) : undefined,
+      pinnedImages: Object.keys(values).length === 0 ? plugin.renderedImages[tag]?.map(parseImageRef) : undefined,
     },
   ];
 }

@@ -95,7 +95,7 @@ function controlPlaneComparisons({ plan, facts }: Omit<Surveyed, "node">, node: 
   ];
 }
 
-/** A plan that says nothing of etcd's place suits any, since KubeKey's files put it on the control planes. */
+/** A plan that says nothing of etcd's place suits any that is not stacked, which is adopted as external. */
 function etcdComparisons(plan: Plan, node: FoundNode): Comparison[] {
   const { dataDir, extraArgs, external } = kubernetesOf(plan).etcd;
   const stacked = node.components.etcd?.flags;

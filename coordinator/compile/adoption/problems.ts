@@ -194,6 +194,7 @@ function unusedFields({ plan, adopted }: Findings): Problem[] {
     "loadBalancer.interface": loadBalancer.interface,
     "loadBalancer.imageTag": loadBalancer.imageTag,
     "kubeadm.initConfiguration": kubeadm.initConfiguration,
+    "etcd.imageSource": etcd.imageSource,
     "etcd.imageTag": etcd.imageTag,
     "etcd.version": etcd.version && "given",
     "etcd.extraArgs": isExternal && etcd.extraArgs,

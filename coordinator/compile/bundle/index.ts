@@ -4,6 +4,7 @@ import type { Step } from "../../../shared/gen/kkctl/v1/step_pb.ts";
 import { type ImageRef, parseImageRef, storedName } from "../../../shared/registry/reference.ts";
 import { formatVersion } from "../../../shared/values/version.ts";
 import type { FieldPath, Plan } from "../../plan/plan.ts";
+import { pushTarget } from "../images/naming.ts";
 import { isK3s } from "../k3s/scope.ts";
 import { step } from "../steps.ts";
 import { archOfNode, type Target } from "../target.ts";
@@ -11,7 +12,7 @@ import { archOfNode, type Target } from "../target.ts";
 /** Puts a bundled image straight into containerd, in place of its pull. A plan with a registry pulls from there. */
 export function importStep(name: ImageRef, field: FieldPath, target: Target): Step | undefined {
   const { plan, resolved } = target;
-  if (plan.spec.images.registry) return undefined;
+  if (pushTarget(plan.spec.images)) return undefined;
   const ref = storedName(name);
   const image = resolved.bundle?.images.find(({ source, arch }) => source === ref && arch === archOfNode(target));
   return (

@@ -3,23 +3,23 @@ import { type EtcdAccess, EtcdAccessSchema } from "../../../shared/gen/kkctl/v1/
 import { ETCD_FOLDER } from "../../../shared/product.ts";
 import { formatHostPort } from "../../../shared/values/host.ts";
 import type { Plan } from "../../plan/plan.ts";
+import type { Spec } from "../../plan/schema/document.ts";
 import type { PlanNode } from "../../plan/schema/nodes.ts";
-import { kubernetesOf } from "../kubernetes/spec.ts";
 import { addressOf, isControlPlane, type Target } from "../target.ts";
 
 export type Placement = "stacked" | "dedicated" | "external";
 
 // Asked for each node of plans that may have thousands.
-const placements = new WeakMap<Plan, Placement>();
+const placements = new WeakMap<Spec, Placement>();
 
-/** Giving the `etcd` role to exactly the control planes is the same as giving it to none. */
-export function etcdPlacement(plan: Plan): Placement {
-  let placement = placements.get(plan);
+/** Without `etcd.systemd`, giving the `etcd` role to exactly the control planes is the same as giving it to none. */
+export function etcdPlacement({ spec }: Pick<Plan, "spec">): Placement {
+  let placement = placements.get(spec);
   if (!placement) {
-    const { nodes } = plan.spec;
+    const { nodes, kubernetes } = spec;
     const apart = nodes.some(hasEtcdRole) && nodes.some((node) => hasEtcdRole(node) !== isControlPlane(node));
-    placement = kubernetesOf(plan).etcd.external ? "external" : apart ? "dedicated" : "stacked";
-    placements.set(plan, placement);
+    placement = kubernetes?.etcd.external ? "external" : apart || kubernetes?.etcd.systemd ? "dedicated" : "stacked";
+    placements.set(spec, placement);
   }
   return placement;
 }
@@ -32,9 +32,14 @@ export function runsEtcd(plan: Plan, node: PlanNode): boolean {
   return runsEtcdApart(plan, node) || (isControlPlane(node) && etcdPlacement(plan) === "stacked");
 }
 
-/** Control planes and etcd members: they hold the cluster's keys, and its quorum. */
+/** Control planes and the etcd members that kkctl runs: they hold the cluster's keys. */
 export function isCoreNode(plan: Plan, node: PlanNode): boolean {
   return isControlPlane(node) || runsEtcdApart(plan, node);
+}
+
+/** No two of these are disturbed at a time. An adopted cluster's etcd members count, though kkctl does not run them. */
+export function holdsQuorum({ plan, node }: Pick<Target, "plan" | "node">): boolean {
+  return isCoreNode(plan, node) || (plan.adopted !== undefined && hasEtcdRole(node));
 }
 
 /** Whether the node runs etcd under systemd. */

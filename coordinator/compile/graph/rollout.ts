@@ -1,8 +1,9 @@
+import { holdsQuorum } from "../etcd/placement.ts";
 import { stepsOf } from "../program.ts";
 import type { GraphBuilder } from "./builder.ts";
 import { guardedSteps } from "./guarded.ts";
 import { splitIntoWaves } from "./waves.ts";
-import { blobsFor, holdsQuorum, membershipOf, type NodeWork } from "./work.ts";
+import { blobsFor, membershipOf, type NodeWork } from "./work.ts";
 
 /** Workers go first, from the canary on, so that control planes get a change last, and one at a time. */
 export function addRollout(
@@ -18,13 +19,13 @@ export function addRollout(
     graph.add(work.target.node, "change", guardedSteps(work), { ...options, budgeted });
   };
   for (const { items, canary } of splitIntoWaves(
-    changing.filter((work) => !holdsQuorum(work)),
+    changing.filter(({ target }) => !holdsQuorum(target)),
     rollout,
   )) {
     graph.nextWave();
     for (const work of items) change(work, !canary);
   }
-  for (const work of changing.filter(holdsQuorum)) {
+  for (const work of changing.filter(({ target }) => holdsQuorum(target))) {
     graph.nextWave();
     change(work, false);
   }

@@ -1,11 +1,11 @@
 import { distributionOf } from "../distributions.ts";
-import { runsEtcd } from "../etcd/placement.ts";
+import { holdsQuorum, runsEtcd } from "../etcd/placement.ts";
 import { drainStep, nodeSettingsStep } from "../kubernetes/node-steps.ts";
 import { clusterNodes, isControlPlane, type Target } from "../target.ts";
 import type { GraphBuilder } from "./builder.ts";
 import { guardedSteps } from "./guarded.ts";
 import { splitIntoWaves } from "./waves.ts";
-import { blobsFor, changedSteps, changesKubernetesVersion, holdsQuorum, membershipOf, type NodeWork } from "./work.ts";
+import { blobsFor, changedSteps, changesKubernetesVersion, membershipOf, type NodeWork } from "./work.ts";
 
 /** No task here is revertible or budgeted: a failed upgrade halts, and the next apply takes it up again. */
 export function addUpgrade(
@@ -40,10 +40,11 @@ export function addUpgrade(
   }
 
   const workers = splitIntoWaves(
-    upgrading.filter((work) => !holdsQuorum(work)),
+    upgrading.filter(({ target }) => !holdsQuorum(target)),
     rollout,
   );
-  for (const wave of [...upgrading.filter(holdsQuorum).map((work) => [work]), ...workers.map(({ items }) => items)]) {
+  const voters = upgrading.filter(({ target }) => holdsQuorum(target));
+  for (const wave of [...voters.map((work) => [work]), ...workers.map(({ items }) => items)]) {
     graph.nextWave();
     const nodes = wave.map(({ target }) => target.node);
     // The pods of a cluster's only node have nowhere to go.

@@ -3,7 +3,7 @@ import { type Blob, type Change, type Membership, MembershipSchema } from "../..
 import type { Step } from "../../../shared/gen/kkctl/v1/step_pb.ts";
 import { formatVersion } from "../../../shared/values/version.ts";
 import { type Program, stepsOf } from "../program.ts";
-import { hasJoined, inCluster, isControlPlane, servesCluster, type Target } from "../target.ts";
+import { hasJoined, inCluster, type Target } from "../target.ts";
 import { blobsIn } from "./builder.ts";
 
 /** A node's program, and how the node differs from it. */
@@ -33,11 +33,6 @@ export function changesKubernetesVersion({ plan, facts }: Target): boolean {
 
 function replacesContainerd(work: NodeWork): boolean {
   return changedSteps(work).some((step) => step.restart.includes("containerd.service") && blobsIn(step).length > 0);
-}
-
-/** Control planes and etcd members are never disturbed two at a time. */
-export function holdsQuorum({ target: { plan, node } }: NodeWork): boolean {
-  return servesCluster(plan, node) && (isControlPlane(node) || node.roles.includes("etcd"));
 }
 
 export function changedSteps({ program, changes }: NodeWork): Step[] {

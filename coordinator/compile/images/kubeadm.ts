@@ -30,13 +30,19 @@ const SECTIONS: Partial<Record<string, "dns" | "etcd" | "pause">> = { coredns: "
 const ON_WORKERS = ["kube-proxy", "pause", "coredns"];
 const WITH_OWN_REPOSITORY = ["coredns", "etcd"];
 
-export function kubeadmImages({ kubernetes }: Spec, resolved?: ResolvedImages): WantedImage[] {
+export function kubeadmImages(spec: Spec, resolved?: ResolvedImages): WantedImage[] {
+  const isStacked = etcdPlacement({ spec }) === "stacked";
+  return configuredImages(spec, resolved).filter(({ source }) => isStacked || lastSegment(source) !== "etcd");
+}
+
+/** With etcd's image, even where none runs. */
+function configuredImages({ kubernetes }: Spec, resolved?: ResolvedImages): WantedImage[] {
   if (kubernetes?.distribution !== "kubeadm") return [];
   return (resolved?.kubeadmImages ?? tabledImages(kubernetes.version)).map((listed): WantedImage => {
     const name = lastSegment(listed);
     const section = SECTIONS[name];
     const tag = section && kubernetes[section].imageTag;
-    const publisher = name === "coredns" ? kubernetes.dns.imageSource : undefined;
+    const publisher = section && section !== "pause" ? kubernetes[section].imageSource : undefined;
     const image = publisher ? parseImageRef(posix.join(formatHostPort(publisher), publisher.path, name)) : listed;
     const source = { ...image, tag: tag ?? listed.tag };
     return {
@@ -45,8 +51,7 @@ export function kubeadmImages({ kubernetes }: Spec, resolved?: ResolvedImages): 
       neededOn: ({ plan, node, facts }) =>
         inCluster(plan, node) &&
         (!plan.adopted || (!isAdopted({ facts }) && isUsedIn(plan, source))) &&
-        (ON_WORKERS.includes(name) || node.roles.includes("control-plane")) &&
-        (name !== "etcd" || etcdPlacement(plan) === "stacked"),
+        (ON_WORKERS.includes(name) || node.roles.includes("control-plane")),
     };
   });
 }
@@ -88,7 +93,7 @@ export function beyondKubeadm(spec: Spec): ImageRef[] {
 
 function namedImages(spec: Spec, resolved?: ResolvedImages): Map<string, ImageRef> {
   return new Map(
-    kubeadmImages(spec, resolved).map(({ source }) => [lastSegment(source), nameImage(source, spec.images)]),
+    configuredImages(spec, resolved).map(({ source }) => [lastSegment(source), nameImage(source, spec.images)]),
   );
 }
 

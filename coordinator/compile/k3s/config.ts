@@ -10,7 +10,7 @@ import { addressesOf, kubernetesOf, serviceAddress } from "../kubernetes/spec.ts
 import { taintsOf } from "../kubernetes/taints.ts";
 import { registryModel } from "../registry/model.ts";
 import { addressOf, isControlPlane, type Target } from "../target.ts";
-import { pauseImage, pullsPause } from "./images.ts";
+import { mirroredFolder, pauseImage, pullsPause } from "./images.ts";
 import { kubeProxyFields } from "./kube-proxy.ts";
 import { hasOwnFlannel } from "./scope.ts";
 
@@ -75,7 +75,7 @@ function serverSettings(target: Target): Settings {
   const { plan, node } = target;
   const kubernetes = kubernetesOf(plan);
   const { network, loadBalancer } = kubernetes;
-  const { registry } = plan.spec.images;
+  const registry = mirroredFolder(plan.spec) === undefined ? plan.spec.images.registry : undefined;
   const hasV6 = network.podCIDR.some(({ family }) => family === 6);
   return {
     "agent-token-file": K3S_AGENT_TOKEN_FILE,

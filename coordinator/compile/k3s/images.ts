@@ -1,6 +1,8 @@
+import { posix } from "node:path";
 import { type ImageRef, parseImageRef } from "../../../shared/registry/reference.ts";
 import type { Spec } from "../../plan/schema/document.ts";
 import type { KubernetesSpec } from "../../plan/schema/kubernetes.ts";
+import { nameImage } from "../images/naming.ts";
 import type { WantedImage } from "../images/source.ts";
 import { inCluster, type Surveyed } from "../target.ts";
 import { isK3s } from "./scope.ts";
@@ -51,4 +53,15 @@ export function k3sImages(spec: Spec): WantedImage[] {
 
 function isPause({ repository }: ImageRef): boolean {
   return /[-/]pause$/.test(repository);
+}
+
+/**
+ * k3s can put a host before the names of its own images. For any other change of name it pulls them from a mirror of
+ * docker.io, with `rancher` rewritten to this folder.
+ */
+export function mirroredFolder({ images }: Spec): string | undefined {
+  const source = parseImageRef(PAUSE);
+  const { repository } = nameImage(source, images);
+  if (!images.registry || repository === source.repository) return undefined;
+  return posix.relative(`/${images.registry.path}`, `/${posix.dirname(repository)}`);
 }

@@ -1,6 +1,17 @@
 import { posix } from "node:path";
 import { formatCidr } from "../../../shared/values/cidr.ts";
+import { atLeast, parseVersion } from "../../../shared/values/version.ts";
 import { type NetworkPlugin, splitHost, type Values, valueAt } from "./plugin.ts";
+
+const CSI_PATH = "installation.kubeletVolumePluginPath";
+const OPERATORS = {
+  "v3.25.2": "v1.29.6",
+  "v3.26.5": "v1.30.11",
+  "v3.28.5": "v1.34.13",
+  "v3.29.7": "v1.36.16",
+  "v3.30.5": "v1.38.9",
+  "v3.31.3": "v1.40.3",
+};
 
 const ALWAYS = ["node", "cni", "typha", "kube-controllers"];
 
@@ -10,7 +21,8 @@ const OPTIONAL = {
   "goldmane.enabled": ["goldmane"],
   "whisker.enabled": ["whisker", "whisker-backend"],
   "installation.flexVolumePath": ["pod2daemon-flexvol"],
-  "installation.kubeletVolumePluginPath": ["csi", "node-driver-registrar"],
+  kubeletVolumePluginPath: ["csi", "node-driver-registrar"],
+  [CSI_PATH]: ["csi", "node-driver-registrar"],
 };
 
 const published = (component: string): string => `quay.io/calico/${component}`;
@@ -25,8 +37,8 @@ export const calico: NetworkPlugin = {
   chart: "tigera-operator",
   namespace: "tigera-operator",
   version: "v3.31.3",
-  // From here on the operator keeps its CRDs current, which Helm does not.
-  oldestVersion: "v3.30.0",
+  oldestVersion: "v3.25.2",
+  upgradesCrdsFrom: "v3.30.0",
   // Its CRDs are in a second chart.
   firstUnfitVersion: "v3.32.0",
   oldestKubernetes: 22,
@@ -35,8 +47,9 @@ export const calico: NetworkPlugin = {
   values({ kubernetes: { network }, repository }) {
     const [operatorHost, operator] = splitHost(repository("quay.io/tigera/operator"));
     const [host, node] = splitHost(repository(published("node")));
+    const reaches = (minor: number): boolean => atLeast(parseVersion(network.version ?? calico.version), 3, minor);
     const pools = network.podCIDR.map((range) => ({
-      name: `default-ipv${range.family}-ippool`,
+      ...(reaches(28) && { name: `default-ipv${range.family}-ippool` }),
       cidr: formatCidr(range),
       encapsulation: "VXLAN",
       natOutgoing: "Enabled",
@@ -47,6 +60,8 @@ export const calico: NetworkPlugin = {
     ]);
     return {
       tigeraOperator: { registry: operatorHost, image: operator },
+      // Charts before v3.31 put this over the installation's own.
+      ...(!reaches(31) && { kubeletVolumePluginPath: valueAt(network.values, CSI_PATH) ?? "None" }),
       installation: {
         registry: `${host}/`,
         imagePath: posix.dirname(node),
@@ -60,7 +75,9 @@ export const calico: NetworkPlugin = {
     };
   },
 
-  renderedImages: ["quay.io/tigera/operator:v1.40.3"],
+  renderedImages: Object.fromEntries(
+    Object.entries(OPERATORS).map(([version, tag]) => [version, [`quay.io/tigera/operator:${tag}`]]),
+  ),
   startedImages: (tag, own) => components(own).map((component) => `${published(component)}:${tag}`),
   siblings: [...ALWAYS, ...Object.values(OPTIONAL).flat()].map(published),
   reserved: ["installation.registry", "installation.imagePath", "installation.imagePrefix"],

@@ -1,12 +1,23 @@
 import type { NetworkPlugin, Values } from "./plugin.ts";
 import { rangeOf } from "./plugin.ts";
 
+/** Envoy has pods of its own from 1.16. */
+const ENVOYS = {
+  "v1.14.19": undefined,
+  "v1.15.3": undefined,
+  "v1.15.19": undefined,
+  "v1.16.18": "v1.34.12-1765374555-6a93b0bbba8d6dc75b651cbafeedb062b2997716",
+  "v1.17.11": "v1.34.12-1765374555-6a93b0bbba8d6dc75b651cbafeedb062b2997716",
+  "v1.18.7": "v1.35.9-1770554954-8ce3bb4eca04188f4a0a1bfbd0a06a40f90883de",
+  "v1.19.1": "v1.35.9-1770979049-232ed4a26881e4ab4f766f251f258ed424fff663",
+};
+
 export const cilium: NetworkPlugin = {
   repository: "https://helm.cilium.io",
   chart: "cilium",
   namespace: "kube-system",
   version: "1.19.1",
-  oldestVersion: "1.15.0",
+  oldestVersion: "1.14.19",
   oldestKubernetes: 22,
   leftovers: ["/etc/cni/net.d/05-cilium.conflist"],
 
@@ -36,9 +47,12 @@ export const cilium: NetworkPlugin = {
     };
   },
 
-  renderedImages: [
-    "quay.io/cilium/cilium:v1.19.1",
-    "quay.io/cilium/cilium-envoy:v1.35.9-1770979049-232ed4a26881e4ab4f766f251f258ed424fff663",
-    "quay.io/cilium/operator-generic:v1.19.1",
-  ],
+  renderedImages: Object.fromEntries(
+    Object.entries(ENVOYS).map(([tag, envoy]) => [
+      tag,
+      [`cilium:${tag}`, ...(envoy ? [`cilium-envoy:${envoy}`] : []), `operator-generic:${tag}`].map(
+        (image) => `quay.io/cilium/${image}`,
+      ),
+    ]),
+  ),
 };

@@ -23,5 +23,7 @@ export const flannel: NetworkPlugin = {
     };
   },
 
-  renderedImages: ["ghcr.io/flannel-io/flannel:v0.27.4", "ghcr.io/flannel-io/flannel-cni-plugin:v1.8.0-flannel1"],
+  renderedImages: {
+    "v0.27.4": ["ghcr.io/flannel-io/flannel:v0.27.4", "ghcr.io/flannel-io/flannel-cni-plugin:v1.8.0-flannel1"],
+  },
 };

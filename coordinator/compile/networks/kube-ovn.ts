@@ -32,7 +32,7 @@ export const kubeOvn: NetworkPlugin = {
     };
   },
 
-  renderedImages: [`${IMAGE}:v1.15.0`],
+  renderedImages: Object.fromEntries(["v1.13.0", "v1.13.15", "v1.15.0"].map((tag) => [tag, [`${IMAGE}:${tag}`]])),
   spareImages: (tag) => [`${GATEWAY_IMAGE}:${tag}`],
   siblings: [IMAGE, GATEWAY_IMAGE],
 };

@@ -23,11 +23,13 @@ export interface NetworkPlugin {
   readonly oldestKubernetes: number;
   /** The first version that these values no longer fit, where one is known. */
   readonly firstUnfitVersion?: string;
+  /** Before this version Helm installs the chart's CRDs once, so it cannot go to another minor version. */
+  readonly upgradesCrdsFrom?: string;
   /** What it writes on a node that would mislead the next cluster there. */
   readonly leftovers: readonly string[];
   values(input: PluginInput): Values;
-  /** What rendering the pinned chart with those values finds. */
-  readonly renderedImages: readonly string[];
+  /** What rendering the chart with those values finds, by its version with a `v`. The pinned one must be here. */
+  readonly renderedImages: Readonly<Partial<Record<string, readonly string[]>>>;
   /** Images that it starts later, which rendering cannot find. `tag` is the version with a `v`. */
   startedImages?(tag: string, own: Values): string[];
   /** Images for a feature that few use. They are listed and bundled, and not pulled. */

@@ -2,6 +2,7 @@ import type { Step } from "../../../shared/gen/kkctl/v1/step_pb.ts";
 import { type Hop, hasLogin, NOWHERE_URL, plannedRoutes, urlOf } from "../../../shared/registry/model.ts";
 import type { Plan } from "../../plan/plan.ts";
 import { yamlDocuments } from "../encoding.ts";
+import { mirroredFolder } from "../k3s/images.ts";
 import { fileStep } from "../steps.ts";
 import { registryModel } from "./model.ts";
 import { tlsFileSteps, tlsPaths } from "./tls-files.ts";
@@ -17,10 +18,12 @@ export function k3sRegistrySteps(plan: Plan, unit: string): Step[] {
   const model = registryModel(plan);
   const routes = [...plannedRoutes(model)];
   if (routes.length === 0) return [];
+  const folder = mirroredFolder(plan.spec);
+  const rewrite = folder && folder !== "rancher" && { "^rancher/(.*)": `${folder}/$1` };
   // A registry is listed as its own mirror too: nothing else makes k3s use plain HTTP, or keeps "*" off it.
   const mirrors = routes.map(([name, hops]) => {
     const endpoint = hops.length > 0 ? hops.map((hop) => urlOf(hop.endpoint)) : [NOWHERE_URL];
-    return [name, { endpoint }];
+    return [name, { endpoint, ...(name === "docker.io" && rewrite && { rewrite }) }];
   });
   const contacted = routes.flatMap(([, hops]) => hops);
   const configs = contacted.map((hop) => [hop.endpoint.authority, configOf(hop)] as const);

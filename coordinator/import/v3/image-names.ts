@@ -1,6 +1,7 @@
 import type { RegistryAddress } from "../../../shared/registry/reference.ts";
 import { minorOf } from "../cluster-settings.ts";
 import type { Draft } from "../draft.ts";
+import { ETCD_PUBLISHER, pinEtcdImage } from "../etcd.ts";
 import type { Field } from "../field.ts";
 import { formatAddress, KUBERNETES_REGISTRY } from "../registries.ts";
 
@@ -19,6 +20,9 @@ const PLUGIN_NAMESPACES: Partial<Record<string, Record<string, string>>> = {
 /** By the first minor version that has it. KubeKey chose these in place of kubeadm's. */
 const PAUSE_TAGS = { 0: "3.4.1", 22: "3.5", 23: "3.6", 24: "3.7", 25: "3.8", 26: "3.9" };
 const COREDNS_TAGS = { 0: "1.8.0", 23: "1.8.6", 25: "1.9.3" };
+const ETCD_TAG = "v3.5.24";
+/** Its Calico has no operator, and no chart repository has its versions of Flannel and Kube-OVN. */
+const CHARTS = { cilium: "1.15.3" };
 
 /** Gives images the names and tags that KubeKey gave them, so that a registry which is filled keeps working. */
 export function importImageNames(registry: Field, target: RegistryAddress, isCn: boolean, draft: Draft): void {
@@ -27,8 +31,12 @@ export function importImageNames(registry: Field, target: RegistryAddress, isCn:
     registry.get("namespaceOverride"),
     registry.get("namespaceRewrite"),
   ];
+  const isK3s = draft.get("kubernetes.distribution") === "k3s";
   draft.set("images.registry", formatAddress(target), origin);
+  if (!isK3s) pinTags(origin, draft);
   const namespace = isCn ? "kubesphereio" : override.text();
+  const isPublic = !isK3s && target.host === CN_REGISTRY && target.path === "" && namespace === "kubesphereio";
+  draft.filled = { from: origin, isPublic, charts: CHARTS };
   if (namespace !== undefined) {
     draft.set("images.namespace", namespace, override);
     if (rewrite.given) draft.note(rewrite, `has no effect, as all images are in ${namespace}`);
@@ -36,12 +44,15 @@ export function importImageNames(registry: Field, target: RegistryAddress, isCn:
   } else {
     const rename = rewriterOf(rewrite, draft);
     const parts = [draft.get("kubernetes.network.plugin"), draft.get("kubernetes.loadBalancer.type")];
-    const namespaces = [KUBERNETES_NAMESPACES, ...parts.map((part) => PLUGIN_NAMESPACES[String(part)] ?? {})];
+    const namespaces = [
+      isK3s ? {} : KUBERNETES_NAMESPACES,
+      draft.get("kubernetes.etcd.imageSource") ? { [ETCD_PUBLISHER]: "kubesphere" } : {},
+      ...parts.map((part) => PLUGIN_NAMESPACES[String(part)] ?? {}),
+    ];
     for (const [prefix, kept] of namespaces.flatMap((table) => Object.entries(table))) {
       if (!prefix.endsWith(`/${rename(kept)}`)) draft.set(["images", "rewrite", prefix], rename(kept), origin);
     }
   }
-  pinTags(origin, draft);
 }
 
 function rewriterOf(rewrite: Field, draft: Draft): (namespace: string) => string {
@@ -68,8 +79,6 @@ function pinTags(origin: Field, draft: Draft): void {
   draft.set("kubernetes.dns", { imageSource: "docker.io/coredns", imageTag: tagIn(COREDNS_TAGS) }, origin);
   if (draft.get("kubernetes.loadBalancer.type") === "kube-vip")
     draft.set("kubernetes.loadBalancer.imageTag", "v0.7.2", origin);
-  draft.note(
-    origin,
-    "keeps KubeKey's image names, and its tags of pause and CoreDNS; `kkctl images copy` adds what it lacks, such as etcd",
-  );
+  pinEtcdImage(ETCD_TAG, origin, draft);
+  draft.note(origin, "keeps the image names and tags of KubeKey v3.1.12; `kkctl images list` shows them");
 }

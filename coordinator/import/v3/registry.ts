@@ -69,10 +69,8 @@ function importNames(registry: Field, own: RegistryAddress | undefined, inCn: bo
   const origin = registry.get("privateRegistry");
   const renaming = [registry.get("namespaceOverride"), registry.get("namespaceRewrite")].filter(({ given }) => given);
   const isK3s = draft.get("kubernetes.distribution") === "k3s";
-  if (own && isK3s) {
-    importK3sMirror(own, origin, draft);
-    for (const field of renaming) draft.differs(field, "is left out; k3s's images must stay in the project rancher");
-  } else if (inCn && !isK3s && (!own || own.host === CN_REGISTRY)) {
+  if (own && isK3s) importK3sMirror(own, origin, draft);
+  if (inCn && !isK3s && (!own || own.host === CN_REGISTRY)) {
     importImageNames(registry, { host: CN_REGISTRY, path: "" }, true, draft);
     draft.note(
       origin,
@@ -85,7 +83,7 @@ function importNames(registry: Field, own: RegistryAddress | undefined, inCn: bo
   }
 }
 
-/** With k3s the private registry was only ever a mirror, and unverified unless it had an entry in `auths`. */
+/** With k3s the private registry was also a mirror of docker.io, and unverified unless it had an entry in `auths`. */
 function importK3sMirror(own: RegistryAddress, origin: Field, draft: Draft): void {
   const entry = ["registries", formatHostPort(own)];
   draft.add(["mirrors", "docker.io"], formatAddress(own), origin);

@@ -60,14 +60,10 @@ export const MANIFEST_LEFTOVERS: Leftovers = {
   closed: true,
   rules: [
     note(
-      "spec.operatingSystems",
-      "is left out; a bundle holds the plan's packages for bundle.distributions, not an ISO",
-    ),
-    note(
       `spec.components.crictl spec.components.calicoctl spec.components.harbor spec.components.docker-compose`,
       "is a program that kkctl does not install",
     ),
     note("spec.components.helm spec.components.docker-registry", "is left out; kkctl brings a release of its own"),
-    note("spec.components.etcd", "is left out; etcd runs from kubeadm's image"),
+    note("spec.components.etcd", "is left out, as etcd does not run under systemd"),
   ],
 };

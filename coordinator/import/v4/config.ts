@@ -6,13 +6,15 @@ import {
   importVersion,
   KUBEKEY_ENDPOINT,
 } from "../cluster-settings.ts";
+import { importDistribution } from "../distributions.ts";
 import type { Draft } from "../draft.ts";
 import { type Host, writeNodes } from "../hosts.ts";
+import type { Surroundings } from "../surroundings.ts";
 import { importTimezone } from "../timezone.ts";
 import { importEtcd } from "./etcd.ts";
 import { importNetwork } from "./network.ts";
 import { importRegistry } from "./registry.ts";
-import type { Variables } from "./variables.ts";
+import { orExported, type Variables } from "./variables.ts";
 
 /** KubeKey's names for settings of the kubelet, which are numbers unless they end in a unit. */
 const KUBELET_SETTINGS = {
@@ -23,8 +25,13 @@ const KUBELET_SETTINGS = {
 };
 
 /** The settings of a `Config`, which an `Inventory` may hold as well. */
-export function importConfig(variables: Variables, hosts: readonly Host[], draft: Draft): void {
-  const version = variables("kubernetes.kube_version");
+export function importConfig(
+  variables: Variables,
+  hosts: readonly Host[],
+  surroundings: Surroundings,
+  draft: Draft,
+): void {
+  const version = orExported(variables, "kubernetes.kube_version");
   const text = version.text();
   if (text !== undefined) importVersion(text, version, undefined, draft);
   else if (draft.get("kubernetes.version") === undefined)
@@ -39,6 +46,10 @@ export function importConfig(variables: Variables, hosts: readonly Host[], draft
   const renew = variables("kubernetes.certs.renew");
   draft.set("kubernetes.certificates.autoRenew", renew.flag(), renew);
   importArchitectures(variables("download.arch"), draft);
+  for (const iso of variables("download.iso").items()) {
+    const [, os, release] = /^([a-z]+)-(.+)-(?:debs|rpms)$/.exec(iso.peek() ?? "") ?? [];
+    if (os && release) importDistribution(os, release, iso, surroundings, draft);
+  }
   importEtcd(variables, hosts, draft);
   importContainerd(variables, draft);
   importTimezone(variables("native.timezone"), draft);

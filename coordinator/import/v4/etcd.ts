@@ -19,9 +19,8 @@ const SETTINGS = [
 export function importEtcd(variables: Variables, hosts: readonly Host[], draft: Draft): void {
   // Here `external` is the etcd that KubeKey installs, not one that exists.
   const type = variables("etcd.deployment_type");
-  if (placeEtcd(hosts, type, (type.text() ?? "external") === "external", draft)) {
-    draft.copy("kubernetes.etcd.version", variables("etcd.etcd_version"));
-  }
+  placeEtcd(hosts, type, (type.text() ?? "external") === "external", draft);
+  if (draft.get("kubernetes.etcd.systemd")) draft.copy("kubernetes.etcd.version", variables("etcd.etcd_version"));
   const keep = variables("etcd.backup.keep_backup_number");
   draft.set("kubernetes.etcd.backup.keep", keep.integer(), keep);
   draft.copy("kubernetes.etcd.backup.folder", variables("etcd.backup.backup_dir"));

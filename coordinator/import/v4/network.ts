@@ -5,10 +5,10 @@ import { readYaml } from "../../plan/read/yaml.ts";
 import type { Draft } from "../draft.ts";
 import { Field } from "../field.ts";
 import { choosePlugin } from "../plugins.ts";
-import type { Variables } from "./variables.ts";
+import { orExported, type Variables } from "./variables.ts";
 
 export function importNetwork(variables: Variables, draft: Draft): void {
-  importChart(choosePlugin(variables("cni.type"), draft), variables, draft);
+  importChart(choosePlugin(orExported(variables, "cni.type"), draft), variables, draft);
   draft.copy("kubernetes.network.podCIDR", variables("cni.pod_cidr"));
   draft.copy("kubernetes.network.serviceCIDR", variables("cni.service_cidr"));
   draft.copy("kubernetes.network.cniVersion", variables("cni.cni_plugins_version"));
@@ -21,7 +21,7 @@ function importChart(plugin: string, variables: Variables, draft: Draft): void {
   const chart = PLUGINS[plugin];
   if (!chart) return;
   const key = plugin.replace("-", "");
-  const version = variables(`cni.${key}_version`);
+  const version = orExported(variables, `cni.${key}_version`);
   const text = version.text();
   const isOld =
     /^v?\d{1,4}(\.\d{1,4}){2}$/.test(text ?? "") &&

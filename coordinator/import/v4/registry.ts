@@ -1,6 +1,7 @@
 import type { RegistryAddress } from "../../../shared/registry/reference.ts";
 import { formatHostPort } from "../../../shared/values/host.ts";
 import type { Draft } from "../draft.ts";
+import { ETCD_PUBLISHER, pinEtcdImage } from "../etcd.ts";
 import { type Field, firstGiven } from "../field.ts";
 import { type Host, hostsWith, internalAddressOf } from "../hosts.ts";
 import {
@@ -13,7 +14,8 @@ import {
   KUBERNETES_REGISTRY,
 } from "../registries.ts";
 import { importRegistryHosts } from "../registry-hosts.ts";
-import { layered, type Variables } from "./variables.ts";
+import { layered, orExported, type Variables } from "./variables.ts";
+import { defaultVersions } from "./versions.ts";
 
 const CN_REGISTRY = "hub.kubesphere.com.cn";
 const CN_DOWNLOADS = "kubekey.pek3b.qingstor.com";
@@ -39,6 +41,9 @@ export function importRegistry(variables: Variables, hosts: readonly Host[], dra
   if (own) {
     draft.set("images.registry", formatAddress(own), origin.given || !inCn ? origin : zone);
     importAuth(own, auth, draft);
+    if (type.given && auth("password").given && !auth("username").given) {
+      draft.set(["registries", formatHostPort(own), "username"], "admin", auth("username"));
+    }
     if (origin.given && !type.given) assumeUnverified(own, auth("skip_tls_verify", "insecure"), draft);
   }
   if (inCn) {
@@ -55,10 +60,34 @@ export function importRegistry(variables: Variables, hosts: readonly Host[], dra
   importInsecure(variables("cri.registry.insecure_registries"), mirrors, draft);
   importMirrors(mirrors, draft);
   importImageNames(variables, own, draft);
+  if (own) keepVersions(variables, own, origin.given || !inCn ? origin : zone, draft);
   draft.listImages(variables("image_manifests"));
   draft.listImages(variables("download.images.manifests"));
   const dataDir = variables("image_registry.docker_registry.storage.filesystem.rootdir");
-  return importRegistryHosts(hosts, own, { type, dataDir, address: variables("image_registry.ha_vip") }, draft);
+  const settings = { type, dataDir, address: variables("image_registry.ha_vip"), exists: !type.given };
+  return importRegistryHosts(hosts, own, settings, draft);
+}
+
+/** A filled registry has KubeKey's default versions of whatever the file leaves open. */
+function keepVersions(variables: Variables, own: RegistryAddress, from: Field, draft: Draft): void {
+  if (draft.get("kubernetes.distribution") === "k3s") return;
+  const defaults = defaultVersions(draft);
+  const plugin = String(draft.get("kubernetes.network.plugin"));
+  const version = draft.get("kubernetes.network.version");
+  // A version that the file names and the plan does not is one that kkctl cannot install.
+  const isNamed = orExported(variables, `cni.${plugin.replace("-", "")}_version`).given;
+  const charts = isNamed ? { [plugin]: typeof version === "string" ? version : undefined } : defaults;
+  draft.filled = { from, isPublic: formatAddress(own) === CN_REGISTRY, charts };
+  const fill = (place: string, tag: string | undefined): void => {
+    if (draft.get(place) === undefined) draft.set(place, tag, from);
+  };
+  fill("kubernetes.dns.imageTag", defaults.coredns);
+  if (draft.get("kubernetes.loadBalancer.type") === "kube-vip") {
+    fill("kubernetes.loadBalancer.imageTag", defaults["kube-vip"]);
+  }
+  if (draft.get("kubernetes.etcd.systemd")) return;
+  pinEtcdImage(variables("etcd.etcd_version").text() ?? defaults.etcd, from, draft);
+  draft.set(["images", "rewrite", `${ETCD_PUBLISHER}/etcd`], "kubesphere/etcd", from);
 }
 
 function importAuth(address: RegistryAddress, auth: Variables, draft: Draft): void {

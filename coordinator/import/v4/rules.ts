@@ -10,7 +10,7 @@ const VARIABLES: readonly Rule[] = [
   ),
   note("cluster_require", "is left out; kkctl has preflight checks of its own"),
   note("download.artifact_file download.artifact_md5", "names an artifact; make a bundle with `kkctl bundle export`"),
-  note("download.iso", "is left out; a bundle holds the plan's packages for bundle.distributions, not an ISO"),
+  differs("download.iso", "gives a bundle no OS packages, as kkctl reads no ISO; see bundle.distributions"),
   note(
     "download.kubernetes download.etcd download.cri download.cni download.storage_class download.image_registry download.images download.charts",
     "is left out; a bundle holds what the plan needs, and the images in images.extra",

@@ -10,3 +10,9 @@ export function layered(strongest: Field, ...others: readonly Field[]): Variable
     return firstGiven(...(fields as [Field, ...Field[]]));
   };
 }
+
+/** A file that only describes an artifact lists versions and plugins under `download`. A plan takes the first. */
+export function orExported(variables: Variables, path: string): Field {
+  const own = variables(path);
+  return own.given ? own : (variables(`download.${path}`).items()[0] ?? own);
+}

@@ -6,6 +6,7 @@ import { apiRootOf, type Hop } from "../../../shared/registry/model.ts";
 import { formatImageRef } from "../../../shared/registry/reference.ts";
 import { formatHostPort } from "../../../shared/values/host.ts";
 import { someOf } from "../../../shared/words.ts";
+import { pushTarget } from "../../compile/images/naming.ts";
 import type { Plan } from "../../plan/plan.ts";
 import { ADVICE, isCause } from "./advice.ts";
 import type { Question, Routes } from "./questions.ts";
@@ -58,7 +59,8 @@ function problemOf(plan: Plan, first: Finding, group: readonly Finding[]): Probl
   const { attempt, hop, routedBy, fatal, image } = first;
   const nodes = [...new Set(group.map(({ node }) => node))];
   const refs = new Set(group.flatMap((found) => (found.image ? [formatImageRef(found.image.ref)] : [])));
-  const images = someOf([...refs], MOST_IMAGES_NAMED);
+  // Whoever has to push them needs every name.
+  const images = someOf([...refs], attempt?.cause === "image-not-found" ? refs.size : MOST_IMAGES_NAMED);
   if (!attempt) {
     const message = `no host may be asked for ${images}: ${routedBy ? `${routedBy} names none` : "the plan is offline"}`;
     const remedy = "Give a mirror or `images.registry` that has it, or apply with a bundle.";
@@ -75,6 +77,8 @@ function problemOf(plan: Plan, first: Finding, group: readonly Finding[]): Probl
   const name = hop?.entry?.key ?? (hop ? formatHostPort(hop.host) : URL.parse(attempt.url)?.host);
   const subject = `${hop?.mirror ? "the mirror" : "the registry"} ${attempt.url.replace(/\/v2(?=\/|$)/, "")}`;
   const unmirrored = hop && !hop.mirror && !hop.entry && /unresolved|no-route|timeout/.test(code);
+  const target = pushTarget(plan.spec.images);
+  const unfilled = code === "image-not-found" && hop && target && formatHostPort(target) === formatHostPort(hop.host);
   return problem({
     code,
     message: [
@@ -84,7 +88,13 @@ function problemOf(plan: Plan, first: Finding, group: readonly Finding[]): Probl
     ]
       .filter(Boolean)
       .join("\n"),
-    remedy: remedy(`registries."${name}"`) + (unmirrored ? ` A mirror for it goes under mirrors."${name}".` : ""),
+    remedy: [
+      remedy(`registries."${name}"`),
+      unmirrored && `A mirror for it goes under mirrors."${name}".`,
+      unfilled && "`kkctl images copy PLAN` fetches and pushes all that it lacks; with no network, use a bundle.",
+    ]
+      .filter(Boolean)
+      .join(" "),
     nodes,
     source: lineToMend(plan, first, field),
     warning: !fatal,

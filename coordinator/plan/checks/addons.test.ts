@@ -29,7 +29,7 @@ test.each([
   [{ ...addon({ name: "cilium", chart }), ...network({ plugin: "cilium" }) }, "network plugin is named cilium too"],
   [{ helm: { version: "v4.0.0" } }, "Helm v4.0.0 is not supported"],
   [network({ values: { a: 1 } }), "not installed from a chart"],
-  [network({ plugin: "calico", version: "v3.27.4" }), "do not fit"],
+  [network({ plugin: "calico", version: "v3.24.6" }), "do not fit"],
   [network({ plugin: "calico", version: "v3.32.0" }), "do not fit"],
   [
     network({ plugin: "calico", values: { installation: { registry: "r.test" } } }),

@@ -4,6 +4,8 @@ import { formatHostPort } from "../../../shared/values/host.ts";
 import { beyondKubeadm } from "../../compile/images/kubeadm.ts";
 import { imageUses } from "../../compile/images/plan-images.ts";
 import type { ResolvedImages } from "../../compile/images/source.ts";
+import { isK3s } from "../../compile/k3s/scope.ts";
+import { registryNode } from "../../compile/own-registry/scope.ts";
 import type { Report } from "../mistakes.ts";
 import type { Spec } from "../schema/document.ts";
 import { eachRepeat } from "./check.ts";
@@ -11,8 +13,8 @@ import { eachRepeat } from "./check.ts";
 const LONGEST_NAME = 255;
 
 export function renamingHasRegistry({ images }: Spec, report: Report): void {
-  const { registry, namespace, rewrite } = images;
-  const given = { namespace: namespace !== undefined, rewrite: Object.keys(rewrite).length > 0 };
+  const { registry, namespace, rewrite, readOnly } = images;
+  const given = { namespace: namespace !== undefined, rewrite: Object.keys(rewrite).length > 0, readOnly };
   for (const [field] of Object.entries(given).filter(([, isSet]) => isSet && !registry)) {
     report(["images", field], `images.${field} needs images.registry`, "Say which registry has the images.");
   }
@@ -24,6 +26,17 @@ export function renamingHasRegistry({ images }: Spec, report: Report): void {
     const remedy = `Start it with the image's registry, such as docker.io/${key}.`;
     report(["images", "rewrite", key], `the prefix "${key}" matches no image`, remedy);
   }
+}
+
+export function readOnlyRegistryIsForeign(spec: Spec, report: Report): void {
+  if (!spec.images.readOnly) return;
+  const at = ["images", "readOnly"];
+  if (spec.images.namespace !== undefined) {
+    report(at, "only images.rewrite names images in a read-only registry", "Take images.namespace out.");
+  }
+  if (registryNode(spec))
+    report(at, "the plan runs this registry itself", "Take this field or the role `registry` out.");
+  if (isK3s(spec)) report(at, "k3s cannot express images.readOnly", "Make the registry a mirror instead.");
 }
 
 export function uniqueImageNames(spec: Spec, report: Report): void {

@@ -18,7 +18,7 @@ import {
   uniqueEntries,
   uniqueFilePaths,
 } from "./host-settings.ts";
-import { kubeadmCanNameImages, renamingHasRegistry, uniqueImageNames } from "./images.ts";
+import { kubeadmCanNameImages, readOnlyRegistryIsForeign, renamingHasRegistry, uniqueImageNames } from "./images.ts";
 import { distributionMatches, k3sCanExpress, k3sCanNameImages, k3sKeysAreFree } from "./k3s.ts";
 import {
   endpointHasServer,
@@ -74,6 +74,7 @@ export const checks: readonly Check[] = [
   oneSchemePerHost,
   mirrorKeysNameRegistries,
   renamingHasRegistry,
+  readOnlyRegistryIsForeign,
   uniqueImageNames,
   kubeadmCanNameImages,
   containerdSourceFits,

@@ -1,10 +1,12 @@
-import { formatImageRef } from "../../../shared/registry/reference.ts";
+import { posix } from "node:path";
+import { formatImageRef, type ImageRef } from "../../../shared/registry/reference.ts";
 import { formatHostPort } from "../../../shared/values/host.ts";
 import { atLeast, formatVersion } from "../../../shared/values/version.ts";
 import { nameImage } from "../../compile/images/naming.ts";
-import { k3sImages } from "../../compile/k3s/images.ts";
+import { k3sImages, mirroredFolder } from "../../compile/k3s/images.ts";
 import { kubeProxyFields } from "../../compile/k3s/kube-proxy.ts";
 import { hasOwnFlannel, isK3s } from "../../compile/k3s/scope.ts";
+import { mirrorKey } from "../../compile/registry/entries.ts";
 import type { Report } from "../mistakes.ts";
 import type { Spec } from "../schema/document.ts";
 import { k3sRelease } from "../schema/k3s.ts";
@@ -21,6 +23,8 @@ const INEXPRESSIBLE: readonly [field: string, isSet: (kubernetes: KubernetesSpec
   ["dns.imageSource", ({ dns }) => dns.imageSource, BUILT_IN],
   ["dns.corefile", ({ dns }) => dns.corefile, "Add a ConfigMap named coredns-custom under `addons`."],
   ["etcd.imageTag", ({ etcd }) => etcd.imageTag, BUILT_IN],
+  ["etcd.imageSource", ({ etcd }) => etcd.imageSource, BUILT_IN],
+  ["etcd.systemd", ({ etcd }) => etcd.systemd, BUILT_IN],
   ["etcd.version", ({ etcd }) => etcd.version, BUILT_IN],
   ["etcd.external", ({ etcd }) => etcd.external, "Take it out: kkctl runs k3s with its embedded etcd."],
   ["etcd.dataDir", ({ etcd }) => etcd.dataDir !== "/var/lib/etcd", "Mount the disk at /var/lib/rancher/k3s/server/db."],
@@ -130,16 +134,28 @@ export function k3sKeysAreFree({ kubernetes }: Spec, report: Report): void {
   }
 }
 
-/** All that k3s can do to the names of its own images is to put a host before them. */
+/** k3s renames its own images only as a whole: see `mirroredFolder`. */
 export function k3sCanNameImages(spec: Spec, report: Report): void {
   const { registry } = spec.images;
-  if (!registry) return;
-  const misnamed = k3sImages(spec)
-    .map(({ source }) => ({ source, ref: nameImage(source, spec.images) }))
-    .find(({ source, ref }) => ref.repository !== source.repository);
-  if (!misnamed) return;
-  const remedy = registry.path
-    ? `Give images.registry as ${formatHostPort(registry)}, or make it a mirror of docker.io.`
-    : "Keep its images in the project rancher, with `images.rewrite: {docker.io/rancher: rancher}`.";
-  report(["images"], `k3s cannot be told to pull ${formatImageRef(misnamed.ref)}`, remedy);
+  if (!registry || !isK3s(spec)) return;
+  const folder = mirroredFolder(spec);
+  const pathOf = ({ repository }: ImageRef): string =>
+    folder === undefined ? repository : posix.join(registry.path, repository.replace(/^rancher\//, `${folder}/`));
+  const names = k3sImages(spec).map(({ source }) => ({ source, ref: nameImage(source, spec.images) }));
+  const misnamed = names.find(({ source, ref }) => ref.repository !== pathOf(source));
+  const written = posix.join(formatHostPort(registry), registry.path);
+  const isMirror = Object.entries(spec.mirrors).some(
+    ([key, list]) =>
+      mirrorKey(key) === "docker.io" && list.some((one) => posix.join(formatHostPort(one), one.path) === written),
+  );
+  if (misnamed) {
+    report(
+      ["images"],
+      `k3s cannot be told to pull ${formatImageRef(misnamed.ref)}`,
+      "Rewrite docker.io/rancher as a whole.",
+    );
+  } else if (names[0] && folder !== undefined && !isMirror) {
+    const remedy = `List ${written} under mirrors."docker.io", through which k3s can rename its images.`;
+    report(["images"], `k3s cannot be told to pull ${formatImageRef(names[0].ref)}`, remedy);
+  }
 }

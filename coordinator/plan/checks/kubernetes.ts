@@ -1,6 +1,7 @@
 import { isIP } from "node:net";
 import { formatCidr } from "../../../shared/values/cidr.ts";
 import { atLeast, formatVersion } from "../../../shared/values/version.ts";
+import { etcdPlacement } from "../../compile/etcd/placement.ts";
 import type { Report } from "../mistakes.ts";
 import type { Spec } from "../schema/document.ts";
 import { each } from "./check.ts";
@@ -118,7 +119,8 @@ export function passThroughFits({ kubernetes }: Spec, report: Report): void {
   }
 }
 
-export function etcdHasOnePlace({ kubernetes, nodes }: Spec, report: Report): void {
+export function etcdHasOnePlace(spec: Spec, report: Report): void {
+  const { kubernetes, nodes } = spec;
   const external = kubernetes?.etcd.external;
   each(nodes, ({ roles }, index) => {
     if (!roles.includes("etcd") || (kubernetes && !external)) return;
@@ -128,7 +130,15 @@ export function etcdHasOnePlace({ kubernetes, nodes }: Spec, report: Report): vo
   if (external && Boolean(external.clientCert) !== Boolean(external.clientKey)) {
     report(["kubernetes", "etcd", "external"], "clientCert and clientKey go together", "Give both or neither.");
   }
-  if (kubernetes?.etcd.version && nodes.every(({ roles }) => !roles.includes("etcd"))) {
-    report(["kubernetes", "etcd", "version"], "no node has the role etcd", "For a stacked etcd, set imageTag.");
+  if (kubernetes?.distribution !== "kubeadm") return;
+  const { systemd, version } = kubernetes.etcd;
+  if (systemd && external) {
+    report(["kubernetes", "etcd", "systemd"], "etcd is external, so kkctl does not run it", "Take one of them out.");
+  } else if (systemd && nodes.length > 0 && nodes.every(({ roles }) => !roles.includes("etcd"))) {
+    const remedy = "Give the role to the nodes that should run it, such as the control planes.";
+    report(["kubernetes", "etcd", "systemd"], "no node has the role etcd", remedy);
+  } else if (version && etcdPlacement({ spec }) !== "dedicated") {
+    const remedy = "Set `etcd.systemd: true`, or for a stacked etcd, imageTag.";
+    report(["kubernetes", "etcd", "version"], "etcd does not run under systemd, so it has no release", remedy);
   }
 }

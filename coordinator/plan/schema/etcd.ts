@@ -24,9 +24,11 @@ const backup = z.strictObject({
 
 export const etcdSettings = {
   dataDir: absolutePath.prefault("/var/lib/etcd"),
-  version: parsed(parseVersion)
-    .optional()
-    .describe("The release for nodes of role `etcd`. The default is the image's."),
+  systemd: z
+    .boolean()
+    .default(false)
+    .describe("Runs etcd from its release under systemd, even where the nodes of role `etcd` are the control planes."),
+  version: parsed(parseVersion).optional().describe("The release that runs under systemd. The default is the image's."),
   external: external.optional().describe("An etcd that someone else runs."),
   backup: backup.prefault({}),
 };

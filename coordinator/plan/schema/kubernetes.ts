@@ -63,7 +63,7 @@ const fields = z.strictObject({
   apiServer: component,
   controllerManager: component,
   scheduler: component,
-  etcd: z.strictObject({ imageTag, extraArgs, ...etcdSettings }).prefault({}),
+  etcd: z.strictObject({ imageSource, imageTag, extraArgs, ...etcdSettings }).prefault({}),
   certificates: certificates.prefault({}),
   dns: z.strictObject({ imageSource, imageTag, corefile: z.string().min(1).optional() }).prefault({}),
   pause: z.strictObject({ imageTag }).prefault({}),

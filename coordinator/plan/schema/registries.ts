@@ -50,6 +50,10 @@ const images = z.strictObject({
     .record(key(parseRegistryAddress), parsed(parseRepository))
     .default({})
     .describe("Source prefixes to paths under REGISTRY."),
+  readOnly: z
+    .boolean()
+    .default(false)
+    .describe("REGISTRY is someone else's: only what `rewrite` matches is renamed, and nothing is pushed to it."),
   prepull: z
     .array(z.union([image.transform((ref): z.output<typeof prepull> => ({ image: ref })), prepull]))
     .default([])
