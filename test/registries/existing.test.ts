@@ -119,7 +119,7 @@ oom_score = 5
   });
 
   it("is proven through a hosts.toml that the same apply writes", async () => {
-    const files = [{ path: "/etc/containerd/certs.d/own.test/hosts.toml", content: `server = "${open.url}"\n` }];
+    const files = [{ path: "/etc/containerd/certs.d/own.test/hosts.toml", content: `[host."${open.url}"]\n` }];
     await site.mustApply(spec({ files, images: { prepull: ["own.test/team/app:1"] } }));
     await onEach(async (host) => expect(await imagesOf(host)).toContain("own.test/team/app:1"));
   });

@@ -88,6 +88,6 @@ function apiReadyStep(target: Target): Step {
  */
 function refreshSteps(target: Target): Step[] {
   if (!inCluster(target.plan, target.node) || isControlPlane(target.node)) return [];
-  const value = { name: "restart the kubelet", argv: ["systemctl", "restart", KUBELET_UNIT], timeoutSeconds: 180 };
+  const value = { name: "restart-kubelet", argv: ["systemctl", "restart", KUBELET_UNIT], timeoutSeconds: 180 };
   return [step("kubelet:restart", { case: "command", value })];
 }
