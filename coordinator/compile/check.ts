@@ -1,8 +1,9 @@
+import { groupBy, lastOfEach } from "../../shared/collections.ts";
 import { toKkError } from "../../shared/errors.ts";
 import type { Problem } from "../../shared/gen/kkctl/v1/common_pb.ts";
 import { textFieldsOf } from "../plan/index.ts";
 import type { Plan } from "../plan/plan.ts";
-import type { PlanNode } from "../plan/schema/nodes.ts";
+import type { Selector } from "../plan/schema/nodes.ts";
 import { freshHost } from "./fresh-host.ts";
 import { renderNode } from "./render.ts";
 import { selects } from "./target.ts";
@@ -13,21 +14,19 @@ import { selects } from "./target.ts";
  */
 export function compileProblems(plan: Plan, addresses: ReadonlyMap<string, string>): Problem[] {
   const { files, services, sysctls, nodes } = plan.spec;
-  const selectors = [...files, ...services].map(({ select }) => select);
-  if (selectors.length + Object.keys(sysctls).length === 0) return [];
+  if (files.length + services.length + Object.keys(sysctls).length === 0) return [];
   for (const { parent, key, value } of textFieldsOf(plan.spec)) if (typeof value !== "string") parent[key] = "unread";
 
-  // One node stands for all that have its roles and entries.
-  const kinds = new Map<string, readonly [PlanNode, string]>();
-  for (const osId of new Set(["", ...selectors.flatMap((select) => select?.os ?? [])])) {
-    for (const node of nodes.toReversed()) {
-      const host = freshHost(plan, node, "amd64", osId);
-      kinds.set(JSON.stringify([node.roles, selectors.map((select) => selects(select, host))]), [node, osId]);
-    }
-  }
-  const problems = [...kinds.values()].flatMap(([node, osId]) => {
+  // kkctl's own steps follow from a node's roles, so one node with all their entries stands for those of its roles.
+  const problems = groupBy(nodes, ({ roles }) => roles.join()).flatMap((peers) => {
+    const hosts = peers.map((node) => freshHost(plan, node, "amd64"));
+    const pooled = <Entry extends { readonly select?: Selector }>(entry: Entry): Entry => {
+      const isUsed = hosts.some((host) => selects({ ...entry.select, os: undefined }, host));
+      return { ...entry, select: isUsed ? undefined : { nodes: [] } };
+    };
+    const spec = { ...plan.spec, files: files.map(pooled), services: services.map(pooled) };
     try {
-      renderNode(plan, node, { addresses, osId });
+      renderNode({ ...plan, spec }, peers[0], { addresses });
       return [];
     } catch (caught) {
       const error = toKkError(caught);
@@ -35,5 +34,5 @@ export function compileProblems(plan: Plan, addresses: ReadonlyMap<string, strin
       return error.problems;
     }
   });
-  return [...new Map(problems.map((found) => [found.source?.field ?? found.message, found])).values()];
+  return lastOfEach(problems, ({ source, message }) => source?.field ?? message);
 }
