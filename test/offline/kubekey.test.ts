@@ -96,7 +96,7 @@ test("with the zone cn, images are fetched from KubeKey's registry, and none is 
   for (const name of OWN) await hub.addImage(name.includes("/") ? name : `kubernetes/${name}`, image);
   const spec = { zone: "cn", kubernetes: { kube_version: version }, cni: { type: "other" } };
   const config = { apiVersion: "kubekey.kubesphere.io/v1", kind: "Config", spec };
-  const mirrors = { "*": [`http://${hub.host}`] };
+  const mirrors = { "hub.kubesphere.com.cn": [`http://${hub.host}`] };
   expect((await exported(config, { mirrors }, ["--images-only"])).sort()).toEqual(withoutEtcd.toSorted());
   for (const flags of [[], ["--plan", join(dir, "kubekey.yaml")]]) {
     const options = { home: join(dir, "home"), env: proxy.env, status: 2 };

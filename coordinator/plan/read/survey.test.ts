@@ -13,6 +13,9 @@ test.each([
   ["indentation", times(100, (n) => `${" ".repeat(n)}a:`).join("\n"), /nested/],
   ["aliases in brackets", `a0: &a0 x\n${flowBomb.join("\n")}`, /1000000 values/],
   ["aliases in blocks", `a0: &a0 x\n${blockBomb.join("")}`, /1000000 values/],
+  ["one level too many", `a: ${"[".repeat(64)}x`, /nested/],
+  ["aliases of an empty list", `a0: &a0 []\n${flowBomb.join("\n")}`, /1000000 values/],
+  ["aliases of a block of text", `a: &a |\n${"  xxxx\n".repeat(10_000)}${uses}`, /16 MiB/],
   ["aliases of long text", `a: &a ${"x".repeat(100_000)}\n${uses}`, /16 MiB/],
 ])("%s are refused with no parsing", (_, text, expected) => {
   expect(() => surveyLimits(text, "f")).toThrow(expected);
@@ -24,6 +27,9 @@ test.each([
   ["what follows an anchor in brackets", `l: [&a [1], ${big}]\n${uses}`],
   ["the value of an anchored key", `&a k: ${big}\n${uses}`],
   ["an anchor that was defined anew", `k: &a ${big}\nl: &a 1\n${uses}`],
+  ["what follows an anchor's block of text", `l:\n- k: &a |\n    x\n  other: ${big}\n${uses}`],
+  ["the last level", `a: ${"[".repeat(63)}x, []`],
+  ["what an escape takes to write", `a: &a "${"\\U0000263A".repeat(10_000)}"\n${uses}`],
   ["brackets in text", `a: |\n  ${"[".repeat(100)}\nb: "${"{".repeat(100)}" # ${"[".repeat(100)}`],
   ["siblings", times(100, (n) => `a${n}:\n  - b: [1]\n    c: {d: 2}`).join("\n")],
 ])("%s does not count", (_, text) => {

@@ -53,6 +53,7 @@ class Survey {
   /** Where this line starts, after any dashes. */
   #start: number | undefined;
   #isText = false;
+  #afterHeader = false;
 
   constructor(file: string) {
     this.#file = file;
@@ -72,7 +73,10 @@ class Survey {
   }
 
   #content(type: CST.TokenType | null, lexeme: string): void {
-    if (this.#start === undefined && this.#brackets === 0) {
+    // A block of text comes with its indentation, so it would seem to start in the first column.
+    const isBlockText = this.#afterHeader;
+    this.#afterHeader = type === "block-scalar-header";
+    if (this.#start === undefined && this.#brackets === 0 && !isBlockText) {
       while ((this.#open.at(-1)?.column ?? -1) >= this.#column) this.#closeAnchor();
       if (type !== "seq-item-ind") this.#start = this.#column;
     }
@@ -84,6 +88,7 @@ class Survey {
       const size = this.#sizes.get(lexeme.slice(1));
       this.#add(size?.values ?? 0, size?.characters ?? 0);
     } else if (type === "flow-map-start" || type === "flow-seq-start") {
+      this.#add(1, 0);
       this.#brackets++;
     } else if (type === "flow-map-end" || type === "flow-seq-end") {
       this.#brackets = Math.max(0, this.#brackets - 1);
@@ -94,13 +99,12 @@ class Survey {
     } else if (this.#brackets === 0 && (type === "seq-item-ind" || type === "map-value-ind")) {
       const column = this.#start ?? this.#column;
       while ((this.#blocks.at(-1) ?? -1) >= column) this.#blocks.pop();
+      if (this.#blocks.length > LIMITS.depth) throw tooDeep(this.#file, this.#line);
       this.#blocks.push(column);
     } else if (type?.endsWith("scalar")) {
-      // Indentation and escapes are not part of a text's value.
-      this.#add(1, /[\n\\]|''/.test(lexeme) ? 0 : Math.max(0, lexeme.length - 2));
+      this.#add(1, shortestValue(lexeme));
       this.#endValue();
     }
-    if (this.#blocks.length + this.#brackets > LIMITS.depth + 2) throw tooDeep(this.#file, this.#line);
   }
 
   /** A value that starts on a later line than its anchor is a block, which ends by its indentation. */
@@ -119,8 +123,17 @@ class Survey {
   }
 
   #add(values: number, characters: number): void {
+    if (this.#blocks.length + this.#brackets > LIMITS.depth) throw tooDeep(this.#file, this.#line);
     this.#values += values;
     this.#characters += characters;
     refuseExpansion(this.#values, this.#characters, this.#file, this.#line);
   }
+}
+
+/** Indentation and quotes are not part of a text's value, and an escape takes up to ten characters to write. */
+function shortestValue(lexeme: string): number {
+  if (!/[\n\\]|''/.test(lexeme)) return Math.max(0, lexeme.length - 2);
+  let visible = 0;
+  for (let at = 0; at < lexeme.length; at++) if (lexeme.charCodeAt(at) > 32) visible++;
+  return /^["']/.test(lexeme) ? Math.floor(Math.max(0, visible - 2) / 10) : visible;
 }
