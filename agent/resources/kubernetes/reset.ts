@@ -14,6 +14,7 @@ import { isCriReady } from "../../cri/client.ts";
 import { removeAllPods } from "../../cri/pods.ts";
 import type { Host } from "../../host/host.ts";
 import { type Enlistment, readEnlistment, writeEnlistment } from "../../kubernetes/enlistment.ts";
+import { regroupStrayedTasks } from "../containerd/strayed-tasks.ts";
 import { removeData } from "../etcd/data.ts";
 import type { ActContext, Action } from "../resource.ts";
 import { removeClusterNetwork } from "./network-cleanup.ts";
@@ -57,7 +58,10 @@ export async function clearNode(
 /** Containers outlive containerd, and only it can stop them. */
 async function endPods({ host, signal, log }: ActContext): Promise<void> {
   const running = (await host.list(POD_TASKS)).length > 0;
-  if (running) await host.tryRun(["systemctl", "start", CONTAINERD_UNIT], { signal });
+  if (running) {
+    await regroupStrayedTasks(host);
+    await host.tryRun(["systemctl", "start", CONTAINERD_UNIT], { signal });
+  }
   if (await isCriReady({ signal, waitMs: running ? CRI_WAIT_MS : 0 })) return removeAllPods({ signal, log });
   if (!running) return;
   const remedy = "See `journalctl -u containerd` and mend it, or reboot the node. Then run the command again.";
