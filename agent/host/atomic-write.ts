@@ -1,11 +1,22 @@
-import { closeSync, fdatasync, fstatSync, fsync, ftruncateSync, openSync, writeFileSync } from "node:fs";
-import { chmod, type FileHandle, mkdir, open, readFile, rename, rm, writeFile } from "node:fs/promises";
+import {
+  closeSync,
+  fchmodSync,
+  fchownSync,
+  fdatasync,
+  fstatSync,
+  fsync,
+  ftruncateSync,
+  openSync,
+  writeFile,
+  writeFileSync,
+} from "node:fs";
+import { chmod, type FileHandle, mkdir, open, readFile, rename, rm } from "node:fs/promises";
 import { basename, dirname, join } from "node:path";
 import { promisify } from "node:util";
 import { systemCode } from "../../shared/errors.ts";
 import type { FileBody } from "./host.ts";
 
-const [syncAll, syncData] = [promisify(fsync), promisify(fdatasync)];
+const [syncAll, syncData, writeOn] = [promisify(fsync), promisify(fdatasync), promisify(writeFile)];
 
 export interface Attributes {
   readonly mode: number;
@@ -22,11 +33,14 @@ export function temporaryFor(location: string): string {
 export async function replaceFile(location: string, body: FileBody, attributes: Attributes): Promise<void> {
   const temporary = temporaryFor(location);
   try {
-    await withFile(createAfresh(temporary), async (file) => {
-      await writeFile(file, body);
-      await setAttributes(file, attributes);
-      await file.sync();
-    });
+    const file = await createAfresh(temporary);
+    try {
+      await fill(file, body);
+      setAttributes(file, attributes);
+      await syncAll(file);
+    } finally {
+      closeSync(file);
+    }
     await rename(temporary, location);
   } catch (caught) {
     try {
@@ -84,20 +98,25 @@ export async function withFile(opening: Promise<FileHandle>, use: (file: FileHan
   }
 }
 
-async function createAfresh(location: string): Promise<FileHandle> {
+async function createAfresh(location: string): Promise<number> {
   try {
-    return await open(location, "wx", 0o600);
+    return openSync(location, "wx", 0o600);
   } catch (caught) {
     if (systemCode(caught) === "EEXIST") await rm(location);
     else if (systemCode(caught) === "ENOENT") await makeFolders(dirname(location), 0o755);
     else throw caught;
-    return open(location, "wx", 0o600);
+    return openSync(location, "wx", 0o600);
   }
 }
 
-async function setAttributes(file: FileHandle, { mode, uid, gid }: Attributes): Promise<void> {
-  await file.chown(uid, gid);
-  await file.chmod(mode); // after chown, which clears the set-id bits
+async function fill(file: number, body: FileBody): Promise<void> {
+  if (typeof body === "string" || body instanceof Uint8Array) return writeFileSync(file, body);
+  for await (const chunk of body) await writeOn(file, chunk);
+}
+
+function setAttributes(file: number, { mode, uid, gid }: Attributes): void {
+  fchownSync(file, uid, gid);
+  fchmodSync(file, mode); // after chown, which clears the set-id bits
 }
 
 /** For a file that is a mount point, and so cannot be renamed over. It grows first, so a full disk harms nothing. */
@@ -112,7 +131,7 @@ function overwrite(location: string, content: Buffer, attributes: Attributes): P
     }
     await writeAt(file, content, 0, Math.min(size, content.length));
     await file.truncate(content.length);
-    await setAttributes(file, attributes);
+    setAttributes(file.fd, attributes);
     await file.sync();
   });
 }

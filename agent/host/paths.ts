@@ -49,17 +49,23 @@ export function resolveUnder(root: string, path: string, followLast: boolean): s
   const ahead = partsOf(path);
   const resolved: string[] = [];
   let links = 0;
+  // Nothing lies below a part that is missing, so nothing there is looked up.
+  let missingAt = Number.POSITIVE_INFINITY;
   for (let part = ahead.shift(); part !== undefined; part = ahead.shift()) {
     if (part === "..") {
       resolved.pop();
+      if (resolved.length <= missingAt) missingAt = Number.POSITIVE_INFINITY;
       continue;
     }
-    const follow = followLast || ahead.length > 0;
-    const target = follow ? linkTarget([root, ...resolved, part].join("/")) : undefined;
-    if (target === undefined) {
+    const follow = (followLast || ahead.length > 0) && resolved.length < missingAt;
+    const location = [root, ...resolved, part].join("/");
+    const found = follow ? statOf(location, lstatSync) : undefined;
+    if (follow && !found) missingAt = resolved.length;
+    if (!found?.isSymbolicLink()) {
       resolved.push(part);
       continue;
     }
+    const target = readlinkSync(location);
     if (++links > MOST_LINKS) {
       const message = `${path} leads into a loop of symbolic links`;
       throw new KkError({ code: "path-conflict", message, remedy: "Remove the loop on the node." });

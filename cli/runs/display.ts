@@ -20,13 +20,23 @@ export async function displayFor(run: Run, verbose: boolean): Promise<Display> {
 }
 
 function plainDisplay(verbose: boolean, stream: NodeJS.WriteStream): Display {
+  let unwritten = "";
+  const flush = (): void => {
+    if (unwritten !== "") stream.write(unwritten);
+    unwritten = "";
+  };
+  // Events come in bursts, and each write is a system call.
+  const write = (text: string): void => {
+    if (unwritten === "") process.nextTick(flush);
+    unwritten += text;
+  };
   return {
     show(event: RunEvent): void {
       const line = logLineOf(event);
-      if (line && (verbose || line.kind !== "output")) stream.write(formatLogLine(line));
+      if (line && (verbose || line.kind !== "output")) write(formatLogLine(line));
     },
-    say: (line: string): void => void stream.write(`${printable(line)}\n`),
-    close(): void {},
+    say: (line: string): void => write(`${printable(line)}\n`),
+    close: flush,
   };
 }
 

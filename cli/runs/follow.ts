@@ -127,15 +127,17 @@ class Watcher {
   async watch(client: CoordinatorClient, heard: () => void): Promise<void> {
     const [request, call] = [{ id: this.run.id }, { signal: this.#signal }];
     let position = 0;
-    for await (const { event } of client.watchRun(request, call)) {
+    for await (const { events } of client.watchRun(request, call)) {
       heard();
-      if (!event || ++position <= this.#shown) continue;
-      this.#shown = position;
-      this.#display.show(event);
-      if (event.kind.case === "task") this.beganWork = true;
-      if (event.kind.case !== "run") continue;
-      this.run = event.kind.value;
-      if (this.run.state === RunState.RUNNING) this.#display.expect?.((await client.getRun(request, call)).tasks);
+      for (const event of events) {
+        if (++position <= this.#shown) continue;
+        this.#shown = position;
+        this.#display.show(event);
+        if (event.kind.case === "task") this.beganWork = true;
+        if (event.kind.case !== "run") continue;
+        this.run = event.kind.value;
+        if (this.run.state === RunState.RUNNING) this.#display.expect?.((await client.getRun(request, call)).tasks);
+      }
     }
     if (!hasEnded(this.run)) this.run = runOf(await client.getRun(request, call));
     if (hasEnded(this.run)) return;

@@ -85,9 +85,8 @@ export async function cancelRun(id: string | undefined, options: FollowOptions):
 
 async function logOf(client: CoordinatorClient, id: string): Promise<LogLine[]> {
   const lines: LogLine[] = [];
-  for await (const { event } of client.watchRun({ id })) {
-    const line = event && logLineOf(event);
-    if (line) lines.push(line);
+  for await (const { events } of client.watchRun({ id })) {
+    lines.push(...events.flatMap((event) => logLineOf(event) ?? []));
   }
   return lines;
 }

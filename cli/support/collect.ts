@@ -74,9 +74,10 @@ async function addRun(run: Run, { client, nodes, signal }: Collection, add: AddF
   const lines: string[] = [];
   const until = hasEnded(run) ? signal : AbortSignal.timeout(ACTIVE_RUN_MS);
   try {
-    for await (const { event } of client.watchRun({ id: run.id }, { signal: until })) {
-      const line = event && logLineOf(event);
-      if (line && (line.node === null || names.has(line.node))) lines.push(formatLogLine(line));
+    for await (const { events } of client.watchRun({ id: run.id }, { signal: until })) {
+      for (const line of events.map(logLineOf)) {
+        if (line && (line.node === null || names.has(line.node))) lines.push(formatLogLine(line));
+      }
     }
   } catch (caught) {
     if (signal.aborted || !until.aborted) throw caught;

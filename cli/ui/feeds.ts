@@ -32,5 +32,7 @@ export async function feedFleet(reader: Reader, { send, signal }: Listener<Fleet
 }
 
 export async function feedRun(reader: Reader, id: string, { send, signal }: Listener<RunMessage>): Promise<void> {
-  for await (const { event } of reader.watchRun({ id }, { signal })) if (event) await send(runMessage(event));
+  for await (const { events } of reader.watchRun({ id }, { signal })) {
+    for (const event of events) await send(runMessage(event));
+  }
 }

@@ -1,20 +1,8 @@
 import { setMaxListeners } from "node:events";
 import { create } from "@bufbuild/protobuf";
 import { receiveChunks } from "../../shared/blobs/chunks.ts";
-import { problemsOn } from "../../shared/errors.ts";
-import {
-  AgentState,
-  ApplyOptionsSchema,
-  type NodeReach,
-  NodeReachSchema,
-  type PlanInput,
-  PlanInputSchema,
-} from "../../shared/gen/kkctl/v1/coordinator_pb.ts";
-
+import { ApplyOptionsSchema, type PlanInput, PlanInputSchema } from "../../shared/gen/kkctl/v1/coordinator_pb.ts";
 import { parseImageRef } from "../../shared/registry/reference.ts";
-
-import { ConnectionFailed, isAbsence, TIMED_OUT } from "../fleet/connection-failed.ts";
-import { Directory, WrongAgent } from "../fleet/directory.ts";
 import {
   diffPlan,
   fetchKubeconfig,
@@ -24,7 +12,7 @@ import {
   readSnapshot,
   refusals,
 } from "../operations/index.ts";
-import type { AgentClient, OperationContext } from "../operations/operation.ts";
+import type { OperationContext } from "../operations/operation.ts";
 import { planFromInput } from "../plan/index.ts";
 import { operationContext } from "../scheduler/checks.ts";
 import { earlierRevision } from "../scheduler/earlier-revisions.ts";
@@ -32,6 +20,7 @@ import { NodeStore } from "../store/node-store.ts";
 import type { LoadedRevision } from "../store/plan-store.ts";
 import { signNode } from "../trust/trust.ts";
 import type { Api, ApiHandlers } from "./api.ts";
+import { reachNodes } from "./reach.ts";
 
 type PlanMethod =
   | "reach"
@@ -45,8 +34,6 @@ type PlanMethod =
   | "listSnapshots"
   | "readSnapshot";
 
-const REACH_TIMEOUT_MS = 30_000;
-
 /** The calls that come before a run, or need none. */
 export function planHandlers(api: Api): Pick<ApiHandlers, PlanMethod> {
   const { store, blobs } = api;
@@ -54,16 +41,10 @@ export function planHandlers(api: Api): Pick<ApiHandlers, PlanMethod> {
     operationContext(api, await store.plans.require(plan), {}, unheard(signal));
   return {
     async reach(request, { signal }) {
-      setMaxListeners(0, signal);
       const { plan } = load(request.plan);
-      const [record, enrolments] = await Promise.all([store.plans.get(plan.name), store.nodes.read()]);
-      const directory = new Directory(api.pool, enrolments);
-      const enrolled = directory.idsOf(plan);
+      const record = await store.plans.get(plan.name);
       const problems = refusals(plan, await store.plans.stored(record));
-      const nodes = await Promise.all(
-        plan.spec.nodes.map((node) => reach(node.name, directory.agent(plan, node), signal, enrolled.has(node.name))),
-      );
-      return { nodes, problems };
+      return { nodes: await reachNodes(api, plan, record, signal), problems };
     },
 
     async enrolNode({ plan, node, csrPem }) {
@@ -124,22 +105,4 @@ function load(input: PlanInput = create(PlanInputSchema)): LoadedRevision {
 /** A call with a single reply has nowhere to put notes. */
 function unheard(signal: AbortSignal): { signal: AbortSignal; note: () => void } {
   return { signal, note: () => {} };
-}
-
-/** An absent agent is installed anew, so one that is known to exist and may only be busy gets a second chance. */
-async function reach(node: string, agent: AgentClient, signal: AbortSignal, tryTwice: boolean): Promise<NodeReach> {
-  try {
-    const { facts } = await agent.getFacts({ archOnly: true }, { signal, timeoutMs: REACH_TIMEOUT_MS });
-    return create(NodeReachSchema, {
-      node,
-      state: AgentState.READY,
-      arch: facts?.host?.arch,
-    });
-  } catch (caught) {
-    if (tryTwice && caught instanceof ConnectionFailed && (caught.reason === TIMED_OUT || !isAbsence(caught))) {
-      return reach(node, agent, signal, false);
-    }
-    const state = caught instanceof WrongAgent ? caught.state : AgentState.ABSENT;
-    return create(NodeReachSchema, { node, state, problem: problemsOn(node, caught)[0] });
-  }
 }

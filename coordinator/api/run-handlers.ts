@@ -16,6 +16,7 @@ const COMMAND_NAMES: Partial<Record<string, string>> = {
   etcdBackup: "etcd-backup",
   etcdRestore: "etcd-restore",
 };
+const EVENTS_IN_MESSAGE = 200;
 
 export function runHandlers({ store, feeds, scheduler }: Api): Pick<ApiHandlers, RunMethod> {
   return {
@@ -35,9 +36,11 @@ export function runHandlers({ store, feeds, scheduler }: Api): Pick<ApiHandlers,
         await feed.reach();
         const { events } = feed.progress;
         for (let told = 0; ; await feed.beyond(feed.sequence, signal)) {
-          for (let next = events[told]; next; next = events[++told]) {
-            const event = sight.event(next);
-            if (event) yield { event };
+          while (told < events.length) {
+            const next = events.slice(told, told + EVENTS_IN_MESSAGE);
+            told += next.length;
+            const seen = next.flatMap((event) => sight.event(event) ?? []);
+            if (seen.length > 0) yield { events: seen };
           }
           if (feed.progress.ended) return;
         }

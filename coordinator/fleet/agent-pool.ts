@@ -1,7 +1,7 @@
 import * as grpc from "@grpc/grpc-js";
 import { KkError, messageOf } from "../../shared/errors.ts";
 import { AgentService } from "../../shared/gen/kkctl/v1/agent_pb.ts";
-import { type CallOptions, createClient } from "../../shared/grpc/client.ts";
+import { createClient } from "../../shared/grpc/client.ts";
 import type { LiveCredentials } from "../../shared/tls/credentials.ts";
 import { openChannel } from "../../shared/tls/grpc.ts";
 import { type ProbedPeer, probePeer } from "../../shared/tls/probe.ts";
@@ -9,6 +9,8 @@ import { formatHostPort, type HostPort } from "../../shared/values/host.ts";
 import type { AgentClient } from "../operations/operation.ts";
 import { ConnectionFailed, type NodeAddress, plainReason, TIMED_OUT } from "./connection-failed.ts";
 import { createGate } from "./gate.ts";
+import { type Dialer, lastingClient } from "./lasting-client.ts";
+import { createPace } from "./pace.ts";
 
 /** A node's address, and the id that the certificate there must carry. */
 export interface Endpoint extends NodeAddress {
@@ -23,9 +25,8 @@ interface Link {
   connecting?: Promise<void>;
 }
 
-type Stub = (input: unknown, options?: CallOptions) => Promise<unknown> & AsyncIterable<unknown>;
-
 const CONNECT_TIMEOUT_MS = 8_000;
+const CALLS_IN_A_TURN = 32;
 const HANDSHAKES = { atOnce: 64, holdMs: 1_000 };
 const { READY, TRANSIENT_FAILURE, SHUTDOWN } = grpc.connectivityState;
 const TRANSPORT_CODES = [grpc.status.UNAVAILABLE, grpc.status.CANCELLED, grpc.status.DEADLINE_EXCEEDED];
@@ -38,6 +39,7 @@ export class AgentPool {
   readonly #credentials: LiveCredentials;
   readonly #links = new Map<string, Link>();
   readonly #gate = createGate(HANDSHAKES.atOnce, HANDSHAKES.holdMs);
+  readonly #pace = createPace(CALLS_IN_A_TURN);
   #closed = false;
 
   /** Where to dial for a node, which is not its own address if it lies behind a bastion. */
@@ -50,6 +52,11 @@ export class AgentPool {
 
   /** A client for one call, made straight away. */
   async connect(endpoint: Endpoint): Promise<AgentClient> {
+    await this.#pace();
+    const known = this.#links.get(keyOf(endpoint));
+    if (known && isReady(known)) return known.client;
+    // A channel would dial again with the certificate that it was opened with.
+    if (known && !known.connecting) this.#drop(endpoint, known);
     const address = this.#links.has(keyOf(endpoint)) ? endpoint : await this.route(endpoint);
     if (this.#closed) throw new ConnectionFailed(endpoint, "the coordinator is stopping");
     const link = this.#links.get(keyOf(endpoint)) ?? this.#open(endpoint, address);
@@ -60,6 +67,11 @@ export class AgentPool {
       await link.connecting;
     }
     return link.client;
+  }
+
+  isOpen(endpoint: Endpoint): boolean {
+    const link = this.#links.get(keyOf(endpoint));
+    return link !== undefined && isReady(link);
   }
 
   /** Like `connect`, but over a new connection. Calls on the old one run to their end. */
@@ -73,36 +85,12 @@ export class AgentPool {
     locate: Endpoint | (() => Promise<Endpoint>),
     explain: (failure: ConnectionFailed) => Promise<KkError> = async (failure) => failure,
   ): AgentClient {
-    const find = async (): Promise<Endpoint> => (typeof locate === "function" ? locate() : locate);
-    const rethrow = async (caught: unknown): Promise<never> => {
-      throw caught instanceof ConnectionFailed ? await explain(caught) : caught;
+    const connect: Dialer["connect"] = async () => {
+      const endpoint = typeof locate === "function" ? await locate() : locate;
+      const wasOpen = this.isOpen(endpoint);
+      return { client: await this.connect(endpoint), wasOpen };
     };
-    const stubs = AgentService.methods.map(({ localName, methodKind }) => {
-      const stubAt = async (endpoint: Endpoint): Promise<Stub> =>
-        (await this.connect(endpoint))[localName as keyof AgentClient] as Stub;
-      async function* stream(input: unknown, options?: CallOptions): AsyncIterable<unknown> {
-        try {
-          yield* (await stubAt(await find()))(input, options);
-        } catch (caught) {
-          await rethrow(caught);
-        }
-      }
-      const single = async (input: unknown, options?: CallOptions): Promise<unknown> => {
-        const endpoint = await find();
-        // A connection that looked open may date from before the host rebooted.
-        const mayRetry = methodKind === "unary" && isReady(this.#links.get(keyOf(endpoint)));
-        try {
-          return await (await stubAt(endpoint))(input, options);
-        } catch (caught) {
-          if (!mayRetry || !(caught instanceof ConnectionFailed) || caught.reason === TIMED_OUT) throw caught;
-          return (await stubAt(endpoint))(input, options);
-        }
-      };
-      const explained = (input: unknown, options?: CallOptions): Promise<unknown> =>
-        single(input, options).catch(rethrow);
-      return [localName, methodKind === "server_streaming" ? stream : explained];
-    });
-    return Object.fromEntries(stubs) as AgentClient;
+    return lastingClient({ connect, explain });
   }
 
   /** Whose certificate is at the address. */
@@ -121,9 +109,7 @@ export class AgentPool {
     reason: string,
     link: Link | undefined = this.#links.get(keyOf(endpoint)),
   ): ConnectionFailed {
-    if (this.#links.get(keyOf(endpoint)) === link) this.#links.delete(keyOf(endpoint));
-    // Calls that were waiting for this connection still get its reason.
-    setImmediate(() => link?.channel.close());
+    if (link) this.#drop(endpoint, link);
     return new ConnectionFailed(endpoint, reason);
   }
 
@@ -133,8 +119,14 @@ export class AgentPool {
     this.#links.clear();
   }
 
+  #drop(endpoint: Endpoint, link: Link): void {
+    if (this.#links.get(keyOf(endpoint)) === link) this.#links.delete(keyOf(endpoint));
+    // Calls that were waiting for this connection still get its reason.
+    setImmediate(() => link.channel.close());
+  }
+
   #open(endpoint: Endpoint, address: HostPort): Link {
-    const channel = openChannel(`dns:${formatHostPort(address)}`, this.#credentials, {
+    const channel = openChannel(`dns:${formatHostPort(address)}`, this.#credentials.current, {
       role: "node",
       name: endpoint.id,
     });
@@ -165,8 +157,8 @@ export class AgentPool {
   }
 }
 
-function isReady(link: Link | undefined): boolean {
-  return link?.channel.getChannel().getConnectivityState(false) === READY;
+function isReady(link: Link): boolean {
+  return link.channel.getChannel().getConnectivityState(false) === READY;
 }
 
 function keyOf({ id, name, host, port }: Endpoint): string {

@@ -93,7 +93,7 @@ export class BlobCache {
   }
 
   async #download(address: string, digest: string): Promise<void> {
-    const channel = openChannel(address, this.#credentials, { role: "coordinator" });
+    const channel = openChannel(address, this.#credentials.current, { role: "coordinator" });
     const replica = createClient(ReplicaService, channel, ({ details }) => {
       const message = `cannot copy ${digest} from the coordinator replica at ${address}: ${details}`;
       return new KkError({ code: "unreachable", message, remedy: "Check the address that this replica advertises." });

@@ -22,7 +22,9 @@ export function nodeStatus(plan: string, node: Placement, observation?: Observat
   const latest = sighting && (observation?.reachable || sighting.unixMs > node.seenUnixMs) ? sighting : undefined;
   const reported = latest?.facts?.membership?.revision ?? 0;
   return create(NodeStatusSchema, {
-    ...observation,
+    reachable: observation?.reachable,
+    drift: observation?.drift,
+    health: observation?.health,
     plan,
     name,
     address,

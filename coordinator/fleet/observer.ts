@@ -1,5 +1,4 @@
 import { createHash } from "node:crypto";
-import { setMaxListeners } from "node:events";
 import { create } from "@bufbuild/protobuf";
 import { problemsOn } from "../../shared/errors.ts";
 import type { NodeStatus } from "../../shared/gen/kkctl/v1/coordinator_pb.ts";
@@ -39,7 +38,6 @@ export class Observer {
 
   constructor(services: Services) {
     this.#services = services;
-    setMaxListeners(0, this.#stopped.signal);
   }
 
   /** Observes these nodes now, or with `unseen` only those not observed since a run last touched them. */

@@ -1,5 +1,6 @@
 import { setTimeout as sleep } from "node:timers/promises";
 import { create } from "@bufbuild/protobuf";
+import { onAbort } from "../../shared/abort.ts";
 import { problemsOn, toKkError } from "../../shared/errors.ts";
 import type { Progress, TaskResult } from "../../shared/gen/kkctl/v1/agent_pb.ts";
 import { TaskState } from "../../shared/gen/kkctl/v1/coordinator_pb.ts";
@@ -130,22 +131,25 @@ class TaskCall {
     const call = new AbortController();
     const abort = (): void => call.abort();
     const watchdog = setTimeout(abort, SILENCE_MS);
-    this.#signal.addEventListener("abort", abort);
+    const forget = onAbort(this.#signal, abort);
+    let result: TaskResult | undefined;
     try {
       let position = 0;
+      // The result is the last event. Leaving the loop there would cancel the call, which costs both sides more.
       for await (const { event } of agent.runTask(request, { signal: call.signal })) {
         watchdog.refresh();
         this.#sent = true;
         this.#silentSince = undefined;
-        if (event.case === "result") return event.value;
+        if (event.case === "result") result = event.value;
         if (event.case === "progress") this.#report(event.value, position++);
       }
+      if (result) return result;
       throw pool.fail(this.#endpoint, "it ended the call with no result");
     } catch (caught) {
       throw call.signal.aborted ? pool.fail(this.#endpoint, `it was silent for ${SILENCE_MS / 1000} s`) : caught;
     } finally {
       clearTimeout(watchdog);
-      this.#signal.removeEventListener("abort", abort);
+      forget();
     }
   }
 

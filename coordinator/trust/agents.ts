@@ -98,7 +98,7 @@ async function withCare<Result>(
   const address = `dns:${formatHostPort(await pool.route(node))}`;
   const channel = evenIfExpired
     ? openChannelIgnoringExpiry(address, credentials.current, node.id)
-    : openChannel(address, credentials, { role: "node", name: node.id });
+    : openChannel(address, credentials.current, { role: "node", name: node.id });
   const explain = ({ details }: grpc.ServiceError): KkError => new ConnectionFailed(node, plainReason(details));
   return work(createClient(AgentCareService, channel, explain)).finally(() => channel.close());
 }

@@ -2,6 +2,7 @@ import { once } from "node:events";
 import { type DescMethod, fromBinary, type MessageInitShape, type MessageShape } from "@bufbuild/protobuf";
 import type { GenService, GenServiceMethods } from "@bufbuild/protobuf/codegenv2";
 import * as grpc from "@grpc/grpc-js";
+import { onAbort } from "../abort.ts";
 import { KkError } from "../errors.ts";
 import { ProblemsSchema } from "../gen/kkctl/v1/common_pb.ts";
 import { codecFor, PROBLEMS_TRAILER } from "./wire.ts";
@@ -45,7 +46,9 @@ function stubFor(
   const { deserialize } = codecFor(method.output);
 
   async function* serverStream(request: unknown, options: CallOptions = {}): AsyncIterable<unknown> {
-    const call = channel.makeServerStreamRequest(path, serialize, deserialize, request, deadlineOf(options));
+    const call = untraced(() =>
+      channel.makeServerStreamRequest(path, serialize, deserialize, request, deadlineOf(options)),
+    );
     const forget = cancelOnAbort(call, options.signal);
     call.on("error", () => {}); // cancelling below emits one more, after the loop has stopped listening
     try {
@@ -76,7 +79,9 @@ function stubFor(
         });
         call = stream;
       } else {
-        call = channel.makeUnaryRequest(path, serialize, deserialize, input, deadlineOf(options), respond);
+        call = untraced(() =>
+          channel.makeUnaryRequest(path, serialize, deserialize, input, deadlineOf(options), respond),
+        );
       }
       const forget = cancelOnAbort(call, options.signal);
     });
@@ -97,6 +102,17 @@ async function send(
   stream.end();
 }
 
+/** grpc-js takes a stack trace for every call, which nobody is shown. */
+function untraced<Call>(start: () => Call): Call {
+  const { stackTraceLimit } = Error;
+  Error.stackTraceLimit = 0;
+  try {
+    return start();
+  } finally {
+    Error.stackTraceLimit = stackTraceLimit;
+  }
+}
+
 function deadlineOf({ timeoutMs }: CallOptions): grpc.CallOptions {
   return timeoutMs === undefined ? {} : { deadline: Date.now() + timeoutMs };
 }
@@ -104,8 +120,7 @@ function deadlineOf({ timeoutMs }: CallOptions): grpc.CallOptions {
 function cancelOnAbort(call: { cancel(): void }, signal: AbortSignal | undefined): () => void {
   const cancel = (): void => call.cancel();
   if (signal?.aborted) queueMicrotask(cancel);
-  signal?.addEventListener("abort", cancel, { once: true });
-  return () => signal?.removeEventListener("abort", cancel);
+  return signal ? onAbort(signal, cancel) : (): void => {};
 }
 
 function fromStatus(error: grpc.ServiceError, { signal }: CallOptions, explain: Explain): KkError {

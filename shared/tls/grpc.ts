@@ -1,4 +1,4 @@
-import type { PeerCertificate } from "node:tls";
+import { createSecureContext, type PeerCertificate, type SecureContext } from "node:tls";
 import * as grpc from "@grpc/grpc-js";
 import { CHANNEL_OPTIONS } from "../grpc/wire.ts";
 import { type Credentials, LiveCredentials } from "./credentials.ts";
@@ -26,12 +26,11 @@ export function serverCredentials(credentials: Credentials | LiveCredentials): g
 /** A channel to `HOST:PORT` that checks the peer's identity and not its host name. The caller closes it. */
 export function openChannel(
   address: string,
-  credentials: Credentials | LiveCredentials,
+  credentials: Credentials,
   expected: ExpectedPeer,
   options: grpc.ChannelOptions = {},
 ): grpc.Client {
-  const provider = providerOf(credentials);
-  const channelCredentials = grpc.experimental.createCertificateProviderChannelCredentials(provider, provider, {
+  const channelCredentials = grpc.credentials.createFromSecureContext(contextOf(credentials), {
     checkServerIdentity: (_host: string, certificate: PeerCertificate) => mismatch(certificate, expected),
   });
   return new grpc.Client(address, channelCredentials, { ...CLIENT_OPTIONS, ...options });
@@ -50,6 +49,16 @@ export function openAnonymousChannel(address: string, caPem: string): grpc.Clien
       mismatch(certificate, { role: "coordinator" }),
   });
   return new grpc.Client(address, channelCredentials, CLIENT_OPTIONS);
+}
+
+const contexts = new WeakMap<Credentials, SecureContext>();
+
+/** Loading the keys costs more than a handshake, so all channels share the result. */
+function contextOf(credentials: Credentials): SecureContext {
+  const { caPem: ca, certificatePem: cert, keyPem: key } = credentials;
+  const context = contexts.get(credentials) ?? createSecureContext({ ca, cert, key });
+  contexts.set(credentials, context);
+  return context;
 }
 
 function mismatch(certificate: PeerCertificate, { role, name }: ExpectedPeer): Error | undefined {

@@ -7,8 +7,8 @@ import { startPacks } from "./pack.ts";
 
 const WARM_UP_ROUNDS = 3;
 
-/** Seconds for one call to each of `count` plain gRPC servers, over open mutual-TLS connections. */
-export async function bareCalls(count, repeats) {
+/** `count` plain gRPC servers with open mutual-TLS connections. `round` gives the seconds for one call to each. */
+export async function bareServers(count) {
   const [packs, authority] = await Promise.all([startPacks(), createAuthority("bench CA")]);
   const own = await issueCredentials(authority, { role: "coordinator", name: "bench" });
   const credentials = grpc.credentials.createSsl(
@@ -31,12 +31,13 @@ export async function bareCalls(count, repeats) {
         error ? reject(error) : resolve(),
       );
     });
-  try {
-    const round = () => seconds(() => Promise.all(clients.map(call)));
-    await repeated(WARM_UP_ROUNDS, round);
-    return await repeated(repeats, round);
-  } finally {
-    for (const client of clients) client.close();
-    await Promise.all(packs.map((pack) => pack.stop()));
-  }
+  const round = () => seconds(() => Promise.all(clients.map(call)));
+  await repeated(WARM_UP_ROUNDS, round);
+  return {
+    round,
+    stop() {
+      for (const client of clients) client.close();
+      return Promise.all(packs.map((pack) => pack.stop()));
+    },
+  };
 }

@@ -1,26 +1,31 @@
 import assert from "node:assert/strict";
 import { execa } from "execa";
-import { bareCalls } from "./bare-calls.ts";
+import { bareServers } from "./bare-calls.ts";
 import { faultFigures } from "./fleet-faults.ts";
 import { memoryOf, repeated, say, seconds } from "./measure.ts";
 import { packedFleet } from "./packed-fleet.ts";
 
-async function changes(fleet, repeats) {
+/** The baseline takes turns with kkctl, so that both meet the same machine. */
+async function changesBeside(fleet, bare, repeats) {
   await fleet.change(); // opens the connections
-  return repeated(repeats, fleet.change);
+  return repeated(repeats, async () => {
+    await bare.round(); // its processes have been idle
+    return { theirs: await bare.round(), ours: await fleet.change() };
+  });
 }
 
 export async function* fleetRow({ agents, repeats }) {
   const tenth = Math.ceil(agents / 10);
-  say(`calling ${agents} bare servers`);
-  const bare = await bareCalls(agents, repeats);
   say(`starting ${tenth} agents`);
   const small = await packedFleet(tenth);
-  const few = await changes(small, repeats).finally(small.stop);
+  const [, ...few] = await repeated(1 + repeats, small.change).finally(small.stop);
   say(`starting ${agents} agents`);
   const fleet = await packedFleet(agents);
   try {
-    const changed = { unit: "s", samples: await changes(fleet, repeats) };
+    const servers = await bareServers(agents);
+    const turns = await changesBeside(fleet, servers, repeats).finally(servers.stop);
+    const changed = { unit: "s", samples: turns.map(({ ours }) => ours) };
+    const bare = turns.map(({ theirs }) => theirs);
     const work = `One file changed on ${agents} agents`;
     yield { work, ...changed, baseline: { name: "a bare call to each", samples: bare }, target: { times: 15 } };
     const baseline = { name: `${tenth} agents`, samples: few };

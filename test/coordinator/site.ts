@@ -23,7 +23,7 @@ export function connectTo(port, credentials) {
   const client = createClient(CoordinatorService, channel, explain);
   const follow = async (id) => {
     const events = [];
-    for await (const { event } of client.watchRun({ id })) events.push(event);
+    for await (const message of client.watchRun({ id })) events.push(...message.events);
     const run = events.at(-1).kind.value;
     return { ...run, state: RunState[run.state], events };
   };

@@ -58,8 +58,9 @@ describeLab("faults at random points of a run", () => {
     });
     await site.replicas[0].ask(async (admin) => {
       let seen = 0;
-      for await (const { event } of admin.watchRun({ id })) {
-        if (["run", "task"].includes(event.kind.case) && ++seen >= point) return;
+      for await (const { events } of admin.watchRun({ id })) {
+        seen += events.filter(({ kind }) => ["run", "task"].includes(kind.case)).length;
+        if (seen >= point) return;
       }
     });
     return { child, id };

@@ -1,0 +1,21 @@
+/**
+ * Gives a function whose promises settle `perTurn` to each turn of the event loop. Calls to a whole fleet then leave
+ * while answers come in, and not all in one burst that the nodes wait for and that fills the heap. It never waits for
+ * an answer, so a slow node holds up no other.
+ */
+export function createPace(perTurn: number): () => Promise<void> {
+  let batches: (() => void)[][] = [];
+  const admit = (): void => {
+    const [first = [], ...later] = batches;
+    batches = later;
+    if (later.length > 0) setImmediate(admit);
+    for (const resolve of first) resolve();
+  };
+  return () =>
+    new Promise((resolve) => {
+      const last = batches.at(-1);
+      if (!last) setImmediate(admit);
+      if (last && last.length < perTurn) last.push(resolve);
+      else batches.push([resolve]);
+    });
+}
