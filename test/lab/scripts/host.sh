@@ -84,6 +84,11 @@ empty_namespace() {
 remove_cgroups() {
   local group
   while read -r group; do
+    # On cgroup v1, a process that runc had frozen does not die of its SIGKILL until it is thawed.
+    [[ ! -d $group || $group != */freezer/* ]] ||
+      find "$group" -name freezer.state -exec sh -c 'for state; do echo THAWED >"$state"; done' sh {} +
+  done <"$dir/cgroups"
+  while read -r group; do
     [[ ! -d $group ]] || find "$group" -depth -type d -exec rmdir {} + || return 1
   done <"$dir/cgroups"
 }
