@@ -1,3 +1,4 @@
+import { setFlagsFromString } from "node:v8";
 import { Command, CommanderError, Option } from "commander";
 import { exitStatusOf, KkError, toKkError } from "../shared/errors.ts";
 import { createLogger } from "../shared/log.ts";
@@ -11,6 +12,9 @@ import { serveEmbedded } from "./embedded/serve.ts";
 import { writeProbeCertificate } from "./standing/probe-certificate.ts";
 import { serveStanding } from "./standing/serve.ts";
 import { adminContext, writeSetup } from "./standing/setup.ts";
+
+// Where memory is plentiful V8 lets the heap grow to four times what is in use, mostly with the garbage of past runs.
+setFlagsFromString("--heap-growing-percent=100");
 
 const logger = createLogger("kk-coordinator");
 const stop = new AbortController();

@@ -1,11 +1,14 @@
+import { create } from "@bufbuild/protobuf";
 import type * as grpc from "@grpc/grpc-js";
 import { holdEmbedded } from "../../coordinator/embedded/index.ts";
+import { BlobStore } from "../../shared/blobs/blob-store.ts";
+import { receiveChunks } from "../../shared/blobs/chunks.ts";
 import { KkError, messageOf } from "../../shared/errors.ts";
 import { AccessService } from "../../shared/gen/kkctl/v1/access_pb.ts";
-import { CoordinatorService } from "../../shared/gen/kkctl/v1/coordinator_pb.ts";
+import { CoordinatorService, PutArtifactResponseSchema } from "../../shared/gen/kkctl/v1/coordinator_pb.ts";
 import { type Client, createClient } from "../../shared/grpc/client.ts";
 import { firstAnswering } from "../../shared/grpc/first-answering.ts";
-import { kkctlHome } from "../../shared/home.ts";
+import { blobFolder, kkctlHome } from "../../shared/home.ts";
 import { packageFile } from "../../shared/package-file.ts";
 import type { Credentials } from "../../shared/tls/credentials.ts";
 import { openChannel } from "../../shared/tls/grpc.ts";
@@ -40,8 +43,13 @@ export async function withCoordinator<Result>(
     note: (line) => process.stderr.write(`${line}\n`),
   });
   const remedy = "Run `kkctl runs watch`: it starts the embedded coordinator again, which carries on any run.";
+  // Its cache is a folder on this machine, so a file need not go through TLS to get there.
+  const putArtifact: CoordinatorClient["putArtifact"] = async (chunks) => {
+    await receiveChunks(new BlobStore(blobFolder(home)), chunks);
+    return create(PutArtifactResponseSchema);
+  };
   return withReplicas([`127.0.0.1:${embedded.port}`], embedded.admin, remedy, (client) =>
-    work({ ...client, addresses: [] }),
+    work({ ...client, putArtifact, addresses: [] }),
   ).finally(embedded.release);
 }
 

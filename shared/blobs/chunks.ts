@@ -19,12 +19,12 @@ export async function* toChunks(digest: string, content: Content): AsyncIterable
 }
 
 /** The handler's side of an upload call. */
-export async function receiveChunks(store: BlobStore, chunks: AsyncIterable<BlobChunk>): Promise<Measured> {
+export async function receiveChunks(store: BlobStore, chunks: AsyncIterable<Partial<BlobChunk>>): Promise<Measured> {
   const messages = chunks[Symbol.asyncIterator]();
   const first = await messages.next();
   if (first.done) throw new KkError({ code: "usage", message: "an upload was empty", remedy: "Send a digest first." });
   async function* content(): AsyncIterable<Uint8Array> {
-    for (let next = first; !next.done; next = await messages.next()) yield next.value.data;
+    for (let next = first; !next.done; next = await messages.next()) if (next.value.data) yield next.value.data;
   }
-  return store.put(first.value.digest, content());
+  return store.put(first.value.digest ?? "", content());
 }

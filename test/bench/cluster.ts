@@ -5,7 +5,9 @@ import { kkctl, repeated, say, seconds } from "./measure.ts";
 
 async function withKkctl(_hosts, registry, lab) {
   await kkctl(["apply", (await labPlan(lab)).path], { lab });
-  const { path } = await labPlan(lab, { kubernetes: true, registry });
+  // Like the baseline, it uses the CNI plugins that the hosts have.
+  const spec = { kubernetes: { network: { cniVersion: undefined } } };
+  const { path } = await labPlan(lab, { kubernetes: true, registry, spec });
   return () => kkctl(["apply", path], { lab });
 }
 
@@ -16,9 +18,15 @@ async function install(setUp) {
     const registry = await startRegistry(lab, { kubernetes: [VERSIONS.kubernetes] });
     const hosts = await Promise.all(["n1", "n2", "n3"].map((name) => lab.up(name, { variant: "containerd" })));
     for (const host of hosts) await host.exec(`echo ${host.address} ${host.name} >>/etc/hosts`);
-    const time = await seconds(await setUp(hosts, registry, lab));
-    assert.deepEqual(await new LabCluster(lab, { hosts }).readiness(), { n1: "True", n2: "True", n3: "True" });
-    return time;
+    const installer = await setUp(hosts, registry, lab);
+    const start = Date.now();
+    const whole = await seconds(installer);
+    const cluster = new LabCluster(lab, { hosts });
+    assert.deepEqual(await cluster.readiness(), { n1: "True", n2: "True", n3: "True" });
+    const path = '{.items[*].status.conditions[?(@.type=="Ready")].lastTransitionTime}';
+    const times = await cluster.kubectl(["get", "nodes", "--output", `jsonpath=${path}`]);
+    // The cluster's own record is in whole seconds, for both sides alike.
+    return { ready: (Math.max(...times.split(" ").map(Date.parse)) + 500 - start) / 1000, whole };
   } finally {
     await lab.destroy();
   }
@@ -32,8 +40,10 @@ export async function* clusterRow({ longRepeats }) {
   yield {
     work: "Three hosts with agents, to all nodes Ready",
     unit: "s",
-    samples: rounds.map(({ ours }) => ours),
-    baseline: { name: "bare kubeadm", samples: rounds.map(({ theirs }) => theirs) },
+    samples: rounds.map(({ ours }) => ours.ready),
+    baseline: { name: "bare kubeadm", samples: rounds.map(({ theirs }) => theirs.ready) },
     target: { times: 1 },
   };
+  const work = "The whole command, which also waits for every node's answer from the cluster's DNS";
+  yield { work, unit: "s", samples: rounds.map(({ ours }) => ours.whole) };
 }

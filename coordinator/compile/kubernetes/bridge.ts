@@ -23,7 +23,9 @@ export function bridgeSteps(target: Target): Step[] {
   );
   return [
     fileStep("/etc/cni/net.d/10-kkctl-bridge.conflist", cniConfig(subnetsOf(target, target.node))),
-    ...network.podCIDR.map((range) => fileStep(rulesPath(range), firewallRules(range), { restart: [UNIT] })),
+    ...network.podCIDR.map((range) =>
+      fileStep(rulesPath(range), firewallRules(range, network.serviceCIDR), { restart: [UNIT] }),
+    ),
     fileStep(ROUTES, batch.join("")),
     fileStep(`/etc/systemd/system/${UNIT}`, unitFile(network.podCIDR), { restart: [UNIT] }),
     step("routes", { case: "routes", value: { routes } }),
@@ -57,15 +59,19 @@ function rulesPath({ family }: Cidr): string {
 }
 
 // The accepts matter where something else, such as Docker, has made dropping the policy.
-function firewallRules(range: Cidr): string {
+// A connection to a service that kube-proxy has yet to set up would hang: the first pods' would, CoreDNS's for 30 s.
+function firewallRules(range: Cidr, serviceRanges: readonly Cidr[]): string {
   const pods = formatCidr(range);
+  const unserved = serviceRanges
+    .filter(({ family }) => family === range.family)
+    .map((services) => `-A KKCTL-FORWARD -s ${pods} -d ${formatCidr(services)} -j REJECT\n`);
   return `*nat
 :KKCTL-POSTROUTING - [0:0]
 -A KKCTL-POSTROUTING -s ${pods} ! -d ${pods} -j MASQUERADE
 COMMIT
 *filter
 :KKCTL-FORWARD - [0:0]
--A KKCTL-FORWARD -s ${pods} -j ACCEPT
+${unserved.join("")}-A KKCTL-FORWARD -s ${pods} -j ACCEPT
 -A KKCTL-FORWARD -d ${pods} -j ACCEPT
 COMMIT
 `;
