@@ -13,9 +13,8 @@ import type { Host } from "./host/host.ts";
 import { nodeHealth } from "./kubernetes/node-health.ts";
 import { checkHealth } from "./resources/health/index.ts";
 import type { ReadContext } from "./resources/resource.ts";
+import { ifFresh, type ShownUnits } from "./resources/service/shown-units.ts";
 import type { Ledger } from "./state/ledger.ts";
-
-const FRESH_MS = 2000;
 
 interface Condition {
   readonly drift: Change[];
@@ -28,7 +27,7 @@ export class NodeObserver {
   readonly #ledger: Ledger;
   readonly #engine: Engine;
   #last: Condition = { drift: [], health: [] };
-  #shown?: { readonly units: ReadonlyMap<string, string>; readonly at: number; readonly quiet?: number };
+  #shown?: ShownUnits & { readonly quiet?: number };
 
   constructor(host: Host, ledger: Ledger, engine: Engine) {
     this.#host = host;
@@ -51,10 +50,13 @@ export class NodeObserver {
   }
 
   /** Every look at a node begins with its facts, so what follows at once need not start systemctl again. */
+  shownUnits(): ShownUnits | undefined {
+    const shown = this.#shown;
+    return shown?.quiet !== undefined && shown.quiet === this.#engine.quietSince ? shown : undefined;
+  }
+
   context(signal: AbortSignal): ReadContext {
-    const { units, at = 0, quiet } = this.#shown ?? {};
-    const fresh = quiet !== undefined && quiet === this.#engine.quietSince && performance.now() - at < FRESH_MS;
-    return { host: this.#host, signal, shownUnits: fresh ? units : undefined };
+    return { host: this.#host, signal, shownUnits: ifFresh(this.shownUnits()) };
   }
 
   /** A task's work in progress is not drift, so while one runs this is the last answer from before it. */

@@ -56,7 +56,7 @@ export function agentHandlers(
     },
     async *runTask(request, { peer, signal }) {
       await ports.release();
-      yield* engine.submit(request, peer).follow(signal);
+      yield* engine.submit(request, peer, observer.shownUnits()).follow(signal);
     },
     async confirm({ header }, { peer }) {
       await engine.confirm(header, peer);

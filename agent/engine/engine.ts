@@ -8,6 +8,7 @@ import {
 } from "../../shared/gen/kkctl/v1/agent_pb.ts";
 import type { Logger } from "../../shared/log.ts";
 import { showLiveRun } from "../care/live-run.ts";
+import type { ShownUnits } from "../resources/service/shown-units.ts";
 import { forgetPlan } from "../state/forget-plan.ts";
 import type { JournalRecord } from "../state/records.ts";
 import { Confirmations } from "./confirmations.ts";
@@ -50,11 +51,14 @@ export class Engine {
   }
 
   /** Starts or queues the task, or attaches to it. `peer` names the connection that brought it. */
-  submit(request: RunTaskRequest, peer = ""): LiveTask {
+  submit(request: RunTaskRequest, peer = "", shown?: ShownUnits): LiveTask {
     const { id, epoch } = this.#admit(request.header);
     const known = this.#live.get(id);
     // One that is stopping ends first, and is then resumed from the journal.
-    const task = known && !known.stop.aborted ? known : this.#enqueue(id, request);
+    const task =
+      known && !known.stop.aborted
+        ? known
+        : this.#enqueue(id, new LiveTask(request, this.#live.size === 0 ? shown : undefined));
     task.epoch = epoch;
     this.#confirmations.noteConnection(id, peer);
     this.#stopStaleTasks();
@@ -97,8 +101,8 @@ export class Engine {
     }
   }
 
-  #enqueue(id: string, request: RunTaskRequest): LiveTask {
-    const task = new LiveTask(request);
+  #enqueue(id: string, task: LiveTask): LiveTask {
+    const { request } = task;
     this.#live.set(id, task);
     void this.#inTurn(async () => {
       this.#running = task;

@@ -1,5 +1,6 @@
 import type { MessageInitShape } from "@bufbuild/protobuf";
 import type { RunTaskRequest, RunTaskResponseSchema, TaskResult } from "../../shared/gen/kkctl/v1/agent_pb.ts";
+import type { ShownUnits } from "../resources/service/shown-units.ts";
 import type { ProgressInit, TaskControl } from "./task-scope.ts";
 
 type Event = MessageInitShape<typeof RunTaskResponseSchema>;
@@ -12,6 +13,7 @@ const KEPT_PROGRESS = 1000;
 /** A task that is queued or running, which any number of callers can follow. */
 export class LiveTask implements TaskControl {
   readonly request: RunTaskRequest;
+  readonly shownUnits?: ShownUnits;
   /** It rises when a newer leader attaches. */
   epoch: bigint;
   readonly #kill = new AbortController();
@@ -21,7 +23,8 @@ export class LiveTask implements TaskControl {
   #dropped = 0;
   #outcome?: Outcome;
 
-  constructor(request: RunTaskRequest) {
+  constructor(request: RunTaskRequest, shownUnits?: ShownUnits) {
+    this.shownUnits = shownUnits;
     this.request = request;
     this.epoch = request.header?.epoch ?? 0n;
   }

@@ -1,6 +1,6 @@
 import { createHash } from "node:crypto";
-import { createReadStream, existsSync, mkdirSync, readFileSync, realpathSync, type Stats } from "node:fs";
-import { chmod, open, readdir, readFile, rename, rm, symlink, unlink, writeFile } from "node:fs/promises";
+import { createReadStream, existsSync, mkdirSync, readdirSync, readFileSync, realpathSync, type Stats } from "node:fs";
+import { chmod, open, readFile, rename, rm, symlink, unlink, writeFile } from "node:fs/promises";
 import { dirname } from "node:path";
 import { Readable } from "node:stream";
 import { KkError } from "../../shared/errors.ts";
@@ -14,7 +14,7 @@ import { explainWrite, notAFile } from "./write-errors.ts";
 
 const VERSION_TIMEOUT_MS = 30_000;
 /** A file up to this size is read at once, which is cheaper than four trips through the thread pool. */
-const SMALL_BYTES = 64 * 1024;
+const SMALL_BYTES = 512 * 1024;
 
 /** This machine, or with `root`, a folder that stands for it and that no path or link can leave. */
 export function createHost(root?: string): Host {
@@ -85,7 +85,7 @@ class LocalHost implements Host {
 
   async list(folder: string): Promise<string[]> {
     const location = this.#locate(folder);
-    return ((statOf(location) && (await unlessMissing(readdir(location)))) ?? []).sort();
+    return statOf(location)?.isDirectory() ? ((await unlessMissing(namesIn(location))) ?? []) : [];
   }
 
   async write(path: string, body: FileBody, options: WriteOptions = {}): Promise<void> {
@@ -204,6 +204,10 @@ class LocalHost implements Host {
 function typeOf(found: Stats): FileInfo["type"] {
   if (found.isFile()) return "file";
   return found.isDirectory() ? "directory" : "other";
+}
+
+async function namesIn(location: string): Promise<string[]> {
+  return readdirSync(location).sort();
 }
 
 async function contentOf(location: string, found: Stats): Promise<Buffer> {

@@ -15,7 +15,7 @@ export interface Difference {
 export interface ReadContext {
   readonly host: Host;
   readonly signal: AbortSignal;
-  /** What `systemctl show` said of some units a moment ago. Never set in a task, which always looks for itself. */
+  /** What `systemctl show` said of some units a moment ago. A task has it only until it first acts, and never as proof. */
   readonly shownUnits?: ReadonlyMap<string, string>;
 }
 

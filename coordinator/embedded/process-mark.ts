@@ -1,4 +1,4 @@
-import { readFile } from "node:fs/promises";
+import { readFileSync } from "node:fs";
 import { setTimeout as sleep } from "node:timers/promises";
 
 /** Names one process for good: its id alone may go to another after it ends. */
@@ -37,9 +37,16 @@ async function startOf(pid: number): Promise<string | undefined> {
     const { stdout } = await execa("ps", ["-o", "state=,lstart=", "-p", String(pid)], { reject: false, env });
     return /^[^Z\s]\S*\s+(.+)$/.exec(stdout.trim())?.[1];
   }
-  const stat = await readFile(`/proc/${pid}/stat`, "utf8").catch(() => undefined);
+  const stat = fromProc(`${pid}/stat`);
   const [state, ...fields] = stat?.slice(stat.lastIndexOf(")") + 2).split(" ") ?? [];
   if (state === undefined || state === "Z") return undefined;
-  const boot = await readFile("/proc/sys/kernel/random/boot_id", "utf8").catch(() => "");
-  return `${boot.trim()}/${fields[18]}`;
+  return `${fromProc("sys/kernel/random/boot_id")?.trim() ?? ""}/${fields[18]}`;
+}
+
+function fromProc(name: string): string | undefined {
+  try {
+    return readFileSync(`/proc/${name}`, "utf8");
+  } catch {
+    return undefined;
+  }
 }

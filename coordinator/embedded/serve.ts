@@ -18,7 +18,7 @@ export interface EmbeddedOptions {
   readonly signal: AbortSignal;
 }
 
-const CHECK_EVERY_MS = 500;
+const CHECK_EVERY_MS = 1000;
 
 /** Serves until it is idle or told to stop. It returns at once if another process has the store. */
 export async function serveEmbedded(options: EmbeddedOptions): Promise<void> {

@@ -9,6 +9,7 @@ import { RunProgress } from "./run-progress.ts";
 const RECHECK_MS = 1_000;
 /** Keeps a run's picture between one wave and the next on a replica that only takes tasks. */
 const LINGER_MS = 15_000;
+const REMARKS_MS = 200;
 
 /** Follows one run's journal, and appends to it. Once a read has failed, every call fails. */
 export class RunFeed {
@@ -19,6 +20,7 @@ export class RunFeed {
   readonly #reader: Batcher<number, void>;
   readonly #waiting = new Set<() => void>();
   readonly #works = new Map<string, RunWork>();
+  readonly #remarks: RunEntry[] = [];
   readonly #stop: () => void;
   #sequence = 0;
   #failure: unknown;
@@ -47,7 +49,13 @@ export class RunFeed {
 
   /** Resolves when the entry is stored and `progress` shows it. */
   record(entry: RunEntry): Promise<void> {
+    this.#writeRemarks();
     return this.#writer.add(entry);
+  }
+
+  /** For what only people read. It waits a moment for company, as each write is synced, and may be lost. */
+  remark(entry: RunEntry): void {
+    if (this.#remarks.push(entry) === 1) setTimeout(() => this.#writeRemarks(), REMARKS_MS).unref();
   }
 
   /** Saves reading back what this replica has just stored. */
@@ -80,6 +88,10 @@ export class RunFeed {
 
   close(): void {
     this.#fail(new KkError({ code: "unreachable", message: "the coordinator is stopping", remedy: "Try again." }));
+  }
+
+  #writeRemarks(): void {
+    for (const entry of this.#remarks.splice(0)) this.#writer.add(entry).catch(() => {});
   }
 
   async #write(entries: RunEntry[]): Promise<void> {

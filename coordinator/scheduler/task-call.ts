@@ -175,7 +175,7 @@ class TaskCall {
       ? ({ case: "log", value: `[output after ${MOST_LOG_LINES} lines is not kept]` } as const)
       : progress.kind;
     const value = { task: this.#task.id, node: this.#task.node, progress: { ...progress, kind } };
-    this.#feed.record(runEntry({ case: "progress", value })).catch(() => {});
+    this.#feed.remark(runEntry({ case: "progress", value }));
   }
 
   async #failed(caught: unknown): Promise<TaskOutcome> {

@@ -1,8 +1,9 @@
+import { memoised } from "../../../shared/collections.ts";
 import { type HostsEntry, PLANNED_MARK, renderHostsToml } from "../../../shared/containerd/hosts-toml.ts";
 import { DEFAULT_FOLDER, HOSTS_FOLDER } from "../../../shared/containerd/names.ts";
 import type { Step } from "../../../shared/gen/kkctl/v1/step_pb.ts";
 import { ANY_REGISTRY, type Hop, plannedRoutes, urlOf } from "../../../shared/registry/model.ts";
-import type { Version } from "../../../shared/values/version.ts";
+import { formatVersion, type Version } from "../../../shared/values/version.ts";
 import type { Plan } from "../../plan/plan.ts";
 import { registryModel } from "../registry/index.ts";
 import { tlsFileSteps, tlsPaths } from "../registry/tls-files.ts";
@@ -12,8 +13,17 @@ export function folderOf(registry: string): string {
   return registry === ANY_REGISTRY ? DEFAULT_FOLDER : registry;
 }
 
+/** By plan and release: they are the same for most nodes. */
+const compiled = new WeakMap<Plan, Map<string, readonly Step[]>>();
+
 /** containerd reads these at each pull, so none of them restarts it. */
-export function hostsFileSteps(plan: Plan, release: Version): Step[] {
+export function hostsFileSteps(plan: Plan, release: Version): readonly Step[] {
+  const byRelease = compiled.get(plan) ?? new Map<string, readonly Step[]>();
+  compiled.set(plan, byRelease);
+  return memoised(byRelease, formatVersion(release), () => compile(plan, release));
+}
+
+function compile(plan: Plan, release: Version): Step[] {
   const model = registryModel(plan);
   const routes = [...plannedRoutes(model)].map(([registry, hops]) => {
     const thenUpstream = registry === ANY_REGISTRY && !model.offline;
