@@ -21,6 +21,8 @@ export interface Session {
   /** What the plan's paths are relative to. */
   readonly folder: string;
   readonly store: BlobStore;
+  /** Digests that this command has downloaded into the store, and so has checked itself. */
+  readonly arrived: Set<string>;
   readonly meter: Meter;
   /** Bounds how many blobs move at once. */
   readonly limit: LimitFunction;
@@ -48,6 +50,7 @@ export async function openSession(
     meter,
     signal,
     store: new BlobStore(blobFolder(kkctlHome())),
+    arrived: new Set(),
     limit: pLimit(parallel),
     proxy: await chooseProxy(plan, meter),
     stallMs: stallTimeout * 1000,

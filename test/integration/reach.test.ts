@@ -52,3 +52,14 @@ test("an enrolled agent is not absent for one connection that fails", async () =
   });
   expect((await admin.reach({ plan: planAt("busy", port) })).nodes).toMatchObject([{ state: AgentState.READY }]);
 });
+
+test("an agent that was just heard counts as there only while its connection is open", async () => {
+  const fleet = await site.fleet(admin, "heard", 2);
+  await admin.apply(fleet.plan("one"));
+  const [{ facts }] = await admin.nodes("heard");
+  const reach = async () => (await admin.reach({ plan: fleet.plan("two") })).nodes;
+  const ready = { state: AgentState.READY, arch: facts.host.arch };
+  expect(await reach()).toMatchObject([ready, ready]);
+  await fleet.nodes[1].stop();
+  await expect.poll(reach, { timeout: 20_000 }).toMatchObject([ready, { state: AgentState.ABSENT }]);
+});

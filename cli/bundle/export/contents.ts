@@ -58,6 +58,9 @@ export class Contents {
   readonly open = ({ digest }: Entry): Content =>
     this.#outsideCache.get(digest)?.open() ?? this.#session.store.read(digest);
 
+  readonly isChecked = ({ digest }: Entry): boolean =>
+    !this.#outsideCache.has(digest) && this.#session.arrived.has(digest);
+
   /** One failure does not end the rest, unless it is the local disk's. */
   async attempt<Result>(work: () => Promise<Result>): Promise<Result | undefined> {
     try {

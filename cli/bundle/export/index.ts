@@ -71,7 +71,13 @@ export async function exportBundle(path: string, flags: ExportFlags): Promise<vo
   const total = manifest.entries.reduce((sum, { size, inBase }) => sum + (inBase ? 0 : size), 0);
   const discard = ({ digest }: { readonly digest: string }): Promise<void> => session.store.remove(digest);
   const id = await session.meter.track(`writing ${flags.out}`, total, (onBytes) =>
-    writeBundle(flags.out, manifest, { open: contents.open, discard, signingKey, onBytes }),
+    writeBundle(flags.out, manifest, {
+      open: contents.open,
+      isChecked: contents.isChecked,
+      discard,
+      signingKey,
+      onBytes,
+    }),
   );
   const head = { file: flags.out, id, manifest, signed: signingKey !== undefined };
   report(flags, {

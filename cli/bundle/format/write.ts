@@ -10,6 +10,8 @@ import { signManifest } from "./signature.ts";
 
 export interface WriteOptions {
   readonly open: (entry: Entry) => Content;
+  /** Whether this command has hashed what `open` gives. */
+  readonly isChecked?: (entry: Entry) => boolean;
   /** Called if an entry's content turns out not to have its digest, before the write fails. */
   readonly discard: (entry: Entry) => Promise<void>;
   readonly signingKey?: KeyObject;
@@ -28,7 +30,10 @@ export async function writeBundle(file: string, manifest: Manifest, options: Wri
     ...(options.signingKey ? [small(SIGNATURE_PATH, signManifest(bytes, options.signingKey))] : []),
     ...manifest.entries
       .filter(({ inBase }) => !inBase)
-      .map((entry) => ({ ...entry, open: (): Content => checked(entry, options) })),
+      .map((entry) => ({
+        ...entry,
+        open: (): Content => (options.isChecked?.(entry) ? options.open(entry) : checked(entry, options)),
+      })),
   ];
 
   const partial = `${file}.partial`;

@@ -111,7 +111,7 @@ export class Puller {
 
   /** Images share blobs. One that another image is fetching is waited for, and fetched here only if that fails. */
   async #fetch(repository: Repository, kind: string, { digest, size }: Measured): Promise<void> {
-    const { store, limit, meter, retries, signal } = this.#session;
+    const { store, arrived, limit, meter, retries, signal } = this.#session;
     const label = `${repository.name} ${digest.slice(7, 19)}`;
     const get = (headers: Readonly<Record<string, string>>): ReturnType<Repository["send"]> =>
       repository.send(`${kind}/${digest}`, { headers });
@@ -122,6 +122,7 @@ export class Puller {
         const total = size === MOST_MANIFEST_BYTES ? 0 : size;
         return meter.track(label, total, (onBytes) => download(store, digest, get, { ...retries, size, onBytes }));
       });
+      arrived.add(digest);
     };
     const turn = (this.#fetching.get(digest) ?? Promise.resolve()).then(fetchUnlessCached, fetchUnlessCached);
     this.#fetching.set(digest, turn);
