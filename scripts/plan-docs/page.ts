@@ -69,8 +69,8 @@ What it misses, and a range, is found by parsing, so that refusal takes as long 
 | 10,000 nodes (0.9 MB) | 3.1 s | 212 MB |
 | 14 MB of tokens, refused | 1.5 s | 141 MB |
 | A small file past the limit on nesting, aliases or ranges, refused | 0.5 s | 75 MB |
-| 25,000 nodes and then too much nesting or too many aliases, refused | 1.1 s | 93 MB |
-| 10,000 hosts of KubeKey and then too large a range, refused | 2.3 s | 202 MB |
+| 25,000 nodes and then too much nesting or too many aliases, refused | 1.8 s | 93 MB |
+| 10,000 hosts of KubeKey and then too large a range, refused | 3.3 s | 199 MB |
 
 Each is one run's \`getrusage\`, with Node.js 20.20 on a busy two-core x86-64 machine. A node has a role and two labels.
 
