@@ -1,6 +1,6 @@
 import { spawnSync } from "node:child_process";
-import { chmod, readdir, rm, writeFile } from "node:fs/promises";
-import { type BuildOptions, build } from "esbuild";
+import { chmod, readdir, readFile, rm, writeFile } from "node:fs/promises";
+import { type BuildOptions, build, type Plugin } from "esbuild";
 import { bundledLicences } from "./bundled-licences.ts";
 
 // The daemons are one file each, so that a host needs only that file and a runtime.
@@ -19,7 +19,17 @@ const scriptNames = [
   'const kkUrl = require("node:url").pathToFileURL(__filename).href;',
 ].join(" ");
 
+// yaml reads these variables for every token, which is slow, and with one set it would print a plan's secrets.
+const withoutYamlTracing: Plugin = {
+  name: "without-yaml-tracing",
+  setup: ({ onLoad }): void =>
+    onLoad({ filter: /yaml[\\/]dist[\\/].*(parser|composer)\.js$/ }, async ({ path }) => ({
+      contents: (await readFile(path, "utf8")).replace(/\w+\.env\.LOG_(TOKENS|STREAM)/g, "false"),
+    })),
+};
+
 const forNode = {
+  plugins: [withoutYamlTracing],
   bundle: true,
   platform: "node",
   target: "node20.19",

@@ -12,10 +12,16 @@ import { changeOf } from "./task-scope.ts";
 
 const STEPS_AT_ONCE = 8;
 
+interface Request {
+  readonly steps: readonly Step[];
+  readonly secrets: readonly string[];
+  readonly summariesOnly?: boolean;
+}
+
 /** What the steps would change. Resources get no way to write here. */
 export async function inspect(
   ledger: Ledger,
-  { steps, secrets }: { readonly steps: readonly Step[]; readonly secrets: readonly string[] },
+  { steps, secrets, summariesOnly = false }: Request,
   context: ReadContext,
 ): Promise<InspectResponse> {
   const redact = createRedactor([...secrets, ...ledger.secrets()]);
@@ -23,7 +29,7 @@ export async function inspect(
   const findings = await pLimit(STEPS_AT_ONCE).map(steps, async (step) => {
     try {
       context.signal.throwIfAborted();
-      const difference = await differenceOf(ledger, step, context, resources);
+      const difference = await differenceOf(ledger, step, context, { resources, summariesOnly });
       const change = difference ? changeOf(step, difference, redact) : unfinished(ledger, step);
       return { changes: change ? [change] : [], problems: [] };
     } catch (caught) {
@@ -45,7 +51,7 @@ async function differenceOf(
   ledger: Ledger,
   step: Step,
   context: ReadContext,
-  resources: Step[],
+  { resources, summariesOnly }: { readonly resources: Step[]; readonly summariesOnly: boolean },
 ): Promise<Difference | undefined> {
   const entry = ledger.get(step.id);
   const { kind } = step;
@@ -59,7 +65,8 @@ async function differenceOf(
   resources.push(step);
   const observing = { ...context, owned: ownedBy(entry, step) };
   const difference = handler.compare(kind.value, await handler.observe(kind.value, observing));
-  return difference && handler.diff ? { ...difference, diff: await handler.diff(kind.value, observing) } : difference;
+  if (!difference || !handler.diff || summariesOnly) return difference;
+  return { ...difference, diff: await handler.diff(kind.value, observing) };
 }
 
 /** What a task that failed or was cut off still owes for a step that looks right. */

@@ -34,7 +34,7 @@ export async function prepareApply(
   problems.push(...fleet.problems, ...absenceProblems(fleet, options));
   if (hasFailure(fleet.problems) || (fleet.inScope.length === 0 && hasFailure(problems))) return notStarted(problems);
 
-  const assessment = await assess({ plan: fleet.plan, input, options }, fleet, context);
+  const assessment = await assess({ plan: fleet.plan, input, options, summariesOnly: true }, fleet, context);
   const { works, sponsor, resolved, secrets } = assessment;
   const targets = works.map(({ target }) => target);
   fleet.advanceClocks();

@@ -29,7 +29,12 @@ export interface Assessment extends Resolution {
 }
 
 export async function assess(
-  { plan, input, options }: { plan: Plan; input: PlanInput; options: ApplyOptions },
+  {
+    plan,
+    input,
+    options,
+    summariesOnly,
+  }: { plan: Plan; input: PlanInput; options: ApplyOptions; summariesOnly?: boolean },
   fleet: Fleet,
   context: OperationContext,
 ): Promise<Assessment> {
@@ -41,7 +46,11 @@ export async function assess(
     fleet.inScope.map(async (surveyed) => {
       const target = { ...surveyed, resolved };
       const program = compileNode(target, options.purge);
-      return { target, program, ...(await inspect(target, { steps: stepsOf(program), secrets }, context)) };
+      return {
+        target,
+        program,
+        ...(await inspect(target, { steps: stepsOf(program), secrets, summariesOnly }, context)),
+      };
     }),
   );
   const problems = [...lacking, ...inspected.flatMap((work) => work.problems)];

@@ -16,7 +16,7 @@ export interface Inspection {
 /** What these steps would change on a node. A failure is among the problems, not thrown. */
 export async function inspect(
   { plan, node }: Surveyed,
-  request: { steps: Step[]; secrets: string[] },
+  request: { steps: Step[]; secrets: string[]; summariesOnly?: boolean },
   context: OperationContext,
 ): Promise<Inspection> {
   try {

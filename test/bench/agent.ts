@@ -7,8 +7,8 @@ import { bareNodeMemory, cpuSecondsOf, memoryOf, repeated, say, seconds } from "
 
 const APPLIES = 1000;
 const SETTLE_MS = 10_000;
-/** Half of the time between a standing coordinator's checks, so the one check in it counts double. */
-const IDLE_MS = 15_000;
+/** A standing coordinator's time between checks. */
+const CHECK_EVERY_MS = 30_000;
 
 export async function* agentRow() {
   say(`watching an agent before and after ${APPLIES} applies`);
@@ -40,7 +40,9 @@ export async function* agentRow() {
     };
 
     const before = cpuSecondsOf(agent.pid);
-    const elapsed = await seconds(() => Promise.all([client.getNodeState({}), sleep(IDLE_MS)]));
+    const elapsed = await seconds(() =>
+      repeated(2, () => Promise.all([client.getNodeState({}), sleep(CHECK_EVERY_MS)])),
+    );
     const samples = [(100 * (cpuSecondsOf(agent.pid) - before)) / elapsed];
     yield { work: "Its processor time when idle", unit: "% of a core", samples, target: { under: 0.5 } };
   } finally {

@@ -24,3 +24,9 @@ it("starts kkctl with bytecode that is cut short, and with none", async () => {
   rmSync(bytecode);
   expect(await version()).toBe(PRODUCT_VERSION);
 });
+
+it("prints nothing of a plan when the YAML library's tracing variables are set", async () => {
+  const args = [packageFile("dist/kkctl.mjs"), "validate", packageFile("examples/confined-hosts.yaml")];
+  const validate = async (env) => (await execa(process.execPath, args, { env })).stdout;
+  expect(await validate({ LOG_TOKENS: "1", LOG_STREAM: "1" })).toBe(await validate({}));
+});
