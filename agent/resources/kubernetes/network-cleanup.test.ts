@@ -21,3 +21,38 @@ COMMIT
 COMMIT
 `);
 });
+
+const HOST_PORTS = `:CNI-HOSTPORT-DNAT - [0:0]
+:CNI-HOSTPORT-SETMARK - [0:0]
+-A PREROUTING -m addrtype --dst-type LOCAL -j CNI-HOSTPORT-DNAT
+`;
+const portOf = (network, chain) =>
+  `CNI-HOSTPORT-DNAT -p tcp -m comment --comment "dnat name: \\"${network}\\" id: \\"1\\"" -m multiport --dports 80 -j ${chain}`;
+const published = (network, chain) => `:${chain} - [0:0]
+-A ${portOf(network, chain)}
+-A ${chain} -s 127.0.0.1/32 -j CNI-HOSTPORT-SETMARK
+`;
+
+it.each(["podman", "bridge"])("leaves the CNI chains of another runtime's network, %s", (network) => {
+  const saved = `*filter
+:CNI-FORWARD - [0:0]
+-A FORWARD -j CNI-FORWARD
+COMMIT
+*nat
+${HOST_PORTS}${published("cbr0", "CNI-DN-a")}${published(network, "CNI-DN-b")}:CNI-b - [0:0]
+-A POSTROUTING -s 10.88.0.2/32 -m comment --comment "name: \\"${network}\\" id: \\"1\\"" -j CNI-b
+COMMIT
+`;
+  expect(chainRemoval(saved)).toBe(`*nat
+:CNI-DN-a - [0:0]
+-D ${portOf("cbr0", "CNI-DN-a")}
+-X CNI-DN-a
+COMMIT
+`);
+});
+
+it("deletes the chains that all host ports share once no other network has one", () => {
+  const removal = chainRemoval(`*nat\n${HOST_PORTS}${published("kkctl", "CNI-DN-a")}COMMIT\n`);
+  expect(removal.match(/(?<=^-X ).*/gm)).toEqual(["CNI-HOSTPORT-DNAT", "CNI-HOSTPORT-SETMARK", "CNI-DN-a"]);
+  expect(removal).toContain("-D PREROUTING");
+});

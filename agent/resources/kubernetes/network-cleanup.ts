@@ -1,6 +1,9 @@
 import type { ReadContext } from "../resource.ts";
+import { CLUSTER_NETWORKS } from "./cni-networks.ts";
 
-const CLUSTER_CHAIN = /^(KUBE|CNI|KKCTL|FLANNEL|CILIUM|OVN)[-_]|^cali-/;
+const CLUSTER_CHAIN = /^(KUBE|KKCTL|FLANNEL|CILIUM|OVN)[-_]|^cali-/;
+/** A CNI plugin names the network in the comment of its jump to a container's chain. */
+const CONTAINER_JUMP = /^-A .*name: \\"([^"\\]+)\\" id: .*-j (CNI-\S+)$/gm;
 const LINKS = [
   ...["cni0", "kube-ipvs0", "flannel.1", "flannel-v6.1", "vxlan.calico", "vxlan-v6.calico"],
   ...["cilium_host", "cilium_vxlan", "flannel-wg", "flannel-wg-v6"],
@@ -12,17 +15,29 @@ const TOOLS = ["iptables", "ip6tables"].flatMap((tool) => [tool, `${tool}-nft`, 
 export function chainRemoval(saved: string): string {
   return [...saved.matchAll(/^\*(\w+)\n([\s\S]*?)^COMMIT$/gm)]
     .map(([, table, body = ""]) => {
-      const chains = [...body.matchAll(/^:(\S+)/gm)]
-        .map(([, chain = ""]) => chain)
-        .filter((chain) => CLUSTER_CHAIN.test(chain));
-      if (chains.length === 0) return "";
+      const chains = clusterChains(body);
+      if (chains.size === 0) return "";
       const jumps = [...body.matchAll(/^-A ((\S+) .*-[jg] (\S+).*)$/gm)]
-        .filter(([, , from = "", to = ""]) => !CLUSTER_CHAIN.test(from) && CLUSTER_CHAIN.test(to))
+        .filter(([, , from = "", to = ""]) => !chains.has(from) && chains.has(to))
         .map(([, rule]) => `-D ${rule}`);
-      const lines = [...chains.map((chain) => `:${chain} - [0:0]`), ...jumps, ...chains.map((chain) => `-X ${chain}`)];
+      const names = [...chains];
+      const lines = [...names.map((chain) => `:${chain} - [0:0]`), ...jumps, ...names.map((chain) => `-X ${chain}`)];
       return `*${table}\n${lines.join("\n")}\nCOMMIT\n`;
     })
     .join("");
+}
+
+function clusterChains(table: string): Set<string> {
+  const all = [...table.matchAll(/^:(\S+)/gm)].map(([, chain = ""]) => chain);
+  const ofPods = new Set(
+    [...table.matchAll(CONTAINER_JUMP)].flatMap(([, network = "", chain = ""]) =>
+      CLUSTER_NETWORKS.includes(network) ? [chain] : [],
+    ),
+  );
+  // Every network's host ports go through these, and the plugin makes them again when it needs them.
+  const isShared = (chain: string): boolean => chain.startsWith("CNI-HOSTPORT-");
+  const alone = all.every((chain) => !chain.startsWith("CNI-") || isShared(chain) || ofPods.has(chain));
+  return new Set(all.filter((chain) => CLUSTER_CHAIN.test(chain) || ofPods.has(chain) || (alone && isShared(chain))));
 }
 
 export async function removeClusterNetwork({ host, signal }: ReadContext): Promise<void> {

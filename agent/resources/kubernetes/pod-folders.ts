@@ -1,11 +1,13 @@
 import { KkError } from "../../../shared/errors.ts";
 import { parseMountPoints } from "../../host/mounts.ts";
 import type { ActContext } from "../resource.ts";
+import { CNI_STATE, clusterCniState } from "./cni-networks.ts";
 
 /** A link stays: it is the administrator's, and what it leads to may hold other things. */
 export async function removePodFolders(folders: readonly string[], context: ActContext): Promise<void> {
   const { host } = context;
-  for (const folder of folders) {
+  const cniState = await clusterCniState(host);
+  for (const folder of folders.flatMap((path) => (path === CNI_STATE ? cniState : path))) {
     if ((await host.readLink(folder)) !== undefined) continue;
     // The kernel lists mounts by their real paths.
     await unmountBelow(await host.realPath(folder), context);

@@ -71,3 +71,11 @@ it("does not take the data from under pods that it cannot stop, as containerd is
   expect(context.ran).toContain("systemctl start containerd.service");
   expect(await context.host.stat(data)).toBeDefined();
 });
+
+it.each(DISTRIBUTIONS)("%s: leaves the address leases of another runtime", async (distribution, version) => {
+  const ours = "/var/lib/cni/networks/kkctl/10.244.0.2";
+  const [alone, shared] = [worker([ours]), worker([ours, "/var/lib/cni/networks/podman/10.88.0.2"])];
+  for (const context of [alone, shared]) await reset(context, { distribution, version });
+  expect(await alone.host.stat("/var/lib/cni")).toBeUndefined();
+  expect(await shared.host.list("/var/lib/cni/networks")).toEqual(["podman"]);
+});
