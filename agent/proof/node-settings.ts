@@ -2,7 +2,7 @@ import { posix } from "node:path";
 import { create } from "@bufbuild/protobuf";
 import { type HostsEntry, PLANNED_MARK } from "../../shared/containerd/hosts-toml.ts";
 import { inlineRoutes } from "../../shared/containerd/inline-mirrors.ts";
-import { HOSTS_FOLDER, PROXY_DROP_IN } from "../../shared/containerd/names.ts";
+import { ASSUMED_RELEASE, HOSTS_FOLDER, PROXY_DROP_IN } from "../../shared/containerd/names.ts";
 import { criPath } from "../../shared/containerd/settings.ts";
 import { stringAt, stringsAt, type Table, tableAt, valueAt } from "../../shared/containerd/tables.ts";
 import { parseToml } from "../../shared/containerd/toml.ts";
@@ -10,8 +10,9 @@ import { modernised } from "../../shared/containerd/versions.ts";
 import { type RegistryEndpoint, RegistryEndpointSchema } from "../../shared/gen/kkctl/v1/registry_pb.ts";
 import { type ProxySettings, proxyFromEnvironment } from "../../shared/http/proxy.ts";
 import { hasLogin } from "../../shared/registry/model.ts";
-import { parseVersion } from "../../shared/values/version.ts";
+import { atLeast, parseVersion, type Version } from "../../shared/values/version.ts";
 import { hostsFoldersOf, portlessName } from "../resources/containerd/carry-over.ts";
+import { installedContainerd } from "../resources/containerd/facts.ts";
 import { readUnit } from "../resources/containerd/unit.ts";
 import type { ReadContext } from "../resources/resource.ts";
 import type { Files } from "./planned-files.ts";
@@ -20,6 +21,8 @@ import type { Files } from "./planned-files.ts";
 export interface NodeSettings {
   readonly config: Table;
   readonly configPath: string;
+  /** That of the containerd which will do the pull. */
+  readonly release: Version;
   readonly proxy?: ProxySettings;
 }
 
@@ -31,14 +34,21 @@ export interface NodeRoute {
 /** The file is only read here, so no version of it is too new. */
 const ANY_RELEASE = parseVersion("99.0.0");
 
-export async function readNodeSettings({ host, shownUnits }: ReadContext): Promise<NodeSettings> {
-  const { configPath, pid } = await readUnit(host, shownUnits);
+/** For a runtime that takes nothing from the node's own containerd. */
+export const NO_SETTINGS: NodeSettings = { config: {}, configPath: "", release: ANY_RELEASE };
+
+/** An empty `version` means that of the containerd which is installed. */
+export async function readNodeSettings({ host, shownUnits }: ReadContext, version: string): Promise<NodeSettings> {
+  const unit = await readUnit(host, shownUnits);
+  const { configPath, pid } = unit;
+  const installed = version || host.confined ? undefined : await installedContainerd(host, unit);
+  const release = parseVersion(version || installed?.version || ASSUMED_RELEASE);
   const config = modernised(parseToml((await host.readText(configPath)) ?? "", configPath), ANY_RELEASE);
   // A proxy that an earlier plan set leaves with it.
-  if (!pid || (await host.stat(PROXY_DROP_IN))) return { config, configPath };
+  if (!pid || (await host.stat(PROXY_DROP_IN))) return { config, configPath, release };
   const variables = ((await host.readText(`/proc/${pid}/environ`)) ?? "").split("\0");
   const env = Object.fromEntries(variables.map((pair) => [pair.split("=", 1)[0], pair.slice(pair.indexOf("=") + 1)]));
-  return { config, configPath, proxy: proxyFromEnvironment(env) };
+  return { config, configPath, release, proxy: proxyFromEnvironment(env) };
 }
 
 /** The endpoint with the node's own login for that host, if the plan gives none. */
@@ -58,7 +68,7 @@ export function withNodeLogin(endpoint: RegistryEndpoint, { config }: NodeSettin
 /** The node's own route for a folder's name. `upstream` is where a route that names no server ends. */
 export async function nodeRoute(
   host: Files,
-  { config, configPath }: NodeSettings,
+  { config, configPath, release }: NodeSettings,
   name: string,
   upstream: string,
 ): Promise<NodeRoute | undefined> {
@@ -71,12 +81,16 @@ export async function nodeRoute(
       const file = `${folder}/hosts.toml`;
       const text = await host.readText(file);
       if (text?.startsWith(PLANNED_MARK)) continue;
-      if (text !== undefined) return found(file, entriesOf(parseToml(text, file), folder, upstream));
+      const table = text ? parseToml(text, file) : undefined;
+      // containerd passes over an empty file, and before 1.7.32 one with no `host` table. The folder still counts.
+      if (table && ("host" in table || atLeast(release, 1, 7, 32)))
+        return found(file, entriesOf(table, folder, upstream));
       const files = (await host.list(folder)).map((entry) => `${folder}/${entry}`);
       const [ca, clientCert, clientKey] = [".crt", ".cert", ".key"].map((end) =>
         files.find((one) => one.endsWith(end)),
       );
-      if (ca || clientCert) return found(folder, [{ url: upstream, mirror: false, ca, clientCert, clientKey }]);
+      if (ca || clientCert || text !== undefined)
+        return found(folder, [{ url: upstream, mirror: false, ca, clientCert, clientKey }]);
     }
   }
   const inline = inlineRoutes(config).get(name);

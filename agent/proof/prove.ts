@@ -17,7 +17,14 @@ import { type ImageRef, parseImageRef } from "../../shared/registry/reference.ts
 import { formatHostPort } from "../../shared/values/host.ts";
 import { presentImages } from "../cri/client.ts";
 import type { ReadContext } from "../resources/resource.ts";
-import { type NodeRoute, type NodeSettings, nodeRoute, readNodeSettings, withNodeLogin } from "./node-settings.ts";
+import {
+  NO_SETTINGS,
+  type NodeRoute,
+  type NodeSettings,
+  nodeRoute,
+  readNodeSettings,
+  withNodeLogin,
+} from "./node-settings.ts";
 import { type Files, withPlannedFiles } from "./planned-files.ts";
 import { Prober } from "./prober.ts";
 
@@ -33,7 +40,7 @@ export async function probeRegistries(request: ProbeRegistriesRequest, context: 
   const isSettled = ({ image, unlessPresent }: Probe): boolean => unlessPresent && present.includes(image);
   if (request.probes.every(isSettled)) return request.probes.map(() => create(ProbeResultSchema, { present: true }));
 
-  const settings: NodeSettings = socket ? { config: {}, configPath: "" } : await readNodeSettings(context);
+  const settings = socket ? NO_SETTINGS : await readNodeSettings(context, request.containerdVersion);
   const files = withPlannedFiles(host, request.plannedFiles);
   const planned = request.network ? networkOptions(request.network) : {};
   const done = new AbortController();

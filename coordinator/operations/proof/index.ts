@@ -2,11 +2,16 @@ import { isIPv6 } from "node:net";
 import { create } from "@bufbuild/protobuf";
 import { KkError, problem, problemsOn } from "../../../shared/errors.ts";
 import type { Problem } from "../../../shared/gen/kkctl/v1/common_pb.ts";
-import { type Probe, type ProbeResult, ProbeSchema } from "../../../shared/gen/kkctl/v1/proof_pb.ts";
+import {
+  type Probe,
+  type ProbeRegistriesRequest,
+  type ProbeResult,
+  ProbeSchema,
+} from "../../../shared/gen/kkctl/v1/proof_pb.ts";
 import { createRedactor, redactProblem } from "../../../shared/redact.ts";
 import { routeOf } from "../../../shared/registry/model.ts";
 import type { ImageRef } from "../../../shared/registry/reference.ts";
-import { atLeast } from "../../../shared/values/version.ts";
+import { atLeast, bareVersion } from "../../../shared/values/version.ts";
 import { importStep } from "../../compile/bundle/index.ts";
 import { containerdRelease, pullsImages } from "../../compile/containerd/index.ts";
 import { imagesOn, type PlannedImage } from "../../compile/images/index.ts";
@@ -21,6 +26,9 @@ import { type Finding, findingsOf, problemsOf } from "./verdict.ts";
 /** The agent's own limits end a probe much sooner. */
 const CALL_TIMEOUT_MS = 120_000;
 const RUNTIME_STEP = /^(containerd|service:k3s(-agent)?\.service)$/;
+
+/** What the node will have by the time of the pull. */
+type AfterRun = Pick<ProbeRegistriesRequest, "plannedFiles" | "containerdVersion">;
 
 /** Has each node ask, over its own network, for every image that it will need. It changes nothing. */
 export async function proveRegistries(targets: readonly Target[], context: OperationContext): Promise<Problem[]> {
@@ -51,7 +59,7 @@ export async function proveRegistries(targets: readonly Target[], context: Opera
         const results = await ask(
           node,
           questions.map(({ probe }) => probe),
-          routingFiles(target),
+          { plannedFiles: routingFiles(target), containerdVersion: bareVersion(containerdRelease(target)) },
         );
         findings[index] = questions.flatMap((question, at) =>
           results[at] ? findingsOf(node.name, routes, question, results[at]) : [],
@@ -123,16 +131,16 @@ function unreadableNames(target: Target, images: readonly PlannedImage[]): Probl
 function asker(
   fleet: Pick<Target, "plan"> & Partial<Pick<Target, "resolved">>,
   context: OperationContext,
-): (node: PlanNode, probes: Probe[], plannedFiles?: Record<string, string>) => Promise<ProbeResult[]> {
+): (node: PlanNode, probes: Probe[], afterRun?: AfterRun) => Promise<ProbeResult[]> {
   const { stored, signal } = context;
   const network = registryNetwork(fleet);
   const kept = new Routes(fleet.plan).logins();
   const earlier = [stored?.plan, stored?.settled].flatMap((plan) => (plan ? new Routes(plan).logins() : []));
   const droppedLogins = earlier.filter((authority) => !kept.includes(authority));
-  return async (node, probes, plannedFiles) => {
+  return async (node, probes, afterRun) => {
     if (probes.length === 0) return [];
     const agent = await context.agent(fleet.plan, node);
-    const request = { probes, network, droppedLogins, plannedFiles, socket: criSocketOf(fleet.plan.spec) };
+    const request = { probes, network, droppedLogins, ...afterRun, socket: criSocketOf(fleet.plan.spec) };
     return (await agent.probeRegistries(request, { signal, timeoutMs: CALL_TIMEOUT_MS })).results;
   };
 }
