@@ -113,6 +113,28 @@ test("a rollback puts the targets and the head back, and one that fails is not c
   }
 });
 
+test.each([
+  ["health", ["etcd:quorum", "revert"]],
+  ["etcd:quorum", ["revert"]],
+])("after a failure at %s, a rollback checks the quorum before each member that it may restart", (step, onFailed) => {
+  const steps = [{ id: "etcd:quorum", kind: { case: "quorumCheck", value: {} } }];
+  const tasks = [change("a", 0), change("b", 1, { steps }), change("c", 2, { steps })];
+  const { progress, start, end, enter, drive } = running({ tasks, rollBack: true });
+  for (const id of ["a", "b"]) {
+    start(id);
+    end(id);
+  }
+  start("c");
+  progress.apply(runEntry({ case: "outcome", value: { task: "c", state: TaskState.FAILED, failure: { step } } }));
+  enter(nextState(progress));
+  drive();
+  expect(progress.backward.started.map(({ node, steps }) => [node, steps.map(({ id }) => id)])).toEqual([
+    ["c", onFailed],
+    ["b", ["etcd:quorum", "revert"]],
+    ["a", ["revert"]],
+  ]);
+});
+
 test("the failure of a task that cannot be reverted halts the run", () => {
   const tasks = [change("a", 0), change("b", 1, { revertible: false })];
   expect(running({ tasks, rollBack: true }).drive("b")).toBe(RunState.FAILED);

@@ -89,7 +89,7 @@ export class RunProgress {
     }
     if (run.state === RunState.ROLLING_BACK && !this.backward) {
       const lastWave = (this.work?.graph?.tasks ?? []).reduce((last, { wave }) => Math.max(last, wave), 0);
-      this.backward = this.#plan(revertTasks(run.id, this.forward.started, lastWave + 1));
+      this.backward = this.#plan(revertTasks(run.id, this.forward.started, lastWave + 1, this.tasks));
     }
   }
 
