@@ -146,6 +146,7 @@ class TaskCall {
       if (result) return result;
       throw pool.fail(this.#endpoint, "it ended the call with no result");
     } catch (caught) {
+      if (result) return result;
       throw call.signal.aborted ? pool.fail(this.#endpoint, `it was silent for ${SILENCE_MS / 1000} s`) : caught;
     } finally {
       clearTimeout(watchdog);
