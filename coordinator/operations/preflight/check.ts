@@ -2,7 +2,8 @@ import { create } from "@bufbuild/protobuf";
 import type { preflightCodes } from "../../../shared/error-codes.ts";
 import type { ProblemInit } from "../../../shared/errors.ts";
 import { type HostFacts, HostFactsSchema } from "../../../shared/gen/kkctl/v1/facts_pb.ts";
-import { etcdPlacement } from "../../compile/etcd/placement.ts";
+import { runsEtcd, runsEtcdApart } from "../../compile/etcd/placement.ts";
+import { isEtcdMember } from "../../compile/graph/etcd.ts";
 import { apiServerPort, balancerOf } from "../../compile/kubernetes/endpoint.ts";
 import { addressOf, hasJoined, inCluster, isControlPlane, type Target } from "../../compile/target.ts";
 import type { Plan } from "../../plan/plan.ts";
@@ -11,49 +12,58 @@ import type { KubernetesSpec } from "../../plan/schema/kubernetes.ts";
 /** A problem that `preflight.ignore` can name. */
 export type Finding = ProblemInit & { readonly code: keyof typeof preflightCodes };
 
-/** A node that runs a kubelet, or is about to. */
+/** A node that runs a kubelet or etcd, or is about to. */
 export interface Member {
   readonly target: Target;
   readonly name: string;
   readonly address: string;
   readonly controlPlane: boolean;
+  readonly kubelet: boolean;
   readonly joined: boolean;
+  /** Absent where kkctl runs no etcd. Under systemd, a member joins before its node does. */
+  readonly etcd?: "joining" | "joined";
   readonly host: HostFacts;
 }
 
 export interface Cluster {
   readonly plan: Plan;
   readonly kubernetes: KubernetesSpec;
+  /** Those with a kubelet. */
   readonly members: readonly Member[];
+  /** Those, and the nodes that run only etcd. */
+  readonly peers: readonly Member[];
   readonly apiPort: number;
   /** Each worker has an HAProxy on the API server's port. */
   readonly localBalancer: boolean;
-  readonly stackedEtcd: boolean;
 }
 
 /** Undefined where there is no cluster to check. */
 export function clusterOf(targets: readonly Target[]): Cluster | undefined {
   const plan = targets[0]?.plan;
   if (!plan?.spec.kubernetes) return undefined;
-  const members = targets.filter(({ node }) => inCluster(plan, node)).map(memberOf);
+  const peers = targets.filter(({ node }) => inCluster(plan, node) || runsEtcd(plan, node)).map(memberOf);
   return {
     plan,
     kubernetes: plan.spec.kubernetes,
-    members,
+    members: peers.filter(({ kubelet }) => kubelet),
+    peers,
     apiPort: apiServerPort(plan),
     localBalancer: balancerOf(plan) === "haproxy",
-    stackedEtcd: etcdPlacement(plan) === "stacked",
   };
 }
 
 function memberOf(target: Target): Member {
-  const { node, facts } = target;
+  const { plan, node, facts } = target;
+  const kubelet = inCluster(plan, node);
+  const inEtcd = runsEtcdApart(plan, node) ? isEtcdMember(target) : hasJoined(target);
   return {
     target,
     name: node.name,
     address: addressOf(target, node),
     controlPlane: isControlPlane(node),
-    joined: hasJoined(target),
+    kubelet,
+    joined: kubelet ? hasJoined(target) : inEtcd,
+    etcd: runsEtcd(plan, node) ? (inEtcd ? "joined" : "joining") : undefined,
     host: facts.host ?? create(HostFactsSchema),
   };
 }

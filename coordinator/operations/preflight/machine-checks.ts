@@ -45,10 +45,10 @@ export function processors({ kubernetes, members }: Cluster): Finding[] {
 
 export function disk({ plan, members }: Cluster): Finding[] {
   const folders = dataFolders(plan);
-  return members.flatMap(({ name, controlPlane, joined, host }) =>
+  return members.flatMap(({ name, etcd, joined, host }) =>
     (["containerd", "kubelet", "etcd"] as const).flatMap((user): Finding[] => {
       const free = host.freeBytes[folders[user] ?? ""];
-      if (free === undefined || free / MIB >= FREE_MIB[user] || (user === "etcd" && !controlPlane)) return [];
+      if (free === undefined || free / MIB >= FREE_MIB[user] || (user === "etcd" && !etcd)) return [];
       const field = user === "containerd" ? user : `kubernetes.${user}`;
       return [
         {

@@ -22,7 +22,7 @@ type Blocked = Route & { readonly error: string };
 
 /** Opens the ports on the nodes that are about to join, and has the nodes connect as the cluster will. */
 export async function checkPorts(cluster: Cluster, context: Access): Promise<Problem[]> {
-  const joining = cluster.members.filter(({ joined }) => !joined);
+  const joining = cluster.peers.filter((member) => boundPorts(cluster, member).length > 0);
   if (joining.length === 0) return [];
   context.note("checking ports between nodes");
   const options = { signal: context.signal, timeoutMs: CALL_TIMEOUT_MS };
@@ -79,7 +79,7 @@ export async function checkPorts(cluster: Cluster, context: Access): Promise<Pro
 function takenProblems({ name, target }: Member, taken: Record<number, string>): Problem[] {
   // What an init or join of ours left half done is cleared by the next attempt.
   const ourAttempt = target.facts.owned.some((id) =>
-    /^file:\/etc\/systemd\/system\/(kubelet|k3s|k3s-agent)\.service$/.test(id),
+    /^file:\/etc\/systemd\/system\/(kubelet|kkctl-etcd|k3s|k3s-agent)\.service$/.test(id),
   );
   return Object.entries(taken)
     .filter(([, holder]) => !(ourAttempt && KUBERNETES_PROCESS.test(holder)))

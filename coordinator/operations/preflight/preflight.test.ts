@@ -32,13 +32,13 @@ function fleet(nodes, { kubernetes = {}, network = {}, ...spec } = {}) {
     },
   });
   const resolved = { addresses: new Map(), podSubnets: new Map(), blobs: new Map() };
-  return entries.map(({ name, address, host, joined, owned }, index) => ({
+  return entries.map(({ name, address, host, joined, etcdMember, owned }, index) => ({
     plan,
     resolved,
     node: plan.spec.nodes[index],
     facts: create(FactsSchema, {
       owned,
-      kubernetes: { joined },
+      kubernetes: { joined, etcdMember },
       host: {
         machineId: name,
         arch: "amd64",
@@ -237,5 +237,53 @@ describe("port checks", () => {
   test("an agent that stops answering is one problem, and the others are still checked", async () => {
     const context = agents({ down: ["w1"], blocks: (from) => from === "cp" });
     expect(await found(fleet({ cp: {}, w1: {}, w2: {} }), context)).toEqual(["unreachable w1", "port-blocked w2"]);
+  });
+});
+
+describe("etcd under systemd", () => {
+  const systemd = { kubernetes: { etcd: { systemd: true } } };
+  const both = { node: { roles: ["control-plane", "etcd"] } };
+  const only = { node: { roles: ["etcd"] } };
+  const etcdRoutes = (nodes) =>
+    routesToProve(clusterOf(fleet(nodes, systemd)))
+      .filter(({ port }) => port === 2379 || port === 2380)
+      .map(({ from, to, port }) => `${from.name}>${to.name}:${port}`)
+      .sort();
+  const held = async (nodes) => {
+    const context = agents();
+    await preflight(fleet(nodes, systemd), context);
+    return Object.fromEntries(context.calls.flatMap(({ name, ports }) => (ports?.length ? [[name, ports]] : [])));
+  };
+
+  test("is reached by its members on both ports, and by the API servers on one", () => {
+    expect(etcdRoutes({ cp1: both, cp2: {}, e1: only, w1: {} })).toEqual([
+      ...["cp1>e1:2379", "cp1>e1:2380", "cp2>cp1:2379", "cp2>e1:2379", "e1>cp1:2379", "e1>cp1:2380"],
+    ]);
+  });
+
+  test("has its ports opened on new members, and not where it runs already", async () => {
+    expect(await held({ cp1: { ...both, etcdMember: true }, cp2: both, e1: only })).toEqual({
+      cp1: [6443, 10250, 10257, 10259],
+      cp2: [6443, 10250, 10257, 10259, 2379, 2380],
+      e1: [2379, 2380],
+    });
+  });
+
+  test("is checked for a node that gains the role, and not for a new worker", async () => {
+    const cp1 = { ...both, joined: true, etcdMember: true };
+    expect(await held({ cp1, cp2: { ...both, joined: true } })).toEqual({ cp2: [2379, 2380] });
+    expect(etcdRoutes({ cp1, e1: { ...only, etcdMember: true }, w1: {} })).toEqual([]);
+  });
+
+  test("stops for another etcd, and not for its own that has yet to join", async () => {
+    const context = agents({ taken: { e1: { 2379: "etcd (pid 7)" } } });
+    const owned = ["file:/etc/systemd/system/kkctl-etcd.service"];
+    expect(await found(fleet({ cp1: {}, e1: only }, systemd), context)).toEqual(["port-taken e1"]);
+    expect(await found(fleet({ cp1: {}, e1: { ...only, owned } }, systemd), context)).toEqual([]);
+  });
+
+  test("is let through by the firewall commands", async () => {
+    const [{ remedy }] = await preflight(fleet({ cp1: { ...both, host: { firewall: "ufw" } } }, systemd), agents());
+    expect(remedy).toContain("ufw allow 6443,2379,2380,10250/tcp");
   });
 });

@@ -1,7 +1,8 @@
 import type { Cluster, Member } from "./check.ts";
 
 const KUBELET = 10250;
-const ETCD = [2379, 2380];
+const ETCD_CLIENT = 2379;
+const ETCD = [ETCD_CLIENT, 2380];
 /** The controller manager's and the scheduler's, on loopback. */
 const LOCAL_CONTROL_PLANE = [10257, 10259];
 
@@ -13,30 +14,47 @@ export interface Route {
 }
 
 /** Those that other nodes connect to. */
-export function servedPorts(cluster: Cluster, { controlPlane }: Member): number[] {
-  return controlPlane ? [cluster.apiPort, ...(cluster.stackedEtcd ? ETCD : []), KUBELET] : [KUBELET];
+export function servedPorts(cluster: Cluster, { controlPlane, etcd, kubelet }: Member): number[] {
+  return [...(controlPlane ? [cluster.apiPort] : []), ...(etcd ? ETCD : []), ...(kubelet ? [KUBELET] : [])];
 }
 
-/** Those that must be free before the node joins. */
+/** Those that must be free for what the node has yet to join. */
 export function boundPorts(cluster: Cluster, member: Member): number[] {
-  if (member.controlPlane) return [...servedPorts(cluster, member), ...LOCAL_CONTROL_PLANE];
-  return cluster.localBalancer ? [KUBELET, cluster.apiPort] : [KUBELET];
+  return [...kubernetesPorts(cluster, member), ...(member.etcd === "joining" ? ETCD : [])];
 }
 
-/** Every route has a control plane at one end and a new node at one end, so their number is linear in the nodes. */
+function kubernetesPorts({ apiPort, localBalancer }: Cluster, { controlPlane, kubelet, joined }: Member): number[] {
+  if (!kubelet || joined) return [];
+  if (controlPlane) return [apiPort, KUBELET, ...LOCAL_CONTROL_PLANE];
+  return localBalancer ? [KUBELET, apiPort] : [KUBELET];
+}
+
+/** Every route has a new node at one end and a control plane or etcd at one end, so their number is linear in the nodes. */
 export function routesToProve(cluster: Cluster): Route[] {
-  const { members } = cluster;
+  return [...kubernetesRoutes(cluster), ...etcdRoutes(cluster)];
+}
+
+function kubernetesRoutes({ members, apiPort }: Cluster): Route[] {
   return members
     .filter(({ controlPlane }) => controlPlane)
     .flatMap((controlPlane) =>
       members
         .filter((other) => other !== controlPlane && !(other.joined && controlPlane.joined))
         .flatMap((other) => [
-          { from: other, to: controlPlane, port: cluster.apiPort },
+          { from: other, to: controlPlane, port: apiPort },
           { from: controlPlane, to: other, port: KUBELET },
-          ...(other.controlPlane && cluster.stackedEtcd
-            ? ETCD.map((port) => ({ from: other, to: controlPlane, port }))
-            : []),
         ]),
+    );
+}
+
+function etcdRoutes({ peers }: Cluster): Route[] {
+  const callers = peers.filter(({ etcd, controlPlane }) => etcd || controlPlane);
+  const isNew = ({ etcd, joined }: Member): boolean => (etcd ? etcd === "joining" : !joined);
+  return callers
+    .filter(({ etcd }) => etcd)
+    .flatMap((to) =>
+      callers
+        .filter((from) => from !== to && (isNew(from) || isNew(to)))
+        .flatMap((from) => (from.etcd ? ETCD : [ETCD_CLIENT]).map((port) => ({ from, to, port }))),
     );
 }
