@@ -48,7 +48,8 @@ function tasksFor(states, spec = {}, { restarts = [], ...input } = {}) {
   });
   const sponsor = (works.find(({ target }) => target.facts.kubernetes.joined) ?? works[0]).target;
   const leaving = nodesIn("leaving").map(surveyed(before));
-  return applyTasks({ revision: 2, works, sponsor, leaving, dead: nodesIn("dead"), purge: false, ...input });
+  const etcdElder = plan.spec.kubernetes?.etcd.systemd ? sponsor : undefined;
+  return applyTasks({ revision: 2, works, sponsor, leaving, dead: nodesIn("dead"), purge: false, etcdElder, ...input });
 }
 
 /** One line for each wave, but for the two that end every run. */
@@ -148,4 +149,18 @@ it("asks after the other members before a change restarts etcd, and only then", 
   const states = { cp1: "changed", cp2: "same", cp3: "same" };
   expect(stepIds(tasksFor(states, {}, { restarts: ["etcd"] }), "change/cp1")[0]).toBe("etcd:quorum");
   expect(stepIds(tasksFor(states, {}, { restarts: ["kube-scheduler"] }), "change/cp1")).not.toContain("etcd:quorum");
+});
+
+it("runs a new etcd member's hooks before it writes any data, and only once", () => {
+  const nodes = [
+    { name: "cp1", address: "192.0.2.11", roles: ["control-plane", "etcd"] },
+    { name: "cp2", address: "192.0.2.12", roles: ["control-plane"] },
+    { name: "e1", address: "192.0.2.21", roles: ["etcd"] },
+  ];
+  const kubernetes = { version: "v1.34.3", network: { plugin: "bridge" }, etcd: { systemd: true } };
+  const hooks = { before: [{ name: "mount", run: "true" }] };
+  const tasks = tasksFor({ cp1: "new", cp2: "new", e1: "new" }, { nodes, kubernetes, hooks });
+  const hooked = tasks.filter(({ steps }) => steps.some(({ id }) => id === "hook:before:mount"));
+  expect(hooked.map(({ id }) => id)).toEqual(["etcd/cp1", "etcd/e1", "prepare/cp2"]);
+  expect(stepIds(tasks, "etcd/cp1")[0]).toBe("hook:before:mount");
 });

@@ -6,6 +6,7 @@ import { kubernetesOf } from "../kubernetes/spec.ts";
 import { step } from "../steps.ts";
 import { addressOf, hasJoined, type Surveyed, type Target } from "../target.ts";
 import type { GraphBuilder } from "./builder.ts";
+import { hookSteps } from "./guarded.ts";
 import { blobsFor, type NodeWork } from "./work.ts";
 
 export function isEtcdMember({ plan, node, facts }: Surveyed): boolean {
@@ -27,10 +28,13 @@ export function addEtcdMembers(graph: GraphBuilder, works: readonly NodeWork[], 
     const { target } = work;
     graph.nextWave();
     const after = isElder(work) ? [] : graph.add(elder.node, "share", [etcdCertificatesStep(elder, { shareCa: true })]);
+    const isMember = runsEtcdApart(target.plan, target.node);
     const steps = [
+      // A hook may mount etcd's disk, which would hide the data of a member that runs.
+      ...(isMember ? hookSteps(target, "before") : []),
       binaryStep(target, "kubeadm"),
       etcdCertificatesStep(target, { createCa: isElder(work) }),
-      ...(runsEtcdApart(target.plan, target.node) ? [...etcdInstallSteps(target), joinStep(target, elder)] : []),
+      ...(isMember ? [...etcdInstallSteps(target), joinStep(target, elder)] : []),
     ];
     graph.add(target.node, "etcd", steps, { after, blobs: blobsFor(work) });
   }

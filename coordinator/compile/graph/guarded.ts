@@ -24,12 +24,19 @@ export function hookSteps(target: Target, when: "before" | "after"): Step[] {
   });
 }
 
+/** A new member of etcd has run them already, before it started. */
+export function openingSteps(target: Target): Step[] {
+  return runsEtcdApart(target.plan, target.node) && !target.facts.kubernetes?.etcdMember
+    ? []
+    : hookSteps(target, "before");
+}
+
 /** A node's whole program between its hooks, and then the proof that the node is well. */
 export function guardedSteps(work: NodeWork): Step[] {
   const { target, program } = work;
   const { plan, node } = target;
   const ready = inCluster(plan, node) ? [nodeReadyStep(target, plan.spec.rollout.healthTimeout)] : [];
-  return [...quorumSteps(work), ...hookSteps(target, "before"), ...stepsOf(program), ...closingSteps(work), ...ready];
+  return [...quorumSteps(work), ...openingSteps(target), ...stepsOf(program), ...closingSteps(work), ...ready];
 }
 
 export function closingSteps(work: NodeWork): Step[] {

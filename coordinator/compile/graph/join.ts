@@ -2,7 +2,7 @@ import type { Step } from "../../../shared/gen/kkctl/v1/step_pb.ts";
 import { distributionOf } from "../distributions.ts";
 import { hasJoined, isControlPlane, type Target } from "../target.ts";
 import type { GraphBuilder } from "./builder.ts";
-import { closingSteps, hookSteps } from "./guarded.ts";
+import { closingSteps, openingSteps } from "./guarded.ts";
 import { blobsFor, membershipOf, type NodeWork } from "./work.ts";
 
 /** New nodes carry no workloads, so they are prepared all at once. A sponsor that is new makes the cluster. */
@@ -24,7 +24,7 @@ export function addJoins(graph: GraphBuilder, joining: readonly NodeWork[], spon
   graph.nextWave();
   for (const work of joining) {
     const { target, program } = work;
-    const prepared = graph.add(target.node, "prepare", [...hookSteps(target, "before"), ...program.install], {
+    const prepared = graph.add(target.node, "prepare", [...openingSteps(target), ...program.install], {
       blobs: blobsFor(work),
       membership: membershipOf(target, target.facts.membership?.revision ?? 0),
     });
