@@ -77,3 +77,29 @@ it.each([
   const plan = calico(version);
   expect(clusterRefusals(plan, calico("v3.28.5"), found(plan))).toHaveLength(refusals);
 });
+
+const withEtcd = (etcd) =>
+  planFromDocument({
+    metadata: { name: "p" },
+    spec: {
+      nodes: [{ name: "cp", address: "192.0.2.1", roles: ["control-plane", ...(etcd.external ? [] : ["etcd"])] }],
+      kubernetes: { version: "v1.32.3", network: { plugin: "none" }, etcd },
+    },
+  });
+
+it.each([true, false])("refuses to turn etcd.systemd to %s on a running cluster", (systemd) => {
+  const plan = withEtcd({ systemd });
+  expect(clusterRefusals(plan, withEtcd({ systemd: !systemd }), found(plan))).toMatchObject([
+    { message: expect.stringContaining("kubernetes.etcd cannot change") },
+  ]);
+});
+
+it.each([{ external: { endpoints: ["https://192.0.2.1:2379"] } }, { systemd: true }])(
+  "lets the plan of an adopted cluster do what the warnings about its etcd ask (%#)",
+  (etcd) => {
+    const plan = withEtcd(etcd);
+    const adopted = found(plan);
+    for (const { facts } of adopted) facts.kubernetes.managed = false;
+    expect(clusterRefusals(plan, withEtcd({ systemd: true, version: "v3.6.5" }), adopted)).toEqual([]);
+  },
+);

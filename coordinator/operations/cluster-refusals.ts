@@ -47,7 +47,11 @@ export function clusterRefusals(plan: Plan, before: Plan | undefined, found: rea
     ...severalClusters(members),
     ...members.flatMap((member) => changedNode(member, earlier.get(member.node.name))),
     ...(members.length > 0 && before?.spec.kubernetes
-      ? [...changedFields(plan, before), ...etcdSkewRefusals(plan, before), ...staleCrds(plan, before)]
+      ? [
+          ...changedFields(plan, before, adopting),
+          ...(adopting ? [] : etcdSkewRefusals(plan, before)),
+          ...staleCrds(plan, before),
+        ]
       : []),
     ...versionRefusals(plan, members),
   ];
@@ -120,8 +124,10 @@ function changedNode({ plan, node, facts }: Surveyed, earlier: PlanNode | undefi
   return refuse("internalAddress", `the node joined with the address ${was}, which cannot change to ${is}`);
 }
 
-function changedFields(plan: Plan, before: Plan): Problem[] {
+/** An adopted cluster's etcd is compared with what runs, whatever an earlier plan called it. */
+function changedFields(plan: Plan, before: Plan, adopting: boolean): Problem[] {
   return Object.entries(FIXED)
+    .filter(([field]) => !(adopting && field.startsWith("etcd")))
     .filter(([, read]) => read(plan) !== read(before))
     .filter(([field]) => field !== "network.plugin" || !gainsPlugin(plan, before))
     .map(([field, read]) =>

@@ -170,7 +170,7 @@ function etcdProblems({ plan, adopted }: Findings): Problem[] {
       : [
           warning(
             `${place} is adopted as external: kkctl neither renews its certificates nor backs it up`,
-            "Keep the timers that do, and watch its certificates' expiry. `kubernetes.etcd.external` ends this warning.",
+            "Keep the timers that do, and watch its certificates' expiry. `kubernetes.etcd.external`, in place of `etcd.systemd` and the role etcd, ends this warning.",
           ),
         ]),
   ];
