@@ -257,3 +257,12 @@ test("part of a plan is merged over the import, nodes by name, and keeps its own
 test("two clusters are not merged", () => {
   expect(refusalOf([fixture("cluster"), fixture("config")])).toEqual([expect.stringContaining("another cluster")]);
 });
+
+test("clusters whose names a plan cannot spell get different names, the same each time", () => {
+  const nameFor = (name) =>
+    loadTexts([stringify(overlaid(parse(fixture("cluster")), { metadata: { name } }))]).document.metadata.name;
+  const written = ["生产", "测试", "生产-k8s", "测试-k8s", "???", "!!!", `${"a".repeat(63)}1`, `${"a".repeat(63)}2`];
+  expect(new Set(written.map(nameFor)).size).toBe(written.length);
+  expect(nameFor("生产")).toBe("kubekey-76ab7d3b");
+  expect(nameFor("Café_1")).toBe("cafe-1");
+});

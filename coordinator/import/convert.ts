@@ -1,3 +1,4 @@
+import { createHash } from "node:crypto";
 import { KkError } from "../../shared/errors.ts";
 import { LIMITS } from "../plan/limits.ts";
 import { refusal } from "../plan/mistakes.ts";
@@ -137,15 +138,20 @@ function importAll(documents: Documents, surroundings: Surroundings, draft: Draf
 function nameOf(document: Field, draft: Draft): string {
   const field = document.get("metadata.name");
   const written = field.text() ?? draft.name ?? "kubekey";
-  const name =
-    written
-      .normalize("NFKD")
-      .replace(/\p{Mark}/gu, "")
-      .toLowerCase()
-      .replace(/[^a-z0-9]+/g, "-")
-      .slice(0, 63)
-      .replace(/^-|-$/g, "") || "kubekey";
+  const name = planName(written);
   if (name !== written) draft.note(field, `becomes ${name}, which is a valid name for a plan`);
   else if (!field.given) draft.note(field, `is not set, so the plan is named ${name}`);
   return name;
+}
+
+/** Where letters are lost, a hash keeps two clusters from sharing a name. Stored plans depend on this rule. */
+function planName(written: string): string {
+  const plain = written
+    .normalize("NFKD")
+    .replace(/\p{Mark}/gu, "")
+    .toLowerCase();
+  const name = plain.replace(/[^a-z0-9]+/g, "-").replace(/^-|-$/g, "");
+  if (name !== "" && name.length <= 63 && !/[\p{Letter}\p{Number}]/u.test(plain.replace(/[a-z0-9]/g, ""))) return name;
+  const hash = createHash("sha256").update(written.normalize()).digest("hex").slice(0, 8);
+  return `${name.slice(0, 54).replace(/-$/, "") || "kubekey"}-${hash}`;
 }
