@@ -19,18 +19,15 @@ export const etcdJoin: Action<EtcdJoin> = {
   async run(spec, context) {
     const { host, signal } = context;
     const { through } = spec;
+    const alone = [`${spec.name}=${peerUrl(spec)}`];
     // With the file there, an earlier attempt has announced this member, and must be gone on with.
     if (!(await host.stat(ETCD_BOOTSTRAP))) {
       if (await host.stat(dataPaths(spec.dataDir).member)) {
         const message = `${spec.dataDir} holds the data of an earlier etcd`;
         throw new KkError({ code: "change-refused", message, remedy: "Move it away, then apply again." });
       }
-      const peers = through ? await announce(spec, through, context) : [`${spec.name}=${peerUrl(spec)}`];
-      const state = through ? "existing" : "new";
-      await host.write(
-        ETCD_BOOTSTRAP,
-        `ETCD_INITIAL_CLUSTER=${peers.join(",")}\nETCD_INITIAL_CLUSTER_STATE=${state}\n`,
-      );
+      const peers = through ? await announce(spec, through, context) : alone;
+      await host.write(ETCD_BOOTSTRAP, bootstrap(peers, through ? "existing" : "new"));
     }
     await host.run(["systemctl", "daemon-reload"], { signal });
     // In this order: etcd that is stopped in its first moments keeps a log with no members, and never recovers.
@@ -41,9 +38,15 @@ export const etcdJoin: Action<EtcdJoin> = {
       if (through && member?.isLearner) await callCluster(through, "member/promote", { ID: member.ID }, context);
       return whyUnhealthy(required(spec.own, "its own address"), context);
     });
+    // Should the first member lose its data, it must fail, and not serve the API servers a new, empty cluster.
+    if (!through) await host.write(ETCD_BOOTSTRAP, bootstrap(alone, "existing"));
     await host.write(ETCD_JOINED, "");
   },
 };
+
+function bootstrap(peers: readonly string[], state: "new" | "existing"): string {
+  return `ETCD_INITIAL_CLUSTER=${peers.join(",")}\nETCD_INITIAL_CLUSTER_STATE=${state}\n`;
+}
 
 function peerUrl({ address }: EtcdJoin): string {
   return `https://${formatHostPort({ host: address, port: 2380 })}`;
