@@ -2,6 +2,7 @@ import { isIP } from "node:net";
 import { archOf } from "../../shared/values/arch.ts";
 import { LIMITS } from "../plan/limits.ts";
 import { nearest } from "../plan/mistakes.ts";
+import { hostRangeOf, TOO_MANY_HOSTS } from "../plan/read/host-range.ts";
 import type { Draft } from "./draft.ts";
 import type { Field } from "./field.ts";
 
@@ -60,14 +61,12 @@ export class HostIndex {
 
   #expand(entry: Field): string[] {
     const text = entry.text() ?? "";
-    const [, prefix, from = "", to = "", suffix] = /^([^[]*)\[(\d+):(\d+)\](.*)$/.exec(text) ?? [];
-    if (prefix === undefined) return text === "" ? [] : [text];
-    const count = Number(to) - Number(from) + 1;
+    const range = hostRangeOf(text);
+    if (!range) return text === "" ? [] : [text];
+    const { prefix, from, count, suffix } = range;
     if (count < 1) return entry.refuse(`the range ${text} runs backwards`, "Put the smaller number first.") ?? [];
     this.#expanded += count;
-    if (!(this.#expanded <= LIMITS.rangeHosts)) {
-      return entry.refuse(`ranges stand for more than ${LIMITS.rangeHosts} hosts`, "Check the numbers.") ?? [];
-    }
+    if (!(this.#expanded <= LIMITS.rangeHosts)) return entry.refuse(...TOO_MANY_HOSTS) ?? [];
     // KubeKey drops the zeros of node[01:10]. Whichever form the hosts have is the one meant.
     return Array.from({ length: count }, (_, offset) => {
       const number = String(Number(from) + offset);

@@ -59,8 +59,8 @@ folder, and may start with \`~\`. Only \`kkctl\` reads them and the variables, a
 | Nesting | ${LIMITS.depth} levels |
 | Hosts that KubeKey's ranges stand for | ${count(LIMITS.rangeHosts)} |
 
-Size, tokens, nesting and aliases are checked in a pass that keeps nothing, which counts low where it is unsure.
-What it misses, and a range, is found by parsing, so that refusal takes as long as validating the file would.
+Each is checked in a pass that keeps nothing, which counts low where it is unsure.
+What it misses is found by parsing, so that refusal takes as long as validating the file would.
 
 | \`kkctl validate\` of | CPU time | Peak memory |
 |---|---|---|
@@ -70,7 +70,7 @@ What it misses, and a range, is found by parsing, so that refusal takes as long 
 | 14 MB of tokens, refused | 1.5 s | 141 MB |
 | A small file past the limit on nesting, aliases or ranges, refused | 0.5 s | 75 MB |
 | 25,000 nodes and then too much nesting or too many aliases, refused | 1.8 s | 93 MB |
-| 10,000 hosts of KubeKey and then too large a range, refused | 3.3 s | 199 MB |
+| 10,000 hosts of KubeKey and then too large a range, refused | 1.2 s | 90 MB |
 
 Each is one run's \`getrusage\`, with Node.js 20.20 on a busy two-core x86-64 machine. A node has a role and two labels.
 

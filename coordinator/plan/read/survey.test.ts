@@ -17,6 +17,8 @@ test.each([
   ["aliases of an empty list", `a0: &a0 []\n${flowBomb.join("\n")}`, /1000000 values/],
   ["aliases of a block of text", `a: &a |\n${"  xxxx\n".repeat(10_000)}${uses}`, /16 MiB/],
   ["aliases of long text", `a: &a ${"x".repeat(100_000)}\n${uses}`, /16 MiB/],
+  ["ranges", "spec:\n  roleGroups:\n    etcd:\n    - a[1:30000]\n    worker: ['b[1:30000]']", /50000 hosts/],
+  ["ranges in JSON", '{"spec": {"roleGroups": {"worker": ["a[1:50001]"]}}}', /50000 hosts/],
 ])("%s are refused with no parsing", (_, text, expected) => {
   expect(() => surveyLimits(text, "f")).toThrow(expected);
 });
@@ -31,6 +33,9 @@ test.each([
   ["the last level", `a: ${"[".repeat(63)}x, []`],
   ["what an escape takes to write", `a: &a "${"\\U0000263A".repeat(10_000)}"\n${uses}`],
   ["brackets in text", `a: |\n  ${"[".repeat(100)}\nb: "${"{".repeat(100)}" # ${"[".repeat(100)}`],
+  ["the last host of a range", "spec:\n  roleGroups:\n    worker:\n    - a[1:50000]"],
+  ["a range after the groups", "spec:\n  roleGroups: {}\n  files:\n  - content: a[1:99999]"],
+  ["a range in a chart's values", "spec:\n  addons:\n  - values:\n      roleGroups:\n      - a[1:99999]"],
   ["siblings", times(100, (n) => `a${n}:\n  - b: [1]\n    c: {d: 2}`).join("\n")],
 ])("%s does not count", (_, text) => {
   expect(() => surveyLimits(text, "f")).not.toThrow();

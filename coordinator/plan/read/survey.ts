@@ -2,6 +2,7 @@ import { CST, Lexer } from "yaml";
 import type { KkError } from "../../../shared/errors.ts";
 import { LIMITS } from "../limits.ts";
 import { refusal, sourceAt } from "../mistakes.ts";
+import { hostRangeOf, TOO_MANY_HOSTS } from "./host-range.ts";
 
 interface Size {
   readonly values: number;
@@ -54,6 +55,10 @@ class Survey {
   #start: number | undefined;
   #isText = false;
   #afterHeader = false;
+  #lastScalar = "";
+  /** Within KubeKey's `spec.roleGroups`, the one place where text stands for a range of hosts. */
+  #inRoleGroups = false;
+  #rangeHosts = 0;
 
   constructor(file: string) {
     this.#file = file;
@@ -104,7 +109,19 @@ class Survey {
     } else if (type?.endsWith("scalar")) {
       this.#add(1, shortestValue(lexeme));
       this.#endValue();
+      this.#lastScalar = lexeme;
+      if (this.#inRoleGroups) this.#addRange(lexeme);
     }
+    const depth = this.#blocks.length + this.#brackets;
+    if (type === "map-value-ind" && depth <= 2) {
+      this.#inRoleGroups = depth === 2 && /^["']?roleGroups["']?$/i.test(this.#lastScalar);
+    }
+  }
+
+  #addRange(lexeme: string): void {
+    this.#rangeHosts += Math.max(0, hostRangeOf(lexeme)?.count ?? 0);
+    if (this.#rangeHosts <= LIMITS.rangeHosts) return;
+    throw refusal(sourceAt(this.#file, this.#line, "spec.roleGroups"), ...TOO_MANY_HOSTS);
   }
 
   /** A value that starts on a later line than its anchor is a block, which ends by its indentation. */
