@@ -1,16 +1,21 @@
 import assert from "node:assert/strict";
+import { setTimeout as sleep } from "node:timers/promises";
 import { execa } from "execa";
 import { bareServers } from "./bare-calls.ts";
 import { faultFigures } from "./fleet-faults.ts";
-import { memoryOf, repeated, say, seconds } from "./measure.ts";
+import { median, memoryOf, repeated, say, seconds } from "./measure.ts";
 import { packedFleet } from "./packed-fleet.ts";
 
-/** The baseline takes turns with kkctl, so that both meet the same machine. */
+/** For the checks that fell due during the pause. */
+const CATCH_UP_MS = 2000;
+
+/** The baseline takes turns with kkctl, so that both meet the same machine, and has that machine to itself. */
 async function changesBeside(fleet, bare, repeats) {
   await fleet.change(); // opens the connections
   return repeated(repeats, async () => {
-    await bare.round(); // its processes have been idle
-    return { theirs: await bare.round(), ours: await fleet.change() };
+    const [, ...warm] = await fleet.whilePaused(() => repeated(4, bare.round));
+    await sleep(CATCH_UP_MS);
+    return { theirs: median(warm), ours: await fleet.change() };
   });
 }
 

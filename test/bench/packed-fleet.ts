@@ -74,6 +74,14 @@ export async function packedFleet(count) {
       await run("status"); // waits for the coordinator's look at the changed nodes, which would slow the next run
       return time;
     },
+    async whilePaused(work) {
+      const signalAll = (name) => {
+        process.kill(coordinator.pid(), name);
+        for (const pack of packs) pack.signal(name);
+      };
+      signalAll("SIGSTOP");
+      return work().finally(() => signalAll("SIGCONT"));
+    },
     arrivals: async () => (await Promise.all(packs.map((pack) => pack.call("arrivals")))).flat(),
     stop: () => Promise.all([coordinator.stop(), ...packs.map((pack) => pack.stop())]),
   };

@@ -61,6 +61,29 @@ describeLab("an agent on a host with systemd", () => {
     expect(await host.output("ctr -n k8s.io images ls -q")).toContain(ref);
   });
 
+  it("sees at once what is done to containerd's unit by hand, however recently it looked", async () => {
+    const client = await reach();
+    const steps = [service("containerd.service")];
+    const afterDoing = async (line) => {
+      await host.exec("sleep 0.2"); // an answer is remembered only once systemd's files have settled
+      await client.getFacts({});
+      await host.exec(line);
+      const { facts } = await client.getFacts({});
+      return [facts.containerd.killMode, ...(await client.inspect({ steps })).changes.map(({ summary }) => summary)];
+    };
+    const dropIn = "/run/systemd/system/containerd.service.d";
+    expect(await afterDoing("systemctl disable --no-reload containerd")).toEqual([
+      "process",
+      "enable containerd.service",
+    ]);
+    expect(await afterDoing("systemctl enable containerd")).toEqual(["process"]);
+    expect(await afterDoing("systemctl stop containerd")).toEqual(["process", "start containerd.service"]);
+    expect(await afterDoing("systemctl start containerd")).toEqual(["process"]);
+    const mixed = `mkdir -p ${dropIn}; printf '[Service]\\nKillMode=mixed\\n' >${dropIn}/z.conf; systemctl daemon-reload`;
+    expect(await afterDoing(mixed)).toEqual(["mixed"]);
+    expect(await afterDoing(`rm -r ${dropIn}; systemctl daemon-reload`)).toEqual(["process"]);
+  });
+
   const killAgent = () => host.exec("kill -9 $(systemctl show -P MainPID kk-agent)");
   const command = (id, line) => step(id, "command", { argv: ["sh", "-c", line] });
   const service = (unit) => step(`service:${unit}`, "service", { unit, enabled: true, running: true });

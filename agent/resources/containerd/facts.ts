@@ -2,7 +2,8 @@ import { create } from "@bufbuild/protobuf";
 import { CONTAINERD_UNIT } from "../../../shared/containerd/names.ts";
 import { type ContainerdFacts, ContainerdFactsSchema } from "../../../shared/gen/kkctl/v1/facts_pb.ts";
 import type { Host } from "../../host/host.ts";
-import { parseUnit, showUnit, type Unit } from "./unit.ts";
+import { parseUnit, type Unit } from "./unit.ts";
+import { showUnitIfChanged } from "./unit-memo.ts";
 
 export interface Installed {
   readonly binary: string;
@@ -14,7 +15,7 @@ export async function containerdFacts(
   shownUnits: Map<string, string>,
 ): Promise<ContainerdFacts | undefined> {
   if (host.confined) return undefined;
-  const shown = await showUnit(host);
+  const shown = await showUnitIfChanged(host);
   if (shown !== "") shownUnits.set(CONTAINERD_UNIT, shown);
   const unit = parseUnit(shown);
   const installed = await installedContainerd(host, unit);
