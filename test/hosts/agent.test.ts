@@ -72,10 +72,7 @@ describeLab("an agent on a host with systemd", () => {
       return [facts.containerd.killMode, ...(await client.inspect({ steps })).changes.map(({ summary }) => summary)];
     };
     const dropIn = "/run/systemd/system/containerd.service.d";
-    expect(await afterDoing("systemctl disable --no-reload containerd")).toEqual([
-      "process",
-      "enable containerd.service",
-    ]);
+    expect(await afterDoing("systemctl disable containerd")).toEqual(["process", "enable containerd.service"]);
     expect(await afterDoing("systemctl enable containerd")).toEqual(["process"]);
     expect(await afterDoing("systemctl stop containerd")).toEqual(["process", "start containerd.service"]);
     expect(await afterDoing("systemctl start containerd")).toEqual(["process"]);
