@@ -1,6 +1,8 @@
+import { readFile } from "node:fs/promises";
 import { join } from "node:path";
 import { parse } from "yaml";
 import { z } from "zod";
+import { objectsIn } from "../../shared/addons/objects.ts";
 import type { BlobStore } from "../../shared/blobs/blob-store.ts";
 import { DigestMemo } from "../../shared/blobs/memo.ts";
 import { KkError } from "../../shared/errors.ts";
@@ -13,7 +15,7 @@ import { networkOptions, RegistryClient } from "../../shared/registry/client.ts"
 import { routeOf } from "../../shared/registry/model.ts";
 import type { RegistryAddress } from "../../shared/registry/reference.ts";
 import { routeTo } from "../artifacts/route.ts";
-import type { PlannedAddon, PlannedChart } from "../compile/addons/planned.ts";
+import { type PlannedAddon, type PlannedChart, urlKey } from "../compile/addons/planned.ts";
 import { registryModel, registryNetwork } from "../compile/registry/index.ts";
 import type { Plan } from "../plan/plan.ts";
 import { textOf } from "../plan/schema/fields.ts";
@@ -49,13 +51,34 @@ export function fetchFile(url: URL, context: FetchContext): Promise<string> {
   return online(context, (get) => get(url, MOST_FILE_BYTES).then((bytes) => keep(bytes, context)));
 }
 
+/** As with the plugin's chart, it is fetched only once, and only from `downloads` if the plan has that. */
+export async function fetchPluginManifest(url: URL, context: FetchContext): Promise<string> {
+  const { store, plan } = context;
+  const { baseURL, folder } = plan.spec.downloads;
+  const key = urlKey(url);
+  const source = baseURL ? below(baseURL, key) : url;
+  const memo = new DigestMemo(join(store.folder, "manifests"));
+  const known = await memo.get(displayUrl(source));
+  if (known && (await store.missing([known])).length === 0) return known;
+  if (!baseURL && folder !== undefined) {
+    const message = `the downloads folder ${folder} lacks ${key}`;
+    throw new KkError({ code: "input-unreadable", message, remedy: `Save ${url.href} there under that path.` });
+  }
+  const digest = await fetchFile(source, context);
+  // A proxy's error page must not be remembered.
+  if (objectsIn(await readFile(store.path(digest), "utf8"), "").length > 0) await memo.set(displayUrl(source), digest);
+  return digest;
+}
+
+function below(base: URL, key: string): URL {
+  const url = new URL(base);
+  url.pathname = `${url.pathname.replace(/\/+$/, "")}/${key}`;
+  return url;
+}
+
 function fromItsSource({ isNetwork }: PlannedAddon, chart: PlannedChart, context: FetchContext): Promise<string> {
   const { baseURL, folder } = context.plan.spec.downloads;
-  if (isNetwork && baseURL) {
-    const url = new URL(baseURL);
-    url.pathname = `${url.pathname.replace(/\/+$/, "")}/${chart.key}`;
-    return fetchFile(url, context);
-  }
+  if (isNetwork && baseURL) return fetchFile(below(baseURL, chart.key), context);
   const { repository } = chart;
   if (repository && !(isNetwork && folder !== undefined)) {
     return "url" in repository

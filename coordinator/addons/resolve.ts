@@ -24,7 +24,7 @@ import { nameImage } from "../compile/images/naming.ts";
 import type { ArtifactSource } from "../operations/operation.ts";
 import { imageNamesDiffer } from "../plan/checks/images.ts";
 import type { Plan } from "../plan/plan.ts";
-import { fetchChart, fetchFile } from "./fetch.ts";
+import { fetchChart, fetchFile, fetchPluginManifest } from "./fetch.ts";
 import { type RenderContext, render } from "./render.ts";
 
 export interface AddonSources {
@@ -102,16 +102,18 @@ function problemsOf(caught: unknown): readonly Problem[] {
   return [problem({ code: "addon-invalid", message: caught.message, remedy: caught.remedy })];
 }
 
-async function manifestsOf({ manifests: entries, namespace }: PlannedAddon, context: Context): Promise<ResolvedAddon> {
+async function manifestsOf(addon: PlannedAddon, context: Context): Promise<ResolvedAddon> {
+  const { manifests: entries, namespace, isNetwork } = addon;
+  const fetch = isNetwork ? fetchPluginManifest : fetchFile;
   const manifests: string[] = [];
   for (const { url, ...local } of entries) {
-    const digest = url && (await context.file(urlKey(url), () => fetchFile(url, context)));
+    const digest = url && (await context.file(urlKey(url), () => fetch(url, context)));
     const text = digest ? await readFile(context.store.path(digest), "utf8") : contentOf(local);
     // An empty answer would otherwise delete all that the add-on had.
     if (objectsIn(text, namespace).length === 0) {
       throw new InvalidValue(`manifest ${manifests.length + 1} has no objects`, "Mend it, or take it out.");
     }
-    manifests.push(text);
+    manifests.push(addon.configured?.(text) ?? text);
   }
   return { manifests, images: sourcesOf(manifests.flatMap(documentsIn).flatMap(imagesOf)) };
 }

@@ -48,15 +48,8 @@ describe("a Cluster", () => {
       kubeProxy: { config: { mode: "iptables", iptables: { masqueradeAll: true } } },
       network: {
         nodeMaskSizeV6: 120,
-        values: {
-          installation: {
-            calicoNetwork: {
-              mtu: 1440,
-              bgp: "Enabled",
-              ipPools: [{ encapsulation: "IPIPCrossSubnet" }, { encapsulation: "None" }],
-            },
-          },
-        },
+        installFrom: "manifest",
+        values: { mtu: 1440, encapsulation: "IPIPCrossSubnet", autodetection: "interface=eth1" },
       },
     });
   });
@@ -89,7 +82,6 @@ describe("a Cluster", () => {
       "28 spec.system.postInstall[0]",
       "32 spec.dns.coredns",
       "42 spec.kubernetes.containerManager",
-      "56 spec.network.calico.ipAutoDetectionMethod",
       "58 spec.storage",
     ]);
     expect(notesOf("note", fixture("cluster-full"))).toEqual(

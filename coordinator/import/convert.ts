@@ -11,7 +11,7 @@ import { lackingImages, limitToPublicRegistry } from "./filled-registry.ts";
 import { fitToK3s } from "./k3s.ts";
 import { type Leftovers, listLeftovers } from "./leftovers.ts";
 import { importListedImages } from "./listed-images.ts";
-import { overlay } from "./overlay.ts";
+import { overlay, pluginFormOf } from "./overlay.ts";
 import { choosePluginVersion } from "./plugins.ts";
 import type { Surroundings } from "./surroundings.ts";
 import { importCluster } from "./v3/cluster.ts";
@@ -50,6 +50,7 @@ const RIVALS: readonly (readonly Kind[])[] = [
 export function convert(documents: Documents, surroundings: Surroundings): Converted {
   refuseRivals(documents);
   const draft = new Draft();
+  draft.installFrom = documents.all.map(pluginFormOf).findLast(Boolean);
   const named = importAll(documents, surroundings, draft);
   if (draft.get("kubernetes.distribution") === "k3s") fitToK3s(named, draft);
   choosePluginVersion(draft);

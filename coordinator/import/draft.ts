@@ -28,6 +28,8 @@ export interface FilledRegistry {
   readonly isPublic: boolean;
   /** For each network plugin, the version of the chart whose images it has. */
   readonly charts: Readonly<Partial<Record<string, string>>>;
+  /** The same for plain manifests. */
+  readonly manifests?: Readonly<Partial<Record<string, string>>>;
 }
 
 /** Under `spec`. Keys that may hold dots need the array form. */
@@ -39,6 +41,8 @@ export class Draft {
   filled: FilledRegistry | undefined;
   /** The field that chose the network plugin. */
   plugin: Field | undefined;
+  /** The plugin's form, if an overlay names one. The file's settings become values of that form. */
+  installFrom: unknown;
   readonly spec: Record<string, unknown> = {};
   readonly origins: Record<string, Source> = {};
   readonly notes: Note[] = [];

@@ -22,12 +22,50 @@ describe("a registry that KubeKey v3 filled", () => {
     expect(lacks(text)).toEqual([]);
   });
 
+  const calico = ["cni", "node", "kube-controllers"].map((name) => `r.test/calico/${name}:v3.27.4`);
+
+  test.each([
+    [{ plugin: "calico" }, calico],
+    [{ calico: { typha: { enabled: true } } }, [...calico, "r.test/calico/typha:v3.27.4"]],
+    [{ plugin: "flannel" }, ["r.test/flannel/flannel-cni-plugin:v1.1.2", "r.test/flannel/flannel:v0.21.3"]],
+  ])("has every image of %j, from its manifest", (network, images) => {
+    const text = cluster({ registry, network });
+    expect(imagesOf(text)).toEqual([...own, "r.test/coredns/coredns:1.9.3", ...images]);
+    expect(lacks(text)).toEqual([]);
+    expect(notesOf("differs", text)).toEqual([]);
+  });
+
   test.each([
     [
-      { plugin: "calico", calico: { vethMTU: 1400 } },
+      { calico: { vxlanMode: "Always", ipv4NatOutgoing: false, typha: { enabled: true, replicas: 2 } } },
+      { encapsulation: "VXLAN", natOutgoing: false, typhaReplicas: 2 },
+    ],
+    [{ calico: { ipipMode: "Off", ipv6NatOutgoing: true } }, { encapsulation: "None", natOutgoingV6: true }],
+    [{ plugin: "flannel", flannel: { backendMode: "host-gw" } }, { backend: "host-gw" }],
+  ])("gives %j to the manifest", (network, values) => {
+    expect(specOf(cluster({ registry, network })).kubernetes.network.values).toEqual(values);
+  });
+
+  test("gives the settings to the chart if an overlay asks for that", () => {
+    const overlay = "kind: Plan\nspec: {kubernetes: {network: {installFrom: chart}}}";
+    const { network } = specOf(fixture("cluster-full"), overlay).kubernetes;
+    expect(network.version).toBeUndefined();
+    expect(network.values.installation.calicoNetwork).toMatchObject({
+      mtu: 1440,
+      bgp: "Enabled",
+      ipPools: [{ encapsulation: "IPIPCrossSubnet" }, { encapsulation: "None" }],
+    });
+  });
+
+  test.each([
+    [
+      { plugin: "calico", calico: { defaultIPPOOL: false } },
       /tigera\/operator:v1.40.3, r.test\/calico\/node:v3.31.3, .*typha/,
     ],
-    [{ plugin: "flannel" }, /flannel\/flannel:v0.27.4, r.test\/flannel\/flannel-cni-plugin:/],
+    [
+      { plugin: "flannel", flannel: { backendMode: "udp" } },
+      /flannel\/flannel:v0.27.4, r.test\/flannel\/flannel-cni-plugin:/,
+    ],
     [{ plugin: "kubeovn" }, /kubeovn\/kube-ovn:v1.13.0$/],
   ])("lacks the images of %j, which are named with the command", (network, names) => {
     const [note] = lacks(cluster({ registry, network }));
@@ -52,7 +90,7 @@ describe("a registry that KubeKey v3 filled", () => {
       rewrite: { "^rancher/(.*)": "k/$1" },
     });
     expect(parse(files["/etc/rancher/k3s/config.yaml"])).not.toHaveProperty("system-default-registry");
-    expect(imagesOf(text)).toContain("r.test/k/cni:v3.31.3");
+    expect(imagesOf(text)).toContain("r.test/k/cni:v3.27.4");
     expect(notesOf("differs", text)).toEqual([]);
   });
 });
@@ -93,10 +131,11 @@ describe("KubeKey's public registry", () => {
       ...kubernetes(folder, "v1.28.8"),
       `${folder}/pause:3.9`,
       `${folder}/coredns:1.9.3`,
-      ...["node", "cni", "typha", "kube-controllers"].map((name) => `quay.io/calico/${name}:v3.31.3`),
-      "quay.io/tigera/operator:v1.40.3",
+      ...["cni", "node", "kube-controllers"].map((name) => `${folder}/${name}:v3.27.4`),
     ]);
-    expect(told([cluster({})], zone)).toContainEqual(expect.stringMatching(/publishers.*quay.io\/tigera\/operator/));
+    const chart = cluster({ network: { calico: { defaultIPPOOL: false } } });
+    expect(imagesOf(chart, zone)).toContain("quay.io/calico/node:v3.31.3");
+    expect(told([chart], zone)).toContainEqual(expect.stringMatching(/publishers.*quay.io\/tigera\/operator/));
     expect(imagesOf(cluster({ network: { plugin: "cilium" } }), zone)).toContain(`${folder}/cilium:v1.15.3`);
   });
 

@@ -4,7 +4,7 @@ import { formatHostPort } from "../../shared/values/host.ts";
 import { formatVersion, parseVersion } from "../../shared/values/version.ts";
 import { nameImage, pushTarget } from "../compile/images/naming.ts";
 import { imageUses } from "../compile/images/plan-images.ts";
-import { chartPluginOf } from "../compile/networks/index.ts";
+import { chartPluginOf, pluginManifestOf } from "../compile/networks/index.ts";
 import { isRecord } from "../plan/read/schema-form.ts";
 import type { Spec } from "../plan/schema/document.ts";
 import type { Converted, Draft, FilledRegistry, Note } from "./draft.ts";
@@ -46,13 +46,17 @@ export function lackingImages({ document }: Converted, filled: FilledRegistry | 
   return texts.flatMap((text) => (text ? [{ kind: "note", source: filled.from.source, text }] : []));
 }
 
-function lacksPlugin({ kubernetes }: Spec, { charts }: FilledRegistry): boolean {
-  const held = kubernetes && charts[kubernetes.network.plugin];
+function lacksPlugin({ kubernetes }: Spec, { charts, manifests }: FilledRegistry): boolean {
+  const held = kubernetes && (pluginManifestOf(kubernetes) ? manifests : charts)?.[kubernetes.network.plugin];
   return held === undefined || held !== kubernetes?.network.version;
 }
 
-/** Empty for a version whose images only its chart can tell. */
+/** Empty for a version whose images only its chart or manifest can tell. */
 function pluginImages({ kubernetes }: Spec, version = kubernetes?.network.version): ImageRef[] {
+  const manifest = pluginManifestOf(kubernetes);
+  if (kubernetes && manifest && version) {
+    return manifest.images(formatVersion(parseVersion(version)), kubernetes.network)?.map(parseImageRef) ?? [];
+  }
   const plugin = chartPluginOf(kubernetes);
   if (!kubernetes || !plugin) return [];
   const tag = formatVersion(parseVersion(version ?? plugin.version));

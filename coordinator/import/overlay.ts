@@ -32,13 +32,20 @@ export function overlay(below: Converted, { file, tree }: Document, mistakes: Pr
   return { ...below, document, origins };
 }
 
-/** The version and values of one plugin's chart mean nothing to another. */
+/** What an overlay gives as `network.installFrom`. Its mistakes are reported when it is merged. */
+export function pluginFormOf({ kind, tree }: Document): unknown {
+  if (kind !== "plan") return undefined;
+  const over = shape(tree, planDocument, [], { lines: {}, unread: true, report: () => undefined });
+  return valueAt(Object(over), "spec.kubernetes.network.installFrom");
+}
+
+/** The form, version and values of one plugin mean nothing to another. */
 function withoutReplacedPlugin(document: unknown, over: unknown): unknown {
   const pluginOf = (plan: unknown): unknown => valueAt(Object(plan), "spec.kubernetes.network.plugin");
   if (pluginOf(over) === undefined || pluginOf(over) === pluginOf(document)) return document;
   const copy = structuredClone(document);
   const network = valueAt(Object(copy), "spec.kubernetes.network");
-  if (isRecord(network)) for (const key of ["version", "values"]) delete network[key];
+  if (isRecord(network)) for (const key of ["installFrom", "version", "values"]) delete network[key];
   return copy;
 }
 

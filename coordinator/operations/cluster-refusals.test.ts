@@ -103,3 +103,23 @@ it.each([{ external: { endpoints: ["https://192.0.2.1:2379"] } }, { systemd: tru
     expect(clusterRefusals(plan, withEtcd({ systemd: true, version: "v3.6.5" }), adopted)).toEqual([]);
   },
 );
+
+const manifest = (values = {}) => ({ plugin: "calico", installFrom: "manifest", version: "v3.27.4", values });
+
+it.each([
+  [manifest(), { plugin: "calico" }, ["installFrom"]],
+  [{ plugin: "calico" }, manifest(), ["installFrom"]],
+  [{ plugin: "calico" }, { plugin: "calico", installFrom: "chart" }, []],
+  [{ plugin: "none" }, manifest(), []],
+  [
+    manifest(),
+    manifest({ encapsulation: "VXLAN", natOutgoing: false }),
+    ["values.encapsulation", "values.natOutgoing"],
+  ],
+  [manifest(), { ...manifest({ encapsulation: "IPIP", mtu: 1400 }), version: "v3.28.5" }, []],
+])("judges the network's change from %j to %j", (before, network, fields) => {
+  const plan = planOf({ network });
+  expect(clusterRefusals(plan, planOf({ network: before }), found(plan)).map(({ message }) => message)).toEqual(
+    fields.map((field) => expect.stringContaining(`network.${field} cannot change`)),
+  );
+});

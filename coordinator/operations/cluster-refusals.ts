@@ -9,9 +9,10 @@ import { adoptedControlPlane } from "../compile/adoption/view.ts";
 import { etcdPlacement } from "../compile/etcd/placement.ts";
 import { apiServerPort, endpointOf } from "../compile/kubernetes/endpoint.ts";
 import { kubernetesOf } from "../compile/kubernetes/spec.ts";
-import { chartPluginOf } from "../compile/networks/index.ts";
+import { addonPluginOf, chartPluginOf, pluginManifestOf } from "../compile/networks/index.ts";
 import { hasJoined, inCluster, isControlPlane, type Surveyed } from "../compile/target.ts";
 import type { Plan } from "../plan/plan.ts";
+import type { KubernetesSpec } from "../plan/schema/kubernetes.ts";
 import type { PlanNode } from "../plan/schema/nodes.ts";
 import { etcdSkewRefusals, versionRefusals } from "./version-skew.ts";
 
@@ -126,7 +127,7 @@ function changedNode({ plan, node, facts }: Surveyed, earlier: PlanNode | undefi
 
 /** An adopted cluster's etcd is compared with what runs, whatever an earlier plan called it. */
 function changedFields(plan: Plan, before: Plan, adopting: boolean): Problem[] {
-  return Object.entries(FIXED)
+  return Object.entries({ ...FIXED, ...(adopting ? {} : fixedOfPlugin(plan, before)) })
     .filter(([field]) => !(adopting && field.startsWith("etcd")))
     .filter(([, read]) => read(plan) !== read(before))
     .filter(([field]) => field !== "network.plugin" || !gainsPlugin(plan, before))
@@ -140,9 +141,25 @@ function changedFields(plan: Plan, before: Plan, adopting: boolean): Problem[] {
     );
 }
 
+/** A chart and a manifest make other objects, so a change between them would take the pods' network away. */
+function fixedOfPlugin(plan: Plan, before: Plan): typeof FIXED {
+  const networkOf = (either: Plan): KubernetesSpec["network"] => kubernetesOf(either).network;
+  if (networkOf(plan).plugin !== networkOf(before).plugin) return {};
+  const manifest = pluginManifestOf(kubernetesOf(plan));
+  if (!manifest || !pluginManifestOf(kubernetesOf(before))) {
+    return { "network.installFrom": (either) => networkOf(either).installFrom ?? "chart" };
+  }
+  return Object.fromEntries(
+    manifest.fixedValues.map((key) => [
+      `network.values.${key}`,
+      (either: Plan) => String(manifest.values.parse(networkOf(either).values)[key]),
+    ]),
+  );
+}
+
 /** The bridge is not among those that can come later, as the controller manager has given out subnets by then. */
 function gainsPlugin(plan: Plan, before: Plan): boolean {
-  return kubernetesOf(before).network.plugin === "none" && chartPluginOf(kubernetesOf(plan)) !== undefined;
+  return kubernetesOf(before).network.plugin === "none" && addonPluginOf(kubernetesOf(plan)) !== undefined;
 }
 
 function staleCrds(plan: Plan, before: Plan): Problem[] {

@@ -9,7 +9,8 @@ import type { AddonSpec, ChartRepository, ChartSpec } from "../../plan/schema/ad
 import type { Spec } from "../../plan/schema/document.ts";
 import type { Naming } from "../images/naming.ts";
 import { merged } from "../merged.ts";
-import { chartPluginOf, pluginValues } from "../networks/index.ts";
+import { chartPluginOf, pluginManifestOf, pluginValues } from "../networks/index.ts";
+import { PublishedObjects } from "../networks/manifest.ts";
 
 export interface PlannedChart extends Omit<ChartSpec, "name"> {
   readonly name: string;
@@ -24,6 +25,8 @@ export interface PlannedAddon extends Pick<AddonSpec, "name" | "namespace" | "ma
   readonly field: FieldPath;
   readonly isNetwork: boolean;
   readonly chart?: PlannedChart;
+  /** Puts the plan's settings into a published manifest. */
+  configured?(manifest: string): string;
   /** Known without rendering, and not found by it. */
   readonly declaredImages: readonly ImageRef[];
   readonly spareImages: readonly ImageRef[];
@@ -34,7 +37,7 @@ export interface PlannedAddon extends Pick<AddonSpec, "name" | "namespace" | "ma
 /** What fetching and rendering found out about one add-on. */
 export interface ResolvedAddon {
   readonly chart?: { readonly blob: Blob; readonly label: string; readonly crds: readonly string[] };
-  /** As they were written or fetched. */
+  /** As they were written, or fetched and configured. */
   readonly manifests: readonly string[];
   readonly images: readonly ImageRef[];
 }
@@ -43,7 +46,7 @@ export type ResolvedAddons = ReadonlyMap<string, ResolvedAddon>;
 
 /** In the order in which they are installed. */
 export function plannedAddons(spec: Spec): PlannedAddon[] {
-  return [...networkAddon(spec), ...spec.addons.map(listedAddon)];
+  return [...networkChart(spec), ...networkManifest(spec), ...spec.addons.map(listedAddon)];
 }
 
 /** The name of a fetched file among what kkctl provides. A query may be a secret, so only its digest shows. */
@@ -57,7 +60,33 @@ export function contentOf({ content, file }: { content?: string; file?: string }
   throw new KkError({ code: "input-unreadable", message: `${file} was not read`, remedy: "Send the plan with kkctl." });
 }
 
-function networkAddon(spec: Spec): PlannedAddon[] {
+function networkManifest({ kubernetes }: Spec): PlannedAddon[] {
+  const manifest = pluginManifestOf(kubernetes);
+  if (!kubernetes?.network.version || !manifest) return [];
+  const { network } = kubernetes;
+  const tag = formatVersion(parseVersion(kubernetes.network.version));
+  return [
+    {
+      name: network.plugin,
+      namespace: manifest.namespace,
+      field: ["kubernetes", "network"],
+      isNetwork: true,
+      manifests: [{ url: new URL(manifest.url(tag, network)) }],
+      configured(text) {
+        const objects = new PublishedObjects(text);
+        manifest.configure(objects, tag, network);
+        return objects.text;
+      },
+      wait: true,
+      timeout: kubernetes.readyTimeout,
+      declaredImages: [],
+      spareImages: [],
+      pinnedImages: manifest.images(tag, network)?.map(parseImageRef),
+    },
+  ];
+}
+
+function networkChart(spec: Spec): PlannedAddon[] {
   const { kubernetes } = spec;
   const plugin = chartPluginOf(kubernetes);
   if (!kubernetes || !plugin) return [];

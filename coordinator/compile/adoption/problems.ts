@@ -189,6 +189,7 @@ function unusedFields({ plan, adopted }: Findings): Problem[] {
   const isExternal = adopted.some(({ description }) => etcdServers(description).length > 0);
   const given: Record<string, unknown> = {
     dns,
+    "network.installFrom": network.installFrom,
     "network.version": network.version,
     "network.values": network.values,
     "loadBalancer.interface": loadBalancer.interface,

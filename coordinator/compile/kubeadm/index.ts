@@ -22,7 +22,7 @@ import { backupJob } from "../maintenance/etcd-backup.ts";
 import { maintenanceSteps } from "../maintenance/index.ts";
 import { renewalJob } from "../maintenance/renewal.ts";
 import { runNowSteps } from "../maintenance/timer.ts";
-import { chartPluginOf } from "../networks/index.ts";
+import { addonPluginOf } from "../networks/index.ts";
 import { serviceStep, step } from "../steps.ts";
 import { addressOf, inCluster, isControlPlane, type Surveyed, type Target } from "../target.ts";
 import { binary, binaryStep, programsOf } from "./binaries.ts";
@@ -137,7 +137,7 @@ function clusterSettings(sponsor: Target): ClusterSettings {
 
 function resetScope({ plan, node }: Surveyed): { folders: string[]; etcdData?: string } {
   const { etcd } = kubernetesOf(plan);
-  const leftovers = chartPluginOf(plan.spec.kubernetes)?.leftovers ?? [];
+  const leftovers = addonPluginOf(plan.spec.kubernetes)?.leftovers ?? [];
   const folders = new Set([...kubeletLeftovers(plan), "/var/lib/cni", ...leftovers]);
   return {
     folders: [...folders],

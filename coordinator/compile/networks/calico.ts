@@ -1,6 +1,7 @@
 import { posix } from "node:path";
 import { formatCidr } from "../../../shared/values/cidr.ts";
 import { atLeast, parseVersion } from "../../../shared/values/version.ts";
+import { calicoManifest } from "./calico-manifest.ts";
 import { type NetworkPlugin, splitHost, type Values, valueAt } from "./plugin.ts";
 
 const CSI_PATH = "installation.kubeletVolumePluginPath";
@@ -81,4 +82,5 @@ export const calico: NetworkPlugin = {
   startedImages: (tag, own) => components(own).map((component) => `${published(component)}:${tag}`),
   siblings: [...ALWAYS, ...Object.values(OPTIONAL).flat()].map(published),
   reserved: ["installation.registry", "installation.imagePath", "installation.imagePrefix"],
+  manifest: calicoManifest,
 };

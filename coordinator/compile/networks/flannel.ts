@@ -1,4 +1,5 @@
 import { formatCidr } from "../../../shared/values/cidr.ts";
+import { flannelManifest } from "./flannel-manifest.ts";
 import { type NetworkPlugin, rangeOf } from "./plugin.ts";
 
 export const flannel: NetworkPlugin = {
@@ -26,4 +27,5 @@ export const flannel: NetworkPlugin = {
   renderedImages: {
     "v0.27.4": ["ghcr.io/flannel-io/flannel:v0.27.4", "ghcr.io/flannel-io/flannel-cni-plugin:v1.8.0-flannel1"],
   },
+  manifest: flannelManifest,
 };

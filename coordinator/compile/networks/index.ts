@@ -7,14 +7,23 @@ import { calico } from "./calico.ts";
 import { cilium } from "./cilium.ts";
 import { flannel } from "./flannel.ts";
 import { kubeOvn } from "./kube-ovn.ts";
+import type { PluginManifest } from "./manifest.ts";
 import type { NetworkPlugin, Values } from "./plugin.ts";
 
 export const PLUGINS: Partial<Record<string, NetworkPlugin>> = { calico, cilium, flannel, "kube-ovn": kubeOvn };
 
-/** The plugin that a chart installs, if the plan has one. k3s brings its own Flannel. */
-export function chartPluginOf(kubernetes: KubernetesSpec | undefined): NetworkPlugin | undefined {
+/** The plugin that is installed as an add-on, if the plan has one. k3s brings its own Flannel. */
+export function addonPluginOf(kubernetes: KubernetesSpec | undefined): NetworkPlugin | undefined {
   const plugin = kubernetes && PLUGINS[kubernetes.network.plugin];
   return plugin === flannel && kubernetes?.distribution !== "kubeadm" ? undefined : plugin;
+}
+
+export function chartPluginOf(kubernetes: KubernetesSpec | undefined): NetworkPlugin | undefined {
+  return kubernetes?.network.installFrom === "manifest" ? undefined : addonPluginOf(kubernetes);
+}
+
+export function pluginManifestOf(kubernetes: KubernetesSpec | undefined): PluginManifest | undefined {
+  return kubernetes?.network.installFrom === "manifest" ? addonPluginOf(kubernetes)?.manifest : undefined;
 }
 
 export function namedRepository(source: string, naming: Naming): string {

@@ -1,5 +1,6 @@
 import type { Cidr } from "../../../shared/values/cidr.ts";
 import type { KubernetesSpec } from "../../plan/schema/kubernetes.ts";
+import type { PluginManifest } from "./manifest.ts";
 
 export type Values = Readonly<Record<string, unknown>>;
 
@@ -38,6 +39,8 @@ export interface NetworkPlugin {
   readonly siblings?: readonly string[];
   /** Dotted paths that `network.values` may not set, as the image list would then be wrong. */
   readonly reserved?: readonly string[];
+  /** Its other form, which `installFrom: manifest` asks for. */
+  readonly manifest?: PluginManifest;
 }
 
 export function rangeOf(ranges: readonly Cidr[], family: 4 | 6): Cidr | undefined {

@@ -5,6 +5,7 @@ import type { Surroundings } from "../surroundings.ts";
 import { importAddons } from "./addons.ts";
 import { importEtcd } from "./etcd.ts";
 import { importKubernetes } from "./kubernetes.ts";
+import { importPluginSettings } from "./network.ts";
 import { importRegistry } from "./registry.ts";
 import { importSystem } from "./system.ts";
 
@@ -26,6 +27,7 @@ export function importCluster(document: Field, surroundings: Surroundings, draft
   importKubernetes(spec, hosts, isV1alpha1, draft);
   importEtcd(spec, hosts, draft);
   const installed = importRegistry(spec, hosts, surroundings, draft);
+  importPluginSettings(spec.get("network"), hosts, draft);
   importSystem(spec, groups, draft);
   importAddons(spec.get("addons"), draft);
   writeNodes(installed, draft);

@@ -12,7 +12,7 @@ const KUBERNETES_NAMESPACES = { [KUBERNETES_REGISTRY]: "kubesphere", "docker.io/
 const PLUGIN_NAMESPACES: Partial<Record<string, Record<string, string>>> = {
   calico: { "quay.io/calico": "calico", "docker.io/calico": "calico", "quay.io/tigera": "tigera" },
   cilium: { "quay.io/cilium": "cilium" },
-  flannel: { "ghcr.io/flannel-io": "flannel" },
+  flannel: { "ghcr.io/flannel-io": "flannel", "docker.io/flannel": "flannel" },
   "kube-ovn": { "docker.io/kubeovn": "kubeovn" },
   "kube-vip": { "ghcr.io/kube-vip": "plndr" },
 };
@@ -23,6 +23,7 @@ const COREDNS_TAGS = { 0: "1.8.0", 23: "1.8.6", 25: "1.9.3" };
 const ETCD_TAG = "v3.5.24";
 /** Its Calico has no operator, and no chart repository has its versions of Flannel and Kube-OVN. */
 const CHARTS = { cilium: "1.15.3" };
+export const MANIFESTS: Partial<Record<string, string>> = { calico: "v3.27.4", flannel: "v0.21.3" };
 
 /** Gives images the names and tags that KubeKey gave them, so that a registry which is filled keeps working. */
 export function importImageNames(registry: Field, target: RegistryAddress, isCn: boolean, draft: Draft): void {
@@ -36,7 +37,7 @@ export function importImageNames(registry: Field, target: RegistryAddress, isCn:
   if (!isK3s) pinTags(origin, draft);
   const namespace = isCn ? "kubesphereio" : override.text();
   const isPublic = !isK3s && target.host === CN_REGISTRY && target.path === "" && namespace === "kubesphereio";
-  draft.filled = { from: origin, isPublic, charts: CHARTS };
+  draft.filled = { from: origin, isPublic, charts: CHARTS, manifests: MANIFESTS };
   if (namespace !== undefined) {
     draft.set("images.namespace", namespace, override);
     if (rewrite.given) draft.note(rewrite, `has no effect, as all images are in ${namespace}`);

@@ -32,12 +32,9 @@ const KUBE_OVN: Readonly<Record<string, Readonly<Record<string, string>>>> = {
   },
 };
 
-/** The chosen plugin's settings as values of its chart. Those of other plugins had no effect. */
+/** The chosen plugin's settings as values of its chart. */
 export function importPluginValues(network: Field, plugin: string, draft: Draft): void {
   const ranges = network.get("kubePodsCIDR").peek()?.split(",") ?? ["10.233.64.0/18"];
-  for (const key of ["calico", "flannel", "kubeovn", "hybridnet"].filter((name) => name !== plugin.replace("-", ""))) {
-    if (network.get(key).given) draft.note(network.get(key), `is left out, as the plugin is ${plugin}`);
-  }
   if (plugin === "calico") importCalico(network.get("calico"), ranges, draft);
   if (plugin === "kube-ovn") importKubeOvn(network.get("kubeovn"), ranges, draft);
   // k3s brings a flannel of its own, which takes no chart values.
@@ -72,9 +69,9 @@ function importCalico(calico: Field, ranges: readonly string[], draft: Draft): v
   draft.set(`${at}.bgp`, overlay ? "Disabled" : "Enabled", calico);
 }
 
-function encapsulationOf(kind: string, mode: string): string | undefined {
-  if (mode.toLowerCase() === "never") return undefined;
-  return mode.toLowerCase() === "crosssubnet" ? `${kind}CrossSubnet` : kind;
+export function encapsulationOf(kind: string, mode: string): string | undefined {
+  if (/^(never|off)$/i.test(mode)) return undefined;
+  return /^cross-?subnet$/i.test(mode) ? `${kind}CrossSubnet` : kind;
 }
 
 function importKubeOvn(settings: Field, ranges: readonly string[], draft: Draft): void {

@@ -10,6 +10,7 @@ const load = (spec) => planFromDocument({ metadata: { name: "p" }, spec: merged(
 const addon = (fields) => ({ addons: [{ name: "web", ...fields }] });
 const network = (fields, more = {}) => ({ kubernetes: { network: fields, ...more } });
 const vip = (fields, more = {}) => ({ kubernetes: { loadBalancer: { type: "kube-vip", ...fields }, ...more } });
+const manifest = (fields) => network({ plugin: "calico", installFrom: "manifest", version: "v3.27.4", ...fields });
 const chart = { path: "web" };
 
 test.each([
@@ -40,6 +41,16 @@ test.each([
     { ...network({ plugin: "calico" }), images: { registry: "r.test", rewrite: { "quay.io/calico/cni": "x/cni" } } },
     "calico cannot be told to pull r.test/x/cni",
   ],
+  [network({ installFrom: "chart" }), "not installed from a chart"],
+  [network({ installFrom: "manifest" }), "not installed from a manifest"],
+  [network({ plugin: "calico", installFrom: "manifest" }), "needs a version"],
+  [manifest({ plugin: "cilium" }), "only from its chart"],
+  [manifest({ version: "v3.32.0" }), "cannot set up the manifest"],
+  [manifest({ values: { installation: {} } }), "has no setting installation"],
+  [manifest({ values: { encapsulation: "GRE" } }), "cannot take this encapsulation"],
+  [manifest({ values: { autodetection: "eth0" } }), "such as interface=eth0"],
+  [manifest({ podCIDR: "fd00:1::/56", serviceCIDR: "fd00:2::/112" }), "for IPv6 alone"],
+  [manifest({ plugin: "flannel", podCIDR: "10.1.0.0/16,fd00:1::/56" }), "for dual stack"],
   [vip({}), "needs an address"],
   [vip({ address: "10.0.0.1" }), "is the address of a"],
   [vip({ address: "10.233.0.9" }), "is in 10.233.0.0/18"],

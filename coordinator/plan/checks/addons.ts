@@ -2,7 +2,7 @@ import { documentsIn } from "../../../shared/addons/documents.ts";
 import { objectsIn } from "../../../shared/addons/objects.ts";
 import { InvalidValue } from "../../../shared/values/invalid-value.ts";
 import { atLeast, formatVersion } from "../../../shared/values/version.ts";
-import { chartPluginOf } from "../../compile/networks/index.ts";
+import { addonPluginOf } from "../../compile/networks/index.ts";
 import type { Report } from "../mistakes.ts";
 import type { FieldPath } from "../plan.ts";
 import type { Spec } from "../schema/document.ts";
@@ -20,7 +20,7 @@ export function uniqueAddonNames({ addons, kubernetes }: Spec, report: Report): 
     ({ name }, index) => report(["addons", index, "name"], `two add-ons are named ${name}`, "Rename one."),
   );
   each(addons, ({ name }, index) => {
-    if (name !== kubernetes?.network.plugin || !chartPluginOf(kubernetes)) return;
+    if (name !== kubernetes?.network.plugin || !addonPluginOf(kubernetes)) return;
     report(["addons", index, "name"], `the network plugin is named ${name} too`, "Use network.values, or rename this.");
   });
 }

@@ -29,7 +29,7 @@ import {
   rangesPair,
   versionIsSupported,
 } from "./kubernetes.ts";
-import { kubeVipHasAddress, pluginCanNameImages, pluginSettingsFit } from "./networks.ts";
+import { kubeVipHasAddress, pluginCanNameImages, pluginManifestFits, pluginSettingsFit } from "./networks.ts";
 import {
   clusterHasControlPlane,
   controlPlaneHasCluster,
@@ -65,6 +65,7 @@ export const checks: readonly Check[] = [
   addonTextsAreYaml,
   helmIsSupported,
   pluginSettingsFit,
+  pluginManifestFits,
   pluginCanNameImages,
   kubeVipHasAddress,
 

@@ -27,8 +27,16 @@ const ranges = parsed((list) => list.split(",").map(parseCidr));
 
 const network = z.strictObject({
   plugin: z.enum(["bridge", "calico", "cilium", "flannel", "kube-ovn", "none"]),
-  version: chartVersion.optional().describe("Of the plugin's Helm chart. The default is one that kkctl pins."),
-  values: passThrough.describe("Merged over the values that kkctl gives the plugin's chart."),
+  installFrom: z
+    .enum(["chart", "manifest"])
+    .optional()
+    .describe("The default is the plugin's Helm chart. Calico and Flannel also publish a plain manifest."),
+  version: chartVersion
+    .optional()
+    .describe("Of the plugin. A chart's default is one that kkctl pins. A manifest needs one."),
+  values: passThrough.describe(
+    "Merged over the values that kkctl gives the plugin's chart. A manifest takes a few of its own.",
+  ),
   podCIDR: ranges.prefault("10.233.64.0/18"),
   serviceCIDR: ranges.prefault("10.233.0.0/18"),
   nodeMaskSize: z.int().min(8).max(30).default(24).describe("The prefix length of each node's IPv4 pod subnet."),
