@@ -1,4 +1,4 @@
-// Writes this release's JetStream records for later ones to open: npx tsx test/coordinator/make-fixture.ts
+// Writes this release's JetStream records for later ones to open.
 import { mkdirSync, writeFileSync } from "node:fs";
 import { PRODUCT_VERSION } from "../../shared/product.ts";
 import { eventually } from "../support/index.ts";
