@@ -81,6 +81,17 @@ describeLab("an agent on a host with systemd", () => {
     expect(await afterDoing(`rm -r ${dropIn}; systemctl daemon-reload`)).toEqual(["process"]);
   });
 
+  it("does not call containerd healthy on the word of a look from before it died", async () => {
+    const client = await reach();
+    await host.exec("sleep 0.2");
+    await client.getFacts({});
+    const health = step("health", "health", { units: ["containerd.service"], cri: true, timeoutSeconds: 1 });
+    await apply(client, [health]);
+    onTestFinished(() => host.exec("systemctl restart containerd"));
+    const { failure } = await client.run([command("kill", "kill -9 $(systemctl show -P MainPID containerd)"), health]);
+    expect(failure).toMatchObject({ code: "unhealthy" });
+  });
+
   const killAgent = () => host.exec("kill -9 $(systemctl show -P MainPID kk-agent)");
   const command = (id, line) => step(id, "command", { argv: ["sh", "-c", line] });
   const service = (unit) => step(`service:${unit}`, "service", { unit, enabled: true, running: true });

@@ -14,13 +14,19 @@ const LONGEST_MS = 5 * 60_000;
 
 const memos = new WeakMap<Host, { readonly stamp: string; readonly shown: string; readonly at: number }>();
 
-/** Like `showUnit`, but starts no program while systemd's own files show that the running unit is as it was. */
+/** What `showUnit` last said, if systemd's own files show that the same process still runs under the same unit. */
+export async function unchangedUnit(host: Host): Promise<string | undefined> {
+  const memo = memos.get(host);
+  if (!memo || performance.now() - memo.at > LONGEST_MS || memo.stamp !== (await stampOf(host))) return undefined;
+  return (await host.stat(`/proc/${parseUnit(memo.shown).pid}`)) ? memo.shown : undefined;
+}
+
+/** Like `showUnit`, but starts a program only if it must. */
 export async function showUnitIfChanged(host: Host): Promise<string> {
-  const [stamp, memo] = [await stampOf(host), memos.get(host)];
-  if (memo && memo.stamp === stamp && performance.now() - memo.at < LONGEST_MS) {
-    if (await host.stat(`/proc/${parseUnit(memo.shown).pid}`)) return memo.shown;
-  }
+  const unchanged = await unchangedUnit(host);
+  if (unchanged !== undefined) return unchanged;
   memos.delete(host);
+  const stamp = await stampOf(host);
   const shown = await showUnit(host);
   if (stamp !== undefined && parseUnit(shown).active) memos.set(host, { stamp, shown, at: performance.now() });
   return shown;

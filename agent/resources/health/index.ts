@@ -1,9 +1,11 @@
 import { setTimeout as sleep } from "node:timers/promises";
+import { CONTAINERD_UNIT } from "../../../shared/containerd/names.ts";
 import { KkError, messageOf, problem, toKkError } from "../../../shared/errors.ts";
 import type { Problem } from "../../../shared/gen/kkctl/v1/common_pb.ts";
 import type { Command, Health } from "../../../shared/gen/kkctl/v1/host_steps_pb.ts";
 import { criReady } from "../../cri/client.ts";
 import { nameOf, optionsOf } from "../command/index.ts";
+import { unchangedUnit } from "../containerd/unit-memo.ts";
 import type { Action, Difference, ReadContext } from "../resource.ts";
 import { journalOf, unitStatuses } from "../service/systemd.ts";
 import { judgeUnit, type UnitVerdict } from "./units.ts";
@@ -43,7 +45,10 @@ export async function checkHealth(spec: Health, context: ReadContext): Promise<P
 
 async function judgeUnits(spec: Health, context: ReadContext): Promise<JudgedUnit[]> {
   const units = [...new Set([...spec.units, ...spec.restarted])];
-  const statuses = await unitStatuses(units, context);
+  // systemd's files lag a process that is just dying, so they do only where CRI must answer too.
+  const unchanged = spec.cri ? await unchangedUnit(context.host) : undefined;
+  const shownUnits = unchanged === undefined ? context.shownUnits : new Map([[CONTAINERD_UNIT, unchanged]]);
+  const statuses = await unitStatuses(units, { ...context, shownUnits });
   const nowMs = Number(process.hrtime.bigint() / 1000n) / 1000;
   return statuses.flatMap((status, index) => {
     const unit = units[index] ?? status.id;
