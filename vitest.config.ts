@@ -1,15 +1,15 @@
+import { readdirSync, readFileSync } from "node:fs";
 import { defineConfig } from "vitest/config";
 
 const MINUTE = 60_000;
-const UNIT = "{agent,cli,coordinator,shared,scripts}/**/*.test.ts";
+const FOLDERS = ["agent", "cli", "coordinator", "shared", "scripts"];
+const UNIT = `{${FOLDERS.join(",")}}/**/*.test.ts`;
 /** Unit tests that replace a module or a variable of the environment. */
-const ISOLATED = [
-  "agent/cri/pods.test.ts",
-  "agent/resources/kubeadm/join.test.ts",
-  "agent/resources/kubernetes/reset.test.ts",
-  "cli/artifacts/provide.test.ts",
-  "cli/plan/read-plan.test.ts",
-];
+const ISOLATED = FOLDERS.flatMap((folder) =>
+  readdirSync(folder, { recursive: true, encoding: "utf8" })
+    .map((name) => `${folder}/${name}`)
+    .filter((path) => path.endsWith(".test.ts") && /vi\.(mock|doMock|stubEnv)\(/.test(readFileSync(path, "utf8"))),
+);
 
 /** A folder of test/ whose files start real processes, and so run one at a time, after those of a lower `order`. */
 const suite = (name: string, order: number, timeout: number) => ({
