@@ -25,7 +25,7 @@ describeLab("packages for dnf", () => {
       });
     };
     await into(await rpmExportTools(), ["usr/bin", "usr/lib"], "/");
-    await into(join(import.meta.dirname, "../.."), ["dist", "deploy"], "/opt/kkctl");
+    await into(join(import.meta.dirname, "../.."), ["dist", "deploy", "LICENSE"], "/opt/kkctl");
     await outside.copyIn(process.execPath, "/usr/local/bin/node");
     await outside.copyIn(await natsServerPath(), "/usr/local/bin/nats-server");
 

@@ -84,7 +84,7 @@ async function examine(spec: Containerd, unit: Unit, context: Context): Promise<
   const outdated = !owned && file !== undefined && socket !== undefined && file.mtimeMs > socket.mtimeMs;
   const changed = wanted.text !== text;
   const restarts = changed || outdated || spec.restartingSteps !== (owned?.spec.restartingSteps ?? "");
-  if (restarts && unit.active) await refuseDockerRestart(unit, context);
+  if (restarts && unit.active) await refuseDockerRestart(context);
   await refuseMove(host, found, wanted.config);
 
   const earlier = [found, parseToml(previous?.original ?? "", path)].map((config) => modernised(config, release));

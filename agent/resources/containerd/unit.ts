@@ -12,11 +12,9 @@ export interface Unit {
   readonly configPath: string;
   /** Zero unless it runs. */
   readonly pid: number;
-  /** Units that systemd restarts along with it. */
-  readonly followers: readonly string[];
 }
 
-const PROPERTIES = [...STATUS_PROPERTIES, "KillMode", "ExecStart", "MainPID", "RequiredBy", "BoundBy", "ConsistsOf"];
+const PROPERTIES = [...STATUS_PROPERTIES, "KillMode", "ExecStart", "MainPID"];
 
 /** Empty if systemd does not answer. */
 export async function showUnit(host: Host): Promise<string> {
@@ -36,13 +34,15 @@ export function parseUnit(shown: string): Unit {
     program: /path=(\S+)/.exec(field("ExecStart"))?.[1],
     configPath: / --?c(?:onfig)?[= ](\/\S+)/.exec(field("ExecStart"))?.[1] ?? CONFIG_FILE,
     pid: Number(field("MainPID")),
-    followers: ["RequiredBy", "BoundBy", "ConsistsOf"].flatMap((name) => field(name).split(" ")).filter(Boolean),
   };
 }
 
 /** Docker's older units follow a restart of containerd, and Docker then stops its containers. */
-export async function refuseDockerRestart({ followers }: Unit, context: ReadContext): Promise<void> {
-  const docker = followers.filter((name) => name === "docker.service");
+export async function refuseDockerRestart(context: ReadContext): Promise<void> {
+  // Never from an earlier look: other units come and go with no sign on this one.
+  const argv = ["systemctl", "show", "--value", "--property=RequiredBy,BoundBy,ConsistsOf", CONTAINERD_UNIT];
+  const { stdout: followers } = await context.host.run(argv, { signal: context.signal, timeoutMs: 60_000 });
+  const docker = followers.split(/\s+/).filter((name) => name === "docker.service");
   if (!(await unitStatuses(docker, context)).some(({ up }) => up)) return;
   if (/"live-restore"\s*:\s*true/.test((await context.host.readText("/etc/docker/daemon.json")) ?? "")) return;
   throw new KkError({
