@@ -1,3 +1,4 @@
+import { posix } from "node:path";
 import type { ControlPlane } from "../../../shared/gen/kkctl/v1/kubernetes_steps_pb.ts";
 import { ADMIN_KUBECONFIG, type Component, manifestOf } from "../../../shared/kubeadm.ts";
 import { formatHostPort } from "../../../shared/values/host.ts";
@@ -46,15 +47,19 @@ export async function logsOf(component: Component, host: Host): Promise<string[]
   return files.flat();
 }
 
-async function crashLoop(
+export async function crashLoop(
   component: Component,
   earlierLogs: ReadonlySet<string>,
   host: Host,
 ): Promise<string | undefined> {
   const earlierPods = new Set([...earlierLogs].map((path) => path.split("/")[4]));
   const fresh = (await logsOf(component, host)).filter((path) => !earlierPods.has(path.split("/")[4]));
-  if (!fresh.some((path) => path.endsWith(`/${STARTS_THAT_MEAN_A_CRASH_LOOP - 1}.log`))) return undefined;
-  const log = (await host.readText(fresh.sort().at(-2) ?? "")) ?? "";
+  const startOf = (path: string): number => Number.parseInt(posix.basename(path), 10) + 1;
+  if (!fresh.some((path) => startOf(path) >= STARTS_THAT_MEAN_A_CRASH_LOOP)) return undefined;
+  // The last start but one has said all that it will, but the kubelet may have removed its log already.
+  const lastTwo = fresh.sort((a, b) => startOf(a) - startOf(b)).slice(-2);
+  const log = (await Promise.all(lastTwo.map((path) => host.readText(path)))).find(Boolean);
+  if (!log) return undefined;
   const lines = log
     .trimEnd()
     .split("\n")
