@@ -15,7 +15,12 @@ export function lastOfEach<Item>(items: readonly Item[], keyOf: (item: Item) => 
   return [...new Map(items.map((item) => [keyOf(item), item])).values()];
 }
 
-export function memoised<Value>(known: Map<string, Value>, key: string, make: () => Value): Value {
+/** `known` is a Map or a WeakMap. */
+export function memoised<Key, Value>(
+  known: { get(key: Key): Value | undefined; set(key: Key, value: Value): unknown },
+  key: Key,
+  make: () => Value,
+): Value {
   const value = known.get(key) ?? make();
   known.set(key, value);
   return value;

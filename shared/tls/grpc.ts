@@ -1,7 +1,8 @@
 import { createSecureContext, type PeerCertificate, type SecureContext } from "node:tls";
 import * as grpc from "@grpc/grpc-js";
+import { memoised } from "../collections.ts";
 import { CHANNEL_OPTIONS } from "../grpc/wire.ts";
-import { type Credentials, LiveCredentials } from "./credentials.ts";
+import type { Credentials, LiveCredentials } from "./credentials.ts";
 import { describeIdentity, type IdentityRole, identityOf, SERVER_NAME } from "./identity.ts";
 
 /** Who must be at the other end. Without a name, anyone of that role will do. */
@@ -18,7 +19,7 @@ export const CLIENT_OPTIONS = {
 } as const;
 
 /** Admits only callers with a certificate from the CA. The service's guard then checks whose it is. */
-export function serverCredentials(credentials: Credentials | LiveCredentials): grpc.ServerCredentials {
+export function serverCredentials(credentials: LiveCredentials): grpc.ServerCredentials {
   const provider = providerOf(credentials);
   return grpc.experimental.createCertificateProviderServerCredentials(provider, provider, true);
 }
@@ -56,9 +57,7 @@ const contexts = new WeakMap<Credentials, SecureContext>();
 /** Loading the keys costs more than a handshake, so all channels share the result. */
 function contextOf(credentials: Credentials): SecureContext {
   const { caPem: ca, certificatePem: cert, keyPem: key } = credentials;
-  const context = contexts.get(credentials) ?? createSecureContext({ ca, cert, key });
-  contexts.set(credentials, context);
-  return context;
+  return memoised(contexts, credentials, () => createSecureContext({ ca, cert, key }));
 }
 
 function mismatch(certificate: PeerCertificate, { role, name }: ExpectedPeer): Error | undefined {
@@ -67,8 +66,7 @@ function mismatch(certificate: PeerCertificate, { role, name }: ExpectedPeer): E
   return new Error(`expected ${role}${name ? ` ${name}` : ""}, but the peer is ${describeIdentity(found)}`);
 }
 
-function providerOf(credentials: Credentials | LiveCredentials): grpc.experimental.CertificateProvider {
-  const live = credentials instanceof LiveCredentials ? credentials : new LiveCredentials(credentials);
+function providerOf(live: LiveCredentials): grpc.experimental.CertificateProvider {
   const feeds = new Map<unknown, (credentials: Credentials) => void>();
   const add = (listener: unknown, feed: (credentials: Credentials) => void): void => {
     feeds.set(listener, feed);

@@ -11,6 +11,7 @@ import {
 import { isCriReady } from "../../cri/client.ts";
 import { removeAllPods } from "../../cri/pods.ts";
 import type { Host } from "../../host/host.ts";
+import { CNI_STATE } from "../kubernetes/cni-networks.ts";
 import { removeClusterNetwork } from "../kubernetes/network-cleanup.ts";
 import { removePodFolders } from "../kubernetes/pod-folders.ts";
 import type { ActContext, Action } from "../resource.ts";
@@ -40,7 +41,7 @@ export async function clearNode({ kubeletData, backupFolder }: K3sReset, context
   await writeState(host, "entering");
   for (const folder of [SNAPSHOTS, backupFolder]) await keepSnapshotToken(host, folder);
   await stopEverything(context);
-  await removePodFolders([...kubeletData, "/var/lib/cni", "/run/k3s", "/run/flannel"], context);
+  await removePodFolders([...kubeletData, CNI_STATE, "/run/k3s", "/run/flannel"], context);
   await removeAllBut(host, K3S_DATA, KEPT);
   for (const path of [K3S_ADMIN_KUBECONFIG, K3S_ENTRY_FILE, "/etc/rancher/node/password", RETIRED]) {
     await host.remove(path);

@@ -18,8 +18,7 @@ const compiled = new WeakMap<Plan, Map<string, readonly Step[]>>();
 
 /** containerd reads these at each pull, so none of them restarts it. */
 export function hostsFileSteps(plan: Plan, release: Version): readonly Step[] {
-  const byRelease = compiled.get(plan) ?? new Map<string, readonly Step[]>();
-  compiled.set(plan, byRelease);
+  const byRelease = memoised(compiled, plan, () => new Map<string, readonly Step[]>());
   return memoised(byRelease, formatVersion(release), () => compile(plan, release));
 }
 
