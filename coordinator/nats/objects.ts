@@ -1,4 +1,4 @@
-import { type ObjectStore, StorageType } from "nats";
+import { DiscardPolicy, type ObjectStore, StorageType } from "nats";
 import { type JetStream, patiently, purgeSubject, readSubject, subjectsUnder } from "./jetstream.ts";
 
 const BUCKET = "kkctl";
@@ -16,8 +16,19 @@ export class Objects {
   }
 
   static async open(jetStream: JetStream): Promise<Objects> {
-    const options = { storage: StorageType.File, replicas: jetStream.replicas };
-    return new Objects(jetStream, await patiently(jetStream, () => jetStream.client.views.os(BUCKET, options)));
+    // The client would send its own options as the stream's, and nats-server refuses unknown fields from 2.12.
+    await patiently(jetStream, () =>
+      jetStream.manager.streams.add({
+        name: STREAM,
+        subjects: [`$O.${BUCKET}.C.>`, `$O.${BUCKET}.M.>`],
+        storage: StorageType.File,
+        num_replicas: jetStream.replicas,
+        discard: DiscardPolicy.New,
+        allow_direct: true,
+        allow_rollup_hdrs: true,
+      }),
+    );
+    return new Objects(jetStream, await patiently(jetStream, () => jetStream.client.views.os(BUCKET)));
   }
 
   async put(name: string, data: Uint8Array): Promise<void> {

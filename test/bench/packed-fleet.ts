@@ -16,11 +16,7 @@ const FILE = "/etc/site.conf";
 /** Real agents under a standing coordinator. The last has a process to itself, so that it can fail alone. */
 export async function packedFleet(count) {
   const dir = tempDir("fleet");
-  const [coordinator, shared, loner] = await Promise.all([
-    startStanding({ natsVersion: "2.10" }),
-    startPacks(),
-    startPack(),
-  ]);
+  const [coordinator, shared, loner] = await Promise.all([startStanding(), startPacks(), startPack()]);
   const packs = [...shared, loner];
   const run = (...args) => kkctl(args, { home: join(dir, "home") });
   writeFileSync(join(dir, "admin.json"), coordinator.admin);

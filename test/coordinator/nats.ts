@@ -4,7 +4,7 @@ import { writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { createInterface } from "node:readline";
 import { NATS_USER, natsSettings } from "../../coordinator/config/nats-config.ts";
-import { parseVersion } from "../../shared/values/version.ts";
+import { natsVersionOf } from "../../coordinator/embedded/nats-binary.ts";
 import { freePorts, natsServerPath, tempDir } from "../support/index.ts";
 
 /** A program that dies with the test, and can be killed and started again. `ready` matches a line of its log. */
@@ -41,15 +41,16 @@ export function restartable(argv, ready, env = {}) {
 }
 
 /** One server, or a cluster, on loopback, with the settings that kkctl gives its own. `entry` is a lab's. */
-export async function startNats({ version = "2.9", size = 1, entry = [] } = {}) {
+export async function startNats({ version = "newest", size = 1, entry = [] } = {}) {
   const [binary, ports] = await Promise.all([natsServerPath(version), freePorts(2 * size)]);
+  const release = await natsVersionOf(binary);
   const dir = tempDir("nats");
   const password = "nats-password";
   const addresses = ports.map((port) => `127.0.0.1:${port}`);
   const routes = addresses.slice(size).map((address) => `nats://${address}`);
   const servers = addresses.slice(0, size).map((listen, index) => {
     const storeDir = join(dir, `store-${index}`);
-    const settings = natsSettings({ listen, storeDir, password, version: parseVersion(`${version}.0`) });
+    const settings = natsSettings({ listen, storeDir, password, version: release });
     const cluster = { server_name: `n${index}`, cluster: { name: "test", listen: addresses[size + index], routes } };
     const file = join(dir, `${index}.conf`);
     writeFileSync(file, JSON.stringify({ ...settings, ...(size > 1 && cluster) }, null, 2));

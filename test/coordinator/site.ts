@@ -42,7 +42,7 @@ export function connectTo(port, credentials) {
 }
 
 /** A real nats-server, with coordinators and confined agents in this process. */
-export async function startSite({ version = "2.9", size = 1 } = {}) {
+export async function startSite({ version = "newest", size = 1 } = {}) {
   const [nats, ca] = await Promise.all([startNats({ version, size }), createAuthority("test CA")]);
   const stateKey = randomBytes(32);
   const closers = [];

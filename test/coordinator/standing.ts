@@ -9,7 +9,7 @@ import { restartable, startNats } from "./nats.ts";
 export const COORDINATOR_BUNDLE = fileURLToPath(new URL("../../dist/kk-coordinator.mjs", import.meta.url));
 
 /** One real replica on loopback, from what `kk-coordinator setup` writes, with ports and folders of its own. */
-export async function startStanding({ setup = [], env = {}, settings = {}, natsVersion = "2.9" } = {}) {
+export async function startStanding({ setup = [], env = {}, settings = {}, natsVersion = "newest" } = {}) {
   const out = tempDir("standing");
   const [nats, [port, joinPort]] = await Promise.all([
     startNats({ version: natsVersion }),

@@ -32,6 +32,7 @@ async function midRun(version) {
 test.each([
   ["2.9", "KKCTL_RUNS"],
   ["2.10", "KKCTL_TASKS"],
+  ["newest", "OBJ_kkctl"],
 ])("on NATS %s, a run outlives its coordinator and the server that leads %s", async (version, stream) => {
   const { nats, leading, surviving, fleet, link, id } = await midRun(version);
   await Promise.all([nats.servers[await leaderOf(stream, nats.options)].kill(), leading.kill()]);

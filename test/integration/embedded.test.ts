@@ -27,13 +27,21 @@ function newHome(options = {}) {
 const succeeds = async (running) => expect(await running).toMatchObject({ exitCode: 0 });
 const ends = (mark) => eventually(async () => !(await isAlive(mark)));
 
-describe.each(["2.9", "2.10"])("the embedded coordinator on NATS %s", (nats) => {
+it("keeps its store while nats-server is upgraded beneath it", async () => {
+  const { home } = newHome();
+  for (const nats of ["2.9", "2.10", "newest"]) {
+    await succeeds(runKkctl(["runs", "list"], { home, nats }));
+    await succeeds(runKkctl(["coordinator", "stop"], { home, nats }));
+  }
+});
+
+describe.each(["2.9", "2.10", "newest"])("the embedded coordinator on NATS %s", (nats) => {
   const site = newHome({ nats });
 
   it("is started once by commands that race, and keeps its files private", async () => {
     await Promise.all([1, 2, 3].map(() => succeeds(site.kkctl(undefined, { PLAN_SECRET: "marker" }))));
     expect(site.read("coordinator.log").match(/is serving/g)).toHaveLength(1);
-    expect(site.read("nats.conf").includes("sync_interval")).toBe(nats === "2.10");
+    expect(site.read("nats.conf").includes("sync_interval")).toBe(nats !== "2.9");
     expect(readFileSync(`/proc/${site.coordinator().pid}/environ`, "utf8")).not.toContain("marker");
     for (const path of ["", "embedded", "embedded/keys.json", "embedded/serving.json", "embedded/nats.conf"]) {
       expect(statSync(join(site.home, path)).mode & 0o077, path).toBe(0);

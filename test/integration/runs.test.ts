@@ -8,7 +8,7 @@ import { FILE, startSite } from "../coordinator/site.ts";
 const ONE_BY_ONE = { canary: 1, batch: 1 };
 const targets = (nodes) => nodes.map(({ revision, targetRevision }) => `${revision}/${targetRevision}`);
 
-describe.each(["2.9", "2.10"])("runs on nats-server %s", (version) => {
+describe.each(["2.9", "2.10", "newest"])("runs on nats-server %s", (version) => {
   let site;
   let admin;
   beforeAll(async () => {

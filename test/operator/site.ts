@@ -6,7 +6,7 @@ import { freePort, runKkctl, tempDir } from "../support/index.ts";
 
 /** A standing coordinator with metrics, confined agents, and a kkctl home for each role that is asked for. */
 export async function startOperatorSite(size) {
-  const site = await startSite({ version: "2.10" });
+  const site = await startSite();
   const metrics = { host: "127.0.0.1", port: await freePort() };
   const coordinator = await site.coordinator({ standing: true, metrics, timing: { observeMs: 1500 } });
   const fleet = await site.fleet(coordinator.admin, "prod", size);

@@ -1,7 +1,7 @@
 import { delimiter, dirname } from "node:path";
 import { fileURLToPath } from "node:url";
 import { execa, type ResultPromise } from "execa";
-import { natsServerPath } from "../lab/cache/debian.ts";
+import { type NatsSeries, natsServerPath } from "../lab/cache/debian.ts";
 import { type CommandResult, runCommand } from "../lab/command.ts";
 import type { Lab } from "../lab/lab.ts";
 import { tempDir } from "./temp-dir.ts";
@@ -12,7 +12,7 @@ export interface KkctlOptions {
   env?: Record<string, string | undefined>;
   /** Runs kkctl at 10.99.0.1. The coordinator that it starts ends with the lab. */
   lab?: Lab;
-  nats?: "2.9" | "2.10";
+  nats?: NatsSeries;
   cwd?: string;
   input?: string;
   timeout?: number;

@@ -4,7 +4,11 @@ import { installTools, isRoot } from "../machine.ts";
 import { findOnPath, run } from "../shell.ts";
 import { cached } from "./store.ts";
 
-type Suite = "bookworm" | "trixie";
+type Suite = "bookworm" | "trixie" | "forky";
+
+const NATS_SUITES = { "2.9": "bookworm", "2.10": "trixie", newest: "forky" } as const;
+export type NatsSeries = keyof typeof NATS_SUITES;
+export const NATS_SERIES = Object.keys(NATS_SUITES) as NatsSeries[];
 
 export async function mmdebstrap(args: string[]): Promise<void> {
   if (isRoot()) await installTools();
@@ -16,7 +20,8 @@ export async function mmdebstrap(args: string[]): Promise<void> {
 
 /** Unpacks packages and their dependencies. No maintainer script runs, so no service starts. */
 function unpack(suite: Suite, packages: string[], dir: string): Promise<void> {
-  return mmdebstrap(["--variant=extract", `--include=${packages.join(",")}`, suite, dir]);
+  const lapsed = '--aptopt=Acquire::Check-Valid-Until "false"'; // a mirror of Debian's testing is soon past its date
+  return mmdebstrap(["--variant=extract", lapsed, `--include=${packages.join(",")}`, suite, dir]);
 }
 
 /** One program out of the package of the same name. */
@@ -32,11 +37,11 @@ async function debianProgram(suite: Suite, path: string): Promise<string> {
   return join(dir, "bin", name);
 }
 
-/** nats-server 2.9.10 or 2.10.27, alone in its folder. One of that series on PATH is used in its place. */
-export async function natsServerPath(series: "2.9" | "2.10" = "2.10"): Promise<string> {
+/** nats-server, alone in its folder. One of a numbered series on PATH is used in its place. */
+export async function natsServerPath(series: NatsSeries = "newest"): Promise<string> {
   const installed = findOnPath("nats-server");
   if (installed && (await run([installed, "--version"])).includes(`v${series}.`)) return installed;
-  return debianProgram(series === "2.9" ? "bookworm" : "trixie", "usr/sbin/nats-server");
+  return debianProgram(NATS_SUITES[series], "usr/sbin/nats-server");
 }
 
 /** CNCF distribution 2.8.2. */

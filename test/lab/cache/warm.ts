@@ -2,15 +2,14 @@ import { whyNoLab } from "../machine.ts";
 import { say } from "../shell.ts";
 import { KUBEADM_VERSIONS, VERSIONS } from "../versions.ts";
 import { kubeadmPath } from "./binaries.ts";
-import { natsServerPath, registryPath } from "./debian.ts";
+import { NATS_SERIES, natsServerPath, registryPath } from "./debian.ts";
 import { downloadsFolder } from "./downloads.ts";
 import { busyboxImage, kubernetesImages } from "./images.ts";
 import { aptRepository, rpmRepository } from "./packages.ts";
 import { rootLayers, VARIANT_NAMES } from "./rootfs.ts";
 
 async function warmServers(): Promise<void> {
-  await natsServerPath("2.10");
-  await natsServerPath("2.9");
+  for (const series of NATS_SERIES) await natsServerPath(series);
   await registryPath();
   for (const version of KUBEADM_VERSIONS) await kubeadmPath(version);
 }
