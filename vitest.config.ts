@@ -42,6 +42,8 @@ export default defineConfig({
       suite("offline", 4, 10 * MINUTE),
       suite("adoption", 4, 10 * MINUTE),
       suite("faults", 5, 5 * MINUTE),
+      suite("extended", 6, 15 * MINUTE),
+      suite("vm", 7, 40 * MINUTE),
     ],
   },
 });

@@ -7,6 +7,7 @@ import {
   downloadsFolder,
   eventually,
   LabCluster,
+  runtimeVersions,
   startRegistry,
   VERSIONS,
   webPod,
@@ -95,7 +96,7 @@ describeLab("a cluster from hosts that have only sshd", () => {
   it("carries on once that is mended, to three Ready nodes", async () => {
     await cluster.apply();
     expect(await cluster.readiness()).toEqual(ALL_READY);
-    expect(await w1.output("dpkg-query -W containerd")).toContain("1.7.24");
+    expect(await w1.output("dpkg-query -W containerd")).toContain((await runtimeVersions()).containerd.slice(1));
     expect((await w1.exec("command -v node", { check: false })).exitCode).toBe(1);
     expect((await registry.requests()).some(({ path }) => path.includes("/pause/"))).toBe(true);
   });

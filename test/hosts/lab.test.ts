@@ -19,7 +19,6 @@ import {
   type Lab,
   labPlan,
   startRegistry,
-  VERSIONS,
 } from "../support/index.ts";
 
 const login = { username: "robot$ci", password: "pa:ss" };
@@ -112,7 +111,7 @@ describeLab("the lab", () => {
     await expect(pull("intruder:guess")).rejects.toThrow("401");
     await pull(`${login.username}:${login.password}`);
     expect(await runtime.output(["ctr", "run", "--rm", image, "test", "echo", "ran"])).toBe("ran");
-    expect(await runtime.output(["containerd", "--version"])).toContain(VERSIONS.oldContainerd.slice(1));
+    expect(await runtime.output(["containerd", "--version"])).toContain(" 1.6.");
     const seen = (await registry.requests()).map(({ from, user, status }) => `${from} ${user} ${status}`);
     expect(seen).toContain(`${runtime.address} intruder 401`);
     expect(seen).toContain(`${runtime.address} ${login.username} 200`);

@@ -2,6 +2,7 @@ import { writeFile } from "node:fs/promises";
 import { join } from "node:path";
 import { stringify } from "yaml";
 import { downloadsFolder } from "./cache/downloads.ts";
+import { runtimeVersions } from "./cache/rootfs.ts";
 import type { Host } from "./host.ts";
 import type { Lab } from "./lab.ts";
 import type { Registry } from "./services/registry.ts";
@@ -78,20 +79,21 @@ function mirrorFields(registry: Registry): Fields {
   };
 }
 
-function kubernetesFields(version: string, domain: unknown = "cluster.local"): Fields {
+async function kubernetesFields(version: string, domain: unknown = "cluster.local"): Promise<Fields> {
   return {
     version,
-    network: { plugin: "bridge", cniVersion: VERSIONS.cniPlugins },
+    network: { plugin: "bridge", cniVersion: (await runtimeVersions()).cniPlugins },
     etcd: { imageTag: ETCD_TAG },
     dns: { imageTag: VERSIONS.coredns, corefile: corefile(domain) },
     kubeProxy: { config: { mode: "iptables", conntrack: { maxPerCore: 0 } } }, // the table's size is the machine's
   };
 }
 
-function containerdFields(hosts: Host[], source: unknown): Fields {
+async function containerdFields(hosts: Host[], source: unknown): Promise<Fields> {
+  const { containerd, runc } = await runtimeVersions();
   const allHaveOne = hosts.every(({ options }) => options.variant?.startsWith("containerd"));
   const isUpstream = source === "upstream" || (source === undefined && !allHaveOne);
-  return { config: CONTAINERD_CONFIG, ...(isUpstream && { version: VERSIONS.containerd, runcVersion: VERSIONS.runc }) };
+  return { config: CONTAINERD_CONFIG, ...(isUpstream && { version: containerd, runcVersion: runc }) };
 }
 
 /** Writes a plan for lab hosts, with the settings that they need, to a new file. */
@@ -106,9 +108,9 @@ export async function labPlan(lab: Lab, options: LabPlanOptions = {}): Promise<{
     nodes: hosts.map((host, index) => merge(nodeFields(host, version ? rolesAt(index) : undefined), nodes[host.name])),
     ...(usesContainerd && {
       downloads: { folder: await downloadsFolder(version ? [version] : undefined) },
-      containerd: containerdFields(hosts, fieldOf(spec.containerd, "source")),
+      containerd: await containerdFields(hosts, fieldOf(spec.containerd, "source")),
     }),
-    ...(version && { kubernetes: kubernetesFields(version, fieldOf(spec.kubernetes, "domain")) }),
+    ...(version && { kubernetes: await kubernetesFields(version, fieldOf(spec.kubernetes, "domain")) }),
     ...(registry && mirrorFields(registry)),
   };
   const document = { apiVersion: "kkctl/v1", kind: "Plan", metadata: { name }, spec: merge(defaults, spec) };

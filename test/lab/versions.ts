@@ -1,12 +1,9 @@
-/** The true versions of what the lab holds. Building the cache fails if Debian has moved on from one. */
+/** The true versions of what the lab takes from sources that keep them. `runtimeVersions` has those that move. */
 export const VERSIONS = {
   kubernetes: "v1.34.3",
   previousKubernetes: "v1.33.4",
-  containerd: "v1.7.24",
-  oldContainerd: "v1.6.20",
-  runc: "v1.1.15",
-  cniPlugins: "v1.1.1",
-  helm: "v3.19.0",
+  helm: "v4.2.0",
+  oldHelm: "v3.19.0",
   etcd: "v3.5.16",
   coredns: "v1.8.4",
 } as const;

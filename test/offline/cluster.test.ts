@@ -55,7 +55,7 @@ describeLab("a cluster from a bundle, with every source stopped", () => {
     inside = {
       offline: true,
       downloads: undefined,
-      helm: { version: VERSIONS.helm },
+      helm: { version: VERSIONS.oldHelm },
       bundle: { distributions: [{ os: "debian", version: "13", repositories }] },
     };
 

@@ -9,6 +9,7 @@ import {
   downloadsFolder,
   helmPath,
   loopback,
+  runtimeVersions,
   serveFolder,
   startRegistry,
   tempDir,
@@ -61,7 +62,7 @@ test("a Manifest with no hosts is exported", async () => {
 test("a Config with no hosts is exported, with an add-on's chart, its image and Helm", async () => {
   const spec = {
     kubernetes: { kube_version: version },
-    cni: { type: "other", cni_plugins_version: VERSIONS.cniPlugins },
+    cni: { type: "other", cni_plugins_version: (await runtimeVersions()).cniPlugins },
     etcd: { etcd_version: VERSIONS.etcd },
   };
   const config = { apiVersion: "kubekey.kubesphere.io/v1", kind: "Config", spec };

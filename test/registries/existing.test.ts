@@ -1,7 +1,7 @@
 import { parse } from "smol-toml";
 import { beforeAll, expect, it } from "vitest";
 import { pullImage } from "../../agent/cri/client.ts";
-import { describeLab, pauseImage, startRegistry, VERSIONS } from "../support/index.ts";
+import { describeLab, pauseImage, runtimeVersions, startRegistry } from "../support/index.ts";
 import { containerdPid, criOf, imagesOf, LOGIN, runSandbox, useRuntimes } from "./fixture.ts";
 
 const CONFIG = "/etc/containerd/config.toml";
@@ -154,7 +154,9 @@ oom_score = 5
       { code: "host-unsupported" },
     ]);
     await site.mustApply(fields);
-    expect(await bare.output("/usr/local/bin/containerd --version")).toContain(VERSIONS.containerd.slice(1));
+    expect(await bare.output("/usr/local/bin/containerd --version")).toContain(
+      (await runtimeVersions()).containerd.slice(1),
+    );
     expect(await imagesOf(bare)).toContain("quay.io/team/app:1");
     const { path } = await site.plan(fields);
     expect(await site.kkctl("diff", path)).toMatchObject({ exitCode: 0 });

@@ -16,7 +16,7 @@ export function useRuntimes() {
     site.lab = await createLab();
     site.hosts = [
       await site.lab.up("old", { variant: "containerd-1.6" }),
-      await site.lab.up("new", { variant: "containerd" }),
+      await site.lab.up("new", { variant: "containerd-1.7" }),
     ];
   });
   afterAll(() => site.lab?.destroy());

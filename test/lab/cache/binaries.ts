@@ -82,9 +82,10 @@ async function fromArchive(name: string, conda: string, url: string, suffix: str
   return join(dir, name);
 }
 
-export function helmPath(): Promise<string> {
-  const url = `https://get.helm.sh/helm-${VERSIONS.helm}-linux-amd64.tar.gz`;
-  return fromArchive("helm", `kubernetes-helm==${bare(VERSIONS.helm)}`, url, ".sha256sum", "linux-amd64/helm");
+export function helmPath(major: 3 | 4 = 3): Promise<string> {
+  const version = major === 4 ? VERSIONS.helm : VERSIONS.oldHelm;
+  const url = `https://get.helm.sh/helm-${version}-linux-amd64.tar.gz`;
+  return fromArchive("helm", `kubernetes-helm==${bare(version)}`, url, ".sha256sum", "linux-amd64/helm");
 }
 
 export function corednsPath(): Promise<string> {

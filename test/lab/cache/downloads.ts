@@ -1,22 +1,14 @@
-import { link, mkdir, readFile, rm } from "node:fs/promises";
+import { link, mkdir, readdir, readFile } from "node:fs/promises";
 import { basename, dirname, join } from "node:path";
 import { put, run } from "../shell.ts";
 import { bare, VERSIONS } from "../versions.ts";
 import { helmPath, kubernetesBinaries, NODE_PROGRAMS, sha256 } from "./binaries.ts";
 import { toolsTree } from "./debian.ts";
-import { rootLayers } from "./rootfs.ts";
+import { type RuntimeVariant, rootLayers, runtimeVersions } from "./rootfs.ts";
 import { cached } from "./store.ts";
 
-const { containerd, runc, cniPlugins, etcd, helm } = VERSIONS;
-
-/** The releases other than Kubernetes', as their publishers lay them out. */
-const RELEASES = {
-  containerd: `github.com/containerd/containerd/releases/download/${containerd}/containerd-${bare(containerd)}-linux-amd64.tar.gz`,
-  runc: `github.com/opencontainers/runc/releases/download/${runc}/runc.amd64`,
-  cniPlugins: `github.com/containernetworking/plugins/releases/download/${cniPlugins}/cni-plugins-linux-amd64-${cniPlugins}.tgz`,
-  etcd: `github.com/etcd-io/etcd/releases/download/${etcd}/etcd-${etcd}-linux-amd64.tar.gz`,
-  helm: `get.helm.sh/helm-${helm}-linux-amd64.tar.gz`,
-};
+const released = (repository: string, version: string): string =>
+  `github.com/${repository}/releases/download/${version}`;
 
 async function archive(path: string, from: string, members: string[], extra: string[] = []): Promise<void> {
   await mkdir(dirname(path), { recursive: true });
@@ -28,24 +20,50 @@ async function writeChecksum(file: string, checksumFile: string): Promise<void> 
   await put(checksumFile, `${sha256(await readFile(file))}  ${basename(file)}\n`);
 }
 
-async function repackedReleases(): Promise<string> {
-  const [layer = ""] = await rootLayers("containerd");
+/** containerd, runc and the CNI plugins of a variant, as their publishers lay them out. */
+async function runtimeReleases(variant: RuntimeVariant): Promise<string> {
+  const [layer = ""] = await rootLayers(variant);
+  const versions = await runtimeVersions(variant);
+  const { containerd, runc, cniPlugins } = versions;
+  return cached(`releases-${variant}`, [versions, basename(layer)], async (dir) => {
+    const programs = (await readdir(join(layer, "usr/bin"))).filter((name) => /^(containerd|ctr$)/.test(name));
+    // Debian has one build, which stands for both of upstream's.
+    for (const build of ["containerd", "containerd-static"]) {
+      const file = join(
+        dir,
+        released("containerd/containerd", containerd),
+        `${build}-${bare(containerd)}-linux-amd64.tar.gz`,
+      );
+      await archive(file, join(layer, "usr/bin"), programs, ["--transform=s|^|bin/|"]);
+      await writeChecksum(file, `${file}.sha256sum`);
+    }
+    const plugins = join(
+      dir,
+      released("containernetworking/plugins", cniPlugins),
+      `cni-plugins-linux-amd64-${cniPlugins}.tgz`,
+    );
+    await archive(plugins, join(layer, "usr/lib/cni"), ["."]);
+    await writeChecksum(plugins, `${plugins}.sha256`);
+    const runcFile = join(dir, released("opencontainers/runc", runc), "runc.amd64");
+    await put(runcFile, await readFile(join(layer, "usr/sbin/runc")));
+    await writeChecksum(runcFile, join(dirname(runcFile), "runc.sha256sum"));
+  });
+}
+
+async function toolReleases(): Promise<string> {
   const tools = await toolsTree();
-  const helmBinary = await helmPath();
-  return cached("releases", [RELEASES, basename(layer)], async (dir) => {
-    const at = (name: keyof typeof RELEASES): string => join(dir, RELEASES[name]);
-    const programs = ["containerd", "containerd-shim", "containerd-shim-runc-v1", "containerd-shim-runc-v2", "ctr"];
-    await archive(at("containerd"), join(layer, "usr/bin"), programs, ["--transform=s|^|bin/|"]);
-    await archive(at("cniPlugins"), join(layer, "usr/lib/cni"), ["."]);
-    await archive(at("helm"), dirname(helmBinary), ["helm"], ["--transform=s|^|linux-amd64/|"]);
-    const etcdFolder = `--transform=s|^|etcd-${etcd}-linux-amd64/|`;
-    await archive(at("etcd"), join(tools, "usr/bin"), ["etcd", "etcdctl", "etcdutl"], [etcdFolder]);
-    await writeChecksum(at("etcd"), join(dirname(at("etcd")), "SHA256SUMS"));
-    await put(at("runc"), await readFile(join(layer, "usr/sbin/runc")));
-    await writeChecksum(at("containerd"), `${at("containerd")}.sha256sum`);
-    await writeChecksum(at("cniPlugins"), `${at("cniPlugins")}.sha256`);
-    await writeChecksum(at("helm"), `${at("helm")}.sha256sum`);
-    await writeChecksum(at("runc"), join(dirname(at("runc")), "runc.sha256sum"));
+  const { etcd, helm, oldHelm } = VERSIONS;
+  const helms = { [helm]: await helmPath(4), [oldHelm]: await helmPath(3) };
+  return cached("releases-tools", [etcd, helm, oldHelm], async (dir) => {
+    for (const [version, binary] of Object.entries(helms)) {
+      const file = join(dir, `get.helm.sh/helm-${version}-linux-amd64.tar.gz`);
+      await archive(file, dirname(binary), ["helm"], ["--transform=s|^|linux-amd64/|"]);
+      await writeChecksum(file, `${file}.sha256sum`);
+    }
+    const name = `etcd-${etcd}-linux-amd64`;
+    const file = join(dir, released("etcd-io/etcd", etcd), `${name}.tar.gz`);
+    await archive(file, join(tools, "usr/bin"), ["etcd", "etcdctl", "etcdutl"], [`--transform=s|^|${name}/|`]);
+    await writeChecksum(file, join(dirname(file), "SHA256SUMS"));
   });
 }
 
@@ -54,11 +72,10 @@ async function repackedReleases(): Promise<string> {
  * Its files are hard links into the cache: copy one before changing it.
  */
 export async function downloadsFolder(kubernetes: string[] = [VERSIONS.kubernetes]): Promise<string> {
-  const releases = await repackedReleases();
+  const releases = [await runtimeReleases("containerd"), await runtimeReleases("containerd-1.7"), await toolReleases()];
   const versions = [...new Set(kubernetes.map(bare))].sort();
-  return cached("downloads", [basename(releases), versions], async (dir) => {
-    await rm(dir, { recursive: true });
-    await run(["cp", "--archive", "--link", releases, dir]);
+  return cached("downloads", [releases.map((folder) => basename(folder)), versions], async (dir) => {
+    await run(["cp", "--archive", "--link", ...releases.map((folder) => `${folder}/.`), dir]);
     for (const version of versions) {
       const binaries = await kubernetesBinaries(version);
       const release = join(dir, `dl.k8s.io/release/v${version}/bin/linux/amd64`);

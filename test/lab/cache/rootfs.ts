@@ -1,7 +1,6 @@
 import { rename, rm } from "node:fs/promises";
 import { basename, join } from "node:path";
 import { run, script } from "../shell.ts";
-import { bare, VERSIONS } from "../versions.ts";
 import { mmdebstrap } from "./debian.ts";
 import { cached } from "./store.ts";
 
@@ -15,24 +14,25 @@ const MASKED_UNITS = `systemd-binfmt.service proc-sys-fs-binfmt_misc.automount s
 
 export const APT_INSTALL = "apt-get install --yes --no-install-recommends";
 
-const hasVersion = (name: string, version: string): string =>
-  `dpkg-query --show --showformat='\${Version}' ${name} | grep '^${bare(version)}[^0-9]'`;
+/** Offers another release's packages as `NAME/SUITE`. Debian's testing may be mirrored with a lapsed date. */
+export const addSuite = (suite: string): string => `
+  sed -n '1s/trixie/${suite}/p' /etc/apt/sources.list >/etc/apt/sources.list.d/${suite}.list
+  echo 'APT::Default-Release "trixie";' >/etc/apt/apt.conf.d/${suite}
+  apt-get -o Acquire::Check-Valid-Until=false update`;
 
-const RUNTIME = "runc containernetworking-plugins iptables conntrack socat";
+const installFrom = (suite: string, packages: string[]): string => `${addSuite(suite)}
+  ${APT_INSTALL} ${packages.map((name) => `${name}/${suite}`).join(" ")}
+  rm /etc/apt/sources.list.d/${suite}.list /etc/apt/apt.conf.d/${suite}`;
+
+export const RUNTIME_PACKAGES = ["containerd", "runc", "containernetworking-plugins"];
+const NETWORK_TOOLS = `${APT_INSTALL} iptables conntrack socat`;
 
 /** What each kind of host has beyond the base system. */
 const VARIANTS = {
   bare: undefined,
-  containerd: `${APT_INSTALL} containerd ${RUNTIME}
-    ${hasVersion("containerd", VERSIONS.containerd)}
-    ${hasVersion("runc", VERSIONS.runc)}
-    ${hasVersion("containernetworking-plugins", VERSIONS.cniPlugins)}`,
-  "containerd-1.6": `sed -n '1s/trixie/bookworm/p' /etc/apt/sources.list >/etc/apt/sources.list.d/bookworm.list
-    apt-get update
-    ${APT_INSTALL} ${RUNTIME}
-    ${APT_INSTALL} containerd/bookworm
-    rm /etc/apt/sources.list.d/bookworm.list
-    ${hasVersion("containerd", VERSIONS.oldContainerd)}`,
+  containerd: `${NETWORK_TOOLS} ${installFrom("forky", RUNTIME_PACKAGES)}`,
+  "containerd-1.7": `${NETWORK_TOOLS} ${RUNTIME_PACKAGES.join(" ")}`,
+  "containerd-1.6": `${NETWORK_TOOLS} runc containernetworking-plugins ${installFrom("bookworm", ["containerd"])}`,
   dnf: `${APT_INSTALL} dnf rpm`,
 };
 
@@ -69,4 +69,20 @@ export async function rootLayers(variant: Variant, packages: string[] = []): Pro
   const name = ["layer", variant, ...packages].join("-");
   const base = await baseSystem();
   return commands ? [await buildOnBase(name, commands, "upper"), base] : [base];
+}
+
+export type RuntimeVariant = Extract<Variant, `containerd${string}`>;
+
+/** The versions that a variant really has. Those of `containerd` come from Debian's testing, and change with it. */
+export async function runtimeVersions(
+  variant: RuntimeVariant = "containerd",
+): Promise<Record<"containerd" | "runc" | "cniPlugins", string>> {
+  const [layer] = await rootLayers(variant);
+  const versionOf = async (name: string): Promise<string> => {
+    const query = ["--show", `--showformat=\${source:Upstream-Version}`, name];
+    const version = await run(["dpkg-query", `--admindir=${layer}/var/lib/dpkg`, ...query]);
+    return `v${/^\d+\.\d+\.\d+/.exec(version)?.[0]}`;
+  };
+  const [containerd = "", runc = "", cniPlugins = ""] = await Promise.all(RUNTIME_PACKAGES.map(versionOf));
+  return { containerd, runc, cniPlugins };
 }
