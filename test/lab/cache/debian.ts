@@ -49,13 +49,24 @@ export function registryPath(): Promise<string> {
   return debianProgram("bookworm", "usr/bin/docker-registry");
 }
 
-/** A tree to chroot into, with nft and the programs that go into images. */
-export function toolsTree(): Promise<string> {
-  const packages = ["nftables", "iptables", "etcd-server", "etcd-client", "catatonit", "busybox-static", "dash"];
-  return cached("tools", packages, async (dir) => {
-    await unpack("trixie", packages, dir);
+function chrootTree(name: string, suite: Suite, packages: string[]): Promise<string> {
+  return cached(name, packages, async (dir) => {
+    await unpack(suite, packages, dir);
     await run(["ln", "--symbolic", "--force", "usr/lib", "usr/lib64", dir]);
   });
+}
+
+const ETCD_PACKAGES = ["etcd-server", "etcd-client"];
+
+/** A tree to chroot into, with nft and the programs that go into images. */
+export function toolsTree(): Promise<string> {
+  const packages = ["nftables", "iptables", "ipset", ...ETCD_PACKAGES, "catatonit", "busybox-static", "dash"];
+  return chrootTree("tools", "trixie", packages);
+}
+
+/** The same with the newest etcd that Debian has, whose version moves. */
+export function newestEtcdTree(): Promise<string> {
+  return chrootTree("etcd-forky", "forky", ETCD_PACKAGES);
 }
 
 export function promtoolPath(): Promise<string> {

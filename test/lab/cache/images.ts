@@ -4,7 +4,7 @@ import { type StoredImage, storeImage } from "../oci.ts";
 import { put, run } from "../shell.ts";
 import { bare, ETCD_TAG, VERSIONS } from "../versions.ts";
 import { corednsPath, kubernetesBinaries } from "./binaries.ts";
-import { toolsTree } from "./debian.ts";
+import { newestEtcdTree, toolsTree } from "./debian.ts";
 import { cached } from "./store.ts";
 
 /** A workload for tests, with a shell, httpd, wget and nslookup. */
@@ -21,6 +21,10 @@ interface ImageRecipe {
   copies?: Record<string, string>;
   /** Programs and plugin folders of the tools tree, which come with the libraries they load. */
   tools?: string[];
+  /** Where those are in the image, if not where Debian has them. */
+  toolsFolder?: string;
+  /** Upstream builds it from nothing, so it has no /tmp. */
+  scratch?: true;
   scripts?: Record<string, string>;
   links?: Record<string, string>;
   config?: { Entrypoint?: string[]; Cmd?: string[] };
@@ -28,8 +32,7 @@ interface ImageRecipe {
 
 const LOADER = "/lib64/ld-linux-x86-64.so.2";
 
-async function copyTools(paths: string[], tree: string): Promise<void> {
-  const tools = await toolsTree();
+async function copyTools({ tools: paths = [], toolsFolder }: ImageRecipe, tools: string, tree: string): Promise<void> {
   const files = new Set([LOADER]); // position-independent programs need it even when they are static
   for (const path of paths) {
     const members = path.endsWith("/") ? (await readdir(join(tools, path))).map((name) => path + name) : [path];
@@ -39,23 +42,31 @@ async function copyTools(paths: string[], tree: string): Promise<void> {
       for (const file of [member, ...(libraries.match(/\/\S+/g) ?? [])]) files.add(file);
     }
   }
-  for (const file of files) await put(join(tree, file), await readFile(join(tools, file)), 0o755);
+  for (const file of files) {
+    const path = toolsFolder && paths.includes(file) ? join(toolsFolder, basename(file)) : file;
+    await put(join(tree, path), await readFile(join(tools, file)), 0o755);
+  }
 }
 
-async function image(source: string, recipe: ImageRecipe): Promise<CachedImage> {
-  const { copies = {}, tools = [], scripts = {}, links = {}, config } = recipe;
+/**
+ * An image may lack what upstream's has, but offers no program that upstream's lacks: the product could come to depend
+ * on it.
+ */
+async function image(source: string, recipe: ImageRecipe, from?: string): Promise<CachedImage> {
+  const { copies = {}, scripts = {}, links = {}, scratch, config } = recipe;
+  const tools = from ?? (await toolsTree());
   const name = `image-${basename(source).replace(":", "-")}`;
-  const folder = await cached(name, [recipe, basename(await toolsTree())], async (dir) => {
+  const folder = await cached(name, [recipe, basename(tools)], async (dir) => {
     const tree = join(dir, "tree");
-    for (const path of ["usr/local/bin", "tmp", "run", "etc"]) await mkdir(join(tree, path), { recursive: true });
-    await copyTools(tools, tree);
+    for (const path of ["usr/local/bin", "run", "etc"]) await mkdir(join(tree, path), { recursive: true });
+    await copyTools(recipe, tools, tree);
     for (const [path, file] of Object.entries(copies)) await copyFile(file, join(tree, path));
     for (const [path, text] of Object.entries(scripts)) await put(join(tree, path), text, 0o755);
     for (const [path, target] of Object.entries(links)) {
       await mkdir(dirname(join(tree, path)), { recursive: true });
       await symlink(target, join(tree, path));
     }
-    await run(["chmod", "1777", join(tree, "tmp")]);
+    if (!scratch) await run(["mkdir", "--mode=1777", join(tree, "tmp")]);
     await run(["tar", "--create", "--file", `${tree}.tar`, "--directory", tree, "."]);
     const stored = await storeImage(dir, await readFile(`${tree}.tar`), "amd64", config);
     await writeFile(join(dir, "image.json"), JSON.stringify(stored));
@@ -75,30 +86,44 @@ export async function busyboxImage(): Promise<CachedImage> {
 export function pauseImage(source: string): Promise<CachedImage> {
   return image(source, {
     tools: ["/usr/bin/catatonit", "/usr/bin/dash"],
+    // Upstream's has no shell, so this one is where nothing would look for it.
+    toolsFolder: "/.pause",
     // `kubeadm upgrade` runs it with -v and waits for it to exit.
-    scripts: { "/pause": '#!/usr/bin/dash\n[ "$1" = -v ] || exec catatonit -P\n' },
+    scripts: { "/pause": '#!/.pause/dash\n[ "$1" = -v ] || exec /.pause/catatonit -P\n' },
+    scratch: true,
     config: { Entrypoint: ["/pause"] },
   });
+}
+
+function etcdImage(tag: string, programs: string[], from?: string): Promise<CachedImage> {
+  const tools = programs.map((program) => `/usr/bin/${program}`);
+  return image(`registry.k8s.io/etcd:${tag}`, { tools, toolsFolder: "/usr/local/bin" }, from);
+}
+
+/** From 3.5.23 and 3.6.5, registry.k8s.io has etcd's own images, which are the first with etcdutl. */
+export async function newestEtcdImage(): Promise<CachedImage> {
+  const tree = await newestEtcdTree();
+  const version = /\d+\.\d+\.\d+/.exec(await run(["chroot", tree, "/usr/bin/etcd", "--version"]))?.[0];
+  return etcdImage(`${version}-0`, ["etcd", "etcdctl", "etcdutl"], tree);
 }
 
 async function componentImage(source: string, binaries: string): Promise<CachedImage> {
   const [name = ""] = basename(source).split(":");
   const copies = { [`/usr/local/bin/${name}`]: join(binaries, name) };
   if (name === "pause") return pauseImage(source);
-  if (name === "etcd") {
-    return image(`registry.k8s.io/etcd:${ETCD_TAG}`, {
-      tools: ["/usr/bin/etcd", "/usr/bin/etcdctl", "/usr/bin/etcdutl"],
-    });
-  }
+  if (name === "etcd") return etcdImage(ETCD_TAG, ["etcd", "etcdctl"]);
   if (name === "coredns") {
-    const recipe = { copies: { "/coredns": await corednsPath() }, config: { Entrypoint: ["/coredns"] } };
-    return image(`registry.k8s.io/coredns/coredns:${VERSIONS.coredns}`, recipe);
+    return image(`registry.k8s.io/coredns/coredns:${VERSIONS.coredns}`, {
+      copies: { "/coredns": await corednsPath() },
+      scratch: true,
+      config: { Entrypoint: ["/coredns"] },
+    });
   }
   if (name !== "kube-proxy") return image(source, { copies });
   const commands = ["iptables", "ip6tables"].flatMap((tool) => [tool, `${tool}-save`, `${tool}-restore`]);
   return image(source, {
     copies,
-    tools: ["/usr/sbin/xtables-nft-multi", "/usr/lib/x86_64-linux-gnu/xtables/"],
+    tools: ["/usr/sbin/xtables-nft-multi", "/usr/lib/x86_64-linux-gnu/xtables/", "/usr/sbin/nft", "/usr/sbin/ipset"],
     links: Object.fromEntries(commands.map((command) => [`/usr/sbin/${command}`, "xtables-nft-multi"])),
   });
 }
