@@ -1,15 +1,26 @@
+import { create } from "@bufbuild/protobuf";
 import { expect, it } from "vitest";
+import { BlobSchema } from "../../../shared/gen/kkctl/v1/common_pb.ts";
 import { planFromDocument } from "../../plan/index.ts";
-import { restorePhases } from "./restore.ts";
+import { freshHost } from "../fresh-host.ts";
+import { kubeadm } from "./index.ts";
 
-it.each(["v1.24.3", "v1.34.3"])("ends a restore of %s by restarting the workers' kubelets", (version) => {
-  const nodes = [
-    { name: "cp", address: "192.0.2.1", roles: ["control-plane"] },
-    { name: "w", address: "192.0.2.2", roles: ["worker"] },
-  ];
-  const kubernetes = { version, network: { plugin: "bridge" } };
+function targetOf(version, etcd = {}) {
+  const nodes = [{ name: "cp", address: "192.0.2.1", roles: ["control-plane", "etcd"] }];
+  const kubernetes = { version, network: { plugin: "none" }, etcd };
   const plan = planFromDocument({ metadata: { name: "p" }, spec: { nodes, kubernetes } });
-  const last = restorePhases({ digest: "snapshot" }, "run").at(-1);
-  const commands = plan.spec.nodes.map((node) => last.steps({ plan, node }).map(({ kind }) => kind.value.argv));
-  expect(commands).toEqual([[], [["systemctl", "restart", "kubelet.service"]]]);
+  return { ...freshHost(plan, plan.spec.nodes[0], "arm64"), resolved: { addresses: new Map() } };
+}
+
+const unpacking = (target) => kubeadm.restore(create(BlobSchema), "token")[0].steps(target)[0].kind.value;
+
+it.each([
+  ["v1.25.3", "etcd:3.5.4-0", "etcdctl", false],
+  ["v1.29.0", "etcd:3.5.10-0", "etcdctl", true],
+  ["v1.33.4", "etcd:3.5.21-0", "etcdctl", true],
+  ["v1.34.3", "etcd:3.6.5-0", "etcdutl", true],
+])("restores Kubernetes %s with a program that %s has", (version, image, program, bumps) => {
+  const step = unpacking(targetOf(version));
+  expect([step.image, step.argv[0]]).toEqual([`registry.k8s.io/${image}`, program]);
+  expect(step.argv.includes("--mark-compacted")).toBe(bumps);
 });

@@ -60,8 +60,8 @@ function unpackStep(target: Target, snapshot: Blob, runId: string): Step {
   const { plan, node, resolved } = target;
   const members = plan.spec.nodes.filter((member) => runsEtcd(plan, member));
   const apart = runsEtcdApart(plan, node);
-  // Older images lack etcdutl, and 3.6's etcdctl cannot restore.
-  const tool = atLeast(etcdVersion(plan), 3, 5, 10) ? "etcdutl" : "etcdctl";
+  // Most images of 3.5 lack etcdutl, and 3.6's etcdctl cannot restore.
+  const tool = atLeast(etcdVersion(plan), 3, 6) ? "etcdutl" : "etcdctl";
   const argv = [
     ...[apart ? etcdProgram(target, tool) : tool, "snapshot", "restore", `--name=${node.name}`],
     `--initial-advertise-peer-urls=${etcdUrl(target, node, "peer")}`,
