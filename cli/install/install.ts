@@ -34,7 +34,10 @@ export async function diagnoseAgent(shell: RootShell, port: number, cause: strin
   const show = ["systemctl", "show", "--property=SubState,NRestarts", "kk-agent.service"];
   const state = await shell("look at the agent", show);
   if (/SubState=running/.test(state) && !/NRestarts=[1-9]/.test(state)) {
-    const remedy = `Open TCP port ${port} to the coordinator, in the host's firewall and any between, or set ssh.jump.`;
+    const firewalld = `firewall-cmd --add-port=${port}/tcp && firewall-cmd --permanent --add-port=${port}/tcp`;
+    const remedy =
+      `Open TCP port ${port} to the coordinator, in the host's firewall and any between, or set ssh.jump. ` +
+      `With firewalld, run \`${firewalld}\`. With ufw, run \`ufw allow ${port}/tcp\`.`;
     return new KkError({ code: "unreachable", message: `the agent runs, but cannot be reached: ${cause}`, remedy });
   }
   const journal = ["journalctl", "--unit=kk-agent.service", "--lines=8", "--output=cat", "--no-pager"];

@@ -1,4 +1,5 @@
 import { afterAll, beforeAll, expect, it } from "vitest";
+import { diagnoseAgent } from "../../cli/install/install.ts";
 import { step } from "../../coordinator/compile/steps.ts";
 import { factsRequest, preflight } from "../../coordinator/operations/preflight/index.ts";
 import { planFromDocument } from "../../coordinator/plan/index.ts";
@@ -13,7 +14,11 @@ describeLab("preflight between real hosts", () => {
 
   beforeAll(async () => {
     lab = await createLab();
-    [cp, worker] = await Promise.all([lab.up("cp"), lab.up("worker")]);
+    [cp, worker] = await Promise.all([
+      lab.up("cp", { variant: "containerd", packages: ["firewalld"] }),
+      lab.up("worker"),
+    ]);
+    await cp.exec("systemctl stop firewalld");
     for (const host of [cp, worker]) agents[host.name] = await startLabAgent(lab, host);
   });
 
@@ -22,14 +27,15 @@ describeLab("preflight between real hosts", () => {
     await lab?.destroy();
   });
 
-  async function check() {
+  /** With `alone`, the plan lacks the worker. With `joined`, the control plane counts as a running one. */
+  async function check({ alone = false, joined = false } = {}) {
     const plan = planFromDocument({
       metadata: { name: "lab" },
       spec: {
         nodes: [
           { name: "cp", address: cp.address, roles: ["control-plane"] },
           { name: "worker", address: worker.address, roles: ["worker"] },
-        ],
+        ].slice(0, alone ? 1 : 2),
         kubernetes: { version: "v1.34.3", network: { plugin: "bridge" } },
       },
     });
@@ -42,7 +48,35 @@ describeLab("preflight between real hosts", () => {
     });
     const agent = async (_plan, { name }) => agents[name].client;
     const context = { agent, signal: new AbortController().signal, note: () => {} };
-    return preflight(await Promise.all(plan.spec.nodes.map(survey)), context);
+    const targets = await Promise.all(plan.spec.nodes.map(survey));
+    if (joined) targets[0].facts.kubernetes = { ...targets[0].facts.kubernetes, joined };
+    return preflight(targets, context);
+  }
+
+  const follow = (host: Host, { remedy }) => host.exec(remedy.split("`")[1]);
+
+  const agentUnreachable = async (host: Host) =>
+    (await diagnoseAgent((_, argv) => host.output([...argv]), 7441, "no answer")).problems[0];
+
+  /** Whether a datagram is answered at a tunnel's port, and in a pod when it comes from the other node's own address. */
+  async function crossings(from: Host, to: Host) {
+    const echo = `/opt/kkctl/node -e 'const s = dgram.createSocket("udp4").bind(4789);
+      s.on("message", (text, { port, address }) => s.send(text, port, address))'`;
+    const subnet = `10.233.${64 + to.octet}`;
+    await to.writeFile("/root/echo", echo);
+    await to.exec(`[ ! -e /run/netns/pod ] || exit 0
+      ip netns add pod && ip link add pod type veth peer eth0 netns pod && sysctl -w net.ipv4.ip_forward=1
+      ip addr add ${subnet}.1/24 dev pod && ip link set pod up
+      printf '%s\\n' 'addr add ${subnet}.2/24 dev eth0' 'link set eth0 up' 'route add default via ${subnet}.1' | ip -n pod -b -
+      systemd-run sh /root/echo && systemd-run -p NetworkNamespacePath=/run/netns/pod sh /root/echo
+      until ss -Hlun | grep -q :4789 && ss -N pod -Hlun | grep -q :4789; do sleep 0.1; done`);
+    await from.exec(`ip route replace ${subnet}.0/24 via ${to.address}`);
+    const answers = async (address: string) => {
+      const ask = `exec 3<>/dev/udp/${address}/4789 && echo >&3 && read -t 3 -n 1 <&3`;
+      return (await from.exec(ask, { check: false })).exitCode === 0;
+    };
+    const [tunnel, pod] = await Promise.all([to.address, `${subnet}.2`].map(answers));
+    return { tunnel, pod };
   }
 
   it("passes sound hosts and leaves no port open", async () => {
@@ -57,16 +91,38 @@ describeLab("preflight between real hosts", () => {
     expect(problems).toMatchObject([{ nodes: ["cp"], message: "port 2380 is taken by systemd (pid 1)" }]);
   });
 
+  it("finds a firewalld that does not trust a node added later, and its remedy lets that node in", async () => {
+    await cp.exec("systemctl start firewalld");
+    await follow(cp, await agentUnreachable(cp));
+    await follow(cp, (await check({ alone: true }))[0]);
+    expect(await crossings(worker, cp)).toEqual({ tunnel: false, pod: false });
+
+    await cp.exec(`systemd-run --unit=api --socket-property=ListenStream={6443,10250} sleep infinity`);
+    const problems = await check({ joined: true });
+    expect(problems).toMatchObject([
+      { code: "port-blocked", nodes: ["cp"], message: expect.stringContaining("worker cannot reach port 10250") },
+      { code: "firewall-active", warning: true },
+    ]);
+    await follow(cp, problems[0]);
+    expect(await check({ joined: true })).toMatchObject([{ code: "firewall-active", warning: true }]);
+    await cp.exec("firewall-cmd --reload");
+    (await lab.dial(cp.address, 7441)).destroy();
+    expect(await crossings(worker, cp)).toEqual({ tunnel: true, pod: true });
+    await cp.exec("systemctl stop firewalld api.socket api.service");
+  });
+
   it("finds the port that ufw blocks, and its remedy opens it", async () => {
     await agents.worker.apply([step("ufw", { case: "packages", value: { packages: [{ name: "ufw" }] } })]);
     await worker.exec("sed -i s/^IPV6=yes/IPV6=no/ /etc/default/ufw"); // half as many rules to load
-    await worker.exec("ufw logging off && ufw allow 7441/tcp && ufw --force enable");
+    const openAgentPort = (await agentUnreachable(worker)).remedy.split("`")[3];
+    await worker.exec(`ufw logging off && ${openAgentPort} && ufw --force enable`);
     const problems = await check();
     expect(problems).toMatchObject([
       { code: "port-blocked", message: `cp cannot reach port 10250 at ${worker.address}: no answer` },
       { code: "firewall-active", warning: true },
     ]);
-    await worker.exec(problems[0].remedy.split("`")[1]);
+    await follow(worker, problems[0]);
     expect(await check()).toMatchObject([{ code: "firewall-active", warning: true }]);
+    expect(await crossings(cp, worker)).toEqual({ tunnel: true, pod: true });
   });
 });

@@ -6,7 +6,7 @@ import { someOf } from "../../../shared/words.ts";
 import type { AgentClient, OperationContext } from "../operation.ts";
 import type { Cluster, Member } from "./check.ts";
 import { firewallCommands } from "./firewall.ts";
-import { boundPorts, type Route, routesToProve } from "./required-ports.ts";
+import { boundPorts, type Route, routesToProve, trustRoutes } from "./required-ports.ts";
 
 const CALLS_AT_ONCE = 128;
 const CALL_TIMEOUT_MS = 60_000;
@@ -42,7 +42,7 @@ export async function checkPorts(cluster: Cluster, context: Access): Promise<Pro
       taken.set(member, (await agent.holdPorts(request, options)).taken);
     });
 
-  const blocked: Blocked[] = [];
+  const errorOn = new Map<Route, string>();
   const dial = async (routes: readonly [Route, ...Route[]]): Promise<void> => {
     const { from } = routes[0];
     await onAgent(from, async (agent) => {
@@ -51,7 +51,7 @@ export async function checkPorts(cluster: Cluster, context: Access): Promise<Pro
       const errors = new Map(failed.map(({ address, port, error }) => [`${address} ${port}`, error]));
       for (const route of routes) {
         const error = errors.get(`${route.to.address} ${route.port}`);
-        if (error !== undefined) blocked.push({ ...route, error });
+        if (error !== undefined) errorOn.set(route, error);
       }
     });
   };
@@ -62,12 +62,18 @@ export async function checkPorts(cluster: Cluster, context: Access): Promise<Pro
 
   await Promise.all(joining.map(hold));
   // A port that is taken, or that no agent opened, would tell nothing about the way to it.
-  const routes = routesToProve(cluster).filter(
+  const trust = trustRoutes(cluster);
+  const routes = [...routesToProve(cluster), ...trust.routes, ...trust.controls].filter(
     ({ from, to, port }) => !silent.has(from) && !silent.has(to) && taken.get(to)?.[port] === undefined,
   );
   await Promise.all(groupBy(routes, ({ from }) => from.name).map(dial));
   await Promise.allSettled([...taken.keys()].map((member) => limit(release, member)));
   context.signal.throwIfAborted();
+
+  // No control leads to the node that makes them, so it is judged by the others.
+  const closed = new Set(trust.controls.filter((route) => errorOn.has(route)).flatMap(({ from, to }) => [from, to]));
+  for (const route of [...trust.controls, ...trust.routes.filter(({ to }) => closed.has(to))]) errorOn.delete(route);
+  const blocked = [...errorOn].map(([route, error]) => ({ ...route, error }));
 
   return [
     ...problems,

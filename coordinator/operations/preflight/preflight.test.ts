@@ -172,13 +172,6 @@ describe("checks on facts", () => {
     expect(await found(targets)).toEqual(["range-covers-node cp,w1"]);
   });
 
-  test("firewalld's remedy has the plan's own port and ranges", async () => {
-    const targets = fleet({ cp: { host: { firewall: "firewalld" } } }, { kubernetes: { endpoint: "api.test:8443" } });
-    const [{ remedy }] = await preflight(targets, agents());
-    expect(remedy).toContain("--add-port=8443/tcp --add-port=2379/tcp --add-port=2380/tcp --add-port=10250/tcp");
-    expect(remedy).toContain("--zone=trusted --add-source=10.233.64.0/18 --add-source=10.233.0.0/18");
-  });
-
   test("a hosts-only plan is asked only for what it uses", async () => {
     const host = { packageManager: "", arch: "riscv64", selinux: "enforcing", cpus: 1, machineId: "same" };
     const packages = [{ name: "chrony", select: { nodes: ["b"] } }];
@@ -282,8 +275,79 @@ describe("etcd under systemd", () => {
     expect(await found(fleet({ cp1: {}, e1: { ...only, owned } }, systemd), context)).toEqual([]);
   });
 
-  test("is let through by the firewall commands", async () => {
-    const [{ remedy }] = await preflight(fleet({ cp1: { ...both, host: { firewall: "ufw" } } }, systemd), agents());
-    expect(remedy).toContain("ufw allow 6443,2379,2380,10250/tcp");
+  test("is open to the control planes and its members, and not to workers or pods", async () => {
+    const nodes = { cp1: both, e1: { ...only, host: { firewall: "ufw" } }, w1: {} };
+    const [{ remedy }] = await preflight(fleet(nodes, systemd), agents());
+    expect(remedy).toContain("`ufw allow from 10.0.0.1 && ufw allow from 10.0.0.2`");
+  });
+});
+
+describe("a node's firewall", () => {
+  const firewalld = { host: { firewall: "firewalld" } };
+  const joined = { ...firewalld, joined: true };
+  const commands = async (targets) => (await preflight(targets, agents()))[0].remedy.split("`")[1];
+  const sources = async (targets) => [...new Set((await commands(targets)).match(/(?<=--add-source=)\S+/g))];
+  const ports = async (targets) => [...new Set((await commands(targets)).match(/(?<=--add-port=)\S+/g))];
+  const RANGES = ["10.233.64.0/18", "10.233.0.0/18"];
+
+  test("trusts every node, even one that the run leaves out, and the cluster's ranges", async () => {
+    const targets = fleet({ cp: firewalld, w1: {}, w2: {} }).slice(0, 2);
+    expect(await sources(targets)).toEqual(["10.0.0.1", "10.0.0.2", "10.0.0.3", ...RANGES]);
+  });
+
+  test("trusts both families, and the other addresses that a node may send from", async () => {
+    const addresses = ["127.0.0.1/8", "10.0.0.77/24", "10.0.0.1/24", "192.0.2.1/24", "fd00::1/64", "fd00::9/64"];
+    const cp = { node: { internalAddressV6: "fd00::1" }, host: { firewall: "firewalld", addresses } };
+    const network = { podCIDR: "10.233.64.0/18,fd01::/56", serviceCIDR: "10.233.0.0/18,fd02::/112" };
+    expect((await sources(fleet({ cp }, { network }))).sort()).toEqual(
+      ["10.0.0.1", "10.0.0.77", "fd00::1", "fd00::9", "fd01::/56", "fd02::/112", ...RANGES].sort(),
+    );
+  });
+
+  test("trusts kube-vip's address", async () => {
+    const kubernetes = { loadBalancer: { type: "kube-vip", address: "10.0.0.100" } };
+    expect(await sources(fleet({ cp: firewalld }, { kubernetes }))).toContain("10.0.0.100");
+  });
+
+  test("opens to anyone only the plan's own API port and NodePorts", async () => {
+    expect(await ports(fleet({ cp: {}, w1: firewalld }))).toEqual(["30000-32767/tcp", "30000-32767/udp"]);
+    for (const range of ["20000-20100", "20000+100"]) {
+      const kubernetes = { endpoint: "api.test:8443", apiServer: { extraArgs: { "service-node-port-range": range } } };
+      const expected = ["8443/tcp", "20000-20100/tcp", "20000-20100/udp"];
+      expect(await ports(fleet({ cp: firewalld }, { kubernetes }))).toEqual(expected);
+    }
+    const k3s = { serverConfig: { "service-node-port-range": "1000-2000" } };
+    const kubernetes = { distribution: "k3s", version: "v1.34.3+k3s1", k3s };
+    expect(await ports(fleet({ cp: firewalld }, { kubernetes }))).toContain("1000-2000/udp");
+  });
+
+  test("is left alone on a running cluster, and named again when a node is added", async () => {
+    expect(await found(fleet({ cp: joined, w1: joined }), agents({ blocks: () => true }))).toEqual([]);
+    expect(await found(fleet({ cp: joined, w1: joined, w2: {} }))).toEqual([
+      "warn firewall-active cp",
+      "warn firewall-active w1",
+    ]);
+  });
+
+  test("stops a new node that it does not trust yet", async () => {
+    const context = agents({ blocks: (from, { port }) => from === "w2" && port === 10250 });
+    expect((await found(fleet({ cp: joined, w1: joined, w2: {} }), context)).slice(0, 2)).toEqual([
+      "port-blocked cp",
+      "port-blocked w1",
+    ]);
+  });
+
+  test("is not blamed where the kubelet is down", async () => {
+    const context = agents({ blocks: (_, { address }) => address === "10.0.0.2" });
+    const problems = await preflight(fleet({ cp: joined, w1: joined, w2: {} }), context);
+    expect(problems.filter(({ warning }) => !warning)).toEqual([]);
+  });
+
+  test("may keep the kubelet's port from all workers", async () => {
+    const context = agents({ blocks: (from, { port }) => from !== "cp" && port === 10250 });
+    for (const workers of [{ w1: joined }, { w1: joined, w2: joined }]) {
+      const problems = await preflight(fleet({ cp: joined, ...workers, w3: {} }), context);
+      expect(problems.filter(({ warning }) => !warning)).toEqual([]);
+    }
   });
 });

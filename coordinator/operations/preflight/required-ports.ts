@@ -13,11 +13,6 @@ export interface Route {
   readonly port: number;
 }
 
-/** Those that other nodes connect to. */
-export function servedPorts(cluster: Cluster, { controlPlane, etcd, kubelet }: Member): number[] {
-  return [...(controlPlane ? [cluster.apiPort] : []), ...(etcd ? ETCD : []), ...(kubelet ? [KUBELET] : [])];
-}
-
 /** Those that must be free for what the node has yet to join. */
 export function boundPorts(cluster: Cluster, member: Member): number[] {
   return [...kubernetesPorts(cluster, member), ...(member.etcd === "joining" ? ETCD : [])];
@@ -32,6 +27,21 @@ function kubernetesPorts({ apiPort, localBalancer }: Cluster, { controlPlane, ku
 /** Every route has a new node at one end and a control plane or etcd at one end, so their number is linear in the nodes. */
 export function routesToProve(cluster: Cluster): Route[] {
   return [...kubernetesRoutes(cluster), ...etcdRoutes(cluster)];
+}
+
+/**
+ * A firewall that trusts nodes by address does not know a worker that is added later, and the kubelet's port shows it.
+ * `controls` come from nodes that have joined. Where one fails, the port is down or kept from them, and shows nothing.
+ */
+export function trustRoutes({ members }: Cluster): { routes: Route[]; controls: Route[] } {
+  const guarded = members.filter(({ joined, host }) => joined && host.firewall);
+  const routesFrom = (from: Member): Route[] =>
+    guarded.filter((to) => to !== from).map((to) => ({ from, to, port: KUBELET }));
+  const routes = members.filter(({ joined, controlPlane }) => !joined && !controlPlane).flatMap(routesFrom);
+  const witnesses = [true, false].flatMap(
+    (kind) => members.find(({ joined, controlPlane }) => joined && controlPlane === kind) ?? [],
+  );
+  return { routes, controls: routes.length > 0 ? witnesses.flatMap(routesFrom) : [] };
 }
 
 function kubernetesRoutes({ members, apiPort }: Cluster): Route[] {
