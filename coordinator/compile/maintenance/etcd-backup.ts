@@ -18,9 +18,13 @@ partial=$folder/.partial
 trap 'rm -f "$partial"' EXIT
 
 call() { curl -sSfg --noproxy '*' --connect-timeout 10 --cacert "$ca" --cert "$cert" --key "$key" "$@"; }
+# Each line is padded. Some releases of the Rust coreutils take padding only at the end, and need a run for each line.
+decode() {
+  if printf 'YQ==\nYg==\n' | base64 -d >/dev/null 2>&1; then base64 -d; else xargs -n1 sh -c 'echo "$0" | base64 -d'; fi
+}
 # A member that is cut off from the others would give old data.
 call "$url/health" >/dev/null
-call -d '{}' "$url/v3/maintenance/snapshot" | sed -n 's/.*"blob":"\([^"]*\)".*/\1/p' | base64 -d >"$partial"
+call -d '{}' "$url/v3/maintenance/snapshot" | sed -n 's/.*"blob":"\([^"]*\)".*/\1/p' | decode >"$partial"
 
 # A whole snapshot ends with its own SHA-256.
 if [ "$(head -c -32 "$partial" | sha256sum | cut -c1-64)" != "$(tail -c 32 "$partial" | od -An -vtx1 | tr -d ' \n')" ]; then

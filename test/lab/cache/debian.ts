@@ -69,6 +69,11 @@ export function newestEtcdTree(): Promise<string> {
   return chrootTree("etcd-forky", "forky", ETCD_PACKAGES);
 }
 
+/** The same with the coreutils in Rust, which Ubuntu has from 25.10. */
+export function rustCoreutilsTree(): Promise<string> {
+  return chrootTree("rust-coreutils", "trixie", ["rust-coreutils"]);
+}
+
 export function promtoolPath(): Promise<string> {
   return debianProgram("trixie", "usr/bin/promtool");
 }
