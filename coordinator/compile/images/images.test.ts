@@ -80,3 +80,11 @@ describe("image names", () => {
     ]);
   });
 });
+
+it("lists the images of the newest Kubernetes without its kubeadm", () => {
+  expect(names(planImages(planOf({}, { version: "v1.37.1" })))).toEqual(
+    expect.arrayContaining(
+      ["etcd:3.7.0-0", "coredns/coredns:v1.14.6", "pause:3.10.2"].map((image) => `registry.k8s.io/${image}`),
+    ),
+  );
+});

@@ -28,6 +28,7 @@ const MINORS: Readonly<Record<number, Minor>> = {
   34: { pause: "3.10.1", coredns: { 0: "v1.12.1" }, etcd: { 0: "3.6.4", 2: "3.6.5" } },
   35: { pause: "3.10.1", coredns: { 0: "v1.13.1" }, etcd: { 0: "3.6.6" } },
   36: { pause: "3.10.2", coredns: { 0: "v1.14.2" }, etcd: { 0: "3.6.8" } },
+  37: { pause: "3.10.2", coredns: { 0: "v1.14.6" }, etcd: { 0: "3.7.0" } },
 };
 
 /** The first patch release of each minor that pulls from registry.k8s.io. */
