@@ -1,6 +1,6 @@
 import { expect, it } from "vitest";
 import { planFromDocument } from "../../plan/index.ts";
-import { initConfiguration } from "./config.ts";
+import { initConfiguration, joinConfiguration } from "./config.ts";
 
 it.each([
   [{}, undefined],
@@ -14,6 +14,32 @@ it.each([
       kubernetes: { version: "v1.34.3", network: { plugin: "bridge" }, ...fields },
     },
   });
-  const target = { plan, node: plan.spec.nodes[0], resolved: { addresses: new Map() } };
+  const target = { plan, node: plan.spec.nodes[0], facts: {}, resolved: { addresses: new Map() } };
   expect(initConfiguration(target).nodeRegistration.ignorePreflightErrors).toEqual(ignored);
+});
+
+it.each([
+  ["v1.35.0", 1, [], ["SystemVerification"]],
+  ["v1.35.0", 1, ["systemverification"], ["systemverification"]],
+  ["v1.35.0", 1, ["All"], ["All"]],
+  ["v1.35.0", 2, [], undefined],
+  ["v1.34.3", 1, [], undefined],
+])("gets kubeadm %s past its own check of cgroup v%d, given %j", (version, cgroupVersion, given, ignored) => {
+  const plan = planFromDocument({
+    metadata: { name: "p" },
+    spec: {
+      nodes: [{ name: "n1", address: "192.0.2.1", roles: ["control-plane"] }],
+      kubernetes: {
+        version,
+        network: { plugin: "bridge" },
+        kubelet: { config: { failCgroupV1: false } },
+        kubeadm: { ignorePreflightErrors: given },
+      },
+    },
+  });
+  const facts = { host: { cgroupVersion } };
+  const target = { plan, node: plan.spec.nodes[0], facts, resolved: { addresses: new Map() } };
+  for (const configuration of [initConfiguration(target), joinConfiguration(target)]) {
+    expect(configuration.nodeRegistration.ignorePreflightErrors).toEqual(ignored);
+  }
 });

@@ -1,7 +1,7 @@
 import { CRI_ENDPOINT } from "../../../shared/containerd/names.ts";
 import { formatCidr } from "../../../shared/values/cidr.ts";
 import { formatHostPort } from "../../../shared/values/host.ts";
-import { formatVersion } from "../../../shared/values/version.ts";
+import { atLeast, formatVersion } from "../../../shared/values/version.ts";
 import type { Plan } from "../../plan/plan.ts";
 import { etcdElsewhere } from "../etcd/external.ts";
 import { etcdPlacement } from "../etcd/placement.ts";
@@ -81,16 +81,21 @@ function localEndpoint(target: Target): object {
   return { advertiseAddress: addressOf(target, target.node), bindPort: apiServerPort(target.plan) };
 }
 
-/** kubeadm cannot be told the pause image's tag, and two of its checks would pull its own. kkctl pulls what is used. */
-function ignoredChecks(plan: Plan): string[] {
-  const { kubeadm, pause } = kubernetesOf(plan);
+function ignoredChecks({ plan, facts }: Target): string[] {
+  const { kubeadm, pause, version } = kubernetesOf(plan);
   const given = kubeadm.ignorePreflightErrors;
-  const ignoresAll = given.some((check) => check.toLowerCase() === "all");
-  return pause.imageTag && !ignoresAll ? [...new Set([...given, "ImagePull", "CreateJob"])] : given;
+  const isGiven = (name: string): boolean => given.some((check) => check.toLowerCase() === name);
+  if (isGiven("all")) return given;
+  // kubeadm cannot be told the pause image's tag, and two of its checks would pull its own. kkctl pulls what is used.
+  const checks = pause.imageTag ? [...new Set([...given, "ImagePull", "CreateJob"])] : given;
+  // kubeadm refuses cgroup v1 whatever the kubelet is set to. kkctl's own preflight has asked for `failCgroupV1: false`.
+  const refusesCgroups = atLeast(version, 1, 35) && facts.host?.cgroupVersion === 1;
+  return refusesCgroups && !isGiven("systemverification") ? [...checks, "SystemVerification"] : checks;
 }
 
-function nodeRegistration({ plan, node }: Target): object {
-  const ignorePreflightErrors = ignoredChecks(plan);
+function nodeRegistration(target: Target): object {
+  const { plan, node } = target;
+  const ignorePreflightErrors = ignoredChecks(target);
   return {
     name: node.name,
     criSocket: CRI_ENDPOINT,
