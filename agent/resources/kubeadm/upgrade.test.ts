@@ -50,3 +50,22 @@ it("drops a name from the API server's certificate that left the plan together w
   expect(subjectAltName).toContain("kept.test");
   expect(subjectAltName).not.toContain("gone.test");
 });
+
+const FLAGS = "/var/lib/kubelet/kubeadm-flags.env";
+const NAMED = 'KUBELET_KUBEADM_ARGS="--hostname-override=cp"\n';
+
+it.each([
+  ['KUBELET_KUBEADM_ARGS=""\n', NAMED],
+  [undefined, NAMED],
+  ['KUBELET_KUBEADM_ARGS="--v=2"\n', 'KUBELET_KUBEADM_ARGS="--v=2"\n'],
+])("gives kubeadm a file of kubelet flags that has one, where it was %j", async (before, expected) => {
+  const { certificatePem } = await createAuthority("cluster");
+  const files = { "/etc/kubernetes/pki/apiserver.crt": certificatePem, ...(before && { [FLAGS]: before }) };
+  const seen = [];
+  const context = scriptedContext(files, async (argv) => {
+    if (argv[1] === "upgrade") seen.push(await context.host.readText(FLAGS));
+    return {};
+  });
+  await kubeadmUpgrade.run({ controlPlane: { config: configOf("v1.35.0"), node: "cp" }, first: true }, context);
+  expect(seen).toEqual([expected]);
+});

@@ -11,6 +11,7 @@ import { waitForStaticPod } from "./static-pods.ts";
 
 // These only ask whether kubeadm could migrate the Corefile, and kkctl sets that and the image itself afterwards.
 const NOT_KUBEADMS_CONCERN = ["CoreDNSUnsupportedPlugins", "CoreDNSMigration"];
+const KUBELET_FLAGS = "/var/lib/kubelet/kubeadm-flags.env";
 
 export const kubeadmUpgrade: Action<KubeadmUpgrade> = {
   async guard({ controlPlane }, { host }) {
@@ -27,7 +28,9 @@ export const kubeadmUpgrade: Action<KubeadmUpgrade> = {
       "InitConfiguration",
     );
     const ignored = [...(init?.nodeRegistration?.ignorePreflightErrors ?? []), ...NOT_KUBEADMS_CONCERN];
-    const flags = [`--ignore-preflight-errors=${ignored.includes("all") ? "all" : ignored.join(",")}`];
+    const all = ignored.find((check) => check.toLowerCase() === "all");
+    const flags = [`--ignore-preflight-errors=${all ?? ignored.join(",")}`];
+    await keepOneKubeletFlag(spec.node, context.host);
     if (first) {
       // kubeadm upgrades from the configuration in the cluster, which must have the new image tags by then.
       const present = { kubernetesVersion: await appliedVersion(context.host) };
@@ -45,6 +48,12 @@ export const kubeadmUpgrade: Action<KubeadmUpgrade> = {
     await recordApplied(spec.config, context.host, context.host);
   },
 };
+
+/** kubeadm 1.35.0 leaves this file without flags, and then fails on such a file. kkctl's kubelet does not read it. */
+async function keepOneKubeletFlag(node: string, host: Host): Promise<void> {
+  if ((await host.readText(KUBELET_FLAGS))?.includes("--")) return;
+  await host.write(KUBELET_FLAGS, `KUBELET_KUBEADM_ARGS="--hostname-override=${node}"\n`);
+}
 
 async function appliedVersion(host: Host): Promise<string | undefined> {
   const applied = await readApplied(host);
