@@ -21,6 +21,7 @@ export function k3sRegistrySteps(plan: Plan, unit: string): Step[] {
   const folder = mirroredFolder(plan.spec);
   const rewrite = folder && folder !== "rancher" && { "^rancher/(.*)": `${folder}/$1` };
   // A registry is listed as its own mirror too: nothing else makes k3s use plain HTTP, or keeps "*" off it.
+  // As the last endpoint it is k3s's default one, which gets no rewrites.
   const mirrors = routes.map(([name, hops]) => {
     const endpoint = hops.length > 0 ? hops.map((hop) => urlOf(hop.endpoint)) : [NOWHERE_URL];
     return [name, { endpoint, ...(name === "docker.io" && rewrite && { rewrite }) }];
