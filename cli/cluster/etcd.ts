@@ -6,17 +6,19 @@ import { measure } from "../../shared/blobs/digest.ts";
 import { KkError, messageOf } from "../../shared/errors.ts";
 import type { Snapshot } from "../../shared/gen/kkctl/v1/etcd_pb.ts";
 import { blobMessage } from "../artifacts/provide.ts";
-import { uploadMissing } from "../artifacts/upload.ts";
+import { type LocalBlob, uploadMissing } from "../artifacts/upload.ts";
 import { type CoordinatorClient, withCoordinator } from "../connect/index.ts";
 import { report } from "../output/problems.ts";
 import { formatTable } from "../output/table.ts";
 import { timestampOf } from "../output/words.ts";
 import { type FollowOptions, startAndFollow } from "../runs/index.ts";
+import { readSnapshotFile } from "./snapshot-file.ts";
 
 export interface EtcdFlags extends FollowOptions {
   readonly plan?: string;
   readonly out?: string;
   readonly confirm?: string;
+  readonly etcdArchive?: string;
 }
 
 export async function backup(flags: EtcdFlags): Promise<void> {
@@ -52,7 +54,7 @@ export async function list(flags: EtcdFlags): Promise<void> {
 }
 
 export async function restore(wanted: string, flags: EtcdFlags): Promise<void> {
-  const { confirm: plan } = flags;
+  const { confirm: plan, etcdArchive } = flags;
   if (!plan || (flags.plan ?? plan) !== plan) {
     const message = "a restore loses every change to the cluster since the snapshot, so it needs the plan's name";
     throw new KkError({ code: "change-refused", message, remedy: "Add --confirm PLAN-NAME." });
@@ -67,19 +69,25 @@ export async function restore(wanted: string, flags: EtcdFlags): Promise<void> {
         if (!found) throw new KkError({ code: "not-found", message, remedy: "See `kkctl etcd list`." });
         await fetchSnapshot(client, plan, found, path);
       }
-      const open = (): AsyncIterable<Uint8Array> => createReadStream(path);
-      const measured = await measure(open()).catch((cause: unknown) => {
-        throw new KkError({
-          code: "input-unreadable",
-          message: `${wanted}: ${messageOf(cause)}`,
-          remedy: "Give a snapshot's file.",
-        });
-      });
-      await uploadMissing(client, [{ name: wanted, open, ...measured }]);
-      await startAndFollow(client, { case: "etcdRestore", value: { plan, snapshot: blobMessage(measured) } }, flags);
+      const snapshot = await measured(wanted, () => readSnapshotFile(path), "Give a snapshot's file.");
+      const release =
+        etcdArchive === undefined
+          ? undefined
+          : await measured(etcdArchive, () => createReadStream(etcdArchive), "Give etcd's release, as a .tar.gz.");
+      await uploadMissing(client, release ? [snapshot, release] : [snapshot]);
+      const value = { plan, snapshot: blobMessage(snapshot), release: release && blobMessage(release) };
+      await startAndFollow(client, { case: "etcdRestore", value }, flags);
     });
   } finally {
     await rm(folder, { recursive: true, force: true });
+  }
+}
+
+async function measured(name: string, open: () => AsyncIterable<Uint8Array>, remedy: string): Promise<LocalBlob> {
+  try {
+    return { name, open, ...(await measure(open())) };
+  } catch (cause) {
+    throw new KkError({ code: "input-unreadable", message: `${name}: ${messageOf(cause)}`, remedy });
   }
 }
 

@@ -44,6 +44,7 @@ export function registerEtcd(program: Command): void {
   subcommand(etcd, "restore", "Put the cluster back to a snapshot", "kkctl etcd restore etcd.db --confirm prod")
     .argument("<snapshot>", "a file, or a name from `kkctl etcd list`")
     .option("--confirm <plan-name>", "the name of the plan whose cluster goes back (required)")
+    .option("--etcd-archive <file>", "etcd's release archive, for a cluster whose etcd image cannot restore")
     .addOption(verboseOption())
     .action(async (snapshot: string, flags: EtcdFlags) => (await work()).restore(snapshot, flags));
 }

@@ -42,8 +42,13 @@ export interface Distribution {
 
   /** On a node that runs etcd: saves a snapshot into the plan's backup folder. */
   backUp(target: Target): Step[];
-  /** Each phase ends on all nodes before the next begins. `token` is new for each restore. */
-  restore(snapshot: Blob, token: string): RestorePhase[];
+  /**
+   * Each phase ends on all nodes before the next begins. `token` is new for each restore. `releases` has, by node, an
+   * archive of etcd whose program is to unpack the snapshot.
+   */
+  restore(snapshot: Blob, token: string, releases?: ReadonlyMap<string, Blob>): RestorePhase[];
+  /** The archive that a member cannot restore without, if any. Left out where a restore can use none. */
+  restoreRelease?(target: Target): Artifact | undefined;
   /** On a control plane or an etcd node, with the others untouched meanwhile. */
   renewCertificates(target: Target): Step[];
 }

@@ -15,6 +15,7 @@ import type { PlanNode } from "../plan/schema/nodes.ts";
 import type { OperationContext, Prepared } from "./operation.ts";
 import { notStarted, storedPlan } from "./prepared.ts";
 import { resolve } from "./resolve.ts";
+import { checkSnapshot, releasesFor } from "./restore-inputs.ts";
 import { asWarnings, factsByName, survey } from "./survey.ts";
 
 interface Maintenance {
@@ -23,7 +24,7 @@ interface Maintenance {
   needs(plan: Plan, node: PlanNode): boolean;
   /** Throws if it cannot be done, now that the nodes have shown whether the cluster is an adopted one. */
   refuse?(plan: Plan): void;
-  addTasks(graph: GraphBuilder, targets: readonly Target[]): void;
+  addTasks(graph: GraphBuilder, targets: readonly Target[]): void | Promise<void>;
 }
 
 /** One node at a time, and not while one is down, since each API server restarts. */
@@ -52,18 +53,23 @@ export function prepareBackup(_: unknown, context: OperationContext): Promise<Pr
   });
 }
 
-export function prepareRestore({ snapshot }: EtcdRestoreOperation, context: OperationContext): Promise<Prepared> {
+export async function prepareRestore(
+  { snapshot, release }: EtcdRestoreOperation,
+  context: OperationContext,
+): Promise<Prepared> {
   const { plan } = storedPlan(context);
   refuseExternal(plan);
   if (!snapshot) throw new KkError({ code: "usage", message: "no snapshot was given", remedy: "Upload one first." });
-  const phases = distributionOf(plan).restore(snapshot, `restore-${Date.now()}`);
+  await checkSnapshot(snapshot, context);
   const verify = (target: Target): ReturnType<typeof verificationSteps> =>
     inCluster(plan, target.node) ? verificationSteps(target) : [];
   return prepare(context, {
     concerns: (_, node) => inCluster(plan, node) || runsEtcd(plan, node),
     needs: isCoreNode,
     refuse: refuseAdopted,
-    addTasks(graph, targets) {
+    async addTasks(graph, targets) {
+      const releases = await releasesFor(plan, targets, release, context);
+      const phases = distributionOf(plan).restore(snapshot, `restore-${Date.now()}`, releases);
       for (const phase of [...phases, { name: "verify", steps: verify }]) {
         graph.nextWave();
         for (const target of targets) {
@@ -104,7 +110,7 @@ async function prepare(
   if (missed.length > 0) return notStarted(missed.flatMap(({ problems }) => problems));
   const { resolved } = await resolve(plan, input, { found, leaving: [] }, context);
   const graph = new GraphBuilder();
-  addTasks(
+  await addTasks(
     graph,
     found.map((surveyed) => ({ ...surveyed, resolved })),
   );

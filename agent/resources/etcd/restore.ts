@@ -1,16 +1,21 @@
 import { randomUUID } from "node:crypto";
+import { Readable } from "node:stream";
 import type { EtcdSwap, EtcdUnpack, StopControlPlane } from "../../../shared/gen/kkctl/v1/etcd_pb.ts";
 import { COMPONENTS, KUBELET_UNIT } from "../../../shared/kubeadm.ts";
+import { tarMember } from "../../../shared/tar-member.ts";
 import { stopPods } from "../../cri/pods.ts";
 import { required } from "../required.ts";
 import type { Action } from "../resource.ts";
 import { systemctl } from "../service/systemd.ts";
 import { dataPaths } from "./data.ts";
 
+// Not beside the data, whose disk may be mounted noexec.
+const BORROWED = "/usr/local/lib/kkctl-etcd-restore";
+
 export const etcdUnpack: Action<EtcdUnpack> = {
   guard: async () => ({ summary: "unpack the snapshot" }),
 
-  async run({ snapshot, dataDir, argv, image }, { host, signal, log, openBlob }) {
+  async run({ snapshot, dataDir, argv, image, release }, { host, signal, log, openBlob }) {
     const { workshop } = dataPaths(dataDir);
     const file = `${workshop}/snapshot.db`;
     await host.removeTree(workshop);
@@ -19,7 +24,12 @@ export const etcdUnpack: Action<EtcdUnpack> = {
     const mount = `type=bind,src=${workshop},dst=${workshop},options=rbind:rw`;
     const container = ["ctr", "-n", "k8s.io", "run", "--rm", "--mount", mount, image, `kkctl-restore-${randomUUID()}`];
     try {
-      const restore = [...argv, file, `--data-dir=${workshop}/data`];
+      const [program = "", ...args] = argv;
+      if (release) {
+        const member = tarMember(openBlob(release), new RegExp(`(^|/)${program}$`));
+        await host.write(BORROWED, Readable.from(member), { mode: 0o700 });
+      }
+      const restore = [release ? BORROWED : program, ...args, file, `--data-dir=${workshop}/data`];
       await host.run(image === "" ? restore : [...container, ...restore], {
         signal,
         onLine: log,
@@ -27,6 +37,7 @@ export const etcdUnpack: Action<EtcdUnpack> = {
       });
     } finally {
       await host.remove(file);
+      await host.remove(BORROWED);
     }
   },
 };

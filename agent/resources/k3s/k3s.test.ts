@@ -78,7 +78,8 @@ it("restores with no server to join, which k3s would refuse, and keeps the other
     seen.push(await first.host.readText(entry), await first.host.readText(argv.at(-1).split("=")[1]));
   });
   await k3sRestore.run({ snapshot: {}, config: "cluster-init: true\n" }, { ...first, openBlob: () => "snapshot" });
-  expect(first.ran).toEqual([expect.stringContaining("k3s server --cluster-reset --cluster-reset-restore-path=")]);
+  expect(first.ran).toEqual([expect.stringContaining("k3s server --cluster-reset ")]);
+  expect(first.ran[0], "with S3 in config.yaml, the path would be sought there").toContain(" --etcd-s3=false ");
   expect(seen).toEqual(["cluster-init: true\n", "snapshot"]);
   const other = scriptedContext(files);
   await k3sRestore.run({ config: "server: https://192.0.2.2:6443\n" }, other);

@@ -19,8 +19,9 @@ export const k3sRestore: Action<K3sRestore> = {
     }
     await host.write(SNAPSHOT, openBlob(snapshot), { mode: 0o600 });
     try {
-      const argv = [K3S_BINARY, "server", "--cluster-reset", `--cluster-reset-restore-path=${SNAPSHOT}`];
-      await host.run(argv, { signal, timeoutMs: TIMEOUT_MS, onLine: log });
+      // With S3 set in config.yaml, k3s would take the path for the name of an object there.
+      const flags = ["--cluster-reset", "--etcd-s3=false", `--cluster-reset-restore-path=${SNAPSHOT}`];
+      await host.run([K3S_BINARY, "server", ...flags], { signal, timeoutMs: TIMEOUT_MS, onLine: log });
     } finally {
       await host.remove(SNAPSHOT);
     }

@@ -28,10 +28,13 @@ export function etcdProgram(surveyed: Surveyed, name: string): string {
   return `${PROGRAMS}/${releaseName(surveyed)}/${name}`;
 }
 
-export function etcdArtifacts(surveyed: Surveyed): Artifact[] {
-  if (!runsEtcdApart(surveyed.plan, surveyed.node)) return [];
+export function etcdRelease(surveyed: Surveyed): Artifact {
   const release = `github.com/etcd-io/etcd/releases/download/${formatVersion(etcdVersion(surveyed.plan))}`;
-  return [{ key: `${release}/${releaseName(surveyed)}.tar.gz`, checksumKey: `${release}/SHA256SUMS` }];
+  return { key: `${release}/${releaseName(surveyed)}.tar.gz`, checksumKey: `${release}/SHA256SUMS` };
+}
+
+export function etcdArtifacts(surveyed: Surveyed): Artifact[] {
+  return runsEtcdApart(surveyed.plan, surveyed.node) ? [etcdRelease(surveyed)] : [];
 }
 
 /** What a member has before it first starts. */

@@ -28,7 +28,7 @@ import { addressOf, inCluster, isControlPlane, type Surveyed, type Target } from
 import { binary, binaryStep, programsOf } from "./binaries.ts";
 import { clusterConfiguration, initConfiguration, joinConfiguration, kubeProxyConfiguration } from "./config.ts";
 import { kubeletConfiguration, kubeletSteps } from "./kubelet.ts";
-import { restorePhases } from "./restore.ts";
+import { restorePhases, restoreRelease } from "./restore.ts";
 
 export const kubeadm: Distribution = {
   adminKubeconfig: ADMIN_KUBECONFIG,
@@ -108,6 +108,7 @@ export const kubeadm: Distribution = {
 
   backUp: (target) => runNowSteps(backupJob(target)),
   restore: restorePhases,
+  restoreRelease,
   renewCertificates: (target) => runNowSteps(renewalJob(target, "now")),
 };
 

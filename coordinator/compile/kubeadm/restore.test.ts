@@ -24,3 +24,10 @@ it.each([
   expect([step.image, step.argv[0]]).toEqual([`registry.k8s.io/${image}`, program]);
   expect(step.argv.includes("--mark-compacted")).toBe(bumps);
 });
+
+it("takes etcdutl from the release where the image has none, and runs it on the host", () => {
+  const release = create(BlobSchema, { digest: "release" });
+  const [unpack] = kubeadm.restore(create(BlobSchema), "token", new Map([["cp", release]]));
+  const step = unpack.steps(targetOf("v1.34.1"))[0].kind.value;
+  expect([step.image, step.argv[0], step.release]).toEqual(["", "etcdutl", release]);
+});

@@ -3,8 +3,9 @@ import type { Step } from "../../../shared/gen/kkctl/v1/step_pb.ts";
 import { KUBELET_UNIT } from "../../../shared/kubeadm.ts";
 import { ETCD_UNIT } from "../../../shared/product.ts";
 import { atLeast } from "../../../shared/values/version.ts";
+import type { Artifact } from "../artifact.ts";
 import type { RestorePhase } from "../distribution.ts";
-import { etcdProgram, etcdReadyStep, etcdVersion } from "../etcd/dedicated.ts";
+import { etcdProgram, etcdReadyStep, etcdRelease, etcdVersion } from "../etcd/dedicated.ts";
 import { etcdUrl, runsEtcd, runsEtcdApart } from "../etcd/placement.ts";
 import { kubeadmImageSettings } from "../images/index.ts";
 import { apiServerPort } from "../kubernetes/endpoint.ts";
@@ -16,7 +17,7 @@ import { addressOf, inCluster, isControlPlane, type Target } from "../target.ts"
 const REVISION_BUMP = 1_000_000_000;
 
 /** Every member is unpacked before anything stops, and every API server is stopped before any member changes. */
-export function restorePhases(snapshot: Blob, runId: string): RestorePhase[] {
+export function restorePhases(snapshot: Blob, runId: string, releases?: ReadonlyMap<string, Blob>): RestorePhase[] {
   const ifMember = (target: Target, steps: Step[]): Step[] => (runsEtcd(target.plan, target.node) ? steps : []);
   const dataDir = ({ plan }: Target): string => kubernetesOf(plan).etcd.dataDir;
   const unit = ({ plan, node }: Target, running: boolean): Step[] =>
@@ -24,7 +25,10 @@ export function restorePhases(snapshot: Blob, runId: string): RestorePhase[] {
   return [
     {
       name: "unpack",
-      steps: (target) => (runsEtcd(target.plan, target.node) ? [unpackStep(target, snapshot, runId)] : []),
+      steps: (target) =>
+        runsEtcd(target.plan, target.node)
+          ? [unpackStep(target, snapshot, runId, releases?.get(target.node.name))]
+          : [],
     },
     {
       name: "stop",
@@ -52,28 +56,35 @@ export function restorePhases(snapshot: Blob, runId: string): RestorePhase[] {
   ];
 }
 
+/** The images of 3.6 that Kubernetes built itself, up to 3.6.4-0, have no program that can restore. */
+export function restoreRelease(target: Target): Artifact | undefined {
+  const { plan, node, resolved } = target;
+  if (!runsEtcd(plan, node) || runsEtcdApart(plan, node)) return undefined;
+  return /^3\.6\.[0-4]-\d+$/.test(kubeadmImageSettings(plan, resolved).etcd.imageTag) ? etcdRelease(target) : undefined;
+}
+
 function bumpsRevision({ plan }: Target): boolean {
   return atLeast(etcdVersion(plan), 3, 5, 10);
 }
 
-function unpackStep(target: Target, snapshot: Blob, runId: string): Step {
+function unpackStep(target: Target, snapshot: Blob, runId: string, release: Blob | undefined): Step {
   const { plan, node, resolved } = target;
   const members = plan.spec.nodes.filter((member) => runsEtcd(plan, member));
   const apart = runsEtcdApart(plan, node);
   // Most images of 3.5 lack etcdutl, and 3.6's etcdctl cannot restore.
   const tool = atLeast(etcdVersion(plan), 3, 6) ? "etcdutl" : "etcdctl";
   const argv = [
-    ...[apart ? etcdProgram(target, tool) : tool, "snapshot", "restore", `--name=${node.name}`],
+    ...[apart && !release ? etcdProgram(target, tool) : tool, "snapshot", "restore", `--name=${node.name}`],
     `--initial-advertise-peer-urls=${etcdUrl(target, node, "peer")}`,
     `--initial-cluster=${members.map((member) => `${member.name}=${etcdUrl(target, member, "peer")}`).join(",")}`,
     `--initial-cluster-token=${runId}`,
     ...(bumpsRevision(target) ? [`--bump-revision=${REVISION_BUMP}`, "--mark-compacted"] : []),
   ];
   const { imageRepository, imageTag } = kubeadmImageSettings(plan, resolved).etcd;
-  const image = apart ? "" : `${imageRepository}/etcd:${imageTag}`;
+  const image = apart || release ? "" : `${imageRepository}/etcd:${imageTag}`;
   return step("etcd:unpack", {
     case: "etcdUnpack",
-    value: { snapshot, dataDir: kubernetesOf(plan).etcd.dataDir, argv, image },
+    value: { snapshot, dataDir: kubernetesOf(plan).etcd.dataDir, argv, image, release },
   });
 }
 
