@@ -1,4 +1,5 @@
 import { parseArgs } from "node:util";
+import { allowSlowConnections } from "../shared/connect-attempts.ts";
 import { exitStatusOf, KkError, messageOf, toKkError } from "../shared/errors.ts";
 import { AGENT_PORT, PRODUCT_VERSION } from "../shared/product.ts";
 import { type HostPort, parseHostPort } from "../shared/values/host.ts";
@@ -118,6 +119,7 @@ async function main(): Promise<void> {
   await command(values);
 }
 
+allowSlowConnections();
 main().catch((caught: unknown) => {
   const { problems } = toKkError(caught);
   for (const { code, message, remedy } of problems) process.stderr.write(`kk-agent: ${message} (${code})\n${remedy}\n`);

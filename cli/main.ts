@@ -1,9 +1,12 @@
 import { Command, CommanderError } from "commander";
+import { allowSlowConnections } from "../shared/connect-attempts.ts";
 import { problem, systemCode, toKkError } from "../shared/errors.ts";
 import { PRODUCT_VERSION } from "../shared/product.ts";
 import { commands } from "./commands/index.ts";
 import { example, printJson } from "./output/format.ts";
 import { problemsJson, report } from "./output/problems.ts";
+
+allowSlowConnections();
 
 const program = new Command("kkctl")
   .description("Installs Kubernetes and keeps a fleet of hosts as one plan describes.")

@@ -1,5 +1,6 @@
 import { setFlagsFromString } from "node:v8";
 import { Command, CommanderError, Option } from "commander";
+import { allowSlowConnections } from "../shared/connect-attempts.ts";
 import { exitStatusOf, KkError, toKkError } from "../shared/errors.ts";
 import { createLogger } from "../shared/log.ts";
 import { PRODUCT_VERSION } from "../shared/product.ts";
@@ -15,6 +16,7 @@ import { adminContext, writeSetup } from "./standing/setup.ts";
 
 // Where memory is plentiful V8 lets the heap grow to four times what is in use, mostly with the garbage of past runs.
 setFlagsFromString("--heap-growing-percent=100");
+allowSlowConnections();
 
 const logger = createLogger("kk-coordinator");
 const stop = new AbortController();
