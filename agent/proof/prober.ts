@@ -13,7 +13,7 @@ import type { RegistryEndpoint } from "../../shared/gen/kkctl/v1/registry_pb.ts"
 import type { Fault } from "../../shared/registry/causes.ts";
 import { RegistryClient, type RegistryClientOptions } from "../../shared/registry/client.ts";
 import { originOf } from "../../shared/registry/model.ts";
-import { probeHost, probeImage } from "../../shared/registry/probe.ts";
+import { type ImageDigests, type Outcome, probeHost, probeImage } from "../../shared/registry/probe.ts";
 import type { ImageRef } from "../../shared/registry/reference.ts";
 import { archOf } from "../../shared/values/arch.ts";
 import { withoutBrackets } from "../../shared/values/host.ts";
@@ -36,7 +36,7 @@ const SYSTEM_ROOTS = [
 interface Connection {
   readonly client: RegistryClient;
   readonly unresolved?: Fault;
-  ping?: Promise<Fault | undefined>;
+  ping?: Promise<Outcome>;
 }
 
 /** Asks registries as this node's containerd would: with its resolver, its CAs and its architecture. */
@@ -52,22 +52,27 @@ export class Prober {
     this.#signal = signal;
   }
 
-  /** Undefined if the host serves the image or, with no image, answers as a registry. */
-  async probe(endpoint: RegistryEndpoint, image?: ImageRef): Promise<Fault | undefined> {
-    const fault = await this.#ask(endpoint, "TLSv1.3", image);
-    if (fault?.cause !== "registry-bad-answer" || endpoint.plainHttp || !HUNG_UP.test(fault.detail)) return fault;
+  /** Whether the host serves the image or, with no image, answers as a registry. */
+  async probe(endpoint: RegistryEndpoint, image?: ImageRef, known?: ImageDigests): Promise<Outcome> {
+    const first = await this.#ask(endpoint, "TLSv1.3", image, known);
+    if (first.cause !== "registry-bad-answer" || endpoint.plainHttp || !HUNG_UP.test(first.detail ?? "")) return first;
     // In TLS 1.3, a refused client certificate looks like any hang-up. In 1.2 the handshake says so.
     const second = await this.#ask(endpoint, "TLSv1.2");
-    return second?.cause === "registry-client-certificate" ? second : fault;
+    return second.cause === "registry-client-certificate" ? second : first;
   }
 
-  async #ask(endpoint: RegistryEndpoint, maxVersion: SecureVersion, image?: ImageRef): Promise<Fault | undefined> {
+  async #ask(
+    endpoint: RegistryEndpoint,
+    maxVersion: SecureVersion,
+    image?: ImageRef,
+    known?: ImageDigests,
+  ): Promise<Outcome> {
     const key = JSON.stringify([endpoint, maxVersion]);
     const opening = this.#connections.get(key) ?? this.#connect(endpoint, maxVersion);
     this.#connections.set(key, opening);
     const connection = await opening;
     if (connection.unresolved) return connection.unresolved;
-    if (image) return probeImage(connection.client, image, archOf(process.arch) ?? process.arch, this.#signal);
+    if (image) return probeImage(connection.client, image, archOf(process.arch) ?? process.arch, this.#signal, known);
     connection.ping ??= probeHost(connection.client, this.#signal);
     return connection.ping;
   }

@@ -10,9 +10,9 @@ import {
 } from "../../shared/gen/kkctl/v1/proof_pb.ts";
 import type { RegistryEndpoint } from "../../shared/gen/kkctl/v1/registry_pb.ts";
 import type { Image } from "../../shared/gen/kkctl/v1/runtime_steps_pb.ts";
-import type { Fault } from "../../shared/registry/causes.ts";
 import { networkOptions } from "../../shared/registry/client.ts";
 import { apiRootOf, authorityOf } from "../../shared/registry/model.ts";
+import type { Outcome } from "../../shared/registry/probe.ts";
 import { type ImageRef, parseImageRef } from "../../shared/registry/reference.ts";
 import { formatHostPort } from "../../shared/values/host.ts";
 import { presentImages } from "../cri/client.ts";
@@ -54,20 +54,21 @@ export async function probeRegistries(request: ProbeRegistriesRequest, context: 
     const own = image && !socket ? await ownRoute(probe, image, settings, files) : undefined;
     result.routedBy = own?.file ?? "";
     const route = own?.route ?? probe.route;
-    const answers = new Map<RegistryEndpoint, Promise<Fault | undefined>>();
-    const ask = (endpoint: RegistryEndpoint): Promise<Fault | undefined> => {
+    const answers = new Map<RegistryEndpoint, Promise<Outcome>>();
+    const ask = (endpoint: RegistryEndpoint): Promise<Outcome> => {
       const dropped = request.droppedLogins.includes(endpoint.authority);
       const answer =
-        answers.get(endpoint) ?? prober.probe(dropped ? endpoint : withNodeLogin(endpoint, settings), image);
+        answers.get(endpoint) ??
+        prober.probe(dropped ? endpoint : withNodeLogin(endpoint, settings), image, probe.known);
       answers.set(endpoint, answer);
       return answer;
     };
     for (const endpoint of route) {
       const timer = setTimeout(() => void Promise.allSettled(route.slice(0, -1).map(ask)), HEAD_START_MS);
-      const fault = await ask(endpoint).finally(() => clearTimeout(timer));
-      result.attempts.push(create(ProbeAttemptSchema, { url: apiRootOf(endpoint), ...fault }));
+      const outcome = await ask(endpoint).finally(() => clearTimeout(timer));
+      result.attempts.push(create(ProbeAttemptSchema, { url: apiRootOf(endpoint), ...outcome }));
       // Once a host has resolved the tag, containerd looks no further for another platform.
-      if (!fault || fault.cause === "image-no-platform") break;
+      if (!outcome.cause || outcome.cause === "image-no-platform") break;
     }
     return result;
   };

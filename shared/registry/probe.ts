@@ -1,4 +1,6 @@
+import { setTimeout as sleep } from "node:timers/promises";
 import { digestOf } from "../blobs/digest.ts";
+import { isTransientStatus, parseRetryAfter } from "../http/failure.ts";
 import type { HttpResponse } from "../http/http-client.ts";
 import { parseObject } from "../json.ts";
 import { formatHostPort } from "../values/host.ts";
@@ -15,6 +17,23 @@ export const MANIFEST_TYPES = [
   "application/vnd.docker.distribution.manifest.v2+json",
 ];
 export const MOST_MANIFEST_BYTES = 4 * 1024 * 1024;
+
+/** As many as containerd makes. */
+const ATTEMPTS = 5;
+const FIRST_WAIT_MS = 100;
+const LONGEST_WAIT_MS = 2000;
+
+/** What a pull for one architecture reads before the layers. */
+export interface ImageDigests {
+  /** From the one that the image's name leads to, down to the platform's own. */
+  readonly manifests: string[];
+  readonly config: string;
+}
+
+/** It has no cause if the host served. */
+export interface Outcome extends Partial<Fault> {
+  readonly digests?: ImageDigests;
+}
 
 interface Platform {
   readonly os?: string;
@@ -41,25 +60,35 @@ class Faulty extends Error {
   }
 }
 
-/** Reads what a pull reads before the layers: the index, the platform's manifest and its configuration. */
+/**
+ * Reads what a pull reads before the layers: the index, the platform's manifest and its configuration. Docker Hub
+ * counts reading a manifest as a pull, so where they are `known` it is enough that the host has the same ones.
+ */
 export function probeImage(
   client: RegistryClient,
   image: ImageRef,
   arch: string,
   signal: AbortSignal,
-): Promise<Fault | undefined> {
+  known?: ImageDigests,
+): Promise<Outcome> {
+  const name = image.digest ?? image.tag ?? "";
   const mirrored = client.endpoint.authority !== authorityOf(image.registry);
   const query = mirrored ? `?ns=${encodeURIComponent(formatHostPort(image.registry))}` : "";
-  const read = async (kind: "manifests" | "blobs", reference = ""): Promise<Document> => {
+  const ask = (method: "GET" | "HEAD", kind: "manifests" | "blobs", reference: string): Promise<HttpResponse> => {
     if (!/^[\w.:-]+$/.test(reference)) throw new Faulty({ cause: "registry-bad-answer", detail: "not an OCI image" });
     const headers = { accept: [...MANIFEST_TYPES, "*/*"].join(", ") };
-    const response = await client.request(image.repository, { path: `${kind}/${reference}${query}`, headers, signal });
+    const request = { method, path: `${kind}/${reference}${query}`, headers, signal };
+    return patiently(() => client.request(image.repository, request), signal);
+  };
+  const read = async (kind: "manifests" | "blobs", reference: string): Promise<Document & { digest: string }> => {
+    const response = await ask("GET", kind, reference);
     if (response.status !== 200) throw new Faulty(await faultOf(client, response));
     const bytes = await response.bytes(MOST_MANIFEST_BYTES);
-    if (reference.startsWith("sha256:") && reference !== digestOf(bytes)) {
+    const digest = digestOf(bytes);
+    if (reference.startsWith("sha256:") && reference !== digest) {
       throw new Faulty({ cause: "registry-bad-answer", detail: `the content of ${reference} has another digest` });
     }
-    return parseObject(bytes.toString());
+    return { ...parseObject(bytes.toString()), digest };
   };
   const requirePlatform = (offered: readonly (Platform | undefined)[]): number => {
     const index = offered.findIndex((one) => !one || (one.os === "linux" && one.architecture === arch));
@@ -71,48 +100,85 @@ export function probeImage(
     });
   };
 
-  return attempt(client, signal, async () => {
-    let manifest = await read("manifests", image.digest ?? image.tag);
+  const readManifests = async (): Promise<ImageDigests> => {
+    let manifest = await read("manifests", name);
+    const manifests = [manifest.digest];
     // An index may list indexes; the digest check rules out a cycle.
     while (Array.isArray(manifest.manifests)) {
       const children: readonly (Descriptor | null)[] = manifest.manifests;
-      const child = children[requirePlatform(children.map((one) => one?.platform))];
-      manifest = await read("manifests", /^sha256:/.test(child?.digest ?? "") ? child?.digest : "");
+      const child = children[requirePlatform(children.map((one) => one?.platform))]?.digest ?? "";
+      manifest = await read("manifests", /^sha256:/.test(child) ? child : "");
+      manifests.push(manifest.digest);
     }
-    const config = await read("blobs", manifest.config?.digest);
+    return { manifests, config: String(manifest.config?.digest ?? "") };
+  };
+  const hasManifests = async ({ manifests }: ImageDigests): Promise<boolean> => {
+    for (const [depth, digest] of manifests.entries()) {
+      const response = await ask("HEAD", "manifests", depth === 0 ? name : digest);
+      await response.discard();
+      const isSpent = /^0\b/.test(response.header("ratelimit-remaining") ?? "");
+      if (response.status !== 200 || response.header("docker-content-digest") !== digest || isSpent) return false;
+    }
+    return manifests.length > 0;
+  };
+
+  return attempt(client, signal, async () => {
+    const digests = known && (await hasManifests(known)) ? known : await readManifests();
+    // Blobs often come from another host, which this node must reach too.
+    const config = await read("blobs", digests.config);
     if (config.architecture) requirePlatform([config]);
+    return digests;
   });
 }
 
 /** Whether a host is a registry that can be reached, and takes its login if it has one. */
-export function probeHost(client: RegistryClient, signal: AbortSignal): Promise<Fault | undefined> {
+export function probeHost(client: RegistryClient, signal: AbortSignal): Promise<Outcome> {
   const { endpoint } = client;
   return attempt(client, signal, async () => {
     let response: HttpResponse;
     try {
-      response = await client.ping(signal);
+      response = await patiently(() => client.ping(signal), signal);
     } catch (caught) {
       // Many token services refuse an anonymous request that names no repository.
-      if (caught instanceof TokenRefusal && !hasLogin(endpoint)) return;
+      if (caught instanceof TokenRefusal && !hasLogin(endpoint)) return undefined;
       throw caught;
     }
     const rootNeedNotExist = response.status === 404 && (endpoint.prefix !== "" || endpoint.apiPath !== "");
     if (response.status === 200 || rootNeedNotExist || (response.status === 401 && asksForToken(response))) {
-      return response.discard();
+      await response.discard();
+      return undefined;
     }
     const fault = await faultOf(client, response);
     throw new Faulty(fault.cause === "image-not-found" ? { ...fault, cause: "registry-bad-answer" } : fault);
   });
 }
 
+/** Asks again while the registry or its token service is busy. The last answer is given whatever it is. */
+async function patiently(send: () => Promise<HttpResponse>, signal: AbortSignal): Promise<HttpResponse> {
+  for (let tries = 1; tries < ATTEMPTS; tries++) {
+    let askedMs: number | undefined;
+    try {
+      const response = await send();
+      if (!isTransientStatus(response.status)) return response;
+      await response.discard();
+      askedMs = parseRetryAfter(response.header("retry-after"));
+    } catch (caught) {
+      if (!(caught instanceof TokenRefusal && caught.transient)) throw caught;
+      askedMs = caught.retryAfterMs;
+    }
+    const waitMs = Math.max(askedMs ?? 0, FIRST_WAIT_MS * 2 ** (tries - 1));
+    await sleep(Math.min(waitMs, LONGEST_WAIT_MS), undefined, { signal });
+  }
+  return send();
+}
+
 async function attempt(
   client: RegistryClient,
   signal: AbortSignal,
-  work: () => Promise<void>,
-): Promise<Fault | undefined> {
+  work: () => Promise<ImageDigests | undefined>,
+): Promise<Outcome> {
   try {
-    await work();
-    return undefined;
+    return { digests: await work() };
   } catch (caught) {
     signal.throwIfAborted();
     if (caught instanceof Faulty) return caught.fault;

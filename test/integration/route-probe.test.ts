@@ -44,3 +44,19 @@ it("leaves the last host alone while a slow mirror may yet serve", async () => {
   );
   expect([causes, requests]).toEqual([[""], 0]);
 });
+
+it.each([429, 502])("asks again after a passing %i, but not for ever", async (status) => {
+  let [passing, lasting] = [0, 0];
+  const [recovered, failed] = await Promise.all([
+    causesOf(() => (++passing <= 2 ? status : 200)),
+    causesOf(() => ++lasting && status),
+  ]);
+  expect([recovered, passing]).toEqual([[""], 3]);
+  expect([failed, lasting]).toEqual([[status === 429 ? "registry-rate-limited" : "registry-bad-answer"], 5]);
+});
+
+it.each([401, 403, 404, 501])("takes a %i as final", async (status) => {
+  let requests = 0;
+  await causesOf(() => ++requests && status);
+  expect(requests).toBe(1);
+});

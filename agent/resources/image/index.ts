@@ -1,4 +1,5 @@
 import { equals } from "@bufbuild/protobuf";
+import { messageOf } from "../../../shared/errors.ts";
 import { type Image, ImageSchema } from "../../../shared/gen/kkctl/v1/runtime_steps_pb.ts";
 import { criReady, presentImages, pullImage, removeImage } from "../../cri/client.ts";
 import type { ActContext, Difference, ObserveContext, ReadContext, Resource } from "../resource.ts";
@@ -12,6 +13,7 @@ interface ImageState {
 const READY_WAIT_MS = 120_000;
 /** containerd ends a pull that stalls much sooner; this is for a slow line. */
 const PULL_TIMEOUT_MS = 60 * 60_000;
+const PULL_ATTEMPTS = 3;
 
 export const image: Resource<Image, ImageState> = {
   async observe(spec: Image, context: ObserveContext<Image, ImageState>): Promise<ImageState> {
@@ -31,11 +33,10 @@ export const image: Resource<Image, ImageState> = {
     const { signal } = context;
     // containerd may have been restarted a moment ago, and would then have denied having anything.
     await criReady({ signal, socket: spec.socket, waitMs: READY_WAIT_MS });
-    if (await isPresent(spec, context)) {
-      const { isServed } = await import("../../proof/prove.ts");
-      if (!(await isServed(spec, context))) return context.log(`no registry serves ${spec.ref}; the node's copy stays`);
+    if ((await isPresent(spec, context)) && !(await isServed(spec, context))) {
+      return context.log(`no registry serves ${spec.ref}; the node's copy stays`);
     }
-    await pullImage(spec.ref, { signal, socket: spec.socket, timeoutMs: PULL_TIMEOUT_MS });
+    await pull(spec, context);
   },
 
   async release(spec: Image, original: ImageState, context: ActContext & { readonly purge: boolean }): Promise<void> {
@@ -43,6 +44,27 @@ export const image: Resource<Image, ImageState> = {
       await removeImage(spec.ref, { signal: context.signal, socket: spec.socket });
   },
 };
+
+/** containerd gives up at a gateway's first 502, where the kubelet would try again. */
+async function pull(spec: Image, context: ActContext): Promise<void> {
+  const { signal, log } = context;
+  const deadline = Date.now() + PULL_TIMEOUT_MS;
+  for (let tries = 1; ; tries++) {
+    try {
+      return await pullImage(spec.ref, { signal, socket: spec.socket, timeoutMs: Math.max(1, deadline - Date.now()) });
+    } catch (caught) {
+      signal.throwIfAborted();
+      const mayPass = tries < PULL_ATTEMPTS && Date.now() < deadline;
+      if (!mayPass || !(await isServed(spec, context).catch(() => false))) throw caught;
+      log(`${messageOf(caught)}; trying again, as the registry serves it`);
+    }
+  }
+}
+
+// The HTTP client is loaded only when it is needed.
+async function isServed(spec: Image, context: ReadContext): Promise<boolean> {
+  return (await import("../../proof/prove.ts")).isServed(spec, context);
+}
 
 async function isPresent({ ref, socket }: Image, { signal }: ReadContext): Promise<boolean> {
   return (await presentImages([ref], { signal, socket })).length > 0;

@@ -9,7 +9,7 @@ import {
   ProbeSchema,
 } from "../../../shared/gen/kkctl/v1/proof_pb.ts";
 import { createRedactor, redactProblem } from "../../../shared/redact.ts";
-import { routeOf } from "../../../shared/registry/model.ts";
+import { authorityOf, routeOf } from "../../../shared/registry/model.ts";
 import type { ImageRef } from "../../../shared/registry/reference.ts";
 import { atLeast, bareVersion } from "../../../shared/values/version.ts";
 import { importStep } from "../../compile/bundle/index.ts";
@@ -17,7 +17,7 @@ import { containerdRelease, pullsImages } from "../../compile/containerd/index.t
 import { imagesOn, type PlannedImage } from "../../compile/images/index.ts";
 import { criSocketOf, isK3s } from "../../compile/k3s/scope.ts";
 import { registryNetwork } from "../../compile/registry/index.ts";
-import { selects, type Target } from "../../compile/target.ts";
+import { archOfNode, selects, type Target } from "../../compile/target.ts";
 import { PEM_START, type Plan, type PlanNode, secretsOf } from "../../plan/index.ts";
 import type { OperationContext } from "../operation.ts";
 import { imageProbe, type Question, questionsFor, Routes } from "./questions.ts";
@@ -41,6 +41,7 @@ export async function proveRegistries(targets: readonly Target[], context: Opera
   const ask = asker(pulling[0], context);
   // Most nodes are asked the same.
   const questionSets = new Map<string, Question[]>();
+  const firstAnswers = new Map<string, Promise<ProbeResult[]>>();
 
   const findings: Finding[][] = [];
   const failures = await Promise.all(
@@ -56,11 +57,18 @@ export async function proveRegistries(targets: readonly Target[], context: Opera
       const questions = questionSets.get(key) ?? questionsFor(routes, images, bundled);
       questionSets.set(key, questions);
       try {
-        const results = await ask(
-          node,
-          questions.map(({ probe }) => probe),
-          { plannedFiles: routingFiles(target), containerdVersion: bareVersion(containerdRelease(target)) },
-        );
+        const afterRun = {
+          plannedFiles: routingFiles(target),
+          containerdVersion: bareVersion(containerdRelease(target)),
+        };
+        // Where reading manifests counts against a limit, one node of each kind reads them for the others.
+        const kind = `${archOfNode(target)} ${key}`;
+        const first = firstAnswers.get(kind);
+        const read = first ? await first.catch(() => []) : [];
+        const probes = questions.map(({ probe }, at) => ({ ...probe, known: read[at]?.attempts.at(-1)?.digests }));
+        const answers = ask(node, probes, afterRun);
+        if (!first && questions.some(isMetered)) firstAnswers.set(kind, answers);
+        const results = await answers;
         findings[index] = questions.flatMap((question, at) =>
           results[at] ? findingsOf(node.name, routes, question, results[at]) : [],
         );
@@ -102,6 +110,12 @@ export async function probeRoute(
     // The question is whether a pull works, so a copy on the node is no excuse.
     problems: problemsOf(plan, findingsOf(name, routes, question, { ...pull, present: false })),
   };
+}
+
+/** Docker Hub counts pulls by address, and a mirror may pass them on. */
+function isMetered({ image, hops }: Question): boolean {
+  const hosts = image ? [image.ref.registry, ...hops.map(({ host }) => host)] : [];
+  return hosts.some((host) => authorityOf(host) === authorityOf({ host: "docker.io" }));
 }
 
 /** The plan's `files` under a certs.d folder, and the certificates that those may name. */
