@@ -7,7 +7,7 @@ export interface FoundImage {
   readonly source: ImageRef;
   /** Such as `Job/migrate`. */
   readonly object: string;
-  /** In a Helm hook, which Helm does not pass through a post-renderer. */
+  /** In a Helm hook, which Helm 3 does not pass through a post-renderer. */
   readonly hook: boolean;
 }
 
@@ -27,7 +27,7 @@ const FULL_NAME = /^(--?[\w-]+=)?([\w.:[\]-]+\/[\w./-]+[:@][\w.:@-]+)$/;
 
 /** The images of containers at any depth, and full names in other `image` fields, as custom resources have. */
 export function imagesOf(document: Document): FoundImage[] {
-  const hook = mapAt(document, "metadata", "annotations")?.has("helm.sh/hook") ?? false;
+  const hook = isHook(document);
   return mentionsIn(document)
     .filter(({ runs }) => runs)
     .map(({ source }) => ({ source, object: objectName(document), hook }));
@@ -41,7 +41,8 @@ export function withImagesRenamed(text: string, names: Readonly<Record<string, s
       const written = formatImageRef(source);
       if (final.has(written)) return [];
       const name = names[written];
-      if (name === undefined && runs) {
+      // Rendering shows neither a test nor a hook that only an upgrade has.
+      if (name === undefined && runs && !isHook(document)) {
         const message = `${objectName(document)} uses ${written}, which rendering without the cluster did not show`;
         throw new InvalidValue(message, "List it under the add-on's `images`.");
       }
@@ -52,6 +53,10 @@ export function withImagesRenamed(text: string, names: Readonly<Record<string, s
     }),
   );
   return edited(text, edits);
+}
+
+function isHook(document: Document): boolean {
+  return mapAt(document, "metadata", "annotations")?.has("helm.sh/hook") ?? false;
 }
 
 function objectName(document: Document): string {

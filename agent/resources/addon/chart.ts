@@ -3,13 +3,16 @@ import { objectsIn } from "../../../shared/addons/objects.ts";
 import type { ObjectRef } from "../../../shared/addons/reference.ts";
 import { KkError, toKkError } from "../../../shared/errors.ts";
 import type { Addon, AddonChart } from "../../../shared/gen/kkctl/v1/addon_steps_pb.ts";
+import { waitUntil } from "../../kubernetes/wait.ts";
 import type { ActContext } from "../resource.ts";
 import type { ClusterObjects } from "./cluster-objects.ts";
 import { Helm } from "./helm.ts";
 import { IMAGE_NAMES_VARIABLE } from "./post-render.ts";
-import { whyNotReady } from "./readiness.ts";
+import { type Workload, whyNotReady } from "./readiness.ts";
 import { type AddonRecord, writeRecord } from "./records.ts";
 import { isPending, latestRelease, manifestOf, markFailed, type Release } from "./releases.ts";
+
+const CRD_SECONDS = 60;
 
 export interface Installed {
   /** With everything that the add-on may have had. */
@@ -53,7 +56,12 @@ export function installChart(
     if (earlier?.status === "uninstalling") await helm.run(["uninstall", spec.name]);
 
     try {
-      await upgrade(helm, spec, chart, archive);
+      await upgrade(helm, spec, chart, archive).catch(async (caught: unknown) => {
+        // Unless it is to wait for everything, Helm 4 uses the CRDs that it has just made before they are served.
+        if (spec.wait || (await latestRelease(api, spec))) throw caught;
+        if (!(await awaitCrds(newCrds, cluster, context))) throw caught;
+        await upgrade(helm, spec, chart, archive);
+      });
     } catch (caught) {
       context.signal.throwIfAborted();
       const waiting = await latestRelease(api, spec)
@@ -71,16 +79,31 @@ export function installChart(
   });
 }
 
+/** Waits until those of the CRDs that exist are served. False if none exists. */
+async function awaitCrds(crds: readonly ObjectRef[], cluster: ClusterObjects, context: ActContext): Promise<boolean> {
+  const made: ObjectRef[] = [];
+  for (const crd of crds) if (await cluster.get(crd)) made.push(crd);
+  const wait = { what: "the chart's CRDs", remedy: "See `kubectl describe crds`.", seconds: CRD_SECONDS };
+  await waitUntil({ ...context, ...wait }, async () => {
+    for (const crd of made) {
+      const conditions = (await cluster.get<Workload>(crd))?.status?.conditions ?? [];
+      if (!conditions.some(({ type, status }) => type === "Established" && status === "True")) {
+        return `${crd.name} is not established`;
+      }
+    }
+    return undefined;
+  });
+  return made.length > 0;
+}
+
 async function upgrade(helm: Helm, spec: Addon, chart: AddonChart, archive: string): Promise<void> {
   const values = await Promise.all(chart.values.map((text, index) => helm.file(`values-${index}.yaml`, text)));
   const args = [
     ...["upgrade", "--install", spec.name, archive, "--reset-values", "--history-max=10"],
     ...values.map((path) => `--values=${path}`),
-    // The agent is one file, which is this one.
-    ...[`--post-renderer=${process.execPath}`, `--post-renderer-args=${import.meta.filename}`],
-    "--post-renderer-args=post-render",
+    ...(await helm.applyFlags()),
     `--timeout=${spec.timeoutSeconds}s`,
-    ...(spec.wait ? ["--wait", "--wait-for-jobs"] : []),
+    ...(spec.wait ? [helm.waitFlag, "--wait-for-jobs"] : []),
   ];
   await helm.run(args, { [IMAGE_NAMES_VARIABLE]: chart.renamesImages ? JSON.stringify(chart.imageNames) : "" });
 }

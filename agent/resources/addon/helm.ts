@@ -6,11 +6,23 @@ import { tarMember } from "../../../shared/tar-member.ts";
 import { processIds } from "../../host/processes.ts";
 import { waitUntil } from "../../kubernetes/wait.ts";
 import type { ActContext, ReadContext } from "../resource.ts";
+import { REFUSAL_VARIABLE } from "./post-render.ts";
 
 const PROGRAM = "/opt/kkctl/helm/helm";
 const ARCHIVE_DIGEST = "/opt/kkctl/helm/archive";
 // In memory only, as values may hold secrets.
 const WORK = "/run/kkctl/helm";
+const PLUGIN = "kkctl";
+const REFUSAL = `${WORK}/refusal.json`;
+const ENV = {
+  [REFUSAL_VARIABLE]: REFUSAL,
+  HELM_CACHE_HOME: WORK,
+  HELM_CONFIG_HOME: WORK,
+  HELM_DATA_HOME: WORK,
+  HELM_PLUGINS: `${WORK}/plugins`,
+  HELM_DRIVER: "secret",
+  KUBECACHEDIR: WORK,
+};
 
 export interface HelmOptions {
   readonly kubeconfig: string;
@@ -25,8 +37,10 @@ export class Helm {
   private readonly options: HelmOptions;
   private readonly context: ActContext;
   private readonly redact: Redactor;
+  private readonly isHelm3: boolean;
 
-  private constructor(options: HelmOptions, context: ActContext) {
+  private constructor(version: string, options: HelmOptions, context: ActContext) {
+    this.isHelm3 = version.startsWith("v3.");
     this.options = options;
     this.context = context;
     this.redact = createRedactor(options.secrets ?? []);
@@ -38,14 +52,15 @@ export class Helm {
     context: ActContext,
     work: (helm: Helm) => Promise<Result>,
   ): Promise<Result> {
-    const { host } = context;
+    const { host, signal } = context;
     await awaitEarlierHelm(options.timeoutSeconds, context);
     await requireHelm(archive, context);
     if (archive) await unpack(archive, context);
+    const { stdout: version } = await host.run([PROGRAM, "version", "--template={{.Version}}"], { env: ENV, signal });
     await host.removeTree(WORK);
     await host.makePrivateFolder(WORK);
     try {
-      return await work(new Helm(options, context));
+      return await work(new Helm(version, options, context));
     } finally {
       await host.removeTree(WORK);
     }
@@ -57,20 +72,47 @@ export class Helm {
     return `${WORK}/${name}`;
   }
 
+  /** By default Helm 4 also waits for custom objects, which may need a later add-on or a Ready node. */
+  get waitFlag(): string {
+    return this.isHelm3 ? "--wait" : "--wait=legacy";
+  }
+
+  /** The flags with which either Helm passes objects through `kk-agent post-render`, and then patches them in. */
+  async applyFlags(): Promise<string[]> {
+    // The agent is one file, which is this one.
+    const args = [import.meta.filename, "post-render"].map((word) => `--post-renderer-args=${word}`);
+    if (this.isHelm3) return [`--post-renderer=${process.execPath}`, ...args];
+    const plugin = {
+      ...{ apiVersion: "v1", type: "postrenderer/v1", name: PLUGIN, version: "1.0.0", runtime: "subprocess" },
+      runtimeConfig: { platformCommand: [{ command: process.execPath }] },
+    };
+    await this.file(`plugins/${PLUGIN}/plugin.yaml`, JSON.stringify(plugin));
+    // Server-side apply refuses charts that Helm 3 takes, such as one that names a variable twice.
+    return [`--post-renderer=${PLUGIN}`, ...args, "--server-side=false"];
+  }
+
   /** Its standard output is not logged: a chart's notes may print a password. */
   async run(args: readonly string[], env: Readonly<Record<string, string>> = {}): Promise<void> {
     const { kubeconfig, namespace, timeoutSeconds } = this.options;
     const { host, signal } = this.context;
-    const homes = { HELM_CACHE_HOME: WORK, HELM_CONFIG_HOME: WORK, HELM_DATA_HOME: WORK, KUBECACHEDIR: WORK };
     const { exitCode, stderr } = await host.tryRun(
       [PROGRAM, ...args, "--kubeconfig", kubeconfig, "--namespace", namespace],
       // Helm's own time-out holds for each of the hooks before, the wait, and the hooks after.
-      { signal, env: { ...homes, HELM_DRIVER: "secret", ...env }, timeoutMs: (3 * timeoutSeconds + 120) * 1000 },
+      { signal, env: { ...ENV, ...env }, timeoutMs: (3 * timeoutSeconds + 120) * 1000 },
     );
     if (exitCode === 0) return;
+    const refusal = await host.readText(REFUSAL);
+    if (refusal) {
+      const { message, remedy } = JSON.parse(refusal) as { message: string; remedy: string };
+      throw new KkError({ code: "addon-failed", message: this.redact(message), remedy });
+    }
+    // Helm 4 logs its error, and then prints it.
+    const reason = this.redact(stderr)
+      .replace(/^level=WARN msg="\w+ failed".*$/gm, "")
+      .trim();
     throw new KkError({
       code: "addon-failed",
-      message: `helm ${args[0]} failed: ${this.redact(stderr).trim().slice(-2000) || `it ended with status ${exitCode}`}`,
+      message: `helm ${args[0]} failed: ${reason.slice(-2000) || `it ended with status ${exitCode}`}`,
       remedy: `See \`kubectl -n ${namespace} get pods,events\`, mend the add-on or raise its timeout, and apply again.`,
     });
   }

@@ -1,3 +1,4 @@
+import { writeFile } from "node:fs/promises";
 import { text } from "node:stream/consumers";
 import { withImagesRenamed } from "../../../shared/addons/images.ts";
 import { withLastingKept } from "../../../shared/addons/objects.ts";
@@ -6,15 +7,21 @@ import { InvalidValue } from "../../../shared/values/invalid-value.ts";
 
 /** Holds JSON that maps images to their new names, if the plan renames any. */
 export const IMAGE_NAMES_VARIABLE = "KKCTL_IMAGE_NAMES";
+/** Names the file that gets the reason for a refusal, since Helm 4 discards what a plugin prints. */
+export const REFUSAL_VARIABLE = "KKCTL_REFUSAL_FILE";
 
 /** `kk-agent post-render`, through which Helm passes what it is about to install. */
 export async function postRenderCommand(): Promise<void> {
-  const names = process.env[IMAGE_NAMES_VARIABLE];
+  const { [IMAGE_NAMES_VARIABLE]: names, [REFUSAL_VARIABLE]: refusalFile } = process.env;
   const rendered = await text(process.stdin);
   try {
-    process.stdout.write(withLastingKept(names ? withImagesRenamed(rendered, JSON.parse(names)) : rendered));
+    const edited = withLastingKept(names ? withImagesRenamed(rendered, JSON.parse(names)) : rendered);
+    // A chart may have only a crds folder, and Helm 4 takes no output for a failure.
+    process.stdout.write(edited.trim() === "" ? "# no objects\n" : edited);
   } catch (caught) {
     if (!(caught instanceof InvalidValue)) throw caught;
-    throw new KkError({ code: "addon-failed", message: caught.message, remedy: caught.remedy });
+    const { message, remedy } = caught;
+    if (refusalFile) await writeFile(refusalFile, JSON.stringify({ message, remedy }));
+    throw new KkError({ code: "addon-failed", message, remedy });
   }
 }

@@ -58,7 +58,7 @@ export async function uninstall(
   if (release) {
     await protectLasting(cluster.api, release);
     await Helm.use(archive, { kubeconfig, namespace, timeoutSeconds: TIMEOUT_SECONDS }, context, (helm) =>
-      helm.run(["uninstall", name, "--wait", `--timeout=${TIMEOUT_SECONDS}s`]),
+      helm.run(["uninstall", name, helm.waitFlag, `--timeout=${TIMEOUT_SECONDS}s`]),
     );
   }
   await deleteUnshared(record.objects, record, staying, cluster);

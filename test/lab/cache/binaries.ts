@@ -82,7 +82,7 @@ async function fromArchive(name: string, conda: string, url: string, suffix: str
   return join(dir, name);
 }
 
-export function helmPath(major: 3 | 4 = 3): Promise<string> {
+export function helmPath(major: 3 | 4 = 4): Promise<string> {
   const version = major === 4 ? VERSIONS.helm : VERSIONS.oldHelm;
   const url = `https://get.helm.sh/helm-${version}-linux-amd64.tar.gz`;
   return fromArchive("helm", `kubernetes-helm==${bare(version)}`, url, ".sha256sum", "linux-amd64/helm");
