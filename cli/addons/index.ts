@@ -8,9 +8,11 @@ import {
 } from "../../coordinator/addons/index.ts";
 import { createArtifactSource } from "../../coordinator/artifacts/index.ts";
 import { BlobStore } from "../../shared/blobs/blob-store.ts";
+import type { Problem } from "../../shared/gen/kkctl/v1/common_pb.ts";
 import { blobFolder, kkctlHome } from "../../shared/home.ts";
 import type { LocalBlob } from "../artifacts/upload.ts";
 import { openSession, type Session } from "../bundle/session.ts";
+import { printProblems } from "../output/problems.ts";
 import type { LoadedPlan } from "../plan/index.ts";
 import { localAddonFiles } from "./local-files.ts";
 
@@ -18,6 +20,7 @@ export interface LocalAddons {
   readonly addons: ResolvedAddons;
   /** What a site with no network needs for them, by key: published charts and manifests, and this machine's Helm. */
   readonly files: ReadonlyMap<string, LocalBlob>;
+  readonly warnings: readonly Problem[];
 }
 
 /** Fetches and renders the add-ons with no coordinator. The plan must have been read with its files. */
@@ -40,10 +43,13 @@ export async function resolveAddonsHere(
   for (const [name, digest] of digests) {
     files.set(name, { name, digest, size: (await store.size(digest)) ?? 0, open: () => store.read(digest) });
   }
-  return { addons, files };
+  return { addons, files, warnings: [...addons.values()].flatMap(({ warnings = [] }) => warnings) };
 }
 
 /** For listing images. A network plugin as kkctl pins it needs no network. */
 export async function addonsForImages(loaded: LoadedPlan): Promise<{ addons?: ResolvedAddons }> {
-  return needsRendering(loaded.plan.spec) ? resolveAddonsHere(loaded, await openSession(loaded, {})) : {};
+  if (!needsRendering(loaded.plan.spec)) return {};
+  const local = await resolveAddonsHere(loaded, await openSession(loaded, {}));
+  printProblems(local.warnings);
+  return local;
 }

@@ -1,19 +1,25 @@
 import { readFile } from "node:fs/promises";
 import { join } from "node:path";
+import { Readable } from "node:stream";
+import { finished } from "node:stream/promises";
 import { parse } from "yaml";
 import { z } from "zod";
 import { objectsIn } from "../../shared/addons/objects.ts";
 import type { BlobStore } from "../../shared/blobs/blob-store.ts";
+import { DIGEST_PATTERN, digestOf } from "../../shared/blobs/digest.ts";
 import { DigestMemo } from "../../shared/blobs/memo.ts";
-import { KkError } from "../../shared/errors.ts";
+import { KkError, messageOf } from "../../shared/errors.ts";
 import { download } from "../../shared/http/download.ts";
 import { displayUrl, HttpFailure } from "../../shared/http/failure.ts";
 import { basicLogin, HttpClient, type HttpResponse } from "../../shared/http/http-client.ts";
 import type { ProxySettings } from "../../shared/http/proxy.ts";
 import { withRetries } from "../../shared/http/retry.ts";
+import { parseObject } from "../../shared/json.ts";
 import { networkOptions, RegistryClient } from "../../shared/registry/client.ts";
-import { routeOf } from "../../shared/registry/model.ts";
-import type { RegistryAddress } from "../../shared/registry/reference.ts";
+import { authorityOf, routeOf } from "../../shared/registry/model.ts";
+import { formatImageRef, type ImageRef, parseRegistryAddress, parseTag } from "../../shared/registry/reference.ts";
+import { tarMember } from "../../shared/tar-member.ts";
+import { formatHostPort } from "../../shared/values/host.ts";
 import { routeTo } from "../artifacts/route.ts";
 import { type PlannedAddon, type PlannedChart, urlKey } from "../compile/addons/planned.ts";
 import { registryModel, registryNetwork } from "../compile/registry/index.ts";
@@ -22,10 +28,11 @@ import { textOf } from "../plan/schema/fields.ts";
 
 const MOST_INDEX_BYTES = 128 * 1024 * 1024;
 const MOST_FILE_BYTES = 32 * 1024 * 1024;
-const CHART_LAYER = "application/vnd.cncf.helm.chart.content.v1.tar+gzip";
+const CHART_LAYERS = ["application/vnd.cncf.helm.chart.content.v1.tar+gzip", "application/tar+gzip"];
+export const CHART_FILE = /^[^/]+\/Chart\.yaml$/;
 
 const indexEntries = z.array(
-  z.object({ version: z.string(), urls: z.array(z.string()), digest: z.string().optional() }),
+  z.object({ version: z.string(), urls: z.array(z.string()).catch([]), digest: z.string().optional() }),
 );
 const ociManifest = z.object({ layers: z.array(z.object({ mediaType: z.string(), digest: z.string() })) });
 
@@ -36,15 +43,35 @@ export interface FetchContext {
   readonly signal: AbortSignal;
 }
 
-/** Puts a published chart in the store and gives its digest. One with a version is fetched only once. */
-export async function fetchChart(addon: PlannedAddon, chart: PlannedChart, context: FetchContext): Promise<string> {
+export interface FetchedChart {
+  readonly digest: string;
+  /** The digest in the repository's index, if that is another. */
+  readonly listed?: string;
+}
+
+/** Puts a published chart in the store. One with a version is fetched only once. */
+export async function fetchChart(
+  addon: PlannedAddon,
+  chart: PlannedChart,
+  context: FetchContext,
+): Promise<FetchedChart> {
   const { store } = context;
   const memo = new DigestMemo(join(store.folder, "charts"));
+  const listedKey = `listed ${chart.key}`;
   const known = chart.version === undefined ? undefined : await memo.get(chart.key);
-  if (known && (await store.missing([known])).length === 0) return known;
-  const digest = await fromItsSource(addon, chart, context);
-  await memo.set(chart.key, digest);
-  return digest;
+  if (known && known === (chart.digest ?? known) && (await store.missing([known])).length === 0) {
+    return { digest: known, listed: await memo.get(listedKey) };
+  }
+  const fetched = await fromItsSource(addon, chart, context);
+  // Neither a proxy's error page nor half an archive may be remembered.
+  await finished(Readable.from(tarMember(store.read(fetched.digest), CHART_FILE)).resume()).catch((cause: unknown) => {
+    const message = `what was served as ${chart.key} is not a whole chart: ${messageOf(cause)}`;
+    const remedy = "Try again. If it stays so, check the repository and any proxy on the way to it.";
+    throw new KkError({ code: fetched.listed ? "digest-mismatch" : "download-failed", message, remedy }, { cause });
+  });
+  await (fetched.listed ? memo.set(listedKey, fetched.listed) : memo.forget(listedKey));
+  await memo.set(chart.key, fetched.digest);
+  return fetched;
 }
 
 export function fetchFile(url: URL, context: FetchContext): Promise<string> {
@@ -76,14 +103,19 @@ function below(base: URL, key: string): URL {
   return url;
 }
 
-function fromItsSource({ isNetwork }: PlannedAddon, chart: PlannedChart, context: FetchContext): Promise<string> {
+async function fromItsSource(
+  { isNetwork }: PlannedAddon,
+  chart: PlannedChart,
+  context: FetchContext,
+): Promise<FetchedChart> {
   const { baseURL, folder } = context.plan.spec.downloads;
-  if (isNetwork && baseURL) return fetchFile(below(baseURL, chart.key), context);
-  const { repository } = chart;
+  if (isNetwork && baseURL) return { digest: await fetchFile(below(baseURL, chart.key), context) };
+  const { repository, name, version = "" } = chart;
   if (repository && !(isNetwork && folder !== undefined)) {
-    return "url" in repository
-      ? fromRepository(repository.url, chart, context)
-      : fromRegistry(repository.registry, chart, context);
+    if ("url" in repository) return fromRepository(repository.url, chart, context);
+    const { registry } = repository;
+    const path = [registry.path, name].filter(Boolean).join("/");
+    return { digest: (await fromRegistry({ registry, repository: path, tag: tagOf(version) }, context)).layer };
   }
   throw new KkError({
     code: "input-unreadable",
@@ -92,7 +124,7 @@ function fromItsSource({ isNetwork }: PlannedAddon, chart: PlannedChart, context
   });
 }
 
-function fromRepository(repository: URL, chart: PlannedChart, context: FetchContext): Promise<string> {
+function fromRepository(repository: URL, chart: PlannedChart, context: FetchContext): Promise<FetchedChart> {
   const base = new URL(repository);
   base.pathname = base.pathname.replace(/\/*$/, "/");
   const { username, password } = chart;
@@ -102,12 +134,37 @@ function fromRepository(repository: URL, chart: PlannedChart, context: FetchCont
       : {};
   return online(context, async (get) => {
     const index = new URL(`index.yaml${base.search}`, base);
-    const { urls, digest } = entryIn((await get(index, MOST_INDEX_BYTES, loginFor(index))).toString(), chart, index);
-    const url = new URL(urls[0] ?? "", base);
-    const bytes = await get(url, MOST_FILE_BYTES, loginFor(url));
-    if (!digest) return keep(bytes, context);
-    return (await context.store.put(`sha256:${digest.replace(/^sha256:/, "")}`, once(bytes))).digest;
+    const entry = entryIn((await get(index, MOST_INDEX_BYTES, loginFor(index))).toString(), chart, index);
+    const listed = `sha256:${entry.digest?.toLowerCase().replace(/^sha256:/, "")}`;
+    const judged = (digest: string, manifest?: string): FetchedChart =>
+      DIGEST_PATTERN.test(listed) && ![digest, manifest].includes(listed) ? { digest, listed } : { digest };
+    const url = entry.urls[0] ? URL.parse(entry.urls[0], base.href) : null;
+    if (url?.protocol === "oci:") {
+      const { layer, manifest } = await fromRegistry(referenceIn(url, entry.version), context);
+      return judged(layer, manifest);
+    }
+    if (url && /^https?:$/.test(url.protocol)) {
+      return judged(await keep(await get(url, MOST_FILE_BYTES, loginFor(url)), context));
+    }
+    const where = url ? `a URL of the scheme ${url.protocol.slice(0, -1)}` : "no URL";
+    throw new KkError({
+      code: "download-failed",
+      message: `${displayUrl(index)} gives ${where} for ${chart.name} ${entry.version}, and kkctl reads http, https and oci`,
+      remedy: "Save the chart with `helm pull`, and give that file as chart.path.",
+    });
   });
+}
+
+/** As in Helm, a URL with no tag or digest means the chart's version. */
+function referenceIn({ host, pathname }: URL, version: string): ImageRef {
+  const [, path = "", tag = version, digest] = /^([^:@]*)(?::([^@]+))?(?:@(.+))?$/.exec(pathname) ?? [];
+  const { path: repository, ...registry } = parseRegistryAddress(host + path);
+  return { registry, repository, tag: parseTag(tagOf(tag)), digest };
+}
+
+/** A tag cannot have a plus sign. */
+function tagOf(version: string): string {
+  return version.replace("+", "_");
 }
 
 function entryIn(text: string, { name, version }: PlannedChart, index: URL): z.output<typeof indexEntries>[number] {
@@ -134,26 +191,33 @@ function entriesOf(index: string, name: string): unknown {
   }
 }
 
-/** Mirrors come first, as for an image. */
-async function fromRegistry(registry: RegistryAddress, chart: PlannedChart, context: FetchContext): Promise<string> {
+/** Gives the digests of the chart's archive and of its manifest. Mirrors come first, as for an image. */
+async function fromRegistry(ref: ImageRef, context: FetchContext): Promise<{ layer: string; manifest: string }> {
   const { plan, store, proxy, signal } = context;
-  const repository = [registry.path, chart.name].filter(Boolean).join("/");
+  const { repository } = ref;
+  const model = { ...registryModel(plan), offline: false };
+  // Charts name Docker Hub by the host that serves it, and plans mostly as its images do.
+  const hub = { host: "docker.io" };
+  const name = formatHostPort(ref.registry);
+  const registry = name === authorityOf(hub) && !model.hosts.has(name) && !model.mirrors.has(name) ? hub : ref.registry;
   const options = { ...networkOptions(registryNetwork({ plan })), proxy, readOnly: true };
   const reasons: string[] = [];
-  for (const { endpoint } of routeOf({ ...registryModel(plan), offline: false }, registry)) {
+  for (const { endpoint } of routeOf(model, registry)) {
     const client = new RegistryClient(endpoint, options);
     const get = (path: string, headers: Readonly<Record<string, string>>): Promise<HttpResponse> =>
       client.request(repository, { path, headers, signal });
     try {
-      // A tag cannot have a plus sign.
-      const path = `manifests/${chart.version?.replace("+", "_")}`;
       const accept = "application/vnd.oci.image.manifest.v1+json";
-      const manifest = await bytesOf(() => get(path, { accept }), MOST_FILE_BYTES, signal);
-      const layers = ociManifest.safeParse(parse(manifest.toString(), { logLevel: "silent" })).data?.layers;
-      const digest = layers?.find(({ mediaType }) => mediaType === CHART_LAYER)?.digest;
-      if (!digest) throw new HttpFailure(`${repository}:${chart.version} is not a Helm chart`, { transient: false });
-      await download(store, digest, (headers) => get(`blobs/${digest}`, headers), { signal });
-      return digest;
+      const bytes = await bytesOf(() => get(`manifests/${ref.digest ?? ref.tag}`, { accept }), MOST_FILE_BYTES, signal);
+      const manifest = digestOf(bytes);
+      if (ref.digest && ref.digest !== manifest) {
+        throw new HttpFailure(`the content of ${formatImageRef(ref)} has another digest`, { transient: false });
+      }
+      const layers = ociManifest.safeParse(parseObject(bytes.toString())).data?.layers;
+      const layer = layers?.find(({ mediaType }) => CHART_LAYERS.includes(mediaType))?.digest;
+      if (!layer) throw new HttpFailure(`${repository}:${ref.tag} is not a Helm chart`, { transient: false });
+      await download(store, layer, (headers) => get(`blobs/${layer}`, headers), { signal });
+      return { layer, manifest };
     } catch (caught) {
       if (!(caught instanceof HttpFailure)) throw caught;
       reasons.push(caught.message);

@@ -10,6 +10,7 @@ import type { ProxySettings } from "../../shared/http/proxy.ts";
 import { formatImageRef, type ImageRef } from "../../shared/registry/reference.ts";
 import { readTarMember } from "../../shared/tar-member.ts";
 import { InvalidValue } from "../../shared/values/invalid-value.ts";
+import { helmVersionOf } from "../compile/addons/helm.ts";
 import {
   contentOf,
   type PlannedAddon,
@@ -24,7 +25,7 @@ import { nameImage } from "../compile/images/naming.ts";
 import type { ArtifactSource } from "../operations/operation.ts";
 import { imageNamesDiffer } from "../plan/checks/images.ts";
 import type { Plan } from "../plan/plan.ts";
-import { fetchChart, fetchFile, fetchPluginManifest } from "./fetch.ts";
+import { CHART_FILE, fetchChart, fetchFile, fetchPluginManifest } from "./fetch.ts";
 import { type RenderContext, render } from "./render.ts";
 
 export interface AddonSources {
@@ -120,25 +121,55 @@ async function manifestsOf(addon: PlannedAddon, context: Context): Promise<Resol
 
 async function chartOf(addon: PlannedAddon, chart: PlannedChart, context: Context): Promise<ResolvedAddon> {
   const naming = context.plan.spec.images;
-  const digest = await context.file(chart.key, () => fetchChart(addon, chart, context));
+  const { digest, warnings } = await archiveOf(addon, chart, context);
   const label = await labelOf(context.store.path(digest));
   const found = await render(addon, digest, chart.values({ rewrite: {} }), context);
   const installed = await render(addon, digest, chart.values(naming), context);
-  for (const { source, object } of installed.images.filter(({ hook }) => hook)) {
+  const renamesHooks = helmVersionOf(context.plan.spec).major > 3;
+  for (const { source, object } of installed.images.filter(({ hook }) => hook && !renamesHooks)) {
     const [written, name] = [formatImageRef(source), formatImageRef(nameImage(source, naming))];
     if (written === name) continue;
-    const remedy = `Set the chart's values so that it uses ${name}, and list ${written} under the add-on's \`images\`.`;
-    throw new InvalidValue(`the hook ${object} uses ${written}, and Helm lets nothing rename a hook's image`, remedy);
+    const remedy = `Use Helm 4. Or set the chart's values so that it uses ${name}, and list ${written} under the add-on's \`images\`.`;
+    throw new InvalidValue(`the hook ${object} uses ${written}, and Helm 3 lets nothing rename a hook's image`, remedy);
   }
   return {
     chart: { blob: create(BlobSchema, { digest }), label, crds: installed.crds },
     manifests: [],
     images: sourcesOf(found.images),
+    warnings,
   };
 }
 
+/** The plan's digest is enforced. An index's is only compared, since Helm ignores it and so many are wrong. */
+async function archiveOf(
+  addon: PlannedAddon,
+  chart: PlannedChart,
+  context: Context,
+): Promise<{ digest: string; warnings: Problem[] }> {
+  const { name, field, isNetwork } = addon;
+  let listed: string | undefined;
+  const digest = await context.file(chart.key, async () => {
+    const fetched = await fetchChart(addon, chart, context);
+    listed = fetched.listed;
+    return fetched.digest;
+  });
+  if (chart.digest && chart.digest !== digest) {
+    throw new KkError({
+      code: "digest-mismatch",
+      message: `${chart.key} has the digest ${digest}, and the plan demands ${chart.digest}`,
+      remedy: "If you have changed the chart's version, change chart.digest too. Otherwise do not trust this copy.",
+    });
+  }
+  if (!listed || chart.digest) return { digest, warnings: [] };
+  const message = `${name}: ${chart.key} has the digest ${digest}, but its repository's index lists ${listed}`;
+  const pin = isNetwork ? "put a copy in downloads.folder" : `set chart.digest to ${digest}`;
+  const remedy = `It is used, as Helm would use it. If you trust it, ${pin}.`;
+  const source = context.plan.locate(...field);
+  return { digest, warnings: [problem({ code: "digest-mismatch", message, remedy, source, warning: true })] };
+}
+
 async function labelOf(archive: string): Promise<string> {
-  const text = await readTarMember(archive, /^[^/]+\/Chart\.yaml$/).catch(() => undefined);
+  const text = await readTarMember(archive, CHART_FILE).catch(() => undefined);
   const [chart] = documentsIn(text?.toString() ?? "");
   if (chart) return `${chart.get("name")} ${chart.get("version")}`;
   throw new InvalidValue(

@@ -1,8 +1,9 @@
-import { writeFile } from "node:fs/promises";
+import { copyFile, readFile, writeFile } from "node:fs/promises";
 import { join } from "node:path";
 import { execa } from "execa";
 import { beforeAll, expect, onTestFinished, test } from "vitest";
 import { stringify } from "yaml";
+import { digestOf } from "../../shared/blobs/digest.ts";
 import { webTemplates, writeChart } from "../support/charts.ts";
 import {
   downloadsFolder,
@@ -12,28 +13,32 @@ import {
   serveFolder,
   startRegistry,
   tempDir,
+  VERSIONS,
 } from "../support/index.ts";
 
 const secretValues = { "auth.password": { env: "NOT_SET_ANYWHERE" } };
+const WRONG = `sha256:${"0".repeat(64)}`;
 const HOOK = `apiVersion: batch/v1
 kind: Job
 metadata: {name: migrate, annotations: {helm.sh/hook: {{ .Values.when }}}}
 spec: {template: {spec: {containers: [{image: {{ .Values.image }}}]}}}
 `;
-let folder, home, downloads;
+let folder, home, downloads, warnings;
 
 const helm = async (...args) => execa(await helmPath(), args, { cwd: folder, env: { HOME: folder } });
 
-/** `kkctl images list`, without Kubernetes' own images. */
+/** `kkctl images list`, without Kubernetes' own images. It leaves what it warned of in `warnings`. */
 async function list(spec) {
   const nodes = [{ name: "a", address: "192.0.2.1", roles: ["control-plane"] }];
   const kubernetes = { version: "v1.34.3", network: { plugin: "bridge" } };
-  const plan = { metadata: { name: "p" }, spec: { nodes, kubernetes, downloads: { folder: downloads }, ...spec } };
+  const sources = { downloads: { folder: downloads }, helm: { version: VERSIONS.helm } };
+  const plan = { metadata: { name: "p" }, spec: { nodes, kubernetes, ...sources, ...spec } };
   await writeFile(join(folder, "plan.yaml"), stringify(plan));
   const { stdout, stderr, exitCode } = await runKkctl(["images", "list", join(folder, "plan.yaml"), "-o", "json"], {
     home,
   });
   if (exitCode !== 0) throw new Error(stdout + stderr);
+  warnings = stderr;
   return JSON.parse(stdout)
     .filter(({ source }) => !source.startsWith("registry.k8s.io/"))
     .map(({ source, ref }) => (source === ref ? ref : `${source} as ${ref}`));
@@ -103,9 +108,69 @@ test("a chart comes from an OCI registry with the plan's login", async () => {
   expect(await list({ addons, registries })).toEqual(["docker.io/a/web:1.10.0"]);
 });
 
-test("a hook whose image needs another name is refused, until its values give that name", async () => {
+/** A repository of its own whose index has these entries for `web`. */
+async function repositoryWith(...entries) {
+  const dir = tempDir("repository");
+  await writeFile(join(dir, "index.yaml"), stringify({ entries: { web: entries } }));
+  const site = await serveFolder(loopback(), dir);
+  onTestFinished(() => site.close());
+  const addons = (version, fields = {}) => [
+    { name: "web", chart: { repository: site.url, version, ...fields }, secretValues },
+  ];
+  return { dir, site, addons };
+}
+
+test("an index may point into an OCI registry, which Docker Hub's mirrors serve too", async () => {
+  const registry = await startRegistry(loopback());
+  onTestFinished(() => registry.stop());
+  const pushed = await helm("push", "site/web-1.9.0.tgz", `oci://${registry.host}/charts`, "--plain-http");
+  const [manifest] = /sha256:\w+/.exec(pushed.stdout + pushed.stderr);
+  const digest = digestOf(await readFile(join(folder, "site/web-1.9.0.tgz"))).slice("sha256:".length);
+  const chart = `oci://${registry.host}/charts/web`;
+  const { addons, site } = await repositoryWith(
+    { version: "1.9.0", urls: [chart], digest },
+    { version: "1.0.1", urls: ["oci://registry-1.docker.io/charts/web:1.9.0"], digest: manifest },
+    { version: "1.0.2", urls: [`${chart}@${manifest}`] },
+    { version: "1.0.3", urls: [`${chart}:1.9.0@${WRONG}`] },
+    { version: "1.0.4", urls: ["s3://bucket/web-1.0.4.tgz"] },
+    { version: "1.0.5" },
+  );
+  // Should the mirror be passed over, the proxy keeps the request on this machine.
+  const routes = { mirrors: { "docker.io": [`http://${registry.host}`] }, proxy: { https: site.url } };
+  const from = (version) => list({ addons: addons(version), ...routes });
+  for (const version of ["1.9.0", "1.0.1", "1.0.2"]) {
+    expect([await from(version), warnings]).toEqual([["docker.io/a/web:1.9.0"], ""]);
+  }
+  await expect(from("1.0.3")).rejects.toThrow("404");
+  await expect(from("1.0.4")).rejects.toThrow(/scheme s3.*chart\.path/s);
+  await expect(from("1.0.5")).rejects.toThrow("gives no URL for web 1.0.5");
+});
+
+test("a wrong digest in an index is a warning each time, until the plan gives the digest to enforce", async () => {
+  const { dir, site, addons } = await repositoryWith({ version: "1.9.0", urls: ["web.tgz"], digest: WRONG });
+  const archive = await readFile(join(folder, "site/web-1.9.0.tgz"));
+  for (const broken of [archive.subarray(0, -20), "<html>Sign in</html>"]) {
+    await writeFile(join(dir, "web.tgz"), broken);
+    await expect(list({ addons: addons("1.9.0") })).rejects.toThrow(/digest-mismatch.*is not a whole chart/s);
+  }
+  await writeFile(join(dir, "web.tgz"), archive);
+  for (const _ of ["fetched", "remembered"]) {
+    expect(await list({ addons: addons("1.9.0") })).toEqual(["docker.io/a/web:1.9.0"]);
+    expect(warnings).toMatch(new RegExp(`warning \\[digest-mismatch].*index lists ${WRONG}`));
+  }
+  expect(site.requests.filter((line) => line.includes("web.tgz"))).toHaveLength(3);
+  const [, digest] = /set chart\.digest to (sha256:\w+)/.exec(warnings);
+  expect([await list({ addons: addons("1.9.0", { digest }) }), warnings]).toEqual([["docker.io/a/web:1.9.0"], ""]);
+
+  const other = await repositoryWith({ version: "1.9.0", urls: ["web.tgz"] });
+  await copyFile(join(folder, "site/web-1.10.0.tgz"), join(other.dir, "web.tgz"));
+  await expect(list({ addons: other.addons("1.9.0", { digest }) })).rejects.toThrow(`plan demands ${digest}`);
+});
+
+test("Helm 3 refuses a hook whose image needs another name, until its values give that name", async () => {
   await writeChart(join(folder, "hooked"), "1.0.0", { "templates/hook.yaml": HOOK });
   const plan = (values, images: string[] = []) => ({
+    helm: { version: VERSIONS.oldHelm },
     images: { registry: "r.test" },
     addons: [{ name: "db", chart: { path: "hooked" }, values, images }],
   });
@@ -116,6 +181,9 @@ test("a hook whose image needs another name is refused, until its values give th
     "docker.io/a/job:1 as r.test/a/job:1",
   ]);
   expect(await list(plan({ when: "test", image: "a/job:1" }))).toEqual([]);
+  expect(await list({ ...plan({ when: "pre-install", image: "a/job:1" }), helm: { version: VERSIONS.helm } })).toEqual([
+    "docker.io/a/job:1 as r.test/a/job:1",
+  ]);
 });
 
 test("a chart that fails is reported without the value that it quotes", async () => {

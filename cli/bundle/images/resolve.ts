@@ -18,6 +18,7 @@ export async function resolveImages(gathering: Gathering): Promise<ResolvedImage
     return resolveAddonsHere({ ...loaded, plan: await withDockerLogins(await downloads.plan()) }, session);
   };
   const [kubeadmImages, local] = await Promise.all([askKubeadm(gathering), contents.attempt(addons)]);
+  contents.problems.push(...(local?.warnings ?? []));
   return { kubeadmImages, ...local };
 }
 

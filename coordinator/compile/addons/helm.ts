@@ -1,14 +1,18 @@
-import { formatVersion } from "../../../shared/values/version.ts";
+import { formatVersion, parseVersion, type Version } from "../../../shared/values/version.ts";
 import type { Spec } from "../../plan/schema/document.ts";
 import type { Artifact } from "../artifact.ts";
 import { chartPluginOf } from "../networks/index.ts";
 import { archOfNode, isControlPlane, type Surveyed } from "../target.ts";
 
-const DEFAULT_VERSION = "v3.19.0";
+const DEFAULT_VERSION = parseVersion("v3.19.0");
+
+export function helmVersionOf({ helm }: Spec): Version {
+  return helm?.version ?? DEFAULT_VERSION;
+}
 
 /** `platform` is such as `linux-amd64`. */
-export function helmArtifact({ helm }: Spec, platform: string): Artifact {
-  const key = `get.helm.sh/helm-${helm?.version ? formatVersion(helm.version) : DEFAULT_VERSION}-${platform}.tar.gz`;
+export function helmArtifact(spec: Spec, platform: string): Artifact {
+  const key = `get.helm.sh/helm-${formatVersion(helmVersionOf(spec))}-${platform}.tar.gz`;
   return { key, checksumKey: `${key}.sha256sum` };
 }
 

@@ -1,6 +1,6 @@
 import { digestOf, hexOf } from "../../../shared/blobs/digest.ts";
 import { KkError } from "../../../shared/errors.ts";
-import type { Blob } from "../../../shared/gen/kkctl/v1/common_pb.ts";
+import type { Blob, Problem } from "../../../shared/gen/kkctl/v1/common_pb.ts";
 import { type ImageRef, parseImageRef } from "../../../shared/registry/reference.ts";
 import { formatHostPort } from "../../../shared/values/host.ts";
 import { formatVersion, parseVersion } from "../../../shared/values/version.ts";
@@ -40,6 +40,7 @@ export interface ResolvedAddon {
   /** As they were written, or fetched and configured. */
   readonly manifests: readonly string[];
   readonly images: readonly ImageRef[];
+  readonly warnings?: readonly Problem[];
 }
 
 export type ResolvedAddons = ReadonlyMap<string, ResolvedAddon>;

@@ -41,12 +41,14 @@ export function addonsHaveOneSource({ addons }: Spec, report: Report): void {
 export function chartsAreNamed({ addons }: Spec, report: Report): void {
   each(addons, ({ chart }, index) => {
     if (!chart) return;
-    const { repository, path, name, version, username, password } = chart;
+    const { repository, path, name, version, digest, username, password } = chart;
     const at = (...field: string[]): FieldPath => ["addons", index, "chart", ...field];
     if (Boolean(repository) === Boolean(path)) {
       report(at(), "a chart needs either a repository or a path", "Give one of the two.");
     } else if (!repository) {
-      for (const [field] of Object.entries({ name, version, username, password }).filter(([, value]) => value)) {
+      for (const [field] of Object.entries({ name, version, digest, username, password }).filter(
+        ([, value]) => value,
+      )) {
         report(at(field), `a chart at a path takes no ${field}`, "Take it out.");
       }
     } else if ("registry" in repository) {
@@ -82,7 +84,8 @@ export function addonTextsAreYaml({ addons }: Spec, report: Report): void {
 
 export function helmIsSupported({ helm }: Spec, report: Report): void {
   const version = helm?.version;
-  // Earlier ones pass no arguments to a post-renderer, and Helm 4 takes only a plugin as one.
-  if (!version || (version.major === 3 && atLeast(version, 3, 10))) return;
-  report(["helm", "version"], `Helm ${formatVersion(version)} is not supported`, "Use v3.10.0 or a later 3.x release.");
+  // Earlier ones pass no arguments to a post-renderer.
+  if (!version || (version.major <= 4 && atLeast(version, 3, 10))) return;
+  const remedy = "Use a release of Helm 4, or of Helm 3 from v3.10.0 on.";
+  report(["helm", "version"], `Helm ${formatVersion(version)} is not supported`, remedy);
 }

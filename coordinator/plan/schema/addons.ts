@@ -1,4 +1,5 @@
 import { z } from "zod";
+import { DIGEST_PATTERN } from "../../../shared/blobs/digest.ts";
 import { parseImageRef, parseRegistryAddress, type RegistryAddress } from "../../../shared/registry/reference.ts";
 import { InvalidValue } from "../../../shared/values/invalid-value.ts";
 import { parseVersion } from "../../../shared/values/version.ts";
@@ -28,6 +29,9 @@ const chart = z.strictObject({
     .optional()
     .describe("The default is the add-on's name."),
   version: chartVersion.optional().describe("The default is a chart repository's newest release. OCI needs one."),
+  digest: matching(DIGEST_PATTERN, "a digest", "Write sha256: and 64 hex digits.")
+    .optional()
+    .describe("The SHA-256 of the chart's archive, as sha256:HEX. An archive with any other is refused."),
   username: text.optional().describe("For a chart repository. An OCI registry's login goes under `registries`."),
   password: text.optional(),
   apiVersions: z
@@ -72,7 +76,9 @@ export type AddonSpec = z.output<typeof addon>;
 export const addonSettings = {
   addons: z.array(addon).default([]).describe("Helm charts and manifests, installed in this order."),
   helm: z
-    .strictObject({ version: parsed(parseVersion).optional().describe("A release of Helm 3.") })
+    .strictObject({
+      version: parsed(parseVersion).optional().describe("A release of Helm 4, or of Helm 3 from v3.10.0 on."),
+    })
     .optional()
     .describe("The Helm that installs charts and network plugins."),
 };
