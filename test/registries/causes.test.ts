@@ -5,7 +5,8 @@ import { describeLab, registryFields, startRegistry } from "../support/index.ts"
 import { containerdPid, LOGIN, startProxy, useRuntimes } from "./fixture.ts";
 
 describeLab("the proof before a change", () => {
-  const site = useRuntimes();
+  // The agent makes the proof itself, so one old release beside the default is enough.
+  const site = useRuntimes(["v16", "v2"]);
   const at = {};
   const registries = {};
 
@@ -102,7 +103,7 @@ describeLab("the proof before a change", () => {
     });
     expect({ exitCode, problems }).toMatchObject({
       exitCode: 1,
-      problems: [{ severity: "error", code, nodes: ["old", "new"] }],
+      problems: [{ severity: "error", code, nodes: site.names }],
     });
     expect(yaml.split("\n")[problems[0].source.line - 1]).toContain(line);
     expect(Date.parse(run.ended) - Date.parse(run.started)).toBeLessThan(15_000);
@@ -145,15 +146,15 @@ describeLab("the proof before a change", () => {
     };
     const { path, problems } = await site.apply(spec);
     expect(problems).toMatchObject([
-      { severity: "error", code: "registry-refused", nodes: ["old"] },
-      { severity: "error", code: "registry-rate-limited", nodes: ["old"] },
+      { severity: "error", code: "registry-refused", nodes: ["v16"] },
+      { severity: "error", code: "registry-rate-limited", nodes: ["v16"] },
     ]);
     const explain = (node) => site.kkctl("images", "explain", path, "quay.io/team/app:1", "--node", node);
-    expect(await explain("new")).toMatchObject({
+    expect(await explain("v2")).toMatchObject({
       exitCode: 0,
       probe: { attempts: [{ cause: null }, { cause: "registry-rate-limited" }] },
     });
-    expect(await explain("old")).toMatchObject({
+    expect(await explain("v16")).toMatchObject({
       exitCode: 1,
       probe: { attempts: [{ cause: "registry-refused" }, {}] },
     });

@@ -1,11 +1,11 @@
 import { parse } from "smol-toml";
 import { beforeAll, expect, it } from "vitest";
 import { pullImage } from "../../agent/cri/client.ts";
+import { CRI, CRI_IMAGES, CRI_RUNTIME } from "../../shared/containerd/names.ts";
 import { describeLab, pauseImage, runtimeVersions, startRegistry } from "../support/index.ts";
 import { containerdPid, criOf, imagesOf, LOGIN, runSandbox, useRuntimes } from "./fixture.ts";
 
 const CONFIG = "/etc/containerd/config.toml";
-const CRI = "io.containerd.grpc.v1.cri";
 const DROP_INS = "/etc/systemd/system/containerd.service.d";
 
 describeLab("a containerd that is there already", () => {
@@ -15,7 +15,10 @@ describeLab("a containerd that is there already", () => {
   let guarded;
 
   const onEach = (work) => Promise.all(site.hosts.map(work));
-  const criConfig = async (host) => parse(await host.readFile(CONFIG)).plugins[CRI];
+  const criConfig = async (host) => {
+    const { plugins } = parse(await host.readFile(CONFIG));
+    return { ...plugins[CRI], ...plugins[CRI_IMAGES], ...plugins[CRI_RUNTIME] };
+  };
   const spec = (more = {}) => ({
     registries: { [guarded.host]: { plainHTTP: true, ...LOGIN } },
     containerd: { source: "existing", sandboxImage: `${guarded.host}/pause:3` },
@@ -24,7 +27,7 @@ describeLab("a containerd that is there already", () => {
   });
 
   beforeAll(async () => {
-    const [old, recent] = site.hosts;
+    const [old, ...recent] = site.hosts;
     open = await startRegistry(site.lab);
     guarded = await startRegistry(site.lab, { login: LOGIN });
     const tls = await startRegistry(site.lab, { tls: true });
@@ -32,7 +35,7 @@ describeLab("a containerd that is there already", () => {
     await guarded.addImage("pause:3", await pauseImage("registry.k8s.io/pause:3.10.1"));
 
     // As Docker's package leaves it, in version 1, with a mirror added by hand.
-    originals.old = `disabled_plugins = ["cri"]
+    originals.v16 = `disabled_plugins = ["cri"]
 oom_score = 5
 [plugins.cri]
   max_container_log_line_size = 4096
@@ -43,11 +46,13 @@ oom_score = 5
 `;
     await old.copyIn(tls.ca, "/etc/site-ca.pem");
     // The whole default file, floats and all, with its hosts in two folders.
-    originals.new = `${await recent.output("containerd config default")}\n`
-      .replace("max_container_log_line_size = 16384", "max_container_log_line_size = 4096")
-      .replace(/(\.registry\]\s+config_path = )""/, '$1"/etc/containerd/certs.d:/etc/docker/certs.d"');
-    await recent.writeFile("/etc/docker/certs.d/quay.io/hosts.toml", `[host."${open.url}"]\n`);
-    await recent.writeFile(`${DROP_INS}/10-site.conf`, "[Service]\nKillMode=mixed\n");
+    for (const host of recent) {
+      originals[host.name] = `${await host.output("containerd config default")}\n`
+        .replace("max_container_log_line_size = 16384", "max_container_log_line_size = 4096")
+        .replace(/(\.registry\]\s+config_path = ).*/, '$1"/etc/containerd/certs.d:/etc/docker/certs.d"');
+      await host.writeFile("/etc/docker/certs.d/quay.io/hosts.toml", `[host."${open.url}"]\n`);
+      await host.writeFile(`${DROP_INS}/10-site.conf`, "[Service]\nKillMode=mixed\n");
+    }
     await onEach(async (host) => {
       await host.writeFile(CONFIG, originals[host.name]);
       await host.exec("systemctl daemon-reload; systemctl restart containerd");
@@ -73,7 +78,7 @@ oom_score = 5
 
   it("is not restarted for a mirror, and spares containers when it is restarted for a login", async () => {
     const pods = await onEach((host) => runSandbox(host, "pod"));
-    expect(pods).toEqual([expect.stringMatching(/^\d+$/), expect.stringMatching(/^\d+$/)]);
+    expect(pods).toEqual(site.names.map(() => expect.stringMatching(/^\d+$/)));
     const before = await onEach(containerdPid);
     await open.clearRequests();
     await site.mustApply(spec({ mirrors: { "quay.io": [open.url] } }));
@@ -108,14 +113,14 @@ oom_score = 5
 
   it("refuses to move its data under running containers, or to take Docker's down with a restart", async () => {
     const moved = await site.apply(spec({ containerd: { ...spec().containerd, dataDir: "/srv/containerd" } }));
-    expect(moved.problems).toMatchObject([{ nodes: ["old", "new"], message: expect.stringContaining("cannot move") }]);
+    expect(moved.problems).toMatchObject([{ nodes: site.names, message: expect.stringContaining("cannot move") }]);
 
     const [old] = site.hosts;
     await old.exec("systemd-run --unit=docker --property=Requires=containerd.service sleep infinity");
     const { path } = await site.plan(spec({ proxy: { https: `http://${site.lab.address}:3128` } }));
     const { problems } = await site.kkctl("diff", path);
     await old.exec("systemctl stop docker");
-    expect(problems).toMatchObject([{ nodes: ["old"], message: expect.stringContaining("restart Docker") }]);
+    expect(problems).toMatchObject([{ nodes: ["v16"], message: expect.stringContaining("restart Docker") }]);
   });
 
   it("is proven through a hosts.toml that the same apply writes", async () => {
@@ -132,8 +137,8 @@ oom_score = 5
     await recent.exec(["sed", "-i", 's|^imports = .*|imports = ["conf.d/*.toml"]|', CONFIG]);
     const { problems } = await site.apply(spec());
     expect(problems).toMatchObject([
-      { code: "host-unsupported", nodes: ["old"], message: expect.stringContaining(shadow) },
-      { code: "host-unsupported", nodes: ["new"], message: expect.stringContaining("conf.d/gpu.toml") },
+      { code: "host-unsupported", nodes: ["v16"], message: expect.stringContaining(shadow) },
+      { code: "host-unsupported", nodes: ["v17"], message: expect.stringContaining("conf.d/gpu.toml") },
     ]);
   });
 

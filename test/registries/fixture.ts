@@ -5,19 +5,21 @@ import { BinaryWriter, WireType } from "@bufbuild/protobuf/wire";
 import * as grpc from "@grpc/grpc-js";
 import { afterAll, beforeAll, expect } from "vitest";
 import { CONTAINERD_SOCKET } from "../../shared/containerd/names.ts";
-import { createLab, labPlan, runKkctl } from "../support/index.ts";
+import { createLab, labPlan, runKkctl, runtimeVersions } from "../support/index.ts";
 
 export const LOGIN = { username: "robot$ci", password: 'p"a\\s$s w0rd' };
 
-/** One host with containerd 1.6.20 and one with 1.7.24, for the tests of a file. */
-export function useRuntimes() {
-  const site = { lab: undefined, hosts: [], plan, kkctl, apply, mustApply };
+const VARIANTS = { v16: "containerd-1.6", v17: "containerd-1.7", v2: "containerd" };
+
+/** The named hosts, for the tests of a file. `releases` has the version of each one's containerd. */
+export function useRuntimes(names = Object.keys(VARIANTS)) {
+  const site = { lab: undefined, hosts: [], names, releases: {}, plan, kkctl, apply, mustApply };
   beforeAll(async () => {
     site.lab = await createLab();
-    site.hosts = [
-      await site.lab.up("old", { variant: "containerd-1.6" }),
-      await site.lab.up("new", { variant: "containerd-1.7" }),
-    ];
+    for (const name of names) {
+      site.hosts.push(await site.lab.up(name, { variant: VARIANTS[name] }));
+      site.releases[name] = (await runtimeVersions(VARIANTS[name])).containerd.slice(1);
+    }
   });
   afterAll(() => site.lab?.destroy());
 

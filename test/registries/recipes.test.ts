@@ -50,7 +50,7 @@ describeLab("the recipes of docs/registries.md", () => {
     eventually(
       async () => {
         const pulls = (await registry.requests()).filter(({ userAgent }) => userAgent.startsWith("containerd/"));
-        for (const version of ["1.6.20", "1.7.24"]) {
+        for (const version of Object.values(site.releases)) {
           const own = pulls.filter(({ userAgent }) => userAgent.includes(version));
           expect(own).toContainEqual(expect.objectContaining({ path, status: 200, ...fields }));
         }
@@ -107,7 +107,7 @@ describeLab("the recipes of docs/registries.md", () => {
     },
     async "Several mirrors, for every registry"({ problems }) {
       await expectPull(registries.open, "/v2/prometheus/node-exporter/manifests/v1.9.1?ns=quay.io");
-      expect(problems).toMatchObject([{ severity: "warning", code: "registry-refused", nodes: ["old", "new"] }]);
+      expect(problems).toMatchObject([{ severity: "warning", code: "registry-refused", nodes: site.names }]);
     },
     async "One private registry for everything, offline"() {
       await expectPull(registries.hub, "/v2/prometheus/node-exporter/manifests/v1.9.1", { user: LOGIN.username });

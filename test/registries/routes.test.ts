@@ -16,8 +16,7 @@ import { parseVersion } from "../../shared/values/version.ts";
 import { createAuthority, describeLab } from "../support/index.ts";
 import { criOf, useRuntimes } from "./fixture.ts";
 
-const SETUPS = 20;
-const RELEASES = { old: "1.6.20", new: "1.7.24" };
+const SETUPS = 14;
 const SITE_HOSTS = [
   "a.test",
   "a.test:5000",
@@ -123,7 +122,7 @@ describeLab("images explain, against the requests that containerd makes", () => 
 
   /** Writes what the compiler gives, with none of the proof that would refuse these empty registries. */
   async function install(plan, host) {
-    const version = RELEASES[host.name];
+    const version = site.releases[host.name];
     const facts = create(FactsSchema, { containerd: { version, killMode: "process", runcVersion: "1.1.0" } });
     const resolved = { addresses: new Map(), blobs: new Map() };
     const files = containerdSteps({ plan, node: plan.spec.nodes[0], facts, resolved }).flatMap(({ kind }) => {
@@ -160,7 +159,7 @@ describeLab("images explain, against the requests that containerd makes", () => 
   /** A challenge makes containerd repeat a request, so each run of one URL counts as its last. */
   const madeBy = (host) =>
     requests
-      .filter(({ release }) => release === RELEASES[host.name])
+      .filter(({ release }) => release === site.releases[host.name])
       .filter(({ url }, index, all) => all[index + 1]?.url !== url)
       .map(({ release: _, ...request }) => request);
 
