@@ -1,6 +1,7 @@
 import { setTimeout as sleep } from "node:timers/promises";
 import * as grpc from "@grpc/grpc-js";
 import { CONTAINERD_SOCKET } from "../../shared/containerd/names.ts";
+import type { Table } from "../../shared/containerd/tables.ts";
 import { KkError } from "../../shared/errors.ts";
 import { Introspection } from "../../shared/gen/runtime/introspection_pb.ts";
 import { ImageService, RuntimeService } from "../../shared/gen/runtime/v1/cri_pb.ts";
@@ -50,6 +51,16 @@ export async function isCriReady(options: ReadyOptions): Promise<boolean> {
     options.signal.throwIfAborted();
     return false;
   }
+}
+
+/**
+ * The CRI settings that the running process has, under its JSON names. 1.x tells all of them, passwords included.
+ * 2.x tells those of its runtime plugin, and none that concern images.
+ */
+export async function criSettings(options: CriOptions): Promise<Table> {
+  const call = { signal: options.signal, timeoutMs: CALL_TIMEOUT_MS };
+  const { info } = await withCri(options, ({ runtime }) => runtime.status({ verbose: true }, call));
+  return JSON.parse(info.config ?? "{}") as Table;
 }
 
 /** Those of `refs` that the runtime has. One that does not answer has none. */

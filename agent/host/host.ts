@@ -30,6 +30,8 @@ export interface FileInfo {
   readonly gid: number;
   readonly size: number;
   readonly mtimeMs: number;
+  /** Unlike `mtimeMs`, it also moves when an old file is moved or copied into place. */
+  readonly ctimeMs: number;
 }
 
 export interface WriteOptions {

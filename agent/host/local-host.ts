@@ -76,6 +76,7 @@ class LocalHost implements Host {
       gid: found.gid === this.#self.gid ? 0 : found.gid,
       size: found.size,
       mtimeMs: found.mtimeMs,
+      ctimeMs: found.ctimeMs,
     };
   }
 

@@ -13,7 +13,7 @@ import { hasLogin } from "../../shared/registry/model.ts";
 import { atLeast, parseVersion, type Version } from "../../shared/values/version.ts";
 import { hostsFoldersOf, portlessName } from "../resources/containerd/carry-over.ts";
 import { installedContainerd } from "../resources/containerd/facts.ts";
-import { readUnit } from "../resources/containerd/unit.ts";
+import { environmentOf, readUnit } from "../resources/containerd/unit.ts";
 import type { ReadContext } from "../resources/resource.ts";
 import type { Files } from "./planned-files.ts";
 
@@ -46,9 +46,7 @@ export async function readNodeSettings({ host, shownUnits }: ReadContext, versio
   const config = modernised(parseToml((await host.readText(configPath)) ?? "", configPath), ANY_RELEASE);
   // A proxy that an earlier plan set leaves with it.
   if (!pid || (await host.stat(PROXY_DROP_IN))) return { config, configPath, release };
-  const variables = ((await host.readText(`/proc/${pid}/environ`)) ?? "").split("\0");
-  const env = Object.fromEntries(variables.map((pair) => [pair.split("=", 1)[0], pair.slice(pair.indexOf("=") + 1)]));
-  return { config, configPath, release, proxy: proxyFromEnvironment(env) };
+  return { config, configPath, release, proxy: proxyFromEnvironment(await environmentOf(host, unit)) };
 }
 
 /** The endpoint with the node's own login for that host, if the plan gives none. */

@@ -1,11 +1,13 @@
 import type { Containerd } from "../gen/kkctl/v1/runtime_steps_pb.ts";
 import { atLeast, type Version } from "../values/version.ts";
+import { migrated, withImageDefaults } from "./loading.ts";
 import { CRI, CRI_IMAGES, CRI_RUNTIME, HOSTS_FOLDER } from "./names.ts";
 import {
   isTable,
   type KeyPath,
   leavesOf,
   type Setting,
+  sameValue,
   stringAt,
   stringsAt,
   type Table,
@@ -14,6 +16,8 @@ import {
   withSetting,
 } from "./tables.ts";
 import { configVersionOf, pathIn } from "./versions.ts";
+
+export const LOCAL_PULL = ["plugins", CRI_IMAGES, "use_local_image_pull"];
 
 const RUNC_SHIM = "io.containerd.runc.v2";
 const FLOAT_KEYS = ["pause_threshold", "sampling_ratio"];
@@ -41,7 +45,44 @@ export function plannedSettings(spec: Containerd, config: Table, release: Versio
     const isFloat = FLOAT_KEYS.includes(path.at(-1) ?? "") || typeof valueAt(config, there) === "number";
     return [{ path: there, value: isFloat ? value : withIntegers(value) }];
   });
-  return [...own, ...passed, ...cgroupSettings(spec, passed.reduce(withSetting, config))];
+  const settings = [...own, ...passed, ...cgroupSettings(spec, passed.reduce(withSetting, config))];
+  return [...settings, ...unmigrated(passed, settings.reduce(withSetting, config), release)];
+}
+
+/** 2.x drops some image settings from a file of version 2, but reads them there under their new plugin's name. */
+function unmigrated(passed: readonly Setting[], config: Table, release: Version): Setting[] {
+  if (configVersionOf(config) > 2 || !atLeast(release, 2, 0)) return [];
+  const old = withSetting(config, { path: ["plugins", CRI_IMAGES], value: undefined });
+  const loaded = withImageDefaults(migrated(old, 3, release));
+  return passed
+    .map(({ path, value }) => ({ path: path[1] === CRI ? pathIn(3, path) : [], value }))
+    .filter(({ path, value }) => path[1] === CRI_IMAGES && !sameValue(valueAt(loaded, path), value))
+    .filter((setting) => concerns(setting, release));
+}
+
+/** Releases before 2.1 pull in only one way, and need no setting for it. */
+export function concerns({ path }: Setting, release: Version): boolean {
+  return path.at(-1) !== "use_local_image_pull" || atLeast(release, 2, 1);
+}
+
+/**
+ * From 2.1, pulls go through a service that cannot unpack for other snapshotters than its own. `loaded` is the
+ * configuration as containerd has it. Several settings, any login among them, bring back the old way by themselves.
+ */
+export function pullSettings(loaded: Table, release: Version): Setting[] {
+  if (!atLeast(release, 2, 1)) return [];
+  const images = tableAt(loaded, ["plugins", CRI_IMAGES]);
+  const unpacks = [valueAt(loaded, ["plugins", "io.containerd.transfer.v1.local", "unpack_config"])].flat();
+  const served = ["", "overlayfs", ...unpacks.map((entry) => stringAt(entry, ["snapshotter"]))];
+  if (atLeast(release, 2, 3)) served.push("erofs");
+  const local =
+    images.use_local_image_pull ||
+    images.discard_unpacked_layers ||
+    images.image_pull_with_sync_fs ||
+    !images.disable_snapshot_annotations ||
+    Number(images.max_concurrent_downloads ?? 3) !== 3 ||
+    ["configs", "auths"].some((key) => Object.keys(tableAt(images, ["registry", key])).length > 0);
+  return local || served.includes(stringAt(images, ["snapshotter"])) ? [] : [{ path: LOCAL_PULL, value: true }];
 }
 
 /** What has to go or be there for the CRI plugin to load beside the planned settings. */

@@ -2,7 +2,7 @@ import { parse, stringify, TomlError } from "smol-toml";
 import { KkError } from "../errors.ts";
 import { isTable, type KeyPath, leavesOf, type Table } from "./tables.ts";
 
-const SECRET_KEY = /^(auths?|authorization)$|password|secret|token/i;
+export const SECRET_KEY = /^(auths?|authorization)$|password|secret|token/i;
 
 /** Integers become bigints, so that `1.0` is written back as a float: containerd refuses the one for the other. */
 export function parseToml(text: string, path: string): Table {

@@ -1,7 +1,7 @@
 import { KkError } from "../errors.ts";
 import { atLeast, bareVersion, type Version } from "../values/version.ts";
 import { CRI, CRI_IMAGES, CRI_RUNTIME } from "./names.ts";
-import { type KeyPath, stringsAt, type Table, tableAt } from "./tables.ts";
+import { type KeyPath, stringsAt, type Table, tableAt, valueAt, withSetting } from "./tables.ts";
 
 /** Version 1 names a plugin without its type. */
 const PLUGIN_TYPES: Readonly<Record<string, readonly string[]>> = {
@@ -17,27 +17,54 @@ const PLUGIN_TYPES: Readonly<Record<string, readonly string[]>> = {
   "tracing.processor.v1": ["otlp"],
 };
 
-const IMAGE_KEYS = [
+/** Those that containerd's migration from version 2 always carries over. */
+export const MIGRATED_IMAGE_KEYS = [
   "registry",
   "image_decryption",
   "image_pull_progress_timeout",
   "image_pull_with_sync_fs",
   "max_concurrent_downloads",
   "stats_collect_period",
-  "use_local_image_pull",
 ];
-const IMAGE_KEYS_UNDER_CONTAINERD = ["snapshotter", "disable_snapshot_annotations", "discard_unpacked_layers"];
-const STREAMING_KEY = /^(disable_tcp_service|stream_.+|enable_tls_streaming|x509_key_pair_streaming)$/;
-const SERVER_KEY = /^(grpc|ttrpc|metrics)\.|^debug\.(address|uid|gid)$/;
+const IMAGE_KEYS = [...MIGRATED_IMAGE_KEYS, "use_local_image_pull", "concurrent_layer_fetch_buffer"];
+export const IMAGE_KEYS_UNDER_CONTAINERD = ["snapshotter", "disable_snapshot_annotations", "discard_unpacked_layers"];
+export const STREAMING_KEY = /^(disable_tcp_service|stream_.+|enable_tls_streaming|x509_key_pair_streaming)$/;
+
+const inServer = (table: string, keys: readonly string[]): [KeyPath, KeyPath][] =>
+  keys.map((key) => [
+    [table, key],
+    ["plugins", `io.containerd.server.v1.${table}`, key],
+  ]);
+
+/** Version 4 makes plugins of the sockets. Each pair is a setting's old place and its new one. */
+const SERVER_KEYS: readonly [KeyPath, KeyPath][] = [
+  ...["grpc", "ttrpc", "debug"].flatMap((table) => inServer(table, ["address", "uid", "gid"])),
+  ...inServer("grpc", ["max_recv_message_size", "max_send_message_size"]),
+  ...["address", "tls_ca", "tls_cert", "tls_key", "tls_common_name"].map((key): [KeyPath, KeyPath] => [
+    ["grpc", `tcp_${key}`],
+    ["plugins", "io.containerd.server.v1.grpc-tcp", key],
+  ]),
+  ...inServer("metrics", ["address"]),
+  [
+    ["metrics", "grpc_histogram"],
+    ["plugins", "io.containerd.metrics.v1.grpc-prometheus", "grpc_histogram"],
+  ],
+];
 
 export function configVersionOf(config: Table): number {
   return Number(config.version ?? 1);
 }
 
-/** The configuration in version 2 or later, as it is or converted. An empty one gets the release's usual version. */
+/** The version that a release works in, and prints. */
+export function newestVersion(release: Version): number {
+  return atLeast(release, 2, 3) ? 4 : atLeast(release, 2, 0) ? 3 : 2;
+}
+
+/** The configuration in a version from 2 on that the release reads. An empty one starts as the release's default does. */
 export function modernised(config: Table, release: Version): Table {
   const version = configVersionOf(config);
-  const newest = atLeast(release, 2, 3) ? 4 : atLeast(release, 2, 0) ? 3 : 2;
+  const newest = newestVersion(release);
+  if (version === 4 && newest === 3) return withServerKeys(config, 3);
   if (!(version <= newest)) {
     throw new KkError({
       code: "host-unsupported",
@@ -46,7 +73,9 @@ export function modernised(config: Table, release: Version): Table {
     });
   }
   if (version >= 2) return config;
-  if (Object.keys(config).length === 0) return { version: BigInt(Math.min(newest, 3)) };
+  if (Object.keys(config).length === 0) {
+    return { version: BigInt(newest), ...(atLeast(release, 2, 2) && { imports: ["/etc/containerd/conf.d/*.toml"] }) };
+  }
   const converted: Table = { ...config, version: 2n };
   for (const list of ["disabled_plugins", "required_plugins"].filter((key) => key in config)) {
     converted[list] = stringsAt(config, [list]).map(fullPluginName);
@@ -55,15 +84,21 @@ export function modernised(config: Table, release: Version): Table {
   return plugins.length > 0 ? { ...converted, plugins: Object.fromEntries(plugins) } : converted;
 }
 
+/** Converts version 3 to 4, or back. */
+export function withServerKeys(config: Table, version: 3 | 4): Table {
+  return SERVER_KEYS.map((pair) => (version === 4 ? pair : (pair.toReversed() as typeof pair)))
+    .flatMap(([from, to]) => {
+      // An empty value meant the default.
+      const value = valueAt(config, from);
+      return [{ path: from, value: undefined }, ...(value ? [{ path: to, value }] : [])];
+    })
+    .reduce(withSetting, { ...config, version: BigInt(version) });
+}
+
 /** Where a setting of version 2 stands in a file of the given version. */
 export function pathIn(version: number, path: KeyPath): KeyPath {
-  if (version >= 4 && SERVER_KEY.test(path.join("."))) {
-    throw new KkError({
-      code: "host-unsupported",
-      message: `the node's config.toml is version 4, which has no ${path.join(".")}`,
-      remedy: 'In `containerd.config`, give it under the matching "io.containerd.server.v1" plugin.',
-    });
-  }
+  const moved = version >= 4 && SERVER_KEYS.find(([old]) => old.join() === path.join());
+  if (moved) return moved[1];
   const [top, plugin, ...keys] = path;
   const [key = "", inner = ""] = keys;
   if (version < 3 || top !== "plugins" || plugin !== CRI || STREAMING_KEY.test(key)) return path;

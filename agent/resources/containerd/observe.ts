@@ -1,5 +1,6 @@
 import { posix } from "node:path";
 import { renderContainerdConfig } from "../../../shared/containerd/config.ts";
+import { expectedSettings } from "../../../shared/containerd/expected.ts";
 import {
   ASSUMED_RELEASE,
   CONTAINERD_SOCKET,
@@ -13,13 +14,15 @@ import { KkError } from "../../../shared/errors.ts";
 import type { Problem } from "../../../shared/gen/kkctl/v1/common_pb.ts";
 import type { Containerd } from "../../../shared/gen/kkctl/v1/runtime_steps_pb.ts";
 import { unifiedDiff } from "../../../shared/unified-diff.ts";
-import { atLeast, bareVersion, parseVersion, type Version } from "../../../shared/values/version.ts";
+import { atLeast, bareVersion, compareVersions, parseVersion, type Version } from "../../../shared/values/version.ts";
 import { isCriReady } from "../../cri/client.ts";
 import type { Host } from "../../host/host.ts";
 import type { ObserveContext } from "../resource.ts";
 import { type Carried, carryOver, refuseShadows } from "./carry-over.ts";
 import { type Installed, installedContainerd } from "./facts.ts";
 import { readImports, refuseOverrides } from "./imports.ts";
+import { whyStale } from "./running.ts";
+import { refuseIgnored } from "./trial.ts";
 import { readUnit, refuseDockerRestart, type Unit } from "./unit.ts";
 
 export interface ContainerdState {
@@ -32,8 +35,12 @@ export interface ContainerdState {
   readonly rewrite?: { readonly text: string; readonly diff?: string };
   readonly wantedMode: number;
   readonly carried: readonly Carried[];
-  /** CRI answers, and the daemon is not known to be older than its file. */
+  /** CRI answers, and is not stale. */
   readonly serving: boolean;
+  /** How the running process differs from its files, as a clause. */
+  readonly stale?: string;
+  /** The release that reads the file. */
+  readonly release?: string;
   /** Why the plan cannot be applied here. */
   readonly refusal?: readonly Problem[];
 }
@@ -58,11 +65,10 @@ export async function observeContainerd(spec: Containerd, context: Context): Pro
 async function examine(spec: Containerd, unit: Unit, context: Context): Promise<ContainerdState> {
   const { host, owned, signal } = context;
   const path = unit.configPath;
-  const [installed, text, file, socket, ready] = await Promise.all([
+  const [installed, text, file, ready] = await Promise.all([
     installedContainerd(host, unit),
     host.readText(path),
     host.stat(path),
-    host.stat(CONTAINERD_SOCKET),
     unit.active && isCriReady({ signal }),
   ]);
   if (spec.mustExist && !(installed && unit.killMode)) {
@@ -74,16 +80,27 @@ async function examine(spec: Containerd, unit: Unit, context: Context): Promise<
   const release = releaseOf(spec, installed);
   const found = parseToml(text ?? "", path);
   const previous = owned && { spec: owned.spec, original: owned.original.text };
-  const wanted = renderContainerdConfig(spec, { release, current: text, previous });
+  const input = { release, current: text, previous };
+  // The plan may itself say what is imported.
+  const imports = await readImports(host, { path, config: renderContainerdConfig(spec, input).config });
+  const wanted = renderContainerdConfig(spec, { ...input, imports: imports.map(({ config }) => config) });
+  const files = { main: { path, config: wanted.config }, imports };
 
   refuseUnfit(spec, wanted.config, release);
-  refuseOverrides(spec, wanted.config, await readImports(host, { path, config: wanted.config }), release);
+  refuseOverrides(spec, files, release);
   await refuseShadows(host, spec.plannedRegistries);
+  const expected = expectedSettings(spec, wanted.config, release);
+  // Only the program that will read the file can judge it, and an earlier step may have yet to install that.
+  if (
+    installed &&
+    (spec.version === "" || compareVersions(parseVersion(spec.version), parseVersion(installed.version)) === 0)
+  ) {
+    await refuseIgnored(installed, files, expected, context);
+  }
 
-  // Someone may have edited the file and not restarted. Later edits show as drift, so only a first look asks.
-  const outdated = !owned && file !== undefined && socket !== undefined && file.mtimeMs > socket.mtimeMs;
   const changed = wanted.text !== text;
-  const restarts = changed || outdated || spec.restartingSteps !== (owned?.spec.restartingSteps ?? "");
+  const stale = ready && !changed ? await whyStale(files, expected, owned?.memo, context) : undefined;
+  const restarts = changed || stale || spec.restartingSteps !== (owned?.spec.restartingSteps ?? "");
   if (restarts && unit.active) await refuseDockerRestart(context);
   await refuseMove(host, found, wanted.config);
 
@@ -99,7 +116,9 @@ async function examine(spec: Containerd, unit: Unit, context: Context): Promise<
     rewrite: changed ? { text: wanted.text, diff } : undefined,
     wantedMode: wanted.hasCredentials ? 0o600 : (mode ?? 0o644),
     carried: await carryOver(host, earlier, spec.plannedRegistries, release),
-    serving: ready && !outdated,
+    serving: ready && !stale,
+    stale,
+    release: bareVersion(release),
   };
 }
 

@@ -37,6 +37,12 @@ export function parseUnit(shown: string): Unit {
   };
 }
 
+/** The variables that the unit's process started with. */
+export async function environmentOf(host: Host, { pid }: Unit): Promise<Record<string, string>> {
+  const variables = ((await host.readText(`/proc/${pid}/environ`)) ?? "").split("\0");
+  return Object.fromEntries(variables.map((pair) => [pair.split("=", 1)[0], pair.slice(pair.indexOf("=") + 1)]));
+}
+
 /** Docker's older units follow a restart of containerd, and Docker then stops its containers. */
 export async function refuseDockerRestart(context: ReadContext): Promise<void> {
   // Never from an earlier look: other units come and go with no sign on this one.

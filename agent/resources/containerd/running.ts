@@ -1,0 +1,123 @@
+import { posix } from "node:path";
+import { digestOf } from "../../../shared/blobs/digest.ts";
+import { holds, reportedAt } from "../../../shared/containerd/expected.ts";
+import { CONTAINERD_SOCKET, CRI, CRI_RUNTIME, PROXY_DROP_IN } from "../../../shared/containerd/names.ts";
+import { type Setting, type Table, withSetting } from "../../../shared/containerd/tables.ts";
+import { formatToml, SECRET_KEY } from "../../../shared/containerd/toml.ts";
+import { KkError } from "../../../shared/errors.ts";
+import { criSettings } from "../../cri/client.ts";
+import type { ReadContext } from "../resource.ts";
+import { type ConfigFiles, importPatterns } from "./imports.ts";
+import { environmentOf, readUnit } from "./unit.ts";
+
+/** Kept in the ledger once containerd has started on the plan's settings. */
+interface Confirmed {
+  /** A digest of the settings. */
+  readonly settings: string;
+  readonly startedMs: number;
+  /** When one of its files last changed. */
+  readonly changedMs: number;
+}
+
+/** Tables whose keys are the operator's own, so that one which containerd does not report is one that it lacks. */
+const OPEN_TABLES = ["runtimes", "options", "configs"];
+
+/**
+ * Why the running containerd needs a restart to have the plan, though its files do. What it does not report, it has if
+ * it started after they last changed, or if it or they are the same as when that was last confirmed.
+ */
+export async function whyStale(
+  files: ConfigFiles,
+  expected: readonly Setting[],
+  memo: unknown,
+  context: ReadContext,
+): Promise<string | undefined> {
+  const { wrong, reportsAll } = await askRunning(expected, context);
+  if (wrong.length > 0) return `does not run as planned: ${wrong.join("; ")}`;
+  if (reportsAll) return undefined;
+  const { newest, now } = await timesOf(files, expected, context);
+  const then = memo as Confirmed | undefined;
+  const same =
+    then?.settings === now.settings && (then.startedMs === now.startedMs || then.changedMs === now.changedMs);
+  return same || now.changedMs <= now.startedMs ? undefined : `started before ${newest} last changed`;
+}
+
+/** For a containerd that has just started on these files. The result is for later calls of `whyStale`. */
+export async function confirmRunning(
+  files: ConfigFiles,
+  expected: readonly Setting[],
+  context: ReadContext,
+): Promise<Confirmed> {
+  const { wrong } = await askRunning(expected, context);
+  if (wrong.length === 0) return (await timesOf(files, expected, context)).now;
+  throw new KkError({
+    code: "not-verified",
+    message: `containerd was restarted, and still does not run as planned: ${wrong.join("; ")}`,
+    remedy: "Remove the flag or variable that overrides it from the files that `systemctl cat containerd` shows.",
+  });
+}
+
+async function askRunning(
+  expected: readonly Setting[],
+  context: ReadContext,
+): Promise<{ wrong: string[]; reportsAll: boolean }> {
+  const [running, variables] = await Promise.all([criSettings(context), wrongVariables(context)]);
+  const answers = expected.filter(({ value }) => value !== undefined).map((setting) => answerFor(setting, running));
+  const wrong = answers.flatMap((answer) => (answer && !holds(answer.found, answer.value) ? [describe(answer)] : []));
+  return { wrong: [...wrong, ...variables], reportsAll: !answers.includes(undefined) };
+}
+
+type Answer = Setting & { readonly found: unknown };
+
+/** Undefined if the running process does not report this setting. */
+function answerFor({ path, value }: Setting, running: Table): Answer | undefined {
+  const [top, plugin, ...keys] = path;
+  if (top === "root") return { path, value: posix.resolve(String(value)), found: running.containerdRootDir };
+  if (top !== "plugins" || (plugin !== CRI && plugin !== CRI_RUNTIME)) return undefined;
+  const found = reportedAt(running, keys);
+  // From 2.1, it moves the one folder of plugins to a list as it starts.
+  if (keys.at(-1) === "bin_dir" && !found) return undefined;
+  const missing = keys.findIndex((_, index) => reportedAt(running, keys.slice(0, index + 1)) === undefined);
+  return missing < 0 || OPEN_TABLES.includes(keys[missing - 1] ?? "") ? { path: keys, value, found } : undefined;
+}
+
+function describe({ path, value, found }: Answer): string {
+  if (path.some((key) => SECRET_KEY.test(key) || key === "headers")) return `${path.join(".")} differs`;
+  const shown = (item: unknown): string =>
+    JSON.stringify(item ?? undefined, (_, part) => (typeof part === "bigint" ? Number(part) : part)) ?? "unset";
+  return `${path.join(".")} is ${shown(found)}, not ${shown(value)}`;
+}
+
+/** A drop-in with a later name than kkctl's can set another proxy. The values may hold a login, and are not shown. */
+async function wrongVariables({ host, shownUnits }: ReadContext): Promise<string[]> {
+  const dropIn = await host.readText(PROXY_DROP_IN);
+  if (dropIn === undefined) return [];
+  const file = /^EnvironmentFile=(.+)$/m.exec(dropIn)?.[1];
+  const planned = file
+    ? ((await host.readText(file)) ?? "").matchAll(/^(\w+)="(.*)"$/gm)
+    : dropIn.replaceAll("%%", "%").matchAll(/^Environment="(\w+)=(.*)"$/gm);
+  const environment = await environmentOf(host, await readUnit(host, shownUnits));
+  return [...planned]
+    .filter(([, name = "", value = ""]) => environment[name] !== value.replace(/\\(.)/g, "$1"))
+    .map(([, name]) => `${name} differs`);
+}
+
+async function timesOf(
+  { main, imports }: ConfigFiles,
+  expected: readonly Setting[],
+  { host }: ReadContext,
+): Promise<{ newest: string; now: Confirmed }> {
+  const files = [main, ...imports];
+  // A drop-in that has gone shows in its folder. The main file's folder changes for other reasons too.
+  const folders = files
+    .flatMap(importPatterns)
+    .filter((pattern) => pattern.includes("*"))
+    .map((pattern) => posix.dirname(pattern))
+    .filter((folder) => folder !== posix.dirname(main.path));
+  const paths = [...files.map(({ path }) => path), ...folders];
+  const times = await Promise.all(paths.map(async (path) => (await host.stat(path))?.ctimeMs ?? 0));
+  const changedMs = Math.max(...times);
+  const settings = digestOf(Buffer.from(formatToml(expected.reduce(withSetting, {}))));
+  const startedMs = (await host.stat(CONTAINERD_SOCKET))?.mtimeMs ?? 0;
+  return { newest: paths[times.indexOf(changedMs)] ?? main.path, now: { settings, startedMs, changedMs } };
+}
