@@ -1,7 +1,7 @@
 import { NOWHERE_URL } from "../registry/model.ts";
 import { atLeast, type Version } from "../values/version.ts";
 import type { Table } from "./tables.ts";
-import { formatToml } from "./toml.ts";
+import { formatToml, parseToml } from "./toml.ts";
 
 /** One host of a hosts.toml. The last three fields are paths. */
 export interface HostsEntry {
@@ -32,8 +32,7 @@ const NO_PULLS = { capabilities: ["push"] };
  * the upstream, and before 1.7.32 it ignores a file with no `host` table.
  */
 export function renderHostsToml(entries: readonly HostsEntry[], { release, thenUpstream }: HostsOptions): string {
-  // 2.x finds hosts by their table headers alone.
-  const format = (file: Table): string => formatToml(file, { bracketsInHeaders: atLeast(release, 2, 0) });
+  const format = (file: Table): string => formatFor(release, file);
   const tables = (hosts: readonly HostsEntry[], extra: Table = {}): Table =>
     Object.fromEntries(hosts.map((entry) => [entry.url, { ...settingsOf(entry), ...extra }]));
   if (thenUpstream) return format({ host: tables(entries) });
@@ -43,6 +42,16 @@ export function renderHostsToml(entries: readonly HostsEntry[], { release, thenU
   if (entries.length > 1 || last.url.includes("[")) return format({ ...server, host: tables(entries.slice(0, -1)) });
   // One host has to stand twice, and must not be asked twice.
   return format({ ...server, ...NO_PULLS, host: tables([last], last === NOWHERE ? NO_PULLS : {}) });
+}
+
+/** A planned file as it would have been rendered for this release. */
+export function respellHostsToml(text: string, release: Version): string {
+  return PLANNED_MARK + formatFor(release, parseToml(text, "hosts.toml"));
+}
+
+/** 2.x finds hosts by their table headers alone. */
+function formatFor(release: Version, file: Table): string {
+  return formatToml(file, { bracketsInHeaders: atLeast(release, 2, 0) });
 }
 
 function settingsOf({ mirror, overridePath, skipVerify, ca, clientCert, clientKey }: HostsEntry): Table {

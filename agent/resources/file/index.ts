@@ -2,7 +2,9 @@ import { digestOf } from "../../../shared/blobs/digest.ts";
 import { KkError } from "../../../shared/errors.ts";
 import type { File } from "../../../shared/gen/kkctl/v1/host_steps_pb.ts";
 import { MOST_DIFFED_BYTES, unifiedDiff } from "../../../shared/unified-diff.ts";
+import type { Host } from "../../host/host.ts";
 import { notAFile } from "../../host/write-errors.ts";
+import { spelledForContainerd } from "../containerd/hosts-spelling.ts";
 import type { ActContext, Difference, ObserveContext, ReadContext, Resource } from "../resource.ts";
 import { idOf } from "./owners.ts";
 
@@ -11,12 +13,15 @@ interface FileState {
   /** The spec's owner and group. One may be unknown until an earlier step installs a package. */
   readonly uid?: number;
   readonly gid?: number;
+  /** The digest that the file should have. */
+  readonly wanted: string;
 }
 
 export const file: Resource<File, FileState> = {
   filesOnly: true,
 
-  async observe({ path, owner, group }: File, { host }: ReadContext): Promise<FileState> {
+  async observe(spec: File, { host }: ReadContext): Promise<FileState> {
+    const { path, owner, group, body } = spec;
     const [info, digest, uid, gid] = await Promise.all([
       host.stat(path),
       host.digest(path),
@@ -24,16 +29,16 @@ export const file: Resource<File, FileState> = {
       idOf(host, "group", group),
     ]);
     if (info && info.type !== "file") throw notAFile(path);
-    return { found: info && { digest, mode: info.mode, uid: info.uid, gid: info.gid }, uid, gid };
+    const wanted = body.case === "blob" ? body.value.digest : digestOf(await contentOf(spec, host));
+    return { found: info && { digest, mode: info.mode, uid: info.uid, gid: info.gid }, uid, gid, wanted };
   },
 
-  compare(spec: File, { found, uid, gid }: FileState): Difference | undefined {
+  compare(spec: File, { found, uid, gid, wanted }: FileState): Difference | undefined {
     if (!found) return { summary: `create ${spec.path}` };
     const attributes = [
       ...(found.mode === modeOf(spec) ? [] : [`mode ${octal(found.mode)} to ${octal(modeOf(spec))}`]),
       ...(found.uid === uid && found.gid === gid ? [] : [`owner to ${spec.owner || "root"}:${spec.group || "root"}`]),
     ];
-    const wanted = spec.body.case === "blob" ? spec.body.value.digest : digestOf(spec.body.value ?? "");
     if (found.digest === wanted && attributes.length === 0) return undefined;
     return { summary: `update ${spec.path}${attributes.length > 0 ? ` (${attributes.join(", ")})` : ""}` };
   },
@@ -43,7 +48,7 @@ export const file: Resource<File, FileState> = {
     const info = await host.stat(spec.path);
     // Someone else's private file may hold secrets that the plan knows nothing of.
     if (info && (info.size > MOST_DIFFED_BYTES || (!owned && !(info.mode & 0o004)))) return undefined;
-    return unifiedDiff(spec.path, await host.read(spec.path), spec.body.value ?? "");
+    return unifiedDiff(spec.path, await host.read(spec.path), await contentOf(spec, host));
   },
 
   async apply(spec: File, { uid, gid }: FileState, context: ActContext): Promise<void> {
@@ -54,10 +59,14 @@ export const file: Resource<File, FileState> = {
         remedy: "Create it first, or give a number.",
       });
     }
-    const body = spec.body.case === "blob" ? context.openBlob(spec.body.value) : (spec.body.value ?? "");
+    const body = spec.body.case === "blob" ? context.openBlob(spec.body.value) : await contentOf(spec, context.host);
     await context.files.write(spec.path, body, { mode: modeOf(spec), uid, gid });
   },
 };
+
+async function contentOf({ path, body }: File, host: Host): Promise<Uint8Array | string> {
+  return body.case === "content" ? spelledForContainerd(path, body.value, host) : "";
+}
 
 function modeOf({ mode, sensitive }: File): number {
   return (mode ?? (sensitive ? 0o600 : 0o644)) & 0o7777;
