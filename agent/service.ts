@@ -1,6 +1,6 @@
 import { create, type MessageInitShape } from "@bufbuild/protobuf";
 import { receiveChunks } from "../shared/blobs/chunks.ts";
-import { KkError } from "../shared/errors.ts";
+import { KkError, toKkError } from "../shared/errors.ts";
 import {
   type AgentService,
   RunTaskRequestSchema,
@@ -21,6 +21,7 @@ import { NodeObserver } from "./node-state.ts";
 import type { Peers } from "./peers/index.ts";
 import { dialPorts } from "./ports/dial.ts";
 import type { PortHolder } from "./ports/port-holder.ts";
+import { refuseDowngrade } from "./resources/containerd/downgrade.ts";
 
 type StepKind = NonNullable<MessageInitShape<typeof StepSchema>["kind"]>;
 
@@ -49,7 +50,17 @@ export function agentHandlers(
     getFacts: async (request) => ({
       facts: request.archOnly ? { host: { arch: hostArch() } } : await observer.facts(request),
     }),
-    inspect: (request, { signal }) => inspect(ledger, request, observer.context(signal)),
+    async inspect(request, { signal }) {
+      const answer = await inspect(ledger, request, observer.context(signal));
+      await refuseDowngrade(request.steps, { host, blobs, ledger }).catch((caught: unknown) => {
+        const { problems } = toKkError(caught);
+        // A step may have met the same obstacle.
+        answer.problems.push(
+          ...problems.filter(({ message }) => !answer.problems.some((known) => known.message === message)),
+        );
+      });
+      return answer;
+    },
     async getNodeState(_request, { signal }) {
       const facts = await observer.facts({ programs: [], folders: [] });
       return { facts, ...(await observer.condition(facts, signal)) };

@@ -2,6 +2,7 @@ import { statfs } from "node:fs/promises";
 import { availableParallelism, hostname, machine, networkInterfaces, release, totalmem } from "node:os";
 import { dirname } from "node:path";
 import { create } from "@bufbuild/protobuf";
+import { glibcVersions } from "../../shared/agent-release.ts";
 import { type HostFacts, HostFactsSchema } from "../../shared/gen/kkctl/v1/facts_pb.ts";
 import { archOf } from "../../shared/values/arch.ts";
 import type { Host } from "../host/host.ts";
@@ -12,6 +13,9 @@ export interface FactsRequest {
   readonly programs: readonly string[];
   readonly folders: readonly string[];
 }
+
+/** That of this process, which keeps the one that it started with. */
+let glibcVersion: string | undefined;
 
 /** Every call of a run and every drift check asks for these, so no program is started to find them. */
 export async function hostFacts(host: Host, request: FactsRequest): Promise<HostFacts> {
@@ -29,6 +33,7 @@ export async function hostFacts(host: Host, request: FactsRequest): Promise<Host
       lookUp(request.programs, (program) => host.which(program)),
       lookUp(request.folders, (folder) => freeBytes(host, folder)),
     ]);
+  glibcVersion ??= glibcVersions().running ?? "";
   const interfaces = networkInterfaces();
   return create(HostFactsSchema, {
     ...os,
@@ -36,6 +41,7 @@ export async function hostFacts(host: Host, request: FactsRequest): Promise<Host
     machineId: machineId?.trim(),
     arch: hostArch(),
     kernel: release(),
+    glibcVersion,
     cpus: availableParallelism(),
     memoryBytes,
     clockUnixMs: BigInt(Date.now()),

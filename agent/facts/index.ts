@@ -1,4 +1,5 @@
 import { create } from "@bufbuild/protobuf";
+import { AGENT_FEATURES } from "../../shared/agent-features.ts";
 import { type Facts, FactsSchema } from "../../shared/gen/kkctl/v1/facts_pb.ts";
 import { OWN_REGISTRY } from "../../shared/own-registry.ts";
 import { PRODUCT_VERSION } from "../../shared/product.ts";
@@ -20,5 +21,6 @@ export async function gatherFacts(
     containerdFacts(host, shownUnits).then((found) => ({ containerd: found })),
     host.readText(OWN_REGISTRY.ca).then((found) => ({ registryCaPem: found })),
   ]);
-  return create(FactsSchema, Object.assign({ agentVersion: PRODUCT_VERSION, confined: host.confined }, ...parts));
+  const agent = { agentVersion: PRODUCT_VERSION, confined: host.confined, features: [...AGENT_FEATURES] };
+  return create(FactsSchema, Object.assign(agent, ...parts));
 }

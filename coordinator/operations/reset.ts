@@ -4,6 +4,7 @@ import { TaskGraphSchema } from "../../shared/gen/kkctl/v1/graph_pb.ts";
 import { GraphBuilder } from "../compile/graph/builder.ts";
 import { addCleaning } from "../compile/graph/departure.ts";
 import { secretsOf } from "../plan/index.ts";
+import { cleaningRefusals } from "./cleaning-refusals.ts";
 import type { OperationContext, Prepared } from "./operation.ts";
 import { notStarted, storedPlan } from "./prepared.ts";
 import { storedNodes } from "./scope.ts";
@@ -17,6 +18,8 @@ export async function prepareReset(operation: ResetOperation, context: Operation
   if (unreachable.length > 0 && !operation.skipUnreachable) {
     return notStarted(unreachable.flatMap(({ problems }) => problems));
   }
+  const refused = await cleaningRefusals(found, context);
+  if (refused.length > 0) return notStarted(refused);
   const graph = new GraphBuilder();
   addCleaning(graph, found, operation.purge);
   return {

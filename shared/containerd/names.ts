@@ -7,6 +7,8 @@ export const CONFIG_FILE = "/etc/containerd/config.toml";
 export const HOSTS_FOLDER = "/etc/containerd/certs.d";
 export const DROP_IN_FOLDER = `/etc/systemd/system/${CONTAINERD_UNIT}.d`;
 export const PROXY_DROP_IN = `${DROP_IN_FOLDER}/kkctl-proxy.conf`;
+/** The id of the step that unpacks an upstream release. */
+export const RELEASE_STEP = "archive:containerd";
 /** The folder under certs.d for registries that have none of their own. */
 export const DEFAULT_FOLDER = "_default";
 

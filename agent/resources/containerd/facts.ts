@@ -32,7 +32,7 @@ export async function installedContainerd(host: Host, unit: Unit): Promise<Insta
 }
 
 /** The numbers alone: distributions add suffixes of their own, such as `~ds1`. */
-async function versionOf(host: Host, program: string | undefined): Promise<string | undefined> {
+export async function versionOf(host: Host, program: string | undefined): Promise<string | undefined> {
   if (!program) return undefined;
   return /\sv?(\d+\.\d+\.\d+)/.exec(await host.versionText(program))?.[1];
 }

@@ -1,6 +1,6 @@
 import { create, equals } from "@bufbuild/protobuf";
 import { MembershipSchema } from "../../../shared/gen/kkctl/v1/common_pb.ts";
-import { StepSchema } from "../../../shared/gen/kkctl/v1/step_pb.ts";
+import { type Step, StepSchema } from "../../../shared/gen/kkctl/v1/step_pb.ts";
 import type { PlanNode } from "../../plan/schema/nodes.ts";
 import { distributionOf } from "../distributions.ts";
 import { drainStep } from "../kubernetes/node-steps.ts";
@@ -14,15 +14,14 @@ import type { NodeWork } from "./work.ts";
 export function addCleaning(graph: GraphBuilder, nodes: readonly Surveyed[], purge: boolean): void {
   graph.nextWave();
   for (const surveyed of nodes) {
-    const { plan, node, facts } = surveyed;
-    const reset = servesCluster(plan, node) ? distributionOf(plan).reset(surveyed) : [];
-    graph.add(
-      node,
-      "clean",
-      [...reset, ...releaseSteps(facts.owned, purge), ...(purge ? snapshotRemovalSteps(surveyed) : [])],
-      { membership: create(MembershipSchema) },
-    );
+    graph.add(surveyed.node, "clean", cleaningSteps(surveyed, purge), { membership: create(MembershipSchema) });
   }
+}
+
+export function cleaningSteps(surveyed: Surveyed, purge: boolean): Step[] {
+  const { plan, node, facts } = surveyed;
+  const reset = servesCluster(plan, node) ? distributionOf(plan).reset(surveyed) : [];
+  return [...reset, ...releaseSteps(facts.owned, purge), ...(purge ? snapshotRemovalSteps(surveyed) : [])];
 }
 
 export function addRetiring(graph: GraphBuilder, leaving: readonly Surveyed[]): void {

@@ -1,0 +1,11 @@
+import type { Facts } from "./gen/kkctl/v1/facts_pb.ts";
+
+/** What agents have learnt since the first release. One that lacks a feature may refuse a step that relies on it. */
+export const AGENT_FEATURES = [
+  // It refuses a containerd that would lose the running containers.
+  "containerd-downgrade-guard",
+] as const;
+
+export function hasFeature({ features }: Pick<Facts, "features">, feature: (typeof AGENT_FEATURES)[number]): boolean {
+  return features.includes(feature);
+}
