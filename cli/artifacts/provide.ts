@@ -1,6 +1,6 @@
 import { join } from "node:path";
 import { create } from "@bufbuild/protobuf";
-import { keptReleases, planArtifacts } from "../../coordinator/compile/index.ts";
+import { candidatesOf, keptReleases, planArtifacts } from "../../coordinator/compile/index.ts";
 import type { Measured } from "../../shared/blobs/digest.ts";
 import { DigestMemo } from "../../shared/blobs/memo.ts";
 import { type Blob, BlobSchema } from "../../shared/gen/kkctl/v1/common_pb.ts";
@@ -36,7 +36,7 @@ export async function listArtifacts(
     for (const arch of new Set(arches)) {
       const planned = planArtifacts(plan, arch);
       const kept = planned.length > 0 ? await keptReleases(plan, arch, (key) => versionsInFolder(root, key)) : [];
-      for (const artifact of [...planned, ...kept]) {
+      for (const artifact of [...planned, ...kept].flatMap(candidatesOf)) {
         const blob = await artifactInFolder(root, artifact);
         if (blob) found.set(artifact.key, blob);
       }

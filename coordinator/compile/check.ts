@@ -4,6 +4,7 @@ import type { Problem } from "../../shared/gen/kkctl/v1/common_pb.ts";
 import { textFieldsOf } from "../plan/index.ts";
 import type { Plan } from "../plan/plan.ts";
 import type { Selector } from "../plan/schema/nodes.ts";
+import { namedReleaseProblems } from "./containerd/index.ts";
 import { freshHost } from "./fresh-host.ts";
 import { renderNode } from "./render.ts";
 import { selects } from "./target.ts";
@@ -14,7 +15,7 @@ import { selects } from "./target.ts";
  */
 export function compileProblems(plan: Plan, addresses: ReadonlyMap<string, string>): Problem[] {
   const { files, services, sysctls, nodes } = plan.spec;
-  if (files.length + services.length + Object.keys(sysctls).length === 0) return [];
+  if (files.length + services.length + Object.keys(sysctls).length === 0) return namedReleaseProblems(plan);
   for (const { parent, key, value } of textFieldsOf(plan.spec)) if (typeof value !== "string") parent[key] = "unread";
 
   // kkctl's own steps follow from a node's roles, so one node with all their entries stands for those of its roles.
@@ -34,5 +35,5 @@ export function compileProblems(plan: Plan, addresses: ReadonlyMap<string, strin
       return error.problems;
     }
   });
-  return lastOfEach(problems, ({ source, message }) => source?.field ?? message);
+  return [...namedReleaseProblems(plan), ...lastOfEach(problems, ({ source, message }) => source?.field ?? message)];
 }

@@ -1,4 +1,4 @@
-export type { Artifact } from "./artifact.ts";
+export { type Artifact, candidatesOf } from "./artifact.ts";
 export { packageLabel } from "./bundle/index.ts";
 export { planPackages } from "./bundle/plan-packages.ts";
 export { compileProblems } from "./check.ts";

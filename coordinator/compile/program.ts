@@ -3,7 +3,7 @@ import { helmArtifacts } from "./addons/helm.ts";
 import { isAdopted } from "./adoption/scope.ts";
 import type { Artifact } from "./artifact.ts";
 import { withBundledPackages } from "./bundle/index.ts";
-import { containerdArtifacts, containerdSteps } from "./containerd/index.ts";
+import { containerdArtifacts, containerdSteps, crictlArtifacts, crictlSteps, keptCrictl } from "./containerd/index.ts";
 import { distributionOf } from "./distributions.ts";
 import { fileSteps, serviceSteps, systemSteps } from "./host-settings.ts";
 import { hostsSteps } from "./hosts-file.ts";
@@ -39,6 +39,7 @@ export function compileNode(target: Target, purge = false): Program {
     ...files,
     ...(setsUpPods ? [...prerequisiteSteps(target), ...haproxySteps(target), ...cniSteps(target)] : []),
     ...containerdSteps(target),
+    ...crictlSteps(target),
     ...earlyImages,
     ...(setsUpPods ? bridgeSteps(target) : []),
     ...(distribution?.install(target) ?? []),
@@ -46,7 +47,7 @@ export function compileNode(target: Target, purge = false): Program {
   ].map((one) => withBundledPackages(one, target));
   const settle = [...(distribution?.settle(target) ?? []), ...lateImages];
   refuseRivals([...files, ...services], [...install, ...settle]);
-  const wanted = new Set([...install, ...settle].map(({ id }) => id));
+  const wanted = new Set([...[...install, ...settle].map(({ id }) => id), ...keptCrictl(target)]);
   const unwanted = target.facts.owned.filter((id) => !wanted.has(id));
   // A unit that needs the cluster cannot start before the join, though the plan names it too.
   const early = install.filter((one) => !(services.includes(one) && settle.some(({ id }) => id === one.id)));
@@ -65,7 +66,7 @@ export function releaseSteps(owned: readonly string[], purge: boolean): Step[] {
 export function nodeArtifacts(surveyed: Surveyed): Artifact[] {
   const { plan, node } = surveyed;
   const cluster = servesCluster(plan, node)
-    ? [...cniArtifacts(surveyed), ...distributionOf(plan).artifacts(surveyed)]
+    ? [...cniArtifacts(surveyed), ...crictlArtifacts(surveyed), ...distributionOf(plan).artifacts(surveyed)]
     : [];
   return [...ownRegistryArtifacts(surveyed), ...containerdArtifacts(surveyed), ...cluster, ...helmArtifacts(surveyed)];
 }

@@ -1,7 +1,8 @@
-import { hasFailure } from "../../shared/errors.ts";
+import { groupProblems, hasFailure } from "../../shared/errors.ts";
 import type { Change, Problem } from "../../shared/gen/kkctl/v1/common_pb.ts";
 import type { ApplyOptions, PlanInput } from "../../shared/gen/kkctl/v1/coordinator_pb.ts";
 import { addonSteps } from "../compile/addons/steps.ts";
+import { runtimeProblems } from "../compile/containerd/index.ts";
 import { type AddonWork, changesOfNewCluster } from "../compile/graph/addons.ts";
 import { clusterSteps } from "../compile/graph/apply.ts";
 import type { NodeWork } from "../compile/graph/work.ts";
@@ -10,6 +11,7 @@ import { hasJoined, type Target } from "../compile/target.ts";
 import { secretsOf } from "../plan/index.ts";
 import type { Plan } from "../plan/plan.ts";
 import { bundleGaps, withoutPublishers } from "./bundle.ts";
+import { cleaningRefusals } from "./cleaning-refusals.ts";
 import type { Fleet } from "./fleet.ts";
 import { halfRemovedNodes } from "./half-removed.ts";
 import { inspect } from "./inspect.ts";
@@ -54,6 +56,8 @@ export async function assess(
     }),
   );
   const problems = [...lacking, ...inspected.flatMap((work) => work.problems)];
+  problems.push(...groupProblems(inspected.flatMap(({ target }) => runtimeProblems(target))));
+  problems.push(...(await cleaningRefusals(fleet.leaving, context)));
   problems.push(...(await halfRemovedNodes(fleet, resolved, context)));
   const sponsor = fleet.sponsor && { ...fleet.sponsor, resolved };
   const inScope = sponsor && inspected.some(({ target }) => target.node === sponsor.node);

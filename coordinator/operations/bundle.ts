@@ -7,6 +7,7 @@ import { type ApplyOptions, type Pull, PullSchema } from "../../shared/gen/kkctl
 import type { Step } from "../../shared/gen/kkctl/v1/step_pb.ts";
 import { routeOf } from "../../shared/registry/model.ts";
 import { parseImageRef } from "../../shared/registry/reference.ts";
+import { isPlaceholder } from "../compile/artifact.ts";
 import { notBundled } from "../compile/bundle/index.ts";
 import { blobsIn } from "../compile/graph/builder.ts";
 import { changedSteps, type NodeWork } from "../compile/graph/work.ts";
@@ -36,12 +37,13 @@ export function withoutPublishers(
   const resolve: typeof artifacts.resolve = async (artifact, _, signal) => {
     const served =
       plan.spec.downloads.baseURL && (await artifacts.resolve(artifact, plan, signal).catch(() => undefined));
-    return (
-      served || create(BlobSchema, { digest: (await artifacts.remembered(artifact, plan)) ?? digestOf(artifact.key) })
-    );
+    if (served) return served;
+    const digest = await artifacts.remembered(artifact, plan);
+    const useless = digest === undefined || (artifact.optional && (await artifacts.missing([digest])).length > 0);
+    return create(BlobSchema, { digest: useless ? digestOf(artifact.key) : digest });
   };
   const fetch: typeof artifacts.fetch = async (artifact, blob, _, signal) => {
-    if (plan.spec.downloads.baseURL && blob.digest !== digestOf(artifact.key))
+    if (plan.spec.downloads.baseURL && !isPlaceholder(artifact.key, blob))
       return artifacts.fetch(artifact, blob, plan, signal);
     const path = await artifacts.cached(blob);
     if (path !== undefined) return path;
@@ -76,8 +78,8 @@ export async function bundleGaps(
   const absent = new Set(await artifacts.missing(due.flatMap(({ step }) => blobsIn(step).map(({ digest }) => digest))));
   const keys = new Map([...resolved.blobs].map(([key, { digest }]) => [digest, key]));
   for (const { key } of works[0]?.target.plan.spec.downloads.baseURL ? published : []) {
-    const digest = resolved.blobs.get(key)?.digest ?? "";
-    if (digest !== digestOf(key)) absent.delete(digest);
+    const blob = resolved.blobs.get(key);
+    if (blob && !isPlaceholder(key, blob)) absent.delete(blob.digest);
   }
   return due.flatMap(({ step, target }) => {
     const lost = blobsIn(step).filter(({ digest }) => absent.has(digest));

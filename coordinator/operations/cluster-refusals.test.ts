@@ -34,7 +34,6 @@ it("accepts the same plan, a patch and the next minor", () => {
 it.each([
   [planOf({ version: "v1.32.2" }), {}, "is a downgrade from v1.32.3"],
   [planOf({ version: "v1.35.1" }), {}, "Apply v1.33.x, then v1.34.x, then v1.35.1"],
-  [planOf({ version: "v1.30.3" }), { running: "v1.29.4" }, "has no crictl"],
   [planOf({ endpoint: "other.test" }), {}, "kubernetes.endpoint cannot change"],
   [planOf({ network: { plugin: "bridge", serviceCIDR: "10.96.0.0/16" } }), {}, "network.serviceCIDR cannot change"],
   [planOf({}, { roles: ["control-plane"] }), {}, "joined as a worker"],

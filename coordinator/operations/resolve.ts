@@ -1,11 +1,12 @@
 import { lookup } from "node:dns/promises";
 import { isIP } from "node:net";
 import { create } from "@bufbuild/protobuf";
+import { lastOfEach } from "../../shared/collections.ts";
 import { KkError, messageOf } from "../../shared/errors.ts";
 import { type Blob, BlobSchema } from "../../shared/gen/kkctl/v1/common_pb.ts";
 import type { PlanInput } from "../../shared/gen/kkctl/v1/coordinator_pb.ts";
 import type { Facts } from "../../shared/gen/kkctl/v1/facts_pb.ts";
-import type { Artifact } from "../compile/artifact.ts";
+import { type Artifact, candidatesOf, isPlaceholder } from "../compile/artifact.ts";
 import { bundledKubeadmImages } from "../compile/bundle/index.ts";
 import { allocatePodSubnets } from "../compile/kubernetes/pod-subnets.ts";
 import { nodeArtifacts } from "../compile/program.ts";
@@ -35,19 +36,19 @@ export async function resolve(
   const everyone = [...nodes.found, ...nodes.leaving];
   const facts = factsByName(everyone);
   const departing = nodes.leaving.filter((left) => inCluster(left.plan, left.node)).map(({ node }) => node);
-  const needed = new Map(nodes.found.flatMap(nodeArtifacts).map((artifact) => [artifact.key, artifact]));
   const provided = providedBy(input);
-  const published = [...needed.values()].filter(({ key }) => !provided[key]);
+  const keysOf = (artifact: Artifact): string[] => candidatesOf(artifact).map(({ key }) => key);
+  const lacking = lastOfEach(nodes.found.flatMap(nodeArtifacts), (artifact) => keysOf(artifact).join()).filter(
+    (artifact) => !keysOf(artifact).some((key) => provided[key]),
+  );
 
   const members = [...plan.spec.nodes.filter((node) => servesCluster(plan, node)), ...departing];
   const addresses = await allOrProblems(
     members.map(async (node) => [node.name, await internalAddress(plan, node, facts.get(node.name))] as const),
   );
-  const checksums = await allOrProblems(
-    published.map(
-      async (artifact) => [artifact.key, await context.artifacts.resolve(artifact, plan, context.signal)] as const,
-    ),
-  );
+  const located = (await allOrProblems(lacking.map((artifact) => locate(artifact, plan, context)))).flat();
+  const published = lastOfEach(located, ({ artifact }) => artifact.key).map(({ artifact }) => artifact);
+  const checksums = located.map(({ artifact, blob }) => [artifact.key, blob] as const);
   const addons = await context.artifacts.addons(plan, provided, context.signal);
   // A step stays the same whether or not the size is known yet.
   const blobs = [...Object.entries(provided), ...checksums].map(([key, { digest }]): [string, Blob] => [
@@ -72,6 +73,24 @@ export async function resolve(
     bundledKubeadmImages(plan, input.bundle) ??
     (await kubeadmImagesOf(plan, { published, blobs: resolved.blobs }, context));
   return { resolved: { ...resolved, kubeadmImages }, published };
+}
+
+/** The first candidate whose checksum can be had. Nothing for an optional artifact that has none. */
+async function locate(
+  wanted: Artifact,
+  plan: Plan,
+  context: OperationContext,
+): Promise<{ artifact: Artifact; blob: Blob }[]> {
+  const ask = (artifact: Artifact): Promise<Blob> => context.artifacts.resolve(artifact, plan, context.signal);
+  const first = ask(wanted);
+  for (const artifact of candidatesOf(wanted)) {
+    const blob = await (artifact === wanted ? first : ask(artifact)).catch(() => undefined);
+    context.signal.throwIfAborted();
+    if (blob && !isPlaceholder(artifact.key, blob)) return [{ artifact, blob }];
+  }
+  if (!wanted.optional) return [{ artifact: wanted, blob: await first }];
+  context.note(`going on without ${wanted.key}, which the downloads do not give`);
+  return [];
 }
 
 /** What kkctl has sent the coordinator, by artifact key. */

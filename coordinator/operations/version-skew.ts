@@ -18,7 +18,7 @@ export function versionRefusals(plan: Plan, members: readonly Surveyed[]): Probl
   });
 }
 
-function refusalFor(wanted: Version, { plan, node, facts }: Surveyed): { message: string; remedy: string } | undefined {
+function refusalFor(wanted: Version, { node, facts }: Surveyed): { message: string; remedy: string } | undefined {
   const running = [facts.kubernetes?.kubeletVersion, facts.kubernetes?.apiServerVersion]
     .flatMap((text) => (text ? [parseVersion(text)] : []))
     .sort(compareVersions);
@@ -37,13 +37,6 @@ function refusalFor(wanted: Version, { plan, node, facts }: Surveyed): { message
     return {
       message: `${formatVersion(wanted)} skips a minor version from ${formatVersion(oldest)}`,
       remedy: `Apply ${[...between.map((minor) => `v1.${minor}.x`), formatVersion(wanted)].join(", then ")}.`,
-    };
-  }
-  const needsCrictl = kubernetesOf(plan).distribution === "kubeadm" && !atLeast(wanted, 1, 31);
-  if (compareVersions(wanted, oldest) > 0 && needsCrictl && !facts.host?.programs.crictl) {
-    return {
-      message: `kubeadm ${formatVersion(wanted)} cannot upgrade a control plane that has no crictl`,
-      remedy: "Install crictl there first, for example with `packages: [cri-tools]` at the present version.",
     };
   }
   return undefined;

@@ -1,7 +1,8 @@
-import { planArtifacts } from "../../../coordinator/compile/index.ts";
+import { posix } from "node:path";
+import { type Artifact, candidatesOf, planArtifacts } from "../../../coordinator/compile/index.ts";
 import type { Plan } from "../../../coordinator/plan/index.ts";
 import { digestOf } from "../../../shared/blobs/digest.ts";
-import { problem } from "../../../shared/errors.ts";
+import { KkError, problem } from "../../../shared/errors.ts";
 import type { Problem } from "../../../shared/gen/kkctl/v1/common_pb.ts";
 import { blobPath, layoutFiles } from "../../../shared/oci/layout.ts";
 import { formatImageRef } from "../../../shared/registry/reference.ts";
@@ -13,6 +14,8 @@ import { archesOf, blobsOf, manifestsOf } from "../images/tree.ts";
 import type { Gathering } from "./contents.ts";
 import { gatherPackages } from "./packages.ts";
 import { gatherTools } from "./tools.ts";
+
+const UNOBTAINABLE = ["download-failed", "input-unreadable"];
 
 /** The plan's images, as an OCI layout. */
 export async function gatherImages(
@@ -57,14 +60,11 @@ export async function gatherImages(
 
 /** Binaries, OS packages and kkctl itself. */
 export async function gatherSoftware(arches: readonly Arch[], gathering: Gathering): Promise<PackageSet[]> {
-  const { session, contents, downloads } = gathering;
-  const { plan, meter } = session;
+  const { session, contents } = gathering;
+  const { plan } = session;
   const artifacts = new Map(arches.flatMap((arch) => planArtifacts(plan, arch)).map((one) => [one.key, one]));
-  const binaries = [...artifacts].map(([key, artifact]) =>
-    contents.attempt(async () => {
-      contents.addDownload(key, await downloads.get(artifact));
-      meter.note(`download ${key}`);
-    }),
+  const binaries = [...artifacts.values()].map((artifact) =>
+    contents.attempt(() => gatherArtifact(artifact, gathering)),
   );
   const sets = plan.spec.bundle.distributions.flatMap((distribution) =>
     arches.map((arch) => contents.attempt(() => gatherPackages(distribution, arch, session, contents))),
@@ -72,6 +72,29 @@ export async function gatherSoftware(arches: readonly Arch[], gathering: Gatheri
   contents.problems.push(...noDistributionWarning(plan));
   await Promise.all([...binaries, gatherTools(arches, gathering)]);
   return (await Promise.all(sets)).filter((set) => set !== undefined);
+}
+
+/** The first candidate that can be had. The bundle warns of any that it had to pass over. */
+async function gatherArtifact(wanted: Artifact, { session, contents, downloads }: Gathering): Promise<void> {
+  let failure: KkError | undefined;
+  const warn = (outcome: string): void => {
+    const problems = failure?.problems ?? [];
+    contents.problems.push(
+      ...problems.map((found) => ({ ...found, message: `${outcome}: ${found.message}`, warning: true })),
+    );
+  };
+  for (const artifact of candidatesOf(wanted)) {
+    try {
+      contents.addDownload(artifact.key, await downloads.get(artifact));
+      session.meter.note(`download ${artifact.key}`);
+      return warn(`the bundle has ${artifact.key} as a second choice`);
+    } catch (caught) {
+      if (!(caught instanceof KkError && UNOBTAINABLE.includes(caught.code))) throw caught;
+      failure ??= caught;
+    }
+  }
+  if (!wanted.optional) throw failure;
+  warn(`the bundle goes without ${posix.basename(wanted.key)}`);
 }
 
 function noDistributionWarning(plan: Plan): Problem[] {

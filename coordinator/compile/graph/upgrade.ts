@@ -1,3 +1,4 @@
+import { isCrictlStep } from "../containerd/index.ts";
 import { distributionOf } from "../distributions.ts";
 import { holdsQuorum, runsEtcd } from "../etcd/placement.ts";
 import { drainStep, nodeSettingsStep } from "../kubernetes/node-steps.ts";
@@ -22,7 +23,7 @@ export function addUpgrade(
   for (const work of upgrading) {
     const steps = [
       ...distribution.stage(work.target),
-      ...changedSteps(work).filter(({ kind }) => kind.case === "image"),
+      ...changedSteps(work).filter((step) => step.kind.case === "image" || isCrictlStep(step)),
     ];
     graph.add(work.target.node, "stage", steps, { blobs: blobsFor(work) });
   }

@@ -2,9 +2,10 @@ import { rootCertificates } from "node:tls";
 import { parse as parseToml } from "smol-toml";
 import { describe, expect, it } from "vitest";
 import { parse as parseYaml } from "yaml";
+import { respellHostsToml } from "../../../shared/containerd/hosts-toml.ts";
 import { parseVersion } from "../../../shared/values/version.ts";
 import { planFromDocument } from "../../plan/index.ts";
-import { hostsFileSteps } from "../containerd/hosts-files.ts";
+import { folderOf, hostsFileSteps } from "../containerd/hosts-files.ts";
 import { containerdArtifacts, containerdSteps } from "../containerd/index.ts";
 import { freshHost } from "../fresh-host.ts";
 import { proxyEnvironment, registryHostEntries } from "./index.ts";
@@ -47,6 +48,21 @@ describe("hosts.toml for containerd 2.x", () => {
     expect(text.match(/^\[.*/gm)).toEqual(['[host."https://[fd00::5]:5000"]', '[host."https://b.test"]']);
   });
 });
+
+it.each([[["[fd00::5]:5000", "b.test"]], [["a.test", "http://[fd00::5]:5000/hub", "[fd00::6]"]], [["[fd00::5]"]]])(
+  "an agent respells the hosts.toml of %j exactly as it is rendered for the other series",
+  (mirrors) => {
+    const releases = ["1.7.24", "2.1.9"].map(parseVersion);
+    for (const registry of ["quay.io", "*"]) {
+      const plan = planOf({ mirrors: { [registry]: mirrors } });
+      const texts = releases.map(
+        (release) => textsOf(hostsFileSteps(plan, release))[`/etc/containerd/certs.d/${folderOf(registry)}/hosts.toml`],
+      );
+      expect(texts[0]).not.toBe(texts[1]);
+      for (const text of texts) expect(releases.map((release) => respellHostsToml(text, release))).toEqual(texts);
+    }
+  },
+);
 
 describe("registries.yaml for k3s", () => {
   const fileOf = (spec) =>
@@ -96,8 +112,12 @@ describe("a cluster's containerd", () => {
   });
 
   it.each([
-    ["none", {}, "containerd-2.3.4-linux-arm64.tar.gz"],
-    ["one that is too old", { containerd: { ...usable, version: "1.4.13" } }, "containerd-2.3.4-linux-arm64.tar.gz"],
+    ["none", {}, "containerd-static-2.3.4-linux-arm64.tar.gz"],
+    [
+      "one that is too old",
+      { containerd: { ...usable, version: "1.4.13" } },
+      "containerd-static-2.3.4-linux-arm64.tar.gz",
+    ],
     ["a usable one", { containerd: usable }, undefined],
     ["kkctl's own", { containerd: usable, owned: ["archive:containerd"] }, "containerd-1.7.24-linux-arm64.tar.gz"],
   ])("on a node with %s", (_, facts, release) => {

@@ -60,10 +60,13 @@ export const MANIFEST_LEFTOVERS: Leftovers = {
   closed: true,
   rules: [
     note(
-      `spec.components.crictl spec.components.calicoctl spec.components.harbor spec.components.docker-compose`,
+      `spec.components.calicoctl spec.components.harbor spec.components.docker-compose`,
       "is a program that kkctl does not install",
     ),
-    note("spec.components.helm spec.components.docker-registry", "is left out; kkctl brings a release of its own"),
+    note(
+      "spec.components.crictl spec.components.helm spec.components.docker-registry",
+      "is left out; kkctl brings a release of its own",
+    ),
     note("spec.components.etcd", "is left out, as etcd does not run under systemd"),
   ],
 };
