@@ -38,7 +38,14 @@ const FLANNEL = `{apiVersion: v1, kind: ConfigMap, metadata: {name: kube-flannel
 apiVersion: apps/v1
 kind: DaemonSet
 metadata: {name: kube-flannel-ds}
-spec: {template: {spec: {containers: [{name: kube-flannel, image: "docker.io/flannel/flannel:v0.21.3"}]}}}
+spec:
+  template:
+    spec:
+      initContainers:
+        - {name: install-cni-plugin, image: "docker.io/flannel/flannel-cni-plugin:v1.1.2"}
+        - {name: install-cni, image: "docker.io/flannel/flannel:v0.21.3"}
+      containers:
+        - {name: kube-flannel, image: "docker.io/flannel/flannel:v0.21.3", args: [--ip-masq], env: [{name: OTHER}]}
 `;
 const calico = (more = {}) => ({ plugin: "calico", version: "3.27.4", ...more });
 
@@ -127,6 +134,27 @@ test("Flannel gets the plan's range and backend", async () => {
     Network: "10.233.64.0/18",
     Backend: { Type: "host-gw" },
   });
+});
+
+test.each([
+  ["v0.23.0", "v0.22.3"],
+  ["v0.26.3", "v0.26.2"],
+  ["v0.26.5", "v0.26.4"],
+  ["v0.27.1", "v0.27.0"],
+  ["v0.28.0", "v0.27.4"],
+])("Flannel %s runs its own image, though its manifest names %s", async (version, named) => {
+  const { install } = await site(FLANNEL.replaceAll("v0.21.3", named));
+  const { addons, text } = await install({ plugin: "flannel", version });
+  expect(text).not.toContain(named);
+  expect(addons.get("flannel")?.images.map(formatImageRef).sort()).toEqual([
+    "docker.io/flannel/flannel-cni-plugin:v1.1.2",
+    `docker.io/flannel/flannel:${version}`,
+  ]);
+});
+
+test.each(["v0.21.3", "v0.24.1", "latest"])("a manifest of Flannel %s is not taken for v0.24.0", async (named) => {
+  const { install } = await site(FLANNEL.replaceAll("v0.21.3", named));
+  await expect(install({ plugin: "flannel", version: "v0.24.0" })).rejects.toThrow("which is another version");
 });
 
 test.each([

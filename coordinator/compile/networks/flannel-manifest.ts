@@ -1,6 +1,7 @@
 import { z } from "zod";
 import { formatCidr } from "../../../shared/values/cidr.ts";
-import type { PluginManifest } from "./manifest.ts";
+import { compareVersions, parseVersion } from "../../../shared/values/version.ts";
+import type { Container, PluginManifest } from "./manifest.ts";
 
 export const FLANNEL_BACKENDS = ["vxlan", "host-gw", "wireguard"] as const;
 
@@ -25,6 +26,7 @@ export const flannelManifest: PluginManifest = {
 
   configure(objects, tag, network) {
     const { backend, directRouting } = values.parse(network.values);
+    for (const container of objects.containers("kube-flannel-ds")) catchUp(container, tag);
     objects.container("kube-flannel-ds", "kube-flannel", tag);
     objects.editData("kube-flannel-cfg", "net-conf.json", () =>
       JSON.stringify({
@@ -34,3 +36,11 @@ export const flannelManifest: PluginManifest = {
     );
   },
 };
+
+/** Some releases were tagged before the manifest was updated, and only their published copy names the right image. */
+function catchUp(container: Container, tag: string): void {
+  const [, repository, named] = /^(.*\/flannel):(v\d+\.\d+\.\d+)$/.exec(container.image) ?? [];
+  if (!named) return;
+  const [found, wanted] = [parseVersion(named), parseVersion(tag)];
+  if (compareVersions(found, wanted) < 0 && found.minor >= wanted.minor - 1) container.image = `${repository}:${tag}`;
+}

@@ -1,4 +1,5 @@
 import { formatCidr } from "../../../shared/values/cidr.ts";
+import { atLeast, parseVersion } from "../../../shared/values/version.ts";
 import { flannelManifest } from "./flannel-manifest.ts";
 import { type NetworkPlugin, rangeOf } from "./plugin.ts";
 
@@ -12,14 +13,20 @@ export const flannel: NetworkPlugin = {
   oldestKubernetes: 22,
   leftovers: ["/etc/cni/net.d/10-flannel.conflist", "/run/flannel"],
 
-  values({ kubernetes: { network }, repository }) {
+  values({ kubernetes: { network }, controlPlaneAddresses: [anchor], hasInternalAddresses, repository }) {
     const [ipv4, ipv6] = [rangeOf(network.podCIDR, 4), rangeOf(network.podCIDR, 6)];
+    const image = { repository: repository("ghcr.io/flannel-io/flannel-cni-plugin") };
+    const isRenamed = atLeast(parseVersion(network.version ?? flannel.version), 0, 28, 3);
+    // Flannel would take the default route's interface, and the chart cannot tell a pod its node's address.
+    // So one control plane takes the interface with its own, and each other node the one that leads there.
+    const args = ["--ip-masq", "--kube-subnet-mgr", `--iface=${anchor}`, `--iface-can-reach=${anchor}`];
     return {
       podCidr: ipv4 ? formatCidr(ipv4) : "",
       podCidrv6: ipv6 ? formatCidr(ipv6) : "",
       flannel: {
         image: { repository: repository("ghcr.io/flannel-io/flannel") },
-        image_cni: { repository: repository("ghcr.io/flannel-io/flannel-cni-plugin") },
+        ...(isRenamed ? { flannel_cni: { image } } : { image_cni: image }),
+        ...(hasInternalAddresses && { args }),
       },
     };
   },

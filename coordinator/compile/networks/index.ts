@@ -30,6 +30,11 @@ export function namedRepository(source: string, naming: Naming): string {
   return formatImageRef({ ...nameImage(parseImageRef(source), naming), tag: undefined });
 }
 
+/** Whether the plan says which of its nodes' networks the cluster is on. */
+export function hasInternalAddresses({ nodes }: Spec): boolean {
+  return nodes.some(({ internalAddress }) => internalAddress !== undefined);
+}
+
 /** `addresses` are by node name, where they have been resolved. */
 export function pluginValues(spec: Spec, naming: Naming, addresses?: ReadonlyMap<string, string>): Values {
   const { kubernetes, nodes } = spec;
@@ -42,6 +47,7 @@ export function pluginValues(spec: Spec, naming: Naming, addresses?: ReadonlyMap
     controlPlaneAddresses: controlPlanes
       .map(({ name, internalAddress, address }) => addresses?.get(name) ?? internalAddress ?? address)
       .sort(),
+    hasInternalAddresses: hasInternalAddresses(spec),
     repository: (source) => namedRepository(source, naming),
   });
   return merged(values, kubernetes.network.values);

@@ -33,7 +33,7 @@ export interface Container {
 
 interface KubeObject {
   data?: Record<string, string>;
-  spec?: { replicas?: number; template?: { spec?: { containers?: Container[] } } };
+  spec?: { replicas?: number; template?: { spec?: { containers?: Container[]; initContainers?: Container[] } } };
 }
 
 const REMEDY = "Check network.version, and any copy of the manifest under `downloads`.";
@@ -62,10 +62,15 @@ export class PublishedObjects {
     object.spec = { ...object.spec, replicas };
   }
 
-  /** Some releases were tagged with the manifest of an earlier one, so the image must have this tag. */
+  /** With the init containers. */
+  containers(daemonSet: string): Container[] {
+    const pod = this.#object(`DaemonSet/${daemonSet}`).spec?.template?.spec;
+    return [...(pod?.initContainers ?? []), ...(pod?.containers ?? [])];
+  }
+
+  /** Its image must have this tag, or the manifest is another release's. */
   container(daemonSet: string, name: string, tag: string): Container {
-    const containers = this.#object(`DaemonSet/${daemonSet}`).spec?.template?.spec?.containers;
-    const container = containers?.find((found) => found.name === name);
+    const container = this.containers(daemonSet).find((found) => found.name === name);
     if (!container) throw lacks(`the container ${name} in DaemonSet/${daemonSet}`);
     if (container.image.endsWith(`:${tag}`)) return container;
     throw new InvalidValue(`the manifest of ${tag} runs ${container.image}, which is another version`, REMEDY);

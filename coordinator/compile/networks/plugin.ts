@@ -9,6 +9,7 @@ export interface PluginInput {
   readonly kubernetes: KubernetesSpec;
   readonly nodeCount: number;
   readonly controlPlaneAddresses: readonly string[];
+  readonly hasInternalAddresses: boolean;
   /** The name that nodes pull for a published repository, with no tag. */
   repository(source: string): string;
 }
