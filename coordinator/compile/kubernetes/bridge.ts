@@ -9,6 +9,10 @@ import { addressesOf, kubernetesOf } from "./spec.ts";
 
 const UNIT = "kkctl-pod-network.service";
 const ROUTES = "/etc/kkctl/pod-routes";
+const WATCH_UNIT = "kkctl-pod-network-watch.service";
+const WATCH_SCRIPT = "/etc/kkctl/pod-network-watch.sh";
+/** The built-in chains that jump to kkctl's, by table. */
+const JUMPS = Object.entries({ nat: "POSTROUTING", filter: "FORWARD" });
 
 /** A bridge on each node, a route to every other node's pods, and NAT only for traffic that leaves the pod range. */
 export function bridgeSteps(target: Target): Step[] {
@@ -30,6 +34,10 @@ export function bridgeSteps(target: Target): Step[] {
     fileStep(`/etc/systemd/system/${UNIT}`, unitFile(network.podCIDR), { restart: [UNIT] }),
     step("routes", { case: "routes", value: { routes } }),
     serviceStep(UNIT, true),
+    // Last, so that it is the first to stop when these leave the node.
+    fileStep(WATCH_SCRIPT, watchScript(network.podCIDR), { restart: [WATCH_UNIT] }),
+    fileStep(`/etc/systemd/system/${WATCH_UNIT}`, WATCH_UNIT_FILE, { restart: [WATCH_UNIT] }),
+    serviceStep(WATCH_UNIT, true),
   ];
 }
 
@@ -77,17 +85,23 @@ COMMIT
 `;
 }
 
+function iptablesOf({ family }: Cidr): string {
+  return family === 4 ? "iptables" : "ip6tables";
+}
+
+function jumpCommands(range: Cidr): { check: string; add: string }[] {
+  return JUMPS.map(([table, chain]) => {
+    const rule = (verb: string): string => `${iptablesOf(range)} -w -t ${table} ${verb} ${chain} -j KKCTL-${chain}`;
+    return { check: rule("-C"), add: rule("-A") };
+  });
+}
+
 // Older systemd refuses Restart= on a oneshot unit, so the work is done in ExecStartPre.
 // PartOf brings the routes back when a network manager restarts and flushes them.
 function unitFile(ranges: readonly Cidr[]): string {
   const commands = ranges.flatMap((range) => {
-    const tool = range.family === 4 ? "iptables" : "ip6tables";
-    const jump = (table: string, chain: string): string => {
-      const rule = (verb: string): string => `${tool} -w -t ${table} ${verb} ${chain} -j KKCTL-${chain}`;
-      return `/bin/sh -c '${rule("-C")} 2>/dev/null || ${rule("-A")}'`;
-    };
-    const restore = `/usr/bin/env ${tool}-restore -w --noflush ${rulesPath(range)}`;
-    return [restore, jump("nat", "POSTROUTING"), jump("filter", "FORWARD")];
+    const jumps = jumpCommands(range).map(({ check, add }) => `/bin/sh -c '${check} 2>/dev/null || ${add}'`);
+    return [`/usr/bin/env ${iptablesOf(range)}-restore -w --noflush ${rulesPath(range)}`, ...jumps];
   });
   return `[Unit]
 Description=Routes and NAT for the Kubernetes pod network
@@ -107,3 +121,58 @@ RestartSec=3
 WantedBy=multi-user.target
 `;
 }
+
+// The kernel drops a route with its link's address, and says nothing. The subnet's own route does tell of its return.
+// No event tells of a flush of iptables, so that is looked for by the clock.
+function watchScript(ranges: readonly Cidr[]): string {
+  const listings = ranges.map(({ family }) => `ip -${family} route show proto ${ROUTE_PROTOCOL};`);
+  const checks = ranges.flatMap(jumpCommands).map(({ check }) => check);
+  return `# Puts back the pod network's routes and rules when a network manager or a firewall has removed them.
+
+has_routes() {
+  [ "$({ ${listings.join(" ")} } | wc -l)" -ge "$(wc -l <${ROUTES})" ]
+}
+
+mend_routes() {
+  has_routes && return
+  sleep 1 # Whatever removes them may not have finished.
+  has_routes && return
+  if ip -force -batch ${ROUTES} 2>/dev/null; then echo "put the routes back"; else echo "cannot put the routes back yet"; fi
+}
+
+has_rules() {
+  ${checks.join(" &&\n    ")}
+}
+
+mend_rules() {
+  has_rules >/dev/null 2>&1 && return
+  # Without the bridge there are no pods, as after a reset.
+  [ -e /sys/class/net/cni0 ] && systemctl restart ${UNIT} && echo "put the rules back"
+}
+
+{
+  ip -oneline monitor route &
+  while echo tick; do sleep 10; done
+} | while read -r event; do
+  case $event in
+    tick) mend_routes; mend_rules ;;
+    *" dev veth"*) ;;
+    *) mend_routes ;;
+  esac
+done
+`;
+}
+
+const WATCH_UNIT_FILE = `[Unit]
+Description=Keep the routes and NAT of the Kubernetes pod network
+After=${UNIT}
+StartLimitIntervalSec=0
+
+[Service]
+ExecStart=/bin/sh ${WATCH_SCRIPT}
+Restart=always
+RestartSec=3
+
+[Install]
+WantedBy=multi-user.target
+`;

@@ -3,6 +3,7 @@ import { formatVersion } from "../../../shared/values/version.ts";
 import { isAdopted } from "../adoption/scope.ts";
 import type { Artifact } from "../artifact.ts";
 import { hasOwnFlannel } from "../k3s/scope.ts";
+import { networkManagerSteps } from "../networks/network-manager.ts";
 import { step } from "../steps.ts";
 import { archOfNode, blobOf, inCluster, type Surveyed, type Target } from "../target.ts";
 
@@ -32,8 +33,10 @@ export function cniArtifacts(surveyed: Surveyed): Artifact[] {
   return [{ key, checksumKey: `${key}.sha256` }];
 }
 
+/** What every network plugin needs of the node: the reference plugins, and to be left alone by NetworkManager. */
 export function cniSteps(target: Target): Step[] {
-  return cniArtifacts(target).map(({ key }) =>
+  const plugins = cniArtifacts(target).map(({ key }) =>
     step(STEP_ID, { case: "archive", value: { blob: blobOf(target, key), destination: STANDARD_FOLDER } }),
   );
+  return [...plugins, ...networkManagerSteps(target)];
 }

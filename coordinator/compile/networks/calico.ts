@@ -44,6 +44,7 @@ export const calico: NetworkPlugin = {
   firstUnfitVersion: "v3.32.0",
   oldestKubernetes: 22,
   leftovers: ["/etc/cni/net.d/10-calico.conflist", "/etc/cni/net.d/calico-kubeconfig", "/var/lib/calico"],
+  interfaces: ["cali*", "*.cali", "*.calico", "tunl0"],
 
   values({ kubernetes: { network }, repository }) {
     const [operatorHost, operator] = splitHost(repository("quay.io/tigera/operator"));

@@ -20,6 +20,7 @@ export const cilium: NetworkPlugin = {
   oldestVersion: "1.14.19",
   oldestKubernetes: 22,
   leftovers: ["/etc/cni/net.d/05-cilium.conflist"],
+  interfaces: ["cilium_*", "lxc_health", "lxc????????????"],
 
   values({ kubernetes: { network, domain }, nodeCount, repository }) {
     // A bundle may hold only some of an image's platforms, under another digest.

@@ -1,7 +1,7 @@
 import { formatCidr } from "../../../shared/values/cidr.ts";
 import { atLeast, parseVersion } from "../../../shared/values/version.ts";
 import { flannelManifest } from "./flannel-manifest.ts";
-import { type NetworkPlugin, rangeOf } from "./plugin.ts";
+import { BRIDGE_INTERFACES, type NetworkPlugin, rangeOf } from "./plugin.ts";
 
 export const flannel: NetworkPlugin = {
   repository: "https://flannel-io.github.io/flannel",
@@ -12,6 +12,7 @@ export const flannel: NetworkPlugin = {
   oldestVersion: "v0.26.5",
   oldestKubernetes: 22,
   leftovers: ["/etc/cni/net.d/10-flannel.conflist", "/run/flannel"],
+  interfaces: [...BRIDGE_INTERFACES, "flannel*"],
 
   values({ kubernetes: { network }, controlPlaneAddresses: [anchor], hasInternalAddresses, repository }) {
     const [ipv4, ipv6] = [rangeOf(network.podCIDR, 4), rangeOf(network.podCIDR, 6)];

@@ -13,6 +13,7 @@ export const kubeOvn: NetworkPlugin = {
   oldestVersion: "v1.13.0",
   oldestKubernetes: 29,
   leftovers: ["/etc/cni/net.d/01-kube-ovn.conflist", "/etc/origin/ovn", "/etc/origin/openvswitch"],
+  interfaces: ["ovn0", "ovs-system", "br-int", "mirror0", "genev_sys_*", "vxlan_sys_*", "????????????_h"],
 
   values({ kubernetes: { network, kubelet, distribution }, controlPlaneAddresses, repository }) {
     const { podCIDR, serviceCIDR } = network;

@@ -29,6 +29,8 @@ export interface NetworkPlugin {
   readonly upgradesCrdsFrom?: string;
   /** What it writes on a node that would mislead the next cluster there. */
   readonly leftovers: readonly string[];
+  /** Patterns for the names of the interfaces that it makes. */
+  readonly interfaces: readonly string[];
   values(input: PluginInput): Values;
   /** What rendering the chart with those values finds, by its version with a `v`. The pinned one must be here. */
   readonly renderedImages: Readonly<Partial<Record<string, readonly string[]>>>;
@@ -43,6 +45,9 @@ export interface NetworkPlugin {
   /** Its other form, which `installFrom: manifest` asks for. */
   readonly manifest?: PluginManifest;
 }
+
+/** What the reference bridge plugin makes. */
+export const BRIDGE_INTERFACES = ["cni0", "veth????????"];
 
 export function rangeOf(ranges: readonly Cidr[], family: 4 | 6): Cidr | undefined {
   return ranges.find((range) => range.family === family);

@@ -16,5 +16,5 @@ export function dataFolders({ spec }: Plan): { containerd: string; kubelet?: str
 /** What preflight and the compiler need to know of each node, beyond the facts that always come. */
 export function factsRequest(plan: Plan): { programs: string[]; folders: string[] } {
   if (!plan.spec.kubernetes) return { programs: ["runc"], folders: [] };
-  return { programs: [...CLUSTER_PROGRAMS], folders: Object.values(dataFolders(plan)) };
+  return { programs: [...CLUSTER_PROGRAMS, "NetworkManager"], folders: Object.values(dataFolders(plan)) };
 }

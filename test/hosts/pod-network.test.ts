@@ -1,0 +1,125 @@
+import { createServer } from "node:net";
+import { afterAll, beforeAll, expect, it } from "vitest";
+import { bridgeSteps } from "../../coordinator/compile/kubernetes/bridge.ts";
+import { cniSteps } from "../../coordinator/compile/kubernetes/cni.ts";
+import { releaseSteps } from "../../coordinator/compile/program.ts";
+import { factsRequest } from "../../coordinator/operations/preflight/index.ts";
+import { planFromDocument } from "../../coordinator/plan/index.ts";
+import { loseCarrier, networkdSettled, useNetworkd } from "../support/host-network.ts";
+import { createLab, describeLab, eventually, type Host, type Lab } from "../support/index.ts";
+import { startLabAgent } from "../support/lab-agent.ts";
+
+const SUBNETS = new Map([
+  ["networkd", ["10.233.64.0/24", "fd00:1::/64"]],
+  ["nm", ["10.233.65.0/24", "fd00:1:0:1::/64"]],
+]);
+
+// There is no cluster: each host has one pod, which the real bridge plugin attaches as kkctl has configured it.
+describeLab("the pod network under the hosts' network managers", () => {
+  let lab: Lab;
+  let networkd: Host;
+  let nm: Host;
+  const agents = {};
+
+  async function targetOf(host: Host, plugin = "bridge") {
+    const nodes = [networkd, nm].map(({ name, address, address6 }, index) => ({
+      name,
+      address,
+      internalAddressV6: address6,
+      roles: [index ? "worker" : "control-plane"],
+    }));
+    const network = { plugin, podCIDR: "10.233.64.0/18,fd00:1::/56", serviceCIDR: "10.233.0.0/18,fd00:2::/112" };
+    const spec = { nodes, kubernetes: { version: "v1.34.3", network } };
+    const plan = planFromDocument({ metadata: { name: "lab" }, spec });
+    await host.exec("mkdir -p /opt/cni && ln -sfn /usr/lib/cni /opt/cni/bin"); // so that none need be installed
+    const { facts } = await agents[host.name].client.getFacts(factsRequest(plan));
+    const node = plan.spec.nodes.find(({ name }) => name === host.name);
+    return { plan, node, facts, resolved: { addresses: new Map(), podSubnets: SUBNETS, blobs: new Map() } };
+  }
+
+  async function startPod(host: Host) {
+    const { plugins, ...network } = JSON.parse(await host.readFile("/etc/cni/net.d/10-kkctl-bridge.conflist"));
+    const pod = { CNI_CONTAINERID: "pod", CNI_NETNS: "/run/netns/pod", CNI_IFNAME: "eth0" };
+    await host.exec("ip netns add pod && /usr/lib/cni/bridge", {
+      env: { ...pod, CNI_COMMAND: "ADD", CNI_PATH: "/usr/lib/cni" },
+      input: JSON.stringify({ ...network, ...plugins[0] }),
+    });
+    await host.exec("systemd-run -p NetworkNamespacePath=/run/netns/pod systemd-socket-activate -al 8080 true");
+  }
+
+  const podConnects = (host: Host, address: string, port = 8080) =>
+    host.exec(["ip", "netns", "exec", "pod", "timeout", "2", "bash", "-c", `: </dev/tcp/${address}/${port}`]);
+  const podsMeet = () =>
+    eventually(() => Promise.all(["10.233.65.2", "fd00:1:0:1::2"].map((address) => podConnects(networkd, address))));
+  const stateOf = (device: string) => nm.output(`nmcli -g GENERAL.STATE device show ${device}`);
+
+  beforeAll(async () => {
+    lab = await createLab();
+    [networkd, nm] = await Promise.all([
+      lab.up("networkd", { variant: "containerd" }),
+      lab.up("nm", { variant: "containerd", packages: ["network-manager"] }),
+    ]);
+    await useNetworkd(networkd);
+    await nm.exec(`nmcli connection add con-name lab type ethernet ifname eth0 ipv4.gateway 10.99.0.1 \\
+      ipv4.method manual ipv4.addresses ${nm.address}/24 ipv6.method manual ipv6.addresses ${nm.address6}/64
+      nmcli connection up lab`);
+    for (const host of [networkd, nm]) {
+      await host.exec("sysctl -w net.ipv4.ip_forward=1 net.ipv6.conf.all.forwarding=1");
+      agents[host.name] = await startLabAgent(lab, host);
+      await agents[host.name].apply(bridgeSteps(await targetOf(host)));
+      await startPod(host);
+    }
+    await podsMeet();
+  });
+
+  afterAll(async () => {
+    for (const agent of Object.values(agents)) agent.close();
+    await lab?.destroy();
+  });
+
+  it("has NetworkManager leave a plugin's interfaces alone, and keeps those that are up", async () => {
+    const addPodLink = (name: string) =>
+      nm.exec(`ip link add ${name} up type veth peer eth9 netns pod
+      ip -n pod link set eth9 name ${name} up`);
+    const isTaken = async (name: string) => /\(connect/.test(await stateOf(name));
+    // A profile that names no interface is tried on every Ethernet-like one.
+    await nm.exec("nmcli connection add con-name any type ethernet connection.multi-connect multiple");
+    await addPodLink("cali0");
+    await eventually(() => isTaken("cali0"));
+
+    expect(cniSteps(await targetOf(networkd, "calico"))).toEqual([]);
+    await agents.nm.apply(cniSteps(await targetOf(nm, "calico")));
+    await addPodLink("cali1");
+    await addPodLink("other");
+    await eventually(() => isTaken("other"));
+    expect(await stateOf("cali1")).toContain("unmanaged");
+
+    await agents.nm.apply(cniSteps(await targetOf(nm)));
+    await nm.exec("nmcli connection delete any");
+    await podsMeet();
+  });
+
+  it("puts routes and rules back with no agent running", async () => {
+    await Promise.all([networkd, nm].map((host) => host.exec("systemctl stop kk-agent")));
+    await networkd.exec("networkctl reload && networkctl reconfigure eth0");
+    await networkdSettled(networkd);
+    await podsMeet();
+    await loseCarrier(lab, networkd);
+    await podsMeet();
+    await nm.exec("nmcli connection down lab && nmcli connection up lab");
+    await podsMeet();
+
+    // The lab's own address has no route to the pods, so only NAT gets an answer from it.
+    const listener = await lab.listen(createServer((socket) => socket.end()));
+    await networkd.exec("iptables -t nat -F");
+    await eventually(() => podConnects(networkd, lab.address, listener.port));
+  });
+
+  it("leaves no route behind once it has left the plan", async () => {
+    await nm.exec("systemctl start kk-agent");
+    await agents.nm.ready();
+    await agents.nm.apply(releaseSteps((await targetOf(nm)).facts.owned, false));
+    expect(await nm.output("ip route show proto 107; systemctl list-units --no-legend 'kkctl-*'")).toBe("");
+    expect(await nm.output("ls /etc/NetworkManager/conf.d")).toBe("");
+  });
+});
