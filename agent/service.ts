@@ -85,8 +85,17 @@ export function agentHandlers(
       return {};
     },
 
-    holdPorts: async (request) => ({ taken: await ports.hold(request.ports, request.seconds) }),
-    dialPorts: async ({ targets, timeoutMs }, { signal }) => ({ failed: await dialPorts(targets, timeoutMs, signal) }),
+    holdPorts: async (request) => ({
+      taken: await ports.hold(request.ports, request.seconds),
+      answering: await ports.answer(request.udp),
+    }),
+    dialPorts: async ({ targets, udp, timeoutMs }, { signal }) => {
+      const [failed, failedUdp] = await Promise.all([
+        dialPorts(targets, timeoutMs, signal),
+        dialPorts(udp, timeoutMs, signal, "udp"),
+      ]);
+      return { failed, failedUdp };
+    },
     async probeRegistries(request, { signal }) {
       // Its HTTP client is loaded only on nodes that use it.
       const { probeRegistries } = await import("./proof/prove.ts");

@@ -3,6 +3,7 @@ import { connect } from "node:net";
 import pLimit from "p-limit";
 import { messageOf, systemCode } from "../../shared/errors.ts";
 import type { PortTarget } from "../../shared/gen/kkctl/v1/agent_pb.ts";
+import { probe } from "./datagrams.ts";
 
 const DEFAULT_TIMEOUT_MS = 3000;
 const SOCKETS_AT_ONCE = 256;
@@ -14,26 +15,30 @@ const REASONS: Partial<Record<string, string>> = {
   ABORT_ERR: "no answer",
 };
 
-/** The targets that took no TCP connection, each with the reason. */
+/** The targets that took no TCP connection, or answered no UDP probe, each with the reason. */
 export async function dialPorts(
   targets: readonly PortTarget[],
   timeoutMs: number,
   signal?: AbortSignal,
+  protocol: "tcp" | "udp" = "tcp",
 ): Promise<PortTarget[]> {
+  const reach = protocol === "tcp" ? dial : probe;
   const results = await pLimit(SOCKETS_AT_ONCE).map(targets, async (target) => {
     signal?.throwIfAborted();
-    return { ...target, error: await dial(target, timeoutMs || DEFAULT_TIMEOUT_MS) };
+    try {
+      await reach(target, AbortSignal.timeout(timeoutMs || DEFAULT_TIMEOUT_MS));
+      return [];
+    } catch (caught) {
+      return [{ ...target, error: REASONS[systemCode(caught) ?? ""] ?? messageOf(caught) }];
+    }
   });
-  return results.filter(({ error }) => error !== "");
+  return results.flat();
 }
 
-async function dial({ address, port }: PortTarget, timeoutMs: number): Promise<string> {
+async function dial({ address, port }: PortTarget, signal: AbortSignal): Promise<void> {
   const socket = connect({ host: address, port });
   try {
-    await once(socket, "connect", { signal: AbortSignal.timeout(timeoutMs) });
-    return "";
-  } catch (caught) {
-    return REASONS[systemCode(caught) ?? ""] ?? messageOf(caught);
+    await once(socket, "connect", { signal });
   } finally {
     socket.destroy();
   }

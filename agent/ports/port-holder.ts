@@ -1,8 +1,11 @@
+import type { Socket } from "node:dgram";
 import { once } from "node:events";
 import { createServer, type Server } from "node:net";
 import pLimit from "p-limit";
 import { messageOf, systemCode } from "../../shared/errors.ts";
+import type { PortTarget } from "../../shared/gen/kkctl/v1/agent_pb.ts";
 import type { Host } from "../host/host.ts";
+import { answerProbes } from "./datagrams.ts";
 import { listenerNames } from "./listeners.ts";
 
 const LONGEST_HOLD_SECONDS = 300;
@@ -10,7 +13,7 @@ const LONGEST_HOLD_SECONDS = 300;
 /** Keeps ports open so that other nodes can test their way here. */
 export class PortHolder {
   readonly #host: Host;
-  #servers: Server[] = [];
+  #servers: (Server | Socket)[] = [];
   #expiry?: NodeJS.Timeout;
   /** Calls take turns, or one would find a port taken by the other. */
   readonly #inTurn = pLimit(1);
@@ -31,6 +34,16 @@ export class PortHolder {
         taken.map(({ port }) => port),
       );
       return Object.fromEntries(taken.map(({ port, reason }) => [port, names.get(port) ?? reason]));
+    });
+  }
+
+  /** Answers probes at these UDP ports for as long as the others are held. Gives those that it could open. */
+  answer(targets: readonly PortTarget[]): Promise<number[]> {
+    return this.#inTurn(async () => {
+      const results = await Promise.allSettled(targets.map(answerProbes));
+      const sockets = results.flatMap((result) => (result.status === "fulfilled" ? [result.value] : []));
+      this.#servers.push(...sockets);
+      return sockets.map((socket) => socket.address().port);
     });
   }
 

@@ -39,3 +39,13 @@ test.runIf(process.platform === "linux")("a taken port comes with the process th
   await other.hold([taken], 60);
   expect(await holder.hold([taken, free], 60)).toEqual({ [taken]: expect.stringContaining(`(pid ${process.pid})`) });
 });
+
+test("a UDP port answers probes while it is held, and one that is taken is left out", async () => {
+  const [port] = await freePorts(1);
+  const targets = [{ address: "127.0.0.1", port }];
+  expect(await holder.answer(targets)).toEqual([port]);
+  expect(await other.answer(targets)).toEqual([]);
+  expect(await dialPorts(targets, 20_000, undefined, "udp")).toEqual([]);
+  await holder.release();
+  expect(await dialPorts(targets, 20_000, undefined, "udp")).toMatchObject([{ error: "connection refused" }]);
+});

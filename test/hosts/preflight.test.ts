@@ -28,7 +28,7 @@ describeLab("preflight between real hosts", () => {
   });
 
   /** With `alone`, the plan lacks the worker. With `joined`, the control plane counts as a running one. */
-  async function check({ alone = false, joined = false } = {}) {
+  async function check({ alone = false, joined = false, plugin = "bridge" } = {}) {
     const plan = planFromDocument({
       metadata: { name: "lab" },
       spec: {
@@ -36,7 +36,7 @@ describeLab("preflight between real hosts", () => {
           { name: "cp", address: cp.address, roles: ["control-plane"] },
           { name: "worker", address: worker.address, roles: ["worker"] },
         ].slice(0, alone ? 1 : 2),
-        kubernetes: { version: "v1.34.3", network: { plugin: "bridge" } },
+        kubernetes: { version: "v1.34.3", network: { plugin } },
       },
     });
     const resolved = { addresses: new Map(), podSubnets: new Map(), blobs: new Map() };
@@ -80,8 +80,8 @@ describeLab("preflight between real hosts", () => {
   }
 
   it("passes sound hosts and leaves no port open", async () => {
-    expect(await check()).toEqual([]);
-    expect(await cp.output("ss -Hltn")).not.toMatch(/:(6443|2379|10250)\b/);
+    expect(await check({ plugin: "flannel" })).toEqual([]);
+    expect(await cp.output("ss -Hltun")).not.toMatch(/:(6443|2379|10250|8472)\b/);
   });
 
   it("names the process that has a port", async () => {
@@ -116,13 +116,14 @@ describeLab("preflight between real hosts", () => {
     await worker.exec("sed -i s/^IPV6=yes/IPV6=no/ /etc/default/ufw"); // half as many rules to load
     const openAgentPort = (await agentUnreachable(worker)).remedy.split("`")[3];
     await worker.exec(`ufw logging off && ${openAgentPort} && ufw --force enable`);
-    const problems = await check();
+    const problems = await check({ plugin: "flannel" });
     expect(problems).toMatchObject([
       { code: "port-blocked", message: `cp cannot reach port 10250 at ${worker.address}: no answer` },
+      { code: "port-blocked", message: `cp cannot reach UDP port 8472 at ${worker.address}: no answer` },
       { code: "firewall-active", warning: true },
     ]);
     await follow(worker, problems[0]);
-    expect(await check()).toMatchObject([{ code: "firewall-active", warning: true }]);
+    expect(await check({ plugin: "flannel" })).toMatchObject([{ code: "firewall-active", warning: true }]);
     expect(await crossings(cp, worker)).toEqual({ tunnel: true, pod: true });
   });
 });

@@ -28,6 +28,7 @@ export const calicoManifest: PluginManifest = {
   // The first node to start makes the IP pools from these, and none looks at them again.
   fixedValues: ["encapsulation", "natOutgoing", "natOutgoingV6"],
   allowsDualStack: true,
+  usesTunnel: (network) => values.parse(network.values).encapsulation === "VXLAN",
 
   url: (tag, network) =>
     `https://raw.githubusercontent.com/projectcalico/calico/${tag}/manifests/calico${hasTypha(network) ? "-typha" : ""}.yaml`,

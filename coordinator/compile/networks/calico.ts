@@ -45,6 +45,7 @@ export const calico: NetworkPlugin = {
   oldestKubernetes: 22,
   leftovers: ["/etc/cni/net.d/10-calico.conflist", "/etc/cni/net.d/calico-kubeconfig", "/var/lib/calico"],
   interfaces: ["cali*", "*.cali", "*.calico", "tunl0"],
+  tunnel: { port: 4789, settings: ["installation.calicoNetwork", "installation.cni", "defaultFelixConfiguration"] },
 
   values({ kubernetes: { network }, repository }) {
     const [operatorHost, operator] = splitHost(repository("quay.io/tigera/operator"));

@@ -21,6 +21,10 @@ export const cilium: NetworkPlugin = {
   oldestKubernetes: 22,
   leftovers: ["/etc/cni/net.d/05-cilium.conflist"],
   interfaces: ["cilium_*", "lxc_health", "lxc????????????"],
+  tunnel: {
+    port: 8472,
+    settings: ["routingMode", "tunnel", "tunnelProtocol", "tunnelPort", "encryption", "extraConfig"],
+  },
 
   values({ kubernetes: { network, domain }, nodeCount, repository }) {
     // A bundle may hold only some of an image's platforms, under another digest.

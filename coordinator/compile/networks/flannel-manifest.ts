@@ -21,6 +21,10 @@ export const flannelManifest: PluginManifest = {
   // Flannel reads these only as it starts, and nodes that differ in them may not reach each other.
   fixedValues: ["backend", "directRouting"],
   allowsDualStack: false,
+  usesTunnel(network) {
+    const { backend, directRouting } = values.parse(network.values);
+    return backend === "vxlan" && !directRouting;
+  },
   url: (tag) => `https://raw.githubusercontent.com/flannel-io/flannel/${tag}/Documentation/kube-flannel.yml`,
   images: (tag) => IMAGES[tag],
 

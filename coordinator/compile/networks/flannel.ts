@@ -13,6 +13,7 @@ export const flannel: NetworkPlugin = {
   oldestKubernetes: 22,
   leftovers: ["/etc/cni/net.d/10-flannel.conflist", "/run/flannel"],
   interfaces: [...BRIDGE_INTERFACES, "flannel*"],
+  tunnel: { port: 8472, settings: ["flannel.backend", "flannel.backendPort", "flannel.directRouting"] },
 
   values({ kubernetes: { network }, controlPlaneAddresses: [anchor], hasInternalAddresses, repository }) {
     const [ipv4, ipv6] = [rangeOf(network.podCIDR, 4), rangeOf(network.podCIDR, 6)];

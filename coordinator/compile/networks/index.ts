@@ -8,7 +8,7 @@ import { cilium } from "./cilium.ts";
 import { flannel } from "./flannel.ts";
 import { kubeOvn } from "./kube-ovn.ts";
 import type { PluginManifest } from "./manifest.ts";
-import type { NetworkPlugin, Values } from "./plugin.ts";
+import { type NetworkPlugin, type Values, valueAt } from "./plugin.ts";
 
 export const PLUGINS: Partial<Record<string, NetworkPlugin>> = { calico, cilium, flannel, "kube-ovn": kubeOvn };
 
@@ -24,6 +24,17 @@ export function chartPluginOf(kubernetes: KubernetesSpec | undefined): NetworkPl
 
 export function pluginManifestOf(kubernetes: KubernetesSpec | undefined): PluginManifest | undefined {
   return kubernetes?.network.installFrom === "manifest" ? addonPluginOf(kubernetes)?.manifest : undefined;
+}
+
+/** The UDP port that carries pods' traffic between nodes, where the plan leaves no doubt that one does. */
+export function tunnelPortOf(kubernetes: KubernetesSpec): number | undefined {
+  const { network, k3s } = kubernetes;
+  const tunnel = PLUGINS[network.plugin]?.tunnel;
+  if (!tunnel) return undefined;
+  const isChanged = addonPluginOf(kubernetes)
+    ? tunnel.settings.some((path) => valueAt(network.values, path) !== undefined)
+    : Object.keys({ ...k3s.serverConfig, ...k3s.agentConfig }).some((key) => key.startsWith("flannel-"));
+  return (pluginManifestOf(kubernetes)?.usesTunnel(network) ?? !isChanged) ? tunnel.port : undefined;
 }
 
 export function namedRepository(source: string, naming: Naming): string {

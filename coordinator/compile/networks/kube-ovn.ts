@@ -14,6 +14,7 @@ export const kubeOvn: NetworkPlugin = {
   oldestKubernetes: 29,
   leftovers: ["/etc/cni/net.d/01-kube-ovn.conflist", "/etc/origin/ovn", "/etc/origin/openvswitch"],
   interfaces: ["ovn0", "ovs-system", "br-int", "mirror0", "genev_sys_*", "vxlan_sys_*", "????????????_h"],
+  tunnel: { port: 6081, settings: ["networking.NETWORK_TYPE", "networking.TUNNEL_TYPE", "networking.IFACE"] },
 
   values({ kubernetes: { network, kubelet, distribution }, controlPlaneAddresses, repository }) {
     const { podCIDR, serviceCIDR } = network;

@@ -17,6 +17,8 @@ export interface PluginManifest {
   readonly fixedValues: readonly string[];
   /** Every form needs an IPv4 range. */
   readonly allowsDualStack: boolean;
+  /** Whether all traffic between nodes' pods goes through the plugin's UDP tunnel. */
+  usesTunnel(network: Network): boolean;
   url(tag: string, network: Network): string;
   /** Those that the manifest names, where that is known without it. */
   images(tag: string, network: Network): string[] | undefined;

@@ -31,6 +31,8 @@ export interface NetworkPlugin {
   readonly leftovers: readonly string[];
   /** Patterns for the names of the interfaces that it makes. */
   readonly interfaces: readonly string[];
+  /** The UDP port between nodes, and the dotted paths in `network.values` that could move or close it. */
+  readonly tunnel: { readonly port: number; readonly settings: readonly string[] };
   values(input: PluginInput): Values;
   /** What rendering the chart with those values finds, by its version with a `v`. The pinned one must be here. */
   readonly renderedImages: Readonly<Partial<Record<string, readonly string[]>>>;

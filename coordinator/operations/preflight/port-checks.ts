@@ -1,12 +1,13 @@
 import pLimit from "p-limit";
 import { groupBy } from "../../../shared/collections.ts";
 import { problem, problemsOn } from "../../../shared/errors.ts";
+import type { PortTarget } from "../../../shared/gen/kkctl/v1/agent_pb.ts";
 import type { Problem } from "../../../shared/gen/kkctl/v1/common_pb.ts";
 import { someOf } from "../../../shared/words.ts";
 import type { AgentClient, OperationContext } from "../operation.ts";
 import type { Cluster, Member } from "./check.ts";
 import { firewallCommands } from "./firewall.ts";
-import { boundPorts, type Route, routesToProve, trustRoutes } from "./required-ports.ts";
+import { boundPorts, type Route, routesToProve, trustRoutes, tunnelRoutes } from "./required-ports.ts";
 
 const CALLS_AT_ONCE = 128;
 const CALL_TIMEOUT_MS = 60_000;
@@ -36,34 +37,42 @@ export async function checkPorts(cluster: Cluster, context: Access): Promise<Pro
     });
 
   const taken = new Map<Member, Record<number, string>>();
+  const tunnels = tunnelRoutes(cluster);
+  const answering = new Set<Member>();
   const hold = (member: Member): Promise<void> =>
     onAgent(member, async (agent) => {
-      const request = { ports: boundPorts(cluster, member), seconds: HOLD_SECONDS };
-      taken.set(member, (await agent.holdPorts(request, options)).taken);
+      const udp = tunnels.filter(({ to }) => to === member).map(endOf);
+      const held = await agent.holdPorts({ ports: boundPorts(cluster, member), udp, seconds: HOLD_SECONDS }, options);
+      taken.set(member, held.taken);
+      if (held.answering.length > 0) answering.add(member);
     });
 
   const errorOn = new Map<Route, string>();
-  const dial = async (routes: readonly [Route, ...Route[]]): Promise<void> => {
-    const { from } = routes[0];
-    await onAgent(from, async (agent) => {
-      const targets = routes.map(({ to, port }) => ({ address: to.address, port }));
-      const { failed } = await agent.dialPorts({ targets, timeoutMs: DIAL_TIMEOUT_MS }, options);
-      const errors = new Map(failed.map(({ address, port, error }) => [`${address} ${port}`, error]));
-      for (const route of routes) {
-        const error = errors.get(`${route.to.address} ${route.port}`);
-        if (error !== undefined) errorOn.set(route, error);
-      }
-    });
+  const noteErrors = (routes: readonly Route[], failed: readonly PortTarget[]): void => {
+    const errors = new Map(failed.map(({ address, port, error }) => [`${address} ${port}`, error]));
+    for (const route of routes) {
+      const error = errors.get(`${route.to.address} ${route.port}`);
+      if (error !== undefined) errorOn.set(route, error);
+    }
   };
+  const dial = (routes: readonly [Route, ...Route[]]): Promise<void> =>
+    onAgent(routes[0].from, async (agent) => {
+      const [tcp, udp] = [routes.filter((route) => !route.udp), routes.filter((route) => route.udp)];
+      const request = { targets: tcp.map(endOf), udp: udp.map(endOf), timeoutMs: DIAL_TIMEOUT_MS };
+      const { failed, failedUdp } = await agent.dialPorts(request, options);
+      noteErrors(tcp, failed);
+      noteErrors(udp, failedUdp);
+    });
 
   // Not cancellable, and its failure is no matter: the ports are let go in any case when a task starts.
   const release = async ({ target }: Member): Promise<unknown> =>
     (await context.agent(cluster.plan, target.node)).holdPorts({}, { timeoutMs: DIAL_TIMEOUT_MS });
 
   await Promise.all(joining.map(hold));
-  // A port that is taken, or that no agent opened, would tell nothing about the way to it.
   const trust = trustRoutes(cluster);
-  const routes = [...routesToProve(cluster), ...trust.routes, ...trust.controls].filter(
+  // A port that is taken, or that no agent opened, would tell nothing about the way to it.
+  const answered = tunnels.filter(({ to }) => answering.has(to));
+  const routes = [...routesToProve(cluster), ...trust.routes, ...trust.controls, ...answered].filter(
     ({ from, to, port }) => !silent.has(from) && !silent.has(to) && taken.get(to)?.[port] === undefined,
   );
   await Promise.all(groupBy(routes, ({ from }) => from.name).map(dial));
@@ -80,6 +89,10 @@ export async function checkPorts(cluster: Cluster, context: Access): Promise<Pro
     ...joining.flatMap((member) => takenProblems(member, taken.get(member) ?? {})),
     ...groupBy(blocked, ({ to, port }) => `${to.name} ${port}`).flatMap((group) => blockedProblems(cluster, group)),
   ];
+}
+
+function endOf({ to, port }: Route): { address: string; port: number } {
+  return { address: to.address, port };
 }
 
 function takenProblems({ name, target }: Member, taken: Record<number, string>): Problem[] {
@@ -100,15 +113,15 @@ function takenProblems({ name, target }: Member, taken: Record<number, string>):
 }
 
 function blockedProblems(cluster: Cluster, group: readonly [Blocked, ...Blocked[]]): Problem[] {
-  const { to, port, error } = group[0];
+  const { to, port, udp, error } = group[0];
   const commands = firewallCommands(cluster, to);
   const open = commands
     ? `On ${to.name}, run \`${commands}\`.`
-    : `Allow TCP port ${port} in the firewalls and security groups between them.`;
+    : `Allow ${udp ? "UDP" : "TCP"} port ${port} in the firewalls and security groups between them.`;
   return [
     problem({
       code: "port-blocked",
-      message: `${someOf(group.map(({ from }) => from.name).sort())} cannot reach port ${port} at ${to.address}: ${error}`,
+      message: `${someOf(group.map(({ from }) => from.name).sort())} cannot reach ${udp ? "UDP " : ""}port ${port} at ${to.address}: ${error}`,
       remedy: to.joined ? `${open} If it is allowed already, see why Kubernetes does not listen on it.` : open,
       nodes: [to.name],
     }),

@@ -56,18 +56,19 @@ function fleet(nodes, { kubernetes = {}, network = {}, ...spec } = {}) {
 }
 
 /** Stands in for the agents. `calls` lists what they were asked. */
-function agents({ taken = {}, blocks = () => false, down = [] } = {}) {
+function agents({ taken = {}, blocks = () => false, down = [], released = [] } = {}) {
   const calls = [];
   const agent = async (_plan, { name }) => {
     if (down.includes(name)) throw new KkError({ code: "unreachable", message: "down", remedy: "Start it." });
     return {
-      holdPorts: async ({ ports = [] }) => {
+      holdPorts: async ({ ports = [], udp = [] }) => {
         calls.push({ name, ports });
-        return { taken: taken[name] ?? {} };
+        return { taken: taken[name] ?? {}, answering: released.includes(name) ? [] : udp.map(({ port }) => port) };
       },
-      dialPorts: async ({ targets }) => {
+      dialPorts: async ({ targets, udp }) => {
         calls.push({ name, targets });
-        return { failed: targets.filter((to) => blocks(name, to)).map((to) => ({ ...to, error: "no answer" })) };
+        const failing = (all) => all.filter((to) => blocks(name, to)).map((to) => ({ ...to, error: "no answer" }));
+        return { failed: failing(targets), failedUdp: failing(udp) };
       },
     };
   };
@@ -212,6 +213,43 @@ describe("port checks", () => {
     const context = agents({ blocks: (_, { address, port }) => address === "10.0.0.1" && port === 2380 });
     const problems = await preflight(fleet({ cp1: {}, cp2: {}, cp3: {}, w1: {} }), context);
     expect(problems.map(({ message }) => message)).toEqual(["cp2, cp3 cannot reach port 2380 at 10.0.0.1: no answer"]);
+  });
+
+  const onlyTcp = (more) => agents({ blocks: (_, { port }) => port !== 6443 && port !== 10250, ...more });
+  const manifest = (plugin, version, values) => ({ network: { plugin, installFrom: "manifest", version, values } });
+  const k3s = (serverConfig) => ({
+    network: { plugin: "flannel" },
+    kubernetes: { distribution: "k3s", version: "v1.34.3+k3s1", k3s: { serverConfig } },
+  });
+
+  test.each([
+    [4789, { network: { plugin: "calico" } }],
+    [8472, { network: { plugin: "cilium", values: { hubble: { enabled: false } } } }],
+    [8472, { network: { plugin: "flannel" } }],
+    [6081, { network: { plugin: "kube-ovn" } }],
+    [4789, manifest("calico", "v3.27.4", { encapsulation: "VXLAN" })],
+    [8472, manifest("flannel", "v0.21.3", {})],
+    [8472, k3s({})],
+  ])("the tunnel's UDP port %i must be open on a new node: %j", async (port, spec) => {
+    expect(await preflight(fleet({ cp: { joined: true }, w1: {} }, spec), onlyTcp())).toMatchObject([
+      { code: "port-blocked", message: `cp cannot reach UDP port ${port} at 10.0.0.2: no answer` },
+    ]);
+  });
+
+  test.each([
+    { network: { plugin: "bridge" } },
+    { network: { plugin: "cilium", values: { routingMode: "native" } } },
+    { network: { plugin: "flannel", values: { flannel: { backend: "host-gw" } } } },
+    manifest("calico", "v3.27.4", {}),
+    manifest("flannel", "v0.21.3", { backend: "wireguard" }),
+    k3s({ "flannel-backend": "host-gw" }),
+  ])("no UDP port is asked of a plan that may have no tunnel: %j", async (spec) => {
+    expect(await found(fleet({ cp: {}, w1: {} }, spec), onlyTcp())).toEqual([]);
+  });
+
+  test("an agent that answers no probes is not called blocked", async () => {
+    const targets = fleet({ cp: {}, w1: {} }, { network: { plugin: "calico" } });
+    expect(await found(targets, onlyTcp({ released: ["w1"] }))).toEqual(["port-blocked cp"]);
   });
 
   test("a port that is taken is not also called blocked", async () => {

@@ -1,3 +1,4 @@
+import { tunnelPortOf } from "../../compile/networks/index.ts";
 import type { Cluster, Member } from "./check.ts";
 
 const KUBELET = 10250;
@@ -11,6 +12,7 @@ export interface Route {
   readonly from: Member;
   readonly to: Member;
   readonly port: number;
+  readonly udp?: true;
 }
 
 /** Those that must be free for what the node has yet to join. */
@@ -42,6 +44,19 @@ export function trustRoutes({ members }: Cluster): { routes: Route[]; controls: 
     (kind) => members.find(({ joined, controlPlane }) => joined && controlPlane === kind) ?? [],
   );
   return { routes, controls: routes.length > 0 ? witnesses.flatMap(routesFrom) : [] };
+}
+
+/** One to each new node. On a node that has joined, the kernel has the port, and does not answer. */
+export function tunnelRoutes({ plan, kubernetes, members }: Cluster): Route[] {
+  // An adopted cluster's plugin was set up by someone else.
+  const port = plan.adopted ? undefined : tunnelPortOf(kubernetes);
+  if (port === undefined) return [];
+  return members
+    .filter(({ joined }) => !joined)
+    .flatMap((to) => {
+      const from = members.find((other) => other !== to);
+      return from ? [{ from, to, port, udp: true }] : [];
+    });
 }
 
 function kubernetesRoutes({ members, apiPort }: Cluster): Route[] {
