@@ -3,6 +3,7 @@ import { afterAll, beforeAll, expect, it } from "vitest";
 import { bridgeSteps } from "../../coordinator/compile/kubernetes/bridge.ts";
 import { cniSteps } from "../../coordinator/compile/kubernetes/cni.ts";
 import { releaseSteps } from "../../coordinator/compile/program.ts";
+import { checkFacts } from "../../coordinator/operations/preflight/fact-checks.ts";
 import { factsRequest } from "../../coordinator/operations/preflight/index.ts";
 import { planFromDocument } from "../../coordinator/plan/index.ts";
 import { loseCarrier, networkdSettled, useNetworkd } from "../support/host-network.ts";
@@ -15,7 +16,7 @@ const SUBNETS = new Map([
 ]);
 
 // There is no cluster: each host has one pod, which the real bridge plugin attaches as kkctl has configured it.
-describeLab("the pod network under the hosts' network managers", () => {
+describeLab("the pod network under the hosts' network managers and firewalld", () => {
   let lab: Lab;
   let networkd: Host;
   let nm: Host;
@@ -47,19 +48,26 @@ describeLab("the pod network under the hosts' network managers", () => {
     await host.exec("systemd-run -p NetworkNamespacePath=/run/netns/pod systemd-socket-activate -al 8080 true");
   }
 
-  const podConnects = (host: Host, address: string, port = 8080) =>
-    host.exec(["ip", "netns", "exec", "pod", "timeout", "2", "bash", "-c", `: </dev/tcp/${address}/${port}`]);
+  const IN_POD = ["ip", "netns", "exec", "pod"];
+  const connects = (host: Host, place: string[], address: string, port = 8080) =>
+    host.exec([...place, "timeout", "2", "bash", "-c", `: </dev/tcp/${address}/${port}`]);
+  /** The pod behind the firewall is reached in both families, from the other pod and from that pod's node. */
   const podsMeet = () =>
-    eventually(() => Promise.all(["10.233.65.2", "fd00:1:0:1::2"].map((address) => podConnects(networkd, address))));
+    eventually(() =>
+      Promise.all(["10.233.64.2", "fd00:1::2"].flatMap((pod) => [IN_POD, []].map((place) => connects(nm, place, pod)))),
+    );
   const stateOf = (device: string) => nm.output(`nmcli -g GENERAL.STATE device show ${device}`);
 
   beforeAll(async () => {
     lab = await createLab();
     [networkd, nm] = await Promise.all([
-      lab.up("networkd", { variant: "containerd" }),
+      lab.up("networkd", { variant: "containerd", packages: ["firewalld"] }),
       lab.up("nm", { variant: "containerd", packages: ["network-manager"] }),
     ]);
     await useNetworkd(networkd);
+    // With a direct rule, firewalld empties iptables at each reload, as its older versions always do.
+    await networkd.exec(`firewall-cmd --add-port=7441/tcp
+      firewall-cmd --direct --add-rule ipv4 filter INPUT 0 -s 192.0.2.7 -j DROP`);
     await nm.exec(`nmcli connection add con-name lab type ethernet ifname eth0 ipv4.gateway 10.99.0.1 \\
       ipv4.method manual ipv4.addresses ${nm.address}/24 ipv6.method manual ipv6.addresses ${nm.address6}/64
       nmcli connection up lab`);
@@ -69,6 +77,8 @@ describeLab("the pod network under the hosts' network managers", () => {
       await agents[host.name].apply(bridgeSteps(await targetOf(host)));
       await startPod(host);
     }
+    const problems = checkFacts(await Promise.all([networkd, nm].map((host) => targetOf(host))), Date.now());
+    await networkd.exec(problems.find(({ code }) => code === "firewall-active").remedy.split("`")[1]);
     await podsMeet();
   });
 
@@ -111,8 +121,10 @@ describeLab("the pod network under the hosts' network managers", () => {
 
     // The lab's own address has no route to the pods, so only NAT gets an answer from it.
     const listener = await lab.listen(createServer((socket) => socket.end()));
-    await networkd.exec("iptables -t nat -F");
-    await eventually(() => podConnects(networkd, lab.address, listener.port));
+    await networkd.exec("firewall-cmd --reload");
+    await podsMeet();
+    await eventually(() => connects(networkd, IN_POD, lab.address, listener.port));
+    await eventually(() => networkd.exec("journalctl -u kkctl-pod-network-watch | grep 'put the rules back'"));
   });
 
   it("leaves no route behind once it has left the plan", async () => {
