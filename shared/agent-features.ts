@@ -4,6 +4,8 @@ import type { Facts } from "./gen/kkctl/v1/facts_pb.ts";
 export const AGENT_FEATURES = [
   // It refuses a containerd that would lose the running containers.
   "containerd-downgrade-guard",
+  // It can run Helm 4.
+  "helm-4",
 ] as const;
 
 export function hasFeature({ features }: Pick<Facts, "features">, feature: (typeof AGENT_FEATURES)[number]): boolean {

@@ -5,6 +5,7 @@ import {
   type ResolvedAddons,
   resolveAddons,
   usesHelm,
+  warningsIn,
 } from "../../coordinator/addons/index.ts";
 import { createArtifactSource } from "../../coordinator/artifacts/index.ts";
 import { BlobStore } from "../../shared/blobs/blob-store.ts";
@@ -37,13 +38,13 @@ export async function resolveAddonsHere(
   const { addons, published } = await resolveAddons(plan, sources);
 
   const digests = new Map(published);
-  const helm = localHelmArtifact(plan);
-  if (usesHelm(plan.spec)) digests.set(helm.key, await obtainArtifact(helm, plan, sources));
+  const helm = usesHelm(plan.spec) && (await obtainArtifact(localHelmArtifact(plan), plan, sources));
+  if (helm) digests.set(helm.key, helm.digest);
   const files = new Map<string, LocalBlob>();
   for (const [name, digest] of digests) {
     files.set(name, { name, digest, size: (await store.size(digest)) ?? 0, open: () => store.read(digest) });
   }
-  return { addons, files, warnings: [...addons.values()].flatMap(({ warnings = [] }) => warnings) };
+  return { addons, files, warnings: warningsIn(addons) };
 }
 
 /** For listing images. A network plugin as kkctl pins it needs no network. */

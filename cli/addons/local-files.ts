@@ -1,6 +1,7 @@
 import { readFile, stat } from "node:fs/promises";
 import { join } from "node:path";
 import { Readable } from "node:stream";
+import { candidatesOf } from "../../coordinator/compile/index.ts";
 import { digestOf } from "../../shared/blobs/digest.ts";
 import { KkError } from "../../shared/errors.ts";
 import type { Source } from "../../shared/gen/kkctl/v1/common_pb.ts";
@@ -40,7 +41,7 @@ export async function localAddonFiles({
   }
   // The coordinator may be on this machine or on a server.
   const helms = [localHelmArtifact(plan), ...ARCHES.map((arch) => helmArtifact(plan.spec, `linux-${arch}`))];
-  for (const artifact of usesHelm(plan.spec) ? helms : []) {
+  for (const artifact of usesHelm(plan.spec) ? helms.flatMap(candidatesOf) : []) {
     const blob = await artifactInFolder(downloads, artifact);
     if (blob) found.set(artifact.key, blob);
   }

@@ -10,7 +10,6 @@ import type { ProxySettings } from "../../shared/http/proxy.ts";
 import { formatImageRef, type ImageRef } from "../../shared/registry/reference.ts";
 import { readTarMember } from "../../shared/tar-member.ts";
 import { InvalidValue } from "../../shared/values/invalid-value.ts";
-import { helmVersionOf } from "../compile/addons/helm.ts";
 import {
   contentOf,
   type PlannedAddon,
@@ -20,7 +19,7 @@ import {
   type ResolvedAddons,
   urlKey,
 } from "../compile/addons/planned.ts";
-import type { Artifact } from "../compile/artifact.ts";
+import { type Artifact, candidatesOf } from "../compile/artifact.ts";
 import { nameImage } from "../compile/images/naming.ts";
 import type { ArtifactSource } from "../operations/operation.ts";
 import { imageNamesDiffer } from "../plan/checks/images.ts";
@@ -57,7 +56,7 @@ export async function resolveAddons(plan: Plan, sources: AddonSources): Promise<
     store,
     proxy,
     signal,
-    obtain: (artifact) => obtainArtifact(artifact, plan, sources),
+    obtain: async (artifact) => (await obtainArtifact(artifact, plan, sources)).digest,
     async file(key, fetch) {
       const digest = (await providedDigest(key, sources)) ?? (await fetch());
       if (!key.startsWith("addons/")) published.set(key, digest);
@@ -71,10 +70,7 @@ export async function resolveAddons(plan: Plan, sources: AddonSources): Promise<
       addons.set(addon.name, await (addon.chart ? chartOf(addon, addon.chart, context) : manifestsOf(addon, context)));
     } catch (caught) {
       signal.throwIfAborted();
-      const source = plan.locate(...addon.field);
-      problems.push(
-        ...problemsOf(caught).map((found) => ({ ...found, message: `${addon.name}: ${found.message}`, source })),
-      );
+      problems.push(...problemsOf(caught).map((found) => about(addon, found, plan)));
     }
   }
   imageNamesDiffer(plan.spec, { addons }, (field, message, remedy) =>
@@ -84,18 +80,38 @@ export async function resolveAddons(plan: Plan, sources: AddonSources): Promise<
   return { addons, published };
 }
 
-export async function obtainArtifact(artifact: Artifact, plan: Plan, sources: AddonSources): Promise<string> {
+/** Puts the artifact in the store, or its fallback where only that was provided or can be had. */
+export async function obtainArtifact(
+  wanted: Artifact,
+  plan: Plan,
+  sources: AddonSources,
+): Promise<{ key: string; digest: string }> {
   const { artifacts, signal } = sources;
-  const provided = await providedDigest(artifact.key, sources);
-  if (provided) return provided;
-  const blob = await artifacts.resolve(artifact, plan, signal);
-  await artifacts.fetch(artifact, blob, plan, signal);
-  return blob.digest;
+  for (const { key } of candidatesOf(wanted)) {
+    const digest = await providedDigest(key, sources);
+    if (digest) return { key, digest };
+  }
+  let failure: unknown;
+  for (const artifact of candidatesOf(wanted)) {
+    try {
+      const blob = await artifacts.resolve(artifact, plan, signal);
+      await artifacts.fetch(artifact, blob, plan, signal);
+      return { key: artifact.key, digest: blob.digest };
+    } catch (caught) {
+      signal.throwIfAborted();
+      failure ??= caught;
+    }
+  }
+  throw failure;
 }
 
 async function providedDigest(key: string, { provided, store }: AddonSources): Promise<string | undefined> {
   const digest = provided[key]?.digest;
   return digest && (await store.missing([digest])).length === 0 ? digest : undefined;
+}
+
+function about({ name, field }: PlannedAddon, found: Problem, plan: Plan): Problem {
+  return { ...found, message: `${name}: ${found.message}`, source: plan.locate(...field) };
 }
 
 function problemsOf(caught: unknown): readonly Problem[] {
@@ -125,18 +141,21 @@ async function chartOf(addon: PlannedAddon, chart: PlannedChart, context: Contex
   const label = await labelOf(context.store.path(digest));
   const found = await render(addon, digest, chart.values({ rewrite: {} }), context);
   const installed = await render(addon, digest, chart.values(naming), context);
-  const renamesHooks = helmVersionOf(context.plan.spec).major > 3;
-  for (const { source, object } of installed.images.filter(({ hook }) => hook && !renamesHooks)) {
+  const withHelm3 = installed.images.flatMap(({ source, object, hook }) => {
     const [written, name] = [formatImageRef(source), formatImageRef(nameImage(source, naming))];
-    if (written === name) continue;
+    if (!hook || written === name) return [];
+    const message = `the hook ${object} uses ${written}, and Helm 3 lets nothing rename a hook's image`;
     const remedy = `Use Helm 4. Or set the chart's values so that it uses ${name}, and list ${written} under the add-on's \`images\`.`;
-    throw new InvalidValue(`the hook ${object} uses ${written}, and Helm 3 lets nothing rename a hook's image`, remedy);
-  }
+    return [problem({ code: "addon-invalid", message, remedy })];
+  });
+  // Otherwise only a node can tell which Helm it gets.
+  if (withHelm3.length > 0 && context.plan.spec.helm?.version?.major === 3) throw new KkError(withHelm3);
   return {
     chart: { blob: create(BlobSchema, { digest }), label, crds: installed.crds },
     manifests: [],
     images: sourcesOf(found.images),
     warnings,
+    withHelm3: withHelm3.map((found) => about(addon, found, context.plan)),
   };
 }
 
@@ -146,7 +165,6 @@ async function archiveOf(
   chart: PlannedChart,
   context: Context,
 ): Promise<{ digest: string; warnings: Problem[] }> {
-  const { name, field, isNetwork } = addon;
   let listed: string | undefined;
   const digest = await context.file(chart.key, async () => {
     const fetched = await fetchChart(addon, chart, context);
@@ -161,11 +179,11 @@ async function archiveOf(
     });
   }
   if (!listed || chart.digest) return { digest, warnings: [] };
-  const message = `${name}: ${chart.key} has the digest ${digest}, but its repository's index lists ${listed}`;
-  const pin = isNetwork ? "put a copy in downloads.folder" : `set chart.digest to ${digest}`;
+  const message = `${chart.key} has the digest ${digest}, but its repository's index lists ${listed}`;
+  const pin = addon.isNetwork ? "put a copy in downloads.folder" : `set chart.digest to ${digest}`;
   const remedy = `It is used, as Helm would use it. If you trust it, ${pin}.`;
-  const source = context.plan.locate(...field);
-  return { digest, warnings: [problem({ code: "digest-mismatch", message, remedy, source, warning: true })] };
+  const warning = problem({ code: "digest-mismatch", message, remedy, warning: true });
+  return { digest, warnings: [about(addon, warning, context.plan)] };
 }
 
 async function labelOf(archive: string): Promise<string> {

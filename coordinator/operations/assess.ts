@@ -1,7 +1,7 @@
 import { groupProblems, hasFailure } from "../../shared/errors.ts";
 import type { Change, Problem } from "../../shared/gen/kkctl/v1/common_pb.ts";
 import type { ApplyOptions, PlanInput } from "../../shared/gen/kkctl/v1/coordinator_pb.ts";
-import { addonSteps } from "../compile/addons/steps.ts";
+import { addonSteps, addonWarnings } from "../compile/addons/steps.ts";
 import { runtimeProblems } from "../compile/containerd/index.ts";
 import { type AddonWork, changesOfNewCluster } from "../compile/graph/addons.ts";
 import { clusterSteps } from "../compile/graph/apply.ts";
@@ -62,6 +62,7 @@ export async function assess(
   const sponsor = fleet.sponsor && { ...fleet.sponsor, resolved };
   const inScope = sponsor && inspected.some(({ target }) => target.node === sponsor.node);
   const steps = inScope && lacking.length === 0 ? addonSteps(sponsor, options.purge) : { network: [], others: [] };
+  if (inScope) problems.push(...addonWarnings(sponsor));
   const cluster =
     sponsor && hasJoined(sponsor) && !hasFailure(problems)
       ? await inspect(

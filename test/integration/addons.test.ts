@@ -199,3 +199,15 @@ test("a network plugin's images need its chart only if the plan departs from the
     "lacks flannel-io.github.io/flannel/flannel-v0.28.0.tgz",
   );
 });
+
+test("a folder or mirror that has only the former default Helm still serves a plan that names none", async () => {
+  const mirror = await serveFolder(loopback(), downloads);
+  onTestFinished(() => mirror.close());
+  for (const [index, source] of [{ folder: downloads }, { baseURL: mirror.url }].entries()) {
+    const name = `a/{{ .Capabilities.HelmVersion.Version | trunc 5 }}:${index}`;
+    await writeChart(join(folder, "which"), "1.0.0", webTemplates(name));
+    const addons = [{ name: "web", chart: { path: "which" }, secretValues }];
+    expect(await list({ addons, helm: undefined, downloads: source })).toEqual([`docker.io/a/v3.19:${index}`]);
+  }
+  expect(mirror.requests[0]).toContain("helm-v4.");
+});

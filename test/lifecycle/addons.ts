@@ -2,7 +2,7 @@ import { posix } from "node:path";
 import { expect } from "vitest";
 import { stringify } from "yaml";
 import { webTemplates, writeChart } from "../support/charts.ts";
-import { busyboxImage, eventually, type LabCluster, type Registry } from "../support/index.ts";
+import { busyboxImage, eventually, type LabCluster, type Registry, VERSIONS } from "../support/index.ts";
 
 const IMAGE = "apps/web:1.0";
 const PASSWORD = "hunter2-of-the-chart";
@@ -21,7 +21,7 @@ const crd = (plural: string, kind: string): object => ({
 const configMap = (name: string): object => ({ apiVersion: "v1", kind: "ConfigMap", metadata: { name } });
 
 /** A chart whose image only the lab's registry has. */
-async function webChart(cluster: LabCluster, registry: Registry, version: string): Promise<string> {
+export async function webChart(cluster: LabCluster, registry: Registry, version: string): Promise<string> {
   await registry.addImage(posix.join(registry.options.prefix ?? "", IMAGE), await busyboxImage());
   const files = {
     ...webTemplates(`docker.io/${IMAGE}`),
@@ -31,7 +31,7 @@ async function webChart(cluster: LabCluster, registry: Registry, version: string
   return writeChart(await cluster.lab.tempDir("chart"), version, files);
 }
 
-function web(path: string, greeting: string, namespace = "shop"): object {
+export function web(path: string, greeting: string, namespace = "shop"): object {
   return { name: "web", namespace, chart: { path }, values: { greeting }, secretValues: { "auth.password": PASSWORD } };
 }
 
@@ -43,7 +43,7 @@ async function names(cluster: LabCluster, ...args: string[]): Promise<string[]> 
   return (await cluster.kubectl(["get", ...args, "-o", "name"])).split("\n").filter(Boolean);
 }
 
-function greeting(cluster: LabCluster, namespace = "shop"): Promise<string> {
+export function greeting(cluster: LabCluster, namespace = "shop"): Promise<string> {
   return cluster.kubectl(["-n", namespace, "exec", "deploy/web", "--", "wget", "-qO-", "127.0.0.1:8080"]);
 }
 
@@ -54,7 +54,7 @@ export async function addonsComeAndGo(cluster: LabCluster, registry: Registry): 
     web(await webChart(cluster, registry, "1.0.0"), "hello"),
     notes(note, crd("notes", "Note"), configMap("a")),
   ];
-  const installed = await cluster.apply({ spec: { addons: first } }, "--verbose");
+  const installed = await cluster.apply({ spec: { addons: first, helm: { version: VERSIONS.helm } } }, "--verbose");
   expect(installed.stdout + installed.stderr).not.toContain(PASSWORD);
   expect(await greeting(cluster)).toContain("hello");
   expect(JSON.stringify(await registry.requests())).toContain("apps/web/manifests/1.0");
@@ -99,7 +99,7 @@ export async function killedHelmIsRecovered(cluster: LabCluster, registry: Regis
   await cluster.apply({ spec: { addons: [web(chart, "back", "outlet")] } });
   expect(await greeting(cluster, "outlet")).toContain("back");
 
-  await cluster.apply({ spec: { addons: [] } }, "--purge");
+  await cluster.apply({ spec: { addons: [], helm: undefined } }, "--purge");
   await eventually(
     async () => {
       const left = await names(cluster, "crds,namespaces");

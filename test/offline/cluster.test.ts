@@ -55,7 +55,6 @@ describeLab("a cluster from a bundle, with every source stopped", () => {
     inside = {
       offline: true,
       downloads: undefined,
-      helm: { version: VERSIONS.oldHelm },
       bundle: { distributions: [{ os: "debian", version: "13", repositories }] },
     };
 
@@ -75,7 +74,8 @@ describeLab("a cluster from a bundle, with every source stopped", () => {
       hosts: [...lab.hosts],
       spec: { ...inside, addons },
     });
-    await cluster.apply({}, "--bundle", bundle);
+    // Like one that the first release made, the bundle lacks the default Helm.
+    expect((await cluster.apply({}, "--bundle", bundle)).stderr).toContain(`Helm ${VERSIONS.oldHelm} is used`);
     expect(await cluster.readiness()).toEqual({ one: "True" });
     expect(await cluster.kubectl(["exec", "deploy/web", "--", "cat", "/tmp/index.html"])).toBe("from the bundle");
     expect(await cluster.attempt("diff")).toMatchObject({ exitCode: 0 });

@@ -41,9 +41,15 @@ export interface ResolvedAddon {
   readonly manifests: readonly string[];
   readonly images: readonly ImageRef[];
   readonly warnings?: readonly Problem[];
+  /** Why Helm 3 cannot install it. */
+  readonly withHelm3?: readonly Problem[];
 }
 
 export type ResolvedAddons = ReadonlyMap<string, ResolvedAddon>;
+
+export function warningsIn(addons: ResolvedAddons | undefined): Problem[] {
+  return [...(addons?.values() ?? [])].flatMap(({ warnings = [] }) => warnings);
+}
 
 /** In the order in which they are installed. */
 export function plannedAddons(spec: Spec): PlannedAddon[] {

@@ -70,7 +70,7 @@ describe("add-ons", () => {
         .at(-1)
         .blobs.map(({ digest }) => digest)
         .sort(),
-    ).toEqual(["get.helm.sh/helm-v3.19.0-linux-amd64.tar.gz", "web"]);
+    ).toEqual(["get.helm.sh/helm-v4.2.4-linux-amd64.tar.gz", "web"]);
   });
 
   test("an add-on with nothing to change gets no task", () => {

@@ -1,14 +1,15 @@
 import { withImagesRenamed } from "../../../shared/addons/images.ts";
 import { KkError } from "../../../shared/errors.ts";
+import type { Problem } from "../../../shared/gen/kkctl/v1/common_pb.ts";
 import type { Step } from "../../../shared/gen/kkctl/v1/step_pb.ts";
 import { formatImageRef } from "../../../shared/registry/reference.ts";
 import { distributionOf } from "../distributions.ts";
 import { nameImage } from "../images/naming.ts";
 import { step } from "../steps.ts";
-import { blobOf, type Target } from "../target.ts";
-import { helmArtifacts } from "./helm.ts";
+import type { Target } from "../target.ts";
+import { helmOf, helmWarnings } from "./helm.ts";
 import { usedImages } from "./images.ts";
-import { type PlannedAddon, plannedAddons } from "./planned.ts";
+import { type PlannedAddon, plannedAddons, warningsIn } from "./planned.ts";
 
 /** The sponsor's steps. Nodes are not Ready without the first, and the others need Ready nodes. */
 export interface AddonSteps {
@@ -19,8 +20,10 @@ export interface AddonSteps {
 export function addonSteps(sponsor: Target, purge: boolean): AddonSteps {
   const { plan } = sponsor;
   const addons = plannedAddons(plan.spec);
-  const [helm] = helmArtifacts(sponsor).map(({ key }) => blobOf(sponsor, key));
-  const common = { kubeconfig: distributionOf(plan).adminKubeconfig, helm };
+  const helm = helmOf(sponsor);
+  const refusals = [...(sponsor.resolved.addons?.values() ?? [])].flatMap(({ withHelm3 = [] }) => withHelm3);
+  if (helm?.version.major === 3 && refusals.length > 0) throw new KkError(refusals);
+  const common = { kubeconfig: distributionOf(plan).adminKubeconfig, helm: helm?.blob };
   const stepsOf = (isNetwork: boolean): Step[] =>
     addons
       .filter((addon) => addon.isNetwork === isNetwork)
@@ -33,6 +36,10 @@ export function addonSteps(sponsor: Target, purge: boolean): AddonSteps {
   const value = { ...common, except: addons.map(({ name }) => name), purge };
   const removal = step("addons:remove", { case: "removeAddons", value }, { source: plan.locate("addons") });
   return { network: stepsOf(true), others: [removal, ...stepsOf(false)] };
+}
+
+export function addonWarnings(sponsor: Target): Problem[] {
+  return [...helmWarnings(sponsor), ...warningsIn(sponsor.resolved.addons)];
 }
 
 function contentOf(addon: PlannedAddon, { plan, resolved }: Target): object {
