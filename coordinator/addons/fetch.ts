@@ -168,7 +168,7 @@ function tagOf(version: string): string {
 }
 
 function entryIn(text: string, { name, version }: PlannedChart, index: URL): z.output<typeof indexEntries>[number] {
-  const entries = indexEntries.safeParse(entriesOf(text, name)).data ?? [];
+  const entries = indexEntries.safeParse(entriesOf(sectionOf(text, name), name) ?? entriesOf(text, name)).data ?? [];
   const bare = (written: string): string => written.replace(/^v/, "");
   const releases = entries
     .filter((entry) => !/^[^+]*-/.test(entry.version))
@@ -181,6 +181,16 @@ function entryIn(text: string, { name, version }: PlannedChart, index: URL): z.o
     message: `${displayUrl(index)} lists no chart ${name}${entries.length > 0 && version ? ` ${version}` : ""}${newest}`,
     remedy: "Check the chart's repository, name and version.",
   });
+}
+
+/** One chart's part of an index as Helm writes it. To parse all of a large one takes many seconds and a gigabyte. */
+function sectionOf(index: string, name: string): string {
+  const heading = `\n  ${name}:\n`;
+  const start = index.indexOf(heading, index.search(/^entries:$/m));
+  if (start < 0) return "";
+  const rest = index.slice(start + heading.length);
+  const end = rest.search(/^( {2})?[^\s#-]/m);
+  return `entries:${heading}${end < 0 ? rest : rest.slice(0, end)}`;
 }
 
 function entriesOf(index: string, name: string): unknown {

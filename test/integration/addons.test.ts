@@ -146,6 +146,18 @@ test("an index may point into an OCI registry, which Docker Hub's mirrors serve 
   await expect(from("1.0.5")).rejects.toThrow("gives no URL for web 1.0.5");
 });
 
+test("only the chart's own part of an index is parsed, unless it needs the rest", async () => {
+  const { dir, addons } = await repositoryWith();
+  await copyFile(join(folder, "site/web-1.9.0.tgz"), join(dir, "web.tgz"));
+  for (const index of [
+    "entries:\n  a: [}\n  web:\n  - version: 1.0.0\n\n  # note\n  - {version: 1.9.0, urls: [web.tgz]}\n  webs: [}\n",
+    "entries:\n  a:\n  - &first {version: 1.9.0, urls: [web.tgz]}\n  web:\n  - *first\n",
+  ]) {
+    await writeFile(join(dir, "index.yaml"), index);
+    expect(await list({ addons: addons(undefined) })).toEqual(["docker.io/a/web:1.9.0"]);
+  }
+});
+
 test("a wrong digest in an index is a warning each time, until the plan gives the digest to enforce", async () => {
   const { dir, site, addons } = await repositoryWith({ version: "1.9.0", urls: ["web.tgz"], digest: WRONG });
   const archive = await readFile(join(folder, "site/web-1.9.0.tgz"));
