@@ -40,7 +40,7 @@ export function holds(found: unknown, planned: unknown): boolean {
 }
 
 /** A key's value under its TOML name, or under the JSON name that CRI makes of it. */
-export function memberOf(table: Table, key: string): unknown {
+function memberOf(table: Table, key: string): unknown {
   const plain = (name: string): string => name.replaceAll("_", "").toLowerCase();
   return valueAt(table, [key]) ?? Object.entries(table).find(([name]) => plain(name) === plain(key))?.[1];
 }
