@@ -1,6 +1,7 @@
 import { Command, Option } from "commander";
 import { execa } from "execa";
 import { rootLayers, VARIANT_NAMES, type Variant } from "./cache/rootfs.ts";
+import { virtualLayers } from "./cache/virtual.ts";
 import { warmCache } from "./cache/warm.ts";
 import { whyNoLab } from "./machine.ts";
 import { ask, operatorSide, startOwner } from "./owner.ts";
@@ -17,12 +18,14 @@ program
   .command("up <hosts...>")
   .description("make hosts, or power them on again")
   .addOption(new Option("--variant <name>").choices(VARIANT_NAMES).default("bare"))
-  .action(async (names: string[], { variant }: { variant: Variant }) => {
+  .option("--virtual", "with a kernel of its own, under QEMU")
+  .action(async (names: string[], options: { variant: Variant; virtual?: true }) => {
     const obstacle = whyNoLab();
     if (obstacle) throw new Error(obstacle);
-    await rootLayers(variant); // built here, where its progress shows
+    // Built here, where the progress shows.
+    await (options.virtual ? virtualLayers("amd64", options.variant) : rootLayers(options.variant));
     await ask("operator").catch(startOwner);
-    for (const name of names) console.log(`${name} ${await ask("up", name, { variant })}`);
+    for (const name of names) console.log(`${name} ${await ask("up", name, options)}`);
   });
 program
   .command("exec <host> [command...]")

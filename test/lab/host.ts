@@ -1,14 +1,14 @@
-import { createReadStream, existsSync, readFileSync, statSync } from "node:fs";
+import { createReadStream } from "node:fs";
 import { readFile, stat } from "node:fs/promises";
-import { basename, join } from "node:path";
+import { join } from "node:path";
 import type { Readable } from "node:stream";
 import { execa } from "execa";
 import { toolsTree } from "./cache/debian.ts";
-import { rootLayers, type Variant } from "./cache/rootfs.ts";
+import type { Variant } from "./cache/rootfs.ts";
+import type { Arch } from "./cache/virtual.ts";
 import { type CommandOptions, type CommandResult, runCommand, toArgv } from "./command.ts";
-import { eventually } from "./eventually.ts";
 import type { UserOptions } from "./provision.ts";
-import { run, script } from "./shell.ts";
+import { run } from "./shell.ts";
 
 export interface HostOptions {
   /** The default, "bare", has no containerd, iptables or Node.js. */
@@ -21,22 +21,34 @@ export interface HostOptions {
   sshPort?: number;
   /** A user beside root, whom `labPlan` then logs in as. */
   user?: UserOptions;
+  /** Makes it a virtual machine with a kernel of its own. */
+  virtual?: true | VirtualOptions;
 }
+
+export interface VirtualOptions {
+  /** An arm64 host has no variant and no further packages. */
+  arch?: Arch;
+  /** More words for the kernel's command line. */
+  kernelArguments?: string[];
+}
+
+/** Where a command runs on the host, and with which variables. */
+export type Surroundings = Pick<CommandOptions, "env" | "cwd">;
 
 const ENVIRONMENT = { HOME: "/root", PATH: "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin" };
 const WRITE = 'mkdir -p "$(dirname "$1")" && cat >"$1" && chmod "$2" "$1"';
 
 /** A machine with its own systemd, sshd, address and disk. `Lab.up` makes one. */
-export class Host {
+export abstract class Host {
   readonly address: string;
   readonly address6: string;
   readonly sshPort: number;
-  private readonly netns: string;
-  private launcher: string | undefined;
-  private firewall = "";
+  protected readonly dir: string;
+  /** The sets of addresses that it is cut off from. An empty set stands for everyone. */
+  protected partitions: string[][] = [];
 
   constructor(
-    private readonly labDir: string,
+    protected readonly labDir: string,
     readonly name: string,
     readonly octet: number,
     readonly options: HostOptions,
@@ -44,8 +56,19 @@ export class Host {
     this.address = `10.99.0.${octet}`;
     this.address6 = `fd00:99::${octet}`;
     this.sshPort = options.sshPort ?? 22;
-    this.netns = `/run/netns/${basename(labDir)}.${name}`;
+    this.dir = join(labDir, "hosts", name);
   }
+
+  /** Boots the host from its disk, and waits for systemd to have started its units. */
+  abstract powerOn(): Promise<void>;
+
+  /** Kills every process at once and drops the network state. The disk stays. */
+  abstract powerOff(): Promise<void>;
+
+  /** The words that lead from this machine to the host, and then run `argv`. */
+  protected abstract enter(argv: string[]): string[];
+
+  protected abstract applyPartitions(): Promise<void>;
 
   /** Runs a command as root: an argument vector, or a string for bash. */
   async exec(command: string | string[], { env, cwd, ...options }: CommandOptions = {}): Promise<CommandResult> {
@@ -77,75 +100,45 @@ export class Host {
   }
 
   /** The words to put before a command to run it on the host, for callers that spawn it themselves. */
-  entry({ env, cwd = "/" }: Pick<CommandOptions, "env" | "cwd"> = {}): string[] {
-    const pid = this.initPid();
-    if (!pid) throw new Error(`${this.name} is not running`);
+  entry({ env, cwd = "/" }: Surroundings = {}): string[] {
     const variables = Object.entries({ ...ENVIRONMENT, ...env }).flatMap(([key, value]) =>
       value === undefined ? [] : `${key}=${value}`,
     );
-    const enter = ["nsenter", "--target", pid, "--all", "--root", "--wd"];
-    return [...enter, "/usr/bin/env", "-i", "-C", cwd, ...variables, "/run/lab/confine"];
-  }
-
-  /** Boots the host from its disk, and waits for systemd to have started its units. */
-  async powerOn(): Promise<void> {
-    if (this.initPid()) return;
-    await this.powerOff(); // a host that shut itself down leaves its network behind
-    const layers = await rootLayers(this.options.variant ?? "bare", this.options.packages);
-    this.launcher = await this.control("start", String(this.octet), layers.join(":"));
-    if (this.firewall) await this.applyFirewall();
-    let state = "";
-    await eventually(async () => {
-      if (!existsSync(`/proc/${this.launcher}`)) return true;
-      state = await this.output(["systemctl", "is-system-running", "--wait"], { check: false, timeout: 120_000 });
-      return /^(running|degraded)$/.test(state);
-    }).catch(() => undefined);
-    if (!/^(running|degraded)$/.test(state)) {
-      const log = await readFile(join(this.labDir, "hosts", this.name, "console.log"), "utf8");
-      throw new Error(`${this.name} did not boot (${state || "no answer from systemd"})\n${log}`);
-    }
-  }
-
-  /** Kills every process at once and drops the network state. The disk stays. */
-  async powerOff(): Promise<void> {
-    await this.control("stop");
-    this.launcher = undefined;
+    return this.enter(["/usr/bin/env", "-i", "-C", cwd, ...variables]);
   }
 
   /** Silently drops all traffic with these hosts or IPv4 addresses, or with everyone if none is given. */
   async partition(...peers: (Host | string)[]): Promise<void> {
-    const addresses = peers.map((peer) => (typeof peer === "string" ? peer : peer.address)).join(", ");
-    const match = (field: string): string => (addresses ? `ip ${field} { ${addresses} }` : "");
-    this.firewall += `table inet lab_partition {
-      chain arriving { type filter hook prerouting priority -500; iifname eth0 ${match("saddr")} drop; }
-      chain leaving { type filter hook postrouting priority 500; oifname eth0 ${match("daddr")} drop; }
-    }\n`;
-    await this.applyFirewall();
+    this.partitions.push(peers.map((peer) => (typeof peer === "string" ? peer : peer.address)));
+    await this.applyPartitions();
   }
 
   async heal(): Promise<void> {
-    this.firewall = "";
-    await this.applyFirewall();
+    this.partitions = [];
+    await this.applyPartitions();
   }
 
-  private async applyFirewall(): Promise<void> {
-    if (!this.launcher) return;
-    const rules = `add table inet lab_partition\ndelete table inet lab_partition\n${this.firewall}`;
-    await run(["nsenter", `--net=${this.netns}`, "chroot", await toolsTree(), "/usr/sbin/nft", rules]);
+  /** The nftables rules that drop the packets of `link` whose `field` is cut off. */
+  protected drops(link: string, field: "saddr" | "daddr"): string {
+    const match = (peers: string[]): string => (peers.length > 0 ? `ip ${field} { ${peers.join(", ")} }` : "");
+    return this.partitions.map((peers) => `${link} ${match(peers)} drop;`).join(" ");
   }
 
-  private control(action: string, ...args: string[]): Promise<string> {
-    return run(["bash", script("host.sh"), action, this.labDir, this.name, ...args]);
+  protected async replaceTable(netns: string, table: string, chains: string): Promise<void> {
+    const rules = `add table ${table}\ndelete table ${table}\n${this.partitions.length > 0 ? `table ${table} { ${chains} }` : ""}`;
+    await run(["nsenter", `--net=${netns}`, "chroot", await toolsTree(), "/usr/sbin/nft", rules]);
   }
 
-  /** An id counts only in the host's network and root: entering any other process would mean the machine's files. */
-  initPid(): string | undefined {
-    try {
-      const pid = readFileSync(`/proc/${this.launcher}/task/${this.launcher}/children`, "utf8").trim();
-      const isOurs = statSync(`/proc/${pid}/ns/net`).ino === statSync(this.netns).ino;
-      return isOurs && existsSync(`/proc/${pid}/root/run/lab/ready`) ? pid : undefined;
-    } catch {
-      return undefined;
-    }
+  /** What systemd says once it has started its units, or nothing if it cannot be asked yet. */
+  protected bootState(timeout: number): Promise<string> {
+    return this.output(["systemctl", "is-system-running", "--wait"], { check: false, timeout });
+  }
+
+  protected async requireBooted(state: string): Promise<void> {
+    if (isBooted(state)) return;
+    const log = await readFile(join(this.dir, "console.log"), "utf8");
+    throw new Error(`${this.name} did not boot (${state || "no answer from systemd"})\n${log}`);
   }
 }
+
+export const isBooted = (state: string): boolean => /^(running|degraded)$/.test(state);

@@ -5,14 +5,16 @@ import { basename, join } from "node:path";
 import { execa, type ResultPromise } from "execa";
 import { cacheRoot } from "./cache/store.ts";
 import { type CommandOptions, type CommandResult, runCommand, toArgv } from "./command.ts";
-import { Host, type HostOptions } from "./host.ts";
+import type { Host, HostOptions } from "./host.ts";
 import { type Lock, takeClusterLock, takeLock } from "./lock.ts";
 import { installTools, whyNoLab } from "./machine.ts";
+import { NamespaceHost } from "./namespace-host.ts";
 import { addUser, makeSshKey, writeIdentity } from "./provision.ts";
 import { servePackages } from "./services/packages.ts";
 import { lazy, run, say, script } from "./shell.ts";
 import { type Listener, Sockets } from "./sockets.ts";
 import { OPERATOR_ADDRESS } from "./versions.ts";
+import { VirtualHost } from "./virtual-host.ts";
 
 const FIRST_OCTET = 11;
 
@@ -46,7 +48,7 @@ export class Lab {
     const octet = options.octet ?? Math.max(FIRST_OCTET - 1, ...this.hosts.map((host) => host.octet)) + 1;
     const rival = this.hosts.find((host) => host.name === name || host.octet === octet);
     if (rival) throw new Error(`The lab already has ${rival.name} at ${rival.address}`);
-    const host = new Host(this.dir, name, octet, options);
+    const host = new (options.virtual ? VirtualHost : NamespaceHost)(this.dir, name, octet, options);
     this.hosts.push(host);
     await writeIdentity(join(this.dir, "hosts", name, "upper"), host, this.publicKey);
     await Promise.all([host.powerOn(), this.startPackages()]);

@@ -19,9 +19,9 @@ export async function mmdebstrap(args: string[]): Promise<void> {
 }
 
 /** Unpacks packages and their dependencies. No maintainer script runs, so no service starts. */
-function unpack(suite: Suite, packages: string[], dir: string): Promise<void> {
+export function unpack(suite: Suite, packages: string[], dir: string, options: string[] = []): Promise<void> {
   const lapsed = '--aptopt=Acquire::Check-Valid-Until "false"'; // a mirror of Debian's testing is soon past its date
-  return mmdebstrap(["--variant=extract", lapsed, `--include=${packages.join(",")}`, suite, dir]);
+  return mmdebstrap(["--variant=extract", lapsed, ...options, `--include=${packages.join(",")}`, suite, dir]);
 }
 
 /** One program out of the package of the same name. */

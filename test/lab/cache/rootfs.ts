@@ -4,7 +4,7 @@ import { run, script } from "../shell.ts";
 import { mmdebstrap } from "./debian.ts";
 import { cached } from "./store.ts";
 
-const BASE_PACKAGES = "systemd,systemd-sysv,dbus,openssh-server,sudo,iproute2,procps,kmod,ca-certificates,curl";
+export const BASE_PACKAGES = "systemd,systemd-sysv,dbus,openssh-server,sudo,iproute2,procps,kmod,ca-certificates,curl";
 
 // These would reach for the machine's kernel, disks or console, or start work of their own.
 const MASKED_UNITS = `systemd-binfmt.service proc-sys-fs-binfmt_misc.automount systemd-modules-load.service

@@ -7,6 +7,7 @@ import { downloadsFolder } from "./downloads.ts";
 import { busyboxImage, kubernetesImages } from "./images.ts";
 import { aptRepository, rpmRepository } from "./packages.ts";
 import { rootLayers, VARIANT_NAMES } from "./rootfs.ts";
+import { virtualLayers } from "./virtual.ts";
 
 async function warmServers(): Promise<void> {
   for (const series of NATS_SERIES) await natsServerPath(series);
@@ -16,6 +17,7 @@ async function warmServers(): Promise<void> {
 
 async function warmHosts(): Promise<void> {
   for (const variant of VARIANT_NAMES) await rootLayers(variant);
+  await virtualLayers("amd64", "bare");
   await aptRepository();
   await rpmRepository();
 }
