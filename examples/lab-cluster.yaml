@@ -1,4 +1,5 @@
 # The cluster that `npm run demo` builds: three lab hosts with sshd and no route out.
+# The demo applies a copy, with the versions of containerd, runc and the CNI plugins that the lab has that day.
 apiVersion: kkctl/v1
 kind: Plan
 metadata:
@@ -20,14 +21,14 @@ spec:
 
   # From here down, all but `version` and `plugin` is only for what the lab's hosts and images lack.
   containerd:
-    version: 1.7.24
-    runcVersion: 1.1.15
+    version: 2.1.9
+    runcVersion: 1.3.6
     config:
       plugins:
         io.containerd.grpc.v1.cri: {restrict_oom_score_adj: true, disable_hugetlb_controller: true}
   kubernetes:
     version: v1.34.3
-    network: {plugin: bridge, cniVersion: v1.1.1}
+    network: {plugin: bridge, cniVersion: v1.9.1}
     kubeProxy:
       config: {conntrack: {maxPerCore: 0}}
     etcd: {imageTag: 3.5.16-0}

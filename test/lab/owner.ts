@@ -3,10 +3,12 @@ import { fork } from "node:child_process";
 import { once } from "node:events";
 import { mkdir, readFile, rm } from "node:fs/promises";
 import { connect } from "node:net";
+import { delimiter, dirname } from "node:path";
 import { text } from "node:stream/consumers";
 import { kkctlEnv } from "../support/kkctl.ts";
 import type { Handlers } from "./by-hand.ts";
 import { sha256 } from "./cache/binaries.ts";
+import { natsServerPath } from "./cache/debian.ts";
 
 const SOCKETS = "/run/kkctl-lab";
 /** Each clone has a lab of its own. */
@@ -41,6 +43,8 @@ export async function startOwner(error: unknown): Promise<void> {
 /** The way to 10.99.0.1, and the variables that kkctl and the plans in examples/ need there. */
 export async function operatorSide(): Promise<{ entry: string[]; env: Record<string, string | undefined> }> {
   const { entry, dir, sshKey } = await ask("operator");
-  const env = { LAB_SSH_KEY: await readFile(sshKey, "utf8") };
+  // The operator's own nats-server comes first. With none the lab lends one, as kkctl can fetch nothing from in here.
+  const PATH = [process.env.PATH, dirname(await natsServerPath())].join(delimiter);
+  const env = { LAB_SSH_KEY: await readFile(sshKey, "utf8"), PATH };
   return { entry, env: await kkctlEnv({ home: `${dir}/kkctl-home`, env }) };
 }
