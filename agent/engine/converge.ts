@@ -1,6 +1,7 @@
 import { KkError } from "../../shared/errors.ts";
 import type { Step } from "../../shared/gen/kkctl/v1/step_pb.ts";
 import { createRedactor } from "../../shared/redact.ts";
+import { flushDisks } from "../host/flush.ts";
 import type { Action, Difference } from "../resources/resource.ts";
 import type { LedgerEntry } from "../state/records.ts";
 import { release } from "./release.ts";
@@ -37,6 +38,7 @@ export async function converge(task: TaskScope, step: Step, resource: AnyResourc
     for (const unit of step.restart) requestRestart(task, { unit, step: id });
     if (!resource.filesOnly) await task.beforeActing(); // a write through `files` syncs by itself
     await resource.apply(kind.value, state, context);
+    if (difference.irreversible) await flushDisks(context.host);
     const { original, memo } = ledger.get(id) ?? first;
     const after = await resource.observe(kind.value, { ...context, owned: { spec: kind.value, original, memo } });
     const remaining = resource.compare(kind.value, after);
@@ -59,6 +61,7 @@ export async function act(task: TaskScope, step: Step, action: Action<unknown>):
     await task.beforeActing();
   }
   await action.run(step.kind.value, context);
+  if (!action.readOnly) await flushDisks(context.host);
 }
 
 function notVerified({ summary }: Difference): KkError {

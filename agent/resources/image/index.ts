@@ -2,6 +2,7 @@ import { equals } from "@bufbuild/protobuf";
 import { messageOf } from "../../../shared/errors.ts";
 import { type Image, ImageSchema } from "../../../shared/gen/kkctl/v1/runtime_steps_pb.ts";
 import { criReady, presentImages, pullImage, removeImage } from "../../cri/client.ts";
+import { flushDisks } from "../../host/flush.ts";
 import type { ActContext, Difference, ObserveContext, ReadContext, Resource } from "../resource.ts";
 
 interface ImageState {
@@ -37,6 +38,7 @@ export const image: Resource<Image, ImageState> = {
       return context.log(`no registry serves ${spec.ref}; the node's copy stays`);
     }
     await pull(spec, context);
+    await flushDisks(context.host);
   },
 
   async release(spec: Image, original: ImageState, context: ActContext & { readonly purge: boolean }): Promise<void> {

@@ -9,6 +9,7 @@ import type { BundledImage, ImportedImage } from "../../../shared/gen/kkctl/v1/b
 import { K3S_BINARY, K3S_SOCKET } from "../../../shared/k3s.ts";
 import { blobPath, layoutFiles } from "../../../shared/oci/layout.ts";
 import { criReady, presentImages } from "../../cri/client.ts";
+import { flushDisks } from "../../host/flush.ts";
 import type { ActContext, Difference, ReadContext, Resource } from "../resource.ts";
 
 const PIN_LABEL = "io.cri-containerd.pinned";
@@ -41,6 +42,7 @@ export const importedImage: Resource<ImportedImage, State> = {
     const argv = [...imagesCommand(spec), "import", "--platform", `linux/${image.arch}`, ...flags, "-"];
     const input = Readable.from(tarOf(layoutOf(ref, image, context)), { objectMode: false });
     await host.run(argv, { input, signal, onLine: (line) => context.log(line) });
+    await flushDisks(host);
     await setPin(spec, true, context);
   },
 

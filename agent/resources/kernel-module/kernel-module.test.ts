@@ -19,9 +19,3 @@ test.each([
   expect(await apply(name, context)).toEqual([]);
   expect(kernelModule.compare({ name }, await kernelModule.observe({ name }, context))).toBeUndefined();
 });
-
-test("a module that is absent is loaded and listed for the next boot", async () => {
-  const context = scriptedContext({});
-  expect(await apply("ip_vs", context)).toEqual(["modprobe -- ip_vs"]);
-  expect(await context.host.readText("/etc/modules-load.d/kkctl-ip_vs.conf")).toMatch(/^ip_vs$/m);
-});

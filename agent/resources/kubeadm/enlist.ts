@@ -1,6 +1,7 @@
 import { KkError } from "../../../shared/errors.ts";
 import type { KubernetesReset } from "../../../shared/gen/kkctl/v1/kubernetes_steps_pb.ts";
 import { PKI } from "../../../shared/kubeadm.ts";
+import { flushDisks } from "../../host/flush.ts";
 import { readEnlistment, writeEnlistment } from "../../kubernetes/enlistment.ts";
 import { dataPaths } from "../etcd/data.ts";
 import { clearNode, clusterFiles } from "../kubernetes/reset.ts";
@@ -26,6 +27,7 @@ export async function enlist(reset: KubernetesReset, context: ActContext, enter:
   }
   await writeEnlistment(host, { ...enlistment, finished: false, invitation });
   await enter();
+  await flushDisks(host);
   await writeEnlistment(host, { ...enlistment, finished: true });
 }
 

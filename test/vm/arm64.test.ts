@@ -1,0 +1,36 @@
+import { expect, it, onTestFinished } from "vitest";
+import { arm64NodePath } from "../lab/cache/virtual.ts";
+import { createLab, describeLab, labPlan, runKkctl } from "../support/index.ts";
+
+describeLab("an arm64 host", () => {
+  it("refuses a runtime of another processor, and then takes a hosts-only plan", async () => {
+    const lab = await createLab({ cluster: true });
+    onTestFinished(() => lab.destroy());
+    const host = await lab.up("arm", { virtual: { arch: "arm64" } });
+    const unit = "[Service]\nExecStart=/bin/sleep infinity\n[Install]\nWantedBy=multi-user.target\n";
+    const spec = {
+      packages: ["lab-hello"],
+      files: [
+        { path: "/etc/systemd/system/site.service", content: unit },
+        { path: "/etc/site/arm64", content: "yes\n", select: { arch: "arm64" } },
+        { path: "/etc/site/amd64", content: "yes\n", select: { arch: "amd64" } },
+      ],
+      services: ["site"],
+      kernelModules: ["br_netfilter"],
+      sysctls: { "vm.max_map_count": 262144 },
+    };
+    const kkctl = async (verb, arm64) =>
+      runKkctl([verb, (await labPlan(lab, { spec: { ...spec, agent: { runtime: { arm64 } } } })).path], { lab });
+
+    const mistaken = await kkctl("apply", process.execPath);
+    expect(mistaken.stderr).toMatch(/agent\.runtime/);
+    expect(mistaken.exitCode).not.toBe(0);
+    expect(await host.exists("/etc/systemd/system/kk-agent.service")).toBe(false);
+
+    expect(await kkctl("apply", await arm64NodePath())).toMatchObject({ exitCode: 0 });
+    const state = `echo $(uname -m; ls /etc/site; cat /usr/share/lab-hello/version; systemctl is-active site
+      sysctl -n vm.max_map_count; lsmod | grep -o ^br_netfilter)`;
+    expect(await host.output(state)).toBe("aarch64 arm64 1.0 active 262144 br_netfilter");
+    expect(await kkctl("diff", await arm64NodePath())).toMatchObject({ exitCode: 0 });
+  });
+});
