@@ -34,8 +34,10 @@ export async function cgroupVersion(host: Host): Promise<1 | 2> {
   return (await host.stat("/sys/fs/cgroup/cgroup.controllers")) ? 2 : 1;
 }
 
+export const ENFORCE_SWITCH = "/sys/fs/selinux/enforce";
+
 export async function selinuxMode(host: Host): Promise<string> {
-  const enforce = await host.readText("/sys/fs/selinux/enforce");
+  const enforce = await host.readText(ENFORCE_SWITCH);
   if (enforce === undefined) return "disabled";
   return enforce.trim() === "1" ? "enforcing" : "permissive";
 }

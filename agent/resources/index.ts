@@ -39,6 +39,7 @@ import { registryCheck } from "./registry-check/index.ts";
 import { registryData } from "./registry-data/index.ts";
 import type { Action, Resource } from "./resource.ts";
 import { routes } from "./routes/index.ts";
+import { selinuxPermissive } from "./selinux/index.ts";
 import { service } from "./service/index.ts";
 import { swapOff } from "./swap/index.ts";
 import { sysctl } from "./sysctl/index.ts";
@@ -58,6 +59,7 @@ export const handlers: Table = {
   sysctl,
   kernelModule,
   swapOff,
+  selinuxPermissive,
   command,
   health,
   // Container runtime

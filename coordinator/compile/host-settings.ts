@@ -8,7 +8,16 @@ import { blobOf, inCluster, selects, type Target } from "./target.ts";
 
 /** The plan's settings for the operating system. They come before its files and services, which may rely on them. */
 export function systemSteps(target: Target): Step[] {
-  return [...packageSteps(target), ...kernelSteps(target)];
+  return [...selinuxSteps(target), ...packageSteps(target), ...kernelSteps(target)];
+}
+
+export const SELINUX_STEP = "selinux:permissive";
+
+/** A node without SELinux gets no step, so one plan serves a mixed fleet and its older agents. */
+function selinuxSteps({ plan, facts }: Target): Step[] {
+  const applies = facts.host?.selinux !== "disabled" || facts.owned.includes(SELINUX_STEP);
+  if (!plan.spec.selinux || !applies) return [];
+  return [step(SELINUX_STEP, { case: "selinuxPermissive", value: {} }, { source: plan.locate("selinux") })];
 }
 
 function packageSteps(target: Target): Step[] {

@@ -41,6 +41,16 @@ it("lets a plan add a block beside kkctl's, and ask for a unit that kkctl runs a
   expect(settle.map(({ id }) => id)).toContain("service:kubelet.service");
 });
 
+it.each([
+  ["enforcing", true],
+  ["permissive", true],
+  ["disabled", false],
+])("gives a node on which SELinux is %s the step for it: %s", (selinux, expected) => {
+  const target = targetOf({ selinux: "Permissive" });
+  target.facts.host.selinux = selinux;
+  expect(compileNode(target).install.some(({ kind }) => kind.case === "selinuxPermissive")).toBe(expected);
+});
+
 it("clears only the kubelet's own entries from a data folder that the plan chose", () => {
   const [{ kind }] = kubeadm.reset(targetOf({}, { kubelet: { dataDir: "/data" } }));
   expect(kind.value.folders).toContain("/data/pods");

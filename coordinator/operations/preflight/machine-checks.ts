@@ -1,6 +1,7 @@
 import { groupBy } from "../../../shared/collections.ts";
 import { atLeast, formatVersion } from "../../../shared/values/version.ts";
 import { someOf } from "../../../shared/words.ts";
+import { SELINUX_STEP } from "../../compile/host-settings.ts";
 import { isK3s } from "../../compile/k3s/scope.ts";
 import type { Cluster, Finding, Member } from "./check.ts";
 import { dataFolders } from "./facts-request.ts";
@@ -83,17 +84,24 @@ export function clocks({ members }: Cluster, nowMs: number): Finding[] {
   });
 }
 
-export function selinux({ members }: Cluster): Finding[] {
-  return members
-    .filter(({ joined, host }) => !joined && host.selinux === "enforcing")
-    .map(({ name }) => ({
-      code: "selinux-enforcing",
-      message: "SELinux is enforcing, which keeps containers from the host files that Kubernetes gives them",
-      remedy:
-        "Run `setenforce 0` and set SELINUX=permissive in /etc/selinux/config. " +
-        "If the node has a policy for Kubernetes, add selinux-enforcing to `preflight.ignore`.",
-      nodes: [name],
-    }));
+export function selinux({ plan, members }: Cluster): Finding[] {
+  if (plan.spec.selinux) return [];
+  return members.flatMap(({ name, joined, host, target }): Finding[] => {
+    const givenBack = target.facts.owned.includes(SELINUX_STEP);
+    if (!givenBack && (joined || host.selinux !== "enforcing")) return [];
+    const state = givenBack ? "goes back to the node's own mode, and enforcing" : "is enforcing, which";
+    return [
+      {
+        code: "selinux-enforcing",
+        message: `SELinux ${state} keeps containers from the host files that Kubernetes gives them`,
+        remedy:
+          "Put `selinux: permissive` in the plan. " +
+          "If the node has a policy for Kubernetes, add selinux-enforcing to `preflight.ignore`.",
+        nodes: [name],
+        warning: joined,
+      },
+    ];
+  });
 }
 
 export function cgroups({ kubernetes: { version, kubelet }, members }: Cluster): Finding[] {

@@ -109,6 +109,12 @@ describe("checks on facts", () => {
     expect(await found(targets)).toEqual(["selinux-enforcing w1,w2", "cpus-low cp", "warn firewall-active w1,w2"]);
   });
 
+  test("one line of the plan lets an enforcing node in, and a running cluster is warned when the line leaves", async () => {
+    expect(await found(fleet({ cp: { host: { selinux: "enforcing" } } }, { selinux: "permissive" }))).toEqual([]);
+    const cp = { joined: true, owned: ["selinux:permissive"], host: { selinux: "permissive" } };
+    expect(await found(fleet({ cp }))).toEqual(["warn selinux-enforcing cp"]);
+  });
+
   test("a worker needs less than a control plane", async () => {
     const host = { cpus: 1, memoryBytes: GIB, freeBytes: { "/var/lib/etcd": 0n } };
     expect(await found(fleet({ cp: {}, w1: { host } }))).toEqual([]);

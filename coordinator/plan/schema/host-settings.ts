@@ -83,6 +83,15 @@ export const hostSettings = {
     .array(matching(/^\w[\w-]*$/, "a kernel module", "Write one such as nf_conntrack."))
     .default([])
     .describe("Loaded now and at every boot."),
+  selinux: parsed((mode) => {
+    if (mode.toLowerCase() === "permissive") return "permissive" as const;
+    throw new InvalidValue(
+      `kkctl does not make SELinux ${mode}`,
+      "Write `permissive`, or leave the line out for each node to have its own mode.",
+    );
+  })
+    .optional()
+    .describe("`permissive` makes nodes that have SELinux so, now and at every boot."),
   files: z.array(file).default([]),
   services: z.array(z.union([unit.transform((name) => service.parse({ name })), service])).default([]),
   hooks: z
