@@ -6,6 +6,8 @@ export const AGENT_FEATURES = [
   "containerd-downgrade-guard",
   // It can run Helm 4.
   "helm-4",
+  // It keeps k3s from seeking the snapshot of a restore in S3.
+  "k3s-restore-beside-s3",
 ] as const;
 
 export function hasFeature({ features }: Pick<Facts, "features">, feature: (typeof AGENT_FEATURES)[number]): boolean {

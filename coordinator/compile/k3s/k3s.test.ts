@@ -1,6 +1,7 @@
 import { create } from "@bufbuild/protobuf";
 import { describe, expect, it } from "vitest";
 import { parse } from "yaml";
+import { AGENT_FEATURES } from "../../../shared/agent-features.ts";
 import { BlobSchema, ChangeSchema } from "../../../shared/gen/kkctl/v1/common_pb.ts";
 import { FactsSchema } from "../../../shared/gen/kkctl/v1/facts_pb.ts";
 import { formatImageRef } from "../../../shared/registry/reference.ts";
@@ -248,6 +249,16 @@ describe("order", () => {
       ],
       [["a1", { argv: ["systemctl", "restart", "k3s-agent.service"] }]],
     ]);
+  });
+
+  it("stops no server for a restore beside S3 that the agent cannot finish", () => {
+    const plan = planOf({ k3s: { serverConfig: { "etcd-s3": true } } });
+    const compile = (features) => {
+      const first = { plan, node: plan.spec.nodes[0], facts: { features }, resolved: { addresses: new Map() } };
+      return k3s.restore(create(BlobSchema), "token").flatMap((phase) => phase.steps(first));
+    };
+    expect(() => compile([])).toThrow("agent is too old");
+    expect(compile(AGENT_FEATURES).map(({ id }) => id)).toContain("k3s:restore");
   });
 
   it("keeps a leaving server from rejoining before it is dropped from etcd", () => {

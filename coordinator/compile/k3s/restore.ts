@@ -1,3 +1,5 @@
+import { hasFeature } from "../../../shared/agent-features.ts";
+import { KkError } from "../../../shared/errors.ts";
 import type { Blob } from "../../../shared/gen/kkctl/v1/common_pb.ts";
 import type { Step } from "../../../shared/gen/kkctl/v1/step_pb.ts";
 import { K3S_AGENT_UNIT } from "../../../shared/k3s.ts";
@@ -17,6 +19,7 @@ export function restorePhases(snapshot: Blob): RestorePhase[] {
   });
   const isFirst = (target: Target): boolean => firstOf(target).node === target.node;
   const enter = (target: Target, sponsor?: Target): Step[] => {
+    if (!sponsor) refuseDoomedRestore(target);
     const value = { snapshot: sponsor ? undefined : snapshot, config: yamlDocuments(entryConfig(target, sponsor)) };
     return [step("k3s:restore", { case: "k3sRestore", value }), runningStep(target, true)];
   };
@@ -29,6 +32,18 @@ export function restorePhases(snapshot: Blob): RestorePhase[] {
     },
     { name: "refresh", steps: (target) => (isControlPlane(target.node) ? [] : [restartStep(target)]) },
   ];
+}
+
+/** It would fail only once every server had stopped. */
+function refuseDoomedRestore({ plan, node, facts }: Target): void {
+  const { agentConfig, serverConfig } = kubernetesOf(plan).k3s;
+  if (!{ ...agentConfig, ...serverConfig }["etcd-s3"] || hasFeature(facts, "k3s-restore-beside-s3")) return;
+  throw new KkError({
+    code: "host-unsupported",
+    message: "the node's agent is too old to restore a k3s that saves its snapshots in S3",
+    remedy: "Run `kkctl agent upgrade`.",
+    nodes: [node.name],
+  });
 }
 
 /** A kubelet would wait for revisions that etcd has yet to reach again. */
