@@ -2,6 +2,7 @@ import { createServer } from "node:net";
 import { pipeline } from "node:stream";
 import { expect, onTestFinished, test } from "vitest";
 import { runSandbox } from "../registries/fixture.ts";
+import { kkctlJson } from "../support/bundles.ts";
 import { createLab, describeLab, pauseImage, startRegistry } from "../support/index.ts";
 import {
   daemonPid,
@@ -68,6 +69,28 @@ describeLab("installing containerd", () => {
     const { problems } = await apply(failing(runContainer("later")), 1);
     expect(problems).toContainEqual(expect.objectContaining({ message: expect.stringContaining("moby/later") }));
     expect([await servingVersion(host), await runningContainers(host)]).toEqual([newer.version, ["earlier", "later"]]);
+  });
+
+  test("running containers move from kkctl's 2.x to a package once that is known to be 2.x too", async () => {
+    const { host, apply } = await labWith();
+    const newer = await releaseFields("2.x");
+    await apply({ containerd: newer });
+    await host.exec(runContainer("app"));
+    const { problems } = await apply({ containerd: { source: "package" } }, 2);
+    expect(problems).toMatchObject([{ remedy: expect.stringContaining("under `packages`") }]);
+    await apply({ containerd: newer, packages: ["containerd"] });
+    await apply({ containerd: { source: "package" } });
+    expect(await host.output(["readlink", `/proc/${await daemonPid(host)}/exe`])).toBe("/usr/bin/containerd");
+    expect(await runningContainers(host)).toEqual(["app"]);
+  });
+
+  test("a 1.7 that was installed by hand under /usr/local is not put back under containers of 2.x", async () => {
+    const { lab, host, apply } = await labWith({ variant: "containerd-1.7" });
+    await host.exec("mv /usr/bin/containerd /usr/local/bin && ln -s /usr/local/bin/containerd /usr/bin/containerd");
+    await apply({ containerd: await releaseFields("2.x") });
+    await host.exec(runContainer("app"));
+    const { problems } = await kkctlJson(["reset", "--confirm", "lab"], { lab, status: 2 });
+    expect(problems).toMatchObject([{ message: expect.stringContaining("moby/app") }]);
   });
 
   test("a release that cannot read the node's config.toml is refused before it is unpacked", async () => {

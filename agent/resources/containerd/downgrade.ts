@@ -49,7 +49,7 @@ export async function refuseDowngrade(steps: readonly Step[], node: Node): Promi
     if (atRisk.length > 0) {
       const next = namesFirst ? "1.x" : await seriesAfter(installed?.files.find(isBinary), node);
       // A package that has yet to be installed may be of either series.
-      if (next === "1.x" || (planned && !next)) throw wouldLose(atRisk, next ? "would" : "may");
+      if (next === "1.x" || (planned && !next)) throw wouldLose(atRisk, { certain: next !== undefined });
     }
   }
   if (planned?.version && !host.confined) await refuseUnreadableConfig(planned.version, host);
@@ -59,7 +59,7 @@ export async function refuseDowngrade(steps: readonly Step[], node: Node): Promi
 export async function refuseDowngradeByRevert(saved: readonly SavedFile[], node: Storage): Promise<void> {
   const earlier = saved.find(isBinary);
   const atRisk = earlier ? await secondSeriesTasks(node.host) : [];
-  if (atRisk.length > 0 && (await seriesAfter(earlier, node)) === "1.x") throw wouldLose(atRisk, "would");
+  if (atRisk.length > 0 && (await seriesAfter(earlier, node)) === "1.x") throw wouldLose(atRisk, { certain: true });
 }
 
 interface Task {
@@ -105,17 +105,18 @@ async function holds(content: Readable, text: string): Promise<boolean> {
   return false;
 }
 
-function wouldLose(tasks: readonly Task[], certainty: "would" | "may"): KkError {
+function wouldLose(tasks: readonly Task[], { certain }: { certain: boolean }): KkError {
   const names = someOf(tasks.map(({ namespace, id }) => `${namespace}/${id.slice(0, 12)}`));
-  const hasPods = tasks.some(({ namespace }) => namespace === POD_NAMESPACE);
-  return new KkError({
-    code: "change-refused",
-    message: `the node ${certainty} go back to containerd 1.x, which kills or loses the containers that 2.x started: ${names}`,
-    remedy: hasPods
-      ? "Stay on 2.x, as a cluster's node always runs pods, even when drained. To go back, reset the cluster and build it again."
-      : "Stay on 2.x, or stop those containers and run the command again: with `docker stop` if they are Docker's, " +
-        "else with `ctr --namespace NAMESPACE tasks delete --force ID`.",
-  });
+  const loss = `containerd 1.x, which kills or loses the containers that 2.x started: ${names}`;
+  if (!certain) {
+    const remedy = "First apply the plan with the package under `packages`, so that its version is known.";
+    return new KkError({ code: "change-refused", message: `the node's package may be ${loss}`, remedy });
+  }
+  const remedy = tasks.some(({ namespace }) => namespace === POD_NAMESPACE)
+    ? "Stay on 2.x, as a cluster's node runs pods even when drained. To go back, reset the cluster and build it again."
+    : "Stay on 2.x, or stop those containers and run the command again: with `docker stop` if they are Docker's, " +
+      "else with `ctr --namespace NAMESPACE tasks delete --force ID`.";
+  return new KkError({ code: "change-refused", message: `the node would go back to ${loss}`, remedy });
 }
 
 /** The step that writes the file would find this too, but only after the programs had been replaced. */
