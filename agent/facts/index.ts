@@ -6,6 +6,7 @@ import { PRODUCT_VERSION } from "../../shared/product.ts";
 import type { Host } from "../host/host.ts";
 import { kubernetesFacts } from "../kubernetes/facts.ts";
 import { containerdFacts } from "../resources/containerd/facts.ts";
+import { etcdVersion } from "../resources/etcd/version.ts";
 import { type FactsRequest, hostFacts } from "./host-facts.ts";
 
 /** What the machine shows. The caller adds what only the agent knows: its epoch, membership, ledger and live run. */
@@ -19,6 +20,7 @@ export async function gatherFacts(
     hostFacts(host, request).then((found) => ({ host: found })),
     kubernetesFacts(host).then((found) => ({ kubernetes: found })),
     containerdFacts(host, shownUnits).then((found) => ({ containerd: found })),
+    etcdVersion(host).then((found) => ({ etcdVersion: found })),
     host.readText(OWN_REGISTRY.ca).then((found) => ({ registryCaPem: found })),
   ]);
   const agent = { agentVersion: PRODUCT_VERSION, confined: host.confined, features: [...AGENT_FEATURES] };

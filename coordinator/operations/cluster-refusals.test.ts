@@ -58,13 +58,13 @@ it("keeps a limited upgrade from putting a worker ahead of a control plane", () 
 
 it.each([
   ["3.5.30", 0],
-  ["3.6.5", 0],
+  ["3.6.5", 1],
   ["3.4.30", 1],
   ["3.7.0", 1],
 ])("judges etcd's step from 3.5.16 to %s", (version, refusals) => {
   const apart = (release) => planOf({ etcd: { version: release } }, { roles: ["worker", "etcd"] });
   const plan = apart(version);
-  expect(clusterRefusals(plan, apart("3.5.16"), found(plan))).toHaveLength(refusals);
+  expect(clusterRefusals(plan, apart("3.5.16"), found(plan, { worker: { etcdMember: true } }))).toHaveLength(refusals);
 });
 
 it.each([

@@ -14,7 +14,8 @@ import { hasJoined, inCluster, isControlPlane, type Surveyed } from "../compile/
 import type { Plan } from "../plan/plan.ts";
 import type { KubernetesSpec } from "../plan/schema/kubernetes.ts";
 import type { PlanNode } from "../plan/schema/nodes.ts";
-import { etcdSkewRefusals, versionRefusals } from "./version-skew.ts";
+import { etcdSkewRefusals } from "./etcd-skew.ts";
+import { versionRefusals } from "./version-skew.ts";
 
 /** Fields under `kubernetes` that a cluster keeps for life. */
 const FIXED: Record<string, (plan: Plan) => string | number> = {
@@ -48,13 +49,10 @@ export function clusterRefusals(plan: Plan, before: Plan | undefined, found: rea
     ...severalClusters(members),
     ...members.flatMap((member) => changedNode(member, earlier.get(member.node.name))),
     ...(members.length > 0 && before?.spec.kubernetes
-      ? [
-          ...changedFields(plan, before, adopting),
-          ...(adopting ? [] : etcdSkewRefusals(plan, before)),
-          ...staleCrds(plan, before),
-        ]
+      ? [...changedFields(plan, before, adopting), ...staleCrds(plan, before)]
       : []),
     ...versionRefusals(plan, members),
+    ...(plan.spec.kubernetes && !adopting ? etcdSkewRefusals(plan, before, found) : []),
   ];
 }
 

@@ -63,7 +63,7 @@ it("does not join a node whose pods the nodes outside --limit have no route to",
 it("does not leave a worker that is down further behind than Kubernetes allows", async () => {
   const states = { cp1: "up", w1: "down" };
   const problemsIfAt = async (version) => {
-    const [plan, reached] = ["v1.33.4", version].map((at) => planOf(Object.keys(states), "bridge", at));
+    const [plan, reached] = ["v1.34.0", version].map((at) => planOf(Object.keys(states), "bridge", at));
     return (await fleetOf(states, [], "bridge", { plan, reached: new Map([["w1", reached]]) })).problems;
   };
   expect(await problemsIfAt("v1.30.1")).toMatchObject([{ code: "change-refused", nodes: ["w1"] }]);

@@ -1,8 +1,6 @@
 import { problem } from "../../shared/errors.ts";
 import type { Problem } from "../../shared/gen/kkctl/v1/common_pb.ts";
 import { atLeast, compareVersions, formatVersion, parseVersion, type Version } from "../../shared/values/version.ts";
-import { etcdVersion } from "../compile/etcd/dedicated.ts";
-import { etcdPlacement } from "../compile/etcd/placement.ts";
 import { kubernetesOf } from "../compile/kubernetes/spec.ts";
 import { inCluster, isControlPlane, type Surveyed } from "../compile/target.ts";
 import type { Plan } from "../plan/plan.ts";
@@ -82,19 +80,4 @@ export function absentNodeRefusals(plan: Plan, absent: readonly PlanNode[], stor
 
 function isTooOld(kubelet: Version, apiServer: Version): boolean {
   return apiServer.minor - kubelet.minor > (atLeast(apiServer, 1, 28) ? 3 : 2);
-}
-
-/** An etcd that runs apart moves up one minor version at a time too. */
-export function etcdSkewRefusals(plan: Plan, before: Plan): Problem[] {
-  if (etcdPlacement(plan) !== "dedicated" || etcdPlacement(before) !== "dedicated") return [];
-  const [was, wanted] = [etcdVersion(before), etcdVersion(plan)];
-  if (wanted.major === was.major && [was.minor, was.minor + 1].includes(wanted.minor)) return [];
-  return [
-    problem({
-      code: "change-refused",
-      message: `etcd cannot go from ${formatVersion(was)} to ${formatVersion(wanted)}`,
-      remedy: `Set etcd.version to a release of ${was.major}.${was.minor} or ${was.major}.${was.minor + 1}.`,
-      source: plan.locate("kubernetes", "etcd", "version"),
-    }),
-  ];
 }
