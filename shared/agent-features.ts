@@ -8,6 +8,8 @@ export const AGENT_FEATURES = [
   "helm-4",
   // It keeps k3s from seeking the snapshot of a restore in S3.
   "k3s-restore-beside-s3",
+  // It asks the running kubelet and control plane what they use.
+  "running-kubelet",
 ] as const;
 
 export function hasFeature({ features }: Pick<Facts, "features">, feature: (typeof AGENT_FEATURES)[number]): boolean {

@@ -106,6 +106,8 @@ export const errorCodes = {
   // Kubernetes
   "certificate-expiring": failure("One of the cluster's certificates has expired, or soon will."),
   "cluster-not-ready": failure("A node did not become Ready, or cluster DNS did not answer."),
+  "not-in-effect": failure("A running program does not use a setting of the plan, or something would override it."),
+  "effect-in-doubt": failure("A warning: what a running program uses is not known, or something could override it."),
   "addon-failed": failure("Helm or the API server did not take an add-on or network plugin."),
 
   // Coordinator

@@ -1,6 +1,6 @@
 import { expect, it } from "vitest";
+import { parseFlags } from "../kubernetes/flags.ts";
 import { addressIn } from "./found-cluster.ts";
-import { parseFlags } from "./found-node.ts";
 
 it("reads flags in each form that a unit may give them", () => {
   const argv = ["/usr/bin/kubelet", "--v=1", "--config", "/etc/k.yaml", "--rotate", "--node-labels=a=b", "-v=2", ""];

@@ -4,13 +4,12 @@ import { type FoundNode, FoundNodeSchema } from "../../shared/gen/kkctl/v1/adopt
 import { COMPONENTS, KUBELET_KUBECONFIG, KUBELET_UNIT, manifestOf, PKI } from "../../shared/kubeadm.ts";
 import type { Host } from "../host/host.ts";
 import { coversName } from "../kubernetes/ca.ts";
+import { type Flags, parseFlags } from "../kubernetes/flags.ts";
 import { readKubeconfig } from "../kubernetes/kubeconfig.ts";
 import { parseYaml } from "../kubernetes/yaml.ts";
 import type { ReadContext } from "../resources/resource.ts";
 
 const CNI_FOLDER = "/etc/cni/net.d";
-
-type Flags = Record<string, string>;
 
 /** From what runs, and not from a tool's own files: each installer keeps those somewhere else. */
 export async function describeNode(names: readonly string[], context: ReadContext): Promise<FoundNode> {
@@ -27,17 +26,6 @@ export async function describeNode(names: readonly string[], context: ReadContex
     servedNames: serving && names.filter((name) => coversName(new X509Certificate(serving), name)),
     cniTypes: await cniTypes(host),
   });
-}
-
-/** Takes `--name=value`, `--name value` and a bare `--name`. The last of a name wins. */
-export function parseFlags(argv: readonly string[]): Flags {
-  return Object.fromEntries(
-    argv.flatMap((word, index) => {
-      const [, name, value] = /^--?([a-z][^=]*)(?:=(.*))?$/s.exec(word) ?? [];
-      const next = argv[index + 1];
-      return name ? [[name, value ?? (next && !next.startsWith("-") ? next : "true")]] : [];
-    }),
-  );
 }
 
 async function kubeletFlags({ host, signal }: ReadContext): Promise<Flags | undefined> {

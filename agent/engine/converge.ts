@@ -20,7 +20,8 @@ export async function converge(task: TaskScope, step: Step, resource: AnyResourc
   const context = { ...task.contextFor(id, true), owned: ownedBy(previous, step) };
   const state = await resource.observe(kind.value, { ...context, shownUnits: task.shownUnits });
   const difference = resource.compare(kind.value, state);
-  if (!difference && isCurrent(previous, step)) return;
+  if (!difference && isCurrent(previous, step))
+    return resource.alwaysVerified ? resource.verify?.(kind.value, context) : undefined;
 
   const applied = { step: encodeStep(step), secrets: secretsIn(step, task.request.secrets) };
   const first: LedgerEntry = { id, order: ledger.nextOrder(), original: state, files: [], ...applied, verified: false };

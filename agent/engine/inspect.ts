@@ -1,7 +1,8 @@
 import { create } from "@bufbuild/protobuf";
 import pLimit from "p-limit";
+import { KkError } from "../../shared/errors.ts";
 import { type InspectResponse, InspectResponseSchema } from "../../shared/gen/kkctl/v1/agent_pb.ts";
-import type { Change } from "../../shared/gen/kkctl/v1/common_pb.ts";
+import type { Change, Problem } from "../../shared/gen/kkctl/v1/common_pb.ts";
 import type { Step } from "../../shared/gen/kkctl/v1/step_pb.ts";
 import { createRedactor } from "../../shared/redact.ts";
 import type { Difference, ReadContext } from "../resources/resource.ts";
@@ -29,9 +30,13 @@ export async function inspect(
   const findings = await pLimit(STEPS_AT_ONCE).map(steps, async (step) => {
     try {
       context.signal.throwIfAborted();
-      const difference = await differenceOf(ledger, step, context, { resources, summariesOnly });
+      const noted: Problem[] = [];
+      const difference = await differenceOf(ledger, step, context, { resources, noted, summariesOnly });
       const change = difference ? changeOf(step, difference, redact) : unfinished(ledger, step);
-      return { changes: change ? [change] : [], problems: [] };
+      return {
+        changes: change ? [change] : [],
+        problems: noted.length > 0 ? problemsAt(step, new KkError(noted), redact) : [],
+      };
     } catch (caught) {
       return { changes: [], problems: problemsAt(step, caught, redact) };
     }
@@ -51,7 +56,7 @@ async function differenceOf(
   ledger: Ledger,
   step: Step,
   context: ReadContext,
-  { resources, summariesOnly }: { readonly resources: Step[]; readonly summariesOnly: boolean },
+  { resources, noted, summariesOnly }: { resources: Step[]; noted: Problem[]; summariesOnly: boolean },
 ): Promise<Difference | undefined> {
   const entry = ledger.get(step.id);
   const { kind } = step;
@@ -64,7 +69,9 @@ async function differenceOf(
   }
   resources.push(step);
   const observing = { ...context, owned: ownedBy(entry, step) };
-  const difference = handler.compare(kind.value, await handler.observe(kind.value, observing));
+  const state = await handler.observe(kind.value, observing);
+  const difference = handler.compare(kind.value, state);
+  noted.push(...(handler.problems?.(state) ?? []));
   if (!difference || !handler.diff || summariesOnly) return difference;
   return { ...difference, diff: await handler.diff(kind.value, observing) };
 }

@@ -11,6 +11,8 @@ export interface JsonRequest {
   readonly body?: unknown;
   readonly contentType?: string;
   readonly timeoutMs?: number;
+  /** For a server on this host whose certificate no CA has signed. */
+  readonly anyCertificate?: boolean;
 }
 
 export interface JsonResponse {
@@ -28,6 +30,7 @@ export async function requestJson(access: Access, request: JsonRequest, signal: 
     signal,
     timeout: timeoutMs,
     ca: access.caPem,
+    rejectUnauthorized: !request.anyCertificate,
     cert: access.certificatePem,
     key: access.keyPem,
     headers: body === undefined ? {} : { "content-type": contentType },

@@ -27,6 +27,7 @@ import { kubeadmInvite } from "./kubeadm/invite.ts";
 import { kubeadmJoin } from "./kubeadm/join.ts";
 import { restartKubeProxy } from "./kubeadm/kube-proxy.ts";
 import { kubeadmUpgrade } from "./kubeadm/upgrade.ts";
+import { runningKubelet } from "./kubelet/index.ts";
 import { dnsCheck } from "./kubernetes/dns-check.ts";
 import { drain } from "./kubernetes/drain.ts";
 import { forgetNode } from "./kubernetes/forget-node.ts";
@@ -75,6 +76,7 @@ export const handlers: Table = {
   registryCheck,
   // Kubernetes
   routes,
+  runningKubelet,
   controlPlane,
   kubeadmInit,
   kubeadmInvite,

@@ -1,5 +1,5 @@
 import type { Readable } from "node:stream";
-import type { Blob } from "../../shared/gen/kkctl/v1/common_pb.ts";
+import type { Blob, Problem } from "../../shared/gen/kkctl/v1/common_pb.ts";
 import type { FileWriter, Host } from "../host/host.ts";
 
 export interface Difference {
@@ -57,11 +57,15 @@ export interface Resource<Spec, State> {
   observe(spec: Spec, context: ObserveContext<Spec, State>): Promise<State>;
   /** Undefined if the state is as specified. It may throw for a spec that is sure to fail. */
   compare(spec: Spec, state: State): Difference | undefined;
+  /** Shown beside the difference: why `apply` is sure to fail, and as warnings, what could not be observed. */
+  problems?(state: State): Problem[];
   /** A diff that is too costly for `compare`, asked for only when someone will read it. */
   diff?(spec: Spec, context: ObserveContext<Spec, State>): Promise<string | undefined>;
   apply(spec: Spec, state: State, context: ActContext & ObserveContext<Spec, State>): Promise<void>;
   /** Proof beyond the second observe and compare that always follow `apply`. */
   verify?(spec: Spec, context: ActContext): Promise<void>;
+  /** `verify` runs even if nothing differed, because earlier steps can change what it proves. */
+  readonly alwaysVerified?: boolean;
   /** Undoes what is not a file. What was written through `files` has been restored by then. */
   revert?(spec: Spec, before: State, context: ActContext): Promise<void>;
   /**

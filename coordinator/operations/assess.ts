@@ -6,6 +6,7 @@ import { runtimeProblems } from "../compile/containerd/index.ts";
 import { type AddonWork, changesOfNewCluster } from "../compile/graph/addons.ts";
 import { clusterSteps } from "../compile/graph/apply.ts";
 import type { NodeWork } from "../compile/graph/work.ts";
+import { uncheckedKubelet } from "../compile/kubeadm/running-kubelet.ts";
 import { compileNode, stepsOf } from "../compile/program.ts";
 import { hasJoined, type Target } from "../compile/target.ts";
 import { secretsOf } from "../plan/index.ts";
@@ -57,6 +58,7 @@ export async function assess(
   );
   const problems = [...lacking, ...inspected.flatMap((work) => work.problems)];
   problems.push(...groupProblems(inspected.flatMap(({ target }) => runtimeProblems(target))));
+  problems.push(...groupProblems(inspected.flatMap(({ target }) => uncheckedKubelet(target))));
   problems.push(...(await cleaningRefusals(fleet.leaving, context)));
   problems.push(...(await halfRemovedNodes(fleet, resolved, context)));
   const sponsor = fleet.sponsor && { ...fleet.sponsor, resolved };

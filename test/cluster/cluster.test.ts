@@ -13,8 +13,10 @@ import {
   webPod,
   webService,
 } from "../support/index.ts";
+import { KUBELET, kubeletConfigOf, kubeletDropIn, runRemedies } from "./effect.ts";
 
 const ALL_READY = { cp1: "True", w1: "True", w2: "True" };
+const WAIT = { timeout: 120_000 };
 const THEIR_RULE = "-A INPUT -s 192.0.2.7/32 -j DROP";
 
 // The tests share one cluster and run in order.
@@ -40,7 +42,7 @@ describeLab("a cluster from hosts that have only sshd", () => {
       kubernetes: true,
       registry,
       nodes: { w1: { labels: { zone: "a" } }, w2: { taints: [{ key: "slow", effect: "PreferNoSchedule" }] } },
-      spec: { containerd: { source: "package" }, kubernetes: { kubelet: { config: { maxPods: 50 } } } },
+      spec: { containerd: { source: "package" }, files: KUBELET.files, kubernetes: { kubelet: KUBELET.settings } },
     });
   });
 
@@ -130,6 +132,7 @@ describeLab("a cluster from hosts that have only sshd", () => {
   it("shows the nodes as healthy, and gives a kubeconfig that works from the operator's machine", async () => {
     const { nodes } = JSON.parse((await cluster.kkctl("status", "-o", "json")).stdout);
     expect(nodes.map(({ name, states }) => [name, ...states])).toEqual(["cp1", "w1", "w2"].map((name) => [name, "ok"]));
+    expect(nodes.flatMap(({ health }) => health)).toEqual([]);
     const { stdout: input } = await cluster.kkctl("kubeconfig");
     const kubeconfig = join(await lab.tempDir("kubeconfig"), "config");
     await writeFile(kubeconfig, input);
@@ -143,6 +146,64 @@ describeLab("a cluster from hosts that have only sshd", () => {
       "-o=name",
     ]);
     expect(listed.stdout).toBe("node/cp1\nnode/w1\nnode/w2");
+  });
+
+  it("names what overrides the plan in running programs, and mends them once that is gone", async () => {
+    const [manifest, copy] = ["yaml", "yaml.bak"].map((end) => `/etc/kubernetes/manifests/kube-scheduler.${end}`);
+    const command = (await w1.readFile("/etc/systemd/system/kubelet.service")).match(/^ExecStart=(.*\\\n)*.*/m)[0];
+    await cp1.writeFile(copy, (await cp1.readFile(manifest)).replace("--leader-elect=true", "--leader-elect=false"));
+    await w1.writeFile("/etc/default/kubelet", "KUBELET_EXTRA_ARGS=--max-pods=7\n");
+    await w1.writeFile(
+      "/usr/lib/systemd/system/kubelet.service.d/10-kubeadm.conf",
+      `[Service]\nEnvironmentFile=-/etc/default/kubelet\nExecStart=\n${command} $KUBELET_EXTRA_ARGS\n`,
+    );
+    await w2.writeFile("/etc/kubelet.d/90-theirs.conf", kubeletDropIn({ maxPods: 8 }));
+    for (const host of [w1, w2]) await host.exec("systemctl daemon-reload && systemctl restart kubelet");
+    const maxPods = () => Promise.all(["w1", "w2"].map(async (name) => (await kubeletConfigOf(cluster, name)).maxPods));
+    const scheduler = () => cp1.output("pgrep -a kube-scheduler");
+    await eventually(async () => expect(await maxPods()).toEqual([7, 8]), WAIT);
+    await eventually(async () => expect(await scheduler()).toContain("--leader-elect=false"), WAIT);
+
+    const { nodes } = JSON.parse((await cluster.kkctl("status", "-o", "json")).stdout);
+    expect(nodes.map(({ drift }) => drift.map(({ diff }) => diff).join())).toEqual([
+      expect.stringContaining("- --leader-elect: false\n+ --leader-elect: true"),
+      expect.stringContaining("- --max-pods: 7\n- maxPods: 7\n+ maxPods: 50"),
+      expect.stringContaining("- maxPods: 8\n+ maxPods: 50"),
+    ]);
+    const { exitCode, stdout } = await cluster.attempt("apply", {}, "-o", "json");
+    const { problems } = JSON.parse(stdout);
+    const said = problems.map(({ message }) => message).join("\n");
+    expect(said).toMatch(/yaml.bak is a second manifest.*\n--leader-elect is false .* and true in the plan/);
+    expect(said).toMatch(/10-kubeadm.conf replaces.*\n--max-pods is 7 .*set in \/etc\/default\/kubelet/);
+    expect(said).toContain("maxPods is 50 in the plan, but /etc/kubelet.d/90-theirs.conf overrides it with 8");
+    expect(exitCode).toBe(1);
+
+    // The files are then right, and the kubelets are not.
+    await runRemedies(lab, problems);
+    expect(await maxPods()).toEqual([7, 8]);
+    await cluster.apply();
+    expect(await maxPods()).toEqual([50, 50]);
+    await eventually(async () => expect(await scheduler()).toContain("--leader-elect=true"), WAIT);
+  });
+
+  it("rolls back a setting that the kubelet ignores", async () => {
+    const before = await w1.readFile("/etc/kkctl/kubelet.yaml");
+    const config = { failSwapon: false, authentication: { webhook: { cacheTtl: "1m" } } };
+    const { exitCode, stderr } = await cluster.attempt("apply", { spec: { kubernetes: { kubelet: { config } } } });
+    expect(stderr).toMatch(/not-in-effect.*failSwapon is false in the plan, but the kubelet v\S+ has no such field/s);
+    expect(stderr).toContain("authentication.webhook.cacheTtl is 1m in the plan");
+    expect(exitCode).toBe(1);
+    expect(await w1.readFile("/etc/kkctl/kubelet.yaml")).toBe(before);
+  });
+
+  it("lets a node read a kubelet's configuration, and not run commands through it", async () => {
+    const ask = (path) =>
+      w1.output([
+        ...["curl", "-sko", "/dev/null", "-w%{http_code}", "--cert", "/var/lib/kubelet/pki/kubelet-client-current.pem"],
+        `https://127.0.0.1:10250${path}`,
+      ]);
+    await eventually(async () => expect(await ask("/configz")).toBe("200"), WAIT);
+    expect([await ask("/pods"), await ask("/exec/default/client/web")]).toEqual(["403", "403"]);
   });
 
   it("shows a node that Kubernetes does not have as unhealthy, and mends it with apply", async () => {

@@ -7,6 +7,7 @@ import { formatYaml } from "../../kubernetes/yaml.ts";
 import { unlessApiIsDown } from "../kubernetes/api-guard.ts";
 import type { ActContext, Action } from "../resource.ts";
 import { clusterConfigurationOf } from "./cluster-configuration.ts";
+import { grantConfigz, isConfigzGranted } from "./configz-access.ts";
 import { COREFILE_MAP, currentCorefile, restartCoreDns, waitForCoreDns } from "./coredns.ts";
 import { restartKubeProxies } from "./kube-proxy.ts";
 import { documentOf, kubeadmWith } from "./run.ts";
@@ -19,12 +20,14 @@ type Parts = Record<"kubeadm" | "kube-proxy" | "coredns" | "Corefile", string>;
 export const clusterSettings: Action<ClusterSettings> = {
   guard: (spec, context) =>
     unlessApiIsDown("the cluster's settings", context, async () => {
-      const [wanted, present] = [
-        await partsOf(spec),
-        await presentParts(spec, await KubeApi.open(context, ADMIN_KUBECONFIG)),
-      ];
+      const api = await KubeApi.open(context, ADMIN_KUBECONFIG);
+      const [wanted, present, granted] = await Promise.all([
+        partsOf(spec),
+        presentParts(spec, api),
+        isConfigzGranted(api),
+      ]);
       const stale = staleParts(wanted, present);
-      if (stale.length === 0) return undefined;
+      if (stale.length === 0) return granted ? undefined : { summary: "let nodes read their kubelet's configuration" };
       const diff = stale.map((part) => unifiedDiff(part, present[part], wanted[part])).join("");
       const restarts = new Set(
         stale.filter((part) => part !== "kubeadm").map((part) => part.replace("Corefile", "coredns")),
@@ -37,6 +40,7 @@ export const clusterSettings: Action<ClusterSettings> = {
     const wanted = await partsOf(spec);
     const stale = staleParts(wanted, await presentParts(spec, api));
     const phase = (...names: string[]): Promise<void> => kubeadmWith(spec.config, ["init", "phase", ...names], context);
+    await grantConfigz(api);
     if (stale.includes("kubeadm")) await phase("upload-config", "all");
     if (stale.includes("kube-proxy")) {
       await phase("addon", "kube-proxy");
@@ -56,6 +60,7 @@ export const clusterSettings: Action<ClusterSettings> = {
 /** After `kubeadm init`, which has applied all of the settings but the Corefile. */
 export async function adoptClusterSettings(spec: ClusterSettings, context: ActContext): Promise<void> {
   const api = await KubeApi.open(context, ADMIN_KUBECONFIG);
+  await grantConfigz(api);
   if (spec.corefile !== "") await restartCoreDns(api, spec.corefile);
   await record(await partsOf(spec), api);
 }

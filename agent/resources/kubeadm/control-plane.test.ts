@@ -1,6 +1,13 @@
-import { expect, it } from "vitest";
+import { expect, it, vi } from "vitest";
 import { scriptedContext } from "../../../test/support/folder-host.ts";
 import { controlPlane } from "./control-plane.ts";
+
+// This machine's own containerd must not be asked.
+const running = vi.hoisted(() => ({ containers: [], argv: [] }));
+vi.mock("../../cri/containers.ts", () => ({
+  runningContainers: async () => running.containers,
+  containerArgv: async () => running.argv,
+}));
 
 const etcd = (local) => ({ etcd: { local: { dataDir: "/var/lib/etcd", imageTag: "3.5.21-0", ...local } } });
 const configOf = (fields) =>
@@ -40,4 +47,21 @@ it("does not take etcd back a minor version after an upgrade that halted, but le
 it("accepts a flag, and an earlier patch of etcd", async () => {
   expect(await compared({ scheduler: { extraArgs: { v: "2" } } })).toMatchObject({ restarts: ["kube-scheduler"] });
   expect(await compared(etcd({ imageTag: "3.5.16-0" }))).toMatchObject({ restarts: ["etcd"] });
+});
+
+it("makes a manifest again that a join made without one of the plan's flags", async () => {
+  const spec = { node: "cp", config: configOf({ scheduler: { extraArgs: [{ name: "v", value: "2" }] } }) };
+  running.argv = ["kube-scheduler", "--leader-elect=true"];
+  running.containers = [{ id: "1", pod: "kube-scheduler-cp", name: "kube-scheduler" }];
+  const manifest = JSON.stringify({ spec: { containers: [{ command: running.argv }] } });
+  const applied = { config: spec.config, manifests: { "kube-scheduler": manifest } };
+  const context = scriptedContext({
+    "/etc/kubernetes/kkctl/applied.json": JSON.stringify(applied),
+    "/etc/kubernetes/manifests/kube-scheduler.yaml": manifest,
+    "/etc/kubernetes/manifests/notes": "kube-scheduler: [*unclosed",
+  });
+  const state = await controlPlane.observe(spec, context);
+  const difference = controlPlane.compare(spec, state);
+  expect(difference).toMatchObject({ restarts: ["kube-scheduler"], diff: expect.stringContaining("+ --v: 2") });
+  expect(controlPlane.problems(state)).toEqual([]);
 });

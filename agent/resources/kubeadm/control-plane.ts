@@ -2,11 +2,13 @@ import { KkError } from "../../../shared/errors.ts";
 import type { ControlPlane } from "../../../shared/gen/kkctl/v1/kubernetes_steps_pb.ts";
 import { COMPONENTS, type Component, KUBEADM_CONFIG, KUBELET_UNIT, manifestOf } from "../../../shared/kubeadm.ts";
 import { unifiedDiff } from "../../../shared/unified-diff.ts";
+import { describeMismatches, type Effect, NO_EFFECT, problemsOf, refuseObstacles } from "../kubernetes/effect.ts";
 import type { ActContext, Resource } from "../resource.ts";
 import { type Applied, readApplied, readManifests, recordApplied } from "./applied.ts";
 import { type ClusterConfiguration, clusterConfigurationOf, settingsOf } from "./cluster-configuration.ts";
 import { whyNotReconfigurable } from "./lasting-settings.ts";
 import { kubeadmWith } from "./run.ts";
+import { controlPlaneEffect, proveControlPlane } from "./running-pods.ts";
 import { renewServingCertificate, servingNamesDiffer } from "./serving-certificate.ts";
 import { logsOf, waitForStaticPod } from "./static-pods.ts";
 
@@ -25,10 +27,12 @@ interface State {
   readonly staleCertificate: boolean;
   readonly running: boolean;
   readonly refusal?: string;
+  readonly effect: Effect;
 }
 
 export const controlPlane: Resource<ControlPlane, State> = {
-  async observe(spec, { host }) {
+  async observe(spec, context) {
+    const { host } = context;
     const [applied, manifests] = await Promise.all([readApplied(host), readManifests(host)]);
     const edited = COMPONENTS.filter((name) => applied && manifests[name] !== applied.manifests[name]);
     const reconfigured = applied && applied.config !== spec.config ? await affected(applied, spec) : [];
@@ -36,9 +40,13 @@ export const controlPlane: Resource<ControlPlane, State> = {
       applied?.config === spec.config ? "" : unifiedDiff(KUBEADM_CONFIG, applied?.config, spec.config),
       ...edited.map((name) => unifiedDiff(manifestOf(name), manifests[name], applied?.manifests[name])),
     ];
+    const changing = [...edited, ...reconfigured];
+    const effect = applied ? await controlPlaneEffect(spec, changing, context) : NO_EFFECT;
+    const astray = effect.mismatches.map(({ program }) => program);
     return {
       diff: diffs.join(""),
-      stale: COMPONENTS.filter((name) => edited.includes(name) || reconfigured.includes(name)),
+      stale: COMPONENTS.filter((name) => changing.includes(name) || astray.includes(name)),
+      effect,
       staleCertificate: applied !== undefined && (await servingNamesDiffer(spec.config, host)),
       running: applied !== undefined,
       refusal:
@@ -51,15 +59,18 @@ export const controlPlane: Resource<ControlPlane, State> = {
     };
   },
 
-  compare(_, { diff, stale, staleCertificate, refusal }) {
+  compare(_, { diff, stale, staleCertificate, refusal, effect }) {
     if (refusal) {
       const remedy = "Apply the plan with the value that the cluster has.";
       throw new KkError({ code: "change-refused", message: refusal, remedy });
     }
-    if (diff === "" && !staleCertificate) return undefined;
+    const astray = describeMismatches(effect);
+    if (diff === "" && !staleCertificate) return astray && { ...astray, restarts: stale };
     const summary = `configure the control plane${staleCertificate ? " and renew the API server's certificate" : ""}`;
-    return { summary, diff, restarts: stale };
+    return { summary, diff: diff + (astray?.diff ?? ""), restarts: stale };
   },
+
+  problems: ({ effect }) => problemsOf(effect),
 
   async apply(spec, state, context) {
     const { host, files } = context;
@@ -69,11 +80,16 @@ export const controlPlane: Resource<ControlPlane, State> = {
       const message = `this control plane is not at ${wanted.kubernetesVersion}, and only a join or an upgrade changes that`;
       throw new KkError({ code: "change-refused", message, remedy: "Apply the plan again." });
     }
+    refuseObstacles(state.effect);
     if (state.staleCertificate) await renewServingCertificate(spec, context);
     // One at a time, so that a failure is the component's own and not that of one it depends on.
     for (const component of state.stale) await regenerate(component, spec, wanted, context);
     await recordApplied(spec.config, host, files);
+    await proveControlPlane(spec, context);
   },
+
+  // This is what proves an init, a join and an upgrade.
+  verify: proveControlPlane,
 
   async revert(spec, { stale }, context) {
     for (const component of stale) await waitForStaticPod(component, spec, context);

@@ -29,6 +29,7 @@ import { binary, binaryStep, programsOf } from "./binaries.ts";
 import { clusterConfiguration, initConfiguration, joinConfiguration, kubeProxyConfiguration } from "./config.ts";
 import { kubeletConfiguration, kubeletSteps } from "./kubelet.ts";
 import { restorePhases, restoreRelease } from "./restore.ts";
+import { runningKubeletSteps } from "./running-kubelet.ts";
 
 export const kubeadm: Distribution = {
   adminKubeconfig: ADMIN_KUBECONFIG,
@@ -48,7 +49,7 @@ export const kubeadm: Distribution = {
   settle: (target) => [
     ...(isControlPlane(target.node) ? [controlPlaneStep(target)] : []),
     // Afterwards: a kubelet whose static pod changes while it starts is stuck on the old one for two minutes.
-    ...(inCluster(target.plan, target.node) ? [serviceStep(KUBELET_UNIT, true)] : []),
+    ...(inCluster(target.plan, target.node) ? [serviceStep(KUBELET_UNIT, true), ...runningKubeletSteps(target)] : []),
     ...maintenanceSteps(target),
     ...kubeVipSteps(target),
   ],

@@ -1,4 +1,5 @@
 import { CRI_ENDPOINT } from "../../../shared/containerd/names.ts";
+import type { Table } from "../../../shared/containerd/tables.ts";
 import type { Step } from "../../../shared/gen/kkctl/v1/step_pb.ts";
 import { CA_CERTIFICATE, KUBELET_KUBECONFIG, KUBELET_UNIT } from "../../../shared/kubeadm.ts";
 import { atLeast } from "../../../shared/values/version.ts";
@@ -14,7 +15,7 @@ import type { Target } from "../target.ts";
 // kubelet change can differ by node, go to a canary first and be rolled back.
 const CONFIG = "/etc/kkctl/kubelet.yaml";
 
-export function kubeletConfiguration(plan: Plan, ofNode: Readonly<Record<string, unknown>> = {}): object {
+export function kubeletConfiguration(plan: Plan, ofNode: Readonly<Table> = {}): Readonly<Table> {
   const { domain, kubelet } = kubernetesOf(plan);
   const base = {
     apiVersion: "kubelet.config.k8s.io/v1beta1",
@@ -38,13 +39,20 @@ export function kubeletConfiguration(plan: Plan, ofNode: Readonly<Record<string,
 }
 
 export function kubeletSteps(target: Target): Step[] {
-  const { plan, facts } = target;
+  const { plan } = target;
   const options = { restart: [KUBELET_UNIT], source: plan.locate("kubernetes", "kubelet") };
-  const config = kubeletConfiguration(plan, { resolvConf: facts.host?.resolvConf || "/etc/resolv.conf" });
   return [
-    fileStep(CONFIG, yamlDocuments(config), options),
+    fileStep(CONFIG, yamlDocuments(nodeConfiguration(target)), options),
     fileStep(`/etc/systemd/system/${KUBELET_UNIT}`, unitFile(target), options),
   ];
+}
+
+export function nodeConfiguration({ plan, facts }: Target): Readonly<Table> {
+  return kubeletConfiguration(plan, { resolvConf: facts.host?.resolvConf || "/etc/resolv.conf" });
+}
+
+export function kubeletArgv(target: Target): string[] {
+  return ["/usr/local/bin/kubelet", ...Object.entries(flags(target)).map(([name, value]) => `--${name}=${value}`)];
 }
 
 function flags(target: Target): Record<string, string> {
@@ -67,10 +75,6 @@ function flags(target: Target): Record<string, string> {
 }
 
 function unitFile(target: Target): string {
-  const argv = [
-    "/usr/local/bin/kubelet",
-    ...Object.entries(flags(target)).map(([name, value]) => `--${name}=${value}`),
-  ];
   return `[Unit]
 Description=Kubernetes node agent
 Wants=network-online.target containerd.service
@@ -78,7 +82,7 @@ After=network-online.target containerd.service
 StartLimitIntervalSec=0
 
 [Service]
-ExecStart=${unitCommandLine(argv)}
+ExecStart=${unitCommandLine(kubeletArgv(target))}
 Restart=always
 RestartSec=2
 
