@@ -50,8 +50,10 @@ stage() {
 }
 
 check() {
-  (cd "$1" && sha256sum --check --quiet SHA256SUMS >&2) && chmod 755 "$1" "$1/node" &&
-    "$1/node" "$1/kk-agent.mjs" --version >/dev/null
+  (cd "$1" && sha256sum --check --quiet SHA256SUMS >&2) && chmod 755 "$1" "$1/node" || return
+  "$1/node" "$1/kk-agent.mjs" --version >/dev/null && return
+  echo "the agent does not start on this host: its Node.js exited with $?" >&2
+  return 1
 }
 
 # place MODE PATH: replaces a file with standard input, all at once.

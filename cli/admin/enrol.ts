@@ -41,7 +41,8 @@ export async function token(node: string, flags: TokenFlags): Promise<void> {
 }
 
 export async function pack(path: string, { out, arch }: PackageFlags): Promise<void> {
-  const { id, files } = await releasesFor(await readPlan(path, { needs: [] }))({ arch });
+  const { id, files, caveat } = await releasesFor(await readPlan(path, { needs: [] }))({ arch });
+  if (caveat) note(`warning: ${caveat}`);
   const archive = tarOf(files.map((file) => ({ ...file, path: `kk-agent/${file.name}` })));
   const compressed = gzipSync(await buffer(archive), { level: 1 });
   await writeFile(out, compressed).catch((caught: unknown) => {

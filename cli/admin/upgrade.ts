@@ -1,3 +1,4 @@
+import { releaseIdOf } from "../../shared/agent-release.ts";
 import { toChunks } from "../../shared/blobs/chunks.ts";
 import type { Content } from "../../shared/blobs/digest.ts";
 import { hasFailure, KkError, problemsOn } from "../../shared/errors.ts";
@@ -61,18 +62,28 @@ async function findDue(
   const releaseFor = releasesFor(loaded);
   const due: Upgrade[] = [];
   const problems: Problem[] = [];
+  const caveats = new Set<string>();
   for (const { node, release: running, problem } of agents) {
     if (problem) problems.push({ ...problem, warning: skipUnreachable && problem.code === "unreachable" });
     const arch = archOf(running?.arch ?? "");
     if (!running || !arch) continue;
     try {
-      const release = await releaseFor({ arch, glibc: running.glibc });
+      const offered = await releaseFor({ arch, glibc: running.glibc });
+      if (offered.caveat) caveats.add(offered.caveat);
+      const release = offered.caveat ? keepingRuntime(offered, running.digests.node) : offered;
       if (release.id !== running.id || running.onTrial) due.push({ node, release, has: running.digests });
     } catch (caught) {
       problems.push(...problemsOn(node, caught));
     }
   }
+  for (const caveat of caveats) note(`warning: the agents keep the Node.js that they have. ${caveat}`);
   return { due, problems };
+}
+
+/** A Node.js that is second best must not replace one that is known to start, and that may be newer. */
+function keepingRuntime(release: Release, node: string | undefined): Release {
+  const digests = { ...release.digests, ...(node && { node }) };
+  return { ...release, digests, id: releaseIdOf(digests) };
 }
 
 async function upload(client: CoordinatorClient, due: readonly Upgrade[]): Promise<void> {

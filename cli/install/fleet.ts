@@ -70,6 +70,9 @@ export async function installAgents(
   });
   problems.push(...sharedMachines(candidates));
   if (problems.length > 0) throw new KkError(problems);
+  for (const caveat of new Set(candidates.flatMap(({ release }) => release?.caveat ?? []))) {
+    note(printable(`warning: ${caveat}`));
+  }
 
   const started = await onEach(candidates, INSTALLS_AT_ONCE, async ({ node, survey, release }) => {
     const first = release ? "installing the agent" : "enrolling the packaged agent";

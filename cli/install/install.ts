@@ -1,6 +1,7 @@
 import { randomUUID } from "node:crypto";
 import { AGENT_FOLDER } from "../../shared/agent-release.ts";
 import { KkError } from "../../shared/errors.ts";
+import type { Arch } from "../../shared/values/arch.ts";
 import type { Release } from "./release.ts";
 import type { RootShell } from "./shell.ts";
 import { runInstaller, type Survey } from "./survey.ts";
@@ -61,8 +62,27 @@ async function placeRelease(shell: RootShell, release: Release, { survey, port }
     await install(folder);
   } catch (caught) {
     await shell("clean up", ["rm", "-rf", folder]).catch(() => {});
-    if (!(caught instanceof KkError && /GLIBC|shared libraries|node: not found/.test(caught.message))) throw caught;
-    const remedy = `Name a build of Node.js that runs on this host in agent.runtime.${survey.arch}.`;
-    throw new KkError({ code: "host-unsupported", message: caught.message, remedy });
+    throw explainRuntimeFailure(caught, survey.arch);
   }
+}
+
+/** deploy/install-agent.sh says that the agent does not start, after the words of the loader, the shell or Node.js. */
+function explainRuntimeFailure(caught: unknown, arch: Arch): unknown {
+  if (!(caught instanceof KkError && caught.message.includes("the agent does not start on this host"))) return caught;
+  return new KkError({
+    code: "host-unsupported",
+    message: caught.message,
+    remedy: runtimeRemedy(caught.message, arch),
+  });
+}
+
+function runtimeRemedy(output: string, arch: Arch): string {
+  if (/Permission denied|Operation not permitted/.test(output)) {
+    return "Let programs run from /opt/kkctl: mount it without noexec, and if fapolicyd runs, allow that folder.";
+  }
+  const library = /shared libraries: (\S+):/.exec(output)?.[1];
+  const another = `a build of Node.js 20.19 or later that runs on this host in agent.runtime.${arch}.`;
+  if (!library) return `Name ${another}`;
+  const packages = library === "libatomic.so.1" ? " (libatomic1 with apt, libatomic with dnf)" : "";
+  return `Install the package that has ${library} on the host${packages}, or name ${another}`;
 }

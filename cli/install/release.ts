@@ -6,7 +6,7 @@ import { type Content, type Measured, measure } from "../../shared/blobs/digest.
 import { memoised } from "../../shared/collections.ts";
 import { packageFile } from "../../shared/package-file.ts";
 import type { LoadedPlan } from "../plan/index.ts";
-import { chooseRuntime, loadRuntime, type Platform } from "./runtime.ts";
+import { chooseRuntime, loadRuntime, type Platform, type Runtime } from "./runtime.ts";
 
 export interface ReleaseFile extends Measured {
   readonly name: string;
@@ -21,6 +21,8 @@ export interface Release {
   /** By name, of every file but SHA256SUMS. */
   readonly digests: Readonly<Record<string, string>>;
   readonly files: readonly ReleaseFile[];
+  /** Set if its Node.js is second best. It says why, and what to do. */
+  readonly caveat?: string;
 }
 
 const SHIPPED = {
@@ -35,22 +37,22 @@ export function releasesFor(loaded: LoadedPlan): (platform: Platform) => Promise
   const byPlatform = new Map<string, Promise<Release>>();
   const byRuntime = new Map<string, Promise<Release>>();
   const find = async (platform: Platform): Promise<Release> => {
-    const kind = chooseRuntime(loaded, platform);
-    return memoised(byRuntime, `${kind} ${platform.arch}`, () =>
-      loadRuntime(loaded, kind, platform.arch).then(assemble),
+    const choice = await chooseRuntime(loaded, platform);
+    return memoised(byRuntime, JSON.stringify([choice, platform.arch]), () =>
+      loadRuntime(loaded, choice, platform.arch).then(assemble),
     );
   };
   return (platform) => memoised(byPlatform, `${platform.arch} ${platform.glibc}`, () => find(platform));
 }
 
-async function assemble(runtime: () => Content): Promise<Release> {
+async function assemble({ open, caveat }: Runtime): Promise<Release> {
   const shipped = Object.entries(SHIPPED).map(([name, path]) =>
     fileOf(name, () => createReadStream(packageFile(path))),
   );
-  const files = await Promise.all([fileOf("node", runtime), ...shipped]);
+  const files = await Promise.all([fileOf("node", open), ...shipped]);
   const digests = Object.fromEntries(files.map(({ name, digest }) => [name, digest]));
   const sums = await fileOf("SHA256SUMS", () => [Buffer.from(formatSums(digests))]);
-  return { id: releaseIdOf(digests), digests, files: [...files, sums] };
+  return { id: releaseIdOf(digests), digests, files: [...files, sums], caveat };
 }
 
 async function fileOf(name: string, open: () => Content): Promise<ReleaseFile> {

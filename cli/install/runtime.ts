@@ -2,22 +2,44 @@ import { createReadStream, existsSync } from "node:fs";
 import { readFile } from "node:fs/promises";
 import { join } from "node:path";
 import { createArtifactSource } from "../../coordinator/artifacts/index.ts";
+import type { Artifact } from "../../coordinator/compile/index.ts";
 import { glibcVersions } from "../../shared/agent-release.ts";
 import { BlobStore, CHUNK_BYTES } from "../../shared/blobs/blob-store.ts";
 import { digestIn } from "../../shared/blobs/checksum-file.ts";
 import { type Content, digestOf } from "../../shared/blobs/digest.ts";
-import { KkError, messageOf } from "../../shared/errors.ts";
+import { KkError, messageOf, toKkError } from "../../shared/errors.ts";
 import { blobFolder, kkctlHome } from "../../shared/home.ts";
 import { readTarMember } from "../../shared/tar-member.ts";
 import { type Arch, archOf } from "../../shared/values/arch.ts";
 import { type LoadedPlan, resolvePlanPath } from "../plan/index.ts";
+import { extraLibrariesOf, processorOf } from "./elf.ts";
 
-const OFFICIAL_VERSION = "v22.21.1";
+/** 24 is the last line whose builds need no libatomic. It is maintained until April 2028. */
+const OFFICIAL_VERSION = "v24.24.0";
+/** An earlier kkctl asked for this one, so it is what a site's mirror may hold. It is maintained until April 2027. */
+const EARLIER_VERSION = "v22.21.1";
 const OFFICIAL_GLIBC = "2.28";
-const ELF_MACHINES: Record<Arch, number> = { amd64: 0x3e, arm64: 0xb7 };
+const OLDEST_MAINTAINED_LINE = 22;
 
 /** Which build of Node.js an agent runs on. */
-export type RuntimeKind = "named" | "own" | "official";
+export interface RuntimeChoice {
+  readonly kind: "named" | "own" | "official";
+  /** Set if kkctl's own Node.js may stand in for an official one that cannot be had. */
+  readonly standIn?: StandIn;
+}
+
+interface StandIn {
+  /** Why it is second best. It completes "which …". */
+  readonly drawback: string;
+  /** It starts on any host, so it is not worth a call to the internet. */
+  readonly portable: boolean;
+}
+
+export interface Runtime {
+  open(): Content;
+  /** Set if it is second best. It says why, and what to do. */
+  readonly caveat?: string;
+}
 
 export interface Platform {
   readonly arch: Arch;
@@ -25,59 +47,106 @@ export interface Platform {
   readonly glibc?: string;
 }
 
-export function chooseRuntime({ plan }: LoadedPlan, { arch, glibc = OFFICIAL_GLIBC }: Platform): RuntimeKind {
-  if (plan.spec.agent.runtime[arch] !== undefined) return "named";
+export async function chooseRuntime(
+  { plan }: LoadedPlan,
+  { arch, glibc = OFFICIAL_GLIBC }: Platform,
+): Promise<RuntimeChoice> {
+  if (plan.spec.agent.runtime[arch] !== undefined) return { kind: "named" };
   const suffices = (needed: string | undefined): boolean =>
     needed !== undefined && glibc !== "" && glibc.localeCompare(needed, "en", { numeric: true }) >= 0;
-  if (archOf(process.arch) === arch && suffices(glibcOfSelfContainedNode())) return "own";
-  if (suffices(OFFICIAL_GLIBC)) return "official";
+  if (archOf(process.arch) === arch && suffices(glibcOfSelfContainedNode())) {
+    const standIn = await shortcomingOfOwn();
+    return standIn && suffices(OFFICIAL_GLIBC) ? { kind: "official", standIn } : { kind: "own" };
+  }
+  if (suffices(OFFICIAL_GLIBC)) return { kind: "official" };
   const has = glibc === "" ? "no glibc" : `glibc ${glibc}`;
   throw new KkError({
     code: "host-unsupported",
     message: `the host has ${has}, and the agent's Node.js needs glibc ${OFFICIAL_GLIBC} or later`,
-    remedy: `Name a build of Node.js 20.19 or later for this host in agent.runtime.${arch}. For CentOS 7, take a glibc-217 one from unofficial-builds.nodejs.org.`,
+    remedy: `Name a build of Node.js 20.19 or later for this host in agent.runtime.${arch}. For CentOS 7 and Amazon Linux 2 on amd64, take a glibc-217 one from unofficial-builds.nodejs.org.`,
   });
 }
 
+async function shortcomingOfOwn(): Promise<StandIn | undefined> {
+  const libraries = await extraLibrariesOf(process.execPath);
+  if (libraries.length > 0) return { drawback: `needs ${libraries.join(", ")} on each host`, portable: false };
+  const line = Number.parseInt(process.versions.node, 10);
+  const maintained = line >= OLDEST_MAINTAINED_LINE && line % 2 === 0;
+  return maintained ? undefined : { drawback: "is no longer maintained", portable: true };
+}
+
+/** Gets the official release, or the earlier one. If kkctl's own has to stand in, gives the caveat instead. */
+export async function officialRuntime<Found>(
+  { standIn }: RuntimeChoice,
+  arch: Arch,
+  get: (artifact: Artifact) => Promise<Found>,
+): Promise<{ found: Found; caveat?: undefined } | { found?: undefined; caveat: string }> {
+  let first: unknown;
+  for (const version of [OFFICIAL_VERSION, EARLIER_VERSION]) {
+    try {
+      return { found: await get(runtimeArtifact(arch, version)) };
+    } catch (caught) {
+      if (!["download-failed", "input-unreadable"].includes(toKkError(caught).code)) throw caught;
+      first ??= caught;
+    }
+  }
+  if (!standIn) throw first;
+  return { caveat: caveatOf(standIn, arch, first) };
+}
+
+function caveatOf({ drawback }: StandIn, arch: Arch, failure?: unknown): string {
+  const cause = failure instanceof KkError && failure.code === "download-failed" ? ` (${failure.message})` : "";
+  return (
+    `kkctl's own Node.js ${process.version} ${drawback}, and no other is at hand${cause}. Run kkctl on Node.js 24, ` +
+    `or add ${runtimeArtifact(arch).key} and its SHASUMS256.txt to the plan's downloads.`
+  );
+}
+
 /** Opens the `node` binary. kkctl's own and a bundle's are read in place, not held in memory. */
-export async function loadRuntime(loaded: LoadedPlan, kind: RuntimeKind, arch: Arch): Promise<() => Content> {
-  if (kind === "own") return () => createReadStream(process.execPath, { highWaterMark: CHUNK_BYTES });
-  const named = loaded.plan.spec.agent.runtime[arch];
+export async function loadRuntime(loaded: LoadedPlan, choice: RuntimeChoice, arch: Arch): Promise<Runtime> {
+  const own = (): Content => createReadStream(process.execPath, { highWaterMark: CHUNK_BYTES });
+  if (choice.kind === "own") return { open: own };
+  const { agent, downloads, offline } = loaded.plan.spec;
+  const named = agent.runtime[arch];
   const bundled = loaded.bundledRuntime?.(arch);
-  if (bundled && (named === undefined || !existsSync(resolvePlanPath(loaded.folder, named)))) return bundled.open;
-  const path = named === undefined ? await officialArchive(loaded, arch) : resolvePlanPath(loaded.folder, named);
+  if (bundled && (named === undefined || !existsSync(resolvePlanPath(loaded.folder, named))))
+    return { open: bundled.open };
+  if (named !== undefined) return unpackRuntime(loaded, resolvePlanPath(loaded.folder, named), arch);
+
+  const { standIn } = choice;
+  const onlyPublisher = downloads.folder === undefined && downloads.baseURL === undefined;
+  if (standIn && onlyPublisher && (standIn.portable || offline || loaded.bundledRuntime)) {
+    return { open: own, caveat: caveatOf(standIn, arch) };
+  }
+  const { found, caveat } = await officialRuntime(choice, arch, (artifact) => officialArchive(loaded, artifact));
+  return found === undefined ? { open: own, caveat } : unpackRuntime(loaded, found, arch);
+}
+
+async function unpackRuntime({ plan }: LoadedPlan, path: string, arch: Arch): Promise<Runtime> {
   try {
     const content = await readFile(path);
     const isGzip = content[0] === 0x1f && content[1] === 0x8b;
     const binary = isGzip ? await readTarMember(path, /(^|\/)bin\/node$/) : content;
     if (binary?.toString("latin1", 0, 4) !== "\x7fELF") throw new Error("it is no program, and holds no bin/node");
-    if (!isProgramFor(binary, arch)) throw new Error("it is for another processor");
-    return () => [binary];
+    if (processorOf(binary) !== arch) throw new Error(`it is for ${processorOf(binary) ?? "another processor"}`);
+    return { open: () => [binary] };
   } catch (caught) {
     throw new KkError({
       code: "input-unreadable",
       message: `${path} cannot be the agent's runtime on ${arch}: ${messageOf(caught)}`,
       remedy: `Name a Linux \`node\` binary, or a Node.js release's .tar.gz, in agent.runtime.${arch}.`,
-      source: loaded.plan.locate("agent", "runtime", arch),
+      source: plan.locate("agent", "runtime", arch),
     });
   }
 }
 
-/** Takes a file's first bytes. */
-export function isProgramFor(start: Buffer, arch: Arch): boolean {
-  return (
-    start.length >= 20 && start.toString("latin1", 0, 4) === "\x7fELF" && start.readUInt16LE(18) === ELF_MACHINES[arch]
-  );
-}
-
-export function runtimeArtifact(arch: Arch): { key: string; checksumKey: string } {
-  const folder = `nodejs.org/dist/${OFFICIAL_VERSION}`;
-  const file = `node-${OFFICIAL_VERSION}-linux-${arch === "amd64" ? "x64" : arch}.tar.gz`;
+export function runtimeArtifact(arch: Arch, version = OFFICIAL_VERSION): Artifact {
+  const folder = `nodejs.org/dist/${version}`;
+  const file = `node-${version}-linux-${arch === "amd64" ? "x64" : arch}.tar.gz`;
   return { key: `${folder}/${file}`, checksumKey: `${folder}/SHASUMS256.txt` };
 }
 
-async function officialArchive({ plan, folder }: LoadedPlan, arch: Arch): Promise<string> {
-  const artifact = runtimeArtifact(arch);
+async function officialArchive({ plan, folder }: LoadedPlan, artifact: Artifact): Promise<string> {
   if (plan.spec.downloads.folder !== undefined) {
     const downloads = resolvePlanPath(folder, plan.spec.downloads.folder);
     const read = (key: string): Promise<Buffer | undefined> => readFile(join(downloads, key)).catch(() => undefined);
@@ -93,7 +162,7 @@ async function officialArchive({ plan, folder }: LoadedPlan, arch: Arch): Promis
   return source.fetch(artifact, await source.resolve(artifact, plan, signal), plan, signal);
 }
 
-/** The glibc that this Node.js was built for, unless it needs libraries of the machine that it is on. */
+/** The glibc that this Node.js was built for, unless parts of it are those of the machine that it is on. */
 function glibcOfSelfContainedNode(): string | undefined {
   const usesSystemLibrary = Object.entries(process.config.variables).some(
     ([name, value]) => (name.startsWith("node_shared") && String(value) === "true") || /icu-system/.test(String(value)),

@@ -12,6 +12,11 @@ if rm "/var/lib/$DPKG_MAINTSCRIPT_PACKAGE.first" 2>/dev/null; then installed yes
   postrm: "case $1 in remove) removed ;; purge) purged ;; esac",
 };
 
+/** Only for the libraries of the official builds and of Debian's: other packages are not named after their files. */
+function packageOf(library: string): string[] {
+  return /^lib(atomic|node)\.so\.\d+$/.test(library) ? [library.replace(".so.", "")] : [];
+}
+
 export async function buildDeb({ name, summary, root, hooks }: SystemPackage, build: Build): Promise<string> {
   // `~` sorts a pre-release before its release.
   const version = `${build.version.replaceAll("-", "~")}-${build.revision}`;
@@ -21,7 +26,7 @@ export async function buildDeb({ name, summary, root, hooks }: SystemPackage, bu
     Architecture: build.arch,
     Maintainer: build.maintainer,
     "Installed-Size": (await execa("du", ["--summarize", "--apparent-size", "-k", root])).stdout.split("\t")[0],
-    Depends: "libc6 (>= 2.28), libstdc++6, systemd",
+    Depends: ["libc6 (>= 2.28)", "libstdc++6", "systemd", ...build.libraries.flatMap(packageOf)].join(", "),
     Section: "admin",
     Priority: "optional",
     Description: `${summary}\n It carries its own Node.js.`,

@@ -1,8 +1,9 @@
 import { createReadStream } from "node:fs";
 import { mkdir, mkdtemp, readdir, rename, rm, writeFile } from "node:fs/promises";
 import { basename, dirname, join, resolve } from "node:path";
-import { Command, Option } from "commander";
+import { Command, InvalidArgumentError, Option } from "commander";
 import { execa } from "execa";
+import type { GivenPrograms } from "../../cli/bundle/export/tools.ts";
 import { printProblems } from "../../cli/output/problems.ts";
 import { formatSums } from "../../shared/agent-release.ts";
 import { measure } from "../../shared/blobs/digest.ts";
@@ -20,11 +21,18 @@ type Format = keyof typeof TOOLS;
 const FORMATS = Object.keys(TOOLS);
 const RELEASED = /^(kkctl-.+\.tar\.gz|kk-.+\.(deb|rpm))$/;
 
-interface Flags extends Pick<Build, "revision" | "maintainer" | "out"> {
+interface Flags extends GivenPrograms, Pick<Build, "revision" | "maintainer" | "out"> {
   readonly arch: Arch[];
   readonly format: Format[];
   readonly plan: string;
   readonly level: string;
+}
+
+/** Gathers a flag's ARCH=FILE pairs. */
+function byArch(pair: string, earlier: Partial<Record<Arch, string>> = {}): Partial<Record<Arch, string>> {
+  const arch = ARCHES.find((name) => pair.startsWith(`${name}=`) && pair !== `${name}=`);
+  if (!arch) throw new InvalidArgumentError(`Write ${ARCHES.map((name) => `${name}=FILE`).join(" or ")}.`);
+  return { ...earlier, [arch]: resolve(pair.slice(arch.length + 1)) };
 }
 
 async function buildArchive(tree: string, { version, arch, level, out }: Build): Promise<string> {
@@ -36,8 +44,8 @@ async function buildArchive(tree: string, { version, arch, level, out }: Build):
 }
 
 async function buildFor(flags: Flags, arch: Arch, work: string): Promise<string[]> {
-  const build: Build = { ...flags, arch, version: PRODUCT_VERSION, level: Number(flags.level), out: work };
-  const tree = await stageTree(flags.plan, arch, work);
+  const { path: tree, libraries } = await stageTree(flags.plan, flags, arch, work);
+  const build: Build = { ...flags, arch, libraries, version: PRODUCT_VERSION, level: Number(flags.level), out: work };
   const packages = (await stagePackages(tree, arch, work)).map(async (staged) => [
     // In turn, as each format reads the same folder and one adds to it.
     ...(flags.format.includes("deb") ? [await buildDeb(staged, build)] : []),
@@ -49,6 +57,11 @@ async function buildFor(flags: Flags, arch: Arch, work: string): Promise<string[
 async function release(flags: Flags): Promise<void> {
   if (!/^\d[\w.]*$/.test(flags.revision)) {
     throw new KkError({ code: "usage", message: `${flags.revision} is no revision`, remedy: "Give a number." });
+  }
+  const unbuilt = ARCHES.find((arch) => !flags.arch.includes(arch) && (flags.node?.[arch] ?? flags.natsServer?.[arch]));
+  if (unbuilt) {
+    const message = `a program is given for ${unbuilt}, which is not being built`;
+    throw new KkError({ code: "usage", message, remedy: `Add ${unbuilt} to --arch.` });
   }
   for (const format of flags.format) {
     if (!(await execa(TOOLS[format], ["--version"], { reject: false })).failed) continue;
@@ -84,6 +97,8 @@ await new Command("npm run release --")
   .option("--revision <number>", "of the packages, to build one version again", "1")
   .option("--maintainer <text>", 'who answers for the packages, as "NAME <ADDRESS>"', "The kkctl project")
   .option("--plan <file>", "says where to download from", packageFile("scripts/release/downloads.yaml"))
+  .option("--node <arch=file...>", "a Node.js, or its release's .tar.gz, to take in place of a download", byArch)
+  .option("--nats-server <arch=file...>", "the same for nats-server", byArch)
   .option("--out <folder>", "an earlier release in it is replaced", "release")
   .addHelpText("after", "\nExample:\n  npm run release -- --arch amd64 arm64")
   .action(release)

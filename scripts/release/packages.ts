@@ -18,6 +18,8 @@ export interface Build {
   readonly version: string;
   readonly revision: string;
   readonly arch: Arch;
+  /** What its Node.js needs beyond glibc and libstdc++, such as `libatomic.so.1`. */
+  readonly libraries: readonly string[];
   readonly maintainer: string;
   /** gzip's, from 0 to 9. */
   readonly level: number;

@@ -16,7 +16,7 @@ Summary: ${summary}
 License: Apache-2.0
 Packager: ${build.maintainer}
 AutoReqProv: no
-Requires: glibc >= 2.28, libstdc++, systemd
+Requires: ${["glibc >= 2.28", "libstdc++", "systemd", ...build.libraries.map((name) => `${name}()(64bit)`)].join(", ")}
 %description
 It carries its own Node.js.
 %install

@@ -6,31 +6,42 @@ import { withAnyNode } from "../../cli/bundle/any-node.ts";
 import { Contents } from "../../cli/bundle/export/contents.ts";
 import { Downloads } from "../../cli/bundle/export/downloads.ts";
 import { licencePath } from "../../cli/bundle/export/programs.ts";
-import { gatherTools } from "../../cli/bundle/export/tools.ts";
+import { type GivenPrograms, gatherTools } from "../../cli/bundle/export/tools.ts";
 import { runtimePath, TOOLS_FOLDER } from "../../cli/bundle/format/manifest.ts";
 import { Registries } from "../../cli/bundle/images/registries.ts";
 import { openSession } from "../../cli/bundle/session.ts";
+import { extraLibrariesOf } from "../../cli/install/elf.ts";
+import { note } from "../../cli/output/format.ts";
 import { readPlan } from "../../cli/plan/index.ts";
-import { hasFailure, KkError } from "../../shared/errors.ts";
+import { hasFailure, KkError, messageOf } from "../../shared/errors.ts";
 import { packageFile } from "../../shared/package-file.ts";
 import type { Arch } from "../../shared/values/arch.ts";
 
 const FOR_READERS = ["README.md", "docs", "examples"];
 
-/** Makes, under `folder`, the kkctl that a bundle carries, with the manual beside it. Gives its path. */
-export async function stageTree(planPath: string, arch: Arch, folder: string): Promise<string> {
+export interface Tree {
+  readonly path: string;
+  /** What its Node.js needs that a host may lack, such as `libatomic.so.1`. */
+  readonly libraries: readonly string[];
+}
+
+/** Makes, under `folder`, the kkctl that a bundle carries, with the manual beside it. */
+export async function stageTree(planPath: string, given: GivenPrograms, arch: Arch, folder: string): Promise<Tree> {
   const loaded = withAnyNode(await readPlan(planPath, { needs: [], hostless: true }));
   const session = await openSession(loaded, {});
   const contents = new Contents(session, undefined);
   const registries = new Registries(session);
   const downloads = new Downloads(session, registries);
-  await gatherTools([arch], { loaded, session, contents, downloads }).finally(() => registries.close());
-  if (hasFailure(contents.problems)) throw new KkError(contents.problems);
+  await gatherTools([arch], { loaded, session, contents, downloads }, given).finally(() => registries.close());
+  if (hasFailure(contents.problems)) {
+    const byFlag = `--node ${arch}=FILE and --nats-server ${arch}=FILE each name a program, or its release's .tar.gz.`;
+    throw new KkError(contents.problems.map((found) => ({ ...found, remedy: `${found.remedy} ${byFlag}` })));
+  }
   if (!contents.entries.some(({ path }) => path === licencePath(runtimePath(arch)))) {
     throw new KkError({
       code: "input-unreadable",
       message: `the Node.js for ${arch} has no licence file, and a release must carry one`,
-      remedy: `Give --plan a plan whose agent.runtime.${arch} is a .tar.gz from nodejs.org.`,
+      remedy: `Give --node ${arch}=FILE a .tar.gz from nodejs.org, or a program that has its licence in FILE.LICENSE.`,
     });
   }
 
@@ -43,5 +54,17 @@ export async function stageTree(planPath: string, arch: Arch, folder: string): P
   await cp(join(tree, "kkctl"), join(tree, "kk-coordinator")); // the launcher runs the program that it is named after
   await chmod(join(tree, "kk-coordinator"), 0o755);
   for (const name of FOR_READERS) await cp(packageFile(name), join(tree, name), { recursive: true });
-  return tree;
+  await librariesOf(tree, "nats-server", arch);
+  return { path: tree, libraries: await librariesOf(tree, "node", arch) };
+}
+
+/** A program for another processor cannot be tried here, so it is read, and what it needs of a host is said. */
+async function librariesOf(tree: string, program: string, arch: Arch): Promise<string[]> {
+  const libraries = await extraLibrariesOf(join(tree, arch, program)).catch((caught: unknown) => {
+    const message = `the ${program} for ${arch} cannot be released: ${messageOf(caught)}`;
+    throw new KkError({ code: "input-unreadable", message, remedy: "Download it again." });
+  });
+  if (libraries.length > 0)
+    note(`warning: the ${program} for ${arch} starts only on hosts that have ${libraries.join(", ")}`);
+  return libraries;
 }

@@ -6,7 +6,7 @@ import { type Content, type Measured, measure } from "../../../shared/blobs/dige
 import { KkError } from "../../../shared/errors.ts";
 import type { Arch } from "../../../shared/values/arch.ts";
 import type { LocalBlob } from "../../artifacts/upload.ts";
-import { isProgramFor } from "../../install/runtime.ts";
+import { processorOf } from "../../install/elf.ts";
 import { membersOf } from "../format/archive.ts";
 
 const RELEASE_LICENCE = /^([^/]+\/)?LICENSE$/;
@@ -24,26 +24,30 @@ export function licencePath(program: string): string {
 /** The program itself, or the one that a release's .tar.gz holds, with that release's licence. */
 export async function programIn(found: LocalBlob, member: RegExp, arch: Arch, store: BlobStore): Promise<Program> {
   const start = await startOf(found.open());
-  if (isProgramFor(start, arch)) return { program: found };
+  let processor = processorOf(start);
+  if (processor === arch) return { program: found };
   const isGzip = start[0] === 0x1f && start[1] === 0x8b;
   let [program, licence]: (Measured | undefined)[] = [];
   for await (const { path, isFile, content } of isGzip ? membersOf(found.open(), { gzipped: true }) : []) {
     if (isFile && !program && member.test(path)) {
       const stored = await store.add(content);
-      if (isProgramFor(await startOf(createReadStream(store.path(stored.digest))), arch)) program = stored;
+      processor = processorOf(await startOf(createReadStream(store.path(stored.digest))));
+      if (processor === arch) program = stored;
     } else if (isFile && RELEASE_LICENCE.test(path)) licence = await store.add(content);
     else await measure(content);
     if (program && licence) break;
   }
   if (program) return { program, licence };
-  const message = `${found.name} is not, and does not hold, the Linux program for ${arch}`;
+  const instead = processor ? `, but the one for ${processor}` : "";
+  const message = `${found.name} is not, and does not hold, the Linux program for ${arch}${instead}`;
   throw new KkError({ code: "input-unreadable", message, remedy: "Replace it with the release for that processor." });
 }
 
 /** The licence of a Node.js that is installed: by kkctl's release, its own release, or a system package. */
 export async function nodeLicenceNear(node: string): Promise<string | undefined> {
   const path = await realpath(node);
-  const prefixed = basename(dirname(path)) === "bin" ? ["share/doc/nodejs/LICENSE", "LICENSE"] : [];
+  const prefixed =
+    basename(dirname(path)) === "bin" ? ["share/doc/nodejs/LICENSE", "LICENSE", "share/doc/nodejs/copyright"] : [];
   return [licencePath(path), ...prefixed.map((file) => join(path, "../..", file))].find(existsSync);
 }
 

@@ -9,7 +9,7 @@ import { packageFile } from "../../../shared/package-file.ts";
 import { type Arch, archOf } from "../../../shared/values/arch.ts";
 import { localFile } from "../../artifacts/local-files.ts";
 import type { LocalBlob } from "../../artifacts/upload.ts";
-import { chooseRuntime, runtimeArtifact } from "../../install/runtime.ts";
+import { chooseRuntime, officialRuntime } from "../../install/runtime.ts";
 import { resolvePlanPath } from "../../plan/index.ts";
 import { runtimePath, TOOLS_FOLDER } from "../format/manifest.ts";
 import type { Gathering } from "./contents.ts";
@@ -17,8 +17,15 @@ import { licencePath, nodeLicenceNear, programIn } from "./programs.ts";
 
 const SHIPPED_FOLDERS = ["dist", "deploy"];
 
+/** Files to take in place of the published ones: each is a program, or a release's .tar.gz. */
+export type GivenPrograms = Partial<Record<"node" | "natsServer", Partial<Record<Arch, string>>>>;
+
 /** kkctl, its coordinator and its agent, with Node.js and nats-server for each architecture. */
-export async function gatherTools(arches: readonly Arch[], gathering: Gathering): Promise<void> {
+export async function gatherTools(
+  arches: readonly Arch[],
+  gathering: Gathering,
+  given: GivenPrograms = {},
+): Promise<void> {
   const { contents, session } = gathering;
   const memo = new DigestMemo(join(session.store.folder, "digests"));
   const local = (path: string): Promise<LocalBlob> => localFile(path, memo);
@@ -38,24 +45,34 @@ export async function gatherTools(arches: readonly Arch[], gathering: Gathering)
       }
     }
   };
-  const runtime = async (arch: Arch): Promise<void> => {
+  const findRuntime = async (arch: Arch): Promise<string | LocalBlob> => {
     const { loaded, downloads } = gathering;
     const named = loaded.plan.spec.agent.runtime[arch];
-    const own = chooseRuntime(loaded, { arch }) === "own" ? process.execPath : undefined;
-    const path = named === undefined ? own : resolvePlanPath(loaded.folder, named);
-    const found = await (path === undefined ? downloads.get(runtimeArtifact(arch)) : local(path));
+    if (named !== undefined) return resolvePlanPath(loaded.folder, named);
+    const choice = await chooseRuntime(loaded, { arch });
+    if (choice.kind === "own") return process.execPath;
+    const { found, caveat } = await officialRuntime(choice, arch, (artifact) => downloads.get(artifact));
+    if (caveat) session.meter.note(`warning: ${caveat}`);
+    return found ?? process.execPath;
+  };
+  const runtime = async (arch: Arch): Promise<void> => {
+    const source = given.node?.[arch] ?? (await findRuntime(arch));
+    const found = typeof source === "string" ? await local(source) : source;
     const { program, licence } = await programIn(found, /(^|\/)bin\/node$/, arch, session.store);
-    const near = path && (await nodeLicenceNear(path));
+    const near = typeof source === "string" && (await nodeLicenceNear(source));
     addProgram(runtimePath(arch), program, licence ?? (near ? await local(near) : undefined));
   };
-  const nats = async (arch: Arch): Promise<void> => {
-    const found = await gathering.downloads.get(natsArtifact(arch)).catch(async (caught: unknown) => {
+  const findNats = (arch: Arch): Promise<LocalBlob> =>
+    gathering.downloads.get(natsArtifact(arch)).catch(async (caught: unknown) => {
       const own =
         process.platform === "linux" && archOf(process.arch) === arch && (await natsServerOnPath(kkctlHome()));
       if (!own || !["download-failed", "input-unreadable"].includes(toKkError(caught).code)) throw caught;
       session.meter.note(`taking ${own}, as the release of nats-server cannot be had: ${toKkError(caught).message}`);
       return local(own);
     });
+  const nats = async (arch: Arch): Promise<void> => {
+    const path = given.natsServer?.[arch];
+    const found = await (path === undefined ? findNats(arch) : local(path));
     const { program, licence } = await programIn(found, /(^|\/)nats-server$/, arch, session.store);
     // nats-server is under the same licence as kkctl.
     addProgram(`${TOOLS_FOLDER}${arch}/nats-server`, program, licence ?? (await local(packageFile("LICENSE"))));
