@@ -1,10 +1,11 @@
 import { readFileSync } from "node:fs";
+import { isRelease, type OsRelease } from "../../shared/values/os-release.ts";
 
 /** Whether this machine runs a distribution. The version `9` also means 9.4. */
-export function runsHere({ os, version }: { os: string; version: string }): boolean {
+export function runsHere(wanted: OsRelease): boolean {
   const release = osRelease();
   const field = (name: string): string => new RegExp(`^${name}="?([^"\\n]*)`, "m").exec(release)?.[1] ?? "";
-  return field("ID") === os && `${field("VERSION_ID")}.`.startsWith(`${version}.`);
+  return isRelease({ os: field("ID"), version: field("VERSION_ID") }, wanted);
 }
 
 function osRelease(): string {

@@ -2,7 +2,7 @@ import { KkError } from "../../shared/errors.ts";
 import type { Step } from "../../shared/gen/kkctl/v1/step_pb.ts";
 import { PLAN_BLOCK } from "../plan/schema/host-settings.ts";
 import { isAdopted } from "./adoption/scope.ts";
-import { kernelNeeds } from "./kubernetes/prerequisites.ts";
+import { kernelNeeds, modulePackageSteps } from "./kubernetes/prerequisites.ts";
 import { blockStep, fileStep, step } from "./steps.ts";
 import { blobOf, inCluster, selects, type Target } from "./target.ts";
 
@@ -30,8 +30,10 @@ function packageSteps(target: Target): Step[] {
 }
 
 /** Modules come first, since some sysctls exist only once theirs is loaded. The plan's values win. */
-function kernelSteps({ plan, node, facts }: Target): Step[] {
-  const needs = inCluster(plan, node) && !isAdopted({ facts }) ? kernelNeeds(plan) : { modules: [], sysctls: {} };
+function kernelSteps(target: Target): Step[] {
+  const { plan, node } = target;
+  const setsUpPods = inCluster(plan, node) && !isAdopted(target);
+  const needs = setsUpPods ? kernelNeeds(plan) : { modules: [], sysctls: {} };
   const forwarding = "net.ipv4.ip_forward";
   if (inCluster(plan, node) && plan.spec.sysctls[forwarding] === "0") {
     throw new KkError({
@@ -43,6 +45,7 @@ function kernelSteps({ plan, node, facts }: Target): Step[] {
   }
   const modules = [...new Set([...needs.modules, ...plan.spec.kernelModules])];
   return [
+    ...(setsUpPods ? modulePackageSteps(target) : []),
     ...modules.map((name) => step(`module:${name}`, { case: "kernelModule", value: { name } })),
     ...Object.entries({ ...needs.sysctls, ...plan.spec.sysctls }).map(([key, value]) => {
       const source = key in plan.spec.sysctls ? plan.locate("sysctls", key) : undefined;

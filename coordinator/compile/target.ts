@@ -4,6 +4,7 @@ import type { Blob } from "../../shared/gen/kkctl/v1/common_pb.ts";
 import type { Facts } from "../../shared/gen/kkctl/v1/facts_pb.ts";
 import type { ImageRef } from "../../shared/registry/reference.ts";
 import { type Arch, archOf } from "../../shared/values/arch.ts";
+import { sameOsName } from "../../shared/values/os-release.ts";
 import type { Version } from "../../shared/values/version.ts";
 import type { Plan } from "../plan/plan.ts";
 import type { PlanNode, Selector } from "../plan/schema/nodes.ts";
@@ -56,11 +57,11 @@ export function archOfNode({ node, facts }: Surveyed): Arch {
 
 export function selects(selector: Selector | undefined, { node, facts }: Surveyed): boolean {
   if (!selector) return true;
-  const systems = [facts.host?.osId, ...(facts.host?.osLike ?? [])];
+  const systems = [facts.host?.osId ?? "", ...(facts.host?.osLike ?? [])];
   return (
     (selector.nodes?.includes(node.name) ?? true) &&
     (selector.roles?.some((role) => node.roles.includes(role)) ?? true) &&
-    (selector.os?.some((id) => systems.includes(id)) ?? true) &&
+    (selector.os?.some((id) => systems.some((system) => sameOsName(system, id))) ?? true) &&
     Object.entries(selector.labels ?? {}).every(([key, value]) => node.labels[key] === value)
   );
 }

@@ -102,7 +102,7 @@ export function pendingPulls(works: readonly NodeWork[]): Pull[] {
 
 type Gap = readonly [what: string, remedy: string];
 
-function gapsOf({ kind }: Step, target: Target): Gap[] {
+function gapsOf({ kind, source }: Step, target: Target): Gap[] {
   const { plan, facts } = target;
   const arch = archOfNode(target);
   if (kind.case === "image" && !facts.owned.includes(`image:${kind.value.ref}`)) {
@@ -111,7 +111,10 @@ function gapsOf({ kind }: Step, target: Target): Gap[] {
   }
   if (kind.case !== "packages" || plan.spec.bundle.nodeRepositories) return [];
   const { osId, osVersion } = facts.host ?? {};
+  // A version that the plan does not give is the running kernel's, which an export cannot know.
+  const unforeseen = source ? [] : kind.value.packages.filter(({ version }) => version !== "");
   const remedy =
+    unforeseen.map(({ name, version }) => `Add {name: ${name}, version: ${version}} to packages. `).join("") +
     `List {os: ${osId}, version: "${osVersion}"} under bundle.distributions and export again. ` +
     "If the nodes reach a repository inside, set bundle.nodeRepositories.";
   return notBundled(kind.value.packages, target).map((name) => [

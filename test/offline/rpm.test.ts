@@ -4,7 +4,7 @@ import { afterAll, expect, test } from "vitest";
 import { PACKAGES_URL } from "../lab/services/packages.ts";
 import { kkctlJson } from "../support/bundles.ts";
 import { createLab, describeLab, labPlan, natsServerPath } from "../support/index.ts";
-import { rpmExportTools } from "../support/package-sources.ts";
+import { copyTree, rpmExportTools } from "../support/package-sources.ts";
 
 describeLab("packages for dnf", () => {
   let lab;
@@ -18,14 +18,8 @@ describeLab("packages for dnf", () => {
     ]);
     for (const host of lab.hosts) await host.exec("echo 127.0.1.1 $(hostname) >>/etc/hosts");
     await node.exec("rm /etc/os-release; printf 'ID=rocky\\nID_LIKE=rhel\\nVERSION_ID=9.4\\n' >/etc/os-release");
-    const into = async (folder, members, destination) => {
-      await outside.exec(["mkdir", "-p", destination]);
-      await outside.exec(["tar", "-xC", destination], {
-        input: execa("tar", ["-cC", folder, ...members], { buffer: false }).stdout,
-      });
-    };
-    await into(await rpmExportTools(), ["usr/bin", "usr/lib"], "/");
-    await into(join(import.meta.dirname, "../.."), ["dist", "deploy", "LICENSE"], "/opt/kkctl");
+    await copyTree(outside, await rpmExportTools(), ["usr/bin", "usr/lib"], "/");
+    await copyTree(outside, join(import.meta.dirname, "../.."), ["dist", "deploy", "LICENSE"], "/opt/kkctl");
     await outside.copyIn(process.execPath, "/usr/local/bin/node");
     await outside.copyIn(await natsServerPath(), "/usr/local/bin/nats-server");
 

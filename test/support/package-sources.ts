@@ -1,4 +1,6 @@
-import { APT_INSTALL, buildOnBase } from "../lab/cache/rootfs.ts";
+import { execa } from "execa";
+import { APT_INSTALL, addSuite, buildOnBase } from "../lab/cache/rootfs.ts";
+import type { Host } from "../lab/index.ts";
 
 /** Debian's own packages with all that they depend on, down to the C library, signed with the key in key.asc. */
 const SIGNED_REPOSITORY = `
@@ -20,3 +22,58 @@ export const signedAptRepository = () => buildOnBase("signed-apt-repository", SI
 /** What an export for an rpm distribution needs on the exporting machine, as a tree to lay over a lab host's. */
 export const rpmExportTools = () =>
   buildOnBase("rpm-export-tools", `${APT_INSTALL} dnf dnf-plugins-core createrepo-c`, "upper");
+
+/** dnf5 from Debian's testing, under the name that Fedora gives it, as a tree to lay over a lab host's. */
+export const dnf5Tools = () =>
+  buildOnBase(
+    "dnf5-tools",
+    `${addSuite("forky")}
+    ${APT_INSTALL} --target-release forky dnf5 createrepo-c
+    ln -s dnf5 /usr/bin/dnf`,
+    "upper",
+  );
+
+/** Empty packages with the names and relations of Red Hat's, signed with the key in key.asc. One is in a module. */
+const RED_HAT_REPOSITORY = `
+  ${APT_INSTALL} rpm createrepo-c gpg gpg-agent
+  package() {
+    printf '%s\\n' "Name: $1" "Version: $2" "Release: $3" "Summary: test package" "License: Apache-2.0" \\
+      "BuildArch: noarch" "\${@:4}" %description test %files >/tmp/package.spec
+    rpmbuild -bb --define '_rpmdir /out' /tmp/package.spec
+  }
+  package iptables-nft 1.8.10 1 "Provides: iptables"
+  package iptables-legacy 1.8.10 1 "Provides: iptables"
+  package kernel-modules-extra 6.12.0 55.9.1.el10_0 "Provides: installonlypkg(kernel-module)"
+  package kernel-modules-extra 6.12.0 124.8.1.el10_1 "Provides: installonlypkg(kernel-module)"
+  package container-selinux 2.229.0 1.module+el8 "ModularityLabel: container-tools:rhel8:1:a"
+  package rocky-release 8.10 1 "Provides: system-release" "Provides: base-module(platform:el8)"
+  package needs-container-selinux 1.0 1 "Requires: container-selinux"
+  gpg --batch --passphrase '' --quick-generate-key kkctl-test rsa2048 sign never
+  rpmsign --define '_gpg_name kkctl-test' --addsign /out/noarch/*.rpm
+  gpg --export --armor >/out/key.asc
+  gpgconf --kill all
+  cat >/out/modules.yaml <<END
+---
+document: modulemd
+version: 2
+data:
+  {name: container-tools, stream: rhel8, version: 1, context: a, arch: x86_64, summary: test, description: test,
+  license: {module: [MIT]}, dependencies: [{requires: {platform: [el8]}}],
+  artifacts: {rpms: ["container-selinux-0:2.229.0-1.module+el8.noarch"]}}
+---
+document: modulemd-defaults
+version: 1
+data: {module: container-tools, stream: rhel8}
+END
+  createrepo_c /out`;
+
+export const redHatRepository = () => buildOnBase("red-hat-repository", RED_HAT_REPOSITORY, "out");
+
+/** Copies parts of a folder of this machine into one of a host. */
+export async function copyTree(host: Host, folder: string, members: string[], destination: string) {
+  await host.exec(["mkdir", "-p", destination]);
+  // A layer marks a file that it removed with a device.
+  const { stdout: paths } = await execa("find", [...members, "!", "-type", "c"], { cwd: folder });
+  const input = execa("tar", ["-c", "--no-recursion", "-T", "-"], { cwd: folder, input: paths, buffer: false }).stdout;
+  await host.exec(["tar", "-xC", destination], { input });
+}

@@ -50,7 +50,9 @@ async function load(name: string, { host, signal }: ReadContext): Promise<void> 
   throw new KkError({
     code: "kernel-refused",
     message: `the kernel module ${name} could not be loaded: ${stderr.trim()}`,
-    remedy: "Check its name, and install kmod and the running kernel's modules. After a kernel upgrade, reboot first.",
+    remedy:
+      "Check its name, and install kmod and the running kernel's modules, of which some are in kernel-modules-extra " +
+      "or linux-modules-extra. After a kernel upgrade, reboot first.",
   });
 }
 

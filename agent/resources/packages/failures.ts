@@ -8,6 +8,10 @@ const UNAVAILABLE =
 const CONFLICT =
   /remove is disabled|unmet dependencies|held broken packages|conflicts with|conflicting requests|--allowerasing/;
 
+const KERNEL_MODULES = /^kernel(-[\w-]+)?-modules-extra-\d/;
+const NOT_FOR_THIS_KERNEL =
+  "The repositories do not have it for the running kernel. Run `dnf upgrade 'kernel*'` and reboot, or add one that keeps older packages.";
+
 /** Undefined for a failure that has nothing to do with what the repositories offer. */
 export function diagnose(output: string): Omit<ProblemInit, "message"> | undefined {
   if (UNAVAILABLE.test(output)) {
@@ -29,7 +33,9 @@ export function installFailed(tool: string, names: readonly string[], result: Ru
   const stderr = [...refreshErrors, result.stderr].join("\n");
   const failure = commandFailed([tool, "install", ...names], `exited with ${result.exitCode}`, { ...result, stderr });
   const diagnosis = diagnose(outputOf(result));
-  return diagnosis ? new KkError({ ...diagnosis, message: failure.message }) : failure;
+  if (!diagnosis) return failure;
+  const forKernel = diagnosis.code === "package-unavailable" && names.every((name) => KERNEL_MODULES.test(name));
+  return new KkError({ ...diagnosis, ...(forKernel && { remedy: NOT_FOR_THIS_KERNEL }), message: failure.message });
 }
 
 export function removalFailed(tool: string, names: readonly string[], result: RunResult): KkError {

@@ -81,6 +81,11 @@ test.each([
   ["dpkg: error: dpkg frontend lock was locked by another process with pid 72", { pid: 72 }],
   ["metadata already locked by 73", { pid: 73 }],
   ["Existing lock /var/run/yum.pid: another copy is running as pid 74.", { pid: 74 }],
+  [
+    "Waiting for a lock on the system repository. The following processes are currently accessing it:\n75\tdnf",
+    { pid: 75 },
+  ],
+  ["Transaction failed: Failed to obtain rpm transaction lock. Another transaction is in progress.", {}],
   ["E: Could not open lock file /var/lib/dpkg/lock - open (13: Permission denied)", undefined],
 ])("the lock in %j", (output, expected) => {
   expect(lockIn(output)).toEqual(expected);

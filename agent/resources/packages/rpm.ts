@@ -101,8 +101,8 @@ export function rpmManager(tool: "dnf" | "yum"): PackageManager {
     },
 
     async remove(names: readonly string[], context: PackageContext): Promise<void> {
-      // rpm refuses where dnf would take the dependants too.
-      const result = await runTool(["rpm", "--erase", "--", ...names], context);
+      // rpm refuses where dnf would take the dependants too. A kernel's packages are there in several versions.
+      const result = await runTool(["rpm", "--erase", "--allmatches", "--", ...names], context);
       if (result.exitCode !== 0) throw removalFailed("rpm", names, result);
     },
   };
@@ -123,5 +123,8 @@ async function useOnly(repository: string, { host }: PackageContext): Promise<st
 }
 
 function mayBeStale(output: string): boolean {
-  return diagnose(output) !== undefined || /Error downloading packages|Cannot download/.test(output);
+  return (
+    diagnose(output) !== undefined ||
+    /Error downloading packages|Failed to download packages|Cannot download/.test(output)
+  );
 }

@@ -1,20 +1,25 @@
 import { setTimeout as sleep } from "node:timers/promises";
 import { KkError } from "../../../shared/errors.ts";
-import type { Host, RunResult } from "../../host/host.ts";
+import type { Host, RunOptions, RunResult } from "../../host/host.ts";
 import { describeProcess, openFiles, processIds } from "../../host/processes.ts";
 import type { PackageContext } from "./manager.ts";
 
 const LOCK_POLL_MS = 1000;
 
-/** How apt, dpkg, dnf, yum and rpm each say that another process has their lock. */
+/** How apt, dpkg, dnf, yum, rpm and dnf5 each say that another process has their lock. */
 const LOCKED = [
   /^E: Could not get lock (?<path>\/\S*[^\s.])/m,
   /^dpkg: error: .*lock(ed)? .*by another process/m,
   /already locked by \d+|Waiting for process with pid \d+/,
   /^Existing lock .*another copy is running/m,
   /can't create transaction lock on (?<path>\/\S+) \(Resource temporarily unavailable\)/,
+  /Failed to obtain rpm transaction lock/,
+  /^Waiting for a lock on the system repository/m,
 ];
-const HOLDER = /(?:held by process|another process with pid|locked by|process with pid|running as pid) (\d+)/;
+const HOLDER =
+  /(?:held by process|another process with pid|locked by|process with pid|running as pid|Process ID:|accessing it:)\s(\d+)/;
+/** dnf5's last words before it waits without end, whatever exit_on_lock says. It has changed nothing by then. */
+const WAITS_FOR_EVER = /"--skip-file-locks" option to bypass the lock/;
 
 export interface ToolOptions {
   readonly env?: Readonly<Record<string, string>>;
@@ -51,7 +56,11 @@ export async function runTool(
   };
   for (;;) {
     signal.throwIfAborted();
-    const result = await host.tryRun(argv, { env, onLine: logOnce, signal: interruptible ? signal : undefined });
+    const result = await runUnlessWaiting(host, argv, {
+      env,
+      onLine: logOnce,
+      signal: interruptible ? signal : undefined,
+    });
     const lock = result.exitCode === 0 ? undefined : lockIn(outputOf(result));
     if (!lock) return result;
     const holder = await holderOf(host, lock);
@@ -65,6 +74,22 @@ export async function runTool(
     logOnce(`waiting up to ${lockWaitMs / 1000} s for ${holder}, which holds the package manager's lock`);
     await sleep(LOCK_POLL_MS, undefined, { signal });
   }
+}
+
+/** A tool that starts to wait for a lock is ended, and counts as one that failed with those words. */
+async function runUnlessWaiting(host: Host, argv: readonly string[], options: RunOptions): Promise<RunResult> {
+  const waiting = new AbortController();
+  const lines: string[] = [];
+  const onLine = (line: string): void => {
+    lines.push(line);
+    options.onLine?.(line);
+    if (WAITS_FOR_EVER.test(line)) waiting.abort();
+  };
+  const signal = options.signal ? AbortSignal.any([options.signal, waiting.signal]) : waiting.signal;
+  return host.tryRun(argv, { ...options, onLine, signal }).catch((caught: unknown) => {
+    if (caught !== waiting.signal.reason) throw caught;
+    return { exitCode: 1, stdout: "", stderr: lines.join("\n") };
+  });
 }
 
 async function holderOf(host: Host, { pid, path }: Lock): Promise<string> {

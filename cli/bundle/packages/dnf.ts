@@ -8,11 +8,11 @@ const RPM_ARCHES = { amd64: "x86_64", arm64: "aarch64" } as const;
 
 /** Has dnf fetch the packages with all that they need, and makes a repository of them. */
 export async function gatherRpms(job: PackageJob): Promise<RepositoryFiles> {
-  const { scratch, arch, distribution, packages } = job;
+  const { scratch, arch, packages } = job;
   const folder = join(scratch, "repository");
   await mkdir(folder);
   await runTool(job, [
-    ...["dnf", "--assumeyes", `--releasever=${distribution.version}`, `--forcearch=${RPM_ARCHES[arch]}`],
+    ...["dnf", "--assumeyes", `--forcearch=${RPM_ARCHES[arch]}`],
     ...[`--setopt=cachedir=${scratch}/cache`, `--setopt=logdir=${scratch}`, `--setopt=persistdir=${scratch}`],
     ...["--setopt=install_weak_deps=False", "--setopt=skip_if_unavailable=False", "--setopt=strict=True"],
     ...(await repositoryFlags(job)),
@@ -32,12 +32,13 @@ export async function gatherRpms(job: PackageJob): Promise<RepositoryFiles> {
 }
 
 async function repositoryFlags({ scratch, arch, distribution }: PackageJob): Promise<string[]> {
+  // The machine's own go by its own $releasever, which is not VERSION_ID on Amazon Linux, openEuler or Kylin.
   if (distribution.repositories.length === 0) return [];
   const sections = distribution.repositories
     .filter(({ architectures }) => architectures?.includes(arch) ?? true)
     .map(({ url }, index) => `[source-${index}]\nname=source-${index}\nbaseurl=${url.href}\n`);
   await writeFile(join(scratch, "sources.repo"), sections.join("\n"), { mode: 0o600 });
-  return [`--setopt=reposdir=${scratch}`];
+  return [`--releasever=${distribution.version}`, `--setopt=reposdir=${scratch}`];
 }
 
 /** dnf checks signatures only as it installs, and the nodes take a bundle's packages as they are. */

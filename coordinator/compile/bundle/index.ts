@@ -2,6 +2,7 @@ import type { BundleContents, PackageSet } from "../../../shared/gen/kkctl/v1/bu
 import type { Package } from "../../../shared/gen/kkctl/v1/host_steps_pb.ts";
 import type { Step } from "../../../shared/gen/kkctl/v1/step_pb.ts";
 import { type ImageRef, parseImageRef, storedName } from "../../../shared/registry/reference.ts";
+import { isRelease } from "../../../shared/values/os-release.ts";
 import { formatVersion } from "../../../shared/values/version.ts";
 import type { FieldPath, Plan } from "../../plan/plan.ts";
 import { pushTarget } from "../images/naming.ts";
@@ -36,7 +37,7 @@ export function withBundledPackages(planned: Step, target: Target): Step {
   return { ...planned, kind: { ...kind, value: { ...kind.value, repository: packageSetOf(target)?.files ?? [] } } };
 }
 
-export function notBundled(packages: readonly Package[], target: Target): string[] {
+export function notBundled(packages: readonly Pick<Package, "name" | "version">[], target: Target): string[] {
   const bundled = packageSetOf(target)?.packages ?? [];
   return packages.map(packageLabel).filter((label) => !bundled.includes(label));
 }
@@ -50,9 +51,6 @@ function packageSetOf(target: Target): PackageSet | undefined {
   const { osId = "", osVersion = "", packageManager } = target.facts.host ?? {};
   return target.resolved.bundle?.packageSets
     .filter(({ manager }) => (manager === "apt") === (packageManager === "apt"))
-    .filter(
-      ({ os, version, arch }) =>
-        os === osId && arch === archOfNode(target) && `${osVersion}.`.startsWith(`${version}.`),
-    )
+    .filter((set) => set.arch === archOfNode(target) && isRelease({ os: osId, version: osVersion }, set))
     .sort((a, b) => b.version.length - a.version.length)[0];
 }

@@ -12,14 +12,17 @@ import { compileNode, stepsOf } from "../program.ts";
 import { packageLabel } from "./index.ts";
 
 const RED_HAT = ["rhel", "centos", "fedora"];
-/** ID_LIKE, which `select.os` also matches. */
+/** ID_LIKE, which `select.os` also matches, by ID or by ID and major version. openEuler and Kylin's server have none. */
 const FAMILIES: Partial<Record<string, string[]>> = {
   ubuntu: ["debian"],
   rocky: RED_HAT,
   almalinux: RED_HAT,
   centos: RED_HAT,
   rhel: ["fedora"],
+  "rhel 10": ["centos", "fedora"],
   ol: ["fedora"],
+  amzn: ["fedora"],
+  "amzn 2": RED_HAT,
 };
 
 /** Every package that a node with nothing installed would be given. It needs none of the plan's secrets. */
@@ -34,9 +37,10 @@ export function planPackages(written: Plan, distribution: Distribution, arch: Ar
     podSubnets: allocatePodSubnets(plan, new Map()),
     blobs: new Map(keys.map((key) => [key, create(BlobSchema)])),
   };
+  const os = distribution.os.toLowerCase();
   const system = {
     osVersion: distribution.version,
-    osLike: FAMILIES[distribution.os] ?? [],
+    osLike: FAMILIES[`${os} ${Number.parseInt(distribution.version, 10)}`] ?? FAMILIES[os] ?? [],
     packageManager: managerOf(distribution),
   };
   const packages = plan.spec.nodes.flatMap((node) => {

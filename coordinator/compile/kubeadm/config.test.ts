@@ -43,3 +43,17 @@ it.each([
     expect(configuration.nodeRegistration.ignorePreflightErrors).toEqual(ignored);
   }
 });
+
+it.each([
+  ["v1.31.9", "4.18.0-553.el8_10.x86_64", undefined],
+  ["v1.32.3", "4.18.0-553.el8_10.x86_64", ["SystemVerification"]],
+  ["v1.33.4", "4.18.0-553.el8_10.x86_64", ["SystemVerification"]],
+  ["v1.34.3", "4.18.0-553.el8_10.x86_64", undefined],
+  ["v1.33.4", "4.19.90-89.18.v2401.ky10.x86_64", undefined],
+])("has kubeadm %s on the kernel %s pass over %j", (version, kernel, ignored) => {
+  const nodes = [{ name: "n1", address: "192.0.2.1", roles: ["control-plane"] }];
+  const kubernetes = { version, network: { plugin: "bridge" } };
+  const plan = planFromDocument({ metadata: { name: "p" }, spec: { nodes, kubernetes } });
+  const target = { plan, node: plan.spec.nodes[0], facts: { host: { kernel } }, resolved: { addresses: new Map() } };
+  expect(joinConfiguration(target).nodeRegistration.ignorePreflightErrors).toEqual(ignored);
+});

@@ -90,7 +90,11 @@ function ignoredChecks({ plan, facts }: Target): string[] {
   const checks = pause.imageTag ? [...new Set([...given, "ImagePull", "CreateJob"])] : given;
   // kubeadm refuses cgroup v1 whatever the kubelet is set to. kkctl's own preflight has asked for `failCgroupV1: false`.
   const refusesCgroups = atLeast(version, 1, 35) && facts.host?.cgroupVersion === 1;
-  return refusesCgroups && !isGiven("systemverification") ? [...checks, "SystemVerification"] : checks;
+  // These two refuse a kernel before 4.19, though RHEL 8's 4.18 has what they need. Later ones only warn.
+  const refusesKernel = [32, 33].includes(version.minor) && /^4\.18\..*\.el8/.test(facts.host?.kernel ?? "");
+  return (refusesCgroups || refusesKernel) && !isGiven("systemverification")
+    ? [...checks, "SystemVerification"]
+    : checks;
 }
 
 function nodeRegistration(target: Target): object {

@@ -48,8 +48,12 @@ test("a distribution's packages follow its family, and are found with no secret 
       { name: "nfs-utils", select: { os: "rhel" } },
     ],
   });
-  const names = (os) => planPackages(plan, { os, version: "1", repositories: [] }, "arm64").map(({ name }) => name);
+  const names = (os, version = "1") =>
+    planPackages(plan, { os, version, repositories: [] }, "arm64").map(({ name }) => name);
   expect(names("ubuntu")).toEqual(expect.arrayContaining(["nfs-common", "conntrack", "iproute2"]));
   expect(names("rocky")).toEqual(expect.arrayContaining(["nfs-utils", "conntrack-tools", "iproute"]));
+  expect(names("amzn", "2")).toEqual(expect.arrayContaining(["nfs-utils", "iptables"]));
+  expect(names("amzn", "2023")).toEqual(expect.arrayContaining(["iptables-nft"]));
+  expect(names("amzn", "2023")).not.toContain("nfs-utils");
   expect(names("rocky")).not.toContain("nfs-common");
 });

@@ -1,0 +1,23 @@
+/** ID and VERSION_ID in os-release. */
+export interface OsRelease {
+  readonly os: string;
+  readonly version: string;
+}
+
+/** openEuler writes its ID with a capital, and Kylin its version as both V10 and v10. */
+export function sameOsName(a: string, b: string): boolean {
+  return a.toLowerCase() === b.toLowerCase();
+}
+
+/** Whether a system is the wanted one. The version `9` also means 9.4. */
+export function isRelease(found: OsRelease, wanted: OsRelease): boolean {
+  const start = `${found.version}.`.slice(0, wanted.version.length + 1);
+  return sameOsName(found.os, wanted.os) && sameOsName(start, `${wanted.version}.`);
+}
+
+const ENTERPRISE_LINUX = ["rhel", "centos", "rocky", "almalinux", "ol"];
+
+/** The major version of RHEL that a system is, or rebuilds. Others number their releases their own way. */
+export function enterpriseLinuxOf({ os, version }: OsRelease): number | undefined {
+  return (ENTERPRISE_LINUX.includes(os.toLowerCase()) && Number.parseInt(version, 10)) || undefined;
+}
