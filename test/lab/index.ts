@@ -1,5 +1,5 @@
 export { helmPath, kubeadmPath, kubernetesBinaries } from "./cache/binaries.ts";
-export { NATS_SERIES, natsServerPath, registryPath } from "./cache/debian.ts";
+export { natsServerPath, registryPath } from "./cache/debian.ts";
 export { downloadsFolder } from "./cache/downloads.ts";
 export { BUSYBOX_IMAGE, busyboxImage, kubernetesImages, pauseImage } from "./cache/images.ts";
 export { runtimeVersions } from "./cache/rootfs.ts";

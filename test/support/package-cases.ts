@@ -9,7 +9,7 @@ export function packages(names: string[], options = {}) {
   return step(`packages:${entries[0]?.name}`, { case: "packages", value: { packages: entries, ...options } });
 }
 
-export const versionOn = (host: Host, name: string) =>
+const versionOn = (host: Host, name: string) =>
   host.output(["cat", `/usr/share/${name}/version`], { check: false });
 
 const DNF_LOCK_HOLDER = `import dnf, dnf.lock, os, sys

@@ -42,7 +42,7 @@ export function namedRepository(source: string, naming: Naming): string {
 }
 
 /** Whether the plan says which of its nodes' networks the cluster is on. */
-export function hasInternalAddresses({ nodes }: Spec): boolean {
+function hasInternalAddresses({ nodes }: Spec): boolean {
   return nodes.some(({ internalAddress }) => internalAddress !== undefined);
 }
 
