@@ -113,6 +113,8 @@ async function runStep(task: TaskScope, step: Step): Promise<void> {
       if (kind.value.running === false) settleRestart(task, unitName(kind.value.unit));
       await restartIfRequested(task, kind.value.unit, kind.value.timeoutSeconds * 1000 || undefined);
     }
+    // It asks systemd which program the unit runs, and an earlier step may have changed that.
+    if (kind.case === "containerd") await reloadIfDue(task);
     if (isResource(handler)) await converge(task, step, handler);
     else {
       await reloadIfDue(task); // a hook or kubeadm may call systemctl
