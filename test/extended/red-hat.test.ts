@@ -24,8 +24,8 @@ describeLab("the Red Hat family", () => {
   let lab, redHat;
   const nodes = {};
 
-  async function upWith(manager, name) {
-    const host = await lab.up(name, { variant: manager === "dnf" ? "dnf" : "bare" });
+  async function upWith(manager, name, octet?) {
+    const host = await lab.up(name, { variant: manager === "dnf" ? "dnf" : "bare", octet });
     const [tools, folders] =
       manager === "dnf" ? [rpmExportTools, ["usr/bin", "usr/lib", "etc/dnf"]] : [dnf5Tools, ["usr", "etc/dnf"]];
     await copyTree(host, await tools(), folders, "/");
@@ -102,7 +102,7 @@ describeLab("the Red Hat family", () => {
       });
 
       it("takes signed packages, refuses unsigned ones, and installs with no repository", async () => {
-        const node = await upWith(manager, `${manager}-inside`);
+        const node = await upWith(manager, `${manager}-inside`, manager === "dnf" ? 21 : 22);
         await pose(node, "rocky", "8.10");
         await node.exec("rm /etc/yum.repos.d/*.repo");
         const rocky = (url) => ({ os: "rocky", version: "8", repositories: [{ url, keyring: "/root/key.asc" }] });

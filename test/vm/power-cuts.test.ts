@@ -15,7 +15,7 @@ const UNIT = "/etc/systemd/system/site.service";
 
 /** What kkctl prints as it comes to each kind of work. The power goes a seeded while later. */
 const MARKS = [
-  /hook.*before/,
+  /run before/,
   /install lab-versioned/,
   /kernel module/,
   /set vm\.max_map_count/,
@@ -23,7 +23,7 @@ const MARKS = [
   /\/etc\/site\/large/,
   /\/etc\/hosts/,
   /site\.service/,
-  /hook.*after/,
+  /run after/,
 ];
 const [order] = fc.sample(fc.shuffledSubarray(MARKS, { minLength: MARKS.length }), { seed: SEED, numRuns: 1 });
 const delays = fc.sample(fc.noBias(fc.nat(1000)), { seed: SEED, numRuns: 10 });
