@@ -71,18 +71,24 @@ describeLab("installing containerd", () => {
     expect([await servingVersion(host), await runningContainers(host)]).toEqual([newer.version, ["earlier", "later"]]);
   });
 
-  test("running containers move from kkctl's 2.x to a package once that is known to be 2.x too", async () => {
-    const { host, apply } = await labWith();
-    const newer = await releaseFields("2.x");
-    await apply({ containerd: newer });
-    await host.exec(runContainer("app"));
-    const { problems } = await apply({ containerd: { source: "package" } }, 2);
-    expect(problems).toMatchObject([{ remedy: expect.stringContaining("under `packages`") }]);
-    await apply({ containerd: newer, packages: ["containerd"] });
-    await apply({ containerd: { source: "package" } });
-    expect(await host.output(["readlink", `/proc/${await daemonPid(host)}/exe`])).toBe("/usr/bin/containerd");
-    expect(await runningContainers(host)).toEqual(["app"]);
-  });
+  test.each(["bare", "containerd"])(
+    "a %s host does not go from kkctl's containerd to a package under its containers",
+    async (variant) => {
+      const { host, apply } = await labWith({ variant });
+      const own = variant === "bare" ? [] : ["own"];
+      for (const id of own) await host.exec(runContainer(id));
+      await apply({ containerd: await releaseFields("2.x") });
+      await host.exec(runContainer("app"));
+      const { problems } = await apply({ containerd: { source: "package" } }, 2);
+      expect(problems).toMatchObject([{ message: expect.stringMatching(/loses .*: moby\/app$/) }]);
+      expect(await runningContainers(host)).toEqual(["app", ...own]);
+
+      await host.exec(/`(ctr [^`]+)`/.exec(problems[0].remedy)[1].replace("NAMESPACE", "moby").replace("ID", "app"));
+      await apply({ containerd: { source: "package" } });
+      expect(await host.output(["readlink", `/proc/${await daemonPid(host)}/exe`])).toBe("/usr/bin/containerd");
+      expect(await runningContainers(host)).toEqual(own);
+    },
+  );
 
   test("a 1.7 that was installed by hand under /usr/local is not put back under containers of 2.x", async () => {
     const { lab, host, apply } = await labWith({ variant: "containerd-1.7" });

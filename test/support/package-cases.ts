@@ -9,8 +9,7 @@ export function packages(names: string[], options = {}) {
   return step(`packages:${entries[0]?.name}`, { case: "packages", value: { packages: entries, ...options } });
 }
 
-const versionOn = (host: Host, name: string) =>
-  host.output(["cat", `/usr/share/${name}/version`], { check: false });
+const versionOn = (host: Host, name: string) => host.output(["cat", `/usr/share/${name}/version`], { check: false });
 
 const DNF_LOCK_HOLDER = `import dnf, dnf.lock, os, sys
 with dnf.lock.build_rpmdb_lock(dnf.Base().conf.persistdir, False): os.system(sys.argv[1])`;

@@ -16,7 +16,8 @@ import { parseUnit } from "./unit.ts";
 import { showUnitIfChanged } from "./unit-memo.ts";
 
 // containerd 1.x cannot talk to the shims of 2.x. When it starts, it takes their containers for leaked ones, and kills
-// or forgets them. Nothing here can be put right afterwards, so it is all judged before the first file changes.
+// or forgets them. Any release forgets a container whose shim's program is no longer where it was. Nothing here can be
+// put right afterwards, so it is all judged before the first file changes.
 
 const TASKS = "/run/containerd/io.containerd.runtime.v2.task";
 const POD_NAMESPACE = "k8s.io";
@@ -43,40 +44,64 @@ export async function refuseDowngrade(steps: readonly Step[], node: Node): Promi
 
   if (namesFirst || givesUp) {
     const endsPods = steps.some(({ kind }) => kind.case === "kubernetesReset");
-    const atRisk = (await secondSeriesTasks(host)).filter(
-      ({ namespace }) => !(endsPods && namespace === POD_NAMESPACE),
-    );
-    if (atRisk.length > 0) {
-      const next = namesFirst ? "1.x" : await seriesAfter(installed?.files.find(isBinary), node);
-      // A package that has yet to be installed may be of either series.
-      if (next === "1.x" || (planned && !next)) throw wouldLose(atRisk, { certain: next !== undefined });
-    }
+    const tasks = (await tasksOn(host)).filter(({ namespace }) => !(endsPods && namespace === POD_NAMESPACE));
+    if (namesFirst) refuseFirstSeries(tasks);
+    if (givesUp) await refuseRestoring(installed.files, tasks, node, { getsPackage: planned !== undefined });
   }
   if (planned?.version && !host.confined) await refuseUnreadableConfig(planned.version, host);
 }
 
 /** The same for a revert that would put these files back, of which the oldest comes first. */
 export async function refuseDowngradeByRevert(saved: readonly SavedFile[], node: Storage): Promise<void> {
-  const earlier = saved.find(isBinary);
-  const atRisk = earlier ? await secondSeriesTasks(node.host) : [];
-  if (atRisk.length > 0 && (await seriesAfter(earlier, node)) === "1.x") throw wouldLose(atRisk, { certain: true });
+  if (saved.some(isBinary)) await refuseRestoring(saved, await tasksOn(node.host), node, { getsPackage: false });
 }
 
 interface Task {
   readonly namespace: string;
   readonly id: string;
+  readonly ofSecondSeries: boolean;
+  /** The path of its shim's program. */
+  readonly shim?: string;
 }
 
-/** 1.x finds a container's shim by a file that 2.x no longer writes. */
-async function secondSeriesTasks(host: Host): Promise<Task[]> {
+async function tasksOn(host: Host): Promise<Task[]> {
   const tasks: Task[] = [];
   for (const namespace of await host.list(TASKS)) {
     for (const id of await host.list(`${TASKS}/${namespace}`)) {
-      const files = await host.list(`${TASKS}/${namespace}/${id}`);
-      if (files.includes("bootstrap.json") && !files.includes("address")) tasks.push({ namespace, id });
+      const bundle = `${TASKS}/${namespace}/${id}`;
+      const [files, shim] = await Promise.all([host.list(bundle), host.readText(`${bundle}/shim-binary-path`)]);
+      // 1.x finds a container's shim by a file that 2.x no longer writes.
+      const ofSecondSeries = files.includes("bootstrap.json") && !files.includes("address");
+      tasks.push({ namespace, id, ofSecondSeries, shim });
     }
   }
   return tasks;
+}
+
+/** Throws if, once these files are as they were, the node's containerd would lose one of the tasks. */
+async function refuseRestoring(
+  saved: readonly SavedFile[],
+  tasks: readonly Task[],
+  node: Storage,
+  { getsPackage }: { readonly getsPackage: boolean },
+): Promise<void> {
+  if (tasks.length === 0) return;
+  const next = await seriesAfter(saved.find(isBinary), node);
+  if (next === "1.x") refuseFirstSeries(tasks);
+  if (next === undefined && !getsPackage) return;
+  refuseLoss(
+    tasks.filter(({ shim }) => saved.find(({ path }) => path === shim)?.was === "absent"),
+    "the node would go to its own containerd, which loses the containers that kkctl's started",
+    "Keep kkctl's containerd",
+  );
+}
+
+function refuseFirstSeries(tasks: readonly Task[]): void {
+  refuseLoss(
+    tasks.filter(({ ofSecondSeries }) => ofSecondSeries),
+    "the node would go back to containerd 1.x, which kills or loses the containers that 2.x started",
+    "Stay on 2.x",
+  );
 }
 
 function isBinary({ path }: SavedFile): boolean {
@@ -105,18 +130,14 @@ async function holds(content: Readable, text: string): Promise<boolean> {
   return false;
 }
 
-function wouldLose(tasks: readonly Task[], { certain }: { certain: boolean }): KkError {
-  const names = someOf(tasks.map(({ namespace, id }) => `${namespace}/${id.slice(0, 12)}`));
-  const loss = `containerd 1.x, which kills or loses the containers that 2.x started: ${names}`;
-  if (!certain) {
-    const remedy = "First apply the plan with the package under `packages`, so that its version is known.";
-    return new KkError({ code: "change-refused", message: `the node's package may be ${loss}`, remedy });
-  }
-  const remedy = tasks.some(({ namespace }) => namespace === POD_NAMESPACE)
-    ? "Stay on 2.x, as a cluster's node runs pods even when drained. To go back, reset the cluster and build it again."
-    : "Stay on 2.x, or stop those containers and run the command again: with `docker stop` if they are Docker's, " +
+function refuseLoss(lost: readonly Task[], cause: string, stay: string): void {
+  if (lost.length === 0) return;
+  const names = someOf(lost.map(({ namespace, id }) => `${namespace}/${id.slice(0, 12)}`));
+  const remedy = lost.some(({ namespace }) => namespace === POD_NAMESPACE)
+    ? `${stay}, as a cluster's node runs pods even when drained. To change it, reset the cluster and build it again.`
+    : `${stay}, or stop those containers and run the command again: with \`docker stop\` if they are Docker's, ` +
       "else with `ctr --namespace NAMESPACE tasks delete --force ID`.";
-  return new KkError({ code: "change-refused", message: `the node would go back to ${loss}`, remedy });
+  throw new KkError({ code: "change-refused", message: `${cause}: ${names}`, remedy });
 }
 
 /** The step that writes the file would find this too, but only after the programs had been replaced. */
