@@ -53,6 +53,9 @@ check() {
   (cd "$1" && sha256sum --check --quiet SHA256SUMS >&2) && chmod 755 "$1" "$1/node" || return
   "$1/node" "$1/kk-agent.mjs" --version >/dev/null && return
   echo "the agent does not start on this host: its Node.js exited with $?" >&2
+  if grep -qs 1 /sys/fs/selinux/enforce && "$1/node" --jitless "$1/kk-agent.mjs" --version >/dev/null 2>&1; then
+    echo "SELinux denies it execmem" >&2
+  fi
   return 1
 }
 

@@ -91,6 +91,7 @@ class LocalHost implements Host {
 
   async write(path: string, body: FileBody, options: WriteOptions = {}): Promise<void> {
     const location = this.#root + (await this.realPath(path));
+    const newFolders = this.#unlabelled(dirname(location));
     await this.#inTurn(temporaryFor(location), path, async () => {
       const old = statOf(location);
       if (old && !old.isFile()) throw notAFile(path);
@@ -100,8 +101,7 @@ class LocalHost implements Host {
         gid: (options.gid ?? old?.gid) || this.#self.gid,
       });
     });
-    // A renamed file keeps the label that it was made with.
-    if (this.#selinux) await runProgram(["restorecon", location]);
+    await this.#label([...newFolders, location]);
   }
 
   async append(path: string, text: string, { sync }: { readonly sync: boolean }): Promise<void> {
@@ -122,6 +122,7 @@ class LocalHost implements Host {
   async symlink(target: string, path: string): Promise<void> {
     const location = this.#locate(path, false);
     const temporary = temporaryFor(location);
+    const newFolders = this.#unlabelled(dirname(location));
     await this.#inTurn(temporary, path, async () => {
       await makeFolders(dirname(location), 0o755);
       await rm(temporary, { force: true });
@@ -129,10 +130,13 @@ class LocalHost implements Host {
       await rename(temporary, location).finally(() => rm(temporary, { force: true }));
       await syncFolder(dirname(location));
     });
+    await this.#label([...newFolders, location]);
   }
 
   async makeFolder(path: string, mode = 0o755): Promise<void> {
+    const newFolders = this.#unlabelled(path);
     await makeFolders(this.#locate(path), mode);
+    await this.#label(newFolders);
   }
 
   async makePrivateFolder(path: string): Promise<void> {
@@ -186,6 +190,16 @@ class LocalHost implements Host {
   #locate(path: string, followLast = true): string {
     checkPath(path);
     return this.confined ? this.#root + resolveUnder(this.#root, path, followLast) : path;
+  }
+
+  /** With SELinux, the folders that have yet to be made for this one to exist, itself included. */
+  #unlabelled(folder: string): string[] {
+    return this.#selinux && !existsSync(folder) ? [...this.#unlabelled(dirname(folder)), folder] : [];
+  }
+
+  /** What is made gets the label of its folder, and keeps it when renamed, whatever the policy says of its path. */
+  async #label(locations: readonly string[]): Promise<void> {
+    if (this.#selinux && locations.length > 0) await runProgram(["restorecon", ...locations]);
   }
 
   /** Writes that share a temporary file take turns. */

@@ -77,6 +77,9 @@ function explainRuntimeFailure(caught: unknown, arch: Arch): unknown {
 }
 
 function runtimeRemedy(output: string, arch: Arch): string {
+  if (output.includes("SELinux denies it execmem")) {
+    return "Node.js compiles code as it runs. Allow that with `setsebool -P allow_execmem on` under Debian's policy, or `setsebool -P deny_execmem off` under Red Hat's.";
+  }
   if (/Permission denied|Operation not permitted/.test(output)) {
     return "Let programs run from /opt/kkctl: mount it without noexec, and if fapolicyd runs, allow that folder.";
   }

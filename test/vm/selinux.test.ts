@@ -25,15 +25,20 @@ describeLab("a host on which SELinux enforces", () => {
   });
   afterAll(() => lab?.destroy());
 
+  it("names the boolean that Node.js needs, which Red Hat's policy grants by default", async () => {
+    const { stderr } = await apply({});
+    expect(stderr).toMatch(/host-unsupported.*SELinux denies it execmem/s);
+    await host.exec(/`(setsebool[^`]+)` under Debian's/.exec(stderr)[1]);
+  });
+
   it("takes a hosts-only plan as it is, and its files get the policy's labels", async () => {
     const files = [
       { path: "/etc/hosts", block: true, content: "192.0.2.1 peer\n" },
       { path: "/etc/systemd/system/site.service", content: "[Service]\nExecStart=/bin/sleep infinity\n" },
       { path: "/var/www/site/index.html", content: "hello\n" },
     ];
-    expect(await apply({ spec: { files, services: ["site"], sysctls: { "vm.swappiness": 7 } } })).toMatchObject({
-      exitCode: 0,
-    });
+    const { exitCode, stderr } = await apply({ spec: { files, services: ["site"], sysctls: { "vm.swappiness": 7 } } });
+    expect(exitCode, stderr).toBe(0);
     const written = "/etc/hosts /etc/systemd/system/site.service /etc/sysctl.d /var/www";
     expect(await host.output(`restorecon -nvR ${written}; getenforce; systemctl is-active site`)).toBe(
       "Enforcing\nactive",
@@ -42,18 +47,15 @@ describeLab("a host on which SELinux enforces", () => {
 
   it("is kept out of a cluster, with the line that lets it in", async () => {
     const registry = await startRegistry(lab, { kubernetes: [VERSIONS.kubernetes] });
-    const diff = async (spec) =>
-      runKkctl(["diff", (await labPlan(lab, { kubernetes: true, registry, spec })).path], { lab });
-    expect((await diff({})).stderr).toMatch(/error \[selinux-enforcing\].*`selinux: permissive`/s);
-    const { stdout, stderr } = await diff(permissive.spec);
-    expect(stderr).not.toContain("error");
-    expect(stdout).toContain("make SELinux permissive");
+    const { exitCode, stderr } = await apply({ kubernetes: true, registry });
+    expect(stderr).toMatch(/error \[selinux-enforcing\].*`selinux: permissive`/s);
+    expect([exitCode, await host.exists("/usr/local/bin/kubelet")]).toEqual([1, false]);
   });
 
   it("enforces again if the change fails", async () => {
     const checks = [{ name: "rejects", run: "test $(getenforce) = Enforcing" }];
     const failed = await apply({ spec: { ...permissive.spec, checks, rollout: { healthTimeout: "1s" } } });
-    expect(failed.stderr).toContain("rolled back");
+    expect(failed.stderr).toContain("run rolled-back");
     expect(await host.output("getenforce")).toBe("Enforcing");
     expect(await host.readFile(CONFIG)).toBe(config);
   });
