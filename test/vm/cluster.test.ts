@@ -17,23 +17,20 @@ import {
   webService,
 } from "../support/index.ts";
 import { NO_WRITEBACK, printed } from "./power.ts";
+import { ADD_SWAP_PARTITION, activeSwap } from "./swap.ts";
 
 const PATIENTLY = { timeout: 15 * 60_000, interval: 10_000 };
 
-/** A file and a partition in fstab, a partition that systemd finds by its type, and zram. */
-const ADD_SWAP = `
-  printf 'size=64MiB, type=linux\\nsize=64MiB, type=swap\\n' | sfdisk --quiet --append --no-reread --no-tell-kernel /dev/vda
-  partx --update /dev/vda
-  fallocate --length 64MiB /swapfile && chmod 600 /swapfile
-  for space in /swapfile /dev/vda2 /dev/vda3; do mkswap --quiet $space; done
-  printf '%s none swap sw 0 0\\n' /swapfile /dev/vda2 >>/etc/fstab
+const ADD_SWAP = `${ADD_SWAP_PARTITION}
+  fallocate --length 64MiB /swapfile && chmod 600 /swapfile && mkswap --quiet /swapfile
+  echo '/swapfile none swap sw 0 0' >>/etc/fstab
   systemctl daemon-reload && systemctl restart swap.target`;
-const ALL_SWAP = ["/dev/vda2", "/dev/vda3", "/dev/zram0", "/swapfile"];
+const ALL_SWAP = ["/dev/vda2", "/dev/zram0", "/swapfile"];
 
 // The tests share one host and run in order.
 describeLab("the README's plan, on a host with swap, firewalld and AppArmor", () => {
   let lab, host, cluster, plan;
-  const swap = async () => (await host.output("swapon --noheadings --raw --show=NAME | sort")).match(/\S+/g) ?? [];
+  const swap = () => activeSwap(host);
   const kkctl = (...args) => runKkctl(args, { lab });
 
   beforeAll(async () => {
@@ -74,18 +71,20 @@ describeLab("the README's plan, on a host with swap, firewalld and AppArmor", ()
     expect(await host.output("firewall-cmd --state")).toBe("running");
   }
 
+  /** Runs the firewall's commands that an apply gives. Gives the codes of all its problems. */
+  async function applyAndOpenFirewall() {
+    const { problems } = JSON.parse((await kkctl("apply", plan, "-o", "json")).stdout);
+    for (const { remedy } of problems) await host.exec(/`(firewall-cmd.+?)`/s.exec(remedy)?.[1] ?? "true");
+    return problems.map(({ code }) => code).sort();
+  }
+
   it("is refused while the clock is wrong, and gives the firewall's commands", async () => {
     expect(await swap()).toEqual(ALL_SWAP);
+    expect(await applyAndOpenFirewall()).toEqual(["unreachable"]);
     await host.exec("date --set='+10 minutes'");
-    const { problems } = JSON.parse((await kkctl("apply", plan, "-o", "json")).stdout);
-    expect(problems.map(({ code, severity }) => `${severity} ${code}`).sort()).toEqual([
-      "error clock-skew",
-      "warning firewall-active",
-    ]);
+    expect(await applyAndOpenFirewall()).toEqual(["clock-skew", "firewall-active"]);
     expect(await swap()).toEqual(ALL_SWAP);
-
     await host.exec(["date", `--set=@${Date.now() / 1000}`]);
-    await host.exec(/`(.+)`/.exec(problems.find(({ code }) => code === "firewall-active").remedy)[1]);
     await host.exec("sync");
   });
 
@@ -97,7 +96,8 @@ describeLab("the README's plan, on a host with swap, firewalld and AppArmor", ()
     await host.powerOn();
     await child;
 
-    expect(await kkctl("apply", plan)).toMatchObject({ exitCode: 0 });
+    const { exitCode, stderr } = await kkctl("apply", plan);
+    expect(exitCode, stderr).toBe(0);
     expect(await host.readFile("/etc/kubernetes/pki/ca.crt")).toBe(ca);
     await expectWorkingNode("first");
     expect(await host.output("stat -fc %T /sys/fs/cgroup")).toBe("cgroup2fs");

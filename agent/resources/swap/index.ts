@@ -33,12 +33,18 @@ export const swapOff: Resource<SwapOff, State> = {
     return { summary: `turn swap off (${named.join(", ") || "swap partitions"})` };
   },
 
-  async apply(_spec: SwapOff, { active, inFstab, units }: State, context: ActContext): Promise<void> {
+  async apply(_spec: SwapOff, { active, inFstab }: State, context: ActContext): Promise<void> {
     const { host, files, signal } = context;
+    const reload = (): Promise<unknown> => host.run(["systemctl", "daemon-reload"], { signal });
+    if (inFstab.length > 0) {
+      // Not through `files`: restoring the whole of fstab would lose the mounts that were added since.
+      await writeFstab(host, withoutSwap(await readFstab(host)));
+      // Only when fstab has no swap does systemd make units for the partitions of that type.
+      await reload();
+    }
+    const units = await unitsLeftOn(host);
     for (const unit of units) await files.write(dropInOf(unit), NEVER_START, { mode: 0o644 });
-    // Not through `files`: restoring the whole of fstab would lose the mounts that were added since.
-    if (inFstab.length > 0) await writeFstab(host, withoutSwap(await readFstab(host)));
-    if (units.length > 0 || inFstab.length > 0) await host.run(["systemctl", "daemon-reload"], { signal });
+    if (units.length > 0) await reload();
     if (active.length > 0) await host.run(["swapoff", "--all"], { signal });
   },
 
