@@ -145,7 +145,9 @@ describeLab("the lab", () => {
     const checksums = readdirSync(folder, { recursive: true, encoding: "utf8" }).filter((path) =>
       /\.sha256/.test(path),
     );
-    expect(checksums).toHaveLength(7);
+    for (const program of ["kubeadm", "kubelet", "kubectl", "helm", "containerd-static", "runc", "cni-plugins"]) {
+      expect(checksums.map((path) => basename(path)).join("\n")).toMatch(new RegExp(`^${program}`, "m"));
+    }
     for (const path of checksums) {
       const [sum, name = basename(path, ".sha256")] = readFileSync(join(folder, path), "utf8").trim().split(/\s+/);
       const content = readFileSync(join(folder, dirname(path), name));
