@@ -90,7 +90,7 @@ describeLab("the README's plan, on a host with swap, firewalld and AppArmor", ()
 
   it("gives a Ready node though the power goes straight after kubeadm init", async () => {
     const { child } = await spawnKkctl(["apply", plan], { lab });
-    await printed(child, /cp1: kubeadm init\n.+\n/); // the step after it has begun
+    await printed(child, /cp1: kubeadm init\n\S+ cp1: (?!.*failed).+\n/); // the step after it has begun
     const ca = await host.readFile("/etc/kubernetes/pki/ca.crt");
     await host.powerOff();
     await host.powerOn();

@@ -17,8 +17,9 @@ const kernelRecipe = (arch: Arch): string => `
   image=$(apt-cache depends linux-image-cloud-${arch}:${arch} | awk '/Depends: linux-image/ { print $2 }')
   apt-get download "$image" busybox-static:${arch}
   dpkg-deb --extract linux-image*.deb image && dpkg-deb --extract busybox*.deb busybox
-  mkdir -p /out/layer/usr/lib initrd/{dev,root}
+  mkdir -p /out/layer/{boot,usr/lib} initrd/{dev,root}
   mv image/boot/vmlinuz-* /out/kernel && mv image/usr/lib/modules /out/layer/usr/lib/
+  mv image/boot/config-* /out/layer/boot/
   version=$(ls /out/layer/usr/lib/modules)
   depmod --basedir /out/layer/usr "$version"
   cp busybox/usr/bin/busybox initrd/
