@@ -21,7 +21,7 @@ import { NodeObserver } from "./node-state.ts";
 import type { Peers } from "./peers/index.ts";
 import { dialPorts } from "./ports/dial.ts";
 import type { PortHolder } from "./ports/port-holder.ts";
-import { refuseDowngrade } from "./resources/containerd/downgrade.ts";
+import { refuseLossBySteps } from "./resources/containerd/handover.ts";
 
 type StepKind = NonNullable<MessageInitShape<typeof StepSchema>["kind"]>;
 
@@ -52,7 +52,7 @@ export function agentHandlers(
     }),
     async inspect(request, { signal }) {
       const answer = await inspect(ledger, request, observer.context(signal));
-      await refuseDowngrade(request.steps, { host, blobs, ledger }).catch((caught: unknown) => {
+      await refuseLossBySteps(request.steps, { host, blobs, ledger }).catch((caught: unknown) => {
         const { problems } = toKkError(caught);
         // A step may have met the same obstacle.
         answer.problems.push(

@@ -1,6 +1,6 @@
 import { KkError } from "../../shared/errors.ts";
 import type { Step } from "../../shared/gen/kkctl/v1/step_pb.ts";
-import { refuseDowngradeByRevert } from "../resources/containerd/downgrade.ts";
+import { refuseLossByRevert } from "../resources/containerd/handover.ts";
 import type { ActContext } from "../resources/resource.ts";
 import type { JournalRecord } from "../state/records.ts";
 import { restoreFile } from "../state/saved-files.ts";
@@ -28,7 +28,7 @@ export async function revert(task: TaskScope, step: Step, taskIds: readonly stri
 
   // With no run, the agent is undoing what has cut it off. That goes on, as nobody could reach it to decide.
   if (task.request.header?.run) {
-    await refuseDowngradeByRevert(
+    await refuseLossByRevert(
       records.flatMap((record) => (record.type === "saved" ? record.file : [])),
       task,
     );

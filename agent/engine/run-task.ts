@@ -3,7 +3,7 @@ import { KkError } from "../../shared/errors.ts";
 import { type TaskResult, TaskResultSchema } from "../../shared/gen/kkctl/v1/agent_pb.ts";
 import { ChangeSchema, MembershipSchema, type Problem } from "../../shared/gen/kkctl/v1/common_pb.ts";
 import type { Step } from "../../shared/gen/kkctl/v1/step_pb.ts";
-import { refuseDowngrade } from "../resources/containerd/downgrade.ts";
+import { refuseLossBySteps } from "../resources/containerd/handover.ts";
 import type { JournalRecord } from "../state/records.ts";
 import { act, converge } from "./converge.ts";
 import { awaitLeftoverPrograms, notePrograms } from "./leftover-programs.ts";
@@ -75,7 +75,7 @@ async function runSteps(task: TaskScope, first: number): Promise<Problem | undef
       if (current.kind.case !== "release" && current.kind.case !== "revert") handlerOf(current, task.host);
     }
     current = steps[first];
-    await refuseDowngrade(steps, task); // containers may have started since the node was inspected
+    await refuseLossBySteps(steps, task); // containers may have started since the node was inspected
     await awaitLeftoverPrograms(task.host, task.control.stop, (line) => task.log(current?.id ?? "", line));
     for (const [index, step] of steps.entries()) {
       if (index < first) continue;

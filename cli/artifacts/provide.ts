@@ -35,7 +35,7 @@ export async function listArtifacts(
     const root = resolvePlanPath(folder, downloads);
     for (const arch of new Set(arches)) {
       const planned = planArtifacts(plan, arch);
-      const kept = planned.length > 0 ? await keptReleases(plan, arch, (key) => versionsInFolder(root, key)) : [];
+      const kept = await keptReleases(plan, arch, (key) => versionsInFolder(root, key));
       for (const artifact of [...planned, ...kept].flatMap(candidatesOf)) {
         const blob = await artifactInFolder(root, artifact);
         if (blob) found.set(artifact.key, blob);

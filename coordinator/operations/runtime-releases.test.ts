@@ -185,6 +185,12 @@ describe("containerd beside Kubernetes", () => {
     const { problems } = await compile({ facts, spec: { containerd: { version: "1.7.34" } } });
     expect(problems).toMatchObject([{ code: "change-refused", remedy: expect.stringContaining("agent upgrade") }]);
   });
+
+  it("nor from kkctl's containerd to a package", async () => {
+    const facts = { features: [], owned: ["archive:containerd"], containerd: runtime("2.3.4") };
+    const { problems } = await compile({ facts, spec: { containerd: { source: "package" } } });
+    expect(problems).toMatchObject([{ code: "change-refused", remedy: expect.stringContaining("agent upgrade") }]);
+  });
 });
 
 describe("crictl", () => {

@@ -9,6 +9,8 @@ export const DROP_IN_FOLDER = `/etc/systemd/system/${CONTAINERD_UNIT}.d`;
 export const PROXY_DROP_IN = `${DROP_IN_FOLDER}/kkctl-proxy.conf`;
 /** The id of the step that unpacks an upstream release. */
 export const RELEASE_STEP = "archive:containerd";
+/** That of the step for its configuration. */
+export const CONFIG_STEP = "containerd";
 /** The folder under certs.d for registries that have none of their own. */
 export const DEFAULT_FOLDER = "_default";
 

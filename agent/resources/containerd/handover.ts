@@ -1,25 +1,29 @@
 import { posix } from "node:path";
 import type { Readable } from "node:stream";
-import { RELEASE_STEP } from "../../../shared/containerd/names.ts";
+import { buffer } from "node:stream/consumers";
+import { CONFIG_STEP, RELEASE_STEP } from "../../../shared/containerd/names.ts";
 import { parseToml } from "../../../shared/containerd/toml.ts";
 import { modernised } from "../../../shared/containerd/versions.ts";
 import { KkError } from "../../../shared/errors.ts";
 import type { Step } from "../../../shared/gen/kkctl/v1/step_pb.ts";
 import { compareVersions, parseVersion } from "../../../shared/values/version.ts";
 import { someOf } from "../../../shared/words.ts";
+import { decodeStep } from "../../engine/steps.ts";
 import type { Host } from "../../host/host.ts";
 import type { Ledger } from "../../state/ledger.ts";
 import type { SavedFile } from "../../state/records.ts";
 import type { Storage } from "../../state/saved-files.ts";
+import { readNotes } from "../packages/notes.ts";
 import { installedContainerd, versionOf } from "./facts.ts";
-import { parseUnit } from "./unit.ts";
+import { readImports } from "./imports.ts";
+import { moveUnder, runningTasks, type Task } from "./tasks.ts";
+import { parseUnit, readUnit } from "./unit.ts";
 import { showUnitIfChanged } from "./unit-memo.ts";
 
 // containerd 1.x cannot talk to the shims of 2.x. When it starts, it takes their containers for leaked ones, and kills
-// or forgets them. Any release forgets a container whose shim's program is no longer where it was. Nothing here can be
-// put right afterwards, so it is all judged before the first file changes.
+// or forgets them. Any release forgets a container whose shim's program or whose folders are no longer where they
+// were. Nothing here can be put right afterwards, so it is all judged before the first file changes.
 
-const TASKS = "/run/containerd/io.containerd.runtime.v2.task";
 const POD_NAMESPACE = "k8s.io";
 const PACKAGED_BINARY = "/usr/bin/containerd";
 const PACKAGE_NAME = /^containerd(\.io)?$/;
@@ -29,71 +33,101 @@ const SECOND_SERIES_MODULE = "github.com/containerd/containerd/v2/";
 
 type Node = Storage & { readonly ledger: Ledger };
 
-/** Throws if these steps would leave the node with a containerd that cannot take over from the one that it has. */
-export async function refuseDowngrade(steps: readonly Step[], node: Node): Promise<void> {
+/** Throws if these steps would leave the node with no containerd that can take over its running containers. */
+export async function refuseLossBySteps(steps: readonly Step[], node: Node): Promise<void> {
   const { host, ledger } = node;
+  if (host.confined) return;
   const planned = steps.flatMap(({ kind }) => (kind.case === "containerd" ? [kind.value] : []))[0];
-  const installed = ledger.get(RELEASE_STEP);
-  const givesUp = installed && steps.some(({ id, kind }) => id === RELEASE_STEP && kind.case === "release");
+  const released = steps.flatMap(({ id, kind }) => (kind.case === "release" && ledger.get(id)) || []);
+  const saved = released.filter(({ id }) => id === RELEASE_STEP || id === CONFIG_STEP).flatMap(({ files }) => files);
   const pinned = steps.some(
     ({ kind }) =>
       kind.case === "packages" &&
       kind.value.packages.some(({ name, version }) => PACKAGE_NAME.test(name) && FIRST_SERIES.test(version)),
   );
-  const namesFirst = planned?.version ? FIRST_SERIES.test(planned.version) : pinned && (!installed || givesUp);
+  const runsPackage = !ledger.get(RELEASE_STEP) || saved.some(isBinary);
+  const namesFirst = planned?.version ? FIRST_SERIES.test(planned.version) : pinned && runsPackage;
+  const purges = await purgesPackage(steps, node);
 
-  if (namesFirst || givesUp) {
+  if (namesFirst || purges || saved.length > 0) {
     const endsPods = steps.some(({ kind }) => kind.case === "kubernetesReset");
-    const tasks = (await tasksOn(host)).filter(({ namespace }) => !(endsPods && namespace === POD_NAMESPACE));
+    const tasks = (await runningTasks(host)).filter((task) => !(endsPods && isPod(task)));
     if (namesFirst) refuseFirstSeries(tasks);
-    if (givesUp) await refuseRestoring(installed.files, tasks, node, { getsPackage: planned !== undefined });
+    if (purges) {
+      const cause = "--purge would remove containerd's package, which loses the containers that it started";
+      refuseLoss(
+        tasks.filter(({ shim }) => !shim?.startsWith("/usr/local/")),
+        cause,
+        "Leave out --purge",
+      );
+    }
+    // Where no containerd is to remain, pods are given up with the cluster that they belong to.
+    await refuseRestoring(saved, tasks, node, (task) => planned !== undefined || !isPod(task));
   }
-  if (planned?.version && !host.confined) await refuseUnreadableConfig(planned.version, host);
+  if (planned?.version) await refuseUnreadableConfig(planned.version, host);
 }
 
 /** The same for a revert that would put these files back, of which the oldest comes first. */
-export async function refuseDowngradeByRevert(saved: readonly SavedFile[], node: Storage): Promise<void> {
-  if (saved.some(isBinary)) await refuseRestoring(saved, await tasksOn(node.host), node, { getsPackage: false });
+export async function refuseLossByRevert(saved: readonly SavedFile[], node: Storage): Promise<void> {
+  if (node.host.confined || !saved.some((file) => isBinary(file) || file.path.endsWith(".toml"))) return;
+  // A first installation that failed is undone whole.
+  await refuseRestoring(saved, await runningTasks(node.host), node, () => false);
 }
 
-interface Task {
-  readonly namespace: string;
-  readonly id: string;
-  readonly ofSecondSeries: boolean;
-  /** The path of its shim's program. */
-  readonly shim?: string;
+async function purgesPackage(steps: readonly Step[], { host, ledger }: Node): Promise<boolean> {
+  const names = steps
+    .flatMap(({ id, kind }) => (kind.case === "release" && kind.value.purge && ledger.get(id)) || [])
+    .map(({ step }) => decodeStep(step).kind)
+    .flatMap((kind) => (kind.case === "packages" ? kind.value.packages : []))
+    .flatMap(({ name }) => (PACKAGE_NAME.test(name) ? [name] : []));
+  const { installed = {} } = names.length > 0 ? await readNotes(host) : {};
+  return names.some((name) => name in installed);
 }
 
-async function tasksOn(host: Host): Promise<Task[]> {
-  const tasks: Task[] = [];
-  for (const namespace of await host.list(TASKS)) {
-    for (const id of await host.list(`${TASKS}/${namespace}`)) {
-      const bundle = `${TASKS}/${namespace}/${id}`;
-      const [files, shim] = await Promise.all([host.list(bundle), host.readText(`${bundle}/shim-binary-path`)]);
-      // 1.x finds a container's shim by a file that 2.x no longer writes.
-      const ofSecondSeries = files.includes("bootstrap.json") && !files.includes("address");
-      tasks.push({ namespace, id, ofSecondSeries, shim });
-    }
-  }
-  return tasks;
-}
-
-/** Throws if, once these files are as they were, the node's containerd would lose one of the tasks. */
+/**
+ * Throws if, once these files are as they were, the node would lose one of the tasks. `matters` picks those that count
+ * if it then has no containerd.
+ */
 async function refuseRestoring(
   saved: readonly SavedFile[],
   tasks: readonly Task[],
   node: Storage,
-  { getsPackage }: { readonly getsPackage: boolean },
+  matters: (task: Task) => boolean,
 ): Promise<void> {
   if (tasks.length === 0) return;
-  const next = await seriesAfter(saved.find(isBinary), node);
-  if (next === "1.x") refuseFirstSeries(tasks);
-  if (next === undefined && !getsPackage) return;
-  refuseLoss(
-    tasks.filter(({ shim }) => saved.find(({ path }) => path === shim)?.was === "absent"),
-    "the node would go to its own containerd, which loses the containers that kkctl's started",
-    "Keep kkctl's containerd",
-  );
+  const binary = saved.find(isBinary);
+  if (binary) {
+    const next = await seriesAfter(binary, node);
+    if (next === "1.x") refuseFirstSeries(tasks);
+    const stranded = tasks.filter(({ shim }) => saved.find(({ path }) => path === shim)?.was === "absent");
+    const cause = "kkctl's containerd would be removed, which loses the containers that it started";
+    refuseLoss(next ? stranded : stranded.filter(matters), cause, "Keep kkctl's containerd");
+    if (!next) return;
+  }
+  await refuseMoveBack(saved, tasks, node);
+}
+
+async function refuseMoveBack(saved: readonly SavedFile[], tasks: readonly Task[], node: Storage): Promise<void> {
+  const { host, blobs } = node;
+  const unit = await readUnit(host);
+  const [path, real] = [unit.configPath, await host.realPath(unit.configPath)];
+  const earlier = saved.find((file) => file.path === path || file.path === real);
+  if (!earlier || earlier.was === "link") return;
+  let text = "";
+  if (earlier.was === "file") {
+    const { content, digest } = earlier;
+    text = String(content === undefined ? await buffer(blobs.read(digest)) : Buffer.from(content, "base64"));
+  }
+  const main = { path, config: parseToml(text, path) };
+  const configs = [main, ...(await readImports(host, main))].map(({ config }) => config);
+  const move = await moveUnder(tasks, configs, unit, host);
+  if (!move) return;
+  const cause = `containerd would go back from ${move.from} to ${move.to}, which loses the containers that run`;
+  refuseLoss(move.lost, cause, "Keep containerd's settings in the plan");
+}
+
+function isPod({ namespace }: Task): boolean {
+  return namespace === POD_NAMESPACE;
 }
 
 function refuseFirstSeries(tasks: readonly Task[]): void {
@@ -110,11 +144,11 @@ function isBinary({ path }: SavedFile): boolean {
 }
 
 /** That of the containerd which runs once kkctl's has given way to what it replaced. Undefined if there is none. */
-async function seriesAfter(saved: SavedFile | undefined, { host, blobs }: Storage): Promise<"1.x" | "2.x" | undefined> {
-  if (saved?.was === "file" && saved.content === undefined) {
+async function seriesAfter(saved: SavedFile, { host, blobs }: Storage): Promise<"1.x" | "2.x" | undefined> {
+  if (saved.was === "file" && saved.content === undefined) {
     return (await holds(blobs.read(saved.digest), SECOND_SERIES_MODULE)) ? "2.x" : "1.x";
   }
-  const program = saved?.was === "link" ? posix.resolve(posix.dirname(saved.path), saved.target) : PACKAGED_BINARY;
+  const program = saved.was === "link" ? posix.resolve(posix.dirname(saved.path), saved.target) : PACKAGED_BINARY;
   const version = await versionOf(host, (await host.stat(program)) && program);
   return version === undefined ? undefined : FIRST_SERIES.test(version) ? "1.x" : "2.x";
 }
@@ -133,7 +167,7 @@ async function holds(content: Readable, text: string): Promise<boolean> {
 function refuseLoss(lost: readonly Task[], cause: string, stay: string): void {
   if (lost.length === 0) return;
   const names = someOf(lost.map(({ namespace, id }) => `${namespace}/${id.slice(0, 12)}`));
-  const remedy = lost.some(({ namespace }) => namespace === POD_NAMESPACE)
+  const remedy = lost.some(isPod)
     ? `${stay}, as a cluster's node runs pods even when drained. To change it, reset the cluster and build it again.`
     : `${stay}, or stop those containers and run the command again: with \`docker stop\` if they are Docker's, ` +
       "else with `ctr --namespace NAMESPACE tasks delete --force ID`.";

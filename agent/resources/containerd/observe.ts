@@ -1,4 +1,3 @@
-import { posix } from "node:path";
 import { renderContainerdConfig } from "../../../shared/containerd/config.ts";
 import { expectedSettings } from "../../../shared/containerd/expected.ts";
 import {
@@ -20,8 +19,9 @@ import type { Host } from "../../host/host.ts";
 import type { ObserveContext } from "../resource.ts";
 import { type Carried, carryOver, refuseShadows } from "./carry-over.ts";
 import { type Installed, installedContainerd } from "./facts.ts";
-import { readImports, refuseOverrides } from "./imports.ts";
+import { type ConfigFiles, readImports, refuseOverrides } from "./imports.ts";
 import { whyStale } from "./running.ts";
+import { moveUnder, runningTasks } from "./tasks.ts";
 import { refuseIgnored } from "./trial.ts";
 import { readUnit, refuseDockerRestart, type Unit } from "./unit.ts";
 
@@ -44,9 +44,6 @@ export interface ContainerdState {
   /** Why the plan cannot be applied here. */
   readonly refusal?: readonly Problem[];
 }
-
-const USUAL_ROOT = "/var/lib/containerd";
-const USUAL_STATE = "/run/containerd";
 
 type Context = ObserveContext<Containerd, ContainerdState>;
 
@@ -102,7 +99,7 @@ async function examine(spec: Containerd, unit: Unit, context: Context): Promise<
   const stale = ready && !changed ? await whyStale(files, expected, owned?.memo, context) : undefined;
   const restarts = changed || stale || spec.restartingSteps !== (owned?.spec.restartingSteps ?? "");
   if (restarts && unit.active) await refuseDockerRestart(context);
-  await refuseMove(host, found, wanted.config);
+  if (restarts || !ready) await refuseMove(files, unit, host);
 
   const earlier = [found, parseToml(previous?.original ?? "", path)].map((config) => modernised(config, release));
   const shown = (config: Table): string => formatToml(withoutSecrets(config));
@@ -143,14 +140,14 @@ function refuseUnfit(spec: Containerd, config: Table, release: Version): void {
 }
 
 /** containerd would start with no record of the containers that it runs. */
-async function refuseMove(host: Host, found: Table, wanted: Table): Promise<void> {
-  const [from, to] = [found, wanted].map((config) => posix.resolve(stringAt(config, ["root"]) || USUAL_ROOT));
-  if (from === to) return;
-  const tasks = `${stringAt(found, ["state"]) || USUAL_STATE}/io.containerd.runtime.v2.task`;
-  const running = await Promise.all((await host.list(tasks)).map((namespace) => host.list(`${tasks}/${namespace}`)));
-  if (running.flat().length === 0) return;
-  const remedy = "Leave `containerd.dataDir` as it is, or take the node out of the plan and add it again.";
-  throw unsupported(`containerd's data cannot move from ${from} to ${to} while containers run`, remedy);
+async function refuseMove({ main, imports }: ConfigFiles, unit: Unit, host: Host): Promise<void> {
+  const configs = [main, ...imports].map(({ config }) => config);
+  const move = await moveUnder(await runningTasks(host), configs, unit, host);
+  if (!move) return;
+  const { folder, from, to } = move;
+  const [what, field] = folder === "root" ? ["data", "dataDir"] : ["state", "config.state"];
+  const remedy = `Set \`containerd.${field}\` to ${from}. To move it, stop the containers or take the node out of its cluster first.`;
+  throw unsupported(`containerd's ${what} cannot move from ${from} to ${to} while containers run`, remedy);
 }
 
 function unsupported(message: string, remedy: string): KkError {

@@ -1,14 +1,15 @@
 import { posix } from "node:path";
 import { digestOf } from "../../../shared/blobs/digest.ts";
 import { holds, reportedAt } from "../../../shared/containerd/expected.ts";
-import { CONTAINERD_SOCKET, CRI, CRI_RUNTIME, PROXY_DROP_IN } from "../../../shared/containerd/names.ts";
+import { CONFIG_FILE, CONTAINERD_SOCKET, CRI, CRI_RUNTIME, PROXY_DROP_IN } from "../../../shared/containerd/names.ts";
 import { type Setting, type Table, withSetting } from "../../../shared/containerd/tables.ts";
 import { formatToml, SECRET_KEY } from "../../../shared/containerd/toml.ts";
 import { KkError } from "../../../shared/errors.ts";
 import { criSettings } from "../../cri/client.ts";
+import type { Host } from "../../host/host.ts";
 import type { ReadContext } from "../resource.ts";
 import { type ConfigFiles, importPatterns } from "./imports.ts";
-import { environmentOf, readUnit } from "./unit.ts";
+import { environmentOf, readUnit, runningFlags, type Unit } from "./unit.ts";
 
 /** Kept in the ledger once containerd has started on the plan's settings. */
 interface Confirmed {
@@ -32,14 +33,14 @@ export async function whyStale(
   memo: unknown,
   context: ReadContext,
 ): Promise<string | undefined> {
-  const { wrong, reportsAll } = await askRunning(expected, context);
+  const { wrong, reportsAll } = await askRunning(files, expected, context);
   if (wrong.length > 0) return `does not run as planned: ${wrong.join("; ")}`;
   if (reportsAll) return undefined;
   const { newest, now } = await timesOf(files, expected, context);
   const then = memo as Confirmed | undefined;
   const same =
     then?.settings === now.settings && (then.startedMs === now.startedMs || then.changedMs === now.changedMs);
-  return same || now.changedMs <= now.startedMs ? undefined : `started before ${newest} last changed`;
+  return same || now.changedMs < now.startedMs ? undefined : `started before ${newest} last changed`;
 }
 
 /** For a containerd that has just started on these files. The result is for later calls of `whyStale`. */
@@ -48,7 +49,7 @@ export async function confirmRunning(
   expected: readonly Setting[],
   context: ReadContext,
 ): Promise<Confirmed> {
-  const { wrong } = await askRunning(expected, context);
+  const { wrong } = await askRunning(files, expected, context);
   if (wrong.length === 0) return (await timesOf(files, expected, context)).now;
   throw new KkError({
     code: "not-verified",
@@ -58,13 +59,18 @@ export async function confirmRunning(
 }
 
 async function askRunning(
+  { main }: ConfigFiles,
   expected: readonly Setting[],
   context: ReadContext,
 ): Promise<{ wrong: string[]; reportsAll: boolean }> {
-  const [running, variables] = await Promise.all([criSettings(context), wrongVariables(context)]);
+  const { host, shownUnits } = context;
+  const [running, unit] = await Promise.all([criSettings(context), readUnit(host, shownUnits)]);
+  const [variables, flags] = await Promise.all([wrongVariables(host, unit), runningFlags(host, unit)]);
+  const read = flags && (flags.config ?? CONFIG_FILE);
+  const otherFile = read && read !== main.path ? [`it read ${read}, not ${main.path}`] : [];
   const answers = expected.filter(({ value }) => value !== undefined).map((setting) => answerFor(setting, running));
   const wrong = answers.flatMap((answer) => (answer && !holds(answer.found, answer.value) ? [describe(answer)] : []));
-  return { wrong: [...wrong, ...variables], reportsAll: !answers.includes(undefined) };
+  return { wrong: [...otherFile, ...wrong, ...variables], reportsAll: !answers.includes(undefined) };
 }
 
 type Answer = Setting & { readonly found: unknown };
@@ -89,14 +95,14 @@ function describe({ path, value, found }: Answer): string {
 }
 
 /** A drop-in with a later name than kkctl's can set another proxy. The values may hold a login, and are not shown. */
-async function wrongVariables({ host, shownUnits }: ReadContext): Promise<string[]> {
+async function wrongVariables(host: Host, unit: Unit): Promise<string[]> {
   const dropIn = await host.readText(PROXY_DROP_IN);
   if (dropIn === undefined) return [];
   const file = /^EnvironmentFile=(.+)$/m.exec(dropIn)?.[1];
   const planned = file
     ? ((await host.readText(file)) ?? "").matchAll(/^(\w+)="(.*)"$/gm)
     : dropIn.replaceAll("%%", "%").matchAll(/^Environment="(\w+)=(.*)"$/gm);
-  const environment = await environmentOf(host, await readUnit(host, shownUnits));
+  const environment = await environmentOf(host, unit);
   return [...planned]
     .filter(([, name = "", value = ""]) => environment[name] !== value.replace(/\\(.)/g, "$1"))
     .map(([, name]) => `${name} differs`);
@@ -108,12 +114,11 @@ async function timesOf(
   { host }: ReadContext,
 ): Promise<{ newest: string; now: Confirmed }> {
   const files = [main, ...imports];
-  // A drop-in that has gone shows in its folder. The main file's folder changes for other reasons too.
+  // A drop-in that has gone shows in its folder.
   const folders = files
     .flatMap(importPatterns)
     .filter((pattern) => pattern.includes("*"))
-    .map((pattern) => posix.dirname(pattern))
-    .filter((folder) => folder !== posix.dirname(main.path));
+    .map((pattern) => posix.dirname(pattern));
   const paths = [...files.map(({ path }) => path), ...folders];
   const times = await Promise.all(paths.map(async (path) => (await host.stat(path))?.ctimeMs ?? 0));
   const changedMs = Math.max(...times);

@@ -4,12 +4,18 @@ import type { Host } from "../../host/host.ts";
 import type { ReadContext } from "../resource.ts";
 import { STATUS_PROPERTIES, unitStatuses } from "../service/systemd.ts";
 
+/** Those of containerd's flags that name a path. They win over its files. */
+type Flags = Readonly<Partial<Record<"config" | "root" | "state", string>>>;
+
 export interface Unit {
   readonly active: boolean;
   /** Empty if there is no such unit. */
   readonly killMode: string;
   readonly program?: string;
   readonly configPath: string;
+  readonly flags: Flags;
+  /** Its command line has variables, or starts containerd through another program. */
+  readonly indirect: boolean;
   /** Zero unless it runs. */
   readonly pid: number;
 }
@@ -23,16 +29,32 @@ export async function showUnit(host: Host): Promise<string> {
 }
 
 export async function readUnit(host: Host, shownUnits?: ReadContext["shownUnits"]): Promise<Unit> {
-  return parseUnit(shownUnits?.get(CONTAINERD_UNIT) ?? (await showUnit(host)));
+  const unit = parseUnit(shownUnits?.get(CONTAINERD_UNIT) ?? (await showUnit(host)));
+  const flags = unit.indirect && (await runningFlags(host, unit));
+  return flags ? { ...unit, flags, configPath: flags.config ?? CONFIG_FILE } : unit;
+}
+
+/** Undefined unless it runs. */
+export async function runningFlags(host: Host, { pid }: Unit): Promise<Flags | undefined> {
+  const argv = pid ? await host.readText(`/proc/${pid}/cmdline`).catch(() => undefined) : undefined;
+  return argv ? flagsIn(argv.replaceAll("\0", " ")) : undefined;
+}
+
+function flagsIn(commandLine: string): Flags {
+  const flag = (name: string): string | undefined => new RegExp(` --?${name}[= ](/\\S+)`).exec(commandLine)?.[1];
+  return { config: flag("c(?:onfig)?"), root: flag("root"), state: flag("state") };
 }
 
 export function parseUnit(shown: string): Unit {
   const field = (name: string): string => new RegExp(`^${name}=(.*)$`, "m").exec(shown)?.[1] ?? "";
+  const [program, flags] = [/path=(\S+)/.exec(field("ExecStart"))?.[1], flagsIn(field("ExecStart"))];
   return {
     active: field("ActiveState") === "active",
     killMode: field("LoadState") === "loaded" ? field("KillMode") : "",
-    program: /path=(\S+)/.exec(field("ExecStart"))?.[1],
-    configPath: / --?c(?:onfig)?[= ](\/\S+)/.exec(field("ExecStart"))?.[1] ?? CONFIG_FILE,
+    program,
+    flags,
+    configPath: flags.config ?? CONFIG_FILE,
+    indirect: field("ExecStart").includes("$") || !program?.endsWith("/containerd"),
     pid: Number(field("MainPID")),
   };
 }

@@ -1,4 +1,5 @@
 import { hasFeature } from "../../../shared/agent-features.ts";
+import { RELEASE_STEP } from "../../../shared/containerd/names.ts";
 import { type ProblemInit, problem } from "../../../shared/errors.ts";
 import type { Problem } from "../../../shared/gen/kkctl/v1/common_pb.ts";
 import { atLeast, bareVersion, formatVersion, parseVersion } from "../../../shared/values/version.ts";
@@ -19,7 +20,7 @@ const DYNAMIC_GLIBC = "2.34";
 /** What is wrong with the containerd, runc and crictl that a node has or would get. */
 export function runtimeProblems(target: Target): Problem[] {
   if (!managesContainerd(target.plan, target.node)) return [];
-  return [kubernetesFit, dynamicBuild, formerRunc, unguardedDowngrade, missingCrictl]
+  return [kubernetesFit, dynamicBuild, formerRunc, unguardedDowngrade, keptThoughExisting, missingCrictl]
     .flatMap((check) => check(target) ?? [])
     .map((found) => problem({ ...found, nodes: [target.node.name] }));
 }
@@ -78,13 +79,29 @@ function formerRunc(target: Target): ProblemInit | undefined {
 function unguardedDowngrade(target: Target): ProblemInit | undefined {
   const present = target.facts.containerd?.version;
   if (!present || hasFeature(target.facts, "containerd-downgrade-guard")) return undefined;
-  if (!atLeast(parseVersion(present), 2, 0) || atLeast(containerdRelease(target), 2, 0)) return undefined;
+  const goesBack = atLeast(parseVersion(present), 2, 0) && !atLeast(containerdRelease(target), 2, 0);
+  const givesUp = target.facts.owned.includes(RELEASE_STEP) && installationOf(target).source !== "upstream";
+  if (!goesBack && !givesUp) return undefined;
+  const loss = goesBack
+    ? "containerd 1.x kills or loses the containers that 2.x started"
+    : "a package's containerd loses the containers that kkctl's started";
   return {
     code: "change-refused",
-    message:
-      "containerd 1.x kills or loses the containers that 2.x started, and the node's agent cannot tell if any run",
-    remedy: "Stay on 2.x, or run `kkctl agent upgrade` and apply again.",
+    message: `${loss}, and the node's agent cannot tell if any run`,
+    remedy: "Keep the present containerd, or run `kkctl agent upgrade` and apply again.",
     source: target.plan.locate("containerd", "version"),
+  };
+}
+
+function keptThoughExisting(target: Target): ProblemInit | undefined {
+  const { plan, facts } = target;
+  if (plan.spec.containerd?.source !== "existing" || !facts.owned.includes(RELEASE_STEP)) return undefined;
+  return {
+    code: "change-refused",
+    message: "the node's existing containerd is the one that kkctl installed, and it keeps that",
+    remedy: "To go back to the distribution's, set `containerd.source: package`.",
+    source: plan.locate("containerd", "source"),
+    warning: true,
   };
 }
 

@@ -113,10 +113,12 @@ export function upstreamReleases(surveyed: Surveyed): Record<"containerd" | "run
 
 /** A node keeps its release until the plan names another, so it may need any that `versionsIn` finds for a publisher. */
 export async function keptReleases(
-  { spec }: Plan,
+  plan: Plan,
   arch: Arch,
   versionsIn: (key: string) => Promise<string[]>,
 ): Promise<Artifact[]> {
+  const { spec } = plan;
+  if (!spec.nodes.some((node) => managesContainerd(plan, node))) return [];
   const containerd = spec.containerd?.version ? [] : await versionsIn(CONTAINERD_RELEASES);
   const runc = spec.containerd?.runcVersion ? [] : await versionsIn(RUNC_RELEASES);
   return [

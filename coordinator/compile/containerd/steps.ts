@@ -1,6 +1,6 @@
 import { toBinary } from "@bufbuild/protobuf";
 import { digestOf } from "../../../shared/blobs/digest.ts";
-import { CONTAINERD_UNIT } from "../../../shared/containerd/names.ts";
+import { CONFIG_STEP, CONTAINERD_UNIT } from "../../../shared/containerd/names.ts";
 import { type Step, StepSchema } from "../../../shared/gen/kkctl/v1/step_pb.ts";
 import { hasLogin, plannedRoutes } from "../../../shared/registry/model.ts";
 import { formatImageRef } from "../../../shared/registry/reference.ts";
@@ -51,7 +51,7 @@ function configStep(installation: Installation, earlier: readonly Step[], target
     restartingSteps: digestOfRestarting(earlier),
     mustExist: installation.source === "existing",
   };
-  return step("containerd", { case: "containerd", value }, { source: plan.locate("containerd") });
+  return step(CONFIG_STEP, { case: "containerd", value }, { source: plan.locate("containerd") });
 }
 
 function digestOfRestarting(steps: readonly Step[]): string {
