@@ -35,8 +35,7 @@ describeLab("a cluster on hosts with systemd-networkd and firewalld", () => {
 
   /** Applies the plan, and runs on each node the firewalld commands that it is told to. Gives those problems' codes. */
   async function applyAndFollow(): Promise<string[]> {
-    const { stdout, stderr } = await cluster.attempt("apply", {}, "-o", "json");
-    console.log(stderr.slice(-2500));
+    const { stdout } = await cluster.attempt("apply", {}, "-o", "json");
     const problems = JSON.parse(stdout).problems.filter(({ remedy }) => remedy.includes("`firewall-cmd"));
     for (const { nodes, remedy } of problems) {
       for (const host of [cp, worker].filter(({ name }) => nodes.includes(name))) await host.exec(remedy.split("`")[1]);
@@ -59,14 +58,17 @@ describeLab("a cluster on hosts with systemd-networkd and firewalld", () => {
     );
 
   it("is built, and gains a node, by following the remedies", async () => {
-    expect.soft(await applyAndFollow()).toEqual(["unreachable cp"]);
-    expect.soft(await applyAndFollow()).toEqual(["firewall-active cp"]);
+    expect(await applyAndFollow()).toEqual(["unreachable cp"]);
+    expect(await applyAndFollow()).toEqual(["firewall-active cp"]);
 
     cluster.plan.hosts = [cp, worker];
-    expect.soft(await applyAndFollow()).toEqual(["unreachable worker"]);
-    expect
-      .soft(await applyAndFollow())
-      .toEqual([...["firewall-active cp", "firewall-active worker", "port-blocked cp", "port-blocked worker"]]);
+    expect(await applyAndFollow()).toEqual(["unreachable worker"]);
+    expect(await applyAndFollow()).toEqual([
+      "firewall-active cp",
+      "firewall-active worker",
+      "port-blocked cp",
+      "port-blocked worker",
+    ]);
     await cluster.apply();
     expect(await cluster.readiness()).toEqual({ cp: "True", worker: "True" });
   }, 1_800_000);
