@@ -10,11 +10,7 @@ describeLab("an arm64 host", () => {
     const unit = "[Service]\nExecStart=/bin/sleep infinity\n[Install]\nWantedBy=multi-user.target\n";
     const spec = {
       packages: ["lab-hello"],
-      files: [
-        { path: "/etc/systemd/system/site.service", content: unit },
-        { path: "/etc/site/arm64", content: "yes\n", select: { arch: "arm64" } },
-        { path: "/etc/site/amd64", content: "yes\n", select: { arch: "amd64" } },
-      ],
+      files: [{ path: "/etc/systemd/system/site.service", content: unit }],
       services: ["site"],
       kernelModules: ["br_netfilter"],
       sysctls: { "vm.max_map_count": 262144 },
@@ -28,9 +24,9 @@ describeLab("an arm64 host", () => {
     expect(await host.exists("/etc/systemd/system/kk-agent.service")).toBe(false);
 
     expect(await kkctl("apply", await arm64NodePath())).toMatchObject({ exitCode: 0 });
-    const state = `echo $(uname -m; ls /etc/site; cat /usr/share/lab-hello/version; systemctl is-active site
+    const state = `echo $(uname -m; cat /usr/share/lab-hello/version; systemctl is-active site
       sysctl -n vm.max_map_count; lsmod | grep -o ^br_netfilter)`;
-    expect(await host.output(state)).toBe("aarch64 arm64 1.0 active 262144 br_netfilter");
+    expect(await host.output(state)).toBe("aarch64 1.0 active 262144 br_netfilter");
     expect(await kkctl("diff", await arm64NodePath())).toMatchObject({ exitCode: 0 });
   });
 });

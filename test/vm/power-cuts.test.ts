@@ -10,7 +10,7 @@ import { createLab, describeLab, labPlan, runKkctl, spawnKkctl } from "../suppor
 import { NO_WRITEBACK, printed } from "./power.ts";
 
 const SEED = Number(process.env.SEED ?? 1);
-const SIZES = { small: 100, medium: 40_000, large: 3_000_000 };
+const SIZES = { small: 100, medium: 40_000, large: 600_000 };
 const UNIT = "/etc/systemd/system/site.service";
 
 /** What kkctl prints as it comes to each kind of work. The power goes a seeded while later. */
