@@ -23,7 +23,8 @@ describeLab("an arm64 host", () => {
     expect(mistaken.exitCode).not.toBe(0);
     expect(await host.exists("/etc/systemd/system/kk-agent.service")).toBe(false);
 
-    expect(await kkctl("apply", await arm64NodePath())).toMatchObject({ exitCode: 0 });
+    const { exitCode, stderr } = await kkctl("apply", await arm64NodePath());
+    expect(exitCode, stderr).toBe(0);
     const state = `echo $(uname -m; cat /usr/share/lab-hello/version; systemctl is-active site
       sysctl -n vm.max_map_count; lsmod | grep -o ^br_netfilter)`;
     expect(await host.output(state)).toBe("aarch64 1.0 active 262144 br_netfilter");

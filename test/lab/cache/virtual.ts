@@ -41,7 +41,7 @@ export async function kernelOf(arch: Arch): Promise<Record<"kernel" | "initrd" |
   return { kernel: join(dir, "kernel"), initrd: join(dir, "initrd"), layer: join(dir, "layer") };
 }
 
-const ARM64_PACKAGES = `${BASE_PACKAGES},udev,e2fsprogs,apt,base-files,base-passwd,bash,coreutils,dash,diffutils,findutils,grep,gzip,hostname,libc-bin,nodejs,sed,tar,util-linux`;
+const ARM64_PACKAGES = `${BASE_PACKAGES},udev,e2fsprogs,apt,base-files,base-passwd,bash,coreutils,dash,diffutils,dpkg,findutils,grep,gzip,hostname,libc-bin,mawk,nodejs,sed,tar,util-linux`;
 
 /** No arm64 program can run here, so this does what the packages' own scripts would, as far as a boot needs. */
 const ARM64_SET_UP = `
@@ -49,6 +49,7 @@ const ARM64_SET_UP = `
   cp usr/share/libc-bin/nsswitch.conf etc/
   sed 's/^UsePAM yes/UsePAM no/' usr/share/openssh/sshd_config >etc/ssh/sshd_config
   mkdir -p var/lib/dpkg && touch var/lib/dpkg/status
+  ln -s mawk usr/bin/awk && rm etc/apt/apt.conf.d/70debconf
   for unit in systemd-firstboot.service serial-getty@.service; do ln -s /dev/null etc/systemd/system/$unit; done`;
 
 const ARM64 = ["--architectures=arm64", "--skip=check/qemu"];
