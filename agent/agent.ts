@@ -1,4 +1,5 @@
 import { join } from "node:path";
+import { setTimeout as sleep } from "node:timers/promises";
 import { Server } from "@grpc/grpc-js";
 import { BlobStore } from "../shared/blobs/blob-store.ts";
 import { messageOf } from "../shared/errors.ts";
@@ -74,7 +75,7 @@ export async function startAgent(options: AgentOptions = {}): Promise<RunningAge
   engine.start();
   const prune = (): void => {
     if (engine.quietSince === undefined) return;
-    pruneBlobs(blobs, store.journal.ledger).catch((caught: unknown) =>
+    pruneBlobs(store, store.journal.ledger).catch((caught: unknown) =>
       log.warn(`could not prune blobs: ${messageOf(caught)}`),
     );
   };
@@ -89,9 +90,10 @@ export async function startAgent(options: AgentOptions = {}): Promise<RunningAge
       await engine.close();
       await ports.release();
       peers.close();
-      const timer = setTimeout(() => server.forceShutdown(), LAST_REPLIES_MS);
-      await new Promise((resolve) => server.tryShutdown(resolve));
-      clearTimeout(timer);
+      // A caller that has vanished never closes its side, so the orderly way need not end.
+      const orderly = new Promise((resolve) => server.tryShutdown(resolve));
+      await Promise.race([orderly, sleep(LAST_REPLIES_MS)]);
+      server.forceShutdown();
     },
   };
 }

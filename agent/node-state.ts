@@ -1,12 +1,17 @@
+import { setTimeout as sleep } from "node:timers/promises";
 import { create, fromJson } from "@bufbuild/protobuf";
+import { problem, toKkError } from "../shared/errors.ts";
 import { type Change, MembershipSchema, type Problem } from "../shared/gen/kkctl/v1/common_pb.ts";
 import type { Facts } from "../shared/gen/kkctl/v1/facts_pb.ts";
-import { HealthSchema } from "../shared/gen/kkctl/v1/host_steps_pb.ts";
+import { type Command, HealthSchema } from "../shared/gen/kkctl/v1/host_steps_pb.ts";
 import type { Step } from "../shared/gen/kkctl/v1/step_pb.ts";
-import { createRedactor, redactProblem } from "../shared/redact.ts";
+import { redactProblem } from "../shared/redact.ts";
+import { debtIn } from "./engine/debts.ts";
 import type { Engine } from "./engine/engine.ts";
 import { inspect } from "./engine/inspect.ts";
-import { decodeStep, problemsAt } from "./engine/steps.ts";
+import { outputRedactor } from "./engine/output-redactor.ts";
+import { decodeStep } from "./engine/steps.ts";
+import type { NodeStore } from "./engine/task-scope.ts";
 import type { FactsRequest } from "./facts/host-facts.ts";
 import { gatherFacts } from "./facts/index.ts";
 import type { Host } from "./host/host.ts";
@@ -16,6 +21,8 @@ import type { ReadContext } from "./resources/resource.ts";
 import { ifFresh, type ShownUnits } from "./resources/service/shown-units.ts";
 import type { Ledger } from "./state/ledger.ts";
 
+const CHECKS_WAIT_MS = 15_000;
+
 interface Condition {
   readonly drift: Change[];
   readonly health: Problem[];
@@ -23,15 +30,20 @@ interface Condition {
 
 /** Answers what the node is, and how it differs from its ledger. */
 export class NodeObserver {
+  readonly #store: NodeStore;
   readonly #host: Host;
   readonly #ledger: Ledger;
   readonly #engine: Engine;
   #last: Condition = { drift: [], health: [] };
   #shown?: ShownUnits & { readonly quiet?: number };
 
-  constructor(host: Host, ledger: Ledger, engine: Engine) {
-    this.#host = host;
-    this.#ledger = ledger;
+  #checking?: Promise<void>;
+  #checked?: { readonly checks: string; readonly problems: Problem[] };
+
+  constructor(store: NodeStore, engine: Engine) {
+    this.#store = store;
+    this.#host = store.host;
+    this.#ledger = store.journal.ledger;
     this.#engine = engine;
   }
 
@@ -45,6 +57,7 @@ export class NodeObserver {
       epoch,
       membership: membership ? fromJson(MembershipSchema, membership, { ignoreUnknownFields: true }) : undefined,
       owned: this.#ledger.entries().map(({ id }) => id),
+      debt: debtIn(this.#ledger),
       liveRun: this.#engine.liveRun,
     };
   }
@@ -60,28 +73,48 @@ export class NodeObserver {
   }
 
   /** A task's work in progress is not drift, so while one runs this is the last answer from before it. */
-  async condition(facts: Facts, signal: AbortSignal): Promise<Condition> {
+  async condition(facts: Facts, checks: Command[], signal: AbortSignal): Promise<Condition> {
     const quiet = this.#engine.quietSince;
     if (quiet === undefined) return this.#last;
     const steps = this.#ledger.entries().map(({ step }) => decodeStep(step));
-    const [{ changes, problems }, health] = await Promise.all([
+    const [{ changes, problems }, health, failing] = await Promise.all([
       inspect(this.#ledger, { steps, secrets: [] }, this.context(signal)),
       this.#health(steps, facts, signal),
+      this.#failing(checks),
     ]);
     signal.throwIfAborted();
-    if (this.#engine.quietSince === quiet) this.#last = { drift: changes, health: [...health, ...problems] };
+    const troubles = [...health, ...failing, ...problems];
+    const redact = troubles.length > 0 ? await outputRedactor(this.#store) : String;
+    const drift = facts.debt?.pastLedger ? [] : changes;
+    if (this.#engine.quietSince === quiet)
+      this.#last = { drift, health: troubles.map((found) => redactProblem(found, redact)) };
     return this.#last;
   }
 
   async #health(steps: readonly Step[], facts: Facts, signal: AbortSignal): Promise<Problem[]> {
     const units = steps.flatMap(({ kind }) => (kind.case === "service" && kind.value.running ? [kind.value.unit] : []));
     const cri = steps.some(({ kind }) => kind.case === "containerd");
-    const redact = createRedactor(this.#ledger.secrets());
     try {
       const problems = await checkHealth(create(HealthSchema, { units, cri }), this.context(signal));
-      return [...problems, ...(await nodeHealth(facts, this.#host))].map((found) => redactProblem(found, redact));
+      return [...problems, ...(await nodeHealth(facts, this.#host))];
     } catch (caught) {
-      return problemsAt(undefined, caught, redact);
+      return [...toKkError(caught).problems];
     }
+  }
+
+  /** A slow check goes on after the answer, and never beside another round. The next look gets its result. */
+  async #failing(checks: Command[]): Promise<Problem[]> {
+    if (checks.length === 0 || this.#host.confined) return [];
+    const asked = JSON.stringify(checks);
+    this.#checking ??= checkHealth(create(HealthSchema, { checks }), this.context(new AbortController().signal))
+      .catch((caught: unknown) => [...toKkError(caught).problems])
+      .then((problems) => {
+        this.#checked = { checks: asked, problems };
+        this.#checking = undefined;
+      });
+    await Promise.race([this.#checking, sleep(CHECKS_WAIT_MS, undefined, { ref: false })]);
+    if (this.#checked?.checks === asked) return this.#checked.problems;
+    const message = "the plan's checks are still running, so it is not known whether the node passes them";
+    return [problem({ code: "unhealthy", message, remedy: "Look again later." })];
   }
 }

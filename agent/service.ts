@@ -26,12 +26,14 @@ import { refuseLossBySteps } from "./resources/containerd/handover.ts";
 type StepKind = NonNullable<MessageInitShape<typeof StepSchema>["kind"]>;
 
 export function agentHandlers(
-  { host, blobs, journal: { ledger } }: NodeStore,
+  store: NodeStore,
   engine: Engine,
   ports: PortHolder,
   peers: Peers,
 ): Handlers<typeof AgentService, unknown> {
-  const observer = new NodeObserver(host, ledger, engine);
+  const { host, blobs } = store;
+  const { ledger } = store.journal;
+  const observer = new NodeObserver(store, engine);
 
   /** A file, a service or containerd gets the id that a plan gives it, so both ways share one ledger entry. */
   async function runOne(
@@ -48,7 +50,9 @@ export function agentHandlers(
 
   return {
     getFacts: async (request) => ({
-      facts: request.archOnly ? { host: { arch: hostArch() } } : await observer.facts(request),
+      facts: request.archOnly
+        ? { host: { arch: hostArch(), clockUnixMs: BigInt(Date.now()) } }
+        : await observer.facts(request),
     }),
     async inspect(request, { signal }) {
       const answer = await inspect(ledger, request, observer.context(signal));
@@ -61,9 +65,9 @@ export function agentHandlers(
       });
       return answer;
     },
-    async getNodeState(_request, { signal }) {
+    async getNodeState({ checks }, { signal }) {
       const facts = await observer.facts({ programs: [], folders: [] });
-      return { facts, ...(await observer.condition(facts, signal)) };
+      return { facts, ...(await observer.condition(facts, checks, signal)) };
     },
     async *runTask(request, { peer, signal }) {
       await ports.release();
@@ -71,6 +75,18 @@ export function agentHandlers(
     },
     async confirm({ header }, { peer }) {
       await engine.confirm(header, peer);
+      return {};
+    },
+
+    async stopTask({ header }) {
+      engine.cancel(header);
+      return {};
+    },
+
+    getTask: ({ id }) => engine.report(id),
+
+    async endRun({ header }) {
+      await engine.endRun(header);
       return {};
     },
 
@@ -124,7 +140,7 @@ export function agentHandlers(
     async getDiagnostics(request, { signal }) {
       const { gatherDiagnostics } = await import("./diagnostics/index.ts");
       const facts = await observer.facts({ programs: [], folders: [] });
-      return { files: await gatherDiagnostics(request, { host, ledger, facts }, signal) };
+      return { files: await gatherDiagnostics(request, store, facts, signal) };
     },
     describeNode: async ({ names }, { signal }) => ({ node: await describeNode(names, { host, signal }) }),
     describeCluster: async (_, { signal }) => ({ cluster: await describeCluster({ host, signal }) }),

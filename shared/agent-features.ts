@@ -10,6 +10,8 @@ export const AGENT_FEATURES = [
   "k3s-restore-beside-s3",
   // It asks the running kubelet and control plane what they use.
   "running-kubelet",
+  // It records what the node owes, and reports it in its facts.
+  "debts",
 ] as const;
 
 export function hasFeature({ features }: Pick<Facts, "features">, feature: (typeof AGENT_FEATURES)[number]): boolean {

@@ -56,6 +56,7 @@ export const errorCodes = {
   "not-allowed": failure("The caller's certificate does not permit the call."),
 
   // Agent
+  "task-late": failure("A task reached its agent too late to be started."),
   "stale-epoch": failure("A newer leader has taken over the node."),
   "command-failed": failure("A program on a node failed."),
   "not-verified": failure("A step ran, but the node still differs from the plan."),

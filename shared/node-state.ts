@@ -4,8 +4,14 @@ const TROUBLES = {
   unreachable: ({ reachable }: NodeStatus): boolean => !reachable,
   unhealthy: ({ health }: NodeStatus): boolean => health.some(({ warning }) => !warning),
   drifted: ({ drift }: NodeStatus): boolean => drift.length > 0,
-  behind: ({ revision, targetRevision }: NodeStatus): boolean => revision !== targetRevision,
+  behind: isBehind,
+  unfinished: ({ debt }: NodeStatus): boolean => debt !== undefined,
 };
+
+/** It lacks the plan's current revision, or is due to be taken to another. A released coordinator gives only the target. */
+export function isBehind({ revision, targetRevision, planRevision }: NodeStatus): boolean {
+  return revision !== targetRevision || (planRevision > 0 && revision !== planRevision);
+}
 
 export const STATES = ["ok", ...Object.keys(TROUBLES)];
 

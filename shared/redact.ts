@@ -6,6 +6,10 @@ export const REDACTED = "[redacted]";
 
 // A shorter piece of a secret would match too much ordinary text.
 const SHORTEST_PIECE = 6;
+/** A program may print part of a longer one, such as of a key in base64. */
+const LONGEST_WHOLE_WORD = 80;
+const WORD = /[^\s=:"'`,;@<>(){}[\]]+/g;
+const SECRET_NAME = /pass|pwd?\b|secret|token|key|pin\b|auth/i;
 
 /** Blanks each secret as it is, and as base64, a URL or a quoted string would hold it. */
 export function createRedactor(secrets: Iterable<string>): Redactor {
@@ -16,6 +20,41 @@ export function createRedactor(secrets: Iterable<string>): Redactor {
     forms ??= [...new Set(values.flatMap(formsOf))].filter((form) => form.trim() !== "");
     return blank(text, forms);
   };
+}
+
+/** Also blanks the values of the settings in a secret, as a program may print one without its line. */
+export function createOutputRedactor(secrets: readonly string[]): Redactor {
+  const redact = createRedactor(secrets);
+  let values: string[] | undefined;
+  return (text: string): string => {
+    values ??= [...new Set(secrets.flatMap(valuesIn))];
+    return blank(redact(text), values);
+  };
+}
+
+/** Blanks each line and each word that a secret too long for `createRedactor` has. */
+export function createTextRedactor(secret: Buffer): Redactor {
+  let index: { readonly pieces: Set<string>; readonly long: string } | undefined;
+  const isSecret = (piece: string): boolean => {
+    if (piece.length < SHORTEST_PIECE) return false;
+    if (!index) {
+      const text = secret.toString();
+      const words = text.match(WORD) ?? [];
+      const long = words.filter(({ length }) => length > LONGEST_WHOLE_WORD).join("\n");
+      index = { pieces: new Set([...text.split("\n").map((line) => line.trim()), ...words]), long };
+    }
+    return index.pieces.has(piece) || (piece.length >= 2 * SHORTEST_PIECE && index.long.includes(piece));
+  };
+  const blankLine = (line: string): string =>
+    isSecret(line.trim()) ? REDACTED : line.replace(WORD, (word) => (isSecret(word) ? REDACTED : word));
+  return (text: string): string => text.split("\n").map(blankLine).join("\n");
+}
+
+/** The values of a hook's variables, but for short ones whose names do not say that they are secret. */
+export function environmentSecrets(env: Readonly<Record<string, string>>): string[] {
+  return Object.entries(env).flatMap(([name, value]) =>
+    name !== "KKCTL_NODE" && isWorthBlanking(name, value) ? [value] : [],
+  );
 }
 
 export function redactProblem(found: Problem, redact: Redactor): Problem {
@@ -37,12 +76,30 @@ function blank(text: string, forms: readonly string[]): string {
   return result + text.slice(done);
 }
 
+function isWorthBlanking(name: string, value: string): boolean {
+  return value.length >= (SECRET_NAME.test(name) ? 1 : SHORTEST_PIECE) && !/^(true|false|yes|no|\d)$/i.test(value);
+}
+
+/** What follows the first `=` or `:` of each line, whole and word by word. */
+function valuesIn(secret: string): string[] {
+  return [...secret.matchAll(/^([^=:\n]*)[=:](.*)$/gm)].flatMap(([, name = "", rest = ""]) => {
+    const value = rest.trim().replace(/^(["'])(.*)\1[,;]?$/, "$2");
+    const words = (value.match(WORD) ?? []).filter(({ length }) => length >= SHORTEST_PIECE);
+    return isWorthBlanking(name, value) && /\w/.test(value) ? [value, ...words] : words;
+  });
+}
+
 function formsOf(secret: string): string[] {
-  const bytes = Buffer.from(secret);
-  const json = JSON.stringify(secret).slice(1, -1);
   // Logs and diffs come line by line.
   const lines = secret.split("\n").map((line) => line.trim());
-  const pieces = [...lines, ...base64Pieces(bytes, "base64"), ...base64Pieces(bytes, "base64url")];
+  return [...spellingsOf(secret), ...lines.filter((line) => line.length >= SHORTEST_PIECE)];
+}
+
+/** The whole of a secret, in each way that a file or a message can hold it. */
+export function spellingsOf(secret: string): string[] {
+  const bytes = Buffer.from(secret);
+  const json = JSON.stringify(secret).slice(1, -1);
+  const pieces = [...base64Pieces(bytes, "base64"), ...base64Pieces(bytes, "base64url")];
   return [
     secret,
     json,

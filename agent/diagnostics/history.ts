@@ -34,6 +34,8 @@ export function outlineOf(record: JournalRecord): object {
       return { task, type, unit: record.restart.unit, step: record.restart.step };
     case "membership":
       return { task, type, membership: record.membership };
+    case "debt":
+      return { task, type, ...pick(record.debt, "revision", "run", "owed") };
     case "end":
       return { task, type, ...pick(record.result, "failure") };
     default:

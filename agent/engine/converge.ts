@@ -1,6 +1,6 @@
 import { KkError } from "../../shared/errors.ts";
 import type { Step } from "../../shared/gen/kkctl/v1/step_pb.ts";
-import { createRedactor } from "../../shared/redact.ts";
+import { secretsIn } from "../../shared/step-secrets.ts";
 import { flushDisks } from "../host/flush.ts";
 import type { Action, Difference } from "../resources/resource.ts";
 import type { LedgerEntry } from "../state/records.ts";
@@ -23,14 +23,15 @@ export async function converge(task: TaskScope, step: Step, resource: AnyResourc
   if (!difference && isCurrent(previous, step))
     return resource.alwaysVerified ? resource.verify?.(kind.value, context) : undefined;
 
-  const applied = { step: encodeStep(step), secrets: secretsIn(step, task.request.secrets) };
+  const applied = { step: encodeStep(step), secrets: secretsIn([step], task.request.secrets) };
   const first: LedgerEntry = { id, order: ledger.nextOrder(), original: state, files: [], ...applied, verified: false };
+  const base = previous ?? first;
   // The entry comes first, so that a step that fails half-way still leaves a record of what it replaced.
   const secrets = [...new Set([...(previous?.secrets ?? []), ...applied.secrets])];
   task.record({
     type: "entry",
     id,
-    entry: { ...(previous ?? first), secrets, verified: false },
+    entry: { ...base, original: resource.withoutSecrets?.(base.original) ?? base.original, secrets, verified: false },
     previous: previous ?? null,
   });
 
@@ -50,8 +51,10 @@ export async function converge(task: TaskScope, step: Step, resource: AnyResourc
 }
 
 export async function act(task: TaskScope, step: Step, action: Action<unknown>): Promise<void> {
+  const { stop, cancelled } = task.control;
   // What changes nothing can be cut short when the task is told to stop.
-  const context = { ...task.contextFor(step.id, false), ...(action.readOnly && { signal: task.control.stop }) };
+  const signal = action.readOnly ? stop : action.interruptible ? cancelled : task.signal;
+  const context = { ...task.contextFor(step.id, false), signal };
   const difference = await action.guard(step.kind.value, context);
   if (!difference) return;
   if (action.readOnly) {
@@ -71,16 +74,4 @@ function notVerified({ summary }: Difference): KkError {
     message: `the step ran, but this is still to do: ${summary}`,
     remedy: "Look for something else on the node that undoes it, then apply again.",
   });
-}
-
-function secretsIn(step: Step, secrets: readonly string[]): string[] {
-  if (secrets.length === 0) return [];
-  const text = textsIn(step.kind.value).join("\n");
-  return secrets.filter((secret) => createRedactor([secret])(text) !== text);
-}
-
-function textsIn(value: unknown): string[] {
-  if (typeof value === "string") return [value];
-  if (value instanceof Uint8Array) return [Buffer.from(value).toString()];
-  return typeof value === "object" && value !== null ? Object.values(value).flatMap(textsIn) : [];
 }

@@ -1,7 +1,9 @@
-import { create, fromJson } from "@bufbuild/protobuf";
+import { create, fromJson, toJsonString } from "@bufbuild/protobuf";
 import { KkError, messageOf } from "../../shared/errors.ts";
 import {
   type RunTaskRequest,
+  RunTaskRequestSchema,
+  TaskFate,
   type TaskHeader,
   type TaskResult,
   TaskResultSchema,
@@ -11,13 +13,16 @@ import { showLiveRun } from "../care/live-run.ts";
 import type { ShownUnits } from "../resources/service/shown-units.ts";
 import { forgetPlan } from "../state/forget-plan.ts";
 import type { JournalRecord } from "../state/records.ts";
+import { forgetSpentSecrets } from "../state/spent-secrets.ts";
 import { Confirmations } from "./confirmations.ts";
 import { LiveTask } from "./live-task.ts";
 import { runTask } from "./run-task.ts";
+import { reportOf, type TaskReport } from "./task-report.ts";
 import { type NodeStore, TaskScope } from "./task-scope.ts";
 
 // Long, as a package manager that is cut off leaves a mess, and under the unit's TimeoutStopSec.
 const SHUTDOWN_GRACE_MS = 25 * 60_000;
+const START_WITHIN_MS = 15_000;
 
 /** Runs tasks one at a time, once each, and only for the newest leader. */
 export class Engine {
@@ -69,6 +74,27 @@ export class Engine {
     const { id } = this.#admit(header);
     this.#stopStaleTasks();
     await this.#confirmations.confirm(id, peer);
+  }
+
+  cancel(header: TaskHeader | undefined): void {
+    const reason = new KkError({ code: "cancelled", message: "the run was cancelled", remedy: "Apply again." });
+    this.#live.get(this.#admit(header).id)?.cancel(reason);
+  }
+
+  async report(id: string): Promise<TaskReport> {
+    const { journal } = this.#store;
+    // One that awaits its confirmation may yet be undone.
+    return this.#live.has(id) || journal.ledger.unconfirmed?.task === id
+      ? { fate: TaskFate.LIVE }
+      : reportOf(journal, id);
+  }
+
+  endRun(header: TaskHeader | undefined): Promise<void> {
+    const { run } = this.#admit(header);
+    // A later run may be under way by now, and need its own copies.
+    return this.#inTurn(async () =>
+      this.#store.journal.lastRun === run ? forgetSpentSecrets(this.#store) : undefined,
+    );
   }
 
   /** The step in hand may finish. Its task resumes when it is sent to the next process. */
@@ -134,11 +160,24 @@ export class Engine {
     const result = end
       ? fromJson(TaskResultSchema, end.result, { ignoreUnknownFields: true })
       : await this.#run(id, task, earlier);
-    return create(TaskResultSchema, { ...result, needsConfirmation: journal.ledger.unconfirmed?.task === id });
+    const { unconfirmed, spentSecrets } = journal.ledger;
+    return create(TaskResultSchema, {
+      ...result,
+      needsConfirmation: unconfirmed?.task === id,
+      needsEndRun: spentSecrets,
+    });
   }
 
   async #run(id: string, task: LiveTask, earlier: readonly JournalRecord[]): Promise<TaskResult> {
+    const { header, sentUnixMs } = task.request;
+    // Its run may have given it up and ended, as when the agent was paused or the link was down.
+    if (sentUnixMs > 0n && Math.abs(Date.now() - Number(sentUnixMs)) > START_WITHIN_MS) throw tooLate();
     this.#confirmations.taskStarts(id);
+    if (header?.run && header.run !== this.#store.journal.lastRun && this.#store.journal.ledger.spentSecrets) {
+      await forgetSpentSecrets(this.#store, toJsonString(RunTaskRequestSchema, task.request)).catch((caught: unknown) =>
+        this.#warn("delete old secrets", caught),
+      );
+    }
     await this.#store.journal.reserve().catch(() => {}); // on a full disk, the task's own writes say so
     const result = await runTask(new TaskScope(this.#store, task.request, task), earlier);
     const { failure, changes } = result;
@@ -174,6 +213,11 @@ function staleEpoch(epoch: bigint, highest: bigint): KkError {
     message: `the task has epoch ${epoch}, and the node has since accepted ${highest}`,
     remedy: "Another coordinator or a rollback has taken over. See `kkctl runs list`.",
   });
+}
+
+function tooLate(): KkError {
+  const message = `the task could not start within ${START_WITHIN_MS / 1000} s of being sent, by the node's clock`;
+  return new KkError({ code: "task-late", message, remedy: "Check the node's load and its link, then apply again." });
 }
 
 function shuttingDown(): KkError {

@@ -7,6 +7,7 @@ import type { Step } from "../../shared/gen/kkctl/v1/step_pb.ts";
 import { createRedactor } from "../../shared/redact.ts";
 import type { Difference, ReadContext } from "../resources/resource.ts";
 import type { Ledger } from "../state/ledger.ts";
+import { pathConflicts } from "./path-conflicts.ts";
 import { describeRelease } from "./release.ts";
 import { handlerOf, isCurrent, isResource, ownedBy, problemsAt } from "./steps.ts";
 import { changeOf } from "./task-scope.ts";
@@ -44,7 +45,7 @@ export async function inspect(
   const ids = new Set(resources.map(({ id }) => id));
   return create(InspectResponseSchema, {
     changes: findings.flatMap(({ changes }) => changes),
-    problems: findings.flatMap(({ problems }) => problems),
+    problems: [...findings.flatMap(({ problems }) => problems), ...(await pathConflicts(steps, context.host))],
     ledgerCurrent:
       !ledger.reloadDue &&
       ledger.entries().every(({ id }) => ids.has(id)) &&

@@ -18,6 +18,7 @@ export class LiveTask implements TaskControl {
   epoch: bigint;
   readonly #kill = new AbortController();
   readonly #stop = new AbortController();
+  readonly #cancel = new AbortController();
   readonly #waiters = new Set<() => void>();
   #progress: ProgressInit[] = [];
   #dropped = 0;
@@ -41,7 +42,17 @@ export class LiveTask implements TaskControl {
     this.#stop.abort(reason);
   }
 
+  get cancelled(): AbortSignal {
+    return this.#cancel.signal;
+  }
+
+  cancel(reason: Error): void {
+    this.#stop.abort(reason);
+    this.#cancel.abort();
+  }
+
   kill(): void {
+    this.#cancel.abort();
     this.#kill.abort();
   }
 

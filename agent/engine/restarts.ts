@@ -1,9 +1,9 @@
+import { AGENT_UNIT } from "../../shared/agent-paths.ts";
 import type { Host } from "../host/host.ts";
 import { systemctl, unitStatus } from "../resources/service/systemd.ts";
 import type { Ledger } from "../state/ledger.ts";
 import type { PendingRestart, TaskEvent } from "../state/records.ts";
 
-const OWN_UNIT = "kk-agent.service";
 const RELOAD_TIMEOUT_MS = 120_000;
 const UNIT_TYPES = /\.(service|socket|timer|target|path|mount|automount|swap|slice|scope|device)$/;
 
@@ -46,9 +46,9 @@ export async function restartIfRequested(task: Task, name: string, timeoutMs?: n
   const exists = load !== "not-found" && load !== "masked";
   if (exists && (active !== "inactive" || requests.some(({ evenIfStopped }) => evenIfStopped))) {
     task.record({ type: "restarting", unit });
-    if (unit === OWN_UNIT) settleRestart(task, unit); // else the resumed task would restart the agent for ever
+    if (unit === AGENT_UNIT) settleRestart(task, unit); // else the resumed task would restart the agent for ever
     await task.beforeActing();
-    if (unit === OWN_UNIT) await task.host.run(["systemctl", "restart", "--no-block", unit], { signal: task.signal });
+    if (unit === AGENT_UNIT) await task.host.run(["systemctl", "restart", "--no-block", unit], { signal: task.signal });
     else await systemctl("restart", unit, task, timeoutMs);
   }
   settleRestart(task, unit);

@@ -4,6 +4,7 @@ import { refuseLossByRevert } from "../resources/containerd/handover.ts";
 import type { ActContext } from "../resources/resource.ts";
 import type { JournalRecord } from "../state/records.ts";
 import { restoreFile } from "../state/saved-files.ts";
+import { debtIn } from "./debts.ts";
 import { reloadIfDue, requestRestart, restartIfRequested, unitName } from "./restarts.ts";
 import { decodeStep, resourceOf } from "./steps.ts";
 import type { TaskScope } from "./task-scope.ts";
@@ -80,6 +81,16 @@ async function undoAll(
     await work().catch((caught: unknown) => errors.push(caught));
   }
   if (errors.length > 0) throw errors[0];
+  // Only now: a node that is half put back still owes.
+  const opened = records.find((record) => record.type === "debt");
+  if (!opened) return;
+  if (!debtIn(task.ledger)?.betweenHooks)
+    return task.record({ type: "debt", debt: opened.previous, previous: task.ledger.debt });
+  task.warn({
+    code: "cannot-revert",
+    message: "the node's `before` hooks have run and its `after` hooks have not, and a revert undoes no hook",
+    remedy: "Apply the earlier plan, or a corrected one. Either runs the hooks on this node first.",
+  });
 }
 
 async function undoRecord(task: TaskScope, record: JournalRecord, context: ActContext): Promise<void> {

@@ -6,12 +6,18 @@ import type { Step } from "../../shared/gen/kkctl/v1/step_pb.ts";
 import { refuseLossBySteps } from "../resources/containerd/handover.ts";
 import type { JournalRecord } from "../state/records.ts";
 import { act, converge } from "./converge.ts";
+import { recordDebt, settleDebt } from "./debts.ts";
 import { awaitLeftoverPrograms, notePrograms } from "./leftover-programs.ts";
+import { outputRedactor } from "./output-redactor.ts";
+import { pathConflicts } from "./path-conflicts.ts";
 import { release } from "./release.ts";
 import { reloadIfDue, restartIfRequested, settleRestart, unitName } from "./restarts.ts";
 import { revert } from "./revert.ts";
 import { handlerOf, isResource, problemsAt } from "./steps.ts";
 import type { TaskScope } from "./task-scope.ts";
+
+/** A step that ends the agent, as a hook that reboots the host does, must not be begun for ever. */
+const MOST_ATTEMPTS = 3;
 
 /**
  * Runs a task, or the rest of one that was cut off, and journals its result.
@@ -24,8 +30,12 @@ export async function runTask(task: TaskScope, earlier: readonly JournalRecord[]
   }
   task.record({ type: "begin", run: task.request.header?.run ?? "", at: new Date().toISOString() });
   const stopNoting = notePrograms(task.host);
-  const failure = await runSteps(task, recall(task, earlier)).finally(stopNoting);
-  const result = create(TaskResultSchema, { failure, changes: [...task.changes.values()], outputs: task.outputs });
+  const first = recall(task, earlier);
+  const attempts = earlier.filter((record) => record.type === "intent" && record.index === first).length;
+  const failure = await runSteps(task, first, attempts).finally(stopNoting);
+  if (failure && (task.changes.size > 0 || task.ledger.debt !== undefined)) recordDebt(task, task.index, failure);
+  const { outputs, warnings } = task;
+  const result = create(TaskResultSchema, { failure, changes: [...task.changes.values()], outputs, warnings });
   task.record({ type: "end", result: toJson(TaskResultSchema, result) });
   try {
     await task.journal.sync(true);
@@ -52,7 +62,7 @@ function recall(task: TaskScope, earlier: readonly JournalRecord[]): number {
   return next;
 }
 
-async function runSteps(task: TaskScope, first: number): Promise<Problem | undefined> {
+async function runSteps(task: TaskScope, first: number, attempts: number): Promise<Problem | undefined> {
   const { steps, membership } = task.request;
   let current: Step | undefined;
 
@@ -75,6 +85,11 @@ async function runSteps(task: TaskScope, first: number): Promise<Problem | undef
       if (current.kind.case !== "release" && current.kind.case !== "revert") handlerOf(current, task.host);
     }
     current = steps[first];
+    task.index = first;
+    if (attempts >= MOST_ATTEMPTS) throw keepsBeingCutOff();
+    task.redactOutput = await outputRedactor(task, steps, task.request.secrets);
+    const conflicts = await pathConflicts(steps, task.host);
+    if (conflicts.length > 0) throw new KkError(conflicts);
     await refuseLossBySteps(steps, task); // containers may have started since the node was inspected
     await awaitLeftoverPrograms(task.host, task.control.stop, (line) => task.log(current?.id ?? "", line));
     for (const [index, step] of steps.entries()) {
@@ -91,14 +106,23 @@ async function runSteps(task: TaskScope, first: number): Promise<Problem | undef
     task.control.stop.throwIfAborted();
   } catch (caught) {
     task.control.stop.throwIfAborted();
-    const problems = problemsAt(current, caught, task.redact);
+    const problems = problemsAt(current, caught, task.redactOutput);
     return problems[0] && { ...problems[0], message: problems.map(({ message }) => message).join("\n") };
   }
   if (membership) {
     const value = membership.plan === "" ? undefined : toJson(MembershipSchema, membership);
     task.record({ type: "membership", membership: value, previous: task.ledger.membership });
+    settleDebt(task);
   }
   return undefined;
+}
+
+function keepsBeingCutOff(): KkError {
+  return new KkError({
+    code: "command-failed",
+    message: `the agent or its host went down ${MOST_ATTEMPTS} times during this step, so it was not tried again`,
+    remedy: "If it is a hook that reboots the host, give it an `unless` that passes after the reboot.",
+  });
 }
 
 async function runStep(task: TaskScope, step: Step): Promise<void> {
@@ -125,6 +149,7 @@ async function runStep(task: TaskScope, step: Step): Promise<void> {
   const outputs = Object.entries(task.outputs).filter(([name, value]) => outputsBefore[name] !== value);
   if (!task.changes.has(task.index) && outputs.length === 0) return;
   task.record({ type: "done", index: task.index, outputs: Object.fromEntries(outputs) });
+  if (kind.case === "command") recordDebt(task, task.index + 1);
   // A resource can be observed again after a crash. An action that was done must not be repeated.
   if (task.changes.get(task.index)?.irreversible) await task.journal.sync(true);
 }

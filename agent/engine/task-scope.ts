@@ -1,10 +1,11 @@
 import type { Readable } from "node:stream";
 import { create, type MessageInitShape, toJson } from "@bufbuild/protobuf";
 import type { BlobStore } from "../../shared/blobs/blob-store.ts";
+import { type ProblemInit, problem } from "../../shared/errors.ts";
 import type { ProgressSchema, RunTaskRequest } from "../../shared/gen/kkctl/v1/agent_pb.ts";
-import { type Blob, type Change, ChangeSchema } from "../../shared/gen/kkctl/v1/common_pb.ts";
+import { type Blob, type Change, ChangeSchema, type Problem } from "../../shared/gen/kkctl/v1/common_pb.ts";
 import type { Step } from "../../shared/gen/kkctl/v1/step_pb.ts";
-import { createRedactor, type Redactor } from "../../shared/redact.ts";
+import { createRedactor, type Redactor, redactProblem } from "../../shared/redact.ts";
 import type { Host } from "../host/host.ts";
 import type { ActContext, Difference, ReadContext } from "../resources/resource.ts";
 import { ifFresh, type ShownUnits } from "../resources/service/shown-units.ts";
@@ -12,6 +13,7 @@ import type { Journal } from "../state/journal.ts";
 import type { Ledger } from "../state/ledger.ts";
 import type { TaskEvent } from "../state/records.ts";
 import type { Storage } from "../state/saved-files.ts";
+import { recordDebt } from "./debts.ts";
 import { openBlob } from "./open-blob.ts";
 import { requestRestart, restartIfRequested } from "./restarts.ts";
 import { TrackedFiles } from "./tracked-files.ts";
@@ -27,10 +29,14 @@ export interface TaskControl {
   readonly signal: AbortSignal;
   /** Aborts when no further step may start. Its reason says why. */
   readonly stop: AbortSignal;
+  /** Aborts when a hook that is running must end too. */
+  readonly cancelled: AbortSignal;
   /** From the look at the node that came just before the task. */
   readonly shownUnits?: ShownUnits;
   report(progress: ProgressInit): void;
 }
+
+const MOST_LINE_CHARACTERS = 4000;
 
 type Undo = Extract<TaskEvent, { type: "intent" }>["undo"];
 
@@ -45,7 +51,10 @@ export class TaskScope {
   readonly control: TaskControl;
   readonly signal: AbortSignal;
   readonly redact: Redactor;
+  /** For what programs print. */
+  redactOutput: Redactor;
   readonly outputs: Record<string, string> = {};
+  readonly warnings: Problem[] = [];
   /** By the step's place, so that a step that is resumed counts once. */
   readonly changes = new Map<number, Change>();
   /** The place of the step in hand. */
@@ -53,6 +62,7 @@ export class TaskScope {
   /** Set while earlier tasks are being undone. */
   reverting = false;
   #shown: ShownUnits | undefined;
+  #owes = false;
 
   constructor({ host, blobs, journal }: NodeStore, request: RunTaskRequest, control: TaskControl) {
     this.id = request.header?.id ?? "";
@@ -65,6 +75,7 @@ export class TaskScope {
     this.#shown = journal.ledger.reloadDue ? undefined : control.shownUnits;
     this.signal = control.signal;
     this.redact = createRedactor([...request.secrets, ...this.ledger.secrets()]);
+    this.redactOutput = this.redact;
   }
 
   /** Undefined once the task has done anything that systemd could notice. */
@@ -94,13 +105,22 @@ export class TaskScope {
   intend(step: Pick<Step, "id" | "restart">, difference: Difference, undo?: Undo): void {
     const change = changeOf(step, { ...difference, diff: undefined }, this.redact);
     this.changes.set(this.index, change);
+    if (!this.#owes) recordDebt(this, this.index);
+    this.#owes = true;
     this.record({ type: "intent", index: this.index, change: toJson(ChangeSchema, change), undo });
     this.control.report({ step: step.id, kind: { case: "started", value: change.summary } });
   }
 
   log(step: string, line: string): void {
-    this.control.report({ step, kind: { case: "log", value: this.redact(line) } });
+    const text = this.redactOutput(line);
+    const value = text.length > MOST_LINE_CHARACTERS ? `${text.slice(0, MOST_LINE_CHARACTERS)} [cut]` : text;
+    // A slice would keep the whole line in memory.
+    this.control.report({ step, kind: { case: "log", value: Buffer.from(value).toString() } });
   }
+
+  readonly warn = (warning: ProblemInit): void => {
+    this.warnings.push(redactProblem(problem({ ...warning, warning: true }), this.redact));
+  };
 
   /** If `owns`, what the step replaces is also kept in its ledger entry. */
   contextFor(step: string, owns: boolean): ActContext {
@@ -115,6 +135,7 @@ export class TaskScope {
         outputs[name] = value;
       },
       log: (line: string): void => this.log(step, line),
+      warn: this.warn,
       openBlob: (blob: Blob): Readable => openBlob(this.blobs, blob),
       restoreExcept: (paths: readonly string[]): Promise<void> => files.restoreExcept(paths),
       remember: (memo: unknown): void => {

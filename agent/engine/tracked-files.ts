@@ -1,15 +1,19 @@
-import type { FileBody, FileWriter, WriteOptions } from "../host/host.ts";
+import { digestOf } from "../../shared/blobs/digest.ts";
+import type { Edit, FileBody, FileWriter, WriteOptions } from "../host/host.ts";
 import type { Ledger } from "../state/ledger.ts";
-import type { TaskEvent } from "../state/records.ts";
-import { realParentPath, restoreFile, type Storage, saveFile } from "../state/saved-files.ts";
+import type { SavedFile, TaskEvent } from "../state/records.ts";
+import { contentOf, type Restorer, realParentPath, restoreFile, saveFile } from "../state/saved-files.ts";
 
 /** The part of a running task that writes need. */
-interface Task extends Storage {
+interface Task extends Restorer {
   readonly ledger: Ledger;
   readonly reverting: boolean;
   record(event: TaskEvent): void;
   sync(): Promise<void>;
 }
+
+/** Says what kkctl is about to leave at a path. */
+type Describe = (saved: SavedFile) => Promise<Pick<SavedFile, "written" | "block">>;
 
 const UNIT_FOLDERS = /^\/(etc|run|lib|usr\/lib|usr\/local\/lib)\/systemd\/system\//;
 
@@ -25,8 +29,21 @@ export class TrackedFiles implements FileWriter {
 
   async write(path: string, body: FileBody, options?: WriteOptions): Promise<void> {
     const real = await this.#task.host.realPath(path);
-    await this.#save(real, path);
+    const written = typeof body === "string" || body instanceof Uint8Array ? digestOf(body) : options?.digest;
+    await this.#save(real, path, async (saved) => ({
+      // Writing what is there only saves it, for a program that is about to change it.
+      written: saved.was === "file" && saved.digest === written && !options ? undefined : written,
+    }));
     await this.#task.host.write(real, body, options);
+  }
+
+  async edit(path: string, edit: Edit, block?: string): Promise<void> {
+    const real = await this.#task.host.realPath(path);
+    await this.#save(real, path, async (saved) => ({
+      written: digestOf(edit(saved.was === "file" ? await contentOf(this.#task, saved) : undefined)),
+      block,
+    }));
+    await this.#task.host.edit(real, edit);
   }
 
   async remove(path: string): Promise<void> {
@@ -34,9 +51,9 @@ export class TrackedFiles implements FileWriter {
     await this.#task.host.remove(path);
   }
 
-  async symlink(target: string, path: string): Promise<void> {
+  async symlink(target: string, path: string, uid?: number): Promise<void> {
     await this.#save(await realParentPath(this.#task.host, path), path);
-    await this.#task.host.symlink(target, path);
+    await this.#task.host.symlink(target, path, uid);
   }
 
   async restoreExcept(paths: readonly string[]): Promise<void> {
@@ -55,13 +72,14 @@ export class TrackedFiles implements FileWriter {
     });
   }
 
-  async #save(real: string, asWritten: string): Promise<void> {
+  async #save(real: string, asWritten: string, describe: Describe = async () => ({ written: "" })): Promise<void> {
     const task = this.#task;
     // A revert is not reverted in turn, and must not need room for more copies.
     if (!task.reverting) {
       const entry = this.#owner === undefined ? undefined : task.ledger.get(this.#owner);
-      const owner = entry?.files.some(({ path }) => path === real) ? undefined : entry?.id;
-      task.record({ type: "saved", file: await saveFile(task, task.ledger, real), owner });
+      const saved = await saveFile(task, task.ledger, real);
+      const keeper = entry?.files.some(({ path }) => path === real) ? { writer: entry.id } : { owner: entry?.id };
+      task.record({ type: "saved", file: { ...saved, ...(await describe(saved)) }, ...keeper });
     }
     const isUnit = UNIT_FOLDERS.test(real) || UNIT_FOLDERS.test(asWritten);
     if (isUnit && !task.host.confined && !task.ledger.reloadDue) task.record({ type: "reload", due: true });

@@ -1,20 +1,26 @@
 import {
   closeSync,
+  constants,
   fchmodSync,
   fchownSync,
   fdatasync,
   fstatSync,
   fsync,
   ftruncateSync,
+  lchownSync,
   openSync,
+  renameSync,
+  symlinkSync,
   writeFile,
   writeFileSync,
 } from "node:fs";
-import { chmod, type FileHandle, mkdir, open, readFile, rename, rm } from "node:fs/promises";
+import { type FileHandle, mkdir, open, readdir, readFile, unlink } from "node:fs/promises";
 import { basename, dirname, join } from "node:path";
 import { promisify } from "node:util";
 import { systemCode } from "../../shared/errors.ts";
 import type { FileBody } from "./host.ts";
+import { heldBy, isRoots, unlessMissing } from "./paths.ts";
+import { commandFailed, runProgram } from "./programs.ts";
 
 const [syncAll, syncData, writeOn] = [promisify(fsync), promisify(fdatasync), promisify(writeFile)];
 
@@ -22,6 +28,8 @@ export interface Attributes {
   readonly mode: number;
   readonly uid: number;
   readonly gid: number;
+  /** The location of a file whose ACL and extended attributes to copy. */
+  readonly like?: string;
 }
 
 /** Hidden, so that the kubelet and systemd skip it, and always the same, so that a retry clears what a crash left. */
@@ -29,42 +37,65 @@ export function temporaryFor(location: string): string {
   return join(dirname(location), `.${basename(location).slice(0, 60)}.kkctl-new`);
 }
 
-/** A reader sees the old file or the new one, and a program that runs from the old one keeps running. */
-export async function replaceFile(location: string, body: FileBody, attributes: Attributes): Promise<void> {
-  const temporary = temporaryFor(location);
+/**
+ * A reader sees the old file or the new one, and a program that runs from the old one keeps running. It is false, and
+ * nothing is replaced, if `isStillDue` says so at the last moment.
+ */
+export async function replaceFile(
+  slot: string,
+  body: FileBody,
+  attributes: Attributes,
+  isStillDue: () => boolean = () => true,
+): Promise<boolean> {
+  const temporary = temporaryFor(slot);
+  await unlessMissing(unlink(temporary));
+  const file = openSync(temporary, "wx+", 0o600);
   try {
-    const file = await createAfresh(temporary);
+    await fill(file, body);
+    await setAttributes(file, attributes);
+    await syncAll(file);
+    if (!isStillDue()) return false;
     try {
-      await fill(file, body);
-      setAttributes(file, attributes);
-      await syncAll(file);
-    } finally {
-      closeSync(file);
-    }
-    await rename(temporary, location);
-  } catch (caught) {
-    try {
+      renameSync(temporary, slot);
+    } catch (caught) {
       if (systemCode(caught) !== "EBUSY") throw caught;
-      await overwrite(location, await readFile(temporary), attributes);
-    } finally {
-      await rm(temporary, { force: true });
+      await overwrite(slot, await readFile(heldBy(file)), attributes);
     }
+  } finally {
+    closeSync(file);
+    await unlessMissing(unlink(temporary));
   }
-  await syncFolder(dirname(location));
+  await syncFolder(dirname(slot));
+  return true;
 }
 
-/** Makes a folder and its missing parents, whatever the umask is, so that they outlast a power cut. */
-export async function makeFolders(location: string, mode: number): Promise<void> {
+export async function replaceLink(slot: string, target: string, uid: number): Promise<void> {
+  const temporary = temporaryFor(slot);
+  await unlessMissing(unlink(temporary));
   try {
-    await mkdir(location, { mode });
+    // With no pause between them, or the link would count as one that was moved.
+    symlinkSync(target, temporary);
+    lchownSync(temporary, uid, -1);
+    renameSync(temporary, slot);
+  } finally {
+    await unlessMissing(unlink(temporary));
+  }
+  await syncFolder(dirname(slot));
+}
+
+/** Makes a folder, whatever the umask is, so that it outlasts a power cut. One that exists is fine. */
+export async function makeFolder(slot: string, mode: number): Promise<void> {
+  try {
+    await mkdir(slot, { mode });
   } catch (caught) {
     if (systemCode(caught) === "EEXIST") return;
-    if (systemCode(caught) !== "ENOENT") throw caught;
-    await makeFolders(dirname(location), 0o755);
-    await mkdir(location, { mode, recursive: true });
+    throw caught;
   }
-  await chmod(location, mode);
-  await syncFolder(dirname(location));
+  await withFile(open(slot, constants.O_DIRECTORY | constants.O_NOFOLLOW), async (folder) => {
+    // The owner of the folder above may have put another in its place.
+    if (isRoots(await folder.stat()) && (await readdir(heldBy(folder.fd))).length === 0) await folder.chmod(mode);
+  });
+  await syncFolder(dirname(slot));
 }
 
 export async function syncFolder(location: string): Promise<void> {
@@ -98,30 +129,26 @@ export async function withFile(opening: Promise<FileHandle>, use: (file: FileHan
   }
 }
 
-async function createAfresh(location: string): Promise<number> {
-  try {
-    return openSync(location, "wx", 0o600);
-  } catch (caught) {
-    if (systemCode(caught) === "EEXIST") await rm(location);
-    else if (systemCode(caught) === "ENOENT") await makeFolders(dirname(location), 0o755);
-    else throw caught;
-    return openSync(location, "wx", 0o600);
-  }
-}
-
 async function fill(file: number, body: FileBody): Promise<void> {
   if (typeof body === "string" || body instanceof Uint8Array) return writeFileSync(file, body);
   for await (const chunk of body) await writeOn(file, chunk);
 }
 
-function setAttributes(file: number, { mode, uid, gid }: Attributes): void {
+/** The owner comes first, as a change of it clears capabilities and the set-id bits. */
+async function setAttributes(file: number, { mode, uid, gid, like }: Attributes): Promise<void> {
   fchownSync(file, uid, gid);
-  fchmodSync(file, mode); // after chown, which clears the set-id bits
+  if (like !== undefined) {
+    // Node.js has no call for extended attributes, and `cp` is the one tool for them that every host has.
+    const argv = ["cp", "--attributes-only", "--preserve=mode,xattr", "--", like, heldBy(file)];
+    const result = await runProgram(argv);
+    if (result.exitCode !== 0) throw commandFailed(argv, "could not copy an ACL or extended attributes", result);
+  }
+  fchmodSync(file, mode);
 }
 
 /** For a file that is a mount point, and so cannot be renamed over. It grows first, so a full disk harms nothing. */
 function overwrite(location: string, content: Buffer, attributes: Attributes): Promise<void> {
-  return withFile(open(location, "r+"), async (file) => {
+  return withFile(open(location, constants.O_RDWR | constants.O_NOFOLLOW), async (file) => {
     const { size } = await file.stat();
     try {
       await writeAt(file, content, size, content.length);
@@ -131,7 +158,7 @@ function overwrite(location: string, content: Buffer, attributes: Attributes): P
     }
     await writeAt(file, content, 0, Math.min(size, content.length));
     await file.truncate(content.length);
-    setAttributes(file.fd, attributes);
+    await setAttributes(file.fd, attributes);
     await file.sync();
   });
 }

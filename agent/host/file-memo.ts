@@ -1,3 +1,4 @@
+import type { Stats } from "node:fs";
 import { statOf } from "./paths.ts";
 
 const MOST_REMEMBERED = 4096;
@@ -5,6 +6,11 @@ const MOST_REMEMBERED = 4096;
 const SETTLED_MS = 50;
 
 type Find = (location: string, size: number) => Promise<string | undefined>;
+
+/** Changes when the file does. */
+export function stampOf(found: Stats | undefined): string {
+  return found ? [found.dev, found.ino, found.size, found.mtimeMs, found.ctimeMs].join() : "";
+}
 
 /** Remembers something costly about each file until the file changes. */
 export class FileMemo {
@@ -14,7 +20,7 @@ export class FileMemo {
   async get(location: string, find: Find): Promise<string | undefined> {
     const found = statOf(location);
     if (!found?.isFile()) return undefined;
-    const stamp = [found.dev, found.ino, found.size, found.mtimeMs, found.ctimeMs].join();
+    const stamp = stampOf(found);
     const known = this.#known.get(location);
     if (known?.stamp === stamp) return known.value;
 

@@ -8,6 +8,8 @@ export interface RunOptions {
   readonly signal?: AbortSignal;
   /** Gets each line of both output streams as it comes. */
   readonly onLine?: (line: string) => void;
+  /** The result needs only the end of the output, for an error. */
+  readonly tailOnly?: boolean;
 }
 
 export interface RunResult {
@@ -34,24 +36,49 @@ export interface FileInfo {
   readonly ctimeMs: number;
 }
 
+/** One file, which stays the same one whatever happens to its path. */
+export interface HeldFile {
+  readonly info: FileInfo;
+  /** A path by which the agent and its programs can open it. */
+  readonly location: string;
+  read(): Promise<Buffer>;
+  digest(): Promise<string | undefined>;
+}
+
 export interface WriteOptions {
   /** These default to the replaced file's, or for a new file to 0644 and root. */
   readonly mode?: number;
   readonly uid?: number;
   readonly gid?: number;
+  /** Whose ACL and extended attributes it gets. Unless a mode is given, the default is the replaced file. */
+  readonly like?: HeldFile;
+  /** Of a body that is a stream, where the caller knows it. */
+  readonly digest?: string;
 }
+
+/** Gives a file's new content for its present one. It may be called more than once. */
+export type Edit = (present: Buffer | undefined) => Buffer;
 
 export type FileBody = string | Uint8Array | Readable;
 
 export interface FileWriter {
-  /** Atomic and synced. It makes missing folders and writes through a symbolic link. */
+  /** Atomic and synced. It makes missing folders and writes through a symbolic link of root's. */
   write(path: string, body: FileBody, options?: WriteOptions): Promise<void>;
+  /**
+   * Like `write`, for a file that has other writers: it starts again if the file changes meanwhile. `block` is the
+   * marker of the only lines that the edit changes.
+   */
+  edit(path: string, edit: Edit, block?: string): Promise<void>;
   /** Removes a file or link. A missing one is fine. */
   remove(path: string): Promise<void>;
-  symlink(target: string, path: string): Promise<void>;
+  /** The link is root's unless `uid` is given. */
+  symlink(target: string, path: string, uid?: number): Promise<void>;
 }
 
-/** The agent's only way to its machine. Paths are absolute, and reads of a missing one give undefined or nothing. */
+/**
+ * The agent's only way to its machine. Paths are absolute, and reads of a missing one give undefined or nothing. One
+ * with a link in it that an unprivileged user could have made is refused.
+ */
 export interface Host extends FileWriter {
   /** Confined to a folder: paths lie under it, and programs cannot be run. */
   readonly confined: boolean;
@@ -60,6 +87,8 @@ export interface Host extends FileWriter {
   readText(path: string): Promise<string | undefined>;
   readStream(path: string): Readable;
   readLink(path: string): Promise<string | undefined>;
+  /** Holds what is at a path, a symbolic link included, for as long as `use` takes. */
+  hold<Result>(path: string, use: (file: HeldFile | undefined) => Promise<Result>): Promise<Result>;
   /** Follows symbolic links. */
   stat(path: string): Promise<FileInfo | undefined>;
   /** `sha256:…` of a file, remembered until the file changes. */

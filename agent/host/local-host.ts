@@ -1,20 +1,50 @@
 import { createHash } from "node:crypto";
-import { createReadStream, existsSync, mkdirSync, readdirSync, readFileSync, realpathSync, type Stats } from "node:fs";
-import { chmod, open, readFile, rename, rm, symlink, unlink, writeFile } from "node:fs/promises";
-import { dirname } from "node:path";
+import {
+  existsSync,
+  lstatSync,
+  mkdirSync,
+  readdirSync,
+  readFileSync,
+  readlinkSync,
+  realpathSync,
+  type Stats,
+  statSync,
+} from "node:fs";
+import { chmod, type FileHandle, open, readFile, unlink, writeFile } from "node:fs/promises";
+import { dirname, normalize } from "node:path";
 import { Readable } from "node:stream";
 import { KkError } from "../../shared/errors.ts";
-import { appendText, makeFolders, replaceFile, syncFolder, temporaryFor, withFile } from "./atomic-write.ts";
-import { FileMemo } from "./file-memo.ts";
-import type { FileBody, FileInfo, Host, RunOptions, RunResult, StartedProgram, WriteOptions } from "./host.ts";
-import { checkPath, linkTarget, resolveUnder, statOf, unlessMissing } from "./paths.ts";
+import {
+  type Attributes,
+  appendText,
+  makeFolder,
+  replaceFile,
+  replaceLink,
+  syncFolder,
+  temporaryFor,
+  withFile,
+} from "./atomic-write.ts";
+import { explainFileError, type FileVerb, missingFile, notAFile } from "./file-errors.ts";
+import { FileMemo, stampOf } from "./file-memo.ts";
+import type {
+  Edit,
+  FileBody,
+  FileInfo,
+  HeldFile,
+  Host,
+  RunOptions,
+  RunResult,
+  StartedProgram,
+  WriteOptions,
+} from "./host.ts";
+import { type Entry, ResolvedPath, statOf, unlessMissing } from "./paths.ts";
 import { commandFailed, findProgram, runProgram } from "./programs.ts";
 import { removeEmptyFolder, removeTree } from "./remove-tree.ts";
-import { explainWrite, notAFile } from "./write-errors.ts";
 
 const VERSION_TIMEOUT_MS = 30_000;
 /** A file up to this size is read at once, which is cheaper than four trips through the thread pool. */
 const SMALL_BYTES = 512 * 1024;
+const MOST_EDITS = 10;
 
 /** This machine, or with `root`, a folder that stands for it and that no path or link can leave. */
 export function createHost(root?: string): Host {
@@ -40,10 +70,8 @@ class LocalHost implements Host {
     this.#selinux = !this.confined && existsSync("/sys/fs/selinux/enforce");
   }
 
-  async read(path: string): Promise<Buffer | undefined> {
-    const location = this.#locate(path);
-    const found = statOf(location);
-    return found && unlessMissing(contentOf(location, found));
+  read(path: string): Promise<Buffer | undefined> {
+    return this.#look(path, true, async (entry) => entry.found && unlessMissing(contentOf(entry)));
   }
 
   async readText(path: string): Promise<string | undefined> {
@@ -51,109 +79,122 @@ class LocalHost implements Host {
   }
 
   readStream(path: string): Readable {
-    const locate = (): string => this.#locate(path);
+    const opened = (): Promise<FileHandle> =>
+      this.#look(path, true, async ({ found, location }) => {
+        if (!found?.isFile()) throw found ? notAFile(path) : missingFile(path);
+        return open(location, "r");
+      });
     async function* chunks(): AsyncIterable<Buffer> {
-      yield* createReadStream(locate());
+      yield* (await opened()).createReadStream();
     }
     return Readable.from(chunks(), { objectMode: false });
   }
 
-  async readLink(path: string): Promise<string | undefined> {
-    return linkTarget(this.#locate(path, false));
+  readLink(path: string): Promise<string | undefined> {
+    return this.#look(path, false, async ({ found, slot }) =>
+      found?.isSymbolicLink() ? readlinkSync(slot) : undefined,
+    );
   }
 
-  async realPath(path: string): Promise<string> {
-    return resolveUnder(this.#root, path, true);
+  realPath(path: string): Promise<string> {
+    return this.#at("read", path, true, async ({ last }) => last.path);
   }
 
-  async stat(path: string): Promise<FileInfo | undefined> {
-    const found = statOf(this.#locate(path));
-    if (!found) return undefined;
-    return {
-      type: typeOf(found),
-      mode: found.mode & 0o7777,
-      uid: found.uid === this.#self.uid ? 0 : found.uid,
-      gid: found.gid === this.#self.gid ? 0 : found.gid,
-      size: found.size,
-      mtimeMs: found.mtimeMs,
-      ctimeMs: found.ctimeMs,
-    };
+  hold<Result>(path: string, use: (file: HeldFile | undefined) => Promise<Result>): Promise<Result> {
+    return this.#at("read", path, false, ({ last }) =>
+      use(
+        last.found && {
+          info: this.#infoOf(last.found),
+          location: last.location,
+          read: () => contentOf(last),
+          digest: () => this.#digests.get(last.location, digestOfFile),
+        },
+      ),
+    );
   }
 
-  async digest(path: string): Promise<string | undefined> {
-    return this.#digests.get(this.#locate(path), digestOfFile);
+  stat(path: string): Promise<FileInfo | undefined> {
+    return this.#look(path, true, async ({ found }) => found && this.#infoOf(found));
+  }
+
+  digest(path: string): Promise<string | undefined> {
+    return this.#look(path, true, async ({ found, location }) => found && this.#digests.get(location, digestOfFile));
   }
 
   async list(folder: string): Promise<string[]> {
-    const location = this.#locate(folder);
-    return statOf(location)?.isDirectory() ? ((await unlessMissing(namesIn(location))) ?? []) : [];
+    const names = this.#look(folder, true, async ({ found, location }) =>
+      found?.isDirectory() ? unlessMissing(namesIn(location)) : [],
+    );
+    return (await names) ?? [];
   }
 
   async write(path: string, body: FileBody, options: WriteOptions = {}): Promise<void> {
-    const location = this.#root + (await this.realPath(path));
-    const newFolders = this.#unlabelled(dirname(location));
-    await this.#inTurn(temporaryFor(location), path, async () => {
-      const old = statOf(location);
-      if (old && !old.isFile()) throw notAFile(path);
-      await replaceFile(location, body, {
-        mode: options.mode ?? (old ? old.mode & 0o7777 : 0o644),
-        uid: (options.uid ?? old?.uid) || this.#self.uid,
-        gid: (options.gid ?? old?.gid) || this.#self.gid,
-      });
+    await this.#replace(path, true, async (old) => {
+      const attributes = this.#attributesFor(old, options);
+      await replaceFile(old.slot, body, attributes);
+      return attributes;
     });
-    await this.#label([...newFolders, location]);
   }
 
-  async append(path: string, text: string, { sync }: { readonly sync: boolean }): Promise<void> {
-    await appendText(this.#locate(path), text, sync).catch((caught: unknown) => {
-      throw explainWrite(path, caught);
-    });
+  async edit(path: string, edit: Edit): Promise<void> {
+    for (let attempt = 1, done = false; !done; attempt++) {
+      if (attempt > MOST_EDITS) {
+        const message = `another program changed ${path} each time that kkctl was about to`;
+        throw new KkError({ code: "path-conflict", message, remedy: "Stop that program, and apply again." });
+      }
+      await this.#replace(path, true, async (old) => {
+        const attributes = this.#attributesFor(old, {});
+        const body = edit(old.found && (await contentOf(old)));
+        const isUnchanged = (): boolean => stampOf(statOf(old.slot, lstatSync)) === stampOf(old.found);
+        done = await replaceFile(old.slot, body, attributes, isUnchanged);
+        return attributes;
+      });
+    }
+  }
+
+  append(path: string, text: string, { sync }: { readonly sync: boolean }): Promise<void> {
+    return this.#at("write", path, true, ({ last }) => appendText(last.slot, text, sync));
   }
 
   async writeInPlace(path: string, text: string): Promise<void> {
-    await writeFile(this.#locate(path), text);
+    const resolved = new ResolvedPath(this.#root, path, true);
+    const { found, location } = resolved.last;
+    await writeFile(location, text, { flag: found ? "w" : "wx" }).finally(() => resolved.close());
   }
 
-  async remove(path: string): Promise<void> {
-    const location = this.#locate(path, false);
-    await unlessMissing(unlink(location).then(() => syncFolder(dirname(location))));
-  }
-
-  async symlink(target: string, path: string): Promise<void> {
-    const location = this.#locate(path, false);
-    const temporary = temporaryFor(location);
-    const newFolders = this.#unlabelled(dirname(location));
-    await this.#inTurn(temporary, path, async () => {
-      await makeFolders(dirname(location), 0o755);
-      await rm(temporary, { force: true });
-      await symlink(target, temporary);
-      await rename(temporary, location).finally(() => rm(temporary, { force: true }));
-      await syncFolder(dirname(location));
+  remove(path: string): Promise<void> {
+    return this.#at("remove", path, false, async ({ last: { found, slot } }) => {
+      if (found) await unlessMissing(unlink(slot).then(() => syncFolder(dirname(slot))));
     });
-    await this.#label([...newFolders, location]);
+  }
+
+  async symlink(target: string, path: string, uid = 0): Promise<void> {
+    await this.#replace(path, false, async ({ slot }) => {
+      await replaceLink(slot, target, uid || this.#self.uid);
+      return {};
+    });
   }
 
   async makeFolder(path: string, mode = 0o755): Promise<void> {
-    const newFolders = this.#unlabelled(path);
-    await makeFolders(this.#locate(path), mode);
-    await this.#label(newFolders);
+    await this.#label(await this.#makeFolders(path, path, mode));
   }
 
   async makePrivateFolder(path: string): Promise<void> {
     await this.makeFolder(path, 0o700);
-    await chmod(this.#locate(path), 0o700);
+    await this.#at("write", path, true, async ({ last }) => last.found && chmod(last.location, 0o700));
   }
 
-  async removeEmptyFolder(path: string): Promise<void> {
-    await removeEmptyFolder(this.#locate(path, false));
+  removeEmptyFolder(path: string): Promise<void> {
+    return this.#at("remove", path, false, async ({ last }) => last.found && removeEmptyFolder(last.slot));
   }
 
-  async removeTree(path: string): Promise<void> {
-    const resolved = resolveUnder(this.#root, path, false);
-    if (resolved === "/") {
-      throw new KkError({ code: "change-refused", message: `${path} is the root folder`, remedy: "Name another." });
-    }
-    await removeTree(this.#root + resolved);
+  removeTree(path: string): Promise<void> {
+    return this.#at("remove", path, false, async ({ last }) => {
+      if (last.path === "/") {
+        throw new KkError({ code: "change-refused", message: `${path} is the root folder`, remedy: "Name another." });
+      }
+      if (last.found) await removeTree(last.slot, this.#root + last.path);
+    });
   }
 
   watchPrograms(listener: (program: StartedProgram) => void): () => void {
@@ -170,7 +211,7 @@ class LocalHost implements Host {
       const { exitCode, stdout } = await this.tryRun([path, "--version"], { timeoutMs: VERSION_TIMEOUT_MS });
       return exitCode === 0 ? stdout : undefined;
     };
-    return (await this.#versions.get(this.#locate(path), ask)) ?? "";
+    return (await this.#look(path, true, ({ location }) => this.#versions.get(location, ask))) ?? "";
   }
 
   async tryRun(argv: readonly string[], options?: RunOptions): Promise<RunResult> {
@@ -187,37 +228,94 @@ class LocalHost implements Host {
     return result;
   }
 
-  #locate(path: string, followLast = true): string {
-    checkPath(path);
-    return this.confined ? this.#root + resolveUnder(this.#root, path, followLast) : path;
+  async #at<Result>(
+    verb: FileVerb,
+    path: string,
+    followLast: boolean,
+    use: (resolved: ResolvedPath) => Promise<Result>,
+    named = path,
+  ): Promise<Result> {
+    let resolved: ResolvedPath | undefined;
+    try {
+      resolved = new ResolvedPath(this.#root, path, followLast);
+      return await use(resolved);
+    } catch (caught) {
+      throw explainFileError(verb, named, caught);
+    } finally {
+      resolved?.close();
+    }
   }
 
-  /** With SELinux, the folders that have yet to be made for this one to exist, itself included. */
-  #unlabelled(folder: string): string[] {
-    return this.#selinux && !existsSync(folder) ? [...this.#unlabelled(dirname(folder)), folder] : [];
+  /** The links in /proc and /sys are the kernel's, whoever owns them, and only it can follow them. */
+  async #look<Result>(path: string, followLast: boolean, use: (entry: Entry) => Promise<Result>): Promise<Result> {
+    if (this.confined || !/^\/(proc|sys)\//.test(normalize(path))) {
+      return this.#at("read", path, followLast, ({ last }) => use(last));
+    }
+    return use({ path, slot: path, location: path, found: statOf(path, followLast ? statSync : lstatSync) });
+  }
+
+  /** Makes the folders on the way, and has `put` fill the slot. Writes that share a temporary file take turns. */
+  async #replace(path: string, followLast: boolean, put: (old: Entry) => Promise<{ like?: string }>): Promise<void> {
+    const real = await this.#at("write", path, followLast, async ({ last }) => last.path);
+    const work = async (): Promise<void> => {
+      const folders = await this.#makeFolders(dirname(real), path, 0o755);
+      const fill = ({ last, firstMissing = last }: ResolvedPath): ReturnType<typeof put> => {
+        // A folder that has gone again is not held, and could be a link by now.
+        if (firstMissing !== last) throw missingFile(dirname(path));
+        if (followLast && last.found && !last.found.isFile()) throw notAFile(path);
+        return put(last);
+      };
+      const { like } = await this.#at("write", real, followLast, fill, path);
+      await this.#label(like === undefined ? [...folders, real] : folders);
+    };
+    const temporary = temporaryFor(real);
+    const turn = (this.#writes.get(temporary) ?? Promise.resolve()).then(work, work);
+    this.#writes.set(temporary, turn);
+    await turn.finally(() => this.#writes.get(temporary) === turn && this.#writes.delete(temporary));
+  }
+
+  /** Makes a folder and its missing parents, and gives those that it made. */
+  async #makeFolders(path: string, named: string, mode: number): Promise<string[]> {
+    const made: string[] = [];
+    const makeNext = async ({ last, firstMissing: next }: ResolvedPath): Promise<boolean> => {
+      if (!next || made.includes(next.path)) return false;
+      await makeFolder(next.slot, next === last ? mode : 0o755);
+      return made.push(next.path) > 0;
+    };
+    while (await this.#at("write", path, true, makeNext, named));
+    return made;
+  }
+
+  #attributesFor({ found, location }: Entry, { mode, uid, gid, like }: WriteOptions): Attributes {
+    return {
+      mode: mode ?? (found ? found.mode & 0o7777 : 0o644),
+      uid: (uid ?? found?.uid) || this.#self.uid,
+      gid: (gid ?? found?.gid) || this.#self.gid,
+      like: like?.location ?? (found && mode === undefined ? location : undefined),
+    };
+  }
+
+  #infoOf(found: Stats): FileInfo {
+    return {
+      type: typeOf(found),
+      mode: found.mode & 0o7777,
+      uid: found.uid === this.#self.uid ? 0 : found.uid,
+      gid: found.gid === this.#self.gid ? 0 : found.gid,
+      size: found.size,
+      mtimeMs: found.mtimeMs,
+      ctimeMs: found.ctimeMs,
+    };
   }
 
   /** What is made gets the label of its folder, and keeps it when renamed, whatever the policy says of its path. */
-  async #label(locations: readonly string[]): Promise<void> {
-    if (this.#selinux && locations.length > 0) await runProgram(["restorecon", ...locations]);
-  }
-
-  /** Writes that share a temporary file take turns. */
-  async #inTurn(temporary: string, path: string, work: () => Promise<void>): Promise<void> {
-    const turn = (this.#writes.get(temporary) ?? Promise.resolve()).then(work, work);
-    this.#writes.set(temporary, turn);
-    try {
-      await turn;
-    } catch (caught) {
-      throw explainWrite(path, caught);
-    } finally {
-      if (this.#writes.get(temporary) === turn) this.#writes.delete(temporary);
-    }
+  async #label(paths: readonly string[]): Promise<void> {
+    if (this.#selinux && paths.length > 0) await runProgram(["restorecon", ...paths]);
   }
 }
 
 function typeOf(found: Stats): FileInfo["type"] {
   if (found.isFile()) return "file";
+  if (found.isSymbolicLink()) return "symlink";
   return found.isDirectory() ? "directory" : "other";
 }
 
@@ -225,8 +323,9 @@ async function namesIn(location: string): Promise<string[]> {
   return readdirSync(location).sort();
 }
 
-async function contentOf(location: string, found: Stats): Promise<Buffer> {
-  return found.isFile() && found.size <= SMALL_BYTES ? readFileSync(location) : readFile(location);
+async function contentOf({ path, location, found }: Entry): Promise<Buffer> {
+  if (found?.isFIFO()) throw notAFile(path); // opening it would wait for a writer
+  return found?.isFile() && found.size <= SMALL_BYTES ? readFileSync(location) : readFile(location);
 }
 
 // One buffer, reused, so that hashing a large binary leaves no garbage behind.

@@ -1,7 +1,8 @@
+import { spawn } from "node:child_process";
 import { accessSync, constants } from "node:fs";
 import { constants as osConstants } from "node:os";
 import { join } from "node:path";
-import { createInterface } from "node:readline";
+import type { Readable } from "node:stream";
 import { KkError } from "../../shared/errors.ts";
 import type { RunOptions, RunResult, StartedProgram } from "./host.ts";
 import { statOf } from "./paths.ts";
@@ -12,6 +13,9 @@ const KILL_GRACE_MS = 5000;
 // A daemon that the program started may hold its output open for ever.
 const OUTPUT_GRACE_MS = 2000;
 const MOST_OUTPUT_CHARACTERS = 32 * 1024 * 1024;
+const TAIL_CHARACTERS = 64 * 1024;
+/** Longer than any secret that a plan can hold, so that one is not halved and so missed by redaction. */
+const MOST_LINE_CHARACTERS = 512 * 1024;
 const ERROR_LINES = 20;
 const ERROR_CHARACTERS = 3000;
 
@@ -63,15 +67,16 @@ export async function runProgram(
   });
   if (child.pid !== undefined) onStart?.({ pid: child.pid, timeoutMs });
   const output = { stdout: "", stderr: "" };
+  const kept = options.tailOnly ? TAIL_CHARACTERS : MOST_OUTPUT_CHARACTERS;
+  const lastLines: (() => void)[] = [];
   for (const name of ["stdout", "stderr"] as const) {
+    const lines = options.onLine && lineSplitter(options.onLine);
+    if (lines) lastLines.push(lines.end);
     child[name].setEncoding("utf8").on("data", (text: string) => {
       output[name] += text;
-      if (output[name].length > 2 * MOST_OUTPUT_CHARACTERS) output[name] = output[name].slice(-MOST_OUTPUT_CHARACTERS);
+      if (output[name].length > 2 * kept) output[name] = output[name].slice(-kept);
+      lines?.write(text);
     });
-    if (options.onLine)
-      createInterface({ input: child[name], crlfDelay: Infinity })
-        .on("line", options.onLine)
-        .on("error", () => {});
   }
 
   const timers: NodeJS.Timeout[] = [];
@@ -89,12 +94,12 @@ export async function runProgram(
     clearTimeout(deadline);
     // setImmediate lets output that is already in the pipes be read first, however late the timer fires.
     const closeOutput = (): void => {
-      child.stdout.destroy();
-      child.stderr.destroy();
+      for (const stream of [child.stdout, child.stderr]) abandon(stream);
     };
     timers.push(setTimeout(() => setImmediate(closeOutput), OUTPUT_GRACE_MS));
   });
   const result = await child;
+  for (const tell of lastLines) tell();
   for (const timer of [deadline, ...timers]) clearTimeout(timer);
   signal?.removeEventListener("abort", stop);
   if (timedOut || signal?.aborted) signalGroup(child.pid, "SIGKILL");
@@ -104,6 +109,31 @@ export async function runProgram(
   if (result.signal) return { exitCode: 128 + osConstants.signals[result.signal], ...output };
   if (result.exitCode === undefined) return { exitCode: 126, stdout: "", stderr: result.shortMessage ?? "" };
   return { exitCode: result.exitCode, ...output };
+}
+
+/** Unlike readline, it drops the rest of a line that is too long. */
+function lineSplitter(onLine: (line: string) => void): { write(text: string): void; end(): void } {
+  let line = "";
+  return {
+    write(text: string): void {
+      for (const [index, piece] of text.split(/\r\n?|\n/).entries()) {
+        if (index > 0) onLine(line);
+        if (index > 0) line = "";
+        line += piece.slice(0, MOST_LINE_CHARACTERS - line.length);
+      }
+    },
+    end: (): void => (line === "" ? undefined : onLine(line)),
+  };
+}
+
+/** A daemon would die of its next write to a closed pipe. So `cat` reads on for as long as it lives, agent or not. */
+function abandon(output: Readable): void {
+  if (!output.destroyed && !output.readableEnded) {
+    spawn(findProgram("cat") ?? "cat", { cwd: "/", stdio: [output, "ignore", "ignore"], detached: true })
+      .on("error", () => {})
+      .unref();
+  }
+  output.destroy();
 }
 
 export function commandFailed(argv: readonly string[], how: string, output: Omit<RunResult, "exitCode">): KkError {

@@ -1,4 +1,5 @@
 import type { Readable } from "node:stream";
+import type { ProblemInit } from "../../shared/errors.ts";
 import type { Blob, Problem } from "../../shared/gen/kkctl/v1/common_pb.ts";
 import type { FileWriter, Host } from "../host/host.ts";
 
@@ -40,6 +41,8 @@ export interface ActContext extends ReadContext {
   readonly inputs: Readonly<Record<string, string>>;
   output(name: string, value: string): void;
   log(line: string): void;
+  /** Tells the operator of something that fails nothing. */
+  warn(warning: ProblemInit): void;
   openBlob(blob: Blob): Readable;
   /** Asks for a restart. The request is journalled, so it outlives a crash. Make it before the write. */
   requestRestart(unit: string): Promise<void>;
@@ -57,6 +60,8 @@ export interface Resource<Spec, State> {
   observe(spec: Spec, context: ObserveContext<Spec, State>): Promise<State>;
   /** Undefined if the state is as specified. It may throw for a spec that is sure to fail. */
   compare(spec: Spec, state: State): Difference | undefined;
+  /** The first state stays in the ledger for good. This gives it without what it holds of the plan's secrets. */
+  withoutSecrets?(state: State): State;
   /** Shown beside the difference: why `apply` is sure to fail, and as warnings, what could not be observed. */
   problems?(state: State): Problem[];
   /** A diff that is too costly for `compare`, asked for only when someone will read it. */
@@ -82,6 +87,8 @@ export interface Action<Spec> {
   readonly filesOnly?: boolean;
   /** It changes nothing, so running it is not reported as a change. */
   readonly readOnly?: boolean;
+  /** A cancel may end it half way. */
+  readonly interruptible?: boolean;
   /** Undefined if there is nothing to do. */
   guard(spec: Spec, context: ReadContext): Promise<Difference | undefined>;
   run(spec: Spec, context: ActContext): Promise<void>;

@@ -81,7 +81,7 @@ it("prunes old blobs, but not fresh ones nor the originals in the ledger", async
   await agent.apply([fileStep("/large", "1")]);
   const digests = [digestOf(original), (await agent.blob("old")).digest, (await agent.blob("fresh")).digest];
   for (const digest of digests.slice(0, 2)) utimesSync(agent.blobs.path(digest), 0, 0);
-  await pruneBlobs(agent.blobs, agent.ledger);
+  await pruneBlobs({ host: createHost(root), blobs: agent.blobs }, agent.ledger);
   expect(await agent.blobs.missing(digests)).toEqual([digests[1]]);
 });
 

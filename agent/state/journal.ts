@@ -1,3 +1,4 @@
+import type { JsonObject } from "@bufbuild/protobuf";
 import { toKkError } from "../../shared/errors.ts";
 import type { Host } from "../host/host.ts";
 import { Ledger, type StoredLedger } from "./ledger.ts";
@@ -93,6 +94,11 @@ export class Journal {
     return [...new Set([...this.#segments.flatMap(({ tasks }) => tasks), ...this.#unwritten.map(({ task }) => task)])];
   }
 
+  /** The last run that began a task here. */
+  get lastRun(): string {
+    return this.#segments.findLast(({ run }) => run !== "")?.run ?? "";
+  }
+
   wasPruned(task: string): boolean {
     return this.#pruned.includes(task);
   }
@@ -118,14 +124,26 @@ export class Journal {
     });
   }
 
-  /** Drops all history, and with it every copy of a file or a secret. A repeat of `task` still gets its result. */
-  async keepOnlyResultOf(task: string): Promise<void> {
-    const result = (await this.recordsOf(task)).filter(({ type }) => type === "begin" || type === "end");
+  /** All that is on the disk, oldest first. Call it between tasks. */
+  async *records(): AsyncIterable<JournalRecord> {
+    for (const { number } of this.#segments) yield* (await readSegment(this.#host, number)).records;
+  }
+
+  /**
+   * Drops every copy of a step, a file or an output, so nothing so far can be reverted. What the newest tasks did, or
+   * with `only` what that one did, can still be asked.
+   */
+  async keepOnlyResults(only?: string): Promise<void> {
+    await this.sync();
+    const kept = new Set(only === undefined ? this.tasks().slice(-SEGMENT_TASKS / 2) : [only]);
+    const results: JournalRecord[] = [];
+    for await (const record of this.records()) if (kept.has(record.task)) results.push(...resultIn(record));
     await this.#inTurn(async () => {
       await this.#write();
       this.#open = undefined;
-      this.#unwritten.push(...result);
+      this.#unwritten.push({ task: "", type: "epoch", epoch: String(this.ledger.epoch) }, ...results);
       await this.#write();
+      this.ledger.spentSecrets = false;
       await this.#checkpoint(this.#segments.length - 1);
     });
   }
@@ -134,7 +152,7 @@ export class Journal {
   async #checkpoint(firstKept: number): Promise<void> {
     const segments = this.#segments.slice(firstKept);
     const dropped = this.#segments.slice(0, firstKept).flatMap(({ tasks }) => tasks);
-    const pruned = [...this.#pruned, ...dropped].slice(-KEPT_PRUNED_IDS);
+    const pruned = [...new Set([...this.#pruned, ...dropped])].slice(-KEPT_PRUNED_IDS);
     const checkpoint: Checkpoint = { ...this.ledger.toStored(), segments, pruned };
     this.#open = undefined; // a write that reports failure may have landed all the same
     await this.#host.write(LEDGER_PATH, JSON.stringify({ format: STATE_FORMAT, ...checkpoint }), { mode: 0o600 });
@@ -191,4 +209,10 @@ function note(segment: Segment, records: readonly JournalRecord[]): void {
     if (!segment.tasks.includes(record.task)) segment.tasks.push(record.task);
     if (record.type === "begin" && record.run !== "") segment.run = record.run;
   }
+}
+
+function resultIn(record: JournalRecord): JournalRecord[] {
+  if (record.type === "intent") return [{ ...record, undo: undefined }];
+  if (record.type === "end") return [{ ...record, result: { ...(record.result as JsonObject), outputs: {} } }];
+  return record.type === "begin" || record.type === "reverted" ? [record] : [];
 }

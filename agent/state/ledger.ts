@@ -1,5 +1,6 @@
 import type { JsonValue } from "@bufbuild/protobuf";
 import type { JournalRecord, LedgerEntry, PendingRestart } from "./records.ts";
+import { isSensitiveFile } from "./records.ts";
 
 export interface Unconfirmed {
   readonly task: string;
@@ -13,9 +14,11 @@ export interface StoredLedger {
   readonly restarts: readonly PendingRestart[];
   readonly reloadDue: boolean;
   readonly unconfirmed?: Unconfirmed;
+  readonly debt?: JsonValue;
+  readonly spentSecrets?: boolean;
 }
 
-const EMPTY: StoredLedger = { epoch: "0", entries: [], restarts: [], reloadDue: false };
+const EMPTY: StoredLedger = { epoch: "0", entries: [], restarts: [], reloadDue: false, spentSecrets: false };
 
 /** What the agent owns and owes. It changes only by journal records, so replaying them rebuilds it. */
 export class Ledger {
@@ -24,6 +27,10 @@ export class Ledger {
   restarts: readonly PendingRestart[];
   reloadDue: boolean;
   unconfirmed?: Unconfirmed;
+  /** A Debt, in protobuf's JSON. */
+  debt?: JsonValue;
+  /** The journal may hold secrets that no entry does any more. */
+  spentSecrets: boolean;
   readonly #entries: Map<string, LedgerEntry>;
 
   constructor(stored: StoredLedger = EMPTY) {
@@ -32,6 +39,8 @@ export class Ledger {
     this.restarts = stored.restarts;
     this.reloadDue = stored.reloadDue;
     this.unconfirmed = stored.unconfirmed;
+    this.debt = stored.debt;
+    this.spentSecrets = stored.spentSecrets ?? true;
     this.#entries = new Map(stored.entries.map((entry) => [entry.id, entry]));
   }
 
@@ -57,13 +66,24 @@ export class Ledger {
       case "epoch":
         this.epoch = BigInt(record.epoch);
         break;
+      case "debt":
+        this.debt = record.debt;
+        break;
+      case "done":
+        this.spentSecrets ||= Object.keys(record.outputs).length > 0;
+        break;
       case "entry":
+        this.spentSecrets ||= spendsSecrets(this.get(record.id), record.entry);
         if (record.entry) this.#entries.set(record.id, record.entry);
         else this.#entries.delete(record.id);
         break;
       case "saved": {
         const owner = record.owner === undefined ? undefined : this.get(record.owner);
         if (owner) this.#entries.set(owner.id, { ...owner, files: [...owner.files, record.file] });
+        const writer = record.writer === undefined ? undefined : this.get(record.writer);
+        const { path, written } = record.file;
+        const files = writer?.files.map((file) => (file.path === path ? { ...file, written } : file));
+        if (writer && files) this.#entries.set(writer.id, { ...writer, files });
         break;
       }
       case "restart-due":
@@ -89,11 +109,25 @@ export class Ledger {
   }
 
   toStored(): StoredLedger {
-    const { membership, restarts, reloadDue, unconfirmed } = this;
-    return { epoch: String(this.epoch), membership, entries: this.entries(), restarts, reloadDue, unconfirmed };
+    const { membership, restarts, reloadDue, unconfirmed, debt, spentSecrets } = this;
+    return {
+      epoch: String(this.epoch),
+      membership,
+      entries: this.entries(),
+      restarts,
+      reloadDue,
+      unconfirmed,
+      debt,
+      spentSecrets,
+    };
   }
 
   #restartsBut({ unit, step }: { readonly unit: string; readonly step?: string }): PendingRestart[] {
     return this.restarts.filter((other) => other.unit !== unit || (step !== undefined && other.step !== step));
   }
+}
+
+function spendsSecrets(old: LedgerEntry | undefined, next: LedgerEntry | undefined): boolean {
+  if (old?.secrets.some((secret) => !next?.secrets.includes(secret))) return true;
+  return isSensitiveFile(old?.step) && JSON.stringify(old?.step) !== JSON.stringify(next?.step);
 }

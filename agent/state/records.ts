@@ -1,15 +1,22 @@
 import type { JsonValue } from "@bufbuild/protobuf";
+import { STATE_FOLDER } from "../../shared/agent-paths.ts";
 import { KkError } from "../../shared/errors.ts";
 
-export const STATE_FOLDER = "/var/lib/kkctl";
+export { STATE_FOLDER };
 
 /** Raise it whenever an older agent would misread what a newer one stores. */
 export const STATE_FORMAT = 1;
 
 /** What was at a path before it was written. */
-export type SavedFile = { readonly path: string } & (
+export type SavedFile = {
+  readonly path: string;
+  /** The digest of what kkctl left there, or empty if it left no file. Absent if that is not known. */
+  readonly written?: string;
+  /** The marker of the block that was all that kkctl changed. */
+  readonly block?: string;
+} & (
   | { readonly was: "absent" /** The folders made for it, deepest first. */; readonly folders: readonly string[] }
-  | { readonly was: "link"; readonly target: string }
+  | { readonly was: "link"; readonly target: string; readonly uid?: number }
   | {
       readonly was: "file";
       readonly mode: number;
@@ -18,6 +25,8 @@ export type SavedFile = { readonly path: string } & (
       readonly digest: string;
       /** In base64. A large file is in the blob store instead. */
       readonly content?: string;
+      /** The name of an empty file that has its ACL and extended attributes. */
+      readonly attributes?: string;
     }
 );
 
@@ -56,7 +65,15 @@ export type TaskEvent =
       /** For a resource with state besides its files. */
       readonly undo?: { readonly step: JsonValue; readonly before: unknown };
     }
-  | { readonly type: "saved"; readonly file: SavedFile /** The entry to keep it in. */; readonly owner?: string }
+  | {
+      readonly type: "saved";
+      readonly file: SavedFile;
+      /** The entry to keep it in. */
+      readonly owner?: string;
+      /** The entry that has an earlier copy, and writes the path again. */
+      readonly writer?: string;
+    }
+  | { readonly type: "debt"; readonly debt?: JsonValue; readonly previous?: JsonValue }
   | {
       readonly type: "entry";
       readonly id: string;
@@ -75,6 +92,10 @@ export type TaskEvent =
   | { readonly type: "end"; readonly result: JsonValue };
 
 export type JournalRecord = TaskEvent & { readonly task: string };
+
+export function isSensitiveFile(step: JsonValue | undefined): boolean {
+  return (step as { file?: { sensitive?: boolean } } | undefined)?.file?.sensitive === true;
+}
 
 /** Parses the ledger, or the first line of a part of the journal. */
 export function parseVersioned<Stored>(path: string, text: string): Stored {

@@ -1,13 +1,21 @@
+import { randomUUID } from "node:crypto";
+import { createReadStream } from "node:fs";
 import { basename, dirname, join } from "node:path";
+import { buffer } from "node:stream/consumers";
 import type { BlobStore } from "../../shared/blobs/blob-store.ts";
 import { digestOf } from "../../shared/blobs/digest.ts";
-import { KkError } from "../../shared/errors.ts";
+import { KkError, type ProblemInit } from "../../shared/errors.ts";
+import { contentOfBlock, withBlock, withoutBlock } from "../../shared/marked-block.ts";
 import { temporaryFor } from "../host/atomic-write.ts";
-import type { FileWriter, Host } from "../host/host.ts";
-import { notAFile } from "../host/write-errors.ts";
+import { notAFile } from "../host/file-errors.ts";
+import type { FileBody, FileWriter, Host } from "../host/host.ts";
 import type { Ledger } from "./ledger.ts";
-import type { SavedFile } from "./records.ts";
+import { type SavedFile, STATE_FOLDER } from "./records.ts";
 
+const ATTRIBUTES = `${STATE_FOLDER}/attributes`;
+const KEPT = `${STATE_FOLDER}/kept`;
+const KEPT_DAYS = 30;
+const NOBODY = 65534;
 // Up to this size a copy rides in the journal's own sync.
 const MOST_INLINE_BYTES = 16 * 1024;
 
@@ -16,53 +24,133 @@ export interface Storage {
   readonly blobs: BlobStore;
 }
 
+export interface Restorer extends Storage {
+  readonly warn: (warning: ProblemInit) => void;
+}
+
+type SavedContent = Extract<SavedFile, { was: "file" }>;
+
 /** The path of a link itself, and not of what it points to. */
 export async function realParentPath(host: Host, path: string): Promise<string> {
   return join(await host.realPath(dirname(path)), basename(path));
 }
 
 /** Keeps what is at a path whose folders hold no links. */
-export async function saveFile({ host, blobs }: Storage, ledger: Ledger, path: string): Promise<SavedFile> {
-  const target = await host.readLink(path);
-  if (target !== undefined) return { path, was: "link", target };
-  const info = await host.stat(path);
-  if (!info) return { path, was: "absent", folders: await foldersMadeFor(host, ledger, path) };
-  if (info.type !== "file") throw notAFile(path);
-  const file = { path, was: "file", mode: info.mode, uid: info.uid, gid: info.gid } as const;
-  const content = info.size <= MOST_INLINE_BYTES ? await host.read(path) : undefined;
-  if (content) return { ...file, digest: digestOf(content), content: content.toString("base64") };
-  const known = await host.digest(path);
-  if (known && (await blobs.missing([known])).length === 0) return { ...file, digest: known };
-  return { ...file, digest: (await blobs.add(host.readStream(path))).digest };
+export function saveFile({ host, blobs }: Storage, ledger: Ledger, path: string): Promise<SavedFile> {
+  return host.hold(path, async (held): Promise<SavedFile> => {
+    if (!held) return { path, was: "absent", folders: await foldersMadeFor(host, ledger, path) };
+    const { type, mode, uid, gid, size } = held.info;
+    if (type === "symlink")
+      return { path, was: "link", target: (await host.readLink(path)) ?? "", uid: await makerOf(host, path, uid) };
+    if (type !== "file") throw notAFile(path);
+    const attributes = randomUUID();
+    await host.write(`${ATTRIBUTES}/${attributes}`, "", { mode, uid, gid, like: held });
+    const file = { path, was: "file", mode, uid, gid, attributes } as const;
+    const content = size <= MOST_INLINE_BYTES ? await held.read() : undefined;
+    if (content) return { ...file, digest: digestOf(content), content: content.toString("base64") };
+    const known = await held.digest();
+    if (known && (await blobs.missing([known])).length === 0) return { ...file, digest: known };
+    return { ...file, digest: (await blobs.add(createReadStream(held.location))).digest };
+  });
 }
 
-/** Writes nothing if the path is as it was. */
-export async function restoreFile({ host, blobs }: Storage, files: FileWriter, saved: SavedFile): Promise<void> {
-  const { path } = saved;
+/** A link that is not trusted now must not come back as one of root's. */
+function makerOf(host: Host, path: string, uid: number): Promise<number> {
+  return host.realPath(path).then(
+    () => uid,
+    () => uid || NOBODY,
+  );
+}
+
+/** Takes back what kkctl did to a path. It writes nothing if the path is as it was. */
+export async function restoreFile(task: Restorer, files: FileWriter, saved: SavedFile): Promise<void> {
+  const { host } = task;
+  const { path, written, block } = saved;
   await host.remove(temporaryFor(path));
-  const target = await host.readLink(path);
-  if (saved.was === "link") return target === saved.target ? undefined : files.symlink(saved.target, path);
-  const info = await host.stat(path);
+  const now = await host.hold(path, async (held) => held && { ...held.info, digest: await held.digest() });
+  const earlier = saved.was === "file" ? saved.digest : undefined;
+  // Someone else has written the file since kkctl did.
+  const foreign = now?.type === "file" && written !== undefined && now.digest !== written && now.digest !== earlier;
+  if (foreign && block !== undefined) return restoreBlock(task, files, saved, block);
+  if (foreign) await keepCopy(task, path);
+
+  if (saved.was === "link") {
+    if ((await host.readLink(path)) !== saved.target) await files.symlink(saved.target, path, saved.uid);
+    return;
+  }
   if (saved.was === "absent") {
-    if (info || target !== undefined) await files.remove(path);
+    if (now) await files.remove(path);
     return removeMadeFolders(host, saved);
   }
-
-  const { mode, uid, gid, digest, content } = saved;
+  const { mode, uid, gid, digest, attributes } = saved;
   // This also counts as a use of the blob, which keeps it from being pruned for a while.
-  const lost = content === undefined && (await blobs.missing([digest])).length > 0;
-  const sameAttributes = target === undefined && info?.mode === mode && info.uid === uid && info.gid === gid;
-  if (sameAttributes && (await host.digest(path)) === digest) return;
-  if (lost) {
-    const message = `the agent no longer has its copy of the earlier ${path}`;
-    throw new KkError({ code: "cannot-revert", message, remedy: "Apply a plan that gives the file that you want." });
-  }
-  if (target !== undefined) await files.remove(path);
-  await files.write(path, content === undefined ? blobs.read(digest) : Buffer.from(content, "base64"), {
-    mode,
-    uid,
-    gid,
+  const lost = await isLost(task, saved);
+  if (now?.digest === digest && now.mode === mode && now.uid === uid && now.gid === gid) return;
+  if (lost) throw copyLost(path);
+  if (now?.type === "symlink") await files.remove(path);
+  // A block has no say in who may read its file, so that stays as it is now.
+  if (now?.type === "file" && block !== undefined) return files.write(path, bodyOf(task, saved), { digest });
+  await host.hold(`${ATTRIBUTES}/${attributes}`, (like) =>
+    files.write(path, bodyOf(task, saved), { mode, uid, gid, digest, like }),
+  );
+}
+
+/** Puts the block back as it was, among the other lines as they are now. */
+async function restoreBlock(task: Restorer, files: FileWriter, saved: SavedFile, marker: string): Promise<void> {
+  if (saved.was === "file" && (await isLost(task, saved))) throw copyLost(saved.path);
+  const before = saved.was === "file" ? await contentOf(task, saved) : Buffer.alloc(0);
+  const content = contentOfBlock(before.toString("latin1"), marker);
+  const edit = (present: Buffer | undefined): Buffer => {
+    const text = present?.toString("latin1") ?? "";
+    return Buffer.from(
+      content === undefined ? withoutBlock(text, marker, "") : withBlock(text, marker, content),
+      "latin1",
+    );
+  };
+  await files.edit(saved.path, edit, marker);
+}
+
+async function keepCopy({ host, warn }: Restorer, path: string): Promise<void> {
+  const copy = `${KEPT}/${new Date().toISOString().replaceAll(":", "")}${path}`;
+  await host.write(copy, host.readStream(path), { mode: 0o600 });
+  warn({
+    code: "path-conflict",
+    message: `something else had changed ${path} since kkctl wrote it, and that version is kept as ${copy}`,
+    remedy: `Take what you need from the copy, which is deleted after ${KEPT_DAYS} days.`,
   });
+}
+
+export async function contentOf({ blobs }: Storage, { content, digest }: SavedContent): Promise<Buffer> {
+  return content === undefined ? buffer(blobs.read(digest)) : Buffer.from(content, "base64");
+}
+
+function bodyOf({ blobs }: Storage, { content, digest }: SavedContent): FileBody {
+  return content === undefined ? blobs.read(digest) : Buffer.from(content, "base64");
+}
+
+async function isLost({ blobs }: Storage, { content, digest }: SavedContent): Promise<boolean> {
+  return content === undefined && (await blobs.missing([digest])).length > 0;
+}
+
+function copyLost(path: string): KkError {
+  const message = `the agent no longer has its copy of the earlier ${path}`;
+  return new KkError({ code: "cannot-revert", message, remedy: "Apply a plan that gives the file that you want." });
+}
+
+export function pruneAttributes(host: Host, ledger: Ledger, olderThanMs: number): Promise<void> {
+  const saved = ledger.entries().flatMap(({ files }) => files);
+  return prune(host, ATTRIBUTES, olderThanMs, new Set(saved.map((file) => file.was === "file" && file.attributes)));
+}
+
+export function pruneKeptCopies(host: Host): Promise<void> {
+  return prune(host, KEPT, KEPT_DAYS * 24 * 3600_000, new Set());
+}
+
+async function prune(host: Host, folder: string, olderThanMs: number, needed: ReadonlySet<unknown>): Promise<void> {
+  for (const name of await host.list(folder)) {
+    const info = needed.has(name) ? undefined : await host.stat(`${folder}/${name}`);
+    if (info && Date.now() - Math.floor(info.mtimeMs) >= olderThanMs) await host.removeTree(`${folder}/${name}`);
+  }
 }
 
 export async function removeMadeFolders(host: Host, saved: SavedFile): Promise<void> {

@@ -1,3 +1,4 @@
+import { harmToAgent } from "../../shared/agent-paths.ts";
 import { CONFIG_FILE } from "../../shared/containerd/names.ts";
 import { dropInOf } from "../../shared/drop-ins.ts";
 import { KkError, problem } from "../../shared/errors.ts";
@@ -9,7 +10,7 @@ const STATIC_POD = /^\/etc\/kubernetes\/manifests\/(etcd|kube-(apiserver|control
 export function refuseRivals(given: readonly Step[], all: readonly Step[]): void {
   const own = all.filter((step) => !given.includes(step));
   const problems = given.flatMap((step) => {
-    const advice = own.map((other) => rivalry(step, other)).find(Boolean);
+    const advice = harmToAgent(step) ?? own.map((other) => rivalry(step, other)).find(Boolean);
     return advice ? [problem({ code: "plan-invalid", ...advice, source: step.source })] : [];
   });
   if (problems.length > 0) throw new KkError(problems);

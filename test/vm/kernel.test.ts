@@ -12,13 +12,16 @@ describeLab("a host with its own kernel", () => {
     const spec = {
       kernelModules: ["sctp"],
       // The second exists only once the module is loaded.
-      sysctls: { "vm.max_map_count": 262144, "net.sctp.hb_interval": 12345 },
+      sysctls: { "vm.max_map_count": 262144, "net.sctp.hb_interval": 12345, "vm.dirty_bytes": 900_000_000 },
       hooks: { after: [{ name: "stamp", run: "echo done >/var/lib/stamp" }] },
     };
     const state = () =>
       host.output("echo $(lsmod | grep -o '^sctp ') $(sysctl -en vm.max_map_count net.sctp.hb_interval)");
     const before = await state();
     expect(before).toMatch(/^\d+$/);
+    // The kernel takes no 0 for the first. Setting the second is the way back.
+    const dirty = () => host.output("echo $(sysctl -n vm.dirty_bytes vm.dirty_ratio)");
+    const dirtyBefore = await dirty();
 
     const misspelt = await kkctl("apply", { ...spec, kernelModules: ["stcp"] });
     expect(misspelt.stderr).toMatch(/kernel-refused.*Module stcp not found/s);
@@ -33,6 +36,6 @@ describeLab("a host with its own kernel", () => {
     expect(await state()).toBe("sctp 262144 12345");
 
     expect(await kkctl("apply", {})).toMatchObject({ exitCode: 0 });
-    expect(await state()).toBe(`sctp ${before} 30000`);
+    expect([await state(), await dirty()]).toEqual([`sctp ${before} 30000`, dirtyBefore]);
   });
 });

@@ -78,7 +78,8 @@ export const archive: Resource<Archive, ArchiveState> = {
         open(),
         async ({ mode, content }) => {
           const member = remaining.next().value;
-          if (member && toWrite.has(member)) await context.files.write(member.path, content, { mode, uid: 0, gid: 0 });
+          if (!member || !toWrite.has(member)) return;
+          await context.files.write(member.path, content, { mode, uid: 0, gid: 0, digest: member.digest });
         },
         signal,
       );

@@ -2,8 +2,8 @@ import { KkError } from "../../../shared/errors.ts";
 import type { Block } from "../../../shared/gen/kkctl/v1/host_steps_pb.ts";
 import { hasBlock, markerLines, withBlock, withoutBlock } from "../../../shared/marked-block.ts";
 import { unifiedDiff } from "../../../shared/unified-diff.ts";
+import { notAFile } from "../../host/file-errors.ts";
 import type { Host } from "../../host/host.ts";
-import { notAFile } from "../../host/write-errors.ts";
 import type { ActContext, Difference, ObserveContext, ReadContext, Resource } from "../resource.ts";
 
 interface BlockState {
@@ -17,6 +17,7 @@ type Context = ObserveContext<Block, BlockState>;
 // One character for each byte, so that other owners' lines survive whatever their encoding is.
 const asBytes = (text: string): string => Buffer.from(text).toString("latin1");
 const toBuffer = (bytes: string): Buffer => Buffer.from(bytes, "latin1");
+const toText = (bytes: Buffer | undefined): string => bytes?.toString("latin1") ?? "";
 
 export const block: Resource<Block, BlockState> = {
   filesOnly: true,
@@ -41,8 +42,11 @@ export const block: Resource<Block, BlockState> = {
   },
 
   async apply(spec: Block, _state: BlockState, context: ActContext & Context): Promise<void> {
-    const text = (await readBytes(context.host, spec.path)) ?? "";
-    await context.files.write(spec.path, toBuffer(wanted(text, spec, context)));
+    await context.files.edit(
+      spec.path,
+      (bytes) => toBuffer(wanted(toText(bytes), spec, context)),
+      asBytes(spec.marker),
+    );
   },
 
   async release(spec: Block, original: BlockState, { host, files }: ActContext): Promise<void> {
@@ -50,7 +54,12 @@ export const block: Resource<Block, BlockState> = {
     const rest = released(text, spec, original);
     if (rest === text) return;
     if (rest === undefined) await files.remove(await host.realPath(spec.path));
-    else await files.write(spec.path, toBuffer(rest));
+    else
+      await files.edit(
+        spec.path,
+        (bytes) => toBuffer(released(toText(bytes), spec, original) ?? ""),
+        asBytes(spec.marker),
+      );
   },
 
   async releaseDiff(spec: Block, original: BlockState, { host }: ReadContext): Promise<string | undefined> {

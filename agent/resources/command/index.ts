@@ -7,6 +7,8 @@ const DEFAULT_TIMEOUT_SECONDS = 60;
 const LONGEST_TIMEOUT_MS = 2 ** 31 - 1;
 
 export const command: Action<Command> = {
+  interruptible: true,
+
   async guard(spec: Command, { host, signal }: ReadContext): Promise<Difference | undefined> {
     const done = spec.unless.length > 0 && (await host.tryRun(spec.unless, optionsOf(spec, signal))).exitCode === 0;
     return done ? undefined : { summary: `run ${nameOf(spec)}`, irreversible: true };
@@ -23,5 +25,6 @@ export function nameOf({ name, argv }: Command): string {
 }
 
 export function optionsOf({ env, timeoutSeconds }: Command, signal: AbortSignal): RunOptions {
-  return { env, signal, timeoutMs: Math.min((timeoutSeconds || DEFAULT_TIMEOUT_SECONDS) * 1000, LONGEST_TIMEOUT_MS) };
+  const timeoutMs = Math.min((timeoutSeconds || DEFAULT_TIMEOUT_SECONDS) * 1000, LONGEST_TIMEOUT_MS);
+  return { env, signal, timeoutMs, tailOnly: true };
 }

@@ -32,6 +32,8 @@ export const containerd: Resource<Containerd, ContainerdState> = {
     return { summary: parts.join("; "), diff: rewrite?.diff, restarts };
   },
 
+  withoutSecrets: (state: ContainerdState): ContainerdState => ({ ...state, rewrite: undefined, carried: [] }),
+
   async apply(spec: Containerd, state: ContainerdState, context: ActContext): Promise<void> {
     const { files, host, signal } = context;
     const { path, rewrite, text = "", mode, wantedMode } = state;
@@ -43,7 +45,10 @@ export const containerd: Resource<Containerd, ContainerdState> = {
     for (const item of state.carried) {
       await ("text" in item ? files.write(item.path, item.text) : files.symlink(item.target, item.path));
     }
-    if (rewrite || mode !== wantedMode) await files.write(path, rewrite?.text ?? text, { mode: wantedMode });
+    if (rewrite || mode !== wantedMode) {
+      // With no mode given, the file keeps its ACL.
+      await files.write(path, rewrite?.text ?? text, mode === wantedMode ? {} : { mode: wantedMode });
+    }
     try {
       await context.restartIfRequested(CONTAINERD_UNIT);
       await systemctl("start", CONTAINERD_UNIT, context);

@@ -2,8 +2,8 @@ import { digestOf } from "../../../shared/blobs/digest.ts";
 import { KkError } from "../../../shared/errors.ts";
 import type { File } from "../../../shared/gen/kkctl/v1/host_steps_pb.ts";
 import { MOST_DIFFED_BYTES, unifiedDiff } from "../../../shared/unified-diff.ts";
+import { notAFile } from "../../host/file-errors.ts";
 import type { Host } from "../../host/host.ts";
-import { notAFile } from "../../host/write-errors.ts";
 import { spelledForContainerd } from "../containerd/hosts-spelling.ts";
 import type { ActContext, Difference, ObserveContext, ReadContext, Resource } from "../resource.ts";
 import { idOf } from "./owners.ts";
@@ -43,6 +43,8 @@ export const file: Resource<File, FileState> = {
     return { summary: `update ${spec.path}${attributes.length > 0 ? ` (${attributes.join(", ")})` : ""}` };
   },
 
+  withoutSecrets: (state: FileState): FileState => ({ ...state, wanted: "" }),
+
   async diff(spec: File, { host, owned }: ObserveContext<File, FileState>): Promise<string | undefined> {
     if (spec.body.case === "blob" || spec.sensitive || owned?.spec.sensitive) return undefined;
     const info = await host.stat(spec.path);
@@ -51,7 +53,7 @@ export const file: Resource<File, FileState> = {
     return unifiedDiff(spec.path, await host.read(spec.path), await contentOf(spec, host));
   },
 
-  async apply(spec: File, { uid, gid }: FileState, context: ActContext): Promise<void> {
+  async apply(spec: File, { uid, gid, wanted }: FileState, context: ActContext): Promise<void> {
     if (uid === undefined || gid === undefined) {
       throw new KkError({
         code: "host-unsupported",
@@ -60,7 +62,7 @@ export const file: Resource<File, FileState> = {
       });
     }
     const body = spec.body.case === "blob" ? context.openBlob(spec.body.value) : await contentOf(spec, context.host);
-    await context.files.write(spec.path, body, { mode: modeOf(spec), uid, gid });
+    await context.files.write(spec.path, body, { mode: modeOf(spec), uid, gid, digest: wanted });
   },
 };
 

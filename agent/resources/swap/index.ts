@@ -38,7 +38,7 @@ export const swapOff: Resource<SwapOff, State> = {
     const reload = (): Promise<unknown> => host.run(["systemctl", "daemon-reload"], { signal });
     if (inFstab.length > 0) {
       // Not through `files`: restoring the whole of fstab would lose the mounts that were added since.
-      await writeFstab(host, withoutSwap(await readFstab(host)));
+      await editFstab(host, withoutSwap);
       // Only when fstab has no swap does systemd make units for the partitions of that type.
       await reload();
     }
@@ -51,7 +51,7 @@ export const swapOff: Resource<SwapOff, State> = {
   async revert(_spec: SwapOff, before: State, { host, signal }: ActContext): Promise<void> {
     const fstab = await readFstab(host);
     const restored = withMarks(fstab, before.marked);
-    if (restored !== fstab) await writeFstab(host, restored);
+    if (restored !== fstab) await editFstab(host, (text) => withMarks(text, before.marked));
     if (restored !== fstab || before.units.length > 0) await host.run(["systemctl", "daemon-reload"], { signal });
     if (before.active.length === 0) {
       // Swap that came back with a release goes again when that release is undone.
@@ -77,6 +77,6 @@ async function readFstab(host: Host): Promise<string> {
   return (await host.read(FSTAB))?.toString("latin1") ?? "";
 }
 
-function writeFstab(host: Host, text: string): Promise<void> {
-  return host.write(FSTAB, Buffer.from(text, "latin1"));
+function editFstab(host: Host, edit: (text: string) => string): Promise<void> {
+  return host.edit(FSTAB, (bytes) => Buffer.from(edit(bytes?.toString("latin1") ?? ""), "latin1"));
 }

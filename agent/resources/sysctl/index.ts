@@ -8,7 +8,19 @@ interface State {
   /** Absent while the kernel has no such key, as before its module is loaded. */
   readonly live?: string;
   readonly persisted: boolean;
+  /** The value of the key's counterpart, if it has one. */
+  readonly counterpart?: string;
 }
+
+/** Setting one of a pair makes the other 0, and only setting that other undoes it. `usual` is the kernel's default. */
+const COUNTERPARTS: Partial<Record<string, { readonly key: string; readonly usual: string }>> = {
+  "vm.dirty_bytes": { key: "vm.dirty_ratio", usual: "20" },
+  "vm.dirty_ratio": { key: "vm.dirty_bytes", usual: "0" },
+  "vm.dirty_background_bytes": { key: "vm.dirty_background_ratio", usual: "10" },
+  "vm.dirty_background_ratio": { key: "vm.dirty_background_bytes", usual: "0" },
+  "vm.overcommit_kbytes": { key: "vm.overcommit_ratio", usual: "50" },
+  "vm.overcommit_ratio": { key: "vm.overcommit_kbytes", usual: "0" },
+};
 
 /** In a key, dots part the folders and a slash stands for a dot, as in `net.ipv4.conf.eth0/100.rp_filter`. */
 export function procPath(key: string): string {
@@ -23,7 +35,8 @@ export const sysctl: Resource<Sysctl, State> = {
   async observe({ key, value }: Sysctl, { host }: ReadContext): Promise<State> {
     const { path, content } = sysctlDropIn(key, value);
     const [live, kept] = await Promise.all([liveValue(host, key), host.readText(path)]);
-    return { live, persisted: kept === content };
+    const other = COUNTERPARTS[key];
+    return { live, persisted: kept === content, counterpart: other && (await liveValue(host, other.key)) };
   },
 
   compare({ key, value }: Sysctl, { live, persisted }: State): Difference | undefined {
@@ -45,9 +58,20 @@ export const sysctl: Resource<Sysctl, State> = {
     if (!persisted) await files.write(path, content, { mode: 0o644 });
   },
 
-  async revert({ key }: Sysctl, before: State, { host }: ActContext): Promise<void> {
+  async revert({ key }: Sysctl, before: State, { host, warn }: ActContext): Promise<void> {
     const live = await liveValue(host, key);
-    if (before.live !== undefined && live !== undefined && live !== before.live) await set(host, key, before.live);
+    if (before.live === undefined || live === undefined || live === before.live) return;
+    const other = COUNTERPARTS[key];
+    const counterpart = before.counterpart ?? other?.usual ?? "0";
+    const viaCounterpart = other && before.live === "0" && counterpart !== "0";
+    // Some settings, such as kernel.kexec_load_disabled, go only one way. No later attempt would do better.
+    await (viaCounterpart ? set(host, other.key, counterpart) : set(host, key, before.live)).catch((caught: unknown) =>
+      warn({
+        code: "kernel-refused",
+        message: `${key} stays at ${live} until the node reboots, as ${messageOf(caught)}`,
+        remedy: "Reboot the node when it suits you.",
+      }),
+    );
   },
 };
 

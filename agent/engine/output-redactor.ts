@@ -1,0 +1,41 @@
+import type { Step } from "../../shared/gen/kkctl/v1/step_pb.ts";
+import { createOutputRedactor, createTextRedactor, environmentSecrets, type Redactor } from "../../shared/redact.ts";
+import { isSensitiveFile } from "../state/records.ts";
+import { decodeStep } from "./steps.ts";
+import type { NodeStore } from "./task-scope.ts";
+
+const MOST_INDEXED_BYTES = 16 * 1024 * 1024;
+const WITHHELD = "[withheld: the node has a sensitive file that is too large to search for]";
+
+/** For what programs print, which can quote any part of a sensitive file, or a hook's variables. */
+export async function outputRedactor(
+  { host, blobs, journal: { ledger } }: NodeStore,
+  steps: readonly Step[] = [],
+  secrets: readonly string[] = [],
+): Promise<Redactor> {
+  const variables = steps.flatMap(({ kind }) => (kind.case === "command" ? environmentSecrets(kind.value.env) : []));
+  const redact = createOutputRedactor([...secrets, ...ledger.secrets(), ...variables]);
+
+  // A large file travels as a blob, so no list of secrets has its text.
+  const known = ledger.entries().flatMap(({ step }) => (isSensitiveFile(step) ? [decodeStep(step)] : []));
+  const large = new Map<string, string>();
+  for (const { kind } of [...known, ...steps]) {
+    if (kind.case === "file" && kind.value.sensitive && kind.value.body.case === "blob") {
+      large.set(kind.value.body.value.digest, kind.value.path);
+    }
+  }
+  const texts: Redactor[] = [];
+  let bytes = 0;
+  for (const [digest, path] of large) {
+    const stored = await blobs.size(digest);
+    const size = stored ?? (await host.stat(path).catch(() => undefined))?.size;
+    bytes += size ?? 0;
+    // The first line of a failure is kkctl's own.
+    if (bytes > MOST_INDEXED_BYTES)
+      return (text) => (text.includes("\n") ? `${redact(text.split("\n")[0] ?? "")}\n${WITHHELD}` : WITHHELD);
+    if (size === undefined) continue;
+    const chunks = await (stored === undefined ? host.readStream(path) : blobs.read(digest)).toArray().catch(() => []);
+    texts.push(createTextRedactor(Buffer.concat(chunks)));
+  }
+  return (text) => texts.reduce((rest, blank) => blank(rest), redact(text));
+}

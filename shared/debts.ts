@@ -1,0 +1,26 @@
+import { hasFeature } from "./agent-features.ts";
+import type { Debt } from "./gen/kkctl/v1/common_pb.ts";
+import type { Facts } from "./gen/kkctl/v1/facts_pb.ts";
+import type { Step } from "./gen/kkctl/v1/step_pb.ts";
+import type { Placement } from "./gen/kkctl/v1/store_pb.ts";
+
+/** What of these steps would leave no difference on the node to show that it was never done. */
+export function owedBy(steps: readonly Step[]): string[] {
+  return steps.flatMap(({ kind }) => {
+    if (kind.case === "command") return [`the hook "${kind.value.name}"`];
+    if (kind.case === "nodeReady") return ["the wait for the node to be Ready"];
+    if (kind.case !== "health") return [];
+    const { checks } = kind.value;
+    return checks.length > 0 ? checks.map(({ name }) => `the check "${name}"`) : ["the check of its services"];
+  });
+}
+
+/** Such as `revision 2, begun in run X (still to pass: the hook "reload")`. */
+export function describeDebt({ revision, run, owed }: Debt): string {
+  return `revision ${revision}, begun in run ${run}${owed.length > 0 ? ` (still to pass: ${owed.join(", ")})` : ""}`;
+}
+
+/** An agent's own word counts. For one that keeps no record, it is what the coordinator's runs saw. */
+export function debtOf(facts: Facts | undefined, placement: Pick<Placement, "debt"> | undefined): Debt | undefined {
+  return facts && hasFeature(facts, "debts") ? facts.debt : placement?.debt;
+}
