@@ -13,7 +13,7 @@ export function registerStatus(program: Command): void {
     .option("--label <key=value>", "only nodes with all of these labels (repeatable)", collect)
     .option(
       "--state <state>",
-      "only nodes that are ok, unreachable, unhealthy, drifted or behind (repeatable)",
+      "only nodes that are ok, unreachable, unhealthy, drifted, behind or unfinished (repeatable)",
       collect,
     )
     .option("-w, --watch", "keep showing changes until Ctrl-C")

@@ -37,15 +37,43 @@ export function problemsOfRun(run: Run): Problem[] {
   return [problem({ code, message, remedy: `See kkctl runs show ${run.id}.` }), ...run.problems];
 }
 
+/** How a run stands, in words. One that passed only by its budget of failures is not called a success. */
+export function verdictOf(run: Run): string {
+  const failures = run.state === RunState.SUCCEEDED && run.failedNodes.length + run.unknownNodes.length > 0;
+  return failures ? "ended with failures" : runStateName(run).replace("-", " ");
+}
+
+/** Such as `apply of prod revision 4`. */
+export function subjectOf({ operation, plan, revision, backTo }: Run): string {
+  if (backTo > 0) return `${operation} of ${plan} to revision ${backTo} (as revision ${revision})`;
+  return `${operation} of ${plan}${revision > 0 ? ` revision ${revision}` : ""}`;
+}
+
+/** What a run that has ended did to the nodes, such as `3 nodes changed, 1 failed`. */
+export function effectOf({ changedNodes, revertedNodes, failedNodes, unknownNodes }: Run): string {
+  const changed = `${counted(changedNodes, "node")} changed`;
+  const putBack = revertedNodes === changedNodes ? `${changed} and put back` : `${changed}, ${revertedNodes} put back`;
+  return [
+    ...(changedNodes > 0
+      ? [revertedNodes > 0 ? putBack : changed]
+      : unknownNodes.length > 0
+        ? []
+        : ["nothing changed"]),
+    ...(failedNodes.length > 0 ? [`failed on ${formatNodes(failedNodes)}`] : []),
+    ...(unknownNodes.length > 0 ? [`result unknown on ${formatNodes(unknownNodes)}`] : []),
+  ].join(", ");
+}
+
 export function summaryOf(run: Run): string {
-  const revision = run.revision > 0 ? ` revision ${run.revision}` : "";
-  const facts = [`${run.operation} of ${run.plan}${revision}`];
-  if (run.state === RunState.SUCCEEDED || run.state === RunState.FAILED) {
-    facts.push(run.changedNodes > 0 ? `${counted(run.changedNodes, "node")} changed` : "nothing changed");
-  }
-  const behind = run.behind.length > 0 ? `Behind: ${formatNodes(run.behind)}\n` : "";
-  const state = runStateName(run).replace("-", " ");
-  return printable(`Run ${run.id} ${state} after ${timeTaken(run)}: ${facts.join(", ")}.\n${behind}`);
+  const facts = [subjectOf(run), ...(hasEnded(run) ? [effectOf(run)] : [])];
+  const lines = [
+    `Run ${run.id} ${verdictOf(run)} after ${timeTaken(run)}: ${facts.join(", ")}.`,
+    ...(run.behind.length > 0 ? [`Behind: ${formatNodes(run.behind)}`] : []),
+    ...(run.unknownNodes.length > 0
+      ? [`When the agents answer again, \`kkctl runs show ${run.id}\` asks them what was done.`]
+      : []),
+  ];
+  return printable(`${lines.join("\n")}\n`);
 }
 
 export function runJson(run: Run): object {
@@ -59,7 +87,11 @@ export function runJson(run: Run): object {
     started: timestampOf(run.startedUnixMs),
     ended: timestampOf(run.endedUnixMs),
     changedNodes: run.changedNodes,
+    revertedNodes: run.revertedNodes,
+    failedNodes: run.failedNodes,
+    unknownNodes: run.unknownNodes,
     behind: run.behind,
+    backTo: run.backTo || null,
     followedBy: run.followedBy || null,
     problems: problemsJson(run.problems),
   };
@@ -75,6 +107,7 @@ export function taskJson(task: TaskStatus): object {
     started: timestampOf(task.startedUnixMs),
     ended: timestampOf(task.endedUnixMs),
     changes: task.changes.map(changeJson),
+    resultUnknown: task.resultUnknown,
     failure: task.failure ? problemsJson([task.failure])[0] : null,
   };
 }
@@ -100,7 +133,12 @@ export function logLineOf({ unixMs, kind }: RunEvent): LogLine | undefined {
   if (kind.case !== "task") return undefined;
   const { node, phase, state, changes, failure } = kind.value;
   if (state === TaskState.FAILED) {
-    return { time, node, kind: "task", text: `${phase} failed: ${failure?.message.replace(/:?\n.*/s, "") ?? ""}` };
+    return {
+      time,
+      node,
+      kind: "task",
+      text: `${phase} ${kind.value.resultUnknown ? "has no known result" : "failed"}: ${failure?.message.replace(/:?\n.*/s, "") ?? ""}`,
+    };
   }
   if (state !== TaskState.SUCCEEDED || changes.length === 0) return undefined;
   const text = `${phase} done, ${counted(changes.length, "change")} in ${timeTaken(kind.value)}`;

@@ -1,8 +1,10 @@
 import type { Run, RunEvent, TaskStatus } from "../../shared/gen/kkctl/v1/coordinator_pb.ts";
+import { TaskState } from "../../shared/gen/kkctl/v1/coordinator_pb.ts";
 import { printable } from "../output/format.ts";
+import { formatNodes } from "../output/problems.ts";
 import { isLive, painterFor } from "../output/terminal.ts";
 import { RunBoard } from "./board.ts";
-import { formatLogLine, logLineOf } from "./describe.ts";
+import { formatLogLine, logLineOf, timeTaken } from "./describe.ts";
 
 /** Shows a run's progress on stderr. */
 export interface Display {
@@ -14,12 +16,15 @@ export interface Display {
 }
 
 const FRAME_MS = 200;
+const SILENCE_MS = 20_000;
 
 export async function displayFor(run: Run, verbose: boolean): Promise<Display> {
-  return isLive(process.stderr) && !verbose ? liveDisplay(run, process.stderr) : plainDisplay(verbose, process.stderr);
+  return isLive(process.stderr) && !verbose
+    ? liveDisplay(run, process.stderr)
+    : plainDisplay(run, verbose, process.stderr);
 }
 
-function plainDisplay(verbose: boolean, stream: NodeJS.WriteStream): Display {
+function plainDisplay({ operation }: Run, verbose: boolean, stream: NodeJS.WriteStream): Display {
   let unwritten = "";
   const flush = (): void => {
     if (unwritten !== "") stream.write(unwritten);
@@ -30,13 +35,30 @@ function plainDisplay(verbose: boolean, stream: NodeJS.WriteStream): Display {
     if (unwritten === "") process.nextTick(flush);
     unwritten += text;
   };
+  // A reset undoes every step that a node ever had, so its tasks are news enough.
+  const hidden = verbose ? [] : ["output", ...(operation === "reset" ? ["step"] : [])];
+  const running = new Map<string, TaskStatus>();
+  const tellOfWaiting = (): void => {
+    const tasks = [...running.values()].map((task) => `${task.node} (${task.phase}, ${timeTaken(task)})`);
+    const text = tasks.length > 0 ? `still working on ${formatNodes(tasks)}` : "still working";
+    write(formatLogLine({ time: new Date().toISOString(), node: null, kind: "note", text }));
+  };
+  const silence = setInterval(tellOfWaiting, SILENCE_MS);
   return {
     show(event: RunEvent): void {
+      const { kind } = event;
+      if (kind.case === "task" && kind.value.state === TaskState.RUNNING) running.set(kind.value.id, kind.value);
+      else if (kind.case === "task") running.delete(kind.value.id);
       const line = logLineOf(event);
-      if (line && (verbose || line.kind !== "output")) write(formatLogLine(line));
+      if (!line || hidden.includes(line.kind)) return;
+      write(formatLogLine(line));
+      silence.refresh();
     },
     say: (line: string): void => write(`${printable(line)}\n`),
-    close: flush,
+    close(): void {
+      clearInterval(silence);
+      flush();
+    },
   };
 }
 

@@ -1,4 +1,5 @@
-import { KkError } from "../../shared/errors.ts";
+import { hasFailure, KkError } from "../../shared/errors.ts";
+import { RunState } from "../../shared/gen/kkctl/v1/coordinator_pb.ts";
 import { type CoordinatorClient, withCoordinator } from "../connect/index.ts";
 import { note, printable } from "../output/format.ts";
 import { printProblems, report } from "../output/problems.ts";
@@ -27,8 +28,8 @@ export async function listRuns(options: FollowOptions & { readonly plan?: string
     run.plan,
     String(run.revision || ""),
     run.operation,
-    runStateName(run),
-    String(run.changedNodes),
+    run.state === RunState.SUCCEEDED && hasFailure(run.problems) ? "partly-failed" : runStateName(run),
+    `${run.changedNodes - run.revertedNodes}${run.unknownNodes.length > 0 ? "+?" : ""}`,
     toTheSecond(run.startedUnixMs),
     timeTaken(run),
     run.operator,
@@ -55,8 +56,8 @@ export async function showRun(id: string | undefined, options: FollowOptions & {
       task.node,
       task.phase,
       String(task.wave),
-      taskStateName(task),
-      String(task.changes.length),
+      task.resultUnknown ? "unknown" : taskStateName(task),
+      task.resultUnknown ? "?" : String(task.changes.length),
       timeTaken(task),
     ]);
     const sections = [

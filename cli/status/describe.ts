@@ -1,7 +1,8 @@
 import { groupBy } from "../../shared/collections.ts";
-import type { Change } from "../../shared/gen/kkctl/v1/common_pb.ts";
-import type { NodeStatus } from "../../shared/gen/kkctl/v1/coordinator_pb.ts";
-import { STATES, statesOf } from "../../shared/node-state.ts";
+import { describeDebt } from "../../shared/debts.ts";
+import type { Change, Problem } from "../../shared/gen/kkctl/v1/common_pb.ts";
+import type { NodeStatus, PlanStatus } from "../../shared/gen/kkctl/v1/coordinator_pb.ts";
+import { isBehind, STATES, statesOf } from "../../shared/node-state.ts";
 import { groupChanges } from "../apply/differences.ts";
 import { daysUntil, earliestExpiry } from "../cluster/expiry.ts";
 import { changeJson, formatChange } from "../output/changes.ts";
@@ -10,6 +11,7 @@ import { formatNodes, problemsJson } from "../output/problems.ts";
 import { formatTable, oneLine } from "../output/table.ts";
 import type { Paint } from "../output/terminal.ts";
 import { counted, formatDuration, timestampOf } from "../output/words.ts";
+import { runJson, subjectOf, verdictOf } from "../runs/describe.ts";
 
 const COLUMNS: Record<string, (node: NodeStatus) => string> = {
   NODE: ({ name }) => name,
@@ -17,7 +19,11 @@ const COLUMNS: Record<string, (node: NodeStatus) => string> = {
   STATE: (node) => statesOf(node).join(),
   ROLES: ({ roles }) => roles.join(),
   ADDRESS: ({ address }) => address,
-  REVISION: ({ revision, targetRevision }) => `${revision}${revision === targetRevision ? "" : `/${targetRevision}`}`,
+  REVISION: (node) => {
+    const due =
+      node.revision === node.targetRevision || node.targetRevision === 0 ? node.planRevision : node.targetRevision;
+    return `${node.revision}${isBehind(node) ? `/${due}` : ""}`;
+  },
   KUBELET: ({ facts }) => facts?.kubernetes?.kubeletVersion ?? "",
   CONTAINERD: ({ facts }) => facts?.containerd?.version ?? "",
   AGENT: ({ facts }) => facts?.agentVersion ?? "",
@@ -47,11 +53,48 @@ export function formatTally(nodes: readonly NodeStatus[]): string {
   return `${counted(nodes.length, "node")}${nodes.length > 0 ? `: ${tally.join(", ")}` : ""}\n`;
 }
 
+/** What a node owes, in the shape of a problem. */
+export function debtTroubles({ debt, facts }: NodeStatus): Pick<Problem, "message" | "remedy">[] {
+  if (!debt) return [];
+  if (facts?.liveRun)
+    return [
+      { message: `it is working on ${describeDebt(debt)}`, remedy: `See \`kkctl runs watch ${facts.liveRun}\`.` },
+    ];
+  const message = `it has not finished ${describeDebt(debt)}${debt.failure ? `: ${debt.failure.message}` : ""}`;
+  return [{ message, remedy: "Apply the plan, which begins with this node, or go back with `kkctl rollback`." }];
+}
+
+/** Sentences about a plan as a whole. There are none while it is at rest on one revision. */
+export function noticesOf({ name, revision, activeRun, behind, problems }: PlanStatus): string[] {
+  return [
+    ...(activeRun
+      ? [`Run ${activeRun.id} is ${verdictOf(activeRun)}: ${subjectOf(activeRun)}, started by ${activeRun.operator}.`]
+      : []),
+    ...(behind.length > 0
+      ? [`The rollout of ${name} revision ${revision} is partial. Behind: ${formatNodes(behind)}`]
+      : []),
+    ...problems.map(({ message, remedy }) => `Plan ${name}: ${message}. ${remedy}`),
+  ];
+}
+
+export function formatNotices(plans: readonly PlanStatus[]): string {
+  return printable(
+    plans
+      .flatMap(noticesOf)
+      .map((line) => `${line}\n`)
+      .join(""),
+  );
+}
+
+export function planJson({ name, revision, activeRun, behind, problems }: PlanStatus): object {
+  return { name, revision, activeRun: activeRun ? runJson(activeRun) : null, behind, problems: problemsJson(problems) };
+}
+
 /** What is wrong and what has drifted, each once for all the nodes that share it. */
 export function formatTroubles(nodes: readonly NodeStatus[], paint: Paint): string {
-  const ailments = nodes.flatMap(({ name, health }) =>
-    health.map(({ message, remedy }) => ({
-      name,
+  const ailments = nodes.flatMap((node) =>
+    [...node.health, ...debtTroubles(node)].map(({ message, remedy }) => ({
+      name: node.name,
       text: printable(`  ${message.replaceAll("\n", "\n    ")}\n  ${remedy}\n`),
     })),
   );
@@ -88,13 +131,16 @@ export function formatNodeDetails(node: NodeStatus): string {
 
 /** One line that changes only when the node's state does. */
 export function formatNodeLine(node: NodeStatus): string {
-  const causes = [...node.health.map(({ message }) => message), ...node.drift.map(({ summary }) => summary)];
+  const causes = [
+    ...[...node.health, ...debtTroubles(node)].map(({ message }) => message),
+    ...node.drift.map(({ summary }) => summary),
+  ];
   const revision = `revision ${COLUMNS.REVISION?.(node)}`;
   return oneLine([`${node.plan}/${node.name}: ${statesOf(node).join()}, ${revision}`, ...causes].join("; "));
 }
 
 export function nodeJson(node: NodeStatus): object {
-  const { name, plan, address, roles, labels, reachable, revision, targetRevision, facts } = node;
+  const { name, plan, address, roles, labels, reachable, revision, targetRevision, facts, debt } = node;
   const host = facts?.host;
   return {
     name,
@@ -107,7 +153,15 @@ export function nodeJson(node: NodeStatus): object {
     lastSeen: timestampOf(node.lastSeenUnixMs),
     revision,
     targetRevision,
-    behind: revision !== targetRevision,
+    behind: isBehind(node),
+    debt: debt
+      ? {
+          revision: debt.revision,
+          run: debt.run,
+          owed: debt.owed,
+          failure: debt.failure ? problemsJson([debt.failure])[0] : null,
+        }
+      : null,
     versions: {
       agent: facts?.agentVersion || null,
       kubelet: facts?.kubernetes?.kubeletVersion || null,

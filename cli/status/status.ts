@@ -5,7 +5,15 @@ import { note, type OutputOptions } from "../output/format.ts";
 import { report } from "../output/problems.ts";
 import { painterFor } from "../output/terminal.ts";
 import { byName } from "../output/words.ts";
-import { formatNodeDetails, formatNodeTable, formatTally, formatTroubles, nodeJson } from "./describe.ts";
+import {
+  formatNodeDetails,
+  formatNodeTable,
+  formatNotices,
+  formatTally,
+  formatTroubles,
+  nodeJson,
+  planJson,
+} from "./describe.ts";
 import { type Filters, filterFor } from "./node-state.ts";
 
 export interface StatusFlags extends OutputOptions, Filters {
@@ -20,7 +28,7 @@ export async function status(name: string | undefined, flags: StatusFlags): Prom
   const passes = filterFor(flags);
   const wanted = (node: NodeStatus): boolean => (name === undefined || node.name === name) && passes(node);
   await withCoordinator(flags, async (client) => {
-    const { nodes: all, standing } = await client.getStatus({ plan: flags.plan, node: name });
+    const { nodes: all, plans, standing } = await client.getStatus({ plan: flags.plan, node: name });
     if (name !== undefined && all.length === 0) {
       throw new KkError({ code: "not-found", message: `no node is named ${name}`, remedy: "See kkctl status." });
     }
@@ -32,8 +40,8 @@ export async function status(name: string | undefined, flags: StatusFlags): Prom
     const table = (): string => (nodes.length > 0 ? formatNodeTable(nodes) : "") + formatTally(nodes);
     const overview = name === undefined || nodes.length === 0 ? table() : nodes.map(formatNodeDetails).join("\n");
     report(flags, {
-      text: overview + formatTroubles(nodes, painterFor(process.stdout)),
-      json: { standing, nodes: nodes.map(nodeJson) },
+      text: overview + formatNotices(plans) + formatTroubles(nodes, painterFor(process.stdout)),
+      json: { standing, plans: plans.map(planJson), nodes: nodes.map(nodeJson) },
     });
   });
 }

@@ -3,11 +3,11 @@ import { KkError } from "../../shared/errors.ts";
 import type { NodeStatus } from "../../shared/gen/kkctl/v1/coordinator_pb.ts";
 import { statesOf } from "../../shared/node-state.ts";
 import type { CoordinatorClient } from "../connect/index.ts";
-import { note, type OutputOptions } from "../output/format.ts";
+import { note, type OutputOptions, printable } from "../output/format.ts";
 import { clip, isLive, untilInterrupted } from "../output/terminal.ts";
 import { byName } from "../output/words.ts";
 import { withReconnection } from "../runs/reconnect.ts";
-import { formatNodeLine, formatNodeTable, formatTally, nodeJson } from "./describe.ts";
+import { formatNodeLine, formatNodeTable, formatTally, nodeJson, noticesOf } from "./describe.ts";
 
 type Wanted = (node: NodeStatus) => boolean;
 
@@ -26,6 +26,7 @@ interface View {
 export async function watchStatus(client: CoordinatorClient, wanted: Wanted, flags: WatchFlags): Promise<void> {
   const live = flags.output === "text" && isLive(process.stdout);
   const view = live ? liveView(wanted, process.stdout) : lineView(wanted, flags);
+  let told: string[] = [];
   const readerLeft = new AbortController();
   process.stdout.once("error", () => readerLeft.abort());
   await untilInterrupted(async (interrupted) => {
@@ -33,10 +34,13 @@ export async function watchStatus(client: CoordinatorClient, wanted: Wanted, fla
     const onLost = (): void => view.say("Lost the coordinator. Reconnecting…");
     try {
       await withReconnection(client, { ...flags, signal, onLost }, async (current, heard) => {
-        for await (const { nodes, gone } of current.watchStatus({ plan: flags.plan }, { signal })) {
+        for await (const { nodes, gone, plans } of current.watchStatus({ plan: flags.plan }, { signal })) {
           heard();
           view.update(nodes);
           view.forget(gone);
+          const notices = plans.flatMap(noticesOf);
+          for (const line of notices) if (!told.includes(line)) view.say(printable(line));
+          told = notices;
         }
         const message = "the coordinator stopped reporting";
         throw new KkError({ code: "unreachable", message, remedy: "Check that it is running." });

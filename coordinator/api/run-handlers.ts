@@ -1,7 +1,8 @@
 import { create } from "@bufbuild/protobuf";
 import { KkError } from "../../shared/errors.ts";
-import { type Run, RunState } from "../../shared/gen/kkctl/v1/coordinator_pb.ts";
+import type { Run } from "../../shared/gen/kkctl/v1/coordinator_pb.ts";
 import { RunOrderSchema } from "../../shared/gen/kkctl/v1/store_pb.ts";
+import { withLateResults } from "../scheduler/late-results.ts";
 import { planNameOf } from "../scheduler/operations.ts";
 import { runEntry } from "../store/run-store.ts";
 import type { Store } from "../store/store.ts";
@@ -18,7 +19,7 @@ const COMMAND_NAMES: Partial<Record<string, string>> = {
 };
 const EVENTS_IN_MESSAGE = 200;
 
-export function runHandlers({ store, feeds, scheduler }: Api): Pick<ApiHandlers, RunMethod> {
+export function runHandlers({ store, pool, feeds, scheduler }: Api): Pick<ApiHandlers, RunMethod> {
   return {
     async startRun(request, { caller }) {
       const plan = await planNameOf(request, store.plans);
@@ -53,11 +54,12 @@ export function runHandlers({ store, feeds, scheduler }: Api): Pick<ApiHandlers,
       return { runs: (await listRuns(store, plan)).map(sightOf(caller).run) };
     },
 
-    async getRun({ id }, { caller }) {
+    async getRun({ id }, { caller, signal }) {
       const sight = sightOf(caller);
       return feeds.use((await findRun(store, id)).id, async (feed) => {
         await feed.reach();
-        return { run: sight.run(feed.progress.run), tasks: [...feed.progress.tasks.values()].map(sight.task) };
+        const { run, tasks } = await withLateResults({ store, pool }, feed.progress, signal);
+        return { run: run && sight.run(run), tasks: tasks.map(sight.task) };
       });
     },
 
@@ -65,8 +67,8 @@ export function runHandlers({ store, feeds, scheduler }: Api): Pick<ApiHandlers,
       return feeds.use((await findRun(store, id)).id, async (feed) => {
         await feed.reach();
         const { run, ended } = feed.progress;
-        if (ended || run.state === RunState.ROLLING_BACK) {
-          const message = `run ${run.id} ${ended ? "has ended already" : "is rolling back, which is never stopped"}`;
+        if (ended) {
+          const message = `run ${run.id} has ended already`;
           throw new KkError({ code: "usage", message, remedy: `See \`kkctl runs show ${run.id}\`.` });
         }
         await feed.record(runEntry({ case: "cancel", value: caller.name }));

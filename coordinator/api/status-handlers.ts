@@ -1,9 +1,12 @@
 import { setTimeout as sleep } from "node:timers/promises";
+import { toJsonString } from "@bufbuild/protobuf";
 import { KkError } from "../../shared/errors.ts";
 import type { NodeStatus } from "../../shared/gen/kkctl/v1/coordinator_pb.ts";
+import { type PlanStatus, PlanStatusSchema } from "../../shared/gen/kkctl/v1/coordinator_pb.ts";
 import type { PlanRecord } from "../../shared/gen/kkctl/v1/store_pb.ts";
 import { gistOf } from "../fleet/node-status.ts";
 import type { Api, ApiHandlers } from "./api.ts";
+import { planStatus } from "./plan-status.ts";
 import { sightOf } from "./viewers.ts";
 
 const WATCH_PAUSE_MS = 1_000;
@@ -12,11 +15,22 @@ export function statusHandlers({ store, observer, standing }: Api): Pick<ApiHand
   const plansNamed = async (plan: string): Promise<PlanRecord[]> =>
     plan === "" ? store.plans.list() : [await store.plans.require(plan)];
   const known = async (records: PlanRecord[]): Promise<NodeStatus[]> =>
-    (await Promise.all(records.map(({ name, nodes }) => observer.statuses(name, nodes)))).flat();
+    (await Promise.all(records.map((record) => observer.statuses(record)))).flat();
   const observed = async (records: PlanRecord[]): Promise<NodeStatus[]> => {
-    await Promise.all(records.map(({ name, nodes }) => observer.observe(name, nodes, standing ? "unseen" : "all")));
+    await Promise.all(records.map((record) => observer.observe(record, record.nodes, standing ? "unseen" : "all")));
     return known(records);
   };
+
+  const overall = (records: PlanRecord[], nodes: NodeStatus[]): Promise<PlanStatus[]> =>
+    Promise.all(
+      records.map((record) =>
+        planStatus(
+          store,
+          record,
+          nodes.filter(({ plan }) => plan === record.name),
+        ),
+      ),
+    );
 
   return {
     async getStatus({ plan, node }, { caller }) {
@@ -31,12 +45,18 @@ export function statusHandlers({ store, observer, standing }: Api): Pick<ApiHand
           remedy: "See `kkctl status`.",
         });
       }
-      return { nodes: (await observed(records)).map(sightOf(caller).node), standing };
+      const nodes = await observed(records);
+      const sight = sightOf(caller);
+      return { nodes: nodes.map(sight.node), plans: (await overall(records, nodes)).map(sight.plan), standing };
     },
 
     async *watchStatus({ plan }, { caller, signal }) {
       let told: Map<string, { readonly status: NodeStatus; readonly gist: string }> | undefined;
-      for (let statuses = await observed(await plansNamed(plan)); ; ) {
+      let toldOfPlans = "";
+      let records = await plansNamed(plan);
+      for (let statuses = await observed(records); ; ) {
+        const plans = (await overall(records, statuses)).map(sightOf(caller).plan);
+        const gistOfPlans = plans.map((status) => toJsonString(PlanStatusSchema, status)).join();
         const shown = statuses.map(sightOf(caller).node);
         const now = new Map(shown.map((status) => [`${status.plan}/${status.name}`, { status, gist: gistOf(status) }]));
         const nodes = [...now]
@@ -45,12 +65,13 @@ export function statusHandlers({ store, observer, standing }: Api): Pick<ApiHand
         const gone = [...(told ?? [])]
           .filter(([key]) => !now.has(key))
           .map(([, { status }]) => ({ plan: status.plan, name: status.name }));
-        if (!told || nodes.length + gone.length > 0) yield { nodes, gone };
+        if (!told || nodes.length + gone.length > 0 || gistOfPlans !== toldOfPlans) yield { nodes, gone, plans };
+        toldOfPlans = gistOfPlans;
         told = now;
 
         await sleep(WATCH_PAUSE_MS, undefined, { signal });
-        const records = (await store.plans.list()).filter(({ name }) => plan === "" || name === plan);
-        await Promise.all(records.map(({ name, nodes }) => observer.observe(name, nodes, "unseen")));
+        records = (await store.plans.list()).filter(({ name }) => plan === "" || name === plan);
+        await Promise.all(records.map((record) => observer.observe(record, record.nodes, "unseen")));
         if (!standing) for (const record of records) observer.observeDue(record);
         statuses = await known(records);
       }

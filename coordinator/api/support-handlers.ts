@@ -1,5 +1,6 @@
 import { KkError } from "../../shared/errors.ts";
 import type { PlanRecord } from "../../shared/gen/kkctl/v1/store_pb.ts";
+import { createRedactor } from "../../shared/redact.ts";
 import { createScrubber, scrubbedJson } from "../../shared/scrub.ts";
 import { Directory } from "../fleet/directory.ts";
 import { secretsOf } from "../plan/index.ts";
@@ -23,7 +24,10 @@ export function supportHandlers({ store, pool }: Api): Pick<ApiHandlers, "collec
         throw new KkError({ code: "not-found", message, remedy: "See `kkctl status`." });
       }
       const agent = new Directory(pool, await store.nodes.read()).agentAt(record.name, node);
-      return { files: (await agent.getDiagnostics({ secrets, logLines }, { signal, timeoutMs: TIMEOUT_MS })).files };
+      const { files } = await agent.getDiagnostics({ logLines }, { signal, timeoutMs: TIMEOUT_MS });
+      // Here and not on the node, which must not learn the secrets of the others.
+      const redact = createRedactor(secrets);
+      return { files: files.map((file) => ({ ...file, text: redact(file.text) })) };
     },
   };
 }
@@ -31,8 +35,8 @@ export function supportHandlers({ store, pool }: Api): Pick<ApiHandlers, "collec
 /** A log can be older than the last change of a password. */
 async function recentSecrets(plans: PlanStore, record: PlanRecord): Promise<string[]> {
   const numbers = new Set([record.head, ...record.revisions.slice(1 - NEWEST_REVISIONS).map(({ number }) => number)]);
-  const revisions = await Promise.all([...numbers].map((number) => plans.load(record, number)));
-  return [...new Set(revisions.flatMap(({ plan }) => secretsOf(plan)))];
+  const revisions = await Promise.all([...numbers].map((number) => plans.find(record, number)));
+  return [...new Set(revisions.flatMap((loaded) => (loaded ? secretsOf(loaded.plan) : [])))];
 }
 
 async function describePlan(

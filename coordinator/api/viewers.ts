@@ -1,6 +1,6 @@
 import { errorCodes } from "../../shared/error-codes.ts";
-import type { Change, Problem } from "../../shared/gen/kkctl/v1/common_pb.ts";
-import type { NodeStatus, Run, RunEvent, TaskStatus } from "../../shared/gen/kkctl/v1/coordinator_pb.ts";
+import type { Change, Debt, Problem } from "../../shared/gen/kkctl/v1/common_pb.ts";
+import type { NodeStatus, PlanStatus, Run, RunEvent, TaskStatus } from "../../shared/gen/kkctl/v1/coordinator_pb.ts";
 import type { Identity } from "../../shared/tls/identity.ts";
 
 /** What a caller is shown of each kind of thing. An event that it may not see at all is undefined. */
@@ -9,6 +9,7 @@ export interface Sight {
   task(task: TaskStatus): TaskStatus;
   event(event: RunEvent): RunEvent | undefined;
   node(node: NodeStatus): NodeStatus;
+  plan(plan: PlanStatus): PlanStatus;
 }
 
 export function sightOf({ role }: Identity): Sight {
@@ -16,7 +17,7 @@ export function sightOf({ role }: Identity): Sight {
 }
 
 const asItIs = <Value>(value: Value): Value => value;
-const everything: Sight = { run: asItIs, task: asItIs, event: asItIs, node: asItIs };
+const everything: Sight = { run: asItIs, task: asItIs, event: asItIs, node: asItIs, plan: asItIs };
 
 const pathsAndStates: Sight = {
   run: (run) => ({ ...run, problems: run.problems.map(bareProblem) }),
@@ -25,7 +26,18 @@ const pathsAndStates: Sight = {
     changes: task.changes.map(bareChange),
     failure: task.failure && bareProblem(task.failure),
   }),
-  node: (node) => ({ ...node, drift: node.drift.map(bareChange), health: node.health.map(bareProblem) }),
+  node: (node) => ({
+    ...node,
+    drift: node.drift.map(bareChange),
+    health: node.health.map(bareProblem),
+    debt: bareDebt(node.debt),
+    facts: node.facts && { ...node.facts, debt: bareDebt(node.facts.debt) },
+  }),
+  plan: (plan) => ({
+    ...plan,
+    activeRun: plan.activeRun && pathsAndStates.run(plan.activeRun),
+    problems: plan.problems.map(bareProblem),
+  }),
   event(event) {
     const { kind } = event;
     if (kind.case === "run") return { ...event, kind: { case: "run", value: this.run(kind.value) } };
@@ -40,6 +52,10 @@ const pathsAndStates: Sight = {
 function bareProblem(found: Problem): Problem {
   const codes: Partial<Record<string, { meaning: string }>> = errorCodes;
   return { ...found, message: codes[found.code]?.meaning ?? found.code, remedy: "An admin can see the details." };
+}
+
+function bareDebt(debt: Debt | undefined): Debt | undefined {
+  return debt && { ...debt, failure: debt.failure && bareProblem(debt.failure) };
 }
 
 /** A summary can quote a setting or a command line. The step's id names the path. */

@@ -1,7 +1,9 @@
 import { create } from "@bufbuild/protobuf";
+import { debtOf } from "../../shared/debts.ts";
 import type { Change, Problem } from "../../shared/gen/kkctl/v1/common_pb.ts";
 import { type NodeStatus, NodeStatusSchema } from "../../shared/gen/kkctl/v1/coordinator_pb.ts";
-import type { Placement, Sighting } from "../../shared/gen/kkctl/v1/store_pb.ts";
+import type { Placement, PlanRecord, Sighting } from "../../shared/gen/kkctl/v1/store_pb.ts";
+import { foreignRevision, isForeign } from "../store/plan-store.ts";
 
 export interface Observation {
   /** The node's `stampOf` at the time. */
@@ -17,15 +19,26 @@ export function stampOf({ target, seenUnixMs, host, port }: Placement): string {
   return `${target} ${seenUnixMs} ${host} ${port}`;
 }
 
-export function nodeStatus(plan: string, node: Placement, observation?: Observation, sighting?: Sighting): NodeStatus {
+export function nodeStatus(
+  record: PlanRecord,
+  node: Placement,
+  observation?: Observation,
+  sighting?: Sighting,
+): NodeStatus {
   const { name, host: address, roles, labels, target: targetRevision } = node;
   const latest = sighting && (observation?.reachable || sighting.unixMs > node.seenUnixMs) ? sighting : undefined;
-  const reported = latest?.facts?.membership?.revision ?? 0;
+  const membership = latest?.facts?.membership;
+  const foreign = membership && isForeign(record, membership) ? [foreignRevision(name, membership)] : [];
+  // Under a number that this coordinator has too, it is another plan.
+  const isNamesake = foreign.length > 0 && record.revisions.some(({ number }) => number === membership?.revision);
+  const reported = isNamesake ? 0 : (membership?.revision ?? 0);
   return create(NodeStatusSchema, {
     reachable: observation?.reachable,
     drift: observation?.drift,
-    health: observation?.health,
-    plan,
+    health: [...(observation?.health ?? []), ...foreign],
+    plan: record.name,
+    planRevision: record.head,
+    debt: debtOf(latest?.facts, node),
     name,
     address,
     roles,

@@ -2,6 +2,8 @@ import { createHash } from "node:crypto";
 import { create } from "@bufbuild/protobuf";
 import { problemsOn } from "../../shared/errors.ts";
 import type { NodeStatus } from "../../shared/gen/kkctl/v1/coordinator_pb.ts";
+import { FactsSchema } from "../../shared/gen/kkctl/v1/facts_pb.ts";
+import type { Command } from "../../shared/gen/kkctl/v1/host_steps_pb.ts";
 import {
   type Placement,
   type PlanRecord,
@@ -9,6 +11,7 @@ import {
   SightingSchema,
   SightingsSchema,
 } from "../../shared/gen/kkctl/v1/store_pb.ts";
+import { checksOf } from "../compile/graph/guarded.ts";
 import type { Services } from "../services.ts";
 import { Directory } from "./directory.ts";
 import { nodeStatus, type Observation, stampOf } from "./node-status.ts";
@@ -28,6 +31,8 @@ interface WatchedPlan {
   readonly nodes: Map<string, Watched>;
   stored?: Promise<Record<string, Sighting>>;
   unsaved: boolean;
+  /** As it was last read. */
+  record?: PlanRecord;
 }
 
 /** What this replica has seen of the nodes. Only the last sighting of each is stored, for when it does not answer. */
@@ -41,17 +46,20 @@ export class Observer {
   }
 
   /** Observes these nodes now, or with `unseen` only those not observed since a run last touched them. */
-  async observe(plan: string, nodes: readonly Placement[], which: "all" | "unseen"): Promise<void> {
+  async observe(record: PlanRecord, nodes: readonly Placement[], which: "all" | "unseen"): Promise<void> {
+    const plan = record.name;
+    this.#plan(plan).record = record;
     const due = nodes.filter(
       (node) => which === "all" || this.#watched(plan, node).observation?.stamp !== stampOf(node),
     );
     if (due.length === 0) return;
     const directory = new Directory(this.#services.pool, await this.#services.store.nodes.read());
-    await Promise.all(due.map((node) => this.#look(plan, node, directory)));
+    await Promise.all(due.map((node) => this.#look(record, node, directory)));
   }
 
   /** Starts observing the nodes whose turn has come. Turns are spread over the period, also right after a start. */
-  observeDue({ name: plan, nodes }: PlanRecord): void {
+  observeDue(record: PlanRecord): void {
+    const { name: plan, nodes } = record;
     const due = nodes.filter((node) => {
       const watched = this.#watched(plan, node);
       const period = this.#periodOf(watched.phase);
@@ -60,17 +68,18 @@ export class Observer {
       watched.period = period;
       return true;
     });
-    this.observe(plan, due, "all").catch((err: unknown) =>
+    this.observe(record, due, "all").catch((err: unknown) =>
       this.#services.logger.warn({ err, plan }, "could not observe"),
     );
   }
 
-  async statuses(plan: string, nodes: readonly Placement[]): Promise<NodeStatus[]> {
+  async statuses(record: PlanRecord): Promise<NodeStatus[]> {
+    const { name: plan, nodes } = record;
     const stored = nodes.every((node) => this.#watched(plan, node).sighting) ? {} : await this.#stored(plan);
     return nodes.map((node) => {
       const { observation, sighting } = this.#watched(plan, node);
       return nodeStatus(
-        plan,
+        record,
         node,
         observation,
         sighting ?? (Object.hasOwn(stored, node.name) ? stored[node.name] : undefined),
@@ -81,7 +90,8 @@ export class Observer {
   /** The node's status, if it has been observed since a run last touched it. */
   current(plan: string, node: Placement): NodeStatus | undefined {
     const { observation, sighting } = this.#watched(plan, node);
-    return observation?.stamp === stampOf(node) ? nodeStatus(plan, node, observation, sighting) : undefined;
+    const { record } = this.#plan(plan);
+    return record && observation?.stamp === stampOf(node) ? nodeStatus(record, node, observation, sighting) : undefined;
   }
 
   /** Stores the latest sightings, and forgets nodes that have left their plans. */
@@ -103,13 +113,22 @@ export class Observer {
     this.#stopped.abort();
   }
 
-  async #look(plan: string, node: Placement, directory: Directory): Promise<void> {
+  async #look(record: PlanRecord, node: Placement, directory: Directory): Promise<void> {
+    const plan = record.name;
     const watched = this.#watched(plan, node);
     const stamp = stampOf(node);
     const look = async (): Promise<void> => {
       try {
         const options = { signal: this.#stopped.signal, timeoutMs: OBSERVE_TIMEOUT_MS };
-        const { facts, drift, health } = await directory.agentAt(plan, node).getNodeState({}, options);
+        const agent = directory.agentAt(plan, node);
+        const target = (await this.#services.store.plans.find(record, node.target))?.plan;
+        const planned = target?.spec.nodes.find(({ name }) => name === node.name);
+        let checks: Command[] = [];
+        if (target && planned && target.spec.checks.length > 0) {
+          const { facts = create(FactsSchema) } = watched.sighting ?? (await agent.getFacts({}, options));
+          checks = checksOf({ plan: target, node: planned, facts });
+        }
+        const { facts, drift, health } = await agent.getNodeState({ checks }, options);
         watched.observation = { stamp, reachable: true, drift, health };
         watched.sighting = create(SightingSchema, { unixMs: BigInt(Date.now()), facts });
         this.#plan(plan).unsaved = true;

@@ -3,7 +3,7 @@ import type { NodeStatus } from "../../shared/gen/kkctl/v1/coordinator_pb.ts";
 import { type PlanRecord, RunOrderSchema } from "../../shared/gen/kkctl/v1/store_pb.ts";
 import type { Scheduler } from "../scheduler/scheduler.ts";
 import type { Services } from "../services.ts";
-import { nextRevisionNumber } from "../store/plan-store.ts";
+import { isForeign, nextRevisionNumber } from "../store/plan-store.ts";
 import type { Observer } from "./observer.ts";
 
 const LONGEST_PAUSE_MS = 60 * 60_000;
@@ -57,9 +57,13 @@ export class Repairs {
       const status = this.#observer.current(record.name, node);
       if (!status?.reachable || node.target === 0 || status.facts?.liveRun) continue;
       // The store is older than the node, as after a restore. Only an apply can say which of them is right.
-      if (status.revision >= nextRevisionNumber(record)) continue;
+      if (status.revision >= nextRevisionNumber(record) || isForeign(record, status.facts?.membership)) continue;
+      // Kubernetes does not go back, so an upgrade that halted half way through a node is the operator's to finish.
+      if (status.debt?.pastLedger) continue;
       const needed =
-        status.revision !== node.target || (status.drift.length > 0 && (await this.#repairsDrift(record, node.target)));
+        status.revision !== node.target ||
+        status.debt !== undefined ||
+        (status.drift.length > 0 && (await this.#repairsDrift(record, node.target)));
       const attempts = this.#attempts.get(keyOf(status));
       if (!needed || attempts?.target !== node.target) this.#attempts.delete(keyOf(status));
       else if (performance.now() < attempts.notBefore) continue;
@@ -69,7 +73,7 @@ export class Repairs {
   }
 
   async #repairsDrift(record: PlanRecord, revision: number): Promise<boolean> {
-    return (await this.#services.store.plans.load(record, revision)).plan.spec.drift === "repair";
+    return (await this.#services.store.plans.find(record, revision))?.plan.spec.drift === "repair";
   }
 
   #countOf(node: NodeStatus): number {

@@ -1,5 +1,8 @@
+import { create } from "@bufbuild/protobuf";
+import { describeDebt } from "../../shared/debts.ts";
 import { groupProblems, hasFailure } from "../../shared/errors.ts";
 import type { Change, Problem } from "../../shared/gen/kkctl/v1/common_pb.ts";
+import { ChangeSchema } from "../../shared/gen/kkctl/v1/common_pb.ts";
 import type { ApplyOptions, PlanInput } from "../../shared/gen/kkctl/v1/coordinator_pb.ts";
 import { addonSteps, addonWarnings } from "../compile/addons/steps.ts";
 import { runtimeProblems } from "../compile/containerd/index.ts";
@@ -8,14 +11,16 @@ import { clusterSteps } from "../compile/graph/apply.ts";
 import type { NodeWork } from "../compile/graph/work.ts";
 import { uncheckedKubelet } from "../compile/kubeadm/running-kubelet.ts";
 import { compileNode, stepsOf } from "../compile/program.ts";
+import type { Surveyed } from "../compile/target.ts";
 import { hasJoined, type Target } from "../compile/target.ts";
 import { secretsOf } from "../plan/index.ts";
 import type { Plan } from "../plan/plan.ts";
+import { foreignRevision, isForeign } from "../store/plan-store.ts";
 import { bundleGaps, withoutPublishers } from "./bundle.ts";
 import { cleaningRefusals } from "./cleaning-refusals.ts";
 import type { Fleet } from "./fleet.ts";
 import { halfRemovedNodes } from "./half-removed.ts";
-import { inspect } from "./inspect.ts";
+import { type Inspection, inspect } from "./inspect.ts";
 import type { OperationContext } from "./operation.ts";
 import { type Resolution, resolve } from "./resolve.ts";
 
@@ -49,11 +54,8 @@ export async function assess(
     fleet.inScope.map(async (surveyed) => {
       const target = { ...surveyed, resolved };
       const program = compileNode(target, options.purge);
-      return {
-        target,
-        program,
-        ...(await inspect(target, { steps: stepsOf(program), secrets, summariesOnly }, context)),
-      };
+      const found = await inspect(target, { steps: stepsOf(program), secrets, summariesOnly }, context);
+      return { target, program, ...withHistory(found, surveyed, context) };
     }),
   );
   const problems = [...lacking, ...inspected.flatMap((work) => work.problems)];
@@ -82,5 +84,20 @@ export async function assess(
     addons: { ...steps, changes: cluster.changes },
     problems,
     secrets,
+  };
+}
+
+/** Adds what no look at the node's files can show: work that it owes, and a revision that was made elsewhere. */
+function withHistory(found: Inspection, { node, facts }: Surveyed, { stored }: OperationContext): Inspection {
+  const { debt, membership } = facts;
+  const owed = debt ? [create(ChangeSchema, { step: "debt", summary: `finish ${describeDebt(debt)}` })] : [];
+  const foreign =
+    membership && stored?.record && isForeign(stored.record, membership)
+      ? [foreignRevision(node.name, membership)]
+      : [];
+  return {
+    changes: [...owed, ...found.changes],
+    problems: [...found.problems, ...foreign],
+    ledgerCurrent: found.ledgerCurrent && foreign.length === 0,
   };
 }

@@ -1,6 +1,8 @@
 import { problemsOn } from "../../shared/errors.ts";
 import type { Change, Problem } from "../../shared/gen/kkctl/v1/common_pb.ts";
 import type { Step } from "../../shared/gen/kkctl/v1/step_pb.ts";
+import { createRedactor, redactProblem } from "../../shared/redact.ts";
+import { secretsIn } from "../../shared/step-secrets.ts";
 import type { Surveyed } from "../compile/target.ts";
 import type { OperationContext } from "./operation.ts";
 
@@ -21,8 +23,18 @@ export async function inspect(
 ): Promise<Inspection> {
   try {
     const agent = await context.agent(plan, node);
-    const answer = await agent.inspect(request, { signal: context.signal, timeoutMs: INSPECT_TIMEOUT_MS });
-    return { ...answer, problems: answer.problems.map((found) => ({ ...found, nodes: [node.name] })) };
+    const secrets = secretsIn(request.steps, request.secrets);
+    const answer = await agent.inspect(
+      { ...request, secrets },
+      { signal: context.signal, timeoutMs: INSPECT_TIMEOUT_MS },
+    );
+    // The agent blanks only its own node's secrets.
+    const redact = createRedactor(request.secrets);
+    return {
+      ledgerCurrent: answer.ledgerCurrent,
+      changes: answer.changes.map((change) => ({ ...change, diff: redact(change.diff) })),
+      problems: answer.problems.map((found) => ({ ...redactProblem(found, redact), nodes: [node.name] })),
+    };
   } catch (caught) {
     return { changes: [], problems: problemsOn(node.name, caught), ledgerCurrent: false };
   }

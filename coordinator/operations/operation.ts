@@ -3,6 +3,7 @@ import type { Blob, Problem } from "../../shared/gen/kkctl/v1/common_pb.ts";
 import type { PlanInput } from "../../shared/gen/kkctl/v1/coordinator_pb.ts";
 import type { Facts } from "../../shared/gen/kkctl/v1/facts_pb.ts";
 import type { TaskGraph } from "../../shared/gen/kkctl/v1/graph_pb.ts";
+import type { PlanRecord } from "../../shared/gen/kkctl/v1/store_pb.ts";
 import type { Client } from "../../shared/grpc/client.ts";
 import type { ResolvedAddons } from "../compile/addons/planned.ts";
 import type { Artifact } from "../compile/artifact.ts";
@@ -25,6 +26,7 @@ export interface StoredPlan {
   readonly reached?: ReadonlyMap<string, Plan>;
   /** Pod subnets by node name. They are given once. */
   readonly podSubnets: ReadonlyMap<string, readonly string[]>;
+  readonly record?: PlanRecord;
 }
 
 export interface ArtifactSource {

@@ -1,3 +1,4 @@
+import { debtOf } from "../../shared/debts.ts";
 import { problemsOn } from "../../shared/errors.ts";
 import type { Problem } from "../../shared/gen/kkctl/v1/common_pb.ts";
 import type { Facts } from "../../shared/gen/kkctl/v1/facts_pb.ts";
@@ -29,6 +30,7 @@ export interface Survey {
 /** Asks every node for its facts, at once. */
 export async function survey(plan: Plan, nodes: readonly PlanNode[], context: OperationContext): Promise<Survey> {
   const request = factsRequest(plan);
+  const placements = new Map(context.stored?.record?.nodes.map((placed) => [placed.name, placed]));
   const skews = new Map<Facts, number>();
   const ask = async (node: PlanNode): Promise<Surveyed | Unreachable> => {
     try {
@@ -39,6 +41,7 @@ export async function survey(plan: Plan, nodes: readonly PlanNode[], context: Op
       // A slow answer is not skew: only a time outside the call counts.
       const clock = Number(facts.host.clockUnixMs);
       skews.set(facts, clock - Math.min(Math.max(clock, asked), Date.now()));
+      facts.debt = debtOf(facts, placements.get(node.name));
       return { plan, node, facts };
     } catch (caught) {
       const portClosed = caught instanceof ConnectionFailed && caught.reason === REFUSED;

@@ -15,7 +15,7 @@ import { placementsOf } from "../fleet/placements.ts";
 import type { OperationContext, Prepared } from "../operations/operation.ts";
 import type { Plan } from "../plan/index.ts";
 import type { Services } from "../services.ts";
-import { type LoadedRevision, nextRevisionNumber, type PlanStore, revisionOf } from "../store/plan-store.ts";
+import { type LoadedRevision, nextRevisionNumber, type PlanStore, revisionLost } from "../store/plan-store.ts";
 import { withLoginsOf } from "./earlier-revisions.ts";
 import { highest } from "./lease.ts";
 import { type Intent, intentOf } from "./operations.ts";
@@ -26,6 +26,7 @@ export interface Checked {
   readonly warnings: readonly Problem[];
   /** The highest epoch that is stored or that an agent reported. */
   readonly epoch: bigint;
+  readonly backTo?: number;
 }
 
 export async function operationContext(
@@ -36,8 +37,11 @@ export async function operationContext(
 ): Promise<OperationContext & { readonly directory: Directory }> {
   const [stored, enrolments] = await Promise.all([repairs ?? store.plans.stored(record), store.nodes.read()]);
   const directory = new Directory(pool, enrolments);
+  // With the stored plan lost, this one is taken as at a take-over. Nothing could remove a node that it leaves out.
+  const listed = new Set(applies?.plan.spec.nodes.map(({ name }) => name));
+  if (applies && !stored && record.nodes.some(({ name }) => !listed.has(name))) throw revisionLost(record);
   const revision = applies
-    ? (revisionOf(record, applies.input)?.number ?? nextRevisionNumber(record))
+    ? ((await store.plans.revisionOf(record, applies.input))?.number ?? nextRevisionNumber(record))
     : (stored?.revision ?? 0);
   return {
     stored,
@@ -60,6 +64,7 @@ export async function check(
   const [order, before] = await Promise.all([runs.order(run.id), plans.get(run.plan)]);
   const intent = await intentOf(order, before, plans);
   let context = await operationContext(services, before, intent, call);
+  if (before.head > 0 && !context.stored && !intent.applies && !intent.concerns) throw revisionLost(before);
   let prepared = await intent.prepare(context);
   const remembered = newestRemembered(prepared, run.plan);
   if (intent.applies && remembered >= nextRevisionNumber(before)) {
@@ -78,7 +83,7 @@ export async function check(
     (plan) => plan !== undefined,
   );
   const work = create(RunWorkSchema, {
-    graph: prepared.graph,
+    graph: { ...prepared.graph, waitForAgentSeconds: known[0]?.spec.rollout.waitForAgent ?? 0 },
     agents: await endpointsOf(prepared, known, context.directory),
     before,
     reported: Object.fromEntries([...prepared.facts].map(([name, facts]) => [name, facts.membership?.revision ?? 0])),
@@ -91,12 +96,13 @@ export async function check(
     await nodes.claim(run.plan, context.directory.idsOf(applies.plan));
     const about = { number: context.revision, run: run.id, operator: run.operator };
     const existing = before.revisions.find(({ number }) => number === about.number);
+    if (existing) await plans.mend(before, existing, applies);
     work.revision = existing ?? (await plans.putRevision(applies, about));
     work.nodes = placementsOf(applies.plan, prepared.podSubnets);
     if (order.kind.case === "request") work.afterRollback = await loginsOrder(applies, work, before, plans);
   }
   const epoch = highest([before.epoch, ...[...prepared.facts.values()].map((facts) => facts.epoch)]);
-  return { work, warnings: prepared.problems, epoch };
+  return { work, warnings: prepared.problems, epoch, backTo: intent.backTo };
 }
 
 function newestRemembered({ facts }: Prepared, plan: string): number {
@@ -139,10 +145,10 @@ async function loginsOrder(
   plans: PlanStore,
 ): Promise<RunOrder | undefined> {
   if (before.settled === 0 || !work.graph?.rollBack) return undefined;
-  const { input } = await plans.load(before, before.settled);
+  const input = (await plans.find(before, before.settled))?.input;
   const excluded = new Set(work.excluded);
   const nodes = before.nodes.filter(({ name, target }) => target === before.settled && !excluded.has(name));
-  if (nodes.length === 0 || withLoginsOf(input, [applies.input]) === input) return undefined;
+  if (!input || nodes.length === 0 || withLoginsOf(input, [applies.input]) === input) return undefined;
   const value = { fromRevision: work.revision?.number, nodes: nodes.map(({ name }) => name) };
   return create(RunOrderSchema, { kind: { case: "credentials", value } });
 }

@@ -20,8 +20,8 @@ export async function earlierRevision(
   const { input } = await plans.load(record, number);
   const later = record.revisions.filter((revision) => revision.succeeded && revision.number > number).reverse();
   const sources = [record.head, ...later.map((revision) => revision.number)];
-  const newer = await Promise.all(sources.map(async (source) => (await plans.load(record, source)).input));
-  return { number, input: withLoginsOf(input, newer) };
+  const newer = await Promise.all(sources.map(async (source) => (await plans.find(record, source))?.input ?? []));
+  return { number, input: withLoginsOf(input, newer.flat()) };
 }
 
 function previousRevision({ name, head, revisions }: PlanRecord): number {

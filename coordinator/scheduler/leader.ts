@@ -7,10 +7,11 @@ import type { Services } from "../services.ts";
 import { runEntry } from "../store/run-store.ts";
 import { RecordLost } from "../store/seal.ts";
 import { type Checked, check } from "./checks.ts";
+import { deleteRunSecrets } from "./end-run.ts";
 import { type HeldLease, highest } from "./lease.ts";
 import { planRecordAt } from "./plan-record.ts";
 import type { RunFeed } from "./run-feed.ts";
-import type { RunProgress } from "./run-progress.ts";
+import { CANCEL_GRACE_MS, type RunProgress } from "./run-progress.ts";
 import { cancellation, finalRun, nextState } from "./verdict.ts";
 import { HEARTBEAT_MS } from "./worker.ts";
 
@@ -27,6 +28,7 @@ export class Leader {
   /** When each running task was last queued or heard of. */
   readonly #heard = new Map<string, number>();
   #tookOver = false;
+  #cancelSeen: number | undefined;
   #savedBelow = 0;
   #saving: Promise<unknown> = Promise.resolve();
 
@@ -84,12 +86,12 @@ export class Leader {
       if (this.#tookOver) await this.#releaseStrays();
       return this.#end({ ...run, state, problems, endedUnixMs: BigInt(Date.now()) });
     }
-    const { work, warnings, epoch } = checked;
+    const { work, warnings, epoch, backTo = 0 } = checked;
     if (epoch >= this.#lease.epoch) await this.#lease.raiseAbove(epoch);
     const name = await this.#services.store.runs.putWork(run.id, work);
     this.#feed.remember(name, work);
     const revision = work.revision?.number ?? work.repairsTo;
-    await this.#change({ ...run, state: RunState.RUNNING, revision, problems: groupProblems(warnings) }, name);
+    await this.#change({ ...run, state: RunState.RUNNING, revision, backTo, problems: groupProblems(warnings) }, name);
   }
 
   /** An earlier leader may have claimed nodes for a revision that it did not live to store. */
@@ -155,6 +157,7 @@ export class Leader {
 
   async #conclude(work: RunWork, state: RunState): Promise<void> {
     if (state === RunState.ROLLING_BACK) {
+      this.#cancelSeen = undefined;
       await this.#lease.raiseAbove(0n);
       await this.#change({ ...this.#progress.run, state });
       await this.#savePlan(work, state);
@@ -167,7 +170,9 @@ export class Leader {
     if (kept.size < new Set([...(work.before?.nodes ?? []), ...work.nodes].map(({ name }) => name)).size) {
       await store.nodes.releaseAllBut(this.#lease.plan, kept);
     }
+    const warnings = await deleteRunSecrets(this.#services, this.#progress, this.#lease.epoch, this.#signal);
     const run = finalRun(this.#progress, state, BigInt(Date.now()));
+    run.problems.push(...groupProblems(warnings));
     if (this.#progress.backward && work.afterRollback) {
       const { plan, operator, endedUnixMs: startedUnixMs } = run;
       run.followedBy = `${run.id}-logins`;
@@ -182,11 +187,20 @@ export class Leader {
     const overdue = performance.now() - LOST_AFTER_MS;
     for (const id of schedule.running)
       if ((this.#heard.get(id) ?? Number.POSITIVE_INFINITY) < overdue) this.#enqueue(id);
+    this.#cutOffIfDue();
     // Nothing acts on targets while a run holds the plan, so no wave waits for this write.
     if (passedBelow > this.#savedBelow) {
       this.#savedBelow = passedBelow;
       this.#savePlan(work, run.state).catch(() => {});
     }
+  }
+
+  #cutOffIfDue(): void {
+    const { cancelledBy, cutOff, schedule } = this.#progress;
+    if (cancelledBy === undefined || cutOff.aborted || schedule.running.size === 0) return;
+    this.#cancelSeen ??= performance.now();
+    if (performance.now() - this.#cancelSeen < CANCEL_GRACE_MS) return;
+    this.#feed.record(runEntry({ case: "cutOff", value: true }, this.#lease.epoch)).catch(() => {});
   }
 
   #enqueue(task: string): void {

@@ -33,6 +33,8 @@ export interface Intent {
   readonly repairs?: StoredPlan;
   /** A plan whose nodes get tasks though it is not stored. */
   readonly concerns?: Plan;
+  /** For a rollback: the revision that it applies again. */
+  readonly backTo?: number;
   prepare(context: OperationContext): Promise<Prepared>;
 }
 
@@ -105,6 +107,7 @@ async function rollingBack(request: RollbackOperation, record: PlanRecord, plans
   const { applies, prepare } = applying(input, request.options);
   return {
     applies,
+    backTo: number,
     prepare: (context) => {
       context.note(`going back to revision ${number}`);
       return prepare(context);

@@ -1,4 +1,6 @@
 import { create } from "@bufbuild/protobuf";
+import { owedBy } from "../../shared/debts.ts";
+import { type Debt, DebtSchema } from "../../shared/gen/kkctl/v1/common_pb.ts";
 import { RunState, TaskState } from "../../shared/gen/kkctl/v1/coordinator_pb.ts";
 import type { PlannedTask } from "../../shared/gen/kkctl/v1/graph_pb.ts";
 import {
@@ -26,16 +28,50 @@ export function planRecordAt(progress: RunProgress, work: RunWork, state: RunSta
   const removed = new Set(succeeded ? work.removed : []);
   const nodes = (stands ? withNewNodes(before, work, succeeded) : before.nodes)
     .filter(({ name }) => !removed.has(name))
+    .map(withDebt(progress))
     .map(mover(progress, work, state, undone));
   if (succeeded && nodes.length === 0) return create(PlanRecordSchema, { name: before.name });
 
   const head = stands ? revision.number : before.head;
+  // A run that goes around the node on which its revision failed does not make that revision a good one.
+  const evaded = [...work.excluded, ...work.skipped];
+  const good =
+    succeeded && !nodes.some(({ name, debt }) => debt && debt.revision === revision?.number && evaded.includes(name));
   const settled = revision && succeeded ? revision.number : before.settled;
   const needed = new Set([head, settled, ...nodes.map(({ target }) => target)]);
-  const revisions = withRevision(before.revisions, revision, succeeded).filter(
+  const revisions = withRevision(before.revisions, revision, good).filter(
     ({ number }, index, all) => needed.has(number) || index >= all.length - REVISIONS_KEPT,
   );
   return { ...before, head, settled, revisions, nodes };
+}
+
+/** Notes what the run has left each node owing, for when its agent cannot say. */
+function withDebt({ forward, backward, tasks, run }: RunProgress): (node: Placement) => Placement {
+  const unreverted = new Set(
+    [...tasks.values()].flatMap(({ id, node, state }) =>
+      backward?.task(id) && state !== TaskState.SUCCEEDED ? [node] : [],
+    ),
+  );
+  const debts = new Map<string, Debt | undefined>();
+  for (const { id, node, steps, membership, towardRevision, revertible } of forward.started) {
+    const revision = towardRevision || membership?.revision;
+    const status = tasks.get(id);
+    if (!revision || !status || (backward && revertible && !unreverted.has(node))) continue;
+    const { state, changes, resultUnknown, failure } = status;
+    if (membership && state === TaskState.SUCCEEDED) debts.set(node, undefined);
+    else if (changes.length > 0 || resultUnknown) {
+      const owed = owedBy(
+        steps.slice(
+          Math.max(
+            0,
+            steps.findIndex((step) => step.id === failure?.step),
+          ),
+        ),
+      );
+      debts.set(node, create(DebtSchema, { revision, run: run.id, owed }));
+    }
+  }
+  return (node) => (debts.has(node.name) ? { ...node, debt: debts.get(node.name) } : node);
 }
 
 /** Gives each node the target that the run has earned it so far. */
@@ -56,7 +92,7 @@ function mover(progress: RunProgress, work: RunWork, state: RunState, undone: bo
     if (passed.get(node.name)) return { ...seen, target: goal, reached: goal, sameAsTarget: undefined };
     if (!succeeded) return seen;
     const neededNothing = !passed.has(node.name) && reported !== undefined && !skipped.has(node.name);
-    if (neededNothing) return { ...seen, target: goal, reached: goal, sameAsTarget: reported };
+    if (neededNothing) return { ...seen, target: goal, reached: goal, sameAsTarget: reported, debt: undefined };
     return node.target === goal ? seen : { ...seen, target: goal, sameAsTarget: undefined };
   };
 }

@@ -1,4 +1,5 @@
 import { create } from "@bufbuild/protobuf";
+import type { Problem } from "../../shared/gen/kkctl/v1/common_pb.ts";
 import {
   type Run,
   type RunEvent,
@@ -14,6 +15,8 @@ import type { RunEntry, RunWork, TaskOutcome } from "../../shared/gen/kkctl/v1/s
 import { isActive } from "../store/run-store.ts";
 import { revertTasks } from "./revert-tasks.ts";
 import { Schedule } from "./schedule.ts";
+
+export const CANCEL_GRACE_MS = 30_000;
 
 /** A run as its journal tells it. It does no I/O: every replica that reads the same entries has the same picture. */
 export class RunProgress {
@@ -33,6 +36,11 @@ export class RunProgress {
   readonly failedNodes = new Set<string>();
   /** What watchers are told, from the start. */
   readonly events: RunEvent[] = [];
+  readonly warnings: Problem[] = [];
+  /** Tasks whose outputs are in an object of their own, and nodes with secrets to delete when the run ends. */
+  readonly storedOutputs = new Set<string>();
+  readonly holdingSecrets = new Set<string>();
+  #cutOff = new AbortController();
   readonly #outputs = new Map<string, Record<string, string>>();
   #now = 0n;
 
@@ -44,9 +52,14 @@ export class RunProgress {
     return this.backward ?? this.forward;
   }
 
-  /** No further task starts, though those that have are seen to their end. A rollback is never stopped. */
+  /** Aborts once the tasks that were running at a cancel have had their time. */
+  get cutOff(): AbortSignal {
+    return this.#cutOff.signal;
+  }
+
+  /** No further task starts. A rollback that is cancelled goes on until the cut-off. */
   get stopping(): boolean {
-    return !this.backward && (this.stopper !== undefined || this.cancelledBy !== undefined);
+    return this.cutOff.aborted || (!this.backward && (this.stopper !== undefined || this.cancelledBy !== undefined));
   }
 
   ready(): PlannedTask[] {
@@ -58,6 +71,7 @@ export class RunProgress {
     return !this.ended && this.schedule.running.has(id) ? this.schedule.task(id) : undefined;
   }
 
+  /** Those that are in the journal itself, as the first release put them. */
   inputsOf({ after }: PlannedTask): Record<string, string> {
     return Object.fromEntries(after.flatMap((id) => Object.entries(this.#outputs.get(id) ?? {})));
   }
@@ -72,9 +86,13 @@ export class RunProgress {
     else if (kind.case === "outcome") this.#end(kind.value);
     else if (kind.case === "note") this.#tell(kind);
     else if (kind.case === "progress" && this.runningTask(kind.value.task)) this.#tell(kind);
-    else if (kind.case === "cancel" && this.cancelledBy === undefined && !this.backward) {
+    else if (kind.case === "cutOff") this.#cutOff.abort();
+    else if (kind.case === "cancel" && this.cancelledBy === undefined) {
       this.cancelledBy = kind.value;
-      this.#tell({ case: "note", value: `${kind.value} cancelled the run; tasks that have started will finish` });
+      this.#tell({
+        case: "note",
+        value: `${kind.value} cancelled the run; what is under way has ${CANCEL_GRACE_MS / 1000} s to finish`,
+      });
     }
   }
 
@@ -89,6 +107,7 @@ export class RunProgress {
     }
     if (run.state === RunState.ROLLING_BACK && !this.backward) {
       const lastWave = (this.work?.graph?.tasks ?? []).reduce((last, { wave }) => Math.max(last, wave), 0);
+      this.#cutOff = new AbortController();
       this.backward = this.#plan(revertTasks(run.id, this.forward.started, lastWave + 1, this.tasks));
     }
   }
@@ -105,14 +124,18 @@ export class RunProgress {
   }
 
   /** The first outcome of a task counts. A task that was delivered twice can have a second. */
-  #end({ task: id, state, failure, changes, outputs, agentEpoch }: TaskOutcome): void {
+  #end(outcome: TaskOutcome): void {
+    const { task: id, state, failure, changes, outputs, agentEpoch, resultUnknown } = outcome;
     const task = this.runningTask(id);
     if (agentEpoch > this.agentEpoch) this.agentEpoch = agentEpoch;
     if (!task || agentEpoch > 0n) return;
     this.#outputs.set(id, outputs);
-    this.#update(id, { state, failure, changes, endedUnixMs: this.#now });
+    if (outcome.outputsStored) this.storedOutputs.add(id);
+    if (outcome.needsEndRun) this.holdingSecrets.add(task.node);
+    this.warnings.push(...outcome.warnings);
+    this.#update(id, { state, failure, changes, resultUnknown, endedUnixMs: this.#now });
     for (const skipped of this.schedule.end(id, state)) this.#update(skipped.id, { state: TaskState.SKIPPED });
-    if (this.backward) return;
+    if (this.backward || this.cutOff.aborted) return;
     if (state === TaskState.FAILED) {
       this.failedNodes.add(task.node);
       if (task.critical || this.failedNodes.size > (this.work?.graph?.maxFailures ?? 0)) this.stopper ??= task;

@@ -1,5 +1,6 @@
 import { create } from "@bufbuild/protobuf";
 import { expect, test } from "vitest";
+import { TaskResultSchema } from "../../shared/gen/kkctl/v1/agent_pb.ts";
 import { TaskState } from "../../shared/gen/kkctl/v1/coordinator_pb.ts";
 import { PlannedTaskSchema } from "../../shared/gen/kkctl/v1/graph_pb.ts";
 import { ConnectionFailed } from "../fleet/connection-failed.ts";
@@ -11,17 +12,21 @@ test("a result that has arrived stands, though the node goes away before the cal
   const agents = [
     {
       async *runTask() {
-        yield { event: { case: "result", value: { changes: [], outputs: {} } } };
+        yield { event: { case: "result", value: create(TaskResultSchema) } };
         throw gone;
       },
     },
   ];
-  const services = { pool: { connect: async () => agents.pop() ?? Promise.reject(gone) }, timing: { reattachMs: 0 } };
+  const services = {
+    pool: { connect: async () => agents.pop() ?? Promise.reject(gone), isOpen: () => true },
+    timing: { reattachMs: 0 },
+  };
   const progress = {
     run: { id: "r" },
     epoch: 1n,
     work: { agents: { a: endpoint } },
     runningTask: () => create(PlannedTaskSchema, { id: "t", node: "a" }),
+    cutOff: new AbortController().signal,
     inputsOf: () => ({}),
   };
   const outcome = await performTask(services, { progress }, { task: "t", epoch: 1n }, new AbortController().signal);

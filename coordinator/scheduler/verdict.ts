@@ -1,17 +1,20 @@
 import { groupProblems, problem } from "../../shared/errors.ts";
 import type { Problem } from "../../shared/gen/kkctl/v1/common_pb.ts";
+import type { TaskStatus } from "../../shared/gen/kkctl/v1/coordinator_pb.ts";
 import { type Run, RunState, TaskState } from "../../shared/gen/kkctl/v1/coordinator_pb.ts";
+import { planRecordAt } from "./plan-record.ts";
 import type { RunProgress } from "./run-progress.ts";
 
 /** The state that a run moves to when no task is running and none may start. */
-export function nextState({ backward, stopper, cancelledBy, work, tasks }: RunProgress): RunState {
+export function nextState({ backward, stopper, cancelledBy, cutOff, work, tasks }: RunProgress): RunState {
   const statuses = [...tasks.values()];
   if (backward) {
-    const reverted = backward.started.every(({ id }) => backward.state(id) === TaskState.SUCCEEDED);
+    const reverted = statuses.every(({ id, state }) => !backward.task(id) || state === TaskState.SUCCEEDED);
     return reverted ? RunState.ROLLED_BACK : RunState.FAILED;
   }
   if (stopper) return work?.graph?.rollBack && stopper.revertible ? RunState.ROLLING_BACK : RunState.FAILED;
-  const cutShort = statuses.some(({ state }) => state === TaskState.WAITING || state === TaskState.SKIPPED);
+  const unfinished = [TaskState.WAITING, TaskState.SKIPPED, ...(cutOff.aborted ? [TaskState.FAILED] : [])];
+  const cutShort = statuses.some(({ state }) => unfinished.includes(state));
   return cancelledBy !== undefined && cutShort ? RunState.CANCELLED : RunState.SUCCEEDED;
 }
 
@@ -22,29 +25,54 @@ export function cancellation(by: string): Problem {
 
 /** The run as it is reported once it has ended in `state`. */
 export function finalRun(progress: RunProgress, state: RunState, now: bigint): Run {
-  const { run, work, tasks, backward, failedNodes, cancelledBy } = progress;
-  const problems = state === RunState.CANCELLED ? [cancellation(cancelledBy ?? "")] : [];
-  const changed = new Set<string>();
-  const unreverted = new Set<string>();
-  for (const { id, node, failure, changes } of tasks.values()) {
-    const reverting = backward?.task(id) !== undefined;
-    if (changes.length > 0 && !reverting) changed.add(node);
+  const { run, tasks, backward, cancelledBy } = progress;
+  const cancelled = state === RunState.CANCELLED || (progress.cutOff.aborted && state === RunState.FAILED);
+  const problems = cancelled ? [cancellation(cancelledBy ?? "")] : [];
+  for (const { id, node, failure } of tasks.values()) {
     if (!failure) continue;
-    if (reverting) unreverted.add(node);
     problems.push({
       ...failure,
       nodes: failure.nodes.length > 0 ? failure.nodes : [node],
-      message: reverting ? `the change was not reverted: ${failure.message}` : failure.message,
+      message: backward?.task(id) ? `the change was not reverted: ${failure.message}` : failure.message,
     });
   }
-  const leftOut = [...(work?.skipped ?? []), ...(work?.repairsTo ? [] : (work?.excluded ?? [])), ...failedNodes];
-  const removed = new Set(work?.removed);
   return {
     ...run,
+    ...tallyOf([...tasks.values()], progress),
     state,
     endedUnixMs: now,
-    problems: groupProblems([...problems, ...run.problems]),
-    changedNodes: changed.size,
-    behind: [...new Set(backward ? unreverted : leftOut.filter((node) => !removed.has(node)))].sort(),
+    problems: groupProblems([...problems, ...run.problems, ...progress.warnings]),
+    behind: [...new Set(behindAfter(progress, state))].sort(),
   };
+}
+
+export function tallyOf(
+  tasks: readonly TaskStatus[],
+  { backward }: RunProgress,
+): Pick<Run, "changedNodes" | "revertedNodes" | "failedNodes" | "unknownNodes"> {
+  const nodesWhere = (test: (task: TaskStatus) => unknown): Set<string> =>
+    new Set(tasks.filter(test).map(({ node }) => node));
+  const changed = nodesWhere(({ changes }) => changes.length > 0);
+  const unreverted = nodesWhere(({ id, state }) => backward?.task(id) && state !== TaskState.SUCCEEDED);
+  const reverted = nodesWhere(({ id, node }) => backward?.task(id) && !unreverted.has(node));
+  return {
+    changedNodes: changed.size,
+    revertedNodes: [...reverted].filter((node) => changed.has(node)).length,
+    failedNodes: [...nodesWhere(({ state, resultUnknown }) => state === TaskState.FAILED && !resultUnknown)].sort(),
+    // A revert says what there was to undo, so it settles what the task before it left unknown.
+    unknownNodes: [...nodesWhere(({ node, resultUnknown }) => resultUnknown && !reverted.has(node))].sort(),
+  };
+}
+
+/** The nodes that the run leaves without the plan's current revision, or without the work that it was for. */
+function behindAfter(progress: RunProgress, state: RunState): string[] {
+  const { work, tasks, backward, failedNodes } = progress;
+  if (backward) {
+    return [...tasks.values()]
+      .filter(({ id, state }) => backward.task(id) && state !== TaskState.SUCCEEDED)
+      .map(({ node }) => node);
+  }
+  const { head, nodes = [] } = work?.revision ? planRecordAt(progress, work, state) : {};
+  const lacking = nodes.filter(({ reached, debt }) => reached !== head || debt).map(({ name }) => name);
+  return [...lacking, ...(work?.skipped ?? []), ...failedNodes].filter((node) => !work?.removed.includes(node));
 }

@@ -1,6 +1,8 @@
 import { createHash } from "node:crypto";
-import { create } from "@bufbuild/protobuf";
-import { KkError } from "../../shared/errors.ts";
+import { create, equals } from "@bufbuild/protobuf";
+import { KkError, problem } from "../../shared/errors.ts";
+import { BundleContentsSchema } from "../../shared/gen/kkctl/v1/bundle_pb.ts";
+import type { Membership, Problem } from "../../shared/gen/kkctl/v1/common_pb.ts";
 import { type PlanInput, PlanInputSchema } from "../../shared/gen/kkctl/v1/coordinator_pb.ts";
 import {
   type PlanRecord,
@@ -8,10 +10,12 @@ import {
   type Revision,
   RevisionSchema,
 } from "../../shared/gen/kkctl/v1/store_pb.ts";
+import { someOf } from "../../shared/words.ts";
 import type { StoredPlan } from "../operations/operation.ts";
 import { planFromInput } from "../plan/index.ts";
 import type { Plan } from "../plan/plan.ts";
 import type { LargeRecords, Records } from "./records.ts";
+import { RecordLost } from "./seal.ts";
 import { stragglersOf } from "./stragglers.ts";
 
 export interface LoadedRevision {
@@ -20,6 +24,7 @@ export interface LoadedRevision {
 }
 
 const CACHED_REVISIONS = 8;
+const MOST_NAMED = 12;
 
 /** Plans and their revisions. A plan exists while its record has a head. */
 export class PlanStore {
@@ -79,40 +84,79 @@ export class PlanStore {
   }
 
   async load(record: PlanRecord, number: number): Promise<LoadedRevision> {
-    const revision = record.revisions.find((candidate) => candidate.number === number);
-    if (!revision) {
+    if (objectOf(record, number) === undefined) {
       throw new KkError({
         code: "not-found",
         message: `plan ${record.name} has no revision ${number}`,
         remedy: `Choose one that is kept: ${record.revisions.map((kept) => kept.number).join(", ")}.`,
       });
     }
-    const cached = this.#cache.get(revision.object);
-    if (cached) return cached;
-    const input = await this.#large.get(revision.object, PlanInputSchema);
-    return this.#remember(revision.object, { input, plan: planFromInput(input) });
+    const loaded = await this.find(record, number);
+    if (loaded) return loaded;
+    if (number === record.head) throw revisionLost(record);
+    const message = `the text of revision ${number} of ${record.name} is missing from JetStream`;
+    throw new RecordLost(message, "Apply your own copy of that plan, or name another revision with --to.");
   }
 
+  /** Undefined if the revision is not kept, or JetStream has lost it. */
+  async find(record: PlanRecord, number: number): Promise<LoadedRevision | undefined> {
+    const object = objectOf(record, number);
+    if (object === undefined) return undefined;
+    const cached = this.#cache.get(object);
+    if (cached) return cached;
+    const input = await this.#read(object);
+    return input && this.#remember(object, { input, plan: planFromInput(input) });
+  }
+
+  /** It asks JetStream, whatever this replica remembers. */
+  async isIntact(record: PlanRecord, number: number): Promise<boolean> {
+    const object = objectOf(record, number);
+    return object !== undefined && (await this.#read(object)) !== undefined;
+  }
+
+  /** Stores a revision's text again if it was lost. */
+  async mend(record: PlanRecord, { number, object }: Revision, { input }: LoadedRevision): Promise<void> {
+    if (!(await this.isIntact(record, number))) await this.#large.put(object, PlanInputSchema, input);
+  }
+
+  /** The revision that this plan has already, if it is the current one or the last that was tried. */
+  async revisionOf(record: PlanRecord, input: PlanInput): Promise<Revision | undefined> {
+    const digest = digestOf(input);
+    for (const revision of [record.revisions.find(({ number }) => number === record.head), record.revisions.at(-1)]) {
+      if (revision?.digest !== digest) continue;
+      const stored = await this.find(record, revision.number);
+      if (!stored || hasAllInputs(stored.input, input)) return revision;
+    }
+    return undefined;
+  }
+
+  /** Undefined if the plan was never applied, or the text of its current revision is lost. */
   async stored(record: PlanRecord): Promise<StoredPlan | undefined> {
-    if (record.head === 0) return undefined;
+    const head = await this.find(record, record.head);
+    if (!head) return undefined;
+    const planOf = async (number: number): Promise<Plan | undefined> => (await this.find(record, number))?.plan;
     const placed = record.nodes.filter(({ podSubnets }) => podSubnets.length > 0);
+    const reached = new Map<string, Plan>();
+    for (const { name, reached: number } of record.nodes) {
+      const plan = number === record.head ? undefined : await planOf(number);
+      if (plan) reached.set(name, plan);
+    }
     return {
       revision: record.head,
-      ...(await this.load(record, record.head)),
-      settled: record.settled === 0 ? undefined : (await this.load(record, record.settled)).plan,
-      stragglers: await stragglersOf(record, async (number) => (await this.load(record, number)).plan),
-      reached: await this.#reached(record),
+      ...head,
+      settled: await planOf(record.settled),
+      stragglers: await stragglersOf(record, planOf),
+      reached,
       podSubnets: new Map(placed.map(({ name, podSubnets }) => [name, podSubnets])),
+      record,
     };
   }
 
-  async #reached(record: PlanRecord): Promise<Map<string, Plan>> {
-    const plans = new Map<string, Plan>();
-    for (const { number } of record.revisions) {
-      const nodes = number === record.head ? [] : record.nodes.filter(({ reached }) => reached === number);
-      for (const { name } of nodes) plans.set(name, (await this.load(record, number)).plan);
-    }
-    return plans;
+  #read(object: string): Promise<PlanInput | undefined> {
+    return this.#large.find(object, PlanInputSchema).catch((caught: unknown) => {
+      if (caught instanceof RecordLost) return undefined;
+      throw caught;
+    });
   }
 
   #remember(object: string, loaded: LoadedRevision): LoadedRevision {
@@ -123,11 +167,41 @@ export class PlanStore {
   }
 }
 
-/** The revision that this plan has already, if it is the current one or the last that was tried. */
-export function revisionOf({ revisions, head }: PlanRecord, input: PlanInput): Revision | undefined {
-  const digest = digestOf(input);
-  const candidates = [revisions.find(({ number }) => number === head), revisions.at(-1)];
-  return candidates.find((revision) => revision?.digest === digest);
+function objectOf({ revisions }: PlanRecord, number: number): string | undefined {
+  return revisions.find((revision) => revision.number === number)?.object;
+}
+
+export function revisionLost({ name, head, nodes }: PlanRecord): RecordLost {
+  const names = someOf(
+    nodes.map((node) => node.name),
+    MOST_NAMED,
+  );
+  const remedy = `Apply the plan from its file, with all the nodes that it has now (${names}). Then any command works again.`;
+  return new RecordLost(`the text of revision ${head}, the current one of ${name}, is missing from JetStream`, remedy);
+}
+
+/** Whether the node has its revision from another copy of this coordinator's state. */
+export function isForeign({ name, revisions }: PlanRecord, membership: Membership | undefined): boolean {
+  if (membership?.plan !== name || membership.origin === "") return false;
+  const known = revisions.find(({ number }) => number === membership.revision);
+  return known ? known.run !== membership.origin : membership.revision > (revisions.at(-1)?.number ?? 0);
+}
+
+export function foreignRevision(node: string, { revision, origin }: Membership): Problem {
+  return problem({
+    code: "agent-foreign",
+    message: `the node has a revision ${revision} from run ${origin}, which this coordinator did not make: a copy of its state is in use elsewhere, or it was restored from a backup`,
+    remedy: "Apply the plan that you want, and keep only one copy. To share a fleet, use a standing coordinator.",
+    nodes: [node],
+    warning: true,
+  });
+}
+
+/** Charts, binaries and bundles. A run that reaches fewer kinds of processor brings fewer binaries, which is no change. */
+function hasAllInputs(stored: PlanInput, { provided, bundle }: PlanInput): boolean {
+  const sameBundle =
+    stored.bundle && bundle ? equals(BundleContentsSchema, stored.bundle, bundle) : stored.bundle === bundle;
+  return sameBundle && Object.entries(provided).every(([key, { digest }]) => stored.provided[key]?.digest === digest);
 }
 
 export function nextRevisionNumber({ revisions }: PlanRecord): number {

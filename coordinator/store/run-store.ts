@@ -1,7 +1,13 @@
 import { randomBytes, randomUUID } from "node:crypto";
 import { create, type MessageInitShape } from "@bufbuild/protobuf";
 import { KkError } from "../../shared/errors.ts";
-import { type Run, type RunSchema, RunState } from "../../shared/gen/kkctl/v1/coordinator_pb.ts";
+import {
+  type GetRunResponse,
+  GetRunResponseSchema,
+  type Run,
+  type RunSchema,
+  RunState,
+} from "../../shared/gen/kkctl/v1/coordinator_pb.ts";
 import {
   RunBatchSchema,
   type RunEntry,
@@ -10,6 +16,7 @@ import {
   RunOrderSchema,
   type RunWork,
   RunWorkSchema,
+  TaskOutcomeSchema,
 } from "../../shared/gen/kkctl/v1/store_pb.ts";
 import type { Logs } from "../nats/index.ts";
 import type { LargeRecords, Records } from "./records.ts";
@@ -90,6 +97,29 @@ export class RunStore {
     return this.#large.get(name, RunWorkSchema);
   }
 
+  /** A task's outputs are secret, so they stay out of the journal, which outlives the run. */
+  putOutputs(id: string, task: string, outputs: Record<string, string>): Promise<void> {
+    return this.#large.put(outputsOf(id, task), TaskOutcomeSchema, { outputs });
+  }
+
+  async outputs(id: string, task: string): Promise<Record<string, string>> {
+    return (await this.#large.get(outputsOf(id, task), TaskOutcomeSchema)).outputs;
+  }
+
+  removeOutputs(id: string, task: string): Promise<void> {
+    return this.#large.remove(outputsOf(id, task));
+  }
+
+  /** The run and its tasks, with results that agents gave only after it had ended. */
+  lateResults(id: string): Promise<GetRunResponse | undefined> {
+    return this.#large.find(`late/${id}`, GetRunResponseSchema);
+  }
+
+  async putLateResults(run: Run, results: GetRunResponse): Promise<void> {
+    await this.#large.put(`late/${run.id}`, GetRunResponseSchema, results);
+    await this.putSummary(run);
+  }
+
   async append(id: string, entries: RunEntry[]): Promise<number> {
     const sealed = this.#seal.close(placeOf(id), RunBatchSchema, { entries });
     if (sealed.length <= LARGEST_MESSAGE_BYTES) return this.#logs.append(id, sealed);
@@ -109,11 +139,20 @@ export class RunStore {
     await this.#summaries.remove(id);
     const objects = [`order/${id}`];
     for await (const { object, entries } of this.read(id, 0)) {
-      objects.push(object, ...entries.flatMap(({ kind }) => (kind.case === "change" ? [kind.value.work] : [])));
+      objects.push(object);
+      for (const { kind } of entries) {
+        if (kind.case === "change") objects.push(kind.value.work);
+        if (kind.case === "outcome" && kind.value.outputsStored) objects.push(outputsOf(id, kind.value.task));
+        if (kind.case === "outcome" && kind.value.resultUnknown) objects.push(`late/${id}`);
+      }
     }
     await this.#logs.remove(id);
-    await Promise.all(objects.filter(Boolean).map((name) => this.#large.remove(name)));
+    await Promise.all([...new Set(objects)].filter(Boolean).map((name) => this.#large.remove(name)));
   }
+}
+
+function outputsOf(id: string, task: string): string {
+  return `outputs/${id}/${task}`;
 }
 
 function placeOf(id: string): string {

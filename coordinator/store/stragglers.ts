@@ -8,10 +8,12 @@ import type { PlanNode } from "../plan/schema/nodes.ts";
  */
 export async function stragglersOf(
   { revisions, settled, head, nodes }: PlanRecord,
-  load: (revision: number) => Promise<Plan>,
+  load: (revision: number) => Promise<Plan | undefined>,
 ): Promise<[Plan, PlanNode[]][]> {
   const placed = new Set(nodes.map(({ name }) => name));
   const between = revisions.filter(({ number }) => number > settled && number < head).reverse();
   const plans = await Promise.all(between.map(({ number }) => load(number)));
-  return plans.map((plan) => [plan, plan.spec.nodes.filter(({ name }) => placed.has(name))]);
+  return plans
+    .filter((plan) => plan !== undefined)
+    .map((plan) => [plan, plan.spec.nodes.filter(({ name }) => placed.has(name))]);
 }

@@ -2,6 +2,7 @@ import type { PlannedTask } from "../../../shared/gen/kkctl/v1/graph_pb.ts";
 import type { Step } from "../../../shared/gen/kkctl/v1/step_pb.ts";
 import type { PlanNode } from "../../plan/schema/nodes.ts";
 import { distributionOf } from "../distributions.ts";
+import { holdsQuorum } from "../etcd/placement.ts";
 import { nodeSettingsStep, verificationSteps } from "../kubernetes/node-steps.ts";
 import { inCluster, type Surveyed, servesCluster, type Target } from "../target.ts";
 import { type AddonWork, addAddons, addNetwork } from "./addons.ts";
@@ -9,7 +10,7 @@ import { GraphBuilder } from "./builder.ts";
 import { addCleaning, addDraining, addForgetting, addRetiring, withoutDeparting } from "./departure.ts";
 import { addEtcdMembers, isEtcdMember } from "./etcd.ts";
 import { addJoins } from "./join.ts";
-import { addRecords, addRollout } from "./rollout.ts";
+import { addChecks, addDebts, addRecords, addRollout } from "./rollout.ts";
 import { addUpgrade } from "./upgrade.ts";
 import { type NodeWork, type Situation, situationOf } from "./work.ts";
 
@@ -50,8 +51,17 @@ export function applyTasks({
 
   if (sponsor) addForgetting(graph, dead, sponsor);
   if (etcdElder) addEtcdMembers(graph, works, etcdElder);
-  if (sponsor) addUpgrade(graph, nodes("upgrading"), sponsor, revision, etcdElder);
-  addRollout(graph, nodes("changing"), revision, revertible);
+  addDebts(graph, nodes("changing").filter(owes), revision, revertible);
+  // Control planes keep their order, as the first of them upgrades the cluster.
+  const turnOf = (work: NodeWork): number => (owes(work) || holdsQuorum(work.target) ? 0 : 1);
+  const upgrading = nodes("upgrading").sort((a, b) => turnOf(a) - turnOf(b));
+  if (sponsor) addUpgrade(graph, upgrading, sponsor, revision, etcdElder);
+  addRollout(
+    graph,
+    nodes("changing").filter((work) => !owes(work)),
+    revision,
+    revertible,
+  );
   addRecords(graph, nodes("unrecorded"), revision, revertible);
   if (sponsor) {
     const joining = nodes("joining");
@@ -74,8 +84,14 @@ export function applyTasks({
   }
   addCleaning(graph, leaving, purge);
   addVerification(graph, works);
+  addChecks(graph, [...nodes("unrecorded"), ...nodes("current")], revision);
   if (sponsor && addons && !nodesOnly) addAddons(graph, addons, sponsor);
+  for (const task of graph.tasks) if (task.phase === "upgrade") task.towardRevision = revision;
   return graph.tasks;
+}
+
+function owes({ target }: NodeWork): boolean {
+  return target.facts.debt !== undefined;
 }
 
 function replacesEtcd({ target, changes }: NodeWork): boolean {

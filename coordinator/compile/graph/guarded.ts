@@ -1,3 +1,5 @@
+import { create } from "@bufbuild/protobuf";
+import { type Command, CommandSchema } from "../../../shared/gen/kkctl/v1/host_steps_pb.ts";
 import type { Step } from "../../../shared/gen/kkctl/v1/step_pb.ts";
 import { K3S_SERVER_UNIT } from "../../../shared/k3s.ts";
 import { ETCD_UNIT } from "../../../shared/product.ts";
@@ -9,6 +11,7 @@ import { criSocketOf, isK3s } from "../k3s/scope.ts";
 import { nodeReadyStep } from "../kubernetes/node-steps.ts";
 import { stepsOf } from "../program.ts";
 import { step } from "../steps.ts";
+import type { Surveyed } from "../target.ts";
 import { inCluster, selects, servesCluster, type Target } from "../target.ts";
 import type { NodeWork } from "./work.ts";
 
@@ -22,6 +25,12 @@ export function hookSteps(target: Target, when: "before" | "after"): Step[] {
     const value = { name, argv, unless, timeoutSeconds: timeout, env: { KKCTL_NODE: target.node.name, ...env } };
     return [step(`hook:${when}:${name}`, { case: "command", value }, { source: plan.locate("hooks", when, index) })];
   });
+}
+
+export function checksOf(surveyed: Surveyed): Command[] {
+  return surveyed.plan.spec.checks
+    .filter(({ select }) => selects(select, surveyed))
+    .map(({ name, run: argv, timeout }) => create(CommandSchema, { name, argv, timeoutSeconds: timeout }));
 }
 
 /** A new member of etcd has run them already, before it started. */
@@ -67,9 +76,7 @@ function healthSteps({ target, program, changes }: NodeWork): Step[] {
   const restarted = [...new Set(changes.flatMap(({ restarts }) => restarts))].filter(
     (name) => name.includes(".") && !units.includes(name),
   );
-  const checks = plan.spec.checks
-    .filter(({ select }) => selects(select, target))
-    .map(({ name, run: argv, timeout }) => ({ name, argv, timeoutSeconds: timeout }));
+  const checks = checksOf(target);
   const cri = pullsImages(plan, node);
   if (!cri && units.length + restarted.length + checks.length === 0) return [];
   const value = {

@@ -1,7 +1,8 @@
 import { holdsQuorum } from "../etcd/placement.ts";
 import { stepsOf } from "../program.ts";
-import type { GraphBuilder } from "./builder.ts";
-import { guardedSteps } from "./guarded.ts";
+import { step } from "../steps.ts";
+import type { GraphBuilder, TaskOptions } from "./builder.ts";
+import { checksOf, guardedSteps } from "./guarded.ts";
 import { splitIntoWaves } from "./waves.ts";
 import { blobsFor, membershipOf, type NodeWork } from "./work.ts";
 
@@ -14,10 +15,8 @@ export function addRollout(
 ): void {
   const rollout = changing[0]?.target.plan.spec.rollout;
   if (!rollout) return;
-  const change = (work: NodeWork, budgeted: boolean): void => {
-    const options = { blobs: blobsFor(work), membership: membershipOf(work.target, revision), revertible };
-    graph.add(work.target.node, "change", guardedSteps(work), { ...options, budgeted });
-  };
+  const change = (work: NodeWork, budgeted: boolean): void =>
+    addChange(graph, work, revision, { revertible, budgeted });
   for (const { items, canary } of splitIntoWaves(
     changing.filter(({ target }) => !holdsQuorum(target)),
     rollout,
@@ -31,6 +30,36 @@ export function addRollout(
   }
 }
 
+/** Nodes that an earlier run left unfinished go before all others, and a failure among them stops the run. */
+export function addDebts(graph: GraphBuilder, owing: readonly NodeWork[], revision: number, revertible: boolean): void {
+  const rollout = owing[0]?.target.plan.spec.rollout;
+  if (!rollout) return;
+  // Runs' ids sort by time. The node that failed last is the one that may have this very change.
+  const runOf = ({ target }: NodeWork): string => target.facts.debt?.run ?? "";
+  const newestFirst = owing.toSorted((a, b) => runOf(b).localeCompare(runOf(a)));
+  for (const { items } of splitIntoWaves(newestFirst, { ...rollout, canary: { count: 1 } })) {
+    const voters = items.filter(({ target }) => holdsQuorum(target));
+    for (const wave of [items.filter((work) => !voters.includes(work)), ...voters.map((work) => [work])]) {
+      graph.nextWave();
+      for (const work of wave) addChange(graph, work, revision, { revertible });
+    }
+  }
+}
+
+function addChange(graph: GraphBuilder, work: NodeWork, revision: number, options: TaskOptions): void {
+  const membership = membershipOf(work.target, revision);
+  graph.add(work.target.node, "change", guardedSteps(work), { ...options, blobs: blobsFor(work), membership });
+}
+
+/** A node with nothing to change has the revision only once it passes the plan's checks. A failure reverts nothing. */
+export function addChecks(graph: GraphBuilder, unchanged: readonly NodeWork[], revision: number): void {
+  for (const { target } of unchanged.filter(({ target }) => checksOf(target).length > 0)) {
+    const value = { checks: checksOf(target), timeoutSeconds: target.plan.spec.rollout.healthTimeout };
+    const options = { membership: membershipOf(target, revision), budgeted: true };
+    graph.add(target.node, "check", [step("health", { case: "health", value })], options);
+  }
+}
+
 /** These nodes are as planned already, but their ledgers must say so for drift to show. They share the last wave. */
 export function addRecords(
   graph: GraphBuilder,
@@ -40,7 +69,7 @@ export function addRecords(
 ): void {
   for (const { target, program } of unrecorded) {
     graph.add(target.node, "record", stepsOf(program), {
-      membership: membershipOf(target, revision),
+      membership: checksOf(target).length > 0 ? undefined : membershipOf(target, revision),
       revertible,
     });
   }

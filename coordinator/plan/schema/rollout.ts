@@ -26,5 +26,10 @@ export const rollout = z.strictObject({
   maxFailures: amount(0).prefault(0).describe("How many nodes may fail before the run stops."),
   onFailure: z.enum(["rollback", "halt"]).default("rollback"),
   healthTimeout: duration.prefault("2m").describe("How long a changed node may take to become healthy."),
+  waitForAgent: duration
+    .optional()
+    .describe(
+      "How long a task waits for a node that has gone silent, as in a reboot. The default is the coordinator's 90 s.",
+    ),
 });
 export type Rollout = z.output<typeof rollout>;

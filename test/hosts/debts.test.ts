@@ -1,0 +1,95 @@
+import { afterAll, beforeAll, beforeEach, expect, it } from "vitest";
+import { startHostFleet } from "../support/host-fleet.ts";
+import { describeLab, runKkctl, tempDir } from "../support/index.ts";
+
+const conf = (content) => [{ path: "/etc/site.conf", content }];
+const checks = [{ name: "sound", run: "! grep -q bad /etc/site.conf && test ! -e /run/sick" }];
+const HALT = { onFailure: "halt", healthTimeout: "1s" };
+
+describeLab("work that a node still owes", () => {
+  let fleet;
+  beforeAll(async () => {
+    fleet = await startHostFleet(2);
+  });
+  beforeEach(async () => {
+    await fleet.everywhere("rm -f /run/sick /run/hooked /run/out");
+    expect(await fleet.apply({ files: conf("good"), checks })).toMatchObject({ exitCode: 0 });
+  });
+  afterAll(() => fleet?.lab.destroy());
+  const contents = () => fleet.everywhere("cat /etc/site.conf");
+
+  it("keeps a halted change on its canary, however often it is applied, until a rollback", async () => {
+    const bad = { files: conf("bad"), checks, rollout: HALT };
+    for (let attempt = 0; attempt < 3; attempt++) {
+      expect(await fleet.apply(bad)).toMatchObject({ exitCode: 1, stdout: expect.stringContaining("Behind: n1, n2") });
+      expect(await contents()).toEqual(["bad", "good"]);
+    }
+    expect(await fleet.states()).toEqual(["unhealthy,behind,unfinished", "behind"]);
+    expect((await fleet.kkctl("status")).stdout).toMatch(
+      /is partial.*still to pass: the check "sound".*kkctl rollback/s,
+    );
+    expect(await fleet.diff(bad)).toMatchObject({ exitCode: 3, stdout: expect.stringContaining('the check "sound"') });
+
+    const back = await fleet.kkctl("rollback");
+    expect(back).toMatchObject({
+      exitCode: 0,
+      stdout: expect.stringMatching(/rollback of lab to revision \d+ \(as revision/),
+    });
+    expect([await contents(), await fleet.states()]).toEqual([
+      ["good", "good"],
+      ["ok", "ok"],
+    ]);
+  });
+
+  it("runs a hook that failed within the budget again, and first", async () => {
+    const after = [{ name: "reload", run: "test ! -e /run/sick && cat /etc/site.conf >>/run/hooked" }];
+    const spec = (content) => ({ files: conf(content), hooks: { after }, rollout: { maxFailures: 1 } });
+    await fleet.hosts[1].exec("touch /run/sick /run/hooked");
+    expect(await fleet.apply(spec("2"))).toMatchObject({
+      exitCode: 1,
+      stdout: expect.stringContaining("ended with failures"),
+    });
+    expect(await fleet.apply(spec("2"))).toMatchObject({ exitCode: 1 });
+    expect(await fleet.apply(spec("3"))).toMatchObject({ exitCode: 1 });
+    expect(await contents()).toEqual(["2", "2"]);
+    await fleet.hosts[1].exec("rm /run/sick");
+    expect(await fleet.apply(spec("2"))).toMatchObject({ exitCode: 0 });
+    expect(await fleet.everywhere("cat /run/hooked")).toEqual(["2", "2"]);
+  });
+
+  it("runs the checks on a node that has nothing to change, in apply and in status", async () => {
+    await fleet.hosts[1].exec("touch /run/sick");
+    expect(await fleet.states()).toEqual(["ok", "unhealthy"]);
+    expect(await fleet.apply({ files: conf("good"), checks, rollout: HALT })).toMatchObject({ exitCode: 1 });
+    await fleet.hosts[1].exec("rm /run/sick");
+    expect(await fleet.apply({ files: conf("good"), checks, rollout: HALT })).toMatchObject({ exitCode: 0 });
+    expect(await fleet.states()).toEqual(["ok", "ok"]);
+  });
+
+  it("still owes the after hook of a change that was reverted between its hooks", async () => {
+    const hooks = {
+      before: [{ name: "leave", run: "touch /run/out" }],
+      after: [{ name: "return", run: "rm /run/out" }],
+    };
+    const failed = await fleet.apply({ files: conf("new"), services: ["no-such-unit"], hooks });
+    expect([failed.stdout, failed.stderr]).toEqual([
+      expect.stringContaining("rolled back"),
+      expect.stringContaining("undoes no hook"),
+    ]);
+    expect(await fleet.states()).toEqual(["unfinished", "ok"]);
+    expect(await fleet.apply({ files: conf("good"), hooks })).toMatchObject({ exitCode: 0 });
+    expect([await fleet.hosts[0].exists("/run/out"), await fleet.states()]).toEqual([false, ["ok", "ok"]]);
+  });
+
+  it("lasts through a power cut and a take-over", async () => {
+    const bad = { files: conf("bad"), checks, rollout: HALT };
+    await fleet.apply(bad, "--limit", "n2");
+    await fleet.hosts[1].powerOff();
+    expect((await fleet.states())[1]).toContain("unfinished");
+    await fleet.hosts[1].powerOn();
+    const options = { lab: fleet.lab, home: tempDir("colleague") };
+    const taken = await runKkctl(["apply", await fleet.plan(bad), "--take-over"], options);
+    expect(taken).toMatchObject({ exitCode: 1, stderr: expect.stringMatching(/"sound" failed.*node: +n2/s) });
+    expect(await contents()).toEqual(["good", "bad"]);
+  });
+});
