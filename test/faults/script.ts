@@ -2,10 +2,15 @@ import { createHash } from "node:crypto";
 
 const KINDS = ["cli", "coordinator", "agent", "nats", "power", "partition"] as const;
 
+/** Gives whole numbers below a limit, the same ones for the same seed. */
+export function drawsOf(seed: number) {
+  let draws = 0;
+  return (limit: number) => createHash("sha256").update(`${seed} ${draws++}`).digest().readUInt32BE() % limit;
+}
+
 /** All that a seed decides. Timing between processes is the machine's, so a replay is close and not exact. */
 export function scriptOf(seed: number, nodes: number) {
-  let draws = 0;
-  const below = (limit: number) => createHash("sha256").update(`${seed} ${draws++}`).digest().readUInt32BE() % limit;
+  const below = drawsOf(seed);
   const fault = (kind) => ({ kind, victim: below(6), afterMs: below(150), lastsMs: below(1500) });
   // Any six seeds in a row have every kind.
   const first = seed % KINDS.length;

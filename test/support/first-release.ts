@@ -4,7 +4,7 @@ import { fileURLToPath } from "node:url";
 import { execa } from "execa";
 import { cached } from "../lab/cache/store.ts";
 import type { Lab } from "../lab/lab.ts";
-import { kkctlEnv } from "./kkctl.ts";
+import { type KkctlOptions, runKkctl } from "./kkctl.ts";
 
 /** kkctl 0.1.0. */
 const COMMIT = "9325db7";
@@ -24,11 +24,16 @@ async function firstRelease(): Promise<string> {
   return join(folder, "dist");
 }
 
+/** What makes `runKkctl` run the first release, which does not start on nats-server 2.12 or later. */
+export async function firstReleaseOptions(): Promise<KkctlOptions> {
+  return { dist: await firstRelease(), nats: "2.10" };
+}
+
 /** Runs a command of the first release on the lab's state, and stops its coordinator. It throws if the command fails. */
 export async function runFirstRelease(args: string[], lab: Lab): Promise<void> {
-  const kkctl = [process.execPath, join(await firstRelease(), "kkctl.mjs")];
-  // It does not start on nats-server 2.12 or later.
-  const env = await kkctlEnv({ lab, nats: "2.10" });
-  await lab.exec([...kkctl, ...args], { env });
-  await lab.exec([...kkctl, "coordinator", "stop"], { env });
+  const options = { lab, ...(await firstReleaseOptions()) };
+  for (const command of [args, ["coordinator", "stop"]]) {
+    const { exitCode, stderr } = await runKkctl(command, options);
+    if (exitCode !== 0) throw new Error(stderr);
+  }
 }

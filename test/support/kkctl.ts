@@ -1,4 +1,4 @@
-import { delimiter, dirname } from "node:path";
+import { delimiter, dirname, join } from "node:path";
 import { fileURLToPath } from "node:url";
 import { execa, type ResultPromise } from "execa";
 import { type NatsSeries, natsServerPath } from "../lab/cache/debian.ts";
@@ -13,12 +13,18 @@ export interface KkctlOptions {
   /** Runs kkctl at 10.99.0.1. The coordinator that it starts ends with the lab. */
   lab?: Lab;
   nats?: NatsSeries;
+  /** The folder of another build of kkctl. */
+  dist?: string;
   cwd?: string;
   input?: string;
   timeout?: number;
 }
 
-const KKCTL = [process.execPath, fileURLToPath(new URL("../../dist/kkctl.mjs", import.meta.url))];
+const DIST = fileURLToPath(new URL("../../dist", import.meta.url));
+
+function commandOf({ lab, dist = DIST }: KkctlOptions): string[] {
+  return [...(lab?.entry ?? []), process.execPath, join(dist, "kkctl.mjs")];
+}
 
 /** The variables that keep a kkctl apart from the user's own state, agent and proxies. */
 export async function kkctlEnv({ home, env, lab, nats }: KkctlOptions): Promise<Record<string, string | undefined>> {
@@ -33,9 +39,9 @@ export async function kkctlEnv({ home, env, lab, nats }: KkctlOptions): Promise<
 
 /** Runs the built kkctl to its end. A non-zero exit is returned, not thrown. */
 export async function runKkctl(args: string[], options: KkctlOptions = {}): Promise<CommandResult> {
-  const { lab, cwd, input, timeout } = options;
+  const { cwd, input, timeout } = options;
   const env = await kkctlEnv(options);
-  return runCommand("kkctl", [...(lab?.entry ?? []), ...KKCTL], args, { env, cwd, input, timeout, check: false });
+  return runCommand("kkctl", commandOf(options), args, { env, cwd, input, timeout, check: false });
 }
 
 /** Starts kkctl, to watch or kill it. The process comes wrapped, since awaiting it would wait for its end. */
@@ -43,7 +49,7 @@ export async function spawnKkctl(
   args: string[],
   options: KkctlOptions = {},
 ): Promise<{ child: ResultPromise<{ reject: false }> }> {
-  const { lab, cwd, timeout } = options;
-  const [program = "", ...rest] = [...(lab?.entry ?? []), ...KKCTL, ...args];
+  const { cwd, timeout } = options;
+  const [program = "", ...rest] = [...commandOf(options), ...args];
   return { child: execa(program, rest, { env: await kkctlEnv(options), cwd, timeout, reject: false }) };
 }
