@@ -88,6 +88,7 @@ export const errorCodes = {
   "registry-client-certificate": failure("A registry wants a client certificate, or another one."),
   "registry-login-needed": failure("A registry wants a login, and the plan gives none."),
   "registry-login-rejected": failure("A registry rejects the plan's login."),
+  "registry-login-exposed": failure("A registry would have its login sent in clear, or to another server."),
   "registry-denied": failure("A registry does not allow the pull of a repository."),
   "registry-rate-limited": failure("A registry has had too many requests."),
   "registry-proxy": failure("A proxy does not let a node through to a registry."),

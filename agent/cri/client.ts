@@ -10,6 +10,7 @@ import { CHANNEL_OPTIONS } from "../../shared/grpc/wire.ts";
 
 const CALL_TIMEOUT_MS = 20_000;
 const POLL_MS = 100;
+const NO_VERDICT = [grpc.status.UNAVAILABLE, grpc.status.DEADLINE_EXCEEDED, grpc.status.CANCELLED];
 const SEE_LOG = "See `journalctl -u containerd` on the node.";
 
 export interface CriOptions {
@@ -83,6 +84,21 @@ export async function pullImage(image: string, options: CriOptions & { readonly 
     const message = `containerd could not pull ${image}: ${status.details}`;
     const remedy = `Run \`kkctl images explain PLAN ${image} --node NODE\` to see where the pull goes.`;
     throw new KkError({ code: "pull-failed", message, remedy }, { cause: status });
+  }
+}
+
+/** Why containerd could not pull an image, in its own words. It throws if containerd gives no verdict. */
+export async function pullFailure(
+  image: string,
+  options: CriOptions & { readonly timeoutMs: number },
+): Promise<string | undefined> {
+  try {
+    return void (await pullImage(image, options));
+  } catch (caught) {
+    const status = grpcErrorOf(caught);
+    if (!status || NO_VERDICT.includes(status.code)) throw caught;
+    // It starts with the image's name, over and over.
+    return status.details.replace(/^((failed to [\w ]+ "[^"]*"|rpc error: code = \w+ desc =):? )+/, "");
   }
 }
 

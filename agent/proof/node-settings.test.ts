@@ -10,7 +10,7 @@ const SERVER = 'server = "https://own.test"\n';
 async function routeOn(release, files) {
   const host = withPlannedFiles({ readText: async () => undefined, list: async () => [] }, files);
   const settings = { config: {}, configPath: "", release: parseVersion(release) };
-  return (await nodeRoute(host, settings, "quay.io", "https://quay.io")).route;
+  return (await nodeRoute(host, settings, "quay.io", "https://quay.io")).route.map(({ endpoint }) => endpoint);
 }
 
 it.each([

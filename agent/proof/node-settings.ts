@@ -26,10 +26,18 @@ export interface NodeSettings {
   readonly proxy?: ProxySettings;
 }
 
+export interface RouteHost {
+  readonly endpoint: RegistryEndpoint;
+  /** It is asked for content by digest, and not what a tag stands for. */
+  readonly pullOnly?: boolean;
+}
+
 export interface NodeRoute {
   readonly file: string;
-  readonly route: RegistryEndpoint[];
+  readonly route: RouteHost[];
 }
+
+type NodeEntry = HostsEntry & Pick<RouteHost, "pullOnly">;
 
 /** The file is only read here, so no version of it is too new. */
 const ANY_RELEASE = parseVersion("99.0.0");
@@ -47,6 +55,10 @@ export async function readNodeSettings({ host, shownUnits }: ReadContext, versio
   // A proxy that an earlier plan set leaves with it.
   if (!pid || (await host.stat(PROXY_DROP_IN))) return { config, configPath, release };
   return { config, configPath, release, proxy: proxyFromEnvironment(await environmentOf(host, unit)) };
+}
+
+export function hostsWithNodeLogin({ config }: NodeSettings): string[] {
+  return Object.keys(tableAt(config, criPath(config, "registry", "configs")));
 }
 
 /** The endpoint with the node's own login for that host, if the plan gives none. */
@@ -70,9 +82,11 @@ export async function nodeRoute(
   name: string,
   upstream: string,
 ): Promise<NodeRoute | undefined> {
-  const found = async (file: string, entries: readonly HostsEntry[]): Promise<NodeRoute> => ({
+  const found = async (file: string, entries: readonly NodeEntry[]): Promise<NodeRoute> => ({
     file,
-    route: await Promise.all(entries.map((entry) => endpointOf(host, entry))),
+    route: await Promise.all(
+      entries.map(async (entry) => ({ endpoint: await endpointOf(host, entry), pullOnly: entry.pullOnly })),
+    ),
   });
   for (const root of new Set([HOSTS_FOLDER, ...hostsFoldersOf(config)])) {
     for (const folder of new Set([`${root}/${portlessName(name)}`, `${root}/${name}`])) {
@@ -95,17 +109,18 @@ export async function nodeRoute(
   return inline && found(configPath, name.startsWith("_") ? [...inline, { url: upstream, mirror: false }] : inline);
 }
 
-function entriesOf(file: Table, folder: string, upstream: string): HostsEntry[] {
+function entriesOf(file: Table, folder: string, upstream: string): NodeEntry[] {
   const hosts = Object.keys(tableAt(file, ["host"])).map((url) => [url, tableAt(file, ["host", url])] as const);
   const inFolder = (path: unknown): string | undefined =>
     typeof path === "string" && path !== "" ? posix.resolve(folder, path) : undefined;
   return [...hosts, [stringAt(file, ["server"]) || upstream, file] as const].flatMap(([url, table]) => {
     const capabilities = stringsAt(table, ["capabilities"]);
-    if (capabilities.length > 0 && !capabilities.includes("resolve")) return [];
+    if (capabilities.length > 0 && !capabilities.includes("pull")) return [];
     const [clientCert, clientKey] = [valueAt(table, ["client"])].flat(2).map(inFolder);
     return {
       url: url.startsWith("http") ? url : `https://${url}`,
       mirror: table !== file,
+      pullOnly: capabilities.length > 0 && !capabilities.includes("resolve"),
       overridePath: table.override_path === true,
       skipVerify: table.skip_verify === true,
       ca: inFolder(stringsAt(table, ["ca"])[0]),

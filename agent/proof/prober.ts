@@ -1,137 +1,139 @@
-import { lookup } from "node:dns/promises";
-import { isIP } from "node:net";
-import { setTimeout as sleep } from "node:timers/promises";
+import type { SecureVersion } from "node:tls";
+import { create } from "@bufbuild/protobuf";
+import { lastOfEach, memoised } from "../../shared/collections.ts";
 import {
-  checkServerIdentity,
-  createSecureContext,
-  type PeerCertificate,
-  type SecureContext,
-  type SecureContextOptions,
-  type SecureVersion,
-} from "node:tls";
-import type { RegistryEndpoint } from "../../shared/gen/kkctl/v1/registry_pb.ts";
-import type { Fault } from "../../shared/registry/causes.ts";
-import { RegistryClient, type RegistryClientOptions } from "../../shared/registry/client.ts";
-import { originOf } from "../../shared/registry/model.ts";
-import { type ImageDigests, type Outcome, probeHost, probeImage } from "../../shared/registry/probe.ts";
+  type Probe,
+  type ProbeAttempt,
+  ProbeAttemptSchema,
+  type ProbeRegistriesRequest,
+  type ProbeResult,
+} from "../../shared/gen/kkctl/v1/proof_pb.ts";
+import { type RegistryEndpoint, RegistryEndpointSchema } from "../../shared/gen/kkctl/v1/registry_pb.ts";
+import { networkOptions } from "../../shared/registry/client.ts";
+import { apiRootOf, hasLogin } from "../../shared/registry/model.ts";
 import type { ImageRef } from "../../shared/registry/reference.ts";
 import { archOf } from "../../shared/values/arch.ts";
-import { withoutBrackets } from "../../shared/values/host.ts";
-import type { Host } from "../host/host.ts";
+import type { ReadContext } from "../resources/resource.ts";
+import { Connections } from "./connections.ts";
+import { asFault } from "./faulty.ts";
+import { hostsWithNodeLogin, type NodeSettings, type RouteHost, withNodeLogin } from "./node-settings.ts";
+import { ping } from "./ping.ts";
+import { Pull } from "./pull.ts";
+import type { Rehearsed, Stage } from "./rehearsal.ts";
+import { Route } from "./route.ts";
+import { Session } from "./session.ts";
 
-const CONNECT_MS = 5000;
-/** A cache that has to ask its own upstream first is slow to answer. */
-const ANSWER_MS = 6000;
+/** All three count from the start of the call. */
+const WHOLE_LAYERS_MS = 15_000;
+const PROBES_MS = 150_000;
+const REHEARSALS_MS = 270_000;
 const HUNG_UP = /closed|ECONNRESET|EPIPE/;
 
-/** Where Go programs look for the system's CAs. The first that exists counts. */
-const SYSTEM_ROOTS = [
-  "/etc/ssl/certs/ca-certificates.crt",
-  "/etc/pki/tls/certs/ca-bundle.crt",
-  "/etc/ssl/ca-bundle.pem",
-  "/etc/pki/ca-trust/extracted/pem/tls-ca-bundle.pem",
-  "/etc/ssl/cert.pem",
-];
+export type Verdict = Pick<ProbeResult, "attempts"> & Partial<Pick<ProbeResult, "sampled" | "odd" | "rehearsedBy">>;
 
-interface Connection {
-  readonly client: RegistryClient;
-  readonly unresolved?: Fault;
-  ping?: Promise<Outcome>;
-}
-
-/** Asks registries as this node's containerd would: with its resolver, its CAs and its architecture. */
+/** Answers the probes of one call, with the logins and the network that the node's containerd will have. */
 export class Prober {
-  readonly #host: Host;
-  readonly #options: RegistryClientOptions;
-  readonly #signal: AbortSignal;
-  readonly #connections = new Map<string, Promise<Connection>>();
+  readonly #request: ProbeRegistriesRequest;
+  readonly #settings: NodeSettings;
+  readonly #context: ReadContext;
+  readonly #network: Stage["network"];
+  readonly #connections: Connections;
+  readonly #logins: readonly RegistryEndpoint[];
+  readonly #started = Date.now();
+  readonly #done = new AbortController();
+  readonly #pings = new Map<string, Promise<void>>();
 
-  constructor(host: Host, options: RegistryClientOptions, signal: AbortSignal) {
-    this.#host = host;
-    this.#options = options;
-    this.#signal = signal;
+  constructor(request: ProbeRegistriesRequest, settings: NodeSettings, context: ReadContext) {
+    this.#request = request;
+    this.#settings = settings;
+    this.#context = context;
+    const planned = request.network ? networkOptions(request.network) : {};
+    this.#network = { ...planned, proxy: planned.proxy ?? settings.proxy };
+    this.#connections = new Connections(context.host, this.#network);
+    const own = hostsWithNodeLogin(settings).map((authority) => create(RegistryEndpointSchema, { authority }));
+    const all = [...own, ...request.otherLogins, ...request.probes.flatMap(({ route }) => route)];
+    this.#logins = lastOfEach(all.map((one) => this.#withLogin(one)).filter(hasLogin), ({ authority }) => authority);
   }
 
-  /** Whether the host serves the image or, with no image, answers as a registry. */
-  async probe(endpoint: RegistryEndpoint, image?: ImageRef, known?: ImageDigests): Promise<Outcome> {
-    const first = await this.#ask(endpoint, "TLSv1.3", image, known);
-    if (first.cause !== "registry-bad-answer" || endpoint.plainHttp || !HUNG_UP.test(first.detail ?? "")) return first;
-    // In TLS 1.3, a refused client certificate looks like any hang-up. In 1.2 the handshake says so.
-    const second = await this.#ask(endpoint, "TLSv1.2");
-    return second.cause === "registry-client-certificate" ? second : first;
+  /** Whether some host of the route answers as a registry. */
+  async ping(hosts: readonly RouteHost[]): Promise<Verdict> {
+    const route = new Route(await this.#sessions(hosts));
+    const once = (host: Session): Promise<void> =>
+      memoised(this.#pings, JSON.stringify(host.endpoint), () => ping(host));
+    const attempts = await route.attempts(async () => void (await route.first(once, { sideBySide: true })));
+    return { attempts: await this.#withHangUpsExplained(attempts, hosts) };
   }
 
-  async #ask(
-    endpoint: RegistryEndpoint,
-    maxVersion: SecureVersion,
-    image?: ImageRef,
-    known?: ImageDigests,
-  ): Promise<Outcome> {
-    const key = JSON.stringify([endpoint, maxVersion]);
-    const opening = this.#connections.get(key) ?? this.#connect(endpoint, maxVersion);
-    this.#connections.set(key, opening);
-    const connection = await opening;
-    if (connection.unresolved) return connection.unresolved;
-    if (image) return probeImage(connection.client, image, archOf(process.arch) ?? process.arch, this.#signal, known);
-    connection.ping ??= probeHost(connection.client, this.#signal);
-    return connection.ping;
+  /** Whether containerd would get the image by this route. */
+  async pull(hosts: readonly RouteHost[], image: ImageRef, probe: Probe): Promise<Verdict> {
+    const route = new Route(await this.#sessions(hosts, image.repository));
+    const pull = new Pull(route, image, {
+      arch: archOf(process.arch) ?? process.arch,
+      release: this.#settings.release,
+      resolvers: route.hosts.filter((_, index) => image.digest !== undefined || !hosts[index]?.pullOnly),
+      known: probe.known,
+      wholeUntil: probe.wholeLayers ? this.#started + WHOLE_LAYERS_MS : undefined,
+    });
+    const attempts = await this.#withHangUpsExplained(await route.attempts(() => pull.run()), hosts);
+    const verdict = { attempts, sampled: pull.sampled, odd: route.odd };
+    // containerd would do what the probe has refused to.
+    const isUnsafe =
+      route.hosts.some(({ passesLoginOn }) => passesLoginOn) || attempts.at(-1)?.cause === "registry-login-exposed";
+    if (!probe.rehearse || !route.odd || isUnsafe || this.#request.socket || this.#context.host.confined)
+      return verdict;
+    const { rehearse } = await import("./rehearsal.ts");
+    const deadline = this.#started + REHEARSALS_MS;
+    const stage = { route: hosts, logins: this.#logins, network: this.#network, settings: this.#settings, deadline };
+    const rehearsed = await rehearse(probe.image, stage, this.#context);
+    return rehearsed
+      ? { odd: true, attempts: overruled(attempts, rehearsed), rehearsedBy: rehearsed.version }
+      : verdict;
   }
 
   async close(): Promise<void> {
-    await Promise.allSettled([...this.#connections.values()].map(async (opening) => (await opening).client.close()));
+    this.#done.abort();
+    await this.#connections.close();
   }
 
-  async #connect(endpoint: RegistryEndpoint, maxVersion: SecureVersion): Promise<Connection> {
-    const { clientCert, clientKey, ca } = endpoint;
+  #sessions(hosts: readonly RouteHost[], repository?: string, maxVersion?: SecureVersion): Promise<Session[]> {
     const options = {
-      ca: [await this.#roots(), ca].filter(Boolean),
-      cert: clientCert || undefined,
-      key: clientKey || undefined,
-      maxVersion,
+      loginFor: (authority: string): RegistryEndpoint =>
+        this.#logins.find((login) => login.authority === authority) ?? create(RegistryEndpointSchema, { authority }),
+      plainHosts: this.#request.plainHosts,
+      signal: AbortSignal.any([this.#context.signal, this.#done.signal]),
+      deadline: this.#started + PROBES_MS,
     };
-    // One context for all connections: parsing the system's CAs takes longer than the rest of a probe.
-    const secureContext = endpoint.plainHttp ? contextOnDemand(options) : createSecureContext(options);
-    const connect = { timeout: CONNECT_MS, secureContext, checkServerIdentity: checkAltNames };
-    const client = new RegistryClient(endpoint, { ...this.#options, readOnly: true, stallMs: ANSWER_MS, connect });
-    const url = new URL(originOf(endpoint));
-    const { address, proxy } = client.routeTo(url);
-    const needsLookup = !address && !proxy && !isIP(withoutBrackets(url.hostname));
-    return { client, unresolved: needsLookup ? await resolutionFault(url.hostname) : undefined };
+    return Promise.all(
+      hosts.map(async ({ endpoint }) => {
+        return new Session(await this.#connections.to(this.#withLogin(endpoint), maxVersion), repository, options);
+      }),
+    );
   }
 
-  async #roots(): Promise<string> {
-    for (const path of SYSTEM_ROOTS) {
-      const pem = await this.#host.readText(path);
-      if (pem) return pem;
-    }
-    return "";
+  #withLogin(endpoint: RegistryEndpoint): RegistryEndpoint {
+    return this.#request.droppedLogins.includes(endpoint.authority)
+      ? endpoint
+      : withNodeLogin(endpoint, this.#settings);
+  }
+
+  /** In TLS 1.3, a refused client certificate looks like any hang-up. In 1.2 the handshake says so. */
+  #withHangUpsExplained(attempts: readonly ProbeAttempt[], hosts: readonly RouteHost[]): Promise<ProbeAttempt[]> {
+    const explained = attempts.map(async (attempt) => {
+      const hungUp = attempt.cause === "registry-bad-answer" && !attempt.endsPull && HUNG_UP.test(attempt.detail);
+      const secure = hosts.filter(({ endpoint }) => !endpoint.plainHttp && apiRootOf(endpoint) === attempt.url);
+      const [older] = hungUp ? await this.#sessions(secure, undefined, "TLSv1.2") : [];
+      const { cause, detail = "" } = (older && (await ping(older).catch(asFault)))?.fault ?? {};
+      return cause === "registry-client-certificate" ? { ...attempt, cause, detail } : attempt;
+    });
+    return Promise.all(explained);
   }
 }
 
-/** A plain-HTTP registry needs one only if it sends the probe on to HTTPS, for a token or a blob. */
-function contextOnDemand(options: SecureContextOptions): SecureContext {
-  let made: SecureContext | undefined;
-  return {
-    get context(): unknown {
-      made ??= createSecureContext(options);
-      return made.context;
-    },
-  };
-}
-
-/** A resolver that never answers would otherwise look like a registry that does not. */
-function resolutionFault(name: string): Promise<Fault | undefined> {
-  const fault = (detail: string): Fault => ({ cause: "registry-unresolved", detail });
-  return Promise.race([
-    lookup(name).then(
-      () => undefined,
-      (caught: NodeJS.ErrnoException) => fault(caught.code ?? caught.message),
-    ),
-    sleep(CONNECT_MS + 1000, fault("the DNS server does not answer"), { ref: false }),
-  ]);
-}
-
-/** Go never falls back to a certificate's common name, as Node does. */
-function checkAltNames(name: string, certificate: PeerCertificate): Error | undefined {
-  return checkServerIdentity(name, { ...certificate, subject: { ...certificate.subject, CN: "" } });
+/** containerd does not say which host it blames, so that stays the one at which the probe ended. */
+function overruled(attempts: readonly ProbeAttempt[], { version, failure }: Rehearsed): ProbeAttempt[] {
+  const last = attempts.at(-1) ?? create(ProbeAttemptSchema);
+  const { url, cause, digests } = last;
+  if (failure === undefined) return [...attempts.slice(0, -1), create(ProbeAttemptSchema, { url, digests })];
+  const detail = [last.detail, `containerd ${version} says: ${failure}`].filter(Boolean).join("; ");
+  return [...attempts.slice(0, -1), { ...last, cause: cause || "registry-bad-answer", detail, digests: undefined }];
 }

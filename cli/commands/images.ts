@@ -1,13 +1,14 @@
 import type { Command } from "commander";
 import { contextOption } from "../connect/option.ts";
+import type { CheckFlags } from "../images/check.ts";
 import type { ExplainFlags } from "../images/explain.ts";
-import { example, type OutputOptions, outputOption } from "../output/format.ts";
+import { collect, example, type OutputOptions, outputOption, PLAN_ARGUMENT } from "../output/format.ts";
 import { registerImagesCopy } from "./bundle.ts";
 
 export function registerImages(program: Command): void {
   const images = program
     .command("images")
-    .description("List or copy a plan's images, or show where a pull goes")
+    .description("List, check or copy a plan's images, or show where a pull goes")
     .addHelpText("after", example("kkctl images list plan.yaml"));
   images
     .command("list")
@@ -16,6 +17,15 @@ export function registerImages(program: Command): void {
     .addOption(outputOption())
     .addHelpText("after", example("kkctl images list plan.yaml", "kkctl images list plan.yaml -o json"))
     .action(async (path: string, flags: OutputOptions) => (await import("../images/list.ts")).list(path, flags));
+  images
+    .command("check")
+    .description("Prove from every node that its images can be pulled, and change nothing")
+    .argument("<plan>", PLAN_ARGUMENT)
+    .option("--limit <selector>", "only these nodes: NAME, role=ROLE or LABEL=VALUE (repeatable)", collect)
+    .addOption(contextOption())
+    .addOption(outputOption())
+    .addHelpText("after", example("kkctl images check plan.yaml", "kkctl images check plan.yaml --limit role=worker"))
+    .action(async (path: string, flags: CheckFlags) => (await import("../images/check.ts")).check(path, flags));
   images
     .command("explain")
     .description("Show the hosts that a pull tries, in order, and the plan lines behind each")

@@ -27,7 +27,7 @@ export async function explain(path: string, typed: string, flags: ExplainFlags):
     const { withCoordinator } = await import("../connect/index.ts");
     probed = await withCoordinator(flags, (client) => client.probeImage({ plan: input, node, image: ref }));
   }
-  const { present, routedBy, attempts = [] } = probed?.result ?? {};
+  const { present, routedBy, rehearsedBy, attempts = [] } = probed?.result ?? {};
   const json = {
     source: formatImageRef(image),
     ref,
@@ -40,7 +40,8 @@ export async function explain(path: string, typed: string, flags: ExplainFlags):
         node,
         present,
         routedBy: routedBy || null,
-        attempts: attempts.map(({ url, cause, detail }) => ({ url, cause: cause || null, detail })),
+        rehearsedBy: rehearsedBy || null,
+        attempts: attempts.map(({ url, cause, detail, endsPull }) => ({ url, cause: cause || null, detail, endsPull })),
       },
     }),
   };
@@ -73,13 +74,17 @@ function describeHost(host: ExplainedHost, index: number): string[] {
 }
 
 function describeProbe(node: string, { result }: ProbeImageResponse): string[] {
-  const outcome = ({ url, cause, detail }: ProbeAttempt, index: number): string =>
-    `${index + 1}. ${url}: ${cause ? cause + (detail && ` (${detail})`) : "serves the image"}`;
+  const outcome = ({ url, cause, detail }: ProbeAttempt, index: number): string => {
+    const isBarred = result?.attempts.slice(0, index).some(({ endsPull }) => endsPull);
+    const serves = isBarred ? "has the image, but a pull does not get this far" : "serves the image";
+    return `${index + 1}. ${url}: ${cause ? cause + (detail && ` (${detail})`) : serves}`;
+  };
   return [
     "",
     `From ${node}, which ${result?.present ? "has" : "does not have"} the image:`,
     ...(result?.routedBy ? [`The node's own ${result.routedBy} comes before the plan.`] : []),
     ...(result?.attempts.map(outcome) ?? []),
+    ...(result?.rehearsedBy ? [`The node's containerd ${result.rehearsedBy} rehearsed the pull.`] : []),
   ];
 }
 

@@ -4,6 +4,7 @@ import { receiveChunks } from "../../shared/blobs/chunks.ts";
 import { ApplyOptionsSchema, type PlanInput, PlanInputSchema } from "../../shared/gen/kkctl/v1/coordinator_pb.ts";
 import { parseImageRef } from "../../shared/registry/reference.ts";
 import {
+  checkImages,
   diffPlan,
   fetchKubeconfig,
   listSnapshots,
@@ -30,6 +31,7 @@ type PlanMethod =
   | "getSite"
   | "diff"
   | "probeImage"
+  | "checkImages"
   | "getKubeconfig"
   | "listSnapshots"
   | "readSnapshot";
@@ -85,6 +87,13 @@ export function planHandlers(api: Api): Pick<ApiHandlers, PlanMethod> {
       const { plan } = load(request.plan);
       const context = await operationContext(api, await store.plans.get(plan.name), {}, unheard(signal));
       return probeRoute({ plan, name: request.node, ref: parseImageRef(request.image) }, context);
+    },
+
+    async checkImages(request, { signal }) {
+      setMaxListeners(0, signal);
+      const applies = load(request.plan);
+      const context = await operationContext(api, await store.plans.get(applies.plan.name), {}, unheard(signal));
+      return checkImages(applies, request.limit, context);
     },
 
     async getKubeconfig({ plan }, { signal }) {

@@ -25,6 +25,8 @@ export interface HttpRequest {
   readonly headers?: Readonly<Record<string, string>>;
   readonly body?: string | Uint8Array | Readable;
   readonly signal?: AbortSignal;
+  /** In place of the client's own. */
+  readonly stallMs?: number;
 }
 
 /** Read the body, or call one of the methods, which all release the connection. */
@@ -34,6 +36,8 @@ export interface HttpResponse {
   readonly status: number;
   readonly body: AsyncIterable<Uint8Array>;
   header(name: string): string | undefined;
+  /** Each line of a header that may come more than once. */
+  headerLines(name: string): string[];
   bytes(limit: number): Promise<Buffer>;
   discard(): Promise<void>;
   /** For a status that the caller did not want. */
@@ -61,15 +65,15 @@ export class HttpClient {
    * One attempt, which throws HttpFailure if no answer comes. It follows redirects unless the body is a stream,
    * and `authorization` goes to the first origin only.
    */
-  async send(url: URL, { method = "GET", headers = {}, body, signal }: HttpRequest = {}): Promise<HttpResponse> {
+  async send(url: URL, request: HttpRequest = {}): Promise<HttpResponse> {
+    const { method = "GET", headers = {}, body } = request;
     const { authorization = basicLoginOf(url), ...plain } = headers;
     const replayable = body === undefined || typeof body === "string" || body instanceof Uint8Array;
     let target = url;
     for (let hop = 0; hop <= MOST_REDIRECTS; hop++) {
       const login: Record<string, string> = authorization && target.origin === url.origin ? { authorization } : {};
-      const response = await this.#once(target, { method, headers: { ...plain, ...login }, body, signal });
-      const location = [301, 302, 303, 307, 308].includes(response.status) && response.header("location");
-      const next = location ? URL.parse(location, target.href) : null;
+      const response = await this.sendOnce(target, { ...request, headers: { ...plain, ...login } });
+      const next = redirectOf(response);
       // A body can hold a secret too, as a token request's does.
       if (!next || !replayable || (body !== undefined && next.origin !== url.origin)) return response;
       await response.discard();
@@ -83,9 +87,10 @@ export class HttpClient {
     this.#origins.clear();
   }
 
-  async #once(url: URL, { method = "GET", headers, body, signal }: HttpRequest): Promise<HttpResponse> {
+  /** As `send`, but a redirect is the answer. */
+  async sendOnce(url: URL, asked: HttpRequest): Promise<HttpResponse> {
+    const { method = "GET", headers, body, signal, stallMs = this.#options.stallMs } = asked;
     const { dispatcher, proxy } = this.#originOf(url);
-    const { stallMs } = this.#options;
     const explain = (caught: unknown): unknown => {
       if (signal?.aborted) return signal.reason;
       return caught instanceof KkError ? caught : networkFailure(method, url, proxy, caught);
@@ -117,6 +122,12 @@ export class HttpClient {
     }
     return origin;
   }
+}
+
+/** Where an answer sends the request on to, if it does. */
+export function redirectOf({ status, url, header }: HttpResponse): URL | undefined {
+  const location = [301, 302, 303, 307, 308].includes(status) && header("location");
+  return (location && URL.parse(location, url.href)) || undefined;
 }
 
 export function basicLogin(username: string, password: string): string {
@@ -164,14 +175,14 @@ function responseOf(
   explain: (caught: unknown) => unknown,
 ): HttpResponse {
   stream.on("error", () => {}); // it can break before anyone reads it; the reader still gets the error
-  const header = (name: string): string | undefined => {
-    const value = headers[name];
-    return Array.isArray(value) ? value.join(", ") : value;
-  };
+  const headerLines = (name: string): string[] => [headers[name] ?? []].flat();
+  const header = (name: string): string | undefined => (name in headers ? headerLines(name).join(", ") : undefined);
   async function* body(): AsyncIterable<Uint8Array> {
     try {
       yield* stream;
     } catch (caught) {
+      // A stream that breaks keeps back what had arrived, and whoever resumes needs that.
+      for (let rest = stream.read(); rest !== null; rest = stream.read()) yield rest;
       throw explain(caught);
     }
   }
@@ -195,5 +206,5 @@ function responseOf(
     });
   }
   const discard = (): Promise<void> => stream.dump().catch(() => {});
-  return { url, status, body: body(), header, bytes, discard, failure };
+  return { url, status, body: body(), header, headerLines, bytes, discard, failure };
 }

@@ -15,6 +15,7 @@ export type Cause =
   | "registry-client-certificate"
   | "registry-login-needed"
   | "registry-login-rejected"
+  | "registry-login-exposed"
   | "registry-denied"
   | "registry-rate-limited"
   | "registry-proxy"

@@ -17,6 +17,8 @@ export interface RegistryRequest extends HttpRequest {
 export interface RegistryClientOptions {
   readonly addresses?: Readonly<Record<string, string>>;
   readonly proxy?: ProxySettings;
+  /** See `exposesLogin`. */
+  readonly plainHosts?: readonly string[];
   /** Refuses to send anything but GET and HEAD to the registry. */
   readonly readOnly?: boolean;
   readonly stallMs?: number;
@@ -26,6 +28,22 @@ export interface RegistryClientOptions {
 export function networkOptions(network: RegistryNetwork): Pick<RegistryClientOptions, "addresses" | "proxy"> {
   const [http, https] = [network.httpProxy, network.httpsProxy].map((text) => (text ? new URL(text) : undefined));
   return { addresses: network.addresses, proxy: http || https ? { http, https, noProxy: network.noProxy } : undefined };
+}
+
+/** As in containerd, an endpoint's trust also holds for its token service and for where it redirects. */
+export function routeTo(url: URL, endpoint: RegistryEndpoint, options: RegistryClientOptions): Route {
+  const { addresses = {}, proxy, connect } = options;
+  const { ca, clientCert, clientKey, skipVerify } = endpoint;
+  const address = Object.hasOwn(addresses, url.hostname) ? addresses[url.hostname] : undefined;
+  return {
+    address,
+    proxy: address ? undefined : proxy && proxyFor(url, proxy),
+    ca,
+    clientCert: clientCert || undefined,
+    clientKey: clientKey || undefined,
+    skipVerify,
+    connect,
+  };
 }
 
 /** Talks to one endpoint. Its login goes to that host and to the token service that it names, and nowhere else. */
@@ -41,23 +59,11 @@ export class RegistryClient {
     this.endpoint = endpoint;
     this.#options = options;
     this.http = new HttpClient({ route: (url) => this.routeTo(url), stallMs: options.stallMs });
-    this.#logins = new Logins(endpoint, this.http);
+    this.#logins = new Logins(endpoint, this.http, options.plainHosts ?? []);
   }
 
-  /** As in containerd, an endpoint's trust also holds for its token service and for where it redirects. */
   routeTo(url: URL): Route {
-    const { addresses = {}, proxy, connect } = this.#options;
-    const { ca, clientCert, clientKey, skipVerify } = this.endpoint;
-    const address = Object.hasOwn(addresses, url.hostname) ? addresses[url.hostname] : undefined;
-    return {
-      address,
-      proxy: address ? undefined : proxy && proxyFor(url, proxy),
-      ca,
-      clientCert: clientCert || undefined,
-      clientKey: clientKey || undefined,
-      skipVerify,
-      connect,
-    };
+    return routeTo(url, this.endpoint, this.#options);
   }
 
   /** The repository as the registry knows it, with the endpoint's prefix. */
@@ -77,8 +83,7 @@ export class RegistryClient {
 
   /** Asks for the API's root, with the login if the registry wants one. */
   ping(signal?: AbortSignal): Promise<HttpResponse> {
-    const root = this.endpoint.apiPath ? apiRootOf(this.endpoint) : `${originOf(this.endpoint)}/v2`;
-    return this.#send(new URL(`${root}/`), [], { signal });
+    return this.#send(new URL(`${originOf(this.endpoint)}/v2/`), [], { signal });
   }
 
   close(): Promise<void> {

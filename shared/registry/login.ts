@@ -2,6 +2,7 @@ import type { RegistryEndpoint } from "../gen/kkctl/v1/registry_pb.ts";
 import { displayUrl, HttpFailure } from "../http/failure.ts";
 import { basicLogin, type HttpClient, type HttpResponse } from "../http/http-client.ts";
 import { parseObject } from "../json.ts";
+import { hasLogin } from "./model.ts";
 
 export interface Challenge {
   /** The token service. Absent if the registry takes the login itself. */
@@ -15,7 +16,7 @@ interface Token {
   readonly expiresAt: number;
 }
 
-const MOST_TOKEN_BYTES = 1024 * 1024;
+export const MOST_TOKEN_BYTES = 1024 * 1024;
 const USUAL_LIFETIME_SECONDS = 60;
 
 /** Reads `WWW-Authenticate`. A quoted value may hold commas, as a scope with two actions does. */
@@ -32,13 +33,25 @@ export function parseChallenge(header = ""): Challenge | undefined {
   return { realm, service: parameter("service"), scopes: parameter("scope")?.split(" ").filter(Boolean) ?? [] };
 }
 
+/**
+ * Whether the token service that a registry names would get its login in clear, against the plan's word. Only a
+ * plain-HTTP registry may name a plain one, and only under its own host name or among `plainHosts`.
+ */
+export function exposesLogin(endpoint: RegistryEndpoint, realm: URL, plainHosts: readonly string[]): boolean {
+  if (!hasLogin(endpoint) || realm.protocol === "https:") return false;
+  const allowed = [endpoint.authority, ...plainHosts].map((authority) => URL.parse(`http://${authority}`)?.hostname);
+  return !endpoint.plainHttp || !allowed.includes(realm.hostname);
+}
+
 /** Turns an endpoint's login into `Authorization` values, and keeps tokens until they are about to expire. */
 export class Logins {
   readonly #endpoint: RegistryEndpoint;
   readonly #http: HttpClient;
+  readonly #plainHosts: readonly string[];
   readonly #tokens = new Map<string, Promise<Token>>();
 
-  constructor(endpoint: RegistryEndpoint, http: HttpClient) {
+  constructor(endpoint: RegistryEndpoint, http: HttpClient, plainHosts: readonly string[]) {
+    this.#plainHosts = plainHosts;
     this.#endpoint = endpoint;
     this.#http = http;
   }
@@ -51,6 +64,10 @@ export class Logins {
   ): Promise<string | undefined> {
     const { realm, service } = challenge;
     if (!realm) return this.#basic();
+    if (exposesLogin(this.#endpoint, realm, this.#plainHosts)) {
+      const message = `the login was not sent to the token service ${displayUrl(realm)}, which is in plain HTTP`;
+      throw new LoginWithheld(message, { transient: false });
+    }
     const key = scopes.join(" ");
     const kept = this.#tokens.get(key);
     const token = kept && (await kept.catch(() => undefined));
@@ -73,7 +90,7 @@ export class Logins {
     if (response.status !== 200) {
       // The answer's text is left out: a token service may repeat what it was sent.
       const { status, transient, retryAfterMs } = await response.failure();
-      throw new TokenRefusal(`the token service ${displayUrl(realm)} answered ${status}`, {
+      throw new HttpFailure(`the token service ${displayUrl(realm)} answered ${status}`, {
         status,
         transient,
         retryAfterMs,
@@ -104,5 +121,8 @@ export class Logins {
   }
 }
 
-/** A status from the token service, as opposed to one from the registry. */
-export class TokenRefusal extends HttpFailure {}
+export class LoginWithheld extends HttpFailure {}
+
+export const EXPOSED_LOGIN_REMEDY =
+  "Correct the registry's external URL, so that it names its token service and its storage with https://. " +
+  "If it is a plain-HTTP registry, give that other host an entry with `plainHTTP: true` under `registries`.";

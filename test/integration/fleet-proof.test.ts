@@ -1,3 +1,4 @@
+import { randomBytes } from "node:crypto";
 import { create } from "@bufbuild/protobuf";
 import { afterAll, beforeAll, expect, it, onTestFinished } from "vitest";
 import { createHost } from "../../agent/host/local-host.ts";
@@ -14,6 +15,7 @@ let registry;
 beforeAll(async () => {
   registry = await startRegistry(loopback());
   await registry.pushImage("team/app:1", { architectures: ["amd64", "arm64"] });
+  await registry.pushImage("team/large:1", { files: { large: randomBytes(200_000) } });
   await registry.pushImage("team/arm:1", { architectures: ["arm64"] });
 });
 afterAll(() => registry.stop());
@@ -40,29 +42,43 @@ async function prove(last = {}, image = "team/app:1") {
   const problems = await proveRegistries(targets, { agent, signal });
   const count = (method, kind) =>
     proxies.map(({ seen }) => seen.filter((one) => one.method === method && one.url.pathname.includes(kind)).length);
-  return { verdict: problems.map(({ code, nodes }) => `${code} ${nodes}`), count };
+  const ranges = proxies.map(({ seen }) => {
+    const layer = seen.find(({ headers }) => headers.range)?.url.href;
+    return seen.filter(({ url }) => url.href === layer).map(({ headers }) => headers.range);
+  });
+  return { verdict: problems.map(({ code, nodes }) => `${code} ${nodes}`), count, ranges };
 }
 
 const when = (test, change) => ({ edit: (request, answer) => test(request) && change(answer) });
 const isHead = ({ method }) => method === "HEAD";
 const answering = (status) => (answer) => Object.assign(answer, { status });
 
-it("one node reads the manifests, and the others ask for their heads and read the configuration", async () => {
+it("one node reads the manifests, and the others ask for their heads and read the blobs", async () => {
   const { verdict, count } = await prove();
   expect(verdict).toEqual([]);
   expect(count("GET", "/manifests/")).toEqual([2, 0, 0, 0]);
-  expect(count("HEAD", "/manifests/")).toEqual([0, 2, 2, 2]);
-  expect(count("GET", "/blobs/")).toEqual([1, 1, 1, 1]);
+  expect(count("HEAD", "/manifests/")).toEqual([1, 2, 2, 2]);
+  expect(count("GET", "/blobs/")).toEqual([2, 2, 2, 2]);
 });
 
 it.each([
-  ["another digest", ({ headers }) => Object.assign(headers, { "docker-content-digest": `sha256:${"0".repeat(64)}` })],
-  ["no digest", ({ headers }) => delete headers["docker-content-digest"]],
-  ["no pulls left", ({ headers }) => Object.assign(headers, { "ratelimit-remaining": "0;w=21600" })],
-  ["a refusal of the method", answering(405)],
-])("a node whose HEAD shows %s reads the manifests itself", async (_, change) => {
+  ["no digest", ({ headers }) => delete headers["docker-content-digest"], 3],
+  ["no pulls left", ({ headers }) => Object.assign(headers, { "ratelimit-remaining": "0;w=21600" }), 2],
+  ["a refusal of the method", answering(405), 3],
+])("a node whose HEAD shows %s reads the manifests itself", async (_, change, reads) => {
   const { verdict, count } = await prove(when(isHead, change));
-  expect([verdict, count("GET", "/manifests/")]).toEqual([[], [2, 0, 0, 2]]);
+  expect([verdict, count("GET", "/manifests/")]).toEqual([[], [2, 0, 0, reads]]);
+});
+
+it("a node whose HEAD shows a digest that the host lacks fails, as its pull would", async () => {
+  const other = ({ headers }) => Object.assign(headers, { "docker-content-digest": `sha256:${"0".repeat(64)}` });
+  expect((await prove(when(isHead, other))).verdict).toEqual(["image-not-found d"]);
+});
+
+it("one node reads a large layer to its end, and the others only its start", async () => {
+  const { verdict, count, ranges } = await prove({}, "team/large:1");
+  expect([verdict, count("GET", "/manifests/")]).toEqual([[], [1, 0, 0, 0]]);
+  expect(ranges).toEqual([["bytes=0-65535", undefined], ...Array(3).fill(["bytes=0-65535"])]);
 });
 
 it.each([

@@ -4,8 +4,6 @@ import { expect, it, onTestFinished } from "vitest";
 import { RegistryEndpointSchema } from "../../shared/gen/kkctl/v1/registry_pb.ts";
 import { RegistryClient } from "../../shared/registry/client.ts";
 import { parseChallenge } from "../../shared/registry/login.ts";
-import { probeImage } from "../../shared/registry/probe.ts";
-import { parseImageRef } from "../../shared/registry/reference.ts";
 import { loopback } from "../support/index.ts";
 
 async function serve(answer) {
@@ -77,20 +75,16 @@ it("sends no write through a read-only client", async () => {
 });
 
 it.each([
-  ["a web page", "<html>Sign in</html>", "registry-bad-answer"],
-  [
-    "an index of attestations",
-    '{"manifests":[{"platform":{"os":"unknown","architecture":"unknown"}}]}',
-    "image-no-platform",
-  ],
-  [
-    "an index with a child of other content",
-    `{"manifests":[{"digest":"sha256:${"0".repeat(64)}"}]}`,
-    "registry-bad-answer",
-  ],
-])("does not take %s for the image", async (_, body, cause) => {
-  const client = clientOf(await serve((_request, response) => response.end(body)));
-  expect(await probeImage(client, parseImageRef("a.test/b:1"), "amd64", AbortSignal.timeout(30_000))).toMatchObject({
-    cause,
-  });
-});
+  ["another host", [], []],
+  ["a host that the plan has as plain HTTP", ["tokens.test:1"], ["Basic dTpw"]],
+])(
+  "gives a plain-HTTP registry's login to a token service on %s only by the plan's word",
+  async (_, plainHosts, sent) => {
+    const tokens = await serve((_request, response) => response.end('{"token": "t"}'));
+    const realm = `http://${tokens.authority.replace("127.0.0.1", "tokens.test")}/`;
+    const registry = await serve((_request, response) => challenge(response, `Bearer realm="${realm}"`));
+    const client = clientOf(registry, login, { plainHosts, addresses: { "tokens.test": "127.0.0.1" } });
+    await Promise.allSettled([client.request("a", { path: "manifests/1" })]);
+    expect(tokens.seen.map(({ authorization }) => authorization)).toEqual(sent);
+  },
+);

@@ -11,7 +11,8 @@ import { loopback, tempDir } from "../support/index.ts";
 async function causesOf(...hosts) {
   const route = [];
   for (const statusOf of hosts) {
-    const server = createServer(async (_, response) => response.writeHead(await statusOf()).end());
+    const headers = { "docker-distribution-api-version": "registry/2.0" };
+    const server = createServer(async (_, response) => response.writeHead(await statusOf(), headers).end());
     const { port, close } = await loopback().listen(server);
     onTestFinished(close);
     route.push({ authority: `127.0.0.1:${port}`, plainHttp: true });

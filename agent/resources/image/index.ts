@@ -1,5 +1,6 @@
 import { equals } from "@bufbuild/protobuf";
-import { messageOf } from "../../../shared/errors.ts";
+import { KkError, messageOf } from "../../../shared/errors.ts";
+import type { ProbeAttempt } from "../../../shared/gen/kkctl/v1/proof_pb.ts";
 import { type Image, ImageSchema } from "../../../shared/gen/kkctl/v1/runtime_steps_pb.ts";
 import { criReady, presentImages, pullImage, removeImage } from "../../cri/client.ts";
 import { flushDisks } from "../../host/flush.ts";
@@ -34,7 +35,7 @@ export const image: Resource<Image, ImageState> = {
     const { signal } = context;
     // containerd may have been restarted a moment ago, and would then have denied having anything.
     await criReady({ signal, socket: spec.socket, waitMs: READY_WAIT_MS });
-    if ((await isPresent(spec, context)) && !(await isServed(spec, context))) {
+    if ((await isPresent(spec, context)) && !isServed(await attemptsFor(spec, context))) {
       return context.log(`no registry serves ${spec.ref}; the node's copy stays`);
     }
     await pull(spec, context);
@@ -56,16 +57,31 @@ async function pull(spec: Image, context: ActContext): Promise<void> {
       return await pullImage(spec.ref, { signal, socket: spec.socket, timeoutMs: Math.max(1, deadline - Date.now()) });
     } catch (caught) {
       signal.throwIfAborted();
+      const attempts = await attemptsFor(spec, context).catch(() => []);
       const mayPass = tries < PULL_ATTEMPTS && Date.now() < deadline;
-      if (!mayPass || !(await isServed(spec, context).catch(() => false))) throw caught;
+      if (!mayPass || !isServed(attempts)) throw namingHosts(caught, attempts);
       log(`${messageOf(caught)}; trying again, as the registry serves it`);
     }
   }
 }
 
+/** containerd's error often names no host, and never more than one. */
+function namingHosts(caught: unknown, attempts: readonly ProbeAttempt[]): unknown {
+  if (!(caught instanceof KkError)) return caught;
+  const lines = attempts.flatMap(({ url, cause, detail }) =>
+    cause ? [`${url}: ${cause}${detail && ` (${detail})`}`] : [],
+  );
+  const problems = caught.problems.map((found) => ({ ...found, message: [found.message, ...lines].join("\n") }));
+  return new KkError(problems, { cause: caught });
+}
+
 // The HTTP client is loaded only when it is needed.
-async function isServed(spec: Image, context: ReadContext): Promise<boolean> {
-  return (await import("../../proof/prove.ts")).isServed(spec, context);
+async function attemptsFor(spec: Image, context: ReadContext): Promise<ProbeAttempt[]> {
+  return (await import("../../proof/prove.ts")).attemptsFor(spec, context);
+}
+
+function isServed(attempts: readonly ProbeAttempt[]): boolean {
+  return attempts.at(-1)?.cause === "";
 }
 
 async function isPresent({ ref, socket }: Image, { signal }: ReadContext): Promise<boolean> {

@@ -5,7 +5,8 @@ import type { Source } from "../../../shared/gen/kkctl/v1/common_pb.ts";
 import { download } from "../../../shared/http/download.ts";
 import { HttpFailure } from "../../../shared/http/failure.ts";
 import type { RegistryClient } from "../../../shared/registry/client.ts";
-import { MOST_MANIFEST_BYTES } from "../../../shared/registry/probe.ts";
+import { EXPOSED_LOGIN_REMEDY, LoginWithheld } from "../../../shared/registry/login.ts";
+import { MOST_MANIFEST_BYTES } from "../../../shared/registry/manifests.ts";
 import { formatImageRef, type ImageRef } from "../../../shared/registry/reference.ts";
 import type { Arch } from "../../../shared/values/arch.ts";
 import type { Session } from "../session.ts";
@@ -131,6 +132,7 @@ export class Puller {
 }
 
 function remedyFor(failure: HttpFailure | undefined): string {
+  if (failure instanceof LoginWithheld) return EXPOSED_LOGIN_REMEDY;
   const status = failure?.status;
   if (status === 404) return "Check the image's name and tag.";
   if (status === 401 || status === 403) {

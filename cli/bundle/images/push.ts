@@ -2,6 +2,7 @@ import type { Measured } from "../../../shared/blobs/digest.ts";
 import { KkError } from "../../../shared/errors.ts";
 import { HttpFailure } from "../../../shared/http/failure.ts";
 import type { RegistryClient } from "../../../shared/registry/client.ts";
+import { EXPOSED_LOGIN_REMEDY, LoginWithheld } from "../../../shared/registry/login.ts";
 import { formatImageRef, type ImageRef } from "../../../shared/registry/reference.ts";
 import type { LocalBlob } from "../../artifacts/upload.ts";
 import type { Session } from "../session.ts";
@@ -143,9 +144,15 @@ async function putManifest(to: Repository, manifest: Manifest, name: string): Pr
 }
 
 export function pushError(what: string, cause: HttpFailure): KkError {
-  const remedy = [401, 403].includes(cause.status ?? 0)
-    ? "Give the registry a login that may push, in the plan or with `docker login`."
-    : "Check the registry and its entry under `registries` (plainHTTP, ca). What has arrived is not sent again.";
   const message = `the destination registry did not take ${what}: ${cause.message}`;
-  return new KkError({ code: "push-failed", message, remedy }, { cause });
+  return new KkError({ code: "push-failed", message, remedy: remedyFor(cause) }, { cause });
+}
+
+function remedyFor(cause: HttpFailure): string {
+  if (cause instanceof LoginWithheld) return EXPOSED_LOGIN_REMEDY;
+  if (cause.status === 401 || cause.status === 403)
+    return "Give the registry a login that may push, in the plan or with `docker login`.";
+  if (cause.status === 413)
+    return "Raise the limit on a request's size in the registry or the proxy before it, such as nginx's client_max_body_size.";
+  return "Check the registry and its entry under `registries` (plainHTTP, ca). What has arrived is not sent again.";
 }

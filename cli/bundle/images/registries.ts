@@ -12,6 +12,7 @@ import {
   hasLogin,
   hopTo,
   originOf,
+  plainHostsOf,
   type RegistryModel,
   routeOf,
 } from "../../../shared/registry/model.ts";
@@ -82,7 +83,8 @@ export class Registries {
     const endpoint = await this.#withSecrets(hop);
     const addresses = await this.#addresses(hop, readOnly);
     const connect = connectMs === undefined ? undefined : { timeout: connectMs };
-    const client = new RegistryClient(endpoint, { addresses, proxy, readOnly, stallMs, connect });
+    const plainHosts = plainHostsOf(this.#model);
+    const client = new RegistryClient(endpoint, { addresses, proxy, plainHosts, readOnly, stallMs, connect });
     this.#opened.push(client);
     return client;
   }

@@ -2,7 +2,7 @@ import { HttpFailure } from "../../../shared/http/failure.ts";
 import type { HttpResponse } from "../../../shared/http/http-client.ts";
 import { withRetries } from "../../../shared/http/retry.ts";
 import type { RegistryClient, RegistryRequest } from "../../../shared/registry/client.ts";
-import { MANIFEST_TYPES } from "../../../shared/registry/probe.ts";
+import { MANIFEST_TYPES } from "../../../shared/registry/manifests.ts";
 import type { Session } from "../session.ts";
 
 const TOKEN_TRIES = 4;

@@ -1,4 +1,5 @@
 import type { Cause } from "../../../shared/registry/causes.ts";
+import { EXPOSED_LOGIN_REMEDY } from "../../../shared/registry/login.ts";
 
 interface Advice {
   /** Follows the host's name. */
@@ -65,6 +66,10 @@ export const ADVICE: Readonly<Record<Cause, Advice>> = {
     says: "rejected the login",
     remedy: (entry) => `Correct the login under ${entry}.`,
     field: "password",
+  },
+  "registry-login-exposed": {
+    says: "would have containerd give its login away",
+    remedy: () => `${EXPOSED_LOGIN_REMEDY} A host that it redirects to needs a login of its own there.`,
   },
   "registry-denied": {
     says: "denies the pull",

@@ -25,6 +25,8 @@ export interface Question {
   readonly image?: { readonly ref: ImageRef; readonly field?: FieldPath };
   /** If no host serves, the run must not start. */
   readonly essential: boolean;
+  /** Nor must it if a mirror keeps pulls from the hosts behind it, though the route has a fallback. */
+  readonly guardsFallback?: boolean;
 }
 
 /** A plan's registry settings, beside those that a node is known to have. */
@@ -117,9 +119,13 @@ export function questionsFor(
       const hasFallback = name === ANY_REGISTRY && !routes.model.offline;
       const needed =
         !hasFallback && !bundledFrom.has(name) && !hops.every(({ endpoint }) => used.has(apiRootOf(endpoint)));
-      return ping(hops, needed && routes.isNew(({ planned }) => planned.get(name)));
+      const isNew = routes.isNew(({ planned }) => planned.get(name));
+      return { ...ping(hops, needed && isNew), guardsFallback: hasFallback && isNew };
     })
-    .filter(({ essential, hops }) => essential || !hops.some(({ endpoint }) => used.has(apiRootOf(endpoint))));
+    .filter(({ essential, guardsFallback, hops }) => {
+      const isUsed = hops.map(({ endpoint }) => used.has(apiRootOf(endpoint)));
+      return essential || (guardsFallback && !isUsed[0]) || !isUsed.includes(true);
+    });
 
   // A mirror also has a route of its own; its hop as a mirror is the one to keep.
   const mirrorsLast = routes.hops().sort((a, b) => Number(a.mirror !== undefined) - Number(b.mirror !== undefined));

@@ -21,25 +21,31 @@ export interface Finding {
   readonly routedBy: string;
 }
 
-const REJECTIONS = ["registry-login-rejected", "registry-client-certificate"];
+const REJECTIONS = ["registry-login-rejected", "registry-login-exposed", "registry-client-certificate"];
 const MOST_IMAGES_NAMED = 3;
 
 export function findingsOf(node: string, routes: Routes, question: Question, result: ProbeResult): Finding[] {
-  const { hops, image, essential } = question;
+  const { hops, image, essential, guardsFallback = false } = question;
   const { present, attempts, routedBy } = result;
+  const hopOf = ({ url }: ProbeAttempt): Hop | undefined =>
+    routedBy ? undefined : hops.find(({ endpoint }) => apiRootOf(endpoint) === url);
   // With no image at stake, pods may bring their own login, and the entry may be for a token service or for downloads.
-  const excusable = ({ cause, detail }: ProbeAttempt): boolean =>
-    cause === "registry-login-needed" || detail === "HTTP 404";
+  const excusable = (attempt: ProbeAttempt): boolean =>
+    attempt.cause === "registry-login-needed" ||
+    attempt.detail === "HTTP 404" ||
+    (attempt.endsPull && !hopOf(attempt)?.mirror);
   const served = attempts.some((attempt) => attempt.cause === "" || (!image && excusable(attempt)));
-  const stops = essential && !present && !served;
+  const ender = attempts.find(({ endsPull }) => endsPull);
+  const stops = (essential || (guardsFallback && ender !== undefined)) && !present && !served;
   if (attempts.length === 0) return stops ? [{ node, fatal: true, image, routedBy }] : [];
   return attempts
     .filter(({ cause }) => cause !== "")
     .map((attempt) => {
-      const hop = routedBy ? undefined : hops.find(({ endpoint }) => apiRootOf(endpoint) === attempt.url);
+      const hop = hopOf(attempt);
       const rejected =
         hop !== undefined && REJECTIONS.includes(attempt.cause) && routes.hasNewCredentials(hop.endpoint);
-      return { node, fatal: stops || rejected, attempt, hop, image, routedBy };
+      // The hosts before one that ends the pull are not why it fails.
+      return { node, fatal: (stops && attempt === (ender ?? attempt)) || rejected, attempt, hop, image, routedBy };
     });
 }
 
@@ -84,12 +90,17 @@ function problemOf(plan: Plan, first: Finding, group: readonly Finding[]): Probl
     message: [
       `${subject} ${says}${attempt.detail && ` (${attempt.detail})`}`,
       images && `asked for ${images}`,
+      attempt.endsPull &&
+        hop?.mirror &&
+        code !== "registry-login-exposed" &&
+        "containerd asks no other host after this",
       routedBy && `the node's own ${routedBy} sends the pull there`,
     ]
       .filter(Boolean)
       .join("\n"),
     remedy: [
       remedy(`registries."${name}"`),
+      attempt.endsPull && hop?.mirror && field === undefined && "Until it is mended, take it out of `mirrors`.",
       unmirrored && `A mirror for it goes under mirrors."${name}".`,
       unfilled && "`kkctl images copy PLAN` fetches and pushes all that it lacks; with no network, use a bundle.",
     ]
@@ -109,4 +120,9 @@ function lineToMend(plan: Plan, { hop, image }: Finding, field: string | undefin
   const { registry } = plan.spec.images;
   const renamed = registry && hop && formatHostPort(registry) === formatHostPort(hop.host);
   return hop?.mirror ?? (renamed ? plan.locate("images", "registry") : imageLine);
+}
+
+/** containerd quotes what a server said, and that may repeat a login. */
+export function withoutSecrets(result: ProbeResult, redact: (text: string) => string): ProbeResult {
+  return { ...result, attempts: result.attempts.map((attempt) => ({ ...attempt, detail: redact(attempt.detail) })) };
 }

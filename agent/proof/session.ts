@@ -1,0 +1,208 @@
+import { setTimeout as sleep } from "node:timers/promises";
+import { systemCode } from "../../shared/errors.ts";
+import type { RegistryEndpoint } from "../../shared/gen/kkctl/v1/registry_pb.ts";
+import { displayUrl, HttpFailure, isTransientStatus, parseRetryAfter } from "../../shared/http/failure.ts";
+import { basicLogin, type HttpRequest, type HttpResponse, redirectOf } from "../../shared/http/http-client.ts";
+import { parseObject } from "../../shared/json.ts";
+import { faultOfAnswer, faultOfError } from "../../shared/registry/causes.ts";
+import { type Challenge, exposesLogin, parseChallenge } from "../../shared/registry/login.ts";
+import { hasLogin, originOf } from "../../shared/registry/model.ts";
+import type { Connection } from "./connections.ts";
+import { asFault, Faulty } from "./faulty.ts";
+import { fetchToken } from "./token.ts";
+
+/** Both are as many as containerd makes. */
+const ATTEMPTS = 5;
+const MOST_REDIRECTS = 9;
+const FIRST_WAIT_MS = 100;
+const LONGEST_WAIT_MS = 2000;
+
+export interface SessionOptions {
+  /** The host with the login that containerd has for it, if any. */
+  loginFor(authority: string): RegistryEndpoint;
+  readonly plainHosts: readonly string[];
+  readonly signal: AbortSignal;
+  /** When to give up on a host that keeps sending, and never ends. */
+  readonly deadline: number;
+}
+
+/** By origin. */
+type Authorizations = ReadonlyMap<string, Promise<string | undefined>>;
+
+/**
+ * What one pull asks of one host, with containerd's way of following redirects and of logging in. Where containerd
+ * would give the login away, this does not, and says so.
+ */
+export class Session {
+  readonly endpoint: RegistryEndpoint;
+  /** A redirect was met on which containerd takes the login along to another server. */
+  passesLoginOn = false;
+  readonly #connection: Connection;
+  readonly #options: SessionOptions;
+  readonly #scopes: readonly string[];
+  readonly #authorizations = new Map<string, Promise<string | undefined>>();
+  /** Waiting for it again would only add up time-outs. */
+  #unreachable: Faulty | undefined;
+  #isBusy = false;
+
+  constructor(connection: Connection, repository: string | undefined, options: SessionOptions) {
+    this.endpoint = connection.endpoint;
+    this.#connection = connection;
+    this.#options = options;
+    this.#scopes = repository ? [`repository:${repository}:pull`] : [];
+    this.#unreachable = connection.unresolved;
+  }
+
+  requireTime(): void {
+    if (Date.now() < this.#options.deadline) return;
+    throw new Faulty("registry-timeout", "it is too slow", { endsPull: true });
+  }
+
+  /** Gives an answer that containerd takes for a success. It asks again while a server is busy. */
+  async ask(url: URL, request: HttpRequest = {}): Promise<HttpResponse> {
+    for (let tries = 1; ; tries++) {
+      try {
+        return await this.#authorised(url, request);
+      } catch (caught) {
+        const { status = 0, retryAfterMs = 0 } = asFault(caught).fault;
+        if (!isTransientStatus(status)) throw caught;
+        this.#isBusy ||= tries === ATTEMPTS;
+        if (this.#isBusy) throw caught;
+        const waitMs = Math.min(Math.max(retryAfterMs, FIRST_WAIT_MS * 2 ** (tries - 1)), LONGEST_WAIT_MS);
+        await sleep(waitMs, undefined, { signal: this.#options.signal });
+      }
+    }
+  }
+
+  async #authorised(url: URL, request: HttpRequest): Promise<HttpResponse> {
+    if (this.#unreachable) throw this.#unreachable;
+    const renewed = new Set<string>();
+    for (let tries = 1; ; tries++) {
+      const sent = new Map(this.#authorizations);
+      const response = await this.#follow(url, request, sent, hasLogin(this.endpoint));
+      if (response.status >= 200 && response.status < 300) return response;
+      const fault = await this.#faultOf(response);
+      const { origin } = response.url;
+      const challenge = challengeOf(response);
+      if (!challenge || tries > ATTEMPTS) throw fault;
+      // Another request of this pull may have answered it meanwhile.
+      if (this.#authorizations.get(origin) !== sent.get(origin)) continue;
+      if (sent.has(origin)) {
+        // A token is renewed once, and only if the host says what was wrong with it.
+        if (renewed.has(origin) || !/\berror=/.test(response.header("www-authenticate") ?? "")) throw fault;
+        renewed.add(origin);
+      }
+      const answer = this.#answer(response.url, challenge, request.stallMs);
+      this.#authorizations.set(origin, answer);
+      const given = await answer.catch((caught: unknown) => {
+        this.#authorizations.delete(origin);
+        throw caught;
+      });
+      if (given === undefined) throw fault;
+    }
+  }
+
+  /** A host that the pull was redirected to is answered with its own login, or with none. */
+  async #answer(asker: URL, challenge: Challenge, stallMs: number | undefined): Promise<string | undefined> {
+    const login = this.#loginAt(asker);
+    const { realm } = challenge;
+    if (hasLogin(login) && !login.plainHttp && asker.protocol === "http:" && !realm) {
+      throw exposed(`it redirects to ${asker.origin}, which asks for the login in plain HTTP`);
+    }
+    if (!realm) return login.username && login.password ? basicLogin(login.username, login.password) : undefined;
+    if (exposesLogin(login, realm, this.#options.plainHosts)) {
+      throw exposed(`it names the token service ${displayUrl(realm)}, which is in plain HTTP`);
+    }
+    const scopes = [...new Set([...this.#scopes, ...challenge.scopes])];
+    const token = await fetchToken({ ...challenge, realm, scopes }, login, (url, request, authorization) => {
+      const own = new Map([[url.origin, Promise.resolve(authorization)]]);
+      return this.#follow(url, { ...request, stallMs }, own, hasLogin(login));
+    });
+    return `Bearer ${token}`;
+  }
+
+  #loginAt({ host, origin }: URL): RegistryEndpoint {
+    const own = new URL(originOf(this.endpoint));
+    return origin === own.origin || host === own.host ? this.endpoint : this.#options.loginFor(host);
+  }
+
+  /** `isSecret` is whether the first origin's authorization, or the body, stands for a login. */
+  async #follow(first: URL, asked: HttpRequest, known: Authorizations, isSecret: boolean): Promise<HttpResponse> {
+    let [url, request] = [first, asked];
+    let passedOn = false;
+    for (let hop = 0; hop <= MOST_REDIRECTS; hop++) {
+      const authorization = await known.get(url.origin);
+      const headers = { ...request.headers, ...(authorization && { authorization }) };
+      const response = await this.#send(url, { ...request, headers });
+      const next = redirectOf(response);
+      if (!next && !(passedOn && response.status === 401 && !hasLogin(this.#loginAt(url)))) return response;
+      await response.discard();
+      if (!next) throw exposed(`it redirects to ${url.origin}, which asks for the login too`);
+      if (response.status < 307 && request.body !== undefined) request = { stallMs: request.stallMs };
+      const leaves = isSecret && next.origin !== first.origin;
+      if (leaves && request.body !== undefined) throw exposed(`its token service sends the login on to ${next.origin}`);
+      // Go keeps the header for the same host name and for those below it, whatever the scheme and the port.
+      const isKin = `.${next.hostname}`.endsWith(`.${first.hostname}`);
+      passedOn = leaves && isKin && (await known.get(first.origin)) !== undefined;
+      this.passesLoginOn ||= passedOn;
+      if (passedOn && first.protocol === "https:" && next.protocol === "http:") {
+        throw exposed(`it redirects to ${next.origin}, which is in plain HTTP`);
+      }
+      if (!/^https?:$/.test(next.protocol)) throw new Faulty("registry-bad-answer", `it redirects to ${next.protocol}`);
+      url = next;
+    }
+    throw new Faulty("registry-bad-answer", "too many redirects");
+  }
+
+  async #send(url: URL, request: HttpRequest): Promise<HttpResponse> {
+    this.requireTime();
+    try {
+      return await this.#connection.http.sendOnce(url, { ...request, signal: this.#options.signal });
+    } catch (caught) {
+      if (!(caught instanceof HttpFailure)) throw caught;
+      const { cause, detail } = faultOfError(caught, this.#connection.proxyTo(url));
+      const silent = systemCode(caught.cause) === "UND_ERR_HEADERS_TIMEOUT";
+      const odd = cause === "registry-bad-answer";
+      const fault = new Faulty(cause, this.#placed(url, silent ? "it does not answer" : detail), { odd, silent });
+      if (!odd && this.#isOwn(url)) this.#unreachable = fault;
+      throw fault;
+    }
+  }
+
+  async #faultOf(response: HttpResponse): Promise<Faulty> {
+    const { status, url, header } = response;
+    const text = String(await response.bytes(16_384).catch(() => ""));
+    const fromRegistry = header("docker-distribution-api-version") !== undefined || "errors" in parseObject(text);
+    const { cause, detail } = faultOfAnswer({
+      status,
+      text,
+      hasLogin: hasLogin(this.#loginAt(url)),
+      withToken: /^bearer/i.test(header("www-authenticate") ?? ""),
+      // Inside a tunnel, only the far end can answer.
+      proxy: fromRegistry || url.protocol === "https:" ? undefined : this.#connection.proxyTo(url),
+    });
+    const retryAfterMs = parseRetryAfter(header("retry-after"));
+    const takesTokens = challengeOf(response)?.realm !== undefined;
+    return new Faulty(cause, this.#placed(url, detail), { status, retryAfterMs, takesTokens, odd: status < 400 });
+  }
+
+  #isOwn(url: URL): boolean {
+    return url.origin === new URL(originOf(this.endpoint)).origin;
+  }
+
+  #placed(url: URL, detail: string): string {
+    return this.#isOwn(url) ? detail : `it sends the pull on to ${url.origin}${detail && `: ${detail}`}`;
+  }
+}
+
+function exposed(detail: string): Faulty {
+  return new Faulty("registry-login-exposed", detail, { endsPull: true });
+}
+
+/** containerd reads one challenge from each line, and prefers a token. */
+function challengeOf({ status, headerLines }: HttpResponse): Challenge | undefined {
+  const lines = status === 401 ? headerLines("www-authenticate") : [];
+  const bearer = lines.find((line) => /^bearer\b/i.test(line));
+  if (bearer) return parseChallenge(bearer);
+  return lines.some((line) => /^basic\b/i.test(line)) ? { scopes: [] } : undefined;
+}
