@@ -10,8 +10,8 @@ import { planFromDocument } from "../../coordinator/plan/index.ts";
 import { digestOf } from "../../shared/blobs/digest.ts";
 import { ProbeRegistriesRequestSchema } from "../../shared/gen/kkctl/v1/proof_pb.ts";
 import { parseImageRef } from "../../shared/registry/reference.ts";
-import { loopback, tempDir } from "../support/index.ts";
 import { HOSTS, startUnrulyRegistry, UNRULY_LOGIN } from "../registries/unruly-registry.ts";
+import { loopback, tempDir } from "../support/index.ts";
 
 const addresses = Object.fromEntries(HOSTS.map((name) => [name, "127.0.0.1"]));
 let registry;

@@ -7,8 +7,8 @@ import { askNodes } from "../../coordinator/operations/proof/ask.ts";
 import { planFromDocument } from "../../coordinator/plan/index.ts";
 import { describeLab } from "../support/index.ts";
 import { startLabAgent } from "../support/lab-agent.ts";
-import { GATES, HOSTS, QUIRKS, STAGES, startUnrulyRegistry } from "./unruly-registry.ts";
 import { criOf, useRuntimes } from "./fixture.ts";
+import { GATES, HOSTS, QUIRKS, STAGES, startUnrulyRegistry } from "./unruly-registry.ts";
 
 const FIRST_SEED = Number(process.env.SEED ?? 1);
 const SEEDS = Array.from({ length: Number(process.env.SEEDS ?? 2) }, (_, index) => FIRST_SEED + index);

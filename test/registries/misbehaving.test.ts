@@ -1,7 +1,7 @@
 import { beforeAll, beforeEach, expect, it } from "vitest";
 import { describeLab, runKkctl } from "../support/index.ts";
-import { startUnrulyRegistry } from "./unruly-registry.ts";
 import { containerdPid, imagesOf, useRuntimes } from "./fixture.ts";
+import { startUnrulyRegistry } from "./unruly-registry.ts";
 
 describeLab("mirrors that misbehave", () => {
   const site = useRuntimes(["v17", "v2"]);
