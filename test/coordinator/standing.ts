@@ -8,11 +8,11 @@ import { restartable, startNats } from "./nats.ts";
 
 export const COORDINATOR_BUNDLE = fileURLToPath(new URL("../../dist/kk-coordinator.mjs", import.meta.url));
 
-/** One real replica on loopback, from what `kk-coordinator setup` writes, with ports and folders of its own. */
-export async function startStanding({ setup = [], env = {}, settings = {}, natsVersion = "newest" } = {}) {
+/** One real replica on loopback, from what `kk-coordinator setup` writes, with ports and folders of its own. `entry` is a lab's. */
+export async function startStanding({ setup = [], env = {}, settings = {}, natsVersion = "newest", entry = [] } = {}) {
   const out = tempDir("standing");
   const [nats, [port, joinPort]] = await Promise.all([
-    startNats({ version: natsVersion }),
+    startNats({ version: natsVersion, entry }),
     freePorts(2),
     execa(process.execPath, [COORDINATOR_BUNDLE, "setup", "127.0.0.1", "--out", out, ...setup], { env }),
   ]);
@@ -27,7 +27,7 @@ export async function startStanding({ setup = [], env = {}, settings = {}, natsV
     cacheDir: join(out, "cache"),
     nats: { servers: nats.options.servers, passwordFile: "nats-password" },
   };
-  const replica = restartable([process.execPath, COORDINATOR_BUNDLE, "serve", "--config", config], /is serving/);
+  const replica = restartable([...entry, process.execPath, COORDINATOR_BUNDLE, "serve", "--config", config], /is serving/);
   const start = async (changes = {}) => {
     await writeFile(config, stringify({ ...written, ...changes }));
     await replica.start();

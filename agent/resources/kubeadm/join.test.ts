@@ -5,6 +5,7 @@ import { kubeadmJoin } from "./join.ts";
 vi.mock("../../cri/client.ts", () => ({ isCriReady: async () => false }));
 
 const DATA = "/var/lib/etcd/member/snap/db";
+const ENLISTMENT = "/etc/kubernetes/kkctl/enlistment.json";
 const spec = { config: "kind: JoinConfiguration\n", server: "", reset: { folders: [], etcdData: "/var/lib/etcd" } };
 
 /** A host on which a join has started a member of etcd, and has then been cut off. */
@@ -31,4 +32,17 @@ it("clears the attempt under a new invitation, before which the member was taken
   const { join, host } = await cutOff();
   await join("bbbbbb.secret");
   expect(await host.readText(DATA)).toBeUndefined();
+});
+
+it("has what kubeadm wrote on the disk before the join counts as finished", async () => {
+  const events = [];
+  const context = scriptedContext({}, async ([program]) => {
+    events.push(`${program} ${JSON.parse(await context.host.readText(ENLISTMENT)).finished}`);
+    return {};
+  });
+  const host = new Proxy(context.host, {
+    get: (real, name) => (name === "confined" ? false : (real[name].bind?.(real) ?? real[name])),
+  });
+  await kubeadmJoin.run(spec, { ...context, host, inputs: { "join.ca": "ca", "join.token": "aaaaaa.secret" } });
+  expect(events.slice(-2)).toEqual(["kubeadm false", "sync false"]);
 });

@@ -43,8 +43,9 @@ function targetsOf(spec, joined = false) {
 }
 
 /** With `summaries`, by step, the cluster exists and all its nodes have a change. */
-function tasksOf(spec, summaries?: Record<string, string>) {
+function tasksOf(spec, summaries?: Record<string, string>, ready = []) {
   const targets = targetsOf(spec, summaries !== undefined);
+  targets[0].facts.kubernetes.api = { nodes: ready.map((name) => ({ name, ready: true })) };
   const changes = [create(ChangeSchema, { step: "file:/a" })];
   const works = targets.map((target) => ({ target, program: compileNode(target), changes, ledgerCurrent: true }));
   const steps = addonSteps(targets[0], false);
@@ -78,12 +79,12 @@ describe("add-ons", () => {
   });
 
   test.each([
-    ["install the add-on", true],
-    ["finish installing the add-on", true],
-    ["upgrade the add-on", false],
-  ])("before a run would %s, a changed node need only be registered: %s", (summary, registeredOnly) => {
-    const tasks = tasksOf(spec, { "addon:cilium": summary });
-    expect(specsOf(tasks, "change", "nodeReady")).toMatchObject([{ registeredOnly }, { registeredOnly }]);
+    [[], [true, true]],
+    [["cp"], [true, false]],
+    [["cp", "w"], [false, false]],
+  ])("before the plugin changes, only a node that is not among the Ready %j is spared that gate", (ready, spared) => {
+    const tasks = tasksOf(spec, { "addon:cilium": "restore the add-on" }, ready);
+    expect(specsOf(tasks, "change", "nodeReady").map(({ registeredOnly }) => registeredOnly)).toEqual(spared);
     expect(specsOf(tasks, "verify", "nodeReady")).toMatchObject([{ registeredOnly: false }, { registeredOnly: false }]);
   });
 
