@@ -8,8 +8,19 @@ export const CA_CERTIFICATE = `${PKI}/ca.crt`;
 export const ADMIN_KUBECONFIG = `${KUBERNETES_FOLDER}/admin.conf`;
 export const KUBELET_KUBECONFIG = `${KUBERNETES_FOLDER}/kubelet.conf`;
 
+export const KUBELET_FOLDER = "/var/lib/kubelet";
+/** What the kubelet makes in its data folder. */
+export const KUBELET_ENTRIES = [
+  ...["pods", "plugins", "plugins_registry", "pod-resources", "checkpoints", "image_manager"],
+  ...["cpu_manager", "memory_manager", "dra_manager", "allocated_pods", "actuated_pods"].map((name) => `${name}_state`),
+  ...["pod_status_manager_state", "graceful_node_shutdown_state", "dra_health_state"],
+];
+
 /** What kkctl notes about the cluster on a node. It goes when the node is reset. */
 export const RECORDS = `${KUBERNETES_FOLDER}/kkctl`;
+
+/** It tells a node that has been adopted from one that is about to be, and goes when kkctl lets go of the node. */
+export const ADOPTED_MARKER = `${RECORDS}/adopted`;
 
 /** The configuration that kubeadm was last given, without its secrets. */
 export const KUBEADM_CONFIG = `${RECORDS}/kubeadm.yaml`;

@@ -22,6 +22,12 @@ import { DATABASE, readState, SERVER_TOKEN, writeState } from "./state.ts";
 const SNAPSHOTS = `${DATABASE}/snapshots`;
 /** Volumes and snapshots are data. The image archive is a resource, and goes with the others. */
 const KEPT = [`${K3S_DATA}/storage`, SNAPSHOTS, `${K3S_DATA}/agent/images`];
+/** The folder may be a whole disk, or a link to one, with other things on it. */
+const OWN_FOLDERS = ["agent", "server", "data"];
+const MANIFESTS = `${K3S_DATA}/server/manifests`;
+const PACKAGED = /^((ccm|coredns|local-storage|rolebindings|runtimes|traefik)\.yaml|metrics-server)$/;
+/** An administrator writes these for k3s to read. */
+const TEMPLATES = ["config.toml.tmpl", "config-v3.toml.tmpl"].map((name) => `${K3S_DATA}/agent/etc/containerd/${name}`);
 
 export const k3sReset: Action<K3sReset> = {
   async guard(_, { host }) {
@@ -42,7 +48,9 @@ export async function clearNode({ kubeletData, backupFolder }: K3sReset, context
   for (const folder of [SNAPSHOTS, backupFolder]) await keepSnapshotToken(host, folder);
   await stopEverything(context);
   await removePodFolders([...kubeletData, CNI_STATE, "/run/k3s", "/run/flannel"], context);
-  await removeAllBut(host, K3S_DATA, KEPT);
+  const manifests = (await host.list(MANIFESTS)).filter((name) => !PACKAGED.test(name));
+  const kept = [...KEPT, ...TEMPLATES, ...manifests.map((name) => `${MANIFESTS}/${name}`)];
+  await removeAllBut(host, K3S_DATA, kept, OWN_FOLDERS);
   for (const path of [K3S_ADMIN_KUBECONFIG, K3S_ENTRY_FILE, "/etc/rancher/node/password", RETIRED]) {
     await host.remove(path);
   }
@@ -68,11 +76,11 @@ async function keepSnapshotToken(host: Host, folder: string): Promise<void> {
   await host.write(`${folder}/.token-${Date.now()}`, token, { mode: 0o600 });
 }
 
-async function removeAllBut(host: Host, folder: string, kept: readonly string[]): Promise<void> {
-  for (const path of (await host.list(folder)).map((name) => `${folder}/${name}`)) {
+async function removeAllBut(host: Host, folder: string, kept: readonly string[], names?: string[]): Promise<void> {
+  for (const path of (names ?? (await host.list(folder))).map((name) => `${folder}/${name}`)) {
     if (kept.includes(path)) continue;
     if (kept.some((below) => below.startsWith(`${path}/`))) await removeAllBut(host, path, kept);
     else await host.removeTree(path);
   }
-  await host.removeEmptyFolder(folder);
+  if ((await host.readLink(folder)) === undefined) await host.removeEmptyFolder(folder);
 }

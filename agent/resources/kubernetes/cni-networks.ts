@@ -4,10 +4,13 @@ import type { Host } from "../../host/host.ts";
 export const CLUSTER_NETWORKS: readonly string[] = ["kkctl", "cbr0", "k8s-pod-network", "cilium", "kube-ovn"];
 
 export const CNI_STATE = "/var/lib/cni";
+const STATE_FOLDERS = ["networks", "results", "cache", "flannel"];
 
-/** All of the plugins' state, unless another network has address leases there. */
+/** The plugins' state, or only the cluster's address leases if another network has some there. */
 export async function clusterCniState(host: Host): Promise<string[]> {
   const networks = await host.list(`${CNI_STATE}/networks`);
   const ours = networks.filter((name) => CLUSTER_NETWORKS.includes(name));
-  return ours.length === networks.length ? [CNI_STATE] : ours.map((name) => `${CNI_STATE}/networks/${name}`);
+  return (ours.length === networks.length ? STATE_FOLDERS : ours.map((name) => `networks/${name}`)).map(
+    (name) => `${CNI_STATE}/${name}`,
+  );
 }

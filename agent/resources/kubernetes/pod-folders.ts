@@ -1,17 +1,24 @@
 import { KkError } from "../../../shared/errors.ts";
+import { KUBELET_FOLDER } from "../../../shared/kubeadm.ts";
 import { parseMountPoints } from "../../host/mounts.ts";
 import type { ActContext } from "../resource.ts";
 import { CNI_STATE, clusterCniState } from "./cni-networks.ts";
+import { kubeletDataAt } from "./kubelet-data.ts";
 
 /** A link stays: it is the administrator's, and what it leads to may hold other things. */
 export async function removePodFolders(folders: readonly string[], context: ActContext): Promise<void> {
   const { host } = context;
-  const cniState = await clusterCniState(host);
-  for (const folder of folders.flatMap((path) => (path === CNI_STATE ? cniState : path))) {
-    if ((await host.readLink(folder)) !== undefined) continue;
-    // The kernel lists mounts by their real paths.
-    await unmountBelow(await host.realPath(folder), context);
-    await host.removeTree(folder);
+  const isLink = async (path: string): Promise<boolean> => (await host.readLink(path)) !== undefined;
+  for (const folder of folders) {
+    if (folder === KUBELET_FOLDER && !(await isLink(folder))) await unmountBelow(await host.realPath(folder), context);
+    const own = folder === CNI_STATE ? await clusterCniState(host) : await kubeletDataAt(folder, host);
+    for (const path of own) {
+      if (await isLink(path)) continue;
+      // The kernel lists mounts by their real paths.
+      await unmountBelow(await host.realPath(path), context);
+      await host.removeTree(path);
+    }
+    if (!(await isLink(folder))) await host.removeEmptyFolder(folder);
   }
 }
 

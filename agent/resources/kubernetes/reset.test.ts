@@ -122,13 +122,19 @@ it.each(DISTRIBUTIONS)("%s: leaves others' files in the usual folders", (distrib
 it("leaves others' files beside kubeadm's", () =>
   expectOnly(
     ["pki/oidc.crt", "pki/etcd/backup.key", "tmp/notes"].map((name) => `/etc/kubernetes/${name}`),
-    ["pki/ca.key", "pki/sa.pub", "pki/etcd/peer.crt", "tmp/kubeadm-backup-etcd-1/db"].map((name) => `/etc/kubernetes/${name}`),
+    ["pki/ca.key", "pki/sa.pub", "pki/etcd/peer.crt", "tmp/kubeadm-backup-etcd-1/db"].map(
+      (name) => `/etc/kubernetes/${name}`,
+    ),
     (context) => reset(context, { version: "v1.34.3" }),
   ));
 
 it("leaves others' files beside k3s's", () =>
   expectOnly(
-    ["database/table", "server/manifests/own.yaml", "agent/etc/containerd/config.toml.tmpl"].map((name) => `${K3S_DATA}/${name}`),
-    ["data/abc/bin/k3s", "server/manifests/coredns.yaml", "agent/etc/containerd/config.toml"].map((name) => `${K3S_DATA}/${name}`),
+    ["database/table", "server/manifests/own.yaml", "agent/etc/containerd/config.toml.tmpl"].map(
+      (name) => `${K3S_DATA}/${name}`,
+    ),
+    ["data/abc/bin/k3s", "server/manifests/coredns.yaml", "agent/etc/containerd/config.toml"].map(
+      (name) => `${K3S_DATA}/${name}`,
+    ),
     (context) => reset(context, { distribution: "k3s", version: "v1.34.3+k3s1" }),
   ));

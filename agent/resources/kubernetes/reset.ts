@@ -23,6 +23,12 @@ import { removePodFolders } from "./pod-folders.ts";
 const POD_TASKS = "/run/containerd/io.containerd.runtime.v2.task/k8s.io";
 const CRI_WAIT_MS = 30_000;
 const KUBECONFIGS = ["admin", "super-admin", "kubelet", "bootstrap-kubelet", "controller-manager", "scheduler"];
+const KEY_PAIRS = [
+  ...["ca", "apiserver", "apiserver-kubelet-client", "apiserver-etcd-client", "front-proxy-ca", "front-proxy-client"],
+  ...["ca", "server", "peer", "healthcheck-client"].map((name) => `etcd/${name}`),
+];
+/** An upgrade leaves copies of the manifests and of etcd's data here. */
+const KUBEADM_TEMP = `${KUBERNETES_FOLDER}/tmp`;
 
 export const kubernetesReset: Action<KubernetesReset> = {
   async guard({ adopted }, { host }) {
@@ -52,7 +58,10 @@ export async function clearNode(
   await removePodFolders(folders, context);
   if (etcdData !== "") await removeData(host, etcdData);
   for (const path of await clusterFiles(host)) if (!enlistment.kept.includes(path)) await host.remove(path);
-  await host.removeTree(`${KUBERNETES_FOLDER}/tmp`);
+  for (const name of await host.list(KUBEADM_TEMP)) {
+    if (name.startsWith("kubeadm-")) await host.removeTree(`${KUBEADM_TEMP}/${name}`);
+  }
+  await host.removeEmptyFolder(KUBEADM_TEMP);
 }
 
 /** Containers outlive containerd, and only it can stop them. */
@@ -70,13 +79,12 @@ async function endPods({ host, signal, log }: ActContext): Promise<void> {
 
 /** The files that kubeadm makes, and that are there now. */
 export async function clusterFiles(host: Host): Promise<string[]> {
-  const listed = async (folder: string): Promise<string[]> =>
-    (await host.list(folder)).map((name) => `${folder}/${name}`);
   const candidates = [
     ...COMPONENTS.map(manifestOf),
     ...KUBECONFIGS.map((name) => `${KUBERNETES_FOLDER}/${name}.conf`),
-    ...(await listed(PKI)),
-    ...(await listed(`${PKI}/etcd`)),
+    ...["sa.key", "sa.pub", ...KEY_PAIRS.flatMap((name) => [`${name}.crt`, `${name}.key`])].map(
+      (name) => `${PKI}/${name}`,
+    ),
   ];
   const found = await Promise.all(candidates.map((path) => host.stat(path)));
   return candidates.filter((_, index) => found[index]?.type === "file");

@@ -1,11 +1,11 @@
 import type { Step } from "../../../shared/gen/kkctl/v1/step_pb.ts";
-import { KUBELET_UNIT } from "../../../shared/kubeadm.ts";
+import { ADOPTED_MARKER, KUBELET_UNIT } from "../../../shared/kubeadm.ts";
 import type { Distribution } from "../distribution.ts";
-import { kubernetesOf } from "../kubernetes/spec.ts";
+import { kubeletLeftovers } from "../kubernetes/leftovers.ts";
 import { maintenanceSteps } from "../maintenance/index.ts";
 import { fileStep, step } from "../steps.ts";
 import { inCluster, isControlPlane, type Surveyed } from "../target.ts";
-import { isAdopted, MARKER } from "./scope.ts";
+import { isAdopted } from "./scope.ts";
 
 const NOTICE = "kkctl has adopted this node. It leaves the kubelet and the control plane as it found them.\n";
 
@@ -19,7 +19,7 @@ export function sparingWhatWasFound(kubeadm: Distribution): Distribution {
     install: (target) => (isSpared(target) ? [] : kubeadm.install(target)),
     settle: (target) => {
       if (!isSpared(target)) return kubeadm.settle(target);
-      return isAdopted(target) ? [fileStep(MARKER, NOTICE), ...maintenanceSteps(target)] : [];
+      return isAdopted(target) ? [fileStep(ADOPTED_MARKER, NOTICE), ...maintenanceSteps(target)] : [];
     },
     configureCluster: (sponsor) => (sponsor.plan.adopted ? [] : kubeadm.configureCluster(sponsor)),
     retire: (surveyed) => (isAdopted(surveyed) && !isControlPlane(surveyed.node) ? workerRemoval(surveyed) : []),
@@ -34,7 +34,7 @@ export function sparingWhatWasFound(kubeadm: Distribution): Distribution {
 /** Only a removal by name clears an adopted node. Its kubelet would otherwise register it again. */
 function workerRemoval({ plan }: Surveyed): Step[] {
   const disable = { name: "disable the kubelet", argv: ["systemctl", "disable", KUBELET_UNIT], timeoutSeconds: 60 };
-  const folders = [...new Set([kubernetesOf(plan).kubelet.dataDir, "/var/lib/kubelet", "/var/lib/cni"])];
+  const folders = [...kubeletLeftovers(plan), "/var/lib/cni"];
   return [
     step("kubelet:disable", { case: "command", value: disable }),
     step("kubernetes:reset", { case: "kubernetesReset", value: { folders, adopted: true } }),
