@@ -12,6 +12,8 @@ export const AGENT_FEATURES = [
   "running-kubelet",
   // It records what the node owes, and reports it in its facts.
   "debts",
+  // It turns off the units that a package starts by itself.
+  "idle-units",
 ] as const;
 
 export function hasFeature({ features }: Pick<Facts, "features">, feature: (typeof AGENT_FEATURES)[number]): boolean {

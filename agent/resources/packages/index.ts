@@ -3,6 +3,7 @@ import type { Package, Packages } from "../../../shared/gen/kkctl/v1/host_steps_
 import { packageManager } from "../../facts/system.ts";
 import type { Host } from "../../host/host.ts";
 import type { ActContext, Difference, ReadContext, Resource } from "../resource.ts";
+import { unitStatuses } from "../service/systemd.ts";
 import { apt } from "./apt.ts";
 import { withRepository } from "./bundled.ts";
 import type { Installed, PackageContext, PackageManager } from "./manager.ts";
@@ -15,13 +16,20 @@ interface State {
   readonly installed: Readonly<Record<string, Installed>>;
   /** Holds that an installation lifted and that a crash kept from being put back. */
   readonly lostHolds: readonly string[];
+  /** Units that it started, and that a crash kept from being turned off. */
+  readonly notIdle?: readonly string[];
 }
 
 export const packages: Resource<Packages, State> = {
   async observe(spec: Packages, context: ReadContext): Promise<State> {
     if (spec.packages.length === 0) return { installed: {}, lostHolds: [] };
     const manager = await managerOf(context.host);
-    return { installed: await manager.query(spec.packages, context), lostHolds: await lostHolds(manager, context) };
+    const { idle = [] } = await readNotes(context.host);
+    return {
+      installed: await manager.query(spec.packages, context),
+      lostHolds: await lostHolds(manager, context),
+      notIdle: idle.filter((unit) => spec.idleUnits.includes(unit)),
+    };
   },
 
   compare(spec: Packages, state: State): Difference | undefined {
@@ -30,6 +38,7 @@ export const packages: Resource<Packages, State> = {
       return [name, version, present && `(now ${present.version})`].filter(Boolean).join(" ");
     });
     if (changes.length > 0) return { summary: `install ${changes.join(", ")}`, irreversible: true };
+    if (state.notIdle?.length) return { summary: `stop and disable ${state.notIdle.join(", ")}` };
     return state.lostHolds.length > 0 ? { summary: `hold ${state.lostHolds.join(", ")} again` } : undefined;
   },
 
@@ -42,6 +51,7 @@ export const packages: Resource<Packages, State> = {
     await writeNotes(act.host, {
       installed: { ...notes.installed, ...Object.fromEntries(absent.map(({ name }) => [name, name])) },
       holds: [...new Set([...notes.holds, ...((await manager.holds?.list(context)) ?? [])])],
+      idle: [...new Set([...(notes.idle ?? []), ...(await unitsToCome(spec, absent, act))])],
     });
     try {
       if (wanted.length > 0)
@@ -50,6 +60,7 @@ export const packages: Resource<Packages, State> = {
       // A cancelled run still has to put the holds back.
       await settle(manager, absent, { ...context, signal: new AbortController().signal });
     }
+    await turnOff(spec.idleUnits, act);
   },
 
   async release(spec: Packages, _original: State, context: ActContext & { readonly purge: boolean }): Promise<void> {
@@ -81,6 +92,28 @@ async function managerOf(host: Host): Promise<PackageManager> {
   });
 }
 
+/** A unit that the node has already is someone else's. */
+async function unitsToCome(
+  { idleUnits }: Packages,
+  absent: readonly Package[],
+  context: ReadContext,
+): Promise<string[]> {
+  if (absent.length === 0 || idleUnits.length === 0) return [];
+  const statuses = await unitStatuses(idleUnits, context);
+  return idleUnits.filter((_, index) => statuses[index]?.load === "not-found");
+}
+
+async function turnOff(units: readonly string[], context: ActContext): Promise<void> {
+  const { host, signal } = context;
+  const notes = await readNotes(host);
+  const due = (notes.idle ?? []).filter((unit) => units.includes(unit));
+  if (due.length === 0) return;
+  for (const { id, load } of await unitStatuses(due, context)) {
+    if (load === "loaded") await host.run(["systemctl", "disable", "--now", "--", id], { signal, timeoutMs: 180_000 });
+  }
+  await writeNotes(host, { ...notes, idle: notes.idle?.filter((unit) => !due.includes(unit)) });
+}
+
 function outstanding(spec: Packages, { installed }: State): Package[] {
   return spec.packages.filter(({ name }) => !installed[name]?.satisfies);
 }
@@ -106,9 +139,10 @@ async function settle(manager: PackageManager, absent: readonly Package[], conte
   const lost = await lostHolds(manager, context);
   if (lost.length > 0) await manager.holds?.restore(lost, context);
   const arrived = absent.length > 0 ? await manager.query(absent, context) : {};
-  const installed = without((await readNotes(context.host)).installed, absent);
+  const notes = await readNotes(context.host);
+  const installed = without(notes.installed, absent);
   for (const [asked, { name }] of Object.entries(arrived)) installed[asked] = name;
-  await writeNotes(context.host, { installed, holds: [] });
+  await writeNotes(context.host, { ...notes, installed, holds: [] });
 }
 
 function without(installed: Readonly<Record<string, string>>, dropped: readonly Package[]): Record<string, string> {

@@ -8,6 +8,8 @@ export interface Notes {
   readonly installed: Readonly<Record<string, string>>;
   /** Holds that an installation may have lifted. They are noted first, so that a crash does not lose them. */
   readonly holds: readonly string[];
+  /** Units that an installation may have started, and that have yet to be turned off. */
+  readonly idle?: readonly string[];
 }
 
 export async function readNotes(host: Host): Promise<Notes> {
@@ -16,6 +18,7 @@ export async function readNotes(host: Host): Promise<Notes> {
 }
 
 export async function writeNotes(host: Host, notes: Notes): Promise<void> {
-  if (notes.holds.length === 0 && Object.keys(notes.installed).length === 0) await host.remove(NOTES_FILE);
+  if (notes.holds.length === 0 && !notes.idle?.length && Object.keys(notes.installed).length === 0)
+    await host.remove(NOTES_FILE);
   else await host.write(NOTES_FILE, `${JSON.stringify(notes)}\n`, { mode: 0o600 });
 }

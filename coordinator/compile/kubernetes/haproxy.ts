@@ -1,3 +1,4 @@
+import { hasFeature } from "../../../shared/agent-features.ts";
 import type { Step } from "../../../shared/gen/kkctl/v1/step_pb.ts";
 import { formatHostPort } from "../../../shared/values/host.ts";
 import { fileStep, serviceStep, step } from "../steps.ts";
@@ -28,8 +29,10 @@ WantedBy=multi-user.target
 
 export function haproxySteps(target: Target): Step[] {
   if (balancerOf(target.plan) !== "haproxy" || isControlPlane(target.node)) return [];
+  // Debian starts the package's own unit as it installs it.
+  const idleUnits = hasFeature(target.facts, "idle-units") ? ["haproxy.service"] : [];
   return [
-    step("packages:haproxy", { case: "packages", value: { packages: [{ name: "haproxy" }] } }),
+    step("packages:haproxy", { case: "packages", value: { packages: [{ name: "haproxy" }], idleUnits } }),
     fileStep(CONFIG, haproxyConfig(target), { restart: [UNIT] }),
     fileStep(`/etc/systemd/system/${UNIT}`, UNIT_FILE, { restart: [UNIT] }),
     serviceStep(UNIT, true),
