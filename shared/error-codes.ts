@@ -108,6 +108,11 @@ export const errorCodes = {
   // Kubernetes
   "certificate-expiring": failure("One of the cluster's certificates has expired, or soon will."),
   "cluster-not-ready": failure("A node did not become Ready, or cluster DNS did not answer."),
+  "no-quorum": failure("etcd has no quorum, or the change would cost it that."),
+  "earlier-cluster": failure("A host that is to join has files or data of an earlier cluster."),
+  "nodes-differ": failure("A warning: the cluster's own list of nodes is not the plan's."),
+  "safety-lost": failure("A warning: after the change, the cluster has fewer spares or backups than now."),
+  "setting-in-doubt": failure("A warning: a setting of Kubernetes looks misspelt, or cannot have its full effect."),
   "not-in-effect": failure("A running program does not use a setting of the plan, or something would override it."),
   "effect-in-doubt": failure("A warning: what a running program uses is not known, or something could override it."),
   "addon-failed": failure("Helm or the API server did not take an add-on or network plugin."),

@@ -14,7 +14,14 @@ import { callCluster, isHealthy, listMembers, type Member, memberFor, removeMemb
 const SEE_LOG = `See \`journalctl -u ${ETCD_UNIT}\` on the etcd nodes, and check that ports 2379 and 2380 are open.`;
 
 export const etcdJoin: Action<EtcdJoin> = {
-  guard: async (_, { host }) => ((await host.stat(ETCD_JOINED)) ? undefined : { summary: "start a member of etcd" }),
+  async guard({ dataDir }, { host }) {
+    if (await host.stat(ETCD_JOINED)) return undefined;
+    if (!(await host.stat(ETCD_BOOTSTRAP)) && (await host.stat(dataPaths(dataDir).member))) {
+      const message = `${dataDir} holds the data of an earlier etcd`;
+      throw new KkError({ code: "earlier-cluster", message, remedy: "Move it away, then apply again." });
+    }
+    return { summary: "start a member of etcd" };
+  },
 
   async run(spec, context) {
     const { host, signal } = context;
@@ -22,10 +29,6 @@ export const etcdJoin: Action<EtcdJoin> = {
     const alone = [`${spec.name}=${peerUrl(spec)}`];
     // With the file there, an earlier attempt has announced this member, and must be gone on with.
     if (!(await host.stat(ETCD_BOOTSTRAP))) {
-      if (await host.stat(dataPaths(spec.dataDir).member)) {
-        const message = `${spec.dataDir} holds the data of an earlier etcd`;
-        throw new KkError({ code: "change-refused", message, remedy: "Move it away, then apply again." });
-      }
       const peers = through ? await announce(spec, through, context) : alone;
       await host.write(ETCD_BOOTSTRAP, bootstrap(peers, through ? "existing" : "new"));
     }

@@ -10,6 +10,7 @@ import {
   K3S_SERVER_UNIT,
   K3S_TOKEN_FILE,
 } from "../../../shared/k3s.ts";
+import { flushDisks } from "../../host/flush.ts";
 import { required } from "../required.ts";
 import type { ActContext, Action } from "../resource.ts";
 import { systemctl } from "../service/systemd.ts";
@@ -45,6 +46,7 @@ export const k3sEnter: Action<K3sEnter> = {
       if (!spec.server) await host.tryRun(["systemctl", "stop", "--no-block", unit]);
       throw caught;
     }
+    await flushDisks(host);
     await writeState(host, "joined");
   },
 };

@@ -1,4 +1,5 @@
 import { COMPONENTS, type Component, KUBEADM_CONFIG, manifestOf, RECORDS } from "../../../shared/kubeadm.ts";
+import { flushDisks } from "../../host/flush.ts";
 import type { FileWriter, Host } from "../../host/host.ts";
 
 const PATH = `${RECORDS}/applied.json`;
@@ -22,6 +23,8 @@ export async function readManifests(host: Host): Promise<Manifests> {
 }
 
 export async function recordApplied(config: string, host: Host, files: FileWriter): Promise<void> {
+  // kubeadm syncs nothing, and this record must not outlive its files.
+  await flushDisks(host);
   const applied: Applied = { config, manifests: await readManifests(host) };
   await files.write(KUBEADM_CONFIG, config, { mode: 0o600 });
   await files.write(PATH, JSON.stringify({ format: 1, ...applied }), { mode: 0o600 });

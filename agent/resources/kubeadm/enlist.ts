@@ -1,15 +1,23 @@
 import { KkError } from "../../../shared/errors.ts";
 import type { KubernetesReset } from "../../../shared/gen/kkctl/v1/kubernetes_steps_pb.ts";
-import { PKI } from "../../../shared/kubeadm.ts";
+import { KUBELET_UNIT, PKI } from "../../../shared/kubeadm.ts";
 import { flushDisks } from "../../host/flush.ts";
 import { readEnlistment, writeEnlistment } from "../../kubernetes/enlistment.ts";
 import { dataPaths } from "../etcd/data.ts";
+import { kubeletLastWords } from "../kubelet/journal.ts";
 import { clearNode, clusterFiles } from "../kubernetes/reset.ts";
 import type { ActContext, Difference, ReadContext } from "../resource.ts";
+import { unitStatus } from "../service/systemd.ts";
 import { INVITATION } from "./invite.ts";
 
-export async function unlessEnlisted(summary: string, { host }: ReadContext): Promise<Difference | undefined> {
-  return (await readEnlistment(host))?.finished ? undefined : { summary };
+export async function unlessEnlisted(
+  summary: string,
+  reset: KubernetesReset | undefined,
+  context: ReadContext,
+): Promise<Difference | undefined> {
+  const enlistment = await readEnlistment(context.host);
+  if (!enlistment && reset) await refuseLeftovers(reset, await clusterFiles(context.host), context);
+  return enlistment?.finished ? undefined : { summary };
 }
 
 /** Brackets an init or a join, so that one that stops half-way can be told from a cluster that is someone else's. */
@@ -23,12 +31,22 @@ export async function enlist(reset: KubernetesReset, context: ActContext, enter:
     await clearNode(reset, enlistment, context);
   } else {
     enlistment = { finished: false, kept: await clusterFiles(host) };
-    await refuseLeftovers(reset, enlistment.kept, context);
   }
   await writeEnlistment(host, { ...enlistment, finished: false, invitation });
-  await enter();
+  const began = Date.now();
+  await enter().catch(async (caught: unknown) => {
+    throw await withKubeletsReason(caught, began, context);
+  });
   await flushDisks(host);
   await writeEnlistment(host, { ...enlistment, finished: true });
+}
+
+/** kubeadm says only that a kubelet which keeps exiting is not healthy. */
+async function withKubeletsReason(caught: unknown, sinceMs: number, context: ActContext): Promise<unknown> {
+  const status = await unitStatus(KUBELET_UNIT, context).catch(() => undefined);
+  if (!(caught instanceof KkError) || !status?.restarts) return caught;
+  const lines = [`${KUBELET_UNIT} keeps exiting:`, ...(await kubeletLastWords(context, sinceMs))];
+  return new KkError(caught.problems.map((found) => ({ ...found, message: [found.message, ...lines].join("\n") })));
 }
 
 /**
@@ -48,7 +66,7 @@ async function refuseToDropMember({ etcdData }: KubernetesReset, { host }: ActCo
 async function refuseLeftovers(
   { etcdData }: KubernetesReset,
   files: readonly string[],
-  { host }: ActContext,
+  { host }: ReadContext,
 ): Promise<void> {
   const leftovers = [
     ...files.filter((path) => !path.startsWith(`${PKI}/`)),
@@ -56,7 +74,7 @@ async function refuseLeftovers(
   ];
   if (leftovers.length === 0) return;
   throw new KkError({
-    code: "change-refused",
+    code: "earlier-cluster",
     message: `the host has parts of an earlier cluster: ${leftovers.join(", ")}`,
     remedy: "Move them away, or run `kubeadm reset` there, then apply again.",
   });

@@ -7,7 +7,7 @@ import { enlist, unlessEnlisted } from "./enlist.ts";
 import { kubeadmWith, phasesToSkip } from "./run.ts";
 
 export const kubeadmInit: Action<KubeadmInit> = {
-  guard: (_, context) => unlessEnlisted("kubeadm init", context),
+  guard: ({ reset }, context) => unlessEnlisted("kubeadm init", reset, context),
 
   run: ({ controlPlane, cluster, reset }, context) =>
     enlist(required(reset, "what to reset"), context, async () => {

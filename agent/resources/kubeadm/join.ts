@@ -11,7 +11,7 @@ import { documentOf, kubeadmWith, phasesToSkip, withFields } from "./run.ts";
 const DISCOVERY = `${RECORDS}/discovery.conf`;
 
 export const kubeadmJoin: Action<KubeadmJoin> = {
-  guard: (_, context) => unlessEnlisted("kubeadm join", context),
+  guard: ({ reset }, context) => unlessEnlisted("kubeadm join", reset, context),
 
   run: (spec, context) =>
     enlist(required(spec.reset, "what to reset"), context, async () => {

@@ -1,4 +1,5 @@
 import { posix } from "node:path";
+import { KkError } from "../../../shared/errors.ts";
 import type { ControlPlane } from "../../../shared/gen/kkctl/v1/kubernetes_steps_pb.ts";
 import { ADMIN_KUBECONFIG, type Component, manifestOf } from "../../../shared/kubeadm.ts";
 import { formatHostPort } from "../../../shared/values/host.ts";
@@ -10,6 +11,10 @@ import { parseYaml } from "../../kubernetes/yaml.ts";
 import type { ActContext } from "../resource.ts";
 
 const POD_LOGS = "/var/log/pods";
+/** The kubelet deletes a pod's logs with the pod, as when a rollback replaces it. */
+const SAVED_LOGS = "/var/log/kkctl";
+const MOST_SAVED_CHARACTERS = 256 * 1024;
+const LINES_QUOTED = 5;
 const STARTS_THAT_MEAN_A_CRASH_LOOP = 3;
 
 /** Waits until this node's own API server shows the pod as its manifest now has it, and Ready. */
@@ -22,7 +27,13 @@ export async function waitForStaticPod(
   const [manifest] = await parseYaml<Pod>((await context.host.readText(manifestOf(component))) ?? "");
   if (!manifest) return;
   const api = await KubeApi.open(context, ADMIN_KUBECONFIG, `https://${formatHostPort({ host: address, port })}`);
-  const remedy = `Mend the setting that it objects to. Its log is in ${POD_LOGS} on the node.`;
+  const remedy = "It has written no log. See `journalctl -u kubelet` on the node for why it did not start.";
+  let isQuoted = false;
+  const hopeless = async (): Promise<string | undefined> => {
+    const verdict = earlierLogs && (await crashLoop(component, earlierLogs, context.host));
+    isQuoted = verdict !== undefined;
+    return verdict;
+  };
   await waitUntil(
     { ...context, what: `${component} to run with its new settings`, remedy, seconds: 300 },
     async () => {
@@ -33,8 +44,19 @@ export async function waitForStaticPod(
       const { status } = await api.send({ method: "GET", path: "/readyz" });
       return status === 200 ? undefined : "the API server is still starting";
     },
-    earlierLogs && (() => crashLoop(component, earlierLogs, context.host)),
-  );
+    hopeless,
+  ).catch(async (caught: unknown) => {
+    const log =
+      caught instanceof KkError && (await lastLog(await freshLogs(component, earlierLogs, context.host), context.host));
+    if (!log) throw caught;
+    const saved = `${SAVED_LOGS}/${component}.log`;
+    await context.host.write(saved, log.slice(-MOST_SAVED_CHARACTERS), { mode: 0o600 });
+    throw new KkError({
+      code: "cluster-not-ready",
+      message: [caught.message, ...(isQuoted ? [] : lastLines(log))].join("\n"),
+      remedy: `Mend the setting that it objects to. Its log is saved as ${saved} on the node.`,
+    });
+  });
 }
 
 /** One file for each start of the component's container. The kubelet keeps only the last few. */
@@ -52,20 +74,37 @@ export async function crashLoop(
   earlierLogs: ReadonlySet<string>,
   host: Host,
 ): Promise<string | undefined> {
-  const earlierPods = new Set([...earlierLogs].map((path) => path.split("/")[4]));
-  const fresh = (await logsOf(component, host)).filter((path) => !earlierPods.has(path.split("/")[4]));
-  const startOf = (path: string): number => Number.parseInt(posix.basename(path), 10) + 1;
+  const fresh = await freshLogs(component, earlierLogs, host);
   if (!fresh.some((path) => startOf(path) >= STARTS_THAT_MEAN_A_CRASH_LOOP)) return undefined;
-  // The last start but one has said all that it will, but the kubelet may have removed its log already.
-  const lastTwo = fresh.sort((a, b) => startOf(a) - startOf(b)).slice(-2);
-  const log = (await Promise.all(lastTwo.map((path) => host.readText(path)))).find(Boolean);
-  if (!log) return undefined;
-  const lines = log
-    .trimEnd()
-    .split("\n")
-    .slice(-5)
-    .map((line) => line.replace(/^\S+ std\w+ \w /, ""));
-  return [`${component} keeps exiting:`, ...lines].join("\n");
+  const log = await lastLog(fresh, host);
+  return log === undefined ? undefined : [`${component} keeps exiting:`, ...lastLines(log)].join("\n");
+}
+
+/** Those of pods that had none among the earlier ones. */
+async function freshLogs(
+  component: Component,
+  earlierLogs: ReadonlySet<string> | undefined,
+  host: Host,
+): Promise<string[]> {
+  const earlierPods = new Set([...(earlierLogs ?? [])].map((path) => path.split("/")[4]));
+  return (await logsOf(component, host)).filter(
+    (path) => path.endsWith(".log") && !earlierPods.has(path.split("/")[4]),
+  );
+}
+
+function startOf(path: string): number {
+  return Number.parseInt(posix.basename(path), 10) + 1;
+}
+
+/** The last start but one has said all that it will, but the kubelet may have removed its log already. */
+async function lastLog(paths: readonly string[], host: Host): Promise<string | undefined> {
+  const lastTwo = paths.toSorted((a, b) => startOf(a) - startOf(b)).slice(-2);
+  return (await Promise.all(lastTwo.map((path) => host.readText(path)))).find(Boolean);
+}
+
+function lastLines(log: string): string[] {
+  const lines = log.trimEnd().split("\n").slice(-LINES_QUOTED);
+  return lines.map((line) => line.replace(/^\S+ std\w+ \w /, ""));
 }
 
 function essenceOf({ spec }: Pod): string {

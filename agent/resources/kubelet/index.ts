@@ -1,5 +1,6 @@
 import { posix } from "node:path";
 import { leavesOf, type Table, valueAt } from "../../../shared/containerd/tables.ts";
+import { KkError } from "../../../shared/errors.ts";
 import type { RunningKubelet } from "../../../shared/gen/kkctl/v1/kubernetes_steps_pb.ts";
 import { KUBELET_UNIT } from "../../../shared/kubeadm.ts";
 import type { Host } from "../../host/host.ts";
@@ -21,6 +22,7 @@ import {
 import type { ActContext, ObserveContext, Resource } from "../resource.ts";
 import { unitStatus } from "../service/systemd.ts";
 import { configDropIns, type DropIn, environmentFiles, lastToSet, setsCommandLine, unitDropIns } from "./drop-ins.ts";
+import { kubeletLastWords } from "./journal.ts";
 import { askForConfig, findKubelet, ignoredFields, type Kubelet } from "./process.ts";
 import { isInEffect } from "./values.ts";
 
@@ -57,6 +59,7 @@ export const runningKubelet: Resource<RunningKubelet, Effect> = {
 };
 
 function proveKubelet(spec: RunningKubelet, context: ActContext): Promise<void> {
+  const began = Date.now();
   let restartsAtFirst: number | undefined;
   const look = async (): Promise<Effect> => {
     const kubelet = await findKubelet(context);
@@ -65,9 +68,13 @@ function proveKubelet(spec: RunningKubelet, context: ActContext): Promise<void> 
     if (kubelet && !isYoung && !effect.doubts.some(({ passing }) => passing)) return effect;
     const { restarts } = await unitStatus(KUBELET_UNIT, context);
     restartsAtFirst ??= restarts;
-    const passing = restarts - restartsAtFirst < CRASHES_THAT_MEAN_A_LOOP;
+    // What overrides the plan says more than its effect does.
+    if (restarts - restartsAtFirst >= CRASHES_THAT_MEAN_A_LOOP && effect.obstacles.length === 0) {
+      const message = [`${KUBELET_UNIT} keeps exiting:`, ...(await kubeletLastWords(context, began))].join("\n");
+      throw new KkError({ code: "service-failed", message, remedy: "Mend what it reports, then apply again." });
+    }
     const doubts = effect.doubts.length > 0 ? effect.doubts : [notKnown("it has not finished starting")];
-    return { ...effect, doubts: doubts.map((doubt) => ({ ...doubt, passing })) };
+    return { ...effect, doubts: doubts.map((doubt) => ({ ...doubt, passing: true })) };
   };
   return prove(look, explain, context);
 }

@@ -1,7 +1,10 @@
+import { KkError } from "../../../shared/errors.ts";
 import type { NodeReady } from "../../../shared/gen/kkctl/v1/kubernetes_steps_pb.ts";
+import { KUBELET_UNIT } from "../../../shared/kubeadm.ts";
 import { KubeApi } from "../../kubernetes/api.ts";
 import { isReady, NODES, type Node, readyCondition } from "../../kubernetes/objects.ts";
 import { waitUntil } from "../../kubernetes/wait.ts";
+import { kubeletLastWords } from "../kubelet/journal.ts";
 import type { Action, ReadContext } from "../resource.ts";
 import { unitStatus } from "../service/systemd.ts";
 
@@ -9,9 +12,14 @@ export const nodeReady: Action<NodeReady> = {
   readOnly: true,
   guard: async () => ({ summary: "wait for the node to be Ready" }),
   run: (spec, context) => {
-    const remedy = "See `journalctl -u kubelet` on the node.";
+    const [unit, began] = [spec.unit || KUBELET_UNIT, Date.now()];
+    const remedy = `See \`journalctl -u ${unit}\` on the node.`;
     const wait = { ...context, what: "the node to be Ready", remedy, seconds: spec.timeoutSeconds };
-    return waitUntil(wait, () => whyNotReady(spec, context));
+    return waitUntil(wait, () => whyNotReady(spec, context)).catch(async (caught: unknown) => {
+      if (!(caught instanceof KkError)) throw caught;
+      const message = [caught.message, ...(await kubeletLastWords(context, began, unit))].join("\n");
+      throw new KkError({ code: "cluster-not-ready", message, remedy });
+    });
   },
 };
 

@@ -96,10 +96,15 @@ export async function unitFailed(unit: string, how: string, context: ReadContext
   });
 }
 
-export async function journalOf(unit: string, { host, signal }: ReadContext, sinceMs?: number): Promise<string[]> {
+export async function journalOf(
+  unit: string,
+  { host, signal }: ReadContext,
+  sinceMs?: number,
+  lines = JOURNAL_LINES,
+): Promise<string[]> {
   const options = { signal, timeoutMs: QUERY_TIMEOUT_MS };
   const since = sinceMs === undefined ? "--boot" : `--since=@${Math.floor(sinceMs / 1000)}`;
-  const argv = ["journalctl", `--unit=${unit}`, since, `--lines=${JOURNAL_LINES}`, "--output=cat", "--quiet"];
+  const argv = ["journalctl", `--unit=${unit}`, since, `--lines=${lines}`, "--output=cat", "--quiet"];
   try {
     // A process's last words may not have reached the journal yet.
     await host.tryRun(["journalctl", "--sync"], options);

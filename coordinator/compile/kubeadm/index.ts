@@ -49,7 +49,12 @@ export const kubeadm: Distribution = {
   settle: (target) => [
     ...(isControlPlane(target.node) ? [controlPlaneStep(target)] : []),
     // Afterwards: a kubelet whose static pod changes while it starts is stuck on the old one for two minutes.
-    ...(inCluster(target.plan, target.node) ? [serviceStep(KUBELET_UNIT, true), ...runningKubeletSteps(target)] : []),
+    ...(inCluster(target.plan, target.node)
+      ? [
+          { ...serviceStep(KUBELET_UNIT, true), source: target.plan.locate("kubernetes", "kubelet") },
+          ...runningKubeletSteps(target),
+        ]
+      : []),
     ...maintenanceSteps(target),
     ...kubeVipSteps(target),
   ],
@@ -59,7 +64,10 @@ export const kubeadm: Distribution = {
 
   create: (first) => {
     const value = { controlPlane: controlPlane(first), cluster: clusterSettings(first), reset: resetScope(first) };
-    return [...kubeVipBeforeInit(first), step("kubeadm:init", { case: "kubeadmInit", value })];
+    return [
+      ...kubeVipBeforeInit(first),
+      step("kubeadm:init", { case: "kubeadmInit", value }, { source: first.plan.locate("kubernetes") }),
+    ];
   },
   invite: (sponsor, asControlPlane) => {
     const value = asControlPlane ? { controlPlane: controlPlane(sponsor) } : {};
@@ -72,7 +80,7 @@ export const kubeadm: Distribution = {
       controlPlane: isControlPlane(target.node) ? controlPlane(target) : undefined,
       reset: resetScope(target),
     };
-    const join = step("kubeadm:join", { case: "kubeadmJoin", value });
+    const join = step("kubeadm:join", { case: "kubeadmJoin", value }, { source: target.plan.locate("kubernetes") });
     const borrowed = borrowedEndpointSteps(target, sponsor);
     if (borrowed.length === 0) return [join];
     const restart = step("kubeadm:kube-proxy", { case: "restartKubeProxy", value: { node: target.node.name } });
@@ -82,7 +90,13 @@ export const kubeadm: Distribution = {
   stage: (target) => [binaryStep(target, "kubeadm")],
   upgrade: (target, first) =>
     isControlPlane(target.node)
-      ? [step("kubeadm:upgrade", { case: "kubeadmUpgrade", value: { controlPlane: controlPlane(target), first } })]
+      ? [
+          step(
+            "kubeadm:upgrade",
+            { case: "kubeadmUpgrade", value: { controlPlane: controlPlane(target), first } },
+            { source: target.plan.locate("kubernetes", "version") },
+          ),
+        ]
       : [],
 
   forget: (sponsor, node, replaced) => {
