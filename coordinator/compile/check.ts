@@ -6,6 +6,7 @@ import type { Plan } from "../plan/plan.ts";
 import type { Selector } from "../plan/schema/nodes.ts";
 import { namedReleaseProblems } from "./containerd/index.ts";
 import { freshHost } from "./fresh-host.ts";
+import { settingProblems } from "./kubernetes/setting-problems.ts";
 import { renderNode } from "./render.ts";
 import { selects } from "./target.ts";
 
@@ -15,7 +16,8 @@ import { selects } from "./target.ts";
  */
 export function compileProblems(plan: Plan, addresses: ReadonlyMap<string, string>): Problem[] {
   const { files, services, sysctls, nodes } = plan.spec;
-  if (files.length + services.length + Object.keys(sysctls).length === 0) return namedReleaseProblems(plan);
+  const ofSettings = [...namedReleaseProblems(plan), ...settingProblems(plan).filter(({ warning }) => !warning)];
+  if (files.length + services.length + Object.keys(sysctls).length === 0) return ofSettings;
   for (const { parent, key, value } of textFieldsOf(plan.spec)) if (typeof value !== "string") parent[key] = "unread";
 
   // kkctl's own steps follow from a node's roles, so one node with all their entries stands for those of its roles.
@@ -35,5 +37,5 @@ export function compileProblems(plan: Plan, addresses: ReadonlyMap<string, strin
       return error.problems;
     }
   });
-  return [...namedReleaseProblems(plan), ...lastOfEach(problems, ({ source, message }) => source?.field ?? message)];
+  return [...ofSettings, ...lastOfEach(problems, ({ source, message }) => source?.field ?? message)];
 }

@@ -5,6 +5,7 @@ import type { Problem } from "../../../shared/gen/kkctl/v1/common_pb.ts";
 import { formatField } from "../../plan/mistakes.ts";
 import type { FieldPath, Plan } from "../../plan/plan.ts";
 import type { PlanNode } from "../../plan/schema/nodes.ts";
+import { POD_SECTIONS } from "../kubeadm/volumes.ts";
 import { kubernetesOf } from "../kubernetes/spec.ts";
 import { hasJoined, isControlPlane, type Surveyed } from "../target.ts";
 import { type Comparison, clusterMismatches, etcdServers, nodeMismatches } from "./mismatches.ts";
@@ -195,6 +196,7 @@ function unusedFields({ plan, adopted }: Findings): Problem[] {
     "loadBalancer.interface": loadBalancer.interface,
     "loadBalancer.imageTag": loadBalancer.imageTag,
     "kubeadm.initConfiguration": kubeadm.initConfiguration,
+    ...Object.fromEntries(POD_SECTIONS.map((pod) => [`${pod}.extraVolumes`, kubernetesOf(plan)[pod].extraVolumes])),
     "etcd.imageSource": etcd.imageSource,
     "etcd.imageTag": etcd.imageTag,
     "etcd.version": etcd.version && "given",

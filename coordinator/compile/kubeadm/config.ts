@@ -13,6 +13,7 @@ import { taintsOf } from "../kubernetes/taints.ts";
 import { merged } from "../merged.ts";
 import { addressOf, isControlPlane, type Target } from "../target.ts";
 import { kubeadmHeader, usesV1beta4 } from "./header.ts";
+import { extraVolumesOf, POD_SECTIONS } from "./volumes.ts";
 
 export function initConfiguration(target: Target): object {
   const { plan } = target;
@@ -63,7 +64,11 @@ export function clusterConfiguration(target: Target): object {
         : { external: etcdElsewhere(target) },
     dns: images.dns,
   };
-  return merged(base, kubernetes.kubeadm.clusterConfiguration);
+  const volumes = POD_SECTIONS.flatMap((section) => {
+    const extraVolumes = extraVolumesOf(kubernetes, section);
+    return extraVolumes.length > 0 ? [[section, { extraVolumes }]] : [];
+  });
+  return merged(merged(base, kubernetes.kubeadm.clusterConfiguration), Object.fromEntries(volumes));
 }
 
 export function kubeProxyConfiguration(plan: Plan): object {

@@ -29,13 +29,23 @@ it.each([
   [{ network: { podCIDR: NARROW, plugin: "calico" } }, false],
   [{ network: { podCIDR: NARROW, nodeMaskSize: 25 } }, false],
 ])("three nodes need three subnets only where the plugin takes one for each: %j", (kubernetes, refused) => {
-  const refusal = { warning: false, text: expect.stringContaining("room for only 2 nodes"), line: `podCIDR: ${NARROW}` };
+  const refusal = {
+    warning: false,
+    text: expect.stringContaining("room for only 2 nodes"),
+    line: `podCIDR: ${NARROW}`,
+  };
   expect(problemsOf(kubernetes)).toEqual(refused ? [refusal] : []);
 });
 
 it.each([
   [{ network: { podCIDR: "10.0.0.0/8", nodeMaskSize: 25 } }, false, "Use a range of /9", "podCIDR: 10.0.0.0/8"],
-  [{ kubelet: { config: { imageGCHighThresholdPercent: 70 } } }, false, "down to 80%", "imageGCHighThresholdPercent: 70"],
+  [
+    { kubelet: { config: { imageGCHighThresholdPercent: 70 } } },
+    false,
+    "down to 80%",
+    "imageGCHighThresholdPercent: 70",
+  ],
+  [{ network: { serviceCIDR: "172.0.0.0/11" } }, false, "Use a range of /12", "serviceCIDR: 172.0.0.0/11"],
   [{ kubelet: { config: { maxPods: 500 } } }, true, "has addresses for 253", "maxPods: 500"],
   [{ network: { nodeMaskSize: 26 } }, true, "may get 110 pods", "nodeMaskSize: 26"],
   [{ kubelet: { config: { maxPodz: 5 } } }, true, 'Did you mean "maxPods"?', "maxPodz: 5"],

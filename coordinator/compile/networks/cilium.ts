@@ -1,5 +1,5 @@
 import type { NetworkPlugin, Values } from "./plugin.ts";
-import { rangeOf } from "./plugin.ts";
+import { rangeOf, valueAt } from "./plugin.ts";
 
 /** Envoy has pods of its own from 1.16. */
 const ENVOYS = {
@@ -25,6 +25,7 @@ export const cilium: NetworkPlugin = {
     port: 8472,
     settings: ["routingMode", "tunnel", "tunnelProtocol", "tunnelPort", "encryption", "extraConfig"],
   },
+  takesNodeSubnets: (own) => (valueAt(own, "ipam.mode") ?? "kubernetes") === "kubernetes",
 
   values({ kubernetes: { network, domain }, nodeCount, repository }) {
     // A bundle may hold only some of an image's platforms, under another digest.

@@ -14,6 +14,7 @@ export const flannel: NetworkPlugin = {
   leftovers: ["/etc/cni/net.d/10-flannel.conflist", "/run/flannel"],
   interfaces: [...BRIDGE_INTERFACES, "flannel*"],
   tunnel: { port: 8472, settings: ["flannel.backend", "flannel.backendPort", "flannel.directRouting"] },
+  takesNodeSubnets: () => true,
 
   values({ kubernetes: { network }, controlPlaneAddresses: [anchor], hasInternalAddresses, repository }) {
     const [ipv4, ipv6] = [rangeOf(network.podCIDR, 4), rangeOf(network.podCIDR, 6)];

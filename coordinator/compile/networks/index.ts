@@ -26,6 +26,10 @@ export function pluginManifestOf(kubernetes: KubernetesSpec | undefined): Plugin
   return kubernetes?.network.installFrom === "manifest" ? addonPluginOf(kubernetes)?.manifest : undefined;
 }
 
+export function takesNodeSubnets({ network: { plugin, values } }: KubernetesSpec): boolean {
+  return plugin === "bridge" || (PLUGINS[plugin]?.takesNodeSubnets?.(values) ?? false);
+}
+
 /** The UDP port that carries pods' traffic between nodes, where the plan leaves no doubt that one does. */
 export function tunnelPortOf(kubernetes: KubernetesSpec): number | undefined {
   const { network, k3s } = kubernetes;

@@ -33,6 +33,8 @@ export interface NetworkPlugin {
   readonly interfaces: readonly string[];
   /** The UDP port between nodes, and the dotted paths in `network.values` that could move or close it. */
   readonly tunnel: { readonly port: number; readonly settings: readonly string[] };
+  /** Whether its pods get their addresses from their node's own subnet, given `network.values`. Else it has its own pools. */
+  takesNodeSubnets?(own: Values): boolean;
   values(input: PluginInput): Values;
   /** What rendering the chart with those values finds, by its version with a `v`. The pinned one must be here. */
   readonly renderedImages: Readonly<Partial<Record<string, readonly string[]>>>;

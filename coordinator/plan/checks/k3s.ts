@@ -6,6 +6,7 @@ import { nameImage } from "../../compile/images/naming.ts";
 import { k3sImages, mirroredFolder } from "../../compile/k3s/images.ts";
 import { kubeProxyFields } from "../../compile/k3s/kube-proxy.ts";
 import { hasOwnFlannel, isK3s } from "../../compile/k3s/scope.ts";
+import { POD_SECTIONS } from "../../compile/kubeadm/volumes.ts";
 import { mirrorKey } from "../../compile/registry/entries.ts";
 import type { Report } from "../mistakes.ts";
 import type { Spec } from "../schema/document.ts";
@@ -19,6 +20,11 @@ const hasKeys = (value: object): boolean => Object.keys(value).length > 0;
 /** Fields under `kubernetes` that k3s has no way to follow, each with a test of whether it is set. */
 const INEXPRESSIBLE: readonly [field: string, isSet: (kubernetes: KubernetesSpec) => unknown, remedy: string][] = [
   ["kubeadm", ({ kubeadm }) => Object.values(kubeadm).some(hasKeys), "Use `kubernetes.k3s.serverConfig`."],
+  ...POD_SECTIONS.map((section): (typeof INEXPRESSIBLE)[number] => [
+    `${section}.extraVolumes`,
+    (kubernetes) => kubernetes[section].extraVolumes.length > 0,
+    "Take it out: k3s runs on the node itself, and sees all its files.",
+  ]),
   ["dns.imageTag", ({ dns }) => dns.imageTag, BUILT_IN],
   ["dns.imageSource", ({ dns }) => dns.imageSource, BUILT_IN],
   ["dns.corefile", ({ dns }) => dns.corefile, "Add a ConfigMap named coredns-custom under `addons`."],

@@ -20,7 +20,24 @@ const extraArgs = z
   .default({})
   .describe("Flags, without their dashes.");
 
-const component = z.strictObject({ extraArgs }).prefault({});
+const volume = z.strictObject({
+  hostPath: absolutePath,
+  mountPath: absolutePath.optional().describe("The default is `hostPath`."),
+  name: matching(
+    /^[a-z0-9]([a-z0-9-]{0,61}[a-z0-9])?$/,
+    "a volume's name",
+    "Use lower-case letters, digits and dashes.",
+  ).optional(),
+  readOnly: z.boolean().default(false),
+  pathType: z.enum(["Directory", "DirectoryOrCreate", "File", "FileOrCreate", "Socket"]).optional(),
+});
+
+const extraVolumes = z
+  .array(volume)
+  .default([])
+  .describe("Further paths of the node for the pod. Those that `extraArgs` name are mounted without being listed.");
+
+const component = z.strictObject({ extraArgs, extraVolumes }).prefault({});
 
 /** One range, or one of each family with a comma between. */
 const ranges = parsed((list) => list.split(",").map(parseCidr));
