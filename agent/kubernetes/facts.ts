@@ -1,18 +1,53 @@
-import type { MessageInitShape } from "@bufbuild/protobuf";
+import { create, type MessageInitShape } from "@bufbuild/protobuf";
 import type { KubernetesFactsSchema } from "../../shared/gen/kkctl/v1/facts_pb.ts";
-import { CA_CERTIFICATE, ETCD_JOINED, KUBELET_KUBECONFIG, manifestOf } from "../../shared/kubeadm.ts";
+import { type EtcdAccess, EtcdAccessSchema } from "../../shared/gen/kkctl/v1/kubernetes_steps_pb.ts";
+import { K3S_ADMIN_KUBECONFIG } from "../../shared/k3s.ts";
+import {
+  ADMIN_KUBECONFIG,
+  CA_CERTIFICATE,
+  ETCD_JOINED,
+  KUBELET_KUBECONFIG,
+  manifestOf,
+  PKI,
+} from "../../shared/kubeadm.ts";
+import { ETCD_FOLDER } from "../../shared/product.ts";
 import type { Host } from "../host/host.ts";
 import { k3sFacts } from "../resources/k3s/facts.ts";
 import { publicKeyHash } from "./ca.ts";
 import { certificateExpiries } from "./certificates.ts";
+import { apiView, etcdView, k3sEtcdView } from "./cluster-view.ts";
 import { readEnlistment } from "./enlistment.ts";
 
 // Upstream's folder, Debian's and Fedora's.
 const CNI_FOLDERS = ["/opt/cni/bin", "/usr/lib/cni", "/usr/libexec/cni"];
 const CNI_PLUGINS = ["bridge", "host-local", "loopback", "portmap"];
 
-export async function kubernetesFacts(host: Host): Promise<MessageInitShape<typeof KubernetesFactsSchema>> {
+type Facts = MessageInitShape<typeof KubernetesFactsSchema>;
+
+export async function kubernetesFacts(host: Host): Promise<Facts> {
   if (host.confined) return {};
+  const facts = await factsOnDisk(host);
+  const { controlPlane, k3s, stackedEtcd, etcdMember } = facts;
+  const pki = etcdMember ? `${ETCD_FOLDER}/pki` : stackedEtcd && PKI;
+  const [api, etcd] = await Promise.all([
+    controlPlane ? apiView(host, k3s ? K3S_ADMIN_KUBECONFIG : ADMIN_KUBECONFIG) : undefined,
+    controlPlane && k3s ? k3sEtcdView(host) : pki ? etcdView(host, await ownMember(host, pki)) : undefined,
+  ]);
+  return Object.assign(facts, { api, etcd });
+}
+
+/** A stacked member's flags are the plan's to change, or an adopted cluster's own. */
+async function ownMember(host: Host, pki: string): Promise<EtcdAccess> {
+  const manifest = (await host.readText(manifestOf("etcd"))) ?? "";
+  return create(EtcdAccessSchema, {
+    url: /--advertise-client-urls=(https:[^\s,"']+)/.exec(manifest)?.[1] ?? "https://127.0.0.1:2379",
+    caFile: `${pki}/etcd/ca.crt`,
+    certFile: `${pki}/etcd/healthcheck-client.crt`,
+    keyFile: `${pki}/etcd/healthcheck-client.key`,
+  });
+}
+
+async function factsOnDisk(host: Host): Promise<Facts> {
   const [enlistment, kubeconfig, apiServer, ca, cniPluginDirs] = await Promise.all([
     readEnlistment(host),
     host.stat(KUBELET_KUBECONFIG),

@@ -10,6 +10,7 @@ export interface JsonRequest {
   readonly path: string;
   readonly body?: unknown;
   readonly contentType?: string;
+  readonly accept?: string;
   readonly timeoutMs?: number;
   /** For a server on this host whose certificate no CA has signed. */
   readonly anyCertificate?: boolean;
@@ -33,7 +34,10 @@ export async function requestJson(access: Access, request: JsonRequest, signal: 
     rejectUnauthorized: !request.anyCertificate,
     cert: access.certificatePem,
     key: access.keyPem,
-    headers: body === undefined ? {} : { "content-type": contentType },
+    headers: {
+      ...(body !== undefined && { "content-type": contentType }),
+      ...(request.accept && { accept: request.accept }),
+    },
   };
   try {
     const response = await new Promise<IncomingMessage>((resolve, reject) => {

@@ -15,7 +15,9 @@ async function kubeconfig() {
   const issued = await ca.issue(["127.0.0.1"]);
   const [caPem, cert, key] = await Promise.all([ca.cert, issued.cert, issued.key].map((path) => readFile(path)));
   const node = { status: { conditions: [{ type: "Ready", status: "False", message: "no network" }] } };
-  const { port, close } = await loopback().listen(createServer({ cert, key }, (_, out) => out.end(JSON.stringify(node))));
+  const { port, close } = await loopback().listen(
+    createServer({ cert, key }, (_, out) => out.end(JSON.stringify(node))),
+  );
   onTestFinished(close);
   const cluster = { server: `https://127.0.0.1:${port}`, "certificate-authority-data": caPem.toString("base64") };
   return JSON.stringify({ clusters: [{ cluster }], users: [{ user: {} }] });

@@ -1,16 +1,19 @@
 import type { MessageInitShape } from "@bufbuild/protobuf";
-import { hasFailure } from "../../shared/errors.ts";
+import { pushTarget } from "../../coordinator/compile/index.ts";
+import { hasFailure, toKkError } from "../../shared/errors.ts";
+import type { Problem } from "../../shared/gen/kkctl/v1/common_pb.ts";
 import type { ApplyOptionsSchema, DiffResponse } from "../../shared/gen/kkctl/v1/coordinator_pb.ts";
 import { archOf } from "../../shared/values/arch.ts";
 import { localAddonFiles } from "../addons/local-files.ts";
 import { listArtifacts, provideArtifacts } from "../artifacts/provide.ts";
 import { uploadMissing } from "../artifacts/upload.ts";
-import { type BundleFlags, withBundles, withSite } from "../bundle/site.ts";
+import { type BundledPlan, type BundleFlags, withBundles, withSite } from "../bundle/site.ts";
 import { type CoordinatorClient, withCoordinator } from "../connect/index.ts";
 import type { OutputOptions } from "../output/format.ts";
 import { report } from "../output/problems.ts";
 import { painterFor } from "../output/terminal.ts";
 import { type LoadedPlan, readPlan } from "../plan/index.ts";
+import { requireAcknowledged } from "./acknowledge.ts";
 import { differencesJson, formatDifferences } from "./differences.ts";
 
 export interface DiffFlags extends OutputOptions, BundleFlags {
@@ -25,16 +28,28 @@ const DIFFERENT_STATUS = 3;
 
 export async function diff(path: string, flags: DiffFlags): Promise<void> {
   const loaded = await withBundles(await readPlan(path, { needs: ["secrets", "files"] }), flags);
-  const { nodes, problems } = await withCoordinator(flags, (client) => findDifferences(client, loaded, flags));
+  const { nodes, problems, summary } = await withCoordinator(flags, (client) => findDifferences(client, loaded, flags));
   if (nodes.length > 0) process.exitCode = DIFFERENT_STATUS;
   // After a failure, finding nothing does not mean that nothing differs.
-  const text = nodes.length === 0 && hasFailure(problems) ? "" : formatDifferences(nodes, painterFor(process.stdout));
-  report(flags, { text, json: { plan: loaded.plan.name, nodes: differencesJson(nodes) }, problems });
+  const text =
+    nodes.length === 0 && hasFailure(problems) ? "" : formatDifferences(nodes, painterFor(process.stdout), summary);
+  const json = { plan: loaded.plan.name, ...(summary.length > 0 && { summary }), nodes: differencesJson(nodes) };
+  report(flags, { text, json, problems: [...problems, ...unacknowledged(loaded)] });
+}
+
+/** `diff` has no --acknowledge, so it can only say what `apply` will ask for. */
+function unacknowledged({ notImported }: LoadedPlan): Problem[] {
+  try {
+    requireAcknowledged(notImported);
+    return [];
+  } catch (caught) {
+    return toKkError(caught).problems.map((found) => ({ ...found, warning: true }));
+  }
 }
 
 export async function findDifferences(
   client: CoordinatorClient,
-  loaded: LoadedPlan,
+  loaded: BundledPlan,
   flags: DiffFlags,
 ): Promise<DiffResponse> {
   // What bundles lack shows only once the coordinator has all the rest.
@@ -43,8 +58,13 @@ export async function findDifferences(
   await (flags.bundle ? provideArtifacts(client, loaded, arches) : listArtifacts(loaded));
   // The coordinator renders the add-ons to find their images.
   await uploadMissing(client, [...(await localAddonFiles(loaded)).values()]);
-  const { input } = await withSite(client, loaded, arches);
-  return client.diff({ plan: input, options: applyOptionsOf(flags) });
+  const site = await withSite(client, loaded, arches);
+  const answer = await client.diff({ plan: site.input, options: applyOptionsOf(flags) });
+  if (loaded.bundles && pushTarget(loaded.plan.spec.images)) {
+    const { pullsNotServed } = await import("../bundle/site-images.ts");
+    answer.problems.push(...(await pullsNotServed(site, loaded.bundles, answer.pulls)));
+  }
+  return answer;
 }
 
 export function applyOptionsOf(flags: DiffFlags): MessageInitShape<typeof ApplyOptionsSchema> {

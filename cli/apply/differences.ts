@@ -1,6 +1,7 @@
 import type { Change } from "../../shared/gen/kkctl/v1/common_pb.ts";
 import type { NodeChanges } from "../../shared/gen/kkctl/v1/coordinator_pb.ts";
 import { changeJson, formatChange } from "../output/changes.ts";
+import { printable } from "../output/format.ts";
 import { formatNodes } from "../output/problems.ts";
 import type { Paint } from "../output/terminal.ts";
 import { byName, counted } from "../output/words.ts";
@@ -31,7 +32,11 @@ export function groupChanges(nodes: readonly Pick<NodeChanges, "node" | "changes
   return [...groups.values()].sort((a, b) => b.nodes.length - a.nodes.length);
 }
 
-export function formatDifferences(nodes: readonly NodeChanges[], paint: Paint): string {
+export function formatDifferences(
+  nodes: readonly NodeChanges[],
+  paint: Paint,
+  summary: readonly string[] = [],
+): string {
   if (nodes.length === 0) return "No differences.\n";
   const sections = groupChanges(nodes).map(({ nodes: names, changes }) => {
     const heading = `${formatNodes(names)}${names.length > 1 ? ` (${names.length} nodes)` : ""}:`;
@@ -45,7 +50,8 @@ export function formatDifferences(nodes: readonly NodeChanges[], paint: Paint): 
     restarts.length > 0 ? `Restarts ${restarts.join(", ")}.` : "",
     irreversible > 0 ? `${irreversible} cannot be rolled back.` : "",
   ];
-  return `${sections.join("")}${totals.filter(Boolean).join(" ")}\n`;
+  const opening = summary.length > 0 ? `${printable(summary.join("\n"))}\n\n` : "";
+  return `${opening}${sections.join("")}${totals.filter(Boolean).join(" ")}\n`;
 }
 
 export function differencesJson(nodes: readonly NodeChanges[]): object[] {

@@ -19,10 +19,10 @@ export async function rollback(flags: RollbackFlags): Promise<void> {
   await withCoordinator(flags, async (client) => {
     if (!flags.yes && canAsk()) {
       note("Comparing the nodes with the earlier revision…");
-      const { nodes, problems, revision } = await client.diff({ rollback: value });
+      const { nodes, problems, revision, summary } = await client.diff({ rollback: value });
       if (hasFailure(problems)) throw new KkError(problems);
       printProblems(problems);
-      process.stderr.write(`\n${formatDifferences(nodes, painterFor(process.stderr))}\n`);
+      process.stderr.write(`\n${formatDifferences(nodes, painterFor(process.stderr), summary)}\n`);
       await confirm(`Go back to revision ${revision}?`);
       value.revision = revision; // the one that was shown, even if someone applies meanwhile
     }

@@ -79,8 +79,8 @@ export function planHandlers(api: Api): Pick<ApiHandlers, PlanMethod> {
       const record = await store.plans.get(applies.plan.name);
       const context = await operationContext(api, record, { applies }, unheard(signal));
       const options = (rollback ?? request).options ?? create(ApplyOptionsSchema);
-      const { nodes, problems, pulls } = await diffPlan(applies.input, options, context);
-      return { nodes: [...nodes], problems: [...problems], pulls, revision: earlier?.number };
+      const activeRun = async (): Promise<string> => (await store.leases.get(applies.plan.name)).run;
+      return { ...(await diffPlan(applies.input, options, context, activeRun)), revision: earlier?.number };
     },
 
     async probeImage(request, { signal }) {

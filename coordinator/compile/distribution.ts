@@ -31,7 +31,7 @@ export interface Distribution {
   /** What an upgrade can put on a node without disturbing it. */
   stage(target: Target): Step[];
   /** Runs before the node is drained and gets its new `install` steps. */
-  upgrade(target: Target, isSponsor: boolean): Step[];
+  upgrade(target: Target, isFirst: boolean): Step[];
 
   /** Runs on a node that leaves and still answers, just before `forget`. */
   retire?(surveyed: Surveyed): Step[];

@@ -8,6 +8,7 @@ import { kubernetesOf } from "../compile/kubernetes/spec.ts";
 import type { Surveyed } from "../compile/target.ts";
 import type { Plan } from "../plan/plan.ts";
 import type { OperationContext } from "./operation.ts";
+import { healthiestFirst } from "./serving.ts";
 
 const TIMEOUT_MS = 90_000;
 
@@ -39,7 +40,7 @@ export async function adopt(
 
   let cluster: FoundCluster | undefined;
   const failures: Problem[] = [];
-  for (const { node } of adopted.filter(({ facts }) => facts.kubernetes?.controlPlane)) {
+  for (const { node } of healthiestFirst(adopted).filter(({ facts }) => facts.kubernetes?.controlPlane)) {
     try {
       cluster ??= (await (await context.agent(plan, node)).describeCluster({}, options)).cluster;
     } catch (caught) {

@@ -1,7 +1,8 @@
 import { create } from "@bufbuild/protobuf";
 import { type Change, ChangeSchema } from "../../shared/gen/kkctl/v1/common_pb.ts";
 import { type NodeChanges, NodeChangesSchema } from "../../shared/gen/kkctl/v1/coordinator_pb.ts";
-import { isMarked, MARKER } from "../compile/adoption/scope.ts";
+import { ADOPTED_MARKER } from "../../shared/kubeadm.ts";
+import { isMarked } from "../compile/adoption/scope.ts";
 import { hookSteps } from "../compile/graph/guarded.ts";
 import { type NodeWork, situationOf } from "../compile/graph/work.ts";
 import { clusterNodes, inCluster, isControlPlane } from "../compile/target.ts";
@@ -28,7 +29,12 @@ export function changesByNode(fleet: Fleet, { works, sponsor, clusterChanges }: 
     const host = answers ? "undo what the plan set up on the host" : "forget the host, which does not answer";
     return { node: left.node.name, changes: [...cluster, host].map((summary) => actionChange("remove", summary)) };
   });
-  return [...staying, ...(outOfScope ? [{ node: sponsor.node.name, changes: [...clusterChanges] }] : []), ...leaving]
+  const unlisted = fleet.unlisted.map(({ name }) => ({
+    node: name,
+    changes: [actionChange("remove", "take the node, which the plan does not have, out of the cluster")],
+  }));
+  const apart = outOfScope ? [{ node: sponsor.node.name, changes: [...clusterChanges] }] : [];
+  return [...staying, ...apart, ...leaving, ...unlisted]
     .filter(({ changes }) => changes.length > 0)
     .map((entry) => create(NodeChangesSchema, entry));
 }
@@ -49,7 +55,7 @@ function changesOf(work: NodeWork, isSponsor: boolean): Change[] {
   return [
     ...(drains ? [actionChange("kubernetes:drain", "drain the node for its upgrade")] : []),
     ...hooks("before"),
-    ...changes.map((change) => (change.step === `file:${MARKER}` && !isMarked(target) ? ADOPTION : change)),
+    ...changes.map((change) => (change.step === `file:${ADOPTED_MARKER}` && !isMarked(target) ? ADOPTION : change)),
     ...(situation === "joining" ? [joins] : []),
     ...hooks("after"),
   ];

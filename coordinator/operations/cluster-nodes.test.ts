@@ -11,7 +11,11 @@ const DOWN = { controlPlane: true, api: { failure: "no answer" } };
 it.each([
   ["the same nodes", [factsOf("a", listing("a", "b")), factsOf("b")], []],
   ["one more", [factsOf("a", DOWN), factsOf("b", listing("a", "b", "c"))], [["c", "kkctl apply PLAN --remove-node c"]]],
-  ["one less", [factsOf("a", listing("a")), factsOf("b", { k3s: true })], [["b", "systemctl restart k3s-agent.service"]]],
+  [
+    "one less",
+    [factsOf("a", listing("a")), factsOf("b", { k3s: true })],
+    [["b", "systemctl restart k3s-agent.service"]],
+  ],
   ["none that has yet to join", [factsOf("a", listing("a")), factsOf("b", { joined: false, managed: false })], []],
   ["more, in an adopted cluster", [factsOf("a", { ...listing("a", "b", "c"), managed: false })], []],
   ["nothing, as it is down", [factsOf("a", DOWN), factsOf("b")], []],

@@ -4,6 +4,7 @@ import { runsEtcdApart } from "../compile/etcd/placement.ts";
 import { isEtcdMember } from "../compile/graph/etcd.ts";
 import { hasJoined, type Surveyed } from "../compile/target.ts";
 import type { Plan } from "../plan/plan.ts";
+import { healthiestFirst } from "./serving.ts";
 
 /** For an etcd that runs apart: the member that others join through, or the node that becomes the first. */
 export function findEtcdElder(plan: Plan, found: readonly Surveyed[]): { elder?: Surveyed; problems: Problem[] } {
@@ -22,7 +23,7 @@ export function findEtcdElder(plan: Plan, found: readonly Surveyed[]): { elder?:
   const answering = found.filter(({ node }) => planned.includes(node));
   // A new, empty etcd is made only where there is provably none.
   const noneExists = answering.length === planned.length && !found.some(hasJoined);
-  const elder = answering.find(isEtcdMember) ?? (noneExists ? answering[0] : undefined);
+  const elder = healthiestFirst(answering).find(isEtcdMember) ?? (noneExists ? answering[0] : undefined);
   if (!elder && planned.length > 0) {
     const remedy = "Bring one back, and add a new member before removing the last.";
     problems.push(

@@ -6,6 +6,7 @@ import { hasJoined, isControlPlane, type Resolved, servesCluster } from "../comp
 import type { Fleet } from "./fleet.ts";
 import { inspect } from "./inspect.ts";
 import type { OperationContext } from "./operation.ts";
+import { healthiestFirst } from "./serving.ts";
 
 /**
  * A removal can stop after the cluster has forgotten a node and before the node is cleaned. Put back in the plan, the
@@ -19,7 +20,7 @@ export async function halfRemovedNodes(
   if (!plan.spec.kubernetes || !context.stored) return [];
   const listed = new Set(context.stored.plan.spec.nodes.map(({ name }) => name));
   const members = found.filter((one) => servesCluster(plan, one.node) && (hasJoined(one) || isEtcdMember(one)));
-  const witness = members.find(({ node }) => isControlPlane(node) && listed.has(node.name));
+  const witness = healthiestFirst(members).find(({ node }) => isControlPlane(node) && listed.has(node.name));
   if (!witness) return [];
 
   const problems: Problem[] = [];

@@ -10,13 +10,16 @@ import type { Plan } from "../plan/plan.ts";
 import type { PlanNode } from "../plan/schema/nodes.ts";
 import type { OperationContext } from "./operation.ts";
 import { storedPlan } from "./prepared.ts";
+import { healthiestFirst } from "./serving.ts";
+import { survey } from "./survey.ts";
 
-/** The administrator's kubeconfig, from the first control plane that answers. */
+/** The administrator's kubeconfig, from the first control plane that serves, or else that answers. */
 export async function fetchKubeconfig(context: OperationContext): Promise<string> {
   const { plan } = storedPlan(context);
   const path = distributionOf(plan).adminKubeconfig;
-  const problems: Problem[] = [];
-  for (const node of plan.spec.nodes.filter(isControlPlane)) {
+  const { found, unreachable } = await survey(plan, plan.spec.nodes.filter(isControlPlane), context);
+  const problems: Problem[] = unreachable.flatMap((absent) => absent.problems);
+  for (const { node } of healthiestFirst(found)) {
     try {
       const agent = await context.agent(plan, node);
       const access = await agent.getClusterAccess({ kubeconfig: path }, { signal: context.signal, timeoutMs: 10_000 });

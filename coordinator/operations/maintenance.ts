@@ -14,8 +14,10 @@ import type { Plan } from "../plan/plan.ts";
 import type { PlanNode } from "../plan/schema/nodes.ts";
 import type { OperationContext, Prepared } from "./operation.ts";
 import { notStarted, storedPlan } from "./prepared.ts";
+import { quorumRefusals } from "./quorum.ts";
 import { resolve } from "./resolve.ts";
 import { checkSnapshot, releasesFor } from "./restore-inputs.ts";
+import { healthiestFirst } from "./serving.ts";
 import { asWarnings, factsByName, survey } from "./survey.ts";
 
 interface Maintenance {
@@ -47,7 +49,8 @@ export function prepareBackup(_: unknown, context: OperationContext): Promise<Pr
     concerns: runsEtcd,
     refuse: refuseExternal,
     needs: () => false,
-    addTasks(graph, [first]) {
+    addTasks(graph, targets) {
+      const [first] = healthiestFirst(targets);
       if (first) graph.add(first.node, "backup", distributionOf(first.plan).backUp(first));
     },
   });
@@ -114,6 +117,8 @@ async function prepare(
     graph,
     found.map((surveyed) => ({ ...surveyed, resolved })),
   );
+  const refused = await quorumRefusals(graph.tasks, found, context);
+  if (refused.length > 0) return notStarted(refused);
   return {
     ...notStarted(asWarnings(unreachable, "It is left out.")),
     graph: create(TaskGraphSchema, { tasks: graph.tasks, secrets: secretsOf(plan) }),

@@ -17,6 +17,3 @@ const LASTING_KINDS = ["CustomResourceDefinition", "Namespace", "PersistentVolum
 export function isLasting({ kind, keep }: Pick<ObjectRef, "kind" | "keep">): boolean {
   return keep === true || LASTING_KINDS.includes(kind);
 }
-
-/** Starts the summary of a change to an add-on that was last installed to the end. */
-export const UPGRADE = "upgrade";

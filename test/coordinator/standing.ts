@@ -27,7 +27,10 @@ export async function startStanding({ setup = [], env = {}, settings = {}, natsV
     cacheDir: join(out, "cache"),
     nats: { servers: nats.options.servers, passwordFile: "nats-password" },
   };
-  const replica = restartable([...entry, process.execPath, COORDINATOR_BUNDLE, "serve", "--config", config], /is serving/);
+  const replica = restartable(
+    [...entry, process.execPath, COORDINATOR_BUNDLE, "serve", "--config", config],
+    /is serving/,
+  );
   const start = async (changes = {}) => {
     await writeFile(config, stringify({ ...written, ...changes }));
     await replica.start();

@@ -93,12 +93,16 @@ describeLab("a cluster with three control planes", () => {
     expect(exitCode).toBe(3);
   });
 
-  it("halts an upgrade half-way, and neither shows nor repairs drift back to the old version", { timeout: LONG }, async () => {
+  it("halts an upgrade half-way, and neither shows nor repairs drift back to the old version", {
+    timeout: LONG,
+  }, async () => {
     await cp2.writeFile("/run/closed", "");
     const upgrade = attempt("apply", { kubernetes: NEW });
     await eventually(() => cp2.exec(["pgrep", "-f", "^kubeadm upgrade node"]), { ...WAIT, timeout: LONG });
     const meanwhile = await attempt("diff", { kubernetes: NEW });
-    expect(meanwhile.problems).toContainEqual(expect.objectContaining({ code: "run-in-progress", severity: "warning" }));
+    expect(meanwhile.problems).toContainEqual(
+      expect.objectContaining({ code: "run-in-progress", severity: "warning" }),
+    );
     expect(said(meanwhile, "no-quorum")).toBe("");
     expect(await upgrade).toMatchObject({ exitCode: 1, stderr: expect.stringContaining("hook:before:gate") });
 
@@ -114,7 +118,9 @@ describeLab("a cluster with three control planes", () => {
     expect.soft(runs.map(({ operation }) => operation)).toEqual(["apply", "apply"]);
   });
 
-  it("finishes the upgrade, repairs drift again, and will not roll back to the old version", { timeout: LONG }, async () => {
+  it("finishes the upgrade, repairs drift again, and will not roll back to the old version", {
+    timeout: LONG,
+  }, async () => {
     await cp2.exec("rm /run/closed");
     await cluster.apply({ kubernetes: NEW });
     expect(await kubelets()).toEqual([NEW, NEW, NEW, NEW]);
@@ -124,7 +130,10 @@ describeLab("a cluster with three control planes", () => {
     await w1.writeFile(MOTD.path, "by hand\n");
     await eventually(async () => expect(await w1.readFile(MOTD.path)).toBe(MOTD.content), WAIT);
     await settled();
-    expect(await cluster.kkctl("rollback")).toMatchObject({ exitCode: 2, stderr: expect.stringContaining("downgrade") });
+    expect(await cluster.kkctl("rollback")).toMatchObject({
+      exitCode: 2,
+      stderr: expect.stringContaining("downgrade"),
+    });
     await cluster.apply({ spec: { drift: undefined } });
   });
 
@@ -178,7 +187,9 @@ describeLab("a cluster with three control planes", () => {
     expect(await cluster.readiness()).toEqual({ cp2: "True", cp3: "True", w1: "True" });
     expect(await w1.readFile("/etc/kkctl/haproxy.cfg")).not.toContain(cp1.address);
     expect(await cp1.output("ps -eo comm=")).not.toMatch(/kube|etcd/);
-    const left = await cp1.exec("find /etc/kubernetes /var/lib/etcd /var/lib/kubelet /var/lib/cni -type f", { check: false });
+    const left = await cp1.exec("find /etc/kubernetes /var/lib/etcd /var/lib/kubelet /var/lib/cni -type f", {
+      check: false,
+    });
     expect.soft(left.stdout).toBe("/etc/kubernetes/pki/their-oidc-ca.crt");
     await lab.remove(cp1);
   });
@@ -192,7 +203,9 @@ describeLab("a cluster with three control planes", () => {
 
     const [, ...remedy] = found.remedy.split("`")[1].split(" ");
     const path = await cluster.planFile();
-    expect(await cluster.kkctl(...remedy.map((word) => (word === "PLAN" ? path : word)))).toMatchObject({ exitCode: 0 });
+    expect(await cluster.kkctl(...remedy.map((word) => (word === "PLAN" ? path : word)))).toMatchObject({
+      exitCode: 0,
+    });
     expect(Object.keys(await cluster.readiness())).toEqual(["cp2", "cp3", "w1"]);
     await settled();
   });
@@ -207,7 +220,8 @@ describeLab("a cluster with three control planes", () => {
   });
 
   it("mounts the paths that flags name, and goes back with rollback", { timeout: LONG }, async () => {
-    const policy = "{apiVersion: audit.k8s.io/v1, kind: Policy, rules: [{level: Metadata, resources: [{resources: [configmaps]}]}]}\n";
+    const policy =
+      "{apiVersion: audit.k8s.io/v1, kind: Policy, rules: [{level: Metadata, resources: [{resources: [configmaps]}]}]}\n";
     const extraArgs = { "audit-policy-file": "/etc/site/audit.yaml", "audit-log-path": "/var/log/site/audit.log" };
     const files = [MOTD, { path: "/etc/site/audit.yaml", content: policy }];
     const kubernetes = { apiServer: { extraArgs }, kubelet: { config: { maxPods: 42 } } };

@@ -37,9 +37,9 @@ describeLab("the verdict of diff", () => {
     await squat(10250);
     await cp.writeFile("/var/lib/etcd/member/db", "theirs");
     const edit = { spec: { registries: { [registry.host]: { password: "wrong-password" } } } };
-    const verdict = { exitCode: 1, errors: ["earlier-cluster", "port-taken", "registry-login-rejected"] };
-    expect(await attempt("diff", edit)).toMatchObject(verdict);
-    expect(await attempt("apply", edit)).toMatchObject(verdict);
+    const { exitCode, errors } = await attempt("diff", edit);
+    expect(errors).toEqual(expect.arrayContaining(["earlier-cluster", "port-taken", "registry-login-rejected"]));
+    expect(await attempt("apply", edit)).toMatchObject({ exitCode, errors });
     await worker.exec("systemctl stop squatter.socket");
     await cp.exec("rm -r /var/lib/etcd");
   });

@@ -1,8 +1,9 @@
-import { isLasting, type ObjectRef, UPGRADE } from "../../../shared/addons/reference.ts";
+import { isLasting, type ObjectRef } from "../../../shared/addons/reference.ts";
 import { digestOf } from "../../../shared/blobs/digest.ts";
 import { KkError } from "../../../shared/errors.ts";
 import type { Addon } from "../../../shared/gen/kkctl/v1/addon_steps_pb.ts";
 import { KubeApi } from "../../kubernetes/api.ts";
+import { unlessApiIsDown } from "../kubernetes/api-guard.ts";
 import type { ActContext, Difference, ReadContext } from "../resource.ts";
 import { installChart } from "./chart.ts";
 import { ClusterObjects, describeRefs, namespaceRef } from "./cluster-objects.ts";
@@ -13,7 +14,11 @@ import { type AddonRecord, readRecord, readRecords, writeRecord } from "./record
 import { isPending, latestRelease } from "./releases.ts";
 import { deleteUnshared, uninstall } from "./removal.ts";
 
-export async function guard(spec: Addon, context: ReadContext): Promise<Difference | undefined> {
+export function guard(spec: Addon, context: ReadContext): Promise<Difference | undefined> {
+  return unlessApiIsDown(`the add-on ${spec.name}`, context, () => differenceOf(spec, context));
+}
+
+async function differenceOf(spec: Addon, context: ReadContext): Promise<Difference | undefined> {
   const cluster = new ClusterObjects(await KubeApi.open(context, spec.kubeconfig));
   const record = await readRecord(cluster.api, spec.name);
   const release = spec.chart && (await latestRelease(cluster.api, spec));
@@ -37,7 +42,7 @@ export async function guard(spec: Addon, context: ReadContext): Promise<Differen
   const changed = Object.entries(partsOf(spec)).filter(([part, digest]) => finished.parts[part] !== digest);
   const what =
     finished.label === label ? `other ${changed.map(([part]) => part).join(", ")}` : `${finished.label} to ${label}`;
-  if (changed.length > 0) return { summary: `${UPGRADE} ${addon}: ${what}` };
+  if (changed.length > 0) return { summary: `upgrade ${addon}: ${what}` };
   if (spec.chart && (release?.revision !== finished.revision || release?.status !== "deployed")) {
     return { summary: `restore ${addon}: its Helm release was ${release ? "changed" : "removed"} by hand` };
   }

@@ -2,6 +2,7 @@ import { objectsIn } from "../../../shared/addons/objects.ts";
 import { isLasting, type ObjectRef } from "../../../shared/addons/reference.ts";
 import type { RemoveAddons } from "../../../shared/gen/kkctl/v1/addon_steps_pb.ts";
 import { KubeApi } from "../../kubernetes/api.ts";
+import { unlessApiIsDown } from "../kubernetes/api-guard.ts";
 import type { ActContext, Difference, ReadContext } from "../resource.ts";
 import { ClusterObjects, describeRefs, namespaceRef } from "./cluster-objects.ts";
 import { Helm, requireHelm } from "./helm.ts";
@@ -10,7 +11,11 @@ import { latestRelease, manifestOf, protectLasting } from "./releases.ts";
 
 const TIMEOUT_SECONDS = 300;
 
-export async function guard(spec: RemoveAddons, context: ReadContext): Promise<Difference | undefined> {
+export function guard(spec: RemoveAddons, context: ReadContext): Promise<Difference | undefined> {
+  return unlessApiIsDown("for add-ons that have left the plan", context, () => differenceOf(spec, context));
+}
+
+async function differenceOf(spec: RemoveAddons, context: ReadContext): Promise<Difference | undefined> {
   const cluster = new ClusterObjects(await KubeApi.open(context, spec.kubeconfig));
   const records = await readRecords(cluster.api);
   const staying = records.filter(({ name, isNetwork }) => isNetwork || spec.except.includes(name));

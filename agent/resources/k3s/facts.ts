@@ -8,7 +8,9 @@ import { readState, SERVER_TOKEN } from "./state.ts";
 const CERTIFICATE_FOLDERS = ["agent", "server/tls", "server/tls/etcd"].map((folder) => `${K3S_DATA}/${folder}`);
 
 /** Undefined unless the node is in a k3s cluster. */
-export async function k3sFacts(host: Host): Promise<Partial<Omit<KubernetesFacts, "$typeName">> | undefined> {
+export async function k3sFacts(
+  host: Host,
+): Promise<Partial<Omit<KubernetesFacts, "$typeName" | "api" | "etcd">> | undefined> {
   const state = await readState(host);
   if (state !== "joined" && state !== "foreign") return undefined;
   const [token, ca, banner] = await Promise.all([

@@ -1,3 +1,4 @@
+import { KkError } from "../../../shared/errors.ts";
 import type { Difference, ReadContext } from "../resource.ts";
 
 /** A plan that mends a broken API server must not be stopped by a guard that needs it. */
@@ -8,8 +9,9 @@ export async function unlessApiIsDown(
 ): Promise<Difference | undefined> {
   try {
     return await guard();
-  } catch {
+  } catch (caught) {
     signal.throwIfAborted();
+    if (caught instanceof KkError && caught.code !== "cluster-not-ready") throw caught;
     return { summary: `check ${what}, once the API server answers` };
   }
 }

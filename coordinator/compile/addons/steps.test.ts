@@ -81,7 +81,10 @@ describe("add-ons", () => {
   test.each([
     [[], [true, true]],
     [["cp"], [true, false]],
-    [["cp", "w"], [false, false]],
+    [
+      ["cp", "w"],
+      [false, false],
+    ],
   ])("before the plugin changes, only a node that is not among the Ready %j is spared that gate", (ready, spared) => {
     const tasks = tasksOf(spec, { "addon:cilium": "restore the add-on" }, ready);
     expect(specsOf(tasks, "change", "nodeReady").map(({ registeredOnly }) => registeredOnly)).toEqual(spared);

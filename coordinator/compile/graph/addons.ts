@@ -1,5 +1,4 @@
 import { create } from "@bufbuild/protobuf";
-import { UPGRADE } from "../../../shared/addons/reference.ts";
 import { type Change, ChangeSchema } from "../../../shared/gen/kkctl/v1/common_pb.ts";
 import type { Step } from "../../../shared/gen/kkctl/v1/step_pb.ts";
 import type { AddonSteps } from "../addons/steps.ts";
@@ -9,6 +8,8 @@ import { blobsIn, type GraphBuilder } from "./builder.ts";
 /** The add-ons' steps, and how the cluster differs from them. */
 export interface AddonWork extends AddonSteps {
   readonly changes: readonly Change[];
+  /** A run that succeeded has installed the plugin. It counts only if the sponsor cannot tell which nodes are Ready. */
+  readonly hadNetwork?: boolean;
 }
 
 /** A cluster that is yet to be made lacks them all. */
@@ -20,12 +21,14 @@ export function changesOfNewCluster({ network, others }: AddonSteps): Change[] {
   });
 }
 
-export function addNetwork(graph: GraphBuilder, { network, changes }: AddonWork, sponsor: Target): void {
-  const change = changes.find(({ step }) => step === network[0]?.id);
-  // Until the plugin has been installed to the end, no earlier task can wait for its node to be Ready.
-  if (change && !change.summary.startsWith(UPGRADE)) {
+export function addNetwork(graph: GraphBuilder, { network, changes, hadNetwork }: AddonWork, sponsor: Target): void {
+  const view = sponsor.facts.kubernetes?.api;
+  const ready = new Set(view?.nodes.filter((node) => node.ready).map(({ name }) => name));
+  const mayLackNetwork = (node: string): boolean => (view && !view.failure ? !ready.has(node) : !hadNetwork);
+  // A node that is waiting for this change cannot be Ready before it. One that is Ready now must stay so.
+  if (changes.some(({ step }) => step === network[0]?.id)) {
     for (const { kind } of graph.tasks.flatMap(({ steps }) => steps)) {
-      if (kind.case === "nodeReady") kind.value.registeredOnly = true;
+      if (kind.case === "nodeReady" && mayLackNetwork(kind.value.node)) kind.value.registeredOnly = true;
     }
   }
   addChanged(graph, "network", network, changes, sponsor);

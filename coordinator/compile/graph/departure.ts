@@ -10,6 +10,9 @@ import { type Surveyed, servesCluster, type Target } from "../target.ts";
 import type { GraphBuilder } from "./builder.ts";
 import type { NodeWork } from "./work.ts";
 
+/** A node that only the cluster knows, as after a restore. No more than its name is known. */
+export type UnlistedNode = PlanNode & { readonly unlisted: true };
+
 /** Gives each node back as it was found, and makes it forget its plan. */
 export function addCleaning(graph: GraphBuilder, nodes: readonly Surveyed[], purge: boolean): void {
   graph.nextWave();
@@ -33,12 +36,14 @@ export function addRetiring(graph: GraphBuilder, leaving: readonly Surveyed[]): 
 
 /** One at a time, so that each quorum check sees the result of the one before. */
 export function addForgetting(graph: GraphBuilder, nodes: readonly PlanNode[], sponsor: Target): void {
+  const ready = new Set(sponsor.facts.kubernetes?.api?.nodes.filter((node) => node.ready).map(({ name }) => name));
+  // With no agent to ask, one that counts as Ready may be running pods.
+  const running = nodes.filter((node) => "unlisted" in node && ready.has(node.name));
   graph.nextWave();
-  graph.add(
-    sponsor.node,
-    "forget",
-    nodes.flatMap((node) => distributionOf(sponsor.plan).forget(sponsor, node)),
-  );
+  graph.add(sponsor.node, "forget", [
+    ...(running.length > 0 ? [drainStep(sponsor, running)] : []),
+    ...nodes.flatMap((node) => distributionOf(sponsor.plan).forget(sponsor, node)),
+  ]);
 }
 
 /** Pods keep their routes until they have left the departing nodes. Only then do the others drop those. */

@@ -1,6 +1,7 @@
 import { isCrictlStep } from "../containerd/index.ts";
 import { distributionOf } from "../distributions.ts";
-import { holdsQuorum, runsEtcd } from "../etcd/placement.ts";
+import { holdsQuorum, runsEtcd, runsEtcdApart } from "../etcd/placement.ts";
+import { quorumCheckSteps } from "../etcd/quorum.ts";
 import { drainStep, nodeSettingsStep } from "../kubernetes/node-steps.ts";
 import { clusterNodes, isControlPlane, type Target } from "../target.ts";
 import type { GraphBuilder } from "./builder.ts";
@@ -29,7 +30,12 @@ export function addUpgrade(
   }
 
   const controlPlanes = upgrading.filter(({ target }) => isControlPlane(target.node));
-  const newVersion = controlPlanes.filter(({ target }) => changesKubernetesVersion(target));
+  // Always in the plan's order, so that the one that began to upgrade the cluster's own settings is the one to finish.
+  const place = ({ target }: NodeWork): number => target.plan.spec.nodes.indexOf(target.node);
+  const newVersion = controlPlanes
+    .filter(({ target }) => changesKubernetesVersion(target))
+    .sort((a, b) => place(a) - place(b));
+  const begins = newVersion.some(({ target }) => target.node === sponsor.node) ? newVersion[0]?.target : undefined;
   const member = etcdElder ?? (runsEtcd(sponsor.plan, sponsor.node) ? sponsor : undefined);
   if (member && newVersion.length > 0) {
     graph.nextWave();
@@ -37,7 +43,9 @@ export function addUpgrade(
   }
   for (const { target } of newVersion) {
     graph.nextWave();
-    graph.add(target.node, "upgrade", distribution.upgrade(target, target.node === sponsor.node));
+    const steps = distribution.upgrade(target, target === begins);
+    const restartsEtcd = steps.length > 0 && !runsEtcdApart(target.plan, target.node);
+    graph.add(target.node, "upgrade", [...(restartsEtcd ? quorumCheckSteps(target) : []), ...steps]);
   }
 
   const workers = splitIntoWaves(

@@ -10,6 +10,7 @@ import { formatVersion } from "../../../shared/values/version.ts";
 import type { Artifact } from "../artifact.ts";
 import type { Distribution } from "../distribution.ts";
 import { yamlDocuments } from "../encoding.ts";
+import { quorumCheckSteps } from "../etcd/quorum.ts";
 import { kubeletLeftovers } from "../kubernetes/leftovers.ts";
 import { kubernetesOf } from "../kubernetes/spec.ts";
 import { runNowSteps } from "../maintenance/timer.ts";
@@ -73,7 +74,8 @@ export const k3s: Distribution = {
 
   backUp: (target) => runNowSteps(backupJob(target)),
   restore: restorePhases,
-  renewCertificates: (target) => runNowSteps(renewalJob(target, "now")),
+  // The server stops for it, and its member of etcd with it.
+  renewCertificates: (target) => [...quorumCheckSteps(target), ...runNowSteps(renewalJob(target, "now"))],
 };
 
 function asset(surveyed: Surveyed, name: string): Artifact {

@@ -25,6 +25,10 @@ witness=${K3S_DATA}/server/tls/serving-kube-apiserver.crt
 [ "$age" = now ] || [ -n "$(find "$witness" -mmin "+$age")" ] || { echo "no certificate is due"; exit 0; }
 
 if [ "$role" = server ]; then
+  # etcd stops with the server. One whose own API is down has no quorum to keep, and tomorrow's timer tries again.
+  [ "$age" = now ] || ${K3S_BINARY} kubectl get nodes --selector node-role.kubernetes.io/etcd --no-headers |
+    awk '$2 !~ /^Ready/ { down++ } END { exit (down && NR - 1 - down <= NR / 2) }' ||
+    { echo "etcd would have no quorum while this server restarts" >&2; exit 1; }
   trap 'systemctl start --no-block ${K3S_SERVER_UNIT}' EXIT
   systemctl stop ${K3S_SERVER_UNIT}
   ${K3S_BINARY} certificate rotate

@@ -1,5 +1,5 @@
-import pLimit from "p-limit";
-import { groupBy } from "../../../shared/collections.ts";
+import pLimit, { type LimitFunction } from "p-limit";
+import { groupBy, memoised } from "../../../shared/collections.ts";
 import { problem, problemsOn } from "../../../shared/errors.ts";
 import type { PortTarget } from "../../../shared/gen/kkctl/v1/agent_pb.ts";
 import type { Problem } from "../../../shared/gen/kkctl/v1/common_pb.ts";
@@ -18,13 +18,27 @@ const HOLD_SECONDS = 300;
 /** The kernel cuts a process's name to 15 characters. */
 const KUBERNETES_PROCESS = /^(kubelet|kube-apiserver|kube-scheduler|kube-controller|etcd|haproxy|k3s[\w-]*) /;
 
-type Access = Pick<OperationContext, "agent" | "signal" | "note">;
+export type Access = Pick<OperationContext, "agent" | "signal" | "note"> & {
+  /** Given by a caller that has no lease: whether a run has the plan. */
+  readonly isHeld?: () => Promise<boolean>;
+};
 type Blocked = Route & { readonly error: string };
+
+/** By plan. An agent holds one set of ports, so a second check would close those of the first. */
+const turns = new Map<string, LimitFunction>();
 
 /** Opens the ports on the nodes that are about to join, and has the nodes connect as the cluster will. */
 export async function checkPorts(cluster: Cluster, context: Access): Promise<Problem[]> {
   const joining = cluster.peers.filter((member) => boundPorts(cluster, member).length > 0);
   if (joining.length === 0) return [];
+  return memoised(turns, cluster.plan.name, () => pLimit(1))(async () => {
+    // A run may be starting programs on these ports.
+    if (await context.isHeld?.()) return [];
+    return tryPorts(cluster, joining, context);
+  });
+}
+
+async function tryPorts(cluster: Cluster, joining: readonly Member[], context: Access): Promise<Problem[]> {
   context.note("checking ports between nodes");
   const options = { signal: context.signal, timeoutMs: CALL_TIMEOUT_MS };
   const limit = pLimit(CALLS_AT_ONCE);
@@ -76,6 +90,8 @@ export async function checkPorts(cluster: Cluster, context: Access): Promise<Pro
     ({ from, to, port }) => !silent.has(from) && !silent.has(to) && taken.get(to)?.[port] === undefined,
   );
   await Promise.all(groupBy(routes, ({ from }) => from.name).map(dial));
+  // A run that began meanwhile, on another replica, may have opened the ports for itself.
+  if (await context.isHeld?.()) return [];
   await Promise.allSettled([...taken.keys()].map((member) => limit(release, member)));
   context.signal.throwIfAborted();
 

@@ -1,0 +1,80 @@
+import { groupBy } from "../../shared/collections.ts";
+import { RELEASE_STEP } from "../../shared/containerd/names.ts";
+import type { PlannedTask } from "../../shared/gen/kkctl/v1/graph_pb.ts";
+import { bareVersion, compareVersions, parseVersion } from "../../shared/values/version.ts";
+import { someOf } from "../../shared/words.ts";
+import { containerdRelease } from "../compile/containerd/index.ts";
+import { changedSteps, changesKubernetesVersion, type NodeWork, situationOf } from "../compile/graph/work.ts";
+import { kubernetesOf } from "../compile/kubernetes/spec.ts";
+import { clusterNodes } from "../compile/target.ts";
+import type { Assessment } from "./assess.ts";
+import type { Fleet } from "./fleet.ts";
+
+const MOST_WAVES_NAMED = 6;
+
+/** What a run would do and in what order, as sentences. They are read off its tasks, so the two cannot disagree. */
+export function summaryOf(fleet: Fleet, assessment: Assessment, tasks: readonly PlannedTask[]): string[] {
+  const { plan } = fleet;
+  const { works, sponsor, addons, clusterChanges } = assessment;
+  const upgrading = works.filter((work) => situationOf(work) === "upgrading");
+  const drains = sponsor !== undefined && clusterNodes(sponsor).length > 1;
+  const addonSteps = new Set([...addons.network, ...addons.others].map(({ id }) => id));
+  const sentences: Partial<Record<string, (order: string, ofPhase: readonly PlannedTask[]) => string | false>> = {
+    etcd: (order) => `Set up etcd on ${order}.`,
+    stage: () => "Put the new binaries and images on the nodes, which restarts nothing.",
+    backup: (order) => `Save a snapshot of etcd in ${kubernetesOf(plan).etcd.backup.folder} on ${order}.`,
+    upgrade: (order) => `Upgrade the control plane on ${order}.`,
+    replace: (order) => `${drains ? "Drain, upgrade and uncordon" : "Upgrade, with no drain,"} ${order}.`,
+    change: (order) => `Change ${order}.`,
+    create: (order) => `Make a cluster of Kubernetes ${bareVersion(kubernetesOf(plan).version)} on ${order}.`,
+    join: (order) => `Join ${order}.`,
+    network: () => "Set up the network plugin.",
+    cluster: () => clusterChanges.some(({ step }) => !addonSteps.has(step)) && "Update the cluster's own settings.",
+    forget: (_, ofPhase) => `Take ${someOf(ofPhase.flatMap(forgottenBy))} out of the cluster.`,
+    clean: (order) => `Undo what the plan set up on ${order}.`,
+    addons: () => "Update the add-ons.",
+  };
+  const inOrder = groupBy(tasks, ({ phase }) => phase).flatMap(
+    (ofPhase) => sentences[ofPhase[0].phase]?.(orderOf(ofPhase), ofPhase) || [],
+  );
+  const halts =
+    upgrading.length > 0
+      ? ["An upgrade cannot be rolled back. If it fails it halts, and goes on at the next apply."]
+      : [];
+  return [...upgrades(upgrading), ...inOrder, ...halts];
+}
+
+function upgrades(upgrading: readonly NodeWork[]): string[] {
+  const targets = upgrading.map(({ target }) => target);
+  const sentence = (what: string, running: readonly (string | undefined)[], wanted: string): string[] => {
+    const versions = running.flatMap((text) => (text ? [parseVersion(text)] : [])).sort(compareVersions);
+    const others = [...new Set(versions.map(bareVersion))].filter((version) => version !== wanted);
+    return others.length > 0 ? [`${what} ${others.join(" and ")} to ${wanted}.`] : [];
+  };
+  const kubernetes = targets
+    .filter(changesKubernetesVersion)
+    .flatMap(({ facts }) => [facts.kubernetes?.kubeletVersion, facts.kubernetes?.apiServerVersion]);
+  const replaced = upgrading
+    .filter((work) => changedSteps(work).some(({ id }) => id === RELEASE_STEP))
+    .map(({ target }) => target);
+  return [
+    ...(targets[0] ? sentence("Upgrade", kubernetes, bareVersion(kubernetesOf(targets[0].plan).version)) : []),
+    ...groupBy(replaced, (target) => bareVersion(containerdRelease(target))).flatMap((group) => {
+      const running = group.map(({ facts }) => facts.containerd?.version);
+      return sentence("Take containerd from", running, bareVersion(containerdRelease(group[0])));
+    }),
+  ];
+}
+
+/** Such as `cp1, then w1 and w2`. */
+function orderOf(tasks: readonly PlannedTask[]): string {
+  const waves = groupBy(tasks, ({ wave }) => String(wave)).map((wave) => [...new Set(wave.map(({ node }) => node))]);
+  const named = waves.slice(0, MOST_WAVES_NAMED).map((nodes) => someOf(nodes));
+  const rest = waves.slice(MOST_WAVES_NAMED);
+  const more = rest.length > 1 ? `${rest.flat().length} more in ${rest.length} waves` : rest[0] && someOf(rest[0]);
+  return [...named, ...(more ? [more] : [])].join(", then ");
+}
+
+function forgottenBy({ steps }: PlannedTask): string[] {
+  return steps.flatMap(({ kind }) => (kind.case === "forgetNode" || kind.case === "k3sForget" ? kind.value.node : []));
+}
