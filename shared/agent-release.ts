@@ -1,6 +1,6 @@
 import { digestOf, hexOf } from "./blobs/digest.ts";
 
-/** Where deploy/install-agent.sh keeps the agent on a node. */
+/** Where deploy/install-agent.sh keeps the agent on a node, unless `agent.folder` chose another. */
 export const AGENT_FOLDER = "/opt/kkctl";
 
 /** A release's files by name, with their digests, as `sha256sum --check` reads them. */

@@ -2,14 +2,15 @@ import { randomUUID } from "node:crypto";
 import { basename, dirname } from "node:path";
 import type { Readable } from "node:stream";
 import { create } from "@bufbuild/protobuf";
-import { AGENT_FOLDER, formatSums, glibcVersions, releaseIdOf } from "../../shared/agent-release.ts";
+import { formatSums, glibcVersions, releaseIdOf } from "../../shared/agent-release.ts";
 import { KkError } from "../../shared/errors.ts";
 import { type AgentRelease, AgentReleaseSchema } from "../../shared/gen/kkctl/v1/agent_care_pb.ts";
 import { PRODUCT_VERSION } from "../../shared/product.ts";
 import { archOf } from "../../shared/values/arch.ts";
 import type { Host } from "../host/host.ts";
+import { agentFolder } from "./folder.ts";
 
-const RELEASES = `${AGENT_FOLDER}/releases`;
+const RELEASES = `${agentFolder()}/releases`;
 
 /** The agent's own program. deploy/install-agent.sh does the switching, as it does over SSH. */
 export class Releases {
@@ -33,7 +34,7 @@ export class Releases {
       glibc: glibcVersions().running,
       digests: Object.fromEntries(digests),
       process: this.#process,
-      onTrial: folder !== undefined && folder !== (await this.#host.realPath(`${AGENT_FOLDER}/current`)),
+      onTrial: folder !== undefined && folder !== (await this.#host.realPath(`${agentFolder()}/current`)),
     });
   }
 
@@ -64,7 +65,7 @@ export class Releases {
     const folder = await this.#runningFrom();
     if (folder === undefined || basename(folder) !== id) {
       const message = `the agent is not running the release ${id}`;
-      throw new KkError({ code: "not-verified", message, remedy: "Run `kkctl agent upgrade` again." });
+      throw new KkError({ code: "not-verified", message, remedy: "Run the upgrade again." });
     }
     await this.#host.run(["sh", `${folder}/install-agent.sh`, "install"]);
   }

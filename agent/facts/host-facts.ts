@@ -5,8 +5,10 @@ import { create } from "@bufbuild/protobuf";
 import { glibcVersions } from "../../shared/agent-release.ts";
 import { type HostFacts, HostFactsSchema } from "../../shared/gen/kkctl/v1/facts_pb.ts";
 import { archOf } from "../../shared/values/arch.ts";
+import { agentFolder } from "../care/folder.ts";
 import type { Host } from "../host/host.ts";
 import { hostsTemplates, resolverFile } from "./name-resolution.ts";
+import { obstacles } from "./obstacles.ts";
 import { cgroupVersion, firewall, osRelease, packageManager, selinuxMode } from "./system.ts";
 
 export interface FactsRequest {
@@ -37,6 +39,9 @@ export async function hostFacts(host: Host, request: FactsRequest): Promise<Host
   const interfaces = networkInterfaces();
   return create(HostFactsSchema, {
     ...os,
+    // A node with many pods has a long table of mounts, which a drift check has no use for.
+    ...(await obstacles(host, request.programs.length > 0)),
+    agentFolder: agentFolder(),
     hostname: hostname(),
     machineId: machineId?.trim(),
     arch: hostArch(),

@@ -1,12 +1,12 @@
 import pLimit from "p-limit";
-import { problemsOn } from "../../shared/errors.ts";
+import { KkError, problemsOn } from "../../shared/errors.ts";
 import type { Problem } from "../../shared/gen/kkctl/v1/common_pb.ts";
 import { describeCertificate, isSignedBy } from "../../shared/tls/credentials.ts";
 import { chosen } from "../arguments.ts";
 import { type ConnectOptions, type CoordinatorClient, withCoordinator } from "../connect/index.ts";
 import { withLogins } from "../install/logins.ts";
 import type { RootShell } from "../install/shell.ts";
-import { certificateIn, foreignAgent, runInstaller } from "../install/survey.ts";
+import { certificateIn, runInstaller } from "../install/survey.ts";
 import type { OutputOptions } from "../output/format.ts";
 import { report } from "../output/problems.ts";
 import { readPlan } from "../plan/index.ts";
@@ -39,14 +39,13 @@ export async function uninstall(path: string, names: readonly string[], flags: U
 async function removeAgent(client: CoordinatorClient, shell: RootShell): Promise<void> {
   const certificate = certificateIn(await runInstaller(shell, "look at the host", "survey"));
   if (certificate) {
+    const { identity, label, issuer } = describeCertificate(certificate);
     if (!isSignedBy(certificate, client.caPem)) {
-      throw foreignAgent(
-        certificate,
-        client.caPem,
-        "Use that coordinator, or see docs/agents.md to remove it by hand.",
-      );
+      const message = `the host's agent is enrolled as ${label} under another CA, "${issuer}"`;
+      const remedy = "Use that coordinator, or see docs/agents.md to remove it by hand.";
+      throw new KkError({ code: "agent-foreign", message, remedy });
     }
-    await client.access.retireAgent({ id: describeCertificate(certificate).identity?.name });
+    await client.access.retireAgent({ id: identity?.name });
   }
   await runInstaller(shell, "remove the agent", "uninstall");
 }

@@ -1,12 +1,12 @@
 import { releaseIdOf } from "../../shared/agent-release.ts";
-import { toChunks } from "../../shared/blobs/chunks.ts";
-import type { Content } from "../../shared/blobs/digest.ts";
 import { hasFailure, KkError, problemsOn } from "../../shared/errors.ts";
 import type { AgentInfo } from "../../shared/gen/kkctl/v1/access_pb.ts";
 import type { Problem } from "../../shared/gen/kkctl/v1/common_pb.ts";
 import { archOf } from "../../shared/values/arch.ts";
 import { chosen } from "../arguments.ts";
-import { type ConnectOptions, type CoordinatorClient, withCoordinator } from "../connect/index.ts";
+import { type ConnectOptions, withCoordinator } from "../connect/index.ts";
+import { type LocalBlob, uploadMissing } from "../artifacts/upload.ts";
+import { Meter } from "../output/meter.ts";
 import { type Release, releasesFor } from "../install/release.ts";
 import { note, type OutputOptions } from "../output/format.ts";
 import { formatNodes, report } from "../output/problems.ts";
@@ -35,18 +35,19 @@ export async function upgrade(path: string, names: readonly string[], flags: Upg
     const agents = chosen((await client.access.listAgents({ plan })).agents, names, ({ node }) => node);
     const { due, problems } = await findDue(loaded, agents, flags);
     if (hasFailure(problems)) throw new KkError(problems);
-    await upload(client, due);
+    await uploadMissing(client, due.flatMap(filesToSend));
 
     const upgraded: string[] = [];
     for (let size = 1, next = 0; next < due.length && !hasFailure(problems); next += size, size = Number(flags.batch)) {
       const wave = due.slice(next, next + size);
-      note(`upgrading ${formatNodes(wave.map(({ node }) => node))}`);
+      const doing = `upgrading ${formatNodes(wave.map(({ node }) => node))}`;
+      note(doing);
       const upgradeOne = ({ node, release }: Upgrade): Promise<unknown> =>
         client.access.upgradeAgent({ plan, node, digests: release.digests }).then(
           () => upgraded.push(node),
           (caught: unknown) => problems.push(...problemsOn(node, caught)),
         );
-      await Promise.all(wave.map(upgradeOne));
+      await new Meter().track(doing, 0, () => Promise.all(wave.map(upgradeOne)));
     }
     const behind = due.map(({ node }) => node).filter((node) => !upgraded.includes(node));
     const text = due.length === 0 ? "No agent needs an upgrade.\n" : `Upgraded ${upgraded.length} of ${due.length}.\n`;
@@ -86,16 +87,6 @@ function keepingRuntime(release: Release, node: string | undefined): Release {
   return { ...release, digests, id: releaseIdOf(digests) };
 }
 
-async function upload(client: CoordinatorClient, due: readonly Upgrade[]): Promise<void> {
-  const needed = new Map<string, () => Content>();
-  for (const { release, has } of due) {
-    for (const { name, open } of release.files) {
-      const digest = release.digests[name];
-      if (digest !== undefined && has[name] !== digest) needed.set(digest, open);
-    }
-  }
-  const { digests: missing } = await client.findMissingArtifacts({ digests: [...needed.keys()] });
-  for (const [digest, open] of needed) {
-    if (missing.includes(digest)) await client.putArtifact(toChunks(digest, open()));
-  }
+function filesToSend({ release, has }: Upgrade): LocalBlob[] {
+  return release.files.filter(({ name, digest }) => release.digests[name] === digest && has[name] !== digest);
 }

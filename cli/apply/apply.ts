@@ -23,11 +23,10 @@ export interface ApplyFlags extends DiffFlags, FollowOptions {
 export async function apply(path: string, flags: ApplyFlags): Promise<void> {
   const loaded = await withBundles(await readPlan(path), flags);
   requireAcknowledged(loaded.notImported, flags.acknowledge);
-  const { skipUnreachable, takeOver } = flags;
   await withCoordinator(flags, async (client) => {
     const asks = !flags.yes && canAsk();
     const shown = asks ? await ask(client, loaded, flags) : [];
-    const arches = await ensureAgents(client, loaded, { skipUnreachable, takeOver, note });
+    const arches = await ensureAgents(client, loaded, flags);
     if (hasStep(shown, "agent")) await askBeforeAdopting(client, loaded, flags);
     await provideArtifacts(client, loaded, arches.values(), { note });
     const options = applyOptionsOf(flags);
@@ -42,7 +41,7 @@ async function ask(client: CoordinatorClient, loaded: LoadedPlan, flags: ApplyFl
   const { name } = loaded.plan;
   // Another coordinator's agents cannot be asked what would change.
   if (flags.takeOver) {
-    await confirm(`Take over the nodes of ${name}, and apply the plan to them?`);
+    await confirm(`Take over the nodes of ${name}, and apply the plan to them? That locks their present coordinator out.`);
     return [];
   }
   note("Comparing the nodes with the plan…");

@@ -33,8 +33,15 @@ export async function uploadMissing(
   const missing = digests.flatMap((digest) => byDigest.get(digest) ?? []);
   if (missing.length > 0)
     note?.(`sending ${missing.length === 1 ? "1 file" : `${missing.length} files`} to the coordinator`);
+  if (missing.length === 0) return;
+  const { counted, Meter } = await import("../output/meter.ts"); // most applies send nothing
+  const meter = new Meter();
+  const send = (blob: LocalBlob): Promise<void> =>
+    meter.track(`sending ${blob.name}`, blob.size, (onBytes) =>
+      upload(client, { ...blob, open: () => counted(blob.open(), onBytes) }, signal),
+    );
   const limit = pLimit(PARALLEL_UPLOADS);
-  await limit.map(missing, (blob) => upload(client, blob, signal)).finally(limit.clearQueue);
+  await limit.map(missing, send).finally(limit.clearQueue);
 }
 
 async function upload(client: ArtifactClient, blob: LocalBlob, signal: AbortSignal | undefined): Promise<void> {

@@ -7,7 +7,7 @@ import type { LocalBlob } from "../artifacts/upload.ts";
 import { type Bundle, verifyBundle } from "./format/read.ts";
 import { damaged } from "./format/refusals.ts";
 import { blobsOf, loadTree, type Tree } from "./images/tree.ts";
-import { Meter } from "./meter.ts";
+import { Meter } from "../output/meter.ts";
 
 export interface SetImage {
   readonly source: ImageRef;

@@ -4,7 +4,7 @@ import { formatTable } from "../output/table.ts";
 import { counted } from "../output/words.ts";
 import { DOWNLOADS_FOLDER, type Entry, type Manifest, TOOLS_FOLDER } from "./format/manifest.ts";
 import type { BundleHead } from "./format/read.ts";
-import { formatBytes } from "./meter.ts";
+import { formatBytes } from "../output/meter.ts";
 
 export function bundleSummary({ file, manifest }: BundleHead): string {
   const parts = [

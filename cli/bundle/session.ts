@@ -7,7 +7,7 @@ import { blobFolder, kkctlHome } from "../../shared/home.ts";
 import { type ProxySettings, proxyFromEnvironment } from "../../shared/http/proxy.ts";
 import type { RetryOptions } from "../../shared/http/retry.ts";
 import { withoutBrackets } from "../../shared/values/host.ts";
-import { Meter } from "./meter.ts";
+import { Meter } from "../output/meter.ts";
 
 export interface TransferFlags {
   readonly parallel?: number;

@@ -6,7 +6,7 @@ import type { InstallFlags } from "../admin/install.ts";
 import type { UninstallFlags } from "../admin/uninstall.ts";
 import type { UpgradeFlags } from "../admin/upgrade.ts";
 import { contextOption } from "../connect/option.ts";
-import { example, outputOption } from "../output/format.ts";
+import { collect, example, outputOption } from "../output/format.ts";
 
 export function registerAgent(program: Command): void {
   const agent = program
@@ -29,6 +29,9 @@ function registerEnrolment(agent: Command): void {
     .command("install")
     .description("Install the agents over SSH and change nothing else, so that `diff` can look at the hosts")
     .argument("<plan>", "the plan")
+    .option("--limit <selector>", "only these nodes: NAME, role=ROLE or LABEL=VALUE (repeatable)", collect)
+    .option("--skip-unreachable", "go on without the nodes that are down")
+    .option("--take-over", "re-enrol agents that belong to another coordinator")
     .addOption(contextOption())
     .addHelpText("after", example("kkctl agent install plan.yaml && kkctl diff plan.yaml"))
     .action(async (path: string, flags: InstallFlags) => (await import("../admin/install.ts")).install(path, flags));

@@ -1,27 +1,34 @@
 import { setTimeout as sleep } from "node:timers/promises";
 import pLimit from "p-limit";
 import type { PlanNode } from "../../coordinator/plan/index.ts";
-import { KkError, problem, problemsOn } from "../../shared/errors.ts";
+import { KkError, problem, problemsOn, toKkError } from "../../shared/errors.ts";
 import type { Problem } from "../../shared/gen/kkctl/v1/common_pb.ts";
 import { AgentState, type NodeReach } from "../../shared/gen/kkctl/v1/coordinator_pb.ts";
-import { describeCertificate, isSignedBy } from "../../shared/tls/credentials.ts";
 import type { CoordinatorClient } from "../connect/index.ts";
-import { printable } from "../output/format.ts";
+import { Meter } from "../output/meter.ts";
 import type { LoadedPlan } from "../plan/index.ts";
+import type { EnsureOptions } from "./index.ts";
 import { diagnoseAgent, installAgent } from "./install.ts";
 import type { Logins } from "./logins.ts";
 import { type Release, releasesFor } from "./release.ts";
-import { foreignAgent, type Survey, surveyHost } from "./survey.ts";
+import { type Survey, surveyHost } from "./survey.ts";
 
-interface FleetOptions {
-  readonly skipUnreachable?: boolean;
-  readonly takeOver?: boolean;
-  readonly note: (line: string) => void;
+interface Site {
+  readonly client: CoordinatorClient;
+  readonly logins: Logins;
+  readonly loaded: LoadedPlan;
 }
 
-interface Candidate {
+/** A node whose agent the coordinator cannot use, and why not. */
+interface Unready {
   readonly node: PlanNode;
+  readonly reach: NodeReach;
+}
+
+interface Candidate extends Unready {
   readonly survey: Survey;
+  /** Its agent is the right one and listens, so the fault lies on the way to it, and a new agent would mend nothing. */
+  readonly sound: boolean;
   readonly release?: Release;
 }
 
@@ -29,79 +36,121 @@ const SURVEYS_AT_ONCE = 32;
 const INSTALLS_AT_ONCE = 8;
 const START_TIMEOUT_MS = 45_000;
 
-/** Looks at every node before it changes any, and reports all failures, `refusals` among them, at once. */
+/**
+ * Looks at every node before it changes any, and reports all failures, `refusals` among them, at once. Gives the nodes
+ * as the coordinator finds them afterwards.
+ */
 export async function installAgents(
-  client: CoordinatorClient,
-  logins: Logins,
-  loaded: LoadedPlan,
-  nodes: readonly PlanNode[],
+  site: Site,
+  unready: readonly Unready[],
   refusals: readonly Problem[],
-  { skipUnreachable = false, takeOver = false, note }: FleetOptions,
+  { skipUnreachable = false, takeOver = false }: EnsureOptions,
 ): Promise<NodeReach[]> {
+  const { client, logins, loaded } = site;
   const { plan } = loaded;
   const releaseFor = releasesFor(loaded);
   const portOf = (node: PlanNode): number => node.agentPort ?? plan.spec.agent.port;
   const problems = [...refusals];
+  const meter = new Meter();
 
-  async function onEach<Item extends { readonly node: PlanNode }, Result>(
+  async function onEach<Item extends Unready, Result>(
     items: readonly Item[],
-    atOnce: number,
+    { atOnce, step = "" }: { readonly atOnce: number; readonly step?: string },
     work: (item: Item) => Promise<Result>,
   ): Promise<Result[]> {
     const results = await pLimit(atOnce).map(items, async (item) => {
       try {
         return [await work(item)];
       } catch (caught) {
-        const skipped = skipUnreachable && caught instanceof KkError && caught.code === "unreachable";
-        if (skipped) note(printable(`${item.node.name}: skipped: ${caught.message}`));
-        else problems.push(...problemsOn(item.node.name, caught).map((found) => ({ ...found, step: "install agent" })));
+        const { name } = item.node;
+        const silent = isSilence(caught, item.reach);
+        for (const found of problemsOn(name, caught)) {
+          const remedy = silent ? `${found.remedy} To go on without it, add --skip-unreachable.` : found.remedy;
+          if (silent && skipUnreachable) meter.note(`${name}: skipped: ${found.message}`);
+          else problems.push({ ...found, remedy, step: silent && item.reach.enrolled ? "" : step });
+        }
         return [];
       }
     });
     return results.flat();
   }
 
-  const everyNode = nodes.map((node) => ({ node }));
-  const candidates = await onEach(everyNode, SURVEYS_AT_ONCE, async ({ node }): Promise<Candidate> => {
-    const survey = await logins.asRoot(node, (shell) => surveyHost(shell, node));
-    if (!takeOver) refuseForeign(survey, `${plan.name}/${node.name}`, client.caPem);
+  const diagnose = (nodes: readonly Unready[], found: readonly NodeReach[]): Promise<unknown> =>
+    onEach(nodes, { atOnce: SURVEYS_AT_ONCE }, async ({ node }) => {
+      const now = found.find((entry) => entry.node === node.name);
+      if (now?.state === AgentState.READY) return;
+      if (now?.problem && now.state !== AgentState.ABSENT) throw new KkError([now.problem]);
+      const cause = now?.problem?.message ?? "no answer";
+      throw await logins.asRoot(node, (shell) => diagnoseAgent(shell, portOf(node), cause));
+    });
+
+  const look = async ({ node, reach }: Unready): Promise<Candidate> => {
+    const survey = await logins.asRoot(node, (shell) => surveyHost(shell, plan, node)).catch((caught: unknown) => {
+      throw withFirstCause(caught, reach);
+    });
+    const usable = reach.state === AgentState.ABSENT && (await isUsable(site, node, survey, takeOver));
+    if (usable && survey.listensOn === portOf(node)) return { node, reach, survey, sound: true };
+    if (survey.obstacle) throw survey.obstacle;
     if (takeOver) refuseLiveRun(survey);
-    return { node, survey, release: survey.packaged ? undefined : await releaseFor(survey) };
-  });
+    return { node, reach, survey, sound: false, release: survey.packaged ? undefined : await releaseFor(survey) };
+  };
+  const candidates = await onEach(unready, { atOnce: SURVEYS_AT_ONCE, step: "install agent" }, look);
+  const [sound, due] = [candidates.filter((one) => one.sound), candidates.filter((one) => !one.sound)];
+  // It may have been starting when it was first asked.
+  const askedAgain = await reachOf(site, sound);
+  await diagnose(sound, askedAgain);
   problems.push(...sharedMachines(candidates));
   if (problems.length > 0) throw new KkError(problems);
-  for (const caveat of new Set(candidates.flatMap(({ release }) => release?.caveat ?? []))) {
-    note(printable(`warning: ${caveat}`));
-  }
+  for (const caveat of new Set(due.flatMap(({ release }) => release?.caveat ?? []))) meter.note(`warning: ${caveat}`);
 
-  const started = await onEach(candidates, INSTALLS_AT_ONCE, async ({ node, survey, release }) => {
+  const install = async (candidate: Candidate): Promise<Candidate> => {
+    const { node, survey, release } = candidate;
     const first = release ? "installing the agent" : "enrolling the packaged agent";
-    note(`${node.name}: ${survey.certificate ? "enrolling the agent again" : first}`);
+    meter.note(`${node.name}: ${survey.certificate ? "enrolling the agent again" : first}`);
     const sign = async (csrPem: string): Promise<string> => {
       const { certificatePem, caPem } = await client.enrolNode({ plan: plan.name, node: node.name, csrPem });
       return certificatePem + caPem;
     };
-    await logins.asRoot(node, (shell) => installAgent(shell, { survey, release, port: portOf(node), takeOver, sign }));
-    return node;
-  });
-
-  const reach = await untilReady(client, loaded, started);
-  const silent = started.flatMap((node) => {
-    const found = reach.find((entry) => entry.node === node.name);
-    return found?.state === AgentState.READY ? [] : { node, cause: found?.problem?.message ?? "no answer" };
-  });
-  await onEach(silent, SURVEYS_AT_ONCE, async ({ node, cause }) => {
-    throw await logins.asRoot(node, (shell) => diagnoseAgent(shell, portOf(node), cause));
-  });
+    const installation = { name: node.name, survey, release, port: portOf(node), takeOver, sign, meter };
+    await logins.asRoot(node, (shell) => installAgent(shell, installation));
+    return candidate;
+  };
+  const started = await onEach(due, { atOnce: INSTALLS_AT_ONCE, step: "install agent" }, install);
+  const reach = await meter.track("waiting for the new agents to answer", 0, () => untilReady(site, started));
+  await diagnose(started, reach);
   if (problems.length > 0) throw new KkError(problems);
-  return reach;
+  return [...askedAgain, ...reach];
 }
 
-/** The coordinator cannot see whose an agent is while that agent is stopped. */
-function refuseForeign({ certificate }: Survey, wanted: string, caPem: string): void {
-  if (!certificate || (isSignedBy(certificate, caPem) && describeCertificate(certificate).label === wanted)) return;
-  const remedy = "Check the node's address and the context. To enrol the host here all the same, add --take-over.";
-  throw foreignAgent(certificate, caPem, remedy);
+/** A node that has an agent needs no SSH, so a login that fails there only leaves it as silent as it was. */
+function isSilence(caught: unknown, { enrolled }: NodeReach): boolean {
+  const { code } = toKkError(caught);
+  return code === "unreachable" || (enrolled && code === "ssh-failed");
+}
+
+/** Of a node that has an agent, the news is that it is silent, and not that the login failed as well. */
+function withFirstCause(caught: unknown, reach: NodeReach): unknown {
+  const first = reach.problem;
+  if (!first || !reach.enrolled || !isSilence(caught, reach)) return caught;
+  return new KkError(
+    toKkError(caught).problems.map((found) => ({
+      ...found,
+      message: `${first.message}\nand kkctl cannot log in to look: ${found.message}`,
+      remedy: found.code === "unreachable" ? first.remedy : `${first.remedy} ${found.remedy}`,
+    })),
+  );
+}
+
+/** The coordinator cannot see whose an agent is while that agent is stopped. It throws for someone else's. */
+async function isUsable({ client, loaded }: Site, node: PlanNode, survey: Survey, takeOver: boolean): Promise<boolean> {
+  const { certificate } = survey;
+  if (!certificate) return false;
+  try {
+    return (await client.access.identifyAgent({ plan: loaded.plan.name, node: node.name, certificate })).usable;
+  } catch (caught) {
+    if (takeOver && toKkError(caught).code === "agent-foreign") return false;
+    throw caught;
+  }
 }
 
 function refuseLiveRun({ liveRun }: Survey): void {
@@ -125,17 +174,16 @@ function sharedMachines(candidates: readonly Candidate[]): Problem[] {
     .map((nodes) => problem({ code: "plan-invalid", message, remedy: "Keep one of them in the plan.", nodes }));
 }
 
-async function untilReady(
-  client: CoordinatorClient,
-  { input }: LoadedPlan,
-  started: readonly PlanNode[],
-): Promise<NodeReach[]> {
-  const names = new Set(started.map(({ name }) => name));
+async function reachOf({ client, loaded }: Site, nodes: readonly Unready[]): Promise<NodeReach[]> {
+  if (nodes.length === 0) return [];
+  return (await client.reach({ plan: loaded.input, nodes: nodes.map(({ node }) => node.name) })).nodes;
+}
+
+async function untilReady(site: Site, started: readonly Unready[]): Promise<NodeReach[]> {
   const deadline = Date.now() + START_TIMEOUT_MS;
   for (let pause = 200; ; pause = Math.min(pause * 1.5, 2000)) {
     await sleep(pause);
-    const { nodes } = await client.reach({ plan: input });
-    const waiting = nodes.some(({ node, state }) => names.has(node) && state !== AgentState.READY);
-    if (!waiting || Date.now() > deadline) return nodes;
+    const nodes = await reachOf(site, started);
+    if (nodes.every(({ state }) => state === AgentState.READY) || Date.now() > deadline) return nodes;
   }
 }

@@ -1,3 +1,5 @@
+import { servesCluster } from "../../coordinator/compile/index.ts";
+import type { PlanNode } from "../../coordinator/plan/index.ts";
 import { hasFailure, KkError, problem } from "../../shared/errors.ts";
 import type { Problem } from "../../shared/gen/kkctl/v1/common_pb.ts";
 import { AgentState, type NodeReach } from "../../shared/gen/kkctl/v1/coordinator_pb.ts";
@@ -7,11 +9,11 @@ import type { LoadedPlan } from "../plan/index.ts";
 import { shareJumps } from "./jumps.ts";
 
 export interface EnsureOptions {
+  /** As `--limit`. No other host is logged in to. */
+  readonly limit?: readonly string[];
   readonly skipUnreachable?: boolean;
   /** Re-enrols agents that belong to another coordinator or node, or were revoked. */
   readonly takeOver?: boolean;
-  /** Gets a line of progress. The default is standard error. */
-  readonly note?: (line: string) => void;
 }
 
 /** Gives every node an agent that the coordinator can use, and returns the processor of each that has one. */
@@ -20,29 +22,38 @@ export async function ensureAgents(
   loaded: LoadedPlan,
   options: EnsureOptions = {},
 ): Promise<Map<string, Arch>> {
-  await shareJumps(client, loaded.plan);
-  const reach = await client.reach({ plan: loaded.input });
+  const { plan, input } = loaded;
+  const { limit = [], skipUnreachable, takeOver } = options;
+  // Slow to load, and most applies have no limit.
+  const scope = limit.length > 0 ? (await import("../../coordinator/operations/index.ts")).nodesInScope(plan, limit) : plan.spec.nodes;
+  await shareJumps(client, plan, scope);
+  // A run asks all of a cluster for its facts, whatever the limit, and compiles for the processors that it finds.
+  const asked = limit.length > 0 ? [...scope, ...plan.spec.nodes.filter((node) => servesCluster(plan, node))] : [];
+  const reach = await client.reach({ plan: input, nodes: asked.map(({ name }) => name) });
   if (hasFailure(reach.problems)) throw new KkError(reach.problems);
-  const unready = reach.nodes.filter(({ state }) => state !== AgentState.READY);
-  const needed = unready.filter(({ state }) => state === AgentState.ABSENT || options.takeOver);
-  const refusals = unready.filter((node) => !needed.includes(node)).map(problemOf);
+
+  const byName = new Map(reach.nodes.map((found) => [found.node, found]));
+  const needed: { node: PlanNode; reach: NodeReach }[] = [];
+  const refusals: Problem[] = [];
+  for (const node of scope) {
+    const found = byName.get(node.name);
+    if (!found || found.state === AgentState.READY) continue;
+    if (found.state === AgentState.CLOCK_SKEW) {
+      if (!skipUnreachable) refusals.push(problemOf(found));
+    } else if (found.state === AgentState.ABSENT || takeOver) needed.push({ node, reach: found });
+    else refusals.push(problemOf(found));
+  }
   if (needed.length === 0 && refusals.length > 0) throw new KkError(refusals);
   if (needed.length === 0) return archesOf(reach.nodes);
 
   // SSH is slow to load, and most applies need none.
   const [{ installAgents }, { withLogins }] = await Promise.all([import("./fleet.ts"), import("./logins.ts")]);
-  const note = options.note ?? ((line: string): void => void process.stderr.write(`${line}\n`));
-  const names = new Set(needed.map(({ node }) => node));
-  const nodes = loaded.plan.spec.nodes.filter(({ name }) => names.has(name));
-  return archesOf(
-    await withLogins(loaded.plan, (logins) =>
-      installAgents(client, logins, loaded, nodes, refusals, { ...options, note }),
-    ),
-  );
+  const mended = await withLogins(plan, (logins) => installAgents({ client, logins, loaded }, needed, refusals, options));
+  return archesOf([...reach.nodes, ...mended]);
 }
 
 function problemOf({ node, problem: found }: NodeReach): Problem {
-  const remedy = "Run `kkctl apply --take-over`.";
+  const remedy = "Apply the plan with --take-over.";
   return {
     ...(found ?? problem({ code: "agent-foreign", message: "the agent cannot be used", remedy })),
     nodes: [node],

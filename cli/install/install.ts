@@ -1,12 +1,14 @@
 import { randomUUID } from "node:crypto";
-import { AGENT_FOLDER } from "../../shared/agent-release.ts";
 import { KkError } from "../../shared/errors.ts";
-import type { Arch } from "../../shared/values/arch.ts";
+import { counted, type Meter } from "../output/meter.ts";
 import type { Release } from "./release.ts";
 import type { RootShell } from "./shell.ts";
 import { runInstaller, type Survey } from "./survey.ts";
 
 export interface Installation {
+  /** The node's. */
+  readonly name: string;
+  readonly meter: Meter;
   readonly survey: Survey;
   /** None for a host that has the package. */
   readonly release?: Release;
@@ -19,15 +21,16 @@ export interface Installation {
 const RECEIVE = 'umask 022 && mkdir -p "$1" && gzip -d >"$1/$2"';
 
 export async function installAgent(shell: RootShell, installation: Installation): Promise<void> {
-  const { release, port } = installation;
+  const { name, meter, survey, release, port } = installation;
   if (release) await placeRelease(shell, release, installation);
   else await runInstaller(shell, "enable the packaged agent", "adopt", String(port));
-  const agent = release ? `${AGENT_FOLDER}/bin/kk-agent` : "/usr/bin/kk-agent";
+  const agent = release ? `${survey.folder}/bin/kk-agent` : "/usr/bin/kk-agent";
   const csrPem = await shell("make the agent's key", [agent, "request"]);
   const request = /-----BEGIN CERTIFICATE REQUEST-----[^-]+-----END CERTIFICATE REQUEST-----/.exec(csrPem)?.[0];
   const enrol = [agent, "enrol", ...(installation.takeOver ? ["--take-over"] : [])];
   await shell("enrol the agent", enrol, await installation.sign(request ?? csrPem));
-  await shell("start the agent", ["systemctl", "restart", "kk-agent.service"]);
+  const restart = ["systemctl", "restart", "kk-agent.service"];
+  await meter.track(`${name}: starting the agent`, 0, () => shell("start the agent", restart));
 }
 
 /** Why an agent that was just started does not answer. */
@@ -46,42 +49,47 @@ export async function diagnoseAgent(shell: RootShell, port: number, cause: strin
   return new KkError({ code: "unhealthy", message, remedy: "Mend what it reports, and apply again." });
 }
 
-async function placeRelease(shell: RootShell, release: Release, { survey, port }: Installation): Promise<void> {
+async function placeRelease(shell: RootShell, release: Release, installation: Installation): Promise<void> {
+  const { name: node, meter, survey, port } = installation;
   const install = (folder: string): Promise<string> =>
-    shell("install the agent", ["sh", `${folder}/install-agent.sh`, "install", String(port)]);
+    shell("install the agent", ["sh", `${folder}/install-agent.sh`, "install", String(port), survey.folder]);
   if (survey.releases.includes(release.id)) {
-    const intact = await install(`${AGENT_FOLDER}/releases/${release.id}`).catch(() => undefined);
+    const intact = await install(`${survey.folder}/releases/${release.id}`).catch(() => undefined);
     if (intact !== undefined) return;
   }
   // Under releases/, so that the next installation sweeps it if this one is cut off.
-  const folder = `${AGENT_FOLDER}/releases/incoming-${randomUUID()}`;
+  const folder = `${survey.folder}/releases/incoming-${randomUUID()}`;
   try {
     for (const { name, compressed } of release.files) {
-      await shell(`copy ${name} to ${AGENT_FOLDER}`, ["sh", "-c", RECEIVE, "sh", folder, name], await compressed());
+      const parts = await compressed();
+      const size = parts.reduce((sum, { length }) => sum + length, 0);
+      await meter.track(`${node}: copying ${name}`, size, (onBytes) =>
+        shell(`copy ${name} to ${survey.folder}`, ["sh", "-c", RECEIVE, "sh", folder, name], counted(parts, onBytes)),
+      );
     }
     await install(folder);
   } catch (caught) {
     await shell("clean up", ["rm", "-rf", folder]).catch(() => {});
-    throw explainRuntimeFailure(caught, survey.arch);
+    throw explainRuntimeFailure(caught, survey);
   }
 }
 
 /** deploy/install-agent.sh says that the agent does not start, after the words of the loader, the shell or Node.js. */
-function explainRuntimeFailure(caught: unknown, arch: Arch): unknown {
+function explainRuntimeFailure(caught: unknown, survey: Survey): unknown {
   if (!(caught instanceof KkError && caught.message.includes("the agent does not start on this host"))) return caught;
   return new KkError({
     code: "host-unsupported",
     message: caught.message,
-    remedy: runtimeRemedy(caught.message, arch),
+    remedy: runtimeRemedy(caught.message, survey),
   });
 }
 
-function runtimeRemedy(output: string, arch: Arch): string {
+function runtimeRemedy(output: string, { arch, folder }: Survey): string {
   if (output.includes("SELinux denies it execmem")) {
     return "Node.js compiles code as it runs. Allow that with `setsebool -P allow_execmem on` under Debian's policy, or `setsebool -P deny_execmem off` under Red Hat's.";
   }
   if (/Permission denied|Operation not permitted/.test(output)) {
-    return "Let programs run from /opt/kkctl: mount it without noexec, and if fapolicyd runs, allow that folder.";
+    return `Let programs run from ${folder}: mount it without noexec, and if fapolicyd runs, allow that folder. Or set agent.folder.`;
   }
   const library = /shared libraries: (\S+):/.exec(output)?.[1];
   const another = `a build of Node.js 20.19 or later that runs on this host in agent.runtime.${arch}.`;

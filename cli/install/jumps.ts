@@ -4,11 +4,11 @@ import { type Jump, JumpSchema, type JumpTarget, JumpTargetSchema } from "../../
 import type { CoordinatorClient } from "../connect/index.ts";
 import type { JumpSettings, Logins } from "./logins.ts";
 
-/** Tells the coordinator which nodes lie behind which bastion, once kkctl itself has logged in to each. */
-export async function shareJumps(client: CoordinatorClient, plan: Plan): Promise<void> {
+/** Tells the coordinator which of these nodes lie behind which bastion, once kkctl itself has logged in to each. */
+export async function shareJumps(client: CoordinatorClient, plan: Plan, nodes: readonly PlanNode[]): Promise<void> {
   const direct: JumpTarget[] = [];
   const groups = new Map<JumpSettings, JumpTarget[]>();
-  for (const node of plan.spec.nodes) {
+  for (const node of nodes) {
     const jump = node.address === "localhost" ? undefined : (node.ssh?.jump ?? plan.spec.ssh.jump);
     if (jump && !groups.has(jump)) groups.set(jump, []);
     ((jump && groups.get(jump)) ?? direct).push(targetOf(plan, node));

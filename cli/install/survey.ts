@@ -1,8 +1,7 @@
 import { readFile } from "node:fs/promises";
-import type { PlanNode } from "../../coordinator/plan/index.ts";
+import type { Plan, PlanNode } from "../../coordinator/plan/index.ts";
 import { KkError } from "../../shared/errors.ts";
 import { packageFile } from "../../shared/package-file.ts";
-import { describeCertificate, isSignedBy } from "../../shared/tls/credentials.ts";
 import { type Arch, archOf } from "../../shared/values/arch.ts";
 import type { RootShell } from "./shell.ts";
 
@@ -20,10 +19,17 @@ export interface Survey {
   readonly liveRun: string;
   /** Of the agent that is there already, as DER. */
   readonly certificate?: Buffer;
+  /** The port on which that agent listens now. */
+  readonly listensOn?: number;
+  /** Where the agent goes: the plan's folder, else the one that it is in, else /opt/kkctl. */
+  readonly folder: string;
+  /** Why none can be installed there. */
+  readonly obstacle?: KkError;
 }
 
 /** Well inside what certificates allow for, and beyond what a slow login explains. */
 const MOST_SKEW_MS = 10 * 60_000;
+const OTHER_FOLDER = "/usr/local/lib/kkctl";
 
 export async function runInstaller(
   shell: RootShell,
@@ -34,8 +40,25 @@ export async function runInstaller(
   return shell(doing, ["sh", "-s", verb, ...args], [await readFile(packageFile("deploy/install-agent.sh"))]);
 }
 
-export async function surveyHost(shell: RootShell, node: PlanNode): Promise<Survey> {
-  return parseSurvey(await runInstaller(shell, "look at the host", "survey"), node, Date.now());
+export async function surveyHost(shell: RootShell, plan: Plan, node: PlanNode): Promise<Survey> {
+  const output = await runInstaller(shell, "look at the host", "survey", plan.spec.agent.folder ?? "");
+  const survey = parseSurvey(output, node, Date.now());
+  return { ...survey, obstacle: survey.packaged ? undefined : obstacleIn(output, plan) };
+}
+
+function obstacleIn(output: string, plan: Plan): KkError | undefined {
+  const [folder, swappable] = [valueIn(output, "folder"), valueIn(output, "swappable")];
+  const [, mountPoint, options = ""] = /^(.*?) +(\S+)$/.exec(valueIn(output, "mount")) ?? [];
+  const option = options.split(",").find((one) => one === "noexec" || one === "ro");
+  const obstacle = (why: string, mend: string): KkError => {
+    const other = folder === OTHER_FOLDER ? "/usr/lib/kkctl" : OTHER_FOLDER;
+    const remedy = `Choose another folder in the plan, as with \`agent.folder: ${other}\`, or ${mend}.`;
+    const message = `the agent cannot be installed in ${folder}, as ${why}`;
+    return new KkError({ code: "host-unsupported", message, remedy, source: plan.locate("agent", "folder") });
+  };
+  if (option) return obstacle(`${mountPoint} is mounted ${option}`, `mount it without ${option}`);
+  if (!swappable || plan.spec.agent.folder === undefined) return undefined;
+  return obstacle(`users other than root can change ${swappable}, and so become root`, "make that one root's alone");
 }
 
 function parseSurvey(output: string, node: Pick<PlanNode, "arch">, now: number): Survey {
@@ -62,18 +85,14 @@ function parseSurvey(output: string, node: Pick<PlanNode, "arch">, now: number):
     releases: value("releases").split(" "),
     liveRun: value("run"),
     certificate: certificateIn(output),
+    listensOn: Number(value("listening")) || undefined,
+    folder: value("folder"),
   };
 }
 
 export function certificateIn(output: string): Buffer | undefined {
   const encoded = valueIn(output, "certificate");
   return encoded ? Buffer.from(encoded, "base64") : undefined;
-}
-
-export function foreignAgent(certificate: Buffer, caPem: string, remedy: string): KkError {
-  const { label, issuer } = describeCertificate(certificate);
-  const under = isSignedBy(certificate, caPem) ? "" : ` under another CA, "${issuer}"`;
-  return new KkError({ code: "agent-foreign", message: `the host's agent is enrolled as ${label}${under}`, remedy });
 }
 
 function valueIn(output: string, name: string): string {

@@ -10,9 +10,16 @@ interface Result {
 }
 
 const MOST_NAMES = 12;
+const LONG_REMEDY = 300;
 
 export function printProblems(problems: readonly Problem[]): void {
-  for (const found of groupProblems(problems)) process.stderr.write(formatProblem(found));
+  let above = "";
+  for (const found of groupProblems(problems)) {
+    // A long remedy, repeated for each node of a fleet, would bury the messages.
+    const repeats = found.remedy === above && above.length > LONG_REMEDY;
+    process.stderr.write(formatProblem(repeats ? { ...found, remedy: "As above." } : found));
+    above = found.remedy;
+  }
 }
 
 /**

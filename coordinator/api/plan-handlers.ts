@@ -11,7 +11,6 @@ import {
   ownRegistryState,
   probeRoute,
   readSnapshot,
-  refusals,
 } from "../operations/index.ts";
 import type { OperationContext } from "../operations/operation.ts";
 import { planFromInput } from "../plan/index.ts";
@@ -21,7 +20,7 @@ import { NodeStore } from "../store/node-store.ts";
 import type { LoadedRevision } from "../store/plan-store.ts";
 import { signNode } from "../trust/trust.ts";
 import type { Api, ApiHandlers } from "./api.ts";
-import { reachNodes } from "./reach.ts";
+import { reachPlan } from "./reach.ts";
 
 type PlanMethod =
   | "reach"
@@ -42,12 +41,7 @@ export function planHandlers(api: Api): Pick<ApiHandlers, PlanMethod> {
   const contextOf = async (plan: string, signal: AbortSignal): Promise<OperationContext> =>
     operationContext(api, await store.plans.require(plan), {}, unheard(signal));
   return {
-    async reach(request, { signal }) {
-      const { plan } = load(request.plan);
-      const record = await store.plans.get(plan.name);
-      const problems = refusals(plan, await store.plans.stored(record));
-      return { nodes: await reachNodes(api, plan, record, signal), problems };
-    },
+    reach: async ({ plan, nodes }, { signal }) => reachPlan(api, load(plan).plan, nodes, signal),
 
     async enrolNode({ plan, node, csrPem }) {
       const id = NodeStore.newId();

@@ -1,20 +1,33 @@
 import { create } from "@bufbuild/protobuf";
-import { problemsOn } from "../../shared/errors.ts";
+import { hasFailure, problemsOn } from "../../shared/errors.ts";
+import type { Problem } from "../../shared/gen/kkctl/v1/common_pb.ts";
 import { AgentState, type NodeReach, NodeReachSchema } from "../../shared/gen/kkctl/v1/coordinator_pb.ts";
-import type { PlanRecord } from "../../shared/gen/kkctl/v1/store_pb.ts";
 import { ConnectionFailed, isAbsence, TIMED_OUT } from "../fleet/connection-failed.ts";
-import { Directory, WrongAgent } from "../fleet/directory.ts";
+import { WrongAgent } from "../fleet/directory.ts";
 import { addressOf } from "../fleet/placements.ts";
 import type { AgentClient } from "../operations/operation.ts";
 import type { Plan, PlanNode } from "../plan/index.ts";
+import { movedHostRefusals, refusals } from "../operations/refusals.ts";
+import { operationContext } from "../scheduler/checks.ts";
 import type { Api } from "./api.ts";
 
 const REACH_TIMEOUT_MS = 30_000;
 const RECENTLY_MS = 60_000;
 
-/** Which nodes have an agent that the coordinator can use. kkctl installs the others. */
-export async function reachNodes(api: Api, plan: Plan, record: PlanRecord, signal: AbortSignal): Promise<NodeReach[]> {
-  const directory = new Directory(api.pool, await api.store.nodes.read());
+/** Which of these nodes, or of all, have an agent that the coordinator can use. kkctl installs the others. */
+export async function reachPlan(
+  api: Api,
+  plan: Plan,
+  names: readonly string[],
+  signal: AbortSignal,
+): Promise<{ nodes: NodeReach[]; problems: Problem[] }> {
+  const record = await api.store.plans.get(plan.name);
+  const context = await operationContext(api, record, {}, { signal, note: () => {} });
+  const problems = refusals(plan, context.stored);
+  if (!hasFailure(problems)) problems.push(...(await movedHostRefusals(plan, context)));
+  const wanted = new Set(names);
+  const nodes = plan.spec.nodes.filter(({ name }) => wanted.size === 0 || wanted.has(name));
+  const { directory } = context;
   const ids = directory.idsOf(plan);
   const placements = new Map(record.nodes.map((node) => [node.name, node]));
 
@@ -27,12 +40,12 @@ export async function reachNodes(api: Api, plan: Plan, record: PlanRecord, signa
       ? seen.facts?.host?.arch
       : undefined;
   };
-  return Promise.all(
-    plan.spec.nodes.map((node) => {
-      const arch = archIfJustHeard(node);
-      return arch ? ready(node.name, arch) : ask(node.name, directory.agent(plan, node), signal, ids.has(node.name));
-    }),
-  );
+  const reach = async (node: PlanNode): Promise<NodeReach> => {
+    const [arch, enrolled] = [archIfJustHeard(node), ids.has(node.name)];
+    const found = arch ? ready(node.name, arch) : await ask(node.name, directory.agent(plan, node), signal, enrolled);
+    return { ...found, enrolled };
+  };
+  return { nodes: await Promise.all(nodes.map(reach)), problems };
 }
 
 /** An absent agent is installed anew, so one that is known to exist and may only be busy gets a second chance. */

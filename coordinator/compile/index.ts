@@ -12,3 +12,4 @@ export { registryNode } from "./own-registry/scope.ts";
 export { entryFor, registryEntries } from "./registry/entries.ts";
 export { registryHostEntries, registryModel } from "./registry/index.ts";
 export { renderNode } from "./render.ts";
+export { servesCluster } from "./target.ts";

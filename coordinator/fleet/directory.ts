@@ -1,7 +1,9 @@
 import { create } from "@bufbuild/protobuf";
+import type { ErrorCode } from "../../shared/error-codes.ts";
 import { KkError } from "../../shared/errors.ts";
 import { AgentState } from "../../shared/gen/kkctl/v1/coordinator_pb.ts";
-import { type AgentEndpoint, AgentEndpointSchema, Tenure } from "../../shared/gen/kkctl/v1/store_pb.ts";
+import { type AgentEndpoint, AgentEndpointSchema, type Enrolment, Tenure } from "../../shared/gen/kkctl/v1/store_pb.ts";
+import type { CertificateInfo } from "../../shared/tls/credentials.ts";
 import type { ProbedPeer } from "../../shared/tls/probe.ts";
 import { formatHostPort } from "../../shared/values/host.ts";
 import type { AgentClient } from "../operations/operation.ts";
@@ -17,12 +19,44 @@ export class WrongAgent extends KkError {
 
   constructor(node: NodeAddress, state: AgentState, what: string, remedy: string) {
     const message = `the agent at ${formatHostPort(node)}, the address of ${node.name}, ${what}`;
-    super({ code: "agent-foreign", message, remedy, nodes: [node.name] });
+    const code: ErrorCode = state === AgentState.CLOCK_SKEW ? "clock-skew" : "agent-foreign";
+    super({ code, message, remedy, nodes: [node.name] });
     this.state = state;
   }
 }
 
 const TAKE_OVER = "If the node should be this coordinator's, apply the plan with --take-over.";
+const SHARE_OR_TAKE_OVER =
+  "Use that coordinator. For a standing one, its admin runs `kkctl credentials issue NAME --role admin --out FILE`, " +
+  "and you run `kkctl context add NAME FILE`. To hand over an embedded one, its owner runs `kkctl state backup FILE` " +
+  "and stops using it, and you run `kkctl state restore FILE`. If it is lost, apply with --take-over, which locks it out.";
+const OTHER_NODE = "Correct the address. A node belongs to one plan, under one name, until it is removed or reset.";
+const SET_CLOCK = "Set the clock that is wrong, for example with `timedatectl set-ntp true`. The agent can stay as it is.";
+
+/**
+ * Whether the coordinator could use an agent with this certificate as the node. It throws if the agent is someone
+ * else's. The name in a certificate counts for little: a host keeps it when it goes from one plan to another.
+ */
+export function identifyAgent(
+  enrolments: Enrolments,
+  { plan, node }: { readonly plan: string; readonly node: string },
+  { ours, identity, label, issuer, notAfter }: CertificateInfo & { readonly ours: boolean },
+): boolean {
+  const refusal = (what: string, remedy: string): KkError =>
+    new KkError({ code: "agent-foreign", message: `the host's agent ${what}`, remedy, nodes: [node] });
+  if (!ours) throw refusal(`is enrolled as ${label} under another CA, "${issuer}"`, SHARE_OR_TAKE_OVER);
+  const [id, meant] = [identity?.name ?? "", enrolments.idOf(plan, node)];
+  const enrolment = enrolments.get(id);
+  // An enrolment that was cut off leaves the host with the certificate that it was about to replace.
+  if (!enrolment && label === `${plan}/${node}`) return false;
+  if (!enrolment) throw refusal(`was enrolled as ${label}, and has been revoked or replaced`, TAKE_OVER);
+  if (meant === undefined ? isFree(enrolment, plan) : id === meant) return notAfter.getTime() > Date.now();
+  throw refusal(`is node ${enrolment.name} of plan ${enrolment.plan}`, OTHER_NODE);
+}
+
+function isFree(enrolment: Enrolment | undefined, plan: string): boolean {
+  return enrolment?.tenure === Tenure.RELEASED || (enrolment?.tenure === Tenure.ENROLLED && enrolment.plan !== plan);
+}
 
 /** Which agent is which node, for the length of one operation. */
 export class Directory {
@@ -82,10 +116,8 @@ export class Directory {
     }
     const peer = await this.#pool.probe(node);
     const id = peer.identity?.name ?? "";
-    const enrolment = this.#enrolments.get(id);
-    const free =
-      enrolment?.tenure === Tenure.RELEASED || (enrolment?.tenure === Tenure.ENROLLED && enrolment.plan !== plan);
-    const wrong = this.#foreign(node, peer) ?? (free && !this.#adopted.has(id) ? undefined : this.#other(node, id));
+    const free = isFree(this.#enrolments.get(id), plan) && !this.#adopted.has(id);
+    const wrong = this.#foreign(plan, node, peer) ?? (free ? undefined : this.#other(node, id));
     if (wrong) throw wrong;
     this.#adopted.set(id, node.name);
     return id;
@@ -96,16 +128,21 @@ export class Directory {
     if (!peer) return failure;
     const id = peer.identity?.name ?? "";
     const meant = id === this.#enrolments.idOf(plan, node.name) || this.#adopted.get(id) === node.name;
-    return this.#foreign(node, peer) ?? (meant ? failure : this.#other(node, id));
+    return this.#foreign(plan, node, peer) ?? (meant ? (clockSkew(node, peer) ?? failure) : this.#other(node, id));
   }
 
-  #foreign(node: NodeAddress, { ours, issuer, notAfter, identity }: ProbedPeer): WrongAgent | undefined {
-    const foreign = (what: string): WrongAgent => new WrongAgent(node, AgentState.FOREIGN, what, TAKE_OVER);
-    if (!ours) return foreign(`belongs to another coordinator: its certificate is from "${issuer}"`);
+  #foreign(plan: string, node: NodeAddress, { ours, issuer, notAfter, identity }: ProbedPeer): WrongAgent | undefined {
+    const foreign = (what: string, remedy = TAKE_OVER): WrongAgent =>
+      new WrongAgent(node, AgentState.FOREIGN, what, remedy);
+    if (!ours) return foreign(`belongs to another coordinator: its certificate is from "${issuer}"`, SHARE_OR_TAKE_OVER);
     if (identity?.role !== "node") {
       return new WrongAgent(node, AgentState.OTHER_NODE, "is not a node's", "Correct the node's address or port.");
     }
-    if (notAfter.getTime() < Date.now()) return foreign(`has a certificate that expired on ${notAfter.toISOString()}`);
+    if (notAfter.getTime() < Date.now()) {
+      const renews = identity.name === this.#enrolments.idOf(plan, node.name);
+      const remedy = renews ? `Run \`kkctl agent renew ${node.name} --plan ${plan}\`.` : TAKE_OVER;
+      return foreign(`has a certificate that expired on ${notAfter.toISOString()}`, remedy);
+    }
     return this.#enrolments.get(identity.name) ? undefined : foreign("has a certificate that was revoked or replaced");
   }
 
@@ -113,7 +150,16 @@ export class Directory {
     const twin = this.#adopted.get(id);
     const { name, plan } = this.#enrolments.get(id) ?? {};
     const what = twin ? `is also at the address of ${twin}` : `is node ${name} of plan ${plan}`;
-    const remedy = "Correct the address. A node belongs to one plan, under one name, until it is removed or reset.";
-    return new WrongAgent(node, AgentState.OTHER_NODE, what, remedy);
+    return new WrongAgent(node, AgentState.OTHER_NODE, what, OTHER_NODE);
   }
+}
+
+/** Both certificates are from one CA, so only their dates can make either side refuse the other. */
+function clockSkew(node: NodeAddress, { notBefore, hungUp }: ProbedPeer): WrongAgent | undefined {
+  const now = `the coordinator's, which says ${new Date().toISOString()}`;
+  const skew = (what: string): WrongAgent => new WrongAgent(node, AgentState.CLOCK_SKEW, what, SET_CLOCK);
+  if (notBefore.getTime() > Date.now()) {
+    return skew(`has a certificate that is not valid until ${notBefore.toISOString()}, by a clock ahead of ${now}`);
+  }
+  return hungUp ? skew(`refuses the coordinator's certificate, as it does when its clock is far from ${now}`) : undefined;
 }

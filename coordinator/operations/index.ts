@@ -6,6 +6,6 @@ export { prepareBackup, prepareRenewal, prepareRestore } from "./maintenance.ts"
 export { ownRegistryState, prepareRegistry } from "./own-registry.ts";
 export { checkImages } from "./proof/check.ts";
 export { probeRoute } from "./proof/explain.ts";
-export { refusals } from "./refusals.ts";
 export { prepareReset } from "./reset.ts";
+export { nodesInScope } from "./scope.ts";
 export { listSnapshots, readSnapshot } from "./snapshots.ts";

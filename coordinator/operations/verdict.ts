@@ -19,7 +19,7 @@ import { controlPlaneRefusals, unroutedJoins } from "./partial-runs.ts";
 import { preflight } from "./preflight/index.ts";
 import { proveRegistries } from "./proof/index.ts";
 import { quorumRefusals } from "./quorum.ts";
-import { refusals } from "./refusals.ts";
+import { movedHostRefusals, refusals } from "./refusals.ts";
 import { ailmentOf, ailmentWarnings } from "./serving.ts";
 import { asWarnings } from "./survey.ts";
 
@@ -48,6 +48,7 @@ export async function judge(
 ): Promise<Verdict> {
   const plan = planFromInput(input);
   const problems = [...refusals(plan, context.stored, options), ...settingProblems(plan)];
+  problems.push(...(await movedHostRefusals(plan, context)));
   if (hasFailure(problems)) return { problems, tasks: [] };
 
   const fleet = await surveyFleet(plan, options, context, { agentsToCome: preview !== undefined });

@@ -92,7 +92,7 @@ async function withCare<Result>(
   evenIfExpired = false,
 ): Promise<Result> {
   if (node.id === "") {
-    const remedy = "Enrol it again with `kkctl apply --take-over`, or with a token.";
+    const remedy = "Enrol it again with `kkctl apply PLAN --take-over`, or with a token.";
     throw new KkError({ code: "agent-foreign", message: "the node is revoked or was never enrolled", remedy });
   }
   const address = `dns:${formatHostPort(await pool.route(node))}`;

@@ -10,8 +10,10 @@ import {
 } from "../../shared/gen/kkctl/v1/access_pb.ts";
 import { Tenure } from "../../shared/gen/kkctl/v1/store_pb.ts";
 import type { Handlers } from "../../shared/grpc/server.ts";
+import { describeCertificate, isSignedBy } from "../../shared/tls/credentials.ts";
 import type { Identity } from "../../shared/tls/identity.ts";
 import type { Endpoint } from "../fleet/agent-pool.ts";
+import { identifyAgent } from "../fleet/directory.ts";
 import { endpointsOf, releaseOf, renewAgent, upgradeAgent } from "./agents.ts";
 import { issueToPerson, revokePerson } from "./people.ts";
 import { exportState, importState } from "./state.ts";
@@ -37,9 +39,14 @@ export function accessHandlers(trust: Trust): Handlers<typeof AccessService, Ide
     createJoinToken: (request) => createToken(trust, request),
     setJumps: (request) => trust.tunnels.set(request).then(() => ({})),
 
+    async identifyAgent({ plan, node, certificate }) {
+      const der = Buffer.from(certificate);
+      const shown = { ...describeCertificate(der), ours: isSignedBy(der, trust.ca.certificatePem) };
+      return { usable: identifyAgent(await store.nodes.read(), { plan, node }, shown) };
+    },
     async listAgents(request) {
       const { plan, nodes } = await endpointsOf(trust, request.plan);
-      return { plan, agents: await pLimit(AGENTS_AT_ONCE).map(nodes, (node) => describeAgent(trust, node)) };
+      return { plan, agents: await pLimit(AGENTS_AT_ONCE).map(nodes, (node) => describeAgent(trust, plan, node)) };
     },
     async renewAgent(request) {
       const { plan, node } = await findNode(trust, request);
@@ -50,7 +57,7 @@ export function accessHandlers(trust: Trust): Handlers<typeof AccessService, Ide
       const tokens = await removeTokens(trust, (grant) => grant.plan === plan && grant.node === node && !grant.spentBy);
       if (!(await store.nodes.revoke(plan, node)) && tokens === 0) {
         const message = `the plan ${plan} has no enrolled node ${node}`;
-        throw new KkError({ code: "not-found", message, remedy: "See `kkctl agent list`." });
+        throw new KkError({ code: "not-found", message, remedy: `See \`kkctl agent list --plan ${plan}\`.` });
       }
       logger.info({ by: caller.name, plan, node }, "revoked a node");
       return {};
@@ -59,7 +66,7 @@ export function accessHandlers(trust: Trust): Handlers<typeof AccessService, Ide
       const { plan, node } = await findNode(trust, request);
       const { run } = await store.leases.get(plan);
       if (run === "") return { release: await upgradeAgent(trust, node, request.digests, signal) };
-      const remedy = "Wait for it with `kkctl runs watch`, and try again.";
+      const remedy = `Wait for it with \`kkctl runs watch ${run}\`, and try again.`;
       throw new KkError({ code: "run-in-progress", message: `the run ${run} of the plan ${plan} is active`, remedy });
     },
     async retireAgent({ id }) {
@@ -69,7 +76,8 @@ export function accessHandlers(trust: Trust): Handlers<typeof AccessService, Ide
           code: "change-refused",
           message: `the node belongs to the plan ${node.plan}, and only its agent knows how to undo that plan`,
           remedy:
-            "First take it out with `apply --remove-node` or `reset`. To leave it as it is, `kkctl agent revoke` it.",
+            `First take it out of the plan and apply with --remove-node ${node.name}, or run \`kkctl reset --confirm ${node.plan}\`. ` +
+            `To leave it as it is, run \`kkctl agent revoke ${node.name} --plan ${node.plan}\`.`,
         });
       }
       await store.nodes.forget(id);
@@ -96,16 +104,16 @@ async function findNode(
   const node = nodes.find(({ name }) => name === wanted.node);
   if (node) return { plan, node };
   const message = `the plan ${plan} has no node ${wanted.node}`;
-  throw new KkError({ code: "not-found", message, remedy: "See `kkctl agent list`." });
+  throw new KkError({ code: "not-found", message, remedy: `See \`kkctl agent list --plan ${plan}\`.` });
 }
 
-async function describeAgent(trust: Trust, node: Endpoint): Promise<AgentInfo> {
+async function describeAgent(trust: Trust, plan: string, node: Endpoint): Promise<AgentInfo> {
   const info = create(AgentInfoSchema, { node: node.name });
   try {
     const peer = node.id === "" ? undefined : await trust.pool.probe(node);
     if (peer?.ours) info.expiresUnixMs = BigInt(peer.notAfter.getTime());
     if (peer?.ours && peer.notAfter.getTime() < Date.now()) {
-      const remedy = "Run `kkctl agent renew`.";
+      const remedy = `Run \`kkctl agent renew ${node.name} --plan ${plan}\`.`;
       throw new KkError({ code: "agent-foreign", message: "the agent's certificate has expired", remedy });
     }
     info.release = await releaseOf(trust, node);

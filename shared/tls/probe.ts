@@ -6,6 +6,8 @@ import { SERVER_NAME } from "./identity.ts";
 export interface ProbedPeer extends CertificateInfo {
   /** Signed by the CA of the credentials given, whether or not it has expired. */
   readonly ours: boolean;
+  /** It hung up on the credentials given, where a server that takes them starts to speak HTTP/2. */
+  readonly hungUp: boolean;
 }
 
 /**
@@ -33,9 +35,15 @@ export function probePeer(
     socket.once("timeout", () => socket.destroy(new Error(`no answer in ${timeoutMs / 1000} s`)));
     socket.once("secureConnect", () => {
       const { raw } = socket.getPeerCertificate();
-      socket.destroy();
-      if (raw) resolve({ ...describeCertificate(raw), ours: isSignedBy(raw, caPem) });
-      else reject(new Error("the peer showed no certificate"));
+      if (!raw) return void socket.destroy(new Error("the peer showed no certificate"));
+      const conclude = (hungUp: boolean): void => {
+        resolve({ ...describeCertificate(raw), ours: isSignedBy(raw, caPem), hungUp });
+        socket.destroy();
+      };
+      // In TLS 1.3 a server judges the client only after the client's side of the handshake is done.
+      for (const event of ["error", "close"]) socket.prependListener(event, () => conclude(true));
+      for (const event of ["data", "timeout"]) socket.prependListener(event, () => conclude(false));
+      socket.resume();
     });
   });
 }

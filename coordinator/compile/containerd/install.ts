@@ -82,7 +82,9 @@ export function installationOf(surveyed: Surveyed): Installation {
   // What kkctl installed stays its own, and at its version until the plan names another.
   const ours = facts.owned.includes(RELEASE_STEP);
   const asked = source === "upstream" || version !== undefined || runcVersion !== undefined;
-  if (!ours && !asked && (source === "existing" || isUsable(surveyed))) return { source: "existing" };
+  // A masked unit stops the run, and nothing need be downloaded to say so.
+  const masked = facts.host?.maskedUnits.includes(CONTAINERD_UNIT);
+  if (!ours && !asked && (source === "existing" || masked || isUsable(surveyed))) return { source: "existing" };
   const installed = ours ? facts.containerd : undefined;
   const release = (!version && installed?.version) || defaultContainerdVersion(plan);
   return {

@@ -1,10 +1,56 @@
+import { OWN_REGISTRY } from "../../../shared/own-registry.ts";
+import { atLeast } from "../../../shared/values/version.ts";
+import { containerdRelease, pullsImages } from "../../compile/containerd/index.ts";
+import { hasOwnFlannel, isK3s } from "../../compile/k3s/scope.ts";
+import { cniBinDir } from "../../compile/kubernetes/cni.ts";
 import { archOf } from "../../../shared/values/arch.ts";
-import { inCluster, selects, type Target } from "../../compile/target.ts";
+import { hasJoined, inCluster, selects, type Target } from "../../compile/target.ts";
 import type { Finding } from "./check.ts";
 
 /** The checks that concern any node, in a cluster or not. */
 export function checkHost(target: Target): Finding[] {
-  return [...architecture(target), ...packageManager(target)];
+  return [...architecture(target), ...packageManager(target), ...appArmor(target), ...programFolders(target)];
+}
+
+/** containerd 1.6 then failed every container, until 1.6.18. Later releases take AppArmor to be off. */
+function appArmor(target: Target): Finding[] {
+  const { plan, node, facts } = target;
+  if (!facts.host?.lacksApparmorParser || !pullsImages(plan, node)) return [];
+  if (plan.spec.packages.some(({ name, select }) => name === "apparmor" && selects(select, target))) return [];
+  const fatal = !isK3s(plan.spec) && !atLeast(containerdRelease(target), 1, 6, 18);
+  const effect = fatal ? "this containerd starts no container" : "containers run with no profile, and pods that ask for one fail";
+  return [
+    {
+      code: "apparmor-parser-missing",
+      message: `the node has AppArmor on and lacks /sbin/apparmor_parser, so ${effect}`,
+      remedy: "Add apparmor to `packages`. A containerd that already runs notices it when it next starts.",
+      nodes: [node.name],
+      warning: !fatal || hasJoined(target),
+    },
+  ];
+}
+
+function programFolders(target: Target): Finding[] {
+  const { plan, node, facts } = target;
+  const clustered = inCluster(plan, node);
+  const uses: Partial<Record<string, string | false>> = {
+    "/usr/local/bin": clustered && "the cluster's programs",
+    "/opt/cni/bin": clustered && !hasOwnFlannel(plan.spec) && cniBinDir(target) === "/opt/cni/bin" && "the network plugins",
+    [OWN_REGISTRY.programFolder]: node.roles.includes("registry") && "the registry",
+  };
+  return (facts.host?.noexecFolders ?? []).flatMap((folder): Finding[] => {
+    if (!uses[folder]) return [];
+    const mount = `mkdir -p ${folder} && mount --bind ${folder} ${folder} && mount -o remount,bind,exec ${folder}`;
+    return [
+      {
+        code: "folder-noexec",
+        message: `${uses[folder]} must run from ${folder}, which is on a file system that is mounted noexec`,
+        remedy: `Run \`${mount}\` on the node, and add \`${folder} ${folder} none bind,exec\` to /etc/fstab.`,
+        nodes: [node.name],
+        warning: hasJoined(target),
+      },
+    ];
+  });
 }
 
 function architecture({ plan, node, facts }: Target): Finding[] {

@@ -4,11 +4,11 @@ import type { Spec } from "../schema/document.ts";
 const SYSTEM_FOLDERS = ["/etc", "/usr/local", "/home", "/root", "/opt/kkctl", "/var/lib/kkctl", "/var/log"];
 
 /** A reset deletes the kubelet's entries in its folder, and their names are common ones. */
-export function kubeletHasOwnFolder({ kubernetes, containerd, ownRegistry }: Spec, report: Report): void {
+export function kubeletHasOwnFolder({ kubernetes, containerd, ownRegistry, agent }: Spec, report: Report): void {
   if (!kubernetes) return;
   const { kubelet, etcd } = kubernetes;
   const prefix = kubelet.dataDir.replace(/\/?$/, "/");
-  const others = [etcd.backup.folder, etcd.dataDir, ownRegistry.dataDir, containerd?.dataDir, ...SYSTEM_FOLDERS];
+  const others = [etcd.backup.folder, etcd.dataDir, ownRegistry.dataDir, containerd?.dataDir, agent.folder, ...SYSTEM_FOLDERS];
   const inside = others.find((folder) => folder !== undefined && `${folder}/`.startsWith(prefix));
   if (inside === undefined) return;
   report(

@@ -2,11 +2,25 @@ import { z } from "zod";
 import { AGENT_PORT } from "../../../shared/product.ts";
 import { parseImageRef } from "../../../shared/registry/reference.ts";
 import { ARCHES } from "../../../shared/values/arch.ts";
+import { InvalidValue } from "../../../shared/values/invalid-value.ts";
 import { parseVersion } from "../../../shared/values/version.ts";
 import { absolutePath, httpUrl, parsed, passThrough, port } from "./fields.ts";
 
+/** It is written into a unit and a script, and deleted with the agent. */
+const agentFolder = parsed((text) => {
+  const folder = text.replace(/\/+$/, "");
+  const remedy = "Give a folder named kkctl that lasts through a reboot, such as /usr/local/lib/kkctl.";
+  if (!/^(\/\w[\w.-]*)+\/kkctl$/.test(folder)) throw new InvalidValue(`${JSON.stringify(text)} cannot hold the agent`, remedy);
+  const taken = /^\/(var\/lib\/kkctl|(var\/)?(run|tmp)|dev|proc|sys)(?=\/|$)/.exec(folder)?.[0];
+  if (taken) throw new InvalidValue(`the agent's programs cannot be kept in ${taken}`, remedy);
+  return folder;
+});
+
 export const agent = z.strictObject({
   port: port.default(AGENT_PORT),
+  folder: agentFolder
+    .optional()
+    .describe("Where a new agent's programs go. It must be named kkctl. The default is /opt/kkctl."),
   runtime: z
     .partialRecord(z.enum(ARCHES), z.string().min(1))
     .default({})
