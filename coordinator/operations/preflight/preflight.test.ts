@@ -85,6 +85,15 @@ describe("checks on facts", () => {
     expect(await found(fleet({ cp1: {}, cp2: {}, w1: {} }))).toEqual([]);
   });
 
+  test("AppArmor without its parser stops only a containerd that it breaks, and not once the plan installs it", async () => {
+    const nodes = { cp: { host: { lacksApparmorParser: true } } };
+    expect(await found(fleet(nodes))).toEqual(["warn apparmor-parser-missing cp"]);
+    const containerd = { version: "1.6.8" };
+    expect(await found(fleet(nodes, { containerd }))).toEqual(["apparmor-parser-missing cp"]);
+    expect(await found(fleet(nodes, { containerd, packages: ["apparmor"] }))).toEqual([]);
+    expect(await found(fleet(nodes, { kubernetes: null }))).toEqual([]);
+  });
+
   test.each([
     ["selinux-enforcing", { selinux: "enforcing" }],
     ["clock-skew", clockOff(-600_000)],
@@ -93,6 +102,7 @@ describe("checks on facts", () => {
     ["cpus-low", { cpus: 1 }],
     ["disk-low", { freeBytes: { "/var/lib/etcd": 0n } }],
     ["arch-unsupported", { arch: "riscv64" }],
+    ["folder-noexec", { noexecFolders: ["/opt/cni/bin", "/opt/kkctl-registry"] }],
     ["address-missing", { addresses: ["192.0.2.1/24"] }],
   ])("%s stops a new node, and warns once it is ignored", async (code, host) => {
     expect(await found(fleet({ cp: { host } }))).toEqual([`${code} cp`]);
