@@ -35,6 +35,7 @@ export const errorCodes = {
   // Input
   usage: refusal("A command, flag or argument is wrong."),
   "plan-invalid": refusal("The plan has a mistake."),
+  "matches-nothing": failure("A warning: a selector matches no node, or a pinned digest no download."),
   "addon-invalid": refusal("An add-on does not render, or its images cannot get the names that the plan gives them."),
   "input-unreadable": refusal("A file or variable that the plan names is missing, empty or unreadable."),
   "not-imported": refusal("A KubeKey file asks for something that kkctl will not build, and it is not acknowledged."),
@@ -102,6 +103,7 @@ export const errorCodes = {
   // Downloads and bundles
   "download-failed": failure("A binary or its checksum could not be fetched."),
   "digest-mismatch": failure("Content does not have the digest that it should."),
+  "download-unpinned": refusal("The plan sets `downloads.pinnedOnly`, and has no digest for a download."),
   "bundle-invalid": refusal("A bundle is damaged, altered or of another format."),
   "bundle-untrusted": refusal("A bundle lacks the signature that was asked for."),
   "bundle-incomplete": refusal("Something that the plan needs is neither in the bundles nor inside already."),

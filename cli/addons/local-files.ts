@@ -1,10 +1,11 @@
-import { readFile, stat } from "node:fs/promises";
+import { stat } from "node:fs/promises";
 import { join } from "node:path";
 import { Readable } from "node:stream";
 import { candidatesOf } from "../../coordinator/compile/index.ts";
 import { digestOf } from "../../shared/blobs/digest.ts";
 import { KkError } from "../../shared/errors.ts";
 import type { Source } from "../../shared/gen/kkctl/v1/common_pb.ts";
+import { readRegularFile } from "../../shared/input-file.ts";
 import { ARCHES } from "../../shared/values/arch.ts";
 import { artifactInFolder } from "../artifacts/local-files.ts";
 import type { LocalBlob } from "../artifacts/upload.ts";
@@ -42,7 +43,7 @@ export async function localAddonFiles({
   // The coordinator may be on this machine or on a server.
   const helms = [localHelmArtifact(plan), ...ARCHES.map((arch) => helmArtifact(plan.spec, `linux-${arch}`))];
   for (const artifact of usesHelm(plan.spec) ? helms.flatMap(candidatesOf) : []) {
-    const blob = await artifactInFolder(downloads, artifact);
+    const blob = await artifactInFolder(downloads, artifact, plan);
     if (blob) found.set(artifact.key, blob);
   }
   return found;
@@ -51,7 +52,7 @@ export async function localAddonFiles({
 async function read(path: string, source: Source): Promise<LocalBlob> {
   const { packChart } = await import("./pack-chart.ts");
   try {
-    const bytes = (await stat(path)).isDirectory() ? await packChart(path) : await readFile(path);
+    const bytes = (await stat(path)).isDirectory() ? await packChart(path) : await readRegularFile(path);
     return { name: path, digest: digestOf(bytes), size: bytes.length, open: () => Readable.from([bytes]) };
   } catch (cause) {
     const message = whyUnreadable((cause as { path?: string }).path ?? path, cause);

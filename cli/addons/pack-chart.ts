@@ -3,6 +3,7 @@ import { join, posix } from "node:path";
 import { buffer } from "node:stream/consumers";
 import { gzipSync } from "node:zlib";
 import { pack } from "tar-stream";
+import { readRegularFile } from "../../shared/input-file.ts";
 
 type Ignores = (path: string, isFolder: boolean) => boolean;
 
@@ -10,7 +11,7 @@ type Ignores = (path: string, isFolder: boolean) => boolean;
 export async function packChart(folder: string): Promise<Buffer> {
   // Fails at once for a folder that is no chart, however large it is.
   await stat(join(folder, "Chart.yaml"));
-  const ignores = ignoreRules(await readFile(join(folder, ".helmignore"), "utf8").catch(() => ""));
+  const ignores = ignoreRules(String(await readRegularFile(join(folder, ".helmignore")).catch(() => "")));
   const archive = pack();
   const packed = buffer(archive as AsyncIterable<Buffer>);
   for await (const path of filesBelow(folder, "", ignores)) {

@@ -1,9 +1,11 @@
 import { createReadStream } from "node:fs";
-import { readdir, readFile, stat } from "node:fs/promises";
+import { readdir } from "node:fs/promises";
 import { join } from "node:path";
 import type { Artifact } from "../../coordinator/compile/index.ts";
+import { type Plan, pinOf, requirePinned } from "../../coordinator/plan/index.ts";
+import { readInput, regularFile } from "../../shared/input-file.ts";
 import { CHUNK_BYTES } from "../../shared/blobs/blob-store.ts";
-import { digestIn } from "../../shared/blobs/checksum-file.ts";
+import { CHECKSUM_FILE_LIMIT, digestIn } from "../../shared/blobs/checksum-file.ts";
 import { type Content, measure } from "../../shared/blobs/digest.ts";
 import type { DigestMemo } from "../../shared/blobs/memo.ts";
 import { KkError, systemCode } from "../../shared/errors.ts";
@@ -13,13 +15,20 @@ import type { LocalBlob } from "./upload.ts";
 /** A file's times can be too coarse to show a change that was made this soon after the last. */
 const SETTLE_MS = 2000;
 
-/** An artifact in a downloads folder, by the checksum beside it. Undefined if either file is not there. */
-export async function artifactInFolder(folder: string, { key, checksumKey }: Artifact): Promise<LocalBlob | undefined> {
+/** An artifact in a downloads folder, by the checksum beside it or else by the plan's pin. Undefined without either. */
+export async function artifactInFolder(
+  folder: string,
+  { key, checksumKey }: Artifact,
+  plan: Plan,
+): Promise<LocalBlob | undefined> {
   const [path, checksumPath] = [join(folder, key), join(folder, checksumKey)];
-  const info = await stat(path).catch(unlessMissing(path));
-  const checksums = info && (await readFile(checksumPath, "utf8").catch(unlessMissing(checksumPath)));
-  if (info === undefined || checksums === undefined) return undefined;
-  const digest = digestIn(checksums, key);
+  const info = await regularFile(path).catch(unlessMissing(path));
+  if (info === undefined) return undefined;
+  const checksums = await readInput(checksumPath, CHECKSUM_FILE_LIMIT).catch(unlessMissing(checksumPath));
+  const pin = pinOf(plan, key);
+  if (checksums === undefined && pin === undefined) return undefined;
+  const digest = checksums === undefined ? pin : digestIn(checksums.toString(), key);
+  if (digest && pin) requirePinned(plan, key, digest, `in ${folder}`);
   if (digest) return { name: path, digest, size: info.size, open: () => contentOf(path) };
   const message = `${checksumPath} holds no SHA-256 for ${path}`;
   throw new KkError({ code: "input-unreadable", message, remedy: `Replace it with https://${checksumKey}.` });
@@ -34,7 +43,7 @@ export async function versionsInFolder(folder: string, key: string): Promise<str
 
 /** Hashes a file, unless `memo` has seen it as it is now. */
 export async function localFile(path: string, memo: DigestMemo): Promise<LocalBlob> {
-  const info = await stat(path).catch((caught: unknown) => {
+  const info = await regularFile(path).catch((caught: unknown) => {
     throw unreadable(path, caught);
   });
   const state = JSON.stringify([path, info.dev, info.ino, info.size, info.mtimeMs, info.ctimeMs]);

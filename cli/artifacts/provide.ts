@@ -37,7 +37,7 @@ export async function listArtifacts(
       const planned = planArtifacts(plan, arch);
       const kept = await keptReleases(plan, arch, (key) => versionsInFolder(root, key));
       for (const artifact of [...planned, ...kept].flatMap(candidatesOf)) {
-        const blob = await artifactInFolder(root, artifact);
+        const blob = await artifactInFolder(root, artifact, plan);
         if (blob) found.set(artifact.key, blob);
       }
     }

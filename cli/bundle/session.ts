@@ -1,6 +1,8 @@
 import { once, setMaxListeners } from "node:events";
 import { connect } from "node:net";
 import pLimit, { type LimitFunction } from "p-limit";
+import { hasEmbedded } from "../../coordinator/embedded/index.ts";
+import { pruneUnused } from "../../shared/blobs/prune.ts";
 import type { Plan } from "../../coordinator/plan/index.ts";
 import { BlobStore } from "../../shared/blobs/blob-store.ts";
 import { blobFolder, kkctlHome } from "../../shared/home.ts";
@@ -44,12 +46,15 @@ export async function openSession(
   const controller = new AbortController();
   const { signal } = controller;
   setMaxListeners(0, signal);
+  const store = new BlobStore(blobFolder(kkctlHome()));
+  // An embedded coordinator prunes this cache itself, and only it knows what its revisions still need.
+  if (!hasEmbedded(kkctlHome())) await pruneUnused(store);
   return {
     plan,
     folder,
     meter,
     signal,
-    store: new BlobStore(blobFolder(kkctlHome())),
+    store,
     arrived: new Set(),
     limit: pLimit(parallel),
     proxy: await chooseProxy(plan, meter),

@@ -1,6 +1,6 @@
 import { pushTarget, registryNode } from "../../coordinator/compile/index.ts";
 import type { Plan } from "../../coordinator/plan/index.ts";
-import { KkError } from "../../shared/errors.ts";
+import { KkError, toKkError } from "../../shared/errors.ts";
 import type { BundleContents } from "../../shared/gen/kkctl/v1/bundle_pb.ts";
 import { type DiffResponse, RunState } from "../../shared/gen/kkctl/v1/coordinator_pb.ts";
 import type { Arch } from "../../shared/values/arch.ts";
@@ -10,7 +10,7 @@ import { note } from "../output/format.ts";
 import type { LoadedPlan } from "../plan/index.ts";
 import { type FollowOptions, startAndFollow } from "../runs/index.ts";
 import type { BundleSet } from "./bundle-set.ts";
-import { runtimePath } from "./format/manifest.ts";
+import { DOWNLOADS_FOLDER, runtimePath } from "./format/manifest.ts";
 import { trustedKeys } from "./format/signature.ts";
 import { needsRegistryCa, withOwnRegistry } from "./own-registry.ts";
 
@@ -44,9 +44,10 @@ export async function withBundles(
   const { openBundles } = await import("./bundle-set.ts");
   const bundles = await openBundles(files, await trustedKeys(bundleKey, loaded));
   const entries = bundles.bundles.flatMap(({ manifest }) => manifest.entries);
-  const bundledRuntime = (arch: Arch): LocalBlob | undefined =>
-    bundles.blobs.get(entries.findLast(({ path }) => path === runtimePath(arch))?.digest ?? "");
-  return { ...loaded, bundles, bundledRuntime };
+  const at = (wanted: string): LocalBlob | undefined =>
+    bundles.blobs.get(entries.findLast(({ path }) => path === wanted)?.digest ?? "");
+  const bundledRuntime = (arch: Arch): LocalBlob | undefined => at(runtimePath(arch));
+  return { ...loaded, bundles, bundledRuntime, bundledDownload: (key) => at(DOWNLOADS_FOLDER + key) };
 }
 
 /**
@@ -102,6 +103,7 @@ export async function prepareSite(
   }
   const mayChange = node && options.arches.has(node.name) && !options.limit?.length;
   if (mayChange && !(await client.getSite({ plan: loaded.input })).registry?.current) {
+    await refuseUnpinned(loaded, options);
     const run = await startAndFollow(
       client,
       { case: "registry", value: { plan: loaded.input } },
@@ -117,4 +119,13 @@ export async function prepareSite(
   }
   if (toPush) await (await import("./site-images.ts")).pushBundled(loaded, toPush);
   return loaded;
+}
+
+/** The registry's program is installed before the apply, which would hold it to the plan's pins too late. */
+async function refuseUnpinned(loaded: LoadedPlan, { diff }: SiteOptions): Promise<void> {
+  const { digests, pinnedOnly } = loaded.plan.spec.downloads;
+  if (!pinnedOnly && Object.keys(digests).length === 0) return;
+  const { problems } = await diff(loaded).catch(toKkError);
+  const refused = problems.filter(({ code, warning }) => !warning && ["digest-mismatch", "download-unpinned"].includes(code));
+  if (refused.length > 0) throw new KkError(refused);
 }

@@ -1,16 +1,18 @@
 import { createReadStream, existsSync } from "node:fs";
-import { readFile } from "node:fs/promises";
-import { join } from "node:path";
 import { createArtifactSource } from "../../coordinator/artifacts/index.ts";
 import type { Artifact } from "../../coordinator/compile/index.ts";
 import { glibcVersions } from "../../shared/agent-release.ts";
 import { BlobStore, CHUNK_BYTES } from "../../shared/blobs/blob-store.ts";
-import { digestIn } from "../../shared/blobs/checksum-file.ts";
-import { type Content, digestOf } from "../../shared/blobs/digest.ts";
+import { type Content, measure } from "../../shared/blobs/digest.ts";
 import { KkError, messageOf, toKkError } from "../../shared/errors.ts";
 import { blobFolder, kkctlHome } from "../../shared/home.ts";
 import { readTarMember } from "../../shared/tar-member.ts";
 import { type Arch, archOf } from "../../shared/values/arch.ts";
+import { type Plan, permitted, pinOf, requirePinned } from "../../coordinator/plan/index.ts";
+import { readRegularFile, UnfitInput } from "../../shared/input-file.ts";
+import { artifactInFolder } from "../artifacts/local-files.ts";
+import { Meter } from "../output/meter.ts";
+import { whyUnreadable } from "../plan/files.ts";
 import { type LoadedPlan, resolvePlanPath } from "../plan/index.ts";
 import { extraLibrariesOf, processorOf } from "./elf.ts";
 
@@ -77,21 +79,30 @@ async function shortcomingOfOwn(): Promise<StandIn | undefined> {
 
 /** Gets the official release, or the earlier one. If kkctl's own has to stand in, gives the caveat instead. */
 export async function officialRuntime<Found>(
+  plan: Plan,
   { standIn }: RuntimeChoice,
   arch: Arch,
   get: (artifact: Artifact) => Promise<Found>,
 ): Promise<{ found: Found; caveat?: undefined } | { found?: undefined; caveat: string }> {
   let first: unknown;
-  for (const version of [OFFICIAL_VERSION, EARLIER_VERSION]) {
+  for (const artifact of officialChoices(plan, arch)) {
     try {
-      return { found: await get(runtimeArtifact(arch, version)) };
+      return { found: await get(artifact) };
     } catch (caught) {
       if (!["download-failed", "input-unreadable"].includes(toKkError(caught).code)) throw caught;
       first ??= caught;
     }
   }
-  if (!standIn) throw first;
+  if (!standIn || isPinned(plan, arch)) throw first;
   return { caveat: caveatOf(standIn, arch, first) };
+}
+
+function officialChoices(plan: Plan, arch: Arch): Artifact[] {
+  return permitted(plan, [runtimeArtifact(arch), runtimeArtifact(arch, EARLIER_VERSION)]);
+}
+
+function isPinned(plan: Plan, arch: Arch): boolean {
+  return officialChoices(plan, arch).some(({ key }) => pinOf(plan, key));
 }
 
 function caveatOf({ drawback }: StandIn, arch: Arch, failure?: unknown): string {
@@ -106,25 +117,27 @@ function caveatOf({ drawback }: StandIn, arch: Arch, failure?: unknown): string 
 export async function loadRuntime(loaded: LoadedPlan, choice: RuntimeChoice, arch: Arch): Promise<Runtime> {
   const own = (): Content => createReadStream(process.execPath, { highWaterMark: CHUNK_BYTES });
   if (choice.kind === "own") return { open: own };
-  const { agent, downloads, offline } = loaded.plan.spec;
+  const { plan } = loaded;
+  const { agent, downloads, offline } = plan.spec;
   const named = agent.runtime[arch];
-  const bundled = loaded.bundledRuntime?.(arch);
+  const pinned = named === undefined && isPinned(plan, arch);
+  const bundled = pinned || (named === undefined && downloads.pinnedOnly) ? undefined : loaded.bundledRuntime?.(arch);
   if (bundled && (named === undefined || !existsSync(resolvePlanPath(loaded.folder, named))))
     return { open: bundled.open };
   if (named !== undefined) return unpackRuntime(loaded, resolvePlanPath(loaded.folder, named), arch);
 
   const { standIn } = choice;
   const onlyPublisher = downloads.folder === undefined && downloads.baseURL === undefined;
-  if (standIn && onlyPublisher && (standIn.portable || offline || loaded.bundledRuntime)) {
+  if (standIn && !pinned && onlyPublisher && (standIn.portable || offline || loaded.bundledRuntime)) {
     return { open: own, caveat: caveatOf(standIn, arch) };
   }
-  const { found, caveat } = await officialRuntime(choice, arch, (artifact) => officialArchive(loaded, artifact));
+  const { found, caveat } = await officialRuntime(plan, choice, arch, (artifact) => officialArchive(loaded, artifact));
   return found === undefined ? { open: own, caveat } : unpackRuntime(loaded, found, arch);
 }
 
 async function unpackRuntime({ plan }: LoadedPlan, path: string, arch: Arch): Promise<Runtime> {
   try {
-    const content = await readFile(path);
+    const content = await readRegularFile(path);
     const isGzip = content[0] === 0x1f && content[1] === 0x8b;
     const binary = isGzip ? await readTarMember(path, /(^|\/)bin\/node$/) : content;
     if (binary?.toString("latin1", 0, 4) !== "\x7fELF") throw new Error("it is no program, and holds no bin/node");
@@ -133,7 +146,7 @@ async function unpackRuntime({ plan }: LoadedPlan, path: string, arch: Arch): Pr
   } catch (caught) {
     throw new KkError({
       code: "input-unreadable",
-      message: `${path} cannot be the agent's runtime on ${arch}: ${messageOf(caught)}`,
+      message: `${path} cannot be the agent's runtime on ${arch}: ${caught instanceof UnfitInput ? whyUnreadable(path, caught) : messageOf(caught)}`,
       remedy: `Name a Linux \`node\` binary, or a Node.js release's .tar.gz, in agent.runtime.${arch}.`,
       source: plan.locate("agent", "runtime", arch),
     });
@@ -146,20 +159,26 @@ export function runtimeArtifact(arch: Arch, version = OFFICIAL_VERSION): Artifac
   return { key: `${folder}/${file}`, checksumKey: `${folder}/SHASUMS256.txt` };
 }
 
-async function officialArchive({ plan, folder }: LoadedPlan, artifact: Artifact): Promise<string> {
-  if (plan.spec.downloads.folder !== undefined) {
-    const downloads = resolvePlanPath(folder, plan.spec.downloads.folder);
-    const read = (key: string): Promise<Buffer | undefined> => readFile(join(downloads, key)).catch(() => undefined);
-    const [archive, sums] = await Promise.all([read(artifact.key), read(artifact.checksumKey)]);
-    if (archive && sums) {
-      if (digestOf(archive) === digestIn(sums.toString(), artifact.key)) return join(downloads, artifact.key);
-      const message = `${join(downloads, artifact.key)} does not match its published checksum`;
-      throw new KkError({ code: "digest-mismatch", message, remedy: "Download it again." });
-    }
+async function officialArchive({ plan, folder, bundledDownload }: LoadedPlan, artifact: Artifact): Promise<string> {
+  const store = new BlobStore(blobFolder(kkctlHome()));
+  const bundled = bundledDownload?.(artifact.key);
+  if (bundled) {
+    requirePinned(plan, artifact.key, bundled.digest, "in a bundle");
+    return store.path((await store.put(bundled.digest, bundled.open())).digest);
   }
-  const source = createArtifactSource(new BlobStore(blobFolder(kkctlHome())));
+  const downloads = plan.spec.downloads.folder;
+  const local = downloads && (await artifactInFolder(resolvePlanPath(folder, downloads), artifact, plan));
+  if (local) {
+    requirePinned(plan, artifact.key, local.digest, `in ${downloads}`);
+    if ((await measure(local.open())).digest === local.digest) return local.name;
+    const message = `${local.name} does not match its published checksum`;
+    throw new KkError({ code: "digest-mismatch", message, remedy: "Download it again." });
+  }
   const { signal } = new AbortController();
-  return source.fetch(artifact, await source.resolve(artifact, plan, signal), plan, signal);
+  return new Meter().track(`getting ${artifact.key}`, 0, async (onBytes) => {
+    const source = createArtifactSource(store, { transfer: () => ({ onBytes }) });
+    return source.fetch(artifact, await source.resolve(artifact, plan, signal), plan, signal);
+  });
 }
 
 /** The glibc that this Node.js was built for, unless parts of it are those of the machine that it is on. */

@@ -1,5 +1,5 @@
 import type { Change } from "../../shared/gen/kkctl/v1/common_pb.ts";
-import { printable } from "./format.ts";
+import { hanging, printable } from "./format.ts";
 import type { Paint, Style } from "./terminal.ts";
 
 const DIFF_STYLES: Partial<Record<string, Style>> = { "+": "green", "-": "red", "@": "cyan" };
@@ -11,7 +11,7 @@ export function changeJson({ step, summary, diff, restarts, irreversible }: Chan
 /** A summary with its marks, and the unified diff beneath. */
 export function formatChange({ summary, diff, restarts, irreversible }: Change, paint: Paint): string {
   const marks = [
-    restarts.length > 0 ? paint("yellow", ` [restarts ${printable(restarts.join(", "))}]`) : "",
+    restarts.length > 0 ? paint("yellow", ` [restarts ${hanging(restarts.join(", "))}]`) : "",
     irreversible ? paint("red", " [irreversible]") : "",
   ];
   const lines = diff === "" ? [] : printable(diff).replace(/\n$/, "").split("\n");
@@ -19,5 +19,5 @@ export function formatChange({ summary, diff, restarts, irreversible }: Change, 
     const style = DIFF_STYLES[line.charAt(0)];
     return `    ${style ? paint(style, line) : line}\n`;
   });
-  return `  ${printable(summary)}${marks.join("")}\n${body.join("")}`;
+  return `  ${hanging(summary)}${marks.join("")}\n${body.join("")}`;
 }

@@ -1,7 +1,8 @@
 import { exitStatusOf, groupProblems, hasFailure } from "../../shared/errors.ts";
 import type { Problem } from "../../shared/gen/kkctl/v1/common_pb.ts";
 import { someOf } from "../../shared/words.ts";
-import { type OutputOptions, printable, printJson } from "./format.ts";
+import { hanging, type OutputOptions, printJson } from "./format.ts";
+import { oneLine } from "./table.ts";
 
 interface Result {
   readonly text?: string;
@@ -56,7 +57,7 @@ function formatProblem({ code, message, remedy, nodes, step, source, warning }: 
     ["step", step],
     ["plan", [place, source?.field].filter(Boolean).join(" ")],
     ["remedy", remedy],
-  ].flatMap(([label, value]) => (value ? [`  ${`${label}:`.padEnd(8)}${value}\n`] : []));
-  const headline = `${warning ? "warning" : "error"} [${code}] ${message.replaceAll("\n", "\n    ")}\n`;
-  return printable(headline + details.join(""));
+  ].flatMap(([label, value]) => (value ? [`  ${`${label}:`.padEnd(8)}${hanging(value, 10)}\n`] : []));
+  const headline = `${warning ? "warning" : "error"} [${oneLine(code)}] ${hanging(message)}\n`;
+  return headline + details.join("");
 }

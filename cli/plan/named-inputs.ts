@@ -1,5 +1,4 @@
 import { isUtf8 } from "node:buffer";
-import { createReadStream } from "node:fs";
 import { readdir } from "node:fs/promises";
 import { join } from "node:path";
 import {
@@ -10,8 +9,9 @@ import {
   type PlanDocument,
   type TextField,
 } from "../../coordinator/plan/index.ts";
+import { regularFile } from "../../shared/input-file.ts";
 import { InvalidValue } from "../../shared/values/invalid-value.ts";
-import { readAtMost, resolvePlanPath, whyUnreadable } from "./files.ts";
+import { readNamed, resolvePlanPath, whyUnreadable } from "./files.ts";
 
 type FileEntry = NonNullable<PlanDocument["spec"]["files"]>[number];
 
@@ -57,12 +57,16 @@ export async function inlineSource(entry: FileEntry, folder: string): Promise<vo
     delete entry.source;
   } else if (entry.block) {
     throw new InvalidValue(`${path} is not UTF-8 text of up to 256 KiB, as a block must be`, "Leave `block` out.");
+  } else {
+    await regularFile(path).catch((caught: unknown) => {
+      throw new InvalidValue(whyUnreadable(path, caught), "A source that is large or binary is read twice: save it first.");
+    });
   }
 }
 
 async function readFileUpTo(path: string, most: number, shown: string): Promise<Buffer> {
   try {
-    return await readAtMost(createReadStream(path), most);
+    return await readNamed(path, most);
   } catch (caught) {
     throw new InvalidValue(whyUnreadable(shown, caught), CHECK_PATH);
   }

@@ -39,6 +39,8 @@ export interface LoadedPlan {
   readonly folder: string;
   /** The `node` binary that a bundle has for the agent. */
   readonly bundledRuntime?: (arch: Arch) => { open(): Content } | undefined;
+  /** A download that a bundle has, by its publisher's host and path. */
+  readonly bundledDownload?: (key: string) => { readonly digest: string; open(): Content } | undefined;
   /** What KubeKey's files asked for and the plan lacks, by their field. */
   readonly notImported?: Readonly<Record<string, string>>;
 }

@@ -1,4 +1,4 @@
-import { compileProblems } from "../../coordinator/compile/index.ts";
+import { compileProblems, idleEntries } from "../../coordinator/compile/index.ts";
 import { KkError } from "../../shared/errors.ts";
 import { formatVersion } from "../../shared/values/version.ts";
 import type { OutputOptions } from "../output/format.ts";
@@ -21,5 +21,6 @@ export async function validate(path: string, flags: ValidateFlags): Promise<void
   report(flags, {
     text: `The plan ${name} is valid: ${counted(spec.nodes.length, "node")}, ${purpose}.\n`,
     json: { plan: name, nodes: spec.nodes.length, kubernetes },
+    problems: idleEntries(plan),
   });
 }

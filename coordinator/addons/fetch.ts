@@ -23,6 +23,7 @@ import { formatHostPort } from "../../shared/values/host.ts";
 import { routeTo } from "../artifacts/route.ts";
 import { type PlannedAddon, type PlannedChart, urlKey } from "../compile/addons/planned.ts";
 import { registryModel, registryNetwork } from "../compile/registry/index.ts";
+import { pinOf } from "../plan/pins.ts";
 import type { Plan } from "../plan/plan.ts";
 import { textOf } from "../plan/schema/fields.ts";
 
@@ -59,7 +60,7 @@ export async function fetchChart(
   const memo = new DigestMemo(join(store.folder, "charts"));
   const listedKey = `listed ${chart.key}`;
   const known = chart.version === undefined ? undefined : await memo.get(chart.key);
-  if (known && known === (chart.digest ?? known) && (await store.missing([known])).length === 0) {
+  if (known && known === (chart.digest ?? known) && (await store.holds(known))) {
     return { digest: known, listed: await memo.get(listedKey) };
   }
   const fetched = await fromItsSource(addon, chart, context);
@@ -86,7 +87,7 @@ export async function fetchPluginManifest(url: URL, context: FetchContext): Prom
   const source = baseURL ? below(baseURL, key) : url;
   const memo = new DigestMemo(join(store.folder, "manifests"));
   const known = await memo.get(displayUrl(source));
-  if (known && (await store.missing([known])).length === 0) return known;
+  if (known && known === (pinOf(plan, key) ?? known) && (await store.holds(known))) return known;
   if (!baseURL && folder !== undefined) {
     const message = `the downloads folder ${folder} lacks ${key}`;
     throw new KkError({ code: "input-unreadable", message, remedy: `Save ${url.href} there under that path.` });

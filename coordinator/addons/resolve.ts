@@ -23,9 +23,12 @@ import { type Artifact, candidatesOf } from "../compile/artifact.ts";
 import { nameImage } from "../compile/images/naming.ts";
 import type { ArtifactSource } from "../operations/operation.ts";
 import { imageNamesDiffer } from "../plan/checks/images.ts";
+import { permitted, pinOf, requirePinned } from "../plan/pins.ts";
 import type { Plan } from "../plan/plan.ts";
 import { CHART_FILE, fetchChart, fetchFile, fetchPluginManifest } from "./fetch.ts";
 import { type RenderContext, render } from "./render.ts";
+
+const SENT = "in the downloads folder or a bundle";
 
 export interface AddonSources {
   readonly store: BlobStore;
@@ -44,7 +47,7 @@ export interface AddonResolution {
 
 interface Context extends RenderContext {
   /** The digest of what was provided under a key, or else of what `fetch` stores. */
-  file(key: string, fetch: () => Promise<string>): Promise<string>;
+  file(key: string, fetch: () => Promise<string>, pinnedElsewhere?: boolean): Promise<string>;
 }
 
 /** Fetches every add-on into the store and finds its images. It reports all that fail. */
@@ -57,9 +60,12 @@ export async function resolveAddons(plan: Plan, sources: AddonSources): Promise<
     proxy,
     signal,
     obtain: async (artifact) => (await obtainArtifact(artifact, plan, sources)).digest,
-    async file(key, fetch) {
-      const digest = (await providedDigest(key, sources)) ?? (await fetch());
-      if (!key.startsWith("addons/")) published.set(key, digest);
+    async file(key, fetch, pinnedElsewhere) {
+      const provided = await providedDigest(key, sources);
+      const digest = provided ?? (await fetch());
+      if (key.startsWith("addons/")) return digest;
+      if (!pinnedElsewhere || pinOf(plan, key)) requirePinned(plan, key, digest, provided ? SENT : "that was fetched");
+      published.set(key, digest);
       return digest;
     },
   };
@@ -87,12 +93,15 @@ export async function obtainArtifact(
   sources: AddonSources,
 ): Promise<{ key: string; digest: string }> {
   const { artifacts, signal } = sources;
-  for (const { key } of candidatesOf(wanted)) {
+  const choices = permitted(plan, candidatesOf(wanted));
+  for (const { key } of choices) {
     const digest = await providedDigest(key, sources);
-    if (digest) return { key, digest };
+    if (!digest) continue;
+    requirePinned(plan, key, digest, SENT);
+    return { key, digest };
   }
   let failure: unknown;
-  for (const artifact of candidatesOf(wanted)) {
+  for (const artifact of choices) {
     try {
       const blob = await artifacts.resolve(artifact, plan, signal);
       await artifacts.fetch(artifact, blob, plan, signal);
@@ -107,7 +116,7 @@ export async function obtainArtifact(
 
 async function providedDigest(key: string, { provided, store }: AddonSources): Promise<string | undefined> {
   const digest = provided[key]?.digest;
-  return digest && (await store.missing([digest])).length === 0 ? digest : undefined;
+  return digest && (await store.holds(digest)) ? digest : undefined;
 }
 
 function about({ name, field }: PlannedAddon, found: Problem, plan: Plan): Problem {
@@ -166,11 +175,13 @@ async function archiveOf(
   context: Context,
 ): Promise<{ digest: string; warnings: Problem[] }> {
   let listed: string | undefined;
-  const digest = await context.file(chart.key, async () => {
-    const fetched = await fetchChart(addon, chart, context);
+  const pin = chart.digest ?? pinOf(context.plan, chart.key);
+  const fetch = async (): Promise<string> => {
+    const fetched = await fetchChart(addon, { ...chart, digest: pin }, context);
     listed = fetched.listed;
     return fetched.digest;
-  });
+  };
+  const digest = await context.file(chart.key, fetch, chart.digest !== undefined);
   if (chart.digest && chart.digest !== digest) {
     throw new KkError({
       code: "digest-mismatch",
@@ -178,10 +189,10 @@ async function archiveOf(
       remedy: "If you have changed the chart's version, change chart.digest too. Otherwise do not trust this copy.",
     });
   }
-  if (!listed || chart.digest) return { digest, warnings: [] };
+  if (!listed || pin) return { digest, warnings: [] };
   const message = `${chart.key} has the digest ${digest}, but its repository's index lists ${listed}`;
-  const pin = addon.isNetwork ? "put a copy in downloads.folder" : `set chart.digest to ${digest}`;
-  const remedy = `It is used, as Helm would use it. If you trust it, ${pin}.`;
+  const how = addon.isNetwork ? `add \`${chart.key}: ${digest}\` to downloads.digests` : `set chart.digest to ${digest}`;
+  const remedy = `It is used, as Helm would use it. If you trust it, ${how}.`;
   const warning = problem({ code: "digest-mismatch", message, remedy, warning: true });
   return { digest, warnings: [about(addon, warning, context.plan)] };
 }

@@ -13,6 +13,7 @@ import { withRetries } from "../../shared/http/retry.ts";
 import { resolveAddons } from "../addons/resolve.ts";
 import type { Artifact } from "../compile/artifact.ts";
 import type { ArtifactSource } from "../operations/operation.ts";
+import { pinMismatch, pinOf, requirePinned } from "../plan/pins.ts";
 import type { Plan } from "../plan/plan.ts";
 import { routeTo } from "./route.ts";
 
@@ -56,7 +57,10 @@ export function createArtifactSource(store: BlobStore, options: SourceOptions = 
   }
 
   async function publishedDigest(artifact: Artifact, plan: Plan, signal: AbortSignal): Promise<string> {
-    const url = urlOf(artifact.checksumKey, artifact, plan);
+    const pin = pinOf(plan, artifact.key);
+    if (pin && (await store.has(pin))) return pin;
+    const url = urlOf(artifact.checksumKey, artifact, plan); // it throws if there is no server to ask
+    if (pin) return pin;
     const remembered = await checksums.get(memoKey(artifact, plan));
     if (remembered) return remembered;
     const attempt = async (http: HttpClient): Promise<string> => {
@@ -73,7 +77,7 @@ export function createArtifactSource(store: BlobStore, options: SourceOptions = 
   }
 
   async function content(artifact: Artifact, digest: string, plan: Plan, signal: AbortSignal): Promise<string> {
-    if ((await store.missing([digest])).length === 0) return store.path(digest);
+    if (await store.holds(digest)) return store.path(digest);
     const url = urlOf(artifact.key, artifact, plan);
     const transfer = { ...options.transfer?.(artifact), signal };
     try {
@@ -83,21 +87,26 @@ export function createArtifactSource(store: BlobStore, options: SourceOptions = 
     } catch (caught) {
       // The checksum may be what is wrong, and what its server has mended by the next run.
       await checksums.forget(memoKey(artifact, plan));
-      throw caught;
+      const mismatch = caught instanceof KkError && caught.cause instanceof HttpFailure && caught.cause.cause;
+      if (!(mismatch instanceof KkError && pinOf(plan, artifact.key))) throw caught;
+      throw new KkError([pinMismatch(plan, artifact.key, `${url.host} has another: ${mismatch.message}`)]);
     }
     return store.path(digest);
   }
 
   const artifacts: ArtifactSource = {
-    cached: async ({ digest }) => ((await store.has(digest)) ? store.path(digest) : undefined),
-    remembered: (artifact, plan) => checksums.get(memoKey(artifact, plan)),
+    cached: async ({ digest }) => ((await store.holds(digest)) ? store.path(digest) : undefined),
+    remembered: async (artifact, plan) => pinOf(plan, artifact.key) ?? checksums.get(memoKey(artifact, plan)),
     missing: (digests) => store.missing(digests),
     async resolve(artifact, plan, signal) {
-      const digest = await shared(memoKey(artifact, plan), signal, () => publishedDigest(artifact, plan, signal));
+      const question = `${memoKey(artifact, plan)} ${pinOf(plan, artifact.key)}`;
+      const digest = await shared(question, signal, () => publishedDigest(artifact, plan, signal));
       return create(BlobSchema, { digest, size: BigInt((await store.size(digest)) ?? 0) });
     },
-    fetch: (artifact, { digest }, plan, signal) =>
-      shared(digest, signal, () => content(artifact, digest, plan, signal)),
+    async fetch(artifact, { digest }, plan, signal) {
+      requirePinned(plan, artifact.key, digest, "that was asked for");
+      return shared(digest, signal, () => content(artifact, digest, plan, signal));
+    },
     addons: async (plan, provided, signal, helm = artifacts) =>
       (await resolveAddons(plan, { store, artifacts: helm, provided, proxy, signal })).addons,
   };

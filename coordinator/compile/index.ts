@@ -4,6 +4,7 @@ export { planPackages } from "./bundle/plan-packages.ts";
 export { compileProblems } from "./check.ts";
 export { keptReleases } from "./containerd/index.ts";
 export { planArtifacts } from "./fresh-host.ts";
+export { idleEntries } from "./idle-entries.ts";
 export { type ExplainedHost, type Explanation, explainPull } from "./images/explain.ts";
 export { nameImage, type PlannedImage, planImages } from "./images/index.ts";
 export { pushTarget } from "./images/naming.ts";

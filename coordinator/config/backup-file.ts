@@ -1,5 +1,5 @@
 import { createCipheriv, createDecipheriv, randomBytes, scrypt } from "node:crypto";
-import { readFile } from "node:fs/promises";
+import { readInput, UnfitInput } from "../../shared/input-file.ts";
 import { text } from "node:stream/consumers";
 import { create, fromBinary, toBinary } from "@bufbuild/protobuf";
 import { KkError, messageOf } from "../../shared/errors.ts";
@@ -31,7 +31,7 @@ export async function sealBackup(entries: StateEntry[], passphrase: string): Pro
 }
 
 export async function readBackup(path: string, passphrase: string): Promise<OpenedBackup> {
-  const file = await readInput(path);
+  const file = await readNamed(path);
   if (!file.subarray(0, MAGIC.length).equals(MAGIC)) {
     const message = `${path} is not a backup that this kkctl can read`;
     throw new KkError({ code: "input-unreadable", message, remedy: "Name a file from `kkctl state backup`." });
@@ -56,16 +56,16 @@ export async function readBackup(path: string, passphrase: string): Promise<Open
 
 /** From a file (`-` is standard input), or else from $KKCTL_PASSPHRASE. */
 export async function readPassphrase(path: string | undefined): Promise<string> {
-  const content = path && (path === "-" ? await text(process.stdin) : (await readInput(path)).toString());
+  const content = path && (path === "-" ? await text(process.stdin) : (await readNamed(path)).toString());
   const passphrase = content?.replace(/\r?\n$/, "") ?? process.env.KKCTL_PASSPHRASE;
   if (passphrase) return passphrase;
   const remedy = "Name a file that holds it with --passphrase-file, or export KKCTL_PASSPHRASE.";
   throw new KkError({ code: "input-unreadable", message: "the backup's passphrase is unset or empty", remedy });
 }
 
-function readInput(path: string): Promise<Buffer> {
-  return readFile(path).catch((caught: unknown) => {
-    const message = `cannot read ${path}: ${messageOf(caught)}`;
+function readNamed(path: string): Promise<Buffer> {
+  return readInput(path, Number.POSITIVE_INFINITY).catch((caught: unknown) => {
+    const message = caught instanceof UnfitInput ? `${path} ${caught.message}` : `cannot read ${path}: ${messageOf(caught)}`;
     throw new KkError({ code: "input-unreadable", message, remedy: "Check the path." });
   });
 }

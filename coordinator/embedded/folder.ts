@@ -1,9 +1,12 @@
 import { randomUUID } from "node:crypto";
-import { readdir, rm } from "node:fs/promises";
+import { existsSync } from "node:fs";
+import { copyFile, readdir, rm, stat, truncate } from "node:fs/promises";
 import { join } from "node:path";
 import { createPrivateFile, readTextIfPresent, writePrivateFile } from "../../shared/private-file.ts";
 import type { Credentials } from "../../shared/tls/credentials.ts";
 import { isAlive, markOf, type ProcessMark } from "./process-mark.ts";
+
+const LARGEST_LOG_BYTES = 10 * 1024 * 1024;
 
 /** What a serving coordinator publishes for kkctl. */
 export interface Serving extends ProcessMark {
@@ -78,6 +81,13 @@ export class EmbeddedFolder {
     return living;
   }
 
+  /** Keeps one earlier log. It is copied, as the coordinator holds the file open. */
+  async trimLog(): Promise<void> {
+    if (((await stat(this.log).catch(() => undefined))?.size ?? 0) <= LARGEST_LOG_BYTES) return;
+    await copyFile(this.log, `${this.log}.1`).catch(() => {}); // on a full disk, the room matters more
+    await truncate(this.log).catch(() => {});
+  }
+
   async #lockNumbers(): Promise<number[]> {
     return (await list(this.#locks)).map(Number).filter(Number.isInteger);
   }
@@ -103,4 +113,8 @@ function list(folder: string): Promise<string[]> {
 
 export function embeddedLog(home: string): string {
   return new EmbeddedFolder(home).log;
+}
+
+export function hasEmbedded(home: string): boolean {
+  return existsSync(new EmbeddedFolder(home).keys);
 }

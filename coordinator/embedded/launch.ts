@@ -1,7 +1,7 @@
 import { spawn } from "node:child_process";
-import { chmod, mkdir, open, rename, stat } from "node:fs/promises";
+import { chmod, mkdir, open, statfs } from "node:fs/promises";
 import { setTimeout as sleep } from "node:timers/promises";
-import { diskError } from "../../shared/blobs/blob-store.ts";
+import { diskError, diskFull } from "../../shared/blobs/blob-store.ts";
 import { KkError } from "../../shared/errors.ts";
 import type { Problem } from "../../shared/gen/kkctl/v1/common_pb.ts";
 import { PRODUCT_VERSION } from "../../shared/product.ts";
@@ -24,7 +24,8 @@ export interface HeldCoordinator extends Serving {
 const START_TIMEOUT_MS = 120_000;
 const STOP_GRACE_MS = 30_000;
 const DEFAULT_IDLE_SECONDS = 120;
-const LARGEST_LOG_BYTES = 10 * 1024 * 1024;
+/** With less, it would only stop again at its first writes. */
+const LEAST_FREE_BYTES = 4 * 1024 * 1024;
 /** It outlives this command, so it must not keep the variables that hold a plan's secrets. */
 const INHERITED =
   /^(PATH|HOME|TMPDIR|TZ|LANG|KKCTL_LOG_LEVEL|SSH_AUTH_SOCK|NODE_EXTRA_CA_CERTS|SSL_CERT_\w+|(https?|no)_proxy)$/i;
@@ -89,8 +90,8 @@ async function untilServing(folder: EmbeddedFolder, options: LaunchOptions): Pro
 async function launch(folder: EmbeddedFolder, { home, program, note }: LaunchOptions): Promise<Attempt> {
   const idle = String(idleSeconds());
   const natsServer = await findNatsServer(home, note);
-  const size = (await stat(folder.log).catch(() => undefined))?.size ?? 0;
-  if (size > LARGEST_LOG_BYTES) await rename(folder.log, `${folder.log}.1`).catch(() => {});
+  await folder.trimLog();
+  await requireRoom(folder);
   const log = await open(folder.log, "a", 0o600);
   const args = [program, "embedded", "--home", home, "--nats-server", natsServer, "--idle-seconds", idle];
   const child = spawn(process.execPath, args, {
@@ -118,6 +119,13 @@ async function launch(folder: EmbeddedFolder, { home, program, note }: LaunchOpt
   });
   await log.close();
   return attempt;
+}
+
+async function requireRoom({ path }: EmbeddedFolder): Promise<void> {
+  const { blocks, bavail, bfree, bsize } = await statfs(path);
+  const free = (process.getuid?.() === 0 ? bfree : bavail) * bsize;
+  // Some file systems give no size at all.
+  if (blocks > 0 && free < LEAST_FREE_BYTES) throw diskFull(path);
 }
 
 function idleSeconds(): number {

@@ -3,6 +3,7 @@ import { randomBytes } from "node:crypto";
 import type { Socket } from "node:net";
 import { join } from "node:path";
 import { createInterface } from "node:readline";
+import { diskFull } from "../../shared/blobs/blob-store.ts";
 import { KkError } from "../../shared/errors.ts";
 import type { Logger } from "../../shared/log.ts";
 import { writePrivateFile } from "../../shared/private-file.ts";
@@ -45,6 +46,8 @@ export class EmbeddedNats {
       password: this.#password,
       version: await natsVersionOf(this.#binary),
     });
+    // By default it would stop at three quarters of the room that the disk has now, even after more is freed.
+    settings.jetstream.max_file_store = Number.MAX_SAFE_INTEGER;
     await writePrivateFile(config, JSON.stringify(settings, undefined, 2));
 
     const child = spawn(this.#binary, ["-c", config], { cwd: this.#folder, stdio: ["ignore", "ignore", "pipe"] });
@@ -72,6 +75,8 @@ export class EmbeddedNats {
       createInterface(output).on("line", (line) => {
         lastLine = line;
         if (/\[(ERR|FTL)\]/.test(line)) this.#logger.warn({ line }, "nats-server reports a problem");
+        // After that JetStream stays off until the server starts again, and every call would wait for it.
+        if (/no space left on device|disk quota exceeded/i.test(line)) this.#onLost(diskFull(this.#folder));
         port = Number(/client connections on 127\.0\.0\.1:(\d+)/.exec(line)?.[1] ?? port);
         if (!line.endsWith("Server is ready")) return;
         ready = true;

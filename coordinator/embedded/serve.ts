@@ -75,6 +75,7 @@ async function untilIdle(
   let lastHeld = Date.now();
   while (await sleep(CHECK_EVERY_MS, true, { signal }).catch(() => false)) {
     if ((await folder.owner())?.pid !== process.pid) return; // its folder was deleted
+    await folder.trimLog();
     if ((await folder.holders()) > 0) lastHeld = Date.now();
     if (Math.min(coordinator.idleMs(), Date.now() - lastHeld) < idleMs) {
       if (!(await folder.serving())) await folder.publish(serving);

@@ -9,7 +9,7 @@ import { type Converted, Draft, type Note } from "./draft.ts";
 import type { Field } from "./field.ts";
 import { lackingImages, limitToPublicRegistry } from "./filled-registry.ts";
 import { fitToK3s } from "./k3s.ts";
-import { type Leftovers, listLeftovers } from "./leftovers.ts";
+import { type Leftovers, listLeftovers, withOneRecordNote } from "./leftovers.ts";
 import { importListedImages } from "./listed-images.ts";
 import { overlay, pluginFormOf } from "./overlay.ts";
 import { choosePluginVersion } from "./plugins.ts";
@@ -66,7 +66,7 @@ export function convert(documents: Documents, surroundings: Surroundings): Conve
   }
 
   const files = [...new Set(documents.all.map(({ file }) => file))];
-  const notes = draft.notes.toSorted(
+  const notes = withOneRecordNote(draft.notes).toSorted(
     ({ source: a }, { source: b }) => files.indexOf(a.file) - files.indexOf(b.file) || a.line - b.line,
   );
   const differing = notes.filter(({ kind }) => kind === "differs");

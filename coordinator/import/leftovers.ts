@@ -1,6 +1,6 @@
 import { nearest } from "../plan/mistakes.ts";
 import { booleanOf } from "../plan/read/shape.ts";
-import type { Draft } from "./draft.ts";
+import type { Draft, Note } from "./draft.ts";
 import { type Field, isGiven } from "./field.ts";
 
 /** What to say of fields that have no counterpart. */
@@ -42,6 +42,16 @@ interface Pattern {
 }
 
 const EXPORTED = note("metadata.* status", "is a record of the object, not a setting; it is set aside");
+
+/** An export from a cluster has dozens of these, which would bury the notes that matter. */
+export function withOneRecordNote(notes: readonly Note[]): Note[] {
+  const [first, ...others] = notes.filter(({ text }) => text === EXPORTED.text);
+  const text = `${EXPORTED.text}, with ${others.length} more of the kind under metadata and status`;
+  return notes.flatMap((found) => {
+    if (found.text !== EXPORTED.text || others.length === 0) return found;
+    return found === first ? { ...found, text } : [];
+  });
+}
 
 /** Gives a note to everything in a document that no importer has read. */
 export function listLeftovers(document: Field, { rules, closed }: Leftovers, draft: Draft): void {

@@ -1,6 +1,7 @@
 import { problem, toKkError } from "../../shared/errors.ts";
 import type { Problem } from "../../shared/gen/kkctl/v1/common_pb.ts";
 import type { ApplyOptions } from "../../shared/gen/kkctl/v1/coordinator_pb.ts";
+import { idleEntries } from "../compile/idle-entries.ts";
 import type { Plan } from "../plan/plan.ts";
 import type { PlanNode } from "../plan/schema/nodes.ts";
 import { k3sRefusals } from "./k3s-refusals.ts";
@@ -16,6 +17,7 @@ export function refusals(plan: Plan, stored: OperationContext["stored"], options
   return [
     ...(stored ? droppedCluster(plan, stored) : []),
     ...k3sRefusals(plan),
+    ...idleEntries(plan),
     ...renamed(plan, stored, omitted),
     ...(options ? removals(plan, omitted, options) : []),
   ];

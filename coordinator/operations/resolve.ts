@@ -11,6 +11,7 @@ import { bundledKubeadmImages } from "../compile/bundle/index.ts";
 import { allocatePodSubnets } from "../compile/kubernetes/pod-subnets.ts";
 import { nodeArtifacts } from "../compile/program.ts";
 import { inCluster, type Resolved, type Surveyed, servesCluster } from "../compile/target.ts";
+import { permitted, pinProblems } from "../plan/pins.ts";
 import type { Plan } from "../plan/plan.ts";
 import type { PlanNode } from "../plan/schema/nodes.ts";
 import { allOrProblems } from "./all-or-problems.ts";
@@ -38,9 +39,12 @@ export async function resolve(
   const departing = nodes.leaving.filter((left) => inCluster(left.plan, left.node)).map(({ node }) => node);
   const provided = providedBy(input);
   const keysOf = (artifact: Artifact): string[] => candidatesOf(artifact).map(({ key }) => key);
-  const lacking = lastOfEach(nodes.found.flatMap(nodeArtifacts), (artifact) => keysOf(artifact).join()).filter(
-    (artifact) => !keysOf(artifact).some((key) => provided[key]),
-  );
+  const wanted = lastOfEach(nodes.found.flatMap(nodeArtifacts), (artifact) => keysOf(artifact).join());
+  for (const choices of wanted.map(candidatesOf)) {
+    const allowed = permitted(plan, choices);
+    for (const choice of choices) if (!allowed.includes(choice)) delete provided[choice.key];
+  }
+  const lacking = wanted.filter((artifact) => !keysOf(artifact).some((key) => provided[key]));
 
   const members = [...plan.spec.nodes.filter((node) => servesCluster(plan, node)), ...departing];
   const addresses = await allOrProblems(
@@ -49,6 +53,12 @@ export async function resolve(
   const located = (await allOrProblems(lacking.map((artifact) => locate(artifact, plan, context)))).flat();
   const published = lastOfEach(located, ({ artifact }) => artifact.key).map(({ artifact }) => artifact);
   const checksums = located.map(({ artifact, blob }) => [artifact.key, blob] as const);
+  const sent = wanted.flatMap((artifact) => keysOf(artifact).find((key) => provided[key]) ?? []);
+  const unaccepted = [
+    ...sent.flatMap((key) => pinProblems(plan, key, provided[key]?.digest ?? "", "in the downloads folder or a bundle")),
+    ...checksums.flatMap(([key, blob]) => (isPlaceholder(key, blob) ? [] : pinProblems(plan, key, blob.digest, "served"))),
+  ];
+  if (unaccepted.length > 0) throw new KkError(unaccepted);
   const addons = await context.artifacts.addons(plan, provided, context.signal);
   // A step stays the same whether or not the size is known yet.
   const blobs = [...Object.entries(provided), ...checksums].map(([key, { digest }]): [string, Blob] => [
@@ -82,13 +92,14 @@ async function locate(
   context: OperationContext,
 ): Promise<{ artifact: Artifact; blob: Blob }[]> {
   const ask = (artifact: Artifact): Promise<Blob> => context.artifacts.resolve(artifact, plan, context.signal);
-  const first = ask(wanted);
-  for (const artifact of candidatesOf(wanted)) {
-    const blob = await (artifact === wanted ? first : ask(artifact)).catch(() => undefined);
+  const [best = wanted, ...others] = permitted(plan, candidatesOf(wanted));
+  const first = ask(best);
+  for (const artifact of [best, ...others]) {
+    const blob = await (artifact === best ? first : ask(artifact)).catch(() => undefined);
     context.signal.throwIfAborted();
     if (blob && !isPlaceholder(artifact.key, blob)) return [{ artifact, blob }];
   }
-  if (!wanted.optional) return [{ artifact: wanted, blob: await first }];
+  if (!wanted.optional) return [{ artifact: best, blob: await first }];
   context.note(`going on without ${wanted.key}, which the downloads do not give`);
   return [];
 }

@@ -1,5 +1,6 @@
 export { LIMITS } from "./limits.ts";
 export { loadPlan, planFromDocument, planFromInput } from "./load.ts";
+export { permitted, pinOf, requirePinned } from "./pins.ts";
 export type { FieldPath, Plan } from "./plan.ts";
 export { decodeText } from "./read/decode.ts";
 export { readYaml, type YamlFile } from "./read/yaml.ts";

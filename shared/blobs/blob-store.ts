@@ -5,7 +5,7 @@ import { join } from "node:path";
 import type { Readable } from "node:stream";
 import { KkError, messageOf, systemCode } from "../errors.ts";
 import { appendAll } from "./append-all.ts";
-import { type Content, hexOf, type Measured } from "./digest.ts";
+import { type Content, hexOf, type Measured, measure } from "./digest.ts";
 
 export const CHUNK_BYTES = 256 * 1024;
 
@@ -42,6 +42,14 @@ export class BlobStore {
 
   async has(digest: string): Promise<boolean> {
     return (await this.size(digest)) !== undefined;
+  }
+
+  /** Like `has`, for content that is about to be run or relied on. It is read, and removed if it is damaged. */
+  async holds(digest: string): Promise<boolean> {
+    if ((await this.missing([digest])).length > 0) return false;
+    if ((await measure(this.read(digest))).digest === digest) return true;
+    await this.remove(digest);
+    return false;
   }
 
   /** Those that are not here. The others count as used now, as the caller is about to rely on them. */
@@ -107,6 +115,10 @@ export class BlobStore {
       if (expected !== undefined && found.digest !== expected) throw mismatch(expected, found);
       await this.#local(this.#publish(partial, found.digest));
       return found;
+    } catch (caught) {
+      // Part of a download is not worth a disk on which nothing else can be written.
+      if (caught instanceof KkError && caught.code === "disk-full") keepPartial = false;
+      throw caught;
     } finally {
       if (!keepPartial) await rm(partial, { force: true });
       this.#writing.delete(partial);
@@ -170,12 +182,14 @@ export class BlobStore {
 
 /** A failure of the local disk at `path`. */
 export function diskError(path: string, cause: unknown): KkError {
-  if (["ENOSPC", "EDQUOT"].includes(systemCode(cause) ?? "")) {
-    const message = `the local disk that holds ${path} is full`;
-    return new KkError({ code: "disk-full", message, remedy: "Free some space there and try again." }, { cause });
-  }
+  if (["ENOSPC", "EDQUOT"].includes(systemCode(cause) ?? "")) return diskFull(path, cause);
   const message = `cannot write to ${path} on the local disk: ${messageOf(cause)}`;
   return new KkError({ code: "disk-failed", message, remedy: "Check that path's permissions and disk." }, { cause });
+}
+
+export function diskFull(path: string, cause?: unknown): KkError {
+  const message = `the local disk that holds ${path} is full`;
+  return new KkError({ code: "disk-full", message, remedy: "Free some space there and try again." }, { cause });
 }
 
 function mismatch(expected: string, { digest, size }: Measured): KkError {

@@ -1,5 +1,5 @@
 import { randomUUID } from "node:crypto";
-import { mkdir, readFile, rename, rm, writeFile } from "node:fs/promises";
+import { mkdir, readFile, rename, rm, utimes, writeFile } from "node:fs/promises";
 import { join } from "node:path";
 import { diskError } from "./blob-store.ts";
 import { DIGEST_PATTERN, digestOf, hexOf } from "./digest.ts";
@@ -14,7 +14,9 @@ export class DigestMemo {
 
   async get(key: string): Promise<string | undefined> {
     const digest = await readFile(this.#path(key), "utf8").catch(() => "");
-    return DIGEST_PATTERN.test(digest) ? digest : undefined;
+    if (!DIGEST_PATTERN.test(digest)) return undefined;
+    await utimes(this.#path(key), new Date(), new Date()).catch(() => {}); // it is in use, so pruning spares it
+    return digest;
   }
 
   async set(key: string, digest: string): Promise<void> {

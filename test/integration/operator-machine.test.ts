@@ -1,8 +1,8 @@
 import { once } from "node:events";
 import { spawnSync } from "node:child_process";
-import { existsSync, readFileSync, watch } from "node:fs";
-import { rm, writeFile } from "node:fs/promises";
-import { join } from "node:path";
+import { existsSync, readFileSync, statSync, watch } from "node:fs";
+import { mkdir, rm, truncate, utimes, writeFile } from "node:fs/promises";
+import { dirname, join } from "node:path";
 import { execa } from "execa";
 import { expect, onTestFinished, test } from "vitest";
 import { stringify } from "yaml";
@@ -102,4 +102,21 @@ test.runIf(process.getuid() === 0)("a disk that fills in mid-run is named, and t
   await rm(filler);
   expect(await fleet.kkctl(commandsIn(detached.remedy)[0])).toMatchObject({ exitCode: 0 });
   expect(readFileSync(join(agent.root, "motd"), "utf8")).toBe(content);
+});
+
+test("the embedded coordinator's log is cut while it runs, and a cache that no coordinator looks after is pruned", async () => {
+  const home = tempDir("home");
+  const stale = ["sha256/0", "renderings/0", "digests/0", "helm/0"].map((name) => join(home, "cache", name));
+  const fresh = join(home, "cache/renderings/1");
+  for (const path of [...stale, fresh]) await mkdir(dirname(path), { recursive: true }).then(() => writeFile(path, ""));
+  for (const path of stale) await utimes(path, 0, 0);
+  await runKkctl(["bundle", "export", await planIn(tempDir(), {}), "--images-only", "--out", join(home, "out")], { home });
+  expect([...stale, fresh].filter(existsSync)).toEqual([fresh]);
+
+  await runKkctl(["status"], { home });
+  onTestFinished(() => runKkctl(["coordinator", "stop"], { home }));
+  const log = join(home, "embedded/coordinator.log");
+  await truncate(log, 11 * 1024 * 1024);
+  await expect.poll(() => statSync(log).size, { timeout: 30_000 }).toBeLessThan(1024 * 1024);
+  expect(readFileSync(`${log}.1`, "utf8").slice(0, 1000)).toContain("is serving");
 });

@@ -1,7 +1,7 @@
 import { stat } from "node:fs/promises";
 import { createArtifactSource } from "../../../coordinator/artifacts/index.ts";
 import type { Artifact } from "../../../coordinator/compile/index.ts";
-import type { Plan } from "../../../coordinator/plan/index.ts";
+import { type Plan, requirePinned } from "../../../coordinator/plan/index.ts";
 import { measure } from "../../../shared/blobs/digest.ts";
 import { memoised } from "../../../shared/collections.ts";
 import { KkError, messageOf } from "../../../shared/errors.ts";
@@ -56,7 +56,8 @@ export class Downloads {
 
 async function fromFolder(artifact: Artifact, { plan }: Sources): Promise<LocalBlob | undefined> {
   const { folder } = plan.spec.downloads;
-  const local = folder === undefined ? undefined : await artifactInFolder(folder, artifact);
+  const local = folder === undefined ? undefined : await artifactInFolder(folder, artifact, plan);
+  if (local) requirePinned(plan, artifact.key, local.digest, `in ${folder}`);
   if (!local || (await measure(local.open())).digest === local.digest) return local;
   const message = `${local.name} does not match its checksum`;
   throw new KkError({ code: "digest-mismatch", message, remedy: "Download it again." });

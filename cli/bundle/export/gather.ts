@@ -1,6 +1,6 @@
 import { posix } from "node:path";
 import { type Artifact, candidatesOf, planArtifacts } from "../../../coordinator/compile/index.ts";
-import type { Plan } from "../../../coordinator/plan/index.ts";
+import { type Plan, permitted } from "../../../coordinator/plan/index.ts";
 import { digestOf } from "../../../shared/blobs/digest.ts";
 import { KkError, problem } from "../../../shared/errors.ts";
 import type { Problem } from "../../../shared/gen/kkctl/v1/common_pb.ts";
@@ -83,7 +83,7 @@ async function gatherArtifact(wanted: Artifact, { session, contents, downloads }
       ...problems.map((found) => ({ ...found, message: `${outcome}: ${found.message}`, warning: true })),
     );
   };
-  for (const artifact of candidatesOf(wanted)) {
+  for (const artifact of permitted(session.plan, candidatesOf(wanted))) {
     try {
       contents.addDownload(artifact.key, await downloads.get(artifact));
       session.meter.note(`download ${artifact.key}`);

@@ -1,6 +1,7 @@
 import { readdir } from "node:fs/promises";
 import { join, relative } from "node:path";
 import { natsArtifact, natsServerOnPath } from "../../../coordinator/embedded/index.ts";
+import { pinOf } from "../../../coordinator/plan/index.ts";
 import type { Measured } from "../../../shared/blobs/digest.ts";
 import { DigestMemo } from "../../../shared/blobs/memo.ts";
 import { toKkError } from "../../../shared/errors.ts";
@@ -51,7 +52,12 @@ export async function gatherTools(
     if (named !== undefined) return resolvePlanPath(loaded.folder, named);
     const choice = await chooseRuntime(loaded, { arch });
     if (choice.kind === "own") return process.execPath;
-    const { found, caveat } = await officialRuntime(choice, arch, (artifact) => downloads.get(artifact));
+    const { found, caveat } = await officialRuntime(loaded.plan, choice, arch, async (artifact) => {
+      const archive = await downloads.get(artifact);
+      // The site can hold only the archive to the pin, and not the program that was unpacked from it.
+      if (pinOf(loaded.plan, artifact.key)) contents.addDownload(artifact.key, archive);
+      return archive;
+    });
     if (caveat) session.meter.note(`warning: ${caveat}`);
     return found ?? process.execPath;
   };
@@ -66,7 +72,8 @@ export async function gatherTools(
     gathering.downloads.get(natsArtifact(arch)).catch(async (caught: unknown) => {
       const own =
         process.platform === "linux" && archOf(process.arch) === arch && (await natsServerOnPath(kkctlHome()));
-      if (!own || !["download-failed", "input-unreadable"].includes(toKkError(caught).code)) throw caught;
+      const pinned = pinOf(session.plan, natsArtifact(arch).key) !== undefined;
+      if (!own || pinned || !["download-failed", "input-unreadable"].includes(toKkError(caught).code)) throw caught;
       session.meter.note(`taking ${own}, as the release of nats-server cannot be had: ${toKkError(caught).message}`);
       return local(own);
     });

@@ -1,9 +1,10 @@
 import type { KeyObject } from "node:crypto";
-import { open, readFile, stat } from "node:fs/promises";
+import { open, stat } from "node:fs/promises";
 import { buffer } from "node:stream/consumers";
 import { digestOf, measure } from "../../../shared/blobs/digest.ts";
 import { KkError, messageOf, systemCode } from "../../../shared/errors.ts";
 import type { LocalBlob } from "../../artifacts/upload.ts";
+import { readRegularFile, UnfitInput } from "../../../shared/input-file.ts";
 import { whyUnreadable } from "../../plan/files.ts";
 import { BLOCK, type Member, membersOf, readRange } from "./archive.ts";
 import {
@@ -66,7 +67,7 @@ export function readBundleHead(file: string, keys: readonly KeyObject[] = []): P
 export async function readBase(file: string): Promise<BundleHead> {
   if (!file.endsWith(".json")) return readBundleHead(file);
   return reading(file, async () => {
-    const bytes = await readFile(file);
+    const bytes = await readRegularFile(file);
     return { file, id: digestOf(bytes), manifest: parseManifest(file, bytes), signed: false };
   });
 }
@@ -162,7 +163,7 @@ async function reading<Result>(file: string, work: () => Promise<Result>): Promi
     return await work();
   } catch (caught) {
     if (caught instanceof KkError || (caught instanceof Error && caught.name === "AbortError")) throw caught;
-    if (!/^E[A-Z]+$/.test(systemCode(caught) ?? ""))
+    if (!(caught instanceof UnfitInput || /^E[A-Z]+$/.test(systemCode(caught) ?? "")))
       throw damaged(file, `it is cut short or not a whole tar (${messageOf(caught)})`);
     const remedy = "Give the path of a file that `kkctl bundle export` wrote.";
     throw new KkError({ code: "input-unreadable", message: whyUnreadable(file, caught), remedy }, { cause: caught });

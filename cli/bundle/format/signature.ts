@@ -1,10 +1,10 @@
 import { createPrivateKey, createPublicKey, type KeyObject, sign, verify } from "node:crypto";
-import { readFile } from "node:fs/promises";
 import { KkError } from "../../../shared/errors.ts";
-import { whyUnreadable } from "../../plan/files.ts";
+import { readNamed, whyUnreadable } from "../../plan/files.ts";
 import type { LoadedPlan } from "../../plan/index.ts";
 import { readField } from "../plan-field.ts";
 
+const MOST_KEY_BYTES = 1024 * 1024;
 const MAKE_KEYS = "Make a pair with `openssl genpkey -algorithm ed25519 -out KEY` and `openssl pkey -in KEY -pubout`.";
 
 export async function readSigningKey(path: string): Promise<KeyObject> {
@@ -63,7 +63,7 @@ function parseKey(origin: string, half: "private" | "public", parse: () => KeyOb
 }
 
 function readKeyFile(path: string): Promise<string> {
-  return readFile(path, "utf8").catch((caught: unknown) => {
+  return readNamed(path, MOST_KEY_BYTES).then(String, (caught: unknown) => {
     throw new KkError({ code: "input-unreadable", message: whyUnreadable(path, caught), remedy: MAKE_KEYS });
   });
 }

@@ -1,8 +1,9 @@
-import { copyFile, mkdir, readFile, writeFile } from "node:fs/promises";
+import { copyFile, mkdir, writeFile } from "node:fs/promises";
 import { join } from "node:path";
 import type { PackageRepository } from "../../../coordinator/plan/index.ts";
 import { DIGEST_PATTERN } from "../../../shared/blobs/digest.ts";
 import { KkError } from "../../../shared/errors.ts";
+import { readRegularFile } from "../../../shared/input-file.ts";
 import { describeJob, type PackageJob, type RepositoryFiles, runTool } from "./job.ts";
 
 /** Has apt resolve the packages for a system with nothing installed, and makes a flat repository of the result. */
@@ -87,7 +88,7 @@ async function sourceLines(
   const options = trusted ? ["trusted=yes"] : [];
   if (keyring !== undefined) {
     // apt tells an armoured key from a binary one by the file's name.
-    const copy = `${keyCopy}.${(await readFile(keyring)).includes("-----BEGIN PGP") ? "asc" : "gpg"}`;
+    const copy = `${keyCopy}.${(await readRegularFile(keyring)).includes("-----BEGIN PGP") ? "asc" : "gpg"}`;
     await copyFile(keyring, copy);
     options.push(`signed-by=${encodeURI(copy)}`);
   }

@@ -66,7 +66,7 @@ export function uniqueFilePaths({ files, nodes }: Spec, report: Report): void {
   }
 }
 
-function hasRolesAndLabels(node: PlanNode, { roles, labels = {} }: Selector = {}): boolean {
+export function hasRolesAndLabels(node: PlanNode, { roles, labels = {} }: Selector = {}): boolean {
   const hasRole = roles?.some((role) => node.roles.includes(role)) ?? true;
   return hasRole && Object.entries(labels).every(([key, value]) => node.labels[key] === value);
 }
@@ -92,10 +92,9 @@ export function uniqueEntries(spec: Spec, report: Report): void {
   );
 }
 
-export function selectorsNameNodes(spec: Spec, report: Report): void {
-  if (spec.nodes.length === 0) return;
-  const names = new Set(spec.nodes.map(({ name }) => name));
-  const lists: [FieldPath, () => readonly Selective[]][] = [
+/** Every list whose entries take `select`. Each is read on demand, as it may have a mistake. */
+export function selectiveLists(spec: Spec): [FieldPath, () => readonly Selective[]][] {
+  return [
     [["files"], () => spec.files],
     [["packages"], () => spec.packages],
     [["services"], () => spec.services],
@@ -104,6 +103,11 @@ export function selectorsNameNodes(spec: Spec, report: Report): void {
     [["hooks", "after"], () => spec.hooks.after],
     [["images", "prepull"], () => spec.images.prepull],
   ];
+}
+
+export function selectorsNameNodes(spec: Spec, report: Report): void {
+  if (spec.nodes.length === 0) return;
+  const names = new Set(spec.nodes.map(({ name }) => name));
   let guesses = 20; // each compares with every name
   const checkNames = (selected: readonly string[], path: FieldPath): void =>
     each(selected, (name, index) => {
@@ -112,7 +116,7 @@ export function selectorsNameNodes(spec: Spec, report: Report): void {
       const remedy = guess ? `Did you mean "${guess}"?` : "Name a node of this plan.";
       report([...path, "select", "nodes", index], `no node is named "${name}"`, remedy);
     });
-  for (const [path, entries] of lists) {
+  for (const [path, entries] of selectiveLists(spec)) {
     unlessBroken(() => each(entries(), ({ select }, index) => checkNames(select?.nodes ?? [], [...path, index])));
   }
 }

@@ -4,7 +4,7 @@ import { parseImageRef } from "../../../shared/registry/reference.ts";
 import { ARCHES } from "../../../shared/values/arch.ts";
 import { InvalidValue } from "../../../shared/values/invalid-value.ts";
 import { parseVersion } from "../../../shared/values/version.ts";
-import { absolutePath, httpUrl, parsed, passThrough, port } from "./fields.ts";
+import { absolutePath, httpUrl, matching, parsed, passThrough, port } from "./fields.ts";
 
 /** It is written into a unit and a script, and deleted with the agent. */
 const agentFolder = parsed((text) => {
@@ -27,8 +27,29 @@ export const agent = z.strictObject({
     .describe("Another build of Node.js for the agent: the path of a `node` binary or of a release's .tar.gz."),
 });
 
+const downloadKey = matching(
+  /^[^\s/]+\/[^\s/]\S*$/,
+  "a download's host and path",
+  "Write its publisher's URL without https://, such as dl.k8s.io/release/v1.34.3/bin/linux/amd64/kubeadm.",
+);
+
+/** Publishers' checksum files have the digits alone, and Windows prints them in capitals. */
+const pinnedDigest = parsed((text) => {
+  const hex = /^(?:sha256:)?([0-9a-f]{64})$/.exec(text.trim().toLowerCase())?.[1];
+  if (hex) return `sha256:${hex}`;
+  throw new InvalidValue(`${JSON.stringify(text)} is not a SHA-256 digest`, "Write sha256: and 64 hex digits.");
+});
+
 export const downloads = z
-  .strictObject({ baseURL: httpUrl.optional(), folder: z.string().min(1).optional() })
+  .strictObject({
+    baseURL: httpUrl.optional(),
+    folder: z.string().min(1).optional(),
+    digests: z
+      .record(downloadKey, pinnedDigest)
+      .default({})
+      .describe("The SHA-256 of a binary, chart or manifest, by its publisher's host and path. Any other is refused."),
+    pinnedOnly: z.boolean().default(false).describe("Refuses every download that has no digest in the plan."),
+  })
   .describe("Where binaries come from in place of their publishers, laid out as <publisher's host>/<path>.");
 
 export const containerd = z.strictObject({
