@@ -100,3 +100,13 @@ test("the README leads to every page, and docs/cli.md has every command", () => 
     .map((command) => command.name());
   expect(names.filter((name) => name !== "help" && !read("docs/cli.md").includes(`\`kkctl ${name}`))).toEqual([]);
 });
+
+test("the source's messages name only commands and flags that exist", () => {
+  const files = ["agent", "cli", "coordinator", "shared"].flatMap((folder) =>
+    readdirSync(folder, { recursive: true }).map((name) => `${folder}/${name}`),
+  );
+  const source = files.filter((path) => /(?<!\.test)\.ts$/.test(path)).map(read).join("\n");
+  const quoted = [...found(source, /"[^"\n]*?`kkctl ([^`"\n]+)`/g), ...found(source, /\\`kkctl ([^`\n]+)\\`/g)];
+  expect(quoted.length).toBeGreaterThan(40);
+  expect(quoted.filter(strayWord)).toEqual([]);
+});

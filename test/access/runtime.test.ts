@@ -75,6 +75,6 @@ describeLab("the agent's Node.js, where kkctl's own needs libatomic as those fro
       hosts: [other],
       spec: { agent: { runtime: { amd64: process.execPath } } },
     });
-    expect((await runKkctl(["apply", plan.path], { lab })).stderr).toMatch(/host-unsupported.*without noexec/s);
+    expect((await runKkctl(["apply", plan.path], { lab })).stderr).toMatch(/host-unsupported.*mounted noexec/s);
   });
 });

@@ -84,6 +84,23 @@ describeLab("preflight between real hosts", () => {
     expect(await cp.output("ss -Hltun")).not.toMatch(/:(6443|2379|10250|8472)\b/);
   });
 
+  it("names a noexec mount under the network plugins, and its remedy lets them run", async () => {
+    await worker.exec("mkdir /opt/cni && mount -t tmpfs -o noexec tmpfs /opt/cni");
+    const problems = await check({ plugin: "flannel" });
+    expect(problems).toMatchObject([{ code: "folder-noexec", nodes: ["worker"] }]);
+    await follow(worker, problems[0]);
+    await worker.exec("cp /usr/bin/true /opt/cni/bin && /opt/cni/bin/true");
+    expect(await check({ plugin: "flannel" })).toEqual([]);
+  });
+
+  it("names clones by their machine id, and its remedy parts them", async () => {
+    await worker.writeFile("/etc/machine-id", await cp.readFile("/etc/machine-id"));
+    const problems = await check();
+    expect(problems).toMatchObject([{ code: "machine-id-duplicate" }]);
+    await follow(worker, problems[0]);
+    expect(await check()).toEqual([]);
+  });
+
   it("names the process that has a port", async () => {
     await cp.exec("systemd-run --unit=squatter --socket-property=ListenStream=2380 sleep infinity");
     const problems = await check();
