@@ -65,7 +65,7 @@ listening() {
 swappable() {
   [ "$1" != / ] || return 0
   case $(stat -L -c '%u %A' "$1") in
-  "0 d????-??-"*) ;;
+  "0 "d????-??-*) ;;
   *) echo "$1" ;;
   esac
   swappable "$(dirname "$1")"

@@ -105,8 +105,11 @@ test("the source's messages name only commands and flags that exist", () => {
   const files = ["agent", "cli", "coordinator", "shared"].flatMap((folder) =>
     readdirSync(folder, { recursive: true }).map((name) => `${folder}/${name}`),
   );
-  const source = files.filter((path) => /(?<!\.test)\.ts$/.test(path)).map(read).join("\n");
-  const quoted = [...found(source, /"[^"\n]*?`kkctl ([^`"\n]+)`/g), ...found(source, /\\`kkctl ([^`\n]+)\\`/g)];
+  const source = files
+    .filter((path) => /(?<!\.test)\.ts$/.test(path))
+    .map(read)
+    .join("\n");
+  const quoted = [...found(found(source, /"(.*?)"/g).join("\n"), /`kkctl ([^`\n]+)`/g), ...found(source, /\\`kkctl ([^`\n]+)\\`/g)];
   expect(quoted.length).toBeGreaterThan(40);
   expect(quoted.filter(strayWord)).toEqual([]);
 });

@@ -18,7 +18,9 @@ const SILENCE_MS = 120_000;
 export async function regularFile(path: string): Promise<Stats> {
   const info = await stat(path);
   if (info.isFile() || info.isDirectory()) return info;
-  throw new UnfitInput(`is a ${info.isFIFO() ? "pipe" : info.isSocket() ? "socket" : "device"}, and not a regular file`);
+  throw new UnfitInput(
+    `is a ${info.isFIFO() ? "pipe" : info.isSocket() ? "socket" : "device"}, and not a regular file`,
+  );
 }
 
 export async function readRegularFile(path: string): Promise<Buffer> {

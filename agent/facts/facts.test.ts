@@ -54,9 +54,13 @@ test("AppArmor without its parser, and the program folders under a noexec mount,
   const kernel = { "/sys/module/apparmor/parameters/enabled": "Y\n", "/sys/kernel/security/apparmor/profiles": "" };
   expect((await factsOf(kernel)).lacksApparmorParser).toBe(true);
   expect((await factsOf({ ...kernel, "/sbin/apparmor_parser": "" })).lacksApparmorParser).toBe(false);
-  expect((await factsOf({ ...kernel, "/sys/module/apparmor/parameters/enabled": "N\n" })).lacksApparmorParser).toBe(false);
+  expect((await factsOf({ ...kernel, "/sys/module/apparmor/parameters/enabled": "N\n" })).lacksApparmorParser).toBe(
+    false,
+  );
 
   const mounts = ["/ ext4 rw", "/opt xfs rw,noexec", "/opt/cni/bin xfs rw", "/usr/local/b xfs rw,noexec"];
   const host = folderHost({ "/proc/self/mounts": mounts.map((mount) => `/dev/a ${mount} 0 0\n`).join("") });
-  expect((await gatherFacts(host, { programs: ["runc"], folders: [] })).host.noexecFolders).toEqual(["/opt/kkctl-registry"]);
+  expect((await gatherFacts(host, { programs: ["runc"], folders: [] })).host.noexecFolders).toEqual([
+    "/opt/kkctl-registry",
+  ]);
 });

@@ -1,9 +1,10 @@
+import { CONTAINERD_UNIT } from "../../shared/containerd/names.ts";
 import type { HostFacts } from "../../shared/gen/kkctl/v1/facts_pb.ts";
 import { OWN_REGISTRY } from "../../shared/own-registry.ts";
 import type { Host } from "../host/host.ts";
 import { decodeKernelPath } from "../host/mounts.ts";
 
-const UNITS = ["containerd.service", "kubelet.service"];
+const UNITS = [CONTAINERD_UNIT];
 const PROGRAM_FOLDERS = ["/opt/cni/bin", "/usr/local/bin", OWN_REGISTRY.programFolder];
 
 /** What a hardened or stripped host may have that would stop a container runtime. */
@@ -20,7 +21,9 @@ export async function obstacles(
 }
 
 async function isMasked(host: Host, unit: string): Promise<boolean> {
-  const targets = await Promise.all(["/etc", "/run"].map((top) => host.readLink(`${top}/systemd/system/${unit}`).catch(() => undefined)));
+  const targets = await Promise.all(
+    ["/etc", "/run"].map((top) => host.readLink(`${top}/systemd/system/${unit}`).catch(() => undefined)),
+  );
   return targets.includes("/dev/null");
 }
 

@@ -36,7 +36,8 @@ export async function loadCredentials(host: IdentityHost): Promise<Credentials> 
   throw new KkError({
     code: "credentials-invalid",
     message: "this agent is not enrolled",
-    remedy: "Run `kkctl apply PLAN`, or pipe `kk-agent request` through `kkctl agent sign` into `kk-agent enrol`.",
+    remedy:
+      "Run `kkctl apply PLAN`, or pipe `kk-agent request` through `kkctl agent sign NODE --plan NAME` into `kk-agent enrol`.",
   });
 }
 

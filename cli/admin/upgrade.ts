@@ -4,11 +4,11 @@ import type { AgentInfo } from "../../shared/gen/kkctl/v1/access_pb.ts";
 import type { Problem } from "../../shared/gen/kkctl/v1/common_pb.ts";
 import { archOf } from "../../shared/values/arch.ts";
 import { chosen } from "../arguments.ts";
-import { type ConnectOptions, withCoordinator } from "../connect/index.ts";
 import { type LocalBlob, uploadMissing } from "../artifacts/upload.ts";
-import { Meter } from "../output/meter.ts";
+import { type ConnectOptions, withCoordinator } from "../connect/index.ts";
 import { type Release, releasesFor } from "../install/release.ts";
 import { note, type OutputOptions } from "../output/format.ts";
+import { Meter } from "../output/meter.ts";
 import { formatNodes, report } from "../output/problems.ts";
 import { type LoadedPlan, readPlan } from "../plan/index.ts";
 

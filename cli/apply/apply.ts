@@ -41,7 +41,9 @@ async function ask(client: CoordinatorClient, loaded: LoadedPlan, flags: ApplyFl
   const { name } = loaded.plan;
   // Another coordinator's agents cannot be asked what would change.
   if (flags.takeOver) {
-    await confirm(`Take over the nodes of ${name}, and apply the plan to them? That locks their present coordinator out.`);
+    await confirm(
+      `Take over the nodes of ${name}, and apply the plan to them? That locks their present coordinator out.`,
+    );
     return [];
   }
   note("Comparing the nodes with the plan…");

@@ -3,12 +3,12 @@ import { readdir } from "node:fs/promises";
 import { join } from "node:path";
 import type { Artifact } from "../../coordinator/compile/index.ts";
 import { type Plan, pinOf, requirePinned } from "../../coordinator/plan/index.ts";
-import { readInput, regularFile } from "../../shared/input-file.ts";
 import { CHUNK_BYTES } from "../../shared/blobs/blob-store.ts";
 import { CHECKSUM_FILE_LIMIT, digestIn } from "../../shared/blobs/checksum-file.ts";
 import { type Content, measure } from "../../shared/blobs/digest.ts";
 import type { DigestMemo } from "../../shared/blobs/memo.ts";
 import { KkError, systemCode } from "../../shared/errors.ts";
+import { readInput, regularFile } from "../../shared/input-file.ts";
 import { whyUnreadable } from "../plan/files.ts";
 import type { LocalBlob } from "./upload.ts";
 

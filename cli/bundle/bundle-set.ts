@@ -4,10 +4,10 @@ import { buffer } from "node:stream/consumers";
 import { HttpFailure } from "../../shared/http/failure.ts";
 import { type ImageRef, parseImageRef, storedName } from "../../shared/registry/reference.ts";
 import type { LocalBlob } from "../artifacts/upload.ts";
+import { Meter } from "../output/meter.ts";
 import { type Bundle, verifyBundle } from "./format/read.ts";
 import { damaged } from "./format/refusals.ts";
 import { blobsOf, loadTree, type Tree } from "./images/tree.ts";
-import { Meter } from "../output/meter.ts";
 
 export interface SetImage {
   readonly source: ImageRef;

@@ -1,10 +1,10 @@
 import { packageLabel } from "../../coordinator/compile/index.ts";
 import { printable } from "../output/format.ts";
+import { formatBytes } from "../output/meter.ts";
 import { formatTable } from "../output/table.ts";
 import { counted } from "../output/words.ts";
 import { DOWNLOADS_FOLDER, type Entry, type Manifest, TOOLS_FOLDER } from "./format/manifest.ts";
 import type { BundleHead } from "./format/read.ts";
-import { formatBytes } from "../output/meter.ts";
 
 export function bundleSummary({ file, manifest }: BundleHead): string {
   const parts = [

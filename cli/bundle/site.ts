@@ -126,6 +126,8 @@ async function refuseUnpinned(loaded: LoadedPlan, { diff }: SiteOptions): Promis
   const { digests, pinnedOnly } = loaded.plan.spec.downloads;
   if (!pinnedOnly && Object.keys(digests).length === 0) return;
   const { problems } = await diff(loaded).catch(toKkError);
-  const refused = problems.filter(({ code, warning }) => !warning && ["digest-mismatch", "download-unpinned"].includes(code));
+  const refused = problems.filter(
+    ({ code, warning }) => !warning && ["digest-mismatch", "download-unpinned"].includes(code),
+  );
   if (refused.length > 0) throw new KkError(refused);
 }

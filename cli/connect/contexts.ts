@@ -18,7 +18,8 @@ export async function resolveContext(home: string, asked: string | undefined): P
   throw new KkError({
     code: "credentials-invalid",
     message: `the credentials of the context ${name} expired at ${notAfter.toISOString()}`,
-    remedy: "Get new ones with `kkctl credentials issue`, or with `kk-coordinator admin` on a replica.",
+    remedy:
+      "Get new ones with `kkctl credentials issue NAME --role ROLE --out FILE`, or with `kk-coordinator admin NAME` on a replica.",
   });
 }
 

@@ -34,7 +34,8 @@ export async function withCoordinator<Result>(
   const home = kkctlHome();
   const context = await resolveContext(home, options.context);
   if (context !== EMBEDDED) {
-    const remedy = "Check that it runs and that this machine can reach it, or choose another with `kkctl context use`.";
+    const remedy =
+      "Check that it runs and that this machine can reach it, or choose another with `kkctl context use NAME`.";
     return withReplicas(context.addresses, context.credentials, remedy, work);
   }
   const embedded = await holdEmbedded({

@@ -85,9 +85,11 @@ export async function installAgents(
     });
 
   const look = async ({ node, reach }: Unready): Promise<Candidate> => {
-    const survey = await logins.asRoot(node, (shell) => surveyHost(shell, plan, node)).catch((caught: unknown) => {
-      throw withFirstCause(caught, reach);
-    });
+    const survey = await logins
+      .asRoot(node, (shell) => surveyHost(shell, plan, node))
+      .catch((caught: unknown) => {
+        throw withFirstCause(caught, reach);
+      });
     const usable = reach.state === AgentState.ABSENT && (await isUsable(site, node, survey, takeOver));
     if (usable && survey.listensOn === portOf(node)) return { node, reach, survey, sound: true };
     if (survey.obstacle) throw survey.obstacle;

@@ -25,7 +25,10 @@ export async function ensureAgents(
   const { plan, input } = loaded;
   const { limit = [], skipUnreachable, takeOver } = options;
   // Slow to load, and most applies have no limit.
-  const scope = limit.length > 0 ? (await import("../../coordinator/operations/index.ts")).nodesInScope(plan, limit) : plan.spec.nodes;
+  const scope =
+    limit.length > 0
+      ? (await import("../../coordinator/operations/index.ts")).nodesInScope(plan, limit)
+      : plan.spec.nodes;
   await shareJumps(client, plan, scope);
   // A run asks all of a cluster for its facts, whatever the limit, and compiles for the processors that it finds.
   const asked = limit.length > 0 ? [...scope, ...plan.spec.nodes.filter((node) => servesCluster(plan, node))] : [];
@@ -48,7 +51,9 @@ export async function ensureAgents(
 
   // SSH is slow to load, and most applies need none.
   const [{ installAgents }, { withLogins }] = await Promise.all([import("./fleet.ts"), import("./logins.ts")]);
-  const mended = await withLogins(plan, (logins) => installAgents({ client, logins, loaded }, needed, refusals, options));
+  const mended = await withLogins(plan, (logins) =>
+    installAgents({ client, logins, loaded }, needed, refusals, options),
+  );
   return archesOf([...reach.nodes, ...mended]);
 }
 

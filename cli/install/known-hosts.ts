@@ -4,6 +4,7 @@ import { readFile } from "node:fs/promises";
 import { dirname } from "node:path";
 import { KkError } from "../../shared/errors.ts";
 import { fingerprintOf, type HostKeyPolicy, typeOfKey } from "../../shared/ssh/connect.ts";
+import { quoted } from "../output/words.ts";
 
 interface Entry {
   readonly file: string;
@@ -41,7 +42,7 @@ export class KnownHosts {
         if (known.some((entry) => entry.key.equals(key))) return;
         const [other] = known;
         if (other) {
-          const remedy = `If the host was rebuilt, run: ssh-keygen -R '${name}' -f ${other.file}`;
+          const remedy = `If the host was rebuilt, run: ssh-keygen -R ${quoted(name)} -f ${quoted(other.file)}`;
           throw changed(name, key, `is not the one in ${other.file}`, remedy);
         }
         this.#remember(name, key);

@@ -1,15 +1,15 @@
 import { createReadStream, existsSync } from "node:fs";
 import { createArtifactSource } from "../../coordinator/artifacts/index.ts";
 import type { Artifact } from "../../coordinator/compile/index.ts";
+import { type Plan, permitted, pinOf, requirePinned } from "../../coordinator/plan/index.ts";
 import { glibcVersions } from "../../shared/agent-release.ts";
 import { BlobStore, CHUNK_BYTES } from "../../shared/blobs/blob-store.ts";
 import { type Content, measure } from "../../shared/blobs/digest.ts";
 import { KkError, messageOf, toKkError } from "../../shared/errors.ts";
 import { blobFolder, kkctlHome } from "../../shared/home.ts";
+import { readRegularFile, UnfitInput } from "../../shared/input-file.ts";
 import { readTarMember } from "../../shared/tar-member.ts";
 import { type Arch, archOf } from "../../shared/values/arch.ts";
-import { type Plan, permitted, pinOf, requirePinned } from "../../coordinator/plan/index.ts";
-import { readRegularFile, UnfitInput } from "../../shared/input-file.ts";
 import { artifactInFolder } from "../artifacts/local-files.ts";
 import { Meter } from "../output/meter.ts";
 import { whyUnreadable } from "../plan/files.ts";

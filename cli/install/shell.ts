@@ -3,6 +3,7 @@ import { execa } from "execa";
 import type { Client } from "ssh2";
 import type { Content } from "../../shared/blobs/digest.ts";
 import { KkError, messageOf } from "../../shared/errors.ts";
+import { quoted } from "../output/words.ts";
 
 interface Outcome {
   readonly exitCode: number;
@@ -14,11 +15,7 @@ interface Outcome {
 export type Execute = (argv: readonly string[], input: Content, options?: { pty: boolean }) => Promise<Outcome>;
 
 /** Runs a program as root and gives its output. `doing` completes "cannot …" if it fails. */
-export type RootShell = (
-  doing: string,
-  argv: readonly string[],
-  input?: string | Content,
-) => Promise<string>;
+export type RootShell = (doing: string, argv: readonly string[], input?: string | Content) => Promise<string>;
 
 const COMMAND_TIMEOUT_MS = 35 * 60_000; // stopping an agent waits for the step in hand
 
@@ -37,7 +34,7 @@ export function executeOver(client: Client): Execute {
   return (argv, input, options = { pty: false }) =>
     new Promise<Outcome>((resolve, reject) => {
       // SSH carries a command as one line for the login shell, so each word is quoted.
-      client.exec(argv.map((word) => `'${word.replaceAll("'", "'\\''")}'`).join(" "), options, (error, channel) => {
+      client.exec(argv.map(quoted).join(" "), options, (error, channel) => {
         if (error) return reject(error);
         const timer = setTimeout(() => reject(new Error(`${argv[0]} did not finish`)), COMMAND_TIMEOUT_MS).unref();
         const output = { stdout: "", stderr: "" };
@@ -62,7 +59,8 @@ export function executeOver(client: Client): Execute {
 
 const MAKE_PIPES = 'd=$(mktemp -d) && mkfifo "$d/in" "$d/out" "$d/err" && echo && echo "$d"';
 const RELAY = 'cat "$1/out" & cat "$1/err" >&2 & cat >"$1/in"; wait; rm -rf "$1"';
-const ON_PIPES = 'd=$1; shift; exec "$@" <"$d/in" >"$d/out" 2>"$d/err"';
+/** The outer shell stays, as sshd hangs up a terminal that nothing holds open. */
+const ON_PIPES = 'd=$1; shift; (exec "$@" <"$d/in" >"$d/out" 2>"$d/err"); exit $?';
 
 /**
  * Gives each program a terminal, for sudo's `requiretty`. A terminal would echo a password and garble a binary, so

@@ -8,21 +8,29 @@ import { formatTable } from "./table.ts";
 
 const STEERING = /[^\P{Cc}\n\t]|[\p{Bidi_Control}\u2028\u2029]/u;
 const fromNode = fc
-  .array(fc.constantFrom("\r", "\n", "\r\n", "\x1b[2K", "\x9b", "\b", "\u202e", "\u2066", "\u2028", "\x85", "error [x] ok"))
+  .array(
+    fc.constantFrom("\r", "\n", "\r\n", "\x1b[2K", "\x9b", "\b", "\u202e", "\u2066", "\u2028", "\x85", "error [x] ok"),
+  )
   .map((parts) => parts.join(""));
 
 function printed(print) {
-  let text = "";
+  const texts = [];
   const spies = [process.stdout, process.stderr].map((stream) =>
-    vi.spyOn(stream, "write").mockImplementation((more) => Boolean((text += more))),
+    vi.spyOn(stream, "write").mockImplementation((more) => texts.push(more) > 0),
   );
   print();
   for (const spy of spies) spy.mockRestore();
-  return text;
+  return texts.join("");
 }
 
 test.each([
-  ["a problem", (text) => printed(() => printProblems([problem({ code: "internal", message: text, remedy: text, step: text, nodes: [text] })]))],
+  [
+    "a problem",
+    (text) =>
+      printed(() =>
+        printProblems([problem({ code: "internal", message: text, remedy: text, step: text, nodes: [text] })]),
+      ),
+  ],
   ["a note", (text) => printed(() => note(`n1: ${text}`))],
   ["a change", (text) => `n1:\n${formatChange({ summary: text, diff: text, restarts: [text] }, (_, plain) => plain)}`],
   ["a table", (text) => formatTable(["NODE"], [[`n1${text}`]]).replace("\n", " ")],

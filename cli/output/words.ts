@@ -26,3 +26,8 @@ export function byName(a: string, b: string): number {
 function withPaddedNumbers(name: string): string {
   return name.replace(/\d+/g, (digits) => digits.padStart(10, "0"));
 }
+
+/** One word for a POSIX shell. */
+export function quoted(word: string): string {
+  return `'${word.replaceAll("'", "'\\''")}'`;
+}

@@ -59,7 +59,10 @@ export async function inlineSource(entry: FileEntry, folder: string): Promise<vo
     throw new InvalidValue(`${path} is not UTF-8 text of up to 256 KiB, as a block must be`, "Leave `block` out.");
   } else {
     await regularFile(path).catch((caught: unknown) => {
-      throw new InvalidValue(whyUnreadable(path, caught), "A source that is large or binary is read twice: save it first.");
+      throw new InvalidValue(
+        whyUnreadable(path, caught),
+        "A source that is large or binary is read twice: save it first.",
+      );
     });
   }
 }

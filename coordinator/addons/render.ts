@@ -84,6 +84,7 @@ async function helm(
   if (failure === undefined) return stdout;
   const redact = createRedactor([...secretsOf(plan), ...valuesIn(values)]);
   const reason = failure.replace(/\s*Use --debug flag.*/s, "");
-  const remedy = "Mend the chart or its values. If it asks for an API of the cluster, list that under chart.apiVersions.";
+  const remedy =
+    "Mend the chart or its values. If it asks for an API of the cluster, list that under chart.apiVersions.";
   throw new KkError({ code: "addon-invalid", message: `the chart does not render: ${redact(reason)}`, remedy });
 }

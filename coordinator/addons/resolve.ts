@@ -191,7 +191,9 @@ async function archiveOf(
   }
   if (!listed || pin) return { digest, warnings: [] };
   const message = `${chart.key} has the digest ${digest}, but its repository's index lists ${listed}`;
-  const how = addon.isNetwork ? `add \`${chart.key}: ${digest}\` to downloads.digests` : `set chart.digest to ${digest}`;
+  const how = addon.isNetwork
+    ? `add \`${chart.key}: ${digest}\` to downloads.digests`
+    : `set chart.digest to ${digest}`;
   const remedy = `It is used, as Helm would use it. If you trust it, ${how}.`;
   const warning = problem({ code: "digest-mismatch", message, remedy, warning: true });
   return { digest, warnings: [about(addon, warning, context.plan)] };

@@ -6,8 +6,8 @@ import { ConnectionFailed, isAbsence, TIMED_OUT } from "../fleet/connection-fail
 import { WrongAgent } from "../fleet/directory.ts";
 import { addressOf } from "../fleet/placements.ts";
 import type { AgentClient } from "../operations/operation.ts";
-import type { Plan, PlanNode } from "../plan/index.ts";
 import { movedHostRefusals, refusals } from "../operations/refusals.ts";
+import type { Plan, PlanNode } from "../plan/index.ts";
 import { operationContext } from "../scheduler/checks.ts";
 import type { Api } from "./api.ts";
 

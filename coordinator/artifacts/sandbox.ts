@@ -87,7 +87,9 @@ async function run(job: Job, { namespaces, otherUser }: Walls): Promise<Outcome>
     for (const path of otherUser ? [...(await readdir(folder, { recursive: true })), "."] : []) {
       await chown(join(folder, path), NO_ONE, NO_ONE);
     }
-    const [file, words] = namespaces ? ["unshare", [...NAMESPACES, "sh", "-c", ENTER, "sh", `./${name}`]] : [`./${name}`, []];
+    const [file, words] = namespaces
+      ? ["unshare", [...NAMESPACES, "sh", "-c", ENTER, "sh", `./${name}`]]
+      : [`./${name}`, []];
     const { failed, stdout, stderr, shortMessage } = await execa(file, [...words, ...args], {
       ...(otherUser && { uid: NO_ONE, gid: NO_ONE }),
       cwd: namespaces ? folder : work,
@@ -101,7 +103,10 @@ async function run(job: Job, { namespaces, otherUser }: Walls): Promise<Outcome>
       cancelSignal: signal,
     });
     signal?.throwIfAborted();
-    return { stdout, failure: failed ? stderr?.trim() || `${name}: ${shortMessage?.replace(/: (unshare|\.\/).*/s, "")}` : undefined };
+    return {
+      stdout,
+      failure: failed ? stderr?.trim() || `${name}: ${shortMessage?.replace(/: (unshare|\.\/).*/s, "")}` : undefined,
+    };
   } finally {
     await rm(folder, { recursive: true, force: true });
   }

@@ -27,7 +27,9 @@ function idleSelectors(plan: Plan): Problem[] {
   const byName = new Map(plan.spec.nodes.map((node) => [node.name, node]));
   const matchesAny = (select: Selector): boolean =>
     select.os?.length !== 0 &&
-    (select.nodes?.flatMap((name) => byName.get(name) ?? []) ?? plan.spec.nodes).some((node) => hasRolesAndLabels(node, select));
+    (select.nodes?.flatMap((name) => byName.get(name) ?? []) ?? plan.spec.nodes).some((node) =>
+      hasRolesAndLabels(node, select),
+    );
   return selectiveLists(plan.spec).flatMap(([path, entries]) =>
     entries().flatMap(({ select }, index) => {
       if (!select) return [];

@@ -1,9 +1,9 @@
 import { createCipheriv, createDecipheriv, randomBytes, scrypt } from "node:crypto";
-import { readInput, UnfitInput } from "../../shared/input-file.ts";
 import { text } from "node:stream/consumers";
 import { create, fromBinary, toBinary } from "@bufbuild/protobuf";
 import { KkError, messageOf } from "../../shared/errors.ts";
 import { BackupSchema, type StateEntry, StateKind } from "../../shared/gen/kkctl/v1/access_pb.ts";
+import { readInput, UnfitInput } from "../../shared/input-file.ts";
 import { type Keys, parseKeys } from "./keys.ts";
 
 // The file is this line, a salt, a nonce, the AES-256-GCM ciphertext of a Backup message, and its tag.
@@ -65,7 +65,8 @@ export async function readPassphrase(path: string | undefined): Promise<string> 
 
 function readNamed(path: string): Promise<Buffer> {
   return readInput(path, Number.POSITIVE_INFINITY).catch((caught: unknown) => {
-    const message = caught instanceof UnfitInput ? `${path} ${caught.message}` : `cannot read ${path}: ${messageOf(caught)}`;
+    const message =
+      caught instanceof UnfitInput ? `${path} ${caught.message}` : `cannot read ${path}: ${messageOf(caught)}`;
     throw new KkError({ code: "input-unreadable", message, remedy: "Check the path." });
   });
 }

@@ -37,7 +37,8 @@ export function parseKeys(text: string, origin: string): Keys {
     throw new KkError({
       code: "credentials-invalid",
       message: `the coordinator's keys in ${origin} are damaged, or from a newer kkctl`,
-      remedy: "Restore a backup, or start from an empty $KKCTL_HOME and run `kkctl apply --take-over`.",
+      remedy:
+        "Run `kkctl state restore FILE` with a backup, or start from an empty $KKCTL_HOME and run `kkctl apply PLAN --take-over`.",
     });
   }
 }

@@ -12,7 +12,12 @@ export interface NatsSettings {
 }
 
 /** A server's settings. JSON is valid in its configuration language. */
-export function natsSettings({ listen, storeDir, password, version }: NatsSettings): { jetstream: Record<string, unknown> } & Record<string, unknown> {
+export function natsSettings({
+  listen,
+  storeDir,
+  password,
+  version,
+}: NatsSettings): { jetstream: Record<string, unknown> } & Record<string, unknown> {
   return {
     listen,
     // 2.9 refuses the key, and syncs once a minute.

@@ -1,13 +1,16 @@
 import { rename } from "node:fs/promises";
-import { systemCode } from "../../shared/errors.ts";
+import { systemCode, toKkError } from "../../shared/errors.ts";
 import { writePrivateFile } from "../../shared/private-file.ts";
 import { formatKeys, type Keys, readKeys } from "../config/keys.ts";
 import { EmbeddedFolder } from "./folder.ts";
 import { stopEmbedded } from "./launch.ts";
 
-/** Undefined if no embedded coordinator has run in this home. */
+/** Undefined if no embedded coordinator has run in this home, or if its keys are damaged, which a restore mends. */
 export async function embeddedCa(home: string): Promise<string | undefined> {
-  return (await readKeys(new EmbeddedFolder(home).keys))?.ca.certificatePem;
+  const keys = await readKeys(new EmbeddedFolder(home).keys).catch((caught: unknown) => {
+    if (toKkError(caught).code !== "credentials-invalid") throw caught;
+  });
+  return keys?.ca.certificatePem;
 }
 
 /** Stops the embedded coordinator and moves its state to the folder that it gives. The next one has these keys. */

@@ -31,7 +31,8 @@ const SHARE_OR_TAKE_OVER =
   "and you run `kkctl context add NAME FILE`. To hand over an embedded one, its owner runs `kkctl state backup FILE` " +
   "and stops using it, and you run `kkctl state restore FILE`. If it is lost, apply with --take-over, which locks it out.";
 const OTHER_NODE = "Correct the address. A node belongs to one plan, under one name, until it is removed or reset.";
-const SET_CLOCK = "Set the clock that is wrong, for example with `timedatectl set-ntp true`. The agent can stay as it is.";
+const SET_CLOCK =
+  "Set the clock that is wrong, for example with `timedatectl set-ntp true`. The agent can stay as it is.";
 
 /**
  * Whether the coordinator could use an agent with this certificate as the node. It throws if the agent is someone
@@ -134,7 +135,8 @@ export class Directory {
   #foreign(plan: string, node: NodeAddress, { ours, issuer, notAfter, identity }: ProbedPeer): WrongAgent | undefined {
     const foreign = (what: string, remedy = TAKE_OVER): WrongAgent =>
       new WrongAgent(node, AgentState.FOREIGN, what, remedy);
-    if (!ours) return foreign(`belongs to another coordinator: its certificate is from "${issuer}"`, SHARE_OR_TAKE_OVER);
+    if (!ours)
+      return foreign(`belongs to another coordinator: its certificate is from "${issuer}"`, SHARE_OR_TAKE_OVER);
     if (identity?.role !== "node") {
       return new WrongAgent(node, AgentState.OTHER_NODE, "is not a node's", "Correct the node's address or port.");
     }
@@ -161,5 +163,7 @@ function clockSkew(node: NodeAddress, { notBefore, hungUp }: ProbedPeer): WrongA
   if (notBefore.getTime() > Date.now()) {
     return skew(`has a certificate that is not valid until ${notBefore.toISOString()}, by a clock ahead of ${now}`);
   }
-  return hungUp ? skew(`refuses the coordinator's certificate, as it does when its clock is far from ${now}`) : undefined;
+  return hungUp
+    ? skew(`refuses the coordinator's certificate, as it does when its clock is far from ${now}`)
+    : undefined;
 }

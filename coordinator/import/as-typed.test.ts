@@ -67,7 +67,9 @@ test("what a cluster recorded of its objects gets one note, however many documen
   const recorded = "uid: a, generation: 2, resourceVersion: '7', creationTimestamp: '2024-01-01T00:00:00Z'";
   const exported = (kind, spec) =>
     `{apiVersion: kubekey.kubesphere.io/v1alpha2, kind: ${kind}, metadata: {name: a, ${recorded}}, spec: ${spec}, status: {a: b}}`;
-  const { notes } = loadTexts([`${exported("Cluster", "{kubernetes: {version: v1.33.4}}")}\n---\n${exported("Manifest", "{}")}`]);
+  const { notes } = loadTexts([
+    `${exported("Cluster", "{kubernetes: {version: v1.33.4}}")}\n---\n${exported("Manifest", "{}")}`,
+  ]);
   expect(notes.filter(({ source }) => /^(metadata|status)/.test(source.field))).toMatchObject([
     { source: { field: "metadata.uid" }, text: expect.stringContaining("9 more") },
   ]);

@@ -55,8 +55,12 @@ export async function resolve(
   const checksums = located.map(({ artifact, blob }) => [artifact.key, blob] as const);
   const sent = wanted.flatMap((artifact) => keysOf(artifact).find((key) => provided[key]) ?? []);
   const unaccepted = [
-    ...sent.flatMap((key) => pinProblems(plan, key, provided[key]?.digest ?? "", "in the downloads folder or a bundle")),
-    ...checksums.flatMap(([key, blob]) => (isPlaceholder(key, blob) ? [] : pinProblems(plan, key, blob.digest, "served"))),
+    ...sent.flatMap((key) =>
+      pinProblems(plan, key, provided[key]?.digest ?? "", "in the downloads folder or a bundle"),
+    ),
+    ...checksums.flatMap(([key, blob]) =>
+      isPlaceholder(key, blob) ? [] : pinProblems(plan, key, blob.digest, "served"),
+    ),
   ];
   if (unaccepted.length > 0) throw new KkError(unaccepted);
   const addons = await context.artifacts.addons(plan, provided, context.signal);

@@ -69,6 +69,6 @@ async function leasesAtRest({ store }: Trust): Promise<string> {
   throw new KkError({
     code: "run-in-progress",
     message,
-    remedy: "Wait for it with `kkctl runs watch`, and try again.",
+    remedy: `Wait for it with \`kkctl runs watch ${active.run}\`, and try again.`,
   });
 }

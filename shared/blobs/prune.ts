@@ -12,7 +12,8 @@ export async function pruneUnused(cache: BlobStore, keep: Iterable<string> = [])
   for (const folder of GROWING_FOLDERS.map((name) => join(cache.folder, name))) {
     for (const name of await readdir(folder).catch(() => [])) {
       const info = await lstat(join(folder, name)).catch(() => undefined);
-      if (info && Date.now() - info.mtimeMs > KEPT_UNUSED_MS) await rm(join(folder, name), { recursive: true, force: true });
+      if (info && Date.now() - info.mtimeMs > KEPT_UNUSED_MS)
+        await rm(join(folder, name), { recursive: true, force: true });
     }
   }
 }

@@ -30,14 +30,16 @@ describeLab("a hardened host, through its agent's life", () => {
     expect(refused.stderr).not.toContain("installing the agent");
     expect(await host.output("ls -A /opt")).toBe("");
     const { problems } = await apply("a", { agent: { folder: "/home/ops/kkctl" } });
-    expect(problems).toMatchObject([{ message: expect.stringContaining("/home/ops"), source: { line: expect.any(Number) } }]);
+    expect(problems).toMatchObject([
+      { message: expect.stringContaining("can change /home/ops,"), source: { line: expect.any(Number) } },
+    ]);
     expect(await host.exists("/home/ops/kkctl")).toBe(false);
   });
 
   it("installs in the folder that the remedy gives, through a sudo that demands a terminal", async () => {
     const [, folder] = /agent\.folder: (\S+)`/.exec((await apply("a", {})).problems[0].remedy);
     const result = await apply("a", { ...motd("a"), agent: { folder } });
-    expect(result).toMatchObject({ exitCode: 0 });
+    expect(result.problems).toEqual([]);
     expect(await host.readFile("/etc/motd")).toBe("a");
     expect(await host.output(`readlink /proc/${await processId()}/exe`)).toMatch(`${folder}/releases/`);
     expect(await host.output("ls -A /opt; find /tmp -user ops")).toBe("");

@@ -102,7 +102,7 @@ test("hosts that have all moved are known by their identities, and strangers are
   expect(await apply(at("127.0.0.2", "127.0.0.2"))).toMatchObject({ exitCode: 0 });
   expect(agents.map(motdOf)).toEqual(["moved", "moved"]);
   const { nodes } = JSON.parse((await kkctl(["status", "-o", "json"])).stdout);
-  expect(nodes).toMatchObject(agents.map(() => ({ address: "127.0.0.2", state: "ok" })));
+  expect(nodes).toMatchObject(agents.map(() => ({ address: "127.0.0.2", states: ["ok"] })));
 });
 
 test("the name of a plan whose hosts are gone is freed by the command that the refusal gives", async () => {

@@ -1,5 +1,5 @@
-import { once } from "node:events";
 import { spawnSync } from "node:child_process";
+import { once } from "node:events";
 import { existsSync, readFileSync, statSync, watch } from "node:fs";
 import { mkdir, rm, truncate, utimes, writeFile } from "node:fs/promises";
 import { dirname, join } from "node:path";
@@ -41,7 +41,10 @@ test("no named input keeps kkctl waiting: a pipe that nothing writes to, and a d
   await Promise.all(
     commands.map(async (args) => {
       const { exitCode, stderr } = await runKkctl(args, { cwd, env, timeout: 60_000 });
-      expect([exitCode, stderr], args.join(" ")).toEqual([2, expect.stringMatching(/(fifo\S*|zero) is a (pipe|device)/)]);
+      expect([exitCode, stderr], args.join(" ")).toEqual([
+        2,
+        expect.stringMatching(/(fifo\S*|zero) is a (pipe|device)/),
+      ]);
     }),
   );
 });
@@ -51,7 +54,10 @@ test("a secret can still come through a pipe whose writer is slow, and kkctl say
   await execa("mkfifo", ["fifo"], { cwd: folder });
   const writer = execa("sh", ["-c", "exec >fifo; sleep 3; echo hunter2"], { cwd: folder });
   const plan = await planIn(folder, { ssh: { password: { file: "fifo" } } });
-  expect(await runKkctl(["validate", "--inputs", plan])).toMatchObject({ exitCode: 0, stderr: expect.stringMatching(/waiting for .*fifo/) });
+  expect(await runKkctl(["validate", "--inputs", plan])).toMatchObject({
+    exitCode: 0,
+    stderr: expect.stringMatching(/waiting for .*fifo/),
+  });
   await writer;
 });
 
@@ -69,40 +75,59 @@ test("a selector that matches no node is warned of, with its line, before it tak
       { severity: "warning", source, remedy: expect.stringContaining("zone: east") },
     ]);
   }
-  for (const select of [{ roles: ["worker"] }, { nodes: ["n1"], labels: { rack: "1" } }, { os: "ubunto" }, { os: [] }]) {
+  for (const select of [
+    { roles: ["worker"] },
+    { nodes: ["n1"], labels: { rack: "1" } },
+    { os: "ubunto" },
+    { os: [] },
+  ]) {
     expect(await warnings("validate", select), JSON.stringify(select)).toMatchObject([{ severity: "warning" }]);
   }
   expect(await warnings("validate", { os: ["rhel", "flatcar"] })).toEqual([]);
 });
 
-test.runIf(process.getuid() === 0)("a disk that fills in mid-run is named, and the run ends once there is room", async () => {
-  const home = tempDir("home");
-  const holder = execa("unshare", ["--mount", "sh", "-c", 'mount -t tmpfs -o size=32m tmpfs "$0" && echo && read -r _', home]);
-  await once(holder.stdout, "data");
-  const entry = ["nsenter", `--mount=/proc/${holder.pid}/ns/mnt`];
-  const fleet = await startConfinedAgents(1, { home, lab: { entry } });
-  onTestFinished(async () => {
-    await fleet.stop();
-    holder.stdin.end("\n");
-  });
-  const [agent] = fleet.agents;
-  const filler = `/proc/${holder.pid}/root${home}/filler`;
-  const content = "x".repeat(200_000);
-  // The agent is in this process, and stops it for as long as the disk takes to fill, just as it changes its node.
-  const watcher = watch(agent.root, (_, name) => {
-    if (name === "motd" && !existsSync(filler)) spawnSync("sh", ["-c", 'cat /dev/zero >"$0"', filler]);
-  });
-  onTestFinished(() => watcher.close());
-  const files = Array.from({ length: 200 }, (_, index) => ({ path: `/etc/${index}`, content: "" }));
-  const applied = await fleet.kkctl(["apply", await fleet.plan({ files: [{ path: "/motd", content }, ...files] }), "-o", "json"]);
-  watcher.close();
-  const [full, detached] = JSON.parse(applied.stdout).problems;
-  expect(full).toMatchObject({ code: "disk-full", message: expect.stringContaining(home) });
+test.runIf(process.getuid() === 0)(
+  "a disk that fills in mid-run is named, and the run ends once there is room",
+  async () => {
+    const home = tempDir("home");
+    const holder = execa("unshare", [
+      "--mount",
+      "sh",
+      "-c",
+      'mount -t tmpfs -o size=32m tmpfs "$0" && echo && read -r _',
+      home,
+    ]);
+    await once(holder.stdout, "data");
+    const entry = ["nsenter", `--mount=/proc/${holder.pid}/ns/mnt`];
+    const fleet = await startConfinedAgents(1, { home, lab: { entry } });
+    onTestFinished(async () => {
+      await fleet.stop();
+      holder.stdin.end("\n");
+    });
+    const [agent] = fleet.agents;
+    const filler = `/proc/${holder.pid}/root${home}/filler`;
+    const content = "x".repeat(200_000);
+    // The agent is in this process, and stops it for as long as the disk takes to fill, just as it changes its node.
+    const watcher = watch(agent.root, (_, name) => {
+      if (name === "motd" && !existsSync(filler)) spawnSync("sh", ["-c", 'cat /dev/zero >"$0"', filler]);
+    });
+    onTestFinished(() => watcher.close());
+    const files = Array.from({ length: 200 }, (_, index) => ({ path: `/etc/${index}`, content: "" }));
+    const applied = await fleet.kkctl([
+      "apply",
+      await fleet.plan({ files: [{ path: "/motd", content }, ...files] }),
+      "-o",
+      "json",
+    ]);
+    watcher.close();
+    const [full, detached] = JSON.parse(applied.stdout).problems;
+    expect(full).toMatchObject({ code: "disk-full", message: expect.stringContaining(home) });
 
-  await rm(filler);
-  expect(await fleet.kkctl(commandsIn(detached.remedy)[0])).toMatchObject({ exitCode: 0 });
-  expect(readFileSync(join(agent.root, "motd"), "utf8")).toBe(content);
-});
+    await rm(filler);
+    expect(await fleet.kkctl(commandsIn(detached.remedy)[0])).toMatchObject({ exitCode: 0 });
+    expect(readFileSync(join(agent.root, "motd"), "utf8")).toBe(content);
+  },
+);
 
 test("the embedded coordinator's log is cut while it runs, and a cache that no coordinator looks after is pruned", async () => {
   const home = tempDir("home");
@@ -110,7 +135,9 @@ test("the embedded coordinator's log is cut while it runs, and a cache that no c
   const fresh = join(home, "cache/renderings/1");
   for (const path of [...stale, fresh]) await mkdir(dirname(path), { recursive: true }).then(() => writeFile(path, ""));
   for (const path of stale) await utimes(path, 0, 0);
-  await runKkctl(["bundle", "export", await planIn(tempDir(), {}), "--images-only", "--out", join(home, "out")], { home });
+  await runKkctl(["bundle", "export", await planIn(tempDir(), {}), "--images-only", "--out", join(home, "out")], {
+    home,
+  });
   expect([...stale, fresh].filter(existsSync)).toEqual([fresh]);
 
   await runKkctl(["status"], { home });

@@ -19,7 +19,9 @@ import { downloadsFolder, helmPath, loopback, runKkctl, serveFolder, tempDir, VE
 const RUNC = "github.com/opencontainers/runc/releases/download/v1.3.3/runc.amd64";
 const RUNC_SUMS = "github.com/opencontainers/runc/releases/download/v1.3.3/runc.sha256sum";
 const RELEASES = "github.com/containerd/containerd/releases/download/v2.1.0";
-const [STATIC, DYNAMIC] = ["containerd-static", "containerd"].map((name) => `${RELEASES}/${name}-2.1.0-linux-amd64.tar.gz`);
+const [STATIC, DYNAMIC] = ["containerd-static", "containerd"].map(
+  (name) => `${RELEASES}/${name}-2.1.0-linux-amd64.tar.gz`,
+);
 const [GOOD, FORGED] = ["good", "forged"].map(digestOf);
 const nodes = [{ name: "n1", address: "127.0.0.1" }];
 const containerd = { version: "2.1.0", runcVersion: "1.3.3" };
@@ -88,7 +90,9 @@ describe("a run", () => {
     const { baseURL } = await mirror({ [RUNC]: "good", [DYNAMIC]: "forged" });
     expect(await obtain({ baseURL })).toMatchObject({ [DYNAMIC]: FORGED });
     const provided = { [DYNAMIC]: { digest: FORGED } };
-    await expect(obtain({ baseURL, digests: { [STATIC]: GOOD } }, { provided })).rejects.toThrow(/containerd-static.*404/);
+    await expect(obtain({ baseURL, digests: { [STATIC]: GOOD } }, { provided })).rejects.toThrow(
+      /containerd-static.*404/,
+    );
   });
 
   test("with pinnedOnly lists every line that is missing, and those lines let it through", async () => {
@@ -105,23 +109,39 @@ test("an export refuses a folder's other bytes, and so does the agent's Node.js,
   const { folder, baseURL } = await mirror({ [RUNC]: "forged", [STATIC]: "containerd", [node]: "forged" });
   const digests = { [RUNC]: GOOD, [node]: GOOD };
   const out = join(tempDir(), "out");
-  const exported = await problemsOf("bundle", "export", await planFile({ containerd, downloads: { folder, digests } }), "--out", out);
-  expect(exported).toContainEqual(expect.objectContaining({ code: "digest-mismatch", message: expect.stringContaining(RUNC) }));
+  const exported = await problemsOf(
+    "bundle",
+    "export",
+    await planFile({ containerd, downloads: { folder, digests } }),
+    "--out",
+    out,
+  );
+  expect(exported).toContainEqual(
+    expect.objectContaining({ code: "digest-mismatch", message: expect.stringContaining(RUNC) }),
+  );
   for (const source of [{ folder }, { baseURL }]) {
     const plan = await planFile({ downloads: { ...source, digests } });
-    expect((await runKkctl(["agent", "package", plan, "--arch", "arm64", "--out", out])).stderr).toMatch(/digest-mismatch.*node-v24/);
+    expect((await runKkctl(["agent", "package", plan, "--arch", "arm64", "--out", out])).stderr).toMatch(
+      /digest-mismatch.*node-v24/,
+    );
   }
 });
 
 test("a chart and Helm itself are held to their pins, and a pin that names no download is pointed out", async () => {
   const site = tempDir();
   await writeChart(join(site, "web"), "1.0.0", {});
-  for (const args of [["package", "web"], ["repo", "index", "."]]) {
+  for (const args of [
+    ["package", "web"],
+    ["repo", "index", "."],
+  ]) {
     await execa(await helmPath(), args, { cwd: site, env: { HOME: site } });
   }
   const server = await serveFolder(loopback(), site);
   onTestFinished(server.close);
-  const [chart, helm] = [`${new URL(server.url).host}/web-1.0.0.tgz`, `get.helm.sh/helm-${VERSIONS.helm}-linux-amd64.tar.gz`];
+  const [chart, helm] = [
+    `${new URL(server.url).host}/web-1.0.0.tgz`,
+    `get.helm.sh/helm-${VERSIONS.helm}-linux-amd64.tar.gz`,
+  ];
   const planWith = async (digests) =>
     planFile({
       nodes: [{ ...nodes[0], roles: ["control-plane"] }],
@@ -152,7 +172,12 @@ test("a downloaded program sees no file of its user's, no process and no network
     test -e ${folder}/keys.json && echo file
     test -e /proc/${process.pid} && echo process
     (exec 3<>/dev/tcp/127.0.0.1/${server.port}) && echo network`;
-  const job = { name: "bash", program: [await readFile("/bin/bash")], files: { given: "input\n" }, args: ["-c", script] };
+  const job = {
+    name: "bash",
+    program: [await readFile("/bin/bash")],
+    files: { given: "input\n" },
+    args: ["-c", script],
+  };
   expect((await runSandboxed({ ...job, timeoutMs: 60_000, signal })).stdout).toBe("input");
   const { stdout } = await execa("bash", job.args, { reject: false });
   expect(stdout.split("\n")).toEqual(["", "file", "process", "network"]);

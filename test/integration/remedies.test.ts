@@ -49,10 +49,14 @@ test("a name that is not known leads to a listing that has the right one, also a
 
 test("an agent that is not enrolled is enrolled by the pipe that it names", async () => {
   const root = tempDir("node");
-  const agent = (command, input) => execa(process.execPath, [AGENT_BUNDLE, command, "--root", root], { input, reject: false });
+  const agent = (command, input) =>
+    execa(process.execPath, [AGENT_BUNDLE, command, "--root", root], { input, reject: false });
   const [, request, sign, enrol] = shellIn((await agent("serve")).stderr).map((line) => line.split(" ").slice(1));
   const { stdout: csr } = await agent(request[0]);
-  const signed = await kkctl(sign.map((word) => ({ NODE: "n2", NAME: "demo" })[word] ?? word), { input: csr });
+  const signed = await kkctl(
+    sign.map((word) => ({ NODE: "n2", NAME: "demo" })[word] ?? word),
+    { input: csr },
+  );
   await succeeds(agent(enrol[0], signed.stdout));
   await (await spawnAgent(root)).stop();
 });
@@ -63,7 +67,9 @@ test("an agent whose certificate has expired is renewed, with no SSH and no take
   await agent.stop();
   const { caPem, certificatePem: current } = await readCredentials(host);
   const { identity } = describeCertificate(current);
-  const certificatePem = await signRequest(authority(), await requestCertificate(host), identity, { lifetimeMs: -60_000 });
+  const certificatePem = await signRequest(authority(), await requestCertificate(host), identity, {
+    lifetimeMs: -60_000,
+  });
   await acceptCertificate(host, { caPem, certificatePem }, { takeOver: false });
   await agent.start();
   await succeeds(kkctl(commandsIn(await remedyOf(kkctl(["apply", plan])))[0]));

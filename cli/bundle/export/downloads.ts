@@ -80,6 +80,7 @@ async function findSources(session: Session, registries: Registries): Promise<So
   const route = (url: URL): Route =>
     server && url.origin === baseURL?.origin ? server : { proxy: proxyFor(url, proxy) };
   const downloads = {
+    ...plan.spec.downloads,
     folder: folder === undefined ? undefined : await existing(resolvePlanPath(session.folder, folder), session),
     baseURL: baseURL && (await answers(baseURL, route, session)) ? baseURL : undefined,
   };

@@ -3,8 +3,9 @@ import { open, stat } from "node:fs/promises";
 import { buffer } from "node:stream/consumers";
 import { digestOf, measure } from "../../../shared/blobs/digest.ts";
 import { KkError, messageOf, systemCode } from "../../../shared/errors.ts";
-import type { LocalBlob } from "../../artifacts/upload.ts";
 import { readRegularFile, UnfitInput } from "../../../shared/input-file.ts";
+import type { LocalBlob } from "../../artifacts/upload.ts";
+import { quoted } from "../../output/words.ts";
 import { whyUnreadable } from "../../plan/files.ts";
 import { BLOCK, type Member, membersOf, readRange } from "./archive.ts";
 import {
@@ -128,7 +129,7 @@ function parseManifest(file: string, bytes: Buffer): Manifest {
     throw new KkError({
       code: "bundle-invalid",
       message: `${file} has format version ${json.version}, and this kkctl reads version ${FORMAT_VERSION}`,
-      remedy: `Use kkctl ${json.kkctl}, which wrote it and is inside it: tar -xf ${file} kkctl`,
+      remedy: `Use kkctl ${json.kkctl}, which wrote it and is inside it: tar -xf ${quoted(file)} kkctl`,
     });
   }
   const { data, error } = manifestSchema.safeParse(json);

@@ -5,7 +5,8 @@ import type { LoadedPlan } from "../../plan/index.ts";
 import { readField } from "../plan-field.ts";
 
 const MOST_KEY_BYTES = 1024 * 1024;
-const MAKE_KEYS = "Make a pair with `openssl genpkey -algorithm ed25519 -out KEY` and `openssl pkey -in KEY -pubout`.";
+const MAKE_KEYS =
+  "Make a pair with `openssl genpkey -algorithm ed25519 -out KEY` and `openssl pkey -in KEY -pubout -out KEY.pub`.";
 
 export async function readSigningKey(path: string): Promise<KeyObject> {
   const key = await readKeyFile(path);

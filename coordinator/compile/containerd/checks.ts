@@ -88,7 +88,7 @@ function unguardedDowngrade(target: Target): ProblemInit | undefined {
   return {
     code: "change-refused",
     message: `${loss}, and the node's agent cannot tell if any run`,
-    remedy: "Keep the present containerd, or run `kkctl agent upgrade` and apply again.",
+    remedy: "Keep the present containerd, or run `kkctl agent upgrade PLAN` and apply again.",
     source: target.plan.locate("containerd", "version"),
   };
 }

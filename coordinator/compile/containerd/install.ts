@@ -74,6 +74,11 @@ export function defaultContainerdVersion({ spec: { kubernetes, containerd } }: P
   return kubernetes && !atLeast(kubernetes.version, 1, 30) ? "1.7.34" : "2.3.4";
 }
 
+/** The unit's own step then stops the run and names the mask, which nothing need be downloaded for. */
+export function isMasked({ facts }: Surveyed): boolean {
+  return facts.host?.maskedUnits.includes(CONTAINERD_UNIT) ?? false;
+}
+
 export function installationOf(surveyed: Surveyed): Installation {
   const { plan, facts } = surveyed;
   if (plan.adopted && isAdopted({ facts })) return { source: "existing" };
@@ -82,9 +87,7 @@ export function installationOf(surveyed: Surveyed): Installation {
   // What kkctl installed stays its own, and at its version until the plan names another.
   const ours = facts.owned.includes(RELEASE_STEP);
   const asked = source === "upstream" || version !== undefined || runcVersion !== undefined;
-  // A masked unit stops the run, and nothing need be downloaded to say so.
-  const masked = facts.host?.maskedUnits.includes(CONTAINERD_UNIT);
-  if (!ours && !asked && (source === "existing" || masked || isUsable(surveyed))) return { source: "existing" };
+  if (!ours && !asked && (source === "existing" || isMasked(surveyed) || isUsable(surveyed))) return { source: "existing" };
   const installed = ours ? facts.containerd : undefined;
   const release = (!version && installed?.version) || defaultContainerdVersion(plan);
   return {

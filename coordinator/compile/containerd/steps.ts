@@ -12,7 +12,7 @@ import { serviceStep, step } from "../steps.ts";
 import type { Target } from "../target.ts";
 import { killModeSteps, proxySteps } from "./drop-ins.ts";
 import { folderOf, hostsFileSteps } from "./hosts-files.ts";
-import { containerdRelease, type Installation, installationOf, installSteps } from "./install.ts";
+import { containerdRelease, type Installation, installationOf, installSteps, isMasked } from "./install.ts";
 import { managesContainerd } from "./scope.ts";
 
 export function containerdSteps(target: Target): Step[] {
@@ -49,7 +49,7 @@ function configStep(installation: Installation, earlier: readonly Step[], target
     plannedRegistries: [...routes.keys()].map(folderOf),
     version: installation.source === "upstream" ? installation.version : "",
     restartingSteps: digestOfRestarting(earlier),
-    mustExist: installation.source === "existing",
+    mustExist: installation.source === "existing" && !isMasked(target),
   };
   return step(CONFIG_STEP, { case: "containerd", value }, { source: plan.locate("containerd") });
 }

@@ -1,9 +1,9 @@
 import { OWN_REGISTRY } from "../../../shared/own-registry.ts";
+import { archOf } from "../../../shared/values/arch.ts";
 import { atLeast } from "../../../shared/values/version.ts";
 import { containerdRelease, pullsImages } from "../../compile/containerd/index.ts";
 import { hasOwnFlannel, isK3s } from "../../compile/k3s/scope.ts";
 import { cniBinDir } from "../../compile/kubernetes/cni.ts";
-import { archOf } from "../../../shared/values/arch.ts";
 import { hasJoined, inCluster, selects, type Target } from "../../compile/target.ts";
 import type { Finding } from "./check.ts";
 
@@ -18,7 +18,9 @@ function appArmor(target: Target): Finding[] {
   if (!facts.host?.lacksApparmorParser || !pullsImages(plan, node)) return [];
   if (plan.spec.packages.some(({ name, select }) => name === "apparmor" && selects(select, target))) return [];
   const fatal = !isK3s(plan.spec) && !atLeast(containerdRelease(target), 1, 6, 18);
-  const effect = fatal ? "this containerd starts no container" : "containers run with no profile, and pods that ask for one fail";
+  const effect = fatal
+    ? "this containerd starts no container"
+    : "containers run with no profile, and pods that ask for one fail";
   return [
     {
       code: "apparmor-parser-missing",
@@ -35,7 +37,8 @@ function programFolders(target: Target): Finding[] {
   const clustered = inCluster(plan, node);
   const uses: Partial<Record<string, string | false>> = {
     "/usr/local/bin": clustered && "the cluster's programs",
-    "/opt/cni/bin": clustered && !hasOwnFlannel(plan.spec) && cniBinDir(target) === "/opt/cni/bin" && "the network plugins",
+    "/opt/cni/bin":
+      clustered && !hasOwnFlannel(plan.spec) && cniBinDir(target) === "/opt/cni/bin" && "the network plugins",
     [OWN_REGISTRY.programFolder]: node.roles.includes("registry") && "the registry",
   };
   return (facts.host?.noexecFolders ?? []).flatMap((folder): Finding[] => {

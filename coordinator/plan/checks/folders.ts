@@ -8,7 +8,14 @@ export function kubeletHasOwnFolder({ kubernetes, containerd, ownRegistry, agent
   if (!kubernetes) return;
   const { kubelet, etcd } = kubernetes;
   const prefix = kubelet.dataDir.replace(/\/?$/, "/");
-  const others = [etcd.backup.folder, etcd.dataDir, ownRegistry.dataDir, containerd?.dataDir, agent.folder, ...SYSTEM_FOLDERS];
+  const others = [
+    etcd.backup.folder,
+    etcd.dataDir,
+    ownRegistry.dataDir,
+    containerd?.dataDir,
+    agent.folder,
+    ...SYSTEM_FOLDERS,
+  ];
   const inside = others.find((folder) => folder !== undefined && `${folder}/`.startsWith(prefix));
   if (inside === undefined) return;
   report(

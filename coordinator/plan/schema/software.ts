@@ -10,7 +10,8 @@ import { absolutePath, httpUrl, matching, parsed, passThrough, port } from "./fi
 const agentFolder = parsed((text) => {
   const folder = text.replace(/\/+$/, "");
   const remedy = "Give a folder named kkctl that lasts through a reboot, such as /usr/local/lib/kkctl.";
-  if (!/^(\/\w[\w.-]*)+\/kkctl$/.test(folder)) throw new InvalidValue(`${JSON.stringify(text)} cannot hold the agent`, remedy);
+  if (!/^(\/\w[\w.-]*)+\/kkctl$/.test(folder))
+    throw new InvalidValue(`${JSON.stringify(text)} cannot hold the agent`, remedy);
   const taken = /^\/(var\/lib\/kkctl|(var\/)?(run|tmp)|dev|proc|sys)(?=\/|$)/.exec(folder)?.[0];
   if (taken) throw new InvalidValue(`the agent's programs cannot be kept in ${taken}`, remedy);
   return folder;
