@@ -109,7 +109,10 @@ test("the source's messages name only commands and flags that exist", () => {
     .filter((path) => /(?<!\.test)\.ts$/.test(path))
     .map(read)
     .join("\n");
-  const quoted = [...found(found(source, /"(.*?)"/g).join("\n"), /`kkctl ([^`\n]+)`/g), ...found(source, /\\`kkctl ([^`\n]+)\\`/g)];
+  const quoted = [
+    ...found(found(source, /"(.*?)"/g).join("\n"), /`kkctl ([^`\n]+)`/g),
+    ...found(source, /\\`kkctl ([^`\n]+)\\`/g),
+  ];
   expect(quoted.length).toBeGreaterThan(40);
   expect(quoted.filter(strayWord)).toEqual([]);
 });

@@ -87,7 +87,8 @@ export function installationOf(surveyed: Surveyed): Installation {
   // What kkctl installed stays its own, and at its version until the plan names another.
   const ours = facts.owned.includes(RELEASE_STEP);
   const asked = source === "upstream" || version !== undefined || runcVersion !== undefined;
-  if (!ours && !asked && (source === "existing" || isMasked(surveyed) || isUsable(surveyed))) return { source: "existing" };
+  if (!ours && !asked && (source === "existing" || isMasked(surveyed) || isUsable(surveyed)))
+    return { source: "existing" };
   const installed = ours ? facts.containerd : undefined;
   const release = (!version && installed?.version) || defaultContainerdVersion(plan);
   return {
