@@ -19,14 +19,18 @@ const HARMLESS = [
 ];
 
 /** Why a step could leave the node without an agent, if it could. `path` is where a file's write would land. */
-export function harmToAgent({ kind }: Step, path = pathOf(kind)): { message: string; remedy: string } | undefined {
+export function harmToAgent(
+  { kind }: Step,
+  path = pathOf(kind),
+  folder = AGENT_FOLDER,
+): { message: string; remedy: string } | undefined {
   if (kind.case === "service" && [AGENT_UNIT, "kk-agent"].includes(kind.value.unit)) {
     if (kind.value.enabled && kind.value.running !== false) return undefined;
     const remedy = "Remove this entry. `kkctl agent uninstall` removes an agent.";
     return { message: "the plan would stop or disable kkctl's own agent", remedy };
   }
   if (path === undefined) return undefined;
-  if (UNIT_FILE.test(path) || AGENT_PATHS.some((own) => `${path}/`.startsWith(`${own}/`))) {
+  if (UNIT_FILE.test(path) || [...AGENT_PATHS, folder].some((own) => `${path}/`.startsWith(`${own}/`))) {
     return { message: `${path} belongs to kkctl's own agent`, remedy: "Remove this entry, or choose another path." };
   }
   const line = DROP_IN.test(path) ? linesOf(kind).find((one) => !HARMLESS.some((shape) => shape.test(one))) : undefined;

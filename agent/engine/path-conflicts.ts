@@ -2,6 +2,7 @@ import { harmToAgent, pathOf } from "../../shared/agent-paths.ts";
 import { problem } from "../../shared/errors.ts";
 import type { Problem } from "../../shared/gen/kkctl/v1/common_pb.ts";
 import type { Step } from "../../shared/gen/kkctl/v1/step_pb.ts";
+import { agentFolder } from "../care/folder.ts";
 import type { Host } from "../host/host.ts";
 
 /** What only the node's links can show: two paths that are one file, and a path that is the agent's or the kernel's. */
@@ -13,7 +14,7 @@ export async function pathConflicts(steps: readonly Step[], host: Host): Promise
     // A path that cannot be resolved is reported by its own step.
     const real = path && (await host.realPath(path).catch(() => undefined));
     const earlier = real ? writers.get(real) : undefined;
-    const advice = harmToAgent(step, real) ?? ofKernel(real) ?? (earlier && clash(earlier, step));
+    const advice = harmToAgent(step, real, agentFolder()) ?? ofKernel(real) ?? (earlier && clash(earlier, step));
     if (advice)
       problems.push(
         problem({ code: "path-conflict", ...advice, step: step.id, source: step.source ?? earlier?.source }),

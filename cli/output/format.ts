@@ -22,7 +22,7 @@ export function printJson(value: unknown): void {
 }
 
 /** JSON that is safe to show. A parser gets every character back. */
-export function jsonText(value: unknown, indent?: number): string {
+function jsonText(value: unknown, indent?: number): string {
   const escaped = (character: string): string => `\\u${character.charCodeAt(0).toString(16).padStart(4, "0")}`;
   return JSON.stringify(value, undefined, indent).replace(STEERING, escaped);
 }

@@ -34,7 +34,8 @@ export function statusHandlers({ store, observer, standing }: Api): Pick<ApiHand
 
   return {
     async getStatus({ plan, node }, { caller }) {
-      const records = (await plansNamed(plan)).map((record) => ({
+      const whole = await plansNamed(plan);
+      const records = whole.map((record) => ({
         ...record,
         nodes: record.nodes.filter(({ name }) => node === "" || name === node),
       }));
@@ -47,7 +48,7 @@ export function statusHandlers({ store, observer, standing }: Api): Pick<ApiHand
       }
       const nodes = await observed(records);
       const sight = sightOf(caller);
-      return { nodes: nodes.map(sight.node), plans: (await overall(records, nodes)).map(sight.plan), standing };
+      return { nodes: nodes.map(sight.node), plans: (await overall(whole, nodes)).map(sight.plan), standing };
     },
 
     async *watchStatus({ plan }, { caller, signal }) {

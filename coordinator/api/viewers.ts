@@ -31,7 +31,11 @@ const pathsAndStates: Sight = {
     drift: node.drift.map(bareChange),
     health: node.health.map(bareProblem),
     debt: bareDebt(node.debt),
-    facts: node.facts && { ...node.facts, debt: bareDebt(node.facts.debt) },
+    facts: node.facts && {
+      ...node.facts,
+      debt: bareDebt(node.facts.debt),
+      kubernetes: node.facts.kubernetes && { ...node.facts.kubernetes, api: undefined, etcd: undefined },
+    },
   }),
   plan: (plan) => ({
     ...plan,

@@ -124,9 +124,10 @@ export class Observer {
         const target = (await this.#services.store.plans.find(record, node.target))?.plan;
         const planned = target?.spec.nodes.find(({ name }) => name === node.name);
         let checks: Command[] = [];
-        if (target && planned && target.spec.checks.length > 0) {
+        const inStatus = target?.spec.checks.filter((check) => check.inStatus) ?? [];
+        if (target && planned && inStatus.length > 0) {
           const { facts = create(FactsSchema) } = watched.sighting ?? (await agent.getFacts({}, options));
-          checks = checksOf({ plan: target, node: planned, facts });
+          checks = checksOf({ plan: target, node: planned, facts }, inStatus);
         }
         const { facts, drift, health } = await agent.getNodeState({ checks }, options);
         watched.observation = { stamp, reachable: true, drift, health };

@@ -18,7 +18,7 @@ export function clusterNodeProblems(plan: string, names: readonly string[], fact
     const node = membership?.node ?? "";
     if (!kubernetes?.managed || !names.includes(node) || known.has(node)) return [];
     const unit = kubernetes.k3s ? (kubernetes.controlPlane ? K3S_SERVER_UNIT : K3S_AGENT_UNIT) : KUBELET_UNIT;
-    const message = `the node is in the plan ${plan} and has joined, but the cluster does not list it`;
+    const message = `${node} is in the plan ${plan} and has joined, but the cluster does not list it`;
     const remedy = `Run \`systemctl restart ${unit}\` on it, so that it registers again. Then apply the plan.`;
     return [problem({ code: "nodes-differ", message, remedy, nodes: [node], warning: true })];
   });

@@ -1,4 +1,5 @@
 export { prepareApply } from "./apply.ts";
+export { clusterNodeProblems } from "./cluster-nodes.ts";
 export { diffPlan } from "./diff.ts";
 export { listKubeadmImages } from "./kubeadm-images.ts";
 export { fetchKubeconfig } from "./kubeconfig.ts";

@@ -8,6 +8,7 @@ import { settingProblems } from "../compile/kubernetes/setting-problems.ts";
 import { addonPluginOf } from "../compile/networks/index.ts";
 import { servesCluster } from "../compile/target.ts";
 import { planFromInput } from "../plan/index.ts";
+import { absenceProblems } from "./absences.ts";
 import { type Assessment, assess } from "./assess.ts";
 import { pointAtChangedFields } from "./changed-fields.ts";
 import { clusterNodeProblems } from "./cluster-nodes.ts";
@@ -21,7 +22,6 @@ import { proveRegistries } from "./proof/index.ts";
 import { quorumRefusals } from "./quorum.ts";
 import { movedHostRefusals, refusals } from "./refusals.ts";
 import { ailmentOf, ailmentWarnings } from "./serving.ts";
-import { asWarnings } from "./survey.ts";
 
 /** How a look that holds no lease, and comes before kkctl has prepared the site, differs from a run's own. */
 export interface Preview {
@@ -52,7 +52,7 @@ export async function judge(
   if (hasFailure(problems)) return { problems, tasks: [] };
 
   const fleet = await surveyFleet(plan, options, context, { agentsToCome: preview !== undefined });
-  problems.push(...fleet.problems, ...absenceProblems(fleet, options));
+  problems.push(...fleet.problems, ...absenceProblems(fleet, options, context));
   if (hasFailure(fleet.problems)) return { problems, tasks: [] };
   if (fleet.inScope.length === 0 && (hasFailure(problems) || fleet.agentless.length > 0))
     return { problems, fleet, tasks: [] };
@@ -112,18 +112,6 @@ function withoutVainChecks(tasks: readonly PlannedTask[], works: readonly NodeWo
     .filter((work) => ailmentOf(work.target) && ["current", "unrecorded"].includes(situationOf(work)))
     .map(({ target }) => target.node.name);
   return tasks.filter(({ phase, node }) => phase !== "verify" || !spared.includes(node));
-}
-
-function absenceProblems({ down, dead, agentless }: Fleet, { skipUnreachable }: ApplyOptions): Problem[] {
-  const stops = down
-    .flatMap(({ problems }) => problems)
-    .map((found) => ({ ...found, remedy: `${found.remedy} To go on without it, add --skip-unreachable.` }));
-  const doubtful = agentless.filter(({ portClosed }) => !portClosed);
-  return [
-    ...(skipUnreachable ? asWarnings(down, "It is left behind. Apply again when it is back.") : stops),
-    ...asWarnings(dead, "It is removed without being cleaned. Wipe the host before it comes back."),
-    ...asWarnings(doubtful, "It is taken to have no agent yet. Check its address, and that this port is open to it."),
-  ];
 }
 
 function nodeListProblems({ plan, found, leaving, dead, unlisted }: Fleet): Problem[] {

@@ -200,6 +200,8 @@ describeLab("a cluster with three control planes", () => {
     const { problems } = await attempt("diff");
     const found = problems.find(({ code }) => code === "nodes-differ");
     expect(found).toMatchObject({ nodes: ["cp1"], message: "the cluster lists cp1, which the plan lab does not have" });
+    await eventually(async () => expect((await cluster.kkctl("status")).stdout).toContain(found.message), WAIT);
+    expect((await cluster.kkctl("status", "cp2")).stdout).toContain(found.message);
 
     const [, ...remedy] = found.remedy.split("`")[1].split(" ");
     const path = await cluster.planFile();

@@ -1,6 +1,7 @@
-import { afterAll, beforeAll, beforeEach, expect, it } from "vitest";
+import { afterAll, beforeAll, beforeEach, expect, it, onTestFinished } from "vitest";
+import { runFirstRelease } from "../support/first-release.ts";
 import { startHostFleet } from "../support/host-fleet.ts";
-import { describeLab, runKkctl, tempDir } from "../support/index.ts";
+import { createLab, describeLab, labPlan, runKkctl, tempDir } from "../support/index.ts";
 
 const conf = (content) => [{ path: "/etc/site.conf", content }];
 const checks = [{ name: "sound", run: "! grep -q bad /etc/site.conf && test ! -e /run/sick" }];
@@ -66,6 +67,31 @@ describeLab("work that a node still owes", () => {
     expect(await fleet.states()).toEqual(["ok", "ok"]);
   });
 
+  it("keeps a check out of status if the plan says so", async () => {
+    const costly = [{ ...checks[0], inStatus: false }];
+    expect(await fleet.apply({ files: conf("good"), checks: costly })).toMatchObject({ exitCode: 0 });
+    await fleet.hosts[1].exec("touch /run/sick");
+    expect(await fleet.states()).toEqual(["ok", "ok"]);
+  });
+
+  it("does not skip a canary that its change has cut off, and go on to cut off the next", async () => {
+    const after = [
+      { name: "cut", run: "touch /run/out; systemctl stop --no-block kk-agent; pkill -9 -f kk-agent[.]mjs" },
+    ];
+    const spec = { files: conf("fatal"), hooks: { after }, rollout: { ...HALT, waitForAgent: "1s" } };
+    expect(await fleet.apply(spec)).toMatchObject({ exitCode: 1 });
+    expect(await fleet.apply(spec, "--skip-unreachable")).toMatchObject({
+      exitCode: 1,
+      stderr: expect.stringContaining("which no other node has passed"),
+    });
+    expect(await contents()).toEqual(["fatal", "good"]);
+    expect(await fleet.apply({ files: conf("other") }, "--skip-unreachable")).toMatchObject({
+      exitCode: 0,
+      stderr: expect.stringContaining("it has not finished revision"),
+    });
+    await fleet.hosts[0].exec("systemctl start kk-agent");
+  });
+
   it("still owes the after hook of a change that was reverted between its hooks", async () => {
     const hooks = {
       before: [{ name: "leave", run: "touch /run/out" }],
@@ -91,5 +117,26 @@ describeLab("work that a node still owes", () => {
     const taken = await runKkctl(["apply", await fleet.plan(bad), "--take-over"], options);
     expect(taken).toMatchObject({ exitCode: 1, stderr: expect.stringMatching(/"sound" failed.*node: +n2/s) });
     expect(await contents()).toEqual(["good", "bad"]);
+  });
+});
+
+describeLab("work that a node with the first release's agent still owes", () => {
+  it("is remembered by the coordinator, and paid first", async () => {
+    const lab = await createLab();
+    onTestFinished(() => lab.destroy());
+    const hosts = await Promise.all(["n1", "n2"].map((name) => lab.up(name)));
+    const plan = async (content) =>
+      (await labPlan(lab, { spec: { files: conf(content), checks, rollout: HALT } })).path;
+    const contents = () => Promise.all(hosts.map((host) => host.output("cat /etc/site.conf")));
+    await runFirstRelease(["apply", await plan("good")], lab);
+
+    for (let attempt = 0; attempt < 2; attempt++) {
+      expect(await runKkctl(["apply", await plan("bad")], { lab })).toMatchObject({ exitCode: 1 });
+      expect(await contents()).toEqual(["bad", "good"]);
+    }
+    expect((await runKkctl(["status"], { lab })).stdout).toMatch(/n1 +behind,unfinished/);
+    expect(await runKkctl(["rollback"], { lab })).toMatchObject({ exitCode: 0 });
+    expect(await contents()).toEqual(["good", "good"]);
+    expect((await runKkctl(["status"], { lab })).stdout).toContain("2 ok");
   });
 });

@@ -1,5 +1,6 @@
 import { afterAll, beforeAll, expect, it } from "vitest";
 import { createLab, describeLab, LabCluster, startRegistry, VERSIONS } from "../support/index.ts";
+import { storedState } from "../support/stored-state.ts";
 import { renewsCertificates, restoresDeletedObject } from "./maintenance.ts";
 
 const PKI = "/etc/kkctl-etcd/pki/etcd";
@@ -42,6 +43,13 @@ describeLab("etcd apart from the control plane", () => {
     expect(await cluster.readiness()).toEqual({ cp1: "True" });
     expect(await cp1.exists("/etc/kubernetes/manifests/etcd.yaml")).toBe(false);
     expect(await cluster.attempt("diff")).toMatchObject({ exitCode: 0 });
+  });
+
+  it("keeps the key of etcd's CA in neither the history nor an agent's journal", async () => {
+    const line = (await e3.readFile(`${PKI}/ca.key`)).split("\n")[2];
+    const stored = await storedState(lab);
+    expect([stored.includes(e3.address), stored.includes(line)]).toEqual([true, false]);
+    expect(await e1.output(["sh", "-c", 'grep -rlF -e "$0" /var/lib/kkctl || true', line])).toBe("");
   });
 
   it("renews the certificates of both", () => renewsCertificates(cluster, cp1, e2));

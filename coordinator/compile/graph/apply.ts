@@ -86,7 +86,6 @@ export function applyTasks({
   addVerification(graph, works);
   addChecks(graph, [...nodes("unrecorded"), ...nodes("current")], revision);
   if (sponsor && addons && !nodesOnly) addAddons(graph, addons, sponsor);
-  for (const task of graph.tasks) if (task.phase === "upgrade") task.towardRevision = revision;
   return graph.tasks;
 }
 

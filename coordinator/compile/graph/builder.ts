@@ -8,6 +8,8 @@ export interface TaskOptions {
   readonly after?: string[];
   readonly blobs?: Blob[];
   readonly membership?: Membership;
+  /** The task starts the node on a revision that a later task completes. */
+  readonly towardRevision?: number;
   /** Its failure counts against the budget instead of stopping the run. */
   readonly budgeted?: boolean;
   readonly revertible?: boolean;

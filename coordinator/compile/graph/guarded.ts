@@ -27,8 +27,8 @@ export function hookSteps(target: Target, when: "before" | "after"): Step[] {
   });
 }
 
-export function checksOf(surveyed: Surveyed): Command[] {
-  return surveyed.plan.spec.checks
+export function checksOf(surveyed: Surveyed, checks = surveyed.plan.spec.checks): Command[] {
+  return checks
     .filter(({ select }) => selects(select, surveyed))
     .map(({ name, run: argv, timeout }) => create(CommandSchema, { name, argv, timeoutSeconds: timeout }));
 }

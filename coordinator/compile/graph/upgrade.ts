@@ -45,7 +45,9 @@ export function addUpgrade(
     graph.nextWave();
     const steps = distribution.upgrade(target, target === begins);
     const restartsEtcd = steps.length > 0 && !runsEtcdApart(target.plan, target.node);
-    graph.add(target.node, "upgrade", [...(restartsEtcd ? quorumCheckSteps(target) : []), ...steps]);
+    graph.add(target.node, "upgrade", [...(restartsEtcd ? quorumCheckSteps(target) : []), ...steps], {
+      towardRevision: revision,
+    });
   }
 
   const workers = splitIntoWaves(

@@ -56,14 +56,18 @@ const command = z
   ])
   .describe("An argument vector, or a script for /bin/sh.");
 
-const check = z.strictObject({
+const namedCommand = z.strictObject({
   name: matching(/^\w[\w .-]*$/, "a name", "Use letters, digits, spaces, and . _ or -."),
   run: command,
   timeout: duration.prefault("60s"),
   select,
 });
 
-const hook = check.extend({
+const check = namedCommand.extend({
+  inStatus: z.boolean().default(true).describe("Whether it also runs whenever `status` looks at the node."),
+});
+
+const hook = namedCommand.extend({
   unless: command.optional().describe("The hook is passed over if this exits 0."),
   env: z.record(matching(/^[A-Za-z_]\w*$/, "a variable name", "Use letters, digits and _."), z.string()).default({}),
 });
@@ -98,5 +102,5 @@ export const hostSettings = {
     .strictObject({ before: z.array(hook).default([]), after: z.array(hook).default([]) })
     .prefault({})
     .describe("Commands that run as root around a node's change. A node with nothing to change runs none."),
-  checks: z.array(check).default([]).describe("Commands that must exit 0 for a changed node to count as healthy."),
+  checks: z.array(check).default([]).describe("Commands that must exit 0 for a node to count as healthy."),
 };
