@@ -17,8 +17,17 @@ export function runStateName({ state }: Run): string {
   return constantLabel(RunState[state]);
 }
 
-export function taskStateName({ state }: TaskStatus): string {
+function taskStateName({ state }: TaskStatus): string {
   return constantLabel(TaskState[state]);
+}
+
+/** The state as a table shows it, which tells a success from a run that only stayed within its budget of failures. */
+export function runStanding(run: Run): string {
+  return run.state === RunState.SUCCEEDED && hasFailure(run.problems) ? "partly-failed" : runStateName(run);
+}
+
+export function taskStanding(task: TaskStatus): string {
+  return task.resultUnknown ? "unknown" : taskStateName(task);
 }
 
 export function hasEnded({ state }: Run): boolean {

@@ -1,5 +1,4 @@
-import { hasFailure, KkError } from "../../shared/errors.ts";
-import { RunState } from "../../shared/gen/kkctl/v1/coordinator_pb.ts";
+import { KkError } from "../../shared/errors.ts";
 import { type CoordinatorClient, withCoordinator } from "../connect/index.ts";
 import { note, printable } from "../output/format.ts";
 import { printProblems, report } from "../output/problems.ts";
@@ -12,10 +11,10 @@ import {
   type LogLine,
   logLineOf,
   runJson,
-  runStateName,
+  runStanding,
   summaryOf,
   taskJson,
-  taskStateName,
+  taskStanding,
   timeTaken,
 } from "./describe.ts";
 import { type FollowOptions, follow, runOf } from "./follow.ts";
@@ -28,7 +27,7 @@ export async function listRuns(options: FollowOptions & { readonly plan?: string
     run.plan,
     String(run.revision || ""),
     run.operation,
-    run.state === RunState.SUCCEEDED && hasFailure(run.problems) ? "partly-failed" : runStateName(run),
+    runStanding(run),
     `${run.changedNodes - run.revertedNodes}${run.unknownNodes.length > 0 ? "+?" : ""}`,
     toTheSecond(run.startedUnixMs),
     timeTaken(run),
@@ -56,7 +55,7 @@ export async function showRun(id: string | undefined, options: FollowOptions & {
       task.node,
       task.phase,
       String(task.wave),
-      task.resultUnknown ? "unknown" : taskStateName(task),
+      taskStanding(task),
       task.resultUnknown ? "?" : String(task.changes.length),
       timeTaken(task),
     ]);

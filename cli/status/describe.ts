@@ -19,11 +19,7 @@ const COLUMNS: Record<string, (node: NodeStatus) => string> = {
   STATE: (node) => statesOf(node).join(),
   ROLES: ({ roles }) => roles.join(),
   ADDRESS: ({ address }) => address,
-  REVISION: (node) => {
-    const due =
-      node.revision === node.targetRevision || node.targetRevision === 0 ? node.planRevision : node.targetRevision;
-    return `${node.revision}${isBehind(node) ? `/${due}` : ""}`;
-  },
+  REVISION: (node) => `${node.revision}${isBehind(node) ? `/${dueRevision(node)}` : ""}`,
   KUBELET: ({ facts }) => facts?.kubernetes?.kubeletVersion ?? "",
   CONTAINERD: ({ facts }) => facts?.containerd?.version ?? "",
   AGENT: ({ facts }) => facts?.agentVersion ?? "",
@@ -33,6 +29,11 @@ const COLUMNS: Record<string, (node: NodeStatus) => string> = {
   },
   SEEN: ({ lastSeenUnixMs }) => (lastSeenUnixMs === 0n ? "never" : formatDuration(Date.now() - Number(lastSeenUnixMs))),
 };
+
+/** The revision that a node that is behind should have. */
+export function dueRevision({ revision, targetRevision, planRevision }: NodeStatus): number {
+  return revision === targetRevision || targetRevision === 0 ? planRevision : targetRevision;
+}
 
 export function formatNodeTable(nodes: readonly NodeStatus[]): string {
   const severalPlans = nodes.some(({ plan }) => plan !== nodes[0]?.plan);
@@ -54,9 +55,9 @@ export function formatTally(nodes: readonly NodeStatus[]): string {
 }
 
 /** What a node owes, in the shape of a problem. */
-export function debtTroubles({ debt, facts }: NodeStatus): Pick<Problem, "message" | "remedy">[] {
+export function debtTroubles({ debt, facts, reachable }: NodeStatus): Pick<Problem, "message" | "remedy">[] {
   if (!debt) return [];
-  if (facts?.liveRun)
+  if (reachable && facts?.liveRun)
     return [
       { message: `it is working on ${describeDebt(debt)}`, remedy: `See \`kkctl runs watch ${facts.liveRun}\`.` },
     ];

@@ -1,38 +1,64 @@
 import { setTimeout as sleep } from "node:timers/promises";
+import type { Run } from "../../shared/gen/kkctl/v1/coordinator_pb.ts";
 import type { CoordinatorClient } from "../connect/index.ts";
-import type { FleetMessage, RunMessage } from "./model.ts";
-import { nodeKey, nodeView, runMessage, runView } from "./views.ts";
+import { type FleetMessage, HEARTBEAT_MS, type RunMessage } from "./model.ts";
+import { nodeKey, nodeView, planView, runMessage, runView, taskView } from "./views.ts";
 
-/** All that the dashboard may ask of the coordinator. None of it changes anything. */
-export type Reader = Pick<CoordinatorClient, "watchStatus" | "listRuns" | "watchRun">;
+/** All that the dashboard may ask of the coordinator. None of it changes a plan or a node. */
+export type Reader = Pick<CoordinatorClient, "watchStatus" | "listRuns" | "watchRun" | "getRun">;
 
 export interface Listener<Message> {
   send(message: Message): Promise<void>;
   readonly signal: AbortSignal;
 }
 
-const RUNS_EVERY_MS = 2_000;
 const MOST_RUNS = 100;
 
+/** Its heartbeat is the coordinator's answer about runs, so the stream also falls silent when the coordinator hangs. */
 export async function feedFleet(reader: Reader, { send, signal }: Listener<FleetMessage>): Promise<void> {
   const nodes = async (): Promise<void> => {
-    for await (const update of reader.watchStatus({}, { signal })) {
-      await send({ nodes: update.nodes.map(nodeView), gone: update.gone.map(nodeKey) });
+    for await (const { nodes, gone, plans } of reader.watchStatus({}, { signal })) {
+      await send({ nodes: nodes.map(nodeView), gone: gone.map(nodeKey), plans: plans.map(planView) });
     }
   };
   const runs = async (): Promise<void> => {
-    for (let told = ""; ; await sleep(RUNS_EVERY_MS, undefined, { signal })) {
-      const newest = (await reader.listRuns({}, { signal })).runs.slice(0, MOST_RUNS).map(runView);
-      const gist = JSON.stringify(newest);
-      if (gist !== told) await send({ runs: newest });
+    for (let told = ""; ; await sleep(HEARTBEAT_MS, undefined, { signal })) {
+      const { runs } = await reader.listRuns({}, { signal });
+      const message = { runs: runs.slice(0, MOST_RUNS).map(runView), runCount: runs.length };
+      const gist = JSON.stringify(message);
+      await send(gist === told ? {} : message);
       told = gist;
     }
   };
   await Promise.race([nodes(), runs()]);
 }
 
-export async function feedRun(reader: Reader, id: string, { send, signal }: Listener<RunMessage>): Promise<void> {
-  for await (const { events } of reader.watchRun({ id }, { signal })) {
-    for (const event of events) await send(runMessage(event));
+/** Ends once the run has ended and every task's result is known. */
+export async function feedRun(reader: Reader, id: string, listener: Listener<RunMessage>): Promise<void> {
+  const { send, signal } = listener;
+  const news = async (): Promise<void> => {
+    let run: Run | undefined;
+    for await (const { events } of reader.watchRun({ id }, { signal })) {
+      for (const event of events) {
+        if (event.kind.case === "run") run = event.kind.value;
+        await send(runMessage(event));
+      }
+    }
+    if (run) await feedLateResults(reader, run, listener);
+  };
+  const heartbeat = async (): Promise<void> => {
+    for (;;) await sleep(HEARTBEAT_MS, undefined, { signal }).then(() => send({}));
+  };
+  await Promise.race([news(), heartbeat()]);
+}
+
+/** A run's events stop at its end. What an agent says later comes only from `getRun`, as for `kkctl runs show`. */
+async function feedLateResults(reader: Reader, ended: Run, { send, signal }: Listener<RunMessage>): Promise<void> {
+  for (let unknown = ended.unknownNodes; unknown.length > 0; ) {
+    const { run = ended, tasks } = await reader.getRun({ id: ended.id }, { signal });
+    for (const task of tasks) if (unknown.includes(task.node)) await send({ task: taskView(task) });
+    await send({ run: runView(run) });
+    unknown = run.unknownNodes;
+    if (unknown.length > 0) await sleep(HEARTBEAT_MS, undefined, { signal });
   }
 }

@@ -4,12 +4,20 @@ import { createServer, type IncomingMessage, type ServerResponse } from "node:ht
 import type { AddressInfo } from "node:net";
 import { KkError, messageOf, toKkError } from "../../shared/errors.ts";
 import { packageFile } from "../../shared/package-file.ts";
+import { printable } from "../output/format.ts";
 import { Admission } from "./admission.ts";
 import { feedFleet, feedRun, type Listener, type Reader } from "./feeds.ts";
 import type { Ending } from "./model.ts";
 
 /** Each stream connects anew, so a page that tries again finds a coordinator that has moved. */
 export type Connect = (work: (reader: Reader) => Promise<void>) => Promise<void>;
+
+export interface DashboardOptions {
+  readonly port: number;
+  readonly connect: Connect;
+  /** Tells a browser that is refused how to get a new link. */
+  readonly linkRemedy: string;
+}
 
 export interface Dashboard {
   /** A link that works once. Its key is in the fragment, which a browser never sends or logs as a referrer. */
@@ -41,11 +49,12 @@ const HEADERS = {
 /** Any port, so that an SSH tunnel works. Another name would be a site that has pointed its own at this machine. */
 const OWN_HOST = /^(127\.0\.0\.1|localhost)(:\d+)?$/;
 
-export async function serveDashboard(port: number, connect: Connect): Promise<Dashboard> {
+export async function serveDashboard(options: DashboardOptions): Promise<Dashboard> {
+  const { port } = options;
   const admission = new Admission();
   const server = createServer((request, response) => {
     response.setHeaders(new Headers(HEADERS));
-    answer(request, response, admission, connect).catch((caught: unknown) => reply(response, 500, messageOf(caught)));
+    answer(request, response, admission, options).catch((caught: unknown) => reply(response, 500, messageOf(caught)));
   });
   await once(server.listen(port, "127.0.0.1"), "listening").catch((caught: unknown) => {
     const message = `cannot listen on 127.0.0.1:${port}: ${messageOf(caught)}`;
@@ -62,7 +71,7 @@ async function answer(
   { method, url = "", headers }: IncomingMessage,
   response: ServerResponse,
   admission: Admission,
-  connect: Connect,
+  { connect, linkRemedy }: DashboardOptions,
 ): Promise<void> {
   const { host = "", origin = `http://${host}`, authorization = "" } = headers;
   if (!OWN_HOST.test(host) || origin !== `http://${host}`) return reply(response, 403, "Use the link that kkctl gave.");
@@ -70,17 +79,17 @@ async function answer(
   const bearer = authorization.replace(/^Bearer /, "");
   if (method === "POST" && url === "/api/session") {
     const session = admission.redeem(bearer);
-    return reply(response, session ? 200 : 401, session ?? "This link has been used, or is too old.");
+    return reply(response, session ? 200 : 401, session ?? `This link has been used, or is too old. ${linkRemedy}`);
   }
   if (method !== "GET") return reply(response, 405, "The dashboard is read-only.");
   const asset = ASSETS.get(url);
   if (asset) return reply(response, 200, await readFile(packageFile(`dist/ui/${asset.file}`)), asset.type);
-  if (!admission.admits(bearer)) return reply(response, 401, "Use the link that kkctl gave.");
+  if (!admission.admits(bearer)) return reply(response, 401, `This browser is not signed in. ${linkRemedy}`);
 
   if (url === "/api/fleet") return stream(response, false, (to) => connect((reader) => feedFleet(reader, to)));
   const id = /^\/api\/runs\/([\w-]+)$/.exec(url)?.[1];
   if (id) return stream(response, true, (to) => connect((reader) => feedRun(reader, id, to)));
-  reply(response, 404, "There is no such page.");
+  reply(response, 404, "There is no such page or run.");
 }
 
 function reply(response: ServerResponse, status: number, body: string | Buffer, type = "text/plain"): void {
@@ -99,7 +108,7 @@ async function stream(
   response.writeHead(200, { "content-type": "application/x-ndjson" });
   const send = async (message: object): Promise<void> => {
     signal.throwIfAborted();
-    if (!response.write(`${JSON.stringify(message)}\n`)) await once(response, "drain", { signal });
+    if (!response.write(lineOf(message))) await once(response, "drain", { signal });
   };
   const end: Ending["end"] = await feed({ send, signal }).then(
     () => ({ final: finite }),
@@ -109,5 +118,10 @@ async function stream(
     },
   );
   over.abort();
-  response.end(`${JSON.stringify({ end })}\n`);
+  response.end(lineOf({ end }));
+}
+
+/** A character that the CLI would not print is invisible in a browser too. */
+function lineOf(message: object): string {
+  return `${JSON.stringify(message, (_, value: unknown) => (typeof value === "string" ? printable(value) : value))}\n`;
 }

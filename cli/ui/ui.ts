@@ -18,11 +18,16 @@ export interface UiFlags extends ConnectOptions {
 export async function ui(flags: UiFlags): Promise<void> {
   // A coordinator that cannot be used is told of here, and not on a page.
   await withCoordinator(flags, (client) => client.listRuns({}));
-  const dashboard = await serveDashboard(flags.port ?? 0, (work) => withCoordinator(flags, work));
+  // Only on a terminal: a pipe may be a script's own input.
+  const readsKeys = process.stdin.isTTY;
+  const dashboard = await serveDashboard({
+    port: flags.port ?? 0,
+    connect: (work) => withCoordinator(flags, work),
+    linkRemedy: `${readsKeys ? "Press Enter where kkctl ui runs" : "Start kkctl ui again"} to get a new link.`,
+  });
   const printLink = (): void => void process.stdout.write(`${dashboard.newLink()}\n`);
   const forwarder = join(kkctlHome(), `dashboard-${process.pid}.html`);
-  // Only on a terminal: a pipe may be a script's own input.
-  const keyboard = process.stdin.isTTY ? createInterface({ input: process.stdin }).on("line", printLink) : undefined;
+  const keyboard = readsKeys ? createInterface({ input: process.stdin }).on("line", printLink) : undefined;
   try {
     await untilInterrupted(async (signal) => {
       const stopped = once(signal, "abort");

@@ -1,8 +1,31 @@
-import type { Problem } from "../../shared/gen/kkctl/v1/common_pb.ts";
-import type { NodeStatus, Run, RunEvent } from "../../shared/gen/kkctl/v1/coordinator_pb.ts";
-import { statesOf } from "../../shared/node-state.ts";
-import { logLineOf, problemsOfRun, runStateName, taskStateName } from "../runs/describe.ts";
-import type { NodeView, ProblemView, RunMessage, RunView } from "./model.ts";
+import { groupProblems } from "../../shared/errors.ts";
+import type { Change, Problem } from "../../shared/gen/kkctl/v1/common_pb.ts";
+import type { NodeStatus, PlanStatus, Run, RunEvent, TaskStatus } from "../../shared/gen/kkctl/v1/coordinator_pb.ts";
+import { isBehind, statesOf } from "../../shared/node-state.ts";
+import { earliestExpiry } from "../cluster/expiry.ts";
+import { formatChange } from "../output/changes.ts";
+import { timestampOf } from "../output/words.ts";
+import {
+  effectOf,
+  hasEnded,
+  logLineOf,
+  problemsOfRun,
+  runStanding,
+  subjectOf,
+  taskStanding,
+  verdictOf,
+} from "../runs/describe.ts";
+import { debtTroubles, dueRevision, noticesOf } from "../status/describe.ts";
+import {
+  type ChangeView,
+  GRAVITY,
+  type NodeView,
+  type PlanView,
+  type ProblemView,
+  type RunMessage,
+  type RunView,
+  type TaskView,
+} from "./model.ts";
 
 const IMAGE_STEP = "image:";
 
@@ -11,47 +34,77 @@ export function nodeKey({ plan, name }: NodeStatus): string {
 }
 
 export function nodeView(node: NodeStatus): NodeView {
-  const { plan, name, address, roles, labels } = node;
-  const images = (node.facts?.owned ?? []).filter((id) => id.startsWith(IMAGE_STEP));
+  const { plan, name, address, roles, labels, debt } = node;
+  const images = node.facts?.owned.filter((id) => id.startsWith(IMAGE_STEP));
+  const [owed] = debtTroubles(node);
   return {
     ...{ key: nodeKey(node), plan, name, address, roles, labels },
-    // Why a node does not answer is among its health problems, and says nothing of its health.
-    states: statesOf(node).filter((state) => node.reachable || state !== "unhealthy"),
+    states: statesOf(node).sort((a, b) => GRAVITY.indexOf(a) - GRAVITY.indexOf(b)),
     facts: factsOf(node),
     lastSeen: Number(node.lastSeenUnixMs),
     health: node.health.map(problemView),
-    drift: node.drift.map(({ summary, diff }) => ({ summary, diff })),
-    images: images.map((id) => ({
+    debt: debt && owed && { ...owed, run: debt.run },
+    drift: node.drift.map(changeView),
+    driftCaveat: driftCaveatOf(node),
+    images: images?.map((id) => ({
       ref: id.slice(IMAGE_STEP.length),
       missing: node.drift.some(({ step }) => step === id),
     })),
   };
 }
 
+export function planView(plan: PlanStatus): PlanView {
+  const { name, activeRun, problems } = plan;
+  return { name, notices: noticesOf(plan), activeRun: activeRun?.id, hasProblems: problems.length > 0 };
+}
+
 export function runView(run: Run): RunView {
-  const { id, plan, revision, operation, operator, changedNodes, behind } = run;
+  const { id, plan, operator, behind, followedBy } = run;
   return {
-    ...{ id, plan, revision, operation, operator, changedNodes, behind },
-    state: runStateName(run),
+    ...{ id, plan, operator, behind, followedBy },
+    subject: subjectOf(run),
+    state: runStanding(run),
+    verdict: verdictOf(run),
+    effect: hasEnded(run) ? effectOf(run) : "",
     started: Number(run.startedUnixMs),
     ended: Number(run.endedUnixMs),
-    problems: problemsOfRun(run).map(problemView),
+    problems: groupProblems(problemsOfRun(run)).map(problemView),
+  };
+}
+
+export function taskView(task: TaskStatus): TaskView {
+  const { id, node, phase, wave, failure } = task;
+  return {
+    ...{ id, node, phase, wave },
+    state: taskStanding(task),
+    started: Number(task.startedUnixMs),
+    ended: Number(task.endedUnixMs),
+    changes: task.changes.map(changeView),
+    failure: failure && problemView(failure),
   };
 }
 
 export function runMessage(event: RunEvent): RunMessage {
   const { kind } = event;
   const log = logLineOf(event);
-  if (kind.case === "run") return { run: runView(kind.value), log };
-  if (kind.case === "task") {
-    const { id, node, phase, wave, startedUnixMs, endedUnixMs, failure } = kind.value;
-    const times = { started: Number(startedUnixMs), ended: Number(endedUnixMs) };
-    const state = taskStateName(kind.value);
-    return { task: { id, node, phase, wave, state, ...times, failure: failure && problemView(failure) }, log };
+  if (kind.case === "run") {
+    return { run: runView(kind.value), log: log && { ...log, text: `run ${verdictOf(kind.value)}` } };
   }
+  if (kind.case === "task") return { task: taskView(kind.value), log };
   if (kind.case !== "progress" || kind.value.progress?.kind.case !== "started") return { log };
   const { step: id, kind: started } = kind.value.progress;
   return { step: { task: kind.value.task, id, summary: started.value, started: Number(event.unixMs) }, log };
+}
+
+function driftCaveatOf({ reachable, debt, facts }: NodeStatus): string {
+  if (!reachable) return "Not known while the node does not answer.";
+  if (debt?.pastLedger) return "Not known until the node has finished its work.";
+  return facts?.liveRun ? "Not checked while a task runs on the node." : "";
+}
+
+function changeView(change: Change): ChangeView {
+  const summary = formatChange({ ...change, diff: "" }, (_, text) => text).trim();
+  return { step: change.step, summary, diff: change.diff };
 }
 
 function problemView({ code, message, remedy, nodes, step, source, warning }: Problem): ProblemView {
@@ -59,11 +112,13 @@ function problemView({ code, message, remedy, nodes, step, source, warning }: Pr
   return { code, message, remedy, nodes, step, place, warning };
 }
 
-function factsOf({ plan, address, roles, labels, revision, targetRevision, facts }: NodeStatus): [string, string][] {
+function factsOf(node: NodeStatus): [string, string][] {
+  const { plan, address, roles, labels, revision, facts } = node;
+  const expiry = earliestExpiry(node);
   const host = facts?.host;
   const joined = (...parts: unknown[]): string => parts.filter(Boolean).join(", ");
   const all = {
-    Plan: `${plan}, revision ${revision}${revision === targetRevision ? "" : `, due ${targetRevision}`}`,
+    Plan: `${plan}, revision ${revision}${isBehind(node) ? `, due ${dueRevision(node)}` : ""}`,
     Address: address,
     Roles: joined(...roles),
     Labels: joined(...Object.entries(labels).map(([key, value]) => `${key}=${value}`)),
@@ -74,6 +129,7 @@ function factsOf({ plan, address, roles, labels, revision, targetRevision, facts
     "API server": facts?.kubernetes?.apiServerVersion,
     containerd: facts?.containerd?.version,
     runc: facts?.containerd?.runcVersion,
+    Certificates: expiry ? `the first expires on ${timestampOf(expiry)?.slice(0, 10)}` : "",
     Agent: joined(facts?.agentVersion, facts?.confined && "confined to a folder"),
   };
   return Object.entries(all).flatMap(([name, value]): [string, string][] => (value ? [[name, value]] : []));

@@ -47,6 +47,8 @@ const pathsAndStates: Sight = {
     if (kind.case === "run") return { ...event, kind: { case: "run", value: this.run(kind.value) } };
     if (kind.case === "task") return { ...event, kind: { case: "task", value: this.task(kind.value) } };
     if (kind.case !== "progress" || kind.value.progress?.kind.case !== "started") return undefined;
+    // A line of no step is the coordinator's own, such as that the agent does not answer, and quotes nothing.
+    if (kind.value.progress.step === "") return event;
     const progress = { ...kind.value.progress, kind: { case: "started", value: kind.value.progress.step } as const };
     return { ...event, kind: { case: "progress", value: { ...kind.value, progress } } };
   },

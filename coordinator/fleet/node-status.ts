@@ -58,6 +58,12 @@ export function gistOf(status: NodeStatus): string {
     facts?.containerd?.version,
     facts?.kubernetes?.kubeletVersion,
     facts?.host?.kernel,
+    // The dashboard shows these too.
+    [facts?.liveRun, facts?.owned, facts?.containerd?.runcVersion, facts?.kubernetes?.apiServerVersion],
+    [facts?.host?.osVersion, facts?.host?.cpus, `${facts?.host?.memoryBytes}`],
+    Object.values(facts?.kubernetes?.certificateExpiries ?? {})
+      .map(String)
+      .sort(),
   ];
   return JSON.stringify({ ...status, lastSeenUnixMs: undefined, facts: versions });
 }

@@ -1,13 +1,8 @@
 import { once } from "node:events";
 import { get } from "node:http";
-import { join } from "node:path";
-import { createInterface } from "node:readline";
-import { chromium } from "playwright-core";
 import { afterAll, beforeAll, expect, it, onTestFinished } from "vitest";
 import { serveDashboard } from "../../cli/ui/server.ts";
-import { installTools } from "../lab/machine.ts";
-import { findOnPath } from "../lab/shell.ts";
-import { spawnKkctl } from "../support/index.ts";
+import { poll, shoot, startBrowser, startUi } from "./browser.ts";
 import { put, startOperatorSite } from "./site.ts";
 
 const MARKUP = '<img src="/icon.svg" id="from-node">';
@@ -20,43 +15,15 @@ const requested = [];
 
 const cell = (name) => page.locator(`.cell[data-key="prod/${name}"]`);
 const focused = () => page.locator(":focus").getAttribute("data-key");
-const poll = (read) => expect.poll(read, { timeout: 60_000 });
-
-/** With SCREENSHOTS set to a folder, the tests leave pictures there. */
-async function shoot(name, of = page) {
-  for (const colorScheme of process.env.SCREENSHOTS ? ["dark", "light"] : []) {
-    await of.emulateMedia({ colorScheme });
-    await of.screenshot({ path: join(process.env.SCREENSHOTS, `${name}-${colorScheme}.png`) });
-  }
-}
-
-async function open(url) {
-  const context = await browser.newContext({ viewport: { width: 1360, height: 760 }, locale: "en-GB" });
-  context.setDefaultTimeout(90_000);
-  const opened = await context.newPage();
-  await opened.goto(url);
-  return opened;
-}
 
 beforeAll(async () => {
-  await installTools({ chromium: "chromium" });
-  const args = [
-    "--disable-gpu",
-    "--disable-quic",
-    "--no-proxy-server",
-    "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
-  ];
-  [site, browser] = await Promise.all([
-    startOperatorSite(SIZE),
-    chromium.launch({ executablePath: findOnPath("chromium"), args }),
-  ]);
+  [site, browser] = await Promise.all([startOperatorSite(SIZE), startBrowser()]);
   const nodes = site.fleet.nodes.map(({ name, port }, index) => {
     return { name, address: "127.0.0.1", agentPort: port, labels: { zone: "abc"[index % 3] } };
   });
   spec = { nodes, rollout: { batch: "50%" } };
-  ui = (await spawnKkctl(["ui"], { home: await site.homeOf("admin") })).child;
-  [link] = await once(createInterface({ input: ui.stdout }), "line");
-  page = await open("about:blank");
+  ({ child: ui, link } = await startUi(await site.homeOf("admin")));
+  page = await browser.open("about:blank");
   page.on("console", (message) => message.type() === "error" && complaints.push(message.text()));
   page.on("pageerror", (error) => complaints.push(error.message));
   page.on("request", (request) => requested.push(request.url()));
@@ -93,7 +60,7 @@ it("shows a run by waves, with the cause of its failure first", async () => {
   expect(await page.locator(".steps").first().innerText()).toContain("/etc/site.conf");
   expect(new Set(await page.locator(".log b").allInnerTexts())).toEqual(new Set(["n4"]));
   expect(await focused()).toMatch(/ n4$/);
-  await shoot("run");
+  await shoot(page, "run");
 });
 
 it("colours drift and silence as they happen, and keeps a node's text as text", async () => {
@@ -106,9 +73,9 @@ it("colours drift and silence as they happen, and keeps a node's text as text", 
   await poll(() => cell("n6").getAttribute("data-state")).toBe("unreachable");
   await page.getByLabel("Group by").selectOption("label zone");
   await page.getByRole("group", { name: "zone=b" }).waitFor();
-  await shoot("fleet");
+  await shoot(page, "fleet");
   await cell("n8").click();
-  await shoot("node");
+  await shoot(page, "node");
 
   await cell("n2").click();
   await poll(() => page.locator(".diff").innerText()).toContain(MARKUP);
@@ -144,7 +111,7 @@ it("loads nothing from elsewhere, and breaks no rule of its policy", async () =>
 it("admits a link once, under its own host name only", async () => {
   await page.reload();
   await cell("n1").waitFor();
-  const second = await open(link);
+  const second = await browser.open(link);
   await second.getByText("This link has been used").waitFor();
   expect(await second.locator(".cell").count()).toBe(0);
 
@@ -171,17 +138,21 @@ it("shows 1,000 nodes on one screen, and a node's images", async () => {
     return { ...like, name: `w${index + 1}`, facts: { ...like.facts, owned: ["image:registry.k8s.io/pause:3.10"] } };
   });
   async function* watchStatus(_request, { signal }) {
-    yield { nodes, gone: [] };
+    yield { nodes, gone: [], plans: [] };
     await once(signal, "abort");
   }
-  const dashboard = await serveDashboard(0, (work) => work({ ...admin, watchStatus }));
+  const dashboard = await serveDashboard({
+    port: 0,
+    connect: (work) => work({ ...admin, watchStatus }),
+    linkRemedy: "",
+  });
   onTestFinished(() => dashboard.close());
-  const large = await open(dashboard.newLink());
+  const large = await browser.open(dashboard.newLink());
   await poll(() => large.locator(".cell").count()).toBe(1000);
   const last = await large.locator(".cell").last().boundingBox();
   expect(last.y + last.height).toBeLessThan(760);
   expect(last.width).toBeGreaterThanOrEqual(16);
-  await shoot("thousand", large);
+  await shoot(large, "thousand");
 
   await large.getByRole("button", { name: "Drifted" }).click();
   await poll(() => large.locator(".cell").count()).toBe(10);

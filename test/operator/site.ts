@@ -5,10 +5,11 @@ import { startSite } from "../coordinator/site.ts";
 import { freePort, runKkctl, tempDir } from "../support/index.ts";
 
 /** A standing coordinator with metrics, confined agents, and a kkctl home for each role that is asked for. */
-export async function startOperatorSite(size) {
+export async function startOperatorSite(size, { standing = true } = {}) {
   const site = await startSite();
   const metrics = { host: "127.0.0.1", port: await freePort() };
-  const coordinator = await site.coordinator({ standing: true, metrics, timing: { observeMs: 1500 } });
+  const anotherCoordinator = (options) => site.coordinator({ standing, timing: { observeMs: 1500 }, ...options });
+  const coordinator = await anotherCoordinator({ metrics });
   const fleet = await site.fleet(coordinator.admin, "prod", size);
   async function homeOf(role) {
     const home = tempDir("home");
@@ -18,7 +19,8 @@ export async function startOperatorSite(size) {
     if (added.exitCode !== 0) throw new Error(added.stderr);
     return home;
   }
-  return { ...site, coordinator, fleet, homeOf, metricsUrl: `http://127.0.0.1:${metrics.port}` };
+  const metricsUrl = `http://127.0.0.1:${metrics.port}`;
+  return { ...site, coordinator, anotherCoordinator, fleet, anotherFleet: site.fleet, homeOf, metricsUrl };
 }
 
 export function put(path, content) {

@@ -1,79 +1,82 @@
+import { STATES } from "../../../shared/node-state.ts";
 import { byName } from "../../output/words.ts";
-import type { NodeView, RunView } from "../model.ts";
-import { type Child, drawer, h } from "./dom.ts";
+import type { NodeView } from "../model.ts";
+import { type Address, linkTo } from "./address.ts";
+import { h, redraw } from "./dom.ts";
+import type { FleetRecord } from "./fleet-record.ts";
 import { Grid } from "./grid.ts";
-import { nodePanel } from "./node-panel.ts";
-import { badge, type Fleet, nodeLink, type Page, quiet, runLink, runTitle, section, timeOf } from "./parts.ts";
+import { missingNodePanel, nodePanel } from "./node-panel.ts";
+import { notice, overview } from "./overview.ts";
+import { filterField, type Page, type Shell } from "./parts.ts";
 
-const TROUBLES = ["unreachable", "unhealthy", "drifted", "behind"];
-const TILES = {
-  "": "Nodes",
-  ok: "OK",
-  drifted: "Drifted",
-  behind: "Behind",
-  unhealthy: "Unhealthy",
-  unreachable: "Unreachable",
-};
-const MOST_LISTED = 6;
+const TITLES: Partial<Record<string, string>> = { "": "Nodes", ok: "OK" };
 
-interface Side {
-  readonly node?: NodeView;
-  readonly troubled?: readonly NodeView[];
-  readonly runs?: readonly RunView[];
-}
-
-export function fleetPage(changed: () => void): Page {
-  let state = "";
+export function fleetPage(shell: Shell): Page {
   let shown = "";
+  let unfolded = false;
   const grid = new Grid();
-  const hint = "Filter by name, address, role or label";
-  const search = h("input", { type: "search", placeholder: hint, "aria-label": hint, input: changed });
-  const grouping = h("select", { "aria-label": "Group by", change: changed });
+  const search = filterField(shell, "Filter by name, address, role or label");
+  const grouping = h("select", { "aria-label": "Group by" });
+  grouping.addEventListener("change", () => shell.refine(() => ({ group: grouping.value })));
+  const notices = h("div");
   const tiles = h("div", { class: "tiles" });
   const empty = h("p", { class: "empty" });
   const side = h("aside", { class: "card", "aria-label": "Details" });
+  const main = h("div", { class: "card" }, h("div", { class: "toolbar" }, search, grouping), grid.element, empty);
+  const element = h("div", {}, notices, tiles, h("div", { class: "columns" }, main, side));
 
-  const choose = (name: string): void => {
-    state = state === name ? "" : name;
-    changed();
+  const unfold = (): void => {
+    unfolded = !unfolded;
+    shell.changed();
   };
-  const drawTiles = drawer(tiles, ({ counts, chosen }: { counts: number[]; chosen: string }) =>
-    Object.entries(TILES).map(([name, title], index) => {
-      const marks = {
-        "data-key": name || "all",
-        "data-state": counts[index] ? name : "",
-        "aria-pressed": chosen === name,
-      };
-      return h("button", { ...marks, click: () => choose(name) }, h("span", {}, title), h("b", {}, `${counts[index]}`));
-    }),
-  );
-  const drawGroupings = drawer(grouping, (labels: string[]) =>
-    ["plan", "role", ...labels.map((label) => `label ${label}`)].map((value) =>
-      h("option", { value, selected: value === grouping.value || undefined }, `Group by ${value}`),
-    ),
-  );
-  const drawSide = drawer(side, ({ node, ...rest }: Side) => (node ? nodePanel(node) : overview(rest)));
 
-  function draw({ nodes, runs }: Fleet, selected: string): void {
+  function tile(name: string, count: number | undefined, chosen: string): HTMLElement {
+    const marks = { "data-key": name || "all", "data-state": count ? name : "", "aria-pressed": chosen === name };
+    const click = (): void => shell.refine(({ state }) => ({ state: state === name ? "" : name }));
+    const title = TITLES[name] ?? name.charAt(0).toUpperCase() + name.slice(1);
+    return h("button", { ...marks, click }, h("span", {}, title), h("b", {}, `${count ?? "–"}`));
+  }
+
+  function drawToolbar(nodes: readonly NodeView[], { filter, group }: Address): void {
+    const labels = nodes.flatMap(({ labels }) => Object.keys(labels)).sort();
+    const groups = new Set(["plan", "role", ...labels.map((label) => `label ${label}`), group || "plan"]);
+    redraw(grouping, ...[...groups].map((value) => h("option", { value, "data-key": value }, `Group by ${value}`)));
+    if (grouping.value !== (group || "plan")) grouping.value = group || "plan";
+    if (search.value !== filter) search.value = filter;
+  }
+
+  function draw({ nodes, plans, runs, standing }: FleetRecord, address: Address): void {
+    const { name: selected, filter, group } = address;
+    const state = STATES.includes(address.state) ? address.state : "";
     const all = [...(nodes?.values() ?? [])].sort((a, b) => byName(a.key, b.key));
     const inState = (name: string): NodeView[] => all.filter(({ states }) => name === "" || states.includes(name));
-    const matching = inState(state).filter(matcher(search.value));
-    drawTiles({ counts: Object.keys(TILES).map((name) => inState(name).length), chosen: state });
-    drawGroupings([...new Set(all.flatMap(({ labels }) => Object.keys(labels)))].sort());
-    grid.draw(matching, (node) => groupOf(node, grouping.value), selected);
+    const matching = inState(state).filter(matcher(filter));
+    const linkOf = ({ key }: NodeView): string => linkTo({ ...address, name: key });
+    const hadFocus = side.contains(document.activeElement) || document.activeElement === document.body;
+
+    redraw(notices, plans.map(notice));
+    redraw(tiles, ...["", ...STATES].map((name) => tile(name, nodes && inState(name).length, state)));
+    drawToolbar(all, address);
+    grid.draw(matching, { groupOf: (node) => groupOf(node, group), linkOf, selected });
     empty.hidden = matching.length > 0;
-    empty.textContent =
-      all.length > 0 ? "No node matches." : nodes ? "No plan has been applied yet." : "Asking the nodes…";
+    if (nodes) redraw(empty, all.length > 0 ? "No node matches." : "No plan has been applied yet.");
+    else redraw(empty, standing.state === "stale" ? "Waiting for the coordinator…" : "Asking the nodes…");
+
     const node = nodes?.get(selected);
-    const troubled = [...new Set(TROUBLES.flatMap(inState))].slice(0, MOST_LISTED);
-    const hadFocus = side.contains(document.activeElement);
-    drawSide(node ? { node } : { troubled, runs: runs?.slice(0, MOST_LISTED) });
-    if (hadFocus && selected !== shown) grid.focus(selected || shown);
+    const back = linkTo({ ...address, name: "" });
+    if (node) redraw(side, nodePanel(node, runs, back));
+    else if (nodes && selected) redraw(side, missingNodePanel(selected, back));
+    else redraw(side, overview(nodes && all, runs, { linkOf, unfolded, unfold }));
+    element.classList.toggle("chosen", nodes !== undefined && selected !== "");
+    if (selected === shown) return;
+    side.scrollTop = 0;
+    // In a narrow window the node takes the grid's place.
+    if (!main.checkVisibility()) scrollTo(0, 0);
+    else if (hadFocus) grid.focus(selected || shown);
     shown = selected;
   }
 
-  const main = h("div", { class: "card" }, h("div", { class: "toolbar" }, search, grouping), grid.element, empty);
-  return { element: h("div", {}, tiles, h("div", { class: "columns" }, main, side)), draw };
+  return { element, draw };
 }
 
 function matcher(query: string): (node: NodeView) => boolean {
@@ -89,23 +92,4 @@ function groupOf({ plan, roles, labels }: NodeView, grouping: string): string {
   if (!grouping.startsWith("label ")) return plan;
   const label = grouping.slice("label ".length);
   return Object.hasOwn(labels, label) ? `${label}=${labels[label]}` : `no ${label}`;
-}
-
-function overview({ troubled = [], runs = [] }: Side): Child {
-  const entry = (href: string, title: string, state: string, detail: string): HTMLElement =>
-    h("a", { class: "entry", href, "data-key": href }, h("b", {}, title), badge(state), h("small", {}, detail));
-  const causeOf = ({ health, drift }: NodeView): string =>
-    health[0]?.message ?? drift[0]?.summary ?? "It has not got its revision yet.";
-  return [
-    section(
-      "Needs attention",
-      troubled.length === 0 && quiet("Nothing."),
-      troubled.map((node) => entry(nodeLink(node.key), node.name, node.states[0] ?? "", causeOf(node))),
-    ),
-    section(
-      "Recent runs",
-      runs.length === 0 && quiet("None yet."),
-      runs.map((run) => entry(runLink(run.id), runTitle(run), run.state, `${timeOf(run.started)} · ${run.operator}`)),
-    ),
-  ];
 }

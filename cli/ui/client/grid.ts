@@ -1,7 +1,14 @@
+import { groupBy } from "../../../shared/collections.ts";
 import { byName } from "../../output/words.ts";
 import type { NodeView } from "../model.ts";
 import { byKey, h, redraw } from "./dom.ts";
-import { nodeLink } from "./parts.ts";
+import { fitNames } from "./parts.ts";
+
+interface Layout {
+  readonly groupOf: (node: NodeView) => string;
+  readonly linkOf: (node: NodeView) => string;
+  readonly selected: string;
+}
 
 /** Above this many nodes, a cell has no room for a name. */
 const MOST_NAMED = 96;
@@ -15,21 +22,27 @@ export class Grid {
     this.element.addEventListener("focusin", ({ target }) => this.#makeTabStop(target as HTMLElement));
   }
 
-  draw(nodes: readonly NodeView[], groupOf: (node: NodeView) => string, selected: string): void {
-    const gist = JSON.stringify([selected, nodes.map((node) => [node.key, node.address, node.states, groupOf(node)])]);
+  draw(nodes: readonly NodeView[], layout: Layout): void {
+    const { groupOf, linkOf, selected } = layout;
+    const gist = JSON.stringify([selected, nodes.map((node) => [linkOf(node), node.states, groupOf(node)])]);
     if (gist === this.#drawn) return;
     this.#drawn = gist;
-    const groups = new Map<string, NodeView[]>();
-    for (const node of nodes) groups.set(groupOf(node), []);
-    for (const node of nodes) groups.get(groupOf(node))?.push(node);
     const stop = this.element.querySelector('[tabindex="0"]')?.getAttribute("data-key") ?? "";
     this.element.classList.toggle("dense", nodes.length > MOST_NAMED);
-    const sections = [...groups]
-      .sort(([a], [b]) => byName(a, b))
-      .map(([name, members]) => [
-        h("h3", {}, name, h("span", { class: "count" }, String(members.length))),
-        h("div", { class: "cells", role: "group", "aria-label": name }, ...members.map((node) => cell(node, selected))),
-      ]);
+    fitNames(
+      this.element,
+      nodes.map(({ name }) => name),
+    );
+    const sections = groupBy(nodes, groupOf)
+      .sort(([a], [b]) => byName(groupOf(a), groupOf(b)))
+      .map((members) => {
+        const name = groupOf(members[0]);
+        const cells = members.map((node) => cell(node, layout));
+        return [
+          h("h3", { "data-key": `group ${name}` }, name, h("span", { class: "count" }, String(members.length))),
+          h("div", { class: "cells", "data-key": `group ${name}`, role: "group", "aria-label": name }, cells),
+        ];
+      });
     redraw(this.element, sections);
     this.#makeTabStop(byKey(this.element, stop) ?? this.#cells()[0]);
   }
@@ -67,12 +80,13 @@ export class Grid {
   }
 }
 
-function cell({ key, name, states }: NodeView, selected: string): HTMLElement {
-  const label = `${name}: ${states.join(", ")}`;
+function cell(node: NodeView, { linkOf, selected }: Layout): HTMLElement {
+  const { key, name, states } = node;
+  const label = `${key}: ${states.join(", ")}`;
   const marks = { "data-key": key, "data-state": states[0], "aria-current": key === selected, "aria-label": label };
   return h(
     "a",
-    { class: "cell", href: nodeLink(key), tabindex: -1, title: label, ...marks },
+    { class: "cell", href: linkOf(node), tabindex: -1, title: label, ...marks },
     h("b", {}, name),
     h("small", {}, states.join(", ")),
   );

@@ -1,34 +1,40 @@
 import { formatDuration } from "../../output/words.ts";
-import type { NodeView, ProblemView, RunView } from "../model.ts";
+import type { ProblemView, RunView } from "../model.ts";
+import { type Address, nodeLink, runLink } from "./address.ts";
 import { type Child, h } from "./dom.ts";
+import type { FleetRecord } from "./fleet-record.ts";
 
-/** `selected` is the key of the node that the address names. */
 export interface Page {
   readonly element: HTMLElement;
-  draw(fleet: Fleet, selected: string): void;
+  draw(fleet: FleetRecord, address: Address): void;
 }
 
-export interface Fleet {
-  /** Undefined until the coordinator has answered. */
-  nodes?: Map<string, NodeView>;
-  runs?: readonly RunView[];
+/** What a page may ask of the application around it. */
+export interface Shell {
+  /** Draws the page again soon. */
+  changed(): void;
+  /** Changes the address in place, so that Back does not step through every key that was typed. */
+  refine(change: (address: Address) => Partial<Address>): void;
 }
 
-const MOST_NAMES = 8;
+const MOST_NAMES = 12;
+const MOST_RECENT = 5;
+const LONGEST_NAME = 40;
 
-export const nodeLink = (key: string): string => `#/nodes/${encodeURIComponent(key)}`;
-export const runLink = (id: string): string => `#/runs/${encodeURIComponent(id)}`;
-
-export function badge(state: string): HTMLElement {
-  return h("span", { class: "badge", "data-state": state }, state.replace("-", " "));
+export function badge(state: string, text = state): HTMLElement {
+  return h("span", { class: "badge", "data-state": state }, text);
 }
 
 export function section(title: string, ...children: Child[]): HTMLElement {
-  return h("section", {}, h("h3", {}, title), children);
+  return h("section", { "data-key": title }, h("h3", {}, title), children);
 }
 
-export function quiet(text: string): HTMLElement {
-  return h("p", { class: "quiet" }, text);
+export function quiet(...children: Child[]): HTMLElement {
+  return h("p", { class: "quiet" }, children);
+}
+
+export function link(href: string, text: string): HTMLElement {
+  return h("a", { class: "link", href }, text);
 }
 
 export function pairs(rows: readonly (readonly [string, string])[]): HTMLElement {
@@ -36,16 +42,19 @@ export function pairs(rows: readonly (readonly [string, string])[]): HTMLElement
   return h("dl", {}, ...filled.map(([name, value]) => [h("dt", {}, name), h("dd", {}, value)]));
 }
 
-export function someNames(names: readonly string[]): string {
-  const rest = names.length - MOST_NAMES;
-  return names.slice(0, MOST_NAMES).join(", ") + (rest > 0 ? ` and ${rest} more` : "");
+export function nodeLinks(plan: string, names: readonly string[]): Child {
+  const links = names.slice(0, MOST_NAMES).map((name, index) => [index > 0 && ", ", link(nodeLink(plan, name), name)]);
+  return [links, names.length > MOST_NAMES && ` and ${names.length - MOST_NAMES} more`];
 }
 
-export function problemCard({ code, message, remedy, nodes, step, place, warning }: ProblemView): HTMLElement {
+/** With a plan, it names the problem's nodes and links to them. */
+export function problemCard(problem: ProblemView, plan?: string): HTMLElement {
+  const { code, message, remedy, nodes, step, place, warning } = problem;
+  const where = plan !== undefined && nodes.length > 0 && [" on ", nodeLinks(plan, nodes)];
   return h(
     "article",
-    { class: "problem", "data-state": warning ? "drifted" : "failed" },
-    h("h4", {}, nodes.length > 0 ? `${code} on ${someNames(nodes)}` : code),
+    { class: "problem", "data-state": warning ? "warning" : "failed" },
+    h("h4", {}, warning && "warning: ", code, where),
     h("pre", {}, message),
     pairs([
       ["Step", step],
@@ -55,12 +64,37 @@ export function problemCard({ code, message, remedy, nodes, step, place, warning
   );
 }
 
-export function runTitle({ operation, plan, revision }: RunView): string {
-  return `${operation} ${plan}${revision > 0 ? `, revision ${revision}` : ""}`;
+/** A row of a list beside the grid. */
+export function entry(href: string, title: string, mark: HTMLElement, detail: string): HTMLElement {
+  return h("a", { class: "entry", href, "data-key": href }, h("b", {}, title), mark, h("small", {}, detail));
 }
 
+/** With a node, each run opens at that node's steps and log. */
+export function recentRuns(runs: readonly RunView[] | undefined, node = ""): Child {
+  if (!runs) return quiet("Not known yet.");
+  const entries = runs.slice(0, MOST_RECENT).map(({ id, subject, state, verdict, started, operator, effect }) => {
+    const detail = [effect, timeOf(started), operator].filter(Boolean).join(" · ");
+    return entry(runLink(id, node), subject, badge(state, verdict), detail);
+  });
+  return [entries, runs.length > MOST_RECENT && link("#/runs", "All runs")];
+}
+
+/** A field that is kept in the address. */
+export function filterField(shell: Shell, hint: string): HTMLInputElement {
+  const field = h("input", { type: "search", placeholder: hint, "aria-label": hint });
+  field.addEventListener("input", () => shell.refine(() => ({ filter: field.value })));
+  return field;
+}
+
+/** Gives the style sheet the room that these names need. A longer one wraps. */
+export function fitNames(element: HTMLElement, names: readonly string[]): void {
+  const longest = names.reduce((most, { length }) => Math.max(most, length), 0);
+  element.style.setProperty("--name", `${Math.min(longest, LONGEST_NAME)}ch`);
+}
+
+/** With the zone, since the CLI's times are in UTC. */
 export function timeOf(unixMs: number): string {
-  return unixMs === 0 ? "never" : new Date(unixMs).toLocaleString([], { dateStyle: "medium", timeStyle: "medium" });
+  return unixMs === 0 ? "never" : new Date(unixMs).toLocaleString([], { dateStyle: "medium", timeStyle: "long" });
 }
 
 export function spanOf(ms: number): string {

@@ -1,100 +1,105 @@
-import { counted } from "../../output/words.ts";
-import type { LogView, ProblemView, RunMessage, RunView } from "../model.ts";
-import { type Child, drawer, h, redraw } from "./dom.ts";
-import { badge, type Page, problemCard, quiet, runTitle, someNames, spanOf, timeOf } from "./parts.ts";
+import type { RunMessage, RunView } from "../model.ts";
+import { type Address, nodeLink, runLink } from "./address.ts";
+import { type Child, h, redraw } from "./dom.ts";
+import type { FleetRecord } from "./fleet-record.ts";
+import {
+  badge,
+  fitNames,
+  link,
+  nodeLinks,
+  type Page,
+  problemCard,
+  quiet,
+  type Shell,
+  spanOf,
+  timeOf,
+} from "./parts.ts";
+import { runLog } from "./run-log.ts";
 import { RunRecord } from "./run-record.ts";
-import { subscribe } from "./stream.ts";
+import { type Standing, type Subscriber, subscribe } from "./stream.ts";
 import { timeline } from "./timeline.ts";
 
-const MOST_LINES = 1000;
 const MOST_PROBLEMS = 10;
 const CLOCK_MS = 1000;
 
-export function runPage(id: string, changed: () => void, signal: AbortSignal): Page {
+export function runPage(id: string, shell: Shell, signal: AbortSignal): Page {
   let record = new RunRecord();
-  let error = "";
-  let node = "";
-  let stale = true;
-  const unfolded = new Set<number>();
-  const update = (): void => {
-    stale = true;
-    changed();
-  };
-  const subscriber = {
+  let standing: Standing = { state: "connecting" };
+  let now = Date.now();
+  const unfolded = new Set<string>();
+  const subscriber: Subscriber<RunMessage> = {
     start(): void {
       record = new RunRecord();
     },
-    receive(message: RunMessage): void {
-      record.add(message);
-      update();
-    },
-    fail(reason: string): void {
-      error = reason;
-      update();
+    receive: (message) => record.add(message),
+    tell(told): void {
+      standing = told;
+      shell.changed();
     },
   };
   void subscribe(`/api/runs/${encodeURIComponent(id)}`, subscriber, signal);
-  const clock = setInterval(() => record.run?.ended === 0 && update(), CLOCK_MS);
+  const clock = setInterval(() => record.run?.ended === 0 && shell.changed(), CLOCK_MS);
   signal.addEventListener("abort", () => clearInterval(clock));
-  const chooseNode = (name: string): void => {
-    node = node === name ? "" : name;
-    update();
-  };
-  const unfold = (wave: number): void => {
+  const chooseNode = (name: string): void => shell.refine(({ node }) => ({ node: node === name ? "" : name }));
+  const unfold = (wave: string): void => {
     if (!unfolded.delete(wave)) unfolded.add(wave);
-    update();
+    shell.changed();
   };
 
   const head = h("div", { class: "run-head" });
   const causes = h("div", { class: "causes" });
   const lanes = h("div", { class: "card timeline" });
-  const logTitle = h("h3");
-  const search = h("input", { type: "search", placeholder: "Filter the log", "aria-label": "Filter the log" });
-  search.addEventListener("input", () => update());
-  const log = h("div", { class: "log", tabindex: 0, role: "region", "aria-label": "Log" });
-  const drawCauses = drawer(causes, (problems: ProblemView[]) => [
-    problems.slice(0, MOST_PROBLEMS).map(problemCard),
-    problems.length > MOST_PROBLEMS && quiet(`For all ${problems.length} problems: kkctl runs show ${id}`),
-  ]);
-  const drawLog = drawer(log, (lines: LogView[]) => (lines.length > 0 ? lines.map(logLine) : quiet("No lines.")));
+  const log = runLog(shell);
+  const columns = h("div", { class: "columns run" }, lanes, log.element);
 
-  function draw(): void {
-    if (!stale) return;
-    stale = false;
-    redraw(head, record.run ? heading(record.run) : h("p", { class: "empty" }, error || "Loading…"));
-    drawCauses(record.problems());
+  function draw(fleet: FleetRecord, address: Address): void {
+    const { run, tasks } = record;
+    columns.hidden = causes.hidden = !run;
+    if (!run) {
+      redraw(head, h("p", { class: "empty" }, standing.reason ?? "Loading…"));
+      return;
+    }
+    // A clock that went on would claim that the run does.
+    const fleetIsStale = fleet.standing.state === "stale";
+    if (standing.state === "live" && !fleetIsStale) now = Date.now();
+    const doubt = !fleetIsStale && standing.reason !== undefined && `This run may be out of date: ${standing.reason}`;
+    redraw(
+      head,
+      heading(run, now),
+      doubt && h("p", { class: "problem", "data-state": "failed", role: "alert" }, doubt),
+    );
+
+    const problems = record.problems();
+    redraw(
+      causes,
+      problems.slice(0, MOST_PROBLEMS).map((problem) => problemCard(problem, run.plan)),
+      problems.length > MOST_PROBLEMS && quiet(`For all ${problems.length} problems: kkctl runs show ${id}`),
+    );
+
+    const { node } = address;
+    const names = [...tasks.values()].map((task) => task.node);
+    fitNames(lanes, names);
+    const none = run.ended ? "no task" : "no task yet";
+    const absent = node !== "" &&
+      !names.includes(node) && [link(nodeLink(run.plan, node), node), ` has ${none} in this run. `];
     redraw(
       lanes,
-      record.tasks.size > 0 ? timeline(record, { node, unfolded, chooseNode, unfold }) : quiet("No tasks."),
+      absent && quiet(absent, link(runLink(id), "Show the whole log")),
+      tasks.size > 0 ? timeline(record, { now, node, unfolded, chooseNode, unfold }) : quiet(`The run has ${none}.`),
     );
-    const wanted = search.value.toLowerCase();
-    const lines = record.log.filter(
-      (line) => (node === "" || line.node === node) && `${line.node ?? ""} ${line.text}`.toLowerCase().includes(wanted),
-    );
-    const cut = lines.length > MOST_LINES ? `, the last ${MOST_LINES} of ${lines.length} lines` : "";
-    logTitle.textContent = `Log${node && ` of ${node}`}${cut}`;
-    const following = log.scrollHeight - log.scrollTop - log.clientHeight < 40;
-    drawLog(lines.slice(-MOST_LINES));
-    if (following) log.scrollTop = log.scrollHeight;
+    log.draw(record.log, address);
   }
 
-  const logCard = h("div", { class: "card" }, h("div", { class: "toolbar" }, logTitle, search), log);
-  return { element: h("div", {}, head, causes, h("div", { class: "columns run" }, lanes, logCard)), draw };
+  return { element: h("div", {}, head, causes, columns), draw };
 }
 
-function heading(run: RunView): Child {
-  const facts = [
-    run.id,
-    `by ${run.operator}`,
-    timeOf(run.started),
-    spanOf((run.ended || Date.now()) - run.started),
-    run.ended > 0 && `${counted(run.changedNodes, "node")} changed`,
-    run.behind.length > 0 && `behind: ${someNames(run.behind)}`,
+function heading(run: RunView, now: number): Child {
+  const facts = [run.id, `by ${run.operator}`, timeOf(run.started), spanOf((run.ended || now) - run.started)];
+  return [
+    h("header", {}, h("h2", {}, run.subject), badge(run.state, run.verdict)),
+    quiet(facts.map((fact, index) => [index > 0 && " · ", h("span", {}, fact)])),
+    run.effect !== "" && h("p", {}, run.effect),
+    run.behind.length > 0 && h("p", {}, "Left behind: ", nodeLinks(run.plan, run.behind)),
+    run.followedBy !== "" && h("p", {}, "Followed by run ", link(runLink(run.followedBy), run.followedBy)),
   ];
-  return [h("header", {}, h("h2", {}, runTitle(run)), badge(run.state)), quiet(facts.filter(Boolean).join(" · "))];
-}
-
-function logLine({ time, node, kind, text }: LogView): HTMLElement {
-  const clock = new Date(time).toTimeString().slice(0, 8);
-  return h("p", { "data-kind": kind }, h("time", {}, clock), node !== null && h("b", {}, node), h("span", {}, text));
 }

@@ -1,24 +1,24 @@
-import type { Ending } from "../model.ts";
+import { type Ending, HEARTBEAT_MS } from "../model.ts";
+import { authorization, awaitSignIn } from "./session.ts";
+
+/** Whether what a stream has told can be trusted. A `closed` stream is not tried again. */
+export interface Standing {
+  readonly state: "connecting" | "live" | "stale" | "closed";
+  /** What went wrong, if anything did. */
+  readonly reason?: string;
+}
 
 export interface Subscriber<Message> {
   /** What follows replaces all that came before. */
   start(): void;
   receive(message: Message): void;
-  fail(reason: string, final: boolean): void;
+  tell(standing: Standing): void;
 }
 
-const SESSION = "kkctl-session";
 const RETRY_MS = 2_000;
-const NOT_ADMITTED = "This link has been used, or is too old. Press Enter where kkctl ui runs to get another.";
-
-/** Trades the link's key for a session, and takes the key out of the address bar. */
-export async function signIn(): Promise<void> {
-  const key = /^#key=([\w-]+)$/.exec(location.hash)?.[1];
-  if (!key) return;
-  history.replaceState(null, "", "#/");
-  const response = await fetch("/api/session", { method: "POST", headers: { authorization: `Bearer ${key}` } });
-  if (response.ok) localStorage.setItem(SESSION, await response.text());
-}
+const STALE_MS = 3 * HEARTBEAT_MS;
+/** A tunnel can die and close nothing. */
+const GIVE_UP_MS = 60_000;
 
 /** Follows a stream, again and again while it breaks off, until `signal` aborts. */
 export async function subscribe<Message extends object>(
@@ -27,35 +27,66 @@ export async function subscribe<Message extends object>(
   signal: AbortSignal,
 ): Promise<void> {
   while (!signal.aborted) {
-    const { final, error } = await follow(path, subscriber, signal).catch((): Ending["end"] => {
-      return { final: false, error: "kkctl ui does not answer" };
-    });
-    if (error !== undefined && !signal.aborted) subscriber.fail(error, final);
-    if (final) return;
+    // A browser allows a site only six connections, so a tab that is not shown gives its own up.
+    if (document.hidden) {
+      subscriber.tell({ state: "connecting" });
+      await new Promise((resolve) => document.addEventListener("visibilitychange", resolve, { once: true }));
+      continue;
+    }
+    const { final, error } = await attempt(path, subscriber, signal);
+    if (signal.aborted) return;
+    if (final) return subscriber.tell({ state: "closed", reason: error });
+    if (document.hidden) continue;
+    subscriber.tell({ state: "stale", reason: error ?? "the coordinator stopped reporting" });
     await new Promise((resolve) => setTimeout(resolve, RETRY_MS));
   }
 }
 
-async function follow<Message extends object>(
+async function attempt<Message extends object>(
   path: string,
   subscriber: Subscriber<Message>,
-  signal: AbortSignal,
+  left: AbortSignal,
 ): Promise<Ending["end"]> {
-  const response = await fetch(path, { signal, headers: { authorization: `Bearer ${localStorage.getItem(SESSION)}` } });
-  if (response.status === 401) return { final: true, error: NOT_ADMITTED };
-  if (!response.ok || !response.body) return { final: true, error: await response.text() };
-  const reader = response.body.pipeThrough(new TextDecoderStream()).getReader();
-  let started = false;
-  for (let rest = "", read = await reader.read(); !read.done; read = await reader.read()) {
-    const lines = (rest + read.value).split("\n");
-    rest = lines.pop() ?? "";
-    for (const line of lines) {
+  const over = new AbortController();
+  const signal = AbortSignal.any([left, over.signal]);
+  document.addEventListener("visibilitychange", () => over.abort(), { signal });
+  let timer: number | undefined;
+  const expectWord = (): void => {
+    clearTimeout(timer);
+    timer = setTimeout(() => {
+      subscriber.tell({ state: "stale", reason: "kkctl ui or its coordinator has gone silent" });
+      timer = setTimeout(() => over.abort(), GIVE_UP_MS);
+    }, STALE_MS);
+  };
+  try {
+    expectWord();
+    const response = await fetch(path, { signal, headers: { authorization: authorization() } });
+    if (response.status === 401) return { final: true, error: awaitSignIn(await response.text()) };
+    if (!response.ok || !response.body) return { final: true, error: await response.text() };
+    let started = false;
+    for await (const line of linesOf(response.body)) {
       const message = JSON.parse(line) as Message | Ending;
       if ("end" in message) return message.end;
       if (!started) subscriber.start();
       started = true;
+      expectWord();
       subscriber.receive(message);
+      subscriber.tell({ state: "live" });
     }
+    return { final: false, error: "kkctl ui has stopped" };
+  } catch {
+    return { final: false, error: "kkctl ui does not answer" };
+  } finally {
+    clearTimeout(timer);
+    over.abort();
   }
-  throw new Error("the stream broke off");
+}
+
+async function* linesOf(body: NonNullable<Response["body"]>): AsyncGenerator<string> {
+  const reader = body.pipeThrough(new TextDecoderStream()).getReader();
+  for (let rest = "", read = await reader.read(); !read.done; read = await reader.read()) {
+    const lines = (rest + read.value).split("\n");
+    rest = lines.pop() ?? "";
+    yield* lines;
+  }
 }
