@@ -59,7 +59,8 @@ export async function replaceFile(
       renameSync(temporary, slot);
     } catch (caught) {
       if (systemCode(caught) !== "EBUSY") throw caught;
-      await overwrite(slot, await readFile(heldBy(file)), attributes);
+      // `like` may be the mount point itself, which `cp` will not copy onto.
+      await overwrite(slot, await readFile(heldBy(file)), { ...attributes, like: attributes.like && heldBy(file) });
     }
   } finally {
     closeSync(file);

@@ -76,7 +76,10 @@ describeLab("work that a node still owes", () => {
 
   it("does not skip a canary that its change has cut off, and go on to cut off the next", async () => {
     const after = [
-      { name: "cut", run: "touch /run/out; systemctl stop --no-block kk-agent; pkill -9 -f kk-agent[.]mjs" },
+      {
+        name: "cut",
+        run: "touch /run/out; systemctl stop ssh; systemctl stop --no-block kk-agent; pkill -9 -f kk-agent[.]mjs",
+      },
     ];
     const spec = { files: conf("fatal"), hooks: { after }, rollout: { ...HALT, waitForAgent: "1s" } };
     expect(await fleet.apply(spec)).toMatchObject({ exitCode: 1 });
@@ -89,7 +92,7 @@ describeLab("work that a node still owes", () => {
       exitCode: 0,
       stderr: expect.stringContaining("it has not finished revision"),
     });
-    await fleet.hosts[0].exec("systemctl start kk-agent");
+    await fleet.hosts[0].exec("systemctl start ssh kk-agent");
   });
 
   it("still owes the after hook of a change that was reverted between its hooks", async () => {
