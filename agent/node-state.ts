@@ -1,5 +1,6 @@
 import { setTimeout as sleep } from "node:timers/promises";
 import { create, fromJson } from "@bufbuild/protobuf";
+import { CHECKS_STEP } from "../shared/debts.ts";
 import { problem, toKkError } from "../shared/errors.ts";
 import { type Change, MembershipSchema, type Problem } from "../shared/gen/kkctl/v1/common_pb.ts";
 import type { Facts } from "../shared/gen/kkctl/v1/facts_pb.ts";
@@ -57,6 +58,7 @@ export class NodeObserver {
       epoch,
       membership: membership ? fromJson(MembershipSchema, membership, { ignoreUnknownFields: true }) : undefined,
       owned: this.#ledger.entries().map(({ id }) => id),
+      unsettled: [...new Set(this.#ledger.restarts.map(({ step }) => step))].filter((id) => !this.#ledger.get(id)),
       debt: debtIn(this.#ledger),
       liveRun: this.#engine.liveRun,
     };
@@ -84,7 +86,14 @@ export class NodeObserver {
     ]);
     signal.throwIfAborted();
     const troubles = [...health, ...failing, ...problems];
-    const redact = troubles.length > 0 ? await outputRedactor(this.#store) : String;
+    const redact =
+      troubles.length > 0
+        ? await outputRedactor(
+            this.#store,
+            [],
+            checks.flatMap(({ secrets }) => secrets),
+          )
+        : String;
     const drift = facts.debt?.pastLedger ? [] : changes;
     if (this.#engine.quietSince === quiet)
       this.#last = { drift, health: troubles.map((found) => redactProblem(found, redact)) };
@@ -109,7 +118,7 @@ export class NodeObserver {
     this.#checking ??= checkHealth(create(HealthSchema, { checks }), this.context(new AbortController().signal))
       .catch((caught: unknown) => [...toKkError(caught).problems])
       .then((problems) => {
-        this.#checked = { checks: asked, problems };
+        this.#checked = { checks: asked, problems: problems.map((found) => ({ ...found, step: CHECKS_STEP })) };
         this.#checking = undefined;
       });
     await Promise.race([this.#checking, sleep(CHECKS_WAIT_MS, undefined, { ref: false })]);

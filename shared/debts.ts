@@ -4,10 +4,19 @@ import type { Facts } from "./gen/kkctl/v1/facts_pb.ts";
 import type { Step } from "./gen/kkctl/v1/step_pb.ts";
 import type { Placement } from "./gen/kkctl/v1/store_pb.ts";
 
+/** Marks the failures of the plan's checks among a node's health problems. */
+export const CHECKS_STEP = "checks";
+
+export const OWED_HOOK = "the hook";
+
+export function isHook({ id }: Step, when: "before" | "after"): boolean {
+  return id.startsWith(`hook:${when}:`);
+}
+
 /** What of these steps would leave no difference on the node to show that it was never done. */
 export function owedBy(steps: readonly Step[]): string[] {
   return steps.flatMap(({ kind }) => {
-    if (kind.case === "command") return [`the hook "${kind.value.name}"`];
+    if (kind.case === "command") return [`${OWED_HOOK} "${kind.value.name}"`];
     if (kind.case === "nodeReady") return ["the wait for the node to be Ready"];
     if (kind.case !== "health") return [];
     const { checks } = kind.value;

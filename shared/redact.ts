@@ -80,13 +80,16 @@ function isWorthBlanking(name: string, value: string): boolean {
   return value.length >= (SECRET_NAME.test(name) ? 1 : SHORTEST_PIECE) && !/^(true|false|yes|no|\d)$/i.test(value);
 }
 
-/** What follows the first `=` or `:` of each line, whole and word by word. */
+/** What follows the first `=` or `:` of each line, or its first word, whole and word by word. */
 function valuesIn(secret: string): string[] {
-  return [...secret.matchAll(/^([^=:\n]*)[=:](.*)$/gm)].flatMap(([, name = "", rest = ""]) => {
-    const value = rest.trim().replace(/^(["'])(.*)\1[,;]?$/, "$2");
-    const words = (value.match(WORD) ?? []).filter(({ length }) => length >= SHORTEST_PIECE);
-    return isWorthBlanking(name, value) && /\w/.test(value) ? [value, ...words] : words;
-  });
+  const settings = [/^([^=:\n]*)[=:](.*)$/gm, /^[ \t]*(\w[\w.-]*)[ \t]+([^=:\s].*)$/gm];
+  return settings
+    .flatMap((setting) => [...secret.matchAll(setting)])
+    .flatMap(([, name = "", rest = ""]) => {
+      const value = rest.trim().replace(/^(["'])(.*)\1[,;]?$/, "$2");
+      const words = (value.match(WORD) ?? []).filter(({ length }) => length >= SHORTEST_PIECE);
+      return isWorthBlanking(name, value) && /\w/.test(value) ? [value, ...words] : words;
+    });
 }
 
 function formsOf(secret: string): string[] {

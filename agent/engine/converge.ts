@@ -6,8 +6,10 @@ import type { Action, Difference } from "../resources/resource.ts";
 import type { LedgerEntry } from "../state/records.ts";
 import { release } from "./release.ts";
 import { requestRestart } from "./restarts.ts";
-import { type AnyResource, encodeStep, isCurrent, ownedBy } from "./steps.ts";
+import { type AnyResource, encodeStep, isCurrent, ownedBy, resourceOf } from "./steps.ts";
 import type { TaskScope } from "./task-scope.ts";
+
+const FRAGILE_KINDS: readonly Step["kind"]["case"][] = ["file", "block", "sysctl"];
 
 /** Observe, compare, journal the intent, apply, verify, and only then record success in the ledger. */
 export async function converge(task: TaskScope, step: Step, resource: AnyResource): Promise<void> {
@@ -48,6 +50,18 @@ export async function converge(task: TaskScope, step: Step, resource: AnyResourc
   }
   await resource.verify?.(kind.value, context);
   task.record({ type: "entry", id, entry: { ...(ledger.get(id) ?? first), ...applied, verified: true } });
+}
+
+/** A second look at the end of a task, at what a hook or a service that came later can most easily have undone. */
+export async function refuseUndone(task: TaskScope, step: Step): Promise<void> {
+  const { id, kind } = step;
+  const entry = task.ledger.get(id);
+  const isFragile = kind.case === "service" ? kind.value.running === false : FRAGILE_KINDS.includes(kind.case);
+  if (!entry || !isFragile || !isCurrent(entry, step)) return;
+  const { spec, resource } = resourceOf(entry.step, task.host);
+  const state = await resource.observe(spec, { ...task.contextFor(id, false), owned: ownedBy(entry, step) });
+  const remaining = resource.compare(spec, state);
+  if (remaining) throw notVerified(remaining);
 }
 
 export async function act(task: TaskScope, step: Step, action: Action<unknown>): Promise<void> {

@@ -1,5 +1,5 @@
 import { create, fromJson, toJson } from "@bufbuild/protobuf";
-import { owedBy } from "../../shared/debts.ts";
+import { isHook, owedBy } from "../../shared/debts.ts";
 import type { RunTaskRequest } from "../../shared/gen/kkctl/v1/agent_pb.ts";
 import { type Debt, DebtSchema, type Problem } from "../../shared/gen/kkctl/v1/common_pb.ts";
 import type { Ledger } from "../state/ledger.ts";
@@ -23,11 +23,11 @@ export function recordDebt(task: Task, next: number, failure?: Problem): void {
   const revision = towardRevision || membership?.revision;
   if (!revision) return;
   const owed = owedBy(steps.slice(next));
-  const isHook = (index: number): boolean => steps[index]?.kind.case === "command";
-  const firstOther = steps.findIndex(({ kind }) => kind.case !== "command" && kind.case !== "quorumCheck");
-  const opened = [...task.changes.keys()].some((index) => isHook(index) && index < Math.min(next, firstOther));
-  const betweenHooks = opened && steps.some((_, index) => isHook(index) && index >= Math.max(next, firstOther));
-  const pastLedger = !membership || debtIn(task.ledger)?.pastLedger;
+  const earlier = debtIn(task.ledger);
+  // A hook that failed may have done part of its work.
+  const opened = earlier?.betweenHooks || steps.some((step, at) => isHook(step, "before") && task.changes.has(at));
+  const betweenHooks = opened && steps.slice(next).some((step) => isHook(step, "after"));
+  const pastLedger = !membership || earlier?.pastLedger;
   const debt = create(DebtSchema, { revision, run: header?.run, owed, failure, pastLedger, betweenHooks });
   task.record({ type: "debt", debt: toJson(DebtSchema, debt), previous: task.ledger.debt });
 }

@@ -13,7 +13,10 @@ export async function outputRedactor(
   steps: readonly Step[] = [],
   secrets: readonly string[] = [],
 ): Promise<Redactor> {
-  const variables = steps.flatMap(({ kind }) => (kind.case === "command" ? environmentSecrets(kind.value.env) : []));
+  const variables = steps.flatMap(({ kind }) => {
+    if (kind.case === "health") return kind.value.checks.flatMap((check) => check.secrets);
+    return kind.case === "command" ? environmentSecrets(kind.value.env) : [];
+  });
   const redact = createOutputRedactor([...secrets, ...ledger.secrets(), ...variables]);
 
   // A large file travels as a blob, so no list of secrets has its text.

@@ -1,9 +1,10 @@
+import { pathOf } from "../../shared/agent-paths.ts";
 import type { Step } from "../../shared/gen/kkctl/v1/step_pb.ts";
 import { MOST_DIFFED_BYTES, unifiedDiff } from "../../shared/unified-diff.ts";
 import type { Host } from "../host/host.ts";
 import type { Difference, ReadContext } from "../resources/resource.ts";
 import type { LedgerEntry, SavedFile } from "../state/records.ts";
-import { removeMadeFolders, restoreFile } from "../state/saved-files.ts";
+import { giveUp, isTaken, removeMadeFolders, restoreFile } from "../state/saved-files.ts";
 import { requestRestart } from "./restarts.ts";
 import { decodeStep, ownedBy, resourceOf } from "./steps.ts";
 import type { TaskScope } from "./task-scope.ts";
@@ -24,7 +25,9 @@ export async function release(task: TaskScope, { id, restart }: Step, purge: boo
   for (const unit of [...restart, ...(difference.restarts ?? [])]) requestRestart(task, { unit, step: id });
   if (!resource.filesOnly) await task.beforeActing();
 
-  if (resource.release) {
+  const path = pathOf(step.kind);
+  if (resource.release && path && (await isTaken(task.host, path))) await giveUp(task, path);
+  else if (resource.release) {
     await resource.release(spec, entry.original, { ...context, purge });
     for (const saved of entry.files.toReversed()) await removeMadeFolders(task.host, saved);
   } else {
@@ -36,6 +39,9 @@ export async function release(task: TaskScope, { id, restart }: Step, purge: boo
 
 export async function describeRelease(entry: LedgerEntry, context: ReadContext): Promise<Difference> {
   const { step, spec, resource } = resourceOf(entry.step, context.host);
+  const path = pathOf(step.kind);
+  if (path && (await isTaken(context.host, path)))
+    return { ...differenceOf(entry), summary: `stop managing ${entry.id}` };
   if (resource.release) {
     return { ...differenceOf(entry), diff: await resource.releaseDiff?.(spec, entry.original, context) };
   }

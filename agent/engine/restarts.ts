@@ -1,8 +1,13 @@
+import { create } from "@bufbuild/protobuf";
 import { AGENT_UNIT } from "../../shared/agent-paths.ts";
+import { KkError, toKkError } from "../../shared/errors.ts";
+import { HealthSchema } from "../../shared/gen/kkctl/v1/host_steps_pb.ts";
 import type { Host } from "../host/host.ts";
-import { systemctl, unitStatus } from "../resources/service/systemd.ts";
+import { awaitHealth } from "../resources/health/index.ts";
+import { systemctl, type UnitStatus, unitStatus } from "../resources/service/systemd.ts";
 import type { Ledger } from "../state/ledger.ts";
 import type { PendingRestart, TaskEvent } from "../state/records.ts";
+import type { Restorer } from "../state/saved-files.ts";
 
 const RELOAD_TIMEOUT_MS = 120_000;
 const UNIT_TYPES = /\.(service|socket|timer|target|path|mount|automount|swap|slice|scope|device)$/;
@@ -23,7 +28,9 @@ export function unitName(unit: string): string {
 }
 
 export function requestRestart(task: Task, restart: PendingRestart): void {
-  task.record({ type: "restart-due", restart: { ...restart, unit: unitName(restart.unit) } });
+  const unit = unitName(restart.unit);
+  const previous = task.ledger.restarts.find((due) => due.unit === unit && due.step === restart.step);
+  task.record({ type: "restart-due", restart: { ...previous, ...restart, unit }, previous });
 }
 
 export function settleRestart(task: Task, unit: string): void {
@@ -42,14 +49,51 @@ export async function restartIfRequested(task: Task, name: string, timeoutMs?: n
   const unit = unitName(name);
   const requests = task.ledger.restarts.filter((due) => due.unit === unit);
   if (requests.length === 0) return;
-  const { load, active } = await unitStatus(unit, task);
-  const exists = load !== "not-found" && load !== "masked";
-  if (exists && (active !== "inactive" || requests.some(({ evenIfStopped }) => evenIfStopped))) {
-    task.record({ type: "restarting", unit });
-    if (unit === AGENT_UNIT) settleRestart(task, unit); // else the resumed task would restart the agent for ever
-    await task.beforeActing();
-    if (unit === AGENT_UNIT) await task.host.run(["systemctl", "restart", "--no-block", unit], { signal: task.signal });
-    else await systemctl("restart", unit, task, timeoutMs);
+  if (takesRestart(await unitStatus(unit, task), requests)) await restartUnit(task, unit, timeoutMs);
+  settleRestart(task, unit);
+}
+
+/**
+ * For a unit that no service step looks after. Nothing on the node would show that this restart had ended it, so the
+ * restart stays owed until the unit has stayed up.
+ */
+export async function restartAndWatch(
+  task: Task & Pick<Restorer, "warn">,
+  unit: string,
+  timeoutSeconds: number,
+): Promise<void> {
+  const requests = task.ledger.restarts.filter((due) => due.unit === unit);
+  if (requests.length === 0) return;
+  const status = await unitStatus(unit, task);
+  // Without a file that has left the plan, a service may have no reason to run.
+  const planned = requests.filter(({ step }) => task.ledger.get(step));
+  if (takesRestart(status, requests)) {
+    if (status.up) for (const due of planned) requestRestart(task, { ...due, evenIfStopped: true });
+    const mustRun = planned.some(({ evenIfStopped }) => status.up || evenIfStopped);
+    const spec = create(HealthSchema, { [mustRun ? "units" : "restarted"]: [unit], timeoutSeconds });
+    try {
+      await restartUnit(task, unit);
+      await awaitHealth(spec, task);
+    } catch (caught) {
+      const wayOut = `If the service is no longer wanted, run \`systemctl mask ${unit}\` there.`;
+      throw new KkError(toKkError(caught).problems.map((found) => ({ ...found, remedy: `${found.remedy} ${wayOut}` })));
+    }
+  } else if (status.load === "not-found" && planned.length > 0) {
+    const message = `the node has no unit ${unit}, so nothing was restarted for ${planned[0]?.step}`;
+    task.warn({ code: "service-failed", message, remedy: "Check the name under `restart`." });
   }
   settleRestart(task, unit);
+}
+
+function takesRestart({ load, active, up }: UnitStatus, requests: readonly PendingRestart[]): boolean {
+  if (load === "not-found" || load === "masked") return false;
+  return up || active !== "inactive" || requests.some(({ evenIfStopped }) => evenIfStopped);
+}
+
+async function restartUnit(task: Task, unit: string, timeoutMs?: number): Promise<void> {
+  task.record({ type: "restarting", unit });
+  if (unit === AGENT_UNIT) settleRestart(task, unit); // else the resumed task would restart the agent for ever
+  await task.beforeActing();
+  if (unit === AGENT_UNIT) await task.host.run(["systemctl", "restart", "--no-block", unit], { signal: task.signal });
+  else await systemctl("restart", unit, task, timeoutMs);
 }

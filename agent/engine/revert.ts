@@ -56,12 +56,17 @@ async function undoAll(
   restarted: ReadonlySet<string>,
 ): Promise<void> {
   const context = task.contextFor(step, false);
-  // A unit that a Service step changed is left running or stopped as that step found it.
-  const managed = new Set(records.flatMap(unitChangedBy));
+  // A unit that a Service step changed is left running or stopped as that step found it, unless a restart came first.
+  const firstRestartOf = (unit: string): number =>
+    records.findIndex((record) => record.type === "restarting" && record.unit === unit);
+  const managed = new Set(
+    records.flatMap((record, at) => unitChangedBy(record).filter((unit) => at < firstRestartOf(unit))),
+  );
   const restartAgain = (unit: string): void => requestRestart(task, { unit, step, evenIfStopped: !managed.has(unit) });
   const undo = async (record: JournalRecord): Promise<void> => {
     if (record.type !== "restart-due") return undoRecord(task, record, context);
     task.record({ type: "restart-settled", unit: record.restart.unit, step: record.restart.step });
+    if (record.previous) requestRestart(task, record.previous);
     if (restarted.has(record.restart.unit)) restartAgain(record.restart.unit);
   };
 
@@ -89,7 +94,7 @@ async function undoAll(
   task.warn({
     code: "cannot-revert",
     message: "the node's `before` hooks have run and its `after` hooks have not, and a revert undoes no hook",
-    remedy: "Apply the earlier plan, or a corrected one. Either runs the hooks on this node first.",
+    remedy: "Apply a plan that has these hooks, which begins with this node, or do their work there by hand.",
   });
 }
 

@@ -1,17 +1,19 @@
 import { create, fromJson, toJson } from "@bufbuild/protobuf";
+import { AGENT_UNIT } from "../../shared/agent-paths.ts";
+import { isHook } from "../../shared/debts.ts";
 import { KkError } from "../../shared/errors.ts";
 import { type TaskResult, TaskResultSchema } from "../../shared/gen/kkctl/v1/agent_pb.ts";
 import { ChangeSchema, MembershipSchema, type Problem } from "../../shared/gen/kkctl/v1/common_pb.ts";
 import type { Step } from "../../shared/gen/kkctl/v1/step_pb.ts";
 import { refuseLossBySteps } from "../resources/containerd/handover.ts";
 import type { JournalRecord } from "../state/records.ts";
-import { act, converge } from "./converge.ts";
+import { act, converge, refuseUndone } from "./converge.ts";
 import { recordDebt, settleDebt } from "./debts.ts";
 import { awaitLeftoverPrograms, notePrograms } from "./leftover-programs.ts";
 import { outputRedactor } from "./output-redactor.ts";
 import { pathConflicts } from "./path-conflicts.ts";
 import { release } from "./release.ts";
-import { reloadIfDue, restartIfRequested, settleRestart, unitName } from "./restarts.ts";
+import { reloadIfDue, restartAndWatch, restartIfRequested, settleRestart, unitName } from "./restarts.ts";
 import { revert } from "./revert.ts";
 import { handlerOf, isResource, problemsAt } from "./steps.ts";
 import type { TaskScope } from "./task-scope.ts";
@@ -34,6 +36,7 @@ export async function runTask(task: TaskScope, earlier: readonly JournalRecord[]
   const attempts = earlier.filter((record) => record.type === "intent" && record.index === first).length;
   const failure = await runSteps(task, first, attempts).finally(stopNoting);
   if (failure && (task.changes.size > 0 || task.ledger.debt !== undefined)) recordDebt(task, task.index, failure);
+  if (failure) noteUnusedSecrets(task);
   const { outputs, warnings } = task;
   const result = create(TaskResultSchema, { failure, changes: [...task.changes.values()], outputs, warnings });
   task.record({ type: "end", result: toJson(TaskResultSchema, result) });
@@ -45,6 +48,14 @@ export async function runTask(task: TaskScope, earlier: readonly JournalRecord[]
     task.record({ type: "end", result: toJson(TaskResultSchema, result) });
   }
   return result;
+}
+
+/** A sensitive file's blob arrives before its task, which may fail before any ledger entry names it. */
+function noteUnusedSecrets(task: TaskScope): void {
+  const digests = task.request.steps.flatMap(({ kind }) =>
+    kind.case === "file" && kind.value.sensitive && kind.value.body.case === "blob" ? kind.value.body.value.digest : [],
+  );
+  if (digests.length > 0) task.record({ type: "unused-secrets", digests });
 }
 
 /** Takes up the changes and outputs of an earlier attempt, and gives the place to go on from. */
@@ -64,6 +75,7 @@ function recall(task: TaskScope, earlier: readonly JournalRecord[]): number {
 
 async function runSteps(task: TaskScope, first: number, attempts: number): Promise<Problem | undefined> {
   const { steps, membership } = task.request;
+  const [health] = steps.flatMap(({ kind }) => (kind.case === "health" ? kind.value : []));
   let current: Step | undefined;
 
   const restartWhatIsDue = async (): Promise<void> => {
@@ -75,7 +87,8 @@ async function runSteps(task: TaskScope, first: number, attempts: number): Promi
       const interrupted = current;
       current = asker;
       task.control.stop.throwIfAborted();
-      await restartIfRequested(task, unit);
+      const isWatched = health?.restarted.includes(unit) && unit !== AGENT_UNIT;
+      await (health && isWatched ? restartAndWatch(task, unit, health.timeoutSeconds) : restartIfRequested(task, unit));
       current = interrupted;
     }
   };
@@ -97,12 +110,13 @@ async function runSteps(task: TaskScope, first: number, attempts: number): Promi
       task.control.stop.throwIfAborted();
       current = step;
       task.index = index;
-      if (step.kind.case === "health") await restartWhatIsDue();
+      if (step.kind.case === "health" || isHook(step, "after")) await restartWhatIsDue();
       await runStep(task, step);
     }
     current = undefined;
     task.index = steps.length;
     await restartWhatIsDue();
+    if (membership && task.changes.size > 0) for (current of steps) await refuseUndone(task, current);
     task.control.stop.throwIfAborted();
   } catch (caught) {
     task.control.stop.throwIfAborted();

@@ -81,7 +81,7 @@ export class Session {
       const sent = new Map(this.#authorizations);
       const response = await this.#follow(url, request, sent, hasLogin(this.endpoint));
       if (response.status >= 200 && response.status < 300) return response;
-      const fault = await this.#faultOf(response);
+      const fault = await this.#faultOf(response, request);
       const { origin } = response.url;
       const challenge = challengeOf(response);
       if (!challenge || tries > ATTEMPTS) throw fault;
@@ -169,9 +169,16 @@ export class Session {
     }
   }
 
-  async #faultOf(response: HttpResponse): Promise<Faulty> {
+  async #faultOf(response: HttpResponse, { method, stallMs }: HttpRequest): Promise<Faulty> {
     const { status, url, header } = response;
-    const text = String(await response.bytes(16_384).catch(() => ""));
+    const textOf = async (answer: HttpResponse): Promise<string> => String(await answer.bytes(16_384).catch(() => ""));
+    let text = await textOf(response);
+    // A server that wants TLS or a client certificate says so only in the body, which HEAD does not get.
+    if (status === 400 && method === "HEAD") {
+      text = await this.#connection.http
+        .sendOnce(url, { stallMs, signal: this.#options.signal })
+        .then(textOf, () => "");
+    }
     const fromRegistry = header("docker-distribution-api-version") !== undefined || "errors" in parseObject(text);
     const { cause, detail } = faultOfAnswer({
       status,

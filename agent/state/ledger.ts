@@ -72,6 +72,9 @@ export class Ledger {
       case "done":
         this.spentSecrets ||= Object.keys(record.outputs).length > 0;
         break;
+      case "unused-secrets":
+        this.spentSecrets = true;
+        break;
       case "entry":
         this.spentSecrets ||= spendsSecrets(this.get(record.id), record.entry);
         if (record.entry) this.#entries.set(record.id, record.entry);

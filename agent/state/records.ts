@@ -80,13 +80,14 @@ export type TaskEvent =
       readonly entry?: LedgerEntry;
       readonly previous?: LedgerEntry | null;
     }
-  | { readonly type: "restart-due"; readonly restart: PendingRestart }
+  | { readonly type: "restart-due"; readonly restart: PendingRestart; readonly previous?: PendingRestart }
   | { readonly type: "restarting"; readonly unit: string }
   | { readonly type: "restart-settled"; readonly unit: string /** Else those of every step. */; readonly step?: string }
   | { readonly type: "reload"; readonly due: boolean }
   | { readonly type: "done"; readonly index: number; readonly outputs: Readonly<Record<string, string>> }
   | { readonly type: "membership"; readonly membership?: JsonValue; readonly previous?: JsonValue }
   | { readonly type: "unconfirmed"; readonly seconds: number }
+  | { readonly type: "unused-secrets"; readonly digests: readonly string[] }
   | { readonly type: "confirmed" }
   | { readonly type: "reverted" }
   | { readonly type: "end"; readonly result: JsonValue };

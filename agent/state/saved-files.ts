@@ -66,6 +66,7 @@ function makerOf(host: Host, path: string, uid: number): Promise<number> {
 export async function restoreFile(task: Restorer, files: FileWriter, saved: SavedFile): Promise<void> {
   const { host } = task;
   const { path, written, block } = saved;
+  if (await isTaken(host, path, saved)) return giveUp(task, path, saved);
   await host.remove(temporaryFor(path));
   const now = await host.hold(path, async (held) => held && { ...held.info, digest: await held.digest() });
   const earlier = saved.was === "file" ? saved.digest : undefined;
@@ -95,6 +96,31 @@ export async function restoreFile(task: Restorer, files: FileWriter, saved: Save
   );
 }
 
+/** Whether a folder, or a link that is not kkctl's to follow or replace, has come between kkctl and its file. */
+export async function isTaken(host: Host, path: string, saved?: SavedFile): Promise<boolean> {
+  try {
+    const type = await host.hold(path, async (held) => held?.info.type);
+    if (type === "symlink" && saved) return Boolean(saved.written);
+    const info = await host.stat(path);
+    return info !== undefined && info.type !== "file";
+  } catch (caught) {
+    if (caught instanceof KkError && caught.code === "path-conflict") return true;
+    throw caught;
+  }
+}
+
+/** Leaves the path to whoever has taken it, or any user could keep a node from ever giving the file up. */
+export async function giveUp(task: Restorer, path: string, saved?: SavedFile): Promise<void> {
+  const copy = saved?.was === "file" && !(await isLost(task, saved)) ? await keep(task, path, bodyOf(task, saved)) : "";
+  task.warn({
+    code: "path-conflict",
+    message: `a link or a folder has taken the place of ${path}, so kkctl has left it as it is`,
+    remedy: copy
+      ? `The file that was there before is kept as ${copy} for ${KEPT_DAYS} days.`
+      : "Look at it on the node, and remove it if it should not be there.",
+  });
+}
+
 /** Puts the block back as it was, among the other lines as they are now. */
 async function restoreBlock(task: Restorer, files: FileWriter, saved: SavedFile, marker: string): Promise<void> {
   if (saved.was === "file" && (await isLost(task, saved))) throw copyLost(saved.path);
@@ -110,10 +136,15 @@ async function restoreBlock(task: Restorer, files: FileWriter, saved: SavedFile,
   await files.edit(saved.path, edit, marker);
 }
 
-async function keepCopy({ host, warn }: Restorer, path: string): Promise<void> {
+async function keep({ host }: Storage, path: string, body: FileBody): Promise<string> {
   const copy = `${KEPT}/${new Date().toISOString().replaceAll(":", "")}${path}`;
-  await host.write(copy, host.readStream(path), { mode: 0o600 });
-  warn({
+  await host.write(copy, body, { mode: 0o600 });
+  return copy;
+}
+
+async function keepCopy(task: Restorer, path: string): Promise<void> {
+  const copy = await keep(task, path, task.host.readStream(path));
+  task.warn({
     code: "path-conflict",
     message: `something else had changed ${path} since kkctl wrote it, and that version is kept as ${copy}`,
     remedy: `Take what you need from the copy, which is deleted after ${KEPT_DAYS} days.`,

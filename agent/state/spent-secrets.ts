@@ -13,6 +13,7 @@ export async function forgetSpentSecrets({ journal, blobs }: NodeStore, inUse = 
   const named = new Set<string>();
   for await (const record of journal.records()) {
     if (record.type === "saved" && record.file.was === "file") named.add(record.file.digest);
+    if (record.type === "unused-secrets") for (const digest of record.digests) named.add(digest);
     const steps = record.type === "entry" ? [record.entry?.step, record.previous?.step] : [];
     for (const digest of JSON.stringify(steps.filter(isSensitiveFile)).match(DIGESTS) ?? []) named.add(digest);
   }

@@ -1,6 +1,6 @@
 import { KkError } from "../../shared/errors.ts";
 import type { PlanRecord } from "../../shared/gen/kkctl/v1/store_pb.ts";
-import { createRedactor } from "../../shared/redact.ts";
+import { createRedactor, environmentSecrets } from "../../shared/redact.ts";
 import { createScrubber, scrubbedJson } from "../../shared/scrub.ts";
 import { Directory } from "../fleet/directory.ts";
 import { secretsOf } from "../plan/index.ts";
@@ -36,7 +36,9 @@ export function supportHandlers({ store, pool }: Api): Pick<ApiHandlers, "collec
 async function recentSecrets(plans: PlanStore, record: PlanRecord): Promise<string[]> {
   const numbers = new Set([record.head, ...record.revisions.slice(1 - NEWEST_REVISIONS).map(({ number }) => number)]);
   const revisions = await Promise.all([...numbers].map((number) => plans.find(record, number)));
-  return [...new Set(revisions.flatMap((loaded) => (loaded ? secretsOf(loaded.plan) : [])))];
+  const known = revisions.flatMap((loaded) => loaded?.plan ?? []);
+  const hooks = known.flatMap(({ spec }) => [...spec.hooks.before, ...spec.hooks.after]);
+  return [...new Set([...known.flatMap(secretsOf), ...hooks.flatMap(({ env }) => environmentSecrets(env))])];
 }
 
 async function describePlan(

@@ -48,7 +48,7 @@ export function compileNode(target: Target, purge = false): Program {
   const settle = [...(distribution?.settle(target) ?? []), ...lateImages];
   refuseRivals([...files, ...services], [...install, ...settle]);
   const wanted = new Set([...[...install, ...settle].map(({ id }) => id), ...keptCrictl(target)]);
-  const unwanted = target.facts.owned.filter((id) => !wanted.has(id));
+  const unwanted = [...target.facts.owned, ...target.facts.unsettled].filter((id) => !wanted.has(id));
   // A unit that needs the cluster cannot start before the join, though the plan names it too.
   const early = install.filter((one) => !(services.includes(one) && settle.some(({ id }) => id === one.id)));
   return { install: [...releaseSteps(unwanted, purge), ...early], settle };

@@ -1,6 +1,6 @@
 import { create } from "@bufbuild/protobuf";
-import { describeDebt } from "../../shared/debts.ts";
-import { groupProblems, hasFailure } from "../../shared/errors.ts";
+import { describeDebt, OWED_HOOK, owedBy } from "../../shared/debts.ts";
+import { groupProblems, hasFailure, problem } from "../../shared/errors.ts";
 import type { Change, Problem } from "../../shared/gen/kkctl/v1/common_pb.ts";
 import { ChangeSchema } from "../../shared/gen/kkctl/v1/common_pb.ts";
 import type { ApplyOptions, PlanInput } from "../../shared/gen/kkctl/v1/coordinator_pb.ts";
@@ -8,10 +8,10 @@ import { addonSteps, addonWarnings } from "../compile/addons/steps.ts";
 import { runtimeProblems } from "../compile/containerd/index.ts";
 import { type AddonWork, changesOfNewCluster } from "../compile/graph/addons.ts";
 import { clusterSteps } from "../compile/graph/apply.ts";
+import { hookSteps } from "../compile/graph/guarded.ts";
 import type { NodeWork } from "../compile/graph/work.ts";
 import { uncheckedKubelet } from "../compile/kubeadm/running-kubelet.ts";
 import { compileNode, stepsOf } from "../compile/program.ts";
-import type { Surveyed } from "../compile/target.ts";
 import { hasJoined, type Target } from "../compile/target.ts";
 import { secretsOf } from "../plan/index.ts";
 import type { Plan } from "../plan/plan.ts";
@@ -55,7 +55,7 @@ export async function assess(
       const target = { ...surveyed, resolved };
       const program = compileNode(target, options.purge);
       const found = await inspect(target, { steps: stepsOf(program), secrets, summariesOnly }, context);
-      return { target, program, ...withHistory(found, surveyed, context) };
+      return { target, program, ...withHistory(found, target, context) };
     }),
   );
   const problems = [...lacking, ...inspected.flatMap((work) => work.problems)];
@@ -88,7 +88,8 @@ export async function assess(
 }
 
 /** Adds what no look at the node's files can show: work that it owes, and a revision that was made elsewhere. */
-function withHistory(found: Inspection, { node, facts }: Surveyed, { stored }: OperationContext): Inspection {
+function withHistory(found: Inspection, target: Target, { stored }: OperationContext): Inspection {
+  const { node, facts } = target;
   const { debt, membership } = facts;
   const owed = debt ? [create(ChangeSchema, { step: "debt", summary: `finish ${describeDebt(debt)}` })] : [];
   const foreign =
@@ -97,7 +98,25 @@ function withHistory(found: Inspection, { node, facts }: Surveyed, { stored }: O
       : [];
   return {
     changes: [...owed, ...found.changes],
-    problems: [...found.problems, ...foreign],
+    problems: [...found.problems, ...foreign, ...droppedHooks(target)],
     ledgerCurrent: found.ledgerCurrent && foreign.length === 0,
   };
+}
+
+function droppedHooks(target: Target): Problem[] {
+  const { debt } = target.facts;
+  const planned = owedBy([...hookSteps(target, "before"), ...hookSteps(target, "after")]);
+  const dropped = debt?.betweenHooks
+    ? debt.owed.filter((owed) => owed.startsWith(OWED_HOOK) && !planned.includes(owed))
+    : [];
+  if (dropped.length === 0) return [];
+  return [
+    problem({
+      code: "cannot-revert",
+      message: `the node was left between its hooks, and owes ${dropped.join(" and ")}, which this plan does not have`,
+      remedy: "Do that work on the node by hand. It may still be out of its pool.",
+      nodes: [target.node.name],
+      warning: true,
+    }),
+  ];
 }

@@ -62,7 +62,7 @@ function ofAnotherPlan({ plan, node, facts: { membership } }: Surveyed): Problem
     problem({
       code: "change-refused",
       message: `the host belongs to the plan ${membership.plan}`,
-      remedy: "Take it out of that plan with --remove-node, or reset that plan.",
+      remedy: `Take it out of that plan with --remove-node, or reset that plan. If it was down when it left that plan, it has yet to be cleaned: first apply a plan named ${membership.plan} that lists it again.`,
       nodes: [node.name],
     }),
   ];

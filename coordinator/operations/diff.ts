@@ -16,6 +16,7 @@ import { registryNode } from "../compile/own-registry/scope.ts";
 import type { Assessment } from "./assess.ts";
 import { pendingPulls } from "./bundle.ts";
 import { actionChange, changesByNode } from "./changes.ts";
+import { failingChecks } from "./failing-checks.ts";
 import type { Fleet } from "./fleet.ts";
 import type { OperationContext } from "./operation.ts";
 import { summaryOf } from "./summary.ts";
@@ -46,6 +47,7 @@ export async function diffPlan(
   const { fleet, assessment, tasks, ...verdict } = await judge(input, options, context, { isHeld, awaitsRegistry });
   const problems = [...verdict.problems, ...((await isHeld()) ? [runInProgress(run)] : [])];
   if (!fleet) return { nodes: [], problems, summary: [], pulls: [] };
+  if (assessment && run === "") problems.push(...(await failingChecks(assessment.works, context)));
 
   const fresh = fleet.agentless.map(({ node }) => node.name);
   const changes = [actionChange("agent", "install the agent, and then all that the plan has for the node")];

@@ -16,7 +16,9 @@ export async function prepareReset(operation: ResetOperation, context: Operation
   const found = surveys.flatMap((answers) => answers.found);
   const unreachable = surveys.flatMap((answers) => answers.unreachable);
   if (unreachable.length > 0 && !operation.skipUnreachable) {
-    return notStarted(unreachable.flatMap(({ problems }) => problems));
+    const wayOn = "To forget it without cleaning it, add --skip-unreachable.";
+    const problems = unreachable.flatMap((absent) => absent.problems);
+    return notStarted(problems.map((found) => ({ ...found, remedy: `${found.remedy} ${wayOn}` })));
   }
   const refused = await cleaningRefusals(found, context);
   if (refused.length > 0) return notStarted(refused);

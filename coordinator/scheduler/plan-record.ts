@@ -33,10 +33,8 @@ export function planRecordAt(progress: RunProgress, work: RunWork, state: RunSta
   if (succeeded && nodes.length === 0) return create(PlanRecordSchema, { name: before.name });
 
   const head = stands ? revision.number : before.head;
-  // A run that goes around the node on which its revision failed does not make that revision a good one.
-  const evaded = [...work.excluded, ...work.skipped];
-  const good =
-    succeeded && !nodes.some(({ name, debt }) => debt && debt.revision === revision?.number && evaded.includes(name));
+  // A run that bears or goes around the node on which its revision failed does not make that revision a good one.
+  const good = succeeded && !nodes.some(({ debt }) => debt && debt.revision === revision?.number);
   const settled = revision && succeeded ? revision.number : before.settled;
   const needed = new Set([head, settled, ...nodes.map(({ target }) => target)]);
   const revisions = withRevision(before.revisions, revision, good).filter(

@@ -228,7 +228,8 @@ describeLab("a cluster with three control planes", () => {
     const files = [MOTD, { path: "/etc/site/audit.yaml", content: policy }];
     const kubernetes = { apiServer: { extraArgs }, kubelet: { config: { maxPods: 42 } } };
     const maxPods = async () => (await get("node", "w1")).status.capacity.pods;
-    expect(await attempt("apply", { spec: { files, kubernetes } })).toMatchObject({ exitCode: 0 });
+    const { exitCode, stderr } = await attempt("apply", { spec: { files, kubernetes } });
+    expect(exitCode, stderr).toBe(0);
     await cluster.kubectl(["create", "configmap", "audited"]);
     await eventually(() => cp2.exec("grep -q audited /var/log/site/audit.log"));
     expect(await maxPods()).toBe("42");

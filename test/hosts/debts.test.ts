@@ -95,6 +95,93 @@ describeLab("work that a node still owes", () => {
     await fleet.hosts[0].exec("systemctl start ssh kk-agent");
   });
 
+  it("owes the after hook once a before hook has begun, and warns of a plan that drops it", async () => {
+    const hooks = {
+      before: [{ name: "leave", run: "touch /run/out; sleep 30", timeout: "1s" }],
+      after: [{ name: "return", run: "rm /run/out" }],
+    };
+    expect((await fleet.apply({ files: conf("new"), hooks })).stderr).toContain("undoes no hook");
+    expect(await fleet.states()).toEqual(["unfinished", "ok"]);
+    for (const command of [fleet.diff, fleet.apply]) {
+      expect((await command({ files: conf("good") })).stderr).toMatch(
+        /owes .*the hook "return", which this plan does not/,
+      );
+    }
+  });
+
+  it.each([
+    ["a hook", { hooks: { after: [{ name: "rewrite", run: "echo other >/etc/site.conf" }] } }, "update /etc/site.conf"],
+    ["a service", { services: [{ name: "wanted", running: false }, "wanting"] }, "stop wanted.service"],
+  ])("fails a node on which %s undoes an earlier step", async (_, spec, left) => {
+    const unit = (name, head) => ({
+      path: `/etc/systemd/system/${name}.service`,
+      content: `[Unit]\n${head}\n[Service]\nExecStart=sleep infinity\n`,
+    });
+    const files = [...conf("new"), unit("wanted", ""), unit("wanting", "Wants=wanted.service")];
+    expect(await fleet.apply({ files, ...spec })).toMatchObject({ exitCode: 1, stderr: expect.stringContaining(left) });
+    expect(await contents()).toEqual(["good", "good"]);
+  });
+
+  it("does not roll back to a revision that a node failed within the budget", async () => {
+    await fleet.hosts[1].exec("touch /run/sick");
+    await fleet.apply({ files: conf("partly"), checks, rollout: { ...HALT, maxFailures: 1 } });
+    await fleet.apply({ files: conf("bad"), checks, rollout: HALT });
+    await fleet.hosts[1].exec("rm /run/sick");
+    expect([(await fleet.kkctl("rollback")).exitCode, await contents()]).toEqual([0, ["good", "good"]]);
+  });
+
+  it("has diff fail, as apply does, on the check of a node with nothing to change", async () => {
+    await fleet.hosts[1].exec("touch /run/sick");
+    for (const command of [fleet.diff, fleet.apply]) {
+      expect(await command({ files: conf("good"), checks, rollout: HALT })).toMatchObject({
+        exitCode: 1,
+        stderr: expect.stringMatching(/the check "sound" failed.*node: +n2/s),
+      });
+    }
+  });
+
+  it.each([
+    ["a link", "rm d/f; ln -s /etc/hostname d/f"],
+    ["a folder", "rm d/f; mkdir d/f; touch d/f/theirs"],
+    ["a link above it", "mv d e; ln -s /etc d"],
+  ])("gives up a file and a block whose place a user has taken with %s", async (_, script) => {
+    const [n1] = fleet.hosts;
+    await n1.exec(
+      "rm -rf /home/u; mkdir -p /home/u/1/d /home/u/2/d; echo first >/home/u/1/d/f; chown -R nobody /home/u",
+    );
+    const select = { nodes: ["n1"] };
+    const files = [
+      { path: "/home/u/1/d/f", content: "ours", select },
+      { path: "/home/u/2/d/f", content: "ours", block: true, select },
+    ];
+    expect(await fleet.apply({ files })).toMatchObject({ exitCode: 0 });
+    await n1.exec(["setpriv", "--reuid=65534", "sh", "-ec", `cd /home/u/1; ${script}; cd ../2; ${script}`]);
+    const before = await n1.output("find /home/u -ls");
+    expect((await fleet.diff()).exitCode).toBe(3);
+    const { exitCode, stderr } = await fleet.apply();
+    expect([exitCode, await n1.output("find /home/u -ls")]).toEqual([0, before]);
+    expect(stderr).toContain("taken the place of /home/u/2/d/f");
+    expect(await n1.readFile(/\/var\/lib\/kkctl\/kept\S+/.exec(stderr)[0])).toBe("first\n");
+  });
+
+  it("has a way to reuse a host that left its plan while it was down", async () => {
+    const [n1, n2] = fleet.hosts;
+    const apply = async (plan, ...flags) => fleet.kkctl("apply", (await labPlan(fleet.lab, plan)).path, ...flags);
+    const remove = () => apply({ hosts: [n1] }, "--remove-node", "n2");
+    await n2.exec("systemctl stop kk-agent");
+    expect((await fleet.kkctl("reset", "--confirm", "lab")).stderr).toContain("add --skip-unreachable");
+    await remove();
+    await n2.exec("systemctl start kk-agent");
+    expect((await apply({ name: "other", hosts: [n2] })).stderr).toContain("a plan named lab that lists it again");
+    await fleet.clear();
+    await remove();
+    expect([(await apply({ name: "other", hosts: [n2] })).exitCode, await n2.exists("/etc/site.conf")]).toEqual([
+      0,
+      false,
+    ]);
+    await fleet.kkctl("reset", "--confirm", "other");
+  });
+
   it("still owes the after hook of a change that was reverted between its hooks", async () => {
     const hooks = {
       before: [{ name: "leave", run: "touch /run/out" }],

@@ -52,6 +52,32 @@ describeLab("a plan's secrets", () => {
     for (const secret of [...old, ...refused]) expect(await holders(secret)).toEqual([[], []]);
   });
 
+  it("leave a node whose task failed before it came to them", async () => {
+    const secret = marker();
+    const files = [{ path: "/etc/large", source: largeFile(secret), sensitive: true }];
+    expect(await fleet.apply({ files, hooks: { before: [{ name: "no", run: "false" }] } })).toMatchObject({
+      exitCode: 1,
+    });
+    expect(await holders(secret)).toEqual([[], []]);
+  });
+
+  it("are blanked in what a check prints long after the hook that was given them", async () => {
+    const [token, password] = [marker(), marker()];
+    const spec = {
+      files: [{ path: "/etc/small", content: `requirepass ${password}\n`, sensitive: true }],
+      hooks: { after: [{ name: "log in", run: "echo $TOKEN >/run/token", env: { TOKEN: token } }] },
+      checks: [
+        { name: "careless", run: "test ! -e /run/sick || ! echo got $(cat /run/token) $(cut -c13- /etc/small)" },
+      ],
+      rollout: { healthTimeout: "1s" },
+    };
+    expect(await fleet.apply(spec)).toMatchObject({ exitCode: 0 });
+    await fleet.everywhere("touch /run/sick");
+    expect((await fleet.apply(spec)).stderr).toContain("got [redacted] [redacted]");
+    expect((await fleet.kkctl("status")).stdout).toContain("got [redacted] [redacted]");
+    expect(await holders(token)).toEqual([[], []]);
+  });
+
   it("do not stay in a node's journal once a registry's password has changed", async () => {
     const registry = await startRegistry(fleet.lab);
     const spec = (password) => ({

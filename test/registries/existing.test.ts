@@ -120,7 +120,9 @@ oom_score = 5
     const { path } = await site.plan(spec({ proxy: { https: `http://${site.lab.address}:3128` } }));
     const { problems } = await site.kkctl("diff", path);
     await old.exec("systemctl stop docker");
-    expect(problems).toMatchObject([{ nodes: ["v16"], message: expect.stringContaining("restart Docker") }]);
+    expect(problems.filter(({ severity }) => severity === "error")).toMatchObject([
+      { nodes: ["v16"], message: expect.stringContaining("restart Docker") },
+    ]);
   });
 
   it("is proven through a hosts.toml that the same apply writes", async () => {

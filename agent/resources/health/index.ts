@@ -22,20 +22,22 @@ export const health: Action<Health> = {
     return Promise.resolve({ summary: "check health" });
   },
 
-  async run(spec: Health, context: ReadContext): Promise<void> {
-    const deadline = performance.now() + (spec.timeoutSeconds || DEFAULT_TIMEOUT_SECONDS) * 1000;
-    for (;;) {
-      const units = await settledUnits(spec, context);
-      const faulty = units.filter(({ fault }) => fault);
-      const giveUp = faulty.some(({ final }) => final) || performance.now() >= deadline;
-      // The plan's checks would mostly fail for the same reason as a unit that is down.
-      const problems = faulty.length === 0 ? await probe(spec, context) : [];
-      if (faulty.length === 0 && problems.length === 0) return;
-      if (giveUp) throw new KkError([...(await withJournals(faulty, context)), ...problems]);
-      await sleep(POLL_MS, undefined, { signal: context.signal });
-    }
-  },
+  run: awaitHealth,
 };
+
+export async function awaitHealth(spec: Health, context: ReadContext): Promise<void> {
+  const deadline = performance.now() + (spec.timeoutSeconds || DEFAULT_TIMEOUT_SECONDS) * 1000;
+  for (;;) {
+    const units = await settledUnits(spec, context);
+    const faulty = units.filter(({ fault }) => fault);
+    const giveUp = faulty.some(({ final }) => final) || performance.now() >= deadline;
+    // The plan's checks would mostly fail for the same reason as a unit that is down.
+    const problems = faulty.length === 0 ? await probe(spec, context) : [];
+    if (faulty.length === 0 && problems.length === 0) return;
+    if (giveUp) throw new KkError([...(await withJournals(faulty, context)), ...problems]);
+    await sleep(POLL_MS, undefined, { signal: context.signal });
+  }
+}
 
 /** One look with no waiting, for a node's status. Empty if the node is healthy. */
 export async function checkHealth(spec: Health, context: ReadContext): Promise<Problem[]> {

@@ -24,7 +24,8 @@ export function addCleaning(graph: GraphBuilder, nodes: readonly Surveyed[], pur
 export function cleaningSteps(surveyed: Surveyed, purge: boolean): Step[] {
   const { plan, node, facts } = surveyed;
   const reset = servesCluster(plan, node) ? distributionOf(plan).reset(surveyed) : [];
-  return [...reset, ...releaseSteps(facts.owned, purge), ...(purge ? snapshotRemovalSteps(surveyed) : [])];
+  const releases = releaseSteps([...facts.owned, ...facts.unsettled], purge);
+  return [...reset, ...releases, ...(purge ? snapshotRemovalSteps(surveyed) : [])];
 }
 
 export function addRetiring(graph: GraphBuilder, leaving: readonly Surveyed[]): void {

@@ -1,8 +1,10 @@
 import { create } from "@bufbuild/protobuf";
+import { hasFeature } from "../../../shared/agent-features.ts";
 import { type Command, CommandSchema } from "../../../shared/gen/kkctl/v1/host_steps_pb.ts";
 import type { Step } from "../../../shared/gen/kkctl/v1/step_pb.ts";
 import { K3S_SERVER_UNIT } from "../../../shared/k3s.ts";
 import { ETCD_UNIT } from "../../../shared/product.ts";
+import { environmentSecrets } from "../../../shared/redact.ts";
 import { pullsImages } from "../containerd/index.ts";
 import { distributionOf } from "../distributions.ts";
 import { etcdReadyStep } from "../etcd/dedicated.ts";
@@ -28,9 +30,12 @@ export function hookSteps(target: Target, when: "before" | "after"): Step[] {
 }
 
 export function checksOf(surveyed: Surveyed, checks = surveyed.plan.spec.checks): Command[] {
+  const { before, after } = surveyed.plan.spec.hooks;
+  const hooks = hasFeature(surveyed.facts, "debts") ? [...before, ...after] : [];
+  const secrets = hooks.filter(({ select }) => selects(select, surveyed)).flatMap(({ env }) => environmentSecrets(env));
   return checks
     .filter(({ select }) => selects(select, surveyed))
-    .map(({ name, run: argv, timeout }) => create(CommandSchema, { name, argv, timeoutSeconds: timeout }));
+    .map(({ name, run: argv, timeout }) => create(CommandSchema, { name, argv, timeoutSeconds: timeout, secrets }));
 }
 
 /** A new member of etcd has run them already, before it started. */
