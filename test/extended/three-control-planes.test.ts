@@ -222,8 +222,8 @@ describeLab("a cluster with three control planes", () => {
   });
 
   it("mounts the paths that flags name, and goes back with rollback", { timeout: LONG }, async () => {
-    const policy =
-      "{apiVersion: audit.k8s.io/v1, kind: Policy, rules: [{level: Metadata, resources: [{resources: [configmaps]}]}]}\n";
+    const rules = [{ level: "Metadata", resources: [{ resources: ["configmaps"] }] }];
+    const policy = JSON.stringify({ apiVersion: "audit.k8s.io/v1", kind: "Policy", rules });
     const extraArgs = { "audit-policy-file": "/etc/site/audit.yaml", "audit-log-path": "/var/log/site/audit.log" };
     const files = [MOTD, { path: "/etc/site/audit.yaml", content: policy }];
     const kubernetes = { apiServer: { extraArgs }, kubelet: { config: { maxPods: 42 } } };
