@@ -230,7 +230,7 @@ describeLab("a cluster with three control planes", () => {
     const maxPods = async () => (await get("node", "w1")).status.capacity.pods;
     const { exitCode, stderr } = await attempt("apply", { spec: { files, kubernetes } });
     expect(exitCode, stderr).toBe(0);
-    await cluster.kubectl(["create", "configmap", "audited"]);
+    await cluster.kubectl(["create", "configmap", "audited"], { on: cp2 });
     await eventually(() => cp2.exec("grep -q audited /var/log/site/audit.log"));
     expect(await maxPods()).toBe("42");
 
