@@ -99,7 +99,6 @@ export class Prober {
     const options = {
       loginFor: (authority: string): RegistryEndpoint =>
         this.#logins.find((login) => login.authority === authority) ?? create(RegistryEndpointSchema, { authority }),
-      plainHosts: this.#request.plainHosts,
       signal: AbortSignal.any([this.#context.signal, this.#done.signal]),
       deadline: this.#started + PROBES_MS,
     };

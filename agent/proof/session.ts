@@ -20,7 +20,6 @@ const LONGEST_WAIT_MS = 2000;
 export interface SessionOptions {
   /** The host with the login that containerd has for it, if any. */
   loginFor(authority: string): RegistryEndpoint;
-  readonly plainHosts: readonly string[];
   readonly signal: AbortSignal;
   /** When to give up on a host that keeps sending, and never ends. */
   readonly deadline: number;
@@ -110,7 +109,7 @@ export class Session {
       throw exposed(`it redirects to ${asker.origin}, which asks for the login in plain HTTP`);
     }
     if (!realm) return login.username && login.password ? basicLogin(login.username, login.password) : undefined;
-    if (exposesLogin(login, realm, this.#options.plainHosts)) {
+    if (exposesLogin(login, realm)) {
       throw exposed(`it names the token service ${displayUrl(realm)}, which is in plain HTTP`);
     }
     const scopes = [...new Set([...this.#scopes, ...challenge.scopes])];

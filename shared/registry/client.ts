@@ -17,8 +17,6 @@ export interface RegistryRequest extends HttpRequest {
 export interface RegistryClientOptions {
   readonly addresses?: Readonly<Record<string, string>>;
   readonly proxy?: ProxySettings;
-  /** See `exposesLogin`. */
-  readonly plainHosts?: readonly string[];
   /** Refuses to send anything but GET and HEAD to the registry. */
   readonly readOnly?: boolean;
   readonly stallMs?: number;
@@ -59,7 +57,7 @@ export class RegistryClient {
     this.endpoint = endpoint;
     this.#options = options;
     this.http = new HttpClient({ route: (url) => this.routeTo(url), stallMs: options.stallMs });
-    this.#logins = new Logins(endpoint, this.http, options.plainHosts ?? []);
+    this.#logins = new Logins(endpoint, this.http);
   }
 
   routeTo(url: URL): Route {

@@ -33,25 +33,18 @@ export function parseChallenge(header = ""): Challenge | undefined {
   return { realm, service: parameter("service"), scopes: parameter("scope")?.split(" ").filter(Boolean) ?? [] };
 }
 
-/**
- * Whether the token service that a registry names would get its login in clear, against the plan's word. Only a
- * plain-HTTP registry may name a plain one, and only under its own host name or among `plainHosts`.
- */
-export function exposesLogin(endpoint: RegistryEndpoint, realm: URL, plainHosts: readonly string[]): boolean {
-  if (!hasLogin(endpoint) || realm.protocol === "https:") return false;
-  const allowed = [endpoint.authority, ...plainHosts].map((authority) => URL.parse(`http://${authority}`)?.hostname);
-  return !endpoint.plainHttp || !allowed.includes(realm.hostname);
+/** Whether the token service that a registry names would get in clear a login that the plan has under TLS. */
+export function exposesLogin(endpoint: RegistryEndpoint, realm: URL): boolean {
+  return hasLogin(endpoint) && !endpoint.plainHttp && realm.protocol !== "https:";
 }
 
 /** Turns an endpoint's login into `Authorization` values, and keeps tokens until they are about to expire. */
 export class Logins {
   readonly #endpoint: RegistryEndpoint;
   readonly #http: HttpClient;
-  readonly #plainHosts: readonly string[];
   readonly #tokens = new Map<string, Promise<Token>>();
 
-  constructor(endpoint: RegistryEndpoint, http: HttpClient, plainHosts: readonly string[]) {
-    this.#plainHosts = plainHosts;
+  constructor(endpoint: RegistryEndpoint, http: HttpClient) {
     this.#endpoint = endpoint;
     this.#http = http;
   }
@@ -64,7 +57,7 @@ export class Logins {
   ): Promise<string | undefined> {
     const { realm, service } = challenge;
     if (!realm) return this.#basic();
-    if (exposesLogin(this.#endpoint, realm, this.#plainHosts)) {
+    if (exposesLogin(this.#endpoint, realm)) {
       const message = `the login was not sent to the token service ${displayUrl(realm)}, which is in plain HTTP`;
       throw new LoginWithheld(message, { transient: false });
     }
@@ -124,5 +117,4 @@ export class Logins {
 export class LoginWithheld extends HttpFailure {}
 
 export const EXPOSED_LOGIN_REMEDY =
-  "Correct the registry's external URL, so that it names its token service and its storage with https://. " +
-  "If it is a plain-HTTP registry, give that other host an entry with `plainHTTP: true` under `registries`.";
+  "Correct the registry's external URL, so that it names its token service and its storage with https://.";

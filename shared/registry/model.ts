@@ -107,11 +107,6 @@ export function urlOf(endpoint: RegistryEndpoint): string {
   return endpoint.prefix ? apiRootOf(endpoint) : originOf(endpoint);
 }
 
-/** The hosts that the plan lets be asked in plain HTTP. */
-export function plainHostsOf({ hosts }: RegistryModel): string[] {
-  return [...hosts.values()].flatMap(({ endpoint }) => (endpoint.plainHttp ? [endpoint.authority] : []));
-}
-
 export function hasLogin({ username, identityToken }: RegistryEndpoint): boolean {
   return username !== "" || identityToken !== "";
 }

@@ -12,7 +12,6 @@ import {
   hasLogin,
   hopTo,
   originOf,
-  plainHostsOf,
   type RegistryModel,
   routeOf,
 } from "../../../shared/registry/model.ts";
@@ -83,8 +82,7 @@ export class Registries {
     const endpoint = await this.#withSecrets(hop);
     const addresses = await this.#addresses(hop, readOnly);
     const connect = connectMs === undefined ? undefined : { timeout: connectMs };
-    const plainHosts = plainHostsOf(this.#model);
-    const client = new RegistryClient(endpoint, { addresses, proxy, plainHosts, readOnly, stallMs, connect });
+    const client = new RegistryClient(endpoint, { addresses, proxy, readOnly, stallMs, connect });
     this.#opened.push(client);
     return client;
   }

@@ -2,7 +2,7 @@ import { groupBy, lastOfEach } from "../../../shared/collections.ts";
 import { problemsOn } from "../../../shared/errors.ts";
 import type { Problem } from "../../../shared/gen/kkctl/v1/common_pb.ts";
 import type { Probe, ProbeRegistriesRequest, ProbeResult } from "../../../shared/gen/kkctl/v1/proof_pb.ts";
-import { authorityOf, hasLogin, plainHostsOf } from "../../../shared/registry/model.ts";
+import { authorityOf, hasLogin } from "../../../shared/registry/model.ts";
 import { bareVersion } from "../../../shared/values/version.ts";
 import { importStep } from "../../compile/bundle/index.ts";
 import { containerdRelease, pullsImages } from "../../compile/containerd/index.ts";
@@ -163,7 +163,6 @@ export function asker(fleet: Pick<Target, "plan"> & Partial<Pick<Target, "resolv
   const common = {
     network: registryNetwork(fleet),
     droppedLogins: earlier.filter((authority) => !kept.includes(authority)),
-    plainHosts: plainHostsOf(routes.model),
     socket: criSocketOf(fleet.plan.spec),
   };
   return async (node, probes, extras) => {
