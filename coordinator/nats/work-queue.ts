@@ -42,9 +42,10 @@ export class WorkQueue {
     return new WorkQueue(jetStream);
   }
 
-  publish(data: Uint8Array): void {
+  /** A message that was `lost` goes straight to a replica, as the stream or its consumer may be what lost it. */
+  publish(data: Uint8Array, lost = false): void {
     const { connection } = this.#jetStream;
-    if (!connection.isClosed()) connection.publish(SUBJECT, data);
+    if (!connection.isClosed()) connection.publish(lost ? DELIVERY : SUBJECT, data);
   }
 
   /** Gives a function that stops taking messages. */

@@ -186,7 +186,7 @@ export class Leader {
     const { schedule, passedBelow, run } = this.#progress;
     const overdue = performance.now() - LOST_AFTER_MS;
     for (const id of schedule.running)
-      if ((this.#heard.get(id) ?? Number.POSITIVE_INFINITY) < overdue) this.#enqueue(id);
+      if ((this.#heard.get(id) ?? Number.POSITIVE_INFINITY) < overdue) this.#enqueue(id, true);
     this.#cutOffIfDue();
     // Nothing acts on targets while a run holds the plan, so no wave waits for this write.
     if (passedBelow > this.#savedBelow) {
@@ -203,10 +203,10 @@ export class Leader {
     this.#feed.record(runEntry({ case: "cutOff", value: true }, this.#lease.epoch)).catch(() => {});
   }
 
-  #enqueue(task: string): void {
+  #enqueue(task: string, lost = false): void {
     this.#heard.set(task, performance.now());
     const { run, epoch } = this.#lease;
-    this.#services.store.signals.enqueue({ run, task, epoch, sequence: BigInt(this.#feed.sequence) });
+    this.#services.store.signals.enqueue({ run, task, epoch, sequence: BigInt(this.#feed.sequence) }, lost);
   }
 
   /** Gives the names of the nodes that the plan has then. */

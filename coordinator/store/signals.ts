@@ -18,8 +18,8 @@ export class Signals {
     this.#logger = logger;
   }
 
-  enqueue(ticket: MessageInitShape<typeof TaskTicketSchema>): void {
-    this.#queue.publish(this.#seal.close("ticket", TaskTicketSchema, ticket));
+  enqueue(ticket: MessageInitShape<typeof TaskTicketSchema>, lost = false): void {
+    this.#queue.publish(this.#seal.close("ticket", TaskTicketSchema, ticket), lost);
   }
 
   takeTickets(take: (ticket: TaskTicket) => void): () => void {

@@ -3,9 +3,10 @@ import { once } from "node:events";
 import { writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { createInterface } from "node:readline";
+import { connect } from "nats";
 import { NATS_USER, natsSettings } from "../../coordinator/config/nats-config.ts";
 import { natsVersionOf } from "../../coordinator/embedded/nats-binary.ts";
-import { freePorts, natsServerPath, tempDir } from "../support/index.ts";
+import { eventually, freePorts, natsServerPath, tempDir } from "../support/index.ts";
 
 /** A program that dies with the test, and can be killed and started again. `ready` matches a line of its log. */
 export function restartable(argv, ready, env = {}) {
@@ -56,11 +57,32 @@ export async function startNats({ version = "newest", size = 1, entry = [] } = {
     writeFileSync(file, JSON.stringify({ ...settings, ...(size > 1 && cluster) }, null, 2));
     return restartable([...entry, binary, "-c", file], /Server is ready/);
   });
+  const options = { servers: addresses.slice(0, size), user: NATS_USER, password, replicas: size };
+  const stop = () => Promise.all(servers.map((server) => server.kill()));
   await Promise.all(servers.map((server) => server.start()));
-  return {
-    dir,
-    servers,
-    options: { servers: addresses.slice(0, size), user: NATS_USER, password, replicas: size },
-    stop: () => Promise.all(servers.map((server) => server.kill())),
+  // Servers of 2.10 that start in the same instant now and then elect a leader, and still make no stream.
+  if (size > 1 && entry.length === 0 && !(await makesStreams(options))) {
+    await stop();
+    return startNats({ version, size });
+  }
+  return { dir, servers, options, stop };
+}
+
+/** Through each server, and with none of the coordinator's code. */
+async function makesStreams({ servers, user, password, replicas }) {
+  const probe = async (server, index) => {
+    const connection = await connect({ servers: server, user, pass: password });
+    try {
+      const { streams } = await connection.jetstreamManager({ timeout: 1000, checkAPI: false });
+      await eventually(() => streams.add({ name: `probe${index}`, num_replicas: replicas }), { timeout: 15_000 });
+      await streams.delete(`probe${index}`);
+      return true;
+    } catch {
+      return false;
+    } finally {
+      await connection.close();
+    }
   };
+  for (const [index, server] of servers.entries()) if (!(await probe(server, index))) return false;
+  return true;
 }

@@ -42,6 +42,16 @@ test.each([
   expect(await surviving.ask((admin) => admin.apply(fleet.plan("newer")))).toMatchObject({ state: "SUCCEEDED" });
 });
 
+test("a run ends though the work queue delivers nothing", async () => {
+  const { nats, surviving, link, id } = await midRun("2.10");
+  const { servers, user, password } = nats.options;
+  const connection = await connect({ servers, user, pass: password });
+  await (await connection.jetstreamManager()).consumers.delete("KKCTL_TASKS", "coordinators");
+  await connection.close();
+  link.release();
+  expect(await surviving.ask((admin) => admin.follow(id))).toMatchObject({ state: "SUCCEEDED", changedNodes: 5 });
+});
+
 test("a leader that freezes is replaced, and disturbs nothing when it wakes", async () => {
   const { leading, surviving, fleet, link, id } = await midRun("2.9");
   leading.signal("SIGSTOP");
