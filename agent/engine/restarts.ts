@@ -65,7 +65,7 @@ export async function restartAndWatch(
   const requests = task.ledger.restarts.filter((due) => due.unit === unit);
   if (requests.length === 0) return;
   const status = await unitStatus(unit, task);
-  // Without a file that has left the plan, a service may have no reason to run.
+  // A service may rightly stop once its file has left the plan, so only planned files hold it to running.
   const planned = requests.filter(({ step }) => task.ledger.get(step));
   if (takesRestart(status, requests)) {
     if (status.up) for (const due of planned) requestRestart(task, { ...due, evenIfStopped: true });

@@ -105,10 +105,9 @@ function withHistory(found: Inspection, target: Target, { stored }: OperationCon
 
 function droppedHooks(target: Target): Problem[] {
   const { debt } = target.facts;
+  if (!debt?.betweenHooks) return [];
   const planned = owedBy([...hookSteps(target, "before"), ...hookSteps(target, "after")]);
-  const dropped = debt?.betweenHooks
-    ? debt.owed.filter((owed) => owed.startsWith(OWED_HOOK) && !planned.includes(owed))
-    : [];
+  const dropped = debt.owed.filter((owed) => owed.startsWith(OWED_HOOK) && !planned.includes(owed));
   if (dropped.length === 0) return [];
   return [
     problem({

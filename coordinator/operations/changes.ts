@@ -4,7 +4,7 @@ import { type NodeChanges, NodeChangesSchema } from "../../shared/gen/kkctl/v1/c
 import { ADOPTED_MARKER } from "../../shared/kubeadm.ts";
 import { isMarked } from "../compile/adoption/scope.ts";
 import { hookSteps } from "../compile/graph/guarded.ts";
-import { type NodeWork, situationOf } from "../compile/graph/work.ts";
+import { isAsPlanned, type NodeWork, situationOf } from "../compile/graph/work.ts";
 import { clusterNodes, inCluster, isControlPlane } from "../compile/target.ts";
 import type { Assessment } from "./assess.ts";
 import type { Fleet } from "./fleet.ts";
@@ -41,8 +41,8 @@ export function changesByNode(fleet: Fleet, { works, sponsor, clusterChanges }: 
 
 function changesOf(work: NodeWork, isSponsor: boolean): Change[] {
   const { target, changes } = work;
+  if (isAsPlanned(work)) return [];
   const situation = situationOf(work);
-  if (situation === "current" || situation === "unrecorded") return [];
   const hooks = (when: "before" | "after"): Change[] =>
     hookSteps(target, when).flatMap(({ id, kind }) => {
       if (kind.case !== "command") return [];

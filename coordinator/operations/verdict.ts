@@ -3,7 +3,7 @@ import type { Problem } from "../../shared/gen/kkctl/v1/common_pb.ts";
 import type { ApplyOptions, PlanInput } from "../../shared/gen/kkctl/v1/coordinator_pb.ts";
 import type { PlannedTask } from "../../shared/gen/kkctl/v1/graph_pb.ts";
 import { applyTasks } from "../compile/graph/apply.ts";
-import { type NodeWork, situationOf } from "../compile/graph/work.ts";
+import { isAsPlanned, type NodeWork } from "../compile/graph/work.ts";
 import { settingProblems } from "../compile/kubernetes/setting-problems.ts";
 import { addonPluginOf } from "../compile/networks/index.ts";
 import { servesCluster } from "../compile/target.ts";
@@ -109,7 +109,7 @@ function tasksOf(
 /** A control plane that was down before the run, and that the run leaves alone, has a warning and stops nothing. */
 function withoutVainChecks(tasks: readonly PlannedTask[], works: readonly NodeWork[]): PlannedTask[] {
   const spared = works
-    .filter((work) => ailmentOf(work.target) && ["current", "unrecorded"].includes(situationOf(work)))
+    .filter((work) => ailmentOf(work.target) && isAsPlanned(work))
     .map(({ target }) => target.node.name);
   return tasks.filter(({ phase, node }) => phase !== "verify" || !spared.includes(node));
 }

@@ -26,6 +26,10 @@ export function situationOf(work: NodeWork): Situation {
   return ledgerCurrent && target.facts.membership?.plan === target.plan.name ? "current" : "unrecorded";
 }
 
+export function isAsPlanned(work: NodeWork): boolean {
+  return ["current", "unrecorded"].includes(situationOf(work));
+}
+
 export function changesKubernetesVersion({ plan, facts }: Target): boolean {
   const wanted = plan.spec.kubernetes && formatVersion(plan.spec.kubernetes.version);
   return [facts.kubernetes?.kubeletVersion, facts.kubernetes?.apiServerVersion].some((has) => has && has !== wanted);
