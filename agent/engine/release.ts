@@ -19,14 +19,15 @@ export async function release(task: TaskScope, { id, restart }: Step, purge: boo
     step: entry.step,
     before: await resource.observe(spec, { ...context, owned: ownedBy(entry, step) }),
   };
-  const difference = differenceOf(entry);
+  const taken = await isFileTaken(task.host, entry);
+  const difference = differenceOf(entry, taken);
   task.record({ type: "entry", id, entry: { ...entry, verified: false }, previous: entry });
   task.intend({ id, restart }, difference, undo);
   for (const unit of [...restart, ...(difference.restarts ?? [])]) requestRestart(task, { unit, step: id });
   if (!resource.filesOnly) await task.beforeActing();
 
   const path = pathOf(step.kind);
-  if (resource.release && path && (await isTaken(task.host, path))) await giveUp(task, path);
+  if (resource.release && path && taken) await giveUp(task, path);
   else if (resource.release) {
     await resource.release(spec, entry.original, { ...context, purge });
     for (const saved of entry.files.toReversed()) await removeMadeFolders(task.host, saved);
@@ -39,9 +40,7 @@ export async function release(task: TaskScope, { id, restart }: Step, purge: boo
 
 export async function describeRelease(entry: LedgerEntry, context: ReadContext): Promise<Difference> {
   const { step, spec, resource } = resourceOf(entry.step, context.host);
-  const path = pathOf(step.kind);
-  if (path && (await isTaken(context.host, path)))
-    return { ...differenceOf(entry), summary: `stop managing ${entry.id}` };
+  if (await isFileTaken(context.host, entry)) return differenceOf(entry, true);
   if (resource.release) {
     return { ...differenceOf(entry), diff: await resource.releaseDiff?.(spec, entry.original, context) };
   }
@@ -50,13 +49,20 @@ export async function describeRelease(entry: LedgerEntry, context: ReadContext):
   return { ...differenceOf(entry), diff: diffs.join("") };
 }
 
-function differenceOf({ id, step, files }: LedgerEntry): Difference {
+/** Whether something else has taken the place of the entry's file, or of the file that holds its block. */
+async function isFileTaken(host: Host, { step, files: [saved] }: LedgerEntry): Promise<boolean> {
+  const { kind } = decodeStep(step);
+  if (kind.case === "file") return saved !== undefined && isTaken(host, saved.path, saved);
+  return kind.case === "block" && isTaken(host, kind.value.path);
+}
+
+function differenceOf({ id, step, files }: LedgerEntry, taken = false): Difference {
   const { kind, restart } = decodeStep(step);
   const [saved] = files;
-  if (kind.case === "file" && saved) {
+  if (kind.case === "file" && saved && !taken) {
     return { summary: `${saved.was === "absent" ? "remove" : "restore"} ${kind.value.path}`, restarts: restart };
   }
-  const untouched = kind.case === "file";
+  const untouched = kind.case === "file" && !saved;
   return { summary: `stop managing ${id}`, restarts: untouched ? [] : restart };
 }
 

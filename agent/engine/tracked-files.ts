@@ -7,7 +7,6 @@ import { contentOf, type Restorer, realParentPath, restoreFile, saveFile } from 
 /** The part of a running task that writes need. */
 interface Task extends Restorer {
   readonly ledger: Ledger;
-  readonly reverting: boolean;
   record(event: TaskEvent): void;
   sync(): Promise<void>;
 }

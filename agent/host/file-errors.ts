@@ -13,6 +13,7 @@ const FAULTS: Partial<Record<string, string>> = {
   ELOOP: "it leads into a loop of symbolic links",
   EIO: "its disk reports an error",
   ESTALE: "its network share has gone",
+  ENOTCONN: "its network share has gone",
 };
 
 export function notAFile(path: string): KkError {

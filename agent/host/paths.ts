@@ -8,6 +8,9 @@ const O_PATH = 0o10000000;
 /** `ln -sfn` makes a link and then renames it, and file times are coarse. */
 const MAKING_MS = 20;
 
+/** A path leads through a link that kkctl does not follow. Other conflicts, such as a disk's error, may pass. */
+export class RefusedLink extends KkError {}
+
 function checkPath(path: string): void {
   if (isAbsolute(path) && !path.includes("\0")) return;
   throw new KkError({
@@ -117,7 +120,7 @@ export class ResolvedPath {
       const target = trustedTarget(entry, folder);
       if (++links > MOST_LINKS) {
         const message = `${path} leads into a loop of symbolic links`;
-        throw new KkError({ code: "path-conflict", message, remedy: "Remove the loop on the node." });
+        throw new RefusedLink({ code: "path-conflict", message, remedy: "Remove the loop on the node." });
       }
       if (isAbsolute(target)) this.#entries.length = 0;
       ahead.unshift(...partsOf(target));
@@ -166,7 +169,7 @@ function refuseHardLink({ path, found }: Entry, folder: Entry): void {
 }
 
 function untrusted(path: string, what: string): KkError {
-  return new KkError({
+  return new RefusedLink({
     code: "path-conflict",
     message: `${path} is ${what}, and kkctl follows no link that an unprivileged user could have made`,
     remedy:

@@ -9,6 +9,7 @@ import { contentOfBlock, withBlock, withoutBlock } from "../../shared/marked-blo
 import { temporaryFor } from "../host/atomic-write.ts";
 import { notAFile } from "../host/file-errors.ts";
 import type { FileBody, FileWriter, Host } from "../host/host.ts";
+import { RefusedLink } from "../host/paths.ts";
 import type { Ledger } from "./ledger.ts";
 import { type SavedFile, STATE_FOLDER } from "./records.ts";
 
@@ -25,6 +26,7 @@ export interface Storage {
 }
 
 export interface Restorer extends Storage {
+  readonly reverting: boolean;
   readonly warn: (warning: ProblemInit) => void;
 }
 
@@ -104,21 +106,26 @@ export async function isTaken(host: Host, path: string, saved?: SavedFile): Prom
     const info = await host.stat(path);
     return info !== undefined && info.type !== "file";
   } catch (caught) {
-    if (caught instanceof KkError && caught.code === "path-conflict") return true;
+    if (caught instanceof RefusedLink) return true;
     throw caught;
   }
 }
 
-/** Leaves the path to whoever has taken it, or any user could keep a node from ever giving the file up. */
+/**
+ * Leaves the path to whoever has taken it. That fails a revert, as the node is not as it was. A release only warns, or
+ * any user could keep a node from ever giving the file up.
+ */
 export async function giveUp(task: Restorer, path: string, saved?: SavedFile): Promise<void> {
   const copy = saved?.was === "file" && !(await isLost(task, saved)) ? await keep(task, path, bodyOf(task, saved)) : "";
-  task.warn({
+  const conflict: ProblemInit = {
     code: "path-conflict",
     message: `a link or a folder has taken the place of ${path}, so kkctl has left it as it is`,
     remedy: copy
       ? `The file that was there before is kept as ${copy} for ${KEPT_DAYS} days.`
       : "Look at it on the node, and remove it if it should not be there.",
-  });
+  };
+  if (task.reverting) throw new KkError(conflict);
+  task.warn(conflict);
 }
 
 /** Puts the block back as it was, among the other lines as they are now. */

@@ -164,6 +164,46 @@ describeLab("work that a node still owes", () => {
     expect(await n1.readFile(/\/var\/lib\/kkctl\/kept\S+/.exec(stderr)[0])).toBe("first\n");
   });
 
+  it("says in diff and in apply that it leaves a link of root's in a file's place", async () => {
+    const [n1] = fleet.hosts;
+    const select = { nodes: ["n1"] };
+    expect(await fleet.apply({ files: [{ path: "/etc/linked", content: "ours", select }] })).toMatchObject({
+      exitCode: 0,
+    });
+    await n1.exec("ln -sfn /etc/hostname /etc/linked");
+    for (const command of [fleet.diff, fleet.apply]) {
+      const { stdout, stderr } = await command();
+      expect(stdout + stderr).toMatch(/stop managing \S*\/etc\/linked/);
+      expect(stdout + stderr).not.toContain("remove /etc/linked");
+    }
+    expect(await n1.output("readlink /etc/linked")).toBe("/etc/hostname");
+  });
+
+  it("does not count a node as put back while a user keeps the revert from a file", async () => {
+    const [n1] = fleet.hosts;
+    await n1.exec("rm -rf /home/u; mkdir -p /home/u/d; echo first >/home/u/d/f; chown -R nobody /home/u");
+    const files = [...conf("bad"), { path: "/home/u/d/f", content: "ours", select: { nodes: ["n1"] } }];
+    const after = [{ name: "user", run: "setpriv --reuid=65534 sh -c 'cd /home/u; mv d e; ln -s e d'" }];
+    const run = await fleet.apply({ files, checks, hooks: { after }, rollout: { healthTimeout: "1s" } });
+    expect(await n1.output("cat /etc/site.conf /home/u/d/f")).toBe("goodours");
+    expect(run).toMatchObject({ exitCode: 1, stdout: expect.not.stringContaining("put back") });
+    expect(run.stderr).toContain("was not reverted: a link or a folder has taken the place of /home/u/d/f");
+    expect(await n1.readFile(/\/var\/lib\/kkctl\/kept\S+/.exec(run.stderr)[0])).toBe("first\n");
+  });
+
+  it("keeps a file as its own while the file's share is gone, and gives it up when that is back", async () => {
+    const [n1] = fleet.hosts;
+    await n1.exec("mkdir -p /mnt/share; echo first >/mnt/share/f");
+    const files = [{ path: "/mnt/share/f", content: "ours", select: { nodes: ["n1"] } }];
+    expect(await fleet.apply({ files })).toMatchObject({ exitCode: 0 });
+    await n1.exec(`mknod /dev/fuse c 10 229
+      mount -i -t fuse -o fd=3,rootmode=40000,user_id=0,group_id=0 gone /mnt/share 3<>/dev/fuse`);
+    const whileGone = await fleet.apply().finally(() => n1.exec("umount /mnt/share"));
+    expect(whileGone).toMatchObject({ exitCode: 1, stderr: expect.stringContaining("its network share has gone") });
+    await fleet.clear();
+    expect(await n1.readFile("/mnt/share/f")).toBe("first\n");
+  });
+
   it("has a way to reuse a host that left its plan while it was down", async () => {
     const [n1, n2] = fleet.hosts;
     const apply = async (plan, ...flags) => fleet.kkctl("apply", (await labPlan(fleet.lab, plan)).path, ...flags);
