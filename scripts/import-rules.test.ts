@@ -44,3 +44,19 @@ it("follows the compiler's imports to gRPC, through cycles but not through types
       "(shared/b.ts -> shared/c.ts -> @grpc/grpc-js)",
   ]);
 });
+
+it.each([
+  ["two folders", { "agent/a/x.ts": "../b/y.ts", "agent/b/z.ts": "../a/w.ts" }],
+  [
+    "three deep folders",
+    { "agent/r/a/x.ts": "../b/x.ts", "agent/r/b/y.ts": "../c/d/x.ts", "agent/r/c/y.ts": "../a/y.ts" },
+  ],
+  ["a folder and a file beside it", { "agent/table.ts": "./a/x.ts", "agent/a/y.ts": "../table.ts" }],
+])("refuses a cycle of %s, also through types", (_, imports) => {
+  const files = Object.entries(imports).map(([path, target]) => [path, `import type { T } from "${target}";`]);
+  expect(check(Object.fromEntries(files))).toEqual([expect.stringContaining("is in a cycle")]);
+});
+
+it("allows a folder between an interface and a table of its own parent", () => {
+  expect(check({ "agent/table.ts": 'import "./a/x.ts";', "agent/a/x.ts": 'import "../shape.ts";' })).toEqual([]);
+});

@@ -65,14 +65,48 @@ function brokenRule(path: string, entry: Import, graph: Map<string, Import[]>): 
   return chain && `plan, import and compile load no NATS or gRPC (${chain.join(" -> ")})`;
 }
 
-/** One line for each import that breaks a rule. Tests may import anything. */
+/** The two members of the innermost folder that holds both paths. A member that is a folder ends with a slash. */
+function siblingsOf(path: string, target: string): [string, string] {
+  const [from, to] = [path.split("/"), target.split("/")];
+  const depth = from.findIndex((name, index) => name !== to[index]) + 1;
+  const member = (parts: string[]): string => parts.slice(0, depth).join("/") + (depth < parts.length ? "/" : "");
+  return [member(from), member(to)];
+}
+
+/** Cycles among the subfolders and files of any one folder, if a subfolder has a part in them. Types count too. */
+function folderCycles(graph: Map<string, Import[]>): string[] {
+  const edges = new Map<string, Map<string, string>>();
+  for (const [path, imports] of graph) {
+    for (const { target, line } of imports.filter(({ isLocal }) => isLocal)) {
+      const [from, to] = siblingsOf(path, target);
+      edges.set(from, (edges.get(from) ?? new Map<string, string>()).set(to, `${path}:${line} imports ${target}`));
+    }
+  }
+  const cycles = new Map<string, string>();
+  for (const folder of [...edges.keys()].filter((member) => member.endsWith("/"))) {
+    // A map is walked in the order of insertion, so this finds the shortest way back.
+    const ways = new Map<string, string[]>([[folder, []]]);
+    for (const [member, way] of ways) {
+      const back = edges.get(member)?.get(folder);
+      if (back) {
+        cycles.set([...way, back].sort().join(), `${folder} is in a cycle:\n  ${[...way, back].join("\n  ")}`);
+        break;
+      }
+      for (const [next, cause] of edges.get(member) ?? []) if (!ways.has(next)) ways.set(next, [...way, cause]);
+    }
+  }
+  return [...cycles.values()];
+}
+
+/** One entry for each import that breaks a rule, and for each cycle between folders. Tests may import anything. */
 export function findViolations(sources: Sources): string[] {
   const product = [...sources].filter(([path]) => !path.endsWith(".test.ts"));
   const graph = new Map(product.map(([path, source]) => [path, importsOf(path, source)]));
-  return [...graph].flatMap(([path, imports]) =>
+  const broken = [...graph].flatMap(([path, imports]) =>
     imports.flatMap((entry) => {
       const rule = brokenRule(path, entry, graph);
       return rule ? `${path}:${entry.line}: imports ${entry.target}, but ${rule}` : [];
     }),
   );
+  return [...broken, ...folderCycles(graph)];
 }
