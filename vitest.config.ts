@@ -29,7 +29,14 @@ export default defineConfig({
     projects: [
       // Loading the source anew for each file would take longer than the tests do.
       {
-        test: { name: "unit", include: [UNIT], exclude: ISOLATED, isolate: false, maxWorkers: 2, testTimeout: MINUTE },
+        test: {
+          name: "unit",
+          include: [UNIT, "test/compiled/*.test.ts"],
+          exclude: ISOLATED,
+          isolate: false,
+          maxWorkers: 2,
+          testTimeout: MINUTE,
+        },
       },
       { test: { name: "unit-isolated", include: ISOLATED, maxWorkers: 2, testTimeout: MINUTE } },
       suite("integration", 1, 2 * MINUTE),
