@@ -2,7 +2,7 @@ import { readdirSync, readFileSync } from "node:fs";
 import { defineConfig } from "vitest/config";
 
 const MINUTE = 60_000;
-const FOLDERS = ["agent", "cli", "coordinator", "shared", "scripts"];
+const FOLDERS = ["shared", "plan", "compile", "kubekey", "supply", "client", "coordinator", "agent", "cli", "scripts"];
 const UNIT = `{${FOLDERS.join(",")}}/**/*.test.ts`;
 /** Unit tests that replace a module or a variable of the environment. */
 const ISOLATED = FOLDERS.flatMap((folder) =>

@@ -3,7 +3,8 @@ import { allowSlowConnections } from "../shared/connect-attempts.ts";
 import { problem, systemCode, toKkError } from "../shared/errors.ts";
 import { PRODUCT_VERSION } from "../shared/product.ts";
 import { commands } from "./commands/index.ts";
-import { example, printJson } from "./output/format.ts";
+import { example } from "./options.ts";
+import { printJson } from "./output/format.ts";
 import { problemsJson, report } from "./output/problems.ts";
 
 allowSlowConnections();

@@ -1,18 +1,17 @@
 import { setFlagsFromString } from "node:v8";
 import { Command, CommanderError, Option } from "commander";
+import { readBackup, readPassphrase } from "../client/backup-file.ts";
 import { allowSlowConnections } from "../shared/connect-attempts.ts";
+import { generateKeys } from "../shared/coordinator-home/keys.ts";
 import { exitStatusOf, KkError, toKkError } from "../shared/errors.ts";
 import { createLogger } from "../shared/log.ts";
 import { PRODUCT_VERSION } from "../shared/product.ts";
 import { parseHost } from "../shared/values/host.ts";
 import { InvalidValue } from "../shared/values/invalid-value.ts";
-import { readBackup, readPassphrase } from "./config/backup-file.ts";
-import { generateKeys } from "./config/keys.ts";
-import { readSettings } from "./config/settings.ts";
-import { serveEmbedded } from "./embedded/serve.ts";
-import { writeProbeCertificate } from "./standing/probe-certificate.ts";
-import { serveStanding } from "./standing/serve.ts";
-import { adminContext, writeSetup } from "./standing/setup.ts";
+import { serveEmbedded } from "./serve/embedded.ts";
+import { readSettings } from "./serve/settings.ts";
+import { adminContext, writeSetup } from "./serve/setup.ts";
+import { serveStanding, writeProbeCertificate } from "./serve/standing.ts";
 
 // Where memory is plentiful V8 lets the heap grow to four times what is in use, mostly with the garbage of past runs.
 setFlagsFromString("--heap-growing-percent=100");

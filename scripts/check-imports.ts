@@ -1,7 +1,7 @@
 import { readdirSync, readFileSync } from "node:fs";
-import { findViolations } from "./import-rules.ts";
+import { findViolations, MAY_IMPORT } from "./import-rules.ts";
 
-const paths = ["agent", "cli", "coordinator", "shared"].flatMap((folder) =>
+const paths = Object.keys(MAY_IMPORT).flatMap((folder) =>
   readdirSync(folder, { recursive: true, encoding: "utf8" }).map((path) => `${folder}/${path}`),
 );
 const sources = paths.filter((path) => path.endsWith(".ts") && !path.startsWith("shared/gen/"));

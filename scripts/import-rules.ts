@@ -16,17 +16,24 @@ const DYNAMIC = /\b(?:import|require)\(()\s*["']([^"']+)["']/g;
 
 const NATS = /^(nats|@nats-io)(\/|$)/;
 const GRPC = /^@grpc\//;
-const PURE = /^coordinator\/(plan|import|compile)\//;
+const PURE = /^(plan|compile|kubekey)\//;
 
-const MAY_IMPORT: Record<string, { allowed: RegExp; rule: string }> = {
-  shared: { allowed: /^shared\//, rule: "shared imports only itself" },
-  agent: { allowed: /^(agent|shared)\//, rule: "agent imports only itself and shared" },
-  coordinator: { allowed: /^(coordinator|shared)\//, rule: "coordinator imports only itself and shared" },
-  cli: {
-    allowed: /^(cli|shared)\/|^coordinator\/([^/]+\/)?index\.ts$/,
-    rule: "cli imports only itself, shared, coordinator/index.ts and coordinator/*/index.ts",
-  },
+const LIBRARIES = ["shared", "plan", "compile", "kubekey", "supply"];
+
+/** Each top-level folder of the product, and the others that it may import. */
+export const MAY_IMPORT: Readonly<Partial<Record<string, readonly string[]>>> = {
+  ...Object.fromEntries(LIBRARIES.map((library, index) => [library, LIBRARIES.slice(0, index)])),
+  client: LIBRARIES,
+  coordinator: LIBRARIES,
+  cli: [...LIBRARIES, "client"],
+  agent: ["shared"],
 };
+
+/** The folder of one distribution, runtime or built-in add-on. */
+const VARIANT = /^compile\/(distributions|runtimes|addons\/(networks|built-in))\/[^/]+\//;
+const VARIANT_TABLES = "compile/variants.ts";
+/** Adoption is applied to a plan by the code that looks at the nodes, and KubeKey's files name variants themselves. */
+const KNOWS_VARIANTS = /^(kubekey\/|coordinator\/assess\/adoption\.ts$)/;
 
 function importsOf(path: string, source: string): Import[] {
   const withoutComments = source.replace(/\/\*[\s\S]*?\*\/|\/\/.*|"(?:\\.|[^"\\\n])*"|`(?:\\.|[^`\\])*`/g, (token) =>
@@ -55,14 +62,19 @@ function chainToTransport(start: Import, graph: Map<string, Import[]>, seen = ne
 
 function brokenRule(path: string, entry: Import, graph: Map<string, Import[]>): string | undefined {
   const { target, isLocal } = entry;
-  const layer = MAY_IMPORT[path.split("/")[0] ?? ""];
-  if (isLocal && layer && target !== "package.json" && !layer.allowed.test(target)) return layer.rule;
+  const [folder = "", other = ""] = [path, target].map((name) => name.split("/")[0]);
+  const allowed = [folder, ...(MAY_IMPORT[folder] ?? [])];
+  if (isLocal && target !== "package.json" && !allowed.includes(other))
+    return `${folder} imports only ${allowed.join(", ")}`;
+  if (VARIANT.test(target) && !VARIANT.test(path) && path !== VARIANT_TABLES && !KNOWS_VARIANTS.test(path)) {
+    return `only ${VARIANT_TABLES} names a variant: ask the plan's own through its interface`;
+  }
   if (isLocal && !/\.(ts|json)$/.test(target)) return "imports end in .ts";
   if (!isLocal && NATS.test(target) && !path.startsWith("coordinator/nats/")) {
     return "only coordinator/nats imports nats";
   }
   const chain = PURE.test(path) ? chainToTransport(entry, graph) : undefined;
-  return chain && `plan, import and compile load no NATS or gRPC (${chain.join(" -> ")})`;
+  return chain && `plan, compile and kubekey load no NATS or gRPC (${chain.join(" -> ")})`;
 }
 
 /** The two members of the innermost folder that holds both paths. A member that is a folder ends with a slash. */

@@ -4,7 +4,7 @@ import { Command } from "commander";
 import { describe, expect, test } from "vitest";
 import { parse } from "yaml";
 import { commands } from "../cli/commands/index.ts";
-import { planFromDocument } from "../coordinator/plan/index.ts";
+import { planFromDocument } from "../compile/load.ts";
 import { merge } from "../test/lab/plan.ts";
 
 const read = (path) => readFileSync(path, "utf8");

@@ -88,3 +88,11 @@ export function exitStatusOf(problems: readonly Problem[]): 1 | 2 {
   const failures = problems.filter(({ warning }) => !warning);
   return failures.length > 0 && failures.every(({ code }) => codes[code]?.refusal) ? 2 : 1;
 }
+
+/** Like Promise.all, but a failure reports every problem and not only the first. */
+export async function allOrProblems<Value>(promises: readonly Promise<Value>[]): Promise<Value[]> {
+  const settled = await Promise.allSettled(promises);
+  const problems = settled.flatMap((result) => (result.status === "rejected" ? toKkError(result.reason).problems : []));
+  if (problems.length > 0) throw new KkError(problems);
+  return settled.flatMap((result) => (result.status === "fulfilled" ? [result.value] : []));
+}

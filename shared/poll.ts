@@ -1,4 +1,5 @@
 import { setTimeout as sleep } from "node:timers/promises";
+import type { Logger } from "./log.ts";
 
 export interface PollOptions {
   /** The pause between two attempts. */
@@ -27,4 +28,21 @@ export async function* poll({
     await sleep(pauseMs, undefined, { signal });
   }
   yield { isLast: true };
+}
+
+/** Does `work` now, and again `pauseMs` after each time, until the signal aborts. `what` follows "could not". */
+export function repeat(
+  pauseMs: number,
+  signal: AbortSignal,
+  logger: Logger,
+  what: string,
+  work: () => Promise<void>,
+): void {
+  const loop = async (): Promise<void> => {
+    while (!signal.aborted) {
+      await work().catch((caught: unknown) => signal.aborted || logger.warn({ err: caught }, `could not ${what}`));
+      await sleep(pauseMs, undefined, { signal }).catch(() => {});
+    }
+  };
+  void loop();
 }

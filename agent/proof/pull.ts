@@ -8,7 +8,8 @@ import { MANIFEST_TYPES, MOST_MANIFEST_BYTES } from "../../shared/registry/manif
 import { apiRootOf, authorityOf } from "../../shared/registry/model.ts";
 import type { ImageRef } from "../../shared/registry/reference.ts";
 import { formatHostPort } from "../../shared/values/host.ts";
-import { atLeast, type Version } from "../../shared/values/version.ts";
+import type { Version } from "../../shared/values/version.ts";
+import { atLeast } from "../../shared/values/version.ts";
 import { DIGEST, decoded, type Part, type Reading, readPart } from "./content.ts";
 import { checkConfiguration, childrenOf, type Descriptor } from "./documents.ts";
 import { asFault, Faulty, unusable } from "./faulty.ts";

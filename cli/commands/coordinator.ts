@@ -1,6 +1,6 @@
 import type { Command } from "commander";
 import { kkctlHome } from "../../shared/home.ts";
-import { example } from "../output/format.ts";
+import { example } from "../options.ts";
 
 export function registerCoordinator(program: Command): void {
   program
@@ -11,7 +11,7 @@ export function registerCoordinator(program: Command): void {
     .description("Stop it and its nats-server now; an active run goes on at the next command")
     .addHelpText("after", example("kkctl coordinator stop"))
     .action(async () => {
-      const stopped = await (await import("../../coordinator/embedded/index.ts")).stopEmbedded(kkctlHome());
+      const stopped = await (await import("../../client/embedded.ts")).stopEmbedded(kkctlHome());
       process.stdout.write(`The embedded coordinator ${stopped ? "has stopped" : "was not running"}.\n`);
     });
 }

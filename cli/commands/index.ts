@@ -1,17 +1,17 @@
 import type { Command } from "commander";
-import { registerContext, registerCredentials, registerState } from "./access.ts";
-import { registerAgent } from "./agent.ts";
-import { registerApply, registerDiff, registerRollback } from "./apply.ts";
-import { registerBundle } from "./bundle.ts";
-import { registerKubeconfig, registerReset } from "./cluster.ts";
-import { registerCompletion } from "./completion.ts";
+import { registerContext, registerCredentials, registerState } from "./access/index.ts";
+import { registerAgent } from "./agent/index.ts";
+import { registerApply, registerDiff, registerRollback } from "./apply/index.ts";
+import { registerBundle } from "./bundle/index.ts";
+import { registerCerts, registerEtcd, registerKubeconfig, registerReset } from "./cluster/index.ts";
+import { registerCompletion } from "./completion/index.ts";
 import { registerCoordinator } from "./coordinator.ts";
-import { registerImages } from "./images.ts";
-import { registerCerts, registerEtcd } from "./maintenance.ts";
-import { registerSupportBundle, registerUi } from "./operator.ts";
-import { registerImport, registerInit, registerRender, registerValidate } from "./plan.ts";
-import { registerRuns } from "./runs.ts";
-import { registerStatus } from "./status.ts";
+import { registerImages } from "./images/index.ts";
+import { registerImport, registerInit, registerRender, registerValidate } from "./plan/index.ts";
+import { registerRuns } from "./runs/index.ts";
+import { registerStatus } from "./status/index.ts";
+import { registerSupportBundle } from "./support-bundle/index.ts";
+import { registerUi } from "./ui/index.ts";
 
 type Register = (program: Command) => void;
 

@@ -1,9 +1,9 @@
 import { randomUUID } from "node:crypto";
 import { KkError } from "../../shared/errors.ts";
-import { counted, type Meter } from "../output/meter.ts";
+import { counted, type Meter } from "../../supply/progress.ts";
+import { runInstaller, type Survey } from "./probe.ts";
 import type { Release } from "./release.ts";
 import type { RootShell } from "./shell.ts";
-import { runInstaller, type Survey } from "./survey.ts";
 
 export interface Installation {
   /** The node's. */

@@ -1,7 +1,9 @@
 import { create } from "@bufbuild/protobuf";
-import { type Plan, type PlanNode, textOf } from "../../coordinator/plan/index.ts";
+import type { CoordinatorClient } from "../../client/connect.ts";
+import type { Plan } from "../../plan/plan.ts";
+import { textOf } from "../../plan/schema/fields.ts";
+import type { PlanNode } from "../../plan/schema/nodes.ts";
 import { type Jump, JumpSchema, type JumpTarget, JumpTargetSchema } from "../../shared/gen/kkctl/v1/access_pb.ts";
-import type { CoordinatorClient } from "../connect/index.ts";
 import type { JumpSettings, Logins } from "./logins.ts";
 
 /** Tells the coordinator which of these nodes lie behind which bastion, once kkctl itself has logged in to each. */

@@ -4,7 +4,7 @@ import { readFile } from "node:fs/promises";
 import { dirname } from "node:path";
 import { KkError } from "../../shared/errors.ts";
 import { fingerprintOf, type HostKeyPolicy, typeOfKey } from "../../shared/ssh/connect.ts";
-import { quoted } from "../output/words.ts";
+import { quoted } from "../../shared/words.ts";
 
 interface Entry {
   readonly file: string;

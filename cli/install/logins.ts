@@ -2,7 +2,10 @@ import { readFile } from "node:fs/promises";
 import { homedir } from "node:os";
 import { join } from "node:path";
 import type { Client, ParsedKey } from "ssh2";
-import { type Plan, type PlanNode, type Spec, textOf } from "../../coordinator/plan/index.ts";
+import type { Plan } from "../../plan/plan.ts";
+import type { Spec } from "../../plan/schema/document.ts";
+import { textOf } from "../../plan/schema/fields.ts";
+import type { PlanNode } from "../../plan/schema/nodes.ts";
 import { KkError } from "../../shared/errors.ts";
 import { kkctlHome } from "../../shared/home.ts";
 import {

@@ -5,8 +5,8 @@ import { formatSums, releaseIdOf } from "../../shared/agent-release.ts";
 import { type Content, type Measured, measure } from "../../shared/blobs/digest.ts";
 import { memoised } from "../../shared/collections.ts";
 import { packageFile } from "../../shared/package-file.ts";
-import type { LoadedPlan } from "../plan/index.ts";
-import { chooseRuntime, loadRuntime, type Platform, type Runtime } from "./runtime.ts";
+import { chooseRuntime, loadRuntime, type Platform, type Runtime } from "../../supply/downloads/node-runtime.ts";
+import type { LoadedPlan } from "../../supply/plan-files/read-plan.ts";
 
 export interface ReleaseFile extends Measured {
   readonly name: string;

@@ -3,7 +3,7 @@ import { execa } from "execa";
 import type { Client } from "ssh2";
 import type { Content } from "../../shared/blobs/digest.ts";
 import { KkError, messageOf } from "../../shared/errors.ts";
-import { quoted } from "../output/words.ts";
+import { quoted } from "../../shared/words.ts";
 
 interface Outcome {
   readonly exitCode: number;

@@ -1,8 +1,9 @@
 import fc from "fast-check";
 import { expect, test, vi } from "vitest";
 import { problem } from "../../shared/errors.ts";
-import { formatChange } from "./changes.ts";
-import { note, printJson } from "./format.ts";
+import { note } from "../../shared/terminal.ts";
+import { formatChange } from "./differences.ts";
+import { printJson } from "./format.ts";
 import { printProblems } from "./problems.ts";
 import { formatTable } from "./table.ts";
 

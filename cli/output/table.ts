@@ -1,4 +1,4 @@
-import { printable } from "./format.ts";
+import { printable } from "../../shared/terminal.ts";
 
 /** Aligned columns, one line a row. An empty cell shows as a dash, so that `awk` can count columns. */
 export function formatTable(header: readonly string[], rows: readonly (readonly string[])[]): string {

@@ -1,7 +1,7 @@
 import { type Run, type RunEvent, TaskState, type TaskStatus } from "../../shared/gen/kkctl/v1/coordinator_pb.ts";
+import { byName, counted } from "../../shared/words.ts";
 import { oneLine } from "../output/table.ts";
 import { clip, type Paint, type Style } from "../output/terminal.ts";
-import { byName, counted } from "../output/words.ts";
 import { hasEnded, runStateName, timeTaken } from "./describe.ts";
 
 /** In the order in which nodes get the room on a screen that is too small for all. */

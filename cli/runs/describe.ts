@@ -7,11 +7,10 @@ import {
   TaskState,
   type TaskStatus,
 } from "../../shared/gen/kkctl/v1/coordinator_pb.ts";
-import { constantLabel } from "../../shared/words.ts";
-import { changeJson } from "../output/changes.ts";
-import { printable } from "../output/format.ts";
+import { printable } from "../../shared/terminal.ts";
+import { constantLabel, counted, formatDuration, timestampOf } from "../../shared/words.ts";
+import { changeJson } from "../output/differences.ts";
 import { formatNodes, problemsJson } from "../output/problems.ts";
-import { counted, formatDuration, timestampOf } from "../output/words.ts";
 
 export function runStateName({ state }: Run): string {
   return constantLabel(RunState[state]);

@@ -1,6 +1,5 @@
-import type { Run, RunEvent, TaskStatus } from "../../shared/gen/kkctl/v1/coordinator_pb.ts";
-import { TaskState } from "../../shared/gen/kkctl/v1/coordinator_pb.ts";
-import { printable } from "../output/format.ts";
+import { type Run, type RunEvent, TaskState, type TaskStatus } from "../../shared/gen/kkctl/v1/coordinator_pb.ts";
+import { printable } from "../../shared/terminal.ts";
 import { formatNodes } from "../output/problems.ts";
 import { isLive, painterFor } from "../output/terminal.ts";
 import { RunBoard } from "./board.ts";

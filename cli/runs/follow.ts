@@ -1,15 +1,16 @@
 import { hostname, userInfo } from "node:os";
 import { create, type MessageInitShape } from "@bufbuild/protobuf";
+import type { CoordinatorClient } from "../../client/connect.ts";
+import { withReconnection } from "../../client/reconnect.ts";
 import { KkError, problem, toKkError } from "../../shared/errors.ts";
 import type { Problem } from "../../shared/gen/kkctl/v1/common_pb.ts";
 import { type Run, RunSchema, RunState, type StartRunRequestSchema } from "../../shared/gen/kkctl/v1/coordinator_pb.ts";
-import type { CoordinatorClient } from "../connect/index.ts";
-import { note, type OutputOptions } from "../output/format.ts";
+import { note } from "../../shared/terminal.ts";
+import type { OutputOptions } from "../output/format.ts";
 import { report } from "../output/problems.ts";
 import { untilInterrupted } from "../output/terminal.ts";
 import { hasEnded, problemsOfRun, runJson, summaryOf } from "./describe.ts";
 import { type Display, displayFor } from "./display.ts";
-import { withReconnection } from "./reconnect.ts";
 
 type Operation = NonNullable<MessageInitShape<typeof StartRunRequestSchema>["operation"]>;
 

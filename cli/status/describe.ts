@@ -1,17 +1,17 @@
 import { groupBy } from "../../shared/collections.ts";
 import { describeDebt } from "../../shared/debts.ts";
+import { KkError } from "../../shared/errors.ts";
 import type { Change, Problem } from "../../shared/gen/kkctl/v1/common_pb.ts";
 import type { NodeStatus, PlanStatus } from "../../shared/gen/kkctl/v1/coordinator_pb.ts";
 import { isBehind, STATES, statesOf } from "../../shared/node-state.ts";
-import { groupChanges } from "../apply/differences.ts";
-import { daysUntil, earliestExpiry } from "../cluster/expiry.ts";
-import { changeJson, formatChange } from "../output/changes.ts";
-import { printable } from "../output/format.ts";
+import { printable } from "../../shared/terminal.ts";
+import { counted, formatDuration, timestampOf } from "../../shared/words.ts";
+import { changeJson, formatChange, groupChanges } from "../output/differences.ts";
 import { formatNodes, problemsJson } from "../output/problems.ts";
 import { formatTable, oneLine } from "../output/table.ts";
 import type { Paint } from "../output/terminal.ts";
-import { counted, formatDuration, timestampOf } from "../output/words.ts";
 import { runJson, subjectOf, verdictOf } from "../runs/describe.ts";
+import { daysUntil, earliestExpiry } from "./certificate-expiry.ts";
 
 const COLUMNS: Record<string, (node: NodeStatus) => string> = {
   NODE: ({ name }) => name,
@@ -173,4 +173,26 @@ export function nodeJson(node: NodeStatus): object {
     health: problemsJson(node.health),
     drift: node.drift.map(changeJson),
   };
+}
+
+export interface Filters {
+  readonly role?: readonly string[];
+  readonly label?: readonly string[];
+  readonly state?: readonly string[];
+}
+
+export function filterFor({ role, label = [], state }: Filters): (node: NodeStatus) => boolean {
+  const unknown = state?.find((name) => !STATES.includes(name));
+  if (unknown !== undefined) {
+    throw new KkError({ code: "usage", message: `"${unknown}" is not a state`, remedy: `Use ${STATES.join(", ")}.` });
+  }
+  const labels = label.map((pair) => {
+    const [, key, value] = /^([^=]+)=(.*)$/.exec(pair) ?? [];
+    if (key !== undefined) return { key, value };
+    throw new KkError({ code: "usage", message: `"${pair}" is not a label`, remedy: "Write KEY=VALUE." });
+  });
+  return (node) =>
+    (role?.some((name) => node.roles.includes(name)) ?? true) &&
+    labels.every(({ key, value }) => node.labels[key] === value) &&
+    (state === undefined || statesOf(node).some((name) => state.includes(name)));
 }

@@ -1,6 +1,6 @@
 import { setTimeout as sleep } from "node:timers/promises";
+import type { CoordinatorClient } from "../../client/connect.ts";
 import type { Run } from "../../shared/gen/kkctl/v1/coordinator_pb.ts";
-import type { CoordinatorClient } from "../connect/index.ts";
 import { type FleetMessage, HEARTBEAT_MS, type RunMessage } from "./model.ts";
 import { nodeKey, nodeView, planView, runMessage, runView, taskView } from "./views.ts";
 

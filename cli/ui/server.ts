@@ -4,7 +4,7 @@ import { createServer, type IncomingMessage, type ServerResponse } from "node:ht
 import type { AddressInfo } from "node:net";
 import { KkError, messageOf, toKkError } from "../../shared/errors.ts";
 import { packageFile } from "../../shared/package-file.ts";
-import { printable } from "../output/format.ts";
+import { printable } from "../../shared/terminal.ts";
 import { Admission } from "./admission.ts";
 import { feedFleet, feedRun, type Listener, type Reader } from "./feeds.ts";
 import type { Ending } from "./model.ts";

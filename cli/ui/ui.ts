@@ -3,10 +3,10 @@ import { rm } from "node:fs/promises";
 import { join } from "node:path";
 import { createInterface } from "node:readline";
 import { execa } from "execa";
+import { type ConnectOptions, withCoordinator } from "../../client/connect.ts";
 import { kkctlHome } from "../../shared/home.ts";
 import { writePrivateFile } from "../../shared/private-file.ts";
-import { type ConnectOptions, withCoordinator } from "../connect/index.ts";
-import { note } from "../output/format.ts";
+import { note } from "../../shared/terminal.ts";
 import { untilInterrupted } from "../output/terminal.ts";
 import { serveDashboard } from "./server.ts";
 

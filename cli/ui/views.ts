@@ -2,9 +2,8 @@ import { groupProblems } from "../../shared/errors.ts";
 import type { Change, Problem } from "../../shared/gen/kkctl/v1/common_pb.ts";
 import type { NodeStatus, PlanStatus, Run, RunEvent, TaskStatus } from "../../shared/gen/kkctl/v1/coordinator_pb.ts";
 import { isBehind, statesOf } from "../../shared/node-state.ts";
-import { earliestExpiry } from "../cluster/expiry.ts";
-import { formatChange } from "../output/changes.ts";
-import { timestampOf } from "../output/words.ts";
+import { timestampOf } from "../../shared/words.ts";
+import { formatChange } from "../output/differences.ts";
 import {
   effectOf,
   hasEnded,
@@ -15,6 +14,7 @@ import {
   taskStanding,
   verdictOf,
 } from "../runs/describe.ts";
+import { earliestExpiry } from "../status/certificate-expiry.ts";
 import { debtTroubles, dueRevision, noticesOf } from "../status/describe.ts";
 import {
   type ChangeView,

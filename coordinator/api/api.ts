@@ -1,9 +1,9 @@
 import type { CoordinatorService } from "../../shared/gen/kkctl/v1/coordinator_pb.ts";
 import type { Handlers } from "../../shared/grpc/server.ts";
 import type { Identity } from "../../shared/tls/identity.ts";
-import type { Observer } from "../fleet/observer.ts";
-import type { Scheduler } from "../scheduler/scheduler.ts";
-import type { Trust } from "../trust/trust.ts";
+import type { Trust } from "../access/services.ts";
+import type { Observer } from "../observe/observer.ts";
+import type { Scheduler } from "../runs/scheduler.ts";
 
 /** What the handlers work with. */
 export interface Api extends Trust {

@@ -1,24 +1,20 @@
 import { setMaxListeners } from "node:events";
 import { create } from "@bufbuild/protobuf";
+import { planFromInput } from "../../compile/load.ts";
 import { receiveChunks } from "../../shared/blobs/chunks.ts";
 import { ApplyOptionsSchema, type PlanInput, PlanInputSchema } from "../../shared/gen/kkctl/v1/coordinator_pb.ts";
 import { parseImageRef } from "../../shared/registry/reference.ts";
-import {
-  checkImages,
-  diffPlan,
-  fetchKubeconfig,
-  listSnapshots,
-  ownRegistryState,
-  probeRoute,
-  readSnapshot,
-} from "../operations/index.ts";
-import type { OperationContext } from "../operations/operation.ts";
-import { planFromInput } from "../plan/index.ts";
-import { operationContext } from "../scheduler/checks.ts";
-import { earlierRevision } from "../scheduler/earlier-revisions.ts";
+import { signNode } from "../access/services.ts";
+import type { OperationContext } from "../assess/context.ts";
+import { checkImages } from "../operations/check-images.ts";
+import { fetchKubeconfig, listSnapshots, readSnapshot } from "../operations/cluster-queries.ts";
+import { diffPlan } from "../operations/diff.ts";
+import { earlierRevision } from "../operations/earlier-revisions.ts";
+import { probeRoute } from "../operations/explain-image.ts";
+import { ownRegistryState } from "../operations/own-registry.ts";
+import { operationContext } from "../runs/prepare.ts";
 import { NodeStore } from "../store/node-store.ts";
 import type { LoadedRevision } from "../store/plan-store.ts";
-import { signNode } from "../trust/trust.ts";
 import type { Api, ApiHandlers } from "./api.ts";
 import { reachPlan } from "./reach.ts";
 

@@ -1,14 +1,14 @@
 import { create } from "@bufbuild/protobuf";
+import type { Plan } from "../../plan/plan.ts";
+import type { PlanNode } from "../../plan/schema/nodes.ts";
 import { hasFailure, problemsOn } from "../../shared/errors.ts";
 import type { Problem } from "../../shared/gen/kkctl/v1/common_pb.ts";
 import { AgentState, type NodeReach, NodeReachSchema } from "../../shared/gen/kkctl/v1/coordinator_pb.ts";
-import { ConnectionFailed, isAbsence, TIMED_OUT } from "../fleet/connection-failed.ts";
-import { WrongAgent } from "../fleet/directory.ts";
-import { addressOf } from "../fleet/placements.ts";
-import type { AgentClient } from "../operations/operation.ts";
-import { movedHostRefusals, refusals } from "../operations/refusals.ts";
-import type { Plan, PlanNode } from "../plan/index.ts";
-import { operationContext } from "../scheduler/checks.ts";
+import { ConnectionFailed, isAbsence, TIMED_OUT } from "../agents/connection-failed.ts";
+import { addressOf, WrongAgent } from "../agents/directory.ts";
+import type { AgentClient } from "../agents/pool.ts";
+import { movedHostRefusals, refusals } from "../assess/plan-changes.ts";
+import { operationContext } from "../runs/prepare.ts";
 import type { Api } from "./api.ts";
 
 const REACH_TIMEOUT_MS = 30_000;

@@ -1,12 +1,14 @@
 import { setTimeout as sleep } from "node:timers/promises";
-import { toJsonString } from "@bufbuild/protobuf";
+import { create, toJsonString } from "@bufbuild/protobuf";
+import { clusterNodeProblems } from "../../compile/refusals/node-list.ts";
 import { KkError } from "../../shared/errors.ts";
-import type { NodeStatus } from "../../shared/gen/kkctl/v1/coordinator_pb.ts";
-import { type PlanStatus, PlanStatusSchema } from "../../shared/gen/kkctl/v1/coordinator_pb.ts";
+import { type NodeStatus, type PlanStatus, PlanStatusSchema } from "../../shared/gen/kkctl/v1/coordinator_pb.ts";
 import type { PlanRecord } from "../../shared/gen/kkctl/v1/store_pb.ts";
-import { gistOf } from "../fleet/node-status.ts";
+import { gistOf } from "../observe/node-status.ts";
+import { revisionLost } from "../store/plan-store.ts";
+import { isActive } from "../store/run-store.ts";
+import type { Store } from "../store/store.ts";
 import type { Api, ApiHandlers } from "./api.ts";
-import { planStatus } from "./plan-status.ts";
 import { sightOf } from "./viewers.ts";
 
 const WATCH_PAUSE_MS = 1_000;
@@ -78,4 +80,29 @@ export function statusHandlers({ store, observer, standing }: Api): Pick<ApiHand
       }
     },
   };
+}
+
+/** `nodes` are those of the plan that were asked for. The record has them all. */
+export async function planStatus(
+  { leases, runs, plans }: Store,
+  record: PlanRecord,
+  nodes: readonly NodeStatus[],
+): Promise<PlanStatus> {
+  const { name, head } = record;
+  const [{ run: id }, intact] = await Promise.all([leases.get(name), plans.isIntact(record, head)]);
+  const run = id === "" ? undefined : await runs.findSummary(id);
+  const activeRun = run && isActive(run) ? run : undefined;
+  const names = record.nodes.map((node) => node.name);
+  const facts = nodes.flatMap((node) => (node.reachable && node.facts) || []);
+  return create(PlanStatusSchema, {
+    name,
+    revision: head,
+    activeRun,
+    behind: nodes.filter(({ revision, debt }) => revision !== head || debt).map((node) => node.name),
+    problems: [
+      ...(intact ? [] : revisionLost(record).problems),
+      // A run adds and removes nodes in its own time.
+      ...(activeRun ? [] : clusterNodeProblems(name, names, facts)),
+    ],
+  });
 }

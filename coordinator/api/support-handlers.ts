@@ -1,9 +1,9 @@
+import { secretsOf } from "../../plan/secrets.ts";
 import { KkError } from "../../shared/errors.ts";
 import type { PlanRecord } from "../../shared/gen/kkctl/v1/store_pb.ts";
 import { createRedactor, environmentSecrets } from "../../shared/redact.ts";
 import { createScrubber, scrubbedJson } from "../../shared/scrub.ts";
-import { Directory } from "../fleet/directory.ts";
-import { secretsOf } from "../plan/index.ts";
+import { Directory } from "../agents/directory.ts";
 import type { PlanStore } from "../store/plan-store.ts";
 import type { Api, ApiHandlers } from "./api.ts";
 

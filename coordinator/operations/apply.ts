@@ -1,16 +1,15 @@
 import { create } from "@bufbuild/protobuf";
-import { hasFailure } from "../../shared/errors.ts";
+import { failureBudget } from "../../compile/graph/rollout.ts";
+import { situationOf } from "../../compile/graph/work.ts";
+import type { Plan } from "../../plan/plan.ts";
+import { allOrProblems, hasFailure } from "../../shared/errors.ts";
 import type { ApplyOptions, PlanInput } from "../../shared/gen/kkctl/v1/coordinator_pb.ts";
 import { type PlannedTask, TaskGraphSchema } from "../../shared/gen/kkctl/v1/graph_pb.ts";
-import { failureBudget } from "../compile/graph/waves.ts";
-import { situationOf } from "../compile/graph/work.ts";
-import type { Plan } from "../plan/plan.ts";
-import { allOrProblems } from "./all-or-problems.ts";
-import type { Assessment } from "./assess.ts";
-import type { OperationContext, Prepared } from "./operation.ts";
-import { notStarted } from "./prepared.ts";
-import { factsByName } from "./survey.ts";
-import { judge } from "./verdict.ts";
+import type { Assessment } from "../assess/assess.ts";
+import type { OperationContext } from "../assess/context.ts";
+import { factsByName } from "../assess/survey.ts";
+import { judge } from "../assess/verdict.ts";
+import { notStarted, type Prepared } from "./prepared.ts";
 
 /** Looks at every node before changing any, and gives either all the reasons not to start or the work to do. */
 export async function prepareApply(

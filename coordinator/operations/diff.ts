@@ -1,5 +1,11 @@
 import { create } from "@bufbuild/protobuf";
-import { problem } from "../../shared/errors.ts";
+import { checksOf } from "../../compile/graph/guarded.ts";
+import { changedSteps, isAsPlanned, type NodeWork } from "../../compile/graph/work.ts";
+import { ownRegistrySteps } from "../../compile/registry/own-registry.ts";
+import { pushTarget } from "../../plan/model/image-names.ts";
+import { registryNode } from "../../plan/model/nodes.ts";
+import { CHECKS_STEP } from "../../shared/debts.ts";
+import { groupProblems, problem, problemsOn } from "../../shared/errors.ts";
 import type { Problem } from "../../shared/gen/kkctl/v1/common_pb.ts";
 import {
   type ApplyOptions,
@@ -9,18 +15,12 @@ import {
   type Pull,
 } from "../../shared/gen/kkctl/v1/coordinator_pb.ts";
 import { someOf } from "../../shared/words.ts";
-import { changedSteps } from "../compile/graph/work.ts";
-import { pushTarget } from "../compile/images/naming.ts";
-import { ownRegistrySteps } from "../compile/own-registry/index.ts";
-import { registryNode } from "../compile/own-registry/scope.ts";
-import type { Assessment } from "./assess.ts";
-import { pendingPulls } from "./bundle.ts";
-import { actionChange, changesByNode } from "./changes.ts";
-import { failingChecks } from "./failing-checks.ts";
-import type { Fleet } from "./fleet.ts";
-import type { OperationContext } from "./operation.ts";
-import { summaryOf } from "./summary.ts";
-import { judge } from "./verdict.ts";
+import type { Assessment } from "../assess/assess.ts";
+import { pendingPulls } from "../assess/bundles.ts";
+import type { OperationContext } from "../assess/context.ts";
+import type { Fleet } from "../assess/fleet.ts";
+import { judge } from "../assess/verdict.ts";
+import { actionChange, changesByNode, summaryOf } from "./summary.ts";
 
 interface Differences {
   readonly nodes: NodeChanges[];
@@ -83,4 +83,33 @@ function runInProgress(run: string): Problem {
     remedy: `Follow it with \`kkctl runs watch ${run}\`. No apply starts until it has ended.`,
     warning: true,
   });
+}
+
+const TIMEOUT_MS = 60_000;
+
+/** For `diff`: the plan's checks that fail on nodes which `apply` would check and not change. */
+export async function failingChecks(works: readonly NodeWork[], context: OperationContext): Promise<Problem[]> {
+  const unchanged = works.filter(isAsPlanned);
+  // A change to another node may be what mends them.
+  const warning = unchanged.length < works.length;
+  const failures = await Promise.all(
+    unchanged.map(async ({ target }) => {
+      const { plan, node } = target;
+      const checks = checksOf(
+        target,
+        plan.spec.checks.filter(({ inStatus }) => inStatus),
+      );
+      if (checks.length === 0) return [];
+      try {
+        const agent = await context.agent(plan, node);
+        const { health } = await agent.getNodeState({ checks }, { signal: context.signal, timeoutMs: TIMEOUT_MS });
+        return health
+          .filter(({ step }) => step === CHECKS_STEP)
+          .map((found) => ({ ...found, nodes: [node.name], warning }));
+      } catch (caught) {
+        return problemsOn(node.name, caught);
+      }
+    }),
+  );
+  return groupProblems(failures.flat());
 }

@@ -1,4 +1,13 @@
 import { create } from "@bufbuild/protobuf";
+import { step } from "../../compile/core/steps.ts";
+import type { Surveyed } from "../../compile/core/target.ts";
+import { GraphBuilder } from "../../compile/graph/builder.ts";
+import { blobsFor, type NodeWork } from "../../compile/graph/work.ts";
+import { planFromInput } from "../../compile/load.ts";
+import { ownRegistryArtifacts, ownRegistrySteps, registryCheckSteps } from "../../compile/registry/own-registry.ts";
+import { registryNode } from "../../plan/model/nodes.ts";
+import type { Plan } from "../../plan/plan.ts";
+import { secretsOf } from "../../plan/secrets.ts";
 import { hasFailure } from "../../shared/errors.ts";
 import { type Blob, BlobSchema } from "../../shared/gen/kkctl/v1/common_pb.ts";
 import {
@@ -8,19 +17,10 @@ import {
 } from "../../shared/gen/kkctl/v1/coordinator_pb.ts";
 import { TaskGraphSchema } from "../../shared/gen/kkctl/v1/graph_pb.ts";
 import { OWN_REGISTRY } from "../../shared/own-registry.ts";
-import { GraphBuilder } from "../compile/graph/builder.ts";
-import { blobsFor, type NodeWork } from "../compile/graph/work.ts";
-import { ownRegistryArtifacts, ownRegistrySteps, registryCheckSteps } from "../compile/own-registry/index.ts";
-import { registryNode } from "../compile/own-registry/scope.ts";
-import { step } from "../compile/steps.ts";
-import type { Surveyed } from "../compile/target.ts";
-import { planFromInput, secretsOf } from "../plan/index.ts";
-import type { Plan } from "../plan/plan.ts";
-import { type Inspection, inspect } from "./inspect.ts";
-import type { OperationContext, Prepared } from "./operation.ts";
-import { notStarted } from "./prepared.ts";
-import { providedBy } from "./resolve.ts";
-import { factsByName, type Survey, survey } from "./survey.ts";
+import type { OperationContext } from "../assess/context.ts";
+import { providedBy } from "../assess/resolve.ts";
+import { factsByName, type Inspection, inspect, type Survey, survey } from "../assess/survey.ts";
+import { notStarted, type Prepared } from "./prepared.ts";
 
 /** With no `input`, only the CA is told. */
 export async function ownRegistryState(

@@ -1,14 +1,13 @@
 import { create } from "@bufbuild/protobuf";
+import { GraphBuilder } from "../../compile/graph/builder.ts";
+import { addCleaning } from "../../compile/graph/departure.ts";
+import { secretsOf } from "../../plan/secrets.ts";
 import type { ResetOperation } from "../../shared/gen/kkctl/v1/coordinator_pb.ts";
 import { TaskGraphSchema } from "../../shared/gen/kkctl/v1/graph_pb.ts";
-import { GraphBuilder } from "../compile/graph/builder.ts";
-import { addCleaning } from "../compile/graph/departure.ts";
-import { secretsOf } from "../plan/index.ts";
-import { cleaningRefusals } from "./cleaning-refusals.ts";
-import type { OperationContext, Prepared } from "./operation.ts";
-import { notStarted, storedPlan } from "./prepared.ts";
-import { storedNodes } from "./scope.ts";
-import { asWarnings, factsByName, survey } from "./survey.ts";
+import { type OperationContext, storedNodes, storedPlan } from "../assess/context.ts";
+import { cleaningRefusals } from "../assess/step-refusals.ts";
+import { asWarnings, factsByName, survey } from "../assess/survey.ts";
+import { notStarted, type Prepared } from "./prepared.ts";
 
 export async function prepareReset(operation: ResetOperation, context: OperationContext): Promise<Prepared> {
   const stored = storedPlan(context);

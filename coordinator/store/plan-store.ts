@@ -1,5 +1,8 @@
 import { createHash } from "node:crypto";
 import { create, equals } from "@bufbuild/protobuf";
+import { planFromInput } from "../../compile/load.ts";
+import type { Plan } from "../../plan/plan.ts";
+import type { PlanNode } from "../../plan/schema/nodes.ts";
 import { KkError, problem } from "../../shared/errors.ts";
 import { BundleContentsSchema } from "../../shared/gen/kkctl/v1/bundle_pb.ts";
 import type { Membership, Problem } from "../../shared/gen/kkctl/v1/common_pb.ts";
@@ -11,12 +14,8 @@ import {
   RevisionSchema,
 } from "../../shared/gen/kkctl/v1/store_pb.ts";
 import { someOf } from "../../shared/words.ts";
-import type { StoredPlan } from "../operations/operation.ts";
-import { planFromInput } from "../plan/index.ts";
-import type { Plan } from "../plan/plan.ts";
 import type { LargeRecords, Records } from "./records.ts";
 import { RecordLost } from "./seal.ts";
-import { stragglersOf } from "./stragglers.ts";
 
 export interface LoadedRevision {
   readonly input: PlanInput;
@@ -219,4 +218,37 @@ function digestOf({ document, provided }: PlanInput): string {
       : value,
   );
   return createHash("sha256").update(text).digest("hex");
+}
+
+/** What the coordinator remembers of a plan. */
+export interface StoredPlan {
+  /** The newest revision that has reached any node and was not rolled back. */
+  readonly revision: number;
+  readonly plan: Plan;
+  readonly input: PlanInput;
+  /** The newest revision whose run succeeded. */
+  readonly settled?: Plan;
+  /** Its nodes as the failed revisions between those two had them. */
+  readonly stragglers?: readonly [Plan, readonly PlanNode[]][];
+  /** By node name: the revision that a node last reached, where that is an earlier one and is still kept. */
+  readonly reached?: ReadonlyMap<string, Plan>;
+  /** Pod subnets by node name. They are given once. */
+  readonly podSubnets: ReadonlyMap<string, readonly string[]>;
+  readonly record?: PlanRecord;
+}
+
+/**
+ * The plan's nodes as the failed revisions between the settled and the current one had them, newest first. A node
+ * that one failed run added and the next failed to remove is in no other revision.
+ */
+export async function stragglersOf(
+  { revisions, settled, head, nodes }: PlanRecord,
+  load: (revision: number) => Promise<Plan | undefined>,
+): Promise<[Plan, PlanNode[]][]> {
+  const placed = new Set(nodes.map(({ name }) => name));
+  const between = revisions.filter(({ number }) => number > settled && number < head).reverse();
+  const plans = await Promise.all(between.map(({ number }) => load(number)));
+  return plans
+    .filter((plan) => plan !== undefined)
+    .map((plan) => [plan, plan.spec.nodes.filter(({ name }) => placed.has(name))]);
 }

@@ -1,5 +1,6 @@
 import { create, type DescMessage, type MessageInitShape, type MessageShape } from "@bufbuild/protobuf";
-import type { Bucket, Objects } from "../nats/index.ts";
+import type { Bucket } from "../nats/bucket.ts";
+import type { Objects } from "../nats/objects.ts";
 import { RecordLost, type Seal } from "./seal.ts";
 
 export interface Versioned<Value> {

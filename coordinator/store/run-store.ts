@@ -18,7 +18,7 @@ import {
   RunWorkSchema,
   TaskOutcomeSchema,
 } from "../../shared/gen/kkctl/v1/store_pb.ts";
-import type { Logs } from "../nats/index.ts";
+import type { Logs } from "../nats/logs.ts";
 import type { LargeRecords, Records } from "./records.ts";
 import type { Seal } from "./seal.ts";
 

@@ -1,7 +1,8 @@
 import type { DescMessage, MessageInitShape, MessageShape } from "@bufbuild/protobuf";
 import { type TaskTicket, TaskTicketSchema } from "../../shared/gen/kkctl/v1/store_pb.ts";
 import type { Logger } from "../../shared/log.ts";
-import type { Bus, WorkQueue } from "../nats/index.ts";
+import type { Bus } from "../nats/bus.ts";
+import type { WorkQueue } from "../nats/work-queue.ts";
 import type { Seal } from "./seal.ts";
 
 /** What replicas tell each other without keeping it. It is sealed like a record. */

@@ -2,7 +2,8 @@ import type { DescMessage } from "@bufbuild/protobuf";
 import { RunSchema } from "../../shared/gen/kkctl/v1/coordinator_pb.ts";
 import { LeaseSchema, PlanRecordSchema, RosterSchema } from "../../shared/gen/kkctl/v1/store_pb.ts";
 import type { Logger } from "../../shared/log.ts";
-import { type Nats, type NatsOptions, openNats } from "../nats/index.ts";
+import type { NatsOptions } from "../nats/connection.ts";
+import { type Nats, openNats } from "../nats/index.ts";
 import { NodeStore } from "./node-store.ts";
 import { PlanStore } from "./plan-store.ts";
 import { LargeRecords, Records } from "./records.ts";
@@ -49,4 +50,19 @@ export async function openStore(options: NatsOptions, stateKey: Uint8Array, logg
     throw caught;
   });
   return store;
+}
+
+const PATIENCE_MS = 2_500;
+
+/** Undefined if the store fails or is slow: its client retries for longer than a probe waits. */
+export function unlessStoreIsDown<Result>(work: Promise<Result>): Promise<Result | undefined> {
+  return new Promise((resolve) => {
+    const timer = setTimeout(resolve, PATIENCE_MS, undefined);
+    work.then(resolve, () => resolve(undefined)).finally(() => clearTimeout(timer));
+  });
+}
+
+/** Whether this replica can do its work, which is whether JetStream answers. */
+export async function isReady(store: Store): Promise<boolean> {
+  return (await unlessStoreIsDown(store.leases.keys())) !== undefined;
 }

@@ -1,5 +1,5 @@
 import { z } from "zod";
-import { planDocument } from "../../coordinator/plan/schema/document.ts";
+import { planDocument } from "../../plan/schema/document.ts";
 
 export type JsonSchema = z.core.JSONSchema.JSONSchema;
 

@@ -1,4 +1,4 @@
-import { LIMITS } from "../../coordinator/plan/limits.ts";
+import { LIMITS } from "../../plan/limits.ts";
 import { declaredSchema, editorSchema } from "./json-schema.ts";
 import { fieldTables } from "./reference.ts";
 

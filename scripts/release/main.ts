@@ -3,7 +3,6 @@ import { mkdir, mkdtemp, readdir, rename, rm, writeFile } from "node:fs/promises
 import { basename, dirname, join, resolve } from "node:path";
 import { Command, InvalidArgumentError, Option } from "commander";
 import { execa } from "execa";
-import type { GivenPrograms } from "../../cli/bundle/export/tools.ts";
 import { printProblems } from "../../cli/output/problems.ts";
 import { formatSums } from "../../shared/agent-release.ts";
 import { measure } from "../../shared/blobs/digest.ts";
@@ -11,6 +10,7 @@ import { KkError, toKkError } from "../../shared/errors.ts";
 import { packageFile } from "../../shared/package-file.ts";
 import { PRODUCT_VERSION } from "../../shared/product.ts";
 import { ARCHES, type Arch, archOf } from "../../shared/values/arch.ts";
+import type { GivenPrograms } from "../../supply/bundle/export/tools.ts";
 import { buildDeb } from "./deb.ts";
 import { type Build, stagePackages } from "./packages.ts";
 import { buildRpm } from "./rpm.ts";

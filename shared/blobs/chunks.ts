@@ -28,3 +28,10 @@ export async function receiveChunks(store: BlobStore, chunks: AsyncIterable<Part
   }
   return store.put(first.value.digest ?? "", content());
 }
+
+/** Content on the operator's machine. */
+export interface LocalBlob extends Measured {
+  /** For messages, such as its path. */
+  readonly name: string;
+  open(): Content;
+}

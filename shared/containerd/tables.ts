@@ -52,3 +52,12 @@ export function sameValue(a: unknown, b: unknown): boolean {
   if (isTable(a) && isTable(b)) return Object.keys({ ...a, ...b }).every((key) => sameValue(a[key], b[key]));
   return a instanceof Date && b instanceof Date ? a.getTime() === b.getTime() : Object.is(a, b);
 }
+
+/** Maps merge key by key. Any other value, a list too, replaces the one below it. */
+export function merged(base: Readonly<Table>, over: Readonly<Table>): Readonly<Table> {
+  const overriding = Object.entries(over).map(([key, value]): [string, unknown] => {
+    const below = base[key];
+    return [key, isTable(below) && isTable(value) ? merged(below, value) : value];
+  });
+  return { ...base, ...Object.fromEntries(overriding) };
+}

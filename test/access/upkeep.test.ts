@@ -2,8 +2,8 @@ import { appendFile, cp, mkdir, readFile, writeFile } from "node:fs/promises";
 import { dirname, join } from "node:path";
 import { execa } from "execa";
 import { afterAll, beforeAll, expect, it } from "vitest";
-import { runtimeArtifact } from "../../cli/install/runtime.ts";
 import { packageFile } from "../../shared/package-file.ts";
+import { runtimeArtifact } from "../../supply/downloads/node-runtime.ts";
 import {
   createLab,
   describeLab,

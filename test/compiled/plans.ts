@@ -1,5 +1,7 @@
 import { readdirSync, readFileSync } from "node:fs";
-import { type Plan, planFromDocument, textFieldsOf } from "../../coordinator/plan/index.ts";
+import { planFromDocument } from "../../compile/load.ts";
+import type { Plan } from "../../plan/plan.ts";
+import { textFieldsOf } from "../../plan/secrets.ts";
 import { fixture, loadTexts } from "../import/load.ts";
 import { merge } from "../lab/plan.ts";
 

@@ -4,8 +4,8 @@ import { writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { createInterface } from "node:readline";
 import { connect } from "nats";
-import { NATS_USER, natsSettings } from "../../coordinator/config/nats-config.ts";
-import { natsVersionOf } from "../../coordinator/embedded/nats-binary.ts";
+import { NATS_USER, natsSettings } from "../../coordinator/serve/nats-config.ts";
+import { natsVersionOf } from "../../supply/downloads/nats-server.ts";
 import { eventually, freePorts, natsServerPath, tempDir } from "../support/index.ts";
 
 /** A program that dies with the test, and can be killed and started again. `ready` matches a line of its log. */

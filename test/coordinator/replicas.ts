@@ -1,7 +1,7 @@
 import { writeFileSync } from "node:fs";
 import { join } from "node:path";
-import { saveContext, useContext } from "../../cli/connect/contexts.ts";
-import { formatKeys, generateKeys } from "../../coordinator/config/keys.ts";
+import { saveContext, useContext } from "../../client/contexts.ts";
+import { formatKeys, generateKeys } from "../../shared/coordinator-home/keys.ts";
 import { issueCredentials } from "../../shared/tls/issue.ts";
 import { freePorts, tempDir } from "../support/index.ts";
 import { restartable, startNats } from "./nats.ts";

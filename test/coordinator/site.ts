@@ -4,7 +4,7 @@ import { dirname, join } from "node:path";
 import { startAgent } from "../../agent/agent.ts";
 import { createHost } from "../../agent/host/local-host.ts";
 import { acceptCertificate, requestCertificate } from "../../agent/identity/store.ts";
-import { startCoordinator } from "../../coordinator/coordinator.ts";
+import { startCoordinator } from "../../coordinator/serve/replica.ts";
 import { KkError } from "../../shared/errors.ts";
 import { CoordinatorService, RunState } from "../../shared/gen/kkctl/v1/coordinator_pb.ts";
 import { createClient } from "../../shared/grpc/client.ts";

@@ -1,7 +1,7 @@
 import { copyFile, readFile, writeFile } from "node:fs/promises";
 import { join } from "node:path";
 import { afterAll, beforeAll, expect, it } from "vitest";
-import { helmArtifact } from "../../coordinator/addons/index.ts";
+import { helmArtifact } from "../../compile/addons/helm.ts";
 import { run } from "../lab/shell.ts";
 import { addonsComeAndGo, greeting, killedHelmIsRecovered, web, webChart } from "../lifecycle/addons.ts";
 import { createLab, describeLab, downloadsFolder, LabCluster, startRegistry, VERSIONS } from "../support/index.ts";

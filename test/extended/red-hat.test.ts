@@ -1,7 +1,8 @@
 import { join } from "node:path";
 import { execa } from "execa";
 import { afterAll, beforeAll, describe, expect, it } from "vitest";
-import { modulePackageSteps, programPackageSteps } from "../../coordinator/compile/kubernetes/prerequisites.ts";
+import { modulePackageSteps } from "../../compile/cluster/prerequisites.ts";
+import { programPackageSteps } from "../../compile/host/packages.ts";
 import { packageFile } from "../../shared/package-file.ts";
 import { PACKAGES_URL } from "../lab/services/packages.ts";
 import { kkctlJson } from "../support/bundles.ts";

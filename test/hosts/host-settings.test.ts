@@ -1,5 +1,5 @@
 import { afterAll, beforeAll, describe, expect, it } from "vitest";
-import { fileStep, step } from "../../coordinator/compile/steps.ts";
+import { fileStep, step } from "../../compile/core/steps.ts";
 import { createLab, describeLab, eventually, type Host, type Lab } from "../support/index.ts";
 import { type LabAgent, startLabAgent } from "../support/lab-agent.ts";
 

@@ -8,7 +8,7 @@ import { execa } from "execa";
 import ssh2 from "ssh2";
 import { afterAll, beforeAll, expect, it } from "vitest";
 import { parse } from "yaml";
-import { planDocument } from "../../coordinator/plan/schema/document.ts";
+import { planDocument } from "../../plan/schema/document.ts";
 import {
   BUSYBOX_IMAGE,
   createLab,

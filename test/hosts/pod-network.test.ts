@@ -1,11 +1,11 @@
 import { createServer } from "node:net";
 import { afterAll, beforeAll, expect, it } from "vitest";
-import { bridgeSteps } from "../../coordinator/compile/kubernetes/bridge.ts";
-import { cniSteps } from "../../coordinator/compile/kubernetes/cni.ts";
-import { releaseSteps } from "../../coordinator/compile/program.ts";
-import { checkFacts } from "../../coordinator/operations/preflight/fact-checks.ts";
-import { factsRequest } from "../../coordinator/operations/preflight/index.ts";
-import { planFromDocument } from "../../coordinator/plan/index.ts";
+import { bridgeSteps } from "../../compile/addons/networks/bridge/index.ts";
+import { cniSteps } from "../../compile/cluster/cni.ts";
+import { planFromDocument } from "../../compile/load.ts";
+import { releaseSteps } from "../../compile/node.ts";
+import { checkFacts } from "../../coordinator/assess/preflight/index.ts";
+import { factsRequest } from "../../coordinator/assess/survey.ts";
 import { loseCarrier, networkdSettled, useNetworkd } from "../support/host-network.ts";
 import { createLab, describeLab, eventually, type Host, type Lab } from "../support/index.ts";
 import { startLabAgent } from "../support/lab-agent.ts";

@@ -1,8 +1,9 @@
 import { afterAll, beforeAll, expect, it } from "vitest";
 import { diagnoseAgent } from "../../cli/install/install.ts";
-import { step } from "../../coordinator/compile/steps.ts";
-import { factsRequest, preflight } from "../../coordinator/operations/preflight/index.ts";
-import { planFromDocument } from "../../coordinator/plan/index.ts";
+import { step } from "../../compile/core/steps.ts";
+import { planFromDocument } from "../../compile/load.ts";
+import { preflight } from "../../coordinator/assess/preflight/index.ts";
+import { factsRequest } from "../../coordinator/assess/survey.ts";
 import { createLab, describeLab, type Host, type Lab } from "../support/index.ts";
 import { startLabAgent } from "../support/lab-agent.ts";
 

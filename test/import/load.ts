@@ -1,12 +1,12 @@
 import { readFileSync } from "node:fs";
-import { renderNode } from "../../coordinator/compile/index.ts";
-import type { Note } from "../../coordinator/import/draft.ts";
-import { importFiles, loadFiles } from "../../coordinator/import/load.ts";
-import type { Surroundings } from "../../coordinator/import/surroundings.ts";
-import { writePlan } from "../../coordinator/import/write.ts";
-import type { Plan } from "../../coordinator/plan/index.ts";
-import { readYaml, type YamlFile } from "../../coordinator/plan/read/yaml.ts";
-import type { ParsedPlan } from "../../coordinator/plan/validate.ts";
+import { renderNode } from "../../compile/preview/render.ts";
+import type { Note } from "../../kubekey/draft.ts";
+import { importFiles, loadFiles } from "../../kubekey/load.ts";
+import type { Surroundings } from "../../kubekey/surroundings.ts";
+import { writePlan } from "../../kubekey/write.ts";
+import type { Plan } from "../../plan/plan.ts";
+import { readYaml, type YamlFile } from "../../plan/read/yaml.ts";
+import type { ParsedPlan } from "../../plan/validate.ts";
 import { KkError } from "../../shared/errors.ts";
 import { parseVersion } from "../../shared/values/version.ts";
 

@@ -1,6 +1,6 @@
 import { parse, stringify } from "yaml";
-import { planImages } from "../../coordinator/compile/images/index.ts";
-import { overlaid } from "../../coordinator/import/draft.ts";
+import { planImages } from "../../compile/images/planned.ts";
+import { overlaid } from "../../kubekey/draft.ts";
 import { formatImageRef } from "../../shared/registry/reference.ts";
 import { fixture, loadTexts } from "./load.ts";
 

@@ -3,10 +3,10 @@ import { once } from "node:events";
 import { readFile } from "node:fs/promises";
 import { createServer } from "node:http";
 import { afterAll, afterEach, beforeAll, beforeEach, expect, test, vi } from "vitest";
-import { createArtifactSource } from "../../coordinator/artifacts/index.ts";
-import { planFromDocument } from "../../coordinator/plan/index.ts";
+import { planFromDocument } from "../../compile/load.ts";
 import { BlobStore } from "../../shared/blobs/blob-store.ts";
 import { digestOf, hexOf } from "../../shared/blobs/digest.ts";
+import { createArtifactSource } from "../../supply/downloads/source.ts";
 import { startFaultyProxy } from "../support/faulty-proxy.ts";
 import { tempDir } from "../support/index.ts";
 

@@ -4,8 +4,8 @@ import { join } from "node:path";
 import { execa } from "execa";
 import { connect } from "nats";
 import { afterAll, describe, expect, it } from "vitest";
-import { unpackRelease } from "../../coordinator/embedded/nats-release.ts";
-import { isAlive } from "../../coordinator/embedded/process-mark.ts";
+import { isAlive } from "../../shared/coordinator-home/process-mark.ts";
+import { unpackRelease } from "../../supply/downloads/nats-server.ts";
 import { eventually, loopback, runKkctl, serveFolder, tempDir } from "../support/index.ts";
 
 const homes: string[] = [];

@@ -3,9 +3,10 @@ import { join } from "node:path";
 import { execa } from "execa";
 import { describe, expect, it } from "vitest";
 import { stringify } from "yaml";
-import { kubeadmImageSettings, planImages } from "../../coordinator/compile/images/index.ts";
-import { kubeadmImagesOf } from "../../coordinator/operations/kubeadm-images.ts";
-import { planFromDocument } from "../../coordinator/plan/index.ts";
+import { kubeadmImageSettings } from "../../compile/distributions/kubeadm/images.ts";
+import { planImages } from "../../compile/images/planned.ts";
+import { planFromDocument } from "../../compile/load.ts";
+import { kubeadmImagesOf } from "../../coordinator/assess/resolve.ts";
 import { formatImageRef } from "../../shared/registry/reference.ts";
 import { KUBEADM_VERSIONS, kubeadmPath, runKkctl, tempDir } from "../support/index.ts";
 

@@ -6,7 +6,7 @@ import { afterAll, beforeAll, describe, expect, it } from "vitest";
 import { createHost } from "../../agent/host/local-host.ts";
 import { join as joinByToken } from "../../agent/identity/join.ts";
 import { readCredentials } from "../../agent/identity/store.ts";
-import { openChannelIgnoringExpiry } from "../../coordinator/trust/expired-peer.ts";
+import { openChannelIgnoringExpiry } from "../../coordinator/agents/expired-peer.ts";
 import { KkError } from "../../shared/errors.ts";
 import { AccessService } from "../../shared/gen/kkctl/v1/access_pb.ts";
 import { AgentCareService } from "../../shared/gen/kkctl/v1/agent_care_pb.ts";

@@ -2,13 +2,13 @@ import { createPublicKey } from "node:crypto";
 import { readdirSync, readFileSync } from "node:fs";
 import { fileURLToPath } from "node:url";
 import { expect, onTestFinished, test } from "vitest";
-import { verifyBundle } from "../../cli/bundle/format/read.ts";
-import { loadPlan } from "../../coordinator/plan/load.ts";
-import { RunProgress } from "../../coordinator/scheduler/run-progress.ts";
+import { loadPlan } from "../../compile/load.ts";
+import { RunProgress } from "../../coordinator/runs/run-progress.ts";
 import { openStore } from "../../coordinator/store/store.ts";
 import { RunState, TaskState } from "../../shared/gen/kkctl/v1/coordinator_pb.ts";
 import { SightingsSchema, Tenure } from "../../shared/gen/kkctl/v1/store_pb.ts";
 import { silentLogger } from "../../shared/log.ts";
+import { verifyBundle } from "../../supply/bundle/format/read.ts";
 import { loadJetStream } from "../coordinator/dump.ts";
 import { startNats } from "../coordinator/nats.ts";
 

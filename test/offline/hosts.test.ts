@@ -1,8 +1,8 @@
 import { readFile, writeFile } from "node:fs/promises";
 import { join } from "node:path";
-import { afterAll, beforeAll, expect, test } from "vitest";
+import { beforeAll, expect, test } from "vitest";
 import { merge } from "../lab/plan.ts";
-import { downloadsWithRegistry, imageBuilder, kkctlJson, REGISTRY_VERSION } from "../support/bundles.ts";
+import { downloadsWithRegistry, imageBuilder, kkctlJson } from "../support/bundles.ts";
 import {
   createAuthority,
   createLab,

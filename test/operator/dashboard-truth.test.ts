@@ -1,6 +1,6 @@
 import { afterAll, beforeAll, expect, it, onTestFinished } from "vitest";
 import { nodeView } from "../../cli/ui/views.ts";
-import { gistOf } from "../../coordinator/fleet/node-status.ts";
+import { gistOf } from "../../coordinator/observe/node-status.ts";
 import { startLink } from "../coordinator/link.ts";
 import { eventually, runKkctl } from "../support/index.ts";
 import { faintText, poll, shoot, startBrowser, startUi } from "./browser.ts";

@@ -2,7 +2,7 @@ import { readFileSync } from "node:fs";
 import { join } from "node:path";
 import { execa } from "execa";
 import { afterAll, beforeAll, expect, it } from "vitest";
-import { formatKeys } from "../../coordinator/config/keys.ts";
+import { formatKeys } from "../../shared/coordinator-home/keys.ts";
 import { COORDINATOR_BUNDLE } from "../coordinator/standing.ts";
 import { grpcurlPath } from "../lab/cache/binaries.ts";
 import { promtoolPath } from "../lab/cache/debian.ts";

@@ -1,5 +1,5 @@
 import { buffer } from "node:stream/consumers";
-import { membersOf } from "../../cli/bundle/format/archive.ts";
+import { membersOf } from "../../supply/bundle/format/archive.ts";
 
 /** A support bundle's texts, by their path below its top folder. */
 export async function readSupportBundle(file) {

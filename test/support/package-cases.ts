@@ -1,5 +1,5 @@
 import { expect, it } from "vitest";
-import { step } from "../../coordinator/compile/steps.ts";
+import { step } from "../../compile/core/steps.ts";
 import { eventually, type Host } from "../lab/index.ts";
 import type { LabAgent } from "./lab-agent.ts";
 

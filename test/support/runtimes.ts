@@ -1,6 +1,5 @@
 import { randomUUID } from "node:crypto";
-import type { Host, Lab, LabPlanOptions } from "../lab/index.ts";
-import { labPlan, runtimeVersions } from "../lab/index.ts";
+import { type Host, type Lab, type LabPlanOptions, labPlan, runtimeVersions } from "../lab/index.ts";
 import { kkctlJson } from "./bundles.ts";
 
 /** The fields under `containerd` that name one of the lab's two releases. */

@@ -1,7 +1,7 @@
 import { join } from "node:path";
 import { toBinary } from "@bufbuild/protobuf";
 import { EmptySchema } from "@bufbuild/protobuf/wkt";
-import { readBackup } from "../../coordinator/config/backup-file.ts";
+import { readBackup } from "../../client/backup-file.ts";
 import { Seal } from "../../coordinator/store/seal.ts";
 import { StateKind } from "../../shared/gen/kkctl/v1/access_pb.ts";
 import type { Lab } from "../lab/lab.ts";

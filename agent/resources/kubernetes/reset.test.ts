@@ -1,7 +1,7 @@
 import { create } from "@bufbuild/protobuf";
 import { expect, it, vi } from "vitest";
-import { distributionOf } from "../../../coordinator/compile/distributions.ts";
-import { planFromDocument } from "../../../coordinator/plan/index.ts";
+import { distributionOf } from "../../../compile/distributions.ts";
+import { planFromDocument } from "../../../compile/load.ts";
 import { FactsSchema } from "../../../shared/gen/kkctl/v1/facts_pb.ts";
 import { K3S_DATA } from "../../../shared/k3s.ts";
 import { scriptedContext } from "../../../test/support/folder-host.ts";

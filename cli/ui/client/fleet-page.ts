@@ -1,5 +1,5 @@
 import { STATES } from "../../../shared/node-state.ts";
-import { byName } from "../../output/words.ts";
+import { byName } from "../../../shared/words.ts";
 import type { NodeView } from "../model.ts";
 import { type Address, linkTo } from "./address.ts";
 import { h, redraw } from "./dom.ts";

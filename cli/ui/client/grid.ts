@@ -1,5 +1,5 @@
 import { groupBy } from "../../../shared/collections.ts";
-import { byName } from "../../output/words.ts";
+import { byName } from "../../../shared/words.ts";
 import type { NodeView } from "../model.ts";
 import { byKey, h, redraw } from "./dom.ts";
 import { fitNames } from "./parts.ts";

@@ -1,4 +1,4 @@
-import { counted } from "../../output/words.ts";
+import { counted } from "../../../shared/words.ts";
 import type { StepView, TaskView } from "../model.ts";
 import { nodeLink } from "./address.ts";
 import { type Child, h } from "./dom.ts";

@@ -1,4 +1,4 @@
-import { formatDuration } from "../../output/words.ts";
+import { formatDuration } from "../../../shared/words.ts";
 import type { ProblemView, RunView } from "../model.ts";
 import { type Address, nodeLink, runLink } from "./address.ts";
 import { type Child, h } from "./dom.ts";

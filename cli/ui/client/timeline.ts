@@ -1,5 +1,5 @@
 import { groupBy } from "../../../shared/collections.ts";
-import { byName, counted } from "../../output/words.ts";
+import { byName, counted } from "../../../shared/words.ts";
 import type { TaskView } from "../model.ts";
 import { type Child, h } from "./dom.ts";
 import { type LaneChoices, lane, type Scale, urgencyOf } from "./lane.ts";

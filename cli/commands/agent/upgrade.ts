@@ -1,0 +1,94 @@
+import { type ConnectOptions, withCoordinator } from "../../../client/connect.ts";
+import { uploadMissing } from "../../../client/upload.ts";
+import { releaseIdOf } from "../../../shared/agent-release.ts";
+import type { LocalBlob } from "../../../shared/blobs/chunks.ts";
+import { hasFailure, KkError, problemsOn } from "../../../shared/errors.ts";
+import type { AgentInfo } from "../../../shared/gen/kkctl/v1/access_pb.ts";
+import type { Problem } from "../../../shared/gen/kkctl/v1/common_pb.ts";
+import { note } from "../../../shared/terminal.ts";
+import { archOf } from "../../../shared/values/arch.ts";
+import { type LoadedPlan, readPlan } from "../../../supply/plan-files/read-plan.ts";
+import { Meter } from "../../../supply/progress.ts";
+import { type Release, releasesFor } from "../../install/release.ts";
+import { chosen } from "../../options.ts";
+import type { OutputOptions } from "../../output/format.ts";
+import { formatNodes, report } from "../../output/problems.ts";
+
+export interface UpgradeFlags extends ConnectOptions, OutputOptions {
+  readonly batch: string;
+  readonly skipUnreachable?: boolean;
+}
+
+interface Upgrade {
+  readonly node: string;
+  readonly release: Release;
+  /** The digests of what the node runs now, by name. */
+  readonly has: Readonly<Record<string, string>>;
+}
+
+/** Each node's upgrade is whole in itself, so stopping between two leaves nothing half done. */
+export async function upgrade(path: string, names: readonly string[], flags: UpgradeFlags): Promise<void> {
+  if (!/^[1-9]\d{0,3}$/.test(flags.batch)) {
+    throw new KkError({ code: "usage", message: `--batch ${flags.batch} is not a count`, remedy: "Give 1 or more." });
+  }
+  const loaded = await readPlan(path, { needs: [] });
+  const plan = loaded.plan.name;
+  await withCoordinator(flags, async (client) => {
+    const agents = chosen((await client.access.listAgents({ plan })).agents, names, ({ node }) => node);
+    const { due, problems } = await findDue(loaded, agents, flags);
+    if (hasFailure(problems)) throw new KkError(problems);
+    await uploadMissing(client, due.flatMap(filesToSend));
+
+    const upgraded: string[] = [];
+    for (let size = 1, next = 0; next < due.length && !hasFailure(problems); next += size, size = Number(flags.batch)) {
+      const wave = due.slice(next, next + size);
+      const doing = `upgrading ${formatNodes(wave.map(({ node }) => node))}`;
+      note(doing);
+      const upgradeOne = ({ node, release }: Upgrade): Promise<unknown> =>
+        client.access.upgradeAgent({ plan, node, digests: release.digests }).then(
+          () => upgraded.push(node),
+          (caught: unknown) => problems.push(...problemsOn(node, caught)),
+        );
+      await new Meter().track(doing, 0, () => Promise.all(wave.map(upgradeOne)));
+    }
+    const behind = due.map(({ node }) => node).filter((node) => !upgraded.includes(node));
+    const text = due.length === 0 ? "No agent needs an upgrade.\n" : `Upgraded ${upgraded.length} of ${due.length}.\n`;
+    report(flags, { text, json: { upgraded, behind }, problems });
+  });
+}
+
+async function findDue(
+  loaded: LoadedPlan,
+  agents: readonly AgentInfo[],
+  { skipUnreachable = false }: UpgradeFlags,
+): Promise<{ due: Upgrade[]; problems: Problem[] }> {
+  const releaseFor = releasesFor(loaded);
+  const due: Upgrade[] = [];
+  const problems: Problem[] = [];
+  const caveats = new Set<string>();
+  for (const { node, release: running, problem } of agents) {
+    if (problem) problems.push({ ...problem, warning: skipUnreachable && problem.code === "unreachable" });
+    const arch = archOf(running?.arch ?? "");
+    if (!running || !arch) continue;
+    try {
+      const offered = await releaseFor({ arch, glibc: running.glibc });
+      if (offered.caveat) caveats.add(offered.caveat);
+      const release = offered.caveat ? keepingRuntime(offered, running.digests.node) : offered;
+      if (release.id !== running.id || running.onTrial) due.push({ node, release, has: running.digests });
+    } catch (caught) {
+      problems.push(...problemsOn(node, caught));
+    }
+  }
+  for (const caveat of caveats) note(`warning: the agents keep the Node.js that they have. ${caveat}`);
+  return { due, problems };
+}
+
+/** A Node.js that is second best must not replace one that is known to start, and that may be newer. */
+function keepingRuntime(release: Release, node: string | undefined): Release {
+  const digests = { ...release.digests, ...(node && { node }) };
+  return { ...release, digests, id: releaseIdOf(digests) };
+}
+
+function filesToSend({ release, has }: Upgrade): LocalBlob[] {
+  return release.files.filter(({ name, digest }) => release.digests[name] === digest && has[name] !== digest);
+}

@@ -1,0 +1,71 @@
+import { type CoordinatorClient, withCoordinator } from "../../../client/connect.ts";
+import { provideArtifacts } from "../../../client/upload.ts";
+import { hasFailure, KkError } from "../../../shared/errors.ts";
+import type { DiffResponse, NodeChanges } from "../../../shared/gen/kkctl/v1/coordinator_pb.ts";
+import { note } from "../../../shared/terminal.ts";
+import { type LoadedPlan, readPlan } from "../../../supply/plan-files/read-plan.ts";
+import { ensureAgents } from "../../install/ensure.ts";
+import { formatDifferences } from "../../output/differences.ts";
+import { printProblems } from "../../output/problems.ts";
+import { painterFor } from "../../output/terminal.ts";
+import { type FollowOptions, startAndFollow } from "../../runs/follow.ts";
+import { prepareSite, withBundles } from "../../site.ts";
+import { applyOptionsOf, type DiffFlags, findDifferences } from "./diff.ts";
+import { canAsk, confirm, requireAcknowledged } from "./prompts.ts";
+
+export interface ApplyFlags extends DiffFlags, FollowOptions {
+  readonly yes?: boolean;
+  readonly acknowledge?: string[];
+  readonly takeOver?: boolean;
+}
+
+export async function apply(path: string, flags: ApplyFlags): Promise<void> {
+  const loaded = await withBundles(await readPlan(path), flags);
+  requireAcknowledged(loaded.notImported, flags.acknowledge);
+  await withCoordinator(flags, async (client) => {
+    const asks = !flags.yes && canAsk();
+    const shown = asks ? await ask(client, loaded, flags) : [];
+    const arches = await ensureAgents(client, loaded, flags);
+    if (hasStep(shown, "agent")) await askBeforeAdopting(client, loaded, flags);
+    await provideArtifacts(client, loaded, arches.values(), { note });
+    const options = applyOptionsOf(flags);
+    const diff = ({ input }: LoadedPlan): Promise<DiffResponse> => client.diff({ plan: input, options });
+    const ready = await prepareSite(client, loaded, { ...flags, arches, diff });
+    if (ready) await startAndFollow(client, { case: "apply", value: { plan: ready.input, options } }, flags);
+  });
+}
+
+/** Gives the differences that it showed. */
+async function ask(client: CoordinatorClient, loaded: LoadedPlan, flags: ApplyFlags): Promise<NodeChanges[]> {
+  const { name } = loaded.plan;
+  // Another coordinator's agents cannot be asked what would change.
+  if (flags.takeOver) {
+    await confirm(
+      `Take over the nodes of ${name}, and apply the plan to them? That locks their present coordinator out.`,
+    );
+    return [];
+  }
+  note("Comparing the nodes with the plan…");
+  const { nodes, problems } = await findDifferences(client, loaded, flags);
+  // Installing agents may yet bring back a node that does not answer.
+  const blocking = problems.filter(({ code }) => code !== "unreachable");
+  if (hasFailure(blocking)) throw new KkError(problems);
+  printProblems(problems);
+  if (nodes.length > 0 || !hasFailure(problems))
+    process.stderr.write(`\n${formatDifferences(nodes, painterFor(process.stderr))}\n`);
+  await confirm(`Apply the plan ${name}?`);
+  return nodes;
+}
+
+/** Only their new agents can tell that hosts run a cluster already, which the first question did not say. */
+async function askBeforeAdopting(client: CoordinatorClient, loaded: LoadedPlan, flags: ApplyFlags): Promise<void> {
+  const { nodes, problems } = await findDifferences(client, loaded, flags);
+  if (!hasStep(nodes, "kubernetes:adopt")) return;
+  printProblems(problems);
+  process.stderr.write(`\n${formatDifferences(nodes, painterFor(process.stderr))}\n`);
+  await confirm("These hosts run a cluster already. Adopt it?");
+}
+
+function hasStep(nodes: readonly NodeChanges[], id: string): boolean {
+  return nodes.some(({ changes }) => changes.some(({ step }) => step === id));
+}

@@ -1,0 +1,72 @@
+import type { MessageInitShape } from "@bufbuild/protobuf";
+import { type CoordinatorClient, withCoordinator } from "../../../client/connect.ts";
+import { listArtifacts, provideArtifacts, uploadMissing } from "../../../client/upload.ts";
+import { pushTarget } from "../../../plan/model/image-names.ts";
+import { hasFailure, toKkError } from "../../../shared/errors.ts";
+import type { Problem } from "../../../shared/gen/kkctl/v1/common_pb.ts";
+import type { ApplyOptionsSchema, DiffResponse } from "../../../shared/gen/kkctl/v1/coordinator_pb.ts";
+import { archOf } from "../../../shared/values/arch.ts";
+import { localAddonFiles } from "../../../supply/charts/local-files.ts";
+import { type LoadedPlan, readPlan } from "../../../supply/plan-files/read-plan.ts";
+import { differencesJson, formatDifferences } from "../../output/differences.ts";
+import type { OutputOptions } from "../../output/format.ts";
+import { report } from "../../output/problems.ts";
+import { painterFor } from "../../output/terminal.ts";
+import { type BundledPlan, type BundleFlags, withBundles, withSite } from "../../site.ts";
+import { requireAcknowledged } from "./prompts.ts";
+
+export interface DiffFlags extends OutputOptions, BundleFlags {
+  readonly context?: string;
+  readonly limit?: string[];
+  readonly removeNode?: string[];
+  readonly skipUnreachable?: boolean;
+  readonly purge?: boolean;
+}
+
+const DIFFERENT_STATUS = 3;
+
+export async function diff(path: string, flags: DiffFlags): Promise<void> {
+  const loaded = await withBundles(await readPlan(path, { needs: ["secrets", "files"] }), flags);
+  const { nodes, problems, summary } = await withCoordinator(flags, (client) => findDifferences(client, loaded, flags));
+  if (nodes.length > 0) process.exitCode = DIFFERENT_STATUS;
+  // After a failure, finding nothing does not mean that nothing differs.
+  const text =
+    nodes.length === 0 && hasFailure(problems) ? "" : formatDifferences(nodes, painterFor(process.stdout), summary);
+  const json = { plan: loaded.plan.name, ...(summary.length > 0 && { summary }), nodes: differencesJson(nodes) };
+  report(flags, { text, json, problems: [...problems, ...unacknowledged(loaded)] });
+}
+
+/** `diff` has no --acknowledge, so it can only say what `apply` will ask for. */
+function unacknowledged({ notImported }: LoadedPlan): Problem[] {
+  try {
+    requireAcknowledged(notImported);
+    return [];
+  } catch (caught) {
+    return toKkError(caught).problems.map((found) => ({ ...found, warning: true }));
+  }
+}
+
+export async function findDifferences(
+  client: CoordinatorClient,
+  loaded: BundledPlan,
+  flags: DiffFlags,
+): Promise<DiffResponse> {
+  // What bundles lack shows only once the coordinator has all the rest.
+  const { nodes = [] } = flags.bundle ? await client.reach({ plan: loaded.input }) : {};
+  const arches = nodes.flatMap(({ arch }) => archOf(arch) ?? []);
+  await (flags.bundle ? provideArtifacts(client, loaded, arches) : listArtifacts(loaded));
+  // The coordinator renders the add-ons to find their images.
+  await uploadMissing(client, [...(await localAddonFiles(loaded)).values()]);
+  const site = await withSite(client, loaded, arches);
+  const answer = await client.diff({ plan: site.input, options: applyOptionsOf(flags) });
+  if (loaded.bundles && pushTarget(loaded.plan.spec.images)) {
+    const { pullsNotServed } = await import("../../../supply/bundle/push.ts");
+    answer.problems.push(...(await pullsNotServed(site, loaded.bundles, answer.pulls)));
+  }
+  return answer;
+}
+
+export function applyOptionsOf(flags: DiffFlags): MessageInitShape<typeof ApplyOptionsSchema> {
+  const { limit, removeNode: removeNodes, skipUnreachable, purge } = flags;
+  return { limit, removeNodes, skipUnreachable, purge, fromBundles: flags.bundle !== undefined };
+}

@@ -1,0 +1,52 @@
+import type { Command } from "commander";
+import { example, outputOption, PLAN_ARGUMENT } from "../../options.ts";
+import type { OutputOptions } from "../../output/format.ts";
+import type { RenderFlags } from "./render.ts";
+import { STARTER_PLAN } from "./starter.ts";
+import type { ValidateFlags } from "./validate.ts";
+
+export function registerInit(program: Command): void {
+  program
+    .command("init")
+    .description("Print a commented starter plan")
+    .addHelpText("after", example("kkctl init > plan.yaml"))
+    .action(() => void process.stdout.write(STARTER_PLAN));
+}
+
+export function registerValidate(program: Command): void {
+  program
+    .command("validate")
+    .description("Check a plan, with no network and no coordinator")
+    .argument("<plan>", PLAN_ARGUMENT)
+    .option("--inputs", "also read the files and variables that the plan names")
+    .addOption(outputOption())
+    .addHelpText("after", example("kkctl validate plan.yaml"))
+    .action(async (path: string, flags: ValidateFlags) => (await import("./validate.ts")).validate(path, flags));
+}
+
+export function registerRender(program: Command): void {
+  program
+    .command("render")
+    .description("Write the files that a fresh host would get, with no network and no coordinator")
+    .argument("<plan>", PLAN_ARGUMENT)
+    .requiredOption("--node <name>", "the node to render")
+    .requiredOption("--out <folder>", "where to write the files, at their absolute paths")
+    .option("--containerd <version>", "the release of containerd to write config.toml for")
+    .option("--os <id>", "the ID in the host's os-release, for entries that select one")
+    .addOption(outputOption())
+    .addHelpText("after", example("kkctl render plan.yaml --node w1 --out /tmp/w1"))
+    .action(async (path: string, flags: RenderFlags) => (await import("./render.ts")).render(path, flags));
+}
+
+export function registerImport(program: Command): void {
+  program
+    .command("import")
+    .description("Turn KubeKey's files into a plan, with notes on what is not carried over")
+    .argument("<file...>", "Cluster, Manifest, Config, Inventory or KKCluster files, or - for standard input")
+    .addOption(outputOption())
+    .addHelpText(
+      "after",
+      example("kkctl import config-sample.yaml > plan.yaml", "kkctl import config.yaml inventory.yaml"),
+    )
+    .action(async (paths: string[], flags: OutputOptions) => (await import("./import.ts")).runImport(paths, flags));
+}

@@ -1,0 +1,105 @@
+import { readFile } from "node:fs/promises";
+import type { Plan } from "../../plan/plan.ts";
+import type { PlanNode } from "../../plan/schema/nodes.ts";
+import { KkError } from "../../shared/errors.ts";
+import { packageFile } from "../../shared/package-file.ts";
+import { type Arch, archOf } from "../../shared/values/arch.ts";
+import type { RootShell } from "./shell.ts";
+
+/** What decides whether, and which, agent can go on a host. */
+export interface Survey {
+  readonly arch: Arch;
+  /** Such as `2.36`. Empty if the host has another C library. */
+  readonly glibc: string;
+  /** The same for two addresses of one machine, and different for two clones of one image. */
+  readonly machine: string;
+  /** The host has the kk-agent package, so it needs no agent from kkctl. */
+  readonly packaged?: true;
+  readonly releases: readonly string[];
+  /** The run whose task the agent there is executing now, or empty. */
+  readonly liveRun: string;
+  /** Of the agent that is there already, as DER. */
+  readonly certificate?: Buffer;
+  /** The port on which that agent listens now. */
+  readonly listensOn?: number;
+  /** Where the agent goes: the plan's folder, else the one that it is in, else /opt/kkctl. */
+  readonly folder: string;
+  /** Why none can be installed there. */
+  readonly obstacle?: KkError;
+}
+
+/** Well inside what certificates allow for, and beyond what a slow login explains. */
+const MOST_SKEW_MS = 10 * 60_000;
+const OTHER_FOLDER = "/usr/local/lib/kkctl";
+
+export async function runInstaller(
+  shell: RootShell,
+  doing: string,
+  verb: "survey" | "adopt" | "uninstall",
+  ...args: string[]
+): Promise<string> {
+  return shell(doing, ["sh", "-s", verb, ...args], [await readFile(packageFile("deploy/install-agent.sh"))]);
+}
+
+export async function surveyHost(shell: RootShell, plan: Plan, node: PlanNode): Promise<Survey> {
+  const output = await runInstaller(shell, "look at the host", "survey", plan.spec.agent.folder ?? "");
+  const survey = parseSurvey(output, node, Date.now());
+  return { ...survey, obstacle: survey.packaged ? undefined : obstacleIn(output, plan) };
+}
+
+function obstacleIn(output: string, plan: Plan): KkError | undefined {
+  const [folder, swappable] = [valueIn(output, "folder"), valueIn(output, "swappable")];
+  const [, mountPoint, options = ""] = /^(.*?) +(\S+)$/.exec(valueIn(output, "mount")) ?? [];
+  const option = options.split(",").find((one) => one === "noexec" || one === "ro");
+  const obstacle = (why: string, mend: string): KkError => {
+    const other = folder === OTHER_FOLDER ? "/usr/lib/kkctl" : OTHER_FOLDER;
+    const remedy = `Choose another folder in the plan, as with \`agent.folder: ${other}\`, or ${mend}.`;
+    const message = `the agent cannot be installed in ${folder}, as ${why}`;
+    return new KkError({ code: "host-unsupported", message, remedy, source: plan.locate("agent", "folder") });
+  };
+  if (option) return obstacle(`${mountPoint} is mounted ${option}`, `mount it without ${option}`);
+  if (!swappable || plan.spec.agent.folder === undefined) return undefined;
+  return obstacle(`users other than root can change ${swappable}, and so become root`, "make that one root's alone");
+}
+
+function parseSurvey(output: string, node: Pick<PlanNode, "arch">, now: number): Survey {
+  const value = (name: string): string => valueIn(output, name);
+  if (value("system") !== "Linux" || value("systemd") !== "yes") {
+    throw unsupported("the host does not run Linux with systemd", "Use one that does.");
+  }
+  const arch = archOf(value("arch"));
+  if (!arch) throw unsupported(`the host's processor is ${value("arch")}`, "Use an amd64 or arm64 host.");
+  if (node.arch && node.arch !== arch) {
+    throw unsupported(`the plan says ${node.arch}, but the host is ${arch}`, "Correct `arch`, or leave it out.");
+  }
+  const skew = Number(value("clock")) * 1000 - now;
+  if (Math.abs(skew) > MOST_SKEW_MS) {
+    const how = `${Math.round(Math.abs(skew) / 60_000)} minutes ${skew < 0 ? "behind" : "ahead of"}`;
+    const remedy = "Set the clock that is wrong, for example with `timedatectl set-ntp true`.";
+    throw unsupported(`the host's clock is ${how} this machine's, so it gets no certificate`, remedy);
+  }
+  return {
+    arch,
+    glibc: value("glibc"),
+    machine: value("machine"),
+    packaged: value("packaged") === "yes" || undefined,
+    releases: value("releases").split(" "),
+    liveRun: value("run"),
+    certificate: certificateIn(output),
+    listensOn: Number(value("listening")) || undefined,
+    folder: value("folder"),
+  };
+}
+
+export function certificateIn(output: string): Buffer | undefined {
+  const encoded = valueIn(output, "certificate");
+  return encoded ? Buffer.from(encoded, "base64") : undefined;
+}
+
+function valueIn(output: string, name: string): string {
+  return new RegExp(`^${name}=(.*)$`, "m").exec(output)?.[1]?.trim() ?? "";
+}
+
+function unsupported(message: string, remedy: string): KkError {
+  return new KkError({ code: "host-unsupported", message, remedy });
+}

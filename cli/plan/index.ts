@@ -1,2 +1,0 @@
-export { resolvePlanPath } from "./files.ts";
-export { type LoadedPlan, readPlan } from "./read-plan.ts";

@@ -1,1 +1,0 @@
-export { type FollowOptions, startAndFollow } from "./follow.ts";

@@ -1,0 +1,95 @@
+import { isControlPlane } from "../../plan/model/nodes.ts";
+import type { Spec } from "../../plan/schema/document.ts";
+import { hasFeature } from "../../shared/agent-features.ts";
+import { KkError, problem } from "../../shared/errors.ts";
+import type { Blob, Problem } from "../../shared/gen/kkctl/v1/common_pb.ts";
+import { atLeast, formatVersion, parseVersion, type Version } from "../../shared/values/version.ts";
+import type { Artifact } from "../core/artifact.ts";
+import { archOfNode, blobOf, type Surveyed, type Target } from "../core/target.ts";
+import { chartPluginOf } from "./networks/published.ts";
+
+const DEFAULT_VERSION = parseVersion("v4.2.4");
+/** All that the first release put in a bundle or asked a mirror for. */
+const FORMER_DEFAULT = parseVersion("v3.19.0");
+
+/** In the order of preference. */
+type Choices = readonly [first: Version, second?: Version];
+
+/** `platform` is such as `linux-amd64`. */
+export function helmArtifact(spec: Spec, platform: string): Artifact {
+  return artifactOf(choicesOf(spec), platform);
+}
+
+export function usesHelm({ helm, addons, kubernetes }: Spec): boolean {
+  return helm !== undefined || chartPluginOf(kubernetes) !== undefined || addons.some(({ chart }) => chart);
+}
+
+/** Any control plane may be the one that runs Helm. */
+export function helmArtifacts(surveyed: Surveyed): Artifact[] {
+  const { plan, node } = surveyed;
+  return isControlPlane(node) && usesHelm(plan.spec) ? [artifactOf(choicesOn(surveyed), platformOf(surveyed))] : [];
+}
+
+/** The Helm that the sponsor is sent, if the plan uses one. It refuses one that the sponsor's agent cannot run. */
+export function helmOf(sponsor: Target): { version: Version; blob: Blob } | undefined {
+  const { plan, node } = sponsor;
+  if (!usesHelm(plan.spec)) return undefined;
+  const version = versionOn(sponsor);
+  if (version.major === 3 || runsHelm4(sponsor)) return { version, blob: blobOf(sponsor, keyOn(sponsor, version)) };
+  throw new KkError({
+    code: "host-unsupported",
+    message: `the agent of ${node.name} is too old to run Helm ${formatVersion(version)}`,
+    remedy: "Run `kkctl agent upgrade PLAN`, or set helm.version to a release of Helm 3.",
+    nodes: [node.name],
+    source: plan.locate("helm", "version"),
+  });
+}
+
+export function helmWarnings(sponsor: Target): Problem[] {
+  const { plan } = sponsor;
+  if (!usesHelm(plan.spec)) return [];
+  const [[wanted], version] = [choicesOn(sponsor), versionOn(sponsor)];
+  const [name, advised] = [formatVersion(version), formatVersion(DEFAULT_VERSION)];
+  if (version !== wanted) {
+    const message = `Helm ${name} is used, as the downloads do not give ${keyOn(sponsor, wanted)}`;
+    const remedy = `Add it and its .sha256sum, or export a new bundle. To stay with Helm 3, set helm.version to ${name}.`;
+    return [problem({ code: "download-failed", message, remedy, source: plan.locate("downloads"), warning: true })];
+  }
+  if (!atLeast(version, 4, 2) || atLeast(version, 4, 2, 4)) return [];
+  const message = `Helm ${name} can drop the last newline of a text in a chart, such as a key in a Secret`;
+  const source = plan.locate("helm", "version");
+  return [problem({ code: "addon-invalid", message, remedy: `Use ${advised} or later.`, source, warning: true })];
+}
+
+function choicesOf({ helm }: Spec): Choices {
+  return helm?.version ? [helm.version] : [DEFAULT_VERSION, FORMER_DEFAULT];
+}
+
+/** An old agent's second choice is there only so that its refusal names the agent, and not a missing download. */
+function choicesOn(surveyed: Surveyed): Choices {
+  const [first, second] = choicesOf(surveyed.plan.spec);
+  return second && !runsHelm4(surveyed) ? [second, first] : [first, second];
+}
+
+function versionOn(target: Target): Version {
+  const choices = choicesOn(target);
+  return choices.find((version) => version && target.resolved.blobs.has(keyOn(target, version))) ?? choices[0];
+}
+
+/** A node that has no agent yet will get this release's. */
+function runsHelm4({ facts }: Surveyed): boolean {
+  return !facts.agentVersion || hasFeature(facts, "helm-4");
+}
+
+function keyOn(surveyed: Surveyed, version: Version): string {
+  return artifactOf([version], platformOf(surveyed)).key;
+}
+
+function platformOf(surveyed: Surveyed): string {
+  return `linux-${archOfNode(surveyed)}`;
+}
+
+function artifactOf([version, second]: Choices, platform: string): Artifact {
+  const key = `get.helm.sh/helm-${formatVersion(version)}-${platform}.tar.gz`;
+  return { key, checksumKey: `${key}.sha256sum`, fallback: second && artifactOf([second], platform) };
+}

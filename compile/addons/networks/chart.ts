@@ -1,0 +1,68 @@
+import type { KubernetesSpec } from "../../../plan/schema/kubernetes.ts";
+import type { Cidr } from "../../../shared/values/cidr.ts";
+import type { PluginManifest } from "./manifest.ts";
+
+export type Values = Readonly<Record<string, unknown>>;
+
+/** What a plugin's values are made from. */
+export interface PluginInput {
+  readonly kubernetes: KubernetesSpec;
+  readonly nodeCount: number;
+  readonly controlPlaneAddresses: readonly string[];
+  readonly hasInternalAddresses: boolean;
+  /** The name that nodes pull for a published repository, with no tag. */
+  repository(source: string): string;
+}
+
+/** A network plugin, as its makers' Helm chart installs it. */
+export interface NetworkPlugin {
+  readonly repository: string;
+  readonly chart: string;
+  readonly namespace: string;
+  /** The chart's pinned version, the oldest whose values these fit, and the Kubernetes minor that the first needs. */
+  readonly version: string;
+  readonly oldestVersion: string;
+  readonly oldestKubernetes: number;
+  /** The first version that these values no longer fit, where one is known. */
+  readonly firstUnfitVersion?: string;
+  /** Before this version Helm installs the chart's CRDs once, so it cannot go to another minor version. */
+  readonly upgradesCrdsFrom?: string;
+  /** What it writes on a node that would mislead the next cluster there. */
+  readonly leftovers: readonly string[];
+  /** Patterns for the names of the interfaces that it makes. */
+  readonly interfaces: readonly string[];
+  /** The UDP port between nodes, and the dotted paths in `network.values` that could move or close it. */
+  readonly tunnel: { readonly port: number; readonly settings: readonly string[] };
+  /** Whether its pods get their addresses from their node's own subnet, given `network.values`. Else it has its own pools. */
+  takesNodeSubnets?(own: Values): boolean;
+  values(input: PluginInput): Values;
+  /** What rendering the chart with those values finds, by its version with a `v`. The pinned one must be here. */
+  readonly renderedImages: Readonly<Partial<Record<string, readonly string[]>>>;
+  /** Images that it starts later, which rendering cannot find. `tag` is the version with a `v`. */
+  startedImages?(tag: string, own: Values): string[];
+  /** Images for a feature that few use. They are listed and bundled, and not pulled. */
+  spareImages?(tag: string): string[];
+  /** Repositories for which the chart has one setting, so that renaming must keep them side by side. */
+  readonly siblings?: readonly string[];
+  /** Dotted paths that `network.values` may not set, as the image list would then be wrong. */
+  readonly reserved?: readonly string[];
+  /** Its other form, which `installFrom: manifest` asks for. */
+  readonly manifest?: PluginManifest;
+}
+
+/** What the reference bridge plugin makes. */
+export const BRIDGE_INTERFACES = ["cni0", "veth????????"];
+
+export function rangeOf(ranges: readonly Cidr[], family: 4 | 6): Cidr | undefined {
+  return ranges.find((range) => range.family === family);
+}
+
+export function valueAt(values: Values, path: string): unknown {
+  return path.split(".").reduce<unknown>((parent, key) => (parent as Values | null | undefined)?.[key], values);
+}
+
+/** A repository's host, and its path. */
+export function splitHost(repository: string): [string, string] {
+  const slash = repository.indexOf("/");
+  return [repository.slice(0, slash), repository.slice(slash + 1)];
+}

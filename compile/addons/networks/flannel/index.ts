@@ -1,0 +1,41 @@
+import { formatCidr } from "../../../../shared/values/cidr.ts";
+import { atLeast, parseVersion } from "../../../../shared/values/version.ts";
+import { BRIDGE_INTERFACES, type NetworkPlugin, rangeOf } from "../chart.ts";
+import { flannelManifest } from "./manifest.ts";
+
+export const flannel: NetworkPlugin = {
+  repository: "https://flannel-io.github.io/flannel",
+  chart: "flannel",
+  namespace: "kube-flannel",
+  version: "v0.27.4",
+  // Earlier ones publish their images elsewhere.
+  oldestVersion: "v0.26.5",
+  oldestKubernetes: 22,
+  leftovers: ["/etc/cni/net.d/10-flannel.conflist", "/run/flannel"],
+  interfaces: [...BRIDGE_INTERFACES, "flannel*"],
+  tunnel: { port: 8472, settings: ["flannel.backend", "flannel.backendPort", "flannel.directRouting"] },
+  takesNodeSubnets: () => true,
+
+  values({ kubernetes: { network }, controlPlaneAddresses: [anchor], hasInternalAddresses, repository }) {
+    const [ipv4, ipv6] = [rangeOf(network.podCIDR, 4), rangeOf(network.podCIDR, 6)];
+    const image = { repository: repository("ghcr.io/flannel-io/flannel-cni-plugin") };
+    const isRenamed = atLeast(parseVersion(network.version ?? flannel.version), 0, 28, 3);
+    // Flannel would take the default route's interface, and the chart cannot tell a pod its node's address.
+    // So one control plane takes the interface with its own, and each other node the one that leads there.
+    const args = ["--ip-masq", "--kube-subnet-mgr", `--iface=${anchor}`, `--iface-can-reach=${anchor}`];
+    return {
+      podCidr: ipv4 ? formatCidr(ipv4) : "",
+      podCidrv6: ipv6 ? formatCidr(ipv6) : "",
+      flannel: {
+        image: { repository: repository("ghcr.io/flannel-io/flannel") },
+        ...(isRenamed ? { flannel_cni: { image } } : { image_cni: image }),
+        ...(hasInternalAddresses && { args }),
+      },
+    };
+  },
+
+  renderedImages: {
+    "v0.27.4": ["ghcr.io/flannel-io/flannel:v0.27.4", "ghcr.io/flannel-io/flannel-cni-plugin:v1.8.0-flannel1"],
+  },
+  manifest: flannelManifest,
+};

@@ -1,0 +1,50 @@
+import { z } from "zod";
+import { formatCidr } from "../../../../shared/values/cidr.ts";
+import { compareVersions, parseVersion } from "../../../../shared/values/version.ts";
+import type { Container, PluginManifest } from "../manifest.ts";
+
+export const FLANNEL_BACKENDS = ["vxlan", "host-gw", "wireguard"] as const;
+
+const IMAGES: Partial<Record<string, string[]>> = {
+  "v0.21.3": ["docker.io/flannel/flannel-cni-plugin:v1.1.2", "docker.io/flannel/flannel:v0.21.3"],
+};
+
+const values = z.strictObject({
+  backend: z.enum(FLANNEL_BACKENDS).default("vxlan"),
+  directRouting: z.boolean().default(false),
+});
+
+export const flannelManifest: PluginManifest = {
+  namespace: "kube-flannel",
+  oldestVersion: "v0.21.3",
+  values,
+  // Flannel reads these only as it starts, and nodes that differ in them may not reach each other.
+  fixedValues: ["backend", "directRouting"],
+  allowsDualStack: false,
+  usesTunnel(network) {
+    const { backend, directRouting } = values.parse(network.values);
+    return backend === "vxlan" && !directRouting;
+  },
+  url: (tag) => `https://raw.githubusercontent.com/flannel-io/flannel/${tag}/Documentation/kube-flannel.yml`,
+  images: (tag) => IMAGES[tag],
+
+  configure(objects, tag, network) {
+    const { backend, directRouting } = values.parse(network.values);
+    for (const container of objects.containers("kube-flannel-ds")) catchUp(container, tag);
+    objects.container("kube-flannel-ds", "kube-flannel", tag);
+    objects.editData("kube-flannel-cfg", "net-conf.json", () =>
+      JSON.stringify({
+        Network: network.podCIDR.map(formatCidr)[0],
+        Backend: { Type: backend, ...(directRouting && { DirectRouting: true }) },
+      }),
+    );
+  },
+};
+
+/** Some releases were tagged before the manifest was updated, and only their published copy names the right image. */
+function catchUp(container: Container, tag: string): void {
+  const [, repository, named] = /^(.*\/flannel):(v\d+\.\d+\.\d+)$/.exec(container.image) ?? [];
+  if (!named) return;
+  const [found, wanted] = [parseVersion(named), parseVersion(tag)];
+  if (compareVersions(found, wanted) < 0 && found.minor >= wanted.minor - 1) container.image = `${repository}:${tag}`;
+}

@@ -1,0 +1,40 @@
+import { posix } from "node:path";
+import { formatCidr, nthAddress } from "../../../../shared/values/cidr.ts";
+import type { NetworkPlugin } from "../chart.ts";
+
+const IMAGE = "docker.io/kubeovn/kube-ovn";
+const GATEWAY_IMAGE = "docker.io/kubeovn/vpc-nat-gateway";
+
+export const kubeOvn: NetworkPlugin = {
+  repository: "https://kubeovn.github.io/kube-ovn",
+  chart: "kube-ovn",
+  namespace: "kube-system",
+  version: "v1.15.0",
+  oldestVersion: "v1.13.0",
+  oldestKubernetes: 29,
+  leftovers: ["/etc/cni/net.d/01-kube-ovn.conflist", "/etc/origin/ovn", "/etc/origin/openvswitch"],
+  interfaces: ["ovn0", "ovs-system", "br-int", "mirror0", "genev_sys_*", "vxlan_sys_*", "????????????_h"],
+  tunnel: { port: 6081, settings: ["networking.NETWORK_TYPE", "networking.TUNNEL_TYPE", "networking.IFACE"] },
+
+  values({ kubernetes: { network, kubelet, distribution }, controlPlaneAddresses, repository }) {
+    const { podCIDR, serviceCIDR } = network;
+    const stack = podCIDR.length > 1 ? "dual_stack" : `ipv${podCIDR[0]?.family}`;
+    return {
+      global: { registry: { address: posix.dirname(repository(IMAGE)) } },
+      // Its databases run on the control planes.
+      MASTER_NODES: controlPlaneAddresses.join(","),
+      MASTER_NODES_LABEL: `node-role.kubernetes.io/control-plane${distribution === "k3s" ? "=true" : ""}`,
+      networking: { NET_STACK: stack },
+      [stack]: {
+        POD_CIDR: podCIDR.map(formatCidr).join(","),
+        POD_GATEWAY: podCIDR.map((range) => nthAddress(range, 1)).join(","),
+        SVC_CIDR: serviceCIDR.map(formatCidr).join(","),
+      },
+      kubelet_conf: { KUBELET_DIR: kubelet.dataDir },
+    };
+  },
+
+  renderedImages: Object.fromEntries(["v1.13.0", "v1.13.15", "v1.15.0"].map((tag) => [tag, [`${IMAGE}:${tag}`]])),
+  spareImages: (tag) => [`${GATEWAY_IMAGE}:${tag}`],
+  siblings: [IMAGE, GATEWAY_IMAGE],
+};

@@ -1,0 +1,62 @@
+import { nameImage } from "../../plan/model/image-names.ts";
+import { withImagesRenamed } from "../../shared/addons/images.ts";
+import { KkError } from "../../shared/errors.ts";
+import type { Problem } from "../../shared/gen/kkctl/v1/common_pb.ts";
+import type { Step } from "../../shared/gen/kkctl/v1/step_pb.ts";
+import { formatImageRef } from "../../shared/registry/reference.ts";
+import { step } from "../core/steps.ts";
+import type { Target } from "../core/target.ts";
+import { distributionOf } from "../distributions.ts";
+import { helmOf, helmWarnings } from "./helm.ts";
+import { type PlannedAddon, plannedAddons, usedImages, warningsIn } from "./planned.ts";
+
+/** The sponsor's steps. Nodes are not Ready without the first, and the others need Ready nodes. */
+export interface AddonSteps {
+  readonly network: readonly Step[];
+  readonly others: readonly Step[];
+}
+
+export function addonSteps(sponsor: Target, purge: boolean): AddonSteps {
+  const { plan } = sponsor;
+  const addons = plannedAddons(plan.spec);
+  const helm = helmOf(sponsor);
+  const refusals = [...(sponsor.resolved.addons?.values() ?? [])].flatMap(({ withHelm3 = [] }) => withHelm3);
+  if (helm?.version.major === 3 && refusals.length > 0) throw new KkError(refusals);
+  const common = { kubeconfig: distributionOf(plan).adminKubeconfig, helm: helm?.blob };
+  const stepsOf = (isNetwork: boolean): Step[] =>
+    addons
+      .filter((addon) => addon.isNetwork === isNetwork)
+      .map((addon) => {
+        const { name, namespace, wait, timeout: timeoutSeconds } = addon;
+        const value = { ...common, name, namespace, wait, timeoutSeconds, isNetwork, ...contentOf(addon, sponsor) };
+        return step(`addon:${name}`, { case: "addon", value }, { source: plan.locate(...addon.field) });
+      });
+  // Removals come first, so that an add-on under a new name can have the old one's objects.
+  const value = { ...common, except: addons.map(({ name }) => name), purge };
+  const removal = step("addons:remove", { case: "removeAddons", value }, { source: plan.locate("addons") });
+  return { network: stepsOf(true), others: [removal, ...stepsOf(false)] };
+}
+
+export function addonWarnings(sponsor: Target): Problem[] {
+  return [...helmWarnings(sponsor), ...warningsIn(sponsor.resolved.addons)];
+}
+
+function contentOf(addon: PlannedAddon, { plan, resolved }: Target): object {
+  const found = resolved.addons?.get(addon.name);
+  if (!found) {
+    const message = `the add-on ${addon.name} was not resolved`;
+    throw new KkError({ code: "internal", message, remedy: "Apply the plan with kkctl." });
+  }
+  const naming = plan.spec.images;
+  const renamesImages = naming.registry !== undefined;
+  const sources = renamesImages ? usedImages(addon, resolved.addons) : [];
+  const imageNames = Object.fromEntries(
+    sources.map((source) => [formatImageRef(source), formatImageRef(nameImage(source, naming))]),
+  );
+  if (!addon.chart || !found.chart) {
+    return { manifests: found.manifests.map((text) => (renamesImages ? withImagesRenamed(text, imageNames) : text)) };
+  }
+  const values = addon.chart.values(naming, resolved.addresses);
+  const { blob: archive, label, crds } = found.chart;
+  return { chart: { archive, label, crds, values, imageNames, renamesImages } };
+}

@@ -1,0 +1,75 @@
+import { kubernetesOf } from "../../plan/model/cluster.ts";
+import { inCluster } from "../../plan/model/nodes.ts";
+import type { Step } from "../../shared/gen/kkctl/v1/step_pb.ts";
+import { formatVersion } from "../../shared/values/version.ts";
+import { BRIDGE_INTERFACES } from "../addons/networks/chart.ts";
+import { PLUGINS } from "../addons/networks/published.ts";
+import type { Artifact } from "../core/artifact.ts";
+import { fileStep, serviceStep, step } from "../core/steps.ts";
+import { archOfNode, blobOf, type Surveyed, type Target } from "../core/target.ts";
+import { isAdopted } from "../distributions/adopted/nodes.ts";
+import { hasOwnFlannel } from "../distributions/k3s/unit.ts";
+
+const DEFAULT_VERSION = "v1.7.1";
+const STANDARD_FOLDER = "/opt/cni/bin";
+const STEP_ID = `archive:${STANDARD_FOLDER}`;
+
+/** The folder of plugins that the node brought itself, unless kkctl is to install them. */
+function existingFolder({ plan, facts }: Surveyed): string | undefined {
+  const network = plan.spec.kubernetes?.network;
+  if (network?.cniVersion || facts.owned.includes(STEP_ID)) return undefined;
+  // Network plugins other than the bridge put their own programs in the standard folder.
+  return facts.kubernetes?.cniPluginDirs.find((folder) => network?.plugin === "bridge" || folder === STANDARD_FOLDER);
+}
+
+export function cniBinDir(surveyed: Surveyed): string {
+  return existingFolder(surveyed) ?? STANDARD_FOLDER;
+}
+
+export function cniArtifacts(surveyed: Surveyed): Artifact[] {
+  const { plan, node } = surveyed;
+  if (!inCluster(plan, node) || isAdopted(surveyed) || hasOwnFlannel(plan.spec) || existingFolder(surveyed)) return [];
+  const chosen = plan.spec.kubernetes?.network.cniVersion;
+  const version = chosen ? formatVersion(chosen) : DEFAULT_VERSION;
+  const file = `cni-plugins-linux-${archOfNode(surveyed)}-${version}.tgz`;
+  const key = `github.com/containernetworking/plugins/releases/download/${version}/${file}`;
+  return [{ key, checksumKey: `${key}.sha256` }];
+}
+
+/** What every network plugin needs of the node: the reference plugins, and to be left alone by NetworkManager. */
+export function cniSteps(target: Target): Step[] {
+  const plugins = cniArtifacts(target).map(({ key }) =>
+    step(STEP_ID, { case: "archive", value: { blob: blobOf(target, key), destination: STANDARD_FOLDER } }),
+  );
+  return [...plugins, ...networkManagerSteps(target)];
+}
+
+const UNIT = "kkctl-unmanaged-devices.service";
+
+// A restart of NetworkManager could cut the node off, so a unit of kkctl's has it reload.
+const UNIT_FILE = `[Unit]
+Description=Have NetworkManager leave the Kubernetes pod network alone
+After=NetworkManager.service
+
+[Service]
+Type=oneshot
+ExecStart=/usr/bin/env systemctl try-reload-or-restart NetworkManager.service
+RemainAfterExit=yes
+
+[Install]
+WantedBy=multi-user.target
+`;
+
+/** Keeps NetworkManager, where the node has it, from putting its own profiles on the pod network's interfaces. */
+export function networkManagerSteps({ plan, facts }: Target): Step[] {
+  const { plugin } = kubernetesOf(plan).network;
+  const interfaces = plugin === "bridge" ? BRIDGE_INTERFACES : PLUGINS[plugin]?.interfaces;
+  if (!interfaces || !facts.host?.programs.NetworkManager) return [];
+  // `unmanaged-devices` is one list for the whole host, and would replace the distribution's or the operator's.
+  const settings = `[device-kkctl]\nmatch-device=${interfaces.map((name) => `interface-name:${name}`).join(";")}\nmanaged=0\n`;
+  return [
+    fileStep("/etc/NetworkManager/conf.d/kkctl.conf", settings, { restart: [UNIT] }),
+    fileStep(`/etc/systemd/system/${UNIT}`, UNIT_FILE),
+    serviceStep(UNIT, true),
+  ];
+}

@@ -1,0 +1,70 @@
+import { kubernetesOf, serviceAddress, taintsOf } from "../../plan/model/cluster.ts";
+import type { Plan } from "../../plan/plan.ts";
+import type { PlanNode } from "../../plan/schema/nodes.ts";
+import type { Step } from "../../shared/gen/kkctl/v1/step_pb.ts";
+import { KUBELET_ENTRIES, KUBELET_FOLDER } from "../../shared/kubeadm.ts";
+import { formatVersion } from "../../shared/values/version.ts";
+import { step } from "../core/steps.ts";
+import type { Target } from "../core/target.ts";
+import { isK3s } from "../distributions/k3s/unit.ts";
+import { distributionOf } from "../distributions.ts";
+
+export function nodeSettingsStep(sponsor: Target, nodes: readonly PlanNode[]): Step {
+  // k3s sets its own value again each time that it starts.
+  const roleValue = isK3s(sponsor.plan.spec) ? "true" : "";
+  const described = nodes.map((node) => ({
+    name: node.name,
+    labels: {
+      ...Object.fromEntries(node.roles.map((role) => [`node-role.kubernetes.io/${role}`, roleValue])),
+      ...node.labels,
+    },
+    taints: taintsOf(sponsor.plan, node),
+    podSubnets: [...(sponsor.resolved.podSubnets.get(node.name) ?? [])],
+  }));
+  const kubeconfig = distributionOf(sponsor.plan).adminKubeconfig;
+  return step("kubernetes:nodes", { case: "nodeSettings", value: { kubeconfig, nodes: described } });
+}
+
+export function drainStep({ plan }: Target, nodes: readonly PlanNode[]): Step {
+  const value = {
+    kubeconfig: distributionOf(plan).adminKubeconfig,
+    nodes: nodes.map(({ name }) => name),
+    timeoutSeconds: kubernetesOf(plan).drainTimeout,
+  };
+  return step("kubernetes:drain", { case: "drain", value }, { source: plan.locate("kubernetes", "drainTimeout") });
+}
+
+export function nodeReadyStep({ plan, node }: Target, timeoutSeconds: number): Step {
+  const { network, version } = kubernetesOf(plan);
+  const value = {
+    kubeconfig: distributionOf(plan).nodeKubeconfig,
+    node: node.name,
+    unit: distributionOf(plan).units(node)[0],
+    registeredOnly: network.plugin === "none" && !plan.adopted?.hasPodNetwork,
+    version: formatVersion(version),
+    timeoutSeconds,
+  };
+  return step("kubernetes:ready", { case: "nodeReady", value });
+}
+
+/** The last word on a node: it is Ready, and a query from it crosses the pod network and is answered. */
+export function verificationSteps(target: Target): Step[] {
+  const { plan } = target;
+  const { network, domain, readyTimeout: timeoutSeconds } = kubernetesOf(plan);
+  const ready = nodeReadyStep(target, timeoutSeconds);
+  if (network.plugin === "none") return [ready];
+  const query = {
+    server: serviceAddress(plan, "dns"),
+    name: `kubernetes.default.svc.${domain}`,
+    address: serviceAddress(plan, "api"),
+    timeoutSeconds,
+  };
+  return [ready, step("kubernetes:dns", { case: "dnsCheck", value: query })];
+}
+
+/** What a reset removes. The kubelet's folder may be a whole disk, or a link to one, with other things on it. */
+export function kubeletLeftovers(plan: Plan): string[] {
+  const { dataDir } = kubernetesOf(plan).kubelet;
+  // It keeps its certificates in the usual folder wherever its data is. There the agent takes only what it knows.
+  return [...KUBELET_ENTRIES.map((name) => `${dataDir}/${name}`), `${KUBELET_FOLDER}/pki`, KUBELET_FOLDER];
+}

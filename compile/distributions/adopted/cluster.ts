@@ -1,0 +1,77 @@
+import { isIP } from "node:net";
+import { kubernetesOf } from "../../../plan/model/cluster.ts";
+import { isControlPlane } from "../../../plan/model/nodes.ts";
+import type { Plan } from "../../../plan/plan.ts";
+import type { KubernetesSpec } from "../../../plan/schema/kubernetes.ts";
+import { merged } from "../../../shared/containerd/tables.ts";
+import type { FoundCluster } from "../../../shared/gen/kkctl/v1/adoption_pb.ts";
+import { apiServerPort } from "../../cluster/endpoint.ts";
+import type { Surveyed } from "../../core/target.ts";
+import { isAdopted, isMarked } from "./nodes.ts";
+
+type Settings = KubernetesSpec["kubelet"]["config"];
+
+/** Fields of the cluster's kubelet configuration that are about one host or its files. A new node has its own. */
+const OF_ONE_HOST = new Set([
+  ...["address", "authentication", "cgroupDriver", "containerRuntimeEndpoint", "resolvConf", "staticPodPath"],
+  ...["tlsCertFile", "tlsPrivateKeyFile"],
+]);
+
+/** Its control planes decide whether a cluster is an adopted one, so nothing of it need be stored elsewhere. */
+export function adoptedControlPlane(plan: Plan, found: readonly Surveyed[]): Surveyed | undefined {
+  if (plan.spec.kubernetes?.distribution !== "kubeadm") return undefined;
+  const running = found.filter(({ facts }) => facts.kubernetes?.controlPlane);
+  // One that was joined by hand does not make a cluster of kkctl's own an adopted one.
+  if (!running.every(isAdopted)) return undefined;
+  const allAnswer = plan.spec.nodes.filter(isControlPlane).every((node) => found.some((each) => each.node === node));
+  return allAnswer || running.some(isMarked) ? running[0] : undefined;
+}
+
+/**
+ * The plan as it applies to an adopted cluster: with no network plugin or balancer to install, with an etcd that is not
+ * stacked as an external one, and with the cluster's own settings for new nodes. Without `cluster`, none can join.
+ */
+export function asAdopted(plan: Plan, controlPlane: Surveyed, cluster?: FoundCluster): Plan {
+  const planned = kubernetesOf(plan);
+  const { network, etcd } = planned;
+  const kubernetes: KubernetesSpec = {
+    ...planned,
+    network: { ...network, plugin: "none" },
+    etcd: controlPlane.facts.kubernetes?.stackedEtcd ? etcd : { ...etcd, external: etcd.external ?? { endpoints: [] } },
+    ...(cluster && forNewNodes(plan, cluster)),
+  };
+  const adopted = {
+    apiPort: apiServerPort(plan),
+    hasPodNetwork: network.plugin !== "none",
+    kubeProxyImage: cluster?.kubeProxyImage,
+  };
+  return { ...plan, spec: { ...plan.spec, kubernetes }, adopted };
+}
+
+function forNewNodes(plan: Plan, cluster: FoundCluster): Partial<KubernetesSpec> {
+  const { kubelet } = kubernetesOf(plan);
+  const shared = Object.entries(JSON.parse(cluster.kubeletJson) as Settings).filter(([key]) => !OF_ONE_HOST.has(key));
+  return {
+    kubelet: { ...kubelet, config: merged(Object.fromEntries(shared), kubelet.config) as Settings },
+    kubeProxy: { config: JSON.parse(cluster.kubeProxyJson) as Settings },
+    loadBalancer: balancerFor(plan, cluster),
+  };
+}
+
+/** A balancer that runs on each node does not come to a new one by itself, so there kkctl's HAProxy stands in. */
+function balancerFor(plan: Plan, cluster: FoundCluster): KubernetesSpec["loadBalancer"] {
+  const { type, address } = kubernetesOf(plan).loadBalancer;
+  if (type === "haproxy" || isLoopback(URL.parse(cluster.kubeProxyServer)?.hostname)) return { type: "haproxy" };
+  const { serverAddress } = cluster;
+  const isOwn =
+    isLoopback(serverAddress) ||
+    cluster.nodes.some(({ controlPlane, addresses }) => controlPlane && addresses.includes(serverAddress));
+  if (address || !isOwn)
+    return { type: "external", address: address ?? (isIP(serverAddress) ? serverAddress : undefined) };
+  // The name means a control plane, as it does in a cluster of kkctl's own with no balancer named.
+  return plan.spec.nodes.filter(isControlPlane).length > 1 ? { type: "haproxy" } : {};
+}
+
+function isLoopback(host = ""): boolean {
+  return /^(127\.|localhost$|\[?::1\]?$)/.test(host);
+}

@@ -1,0 +1,67 @@
+import { posix } from "node:path";
+import { nameImage } from "../../../plan/model/image-names.ts";
+import { inCluster } from "../../../plan/model/nodes.ts";
+import type { Spec } from "../../../plan/schema/document.ts";
+import type { KubernetesSpec } from "../../../plan/schema/kubernetes.ts";
+import { type ImageRef, parseImageRef } from "../../../shared/registry/reference.ts";
+import type { Surveyed, WantedImage } from "../../core/target.ts";
+import { isK3s } from "./unit.ts";
+
+const PAUSE = "docker.io/rancher/mirrored-pause:3.6";
+
+/** Which component each image belongs to, by the end of its name. */
+const COMPONENTS = {
+  traefik: /traefik$/,
+  servicelb: /klipper-lb$/,
+  "local-storage": /(local-path-provisioner|busybox)$/,
+  "metrics-server": /metrics-server$/,
+  runtimes: undefined,
+} as const;
+
+/** Tags differ from one release to the next, and only the release knows them: so by default its archive is used. */
+export function usesArchive({ k3s }: KubernetesSpec): boolean {
+  return k3s.images.length === 0;
+}
+
+/** Whether the sandbox image is pulled, and so named in config.yaml. Otherwise it is the archive's. */
+export function pullsPause(kubernetes: KubernetesSpec): boolean {
+  return !usesArchive(kubernetes) || kubernetes.pause.imageTag !== undefined;
+}
+
+export function pauseImage({ k3s, pause }: KubernetesSpec): ImageRef {
+  const listed = k3s.images.find(isPause) ?? parseImageRef(PAUSE);
+  return pause.imageTag ? { ...listed, tag: pause.imageTag, digest: undefined } : listed;
+}
+
+export function k3sImages(spec: Spec): WantedImage[] {
+  const { kubernetes } = spec;
+  if (!kubernetes || !isK3s(spec)) return [];
+  const { disable, images } = kubernetes.k3s;
+  const everywhere = ({ plan, node }: Surveyed): boolean => inCluster(plan, node);
+  const pause: WantedImage = {
+    source: pauseImage(kubernetes),
+    field: kubernetes.pause.imageTag ? ["kubernetes", "pause", "imageTag"] : ["kubernetes", "version"],
+    neededOn: (node) => pullsPause(kubernetes) && everywhere(node),
+  };
+  const others = images
+    .map(
+      (source, index): WantedImage => ({ source, field: ["kubernetes", "k3s", "images", index], neededOn: everywhere }),
+    )
+    .filter(({ source }) => !isPause(source) && !disable.some((name) => COMPONENTS[name]?.test(source.repository)));
+  return [pause, ...others];
+}
+
+function isPause({ repository }: ImageRef): boolean {
+  return /[-/]pause$/.test(repository);
+}
+
+/**
+ * k3s can put a host before the names of its own images. For any other change of name it pulls them from a mirror of
+ * docker.io, with `rancher` rewritten to this folder.
+ */
+export function mirroredFolder({ images }: Spec): string | undefined {
+  const source = parseImageRef(PAUSE);
+  const { repository } = nameImage(source, images);
+  if (!images.registry || repository === source.repository) return undefined;
+  return posix.relative(`/${images.registry.path}`, `/${posix.dirname(repository)}`);
+}

@@ -1,0 +1,27 @@
+import { kubernetesOf } from "../../../plan/model/cluster.ts";
+import { inCluster, isControlPlane } from "../../../plan/model/nodes.ts";
+import type { Step } from "../../../shared/gen/kkctl/v1/step_pb.ts";
+import { KUBELET_UNIT } from "../../../shared/kubeadm.ts";
+import { formatVersion } from "../../../shared/values/version.ts";
+import type { Artifact } from "../../core/artifact.ts";
+import { fileStep } from "../../core/steps.ts";
+import { archOfNode, blobOf, type Surveyed, type Target } from "../../core/target.ts";
+
+/** A node that runs only etcd has kubeadm for its certificates. */
+export function programsOf({ plan, node }: Surveyed): string[] {
+  return ["kubeadm", ...(inCluster(plan, node) ? ["kubelet"] : []), ...(isControlPlane(node) ? ["kubectl"] : [])];
+}
+
+export function binary(surveyed: Surveyed, program: string): Artifact {
+  const version = formatVersion(kubernetesOf(surveyed.plan).version);
+  const key = `dl.k8s.io/release/${version}/bin/linux/${archOfNode(surveyed)}/${program}`;
+  return { key, checksumKey: `${key}.sha256` };
+}
+
+export function binaryStep(target: Target, program: string): Step {
+  return fileStep(`/usr/local/bin/${program}`, blobOf(target, binary(target, program).key), {
+    mode: 0o755,
+    restart: program === "kubelet" ? [KUBELET_UNIT] : [],
+    source: target.plan.locate("kubernetes", "version"),
+  });
+}

@@ -1,0 +1,169 @@
+import { kubernetesOf } from "../../../plan/model/cluster.ts";
+import { etcdPlacement, runsEtcdApart } from "../../../plan/model/etcd.ts";
+import { isControlPlane } from "../../../plan/model/nodes.ts";
+import type { Plan } from "../../../plan/plan.ts";
+import { textOf } from "../../../plan/schema/fields.ts";
+import { CRI_ENDPOINT } from "../../../shared/containerd/names.ts";
+import type { Step } from "../../../shared/gen/kkctl/v1/step_pb.ts";
+import { ETCD_BOOTSTRAP, ETCD_UNIT } from "../../../shared/product.ts";
+import { formatVersion, parseVersion, type Version } from "../../../shared/values/version.ts";
+import { etcdAccess, etcdPki, etcdUrl } from "../../cluster/etcd.ts";
+import type { Artifact } from "../../core/artifact.ts";
+import { unitCommandLine, yamlDocuments } from "../../core/encoding.ts";
+import { fileStep, serviceStep, step } from "../../core/steps.ts";
+import { addressOf, archOfNode, blobOf, type Surveyed, type Target } from "../../core/target.ts";
+import { kubeadmHeader } from "./config.ts";
+import { kubeadmImageSettings } from "./images.ts";
+
+const PROGRAMS = "/usr/local/lib/kkctl-etcd";
+
+/** The release whose image kubeadm would run, unless the plan names one. */
+export function etcdVersion(plan: Plan): Version {
+  const { imageTag } = kubeadmImageSettings(plan).etcd;
+  return kubernetesOf(plan).etcd.version ?? { ...parseVersion(imageTag), suffix: "" };
+}
+
+function releaseName(surveyed: Surveyed): string {
+  return `etcd-${formatVersion(etcdVersion(surveyed.plan))}-linux-${archOfNode(surveyed)}`;
+}
+
+export function etcdProgram(surveyed: Surveyed, name: string): string {
+  return `${PROGRAMS}/${releaseName(surveyed)}/${name}`;
+}
+
+export function etcdRelease(surveyed: Surveyed): Artifact {
+  const release = `github.com/etcd-io/etcd/releases/download/${formatVersion(etcdVersion(surveyed.plan))}`;
+  return { key: `${release}/${releaseName(surveyed)}.tar.gz`, checksumKey: `${release}/SHA256SUMS` };
+}
+
+export function etcdArtifacts(surveyed: Surveyed): Artifact[] {
+  return runsEtcdApart(surveyed.plan, surveyed.node) ? [etcdRelease(surveyed)] : [];
+}
+
+/** What a member has before it first starts. */
+export function etcdInstallSteps(target: Target): Step[] {
+  const options = { restart: [ETCD_UNIT], source: target.plan.locate("kubernetes", "etcd") };
+  return etcdArtifacts(target).flatMap(({ key }) => [
+    step("archive:etcd", { case: "archive", value: { blob: blobOf(target, key), destination: PROGRAMS } }, options),
+    fileStep(`/etc/systemd/system/${ETCD_UNIT}`, unitFile(target), options),
+  ]);
+}
+
+export function dedicatedEtcdSteps(target: Target): Step[] {
+  return runsEtcdApart(target.plan, target.node) ? [...etcdInstallSteps(target), serviceStep(ETCD_UNIT, true)] : [];
+}
+
+export function etcdReadyStep(target: Target): Step {
+  const access = { case: "etcd", value: etcdAccess(target, target.node) } as const;
+  return step("etcd:ready", { case: "serverReady", value: { access } });
+}
+
+/** Whether the node holds certificates of an etcd that runs apart: as a member, or as an API server. */
+export function needsEtcdCertificates({ plan, node }: Surveyed): boolean {
+  return runsEtcdApart(plan, node) || (isControlPlane(node) && etcdPlacement(plan) === "dedicated");
+}
+
+export function etcdCertificatesStep(target: Target, ca: { createCa?: boolean; shareCa?: boolean } = {}): Step {
+  const { plan, node } = target;
+  const config = yamlDocuments(
+    {
+      ...kubeadmHeader(plan, "InitConfiguration"),
+      localAPIEndpoint: { advertiseAddress: addressOf(target, node) },
+      nodeRegistration: { name: node.name, criSocket: CRI_ENDPOINT },
+    },
+    {
+      ...kubeadmHeader(plan, "ClusterConfiguration"),
+      kubernetesVersion: formatVersion(kubernetesOf(plan).version),
+      certificatesDir: etcdPki(plan),
+    },
+  );
+  const names = [
+    ...(runsEtcdApart(plan, node) ? ["etcd-server", "etcd-peer", "etcd-healthcheck-client"] : []),
+    ...(isControlPlane(node) ? ["apiserver-etcd-client"] : []),
+  ];
+  return step("etcd:certificates", { case: "etcdCertificates", value: { config, names, ...ca } });
+}
+
+export function etcdResetSteps(surveyed: Surveyed): Step[] {
+  const { plan, node } = surveyed;
+  if (!needsEtcdCertificates(surveyed)) return [];
+  const dataDir = runsEtcdApart(plan, node) ? kubernetesOf(plan).etcd.dataDir : "";
+  return [step("etcd:reset", { case: "etcdReset", value: { dataDir } })];
+}
+
+// Which members to start with depends on who has joined by then, so the agent writes that to a file of its own.
+function unitFile(target: Target): string {
+  const { dataDir, extraArgs } = kubernetesOf(target.plan).etcd;
+  const [client, peer] = [etcdUrl(target, target.node, "client"), etcdUrl(target, target.node, "peer")];
+  const pki = `${etcdPki(target.plan)}/etcd`;
+  const flags = {
+    name: target.node.name,
+    "data-dir": dataDir,
+    "listen-client-urls": `https://127.0.0.1:2379,${client}`,
+    "advertise-client-urls": client,
+    "listen-peer-urls": peer,
+    "initial-advertise-peer-urls": peer,
+    "client-cert-auth": "true",
+    "trusted-ca-file": `${pki}/ca.crt`,
+    "cert-file": `${pki}/server.crt`,
+    "key-file": `${pki}/server.key`,
+    "peer-client-cert-auth": "true",
+    "peer-trusted-ca-file": `${pki}/ca.crt`,
+    "peer-cert-file": `${pki}/peer.crt`,
+    "peer-key-file": `${pki}/peer.key`,
+    ...extraArgs,
+  };
+  const argv = [etcdProgram(target, "etcd"), ...Object.entries(flags).map(([name, value]) => `--${name}=${value}`)];
+  return `[Unit]
+Description=etcd for Kubernetes
+Wants=network-online.target
+After=network-online.target
+ConditionPathExists=${ETCD_BOOTSTRAP}
+StartLimitIntervalSec=0
+
+[Service]
+EnvironmentFile=${ETCD_BOOTSTRAP}
+ExecStart=${unitCommandLine(argv)}
+Restart=always
+RestartSec=2
+
+[Install]
+WantedBy=multi-user.target
+`;
+}
+
+const FILES = {
+  ca: "/etc/kkctl/external-etcd/ca.crt",
+  clientCert: "/etc/kkctl/external-etcd/client.crt",
+  clientKey: "/etc/kkctl/external-etcd/client.key",
+} as const;
+
+export function externalEtcdSteps({ plan, node }: Target): Step[] {
+  const { external } = kubernetesOf(plan).etcd;
+  if (!external || !isControlPlane(node)) return [];
+  return (["ca", "clientCert", "clientKey"] as const).flatMap((field) => {
+    const value = external[field];
+    const options = { sensitive: field === "clientKey", source: plan.locate("kubernetes", "etcd", "external", field) };
+    return value === undefined ? [] : fileStep(FILES[field], textOf(value), options);
+  });
+}
+
+/** kubeadm's `etcd.external`, for an etcd that is not stacked. */
+export function etcdElsewhere(target: Target): object {
+  const { plan } = target;
+  const { external } = kubernetesOf(plan).etcd;
+  if (external) {
+    return {
+      endpoints: external.endpoints.map(({ origin }) => origin),
+      caFile: external.ca && FILES.ca,
+      certFile: external.clientCert && FILES.clientCert,
+      keyFile: external.clientKey && FILES.clientKey,
+    };
+  }
+  const members = plan.spec.nodes.filter((node) => runsEtcdApart(plan, node));
+  const { caFile, certFile, keyFile } = etcdAccess(
+    { ...target, node: { ...target.node, roles: ["control-plane"] } },
+    target.node,
+  );
+  return { endpoints: members.map((member) => etcdUrl(target, member, "client")).sort(), caFile, certFile, keyFile };
+}

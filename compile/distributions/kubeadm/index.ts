@@ -1,0 +1,162 @@
+import { create } from "@bufbuild/protobuf";
+import { endpointOf, kubernetesOf } from "../../../plan/model/cluster.ts";
+import { etcdPlacement } from "../../../plan/model/etcd.ts";
+import { inCluster, isControlPlane } from "../../../plan/model/nodes.ts";
+import {
+  type ClusterSettings,
+  ClusterSettingsSchema,
+  type ControlPlane,
+  ControlPlaneSchema,
+} from "../../../shared/gen/kkctl/v1/kubernetes_steps_pb.ts";
+import type { Step } from "../../../shared/gen/kkctl/v1/step_pb.ts";
+import { ADMIN_KUBECONFIG, KUBELET_KUBECONFIG, KUBELET_UNIT } from "../../../shared/kubeadm.ts";
+import { formatHostPort } from "../../../shared/values/host.ts";
+import { addonPluginOf } from "../../addons/networks/published.ts";
+import { apiServerPort, endpointAddress } from "../../cluster/endpoint.ts";
+import { etcdAccess } from "../../cluster/etcd.ts";
+import { borrowedEndpointSteps, hostsSteps } from "../../cluster/hosts-file.ts";
+import { maintenanceSteps } from "../../cluster/maintenance.ts";
+import { kubeletLeftovers } from "../../cluster/node-steps.ts";
+import type { Distribution } from "../../core/distribution.ts";
+import { yamlDocuments } from "../../core/encoding.ts";
+import { serviceStep, step } from "../../core/steps.ts";
+import { addressOf, type Surveyed, type Target } from "../../core/target.ts";
+import { runNowSteps } from "../../host/timers.ts";
+import { binary, binaryStep, programsOf } from "./binaries.ts";
+import { clusterConfiguration, initConfiguration, joinConfiguration, kubeProxyConfiguration } from "./config.ts";
+import { dedicatedEtcdSteps, etcdArtifacts, etcdResetSteps, externalEtcdSteps } from "./etcd.ts";
+import { kubeVipBeforeInit, kubeVipSteps } from "./kube-vip.ts";
+import { kubeletConfiguration, kubeletSteps } from "./kubelet.ts";
+import { backupJob, renewalJob } from "./maintenance.ts";
+import { restorePhases, restoreRelease } from "./restore.ts";
+import { runningKubeletSteps } from "./running-kubelet.ts";
+
+export const kubeadm: Distribution = {
+  adminKubeconfig: ADMIN_KUBECONFIG,
+  nodeKubeconfig: KUBELET_KUBECONFIG,
+  units: () => [KUBELET_UNIT],
+  artifacts: (surveyed) => [
+    ...programsOf(surveyed).map((program) => binary(surveyed, program)),
+    ...etcdArtifacts(surveyed),
+  ],
+
+  install: (target) => [
+    ...programsOf(target).map((program) => binaryStep(target, program)),
+    ...dedicatedEtcdSteps(target),
+    ...externalEtcdSteps(target),
+    ...(inCluster(target.plan, target.node) ? kubeletSteps(target) : []),
+  ],
+  settle: (target) => [
+    ...(isControlPlane(target.node) ? [controlPlaneStep(target)] : []),
+    // Afterwards: a kubelet whose static pod changes while it starts is stuck on the old one for two minutes.
+    ...(inCluster(target.plan, target.node)
+      ? [
+          { ...serviceStep(KUBELET_UNIT, true), source: target.plan.locate("kubernetes", "kubelet") },
+          ...runningKubeletSteps(target),
+        ]
+      : []),
+    ...maintenanceSteps(target),
+    ...kubeVipSteps(target),
+  ],
+  configureCluster: (sponsor) => [
+    step("kubeadm:cluster", { case: "clusterSettings", value: clusterSettings(sponsor) }),
+  ],
+
+  create: (first) => {
+    const value = { controlPlane: controlPlane(first), cluster: clusterSettings(first), reset: resetScope(first) };
+    return [
+      ...kubeVipBeforeInit(first),
+      step("kubeadm:init", { case: "kubeadmInit", value }, { source: first.plan.locate("kubernetes") }),
+    ];
+  },
+  invite: (sponsor, asControlPlane) => {
+    const value = asControlPlane ? { controlPlane: controlPlane(sponsor) } : {};
+    return [step("kubeadm:invite", { case: "kubeadmInvite", value })];
+  },
+  join: (target, sponsor) => {
+    const value = {
+      config: yamlDocuments(joinConfiguration(target)),
+      server: `https://${formatHostPort(endpointOf(target.plan))}`,
+      controlPlane: isControlPlane(target.node) ? controlPlane(target) : undefined,
+      reset: resetScope(target),
+    };
+    const join = step("kubeadm:join", { case: "kubeadmJoin", value }, { source: target.plan.locate("kubernetes") });
+    const borrowed = borrowedEndpointSteps(target, sponsor);
+    if (borrowed.length === 0) return [join];
+    const restart = step("kubeadm:kube-proxy", { case: "restartKubeProxy", value: { node: target.node.name } });
+    return [...borrowed, join, ...hostsSteps(target), restart];
+  },
+
+  stage: (target) => [binaryStep(target, "kubeadm")],
+  upgrade: (target, first) =>
+    isControlPlane(target.node)
+      ? [
+          step(
+            "kubeadm:upgrade",
+            { case: "kubeadmUpgrade", value: { controlPlane: controlPlane(target), first } },
+            { source: target.plan.locate("kubernetes", "version") },
+          ),
+        ]
+      : [],
+
+  forget: (sponsor, node, replaced) => {
+    const { plan } = sponsor;
+    const isMember = node.roles.includes("etcd") || (isControlPlane(node) && etcdPlacement(plan) === "stacked");
+    // A new host for a member that runs apart has taken its place in etcd by now.
+    const leavesEtcd = isMember && !(replaced && etcdPlacement(plan) === "dedicated");
+    const etcd = leavesEtcd ? etcdAccess(sponsor, sponsor.resolved.etcdElder ?? sponsor.node) : undefined;
+    const value = {
+      kubeconfig: ADMIN_KUBECONFIG,
+      node: node.name,
+      address: addressOf(sponsor, node),
+      replaced,
+      etcd,
+    };
+    return [step(`kubernetes:forget:${node.name}`, { case: "forgetNode", value })];
+  },
+  reset: (surveyed) => [
+    ...(inCluster(surveyed.plan, surveyed.node)
+      ? [step("kubernetes:reset", { case: "kubernetesReset", value: resetScope(surveyed) })]
+      : []),
+    ...etcdResetSteps(surveyed),
+  ],
+
+  backUp: (target) => runNowSteps(backupJob(target)),
+  restore: restorePhases,
+  restoreRelease,
+  renewCertificates: (target) => runNowSteps(renewalJob(target, "now")),
+};
+
+function controlPlane(target: Target): ControlPlane {
+  return create(ControlPlaneSchema, {
+    config: yamlDocuments(initConfiguration(target), clusterConfiguration(target)),
+    node: target.node.name,
+    address: addressOf(target, target.node),
+    port: apiServerPort(target.plan),
+  });
+}
+
+function controlPlaneStep(target: Target): Step {
+  const source = target.plan.locate("kubernetes");
+  return step("kubeadm:control-plane", { case: "controlPlane", value: controlPlane(target) }, { source });
+}
+
+function clusterSettings(sponsor: Target): ClusterSettings {
+  const { plan } = sponsor;
+  const documents = [initConfiguration(sponsor), clusterConfiguration(sponsor)];
+  return create(ClusterSettingsSchema, {
+    config: yamlDocuments(...documents, kubeletConfiguration(plan), kubeProxyConfiguration(plan)),
+    corefile: kubernetesOf(plan).dns.corefile,
+    endpointLayout: endpointAddress({ ...sponsor, node: { ...sponsor.node, roles: ["worker"] } }),
+  });
+}
+
+function resetScope({ plan, node }: Surveyed): { folders: string[]; etcdData?: string } {
+  const { etcd } = kubernetesOf(plan);
+  const leftovers = addonPluginOf(plan.spec.kubernetes)?.leftovers ?? [];
+  const folders = new Set([...kubeletLeftovers(plan), "/var/lib/cni", ...leftovers]);
+  return {
+    folders: [...folders],
+    etcdData: isControlPlane(node) && etcdPlacement(plan) === "stacked" ? etcd.dataDir : undefined,
+  };
+}

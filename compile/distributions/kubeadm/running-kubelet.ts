@@ -1,0 +1,108 @@
+import { kubernetesOf } from "../../../plan/model/cluster.ts";
+import { isControlPlane } from "../../../plan/model/nodes.ts";
+import { hasFeature } from "../../../shared/agent-features.ts";
+import { leavesOf, type Table, valueAt, withSetting } from "../../../shared/containerd/tables.ts";
+import { problem } from "../../../shared/errors.ts";
+import type { Problem } from "../../../shared/gen/kkctl/v1/common_pb.ts";
+import type { Step } from "../../../shared/gen/kkctl/v1/step_pb.ts";
+import { ADMIN_KUBECONFIG, KUBELET_KUBECONFIG, KUBELET_UNIT } from "../../../shared/kubeadm.ts";
+import { atLeast, formatVersion } from "../../../shared/values/version.ts";
+import { step } from "../../core/steps.ts";
+import { selects, type Target } from "../../core/target.ts";
+import { kubeletArgv, nodeConfiguration } from "./kubelet.ts";
+
+/** The field that each of these flags overrides. Any other flag has the name of its field, if it has one. */
+const FIELD_OF_FLAG: Readonly<Record<string, string>> = {
+  "anonymous-auth": "authentication.anonymous.enabled",
+  "authentication-token-webhook": "authentication.webhook.enabled",
+  "client-ca-file": "authentication.x509.clientCAFile",
+  "contention-profiling": "enableContentionProfiling",
+  "event-qps": "eventRecordQPS",
+  "image-gc-high-threshold": "imageGCHighThresholdPercent",
+  "image-gc-low-threshold": "imageGCLowThresholdPercent",
+  "authentication-token-webhook-cache-ttl": "authentication.webhook.cacheTTL",
+  "kube-api-content-type": "contentType",
+  "log-flush-frequency": "logging.flushFrequency",
+  "log-json-info-buffer-size": "logging.options.json.infoBufferSize",
+  "log-json-split-stream": "logging.options.json.splitStream",
+  "log-text-info-buffer-size": "logging.options.text.infoBufferSize",
+  "log-text-split-stream": "logging.options.text.splitStream",
+  "manifest-url": "staticPodURL",
+  "minimum-image-ttl-duration": "imageMinimumGCAge",
+  "pod-manifest-path": "staticPodPath",
+  "pod-max-pids": "podPidsLimit",
+  "registry-qps": "registryPullQPS",
+  "reserved-cpus": "reservedSystemCPUs",
+  "rotate-server-certificates": "serverTLSBootstrap",
+  v: "logging.verbosity",
+  vmodule: "logging.vmodule",
+};
+
+/** Holds the kubelet's process to the plan. An agent that does not know the step would refuse it. */
+export function runningKubeletSteps(target: Target): Step[] {
+  const { plan, facts } = target;
+  if (!hasFeature(facts, "running-kubelet")) return [];
+  const { version, kubelet } = kubernetesOf(plan);
+  const folders = [`/${KUBELET_UNIT}.d/`, kubelet.extraArgs["config-dir"] ?? []].flat();
+  const value = {
+    version: formatVersion(version),
+    argv: kubeletArgv(target),
+    settingsJson: JSON.stringify(decidedSettings(target)),
+    kubeconfig: configzReader(target),
+    plannedDropIns: plan.spec.files
+      .filter(({ path, select }) => selects(select, target) && folders.some((folder) => path.includes(folder)))
+      .map(({ path }) => path),
+  };
+  const source = plan.locate("kubernetes", "kubelet");
+  return [step("kubelet:running", { case: "runningKubelet", value }, { source })];
+}
+
+/** A warning for a node of kkctl's own cluster whose agent cannot ask its programs. */
+export function uncheckedKubelet({ node, facts }: Target): Problem[] {
+  const { managed, k3s } = facts.kubernetes ?? {};
+  if (!managed || k3s || hasFeature(facts, "running-kubelet")) return [];
+  const message = "what the running kubelet and control plane use is not known: the agent is too old to ask them";
+  const remedy = "Run `kkctl agent upgrade`.";
+  return [problem({ code: "effect-in-doubt", message, remedy, nodes: [node.name], warning: true })];
+}
+
+/** The kubelet's file, less what the plan itself overrides and what the kubelet works out for itself. */
+function decidedSettings(target: Target): Table {
+  const { extraArgs, config } = kubernetesOf(target.plan).kubelet;
+  if (extraArgs.config !== undefined) return {};
+  const settings = nodeConfiguration(target);
+  const gates = [...(extraArgs["feature-gates"] ?? "").matchAll(/\w+(?=\s*=)/g)].map(
+    ([name]) => `featureGates.${name}`,
+  );
+  const flags = ["container-runtime-endpoint", ...Object.keys(extraArgs).filter((name) => name !== "feature-gates")];
+  const open = [
+    ...["apiVersion", "kind", "staticPodURLHeader"], // the last may hold a secret
+    ...gates,
+    ...flags.map((flag) => FIELD_OF_FLAG[flag] ?? flag),
+    // Newer kubelets take the driver from containerd.
+    ...("cgroupDriver" in config ? [] : ["cgroupDriver"]),
+    ...(settings.reservedSystemCPUs || extraArgs["reserved-cpus"] ? ["kubeReserved.cpu", "systemReserved.cpu"] : []),
+  ].map(letters);
+  return leavesOf(settings)
+    .filter(({ path }) => !path.some((_, end) => open.includes(letters(path.slice(0, end + 1).join("")))))
+    .reduce(withSetting, {});
+}
+
+function letters(name: string): string {
+  return name.replaceAll(/[-.]/g, "").toLowerCase();
+}
+
+/**
+ * Before 1.33, the only right that covers /configz also runs commands in pods, and workers are not given that. Nor is
+ * any right given in a cluster that kkctl did not make.
+ */
+function configzReader(target: Target): string {
+  const { plan, node } = target;
+  const { version, kubelet } = kubernetesOf(plan);
+  const isOff = (flag: string, ...field: string[]): boolean =>
+    (kubelet.extraArgs[flag] ?? String(valueAt(kubelet.config, field))) === "false";
+  if (isOff("enable-server", "enableServer") || isOff("enable-debugging-handlers", "enableDebuggingHandlers"))
+    return "";
+  if (isControlPlane(node)) return ADMIN_KUBECONFIG;
+  return atLeast(version, 1, 33) && !plan.adopted ? KUBELET_KUBECONFIG : "";
+}

@@ -1,0 +1,52 @@
+import { create } from "@bufbuild/protobuf";
+import { type Change, ChangeSchema } from "../../shared/gen/kkctl/v1/common_pb.ts";
+import type { Step } from "../../shared/gen/kkctl/v1/step_pb.ts";
+import type { AddonSteps } from "../addons/steps.ts";
+import type { Target } from "../core/target.ts";
+import { blobsIn, type GraphBuilder } from "./builder.ts";
+
+/** The add-ons' steps, and how the cluster differs from them. */
+export interface AddonWork extends AddonSteps {
+  readonly changes: readonly Change[];
+  /** A run that succeeded has installed the plugin. It counts only if the sponsor cannot tell which nodes are Ready. */
+  readonly hadNetwork?: boolean;
+}
+
+/** A cluster that is yet to be made lacks them all. */
+export function changesOfNewCluster({ network, others }: AddonSteps): Change[] {
+  return [...network, ...others].flatMap(({ id, kind }) => {
+    if (kind.case !== "addon") return [];
+    const summary = `install the add-on ${kind.value.name} (${kind.value.chart?.label ?? "manifests"})`;
+    return [create(ChangeSchema, { step: id, summary, irreversible: true })];
+  });
+}
+
+export function addNetwork(graph: GraphBuilder, { network, changes, hadNetwork }: AddonWork, sponsor: Target): void {
+  const view = sponsor.facts.kubernetes?.api;
+  const ready = new Set(view?.nodes.filter((node) => node.ready).map(({ name }) => name));
+  const mayLackNetwork = (node: string): boolean => (view && !view.failure ? !ready.has(node) : !hadNetwork);
+  // A node that is waiting for this change cannot be Ready before it. One that is Ready now must stay so.
+  if (changes.some(({ step }) => step === network[0]?.id)) {
+    for (const { kind } of graph.tasks.flatMap(({ steps }) => steps)) {
+      if (kind.case === "nodeReady" && mayLackNetwork(kind.value.node)) kind.value.registeredOnly = true;
+    }
+  }
+  addChanged(graph, "network", network, changes, sponsor);
+}
+
+export function addAddons(graph: GraphBuilder, { others, changes }: AddonWork, sponsor: Target): void {
+  addChanged(graph, "addons", others, changes, sponsor);
+}
+
+function addChanged(
+  graph: GraphBuilder,
+  phase: string,
+  steps: readonly Step[],
+  changes: readonly Change[],
+  sponsor: Target,
+): void {
+  const changed = steps.filter(({ id }) => changes.some(({ step }) => step === id));
+  const blobs = new Map(changed.flatMap(blobsIn).map((blob) => [blob.digest, blob]));
+  graph.nextWave();
+  graph.add(sponsor.node, phase, changed, { blobs: [...blobs.values()] });
+}

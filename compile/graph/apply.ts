@@ -1,0 +1,118 @@
+import { inCluster, servesCluster } from "../../plan/model/nodes.ts";
+import type { PlanNode } from "../../plan/schema/nodes.ts";
+import type { PlannedTask } from "../../shared/gen/kkctl/v1/graph_pb.ts";
+import type { Step } from "../../shared/gen/kkctl/v1/step_pb.ts";
+import { holdsQuorum } from "../cluster/etcd.ts";
+import { nodeSettingsStep, verificationSteps } from "../cluster/node-steps.ts";
+import type { Surveyed, Target } from "../core/target.ts";
+import { distributionOf } from "../distributions.ts";
+import { type AddonWork, addAddons, addNetwork } from "./addons.ts";
+import { GraphBuilder } from "./builder.ts";
+import { addCleaning, addDraining, addForgetting, addRetiring, withoutDeparting } from "./departure.ts";
+import { addEtcdMembers, addJoins, isEtcdMember } from "./join.ts";
+import { addChecks, addDebts, addRecords, addRollout } from "./rollout.ts";
+import { addUpgrade } from "./upgrade.ts";
+import { type NodeWork, type Situation, situationOf } from "./work.ts";
+
+export interface ApplyInput {
+  readonly revision: number;
+  /** The nodes that this run may change. */
+  readonly works: readonly NodeWork[];
+  /** The control plane that speaks for the cluster, or that makes it. */
+  readonly sponsor?: Target;
+  readonly etcdElder?: Target;
+  /** Nodes that leave the plan: those that answer, and cluster nodes that do not. */
+  readonly leaving: readonly Surveyed[];
+  readonly dead: readonly PlanNode[];
+  readonly purge: boolean;
+  readonly addons?: AddonWork;
+  /** Leaves alone what the whole cluster shares: its settings and its add-ons. */
+  readonly nodesOnly?: boolean;
+}
+
+/** The whole of `apply`. What was found on the nodes decides which parts have tasks. */
+export function applyTasks({
+  revision,
+  works,
+  sponsor,
+  etcdElder,
+  leaving,
+  dead,
+  purge,
+  addons,
+  nodesOnly,
+}: ApplyInput): PlannedTask[] {
+  const graph = new GraphBuilder();
+  const situations = works.map(situationOf);
+  const nodes = (wanted: Situation): NodeWork[] => works.filter((_, index) => situations[index] === wanted);
+  const speaksFor = nodesOnly ? [] : works;
+  // A rollback would go to a revision whose Kubernetes or etcd can no longer run.
+  const revertible = !situations.includes("upgrading") && !works.some(replacesEtcd);
+
+  if (sponsor) addForgetting(graph, dead, sponsor);
+  if (etcdElder) addEtcdMembers(graph, works, etcdElder);
+  addDebts(graph, nodes("changing").filter(owes), revision, revertible);
+  // Control planes keep their order, as the first of them upgrades the cluster.
+  const turnOf = (work: NodeWork): number => (owes(work) || holdsQuorum(work.target) ? 0 : 1);
+  const upgrading = nodes("upgrading").sort((a, b) => turnOf(a) - turnOf(b));
+  if (sponsor) addUpgrade(graph, upgrading, sponsor, revision, etcdElder);
+  addRollout(
+    graph,
+    nodes("changing").filter((work) => !owes(work)),
+    revision,
+    revertible,
+  );
+  addRecords(graph, nodes("unrecorded"), revision, revertible);
+  if (sponsor) {
+    const joining = nodes("joining");
+    // Joining nodes read the cluster's settings, so those of a running cluster are brought up to date first.
+    if (joining.length > 0 && !joining.some(({ target }) => target.node === sponsor.node)) {
+      graph.nextWave();
+      graph.add(sponsor.node, "cluster", clusterSteps(sponsor, speaksFor, []));
+    }
+    addJoins(graph, joining, sponsor, revision);
+    if (addons && !nodesOnly) addNetwork(graph, addons, sponsor);
+    addDraining(graph, works, sponsor);
+    graph.nextWave();
+    graph.add(sponsor.node, "cluster", clusterSteps(withoutDeparting(sponsor), speaksFor, works));
+    addRetiring(graph, leaving);
+    addForgetting(
+      graph,
+      leaving.filter(({ plan, node }) => servesCluster(plan, node)).map(({ node }) => node),
+      sponsor,
+    );
+  }
+  addCleaning(graph, leaving, purge);
+  addVerification(graph, works);
+  addChecks(graph, [...nodes("unrecorded"), ...nodes("current")], revision);
+  if (sponsor && addons && !nodesOnly) addAddons(graph, addons, sponsor);
+  return graph.tasks;
+}
+
+function owes({ target }: NodeWork): boolean {
+  return target.facts.debt !== undefined;
+}
+
+function replacesEtcd({ target, changes }: NodeWork): boolean {
+  return isEtcdMember(target) && changes.some(({ step }) => step === "archive:etcd");
+}
+
+/** What the sponsor does for the cluster as a whole. A limited run that leaves it out does only its nodes' part. */
+export function clusterSteps(sponsor: Target, works: readonly NodeWork[], described = works): Step[] {
+  const inScope = works.some(({ target }) => target.node === sponsor.node);
+  const members = described.map(({ target }) => target.node).filter((node) => inCluster(sponsor.plan, node));
+  return [
+    ...(members.length > 0 ? [nodeSettingsStep(sponsor, members)] : []),
+    ...(inScope ? distributionOf(sponsor.plan).configureCluster(sponsor) : []),
+  ];
+}
+
+function addVerification(graph: GraphBuilder, works: readonly NodeWork[]): void {
+  // A node that failed within the budget is reported as behind, and not checked again.
+  const budgeted = new Map(graph.tasks.filter(({ critical }) => !critical).map(({ node, id }) => [node, [id]]));
+  graph.nextWave();
+  for (const { target } of works) {
+    if (!inCluster(target.plan, target.node)) continue;
+    graph.add(target.node, "verify", verificationSteps(target), { after: budgeted.get(target.node.name) });
+  }
+}

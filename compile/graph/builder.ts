@@ -1,0 +1,46 @@
+import { create } from "@bufbuild/protobuf";
+import type { PlanNode } from "../../plan/schema/nodes.ts";
+import { type Blob, BlobSchema, type Membership } from "../../shared/gen/kkctl/v1/common_pb.ts";
+import { type PlannedTask, PlannedTaskSchema } from "../../shared/gen/kkctl/v1/graph_pb.ts";
+import type { Step } from "../../shared/gen/kkctl/v1/step_pb.ts";
+
+export interface TaskOptions {
+  readonly after?: string[];
+  readonly blobs?: Blob[];
+  readonly membership?: Membership;
+  /** The task starts the node on a revision that a later task completes. */
+  readonly towardRevision?: number;
+  /** Its failure counts against the budget instead of stopping the run. */
+  readonly budgeted?: boolean;
+  readonly revertible?: boolean;
+}
+
+/** Collects tasks, wave by wave. */
+export class GraphBuilder {
+  readonly tasks: PlannedTask[] = [];
+  private readonly ids = new Set<string>();
+  private wave = 0;
+
+  /** Tasks added from here on wait for all those before. */
+  nextWave(): void {
+    if (this.tasks.at(-1)?.wave === this.wave) this.wave++;
+  }
+
+  /** Gives the task's id as a list for `after`, which is empty if there were no steps and so no task. */
+  add(node: PlanNode, phase: string, steps: readonly Step[], { budgeted, ...options }: TaskOptions = {}): string[] {
+    if (steps.length === 0 && !options.membership) return [];
+    let id = `${phase}/${node.name}`;
+    for (let repeat = 2; this.ids.has(id); repeat++) id = `${phase}/${node.name}/${repeat}`;
+    this.ids.add(id);
+    const task = { id, node: node.name, phase, wave: this.wave, steps: [...steps], critical: !budgeted, ...options };
+    this.tasks.push(create(PlannedTaskSchema, task));
+    return [id];
+  }
+}
+
+/** Every blob that a step refers to, at any depth. */
+export function blobsIn(value: unknown): Blob[] {
+  if (typeof value !== "object" || value === null || value instanceof Uint8Array) return [];
+  if ("$typeName" in value && value.$typeName === BlobSchema.typeName) return [value as Blob];
+  return Object.values(value).flatMap(blobsIn);
+}

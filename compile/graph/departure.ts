@@ -1,0 +1,75 @@
+import { create, equals } from "@bufbuild/protobuf";
+import { servesCluster } from "../../plan/model/nodes.ts";
+import type { PlanNode } from "../../plan/schema/nodes.ts";
+import { MembershipSchema } from "../../shared/gen/kkctl/v1/common_pb.ts";
+import { type Step, StepSchema } from "../../shared/gen/kkctl/v1/step_pb.ts";
+import { snapshotRemovalSteps } from "../cluster/maintenance.ts";
+import { drainStep } from "../cluster/node-steps.ts";
+import type { Surveyed, Target } from "../core/target.ts";
+import { distributionOf } from "../distributions.ts";
+import { compileNode, releaseSteps, stepsOf } from "../node.ts";
+import type { GraphBuilder } from "./builder.ts";
+import type { NodeWork } from "./work.ts";
+
+/** A node that only the cluster knows, as after a restore. No more than its name is known. */
+export type UnlistedNode = PlanNode & { readonly unlisted: true };
+
+/** Gives each node back as it was found, and makes it forget its plan. */
+export function addCleaning(graph: GraphBuilder, nodes: readonly Surveyed[], purge: boolean): void {
+  graph.nextWave();
+  for (const surveyed of nodes) {
+    graph.add(surveyed.node, "clean", cleaningSteps(surveyed, purge), { membership: create(MembershipSchema) });
+  }
+}
+
+export function cleaningSteps(surveyed: Surveyed, purge: boolean): Step[] {
+  const { plan, node, facts } = surveyed;
+  const reset = servesCluster(plan, node) ? distributionOf(plan).reset(surveyed) : [];
+  const releases = releaseSteps([...facts.owned, ...facts.unsettled], purge);
+  return [...reset, ...releases, ...(purge ? snapshotRemovalSteps(surveyed) : [])];
+}
+
+export function addRetiring(graph: GraphBuilder, leaving: readonly Surveyed[]): void {
+  graph.nextWave();
+  for (const surveyed of leaving.filter(({ plan, node }) => servesCluster(plan, node))) {
+    graph.add(surveyed.node, "retire", distributionOf(surveyed.plan).retire?.(surveyed) ?? []);
+  }
+}
+
+/** One at a time, so that each quorum check sees the result of the one before. */
+export function addForgetting(graph: GraphBuilder, nodes: readonly PlanNode[], sponsor: Target): void {
+  const ready = new Set(sponsor.facts.kubernetes?.api?.nodes.filter((node) => node.ready).map(({ name }) => name));
+  // With no agent to ask, one that counts as Ready may be running pods.
+  const running = nodes.filter((node) => "unlisted" in node && ready.has(node.name));
+  graph.nextWave();
+  graph.add(sponsor.node, "forget", [
+    ...(running.length > 0 ? [drainStep(sponsor, running)] : []),
+    ...nodes.flatMap((node) => distributionOf(sponsor.plan).forget(sponsor, node)),
+  ]);
+}
+
+/** Pods keep their routes until they have left the departing nodes. Only then do the others drop those. */
+export function addDraining(graph: GraphBuilder, staying: readonly NodeWork[], sponsor: Target): void {
+  const { departing = [] } = sponsor.resolved;
+  if (departing.length === 0) return;
+  graph.nextWave();
+  graph.add(
+    sponsor.node,
+    "drain",
+    departing.map((node) => drainStep(sponsor, [node])),
+  );
+  graph.nextWave();
+  for (const { target, program } of staying) {
+    const before = new Map(stepsOf(program).map((step) => [step.id, step]));
+    const after = stepsOf(compileNode(withoutDeparting(target)));
+    const differing = after.filter((step) => {
+      const earlier = before.get(step.id);
+      return step.kind.case !== "release" && !(earlier && equals(StepSchema, earlier, step));
+    });
+    graph.add(target.node, "reroute", differing);
+  }
+}
+
+export function withoutDeparting(target: Target): Target {
+  return { ...target, resolved: { ...target.resolved, departing: [] } };
+}

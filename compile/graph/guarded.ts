@@ -1,0 +1,96 @@
+import { create } from "@bufbuild/protobuf";
+import { runsEtcd, runsEtcdApart } from "../../plan/model/etcd.ts";
+import { inCluster, pullsImages, servesCluster } from "../../plan/model/nodes.ts";
+import { hasFeature } from "../../shared/agent-features.ts";
+import { type Command, CommandSchema } from "../../shared/gen/kkctl/v1/host_steps_pb.ts";
+import type { Step } from "../../shared/gen/kkctl/v1/step_pb.ts";
+import { K3S_SERVER_UNIT } from "../../shared/k3s.ts";
+import { ETCD_UNIT } from "../../shared/product.ts";
+import { environmentSecrets } from "../../shared/redact.ts";
+import { etcdAccess } from "../cluster/etcd.ts";
+import { nodeReadyStep } from "../cluster/node-steps.ts";
+import { step } from "../core/steps.ts";
+import { type Surveyed, selects, type Target } from "../core/target.ts";
+import { criSocketOf, isK3s } from "../distributions/k3s/unit.ts";
+import { etcdReadyStep } from "../distributions/kubeadm/etcd.ts";
+import { distributionOf } from "../distributions.ts";
+import { stepsOf } from "../node.ts";
+import type { NodeWork } from "./work.ts";
+
+/** The static pod, and the units. */
+const RUNS_ETCD = ["etcd", ETCD_UNIT, K3S_SERVER_UNIT];
+
+export function hookSteps(target: Target, when: "before" | "after"): Step[] {
+  const { plan } = target;
+  return plan.spec.hooks[when].flatMap(({ name, run: argv, unless, timeout, env, select }, index) => {
+    if (!selects(select, target)) return [];
+    const value = { name, argv, unless, timeoutSeconds: timeout, env: { KKCTL_NODE: target.node.name, ...env } };
+    return [step(`hook:${when}:${name}`, { case: "command", value }, { source: plan.locate("hooks", when, index) })];
+  });
+}
+
+export function checksOf(surveyed: Surveyed, checks = surveyed.plan.spec.checks): Command[] {
+  const { before, after } = surveyed.plan.spec.hooks;
+  const hooks = hasFeature(surveyed.facts, "debts") ? [...before, ...after] : [];
+  const secrets = hooks.filter(({ select }) => selects(select, surveyed)).flatMap(({ env }) => environmentSecrets(env));
+  return checks
+    .filter(({ select }) => selects(select, surveyed))
+    .map(({ name, run: argv, timeout }) => create(CommandSchema, { name, argv, timeoutSeconds: timeout, secrets }));
+}
+
+/** A new member of etcd has run them already, before it started. */
+export function openingSteps(target: Target): Step[] {
+  return runsEtcdApart(target.plan, target.node) && !target.facts.kubernetes?.etcdMember
+    ? []
+    : hookSteps(target, "before");
+}
+
+/** A node's whole program between its hooks, and then the proof that the node is well. */
+export function guardedSteps(work: NodeWork): Step[] {
+  const { target, program } = work;
+  const { plan, node } = target;
+  const ready = inCluster(plan, node) ? [nodeReadyStep(target, plan.spec.rollout.healthTimeout)] : [];
+  return [...quorumSteps(work), ...openingSteps(target), ...stepsOf(program), ...closingSteps(work), ...ready];
+}
+
+export function closingSteps(work: NodeWork): Step[] {
+  const { target } = work;
+  const etcd = runsEtcdApart(target.plan, target.node) ? [etcdReadyStep(target)] : [];
+  return [...hookSteps(target, "after"), ...healthSteps(work), ...etcd];
+}
+
+/** Another member's agent may answer while its etcd is down. */
+function quorumSteps({ target, changes }: NodeWork): Step[] {
+  const { plan, node } = target;
+  const restartsEtcd = changes.some(({ restarts }) => restarts.some((name) => RUNS_ETCD.includes(name)));
+  if (!restartsEtcd || !servesCluster(plan, node) || !runsEtcd(plan, node)) return [];
+  const member = isK3s(plan.spec)
+    ? ({ case: "k3sNode", value: node.name } as const)
+    : ({ case: "etcd", value: etcdAccess(target, node) } as const);
+  const value = { member, timeoutSeconds: plan.spec.rollout.healthTimeout };
+  return [step("etcd:quorum", { case: "quorumCheck", value })];
+}
+
+function healthSteps({ target, program, changes }: NodeWork): Step[] {
+  const { plan, node } = target;
+  const running = stepsOf(program).flatMap(({ kind }) =>
+    kind.case === "service" && kind.value.running ? [kind.value.unit] : [],
+  );
+  const units = [...new Set([...running, ...(inCluster(plan, node) ? distributionOf(plan).units(node) : [])])];
+  // Static pods restart too, but are not units, and their own step waits for them.
+  const restarted = [...new Set(changes.flatMap(({ restarts }) => restarts))].filter(
+    (name) => name.includes(".") && !units.includes(name),
+  );
+  const checks = checksOf(target);
+  const cri = pullsImages(plan, node);
+  if (!cri && units.length + restarted.length + checks.length === 0) return [];
+  const value = {
+    units,
+    restarted,
+    cri,
+    criSocket: criSocketOf(plan.spec),
+    checks,
+    timeoutSeconds: plan.spec.rollout.healthTimeout,
+  };
+  return [step("health", { case: "health", value })];
+}

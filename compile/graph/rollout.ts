@@ -1,0 +1,102 @@
+import type { Amount, Rollout } from "../../plan/schema/rollout.ts";
+import { holdsQuorum } from "../cluster/etcd.ts";
+import { step } from "../core/steps.ts";
+import { stepsOf } from "../node.ts";
+import type { GraphBuilder, TaskOptions } from "./builder.ts";
+import { checksOf, guardedSteps } from "./guarded.ts";
+import { blobsFor, membershipOf, type NodeWork } from "./work.ts";
+
+/** A share is rounded up, so that a small one is never nobody. */
+function countOf(amount: Amount, total: number): number {
+  return "count" in amount ? amount.count : Math.ceil((amount.percent * total) / 100);
+}
+
+/** A budget is rounded down, so that it never allows more than was written. */
+export function failureBudget({ maxFailures }: Rollout, total: number): number {
+  return "count" in maxFailures ? maxFailures.count : Math.floor((maxFailures.percent * total) / 100);
+}
+
+export interface Wave<Item> {
+  readonly items: readonly Item[];
+  readonly canary: boolean;
+}
+
+/** Shares are of the items given: nodes with nothing to change do not make a batch bigger. */
+export function splitIntoWaves<Item>(items: readonly Item[], rollout: Rollout): Wave<Item>[] {
+  const canaries = Math.min(countOf(rollout.canary, items.length), items.length);
+  const size = Math.max(1, countOf(rollout.batch, items.length));
+  const waves = canaries > 0 ? [{ items: items.slice(0, canaries), canary: true }] : [];
+  for (let start = canaries; start < items.length; start += size) {
+    waves.push({ items: items.slice(start, start + size), canary: false });
+  }
+  return waves;
+}
+
+/** Workers go first, from the canary on, so that control planes get a change last, and one at a time. */
+export function addRollout(
+  graph: GraphBuilder,
+  changing: readonly NodeWork[],
+  revision: number,
+  revertible: boolean,
+): void {
+  const rollout = changing[0]?.target.plan.spec.rollout;
+  if (!rollout) return;
+  const change = (work: NodeWork, budgeted: boolean): void =>
+    addChange(graph, work, revision, { revertible, budgeted });
+  for (const { items, canary } of splitIntoWaves(
+    changing.filter(({ target }) => !holdsQuorum(target)),
+    rollout,
+  )) {
+    graph.nextWave();
+    for (const work of items) change(work, !canary);
+  }
+  for (const work of changing.filter(({ target }) => holdsQuorum(target))) {
+    graph.nextWave();
+    change(work, false);
+  }
+}
+
+/** Nodes that an earlier run left unfinished go before all others, and a failure among them stops the run. */
+export function addDebts(graph: GraphBuilder, owing: readonly NodeWork[], revision: number, revertible: boolean): void {
+  const rollout = owing[0]?.target.plan.spec.rollout;
+  if (!rollout) return;
+  // Runs' ids sort by time. The node that failed last is the one that may have this very change.
+  const runOf = ({ target }: NodeWork): string => target.facts.debt?.run ?? "";
+  const newestFirst = owing.toSorted((a, b) => runOf(b).localeCompare(runOf(a)));
+  for (const { items } of splitIntoWaves(newestFirst, { ...rollout, canary: { count: 1 } })) {
+    const voters = items.filter(({ target }) => holdsQuorum(target));
+    for (const wave of [items.filter((work) => !voters.includes(work)), ...voters.map((work) => [work])]) {
+      graph.nextWave();
+      for (const work of wave) addChange(graph, work, revision, { revertible });
+    }
+  }
+}
+
+function addChange(graph: GraphBuilder, work: NodeWork, revision: number, options: TaskOptions): void {
+  const membership = membershipOf(work.target, revision);
+  graph.add(work.target.node, "change", guardedSteps(work), { ...options, blobs: blobsFor(work), membership });
+}
+
+/** A node with nothing to change has the revision only once it passes the plan's checks. A failure reverts nothing. */
+export function addChecks(graph: GraphBuilder, unchanged: readonly NodeWork[], revision: number): void {
+  for (const { target } of unchanged.filter(({ target }) => checksOf(target).length > 0)) {
+    const value = { checks: checksOf(target), timeoutSeconds: target.plan.spec.rollout.healthTimeout };
+    const options = { membership: membershipOf(target, revision), budgeted: true };
+    graph.add(target.node, "check", [step("health", { case: "health", value })], options);
+  }
+}
+
+/** These nodes are as planned already, but their ledgers must say so for drift to show. They share the last wave. */
+export function addRecords(
+  graph: GraphBuilder,
+  unrecorded: readonly NodeWork[],
+  revision: number,
+  revertible: boolean,
+): void {
+  for (const { target, program } of unrecorded) {
+    graph.add(target.node, "record", stepsOf(program), {
+      membership: checksOf(target).length > 0 ? undefined : membershipOf(target, revision),
+      revertible,
+    });
+  }
+}

@@ -1,0 +1,77 @@
+import { runsEtcd, runsEtcdApart } from "../../plan/model/etcd.ts";
+import { isControlPlane } from "../../plan/model/nodes.ts";
+import { holdsQuorum, quorumCheckSteps } from "../cluster/etcd.ts";
+import { drainStep, nodeSettingsStep } from "../cluster/node-steps.ts";
+import { clusterNodes, type Target } from "../core/target.ts";
+import { distributionOf } from "../distributions.ts";
+import { isCrictlStep } from "../runtimes/containerd/crictl.ts";
+import type { GraphBuilder } from "./builder.ts";
+import { guardedSteps } from "./guarded.ts";
+import { splitIntoWaves } from "./rollout.ts";
+import { blobsFor, changedSteps, changesKubernetesVersion, membershipOf, type NodeWork } from "./work.ts";
+
+/** No task here is revertible or budgeted: a failed upgrade halts, and the next apply takes it up again. */
+export function addUpgrade(
+  graph: GraphBuilder,
+  upgrading: readonly NodeWork[],
+  sponsor: Target,
+  revision: number,
+  etcdElder: Target | undefined,
+): void {
+  const distribution = distributionOf(sponsor.plan);
+  const { rollout } = sponsor.plan.spec;
+
+  graph.nextWave();
+  for (const work of upgrading) {
+    const steps = [
+      ...distribution.stage(work.target),
+      ...changedSteps(work).filter((step) => step.kind.case === "image" || isCrictlStep(step)),
+    ];
+    graph.add(work.target.node, "stage", steps, { blobs: blobsFor(work) });
+  }
+
+  const controlPlanes = upgrading.filter(({ target }) => isControlPlane(target.node));
+  // Always in the plan's order, so that the one that began to upgrade the cluster's own settings is the one to finish.
+  const place = ({ target }: NodeWork): number => target.plan.spec.nodes.indexOf(target.node);
+  const newVersion = controlPlanes
+    .filter(({ target }) => changesKubernetesVersion(target))
+    .sort((a, b) => place(a) - place(b));
+  const begins = newVersion.some(({ target }) => target.node === sponsor.node) ? newVersion[0]?.target : undefined;
+  const member = etcdElder ?? (runsEtcd(sponsor.plan, sponsor.node) ? sponsor : undefined);
+  if (member && newVersion.length > 0) {
+    graph.nextWave();
+    graph.add(member.node, "backup", distribution.backUp(member));
+  }
+  for (const { target } of newVersion) {
+    graph.nextWave();
+    const steps = distribution.upgrade(target, target === begins);
+    const restartsEtcd = steps.length > 0 && !runsEtcdApart(target.plan, target.node);
+    graph.add(target.node, "upgrade", [...(restartsEtcd ? quorumCheckSteps(target) : []), ...steps], {
+      towardRevision: revision,
+    });
+  }
+
+  const workers = splitIntoWaves(
+    upgrading.filter(({ target }) => !holdsQuorum(target)),
+    rollout,
+  );
+  const voters = upgrading.filter(({ target }) => holdsQuorum(target));
+  for (const wave of [...voters.map((work) => [work]), ...workers.map(({ items }) => items)]) {
+    graph.nextWave();
+    const nodes = wave.map(({ target }) => target.node);
+    // The pods of a cluster's only node have nowhere to go.
+    const drained = graph.add(
+      sponsor.node,
+      "drain",
+      clusterNodes(sponsor).length > 1 ? [drainStep(sponsor, nodes)] : [],
+    );
+    const replaced = wave.flatMap((work) =>
+      graph.add(work.target.node, "replace", guardedSteps(work), {
+        after: drained,
+        blobs: blobsFor(work),
+        membership: membershipOf(work.target, revision),
+      }),
+    );
+    graph.add(sponsor.node, "uncordon", [nodeSettingsStep(sponsor, nodes)], { after: replaced });
+  }
+}

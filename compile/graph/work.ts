@@ -1,0 +1,56 @@
+import { create } from "@bufbuild/protobuf";
+import { inCluster } from "../../plan/model/nodes.ts";
+import { type Blob, type Change, type Membership, MembershipSchema } from "../../shared/gen/kkctl/v1/common_pb.ts";
+import type { Step } from "../../shared/gen/kkctl/v1/step_pb.ts";
+import { formatVersion } from "../../shared/values/version.ts";
+import { hasJoined, type Target } from "../core/target.ts";
+import { type Program, stepsOf } from "../node.ts";
+import { blobsIn } from "./builder.ts";
+
+/** A node's program, and how the node differs from it. */
+export interface NodeWork {
+  readonly target: Target;
+  readonly program: Program;
+  readonly changes: readonly Change[];
+  readonly ledgerCurrent: boolean;
+}
+
+export type Situation = "joining" | "upgrading" | "changing" | "unrecorded" | "current";
+
+export function situationOf(work: NodeWork): Situation {
+  const { target, changes, ledgerCurrent } = work;
+  if (inCluster(target.plan, target.node)) {
+    if (!hasJoined(target)) return "joining";
+    if (changesKubernetesVersion(target) || replacesContainerd(work)) return "upgrading";
+  }
+  if (changes.length > 0) return "changing";
+  return ledgerCurrent && target.facts.membership?.plan === target.plan.name ? "current" : "unrecorded";
+}
+
+export function isAsPlanned(work: NodeWork): boolean {
+  return ["current", "unrecorded"].includes(situationOf(work));
+}
+
+export function changesKubernetesVersion({ plan, facts }: Target): boolean {
+  const wanted = plan.spec.kubernetes && formatVersion(plan.spec.kubernetes.version);
+  return [facts.kubernetes?.kubeletVersion, facts.kubernetes?.apiServerVersion].some((has) => has && has !== wanted);
+}
+
+function replacesContainerd(work: NodeWork): boolean {
+  return changedSteps(work).some((step) => step.restart.includes("containerd.service") && blobsIn(step).length > 0);
+}
+
+export function changedSteps({ program, changes }: NodeWork): Step[] {
+  const changed = new Set(changes.map(({ step }) => step));
+  return stepsOf(program).filter(({ id }) => changed.has(id));
+}
+
+/** A node is sent only the blobs of steps that have something to change. */
+export function blobsFor(work: NodeWork): Blob[] {
+  return changedSteps(work).flatMap(blobsIn);
+}
+
+export function membershipOf({ plan, node, resolved }: Target, revision: number): Membership {
+  const podSubnets = [...(resolved.podSubnets.get(node.name) ?? [])];
+  return create(MembershipSchema, { plan: plan.name, node: node.name, revision, podSubnets });
+}

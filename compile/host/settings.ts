@@ -1,0 +1,75 @@
+import { inCluster } from "../../plan/model/nodes.ts";
+import { PLAN_BLOCK } from "../../plan/schema/host-settings.ts";
+import { KkError } from "../../shared/errors.ts";
+import type { Step } from "../../shared/gen/kkctl/v1/step_pb.ts";
+import { kernelNeeds, modulePackageSteps } from "../cluster/prerequisites.ts";
+import { blockStep, fileStep, step } from "../core/steps.ts";
+import { blobOf, selects, type Target } from "../core/target.ts";
+import { isAdopted } from "../distributions/adopted/nodes.ts";
+
+/** The plan's settings for the operating system. They come before its files and services, which may rely on them. */
+export function systemSteps(target: Target): Step[] {
+  return [...selinuxSteps(target), ...packageSteps(target), ...kernelSteps(target)];
+}
+
+export const SELINUX_STEP = "selinux:permissive";
+
+/** A node without SELinux gets no step, so one plan serves a mixed fleet and its older agents. */
+function selinuxSteps({ plan, facts }: Target): Step[] {
+  const applies = facts.host?.selinux !== "disabled" || facts.owned.includes(SELINUX_STEP);
+  if (!plan.spec.selinux || !applies) return [];
+  return [step(SELINUX_STEP, { case: "selinuxPermissive", value: {} }, { source: plan.locate("selinux") })];
+}
+
+function packageSteps(target: Target): Step[] {
+  const { plan } = target;
+  const packages = plan.spec.packages
+    .filter(({ select }) => selects(select, target))
+    .map(({ name, version }) => ({ name, version }));
+  if (packages.length === 0) return [];
+  return [step("packages:plan", { case: "packages", value: { packages } }, { source: plan.locate("packages") })];
+}
+
+/** Modules come first, since some sysctls exist only once theirs is loaded. The plan's values win. */
+function kernelSteps(target: Target): Step[] {
+  const { plan, node } = target;
+  const setsUpPods = inCluster(plan, node) && !isAdopted(target);
+  const needs = setsUpPods ? kernelNeeds(plan) : { modules: [], sysctls: {} };
+  const forwarding = "net.ipv4.ip_forward";
+  if (inCluster(plan, node) && plan.spec.sysctls[forwarding] === "0") {
+    throw new KkError({
+      code: "plan-invalid",
+      message: `with ${forwarding} off, no pod of ${node.name} could be reached`,
+      remedy: "Take it out of sysctls.",
+      source: plan.locate("sysctls", forwarding),
+    });
+  }
+  const modules = [...new Set([...needs.modules, ...plan.spec.kernelModules])];
+  return [
+    ...(setsUpPods ? modulePackageSteps(target) : []),
+    ...modules.map((name) => step(`module:${name}`, { case: "kernelModule", value: { name } })),
+    ...Object.entries({ ...needs.sysctls, ...plan.spec.sysctls }).map(([key, value]) => {
+      const source = key in plan.spec.sysctls ? plan.locate("sysctls", key) : undefined;
+      return step(`sysctl:${key}`, { case: "sysctl", value: { key, value } }, { source });
+    }),
+  ];
+}
+
+export function fileSteps(target: Target): Step[] {
+  const { plan } = target;
+  return plan.spec.files.flatMap((file, index) => {
+    if (!selects(file.select, target)) return [];
+    const options = { ...file, source: plan.locate("files", index) };
+    if (file.block) return [blockStep(file.path, PLAN_BLOCK, file.content ?? "", options)];
+    return [fileStep(file.path, file.content ?? blobOf(target, `files/${index}`), options)];
+  });
+}
+
+export function serviceSteps(target: Target): Step[] {
+  const { plan } = target;
+  return plan.spec.services.flatMap(({ name: unit, enabled, running, select }, index) => {
+    if (!selects(select, target)) return [];
+    const source = plan.locate("services", index);
+    return [step(`service:${unit}`, { case: "service", value: { unit, enabled, running } }, { source })];
+  });
+}

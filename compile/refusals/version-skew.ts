@@ -1,0 +1,101 @@
+import type { StoredPlan } from "../../coordinator/store/plan-store.ts";
+import { kubernetesOf } from "../../plan/model/cluster.ts";
+import { runsEtcd } from "../../plan/model/etcd.ts";
+import { inCluster, isControlPlane } from "../../plan/model/nodes.ts";
+import type { Plan } from "../../plan/plan.ts";
+import type { PlanNode } from "../../plan/schema/nodes.ts";
+import { problem } from "../../shared/errors.ts";
+import type { Problem } from "../../shared/gen/kkctl/v1/common_pb.ts";
+import { atLeast, compareVersions, formatVersion, parseVersion, type Version } from "../../shared/values/version.ts";
+import type { Surveyed } from "../core/target.ts";
+import { k3sRefusal } from "../distributions/k3s/refusals.ts";
+import { isK3s } from "../distributions/k3s/unit.ts";
+import { kubeadmRefusal } from "../distributions/kubeadm/etcd-skew.ts";
+
+/** Kubernetes goes up one minor version at a time, and never down. */
+export function versionRefusals(plan: Plan, members: readonly Surveyed[]): Problem[] {
+  return members.flatMap((member) => {
+    const refusal = refusalFor(kubernetesOf(plan).version, member);
+    const source = plan.locate("kubernetes", "version");
+    return refusal ? [problem({ code: "change-refused", ...refusal, nodes: [member.node.name], source })] : [];
+  });
+}
+
+function refusalFor(wanted: Version, { node, facts }: Surveyed): { message: string; remedy: string } | undefined {
+  const running = [facts.kubernetes?.kubeletVersion, facts.kubernetes?.apiServerVersion]
+    .flatMap((text) => (text ? [parseVersion(text)] : []))
+    .sort(compareVersions);
+  const [oldest, newest] = [running[0], running.at(-1)];
+  if (!oldest || !newest) return undefined;
+  if (compareVersions(wanted, newest) < 0) {
+    return {
+      message: `${formatVersion(wanted)} is a downgrade from ${formatVersion(newest)}`,
+      remedy: `Set ${formatVersion(newest)} or later. To go back, build a cluster of the older version and move the workloads.`,
+    };
+  }
+  // A worker that missed an upgrade can catch up in one go, as only its kubelet changes.
+  if (!isControlPlane(node)) return undefined;
+  if (wanted.minor > oldest.minor + 1) {
+    const between = Array.from({ length: wanted.minor - oldest.minor - 1 }, (_, index) => oldest.minor + index + 1);
+    return {
+      message: `${formatVersion(wanted)} skips a minor version from ${formatVersion(oldest)}`,
+      remedy: `Apply ${[...between.map((minor) => `v1.${minor}.x`), formatVersion(wanted)].join(", then ")}.`,
+    };
+  }
+  return undefined;
+}
+
+/** A kubelet may be neither newer than any API server, nor too far behind. This is what a partial run could break. */
+export function partialUpgradeRefusals(
+  plan: Plan,
+  members: readonly Surveyed[],
+  leftOut: ReadonlySet<string>,
+): Problem[] {
+  const wanted = kubernetesOf(plan).version;
+  const obstacles = members.filter(({ node, facts: { kubernetes } }) => {
+    if (!leftOut.has(node.name) || !kubernetes?.kubeletVersion) return false;
+    if (isControlPlane(node)) return kubernetes.apiServerVersion !== formatVersion(wanted);
+    return isTooOld(parseVersion(kubernetes.kubeletVersion), wanted);
+  });
+  if (obstacles.length === 0) return [];
+  return [
+    problem({
+      code: "change-refused",
+      message: `going to ${formatVersion(wanted)} without these nodes would break the version skew rules`,
+      remedy: "Include them in --limit: control planes go first.",
+      nodes: obstacles.map(({ node }) => node.name),
+    }),
+  ];
+}
+
+/** A node that does not answer is judged by the last revision that it reached. */
+export function absentNodeRefusals(plan: Plan, absent: readonly PlanNode[], stored: StoredPlan | undefined): Problem[] {
+  const wanted = kubernetesOf(plan).version;
+  const nodes = absent
+    .filter((node) => {
+      const version = stored?.reached?.get(node.name)?.spec.kubernetes?.version;
+      return inCluster(plan, node) && version !== undefined && isTooOld(version, wanted);
+    })
+    .map(({ name }) => name);
+  if (nodes.length === 0) return [];
+  const message = `the node does not answer, and its kubelet would be too old for ${formatVersion(wanted)}`;
+  const remedy = "Bring it back, or take it out of the plan and apply with --remove-node.";
+  return [problem({ code: "change-refused", message, remedy, nodes })];
+}
+
+function isTooOld(kubelet: Version, apiServer: Version): boolean {
+  return apiServer.minor - kubelet.minor > (atLeast(apiServer, 1, 28) ? 3 : 2);
+}
+
+/** etcd goes up one minor version at a time, and only from a patch that is fit for it. */
+export function etcdSkewRefusals(plan: Plan, before: Plan | undefined, found: readonly Surveyed[]): Problem[] {
+  const members = found.filter(
+    ({ node, facts: { kubernetes } }) => runsEtcd(plan, node) && (kubernetes?.etcdMember || kubernetes?.controlPlane),
+  );
+  if (members.length === 0) return [];
+  const refusal = isK3s(plan.spec) ? k3sRefusal(plan, members) : kubeadmRefusal(plan, before, members);
+  if (!refusal) return [];
+  const { version, imageTag } = kubernetesOf(plan).etcd;
+  const field = version ? ["etcd", "version"] : imageTag ? ["etcd", "imageTag"] : ["version"];
+  return [problem({ code: "change-refused", ...refusal, source: plan.locate("kubernetes", ...field) })];
+}

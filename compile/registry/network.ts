@@ -1,0 +1,85 @@
+import { create } from "@bufbuild/protobuf";
+import { endpointOf } from "../../plan/model/cluster.ts";
+import { registryEntries } from "../../plan/model/registries.ts";
+import type { Plan } from "../../plan/plan.ts";
+import {
+  type RegistryEndpoint,
+  type RegistryNetwork,
+  RegistryNetworkSchema,
+} from "../../shared/gen/kkctl/v1/registry_pb.ts";
+import { proxyFor } from "../../shared/http/proxy.ts";
+import { authorityOf, originOf } from "../../shared/registry/model.ts";
+import { formatCidr } from "../../shared/values/cidr.ts";
+import type { Resolved } from "../core/target.ts";
+
+interface Fleet {
+  readonly plan: Plan;
+  readonly resolved?: Pick<Resolved, "addresses">;
+}
+
+/** For /etc/hosts: bare names, with no port. */
+export function registryHostEntries(plan: Plan): { address: string; name: string }[] {
+  const byName = new Map(
+    registryEntries(plan.spec).flatMap(({ host, settings: { address } }) =>
+      address === undefined ? [] : [[authorityOf({ host: host.host }), address] as const],
+    ),
+  );
+  return [...byName].map(([name, address]) => ({ address, name }));
+}
+
+/** The variables in both spellings, since programs differ in which they read. Empty if the plan has no proxy. */
+export function proxyEnvironment(fleet: Fleet): Record<string, string> {
+  const { httpProxy, httpsProxy, noProxy } = registryNetwork(fleet);
+  const variables = { http_proxy: httpProxy, https_proxy: httpsProxy, no_proxy: noProxy.join(",") };
+  return Object.fromEntries(
+    Object.entries(variables)
+      .filter(([, value]) => value !== "")
+      .flatMap(([name, value]) => [
+        [name.toUpperCase(), value],
+        [name, value],
+      ]),
+  );
+}
+
+export function registryNetwork(fleet: Fleet): RegistryNetwork {
+  const { http, https } = fleet.plan.spec.proxy ?? {};
+  return create(RegistryNetworkSchema, {
+    addresses: Object.fromEntries(registryHostEntries(fleet.plan).map(({ name, address }) => [name, address])),
+    httpProxy: proxyUrl(http),
+    httpsProxy: proxyUrl(https),
+    noProxy: http || https ? noProxyList(fleet) : [],
+  });
+}
+
+/** The same for one route, without the list of all nodes, which would make every step as large as the fleet. */
+export function networkFor(fleet: Fleet, route: readonly RegistryEndpoint[]): RegistryNetwork {
+  const network = registryNetwork(fleet);
+  const { proxy } = fleet.plan.spec;
+  if (!proxy) return network;
+  const direct = route.filter((hop) => !proxyFor(new URL(originOf(hop)), { ...proxy, noProxy: network.noProxy }));
+  return { ...network, noProxy: [...direct.map(({ authority }) => authority), ...proxy.noProxy] };
+}
+
+function proxyUrl(url: URL | undefined): string {
+  return url?.href.replace(/\/$/, "") ?? "";
+}
+
+function noProxyList({ plan, resolved }: Fleet): string[] {
+  const { nodes, kubernetes, proxy } = plan.spec;
+  const ranges = kubernetes ? [...kubernetes.network.podCIDR, ...kubernetes.network.serviceCIDR] : [];
+  const entries = [
+    ...["localhost", "127.0.0.1", "::1"],
+    ...nodes.flatMap(({ name, address, internalAddress, internalAddressV6 }) => [
+      name,
+      address,
+      internalAddress ?? resolved?.addresses.get(name) ?? address,
+      internalAddressV6 ?? address,
+    ]),
+    ...(kubernetes ? [endpointOf(plan).host, ".svc", `.${kubernetes.domain}`] : []),
+    ...ranges.map(formatCidr),
+    // A proxy would not know a name that only /etc/hosts resolves.
+    ...registryHostEntries(plan).map(({ name }) => name),
+    ...(proxy?.noProxy ?? []),
+  ];
+  return [...new Set(entries)];
+}

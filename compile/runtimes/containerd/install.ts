@@ -1,0 +1,181 @@
+import type { Plan } from "../../../plan/plan.ts";
+import {
+  ASSUMED_RELEASE,
+  CONTAINERD_UNIT,
+  DROP_IN_FOLDER,
+  isSupportedContainerd,
+  RELEASE_STEP,
+} from "../../../shared/containerd/names.ts";
+import type { Step } from "../../../shared/gen/kkctl/v1/step_pb.ts";
+import type { Arch } from "../../../shared/values/arch.ts";
+import { atLeast, bareVersion, compareVersions, parseVersion, type Version } from "../../../shared/values/version.ts";
+import { type Artifact, chosenOf } from "../../core/artifact.ts";
+import { fileStep, step } from "../../core/steps.ts";
+import { archOfNode, blobOf, hasJoined, type Surveyed, type Target } from "../../core/target.ts";
+import { isAdopted } from "../../distributions/adopted/nodes.ts";
+import {
+  CONTAINERD_RELEASES,
+  containerdArtifact,
+  defaultRunc,
+  misfitOf,
+  newContainerd,
+  RUNC_RELEASES,
+  runcArtifact,
+} from "./releases.ts";
+import { managesContainerd } from "./scope.ts";
+
+export type Installation =
+  | { readonly source: "existing" }
+  | { readonly source: "package"; readonly name: string }
+  | {
+      readonly source: "upstream";
+      readonly version: string;
+      /** Absent if the node is to get the default. */
+      readonly runcVersion?: string;
+      /** The node has this release from kkctl already, so its build and its unit stay as they are. */
+      readonly kept: boolean;
+    };
+
+/** A node's ledger tells by this file which build it has: the two give the same version. */
+const STATIC_MARK = fileStep(
+  "/usr/local/share/kkctl/containerd-static",
+  "kkctl installed the static build of containerd on this node.\n",
+);
+
+/** Pods inherit this limit. Upstream's unit has it in 1.x, and not in 2.x. */
+const OPEN_FILES = fileStep(`${DROP_IN_FOLDER}/kkctl-open-files.conf`, "[Service]\nLimitNOFILE=infinity\n", {
+  restart: [CONTAINERD_UNIT],
+});
+
+const UNIT = `[Unit]
+Description=containerd container runtime
+After=network.target local-fs.target
+
+[Service]
+Type=notify
+ExecStart=/usr/local/bin/containerd
+Restart=always
+RestartSec=5
+# Containers outlive a restart of containerd.
+KillMode=process
+Delegate=yes
+OOMScoreAdjust=-999
+LimitNPROC=infinity
+LimitCORE=infinity
+TasksMax=infinity
+
+[Install]
+WantedBy=multi-user.target
+`;
+
+/** The release for a node that has no usable containerd. Kubernetes before 1.30 was never tested with 2.x. */
+export function defaultContainerdVersion({ spec: { kubernetes, containerd } }: Plan): string {
+  if (containerd?.version) return bareVersion(containerd.version);
+  return kubernetes && !atLeast(kubernetes.version, 1, 30) ? "1.7.34" : "2.3.4";
+}
+
+/** The unit's own step then stops the run and names the mask, which nothing need be downloaded for. */
+export function isMasked({ facts }: Surveyed): boolean {
+  return facts.host?.maskedUnits.includes(CONTAINERD_UNIT) ?? false;
+}
+
+export function installationOf(surveyed: Surveyed): Installation {
+  const { plan, facts } = surveyed;
+  if (plan.adopted && isAdopted({ facts })) return { source: "existing" };
+  const { source, version, runcVersion, package: name } = plan.spec.containerd ?? {};
+  if (source === "package" || name) return { source: "package", name: name ?? "containerd" };
+  // What kkctl installed stays its own, and at its version until the plan names another.
+  const ours = facts.owned.includes(RELEASE_STEP);
+  const asked = source === "upstream" || version !== undefined || runcVersion !== undefined;
+  if (!ours && !asked && (source === "existing" || isMasked(surveyed) || isUsable(surveyed)))
+    return { source: "existing" };
+  const installed = ours ? facts.containerd : undefined;
+  const release = (!version && installed?.version) || defaultContainerdVersion(plan);
+  return {
+    source: "upstream",
+    version: release,
+    runcVersion: runcVersion ? bareVersion(runcVersion) : installed?.runcVersion || undefined,
+    kept: installed !== undefined && compareVersions(parseVersion(installed.version), parseVersion(release)) === 0,
+  };
+}
+
+/** The release that the node has or gets, as far as that is known before its package is installed. */
+export function containerdRelease(surveyed: Surveyed): Version {
+  const installation = installationOf(surveyed);
+  if (installation.source === "upstream") return parseVersion(installation.version);
+  return parseVersion(surveyed.facts.containerd?.version || ASSUMED_RELEASE);
+}
+
+export function containerdArtifacts(surveyed: Surveyed): Artifact[] {
+  return Object.values(upstreamReleases(surveyed) ?? {});
+}
+
+/** Undefined if the node has no containerd from kkctl, and is to get none. */
+export function upstreamReleases(surveyed: Surveyed): Record<"containerd" | "runc", Artifact> | undefined {
+  const installation = installationOf(surveyed);
+  const installs = managesContainerd(surveyed.plan, surveyed.node) && installation.source === "upstream";
+  return installs ? releases(installation, surveyed) : undefined;
+}
+
+/** A node keeps its release until the plan names another, so it may need any that `versionsIn` finds for a publisher. */
+export async function keptReleases(
+  plan: Plan,
+  arch: Arch,
+  versionsIn: (key: string) => Promise<string[]>,
+): Promise<Artifact[]> {
+  const { spec } = plan;
+  if (!spec.nodes.some((node) => managesContainerd(plan, node))) return [];
+  const containerd = spec.containerd?.version ? [] : await versionsIn(CONTAINERD_RELEASES);
+  const runc = spec.containerd?.runcVersion ? [] : await versionsIn(RUNC_RELEASES);
+  return [
+    ...containerd.map((version) => newContainerd(version, arch)),
+    ...runc.map((version) => runcArtifact(version, arch)),
+  ];
+}
+
+export function installSteps(installation: Installation, target: Target): Step[] {
+  const source = target.plan.locate("containerd");
+  if (installation.source === "existing") return [];
+  if (installation.source === "package") {
+    const value = { packages: [{ name: installation.name }] };
+    return [step(`packages:${installation.name}`, { case: "packages", value }, { source })];
+  }
+  const { version, kept } = installation;
+  const wanted = releases(installation, target);
+  const [containerd, runc] = [
+    chosenOf(wanted.containerd, target.resolved.blobs),
+    chosenOf(wanted.runc, target.resolved.blobs),
+  ];
+  const isStatic = containerd.key === containerdArtifact(version, archOfNode(target), "static").key;
+  const raisesLimit = kept ? target.facts.owned.includes(OPEN_FILES.id) : !atLeast(parseVersion(version), 2, 0);
+  const value = { blob: blobOf(target, containerd.key), destination: "/usr/local" };
+  const restart = [CONTAINERD_UNIT];
+  return [
+    fileStep("/usr/local/sbin/runc", blobOf(target, runc.key), { mode: 0o755, source }),
+    // Before the release: a node that has that is taken to have all that goes with it.
+    ...(isStatic ? [STATIC_MARK] : []),
+    ...(raisesLimit ? [OPEN_FILES] : []),
+    step(RELEASE_STEP, { case: "archive", value }, { restart, source }),
+    fileStep(`/etc/systemd/system/${CONTAINERD_UNIT}`, UNIT, { restart, source }),
+  ];
+}
+
+function releases(
+  { version, runcVersion, kept }: Installation & { source: "upstream" },
+  surveyed: Surveyed,
+): Record<"containerd" | "runc", Artifact> {
+  const arch = archOfNode(surveyed);
+  const build = surveyed.facts.owned.includes(STATIC_MARK.id) ? "static" : "dynamic";
+  return {
+    containerd: kept ? containerdArtifact(version, arch, build) : newContainerd(version, arch),
+    runc: runcVersion ? runcArtifact(runcVersion, arch) : defaultRunc(version, arch),
+  };
+}
+
+/** A node in a cluster keeps one that does not fit, and the plan is refused: only the operator may replace it. */
+function isUsable(surveyed: Surveyed): boolean {
+  const found = surveyed.facts.containerd;
+  if (!found?.version || !found.killMode || !found.runcVersion) return false;
+  const release = parseVersion(found.version);
+  return isSupportedContainerd(release) && (hasJoined(surveyed) || !misfitOf(release, surveyed.plan)?.fatal);
+}

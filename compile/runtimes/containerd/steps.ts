@@ -1,0 +1,140 @@
+import { toBinary } from "@bufbuild/protobuf";
+import { nameImage } from "../../../plan/model/image-names.ts";
+import { registryModel } from "../../../plan/model/registries.ts";
+import type { Plan } from "../../../plan/plan.ts";
+import { digestOf } from "../../../shared/blobs/digest.ts";
+import { memoised } from "../../../shared/collections.ts";
+import { type HostsEntry, PLANNED_MARK, renderHostsToml } from "../../../shared/containerd/hosts-toml.ts";
+import {
+  CONFIG_STEP,
+  CONTAINERD_UNIT,
+  DEFAULT_FOLDER,
+  DROP_IN_FOLDER,
+  HOSTS_FOLDER,
+  PROXY_DROP_IN,
+  sparesContainers,
+} from "../../../shared/containerd/names.ts";
+import { type Step, StepSchema } from "../../../shared/gen/kkctl/v1/step_pb.ts";
+import { ANY_REGISTRY, type Hop, hasLogin, plannedRoutes, urlOf } from "../../../shared/registry/model.ts";
+import { formatImageRef } from "../../../shared/registry/reference.ts";
+import { formatVersion, type Version } from "../../../shared/values/version.ts";
+import { cniBinDir } from "../../cluster/cni.ts";
+import { environmentFile, unitQuoted } from "../../core/encoding.ts";
+import { fileStep, serviceStep, step } from "../../core/steps.ts";
+import type { Target } from "../../core/target.ts";
+import { isAdopted } from "../../distributions/adopted/nodes.ts";
+import { kubeadmImageSettings } from "../../distributions/kubeadm/images.ts";
+import { proxyEnvironment } from "../../registry/network.ts";
+import { tlsFileSteps, tlsPaths } from "../../registry/tls-files.ts";
+import { containerdRelease, type Installation, installationOf, installSteps, isMasked } from "./install.ts";
+import { managesContainerd } from "./scope.ts";
+
+export function containerdSteps(target: Target): Step[] {
+  if (!managesContainerd(target.plan, target.node)) return [];
+  const installation = installationOf(target);
+  const earlier = [
+    ...killModeSteps(target),
+    ...installSteps(installation, target),
+    ...hostsFileSteps(target.plan, target.resolved.containerd ?? containerdRelease(target)),
+    ...proxySteps(target),
+  ];
+  return [...earlier, configStep(installation, earlier, target), serviceStep(CONTAINERD_UNIT, true)];
+}
+
+function configStep(installation: Installation, earlier: readonly Step[], target: Target): Step {
+  const { plan } = target;
+  const { containerd, kubernetes } = plan.spec;
+  const routes = plannedRoutes(registryModel(plan));
+  // A login that only exports use stays off the nodes.
+  const contacted = new Map([...routes.values()].flat().map(({ endpoint }) => [endpoint.authority, endpoint]));
+  const logins = [...contacted.values()]
+    .filter(hasLogin)
+    .map(({ authority, username, password, identityToken }) => ({ authority, username, password, identityToken }));
+  const value = {
+    // An adopted node's kubelet and network plugin rely on what it has.
+    ...(!(plan.adopted && isAdopted(target)) && {
+      sandboxImage: sandboxImageOf(target),
+      systemdCgroup: kubernetes && kubernetes.kubelet.config.cgroupDriver !== "cgroupfs",
+      cniBinDir: kubernetes && cniBinDir(target),
+    }),
+    dataDir: containerd?.dataDir,
+    logins,
+    settingsJson: JSON.stringify(containerd?.config ?? {}),
+    plannedRegistries: [...routes.keys()].map(folderOf),
+    version: installation.source === "upstream" ? installation.version : "",
+    restartingSteps: digestOfRestarting(earlier),
+    mustExist: installation.source === "existing" && !isMasked(target),
+  };
+  return step(CONFIG_STEP, { case: "containerd", value }, { source: plan.locate("containerd") });
+}
+
+function digestOfRestarting(steps: readonly Step[]): string {
+  const restarting = steps.filter(({ restart }) => restart.length > 0);
+  if (restarting.length === 0) return "";
+  return digestOf(Buffer.concat(restarting.map((one) => toBinary(StepSchema, { ...one, source: undefined }))));
+}
+
+function sandboxImageOf({ plan, resolved }: Target): string | undefined {
+  const { kubernetes, containerd, images } = plan.spec;
+  if (kubernetes) return kubeadmImageSettings(plan, resolved).pause;
+  return containerd?.sandboxImage && formatImageRef(nameImage(containerd.sandboxImage, images));
+}
+
+const PROXY_FILE = "/etc/containerd/kkctl-proxy.env";
+
+/** For a unit that would take its containers down with it. It needs only a reload of systemd. */
+export function killModeSteps({ facts }: Target): Step[] {
+  const dropIn = fileStep(`${DROP_IN_FOLDER}/kkctl-kill-mode.conf`, "[Service]\nKillMode=process\n");
+  const found = facts.containerd?.killMode;
+  return facts.owned.includes(dropIn.id) || (found && !sparesContainers(found)) ? [dropIn] : [];
+}
+
+export function proxySteps(target: Target): Step[] {
+  const { plan } = target;
+  const variables = Object.entries(proxyEnvironment(target));
+  if (variables.length === 0) return [];
+  const options = { restart: [CONTAINERD_UNIT], source: plan.locate("proxy") };
+  const dropIn = (lines: string[]): Step => fileStep(PROXY_DROP_IN, `[Service]\n${lines.join("\n")}\n`, options);
+  if (!plan.spec.proxy?.http?.username && !plan.spec.proxy?.https?.username) {
+    return [
+      dropIn(variables.map(([name, value]) => `Environment=${unitQuoted(`${name}=${value}`).replaceAll("%", "%%")}`)),
+    ];
+  }
+  // Any user can read a unit's Environment with `systemctl show`.
+  const file = environmentFile(proxyEnvironment(target));
+  return [fileStep(PROXY_FILE, file, { ...options, sensitive: true }), dropIn([`EnvironmentFile=${PROXY_FILE}`])];
+}
+
+export function folderOf(registry: string): string {
+  return registry === ANY_REGISTRY ? DEFAULT_FOLDER : registry;
+}
+
+/** By plan and release: they are the same for most nodes. */
+const compiled = new WeakMap<Plan, Map<string, readonly Step[]>>();
+
+/** containerd reads these at each pull, so none of them restarts it. */
+export function hostsFileSteps(plan: Plan, release: Version): readonly Step[] {
+  const byRelease = memoised(compiled, plan, () => new Map<string, readonly Step[]>());
+  return memoised(byRelease, formatVersion(release), () => compile(plan, release));
+}
+
+function compile(plan: Plan, release: Version): Step[] {
+  const model = registryModel(plan);
+  const routes = [...plannedRoutes(model)].map(([registry, hops]) => {
+    const thenUpstream = registry === ANY_REGISTRY && !model.offline;
+    const text = PLANNED_MARK + renderHostsToml(hops.map(entryOf), { release, thenUpstream });
+    const source = hops[0]?.mirror ?? hops[0]?.entry?.source;
+    return fileStep(`${HOSTS_FOLDER}/${folderOf(registry)}/hosts.toml`, text, { source });
+  });
+  return [...tlsFileSteps(model, HOSTS_FOLDER), ...routes];
+}
+
+function entryOf({ endpoint, host, mirror }: Hop): HostsEntry {
+  return {
+    url: urlOf(endpoint),
+    mirror: mirror !== undefined,
+    overridePath: endpoint.prefix !== "",
+    skipVerify: endpoint.skipVerify,
+    ...tlsPaths(endpoint, host, HOSTS_FOLDER),
+  };
+}

@@ -1,0 +1,166 @@
+import * as grpc from "@grpc/grpc-js";
+import { KkError, messageOf } from "../../shared/errors.ts";
+import { AgentService } from "../../shared/gen/kkctl/v1/agent_pb.ts";
+import { type Client, createClient } from "../../shared/grpc/client.ts";
+import type { LiveCredentials } from "../../shared/tls/credentials.ts";
+import { openChannel } from "../../shared/tls/grpc.ts";
+import { type ProbedPeer, probePeer } from "../../shared/tls/probe.ts";
+import { formatHostPort, type HostPort } from "../../shared/values/host.ts";
+import { ConnectionFailed, type NodeAddress, plainReason, TIMED_OUT } from "./connection-failed.ts";
+import { type Dialer, lastingClient } from "./reconnecting-client.ts";
+import { createGate, createPace } from "./throttle.ts";
+
+/** A node's address, and the id that the certificate there must carry. */
+export interface Endpoint extends NodeAddress {
+  readonly id: string;
+}
+
+type Route = (node: NodeAddress) => Promise<Required<HostPort>>;
+
+interface Link {
+  readonly channel: grpc.Client;
+  readonly client: AgentClient;
+  connecting?: Promise<void>;
+}
+
+const CONNECT_TIMEOUT_MS = 8_000;
+const CALLS_IN_A_TURN = 32;
+const HANDSHAKES = { atOnce: 64, holdMs: 1_000 };
+const { READY, TRANSIENT_FAILURE, SHUTDOWN } = grpc.connectivityState;
+const TRANSPORT_CODES = [grpc.status.UNAVAILABLE, grpc.status.CANCELLED, grpc.status.DEADLINE_EXCEEDED];
+
+/**
+ * One channel to each agent, opened when it is first needed. A channel that fails is thrown away, so the next call
+ * dials at once and never sits out a back-off.
+ */
+export class AgentPool {
+  readonly #credentials: LiveCredentials;
+  readonly #links = new Map<string, Link>();
+  readonly #gate = createGate(HANDSHAKES.atOnce, HANDSHAKES.holdMs);
+  readonly #pace = createPace(CALLS_IN_A_TURN);
+  #closed = false;
+
+  /** Where to dial for a node, which is not its own address if it lies behind a bastion. */
+  readonly route: Route;
+
+  constructor(credentials: LiveCredentials, route: Route) {
+    this.route = route;
+    this.#credentials = credentials;
+  }
+
+  /** A client for one call, made straight away. */
+  async connect(endpoint: Endpoint): Promise<AgentClient> {
+    await this.#pace();
+    const known = this.#links.get(keyOf(endpoint));
+    if (known && isReady(known)) return known.client;
+    // A channel would dial again with the certificate that it was opened with.
+    if (known && !known.connecting) this.#drop(endpoint, known);
+    const address = this.#links.has(keyOf(endpoint)) ? endpoint : await this.route(endpoint);
+    if (this.#closed) throw new ConnectionFailed(endpoint, "the coordinator is stopping");
+    const link = this.#links.get(keyOf(endpoint)) ?? this.#open(endpoint, address);
+    if (!isReady(link)) {
+      link.connecting ??= this.#gate(() => this.#handshake(endpoint, link)).finally(() => {
+        link.connecting = undefined;
+      });
+      await link.connecting;
+    }
+    return link.client;
+  }
+
+  isOpen(endpoint: Endpoint): boolean {
+    const link = this.#links.get(keyOf(endpoint));
+    return link !== undefined && isReady(link);
+  }
+
+  /** Like `connect`, but over a new connection. Calls on the old one run to their end. */
+  reconnect(endpoint: Endpoint): Promise<AgentClient> {
+    this.fail(endpoint, "the connection was replaced");
+    return this.connect(endpoint);
+  }
+
+  /** A client to keep: each call connects if it must. `explain` may find a better reason for a failed connection. */
+  client(
+    locate: Endpoint | (() => Promise<Endpoint>),
+    explain: (failure: ConnectionFailed) => Promise<KkError> = async (failure) => failure,
+  ): AgentClient {
+    const connect: Dialer["connect"] = async () => {
+      const endpoint = typeof locate === "function" ? await locate() : locate;
+      const wasOpen = this.isOpen(endpoint);
+      return { client: await this.connect(endpoint), wasOpen };
+    };
+    return lastingClient({ connect, explain });
+  }
+
+  /** Whose certificate is at the address. */
+  async probe(node: NodeAddress): Promise<ProbedPeer> {
+    const address = await this.route(node);
+    return this.#gate(() => probePeer(address, this.#credentials.current, CONNECT_TIMEOUT_MS)).catch(
+      (caught: unknown) => {
+        throw new ConnectionFailed(node, plainReason(messageOf(caught)));
+      },
+    );
+  }
+
+  /** Gives up the connection, and gives the error to throw. */
+  fail(
+    endpoint: Endpoint,
+    reason: string,
+    link: Link | undefined = this.#links.get(keyOf(endpoint)),
+  ): ConnectionFailed {
+    if (link) this.#drop(endpoint, link);
+    return new ConnectionFailed(endpoint, reason);
+  }
+
+  close(): void {
+    this.#closed = true;
+    for (const { channel } of this.#links.values()) channel.close();
+    this.#links.clear();
+  }
+
+  #drop(endpoint: Endpoint, link: Link): void {
+    if (this.#links.get(keyOf(endpoint)) === link) this.#links.delete(keyOf(endpoint));
+    // Calls that were waiting for this connection still get its reason.
+    setImmediate(() => link.channel.close());
+  }
+
+  #open(endpoint: Endpoint, address: HostPort): Link {
+    const channel = openChannel(`dns:${formatHostPort(address)}`, this.#credentials.current, {
+      role: "node",
+      name: endpoint.id,
+    });
+    const client = createClient(AgentService, channel, ({ code, details }) => {
+      if (code === grpc.status.DEADLINE_EXCEEDED) return this.fail(endpoint, TIMED_OUT, link);
+      if (TRANSPORT_CODES.includes(code) || /RST_STREAM/.test(details))
+        return this.fail(endpoint, plainReason(details), link);
+      const message = `the agent of ${endpoint.name} failed a call: ${details}`;
+      const remedy = "See `journalctl -u kk-agent` on the node, and check that the agent is as new as the coordinator.";
+      return new KkError({ code: "internal", message, remedy, nodes: [endpoint.name] });
+    });
+    const link: Link = { channel, client };
+    this.#links.set(keyOf(endpoint), link);
+    return link;
+  }
+
+  /** A refused connection resolves too: the call that follows fails at once, and says why. */
+  async #handshake(endpoint: Endpoint, link: Link): Promise<void> {
+    const channel = link.channel.getChannel();
+    const deadline = Date.now() + CONNECT_TIMEOUT_MS;
+    for (;;) {
+      const state = channel.getConnectivityState(true);
+      if (state === READY || state === TRANSIENT_FAILURE) return;
+      if (state === SHUTDOWN) throw this.fail(endpoint, "the connection was closed", link);
+      const late = await new Promise((resolve) => channel.watchConnectivityState(state, deadline, resolve));
+      if (late) throw this.fail(endpoint, TIMED_OUT, link);
+    }
+  }
+}
+
+function isReady(link: Link): boolean {
+  return link.channel.getChannel().getConnectivityState(false) === READY;
+}
+
+function keyOf({ id, name, host, port }: Endpoint): string {
+  return `${id} ${name} ${host} ${port}`;
+}
+
+export type AgentClient = Client<typeof AgentService>;

@@ -1,1 +1,0 @@
-export { createArtifactSource } from "./source.ts";

@@ -1,0 +1,119 @@
+import { create } from "@bufbuild/protobuf";
+import { addonSteps, addonWarnings } from "../../compile/addons/steps.ts";
+import { hasJoined, type Target } from "../../compile/core/target.ts";
+import { uncheckedKubelet } from "../../compile/distributions/kubeadm/running-kubelet.ts";
+import { type AddonWork, changesOfNewCluster } from "../../compile/graph/addons.ts";
+import { clusterSteps } from "../../compile/graph/apply.ts";
+import { hookSteps } from "../../compile/graph/guarded.ts";
+import type { NodeWork } from "../../compile/graph/work.ts";
+import { compileNode, stepsOf } from "../../compile/node.ts";
+import { runtimeProblems } from "../../compile/runtimes/containerd/problems.ts";
+import type { Plan } from "../../plan/plan.ts";
+import { secretsOf } from "../../plan/secrets.ts";
+import { describeDebt, OWED_HOOK, owedBy } from "../../shared/debts.ts";
+import { groupProblems, hasFailure, problem } from "../../shared/errors.ts";
+import { type Change, ChangeSchema, type Problem } from "../../shared/gen/kkctl/v1/common_pb.ts";
+import type { ApplyOptions, PlanInput } from "../../shared/gen/kkctl/v1/coordinator_pb.ts";
+import { foreignRevision, isForeign } from "../store/plan-store.ts";
+import { bundleGaps, withoutPublishers } from "./bundles.ts";
+import type { OperationContext } from "./context.ts";
+import type { Fleet } from "./fleet.ts";
+import { type Resolution, resolve } from "./resolve.ts";
+import { cleaningRefusals, halfRemovedNodes } from "./step-refusals.ts";
+import { type Inspection, inspect } from "./survey.ts";
+
+/** A plan compiled for a fleet and compared with it. `diff` prints this, and `apply` acts on it. */
+export interface Assessment extends Resolution {
+  readonly works: readonly NodeWork[];
+  readonly sponsor?: Target;
+  /** To the cluster's own settings, its Node objects and its add-ons. */
+  readonly clusterChanges: readonly Change[];
+  /** It has no steps if the run may not change the sponsor. */
+  readonly addons: AddonWork;
+  readonly problems: readonly Problem[];
+  readonly secrets: string[];
+}
+
+export async function assess(
+  {
+    plan,
+    input,
+    options,
+    summariesOnly,
+  }: { plan: Plan; input: PlanInput; options: ApplyOptions; summariesOnly?: boolean },
+  fleet: Fleet,
+  context: OperationContext,
+): Promise<Assessment> {
+  const lacking: Problem[] = [];
+  const resolution = await resolve(plan, input, fleet, withoutPublishers(plan, options, context, lacking));
+  const { resolved } = resolution;
+  const secrets = secretsOf(plan);
+  const inspected = await Promise.all(
+    fleet.inScope.map(async (surveyed) => {
+      const target = { ...surveyed, resolved };
+      const program = compileNode(target, options.purge);
+      const found = await inspect(target, { steps: stepsOf(program), secrets, summariesOnly }, context);
+      return { target, program, ...withHistory(found, target, context) };
+    }),
+  );
+  const problems = [...lacking, ...inspected.flatMap((work) => work.problems)];
+  problems.push(...groupProblems(inspected.flatMap(({ target }) => runtimeProblems(target))));
+  problems.push(...groupProblems(inspected.flatMap(({ target }) => uncheckedKubelet(target))));
+  problems.push(...(await cleaningRefusals(fleet.leaving, context)));
+  problems.push(...(await halfRemovedNodes(fleet, resolved, context)));
+  const sponsor = fleet.sponsor && { ...fleet.sponsor, resolved };
+  const inScope = sponsor && inspected.some(({ target }) => target.node === sponsor.node);
+  const steps = inScope && lacking.length === 0 ? addonSteps(sponsor, options.purge) : { network: [], others: [] };
+  if (inScope) problems.push(...addonWarnings(sponsor));
+  const cluster =
+    sponsor && hasJoined(sponsor) && !hasFailure(problems)
+      ? await inspect(
+          sponsor,
+          { steps: [...clusterSteps(sponsor, inspected), ...steps.network, ...steps.others], secrets },
+          context,
+        )
+      : { changes: sponsor && !hasJoined(sponsor) ? changesOfNewCluster(steps) : [], problems: [] };
+  problems.push(...cluster.problems, ...(await bundleGaps(inspected, resolution, options, context)));
+  return {
+    ...resolution,
+    works: inspected,
+    sponsor,
+    clusterChanges: cluster.changes,
+    addons: { ...steps, changes: cluster.changes },
+    problems,
+    secrets,
+  };
+}
+
+/** Adds what no look at the node's files can show: work that it owes, and a revision that was made elsewhere. */
+function withHistory(found: Inspection, target: Target, { stored }: OperationContext): Inspection {
+  const { node, facts } = target;
+  const { debt, membership } = facts;
+  const owed = debt ? [create(ChangeSchema, { step: "debt", summary: `finish ${describeDebt(debt)}` })] : [];
+  const foreign =
+    membership && stored?.record && isForeign(stored.record, membership)
+      ? [foreignRevision(node.name, membership)]
+      : [];
+  return {
+    changes: [...owed, ...found.changes],
+    problems: [...found.problems, ...foreign, ...droppedHooks(target)],
+    ledgerCurrent: found.ledgerCurrent && foreign.length === 0,
+  };
+}
+
+function droppedHooks(target: Target): Problem[] {
+  const { debt } = target.facts;
+  if (!debt?.betweenHooks) return [];
+  const planned = owedBy([...hookSteps(target, "before"), ...hookSteps(target, "after")]);
+  const dropped = debt.owed.filter((owed) => owed.startsWith(OWED_HOOK) && !planned.includes(owed));
+  if (dropped.length === 0) return [];
+  return [
+    problem({
+      code: "cannot-revert",
+      message: `the node was left between its hooks, and owes ${dropped.join(" and ")}, which this plan does not have`,
+      remedy: "Do that work on the node by hand. It may still be out of its pool.",
+      nodes: [target.node.name],
+      warning: true,
+    }),
+  ];
+}

@@ -1,0 +1,124 @@
+import { create } from "@bufbuild/protobuf";
+import { isPlaceholder } from "../../compile/core/artifact.ts";
+import { archOfNode, type Target } from "../../compile/core/target.ts";
+import { blobsIn } from "../../compile/graph/builder.ts";
+import { changedSteps, type NodeWork } from "../../compile/graph/work.ts";
+import { notBundled } from "../../compile/host/packages.ts";
+import { registryModel } from "../../plan/model/registries.ts";
+import type { Plan } from "../../plan/plan.ts";
+import { digestOf } from "../../shared/blobs/digest.ts";
+import { lastOfEach } from "../../shared/collections.ts";
+import { KkError, problem, toKkError } from "../../shared/errors.ts";
+import { BlobSchema, type Problem } from "../../shared/gen/kkctl/v1/common_pb.ts";
+import { type ApplyOptions, type Pull, PullSchema } from "../../shared/gen/kkctl/v1/coordinator_pb.ts";
+import type { Step } from "../../shared/gen/kkctl/v1/step_pb.ts";
+import { routeOf } from "../../shared/registry/model.ts";
+import { parseImageRef } from "../../shared/registry/reference.ts";
+import type { OperationContext } from "./context.ts";
+import type { Resolution } from "./resolve.ts";
+
+const EXPORT_AGAIN =
+  "Export a bundle from this plan for this architecture. If one was made with --since, give its base too.";
+const UNOBTAINABLE = ["download-failed", "input-unreadable", "bundle-incomplete"];
+
+/**
+ * With bundles and no download server inside, no publisher is asked. A binary that is not known gets a digest that
+ * nothing has, so that compiling goes on and `bundleGaps` can list it with all the rest. A chart's repository may
+ * be inside, so that is asked; an add-on that cannot be had goes to `lacking`, and then none is resolved.
+ */
+export function withoutPublishers(
+  plan: Plan,
+  { fromBundles }: ApplyOptions,
+  context: OperationContext,
+  lacking: Problem[],
+): OperationContext {
+  if (!fromBundles) return context;
+  const { artifacts } = context;
+  const resolve: typeof artifacts.resolve = async (artifact, _, signal) => {
+    const served =
+      plan.spec.downloads.baseURL && (await artifacts.resolve(artifact, plan, signal).catch(() => undefined));
+    if (served) return served;
+    const digest = await artifacts.remembered(artifact, plan);
+    const useless = digest === undefined || (artifact.optional && (await artifacts.missing([digest])).length > 0);
+    return create(BlobSchema, { digest: useless ? digestOf(artifact.key) : digest });
+  };
+  const fetch: typeof artifacts.fetch = async (artifact, blob, _, signal) => {
+    if (plan.spec.downloads.baseURL && !isPlaceholder(artifact.key, blob))
+      return artifacts.fetch(artifact, blob, plan, signal);
+    const path = await artifacts.cached(blob);
+    if (path !== undefined) return path;
+    throw new KkError({
+      code: "bundle-incomplete",
+      message: `${artifact.key} is not in the bundles`,
+      remedy: EXPORT_AGAIN,
+    });
+  };
+  const addons: typeof artifacts.addons = async (_, provided, signal) => {
+    try {
+      return await artifacts.addons(plan, provided, signal, { resolve, fetch });
+    } catch (caught) {
+      const { problems } = toKkError(caught);
+      if (!problems.every(({ code }) => UNOBTAINABLE.includes(code))) throw caught;
+      lacking.push(...problems.map((found) => ({ ...found, code: "bundle-incomplete", remedy: EXPORT_AGAIN })));
+      return new Map();
+    }
+  };
+  return { ...context, artifacts: { ...artifacts, resolve, fetch, addons } };
+}
+
+/** What the nodes lack, and that neither a bundle nor anything inside can give them. */
+export async function bundleGaps(
+  works: readonly NodeWork[],
+  { resolved, published }: Resolution,
+  { fromBundles }: ApplyOptions,
+  { artifacts }: OperationContext,
+): Promise<Problem[]> {
+  if (!fromBundles) return [];
+  const due = works.flatMap((work) => changedSteps(work).map((step) => ({ step, target: work.target })));
+  const absent = new Set(await artifacts.missing(due.flatMap(({ step }) => blobsIn(step).map(({ digest }) => digest))));
+  const keys = new Map([...resolved.blobs].map(([key, { digest }]) => [digest, key]));
+  for (const { key } of works[0]?.target.plan.spec.downloads.baseURL ? published : []) {
+    const blob = resolved.blobs.get(key);
+    if (blob && !isPlaceholder(key, blob)) absent.delete(blob.digest);
+  }
+  return due.flatMap(({ step, target }) => {
+    const lost = blobsIn(step).filter(({ digest }) => absent.has(digest));
+    const contents = lost.map(({ digest }): Gap => [keys.get(digest) ?? `part of ${step.id}`, EXPORT_AGAIN]);
+    return [...contents, ...gapsOf(step, target)].map(([what, remedy]) => {
+      const message = `${what} is neither in the bundles nor inside already`;
+      return problem({ code: "bundle-incomplete", message, remedy, nodes: [target.node.name], source: step.source });
+    });
+  });
+}
+
+export function pendingPulls(works: readonly NodeWork[]): Pull[] {
+  const pulls = works.flatMap((work) =>
+    changedSteps(work).flatMap(({ kind, source }) =>
+      kind.case === "image" ? [create(PullSchema, { ref: kind.value.ref, arch: archOfNode(work.target), source })] : [],
+    ),
+  );
+  return lastOfEach(pulls, (pull) => `${pull.ref} ${pull.arch}`);
+}
+
+type Gap = readonly [what: string, remedy: string];
+
+function gapsOf({ kind, source }: Step, target: Target): Gap[] {
+  const { plan, facts } = target;
+  const arch = archOfNode(target);
+  if (kind.case === "image" && !facts.owned.includes(`image:${kind.value.ref}`)) {
+    const inside = routeOf({ ...registryModel(plan), offline: true }, parseImageRef(kind.value.ref).registry);
+    return inside.length > 0 ? [] : [[`the image ${kind.value.ref} for ${arch}`, EXPORT_AGAIN]];
+  }
+  if (kind.case !== "packages" || plan.spec.bundle.nodeRepositories) return [];
+  const { osId, osVersion } = facts.host ?? {};
+  // A version that the plan does not give is the running kernel's, which an export cannot know.
+  const unforeseen = source ? [] : kind.value.packages.filter(({ version }) => version !== "");
+  const remedy =
+    unforeseen.map(({ name, version }) => `Add {name: ${name}, version: ${version}} to packages. `).join("") +
+    `List {os: ${osId}, version: "${osVersion}"} under bundle.distributions and export again. ` +
+    "If the nodes reach a repository inside, set bundle.nodeRepositories.";
+  return notBundled(kind.value.packages, target).map((name) => [
+    `the package ${name} for ${osId} ${osVersion} on ${arch}`,
+    remedy,
+  ]);
+}

@@ -1,0 +1,42 @@
+import type { Plan } from "../../plan/plan.ts";
+import type { PlanNode } from "../../plan/schema/nodes.ts";
+import { KkError } from "../../shared/errors.ts";
+import type { ArtifactSource } from "../../supply/artifact-source.ts";
+import type { AgentClient } from "../agents/pool.ts";
+import type { StoredPlan } from "../store/plan-store.ts";
+
+/** All that an operation may use while it looks at the fleet. */
+export interface OperationContext {
+  readonly stored?: StoredPlan;
+  /** The number that the plan has, or will get if its checks pass. */
+  readonly revision: number;
+  /** The run must leave alone what the whole cluster shares. */
+  readonly nodesOnly?: boolean;
+  readonly artifacts: ArtifactSource;
+  readonly signal: AbortSignal;
+  /** Calls fail unless the agent at the node's address is the one that was enrolled under its name. */
+  agent(plan: Plan, node: PlanNode): Promise<AgentClient>;
+  /** Tells the operator what is going on. */
+  note(text: string): void;
+}
+
+export function storedPlan({ stored }: OperationContext): StoredPlan {
+  if (stored) return stored;
+  throw new KkError({ code: "not-found", message: "no such plan has been applied", remedy: "See `kkctl status`." });
+}
+
+/** The plan as last applied, and as last applied to the end. A run that failed may have left nodes of either. */
+function storedVersions(stored: StoredPlan | undefined): Plan[] {
+  return stored ? [stored.plan, ...(stored.settled ? [stored.settled] : [])] : [];
+}
+
+/** Every node that the coordinator knows the plan to have, under a version that has it. */
+export function storedNodes(stored: StoredPlan | undefined, except: readonly PlanNode[] = []): [Plan, PlanNode[]][] {
+  const seen = new Set(except.map(({ name }) => name));
+  const versions = storedVersions(stored).map((plan) => [plan, plan.spec.nodes] as const);
+  return [...versions, ...(stored?.stragglers ?? [])].map(([plan, listed]) => {
+    const nodes = listed.filter(({ name }) => !seen.has(name));
+    for (const { name } of nodes) seen.add(name);
+    return [plan, nodes];
+  });
+}

@@ -1,0 +1,41 @@
+import type { Target } from "../../../compile/core/target.ts";
+import { groupProblems, problem } from "../../../shared/errors.ts";
+import type { Problem } from "../../../shared/gen/kkctl/v1/common_pb.ts";
+import { type Cluster, clusterOf, type Finding } from "./check.ts";
+import { firewalls } from "./firewall.ts";
+import { checkHost } from "./host-checks.ts";
+import { cgroups, clocks, disk, machineIds, memory, processors, selinux } from "./machine-checks.ts";
+import { bridgeSubnet, declaredAddresses, rangeOverlaps, rangesCoveringNodes } from "./network-checks.ts";
+import { type Access, checkPorts } from "./port-checks.ts";
+
+export { factsRequest } from "../survey.ts";
+
+/** Every reason not to start, at once. Each node's clock must have been read, or brought forward to, just now. */
+export async function preflight(targets: readonly Target[], context: Access): Promise<Problem[]> {
+  const cluster = clusterOf(targets);
+  const problems = [...checkFacts(targets, Date.now()), ...(cluster ? await checkPorts(cluster, context) : [])];
+  const ignored: readonly string[] = targets[0]?.plan.spec.preflight.ignore ?? [];
+  return groupProblems(problems.map((found) => (ignored.includes(found.code) ? { ...found, warning: true } : found)));
+}
+
+const CLUSTER_CHECKS: readonly ((cluster: Cluster, nowMs: number) => Finding[])[] = [
+  rangeOverlaps,
+  rangesCoveringNodes,
+  declaredAddresses,
+  bridgeSubnet,
+  machineIds,
+  cgroups,
+  selinux,
+  clocks,
+  memory,
+  processors,
+  disk,
+  firewalls,
+];
+
+/** All that can be told from facts alone. `nowMs` is the coordinator's clock. */
+export function checkFacts(targets: readonly Target[], nowMs: number): Problem[] {
+  const cluster = clusterOf(targets);
+  const ofCluster = cluster ? CLUSTER_CHECKS.flatMap((check) => check(cluster, nowMs)) : [];
+  return [...targets.flatMap(checkHost), ...ofCluster].map(problem);
+}

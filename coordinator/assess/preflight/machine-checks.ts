@@ -1,0 +1,149 @@
+import { isK3s } from "../../../compile/distributions/k3s/unit.ts";
+import { SELINUX_STEP } from "../../../compile/host/settings.ts";
+import { groupBy } from "../../../shared/collections.ts";
+import { atLeast, formatVersion } from "../../../shared/values/version.ts";
+import { someOf } from "../../../shared/words.ts";
+import { dataFolders } from "../survey.ts";
+import type { Cluster, Finding, Member } from "./check.ts";
+
+const MIB = 1024n * 1024n;
+/** kubeadm's own limits for a control plane. */
+const CONTROL_PLANE = { memoryMiB: 1700n, cpus: 2 };
+const WORKER_MEMORY_MIB = 512n;
+const FREE_MIB = { containerd: 2048n, kubelet: 1024n, etcd: 1024n };
+const MOST_SKEW_MS = 30_000;
+
+// On a node that has joined, most findings only warn: a running cluster must stay open to the change that mends it.
+
+export function memory({ kubernetes, members }: Cluster): Finding[] {
+  return members.flatMap(({ name, controlPlane, joined, host }): Finding[] => {
+    const needed = controlPlane ? CONTROL_PLANE.memoryMiB : WORKER_MEMORY_MIB;
+    const found = host.memoryBytes / MIB;
+    if (found >= needed) return [];
+    return [
+      {
+        code: "memory-low",
+        message: `the node has ${found} MiB of memory, and a ${roleName(controlPlane)} needs ${needed}`,
+        remedy: `Give it more memory${controlPlane ? `, or ${waiver(kubernetes, "Mem", "memory-low")}` : ""}.`,
+        nodes: [name],
+        warning: joined || kubeadmIgnores(kubernetes, "mem"),
+      },
+    ];
+  });
+}
+
+export function processors({ kubernetes, members }: Cluster): Finding[] {
+  return members
+    .filter(({ controlPlane, host }) => controlPlane && host.cpus < CONTROL_PLANE.cpus)
+    .map(({ name, joined, host }) => ({
+      code: "cpus-low",
+      message: `the node has ${host.cpus} processor, and a control plane needs ${CONTROL_PLANE.cpus}`,
+      remedy: `Give it another, or ${waiver(kubernetes, "NumCPU", "cpus-low")}.`,
+      nodes: [name],
+      warning: joined || kubeadmIgnores(kubernetes, "numcpu"),
+    }));
+}
+
+export function disk({ plan, members }: Cluster): Finding[] {
+  const folders = dataFolders(plan);
+  return members.flatMap(({ name, etcd, joined, host }) =>
+    (["containerd", "kubelet", "etcd"] as const).flatMap((user): Finding[] => {
+      const free = host.freeBytes[folders[user] ?? ""];
+      if (free === undefined || free / MIB >= FREE_MIB[user] || (user === "etcd" && !etcd)) return [];
+      const field = user === "containerd" ? user : `kubernetes.${user}`;
+      return [
+        {
+          code: "disk-low",
+          message: `${folders[user]} has ${free / MIB} MiB free, and ${user} needs ${FREE_MIB[user]}`,
+          remedy: isK3s(plan.spec)
+            ? "Free some space, or mount a larger disk there."
+            : `Free some space, or point \`${field}.dataDir\` at a larger disk.`,
+          nodes: [name],
+          warning: joined,
+        },
+      ];
+    }),
+  );
+}
+
+export function clocks({ members }: Cluster, nowMs: number): Finding[] {
+  const certificatesDue = members.some(({ joined }) => !joined);
+  return members.flatMap(({ name, controlPlane, joined, host }): Finding[] => {
+    const skewMs = Number(host.clockUnixMs) - nowMs;
+    if (Math.abs(skewMs) <= MOST_SKEW_MS) return [];
+    const seconds = Math.round(Math.abs(skewMs) / 1000);
+    return [
+      {
+        code: "clock-skew",
+        message: `the node's clock is ${seconds} s ${skewMs < 0 ? "behind" : "ahead of"} the coordinator's`,
+        remedy: "Run `timedatectl set-ntp true`, or set the clock, on whichever of the two is wrong.",
+        nodes: [name],
+        warning: joined && !(controlPlane && certificatesDue),
+      },
+    ];
+  });
+}
+
+export function selinux({ plan, members }: Cluster): Finding[] {
+  if (plan.spec.selinux) return [];
+  return members.flatMap(({ name, joined, host, target }): Finding[] => {
+    const givenBack = target.facts.owned.includes(SELINUX_STEP);
+    if (!givenBack && (joined || host.selinux !== "enforcing")) return [];
+    const state = givenBack ? "goes back to the node's own mode, and enforcing" : "is enforcing, which";
+    return [
+      {
+        code: "selinux-enforcing",
+        message: `SELinux ${state} keeps containers from the host files that Kubernetes gives them`,
+        remedy:
+          "Put `selinux: permissive` in the plan. " +
+          "If the node has a policy for Kubernetes, add selinux-enforcing to `preflight.ignore`.",
+        nodes: [name],
+        warning: joined,
+      },
+    ];
+  });
+}
+
+export function cgroups({ kubernetes: { version, kubelet }, members }: Cluster): Finding[] {
+  if (!atLeast(version, 1, 35) || kubelet.config.failCgroupV1 === false) return [];
+  return members
+    .filter(({ host }) => host.cgroupVersion === 1)
+    .map(({ name }) => ({
+      code: "cgroup-v1",
+      message: `the node uses cgroup v1, on which the kubelet of ${formatVersion(version)} does not start`,
+      remedy: "Boot it with systemd.unified_cgroup_hierarchy=1 on the kernel's command line, or stay on v1.34.",
+      nodes: [name],
+    }));
+}
+
+export function machineIds({ members }: Cluster): Finding[] {
+  const identified = members.filter(({ host }) => host.machineId !== "");
+  return groupBy(identified, ({ host }) => host.machineId)
+    .filter((clones) => clones.length > 1)
+    .map((clones) => ({
+      code: "machine-id-duplicate",
+      message: `${someOf(namesOf(clones))} have the same /etc/machine-id, from which link addresses are derived`,
+      remedy:
+        "On all but one, run `rm -f /etc/machine-id /var/lib/dbus/machine-id && systemd-machine-id-setup` and reboot.",
+      nodes: namesOf(clones),
+      warning: clones.every(({ joined }) => joined),
+    }));
+}
+
+function namesOf(members: readonly Member[]): string[] {
+  return members.map(({ name }) => name);
+}
+
+function roleName(controlPlane: boolean): string {
+  return controlPlane ? "control plane" : "worker";
+}
+
+function waiver(kubernetes: Cluster["kubernetes"], check: string, code: string): string {
+  return isK3s({ kubernetes })
+    ? `add ${code} to \`preflight.ignore\``
+    : `add ${check} to \`kubeadm.ignorePreflightErrors\``;
+}
+
+function kubeadmIgnores({ kubeadm }: Cluster["kubernetes"], check: string): boolean {
+  return kubeadm.ignorePreflightErrors.some((ignored) => [check, "all"].includes(ignored.toLowerCase()));
+}

@@ -1,0 +1,146 @@
+import pLimit, { type LimitFunction } from "p-limit";
+import { groupBy, memoised } from "../../../shared/collections.ts";
+import { problem, problemsOn } from "../../../shared/errors.ts";
+import type { PortTarget } from "../../../shared/gen/kkctl/v1/agent_pb.ts";
+import type { Problem } from "../../../shared/gen/kkctl/v1/common_pb.ts";
+import { someOf } from "../../../shared/words.ts";
+import type { AgentClient } from "../../agents/pool.ts";
+import type { OperationContext } from "../context.ts";
+import type { Cluster, Member } from "./check.ts";
+import { firewallCommands } from "./firewall.ts";
+import { boundPorts, type Route, routesToProve, trustRoutes, tunnelRoutes } from "./required-ports.ts";
+
+const CALLS_AT_ONCE = 128;
+const CALL_TIMEOUT_MS = 60_000;
+const DIAL_TIMEOUT_MS = 4000;
+/** The ports are let go as soon as the check ends. This covers a coordinator that dies first. */
+const HOLD_SECONDS = 300;
+
+/** The kernel cuts a process's name to 15 characters. */
+const KUBERNETES_PROCESS = /^(kubelet|kube-apiserver|kube-scheduler|kube-controller|etcd|haproxy|k3s[\w-]*) /;
+
+export type Access = Pick<OperationContext, "agent" | "signal" | "note"> & {
+  /** Given by a caller that has no lease: whether a run has the plan. */
+  readonly isHeld?: () => Promise<boolean>;
+};
+type Blocked = Route & { readonly error: string };
+
+/** By plan. An agent holds one set of ports, so a second check would close those of the first. */
+const turns = new Map<string, LimitFunction>();
+
+/** Opens the ports on the nodes that are about to join, and has the nodes connect as the cluster will. */
+export async function checkPorts(cluster: Cluster, context: Access): Promise<Problem[]> {
+  const joining = cluster.peers.filter((member) => boundPorts(cluster, member).length > 0);
+  if (joining.length === 0) return [];
+  return memoised(turns, cluster.plan.name, () => pLimit(1))(async () => {
+    // A run may be starting programs on these ports.
+    if (await context.isHeld?.()) return [];
+    return tryPorts(cluster, joining, context);
+  });
+}
+
+async function tryPorts(cluster: Cluster, joining: readonly Member[], context: Access): Promise<Problem[]> {
+  context.note("checking ports between nodes");
+  const options = { signal: context.signal, timeoutMs: CALL_TIMEOUT_MS };
+  const limit = pLimit(CALLS_AT_ONCE);
+  const problems: Problem[] = [];
+  const silent = new Set<Member>();
+  const onAgent = (member: Member, call: (agent: AgentClient) => Promise<void>): Promise<void> =>
+    limit(async () => call(await context.agent(cluster.plan, member.target.node))).catch((caught: unknown) => {
+      silent.add(member);
+      problems.push(...problemsOn(member.name, caught));
+    });
+
+  const taken = new Map<Member, Record<number, string>>();
+  const tunnels = tunnelRoutes(cluster);
+  const answering = new Set<Member>();
+  const hold = (member: Member): Promise<void> =>
+    onAgent(member, async (agent) => {
+      const udp = tunnels.filter(({ to }) => to === member).map(endOf);
+      const held = await agent.holdPorts({ ports: boundPorts(cluster, member), udp, seconds: HOLD_SECONDS }, options);
+      taken.set(member, held.taken);
+      if (held.answering.length > 0) answering.add(member);
+    });
+
+  const errorOn = new Map<Route, string>();
+  const noteErrors = (routes: readonly Route[], failed: readonly PortTarget[]): void => {
+    const errors = new Map(failed.map(({ address, port, error }) => [`${address} ${port}`, error]));
+    for (const route of routes) {
+      const error = errors.get(`${route.to.address} ${route.port}`);
+      if (error !== undefined) errorOn.set(route, error);
+    }
+  };
+  const dial = (routes: readonly [Route, ...Route[]]): Promise<void> =>
+    onAgent(routes[0].from, async (agent) => {
+      const [tcp, udp] = [routes.filter((route) => !route.udp), routes.filter((route) => route.udp)];
+      const request = { targets: tcp.map(endOf), udp: udp.map(endOf), timeoutMs: DIAL_TIMEOUT_MS };
+      const { failed, failedUdp } = await agent.dialPorts(request, options);
+      noteErrors(tcp, failed);
+      noteErrors(udp, failedUdp);
+    });
+
+  // Not cancellable, and its failure is no matter: the ports are let go in any case when a task starts.
+  const release = async ({ target }: Member): Promise<unknown> =>
+    (await context.agent(cluster.plan, target.node)).holdPorts({}, { timeoutMs: DIAL_TIMEOUT_MS });
+
+  await Promise.all(joining.map(hold));
+  const trust = trustRoutes(cluster);
+  // A port that is taken, or that no agent opened, would tell nothing about the way to it.
+  const answered = tunnels.filter(({ to }) => answering.has(to));
+  const routes = [...routesToProve(cluster), ...trust.routes, ...trust.controls, ...answered].filter(
+    ({ from, to, port }) => !silent.has(from) && !silent.has(to) && taken.get(to)?.[port] === undefined,
+  );
+  await Promise.all(groupBy(routes, ({ from }) => from.name).map(dial));
+  // A run that began meanwhile, on another replica, may have opened the ports for itself.
+  if (await context.isHeld?.()) return [];
+  await Promise.allSettled([...taken.keys()].map((member) => limit(release, member)));
+  context.signal.throwIfAborted();
+
+  // No control leads to the node that makes them, so it is judged by the others.
+  const closed = new Set(trust.controls.filter((route) => errorOn.has(route)).flatMap(({ from, to }) => [from, to]));
+  for (const route of [...trust.controls, ...trust.routes.filter(({ to }) => closed.has(to))]) errorOn.delete(route);
+  const blocked = [...errorOn].map(([route, error]) => ({ ...route, error }));
+
+  return [
+    ...problems,
+    ...joining.flatMap((member) => takenProblems(member, taken.get(member) ?? {})),
+    ...groupBy(blocked, ({ to, port }) => `${to.name} ${port}`).flatMap((group) => blockedProblems(cluster, group)),
+  ];
+}
+
+function endOf({ to, port }: Route): { address: string; port: number } {
+  return { address: to.address, port };
+}
+
+function takenProblems({ name, target }: Member, taken: Record<number, string>): Problem[] {
+  // What an init or join of ours left half done is cleared by the next attempt.
+  const ourAttempt = target.facts.owned.some((id) =>
+    /^file:\/etc\/systemd\/system\/(kubelet|kkctl-etcd|k3s|k3s-agent)\.service$/.test(id),
+  );
+  return Object.entries(taken)
+    .filter(([, holder]) => !(ourAttempt && KUBERNETES_PROCESS.test(holder)))
+    .map(([port, holder]) =>
+      problem({
+        code: "port-taken",
+        message: `port ${port} is taken by ${holder || "another process"}`,
+        remedy: "Stop that process and keep it from starting at boot, or move it to another port.",
+        nodes: [name],
+      }),
+    );
+}
+
+function blockedProblems(cluster: Cluster, group: readonly [Blocked, ...Blocked[]]): Problem[] {
+  const { to, port, udp, error } = group[0];
+  const commands = firewallCommands(cluster, to);
+  const open = commands
+    ? `On ${to.name}, run \`${commands}\`.`
+    : `Allow ${udp ? "UDP" : "TCP"} port ${port} in the firewalls and security groups between them.`;
+  return [
+    problem({
+      code: "port-blocked",
+      message: `${someOf(group.map(({ from }) => from.name).sort())} cannot reach ${udp ? "UDP " : ""}port ${port} at ${to.address}: ${error}`,
+      remedy: to.joined ? `${open} If it is allowed already, see why Kubernetes does not listen on it.` : open,
+      nodes: [to.name],
+    }),
+  ];
+}

@@ -1,0 +1,43 @@
+import { isIPv6 } from "node:net";
+import type { Target } from "../../../compile/core/target.ts";
+import { isK3s } from "../../../compile/distributions/k3s/unit.ts";
+import { containerdRelease } from "../../../compile/runtimes/containerd/install.ts";
+import { secretsOf } from "../../../plan/secrets.ts";
+import { problem } from "../../../shared/errors.ts";
+import type { Problem } from "../../../shared/gen/kkctl/v1/common_pb.ts";
+import { createRedactor, redactProblem } from "../../../shared/redact.ts";
+import { atLeast } from "../../../shared/values/version.ts";
+import type { OperationContext } from "../context.ts";
+import { type Asked, askNodes } from "./ask.ts";
+import { findingsOf, problemsOf } from "./verdict.ts";
+
+/** Has each node ask, over its own network, for every image that it will need. It changes nothing. */
+export async function proveRegistries(targets: readonly Target[], context: OperationContext): Promise<Problem[]> {
+  return judge(await askNodes(targets, context));
+}
+
+export function judge(asked: readonly Asked[]): Problem[] {
+  if (!asked[0]) return [];
+  const { plan } = asked[0].target;
+  const findings = asked.flatMap(({ target, routes, answers }) =>
+    answers.flatMap(({ question, result }) => findingsOf(target.node.name, routes, question, result)),
+  );
+  const redact = createRedactor(secretsOf(plan));
+  return [...problemsOf(plan, findings), ...asked.flatMap((node) => [...node.problems, ...unreadableNames(node)])]
+    .map((found) => redactProblem(found, redact))
+    .map((found) => (plan.spec.preflight.ignore.includes(found.code) ? { ...found, warning: true } : found));
+}
+
+function unreadableNames({ target, answers }: Asked): Problem[] {
+  const named = answers.map(({ question }) => question.image).find((image) => image && isIPv6(image.ref.registry.host));
+  if (!named || isK3s(target.plan.spec) || atLeast(containerdRelease(target), 1, 7)) return [];
+  return [
+    problem({
+      code: "host-unsupported",
+      message: "containerd 1.6 cannot read an image name that starts with an IPv6 address",
+      remedy: "Give the registry a name, with `address` under `registries`.",
+      nodes: [target.node.name],
+      source: named.field && target.plan.locate(...named.field),
+    }),
+  ];
+}

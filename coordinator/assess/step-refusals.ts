@@ -1,0 +1,90 @@
+import { hasJoined, type Resolved, type Surveyed, type Target } from "../../compile/core/target.ts";
+import { distributionOf } from "../../compile/distributions.ts";
+import { cleaningSteps } from "../../compile/graph/departure.ts";
+import { hookSteps } from "../../compile/graph/guarded.ts";
+import { isEtcdMember } from "../../compile/graph/join.ts";
+import { movesOf, refusalOf } from "../../compile/refusals/quorum.ts";
+import { isControlPlane, servesCluster } from "../../plan/model/nodes.ts";
+import { secretsOf } from "../../plan/secrets.ts";
+import { CONFIG_STEP, RELEASE_STEP } from "../../shared/containerd/names.ts";
+import { problem } from "../../shared/errors.ts";
+import type { Problem } from "../../shared/gen/kkctl/v1/common_pb.ts";
+import type { PlannedTask } from "../../shared/gen/kkctl/v1/graph_pb.ts";
+import type { OperationContext } from "./context.ts";
+import type { Fleet } from "./fleet.ts";
+import { healthiestFirst } from "./health.ts";
+import { inspect, survey } from "./survey.ts";
+
+/** Where the tasks would cost etcd its quorum, or ask of it what it will refuse. `nodes` are all that answered. */
+export async function quorumRefusals(
+  tasks: readonly PlannedTask[],
+  nodes: readonly Surveyed[],
+  context: OperationContext,
+): Promise<Problem[]> {
+  const members = nodes.filter(({ facts }) => facts.kubernetes?.etcd);
+  const moves = movesOf(tasks, nodes);
+  if (refusalOf(moves, members).length === 0) return [];
+  // A member that is only slow, or is electing a leader, has answered by the second look.
+  const again = await Promise.all(members.map(({ plan, node }) => survey(plan, [node], context)));
+  return refusalOf(
+    moves,
+    members.map((member, index) => again[index]?.found[0] ?? member),
+  );
+}
+
+const ENTRIES: readonly unknown[] = ["kubeadmInit", "kubeadmJoin", "etcdJoin"];
+
+/** What an init or a join would refuse, asked before any node is prepared for it. */
+export async function entryRefusals(
+  tasks: readonly PlannedTask[],
+  targets: readonly Target[],
+  context: OperationContext,
+): Promise<Problem[]> {
+  const byName = new Map(targets.map((target) => [target.node.name, target]));
+  const answers = tasks.map(async (task) => {
+    const [target, steps] = [byName.get(task.node), task.steps.filter(({ kind }) => ENTRIES.includes(kind.case))];
+    // A hook may clear the host, or mount another disk.
+    if (!target || steps.length === 0 || hookSteps(target, "before").length > 0) return [];
+    return (await inspect(target, { steps, secrets: [], summariesOnly: true }, context)).problems;
+  });
+  return (await Promise.all(answers)).flat();
+}
+
+/** Where giving containerd back would cost a node its other containers. No other trouble stops a cleaning. */
+export async function cleaningRefusals(nodes: readonly Surveyed[], context: OperationContext): Promise<Problem[]> {
+  const inspections = await Promise.all(
+    nodes
+      .filter(({ facts }) => facts.owned.some((id) => id === RELEASE_STEP || id === CONFIG_STEP))
+      .map((surveyed) =>
+        inspect(surveyed, { steps: cleaningSteps(surveyed, false), secrets: secretsOf(surveyed.plan) }, context),
+      ),
+  );
+  return inspections.flatMap(({ problems }) => problems.filter(({ code }) => code === "change-refused"));
+}
+
+/**
+ * A removal can stop after the cluster has forgotten a node and before the node is cleaned. Put back in the plan, the
+ * node would pass for a member. Joining again wipes it, so that is left to --remove-node.
+ */
+export async function halfRemovedNodes(
+  { plan, found }: Pick<Fleet, "plan" | "found">,
+  resolved: Resolved,
+  context: OperationContext,
+): Promise<Problem[]> {
+  if (!plan.spec.kubernetes || !context.stored) return [];
+  const listed = new Set(context.stored.plan.spec.nodes.map(({ name }) => name));
+  const members = found.filter((one) => servesCluster(plan, one.node) && (hasJoined(one) || isEtcdMember(one)));
+  const witness = healthiestFirst(members).find(({ node }) => isControlPlane(node) && listed.has(node.name));
+  if (!witness) return [];
+
+  const problems: Problem[] = [];
+  for (const { node } of members.filter((one) => !listed.has(one.node.name))) {
+    const steps = distributionOf(plan).forget({ ...witness, resolved }, node);
+    const left = await inspect(witness, { steps, secrets: [] }, context);
+    if (left.changes.length > 0 || left.problems.length > 0) continue;
+    const message = "the node was taken out of the cluster, and its removal stopped before it was cleaned";
+    const remedy = `Leave it out and apply with --remove-node ${node.name}, then add it again.`;
+    problems.push(problem({ code: "change-refused", message, remedy, nodes: [node.name] }));
+  }
+  return problems;
+}

@@ -1,0 +1,123 @@
+import type { Surveyed } from "../../compile/core/target.ts";
+import { isK3s } from "../../compile/distributions/k3s/unit.ts";
+import type { Plan } from "../../plan/plan.ts";
+import type { PlanNode } from "../../plan/schema/nodes.ts";
+import { debtOf } from "../../shared/debts.ts";
+import { problemsOn } from "../../shared/errors.ts";
+import type { Change, Problem } from "../../shared/gen/kkctl/v1/common_pb.ts";
+import type { Facts } from "../../shared/gen/kkctl/v1/facts_pb.ts";
+import type { Step } from "../../shared/gen/kkctl/v1/step_pb.ts";
+import { K3S_DATA } from "../../shared/k3s.ts";
+import { createRedactor, redactProblem } from "../../shared/redact.ts";
+import { secretsIn } from "../../shared/step-secrets.ts";
+import { ConnectionFailed, REFUSED } from "../agents/connection-failed.ts";
+import type { OperationContext } from "./context.ts";
+
+const FACTS_TIMEOUT_MS = 30_000;
+
+export interface Unreachable {
+  readonly plan: Plan;
+  readonly node: PlanNode;
+  readonly problems: readonly Problem[];
+  /** The host is up, and nothing listens on the agent's port. */
+  readonly portClosed?: boolean;
+}
+
+export interface Survey {
+  /** In the order asked for. */
+  readonly found: readonly Surveyed[];
+  readonly unreachable: readonly Unreachable[];
+  /** Moves each node's clock in its facts on to now, keeping its skew. */
+  advanceClocks(): void;
+}
+
+/** Asks every node for its facts, at once. */
+export async function survey(plan: Plan, nodes: readonly PlanNode[], context: OperationContext): Promise<Survey> {
+  const request = factsRequest(plan);
+  const placements = new Map(context.stored?.record?.nodes.map((placed) => [placed.name, placed]));
+  const skews = new Map<Facts, number>();
+  const ask = async (node: PlanNode): Promise<Surveyed | Unreachable> => {
+    try {
+      const agent = await context.agent(plan, node);
+      const asked = Date.now();
+      const { facts } = await agent.getFacts(request, { signal: context.signal, timeoutMs: FACTS_TIMEOUT_MS });
+      if (!facts?.host) throw new Error("the agent sent no facts");
+      // A slow answer is not skew: only a time outside the call counts.
+      const clock = Number(facts.host.clockUnixMs);
+      skews.set(facts, clock - Math.min(Math.max(clock, asked), Date.now()));
+      facts.debt = debtOf(facts, placements.get(node.name));
+      return { plan, node, facts };
+    } catch (caught) {
+      const portClosed = caught instanceof ConnectionFailed && caught.reason === REFUSED;
+      return { plan, node, problems: problemsOn(node.name, caught), portClosed };
+    }
+  };
+  const answers = await Promise.all(nodes.map(ask));
+  context.signal.throwIfAborted();
+  return {
+    found: answers.filter((answer) => "facts" in answer),
+    unreachable: answers.filter((answer) => "problems" in answer),
+    advanceClocks: (): void => {
+      for (const [{ host }, skew] of skews) if (host) host.clockUnixMs = BigInt(Date.now() + skew);
+    },
+  };
+}
+
+export function factsByName(surveyed: readonly Surveyed[]): Map<string, Facts> {
+  return new Map(surveyed.map(({ node, facts }) => [node.name, facts]));
+}
+
+export function asWarnings(unreachable: readonly Unreachable[], remedy: string): Problem[] {
+  return unreachable.flatMap(({ problems }) => problems.map((found) => ({ ...found, remedy, warning: true })));
+}
+
+// An agent inspects between tasks, and the first look at a large binary hashes it.
+const INSPECT_TIMEOUT_MS = 120_000;
+
+export interface Inspection {
+  readonly changes: Change[];
+  readonly problems: Problem[];
+  readonly ledgerCurrent: boolean;
+}
+
+/** What these steps would change on a node. A failure is among the problems, not thrown. */
+export async function inspect(
+  { plan, node }: Surveyed,
+  request: { steps: Step[]; secrets: string[]; summariesOnly?: boolean },
+  context: OperationContext,
+): Promise<Inspection> {
+  try {
+    const agent = await context.agent(plan, node);
+    const secrets = secretsIn(request.steps, request.secrets);
+    const answer = await agent.inspect(
+      { ...request, secrets },
+      { signal: context.signal, timeoutMs: INSPECT_TIMEOUT_MS },
+    );
+    // The agent blanks only its own node's secrets.
+    const redact = createRedactor(request.secrets);
+    return {
+      ledgerCurrent: answer.ledgerCurrent,
+      changes: answer.changes.map((change) => ({ ...change, diff: redact(change.diff) })),
+      problems: answer.problems.map((found) => ({ ...redactProblem(found, redact), nodes: [node.name] })),
+    };
+  } catch (caught) {
+    return { changes: [], problems: problemsOn(node.name, caught), ledgerCurrent: false };
+  }
+}
+
+const CLUSTER_PROGRAMS = ["conntrack", "socat", "iptables", "ip", "kubeadm", "runc", "crictl", "openssl", "curl"];
+
+export function dataFolders({ spec }: Plan): { containerd: string; kubelet?: string; etcd?: string } {
+  if (isK3s(spec)) return { containerd: K3S_DATA, kubelet: spec.kubernetes?.kubelet.dataDir };
+  return {
+    containerd: spec.containerd?.dataDir ?? "/var/lib/containerd",
+    kubelet: spec.kubernetes?.kubelet.dataDir,
+    etcd: spec.kubernetes?.etcd.dataDir,
+  };
+}
+
+/** What preflight and the compiler need to know of each node, beyond the facts that always come. */
+export function factsRequest(plan: Plan): { programs: string[]; folders: string[] } {
+  if (!plan.spec.kubernetes) return { programs: ["runc"], folders: [] };
+  return { programs: [...CLUSTER_PROGRAMS, "NetworkManager"], folders: Object.values(dataFolders(plan)) };
+}

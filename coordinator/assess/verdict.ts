@@ -1,0 +1,151 @@
+import { isDeepStrictEqual } from "node:util";
+import { addonPluginOf } from "../../compile/addons/networks/published.ts";
+import { settingProblems } from "../../compile/cluster/setting-problems.ts";
+import { applyTasks } from "../../compile/graph/apply.ts";
+import { isAsPlanned, type NodeWork } from "../../compile/graph/work.ts";
+import { planFromInput } from "../../compile/load.ts";
+import { clusterNodeProblems } from "../../compile/refusals/node-list.ts";
+import { servesCluster } from "../../plan/model/nodes.ts";
+import type { Plan } from "../../plan/plan.ts";
+import { isTable } from "../../shared/containerd/tables.ts";
+import { hasFailure } from "../../shared/errors.ts";
+import type { Problem } from "../../shared/gen/kkctl/v1/common_pb.ts";
+import type { ApplyOptions, PlanInput } from "../../shared/gen/kkctl/v1/coordinator_pb.ts";
+import type { PlannedTask } from "../../shared/gen/kkctl/v1/graph_pb.ts";
+import { type Assessment, assess } from "./assess.ts";
+import type { OperationContext } from "./context.ts";
+import { type Fleet, surveyFleet } from "./fleet.ts";
+import { ailmentOf, ailmentWarnings } from "./health.ts";
+import { lostSafety } from "./lost-safety.ts";
+import { absenceProblems, controlPlaneRefusals, unroutedJoins } from "./partial-runs.ts";
+import { movedHostRefusals, refusals } from "./plan-changes.ts";
+import { preflight } from "./preflight/index.ts";
+import { proveRegistries } from "./proof/index.ts";
+import { entryRefusals, quorumRefusals } from "./step-refusals.ts";
+
+/** How a look that holds no lease, and comes before kkctl has prepared the site, differs from a run's own. */
+export interface Preview {
+  /** Whether a run has the plan now. */
+  isHeld(): Promise<boolean>;
+  /** Whether `apply` will first start or fill a registry, which cannot be proven until then. */
+  awaitsRegistry(fleet: Fleet, assessment: Assessment): boolean;
+}
+
+/** All the reasons not to start, and the work. Each part is there if the checks got that far. */
+export interface Verdict {
+  readonly problems: readonly Problem[];
+  readonly fleet?: Fleet;
+  readonly assessment?: Assessment;
+  readonly tasks: PlannedTask[];
+}
+
+/** Looks at every node and changes none. `diff` prints the result, and `apply` acts on it. */
+export async function judge(
+  input: PlanInput,
+  options: ApplyOptions,
+  context: OperationContext,
+  preview?: Preview,
+): Promise<Verdict> {
+  const plan = planFromInput(input);
+  const problems = [...refusals(plan, context.stored, options), ...settingProblems(plan)];
+  problems.push(...(await movedHostRefusals(plan, context)));
+  if (hasFailure(problems)) return { problems, tasks: [] };
+
+  const fleet = await surveyFleet(plan, options, context, { agentsToCome: preview !== undefined });
+  problems.push(...fleet.problems, ...absenceProblems(fleet, options, context));
+  if (hasFailure(fleet.problems)) return { problems, tasks: [] };
+  if (fleet.inScope.length === 0 && (hasFailure(problems) || fleet.agentless.length > 0))
+    return { problems, fleet, tasks: [] };
+
+  const assessment = await assess({ plan: fleet.plan, input, options, summariesOnly: !preview }, fleet, context);
+  const { works } = assessment;
+  const targets = works.map(({ target }) => target);
+  const tasks = tasksOf(fleet, assessment, options, context);
+  const answering = [...fleet.found, ...fleet.leaving];
+  const absentVoters = controlPlaneRefusals(fleet, works, options.skipUnreachable);
+  // An image that the bundles lack is reported as that, and not sought at its publisher.
+  const unprovable =
+    assessment.problems.some(({ code }) => code === "bundle-incomplete") || preview?.awaitsRegistry(fleet, assessment);
+  // What a run is in the middle of says nothing about how it will leave the cluster.
+  const settled = !(await preview?.isHeld());
+  fleet.advanceClocks();
+  const checks = await Promise.all([
+    preflight(targets, { ...context, isHeld: preview?.isHeld }),
+    proveRegistries(unprovable ? [] : targets, context),
+    entryRefusals(tasks, targets, context),
+    settled && absentVoters.length === 0 ? quorumRefusals(tasks, answering, context) : [],
+    lostSafety(fleet, works, context),
+  ]);
+  problems.push(...assessment.problems, ...checks.flat(), ...absentVoters);
+  problems.push(...unroutedJoins(fleet, context.stored?.settled));
+  if (settled) problems.push(...ailmentWarnings(fleet.found), ...nodeListProblems(fleet));
+  return { problems, fleet, assessment, tasks };
+}
+
+function tasksOf(
+  fleet: Fleet,
+  assessment: Assessment,
+  options: ApplyOptions,
+  context: OperationContext,
+): PlannedTask[] {
+  const { works, sponsor, resolved, addons } = assessment;
+  const dead = fleet.dead.filter((left) => servesCluster(left.plan, left.node)).map(({ node }) => node);
+  const settled = context.stored?.settled;
+  const tasks = applyTasks({
+    revision: context.revision,
+    works,
+    sponsor,
+    etcdElder: fleet.etcdElder && { ...fleet.etcdElder, resolved },
+    leaving: fleet.leaving,
+    dead: [...dead, ...fleet.unlisted],
+    purge: options.purge,
+    addons: { ...addons, hadNetwork: addonPluginOf(settled?.spec.kubernetes) !== undefined },
+    nodesOnly: context.nodesOnly,
+  });
+  if (settled) pointAtChangedFields(tasks, settled, fleet.plan);
+  return sponsor && !ailmentOf(sponsor) ? withoutVainChecks(tasks, works) : tasks;
+}
+
+/** A control plane that was down before the run, and that the run leaves alone, has a warning and stops nothing. */
+function withoutVainChecks(tasks: readonly PlannedTask[], works: readonly NodeWork[]): PlannedTask[] {
+  const spared = works
+    .filter((work) => ailmentOf(work.target) && isAsPlanned(work))
+    .map(({ target }) => target.node.name);
+  return tasks.filter(({ phase, node }) => phase !== "verify" || !spared.includes(node));
+}
+
+function nodeListProblems({ plan, found, leaving, dead, unlisted }: Fleet): Problem[] {
+  const known = [...plan.spec.nodes, ...[...leaving, ...dead].map(({ node }) => node), ...unlisted];
+  return clusterNodeProblems(
+    plan.name,
+    known.map(({ name }) => name),
+    found.map(({ facts }) => facts),
+  );
+}
+
+const CONTROL_PLANE = ["apiServer", "controllerManager", "scheduler", "etcd", "kubeadm", "certSANs"];
+
+/** A step for the kubelet or the control plane covers many lines. Its failure should give the one that was changed. */
+export function pointAtChangedFields(tasks: readonly PlannedTask[], before: Plan, plan: Plan): void {
+  const [was, is] = [before.spec.kubernetes, plan.spec.kubernetes];
+  if (!was || !is) return;
+  const ofControlPlane = (all: object): object =>
+    Object.fromEntries(Object.entries(all).filter(([field]) => CONTROL_PLANE.includes(field)));
+  const kubelet = plan.locate("kubernetes", "kubelet");
+  const inKubelet = plan.locate("kubernetes", "kubelet", ...pathToChanges(was.kubelet, is.kubelet));
+  const inControlPlane = plan.locate("kubernetes", ...pathToChanges(ofControlPlane(was), ofControlPlane(is)));
+  for (const step of tasks.flatMap(({ steps }) => steps)) {
+    if (step.kind.case === "controlPlane") step.source = inControlPlane;
+    else if (step.source?.field === kubelet.field) step.source = inKubelet;
+  }
+}
+
+/** The longest path below which all the differences lie. */
+function pathToChanges(before: unknown, after: unknown): string[] {
+  if (!isTable(after)) return [];
+  const earlier = isTable(before) ? before : {};
+  const [key, another] = Object.keys({ ...earlier, ...after }).filter(
+    (name) => !isDeepStrictEqual(earlier[name], after[name]),
+  );
+  return key === undefined || another !== undefined ? [] : [key, ...pathToChanges(earlier[key], after[key])];
+}

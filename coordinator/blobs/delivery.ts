@@ -1,0 +1,67 @@
+import { toKkError } from "../../shared/errors.ts";
+import type { AgentEndpoint } from "../../shared/gen/kkctl/v1/store_pb.ts";
+import type { Services } from "../runs/services.ts";
+import { Swarm } from "./swarm.ts";
+
+/** Below this, asking two agents costs more than sending it. */
+const SMALLEST_SHARED_BYTES = 4 * 1024 * 1024;
+const GRANT_SECONDS = 30;
+const GRANT_TIMEOUT_MS = 10_000;
+/** A swarm waits this long for a transfer to end, and as long again as it would take at this rate. */
+const PATIENCE = { ms: 15_000, bytesPerMs: 2_000 };
+
+/** Gets one run's blobs to its nodes. */
+export class BlobDelivery {
+  readonly #services: Pick<Services, "blobs" | "pool" | "logger">;
+  /** By digest. Undefined for a blob that is too small to share. */
+  readonly #swarms = new Map<string, Promise<Swarm<AgentEndpoint> | undefined>>();
+
+  constructor(services: Pick<Services, "blobs" | "pool" | "logger">) {
+    this.#services = services;
+  }
+
+  async noteHolder(node: AgentEndpoint, digest: string): Promise<void> {
+    // A node that has a blob needs nothing, even of a replica that has lost it.
+    if (await this.#services.blobs.local.has(digest)) (await this.#swarmOf(digest))?.addHolder(node);
+  }
+
+  async deliver(node: AgentEndpoint, digest: string, signal: AbortSignal): Promise<void> {
+    const { blobs, pool } = this.#services;
+    const fromCoordinator = (to: AgentEndpoint): Promise<void> => blobs.send(pool.client(to), digest, signal);
+    const fromPeer = (holder: AgentEndpoint, to: AgentEndpoint): Promise<boolean> =>
+      this.#pass(digest, holder, to, signal);
+    await blobs.ensure(digest);
+    const swarm = await this.#swarmOf(digest);
+    await (swarm ? swarm.deliver(node, { fromCoordinator, fromPeer }) : fromCoordinator(node));
+  }
+
+  #swarmOf(digest: string): Promise<Swarm<AgentEndpoint> | undefined> {
+    const make = async (): Promise<Swarm<AgentEndpoint> | undefined> => {
+      const size = (await this.#services.blobs.local.size(digest)) ?? 0;
+      return size < SMALLEST_SHARED_BYTES ? undefined : new Swarm(PATIENCE.ms + size / PATIENCE.bytesPerMs);
+    };
+    const swarm = this.#swarms.get(digest) ?? make();
+    this.#swarms.set(digest, swarm);
+    return swarm;
+  }
+
+  async #pass(digest: string, holder: AgentEndpoint, to: AgentEndpoint, signal: AbortSignal): Promise<boolean> {
+    const { pool, logger } = this.#services;
+    const request = { digest, nodeId: to.id, seconds: GRANT_SECONDS };
+    let granted = false;
+    try {
+      const { port, size } = await pool.client(holder).grantBlob(request, { signal, timeoutMs: GRANT_TIMEOUT_MS });
+      granted = true;
+      await pool
+        .client(to)
+        .fetchBlob({ digest, nodeId: holder.id, host: holder.peerHost || holder.host, port, size }, { signal });
+      return true;
+    } catch (caught) {
+      signal.throwIfAborted();
+      const { code, message } = toKkError(caught);
+      if (granted && !["peer-failed", "digest-mismatch"].includes(code)) throw caught;
+      logger.warn({ node: to.name, peer: holder.name, digest }, `a peer did not pass on a blob: ${message}`);
+      return false;
+    }
+  }
+}

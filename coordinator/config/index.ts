@@ -1,1 +1,0 @@
-export { readBackup, readPassphrase, sealBackup } from "./backup-file.ts";

@@ -1,0 +1,55 @@
+import { create } from "@bufbuild/protobuf";
+import { pullsImages } from "../../plan/model/nodes.ts";
+import type { Plan } from "../../plan/plan.ts";
+import { secretsOf } from "../../plan/secrets.ts";
+import { KkError } from "../../shared/errors.ts";
+import type { Problem } from "../../shared/gen/kkctl/v1/common_pb.ts";
+import { type ProbeResult, ProbeSchema } from "../../shared/gen/kkctl/v1/proof_pb.ts";
+import { createRedactor, redactProblem } from "../../shared/redact.ts";
+import { apiRootOf, hasLogin, routeOf } from "../../shared/registry/model.ts";
+import type { ImageRef } from "../../shared/registry/reference.ts";
+import type { OperationContext } from "../assess/context.ts";
+import { asker } from "../assess/proof/ask.ts";
+import { imageProbe, Routes } from "../assess/proof/questions.ts";
+import { findingsOf, problemsOf, withoutSecrets } from "../assess/proof/verdict.ts";
+
+/** What one node gets from every host on an image's route, also from those that a pull would not reach. */
+export async function probeRoute(
+  { plan, name, ref }: { plan: Plan; name: string; ref: ImageRef },
+  context: OperationContext,
+): Promise<{ result?: ProbeResult; problems: Problem[] }> {
+  const node = plan.spec.nodes.find((candidate) => candidate.name === name);
+  if (!node) {
+    const remedy = "Give a name from `spec.nodes`.";
+    throw new KkError({ code: "not-found", message: `the plan has no node ${name}`, remedy });
+  }
+  const routes = new Routes(plan);
+  const probe = { ...imageProbe(routes, ref), wholeLayers: true, rehearse: true };
+  const { http, https } = plan.spec.proxy ?? {};
+  const needsSecrets = probe.route.some((hop) => hasLogin(hop) || hop.clientKey) || http?.password || https?.password;
+  if (needsSecrets && !pullsImages(plan, node)) {
+    throw new KkError({
+      code: "usage",
+      message: `${name} pulls no images, so it is not given the credentials that this pull takes`,
+      remedy: "Name a control plane or a worker.",
+      source: plan.locate("nodes", plan.spec.nodes.indexOf(node)),
+    });
+  }
+  const ask = asker({ plan }, context);
+  const [pull] = await ask(node, [probe]);
+  if (!pull) return { problems: [] };
+  const tried = pull.attempts.map(({ url }) => url);
+  const unreached = pull.routedBy ? [] : probe.route.filter((endpoint) => !tried.includes(apiRootOf(endpoint)));
+  const rest = await ask(
+    node,
+    unreached.map((endpoint) => create(ProbeSchema, { image: probe.image, route: [endpoint] })),
+  );
+  const question = { probe, hops: routeOf(routes.model, ref.registry), image: { ref }, essential: true };
+  // The question is whether a pull works, so a copy on the node is no excuse.
+  const problems = problemsOf(plan, findingsOf(name, routes, question, { ...pull, present: false }));
+  const redact = createRedactor(secretsOf(plan));
+  return {
+    result: withoutSecrets({ ...pull, attempts: [pull, ...rest].flatMap(({ attempts }) => attempts) }, redact),
+    problems: problems.map((found) => redactProblem(found, redact)),
+  };
+}

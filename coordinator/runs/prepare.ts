@@ -1,0 +1,158 @@
+import { create } from "@bufbuild/protobuf";
+import type { Plan } from "../../plan/plan.ts";
+import { hasFailure, KkError } from "../../shared/errors.ts";
+import type { Problem } from "../../shared/gen/kkctl/v1/common_pb.ts";
+import type { Run } from "../../shared/gen/kkctl/v1/coordinator_pb.ts";
+import {
+  type AgentEndpoint,
+  type PlanRecord,
+  type RunOrder,
+  RunOrderSchema,
+  type RunWork,
+  RunWorkSchema,
+} from "../../shared/gen/kkctl/v1/store_pb.ts";
+import { Directory, placementsOf } from "../agents/directory.ts";
+import type { OperationContext } from "../assess/context.ts";
+import { withLoginsOf } from "../operations/earlier-revisions.ts";
+import { type Intent, intentOf } from "../operations/index.ts";
+import type { Prepared } from "../operations/prepared.ts";
+import { type LoadedRevision, nextRevisionNumber, type PlanStore, revisionLost } from "../store/plan-store.ts";
+import { highest } from "./lease.ts";
+import { findStuckTask } from "./schedule.ts";
+import type { Services } from "./services.ts";
+
+export interface Checked {
+  readonly work: RunWork;
+  readonly warnings: readonly Problem[];
+  /** The highest epoch that is stored or that an agent reported. */
+  readonly epoch: bigint;
+  readonly backTo?: number;
+}
+
+export async function operationContext(
+  { store, pool, artifacts }: Services,
+  record: PlanRecord,
+  { applies, repairs }: Omit<Intent, "prepare">,
+  { signal, note }: Pick<OperationContext, "signal" | "note">,
+): Promise<OperationContext & { readonly directory: Directory }> {
+  const [stored, enrolments] = await Promise.all([repairs ?? store.plans.stored(record), store.nodes.read()]);
+  const directory = new Directory(pool, enrolments);
+  // With the stored plan lost, this one is taken as at a take-over. Nothing could remove a node that it leaves out.
+  const listed = new Set(applies?.plan.spec.nodes.map(({ name }) => name));
+  if (applies && !stored && record.nodes.some(({ name }) => !listed.has(name))) throw revisionLost(record);
+  const revision = applies
+    ? ((await store.plans.revisionOf(record, applies.input))?.number ?? nextRevisionNumber(record))
+    : (stored?.revision ?? 0);
+  return {
+    stored,
+    revision,
+    artifacts,
+    signal,
+    note,
+    directory,
+    agent: async (plan, node) => directory.agent(plan, node),
+  };
+}
+
+/** Looks at the fleet and turns a run's order into work. It throws the reasons not to start, having stored nothing. */
+export async function check(
+  services: Services,
+  run: Run,
+  call: Pick<OperationContext, "signal" | "note">,
+): Promise<Checked> {
+  const { plans, runs, nodes } = services.store;
+  const [order, before] = await Promise.all([runs.order(run.id), plans.get(run.plan)]);
+  const intent = await intentOf(order, before, plans);
+  let context = await operationContext(services, before, intent, call);
+  if (before.head > 0 && !context.stored && !intent.applies && !intent.concerns) throw revisionLost(before);
+  let prepared = await intent.prepare(context);
+  const remembered = newestRemembered(prepared, run.plan);
+  if (intent.applies && remembered >= nextRevisionNumber(before)) {
+    // After a take-over or a restore. A number that stood for two plans would hide which nodes are behind.
+    call.note(`the nodes remember revision ${remembered}, which this coordinator does not have`);
+    context = { ...context, revision: remembered + 1 };
+    prepared = await intent.prepare(context);
+  }
+  call.signal.throwIfAborted();
+  if (hasFailure(prepared.problems)) throw new KkError(prepared.problems);
+  checkGraph(prepared, intent, before);
+
+  const { applies } = intent;
+  const stragglers = context.stored?.stragglers?.map(([plan]) => plan) ?? [];
+  const known = [applies?.plan ?? intent.concerns, context.stored?.plan, context.stored?.settled, ...stragglers].filter(
+    (plan) => plan !== undefined,
+  );
+  const work = create(RunWorkSchema, {
+    graph: { ...prepared.graph, waitForAgentSeconds: known[0]?.spec.rollout.waitForAgent ?? 0 },
+    agents: await endpointsOf(prepared, known, context.directory),
+    before,
+    reported: Object.fromEntries([...prepared.facts].map(([name, facts]) => [name, facts.membership?.revision ?? 0])),
+    skipped: [...prepared.skipped],
+    excluded: [...prepared.excluded],
+    removed: [...prepared.removed],
+    repairsTo: intent.repairs?.revision,
+  });
+  if (applies) {
+    await nodes.claim(run.plan, context.directory.idsOf(applies.plan));
+    const about = { number: context.revision, run: run.id, operator: run.operator };
+    const existing = before.revisions.find(({ number }) => number === about.number);
+    if (existing) await plans.mend(before, existing, applies);
+    work.revision = existing ?? (await plans.putRevision(applies, about));
+    work.nodes = placementsOf(applies.plan, prepared.podSubnets);
+    if (order.kind.case === "request") work.afterRollback = await loginsOrder(applies, work, before, plans);
+  }
+  const epoch = highest([before.epoch, ...[...prepared.facts.values()].map((facts) => facts.epoch)]);
+  return { work, warnings: prepared.problems, epoch, backTo: intent.backTo };
+}
+
+function newestRemembered({ facts }: Prepared, plan: string): number {
+  const revisions = [...facts.values()].map(({ membership }) => (membership?.plan === plan ? membership.revision : 0));
+  return revisions.reduce((a, b) => Math.max(a, b), 0);
+}
+
+function checkGraph({ graph }: Prepared, { repairs }: Intent, { nodes }: PlanRecord): void {
+  const targets = new Map(nodes.map(({ name, target }) => [name, target]));
+  const stray =
+    repairs && graph.tasks.find(({ node, membership }) => membership && targets.get(node) !== repairs.revision);
+  if (stray) throw flaw(`a repair would move ${stray.node} off its target revision`);
+  const stuck = findStuckTask(graph.tasks);
+  if (stuck) throw flaw(`the task ${stuck.id} could never start`);
+}
+
+async function endpointsOf(
+  { graph }: Prepared,
+  plans: Plan[],
+  directory: Directory,
+): Promise<Record<string, AgentEndpoint>> {
+  const planned = plans
+    .toReversed()
+    .flatMap((plan) => plan.spec.nodes.map((node) => [node.name, { plan, node }] as const));
+  const byName = new Map(planned);
+  const endpoints = [...new Set(graph.tasks.map(({ node }) => node))].map(async (name) => {
+    const found = byName.get(name);
+    if (!found) throw flaw(`a task is for ${name}, which is not a node of the plan`);
+    const endpoint = await directory.locate(found.plan, found.node);
+    return [name, { ...endpoint, peerHost: found.node.internalAddress ?? "" }] as const;
+  });
+  return Object.fromEntries(await Promise.all(endpoints));
+}
+
+/** A rollback restores files to the byte, old registry passwords included. This order puts the new ones back. */
+async function loginsOrder(
+  applies: LoadedRevision,
+  work: RunWork,
+  before: PlanRecord,
+  plans: PlanStore,
+): Promise<RunOrder | undefined> {
+  if (before.settled === 0 || !work.graph?.rollBack) return undefined;
+  const input = (await plans.find(before, before.settled))?.input;
+  const excluded = new Set(work.excluded);
+  const nodes = before.nodes.filter(({ name, target }) => target === before.settled && !excluded.has(name));
+  if (!input || nodes.length === 0 || withLoginsOf(input, [applies.input]) === input) return undefined;
+  const value = { fromRevision: work.revision?.number, nodes: nodes.map(({ name }) => name) };
+  return create(RunOrderSchema, { kind: { case: "credentials", value } });
+}
+
+function flaw(message: string): KkError {
+  return new KkError({ code: "internal", message, remedy: "Nothing was changed. Please report this." });
+}

@@ -1,0 +1,114 @@
+import { once } from "node:events";
+import { createServer } from "node:http";
+import { collectDefaultMetrics, Gauge, Registry } from "prom-client";
+import { KkError, messageOf } from "../../shared/errors.ts";
+import { type Run, RunState } from "../../shared/gen/kkctl/v1/coordinator_pb.ts";
+import type { PlanRecord } from "../../shared/gen/kkctl/v1/store_pb.ts";
+import { STATES, statesOf } from "../../shared/node-state.ts";
+import { PRODUCT_VERSION } from "../../shared/product.ts";
+import { describeCertificate } from "../../shared/tls/credentials.ts";
+import { formatHostPort } from "../../shared/values/host.ts";
+import { constantLabel } from "../../shared/words.ts";
+import type { Trust } from "../access/services.ts";
+import type { Observer } from "../observe/observer.ts";
+import { isActive } from "../store/run-store.ts";
+import { isReady, type Store, unlessStoreIsDown } from "../store/store.ts";
+
+export interface MetricsAddress {
+  readonly host: string;
+  readonly port: number;
+}
+
+type Reply = readonly [status: number, text: string];
+
+/** Serves /metrics, /healthz and /readyz over plain HTTP until `signal` aborts. */
+export async function serveMetrics(
+  address: MetricsAddress,
+  trust: Trust,
+  observer: Observer,
+  signal: AbortSignal,
+): Promise<void> {
+  const scrape = scraper(trust, observer);
+  const routes = new Map<string, () => Promise<Reply>>([
+    ["/metrics", async (): Promise<Reply> => [200, await scrape()]],
+    ["/healthz", async (): Promise<Reply> => [200, "ok\n"]],
+    ["/readyz", async (): Promise<Reply> => ((await isReady(trust.store)) ? [200, "ok\n"] : [503, "NATS is down\n"])],
+  ]);
+  const reply = async (method = "", url = ""): Promise<Reply> => {
+    if (method !== "GET" && method !== "HEAD") return [405, "use GET\n"];
+    return routes.get(url.replace(/\?.*/, ""))?.() ?? [404, `see ${[...routes.keys()].join(", ")}\n`];
+  };
+  const server = createServer(async ({ method, url }, response) => {
+    const [status, text] = await reply(method, url).catch((err: unknown): Reply => {
+      trust.logger.warn({ err }, "could not answer a scrape");
+      return [500, "see the coordinator's log\n"];
+    });
+    response.writeHead(status, { "content-type": Registry.PROMETHEUS_CONTENT_TYPE }).end(text);
+  });
+  await once(server.listen({ ...address, signal }), "listening").catch((caught: unknown) => {
+    const message = `cannot serve metrics on ${formatHostPort(address)}: ${messageOf(caught)}`;
+    throw new KkError({ code: "unreachable", message, remedy: "Free that port, or change `metrics`." });
+  });
+  signal.addEventListener("abort", () => server.closeAllConnections());
+}
+
+function scraper({ store, activity, ca }: Trust, observer: Observer): () => Promise<string> {
+  const register = new Registry();
+  collectDefaultMetrics({ register });
+  // Gauges that are named as counters, which Prometheus's linter refuses.
+  for (const kind of ["handles", "requests", "resources"]) register.removeSingleMetric(`nodejs_active_${kind}_total`);
+  const gauge = (name: string, help: string, ...labelNames: string[]): Gauge =>
+    new Gauge({ name: `kkctl_${name}`, help, labelNames, registers: [register] });
+  gauge("build_info", "The replica's version.", "version").set({ version: PRODUCT_VERSION }, 1);
+  const caEnd = describeCertificate(ca.certificatePem).notAfter.getTime() / 1000;
+  gauge("ca_expiry_timestamp_seconds", "When the CA of the coordinator and its agents ends.").set(caEnd);
+  const storeUp = gauge("store_up", "1 if JetStream answered for this scrape.");
+
+  return async () => {
+    const fleet = await unlessStoreIsDown(fleetGauges(store, observer));
+    storeUp.set(fleet ? 1 : 0);
+    return Registry.merge([register, activity.registry, ...(fleet ? [fleet] : [])]).metrics();
+  };
+}
+
+/** Made anew for each scrape, so that a plan or node that has gone leaves no series behind. It calls no agent. */
+export async function fleetGauges(store: Store, observer: Observer): Promise<Registry> {
+  const registry = new Registry();
+  const gauge = (name: string, help: string, ...labels: string[]): Gauge =>
+    new Gauge({ name: `kkctl_${name}`, help, labelNames: ["plan", ...labels], registers: [registry] });
+  const revision = gauge("plan_revision", "The plan's current revision.");
+  const size = gauge("plan_nodes", "Nodes in the plan.");
+  const counts = gauge("nodes", "Observed nodes in each state. A node can have several troubles.", "state");
+  const troubles = gauge("node_trouble", "1 for each trouble that a node has.", "node", "state");
+  const active = gauge("active_run_start_timestamp_seconds", "When the active run began.", "operation");
+  const last = gauge("last_run_end_timestamp_seconds", "When the last run ended, and how.", "operation", "state");
+
+  const describeNodes = ({ name: plan, head, nodes }: PlanRecord): void => {
+    revision.set({ plan }, head);
+    size.set({ plan }, nodes.length);
+    for (const state of STATES) counts.set({ plan, state }, 0);
+    for (const node of nodes) {
+      // A replica that has just started has not yet seen a node, which does not make it unreachable.
+      const status = observer.current(plan, node);
+      for (const state of status ? statesOf(status) : []) {
+        counts.inc({ plan, state });
+        if (state !== "ok") troubles.set({ plan, node: node.name, state }, 1);
+      }
+    }
+  };
+  const describeRuns = async (plan: string): Promise<void> => {
+    const { history } = await store.leases.get(plan);
+    const found = await Promise.all(history.slice(-2).map(({ id }) => store.runs.findSummary(id)));
+    const runs = found.filter((run): run is Run => run !== undefined);
+    const [running, ended] = [runs.findLast(isActive), runs.findLast((run) => !isActive(run))];
+    if (running) active.set({ plan, operation: running.operation }, Number(running.startedUnixMs) / 1000);
+    if (!ended) return;
+    const labels = { plan, operation: ended.operation, state: constantLabel(RunState[ended.state]) };
+    last.set(labels, Number(ended.endedUnixMs) / 1000);
+  };
+
+  const [records, leased] = await Promise.all([store.plans.list(), store.leases.keys()]);
+  for (const record of records) describeNodes(record);
+  await Promise.all(leased.map(describeRuns));
+  return registry;
+}

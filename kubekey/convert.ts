@@ -1,0 +1,158 @@
+import { createHash } from "node:crypto";
+import { LIMITS } from "../plan/limits.ts";
+import { refusal } from "../plan/mistakes.ts";
+import { KkError } from "../shared/errors.ts";
+import { importKkCluster } from "./capi/cluster.ts";
+import * as capi from "./capi/rules.ts";
+import { type Document, type Documents, type Kind, textAt } from "./documents.ts";
+import { type Converted, Draft, type Note } from "./draft.ts";
+import type { Field } from "./field.ts";
+import { lackingImages, limitToPublicRegistry } from "./filled-registry.ts";
+import { fitToK3s } from "./k3s.ts";
+import { type Leftovers, listLeftovers, withOneRecordNote } from "./leftovers.ts";
+import { importListedImages } from "./listed-images.ts";
+import { overlay, pluginFormOf } from "./overlay.ts";
+import { choosePluginVersion } from "./plugins.ts";
+import type { Surroundings } from "./surroundings.ts";
+import { importCluster } from "./v3/cluster.ts";
+import { importManifest } from "./v3/manifest.ts";
+import { CLUSTER_LEFTOVERS, MANIFEST_LEFTOVERS } from "./v3/rules.ts";
+import { importConfig } from "./v4/config.ts";
+import { inventoryHosts } from "./v4/inventory.ts";
+import { CONFIG_LEFTOVERS, INVENTORY_LEFTOVERS } from "./v4/rules.ts";
+import { layered } from "./v4/variables.ts";
+
+const CLUSTER_API: Partial<Record<Kind, Leftovers>> = {
+  "kk-cluster": capi.KK_CLUSTER_LEFTOVERS,
+  "capi-cluster": capi.CAPI_CLUSTER_LEFTOVERS,
+  "control-plane": capi.CONTROL_PLANE_LEFTOVERS,
+  "kubeadm-config": capi.KUBEADM_CONFIG_LEFTOVERS,
+  machine: capi.MACHINE_LEFTOVERS,
+  machines: capi.MACHINES_LEFTOVERS,
+};
+
+const KUBEKEY: Partial<Record<Kind, Leftovers>> = {
+  cluster: CLUSTER_LEFTOVERS,
+  manifest: MANIFEST_LEFTOVERS,
+  config: CONFIG_LEFTOVERS,
+  inventory: INVENTORY_LEFTOVERS,
+};
+
+/** Kinds that describe a cluster, and those of them that cannot stand together. */
+const RIVALS: readonly (readonly Kind[])[] = [
+  ["cluster", "kk-cluster", "config"],
+  ["cluster", "kk-cluster", "inventory"],
+  ["capi-cluster"],
+  ["control-plane"],
+];
+
+/** KubeKey's documents as one plan. Throws if a value cannot be read at all. */
+export function convert(documents: Documents, surroundings: Surroundings): Converted {
+  refuseRivals(documents);
+  const draft = new Draft();
+  draft.installFrom = documents.all.map(pluginFormOf).findLast(Boolean);
+  const named = importAll(documents, surroundings, draft);
+  if (draft.get("kubernetes.distribution") === "k3s") fitToK3s(named, draft);
+  choosePluginVersion(draft);
+  limitToPublicRegistry(draft);
+  importListedImages(draft);
+  const name = nameOf(named, draft);
+  const leftovers = { ...KUBEKEY, ...(documents.ofKind("kk-cluster").length > 0 ? CLUSTER_API : {}) };
+  for (const document of documents.all.filter(({ kind }) => kind !== "plan")) {
+    const rules = leftovers[document.kind];
+    for (const key of ["apiVersion", "kind", "metadata.name"]) if (rules) document.root.get(key).text();
+    if (rules) listLeftovers(document.root, rules, draft);
+    else draft.notes.push(setAside(document));
+  }
+
+  const files = [...new Set(documents.all.map(({ file }) => file))];
+  const notes = withOneRecordNote(draft.notes).toSorted(
+    ({ source: a }, { source: b }) => files.indexOf(a.file) - files.indexOf(b.file) || a.line - b.line,
+  );
+  const differing = notes.filter(({ kind }) => kind === "differs");
+  const notImported = Object.fromEntries(differing.map(({ source, text }) => [source.field, text]));
+  const metadata = { name, ...(differing.length > 0 ? { notImported } : {}) };
+  const document = { apiVersion: "kkctl/v1", kind: "Plan", metadata, spec: draft.spec };
+  const origins = { "": { ...named.source, field: "" }, ...draft.origins };
+  const converted = documents.all
+    .filter(({ kind }) => kind === "plan")
+    .reduce<Converted>((below, over) => overlay(below, over, documents.mistakes), { document, origins, notes });
+  if (documents.mistakes.length > 0) throw new KkError(documents.mistakes.slice(0, LIMITS.problems));
+  return { ...converted, notes: [...converted.notes, ...lackingImages(converted, draft.filled)] };
+}
+
+export function setAside({ root, tree }: Document): Note {
+  const kind = textAt(tree, "kind");
+  const advice = kind === "ClusterConfiguration" ? "; KubeSphere is not installed" : "";
+  return {
+    kind: "note",
+    source: root.source,
+    text: `a document${kind ? ` of kind ${kind}` : ""} is set aside${advice}`,
+  };
+}
+
+function refuseRivals({ all }: Documents): void {
+  for (const kinds of RIVALS) {
+    const [first, second] = all.filter(({ kind }) => kinds.includes(kind));
+    if (!first || !second) continue;
+    const message = `this describes another cluster than the document at ${first.file}:${first.tree.line}`;
+    throw refusal(second.root.source, message, "Give one cluster at a time.");
+  }
+}
+
+/** Returns the document that names the plan. */
+function importAll(documents: Documents, surroundings: Surroundings, draft: Draft): Field {
+  const first = (kind: Kind): Field | undefined => documents.ofKind(kind)[0];
+  const [cluster, kkCluster, config, inventory] = [
+    first("cluster"),
+    first("kk-cluster"),
+    first("config"),
+    first("inventory"),
+  ];
+  const v4 = config ?? inventory;
+  if (cluster) importCluster(cluster, surroundings, draft);
+  if (kkCluster) importKkCluster(kkCluster, documents, surroundings, draft);
+  if (v4) {
+    const hosts = inventory ? inventoryHosts(inventory, config?.get("spec"), draft) : [];
+    importConfig(
+      layered(v4.get(config ? "spec" : "spec.vars"), ...(config && inventory ? [inventory.get("spec.vars")] : [])),
+      hosts,
+      surroundings,
+      draft,
+    );
+  }
+  for (const manifest of documents.ofKind("manifest")) importManifest(manifest, surroundings, draft);
+
+  const main = cluster ?? kkCluster ?? v4 ?? first("manifest");
+  if (!main) {
+    const source = (documents.all.find(({ kind }) => kind !== "plan") ?? documents.all[0])?.root.source;
+    const remedy = "Give a Cluster, a Manifest, a Config or Inventory, or a KKCluster with its sibling documents.";
+    throw new KkError({ code: "plan-invalid", message: "no document here is one of KubeKey's", remedy, source });
+  }
+  if (draft.get("nodes") === undefined) {
+    const advice = v4 && !inventory ? "give its Inventory too, or add" : "add";
+    draft.remark("missing", main, `there are no hosts; ${advice} \`nodes\` to the plan`);
+  }
+  return main;
+}
+
+function nameOf(document: Field, draft: Draft): string {
+  const field = document.get("metadata.name");
+  const written = field.text() ?? draft.name ?? "kubekey";
+  const name = planName(written);
+  if (name !== written) draft.note(field, `becomes ${name}, which is a valid name for a plan`);
+  else if (!field.given) draft.note(field, `is not set, so the plan is named ${name}`);
+  return name;
+}
+
+/** Where letters are lost, a hash keeps two clusters from sharing a name. Stored plans depend on this rule. */
+function planName(written: string): string {
+  const plain = written
+    .normalize("NFKD")
+    .replace(/\p{Mark}/gu, "")
+    .toLowerCase();
+  const name = plain.replace(/[^a-z0-9]+/g, "-").replace(/^-|-$/g, "");
+  if (name !== "" && name.length <= 63 && !/[\p{Letter}\p{Number}]/u.test(plain.replace(/[a-z0-9]/g, ""))) return name;
+  const hash = createHash("sha256").update(written.normalize()).digest("hex").slice(0, 8);
+  return `${name.slice(0, 54).replace(/-$/, "") || "kubekey"}-${hash}`;
+}

@@ -1,0 +1,31 @@
+import { PLUGINS } from "../compile/addons/networks/published.ts";
+import { minorOf } from "./cluster-settings.ts";
+import type { Draft } from "./draft.ts";
+import type { Field } from "./field.ts";
+
+/** Calico is the default in every format. A plugin that kkctl does not have leaves the cluster with none. */
+export function choosePlugin(field: Field, draft: Draft): string {
+  const written = field.text()?.toLowerCase() ?? "calico";
+  const plugin = written.replace(/^kubeovn$/, "kube-ovn").replace(/^other$/, "none");
+  if (!draft.choose("kubernetes.network.plugin", plugin, field)) {
+    draft.set("kubernetes.network.plugin", "none", field);
+    return "none";
+  }
+  draft.plugin = field;
+  return plugin;
+}
+
+/** Unless the file names a version: the one that a filled registry has, else one that suits this Kubernetes. */
+export function choosePluginVersion(draft: Draft): void {
+  const name = String(draft.get("kubernetes.network.plugin"));
+  const chart = PLUGINS[name];
+  const isBuiltIn = name === "flannel" && draft.get("kubernetes.distribution") === "k3s";
+  if (!chart || !draft.plugin || isBuiltIn || draft.get("kubernetes.network.version") !== undefined) return;
+  const held = draft.filled?.charts[name];
+  if (held !== undefined) draft.set("kubernetes.network.version", held, draft.plugin);
+  else if (minorOf(draft) < chart.oldestKubernetes) {
+    draft.set("kubernetes.network.version", chart.oldestVersion, draft.plugin);
+    const text = `gets ${chart.oldestVersion}, the oldest that kkctl installs; check that it suits this Kubernetes`;
+    draft.note(draft.plugin, text);
+  }
+}

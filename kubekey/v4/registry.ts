@@ -1,0 +1,144 @@
+import type { RegistryAddress } from "../../shared/registry/reference.ts";
+import { formatHostPort } from "../../shared/values/host.ts";
+import type { Draft } from "../draft.ts";
+import { ETCD_PUBLISHER, pinEtcdImage } from "../etcd.ts";
+import { type Field, firstGiven } from "../field.ts";
+import { type Host, hostsWith, internalAddressOf } from "../hosts.ts";
+import {
+  addressIn,
+  formatAddress,
+  importAccess,
+  importImageRepository,
+  importInsecure,
+  importMirrors,
+  KUBERNETES_REGISTRY,
+} from "../registries.ts";
+import { importRegistryHosts } from "../registry-hosts.ts";
+import { layered, orExported, type Variables } from "./variables.ts";
+import { defaultVersions } from "./versions.ts";
+
+const CN_REGISTRY = "hub.kubesphere.com.cn";
+const CN_DOWNLOADS = "kubekey.pek3b.qingstor.com";
+const UPSTREAMS = { dockerio: "docker.io", quayio: "quay.io", ghcrio: "ghcr.io", k8sio: KUBERNETES_REGISTRY };
+/** Keys that only files of v4.0.3 and earlier have. */
+const OLD_KEYS = [
+  "dns.dns_image",
+  "dns.dns_cache_image",
+  "dns.dns_domain",
+  "image_registry.auth.insecure",
+  "download.zone",
+];
+
+/** Returns the hosts that stay in the plan. */
+export function importRegistry(variables: Variables, hosts: readonly Host[], draft: Draft): Host[] {
+  const [origin, type] = [variables("image_registry.auth.registry"), variables("image_registry.type")];
+  const zone = variables("zone", "download.zone");
+  const inCn = zone.text() === "cn";
+  const served =
+    type.peek() && (variables("image_registry.ha_vip").text() ?? internalAddressOf(hostsWith(hosts, "registry")[0]));
+  const own = addressIn(origin, origin.text() ?? (served || (inCn ? CN_REGISTRY : undefined)));
+  const auth: Variables = (...keys) => variables(...(keys.map((key) => `image_registry.auth.${key}`) as [string]));
+  if (own) {
+    draft.set("images.registry", formatAddress(own), origin.given || !inCn ? origin : zone);
+    importAuth(own, auth, draft);
+    if (type.given && auth("password").given && !auth("username").given) {
+      draft.set(["registries", formatHostPort(own), "username"], "admin", auth("username"));
+    }
+    if (origin.given && !type.given) assumeUnverified(own, auth("skip_tls_verify", "insecure"), draft);
+  }
+  if (inCn) {
+    draft.set("downloads.baseURL", `https://${variables("download.cn_host").text() ?? CN_DOWNLOADS}`, zone);
+    draft.note(zone, "takes binaries from KubeKey's mirror, which must have each one's published checksum beside it");
+  }
+  for (const entry of variables("cri.registry.auths").items()) {
+    const address = addressIn(firstGiven(entry.get("registry"), entry.get("repo")));
+    if (!address) continue;
+    importAuth(address, layered(entry), draft);
+    assumeUnverified(address, layered(entry)("skip_tls_verify", "insecure"), draft);
+  }
+  const mirrors = variables("cri.registry.mirrors");
+  importInsecure(variables("cri.registry.insecure_registries"), mirrors, draft);
+  importMirrors(mirrors, draft);
+  importImageNames(variables, own, draft);
+  if (own) keepVersions(variables, own, origin.given || !inCn ? origin : zone, draft);
+  draft.listImages(variables("image_manifests"));
+  draft.listImages(variables("download.images.manifests"));
+  const dataDir = variables("image_registry.docker_registry.storage.filesystem.rootdir");
+  const settings = { type, dataDir, address: variables("image_registry.ha_vip"), exists: !type.given };
+  return importRegistryHosts(hosts, own, settings, draft);
+}
+
+/** A filled registry has KubeKey's default versions of whatever the file leaves open. */
+function keepVersions(variables: Variables, own: RegistryAddress, from: Field, draft: Draft): void {
+  if (draft.get("kubernetes.distribution") === "k3s") return;
+  const defaults = defaultVersions(draft);
+  const plugin = String(draft.get("kubernetes.network.plugin"));
+  const version = draft.get("kubernetes.network.version");
+  // A version that the file names and the plan does not is one that kkctl cannot install.
+  const isNamed = orExported(variables, `cni.${plugin.replace("-", "")}_version`).given;
+  const charts = isNamed ? { [plugin]: typeof version === "string" ? version : undefined } : defaults;
+  draft.filled = { from, isPublic: formatAddress(own) === CN_REGISTRY, charts };
+  const fill = (place: string, tag: string | undefined): void => {
+    if (draft.get(place) === undefined) draft.set(place, tag, from);
+  };
+  fill("kubernetes.dns.imageTag", defaults.coredns);
+  if (draft.get("kubernetes.loadBalancer.type") === "kube-vip") {
+    fill("kubernetes.loadBalancer.imageTag", defaults["kube-vip"]);
+  }
+  if (draft.get("kubernetes.etcd.systemd")) return;
+  pinEtcdImage(variables("etcd.etcd_version").text() ?? defaults.etcd, from, draft);
+  draft.set(["images", "rewrite", `${ETCD_PUBLISHER}/etcd`], "kubesphere/etcd", from);
+}
+
+function importAuth(address: RegistryAddress, auth: Variables, draft: Draft): void {
+  const access = {
+    username: auth("username"),
+    password: auth("password"),
+    plainHTTP: auth("plain_http"),
+    skipVerify: auth("skip_tls_verify", "insecure"),
+    ca: auth("ca_file"),
+    clientCert: auth("cert_file"),
+    clientKey: auth("key_file"),
+  };
+  importAccess(address, access, draft);
+}
+
+/** KubeKey verified no certificate unless told to, and private registries rely on that. Public ones do not. */
+function assumeUnverified(address: RegistryAddress, skipVerify: Field, draft: Draft): void {
+  const has = (key: string): boolean => draft.get(["registries", formatHostPort(address), key]) !== undefined;
+  if (skipVerify.given || has("plainHTTP") || has("ca") || Object.values(UPSTREAMS).includes(address.host)) return;
+  draft.set(["registries", formatHostPort(address), "skipVerify"], true, skipVerify);
+  draft.note(skipVerify, `is not set, which means true: the certificate of ${address.host} is not verified`);
+}
+
+function importImageNames(variables: Variables, own: RegistryAddress | undefined, draft: Draft): void {
+  const old = OLD_KEYS.map((key) => variables(key)).find(({ tree }) => tree !== undefined);
+  if (own && old) {
+    draft.set(["images", "rewrite", KUBERNETES_REGISTRY], KUBERNETES_REGISTRY, old);
+    const text = `marks a file of v4.0.3 or earlier, so Kubernetes' images are under ${formatAddress(own)}/${KUBERNETES_REGISTRY}`;
+    draft.remark("note", old, text);
+  }
+  for (const [key, upstream] of Object.entries(UPSTREAMS)) {
+    const field = variables(`image_registry.${key}_registry`);
+    const address = addressIn(field);
+    if (!address || formatAddress(address) === (own ? formatAddress(own) : upstream)) continue;
+    if (!own) {
+      draft.add(["mirrors", upstream], formatAddress(address), field);
+      draft.note(field, `becomes a mirror of ${upstream}, so images keep their names`);
+    } else if (formatHostPort(address) === formatHostPort(own) && own.path === "") {
+      draft.set(["images", "rewrite", upstream], address.path, field);
+    } else {
+      draft.differs(field, `is left out; a plan renames images to one registry, here ${formatAddress(own)}`);
+    }
+  }
+  if (own && draft.get("kubernetes.loadBalancer.type") === "kube-vip") {
+    draft.set(["images", "rewrite", "ghcr.io/kube-vip"], "plndr", variables("kubernetes.control_plane_endpoint.type"));
+  }
+  const dnsRule = ["images", "rewrite", `${KUBERNETES_REGISTRY}/coredns`];
+  // CoreDNS had a setting of its own, and so did not follow the others.
+  if (importImageRepository(variables("kubernetes.image_repository"), draft) && own && draft.get(dnsRule)) {
+    draft.set(dnsRule, "coredns", variables("kubernetes.image_repository"));
+  }
+  draft.copy("kubernetes.pause.imageTag", variables("kubernetes.sandbox_image.tag"));
+  draft.copy("kubernetes.dns.imageTag", variables("dns.coredns.image.tag", "dns.dns_image.tag"));
+}

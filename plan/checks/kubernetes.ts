@@ -1,0 +1,166 @@
+import { isIP } from "node:net";
+import { containsAddress, formatCidr } from "../../shared/values/cidr.ts";
+import type { Report } from "../mistakes.ts";
+import { etcdPlacement } from "../model/etcd.ts";
+import type { Spec } from "../schema/document.ts";
+import { each } from "./check.ts";
+
+export function rangesPair({ kubernetes }: Spec, report: Report): void {
+  if (!kubernetes) return;
+  const { podCIDR, serviceCIDR } = kubernetes.network;
+  const [pods, services] = [podCIDR, serviceCIDR].map((ranges) => ranges.map(({ family }) => `IPv${family}`).join(","));
+  if (!["IPv4", "IPv6", "IPv4,IPv6"].includes(pods ?? "")) {
+    const remedy = "Give one range, or for dual stack an IPv4 and then an IPv6 one.";
+    report(["kubernetes", "network", "podCIDR"], `the pod ranges are ${pods}`, remedy);
+  } else if (pods !== services) {
+    const remedy = "Give both fields the same families, in the same order.";
+    report(
+      ["kubernetes", "network", "serviceCIDR"],
+      `the service ranges are ${services}, and the pod ranges ${pods}`,
+      remedy,
+    );
+  }
+}
+
+export function rangesHaveRoom({ kubernetes, nodes }: Spec, report: Report): void {
+  if (!kubernetes) return;
+  const { podCIDR, serviceCIDR, nodeMaskSize, nodeMaskSizeV6, plugin } = kubernetes.network;
+  for (const range of serviceCIDR.filter(({ family, prefix }) => prefix > (family === 4 ? 28 : 124))) {
+    report(
+      ["kubernetes", "network", "serviceCIDR"],
+      `${formatCidr(range)} is too small`,
+      "Give it 16 addresses or more.",
+    );
+  }
+  const members =
+    plugin === "bridge"
+      ? nodes.filter(({ roles }) => roles.includes("worker") || roles.includes("control-plane")).length
+      : 1;
+  for (const range of podCIDR) {
+    const size = range.family === 4 ? nodeMaskSize : nodeMaskSizeV6;
+    const room = Math.floor(2 ** (size - range.prefix));
+    if (room >= members) continue;
+    const message = `${formatCidr(range)} has room for only ${room} nodes with a /${size} each`;
+    report(["kubernetes", "network", "podCIDR"], message, "Use a wider range or a longer nodeMaskSize.");
+  }
+}
+
+export function nodesSuitCluster({ kubernetes, nodes }: Spec, report: Report): void {
+  if (!kubernetes) return;
+  const [first, second] = kubernetes.network.podCIDR;
+  each(nodes, ({ roles, address, internalAddress, internalAddressV6 }, index) => {
+    if (roles.length === 0) {
+      report(["nodes", index, "roles"], "a cluster's node has no role", "Give it `roles: [worker]` or another.");
+    }
+    const family = isIP(internalAddress ?? address);
+    if (family !== 0 && family !== first?.family && !/^(127\.|::1$)/.test(internalAddress ?? address)) {
+      const remedy = `Give the node an IPv${first?.family} internalAddress.`;
+      report(["nodes", index, "internalAddress"], `the node's address is IPv${family}, unlike podCIDR`, remedy);
+    }
+    if (second ? isIP(internalAddressV6 ?? "") !== 6 : internalAddressV6 !== undefined) {
+      const message = second ? "a node of a dual-stack cluster has no IPv6 address" : "the cluster is not dual stack";
+      report(["nodes", index, "internalAddressV6"], message, second ? "Give it one here." : "Take this field out.");
+    }
+  });
+}
+
+export function endpointHasServer({ kubernetes, nodes }: Spec, report: Report): void {
+  if (!kubernetes) return;
+  const { endpoint, loadBalancer } = kubernetes;
+  const controlPlanes = nodes.filter(({ roles }) => roles.includes("control-plane"));
+  const at = ["kubernetes", "endpoint"];
+  if (loadBalancer.type === "haproxy" && loadBalancer.address) {
+    report(["kubernetes", "loadBalancer", "address"], "HAProxy runs on each node, and has no address", "Take it out.");
+  } else if (loadBalancer.type === "external" && !endpoint && !loadBalancer.address) {
+    report(at, "nothing says where the external balancer is", "Give its name here, or loadBalancer.address.");
+  } else if (
+    endpoint &&
+    isIP(endpoint.host) &&
+    (loadBalancer.type ?? "haproxy") === "haproxy" &&
+    !loadBalancer.address
+  ) {
+    const [only] = controlPlanes;
+    if (
+      !loadBalancer.type &&
+      controlPlanes.length === 1 &&
+      [only?.address, only?.internalAddress].includes(endpoint.host)
+    )
+      return;
+    const remedy = "Give a name, or set `loadBalancer: {type: external}` if a balancer answers there.";
+    report(at, `${endpoint.host} is not the address of the cluster's only control plane`, remedy);
+  }
+}
+
+export function etcdHasOnePlace(spec: Spec, report: Report): void {
+  const { kubernetes, nodes } = spec;
+  const external = kubernetes?.etcd.external;
+  each(nodes, ({ roles }, index) => {
+    if (!roles.includes("etcd") || (kubernetes && !external)) return;
+    const message = `the node has the role etcd, but ${kubernetes ? "etcd is external" : "the plan has no cluster"}`;
+    report(["nodes", index, "roles"], message, "Take the role out.");
+  });
+  if (external && Boolean(external.clientCert) !== Boolean(external.clientKey)) {
+    report(["kubernetes", "etcd", "external"], "clientCert and clientKey go together", "Give both or neither.");
+  }
+  if (kubernetes?.distribution !== "kubeadm") return;
+  const { systemd, version } = kubernetes.etcd;
+  if (systemd && external) {
+    report(["kubernetes", "etcd", "systemd"], "etcd is external, so kkctl does not run it", "Take one of them out.");
+  } else if (systemd && nodes.length > 0 && nodes.every(({ roles }) => !roles.includes("etcd"))) {
+    const remedy = "Give the role to the nodes that should run it, such as the control planes.";
+    report(["kubernetes", "etcd", "systemd"], "no node has the role etcd", remedy);
+  } else if (version && etcdPlacement({ spec }) !== "dedicated") {
+    const remedy = "Set `etcd.systemd: true`, or for a stacked etcd, imageTag.";
+    report(["kubernetes", "etcd", "version"], "etcd does not run under systemd, so it has no release", remedy);
+  }
+}
+
+export function kubeVipHasAddress({ kubernetes, nodes }: Spec, report: Report): void {
+  if (!kubernetes) return;
+  const { loadBalancer, endpoint, network, distribution } = kubernetes;
+  const { type, address } = loadBalancer;
+  const refuse = (field: string, message: string, remedy: string): void =>
+    report(["kubernetes", "loadBalancer", field], message, remedy);
+  if (type !== "kube-vip") {
+    for (const field of (["interface", "imageTag"] as const).filter((name) => loadBalancer[name] !== undefined)) {
+      refuse(field, `only kube-vip takes ${field}`, "Set `type: kube-vip`, or take it out.");
+    }
+    return;
+  }
+  const free = "Give an unused address on the control planes' subnet.";
+  const owner = nodes.find((node) =>
+    [node.address, node.internalAddress, node.internalAddressV6].includes(address ?? ""),
+  );
+  const range = [...network.podCIDR, ...network.serviceCIDR].find((cidr) => address && containsAddress(cidr, address));
+  if (distribution !== "kubeadm") refuse("type", "kube-vip is set up only with kubeadm", "Use another balancer.");
+  else if (!address) refuse("address", "kube-vip needs an address", free);
+  else if (owner) refuse("address", `${address} is the address of ${owner.name}`, free);
+  else if (range) refuse("address", `${address} is in ${formatCidr(range)}`, free);
+  else if (endpoint && isIP(endpoint.host) && endpoint.host !== address) {
+    report(["kubernetes", "endpoint"], `${endpoint.host} is not kube-vip's address`, `Give a name, or ${address}.`);
+  }
+}
+
+const SYSTEM_FOLDERS = ["/etc", "/usr/local", "/home", "/root", "/opt/kkctl", "/var/lib/kkctl", "/var/log"];
+
+/** A reset deletes the kubelet's entries in its folder, and their names are common ones. */
+export function kubeletHasOwnFolder({ kubernetes, containerd, ownRegistry, agent }: Spec, report: Report): void {
+  if (!kubernetes) return;
+  const { kubelet, etcd } = kubernetes;
+  const prefix = kubelet.dataDir.replace(/\/?$/, "/");
+  const others = [
+    etcd.backup.folder,
+    etcd.dataDir,
+    ownRegistry.dataDir,
+    containerd?.dataDir,
+    agent.folder,
+    ...SYSTEM_FOLDERS,
+  ];
+  const inside = others.find((folder) => folder !== undefined && `${folder}/`.startsWith(prefix));
+  if (inside === undefined) return;
+  report(
+    ["kubernetes", "kubelet", "dataDir"],
+    `a reset clears out the kubelet's folder, and ${inside} lies in it`,
+    `Give the kubelet a folder of its own, such as ${prefix}kubelet.`,
+  );
+}

@@ -1,0 +1,36 @@
+import { KkError } from "../../shared/errors.ts";
+import { nthAddress } from "../../shared/values/cidr.ts";
+import { atLeast } from "../../shared/values/version.ts";
+import type { Plan } from "../plan.ts";
+import type { KubernetesSpec } from "../schema/kubernetes.ts";
+import type { PlanNode } from "../schema/nodes.ts";
+
+export function kubernetesOf(plan: Plan): KubernetesSpec {
+  if (plan.spec.kubernetes) return plan.spec.kubernetes;
+  throw new KkError({
+    code: "usage",
+    message: `the plan ${plan.name} manages hosts only`,
+    remedy: "Add spec.kubernetes to it, or name another plan.",
+  });
+}
+
+/** Kubernetes gives the API server the first address of the first service range, and cluster DNS the tenth. */
+export function serviceAddress(plan: Plan, service: "api" | "dns"): string {
+  const [range] = kubernetesOf(plan).network.serviceCIDR;
+  return range ? nthAddress(range, service === "api" ? 1 : 10) : "";
+}
+
+export const DEFAULT_API_PORT = 6443;
+
+/** The API server's name and port. It is a name by default, so that the cluster can gain control planes. */
+export function endpointOf(plan: Plan): { host: string; port: number } {
+  const { endpoint } = kubernetesOf(plan);
+  return { host: endpoint?.host ?? `api.${plan.name}.internal`, port: endpoint?.port ?? DEFAULT_API_PORT };
+}
+
+/** A control plane takes workloads only if it is a worker too. */
+export function taintsOf(plan: Plan, node: PlanNode): PlanNode["taints"] {
+  const key = `node-role.kubernetes.io/${atLeast(kubernetesOf(plan).version, 1, 24) ? "control-plane" : "master"}`;
+  if (node.roles.includes("worker") || node.taints.some((taint) => taint.key === key)) return node.taints;
+  return [{ key, value: "", effect: "NoSchedule" }, ...node.taints];
+}

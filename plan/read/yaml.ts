@@ -1,0 +1,186 @@
+import {
+  Composer,
+  type CST,
+  type Document,
+  isAlias,
+  isMap,
+  isScalar,
+  isSeq,
+  Lexer,
+  LineCounter,
+  type ParsedNode,
+  Parser,
+  type YAMLMap,
+} from "yaml";
+import { KkError } from "../../shared/errors.ts";
+import type { Problem } from "../../shared/gen/kkctl/v1/common_pb.ts";
+import { LIMITS } from "../limits.ts";
+import { mistake, refusal, sourceAt } from "../mistakes.ts";
+import { decodeYaml } from "./decode.ts";
+import { refuseExpansion, surveyLimits, tooDeep } from "./survey.ts";
+import { explainSyntax, LOOKS_LIKE_SPACE, ODD_SPACE, QUOTE } from "./syntax-errors.ts";
+import { type Entry, isNull, type Tree } from "./tree.ts";
+
+export interface YamlFile {
+  readonly file: string;
+  /** Without the empty ones. */
+  readonly documents: readonly Tree[];
+  /** Mistakes that leave the rest readable, such as a duplicate key. */
+  readonly problems: readonly Problem[];
+}
+
+/** A shorter text is parsed in a moment, and cannot have too many tokens. */
+const SURVEYED_FROM = 100_000;
+
+/** Throws if the file is not YAML or is past a limit. */
+export function readYaml(bytes: Uint8Array, file: string): YamlFile {
+  const text = decodeYaml(bytes, file);
+  if (text.length > SURVEYED_FROM) surveyLimits(text, file);
+  const counter = new LineCounter();
+  const builder = new TreeBuilder(file, counter);
+  // The library's own check for duplicate keys takes quadratic time.
+  const composer = new Composer({ uniqueKeys: false, schema: "core", merge: false, resolveKnownTags: false });
+  const parsed = [...composer.compose(tokensOf(text, file, counter))];
+  refuseSyntaxErrors(parsed, text, file, counter);
+  const documents = parsed.map(({ contents }) => builder.build(contents, 1, 0)).filter((tree) => !isNull(tree));
+  return { file, documents, problems: builder.problems };
+}
+
+function* tokensOf(text: string, file: string, counter: LineCounter): Generator<CST.Token> {
+  const parser = new Parser(counter.addNewLine);
+  counter.addNewLine(0);
+  for (const lexeme of new Lexer().lex(text)) {
+    yield* parser.next(lexeme);
+    if (parser.stack.length > LIMITS.depth + 2) throw tooDeep(file, counter.lineStarts.length);
+  }
+  yield* parser.end();
+}
+
+function refuseSyntaxErrors(
+  documents: readonly Document.Parsed[],
+  text: string,
+  file: string,
+  counter: LineCounter,
+): void {
+  const byLine = new Map<number, Problem>();
+  const errors = documents.flatMap(({ errors, warnings }) => [
+    ...errors,
+    ...warnings.filter(({ code }) => code === "TAG_RESOLVE_FAILED"),
+  ]);
+  if (errors.length > 0 && text.trimStart().startsWith("```")) {
+    throw refusal(sourceAt(file, 1), "the file is in a Markdown code fence", "Take out the lines with ```.");
+  }
+  // A tab throws the parser off for the lines that follow it.
+  const tabs = errors.filter(({ code }) => code === "TAB_AS_INDENT");
+  for (const error of (tabs.length > 0 ? tabs : errors).slice(0, LIMITS.problems)) {
+    const { line } = counter.linePos(error.pos[0]);
+    const written = text.slice(counter.lineStarts[line - 1], counter.lineStarts[line]);
+    if (!byLine.has(line)) byLine.set(line, mistake(sourceAt(file, line), ...explainSyntax(error, written)));
+  }
+  if (byLine.size > 0) throw new KkError([...byLine.values()]);
+}
+
+interface Anchored {
+  readonly tree: Tree;
+  readonly values: number;
+  readonly characters: number;
+  readonly height: number;
+}
+
+/** An alias shares its anchor's tree, and counts towards the limits as a copy would. */
+class TreeBuilder {
+  readonly problems: Problem[] = [];
+  readonly #anchors = new Map<string, Anchored>();
+  readonly #file: string;
+  readonly #counter: LineCounter;
+  #values = 0;
+  #characters = 0;
+  #deepest = 0;
+
+  constructor(file: string, counter: LineCounter) {
+    this.#file = file;
+    this.#counter = counter;
+  }
+
+  build(node: ParsedNode | null, parentLine: number, depth: number): Tree {
+    if (node === null) return { kind: "scalar", line: parentLine, text: "", value: null };
+    const { line } = this.#counter.linePos(node.range[0]);
+    if (isAlias(node)) return this.#follow(node.source, line, depth);
+    const [values, characters, deepest] = [this.#values, this.#characters, this.#deepest];
+    this.#deepest = depth;
+    this.#count(1, isScalar(node) ? node.source.length : 0, depth, line);
+    const tree = this.#convert(node, line, depth);
+    if (node.anchor !== undefined) {
+      const size = { values: this.#values - values, characters: this.#characters - characters };
+      this.#anchors.set(node.anchor, { tree, ...size, height: this.#deepest - depth });
+      if (isNull(tree)) this.#report(line, "a value starts with &, which YAML reads as an anchor", QUOTE);
+    }
+    this.#deepest = Math.max(deepest, this.#deepest);
+    return tree;
+  }
+
+  #convert(node: ParsedNode, line: number, depth: number): Tree {
+    if (isMap(node)) return { kind: "mapping", line, entries: this.#entries(node, line, depth + 1) };
+    if (isSeq(node)) return { kind: "list", line, items: node.items.map((item) => this.build(item, line, depth + 1)) };
+    if (node.tag === "!") this.#report(line, "a value starts with !, which YAML reads as a tag", QUOTE);
+    const value = isScalar(node) ? (node.value as string | number | boolean | null) : null;
+    const plain = isScalar(node) && node.type === "PLAIN" && node.tag === undefined;
+    return { kind: "scalar", line, text: typeof value === "string" ? value : node.source, value, plain };
+  }
+
+  #entries(node: YAMLMap.Parsed, parentLine: number, depth: number): Map<string, Entry> {
+    const entries = new Map<string, Entry>();
+    const merged: Tree[] = [];
+    for (const pair of node.items) {
+      const key = this.build(pair.key, parentLine, depth);
+      const { line } = key;
+      const value = this.build(pair.value, line, depth);
+      if (key.kind !== "scalar") {
+        this.#report(
+          line,
+          "a key is a list or a mapping, as in an unfilled {{ template }}",
+          "Fill it in, or quote it.",
+        );
+      } else if (key.text === "<<" && isScalar(pair.key) && pair.key.type === "PLAIN") {
+        for (const source of value.kind === "list" ? value.items : [value]) merged.push(source);
+      } else if (entries.has(key.text)) {
+        const message = `the key "${key.text}" is already on line ${entries.get(key.text)?.line}`;
+        this.#report(line, message, "Keep one of the two.");
+      } else if (key.plain && LOOKS_LIKE_SPACE.test(key.text)) {
+        this.#report(line, ...ODD_SPACE);
+      } else if (key.text === "__proto__") {
+        this.#report(line, '"__proto__" cannot be a key', "Choose another name.");
+      } else {
+        entries.set(key.text, { line, value });
+      }
+    }
+    for (const source of merged) {
+      if (source.kind !== "mapping") this.#report(parentLine, "<< is not given a mapping", "Write <<: *ANCHOR.");
+      else for (const [key, entry] of source.entries) if (!entries.has(key)) entries.set(key, entry);
+    }
+    return entries;
+  }
+
+  #follow(name: string, line: number, depth: number): Tree {
+    const anchored = this.#anchors.get(name);
+    if (!anchored) {
+      const message = "a value starts with *, but no finished anchor above has that name";
+      throw refusal(sourceAt(this.#file, line), message, `Define the anchor first. If it is text: ${QUOTE}`);
+    }
+    this.#count(anchored.values, anchored.characters, depth + anchored.height, line);
+    return anchored.tree;
+  }
+
+  #count(values: number, characters: number, depth: number, line: number): void {
+    this.#values += values;
+    this.#characters += characters;
+    this.#deepest = Math.max(this.#deepest, depth);
+    if (depth > LIMITS.depth) throw tooDeep(this.#file, line);
+    refuseExpansion(this.#values, this.#characters, this.#file, line);
+  }
+
+  #report(line: number, message: string, remedy: string): void {
+    if (this.problems.length < LIMITS.problems)
+      this.problems.push(mistake(sourceAt(this.#file, line), message, remedy));
+  }
+}

@@ -1,0 +1,56 @@
+import { plannedAddons } from "../../../compile/addons/planned.ts";
+import type { ResolvedImages } from "../../../compile/core/target.ts";
+import { planArtifacts } from "../../../compile/preview/fresh-host.ts";
+import { entryFor, registryEntries } from "../../../plan/model/registries.ts";
+import type { Plan } from "../../../plan/plan.ts";
+import { messageOf } from "../../../shared/errors.ts";
+import type { ImageRef } from "../../../shared/registry/reference.ts";
+import { archOf } from "../../../shared/values/arch.ts";
+import { formatHostPort } from "../../../shared/values/host.ts";
+import { listKubeadmImages } from "../../downloads/kubeadm-images.ts";
+import { dockerLogin } from "../../images/docker-config.ts";
+import { type LocalAddons, resolveAddonsHere } from "../../local-addons.ts";
+import type { Gathering } from "./contents.ts";
+
+/** What must be run or rendered to know a plan's images, and the charts that were fetched for that. */
+export async function resolveImages(gathering: Gathering): Promise<ResolvedImages & Partial<LocalAddons>> {
+  const { loaded, session, contents, downloads } = gathering;
+  const addons = async (): Promise<LocalAddons | undefined> => {
+    if (plannedAddons(loaded.plan.spec).length === 0) return undefined;
+    return resolveAddonsHere({ ...loaded, plan: await withDockerLogins(await downloads.plan()) }, session);
+  };
+  const [kubeadmImages, local] = await Promise.all([askKubeadm(gathering), contents.attempt(addons)]);
+  contents.problems.push(...(local?.warnings ?? []));
+  return { kubeadmImages, ...local };
+}
+
+/** A registry of charts for which the plan has no login gets Docker's, as a registry of images does. */
+async function withDockerLogins(plan: Plan): Promise<Plan> {
+  const registries = { ...plan.spec.registries };
+  for (const { chart } of plan.spec.addons) {
+    if (!chart?.repository || !("registry" in chart.repository)) continue;
+    const host = formatHostPort(chart.repository.registry);
+    const entry = entryFor(registryEntries(plan.spec), chart.repository.registry);
+    if (entry?.settings.username !== undefined || entry?.settings.identityToken !== undefined) continue;
+    const settings = entry?.settings ?? { plainHTTP: false, skipVerify: false };
+    registries[entry?.key ?? host] = { ...settings, ...(await dockerLogin(host)) };
+  }
+  return { ...plan, spec: { ...plan.spec, registries } };
+}
+
+/** A release that is newer than kkctl may have other tags than its table. */
+async function askKubeadm({ session, downloads }: Gathering): Promise<ImageRef[] | undefined> {
+  const { plan, store, meter, signal } = session;
+  const { kubernetes } = plan.spec;
+  const kubeadm = planArtifacts(plan, archOf(process.arch) ?? "amd64").find(({ key }) => key.endsWith("/kubeadm"));
+  if (!kubernetes || !kubeadm) return undefined;
+  try {
+    if (process.platform !== "linux") throw new Error("it runs only on Linux");
+    const { digest, open } = await downloads.get(kubeadm);
+    if (!(await store.has(digest))) await store.put(digest, open());
+    return await listKubeadmImages(store.path(digest), kubernetes.version, signal);
+  } catch (caught) {
+    meter.note(`using the built-in image list, as kubeadm gave none: ${messageOf(caught).split("\n")[0]}`);
+    return undefined;
+  }
+}

@@ -1,0 +1,106 @@
+import { z } from "zod";
+import { DIGEST_PATTERN } from "../../../shared/blobs/digest.ts";
+import { parseImageRef } from "../../../shared/registry/reference.ts";
+import { ARCHES, type Arch } from "../../../shared/values/arch.ts";
+
+export const FORMAT = "kkctl-bundle";
+export const FORMAT_VERSION = 1;
+
+/** The archive starts with these, in this order. The signature is optional. */
+export const MANIFEST_PATH = "bundle.json";
+export const CHECKSUM_PATH = "bundle.json.sha256";
+export const SIGNATURE_PATH = "bundle.json.sig";
+
+export function staysInside(path: string): boolean {
+  return !/[\\\p{Cc}]/u.test(path) && path.split("/").every((part) => part !== "" && part !== "." && part !== "..");
+}
+
+const path = z
+  .string()
+  .refine(staysInside, { error: ({ input }) => `the path ${JSON.stringify(input)} leaves its folder` });
+const digest = z.string().regex(DIGEST_PATTERN);
+const size = z.int().nonnegative();
+const imageName = z.string().refine(isImageName, "it is not an image's name");
+const arch = z.enum(ARCHES);
+
+const entry = z.object({
+  path,
+  digest,
+  size,
+  /** Of a download whose path does not tell it. */
+  key: z.string().optional(),
+  executable: z.boolean().optional(),
+  /** Left out of this archive, as its base has the same content. */
+  inBase: z.boolean().optional(),
+});
+
+const image = z.object({
+  /** The image's name at its publisher. */
+  source: imageName,
+  mediaType: z.string(),
+  digest,
+  size,
+  architectures: z.array(arch),
+});
+
+const packageSet = z.object({
+  os: z.string(),
+  version: z.string(),
+  arch,
+  manager: z.enum(["apt", "dnf"]),
+  /** A repository that apt or dnf can read as it is. */
+  folder: path,
+  packages: z.array(z.object({ name: z.string(), version: z.string() })),
+});
+
+export const manifestSchema = z.object({
+  format: z.literal(FORMAT),
+  version: z.literal(FORMAT_VERSION),
+  plan: z.string(),
+  created: z.string(),
+  kkctl: z.string(),
+  architectures: z.array(arch),
+  base: z.object({ id: digest, file: z.string(), created: z.string() }).optional(),
+  /** The plan's `images.registry` and how names map to it, for a push that is given no plan. */
+  destination: z
+    .object({
+      registry: z.string(),
+      namespace: z.string().optional(),
+      rewrite: z.record(z.string(), z.string()).optional(),
+      plainHTTP: z.boolean().optional(),
+      skipVerify: z.boolean().optional(),
+      address: z.string().optional(),
+    })
+    .optional(),
+  /** What kubeadm itself listed, by Kubernetes version. */
+  kubeadmImages: z.record(z.string(), z.array(imageName)).optional(),
+  images: z.array(image),
+  packageSets: z.array(packageSet),
+  entries: z.array(entry),
+});
+
+export type Manifest = z.output<typeof manifestSchema>;
+export type Entry = z.output<typeof entry>;
+export type BundledImage = z.output<typeof image>;
+export type PackageSet = z.output<typeof packageSet>;
+
+/** Binaries and charts lie here, under their artifact keys. */
+export const DOWNLOADS_FOLDER = "downloads/";
+/** kkctl itself, with what it runs on. */
+export const TOOLS_FOLDER = "kkctl/";
+
+export function runtimePath(processor: Arch): string {
+  return `${TOOLS_FOLDER}${processor}/node`;
+}
+
+function isImageName(name: string): boolean {
+  try {
+    return Boolean(parseImageRef(name));
+  } catch {
+    return false;
+  }
+}
+
+export function under({ entries }: Manifest, folder: string): Entry[] {
+  return entries.filter(({ path }) => path.startsWith(folder));
+}

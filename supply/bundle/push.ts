@@ -1,0 +1,148 @@
+import { nameImage, pushTarget } from "../../plan/model/image-names.ts";
+import { registryNode } from "../../plan/model/nodes.ts";
+import type { Plan } from "../../plan/plan.ts";
+import { KkError, problem, toKkError } from "../../shared/errors.ts";
+import type { Problem } from "../../shared/gen/kkctl/v1/common_pb.ts";
+import type { Pull } from "../../shared/gen/kkctl/v1/coordinator_pb.ts";
+import { HttpFailure } from "../../shared/http/failure.ts";
+import { withRetries } from "../../shared/http/retry.ts";
+import type { RegistryClient } from "../../shared/registry/client.ts";
+import { formatImageRef, parseImageRef, type RegistryAddress, storedName } from "../../shared/registry/reference.ts";
+import { ensureHarborProjects } from "../images/harbor.ts";
+import { type Pushable, type Pushed, Pusher, pushError } from "../images/push.ts";
+import { Registries } from "../images/registries.ts";
+import { Repository } from "../images/requests.ts";
+import { archesOf } from "../images/tree.ts";
+import type { Outcome } from "../images/upload.ts";
+import type { LoadedPlan } from "../plan-files/read-plan.ts";
+import { openSession, type Session } from "../session.ts";
+import type { BundleSet } from "./bundle-set.ts";
+
+export interface PushResult {
+  readonly images: readonly Pushed[];
+  readonly blobs: Readonly<Record<Outcome, number>>;
+  readonly problems: readonly Problem[];
+}
+
+export function registryOf(plan: Plan): RegistryAddress {
+  const target = pushTarget(plan.spec.images);
+  if (target) return target;
+  if (plan.spec.images.readOnly) {
+    const message = `the images.registry of the plan ${plan.name} is read-only`;
+    throw new KkError({ code: "usage", message, remedy: "Name a registry of your own with --to." });
+  }
+  const message = `the plan ${plan.name} has no images.registry`;
+  throw new KkError({ code: "usage", message, remedy: "Name a registry with --to, or set images.registry." });
+}
+
+export function pushablesOf({ images, blobs }: BundleSet, plan: Plan): Pushable[] {
+  return [...images.values()].map(({ source, tree }) => ({
+    source,
+    tree,
+    ref: nameImage(source, plan.spec.images),
+    content: async ({ digest }) => blobs.get(digest),
+  }));
+}
+
+/** Pushes every image that it can, and gives the problems of the rest. */
+export async function pushImages(
+  images: readonly Pushable[],
+  session: Session,
+  registries: Registries,
+  isPublic = false,
+): Promise<PushResult> {
+  refuseClashes(images);
+  const client = await registries.destination(registryOf(session.plan));
+  try {
+    await withRetries(() => greet(client, session), session.retries);
+    await ensureHarborProjects(
+      client,
+      images.map(({ ref }) => ref.repository),
+      { isPublic, session },
+    );
+  } catch (caught) {
+    throw caught instanceof HttpFailure ? pushError("any image", caught) : caught;
+  }
+  const pusher = new Pusher(client, images, session);
+  const results = await Promise.allSettled(
+    images.map(async (image) => {
+      const pushed = await pusher.push(image);
+      if (!pushed.present) session.meter.note(`pushed ${pushed.ref}`);
+      return pushed;
+    }),
+  );
+  return {
+    images: results.flatMap((result) => (result.status === "fulfilled" ? [result.value] : [])),
+    problems: results.flatMap((result) => (result.status === "rejected" ? toKkError(result.reason).problems : [])),
+    blobs: pusher.blobs,
+  };
+}
+
+/** A registry that is down, or that refuses the login, is reported once and not for every image. */
+async function greet(client: RegistryClient, { signal }: Session): Promise<void> {
+  const response = await client.ping(signal);
+  // Some token services give no token that is good for the API's root.
+  const byToken = response.status === 401 && /^bearer/i.test(response.header("www-authenticate") ?? "");
+  if (response.status !== 200 && !byToken) throw await response.failure();
+  await response.discard();
+}
+
+function refuseClashes(images: readonly Pushable[]): void {
+  const byName = new Map<string, Pushable>();
+  for (const image of images) {
+    const rival = byName.get(storedName(image.ref));
+    byName.set(storedName(image.ref), image);
+    if (!rival || rival.tree.digest === image.tree.digest) continue;
+    const message = `${formatImageRef(rival.source)} and ${formatImageRef(image.source)} would both be ${formatImageRef(image.ref)}`;
+    throw new KkError({
+      code: "usage",
+      message,
+      remedy: "Tell them apart with images.rewrite, in a plan given as --plan.",
+    });
+  }
+}
+
+export async function pushBundled(loaded: LoadedPlan, bundles: BundleSet): Promise<void> {
+  const session = await openSession(loaded, {});
+  const registries = new Registries(session);
+  const { problems } = await pushImages(pushablesOf(bundles, loaded.plan), session, registries).finally(() =>
+    registries.close(),
+  );
+  if (problems.length > 0) throw new KkError(problems);
+}
+
+/** Those of the nodes' pulls that neither the bundles nor the plan's registry can serve. */
+export async function pullsNotServed(
+  loaded: LoadedPlan,
+  bundles: BundleSet,
+  pulls: readonly Pull[],
+): Promise<Problem[]> {
+  const { plan } = loaded;
+  const bundled = new Set(
+    pushablesOf(bundles, plan).flatMap(({ ref, tree }) => archesOf(tree).map((arch) => `${storedName(ref)} ${arch}`)),
+  );
+  const unbundled = pulls.filter(({ ref, arch }) => !bundled.has(`${ref} ${arch}`));
+  if (unbundled.length === 0) return [];
+  const session = await openSession(loaded, {});
+  const registries = new Registries(session);
+  const client = await registries.destination(registryOf(plan));
+  const isThere = async (pull: Pull): Promise<boolean> => {
+    const ref = parseImageRef(pull.ref);
+    const repository = new Repository(client, ref.repository, session);
+    try {
+      return (await repository.retrying(() => repository.head(`manifests/${ref.digest ?? ref.tag}`))) !== undefined;
+    } catch (caught) {
+      if (!(caught instanceof HttpFailure)) throw caught;
+      // The plan's own registry may not run yet, and Harbor answers 401 for a project that it lacks.
+      if (registryNode(plan.spec) || caught.status === 401) return false;
+      throw pushError("any image", caught);
+    }
+  };
+  const found = await Promise.all(unbundled.map(isThere)).finally(() => registries.close());
+  return unbundled
+    .filter((_, index) => !found[index])
+    .map(({ ref, arch, source }) => {
+      const message = `the image ${ref} for ${arch} is neither in the bundles nor in the registry`;
+      return problem({ code: "bundle-incomplete", message, remedy: "Export a bundle from this plan.", source });
+    });
+}

@@ -1,0 +1,84 @@
+import { createReadStream } from "node:fs";
+import { readdir } from "node:fs/promises";
+import { join } from "node:path";
+import { create } from "@bufbuild/protobuf";
+import type { Artifact } from "../../compile/core/artifact.ts";
+import { pinOf, requirePinned } from "../../plan/pins.ts";
+import type { Plan } from "../../plan/plan.ts";
+import { CHUNK_BYTES } from "../../shared/blobs/blob-store.ts";
+import { CHECKSUM_FILE_LIMIT, digestIn } from "../../shared/blobs/checksum-file.ts";
+import type { LocalBlob } from "../../shared/blobs/chunks.ts";
+import { type Content, type Measured, measure } from "../../shared/blobs/digest.ts";
+import type { DigestMemo } from "../../shared/blobs/memo.ts";
+import { KkError, systemCode } from "../../shared/errors.ts";
+import { type Blob, BlobSchema } from "../../shared/gen/kkctl/v1/common_pb.ts";
+import { readInput, regularFile } from "../../shared/input-file.ts";
+import { whyUnreadable } from "../plan-files/files.ts";
+
+/** A file's times can be too coarse to show a change that was made this soon after the last. */
+const SETTLE_MS = 2000;
+
+/** An artifact in a downloads folder, by the checksum beside it or else by the plan's pin. Undefined without either. */
+export async function artifactInFolder(
+  folder: string,
+  { key, checksumKey }: Artifact,
+  plan: Plan,
+): Promise<LocalBlob | undefined> {
+  const [path, checksumPath] = [join(folder, key), join(folder, checksumKey)];
+  const info = await regularFile(path).catch(unlessMissing(path));
+  if (info === undefined) return undefined;
+  const checksums = await readInput(checksumPath, CHECKSUM_FILE_LIMIT).catch(unlessMissing(checksumPath));
+  const pin = pinOf(plan, key);
+  if (checksums === undefined && pin === undefined) return undefined;
+  const digest = checksums === undefined ? pin : digestIn(checksums.toString(), key);
+  if (digest && pin) requirePinned(plan, key, digest, `in ${folder}`);
+  if (digest) return { name: path, digest, size: info.size, open: () => contentOf(path) };
+  const message = `${checksumPath} holds no SHA-256 for ${path}`;
+  throw new KkError({ code: "input-unreadable", message, remedy: `Replace it with https://${checksumKey}.` });
+}
+
+/** The releases under a publisher's path in a downloads folder, without their `v`. */
+export async function versionsInFolder(folder: string, key: string): Promise<string[]> {
+  const path = join(folder, key);
+  const names = (await readdir(path).catch(unlessMissing(path))) ?? [];
+  return names.flatMap((name) => /^v(\d+\.\d+\.\d+(?:-[a-z]+\.\d+)?)$/.exec(name)?.[1] ?? []);
+}
+
+/** Hashes a file, unless `memo` has seen it as it is now. */
+export async function localFile(path: string, memo: DigestMemo): Promise<LocalBlob> {
+  const info = await regularFile(path).catch((caught: unknown) => {
+    throw unreadable(path, caught);
+  });
+  const state = JSON.stringify([path, info.dev, info.ino, info.size, info.mtimeMs, info.ctimeMs]);
+  const open = (): Content => contentOf(path);
+  const remembered = await memo.get(state);
+  if (remembered) return { name: path, digest: remembered, size: info.size, open };
+  const settled = Date.now() - info.ctimeMs > SETTLE_MS;
+  const measured = await measure(open());
+  if (settled) await memo.set(state, measured.digest);
+  return { name: path, ...measured, open };
+}
+
+async function* contentOf(path: string): AsyncIterable<Uint8Array> {
+  try {
+    yield* createReadStream(path, { highWaterMark: CHUNK_BYTES });
+  } catch (caught) {
+    throw unreadable(path, caught);
+  }
+}
+
+function unlessMissing(path: string): (caught: unknown) => undefined {
+  return (caught) => {
+    if (systemCode(caught) === "ENOENT") return undefined;
+    throw unreadable(path, caught);
+  };
+}
+
+function unreadable(path: string, cause: unknown): KkError {
+  const message = whyUnreadable(path, cause);
+  return new KkError({ code: "input-unreadable", message, remedy: "Check the path and its permissions." }, { cause });
+}
+
+export function blobMessage({ digest, size }: Measured): Blob {
+  return create(BlobSchema, { digest, size: BigInt(size) });
+}

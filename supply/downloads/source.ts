@@ -1,0 +1,169 @@
+import { join } from "node:path";
+import { create } from "@bufbuild/protobuf";
+import type { Artifact } from "../../compile/core/artifact.ts";
+import { pinMismatch, pinOf, requirePinned } from "../../plan/pins.ts";
+import type { Plan } from "../../plan/plan.ts";
+import { type Text, textOf } from "../../plan/schema/fields.ts";
+import type { BlobStore } from "../../shared/blobs/blob-store.ts";
+import { CHECKSUM_FILE_LIMIT, digestIn } from "../../shared/blobs/checksum-file.ts";
+import { DigestMemo } from "../../shared/blobs/memo.ts";
+import { KkError } from "../../shared/errors.ts";
+import { BlobSchema } from "../../shared/gen/kkctl/v1/common_pb.ts";
+import { type DownloadOptions, download } from "../../shared/http/download.ts";
+import { displayUrl, HttpFailure } from "../../shared/http/failure.ts";
+import { HttpClient, type Route } from "../../shared/http/http-client.ts";
+import { type ProxySettings, proxyFor, proxyFromEnvironment } from "../../shared/http/proxy.ts";
+import { withRetries } from "../../shared/http/retry.ts";
+import type { ArtifactSource } from "../artifact-source.ts";
+import { resolveAddons } from "../charts/resolve.ts";
+
+export interface SourceOptions {
+  /** The default follows the plan's `registries` and `proxy`. */
+  readonly route?: (url: URL) => Route;
+  /** The default is that of this process's variables. */
+  readonly proxy?: ProxySettings;
+  readonly stallMs?: number;
+  readonly transfer?: (artifact: Artifact) => DownloadOptions;
+}
+
+/** Downloads each binary once. Checksums are remembered, so what the store has needs no network again. */
+export function createArtifactSource(store: BlobStore, options: SourceOptions = {}): ArtifactSource {
+  const { proxy = proxyFromEnvironment() } = options;
+  const checksums = new DigestMemo(join(store.folder, "checksums"));
+  const running = new Map<string, { readonly result: Promise<string>; readonly signal: AbortSignal }>();
+
+  /** Callers that want the same thing share one transfer, but not each other's cancellation. */
+  async function shared(key: string, signal: AbortSignal, work: () => Promise<string>): Promise<string> {
+    const flight = running.get(key) ?? { signal, result: work().finally(() => running.delete(key)) };
+    running.set(key, flight);
+    try {
+      return await flight.result;
+    } catch (caught) {
+      if (flight.signal.aborted && !signal.aborted) return shared(key, signal, work);
+      throw caught;
+    }
+  }
+
+  async function online<Result>(plan: Plan, url: URL, work: (http: HttpClient) => Promise<Result>): Promise<Result> {
+    const route = options.route ?? ((to: URL): Route => routeTo(to, plan, proxy));
+    const http = new HttpClient({ route, stallMs: options.stallMs });
+    try {
+      return await work(http);
+    } catch (caught) {
+      throw caught instanceof HttpFailure ? downloadError(url, caught, plan) : caught;
+    } finally {
+      await http.close();
+    }
+  }
+
+  async function publishedDigest(artifact: Artifact, plan: Plan, signal: AbortSignal): Promise<string> {
+    const pin = pinOf(plan, artifact.key);
+    if (pin && (await store.has(pin))) return pin;
+    const url = urlOf(artifact.checksumKey, artifact, plan); // it throws if there is no server to ask
+    if (pin) return pin;
+    const remembered = await checksums.get(memoKey(artifact, plan));
+    if (remembered) return remembered;
+    const attempt = async (http: HttpClient): Promise<string> => {
+      const response = await http.send(url, { signal });
+      if (response.status !== 200) throw await response.failure();
+      const digest = digestIn((await response.bytes(CHECKSUM_FILE_LIMIT)).toString(), artifact.key);
+      if (digest) return digest;
+      throw new HttpFailure(`the server's answer holds no SHA-256 for ${artifact.key}`, { transient: false });
+    };
+    const retries = { ...options.transfer?.(artifact), signal };
+    const digest = await online(plan, url, (http) => withRetries(() => attempt(http), retries));
+    await checksums.set(memoKey(artifact, plan), digest);
+    return digest;
+  }
+
+  async function content(artifact: Artifact, digest: string, plan: Plan, signal: AbortSignal): Promise<string> {
+    if (await store.holds(digest)) return store.path(digest);
+    const url = urlOf(artifact.key, artifact, plan);
+    const transfer = { ...options.transfer?.(artifact), signal };
+    try {
+      await online(plan, url, (http) =>
+        download(store, digest, (headers) => http.send(url, { headers, signal }), transfer),
+      );
+    } catch (caught) {
+      // The checksum may be what is wrong, and what its server has mended by the next run.
+      await checksums.forget(memoKey(artifact, plan));
+      const mismatch = caught instanceof KkError && caught.cause instanceof HttpFailure && caught.cause.cause;
+      if (!(mismatch instanceof KkError && pinOf(plan, artifact.key))) throw caught;
+      throw new KkError([pinMismatch(plan, artifact.key, `${url.host} has another: ${mismatch.message}`)]);
+    }
+    return store.path(digest);
+  }
+
+  const artifacts: ArtifactSource = {
+    cached: async ({ digest }) => ((await store.holds(digest)) ? store.path(digest) : undefined),
+    remembered: async (artifact, plan) => pinOf(plan, artifact.key) ?? checksums.get(memoKey(artifact, plan)),
+    missing: (digests) => store.missing(digests),
+    async resolve(artifact, plan, signal) {
+      const question = `${memoKey(artifact, plan)} ${pinOf(plan, artifact.key)}`;
+      const digest = await shared(question, signal, () => publishedDigest(artifact, plan, signal));
+      return create(BlobSchema, { digest, size: BigInt((await store.size(digest)) ?? 0) });
+    },
+    async fetch(artifact, { digest }, plan, signal) {
+      requirePinned(plan, artifact.key, digest, "that was asked for");
+      return shared(digest, signal, () => content(artifact, digest, plan, signal));
+    },
+    addons: async (plan, provided, signal, helm = artifacts) =>
+      (await resolveAddons(plan, { store, artifacts: helm, provided, proxy, signal })).addons,
+  };
+  return artifacts;
+}
+
+function memoKey({ key }: Artifact, plan: Plan): string {
+  const { baseURL } = plan.spec.downloads;
+  return `${baseURL ? displayUrl(baseURL) : ""} ${key}`;
+}
+
+function urlOf(key: string, artifact: Artifact, plan: Plan): URL {
+  const { baseURL, folder } = plan.spec.downloads;
+  if (baseURL) {
+    const url = new URL(baseURL);
+    url.pathname = `${url.pathname.replace(/\/+$/, "")}/${key}`;
+    return url;
+  }
+  if (folder === undefined) return new URL(`https://${key}`);
+  throw new KkError({
+    code: "input-unreadable",
+    message: `the downloads folder ${folder} lacks ${artifact.key} or its checksum`,
+    remedy: `Save https://${artifact.key} and https://${artifact.checksumKey} there, each under its host and path.`,
+    source: plan.locate("downloads", "folder"),
+  });
+}
+
+function downloadError(url: URL, cause: HttpFailure, plan: Plan): KkError {
+  const named = cause.message.includes(displayUrl(url));
+  const message = named
+    ? `a download failed: ${cause.message}`
+    : `cannot download ${displayUrl(url)}: ${cause.message}`;
+  const source = plan.spec.downloads.baseURL && plan.locate("downloads", "baseURL");
+  return new KkError({ code: "download-failed", message, remedy: remedyFor(url, cause), source }, { cause });
+}
+
+function remedyFor(url: URL, { status, cause }: HttpFailure): string {
+  if (status === 404) return `Check that the plan's version exists, and that ${url.host} has it.`;
+  if (cause instanceof KkError) return `The file on ${url.host} does not match its published checksum. Replace one.`;
+  return `Check the way to ${url.host} and https_proxy, or set downloads.baseURL or downloads.folder, or use a bundle.`;
+}
+
+/** What `registries` says of a host holds for downloads from it too. */
+export function routeTo(url: URL, plan: Plan, proxy: ProxySettings): Route {
+  const { registries } = plan.spec;
+  const host = registries[url.host] ?? registries[`${url.hostname}:${url.protocol === "https:" ? 443 : 80}`];
+  // A name has one address, whatever the port.
+  const namesake = Object.entries(registries).find(
+    ([name, { address }]) => address && URL.parse(`https://${name}`)?.hostname === url.hostname,
+  );
+  const read = (value: Text | undefined): string | undefined => (value === undefined ? undefined : textOf(value));
+  return {
+    address: host?.address ?? namesake?.[1].address,
+    proxy: proxyFor(url, proxy),
+    ca: read(host?.ca),
+    clientCert: read(host?.clientCert),
+    clientKey: read(host?.clientKey),
+    skipVerify: host?.skipVerify,
+  };
+}

@@ -1,0 +1,130 @@
+import { create } from "@bufbuild/protobuf";
+import { planFromInput } from "../../compile/load.ts";
+import { loadFiles } from "../../kubekey/load.ts";
+import type { FieldPath, Plan } from "../../plan/plan.ts";
+import type { PlanDocument } from "../../plan/schema/document.ts";
+import { holdsPem } from "../../plan/schema/fields.ts";
+import { type TextField, textFieldsOf } from "../../plan/secrets.ts";
+import type { Content } from "../../shared/blobs/digest.ts";
+import { KkError, problem } from "../../shared/errors.ts";
+import type { Problem } from "../../shared/gen/kkctl/v1/common_pb.ts";
+import { type PlanInput, PlanInputSchema } from "../../shared/gen/kkctl/v1/coordinator_pb.ts";
+import type { Arch } from "../../shared/values/arch.ts";
+import { InvalidValue } from "../../shared/values/invalid-value.ts";
+import { inlineSource, inlineYaml, readText } from "./named-inputs.ts";
+import { printNotes, readSources, surroundingsAt } from "./sources.ts";
+
+/**
+ * `ssh`: SSH keys and passwords. `secrets`: every other `{env}`, `{file}` and PEM path. `files`: text files that it
+ * names. `addons`: only what fetching and rendering the add-ons takes.
+ */
+type Need = "ssh" | "secrets" | "files" | "addons";
+
+export interface ReadOptions {
+  /** What to read. The default is everything; the rest stays as the plan wrote it. */
+  readonly needs?: readonly Need[];
+  /** Accepts a plan with no nodes, for commands that touch no host. */
+  readonly hostless?: boolean;
+}
+
+export interface LoadedPlan {
+  readonly plan: Plan;
+  /** For the coordinator. It has no SSH secrets. */
+  readonly input: PlanInput;
+  /** What the plan's paths are relative to: see `resolvePlanPath`. */
+  readonly folder: string;
+  /** The `node` binary that a bundle has for the agent. */
+  readonly bundledRuntime?: (arch: Arch) => { open(): Content } | undefined;
+  /** A download that a bundle has, by its publisher's host and path. */
+  readonly bundledDownload?: (key: string) => { readonly digest: string; open(): Content } | undefined;
+  /** What KubeKey's files asked for and the plan lacks, by their field. */
+  readonly notImported?: Readonly<Record<string, string>>;
+}
+
+/** Reads a plan or KubeKey's files, and the files and variables that it names. */
+export async function readPlan(path: string, options: ReadOptions = {}): Promise<LoadedPlan> {
+  const { needs = ["ssh", "secrets", "files"] } = options;
+  const { files, folder } = await readSources([path]);
+  const { plan: written, document, places } = loadFiles(files, surroundingsAt(folder), printNotes, options);
+  const notImported = document.metadata.notImported ?? {};
+  delete document.metadata.notImported; // acknowledging is no change to the plan
+  const inputOf = (): PlanInput => create(PlanInputSchema, { document: JSON.stringify(document), ...places });
+
+  const fields = textFieldsOf(document.spec);
+  const wanted = fields.filter(
+    (field) =>
+      needs.includes(isSsh(field) ? "ssh" : "secrets") || (needs.includes("addons") && fetchesAddons(written, field)),
+  );
+  const sources = sourcesOf(document, folder).filter(
+    ([[list]]) => needs.includes("files") || (needs.includes("addons") && list === "addons"),
+  );
+  await fillIn(written, wanted, sources, folder);
+  const plan = wanted.length + sources.length > 0 ? planFromInput(inputOf(), options) : written;
+
+  for (const { parent, key } of fields.filter(isSsh)) delete parent[key];
+  return { plan, input: inputOf(), folder, notImported };
+}
+
+function isSsh({ path }: TextField): boolean {
+  return path[0] === "ssh" || (path[0] === "nodes" && path[2] === "ssh");
+}
+
+/** A chart repository's login, or the settings of a host that a chart or manifest comes from. */
+function fetchesAddons({ spec }: Plan, { path: [list, key, field] }: TextField): boolean {
+  if (list === "addons") return field === "chart";
+  const hosts = spec.addons.flatMap(({ chart, manifests }) => {
+    const repository = chart?.repository;
+    const host = repository && ("url" in repository ? repository.url.hostname : repository.registry.host);
+    return [host ?? [], manifests.flatMap(({ url }) => url?.hostname ?? [])].flat();
+  });
+  const mirrored =
+    spec.addons.some(({ chart }) => chart?.repository && "registry" in chart.repository) &&
+    Object.keys(spec.mirrors).length > 0;
+  return list === "registries" && (mirrored || hosts.some((host) => String(key).includes(host)));
+}
+
+/** A field that may name a file, and what puts that file's text in the plan. */
+type Inlining = readonly [FieldPath, () => Promise<void>];
+
+function sourcesOf({ spec: { files = [], addons = [] } }: PlanDocument, folder: string): Inlining[] {
+  return [
+    ...files.map((entry, index): Inlining => [["files", index, "source"], () => inlineSource(entry, folder)]),
+    ...addons.flatMap((addon, index) =>
+      (["valuesFiles", "manifests"] as const).flatMap((list) =>
+        (addon[list] ?? []).map(
+          (entry, at): Inlining => [["addons", index, list, at], () => inlineYaml(entry, folder)],
+        ),
+      ),
+    ),
+  ];
+}
+
+async function fillIn(
+  plan: Plan,
+  fields: readonly TextField[],
+  sources: readonly Inlining[],
+  folder: string,
+): Promise<void> {
+  const problems = new Map<string, Problem>();
+  const attempt = async (path: FieldPath, read: () => Promise<void>): Promise<void> => {
+    try {
+      await read();
+    } catch (caught) {
+      if (!(caught instanceof InvalidValue)) throw caught;
+      const { message, remedy } = caught;
+      if (problems.has(message)) return;
+      problems.set(message, problem({ code: "input-unreadable", message, remedy, source: plan.locate(...path) }));
+    }
+  };
+  // Many nodes name one key, and a pipe can be read only once.
+  const values = new Map<string, Promise<string>>();
+  for (const field of fields) {
+    await attempt(field.path, async () => {
+      const name = JSON.stringify([holdsPem(field.path), field.value]);
+      if (!values.has(name)) values.set(name, readText(field, folder));
+      field.parent[field.key] = await values.get(name);
+    });
+  }
+  for (const [path, inline] of sources) await attempt(path, inline);
+  if (problems.size > 0) throw new KkError([...problems.values()]);
+}

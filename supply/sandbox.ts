@@ -1,0 +1,113 @@
+import { createReadStream } from "node:fs";
+import { chown, mkdir, mkdtemp, readdir, rm, writeFile } from "node:fs/promises";
+import { tmpdir } from "node:os";
+import { join } from "node:path";
+import { execa } from "execa";
+import type { Content } from "../shared/blobs/digest.ts";
+
+export interface Job {
+  readonly name: string;
+  readonly program: Content;
+  /** By name. They are in the folder that it starts in, and are all that it is given. */
+  readonly files?: Readonly<Record<string, Content | string>>;
+  readonly args: readonly string[];
+  readonly timeoutMs: number;
+  readonly signal?: AbortSignal;
+  /** Where to work in place of the temporary folder, from which some machines let nothing run. */
+  readonly scratch?: string;
+}
+
+export interface Outcome {
+  readonly stdout: string;
+  /** What it said, or else how it ended, if it failed. */
+  readonly failure?: string;
+}
+
+interface Walls {
+  readonly namespaces: boolean;
+  readonly otherUser: boolean;
+}
+
+/** systemd leaves this id unused, so no other process can read what the program is given. */
+const NO_ONE = 65_533;
+const PATH = "/usr/sbin:/usr/bin:/sbin:/bin";
+const NAMESPACES = ["--map-root-user", "--mount", "--net", "--ipc", "--pid", "--fork", "--kill-child"];
+/**
+ * Makes a root of the job's files and the system's libraries. In the second user namespace the program has no
+ * capability with which to leave it. kubeadm insists on reading the routes, of which it has none.
+ */
+const ENTER = `set -e
+mount -t tmpfs -o size=512m tmpfs root
+mkdir -p root/tmp root/proc/net
+cp -R work root/
+head -n 1 /proc/net/route >root/proc/net/route
+: >root/proc/net/ipv6_route
+for folder in /lib /lib64 /usr/lib /usr/lib64; do
+  [ ! -d $folder ] || { mkdir -p root$folder && mount --rbind $folder root$folder; }
+done
+HOME=/work exec unshare --user --root=root --wd=/work "$@"`;
+
+let strongest: Promise<Walls> | undefined;
+
+/**
+ * Runs a downloaded program, which must not reach the CA's key or anything else of this user's, behind the strongest
+ * walls that this machine allows.
+ */
+export async function runSandboxed(job: Job): Promise<Outcome> {
+  strongest ??= findWalls();
+  return run(job, await strongest);
+}
+
+async function findWalls(): Promise<Walls> {
+  const otherUser = process.getuid?.() === 0;
+  for (const namespaces of [true, false]) {
+    if (namespaces ? process.platform !== "linux" : !otherUser) continue;
+    const trial = { name: "true", program: trueProgram(), args: [], timeoutMs: 30_000 };
+    const outcome = await run(trial, { namespaces, otherUser }).catch(() => undefined);
+    if (outcome && outcome.failure === undefined) return { namespaces, otherUser };
+  }
+  return { namespaces: false, otherUser: false };
+}
+
+async function* trueProgram(): AsyncIterable<Uint8Array> {
+  yield* createReadStream("/usr/bin/true");
+}
+
+async function run(job: Job, { namespaces, otherUser }: Walls): Promise<Outcome> {
+  const { name, program, files = {}, args, timeoutMs, signal } = job;
+  // Another user could not enter this one's own folders.
+  const parent = (!otherUser && job.scratch) || tmpdir();
+  await mkdir(parent, { recursive: true, mode: 0o700 });
+  const folder = await mkdtemp(join(parent, `kkctl-${name}-`));
+  const work = join(folder, "work");
+  try {
+    await Promise.all([work, join(folder, "root")].map((path) => mkdir(path)));
+    await writeFile(join(work, name), program, { mode: 0o700 });
+    for (const [file, content] of Object.entries(files)) await writeFile(join(work, file), content, { mode: 0o600 });
+    for (const path of otherUser ? [...(await readdir(folder, { recursive: true })), "."] : []) {
+      await chown(join(folder, path), NO_ONE, NO_ONE);
+    }
+    const [file, words] = namespaces
+      ? ["unshare", [...NAMESPACES, "sh", "-c", ENTER, "sh", `./${name}`]]
+      : [`./${name}`, []];
+    const { failed, stdout, stderr, shortMessage } = await execa(file, [...words, ...args], {
+      ...(otherUser && { uid: NO_ONE, gid: NO_ONE }),
+      cwd: namespaces ? folder : work,
+      // Its own home keeps it from this user's kubeconfig and plugins.
+      env: { HOME: work, PATH },
+      extendEnv: false,
+      stdin: "ignore",
+      reject: false,
+      killSignal: "SIGKILL",
+      timeout: timeoutMs,
+      cancelSignal: signal,
+    });
+    signal?.throwIfAborted();
+    return {
+      stdout,
+      failure: failed ? stderr?.trim() || `${name}: ${shortMessage?.replace(/: (unshare|\.\/).*/s, "")}` : undefined,
+    };
+  } finally {
+    await rm(folder, { recursive: true, force: true });
+  }
+}
