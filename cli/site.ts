@@ -1,8 +1,8 @@
 import type { CoordinatorClient } from "../client/connect.ts";
 import { uploadMissing } from "../client/upload.ts";
+import type { Plan } from "../compile/core/plan.ts";
 import { pushTarget } from "../plan/model/image-names.ts";
 import { registryNode } from "../plan/model/nodes.ts";
-import type { Plan } from "../plan/plan.ts";
 import type { LocalBlob } from "../shared/blobs/chunks.ts";
 import { KkError, toKkError } from "../shared/errors.ts";
 import type { BundleContents } from "../shared/gen/kkctl/v1/bundle_pb.ts";

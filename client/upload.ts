@@ -1,8 +1,7 @@
 import { join } from "node:path";
 import pLimit from "p-limit";
 import { candidatesOf } from "../compile/core/artifact.ts";
-import { planArtifacts } from "../compile/preview/fresh-host.ts";
-import { keptReleases } from "../compile/runtimes/containerd/install.ts";
+import { keptReleases, planArtifacts } from "../compile/preview/fresh-host.ts";
 import { type LocalBlob, toChunks } from "../shared/blobs/chunks.ts";
 import { DigestMemo } from "../shared/blobs/memo.ts";
 import { KkError } from "../shared/errors.ts";

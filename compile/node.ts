@@ -1,25 +1,21 @@
-import { inCluster, servesCluster } from "../plan/model/nodes.ts";
+import { pullsImages, servesCluster } from "../plan/model/nodes.ts";
+import { harmToAgent } from "../shared/agent-paths.ts";
+import { CONFIG_FILE } from "../shared/containerd/names.ts";
+import { dropInOf } from "../shared/drop-ins.ts";
+import { KkError, problem } from "../shared/errors.ts";
 import type { Step } from "../shared/gen/kkctl/v1/step_pb.ts";
 import { helmArtifacts } from "./addons/helm.ts";
-import { bridgeSteps } from "./addons/networks/bridge/index.ts";
-import { cniArtifacts, cniSteps } from "./cluster/cni.ts";
-import { haproxySteps } from "./cluster/haproxy.ts";
+import { haproxySteps } from "./cluster/endpoint.ts";
 import { hostsSteps } from "./cluster/hosts-file.ts";
-import { prerequisiteSteps } from "./cluster/prerequisites.ts";
-import { refuseRivals } from "./conflicts.ts";
+import { cniArtifacts, cniSteps, prerequisiteSteps } from "./cluster/prerequisites.ts";
 import type { Artifact } from "./core/artifact.ts";
+import { distributionOf } from "./core/plan.ts";
 import { step } from "./core/steps.ts";
-import type { Surveyed, Target } from "./core/target.ts";
-import { isAdopted } from "./distributions/adopted/nodes.ts";
-import { isK3s } from "./distributions/k3s/unit.ts";
-import { distributionOf } from "./distributions.ts";
+import { type Surveyed, setsUpKubernetes, type Target } from "./core/target.ts";
 import { withBundledPackages } from "./host/packages.ts";
 import { fileSteps, serviceSteps, systemSteps } from "./host/settings.ts";
 import { imageSteps } from "./images/planned.ts";
 import { ownRegistryArtifacts, ownRegistrySteps } from "./registry/own-registry.ts";
-import { crictlArtifacts, crictlSteps, keptCrictl } from "./runtimes/containerd/crictl.ts";
-import { containerdArtifacts } from "./runtimes/containerd/install.ts";
-import { containerdSteps } from "./runtimes/containerd/steps.ts";
 
 /** Everything that a node should have, in order. `render`, `diff` and `apply` all start from it. */
 export interface Program {
@@ -30,10 +26,11 @@ export interface Program {
 }
 
 export function compileNode(target: Target, purge = false): Program {
-  const distribution = servesCluster(target.plan, target.node) ? distributionOf(target.plan) : undefined;
-  const setsUpPods = inCluster(target.plan, target.node) && !isAdopted(target);
-  // The containerd of k3s runs only once the node has joined.
-  const [earlyImages, lateImages] = isK3s(target.plan.spec) ? [[], imageSteps(target)] : [imageSteps(target), []];
+  const { plan, node } = target;
+  const distribution = servesCluster(plan, node) ? plan.distribution : undefined;
+  const runtime = pullsImages(plan, node) ? plan.runtime : undefined;
+  const setsUpPods = setsUpKubernetes(target);
+  const [earlyImages, lateImages] = runtime?.startsWithCluster ? [[], imageSteps(target)] : [imageSteps(target), []];
   const [files, services] = [fileSteps(target), serviceSteps(target)];
   const install = [
     ...hostsSteps(target),
@@ -41,16 +38,15 @@ export function compileNode(target: Target, purge = false): Program {
     ...systemSteps(target),
     ...files,
     ...(setsUpPods ? [...prerequisiteSteps(target), ...haproxySteps(target), ...cniSteps(target)] : []),
-    ...containerdSteps(target),
-    ...crictlSteps(target),
+    ...(runtime?.steps(target) ?? []),
     ...earlyImages,
-    ...(setsUpPods ? bridgeSteps(target) : []),
+    ...(setsUpPods ? plan.builtInAddons.flatMap((addon) => addon.nodeSteps?.(target) ?? []) : []),
     ...(distribution?.install(target) ?? []),
     ...services,
   ].map((one) => withBundledPackages(one, target));
   const settle = [...(distribution?.settle(target) ?? []), ...lateImages];
   refuseRivals([...files, ...services], [...install, ...settle]);
-  const wanted = new Set([...[...install, ...settle].map(({ id }) => id), ...keptCrictl(target)]);
+  const wanted = new Set([...[...install, ...settle].map(({ id }) => id), ...(runtime?.retainedSteps(target) ?? [])]);
   const unwanted = [...target.facts.owned, ...target.facts.unsettled].filter((id) => !wanted.has(id));
   // A unit that needs the cluster cannot start before the join, though the plan names it too.
   const early = install.filter((one) => !(services.includes(one) && settle.some(({ id }) => id === one.id)));
@@ -69,7 +65,49 @@ export function releaseSteps(owned: readonly string[], purge: boolean): Step[] {
 export function nodeArtifacts(surveyed: Surveyed): Artifact[] {
   const { plan, node } = surveyed;
   const cluster = servesCluster(plan, node)
-    ? [...cniArtifacts(surveyed), ...crictlArtifacts(surveyed), ...distributionOf(plan).artifacts(surveyed)]
+    ? [...cniArtifacts(surveyed), ...distributionOf(plan).artifacts(surveyed)]
     : [];
-  return [...ownRegistryArtifacts(surveyed), ...containerdArtifacts(surveyed), ...cluster, ...helmArtifacts(surveyed)];
+  const runtime = pullsImages(plan, node) ? plan.runtime.artifacts(surveyed) : [];
+  return [...ownRegistryArtifacts(surveyed), ...runtime, ...cluster, ...helmArtifacts(surveyed)];
+}
+
+const STATIC_POD = /^\/etc\/kubernetes\/manifests\/(etcd|kube-(apiserver|controller-manager|scheduler))\.yaml$/;
+
+/** Of two steps that want different things in one place, the later would win in silence, at every apply. */
+export function refuseRivals(given: readonly Step[], all: readonly Step[]): void {
+  const own = all.filter((step) => !given.includes(step));
+  const problems = given.flatMap((step) => {
+    const advice = harmToAgent(step) ?? own.map((other) => rivalry(step, other)).find(Boolean);
+    return advice ? [problem({ code: "plan-invalid", ...advice, source: step.source })] : [];
+  });
+  if (problems.length > 0) throw new KkError(problems);
+}
+
+function rivalry({ kind }: Step, { kind: own }: Step): { message: string; remedy: string } | undefined {
+  if (kind.case === "service" && own.case === "service" && kind.value.unit === own.value.unit) {
+    const differs = (field: "enabled" | "running"): boolean =>
+      (own.value[field] ?? kind.value[field]) !== kind.value[field];
+    if (!differs("enabled") && !differs("running")) return undefined;
+    return { message: `kkctl manages ${own.value.unit} itself, and needs it otherwise`, remedy: "Remove this entry." };
+  }
+  const path = pathOf(kind);
+  const shared = own.case === "controlPlane" ? STATIC_POD.test(path ?? "") : path === pathOf(own);
+  if (path === undefined || !shared || (kind.case === "block" && own.case === "block")) return undefined;
+  return {
+    message: `kkctl writes ${path} itself, from other fields of the plan`,
+    remedy:
+      own.case === "block" ? "Give only your own lines, with `block: true`." : "Remove this entry, and use those.",
+  };
+}
+
+function pathOf(kind: Step["kind"]): string | undefined {
+  switch (kind.case) {
+    case "file":
+    case "block":
+      return kind.value.path;
+    case "containerd":
+      return CONFIG_FILE;
+    default:
+      return dropInOf(kind)?.path;
+  }
 }

@@ -1,7 +1,7 @@
 import { setFlagsFromString } from "node:v8";
 import { Command, CommanderError, Option } from "commander";
-import { readBackup, readPassphrase } from "../client/backup-file.ts";
 import { allowSlowConnections } from "../shared/connect-attempts.ts";
+import { readBackup, readPassphrase } from "../shared/coordinator-home/backup-file.ts";
 import { generateKeys } from "../shared/coordinator-home/keys.ts";
 import { exitStatusOf, KkError, toKkError } from "../shared/errors.ts";
 import { createLogger } from "../shared/log.ts";

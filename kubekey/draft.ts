@@ -1,6 +1,5 @@
 import { z } from "zod";
-import { formatField } from "../plan/mistakes.ts";
-import type { FieldPath } from "../plan/plan.ts";
+import { type FieldPath, formatField } from "../plan/mistakes.ts";
 import { fieldOf, formOf, isRecord, type Schema } from "../plan/read/schema-form.ts";
 import { planDocument } from "../plan/schema/document.ts";
 import type { Source } from "../shared/gen/kkctl/v1/common_pb.ts";

@@ -1,26 +1,40 @@
 import { posix } from "node:path";
-import { chartPluginOf, pluginManifestOf } from "../compile/addons/networks/published.ts";
+import { z } from "zod";
+import { isFromManifest, type PluginChart } from "../compile/addons/networks/chart.ts";
+import type { PluginManifest } from "../compile/addons/networks/manifest.ts";
+import { isPublished } from "../compile/addons/networks/published.ts";
+import type { BoundSpec } from "../compile/core/plan.ts";
 import { imageUses } from "../compile/images/planned.ts";
-import { nameImage, pushTarget } from "../plan/model/image-names.ts";
+import { bindVariants } from "../compile/variants.ts";
+import { lastSegment, nameImage, pushTarget } from "../plan/model/image-names.ts";
 import { isRecord } from "../plan/read/schema-form.ts";
-import type { Spec } from "../plan/schema/document.ts";
+import { planDocument } from "../plan/schema/document.ts";
+import { sameRepository } from "../shared/registry/model.ts";
 import { formatImageRef, type ImageRef, parseImageRef } from "../shared/registry/reference.ts";
 import { formatHostPort } from "../shared/values/host.ts";
+import { InvalidValue } from "../shared/values/invalid-value.ts";
 import { formatVersion, parseVersion } from "../shared/values/version.ts";
 import type { Converted, Draft, FilledRegistry, Note } from "./draft.ts";
-import { imageSettingsOf } from "./image-settings.ts";
+
+/** As much of a draft as decides its cluster's images. A mistake is left for validation to report. */
+export function imageSettingsOf({ kubernetes, images }: Readonly<Record<string, unknown>>): BoundSpec | undefined {
+  const nodes = [{ name: "any", address: "192.0.2.1" }];
+  const spec = z.safeParse(planDocument.shape.spec, { nodes, kubernetes, images }).data;
+  return spec && bindVariants(spec);
+}
 
 /** Nobody can add to KubeKey's public registry, so only what it has is renamed to it. */
 export function limitToPublicRegistry(draft: Draft): void {
   const { filled } = draft;
-  const spec = filled?.isPublic ? imageSettingsOf(draft.spec) : undefined;
-  if (!filled || !spec) return;
-  const rules = imageUses(spec)
+  const plan = filled?.isPublic ? imageSettingsOf(draft.spec) : undefined;
+  if (!filled || !plan) return;
+  const { spec } = plan;
+  const rules = imageUses(plan)
     .filter(({ field }) => field[1] !== "network")
     .map(({ source, ref }) => [repositoryOf(source), ref.repository]);
-  const plugin = chartPluginOf(spec.kubernetes);
+  const { chart } = sourceOf(plan);
   // Whole folders, as the plugin's values may turn on more of its images.
-  const folders = (lacksPlugin(spec, filled) ? [] : pluginImages(spec, plugin?.version)).map((source) =>
+  const folders = (lacksPlugin(plan, filled) ? [] : pluginImages(plan, chart?.version)).map((source) =>
     [repositoryOf(source), nameImage(source, spec.images).repository].map(posix.dirname),
   );
   const rewrite = Object.fromEntries([...rules, ...folders]);
@@ -30,9 +44,10 @@ export function limitToPublicRegistry(draft: Draft): void {
 /** Names the images that kkctl will ask a filled registry for, and that KubeKey did not put there. */
 export function lackingImages({ document }: Converted, filled: FilledRegistry | undefined): Note[] {
   const written = isRecord(document) && isRecord(document.spec) ? document.spec : {};
-  const spec = filled && imageSettingsOf(written);
-  if (!filled || !spec?.images.registry) return [];
-  const lacking = lacksPlugin(spec, filled) ? pluginImages(spec) : [];
+  const plan = filled && imageSettingsOf(written);
+  if (!filled || !plan?.spec.images.registry) return [];
+  const { spec } = plan;
+  const lacking = lacksPlugin(plan, filled) ? pluginImages(plan) : [];
   const names = lacking.map((source) => formatImageRef(nameImage(source, spec.images))).join(", ");
   const lacks = `lacks the ${spec.kubernetes?.network.plugin} that kkctl installs on a new cluster`;
   const hasAddons = Array.isArray(written.addons) && written.addons.length > 0;
@@ -46,18 +61,25 @@ export function lackingImages({ document }: Converted, filled: FilledRegistry | 
   return texts.flatMap((text) => (text ? [{ kind: "note", source: filled.from.source, text }] : []));
 }
 
-function lacksPlugin({ kubernetes }: Spec, { charts, manifests }: FilledRegistry): boolean {
-  const held = kubernetes && (pluginManifestOf(kubernetes) ? manifests : charts)?.[kubernetes.network.plugin];
+/** What the plan's network plugin is installed from, if it is an add-on. */
+function sourceOf({ spec, network }: BoundSpec): { chart?: PluginChart; manifest?: PluginManifest } {
+  if (!isPublished(network)) return {};
+  return isFromManifest(spec.kubernetes) ? { manifest: network.chart.manifest } : { chart: network.chart };
+}
+
+function lacksPlugin(plan: BoundSpec, { charts, manifests }: FilledRegistry): boolean {
+  const { kubernetes } = plan.spec;
+  const held = kubernetes && (sourceOf(plan).manifest ? manifests : charts)?.[kubernetes.network.plugin];
   return held === undefined || held !== kubernetes?.network.version;
 }
 
 /** Empty for a version whose images only its chart or manifest can tell. */
-function pluginImages({ kubernetes }: Spec, version = kubernetes?.network.version): ImageRef[] {
-  const manifest = pluginManifestOf(kubernetes);
+function pluginImages(plan: BoundSpec, version = plan.spec.kubernetes?.network.version): ImageRef[] {
+  const { kubernetes } = plan.spec;
+  const { manifest, chart: plugin } = sourceOf(plan);
   if (kubernetes && manifest && version) {
     return manifest.images(formatVersion(parseVersion(version)), kubernetes.network)?.map(parseImageRef) ?? [];
   }
-  const plugin = chartPluginOf(kubernetes);
   if (!kubernetes || !plugin) return [];
   const tag = formatVersion(parseVersion(version ?? plugin.version));
   const rendered = plugin.renderedImages[tag];
@@ -68,4 +90,36 @@ function pluginImages({ kubernetes }: Spec, version = kubernetes?.network.versio
 
 function repositoryOf({ registry, repository }: ImageRef): string {
   return `${formatHostPort(registry)}/${repository}`;
+}
+
+const KUBEKEYS_BUILDS = /^kubesphere(io)?\//;
+
+/**
+ * KubeKey's lists name its own copies of the cluster's images. kkctl takes those from their publishers, and a registry
+ * cannot hold both under one name. Call this once the rest of the plan is drafted.
+ */
+export function importListedImages(draft: Draft): void {
+  if (draft.listedImages.length === 0) return;
+  const plan = imageSettingsOf(draft.spec);
+  const planned = plan ? imageUses(plan) : [];
+  for (const item of draft.listedImages) {
+    const listed = imageIn(item.text() ?? "");
+    const original = planned.find(({ source, ref }) => {
+      if (!plan || !listed || sameRepository(source, listed) || source.tag !== listed.tag) return false;
+      if (KUBEKEYS_BUILDS.test(listed.repository) && lastSegment(listed) === lastSegment(source)) return true;
+      return sameRepository(nameImage(listed, plan.spec.images), ref);
+    });
+    if (original) draft.note(item, `gives way to the publisher's ${formatImageRef(original.source)}`);
+    else if (item.text()) draft.add("images.extra", item.text(), item);
+  }
+}
+
+// A mistake is left for validation to report.
+function imageIn(text: string): ImageRef | undefined {
+  try {
+    return parseImageRef(text);
+  } catch (caught) {
+    if (caught instanceof InvalidValue) return undefined;
+    throw caught;
+  }
 }

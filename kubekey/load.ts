@@ -1,7 +1,8 @@
-import { parsePlan } from "../compile/load.ts";
+import type { Plan } from "../compile/core/plan.ts";
+import { parsePlan, validatePlan } from "../compile/load.ts";
 import { treeOf } from "../plan/read/tree.ts";
 import type { YamlFile } from "../plan/read/yaml.ts";
-import { type ParsedPlan, type ValidateOptions, validate } from "../plan/validate.ts";
+import type { ParsedPlan, ValidateOptions } from "../plan/validate.ts";
 import { convert, setAside } from "./convert.ts";
 import { Documents } from "./documents.ts";
 import type { Converted, Note } from "./draft.ts";
@@ -13,8 +14,8 @@ export function importFiles(files: readonly YamlFile[], surroundings: Surroundin
 }
 
 /** Mistakes are reported at the lines and fields of KubeKey's files. */
-export function validateImport({ document, origins }: Converted, options?: ValidateOptions): ParsedPlan {
-  return validate(treeOf(document), { file: origins[""]?.file ?? "", lines: {}, origins, unread: true }, options);
+export function validateImport({ document, origins }: Converted, options?: ValidateOptions): ParsedPlan<Plan> {
+  return validatePlan(treeOf(document), { file: origins[""]?.file ?? "", lines: {}, origins, unread: true }, options);
 }
 
 /** A plan, or KubeKey's files in its place. `tell` gets the notes even if the plan then turns out invalid. */
@@ -23,7 +24,7 @@ export function loadFiles(
   surroundings: Surroundings,
   tell: (notes: readonly Note[]) => void,
   options?: ValidateOptions,
-): ParsedPlan {
+): ParsedPlan<Plan> {
   const documents = new Documents(files);
   if (documents.areForeign) {
     const converted = convert(documents, surroundings);

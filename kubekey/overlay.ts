@@ -1,4 +1,4 @@
-import { valueAt } from "../compile/addons/networks/chart.ts";
+import { valueAtDotted } from "../compile/addons/networks/chart.ts";
 import { type Lines, locateField, mistake, sourceAt } from "../plan/mistakes.ts";
 import { isRecord } from "../plan/read/schema-form.ts";
 import { shape } from "../plan/read/shape.ts";
@@ -36,15 +36,15 @@ export function overlay(below: Converted, { file, tree }: Document, mistakes: Pr
 export function pluginFormOf({ kind, tree }: Document): unknown {
   if (kind !== "plan") return undefined;
   const over = shape(tree, planDocument, [], { lines: {}, unread: true, report: () => undefined });
-  return valueAt(Object(over), "spec.kubernetes.network.installFrom");
+  return valueAtDotted(Object(over), "spec.kubernetes.network.installFrom");
 }
 
 /** The form, version and values of one plugin mean nothing to another. */
 function withoutReplacedPlugin(document: unknown, over: unknown): unknown {
-  const pluginOf = (plan: unknown): unknown => valueAt(Object(plan), "spec.kubernetes.network.plugin");
+  const pluginOf = (plan: unknown): unknown => valueAtDotted(Object(plan), "spec.kubernetes.network.plugin");
   if (pluginOf(over) === undefined || pluginOf(over) === pluginOf(document)) return document;
   const copy = structuredClone(document);
-  const network = valueAt(Object(copy), "spec.kubernetes.network");
+  const network = valueAtDotted(Object(copy), "spec.kubernetes.network");
   if (isRecord(network)) for (const key of ["installFrom", "version", "values"]) delete network[key];
   return copy;
 }

@@ -1,4 +1,6 @@
-import { PLUGINS } from "../compile/addons/networks/published.ts";
+import type { PluginChart } from "../compile/addons/networks/chart.ts";
+import { isPublished } from "../compile/addons/networks/published.ts";
+import { NETWORK_PLUGINS } from "../compile/variants.ts";
 import { minorOf } from "./cluster-settings.ts";
 import type { Draft } from "./draft.ts";
 import type { Field } from "./field.ts";
@@ -18,7 +20,7 @@ export function choosePlugin(field: Field, draft: Draft): string {
 /** Unless the file names a version: the one that a filled registry has, else one that suits this Kubernetes. */
 export function choosePluginVersion(draft: Draft): void {
   const name = String(draft.get("kubernetes.network.plugin"));
-  const chart = PLUGINS[name];
+  const chart = chartOfPlugin(name);
   const isBuiltIn = name === "flannel" && draft.get("kubernetes.distribution") === "k3s";
   if (!chart || !draft.plugin || isBuiltIn || draft.get("kubernetes.network.version") !== undefined) return;
   const held = draft.filled?.charts[name];
@@ -28,4 +30,10 @@ export function choosePluginVersion(draft: Draft): void {
     const text = `gets ${chart.oldestVersion}, the oldest that kkctl installs; check that it suits this Kubernetes`;
     draft.note(draft.plugin, text);
   }
+}
+
+/** The chart of the plugin with this name, if it has one. */
+export function chartOfPlugin(name: string): PluginChart | undefined {
+  const [, plugin] = Object.entries(NETWORK_PLUGINS).find(([known]) => known === name) ?? [];
+  return plugin && isPublished(plugin) ? plugin.chart : undefined;
 }

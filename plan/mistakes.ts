@@ -2,7 +2,6 @@ import { create } from "@bufbuild/protobuf";
 import { distance } from "fastest-levenshtein";
 import { KkError, problem } from "../shared/errors.ts";
 import { type Problem, type Source, SourceSchema } from "../shared/gen/kkctl/v1/common_pb.ts";
-import type { FieldPath } from "./plan.ts";
 
 /** Records a mistake at a field. */
 export type Report = (path: FieldPath, message: string, remedy: string) => void;
@@ -75,3 +74,5 @@ export function suggest(word: string, choices: readonly string[]): string {
 function shortened(message: string): string {
   return message.length <= 400 ? message : `${message.slice(0, 150)}…${message.slice(-150)}`;
 }
+
+export type FieldPath = readonly (string | number)[];

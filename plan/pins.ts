@@ -1,20 +1,23 @@
 import { KkError, problem } from "../shared/errors.ts";
 import type { Problem } from "../shared/gen/kkctl/v1/common_pb.ts";
-import type { Plan } from "./plan.ts";
+import type { ValidPlan } from "./plan.ts";
 
 /** The digest that the plan demands of a download, by its publisher's host and path. */
-export function pinOf({ spec: { downloads } }: Plan, key: string): string | undefined {
+export function pinOf({ spec: { downloads } }: ValidPlan, key: string): string | undefined {
   return Object.hasOwn(downloads.digests, key) ? downloads.digests[key] : undefined;
 }
 
 /** Of a download and its second choices, those that may be used. None that is not pinned stands in for one that is. */
-export function permitted<Choice extends { readonly key: string }>(plan: Plan, choices: readonly Choice[]): Choice[] {
+export function permitted<Choice extends { readonly key: string }>(
+  plan: ValidPlan,
+  choices: readonly Choice[],
+): Choice[] {
   const pinned = choices.filter(({ key }) => pinOf(plan, key) !== undefined);
   return pinned.length > 0 ? pinned : [...choices];
 }
 
 /** Why the plan does not accept a download with this digest. `from` completes "the copy …". */
-export function pinProblems(plan: Plan, key: string, digest: string, from: string): Problem[] {
+export function pinProblems(plan: ValidPlan, key: string, digest: string, from: string): Problem[] {
   const pin = pinOf(plan, key);
   if (pin !== undefined) return pin === digest ? [] : [pinMismatch(plan, key, `the copy ${from} has ${digest}`)];
   if (!plan.spec.downloads.pinnedOnly) return [];
@@ -28,12 +31,12 @@ export function pinProblems(plan: Plan, key: string, digest: string, from: strin
   ];
 }
 
-export function requirePinned(plan: Plan, key: string, digest: string, from: string): void {
+export function requirePinned(plan: ValidPlan, key: string, digest: string, from: string): void {
   const problems = pinProblems(plan, key, digest, from);
   if (problems.length > 0) throw new KkError(problems);
 }
 
-export function pinMismatch(plan: Plan, key: string, found: string): Problem {
+export function pinMismatch(plan: ValidPlan, key: string, found: string): Problem {
   return problem({
     code: "digest-mismatch",
     message: `the plan pins ${key} to ${pinOf(plan, key)}, and ${found}`,

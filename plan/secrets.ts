@@ -1,5 +1,6 @@
 import { unescape as percentDecode } from "node:querystring";
-import type { FieldPath, Plan } from "./plan.ts";
+import type { FieldPath } from "./mistakes.ts";
+import type { ValidPlan } from "./plan.ts";
 import { fieldOf, formOf, isRecord, isText, optionForValue, type Schema } from "./read/schema-form.ts";
 import { planDocument } from "./schema/document.ts";
 import type { Text } from "./schema/fields.ts";
@@ -39,7 +40,7 @@ export function textFieldsOf(spec: unknown): TextField[] {
 }
 
 /** Every string that must be kept out of logs, longest first so that none hides part of another. */
-export function secretsOf({ spec }: Plan): string[] {
+export function secretsOf({ spec }: ValidPlan): string[] {
   const secrets = new Set<string>();
   for (const { key, value, parent, path } of textFieldsOf(spec)) {
     if (typeof value !== "string" || (PUBLIC_FIELDS.has(key) && path.at(-2) !== "secretValues")) continue;

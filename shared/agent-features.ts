@@ -14,6 +14,8 @@ export const AGENT_FEATURES = [
   "debts",
   // It turns off the units that a package starts by itself.
   "idle-units",
+  // A reset also removes the links, chains and CNI networks that its step names.
+  "network-leftovers",
 ] as const;
 
 export function hasFeature({ features }: Pick<Facts, "features">, feature: (typeof AGENT_FEATURES)[number]): boolean {

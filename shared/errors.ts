@@ -96,3 +96,6 @@ export async function allOrProblems<Value>(promises: readonly Promise<Value>[]):
   if (problems.length > 0) throw new KkError(problems);
   return settled.flatMap((result) => (result.status === "fulfilled" ? [result.value] : []));
 }
+
+/** What went wrong and what to do about it, before it has a code and a place. */
+export type Advice = Pick<ProblemInit, "message" | "remedy">;

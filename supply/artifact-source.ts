@@ -1,25 +1,28 @@
-import type { ResolvedAddons } from "../compile/addons/planned.ts";
-import type { Artifact } from "../compile/core/artifact.ts";
-import type { Plan } from "../plan/plan.ts";
-import type { Blob } from "../shared/gen/kkctl/v1/common_pb.ts";
+import type { ResolvedAddons } from "../compile/core/addon.ts";
+import type { Plan } from "../compile/core/plan.ts";
+import type { BlobStore } from "../shared/blobs/blob-store.ts";
 import type { PlanInput } from "../shared/gen/kkctl/v1/coordinator_pb.ts";
+import { proxyFromEnvironment } from "../shared/http/proxy.ts";
+import { resolveAddons } from "./charts/resolve.ts";
+import { createDownloadSource, type DownloadSource, type SourceOptions } from "./downloads/source.ts";
 
-export interface ArtifactSource {
-  /** The published digest, without fetching the content. */
-  resolve(artifact: Artifact, plan: Plan, signal: AbortSignal): Promise<Blob>;
-  /** The content's path, if it is in the cache. */
-  cached(blob: Blob): Promise<string | undefined>;
-  /** Puts the content in the cache unless it is there, and gives its path. */
-  fetch(artifact: Artifact, blob: Blob, plan: Plan, signal: AbortSignal): Promise<string>;
+/** All that a coordinator fetches for a plan: published files, and the add-ons' charts and manifests. */
+export interface ArtifactSource extends DownloadSource {
   /** Puts the add-ons' charts in the cache, and finds their images. Helm comes from `helm`, if that is given. */
   addons(
     plan: Plan,
     provided: PlanInput["provided"],
     signal: AbortSignal,
-    helm?: Pick<ArtifactSource, "resolve" | "fetch">,
+    helm?: Pick<DownloadSource, "resolve" | "fetch">,
   ): Promise<ResolvedAddons>;
-  /** The published digest if it was ever resolved. It uses no network. */
-  remembered(artifact: Artifact, plan: Plan): Promise<string | undefined>;
-  /** Those of the digests whose content is not in the cache. */
-  missing(digests: Iterable<string>): Promise<string[]>;
+}
+
+export function createArtifactSource(store: BlobStore, options: SourceOptions = {}): ArtifactSource {
+  const { proxy = proxyFromEnvironment() } = options;
+  const downloads = createDownloadSource(store, { ...options, proxy });
+  return {
+    ...downloads,
+    addons: async (plan, provided, signal, helm = downloads) =>
+      (await resolveAddons(plan, { store, artifacts: helm, provided, proxy, signal })).addons,
+  };
 }

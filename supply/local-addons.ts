@@ -1,6 +1,6 @@
-import { printProblems } from "../cli/output/problems.ts";
 import { usesHelm } from "../compile/addons/helm.ts";
-import { needsRendering, type ResolvedAddons, warningsIn } from "../compile/addons/planned.ts";
+import { warningsIn } from "../compile/addons/planned.ts";
+import type { ResolvedAddons } from "../compile/core/addon.ts";
 import { BlobStore } from "../shared/blobs/blob-store.ts";
 import type { LocalBlob } from "../shared/blobs/chunks.ts";
 import type { Problem } from "../shared/gen/kkctl/v1/common_pb.ts";
@@ -8,9 +8,9 @@ import { blobFolder, kkctlHome } from "../shared/home.ts";
 import { localAddonFiles } from "./charts/local-files.ts";
 import { localHelmArtifact } from "./charts/render.ts";
 import { obtainArtifact, resolveAddons } from "./charts/resolve.ts";
-import { createArtifactSource } from "./downloads/source.ts";
+import { createDownloadSource } from "./downloads/source.ts";
 import type { LoadedPlan } from "./plan-files/read-plan.ts";
-import { openSession, type Session } from "./session.ts";
+import type { Session } from "./session.ts";
 
 export interface LocalAddons {
   readonly addons: ResolvedAddons;
@@ -29,23 +29,15 @@ export async function resolveAddonsHere(
   const local = await localAddonFiles(loaded);
   for (const { digest, open } of local.values()) if (!(await store.has(digest))) await store.put(digest, open());
   const provided = { ...loaded.input.provided, ...Object.fromEntries(local) };
-  const sources = { store, artifacts: createArtifactSource(store, { proxy }), provided, proxy, signal };
+  const sources = { store, artifacts: createDownloadSource(store, { proxy }), provided, proxy, signal };
   const { addons, published } = await resolveAddons(plan, sources);
 
   const digests = new Map(published);
-  const helm = usesHelm(plan.spec) && (await obtainArtifact(localHelmArtifact(plan), plan, sources));
+  const helm = usesHelm(plan) && (await obtainArtifact(localHelmArtifact(plan), plan, sources));
   if (helm) digests.set(helm.key, helm.digest);
   const files = new Map<string, LocalBlob>();
   for (const [name, digest] of digests) {
     files.set(name, { name, digest, size: (await store.size(digest)) ?? 0, open: () => store.read(digest) });
   }
   return { addons, files, warnings: warningsIn(addons) };
-}
-
-/** For listing images. A network plugin as kkctl pins it needs no network. */
-export async function addonsForImages(loaded: LoadedPlan): Promise<{ addons?: ResolvedAddons }> {
-  if (!needsRendering(loaded.plan.spec)) return {};
-  const local = await resolveAddonsHere(loaded, await openSession(loaded, {}));
-  printProblems(local.warnings);
-  return local;
 }

@@ -1,7 +1,7 @@
 import { once, setMaxListeners } from "node:events";
 import { connect } from "node:net";
 import pLimit, { type LimitFunction } from "p-limit";
-import type { Plan } from "../plan/plan.ts";
+import type { Plan } from "../compile/core/plan.ts";
 import { BlobStore } from "../shared/blobs/blob-store.ts";
 import { pruneUnused } from "../shared/blobs/prune.ts";
 import { hasEmbedded } from "../shared/coordinator-home/folder.ts";

@@ -1,6 +1,6 @@
 import { create } from "@bufbuild/protobuf";
 import type { CoordinatorClient } from "../../client/connect.ts";
-import type { Plan } from "../../plan/plan.ts";
+import type { Plan } from "../../compile/core/plan.ts";
 import { textOf } from "../../plan/schema/fields.ts";
 import type { PlanNode } from "../../plan/schema/nodes.ts";
 import { type Jump, JumpSchema, type JumpTarget, JumpTargetSchema } from "../../shared/gen/kkctl/v1/access_pb.ts";

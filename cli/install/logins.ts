@@ -2,7 +2,7 @@ import { readFile } from "node:fs/promises";
 import { homedir } from "node:os";
 import { join } from "node:path";
 import type { Client, ParsedKey } from "ssh2";
-import type { Plan } from "../../plan/plan.ts";
+import type { Plan } from "../../compile/core/plan.ts";
 import type { Spec } from "../../plan/schema/document.ts";
 import { textOf } from "../../plan/schema/fields.ts";
 import type { PlanNode } from "../../plan/schema/nodes.ts";

@@ -1,5 +1,5 @@
 import { readFile } from "node:fs/promises";
-import type { Plan } from "../../plan/plan.ts";
+import type { Plan } from "../../compile/core/plan.ts";
 import type { PlanNode } from "../../plan/schema/nodes.ts";
 import { KkError } from "../../shared/errors.ts";
 import { packageFile } from "../../shared/package-file.ts";

@@ -5,8 +5,9 @@ import { KkError, problem } from "../../shared/errors.ts";
 import type { Blob, Problem } from "../../shared/gen/kkctl/v1/common_pb.ts";
 import { atLeast, formatVersion, parseVersion, type Version } from "../../shared/values/version.ts";
 import type { Artifact } from "../core/artifact.ts";
+import type { BoundSpec } from "../core/plan.ts";
 import { archOfNode, blobOf, type Surveyed, type Target } from "../core/target.ts";
-import { chartPluginOf } from "./networks/published.ts";
+import { plannedAddons } from "./planned.ts";
 
 const DEFAULT_VERSION = parseVersion("v4.2.4");
 /** All that the first release put in a bundle or asked a mirror for. */
@@ -20,20 +21,20 @@ export function helmArtifact(spec: Spec, platform: string): Artifact {
   return artifactOf(choicesOf(spec), platform);
 }
 
-export function usesHelm({ helm, addons, kubernetes }: Spec): boolean {
-  return helm !== undefined || chartPluginOf(kubernetes) !== undefined || addons.some(({ chart }) => chart);
+export function usesHelm(plan: BoundSpec): boolean {
+  return plan.spec.helm !== undefined || plannedAddons(plan).some(({ chart }) => chart);
 }
 
 /** Any control plane may be the one that runs Helm. */
 export function helmArtifacts(surveyed: Surveyed): Artifact[] {
   const { plan, node } = surveyed;
-  return isControlPlane(node) && usesHelm(plan.spec) ? [artifactOf(choicesOn(surveyed), platformOf(surveyed))] : [];
+  return isControlPlane(node) && usesHelm(plan) ? [artifactOf(choicesOn(surveyed), platformOf(surveyed))] : [];
 }
 
 /** The Helm that the sponsor is sent, if the plan uses one. It refuses one that the sponsor's agent cannot run. */
 export function helmOf(sponsor: Target): { version: Version; blob: Blob } | undefined {
   const { plan, node } = sponsor;
-  if (!usesHelm(plan.spec)) return undefined;
+  if (!usesHelm(plan)) return undefined;
   const version = versionOn(sponsor);
   if (version.major === 3 || runsHelm4(sponsor)) return { version, blob: blobOf(sponsor, keyOn(sponsor, version)) };
   throw new KkError({
@@ -47,7 +48,7 @@ export function helmOf(sponsor: Target): { version: Version; blob: Blob } | unde
 
 export function helmWarnings(sponsor: Target): Problem[] {
   const { plan } = sponsor;
-  if (!usesHelm(plan.spec)) return [];
+  if (!usesHelm(plan)) return [];
   const [[wanted], version] = [choicesOn(sponsor), versionOn(sponsor)];
   const [name, advised] = [formatVersion(version), formatVersion(DEFAULT_VERSION)];
   if (version !== wanted) {

@@ -28,7 +28,7 @@ function targetsOf(spec, joined = false) {
   const plan = planFromDocument({ metadata: { name: "p" }, spec: merged(BASE, spec) as never });
   const kubernetes = joined ? { joined, managed: true, kubeletVersion: "v1.34.3" } : {};
   const found = plan.spec.nodes.map((node) => ({ plan, node, facts: create(FactsSchema, { kubernetes }) }));
-  const addons = plannedAddons(plan.spec).map(({ name, chart, manifests, pinnedImages }) => {
+  const addons = plannedAddons(plan).map(({ name, chart, manifests, pinnedImages }) => {
     const images = pinnedImages ?? [parseImageRef("a/web:1")];
     const resolved = {
       chart: chart && { blob: blob(name), label: name },

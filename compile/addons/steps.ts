@@ -4,11 +4,12 @@ import { KkError } from "../../shared/errors.ts";
 import type { Problem } from "../../shared/gen/kkctl/v1/common_pb.ts";
 import type { Step } from "../../shared/gen/kkctl/v1/step_pb.ts";
 import { formatImageRef } from "../../shared/registry/reference.ts";
+import type { PlannedAddon } from "../core/addon.ts";
+import { distributionOf } from "../core/plan.ts";
 import { step } from "../core/steps.ts";
 import type { Target } from "../core/target.ts";
-import { distributionOf } from "../distributions.ts";
 import { helmOf, helmWarnings } from "./helm.ts";
-import { type PlannedAddon, plannedAddons, usedImages, warningsIn } from "./planned.ts";
+import { plannedAddons, usedImages, warningsIn } from "./planned.ts";
 
 /** The sponsor's steps. Nodes are not Ready without the first, and the others need Ready nodes. */
 export interface AddonSteps {
@@ -18,7 +19,7 @@ export interface AddonSteps {
 
 export function addonSteps(sponsor: Target, purge: boolean): AddonSteps {
   const { plan } = sponsor;
-  const addons = plannedAddons(plan.spec);
+  const addons = plannedAddons(plan);
   const helm = helmOf(sponsor);
   const refusals = [...(sponsor.resolved.addons?.values() ?? [])].flatMap(({ withHelm3 = [] }) => withHelm3);
   if (helm?.version.major === 3 && refusals.length > 0) throw new KkError(refusals);
@@ -56,7 +57,7 @@ function contentOf(addon: PlannedAddon, { plan, resolved }: Target): object {
   if (!addon.chart || !found.chart) {
     return { manifests: found.manifests.map((text) => (renamesImages ? withImagesRenamed(text, imageNames) : text)) };
   }
-  const values = addon.chart.values(naming, resolved.addresses);
+  const values = addon.chart.values(plan, naming, resolved.addresses);
   const { blob: archive, label, crds } = found.chart;
   return { chart: { archive, label, crds, values, imageNames, renamesImages } };
 }

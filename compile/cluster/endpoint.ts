@@ -1,22 +1,25 @@
 import { isIP } from "node:net";
 import { DEFAULT_API_PORT, endpointOf, kubernetesOf } from "../../plan/model/cluster.ts";
 import { isControlPlane } from "../../plan/model/nodes.ts";
-import type { Plan } from "../../plan/plan.ts";
+import { hasFeature } from "../../shared/agent-features.ts";
+import type { Step } from "../../shared/gen/kkctl/v1/step_pb.ts";
+import { formatHostPort } from "../../shared/values/host.ts";
+import { distributionOf, type Plan } from "../core/plan.ts";
+import { fileStep, serviceStep, step } from "../core/steps.ts";
 import { addressOf, clusterNodes, type Target } from "../core/target.ts";
-import { isK3s } from "../distributions/k3s/unit.ts";
 
 export function balancerOf(plan: Plan): "none" | "haproxy" | "kube-vip" | "external" {
   const { type, address } = kubernetesOf(plan).loadBalancer;
   if (type) return type;
   if (address) return "external";
-  // Each k3s node balances over the servers by itself.
-  return !isK3s(plan.spec) && plan.spec.nodes.filter(isControlPlane).length > 1 ? "haproxy" : "none";
+  return plan.spec.nodes.filter(isControlPlane).length > 1 ? distributionOf(plan).defaultBalancer : "none";
 }
 
 /** The port that API servers listen on. Only an outside balancer can put another in front of it. */
 export function apiServerPort(plan: Plan): number {
-  if (plan.adopted) return plan.adopted.apiPort;
-  return balancerOf(plan) === "external" ? DEFAULT_API_PORT : endpointOf(plan).port;
+  return (
+    plan.distribution?.apiServerPort ?? (balancerOf(plan) === "external" ? DEFAULT_API_PORT : endpointOf(plan).port)
+  );
 }
 
 /** What the endpoint's name means on a node, or undefined where kkctl has no say. */
@@ -33,4 +36,63 @@ export function endpointAddress(target: Target): string | undefined {
   const staying = plan.spec.nodes.filter(isControlPlane);
   const controlPlane = staying.length === 1 ? staying[0] : clusterNodes(target).findLast(isControlPlane);
   return controlPlane && addressOf(target, controlPlane);
+}
+
+const UNIT = "kkctl-haproxy.service";
+const CONFIG = "/etc/kkctl/haproxy.cfg";
+
+// A unit of its own leaves the node's other uses of HAProxy alone.
+const UNIT_FILE = `[Unit]
+Description=Balancer for the Kubernetes API servers
+After=network.target
+Before=kubelet.service
+StartLimitIntervalSec=0
+
+[Service]
+ExecStart=/usr/sbin/haproxy -db -f ${CONFIG}
+SuccessExitStatus=143
+Restart=always
+RestartSec=1
+User=haproxy
+AmbientCapabilities=CAP_NET_BIND_SERVICE
+
+[Install]
+WantedBy=multi-user.target
+`;
+
+export function haproxySteps(target: Target): Step[] {
+  if (balancerOf(target.plan) !== "haproxy" || isControlPlane(target.node)) return [];
+  // Debian starts the package's own unit as it installs it.
+  const idleUnits = hasFeature(target.facts, "idle-units") ? ["haproxy.service"] : [];
+  return [
+    step("packages:haproxy", { case: "packages", value: { packages: [{ name: "haproxy" }], idleUnits } }),
+    fileStep(CONFIG, haproxyConfig(target), { restart: [UNIT] }),
+    fileStep(`/etc/systemd/system/${UNIT}`, UNIT_FILE, { restart: [UNIT] }),
+    serviceStep(UNIT, true),
+  ];
+}
+
+// The check only asks whether a server is ready. Clients verify its certificate themselves.
+function haproxyConfig(target: Target): string {
+  const port = apiServerPort(target.plan);
+  const servers = clusterNodes(target)
+    .filter(isControlPlane)
+    .map((node) => `  server ${node.name} ${formatHostPort({ host: addressOf(target, node), port })}\n`);
+  return `global
+  maxconn 2000
+
+listen kubernetes-api
+  bind 127.0.0.1:${port}
+  mode tcp
+  balance leastconn
+  retries 3
+  option redispatch 1
+  option tcpka
+  timeout connect 2s
+  timeout check 5s
+  timeout client 4h
+  timeout server 4h
+  option httpchk GET /readyz
+  default-server check check-ssl verify none inter 2s fall 3 rise 1 on-marked-down shutdown-sessions
+${servers.sort().join("")}`;
 }

@@ -1,20 +1,14 @@
 import { create } from "@bufbuild/protobuf";
-import { etcdPlacement, hasEtcdRole, isCoreNode, runsEtcd } from "../../plan/model/etcd.ts";
+import { etcdPlacement, runsEtcd, runsEtcdApart } from "../../plan/model/etcd.ts";
 import { isControlPlane } from "../../plan/model/nodes.ts";
-import type { Plan } from "../../plan/plan.ts";
 import type { PlanNode } from "../../plan/schema/nodes.ts";
 import { type EtcdAccess, EtcdAccessSchema } from "../../shared/gen/kkctl/v1/kubernetes_steps_pb.ts";
 import type { Step } from "../../shared/gen/kkctl/v1/step_pb.ts";
 import { ETCD_FOLDER } from "../../shared/product.ts";
 import { formatHostPort } from "../../shared/values/host.ts";
+import { distributionOf, type Plan } from "../core/plan.ts";
 import { step } from "../core/steps.ts";
-import { addressOf, type Target } from "../core/target.ts";
-import { isK3s } from "../distributions/k3s/unit.ts";
-
-/** No two of these are disturbed at a time. An adopted cluster's etcd members count, though kkctl does not run them. */
-export function holdsQuorum({ plan, node }: Pick<Target, "plan" | "node">): boolean {
-  return isCoreNode(plan, node) || (plan.adopted !== undefined && hasEtcdRole(node));
-}
+import { addressOf, type Surveyed, type Target } from "../core/target.ts";
 
 export function etcdUrl(target: Target, member: PlanNode, kind: "client" | "peer"): string {
   return `https://${formatHostPort({ host: addressOf(target, member), port: kind === "client" ? 2379 : 2380 })}`;
@@ -41,9 +35,20 @@ export function etcdAccess(target: Target, member: PlanNode): EtcdAccess {
 export function quorumCheckSteps(target: Target): Step[] {
   const { plan, node } = target;
   if (!runsEtcd(plan, node)) return [];
-  const member = isK3s(plan.spec)
-    ? ({ case: "k3sNode", value: node.name } as const)
-    : ({ case: "etcd", value: etcdAccess(target, node) } as const);
-  const value = { member, timeoutSeconds: plan.spec.rollout.healthTimeout };
+  const value = { member: distributionOf(plan).quorumMember(target), timeoutSeconds: plan.spec.rollout.healthTimeout };
   return [step("etcd:quorum", { case: "quorumCheck", value })];
+}
+
+export function etcdReadyStep(target: Target): Step {
+  const access = { case: "etcd", value: etcdAccess(target, target.node) } as const;
+  return step("etcd:ready", { case: "serverReady", value: { access } });
+}
+
+/** Whether the node holds certificates of an etcd that runs apart: as a member, or as an API server. */
+export function needsEtcdCertificates({ plan, node }: Surveyed): boolean {
+  return runsEtcdApart(plan, node) || (isControlPlane(node) && etcdPlacement(plan) === "dedicated");
+}
+
+export function isEtcdMember({ plan, node, facts }: Surveyed): boolean {
+  return runsEtcdApart(plan, node) && (facts.kubernetes?.etcdMember ?? false);
 }

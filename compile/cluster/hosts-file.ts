@@ -2,8 +2,7 @@ import { endpointOf } from "../../plan/model/cluster.ts";
 import { inCluster } from "../../plan/model/nodes.ts";
 import type { Step } from "../../shared/gen/kkctl/v1/step_pb.ts";
 import { blockStep } from "../core/steps.ts";
-import { addressOf, clusterNodes, type Target } from "../core/target.ts";
-import { isAdopted } from "../distributions/adopted/nodes.ts";
+import { addressOf, clusterNodes, setsUpKubernetes, type Target } from "../core/target.ts";
 import { registryHostEntries } from "../registry/network.ts";
 import { endpointAddress } from "./endpoint.ts";
 
@@ -24,7 +23,7 @@ export function borrowedEndpointSteps(target: Target, sponsor: Target): Step[] {
 }
 
 function endpointFor(target: Target): string | undefined {
-  return inCluster(target.plan, target.node) && !isAdopted(target) ? endpointAddress(target) : undefined;
+  return setsUpKubernetes(target) ? endpointAddress(target) : undefined;
 }
 
 function hostsContent(target: Target, endpoint: string | undefined): string {

@@ -1,27 +1,27 @@
+import { create } from "@bufbuild/protobuf";
 import { kubernetesOf, serviceAddress, taintsOf } from "../../plan/model/cluster.ts";
-import type { Plan } from "../../plan/plan.ts";
 import type { PlanNode } from "../../plan/schema/nodes.ts";
+import { hasFeature } from "../../shared/agent-features.ts";
+import { type NetworkLeftovers, NetworkLeftoversSchema } from "../../shared/gen/kkctl/v1/common_pb.ts";
 import type { Step } from "../../shared/gen/kkctl/v1/step_pb.ts";
 import { KUBELET_ENTRIES, KUBELET_FOLDER } from "../../shared/kubeadm.ts";
 import { formatVersion } from "../../shared/values/version.ts";
+import type { Leftovers } from "../core/addon.ts";
+import { distributionOf, type Plan } from "../core/plan.ts";
 import { step } from "../core/steps.ts";
-import type { Target } from "../core/target.ts";
-import { isK3s } from "../distributions/k3s/unit.ts";
-import { distributionOf } from "../distributions.ts";
+import type { Surveyed, Target } from "../core/target.ts";
 
 export function nodeSettingsStep(sponsor: Target, nodes: readonly PlanNode[]): Step {
-  // k3s sets its own value again each time that it starts.
-  const roleValue = isK3s(sponsor.plan.spec) ? "true" : "";
+  const { roleLabelValue, adminKubeconfig: kubeconfig } = distributionOf(sponsor.plan);
   const described = nodes.map((node) => ({
     name: node.name,
     labels: {
-      ...Object.fromEntries(node.roles.map((role) => [`node-role.kubernetes.io/${role}`, roleValue])),
+      ...Object.fromEntries(node.roles.map((role) => [`node-role.kubernetes.io/${role}`, roleLabelValue])),
       ...node.labels,
     },
     taints: taintsOf(sponsor.plan, node),
     podSubnets: [...(sponsor.resolved.podSubnets.get(node.name) ?? [])],
   }));
-  const kubeconfig = distributionOf(sponsor.plan).adminKubeconfig;
   return step("kubernetes:nodes", { case: "nodeSettings", value: { kubeconfig, nodes: described } });
 }
 
@@ -35,12 +35,12 @@ export function drainStep({ plan }: Target, nodes: readonly PlanNode[]): Step {
 }
 
 export function nodeReadyStep({ plan, node }: Target, timeoutSeconds: number): Step {
-  const { network, version } = kubernetesOf(plan);
+  const { version } = kubernetesOf(plan);
   const value = {
     kubeconfig: distributionOf(plan).nodeKubeconfig,
     node: node.name,
     unit: distributionOf(plan).units(node)[0],
-    registeredOnly: network.plugin === "none" && !plan.adopted?.hasPodNetwork,
+    registeredOnly: !plan.network.makesNodesReady,
     version: formatVersion(version),
     timeoutSeconds,
   };
@@ -50,9 +50,9 @@ export function nodeReadyStep({ plan, node }: Target, timeoutSeconds: number): S
 /** The last word on a node: it is Ready, and a query from it crosses the pod network and is answered. */
 export function verificationSteps(target: Target): Step[] {
   const { plan } = target;
-  const { network, domain, readyTimeout: timeoutSeconds } = kubernetesOf(plan);
+  const { domain, readyTimeout: timeoutSeconds } = kubernetesOf(plan);
   const ready = nodeReadyStep(target, timeoutSeconds);
-  if (network.plugin === "none") return [ready];
+  if (plan.network.setUpBy === "operator") return [ready];
   const query = {
     server: serviceAddress(plan, "dns"),
     name: `kubernetes.default.svc.${domain}`,
@@ -67,4 +67,15 @@ export function kubeletLeftovers(plan: Plan): string[] {
   const { dataDir } = kubernetesOf(plan).kubelet;
   // It keeps its certificates in the usual folder wherever its data is. There the agent takes only what it knows.
   return [...KUBELET_ENTRIES.map((name) => `${dataDir}/${name}`), `${KUBELET_FOLDER}/pki`, KUBELET_FOLDER];
+}
+
+/** The links, chains and CNI networks of the plan's add-ons, for an agent that takes them from a reset's step. */
+export function networkLeftovers({ plan, facts }: Surveyed): NetworkLeftovers | undefined {
+  if (!hasFeature(facts, "network-leftovers")) return undefined;
+  const all = (kind: keyof Leftovers): string[] => plan.builtInAddons.flatMap(({ leftovers }) => leftovers[kind] ?? []);
+  return create(NetworkLeftoversSchema, {
+    links: all("links"),
+    chainPrefixes: all("chainPrefixes"),
+    cniNetworks: all("cniNetworks"),
+  });
 }

@@ -1,15 +1,15 @@
 import { kubernetesOf } from "../../plan/model/cluster.ts";
 import { inCluster } from "../../plan/model/nodes.ts";
-import type { Plan } from "../../plan/plan.ts";
 import { KkError } from "../../shared/errors.ts";
 import { type Cidr, formatCidr, nthSubnet, overlaps, parseCidr } from "../../shared/values/cidr.ts";
+import type { Plan } from "../core/plan.ts";
 
 type Subnets = ReadonlyMap<string, readonly string[]>;
 
 /** Nodes keep the subnets they were given, those that are leaving too. Each other node gets the lowest free ones. */
 export function allocatePodSubnets(plan: Plan, given: Subnets): Subnets {
   const network = plan.spec.kubernetes?.network;
-  if (network?.plugin !== "bridge") return new Map();
+  if (!network || !plan.network.hasStaticRoutes) return new Map();
   const pools = network.podCIDR.map((range) => ({
     range,
     prefix: range.family === 4 ? network.nodeMaskSize : network.nodeMaskSizeV6,
@@ -36,13 +36,13 @@ export function allocatePodSubnets(plan: Plan, given: Subnets): Subnets {
 
 /** For the controller manager. */
 export function subnetFlags(plan: Plan): Record<string, string> {
-  const { plugin, podCIDR, nodeMaskSize, nodeMaskSizeV6 } = kubernetesOf(plan).network;
+  const { podCIDR, nodeMaskSize, nodeMaskSizeV6 } = kubernetesOf(plan).network;
   const sizes = podCIDR.map(({ family }): [string, string] => [
     podCIDR.length > 1 ? `node-cidr-mask-size-ipv${family}` : "node-cidr-mask-size",
     String(family === 4 ? nodeMaskSize : nodeMaskSizeV6),
   ]);
-  // The bridge's subnets are kkctl's to give, since routes to them exist before a node joins.
-  return { ...Object.fromEntries(sizes), ...(plugin === "bridge" ? { "allocate-node-cidrs": "false" } : {}) };
+  // Such subnets are kkctl's to give, since routes to them exist before a node joins.
+  return { ...Object.fromEntries(sizes), ...(plan.network.hasStaticRoutes ? { "allocate-node-cidrs": "false" } : {}) };
 }
 
 function* freeSubnets(plan: Plan, range: Cidr, prefix: number, taken: ReadonlySet<string>): Generator<string, never> {

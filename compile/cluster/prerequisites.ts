@@ -1,43 +1,80 @@
 import { kubernetesOf } from "../../plan/model/cluster.ts";
-import type { Plan } from "../../plan/plan.ts";
 import type { Step } from "../../shared/gen/kkctl/v1/step_pb.ts";
-import { step } from "../core/steps.ts";
-import type { Target } from "../core/target.ts";
-import { hasOwnFlannel } from "../distributions/k3s/unit.ts";
+import { formatVersion } from "../../shared/values/version.ts";
+import type { Artifact } from "../core/artifact.ts";
+import { fileStep, serviceStep, step } from "../core/steps.ts";
+import { archOfNode, blobOf, type Surveyed, setsUpKubernetes, type Target } from "../core/target.ts";
 import { programPackageSteps } from "../host/packages.ts";
-
-/** As in 6.12.0-55.12.1.el10_0.aarch64+64k. Kernels from elsewhere, such as el10uek or el10.elrepo, do not match. */
-const EL10_KERNEL = /^(?<version>.+\.el1\d(?:_\d+)?(?:\.\d+)*)\.(?:x86_64(?:_v\d)?|aarch64)(?:\+(?<flavour>[\w-]+))?$/;
-
-export function kernelNeeds(plan: Plan): { modules: string[]; sysctls: Record<string, string> } {
-  const { network, kubeProxy } = kubernetesOf(plan);
-  const ipv6 = network.podCIDR.some(({ family }) => family === 6);
-  const ipvs = kubeProxy.config.mode === "ipvs" ? ["ip_vs", "ip_vs_rr", "ip_vs_wrr", "ip_vs_sh", "nf_conntrack"] : [];
-  return {
-    modules: ["overlay", "br_netfilter", ...ipvs],
-    sysctls: {
-      "net.ipv4.ip_forward": "1",
-      "net.bridge.bridge-nf-call-iptables": "1",
-      ...(ipv6 ? { "net.ipv6.conf.all.forwarding": "1", "net.bridge.bridge-nf-call-ip6tables": "1" } : {}),
-    },
-  };
-}
-
-/**
- * From RHEL 10, br_netfilter and all that iptables needs are in a package that cloud images lack. Without a version,
- * dnf would install it for the newest kernel, and not for the running one.
- */
-export function modulePackageSteps({ facts }: Target): Step[] {
-  const { version, flavour } = EL10_KERNEL.exec(facts.host?.kernel ?? "")?.groups ?? {};
-  if (!version || facts.host?.packageManager !== "dnf") return [];
-  const name = flavour ? `kernel-${flavour}-modules-extra` : "kernel-modules-extra";
-  return [step("packages:kernel-modules-extra", { case: "packages", value: { packages: [{ name, version }] } })];
-}
 
 export function prerequisiteSteps(target: Target): Step[] {
   const keepsSwap = kubernetesOf(target.plan).kubelet.config.failSwapOn === false;
   const swap = keepsSwap ? [] : [step("swap", { case: "swapOff", value: {} })];
-  // k3s brings these programs, but only for its own use.
-  if (hasOwnFlannel(target.plan.spec)) return swap;
+  // A distribution brings these programs for its own plugin, and for no other.
+  if (target.plan.network.setUpBy === "distribution") return swap;
   return [...programPackageSteps(target, ["conntrack", "iptables", "ip"]), ...swap];
+}
+
+const DEFAULT_VERSION = "v1.7.1";
+const STANDARD_FOLDER = "/opt/cni/bin";
+const STEP_ID = `archive:${STANDARD_FOLDER}`;
+
+/** The folder of plugins that the node brought itself, unless kkctl is to install them. */
+function existingFolder({ plan, facts }: Surveyed): string | undefined {
+  const network = plan.spec.kubernetes?.network;
+  if (network?.cniVersion || facts.owned.includes(STEP_ID)) return undefined;
+  // A plugin that runs in pods puts its own programs in the standard folder.
+  return facts.kubernetes?.cniPluginDirs.find(
+    (folder) => plan.network.setUpBy === "nodes" || folder === STANDARD_FOLDER,
+  );
+}
+
+export function cniBinDir(surveyed: Surveyed): string {
+  return existingFolder(surveyed) ?? STANDARD_FOLDER;
+}
+
+export function cniArtifacts(surveyed: Surveyed): Artifact[] {
+  const { plan } = surveyed;
+  if (!setsUpKubernetes(surveyed) || plan.network.setUpBy === "distribution" || existingFolder(surveyed)) return [];
+  const chosen = plan.spec.kubernetes?.network.cniVersion;
+  const version = chosen ? formatVersion(chosen) : DEFAULT_VERSION;
+  const file = `cni-plugins-linux-${archOfNode(surveyed)}-${version}.tgz`;
+  const key = `github.com/containernetworking/plugins/releases/download/${version}/${file}`;
+  return [{ key, checksumKey: `${key}.sha256` }];
+}
+
+/** What every network plugin needs of the node: the reference plugins, and to be left alone by NetworkManager. */
+export function cniSteps(target: Target): Step[] {
+  const plugins = cniArtifacts(target).map(({ key }) =>
+    step(STEP_ID, { case: "archive", value: { blob: blobOf(target, key), destination: STANDARD_FOLDER } }),
+  );
+  return [...plugins, ...networkManagerSteps(target)];
+}
+
+const UNIT = "kkctl-unmanaged-devices.service";
+
+// A restart of NetworkManager could cut the node off, so a unit of kkctl's has it reload.
+const UNIT_FILE = `[Unit]
+Description=Have NetworkManager leave the Kubernetes pod network alone
+After=NetworkManager.service
+
+[Service]
+Type=oneshot
+ExecStart=/usr/bin/env systemctl try-reload-or-restart NetworkManager.service
+RemainAfterExit=yes
+
+[Install]
+WantedBy=multi-user.target
+`;
+
+/** Keeps NetworkManager, where the node has it, from putting its own profiles on the pod network's interfaces. */
+export function networkManagerSteps({ plan, facts }: Target): Step[] {
+  const { interfaces } = plan.network;
+  if (interfaces.length === 0 || !facts.host?.programs.NetworkManager) return [];
+  // `unmanaged-devices` is one list for the whole host, and would replace the distribution's or the operator's.
+  const settings = `[device-kkctl]\nmatch-device=${interfaces.map((name) => `interface-name:${name}`).join(";")}\nmanaged=0\n`;
+  return [
+    fileStep("/etc/NetworkManager/conf.d/kkctl.conf", settings, { restart: [UNIT] }),
+    fileStep(`/etc/systemd/system/${UNIT}`, UNIT_FILE),
+    serviceStep(UNIT, true),
+  ];
 }

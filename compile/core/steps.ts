@@ -1,8 +1,8 @@
 import { create, type MessageInitShape } from "@bufbuild/protobuf";
-import type { Blob, Source } from "../../shared/gen/kkctl/v1/common_pb.ts";
+import { type Blob, BlobSchema, type Source } from "../../shared/gen/kkctl/v1/common_pb.ts";
 import { type Step, StepSchema } from "../../shared/gen/kkctl/v1/step_pb.ts";
 
-type StepKind = NonNullable<MessageInitShape<typeof StepSchema>["kind"]>;
+export type StepKind = NonNullable<MessageInitShape<typeof StepSchema>["kind"]>;
 
 export interface StepOptions {
   readonly restart?: string[];
@@ -36,4 +36,11 @@ export function blockStep(path: string, marker: string, content: string, options
 /** An enabled unit. With `running` left out, it is neither started nor stopped. */
 export function serviceStep(unit: string, running?: boolean): Step {
   return step(`service:${unit}`, { case: "service", value: { unit, enabled: true, running } });
+}
+
+/** Every blob that a step refers to, at any depth. */
+export function blobsIn(value: unknown): Blob[] {
+  if (typeof value !== "object" || value === null || value instanceof Uint8Array) return [];
+  if ("$typeName" in value && value.$typeName === BlobSchema.typeName) return [value as Blob];
+  return Object.values(value).flatMap(blobsIn);
 }

@@ -1,6 +1,6 @@
+import type { FieldPath } from "../../plan/mistakes.ts";
 import { kubernetesOf } from "../../plan/model/cluster.ts";
 import { inCluster } from "../../plan/model/nodes.ts";
-import type { FieldPath, Plan } from "../../plan/plan.ts";
 import type { PlanNode, Selector } from "../../plan/schema/nodes.ts";
 import { KkError } from "../../shared/errors.ts";
 import type { BundleContents } from "../../shared/gen/kkctl/v1/bundle_pb.ts";
@@ -10,7 +10,8 @@ import type { ImageRef } from "../../shared/registry/reference.ts";
 import { type Arch, archOf } from "../../shared/values/arch.ts";
 import { sameOsName } from "../../shared/values/os-release.ts";
 import type { Version } from "../../shared/values/version.ts";
-import type { ResolvedAddons } from "../addons/planned.ts";
+import type { ResolvedAddons } from "./addon.ts";
+import type { Plan } from "./plan.ts";
 
 /** A node as planned and as found. */
 export interface Surveyed {
@@ -96,4 +97,14 @@ export interface WantedImage {
   /** The plan field that calls for it. */
   readonly field: FieldPath;
   neededOn(node: Surveyed): boolean;
+}
+
+/** Whether kkctl sets Kubernetes up on the node, which it does not on one that it has adopted. */
+export function setsUpKubernetes(surveyed: Surveyed): boolean {
+  return surveyed.plan.distribution?.manages(surveyed) ?? false;
+}
+
+/** Whether the node votes in etcd or serves the API, so that no two such nodes are disturbed at a time. */
+export function holdsQuorum({ plan, node }: Pick<Surveyed, "plan" | "node">): boolean {
+  return plan.distribution?.holdsQuorum(plan, node) ?? false;
 }

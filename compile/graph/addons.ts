@@ -2,8 +2,9 @@ import { create } from "@bufbuild/protobuf";
 import { type Change, ChangeSchema } from "../../shared/gen/kkctl/v1/common_pb.ts";
 import type { Step } from "../../shared/gen/kkctl/v1/step_pb.ts";
 import type { AddonSteps } from "../addons/steps.ts";
+import { blobsIn } from "../core/steps.ts";
 import type { Target } from "../core/target.ts";
-import { blobsIn, type GraphBuilder } from "./builder.ts";
+import type { GraphBuilder } from "./builder.ts";
 
 /** The add-ons' steps, and how the cluster differs from them. */
 export interface AddonWork extends AddonSteps {

@@ -2,17 +2,17 @@ import { inCluster, servesCluster } from "../../plan/model/nodes.ts";
 import type { PlanNode } from "../../plan/schema/nodes.ts";
 import type { PlannedTask } from "../../shared/gen/kkctl/v1/graph_pb.ts";
 import type { Step } from "../../shared/gen/kkctl/v1/step_pb.ts";
-import { holdsQuorum } from "../cluster/etcd.ts";
+import { isEtcdMember } from "../cluster/etcd.ts";
 import { nodeSettingsStep, verificationSteps } from "../cluster/node-steps.ts";
-import type { Surveyed, Target } from "../core/target.ts";
-import { distributionOf } from "../distributions.ts";
+import { distributionOf } from "../core/plan.ts";
+import { holdsQuorum, type Surveyed, type Target } from "../core/target.ts";
 import { type AddonWork, addAddons, addNetwork } from "./addons.ts";
 import { GraphBuilder } from "./builder.ts";
 import { addCleaning, addDraining, addForgetting, addRetiring, withoutDeparting } from "./departure.ts";
-import { addEtcdMembers, addJoins, isEtcdMember } from "./join.ts";
+import { addEtcdMembers, addJoins } from "./join.ts";
 import { addChecks, addDebts, addRecords, addRollout } from "./rollout.ts";
 import { addUpgrade } from "./upgrade.ts";
-import { type NodeWork, type Situation, situationOf } from "./work.ts";
+import { changedSteps, type NodeWork, type Situation, situationOf } from "./work.ts";
 
 export interface ApplyInput {
   readonly revision: number;
@@ -93,8 +93,9 @@ function owes({ target }: NodeWork): boolean {
   return target.facts.debt !== undefined;
 }
 
-function replacesEtcd({ target, changes }: NodeWork): boolean {
-  return isEtcdMember(target) && changes.some(({ step }) => step === "archive:etcd");
+function replacesEtcd(work: NodeWork): boolean {
+  const etcd = work.target.plan.distribution?.dedicatedEtcd;
+  return etcd !== undefined && isEtcdMember(work.target) && changedSteps(work).some(etcd.isUpgradedBy);
 }
 
 /** What the sponsor does for the cluster as a whole. A limited run that leaves it out does only its nodes' part. */

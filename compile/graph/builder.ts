@@ -1,6 +1,6 @@
 import { create } from "@bufbuild/protobuf";
 import type { PlanNode } from "../../plan/schema/nodes.ts";
-import { type Blob, BlobSchema, type Membership } from "../../shared/gen/kkctl/v1/common_pb.ts";
+import type { Blob, Membership } from "../../shared/gen/kkctl/v1/common_pb.ts";
 import { type PlannedTask, PlannedTaskSchema } from "../../shared/gen/kkctl/v1/graph_pb.ts";
 import type { Step } from "../../shared/gen/kkctl/v1/step_pb.ts";
 
@@ -36,11 +36,4 @@ export class GraphBuilder {
     this.tasks.push(create(PlannedTaskSchema, task));
     return [id];
   }
-}
-
-/** Every blob that a step refers to, at any depth. */
-export function blobsIn(value: unknown): Blob[] {
-  if (typeof value !== "object" || value === null || value instanceof Uint8Array) return [];
-  if ("$typeName" in value && value.$typeName === BlobSchema.typeName) return [value as Blob];
-  return Object.values(value).flatMap(blobsIn);
 }

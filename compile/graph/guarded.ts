@@ -1,24 +1,18 @@
 import { create } from "@bufbuild/protobuf";
-import { runsEtcd, runsEtcdApart } from "../../plan/model/etcd.ts";
-import { inCluster, pullsImages, servesCluster } from "../../plan/model/nodes.ts";
+import { runsEtcdApart } from "../../plan/model/etcd.ts";
+import { inCluster, pullsImages } from "../../plan/model/nodes.ts";
 import { hasFeature } from "../../shared/agent-features.ts";
 import { type Command, CommandSchema } from "../../shared/gen/kkctl/v1/host_steps_pb.ts";
 import type { Step } from "../../shared/gen/kkctl/v1/step_pb.ts";
-import { K3S_SERVER_UNIT } from "../../shared/k3s.ts";
-import { ETCD_UNIT } from "../../shared/product.ts";
 import { environmentSecrets } from "../../shared/redact.ts";
-import { etcdAccess } from "../cluster/etcd.ts";
+import { etcdReadyStep, quorumCheckSteps } from "../cluster/etcd.ts";
 import { nodeReadyStep } from "../cluster/node-steps.ts";
+import { distributionOf } from "../core/plan.ts";
+import { socketForAgent } from "../core/runtime.ts";
 import { step } from "../core/steps.ts";
 import { type Surveyed, selects, type Target } from "../core/target.ts";
-import { criSocketOf, isK3s } from "../distributions/k3s/unit.ts";
-import { etcdReadyStep } from "../distributions/kubeadm/etcd.ts";
-import { distributionOf } from "../distributions.ts";
 import { stepsOf } from "../node.ts";
 import type { NodeWork } from "./work.ts";
-
-/** The static pod, and the units. */
-const RUNS_ETCD = ["etcd", ETCD_UNIT, K3S_SERVER_UNIT];
 
 export function hookSteps(target: Target, when: "before" | "after"): Step[] {
   const { plan } = target;
@@ -59,16 +53,11 @@ export function closingSteps(work: NodeWork): Step[] {
   return [...hookSteps(target, "after"), ...healthSteps(work), ...etcd];
 }
 
-/** Another member's agent may answer while its etcd is down. */
+/** A node that restarts its member of etcd asks first, since another member's agent may answer while its etcd is down. */
 function quorumSteps({ target, changes }: NodeWork): Step[] {
-  const { plan, node } = target;
-  const restartsEtcd = changes.some(({ restarts }) => restarts.some((name) => RUNS_ETCD.includes(name)));
-  if (!restartsEtcd || !servesCluster(plan, node) || !runsEtcd(plan, node)) return [];
-  const member = isK3s(plan.spec)
-    ? ({ case: "k3sNode", value: node.name } as const)
-    : ({ case: "etcd", value: etcdAccess(target, node) } as const);
-  const value = { member, timeoutSeconds: plan.spec.rollout.healthTimeout };
-  return [step("etcd:quorum", { case: "quorumCheck", value })];
+  const services = target.plan.distribution?.etcdServices ?? [];
+  const restartsEtcd = changes.some(({ restarts }) => restarts.some((name) => services.includes(name)));
+  return restartsEtcd ? quorumCheckSteps(target) : [];
 }
 
 function healthSteps({ target, program, changes }: NodeWork): Step[] {
@@ -77,9 +66,8 @@ function healthSteps({ target, program, changes }: NodeWork): Step[] {
     kind.case === "service" && kind.value.running ? [kind.value.unit] : [],
   );
   const units = [...new Set([...running, ...(inCluster(plan, node) ? distributionOf(plan).units(node) : [])])];
-  // Static pods restart too, but are not units, and their own step waits for them.
   const restarted = [...new Set(changes.flatMap(({ restarts }) => restarts))].filter(
-    (name) => name.includes(".") && !units.includes(name),
+    (name) => !plan.distribution?.staticPods.includes(name) && !units.includes(name),
   );
   const checks = checksOf(target);
   const cri = pullsImages(plan, node);
@@ -88,7 +76,7 @@ function healthSteps({ target, program, changes }: NodeWork): Step[] {
     units,
     restarted,
     cri,
-    criSocket: criSocketOf(plan.spec),
+    criSocket: socketForAgent(plan.runtime),
     checks,
     timeoutSeconds: plan.spec.rollout.healthTimeout,
   };

@@ -1,13 +1,9 @@
-import { kubernetesOf } from "../../plan/model/cluster.ts";
 import { runsEtcdApart } from "../../plan/model/etcd.ts";
 import { isControlPlane } from "../../plan/model/nodes.ts";
 import type { Step } from "../../shared/gen/kkctl/v1/step_pb.ts";
-import { etcdAccess } from "../cluster/etcd.ts";
-import { step } from "../core/steps.ts";
-import { addressOf, hasJoined, type Surveyed, type Target } from "../core/target.ts";
-import { binaryStep } from "../distributions/kubeadm/binaries.ts";
-import { etcdCertificatesStep, etcdInstallSteps, needsEtcdCertificates } from "../distributions/kubeadm/etcd.ts";
-import { distributionOf } from "../distributions.ts";
+import { isEtcdMember, needsEtcdCertificates } from "../cluster/etcd.ts";
+import { distributionOf } from "../core/plan.ts";
+import { hasJoined, type Target } from "../core/target.ts";
 import type { GraphBuilder } from "./builder.ts";
 import { closingSteps, hookSteps, openingSteps } from "./guarded.ts";
 import { blobsFor, membershipOf, type NodeWork } from "./work.ts";
@@ -54,15 +50,13 @@ export function addJoins(graph: GraphBuilder, joining: readonly NodeWork[], spon
   }
 }
 
-export function isEtcdMember({ plan, node, facts }: Surveyed): boolean {
-  return runsEtcdApart(plan, node) && (facts.kubernetes?.etcdMember ?? false);
-}
-
 /**
  * Brings up an etcd that runs apart, one member at a time, and gives new control planes their way into it.
  * `elder` is a member that is running, or else the node that becomes the first.
  */
 export function addEtcdMembers(graph: GraphBuilder, works: readonly NodeWork[], elder: Target): void {
+  const etcd = distributionOf(elder.plan).dedicatedEtcd;
+  if (!etcd) return;
   const newcomers = works.filter(({ target }) =>
     runsEtcdApart(target.plan, target.node)
       ? !isEtcdMember(target)
@@ -72,27 +66,13 @@ export function addEtcdMembers(graph: GraphBuilder, works: readonly NodeWork[], 
   for (const work of [...newcomers.filter(isElder), ...newcomers.filter((other) => !isElder(other))]) {
     const { target } = work;
     graph.nextWave();
-    const after = isElder(work) ? [] : graph.add(elder.node, "share", [etcdCertificatesStep(elder, { shareCa: true })]);
+    const after = isElder(work) ? [] : graph.add(elder.node, "share", etcd.shareCa(elder));
     const isMember = runsEtcdApart(target.plan, target.node);
     const steps = [
       // A hook may mount etcd's disk, which would hide the data of a member that runs.
       ...(isMember ? hookSteps(target, "before") : []),
-      binaryStep(target, "kubeadm"),
-      etcdCertificatesStep(target, { createCa: isElder(work) }),
-      ...(isMember ? [...etcdInstallSteps(target), joinStep(target, elder)] : []),
+      ...etcd.enter(target, elder),
     ];
     graph.add(target.node, "etcd", steps, { after, blobs: blobsFor(work) });
   }
-}
-
-function joinStep(target: Target, elder: Target): Step {
-  const { plan, node } = target;
-  const value = {
-    name: node.name,
-    address: addressOf(target, node),
-    own: etcdAccess(target, node),
-    through: node === elder.node ? undefined : etcdAccess(target, elder.node),
-    dataDir: kubernetesOf(plan).etcd.dataDir,
-  };
-  return step("etcd:join", { case: "etcdJoin", value });
 }

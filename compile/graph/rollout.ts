@@ -1,6 +1,6 @@
 import type { Amount, Rollout } from "../../plan/schema/rollout.ts";
-import { holdsQuorum } from "../cluster/etcd.ts";
 import { step } from "../core/steps.ts";
+import { holdsQuorum } from "../core/target.ts";
 import { stepsOf } from "../node.ts";
 import type { GraphBuilder, TaskOptions } from "./builder.ts";
 import { checksOf, guardedSteps } from "./guarded.ts";

@@ -1,10 +1,9 @@
 import { runsEtcd, runsEtcdApart } from "../../plan/model/etcd.ts";
 import { isControlPlane } from "../../plan/model/nodes.ts";
-import { holdsQuorum, quorumCheckSteps } from "../cluster/etcd.ts";
+import { quorumCheckSteps } from "../cluster/etcd.ts";
 import { drainStep, nodeSettingsStep } from "../cluster/node-steps.ts";
-import { clusterNodes, type Target } from "../core/target.ts";
-import { distributionOf } from "../distributions.ts";
-import { isCrictlStep } from "../runtimes/containerd/crictl.ts";
+import { distributionOf } from "../core/plan.ts";
+import { clusterNodes, holdsQuorum, type Target } from "../core/target.ts";
 import type { GraphBuilder } from "./builder.ts";
 import { guardedSteps } from "./guarded.ts";
 import { splitIntoWaves } from "./rollout.ts";
@@ -25,7 +24,7 @@ export function addUpgrade(
   for (const work of upgrading) {
     const steps = [
       ...distribution.stage(work.target),
-      ...changedSteps(work).filter((step) => step.kind.case === "image" || isCrictlStep(step)),
+      ...changedSteps(work).filter((step) => step.kind.case === "image" || sponsor.plan.runtime.canStage(step)),
     ];
     graph.add(work.target.node, "stage", steps, { blobs: blobsFor(work) });
   }

@@ -3,9 +3,9 @@ import { inCluster } from "../../plan/model/nodes.ts";
 import { type Blob, type Change, type Membership, MembershipSchema } from "../../shared/gen/kkctl/v1/common_pb.ts";
 import type { Step } from "../../shared/gen/kkctl/v1/step_pb.ts";
 import { formatVersion } from "../../shared/values/version.ts";
+import { blobsIn } from "../core/steps.ts";
 import { hasJoined, type Target } from "../core/target.ts";
 import { type Program, stepsOf } from "../node.ts";
-import { blobsIn } from "./builder.ts";
 
 /** A node's program, and how the node differs from it. */
 export interface NodeWork {
@@ -21,7 +21,7 @@ export function situationOf(work: NodeWork): Situation {
   const { target, changes, ledgerCurrent } = work;
   if (inCluster(target.plan, target.node)) {
     if (!hasJoined(target)) return "joining";
-    if (changesKubernetesVersion(target) || replacesContainerd(work)) return "upgrading";
+    if (changesKubernetesVersion(target) || replacesRuntime(work)) return "upgrading";
   }
   if (changes.length > 0) return "changing";
   return ledgerCurrent && target.facts.membership?.plan === target.plan.name ? "current" : "unrecorded";
@@ -36,8 +36,8 @@ export function changesKubernetesVersion({ plan, facts }: Target): boolean {
   return [facts.kubernetes?.kubeletVersion, facts.kubernetes?.apiServerVersion].some((has) => has && has !== wanted);
 }
 
-function replacesContainerd(work: NodeWork): boolean {
-  return changedSteps(work).some((step) => step.restart.includes("containerd.service") && blobsIn(step).length > 0);
+export function replacesRuntime(work: NodeWork): boolean {
+  return changedSteps(work).some(work.target.plan.runtime.isUpgradedBy);
 }
 
 export function changedSteps({ program, changes }: NodeWork): Step[] {

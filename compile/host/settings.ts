@@ -1,11 +1,11 @@
+import { kubernetesOf } from "../../plan/model/cluster.ts";
 import { inCluster } from "../../plan/model/nodes.ts";
 import { PLAN_BLOCK } from "../../plan/schema/host-settings.ts";
 import { KkError } from "../../shared/errors.ts";
 import type { Step } from "../../shared/gen/kkctl/v1/step_pb.ts";
-import { kernelNeeds, modulePackageSteps } from "../cluster/prerequisites.ts";
+import type { Plan } from "../core/plan.ts";
 import { blockStep, fileStep, step } from "../core/steps.ts";
-import { blobOf, selects, type Target } from "../core/target.ts";
-import { isAdopted } from "../distributions/adopted/nodes.ts";
+import { blobOf, selects, setsUpKubernetes, type Target } from "../core/target.ts";
 
 /** The plan's settings for the operating system. They come before its files and services, which may rely on them. */
 export function systemSteps(target: Target): Step[] {
@@ -33,7 +33,7 @@ function packageSteps(target: Target): Step[] {
 /** Modules come first, since some sysctls exist only once theirs is loaded. The plan's values win. */
 function kernelSteps(target: Target): Step[] {
   const { plan, node } = target;
-  const setsUpPods = inCluster(plan, node) && !isAdopted(target);
+  const setsUpPods = setsUpKubernetes(target);
   const needs = setsUpPods ? kernelNeeds(plan) : { modules: [], sysctls: {} };
   const forwarding = "net.ipv4.ip_forward";
   if (inCluster(plan, node) && plan.spec.sysctls[forwarding] === "0") {
@@ -72,4 +72,32 @@ export function serviceSteps(target: Target): Step[] {
     const source = plan.locate("services", index);
     return [step(`service:${unit}`, { case: "service", value: { unit, enabled, running } }, { source })];
   });
+}
+
+/** As in 6.12.0-55.12.1.el10_0.aarch64+64k. Kernels from elsewhere, such as el10uek or el10.elrepo, do not match. */
+const EL10_KERNEL = /^(?<version>.+\.el1\d(?:_\d+)?(?:\.\d+)*)\.(?:x86_64(?:_v\d)?|aarch64)(?:\+(?<flavour>[\w-]+))?$/;
+
+export function kernelNeeds(plan: Plan): { modules: string[]; sysctls: Record<string, string> } {
+  const { network, kubeProxy } = kubernetesOf(plan);
+  const ipv6 = network.podCIDR.some(({ family }) => family === 6);
+  const ipvs = kubeProxy.config.mode === "ipvs" ? ["ip_vs", "ip_vs_rr", "ip_vs_wrr", "ip_vs_sh", "nf_conntrack"] : [];
+  return {
+    modules: ["overlay", "br_netfilter", ...ipvs],
+    sysctls: {
+      "net.ipv4.ip_forward": "1",
+      "net.bridge.bridge-nf-call-iptables": "1",
+      ...(ipv6 ? { "net.ipv6.conf.all.forwarding": "1", "net.bridge.bridge-nf-call-ip6tables": "1" } : {}),
+    },
+  };
+}
+
+/**
+ * From RHEL 10, br_netfilter and all that iptables needs are in a package that cloud images lack. Without a version,
+ * dnf would install it for the newest kernel, and not for the running one.
+ */
+export function modulePackageSteps({ facts }: Target): Step[] {
+  const { version, flavour } = EL10_KERNEL.exec(facts.host?.kernel ?? "")?.groups ?? {};
+  if (!version || facts.host?.packageManager !== "dnf") return [];
+  const name = flavour ? `kernel-${flavour}-modules-extra` : "kernel-modules-extra";
+  return [step("packages:kernel-modules-extra", { case: "packages", value: { packages: [{ name, version }] } })];
 }

@@ -1,12 +1,12 @@
 import { nameImage } from "../../plan/model/image-names.ts";
-import { registryModel } from "../../plan/model/registries.ts";
-import type { Plan } from "../../plan/plan.ts";
+import { buildRegistryModel } from "../../plan/model/registries.ts";
 import type { Text } from "../../plan/schema/fields.ts";
 import type { Source } from "../../shared/gen/kkctl/v1/common_pb.ts";
 import type { RegistryEndpoint } from "../../shared/gen/kkctl/v1/registry_pb.ts";
 import { proxyFor } from "../../shared/http/proxy.ts";
 import { apiRootOf, type Hop, originOf, routeOf, sameRepository } from "../../shared/registry/model.ts";
 import type { ImageRef } from "../../shared/registry/reference.ts";
+import type { Plan } from "../core/plan.ts";
 import { registryNetwork } from "../registry/network.ts";
 import { imageUses } from "./planned.ts";
 
@@ -38,9 +38,9 @@ export interface Explanation {
 
 /** Only a plan's own images are renamed: a pod that names any other pulls it under that name. */
 export function explainPull(plan: Plan, image: ImageRef): Explanation {
-  const planned = imageUses(plan.spec).some(({ source }) => sameRepository(source, image));
+  const planned = imageUses(plan).some(({ source }) => sameRepository(source, image));
   const ref = planned ? nameImage(image, plan.spec.images) : image;
-  const model = registryModel(plan, describeText);
+  const model = buildRegistryModel(plan, describeText);
   const hops = routeOf(model, ref.registry);
   const cutShort = hops.length < routeOf({ ...model, offline: false }, ref.registry).length;
   return {

@@ -1,14 +1,17 @@
+import { eachRepeat } from "../../plan/checks/check.ts";
+import type { FieldPath, Report } from "../../plan/mistakes.ts";
 import { nameImage, pushTarget } from "../../plan/model/image-names.ts";
 import { pullsImages } from "../../plan/model/nodes.ts";
-import { registryModel } from "../../plan/model/registries.ts";
-import type { FieldPath, Plan } from "../../plan/plan.ts";
 import type { Spec } from "../../plan/schema/document.ts";
 import type { BundleContents } from "../../shared/gen/kkctl/v1/bundle_pb.ts";
 import type { Step } from "../../shared/gen/kkctl/v1/step_pb.ts";
-import { routeOf } from "../../shared/registry/model.ts";
+import { routeOf, sameRepository } from "../../shared/registry/model.ts";
 import { formatImageRef, type ImageRef, parseImageRef, storedName } from "../../shared/registry/reference.ts";
+import { formatHostPort } from "../../shared/values/host.ts";
 import { formatVersion } from "../../shared/values/version.ts";
 import { addonImages } from "../addons/planned.ts";
+import type { BoundSpec, Plan } from "../core/plan.ts";
+import { socketForAgent } from "../core/runtime.ts";
 import { step } from "../core/steps.ts";
 import {
   archOfNode,
@@ -18,10 +21,6 @@ import {
   type Target,
   type WantedImage,
 } from "../core/target.ts";
-import { k3sImages } from "../distributions/k3s/images.ts";
-import { criSocketOf, isK3s } from "../distributions/k3s/unit.ts";
-import { kubeadmImages } from "../distributions/kubeadm/images.ts";
-import { kubeVipImages } from "../distributions/kubeadm/kube-vip.ts";
 import { networkFor } from "../registry/network.ts";
 
 export interface PlannedImage extends WantedImage {
@@ -29,26 +28,22 @@ export interface PlannedImage extends WantedImage {
   readonly ref: ImageRef;
 }
 
-/** Every part of a plan that calls for images has a line here. */
-const SOURCES: readonly ((spec: Spec, resolved?: ResolvedImages) => WantedImage[])[] = [
-  kubeadmImages,
-  k3sImages,
-  kubeVipImages,
-  addonImages,
-  sandboxImages,
-  listedImages,
-];
-
 /** Each use of an image, so one image can appear more than once. */
-export function imageUses(spec: Spec, resolved?: ResolvedImages): PlannedImage[] {
-  const wanted = SOURCES.flatMap((source) => source(spec, resolved));
+export function imageUses(plan: BoundSpec, resolved?: ResolvedImages): PlannedImage[] {
+  const { spec, distribution } = plan;
+  const wanted = [
+    ...(distribution?.images(spec, resolved) ?? []),
+    ...addonImages(plan, resolved),
+    ...sandboxImages(spec),
+    ...listedImages(spec),
+  ];
   return wanted.map((image) => ({ ...image, ref: nameImage(image.source, spec.images) }));
 }
 
 /** Every image of a plan, once. */
 export function planImages(plan: Plan, resolved?: ResolvedImages): PlannedImage[] {
   const byName = new Map<string, PlannedImage>();
-  for (const image of imageUses(plan.spec, resolved)) {
+  for (const image of imageUses(plan, resolved)) {
     const name = formatImageRef(image.ref);
     const first = byName.get(name);
     byName.set(name, first ? { ...first, neededOn: (node) => first.neededOn(node) || image.neededOn(node) } : image);
@@ -79,7 +74,7 @@ export function imagesOn(target: Target): PlannedImage[] {
 }
 
 export function imageSteps(target: Target): Step[] {
-  const model = registryModel(target.plan);
+  const model = target.plan.registryModel();
   return imagesOn(target).map(({ ref, field }) => {
     const imported = importStep(ref, field, target);
     if (imported) return imported;
@@ -88,28 +83,40 @@ export function imageSteps(target: Target): Step[] {
       ref: storedName(ref),
       route,
       network: networkFor(target, route),
-      socket: criSocketOf(target.plan.spec),
+      socket: socketForAgent(target.plan.runtime),
     };
     return step(`image:${value.ref}`, { case: "image", value }, { source: target.plan.locate(...field) });
   });
 }
 
-/** Puts a bundled image straight into containerd, in place of its pull. A plan with a registry pulls from there. */
+/** Puts a bundled image straight into the runtime, in place of its pull. A plan with a registry pulls from there. */
 export function importStep(name: ImageRef, field: FieldPath, target: Target): Step | undefined {
   const { plan, resolved } = target;
   if (pushTarget(plan.spec.images)) return undefined;
   const ref = storedName(name);
   const image = resolved.bundle?.images.find(({ source, arch }) => source === ref && arch === archOfNode(target));
-  return (
-    image &&
-    step(
-      `image:${ref}`,
-      { case: "importedImage", value: { ref, image, k3s: isK3s(plan.spec) } },
-      { source: plan.locate(...field) },
-    )
-  );
+  return image && step(`image:${ref}`, plan.runtime.importImage(ref, image), { source: plan.locate(...field) });
 }
 
 export function bundledKubeadmImages({ spec }: Plan, bundle: BundleContents | undefined): ImageRef[] | undefined {
   return spec.kubernetes && bundle?.kubeadmImages[formatVersion(spec.kubernetes.version)]?.names.map(parseImageRef);
+}
+
+const LONGEST_NAME = 255;
+
+/** Reports images that would get one name. It is asked again once rendering has found the add-ons' images. */
+export function imageNamesDiffer(plan: BoundSpec, resolved: ResolvedImages | undefined, report: Report): void {
+  // An add-on may use the new name itself.
+  const uses = imageUses(plan, resolved).filter(({ source, ref }) => !resolved || source !== ref);
+  const nameOf = ({ ref }: { ref: ImageRef }): string => formatImageRef(ref.tag ? { ...ref, digest: undefined } : ref);
+  eachRepeat(uses, nameOf, (use, _, first) => {
+    const rival = uses[first]?.source;
+    if (!rival || sameRepository(rival, use.source)) return;
+    const message = `${formatImageRef(rival)} and ${formatImageRef(use.source)} would both be named ${nameOf(use)}`;
+    report(use.field, message, "Give one of them a path of its own under images.rewrite.");
+  });
+  for (const { ref, field } of uses) {
+    if (`${formatHostPort(ref.registry)}/${ref.repository}`.length <= LONGEST_NAME) continue;
+    report(field, `the image's name would have over ${LONGEST_NAME} characters`, "Shorten it with images.rewrite.");
+  }
 }

@@ -1,8 +1,8 @@
 import { create } from "@bufbuild/protobuf";
-import type { FieldPath, Plan } from "../../plan/plan.ts";
-import { type Distribution, managerOf } from "../../plan/schema/bundle.ts";
+import { withStandIns } from "../../plan/edit.ts";
+import { pullsImages } from "../../plan/model/nodes.ts";
+import { managerOf, type OsDistribution } from "../../plan/schema/bundle.ts";
 import type { PlanNode } from "../../plan/schema/nodes.ts";
-import { textFieldsOf } from "../../plan/secrets.ts";
 import { lastOfEach } from "../../shared/collections.ts";
 import { BlobSchema } from "../../shared/gen/kkctl/v1/common_pb.ts";
 import { FactsSchema } from "../../shared/gen/kkctl/v1/facts_pb.ts";
@@ -10,6 +10,7 @@ import type { Package } from "../../shared/gen/kkctl/v1/host_steps_pb.ts";
 import type { Arch } from "../../shared/values/arch.ts";
 import { allocatePodSubnets } from "../cluster/pod-subnets.ts";
 import type { Artifact } from "../core/artifact.ts";
+import type { Plan } from "../core/plan.ts";
 import type { Surveyed } from "../core/target.ts";
 import { packageLabel } from "../host/packages.ts";
 import { compileNode, nodeArtifacts, stepsOf } from "../node.ts";
@@ -40,7 +41,7 @@ const FAMILIES: Partial<Record<string, string[]>> = {
 };
 
 /** Every package that a node with nothing installed would be given. It needs none of the plan's secrets. */
-export function planPackages(written: Plan, distribution: Distribution, arch: Arch): Package[] {
+export function planPackages(written: Plan, distribution: OsDistribution, arch: Arch): Package[] {
   const plan = withStandIns(written);
   const keys = [
     ...planArtifacts(plan, arch).map(({ key }) => key),
@@ -67,14 +68,15 @@ export function planPackages(written: Plan, distribution: Distribution, arch: Ar
   return lastOfEach(packages, packageLabel);
 }
 
-/** The plan with a stand-in for each value that has not been read. */
-function withStandIns(plan: Plan): Plan {
-  const unread = textFieldsOf(plan.spec).filter(({ value }) => typeof value !== "string");
-  return { ...plan, spec: unread.reduce((spec, { path }) => replaced(spec, path) as Plan["spec"], plan.spec) };
-}
-
-function replaced(parent: unknown, [key, ...rest]: FieldPath): unknown {
-  if (key === undefined) return "unread";
-  const child = replaced((parent as Record<string, unknown>)[key], rest);
-  return Array.isArray(parent) ? parent.with(Number(key), child) : { ...(parent as object), [key]: child };
+/** The releases of the runtime that a node may be keeping, out of those that `versionsIn` finds for a publisher. */
+export async function keptReleases(
+  plan: Plan,
+  arch: Arch,
+  versionsIn: (path: string) => Promise<string[]>,
+): Promise<Artifact[]> {
+  if (!plan.spec.nodes.some((node) => pullsImages(plan, node))) return [];
+  const lists = plan.runtime
+    .openPublishers(plan.spec)
+    .map(async ({ path, artifact }) => (await versionsIn(path)).map((version) => artifact(version, arch)));
+  return (await Promise.all(lists)).flat();
 }

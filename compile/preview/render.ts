@@ -1,6 +1,5 @@
 import { create } from "@bufbuild/protobuf";
 import { inCluster, isControlPlane } from "../../plan/model/nodes.ts";
-import type { Plan } from "../../plan/plan.ts";
 import type { PlanNode } from "../../plan/schema/nodes.ts";
 import { renderContainerdConfig } from "../../shared/containerd/config.ts";
 import { CONFIG_FILE } from "../../shared/containerd/names.ts";
@@ -10,12 +9,11 @@ import type { Step } from "../../shared/gen/kkctl/v1/step_pb.ts";
 import { K3S_ENTRY_FILE } from "../../shared/k3s.ts";
 import { KUBEADM_CONFIG } from "../../shared/kubeadm.ts";
 import { withBlock } from "../../shared/marked-block.ts";
-import { parseVersion, type Version } from "../../shared/values/version.ts";
+import type { Version } from "../../shared/values/version.ts";
 import { allocatePodSubnets } from "../cluster/pod-subnets.ts";
+import { distributionOf, type Plan } from "../core/plan.ts";
 import type { Target } from "../core/target.ts";
-import { distributionOf } from "../distributions.ts";
 import { compileNode, nodeArtifacts, stepsOf } from "../node.ts";
-import { defaultContainerdVersion } from "../runtimes/containerd/install.ts";
 import { freshHost } from "./fresh-host.ts";
 
 export interface RenderOptions {
@@ -41,7 +39,7 @@ export function renderNode(plan: Plan, node: PlanNode, options: RenderOptions): 
   // With no network there are no digests, so each blob is known by its key.
   const blobs = new Map(keys.map((key): [string, Blob] => [key, create(BlobSchema, { digest: key })]));
   const resolved = { addresses: options.addresses, podSubnets: allocatePodSubnets(plan, new Map()), blobs };
-  const release = options.containerd ?? parseVersion(defaultContainerdVersion(plan));
+  const release = options.containerd ?? plan.runtime.defaultVersion(plan);
   const target = { ...surveyed, resolved: { ...resolved, containerd: release } };
   const files = new Map<string, RenderedFile>();
   for (const step of [...enteringSteps(target), ...stepsOf(compileNode(target))]) {

@@ -1,24 +1,26 @@
-import type { Plan } from "../../plan/plan.ts";
+import { hasRolesAndLabels, selectiveLists } from "../../plan/checks/host-settings.ts";
+import { withSpec, withStandIns } from "../../plan/edit.ts";
+import { type FieldPath, nearest } from "../../plan/mistakes.ts";
 import type { Selector } from "../../plan/schema/nodes.ts";
-import { textFieldsOf } from "../../plan/secrets.ts";
 import { groupBy, lastOfEach } from "../../shared/collections.ts";
-import { toKkError } from "../../shared/errors.ts";
+import { problem, toKkError } from "../../shared/errors.ts";
 import type { Problem } from "../../shared/gen/kkctl/v1/common_pb.ts";
+import { ARCHES } from "../../shared/values/arch.ts";
+import { helmArtifact } from "../addons/helm.ts";
+import { plannedAddons, urlKey } from "../addons/planned.ts";
 import { settingProblems } from "../cluster/setting-problems.ts";
+import { candidatesOf } from "../core/artifact.ts";
+import type { Plan } from "../core/plan.ts";
 import { selects } from "../core/target.ts";
-import { namedReleaseProblems } from "../runtimes/containerd/problems.ts";
-import { freshHost } from "./fresh-host.ts";
+import { freshHost, planArtifacts } from "./fresh-host.ts";
 import { renderNode } from "./render.ts";
 
-/**
- * The mistakes that show only beside kkctl's own steps, as a fresh host would get them. Secrets that were not read are
- * overwritten with a stand-in, so the plan is of no further use.
- */
-export function compileProblems(plan: Plan, addresses: ReadonlyMap<string, string>): Problem[] {
+/** The mistakes that show only beside kkctl's own steps, as a fresh host would get them. */
+export function compileProblems(written: Plan, addresses: ReadonlyMap<string, string>): Problem[] {
+  const plan = withStandIns(written);
   const { files, services, sysctls, nodes } = plan.spec;
-  const ofSettings = [...namedReleaseProblems(plan), ...settingProblems(plan).filter(({ warning }) => !warning)];
+  const ofSettings = [...plan.runtime.planProblems(plan), ...settingProblems(plan).filter(({ warning }) => !warning)];
   if (files.length + services.length + Object.keys(sysctls).length === 0) return ofSettings;
-  for (const { parent, key, value } of textFieldsOf(plan.spec)) if (typeof value !== "string") parent[key] = "unread";
 
   // kkctl's own steps follow from a node's roles, so one node with all their entries stands for those of its roles.
   const problems = groupBy(nodes, ({ roles }) => roles.join()).flatMap((peers) => {
@@ -29,7 +31,7 @@ export function compileProblems(plan: Plan, addresses: ReadonlyMap<string, strin
     };
     const spec = { ...plan.spec, files: files.map(pooled), services: services.map(pooled) };
     try {
-      renderNode({ ...plan, spec }, peers[0], { addresses });
+      renderNode(withSpec(plan, spec), peers[0], { addresses });
       return [];
     } catch (caught) {
       const error = toKkError(caught);
@@ -38,4 +40,82 @@ export function compileProblems(plan: Plan, addresses: ReadonlyMap<string, strin
     }
   });
   return [...ofSettings, ...lastOfEach(problems, ({ source, message }) => source?.field ?? message)];
+}
+
+/** Common values of ID and ID_LIKE. Any other is taken as meant, unless it is a slip away from one of these. */
+const SYSTEMS = `debian ubuntu raspbian linuxmint rhel centos fedora rocky almalinux amzn openeuler kylin anolis
+  alinux suse opensuse sles sled ol uos arch alpine`.split(/\s+/);
+
+/**
+ * Warnings of entries that have no effect, as a slip in them would cause. They are no mistakes of form: the last node
+ * with some label may just have left, and a stored plan must still open.
+ */
+export function idleEntries(plan: Plan): Problem[] {
+  return [...idleSelectors(plan), ...idlePins(plan)];
+}
+
+function idleSelectors(plan: Plan): Problem[] {
+  const byName = new Map(plan.spec.nodes.map((node) => [node.name, node]));
+  const matchesAny = (select: Selector): boolean =>
+    select.os?.length !== 0 &&
+    (select.nodes?.flatMap((name) => byName.get(name) ?? []) ?? plan.spec.nodes).some((node) =>
+      hasRolesAndLabels(node, select),
+    );
+  return selectiveLists(plan.spec).flatMap(([path, entries]) =>
+    entries().flatMap(({ select }, index) => {
+      if (!select) return [];
+      const field = [...path, index, "select"];
+      if (matchesAny(select)) return slipsInSystems(plan, field, select);
+      const message = "the selector matches no node, so no node gets this entry, and any that has it loses it";
+      return warning(plan, field, message, `${slipInLabels(plan, select)}Mend the selector, or take the entry out.`);
+    }),
+  );
+}
+
+function slipInLabels({ spec }: Plan, { labels = {} }: Selector): string {
+  const present = new Set(spec.nodes.flatMap((node) => Object.entries(node.labels).map((pair) => pair.join(": "))));
+  const absent = Object.entries(labels).find((pair) => !present.has(pair.join(": ")));
+  const guess = absent && nearest(absent.join(": "), present);
+  return guess ? `Did you mean "${guess}"? ` : "";
+}
+
+function slipsInSystems(plan: Plan, field: FieldPath, { os = [] }: Selector): Problem[] {
+  return os.flatMap((id) => {
+    const guess = SYSTEMS.includes(id.toLowerCase()) ? undefined : nearest(id, SYSTEMS);
+    const message = `no system that kkctl knows has the ID "${id}", so the entry may match no node`;
+    return guess ? warning(plan, [...field, "os"], message, `Did you mean "${guess}"?`) : [];
+  });
+}
+
+function idlePins(plan: Plan): Problem[] {
+  const { downloads } = plan.spec;
+  const pinned = Object.keys(downloads.digests);
+  if (pinned.length === 0) return [];
+  const artifacts = ARCHES.flatMap((arch) => [
+    ...planArtifacts(plan, arch),
+    ...["linux", "darwin"].map((system) => helmArtifact(plan.spec, `${system}-${arch}`)),
+  ]);
+  const known = new Set([
+    ...artifacts.flatMap(candidatesOf).map(({ key }) => key),
+    ...plannedAddons(plan).flatMap(({ chart, manifests }) => [
+      ...(chart?.repository ? [chart.key] : []),
+      ...manifests.flatMap(({ url }) => (url ? urlKey(url) : [])),
+    ]),
+  ]);
+  // Which releases of these are needed depends on the nodes, or on the command.
+  const open = [
+    ...["nodejs.org/dist", "github.com/nats-io/nats-server", "github.com/etcd-io/etcd"],
+    ...plan.runtime.openPublishers(plan.spec).map(({ path }) => path),
+  ];
+  return pinned
+    .filter((key) => !known.has(key) && !open.some((publisher) => key.startsWith(`${publisher}/`)))
+    .map((key) => {
+      const guess = nearest(key, known);
+      const remedy = guess ? `Did you mean ${guess}? Another version has another digest.` : "Mend it, or take it out.";
+      return warning(plan, ["downloads", "digests", key], `the plan downloads no ${key}, so this pins nothing`, remedy);
+    });
+}
+
+function warning(plan: Plan, field: FieldPath, message: string, remedy: string): Problem {
+  return problem({ code: "matches-nothing", message, remedy, source: plan.locate(...field), warning: true });
 }

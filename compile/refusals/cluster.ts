@@ -1,24 +1,19 @@
 import { isIP } from "node:net";
 import { endpointOf, kubernetesOf } from "../../plan/model/cluster.ts";
-import { etcdPlacement } from "../../plan/model/etcd.ts";
 import { inCluster, isControlPlane } from "../../plan/model/nodes.ts";
-import type { Plan } from "../../plan/plan.ts";
-import type { KubernetesSpec } from "../../plan/schema/kubernetes.ts";
 import type { PlanNode } from "../../plan/schema/nodes.ts";
 import { problem } from "../../shared/errors.ts";
 import type { Problem } from "../../shared/gen/kkctl/v1/common_pb.ts";
 import { formatCidr } from "../../shared/values/cidr.ts";
 import { formatHostPort } from "../../shared/values/host.ts";
-import { compareVersions, parseVersion } from "../../shared/values/version.ts";
-import { addonPluginOf, chartPluginOf, pluginManifestOf } from "../addons/networks/published.ts";
+import { type FixedFields, fixedFieldRefusals } from "../cluster/changes.ts";
 import { apiServerPort } from "../cluster/endpoint.ts";
+import { distributionOf, type Plan } from "../core/plan.ts";
 import { hasJoined, type Surveyed } from "../core/target.ts";
-import { adoptedControlPlane } from "../distributions/adopted/cluster.ts";
-import { isAdopted, isMarked } from "../distributions/adopted/nodes.ts";
-import { etcdSkewRefusals, versionRefusals } from "./version-skew.ts";
+import { bindVariants, distributionOn } from "../variants.ts";
+import { versionRefusals } from "./version-skew.ts";
 
-/** Fields under `kubernetes` that a cluster keeps for life. */
-const FIXED: Record<string, (plan: Plan) => string | number> = {
+const FIXED: FixedFields = {
   distribution: (plan) => kubernetesOf(plan).distribution,
   endpoint: (plan) => formatHostPort(endpointOf(plan)),
   "loadBalancer.type": (plan) => `one with API servers on port ${apiServerPort(plan)}`,
@@ -27,18 +22,13 @@ const FIXED: Record<string, (plan: Plan) => string | number> = {
   "network.serviceCIDR": (plan) => kubernetesOf(plan).network.serviceCIDR.map(formatCidr).join(","),
   "network.nodeMaskSize": (plan) => kubernetesOf(plan).network.nodeMaskSize,
   "network.nodeMaskSizeV6": (plan) => kubernetesOf(plan).network.nodeMaskSizeV6,
-  "network.plugin": (plan) => kubernetesOf(plan).network.plugin,
-  etcd: etcdPlacement,
-  "etcd.dataDir": (plan) => kubernetesOf(plan).etcd.dataDir,
   "kubelet.dataDir": (plan) => kubernetesOf(plan).kubelet.dataDir,
 };
 
 /** What the nodes, as they were found, rule out. `before` is the plan as it was last applied. */
 export function clusterRefusals(plan: Plan, before: Plan | undefined, found: readonly Surveyed[]): Problem[] {
   const joined = plan.spec.kubernetes ? found.filter(hasJoined) : [];
-  const adopting = adoptedControlPlane(plan, found) !== undefined;
-  const belongs = (surveyed: Surveyed): boolean =>
-    surveyed.facts.kubernetes?.managed || (adopting ? isAdopted(surveyed) : isMarked(surveyed));
+  const belongs = ({ facts }: Surveyed): boolean => distributionOf(plan).isMember(facts);
   const members = joined.filter(belongs);
   const strangers = joined.filter((surveyed) => inCluster(plan, surveyed.node) && !belongs(surveyed));
   const earlier = new Map(before?.spec.nodes.map((node) => [node.name, node]));
@@ -48,11 +38,9 @@ export function clusterRefusals(plan: Plan, before: Plan | undefined, found: rea
     ...strangers.map(foreignCluster),
     ...severalClusters(members),
     ...members.flatMap((member) => changedNode(member, earlier.get(member.node.name))),
-    ...(members.length > 0 && before?.spec.kubernetes
-      ? [...changedFields(plan, before, adopting), ...staleCrds(plan, before)]
-      : []),
+    ...(members.length > 0 && before?.spec.kubernetes ? changedFields(plan, before) : []),
     ...versionRefusals(plan, members),
-    ...(plan.spec.kubernetes && !adopting ? etcdSkewRefusals(plan, before, found) : []),
+    ...(plan.distribution?.changeRefusals(plan, before, found) ?? []),
   ];
 }
 
@@ -70,7 +58,7 @@ function ofAnotherPlan({ plan, node, facts: { membership } }: Surveyed): Problem
 
 /** After a take-over there is no stored plan to show that this one leaves the cluster out. */
 function inheritedCluster({ plan, node, facts }: Surveyed): Problem[] {
-  if (!(facts.kubernetes?.managed || isMarked({ facts })) || facts.membership?.plan !== plan.name) return [];
+  if (!distributionOn(facts).isMember(facts) || facts.membership?.plan !== plan.name) return [];
   return [
     problem({
       code: "change-refused",
@@ -85,7 +73,7 @@ function foreignCluster({ node, facts }: Surveyed): Problem {
   return problem({
     code: "change-refused",
     message: "the host is part of a Kubernetes cluster that kkctl did not make",
-    remedy: `Take it out of that cluster and run ${facts.kubernetes?.k3s ? "k3s's uninstall script" : "`kubeadm reset`"} on it, or leave it out of the plan.${facts.kubernetes?.k3s ? "" : " To adopt that cluster, list all its control planes, which must answer."}`,
+    remedy: distributionOn(facts).foreignHostRemedy,
     nodes: [node.name],
   });
 }
@@ -123,55 +111,13 @@ function changedNode({ plan, node, facts }: Surveyed, earlier: PlanNode | undefi
   return refuse("internalAddress", `the node joined with the address ${was}, which cannot change to ${is}`);
 }
 
-/** An adopted cluster's etcd is compared with what runs, whatever an earlier plan called it. */
-function changedFields(plan: Plan, before: Plan, adopting: boolean): Problem[] {
-  return Object.entries({ ...FIXED, ...(adopting ? {} : fixedOfPlugin(plan, before)) })
-    .filter(([field]) => !(adopting && field.startsWith("etcd")))
-    .filter(([, read]) => read(plan) !== read(before))
-    .filter(([field]) => field !== "network.plugin" || !gainsPlugin(plan, before))
-    .map(([field, read]) =>
-      problem({
-        code: "change-refused",
-        message: `kubernetes.${field} cannot change on a running cluster: it is ${read(before)}, not ${read(plan)}`,
-        remedy: "Put it back, or build a new cluster with the new value.",
-        source: plan.locate("kubernetes", ...field.split(".")),
-      }),
-    );
-}
-
-/** A chart and a manifest make other objects, so a change between them would take the pods' network away. */
-function fixedOfPlugin(plan: Plan, before: Plan): typeof FIXED {
-  const networkOf = (either: Plan): KubernetesSpec["network"] => kubernetesOf(either).network;
-  if (networkOf(plan).plugin !== networkOf(before).plugin) return {};
-  const manifest = pluginManifestOf(kubernetesOf(plan));
-  if (!manifest || !pluginManifestOf(kubernetesOf(before))) {
-    return { "network.installFrom": (either) => networkOf(either).installFrom ?? "chart" };
-  }
-  return Object.fromEntries(
-    manifest.fixedValues.map((key) => [
-      `network.values.${key}`,
-      (either: Plan) => String(manifest.values.parse(networkOf(either).values)[key]),
-    ]),
-  );
-}
-
-/** The bridge is not among those that can come later, as the controller manager has given out subnets by then. */
-function gainsPlugin(plan: Plan, before: Plan): boolean {
-  return kubernetesOf(before).network.plugin === "none" && addonPluginOf(kubernetesOf(plan)) !== undefined;
-}
-
-function staleCrds(plan: Plan, before: Plan): Problem[] {
-  const plugin = chartPluginOf(kubernetesOf(plan));
-  if (!plugin?.upgradesCrdsFrom || plugin !== chartPluginOf(kubernetesOf(before))) return [];
-  const { plugin: name, version = plugin.version } = kubernetesOf(plan).network;
-  const [was, wanted] = [parseVersion(kubernetesOf(before).network.version ?? plugin.version), parseVersion(version)];
-  if (wanted.minor === was.minor || compareVersions(wanted, parseVersion(plugin.upgradesCrdsFrom)) >= 0) return [];
-  return [
-    problem({
-      code: "change-refused",
-      message: `${name} ${version} would run with the CRDs of ${was.major}.${was.minor}, which Helm does not upgrade`,
-      remedy: `Stay on ${was.major}.${was.minor}, or go to ${plugin.upgradesCrdsFrom} or later.`,
-      source: plan.locate("kubernetes", "network", "version"),
-    }),
-  ];
+function changedFields(plan: Plan, before: Plan): Problem[] {
+  const nameOf = (either: Plan): string => kubernetesOf(either).network.plugin;
+  // Only an add-on can come later, as the controller manager has given out the nodes' subnets by then.
+  const gainsPlugin = before.network.setUpBy === "operator" && bindVariants(plan.spec).network.setUpBy === "addon";
+  const ofPlugin =
+    nameOf(plan) === nameOf(before)
+      ? plan.network.changeRefusals(plan, before)
+      : fixedFieldRefusals(gainsPlugin ? {} : { "network.plugin": nameOf }, plan, before);
+  return [...fixedFieldRefusals(FIXED, plan, before), ...ofPlugin];
 }

@@ -1,9 +1,8 @@
 import { problem } from "../../shared/errors.ts";
 import type { Problem } from "../../shared/gen/kkctl/v1/common_pb.ts";
 import type { Facts, RegisteredName } from "../../shared/gen/kkctl/v1/facts_pb.ts";
-import { K3S_AGENT_UNIT, K3S_SERVER_UNIT } from "../../shared/k3s.ts";
-import { KUBELET_UNIT } from "../../shared/kubeadm.ts";
 import { someOf } from "../../shared/words.ts";
+import { distributionOn } from "../variants.ts";
 
 /**
  * Where the cluster's own list of nodes and the plan's disagree, as warnings. `facts` are of the plan's nodes that
@@ -14,10 +13,11 @@ export function clusterNodeProblems(plan: string, names: readonly string[], fact
   if (!registered) return [];
   const unlisted = unlistedNodes(names, facts);
   const known = new Set(registered.map(({ name }) => name));
-  const missing = facts.flatMap(({ kubernetes, membership }): Problem[] => {
+  const missing = facts.flatMap((found): Problem[] => {
+    const { kubernetes, membership } = found;
     const node = membership?.node ?? "";
     if (!kubernetes?.managed || !names.includes(node) || known.has(node)) return [];
-    const unit = kubernetes.k3s ? (kubernetes.controlPlane ? K3S_SERVER_UNIT : K3S_AGENT_UNIT) : KUBELET_UNIT;
+    const [unit] = distributionOn(found).units({ roles: [kubernetes.controlPlane ? "control-plane" : "worker"] });
     const message = `${node} is in the plan ${plan} and has joined, but the cluster does not list it`;
     const remedy = `Run \`systemctl restart ${unit}\` on it, so that it registers again. Then apply the plan.`;
     return [problem({ code: "nodes-differ", message, remedy, nodes: [node], warning: true })];

@@ -1,16 +1,11 @@
-import type { StoredPlan } from "../../coordinator/store/plan-store.ts";
 import { kubernetesOf } from "../../plan/model/cluster.ts";
-import { runsEtcd } from "../../plan/model/etcd.ts";
 import { inCluster, isControlPlane } from "../../plan/model/nodes.ts";
-import type { Plan } from "../../plan/plan.ts";
 import type { PlanNode } from "../../plan/schema/nodes.ts";
 import { problem } from "../../shared/errors.ts";
 import type { Problem } from "../../shared/gen/kkctl/v1/common_pb.ts";
 import { atLeast, compareVersions, formatVersion, parseVersion, type Version } from "../../shared/values/version.ts";
+import type { Plan } from "../core/plan.ts";
 import type { Surveyed } from "../core/target.ts";
-import { k3sRefusal } from "../distributions/k3s/refusals.ts";
-import { isK3s } from "../distributions/k3s/unit.ts";
-import { kubeadmRefusal } from "../distributions/kubeadm/etcd-skew.ts";
 
 /** Kubernetes goes up one minor version at a time, and never down. */
 export function versionRefusals(plan: Plan, members: readonly Surveyed[]): Problem[] {
@@ -69,11 +64,15 @@ export function partialUpgradeRefusals(
 }
 
 /** A node that does not answer is judged by the last revision that it reached. */
-export function absentNodeRefusals(plan: Plan, absent: readonly PlanNode[], stored: StoredPlan | undefined): Problem[] {
+export function absentNodeRefusals(
+  plan: Plan,
+  absent: readonly PlanNode[],
+  reached: ReadonlyMap<string, Plan> | undefined,
+): Problem[] {
   const wanted = kubernetesOf(plan).version;
   const nodes = absent
     .filter((node) => {
-      const version = stored?.reached?.get(node.name)?.spec.kubernetes?.version;
+      const version = reached?.get(node.name)?.spec.kubernetes?.version;
       return inCluster(plan, node) && version !== undefined && isTooOld(version, wanted);
     })
     .map(({ name }) => name);
@@ -85,17 +84,4 @@ export function absentNodeRefusals(plan: Plan, absent: readonly PlanNode[], stor
 
 function isTooOld(kubelet: Version, apiServer: Version): boolean {
   return apiServer.minor - kubelet.minor > (atLeast(apiServer, 1, 28) ? 3 : 2);
-}
-
-/** etcd goes up one minor version at a time, and only from a patch that is fit for it. */
-export function etcdSkewRefusals(plan: Plan, before: Plan | undefined, found: readonly Surveyed[]): Problem[] {
-  const members = found.filter(
-    ({ node, facts: { kubernetes } }) => runsEtcd(plan, node) && (kubernetes?.etcdMember || kubernetes?.controlPlane),
-  );
-  if (members.length === 0) return [];
-  const refusal = isK3s(plan.spec) ? k3sRefusal(plan, members) : kubeadmRefusal(plan, before, members);
-  if (!refusal) return [];
-  const { version, imageTag } = kubernetesOf(plan).etcd;
-  const field = version ? ["etcd", "version"] : imageTag ? ["etcd", "imageTag"] : ["version"];
-  return [problem({ code: "change-refused", ...refusal, source: plan.locate("kubernetes", ...field) })];
 }

@@ -1,7 +1,6 @@
 import { create } from "@bufbuild/protobuf";
 import { endpointOf } from "../../plan/model/cluster.ts";
 import { registryEntries } from "../../plan/model/registries.ts";
-import type { Plan } from "../../plan/plan.ts";
 import {
   type RegistryEndpoint,
   type RegistryNetwork,
@@ -10,6 +9,7 @@ import {
 import { proxyFor } from "../../shared/http/proxy.ts";
 import { authorityOf, originOf } from "../../shared/registry/model.ts";
 import { formatCidr } from "../../shared/values/cidr.ts";
+import type { Plan } from "../core/plan.ts";
 import type { Resolved } from "../core/target.ts";
 
 interface Fleet {

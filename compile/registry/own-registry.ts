@@ -1,7 +1,5 @@
 import { createHash } from "node:crypto";
 import bcrypt from "bcryptjs";
-import { registryModel } from "../../plan/model/registries.ts";
-import type { Plan } from "../../plan/plan.ts";
 import { textOf } from "../../plan/schema/fields.ts";
 import type { RegistryEndpoint } from "../../shared/gen/kkctl/v1/registry_pb.ts";
 import type { Step } from "../../shared/gen/kkctl/v1/step_pb.ts";
@@ -10,6 +8,7 @@ import { hopTo } from "../../shared/registry/model.ts";
 import { bareVersion } from "../../shared/values/version.ts";
 import type { Artifact } from "../core/artifact.ts";
 import { yamlDocuments } from "../core/encoding.ts";
+import type { Plan } from "../core/plan.ts";
 import { fileStep, serviceStep, step } from "../core/steps.ts";
 import { archOfNode, blobOf, type Surveyed, type Target } from "../core/target.ts";
 
@@ -65,7 +64,7 @@ export function registryCheckSteps(plan: Plan): Step[] {
 function servedBy(plan: Plan): Served | undefined {
   const { registry } = plan.spec.images;
   if (!registry) return undefined;
-  const { endpoint } = hopTo(registryModel(plan), registry);
+  const { endpoint } = hopTo(plan.registryModel(), registry);
   return { endpoint, host: registry.host, port: registry.port ?? (endpoint.plainHttp ? 80 : 443) };
 }
 

@@ -1,5 +1,5 @@
 import { create } from "@bufbuild/protobuf";
-import type { Plan } from "../../plan/plan.ts";
+import type { Plan } from "../../compile/core/plan.ts";
 import type { PlanNode } from "../../plan/schema/nodes.ts";
 import type { ErrorCode } from "../../shared/error-codes.ts";
 import { KkError } from "../../shared/errors.ts";

@@ -1,5 +1,5 @@
 import { create } from "@bufbuild/protobuf";
-import type { Plan } from "../../plan/plan.ts";
+import type { Plan } from "../../compile/core/plan.ts";
 import type { PlanNode } from "../../plan/schema/nodes.ts";
 import { hasFailure, problemsOn } from "../../shared/errors.ts";
 import type { Problem } from "../../shared/gen/kkctl/v1/common_pb.ts";

@@ -1,9 +1,10 @@
+import type { Plan } from "../../compile/core/plan.ts";
 import type { Surveyed } from "../../compile/core/target.ts";
 import { adoptedControlPlane, asAdopted } from "../../compile/distributions/adopted/cluster.ts";
 import { isAdopted, isMarked } from "../../compile/distributions/adopted/nodes.ts";
 import { adoptionProblems, type Described, type Findings } from "../../compile/distributions/adopted/problems.ts";
+import { NETWORK_PLUGINS } from "../../compile/variants.ts";
 import { kubernetesOf } from "../../plan/model/cluster.ts";
-import type { Plan } from "../../plan/plan.ts";
 import { problem, problemsOn } from "../../shared/errors.ts";
 import type { FoundCluster } from "../../shared/gen/kkctl/v1/adoption_pb.ts";
 import type { Problem } from "../../shared/gen/kkctl/v1/common_pb.ts";
@@ -47,7 +48,7 @@ export async function adopt(
       failures.push(...problemsOn(node.name, caught));
     }
   }
-  problems.push(...(cluster ? adoptionProblems({ ...nodes, cluster, adopted }) : failures));
+  problems.push(...(cluster ? adoptionProblems({ ...nodes, cluster, adopted }, NETWORK_PLUGINS) : failures));
   return { plan: asAdopted(plan, controlPlane, cluster), problems };
 }
 
@@ -56,4 +57,10 @@ function withoutControlPlane(found: readonly Surveyed[]): Problem[] {
   if (nodes.length === 0) return [];
   const message = "the node is in an adopted cluster, none of whose control planes answers";
   return [problem({ code: "cluster-not-ready", message, remedy: "Bring one back.", nodes })];
+}
+
+/** The plan as it applies to these nodes, for work that adds none and so needs nothing of the cluster's settings. */
+export function planAsFound(plan: Plan, found: readonly Surveyed[]): Plan {
+  const controlPlane = adoptedControlPlane(plan, found);
+  return controlPlane ? asAdopted(plan, controlPlane) : plan;
 }

@@ -1,14 +1,13 @@
 import { create } from "@bufbuild/protobuf";
 import { addonSteps, addonWarnings } from "../../compile/addons/steps.ts";
+import type { Plan } from "../../compile/core/plan.ts";
 import { hasJoined, type Target } from "../../compile/core/target.ts";
-import { uncheckedKubelet } from "../../compile/distributions/kubeadm/running-kubelet.ts";
 import { type AddonWork, changesOfNewCluster } from "../../compile/graph/addons.ts";
 import { clusterSteps } from "../../compile/graph/apply.ts";
 import { hookSteps } from "../../compile/graph/guarded.ts";
 import type { NodeWork } from "../../compile/graph/work.ts";
 import { compileNode, stepsOf } from "../../compile/node.ts";
-import { runtimeProblems } from "../../compile/runtimes/containerd/problems.ts";
-import type { Plan } from "../../plan/plan.ts";
+import { pullsImages } from "../../plan/model/nodes.ts";
 import { secretsOf } from "../../plan/secrets.ts";
 import { describeDebt, OWED_HOOK, owedBy } from "../../shared/debts.ts";
 import { groupProblems, hasFailure, problem } from "../../shared/errors.ts";
@@ -57,8 +56,12 @@ export async function assess(
     }),
   );
   const problems = [...lacking, ...inspected.flatMap((work) => work.problems)];
-  problems.push(...groupProblems(inspected.flatMap(({ target }) => runtimeProblems(target))));
-  problems.push(...groupProblems(inspected.flatMap(({ target }) => uncheckedKubelet(target))));
+  problems.push(
+    ...groupProblems(
+      inspected.flatMap(({ target }) => (pullsImages(plan, target.node) ? plan.runtime.nodeProblems(target) : [])),
+    ),
+  );
+  problems.push(...groupProblems(inspected.flatMap(({ target }) => plan.distribution?.nodeProblems(target) ?? [])));
   problems.push(...(await cleaningRefusals(fleet.leaving, context)));
   problems.push(...(await halfRemovedNodes(fleet, resolved, context)));
   const sponsor = fleet.sponsor && { ...fleet.sponsor, resolved };

@@ -1,11 +1,10 @@
 import { create } from "@bufbuild/protobuf";
 import { isPlaceholder } from "../../compile/core/artifact.ts";
+import type { Plan } from "../../compile/core/plan.ts";
+import { blobsIn } from "../../compile/core/steps.ts";
 import { archOfNode, type Target } from "../../compile/core/target.ts";
-import { blobsIn } from "../../compile/graph/builder.ts";
 import { changedSteps, type NodeWork } from "../../compile/graph/work.ts";
 import { notBundled } from "../../compile/host/packages.ts";
-import { registryModel } from "../../plan/model/registries.ts";
-import type { Plan } from "../../plan/plan.ts";
 import { digestOf } from "../../shared/blobs/digest.ts";
 import { lastOfEach } from "../../shared/collections.ts";
 import { KkError, problem, toKkError } from "../../shared/errors.ts";
@@ -106,7 +105,7 @@ function gapsOf({ kind, source }: Step, target: Target): Gap[] {
   const { plan, facts } = target;
   const arch = archOfNode(target);
   if (kind.case === "image" && !facts.owned.includes(`image:${kind.value.ref}`)) {
-    const inside = routeOf({ ...registryModel(plan), offline: true }, parseImageRef(kind.value.ref).registry);
+    const inside = routeOf({ ...plan.registryModel(), offline: true }, parseImageRef(kind.value.ref).registry);
     return inside.length > 0 ? [] : [[`the image ${kind.value.ref} for ${arch}`, EXPORT_AGAIN]];
   }
   if (kind.case !== "packages" || plan.spec.bundle.nodeRepositories) return [];

@@ -1,4 +1,4 @@
-import type { Plan } from "../../plan/plan.ts";
+import type { Plan } from "../../compile/core/plan.ts";
 import type { PlanNode } from "../../plan/schema/nodes.ts";
 import { KkError } from "../../shared/errors.ts";
 import type { ArtifactSource } from "../../supply/artifact-source.ts";

@@ -1,12 +1,13 @@
+import { isEtcdMember } from "../../compile/cluster/etcd.ts";
+import type { Plan } from "../../compile/core/plan.ts";
 import { hasJoined, type Surveyed } from "../../compile/core/target.ts";
 import type { UnlistedNode } from "../../compile/graph/departure.ts";
-import { isEtcdMember } from "../../compile/graph/join.ts";
 import { clusterRefusals } from "../../compile/refusals/cluster.ts";
 import { unlistedNodes } from "../../compile/refusals/node-list.ts";
 import { absentNodeRefusals, partialUpgradeRefusals } from "../../compile/refusals/version-skew.ts";
+import { withSpec } from "../../plan/edit.ts";
 import { isCoreNode, runsEtcdApart } from "../../plan/model/etcd.ts";
 import { inCluster, isControlPlane, nodesInScope, servesCluster } from "../../plan/model/nodes.ts";
-import type { Plan } from "../../plan/plan.ts";
 import type { PlanNode } from "../../plan/schema/nodes.ts";
 import { problem } from "../../shared/errors.ts";
 import type { Problem } from "../../shared/gen/kkctl/v1/common_pb.ts";
@@ -68,7 +69,7 @@ export async function surveyFleet(
   const { plan, problems } = await adopt({ plan: written, found: staying.found, omitted: names, leaving }, context);
   const found = staying.found.map((surveyed) => ({ ...surveyed, plan }));
   const inScope = found.filter(({ node }) => scope.has(node));
-  problems.push(...clusterRefusals(written, context.stored?.plan, staying.found));
+  problems.push(...clusterRefusals(withSpec(plan, written.spec), context.stored?.plan, staying.found));
   let sponsor: Surveyed | undefined;
   let etcdElder: Surveyed | undefined;
   if (inScope.some(({ node }) => servesCluster(plan, node))) {
@@ -89,7 +90,7 @@ export async function surveyFleet(
     const leftOut = new Set(excluded.map(({ name }) => name));
     problems.push(...partialUpgradeRefusals(plan, found.filter(hasJoined), leftOut));
     const absent = unreachable.map(({ node }) => node);
-    problems.push(...absentNodeRefusals(plan, absent, context.stored));
+    problems.push(...absentNodeRefusals(plan, absent, context.stored?.reached));
   }
   return {
     plan,

@@ -1,9 +1,10 @@
+import type { Plan } from "../../compile/core/plan.ts";
 import type { Surveyed } from "../../compile/core/target.ts";
 import { changesKubernetesVersion, type NodeWork } from "../../compile/graph/work.ts";
+import type { FieldPath } from "../../plan/mistakes.ts";
 import { kubernetesOf } from "../../plan/model/cluster.ts";
 import { etcdPlacement, runsEtcd } from "../../plan/model/etcd.ts";
 import { isControlPlane } from "../../plan/model/nodes.ts";
-import type { FieldPath, Plan } from "../../plan/plan.ts";
 import { problem } from "../../shared/errors.ts";
 import type { Problem } from "../../shared/gen/kkctl/v1/common_pb.ts";
 import type { OperationContext } from "./context.ts";

@@ -1,8 +1,7 @@
-import { holdsQuorum } from "../../compile/cluster/etcd.ts";
-import { hasJoined } from "../../compile/core/target.ts";
+import type { Plan } from "../../compile/core/plan.ts";
+import { hasJoined, holdsQuorum } from "../../compile/core/target.ts";
 import { type NodeWork, situationOf } from "../../compile/graph/work.ts";
 import { inCluster } from "../../plan/model/nodes.ts";
-import type { Plan } from "../../plan/plan.ts";
 import type { PlanNode } from "../../plan/schema/nodes.ts";
 import { describeDebt } from "../../shared/debts.ts";
 import { problem } from "../../shared/errors.ts";
@@ -36,9 +35,9 @@ export function controlPlaneRefusals(fleet: Fleet, works: readonly NodeWork[], s
   ];
 }
 
-/** The bridge's routes to a node reach the others only in a run that has them in scope. */
+/** Static routes to a node reach the others only in a run that has them in scope. */
 export function unroutedJoins({ plan, found, inScope, excluded }: Fleet, settled: Plan | undefined): Problem[] {
-  if (plan.spec.kubernetes?.network.plugin !== "bridge") return [];
+  if (!plan.network.hasStaticRoutes) return [];
   const leftOut = new Set(excluded.map(({ name }) => name));
   const routed = new Set(settled?.spec.nodes.map(({ name }) => name));
   const nodes = inScope

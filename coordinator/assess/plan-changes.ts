@@ -1,6 +1,5 @@
-import { k3sRefusals } from "../../compile/distributions/k3s/refusals.ts";
-import { idleEntries } from "../../compile/preview/idle-entries.ts";
-import type { Plan } from "../../plan/plan.ts";
+import type { Plan } from "../../compile/core/plan.ts";
+import { idleEntries } from "../../compile/preview/validate.ts";
 import type { PlanNode } from "../../plan/schema/nodes.ts";
 import { problem, toKkError } from "../../shared/errors.ts";
 import type { Problem } from "../../shared/gen/kkctl/v1/common_pb.ts";
@@ -16,7 +15,7 @@ export function refusals(plan: Plan, stored: OperationContext["stored"], options
   if (stored && !sharesAddress(plan, stored) && movedNodes(plan, stored).length === 0) return [namesake(plan)];
   return [
     ...(stored ? droppedCluster(plan, stored) : []),
-    ...k3sRefusals(plan),
+    ...(plan.distribution?.releaseProblems?.(plan) ?? []),
     ...idleEntries(plan),
     ...renamed(plan, stored, omitted),
     ...(options ? removals(plan, omitted, options) : []),

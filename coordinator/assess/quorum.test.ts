@@ -1,7 +1,7 @@
 import { create } from "@bufbuild/protobuf";
 import { expect, it } from "vitest";
 import { quorumCheckSteps } from "../../compile/cluster/etcd.ts";
-import { distributionOf } from "../../compile/distributions.ts";
+import { distributionOf } from "../../compile/core/plan.ts";
 import { planFromDocument } from "../../compile/load.ts";
 import { FactsSchema } from "../../shared/gen/kkctl/v1/facts_pb.ts";
 import { quorumRefusals } from "./step-refusals.ts";

@@ -12,7 +12,7 @@ import { BlobStore } from "../../shared/blobs/blob-store.ts";
 import { digestOf, hexOf } from "../../shared/blobs/digest.ts";
 import { ApplyOptionsSchema, PlanInputSchema } from "../../shared/gen/kkctl/v1/coordinator_pb.ts";
 import { FactsSchema } from "../../shared/gen/kkctl/v1/facts_pb.ts";
-import { createArtifactSource } from "../../supply/downloads/source.ts";
+import { createArtifactSource } from "../../supply/artifact-source.ts";
 import { serveFolder } from "../../test/lab/services/files.ts";
 import { put } from "../../test/lab/shell.ts";
 import { loopback } from "../../test/support/loopback.ts";

@@ -1,12 +1,11 @@
+import { isEtcdMember } from "../../compile/cluster/etcd.ts";
+import { distributionOf } from "../../compile/core/plan.ts";
 import { hasJoined, type Resolved, type Surveyed, type Target } from "../../compile/core/target.ts";
-import { distributionOf } from "../../compile/distributions.ts";
 import { cleaningSteps } from "../../compile/graph/departure.ts";
 import { hookSteps } from "../../compile/graph/guarded.ts";
-import { isEtcdMember } from "../../compile/graph/join.ts";
 import { movesOf, refusalOf } from "../../compile/refusals/quorum.ts";
 import { isControlPlane, servesCluster } from "../../plan/model/nodes.ts";
 import { secretsOf } from "../../plan/secrets.ts";
-import { CONFIG_STEP, RELEASE_STEP } from "../../shared/containerd/names.ts";
 import { problem } from "../../shared/errors.ts";
 import type { Problem } from "../../shared/gen/kkctl/v1/common_pb.ts";
 import type { PlannedTask } from "../../shared/gen/kkctl/v1/graph_pb.ts";
@@ -54,7 +53,7 @@ export async function entryRefusals(
 export async function cleaningRefusals(nodes: readonly Surveyed[], context: OperationContext): Promise<Problem[]> {
   const inspections = await Promise.all(
     nodes
-      .filter(({ facts }) => facts.owned.some((id) => id === RELEASE_STEP || id === CONFIG_STEP))
+      .filter(({ plan, facts }) => plan.runtime.endangersContainers(facts))
       .map((surveyed) =>
         inspect(surveyed, { steps: cleaningSteps(surveyed, false), secrets: secretsOf(surveyed.plan) }, context),
       ),

@@ -1,13 +1,12 @@
+import { distributionOf, type Plan } from "../../compile/core/plan.ts";
 import type { Surveyed } from "../../compile/core/target.ts";
-import { isK3s } from "../../compile/distributions/k3s/unit.ts";
-import type { Plan } from "../../plan/plan.ts";
+import { kubernetesOf } from "../../plan/model/cluster.ts";
 import type { PlanNode } from "../../plan/schema/nodes.ts";
 import { debtOf } from "../../shared/debts.ts";
 import { problemsOn } from "../../shared/errors.ts";
 import type { Change, Problem } from "../../shared/gen/kkctl/v1/common_pb.ts";
 import type { Facts } from "../../shared/gen/kkctl/v1/facts_pb.ts";
 import type { Step } from "../../shared/gen/kkctl/v1/step_pb.ts";
-import { K3S_DATA } from "../../shared/k3s.ts";
 import { createRedactor, redactProblem } from "../../shared/redact.ts";
 import { secretsIn } from "../../shared/step-secrets.ts";
 import { ConnectionFailed, REFUSED } from "../agents/connection-failed.ts";
@@ -107,17 +106,25 @@ export async function inspect(
 
 const CLUSTER_PROGRAMS = ["conntrack", "socat", "iptables", "ip", "kubeadm", "runc", "crictl", "openssl", "curl"];
 
-export function dataFolders({ spec }: Plan): { containerd: string; kubelet?: string; etcd?: string } {
-  if (isK3s(spec)) return { containerd: K3S_DATA, kubelet: spec.kubernetes?.kubelet.dataDir };
-  return {
-    containerd: spec.containerd?.dataDir ?? "/var/lib/containerd",
-    kubelet: spec.kubernetes?.kubelet.dataDir,
-    etcd: spec.kubernetes?.etcd.dataDir,
-  };
+/** A folder that fills up, with the program that fills it and the plan field that moves it, if there is one. */
+export interface DataFolder {
+  readonly of: "runtime" | "kubelet" | "etcd";
+  readonly path: string;
+  readonly field?: string;
+}
+
+export function dataFolders(plan: Plan): DataFolder[] {
+  const kubernetes = kubernetesOf(plan);
+  const etcd = distributionOf(plan).etcdDataFolder(kubernetes);
+  return [
+    { of: "runtime", ...plan.runtime.dataFolder(plan.spec) },
+    { of: "kubelet", path: kubernetes.kubelet.dataDir, field: "kubernetes.kubelet.dataDir" },
+    ...(etcd === undefined ? [] : [{ of: "etcd", path: etcd, field: "kubernetes.etcd.dataDir" } as const]),
+  ];
 }
 
 /** What preflight and the compiler need to know of each node, beyond the facts that always come. */
 export function factsRequest(plan: Plan): { programs: string[]; folders: string[] } {
   if (!plan.spec.kubernetes) return { programs: ["runc"], folders: [] };
-  return { programs: [...CLUSTER_PROGRAMS, "NetworkManager"], folders: Object.values(dataFolders(plan)) };
+  return { programs: [...CLUSTER_PROGRAMS, "NetworkManager"], folders: dataFolders(plan).map(({ path }) => path) };
 }

@@ -1,12 +1,11 @@
 import { isDeepStrictEqual } from "node:util";
-import { addonPluginOf } from "../../compile/addons/networks/published.ts";
 import { settingProblems } from "../../compile/cluster/setting-problems.ts";
+import type { Plan } from "../../compile/core/plan.ts";
 import { applyTasks } from "../../compile/graph/apply.ts";
 import { isAsPlanned, type NodeWork } from "../../compile/graph/work.ts";
 import { planFromInput } from "../../compile/load.ts";
 import { clusterNodeProblems } from "../../compile/refusals/node-list.ts";
 import { servesCluster } from "../../plan/model/nodes.ts";
-import type { Plan } from "../../plan/plan.ts";
 import { isTable } from "../../shared/containerd/tables.ts";
 import { hasFailure } from "../../shared/errors.ts";
 import type { Problem } from "../../shared/gen/kkctl/v1/common_pb.ts";
@@ -99,7 +98,7 @@ function tasksOf(
     leaving: fleet.leaving,
     dead: [...dead, ...fleet.unlisted],
     purge: options.purge,
-    addons: { ...addons, hadNetwork: addonPluginOf(settled?.spec.kubernetes) !== undefined },
+    addons: { ...addons, hadNetwork: settled?.network.setUpBy === "addon" },
     nodesOnly: context.nodesOnly,
   });
   if (settled) pointAtChangedFields(tasks, settled, fleet.plan);

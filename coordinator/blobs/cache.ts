@@ -1,4 +1,4 @@
-import { blobsIn } from "../../compile/graph/builder.ts";
+import { blobsIn } from "../../compile/core/steps.ts";
 import type { BlobStore } from "../../shared/blobs/blob-store.ts";
 import { toChunks } from "../../shared/blobs/chunks.ts";
 import { pruneUnused } from "../../shared/blobs/prune.ts";

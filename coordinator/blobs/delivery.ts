@@ -1,6 +1,8 @@
 import { toKkError } from "../../shared/errors.ts";
 import type { AgentEndpoint } from "../../shared/gen/kkctl/v1/store_pb.ts";
-import type { Services } from "../runs/services.ts";
+import type { Logger } from "../../shared/log.ts";
+import type { AgentPool } from "../agents/pool.ts";
+import type { BlobCache } from "./cache.ts";
 import { Swarm } from "./swarm.ts";
 
 /** Below this, asking two agents costs more than sending it. */
@@ -10,13 +12,19 @@ const GRANT_TIMEOUT_MS = 10_000;
 /** A swarm waits this long for a transfer to end, and as long again as it would take at this rate. */
 const PATIENCE = { ms: 15_000, bytesPerMs: 2_000 };
 
+interface DeliveryServices {
+  readonly blobs: BlobCache;
+  readonly pool: AgentPool;
+  readonly logger: Logger;
+}
+
 /** Gets one run's blobs to its nodes. */
 export class BlobDelivery {
-  readonly #services: Pick<Services, "blobs" | "pool" | "logger">;
+  readonly #services: DeliveryServices;
   /** By digest. Undefined for a blob that is too small to share. */
   readonly #swarms = new Map<string, Promise<Swarm<AgentEndpoint> | undefined>>();
 
-  constructor(services: Pick<Services, "blobs" | "pool" | "logger">) {
+  constructor(services: DeliveryServices) {
     this.#services = services;
   }
 

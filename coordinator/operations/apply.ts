@@ -1,7 +1,7 @@
 import { create } from "@bufbuild/protobuf";
+import type { Plan } from "../../compile/core/plan.ts";
 import { failureBudget } from "../../compile/graph/rollout.ts";
 import { situationOf } from "../../compile/graph/work.ts";
-import type { Plan } from "../../plan/plan.ts";
 import { allOrProblems, hasFailure } from "../../shared/errors.ts";
 import type { ApplyOptions, PlanInput } from "../../shared/gen/kkctl/v1/coordinator_pb.ts";
 import { type PlannedTask, TaskGraphSchema } from "../../shared/gen/kkctl/v1/graph_pb.ts";

@@ -1,10 +1,9 @@
 import { apiServerPort, balancerOf } from "../../compile/cluster/endpoint.ts";
 import { yamlDocuments } from "../../compile/core/encoding.ts";
-import { distributionOf } from "../../compile/distributions.ts";
+import { distributionOf, type Plan } from "../../compile/core/plan.ts";
 import { endpointOf, kubernetesOf } from "../../plan/model/cluster.ts";
 import { runsEtcd } from "../../plan/model/etcd.ts";
 import { isControlPlane } from "../../plan/model/nodes.ts";
-import type { Plan } from "../../plan/plan.ts";
 import type { PlanNode } from "../../plan/schema/nodes.ts";
 import { KkError, problemsOn } from "../../shared/errors.ts";
 import type { Problem } from "../../shared/gen/kkctl/v1/common_pb.ts";

@@ -1,6 +1,6 @@
 import { create } from "@bufbuild/protobuf";
+import type { Plan } from "../../compile/core/plan.ts";
 import { pullsImages } from "../../plan/model/nodes.ts";
-import type { Plan } from "../../plan/plan.ts";
 import { secretsOf } from "../../plan/secrets.ts";
 import { KkError } from "../../shared/errors.ts";
 import type { Problem } from "../../shared/gen/kkctl/v1/common_pb.ts";

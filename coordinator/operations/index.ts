@@ -1,6 +1,6 @@
 import { create } from "@bufbuild/protobuf";
+import type { Plan } from "../../compile/core/plan.ts";
 import { planFromInput } from "../../compile/load.ts";
-import type { Plan } from "../../plan/plan.ts";
 import { KkError } from "../../shared/errors.ts";
 import {
   type ApplyOperation,

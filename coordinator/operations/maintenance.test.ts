@@ -3,7 +3,7 @@ import { expect, it } from "vitest";
 import { planFromDocument } from "../../compile/load.ts";
 import { freshHost } from "../../compile/preview/fresh-host.ts";
 import { BlobStore } from "../../shared/blobs/blob-store.ts";
-import { createArtifactSource } from "../../supply/downloads/source.ts";
+import { createArtifactSource } from "../../supply/artifact-source.ts";
 import { tempDir } from "../../test/support/temp-dir.ts";
 import { checkSnapshot, releasesFor } from "./maintenance.ts";
 

@@ -4,14 +4,13 @@ import { buffer } from "node:stream/consumers";
 import { create } from "@bufbuild/protobuf";
 import { verificationSteps } from "../../compile/cluster/node-steps.ts";
 import type { Artifact } from "../../compile/core/artifact.ts";
+import { distributionOf, type Plan } from "../../compile/core/plan.ts";
+import { blobsIn } from "../../compile/core/steps.ts";
 import type { Target } from "../../compile/core/target.ts";
-import { adoptedControlPlane, asAdopted } from "../../compile/distributions/adopted/cluster.ts";
-import { distributionOf } from "../../compile/distributions.ts";
-import { blobsIn, GraphBuilder } from "../../compile/graph/builder.ts";
+import { GraphBuilder } from "../../compile/graph/builder.ts";
 import { kubernetesOf } from "../../plan/model/cluster.ts";
 import { etcdPlacement, isCoreNode, runsEtcd } from "../../plan/model/etcd.ts";
 import { inCluster, isControlPlane } from "../../plan/model/nodes.ts";
-import type { Plan } from "../../plan/plan.ts";
 import type { PlanNode } from "../../plan/schema/nodes.ts";
 import { secretsOf } from "../../plan/secrets.ts";
 import { measure } from "../../shared/blobs/digest.ts";
@@ -19,6 +18,7 @@ import { KkError, messageOf } from "../../shared/errors.ts";
 import type { Blob } from "../../shared/gen/kkctl/v1/common_pb.ts";
 import type { EtcdRestoreOperation } from "../../shared/gen/kkctl/v1/coordinator_pb.ts";
 import { TaskGraphSchema } from "../../shared/gen/kkctl/v1/graph_pb.ts";
+import { planAsFound } from "../assess/adoption.ts";
 import { type OperationContext, storedPlan } from "../assess/context.ts";
 import { healthiestFirst } from "../assess/health.ts";
 import { resolve } from "../assess/resolve.ts";
@@ -75,7 +75,7 @@ export async function prepareRestore(
   return prepare(context, {
     concerns: (_, node) => inCluster(plan, node) || runsEtcd(plan, node),
     needs: isCoreNode,
-    refuse: refuseAdopted,
+    refuse: refuseRestore,
     async addTasks(graph, targets) {
       const releases = await releasesFor(plan, targets, release, context);
       const phases = distributionOf(plan).restore(snapshot, `restore-${Date.now()}`, releases);
@@ -96,10 +96,9 @@ export function refuseExternal(plan: Plan): void {
   throw new KkError({ code: "change-refused", message: "this cluster's etcd is external", remedy });
 }
 
-function refuseAdopted({ adopted }: Plan): void {
-  if (!adopted) return;
-  const message = "kkctl does not restore an adopted cluster, whose etcd it did not set up";
-  throw new KkError({ code: "change-refused", message, remedy: "Restore the snapshot with etcdutl." });
+function refuseRestore(plan: Plan): void {
+  const { restoreRefusal } = distributionOf(plan);
+  if (restoreRefusal) throw new KkError({ code: "change-refused", ...restoreRefusal });
 }
 
 async function prepare(
@@ -110,8 +109,7 @@ async function prepare(
   kubernetesOf(written);
   const asked = written.spec.nodes.filter((node) => isControlPlane(node) || concerns(written, node));
   const answers = await survey(written, asked, context);
-  const controlPlane = adoptedControlPlane(written, answers.found);
-  const plan = controlPlane ? asAdopted(written, controlPlane) : written;
+  const plan = planAsFound(written, answers.found);
   refuse?.(plan);
   const found = answers.found.filter(({ node }) => concerns(plan, node)).map((surveyed) => ({ ...surveyed, plan }));
   const unreachable = answers.unreachable.filter(({ node }) => concerns(plan, node));

@@ -1,4 +1,5 @@
 import { create } from "@bufbuild/protobuf";
+import type { Plan } from "../../compile/core/plan.ts";
 import { step } from "../../compile/core/steps.ts";
 import type { Surveyed } from "../../compile/core/target.ts";
 import { GraphBuilder } from "../../compile/graph/builder.ts";
@@ -6,7 +7,6 @@ import { blobsFor, type NodeWork } from "../../compile/graph/work.ts";
 import { planFromInput } from "../../compile/load.ts";
 import { ownRegistryArtifacts, ownRegistrySteps, registryCheckSteps } from "../../compile/registry/own-registry.ts";
 import { registryNode } from "../../plan/model/nodes.ts";
-import type { Plan } from "../../plan/plan.ts";
 import { secretsOf } from "../../plan/secrets.ts";
 import { hasFailure } from "../../shared/errors.ts";
 import { type Blob, BlobSchema } from "../../shared/gen/kkctl/v1/common_pb.ts";

@@ -1,23 +1,19 @@
 import { create } from "@bufbuild/protobuf";
-import { clusterNodes } from "../../compile/core/target.ts";
-import { isMarked } from "../../compile/distributions/adopted/nodes.ts";
+import { clusterNodes, type Target } from "../../compile/core/target.ts";
 import { hookSteps } from "../../compile/graph/guarded.ts";
 import {
-  changedSteps,
   changesKubernetesVersion,
   isAsPlanned,
   type NodeWork,
+  replacesRuntime,
   situationOf,
 } from "../../compile/graph/work.ts";
-import { containerdRelease } from "../../compile/runtimes/containerd/install.ts";
 import { kubernetesOf } from "../../plan/model/cluster.ts";
 import { inCluster, isControlPlane } from "../../plan/model/nodes.ts";
 import { groupBy } from "../../shared/collections.ts";
-import { RELEASE_STEP } from "../../shared/containerd/names.ts";
 import { type Change, ChangeSchema } from "../../shared/gen/kkctl/v1/common_pb.ts";
 import { type NodeChanges, NodeChangesSchema } from "../../shared/gen/kkctl/v1/coordinator_pb.ts";
 import type { PlannedTask } from "../../shared/gen/kkctl/v1/graph_pb.ts";
-import { ADOPTED_MARKER } from "../../shared/kubeadm.ts";
 import { bareVersion, compareVersions, parseVersion } from "../../shared/values/version.ts";
 import { someOf } from "../../shared/words.ts";
 import type { Assessment } from "../assess/assess.ts";
@@ -26,8 +22,6 @@ import type { Fleet } from "../assess/fleet.ts";
 export function actionChange(step: string, summary: string): Change {
   return create(ChangeSchema, { step, summary, irreversible: true });
 }
-
-const ADOPTION = create(ChangeSchema, { step: "kubernetes:adopt", summary: "adopt the node as it runs" });
 
 /** What the agents found, with the actions that the run would take around it. */
 export function changesByNode(fleet: Fleet, { works, sponsor, clusterChanges }: Assessment): NodeChanges[] {
@@ -69,7 +63,7 @@ function changesOf(work: NodeWork, isSponsor: boolean): Change[] {
   return [
     ...(drains ? [actionChange("kubernetes:drain", "drain the node for its upgrade")] : []),
     ...hooks("before"),
-    ...changes.map((change) => (change.step === `file:${ADOPTED_MARKER}` && !isMarked(target) ? ADOPTION : change)),
+    ...changes.map((change) => target.plan.distribution?.reword?.(change, target) ?? change),
     ...(situation === "joining" ? [joins] : []),
     ...hooks("after"),
   ];
@@ -119,14 +113,17 @@ function upgrades(upgrading: readonly NodeWork[]): string[] {
   const kubernetes = targets
     .filter(changesKubernetesVersion)
     .flatMap(({ facts }) => [facts.kubernetes?.kubeletVersion, facts.kubernetes?.apiServerVersion]);
-  const replaced = upgrading
-    .filter((work) => changedSteps(work).some(({ id }) => id === RELEASE_STEP))
-    .map(({ target }) => target);
+  const wantedOf = (target: Target): string => bareVersion(target.plan.runtime.version(target));
+  const replaced = upgrading.filter(replacesRuntime).map(({ target }) => target);
   return [
     ...(targets[0] ? sentence("Upgrade", kubernetes, bareVersion(kubernetesOf(targets[0].plan).version)) : []),
-    ...groupBy(replaced, (target) => bareVersion(containerdRelease(target))).flatMap((group) => {
-      const running = group.map(({ facts }) => facts.containerd?.version);
-      return sentence("Take containerd from", running, bareVersion(containerdRelease(group[0])));
+    ...groupBy(replaced, wantedOf).flatMap((group) => {
+      const { runtime } = group[0].plan;
+      return sentence(
+        `Take ${runtime.name} from`,
+        group.map(({ facts }) => runtime.runningVersion(facts)),
+        wantedOf(group[0]),
+      );
     }),
   ];
 }

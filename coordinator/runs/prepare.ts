@@ -1,5 +1,5 @@
 import { create } from "@bufbuild/protobuf";
-import type { Plan } from "../../plan/plan.ts";
+import type { Plan } from "../../compile/core/plan.ts";
 import { hasFailure, KkError } from "../../shared/errors.ts";
 import type { Problem } from "../../shared/gen/kkctl/v1/common_pb.ts";
 import type { Run } from "../../shared/gen/kkctl/v1/coordinator_pb.ts";

@@ -6,7 +6,7 @@ import { repeat } from "../../shared/poll.ts";
 import { LiveCredentials } from "../../shared/tls/credentials.ts";
 import { anonymousServerCredentials, serverCredentials } from "../../shared/tls/grpc.ts";
 import { type Authority, issueCredentials } from "../../shared/tls/issue.ts";
-import { createArtifactSource } from "../../supply/downloads/source.ts";
+import { createArtifactSource } from "../../supply/artifact-source.ts";
 import { keepRenewing } from "../access/renewal.ts";
 import { DEFAULT_CERTIFICATE_LIFETIME_MS, type JoinOptions, type Trust } from "../access/services.ts";
 import { createJoinServer } from "../access/tokens.ts";

@@ -1,7 +1,7 @@
 import { createHash } from "node:crypto";
 import { create, equals } from "@bufbuild/protobuf";
+import type { Plan } from "../../compile/core/plan.ts";
 import { planFromInput } from "../../compile/load.ts";
-import type { Plan } from "../../plan/plan.ts";
 import type { PlanNode } from "../../plan/schema/nodes.ts";
 import { KkError, problem } from "../../shared/errors.ts";
 import { BundleContentsSchema } from "../../shared/gen/kkctl/v1/bundle_pb.ts";

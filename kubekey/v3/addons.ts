@@ -1,5 +1,5 @@
 import { posix } from "node:path";
-import type { FieldPath } from "../../plan/plan.ts";
+import type { FieldPath } from "../../plan/mistakes.ts";
 import type { Draft } from "../draft.ts";
 import type { Field } from "../field.ts";
 

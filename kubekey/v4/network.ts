@@ -1,10 +1,9 @@
-import { PLUGINS } from "../../compile/addons/networks/published.ts";
 import { readYaml } from "../../plan/read/yaml.ts";
 import { KkError } from "../../shared/errors.ts";
 import { compareVersions, parseVersion } from "../../shared/values/version.ts";
 import type { Draft } from "../draft.ts";
 import { Field } from "../field.ts";
-import { choosePlugin } from "../plugins.ts";
+import { chartOfPlugin, choosePlugin } from "../plugins.ts";
 import { orExported, type Variables } from "./variables.ts";
 
 export function importNetwork(variables: Variables, draft: Draft): void {
@@ -18,7 +17,7 @@ export function importNetwork(variables: Variables, draft: Draft): void {
 }
 
 function importChart(plugin: string, variables: Variables, draft: Draft): void {
-  const chart = PLUGINS[plugin];
+  const chart = chartOfPlugin(plugin);
   if (!chart) return;
   const key = plugin.replace("-", "");
   const version = orExported(variables, `cni.${key}_version`);

@@ -1,10 +1,8 @@
-import { addonPluginOf } from "../../compile/addons/networks/published.ts";
 import { documentsIn } from "../../shared/addons/documents.ts";
 import { objectsIn } from "../../shared/addons/objects.ts";
 import { InvalidValue } from "../../shared/values/invalid-value.ts";
 import { atLeast, formatVersion } from "../../shared/values/version.ts";
-import type { Report } from "../mistakes.ts";
-import type { FieldPath } from "../plan.ts";
+import type { FieldPath, Report } from "../mistakes.ts";
 import type { Spec } from "../schema/document.ts";
 import { each, eachRepeat } from "./check.ts";
 
@@ -13,16 +11,12 @@ export function addonsHaveCluster({ addons, kubernetes }: Spec, report: Report):
     report(["addons"], "add-ons need a cluster", "Add `kubernetes`, or take them out.");
 }
 
-export function uniqueAddonNames({ addons, kubernetes }: Spec, report: Report): void {
+export function uniqueAddonNames({ addons }: Spec, report: Report): void {
   eachRepeat(
     addons,
     ({ name }) => name,
     ({ name }, index) => report(["addons", index, "name"], `two add-ons are named ${name}`, "Rename one."),
   );
-  each(addons, ({ name }, index) => {
-    if (name !== kubernetes?.network.plugin || !addonPluginOf(kubernetes)) return;
-    report(["addons", index, "name"], `the network plugin is named ${name} too`, "Use network.values, or rename this.");
-  });
 }
 
 export function addonsHaveOneSource({ addons }: Spec, report: Report): void {

@@ -1,6 +1,5 @@
 import { markerLines } from "../../shared/marked-block.ts";
-import { nearest, type Report } from "../mistakes.ts";
-import type { FieldPath } from "../plan.ts";
+import { type FieldPath, nearest, type Report } from "../mistakes.ts";
 import { unlessBroken } from "../read/salvage.ts";
 import type { Spec } from "../schema/document.ts";
 import { PLAN_BLOCK } from "../schema/host-settings.ts";

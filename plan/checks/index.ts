@@ -1,17 +1,3 @@
-import { pluginCanNameImages, pluginManifestFits, pluginSettingsFit } from "../../compile/addons/networks/checks.ts";
-import {
-  distributionMatches,
-  k3sCanExpress,
-  k3sCanNameImages,
-  k3sKeysAreFree,
-} from "../../compile/distributions/k3s/checks.ts";
-import {
-  kubeadmCanNameImages,
-  passThroughFits,
-  versionIsSupported,
-} from "../../compile/distributions/kubeadm/checks.ts";
-import { uniqueImageNames } from "../../compile/images/checks.ts";
-import { containerdConfigFits, containerdSourceFits } from "../../compile/runtimes/containerd/checks.ts";
 import {
   addonsHaveCluster,
   addonsHaveOneSource,
@@ -56,6 +42,7 @@ import {
   uniqueRegistries,
 } from "./registries.ts";
 
+/** The rules across fields that hold whichever variants a plan chooses. */
 export const checks: readonly Check[] = [
   // Nodes
   uniqueNodeNames,
@@ -73,16 +60,13 @@ export const checks: readonly Check[] = [
   uniqueEntries,
   selectorsNameNodes,
 
-  // Add-ons and networks
+  // Add-ons and balancers
   addonsHaveCluster,
   uniqueAddonNames,
   addonsHaveOneSource,
   chartsAreNamed,
   addonTextsAreYaml,
   helmIsSupported,
-  pluginSettingsFit,
-  pluginManifestFits,
-  pluginCanNameImages,
   kubeVipHasAddress,
 
   // Registries
@@ -92,26 +76,14 @@ export const checks: readonly Check[] = [
   mirrorKeysNameRegistries,
   renamingHasRegistry,
   readOnlyRegistryIsForeign,
-  uniqueImageNames,
-  kubeadmCanNameImages,
-  containerdSourceFits,
-  containerdConfigFits,
   ownRegistryIsDescribed,
   distributionsAreClear,
 
   // Kubernetes
-  versionIsSupported,
   rangesPair,
   rangesHaveRoom,
   etcdHasOnePlace,
   nodesSuitCluster,
   endpointHasServer,
   kubeletHasOwnFolder,
-  passThroughFits,
-
-  // k3s
-  distributionMatches,
-  k3sCanExpress,
-  k3sKeysAreFree,
-  k3sCanNameImages,
 ];

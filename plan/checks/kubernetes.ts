@@ -1,8 +1,8 @@
 import { isIP } from "node:net";
 import { containsAddress, formatCidr } from "../../shared/values/cidr.ts";
 import type { Report } from "../mistakes.ts";
-import { etcdPlacement } from "../model/etcd.ts";
 import type { Spec } from "../schema/document.ts";
+import type { KubernetesSpec } from "../schema/kubernetes.ts";
 import { each } from "./check.ts";
 
 export function rangesPair({ kubernetes }: Spec, report: Report): void {
@@ -22,9 +22,9 @@ export function rangesPair({ kubernetes }: Spec, report: Report): void {
   }
 }
 
-export function rangesHaveRoom({ kubernetes, nodes }: Spec, report: Report): void {
+export function rangesHaveRoom({ kubernetes }: Spec, report: Report): void {
   if (!kubernetes) return;
-  const { podCIDR, serviceCIDR, nodeMaskSize, nodeMaskSizeV6, plugin } = kubernetes.network;
+  const { serviceCIDR } = kubernetes.network;
   for (const range of serviceCIDR.filter(({ family, prefix }) => prefix > (family === 4 ? 28 : 124))) {
     report(
       ["kubernetes", "network", "serviceCIDR"],
@@ -32,17 +32,19 @@ export function rangesHaveRoom({ kubernetes, nodes }: Spec, report: Report): voi
       "Give it 16 addresses or more.",
     );
   }
-  const members =
-    plugin === "bridge"
-      ? nodes.filter(({ roles }) => roles.includes("worker") || roles.includes("control-plane")).length
-      : 1;
-  for (const range of podCIDR) {
-    const size = range.family === 4 ? nodeMaskSize : nodeMaskSizeV6;
+  podRangesHold(1, kubernetes, report);
+}
+
+/** Reports each pod range that cannot give so many nodes a subnet each. */
+export function podRangesHold(nodes: number, { network }: KubernetesSpec, report: Report): boolean {
+  const tight = network.podCIDR.flatMap((range) => {
+    const size = range.family === 4 ? network.nodeMaskSize : network.nodeMaskSizeV6;
     const room = Math.floor(2 ** (size - range.prefix));
-    if (room >= members) continue;
-    const message = `${formatCidr(range)} has room for only ${room} nodes with a /${size} each`;
+    return room < nodes ? [`${formatCidr(range)} has room for only ${room} nodes with a /${size} each`] : [];
+  });
+  for (const message of tight)
     report(["kubernetes", "network", "podCIDR"], message, "Use a wider range or a longer nodeMaskSize.");
-  }
+  return tight.length === 0;
 }
 
 export function nodesSuitCluster({ kubernetes, nodes }: Spec, report: Report): void {
@@ -102,22 +104,11 @@ export function etcdHasOnePlace(spec: Spec, report: Report): void {
   if (external && Boolean(external.clientCert) !== Boolean(external.clientKey)) {
     report(["kubernetes", "etcd", "external"], "clientCert and clientKey go together", "Give both or neither.");
   }
-  if (kubernetes?.distribution !== "kubeadm") return;
-  const { systemd, version } = kubernetes.etcd;
-  if (systemd && external) {
-    report(["kubernetes", "etcd", "systemd"], "etcd is external, so kkctl does not run it", "Take one of them out.");
-  } else if (systemd && nodes.length > 0 && nodes.every(({ roles }) => !roles.includes("etcd"))) {
-    const remedy = "Give the role to the nodes that should run it, such as the control planes.";
-    report(["kubernetes", "etcd", "systemd"], "no node has the role etcd", remedy);
-  } else if (version && etcdPlacement({ spec }) !== "dedicated") {
-    const remedy = "Set `etcd.systemd: true`, or for a stacked etcd, imageTag.";
-    report(["kubernetes", "etcd", "version"], "etcd does not run under systemd, so it has no release", remedy);
-  }
 }
 
 export function kubeVipHasAddress({ kubernetes, nodes }: Spec, report: Report): void {
   if (!kubernetes) return;
-  const { loadBalancer, endpoint, network, distribution } = kubernetes;
+  const { loadBalancer, endpoint, network } = kubernetes;
   const { type, address } = loadBalancer;
   const refuse = (field: string, message: string, remedy: string): void =>
     report(["kubernetes", "loadBalancer", field], message, remedy);
@@ -132,8 +123,7 @@ export function kubeVipHasAddress({ kubernetes, nodes }: Spec, report: Report): 
     [node.address, node.internalAddress, node.internalAddressV6].includes(address ?? ""),
   );
   const range = [...network.podCIDR, ...network.serviceCIDR].find((cidr) => address && containsAddress(cidr, address));
-  if (distribution !== "kubeadm") refuse("type", "kube-vip is set up only with kubeadm", "Use another balancer.");
-  else if (!address) refuse("address", "kube-vip needs an address", free);
+  if (!address) refuse("address", "kube-vip needs an address", free);
   else if (owner) refuse("address", `${address} is the address of ${owner.name}`, free);
   else if (range) refuse("address", `${address} is in ${formatCidr(range)}`, free);
   else if (endpoint && isIP(endpoint.host) && endpoint.host !== address) {

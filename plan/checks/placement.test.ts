@@ -1,5 +1,5 @@
 import { expect, test } from "vitest";
-import { holdsQuorum } from "../../compile/cluster/etcd.ts";
+import { holdsQuorum } from "../../compile/core/target.ts";
 import { planFromDocument } from "../../compile/load.ts";
 import { merged } from "../../shared/containerd/tables.ts";
 import { etcdPlacement } from "../model/etcd.ts";

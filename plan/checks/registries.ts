@@ -1,6 +1,5 @@
 import { createPrivateKey, X509Certificate } from "node:crypto";
 import { isIP } from "node:net";
-import { isK3s } from "../../compile/distributions/k3s/unit.ts";
 import { formatHostPort } from "../../shared/values/host.ts";
 import type { Report } from "../mistakes.ts";
 import { registryNode } from "../model/nodes.ts";
@@ -145,5 +144,4 @@ export function readOnlyRegistryIsForeign(spec: Spec, report: Report): void {
   }
   if (registryNode(spec))
     report(at, "the plan runs this registry itself", "Take this field or the role `registry` out.");
-  if (isK3s(spec)) report(at, "k3s cannot express images.readOnly", "Make the registry a mirror instead.");
 }

@@ -1,24 +1,24 @@
 import { KkError } from "../../shared/errors.ts";
-import type { Plan } from "../plan.ts";
+import type { ValidPlan } from "../plan.ts";
 import type { Spec } from "../schema/document.ts";
 import type { PlanNode } from "../schema/nodes.ts";
 
 /** Whether the node runs a kubelet. */
-export function inCluster(plan: Plan, node: PlanNode): boolean {
+export function inCluster(plan: ValidPlan, node: PlanNode): boolean {
   return plan.spec.kubernetes !== undefined && node.roles.some((role) => role === "control-plane" || role === "worker");
 }
 
 /** Whether the node has any part in the cluster, be it only etcd. */
-export function servesCluster(plan: Plan, node: PlanNode): boolean {
+export function servesCluster(plan: ValidPlan, node: PlanNode): boolean {
   return inCluster(plan, node) || (plan.spec.kubernetes !== undefined && node.roles.includes("etcd"));
 }
 
-export function isControlPlane(node: PlanNode): boolean {
+export function isControlPlane(node: Pick<PlanNode, "roles">): boolean {
   return node.roles.includes("control-plane");
 }
 
 /** The nodes of a cluster; or, in a plan with no cluster, all nodes if it says anything about pulling images. */
-export function pullsImages(plan: Plan, node: PlanNode): boolean {
+export function pullsImages(plan: ValidPlan, node: PlanNode): boolean {
   const { kubernetes, containerd, registries, mirrors, images, proxy, offline } = plan.spec;
   if (kubernetes) return inCluster(plan, node);
   const settings = [...Object.keys(registries), ...Object.keys(mirrors), ...images.prepull];
@@ -30,13 +30,13 @@ export function registryNode({ nodes }: Spec): PlanNode | undefined {
 }
 
 /** The nodes that match any term of `--limit`: a name, `role=ROLE` or `LABEL=VALUE`. */
-export function nodesInScope(plan: Plan, limit: readonly string[]): readonly PlanNode[] {
+export function nodesInScope(plan: ValidPlan, limit: readonly string[]): readonly PlanNode[] {
   if (limit.length === 0) return plan.spec.nodes;
   const chosen = new Set(limit.flatMap((term) => matching(plan, term)));
   return plan.spec.nodes.filter((node) => chosen.has(node));
 }
 
-function matching(plan: Plan, term: string): PlanNode[] {
+function matching(plan: ValidPlan, term: string): PlanNode[] {
   const [, key, value] = /^([^=]+)=(.*)$/.exec(term) ?? [];
   const found = plan.spec.nodes.filter(({ name, roles, labels }) =>
     key === undefined

@@ -10,7 +10,8 @@ import {
 } from "../../shared/registry/model.ts";
 import { parseRegistryAddress, type RegistryAddress } from "../../shared/registry/reference.ts";
 import { formatHostPort, type HostPort } from "../../shared/values/host.ts";
-import type { FieldPath, Plan } from "../plan.ts";
+import type { FieldPath } from "../mistakes.ts";
+import type { ValidPlan } from "../plan.ts";
 import type { Spec } from "../schema/document.ts";
 import { type Text, textOf } from "../schema/fields.ts";
 import { registryNode } from "./nodes.ts";
@@ -74,7 +75,11 @@ export function ownRegistryAddress(spec: Spec, host: string): string | undefined
 /** An entry for one of these holds a login for exports; it does not put the registry inside an offline site. */
 const PUBLIC_REGISTRIES = ["docker.io", "registry.k8s.io", "k8s.gcr.io", "quay.io", "ghcr.io", "gcr.io"];
 
-export function registryModel(plan: Plan, readText: (value: Text) => string = textOf): RegistryModel {
+/** The one model that every renderer of registry settings, and the proof, work from. */
+export function buildRegistryModel(
+  plan: Pick<ValidPlan, "spec" | "locate">,
+  readText: (value: Text) => string = textOf,
+): RegistryModel {
   const read = (value: Text | undefined): string => (value === undefined ? "" : readText(value));
   const { mirrors, images, offline } = plan.spec;
   const entries = registryEntries(plan.spec);

@@ -1,6 +1,5 @@
 import { z } from "zod";
-import { type Report, suggest, withoutLogin } from "../mistakes.ts";
-import type { FieldPath } from "../plan.ts";
+import { type FieldPath, type Report, suggest, withoutLogin } from "../mistakes.ts";
 import { fieldOf, formOf, isRecord, isText, isTransformed, optionForValue, type Schema } from "./schema-form.ts";
 
 /** Thrown on reading a field whose mistake is already reported. It needs no stack. */

@@ -1,5 +1,4 @@
-import { formatField, type Lines, type Report, suggest } from "../mistakes.ts";
-import type { FieldPath } from "../plan.ts";
+import { type FieldPath, formatField, type Lines, type Report, suggest } from "../mistakes.ts";
 import { holdsPem, PEM_START } from "../schema/fields.ts";
 import { type Form, fieldOf, formOf, isFreeString, isText, optionFor, type Schema } from "./schema-form.ts";
 import { isNull, type List, type Mapping, type Scalar, type Tree } from "./tree.ts";

@@ -28,9 +28,9 @@ const distribution = z.strictObject({
     .default([])
     .describe("The default is those of the exporting machine, if it runs this distribution."),
 });
-export type Distribution = z.output<typeof distribution>;
+export type OsDistribution = z.output<typeof distribution>;
 
-export function managerOf({ os, manager }: Distribution): "apt" | "dnf" {
+export function managerOf({ os, manager }: OsDistribution): "apt" | "dnf" {
   return manager ?? (os === "debian" || os === "ubuntu" ? "apt" : "dnf");
 }
 

@@ -1,7 +1,7 @@
 import { create } from "@bufbuild/protobuf";
+import type { Plan } from "../../compile/core/plan.ts";
 import { packageLabel } from "../../compile/host/packages.ts";
 import { nameImage, pushTarget } from "../../plan/model/image-names.ts";
-import type { Plan } from "../../plan/plan.ts";
 import { lastOfEach } from "../../shared/collections.ts";
 import { type BundleContents, BundleContentsSchema } from "../../shared/gen/kkctl/v1/bundle_pb.ts";
 import { storedName } from "../../shared/registry/reference.ts";

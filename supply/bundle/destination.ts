@@ -1,8 +1,8 @@
 import { create } from "@bufbuild/protobuf";
 import { planFromInput } from "../../compile/load.ts";
+import { documentOf, withSpec } from "../../plan/edit.ts";
 import { registryNode } from "../../plan/model/nodes.ts";
 import { entryFor, registryEntries } from "../../plan/model/registries.ts";
-import type { PlanDocument } from "../../plan/schema/document.ts";
 import { PlanInputSchema } from "../../shared/gen/kkctl/v1/coordinator_pb.ts";
 import { parseRegistryAddress } from "../../shared/registry/reference.ts";
 import { formatHostPort } from "../../shared/values/host.ts";
@@ -12,7 +12,7 @@ import type { Manifest } from "./format/manifest.ts";
 
 /** What a push needs of the plan, for a bundle to remember. It has no secret. */
 export function destinationOf({ plan, input }: LoadedPlan): Manifest["destination"] {
-  const { registry, namespace, rewrite } = (JSON.parse(input.document) as PlanDocument).spec.images ?? {};
+  const { registry, namespace, rewrite } = documentOf(input).spec.images ?? {};
   const parsed = plan.spec.images.registry;
   const entry = parsed && entryFor(registryEntries(plan.spec), parsed);
   if (registry === undefined || plan.spec.images.readOnly) return undefined;
@@ -45,6 +45,6 @@ export function redirected(loaded: LoadedPlan, to: string | undefined): LoadedPl
   );
   return {
     ...loaded,
-    plan: { ...plan, spec: { ...plan.spec, nodes, images: { ...plan.spec.images, registry, readOnly: false } } },
+    plan: withSpec(plan, { ...plan.spec, nodes, images: { ...plan.spec.images, registry, readOnly: false } }),
   };
 }

@@ -1,6 +1,6 @@
+import type { Plan } from "../../compile/core/plan.ts";
 import { nameImage, pushTarget } from "../../plan/model/image-names.ts";
 import { registryNode } from "../../plan/model/nodes.ts";
-import type { Plan } from "../../plan/plan.ts";
 import { KkError, problem, toKkError } from "../../shared/errors.ts";
 import type { Problem } from "../../shared/gen/kkctl/v1/common_pb.ts";
 import type { Pull } from "../../shared/gen/kkctl/v1/coordinator_pb.ts";

@@ -4,11 +4,11 @@ import { Readable } from "node:stream";
 import { finished } from "node:stream/promises";
 import { parse } from "yaml";
 import { z } from "zod";
-import { type PlannedAddon, type PlannedChart, urlKey } from "../../compile/addons/planned.ts";
+import { urlKey } from "../../compile/addons/planned.ts";
+import type { PlannedAddon, PlannedChart } from "../../compile/core/addon.ts";
+import type { Plan } from "../../compile/core/plan.ts";
 import { registryNetwork } from "../../compile/registry/network.ts";
-import { registryModel } from "../../plan/model/registries.ts";
 import { pinOf } from "../../plan/pins.ts";
-import type { Plan } from "../../plan/plan.ts";
 import { textOf } from "../../plan/schema/fields.ts";
 import { objectsIn } from "../../shared/addons/objects.ts";
 import type { BlobStore } from "../../shared/blobs/blob-store.ts";
@@ -207,7 +207,7 @@ function entriesOf(index: string, name: string): unknown {
 async function fromRegistry(ref: ImageRef, context: FetchContext): Promise<{ layer: string; manifest: string }> {
   const { plan, store, proxy, signal } = context;
   const { repository } = ref;
-  const model = { ...registryModel(plan), offline: false };
+  const model = { ...plan.registryModel(), offline: false };
   // Charts name Docker Hub by the host that serves it, and plans mostly as its images do.
   const hub = { host: "docker.io" };
   const name = formatHostPort(ref.registry);

@@ -23,7 +23,7 @@ export async function localAddonFiles({
 }: Pick<LoadedPlan, "plan" | "folder">): Promise<Map<string, LocalBlob>> {
   const found = new Map<string, LocalBlob>();
   if (!plan.spec.kubernetes) return found;
-  const addons = plannedAddons(plan.spec);
+  const addons = plannedAddons(plan);
   for (const { chart, field } of addons) {
     if (chart?.path === undefined) continue;
     found.set(chart.key, await read(resolvePlanPath(folder, chart.path), plan.locate(...field, "chart", "path")));
@@ -42,7 +42,7 @@ export async function localAddonFiles({
   }
   // The coordinator may be on this machine or on a server.
   const helms = [localHelmArtifact(plan), ...ARCHES.map((arch) => helmArtifact(plan.spec, `linux-${arch}`))];
-  for (const artifact of usesHelm(plan.spec) ? helms.flatMap(candidatesOf) : []) {
+  for (const artifact of usesHelm(plan) ? helms.flatMap(candidatesOf) : []) {
     const blob = await artifactInFolder(downloads, artifact, plan);
     if (blob) found.set(artifact.key, blob);
   }

@@ -90,7 +90,7 @@ test("Calico gets the plan's range and image names, needs no Helm, and is fetche
   const key = "raw.githubusercontent.com/projectcalico/calico/v3.27.4/manifests/calico.yaml";
   expect(asked).toEqual([`/${key}`]);
   expect([...published.keys()]).toEqual([key]);
-  expect(usesHelm(plan.spec)).toBe(false);
+  expect(usesHelm(plan)).toBe(false);
   expect(addons.get("calico")?.images.map(formatImageRef)).toEqual(["docker.io/calico/node:v3.27.4"]);
   expect(node.image).toBe("r.test/calico/node:v3.27.4");
   expect(env.slice(1)).toEqual([

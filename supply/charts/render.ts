@@ -1,10 +1,10 @@
 import { readFile } from "node:fs/promises";
 import { join } from "node:path";
 import { helmArtifact } from "../../compile/addons/helm.ts";
-import type { PlannedAddon } from "../../compile/addons/planned.ts";
+import type { PlannedAddon } from "../../compile/core/addon.ts";
 import type { Artifact } from "../../compile/core/artifact.ts";
+import type { Plan } from "../../compile/core/plan.ts";
 import { kubernetesOf } from "../../plan/model/cluster.ts";
-import type { Plan } from "../../plan/plan.ts";
 import { secretsOf } from "../../plan/secrets.ts";
 import { documentsIn, valuesIn } from "../../shared/addons/documents.ts";
 import { type FoundImage, imagesOf } from "../../shared/addons/images.ts";

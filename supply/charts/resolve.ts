@@ -1,19 +1,12 @@
 import { readFile } from "node:fs/promises";
 import { create } from "@bufbuild/protobuf";
-import {
-  contentOf,
-  type PlannedAddon,
-  type PlannedChart,
-  plannedAddons,
-  type ResolvedAddon,
-  type ResolvedAddons,
-  urlKey,
-} from "../../compile/addons/planned.ts";
+import { contentOf, plannedAddons, urlKey } from "../../compile/addons/planned.ts";
+import type { PlannedAddon, PlannedChart, ResolvedAddon, ResolvedAddons } from "../../compile/core/addon.ts";
 import { type Artifact, candidatesOf } from "../../compile/core/artifact.ts";
-import { imageNamesDiffer } from "../../compile/images/checks.ts";
+import type { Plan } from "../../compile/core/plan.ts";
+import { imageNamesDiffer } from "../../compile/images/planned.ts";
 import { nameImage } from "../../plan/model/image-names.ts";
 import { permitted, pinOf, requirePinned } from "../../plan/pins.ts";
-import type { Plan } from "../../plan/plan.ts";
 import { documentsIn } from "../../shared/addons/documents.ts";
 import { type FoundImage, imagesOf } from "../../shared/addons/images.ts";
 import { objectsIn } from "../../shared/addons/objects.ts";
@@ -24,7 +17,7 @@ import type { ProxySettings } from "../../shared/http/proxy.ts";
 import { formatImageRef, type ImageRef } from "../../shared/registry/reference.ts";
 import { readTarMember } from "../../shared/tar-member.ts";
 import { InvalidValue } from "../../shared/values/invalid-value.ts";
-import type { ArtifactSource } from "../artifact-source.ts";
+import type { DownloadSource } from "../downloads/source.ts";
 import { CHART_FILE, fetchChart, fetchFile, fetchPluginManifest } from "./fetch.ts";
 import { type RenderContext, render } from "./render.ts";
 
@@ -32,7 +25,7 @@ const SENT = "in the downloads folder or a bundle";
 
 export interface AddonSources {
   readonly store: BlobStore;
-  readonly artifacts: Pick<ArtifactSource, "resolve" | "fetch">;
+  readonly artifacts: Pick<DownloadSource, "resolve" | "fetch">;
   /** What is in the store already, by key. */
   readonly provided: Readonly<Partial<Record<string, { readonly digest: string }>>>;
   readonly proxy: ProxySettings;
@@ -71,7 +64,7 @@ export async function resolveAddons(plan: Plan, sources: AddonSources): Promise<
   };
   const addons = new Map<string, ResolvedAddon>();
   const problems: Problem[] = [];
-  for (const addon of plannedAddons(plan.spec)) {
+  for (const addon of plannedAddons(plan)) {
     try {
       addons.set(addon.name, await (addon.chart ? chartOf(addon, addon.chart, context) : manifestsOf(addon, context)));
     } catch (caught) {
@@ -79,7 +72,7 @@ export async function resolveAddons(plan: Plan, sources: AddonSources): Promise<
       problems.push(...problemsOf(caught).map((found) => about(addon, found, plan)));
     }
   }
-  imageNamesDiffer(plan.spec, { addons }, (field, message, remedy) =>
+  imageNamesDiffer(plan, { addons }, (field, message, remedy) =>
     problems.push(problem({ code: "addon-invalid", message, remedy, source: plan.locate(...field) })),
   );
   if (problems.length > 0) throw new KkError(problems);
@@ -148,8 +141,8 @@ async function chartOf(addon: PlannedAddon, chart: PlannedChart, context: Contex
   const naming = context.plan.spec.images;
   const { digest, warnings } = await archiveOf(addon, chart, context);
   const label = await labelOf(context.store.path(digest));
-  const found = await render(addon, digest, chart.values({ rewrite: {} }), context);
-  const installed = await render(addon, digest, chart.values(naming), context);
+  const found = await render(addon, digest, chart.values(context.plan, { rewrite: {} }), context);
+  const installed = await render(addon, digest, chart.values(context.plan, naming), context);
   const withHelm3 = installed.images.flatMap(({ source, object, hook }) => {
     const [written, name] = [formatImageRef(source), formatImageRef(nameImage(source, naming))];
     if (!hook || written === name) return [];

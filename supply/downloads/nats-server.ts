@@ -56,7 +56,7 @@ export async function findNatsServer(home: string, note: (line: string) => void)
   note(`fetching nats-server into ${tools}`);
   await mkdir(tools, { recursive: true, mode: 0o700 });
   const causes: string[] = [];
-  for (const fetch of [unpackDebianPackage, unpackUpstream]) {
+  for (const fetch of [unpackDebianPackage, unpackRelease]) {
     const scratch = await mkdtemp(join(tools, "fetch-"));
     try {
       const fetched = await fetch(scratch);
@@ -103,10 +103,6 @@ async function unpackDebianPackage(scratch: string): Promise<string> {
   await execa("dpkg-deb", ["--extract", archive, "."], options);
   const inSbin = join(scratch, "usr/sbin/nats-server");
   return (await isProgram(inSbin)) ? inSbin : join(scratch, "usr/bin/nats-server");
-}
-
-async function unpackUpstream(scratch: string): Promise<string> {
-  return (await import("./nats-server.ts")).unpackRelease(scratch);
 }
 
 function isProgram(path: string): Promise<boolean> {

@@ -1,7 +1,7 @@
 import { createReadStream, existsSync } from "node:fs";
 import type { Artifact } from "../../compile/core/artifact.ts";
+import type { Plan } from "../../compile/core/plan.ts";
 import { permitted, pinOf, requirePinned } from "../../plan/pins.ts";
-import type { Plan } from "../../plan/plan.ts";
 import { glibcVersions } from "../../shared/agent-release.ts";
 import { BlobStore, CHUNK_BYTES } from "../../shared/blobs/blob-store.ts";
 import { type Content, measure } from "../../shared/blobs/digest.ts";
@@ -15,7 +15,7 @@ import type { LoadedPlan } from "../plan-files/read-plan.ts";
 import { Meter } from "../progress.ts";
 import { extraLibrariesOf, processorOf } from "./elf.ts";
 import { artifactInFolder } from "./local-files.ts";
-import { createArtifactSource } from "./source.ts";
+import { createDownloadSource } from "./source.ts";
 
 /** 24 is the last line whose builds need no libatomic. It is maintained until April 2028. */
 const OFFICIAL_VERSION = "v24.24.0";
@@ -177,7 +177,7 @@ async function officialArchive({ plan, folder, bundledDownload }: LoadedPlan, ar
   }
   const { signal } = new AbortController();
   return new Meter().track(`getting ${artifact.key}`, 0, async (onBytes) => {
-    const source = createArtifactSource(store, { transfer: () => ({ onBytes }) });
+    const source = createDownloadSource(store, { transfer: () => ({ onBytes }) });
     return source.fetch(artifact, await source.resolve(artifact, plan, signal), plan, signal);
   });
 }

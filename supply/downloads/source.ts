@@ -1,21 +1,19 @@
 import { join } from "node:path";
 import { create } from "@bufbuild/protobuf";
 import type { Artifact } from "../../compile/core/artifact.ts";
+import type { Plan } from "../../compile/core/plan.ts";
 import { pinMismatch, pinOf, requirePinned } from "../../plan/pins.ts";
-import type { Plan } from "../../plan/plan.ts";
 import { type Text, textOf } from "../../plan/schema/fields.ts";
 import type { BlobStore } from "../../shared/blobs/blob-store.ts";
 import { CHECKSUM_FILE_LIMIT, digestIn } from "../../shared/blobs/checksum-file.ts";
 import { DigestMemo } from "../../shared/blobs/memo.ts";
 import { KkError } from "../../shared/errors.ts";
-import { BlobSchema } from "../../shared/gen/kkctl/v1/common_pb.ts";
+import { type Blob, BlobSchema } from "../../shared/gen/kkctl/v1/common_pb.ts";
 import { type DownloadOptions, download } from "../../shared/http/download.ts";
 import { displayUrl, HttpFailure } from "../../shared/http/failure.ts";
 import { HttpClient, type Route } from "../../shared/http/http-client.ts";
 import { type ProxySettings, proxyFor, proxyFromEnvironment } from "../../shared/http/proxy.ts";
 import { withRetries } from "../../shared/http/retry.ts";
-import type { ArtifactSource } from "../artifact-source.ts";
-import { resolveAddons } from "../charts/resolve.ts";
 
 export interface SourceOptions {
   /** The default follows the plan's `registries` and `proxy`. */
@@ -27,7 +25,7 @@ export interface SourceOptions {
 }
 
 /** Downloads each binary once. Checksums are remembered, so what the store has needs no network again. */
-export function createArtifactSource(store: BlobStore, options: SourceOptions = {}): ArtifactSource {
+export function createDownloadSource(store: BlobStore, options: SourceOptions = {}): DownloadSource {
   const { proxy = proxyFromEnvironment() } = options;
   const checksums = new DigestMemo(join(store.folder, "checksums"));
   const running = new Map<string, { readonly result: Promise<string>; readonly signal: AbortSignal }>();
@@ -94,7 +92,7 @@ export function createArtifactSource(store: BlobStore, options: SourceOptions = 
     return store.path(digest);
   }
 
-  const artifacts: ArtifactSource = {
+  return {
     cached: async ({ digest }) => ((await store.holds(digest)) ? store.path(digest) : undefined),
     remembered: async (artifact, plan) => pinOf(plan, artifact.key) ?? checksums.get(memoKey(artifact, plan)),
     missing: (digests) => store.missing(digests),
@@ -107,10 +105,7 @@ export function createArtifactSource(store: BlobStore, options: SourceOptions = 
       requirePinned(plan, artifact.key, digest, "that was asked for");
       return shared(digest, signal, () => content(artifact, digest, plan, signal));
     },
-    addons: async (plan, provided, signal, helm = artifacts) =>
-      (await resolveAddons(plan, { store, artifacts: helm, provided, proxy, signal })).addons,
   };
-  return artifacts;
 }
 
 function memoKey({ key }: Artifact, plan: Plan): string {
@@ -166,4 +161,18 @@ export function routeTo(url: URL, plan: Plan, proxy: ProxySettings): Route {
     clientKey: read(host?.clientKey),
     skipVerify: host?.skipVerify,
   };
+}
+
+/** Published files, by way of a cache. */
+export interface DownloadSource {
+  /** The published digest, without fetching the content. */
+  resolve(artifact: Artifact, plan: Plan, signal: AbortSignal): Promise<Blob>;
+  /** The content's path, if it is in the cache. */
+  cached(blob: Blob): Promise<string | undefined>;
+  /** Puts the content in the cache unless it is there, and gives its path. */
+  fetch(artifact: Artifact, blob: Blob, plan: Plan, signal: AbortSignal): Promise<string>;
+  /** The published digest if it was ever resolved. It uses no network. */
+  remembered(artifact: Artifact, plan: Plan): Promise<string | undefined>;
+  /** Those of the digests whose content is not in the cache. */
+  missing(digests: Iterable<string>): Promise<string[]>;
 }

@@ -1,7 +1,7 @@
+import type { Plan } from "../../compile/core/plan.ts";
 import type { ResolvedImages } from "../../compile/core/target.ts";
 import { type PlannedImage, planImages } from "../../compile/images/planned.ts";
 import { nameImage, pushTarget } from "../../plan/model/image-names.ts";
-import type { Plan } from "../../plan/plan.ts";
 import { KkError, problem } from "../../shared/errors.ts";
 import type { Problem } from "../../shared/gen/kkctl/v1/common_pb.ts";
 import { formatImageRef } from "../../shared/registry/reference.ts";

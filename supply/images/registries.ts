@@ -1,7 +1,7 @@
+import type { Plan } from "../../compile/core/plan.ts";
 import { registryHostEntries } from "../../compile/registry/network.ts";
+import { withSpec } from "../../plan/edit.ts";
 import { registryNode } from "../../plan/model/nodes.ts";
-import { registryModel } from "../../plan/model/registries.ts";
-import type { Plan } from "../../plan/plan.ts";
 import { memoised } from "../../shared/collections.ts";
 import { messageOf } from "../../shared/errors.ts";
 import type { RegistryEndpoint } from "../../shared/gen/kkctl/v1/registry_pb.ts";
@@ -36,7 +36,7 @@ export class Registries {
 
   constructor(session: Session) {
     this.#session = session;
-    this.#model = registryModel(fromOutside(session.plan));
+    this.#model = fromOutside(session.plan).registryModel();
   }
 
   /** Where an image may come from, in order: the mirrors that answer here, then its own registry. None can write. */
@@ -117,5 +117,5 @@ export class Registries {
 function fromOutside(plan: Plan): Plan {
   const unread = Object.fromEntries(TEXT_FIELDS.map((field) => [field, undefined]));
   const registries = Object.entries(plan.spec.registries).map(([key, settings]) => [key, { ...settings, ...unread }]);
-  return { ...plan, spec: { ...plan.spec, offline: false, registries: Object.fromEntries(registries) } };
+  return withSpec(plan, { ...plan.spec, offline: false, registries: Object.fromEntries(registries) });
 }

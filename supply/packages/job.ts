@@ -1,5 +1,5 @@
 import { execa } from "execa";
-import type { Distribution } from "../../plan/schema/bundle.ts";
+import type { OsDistribution } from "../../plan/schema/bundle.ts";
 import type { Measured } from "../../shared/blobs/digest.ts";
 import { KkError } from "../../shared/errors.ts";
 import type { Arch } from "../../shared/values/arch.ts";
@@ -11,7 +11,7 @@ export interface WantedPackage {
 
 /** The packages of one distribution and architecture. Keyring paths are absolute by now. */
 export interface PackageJob {
-  readonly distribution: Distribution;
+  readonly distribution: OsDistribution;
   readonly arch: Arch;
   readonly packages: readonly WantedPackage[];
   /** An empty folder for the package manager's state, so that the machine's own is not touched. */

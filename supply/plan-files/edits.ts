@@ -1,7 +1,8 @@
+import type { Plan } from "../../compile/core/plan.ts";
 import { planFromInput } from "../../compile/load.ts";
+import { withSpec } from "../../plan/edit.ts";
 import { registryNode } from "../../plan/model/nodes.ts";
 import { entryFor, registryEntries } from "../../plan/model/registries.ts";
-import type { Plan } from "../../plan/plan.ts";
 import type { PlanDocument } from "../../plan/schema/document.ts";
 import type { LoadedPlan } from "./read-plan.ts";
 
@@ -30,7 +31,7 @@ export function withOwnRegistry(loaded: LoadedPlan, caPem: string | undefined): 
   const input = { ...loaded.input, document: JSON.stringify(document) };
   // The input has no SSH secrets, so those come from the plan as it was.
   const spec = { ...loaded.plan.spec, registries: planFromInput(input).spec.registries };
-  return { ...loaded, input, plan: { ...loaded.plan, spec } };
+  return { ...loaded, input, plan: withSpec(loaded.plan, spec) };
 }
 
 function entryNeedingCa({ spec }: Plan): string | undefined {

@@ -2,7 +2,7 @@ import { isUtf8 } from "node:buffer";
 import { readdir } from "node:fs/promises";
 import { join } from "node:path";
 import { LIMITS } from "../../plan/limits.ts";
-import type { FieldPath } from "../../plan/plan.ts";
+import type { FieldPath } from "../../plan/mistakes.ts";
 import { decodeText } from "../../plan/read/decode.ts";
 import type { PlanDocument } from "../../plan/schema/document.ts";
 import { holdsPem, PEM_START, type Text } from "../../plan/schema/fields.ts";

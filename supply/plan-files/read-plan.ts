@@ -1,7 +1,8 @@
 import { create } from "@bufbuild/protobuf";
+import type { Plan } from "../../compile/core/plan.ts";
 import { planFromInput } from "../../compile/load.ts";
 import { loadFiles } from "../../kubekey/load.ts";
-import type { FieldPath, Plan } from "../../plan/plan.ts";
+import type { FieldPath } from "../../plan/mistakes.ts";
 import type { PlanDocument } from "../../plan/schema/document.ts";
 import { holdsPem } from "../../plan/schema/fields.ts";
 import { type TextField, textFieldsOf } from "../../plan/secrets.ts";

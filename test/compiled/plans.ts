@@ -1,6 +1,6 @@
 import { readdirSync, readFileSync } from "node:fs";
+import type { Plan } from "../../compile/core/plan.ts";
 import { planFromDocument } from "../../compile/load.ts";
-import type { Plan } from "../../plan/plan.ts";
 import { textFieldsOf } from "../../plan/secrets.ts";
 import { fixture, loadTexts } from "../import/load.ts";
 import { merge } from "../lab/plan.ts";

@@ -2,8 +2,8 @@ import { create } from "@bufbuild/protobuf";
 import { plannedAddons } from "../../compile/addons/planned.ts";
 import { addonSteps } from "../../compile/addons/steps.ts";
 import { allocatePodSubnets } from "../../compile/cluster/pod-subnets.ts";
+import { distributionOf } from "../../compile/core/plan.ts";
 import { asAdopted } from "../../compile/distributions/adopted/cluster.ts";
-import { distributionOf } from "../../compile/distributions.ts";
 import { changesOfNewCluster } from "../../compile/graph/addons.ts";
 import { applyTasks } from "../../compile/graph/apply.ts";
 import { GraphBuilder } from "../../compile/graph/builder.ts";
@@ -54,7 +54,7 @@ function targetsOf(plan, factsOf, more = {}) {
     ...found.flatMap(nodeArtifacts).map(({ key }) => key),
     ...plan.spec.files.map((_, at) => `files/${at}`),
   ];
-  const addons = plannedAddons(plan.spec).map(({ name, chart, manifests, pinnedImages = [] }) => [
+  const addons = plannedAddons(plan).map(({ name, chart, manifests, pinnedImages = [] }) => [
     name,
     {
       chart: chart && { blob: blobOf(chart.key), label: chart.key, crds: [] },

@@ -1,8 +1,8 @@
 import { join } from "node:path";
 import { execa } from "execa";
 import { afterAll, beforeAll, describe, expect, it } from "vitest";
-import { modulePackageSteps } from "../../compile/cluster/prerequisites.ts";
 import { programPackageSteps } from "../../compile/host/packages.ts";
+import { modulePackageSteps } from "../../compile/host/settings.ts";
 import { packageFile } from "../../shared/package-file.ts";
 import { PACKAGES_URL } from "../lab/services/packages.ts";
 import { kkctlJson } from "../support/bundles.ts";

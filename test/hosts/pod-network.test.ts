@@ -1,7 +1,7 @@
 import { createServer } from "node:net";
 import { afterAll, beforeAll, expect, it } from "vitest";
-import { bridgeSteps } from "../../compile/addons/networks/bridge/index.ts";
-import { cniSteps } from "../../compile/cluster/cni.ts";
+import { bridge } from "../../compile/addons/networks/bridge/index.ts";
+import { cniSteps } from "../../compile/cluster/prerequisites.ts";
 import { planFromDocument } from "../../compile/load.ts";
 import { releaseSteps } from "../../compile/node.ts";
 import { checkFacts } from "../../coordinator/assess/preflight/index.ts";
@@ -74,7 +74,7 @@ describeLab("the pod network under the hosts' network managers and firewalld", (
     for (const host of [networkd, nm]) {
       await host.exec("sysctl -w net.ipv4.ip_forward=1 net.ipv6.conf.all.forwarding=1");
       agents[host.name] = await startLabAgent(lab, host);
-      await agents[host.name].apply(bridgeSteps(await targetOf(host)));
+      await agents[host.name].apply(bridge.nodeSteps(await targetOf(host)));
       await startPod(host);
     }
     const problems = checkFacts(await Promise.all([networkd, nm].map((host) => targetOf(host))), Date.now());

@@ -1,10 +1,10 @@
 import { readFileSync } from "node:fs";
+import type { Plan } from "../../compile/core/plan.ts";
 import { renderNode } from "../../compile/preview/render.ts";
 import type { Note } from "../../kubekey/draft.ts";
 import { importFiles, loadFiles } from "../../kubekey/load.ts";
 import type { Surroundings } from "../../kubekey/surroundings.ts";
 import { writePlan } from "../../kubekey/write.ts";
-import type { Plan } from "../../plan/plan.ts";
 import { readYaml, type YamlFile } from "../../plan/read/yaml.ts";
 import type { ParsedPlan } from "../../plan/validate.ts";
 import { KkError } from "../../shared/errors.ts";

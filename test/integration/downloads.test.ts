@@ -6,7 +6,7 @@ import { afterAll, afterEach, beforeAll, beforeEach, expect, test, vi } from "vi
 import { planFromDocument } from "../../compile/load.ts";
 import { BlobStore } from "../../shared/blobs/blob-store.ts";
 import { digestOf, hexOf } from "../../shared/blobs/digest.ts";
-import { createArtifactSource } from "../../supply/downloads/source.ts";
+import { createArtifactSource } from "../../supply/artifact-source.ts";
 import { startFaultyProxy } from "../support/faulty-proxy.ts";
 import { tempDir } from "../support/index.ts";
 

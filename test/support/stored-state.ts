@@ -1,8 +1,8 @@
 import { join } from "node:path";
 import { toBinary } from "@bufbuild/protobuf";
 import { EmptySchema } from "@bufbuild/protobuf/wkt";
-import { readBackup } from "../../client/backup-file.ts";
 import { Seal } from "../../coordinator/store/seal.ts";
+import { readBackup } from "../../shared/coordinator-home/backup-file.ts";
 import { StateKind } from "../../shared/gen/kkctl/v1/access_pb.ts";
 import type { Lab } from "../lab/lab.ts";
 import { runKkctl } from "./kkctl.ts";

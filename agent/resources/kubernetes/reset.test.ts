@@ -1,6 +1,6 @@
 import { create } from "@bufbuild/protobuf";
 import { expect, it, vi } from "vitest";
-import { distributionOf } from "../../../compile/distributions.ts";
+import { distributionOf } from "../../../compile/core/plan.ts";
 import { planFromDocument } from "../../../compile/load.ts";
 import { FactsSchema } from "../../../shared/gen/kkctl/v1/facts_pb.ts";
 import { K3S_DATA } from "../../../shared/k3s.ts";

@@ -1,7 +1,7 @@
-import { readBackup, readPassphrase, sealBackup } from "../../../client/backup-file.ts";
 import { type ConnectOptions, withCoordinator } from "../../../client/connect.ts";
 import { EMBEDDED, resolveContext } from "../../../client/contexts.ts";
 import { embeddedCa, replaceEmbedded } from "../../../client/embedded.ts";
+import { readBackup, readPassphrase, sealBackup } from "../../../shared/coordinator-home/backup-file.ts";
 import { KkError } from "../../../shared/errors.ts";
 import type { StateEntry } from "../../../shared/gen/kkctl/v1/access_pb.ts";
 import { kkctlHome } from "../../../shared/home.ts";

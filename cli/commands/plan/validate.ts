@@ -1,5 +1,4 @@
-import { idleEntries } from "../../../compile/preview/idle-entries.ts";
-import { compileProblems } from "../../../compile/preview/validate.ts";
+import { compileProblems, idleEntries } from "../../../compile/preview/validate.ts";
 import { KkError } from "../../../shared/errors.ts";
 import { formatVersion } from "../../../shared/values/version.ts";
 import { counted } from "../../../shared/words.ts";

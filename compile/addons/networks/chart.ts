@@ -1,4 +1,6 @@
+import { type Naming, nameImage } from "../../../plan/model/image-names.ts";
 import type { KubernetesSpec } from "../../../plan/schema/kubernetes.ts";
+import { formatImageRef, parseImageRef } from "../../../shared/registry/reference.ts";
 import type { Cidr } from "../../../shared/values/cidr.ts";
 import type { PluginManifest } from "./manifest.ts";
 
@@ -10,12 +12,14 @@ export interface PluginInput {
   readonly nodeCount: number;
   readonly controlPlaneAddresses: readonly string[];
   readonly hasInternalAddresses: boolean;
+  /** The value that the distribution gives the labels of roles. */
+  readonly roleLabelValue: string;
   /** The name that nodes pull for a published repository, with no tag. */
   repository(source: string): string;
 }
 
 /** A network plugin, as its makers' Helm chart installs it. */
-export interface NetworkPlugin {
+export interface PluginChart {
   readonly repository: string;
   readonly chart: string;
   readonly namespace: string;
@@ -27,10 +31,6 @@ export interface NetworkPlugin {
   readonly firstUnfitVersion?: string;
   /** Before this version Helm installs the chart's CRDs once, so it cannot go to another minor version. */
   readonly upgradesCrdsFrom?: string;
-  /** What it writes on a node that would mislead the next cluster there. */
-  readonly leftovers: readonly string[];
-  /** Patterns for the names of the interfaces that it makes. */
-  readonly interfaces: readonly string[];
   /** The UDP port between nodes, and the dotted paths in `network.values` that could move or close it. */
   readonly tunnel: { readonly port: number; readonly settings: readonly string[] };
   /** Whether its pods get their addresses from their node's own subnet, given `network.values`. Else it has its own pools. */
@@ -57,7 +57,7 @@ export function rangeOf(ranges: readonly Cidr[], family: 4 | 6): Cidr | undefine
   return ranges.find((range) => range.family === family);
 }
 
-export function valueAt(values: Values, path: string): unknown {
+export function valueAtDotted(values: Values, path: string): unknown {
   return path.split(".").reduce<unknown>((parent, key) => (parent as Values | null | undefined)?.[key], values);
 }
 
@@ -65,4 +65,12 @@ export function valueAt(values: Values, path: string): unknown {
 export function splitHost(repository: string): [string, string] {
   const slash = repository.indexOf("/");
   return [repository.slice(0, slash), repository.slice(slash + 1)];
+}
+
+export function namedRepository(source: string, naming: Naming): string {
+  return formatImageRef({ ...nameImage(parseImageRef(source), naming), tag: undefined });
+}
+
+export function isFromManifest(kubernetes: KubernetesSpec | undefined): boolean {
+  return kubernetes?.network.installFrom === "manifest";
 }

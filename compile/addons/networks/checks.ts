@@ -1,22 +1,44 @@
 import { posix } from "node:path";
+import { type Check, each } from "../../../plan/checks/check.ts";
 import type { Report } from "../../../plan/mistakes.ts";
 import type { Spec } from "../../../plan/schema/document.ts";
 import { atLeast, compareVersions, parseVersion } from "../../../shared/values/version.ts";
-import { rangeOf, valueAt } from "./chart.ts";
-import { addonPluginOf, chartPluginOf, namedRepository, pluginManifestOf } from "./published.ts";
+import { isFromManifest, namedRepository, type PluginChart, rangeOf, valueAtDotted } from "./chart.ts";
 
-export function pluginSettingsFit({ kubernetes }: Spec, report: Report): void {
-  if (!kubernetes || kubernetes.network.installFrom === "manifest") return;
+/** The rules for a plugin that is installed from this chart, or from its manifest. */
+export function publishedChecks(chart: PluginChart): Check[] {
+  return [nameIsFree, settingsFitChart, settingsFitManifest, chartCanNameImages].map(
+    (check) => (spec, report) => check(spec, report, chart),
+  );
+}
+
+/** The rule for a plugin that has no chart and no manifest. */
+export function takesNoAddonSettings({ kubernetes }: Spec, report: Report): void {
+  if (!kubernetes) return;
   const { plugin: name, installFrom, version, values } = kubernetes.network;
-  const plugin = chartPluginOf(kubernetes);
+  const refuse = (field: string): void =>
+    report(
+      ["kubernetes", "network", field],
+      `the plugin ${name} is not installed from a ${installFrom ?? "chart"}`,
+      "Take this field out.",
+    );
+  if (installFrom) refuse("installFrom");
+  if (isFromManifest(kubernetes)) return;
+  if (version) refuse("version");
+  if (Object.keys(values).length > 0) refuse("values");
+}
+
+function nameIsFree({ addons, kubernetes }: Spec, report: Report): void {
+  each(addons, ({ name }, index) => {
+    if (name !== kubernetes?.network.plugin) return;
+    report(["addons", index, "name"], `the network plugin is named ${name} too`, "Use network.values, or rename this.");
+  });
+}
+
+function settingsFitChart({ kubernetes }: Spec, report: Report, plugin: PluginChart): void {
+  if (!kubernetes || isFromManifest(kubernetes)) return;
+  const { plugin: name, version, values } = kubernetes.network;
   const at = ["kubernetes", "network"];
-  if (!plugin) {
-    const message = `the plugin ${name} is not installed from a chart`;
-    if (installFrom) report([...at, "installFrom"], message, "Take this field out.");
-    if (version) report([...at, "version"], message, "Take this field out.");
-    if (Object.keys(values).length > 0) report([...at, "values"], message, "Take this field out.");
-    return;
-  }
   const { oldestVersion: oldest, firstUnfitVersion: unfit } = plugin;
   const reaches = (bound: string): boolean =>
     compareVersions(parseVersion(version ?? plugin.version), parseVersion(bound)) >= 0;
@@ -29,19 +51,17 @@ export function pluginSettingsFit({ kubernetes }: Spec, report: Report): void {
     const message = `${name} ${plugin.version} needs Kubernetes 1.${plugin.oldestKubernetes} or later`;
     report([...at, "plugin"], message, "Set network.version to an earlier release.");
   }
-  for (const path of plugin.reserved?.filter((reserved) => valueAt(values, reserved) !== undefined) ?? []) {
+  for (const path of plugin.reserved?.filter((reserved) => valueAtDotted(values, reserved) !== undefined) ?? []) {
     report([...at, "values", ...path.split(".")], `kkctl sets ${path} itself`, "Use images.registry.");
   }
 }
 
-export function pluginManifestFits({ kubernetes }: Spec, report: Report): void {
+function settingsFitManifest({ kubernetes }: Spec, report: Report, { manifest }: PluginChart): void {
   if (kubernetes?.network.installFrom !== "manifest") return;
   const { plugin: name, version, values, podCIDR } = kubernetes.network;
-  const manifest = pluginManifestOf(kubernetes);
   const at = ["kubernetes", "network"];
   if (!manifest) {
-    const how = addonPluginOf(kubernetes) ? "is installed only from its chart" : "is not installed from a manifest";
-    report([...at, "installFrom"], `the plugin ${name} ${how}`, "Take this field out.");
+    report([...at, "installFrom"], `the plugin ${name} is installed only from its chart`, "Take this field out.");
     return;
   }
   const { oldestVersion: oldest, firstUnfitVersion: unfit } = manifest;
@@ -66,8 +86,8 @@ export function pluginManifestFits({ kubernetes }: Spec, report: Report): void {
   }
 }
 
-export function pluginCanNameImages({ kubernetes, images }: Spec, report: Report): void {
-  const siblings = chartPluginOf(kubernetes)?.siblings ?? [];
+function chartCanNameImages({ kubernetes, images }: Spec, report: Report, chart: PluginChart): void {
+  const siblings = isFromManifest(kubernetes) ? [] : (chart.siblings ?? []);
   const folder = siblings[0] ? posix.dirname(namedRepository(siblings[0], images)) : "";
   const stray = siblings.find(
     (source) => !folder.includes("/") || namedRepository(source, images) !== `${folder}/${posix.basename(source)}`,

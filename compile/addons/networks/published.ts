@@ -1,48 +1,55 @@
-import { type Naming, nameImage } from "../../../plan/model/image-names.ts";
+import { kubernetesOf } from "../../../plan/model/cluster.ts";
+import type { Naming } from "../../../plan/model/image-names.ts";
 import type { Spec } from "../../../plan/schema/document.ts";
 import type { KubernetesSpec } from "../../../plan/schema/kubernetes.ts";
 import { merged } from "../../../shared/containerd/tables.ts";
-import { formatImageRef, parseImageRef } from "../../../shared/registry/reference.ts";
-import { calico } from "./calico/index.ts";
-import { type NetworkPlugin, type Values, valueAt } from "./chart.ts";
-import { cilium } from "./cilium/index.ts";
-import { flannel } from "./flannel/index.ts";
-import { kubeOvn } from "./kube-ovn/index.ts";
-import type { PluginManifest } from "./manifest.ts";
+import { problem } from "../../../shared/errors.ts";
+import type { Problem } from "../../../shared/gen/kkctl/v1/common_pb.ts";
+import { parseImageRef } from "../../../shared/registry/reference.ts";
+import { compareVersions, formatVersion, parseVersion } from "../../../shared/values/version.ts";
+import { type FixedFields, fixedFieldRefusals } from "../../cluster/changes.ts";
+import type { NetworkPlugin, PlannedAddon } from "../../core/addon.ts";
+import { distributionOf, type Plan } from "../../core/plan.ts";
+import { chartKey } from "../planned.ts";
+import { isFromManifest, namedRepository, type PluginChart, type Values, valueAtDotted } from "./chart.ts";
+import { publishedChecks } from "./checks.ts";
+import { type PluginManifest, PublishedObjects } from "./manifest.ts";
 
-export const PLUGINS: Partial<Record<string, NetworkPlugin>> = { calico, cilium, flannel, "kube-ovn": kubeOvn };
-
-/** The plugin that is installed as an add-on, if the plan has one. k3s brings its own Flannel. */
-export function addonPluginOf(kubernetes: KubernetesSpec | undefined): NetworkPlugin | undefined {
-  const plugin = kubernetes && PLUGINS[kubernetes.network.plugin];
-  return plugin === flannel && kubernetes?.distribution !== "kubeadm" ? undefined : plugin;
+/** A network plugin that is installed as an add-on, from what its makers publish. */
+export interface PublishedPlugin extends NetworkPlugin {
+  readonly chart: PluginChart;
 }
 
-export function chartPluginOf(kubernetes: KubernetesSpec | undefined): NetworkPlugin | undefined {
-  return kubernetes?.network.installFrom === "manifest" ? undefined : addonPluginOf(kubernetes);
+/** Makes a plugin from its chart, and from what it does to a node. */
+export function publishedPlugin(
+  chart: PluginChart,
+  onNodes: Pick<NetworkPlugin, "cniType" | "interfaces" | "leftovers">,
+): PublishedPlugin {
+  return {
+    ...onNodes,
+    chart,
+    setUpBy: "addon",
+    makesNodesReady: true,
+    hasStaticRoutes: false,
+    checks: publishedChecks(chart),
+    planned: (spec) =>
+      isFromManifest(spec.kubernetes) ? networkManifest(spec, chart.manifest) : networkChart(spec, chart),
+    takesNodeSubnets: ({ network }) => chart.takesNodeSubnets?.(network.values) ?? false,
+    tunnelPort(kubernetes) {
+      const { network } = kubernetes;
+      const isMoved = chart.tunnel.settings.some((path) => valueAtDotted(network.values, path) !== undefined);
+      const usesTunnel = isFromManifest(kubernetes) ? chart.manifest?.usesTunnel(network) : !isMoved;
+      return usesTunnel ? chart.tunnel.port : undefined;
+    },
+    changeRefusals: (plan, before) => [
+      ...fixedFieldRefusals(fixedFields(chart, plan, before), plan, before),
+      ...staleCrds(chart, plan, before),
+    ],
+  };
 }
 
-export function pluginManifestOf(kubernetes: KubernetesSpec | undefined): PluginManifest | undefined {
-  return kubernetes?.network.installFrom === "manifest" ? addonPluginOf(kubernetes)?.manifest : undefined;
-}
-
-export function takesNodeSubnets({ network: { plugin, values } }: KubernetesSpec): boolean {
-  return plugin === "bridge" || (PLUGINS[plugin]?.takesNodeSubnets?.(values) ?? false);
-}
-
-/** The UDP port that carries pods' traffic between nodes, where the plan leaves no doubt that one does. */
-export function tunnelPortOf(kubernetes: KubernetesSpec): number | undefined {
-  const { network, k3s } = kubernetes;
-  const tunnel = PLUGINS[network.plugin]?.tunnel;
-  if (!tunnel) return undefined;
-  const isChanged = addonPluginOf(kubernetes)
-    ? tunnel.settings.some((path) => valueAt(network.values, path) !== undefined)
-    : Object.keys({ ...k3s.serverConfig, ...k3s.agentConfig }).some((key) => key.startsWith("flannel-"));
-  return (pluginManifestOf(kubernetes)?.usesTunnel(network) ?? !isChanged) ? tunnel.port : undefined;
-}
-
-export function namedRepository(source: string, naming: Naming): string {
-  return formatImageRef({ ...nameImage(parseImageRef(source), naming), tag: undefined });
+export function isPublished(plugin: NetworkPlugin): plugin is PublishedPlugin {
+  return "chart" in plugin;
 }
 
 /** Whether the plan says which of its nodes' networks the cluster is on. */
@@ -51,10 +58,14 @@ function hasInternalAddresses({ nodes }: Spec): boolean {
 }
 
 /** `addresses` are by node name, where they have been resolved. */
-export function pluginValues(spec: Spec, naming: Naming, addresses?: ReadonlyMap<string, string>): Values {
-  const { kubernetes, nodes } = spec;
-  const plugin = chartPluginOf(kubernetes);
-  if (!kubernetes || !plugin) return {};
+function pluginValues(
+  plugin: PluginChart,
+  plan: Plan,
+  naming: Naming,
+  addresses?: ReadonlyMap<string, string>,
+): Values {
+  const kubernetes = kubernetesOf(plan);
+  const { nodes } = plan.spec;
   const controlPlanes = nodes.filter(({ roles }) => roles.includes("control-plane"));
   const values = plugin.values({
     kubernetes,
@@ -62,8 +73,93 @@ export function pluginValues(spec: Spec, naming: Naming, addresses?: ReadonlyMap
     controlPlaneAddresses: controlPlanes
       .map(({ name, internalAddress, address }) => addresses?.get(name) ?? internalAddress ?? address)
       .sort(),
-    hasInternalAddresses: hasInternalAddresses(spec),
+    hasInternalAddresses: hasInternalAddresses(plan.spec),
+    roleLabelValue: distributionOf(plan).roleLabelValue,
     repository: (source) => namedRepository(source, naming),
   });
   return merged(values, kubernetes.network.values);
+}
+
+function networkManifest({ kubernetes }: Spec, manifest: PluginManifest | undefined): PlannedAddon[] {
+  if (!kubernetes?.network.version || !manifest) return [];
+  const { network } = kubernetes;
+  const tag = formatVersion(parseVersion(kubernetes.network.version));
+  return [
+    {
+      name: network.plugin,
+      namespace: manifest.namespace,
+      field: ["kubernetes", "network"],
+      isNetwork: true,
+      manifests: [{ url: new URL(manifest.url(tag, network)) }],
+      configured(text) {
+        const objects = new PublishedObjects(text);
+        manifest.configure(objects, tag, network);
+        return objects.text;
+      },
+      wait: true,
+      timeout: kubernetes.readyTimeout,
+      declaredImages: [],
+      spareImages: [],
+      pinnedImages: manifest.images(tag, network)?.map(parseImageRef),
+    },
+  ];
+}
+
+function networkChart(spec: Spec, plugin: PluginChart): PlannedAddon[] {
+  const { kubernetes } = spec;
+  if (!kubernetes) return [];
+  const { version = plugin.version, values } = kubernetes.network;
+  const tag = formatVersion(parseVersion(version));
+  const isPinned = tag === formatVersion(parseVersion(plugin.version));
+  const published = { repository: { url: new URL(plugin.repository) }, name: plugin.chart, version };
+  return [
+    {
+      name: kubernetes.network.plugin,
+      namespace: plugin.namespace,
+      field: ["kubernetes", "network"],
+      isNetwork: true,
+      chart: {
+        ...published,
+        key: chartKey(published.repository, plugin.chart, isPinned ? plugin.version : version),
+        apiVersions: [],
+        values: (plan, naming, addresses) => [JSON.stringify(pluginValues(plugin, plan, naming, addresses))],
+      },
+      manifests: [],
+      wait: true,
+      timeout: kubernetes.readyTimeout,
+      declaredImages: (plugin.startedImages?.(tag, values) ?? []).map(parseImageRef),
+      spareImages: (plugin.spareImages?.(tag) ?? []).map(parseImageRef),
+      pinnedImages: Object.keys(values).length === 0 ? plugin.renderedImages[tag]?.map(parseImageRef) : undefined,
+    },
+  ];
+}
+
+/** A chart and a manifest make other objects, so a change between them would take the pods' network away. */
+function fixedFields(chart: PluginChart, plan: Plan, before: Plan): FixedFields {
+  const networkOf = (either: Plan): KubernetesSpec["network"] => kubernetesOf(either).network;
+  const { manifest } = chart;
+  if (!manifest || ![plan, before].every(({ spec }) => isFromManifest(spec.kubernetes))) {
+    return { "network.installFrom": (either) => networkOf(either).installFrom ?? "chart" };
+  }
+  return Object.fromEntries(
+    manifest.fixedValues.map((key) => [
+      `network.values.${key}`,
+      (either: Plan) => String(manifest.values.parse(networkOf(either).values)[key]),
+    ]),
+  );
+}
+
+function staleCrds(plugin: PluginChart, plan: Plan, before: Plan): Problem[] {
+  if (!plugin.upgradesCrdsFrom || [plan, before].some(({ spec }) => isFromManifest(spec.kubernetes))) return [];
+  const { plugin: name, version = plugin.version } = kubernetesOf(plan).network;
+  const [was, wanted] = [parseVersion(kubernetesOf(before).network.version ?? plugin.version), parseVersion(version)];
+  if (wanted.minor === was.minor || compareVersions(wanted, parseVersion(plugin.upgradesCrdsFrom)) >= 0) return [];
+  return [
+    problem({
+      code: "change-refused",
+      message: `${name} ${version} would run with the CRDs of ${was.major}.${was.minor}, which Helm does not upgrade`,
+      remedy: `Stay on ${was.major}.${was.minor}, or go to ${plugin.upgradesCrdsFrom} or later.`,
+      source: plan.locate("kubernetes", "network", "version"),
+    }),
+  ];
 }

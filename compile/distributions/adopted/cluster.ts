@@ -1,12 +1,19 @@
 import { isIP } from "node:net";
+import { withSpec } from "../../../plan/edit.ts";
 import { kubernetesOf } from "../../../plan/model/cluster.ts";
-import { isControlPlane } from "../../../plan/model/nodes.ts";
-import type { Plan } from "../../../plan/plan.ts";
+import { hasEtcdRole } from "../../../plan/model/etcd.ts";
+import { lastSegment, nameImage } from "../../../plan/model/image-names.ts";
+import { inCluster, isControlPlane } from "../../../plan/model/nodes.ts";
 import type { KubernetesSpec } from "../../../plan/schema/kubernetes.ts";
 import { merged } from "../../../shared/containerd/tables.ts";
 import type { FoundCluster } from "../../../shared/gen/kkctl/v1/adoption_pb.ts";
+import type { Step } from "../../../shared/gen/kkctl/v1/step_pb.ts";
+import { formatImageRef, type ImageRef } from "../../../shared/registry/reference.ts";
+import { noNetwork } from "../../addons/networks/none.ts";
 import { apiServerPort } from "../../cluster/endpoint.ts";
-import type { Surveyed } from "../../core/target.ts";
+import type { Distribution } from "../../core/distribution.ts";
+import { distributionOf, type Plan } from "../../core/plan.ts";
+import type { Surveyed, Target } from "../../core/target.ts";
 import { isAdopted, isMarked } from "./nodes.ts";
 
 type Settings = KubernetesSpec["kubelet"]["config"];
@@ -33,19 +40,64 @@ export function adoptedControlPlane(plan: Plan, found: readonly Surveyed[]): Sur
  */
 export function asAdopted(plan: Plan, controlPlane: Surveyed, cluster?: FoundCluster): Plan {
   const planned = kubernetesOf(plan);
-  const { network, etcd } = planned;
+  const { etcd } = planned;
   const kubernetes: KubernetesSpec = {
     ...planned,
-    network: { ...network, plugin: "none" },
+    network: { ...planned.network, plugin: "none" },
     etcd: controlPlane.facts.kubernetes?.stackedEtcd ? etcd : { ...etcd, external: etcd.external ?? { endpoints: [] } },
     ...(cluster && forNewNodes(plan, cluster)),
   };
-  const adopted = {
-    apiPort: apiServerPort(plan),
-    hasPodNetwork: network.plugin !== "none",
-    kubeProxyImage: cluster?.kubeProxyImage,
+  const network = { ...noNetwork, makesNodesReady: plan.network.makesNodesReady };
+  return {
+    ...withSpec(plan, { ...plan.spec, kubernetes }),
+    distribution: sparingTheCluster(plan, cluster),
+    network,
+    builtInAddons: plan.builtInAddons.map((addon) => (addon === plan.network ? network : addon)),
   };
-  return { ...plan, spec: { ...plan.spec, kubernetes }, adopted };
+}
+
+/** The plan's distribution, except for what the whole cluster shares: its settings, its DNS and an etcd that runs apart. */
+function sparingTheCluster(written: Plan, cluster: FoundCluster | undefined): Distribution {
+  const inner = distributionOf(written);
+  const ofKubelets =
+    <Node extends Surveyed, Item>(list: (node: Node) => Item[]) =>
+    (surveyed: Node): Item[] =>
+      inCluster(surveyed.plan, surveyed.node) ? list(surveyed) : [];
+  // The cluster has its own DNS, and may have kube-proxy under another name.
+  const isUsed = (source: ImageRef): boolean =>
+    lastSegment(source) === "pause" ||
+    formatImageRef(nameImage(source, written.spec.images)) === cluster?.kubeProxyImage;
+  return {
+    ...inner,
+    apiServerPort: apiServerPort(written),
+    images: (spec, resolved) =>
+      inner.images(spec, resolved).map((image) => ({
+        ...image,
+        neededOn: (surveyed) => image.neededOn(surveyed) && !isAdopted(surveyed) && isUsed(image.source),
+      })),
+    isMember: (facts) => facts.kubernetes?.managed || isAdopted({ facts }),
+    keepsRuntime: isAdopted,
+    holdsQuorum: (plan, node) => inner.holdsQuorum(plan, node) || hasEtcdRole(node),
+    // Its etcd is compared with what runs, whatever an earlier plan called it.
+    changeRefusals: () => [],
+    restoreRefusal: {
+      message: "kkctl does not restore an adopted cluster, whose etcd it did not set up",
+      remedy: "Restore the snapshot with etcdutl.",
+    },
+    artifacts: ofKubelets(inner.artifacts),
+    install: ofKubelets(inner.install),
+    settle: ofKubelets((target: Target) => inner.settle(target).map((one) => withoutWorkersRights(one, target))),
+    configureCluster: () => [],
+    forget: (primary, node, replaced) =>
+      inner.forget(primary, { ...node, roles: node.roles.filter((role) => role !== "etcd") }, replaced),
+  };
+}
+
+/** kkctl gives no rights in a cluster that it did not make, so a worker there cannot ask its kubelet for its settings. */
+function withoutWorkersRights(planned: Step, { node }: Target): Step {
+  const { kind } = planned;
+  if (kind.case !== "runningKubelet" || isControlPlane(node)) return planned;
+  return { ...planned, kind: { ...kind, value: { ...kind.value, kubeconfig: "" } } };
 }
 
 function forNewNodes(plan: Plan, cluster: FoundCluster): Partial<KubernetesSpec> {

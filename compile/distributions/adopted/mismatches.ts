@@ -1,12 +1,14 @@
+import type { FieldPath } from "../../../plan/mistakes.ts";
 import { endpointOf, kubernetesOf } from "../../../plan/model/cluster.ts";
 import { etcdPlacement } from "../../../plan/model/etcd.ts";
-import type { FieldPath, Plan } from "../../../plan/plan.ts";
 import { leavesOf, type Table, valueAt } from "../../../shared/containerd/tables.ts";
 import type { FoundCluster, FoundNode } from "../../../shared/gen/kkctl/v1/adoption_pb.ts";
 import { formatCidr, parseCidr } from "../../../shared/values/cidr.ts";
 import { formatHostPort } from "../../../shared/values/host.ts";
 import { bareVersion, formatVersion } from "../../../shared/values/version.ts";
 import { apiServerPort } from "../../cluster/endpoint.ts";
+import type { NetworkPlugin } from "../../core/addon.ts";
+import type { Plan } from "../../core/plan.ts";
 import type { Surveyed } from "../../core/target.ts";
 
 /** A field of the plan, and what runs. */
@@ -16,8 +18,8 @@ export interface Comparison {
   readonly found: string | undefined;
 }
 
-/** The CNI `type` by which each plugin is known. */
-const CNI_TYPES = { calico: "calico", cilium: "cilium-cni", flannel: "flannel", "kube-ovn": "kube-ovn" } as const;
+/** The network plugins that kkctl can recognise, by their names in a plan. */
+export type KnownPlugins = Readonly<Record<string, Pick<NetworkPlugin, "cniType">>>;
 
 const at = (field: string, planned: unknown, found: unknown): Comparison => ({
   field: ["kubernetes", ...field.split(".")],
@@ -46,10 +48,12 @@ export function clusterMismatches(plan: Plan, cluster: FoundCluster): Comparison
   ].filter(differs);
 }
 
-export function nodeMismatches({ plan, facts }: Surveyed, node: FoundNode): Comparison[] {
+export function nodeMismatches({ plan, facts }: Surveyed, node: FoundNode, plugins: KnownPlugins): Comparison[] {
   const { version, kubelet, network } = kubernetesOf(plan);
-  const running = Object.entries(CNI_TYPES).flatMap(([name, type]) => (node.cniTypes.includes(type) ? [name] : []));
-  const plugin = running.length > 0 && network.plugin !== "none" && !running.includes(network.plugin);
+  const running = Object.entries(plugins).flatMap(([name, { cniType }]) =>
+    cniType && node.cniTypes.includes(cniType) ? [name] : [],
+  );
+  const plugin = running.length > 0 && plan.network.setUpBy !== "operator" && !running.includes(network.plugin);
   const containerd = plan.spec.containerd?.version;
   const flags = node.kubelet?.flags;
   return [

@@ -1,41 +1,41 @@
-import { inCluster, isControlPlane } from "../../../plan/model/nodes.ts";
+import { create } from "@bufbuild/protobuf";
+import { isControlPlane } from "../../../plan/model/nodes.ts";
+import { ChangeSchema } from "../../../shared/gen/kkctl/v1/common_pb.ts";
 import type { Step } from "../../../shared/gen/kkctl/v1/step_pb.ts";
 import { ADOPTED_MARKER, KUBELET_UNIT } from "../../../shared/kubeadm.ts";
-import { maintenanceSteps } from "../../cluster/maintenance.ts";
 import { kubeletLeftovers } from "../../cluster/node-steps.ts";
 import type { Distribution } from "../../core/distribution.ts";
 import { fileStep, step } from "../../core/steps.ts";
 import type { Surveyed } from "../../core/target.ts";
+import { kubeadmTimers } from "../kubeadm/maintenance.ts";
 
 /** Something other than kkctl brought the node into a kubeadm cluster, so Kubernetes on it is not kkctl's to change. */
 export function isAdopted({ facts: { kubernetes } }: Pick<Surveyed, "facts">): boolean {
   return kubernetes?.joined === true && !kubernetes.managed && !kubernetes.k3s;
 }
 
+/** Whether an earlier run has adopted the node. */
 export function isMarked({ facts }: Pick<Surveyed, "facts">): boolean {
-  return facts.owned.includes(`file:${ADOPTED_MARKER}`);
+  return facts.owned.includes(MARKER.id);
 }
 
-const NOTICE = "kkctl has adopted this node. It leaves the kubelet and the control plane as it found them.\n";
+const MARKER = fileStep(
+  ADOPTED_MARKER,
+  "kkctl has adopted this node. It leaves the kubelet and the control plane as it found them.\n",
+);
+const ADOPTION = create(ChangeSchema, { step: "kubernetes:adopt", summary: "adopt the node as it runs" });
 
-/** kubeadm, but for what was there before kkctl. Nodes that join later are kkctl's own in every way. */
-export function sparingWhatWasFound(kubeadm: Distribution): Distribution {
-  const isForeignEtcd = ({ plan, node }: Surveyed): boolean => plan.adopted !== undefined && !inCluster(plan, node);
-  const isSpared = (surveyed: Surveyed): boolean => isAdopted(surveyed) || isForeignEtcd(surveyed);
+/** kubeadm, except on the nodes that something else has set up. Nodes that join later are kkctl's own in every way. */
+export function sparingAdoptedNodes(kubeadm: Distribution): Distribution {
   return {
     ...kubeadm,
-    artifacts: (surveyed) => (isSpared(surveyed) ? [] : kubeadm.artifacts(surveyed)),
-    install: (target) => (isSpared(target) ? [] : kubeadm.install(target)),
-    settle: (target) => {
-      if (!isSpared(target)) return kubeadm.settle(target);
-      return isAdopted(target) ? [fileStep(ADOPTED_MARKER, NOTICE), ...maintenanceSteps(target)] : [];
-    },
-    configureCluster: (sponsor) => (sponsor.plan.adopted ? [] : kubeadm.configureCluster(sponsor)),
+    isMember: (facts) => kubeadm.isMember(facts) || isMarked({ facts }),
+    manages: (surveyed) => kubeadm.manages(surveyed) && !isAdopted(surveyed),
+    reword: (change, target) => (change.step === MARKER.id && !isMarked(target) ? ADOPTION : undefined),
+    artifacts: (surveyed) => (isAdopted(surveyed) ? [] : kubeadm.artifacts(surveyed)),
+    install: (target) => (isAdopted(target) ? [] : kubeadm.install(target)),
+    settle: (target) => (isAdopted(target) ? [MARKER, ...kubeadmTimers(target)] : kubeadm.settle(target)),
     retire: (surveyed) => (isAdopted(surveyed) && !isControlPlane(surveyed.node) ? workerRemoval(surveyed) : []),
-    forget: (sponsor, node, replaced) => {
-      const roles = sponsor.plan.adopted ? node.roles.filter((role) => role !== "etcd") : node.roles;
-      return kubeadm.forget(sponsor, { ...node, roles }, replaced);
-    },
     reset: (surveyed) => (isAdopted(surveyed) ? [] : kubeadm.reset(surveyed)),
   };
 }

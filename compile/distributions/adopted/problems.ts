@@ -1,15 +1,14 @@
 import { isIP } from "node:net";
-import { formatField } from "../../../plan/mistakes.ts";
-import { kubernetesOf } from "../../../plan/model/cluster.ts";
+import { type FieldPath, formatField } from "../../../plan/mistakes.ts";
+import { kubernetesOf, POD_SECTIONS } from "../../../plan/model/cluster.ts";
 import { isControlPlane } from "../../../plan/model/nodes.ts";
-import type { FieldPath, Plan } from "../../../plan/plan.ts";
 import type { PlanNode } from "../../../plan/schema/nodes.ts";
 import { problem } from "../../../shared/errors.ts";
 import type { FoundCluster, FoundNode, RegisteredNode } from "../../../shared/gen/kkctl/v1/adoption_pb.ts";
 import type { Problem } from "../../../shared/gen/kkctl/v1/common_pb.ts";
+import type { Plan } from "../../core/plan.ts";
 import { hasJoined, type Surveyed } from "../../core/target.ts";
-import { POD_SECTIONS } from "../kubeadm/volumes.ts";
-import { type Comparison, clusterMismatches, etcdServers, nodeMismatches } from "./mismatches.ts";
+import { type Comparison, clusterMismatches, etcdServers, type KnownPlugins, nodeMismatches } from "./mismatches.ts";
 import { isMarked } from "./nodes.ts";
 
 export interface Described extends Surveyed {
@@ -29,16 +28,16 @@ export interface Findings {
 }
 
 /** kkctl changes nothing of Kubernetes on an adopted node. So what the plan says of it must hold already. */
-export function adoptionProblems(findings: Findings): Problem[] {
+export function adoptionProblems(findings: Findings, plugins: KnownPlugins): Problem[] {
   const { plan, cluster, adopted } = findings;
   const registered = new Map(cluster.nodes.map((node) => [node.name, node]));
   return [
     ...adopted.flatMap((node) => identityProblems(node, registered.get(node.description.name))),
     ...clusterMismatches(plan, cluster).map((comparison) => mismatch(plan, comparison)),
     ...adopted.flatMap((surveyed) =>
-      nodeMismatches(surveyed, surveyed.description).map((each) => mismatch(plan, each, surveyed.node.name)),
+      nodeMismatches(surveyed, surveyed.description, plugins).map((each) => mismatch(plan, each, surveyed.node.name)),
     ),
-    ...bridgeProblems(plan),
+    ...nodePluginProblems(plan),
     ...membershipProblems(findings),
     ...etcdProblems(findings),
     ...(adopted.every(isMarked) ? [] : [announcement(findings)]),
@@ -100,13 +99,17 @@ function identityProblems(surveyed: Described, registered: RegisteredNode | unde
   ).map((found) => ({ ...found, warning: isMarked(surveyed) }));
 }
 
-function bridgeProblems(plan: Plan): Problem[] {
-  if (kubernetesOf(plan).network.plugin !== "bridge") return [];
+function nodePluginProblems(plan: Plan): Problem[] {
+  if (plan.network.setUpBy !== "nodes") return [];
   const source = plan.locate("kubernetes", "network", "plugin");
   return [
-    refusal("an adopted cluster keeps its network plugin, so it cannot have bridge", "Name that plugin, or none.", {
-      source,
-    }),
+    refusal(
+      `an adopted cluster keeps its network plugin, so it cannot have ${kubernetesOf(plan).network.plugin}`,
+      "Name that plugin, or none.",
+      {
+        source,
+      },
+    ),
   ];
 }
 

@@ -1,6 +1,7 @@
 import { posix } from "node:path";
-import { each } from "../../../plan/checks/check.ts";
+import { type Check, each } from "../../../plan/checks/check.ts";
 import type { Report } from "../../../plan/mistakes.ts";
+import { POD_SECTIONS } from "../../../plan/model/cluster.ts";
 import { nameImage } from "../../../plan/model/image-names.ts";
 import { mirrorKey } from "../../../plan/model/registries.ts";
 import type { Spec } from "../../../plan/schema/document.ts";
@@ -9,7 +10,6 @@ import type { KubernetesSpec } from "../../../plan/schema/kubernetes.ts";
 import { formatImageRef, type ImageRef } from "../../../shared/registry/reference.ts";
 import { formatHostPort } from "../../../shared/values/host.ts";
 import { atLeast, formatVersion } from "../../../shared/values/version.ts";
-import { POD_SECTIONS } from "../kubeadm/volumes.ts";
 import { kubeProxyFields } from "./config.ts";
 import { k3sImages, mirroredFolder } from "./images.ts";
 import { hasOwnFlannel, isK3s } from "./unit.ts";
@@ -100,6 +100,7 @@ export function k3sCanExpress(spec: Spec, report: Report): void {
   if (!kubernetes || !isK3s(spec)) return;
   const refuse = (path: readonly string[], remedy: string): void =>
     report(path, `k3s cannot express ${path.join(".")}`, remedy);
+  if (spec.images.readOnly) refuse(["images", "readOnly"], "Make the registry a mirror instead.");
   each(INEXPRESSIBLE, ([field, isSet, remedy]) => {
     if (isSet(kubernetes)) refuse(["kubernetes", ...field.split(".")], remedy);
   });
@@ -165,3 +166,5 @@ export function k3sCanNameImages(spec: Spec, report: Report): void {
     report(["images"], `k3s cannot be told to pull ${formatImageRef(names[0].ref)}`, remedy);
   }
 }
+
+export const k3sChecks: readonly Check[] = [distributionMatches, k3sCanExpress, k3sKeysAreFree, k3sCanNameImages];

@@ -1,8 +1,6 @@
 import { endpointOf, kubernetesOf, serviceAddress, taintsOf } from "../../../plan/model/cluster.ts";
 import { nameImage } from "../../../plan/model/image-names.ts";
 import { isControlPlane } from "../../../plan/model/nodes.ts";
-import { registryModel } from "../../../plan/model/registries.ts";
-import type { Plan } from "../../../plan/plan.ts";
 import type { KubernetesSpec } from "../../../plan/schema/kubernetes.ts";
 import { leavesOf } from "../../../shared/containerd/tables.ts";
 import { K3S_AGENT_TOKEN_FILE, K3S_CONFIG_FOLDER, K3S_TOKEN_FILE } from "../../../shared/k3s.ts";
@@ -11,6 +9,7 @@ import { formatCidr } from "../../../shared/values/cidr.ts";
 import { formatHostPort } from "../../../shared/values/host.ts";
 import { apiServerPort } from "../../cluster/endpoint.ts";
 import { subnetFlags } from "../../cluster/pod-subnets.ts";
+import type { Plan } from "../../core/plan.ts";
 import { addressesOf, addressOf, type Target } from "../../core/target.ts";
 import { mirroredFolder, pauseImage, pullsPause } from "./images.ts";
 import { hasOwnFlannel } from "./unit.ts";
@@ -65,7 +64,7 @@ function commonSettings(target: Target): Settings {
     "pause-image": pullsPause(kubernetes)
       ? formatImageRef(nameImage(pauseImage(kubernetes), plan.spec.images))
       : undefined,
-    "disable-default-registry-endpoint": registryModel(plan).offline || undefined,
+    "disable-default-registry-endpoint": plan.registryModel().offline || undefined,
     // The file is always named: k3s keeps its copy of one that no longer is.
     "kubelet-arg": flagList({ config: KUBELET_CONFIG, ...rootDir, ...extraArgs }),
     "kube-proxy-arg": kubeProxyFields(kubernetes).map(({ flag, value }) => `${flag}=${value}`),

@@ -1,5 +1,8 @@
+import type { MessageInitShape } from "@bufbuild/protobuf";
 import { kubernetesOf } from "../../../plan/model/cluster.ts";
-import { isControlPlane } from "../../../plan/model/nodes.ts";
+import { isCoreNode } from "../../../plan/model/etcd.ts";
+import { inCluster, isControlPlane } from "../../../plan/model/nodes.ts";
+import type { K3sResetSchema } from "../../../shared/gen/kkctl/v1/k3s_steps_pb.ts";
 import type { Step } from "../../../shared/gen/kkctl/v1/step_pb.ts";
 import {
   K3S_ADMIN_KUBECONFIG,
@@ -7,27 +10,58 @@ import {
   K3S_CONFIG_FOLDER,
   K3S_DATA,
   K3S_NODE_KUBECONFIG,
+  K3S_SERVER_UNIT,
 } from "../../../shared/k3s.ts";
 import { formatVersion } from "../../../shared/values/version.ts";
+import { etcdChangeRefusals } from "../../cluster/changes.ts";
 import { quorumCheckSteps } from "../../cluster/etcd.ts";
-import { kubeletLeftovers } from "../../cluster/node-steps.ts";
+import { maintenanceSteps, runNowSteps } from "../../cluster/maintenance.ts";
+import { kubeletLeftovers, networkLeftovers } from "../../cluster/node-steps.ts";
 import type { Artifact } from "../../core/artifact.ts";
 import type { Distribution } from "../../core/distribution.ts";
 import { yamlDocuments } from "../../core/encoding.ts";
 import { fileStep, step } from "../../core/steps.ts";
 import { addressOf, archOfNode, blobOf, type Surveyed, type Target } from "../../core/target.ts";
-import { runNowSteps } from "../../host/timers.ts";
+import { k3sContainerd, k3sFlannel } from "./built-in.ts";
+import { k3sChecks } from "./checks.ts";
 import { entryConfig, KUBELET_CONFIG, kubeletConfig, nodeConfig } from "./config.ts";
-import { usesArchive } from "./images.ts";
-import { backupJob, maintenanceSteps, renewalJob } from "./maintenance.ts";
+import { k3sImages, usesArchive } from "./images.ts";
+import { backupJob, renewalJob } from "./maintenance.ts";
+import { k3sEtcdSkew, k3sRefusals } from "./refusals.ts";
 import { k3sRegistrySteps } from "./registries.ts";
 import { restorePhases } from "./restore.ts";
-import { runningStep, unitOf, unitSteps } from "./unit.ts";
+import { hasOwnFlannel, runningStep, unitOf, unitSteps } from "./unit.ts";
 
+/** k3s, which is one program with its own containerd, etcd and Flannel. */
 export const k3s: Distribution = {
   adminKubeconfig: K3S_ADMIN_KUBECONFIG,
   nodeKubeconfig: K3S_NODE_KUBECONFIG,
+  runtime: k3sContainerd,
+  ownNetwork: (spec) => (hasOwnFlannel(spec) ? k3sFlannel : undefined),
+  // Each node balances over the servers by itself.
+  defaultBalancer: "none",
+  // k3s sets this value again each time that it starts.
+  roleLabelValue: "true",
+  etcdServices: [K3S_SERVER_UNIT],
+  staticPods: [],
   units: (node) => [unitOf(node)],
+  etcdDataFolder: () => undefined,
+  images: k3sImages,
+
+  runsOn: ({ kubernetes }) => kubernetes?.k3s ?? false,
+  isMember: ({ kubernetes }) => kubernetes?.managed ?? false,
+  manages: ({ plan, node }) => inCluster(plan, node),
+  holdsQuorum: isCoreNode,
+  quorumMember: ({ node }) => ({ case: "k3sNode", value: node.name }),
+
+  checks: k3sChecks,
+  planProblems: () => [],
+  releaseProblems: k3sRefusals,
+  nodeProblems: () => [],
+  changeRefusals: (plan, before, found) =>
+    etcdChangeRefusals(plan, before, found, (servers) => k3sEtcdSkew(plan, servers)),
+  foreignHostRemedy: "Take it out of that cluster and run k3s's uninstall script on it, or leave it out of the plan.",
+
   artifacts: (surveyed) => [binary(surveyed), ...archives(surveyed)],
 
   install: (target) => {
@@ -53,7 +87,11 @@ export const k3s: Distribution = {
       ...unitSteps(target),
     ];
   },
-  settle: (target) => [runningStep(target, true), ...maintenanceSteps(target)],
+  // The kubelet of k3s does not renew its own certificate, so agents have that timer too.
+  settle: (target) => [
+    runningStep(target, true),
+    ...maintenanceSteps(target, renewalJob(target, "when due"), backupJob(target)),
+  ],
   // Each server brings the cluster's settings up to date from its own config.yaml as it starts.
   configureCluster: () => [],
 
@@ -110,6 +148,11 @@ function enterStep(target: Target, sponsor?: Target): Step {
   return step("k3s:enter", { case: "k3sEnter", value });
 }
 
-function resetScope({ plan }: Surveyed): { kubeletData: string[]; backupFolder: string } {
-  return { kubeletData: kubeletLeftovers(plan), backupFolder: kubernetesOf(plan).etcd.backup.folder };
+function resetScope(surveyed: Surveyed): MessageInitShape<typeof K3sResetSchema> {
+  const { plan } = surveyed;
+  return {
+    kubeletData: kubeletLeftovers(plan),
+    backupFolder: kubernetesOf(plan).etcd.backup.folder,
+    network: networkLeftovers(surveyed),
+  };
 }

@@ -1,10 +1,9 @@
 import { kubernetesOf } from "../../../plan/model/cluster.ts";
 import { isControlPlane } from "../../../plan/model/nodes.ts";
-import type { Step } from "../../../shared/gen/kkctl/v1/step_pb.ts";
 import { K3S_AGENT_UNIT, K3S_BINARY, K3S_DATA, K3S_SERVER_UNIT } from "../../../shared/k3s.ts";
 import { apiServerPort } from "../../cluster/endpoint.ts";
+import type { Job } from "../../cluster/maintenance.ts";
 import type { Target } from "../../core/target.ts";
-import { type Job, scriptStep, timerSteps } from "../../host/timers.ts";
 
 const BACKUP = `#!/bin/sh
 # Managed by kkctl. Saves a snapshot of etcd, and keeps the newest ones.
@@ -43,22 +42,6 @@ echo "the certificates are renewed"
 `;
 
 const CERTIFICATE_LIFE_SECONDS = 365 * 86_400;
-
-/** Unlike kubeadm's, the kubelet of k3s does not renew its own certificate, so agents have the timer too. */
-export function maintenanceSteps(target: Target): Step[] {
-  const { plan, node } = target;
-  const { certificates, etcd } = kubernetesOf(plan);
-  const [renewal, backup] = [renewalJob(target, "when due"), backupJob(target)];
-  // Each server has an hour of its own, and the agents share midnight.
-  const hour = isControlPlane(node) ? (plan.spec.nodes.filter(isControlPlane).indexOf(node) + 1) % 24 : 0;
-  return [
-    scriptStep(renewal),
-    ...(certificates.autoRenew ? timerSteps(renewal, `${hour}:17`) : []),
-    ...(isControlPlane(node)
-      ? [scriptStep(backup), ...(etcd.backup.enabled ? timerSteps(backup, etcd.backup.schedule) : [])]
-      : []),
-  ];
-}
 
 export function backupJob({ plan }: Target): Job {
   const { folder, keep } = kubernetesOf(plan).etcd.backup;

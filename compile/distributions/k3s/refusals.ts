@@ -1,12 +1,10 @@
 import { posix } from "node:path";
 import { kubernetesOf } from "../../../plan/model/cluster.ts";
-import { registryModel } from "../../../plan/model/registries.ts";
-import type { Plan } from "../../../plan/plan.ts";
-import { problem } from "../../../shared/errors.ts";
+import { type Advice, problem } from "../../../shared/errors.ts";
 import type { Problem } from "../../../shared/gen/kkctl/v1/common_pb.ts";
 import { atLeast, compareVersions, formatVersion, parseVersion, type Version } from "../../../shared/values/version.ts";
+import type { Plan } from "../../core/plan.ts";
 import type { Surveyed } from "../../core/target.ts";
-import type { Refusal } from "../kubeadm/etcd-skew.ts";
 import { mirroredFolder } from "./images.ts";
 import { isK3s } from "./unit.ts";
 
@@ -37,12 +35,12 @@ const NEEDS: readonly Need[] = [
     ],
   },
   {
-    applies: (plan) => registryModel(plan).offline,
+    applies: (plan) => plan.registryModel().offline,
     lack: () => "it cannot be kept from asking upstream registries, as an offline plan demands",
     since: DEFAULT_ENDPOINT,
   },
   {
-    applies: (plan) => ![undefined, "rancher"].includes(mirroredFolder(plan.spec)) && !registryModel(plan).offline,
+    applies: (plan) => ![undefined, "rancher"].includes(mirroredFolder(plan.spec)) && !plan.registryModel().offline,
     lack: ({ spec }) =>
       `if the mirrors fail, it pulls its own images from ${posix.join("docker.io", mirroredFolder(spec) ?? "")}/…, where others can publish`,
     warning: true,
@@ -75,7 +73,7 @@ function oldestFor(version: Version, since: Need["since"]): string | undefined {
 const K3S_STEPPING_STONE = "v1.33.7+k3s3";
 
 /** k3s has etcd built in. Its 1.34 has etcd 3.6, and so have the releases of 1.33 from some time after v1.33.9. */
-export function k3sRefusal(plan: Plan, servers: readonly Surveyed[]): Refusal | undefined {
+export function k3sEtcdSkew(plan: Plan, servers: readonly Surveyed[]): Advice | undefined {
   const mayHave36 = (release: Version): boolean => atLeast(release, 1, 33, 10);
   const wanted = kubernetesOf(plan).version;
   const running = servers.flatMap(({ facts: { kubernetes } }) =>

@@ -1,8 +1,7 @@
-import { registryModel } from "../../../plan/model/registries.ts";
-import type { Plan } from "../../../plan/plan.ts";
 import type { Step } from "../../../shared/gen/kkctl/v1/step_pb.ts";
 import { type Hop, hasLogin, NOWHERE_URL, plannedRoutes, urlOf } from "../../../shared/registry/model.ts";
 import { yamlDocuments } from "../../core/encoding.ts";
+import type { Plan } from "../../core/plan.ts";
 import { fileStep } from "../../core/steps.ts";
 import { tlsFileSteps, tlsPaths } from "../../registry/tls-files.ts";
 import { mirroredFolder } from "./images.ts";
@@ -15,7 +14,7 @@ const TLS_FOLDER = "/etc/rancher/k3s/registry-certs";
  * offline plan also needs `disable-default-registry-endpoint: true` in its config.yaml.
  */
 export function k3sRegistrySteps(plan: Plan, unit: string): Step[] {
-  const model = registryModel(plan);
+  const model = plan.registryModel();
   const routes = [...plannedRoutes(model)];
   if (routes.length === 0) return [];
   const folder = mirroredFolder(plan.spec);

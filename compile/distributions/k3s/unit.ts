@@ -3,7 +3,7 @@ import { isControlPlane } from "../../../plan/model/nodes.ts";
 import type { Spec } from "../../../plan/schema/document.ts";
 import type { PlanNode } from "../../../plan/schema/nodes.ts";
 import type { Step } from "../../../shared/gen/kkctl/v1/step_pb.ts";
-import { K3S_AGENT_UNIT, K3S_BINARY, K3S_SERVER_UNIT, K3S_SOCKET } from "../../../shared/k3s.ts";
+import { K3S_AGENT_UNIT, K3S_BINARY, K3S_SERVER_UNIT } from "../../../shared/k3s.ts";
 import { environmentFile } from "../../core/encoding.ts";
 import { fileStep, step } from "../../core/steps.ts";
 import type { Target } from "../../core/target.ts";
@@ -18,12 +18,7 @@ export function hasOwnFlannel(spec: Pick<Spec, "kubernetes">): boolean {
   return isK3s(spec) && spec.kubernetes?.network.plugin === "flannel";
 }
 
-/** Empty means the usual socket of containerd. */
-export function criSocketOf(spec: Spec): string {
-  return isK3s(spec) ? K3S_SOCKET : "";
-}
-
-export function unitOf(node: PlanNode): string {
+export function unitOf(node: Pick<PlanNode, "roles">): string {
   return isControlPlane(node) ? K3S_SERVER_UNIT : K3S_AGENT_UNIT;
 }
 

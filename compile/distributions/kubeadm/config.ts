@@ -1,18 +1,18 @@
-import { endpointOf, kubernetesOf, taintsOf } from "../../../plan/model/cluster.ts";
+import { endpointOf, kubernetesOf, POD_SECTIONS, taintsOf } from "../../../plan/model/cluster.ts";
 import { etcdPlacement } from "../../../plan/model/etcd.ts";
 import { isControlPlane } from "../../../plan/model/nodes.ts";
-import type { Plan } from "../../../plan/plan.ts";
-import { CRI_ENDPOINT } from "../../../shared/containerd/names.ts";
 import { merged } from "../../../shared/containerd/tables.ts";
 import { formatCidr } from "../../../shared/values/cidr.ts";
 import { formatHostPort } from "../../../shared/values/host.ts";
 import { atLeast, formatVersion } from "../../../shared/values/version.ts";
 import { apiServerPort } from "../../cluster/endpoint.ts";
 import { subnetFlags } from "../../cluster/pod-subnets.ts";
+import type { Plan } from "../../core/plan.ts";
+import { criEndpoint } from "../../core/runtime.ts";
 import { addressOf, type Target } from "../../core/target.ts";
 import { etcdElsewhere } from "./etcd.ts";
 import { kubeadmImageSettings } from "./images.ts";
-import { extraVolumesOf, POD_SECTIONS } from "./volumes.ts";
+import { extraVolumesOf } from "./volumes.ts";
 
 export function usesV1beta4(plan: Plan): boolean {
   return atLeast(kubernetesOf(plan).version, 1, 31);
@@ -114,7 +114,7 @@ function nodeRegistration(target: Target): object {
   const ignorePreflightErrors = ignoredChecks(target);
   return {
     name: node.name,
-    criSocket: CRI_ENDPOINT,
+    criSocket: criEndpoint(plan.runtime),
     taints: isControlPlane(node) ? taintsOf(plan, node) : node.taints,
     ...(ignorePreflightErrors.length > 0 ? { ignorePreflightErrors } : {}),
   };

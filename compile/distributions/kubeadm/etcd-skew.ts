@@ -1,15 +1,10 @@
 import { kubernetesOf } from "../../../plan/model/cluster.ts";
 import { etcdPlacement } from "../../../plan/model/etcd.ts";
-import type { Plan } from "../../../plan/plan.ts";
+import type { Advice } from "../../../shared/errors.ts";
 import { atLeast, compareVersions, formatVersion, parseVersion, type Version } from "../../../shared/values/version.ts";
+import type { Plan } from "../../core/plan.ts";
 import type { Surveyed } from "../../core/target.ts";
-import { isK3s } from "../k3s/unit.ts";
 import { kubeadmImageSettings } from "./images.ts";
-
-export interface Refusal {
-  readonly message: string;
-  readonly remedy: string;
-}
 
 /**
  * By minor version of etcd 3: the patch that its makers ask of every member before the next minor, and one that is
@@ -30,15 +25,16 @@ function plannedVersion(plan: Plan): Version | undefined {
   return kubernetesOf(plan).etcd.version ?? etcdVersionOfTag(kubeadmImageSettings(plan).etcd.imageTag);
 }
 
-export function kubeadmRefusal(
+export function kubeadmEtcdSkew(
   plan: Plan,
   before: Plan | undefined,
   members: readonly Surveyed[],
-): Refusal | undefined {
+): Advice | undefined {
   const apart = etcdPlacement(plan) === "dedicated";
   const reported = members.map(({ facts }) => etcdVersionOfTag(facts.etcdVersion));
   // The first release's agents do not report it.
-  const comparable = before?.spec.kubernetes && !isK3s(before.spec) && etcdPlacement(before) === etcdPlacement(plan);
+  const comparable =
+    before?.spec.kubernetes?.distribution === "kubeadm" && etcdPlacement(before) === etcdPlacement(plan);
   if (apart && comparable && reported.includes(undefined) && defaultHasMoved(before) && defaultHasMoved(plan)) {
     return {
       message: "the agents do not report etcd's version, and its default for this Kubernetes was once v3.6.8",

@@ -1,17 +1,19 @@
 import { kubernetesOf } from "../../../plan/model/cluster.ts";
-import { etcdPlacement, runsEtcdApart } from "../../../plan/model/etcd.ts";
+import { runsEtcdApart } from "../../../plan/model/etcd.ts";
 import { isControlPlane } from "../../../plan/model/nodes.ts";
-import type { Plan } from "../../../plan/plan.ts";
 import { textOf } from "../../../plan/schema/fields.ts";
-import { CRI_ENDPOINT } from "../../../shared/containerd/names.ts";
 import type { Step } from "../../../shared/gen/kkctl/v1/step_pb.ts";
 import { ETCD_BOOTSTRAP, ETCD_UNIT } from "../../../shared/product.ts";
 import { formatVersion, parseVersion, type Version } from "../../../shared/values/version.ts";
-import { etcdAccess, etcdPki, etcdUrl } from "../../cluster/etcd.ts";
+import { etcdAccess, etcdPki, etcdUrl, needsEtcdCertificates } from "../../cluster/etcd.ts";
 import type { Artifact } from "../../core/artifact.ts";
+import type { DedicatedEtcd } from "../../core/distribution.ts";
 import { unitCommandLine, yamlDocuments } from "../../core/encoding.ts";
+import type { Plan } from "../../core/plan.ts";
+import { criEndpoint } from "../../core/runtime.ts";
 import { fileStep, serviceStep, step } from "../../core/steps.ts";
 import { addressOf, archOfNode, blobOf, type Surveyed, type Target } from "../../core/target.ts";
+import { binaryStep } from "./binaries.ts";
 import { kubeadmHeader } from "./config.ts";
 import { kubeadmImageSettings } from "./images.ts";
 
@@ -53,23 +55,13 @@ export function dedicatedEtcdSteps(target: Target): Step[] {
   return runsEtcdApart(target.plan, target.node) ? [...etcdInstallSteps(target), serviceStep(ETCD_UNIT, true)] : [];
 }
 
-export function etcdReadyStep(target: Target): Step {
-  const access = { case: "etcd", value: etcdAccess(target, target.node) } as const;
-  return step("etcd:ready", { case: "serverReady", value: { access } });
-}
-
-/** Whether the node holds certificates of an etcd that runs apart: as a member, or as an API server. */
-export function needsEtcdCertificates({ plan, node }: Surveyed): boolean {
-  return runsEtcdApart(plan, node) || (isControlPlane(node) && etcdPlacement(plan) === "dedicated");
-}
-
 export function etcdCertificatesStep(target: Target, ca: { createCa?: boolean; shareCa?: boolean } = {}): Step {
   const { plan, node } = target;
   const config = yamlDocuments(
     {
       ...kubeadmHeader(plan, "InitConfiguration"),
       localAPIEndpoint: { advertiseAddress: addressOf(target, node) },
-      nodeRegistration: { name: node.name, criSocket: CRI_ENDPOINT },
+      nodeRegistration: { name: node.name, criSocket: criEndpoint(plan.runtime) },
     },
     {
       ...kubeadmHeader(plan, "ClusterConfiguration"),
@@ -167,3 +159,25 @@ export function etcdElsewhere(target: Target): object {
   );
   return { endpoints: members.map((member) => etcdUrl(target, member, "client")).sort(), caFile, certFile, keyFile };
 }
+
+function joinStep(target: Target, elder: Target): Step {
+  const { plan, node } = target;
+  const value = {
+    name: node.name,
+    address: addressOf(target, node),
+    own: etcdAccess(target, node),
+    through: node === elder.node ? undefined : etcdAccess(target, elder.node),
+    dataDir: kubernetesOf(plan).etcd.dataDir,
+  };
+  return step("etcd:join", { case: "etcdJoin", value });
+}
+
+export const dedicatedEtcd: DedicatedEtcd = {
+  shareCa: (elder) => [etcdCertificatesStep(elder, { shareCa: true })],
+  enter: (target, elder) => [
+    binaryStep(target, "kubeadm"),
+    etcdCertificatesStep(target, { createCa: target.node === elder.node }),
+    ...(runsEtcdApart(target.plan, target.node) ? [...etcdInstallSteps(target), joinStep(target, elder)] : []),
+  ],
+  isUpgradedBy: ({ kind }) => kind.case === "archive" && kind.value.destination === PROGRAMS,
+};

@@ -2,13 +2,12 @@ import { posix } from "node:path";
 import { etcdPlacement } from "../../../plan/model/etcd.ts";
 import { lastSegment, nameImage } from "../../../plan/model/image-names.ts";
 import { inCluster } from "../../../plan/model/nodes.ts";
-import type { Plan } from "../../../plan/plan.ts";
 import type { Spec } from "../../../plan/schema/document.ts";
 import { KkError } from "../../../shared/errors.ts";
 import { formatImageRef, type ImageRef, parseImageRef } from "../../../shared/registry/reference.ts";
 import { formatHostPort } from "../../../shared/values/host.ts";
+import type { Plan } from "../../core/plan.ts";
 import type { ResolvedImages, WantedImage } from "../../core/target.ts";
-import { isAdopted } from "../adopted/nodes.ts";
 import { tabledImages } from "./image-table.ts";
 
 interface ComponentImage {
@@ -48,17 +47,10 @@ function configuredImages({ kubernetes }: Spec, resolved?: ResolvedImages): Want
     return {
       source,
       field: tag ? ["kubernetes", section, "imageTag"] : ["kubernetes", "version"],
-      neededOn: ({ plan, node, facts }) =>
-        inCluster(plan, node) &&
-        (!plan.adopted || (!isAdopted({ facts }) && isUsedIn(plan, source))) &&
-        (ON_WORKERS.includes(name) || node.roles.includes("control-plane")),
+      neededOn: ({ plan, node }) =>
+        inCluster(plan, node) && (ON_WORKERS.includes(name) || node.roles.includes("control-plane")),
     };
   });
-}
-
-/** An adopted cluster has its own DNS, and may have kube-proxy under another name. */
-function isUsedIn({ spec, adopted }: Plan, source: ImageRef): boolean {
-  return lastSegment(source) === "pause" || formatImageRef(nameImage(source, spec.images)) === adopted?.kubeProxyImage;
 }
 
 export function kubeadmImageSettings({ spec }: Plan, resolved?: ResolvedImages): KubeadmImageSettings {

@@ -1,40 +1,75 @@
-import { create } from "@bufbuild/protobuf";
+import { create, type MessageInitShape } from "@bufbuild/protobuf";
 import { endpointOf, kubernetesOf } from "../../../plan/model/cluster.ts";
-import { etcdPlacement } from "../../../plan/model/etcd.ts";
+import { etcdPlacement, isCoreNode } from "../../../plan/model/etcd.ts";
 import { inCluster, isControlPlane } from "../../../plan/model/nodes.ts";
 import {
   type ClusterSettings,
   ClusterSettingsSchema,
   type ControlPlane,
   ControlPlaneSchema,
+  type KubernetesResetSchema,
 } from "../../../shared/gen/kkctl/v1/kubernetes_steps_pb.ts";
 import type { Step } from "../../../shared/gen/kkctl/v1/step_pb.ts";
 import { ADMIN_KUBECONFIG, KUBELET_KUBECONFIG, KUBELET_UNIT } from "../../../shared/kubeadm.ts";
+import { ETCD_UNIT } from "../../../shared/product.ts";
 import { formatHostPort } from "../../../shared/values/host.ts";
-import { addonPluginOf } from "../../addons/networks/published.ts";
+import { etcdChangeRefusals } from "../../cluster/changes.ts";
 import { apiServerPort, endpointAddress } from "../../cluster/endpoint.ts";
 import { etcdAccess } from "../../cluster/etcd.ts";
 import { borrowedEndpointSteps, hostsSteps } from "../../cluster/hosts-file.ts";
-import { maintenanceSteps } from "../../cluster/maintenance.ts";
-import { kubeletLeftovers } from "../../cluster/node-steps.ts";
+import { runNowSteps } from "../../cluster/maintenance.ts";
+import { kubeletLeftovers, networkLeftovers } from "../../cluster/node-steps.ts";
 import type { Distribution } from "../../core/distribution.ts";
 import { yamlDocuments } from "../../core/encoding.ts";
 import { serviceStep, step } from "../../core/steps.ts";
 import { addressOf, type Surveyed, type Target } from "../../core/target.ts";
-import { runNowSteps } from "../../host/timers.ts";
 import { binary, binaryStep, programsOf } from "./binaries.ts";
+import { kubeadmChecks, kubeadmLimits } from "./checks.ts";
 import { clusterConfiguration, initConfiguration, joinConfiguration, kubeProxyConfiguration } from "./config.ts";
-import { dedicatedEtcdSteps, etcdArtifacts, etcdResetSteps, externalEtcdSteps } from "./etcd.ts";
-import { kubeVipBeforeInit, kubeVipSteps } from "./kube-vip.ts";
+import { dedicatedEtcd, dedicatedEtcdSteps, etcdArtifacts, etcdResetSteps, externalEtcdSteps } from "./etcd.ts";
+import { kubeadmEtcdSkew } from "./etcd-skew.ts";
+import { kubeadmImageSettings, kubeadmImages } from "./images.ts";
+import { kubeVipBeforeInit, kubeVipImages, kubeVipSteps } from "./kube-vip.ts";
 import { kubeletConfiguration, kubeletSteps } from "./kubelet.ts";
-import { backupJob, renewalJob } from "./maintenance.ts";
+import { backupJob, kubeadmTimers, renewalJob } from "./maintenance.ts";
 import { restorePhases, restoreRelease } from "./restore.ts";
-import { runningKubeletSteps } from "./running-kubelet.ts";
+import { runningKubeletSteps, uncheckedKubelet } from "./running-kubelet.ts";
 
+/** Kubernetes as kubeadm sets it up, with the binaries that its project publishes. */
 export const kubeadm: Distribution = {
   adminKubeconfig: ADMIN_KUBECONFIG,
   nodeKubeconfig: KUBELET_KUBECONFIG,
+  defaultBalancer: "haproxy",
+  roleLabelValue: "",
+  etcdServices: ["etcd", ETCD_UNIT],
+  staticPods: ["etcd", "kube-apiserver", "kube-controller-manager", "kube-scheduler"],
   units: () => [KUBELET_UNIT],
+  etcdDataFolder: ({ etcd }) => etcd.dataDir,
+  images: (spec, resolved) => [...kubeadmImages(spec, resolved), ...kubeVipImages(spec)],
+  sandboxImage: ({ plan, resolved }) => kubeadmImageSettings(plan, resolved).pause,
+
+  runsOn: ({ kubernetes }) => !kubernetes?.k3s,
+  isMember: ({ kubernetes }) => kubernetes?.managed ?? false,
+  manages: ({ plan, node }) => inCluster(plan, node),
+  holdsQuorum: isCoreNode,
+  quorumMember: (target) => ({ case: "etcd", value: etcdAccess(target, target.node) }),
+
+  checks: kubeadmChecks,
+  planProblems: kubeadmLimits,
+  nodeProblems: uncheckedKubelet,
+  changeRefusals: (plan, before, found) =>
+    etcdChangeRefusals(plan, before, found, (members) => kubeadmEtcdSkew(plan, before, members)),
+  foreignHostRemedy:
+    "Take it out of that cluster and run `kubeadm reset` on it, or leave it out of the plan. " +
+    "To adopt that cluster, list all its control planes, which must answer.",
+  waiver(check, kubernetes) {
+    const name = { "memory-low": "Mem", "cpus-low": "NumCPU" }[check];
+    const ignored = kubernetes.kubeadm.ignorePreflightErrors.map((given) => given.toLowerCase());
+    const isGiven = ignored.includes(name.toLowerCase()) || ignored.includes("all");
+    return { how: `add ${name} to \`kubeadm.ignorePreflightErrors\``, isGiven };
+  },
+
+  dedicatedEtcd,
   artifacts: (surveyed) => [
     ...programsOf(surveyed).map((program) => binary(surveyed, program)),
     ...etcdArtifacts(surveyed),
@@ -55,7 +90,7 @@ export const kubeadm: Distribution = {
           ...runningKubeletSteps(target),
         ]
       : []),
-    ...maintenanceSteps(target),
+    ...kubeadmTimers(target),
     ...kubeVipSteps(target),
   ],
   configureCluster: (sponsor) => [
@@ -151,12 +186,14 @@ function clusterSettings(sponsor: Target): ClusterSettings {
   });
 }
 
-function resetScope({ plan, node }: Surveyed): { folders: string[]; etcdData?: string } {
+function resetScope(surveyed: Surveyed): MessageInitShape<typeof KubernetesResetSchema> {
+  const { plan, node } = surveyed;
   const { etcd } = kubernetesOf(plan);
-  const leftovers = addonPluginOf(plan.spec.kubernetes)?.leftovers ?? [];
+  const leftovers = plan.builtInAddons.flatMap((addon) => addon.leftovers.paths ?? []);
   const folders = new Set([...kubeletLeftovers(plan), "/var/lib/cni", ...leftovers]);
   return {
     folders: [...folders],
+    network: networkLeftovers(surveyed),
     etcdData: isControlPlane(node) && etcdPlacement(plan) === "stacked" ? etcd.dataDir : undefined,
   };
 }

@@ -1,11 +1,11 @@
 import { kubernetesOf, serviceAddress } from "../../../plan/model/cluster.ts";
-import type { Plan } from "../../../plan/plan.ts";
-import { CRI_ENDPOINT } from "../../../shared/containerd/names.ts";
 import { merged, type Table } from "../../../shared/containerd/tables.ts";
 import type { Step } from "../../../shared/gen/kkctl/v1/step_pb.ts";
 import { CA_CERTIFICATE, KUBELET_KUBECONFIG, KUBELET_UNIT } from "../../../shared/kubeadm.ts";
 import { atLeast } from "../../../shared/values/version.ts";
 import { unitCommandLine, yamlDocuments } from "../../core/encoding.ts";
+import type { Plan } from "../../core/plan.ts";
+import { criEndpoint } from "../../core/runtime.ts";
 import { fileStep } from "../../core/steps.ts";
 import { addressesOf, type Target } from "../../core/target.ts";
 import { kubeadmImageSettings } from "./images.ts";
@@ -65,7 +65,7 @@ function flags(target: Target): Record<string, string> {
     "hostname-override": node.name,
     "node-ip": addressesOf(target, node).join(","),
     "root-dir": kubelet.dataDir,
-    "container-runtime-endpoint": CRI_ENDPOINT,
+    "container-runtime-endpoint": criEndpoint(plan.runtime),
     ...(atLeast(version, 1, 24) ? {} : { "container-runtime": "remote" }),
     // It keeps the sandbox image from being collected, until the runtime's pin takes over.
     ...(atLeast(version, 1, 30) ? {} : { "pod-infra-container-image": pause }),
@@ -76,8 +76,8 @@ function flags(target: Target): Record<string, string> {
 function unitFile(target: Target): string {
   return `[Unit]
 Description=Kubernetes node agent
-Wants=network-online.target containerd.service
-After=network-online.target containerd.service
+Wants=network-online.target ${target.plan.runtime.unit}
+After=network-online.target ${target.plan.runtime.unit}
 StartLimitIntervalSec=0
 
 [Service]

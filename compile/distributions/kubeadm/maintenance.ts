@@ -1,12 +1,17 @@
 import { kubernetesOf } from "../../../plan/model/cluster.ts";
+import { isCoreNode } from "../../../plan/model/etcd.ts";
 import { isControlPlane } from "../../../plan/model/nodes.ts";
+import type { Step } from "../../../shared/gen/kkctl/v1/step_pb.ts";
 import { KUBEADM_CONFIG } from "../../../shared/kubeadm.ts";
 import { ETCD_FOLDER } from "../../../shared/product.ts";
 import { formatHostPort } from "../../../shared/values/host.ts";
 import { apiServerPort } from "../../cluster/endpoint.ts";
 import { etcdAccess } from "../../cluster/etcd.ts";
-import { addressOf, type Target } from "../../core/target.ts";
-import type { Job } from "../../host/timers.ts";
+import { type Job, maintenanceSteps } from "../../cluster/maintenance.ts";
+import type { RuntimeShell } from "../../core/runtime.ts";
+import type { Target } from "../../core/target.ts";
+import { addressOf } from "../../core/target.ts";
+import { programPackageSteps } from "../../host/packages.ts";
 
 // etcd's JSON gateway serves the same stream as `etcdctl snapshot save`, and a stacked member's host has no etcdctl.
 const BACKUP = String.raw`#!/bin/sh
@@ -56,7 +61,7 @@ export function backupJob(target: Target): Job {
   };
 }
 
-const RENEWAL = String.raw`#!/bin/sh
+const renewalScript = (shell: RuntimeShell): string => String.raw`#!/bin/sh
 # Managed by kkctl. Renews the node's certificates if one expires within the given seconds, or at once for "now".
 set -eu
 ahead=$1 api=$2
@@ -96,21 +101,18 @@ within() {
   done
 }
 running() {
-  tasks=$(ctr -n k8s.io tasks list | sed -n 's/ .*RUNNING.*//p')
-  ctr -n k8s.io containers list -q \
-    "labels.\"io.kubernetes.container.name\"==$1,labels.\"io.kubernetes.pod.namespace\"==kube-system" |
-    grep -Fx "$tasks" || true
+${shell.runningContainer}
 }
 replaced() { new=$(running "$1") && [ -n "$new" ] && [ "$new" != "$2" ]; }
 ready() { kubectl --kubeconfig /etc/kubernetes/admin.conf --server "https://$api" get --raw /readyz >/dev/null 2>&1; }
 # An API server stops serving at once, but would then wait a minute for its watches to end.
 stop() {
-  ctr -n k8s.io tasks kill "$2"
+  ${shell.kill('"$2"')}
   for _ in 1 2 3 4 5 6 7 8 9 10; do
     [ "$(running "$1")" = "$2" ] || return 0
     sleep 1
   done
-  ctr -n k8s.io tasks kill --signal KILL "$2" || true
+  ${shell.kill('"$2"', "KILL")} || true
 }
 fingerprint() { openssl x509 -noout -sha256 -fingerprint; }
 
@@ -139,8 +141,17 @@ export function renewalJob(target: Target, when: "now" | "when due"): Job {
   return {
     name: "renew-certificates",
     description: "Renew Kubernetes certificates ahead of their expiry",
-    script: RENEWAL,
+    script: renewalScript(plan.runtime.shell),
     args: [when === "now" ? when : String(kubernetesOf(plan).certificates.renewBefore), api],
     source: plan.locate("kubernetes", "certificates"),
   };
+}
+
+/** Only control planes and members of etcd have timers: a worker's kubelet renews its own certificate. */
+export function kubeadmTimers(target: Target): Step[] {
+  if (!isCoreNode(target.plan, target.node)) return [];
+  return [
+    ...programPackageSteps(target, ["openssl", "curl"]),
+    ...maintenanceSteps(target, renewalJob(target, "when due"), backupJob(target)),
+  ];
 }

@@ -7,12 +7,12 @@ import { KUBELET_UNIT } from "../../../shared/kubeadm.ts";
 import { ETCD_UNIT } from "../../../shared/product.ts";
 import { atLeast } from "../../../shared/values/version.ts";
 import { apiServerPort } from "../../cluster/endpoint.ts";
-import { etcdUrl } from "../../cluster/etcd.ts";
+import { etcdReadyStep, etcdUrl } from "../../cluster/etcd.ts";
 import type { Artifact } from "../../core/artifact.ts";
 import type { RestorePhase } from "../../core/distribution.ts";
 import { serviceStep, step } from "../../core/steps.ts";
 import { addressOf, type Target } from "../../core/target.ts";
-import { etcdProgram, etcdReadyStep, etcdRelease, etcdVersion } from "./etcd.ts";
+import { etcdProgram, etcdRelease, etcdVersion } from "./etcd.ts";
 import { kubeadmImageSettings } from "./images.ts";
 
 // Far above any revision that a client has seen, so that every watch ends and every cache is filled anew.

@@ -59,8 +59,7 @@ export function runningKubeletSteps(target: Target): Step[] {
 
 /** A warning for a node of kkctl's own cluster whose agent cannot ask its programs. */
 export function uncheckedKubelet({ node, facts }: Target): Problem[] {
-  const { managed, k3s } = facts.kubernetes ?? {};
-  if (!managed || k3s || hasFeature(facts, "running-kubelet")) return [];
+  if (!facts.kubernetes?.managed || hasFeature(facts, "running-kubelet")) return [];
   const message = "what the running kubelet and control plane use is not known: the agent is too old to ask them";
   const remedy = "Run `kkctl agent upgrade`.";
   return [problem({ code: "effect-in-doubt", message, remedy, nodes: [node.name], warning: true })];
@@ -93,8 +92,7 @@ function letters(name: string): string {
 }
 
 /**
- * Before 1.33, the only right that covers /configz also runs commands in pods, and workers are not given that. Nor is
- * any right given in a cluster that kkctl did not make.
+ * Before 1.33, the only right that covers /configz also runs commands in pods, and workers are not given that.
  */
 function configzReader(target: Target): string {
   const { plan, node } = target;
@@ -104,5 +102,5 @@ function configzReader(target: Target): string {
   if (isOff("enable-server", "enableServer") || isOff("enable-debugging-handlers", "enableDebuggingHandlers"))
     return "";
   if (isControlPlane(node)) return ADMIN_KUBECONFIG;
-  return atLeast(version, 1, 33) && !plan.adopted ? KUBELET_KUBECONFIG : "";
+  return atLeast(version, 1, 33) ? KUBELET_KUBECONFIG : "";
 }

@@ -1,11 +1,11 @@
 import { posix } from "node:path";
+import type { POD_SECTIONS } from "../../../plan/model/cluster.ts";
 import type { KubernetesSpec } from "../../../plan/schema/kubernetes.ts";
 import { digestOf } from "../../../shared/blobs/digest.ts";
 import { isTable } from "../../../shared/containerd/tables.ts";
 import { KUBERNETES_FOLDER, PKI } from "../../../shared/kubeadm.ts";
 import { atLeast } from "../../../shared/values/version.ts";
 
-export const POD_SECTIONS = ["apiServer", "controllerManager", "scheduler"] as const;
 type Section = (typeof POD_SECTIONS)[number];
 
 /** kubeadm's HostPathMount. */

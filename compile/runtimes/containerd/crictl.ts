@@ -1,14 +1,11 @@
 import { kubernetesOf } from "../../../plan/model/cluster.ts";
-import { inCluster } from "../../../plan/model/nodes.ts";
 import { CRI_ENDPOINT } from "../../../shared/containerd/names.ts";
 import type { Step } from "../../../shared/gen/kkctl/v1/step_pb.ts";
 import { formatVersion } from "../../../shared/values/version.ts";
 import type { Artifact } from "../../core/artifact.ts";
 import { yamlDocuments } from "../../core/encoding.ts";
 import { fileStep, step } from "../../core/steps.ts";
-import { archOfNode, type Surveyed, selects, type Target } from "../../core/target.ts";
-import { isAdopted } from "../../distributions/adopted/nodes.ts";
-import { managesContainerd } from "./scope.ts";
+import { archOfNode, type Surveyed, selects, setsUpKubernetes, type Target } from "../../core/target.ts";
 
 const STEP_ID = "archive:crictl";
 const FOLDER = "/usr/local/bin";
@@ -55,8 +52,8 @@ export function getsKubernetes({ plan, facts: { kubernetes } }: Surveyed): boole
 
 /** A node with none gets it when it joins or is upgraded, so that an unchanged plan changes no running node. */
 function getsCrictl(surveyed: Surveyed): boolean {
-  const { plan, node, facts } = surveyed;
-  if (!inCluster(plan, node) || !managesContainerd(plan, node) || isAdopted(surveyed)) return false;
+  const { facts } = surveyed;
+  if (!setsUpKubernetes(surveyed)) return false;
   if (planWrites(surveyed, `${FOLDER}/crictl`)) return false;
   return facts.owned.includes(STEP_ID) || (!facts.host?.programs.crictl && getsKubernetes(surveyed));
 }

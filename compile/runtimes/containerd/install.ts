@@ -1,4 +1,3 @@
-import type { Plan } from "../../../plan/plan.ts";
 import {
   ASSUMED_RELEASE,
   CONTAINERD_UNIT,
@@ -7,22 +6,12 @@ import {
   RELEASE_STEP,
 } from "../../../shared/containerd/names.ts";
 import type { Step } from "../../../shared/gen/kkctl/v1/step_pb.ts";
-import type { Arch } from "../../../shared/values/arch.ts";
 import { atLeast, bareVersion, compareVersions, parseVersion, type Version } from "../../../shared/values/version.ts";
 import { type Artifact, chosenOf } from "../../core/artifact.ts";
+import type { Plan } from "../../core/plan.ts";
 import { fileStep, step } from "../../core/steps.ts";
 import { archOfNode, blobOf, hasJoined, type Surveyed, type Target } from "../../core/target.ts";
-import { isAdopted } from "../../distributions/adopted/nodes.ts";
-import {
-  CONTAINERD_RELEASES,
-  containerdArtifact,
-  defaultRunc,
-  misfitOf,
-  newContainerd,
-  RUNC_RELEASES,
-  runcArtifact,
-} from "./releases.ts";
-import { managesContainerd } from "./scope.ts";
+import { containerdArtifact, defaultRunc, misfitOf, newContainerd, runcArtifact } from "./releases.ts";
 
 export type Installation =
   | { readonly source: "existing" }
@@ -81,7 +70,7 @@ export function isMasked({ facts }: Surveyed): boolean {
 
 export function installationOf(surveyed: Surveyed): Installation {
   const { plan, facts } = surveyed;
-  if (plan.adopted && isAdopted({ facts })) return { source: "existing" };
+  if (plan.distribution?.keepsRuntime?.(surveyed)) return { source: "existing" };
   const { source, version, runcVersion, package: name } = plan.spec.containerd ?? {};
   if (source === "package" || name) return { source: "package", name: name ?? "containerd" };
   // What kkctl installed stays its own, and at its version until the plan names another.
@@ -113,24 +102,7 @@ export function containerdArtifacts(surveyed: Surveyed): Artifact[] {
 /** Undefined if the node has no containerd from kkctl, and is to get none. */
 export function upstreamReleases(surveyed: Surveyed): Record<"containerd" | "runc", Artifact> | undefined {
   const installation = installationOf(surveyed);
-  const installs = managesContainerd(surveyed.plan, surveyed.node) && installation.source === "upstream";
-  return installs ? releases(installation, surveyed) : undefined;
-}
-
-/** A node keeps its release until the plan names another, so it may need any that `versionsIn` finds for a publisher. */
-export async function keptReleases(
-  plan: Plan,
-  arch: Arch,
-  versionsIn: (key: string) => Promise<string[]>,
-): Promise<Artifact[]> {
-  const { spec } = plan;
-  if (!spec.nodes.some((node) => managesContainerd(plan, node))) return [];
-  const containerd = spec.containerd?.version ? [] : await versionsIn(CONTAINERD_RELEASES);
-  const runc = spec.containerd?.runcVersion ? [] : await versionsIn(RUNC_RELEASES);
-  return [
-    ...containerd.map((version) => newContainerd(version, arch)),
-    ...runc.map((version) => runcArtifact(version, arch)),
-  ];
+  return installation.source === "upstream" ? releases(installation, surveyed) : undefined;
 }
 
 export function installSteps(installation: Installation, target: Target): Step[] {

@@ -1,25 +1,22 @@
 import { kubernetesOf } from "../../../plan/model/cluster.ts";
-import { inCluster, isControlPlane } from "../../../plan/model/nodes.ts";
-import type { Plan } from "../../../plan/plan.ts";
+import { isControlPlane } from "../../../plan/model/nodes.ts";
 import { hasFeature } from "../../../shared/agent-features.ts";
 import { RELEASE_STEP } from "../../../shared/containerd/names.ts";
 import { type ProblemInit, problem } from "../../../shared/errors.ts";
 import type { Problem } from "../../../shared/gen/kkctl/v1/common_pb.ts";
 import { atLeast, bareVersion, formatVersion, parseVersion } from "../../../shared/values/version.ts";
 import { type Artifact, chosenOf } from "../../core/artifact.ts";
-import { hasJoined, type Target } from "../../core/target.ts";
-import { isAdopted } from "../../distributions/adopted/nodes.ts";
+import type { Plan } from "../../core/plan.ts";
+import { hasJoined, setsUpKubernetes, type Target } from "../../core/target.ts";
 import { crictlArtifact, crictlSteps, getsKubernetes, isCrictlStep } from "./crictl.ts";
 import { containerdRelease, installationOf, upstreamReleases } from "./install.ts";
 import { FORMER_RUNC, misfitOf } from "./releases.ts";
-import { managesContainerd } from "./scope.ts";
 
 /** From 2.1 the dynamic build is linked on glibc 2.35, and uses symbols up to this version. */
 const DYNAMIC_GLIBC = "2.34";
 
 /** What is wrong with the containerd, runc and crictl that a node has or would get. */
 export function runtimeProblems(target: Target): Problem[] {
-  if (!managesContainerd(target.plan, target.node)) return [];
   return [kubernetesFit, dynamicBuild, formerRunc, unguardedDowngrade, keptThoughExisting, missingCrictl]
     .flatMap((check) => check(target) ?? [])
     .map((found) => problem({ ...found, nodes: [target.node.name] }));
@@ -44,7 +41,7 @@ function kubernetesFit(target: Target): ProblemInit | undefined {
   return {
     code: "host-unsupported",
     message: misfit.message,
-    remedy: isAdopted(target)
+    remedy: !setsUpKubernetes(target)
       ? `${own}.`
       : source === "upstream"
         ? `Set ${named}.`
@@ -107,7 +104,7 @@ function keptThoughExisting(target: Target): ProblemInit | undefined {
 
 function missingCrictl(target: Target): ProblemInit | undefined {
   const { plan, node, facts } = target;
-  if (!inCluster(plan, node) || !isControlPlane(node) || !hasJoined(target) || isAdopted(target)) return undefined;
+  if (!setsUpKubernetes(target) || !isControlPlane(node) || !hasJoined(target)) return undefined;
   const { version } = kubernetesOf(plan);
   if (atLeast(version, 1, 31) || !getsKubernetes(target)) return undefined;
   if (facts.host?.programs.crictl || crictlSteps(target).some(isCrictlStep)) return undefined;

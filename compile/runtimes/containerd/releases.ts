@@ -1,7 +1,7 @@
-import type { Plan } from "../../../plan/plan.ts";
 import type { Arch } from "../../../shared/values/arch.ts";
 import { atLeast, bareVersion, formatVersion, parseVersion, type Version } from "../../../shared/values/version.ts";
 import type { Artifact } from "../../core/artifact.ts";
+import type { Plan } from "../../core/plan.ts";
 
 export const CONTAINERD_RELEASES = "github.com/containerd/containerd/releases/download";
 export const RUNC_RELEASES = "github.com/opencontainers/runc/releases/download";

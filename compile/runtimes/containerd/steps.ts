@@ -1,7 +1,5 @@
 import { toBinary } from "@bufbuild/protobuf";
 import { nameImage } from "../../../plan/model/image-names.ts";
-import { registryModel } from "../../../plan/model/registries.ts";
-import type { Plan } from "../../../plan/plan.ts";
 import { digestOf } from "../../../shared/blobs/digest.ts";
 import { memoised } from "../../../shared/collections.ts";
 import { type HostsEntry, PLANNED_MARK, renderHostsToml } from "../../../shared/containerd/hosts-toml.ts";
@@ -18,19 +16,16 @@ import { type Step, StepSchema } from "../../../shared/gen/kkctl/v1/step_pb.ts";
 import { ANY_REGISTRY, type Hop, hasLogin, plannedRoutes, urlOf } from "../../../shared/registry/model.ts";
 import { formatImageRef } from "../../../shared/registry/reference.ts";
 import { formatVersion, type Version } from "../../../shared/values/version.ts";
-import { cniBinDir } from "../../cluster/cni.ts";
+import { cniBinDir } from "../../cluster/prerequisites.ts";
 import { environmentFile, unitQuoted } from "../../core/encoding.ts";
+import type { Plan } from "../../core/plan.ts";
 import { fileStep, serviceStep, step } from "../../core/steps.ts";
 import type { Target } from "../../core/target.ts";
-import { isAdopted } from "../../distributions/adopted/nodes.ts";
-import { kubeadmImageSettings } from "../../distributions/kubeadm/images.ts";
 import { proxyEnvironment } from "../../registry/network.ts";
 import { tlsFileSteps, tlsPaths } from "../../registry/tls-files.ts";
 import { containerdRelease, type Installation, installationOf, installSteps, isMasked } from "./install.ts";
-import { managesContainerd } from "./scope.ts";
 
 export function containerdSteps(target: Target): Step[] {
-  if (!managesContainerd(target.plan, target.node)) return [];
   const installation = installationOf(target);
   const earlier = [
     ...killModeSteps(target),
@@ -44,15 +39,14 @@ export function containerdSteps(target: Target): Step[] {
 function configStep(installation: Installation, earlier: readonly Step[], target: Target): Step {
   const { plan } = target;
   const { containerd, kubernetes } = plan.spec;
-  const routes = plannedRoutes(registryModel(plan));
+  const routes = plannedRoutes(plan.registryModel());
   // A login that only exports use stays off the nodes.
   const contacted = new Map([...routes.values()].flat().map(({ endpoint }) => [endpoint.authority, endpoint]));
   const logins = [...contacted.values()]
     .filter(hasLogin)
     .map(({ authority, username, password, identityToken }) => ({ authority, username, password, identityToken }));
   const value = {
-    // An adopted node's kubelet and network plugin rely on what it has.
-    ...(!(plan.adopted && isAdopted(target)) && {
+    ...(!plan.distribution?.keepsRuntime?.(target) && {
       sandboxImage: sandboxImageOf(target),
       systemdCgroup: kubernetes && kubernetes.kubelet.config.cgroupDriver !== "cgroupfs",
       cniBinDir: kubernetes && cniBinDir(target),
@@ -74,9 +68,10 @@ function digestOfRestarting(steps: readonly Step[]): string {
   return digestOf(Buffer.concat(restarting.map((one) => toBinary(StepSchema, { ...one, source: undefined }))));
 }
 
-function sandboxImageOf({ plan, resolved }: Target): string | undefined {
-  const { kubernetes, containerd, images } = plan.spec;
-  if (kubernetes) return kubeadmImageSettings(plan, resolved).pause;
+function sandboxImageOf(target: Target): string | undefined {
+  const { spec, distribution } = target.plan;
+  const { containerd, images } = spec;
+  if (distribution) return distribution.sandboxImage?.(target);
   return containerd?.sandboxImage && formatImageRef(nameImage(containerd.sandboxImage, images));
 }
 
@@ -119,7 +114,7 @@ export function hostsFileSteps(plan: Plan, release: Version): readonly Step[] {
 }
 
 function compile(plan: Plan, release: Version): Step[] {
-  const model = registryModel(plan);
+  const model = plan.registryModel();
   const routes = [...plannedRoutes(model)].map(([registry, hops]) => {
     const thenUpstream = registry === ANY_REGISTRY && !model.offline;
     const text = PLANNED_MARK + renderHostsToml(hops.map(entryOf), { release, thenUpstream });

@@ -1,10 +1,10 @@
 import { create } from "@bufbuild/protobuf";
 import { apiServerPort, balancerOf } from "../../../compile/cluster/endpoint.ts";
+import { isEtcdMember } from "../../../compile/cluster/etcd.ts";
+import type { Plan } from "../../../compile/core/plan.ts";
 import { addressOf, hasJoined, type Target } from "../../../compile/core/target.ts";
-import { isEtcdMember } from "../../../compile/graph/join.ts";
 import { runsEtcd, runsEtcdApart } from "../../../plan/model/etcd.ts";
 import { inCluster, isControlPlane } from "../../../plan/model/nodes.ts";
-import type { Plan } from "../../../plan/plan.ts";
 import type { KubernetesSpec } from "../../../plan/schema/kubernetes.ts";
 import type { preflightCodes } from "../../../shared/error-codes.ts";
 import type { ProblemInit } from "../../../shared/errors.ts";

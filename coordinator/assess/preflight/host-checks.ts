@@ -1,11 +1,8 @@
-import { cniBinDir } from "../../../compile/cluster/cni.ts";
+import { cniBinDir } from "../../../compile/cluster/prerequisites.ts";
 import { hasJoined, selects, type Target } from "../../../compile/core/target.ts";
-import { hasOwnFlannel, isK3s } from "../../../compile/distributions/k3s/unit.ts";
-import { containerdRelease } from "../../../compile/runtimes/containerd/install.ts";
 import { inCluster, pullsImages } from "../../../plan/model/nodes.ts";
 import { OWN_REGISTRY } from "../../../shared/own-registry.ts";
 import { archOf } from "../../../shared/values/arch.ts";
-import { atLeast } from "../../../shared/values/version.ts";
 import type { Finding } from "./check.ts";
 
 /** The checks that concern any node, in a cluster or not. */
@@ -13,12 +10,11 @@ export function checkHost(target: Target): Finding[] {
   return [...architecture(target), ...packageManager(target), ...appArmor(target), ...programFolders(target)];
 }
 
-/** containerd 1.6 then failed every container, until 1.6.18. Later releases take AppArmor to be off. */
 function appArmor(target: Target): Finding[] {
   const { plan, node, facts } = target;
   if (!facts.host?.lacksApparmorParser || !pullsImages(plan, node)) return [];
   if (plan.spec.packages.some(({ name, select }) => name === "apparmor" && selects(select, target))) return [];
-  const fatal = !isK3s(plan.spec) && !atLeast(containerdRelease(target), 1, 6, 18);
+  const fatal = plan.runtime.needsAppArmorParser(target);
   const effect = fatal
     ? "this containerd starts no container"
     : "containers run with no profile, and pods that ask for one fail";
@@ -39,7 +35,10 @@ function programFolders(target: Target): Finding[] {
   const uses: Partial<Record<string, string | false>> = {
     "/usr/local/bin": clustered && "the cluster's programs",
     "/opt/cni/bin":
-      clustered && !hasOwnFlannel(plan.spec) && cniBinDir(target) === "/opt/cni/bin" && "the network plugins",
+      clustered &&
+      plan.network.setUpBy !== "distribution" &&
+      cniBinDir(target) === "/opt/cni/bin" &&
+      "the network plugins",
     [OWN_REGISTRY.programFolder]: node.roles.includes("registry") && "the registry",
   };
   return (facts.host?.noexecFolders ?? []).flatMap((folder): Finding[] => {
@@ -85,9 +84,9 @@ function packageManager(target: Target): Finding[] {
   const { plan, node, facts } = target;
   // A confined agent refuses packages itself, and with the true reason.
   if (facts.host?.packageManager || facts.confined) return [];
-  const { packages, containerd } = plan.spec;
+  const { packages } = plan.spec;
   const planned = packages.filter(({ select }) => selects(select, target)).map(({ name }) => name);
-  if (containerd?.source === "package") planned.push(containerd.package ?? "containerd");
+  planned.push(...plan.runtime.packages(plan.spec));
   if (planned.length === 0) return [];
   return [
     {

@@ -1,5 +1,6 @@
-import { isK3s } from "../../../compile/distributions/k3s/unit.ts";
+import { distributionOf, type Plan } from "../../../compile/core/plan.ts";
 import { SELINUX_STEP } from "../../../compile/host/settings.ts";
+import { kubernetesOf } from "../../../plan/model/cluster.ts";
 import { groupBy } from "../../../shared/collections.ts";
 import { atLeast, formatVersion } from "../../../shared/values/version.ts";
 import { someOf } from "../../../shared/words.ts";
@@ -10,12 +11,13 @@ const MIB = 1024n * 1024n;
 /** kubeadm's own limits for a control plane. */
 const CONTROL_PLANE = { memoryMiB: 1700n, cpus: 2 };
 const WORKER_MEMORY_MIB = 512n;
-const FREE_MIB = { containerd: 2048n, kubelet: 1024n, etcd: 1024n };
+const FREE_MIB = { runtime: 2048n, kubelet: 1024n, etcd: 1024n };
 const MOST_SKEW_MS = 30_000;
 
 // On a node that has joined, most findings only warn: a running cluster must stay open to the change that mends it.
 
-export function memory({ kubernetes, members }: Cluster): Finding[] {
+export function memory({ plan, members }: Cluster): Finding[] {
+  const waiver = waiverOf(plan, "memory-low");
   return members.flatMap(({ name, controlPlane, joined, host }): Finding[] => {
     const needed = controlPlane ? CONTROL_PLANE.memoryMiB : WORKER_MEMORY_MIB;
     const found = host.memoryBytes / MIB;
@@ -24,40 +26,38 @@ export function memory({ kubernetes, members }: Cluster): Finding[] {
       {
         code: "memory-low",
         message: `the node has ${found} MiB of memory, and a ${roleName(controlPlane)} needs ${needed}`,
-        remedy: `Give it more memory${controlPlane ? `, or ${waiver(kubernetes, "Mem", "memory-low")}` : ""}.`,
+        remedy: `Give it more memory${controlPlane ? `, or ${waiver.how}` : ""}.`,
         nodes: [name],
-        warning: joined || kubeadmIgnores(kubernetes, "mem"),
+        warning: joined || waiver.isGiven,
       },
     ];
   });
 }
 
-export function processors({ kubernetes, members }: Cluster): Finding[] {
+export function processors({ plan, members }: Cluster): Finding[] {
+  const waiver = waiverOf(plan, "cpus-low");
   return members
     .filter(({ controlPlane, host }) => controlPlane && host.cpus < CONTROL_PLANE.cpus)
     .map(({ name, joined, host }) => ({
       code: "cpus-low",
       message: `the node has ${host.cpus} processor, and a control plane needs ${CONTROL_PLANE.cpus}`,
-      remedy: `Give it another, or ${waiver(kubernetes, "NumCPU", "cpus-low")}.`,
+      remedy: `Give it another, or ${waiver.how}.`,
       nodes: [name],
-      warning: joined || kubeadmIgnores(kubernetes, "numcpu"),
+      warning: joined || waiver.isGiven,
     }));
 }
 
 export function disk({ plan, members }: Cluster): Finding[] {
   const folders = dataFolders(plan);
   return members.flatMap(({ name, etcd, joined, host }) =>
-    (["containerd", "kubelet", "etcd"] as const).flatMap((user): Finding[] => {
-      const free = host.freeBytes[folders[user] ?? ""];
-      if (free === undefined || free / MIB >= FREE_MIB[user] || (user === "etcd" && !etcd)) return [];
-      const field = user === "containerd" ? user : `kubernetes.${user}`;
+    folders.flatMap(({ of, path, field }): Finding[] => {
+      const free = host.freeBytes[path];
+      if (free === undefined || free / MIB >= FREE_MIB[of] || (of === "etcd" && !etcd)) return [];
       return [
         {
           code: "disk-low",
-          message: `${folders[user]} has ${free / MIB} MiB free, and ${user} needs ${FREE_MIB[user]}`,
-          remedy: isK3s(plan.spec)
-            ? "Free some space, or mount a larger disk there."
-            : `Free some space, or point \`${field}.dataDir\` at a larger disk.`,
+          message: `${path} has ${free / MIB} MiB free, and ${of === "runtime" ? plan.runtime.name : of} needs ${FREE_MIB[of]}`,
+          remedy: `Free some space, or ${field ? `point \`${field}\` at a larger disk` : "mount a larger disk there"}.`,
           nodes: [name],
           warning: joined,
         },
@@ -138,12 +138,11 @@ function roleName(controlPlane: boolean): string {
   return controlPlane ? "control plane" : "worker";
 }
 
-function waiver(kubernetes: Cluster["kubernetes"], check: string, code: string): string {
-  return isK3s({ kubernetes })
-    ? `add ${code} to \`preflight.ignore\``
-    : `add ${check} to \`kubeadm.ignorePreflightErrors\``;
-}
-
-function kubeadmIgnores({ kubeadm }: Cluster["kubernetes"], check: string): boolean {
-  return kubeadm.ignorePreflightErrors.some((ignored) => [check, "all"].includes(ignored.toLowerCase()));
+function waiverOf(plan: Plan, code: "memory-low" | "cpus-low"): { how: string; isGiven: boolean } {
+  return (
+    distributionOf(plan).waiver?.(code, kubernetesOf(plan)) ?? {
+      how: `add ${code} to \`preflight.ignore\``,
+      isGiven: false,
+    }
+  );
 }

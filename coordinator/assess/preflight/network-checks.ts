@@ -29,8 +29,8 @@ export function declaredAddresses({ plan, members }: Cluster): Finding[] {
 }
 
 /** The bridge plugin routes to a node's pods through that node's address, which must be on the link. */
-export function bridgeSubnet({ plan, kubernetes, members }: Cluster): Finding[] {
-  if (kubernetes.network.plugin !== "bridge") return [];
+export function bridgeSubnet({ plan, members }: Cluster): Finding[] {
+  if (!plan.network.hasStaticRoutes) return [];
   const placed = members.flatMap((member) => {
     const [entry] = entriesFor(member, member.address);
     return entry === undefined ? [] : [{ ...member, subnet: networkOf(entry) }];

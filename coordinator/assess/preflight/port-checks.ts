@@ -1,8 +1,11 @@
 import pLimit, { type LimitFunction } from "p-limit";
+import { distributionOf } from "../../../compile/core/plan.ts";
+import { fileStep } from "../../../compile/core/steps.ts";
 import { groupBy, memoised } from "../../../shared/collections.ts";
 import { problem, problemsOn } from "../../../shared/errors.ts";
 import type { PortTarget } from "../../../shared/gen/kkctl/v1/agent_pb.ts";
 import type { Problem } from "../../../shared/gen/kkctl/v1/common_pb.ts";
+import { ETCD_UNIT } from "../../../shared/product.ts";
 import { someOf } from "../../../shared/words.ts";
 import type { AgentClient } from "../../agents/pool.ts";
 import type { OperationContext } from "../context.ts";
@@ -114,9 +117,9 @@ function endOf({ to, port }: Route): { address: string; port: number } {
 
 function takenProblems({ name, target }: Member, taken: Record<number, string>): Problem[] {
   // What an init or join of ours left half done is cleared by the next attempt.
-  const ourAttempt = target.facts.owned.some((id) =>
-    /^file:\/etc\/systemd\/system\/(kubelet|kkctl-etcd|k3s|k3s-agent)\.service$/.test(id),
-  );
+  const { plan, node, facts } = target;
+  const units = [...distributionOf(plan).units(node), ETCD_UNIT];
+  const ourAttempt = units.some((unit) => facts.owned.includes(fileStep(`/etc/systemd/system/${unit}`, "").id));
   return Object.entries(taken)
     .filter(([, holder]) => !(ourAttempt && KUBERNETES_PROCESS.test(holder)))
     .map(([port, holder]) =>

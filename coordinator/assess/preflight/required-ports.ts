@@ -1,4 +1,3 @@
-import { tunnelPortOf } from "../../../compile/addons/networks/published.ts";
 import type { Cluster, Member } from "./check.ts";
 
 const KUBELET = 10250;
@@ -48,8 +47,7 @@ export function trustRoutes({ members }: Cluster): { routes: Route[]; controls: 
 
 /** One to each new node. On a node that has joined, the kernel has the port, and does not answer. */
 export function tunnelRoutes({ plan, kubernetes, members }: Cluster): Route[] {
-  // An adopted cluster's plugin was set up by someone else.
-  const port = plan.adopted ? undefined : tunnelPortOf(kubernetes);
+  const port = plan.network.tunnelPort(kubernetes);
   if (port === undefined) return [];
   return members
     .filter(({ joined }) => !joined)

@@ -1,8 +1,7 @@
+import { socketForAgent } from "../../../compile/core/runtime.ts";
 import { archOfNode, selects, type Target } from "../../../compile/core/target.ts";
-import { criSocketOf } from "../../../compile/distributions/k3s/unit.ts";
 import { imagesOn, importStep, type PlannedImage } from "../../../compile/images/planned.ts";
 import { registryNetwork } from "../../../compile/registry/network.ts";
-import { containerdRelease } from "../../../compile/runtimes/containerd/install.ts";
 import { pullsImages } from "../../../plan/model/nodes.ts";
 import { PEM_START } from "../../../plan/schema/fields.ts";
 import type { PlanNode } from "../../../plan/schema/nodes.ts";
@@ -17,7 +16,6 @@ import { type Question, questionsFor, Routes } from "./questions.ts";
 
 /** The agent's own limits end a probe sooner. */
 const CALL_TIMEOUT_MS = 330_000;
-const RUNTIME_STEP = /^(containerd|service:k3s(-agent)?\.service)$/;
 
 type Extras = Partial<Pick<ProbeRegistriesRequest, "plannedFiles" | "containerdVersion" | "otherLogins">>;
 type Ask = (node: PlanNode, probes: Probe[], extras?: Extras) => Promise<ProbeResult[]>;
@@ -60,8 +58,7 @@ export async function askNodes(
   const asked = await Promise.all(
     pulling.map(async (target): Promise<Asked> => {
       const { node, facts } = target;
-      const isCurrent =
-        facts.membership?.revision === stored?.revision && facts.owned.some((id) => RUNTIME_STEP.test(id));
+      const isCurrent = facts.membership?.revision === stored?.revision && plan.runtime.isConfigured(facts);
       const routes = isCurrent ? known : fresh;
       const needed = imagesOn(target);
       const images = needed.filter(({ ref, field }) => !importStep(ref, field, target));
@@ -99,7 +96,7 @@ async function settleDoubts(asked: readonly Asked[], ask: Ask, afresh: boolean):
   );
   const alike = groupBy(doubts, ({ by: { target }, answer: { question, result } }) =>
     JSON.stringify([
-      [archOfNode(target), containerdRelease(target), target.facts.containerd?.version],
+      [archOfNode(target), target.plan.runtime.version(target), target.plan.runtime.runningVersion(target.facts)],
       [question.probe.image, result.odd, result.routedBy],
       result.attempts.map(({ url, cause, digests }) => [url, cause, digests?.manifests]),
     ]),
@@ -137,7 +134,7 @@ function paired(questions: readonly Question[], results: readonly ProbeResult[])
 
 /** What the node will have by the time of the pull. */
 function afterRun(target: Target): Extras {
-  return { plannedFiles: routingFiles(target), containerdVersion: bareVersion(containerdRelease(target)) };
+  return { plannedFiles: routingFiles(target), containerdVersion: bareVersion(target.plan.runtime.version(target)) };
 }
 
 /** Docker Hub counts pulls by address, and a mirror may pass them on. */
@@ -164,7 +161,7 @@ export function asker(fleet: Pick<Target, "plan"> & Partial<Pick<Target, "resolv
   const common = {
     network: registryNetwork(fleet),
     droppedLogins: earlier.filter((authority) => !kept.includes(authority)),
-    socket: criSocketOf(fleet.plan.spec),
+    socket: socketForAgent(fleet.plan.runtime),
   };
   return async (node, probes, extras) => {
     if (probes.length === 0) return [];

@@ -1,12 +1,8 @@
-import { isIPv6 } from "node:net";
 import type { Target } from "../../../compile/core/target.ts";
-import { isK3s } from "../../../compile/distributions/k3s/unit.ts";
-import { containerdRelease } from "../../../compile/runtimes/containerd/install.ts";
 import { secretsOf } from "../../../plan/secrets.ts";
 import { problem } from "../../../shared/errors.ts";
 import type { Problem } from "../../../shared/gen/kkctl/v1/common_pb.ts";
 import { createRedactor, redactProblem } from "../../../shared/redact.ts";
-import { atLeast } from "../../../shared/values/version.ts";
 import type { OperationContext } from "../context.ts";
 import { type Asked, askNodes } from "./ask.ts";
 import { findingsOf, problemsOf } from "./verdict.ts";
@@ -29,15 +25,18 @@ export function judge(asked: readonly Asked[]): Problem[] {
 }
 
 function unreadableNames({ target, answers }: Asked): Problem[] {
-  const named = answers.map(({ question }) => question.image).find((image) => image && isIPv6(image.ref.registry.host));
-  if (!named || isK3s(target.plan.spec) || atLeast(containerdRelease(target), 1, 7)) return [];
-  return [
-    problem({
-      code: "host-unsupported",
-      message: "containerd 1.6 cannot read an image name that starts with an IPv6 address",
-      remedy: "Give the registry a name, with `address` under `registries`.",
-      nodes: [target.node.name],
-      source: named.field && target.plan.locate(...named.field),
-    }),
-  ];
+  const { plan, node } = target;
+  for (const { image } of answers.map(({ question }) => question)) {
+    const fault = image && plan.runtime.imageNameFault(target, image.ref);
+    if (fault)
+      return [
+        problem({
+          code: "host-unsupported",
+          ...fault,
+          nodes: [node.name],
+          source: image.field && plan.locate(...image.field),
+        }),
+      ];
+  }
+  return [];
 }

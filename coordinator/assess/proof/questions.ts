@@ -1,8 +1,8 @@
 import { create, equals } from "@bufbuild/protobuf";
+import type { Plan } from "../../../compile/core/plan.ts";
 import type { PlannedImage } from "../../../compile/images/planned.ts";
 import { registryNetwork } from "../../../compile/registry/network.ts";
-import { registryModel } from "../../../plan/model/registries.ts";
-import type { FieldPath, Plan } from "../../../plan/plan.ts";
+import type { FieldPath } from "../../../plan/mistakes.ts";
 import { lastOfEach } from "../../../shared/collections.ts";
 import { type Probe, ProbeSchema } from "../../../shared/gen/kkctl/v1/proof_pb.ts";
 import { type RegistryEndpoint, RegistryEndpointSchema } from "../../../shared/gen/kkctl/v1/registry_pb.ts";
@@ -40,7 +40,7 @@ export class Routes {
   /** With no earlier plan, every setting counts as new. */
   constructor(plan: Plan, earlier: readonly Plan[] = []) {
     this.#plan = plan;
-    this.model = registryModel(plan);
+    this.model = plan.registryModel();
     this.planned = plannedRoutes(this.model);
     this.#earlier = earlier.map((other) => new Routes(other));
   }

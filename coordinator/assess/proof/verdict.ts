@@ -1,5 +1,5 @@
+import type { Plan } from "../../../compile/core/plan.ts";
 import { pushTarget } from "../../../plan/model/image-names.ts";
-import type { Plan } from "../../../plan/plan.ts";
 import { groupBy } from "../../../shared/collections.ts";
 import { problem } from "../../../shared/errors.ts";
 import type { Problem, Source } from "../../../shared/gen/kkctl/v1/common_pb.ts";

@@ -1,7 +1,8 @@
 import { stat } from "node:fs/promises";
 import type { Artifact } from "../../../compile/core/artifact.ts";
+import type { Plan } from "../../../compile/core/plan.ts";
+import { withSpec } from "../../../plan/edit.ts";
 import { requirePinned } from "../../../plan/pins.ts";
-import type { Plan } from "../../../plan/plan.ts";
 import type { LocalBlob } from "../../../shared/blobs/chunks.ts";
 import { measure } from "../../../shared/blobs/digest.ts";
 import { memoised } from "../../../shared/collections.ts";
@@ -11,7 +12,7 @@ import { proxyFor } from "../../../shared/http/proxy.ts";
 import { withRetries } from "../../../shared/http/retry.ts";
 import { parseRegistryAddress } from "../../../shared/registry/reference.ts";
 import { artifactInFolder } from "../../downloads/local-files.ts";
-import { createArtifactSource } from "../../downloads/source.ts";
+import { createDownloadSource } from "../../downloads/source.ts";
 import type { Registries } from "../../images/registries.ts";
 import { resolvePlanPath } from "../../plan-files/files.ts";
 import type { Session } from "../../session.ts";
@@ -67,7 +68,7 @@ async function fromFolder(artifact: Artifact, { plan }: Sources): Promise<LocalB
 function fromServer(artifact: Artifact, { plan, route }: Sources, session: Session): Promise<LocalBlob> {
   const { store, meter, signal, retries, stallMs } = session;
   return meter.track(artifact.key, 0, async (onBytes) => {
-    const source = createArtifactSource(store, { route, stallMs, transfer: () => ({ ...retries, onBytes }) });
+    const source = createDownloadSource(store, { route, stallMs, transfer: () => ({ ...retries, onBytes }) });
     const blob = await source.resolve(artifact, plan, signal);
     const { size } = await stat(await source.fetch(artifact, blob, plan, signal));
     return { name: artifact.key, digest: blob.digest, size, open: () => store.read(blob.digest) };
@@ -85,7 +86,7 @@ async function findSources(session: Session, registries: Registries): Promise<So
     folder: folder === undefined ? undefined : await existing(resolvePlanPath(session.folder, folder), session),
     baseURL: baseURL && (await answers(baseURL, route, session)) ? baseURL : undefined,
   };
-  return { route, plan: { ...plan, spec: { ...plan.spec, downloads } } };
+  return { route, plan: withSpec(plan, { ...plan.spec, downloads }) };
 }
 
 async function existing(folder: string, { meter }: Session): Promise<string | undefined> {

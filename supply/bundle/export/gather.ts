@@ -1,8 +1,8 @@
 import { posix } from "node:path";
 import { type Artifact, candidatesOf } from "../../../compile/core/artifact.ts";
+import type { Plan } from "../../../compile/core/plan.ts";
 import { planArtifacts } from "../../../compile/preview/fresh-host.ts";
 import { permitted } from "../../../plan/pins.ts";
-import type { Plan } from "../../../plan/plan.ts";
 import { digestOf } from "../../../shared/blobs/digest.ts";
 import { KkError, problem } from "../../../shared/errors.ts";
 import type { Problem } from "../../../shared/gen/kkctl/v1/common_pb.ts";

@@ -1,8 +1,9 @@
 import { plannedAddons } from "../../../compile/addons/planned.ts";
+import type { Plan } from "../../../compile/core/plan.ts";
 import type { ResolvedImages } from "../../../compile/core/target.ts";
 import { planArtifacts } from "../../../compile/preview/fresh-host.ts";
+import { withSpec } from "../../../plan/edit.ts";
 import { entryFor, registryEntries } from "../../../plan/model/registries.ts";
-import type { Plan } from "../../../plan/plan.ts";
 import { messageOf } from "../../../shared/errors.ts";
 import type { ImageRef } from "../../../shared/registry/reference.ts";
 import { archOf } from "../../../shared/values/arch.ts";
@@ -16,7 +17,7 @@ import type { Gathering } from "./contents.ts";
 export async function resolveImages(gathering: Gathering): Promise<ResolvedImages & Partial<LocalAddons>> {
   const { loaded, session, contents, downloads } = gathering;
   const addons = async (): Promise<LocalAddons | undefined> => {
-    if (plannedAddons(loaded.plan.spec).length === 0) return undefined;
+    if (plannedAddons(loaded.plan).length === 0) return undefined;
     return resolveAddonsHere({ ...loaded, plan: await withDockerLogins(await downloads.plan()) }, session);
   };
   const [kubeadmImages, local] = await Promise.all([askKubeadm(gathering), contents.attempt(addons)]);
@@ -35,7 +36,7 @@ async function withDockerLogins(plan: Plan): Promise<Plan> {
     const settings = entry?.settings ?? { plainHTTP: false, skipVerify: false };
     registries[entry?.key ?? host] = { ...settings, ...(await dockerLogin(host)) };
   }
-  return { ...plan, spec: { ...plan.spec, registries } };
+  return withSpec(plan, { ...plan.spec, registries });
 }
 
 /** A release that is newer than kkctl may have other tags than its table. */

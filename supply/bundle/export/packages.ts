@@ -2,7 +2,7 @@ import { access, mkdir, mkdtemp, readFile, rm } from "node:fs/promises";
 import { join } from "node:path";
 import { fileURLToPath } from "node:url";
 import { planPackages } from "../../../compile/preview/fresh-host.ts";
-import { type Distribution, managerOf } from "../../../plan/schema/bundle.ts";
+import { managerOf, type OsDistribution } from "../../../plan/schema/bundle.ts";
 import { diskError } from "../../../shared/blobs/blob-store.ts";
 import type { Measured } from "../../../shared/blobs/digest.ts";
 import { KkError } from "../../../shared/errors.ts";
@@ -23,7 +23,7 @@ import type { Contents } from "./contents.ts";
 
 /** Undefined if the plan gives that distribution no package. */
 export async function gatherPackages(
-  written: Distribution,
+  written: OsDistribution,
   arch: Arch,
   session: Session,
   contents: Contents,
@@ -83,7 +83,7 @@ async function scratchFolder(parent: string): Promise<string> {
 }
 
 /** Makes sure that the distribution has repositories, and that their keys can be read. */
-async function withSources(distribution: Distribution, { plan, folder }: Session): Promise<Distribution> {
+async function withSources(distribution: OsDistribution, { plan, folder }: Session): Promise<OsDistribution> {
   const source = plan.locate("bundle", "distributions", plan.spec.bundle.distributions.indexOf(distribution));
   if (distribution.repositories.length === 0 && !runsHere(distribution)) {
     const message = `this machine does not run ${distribution.os} ${distribution.version}, so its repositories are not known`;

@@ -1,11 +1,19 @@
 import { isIP } from "node:net";
+import { podRangesHold } from "../../../../plan/checks/kubernetes.ts";
+import type { Report } from "../../../../plan/mistakes.ts";
 import { kubernetesOf } from "../../../../plan/model/cluster.ts";
+import { isControlPlane } from "../../../../plan/model/nodes.ts";
+import type { Spec } from "../../../../plan/schema/document.ts";
 import type { PlanNode } from "../../../../plan/schema/nodes.ts";
 import type { Step } from "../../../../shared/gen/kkctl/v1/step_pb.ts";
 import { ROUTE_PROTOCOL } from "../../../../shared/product.ts";
 import { type Cidr, formatCidr, parseCidr } from "../../../../shared/values/cidr.ts";
+import type { NetworkPlugin } from "../../../core/addon.ts";
 import { fileStep, serviceStep, step } from "../../../core/steps.ts";
 import { addressesOf, clusterNodes, type Target } from "../../../core/target.ts";
+import { BRIDGE_INTERFACES } from "../chart.ts";
+import { takesNoAddonSettings } from "../checks.ts";
+import { noNetwork } from "../none.ts";
 
 const UNIT = "kkctl-pod-network.service";
 const ROUTES = "/etc/kkctl/pod-routes";
@@ -15,9 +23,26 @@ const WATCH_SCRIPT = "/etc/kkctl/pod-network-watch.sh";
 const JUMPS = Object.entries({ nat: "POSTROUTING", filter: "FORWARD" });
 
 /** A bridge on each node, a route to every other node's pods, and NAT only for traffic that leaves the pod range. */
-export function bridgeSteps(target: Target): Step[] {
+export const bridge: NetworkPlugin = {
+  ...noNetwork,
+  setUpBy: "nodes",
+  makesNodesReady: true,
+  hasStaticRoutes: true,
+  interfaces: BRIDGE_INTERFACES,
+  leftovers: { links: ["cni0"], chainPrefixes: ["KKCTL-"], cniNetworks: ["kkctl"] },
+  checks: [takesNoAddonSettings, everyNodeHasSubnet],
+  nodeSteps: bridgeSteps,
+  takesNodeSubnets: () => true,
+};
+
+function everyNodeHasSubnet({ kubernetes, nodes }: Spec, report: Report): void {
+  const members = nodes.filter((node) => isControlPlane(node) || node.roles.includes("worker"));
+  // A range with room for no node at all has been reported already.
+  if (kubernetes && podRangesHold(1, kubernetes, () => {})) podRangesHold(members.length, kubernetes, report);
+}
+
+function bridgeSteps(target: Target): Step[] {
   const { network } = kubernetesOf(target.plan);
-  if (network.plugin !== "bridge") return [];
   const routes = clusterNodes(target)
     .filter(({ name }) => name !== target.node.name)
     .flatMap((peer) => routesTo(target, peer))

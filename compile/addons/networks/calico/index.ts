@@ -1,7 +1,8 @@
 import { posix } from "node:path";
 import { formatCidr } from "../../../../shared/values/cidr.ts";
 import { atLeast, parseVersion } from "../../../../shared/values/version.ts";
-import { type NetworkPlugin, splitHost, type Values, valueAt } from "../chart.ts";
+import { type PluginChart, splitHost, type Values, valueAtDotted } from "../chart.ts";
+import { publishedPlugin } from "../published.ts";
 import { calicoManifest } from "./manifest.ts";
 
 const CSI_PATH = "installation.kubeletVolumePluginPath";
@@ -29,11 +30,11 @@ const OPTIONAL = {
 const published = (component: string): string => `quay.io/calico/${component}`;
 
 function components(own: Values): string[] {
-  const isOn = (path: string): boolean => ![undefined, false, "None"].some((off) => valueAt(own, path) === off);
+  const isOn = (path: string): boolean => ![undefined, false, "None"].some((off) => valueAtDotted(own, path) === off);
   return [...ALWAYS, ...Object.entries(OPTIONAL).flatMap(([path, names]) => (isOn(path) ? names : []))];
 }
 
-export const calico: NetworkPlugin = {
+const chart: PluginChart = {
   repository: "https://docs.tigera.io/calico/charts",
   chart: "tigera-operator",
   namespace: "tigera-operator",
@@ -43,14 +44,12 @@ export const calico: NetworkPlugin = {
   // Its CRDs are in a second chart.
   firstUnfitVersion: "v3.32.0",
   oldestKubernetes: 22,
-  leftovers: ["/etc/cni/net.d/10-calico.conflist", "/etc/cni/net.d/calico-kubeconfig", "/var/lib/calico"],
-  interfaces: ["cali*", "*.cali", "*.calico", "tunl0"],
   tunnel: { port: 4789, settings: ["installation.calicoNetwork", "installation.cni", "defaultFelixConfiguration"] },
 
   values({ kubernetes: { network }, repository }) {
     const [operatorHost, operator] = splitHost(repository("quay.io/tigera/operator"));
     const [host, node] = splitHost(repository(published("node")));
-    const reaches = (minor: number): boolean => atLeast(parseVersion(network.version ?? calico.version), 3, minor);
+    const reaches = (minor: number): boolean => atLeast(parseVersion(network.version ?? chart.version), 3, minor);
     const pools = network.podCIDR.map((range) => ({
       ...(reaches(28) && { name: `default-ipv${range.family}-ippool` }),
       cidr: formatCidr(range),
@@ -64,7 +63,7 @@ export const calico: NetworkPlugin = {
     return {
       tigeraOperator: { registry: operatorHost, image: operator },
       // Charts before v3.31 put this over the installation's own.
-      ...(!reaches(31) && { kubeletVolumePluginPath: valueAt(network.values, CSI_PATH) ?? "None" }),
+      ...(!reaches(31) && { kubeletVolumePluginPath: valueAtDotted(network.values, CSI_PATH) ?? "None" }),
       installation: {
         registry: `${host}/`,
         imagePath: posix.dirname(node),
@@ -86,3 +85,14 @@ export const calico: NetworkPlugin = {
   reserved: ["installation.registry", "installation.imagePath", "installation.imagePrefix"],
   manifest: calicoManifest,
 };
+
+export const calico = publishedPlugin(chart, {
+  cniType: "calico",
+  interfaces: ["cali*", "*.cali", "*.calico", "tunl0"],
+  leftovers: {
+    paths: ["/etc/cni/net.d/10-calico.conflist", "/etc/cni/net.d/calico-kubeconfig", "/var/lib/calico"],
+    links: ["vxlan.calico", "vxlan-v6.calico"],
+    chainPrefixes: ["cali-"],
+    cniNetworks: ["k8s-pod-network"],
+  },
+});

@@ -1,4 +1,5 @@
-import { type NetworkPlugin, rangeOf, type Values, valueAt } from "../chart.ts";
+import { type PluginChart, rangeOf, type Values, valueAtDotted } from "../chart.ts";
+import { publishedPlugin } from "../published.ts";
 
 /** Envoy has pods of its own from 1.16. */
 const ENVOYS = {
@@ -11,20 +12,18 @@ const ENVOYS = {
   "v1.19.1": "v1.35.9-1770979049-232ed4a26881e4ab4f766f251f258ed424fff663",
 };
 
-export const cilium: NetworkPlugin = {
+const chart: PluginChart = {
   repository: "https://helm.cilium.io",
   chart: "cilium",
   namespace: "kube-system",
   version: "1.19.1",
   oldestVersion: "1.14.19",
   oldestKubernetes: 22,
-  leftovers: ["/etc/cni/net.d/05-cilium.conflist"],
-  interfaces: ["cilium_*", "lxc_health", "lxc????????????"],
   tunnel: {
     port: 8472,
     settings: ["routingMode", "tunnel", "tunnelProtocol", "tunnelPort", "encryption", "extraConfig"],
   },
-  takesNodeSubnets: (own) => (valueAt(own, "ipam.mode") ?? "kubernetes") === "kubernetes",
+  takesNodeSubnets: (own) => (valueAtDotted(own, "ipam.mode") ?? "kubernetes") === "kubernetes",
 
   values({ kubernetes: { network, domain }, nodeCount, repository }) {
     // A bundle may hold only some of an image's platforms, under another digest.
@@ -61,3 +60,14 @@ export const cilium: NetworkPlugin = {
     ]),
   ),
 };
+
+export const cilium = publishedPlugin(chart, {
+  cniType: "cilium-cni",
+  interfaces: ["cilium_*", "lxc_health", "lxc????????????"],
+  leftovers: {
+    paths: ["/etc/cni/net.d/05-cilium.conflist"],
+    links: ["cilium_host", "cilium_vxlan"],
+    chainPrefixes: ["CILIUM_"],
+    cniNetworks: ["cilium"],
+  },
+});

@@ -1,9 +1,10 @@
 import { formatCidr } from "../../../../shared/values/cidr.ts";
 import { atLeast, parseVersion } from "../../../../shared/values/version.ts";
-import { BRIDGE_INTERFACES, type NetworkPlugin, rangeOf } from "../chart.ts";
+import { BRIDGE_INTERFACES, type PluginChart, rangeOf } from "../chart.ts";
+import { publishedPlugin } from "../published.ts";
 import { flannelManifest } from "./manifest.ts";
 
-export const flannel: NetworkPlugin = {
+const chart: PluginChart = {
   repository: "https://flannel-io.github.io/flannel",
   chart: "flannel",
   namespace: "kube-flannel",
@@ -11,15 +12,13 @@ export const flannel: NetworkPlugin = {
   // Earlier ones publish their images elsewhere.
   oldestVersion: "v0.26.5",
   oldestKubernetes: 22,
-  leftovers: ["/etc/cni/net.d/10-flannel.conflist", "/run/flannel"],
-  interfaces: [...BRIDGE_INTERFACES, "flannel*"],
   tunnel: { port: 8472, settings: ["flannel.backend", "flannel.backendPort", "flannel.directRouting"] },
   takesNodeSubnets: () => true,
 
   values({ kubernetes: { network }, controlPlaneAddresses: [anchor], hasInternalAddresses, repository }) {
     const [ipv4, ipv6] = [rangeOf(network.podCIDR, 4), rangeOf(network.podCIDR, 6)];
     const image = { repository: repository("ghcr.io/flannel-io/flannel-cni-plugin") };
-    const isRenamed = atLeast(parseVersion(network.version ?? flannel.version), 0, 28, 3);
+    const isRenamed = atLeast(parseVersion(network.version ?? chart.version), 0, 28, 3);
     // Flannel would take the default route's interface, and the chart cannot tell a pod its node's address.
     // So one control plane takes the interface with its own, and each other node the one that leads there.
     const args = ["--ip-masq", "--kube-subnet-mgr", `--iface=${anchor}`, `--iface-can-reach=${anchor}`];
@@ -39,3 +38,14 @@ export const flannel: NetworkPlugin = {
   },
   manifest: flannelManifest,
 };
+
+export const flannel = publishedPlugin(chart, {
+  cniType: "flannel",
+  interfaces: [...BRIDGE_INTERFACES, "flannel*"],
+  leftovers: {
+    paths: ["/etc/cni/net.d/10-flannel.conflist", "/run/flannel"],
+    links: ["cni0", "flannel.1", "flannel-v6.1", "flannel-wg", "flannel-wg-v6"],
+    chainPrefixes: ["FLANNEL-"],
+    cniNetworks: ["cbr0"],
+  },
+});

@@ -1,29 +1,28 @@
 import { posix } from "node:path";
 import { formatCidr, nthAddress } from "../../../../shared/values/cidr.ts";
-import type { NetworkPlugin } from "../chart.ts";
+import type { PluginChart } from "../chart.ts";
+import { publishedPlugin } from "../published.ts";
 
 const IMAGE = "docker.io/kubeovn/kube-ovn";
 const GATEWAY_IMAGE = "docker.io/kubeovn/vpc-nat-gateway";
 
-export const kubeOvn: NetworkPlugin = {
+const chart: PluginChart = {
   repository: "https://kubeovn.github.io/kube-ovn",
   chart: "kube-ovn",
   namespace: "kube-system",
   version: "v1.15.0",
   oldestVersion: "v1.13.0",
   oldestKubernetes: 29,
-  leftovers: ["/etc/cni/net.d/01-kube-ovn.conflist", "/etc/origin/ovn", "/etc/origin/openvswitch"],
-  interfaces: ["ovn0", "ovs-system", "br-int", "mirror0", "genev_sys_*", "vxlan_sys_*", "????????????_h"],
   tunnel: { port: 6081, settings: ["networking.NETWORK_TYPE", "networking.TUNNEL_TYPE", "networking.IFACE"] },
 
-  values({ kubernetes: { network, kubelet, distribution }, controlPlaneAddresses, repository }) {
+  values({ kubernetes: { network, kubelet }, controlPlaneAddresses, roleLabelValue, repository }) {
     const { podCIDR, serviceCIDR } = network;
     const stack = podCIDR.length > 1 ? "dual_stack" : `ipv${podCIDR[0]?.family}`;
     return {
       global: { registry: { address: posix.dirname(repository(IMAGE)) } },
       // Its databases run on the control planes.
       MASTER_NODES: controlPlaneAddresses.join(","),
-      MASTER_NODES_LABEL: `node-role.kubernetes.io/control-plane${distribution === "k3s" ? "=true" : ""}`,
+      MASTER_NODES_LABEL: `node-role.kubernetes.io/control-plane${roleLabelValue && `=${roleLabelValue}`}`,
       networking: { NET_STACK: stack },
       [stack]: {
         POD_CIDR: podCIDR.map(formatCidr).join(","),
@@ -38,3 +37,13 @@ export const kubeOvn: NetworkPlugin = {
   spareImages: (tag) => [`${GATEWAY_IMAGE}:${tag}`],
   siblings: [IMAGE, GATEWAY_IMAGE],
 };
+
+export const kubeOvn = publishedPlugin(chart, {
+  cniType: "kube-ovn",
+  interfaces: ["ovn0", "ovs-system", "br-int", "mirror0", "genev_sys_*", "vxlan_sys_*", "????????????_h"],
+  leftovers: {
+    paths: ["/etc/cni/net.d/01-kube-ovn.conflist", "/etc/origin/ovn", "/etc/origin/openvswitch"],
+    chainPrefixes: ["OVN-"],
+    cniNetworks: ["kube-ovn"],
+  },
+});

@@ -1,10 +1,10 @@
 import { createCipheriv, createDecipheriv, randomBytes, scrypt } from "node:crypto";
 import { text } from "node:stream/consumers";
 import { create, fromBinary, toBinary } from "@bufbuild/protobuf";
-import { type Keys, parseKeys } from "../shared/coordinator-home/keys.ts";
-import { KkError, messageOf } from "../shared/errors.ts";
-import { BackupSchema, type StateEntry, StateKind } from "../shared/gen/kkctl/v1/access_pb.ts";
-import { readInput, UnfitInput } from "../shared/input-file.ts";
+import { KkError, messageOf } from "../errors.ts";
+import { BackupSchema, type StateEntry, StateKind } from "../gen/kkctl/v1/access_pb.ts";
+import { readInput, UnfitInput } from "../input-file.ts";
+import { type Keys, parseKeys } from "./keys.ts";
 
 // The file is this line, a salt, a nonce, the AES-256-GCM ciphertext of a Backup message, and its tag.
 const MAGIC = Buffer.from("kkctl backup 1\n");

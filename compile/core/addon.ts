@@ -1,0 +1,89 @@
+import type { Check } from "../../plan/checks/check.ts";
+import type { FieldPath } from "../../plan/mistakes.ts";
+import type { Naming } from "../../plan/model/image-names.ts";
+import type { AddonSpec, ChartSpec } from "../../plan/schema/addons.ts";
+import type { Spec } from "../../plan/schema/document.ts";
+import type { KubernetesSpec } from "../../plan/schema/kubernetes.ts";
+import type { Blob, Problem } from "../../shared/gen/kkctl/v1/common_pb.ts";
+import type { Step } from "../../shared/gen/kkctl/v1/step_pb.ts";
+import type { ImageRef } from "../../shared/registry/reference.ts";
+import type { Plan } from "./plan.ts";
+import type { Target } from "./target.ts";
+
+export interface PlannedChart extends Omit<ChartSpec, "name"> {
+  readonly name: string;
+  /** Its name among what kkctl provides. For a published chart, it is also its path in a downloads folder. */
+  readonly key: string;
+  /** YAML texts, of which a later one wins. */
+  values(plan: Plan, naming: Naming, addresses?: ReadonlyMap<string, string>): string[];
+}
+
+/** A chart or manifests to install: one of `addons`, or part of a built-in add-on. */
+export interface PlannedAddon extends Pick<AddonSpec, "name" | "namespace" | "manifests" | "wait" | "timeout"> {
+  readonly field: FieldPath;
+  /** Nodes are not Ready without it, so it is installed before the others, which need Ready nodes. */
+  readonly isNetwork: boolean;
+  readonly chart?: PlannedChart;
+  /** Puts the plan's settings into a published manifest. */
+  configured?(manifest: string): string;
+  /** Known without rendering, and not found by it. */
+  readonly declaredImages: readonly ImageRef[];
+  readonly spareImages: readonly ImageRef[];
+  /** What rendering would find, where that is known. */
+  readonly pinnedImages?: readonly ImageRef[];
+}
+
+/** What fetching and rendering found out about one add-on. */
+export interface ResolvedAddon {
+  readonly chart?: { readonly blob: Blob; readonly label: string; readonly crds: readonly string[] };
+  /** As they were written, or fetched and configured. */
+  readonly manifests: readonly string[];
+  readonly images: readonly ImageRef[];
+  readonly warnings?: readonly Problem[];
+  /** Why Helm 3 cannot install it. */
+  readonly withHelm3?: readonly Problem[];
+}
+
+export type ResolvedAddons = ReadonlyMap<string, ResolvedAddon>;
+
+/** An add-on that kkctl knows how to set up from a few plan fields. */
+export interface BuiltInAddon {
+  /** Rules for its plan fields. They run only for a plan that has it. */
+  readonly checks: readonly Check[];
+  /** What is installed through the cluster's API. The plan's images, bundles, diff and removal follow from these. */
+  planned(spec: Spec): PlannedAddon[];
+  /** Resources that it needs on each node before that joins. */
+  nodeSteps?(target: Target): Step[];
+  /** What its pods leave on a node, for a reset to remove. */
+  readonly leftovers: Leftovers;
+}
+
+export interface Leftovers {
+  /** Files and folders that would mislead the next cluster there. */
+  readonly paths?: readonly string[];
+  readonly links?: readonly string[];
+  /** How the names of its iptables chains begin. */
+  readonly chainPrefixes?: readonly string[];
+  /** The `name` in its CNI configuration. */
+  readonly cniNetworks?: readonly string[];
+}
+
+/** What connects a cluster's pods. */
+export interface NetworkPlugin extends BuiltInAddon {
+  /** Who sets it up: kkctl as an add-on or with files on each node, the distribution itself, or the operator. */
+  readonly setUpBy: "addon" | "nodes" | "distribution" | "operator";
+  /** Whether nodes become Ready with nothing more from the operator. */
+  readonly makesNodesReady: boolean;
+  /** kkctl gives out the nodes' subnets and writes the routes to them, so the nodes must share a link. */
+  readonly hasStaticRoutes: boolean;
+  /** The `type` in its CNI configuration, by which it is known in a cluster that is adopted. */
+  readonly cniType?: string;
+  /** Patterns for the names of the interfaces that it makes. */
+  readonly interfaces: readonly string[];
+  /** The UDP port that carries pods' traffic between nodes, where the plan leaves no doubt that one does. */
+  tunnelPort(kubernetes: KubernetesSpec): number | undefined;
+  /** Whether pods get their addresses from their node's own subnet. Otherwise it has pools of its own. */
+  takesNodeSubnets(kubernetes: KubernetesSpec): boolean;
+  /** What a running cluster that has this plugin cannot follow. */
+  changeRefusals(plan: Plan, before: Plan): Problem[];
+}

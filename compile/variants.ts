@@ -1,0 +1,72 @@
+import { type Check, each } from "../plan/checks/check.ts";
+import type { Spec } from "../plan/schema/document.ts";
+import type { KubernetesSpec } from "../plan/schema/kubernetes.ts";
+import type { Facts } from "../shared/gen/kkctl/v1/facts_pb.ts";
+import { bridge } from "./addons/networks/bridge/index.ts";
+import { calico } from "./addons/networks/calico/index.ts";
+import { cilium } from "./addons/networks/cilium/index.ts";
+import { flannel } from "./addons/networks/flannel/index.ts";
+import { kubeOvn } from "./addons/networks/kube-ovn/index.ts";
+import { noNetwork } from "./addons/networks/none.ts";
+import type { BuiltInAddon, NetworkPlugin } from "./core/addon.ts";
+import type { Distribution } from "./core/distribution.ts";
+import type { BoundSpec } from "./core/plan.ts";
+import type { ContainerRuntime } from "./core/runtime.ts";
+import { sparingAdoptedNodes } from "./distributions/adopted/nodes.ts";
+import { k3s } from "./distributions/k3s/index.ts";
+import { kubeadm } from "./distributions/kubeadm/index.ts";
+import { containerd } from "./runtimes/containerd/index.ts";
+
+// The tables of variants. No other file outside a variant's own folder names one.
+
+const DISTRIBUTIONS: Record<KubernetesSpec["distribution"], Distribution> = {
+  kubeadm: sparingAdoptedNodes(kubeadm),
+  k3s,
+};
+
+/** A distribution that brings a runtime of its own needs no line here. */
+const RUNTIMES = {
+  containerd,
+} satisfies Record<string, ContainerRuntime>;
+
+export const NETWORK_PLUGINS: Record<KubernetesSpec["network"]["plugin"], NetworkPlugin> = {
+  bridge,
+  calico,
+  cilium,
+  flannel,
+  "kube-ovn": kubeOvn,
+  none: noNetwork,
+};
+
+/** In the order of their installation. Each gives its add-on if the plan turns that on. */
+const BUILT_IN_ADDONS: readonly ((spec: Spec) => BuiltInAddon | undefined)[] = [networkPluginOf];
+
+/** The rules of all distributions and runtimes, and of the built-in add-ons that a plan has. */
+export const variantChecks: readonly Check[] = [
+  ...[...Object.values(RUNTIMES), ...Object.values(DISTRIBUTIONS)].flatMap(({ checks }) => checks),
+  (spec, report) =>
+    each(BUILT_IN_ADDONS, (addonOf) => each(addonOf(spec)?.checks ?? [], (check) => check(spec, report))),
+];
+
+/** The `spec` with the variants that it chooses. */
+export function bindVariants(spec: Spec): BoundSpec {
+  const distribution = spec.kubernetes && DISTRIBUTIONS[spec.kubernetes.distribution];
+  return {
+    spec,
+    distribution,
+    runtime: distribution?.runtime ?? RUNTIMES.containerd,
+    network: networkPluginOf(spec),
+    builtInAddons: BUILT_IN_ADDONS.flatMap((addonOf) => addonOf(spec) ?? []),
+  };
+}
+
+function networkPluginOf(spec: Spec): NetworkPlugin {
+  if (!spec.kubernetes) return noNetwork;
+  const { distribution, network } = spec.kubernetes;
+  return DISTRIBUTIONS[distribution].ownNetwork?.(spec) ?? NETWORK_PLUGINS[network.plugin];
+}
+
+/** The distribution that a node has joined with, whatever the plan says. */
+export function distributionOn(facts: Facts): Distribution {
+  return Object.values(DISTRIBUTIONS).find((distribution) => distribution.runsOn(facts)) ?? DISTRIBUTIONS.kubeadm;
+}
