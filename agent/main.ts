@@ -1,7 +1,7 @@
 import { parseArgs } from "node:util";
-import { allowSlowConnections } from "../shared/connect-attempts.ts";
 import { exitStatusOf, KkError, messageOf, toKkError } from "../shared/errors.ts";
 import { AGENT_PORT, PRODUCT_VERSION } from "../shared/product.ts";
+import { allowSlowConnections } from "../shared/startup.ts";
 import { type HostPort, parseHostPort } from "../shared/values/host.ts";
 import { createHost } from "./host/local-host.ts";
 import { keepHeapSmall } from "./small-heap.ts";

@@ -1,13 +1,14 @@
 import { Command, CommanderError } from "commander";
-import { allowSlowConnections } from "../shared/connect-attempts.ts";
 import { problem, systemCode, toKkError } from "../shared/errors.ts";
 import { PRODUCT_VERSION } from "../shared/product.ts";
+import { allowSlowConnections, stopYamlTracing } from "../shared/startup.ts";
 import { commands } from "./commands/index.ts";
 import { example } from "./options.ts";
 import { printJson } from "./output/format.ts";
 import { problemsJson, report } from "./output/problems.ts";
 
 allowSlowConnections();
+stopYamlTracing();
 
 const program = new Command("kkctl")
   .description("Installs Kubernetes and keeps a fleet of hosts as one plan describes.")

@@ -1,6 +1,5 @@
-import { existsSync, readFileSync } from "node:fs";
-import { join } from "node:path";
-import { BYTECODE_FILE, launch } from "./launch.ts";
+import module from "node:module";
 
-const bytecode = join(import.meta.dirname, BYTECODE_FILE);
-launch(join(import.meta.dirname, "kkctl.js"), existsSync(bytecode) ? readFileSync(bytecode) : undefined);
+// Node.js keeps compiled code from 22.1 on, but only of what is loaded after this call.
+(module as { enableCompileCache?(): void }).enableCompileCache?.();
+await import(new URL("kkctl-main.mjs", import.meta.url).href);

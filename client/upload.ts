@@ -1,13 +1,10 @@
-import { join } from "node:path";
 import pLimit from "p-limit";
 import { candidatesOf } from "../compile/core/artifact.ts";
 import { keptReleases, planArtifacts } from "../compile/preview/fresh-host.ts";
 import { type LocalBlob, toChunks } from "../shared/blobs/chunks.ts";
-import { DigestMemo } from "../shared/blobs/memo.ts";
 import { KkError } from "../shared/errors.ts";
 import type { CoordinatorService } from "../shared/gen/kkctl/v1/coordinator_pb.ts";
 import type { Client } from "../shared/grpc/client.ts";
-import { blobFolder, kkctlHome } from "../shared/home.ts";
 import { ARCHES, type Arch } from "../shared/values/arch.ts";
 import { localAddonFiles } from "../supply/charts/local-files.ts";
 import { artifactInFolder, blobMessage, localFile, versionsInFolder } from "../supply/downloads/local-files.ts";
@@ -96,9 +93,8 @@ export async function listArtifacts(
       }
     }
   }
-  const memo = new DigestMemo(join(blobFolder(kkctlHome()), "digests"));
   for (const [index, { source }] of plan.spec.files.entries()) {
-    if (source !== undefined) found.set(`files/${index}`, await localFile(resolvePlanPath(folder, source), memo));
+    if (source !== undefined) found.set(`files/${index}`, await localFile(resolvePlanPath(folder, source)));
   }
   for (const [key, blob] of await localAddonFiles({ plan, folder })) found.set(key, blob);
   for (const [key, blob] of found) input.provided[key] = blobMessage(blob);

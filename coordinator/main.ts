@@ -1,11 +1,11 @@
 import { setFlagsFromString } from "node:v8";
 import { Command, CommanderError, Option } from "commander";
-import { allowSlowConnections } from "../shared/connect-attempts.ts";
 import { readBackup, readPassphrase } from "../shared/coordinator-home/backup-file.ts";
 import { generateKeys } from "../shared/coordinator-home/keys.ts";
 import { exitStatusOf, KkError, toKkError } from "../shared/errors.ts";
 import { createLogger } from "../shared/log.ts";
 import { PRODUCT_VERSION } from "../shared/product.ts";
+import { allowSlowConnections, stopYamlTracing } from "../shared/startup.ts";
 import { parseHost } from "../shared/values/host.ts";
 import { InvalidValue } from "../shared/values/invalid-value.ts";
 import { serveEmbedded } from "./serve/embedded.ts";
@@ -16,6 +16,7 @@ import { serveStanding, writeProbeCertificate } from "./serve/standing.ts";
 // Where memory is plentiful V8 lets the heap grow to four times what is in use, mostly with the garbage of past runs.
 setFlagsFromString("--heap-growing-percent=100");
 allowSlowConnections();
+stopYamlTracing();
 
 const logger = createLogger("kk-coordinator");
 const stop = new AbortController();

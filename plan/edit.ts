@@ -1,7 +1,9 @@
+import { KkError } from "../shared/errors.ts";
 import type { PlanInput } from "../shared/gen/kkctl/v1/coordinator_pb.ts";
 import type { RegistryModel } from "../shared/registry/model.ts";
 import type { FieldPath } from "./mistakes.ts";
-import { buildRegistryModel } from "./model/registries.ts";
+import { registryNode } from "./model/nodes.ts";
+import { buildRegistryModel, entryFor, registryEntries } from "./model/registries.ts";
 import type { ValidPlan } from "./plan.ts";
 import type { PlanDocument, Spec } from "./schema/document.ts";
 import { textFieldsOf } from "./secrets.ts";
@@ -40,4 +42,43 @@ function replaced(parent: unknown, [key, ...rest]: FieldPath): unknown {
   if (key === undefined) return "unread";
   const child = replaced((parent as Record<string, unknown>)[key], rest);
   return Array.isArray(parent) ? parent.with(Number(key), child) : { ...(parent as object), [key]: child };
+}
+
+/** Whether the plan's own registry has a CA that only its node can tell. */
+export function needsRegistryCa(plan: ValidPlan): boolean {
+  return entryNeedingCa(plan) !== undefined;
+}
+
+function entryNeedingCa({ spec }: ValidPlan): string | undefined {
+  const { registry } = spec.images;
+  if (!registry || !registryNode(spec) || spec.ownRegistry.cert || registry.scheme === "http") return undefined;
+  const entry = entryFor(registryEntries(spec), registry);
+  return !entry || entry.settings.plainHTTP || entry.settings.skipVerify || entry.host.scheme === "http"
+    ? undefined
+    : entry.key;
+}
+
+/** Writes that CA into the plan, as if the operator had, so that kkctl and every node trust it. */
+export function withRegistryCa<Loaded extends { readonly plan: ValidPlan; readonly input: PlanInput }>(
+  loaded: Loaded,
+  ca: string | undefined,
+): Loaded {
+  const { plan, input } = loaded;
+  const key = entryNeedingCa(plan);
+  const settings = key === undefined ? undefined : plan.spec.registries[key];
+  if (!ca || key === undefined || !settings) return loaded;
+  return {
+    ...loaded,
+    plan: withSpec(plan, { ...plan.spec, registries: { ...plan.spec.registries, [key]: { ...settings, ca } } }),
+    input: editInput(input, ({ spec }) => Object.assign(spec.registries?.[key] ?? {}, { ca })),
+  };
+}
+
+/** Refuses to apply a plan to which `withRegistryCa` could not add the CA that it needs. */
+export function requireRegistryCa(sent: ValidPlan, completed: ValidPlan): void {
+  const node = registryNode(sent.spec);
+  if (!node || !needsRegistryCa(sent) || completed !== sent) return;
+  const message = "the registry's CA is not known, and without it the other nodes would stop trusting the registry";
+  const remedy = "Bring the registry's node back, and apply the plan without --limit.";
+  throw new KkError({ code: "unreachable", message, remedy, nodes: [node.name] });
 }

@@ -124,6 +124,7 @@ export const errorCodes = {
   // Coordinator
   "coordinator-failed": failure("The coordinator or its nats-server did not start."),
   detached: failure("kkctl stopped following a run, which goes on."),
+  "revision-moved": failure("The plan is no longer at the revision that the caller expected."),
   "run-in-progress": failure("Another run holds the plan."),
   "store-failed": failure("The coordinator cannot read or write its state in JetStream."),
 

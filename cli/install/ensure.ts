@@ -29,6 +29,10 @@ export async function ensureAgents(
   // A run asks all of a cluster for its facts, whatever the limit, and compiles for the processors that it finds.
   const asked = limit.length > 0 ? [...scope, ...plan.spec.nodes.filter((node) => servesCluster(plan, node))] : [];
   const reach = await client.reach({ plan: input, nodes: asked.map(({ name }) => name) });
+  if (!reach.preparesSite) {
+    const remedy = "Upgrade the coordinator first, or use the kkctl of its own release.";
+    throw new KkError({ code: "usage", message: "the coordinator is of an earlier release than this kkctl", remedy });
+  }
   if (hasFailure(reach.problems)) throw new KkError(reach.problems);
 
   const byName = new Map(reach.nodes.map((found) => [found.node, found]));

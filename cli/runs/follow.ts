@@ -20,13 +20,17 @@ export interface FollowOptions extends OutputOptions {
   readonly verbose?: boolean;
   /** Another run follows, so this one's success is progress and not the command's result. */
   readonly prelude?: boolean;
+  /** The epilogue runs however the run has ended. */
+  readonly alwaysEpilogue?: boolean;
 }
 
 /** As a shell reports Ctrl-C. */
 const DETACHED_STATUS = 130;
 
 /** Further work once a run has succeeded, whose result is printed with the run's. */
-type Epilogue = () => Promise<{ readonly text: string; readonly json: object }>;
+type Epilogue = (
+  run: Run,
+) => Promise<{ readonly text: string; readonly json: object; readonly problems?: readonly Problem[] }>;
 
 /** Starts a run, shows it to its end, prints the result and sets the exit status. */
 export async function startAndFollow(
@@ -59,20 +63,24 @@ export async function follow(
   const watcher = await watchToEnd(client, run, options, signal);
   const { lost } = watcher;
   const json = { run: runJson(watcher.run) };
-  if (!lost && options.prelude && watcher.run.state === RunState.SUCCEEDED) {
+  const { state, followedBy, plan } = watcher.run;
+  if (!lost && state === RunState.SUCCEEDED && (options.prelude || followedBy)) {
     note(summaryOf(watcher.run).trimEnd());
-    return watcher.run;
+    if (!followedBy) return watcher.run;
+    note(`Started run ${followedBy}.`);
+    return follow(client, create(RunSchema, { id: followedBy, plan }), options, signal, epilogue);
   }
   if (!lost) {
     const problems = [...problemsOfRun(watcher.run), ...(await followSequel(client, watcher.run, options, signal))];
-    const more = watcher.run.state === RunState.SUCCEEDED ? await epilogue?.() : undefined;
+    const more = state === RunState.SUCCEEDED || options.alwaysEpilogue ? await epilogue?.(watcher.run) : undefined;
+    problems.push(...(more?.problems ?? []));
     report(options, { text: more?.text ?? summaryOf(watcher.run), json: { ...json, ...more?.json }, problems });
     // Status 2 tells a script that nothing has changed.
     if (process.exitCode === 2 && watcher.beganWork) process.exitCode = 1;
     return watcher.run;
   }
-  const target = `${run.id}${options.context ? ` --context ${options.context}` : ""}`;
-  const remedy = `Reattach with \`kkctl runs watch ${target}\`, or stop it with \`kkctl runs cancel ${target}\`.`;
+  const argument = `${run.id}${options.context ? ` --context ${options.context}` : ""}`;
+  const remedy = `Reattach with \`kkctl runs watch ${argument}\`, or stop it with \`kkctl runs cancel ${argument}\`.`;
   const message = `${signal.aborted ? "detached from" : "lost sight of"} run ${run.id}, which goes on`;
   const detached = problem({ code: "detached", message, remedy });
   report(options, { json, problems: signal.aborted ? [detached] : [...lost.problems, detached] });

@@ -157,8 +157,8 @@ describe("network plugins", () => {
 
   test("Kube-OVN finds control planes by the label that k3s gives them", () => {
     const kubernetes = { distribution: "k3s", network: { plugin: "kube-ovn" } };
-    const { spec } = planFromDocument({ metadata: { name: "p" }, spec: merged(BASE, { kubernetes }) as never });
-    expect(plannedAddons(spec)[0].chart.values(spec.images)[0]).toContain("control-plane=true");
+    const plan = planFromDocument({ metadata: { name: "p" }, spec: merged(BASE, { kubernetes }) as never });
+    expect(plannedAddons(plan)[0].chart.values(plan, plan.spec.images)[0]).toContain("control-plane=true");
   });
 
   test("a part of Calico that the values turn on joins the images", () => {

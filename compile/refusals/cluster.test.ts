@@ -1,6 +1,8 @@
 import { create } from "@bufbuild/protobuf";
 import { expect, it } from "vitest";
+import { withSpec } from "../../plan/edit.ts";
 import { FactsSchema } from "../../shared/gen/kkctl/v1/facts_pb.ts";
+import { asAdopted } from "../distributions/adopted/cluster.ts";
 import { planFromDocument } from "../load.ts";
 import { clusterRefusals } from "./cluster.ts";
 import { partialUpgradeRefusals } from "./version-skew.ts";
@@ -99,7 +101,8 @@ it.each([{ external: { endpoints: ["https://192.0.2.1:2379"] } }, { systemd: tru
     const plan = withEtcd(etcd);
     const adopted = found(plan);
     for (const { facts } of adopted) facts.kubernetes.managed = false;
-    expect(clusterRefusals(plan, withEtcd({ systemd: true, version: "v3.6.5" }), adopted)).toEqual([]);
+    const asWritten = withSpec(asAdopted(plan, adopted[0]), plan.spec);
+    expect(clusterRefusals(asWritten, withEtcd({ systemd: true, version: "v3.6.5" }), adopted)).toEqual([]);
   },
 );
 

@@ -14,47 +14,51 @@ import { describeCertificate, isSignedBy } from "../../shared/tls/credentials.ts
 import type { Identity } from "../../shared/tls/identity.ts";
 import { identifyAgent } from "../agents/directory.ts";
 import type { Endpoint } from "../agents/pool.ts";
-import { endpointsOf, releaseOf, renewAgent, upgradeAgent } from "./agents.ts";
+import { releaseOf, upgradeAgent } from "../agents/upkeep.ts";
+import { endpointsOf, renewAgent } from "./agents.ts";
 import { issueToPerson, revokePerson } from "./people.ts";
-import type { Trust } from "./services.ts";
+import type { AccessServices } from "./services.ts";
 import { exportState, importState } from "./state.ts";
 import { createToken, removeTokens } from "./tokens.ts";
 
 const AGENTS_AT_ONCE = 64;
 
 /** All are for admins alone. */
-export function accessHandlers(trust: Trust): Handlers<typeof AccessService, Identity> {
-  const { store, logger } = trust;
+export function accessHandlers(services: AccessServices): Handlers<typeof AccessService, Identity> {
+  const { store, logger } = services;
   return {
     async issueCredentials(request, { caller }) {
-      const certificatePem = await issueToPerson(trust, request);
+      const certificatePem = await issueToPerson(services, request);
       logger.info({ by: caller.name, role: request.role, to: request.name }, "issued credentials");
       return { certificatePem };
     },
     async revokeCredentials({ name }, { caller }) {
-      await revokePerson(trust, name, caller);
+      await revokePerson(services, name, caller);
       logger.info({ by: caller.name, of: name }, "revoked credentials");
       return {};
     },
-    createJoinToken: (request) => createToken(trust, request),
-    setJumps: (request) => trust.tunnels.set(request).then(() => ({})),
+    createJoinToken: (request) => createToken(services, request),
+    setJumps: (request) => services.tunnels.set(request).then(() => ({})),
 
     async identifyAgent({ plan, node, certificate }) {
       const der = Buffer.from(certificate);
-      const shown = { ...describeCertificate(der), ours: isSignedBy(der, trust.ca.certificatePem) };
+      const shown = { ...describeCertificate(der), ours: isSignedBy(der, services.ca.certificatePem) };
       return { usable: identifyAgent(await store.nodes.read(), { plan, node }, shown) };
     },
     async listAgents(request) {
-      const { plan, nodes } = await endpointsOf(trust, request.plan);
-      return { plan, agents: await pLimit(AGENTS_AT_ONCE).map(nodes, (node) => describeAgent(trust, plan, node)) };
+      const { plan, nodes } = await endpointsOf(services, request.plan);
+      return { plan, agents: await pLimit(AGENTS_AT_ONCE).map(nodes, (node) => describeAgent(services, plan, node)) };
     },
     async renewAgent(request) {
-      const { plan, node } = await findNode(trust, request);
-      return { expiresUnixMs: BigInt((await renewAgent(trust, plan, node, true)).getTime()) };
+      const { plan, node } = await findNode(services, request);
+      return { expiresUnixMs: BigInt((await renewAgent(services, plan, node, true)).getTime()) };
     },
     async revokeAgent({ plan: named, node }, { caller }) {
       const plan = named || (await store.plans.require("")).name;
-      const tokens = await removeTokens(trust, (grant) => grant.plan === plan && grant.node === node && !grant.spentBy);
+      const tokens = await removeTokens(
+        services,
+        (grant) => grant.plan === plan && grant.node === node && !grant.spentBy,
+      );
       if (!(await store.nodes.revoke(plan, node)) && tokens === 0) {
         const message = `the plan ${plan} has no enrolled node ${node}`;
         throw new KkError({ code: "not-found", message, remedy: `See \`kkctl agent list --plan ${plan}\`.` });
@@ -63,9 +67,9 @@ export function accessHandlers(trust: Trust): Handlers<typeof AccessService, Ide
       return {};
     },
     async upgradeAgent(request, { signal }) {
-      const { plan, node } = await findNode(trust, request);
+      const { plan, node } = await findNode(services, request);
       const { run } = await store.leases.get(plan);
-      if (run === "") return { release: await upgradeAgent(trust, node, request.digests, signal) };
+      if (run === "") return { release: await upgradeAgent(services, node, request.digests, signal) };
       const remedy = `Wait for it with \`kkctl runs watch ${run}\`, and try again.`;
       throw new KkError({ code: "run-in-progress", message: `the run ${run} of the plan ${plan} is active`, remedy });
     },
@@ -86,9 +90,9 @@ export function accessHandlers(trust: Trust): Handlers<typeof AccessService, Ide
 
     async *exportState(_request, { caller }) {
       logger.info({ by: caller.name }, "exporting the keys and the state");
-      for await (const entry of exportState(trust)) yield { entry };
+      for await (const entry of exportState(services)) yield { entry };
     },
-    importState: async (requests) => ({ plans: await importState(trust, entriesOf(requests)) }),
+    importState: async (requests) => ({ plans: await importState(services, entriesOf(requests)) }),
   };
 }
 
@@ -97,26 +101,26 @@ async function* entriesOf(requests: AsyncIterable<ImportStateRequest>): AsyncIte
 }
 
 async function findNode(
-  trust: Trust,
+  services: AccessServices,
   wanted: { readonly plan: string; readonly node: string },
 ): Promise<{ plan: string; node: Endpoint }> {
-  const { plan, nodes } = await endpointsOf(trust, wanted.plan);
+  const { plan, nodes } = await endpointsOf(services, wanted.plan);
   const node = nodes.find(({ name }) => name === wanted.node);
   if (node) return { plan, node };
   const message = `the plan ${plan} has no node ${wanted.node}`;
   throw new KkError({ code: "not-found", message, remedy: `See \`kkctl agent list --plan ${plan}\`.` });
 }
 
-async function describeAgent(trust: Trust, plan: string, node: Endpoint): Promise<AgentInfo> {
+async function describeAgent(services: AccessServices, plan: string, node: Endpoint): Promise<AgentInfo> {
   const info = create(AgentInfoSchema, { node: node.name });
   try {
-    const peer = node.id === "" ? undefined : await trust.pool.probe(node);
+    const peer = node.id === "" ? undefined : await services.pool.probe(node);
     if (peer?.ours) info.expiresUnixMs = BigInt(peer.notAfter.getTime());
     if (peer?.ours && peer.notAfter.getTime() < Date.now()) {
       const remedy = `Run \`kkctl agent renew ${node.name} --plan ${plan}\`.`;
       throw new KkError({ code: "agent-foreign", message: "the agent's certificate has expired", remedy });
     }
-    info.release = await releaseOf(trust, node);
+    info.release = await releaseOf(services, node);
   } catch (caught) {
     info.problem = problemsOn(node.name, caught)[0];
   }

@@ -4,51 +4,51 @@ import { type IssueCredentialsRequest, RevokedNamesSchema } from "../../shared/g
 import { type Identity, type IdentityRole, identityUri, requireRole } from "../../shared/tls/identity.ts";
 import { signRequest } from "../../shared/tls/issue.ts";
 import type { Records } from "../store/records.ts";
-import type { Trust } from "./services.ts";
+import type { AccessServices } from "./services.ts";
 
 const KEY = "people";
 
 /** The guard of the operator's API. */
 export async function admitPerson(
-  trust: Trust,
+  services: AccessServices,
   certificate: PeerCertificate | undefined,
   ...roles: IdentityRole[]
 ): Promise<Identity> {
   const identity = requireRole(certificate, ...roles);
-  if (!(await isRevoked(trust, identity.name))) return identity;
+  if (!(await isRevoked(services, identity.name))) return identity;
   const message = `the credentials of ${identity.name} were revoked`;
   throw new KkError({ code: "not-allowed", message, remedy: "Ask an admin for new ones." });
 }
 
-export async function issueToPerson(trust: Trust, request: IssueCredentialsRequest): Promise<string> {
+export async function issueToPerson(services: AccessServices, request: IssueCredentialsRequest): Promise<string> {
   const { role, name, csrPem, lifetimeSeconds } = request;
   if ((role !== "admin" && role !== "viewer") || lifetimeSeconds === 0) {
     const remedy = "Ask for admin or viewer credentials that last a second or more.";
     throw new KkError({ code: "usage", message: "such credentials cannot be issued", remedy });
   }
-  if (await isRevoked(trust, name)) {
+  if (await isRevoked(services, name)) {
     const remedy = `Choose another, such as ${name}-2.`;
     throw new KkError({ code: "usage", message: `the name ${name} was revoked, and stays so`, remedy });
   }
-  return signRequest(trust.ca, csrPem, { role, name }, { lifetimeMs: lifetimeSeconds * 1000 });
+  return signRequest(services.ca, csrPem, { role, name }, { lifetimeMs: lifetimeSeconds * 1000 });
 }
 
-export async function revokePerson(trust: Trust, name: string, caller: Identity): Promise<void> {
+export async function revokePerson(services: AccessServices, name: string, caller: Identity): Promise<void> {
   identityUri({ role: "viewer", name });
   // An embedded coordinator's admin has this name, and a restored backup would lock it out.
   if (name === caller.name || name === "local") {
     const message = `revoking ${name} would lock ${name === "local" ? "an embedded coordinator's admin" : "you"} out`;
     throw new KkError({ code: "change-refused", message, remedy: "Revoke it with another admin's credentials." });
   }
-  await revoked(trust).update(KEY, (stored) =>
+  await revoked(services).update(KEY, (stored) =>
     stored.names.includes(name) ? undefined : { ...stored, names: [...stored.names, name] },
   );
 }
 
-async function isRevoked(trust: Trust, name: string): Promise<boolean> {
-  return (await revoked(trust).get(KEY)).names.includes(name);
+async function isRevoked(services: AccessServices, name: string): Promise<boolean> {
+  return (await revoked(services).get(KEY)).names.includes(name);
 }
 
-function revoked({ store }: Trust): Records<typeof RevokedNamesSchema> {
+function revoked({ store }: AccessServices): Records<typeof RevokedNamesSchema> {
   return store.records("revoked", RevokedNamesSchema);
 }

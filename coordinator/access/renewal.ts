@@ -7,7 +7,7 @@ import { describeCertificate, isDueForRenewal } from "../../shared/tls/credentia
 import { issueCredentials } from "../../shared/tls/issue.ts";
 import type { Endpoint } from "../agents/pool.ts";
 import { endpointsOf, renewAgent } from "./agents.ts";
-import type { Trust } from "./services.ts";
+import type { AccessServices } from "./services.ts";
 
 const KEY = "nodes";
 const DAY_MS = 86_400_000;
@@ -16,16 +16,16 @@ const RETRY_MS = 10 * 60_000;
 const NODES_AT_ONCE = 8;
 
 /** Renews this replica's certificate and the nodes' once two thirds of their life have passed, until `signal`. */
-export function keepRenewing(trust: Trust, signal: AbortSignal): void {
-  const sweepMs = Math.min(DAY_MS, trust.certificateLifetimeMs / 12);
+export function keepRenewing(services: AccessServices, signal: AbortSignal): void {
+  const sweepMs = Math.min(DAY_MS, services.certificateLifetimeMs / 12);
   const retryMs = Math.min(RETRY_MS, sweepMs);
-  repeat(retryMs, signal, trust.logger, "renew its certificate", () => renewOwn(trust));
-  repeat(retryMs, signal, trust.logger, "renew the nodes' certificates", () =>
-    sweepIfDue(trust, { sweepMs, retryMs }, signal),
+  repeat(retryMs, signal, services.logger, "renew its certificate", () => renewOwn(services));
+  repeat(retryMs, signal, services.logger, "renew the nodes' certificates", () =>
+    sweepIfDue(services, { sweepMs, retryMs }, signal),
   );
 }
 
-async function renewOwn({ ca, credentials, certificateLifetimeMs: lifetimeMs }: Trust): Promise<void> {
+async function renewOwn({ ca, credentials, certificateLifetimeMs: lifetimeMs }: AccessServices): Promise<void> {
   const own = describeCertificate(credentials.current.certificatePem);
   if (own.identity && isDueForRenewal(own))
     credentials.replace(await issueCredentials(ca, own.identity, { lifetimeMs }));
@@ -33,13 +33,13 @@ async function renewOwn({ ca, credentials, certificateLifetimeMs: lifetimeMs }: 
 
 /** The schedule is stored, so that one replica sweeps, and an embedded coordinator does not at every start. */
 async function sweepIfDue(
-  trust: Trust,
+  services: AccessServices,
   { sweepMs, retryMs }: { readonly sweepMs: number; readonly retryMs: number },
   signal: AbortSignal,
 ): Promise<void> {
-  const plans = await trust.store.plans.list();
+  const plans = await services.store.plans.list();
   if (plans.length === 0) return;
-  const schedule = trust.store.records("renewal", RenewalScheduleSchema);
+  const schedule = services.store.records("renewal", RenewalScheduleSchema);
   const claim = randomUUID();
   const after = (ms: number): bigint => BigInt(Math.round(Date.now() + ms));
   const claimed = await schedule.update(KEY, (stored) => {
@@ -48,19 +48,19 @@ async function sweepIfDue(
   });
   if (claimed.claim !== claim) return;
   for (const { name } of plans) {
-    const { nodes } = await endpointsOf(trust, name);
-    await pLimit(NODES_AT_ONCE).map(nodes, (node) => (signal.aborted ? undefined : renewIfDue(trust, name, node)));
+    const { nodes } = await endpointsOf(services, name);
+    await pLimit(NODES_AT_ONCE).map(nodes, (node) => (signal.aborted ? undefined : renewIfDue(services, name, node)));
   }
   if (!signal.aborted) await schedule.put(KEY, { claim, nextUnixMs: after(sweepMs) });
 }
 
-async function renewIfDue(trust: Trust, plan: string, node: Endpoint): Promise<void> {
-  const peer = await trust.pool.probe(node).catch(() => undefined); // the observer reports a node that is down
+async function renewIfDue(services: AccessServices, plan: string, node: Endpoint): Promise<void> {
+  const peer = await services.pool.probe(node).catch(() => undefined); // the observer reports a node that is down
   if (!peer?.ours || peer.identity?.name !== node.id || !isDueForRenewal(peer)) return;
   try {
-    const notAfter = await renewAgent(trust, plan, node, false);
-    trust.logger.info({ plan, node: node.name, notAfter }, "renewed a node's certificate");
+    const notAfter = await renewAgent(services, plan, node, false);
+    services.logger.info({ plan, node: node.name, notAfter }, "renewed a node's certificate");
   } catch (caught) {
-    trust.logger.warn({ plan, node: node.name }, `could not renew a node's certificate: ${messageOf(caught)}`);
+    services.logger.warn({ plan, node: node.name }, `could not renew a node's certificate: ${messageOf(caught)}`);
   }
 }

@@ -1,5 +1,4 @@
 import { KkError } from "../../shared/errors.ts";
-import type { LiveCredentials } from "../../shared/tls/credentials.ts";
 import { type Authority, signRequest } from "../../shared/tls/issue.ts";
 import { isDnsName } from "../../shared/values/host.ts";
 import type { Tunnels } from "../agents/tunnels.ts";
@@ -14,11 +13,9 @@ export interface JoinOptions {
 }
 
 /** What the calls about certificates, agents and backups work with. */
-export interface Trust extends Services {
+export interface AccessServices extends Services {
   readonly ca: Authority;
   readonly stateKey: Uint8Array;
-  /** This replica's own. */
-  readonly credentials: LiveCredentials;
   readonly tunnels: Tunnels;
   readonly certificateLifetimeMs: number;
   readonly join?: JoinOptions;
@@ -33,7 +30,7 @@ export function checkNodeName(plan: string, name: string): void {
 }
 
 export function signNode(
-  { ca, certificateLifetimeMs: lifetimeMs }: Trust,
+  { ca, certificateLifetimeMs: lifetimeMs }: AccessServices,
   csrPem: string,
   { id, plan, name }: { readonly id: string; readonly plan: string; readonly name: string },
 ): Promise<string> {

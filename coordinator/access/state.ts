@@ -2,15 +2,15 @@ import { create } from "@bufbuild/protobuf";
 import { formatKeys } from "../../shared/coordinator-home/keys.ts";
 import { KkError } from "../../shared/errors.ts";
 import { type StateEntry, StateEntrySchema, StateKind } from "../../shared/gen/kkctl/v1/access_pb.ts";
-import type { Trust } from "./services.ts";
+import type { AccessServices } from "./services.ts";
 
 /** The keys, and what is stored, still sealed under the state key. */
-export async function* exportState(trust: Trust): AsyncIterable<StateEntry> {
-  const { bucket, objects, logs } = trust.store.sealed;
+export async function* exportState(services: AccessServices): AsyncIterable<StateEntry> {
+  const { bucket, objects, logs } = services.store.sealed;
   const entry = (kind: StateKind, name: string, data: Uint8Array): StateEntry =>
     create(StateEntrySchema, { kind, name, data });
-  const before = await leasesAtRest(trust);
-  yield entry(StateKind.KEYS, "", Buffer.from(formatKeys(trust)));
+  const before = await leasesAtRest(services);
+  yield entry(StateKind.KEYS, "", Buffer.from(formatKeys(services)));
   for (const name of await objects.names()) {
     const data = await objects.get(name);
     if (data) yield entry(StateKind.OBJECT, name, data);
@@ -24,14 +24,14 @@ export async function* exportState(trust: Trust): AsyncIterable<StateEntry> {
     const stored = await bucket.get(name);
     if (stored) yield entry(StateKind.RECORD, name, stored.data);
   }
-  if ((await leasesAtRest(trust)) !== before) {
+  if ((await leasesAtRest(services)) !== before) {
     throw new KkError({ code: "run-in-progress", message: "a run began during the backup", remedy: "Try again." });
   }
 }
 
 /** Gives the names of the plans. */
-export async function importState(trust: Trust, entries: AsyncIterable<StateEntry>): Promise<string[]> {
-  const { plans, sealed } = trust.store;
+export async function importState(services: AccessServices, entries: AsyncIterable<StateEntry>): Promise<string[]> {
+  const { plans, sealed } = services.store;
   const existing = (await plans.list()).map(({ name }) => name);
   if (existing.length > 0) {
     const message = `this coordinator has plans already: ${existing.join(", ")}`;
@@ -41,11 +41,11 @@ export async function importState(trust: Trust, entries: AsyncIterable<StateEntr
       remedy: "Restore to a new coordinator, or an empty $KKCTL_HOME.",
     });
   }
-  await leasesAtRest(trust);
+  await leasesAtRest(services);
   const begunLogs = new Set<string>();
   let sameKeys = false;
   for await (const { kind, name, data } of entries) {
-    if (kind === StateKind.KEYS) sameKeys = Buffer.from(data).toString() === formatKeys(trust);
+    if (kind === StateKind.KEYS) sameKeys = Buffer.from(data).toString() === formatKeys(services);
     if (!sameKeys) {
       const remedy = "Set the coordinator up with `kk-coordinator setup --from-backup`, or use an empty $KKCTL_HOME.";
       throw new KkError({ code: "change-refused", message: "this coordinator has other keys than the backup", remedy });
@@ -61,7 +61,7 @@ export async function importState(trust: Trust, entries: AsyncIterable<StateEntr
 }
 
 /** Differs after any run. It throws during one. */
-async function leasesAtRest({ store }: Trust): Promise<string> {
+async function leasesAtRest({ store }: AccessServices): Promise<string> {
   const leases = await Promise.all((await store.leases.keys()).sort().map((plan) => store.leases.get(plan)));
   const active = leases.find(({ run }) => run !== "");
   if (!active) return leases.map(({ plan, epoch }) => `${plan} ${epoch}`).join();

@@ -14,7 +14,7 @@ import {
 import { addService } from "../../shared/grpc/server.ts";
 import { NodeStore } from "../store/node-store.ts";
 import type { Records } from "../store/records.ts";
-import { checkNodeName, signNode, type Trust } from "./services.ts";
+import { type AccessServices, checkNodeName, signNode } from "./services.ts";
 
 const LONGEST_SECONDS = 30 * 86_400;
 /** An old token is kept for this long after its end, so that its refusal can say why. */
@@ -29,10 +29,10 @@ const LISTENER_OPTIONS = {
 };
 
 export async function createToken(
-  trust: Trust,
+  services: AccessServices,
   { plan, node, lifetimeSeconds }: CreateJoinTokenRequest,
 ): Promise<{ token: JoinToken; expiresUnixMs: bigint }> {
-  if (!trust.join) {
+  if (!services.join) {
     const message = "joining by token needs a standing coordinator with a join port";
     throw new KkError({
       code: "usage",
@@ -44,37 +44,37 @@ export async function createToken(
   if (lifetimeSeconds === 0 || lifetimeSeconds > LONGEST_SECONDS) {
     throw new KkError({ code: "usage", message: "a token lasts 30 days at most", remedy: "Ask for a shorter life." });
   }
-  await removeTokens(trust, (grant) => Number(grant.expiresUnixMs) + KEPT_MS < Date.now());
+  await removeTokens(services, (grant) => Number(grant.expiresUnixMs) + KEPT_MS < Date.now());
   const secret = randomBytes(32);
   const expiresUnixMs = BigInt(Date.now() + lifetimeSeconds * 1000);
-  await grantsOf(trust).put(keyOf(secret), { plan, node, expiresUnixMs });
-  const ca = new X509Certificate(trust.ca.certificatePem).raw;
-  return { token: create(JoinTokenSchema, { addresses: [...trust.join.addresses], ca, secret }), expiresUnixMs };
+  await grantsOf(services).put(keyOf(secret), { plan, node, expiresUnixMs });
+  const ca = new X509Certificate(services.ca.certificatePem).raw;
+  return { token: create(JoinTokenSchema, { addresses: [...services.join.addresses], ca, secret }), expiresUnixMs };
 }
 
 /** Gives how many there were. */
-export async function removeTokens(trust: Trust, unwanted: (grant: JoinGrant) => boolean): Promise<number> {
-  const grants = grantsOf(trust);
+export async function removeTokens(services: AccessServices, unwanted: (grant: JoinGrant) => boolean): Promise<number> {
+  const grants = grantsOf(services);
   const removed = await Promise.all(
     (await grants.keys()).map(async (key) => unwanted(await grants.get(key)) && grants.remove(key).then(() => true)),
   );
   return removed.filter(Boolean).length;
 }
 
-export function createJoinServer(trust: Trust): grpc.Server {
+export function createJoinServer(services: AccessServices): grpc.Server {
   const server = new grpc.Server(LISTENER_OPTIONS);
-  addService(server, JoinService, { join: (request) => join(trust, request) }, () => undefined);
+  addService(server, JoinService, { join: (request) => join(services, request) }, () => undefined);
   return server;
 }
 
-async function join(trust: Trust, { secret, csrPem }: JoinRequest): Promise<{ certificatePem: string }> {
-  const grants = grantsOf(trust);
+async function join(services: AccessServices, { secret, csrPem }: JoinRequest): Promise<{ certificatePem: string }> {
+  const grants = grantsOf(services);
   const id = NodeStore.newId();
   const { plan, node } = usable(await grants.get(keyOf(secret)), id);
-  const certificatePem = await signNode(trust, csrPem, { id, plan, name: node }); // a bad request spends nothing
+  const certificatePem = await signNode(services, csrPem, { id, plan, name: node }); // a bad request spends nothing
   await grants.update(keyOf(secret), (grant) => ({ ...usable(grant, id), spentBy: id }));
-  await trust.store.nodes.enrol(plan, node, id);
-  trust.logger.info({ plan, node }, "a node joined by token");
+  await services.store.nodes.enrol(plan, node, id);
+  services.logger.info({ plan, node }, "a node joined by token");
   return { certificatePem };
 }
 
@@ -87,7 +87,7 @@ function usable(grant: JoinGrant, id: string): JoinGrant {
   return grant;
 }
 
-function grantsOf({ store }: Trust): Records<typeof JoinGrantSchema> {
+function grantsOf({ store }: AccessServices): Records<typeof JoinGrantSchema> {
   return store.records("token", JoinGrantSchema);
 }
 

@@ -1,20 +1,19 @@
 import { setMaxListeners } from "node:events";
 import { create } from "@bufbuild/protobuf";
-import { planFromInput } from "../../compile/load.ts";
 import { receiveChunks } from "../../shared/blobs/chunks.ts";
-import { ApplyOptionsSchema, type PlanInput, PlanInputSchema } from "../../shared/gen/kkctl/v1/coordinator_pb.ts";
+import { ApplyOptionsSchema } from "../../shared/gen/kkctl/v1/coordinator_pb.ts";
 import { parseImageRef } from "../../shared/registry/reference.ts";
 import { signNode } from "../access/services.ts";
-import type { OperationContext } from "../assess/context.ts";
+import type { OperationContext, PlanState } from "../assess/context.ts";
 import { checkImages } from "../operations/check-images.ts";
 import { fetchKubeconfig, listSnapshots, readSnapshot } from "../operations/cluster-queries.ts";
 import { diffPlan } from "../operations/diff.ts";
 import { earlierRevision } from "../operations/earlier-revisions.ts";
 import { probeRoute } from "../operations/explain-image.ts";
-import { ownRegistryState } from "../operations/own-registry.ts";
-import { operationContext } from "../runs/prepare.ts";
+import { ownRegistryState, withSite } from "../operations/site.ts";
+import { contextForApplying, openPlan } from "../runs/prepare.ts";
 import { NodeStore } from "../store/node-store.ts";
-import type { LoadedRevision } from "../store/plan-store.ts";
+import { type LoadedRevision, loadRevision } from "../store/plan-store.ts";
 import type { Api, ApiHandlers } from "./api.ts";
 import { reachPlan } from "./reach.ts";
 
@@ -24,6 +23,7 @@ type PlanMethod =
   | "findMissingArtifacts"
   | "putArtifact"
   | "getSite"
+  | "getPlan"
   | "diff"
   | "probeImage"
   | "checkImages"
@@ -34,10 +34,18 @@ type PlanMethod =
 /** The calls that come before a run, or need none. */
 export function planHandlers(api: Api): Pick<ApiHandlers, PlanMethod> {
   const { store, blobs } = api;
+  const open = async (plan: string, signal: AbortSignal): Promise<PlanState> =>
+    openPlan(api, await store.plans.get(plan), { signal });
+  const openStored = async (plan: string, signal: AbortSignal): Promise<PlanState> =>
+    openPlan(api, await store.plans.require(plan), { signal });
   const contextOf = async (plan: string, signal: AbortSignal): Promise<OperationContext> =>
-    operationContext(api, await store.plans.require(plan), {}, unheard(signal));
+    (await openStored(plan, signal)).context;
+  const activeRun = (plan: string) => async (): Promise<string> => (await store.leases.get(plan)).run;
   return {
-    reach: async ({ plan, nodes }, { signal }) => reachPlan(api, load(plan).plan, nodes, signal),
+    reach: async ({ plan, nodes }, { signal }) => ({
+      ...(await reachPlan(api, loadRevision(plan).plan, nodes, signal)),
+      preparesSite: true,
+    }),
 
     async enrolNode({ plan, node, csrPem }) {
       const id = NodeStore.newId();
@@ -54,36 +62,47 @@ export function planHandlers(api: Api): Pick<ApiHandlers, PlanMethod> {
     },
 
     async getSite(request, { signal }) {
-      const { plan, input } = load(request.plan);
-      const context = await operationContext(api, await store.plans.get(plan.name), {}, unheard(signal));
+      const { plan, input } = loadRevision(request.plan);
+      const { context } = await open(plan.name, signal);
       const registry = await ownRegistryState(plan, request.caOnly ? undefined : input, context);
       return { bundle: context.stored?.input.bundle, registry };
     },
 
-    async diff(request, { signal }) {
+    async getPlan({ plan, revision: asked }) {
+      const record = await store.plans.require(plan);
+      const revision = asked || record.head;
+      return { plan: (await store.plans.load(record, revision)).input, revision };
+    },
+
+    async diff({ plan, options, rollback, prepareSite }, { signal }) {
       setMaxListeners(0, signal);
-      const { rollback } = request;
-      const earlier =
-        rollback && (await earlierRevision(rollback.revision, await store.plans.require(rollback.plan), store.plans));
-      const applies = load(earlier?.input ?? request.plan);
-      const record = await store.plans.get(applies.plan.name);
-      const context = await operationContext(api, record, { applies }, unheard(signal));
-      const options = (rollback ?? request).options ?? create(ApplyOptionsSchema);
-      const activeRun = async (): Promise<string> => (await store.leases.get(applies.plan.name)).run;
-      return { ...(await diffPlan(applies.input, options, context, activeRun)), revision: earlier?.number };
+      const compare = async (
+        state: PlanState,
+        loaded: LoadedRevision,
+        asked = create(ApplyOptionsSchema),
+      ): ReturnType<typeof diffPlan> =>
+        diffPlan(loaded, asked, await contextForApplying(state, loaded), activeRun(loaded.plan.name));
+      if (rollback) {
+        const state = await openStored(rollback.plan, signal);
+        const earlier = await earlierRevision(rollback.revision, state);
+        return { ...(await compare(state, earlier, rollback.options)), revision: earlier.number };
+      }
+      const sent = loadRevision(plan);
+      const state = await open(sent.plan.name, signal);
+      return compare(state, prepareSite ? await withSite(sent, state.context) : sent, options);
     },
 
     async probeImage(request, { signal }) {
-      const { plan } = load(request.plan);
-      const context = await operationContext(api, await store.plans.get(plan.name), {}, unheard(signal));
+      const { plan } = loadRevision(request.plan);
+      const { context } = await open(plan.name, signal);
       return probeRoute({ plan, name: request.node, ref: parseImageRef(request.image) }, context);
     },
 
-    async checkImages(request, { signal }) {
+    async checkImages({ plan, limit, prepareSite }, { signal }) {
       setMaxListeners(0, signal);
-      const applies = load(request.plan);
-      const context = await operationContext(api, await store.plans.get(applies.plan.name), {}, unheard(signal));
-      return checkImages(applies, request.limit, context);
+      const sent = loadRevision(plan);
+      const { context } = await open(sent.plan.name, signal);
+      return checkImages(prepareSite ? await withSite(sent, context) : sent, limit, context);
     },
 
     async getKubeconfig({ plan }, { signal }) {
@@ -95,13 +114,4 @@ export function planHandlers(api: Api): Pick<ApiHandlers, PlanMethod> {
       yield* readSnapshot(request, await contextOf(request.plan, signal));
     },
   };
-}
-
-function load(input: PlanInput = create(PlanInputSchema)): LoadedRevision {
-  return { input, plan: planFromInput(input) };
-}
-
-/** A call with a single reply has nowhere to put notes. */
-function unheard(signal: AbortSignal): { signal: AbortSignal; note: () => void } {
-  return { signal, note: () => {} };
 }

@@ -8,7 +8,7 @@ import { ConnectionFailed, isAbsence, TIMED_OUT } from "../agents/connection-fai
 import { addressOf, WrongAgent } from "../agents/directory.ts";
 import type { AgentClient } from "../agents/pool.ts";
 import { movedHostRefusals, refusals } from "../assess/plan-changes.ts";
-import { operationContext } from "../runs/prepare.ts";
+import { openPlan } from "../runs/prepare.ts";
 import type { Api } from "./api.ts";
 
 const REACH_TIMEOUT_MS = 30_000;
@@ -22,12 +22,11 @@ export async function reachPlan(
   signal: AbortSignal,
 ): Promise<{ nodes: NodeReach[]; problems: Problem[] }> {
   const record = await api.store.plans.get(plan.name);
-  const context = await operationContext(api, record, {}, { signal, note: () => {} });
+  const { context, directory } = await openPlan(api, record, { signal });
   const problems = refusals(plan, context.stored);
   if (!hasFailure(problems)) problems.push(...(await movedHostRefusals(plan, context)));
   const wanted = new Set(names);
   const nodes = plan.spec.nodes.filter(({ name }) => wanted.size === 0 || wanted.has(name));
-  const { directory } = context;
   const ids = directory.idsOf(plan);
   const placements = new Map(record.nodes.map((node) => [node.name, node]));
 

@@ -2,7 +2,7 @@ import { create } from "@bufbuild/protobuf";
 import { KkError } from "../../shared/errors.ts";
 import type { Run } from "../../shared/gen/kkctl/v1/coordinator_pb.ts";
 import { RunOrderSchema } from "../../shared/gen/kkctl/v1/store_pb.ts";
-import { planNameOf } from "../operations/index.ts";
+import { parseOrder } from "../operations/index.ts";
 import { withLateResults } from "../runs/late-results.ts";
 import { runEntry } from "../store/run-store.ts";
 import type { Store } from "../store/store.ts";
@@ -11,23 +11,22 @@ import { sightOf } from "./viewers.ts";
 
 type RunMethod = "startRun" | "watchRun" | "listRuns" | "getRun" | "cancelRun";
 
-/** A run is named after the command that starts it. */
-const COMMAND_NAMES: Partial<Record<string, string>> = {
-  renewCertificates: "certs-renew",
-  etcdBackup: "etcd-backup",
-  etcdRestore: "etcd-restore",
-};
+const MOST_ID_CHARACTERS = 128;
 const EVENTS_IN_MESSAGE = 200;
 
 export function runHandlers({ store, pool, feeds, scheduler }: Api): Pick<ApiHandlers, RunMethod> {
   return {
     async startRun(request, { caller }) {
-      const plan = await planNameOf(request, store.plans);
+      if (request.requestId.length > MOST_ID_CHARACTERS) {
+        const message = `the request's id has more than ${MOST_ID_CHARACTERS} characters`;
+        throw new KkError({ code: "usage", message, remedy: "Use a shorter one, such as a UUID." });
+      }
+      const order = create(RunOrderSchema, { kind: { case: "request", value: request } });
+      const parsed = parseOrder(order);
+      const plan = parsed.bringsPlan ? parsed.plan : (await store.plans.require(parsed.plan)).name;
       const claimed = request.operator.replace(/\p{C}/gu, "").slice(0, 128);
       const operator = claimed === "" || claimed === caller.name ? caller.name : `${claimed} (${caller.name})`;
-      const order = create(RunOrderSchema, { kind: { case: "request", value: request } });
-      const kind = request.operation.case ?? "";
-      return { run: await scheduler.start({ plan, operator, operation: COMMAND_NAMES[kind] ?? kind }, order) };
+      return { run: await scheduler.start({ plan, operator, operation: parsed.name }, order, parsed) };
     },
 
     async *watchRun({ id }, { caller, signal }) {

@@ -64,3 +64,7 @@ export function planAsFound(plan: Plan, found: readonly Surveyed[]): Plan {
   const controlPlane = adoptedControlPlane(plan, found);
   return controlPlane ? asAdopted(plan, controlPlane) : plan;
 }
+
+export function isYetToAdopt(surveyed: Surveyed): boolean {
+  return isAdopted(surveyed) && !isMarked(surveyed);
+}

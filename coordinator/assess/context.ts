@@ -1,9 +1,10 @@
 import type { Plan } from "../../compile/core/plan.ts";
 import type { PlanNode } from "../../plan/schema/nodes.ts";
 import { KkError } from "../../shared/errors.ts";
+import type { PlanRecord } from "../../shared/gen/kkctl/v1/store_pb.ts";
 import type { ArtifactSource } from "../../supply/artifact-source.ts";
 import type { AgentClient } from "../agents/pool.ts";
-import type { StoredPlan } from "../store/plan-store.ts";
+import type { PlanStore, StoredPlan } from "../store/plan-store.ts";
 
 /** All that an operation may use while it looks at the fleet. */
 export interface OperationContext {
@@ -39,4 +40,11 @@ export function storedNodes(stored: StoredPlan | undefined, except: readonly Pla
     for (const { name } of nodes) seen.add(name);
     return [plan, nodes];
   });
+}
+
+/** A plan as it is stored when a run or a call begins, and the way to its nodes. */
+export interface PlanState {
+  readonly record: PlanRecord;
+  readonly plans: PlanStore;
+  readonly context: OperationContext;
 }

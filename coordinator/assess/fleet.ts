@@ -12,7 +12,7 @@ import type { PlanNode } from "../../plan/schema/nodes.ts";
 import { problem } from "../../shared/errors.ts";
 import type { Problem } from "../../shared/gen/kkctl/v1/common_pb.ts";
 import type { ApplyOptions } from "../../shared/gen/kkctl/v1/coordinator_pb.ts";
-import { adopt } from "./adoption.ts";
+import { adopt, isYetToAdopt } from "./adoption.ts";
 import { type OperationContext, storedNodes } from "./context.ts";
 import { healthiestFirst } from "./health.ts";
 import { survey, type Unreachable } from "./survey.ts";
@@ -36,6 +36,8 @@ export interface Fleet {
   readonly unlisted: readonly UnlistedNode[];
   readonly sponsor?: Surveyed;
   readonly etcdElder?: Surveyed;
+  /** Whether the run would take on a node that something else has set up. */
+  readonly adopts: boolean;
   readonly problems: readonly Problem[];
   advanceClocks(): void;
 }
@@ -104,6 +106,7 @@ export async function surveyFleet(
     unlisted: sponsor ? namedStrangers(plan, found, names, options) : [],
     sponsor,
     etcdElder,
+    adopts: plan !== written && inScope.some(isYetToAdopt),
     problems,
     advanceClocks,
   };

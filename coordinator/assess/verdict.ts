@@ -3,14 +3,14 @@ import { settingProblems } from "../../compile/cluster/setting-problems.ts";
 import type { Plan } from "../../compile/core/plan.ts";
 import { applyTasks } from "../../compile/graph/apply.ts";
 import { isAsPlanned, type NodeWork } from "../../compile/graph/work.ts";
-import { planFromInput } from "../../compile/load.ts";
 import { clusterNodeProblems } from "../../compile/refusals/node-list.ts";
 import { servesCluster } from "../../plan/model/nodes.ts";
 import { isTable } from "../../shared/containerd/tables.ts";
 import { hasFailure } from "../../shared/errors.ts";
 import type { Problem } from "../../shared/gen/kkctl/v1/common_pb.ts";
-import type { ApplyOptions, PlanInput } from "../../shared/gen/kkctl/v1/coordinator_pb.ts";
+import type { ApplyOptions } from "../../shared/gen/kkctl/v1/coordinator_pb.ts";
 import type { PlannedTask } from "../../shared/gen/kkctl/v1/graph_pb.ts";
+import type { LoadedRevision } from "../store/plan-store.ts";
 import { type Assessment, assess } from "./assess.ts";
 import type { OperationContext } from "./context.ts";
 import { type Fleet, surveyFleet } from "./fleet.ts";
@@ -40,12 +40,11 @@ export interface Verdict {
 
 /** Looks at every node and changes none. `diff` prints the result, and `apply` acts on it. */
 export async function judge(
-  input: PlanInput,
+  { plan, input }: LoadedRevision,
   options: ApplyOptions,
   context: OperationContext,
   preview?: Preview,
 ): Promise<Verdict> {
-  const plan = planFromInput(input);
   const problems = [...refusals(plan, context.stored, options), ...settingProblems(plan)];
   problems.push(...(await movedHostRefusals(plan, context)));
   if (hasFailure(problems)) return { problems, tasks: [] };

@@ -3,21 +3,22 @@ import type { Plan } from "../../compile/core/plan.ts";
 import { failureBudget } from "../../compile/graph/rollout.ts";
 import { situationOf } from "../../compile/graph/work.ts";
 import { allOrProblems, hasFailure } from "../../shared/errors.ts";
-import type { ApplyOptions, PlanInput } from "../../shared/gen/kkctl/v1/coordinator_pb.ts";
+import type { ApplyOptions } from "../../shared/gen/kkctl/v1/coordinator_pb.ts";
 import { type PlannedTask, TaskGraphSchema } from "../../shared/gen/kkctl/v1/graph_pb.ts";
 import type { Assessment } from "../assess/assess.ts";
 import type { OperationContext } from "../assess/context.ts";
 import { factsByName } from "../assess/survey.ts";
 import { judge } from "../assess/verdict.ts";
+import type { LoadedRevision } from "../store/plan-store.ts";
 import { notStarted, type Prepared } from "./prepared.ts";
 
 /** Looks at every node before changing any, and gives either all the reasons not to start or the work to do. */
 export async function prepareApply(
-  input: PlanInput,
+  loaded: LoadedRevision,
   options: ApplyOptions,
   context: OperationContext,
 ): Promise<Prepared> {
-  const { problems, fleet, assessment, tasks } = await judge(input, options, context);
+  const { problems, fleet, assessment, tasks } = await judge(loaded, options, context);
   if (!fleet || !assessment || hasFailure(problems)) return notStarted(problems);
 
   const { plan, leaving } = fleet;

@@ -11,7 +11,6 @@ import {
   type ApplyOptions,
   type NodeChanges,
   NodeChangesSchema,
-  type PlanInput,
   type Pull,
 } from "../../shared/gen/kkctl/v1/coordinator_pb.ts";
 import { someOf } from "../../shared/words.ts";
@@ -20,6 +19,7 @@ import { pendingPulls } from "../assess/bundles.ts";
 import type { OperationContext } from "../assess/context.ts";
 import type { Fleet } from "../assess/fleet.ts";
 import { judge } from "../assess/verdict.ts";
+import type { LoadedRevision } from "../store/plan-store.ts";
 import { actionChange, changesByNode, summaryOf } from "./summary.ts";
 
 interface Differences {
@@ -27,11 +27,13 @@ interface Differences {
   readonly problems: Problem[];
   readonly summary: string[];
   readonly pulls: Pull[];
+  readonly agentless?: string[];
+  readonly adopts?: boolean;
 }
 
 /** The verdict that `apply` would give now, and what it would do. `activeRun` gives the run that holds the plan. */
 export async function diffPlan(
-  input: PlanInput,
+  loaded: LoadedRevision,
   options: ApplyOptions,
   context: OperationContext,
   activeRun: () => Promise<string>,
@@ -44,7 +46,7 @@ export async function diffPlan(
   const awaitsRegistry = (fleet: Fleet, assessment: Assessment): boolean =>
     startsRegistry(fleet, assessment) ||
     (options.fromBundles && !!pushTarget(fleet.plan.spec.images) && pendingPulls(assessment.works).length > 0);
-  const { fleet, assessment, tasks, ...verdict } = await judge(input, options, context, { isHeld, awaitsRegistry });
+  const { fleet, assessment, tasks, ...verdict } = await judge(loaded, options, context, { isHeld, awaitsRegistry });
   const problems = [...verdict.problems, ...((await isHeld()) ? [runInProgress(run)] : [])];
   if (!fleet) return { nodes: [], problems, summary: [], pulls: [] };
   if (assessment && run === "") problems.push(...(await failingChecks(assessment.works, context)));
@@ -64,7 +66,7 @@ export async function diffPlan(
     ...problems.filter(({ code }) => code === "safety-lost").map(({ message }) => `Beware: ${message}.`),
   ].filter((sentence) => typeof sentence === "string");
   const pulls = assessment && options.fromBundles ? pendingPulls(assessment.works) : [];
-  return { nodes, problems, summary: nodes.length > 0 ? summary : [], pulls };
+  return { nodes, problems, summary: nodes.length > 0 ? summary : [], pulls, agentless: fresh, adopts: fleet.adopts };
 }
 
 function startsRegistry({ plan, agentless, excluded }: Fleet, { works }: Assessment): boolean {

@@ -1,8 +1,11 @@
 import { expect, test } from "vitest";
-import { withLoginsOf } from "./earlier-revisions.ts";
+import { loadRevision } from "../store/plan-store.ts";
+import { withLogins } from "./earlier-revisions.ts";
 
-const input = (registries) => ({ document: JSON.stringify({ spec: { registries } }) });
-const registriesOf = ({ document }) => JSON.parse(document).spec.registries;
+const nodes = [{ name: "n", address: "192.0.2.1" }];
+const input = (registries) =>
+  loadRevision({ document: JSON.stringify({ metadata: { name: "p" }, spec: { nodes, registries } }) });
+const registriesOf = ({ input }) => JSON.parse(input.document).spec.registries;
 
 test("each registry gets the login of the newest plan that names it, and keeps its other settings", () => {
   const old = input({
@@ -10,9 +13,9 @@ test("each registry gets the login of the newest plan that names it, and keeps i
     "b.test": { username: "u", password: "old" },
     "c.test": { username: "u", password: "old" },
   });
-  const newest = input({ "A.test": { identityToken: "new" }, "c.test": {}, "d.test": { password: "new" } });
-  const between = input({ "a.test": { password: "middle" }, "b.test": { username: "v", password: "middle" } });
-  expect(registriesOf(withLoginsOf(old, [newest, between]))).toEqual({
+  const newest = { "A.test": { identityToken: "new" }, "c.test": {}, "d.test": { password: "new" } };
+  const between = { "a.test": { password: "middle" }, "b.test": { username: "v", password: "middle" } };
+  expect(registriesOf(withLogins(old, [newest, between]))).toEqual({
     "a.test": { identityToken: "new", plainHTTP: true },
     "b.test": { username: "v", password: "middle" },
     "c.test": {},
@@ -21,6 +24,6 @@ test("each registry gets the login of the newest plan that names it, and keeps i
 
 test("a plan whose logins are current is given back as it is", () => {
   const plan = input({ "a.test": { username: "u", password: "p" } });
-  expect(withLoginsOf(plan, [input({ "a.test": { password: "p", username: "u", skipVerify: true } })])).toBe(plan);
-  expect(withLoginsOf(plan, [input(undefined)])).toBe(plan);
+  expect(withLogins(plan, [{ "a.test": { password: "p", username: "u", skipVerify: true } }])).toBe(plan);
+  expect(withLogins(plan, [{}])).toBe(plan);
 });

@@ -1,27 +1,92 @@
+import { create } from "@bufbuild/protobuf";
+import { documentOf, editInput } from "../../plan/edit.ts";
+import { pullsImages } from "../../plan/model/nodes.ts";
+import type { PlanDocument } from "../../plan/schema/document.ts";
 import { KkError } from "../../shared/errors.ts";
 import type { PlanInput } from "../../shared/gen/kkctl/v1/coordinator_pb.ts";
+import { ProbeSchema } from "../../shared/gen/kkctl/v1/proof_pb.ts";
 import type { PlanRecord } from "../../shared/gen/kkctl/v1/store_pb.ts";
-import type { PlanStore } from "../store/plan-store.ts";
+import { hasLogin, hopTo } from "../../shared/registry/model.ts";
+import { parseRegistryAddress } from "../../shared/registry/reference.ts";
+import type { OperationContext, PlanState } from "../assess/context.ts";
+import { asker } from "../assess/proof/ask.ts";
+import { type LoadedRevision, loadRevision } from "../store/plan-store.ts";
 
-const LOGIN_FIELDS = ["username", "password", "identityToken"];
+/** Only a node that does not answer makes the next one be asked. */
+const MOST_NODES_ASKED = 3;
+const LOGIN_FIELDS = ["username", "password", "identityToken"] as const;
 
-type Registries = Record<string, Record<string, unknown>>;
-interface Document {
-  readonly spec: { readonly registries?: Registries };
-}
+type Registries = NonNullable<PlanDocument["spec"]["registries"]>;
 
 /** The plan that a rollback applies. With `asked` zero, it is the previous revision's. */
 export async function earlierRevision(
   asked: number,
-  record: PlanRecord,
-  plans: PlanStore,
-): Promise<{ readonly number: number; readonly input: PlanInput }> {
+  { record, plans, context }: PlanState,
+): Promise<LoadedRevision & { readonly number: number }> {
   const number = asked || previousRevision(record);
-  const { input } = await plans.load(record, number);
+  const earlier = await plans.load(record, number);
   const later = record.revisions.filter((revision) => revision.succeeded && revision.number > number).reverse();
-  const sources = [record.head, ...later.map((revision) => revision.number)];
-  const newer = await Promise.all(sources.map(async (source) => (await plans.find(record, source))?.input ?? []));
-  return { number, input: withLoginsOf(input, newer.flat()) };
+  const good = await Promise.all(later.map(async (revision) => (await plans.find(record, revision.number)) ?? []));
+  const settled = withLogins(
+    earlier,
+    good.flat().map(({ input }) => registriesOf(input)),
+  );
+  const head = record.revisions.find((revision) => revision.number === record.head);
+  const current = await plans.find(record, record.head);
+  if (!current) return { number, ...settled };
+  const logins = head?.succeeded ? registriesOf(current.input) : await provenLogins(current, settled, context);
+  return { number, ...withLogins(settled, [logins]) };
+}
+
+/**
+ * The registries for which a plan that has failed has another login than `good`, and that are seen to take it. Any
+ * other login of that plan, or the lack of one, may be the very reason why it failed.
+ */
+export async function provenLogins(
+  failed: LoadedRevision,
+  good: LoadedRevision,
+  context: OperationContext,
+): Promise<Registries> {
+  const { plan } = failed;
+  const changed = Object.entries(registriesOf(failed.input)).filter(
+    ([key, settings]) => withLogins(good, [{ [key]: settings }]) !== good,
+  );
+  const isTaken = async (key: string): Promise<boolean> => {
+    const { endpoint } = hopTo(plan.registryModel(), parseRegistryAddress(key));
+    if (!hasLogin(endpoint)) return false;
+    for (const node of plan.spec.nodes.filter((one) => pullsImages(plan, one)).slice(0, MOST_NODES_ASKED)) {
+      const [result] = await asker({ plan }, context)(node, [create(ProbeSchema, { route: [endpoint] })]).catch(
+        () => [],
+      );
+      if (result) return result.attempts.at(-1)?.cause === "";
+    }
+    return false;
+  };
+  const taken = await Promise.all(changed.map(([key]) => isTaken(key)));
+  return Object.fromEntries(changed.filter((_, index) => taken[index]));
+}
+
+/**
+ * The plan with each registry's login as the first of `newer` that names the registry has it. It is the very same
+ * object if that changes nothing.
+ */
+export function withLogins(loaded: LoadedRevision, newer: readonly Registries[]): LoadedRevision {
+  let changed = false;
+  const input = editInput(loaded.input, ({ spec }) => {
+    for (const [host, registry] of Object.entries(spec.registries ?? {})) {
+      const isHost = ([key]: [string, unknown]): boolean => key.toLowerCase() === host.toLowerCase();
+      const [, current = registry] = newer.flatMap((registries) => Object.entries(registries)).find(isHost) ?? [];
+      for (const field of LOGIN_FIELDS) {
+        changed ||= registry[field] !== current[field];
+        registry[field] = current[field];
+      }
+    }
+  });
+  return changed ? loadRevision(input) : loaded;
+}
+
+function registriesOf(input: PlanInput): Registries {
+  return documentOf(input).spec.registries ?? {};
 }
 
 function previousRevision({ name, head, revisions }: PlanRecord): number {
@@ -32,26 +97,4 @@ function previousRevision({ name, head, revisions }: PlanRecord): number {
     message: `plan ${name} has no revision before ${head} whose run succeeded`,
     remedy: "Apply a corrected plan, or name a revision with --to.",
   });
-}
-
-/**
- * The plan with each registry's login as the first of `newer` that names the registry has it. It is the very same
- * object if that changes nothing.
- */
-export function withLoginsOf(input: PlanInput, newer: readonly PlanInput[]): PlanInput {
-  const document = JSON.parse(input.document) as Document;
-  const sources = newer.map((source) => (JSON.parse(source.document) as Document).spec.registries ?? {});
-  let changed = false;
-  for (const [host, registry] of Object.entries(document.spec.registries ?? {})) {
-    const current = sources.map((registries) => entryFor(host, registries)).find(Boolean) ?? registry;
-    for (const field of LOGIN_FIELDS) {
-      changed ||= registry[field] !== current[field];
-      registry[field] = current[field];
-    }
-  }
-  return changed ? { ...input, document: JSON.stringify(document) } : input;
-}
-
-function entryFor(host: string, registries: Registries): Record<string, unknown> | undefined {
-  return Object.entries(registries).find(([key]) => key.toLowerCase() === host.toLowerCase())?.[1];
 }

@@ -1,27 +1,37 @@
 import { create } from "@bufbuild/protobuf";
 import type { Plan } from "../../compile/core/plan.ts";
-import { planFromInput } from "../../compile/load.ts";
+import { requireRegistryCa } from "../../plan/edit.ts";
 import { KkError } from "../../shared/errors.ts";
 import {
   type ApplyOperation,
   type ApplyOptions,
   ApplyOptionsSchema,
   type EtcdBackupOperation,
-  type PlanInput,
-  PlanInputSchema,
   type RenewCertificatesOperation,
   type RollbackOperation,
   type StartRunRequest,
 } from "../../shared/gen/kkctl/v1/coordinator_pb.ts";
-import type { CredentialsOrder, PlanRecord, RepairOrder, RunOrder } from "../../shared/gen/kkctl/v1/store_pb.ts";
-import type { OperationContext } from "../assess/context.ts";
-import type { LoadedRevision, PlanStore, StoredPlan } from "../store/plan-store.ts";
+import type { CredentialsOrder, RepairOrder, RunOrder } from "../../shared/gen/kkctl/v1/store_pb.ts";
+import type { OperationContext, PlanState } from "../assess/context.ts";
+import { type LoadedRevision, loadRevision, type StoredPlan } from "../store/plan-store.ts";
+import { prepareAgentUpgrade } from "./agent-upgrade.ts";
 import { prepareApply } from "./apply.ts";
-import { earlierRevision, withLoginsOf } from "./earlier-revisions.ts";
+import { earlierRevision, provenLogins, withLogins } from "./earlier-revisions.ts";
 import { prepareBackup, prepareRenewal, prepareRestore } from "./maintenance.ts";
-import { prepareRegistry } from "./own-registry.ts";
 import type { Prepared } from "./prepared.ts";
 import { prepareReset } from "./reset.ts";
+import { ownRegistryState, prepareRegistry, withSite } from "./site.ts";
+
+/** What a run has been asked to do. Any plan in it has been parsed, which happens once for each request. */
+export interface Order {
+  /** The operation, as the history names it. */
+  readonly name: string;
+  /** The plan's name. It may be left empty where the plan is a stored one, and the only one. */
+  readonly plan: string;
+  /** Whether the order brings its plan along, which then need not be stored. */
+  readonly bringsPlan?: boolean;
+  intent(state: PlanState): Promise<Intent>;
+}
 
 /** What an order comes to, given the plan as it is stored when the run begins. */
 export interface Intent {
@@ -33,111 +43,121 @@ export interface Intent {
   readonly concerns?: Plan;
   /** For a rollback: the revision that it applies again. */
   readonly backTo?: number;
+  /** Set where this run only makes ready for the order, under this name, and another run then carries it out. */
+  readonly prelude?: string;
   prepare(context: OperationContext): Promise<Prepared>;
-}
-
-interface Operation<Request> {
-  planName(request: Request, plans: PlanStore): Promise<string>;
-  intent(request: Request, record: PlanRecord, plans: PlanStore): Promise<Intent>;
 }
 
 type Requested = Exclude<StartRunRequest["operation"], { case: undefined }>;
 
-const operations: { readonly [Kind in Requested as Kind["case"]]: Operation<Kind["value"]> } = {
-  apply: {
-    planName: async (request) => planFromInput(inputOf(request)).name,
-    intent: async (request) => applying(inputOf(request), request.options),
-  },
-  rollback: { planName: storedPlanName, intent: rollingBack },
-  reset: onStoredPlan(prepareReset),
-  renewCertificates: onStoredPlan<RenewCertificatesOperation>(prepareRenewal),
-  etcdBackup: onStoredPlan<EtcdBackupOperation>(prepareBackup),
-  etcdRestore: onStoredPlan(prepareRestore),
-  registry: {
-    planName: async (request) => planFromInput(inputOf(request)).name,
-    intent: async (request) => ({
-      concerns: planFromInput(inputOf(request)),
-      prepare: (context) => prepareRegistry(inputOf(request), context),
-    }),
-  },
-};
+/** Every operation that a client can ask for. */
+const OPERATIONS: { readonly [Kind in Requested as Kind["case"]]: (request: Kind["value"], order: RunOrder) => Order } =
+  {
+    apply: applyOrder,
+    registry: registryOrder,
+    rollback: (request) => ({ name: "rollback", plan: request.plan, intent: (state) => rollingBack(request, state) }),
+    reset: onStoredPlan("reset", prepareReset),
+    renewCertificates: onStoredPlan<RenewCertificatesOperation>("certs-renew", prepareRenewal),
+    etcdBackup: onStoredPlan<EtcdBackupOperation>("etcd-backup", prepareBackup),
+    etcdRestore: onStoredPlan("etcd-restore", prepareRestore),
+    upgradeAgents: onStoredPlan("agent-upgrade", prepareAgentUpgrade),
+  };
 
-export function planNameOf(request: StartRunRequest, plans: PlanStore): Promise<string> {
-  return operationOf(request).planName(request.operation.value, plans);
-}
-
-export function intentOf({ kind }: RunOrder, record: PlanRecord, plans: PlanStore): Promise<Intent> {
-  if (kind.case === "repair") return repairing(kind.value, record, plans);
-  if (kind.case === "credentials") return renewingLogins(kind.value, record, plans);
-  return operationOf(kind.value).intent(kind.value?.operation.value, record, plans);
-}
-
-function operationOf(request: StartRunRequest | undefined): Operation<unknown> {
-  if (request?.operation.case) return operations[request.operation.case];
+/** It throws if the order holds a plan that is not valid. */
+export function parseOrder(order: RunOrder): Order {
+  const { kind } = order;
+  if (kind.case === "repair") return { name: "repair", plan: "", intent: (state) => repairing(kind.value, state) };
+  if (kind.case === "credentials")
+    return { name: "logins", plan: "", intent: (state) => renewingLogins(kind.value, state) };
+  const operation = kind.value?.operation;
+  if (operation?.case) {
+    const parse = OPERATIONS[operation.case] as (request: Requested["value"], order: RunOrder) => Order;
+    return parse(operation.value, order);
+  }
   const remedy = "Use a kkctl that is no newer than the coordinator.";
   throw new KkError({ code: "usage", message: "the coordinator does not know this operation", remedy });
 }
 
 /** An operation that leaves the plan's revision as it is. */
 function onStoredPlan<Request extends { readonly plan: string }>(
+  name: string,
   prepare: (request: Request, context: OperationContext) => Promise<Prepared>,
-): Operation<Request> {
-  return { planName: storedPlanName, intent: async (request) => ({ prepare: (context) => prepare(request, context) }) };
+): (request: Request) => Order {
+  return (request) => ({
+    name,
+    plan: request.plan,
+    intent: async () => ({ prepare: (context) => prepare(request, context) }),
+  });
 }
 
-async function storedPlanName({ plan }: { readonly plan: string }, plans: PlanStore): Promise<string> {
-  return (await plans.require(plan)).name;
+function applyOrder(
+  { plan, options = create(ApplyOptionsSchema), prepareSite }: ApplyOperation,
+  { followsRegistry }: RunOrder,
+): Order {
+  const sent = loadRevision(plan);
+  const intent = async ({ context }: PlanState): Promise<Intent> => {
+    if (!prepareSite) return applying(sent, options);
+    const loaded = await withSite(sent, context);
+    const mayStartRegistry = !followsRegistry && options.limit.length === 0;
+    const registry = mayStartRegistry ? await ownRegistryState(loaded.plan, loaded.input, context) : undefined;
+    if (registry && !registry.current) return { ...startingRegistry(loaded, options), prelude: "registry" };
+    requireRegistryCa(sent.plan, loaded.plan);
+    return applying(loaded, options);
+  };
+  return { name: "apply", plan: sent.plan.name, bringsPlan: true, intent };
 }
 
-function inputOf({ plan }: ApplyOperation): PlanInput {
-  return plan ?? create(PlanInputSchema);
-}
-
-function applying(input: PlanInput, options: ApplyOptions = create(ApplyOptionsSchema)): Intent {
+function registryOrder({ plan, options = create(ApplyOptionsSchema), prepareSite }: ApplyOperation): Order {
+  const sent = loadRevision(plan);
   return {
-    applies: { input, plan: planFromInput(input) },
-    prepare: (context) => prepareApply(input, options, context),
+    name: "registry",
+    plan: sent.plan.name,
+    bringsPlan: true,
+    intent: async ({ context }) => startingRegistry(prepareSite ? await withSite(sent, context) : sent, options),
   };
 }
 
-async function rollingBack(request: RollbackOperation, record: PlanRecord, plans: PlanStore): Promise<Intent> {
-  const { number, input } = await earlierRevision(request.revision, record, plans);
-  const { applies, prepare } = applying(input, request.options);
-  return {
-    applies,
-    backTo: number,
-    prepare: (context) => {
-      context.note(`going back to revision ${number}`);
-      return prepare(context);
-    },
-  };
+function applying(applies: LoadedRevision, options: ApplyOptions = create(ApplyOptionsSchema)): Intent {
+  return { applies, prepare: (context) => prepareApply(applies, options, context) };
 }
 
-async function renewingLogins(order: CredentialsOrder, record: PlanRecord, plans: PlanStore): Promise<Intent> {
+function startingRegistry(loaded: LoadedRevision, options: ApplyOptions): Intent {
+  return { concerns: loaded.plan, prepare: (context) => prepareRegistry(loaded, options, context) };
+}
+
+async function rollingBack(request: RollbackOperation, state: PlanState): Promise<Intent> {
+  const { number, ...loaded } = await earlierRevision(request.revision, state);
+  state.context.note(`going back to revision ${number}`);
+  return { ...applying(loaded, request.options), backTo: number };
+}
+
+async function renewingLogins(order: CredentialsOrder, { record, plans, context }: PlanState): Promise<Intent> {
   const [settled, undone] = await Promise.all([
     plans.load(record, record.settled),
     plans.load(record, order.fromRevision),
   ]);
+  const logins = await provenLogins(undone, settled, context);
+  if (Object.keys(logins).length === 0) {
+    const message = `no registry takes a new login of revision ${order.fromRevision} any more`;
+    throw new KkError({ code: "not-verified", message, remedy: "Apply a plan with the right logins." });
+  }
   const limit = order.nodes.length < record.nodes.length ? order.nodes : [];
-  return applying(
-    withLoginsOf(settled.input, [undone.input]),
-    create(ApplyOptionsSchema, { limit, skipUnreachable: true }),
-  );
+  return applying(withLogins(settled, [logins]), create(ApplyOptionsSchema, { limit, skipUnreachable: true }));
 }
 
-/** It sees nothing of a newer revision, so it cannot take a node past the canary of a rollout that was halted. */
-async function repairing({ revision, nodes }: RepairOrder, record: PlanRecord, plans: PlanStore): Promise<Intent> {
+/** A repair sees nothing of a newer revision, so it cannot take a node past the canary of a rollout that was halted. */
+async function repairing({ revision, nodes }: RepairOrder, { record, plans }: PlanState): Promise<Intent> {
   const asked = new Set(nodes);
   const limit = record.nodes
     .filter(({ name, target }) => asked.has(name) && target === revision)
     .map(({ name }) => name);
   const repairs = await plans.stored({ ...record, head: revision, settled: revision });
   if (!repairs || limit.length === 0) {
-    const message = `revision ${revision} is no longer the target of the nodes to repair`;
+    const message = `revision ${revision} is no longer the desired one of the nodes to repair`;
     throw new KkError({ code: "cancelled", message, remedy: "Nothing needs doing." });
   }
   const options = create(ApplyOptionsSchema, { limit, skipUnreachable: true });
   // The cluster's settings and add-ons may be those of another revision, which a repair must neither undo nor finish.
   const nodesOnly = revision !== record.head || revision !== record.settled;
-  return { repairs, prepare: (context) => prepareApply(repairs.input, options, { ...context, nodesOnly }) };
+  return { repairs, prepare: (context) => prepareApply(repairs, options, { ...context, nodesOnly }) };
 }

@@ -3,13 +3,14 @@ import { create } from "@bufbuild/protobuf";
 import { groupProblems, toKkError } from "../../shared/errors.ts";
 import { type Run, RunSchema, RunState } from "../../shared/gen/kkctl/v1/coordinator_pb.ts";
 import { type RunWork, TaskHeartbeatSchema } from "../../shared/gen/kkctl/v1/store_pb.ts";
+import type { Order } from "../operations/index.ts";
 import { runEntry } from "../store/run-store.ts";
 import { RecordLost } from "../store/seal.ts";
 import { deleteRunSecrets } from "./end-run.ts";
 import { type HeldLease, highest } from "./lease.ts";
 import { cancellation, finalRun, nextState } from "./outcome.ts";
 import { planRecordAt } from "./plan-record.ts";
-import { type Checked, check } from "./prepare.ts";
+import { type PreparedRun, prepareRun } from "./prepare.ts";
 import type { RunFeed } from "./run-feed.ts";
 import { CANCEL_GRACE_MS, type RunProgress } from "./run-progress.ts";
 import type { Services } from "./services.ts";
@@ -25,6 +26,7 @@ export class Leader {
   readonly #feed: RunFeed;
   readonly #progress: RunProgress;
   readonly #signal: AbortSignal;
+  readonly #order: Order | undefined;
   /** When each running task was last queued or heard of. */
   readonly #heard = new Map<string, number>();
   #tookOver = false;
@@ -32,7 +34,8 @@ export class Leader {
   #savedBelow = 0;
   #saving: Promise<unknown> = Promise.resolve();
 
-  constructor(services: Services, lease: HeldLease, feed: RunFeed, signal: AbortSignal) {
+  constructor(services: Services, lease: HeldLease, feed: RunFeed, signal: AbortSignal, order?: Order) {
+    this.#order = order;
     this.#services = services;
     this.#lease = lease;
     this.#feed = feed;
@@ -72,7 +75,7 @@ export class Leader {
 
   async #check(): Promise<void> {
     const { run } = this.#progress;
-    let checked: Checked;
+    let checked: PreparedRun;
     try {
       checked = await this.#checkUnlessCancelled();
     } catch (caught) {
@@ -86,12 +89,15 @@ export class Leader {
       if (this.#tookOver) await this.#releaseStrays();
       return this.#end({ ...run, state, problems, endedUnixMs: BigInt(Date.now()) });
     }
-    const { work, warnings, epoch, backTo = 0 } = checked;
+    const { work, warnings, epoch, operation, backTo = 0 } = checked;
     if (epoch >= this.#lease.epoch) await this.#lease.raiseAbove(epoch);
     const name = await this.#services.store.runs.putWork(run.id, work);
     this.#feed.remember(name, work);
     const revision = work.revision?.number ?? work.repairsTo;
-    await this.#change({ ...run, state: RunState.RUNNING, revision, backTo, problems: groupProblems(warnings) }, name);
+    await this.#change(
+      { ...run, state: RunState.RUNNING, operation, revision, backTo, problems: groupProblems(warnings) },
+      name,
+    );
   }
 
   /** An earlier leader may have claimed nodes for a revision that it did not live to store. */
@@ -102,7 +108,7 @@ export class Leader {
     await nodes.releaseAllBut(record.name, new Set(record.nodes.map(({ name }) => name)));
   }
 
-  async #checkUnlessCancelled(): Promise<Checked> {
+  async #checkUnlessCancelled(): Promise<PreparedRun> {
     const over = new AbortController();
     const watch = async (): Promise<void> => {
       while (this.#progress.cancelledBy === undefined) await this.#feed.beyond(this.#feed.sequence, over.signal);
@@ -112,7 +118,7 @@ export class Leader {
     const note = (value: string): void => void this.#feed.record(runEntry({ case: "note", value })).catch(() => {});
     const signal = AbortSignal.any([this.#signal, over.signal]);
     setMaxListeners(0, signal);
-    return check(this.#services, this.#progress.run, { signal, note }).finally(() => over.abort());
+    return prepareRun(this.#services, this.#progress.run, this.#order, { signal, note }).finally(() => over.abort());
   }
 
   async #execute(work: RunWork): Promise<void> {
@@ -173,11 +179,15 @@ export class Leader {
     const warnings = await deleteRunSecrets(this.#services, this.#progress, this.#lease.epoch, this.#signal);
     const run = finalRun(this.#progress, state, BigInt(Date.now()));
     run.problems.push(...groupProblems(warnings));
-    if (this.#progress.backward && work.afterRollback) {
+    const [operation, sequel] =
+      state === RunState.SUCCEEDED
+        ? ["apply", work.afterSuccess]
+        : ["logins", this.#progress.backward && work.afterRollback];
+    if (sequel) {
       const { plan, operator, endedUnixMs: startedUnixMs } = run;
-      run.followedBy = `${run.id}-logins`;
-      const next = { id: run.followedBy, plan, operator, startedUnixMs, operation: "logins", state: RunState.CHECKING };
-      await store.runs.create(create(RunSchema, next), work.afterRollback);
+      run.followedBy = `${run.id}-${operation}`;
+      const next = { id: run.followedBy, plan, operator, startedUnixMs, operation, state: RunState.CHECKING };
+      await store.runs.create(create(RunSchema, next), sequel);
     }
     await this.#end(run);
   }

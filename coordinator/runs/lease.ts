@@ -22,17 +22,17 @@ export class HeldLease {
     this.#epoch = epoch;
   }
 
-  /** The lease, or the id of the run that has it. */
+  /** Takes the lease, unless another run has it or the same request has had it. Then it gives the lease as it stands. */
   static async acquire(
     store: Store,
     holder: string,
     plan: string,
     run: Omit<PastRun, "$typeName">,
-  ): Promise<HeldLease | string> {
+  ): Promise<HeldLease | Lease> {
     const lease = await store.leases.update(plan, (found) =>
-      found.run ? undefined : begun({ ...found, plan, holder }, run),
+      found.run || runOfRequest(found, run.requestId) ? undefined : begun({ ...found, plan, holder }, run),
     );
-    return lease.run === run.id ? new HeldLease(store, lease) : lease.run;
+    return lease.run === run.id ? new HeldLease(store, lease) : lease;
   }
 
   /** Undefined if the lease has changed since it was read at `sequence`. */
@@ -63,7 +63,7 @@ export class HeldLease {
   /** Passes the plan straight to another run, so that nothing gets in between and a crash cannot lose that run. */
   async handOver(id: string): Promise<HeldLease> {
     const lease = await this.#store.leases.update(this.plan, (found) =>
-      this.#holds(found) ? begun(found, { id, automatic: false }) : undefined,
+      this.#holds(found) ? begun(found, { id, automatic: false, requestId: "" }) : undefined,
     );
     if (lease.run !== id || lease.holder !== this.#holder) throw this.#lost();
     return new HeldLease(this.#store, lease);
@@ -108,4 +108,9 @@ export function highest(epochs: readonly bigint[]): bigint {
   let most = 0n;
   for (const epoch of epochs) if (epoch > most) most = epoch;
   return most;
+}
+
+/** The id of the run that a request started, if the history still has it. */
+export function runOfRequest({ history }: Lease, requestId: string): string | undefined {
+  return requestId === "" ? undefined : history.find((past) => past.requestId === requestId)?.id;
 }

@@ -13,7 +13,8 @@ export function nextState({ backward, stopper, cancelledBy, cutOff, work, tasks 
   }
   if (stopper) return work?.graph?.rollBack && stopper.revertible ? RunState.ROLLING_BACK : RunState.FAILED;
   const unfinished = [TaskState.WAITING, TaskState.SKIPPED, ...(cutOff.aborted ? [TaskState.FAILED] : [])];
-  const cutShort = statuses.some(({ state }) => unfinished.includes(state));
+  // A run that makes ready for another has done only part of what was asked.
+  const cutShort = work?.afterSuccess !== undefined || statuses.some(({ state }) => unfinished.includes(state));
   return cancelledBy !== undefined && cutShort ? RunState.CANCELLED : RunState.SUCCEEDED;
 }
 

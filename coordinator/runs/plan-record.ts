@@ -10,10 +10,8 @@ import {
   type Revision,
   type RunWork,
 } from "../../shared/gen/kkctl/v1/store_pb.ts";
+import { REVISIONS_KEPT } from "../store/plan-store.ts";
 import type { RunProgress } from "./run-progress.ts";
-
-/** Older revisions are dropped, unless one is the plan's current one or a node's target. */
-export const REVISIONS_KEPT = 20;
 
 /**
  * The plan's record at this point of a run that is in `state`. It follows from the record that the run found and the

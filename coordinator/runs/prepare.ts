@@ -12,58 +12,66 @@ import {
   RunWorkSchema,
 } from "../../shared/gen/kkctl/v1/store_pb.ts";
 import { Directory, placementsOf } from "../agents/directory.ts";
-import type { OperationContext } from "../assess/context.ts";
-import { withLoginsOf } from "../operations/earlier-revisions.ts";
-import { type Intent, intentOf } from "../operations/index.ts";
+import type { OperationContext, PlanState } from "../assess/context.ts";
+import { provenLogins } from "../operations/earlier-revisions.ts";
+import { type Intent, type Order, parseOrder } from "../operations/index.ts";
 import type { Prepared } from "../operations/prepared.ts";
-import { type LoadedRevision, nextRevisionNumber, type PlanStore, revisionLost } from "../store/plan-store.ts";
+import { type LoadedRevision, nextRevisionNumber, revisionLost } from "../store/plan-store.ts";
 import { highest } from "./lease.ts";
 import { findStuckTask } from "./schedule.ts";
 import type { Services } from "./services.ts";
 
-export interface Checked {
+/** A run that has passed its checks. */
+export interface PreparedRun {
   readonly work: RunWork;
   readonly warnings: readonly Problem[];
   /** The highest epoch that is stored or that an agent reported. */
   readonly epoch: bigint;
   readonly backTo?: number;
+  readonly operation: string;
 }
 
-export async function operationContext(
+/** Reads what is stored of a plan, and opens the way to its nodes. */
+export async function openPlan(
   { store, pool, artifacts }: Services,
   record: PlanRecord,
-  { applies, repairs }: Omit<Intent, "prepare">,
-  { signal, note }: Pick<OperationContext, "signal" | "note">,
-): Promise<OperationContext & { readonly directory: Directory }> {
-  const [stored, enrolments] = await Promise.all([repairs ?? store.plans.stored(record), store.nodes.read()]);
+  { signal, note = () => {} }: { readonly signal: AbortSignal; readonly note?: OperationContext["note"] },
+): Promise<PlanState & { readonly directory: Directory }> {
+  const [stored, enrolments] = await Promise.all([store.plans.stored(record), store.nodes.read()]);
   const directory = new Directory(pool, enrolments);
-  // With the stored plan lost, this one is taken as at a take-over. Nothing could remove a node that it leaves out.
-  const listed = new Set(applies?.plan.spec.nodes.map(({ name }) => name));
-  if (applies && !stored && record.nodes.some(({ name }) => !listed.has(name))) throw revisionLost(record);
-  const revision = applies
-    ? ((await store.plans.revisionOf(record, applies.input))?.number ?? nextRevisionNumber(record))
-    : (stored?.revision ?? 0);
-  return {
-    stored,
-    revision,
-    artifacts,
-    signal,
-    note,
-    directory,
-    agent: async (plan, node) => directory.agent(plan, node),
-  };
+  const agent: OperationContext["agent"] = async (plan, node) => directory.agent(plan, node);
+  const context = { stored, revision: stored?.revision ?? 0, artifacts, signal, note, agent };
+  return { record, plans: store.plans, context, directory };
 }
 
-/** Looks at the fleet and turns a run's order into work. It throws the reasons not to start, having stored nothing. */
-export async function check(
+/** The context with the number that this plan has, or will get if it is applied. */
+export async function contextForApplying(
+  { record, plans, context }: PlanState,
+  { plan, input }: LoadedRevision,
+): Promise<OperationContext> {
+  // With the stored plan lost, this one is taken as at a take-over. Nothing could remove a node that it leaves out.
+  const listed = new Set(plan.spec.nodes.map(({ name }) => name));
+  if (!context.stored && record.nodes.some(({ name }) => !listed.has(name))) throw revisionLost(record);
+  return { ...context, revision: (await plans.revisionOf(record, input))?.number ?? nextRevisionNumber(record) };
+}
+
+/**
+ * Looks at the fleet and turns a run's order into work. It throws the reasons not to start, having stored nothing.
+ * `parsed` is there if this replica took the request, and so has read the order already.
+ */
+export async function prepareRun(
   services: Services,
   run: Run,
+  parsed: Order | undefined,
   call: Pick<OperationContext, "signal" | "note">,
-): Promise<Checked> {
+): Promise<PreparedRun> {
   const { plans, runs, nodes } = services.store;
   const [order, before] = await Promise.all([runs.order(run.id), plans.get(run.plan)]);
-  const intent = await intentOf(order, before, plans);
-  let context = await operationContext(services, before, intent, call);
+  refuseOtherRevision(order, before);
+  const state = await openPlan(services, before, call);
+  const intent = await (parsed ?? parseOrder(order)).intent(state);
+  let context = intent.applies ? await contextForApplying(state, intent.applies) : state.context;
+  if (intent.repairs) context = { ...context, stored: intent.repairs, revision: intent.repairs.revision };
   if (before.head > 0 && !context.stored && !intent.applies && !intent.concerns) throw revisionLost(before);
   let prepared = await intent.prepare(context);
   const remembered = newestRemembered(prepared, run.plan);
@@ -84,25 +92,32 @@ export async function check(
   );
   const work = create(RunWorkSchema, {
     graph: { ...prepared.graph, waitForAgentSeconds: known[0]?.spec.rollout.waitForAgent ?? 0 },
-    agents: await endpointsOf(prepared, known, context.directory),
+    agents: await endpointsOf(prepared, known, state.directory),
     before,
     reported: Object.fromEntries([...prepared.facts].map(([name, facts]) => [name, facts.membership?.revision ?? 0])),
     skipped: [...prepared.skipped],
     excluded: [...prepared.excluded],
     removed: [...prepared.removed],
     repairsTo: intent.repairs?.revision,
+    afterSuccess: intent.prelude ? { ...order, followsRegistry: true } : undefined,
   });
   if (applies) {
-    await nodes.claim(run.plan, context.directory.idsOf(applies.plan));
+    await nodes.claim(run.plan, state.directory.idsOf(applies.plan));
     const about = { number: context.revision, run: run.id, operator: run.operator };
     const existing = before.revisions.find(({ number }) => number === about.number);
     if (existing) await plans.mend(before, existing, applies);
     work.revision = existing ?? (await plans.putRevision(applies, about));
     work.nodes = placementsOf(applies.plan, prepared.podSubnets);
-    if (order.kind.case === "request") work.afterRollback = await loginsOrder(applies, work, before, plans);
+    if (order.kind.case === "request") work.afterRollback = await loginsOrder(applies, work, state);
   }
   const epoch = highest([before.epoch, ...[...prepared.facts.values()].map((facts) => facts.epoch)]);
-  return { work, warnings: prepared.problems, epoch, backTo: intent.backTo };
+  return {
+    work,
+    warnings: prepared.problems,
+    epoch,
+    backTo: intent.backTo,
+    operation: intent.prelude ?? run.operation,
+  };
 }
 
 function newestRemembered({ facts }: Prepared, plan: string): number {
@@ -141,16 +156,26 @@ async function endpointsOf(
 async function loginsOrder(
   applies: LoadedRevision,
   work: RunWork,
-  before: PlanRecord,
-  plans: PlanStore,
+  { record, plans, context }: PlanState,
 ): Promise<RunOrder | undefined> {
-  if (before.settled === 0 || !work.graph?.rollBack) return undefined;
-  const input = (await plans.find(before, before.settled))?.input;
+  if (record.settled === 0 || !work.graph?.rollBack) return undefined;
+  const settled = await plans.find(record, record.settled);
   const excluded = new Set(work.excluded);
-  const nodes = before.nodes.filter(({ name, target }) => target === before.settled && !excluded.has(name));
-  if (!input || nodes.length === 0 || withLoginsOf(input, [applies.input]) === input) return undefined;
+  const nodes = record.nodes.filter(({ name, target }) => target === record.settled && !excluded.has(name));
+  if (!settled || nodes.length === 0) return undefined;
+  if (Object.keys(await provenLogins(applies, settled, context)).length === 0) return undefined;
   const value = { fromRevision: work.revision?.number, nodes: nodes.map(({ name }) => name) };
   return create(RunOrderSchema, { kind: { case: "credentials", value } });
+}
+
+function refuseOtherRevision({ kind }: RunOrder, { name, head }: PlanRecord): void {
+  const expected = kind.case === "request" ? kind.value.expectedRevision : undefined;
+  if (expected === undefined || expected === head) return;
+  throw new KkError({
+    code: "revision-moved",
+    message: `the plan ${name} is at revision ${head}, and the run was meant for revision ${expected}`,
+    remedy: "Read the plan again, make the change to what it is now, and start another run.",
+  });
 }
 
 function flaw(message: string): KkError {

@@ -2,9 +2,10 @@ import { create } from "@bufbuild/protobuf";
 import { expect, test } from "vitest";
 import { RunState, TaskState } from "../../shared/gen/kkctl/v1/coordinator_pb.ts";
 import { RunWorkSchema } from "../../shared/gen/kkctl/v1/store_pb.ts";
+import { REVISIONS_KEPT } from "../store/plan-store.ts";
 import { runEntry } from "../store/run-store.ts";
 import { finalRun, nextState } from "./outcome.ts";
-import { planRecordAt, REVISIONS_KEPT } from "./plan-record.ts";
+import { planRecordAt } from "./plan-record.ts";
 import { RunProgress } from "./run-progress.ts";
 
 const NODES = ["a", "b", "c", "d"];

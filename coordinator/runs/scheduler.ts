@@ -1,14 +1,14 @@
 import { randomUUID } from "node:crypto";
-import { setTimeout as sleep } from "node:timers/promises";
 import { create } from "@bufbuild/protobuf";
 import { EmptySchema } from "@bufbuild/protobuf/wkt";
 import { KkError } from "../../shared/errors.ts";
 import { type Run, RunSchema, RunState } from "../../shared/gen/kkctl/v1/coordinator_pb.ts";
 import type { RunOrder } from "../../shared/gen/kkctl/v1/store_pb.ts";
-import { repeat } from "../../shared/poll.ts";
+import { poll, repeat } from "../../shared/poll.ts";
+import type { Order } from "../operations/index.ts";
 import { isActive, newRunId } from "../store/run-store.ts";
 import { Leader } from "./leader.ts";
-import { HeldLease } from "./lease.ts";
+import { HeldLease, runOfRequest } from "./lease.ts";
 import type { Services } from "./services.ts";
 import { Worker } from "./worker.ts";
 
@@ -17,7 +17,7 @@ const RENEW_MS = 2_000;
 /** Measured by the replica that waits, so clocks need not agree. */
 const LEASE_MS = 10_000;
 /** How long a new run waits for one that has ended to let go of the plan. */
-const RELEASE = { attempts: 400, pauseMs: 50 };
+const LEASE_FREED = { timeoutMs: 20_000, intervalMs: 50 };
 
 /** Starts runs, leads those whose lease this replica gets, and takes over those whose leader is gone. */
 export class Scheduler {
@@ -44,10 +44,12 @@ export class Scheduler {
     return this.#leading.size > 0 || this.#watched.size > 0;
   }
 
-  /** Resolves once the run is stored and holds its plan. */
-  async start(about: Pick<Run, "plan" | "operation" | "operator">, order: RunOrder): Promise<Run> {
+  /** Resolves once the run is stored and holds its plan. A request that was made before gives the run that it started. */
+  async start(about: Pick<Run, "plan" | "operation" | "operator">, order: RunOrder, parsed?: Order): Promise<Run> {
     const { store } = this.#services;
-    await this.#waitForPlan(about.plan);
+    const requestId = order.kind.case === "request" ? order.kind.value.requestId : "";
+    const repeated = await this.#waitForPlan(about.plan, requestId);
+    if (repeated) return store.runs.summary(repeated);
     const run = create(RunSchema, {
       ...about,
       id: newRunId(),
@@ -57,13 +59,16 @@ export class Scheduler {
     this.#leading.add(run.id);
     try {
       await store.runs.create(run, order);
-      const past = { id: run.id, automatic: order.kind.case === "repair" };
+      const past = { id: run.id, automatic: order.kind.case === "repair", requestId };
       const lease = await HeldLease.acquire(store, this.#replica, run.plan, past);
-      if (typeof lease === "string") {
+      if (!(lease instanceof HeldLease)) {
         await store.runs.remove(run.id);
-        throw inTheWay(await store.runs.summary(lease));
+        const twin = runOfRequest(lease, requestId);
+        if (!twin) throw inTheWay(await store.runs.summary(lease.run));
+        this.#leading.delete(run.id);
+        return await store.runs.summary(twin);
       }
-      void this.#lead(lease);
+      void this.#lead(lease, parsed);
       return run;
     } catch (caught) {
       this.#leading.delete(run.id);
@@ -77,18 +82,20 @@ export class Scheduler {
     this.#worker.close();
   }
 
-  async #waitForPlan(plan: string): Promise<void> {
+  /** Waits until the plan is free, or gives the id of the run that this request has started already. */
+  async #waitForPlan(plan: string, requestId: string): Promise<string | undefined> {
     const { leases, runs } = this.#services.store;
-    for (let attempt = 1; ; attempt++) {
-      const { run: id } = await leases.get(plan);
-      if (id === "") return;
-      const run = (await runs.findSummary(id)) ?? create(RunSchema, { id, plan });
-      if (isActive(run) || attempt === RELEASE.attempts) throw inTheWay(run);
-      await sleep(RELEASE.pauseMs);
+    for await (const { isLast } of poll(LEASE_FREED)) {
+      const lease = await leases.get(plan);
+      const repeated = runOfRequest(lease, requestId);
+      if (repeated || lease.run === "") return repeated;
+      const run = (await runs.findSummary(lease.run)) ?? create(RunSchema, { id: lease.run, plan });
+      if (isActive(run) || isLast) throw inTheWay(run);
     }
+    return undefined;
   }
 
-  async #lead(lease: HeldLease): Promise<void> {
+  async #lead(lease: HeldLease, order?: Order): Promise<void> {
     const { feeds, logger } = this.#services;
     const over = new AbortController();
     const stop = (): void => over.abort();
@@ -98,7 +105,9 @@ export class Scheduler {
     const renewing = setInterval(() => lease.renew().catch(stop), RENEW_MS);
     try {
       logger.info({ ...about, epoch: Number(lease.epoch) }, "leading a run");
-      const run = await feeds.use(lease.run, (feed) => new Leader(this.#services, lease, feed, over.signal).lead());
+      const run = await feeds.use(lease.run, (feed) =>
+        new Leader(this.#services, lease, feed, over.signal, order).lead(),
+      );
       if (isActive(run)) return;
       logger.info({ ...about, state: RunState[run.state] }, "a run ended");
       this.#services.activity.runEnded(run);

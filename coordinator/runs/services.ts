@@ -1,4 +1,5 @@
 import type { Logger } from "../../shared/log.ts";
+import type { LiveCredentials } from "../../shared/tls/credentials.ts";
 import type { ArtifactSource } from "../../supply/artifact-source.ts";
 import type { AgentPool } from "../agents/pool.ts";
 import type { BlobCache } from "../blobs/cache.ts";
@@ -20,6 +21,8 @@ export interface Services {
   readonly store: Store;
   readonly feeds: RunFeeds;
   readonly pool: AgentPool;
+  /** This replica's own. */
+  readonly credentials: LiveCredentials;
   readonly blobs: BlobCache;
   readonly artifacts: ArtifactSource;
   readonly timing: Timing;

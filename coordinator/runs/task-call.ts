@@ -14,6 +14,7 @@ import {
 } from "../../shared/gen/kkctl/v1/store_pb.ts";
 import { redactProblem } from "../../shared/redact.ts";
 import { secretsIn } from "../../shared/step-secrets.ts";
+import { upgradeAgent } from "../agents/upkeep.ts";
 import type { BlobDelivery } from "../blobs/delivery.ts";
 import { isFinal, resultOf } from "./late-results.ts";
 import { agentTaskId } from "./revert-tasks.ts";
@@ -41,7 +42,27 @@ export async function performTask(
 ): Promise<TaskOutcome | undefined> {
   const task = feed.progress.runningTask(ticket.task);
   const endpoint = task && feed.progress.work?.agents[task.node];
-  return task && endpoint && new TaskCall(services, feed, task, endpoint, ticket.epoch, signal).perform();
+  if (!task || !endpoint) return undefined;
+  if (Object.keys(task.agentRelease).length > 0) return performUpgrade(services, feed, task, endpoint, signal);
+  return new TaskCall(services, feed, task, endpoint, ticket.epoch, signal).perform();
+}
+
+/** An agent that is not told to keep its new release falls back by itself, so an upgrade can be left at any point. */
+async function performUpgrade(
+  services: Services,
+  { progress: { cutOff } }: RunFeed,
+  { id: task, node, phase, agentRelease }: PlannedTask,
+  endpoint: AgentEndpoint,
+  stopped: AbortSignal,
+): Promise<TaskOutcome> {
+  try {
+    await upgradeAgent(services, endpoint, agentRelease, AbortSignal.any([stopped, cutOff]));
+    const changes = [{ step: phase, summary: "upgrade the agent", irreversible: true }];
+    return create(TaskOutcomeSchema, { task, state: TaskState.SUCCEEDED, changes });
+  } catch (caught) {
+    stopped.throwIfAborted();
+    return create(TaskOutcomeSchema, { task, state: TaskState.FAILED, failure: problemsOn(node, caught)[0] });
+  }
 }
 
 class TaskCall {

@@ -9,7 +9,7 @@ import { PRODUCT_VERSION } from "../../shared/product.ts";
 import { describeCertificate } from "../../shared/tls/credentials.ts";
 import { formatHostPort } from "../../shared/values/host.ts";
 import { constantLabel } from "../../shared/words.ts";
-import type { Trust } from "../access/services.ts";
+import type { AccessServices } from "../access/services.ts";
 import type { Observer } from "../observe/observer.ts";
 import { isActive } from "../store/run-store.ts";
 import { isReady, type Store, unlessStoreIsDown } from "../store/store.ts";
@@ -24,7 +24,7 @@ type Reply = readonly [status: number, text: string];
 /** Serves /metrics, /healthz and /readyz over plain HTTP until `signal` aborts. */
 export async function serveMetrics(
   address: MetricsAddress,
-  trust: Trust,
+  trust: AccessServices,
   observer: Observer,
   signal: AbortSignal,
 ): Promise<void> {
@@ -52,7 +52,7 @@ export async function serveMetrics(
   signal.addEventListener("abort", () => server.closeAllConnections());
 }
 
-function scraper({ store, activity, ca }: Trust, observer: Observer): () => Promise<string> {
+function scraper({ store, activity, ca }: AccessServices, observer: Observer): () => Promise<string> {
   const register = new Registry();
   collectDefaultMetrics({ register });
   // Gauges that are named as counters, which Prometheus's linter refuses.

@@ -8,7 +8,7 @@ import { anonymousServerCredentials, serverCredentials } from "../../shared/tls/
 import { type Authority, issueCredentials } from "../../shared/tls/issue.ts";
 import { createArtifactSource } from "../../supply/artifact-source.ts";
 import { keepRenewing } from "../access/renewal.ts";
-import { DEFAULT_CERTIFICATE_LIFETIME_MS, type JoinOptions, type Trust } from "../access/services.ts";
+import { type AccessServices, DEFAULT_CERTIFICATE_LIFETIME_MS, type JoinOptions } from "../access/services.ts";
 import { createJoinServer } from "../access/tokens.ts";
 import { AgentPool } from "../agents/pool.ts";
 import { Tunnels } from "../agents/tunnels.ts";
@@ -114,7 +114,7 @@ export async function startCoordinator(options: CoordinatorOptions): Promise<Coo
   return { port, idleMs, close };
 }
 
-async function openServices(options: CoordinatorOptions): Promise<Trust> {
+async function openServices(options: CoordinatorOptions): Promise<AccessServices> {
   const { ca, stateKey, join, logger, certificateLifetimeMs = DEFAULT_CERTIFICATE_LIFETIME_MS } = options;
   const credentials = new LiveCredentials(await issueCredentials(ca, IDENTITY, { lifetimeMs: certificateLifetimeMs }));
   const store = await openStore(options.nats, options.stateKey, logger);

@@ -17,6 +17,7 @@ import { someOf } from "../../shared/words.ts";
 import type { LargeRecords, Records } from "./records.ts";
 import { RecordLost } from "./seal.ts";
 
+/** A plan as it was sent, and parsed. */
 export interface LoadedRevision {
   readonly input: PlanInput;
   readonly plan: Plan;
@@ -104,7 +105,7 @@ export class PlanStore {
     const cached = this.#cache.get(object);
     if (cached) return cached;
     const input = await this.#read(object);
-    return input && this.#remember(object, { input, plan: planFromInput(input) });
+    return input && this.#remember(object, loadRevision(input));
   }
 
   /** It asks JetStream, whatever this replica remembers. */
@@ -183,7 +184,8 @@ export function revisionLost({ name, head, nodes }: PlanRecord): RecordLost {
 export function isForeign({ name, revisions }: PlanRecord, membership: Membership | undefined): boolean {
   if (membership?.plan !== name || membership.origin === "") return false;
   const known = revisions.find(({ number }) => number === membership.revision);
-  return known ? known.run !== membership.origin : membership.revision > (revisions.at(-1)?.number ?? 0);
+  // The newest revisions are all kept, so a number among theirs that is not known was never made here.
+  return known ? known.run !== membership.origin : membership.revision > (revisions.at(-REVISIONS_KEPT)?.number ?? 0);
 }
 
 export function foreignRevision(node: string, { revision, origin }: Membership): Problem {
@@ -251,4 +253,11 @@ export async function stragglersOf(
   return plans
     .filter((plan) => plan !== undefined)
     .map((plan) => [plan, plan.spec.nodes.filter(({ name }) => placed.has(name))]);
+}
+
+/** Older revisions are dropped, unless one is the plan's current one or a node's target. */
+export const REVISIONS_KEPT = 20;
+
+export function loadRevision(input: PlanInput = create(PlanInputSchema)): LoadedRevision {
+  return { input, plan: planFromInput(input) };
 }

@@ -1,5 +1,6 @@
 import { expect, test } from "vitest";
 import { holdsQuorum } from "../../compile/core/target.ts";
+import { asAdopted } from "../../compile/distributions/adopted/cluster.ts";
 import { planFromDocument } from "../../compile/load.ts";
 import { merged } from "../../shared/containerd/tables.ts";
 import { etcdPlacement } from "../model/etcd.ts";
@@ -17,9 +18,10 @@ test("etcd on the control planes is stacked, unless it runs under systemd", () =
 });
 
 test("an adopted cluster's etcd members hold its quorum, though kkctl does not run them", () => {
-  const { spec, ...rest } = load({ nodes: [node(["control-plane"]), node(["worker", "etcd"], "b", "10.0.0.2")] });
-  const plan = { ...rest, spec: merged(spec, { kubernetes: { etcd: { external: { endpoints: [] } } } }), adopted: {} };
-  expect(holdsQuorum({ plan: plan as never, node: spec.nodes[1]! })).toBe(true);
+  const plan = asAdopted(load({ nodes: [node(["control-plane"]), node(["worker", "etcd"], "b", "10.0.0.2")] }), {
+    facts: {},
+  });
+  expect(holdsQuorum({ plan, node: plan.spec.nodes[1] })).toBe(true);
 });
 
 test.each([

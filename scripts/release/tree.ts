@@ -13,8 +13,7 @@ import { type GivenPrograms, gatherTools } from "../../supply/bundle/export/tool
 import { runtimePath, TOOLS_FOLDER } from "../../supply/bundle/format/manifest.ts";
 import { extraLibrariesOf } from "../../supply/downloads/elf.ts";
 import { Registries } from "../../supply/images/registries.ts";
-import { withAnyNode } from "../../supply/plan-files/edits.ts";
-import { readPlan } from "../../supply/plan-files/read-plan.ts";
+import { readPlan, withAnyNode } from "../../supply/plan-files/read-plan.ts";
 import { openSession } from "../../supply/session.ts";
 
 const FOR_READERS = ["README.md", "docs", "examples"];

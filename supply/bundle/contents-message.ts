@@ -2,7 +2,6 @@ import { create } from "@bufbuild/protobuf";
 import type { Plan } from "../../compile/core/plan.ts";
 import { packageLabel } from "../../compile/host/packages.ts";
 import { nameImage, pushTarget } from "../../plan/model/image-names.ts";
-import { lastOfEach } from "../../shared/collections.ts";
 import { type BundleContents, BundleContentsSchema } from "../../shared/gen/kkctl/v1/bundle_pb.ts";
 import { storedName } from "../../shared/registry/reference.ts";
 import type { Arch } from "../../shared/values/arch.ts";
@@ -46,24 +45,6 @@ export function contentsOf({ bundles, images }: BundleSet, plan: Plan, arches: r
     images: imported,
     packageSets,
     kubeadmImages,
-  });
-}
-
-/** What earlier bundles brought stays known, so that a later apply needs none of them again. */
-export function mergeContents(
-  earlier: BundleContents | undefined,
-  later: BundleContents | undefined,
-): BundleContents | undefined {
-  if (!later) return earlier;
-
-  return create(BundleContentsSchema, {
-    downloads: { ...earlier?.downloads, ...later.downloads },
-    kubeadmImages: { ...earlier?.kubeadmImages, ...later.kubeadmImages },
-    images: lastOfEach([...(earlier?.images ?? []), ...later.images], ({ source, arch }) => `${source} ${arch}`),
-    packageSets: lastOfEach(
-      [...(earlier?.packageSets ?? []), ...later.packageSets],
-      ({ os, version, arch }) => `${os} ${version} ${arch}`,
-    ),
   });
 }
 

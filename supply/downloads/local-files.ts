@@ -9,16 +9,17 @@ import { CHUNK_BYTES } from "../../shared/blobs/blob-store.ts";
 import { CHECKSUM_FILE_LIMIT, digestIn } from "../../shared/blobs/checksum-file.ts";
 import type { LocalBlob } from "../../shared/blobs/chunks.ts";
 import { type Content, type Measured, measure } from "../../shared/blobs/digest.ts";
-import type { DigestMemo } from "../../shared/blobs/memo.ts";
+import { DigestMemo } from "../../shared/blobs/memo.ts";
 import { KkError, systemCode } from "../../shared/errors.ts";
 import { type Blob, BlobSchema } from "../../shared/gen/kkctl/v1/common_pb.ts";
+import { blobFolder, kkctlHome } from "../../shared/home.ts";
 import { readInput, regularFile } from "../../shared/input-file.ts";
 import { whyUnreadable } from "../plan-files/files.ts";
 
 /** A file's times can be too coarse to show a change that was made this soon after the last. */
 const SETTLE_MS = 2000;
 
-/** An artifact in a downloads folder, by the checksum beside it or else by the plan's pin. Undefined without either. */
+/** An artifact in a downloads folder, by the plan's pin or else by the checksum beside it. Undefined without either. */
 export async function artifactInFolder(
   folder: string,
   { key, checksumKey }: Artifact,
@@ -27,11 +28,15 @@ export async function artifactInFolder(
   const [path, checksumPath] = [join(folder, key), join(folder, checksumKey)];
   const info = await regularFile(path).catch(unlessMissing(path));
   if (info === undefined) return undefined;
+  if (pinOf(plan, key)) {
+    // The file itself is hashed, since a coordinator that has the pin's digest from another download would not ask for it.
+    const file = await localFile(path);
+    requirePinned(plan, key, file.digest, `in ${folder}`);
+    return file;
+  }
   const checksums = await readInput(checksumPath, CHECKSUM_FILE_LIMIT).catch(unlessMissing(checksumPath));
-  const pin = pinOf(plan, key);
-  if (checksums === undefined && pin === undefined) return undefined;
-  const digest = checksums === undefined ? pin : digestIn(checksums.toString(), key);
-  if (digest && pin) requirePinned(plan, key, digest, `in ${folder}`);
+  if (checksums === undefined) return undefined;
+  const digest = digestIn(checksums.toString(), key);
   if (digest) return { name: path, digest, size: info.size, open: () => contentOf(path) };
   const message = `${checksumPath} holds no SHA-256 for ${path}`;
   throw new KkError({ code: "input-unreadable", message, remedy: `Replace it with https://${checksumKey}.` });
@@ -45,7 +50,10 @@ export async function versionsInFolder(folder: string, key: string): Promise<str
 }
 
 /** Hashes a file, unless `memo` has seen it as it is now. */
-export async function localFile(path: string, memo: DigestMemo): Promise<LocalBlob> {
+export async function localFile(
+  path: string,
+  memo = new DigestMemo(join(blobFolder(kkctlHome()), "digests")),
+): Promise<LocalBlob> {
   const info = await regularFile(path).catch((caught: unknown) => {
     throw unreadable(path, caught);
   });

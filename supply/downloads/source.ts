@@ -6,6 +6,7 @@ import { pinMismatch, pinOf, requirePinned } from "../../plan/pins.ts";
 import { type Text, textOf } from "../../plan/schema/fields.ts";
 import type { BlobStore } from "../../shared/blobs/blob-store.ts";
 import { CHECKSUM_FILE_LIMIT, digestIn } from "../../shared/blobs/checksum-file.ts";
+import { type Measured, measure } from "../../shared/blobs/digest.ts";
 import { DigestMemo } from "../../shared/blobs/memo.ts";
 import { KkError } from "../../shared/errors.ts";
 import { type Blob, BlobSchema } from "../../shared/gen/kkctl/v1/common_pb.ts";
@@ -54,13 +55,35 @@ export function createDownloadSource(store: BlobStore, options: SourceOptions = 
     }
   }
 
+  async function remembered(artifact: Artifact, plan: Plan): Promise<string | undefined> {
+    const [digest, pin] = [await checksums.get(memoKey(artifact, plan)), pinOf(plan, artifact.key)];
+    return pin === undefined || pin === digest ? digest : undefined;
+  }
+
+  /** What the cache has under a pin's digest may be another download, such as the last version, so the server is asked. */
+  async function confirmPin(artifact: Artifact, pin: string, plan: Plan, signal: AbortSignal): Promise<void> {
+    if (!(await store.holds(pin))) return void (await content(artifact, pin, plan, signal));
+    const url = urlOf(artifact.key, artifact, plan);
+    const attempt = async (http: HttpClient): Promise<Measured> => {
+      const response = await http.send(url, { signal });
+      if (response.status !== 200) throw await response.failure();
+      return measure(response.body);
+    };
+    const retries = { ...options.transfer?.(artifact), signal };
+    const { digest } = await online(plan, url, (http) => withRetries(() => attempt(http), retries));
+    requirePinned(plan, artifact.key, digest, `on ${url.host}`);
+  }
+
   async function publishedDigest(artifact: Artifact, plan: Plan, signal: AbortSignal): Promise<string> {
     const pin = pinOf(plan, artifact.key);
-    if (pin && (await store.has(pin))) return pin;
     const url = urlOf(artifact.checksumKey, artifact, plan); // it throws if there is no server to ask
-    if (pin) return pin;
-    const remembered = await checksums.get(memoKey(artifact, plan));
-    if (remembered) return remembered;
+    const known = await remembered(artifact, plan);
+    if (known) return known;
+    if (pin) {
+      await confirmPin(artifact, pin, plan, signal);
+      await checksums.set(memoKey(artifact, plan), pin);
+      return pin;
+    }
     const attempt = async (http: HttpClient): Promise<string> => {
       const response = await http.send(url, { signal });
       if (response.status !== 200) throw await response.failure();
@@ -94,7 +117,7 @@ export function createDownloadSource(store: BlobStore, options: SourceOptions = 
 
   return {
     cached: async ({ digest }) => ((await store.holds(digest)) ? store.path(digest) : undefined),
-    remembered: async (artifact, plan) => pinOf(plan, artifact.key) ?? checksums.get(memoKey(artifact, plan)),
+    remembered,
     missing: (digests) => store.missing(digests),
     async resolve(artifact, plan, signal) {
       const question = `${memoKey(artifact, plan)} ${pinOf(plan, artifact.key)}`;
@@ -165,7 +188,7 @@ export function routeTo(url: URL, plan: Plan, proxy: ProxySettings): Route {
 
 /** Published files, by way of a cache. */
 export interface DownloadSource {
-  /** The published digest, without fetching the content. */
+  /** The published digest. It fetches the content only of a pinned file, and only the first time. */
   resolve(artifact: Artifact, plan: Plan, signal: AbortSignal): Promise<Blob>;
   /** The content's path, if it is in the cache. */
   cached(blob: Blob): Promise<string | undefined>;

@@ -2,6 +2,7 @@ import { create } from "@bufbuild/protobuf";
 import type { Plan } from "../../compile/core/plan.ts";
 import { planFromInput } from "../../compile/load.ts";
 import { loadFiles } from "../../kubekey/load.ts";
+import { editInput } from "../../plan/edit.ts";
 import type { FieldPath } from "../../plan/mistakes.ts";
 import type { PlanDocument } from "../../plan/schema/document.ts";
 import { holdsPem } from "../../plan/schema/fields.ts";
@@ -128,4 +129,15 @@ async function fillIn(
   }
   for (const [path, inline] of sources) await attempt(path, inline);
   if (problems.size > 0) throw new KkError([...problems.values()]);
+}
+
+/** What a node needs does not depend on where it is, so a plan with no nodes yet is given one. */
+export function withAnyNode(loaded: LoadedPlan): LoadedPlan {
+  if (loaded.plan.spec.nodes.length > 0) return loaded;
+  const { kubernetes } = loaded.plan.spec;
+  const roles = kubernetes ? ["control-plane", "worker", ...(kubernetes.etcd.systemd ? ["etcd"] : [])] : [];
+  const input = editInput(loaded.input, ({ spec }) =>
+    Object.assign(spec, { nodes: [{ name: "any", address: "192.0.2.1", roles }] }),
+  );
+  return { ...loaded, plan: planFromInput(input) };
 }

@@ -182,3 +182,8 @@ describe("with three agents", () => {
     expect(existsSync(motdOf(1))).toBe(false);
   });
 });
+
+test("kkctl prints nothing of a plan when the YAML library's tracing variables are set", async () => {
+  const validate = async (env) => (await runKkctl(["validate", "examples/confined-hosts.yaml"], { env })).stdout;
+  expect(await validate({ LOG_TOKENS: "1", LOG_STREAM: "1" })).toMatch(/^The plan \S+ is valid[^\n]*$/);
+});

@@ -1,4 +1,4 @@
-import { chmod, mkdir, readFile, writeFile } from "node:fs/promises";
+import { chmod, mkdir, readFile, rm, writeFile } from "node:fs/promises";
 import { dirname, join } from "node:path";
 import { create } from "@bufbuild/protobuf";
 import { execa } from "execa";
@@ -11,6 +11,7 @@ import { BlobStore } from "../../shared/blobs/blob-store.ts";
 import { digestOf, hexOf } from "../../shared/blobs/digest.ts";
 import { PlanInputSchema } from "../../shared/gen/kkctl/v1/coordinator_pb.ts";
 import { createArtifactSource } from "../../supply/artifact-source.ts";
+import { artifactInFolder } from "../../supply/downloads/local-files.ts";
 import { runtimeArtifact } from "../../supply/downloads/node-runtime.ts";
 import { runSandboxed } from "../../supply/sandbox.ts";
 import { writeChart } from "../support/charts.ts";
@@ -78,6 +79,31 @@ describe("a run", () => {
     await obtain({ baseURL, digests }, { store });
     expect(await readFile(store.path(GOOD), "utf8")).toBe("good");
     expect(requests).not.toContain(`GET /${RUNC_SUMS}`);
+  });
+
+  test("refuses another download's digest as a pin, though the cache has that, and before it fetches", async () => {
+    const { baseURL } = await mirror({ [RUNC]: "good", [STATIC]: "containerd" });
+    const store = new BlobStore(tempDir());
+    await obtain({ baseURL }, { store });
+    for (const pin of [digestOf("containerd"), FORGED]) {
+      const plan = planFromDocument({
+        metadata: { name: "p" },
+        spec: { nodes, downloads: { baseURL, digests: { [RUNC]: pin } } },
+      });
+      const artifacts = createArtifactSource(store, { transfer: () => ({ backOffMs: 1 }) });
+      const artifact = { key: RUNC, checksumKey: RUNC_SUMS };
+      await expect(artifacts.resolve(artifact, plan, signal)).rejects.toMatchObject(mismatch);
+      expect(await artifacts.remembered(artifact, plan)).toBeUndefined();
+    }
+  });
+
+  test.each([true, false])("holds a folder's file itself to its pin (with a checksum: %s)", async (hasChecksum) => {
+    const { folder } = await mirror({ [RUNC]: "good" });
+    await writeFile(join(folder, RUNC), "forged");
+    if (!hasChecksum) await rm(join(folder, RUNC_SUMS));
+    const spec = { nodes, downloads: { folder, digests: { [RUNC]: GOOD } } };
+    const plan = planFromDocument({ metadata: { name: "p" }, spec });
+    await expect(artifactInFolder(folder, { key: RUNC, checksumKey: RUNC_SUMS }, plan)).rejects.toMatchObject(mismatch);
   });
 
   test.each(["provided", "bundle"])("refuses other bytes that kkctl sent as %s", async (field) => {

@@ -5,14 +5,15 @@ import type { LocalBlob } from "../../../shared/blobs/chunks.ts";
 import { hasFailure, KkError, problemsOn } from "../../../shared/errors.ts";
 import type { AgentInfo } from "../../../shared/gen/kkctl/v1/access_pb.ts";
 import type { Problem } from "../../../shared/gen/kkctl/v1/common_pb.ts";
+import { TaskState } from "../../../shared/gen/kkctl/v1/coordinator_pb.ts";
 import { note } from "../../../shared/terminal.ts";
 import { archOf } from "../../../shared/values/arch.ts";
 import { type LoadedPlan, readPlan } from "../../../supply/plan-files/read-plan.ts";
-import { Meter } from "../../../supply/progress.ts";
 import { type Release, releasesFor } from "../../install/release.ts";
 import { chosen } from "../../options.ts";
 import type { OutputOptions } from "../../output/format.ts";
-import { formatNodes, report } from "../../output/problems.ts";
+import { report } from "../../output/problems.ts";
+import { startAndFollow } from "../../runs/follow.ts";
 
 export interface UpgradeFlags extends ConnectOptions, OutputOptions {
   readonly batch: string;
@@ -26,7 +27,7 @@ interface Upgrade {
   readonly has: Readonly<Record<string, string>>;
 }
 
-/** Each node's upgrade is whole in itself, so stopping between two leaves nothing half done. */
+/** Sends the coordinator this kkctl's agent, and follows the run that gives it to the nodes. */
 export async function upgrade(path: string, names: readonly string[], flags: UpgradeFlags): Promise<void> {
   if (!/^[1-9]\d{0,3}$/.test(flags.batch)) {
     throw new KkError({ code: "usage", message: `--batch ${flags.batch} is not a count`, remedy: "Give 1 or more." });
@@ -39,21 +40,25 @@ export async function upgrade(path: string, names: readonly string[], flags: Upg
     if (hasFailure(problems)) throw new KkError(problems);
     await uploadMissing(client, due.flatMap(filesToSend));
 
-    const upgraded: string[] = [];
-    for (let size = 1, next = 0; next < due.length && !hasFailure(problems); next += size, size = Number(flags.batch)) {
-      const wave = due.slice(next, next + size);
-      const doing = `upgrading ${formatNodes(wave.map(({ node }) => node))}`;
-      note(doing);
-      const upgradeOne = ({ node, release }: Upgrade): Promise<unknown> =>
-        client.access.upgradeAgent({ plan, node, digests: release.digests }).then(
-          () => upgraded.push(node),
-          (caught: unknown) => problems.push(...problemsOn(node, caught)),
-        );
-      await new Meter().track(doing, 0, () => Promise.all(wave.map(upgradeOne)));
-    }
-    const behind = due.map(({ node }) => node).filter((node) => !upgraded.includes(node));
-    const text = due.length === 0 ? "No agent needs an upgrade.\n" : `Upgraded ${upgraded.length} of ${due.length}.\n`;
-    report(flags, { text, json: { upgraded, behind }, problems });
+    if (due.length === 0)
+      return report(flags, { text: "No agent needs an upgrade.\n", json: { upgraded: [], behind: [] }, problems });
+    const value = {
+      plan,
+      batch: Number(flags.batch),
+      agents: due.map(({ node, release }) => ({ node, digests: release.digests })),
+    };
+    await startAndFollow(
+      client,
+      { case: "upgradeAgents", value },
+      { ...flags, alwaysEpilogue: true },
+      async ({ id }) => {
+        // The first connection is stale if the coordinator has restarted meanwhile.
+        const { tasks } = await withCoordinator(flags, (current) => current.getRun({ id }));
+        const upgraded = tasks.filter(({ state }) => state === TaskState.SUCCEEDED).map(({ node }) => node);
+        const behind = due.map(({ node }) => node).filter((node) => !upgraded.includes(node));
+        return { text: `Upgraded ${upgraded.length} of ${due.length}.\n`, json: { upgraded, behind }, problems };
+      },
+    );
   });
 }
 

@@ -1,7 +1,6 @@
 import { type CoordinatorClient, withCoordinator } from "../../../client/connect.ts";
 import { provideArtifacts } from "../../../client/upload.ts";
 import { hasFailure, KkError } from "../../../shared/errors.ts";
-import type { DiffResponse, NodeChanges } from "../../../shared/gen/kkctl/v1/coordinator_pb.ts";
 import { note } from "../../../shared/terminal.ts";
 import { type LoadedPlan, readPlan } from "../../../supply/plan-files/read-plan.ts";
 import { ensureAgents } from "../../install/ensure.ts";
@@ -9,7 +8,7 @@ import { formatDifferences } from "../../output/differences.ts";
 import { printProblems } from "../../output/problems.ts";
 import { painterFor } from "../../output/terminal.ts";
 import { type FollowOptions, startAndFollow } from "../../runs/follow.ts";
-import { prepareSite, withBundles } from "../../site.ts";
+import { fillRegistry, sendBundles, withBundles } from "./bundles.ts";
 import { applyOptionsOf, type DiffFlags, findDifferences } from "./diff.ts";
 import { canAsk, confirm, requireAcknowledged } from "./prompts.ts";
 
@@ -24,19 +23,19 @@ export async function apply(path: string, flags: ApplyFlags): Promise<void> {
   requireAcknowledged(loaded.notImported, flags.acknowledge);
   await withCoordinator(flags, async (client) => {
     const asks = !flags.yes && canAsk();
-    const shown = asks ? await ask(client, loaded, flags) : [];
+    const agentless = asks ? await ask(client, loaded, flags) : [];
     const arches = await ensureAgents(client, loaded, flags);
-    if (hasStep(shown, "agent")) await askBeforeAdopting(client, loaded, flags);
+    if (agentless.length > 0) await askBeforeAdopting(client, loaded, flags);
     await provideArtifacts(client, loaded, arches.values(), { note });
     const options = applyOptionsOf(flags);
-    const diff = ({ input }: LoadedPlan): Promise<DiffResponse> => client.diff({ plan: input, options });
-    const ready = await prepareSite(client, loaded, { ...flags, arches, diff });
-    if (ready) await startAndFollow(client, { case: "apply", value: { plan: ready.input, options } }, flags);
+    const input = await sendBundles(client, loaded, [...new Set(arches.values())]);
+    if (!(await fillRegistry(client, { ...loaded, input }, options, flags))) return;
+    await startAndFollow(client, { case: "apply", value: { plan: input, options, prepareSite: true } }, flags);
   });
 }
 
-/** Gives the differences that it showed. */
-async function ask(client: CoordinatorClient, loaded: LoadedPlan, flags: ApplyFlags): Promise<NodeChanges[]> {
+/** Shows the differences and asks. It gives the nodes that have no agent yet, of which it could show nothing. */
+async function ask(client: CoordinatorClient, loaded: LoadedPlan, flags: ApplyFlags): Promise<string[]> {
   const { name } = loaded.plan;
   // Another coordinator's agents cannot be asked what would change.
   if (flags.takeOver) {
@@ -46,7 +45,7 @@ async function ask(client: CoordinatorClient, loaded: LoadedPlan, flags: ApplyFl
     return [];
   }
   note("Comparing the nodes with the plan…");
-  const { nodes, problems } = await findDifferences(client, loaded, flags);
+  const { nodes, problems, agentless } = await findDifferences(client, loaded, flags);
   // Installing agents may yet bring back a node that does not answer.
   const blocking = problems.filter(({ code }) => code !== "unreachable");
   if (hasFailure(blocking)) throw new KkError(problems);
@@ -54,18 +53,14 @@ async function ask(client: CoordinatorClient, loaded: LoadedPlan, flags: ApplyFl
   if (nodes.length > 0 || !hasFailure(problems))
     process.stderr.write(`\n${formatDifferences(nodes, painterFor(process.stderr))}\n`);
   await confirm(`Apply the plan ${name}?`);
-  return nodes;
+  return agentless;
 }
 
 /** Only their new agents can tell that hosts run a cluster already, which the first question did not say. */
 async function askBeforeAdopting(client: CoordinatorClient, loaded: LoadedPlan, flags: ApplyFlags): Promise<void> {
-  const { nodes, problems } = await findDifferences(client, loaded, flags);
-  if (!hasStep(nodes, "kubernetes:adopt")) return;
+  const { nodes, problems, adopts } = await findDifferences(client, loaded, flags);
+  if (!adopts) return;
   printProblems(problems);
   process.stderr.write(`\n${formatDifferences(nodes, painterFor(process.stderr))}\n`);
   await confirm("These hosts run a cluster already. Adopt it?");
-}
-
-function hasStep(nodes: readonly NodeChanges[], id: string): boolean {
-  return nodes.some(({ changes }) => changes.some(({ step }) => step === id));
 }

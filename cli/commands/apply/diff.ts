@@ -1,7 +1,6 @@
 import type { MessageInitShape } from "@bufbuild/protobuf";
 import { type CoordinatorClient, withCoordinator } from "../../../client/connect.ts";
 import { listArtifacts, provideArtifacts, uploadMissing } from "../../../client/upload.ts";
-import { pushTarget } from "../../../plan/model/image-names.ts";
 import { hasFailure, toKkError } from "../../../shared/errors.ts";
 import type { Problem } from "../../../shared/gen/kkctl/v1/common_pb.ts";
 import type { ApplyOptionsSchema, DiffResponse } from "../../../shared/gen/kkctl/v1/coordinator_pb.ts";
@@ -12,7 +11,7 @@ import { differencesJson, formatDifferences } from "../../output/differences.ts"
 import type { OutputOptions } from "../../output/format.ts";
 import { report } from "../../output/problems.ts";
 import { painterFor } from "../../output/terminal.ts";
-import { type BundledPlan, type BundleFlags, withBundles, withSite } from "../../site.ts";
+import { type BundledPlan, type BundleFlags, diffWithBundles, sendBundles, withBundles } from "./bundles.ts";
 import { requireAcknowledged } from "./prompts.ts";
 
 export interface DiffFlags extends OutputOptions, BundleFlags {
@@ -57,13 +56,8 @@ export async function findDifferences(
   await (flags.bundle ? provideArtifacts(client, loaded, arches) : listArtifacts(loaded));
   // The coordinator renders the add-ons to find their images.
   await uploadMissing(client, [...(await localAddonFiles(loaded)).values()]);
-  const site = await withSite(client, loaded, arches);
-  const answer = await client.diff({ plan: site.input, options: applyOptionsOf(flags) });
-  if (loaded.bundles && pushTarget(loaded.plan.spec.images)) {
-    const { pullsNotServed } = await import("../../../supply/bundle/push.ts");
-    answer.problems.push(...(await pullsNotServed(site, loaded.bundles, answer.pulls)));
-  }
-  return answer;
+  const input = await sendBundles(client, loaded, arches);
+  return diffWithBundles(client, { ...loaded, input }, applyOptionsOf(flags));
 }
 
 export function applyOptionsOf(flags: DiffFlags): MessageInitShape<typeof ApplyOptionsSchema> {

@@ -1,3 +1,4 @@
+import { needsRegistryCa, withRegistryCa } from "../../../plan/edit.ts";
 import { nameImage } from "../../../plan/model/image-names.ts";
 import { hasFailure, KkError } from "../../../shared/errors.ts";
 import { counted } from "../../../shared/words.ts";
@@ -12,8 +13,7 @@ import { archesFor, type Carried, imagesToCarry, lackingArches } from "../../../
 import { Puller } from "../../../supply/images/pull.ts";
 import type { Pushable } from "../../../supply/images/push.ts";
 import { Registries } from "../../../supply/images/registries.ts";
-import { needsRegistryCa, withAnyNode, withOwnRegistry } from "../../../supply/plan-files/edits.ts";
-import { type LoadedPlan, readPlan } from "../../../supply/plan-files/read-plan.ts";
+import { type LoadedPlan, readPlan, withAnyNode } from "../../../supply/plan-files/read-plan.ts";
 import { openSession, type TransferFlags } from "../../../supply/session.ts";
 import type { OutputOptions } from "../../output/format.ts";
 import { report } from "../../output/problems.ts";
@@ -95,7 +95,7 @@ async function withDestination(written: LoadedPlan, flags: DestinationFlags): Pr
   if (!needsRegistryCa(loaded.plan)) return loaded;
   const { withCoordinator } = await import("../../../client/connect.ts");
   const { registry } = await withCoordinator(flags, (client) => client.getSite({ plan: written.input, caOnly: true }));
-  return redirected(withOwnRegistry(written, registry?.caPem), flags.to);
+  return redirected(withRegistryCa(written, registry?.caPem), flags.to);
 }
 
 function reportPush({ images, blobs, problems }: PushResult, flags: OutputOptions): void {

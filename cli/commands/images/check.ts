@@ -9,7 +9,6 @@ import { readPlan } from "../../../supply/plan-files/read-plan.ts";
 import type { OutputOptions } from "../../output/format.ts";
 import { formatNodes, report } from "../../output/problems.ts";
 import { formatTable } from "../../output/table.ts";
-import { withSite } from "../../site.ts";
 
 export interface CheckFlags extends OutputOptions {
   readonly limit?: string[];
@@ -31,8 +30,7 @@ export async function check(path: string, flags: CheckFlags): Promise<void> {
     await listArtifacts(loaded);
     // The coordinator renders the add-ons to find their images.
     await uploadMissing(client, [...(await localAddonFiles(loaded)).values()]);
-    const { input } = await withSite(client, loaded, []);
-    return client.checkImages({ plan: input, limit: flags.limit });
+    return client.checkImages({ plan: loaded.input, limit: flags.limit, prepareSite: true });
   });
   const nodes = checked.nodes.map(({ node, images }) => ({ name: node, images: images.map(viewOf) }));
   report(flags, { text: describe(checked), json: { plan: loaded.plan.name, nodes }, problems: checked.problems });

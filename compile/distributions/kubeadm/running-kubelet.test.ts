@@ -23,7 +23,7 @@ it("sends nothing that an agent of the first release would refuse", () => {
   expect(compiled({}, { features: [] })).toBeUndefined();
   const warnings = (kubernetes) => uncheckedKubelet({ node: { name: "w" }, facts: { features: [], kubernetes } });
   expect(warnings({ managed: true })).toMatchObject([{ code: "effect-in-doubt", warning: true }]);
-  expect([...warnings({ managed: true, k3s: true }), ...warnings({ joined: true })]).toEqual([]);
+  expect(warnings({ joined: true })).toEqual([]);
 });
 
 it("asks for /configz only where the node may, and the kubelet serves it", () => {

@@ -1,17 +1,17 @@
 import { expect, test } from "vitest";
 import { planFromDocument } from "../../../load.ts";
-import { pluginValues } from "../published.ts";
+import { plannedAddons } from "../../planned.ts";
 
 const cp = { name: "cp", address: "192.0.2.1", roles: ["control-plane"] };
 const worker = (n) => ({ name: `w${n}`, address: `192.0.2.${n}`, internalAddress: `10.0.0.${n}`, roles: ["worker"] });
 
 function valuesOf(nodes, network = {}) {
   const kubernetes = { version: "v1.34.3", network: { plugin: "flannel", ...network } };
-  const { spec } = planFromDocument({
+  const plan = planFromDocument({
     metadata: { name: "p" },
     spec: { nodes, kubernetes, images: { registry: "r.test" } },
   });
-  return pluginValues(spec, spec.images).flannel;
+  return JSON.parse(plannedAddons(plan)[0].chart.values(plan, plan.spec.images)[0]).flannel;
 }
 
 test("Flannel's chart is pointed at the internal network, in words that a new worker does not change", () => {

@@ -4,13 +4,16 @@ import { step } from "../../compile/core/steps.ts";
 import type { Surveyed } from "../../compile/core/target.ts";
 import { GraphBuilder } from "../../compile/graph/builder.ts";
 import { blobsFor, type NodeWork } from "../../compile/graph/work.ts";
-import { planFromInput } from "../../compile/load.ts";
 import { ownRegistryArtifacts, ownRegistrySteps, registryCheckSteps } from "../../compile/registry/own-registry.ts";
+import { needsRegistryCa, withRegistryCa } from "../../plan/edit.ts";
 import { registryNode } from "../../plan/model/nodes.ts";
 import { secretsOf } from "../../plan/secrets.ts";
-import { hasFailure } from "../../shared/errors.ts";
-import { type Blob, BlobSchema } from "../../shared/gen/kkctl/v1/common_pb.ts";
+import { lastOfEach } from "../../shared/collections.ts";
+import { hasFailure, toKkError } from "../../shared/errors.ts";
+import { type BundleContents, BundleContentsSchema } from "../../shared/gen/kkctl/v1/bundle_pb.ts";
+import { type Blob, BlobSchema, type Problem } from "../../shared/gen/kkctl/v1/common_pb.ts";
 import {
+  type ApplyOptions,
   type OwnRegistryState,
   OwnRegistryStateSchema,
   type PlanInput,
@@ -20,9 +23,11 @@ import { OWN_REGISTRY } from "../../shared/own-registry.ts";
 import type { OperationContext } from "../assess/context.ts";
 import { providedBy } from "../assess/resolve.ts";
 import { factsByName, type Inspection, inspect, type Survey, survey } from "../assess/survey.ts";
+import type { LoadedRevision } from "../store/plan-store.ts";
+import { diffPlan } from "./diff.ts";
 import { notStarted, type Prepared } from "./prepared.ts";
 
-/** With no `input`, only the CA is told. */
+/** What the registry's node says of the plan's own registry. With no `input`, that is only its CA. */
 export async function ownRegistryState(
   plan: Plan,
   input: PlanInput | undefined,
@@ -31,7 +36,7 @@ export async function ownRegistryState(
   const [surveyed] = (await surveyRegistry(plan, context)).found;
   if (!surveyed) return undefined;
   if (!input) return create(OwnRegistryStateSchema, { caPem: surveyed.facts.registryCaPem });
-  // Asking never goes to a publisher. What cannot be told without one, a run will tell.
+  // This question must not wait for a publisher. A registry whose program has no known digest counts as not current.
   const remembered = await Promise.all(
     ownRegistryArtifacts(surveyed).map(
       async (artifact) => artifact.key in providedBy(input) || context.artifacts.remembered(artifact, plan),
@@ -42,9 +47,34 @@ export async function ownRegistryState(
   return create(OwnRegistryStateSchema, { current, caPem: surveyed.facts.registryCaPem });
 }
 
+/** The plan with all that its site has already: what earlier bundles brought, and the CA of its own registry. */
+export async function withSite(sent: LoadedRevision, context: OperationContext): Promise<LoadedRevision> {
+  const bundle = mergeContents(context.stored?.input.bundle, sent.input.bundle);
+  const registry = needsRegistryCa(sent.plan) ? await ownRegistryState(sent.plan, undefined, context) : undefined;
+  return withRegistryCa({ ...sent, input: { ...sent.input, bundle } }, registry?.caPem);
+}
+
+/** The registry's program is installed before the apply, which would hold the plan to its pins too late. */
+async function pinRefusals(
+  loaded: LoadedRevision,
+  options: ApplyOptions,
+  context: OperationContext,
+): Promise<Problem[]> {
+  const { digests, pinnedOnly } = loaded.plan.spec.downloads;
+  if (!pinnedOnly && Object.keys(digests).length === 0) return [];
+  const { problems } = await diffPlan(loaded, options, context, async () => "").catch(toKkError);
+  return problems.filter(({ code, warning }) => !warning && ["digest-mismatch", "download-unpinned"].includes(code));
+}
+
 /** The one part of a plan that may come before the rest is checked: the checks need it to pull from. */
-export async function prepareRegistry(input: PlanInput, context: OperationContext): Promise<Prepared> {
-  const plan = planFromInput(input);
+export async function prepareRegistry(
+  loaded: LoadedRevision,
+  options: ApplyOptions,
+  context: OperationContext,
+): Promise<Prepared> {
+  const { plan, input } = loaded;
+  const unpinned = await pinRefusals(loaded, options, context);
+  if (unpinned.length > 0) return notStarted(unpinned);
   const { found, unreachable } = await surveyRegistry(plan, context);
   const [surveyed] = found;
   if (!surveyed) return notStarted(unreachable.flatMap(({ problems }) => problems));
@@ -89,4 +119,22 @@ async function assessRegistry(
   const steps = ownRegistrySteps(target);
   const inspection = await inspect(target, { steps, secrets: secretsOf(plan) }, context);
   return { target, program: { install: steps, settle: [] }, ...inspection };
+}
+
+/** What earlier bundles brought stays known, so that a later apply needs none of them again. */
+export function mergeContents(
+  earlier: BundleContents | undefined,
+  later: BundleContents | undefined,
+): BundleContents | undefined {
+  if (!later) return earlier;
+
+  return create(BundleContentsSchema, {
+    downloads: { ...earlier?.downloads, ...later.downloads },
+    kubeadmImages: { ...earlier?.kubeadmImages, ...later.kubeadmImages },
+    images: lastOfEach([...(earlier?.images ?? []), ...later.images], ({ source, arch }) => `${source} ${arch}`),
+    packageSets: lastOfEach(
+      [...(earlier?.packageSets ?? []), ...later.packageSets],
+      ({ os, version, arch }) => `${os} ${version} ${arch}`,
+    ),
+  });
 }

@@ -10,3 +10,9 @@ const ATTEMPT_MS = 2000;
 export function allowSlowConnections(): void {
   setDefaultAutoSelectFamilyAttemptTimeout(ATTEMPT_MS);
 }
+
+/** With one of these variables set, the YAML library prints every token that it reads, and so a plan's secrets. */
+export function stopYamlTracing(): void {
+  delete process.env.LOG_TOKENS;
+  delete process.env.LOG_STREAM;
+}

@@ -1,0 +1,117 @@
+import type { MessageInitShape } from "@bufbuild/protobuf";
+import type { CoordinatorClient } from "../../../client/connect.ts";
+import { uploadMissing } from "../../../client/upload.ts";
+import { needsRegistryCa, requireRegistryCa, withRegistryCa } from "../../../plan/edit.ts";
+import { pushTarget } from "../../../plan/model/image-names.ts";
+import type { LocalBlob } from "../../../shared/blobs/chunks.ts";
+import { KkError } from "../../../shared/errors.ts";
+import {
+  type ApplyOptionsSchema,
+  type DiffResponse,
+  type PlanInput,
+  RunState,
+} from "../../../shared/gen/kkctl/v1/coordinator_pb.ts";
+import { note } from "../../../shared/terminal.ts";
+import type { Arch } from "../../../shared/values/arch.ts";
+import { type BundleSet, openBundles } from "../../../supply/bundle/bundle-set.ts";
+import { contentsOf, digestsIn } from "../../../supply/bundle/contents-message.ts";
+import { DOWNLOADS_FOLDER, runtimePath } from "../../../supply/bundle/format/manifest.ts";
+import { trustedKeys } from "../../../supply/bundle/format/signature.ts";
+import { pullsNotServed, pushBundled } from "../../../supply/bundle/push.ts";
+import type { LoadedPlan } from "../../../supply/plan-files/read-plan.ts";
+import { type FollowOptions, startAndFollow } from "../../runs/follow.ts";
+
+export interface BundleFlags {
+  readonly bundle?: string[];
+  readonly bundleKey?: string;
+}
+
+/** A plan with the bundles that were named for it, all checked. */
+export interface BundledPlan extends LoadedPlan {
+  readonly bundles?: BundleSet;
+}
+
+/** It needs no coordinator, so a bad bundle is refused before anything starts. */
+export async function withBundles(
+  loaded: LoadedPlan,
+  { bundle: files = [], bundleKey }: BundleFlags,
+): Promise<BundledPlan> {
+  if (files.length === 0 && bundleKey !== undefined) {
+    throw new KkError({ code: "usage", message: "--bundle-key has no bundle to check", remedy: "Add --bundle FILE." });
+  }
+  if (files.length === 0) return loaded;
+  const bundles = await openBundles(files, await trustedKeys(bundleKey, loaded));
+  const entries = bundles.bundles.flatMap(({ manifest }) => manifest.entries);
+  const at = (wanted: string): LocalBlob | undefined =>
+    bundles.blobs.get(entries.findLast(({ path }) => path === wanted)?.digest ?? "");
+  const bundledRuntime = (arch: Arch): LocalBlob | undefined => at(runtimePath(arch));
+  return { ...loaded, bundles, bundledRuntime, bundledDownload: (key) => at(DOWNLOADS_FOLDER + key) };
+}
+
+/** Sends the coordinator what it lacks of the bundles, and gives the plan's input with a list of what they hold. */
+export async function sendBundles(
+  client: CoordinatorClient,
+  { bundles, plan, input }: BundledPlan,
+  arches: readonly Arch[],
+): Promise<PlanInput> {
+  if (!bundles) return input;
+  const bundle = contentsOf(bundles, plan, arches);
+  await uploadMissing(
+    client,
+    digestsIn(bundle).flatMap((digest) => bundles.blobs.get(digest) ?? []),
+    { note },
+  );
+  return { ...input, bundle };
+}
+
+/** The coordinator's verdict on the plan, with the pulls that neither the bundles nor the plan's registry can serve. */
+export async function diffWithBundles(
+  client: CoordinatorClient,
+  loaded: BundledPlan,
+  options: ApplyOptionsInit,
+): Promise<DiffResponse> {
+  const answer = await client.diff({ plan: loaded.input, options, prepareSite: true });
+  if (loaded.bundles && pushTarget(loaded.plan.spec.images)) {
+    answer.problems.push(
+      ...(await pullsNotServed(await trustingRegistry(client, loaded), loaded.bundles, answer.pulls)),
+    );
+  }
+  return answer;
+}
+
+/**
+ * Pushes bundled images to the plan's registry. Only this machine has them, so where the plan runs the registry, kkctl
+ * has that set up first. It gives false if that run did not succeed, which has been reported by then.
+ */
+export async function fillRegistry(
+  client: CoordinatorClient,
+  loaded: BundledPlan,
+  options: ApplyOptionsInit,
+  flags: FollowOptions,
+): Promise<boolean> {
+  const { plan, input, bundles } = loaded;
+  if (!bundles || !pushTarget(plan.spec.images)) return true;
+  // The apply would find the same, but only after the registry had been set up and filled.
+  const gaps = (await diffWithBundles(client, loaded, options)).problems.filter(
+    ({ code }) => code === "bundle-incomplete",
+  );
+  if (gaps.length > 0) throw new KkError(gaps);
+
+  const { registry } = options.limit?.length ? {} : await client.getSite({ plan: input });
+  if (registry && !registry.current) {
+    const value = { plan: input, options, prepareSite: true };
+    const { state } = await startAndFollow(client, { case: "registry", value }, { ...flags, prelude: true });
+    if (state !== RunState.SUCCEEDED) return false;
+  }
+  const trusting = await trustingRegistry(client, loaded);
+  requireRegistryCa(plan, trusting.plan);
+  await pushBundled(trusting, bundles);
+  return true;
+}
+
+type ApplyOptionsInit = MessageInitShape<typeof ApplyOptionsSchema>;
+
+async function trustingRegistry(client: CoordinatorClient, loaded: BundledPlan): Promise<BundledPlan> {
+  if (!needsRegistryCa(loaded.plan)) return loaded;
+  return withRegistryCa(loaded, (await client.getSite({ plan: loaded.input, caOnly: true })).registry?.caPem);
+}
