@@ -48,6 +48,7 @@ export default defineConfig({
       suite("operator", 4, 5 * MINUTE),
       suite("offline", 4, 10 * MINUTE),
       suite("adoption", 4, 10 * MINUTE),
+      suite("upgrade", 4, 10 * MINUTE),
       suite("faults", 5, 5 * MINUTE),
       suite("extended", 6, 15 * MINUTE),
       suite("vm", 7, 40 * MINUTE),

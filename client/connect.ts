@@ -7,8 +7,7 @@ import { AccessService } from "../shared/gen/kkctl/v1/access_pb.ts";
 import { CoordinatorService, PutArtifactResponseSchema } from "../shared/gen/kkctl/v1/coordinator_pb.ts";
 import { type Client, createClient } from "../shared/grpc/client.ts";
 import { firstAnswering } from "../shared/grpc/first-answering.ts";
-import { blobFolder, kkctlHome } from "../shared/home.ts";
-import { packageFile } from "../shared/package-file.ts";
+import { blobFolder, kkctlHome, packageFile } from "../shared/product.ts";
 import type { Credentials } from "../shared/tls/credentials.ts";
 import { openChannel } from "../shared/tls/grpc.ts";
 import { EMBEDDED, resolveContext } from "./contexts.ts";
@@ -51,7 +50,7 @@ export async function withCoordinator<Result>(
   };
   return withReplicas([`127.0.0.1:${embedded.port}`], embedded.admin, remedy, (client) =>
     work({ ...client, putArtifact, addresses: [] }),
-  ).finally(embedded.release);
+  ).finally(embedded.letGo);
 }
 
 async function withReplicas<Result>(

@@ -20,7 +20,7 @@ export interface LaunchOptions {
 
 export interface HeldCoordinator extends Serving {
   /** Lets it go idle. */
-  release(): Promise<void>;
+  letGo(): Promise<void>;
 }
 
 const START_TIMEOUT_MS = 120_000;
@@ -35,13 +35,13 @@ const INHERITED =
 /** The embedded coordinator of this home, started if none is serving. */
 export async function holdEmbedded(options: LaunchOptions): Promise<HeldCoordinator> {
   const folder = await prepareFolder(options.home);
-  const release = await folder.hold();
+  const letGo = await folder.hold();
   try {
     const found = await folder.serving();
     if (found && found.version !== PRODUCT_VERSION && (await folder.holders()) === 1) await stopEmbedded(options.home);
-    return { ...(await untilServing(folder, options)), release };
+    return { ...(await untilServing(folder, options)), letGo };
   } catch (caught) {
-    await release();
+    await letGo();
     throw caught;
   }
 }

@@ -18,14 +18,14 @@ import { imageSteps } from "./images/planned.ts";
 import { ownRegistryArtifacts, ownRegistrySteps } from "./registry/own-registry.ts";
 
 /** Everything that a node should have, in order. `render`, `diff` and `apply` all start from it. */
-export interface Program {
+export interface NodeProgram {
   /** Gives up what has left the plan, and then converges what a node has before it joins a cluster. */
   readonly install: readonly Step[];
   /** Converges what it has only afterwards. */
   readonly settle: readonly Step[];
 }
 
-export function compileNode(target: Target, purge = false): Program {
+export function compileNode(target: Target, purge = false): NodeProgram {
   const { plan, node } = target;
   const distribution = servesCluster(plan, node) ? plan.distribution : undefined;
   const runtime = pullsImages(plan, node) ? plan.runtime : undefined;
@@ -45,20 +45,20 @@ export function compileNode(target: Target, purge = false): Program {
     ...services,
   ].map((one) => withBundledPackages(one, target));
   const settle = [...(distribution?.settle(target) ?? []), ...lateImages];
-  refuseRivals([...files, ...services], [...install, ...settle]);
+  refuseConflicts([...files, ...services], [...install, ...settle]);
   const wanted = new Set([...[...install, ...settle].map(({ id }) => id), ...(runtime?.retainedSteps(target) ?? [])]);
   const unwanted = [...target.facts.owned, ...target.facts.unsettled].filter((id) => !wanted.has(id));
   // A unit that needs the cluster cannot start before the join, though the plan names it too.
   const early = install.filter((one) => !(services.includes(one) && settle.some(({ id }) => id === one.id)));
-  return { install: [...releaseSteps(unwanted, purge), ...early], settle };
+  return { install: [...unmanageSteps(unwanted, purge), ...early], settle };
 }
 
-export function stepsOf({ install, settle }: Program): Step[] {
+export function stepsOf({ install, settle }: NodeProgram): Step[] {
   return [...install, ...settle];
 }
 
 /** Newest first, so that a service stops before its files go. */
-export function releaseSteps(owned: readonly string[], purge: boolean): Step[] {
+export function unmanageSteps(owned: readonly string[], purge: boolean): Step[] {
   return owned.toReversed().map((id) => step(id, { case: "release", value: { purge } }));
 }
 
@@ -74,16 +74,16 @@ export function nodeArtifacts(surveyed: Surveyed): Artifact[] {
 const STATIC_POD = /^\/etc\/kubernetes\/manifests\/(etcd|kube-(apiserver|controller-manager|scheduler))\.yaml$/;
 
 /** Of two steps that want different things in one place, the later would win in silence, at every apply. */
-export function refuseRivals(given: readonly Step[], all: readonly Step[]): void {
+export function refuseConflicts(given: readonly Step[], all: readonly Step[]): void {
   const own = all.filter((step) => !given.includes(step));
   const problems = given.flatMap((step) => {
-    const advice = harmToAgent(step) ?? own.map((other) => rivalry(step, other)).find(Boolean);
+    const advice = harmToAgent(step) ?? own.map((other) => conflictOf(step, other)).find(Boolean);
     return advice ? [problem({ code: "plan-invalid", ...advice, source: step.source })] : [];
   });
   if (problems.length > 0) throw new KkError(problems);
 }
 
-function rivalry({ kind }: Step, { kind: own }: Step): { message: string; remedy: string } | undefined {
+function conflictOf({ kind }: Step, { kind: own }: Step): { message: string; remedy: string } | undefined {
   if (kind.case === "service" && own.case === "service" && kind.value.unit === own.value.unit) {
     const differs = (field: "enabled" | "running"): boolean =>
       (own.value[field] ?? kind.value[field]) !== kind.value[field];

@@ -2,6 +2,7 @@ import { formatField } from "../plan/mistakes.ts";
 import { archOf } from "../shared/values/arch.ts";
 import type { Draft } from "./draft.ts";
 import type { Field } from "./field.ts";
+import { type Host, hostsWith } from "./hosts.ts";
 
 /** Flags as a list of `name=value`, as a mapping, or as kubeadm's list of `{name, value}`. */
 export function importFlags(component: string, flags: Field, draft: Draft): void {
@@ -80,3 +81,65 @@ export function importEndpoint(host: string, port: number, from: Field, draft: D
 
 /** The name that every format gives the API server unless told otherwise. Certificates of running clusters have it. */
 export const KUBEKEY_ENDPOINT = "lb.kubesphere.local";
+
+/** What KubeKey turned off in every k3s that it installed. */
+const DISABLED = ["traefik", "servicelb", "metrics-server", "local-storage"];
+
+/** The importers serve both distributions. This takes out what only kubeadm can follow. */
+export function fitToK3s(document: Field, draft: Draft): void {
+  draft.set("kubernetes.k3s.disable", [...DISABLED], document);
+  draft.withdraw("containerd", "note", "has no effect, as k3s runs a containerd of its own");
+  for (const place of ["kubeadm", "dns", "etcd.imageTag", "etcd.dataDir", "etcd.external"]) {
+    draft.withdraw(`kubernetes.${place}`, "differs", "is left out, as kkctl cannot set it for k3s");
+  }
+  const balancer = draft.get("kubernetes.loadBalancer.type");
+  if (balancer === "haproxy" || balancer === "kube-vip") {
+    const text = "is left out; each k3s node balances over the servers by itself";
+    draft.withdraw("kubernetes.loadBalancer", balancer === "haproxy" ? "note" : "differs", text);
+  }
+  if (draft.get("kubernetes.network.plugin") !== "flannel") return;
+  for (const key of ["version", "cniVersion"]) {
+    draft.withdraw(`kubernetes.network.${key}`, "note", "is left out, as k3s has a flannel of its own");
+  }
+}
+
+export function importTimezone(field: Field, draft: Draft): void {
+  const zone = field.text();
+  if (zone === undefined) return;
+  const run = ["timedatectl", "set-timezone", zone];
+  const unless = ["test", "/etc/localtime", "-ef", `/usr/share/zoneinfo/${zone}`];
+  draft.add("hooks.before", { name: "timezone", run, unless }, field);
+}
+
+export const ETCD_PUBLISHER = "quay.io/coreos";
+
+/**
+ * KubeKey's own etcd ran under systemd on the hosts of its group, so its registry has no image of it.
+ * Any other kind leaves that group idle.
+ */
+export function placeEtcd(hosts: readonly Host[], type: Field, usesGroup: boolean, draft: Draft): void {
+  const members = hostsWith(hosts, "etcd");
+  if (usesGroup && draft.get("kubernetes.distribution") !== "k3s") {
+    draft.set("kubernetes.etcd.systemd", true, type);
+    if (members.length === 0) for (const { roles } of hostsWith(hosts, "control-plane")) roles.add("etcd");
+    return;
+  }
+  const isApart = members.length > 0 && hosts.some(({ roles }) => roles.has("etcd") !== roles.has("control-plane"));
+  for (const { roles } of members) roles.delete("etcd");
+  if (!usesGroup || hosts.length === 0) return;
+  if (isApart) draft.differs(type, "asks for etcd on hosts of its own; k3s runs it on its servers");
+  else draft.note(type, "meant etcd under systemd; k3s runs it as part of each server");
+}
+
+/** KubeKey's image of a stacked etcd is a copy of the etcd project's own, not of the one that kubeadm asks for. */
+export function pinEtcdImage(release: string | undefined, from: Field, draft: Draft): void {
+  const isStacked = ["systemd", "external"].every((key) => draft.get(`kubernetes.etcd.${key}`) === undefined);
+  if (!isStacked || release === undefined) return;
+  draft.set("kubernetes.etcd.imageSource", ETCD_PUBLISHER, from);
+  draft.set("kubernetes.etcd.imageTag", release, from);
+}
+
+/** `flags` has the field for each of etcd's flags. */
+export function importEtcdFlags(flags: Readonly<Record<string, Field>>, draft: Draft): void {
+  for (const [flag, field] of Object.entries(flags)) draft.copy(["kubernetes", "etcd", "extraArgs", flag], field);
+}

@@ -4,15 +4,14 @@ import { refusal } from "../plan/mistakes.ts";
 import { KkError } from "../shared/errors.ts";
 import { importKkCluster } from "./capi/cluster.ts";
 import * as capi from "./capi/rules.ts";
+import { fitToK3s } from "./cluster-settings.ts";
 import { type Document, type Documents, type Kind, textAt } from "./documents.ts";
-import { type Converted, Draft, type Note } from "./draft.ts";
+import { type Converted, Draft, type Note, type Surroundings } from "./draft.ts";
 import type { Field } from "./field.ts";
 import { importListedImages, lackingImages, limitToPublicRegistry } from "./filled-registry.ts";
-import { fitToK3s } from "./k3s.ts";
-import { type Leftovers, listLeftovers, withOneRecordNote } from "./leftovers.ts";
+import { listLeftovers, type UnreadFields, withOneRecordNote } from "./leftovers.ts";
 import { overlay, pluginFormOf } from "./overlay.ts";
 import { choosePluginVersion } from "./plugins.ts";
-import type { Surroundings } from "./surroundings.ts";
 import { importCluster } from "./v3/cluster.ts";
 import { importManifest } from "./v3/manifest.ts";
 import { CLUSTER_LEFTOVERS, MANIFEST_LEFTOVERS } from "./v3/rules.ts";
@@ -21,7 +20,7 @@ import { inventoryHosts } from "./v4/inventory.ts";
 import { CONFIG_LEFTOVERS, INVENTORY_LEFTOVERS } from "./v4/rules.ts";
 import { layered } from "./v4/variables.ts";
 
-const CLUSTER_API: Partial<Record<Kind, Leftovers>> = {
+const CLUSTER_API: Partial<Record<Kind, UnreadFields>> = {
   "kk-cluster": capi.KK_CLUSTER_LEFTOVERS,
   "capi-cluster": capi.CAPI_CLUSTER_LEFTOVERS,
   "control-plane": capi.CONTROL_PLANE_LEFTOVERS,
@@ -30,7 +29,7 @@ const CLUSTER_API: Partial<Record<Kind, Leftovers>> = {
   machines: capi.MACHINES_LEFTOVERS,
 };
 
-const KUBEKEY: Partial<Record<Kind, Leftovers>> = {
+const KUBEKEY: Partial<Record<Kind, UnreadFields>> = {
   cluster: CLUSTER_LEFTOVERS,
   manifest: MANIFEST_LEFTOVERS,
   config: CONFIG_LEFTOVERS,
@@ -38,7 +37,7 @@ const KUBEKEY: Partial<Record<Kind, Leftovers>> = {
 };
 
 /** Kinds that describe a cluster, and those of them that cannot stand together. */
-const RIVALS: readonly (readonly Kind[])[] = [
+const EXCLUSIVE_KINDS: readonly (readonly Kind[])[] = [
   ["cluster", "kk-cluster", "config"],
   ["cluster", "kk-cluster", "inventory"],
   ["capi-cluster"],
@@ -47,7 +46,7 @@ const RIVALS: readonly (readonly Kind[])[] = [
 
 /** KubeKey's documents as one plan. Throws if a value cannot be read at all. */
 export function convert(documents: Documents, surroundings: Surroundings): Converted {
-  refuseRivals(documents);
+  refuseExclusiveKinds(documents);
   const draft = new Draft();
   draft.installFrom = documents.all.map(pluginFormOf).findLast(Boolean);
   const named = importAll(documents, surroundings, draft);
@@ -90,8 +89,8 @@ export function setAside({ root, tree }: Document): Note {
   };
 }
 
-function refuseRivals({ all }: Documents): void {
-  for (const kinds of RIVALS) {
+function refuseExclusiveKinds({ all }: Documents): void {
+  for (const kinds of EXCLUSIVE_KINDS) {
     const [first, second] = all.filter(({ kind }) => kinds.includes(kind));
     if (!first || !second) continue;
     const message = `this describes another cluster than the document at ${first.file}:${first.tree.line}`;

@@ -1,6 +1,5 @@
-import type { Draft } from "./draft.ts";
+import type { Draft, Surroundings } from "./draft.ts";
 import type { Field } from "./field.ts";
-import type { Surroundings } from "./surroundings.ts";
 
 /** KubeKey carried OS packages as a ready-made ISO. kkctl gathers them from the distribution's repositories. */
 export function importDistribution(

@@ -4,6 +4,16 @@ import { fieldOf, formOf, isRecord, type Schema } from "../plan/read/schema-form
 import { planDocument } from "../plan/schema/document.ts";
 import type { Source } from "../shared/gen/kkctl/v1/common_pb.ts";
 import type { Field } from "./field.ts";
+import type { ListFolder } from "./registries.ts";
+
+/** What KubeKey took from the machine that it ran on. */
+export interface Surroundings {
+  /** The variable KKZONE. */
+  readonly zone?: string;
+  /** Whether this machine runs a distribution, and so knows its package repositories. */
+  readonly runs?: (distribution: { os: string; version: string }) => boolean;
+  readonly listFolder: ListFolder;
+}
 
 /** What became of a field that is not carried over as it stands. */
 export interface Note {

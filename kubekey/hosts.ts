@@ -1,7 +1,6 @@
 import { isIP } from "node:net";
-import { LIMITS } from "../plan/limits.ts";
+import { hostRangeOf, LIMITS, TOO_MANY_HOSTS } from "../plan/limits.ts";
 import { nearest } from "../plan/mistakes.ts";
-import { hostRangeOf, TOO_MANY_HOSTS } from "../plan/read/host-range.ts";
 import { archOf } from "../shared/values/arch.ts";
 import type { Draft } from "./draft.ts";
 import type { Field } from "./field.ts";

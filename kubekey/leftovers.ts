@@ -30,7 +30,7 @@ export function under(parents: string, rules: readonly Rule[]): Rule[] {
   });
 }
 
-export interface Leftovers {
+export interface UnreadFields {
   readonly rules: readonly Rule[];
   /** Whether the format has a fixed set of fields, so that KubeKey itself ignored any other. */
   readonly closed: boolean;
@@ -54,7 +54,7 @@ export function withOneRecordNote(notes: readonly Note[]): Note[] {
 }
 
 /** Gives a note to everything in a document that no importer has read. */
-export function listLeftovers(document: Field, { rules, closed }: Leftovers, draft: Draft): void {
+export function listLeftovers(document: Field, { rules, closed }: UnreadFields, draft: Draft): void {
   const visit = (field: Field, patterns: readonly Pattern[]): void => {
     const children = field.tree?.kind === "list" ? field.items() : field.entries().filter(isGiven);
     for (const child of children.filter(({ settled }) => !settled)) {
@@ -95,3 +95,22 @@ function unknown(field: Field, known: readonly string[], closed: boolean, draft:
     draft.note(field, "is not a field of this format; KubeKey ignored it, and so does kkctl");
   else draft.differs(field, "has no counterpart, and is left out");
 }
+
+/** What kkctl does instead of things that several formats ask for. */
+
+export const ADD_ON = "add it to the plan's `addons`";
+export const BACKUPS = "is left out; a timer of kkctl's own takes etcd's snapshots";
+export const CHART_VALUES = "is left out; give the plugin's chart such settings in kubernetes.network.values";
+export const VIP_MODE = "is left out; kube-vip announces its address by ARP";
+export const COREFILE = "is left out; write CoreDNS's settings in kubernetes.dns.corefile";
+export const NTP = "is left out, and clocks are only checked; set time servers with `packages` and `files`";
+export const ETCD_PORTS = "is left out; etcd listens on 2379 and 2380";
+
+/** The text, and the values that need none. */
+export const OWN_SOCKET = [
+  "is left out; the kubelet uses containerd's usual socket",
+  ...["/run", "/var/run"].flatMap((run) => [
+    `${run}/containerd/containerd.sock`,
+    `unix://${run}/containerd/containerd.sock`,
+  ]),
+] as const;

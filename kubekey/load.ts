@@ -5,8 +5,7 @@ import type { YamlFile } from "../plan/read/yaml.ts";
 import type { ParsedPlan, ValidateOptions } from "../plan/validate.ts";
 import { convert, setAside } from "./convert.ts";
 import { Documents } from "./documents.ts";
-import type { Converted, Note } from "./draft.ts";
-import type { Surroundings } from "./surroundings.ts";
+import type { Converted, Note, Surroundings } from "./draft.ts";
 
 /** KubeKey's files as a plan, which may yet lack something. */
 export function importFiles(files: readonly YamlFile[], surroundings: Surroundings): Converted {

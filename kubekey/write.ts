@@ -7,7 +7,10 @@ import type { Converted, Note } from "./draft.ts";
 export function writePlan({ document, notes }: Converted): string {
   const yaml = new Document(document, { aliasDuplicateObjects: false, compat: "yaml-1.1" });
   const missing = notes.filter(({ kind }) => kind === "missing").map((note) => `To add: ${formatNote(note)}`);
-  yaml.commentBefore = commentOf("Imported from KubeKey's files. docs/plan.md lists every field.", ...missing);
+  yaml.commentBefore = commentOf(
+    "Imported from KubeKey's files. docs/reference/plan.md lists every field.",
+    ...missing,
+  );
   describe(yaml.get("metadata"), planDocument.shape.metadata.shape);
   describe(yaml.get("spec"), planDocument.shape.spec.shape);
   visit(yaml, {

@@ -4,7 +4,7 @@ import type { ResolvedAddons } from "../compile/core/addon.ts";
 import { BlobStore } from "../shared/blobs/blob-store.ts";
 import type { LocalBlob } from "../shared/blobs/chunks.ts";
 import type { Problem } from "../shared/gen/kkctl/v1/common_pb.ts";
-import { blobFolder, kkctlHome } from "../shared/home.ts";
+import { blobFolder, kkctlHome } from "../shared/product.ts";
 import { localAddonFiles } from "./charts/local-files.ts";
 import { localHelmArtifact } from "./charts/render.ts";
 import { obtainArtifact, resolveAddons } from "./charts/resolve.ts";

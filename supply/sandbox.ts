@@ -5,7 +5,7 @@ import { join } from "node:path";
 import { execa } from "execa";
 import type { Content } from "../shared/blobs/digest.ts";
 
-export interface Job {
+export interface SandboxJob {
   readonly name: string;
   readonly program: Content;
   /** By name. They are in the folder that it starts in, and are all that it is given. */
@@ -17,7 +17,7 @@ export interface Job {
   readonly scratch?: string;
 }
 
-export interface Outcome {
+export interface SandboxResult {
   readonly stdout: string;
   /** What it said, or else how it ended, if it failed. */
   readonly failure?: string;
@@ -53,7 +53,7 @@ let strongest: Promise<Walls> | undefined;
  * Runs a downloaded program, which must not reach the CA's key or anything else of this user's, behind the strongest
  * walls that this machine allows.
  */
-export async function runSandboxed(job: Job): Promise<Outcome> {
+export async function runSandboxed(job: SandboxJob): Promise<SandboxResult> {
   strongest ??= findWalls();
   return run(job, await strongest);
 }
@@ -73,7 +73,7 @@ async function* trueProgram(): AsyncIterable<Uint8Array> {
   yield* createReadStream("/usr/bin/true");
 }
 
-async function run(job: Job, { namespaces, otherUser }: Walls): Promise<Outcome> {
+async function run(job: SandboxJob, { namespaces, otherUser }: Walls): Promise<SandboxResult> {
   const { name, program, files = {}, args, timeoutMs, signal } = job;
   // Another user could not enter this one's own folders.
   const parent = (!otherUser && job.scratch) || tmpdir();

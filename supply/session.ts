@@ -2,12 +2,11 @@ import { once, setMaxListeners } from "node:events";
 import { connect } from "node:net";
 import pLimit, { type LimitFunction } from "p-limit";
 import type { Plan } from "../compile/core/plan.ts";
-import { BlobStore } from "../shared/blobs/blob-store.ts";
-import { pruneUnused } from "../shared/blobs/prune.ts";
+import { BlobStore, pruneUnused } from "../shared/blobs/blob-store.ts";
 import { hasEmbedded } from "../shared/coordinator-home/folder.ts";
-import { blobFolder, kkctlHome } from "../shared/home.ts";
 import { type ProxySettings, proxyFromEnvironment } from "../shared/http/proxy.ts";
 import type { RetryOptions } from "../shared/http/retry.ts";
+import { blobFolder, kkctlHome } from "../shared/product.ts";
 import { withoutBrackets } from "../shared/values/host.ts";
 import { Meter } from "./progress.ts";
 

@@ -1,6 +1,6 @@
 import { KkError } from "../../shared/errors.ts";
 import type { Step } from "../../shared/gen/kkctl/v1/step_pb.ts";
-import { secretsIn } from "../../shared/step-secrets.ts";
+import { secretsIn } from "../../shared/redact.ts";
 import { flushDisks } from "../host/flush.ts";
 import type { Action, Difference } from "../resources/resource.ts";
 import type { LedgerEntry } from "../state/records.ts";

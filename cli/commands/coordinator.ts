@@ -1,5 +1,5 @@
 import type { Command } from "commander";
-import { kkctlHome } from "../../shared/home.ts";
+import { kkctlHome } from "../../shared/product.ts";
 import { example } from "../options.ts";
 
 export function registerCoordinator(program: Command): void {

@@ -1,21 +1,21 @@
-import { setTimeout as sleep } from "node:timers/promises";
 import pLimit from "p-limit";
 import type { CoordinatorClient } from "../../client/connect.ts";
 import type { PlanNode } from "../../plan/schema/nodes.ts";
 import { KkError, problem, problemsOn, toKkError } from "../../shared/errors.ts";
 import type { Problem } from "../../shared/gen/kkctl/v1/common_pb.ts";
 import { AgentState, type NodeReach } from "../../shared/gen/kkctl/v1/coordinator_pb.ts";
+import { poll } from "../../shared/poll.ts";
 import type { LoadedPlan } from "../../supply/plan-files/read-plan.ts";
 import { Meter } from "../../supply/progress.ts";
 import type { EnsureOptions } from "./ensure.ts";
 import { diagnoseAgent, installAgent } from "./install.ts";
-import type { Logins } from "./logins.ts";
-import { type Survey, surveyHost } from "./probe.ts";
+import type { SshLogins } from "./logins.ts";
+import { type HostProbe, probeHost } from "./probe.ts";
 import { type Release, releasesFor } from "./release.ts";
 
 interface Site {
   readonly client: CoordinatorClient;
-  readonly logins: Logins;
+  readonly logins: SshLogins;
   readonly loaded: LoadedPlan;
 }
 
@@ -26,13 +26,13 @@ interface Unready {
 }
 
 interface Candidate extends Unready {
-  readonly survey: Survey;
+  readonly probe: HostProbe;
   /** Its agent is the right one and listens, so the fault lies on the way to it, and a new agent would mend nothing. */
   readonly sound: boolean;
   readonly release?: Release;
 }
 
-const SURVEYS_AT_ONCE = 32;
+const PROBES_AT_ONCE = 32;
 const INSTALLS_AT_ONCE = 8;
 const START_TIMEOUT_MS = 45_000;
 
@@ -76,7 +76,7 @@ export async function installAgents(
   }
 
   const diagnose = (nodes: readonly Unready[], found: readonly NodeReach[]): Promise<unknown> =>
-    onEach(nodes, { atOnce: SURVEYS_AT_ONCE }, async ({ node }) => {
+    onEach(nodes, { atOnce: PROBES_AT_ONCE }, async ({ node }) => {
       const now = found.find((entry) => entry.node === node.name);
       if (now?.state === AgentState.READY) return;
       if (now?.problem && now.state !== AgentState.ABSENT) throw new KkError([now.problem]);
@@ -85,18 +85,18 @@ export async function installAgents(
     });
 
   const look = async ({ node, reach }: Unready): Promise<Candidate> => {
-    const survey = await logins
-      .asRoot(node, (shell) => surveyHost(shell, plan, node))
+    const probe = await logins
+      .asRoot(node, (shell) => probeHost(shell, plan, node))
       .catch((caught: unknown) => {
         throw withFirstCause(caught, reach);
       });
-    const usable = reach.state === AgentState.ABSENT && (await isUsable(site, node, survey, takeOver));
-    if (usable && survey.listensOn === portOf(node)) return { node, reach, survey, sound: true };
-    if (survey.obstacle) throw survey.obstacle;
-    if (takeOver) refuseLiveRun(survey);
-    return { node, reach, survey, sound: false, release: survey.packaged ? undefined : await releaseFor(survey) };
+    const usable = reach.state === AgentState.ABSENT && (await isUsable(site, node, probe, takeOver));
+    if (usable && probe.listensOn === portOf(node)) return { node, reach, probe, sound: true };
+    if (probe.obstacle) throw probe.obstacle;
+    if (takeOver) refuseLiveRun(probe);
+    return { node, reach, probe, sound: false, release: probe.packaged ? undefined : await releaseFor(probe) };
   };
-  const candidates = await onEach(unready, { atOnce: SURVEYS_AT_ONCE, step: "install agent" }, look);
+  const candidates = await onEach(unready, { atOnce: PROBES_AT_ONCE, step: "install agent" }, look);
   const [sound, due] = [candidates.filter((one) => one.sound), candidates.filter((one) => !one.sound)];
   // It may have been starting when it was first asked.
   const askedAgain = await reachOf(site, sound);
@@ -106,14 +106,14 @@ export async function installAgents(
   for (const caveat of new Set(due.flatMap(({ release }) => release?.caveat ?? []))) meter.note(`warning: ${caveat}`);
 
   const install = async (candidate: Candidate): Promise<Candidate> => {
-    const { node, survey, release } = candidate;
+    const { node, probe, release } = candidate;
     const first = release ? "installing the agent" : "enrolling the packaged agent";
-    meter.note(`${node.name}: ${survey.certificate ? "enrolling the agent again" : first}`);
+    meter.note(`${node.name}: ${probe.certificate ? "enrolling the agent again" : first}`);
     const sign = async (csrPem: string): Promise<string> => {
       const { certificatePem, caPem } = await client.enrolNode({ plan: plan.name, node: node.name, csrPem });
       return certificatePem + caPem;
     };
-    const installation = { name: node.name, survey, release, port: portOf(node), takeOver, sign, meter };
+    const installation = { name: node.name, probe, release, port: portOf(node), takeOver, sign, meter };
     await logins.asRoot(node, (shell) => installAgent(shell, installation));
     return candidate;
   };
@@ -144,8 +144,13 @@ function withFirstCause(caught: unknown, reach: NodeReach): unknown {
 }
 
 /** The coordinator cannot see whose an agent is while that agent is stopped. It throws for someone else's. */
-async function isUsable({ client, loaded }: Site, node: PlanNode, survey: Survey, takeOver: boolean): Promise<boolean> {
-  const { certificate } = survey;
+async function isUsable(
+  { client, loaded }: Site,
+  node: PlanNode,
+  probe: HostProbe,
+  takeOver: boolean,
+): Promise<boolean> {
+  const { certificate } = probe;
   if (!certificate) return false;
   try {
     return (await client.access.identifyAgent({ plan: loaded.plan.name, node: node.name, certificate })).usable;
@@ -155,7 +160,7 @@ async function isUsable({ client, loaded }: Site, node: PlanNode, survey: Survey
   }
 }
 
-function refuseLiveRun({ liveRun }: Survey): void {
+function refuseLiveRun({ liveRun }: HostProbe): void {
   if (liveRun === "") return;
   const message = `the agent is working on the run ${liveRun} of its present coordinator`;
   throw new KkError({
@@ -167,8 +172,8 @@ function refuseLiveRun({ liveRun }: Survey): void {
 
 function sharedMachines(candidates: readonly Candidate[]): Problem[] {
   const byMachine = new Map<string, string[]>();
-  for (const { node, survey } of candidates) {
-    byMachine.set(survey.machine, [...(byMachine.get(survey.machine) ?? []), node.name]);
+  for (const { node, probe } of candidates) {
+    byMachine.set(probe.machine, [...(byMachine.get(probe.machine) ?? []), node.name]);
   }
   const message = "these nodes are one machine under several addresses";
   return [...byMachine.values()]
@@ -182,10 +187,10 @@ async function reachOf({ client, loaded }: Site, nodes: readonly Unready[]): Pro
 }
 
 async function untilReady(site: Site, started: readonly Unready[]): Promise<NodeReach[]> {
-  const deadline = Date.now() + START_TIMEOUT_MS;
-  for (let pause = 200; ; pause = Math.min(pause * 1.5, 2000)) {
-    await sleep(pause);
-    const nodes = await reachOf(site, started);
-    if (nodes.every(({ state }) => state === AgentState.READY) || Date.now() > deadline) return nodes;
+  let nodes: NodeReach[] = [];
+  for await (const _ of poll({ intervalMs: 200, maxIntervalMs: 2000, timeoutMs: START_TIMEOUT_MS })) {
+    nodes = await reachOf(site, started);
+    if (nodes.every(({ state }) => state === AgentState.READY)) break;
   }
+  return nodes;
 }

@@ -1,15 +1,15 @@
 import { randomUUID } from "node:crypto";
 import { KkError } from "../../shared/errors.ts";
 import { counted, type Meter } from "../../supply/progress.ts";
-import { runInstaller, type Survey } from "./probe.ts";
+import { type HostProbe, runInstaller } from "./probe.ts";
 import type { Release } from "./release.ts";
 import type { RootShell } from "./shell.ts";
 
-export interface Installation {
+export interface AgentInstallation {
   /** The node's. */
   readonly name: string;
   readonly meter: Meter;
-  readonly survey: Survey;
+  readonly probe: HostProbe;
   /** None for a host that has the package. */
   readonly release?: Release;
   readonly port: number;
@@ -20,11 +20,11 @@ export interface Installation {
 
 const RECEIVE = 'umask 022 && mkdir -p "$1" && gzip -d >"$1/$2"';
 
-export async function installAgent(shell: RootShell, installation: Installation): Promise<void> {
-  const { name, meter, survey, release, port } = installation;
+export async function installAgent(shell: RootShell, installation: AgentInstallation): Promise<void> {
+  const { name, meter, probe, release, port } = installation;
   if (release) await placeRelease(shell, release, installation);
   else await runInstaller(shell, "enable the packaged agent", "adopt", String(port));
-  const agent = release ? `${survey.folder}/bin/kk-agent` : "/usr/bin/kk-agent";
+  const agent = release ? `${probe.folder}/bin/kk-agent` : "/usr/bin/kk-agent";
   const csrPem = await shell("make the agent's key", [agent, "request"]);
   const request = /-----BEGIN CERTIFICATE REQUEST-----[^-]+-----END CERTIFICATE REQUEST-----/.exec(csrPem)?.[0];
   const enrol = [agent, "enrol", ...(installation.takeOver ? ["--take-over"] : [])];
@@ -49,42 +49,42 @@ export async function diagnoseAgent(shell: RootShell, port: number, cause: strin
   return new KkError({ code: "unhealthy", message, remedy: "Mend what it reports, and apply again." });
 }
 
-async function placeRelease(shell: RootShell, release: Release, installation: Installation): Promise<void> {
-  const { name: node, meter, survey, port } = installation;
+async function placeRelease(shell: RootShell, release: Release, installation: AgentInstallation): Promise<void> {
+  const { name: node, meter, probe, port } = installation;
   const install = (folder: string): Promise<string> =>
-    shell("install the agent", ["sh", `${folder}/install-agent.sh`, "install", String(port), survey.folder]);
-  if (survey.releases.includes(release.id)) {
-    const intact = await install(`${survey.folder}/releases/${release.id}`).catch(() => undefined);
+    shell("install the agent", ["sh", `${folder}/install-agent.sh`, "install", String(port), probe.folder]);
+  if (probe.releases.includes(release.id)) {
+    const intact = await install(`${probe.folder}/releases/${release.id}`).catch(() => undefined);
     if (intact !== undefined) return;
   }
   // Under releases/, so that the next installation sweeps it if this one is cut off.
-  const folder = `${survey.folder}/releases/incoming-${randomUUID()}`;
+  const folder = `${probe.folder}/releases/incoming-${randomUUID()}`;
   try {
     for (const { name, compressed } of release.files) {
       const parts = await compressed();
       const size = parts.reduce((sum, { length }) => sum + length, 0);
       await meter.track(`${node}: copying ${name}`, size, (onBytes) =>
-        shell(`copy ${name} to ${survey.folder}`, ["sh", "-c", RECEIVE, "sh", folder, name], counted(parts, onBytes)),
+        shell(`copy ${name} to ${probe.folder}`, ["sh", "-c", RECEIVE, "sh", folder, name], counted(parts, onBytes)),
       );
     }
     await install(folder);
   } catch (caught) {
     await shell("clean up", ["rm", "-rf", folder]).catch(() => {});
-    throw explainRuntimeFailure(caught, survey);
+    throw explainRuntimeFailure(caught, probe);
   }
 }
 
 /** deploy/install-agent.sh says that the agent does not start, after the words of the loader, the shell or Node.js. */
-function explainRuntimeFailure(caught: unknown, survey: Survey): unknown {
+function explainRuntimeFailure(caught: unknown, probe: HostProbe): unknown {
   if (!(caught instanceof KkError && caught.message.includes("the agent does not start on this host"))) return caught;
   return new KkError({
     code: "host-unsupported",
     message: caught.message,
-    remedy: runtimeRemedy(caught.message, survey),
+    remedy: runtimeRemedy(caught.message, probe),
   });
 }
 
-function runtimeRemedy(output: string, { arch, folder }: Survey): string {
+function runtimeRemedy(output: string, { arch, folder }: HostProbe): string {
   if (output.includes("SELinux denies it execmem")) {
     return "Node.js compiles code as it runs. Allow that with `setsebool -P allow_execmem on` under Debian's policy, or `setsebool -P deny_execmem off` under Red Hat's.";
   }

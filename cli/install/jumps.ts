@@ -4,7 +4,7 @@ import type { Plan } from "../../compile/core/plan.ts";
 import { textOf } from "../../plan/schema/fields.ts";
 import type { PlanNode } from "../../plan/schema/nodes.ts";
 import { type Jump, JumpSchema, type JumpTarget, JumpTargetSchema } from "../../shared/gen/kkctl/v1/access_pb.ts";
-import type { JumpSettings, Logins } from "./logins.ts";
+import type { JumpSettings, SshLogins } from "./logins.ts";
 
 /** Tells the coordinator which of these nodes lie behind which bastion, once kkctl itself has logged in to each. */
 export async function shareJumps(client: CoordinatorClient, plan: Plan, nodes: readonly PlanNode[]): Promise<void> {
@@ -15,13 +15,13 @@ export async function shareJumps(client: CoordinatorClient, plan: Plan, nodes: r
     if (jump && !groups.has(jump)) groups.set(jump, []);
     ((jump && groups.get(jump)) ?? direct).push(targetOf(plan, node));
   }
-  const describeAll = (logins: Logins): Promise<Jump[]> =>
+  const describeAll = (logins: SshLogins): Promise<Jump[]> =>
     Promise.all([...groups].map(([jump, targets]) => describe(logins, jump, targets)));
   const jumps = groups.size === 0 ? [] : await (await import("./logins.ts")).withLogins(plan, describeAll);
   await client.access.setJumps({ plan: plan.name, jumps, direct });
 }
 
-async function describe(logins: Logins, jump: JumpSettings, targets: JumpTarget[]): Promise<Jump> {
+async function describe(logins: SshLogins, jump: JumpSettings, targets: JumpTarget[]): Promise<Jump> {
   const { host, port = 22, user = "root", key, passphrase, password } = jump;
   return create(JumpSchema, {
     host,

@@ -7,7 +7,7 @@ import type { Spec } from "../../plan/schema/document.ts";
 import { textOf } from "../../plan/schema/fields.ts";
 import type { PlanNode } from "../../plan/schema/nodes.ts";
 import { KkError } from "../../shared/errors.ts";
-import { kkctlHome } from "../../shared/home.ts";
+import { kkctlHome } from "../../shared/product.ts";
 import {
   connectSsh,
   fingerprintOf,
@@ -32,7 +32,7 @@ interface Connection {
 const DEFAULT_KEYS = ["id_ed25519", "id_ecdsa", "id_rsa"];
 
 /** The ways into a plan's nodes. */
-export class Logins {
+export class SshLogins {
   readonly #plan: Plan;
   readonly #knownHosts: KnownHosts;
   readonly #defaultKeys: readonly string[];
@@ -47,11 +47,11 @@ export class Logins {
     this.#defaultKeys = defaultKeys;
   }
 
-  static async of(plan: Plan): Promise<Logins> {
+  static async of(plan: Plan): Promise<SshLogins> {
     const folder = join(homedir(), ".ssh");
     const others = [join(folder, "known_hosts"), "/etc/ssh/ssh_known_hosts"];
     const keys = await Promise.all(DEFAULT_KEYS.map((name) => readFile(join(folder, name), "utf8").catch(() => "")));
-    return new Logins(plan, await KnownHosts.read(join(kkctlHome(), "known_hosts"), others), keys.filter(Boolean));
+    return new SshLogins(plan, await KnownHosts.read(join(kkctlHome(), "known_hosts"), others), keys.filter(Boolean));
   }
 
   async asRoot<Result>(node: PlanNode, work: (shell: RootShell) => Promise<Result>): Promise<Result> {
@@ -142,7 +142,7 @@ async function connectBy(login: SshLogin, policy: HostKeyPolicy, jump: Client | 
   return { client, hostKey };
 }
 
-export async function withLogins<Result>(plan: Plan, work: (logins: Logins) => Promise<Result>): Promise<Result> {
-  const logins = await Logins.of(plan);
+export async function withLogins<Result>(plan: Plan, work: (logins: SshLogins) => Promise<Result>): Promise<Result> {
+  const logins = await SshLogins.of(plan);
   return work(logins).finally(() => logins.close());
 }

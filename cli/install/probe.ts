@@ -2,12 +2,12 @@ import { readFile } from "node:fs/promises";
 import type { Plan } from "../../compile/core/plan.ts";
 import type { PlanNode } from "../../plan/schema/nodes.ts";
 import { KkError } from "../../shared/errors.ts";
-import { packageFile } from "../../shared/package-file.ts";
+import { packageFile } from "../../shared/product.ts";
 import { type Arch, archOf } from "../../shared/values/arch.ts";
 import type { RootShell } from "./shell.ts";
 
 /** What decides whether, and which, agent can go on a host. */
-export interface Survey {
+export interface HostProbe {
   readonly arch: Arch;
   /** Such as `2.36`. Empty if the host has another C library. */
   readonly glibc: string;
@@ -41,10 +41,10 @@ export async function runInstaller(
   return shell(doing, ["sh", "-s", verb, ...args], [await readFile(packageFile("deploy/install-agent.sh"))]);
 }
 
-export async function surveyHost(shell: RootShell, plan: Plan, node: PlanNode): Promise<Survey> {
+export async function probeHost(shell: RootShell, plan: Plan, node: PlanNode): Promise<HostProbe> {
   const output = await runInstaller(shell, "look at the host", "survey", plan.spec.agent.folder ?? "");
-  const survey = parseSurvey(output, node, Date.now());
-  return { ...survey, obstacle: survey.packaged ? undefined : obstacleIn(output, plan) };
+  const probe = parseProbe(output, node, Date.now());
+  return { ...probe, obstacle: probe.packaged ? undefined : obstacleIn(output, plan) };
 }
 
 function obstacleIn(output: string, plan: Plan): KkError | undefined {
@@ -62,7 +62,7 @@ function obstacleIn(output: string, plan: Plan): KkError | undefined {
   return obstacle(`users other than root can change ${swappable}, and so become root`, "make that one root's alone");
 }
 
-function parseSurvey(output: string, node: Pick<PlanNode, "arch">, now: number): Survey {
+function parseProbe(output: string, node: Pick<PlanNode, "arch">, now: number): HostProbe {
   const value = (name: string): string => valueIn(output, name);
   if (value("system") !== "Linux" || value("systemd") !== "yes") {
     throw unsupported("the host does not run Linux with systemd", "Use one that does.");

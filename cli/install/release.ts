@@ -4,7 +4,7 @@ import { createGzip } from "node:zlib";
 import { formatSums, releaseIdOf } from "../../shared/agent-release.ts";
 import { type Content, type Measured, measure } from "../../shared/blobs/digest.ts";
 import { memoised } from "../../shared/collections.ts";
-import { packageFile } from "../../shared/package-file.ts";
+import { packageFile } from "../../shared/product.ts";
 import { chooseRuntime, loadRuntime, type Platform, type Runtime } from "../../supply/downloads/node-runtime.ts";
 import type { LoadedPlan } from "../../supply/plan-files/read-plan.ts";
 

@@ -3,9 +3,8 @@ import { expect, test, vi } from "vitest";
 import { problem } from "../../shared/errors.ts";
 import { note } from "../../shared/terminal.ts";
 import { formatChange } from "./differences.ts";
-import { printJson } from "./format.ts";
+import { formatTable, printJson } from "./format.ts";
 import { printProblems } from "./problems.ts";
-import { formatTable } from "./table.ts";
 
 const STEERING = /[^\P{Cc}\n\t]|[\p{Bidi_Control}\u2028\u2029]/u;
 const fromNode = fc

@@ -2,8 +2,7 @@ import { exitStatusOf, groupProblems, hasFailure } from "../../shared/errors.ts"
 import type { Problem } from "../../shared/gen/kkctl/v1/common_pb.ts";
 import { hanging } from "../../shared/terminal.ts";
 import { someOf } from "../../shared/words.ts";
-import { type OutputOptions, printJson } from "./format.ts";
-import { oneLine } from "./table.ts";
+import { type OutputOptions, oneLine, printJson } from "./format.ts";
 
 interface Result {
   readonly text?: string;

@@ -1,6 +1,6 @@
 import { type Run, type RunEvent, TaskState, type TaskStatus } from "../../shared/gen/kkctl/v1/coordinator_pb.ts";
 import { byName, counted } from "../../shared/words.ts";
-import { oneLine } from "../output/table.ts";
+import { oneLine } from "../output/format.ts";
 import { clip, type Paint, type Style } from "../output/terminal.ts";
 import { hasEnded, runStateName, timeTaken } from "./describe.ts";
 

@@ -1,6 +1,7 @@
 import { setTimeout as sleep } from "node:timers/promises";
 import type { CoordinatorClient } from "../../client/connect.ts";
 import type { Run } from "../../shared/gen/kkctl/v1/coordinator_pb.ts";
+import { poll } from "../../shared/poll.ts";
 import { type FleetMessage, HEARTBEAT_MS, type RunMessage } from "./model.ts";
 import { nodeKey, nodeView, planView, runMessage, runView, taskView } from "./views.ts";
 
@@ -22,7 +23,8 @@ export async function feedFleet(reader: Reader, { send, signal }: Listener<Fleet
     }
   };
   const runs = async (): Promise<void> => {
-    for (let told = ""; ; await sleep(HEARTBEAT_MS, undefined, { signal })) {
+    let told = "";
+    for await (const _ of poll({ intervalMs: HEARTBEAT_MS, signal })) {
       const { runs } = await reader.listRuns({}, { signal });
       const message = { runs: runs.slice(0, MOST_RUNS).map(runView), runCount: runs.length };
       const gist = JSON.stringify(message);
@@ -54,11 +56,13 @@ export async function feedRun(reader: Reader, id: string, listener: Listener<Run
 
 /** A run's events stop at its end. What an agent says later comes only from `getRun`, as for `kkctl runs show`. */
 async function feedLateResults(reader: Reader, ended: Run, { send, signal }: Listener<RunMessage>): Promise<void> {
-  for (let unknown = ended.unknownNodes; unknown.length > 0; ) {
+  let unknown = ended.unknownNodes;
+  if (unknown.length === 0) return;
+  for await (const _ of poll({ intervalMs: HEARTBEAT_MS, signal })) {
     const { run = ended, tasks } = await reader.getRun({ id: ended.id }, { signal });
     for (const task of tasks) if (unknown.includes(task.node)) await send({ task: taskView(task) });
     await send({ run: runView(run) });
     unknown = run.unknownNodes;
-    if (unknown.length > 0) await sleep(HEARTBEAT_MS, undefined, { signal });
+    if (unknown.length === 0) return;
   }
 }

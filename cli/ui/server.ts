@@ -3,7 +3,7 @@ import { readFile } from "node:fs/promises";
 import { createServer, type IncomingMessage, type ServerResponse } from "node:http";
 import type { AddressInfo } from "node:net";
 import { KkError, messageOf, toKkError } from "../../shared/errors.ts";
-import { packageFile } from "../../shared/package-file.ts";
+import { packageFile } from "../../shared/product.ts";
 import { printable } from "../../shared/terminal.ts";
 import { Admission } from "./admission.ts";
 import { feedFleet, feedRun, type Listener, type Reader } from "./feeds.ts";

@@ -34,9 +34,9 @@ test.each([
   ["the plan's", CURRENT, [OLD, NEW], OLD, OLD, []],
   ["a release that drops newlines only with a warning", CURRENT, ["v4.2.3"], "v4.2.3", "v4.2.3", ["addon-invalid"]],
 ])("a control plane gets %s", (_, agent, found, version, sent, warnings) => {
-  const sponsor = sponsorWith(agent, found, version);
-  expect(addonSteps(sponsor, false).others.map(({ kind }) => kind.value.helm.digest)).toEqual([sent, sent]);
-  expect(addonWarnings(sponsor).map(({ code }) => code)).toEqual(warnings);
+  const primary = sponsorWith(agent, found, version);
+  expect(addonSteps(primary, false).others.map(({ kind }) => kind.value.helm.digest)).toEqual([sent, sent]);
+  expect(addonWarnings(primary).map(({ code }) => code)).toEqual(warnings);
 });
 
 test("a version that the plan names has no substitute, and a released agent's downloads start with Helm 3", () => {

@@ -31,12 +31,12 @@ export function helmArtifacts(surveyed: Surveyed): Artifact[] {
   return isControlPlane(node) && usesHelm(plan) ? [artifactOf(choicesOn(surveyed), platformOf(surveyed))] : [];
 }
 
-/** The Helm that the sponsor is sent, if the plan uses one. It refuses one that the sponsor's agent cannot run. */
-export function helmOf(sponsor: Target): { version: Version; blob: Blob } | undefined {
-  const { plan, node } = sponsor;
+/** The Helm that the primary is sent, if the plan uses one. It refuses one that the primary's agent cannot run. */
+export function helmOf(primary: Target): { version: Version; blob: Blob } | undefined {
+  const { plan, node } = primary;
   if (!usesHelm(plan)) return undefined;
-  const version = versionOn(sponsor);
-  if (version.major === 3 || runsHelm4(sponsor)) return { version, blob: blobOf(sponsor, keyOn(sponsor, version)) };
+  const version = versionOn(primary);
+  if (version.major === 3 || runsHelm4(primary)) return { version, blob: blobOf(primary, keyOn(primary, version)) };
   throw new KkError({
     code: "host-unsupported",
     message: `the agent of ${node.name} is too old to run Helm ${formatVersion(version)}`,
@@ -46,13 +46,13 @@ export function helmOf(sponsor: Target): { version: Version; blob: Blob } | unde
   });
 }
 
-export function helmWarnings(sponsor: Target): Problem[] {
-  const { plan } = sponsor;
+export function helmWarnings(primary: Target): Problem[] {
+  const { plan } = primary;
   if (!usesHelm(plan)) return [];
-  const [[wanted], version] = [choicesOn(sponsor), versionOn(sponsor)];
+  const [[wanted], version] = [choicesOn(primary), versionOn(primary)];
   const [name, advised] = [formatVersion(version), formatVersion(DEFAULT_VERSION)];
   if (version !== wanted) {
-    const message = `Helm ${name} is used, as the downloads do not give ${keyOn(sponsor, wanted)}`;
+    const message = `Helm ${name} is used, as the downloads do not give ${keyOn(primary, wanted)}`;
     const remedy = `Add it and its .sha256sum, or export a new bundle. To stay with Helm 3, set helm.version to ${name}.`;
     return [problem({ code: "download-failed", message, remedy, source: plan.locate("downloads"), warning: true })];
   }

@@ -51,7 +51,7 @@ function tasksOf(spec, summaries?: Record<string, string>, ready = []) {
   const steps = addonSteps(targets[0], false);
   const found = Object.entries(summaries ?? {}).map(([step, summary]) => create(ChangeSchema, { step, summary }));
   const addons = { ...steps, changes: summaries ? found : changesOfNewCluster(steps) };
-  return applyTasks({ revision: 1, works, sponsor: targets[0], leaving: [], dead: [], purge: false, addons });
+  return applyTasks({ revision: 1, works, primary: targets[0], leaving: [], dead: [], purge: false, addons });
 }
 
 const specsOf = (tasks, phase, kind) =>

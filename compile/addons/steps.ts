@@ -11,17 +11,17 @@ import type { Target } from "../core/target.ts";
 import { helmOf, helmWarnings } from "./helm.ts";
 import { plannedAddons, usedImages, warningsIn } from "./planned.ts";
 
-/** The sponsor's steps. Nodes are not Ready without the first, and the others need Ready nodes. */
+/** The primary's steps. Nodes are not Ready without the first, and the others need Ready nodes. */
 export interface AddonSteps {
   readonly network: readonly Step[];
   readonly others: readonly Step[];
 }
 
-export function addonSteps(sponsor: Target, purge: boolean): AddonSteps {
-  const { plan } = sponsor;
+export function addonSteps(primary: Target, purge: boolean): AddonSteps {
+  const { plan } = primary;
   const addons = plannedAddons(plan);
-  const helm = helmOf(sponsor);
-  const refusals = [...(sponsor.resolved.addons?.values() ?? [])].flatMap(({ withHelm3 = [] }) => withHelm3);
+  const helm = helmOf(primary);
+  const refusals = [...(primary.resolved.addons?.values() ?? [])].flatMap(({ withHelm3 = [] }) => withHelm3);
   if (helm?.version.major === 3 && refusals.length > 0) throw new KkError(refusals);
   const common = { kubeconfig: distributionOf(plan).adminKubeconfig, helm: helm?.blob };
   const stepsOf = (isNetwork: boolean): Step[] =>
@@ -29,7 +29,7 @@ export function addonSteps(sponsor: Target, purge: boolean): AddonSteps {
       .filter((addon) => addon.isNetwork === isNetwork)
       .map((addon) => {
         const { name, namespace, wait, timeout: timeoutSeconds } = addon;
-        const value = { ...common, name, namespace, wait, timeoutSeconds, isNetwork, ...contentOf(addon, sponsor) };
+        const value = { ...common, name, namespace, wait, timeoutSeconds, isNetwork, ...contentOf(addon, primary) };
         return step(`addon:${name}`, { case: "addon", value }, { source: plan.locate(...addon.field) });
       });
   // Removals come first, so that an add-on under a new name can have the old one's objects.
@@ -38,8 +38,8 @@ export function addonSteps(sponsor: Target, purge: boolean): AddonSteps {
   return { network: stepsOf(true), others: [removal, ...stepsOf(false)] };
 }
 
-export function addonWarnings(sponsor: Target): Problem[] {
-  return [...helmWarnings(sponsor), ...warningsIn(sponsor.resolved.addons)];
+export function addonWarnings(primary: Target): Problem[] {
+  return [...helmWarnings(primary), ...warningsIn(primary.resolved.addons)];
 }
 
 function contentOf(addon: PlannedAddon, { plan, resolved }: Target): object {

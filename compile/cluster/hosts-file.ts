@@ -15,11 +15,11 @@ export function hostsSteps(target: Target): Step[] {
   return paths.map((path) => blockStep(path, "kkctl", content));
 }
 
-/** A joining control plane has no API server of its own yet, so for that while the endpoint means the sponsor. */
-export function borrowedEndpointSteps(target: Target, sponsor: Target): Step[] {
+/** A joining control plane has no API server of its own yet, so for that while the endpoint means the primary. */
+export function borrowedEndpointSteps(target: Target, primary: Target): Step[] {
   const own = endpointFor(target);
   if (own !== addressOf(target, target.node)) return [];
-  return [blockStep(HOSTS_FILE, "kkctl", hostsContent(target, addressOf(target, sponsor.node)))];
+  return [blockStep(HOSTS_FILE, "kkctl", hostsContent(target, addressOf(target, primary.node)))];
 }
 
 function endpointFor(target: Target): string | undefined {

@@ -7,7 +7,7 @@ import { fileStep, serviceStep, step } from "../core/steps.ts";
 import type { Surveyed, Target } from "../core/target.ts";
 
 /** A shell script, so that it depends on neither the agent nor a coordinator. */
-export interface Job {
+export interface TimerJob {
   readonly name: string;
   readonly description: string;
   readonly script: string;
@@ -17,21 +17,21 @@ export interface Job {
 
 const TIMEOUT_SECONDS = 1800;
 
-function pathOf({ name }: Job): string {
+function pathOf({ name }: TimerJob): string {
   return `/usr/local/sbin/kkctl-${name}`;
 }
 
-export function scriptStep(job: Job): Step {
+export function scriptStep(job: TimerJob): Step {
   return fileStep(pathOf(job), job.script, { mode: 0o755 });
 }
 
-export function runNowSteps(job: Job): Step[] {
+export function runNowSteps(job: TimerJob): Step[] {
   const value = { name: job.name, argv: [pathOf(job), ...job.args], timeoutSeconds: TIMEOUT_SECONDS };
   return [scriptStep(job), step(`run:${job.name}`, { case: "command", value }, { source: job.source })];
 }
 
 /** `schedule` is a systemd calendar expression. */
-export function timerSteps(job: Job, schedule: string): Step[] {
+export function timerSteps(job: TimerJob, schedule: string): Step[] {
   const [unit, timer] = [`/etc/systemd/system/kkctl-${job.name}`, `kkctl-${job.name}.timer`];
   const service = `[Unit]
 Description=${job.description}
@@ -60,7 +60,7 @@ WantedBy=timers.target
 }
 
 /** A node's timers. The scripts are there even with those off, for `kkctl certs renew` and `kkctl etcd backup`. */
-export function maintenanceSteps({ plan, node }: Target, renewal: Job, backup: Job): Step[] {
+export function maintenanceSteps({ plan, node }: Target, renewal: TimerJob, backup: TimerJob): Step[] {
   const { certificates, etcd } = kubernetesOf(plan);
   // A renewal restarts the API server or etcd, so each such node has an hour of its own. The others share midnight.
   const hour = (plan.spec.nodes.filter((other) => isCoreNode(plan, other)).indexOf(node) + 1) % 24;

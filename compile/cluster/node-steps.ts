@@ -11,16 +11,16 @@ import { distributionOf, type Plan } from "../core/plan.ts";
 import { step } from "../core/steps.ts";
 import type { Surveyed, Target } from "../core/target.ts";
 
-export function nodeSettingsStep(sponsor: Target, nodes: readonly PlanNode[]): Step {
-  const { roleLabelValue, adminKubeconfig: kubeconfig } = distributionOf(sponsor.plan);
+export function nodeSettingsStep(primary: Target, nodes: readonly PlanNode[]): Step {
+  const { roleLabelValue, adminKubeconfig: kubeconfig } = distributionOf(primary.plan);
   const described = nodes.map((node) => ({
     name: node.name,
     labels: {
       ...Object.fromEntries(node.roles.map((role) => [`node-role.kubernetes.io/${role}`, roleLabelValue])),
       ...node.labels,
     },
-    taints: taintsOf(sponsor.plan, node),
-    podSubnets: [...(sponsor.resolved.podSubnets.get(node.name) ?? [])],
+    taints: taintsOf(primary.plan, node),
+    podSubnets: [...(primary.resolved.podSubnets.get(node.name) ?? [])],
   }));
   return step("kubernetes:nodes", { case: "nodeSettings", value: { kubeconfig, nodes: described } });
 }

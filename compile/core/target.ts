@@ -30,7 +30,7 @@ export interface Resolved {
   /** Nodes that are leaving the plan, but that the others must reach until they are drained. */
   readonly departing?: readonly PlanNode[];
   /** Where etcd runs apart: a member that answers and stays, or the node that becomes the first. */
-  readonly etcdElder?: PlanNode;
+  readonly etcdSeed?: PlanNode;
   /** By artifact key. A plan's `files[N].source` that is not inlined has the key `files/N`. */
   readonly blobs: ReadonlyMap<string, Blob>;
   readonly bundle?: BundleContents;

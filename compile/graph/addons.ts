@@ -9,7 +9,7 @@ import type { GraphBuilder } from "./builder.ts";
 /** The add-ons' steps, and how the cluster differs from them. */
 export interface AddonWork extends AddonSteps {
   readonly changes: readonly Change[];
-  /** A run that succeeded has installed the plugin. It counts only if the sponsor cannot tell which nodes are Ready. */
+  /** A run that succeeded has installed the plugin. It counts only if the primary cannot tell which nodes are Ready. */
   readonly hadNetwork?: boolean;
 }
 
@@ -22,8 +22,8 @@ export function changesOfNewCluster({ network, others }: AddonSteps): Change[] {
   });
 }
 
-export function addNetwork(graph: GraphBuilder, { network, changes, hadNetwork }: AddonWork, sponsor: Target): void {
-  const view = sponsor.facts.kubernetes?.api;
+export function addNetwork(graph: GraphBuilder, { network, changes, hadNetwork }: AddonWork, primary: Target): void {
+  const view = primary.facts.kubernetes?.api;
   const ready = new Set(view?.nodes.filter((node) => node.ready).map(({ name }) => name));
   const mayLackNetwork = (node: string): boolean => (view && !view.failure ? !ready.has(node) : !hadNetwork);
   // A node that is waiting for this change cannot be Ready before it. One that is Ready now must stay so.
@@ -32,11 +32,11 @@ export function addNetwork(graph: GraphBuilder, { network, changes, hadNetwork }
       if (kind.case === "nodeReady" && mayLackNetwork(kind.value.node)) kind.value.registeredOnly = true;
     }
   }
-  addChanged(graph, "network", network, changes, sponsor);
+  addChanged(graph, "network", network, changes, primary);
 }
 
-export function addAddons(graph: GraphBuilder, { others, changes }: AddonWork, sponsor: Target): void {
-  addChanged(graph, "addons", others, changes, sponsor);
+export function addAddons(graph: GraphBuilder, { others, changes }: AddonWork, primary: Target): void {
+  addChanged(graph, "addons", others, changes, primary);
 }
 
 function addChanged(
@@ -44,10 +44,10 @@ function addChanged(
   phase: string,
   steps: readonly Step[],
   changes: readonly Change[],
-  sponsor: Target,
+  primary: Target,
 ): void {
   const changed = steps.filter(({ id }) => changes.some(({ step }) => step === id));
   const blobs = new Map(changed.flatMap(blobsIn).map((blob) => [blob.digest, blob]));
   graph.nextWave();
-  graph.add(sponsor.node, phase, changed, { blobs: [...blobs.values()] });
+  graph.add(primary.node, phase, changed, { blobs: [...blobs.values()] });
 }

@@ -46,10 +46,10 @@ function tasksFor(states, spec = {}, { restarts = [], ...input } = {}) {
         : [create(ChangeSchema, { step: "file:/usr/local/bin/kubelet", restarts })];
     return { target, program: compileNode(target), changes, ledgerCurrent: true };
   });
-  const sponsor = (works.find(({ target }) => target.facts.kubernetes.joined) ?? works[0]).target;
+  const primary = (works.find(({ target }) => target.facts.kubernetes.joined) ?? works[0]).target;
   const leaving = nodesIn("leaving").map(surveyed(before));
-  const etcdElder = plan.spec.kubernetes?.etcd.systemd ? sponsor : undefined;
-  return applyTasks({ revision: 2, works, sponsor, leaving, dead: nodesIn("dead"), purge: false, etcdElder, ...input });
+  const etcdSeed = plan.spec.kubernetes?.etcd.systemd ? primary : undefined;
+  return applyTasks({ revision: 2, works, primary, leaving, dead: nodesIn("dead"), purge: false, etcdSeed, ...input });
 }
 
 /** One line for each wave, but for the two that end every run. */

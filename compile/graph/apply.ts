@@ -19,8 +19,8 @@ export interface ApplyInput {
   /** The nodes that this run may change. */
   readonly works: readonly NodeWork[];
   /** The control plane that speaks for the cluster, or that makes it. */
-  readonly sponsor?: Target;
-  readonly etcdElder?: Target;
+  readonly primary?: Target;
+  readonly etcdSeed?: Target;
   /** Nodes that leave the plan: those that answer, and cluster nodes that do not. */
   readonly leaving: readonly Surveyed[];
   readonly dead: readonly PlanNode[];
@@ -34,8 +34,8 @@ export interface ApplyInput {
 export function applyTasks({
   revision,
   works,
-  sponsor,
-  etcdElder,
+  primary,
+  etcdSeed,
   leaving,
   dead,
   purge,
@@ -49,13 +49,13 @@ export function applyTasks({
   // A rollback would go to a revision whose Kubernetes or etcd can no longer run.
   const revertible = !situations.includes("upgrading") && !works.some(replacesEtcd);
 
-  if (sponsor) addForgetting(graph, dead, sponsor);
-  if (etcdElder) addEtcdMembers(graph, works, etcdElder);
+  if (primary) addForgetting(graph, dead, primary);
+  if (etcdSeed) addEtcdMembers(graph, works, etcdSeed);
   addDebts(graph, nodes("changing").filter(owes), revision, revertible);
   // Control planes keep their order, as the first of them upgrades the cluster.
   const turnOf = (work: NodeWork): number => (owes(work) || holdsQuorum(work.target) ? 0 : 1);
   const upgrading = nodes("upgrading").sort((a, b) => turnOf(a) - turnOf(b));
-  if (sponsor) addUpgrade(graph, upgrading, sponsor, revision, etcdElder);
+  if (primary) addUpgrade(graph, upgrading, primary, revision, etcdSeed);
   addRollout(
     graph,
     nodes("changing").filter((work) => !owes(work)),
@@ -63,29 +63,29 @@ export function applyTasks({
     revertible,
   );
   addRecords(graph, nodes("unrecorded"), revision, revertible);
-  if (sponsor) {
+  if (primary) {
     const joining = nodes("joining");
     // Joining nodes read the cluster's settings, so those of a running cluster are brought up to date first.
-    if (joining.length > 0 && !joining.some(({ target }) => target.node === sponsor.node)) {
+    if (joining.length > 0 && !joining.some(({ target }) => target.node === primary.node)) {
       graph.nextWave();
-      graph.add(sponsor.node, "cluster", clusterSteps(sponsor, speaksFor, []));
+      graph.add(primary.node, "cluster", clusterSteps(primary, speaksFor, []));
     }
-    addJoins(graph, joining, sponsor, revision);
-    if (addons && !nodesOnly) addNetwork(graph, addons, sponsor);
-    addDraining(graph, works, sponsor);
+    addJoins(graph, joining, primary, revision);
+    if (addons && !nodesOnly) addNetwork(graph, addons, primary);
+    addDraining(graph, works, primary);
     graph.nextWave();
-    graph.add(sponsor.node, "cluster", clusterSteps(withoutDeparting(sponsor), speaksFor, works));
+    graph.add(primary.node, "cluster", clusterSteps(withoutDeparting(primary), speaksFor, works));
     addRetiring(graph, leaving);
     addForgetting(
       graph,
       leaving.filter(({ plan, node }) => servesCluster(plan, node)).map(({ node }) => node),
-      sponsor,
+      primary,
     );
   }
   addCleaning(graph, leaving, purge);
   addVerification(graph, works);
   addChecks(graph, [...nodes("unrecorded"), ...nodes("current")], revision);
-  if (sponsor && addons && !nodesOnly) addAddons(graph, addons, sponsor);
+  if (primary && addons && !nodesOnly) addAddons(graph, addons, primary);
   return graph.tasks;
 }
 
@@ -98,13 +98,13 @@ function replacesEtcd(work: NodeWork): boolean {
   return etcd !== undefined && isEtcdMember(work.target) && changedSteps(work).some(etcd.isUpgradedBy);
 }
 
-/** What the sponsor does for the cluster as a whole. A limited run that leaves it out does only its nodes' part. */
-export function clusterSteps(sponsor: Target, works: readonly NodeWork[], described = works): Step[] {
-  const inScope = works.some(({ target }) => target.node === sponsor.node);
-  const members = described.map(({ target }) => target.node).filter((node) => inCluster(sponsor.plan, node));
+/** What the primary does for the cluster as a whole. A limited run that leaves it out does only its nodes' part. */
+export function clusterSteps(primary: Target, works: readonly NodeWork[], described = works): Step[] {
+  const inScope = works.some(({ target }) => target.node === primary.node);
+  const members = described.map(({ target }) => target.node).filter((node) => inCluster(primary.plan, node));
   return [
-    ...(members.length > 0 ? [nodeSettingsStep(sponsor, members)] : []),
-    ...(inScope ? distributionOf(sponsor.plan).configureCluster(sponsor) : []),
+    ...(members.length > 0 ? [nodeSettingsStep(primary, members)] : []),
+    ...(inScope ? distributionOf(primary.plan).configureCluster(primary) : []),
   ];
 }
 

@@ -7,7 +7,7 @@ import { snapshotRemovalSteps } from "../cluster/maintenance.ts";
 import { drainStep } from "../cluster/node-steps.ts";
 import { distributionOf } from "../core/plan.ts";
 import type { Surveyed, Target } from "../core/target.ts";
-import { compileNode, releaseSteps, stepsOf } from "../node.ts";
+import { compileNode, stepsOf, unmanageSteps } from "../node.ts";
 import type { GraphBuilder } from "./builder.ts";
 import type { NodeWork } from "./work.ts";
 
@@ -25,8 +25,8 @@ export function addCleaning(graph: GraphBuilder, nodes: readonly Surveyed[], pur
 export function cleaningSteps(surveyed: Surveyed, purge: boolean): Step[] {
   const { plan, node, facts } = surveyed;
   const reset = servesCluster(plan, node) ? distributionOf(plan).reset(surveyed) : [];
-  const releases = releaseSteps([...facts.owned, ...facts.unsettled], purge);
-  return [...reset, ...releases, ...(purge ? snapshotRemovalSteps(surveyed) : [])];
+  const unmanaging = unmanageSteps([...facts.owned, ...facts.unsettled], purge);
+  return [...reset, ...unmanaging, ...(purge ? snapshotRemovalSteps(surveyed) : [])];
 }
 
 export function addRetiring(graph: GraphBuilder, leaving: readonly Surveyed[]): void {
@@ -37,26 +37,26 @@ export function addRetiring(graph: GraphBuilder, leaving: readonly Surveyed[]): 
 }
 
 /** One at a time, so that each quorum check sees the result of the one before. */
-export function addForgetting(graph: GraphBuilder, nodes: readonly PlanNode[], sponsor: Target): void {
-  const ready = new Set(sponsor.facts.kubernetes?.api?.nodes.filter((node) => node.ready).map(({ name }) => name));
+export function addForgetting(graph: GraphBuilder, nodes: readonly PlanNode[], primary: Target): void {
+  const ready = new Set(primary.facts.kubernetes?.api?.nodes.filter((node) => node.ready).map(({ name }) => name));
   // With no agent to ask, one that counts as Ready may be running pods.
   const running = nodes.filter((node) => "unlisted" in node && ready.has(node.name));
   graph.nextWave();
-  graph.add(sponsor.node, "forget", [
-    ...(running.length > 0 ? [drainStep(sponsor, running)] : []),
-    ...nodes.flatMap((node) => distributionOf(sponsor.plan).forget(sponsor, node)),
+  graph.add(primary.node, "forget", [
+    ...(running.length > 0 ? [drainStep(primary, running)] : []),
+    ...nodes.flatMap((node) => distributionOf(primary.plan).forget(primary, node)),
   ]);
 }
 
 /** Pods keep their routes until they have left the departing nodes. Only then do the others drop those. */
-export function addDraining(graph: GraphBuilder, staying: readonly NodeWork[], sponsor: Target): void {
-  const { departing = [] } = sponsor.resolved;
+export function addDraining(graph: GraphBuilder, staying: readonly NodeWork[], primary: Target): void {
+  const { departing = [] } = primary.resolved;
   if (departing.length === 0) return;
   graph.nextWave();
   graph.add(
-    sponsor.node,
+    primary.node,
     "drain",
-    departing.map((node) => drainStep(sponsor, [node])),
+    departing.map((node) => drainStep(primary, [node])),
   );
   graph.nextWave();
   for (const { target, program } of staying) {

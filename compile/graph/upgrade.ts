@@ -13,18 +13,18 @@ import { blobsFor, changedSteps, changesKubernetesVersion, membershipOf, type No
 export function addUpgrade(
   graph: GraphBuilder,
   upgrading: readonly NodeWork[],
-  sponsor: Target,
+  primary: Target,
   revision: number,
-  etcdElder: Target | undefined,
+  etcdSeed: Target | undefined,
 ): void {
-  const distribution = distributionOf(sponsor.plan);
-  const { rollout } = sponsor.plan.spec;
+  const distribution = distributionOf(primary.plan);
+  const { rollout } = primary.plan.spec;
 
   graph.nextWave();
   for (const work of upgrading) {
     const steps = [
       ...distribution.stage(work.target),
-      ...changedSteps(work).filter((step) => step.kind.case === "image" || sponsor.plan.runtime.canStage(step)),
+      ...changedSteps(work).filter((step) => step.kind.case === "image" || primary.plan.runtime.canStage(step)),
     ];
     graph.add(work.target.node, "stage", steps, { blobs: blobsFor(work) });
   }
@@ -35,8 +35,8 @@ export function addUpgrade(
   const newVersion = controlPlanes
     .filter(({ target }) => changesKubernetesVersion(target))
     .sort((a, b) => place(a) - place(b));
-  const begins = newVersion.some(({ target }) => target.node === sponsor.node) ? newVersion[0]?.target : undefined;
-  const member = etcdElder ?? (runsEtcd(sponsor.plan, sponsor.node) ? sponsor : undefined);
+  const begins = newVersion.some(({ target }) => target.node === primary.node) ? newVersion[0]?.target : undefined;
+  const member = etcdSeed ?? (runsEtcd(primary.plan, primary.node) ? primary : undefined);
   if (member && newVersion.length > 0) {
     graph.nextWave();
     graph.add(member.node, "backup", distribution.backUp(member));
@@ -60,9 +60,9 @@ export function addUpgrade(
     const nodes = wave.map(({ target }) => target.node);
     // The pods of a cluster's only node have nowhere to go.
     const drained = graph.add(
-      sponsor.node,
+      primary.node,
       "drain",
-      clusterNodes(sponsor).length > 1 ? [drainStep(sponsor, nodes)] : [],
+      clusterNodes(primary).length > 1 ? [drainStep(primary, nodes)] : [],
     );
     const replaced = wave.flatMap((work) =>
       graph.add(work.target.node, "replace", guardedSteps(work), {
@@ -71,6 +71,6 @@ export function addUpgrade(
         membership: membershipOf(work.target, revision),
       }),
     );
-    graph.add(sponsor.node, "uncordon", [nodeSettingsStep(sponsor, nodes)], { after: replaced });
+    graph.add(primary.node, "uncordon", [nodeSettingsStep(primary, nodes)], { after: replaced });
   }
 }

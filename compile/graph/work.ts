@@ -5,12 +5,12 @@ import type { Step } from "../../shared/gen/kkctl/v1/step_pb.ts";
 import { formatVersion } from "../../shared/values/version.ts";
 import { blobsIn } from "../core/steps.ts";
 import { hasJoined, type Target } from "../core/target.ts";
-import { type Program, stepsOf } from "../node.ts";
+import { type NodeProgram, stepsOf } from "../node.ts";
 
 /** A node's program, and how the node differs from it. */
 export interface NodeWork {
   readonly target: Target;
-  readonly program: Program;
+  readonly program: NodeProgram;
   readonly changes: readonly Change[];
   readonly ledgerCurrent: boolean;
 }

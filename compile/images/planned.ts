@@ -110,9 +110,9 @@ export function imageNamesDiffer(plan: BoundSpec, resolved: ResolvedImages | und
   const uses = imageUses(plan, resolved).filter(({ source, ref }) => !resolved || source !== ref);
   const nameOf = ({ ref }: { ref: ImageRef }): string => formatImageRef(ref.tag ? { ...ref, digest: undefined } : ref);
   eachRepeat(uses, nameOf, (use, _, first) => {
-    const rival = uses[first]?.source;
-    if (!rival || sameRepository(rival, use.source)) return;
-    const message = `${formatImageRef(rival)} and ${formatImageRef(use.source)} would both be named ${nameOf(use)}`;
+    const other = uses[first]?.source;
+    if (!other || sameRepository(other, use.source)) return;
+    const message = `${formatImageRef(other)} and ${formatImageRef(use.source)} would both be named ${nameOf(use)}`;
     report(use.field, message, "Give one of them a path of its own under images.rewrite.");
   });
   for (const { ref, field } of uses) {

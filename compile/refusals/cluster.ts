@@ -30,12 +30,12 @@ export function clusterRefusals(plan: Plan, before: Plan | undefined, found: rea
   const joined = plan.spec.kubernetes ? found.filter(hasJoined) : [];
   const belongs = ({ facts }: Surveyed): boolean => distributionOf(plan).isMember(facts);
   const members = joined.filter(belongs);
-  const strangers = joined.filter((surveyed) => inCluster(plan, surveyed.node) && !belongs(surveyed));
+  const foreign = joined.filter((surveyed) => inCluster(plan, surveyed.node) && !belongs(surveyed));
   const earlier = new Map(before?.spec.nodes.map((node) => [node.name, node]));
   return [
     ...found.flatMap(ofAnotherPlan),
     ...(plan.spec.kubernetes || before ? [] : found.flatMap(inheritedCluster)),
-    ...strangers.map(foreignCluster),
+    ...foreign.map(foreignCluster),
     ...severalClusters(members),
     ...members.flatMap((member) => changedNode(member, earlier.get(member.node.name))),
     ...(members.length > 0 && before?.spec.kubernetes ? changedFields(plan, before) : []),

@@ -12,7 +12,7 @@ import { formatCidr } from "../../shared/values/cidr.ts";
 import type { Plan } from "../core/plan.ts";
 import type { Resolved } from "../core/target.ts";
 
-interface Fleet {
+interface PlanWithAddresses {
   readonly plan: Plan;
   readonly resolved?: Pick<Resolved, "addresses">;
 }
@@ -28,8 +28,8 @@ export function registryHostEntries(plan: Plan): { address: string; name: string
 }
 
 /** The variables in both spellings, since programs differ in which they read. Empty if the plan has no proxy. */
-export function proxyEnvironment(fleet: Fleet): Record<string, string> {
-  const { httpProxy, httpsProxy, noProxy } = registryNetwork(fleet);
+export function proxyEnvironment(planned: PlanWithAddresses): Record<string, string> {
+  const { httpProxy, httpsProxy, noProxy } = registryNetwork(planned);
   const variables = { http_proxy: httpProxy, https_proxy: httpsProxy, no_proxy: noProxy.join(",") };
   return Object.fromEntries(
     Object.entries(variables)
@@ -41,20 +41,20 @@ export function proxyEnvironment(fleet: Fleet): Record<string, string> {
   );
 }
 
-export function registryNetwork(fleet: Fleet): RegistryNetwork {
-  const { http, https } = fleet.plan.spec.proxy ?? {};
+export function registryNetwork(planned: PlanWithAddresses): RegistryNetwork {
+  const { http, https } = planned.plan.spec.proxy ?? {};
   return create(RegistryNetworkSchema, {
-    addresses: Object.fromEntries(registryHostEntries(fleet.plan).map(({ name, address }) => [name, address])),
+    addresses: Object.fromEntries(registryHostEntries(planned.plan).map(({ name, address }) => [name, address])),
     httpProxy: proxyUrl(http),
     httpsProxy: proxyUrl(https),
-    noProxy: http || https ? noProxyList(fleet) : [],
+    noProxy: http || https ? noProxyList(planned) : [],
   });
 }
 
 /** The same for one route, without the list of all nodes, which would make every step as large as the fleet. */
-export function networkFor(fleet: Fleet, route: readonly RegistryEndpoint[]): RegistryNetwork {
-  const network = registryNetwork(fleet);
-  const { proxy } = fleet.plan.spec;
+export function networkFor(planned: PlanWithAddresses, route: readonly RegistryEndpoint[]): RegistryNetwork {
+  const network = registryNetwork(planned);
+  const { proxy } = planned.plan.spec;
   if (!proxy) return network;
   const direct = route.filter((hop) => !proxyFor(new URL(originOf(hop)), { ...proxy, noProxy: network.noProxy }));
   return { ...network, noProxy: [...direct.map(({ authority }) => authority), ...proxy.noProxy] };
@@ -64,7 +64,7 @@ function proxyUrl(url: URL | undefined): string {
   return url?.href.replace(/\/$/, "") ?? "";
 }
 
-function noProxyList({ plan, resolved }: Fleet): string[] {
+function noProxyList({ plan, resolved }: PlanWithAddresses): string[] {
   const { nodes, kubernetes, proxy } = plan.spec;
   const ranges = kubernetes ? [...kubernetes.network.podCIDR, ...kubernetes.network.serviceCIDR] : [];
   const entries = [

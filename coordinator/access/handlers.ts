@@ -8,7 +8,7 @@ import {
   type ImportStateRequest,
   type StateEntry,
 } from "../../shared/gen/kkctl/v1/access_pb.ts";
-import { Tenure } from "../../shared/gen/kkctl/v1/store_pb.ts";
+import { Tenure as EnrolmentState } from "../../shared/gen/kkctl/v1/store_pb.ts";
 import type { Handlers } from "../../shared/grpc/server.ts";
 import { describeCertificate, isSignedBy } from "../../shared/tls/credentials.ts";
 import type { Identity } from "../../shared/tls/identity.ts";
@@ -75,7 +75,7 @@ export function accessHandlers(services: AccessServices): Handlers<typeof Access
     },
     async retireAgent({ id }) {
       const node = (await store.nodes.read()).get(id);
-      if (node?.tenure === Tenure.HELD) {
+      if (node?.tenure === EnrolmentState.HELD) {
         throw new KkError({
           code: "change-refused",
           message: `the node belongs to the plan ${node.plan}, and only its agent knows how to undo that plan`,

@@ -37,7 +37,7 @@ export async function createToken(
     throw new KkError({
       code: "usage",
       message,
-      remedy: "Set one up (docs/coordinator.md), or use `kkctl agent sign NODE --plan NAME`.",
+      remedy: "Set one up (docs/guides/standing-coordinator.md), or use `kkctl agent sign NODE --plan NAME`.",
     });
   }
   checkNodeName(plan, node);

@@ -8,9 +8,9 @@ import {
   type AgentEndpoint,
   AgentEndpointSchema,
   type Enrolment,
+  Tenure as EnrolmentState,
   type Placement,
   PlacementSchema,
-  Tenure,
 } from "../../shared/gen/kkctl/v1/store_pb.ts";
 import type { CertificateInfo } from "../../shared/tls/credentials.ts";
 import type { ProbedPeer } from "../../shared/tls/probe.ts";
@@ -62,7 +62,10 @@ export function identifyAgent(
 }
 
 function isFree(enrolment: Enrolment | undefined, plan: string): boolean {
-  return enrolment?.tenure === Tenure.RELEASED || (enrolment?.tenure === Tenure.ENROLLED && enrolment.plan !== plan);
+  return (
+    enrolment?.tenure === EnrolmentState.RELEASED ||
+    (enrolment?.tenure === EnrolmentState.ENROLLED && enrolment.plan !== plan)
+  );
 }
 
 /** Which agent is which node, for the length of one operation. */
@@ -71,7 +74,7 @@ export class Directory {
   readonly #enrolments: Enrolments;
   readonly #located = new Map<string, Promise<AgentEndpoint>>();
   /** Agents that belong to no plan, by id, and the names under which this operation uses them. */
-  readonly #adopted = new Map<string, string>();
+  readonly #claimed = new Map<string, string>();
 
   constructor(pool: AgentPool, enrolments: Enrolments) {
     this.#pool = pool;
@@ -93,12 +96,12 @@ export class Directory {
     return this.#locate(plan.name, addressOf(plan, node));
   }
 
-  /** By name, for the plan's nodes that are enrolled or have been adopted. */
+  /** By name, for the plan's nodes that are enrolled or have been claimed. */
   idsOf(plan: Plan): Map<string, string> {
-    const adopted = new Map([...this.#adopted].map(([id, name]) => [name, id]));
+    const claimed = new Map([...this.#claimed].map(([id, name]) => [name, id]));
     return new Map(
       plan.spec.nodes.flatMap(({ name }) => {
-        const id = this.#enrolments.idOf(plan.name, name) ?? adopted.get(name);
+        const id = this.#enrolments.idOf(plan.name, name) ?? claimed.get(name);
         return id ? [[name, id] as const] : [];
       }),
     );
@@ -123,10 +126,10 @@ export class Directory {
     }
     const peer = await this.#pool.probe(node);
     const id = peer.identity?.name ?? "";
-    const free = isFree(this.#enrolments.get(id), plan) && !this.#adopted.has(id);
+    const free = isFree(this.#enrolments.get(id), plan) && !this.#claimed.has(id);
     const wrong = this.#foreign(plan, node, peer) ?? (free ? undefined : this.#other(node, id));
     if (wrong) throw wrong;
-    this.#adopted.set(id, node.name);
+    this.#claimed.set(id, node.name);
     return id;
   }
 
@@ -134,7 +137,7 @@ export class Directory {
     const peer = isAbsence(failure) ? undefined : await this.#pool.probe(node).catch(() => undefined);
     if (!peer) return failure;
     const id = peer.identity?.name ?? "";
-    const meant = id === this.#enrolments.idOf(plan, node.name) || this.#adopted.get(id) === node.name;
+    const meant = id === this.#enrolments.idOf(plan, node.name) || this.#claimed.get(id) === node.name;
     return this.#foreign(plan, node, peer) ?? (meant ? (clockSkew(node, peer) ?? failure) : this.#other(node, id));
   }
 
@@ -155,7 +158,7 @@ export class Directory {
   }
 
   #other(node: NodeAddress, id: string): WrongAgent {
-    const twin = this.#adopted.get(id);
+    const twin = this.#claimed.get(id);
     const { name, plan } = this.#enrolments.get(id) ?? {};
     const what = twin ? `is also at the address of ${twin}` : `is node ${name} of plan ${plan}`;
     return new WrongAgent(node, AgentState.OTHER_NODE, what, OTHER_NODE);

@@ -7,7 +7,7 @@ import { openChannel } from "../../shared/tls/grpc.ts";
 import { type ProbedPeer, probePeer } from "../../shared/tls/probe.ts";
 import { formatHostPort, type HostPort } from "../../shared/values/host.ts";
 import { ConnectionFailed, type NodeAddress, plainReason, TIMED_OUT } from "./connection-failed.ts";
-import { type Dialer, lastingClient } from "./reconnecting-client.ts";
+import { type Dialer, reconnectingClient } from "./reconnecting-client.ts";
 import { createGate, createPace } from "./throttle.ts";
 
 /** A node's address, and the id that the certificate there must carry. */
@@ -88,7 +88,7 @@ export class AgentPool {
       const wasOpen = this.isOpen(endpoint);
       return { client: await this.connect(endpoint), wasOpen };
     };
-    return lastingClient({ connect, explain });
+    return reconnectingClient({ connect, explain });
   }
 
   /** Whose certificate is at the address. */

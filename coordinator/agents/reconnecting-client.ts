@@ -3,57 +3,53 @@ import type { CallOptions } from "../../shared/grpc/client.ts";
 import { ConnectionFailed, TIMED_OUT } from "./connection-failed.ts";
 import type { AgentClient } from "./pool.ts";
 
+/** What a client needs to reach its agent. */
 export interface Dialer {
   /** `wasOpen` says that the connection is not a new one. */
   connect(): Promise<{ readonly client: AgentClient; readonly wasOpen: boolean }>;
-  /** May find a better reason for a failed connection. */
+  /** It may find a better reason for a failed connection. */
   explain(failure: ConnectionFailed): Promise<Error>;
 }
 
+type Method = (typeof AgentService.methods)[number];
 type Stub = (input: unknown, options?: CallOptions) => Promise<unknown> & AsyncIterable<unknown>;
 
 /** A client whose every call connects if it must. */
-export function lastingClient(dialer: Dialer): AgentClient {
-  // A run makes several for each node, so they share their methods.
-  return Object.assign(Object.create(METHODS), { dialer });
+export function reconnectingClient(dialer: Dialer): AgentClient {
+  const stubs = AgentService.methods.map((method) => [
+    method.localName,
+    (input: unknown, options?: CallOptions) =>
+      (method.methodKind === "server_streaming" ? stream : call)(dialer, method, input, options),
+  ]);
+  return Object.fromEntries(stubs);
 }
 
-interface Lasting {
-  readonly dialer: Dialer;
+async function* stream(dialer: Dialer, method: Method, input: unknown, options?: CallOptions): AsyncIterable<unknown> {
+  try {
+    yield* stubOf((await dialer.connect()).client, method)(input, options);
+  } catch (caught) {
+    throw await explained(dialer, caught);
+  }
 }
 
-const METHODS: object = Object.fromEntries(
-  AgentService.methods.map(({ localName, methodKind }) => {
-    const stubOf = (client: AgentClient): Stub => client[localName as keyof AgentClient] as Stub;
+async function call(dialer: Dialer, method: Method, input: unknown, options?: CallOptions): Promise<unknown> {
+  try {
+    const { client, wasOpen } = await dialer.connect();
+    return await stubOf(client, method)(input, options).catch(async (caught: unknown) => {
+      // A connection that looked open may date from before the host rebooted.
+      const mayRetry = wasOpen && method.methodKind === "unary" && caught instanceof ConnectionFailed;
+      if (!mayRetry || caught.reason === TIMED_OUT) throw caught;
+      return stubOf((await dialer.connect()).client, method)(input, options);
+    });
+  } catch (caught) {
+    throw await explained(dialer, caught);
+  }
+}
 
-    async function* stream(this: Lasting, input: unknown, options?: CallOptions): AsyncIterable<unknown> {
-      try {
-        yield* stubOf((await this.dialer.connect()).client)(input, options);
-      } catch (caught) {
-        throw caught instanceof ConnectionFailed ? await this.dialer.explain(caught) : caught;
-      }
-    }
+function stubOf(client: AgentClient, { localName }: Method): Stub {
+  return client[localName as keyof AgentClient] as Stub;
+}
 
-    async function call(dialer: Dialer, input: unknown, options?: CallOptions): Promise<unknown> {
-      const { client, wasOpen } = await dialer.connect();
-      try {
-        return await stubOf(client)(input, options);
-      } catch (caught) {
-        // A connection that looked open may date from before the host rebooted.
-        const mayRetry = wasOpen && methodKind === "unary" && caught instanceof ConnectionFailed;
-        if (!mayRetry || caught.reason === TIMED_OUT) throw caught;
-        return stubOf((await dialer.connect()).client)(input, options);
-      }
-    }
-
-    async function single(this: Lasting, input: unknown, options?: CallOptions): Promise<unknown> {
-      try {
-        return await call(this.dialer, input, options);
-      } catch (caught) {
-        throw caught instanceof ConnectionFailed ? await this.dialer.explain(caught) : caught;
-      }
-    }
-
-    return [localName, methodKind === "server_streaming" ? stream : single];
-  }),
-);
+function explained(dialer: Dialer, caught: unknown): unknown {
+  return caught instanceof ConnectionFailed ? dialer.explain(caught) : caught;
+}

@@ -7,7 +7,7 @@ import { withLateResults } from "../runs/late-results.ts";
 import { runEntry } from "../store/run-store.ts";
 import type { Store } from "../store/store.ts";
 import type { Api, ApiHandlers } from "./api.ts";
-import { sightOf } from "./viewers.ts";
+import { viewFor } from "./viewers.ts";
 
 type RunMethod = "startRun" | "watchRun" | "listRuns" | "getRun" | "cancelRun";
 
@@ -30,8 +30,8 @@ export function runHandlers({ store, pool, feeds, scheduler }: Api): Pick<ApiHan
     },
 
     async *watchRun({ id }, { caller, signal }) {
-      const sight = sightOf(caller);
-      const { feed, release } = feeds.open((await findRun(store, id)).id);
+      const view = viewFor(caller);
+      const { feed, close } = feeds.open((await findRun(store, id)).id);
       try {
         await feed.reach();
         const { events } = feed.progress;
@@ -39,26 +39,26 @@ export function runHandlers({ store, pool, feeds, scheduler }: Api): Pick<ApiHan
           while (told < events.length) {
             const next = events.slice(told, told + EVENTS_IN_MESSAGE);
             told += next.length;
-            const seen = next.flatMap((event) => sight.event(event) ?? []);
+            const seen = next.flatMap((event) => view.event(event) ?? []);
             if (seen.length > 0) yield { events: seen };
           }
           if (feed.progress.ended) return;
         }
       } finally {
-        release();
+        close();
       }
     },
 
     async listRuns({ plan }, { caller }) {
-      return { runs: (await listRuns(store, plan)).map(sightOf(caller).run) };
+      return { runs: (await listRuns(store, plan)).map(viewFor(caller).run) };
     },
 
     async getRun({ id }, { caller, signal }) {
-      const sight = sightOf(caller);
+      const view = viewFor(caller);
       return feeds.use((await findRun(store, id)).id, async (feed) => {
         await feed.reach();
         const { run, tasks } = await withLateResults({ store, pool }, feed.progress, signal);
-        return { run: run && sight.run(run), tasks: tasks.map(sight.task) };
+        return { run: run && view.run(run), tasks: tasks.map(view.task) };
       });
     },
 

@@ -9,7 +9,7 @@ import { revisionLost } from "../store/plan-store.ts";
 import { isActive } from "../store/run-store.ts";
 import type { Store } from "../store/store.ts";
 import type { Api, ApiHandlers } from "./api.ts";
-import { sightOf } from "./viewers.ts";
+import { viewFor } from "./viewers.ts";
 
 const WATCH_PAUSE_MS = 1_000;
 
@@ -49,8 +49,8 @@ export function statusHandlers({ store, observer, standing }: Api): Pick<ApiHand
         });
       }
       const nodes = await observed(records);
-      const sight = sightOf(caller);
-      return { nodes: nodes.map(sight.node), plans: (await overall(whole, nodes)).map(sight.plan), standing };
+      const view = viewFor(caller);
+      return { nodes: nodes.map(view.node), plans: (await overall(whole, nodes)).map(view.plan), standing };
     },
 
     async *watchStatus({ plan }, { caller, signal }) {
@@ -58,9 +58,9 @@ export function statusHandlers({ store, observer, standing }: Api): Pick<ApiHand
       let toldOfPlans = "";
       let records = await plansNamed(plan);
       for (let statuses = await observed(records); ; ) {
-        const plans = (await overall(records, statuses)).map(sightOf(caller).plan);
+        const plans = (await overall(records, statuses)).map(viewFor(caller).plan);
         const gistOfPlans = plans.map((status) => toJsonString(PlanStatusSchema, status)).join();
-        const shown = statuses.map(sightOf(caller).node);
+        const shown = statuses.map(viewFor(caller).node);
         const now = new Map(shown.map((status) => [`${status.plan}/${status.name}`, { status, gist: gistOf(status) }]));
         const nodes = [...now]
           .filter(([key, { gist }]) => told?.get(key)?.gist !== gist)

@@ -1,7 +1,7 @@
 import { create } from "@bufbuild/protobuf";
 import { expect, test } from "vitest";
 import { RunEventSchema } from "../../shared/gen/kkctl/v1/coordinator_pb.ts";
-import { sightOf } from "./viewers.ts";
+import { viewFor } from "./viewers.ts";
 
 const progress = (kind) => ({ case: "progress", value: { node: "n1", progress: { step: "hook:drain", kind } } });
 
@@ -13,7 +13,7 @@ test.each([
   ["a task's failure", { case: "task", value: { failure: { message: "private", remedy: "private" } } }],
 ])("%s is for admins alone", (_, kind) => {
   const seenBy = (role) =>
-    JSON.stringify([sightOf({ role }).event(create(RunEventSchema, { kind }))], (_key, value) =>
+    JSON.stringify([viewFor({ role }).event(create(RunEventSchema, { kind }))], (_key, value) =>
       typeof value === "bigint" ? 0 : value,
     );
   expect(seenBy("admin")).toContain("private");

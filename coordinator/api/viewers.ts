@@ -4,7 +4,7 @@ import type { NodeStatus, PlanStatus, Run, RunEvent, TaskStatus } from "../../sh
 import type { Identity } from "../../shared/tls/identity.ts";
 
 /** What a caller is shown of each kind of thing. An event that it may not see at all is undefined. */
-export interface Sight {
+export interface CallerView {
   run(run: Run): Run;
   task(task: TaskStatus): TaskStatus;
   event(event: RunEvent): RunEvent | undefined;
@@ -12,14 +12,14 @@ export interface Sight {
   plan(plan: PlanStatus): PlanStatus;
 }
 
-export function sightOf({ role }: Identity): Sight {
+export function viewFor({ role }: Identity): CallerView {
   return role === "admin" ? everything : pathsAndStates;
 }
 
 const asItIs = <Value>(value: Value): Value => value;
-const everything: Sight = { run: asItIs, task: asItIs, event: asItIs, node: asItIs, plan: asItIs };
+const everything: CallerView = { run: asItIs, task: asItIs, event: asItIs, node: asItIs, plan: asItIs };
 
-const pathsAndStates: Sight = {
+const pathsAndStates: CallerView = {
   run: (run) => ({ ...run, problems: run.problems.map(bareProblem) }),
   task: (task) => ({
     ...task,

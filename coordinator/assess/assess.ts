@@ -24,10 +24,10 @@ import { type Inspection, inspect } from "./survey.ts";
 /** A plan compiled for a fleet and compared with it. `diff` prints this, and `apply` acts on it. */
 export interface Assessment extends Resolution {
   readonly works: readonly NodeWork[];
-  readonly sponsor?: Target;
+  readonly primary?: Target;
   /** To the cluster's own settings, its Node objects and its add-ons. */
   readonly clusterChanges: readonly Change[];
-  /** It has no steps if the run may not change the sponsor. */
+  /** It has no steps if the run may not change the primary. */
   readonly addons: AddonWork;
   readonly problems: readonly Problem[];
   readonly secrets: string[];
@@ -64,23 +64,23 @@ export async function assess(
   problems.push(...groupProblems(inspected.flatMap(({ target }) => plan.distribution?.nodeProblems(target) ?? [])));
   problems.push(...(await cleaningRefusals(fleet.leaving, context)));
   problems.push(...(await halfRemovedNodes(fleet, resolved, context)));
-  const sponsor = fleet.sponsor && { ...fleet.sponsor, resolved };
-  const inScope = sponsor && inspected.some(({ target }) => target.node === sponsor.node);
-  const steps = inScope && lacking.length === 0 ? addonSteps(sponsor, options.purge) : { network: [], others: [] };
-  if (inScope) problems.push(...addonWarnings(sponsor));
+  const primary = fleet.primary && { ...fleet.primary, resolved };
+  const inScope = primary && inspected.some(({ target }) => target.node === primary.node);
+  const steps = inScope && lacking.length === 0 ? addonSteps(primary, options.purge) : { network: [], others: [] };
+  if (inScope) problems.push(...addonWarnings(primary));
   const cluster =
-    sponsor && hasJoined(sponsor) && !hasFailure(problems)
+    primary && hasJoined(primary) && !hasFailure(problems)
       ? await inspect(
-          sponsor,
-          { steps: [...clusterSteps(sponsor, inspected), ...steps.network, ...steps.others], secrets },
+          primary,
+          { steps: [...clusterSteps(primary, inspected), ...steps.network, ...steps.others], secrets },
           context,
         )
-      : { changes: sponsor && !hasJoined(sponsor) ? changesOfNewCluster(steps) : [], problems: [] };
+      : { changes: primary && !hasJoined(primary) ? changesOfNewCluster(steps) : [], problems: [] };
   problems.push(...cluster.problems, ...(await bundleGaps(inspected, resolution, options, context)));
   return {
     ...resolution,
     works: inspected,
-    sponsor,
+    primary,
     clusterChanges: cluster.changes,
     addons: { ...steps, changes: cluster.changes },
     problems,

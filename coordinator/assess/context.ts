@@ -35,7 +35,7 @@ function storedVersions(stored: StoredPlan | undefined): Plan[] {
 export function storedNodes(stored: StoredPlan | undefined, except: readonly PlanNode[] = []): [Plan, PlanNode[]][] {
   const seen = new Set(except.map(({ name }) => name));
   const versions = storedVersions(stored).map((plan) => [plan, plan.spec.nodes] as const);
-  return [...versions, ...(stored?.stragglers ?? [])].map(([plan, listed]) => {
+  return [...versions, ...(stored?.ofFailedRevisions ?? [])].map(([plan, listed]) => {
     const nodes = listed.filter(({ name }) => !seen.has(name));
     for (const { name } of nodes) seen.add(name);
     return [plan, nodes];

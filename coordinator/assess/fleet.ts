@@ -34,8 +34,8 @@ export interface Fleet {
   readonly dead: readonly Unreachable[];
   /** Nodes that only the cluster knows, and that --remove-node names. */
   readonly unlisted: readonly UnlistedNode[];
-  readonly sponsor?: Surveyed;
-  readonly etcdElder?: Surveyed;
+  readonly primary?: Surveyed;
+  readonly etcdSeed?: Surveyed;
   /** Whether the run would take on a node that something else has set up. */
   readonly adopts: boolean;
   readonly problems: readonly Problem[];
@@ -72,11 +72,11 @@ export async function surveyFleet(
   const found = staying.found.map((surveyed) => ({ ...surveyed, plan }));
   const inScope = found.filter(({ node }) => scope.has(node));
   problems.push(...clusterRefusals(withSpec(plan, written.spec), context.stored?.plan, staying.found));
-  let sponsor: Surveyed | undefined;
-  let etcdElder: Surveyed | undefined;
+  let primary: Surveyed | undefined;
+  let etcdSeed: Surveyed | undefined;
   if (inScope.some(({ node }) => servesCluster(plan, node))) {
-    const etcd = findEtcdElder(plan, found);
-    etcdElder = etcd.elder;
+    const etcd = findEtcdSeed(plan, found);
+    etcdSeed = etcd.seed;
     const controlPlanes = healthiestFirst(found.filter(({ node }) => isControlPlane(node)));
     const exists = [...found, ...leaving].some(
       (surveyed) => inCluster(surveyed.plan, surveyed.node) && hasJoined(surveyed),
@@ -86,8 +86,8 @@ export async function surveyFleet(
     if (!awaited) problems.push(...etcd.problems);
     const unknown = unreachable.some(({ node }) => isControlPlane(node));
     // A new cluster is made only where there is provably none.
-    sponsor = controlPlanes.find((candidate) => (exists || unknown ? hasJoined(candidate) : scope.has(candidate.node)));
-    if (!sponsor && !awaited && (!unknown || options.skipUnreachable || options.limit.length > 0))
+    primary = controlPlanes.find((candidate) => (exists || unknown ? hasJoined(candidate) : scope.has(candidate.node)));
+    if (!primary && !awaited && (!unknown || options.skipUnreachable || options.limit.length > 0))
       problems.push(noControlPlane(plan));
     const leftOut = new Set(excluded.map(({ name }) => name));
     problems.push(...partialUpgradeRefusals(plan, found.filter(hasJoined), leftOut));
@@ -103,16 +103,16 @@ export async function surveyFleet(
     excluded,
     leaving,
     dead,
-    unlisted: sponsor ? namedStrangers(plan, found, names, options) : [],
-    sponsor,
-    etcdElder,
+    unlisted: primary ? unlistedToRemove(plan, found, names, options) : [],
+    primary,
+    etcdSeed,
     adopts: plan !== written && inScope.some(isYetToAdopt),
     problems,
     advanceClocks,
   };
 }
 
-function namedStrangers(
+function unlistedToRemove(
   plan: Plan,
   found: readonly Surveyed[],
   omitted: readonly string[],
@@ -138,7 +138,7 @@ function noControlPlane(plan: Plan): Problem {
 }
 
 /** For an etcd that runs apart: the member that others join through, or the node that becomes the first. */
-export function findEtcdElder(plan: Plan, found: readonly Surveyed[]): { elder?: Surveyed; problems: Problem[] } {
+export function findEtcdSeed(plan: Plan, found: readonly Surveyed[]): { seed?: Surveyed; problems: Problem[] } {
   const refuse = (message: string, remedy: string, nodes: readonly string[]): Problem =>
     problem({ code: "change-refused", message, remedy, nodes: [...nodes] });
   const problems = found
@@ -154,8 +154,8 @@ export function findEtcdElder(plan: Plan, found: readonly Surveyed[]): { elder?:
   const answering = found.filter(({ node }) => planned.includes(node));
   // A new, empty etcd is made only where there is provably none.
   const noneExists = answering.length === planned.length && !found.some(hasJoined);
-  const elder = healthiestFirst(answering).find(isEtcdMember) ?? (noneExists ? answering[0] : undefined);
-  if (!elder && planned.length > 0) {
+  const seed = healthiestFirst(answering).find(isEtcdMember) ?? (noneExists ? answering[0] : undefined);
+  if (!seed && planned.length > 0) {
     const remedy = "Bring one back, and add a new member before removing the last.";
     problems.push(
       refuse(
@@ -165,5 +165,5 @@ export function findEtcdElder(plan: Plan, found: readonly Surveyed[]): { elder?:
       ),
     );
   }
-  return { elder, problems };
+  return { seed, problems };
 }

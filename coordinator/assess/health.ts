@@ -3,7 +3,7 @@ import { problem } from "../../shared/errors.ts";
 import type { Problem } from "../../shared/gen/kkctl/v1/common_pb.ts";
 
 /** Why the node's API server or its member of etcd cannot serve, if its agent says that one cannot. */
-export function ailmentOf({ facts: { kubernetes } }: Pick<Surveyed, "facts">): string | undefined {
+export function whyNotServing({ facts: { kubernetes } }: Pick<Surveyed, "facts">): string | undefined {
   if (kubernetes?.etcd?.failure) return `its member of etcd cannot serve: ${kubernetes.etcd.failure}`;
   return kubernetes?.api?.failure ? `its API server cannot serve: ${kubernetes.api.failure}` : undefined;
 }
@@ -12,14 +12,14 @@ export function ailmentOf({ facts: { kubernetes } }: Pick<Surveyed, "facts">): s
 export function healthiestFirst<Node extends Pick<Surveyed, "facts">>(nodes: readonly Node[]): Node[] {
   const rank = (node: Node): number => {
     const { api, etcd } = node.facts.kubernetes ?? {};
-    return ailmentOf(node) ? 2 : api || etcd ? 0 : 1;
+    return whyNotServing(node) ? 2 : api || etcd ? 0 : 1;
   };
   return nodes.toSorted((a, b) => rank(a) - rank(b));
 }
 
-export function ailmentWarnings(found: readonly Surveyed[]): Problem[] {
+export function notServingWarnings(found: readonly Surveyed[]): Problem[] {
   return found.flatMap((surveyed) => {
-    const message = ailmentOf(surveyed);
+    const message = whyNotServing(surveyed);
     if (!message) return [];
     const remedy =
       "See its log on the node, in /var/log/pods or the journal, and check that ports 2379 and 2380 are open.";

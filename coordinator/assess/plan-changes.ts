@@ -12,7 +12,7 @@ const LOOK_TIMEOUT_MS = 30_000;
 /** An omission never destroys. Without options, removals are left for the run itself to judge. */
 export function refusals(plan: Plan, stored: OperationContext["stored"], options?: ApplyOptions): Problem[] {
   const omitted = storedNodes(stored, plan.spec.nodes).flatMap(([, nodes]) => nodes);
-  if (stored && !sharesAddress(plan, stored) && movedNodes(plan, stored).length === 0) return [namesake(plan)];
+  if (stored && !sharesAddress(plan, stored) && movedNodes(plan, stored).length === 0) return [nameTaken(plan)];
   return [
     ...(stored ? droppedCluster(plan, stored) : []),
     ...(plan.distribution?.releaseProblems?.(plan) ?? []),
@@ -63,7 +63,7 @@ export async function movedHostRefusals(plan: Plan, context: OperationContext): 
     }),
   );
   if (moves.length > 0 && !sharesAddress(plan, stored) && moves.every(({ found }) => found !== "there")) {
-    return [namesake(plan)];
+    return [nameTaken(plan)];
   }
   return moves
     .filter(({ stayed }) => stayed)
@@ -82,7 +82,7 @@ function loginOf(plan: Plan, { address, ssh }: PlanNode): string {
   return `${address} ${ssh?.port ?? plan.spec.ssh.port ?? 22}`;
 }
 
-function namesake(plan: Plan): Problem {
+function nameTaken(plan: Plan): Problem {
   return problem({
     code: "change-refused",
     message: `a plan named ${plan.name} exists, and this one shares no host with it`,

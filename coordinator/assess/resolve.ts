@@ -34,7 +34,7 @@ export interface Resolution {
 export async function resolve(
   plan: Plan,
   input: PlanInput,
-  nodes: { readonly found: readonly Surveyed[]; readonly leaving: readonly Surveyed[]; readonly etcdElder?: Surveyed },
+  nodes: { readonly found: readonly Surveyed[]; readonly leaving: readonly Surveyed[]; readonly etcdSeed?: Surveyed },
   context: OperationContext,
 ): Promise<Resolution> {
   const everyone = [...nodes.found, ...nodes.leaving];
@@ -81,7 +81,7 @@ export async function resolve(
     addresses: new Map(addresses),
     podSubnets,
     departing,
-    etcdElder: nodes.etcdElder?.node,
+    etcdSeed: nodes.etcdSeed?.node,
     addons,
     blobs: new Map(blobs),
     bundle: input.bundle,

@@ -200,7 +200,7 @@ describe("crictl", () => {
   it("reaches a control plane before kubeadm 1.30 upgrades it", async () => {
     const { target, program, ids, problems } = await compile({ version: "v1.30.3", facts });
     const works = [{ target, program, changes: ids.map((step) => ({ step, restarts: [] })) }];
-    const tasks = applyTasks({ revision: 2, works, sponsor: target, leaving: [], dead: [], purge: false });
+    const tasks = applyTasks({ revision: 2, works, primary: target, leaving: [], dead: [], purge: false });
     const order = tasks.flatMap(({ steps }) => steps.map(({ id }) => id));
     expect(order.slice(0, order.indexOf("kubeadm:upgrade"))).toContain("archive:crictl");
     expect(problems).toEqual([]);

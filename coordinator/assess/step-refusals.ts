@@ -73,13 +73,13 @@ export async function halfRemovedNodes(
   if (!plan.spec.kubernetes || !context.stored) return [];
   const listed = new Set(context.stored.plan.spec.nodes.map(({ name }) => name));
   const members = found.filter((one) => servesCluster(plan, one.node) && (hasJoined(one) || isEtcdMember(one)));
-  const witness = healthiestFirst(members).find(({ node }) => isControlPlane(node) && listed.has(node.name));
-  if (!witness) return [];
+  const asked = healthiestFirst(members).find(({ node }) => isControlPlane(node) && listed.has(node.name));
+  if (!asked) return [];
 
   const problems: Problem[] = [];
   for (const { node } of members.filter((one) => !listed.has(one.node.name))) {
-    const steps = distributionOf(plan).forget({ ...witness, resolved }, node);
-    const left = await inspect(witness, { steps, secrets: [] }, context);
+    const steps = distributionOf(plan).forget({ ...asked, resolved }, node);
+    const left = await inspect(asked, { steps, secrets: [] }, context);
     if (left.changes.length > 0 || left.problems.length > 0) continue;
     const message = "the node was taken out of the cluster, and its removal stopped before it was cleaned";
     const remedy = `Leave it out and apply with --remove-node ${node.name}, then add it again.`;

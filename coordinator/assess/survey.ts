@@ -7,8 +7,7 @@ import { problemsOn } from "../../shared/errors.ts";
 import type { Change, Problem } from "../../shared/gen/kkctl/v1/common_pb.ts";
 import type { Facts } from "../../shared/gen/kkctl/v1/facts_pb.ts";
 import type { Step } from "../../shared/gen/kkctl/v1/step_pb.ts";
-import { createRedactor, redactProblem } from "../../shared/redact.ts";
-import { secretsIn } from "../../shared/step-secrets.ts";
+import { createRedactor, redactProblem, secretsIn } from "../../shared/redact.ts";
 import { ConnectionFailed, REFUSED } from "../agents/connection-failed.ts";
 import type { OperationContext } from "./context.ts";
 

@@ -14,7 +14,7 @@ import type { LoadedRevision } from "../store/plan-store.ts";
 import { type Assessment, assess } from "./assess.ts";
 import type { OperationContext } from "./context.ts";
 import { type Fleet, surveyFleet } from "./fleet.ts";
-import { ailmentOf, ailmentWarnings } from "./health.ts";
+import { notServingWarnings, whyNotServing } from "./health.ts";
 import { lostSafety } from "./lost-safety.ts";
 import { absenceProblems, controlPlaneRefusals, unroutedJoins } from "./partial-runs.ts";
 import { movedHostRefusals, refusals } from "./plan-changes.ts";
@@ -76,7 +76,7 @@ export async function judge(
   ]);
   problems.push(...assessment.problems, ...checks.flat(), ...absentVoters);
   problems.push(...unroutedJoins(fleet, context.stored?.settled));
-  if (settled) problems.push(...ailmentWarnings(fleet.found), ...nodeListProblems(fleet));
+  if (settled) problems.push(...notServingWarnings(fleet.found), ...nodeListProblems(fleet));
   return { problems, fleet, assessment, tasks };
 }
 
@@ -86,14 +86,14 @@ function tasksOf(
   options: ApplyOptions,
   context: OperationContext,
 ): PlannedTask[] {
-  const { works, sponsor, resolved, addons } = assessment;
+  const { works, primary, resolved, addons } = assessment;
   const dead = fleet.dead.filter((left) => servesCluster(left.plan, left.node)).map(({ node }) => node);
   const settled = context.stored?.settled;
   const tasks = applyTasks({
     revision: context.revision,
     works,
-    sponsor,
-    etcdElder: fleet.etcdElder && { ...fleet.etcdElder, resolved },
+    primary,
+    etcdSeed: fleet.etcdSeed && { ...fleet.etcdSeed, resolved },
     leaving: fleet.leaving,
     dead: [...dead, ...fleet.unlisted],
     purge: options.purge,
@@ -101,13 +101,13 @@ function tasksOf(
     nodesOnly: context.nodesOnly,
   });
   if (settled) pointAtChangedFields(tasks, settled, fleet.plan);
-  return sponsor && !ailmentOf(sponsor) ? withoutVainChecks(tasks, works) : tasks;
+  return primary && !whyNotServing(primary) ? withoutVainChecks(tasks, works) : tasks;
 }
 
 /** A control plane that was down before the run, and that the run leaves alone, has a warning and stops nothing. */
 function withoutVainChecks(tasks: readonly PlannedTask[], works: readonly NodeWork[]): PlannedTask[] {
   const spared = works
-    .filter((work) => ailmentOf(work.target) && isAsPlanned(work))
+    .filter((work) => whyNotServing(work.target) && isAsPlanned(work))
     .map(({ target }) => target.node.name);
   return tasks.filter(({ phase, node }) => phase !== "verify" || !spared.includes(node));
 }

@@ -1,7 +1,6 @@
 import { blobsIn } from "../../compile/core/steps.ts";
-import type { BlobStore } from "../../shared/blobs/blob-store.ts";
+import { type BlobStore, pruneUnused } from "../../shared/blobs/blob-store.ts";
 import { toChunks } from "../../shared/blobs/chunks.ts";
-import { pruneUnused } from "../../shared/blobs/prune.ts";
 import { KkError } from "../../shared/errors.ts";
 import { ReplicaService } from "../../shared/gen/kkctl/v1/replica_pb.ts";
 import { BlobNoticeSchema } from "../../shared/gen/kkctl/v1/store_pb.ts";

@@ -1,5 +1,5 @@
 /** How a blob gets to one node. Each throws if it does not. */
-export interface Couriers<Node> {
+export interface BlobSources<Node> {
   fromCoordinator(to: Node): Promise<void>;
   /** Resolves to false if the holder was at fault, so that another way can be tried. */
   fromPeer(holder: Node, to: Node): Promise<boolean>;
@@ -35,7 +35,7 @@ export class Swarm<Node> {
     this.#dispatch();
   }
 
-  async deliver(to: Node, { fromCoordinator, fromPeer }: Couriers<Node>): Promise<void> {
+  async deliver(to: Node, { fromCoordinator, fromPeer }: BlobSources<Node>): Promise<void> {
     for (let delivered = false, tries = 0; !delivered; tries++) {
       const holder = await new Promise<Node | undefined>((resolve) => {
         // After so many peers the fault is likely the node's own, and it goes straight to the coordinator.

@@ -2,11 +2,11 @@ import { type KV, StorageType } from "nats";
 import {
   apiCodeOf,
   type JetStream,
-  patiently,
   purgeSubject,
   readMessage,
   type Stored,
   subjectsUnder,
+  withRetry,
 } from "./jetstream.ts";
 
 const BUCKET = "kkctl";
@@ -25,7 +25,7 @@ export class Bucket {
 
   static async open(jetStream: JetStream): Promise<Bucket> {
     const options = { history: 1, storage: StorageType.File, replicas: jetStream.replicas, allow_direct: false };
-    return new Bucket(jetStream, await patiently(jetStream, () => jetStream.client.views.kv(BUCKET, options)));
+    return new Bucket(jetStream, await withRetry(jetStream, () => jetStream.client.views.kv(BUCKET, options)));
   }
 
   get(key: string): Promise<Stored | undefined> {
@@ -42,7 +42,7 @@ export class Bucket {
   }
 
   put(key: string, data: Uint8Array): Promise<number> {
-    return patiently(this.#jetStream, () => this.#kv.put(key, data));
+    return withRetry(this.#jetStream, () => this.#kv.put(key, data));
   }
 
   /**
@@ -50,7 +50,7 @@ export class Bucket {
    * undefined if the key has changed. That may be by this very call, when an answer was lost and it was repeated.
    */
   swap(key: string, sequence: number, data: Uint8Array): Promise<number | undefined> {
-    return patiently(this.#jetStream, () =>
+    return withRetry(this.#jetStream, () =>
       this.#kv.put(key, data, { previousSeq: sequence }).catch((caught: unknown) => {
         if (CONFLICTS.includes(apiCodeOf(caught) ?? 0)) return undefined;
         throw caught;

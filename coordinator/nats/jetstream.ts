@@ -24,7 +24,7 @@ export function apiCodeOf(caught: unknown): number | undefined {
 }
 
 /** Repeats a request while JetStream has no leader or does not answer. The request must be safe to repeat. */
-export async function patiently<Result>({ connection }: JetStream, request: () => Promise<Result>): Promise<Result> {
+export async function withRetry<Result>({ connection }: JetStream, request: () => Promise<Result>): Promise<Result> {
   const deadline = Date.now() + PATIENCE_MS;
   for (;;) {
     try {
@@ -42,7 +42,7 @@ export function readMessage(
   stream: string,
   query: { readonly last_by_subj: string } | { readonly next_by_subj: string; readonly seq: number },
 ): Promise<Stored | undefined> {
-  return patiently(jetStream, async () => {
+  return withRetry(jetStream, async () => {
     try {
       const { seq, data } = await jetStream.manager.streams.getMessage(stream, query as MsgRequest);
       return { sequence: seq, data };
@@ -70,12 +70,12 @@ export async function* readSubject(
 /** What the wildcard at the end of `filter` stands for, in each subject that has a message. */
 export async function subjectsUnder(jetStream: JetStream, stream: string, filter: string): Promise<string[]> {
   const { streams } = jetStream.manager;
-  const { state } = await patiently(jetStream, () => streams.info(stream, { subjects_filter: filter }));
+  const { state } = await withRetry(jetStream, () => streams.info(stream, { subjects_filter: filter }));
   return Object.keys(state.subjects ?? {}).map((subject) => subject.slice(filter.length - 1));
 }
 
 export async function purgeSubject(jetStream: JetStream, stream: string, filter: string): Promise<void> {
-  await patiently(jetStream, () => jetStream.manager.streams.purge(stream, { filter }));
+  await withRetry(jetStream, () => jetStream.manager.streams.purge(stream, { filter }));
 }
 
 // JetStream is not ready; too few servers are up to place a stream; the stream is offline; it is not found, which

@@ -1,5 +1,5 @@
 import { nuid, StorageType } from "nats";
-import { type JetStream, patiently, purgeSubject, readSubject, type Stored, subjectsUnder } from "./jetstream.ts";
+import { type JetStream, purgeSubject, readSubject, type Stored, subjectsUnder, withRetry } from "./jetstream.ts";
 
 const STREAM = "KKCTL_RUNS";
 
@@ -13,14 +13,14 @@ export class Logs {
 
   static async open(jetStream: JetStream): Promise<Logs> {
     const config = { name: STREAM, subjects: [subjectOf("*")], storage: StorageType.File };
-    await patiently(jetStream, () => jetStream.manager.streams.add({ ...config, num_replicas: jetStream.replicas }));
+    await withRetry(jetStream, () => jetStream.manager.streams.add({ ...config, num_replicas: jetStream.replicas }));
     return new Logs(jetStream);
   }
 
   async append(name: string, data: Uint8Array): Promise<number> {
     const msgID = nuid.next();
     const { client } = this.#jetStream;
-    return (await patiently(this.#jetStream, () => client.publish(subjectOf(name), data, { msgID }))).seq;
+    return (await withRetry(this.#jetStream, () => client.publish(subjectOf(name), data, { msgID }))).seq;
   }
 
   read(name: string, after: number): AsyncIterable<Stored> {

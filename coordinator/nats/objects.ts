@@ -1,5 +1,5 @@
 import { DiscardPolicy, type ObjectStore, StorageType } from "nats";
-import { type JetStream, patiently, purgeSubject, readSubject, subjectsUnder } from "./jetstream.ts";
+import { type JetStream, purgeSubject, readSubject, subjectsUnder, withRetry } from "./jetstream.ts";
 
 const BUCKET = "kkctl";
 const STREAM = `OBJ_${BUCKET}`;
@@ -17,7 +17,7 @@ export class Objects {
 
   static async open(jetStream: JetStream): Promise<Objects> {
     // The client would send its own options as the stream's, and nats-server refuses unknown fields from 2.12.
-    await patiently(jetStream, () =>
+    await withRetry(jetStream, () =>
       jetStream.manager.streams.add({
         name: STREAM,
         subjects: [`$O.${BUCKET}.C.>`, `$O.${BUCKET}.M.>`],
@@ -28,18 +28,18 @@ export class Objects {
         allow_rollup_hdrs: true,
       }),
     );
-    return new Objects(jetStream, await patiently(jetStream, () => jetStream.client.views.os(BUCKET)));
+    return new Objects(jetStream, await withRetry(jetStream, () => jetStream.client.views.os(BUCKET)));
   }
 
   async put(name: string, data: Uint8Array): Promise<void> {
-    await patiently(this.#jetStream, () =>
+    await withRetry(this.#jetStream, () =>
       this.#store.putBlob({ name, options: { max_chunk_size: CHUNK_BYTES } }, data),
     );
   }
 
   /** The client's own `get` uses a consumer, and waits for ever if that consumer's server goes away. */
   async get(name: string): Promise<Uint8Array | undefined> {
-    const info = await patiently(this.#jetStream, () => this.#store.info(name));
+    const info = await withRetry(this.#jetStream, () => this.#store.info(name));
     if (!info || info.deleted) return undefined;
     const chunks: Uint8Array[] = [];
     for await (const { data } of readSubject(this.#jetStream, STREAM, `$O.${BUCKET}.C.${info.nuid}`)) {
@@ -54,7 +54,7 @@ export class Objects {
   }
 
   async remove(name: string): Promise<void> {
-    await patiently(this.#jetStream, () => this.#store.delete(name));
+    await withRetry(this.#jetStream, () => this.#store.delete(name));
     // Deleting leaves a marker, which would stay for ever.
     const encoded = Buffer.from(name).toString("base64").replaceAll("+", "-").replaceAll("/", "_");
     await purgeSubject(this.#jetStream, STREAM, `$O.${BUCKET}.M.${encoded}`);

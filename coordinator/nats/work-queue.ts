@@ -1,5 +1,5 @@
 import { AckPolicy, nanos, RetentionPolicy, StorageType } from "nats";
-import { type JetStream, patiently } from "./jetstream.ts";
+import { type JetStream, withRetry } from "./jetstream.ts";
 
 const STREAM = "KKCTL_TASKS";
 const SUBJECT = "kkctl.tasks";
@@ -19,7 +19,7 @@ export class WorkQueue {
 
   static async open(jetStream: JetStream): Promise<WorkQueue> {
     const { manager, replicas } = jetStream;
-    await patiently(jetStream, () =>
+    await withRetry(jetStream, () =>
       manager.streams.add({
         name: STREAM,
         subjects: [SUBJECT],
@@ -29,7 +29,7 @@ export class WorkQueue {
         max_age: nanos(10 * 60_000),
       }),
     );
-    await patiently(jetStream, () =>
+    await withRetry(jetStream, () =>
       manager.consumers.add(STREAM, {
         durable_name: GROUP,
         deliver_subject: DELIVERY,

@@ -2,7 +2,7 @@ import { create } from "@bufbuild/protobuf";
 import { debtOf } from "../../shared/debts.ts";
 import type { Change, Problem } from "../../shared/gen/kkctl/v1/common_pb.ts";
 import { type NodeStatus, NodeStatusSchema } from "../../shared/gen/kkctl/v1/coordinator_pb.ts";
-import type { Placement, PlanRecord, Sighting } from "../../shared/gen/kkctl/v1/store_pb.ts";
+import type { Sighting as LastSeen, Placement, PlanRecord } from "../../shared/gen/kkctl/v1/store_pb.ts";
 import { foreignRevision, isForeign } from "../store/plan-store.ts";
 
 export interface Observation {
@@ -23,10 +23,10 @@ export function nodeStatus(
   record: PlanRecord,
   node: Placement,
   observation?: Observation,
-  sighting?: Sighting,
+  lastSeen?: LastSeen,
 ): NodeStatus {
   const { name, host: address, roles, labels, target: targetRevision } = node;
-  const latest = sighting && (observation?.reachable || sighting.unixMs > node.seenUnixMs) ? sighting : undefined;
+  const latest = lastSeen && (observation?.reachable || lastSeen.unixMs > node.seenUnixMs) ? lastSeen : undefined;
   const membership = latest?.facts?.membership;
   const foreign = membership && isForeign(record, membership) ? [foreignRevision(name, membership)] : [];
   // Under a number that this coordinator has too, it is another plan.
@@ -46,7 +46,7 @@ export function nodeStatus(
     targetRevision,
     revision: latest ? (reported === node.sameAsTarget ? targetRevision : reported) : node.reached,
     lastSeenUnixMs: latest?.unixMs ?? node.seenUnixMs,
-    facts: sighting?.facts,
+    facts: lastSeen?.facts,
   });
 }
 

@@ -6,11 +6,11 @@ import type { NodeStatus } from "../../shared/gen/kkctl/v1/coordinator_pb.ts";
 import { FactsSchema } from "../../shared/gen/kkctl/v1/facts_pb.ts";
 import type { Command } from "../../shared/gen/kkctl/v1/host_steps_pb.ts";
 import {
+  type Sighting as LastSeen,
+  SightingsSchema as LastSeenByNodeSchema,
+  SightingSchema as LastSeenSchema,
   type Placement,
   type PlanRecord,
-  type Sighting,
-  SightingSchema,
-  SightingsSchema,
 } from "../../shared/gen/kkctl/v1/store_pb.ts";
 import { Directory } from "../agents/directory.ts";
 import type { Services } from "../runs/services.ts";
@@ -23,19 +23,19 @@ interface Watched {
   readonly phase: number;
   period: number;
   observation?: Observation;
-  sighting?: Sighting;
+  lastSeen?: LastSeen;
   pending?: Promise<void>;
 }
 
 interface WatchedPlan {
   readonly nodes: Map<string, Watched>;
-  stored?: Promise<Record<string, Sighting>>;
+  stored?: Promise<Record<string, LastSeen>>;
   unsaved: boolean;
   /** As it was last read. */
   record?: PlanRecord;
 }
 
-/** What this replica has seen of the nodes. Only the last sighting of each is stored, for when it does not answer. */
+/** What this replica has seen of the nodes. Only the last sight of each is stored, for when it does not answer. */
 export class Observer {
   readonly #services: Services;
   readonly #plans = new Map<string, WatchedPlan>();
@@ -75,23 +75,23 @@ export class Observer {
 
   async statuses(record: PlanRecord): Promise<NodeStatus[]> {
     const { name: plan, nodes } = record;
-    const stored = nodes.every((node) => this.#watched(plan, node).sighting) ? {} : await this.#stored(plan);
+    const stored = nodes.every((node) => this.#watched(plan, node).lastSeen) ? {} : await this.#stored(plan);
     return nodes.map((node) => {
-      const { observation, sighting } = this.#watched(plan, node);
+      const { observation, lastSeen } = this.#watched(plan, node);
       return nodeStatus(
         record,
         node,
         observation,
-        sighting ?? (Object.hasOwn(stored, node.name) ? stored[node.name] : undefined),
+        lastSeen ?? (Object.hasOwn(stored, node.name) ? stored[node.name] : undefined),
       );
     });
   }
 
   /** The node's status, if it has been observed since a run last touched it. */
   current(plan: string, node: Placement): NodeStatus | undefined {
-    const { observation, sighting } = this.#watched(plan, node);
+    const { observation, lastSeen } = this.#watched(plan, node);
     const { record } = this.#plan(plan);
-    return record && observation?.stamp === stampOf(node) ? nodeStatus(record, node, observation, sighting) : undefined;
+    return record && observation?.stamp === stampOf(node) ? nodeStatus(record, node, observation, lastSeen) : undefined;
   }
 
   /** Stores the latest sightings, and forgets nodes that have left their plans. */
@@ -103,9 +103,9 @@ export class Observer {
       const [record, stored] = await Promise.all([plans.get(plan), this.#stored(plan)]);
       const names = new Set(record.nodes.map(({ name }) => name));
       for (const name of watched.nodes.keys()) if (!names.has(name)) watched.nodes.delete(name);
-      const seen = [...watched.nodes].flatMap(([name, { sighting }]) => (sighting ? [[name, sighting] as const] : []));
+      const seen = [...watched.nodes].flatMap(([name, { lastSeen }]) => (lastSeen ? [[name, lastSeen] as const] : []));
       const nodes = Object.fromEntries([...Object.entries(stored), ...seen].filter(([name]) => names.has(name)));
-      await large.put(`sightings/${plan}`, SightingsSchema, { nodes });
+      await large.put(`sightings/${plan}`, LastSeenByNodeSchema, { nodes });
     }
   }
 
@@ -126,12 +126,12 @@ export class Observer {
         let checks: Command[] = [];
         const inStatus = target?.spec.checks.filter((check) => check.inStatus) ?? [];
         if (target && planned && inStatus.length > 0) {
-          const { facts = create(FactsSchema) } = watched.sighting ?? (await agent.getFacts({}, options));
+          const { facts = create(FactsSchema) } = watched.lastSeen ?? (await agent.getFacts({}, options));
           checks = checksOf({ plan: target, node: planned, facts }, inStatus);
         }
         const { facts, drift, health } = await agent.getNodeState({ checks }, options);
         watched.observation = { stamp, reachable: true, drift, health };
-        watched.sighting = create(SightingSchema, { unixMs: BigInt(Date.now()), facts });
+        watched.lastSeen = create(LastSeenSchema, { unixMs: BigInt(Date.now()), facts });
         this.#plan(plan).unsaved = true;
       } catch (caught) {
         watched.observation = { stamp, reachable: false, drift: [], health: problemsOn(node.name, caught) };
@@ -147,10 +147,10 @@ export class Observer {
     await watched.pending;
   }
 
-  #stored(plan: string): Promise<Record<string, Sighting>> {
+  #stored(plan: string): Promise<Record<string, LastSeen>> {
     const watched = this.#plan(plan);
     // Replicas replace this object under each other, so a read can miss. It is only what a silent node last said.
-    watched.stored ??= this.#services.store.large.find(`sightings/${plan}`, SightingsSchema).then(
+    watched.stored ??= this.#services.store.large.find(`sightings/${plan}`, LastSeenByNodeSchema).then(
       (found) => found?.nodes ?? {},
       () => ({}),
     );

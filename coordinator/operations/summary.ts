@@ -24,13 +24,13 @@ export function actionChange(step: string, summary: string): Change {
 }
 
 /** What the agents found, with the actions that the run would take around it. */
-export function changesByNode(fleet: Fleet, { works, sponsor, clusterChanges }: Assessment): NodeChanges[] {
+export function changesByNode(fleet: Fleet, { works, primary, clusterChanges }: Assessment): NodeChanges[] {
   const staying = works.map((work) => {
     const { node } = work.target;
-    const isSponsor = node === sponsor?.node;
-    return { node: node.name, changes: [...changesOf(work, isSponsor), ...(isSponsor ? clusterChanges : [])] };
+    const isPrimary = node === primary?.node;
+    return { node: node.name, changes: [...changesOf(work, isPrimary), ...(isPrimary ? clusterChanges : [])] };
   });
-  const outOfScope = sponsor && !staying.some(({ node }) => node === sponsor.node.name);
+  const outOfScope = primary && !staying.some(({ node }) => node === primary.node.name);
   const leaving = [...fleet.leaving, ...fleet.dead].map((left) => {
     const [member, answers] = [inCluster(left.plan, left.node), "facts" in left];
     const cluster = member ? [`${answers ? "drain the node and take it" : "take the node"} out of the cluster`] : [];
@@ -41,13 +41,13 @@ export function changesByNode(fleet: Fleet, { works, sponsor, clusterChanges }: 
     node: name,
     changes: [actionChange("remove", "take the node, which the plan does not have, out of the cluster")],
   }));
-  const apart = outOfScope ? [{ node: sponsor.node.name, changes: [...clusterChanges] }] : [];
+  const apart = outOfScope ? [{ node: primary.node.name, changes: [...clusterChanges] }] : [];
   return [...staying, ...apart, ...leaving, ...unlisted]
     .filter(({ changes }) => changes.length > 0)
     .map((entry) => create(NodeChangesSchema, entry));
 }
 
-function changesOf(work: NodeWork, isSponsor: boolean): Change[] {
+function changesOf(work: NodeWork, isPrimary: boolean): Change[] {
   const { target, changes } = work;
   if (isAsPlanned(work)) return [];
   const situation = situationOf(work);
@@ -58,7 +58,7 @@ function changesOf(work: NodeWork, isSponsor: boolean): Change[] {
       return actionChange(id, `run the ${when} hook "${kind.value.name}"${guard}`);
     });
   const role = isControlPlane(target.node) ? "a control plane" : "a worker";
-  const joins = actionChange("kubernetes:join", isSponsor ? "make the cluster" : `join the cluster as ${role}`);
+  const joins = actionChange("kubernetes:join", isPrimary ? "make the cluster" : `join the cluster as ${role}`);
   const drains = situation === "upgrading" && clusterNodes(target).length > 1;
   return [
     ...(drains ? [actionChange("kubernetes:drain", "drain the node for its upgrade")] : []),
@@ -74,9 +74,9 @@ const MOST_WAVES_NAMED = 6;
 /** What a run would do and in what order, as sentences. They are read off its tasks, so the two cannot disagree. */
 export function summaryOf(fleet: Fleet, assessment: Assessment, tasks: readonly PlannedTask[]): string[] {
   const { plan } = fleet;
-  const { works, sponsor, addons, clusterChanges } = assessment;
+  const { works, primary, addons, clusterChanges } = assessment;
   const upgrading = works.filter((work) => situationOf(work) === "upgrading");
-  const drains = sponsor !== undefined && clusterNodes(sponsor).length > 1;
+  const drains = primary !== undefined && clusterNodes(primary).length > 1;
   const addonSteps = new Set([...addons.network, ...addons.others].map(({ id }) => id));
   const sentences: Partial<Record<string, (order: string, ofPhase: readonly PlannedTask[]) => string | false>> = {
     etcd: (order) => `Set up etcd on ${order}.`,

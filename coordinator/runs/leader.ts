@@ -1,12 +1,12 @@
 import { setMaxListeners } from "node:events";
 import { create } from "@bufbuild/protobuf";
-import { groupProblems, toKkError } from "../../shared/errors.ts";
+import { groupProblems, messageOf, problem, toKkError } from "../../shared/errors.ts";
+import type { Problem } from "../../shared/gen/kkctl/v1/common_pb.ts";
 import { type Run, RunSchema, RunState } from "../../shared/gen/kkctl/v1/coordinator_pb.ts";
 import { type RunWork, TaskHeartbeatSchema } from "../../shared/gen/kkctl/v1/store_pb.ts";
 import type { Order } from "../operations/index.ts";
 import { runEntry } from "../store/run-store.ts";
 import { RecordLost } from "../store/seal.ts";
-import { deleteRunSecrets } from "./end-run.ts";
 import { type HeldLease, highest } from "./lease.ts";
 import { cancellation, finalRun, nextState } from "./outcome.ts";
 import { planRecordAt } from "./plan-record.ts";
@@ -86,7 +86,7 @@ export class Leader {
       const by = this.#progress.cancelledBy;
       const problems = by === undefined ? groupProblems(error.problems) : [cancellation(by)];
       const state = by === undefined ? RunState.FAILED : RunState.CANCELLED;
-      if (this.#tookOver) await this.#releaseStrays();
+      if (this.#tookOver) await this.#freeUnlistedNodes();
       return this.#end({ ...run, state, problems, endedUnixMs: BigInt(Date.now()) });
     }
     const { work, warnings, epoch, operation, backTo = 0 } = checked;
@@ -101,11 +101,11 @@ export class Leader {
   }
 
   /** An earlier leader may have claimed nodes for a revision that it did not live to store. */
-  async #releaseStrays(): Promise<void> {
+  async #freeUnlistedNodes(): Promise<void> {
     const { plans, nodes } = this.#services.store;
     const record = await plans.get(this.#lease.plan);
     await this.#lease.renew();
-    await nodes.releaseAllBut(record.name, new Set(record.nodes.map(({ name }) => name)));
+    await nodes.freeAllBut(record.name, new Set(record.nodes.map(({ name }) => name)));
   }
 
   async #checkUnlessCancelled(): Promise<PreparedRun> {
@@ -174,7 +174,7 @@ export class Leader {
     await this.#lease.renew(); // a leader that was frozen must find out that it is deposed before it lets nodes go
     const kept = await this.#savePlan(work, state);
     if (kept.size < new Set([...(work.before?.nodes ?? []), ...work.nodes].map(({ name }) => name)).size) {
-      await store.nodes.releaseAllBut(this.#lease.plan, kept);
+      await store.nodes.freeAllBut(this.#lease.plan, kept);
     }
     const warnings = await deleteRunSecrets(this.#services, this.#progress, this.#lease.epoch, this.#signal);
     const run = finalRun(this.#progress, state, BigInt(Date.now()));
@@ -240,4 +240,30 @@ export class Leader {
     await this.#services.store.runs.putSummary(run);
     await this.#feed.record(runEntry({ case: "change", value: { run } }, this.#lease.epoch));
   }
+}
+
+const TIMEOUT_MS = 15_000;
+
+/** Deletes the secrets that only this run needed, in JetStream and on the nodes. It warns of nodes that keep theirs. */
+export async function deleteRunSecrets(
+  { store, pool }: Pick<Services, "store" | "pool">,
+  { run, work, storedOutputs, holdingSecrets }: RunProgress,
+  epoch: bigint,
+  signal: AbortSignal,
+): Promise<Problem[]> {
+  await Promise.all([...storedOutputs].map((task) => store.runs.removeOutputs(run.id, task)));
+  const header = { id: `${run.id}/end`, run: run.id, epoch };
+  const tell = async (node: string): Promise<Problem[]> => {
+    const endpoint = work?.agents[node];
+    try {
+      if (endpoint) await pool.client(endpoint).endRun({ header }, { signal, timeoutMs: TIMEOUT_MS });
+      return [];
+    } catch (caught) {
+      signal.throwIfAborted();
+      const message = `the node's journal still holds secrets that have left the plan: ${messageOf(caught)}`;
+      const remedy = "Its agent deletes them when a later run gives it a task.";
+      return [problem({ code: "unreachable", message, remedy, nodes: [node], warning: true })];
+    }
+  };
+  return (await Promise.all([...holdingSecrets].map(tell))).flat();
 }

@@ -70,7 +70,7 @@ export class HeldLease {
   }
 
   /** Frees the plan, and deletes the runs that its history no longer keeps. */
-  async release(): Promise<void> {
+  async unlock(): Promise<void> {
     let dropped: PastRun[] = [];
     await this.#store.leases.update(this.plan, (lease) => {
       if (!this.#holds(lease)) return undefined;

@@ -86,10 +86,13 @@ export async function prepareRun(
   checkGraph(prepared, intent, before);
 
   const { applies } = intent;
-  const stragglers = context.stored?.stragglers?.map(([plan]) => plan) ?? [];
-  const known = [applies?.plan ?? intent.concerns, context.stored?.plan, context.stored?.settled, ...stragglers].filter(
-    (plan) => plan !== undefined,
-  );
+  const ofFailedRevisions = context.stored?.ofFailedRevisions?.map(([plan]) => plan) ?? [];
+  const known = [
+    applies?.plan ?? intent.concerns,
+    context.stored?.plan,
+    context.stored?.settled,
+    ...ofFailedRevisions,
+  ].filter((plan) => plan !== undefined);
   const work = create(RunWorkSchema, {
     graph: { ...prepared.graph, waitForAgentSeconds: known[0]?.spec.rollout.waitForAgent ?? 0 },
     agents: await endpointsOf(prepared, known, state.directory),

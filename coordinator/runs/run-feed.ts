@@ -145,7 +145,7 @@ export class RunFeeds {
     this.#store = store;
   }
 
-  open(id: string): { readonly feed: RunFeed; release(): void } {
+  open(id: string): { readonly feed: RunFeed; close(): void } {
     const found = this.#open.get(id);
     const shared = found && !found.feed.broken ? found : { feed: new RunFeed(this.#store, id), users: 0 };
     this.#open.set(id, shared);
@@ -155,16 +155,16 @@ export class RunFeeds {
       shared.feed.close();
       if (this.#open.get(id) === shared) this.#open.delete(id);
     };
-    const release = (): void => {
+    const close = (): void => {
       shared.users -= 1;
       if (shared.users === 0) shared.timer = setTimeout(drop, LINGER_MS).unref();
     };
-    return { feed: shared.feed, release };
+    return { feed: shared.feed, close };
   }
 
   async use<Result>(id: string, work: (feed: RunFeed) => Promise<Result>): Promise<Result> {
-    const { feed, release } = this.open(id);
-    return work(feed).finally(release);
+    const { feed, close } = this.open(id);
+    return work(feed).finally(close);
   }
 
   close(): void {

@@ -111,7 +111,7 @@ export class Scheduler {
       if (isActive(run)) return;
       logger.info({ ...about, state: RunState[run.state] }, "a run ended");
       this.#services.activity.runEnded(run);
-      if (!run.followedBy) return await lease.release();
+      if (!run.followedBy) return await lease.unlock();
       this.#leading.add(run.followedBy);
       const next = await lease.handOver(run.followedBy).finally(() => this.#leading.delete(run.followedBy));
       void this.#lead(next);

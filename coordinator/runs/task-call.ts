@@ -12,8 +12,7 @@ import {
   TaskOutcomeSchema,
   type TaskTicket,
 } from "../../shared/gen/kkctl/v1/store_pb.ts";
-import { redactProblem } from "../../shared/redact.ts";
-import { secretsIn } from "../../shared/step-secrets.ts";
+import { redactProblem, secretsIn } from "../../shared/redact.ts";
 import { upgradeAgent } from "../agents/upkeep.ts";
 import type { BlobDelivery } from "../blobs/delivery.ts";
 import { isFinal, resultOf } from "./late-results.ts";

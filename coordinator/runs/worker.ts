@@ -37,7 +37,7 @@ export class Worker {
     if (this.#held.has(key)) return;
     this.#held.set(key, ticket);
     const { signal } = this.#stopped;
-    const { feed, release } = this.#services.feeds.open(ticket.run);
+    const { feed, close } = this.#services.feeds.open(ticket.run);
     try {
       await feed.reach(Number(ticket.sequence));
       const delivery = this.#deliveries.get(feed) ?? new BlobDelivery(this.#services);
@@ -51,7 +51,7 @@ export class Worker {
       const { run, task } = ticket;
       if (!signal.aborted) this.#services.logger.warn({ err: caught, run, task }, "gave a task back to its leader");
     } finally {
-      release();
+      close();
       this.#held.delete(key);
     }
   }

@@ -28,7 +28,7 @@ const settingsFile = z.strictObject({
   nats: z.strictObject({ servers: z.array(z.string().min(1)).min(1), passwordFile: path, caFile: path.optional() }),
 });
 
-/** A replica's coordinator.yaml. docs/coordinator.md describes the fields. */
+/** A replica's coordinator.yaml. docs/reference/coordinator.md describes the fields. */
 export type SettingsFile = z.input<typeof settingsFile>;
 
 export interface Settings extends Omit<CoordinatorOptions, "logger"> {
@@ -70,7 +70,7 @@ export async function readSettings(file: string): Promise<Settings> {
 }
 
 function check(file: string, text: string): z.output<typeof settingsFile> {
-  const remedy = "See the settings in docs/coordinator.md.";
+  const remedy = "See the settings in docs/reference/coordinator.md.";
   let document: unknown;
   try {
     document = parse(text);

@@ -23,7 +23,7 @@ export async function serveStanding(file: string, logger: Logger, signal: AbortS
       await stopped;
       return await coordinator?.close();
     } catch (caught) {
-      if (!(caught instanceof KkError && /NATS|JetStream/.test(caught.message))) throw caught;
+      if (!(caught instanceof KkError && ["unreachable", "store-failed"].includes(caught.code))) throw caught;
       if (caught.message !== reported) logger.warn({ remedy: caught.problems[0]?.remedy }, caught.message);
       reported = caught.message;
     }

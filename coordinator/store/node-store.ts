@@ -4,9 +4,9 @@ import { KkError } from "../../shared/errors.ts";
 import {
   type Enrolment,
   EnrolmentSchema,
+  Tenure as EnrolmentState,
   type Roster,
   type RosterSchema,
-  Tenure,
 } from "../../shared/gen/kkctl/v1/store_pb.ts";
 import { Batcher } from "./batcher.ts";
 import type { Records } from "./records.ts";
@@ -24,7 +24,7 @@ export class Enrolments {
     this.#revoked = revoked;
     this.#byId = nodes;
     for (const [id, { plan, name, tenure }] of Object.entries(nodes)) {
-      if (tenure !== Tenure.RELEASED) this.#byName.set(`${plan}/${name}`, id);
+      if (tenure !== EnrolmentState.RELEASED) this.#byName.set(`${plan}/${name}`, id);
     }
   }
 
@@ -55,7 +55,7 @@ export class NodeStore {
         const latest = new Map(newcomers.map((newcomer) => [`${newcomer.plan}/${newcomer.name}`, newcomer]));
         for (const { id, plan, name } of latest.values()) {
           const replaced = before.idOf(plan, name) ?? "";
-          const tenure = before.get(replaced)?.tenure ?? Tenure.ENROLLED;
+          const tenure = before.get(replaced)?.tenure ?? EnrolmentState.ENROLLED;
           delete roster.nodes[replaced];
           roster.nodes[id] = create(EnrolmentSchema, { plan, name, tenure });
         }
@@ -103,9 +103,9 @@ export class NodeStore {
       let changed = false;
       for (const [name, id] of ids) {
         const node = roster.nodes[id];
-        if (node?.tenure === Tenure.HELD && node.plan === plan && node.name === name) continue;
-        if (!node || node.tenure === Tenure.HELD) throw taken(name, node);
-        roster.nodes[id] = create(EnrolmentSchema, { plan, name, tenure: Tenure.HELD });
+        if (node?.tenure === EnrolmentState.HELD && node.plan === plan && node.name === name) continue;
+        if (!node || node.tenure === EnrolmentState.HELD) throw taken(name, node);
+        roster.nodes[id] = create(EnrolmentSchema, { plan, name, tenure: EnrolmentState.HELD });
         changed = true;
       }
       return changed ? roster : undefined;
@@ -113,12 +113,12 @@ export class NodeStore {
   }
 
   /** Lets go of every node of the plan but these. They stay enrolled. */
-  async releaseAllBut(plan: string, kept: ReadonlySet<string>): Promise<void> {
+  async freeAllBut(plan: string, kept: ReadonlySet<string>): Promise<void> {
     await this.#records.update(KEY, (roster) => {
       const leaving = Object.values(roster.nodes).filter(
-        (node) => node.plan === plan && node.tenure === Tenure.HELD && !kept.has(node.name),
+        (node) => node.plan === plan && node.tenure === EnrolmentState.HELD && !kept.has(node.name),
       );
-      for (const node of leaving) node.tenure = Tenure.RELEASED;
+      for (const node of leaving) node.tenure = EnrolmentState.RELEASED;
       return leaving.length > 0 ? roster : undefined;
     });
   }

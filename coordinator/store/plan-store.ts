@@ -145,7 +145,7 @@ export class PlanStore {
       revision: record.head,
       ...head,
       settled: await planOf(record.settled),
-      stragglers: await stragglersOf(record, planOf),
+      ofFailedRevisions: await nodesOfFailedRevisions(record, planOf),
       reached,
       podSubnets: new Map(placed.map(({ name, podSubnets }) => [name, podSubnets])),
       record,
@@ -231,7 +231,7 @@ export interface StoredPlan {
   /** The newest revision whose run succeeded. */
   readonly settled?: Plan;
   /** Its nodes as the failed revisions between those two had them. */
-  readonly stragglers?: readonly [Plan, readonly PlanNode[]][];
+  readonly ofFailedRevisions?: readonly [Plan, readonly PlanNode[]][];
   /** By node name: the revision that a node last reached, where that is an earlier one and is still kept. */
   readonly reached?: ReadonlyMap<string, Plan>;
   /** Pod subnets by node name. They are given once. */
@@ -243,7 +243,7 @@ export interface StoredPlan {
  * The plan's nodes as the failed revisions between the settled and the current one had them, newest first. A node
  * that one failed run added and the next failed to remove is in no other revision.
  */
-export async function stragglersOf(
+export async function nodesOfFailedRevisions(
   { revisions, settled, head, nodes }: PlanRecord,
   load: (revision: number) => Promise<Plan | undefined>,
 ): Promise<[Plan, PlanNode[]][]> {

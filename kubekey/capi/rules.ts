@@ -1,9 +1,8 @@
-import { NTP, OWN_SOCKET } from "../advice.ts";
-import { differs, type Leftovers, note, type Rule, under } from "../leftovers.ts";
+import { differs, NTP, note, OWN_SOCKET, type Rule, type UnreadFields, under } from "../leftovers.ts";
 
 const WIRING = "only steers Cluster API's controllers";
 
-export const KK_CLUSTER_LEFTOVERS: Leftovers = {
+export const KK_CLUSTER_LEFTOVERS: UnreadFields = {
   closed: false,
   rules: [
     note(
@@ -26,7 +25,7 @@ export const KK_CLUSTER_LEFTOVERS: Leftovers = {
   ],
 };
 
-export const CAPI_CLUSTER_LEFTOVERS: Leftovers = {
+export const CAPI_CLUSTER_LEFTOVERS: UnreadFields = {
   closed: false,
   rules: [note("spec.infrastructureRef spec.controlPlaneRef spec.paused", WIRING)],
 };
@@ -47,7 +46,7 @@ const KUBEADM: readonly Rule[] = [
   ),
 ];
 
-export const CONTROL_PLANE_LEFTOVERS: Leftovers = {
+export const CONTROL_PLANE_LEFTOVERS: UnreadFields = {
   closed: false,
   rules: [
     note(
@@ -58,9 +57,12 @@ export const CONTROL_PLANE_LEFTOVERS: Leftovers = {
   ],
 };
 
-export const KUBEADM_CONFIG_LEFTOVERS: Leftovers = { closed: false, rules: under("spec spec.template.spec", KUBEADM) };
+export const KUBEADM_CONFIG_LEFTOVERS: UnreadFields = {
+  closed: false,
+  rules: under("spec spec.template.spec", KUBEADM),
+};
 
-export const MACHINE_LEFTOVERS: Leftovers = {
+export const MACHINE_LEFTOVERS: UnreadFields = {
   closed: false,
   rules: under("spec spec.template.spec", [
     note("roles providerID instanceID version failureDomain", WIRING),
@@ -70,7 +72,7 @@ export const MACHINE_LEFTOVERS: Leftovers = {
   ]),
 };
 
-export const MACHINES_LEFTOVERS: Leftovers = {
+export const MACHINES_LEFTOVERS: UnreadFields = {
   closed: false,
   rules: [note("spec.replicas", "is left out; every host that may be a worker is one"), note("spec", WIRING)],
 };

@@ -1,7 +1,6 @@
-import type { Draft } from "../draft.ts";
+import type { Draft, Surroundings } from "../draft.ts";
 import type { Field } from "../field.ts";
 import { type Host, HostIndex, type HostRole, writeNodes } from "../hosts.ts";
-import type { Surroundings } from "../surroundings.ts";
 import { importAddons } from "./addons.ts";
 import { importEtcd } from "./etcd.ts";
 import { importKubernetes } from "./kubernetes.ts";

@@ -1,6 +1,5 @@
-import { importFlags } from "../cluster-settings.ts";
+import { importEtcdFlags, importFlags, placeEtcd } from "../cluster-settings.ts";
 import type { Draft } from "../draft.ts";
-import { importEtcdFlags, placeEtcd } from "../etcd.ts";
 import { type Field, firstGiven } from "../field.ts";
 import type { Host } from "../hosts.ts";
 

@@ -1,7 +1,6 @@
 import type { RegistryAddress } from "../../shared/registry/reference.ts";
-import { minorOf } from "../cluster-settings.ts";
+import { ETCD_PUBLISHER, minorOf, pinEtcdImage } from "../cluster-settings.ts";
 import type { Draft } from "../draft.ts";
-import { ETCD_PUBLISHER, pinEtcdImage } from "../etcd.ts";
 import type { Field } from "../field.ts";
 import { formatAddress, KUBERNETES_REGISTRY } from "../registries.ts";
 

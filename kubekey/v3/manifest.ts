@@ -1,8 +1,7 @@
 import { importArchitectures, importVersion } from "../cluster-settings.ts";
 import { importDistribution } from "../distributions.ts";
-import type { Draft } from "../draft.ts";
+import type { Draft, Surroundings } from "../draft.ts";
 import type { Field } from "../field.ts";
-import type { Surroundings } from "../surroundings.ts";
 import { importAuths } from "./registry.ts";
 
 /** What an offline artifact holds. Beside a `Cluster`, it adds to what that says. */

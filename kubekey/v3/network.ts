@@ -1,9 +1,9 @@
+import { FLANNEL_BACKENDS } from "../../compile/addons/networks/flannel/manifest.ts";
 import type { Draft } from "../draft.ts";
-import type { Field } from "../field.ts";
+import { type Field, firstGiven } from "../field.ts";
 import type { Host } from "../hosts.ts";
 import { choosePlugin } from "../plugins.ts";
-import { importPluginManifest, suitsManifest } from "./plugin-manifest.ts";
-import { importPluginValues } from "./plugin-values.ts";
+import { MANIFESTS } from "./image-names.ts";
 
 export function importNetwork(spec: Field, draft: Draft): void {
   const network = spec.get("network");
@@ -24,4 +24,140 @@ export function importPluginSettings(network: Field, hosts: readonly Host[], dra
   }
   if (suitsManifest(network, plugin, draft)) importPluginManifest(network, plugin, hosts, draft);
   else importPluginValues(network, plugin, draft);
+}
+
+const VALUES = "kubernetes.network.values";
+/** KubeKey ran Typha in any larger cluster. */
+const MOST_NODES_WITHOUT_TYPHA = 50;
+
+/** A filled registry has the images of the plugin's plain manifest, and not those of its chart. */
+export function suitsManifest(network: Field, plugin: string, draft: Draft): boolean {
+  if ((draft.installFrom ?? (draft.filled && "manifest")) !== "manifest") return false;
+  const ranges = network.get("kubePodsCIDR").peek()?.split(",") ?? [""];
+  const isIpv4 = (range: string): boolean => !range.includes(":");
+  if (plugin === "flannel") {
+    const backend = network.get("flannel.backendMode").peek() ?? "vxlan";
+    const isBuiltIn = draft.get("kubernetes.distribution") === "k3s";
+    return !isBuiltIn && ranges.every(isIpv4) && FLANNEL_BACKENDS.some((known) => known === backend);
+  }
+  if (plugin !== "calico") return false;
+  const calico = network.get("calico");
+  const needsChart =
+    /^(false|no|off)$/i.test(calico.get("defaultIPPOOL").peek() ?? "") ||
+    ["controller", "typha.nodeSelector"].some((key) => calico.get(key).given);
+  return !needsChart && ranges.some(isIpv4);
+}
+
+export function importPluginManifest(network: Field, plugin: string, hosts: readonly Host[], draft: Draft): void {
+  const origin = network.get("plugin");
+  draft.set("kubernetes.network.installFrom", "manifest", origin);
+  draft.set("kubernetes.network.version", MANIFESTS[plugin], origin);
+  if (plugin === "calico") importCalicoManifest(network.get("calico"), hosts, draft);
+  else {
+    const direct = network.get("flannel.directRouting");
+    draft.copy(`${VALUES}.backend`, network.get("flannel.backendMode"));
+    draft.set(`${VALUES}.directRouting`, direct.flag(), direct);
+  }
+}
+
+function importCalicoManifest(calico: Field, hosts: readonly Host[], draft: Draft): void {
+  const [ipip, vxlan] = [calico.get("ipipMode"), calico.get("vxlanMode")];
+  const overlay = encapsulationOf("VXLAN", vxlan.text() ?? "Never");
+  const tunnel = encapsulationOf("IPIP", ipip.text() ?? "Always");
+  if (overlay && tunnel && ipip.given) draft.note(ipip, "gives way to vxlanMode, as a pool has one encapsulation");
+  if (ipip.given || vxlan.given)
+    draft.set(`${VALUES}.encapsulation`, overlay ?? tunnel ?? "None", overlay ? vxlan : ipip);
+  const [mtu, nat, natV6] = [calico.get("vethMTU"), calico.get("ipv4NatOutgoing"), calico.get("ipv6NatOutgoing")];
+  draft.set(`${VALUES}.mtu`, mtu.integer(), mtu);
+  draft.set(`${VALUES}.natOutgoing`, nat.flag(), nat);
+  draft.set(`${VALUES}.natOutgoingV6`, natV6.flag(), natV6);
+  draft.copy(`${VALUES}.autodetection`, calico.get("ipAutoDetectionMethod"));
+
+  const replicas = calico.get("typha.replicas");
+  const nodes = hosts.filter(({ roles }) => roles.has("control-plane") || roles.has("worker"));
+  if (calico.get("typha.enabled").flag() || nodes.length > MOST_NODES_WITHOUT_TYPHA) {
+    draft.set(`${VALUES}.typhaReplicas`, replicas.integer() ?? 1, replicas);
+  } else if (replicas.given) draft.note(replicas, "has no effect, as Typha is not enabled");
+}
+
+/** Each setting of Kube-OVN, by its section in v1alpha2, and the chart's value for it. v1alpha1 has no sections. */
+const KUBE_OVN: Readonly<Record<string, Readonly<Record<string, string>>>> = {
+  "": { enableSSL: "networking.ENABLE_SSL", tunnelType: "networking.TUNNEL_TYPE", joinCIDR: "STACK.JOIN_CIDR" },
+  "ovs-ovn": { hwOffload: "func.HW_OFFLOAD" },
+  "kube-ovn-controller": {
+    podGateway: "STACK.POD_GATEWAY",
+    checkGateway: "func.CHECK_GATEWAY",
+    logicalGateway: "func.LOGICAL_GATEWAY",
+    excludeIps: "networking.EXCLUDE_IPS",
+    networkType: "networking.NETWORK_TYPE",
+    vlanInterfaceName: "networking.vlan.VLAN_INTERFACE_NAME",
+    vlanID: "networking.vlan.VLAN_ID",
+    podNicType: "networking.POD_NIC_TYPE",
+    enableLB: "func.ENABLE_LB",
+    enableNP: "func.ENABLE_NP",
+    enableEipSnat: "networking.ENABLE_EIP_SNAT",
+    enableExternalVPC: "func.ENABLE_EXTERNAL_VPC",
+  },
+  "kube-ovn-cni": {
+    enableMirror: "debug.ENABLE_MIRROR",
+    iface: "networking.IFACE",
+    CNIConfigPriority: "cni_conf.CNI_CONFIG_PRIORITY",
+  },
+  "kube-ovn-pinger": {
+    pingerExternalAddress: "STACK.PINGER_EXTERNAL_ADDRESS",
+    pingerExternalDomain: "STACK.PINGER_EXTERNAL_DOMAIN",
+  },
+};
+
+/** The chosen plugin's settings as values of its chart. */
+export function importPluginValues(network: Field, plugin: string, draft: Draft): void {
+  const ranges = network.get("kubePodsCIDR").peek()?.split(",") ?? ["10.233.64.0/18"];
+  if (plugin === "calico") importCalico(network.get("calico"), ranges, draft);
+  if (plugin === "kube-ovn") importKubeOvn(network.get("kubeovn"), ranges, draft);
+  // k3s brings a flannel of its own, which takes no chart values.
+  if (plugin === "flannel" && draft.get("kubernetes.distribution") !== "k3s") {
+    const [backend, direct] = [network.get("flannel.backendMode"), network.get("flannel.directRouting")];
+    draft.copy(`${VALUES}.flannel.backend`, backend);
+    draft.set(`${VALUES}.flannel.directRouting`, direct.flag(), direct);
+  }
+}
+
+function importCalico(calico: Field, ranges: readonly string[], draft: Draft): void {
+  const at = `${VALUES}.installation.calicoNetwork`;
+  draft.set(`${at}.mtu`, calico.get("vethMTU").integer(), calico.get("vethMTU"));
+  const [ipip, vxlan] = [calico.get("ipipMode"), calico.get("vxlanMode")];
+  const nat = { 4: calico.get("ipv4NatOutgoing").flag(), 6: calico.get("ipv6NatOutgoing").flag() };
+  if (!ipip.given && !vxlan.given && nat[4] === undefined && nat[6] === undefined) {
+    draft.remark("note", ipip, "is not set, which meant IP-in-IP; kkctl uses VXLAN");
+    return;
+  }
+  const overlay = encapsulationOf("VXLAN", vxlan.text() ?? "Never");
+  const tunnel = encapsulationOf("IPIP", ipip.text() ?? "Always");
+  const pools = ranges.map((cidr) => {
+    const family = cidr.includes(":") ? 6 : 4;
+    return {
+      name: `default-ipv${family}-ippool`,
+      cidr: cidr.trim(),
+      encapsulation: overlay ?? (family === 4 ? tunnel : undefined) ?? "None",
+      natOutgoing: (nat[family] ?? family === 4) ? "Enabled" : "Disabled",
+    };
+  });
+  draft.set(`${at}.ipPools`, pools, calico);
+  draft.set(`${at}.bgp`, overlay ? "Disabled" : "Enabled", calico);
+}
+
+export function encapsulationOf(kind: string, mode: string): string | undefined {
+  if (/^(never|off)$/i.test(mode)) return undefined;
+  return /^cross-?subnet$/i.test(mode) ? `${kind}CrossSubnet` : kind;
+}
+
+function importKubeOvn(settings: Field, ranges: readonly string[], draft: Draft): void {
+  const stack = ranges.length > 1 ? "dual_stack" : `ipv${ranges[0]?.includes(":") ? 6 : 4}`;
+  for (const [section, values] of Object.entries(KUBE_OVN)) {
+    for (const [key, value] of Object.entries(values)) {
+      const field = section ? firstGiven(settings.get(section).get(key), settings.get(key)) : settings.get(key);
+      const isSwitch = /^(enable|check|logical|hw)/.test(key);
+      draft.set(`${VALUES}.${value.replace("STACK", stack)}`, isSwitch ? field.flag() : field.text(), field);
+    }
+  }
 }

@@ -1,6 +1,6 @@
 import type { RegistryAddress } from "../../shared/registry/reference.ts";
 import { formatHostPort } from "../../shared/values/host.ts";
-import type { Draft } from "../draft.ts";
+import type { Draft, Surroundings } from "../draft.ts";
 import { type Field, firstGiven } from "../field.ts";
 import type { Host } from "../hosts.ts";
 import {
@@ -13,7 +13,6 @@ import {
   type ListFolder,
 } from "../registries.ts";
 import { importRegistryHosts } from "../registry-hosts.ts";
-import type { Surroundings } from "../surroundings.ts";
 import { CN_REGISTRY, importImageNames } from "./image-names.ts";
 
 const DEFAULT_REGISTRY = { host: "dockerhub.kubekey.local", path: "" };

@@ -1,7 +1,18 @@
-import { ADD_ON, BACKUPS, CHART_VALUES, COREFILE, ETCD_PORTS, NTP, OWN_SOCKET, VIP_MODE } from "../advice.ts";
-import { differs, type Leftovers, note } from "../leftovers.ts";
+import {
+  ADD_ON,
+  BACKUPS,
+  CHART_VALUES,
+  COREFILE,
+  differs,
+  ETCD_PORTS,
+  NTP,
+  note,
+  OWN_SOCKET,
+  type UnreadFields,
+  VIP_MODE,
+} from "../leftovers.ts";
 
-export const CLUSTER_LEFTOVERS: Leftovers = {
+export const CLUSTER_LEFTOVERS: UnreadFields = {
   closed: true,
   rules: [
     note("spec.hosts.*.timeout spec.hosts.*.id", "is left out; kkctl uses SSH only to install its agent"),
@@ -56,7 +67,7 @@ export const CLUSTER_LEFTOVERS: Leftovers = {
   ],
 };
 
-export const MANIFEST_LEFTOVERS: Leftovers = {
+export const MANIFEST_LEFTOVERS: UnreadFields = {
   closed: true,
   rules: [
     note(

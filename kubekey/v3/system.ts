@@ -1,7 +1,7 @@
+import { importTimezone } from "../cluster-settings.ts";
 import type { Draft } from "../draft.ts";
 import type { Field } from "../field.ts";
 import type { Host } from "../hosts.ts";
-import { importTimezone } from "../timezone.ts";
 
 const FAMILIES = { debs: ["debian", "ubuntu"], rpms: ["rhel", "fedora", "centos", "suse"] };
 const PHASES = { preInstall: "before", postClusterInstall: "after", postInstall: "after" };

@@ -3,14 +3,13 @@ import {
   importEndpoint,
   importFlags,
   importRuntime,
+  importTimezone,
   importVersion,
   KUBEKEY_ENDPOINT,
 } from "../cluster-settings.ts";
 import { importDistribution } from "../distributions.ts";
-import type { Draft } from "../draft.ts";
+import type { Draft, Surroundings } from "../draft.ts";
 import { type Host, writeNodes } from "../hosts.ts";
-import type { Surroundings } from "../surroundings.ts";
-import { importTimezone } from "../timezone.ts";
 import { importEtcd } from "./etcd.ts";
 import { importNetwork } from "./network.ts";
 import { importRegistry } from "./registry.ts";

@@ -1,5 +1,5 @@
+import { importEtcdFlags, placeEtcd } from "../cluster-settings.ts";
 import type { Draft } from "../draft.ts";
-import { importEtcdFlags, placeEtcd } from "../etcd.ts";
 import type { Host } from "../hosts.ts";
 import type { Variables } from "./variables.ts";
 

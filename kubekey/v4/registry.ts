@@ -1,7 +1,7 @@
 import type { RegistryAddress } from "../../shared/registry/reference.ts";
 import { formatHostPort } from "../../shared/values/host.ts";
+import { ETCD_PUBLISHER, pinEtcdImage } from "../cluster-settings.ts";
 import type { Draft } from "../draft.ts";
-import { ETCD_PUBLISHER, pinEtcdImage } from "../etcd.ts";
 import { type Field, firstGiven } from "../field.ts";
 import { type Host, hostsWith, internalAddressOf } from "../hosts.ts";
 import {
@@ -14,8 +14,7 @@ import {
   KUBERNETES_REGISTRY,
 } from "../registries.ts";
 import { importRegistryHosts } from "../registry-hosts.ts";
-import { layered, orExported, type Variables } from "./variables.ts";
-import { defaultVersions } from "./versions.ts";
+import { defaultVersions, layered, orExported, type Variables } from "./variables.ts";
 
 const CN_REGISTRY = "hub.kubesphere.com.cn";
 const CN_DOWNLOADS = "kubekey.pek3b.qingstor.com";

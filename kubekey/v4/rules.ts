@@ -1,5 +1,17 @@
-import { ADD_ON, BACKUPS, COREFILE, ETCD_PORTS, NTP, OWN_SOCKET, VIP_MODE } from "../advice.ts";
-import { differs, type Leftovers, note, type Rule, under } from "../leftovers.ts";
+import {
+  ADD_ON,
+  BACKUPS,
+  COREFILE,
+  differs,
+  ETCD_PORTS,
+  NTP,
+  note,
+  OWN_SOCKET,
+  type Rule,
+  type UnreadFields,
+  under,
+  VIP_MODE,
+} from "../leftovers.ts";
 
 /** Under `spec` in a `Config`, and wherever an `Inventory` has variables. */
 const VARIABLES: readonly Rule[] = [
@@ -66,11 +78,11 @@ const VARIABLES: readonly Rule[] = [
   differs("storage_class.*.enabled", `asks for a storage class, which is not installed; ${ADD_ON}`, "false"),
   note("storage_class.*.*", "is left out, as no storage class is installed"),
   note("image_registry.auth", "has no effect without a registry"),
-  differs("image_registry", "is left out; see the role `registry` in docs/offline.md"),
+  differs("image_registry", "is left out; see the role `registry` in docs/guides/own-registry.md"),
 ];
 
-export const CONFIG_LEFTOVERS: Leftovers = { closed: false, rules: under("spec", VARIABLES) };
-export const INVENTORY_LEFTOVERS: Leftovers = {
+export const CONFIG_LEFTOVERS: UnreadFields = { closed: false, rules: under("spec", VARIABLES) };
+export const INVENTORY_LEFTOVERS: UnreadFields = {
   closed: false,
   rules: under("spec.vars spec.hosts.* spec.groups.*.vars", VARIABLES),
 };

@@ -89,7 +89,7 @@ function explain(issue: z.core.$ZodIssue, schema: Schema, value: unknown, path: 
     const remedy = "A registry's login goes in `username` and `password`. In a URL, percent-encode it.";
     return [`"${withoutLogin(value)}" is not valid here`, remedy];
   }
-  if (issue.code === "custom") return [issue.message, String(issue.params?.remedy ?? "See docs/plan.md.")];
+  if (issue.code === "custom") return [issue.message, String(issue.params?.remedy ?? "See docs/reference/plan.md.")];
   if (issue.code === "invalid_value") {
     const choices = issue.values.map(String);
     if (typeof value === "string") return [`"${value}" is not a choice for ${name}`, suggest(value, choices)];
@@ -102,7 +102,8 @@ function explain(issue: z.core.$ZodIssue, schema: Schema, value: unknown, path: 
     return [`${name} is too small`, `Give at least ${issue.minimum}.`];
   }
   if (issue.code === "too_big") return [`${name} is too large`, `Give at most ${issue.maximum}.`];
-  if (issue.code !== "invalid_type" && issue.code !== "invalid_union") return [issue.message, "See docs/plan.md."];
+  if (issue.code !== "invalid_type" && issue.code !== "invalid_union")
+    return [issue.message, "See docs/reference/plan.md."];
   const hint = typeof value === "object" && formOf(schema).kind === "string" ? ", between single quotes" : "";
   return [`${name} is not ${wanted(schema)}`, `Write it as ${wanted(schema)}${hint}.`];
 }

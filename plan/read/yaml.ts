@@ -10,6 +10,7 @@ import {
   LineCounter,
   type ParsedNode,
   Parser,
+  type YAMLError,
   type YAMLMap,
 } from "yaml";
 import { KkError } from "../../shared/errors.ts";
@@ -17,8 +18,7 @@ import type { Problem } from "../../shared/gen/kkctl/v1/common_pb.ts";
 import { LIMITS } from "../limits.ts";
 import { mistake, refusal, sourceAt } from "../mistakes.ts";
 import { decodeYaml } from "./decode.ts";
-import { refuseExpansion, surveyLimits, tooDeep } from "./survey.ts";
-import { explainSyntax, LOOKS_LIKE_SPACE, ODD_SPACE, QUOTE } from "./syntax-errors.ts";
+import { refuseExpansion, refuseOversized, tooDeep } from "./size-limits.ts";
 import { type Entry, isNull, type Tree } from "./tree.ts";
 
 export interface YamlFile {
@@ -30,12 +30,12 @@ export interface YamlFile {
 }
 
 /** A shorter text is parsed in a moment, and cannot have too many tokens. */
-const SURVEYED_FROM = 100_000;
+const SCANNED_FROM = 100_000;
 
 /** Throws if the file is not YAML or is past a limit. */
 export function readYaml(bytes: Uint8Array, file: string): YamlFile {
   const text = decodeYaml(bytes, file);
-  if (text.length > SURVEYED_FROM) surveyLimits(text, file);
+  if (text.length > SCANNED_FROM) refuseOversized(text, file);
   const counter = new LineCounter();
   const builder = new TreeBuilder(file, counter);
   // The library's own check for duplicate keys takes quadratic time.
@@ -183,4 +183,37 @@ class TreeBuilder {
     if (this.problems.length < LIMITS.problems)
       this.problems.push(mistake(sourceAt(this.#file, line), message, remedy));
   }
+}
+
+type Explanation = readonly [message: string, remedy: string];
+
+export const QUOTE = "Put the value between single quotes.";
+const INDENT = "Line it up with its siblings, using spaces.";
+const NESTED: Explanation = [
+  "a key starts where none can",
+  'Check the indentation here and on the next line, and quote a value that has ": " in it.',
+];
+
+/** Text that is copied from a web page or typed with an East Asian input method has these. */
+export const LOOKS_LIKE_SPACE = /[\u00a0\u2000-\u200b\u202f\u3000\uff1a]/;
+export const ODD_SPACE: Explanation = [
+  "the line has a no-break or full-width space or colon, which YAML reads as text",
+  "Type a plain one in its place.",
+];
+
+const EXPLANATIONS: Partial<Record<YAMLError["code"], Explanation>> = {
+  TAB_AS_INDENT: ["the line is indented with a tab", "Indent with spaces."],
+  BAD_INDENT: ["the indentation is off, or a bracket above is not closed", INDENT],
+  BAD_DQ_ESCAPE: ["a backslash between double quotes starts no known escape", QUOTE],
+  BAD_SCALAR_START: ["a value starts with a character that YAML reserves", QUOTE],
+  TAG_RESOLVE_FAILED: ["a value starts with !, which YAML reads as a tag", QUOTE],
+  BLOCK_AS_IMPLICIT_KEY: NESTED,
+  MULTILINE_IMPLICIT_KEY: ["a key has no colon and space after it, or is indented wrongly", "Write KEY: VALUE."],
+  MISSING_CHAR: ["a closing quote, bracket, comma, dash or colon is missing", "Add it, or mend the indentation."],
+};
+
+/** The parser's own messages can quote the text, which may be a password. */
+export function explainSyntax({ code }: YAMLError, line: string): Explanation {
+  if (LOOKS_LIKE_SPACE.test(line)) return ODD_SPACE;
+  return EXPLANATIONS[code] ?? ["this is not valid YAML", "Check the indentation, quotes and brackets."];
 }

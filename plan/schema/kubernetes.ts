@@ -1,13 +1,69 @@
 import { z } from "zod";
-import { parseRegistryAddress, parseTag } from "../../shared/registry/reference.ts";
+import { parseImageRef, parseRegistryAddress, parseTag } from "../../shared/registry/reference.ts";
 import { parseCidr } from "../../shared/values/cidr.ts";
 import { parseHost, parseHostPort, parseIp } from "../../shared/values/host.ts";
-import { parseVersion } from "../../shared/values/version.ts";
+import { parseVersion, type Version } from "../../shared/values/version.ts";
 import { chartVersion } from "./addons.ts";
-import { certificates, etcdSettings } from "./etcd.ts";
-import { absolutePath, duration, matching, parsed, passThrough } from "./fields.ts";
-import { k3s, k3sRelease } from "./k3s.ts";
+import { absolutePath, duration, httpUrl, matching, parsed, passThrough, text } from "./fields.ts";
 import { dnsName } from "./nodes.ts";
+
+export const k3s = z
+  .strictObject({
+    disable: z
+      .array(z.enum(["traefik", "servicelb", "local-storage", "metrics-server", "runtimes"]))
+      .default([])
+      .describe("Components that come with k3s and are not wanted."),
+    images: z
+      .array(parsed(parseImageRef))
+      .default([])
+      .describe("The lines of the release's k3s-images.txt, to pull. The default is the release's air-gap archive."),
+    serverConfig: passThrough.describe("Further keys of config.yaml on control planes."),
+    agentConfig: passThrough.describe("Further keys of config.yaml on every node."),
+  })
+  .prefault({})
+  .describe("For `distribution: k3s`.");
+
+/** `v1.30.4-k3s`, `v1.30.4-k3s1` and a bare `v1.30.4` all mean the release `v1.30.4+k3s1`. */
+export function k3sRelease(version: Version): Version {
+  const match = /^(?:[-+]k3s(\d*))?$/i.exec(version.suffix);
+  return match ? { ...version, suffix: `+k3s${match[1] || 1}` } : version;
+}
+
+const external = z.strictObject({
+  endpoints: z.array(httpUrl).min(1),
+  ca: text.optional().describe("Its CA certificate, as PEM."),
+  clientCert: text.optional(),
+  clientKey: text.optional(),
+});
+
+const backup = z.strictObject({
+  enabled: z.boolean().default(true).describe("Whether each etcd node saves snapshots by a timer."),
+  schedule: matching(
+    /^[\w *:,./~+-]+$/,
+    "a calendar expression",
+    'Write one as systemd does, such as "daily" or "*:0/30".',
+  )
+    .prefault("daily")
+    .describe("A systemd calendar expression."),
+  keep: z.int().min(1).default(7).describe("How many snapshots each node keeps."),
+  folder: absolutePath.prefault("/var/backups/etcd"),
+});
+
+export const etcdSettings = {
+  dataDir: absolutePath.prefault("/var/lib/etcd"),
+  systemd: z
+    .boolean()
+    .default(false)
+    .describe("Runs etcd from its release under systemd, even where the nodes of role `etcd` are the control planes."),
+  version: parsed(parseVersion).optional().describe("The release that runs under systemd. The default is the image's."),
+  external: external.optional().describe("An etcd that someone else runs."),
+  backup: backup.prefault({}),
+};
+
+export const certificates = z.strictObject({
+  autoRenew: z.boolean().default(true).describe("Whether a daily timer on the nodes renews certificates that are due."),
+  renewBefore: duration.prefault("90d").describe("How long before its expiry a certificate is due."),
+});
 
 const imageTag = parsed(parseTag).optional().describe("The default is the one that kubeadm asks for.");
 

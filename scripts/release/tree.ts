@@ -3,7 +3,7 @@ import { chmod, cp, mkdir } from "node:fs/promises";
 import { dirname, join } from "node:path";
 import { pipeline } from "node:stream/promises";
 import { hasFailure, KkError, messageOf } from "../../shared/errors.ts";
-import { packageFile } from "../../shared/package-file.ts";
+import { packageFile } from "../../shared/product.ts";
 import { note } from "../../shared/terminal.ts";
 import type { Arch } from "../../shared/values/arch.ts";
 import { Contents } from "../../supply/bundle/export/contents.ts";

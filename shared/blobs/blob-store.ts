@@ -1,6 +1,6 @@
 import { createHash, randomUUID } from "node:crypto";
 import { createReadStream } from "node:fs";
-import { type FileHandle, mkdir, open, readdir, rename, rm, stat, utimes } from "node:fs/promises";
+import { type FileHandle, lstat, mkdir, open, readdir, rename, rm, stat, utimes } from "node:fs/promises";
 import { join } from "node:path";
 import type { Readable } from "node:stream";
 import { KkError, messageOf, systemCode } from "../errors.ts";
@@ -125,10 +125,10 @@ export class BlobStore {
     }
   }
 
-  async #openPartial(partial: string, adoptPrefix: string | undefined): Promise<FileHandle> {
+  async #openPartial(partial: string, resumePrefix: string | undefined): Promise<FileHandle> {
     await mkdir(this.#blobs, { recursive: true, mode: 0o700 });
     await mkdir(this.#partials, { recursive: true, mode: 0o700 });
-    const [earlier] = adoptPrefix === undefined ? [] : await this.#abandoned(adoptPrefix);
+    const [earlier] = resumePrefix === undefined ? [] : await this.#abandoned(resumePrefix);
     // Of several writers that want the same file, one rename wins and the others start afresh.
     if (earlier) await rename(earlier, partial).catch(ifMissing);
     return open(partial, "a+", 0o600);
@@ -214,5 +214,21 @@ function isRunning(pid: number): boolean {
     return pid > 0 && process.kill(pid, 0);
   } catch (caught) {
     return systemCode(caught) === "EPERM";
+  }
+}
+
+const KEPT_UNUSED_MS = 30 * 24 * 3600_000;
+/** These gain an entry with every edit. The other memos have one for each release, and spare a site a download. */
+const GROWING_FOLDERS = ["digests", "renderings", "helm"];
+
+/** Removes what has lain unused in the cache of kkctl or a coordinator, except these blobs. */
+export async function pruneUnused(cache: BlobStore, keep: Iterable<string> = []): Promise<void> {
+  await cache.prune({ keep, unusedForMs: KEPT_UNUSED_MS });
+  for (const folder of GROWING_FOLDERS.map((name) => join(cache.folder, name))) {
+    for (const name of await readdir(folder).catch(() => [])) {
+      const info = await lstat(join(folder, name)).catch(() => undefined);
+      if (info && Date.now() - info.mtimeMs > KEPT_UNUSED_MS)
+        await rm(join(folder, name), { recursive: true, force: true });
+    }
   }
 }

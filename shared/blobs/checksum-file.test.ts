@@ -1,5 +1,5 @@
 import { expect, test } from "vitest";
-import { digestIn } from "./checksum-file.ts";
+import { digestIn } from "./digest.ts";
 
 const [a, b] = ["a".repeat(64), "b".repeat(64)];
 

@@ -1,4 +1,5 @@
 import { createHash } from "node:crypto";
+import { posix } from "node:path";
 import { KkError } from "../errors.ts";
 
 export type Content = AsyncIterable<Uint8Array> | Iterable<Uint8Array>;
@@ -30,4 +31,16 @@ export async function measure(content: Content): Promise<Measured> {
     size += chunk.length;
   }
   return { digest: `sha256:${hash.digest("hex")}`, size };
+}
+
+/** Large enough for any publisher's list of checksums. */
+export const CHECKSUM_FILE_LIMIT = 1024 * 1024;
+
+/** The digest of `key`'s file in a bare checksum or in `sha256sum` lines, which may be inside a PGP signature. */
+export function digestIn(checksums: string, key: string): string | undefined {
+  const entries = [...checksums.matchAll(/^[ \t]*([0-9a-f]{64})(?:[ \t]+\*?(\S+))?[ \t]*\r?$/gim)];
+  const named = entries.find(([, , name]) => name !== undefined && posix.basename(name) === posix.basename(key));
+  const [only] = entries.length === 1 ? entries : [];
+  const hex = (named ?? (only?.[2] === undefined || only[2] === "-" ? only : undefined))?.[1];
+  return hex && `sha256:${hex.toLowerCase()}`;
 }

@@ -4,14 +4,14 @@ import { buffer } from "node:stream/consumers";
 import type { LocalBlob } from "../../shared/blobs/chunks.ts";
 import { HttpFailure } from "../../shared/http/failure.ts";
 import { type ImageRef, parseImageRef, storedName } from "../../shared/registry/reference.ts";
-import { blobsOf, loadTree, type Tree } from "../images/tree.ts";
+import { blobsOf, type ImageTree, loadTree } from "../images/tree.ts";
 import { Meter } from "../progress.ts";
 import { type Bundle, verifyBundle } from "./format/read.ts";
 import { damaged } from "./format/refusals.ts";
 
 export interface SetImage {
   readonly source: ImageRef;
-  readonly tree: Tree;
+  readonly tree: ImageTree;
 }
 
 /** Checked bundles, seen as one. Where two name the same thing, the one exported later counts. */

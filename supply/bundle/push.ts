@@ -90,10 +90,10 @@ async function greet(client: RegistryClient, { signal }: Session): Promise<void>
 function refuseClashes(images: readonly Pushable[]): void {
   const byName = new Map<string, Pushable>();
   for (const image of images) {
-    const rival = byName.get(storedName(image.ref));
+    const other = byName.get(storedName(image.ref));
     byName.set(storedName(image.ref), image);
-    if (!rival || rival.tree.digest === image.tree.digest) continue;
-    const message = `${formatImageRef(rival.source)} and ${formatImageRef(image.source)} would both be ${formatImageRef(image.ref)}`;
+    if (!other || other.tree.digest === image.tree.digest) continue;
+    const message = `${formatImageRef(other.source)} and ${formatImageRef(image.source)} would both be ${formatImageRef(image.ref)}`;
     throw new KkError({
       code: "usage",
       message,

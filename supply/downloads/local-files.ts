@@ -6,14 +6,13 @@ import type { Artifact } from "../../compile/core/artifact.ts";
 import type { Plan } from "../../compile/core/plan.ts";
 import { pinOf, requirePinned } from "../../plan/pins.ts";
 import { CHUNK_BYTES } from "../../shared/blobs/blob-store.ts";
-import { CHECKSUM_FILE_LIMIT, digestIn } from "../../shared/blobs/checksum-file.ts";
 import type { LocalBlob } from "../../shared/blobs/chunks.ts";
-import { type Content, type Measured, measure } from "../../shared/blobs/digest.ts";
+import { CHECKSUM_FILE_LIMIT, type Content, digestIn, type Measured, measure } from "../../shared/blobs/digest.ts";
 import { DigestMemo } from "../../shared/blobs/memo.ts";
 import { KkError, systemCode } from "../../shared/errors.ts";
 import { type Blob, BlobSchema } from "../../shared/gen/kkctl/v1/common_pb.ts";
-import { blobFolder, kkctlHome } from "../../shared/home.ts";
 import { readInput, regularFile } from "../../shared/input-file.ts";
+import { blobFolder, kkctlHome } from "../../shared/product.ts";
 import { whyUnreadable } from "../plan-files/files.ts";
 
 /** A file's times can be too coarse to show a change that was made this soon after the last. */

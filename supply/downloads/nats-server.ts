@@ -3,7 +3,7 @@ import { access, mkdir, mkdtemp, readdir, rename, rm, writeFile } from "node:fs/
 import { delimiter, isAbsolute, join } from "node:path";
 import type { Artifact } from "../../compile/core/artifact.ts";
 import { BlobStore } from "../../shared/blobs/blob-store.ts";
-import { CHECKSUM_FILE_LIMIT, digestIn } from "../../shared/blobs/checksum-file.ts";
+import { CHECKSUM_FILE_LIMIT, digestIn } from "../../shared/blobs/digest.ts";
 import { KkError, messageOf } from "../../shared/errors.ts";
 import { download } from "../../shared/http/download.ts";
 import { HttpClient } from "../../shared/http/http-client.ts";

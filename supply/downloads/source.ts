@@ -5,8 +5,7 @@ import type { Plan } from "../../compile/core/plan.ts";
 import { pinMismatch, pinOf, requirePinned } from "../../plan/pins.ts";
 import { type Text, textOf } from "../../plan/schema/fields.ts";
 import type { BlobStore } from "../../shared/blobs/blob-store.ts";
-import { CHECKSUM_FILE_LIMIT, digestIn } from "../../shared/blobs/checksum-file.ts";
-import { type Measured, measure } from "../../shared/blobs/digest.ts";
+import { CHECKSUM_FILE_LIMIT, digestIn, type Measured, measure } from "../../shared/blobs/digest.ts";
 import { DigestMemo } from "../../shared/blobs/memo.ts";
 import { KkError } from "../../shared/errors.ts";
 import { type Blob, BlobSchema } from "../../shared/gen/kkctl/v1/common_pb.ts";
@@ -172,12 +171,12 @@ export function routeTo(url: URL, plan: Plan, proxy: ProxySettings): Route {
   const { registries } = plan.spec;
   const host = registries[url.host] ?? registries[`${url.hostname}:${url.protocol === "https:" ? 443 : 80}`];
   // A name has one address, whatever the port.
-  const namesake = Object.entries(registries).find(
+  const sameName = Object.entries(registries).find(
     ([name, { address }]) => address && URL.parse(`https://${name}`)?.hostname === url.hostname,
   );
   const read = (value: Text | undefined): string | undefined => (value === undefined ? undefined : textOf(value));
   return {
-    address: host?.address ?? namesake?.[1].address,
+    address: host?.address ?? sameName?.[1].address,
     proxy: proxyFor(url, proxy),
     ca: read(host?.ca),
     clientCert: read(host?.clientCert),

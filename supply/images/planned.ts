@@ -7,7 +7,7 @@ import type { Problem } from "../../shared/gen/kkctl/v1/common_pb.ts";
 import { formatImageRef } from "../../shared/registry/reference.ts";
 import { ARCHES, type Arch } from "../../shared/values/arch.ts";
 import type { Wanted } from "./pull.ts";
-import { archesOf, type Tree } from "./tree.ts";
+import { archesOf, type ImageTree } from "./tree.ts";
 
 export function archesFor({ spec }: Plan, asked: readonly string[] | undefined): Arch[] {
   const unknown = asked?.find((name) => !ARCHES.some((arch) => arch === name));
@@ -36,7 +36,7 @@ export function imagesToCarry(plan: Plan, resolved: ResolvedImages, note: (line:
 }
 
 /** An image that the plan lists may be meant for some nodes only, so one of the architectures is enough for it. */
-export function lackingArches({ source, field, origin }: Carried, tree: Tree, arches: readonly Arch[]): Problem[] {
+export function lackingArches({ source, field, origin }: Carried, tree: ImageTree, arches: readonly Arch[]): Problem[] {
   const lacking = arches.filter((arch) => !archesOf(tree).includes(arch));
   if (lacking.length === 0) return [];
   return [

@@ -12,7 +12,7 @@ import type { Arch } from "../../shared/values/arch.ts";
 import type { Session } from "../session.ts";
 import type { Registries } from "./registries.ts";
 import { Repository, statusOf } from "./requests.ts";
-import { allEnded, blobsOf, loadTree, type Tree, wantsArches } from "./tree.ts";
+import { allEnded, blobsOf, type ImageTree, loadTree, wantsArches } from "./tree.ts";
 
 export interface Wanted {
   readonly source: ImageRef;
@@ -34,7 +34,7 @@ export class Puller {
   }
 
   /** The image's manifests, and the blobs that `needs` chooses. A name with a digest keeps every platform. */
-  pull(image: Wanted, arches: readonly Arch[], needs: (blob: Measured) => boolean): Promise<Tree> {
+  pull(image: Wanted, arches: readonly Arch[], needs: (blob: Measured) => boolean): Promise<ImageTree> {
     const { store } = this.#session;
     return this.#fromAnySource(image, async (repository) => {
       const read = async (kind: string, digest: string): Promise<Buffer> => {

@@ -7,14 +7,14 @@ import { EXPOSED_LOGIN_REMEDY, LoginWithheld } from "../../shared/registry/login
 import { formatImageRef, type ImageRef } from "../../shared/registry/reference.ts";
 import type { Session } from "../session.ts";
 import { Repository } from "./requests.ts";
-import { allEnded, blobsOf, rewriteIndex, type Tree } from "./tree.ts";
+import { allEnded, blobsOf, type ImageTree, rewriteIndex } from "./tree.ts";
 import { ensureBlob, type Outcome } from "./upload.ts";
 
 export interface Pushable {
   readonly source: ImageRef;
   /** Its name in the registry. */
   readonly ref: ImageRef;
-  readonly tree: Tree;
+  readonly tree: ImageTree;
   /** Undefined for a blob that is in an earlier bundle. */
   content(blob: Measured): Promise<LocalBlob | undefined>;
 }
@@ -81,12 +81,12 @@ export class Pusher {
   /** Beside a digest a tag is only a remark, and gives way to an image that is pulled by that tag. */
   #nameOf(image: Pushable): string | undefined {
     const { repository, tag, digest } = image.ref;
-    const rivals = this.#images.filter(({ ref }) => ref.repository === repository && ref.tag === tag);
-    return digest && (rivals.find(({ ref }) => !ref.digest) ?? rivals[0]) !== image ? undefined : tag;
+    const sameTag = this.#images.filter(({ ref }) => ref.repository === repository && ref.tag === tag);
+    return digest && (sameTag.find(({ ref }) => !ref.digest) ?? sameTag[0]) !== image ? undefined : tag;
   }
 
   /** Registries refuse an index that lists what they lack. Platforms from an earlier push stay in it. */
-  async #completed(to: Repository, tree: Tree): Promise<Manifest> {
+  async #completed(to: Repository, tree: ImageTree): Promise<Manifest> {
     if (tree.children.length + tree.leftOut.length === 0) return tree;
     const entries = new Map<string, Measured>();
     const children: Manifest[] = [];

@@ -3,7 +3,7 @@ import { DIGEST_PATTERN, digestOf, type Measured } from "../../shared/blobs/dige
 import { lastOfEach } from "../../shared/collections.ts";
 import { HttpFailure } from "../../shared/http/failure.ts";
 import { parseObject } from "../../shared/json.ts";
-import { OCI_INDEX } from "../../shared/oci/layout.ts";
+import { OCI_INDEX } from "../../shared/registry/manifests.ts";
 import { ARCHES, type Arch } from "../../shared/values/arch.ts";
 
 const OCI_MANIFEST = "application/vnd.oci.image.manifest.v1+json";
@@ -24,12 +24,12 @@ const document = z.union([
 ]);
 
 /** A manifest, or an index with those of its manifests that are wanted. */
-export interface Tree extends Measured {
+export interface ImageTree extends Measured {
   readonly mediaType: string;
   readonly bytes: Buffer;
   /** A manifest's configuration and layers. */
   readonly blobs: readonly Measured[];
-  readonly children: readonly Tree[];
+  readonly children: readonly ImageTree[];
   /** What an index lists besides. */
   readonly leftOut: readonly Descriptor[];
   /** For a Linux image of a processor that kkctl supports. */
@@ -42,7 +42,11 @@ export interface TreeSource {
   wants(child: Descriptor, siblings: readonly Descriptor[]): boolean;
 }
 
-export async function loadTree(digest: string, source: TreeSource, platform?: Descriptor["platform"]): Promise<Tree> {
+export async function loadTree(
+  digest: string,
+  source: TreeSource,
+  platform?: Descriptor["platform"],
+): Promise<ImageTree> {
   const bytes = await source.manifest(digest);
   const { data } = document.safeParse(parseObject(bytes.toString()));
   if (!data) throw new HttpFailure(`${digest} is not an OCI or Docker schema 2 manifest`, { transient: false });
@@ -72,20 +76,20 @@ export function wantsArches(arches: readonly string[]): TreeSource["wants"] {
   };
 }
 
-export function manifestsOf(tree: Tree): Tree[] {
+export function manifestsOf(tree: ImageTree): ImageTree[] {
   return [tree, ...tree.children.flatMap(manifestsOf)];
 }
 
-export function blobsOf(tree: Tree): Measured[] {
+export function blobsOf(tree: ImageTree): Measured[] {
   return distinct(manifestsOf(tree).flatMap(({ blobs }) => blobs));
 }
 
-export function archesOf(tree: Tree): Arch[] {
+export function archesOf(tree: ImageTree): Arch[] {
   return ARCHES.filter((arch) => manifestsOf(tree).some((manifest) => manifest.arch === arch));
 }
 
 /** All that containerd reads to run the image on one processor, the root first. */
-export function contentFor(tree: Tree, arch: Arch): Measured[] {
+export function contentFor(tree: ImageTree, arch: Arch): Measured[] {
   if (!archesOf(tree).includes(arch)) return [];
   const { digest, size } = tree;
   return distinct([{ digest, size }, ...tree.blobs, ...tree.children.flatMap((child) => contentFor(child, arch))]);
@@ -93,7 +97,7 @@ export function contentFor(tree: Tree, arch: Arch): Measured[] {
 
 /** The index with its entries replaced: by another manifest, or by nothing where the map has no value. */
 export function rewriteIndex(
-  index: Tree,
+  index: ImageTree,
   entries: ReadonlyMap<string, Measured>,
 ): Measured & { readonly bytes: Buffer } {
   const json: { manifests: Measured[] } = JSON.parse(index.bytes.toString());

@@ -1,7 +1,6 @@
 import { existsSync, readdirSync, readFileSync } from "node:fs";
 import { dirname, resolve } from "node:path";
-import type { Note } from "../../kubekey/draft.ts";
-import type { Surroundings } from "../../kubekey/surroundings.ts";
+import type { Note, Surroundings } from "../../kubekey/draft.ts";
 import { formatNote } from "../../kubekey/write.ts";
 import { readYaml, type YamlFile } from "../../plan/read/yaml.ts";
 import { note } from "../../shared/terminal.ts";

@@ -2,7 +2,7 @@ import { appendFile, copyFile, mkdir, rm } from "node:fs/promises";
 import { dirname, join } from "node:path";
 import { execa } from "execa";
 import { afterAll, beforeAll, expect, it } from "vitest";
-import { packageFile } from "../../shared/package-file.ts";
+import { packageFile } from "../../shared/product.ts";
 import { runtimeArtifact } from "../../supply/downloads/node-runtime.ts";
 import { debianFiles } from "../support/debian-files.ts";
 import { createLab, describeLab, kkctlEnv, labPlan, runKkctl } from "../support/index.ts";

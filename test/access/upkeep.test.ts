@@ -2,7 +2,7 @@ import { appendFile, cp, mkdir, readFile, writeFile } from "node:fs/promises";
 import { dirname, join } from "node:path";
 import { execa } from "execa";
 import { afterAll, beforeAll, expect, it } from "vitest";
-import { packageFile } from "../../shared/package-file.ts";
+import { packageFile } from "../../shared/product.ts";
 import { runtimeArtifact } from "../../supply/downloads/node-runtime.ts";
 import {
   createLab,

@@ -67,7 +67,7 @@ function targetsOf(plan, factsOf, more = {}) {
     podSubnets: allocatePodSubnets(plan, new Map()),
     blobs: new Map(keys.map((key) => [key, blobOf(key)])),
     addons: new Map(addons),
-    etcdElder: plan.spec.nodes.find((node) => runsEtcdApart(plan, node)),
+    etcdSeed: plan.spec.nodes.find((node) => runsEtcdApart(plan, node)),
     ...more,
   };
   return found.map((surveyed) => ({ ...surveyed, resolved }));
@@ -81,11 +81,11 @@ function apply(targets, differs, input = {}) {
     const changes = changed.map(({ id, restart }) => create(ChangeSchema, { step: id, restarts: restart }));
     return { target, program, changes, ledgerCurrent: true };
   });
-  const sponsor = targets.find(({ plan, node }) => plan.spec.kubernetes && isControlPlane(node));
-  const steps = sponsor && addonSteps(sponsor, false);
+  const primary = targets.find(({ plan, node }) => plan.spec.kubernetes && isControlPlane(node));
+  const steps = primary && addonSteps(primary, false);
   const addons = steps && { ...steps, changes: changesOfNewCluster(steps) };
-  const etcdElder = targets.find(({ node, resolved }) => node === resolved.etcdElder);
-  return applyTasks({ revision: 2, works, sponsor, etcdElder, leaving: [], dead: [], purge: false, addons, ...input });
+  const etcdSeed = targets.find(({ node, resolved }) => node === resolved.etcdSeed);
+  return applyTasks({ revision: 2, works, primary, etcdSeed, leaving: [], dead: [], purge: false, addons, ...input });
 }
 
 const all = () => true;

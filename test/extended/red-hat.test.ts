@@ -3,7 +3,7 @@ import { execa } from "execa";
 import { afterAll, beforeAll, describe, expect, it } from "vitest";
 import { programPackageSteps } from "../../compile/host/packages.ts";
 import { modulePackageSteps } from "../../compile/host/settings.ts";
-import { packageFile } from "../../shared/package-file.ts";
+import { packageFile } from "../../shared/product.ts";
 import { PACKAGES_URL } from "../lab/services/packages.ts";
 import { kkctlJson } from "../support/bundles.ts";
 import { createLab, describeLab, labPlan, natsServerPath, serveFolder } from "../support/index.ts";

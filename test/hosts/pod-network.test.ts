@@ -3,7 +3,7 @@ import { afterAll, beforeAll, expect, it } from "vitest";
 import { bridge } from "../../compile/addons/networks/bridge/index.ts";
 import { cniSteps } from "../../compile/cluster/prerequisites.ts";
 import { planFromDocument } from "../../compile/load.ts";
-import { releaseSteps } from "../../compile/node.ts";
+import { unmanageSteps } from "../../compile/node.ts";
 import { checkFacts } from "../../coordinator/assess/preflight/index.ts";
 import { factsRequest } from "../../coordinator/assess/survey.ts";
 import { loseCarrier, networkdSettled, useNetworkd } from "../support/host-network.ts";
@@ -130,7 +130,7 @@ describeLab("the pod network under the hosts' network managers and firewalld", (
   it("leaves no route behind once it has left the plan", async () => {
     await nm.exec("systemctl start kk-agent");
     await agents.nm.ready();
-    await agents.nm.apply(releaseSteps((await targetOf(nm)).facts.owned, false));
+    await agents.nm.apply(unmanageSteps((await targetOf(nm)).facts.owned, false));
     expect(await nm.output("ip route show proto 107; systemctl list-units --no-legend 'kkctl-*'")).toBe("");
     expect(await nm.output("ls /etc/NetworkManager/conf.d")).toBe("");
   });

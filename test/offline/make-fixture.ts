@@ -2,8 +2,7 @@
 import { generateKeyPairSync } from "node:crypto";
 import { mkdirSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
-import { packageFile } from "../../shared/package-file.ts";
-import { PRODUCT_VERSION } from "../../shared/product.ts";
+import { PRODUCT_VERSION, packageFile } from "../../shared/product.ts";
 import { imageBuilder, imagePlan, kkctlJson } from "../support/bundles.ts";
 import { loopback, registryFields, startRegistry, tempDir } from "../support/index.ts";
 

@@ -7,7 +7,7 @@ import { parseToml } from "../../../shared/containerd/toml.ts";
 import { KkError } from "../../../shared/errors.ts";
 import type { BundledImage, ImportedImage } from "../../../shared/gen/kkctl/v1/bundle_pb.ts";
 import { K3S_BINARY, K3S_SOCKET } from "../../../shared/k3s.ts";
-import { blobPath, layoutFiles } from "../../../shared/oci/layout.ts";
+import { blobPath, layoutFiles } from "../../../shared/registry/manifests.ts";
 import { criReady, presentImages } from "../../cri/client.ts";
 import { flushDisks } from "../../host/flush.ts";
 import type { ActContext, Difference, ReadContext, Resource } from "../resource.ts";

@@ -8,14 +8,13 @@ import {
   useContext,
 } from "../../../client/contexts.ts";
 import { KkError } from "../../../shared/errors.ts";
-import { kkctlHome } from "../../../shared/home.ts";
+import { kkctlHome } from "../../../shared/product.ts";
 import { parseContext } from "../../../shared/tls/context-file.ts";
 import { describeCertificate } from "../../../shared/tls/credentials.ts";
 import { describeIdentity } from "../../../shared/tls/identity.ts";
 import { readArgument } from "../../../supply/plan-files/files.ts";
-import type { OutputOptions } from "../../output/format.ts";
+import { formatTable, type OutputOptions } from "../../output/format.ts";
 import { report } from "../../output/problems.ts";
-import { formatTable } from "../../output/table.ts";
 
 export async function list(flags: OutputOptions): Promise<void> {
   const home = kkctlHome();

@@ -17,7 +17,11 @@ export async function issue(name: string, { role, ttl, out, ...flags }: IssueFla
   const context = await withCoordinator(flags, async ({ access, addresses, caPem }) => {
     if (addresses.length === 0) {
       const message = "the embedded coordinator serves only this user on this machine";
-      throw new KkError({ code: "usage", message, remedy: "Set up a standing one: see docs/coordinator.md." });
+      throw new KkError({
+        code: "usage",
+        message,
+        remedy: "Set up a standing one: see docs/guides/standing-coordinator.md.",
+      });
     }
     const csrPem = await createRequest(keyPem);
     const { certificatePem } = await access.issueCredentials({ role, name, csrPem, lifetimeSeconds });

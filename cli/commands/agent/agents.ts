@@ -4,9 +4,8 @@ import { problemsOn } from "../../../shared/errors.ts";
 import type { Problem } from "../../../shared/gen/kkctl/v1/common_pb.ts";
 import { timestampOf } from "../../../shared/words.ts";
 import { chosen } from "../../options.ts";
-import type { OutputOptions } from "../../output/format.ts";
+import { formatTable, type OutputOptions } from "../../output/format.ts";
 import { report } from "../../output/problems.ts";
-import { formatTable } from "../../output/table.ts";
 
 export interface AgentFlags extends ConnectOptions, OutputOptions {
   readonly plan?: string;

@@ -42,7 +42,7 @@ async function removeAgent(client: CoordinatorClient, shell: RootShell): Promise
     const { identity, label, issuer } = describeCertificate(certificate);
     if (!isSignedBy(certificate, client.caPem)) {
       const message = `the host's agent is enrolled as ${label} under another CA, "${issuer}"`;
-      const remedy = "Use that coordinator, or see docs/agents.md to remove it by hand.";
+      const remedy = "Use that coordinator, or see docs/guides/agent-upkeep.md to remove it by hand.";
       throw new KkError({ code: "agent-foreign", message, remedy });
     }
     await client.access.retireAgent({ id: identity?.name });

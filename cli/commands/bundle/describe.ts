@@ -6,9 +6,8 @@ import { DOWNLOADS_FOLDER, type Entry, TOOLS_FOLDER, under } from "../../../supp
 import { type BundleHead, readBundleHead } from "../../../supply/bundle/format/read.ts";
 import { trustedKeys } from "../../../supply/bundle/format/signature.ts";
 import { formatBytes } from "../../../supply/progress.ts";
-import type { OutputOptions } from "../../output/format.ts";
+import { formatTable, type OutputOptions } from "../../output/format.ts";
 import { report } from "../../output/problems.ts";
-import { formatTable } from "../../output/table.ts";
 
 export function bundleSummary({ file, manifest }: BundleHead): string {
   const parts = [

@@ -15,9 +15,8 @@ import type { Pushable } from "../../../supply/images/push.ts";
 import { Registries } from "../../../supply/images/registries.ts";
 import { type LoadedPlan, readPlan, withAnyNode } from "../../../supply/plan-files/read-plan.ts";
 import { openSession, type TransferFlags } from "../../../supply/session.ts";
-import type { OutputOptions } from "../../output/format.ts";
+import { formatTable, type OutputOptions } from "../../output/format.ts";
 import { report } from "../../output/problems.ts";
-import { formatTable } from "../../output/table.ts";
 
 interface DestinationFlags extends OutputOptions, TransferFlags {
   readonly to?: string;

@@ -1,7 +1,7 @@
 import { withCoordinator } from "../../../client/connect.ts";
 import { problem } from "../../../shared/errors.ts";
+import { formatTable } from "../../output/format.ts";
 import { report } from "../../output/problems.ts";
-import { formatTable } from "../../output/table.ts";
 import { type FollowOptions, startAndFollow } from "../../runs/follow.ts";
 import { daysUntil, expiryProblems } from "../../status/certificate-expiry.ts";
 

@@ -13,8 +13,8 @@ import { KkError, messageOf } from "../../../shared/errors.ts";
 import type { Snapshot } from "../../../shared/gen/kkctl/v1/etcd_pb.ts";
 import { timestampOf } from "../../../shared/words.ts";
 import { blobMessage } from "../../../supply/downloads/local-files.ts";
+import { formatTable } from "../../output/format.ts";
 import { report } from "../../output/problems.ts";
-import { formatTable } from "../../output/table.ts";
 import { type FollowOptions, startAndFollow } from "../../runs/follow.ts";
 
 export interface EtcdFlags extends FollowOptions {

@@ -1,6 +1,6 @@
 import { readFile } from "node:fs/promises";
 import { Argument, type Command, type Option } from "commander";
-import { packageFile } from "../../../shared/package-file.ts";
+import { packageFile } from "../../../shared/product.ts";
 import { example } from "../../options.ts";
 
 export function registerCompletion(program: Command): void {

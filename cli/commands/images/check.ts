@@ -6,9 +6,8 @@ import type { CheckedImage, CheckImagesResponse } from "../../../shared/gen/kkct
 import { counted } from "../../../shared/words.ts";
 import { localAddonFiles } from "../../../supply/charts/local-files.ts";
 import { readPlan } from "../../../supply/plan-files/read-plan.ts";
-import type { OutputOptions } from "../../output/format.ts";
+import { formatTable, type OutputOptions } from "../../output/format.ts";
 import { formatNodes, report } from "../../output/problems.ts";
-import { formatTable } from "../../output/table.ts";
 
 export interface CheckFlags extends OutputOptions {
   readonly limit?: string[];

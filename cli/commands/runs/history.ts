@@ -2,8 +2,8 @@ import { type CoordinatorClient, withCoordinator } from "../../../client/connect
 import { KkError } from "../../../shared/errors.ts";
 import { note, printable } from "../../../shared/terminal.ts";
 import { timestampOf } from "../../../shared/words.ts";
+import { formatTable } from "../../output/format.ts";
 import { printProblems, report } from "../../output/problems.ts";
-import { formatTable } from "../../output/table.ts";
 import { untilInterrupted } from "../../output/terminal.ts";
 import {
   formatLogLine,

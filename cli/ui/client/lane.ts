@@ -78,12 +78,12 @@ function stepList(task: TaskView, steps: readonly StepView[], scale: Scale): Chi
   const item = (text: string, took = "", kind?: string): HTMLElement =>
     h("li", { class: kind }, h("small", {}, phase), h("span", {}, text), h("small", {}, took));
   // Progress is lost when a coordinator stops or a link breaks. The task's result has every change.
-  const unheard = changes.filter(({ step }) => !steps.some(({ id }) => id === step));
+  const unreported = changes.filter(({ step }) => !steps.some(({ id }) => id === step));
   const items = [
     ...steps.map(({ summary, started }, index) =>
       item(summary, spanOf((steps[index + 1]?.started ?? (task.ended || scale.end)) - started)),
     ),
-    ...unheard.map(({ summary }) => item(summary)),
+    ...unreported.map(({ summary }) => item(summary)),
     ...(failure ? [item([failure.step, failure.message].filter(Boolean).join(": "), state, "removed")] : []),
   ];
   return items.length > 0 ? items : item(state === "succeeded" ? "nothing to change" : state);

@@ -104,8 +104,8 @@ describe("what is left alone", () => {
   it("clears an adopted worker that is removed, between its drain and the deletion of its record", async () => {
     const fleet = await fleetOf({ c1: "found", w1: "leaving" });
     const { c1 } = targetsOf(fleet);
-    const sponsor = { ...c1, resolved: { ...c1.resolved, departing: fleet.leaving.map(({ node }) => node) } };
-    const tasks = applyTasks({ revision: 2, works: [], sponsor, leaving: fleet.leaving, dead: [], purge: false });
+    const primary = { ...c1, resolved: { ...c1.resolved, departing: fleet.leaving.map(({ node }) => node) } };
+    const tasks = applyTasks({ revision: 2, works: [], primary, leaving: fleet.leaving, dead: [], purge: false });
     expect(tasks.flatMap(({ node, steps }) => steps.map(({ id }) => `${node} ${id}`))).toEqual([
       "c1 kubernetes:drain",
       "w1 kubelet:disable",

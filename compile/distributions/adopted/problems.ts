@@ -58,7 +58,7 @@ function mismatch(plan: Plan, { field, planned, found }: Comparison, node?: stri
   const message = `${formatField(field)} is ${planned} in the plan, and the running cluster ${running}`;
   const remedy =
     field.at(-1) === "version"
-      ? "Give the version that runs. kkctl does not upgrade adopted nodes: do that by hand first, as docs/adoption.md says."
+      ? "Give the version that runs. kkctl does not upgrade adopted nodes: do that by hand first, as docs/guides/adoption.md says."
       : "Give the plan what runs, or make the change by hand first: kkctl does not reconfigure what it adopted.";
   return refusal(message, remedy, { nodes: node ? [node] : [], source: plan.locate(...field) });
 }
@@ -185,7 +185,7 @@ function announcement({ adopted }: Findings): Problem {
   const nodes = adopted.filter((surveyed) => !isMarked(surveyed)).map(({ node }) => node.name);
   const message =
     "the node is in a running cluster, and is adopted: its Kubernetes, network plugin, DNS and balancer stay as they are";
-  return warning(message, "docs/adoption.md says what kkctl does for such a node.", { nodes });
+  return warning(message, "docs/guides/adoption.md says what kkctl does for such a node.", { nodes });
 }
 
 /** Settings for what is left alone, and that cannot be compared with it. */

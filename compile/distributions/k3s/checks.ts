@@ -5,8 +5,7 @@ import { POD_SECTIONS } from "../../../plan/model/cluster.ts";
 import { nameImage } from "../../../plan/model/image-names.ts";
 import { mirrorKey } from "../../../plan/model/registries.ts";
 import type { Spec } from "../../../plan/schema/document.ts";
-import { k3sRelease } from "../../../plan/schema/k3s.ts";
-import type { KubernetesSpec } from "../../../plan/schema/kubernetes.ts";
+import { type KubernetesSpec, k3sRelease } from "../../../plan/schema/kubernetes.ts";
 import { formatImageRef, type ImageRef } from "../../../shared/registry/reference.ts";
 import { formatHostPort } from "../../../shared/values/host.ts";
 import { atLeast, formatVersion } from "../../../shared/values/version.ts";
@@ -120,7 +119,10 @@ export function k3sCanExpress(spec: Spec, report: Report): void {
   });
   each(kubeProxyFields(kubernetes), ({ path, flag }) => {
     if (!flag)
-      refuse(["kubernetes", "kubeProxy", "config", ...path], "Take it out. docs/k3s.md lists the fields that work.");
+      refuse(
+        ["kubernetes", "kubeProxy", "config", ...path],
+        "Take it out. docs/guides/k3s.md lists the fields that work.",
+      );
   });
   each(Object.entries(atLeast(kubernetes.version, 1, 32) ? {} : kubernetes.kubelet.config), ([key, value]) => {
     if (!KUBELET_FLAGS.has(key) && !(key === "failSwapOn" && value)) return;

@@ -28,16 +28,16 @@ export function nodeConfig(target: Target): Settings {
   return withoutEmpty(settings);
 }
 
-/** A server joins through the sponsor, since on a control plane the endpoint's name means the node itself. */
-export function entryConfig(target: Target, sponsor?: Target): Settings {
+/** A server joins through the primary, since on a control plane the endpoint's name means the node itself. */
+export function entryConfig(target: Target, primary?: Target): Settings {
   const { plan, node } = target;
   const taints = taintsOf(plan, node).map(({ key, value, effect }) => `${key}${value ? `=${value}` : ""}:${effect}`);
-  return withoutEmpty({ ...(isControlPlane(node) && etcdEntry(sponsor)), "node-taint": taints });
+  return withoutEmpty({ ...(isControlPlane(node) && etcdEntry(primary)), "node-taint": taints });
 }
 
-function etcdEntry(sponsor?: Target): Settings {
-  if (!sponsor) return { "cluster-init": true };
-  return { server: urlOf({ host: addressOf(sponsor, sponsor.node), port: apiServerPort(sponsor.plan) }) };
+function etcdEntry(primary?: Target): Settings {
+  if (!primary) return { "cluster-init": true };
+  return { server: urlOf({ host: addressOf(primary, primary.node), port: apiServerPort(primary.plan) }) };
 }
 
 export function kubeletConfig(plan: Plan): Settings {

@@ -97,15 +97,15 @@ export const k3s: Distribution = {
 
   create: (first) => [enterStep(first)],
   invite: (_, server) => [step("k3s:invite", { case: "k3sInvite", value: { server } })],
-  join: (target, sponsor) => [enterStep(target, sponsor)],
+  join: (target, primary) => [enterStep(target, primary)],
 
   stage: archiveSteps,
   // The new binary does it all when it starts.
   upgrade: () => [],
 
   retire: ({ node }) => (isControlPlane(node) ? [step("k3s:retire", { case: "k3sRetire", value: {} })] : []),
-  forget: (sponsor, node, replaced) => {
-    const value = { node: node.name, address: addressOf(sponsor, node), replaced };
+  forget: (primary, node, replaced) => {
+    const value = { node: node.name, address: addressOf(primary, node), replaced };
     return [step(`kubernetes:forget:${node.name}`, { case: "k3sForget", value })];
   },
   reset: (surveyed) => [step("k3s:reset", { case: "k3sReset", value: resetScope(surveyed) })],
@@ -137,11 +137,11 @@ function archiveSteps(target: Target): Step[] {
   );
 }
 
-function enterStep(target: Target, sponsor?: Target): Step {
+function enterStep(target: Target, primary?: Target): Step {
   const value = {
     server: isControlPlane(target.node),
-    first: !sponsor,
-    config: yamlDocuments(entryConfig(target, sponsor)),
+    first: !primary,
+    config: yamlDocuments(entryConfig(target, primary)),
     timeoutSeconds: kubernetesOf(target.plan).readyTimeout,
     reset: resetScope(target),
   };

@@ -196,7 +196,7 @@ function tasksFor(states, kubernetes = {}, spec = {}) {
     return { target, program: compileNode(target), changes, ledgerCurrent: true };
   });
   const leaving = departing.map(surveyed(before));
-  return applyTasks({ revision: 2, works, sponsor: works[0].target, leaving, dead: [], purge: false });
+  return applyTasks({ revision: 2, works, primary: works[0].target, leaving, dead: [], purge: false });
 }
 
 describe("order", () => {

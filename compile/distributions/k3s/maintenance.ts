@@ -2,7 +2,7 @@ import { kubernetesOf } from "../../../plan/model/cluster.ts";
 import { isControlPlane } from "../../../plan/model/nodes.ts";
 import { K3S_AGENT_UNIT, K3S_BINARY, K3S_DATA, K3S_SERVER_UNIT } from "../../../shared/k3s.ts";
 import { apiServerPort } from "../../cluster/endpoint.ts";
-import type { Job } from "../../cluster/maintenance.ts";
+import type { TimerJob } from "../../cluster/maintenance.ts";
 import type { Target } from "../../core/target.ts";
 
 const BACKUP = `#!/bin/sh
@@ -43,7 +43,7 @@ echo "the certificates are renewed"
 
 const CERTIFICATE_LIFE_SECONDS = 365 * 86_400;
 
-export function backupJob({ plan }: Target): Job {
+export function backupJob({ plan }: Target): TimerJob {
   const { folder, keep } = kubernetesOf(plan).etcd.backup;
   const port = apiServerPort(plan);
   return {
@@ -56,7 +56,7 @@ export function backupJob({ plan }: Target): Job {
   };
 }
 
-export function renewalJob({ plan, node }: Target, when: "now" | "when due"): Job {
+export function renewalJob({ plan, node }: Target, when: "now" | "when due"): TimerJob {
   const minutes = Math.max(
     0,
     Math.floor((CERTIFICATE_LIFE_SECONDS - kubernetesOf(plan).certificates.renewBefore) / 60),

@@ -19,9 +19,9 @@ export function restorePhases(snapshot: Blob): RestorePhase[] {
     node: target.plan.spec.nodes.find(isControlPlane) ?? target.node,
   });
   const isFirst = (target: Target): boolean => firstOf(target).node === target.node;
-  const enter = (target: Target, sponsor?: Target): Step[] => {
-    if (!sponsor) refuseDoomedRestore(target);
-    const value = { snapshot: sponsor ? undefined : snapshot, config: yamlDocuments(entryConfig(target, sponsor)) };
+  const enter = (target: Target, primary?: Target): Step[] => {
+    if (!primary) refuseDoomedRestore(target);
+    const value = { snapshot: primary ? undefined : snapshot, config: yamlDocuments(entryConfig(target, primary)) };
     return [step("k3s:restore", { case: "k3sRestore", value }), runningStep(target, true)];
   };
   return [

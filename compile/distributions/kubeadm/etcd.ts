@@ -160,24 +160,24 @@ export function etcdElsewhere(target: Target): object {
   return { endpoints: members.map((member) => etcdUrl(target, member, "client")).sort(), caFile, certFile, keyFile };
 }
 
-function joinStep(target: Target, elder: Target): Step {
+function joinStep(target: Target, seed: Target): Step {
   const { plan, node } = target;
   const value = {
     name: node.name,
     address: addressOf(target, node),
     own: etcdAccess(target, node),
-    through: node === elder.node ? undefined : etcdAccess(target, elder.node),
+    through: node === seed.node ? undefined : etcdAccess(target, seed.node),
     dataDir: kubernetesOf(plan).etcd.dataDir,
   };
   return step("etcd:join", { case: "etcdJoin", value });
 }
 
 export const dedicatedEtcd: DedicatedEtcd = {
-  shareCa: (elder) => [etcdCertificatesStep(elder, { shareCa: true })],
-  enter: (target, elder) => [
+  shareCa: (seed) => [etcdCertificatesStep(seed, { shareCa: true })],
+  enter: (target, seed) => [
     binaryStep(target, "kubeadm"),
-    etcdCertificatesStep(target, { createCa: target.node === elder.node }),
-    ...(runsEtcdApart(target.plan, target.node) ? [...etcdInstallSteps(target), joinStep(target, elder)] : []),
+    etcdCertificatesStep(target, { createCa: target.node === seed.node }),
+    ...(runsEtcdApart(target.plan, target.node) ? [...etcdInstallSteps(target), joinStep(target, seed)] : []),
   ],
   isUpgradedBy: ({ kind }) => kind.case === "archive" && kind.value.destination === PROGRAMS,
 };

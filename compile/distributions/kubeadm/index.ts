@@ -93,8 +93,8 @@ export const kubeadm: Distribution = {
     ...kubeadmTimers(target),
     ...kubeVipSteps(target),
   ],
-  configureCluster: (sponsor) => [
-    step("kubeadm:cluster", { case: "clusterSettings", value: clusterSettings(sponsor) }),
+  configureCluster: (primary) => [
+    step("kubeadm:cluster", { case: "clusterSettings", value: clusterSettings(primary) }),
   ],
 
   create: (first) => {
@@ -104,11 +104,11 @@ export const kubeadm: Distribution = {
       step("kubeadm:init", { case: "kubeadmInit", value }, { source: first.plan.locate("kubernetes") }),
     ];
   },
-  invite: (sponsor, asControlPlane) => {
-    const value = asControlPlane ? { controlPlane: controlPlane(sponsor) } : {};
+  invite: (primary, asControlPlane) => {
+    const value = asControlPlane ? { controlPlane: controlPlane(primary) } : {};
     return [step("kubeadm:invite", { case: "kubeadmInvite", value })];
   },
-  join: (target, sponsor) => {
+  join: (target, primary) => {
     const value = {
       config: yamlDocuments(joinConfiguration(target)),
       server: `https://${formatHostPort(endpointOf(target.plan))}`,
@@ -116,7 +116,7 @@ export const kubeadm: Distribution = {
       reset: resetScope(target),
     };
     const join = step("kubeadm:join", { case: "kubeadmJoin", value }, { source: target.plan.locate("kubernetes") });
-    const borrowed = borrowedEndpointSteps(target, sponsor);
+    const borrowed = borrowedEndpointSteps(target, primary);
     if (borrowed.length === 0) return [join];
     const restart = step("kubeadm:kube-proxy", { case: "restartKubeProxy", value: { node: target.node.name } });
     return [...borrowed, join, ...hostsSteps(target), restart];
@@ -134,16 +134,16 @@ export const kubeadm: Distribution = {
         ]
       : [],
 
-  forget: (sponsor, node, replaced) => {
-    const { plan } = sponsor;
+  forget: (primary, node, replaced) => {
+    const { plan } = primary;
     const isMember = node.roles.includes("etcd") || (isControlPlane(node) && etcdPlacement(plan) === "stacked");
     // A new host for a member that runs apart has taken its place in etcd by now.
     const leavesEtcd = isMember && !(replaced && etcdPlacement(plan) === "dedicated");
-    const etcd = leavesEtcd ? etcdAccess(sponsor, sponsor.resolved.etcdElder ?? sponsor.node) : undefined;
+    const etcd = leavesEtcd ? etcdAccess(primary, primary.resolved.etcdSeed ?? primary.node) : undefined;
     const value = {
       kubeconfig: ADMIN_KUBECONFIG,
       node: node.name,
-      address: addressOf(sponsor, node),
+      address: addressOf(primary, node),
       replaced,
       etcd,
     };
@@ -176,13 +176,13 @@ function controlPlaneStep(target: Target): Step {
   return step("kubeadm:control-plane", { case: "controlPlane", value: controlPlane(target) }, { source });
 }
 
-function clusterSettings(sponsor: Target): ClusterSettings {
-  const { plan } = sponsor;
-  const documents = [initConfiguration(sponsor), clusterConfiguration(sponsor)];
+function clusterSettings(primary: Target): ClusterSettings {
+  const { plan } = primary;
+  const documents = [initConfiguration(primary), clusterConfiguration(primary)];
   return create(ClusterSettingsSchema, {
     config: yamlDocuments(...documents, kubeletConfiguration(plan), kubeProxyConfiguration(plan)),
     corefile: kubernetesOf(plan).dns.corefile,
-    endpointLayout: endpointAddress({ ...sponsor, node: { ...sponsor.node, roles: ["worker"] } }),
+    endpointLayout: endpointAddress({ ...primary, node: { ...primary.node, roles: ["worker"] } }),
   });
 }
 

@@ -7,7 +7,7 @@ import { ETCD_FOLDER } from "../../../shared/product.ts";
 import { formatHostPort } from "../../../shared/values/host.ts";
 import { apiServerPort } from "../../cluster/endpoint.ts";
 import { etcdAccess } from "../../cluster/etcd.ts";
-import { type Job, maintenanceSteps } from "../../cluster/maintenance.ts";
+import { maintenanceSteps, type TimerJob } from "../../cluster/maintenance.ts";
 import type { RuntimeShell } from "../../core/runtime.ts";
 import type { Target } from "../../core/target.ts";
 import { addressOf } from "../../core/target.ts";
@@ -48,7 +48,7 @@ cd "$folder"
 printf '%s\n' etcd-*T*Z.db | sort -r | tail -n +$((keep + 1)) | xargs -r rm --
 `;
 
-export function backupJob(target: Target): Job {
+export function backupJob(target: Target): TimerJob {
   const { plan, node } = target;
   const { folder, keep } = kubernetesOf(plan).etcd.backup;
   const { url, caFile, certFile, keyFile } = etcdAccess(target, node);
@@ -135,7 +135,7 @@ rm "$pending"
 echo "the certificates are renewed"
 `;
 
-export function renewalJob(target: Target, when: "now" | "when due"): Job {
+export function renewalJob(target: Target, when: "now" | "when due"): TimerJob {
   const { plan, node } = target;
   const api = isControlPlane(node) ? formatHostPort({ host: addressOf(target, node), port: apiServerPort(plan) }) : "";
   return {

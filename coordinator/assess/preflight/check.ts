@@ -14,7 +14,7 @@ import { type HostFacts, HostFactsSchema } from "../../../shared/gen/kkctl/v1/fa
 export type Finding = ProblemInit & { readonly code: keyof typeof preflightCodes };
 
 /** A node that runs a kubelet or etcd, or is about to. */
-export interface Member {
+export interface ClusterNode {
   readonly target: Target;
   readonly name: string;
   readonly address: string;
@@ -30,9 +30,9 @@ export interface Cluster {
   readonly plan: Plan;
   readonly kubernetes: KubernetesSpec;
   /** Those with a kubelet. */
-  readonly members: readonly Member[];
+  readonly members: readonly ClusterNode[];
   /** Those, and the nodes that run only etcd. */
-  readonly peers: readonly Member[];
+  readonly peers: readonly ClusterNode[];
   readonly apiPort: number;
   /** Each worker has an HAProxy on the API server's port. */
   readonly localBalancer: boolean;
@@ -53,7 +53,7 @@ export function clusterOf(targets: readonly Target[]): Cluster | undefined {
   };
 }
 
-function memberOf(target: Target): Member {
+function memberOf(target: Target): ClusterNode {
   const { plan, node, facts } = target;
   const kubelet = inCluster(plan, node);
   const inEtcd = runsEtcdApart(plan, node) ? isEtcdMember(target) : hasJoined(target);

@@ -4,7 +4,7 @@ import { runsEtcd } from "../../../plan/model/etcd.ts";
 import { isControlPlane, servesCluster } from "../../../plan/model/nodes.ts";
 import type { PlanNode } from "../../../plan/schema/nodes.ts";
 import { containsAddress, formatCidr, networkOf } from "../../../shared/values/cidr.ts";
-import type { Cluster, Finding, Member } from "./check.ts";
+import type { Cluster, ClusterNode, Finding } from "./check.ts";
 
 const NODE_PORTS_FLAG = "service-node-port-range";
 
@@ -37,7 +37,7 @@ const COMMANDS: Partial<Record<string, (openings: Openings) => string[]>> = {
 };
 
 /** The commands that let the cluster's traffic through the node's firewall, if it has one that kkctl knows. */
-export function firewallCommands(cluster: Cluster, member: Member): string | undefined {
+export function firewallCommands(cluster: Cluster, member: ClusterNode): string | undefined {
   return COMMANDS[member.host.firewall]?.(openingsOf(cluster, member)).join(" && ");
 }
 
@@ -60,7 +60,7 @@ export function firewalls(cluster: Cluster): Finding[] {
   });
 }
 
-function openingsOf(cluster: Cluster, member: Member): Openings {
+function openingsOf(cluster: Cluster, member: ClusterNode): Openings {
   const { plan, kubernetes, apiPort } = cluster;
   const callers = plan.spec.nodes.filter((node) =>
     member.kubelet ? servesCluster(plan, node) : isControlPlane(node) || runsEtcd(plan, node),
@@ -78,7 +78,7 @@ function openingsOf(cluster: Cluster, member: Member): Openings {
 }
 
 /** A node with several addresses on the nodes' subnet may send from any of them. */
-function sourcesOf({ peers }: Cluster, { target }: Member, node: PlanNode): string[] {
+function sourcesOf({ peers }: Cluster, { target }: ClusterNode, node: PlanNode): string[] {
   const declared = addressesOf(target, node);
   const entries = peers.find(({ name }) => name === node.name)?.host.addresses ?? [];
   const beside = entries.filter((entry) => declared.some((address) => containsAddress(networkOf(entry), address)));

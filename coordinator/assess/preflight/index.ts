@@ -6,12 +6,12 @@ import { firewalls } from "./firewall.ts";
 import { checkHost } from "./host-checks.ts";
 import { cgroups, clocks, disk, machineIds, memory, processors, selinux } from "./machine-checks.ts";
 import { bridgeSubnet, declaredAddresses, rangeOverlaps, rangesCoveringNodes } from "./network-checks.ts";
-import { type Access, checkPorts } from "./port-checks.ts";
+import { checkPorts, type PortCheckContext } from "./port-checks.ts";
 
 export { factsRequest } from "../survey.ts";
 
 /** Every reason not to start, at once. Each node's clock must have been read, or brought forward to, just now. */
-export async function preflight(targets: readonly Target[], context: Access): Promise<Problem[]> {
+export async function preflight(targets: readonly Target[], context: PortCheckContext): Promise<Problem[]> {
   const cluster = clusterOf(targets);
   const problems = [...checkFacts(targets, Date.now()), ...(cluster ? await checkPorts(cluster, context) : [])];
   const ignored: readonly string[] = targets[0]?.plan.spec.preflight.ignore ?? [];

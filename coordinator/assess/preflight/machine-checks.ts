@@ -5,7 +5,7 @@ import { groupBy } from "../../../shared/collections.ts";
 import { atLeast, formatVersion } from "../../../shared/values/version.ts";
 import { someOf } from "../../../shared/words.ts";
 import { dataFolders } from "../survey.ts";
-import type { Cluster, Finding, Member } from "./check.ts";
+import type { Cluster, ClusterNode, Finding } from "./check.ts";
 
 const MIB = 1024n * 1024n;
 /** kubeadm's own limits for a control plane. */
@@ -130,7 +130,7 @@ export function machineIds({ members }: Cluster): Finding[] {
     }));
 }
 
-function namesOf(members: readonly Member[]): string[] {
+function namesOf(members: readonly ClusterNode[]): string[] {
   return members.map(({ name }) => name);
 }
 

@@ -1,9 +1,9 @@
 import { groupBy } from "../../../shared/collections.ts";
 import { type Cidr, containsAddress, formatCidr, networkOf, overlaps } from "../../../shared/values/cidr.ts";
-import type { Cluster, Finding, Member } from "./check.ts";
+import type { Cluster, ClusterNode, Finding } from "./check.ts";
 
 /** The node's interface addresses that equal `address`, each with its prefix length. */
-function entriesFor({ host }: Member, address: string): string[] {
+function entriesFor({ host }: ClusterNode, address: string): string[] {
   const exactly = networkOf(`${address}/${address.includes(":") ? 128 : 32}`);
   return host.addresses.filter((entry) => containsAddress(exactly, entry.replace(/\/\d+$/, "")));
 }

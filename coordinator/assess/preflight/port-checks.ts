@@ -9,9 +9,9 @@ import { ETCD_UNIT } from "../../../shared/product.ts";
 import { someOf } from "../../../shared/words.ts";
 import type { AgentClient } from "../../agents/pool.ts";
 import type { OperationContext } from "../context.ts";
-import type { Cluster, Member } from "./check.ts";
+import type { Cluster, ClusterNode } from "./check.ts";
 import { firewallCommands } from "./firewall.ts";
-import { boundPorts, type Route, routesToProve, trustRoutes, tunnelRoutes } from "./required-ports.ts";
+import { boundPorts, type Connection, routesToProve, trustRoutes, tunnelRoutes } from "./required-ports.ts";
 
 const CALLS_AT_ONCE = 128;
 const CALL_TIMEOUT_MS = 60_000;
@@ -22,17 +22,17 @@ const HOLD_SECONDS = 300;
 /** The kernel cuts a process's name to 15 characters. */
 const KUBERNETES_PROCESS = /^(kubelet|kube-apiserver|kube-scheduler|kube-controller|etcd|haproxy|k3s[\w-]*) /;
 
-export type Access = Pick<OperationContext, "agent" | "signal" | "note"> & {
+export type PortCheckContext = Pick<OperationContext, "agent" | "signal" | "note"> & {
   /** Given by a caller that has no lease: whether a run has the plan. */
   readonly isHeld?: () => Promise<boolean>;
 };
-type Blocked = Route & { readonly error: string };
+type Blocked = Connection & { readonly error: string };
 
 /** By plan. An agent holds one set of ports, so a second check would close those of the first. */
 const turns = new Map<string, LimitFunction>();
 
 /** Opens the ports on the nodes that are about to join, and has the nodes connect as the cluster will. */
-export async function checkPorts(cluster: Cluster, context: Access): Promise<Problem[]> {
+export async function checkPorts(cluster: Cluster, context: PortCheckContext): Promise<Problem[]> {
   const joining = cluster.peers.filter((member) => boundPorts(cluster, member).length > 0);
   if (joining.length === 0) return [];
   return memoised(turns, cluster.plan.name, () => pLimit(1))(async () => {
@@ -42,22 +42,26 @@ export async function checkPorts(cluster: Cluster, context: Access): Promise<Pro
   });
 }
 
-async function tryPorts(cluster: Cluster, joining: readonly Member[], context: Access): Promise<Problem[]> {
+async function tryPorts(
+  cluster: Cluster,
+  joining: readonly ClusterNode[],
+  context: PortCheckContext,
+): Promise<Problem[]> {
   context.note("checking ports between nodes");
   const options = { signal: context.signal, timeoutMs: CALL_TIMEOUT_MS };
   const limit = pLimit(CALLS_AT_ONCE);
   const problems: Problem[] = [];
-  const silent = new Set<Member>();
-  const onAgent = (member: Member, call: (agent: AgentClient) => Promise<void>): Promise<void> =>
+  const silent = new Set<ClusterNode>();
+  const onAgent = (member: ClusterNode, call: (agent: AgentClient) => Promise<void>): Promise<void> =>
     limit(async () => call(await context.agent(cluster.plan, member.target.node))).catch((caught: unknown) => {
       silent.add(member);
       problems.push(...problemsOn(member.name, caught));
     });
 
-  const taken = new Map<Member, Record<number, string>>();
+  const taken = new Map<ClusterNode, Record<number, string>>();
   const tunnels = tunnelRoutes(cluster);
-  const answering = new Set<Member>();
-  const hold = (member: Member): Promise<void> =>
+  const answering = new Set<ClusterNode>();
+  const hold = (member: ClusterNode): Promise<void> =>
     onAgent(member, async (agent) => {
       const udp = tunnels.filter(({ to }) => to === member).map(endOf);
       const held = await agent.holdPorts({ ports: boundPorts(cluster, member), udp, seconds: HOLD_SECONDS }, options);
@@ -65,15 +69,15 @@ async function tryPorts(cluster: Cluster, joining: readonly Member[], context: A
       if (held.answering.length > 0) answering.add(member);
     });
 
-  const errorOn = new Map<Route, string>();
-  const noteErrors = (routes: readonly Route[], failed: readonly PortTarget[]): void => {
+  const errorOn = new Map<Connection, string>();
+  const noteErrors = (routes: readonly Connection[], failed: readonly PortTarget[]): void => {
     const errors = new Map(failed.map(({ address, port, error }) => [`${address} ${port}`, error]));
     for (const route of routes) {
       const error = errors.get(`${route.to.address} ${route.port}`);
       if (error !== undefined) errorOn.set(route, error);
     }
   };
-  const dial = (routes: readonly [Route, ...Route[]]): Promise<void> =>
+  const dial = (routes: readonly [Connection, ...Connection[]]): Promise<void> =>
     onAgent(routes[0].from, async (agent) => {
       const [tcp, udp] = [routes.filter((route) => !route.udp), routes.filter((route) => route.udp)];
       const request = { targets: tcp.map(endOf), udp: udp.map(endOf), timeoutMs: DIAL_TIMEOUT_MS };
@@ -83,7 +87,7 @@ async function tryPorts(cluster: Cluster, joining: readonly Member[], context: A
     });
 
   // Not cancellable, and its failure is no matter: the ports are let go in any case when a task starts.
-  const release = async ({ target }: Member): Promise<unknown> =>
+  const release = async ({ target }: ClusterNode): Promise<unknown> =>
     (await context.agent(cluster.plan, target.node)).holdPorts({}, { timeoutMs: DIAL_TIMEOUT_MS });
 
   await Promise.all(joining.map(hold));
@@ -111,11 +115,11 @@ async function tryPorts(cluster: Cluster, joining: readonly Member[], context: A
   ];
 }
 
-function endOf({ to, port }: Route): { address: string; port: number } {
+function endOf({ to, port }: Connection): { address: string; port: number } {
   return { address: to.address, port };
 }
 
-function takenProblems({ name, target }: Member, taken: Record<number, string>): Problem[] {
+function takenProblems({ name, target }: ClusterNode, taken: Record<number, string>): Problem[] {
   // What an init or join of ours left half done is cleared by the next attempt.
   const { plan, node, facts } = target;
   const units = [...distributionOf(plan).units(node), ETCD_UNIT];

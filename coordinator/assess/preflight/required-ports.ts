@@ -1,4 +1,4 @@
-import type { Cluster, Member } from "./check.ts";
+import type { Cluster, ClusterNode } from "./check.ts";
 
 const KUBELET = 10250;
 const ETCD_CLIENT = 2379;
@@ -7,26 +7,29 @@ const ETCD = [ETCD_CLIENT, 2380];
 const LOCAL_CONTROL_PLANE = [10257, 10259];
 
 /** A connection that the cluster will make. */
-export interface Route {
-  readonly from: Member;
-  readonly to: Member;
+export interface Connection {
+  readonly from: ClusterNode;
+  readonly to: ClusterNode;
   readonly port: number;
   readonly udp?: true;
 }
 
 /** Those that must be free for what the node has yet to join. */
-export function boundPorts(cluster: Cluster, member: Member): number[] {
+export function boundPorts(cluster: Cluster, member: ClusterNode): number[] {
   return [...kubernetesPorts(cluster, member), ...(member.etcd === "joining" ? ETCD : [])];
 }
 
-function kubernetesPorts({ apiPort, localBalancer }: Cluster, { controlPlane, kubelet, joined }: Member): number[] {
+function kubernetesPorts(
+  { apiPort, localBalancer }: Cluster,
+  { controlPlane, kubelet, joined }: ClusterNode,
+): number[] {
   if (!kubelet || joined) return [];
   if (controlPlane) return [apiPort, KUBELET, ...LOCAL_CONTROL_PLANE];
   return localBalancer ? [KUBELET, apiPort] : [KUBELET];
 }
 
 /** Every route has a new node at one end and a control plane or etcd at one end, so their number is linear in the nodes. */
-export function routesToProve(cluster: Cluster): Route[] {
+export function routesToProve(cluster: Cluster): Connection[] {
   return [...kubernetesRoutes(cluster), ...etcdRoutes(cluster)];
 }
 
@@ -34,19 +37,19 @@ export function routesToProve(cluster: Cluster): Route[] {
  * A firewall that trusts nodes by address does not know a worker that is added later, and the kubelet's port shows it.
  * `controls` come from nodes that have joined. Where one fails, the port is down or kept from them, and shows nothing.
  */
-export function trustRoutes({ members }: Cluster): { routes: Route[]; controls: Route[] } {
+export function trustRoutes({ members }: Cluster): { routes: Connection[]; controls: Connection[] } {
   const guarded = members.filter(({ joined, host }) => joined && host.firewall);
-  const routesFrom = (from: Member): Route[] =>
+  const routesFrom = (from: ClusterNode): Connection[] =>
     guarded.filter((to) => to !== from).map((to) => ({ from, to, port: KUBELET }));
   const routes = members.filter(({ joined, controlPlane }) => !joined && !controlPlane).flatMap(routesFrom);
-  const witnesses = [true, false].flatMap(
+  const senders = [true, false].flatMap(
     (kind) => members.find(({ joined, controlPlane }) => joined && controlPlane === kind) ?? [],
   );
-  return { routes, controls: routes.length > 0 ? witnesses.flatMap(routesFrom) : [] };
+  return { routes, controls: routes.length > 0 ? senders.flatMap(routesFrom) : [] };
 }
 
 /** One to each new node. On a node that has joined, the kernel has the port, and does not answer. */
-export function tunnelRoutes({ plan, kubernetes, members }: Cluster): Route[] {
+export function tunnelRoutes({ plan, kubernetes, members }: Cluster): Connection[] {
   const port = plan.network.tunnelPort(kubernetes);
   if (port === undefined) return [];
   return members
@@ -57,7 +60,7 @@ export function tunnelRoutes({ plan, kubernetes, members }: Cluster): Route[] {
     });
 }
 
-function kubernetesRoutes({ members, apiPort }: Cluster): Route[] {
+function kubernetesRoutes({ members, apiPort }: Cluster): Connection[] {
   return members
     .filter(({ controlPlane }) => controlPlane)
     .flatMap((controlPlane) =>
@@ -70,9 +73,9 @@ function kubernetesRoutes({ members, apiPort }: Cluster): Route[] {
     );
 }
 
-function etcdRoutes({ peers }: Cluster): Route[] {
+function etcdRoutes({ peers }: Cluster): Connection[] {
   const callers = peers.filter(({ etcd, controlPlane }) => etcd || controlPlane);
-  const isNew = ({ etcd, joined }: Member): boolean => (etcd ? etcd === "joining" : !joined);
+  const isNew = ({ etcd, joined }: ClusterNode): boolean => (etcd ? etcd === "joining" : !joined);
   return callers
     .filter(({ etcd }) => etcd)
     .flatMap((to) =>

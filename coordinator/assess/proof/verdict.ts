@@ -12,7 +12,7 @@ import { ADVICE, isCause } from "./advice.ts";
 import type { Question, Routes } from "./questions.ts";
 
 /** One host that failed one node. With no attempt, there was no host to try. */
-export interface Finding {
+export interface PullFinding {
   readonly node: string;
   readonly fatal: boolean;
   readonly attempt?: ProbeAttempt;
@@ -24,7 +24,7 @@ export interface Finding {
 const REJECTIONS = ["registry-login-rejected", "registry-login-exposed", "registry-client-certificate"];
 const MOST_IMAGES_NAMED = 3;
 
-export function findingsOf(node: string, routes: Routes, question: Question, result: ProbeResult): Finding[] {
+export function findingsOf(node: string, routes: Routes, question: Question, result: ProbeResult): PullFinding[] {
   const { hops, image, essential, guardsFallback = false } = question;
   const { present, attempts, routedBy } = result;
   const hopOf = ({ url }: ProbeAttempt): Hop | undefined =>
@@ -50,7 +50,7 @@ export function findingsOf(node: string, routes: Routes, question: Question, res
 }
 
 /** One problem for each host and cause, with all the nodes and images that it concerns. */
-export function problemsOf(plan: Plan, findings: readonly Finding[]): Problem[] {
+export function problemsOf(plan: Plan, findings: readonly PullFinding[]): Problem[] {
   const groups = groupBy(findings, ({ attempt, routedBy }) =>
     JSON.stringify([attempt?.url, attempt?.cause, attempt?.cause === "image-no-platform" && attempt.detail, routedBy]),
   );
@@ -61,7 +61,7 @@ export function problemsOf(plan: Plan, findings: readonly Finding[]): Problem[] 
   });
 }
 
-function problemOf(plan: Plan, first: Finding, group: readonly Finding[]): Problem {
+function problemOf(plan: Plan, first: PullFinding, group: readonly PullFinding[]): Problem {
   const { attempt, hop, routedBy, fatal, image } = first;
   const nodes = [...new Set(group.map(({ node }) => node))];
   const refs = new Set(group.flatMap((found) => (found.image ? [formatImageRef(found.image.ref)] : [])));
@@ -112,7 +112,7 @@ function problemOf(plan: Plan, first: Finding, group: readonly Finding[]): Probl
   });
 }
 
-function lineToMend(plan: Plan, { hop, image }: Finding, field: string | undefined): Source | undefined {
+function lineToMend(plan: Plan, { hop, image }: PullFinding, field: string | undefined): Source | undefined {
   const imageLine = image?.field && plan.locate(...image.field);
   if (field === "proxy" && plan.spec.proxy) return plan.locate("proxy");
   if (field === "image") return hop?.mirror ?? imageLine;

@@ -6,7 +6,7 @@ import { permitted } from "../../../plan/pins.ts";
 import { digestOf } from "../../../shared/blobs/digest.ts";
 import { KkError, problem } from "../../../shared/errors.ts";
 import type { Problem } from "../../../shared/gen/kkctl/v1/common_pb.ts";
-import { blobPath, layoutFiles } from "../../../shared/oci/layout.ts";
+import { blobPath, layoutFiles } from "../../../shared/registry/manifests.ts";
 import { formatImageRef } from "../../../shared/registry/reference.ts";
 import type { Arch } from "../../../shared/values/arch.ts";
 import { type Carried, lackingArches } from "../../images/planned.ts";

@@ -1,8 +1,7 @@
 import { CST, Lexer } from "yaml";
 import type { KkError } from "../../shared/errors.ts";
-import { LIMITS } from "../limits.ts";
+import { hostRangeOf, LIMITS, TOO_MANY_HOSTS } from "../limits.ts";
 import { refusal, sourceAt } from "../mistakes.ts";
-import { hostRangeOf, TOO_MANY_HOSTS } from "./host-range.ts";
 
 interface Size {
   readonly values: number;
@@ -29,18 +28,18 @@ export function refuseExpansion(values: number, characters: number, file: string
 }
 
 /** Refuses from the tokens alone, as parsing keeps every one. Depth and size are counted too low, never too high. */
-export function surveyLimits(text: string, file: string): void {
-  const survey = new Survey(file);
+export function refuseOversized(text: string, file: string): void {
+  const counter = new SizeCounter(file);
   let count = 0;
   for (const lexeme of new Lexer().lex(text)) {
     if (++count > LIMITS.tokens) {
       throw refusal(sourceAt(file, 0), `the file has more than ${LIMITS.tokens} YAML tokens`, "Split the plan.");
     }
-    survey.take(lexeme);
+    counter.take(lexeme);
   }
 }
 
-class Survey {
+class SizeCounter {
   readonly #file: string;
   readonly #sizes = new Map<string, Size>();
   readonly #open: OpenAnchor[] = [];

@@ -1,5 +1,5 @@
 import { expect, test } from "vitest";
-import { surveyLimits } from "./survey.ts";
+import { refuseOversized } from "./size-limits.ts";
 
 const times = (count, make) => Array.from({ length: count }, (_, index) => make(index));
 const flowBomb = times(12, (n) => `a${n + 1}: &a${n + 1} [${Array(9).fill(`*a${n}`)}]`);
@@ -20,7 +20,7 @@ test.each([
   ["ranges", "spec:\n  roleGroups:\n    etcd:\n    - a[1:30000]\n    worker: ['b[1:30000]']", /50000 hosts/],
   ["ranges in JSON", '{"spec": {"roleGroups": {"worker": ["a[1:50001]"]}}}', /50000 hosts/],
 ])("%s are refused with no parsing", (_, text, expected) => {
-  expect(() => surveyLimits(text, "f")).toThrow(expected);
+  expect(() => refuseOversized(text, "f")).toThrow(expected);
 });
 
 test.each([
@@ -38,5 +38,5 @@ test.each([
   ["a range in a chart's values", "spec:\n  addons:\n  - values:\n      roleGroups:\n      - a[1:99999]"],
   ["siblings", times(100, (n) => `a${n}:\n  - b: [1]\n    c: {d: 2}`).join("\n")],
 ])("%s does not count", (_, text) => {
-  expect(() => surveyLimits(text, "f")).not.toThrow();
+  expect(() => refuseOversized(text, "f")).not.toThrow();
 });
