@@ -1,7 +1,7 @@
 import { readFile, writeFile } from "node:fs/promises";
 import { errorCodes } from "../shared/error-codes.ts";
 
-const PAGE = "docs/troubleshooting.md";
+const PAGE = "docs/reference/errors.md";
 const HEADING = "## Codes\n";
 
 const rows = Object.entries(errorCodes)
@@ -10,11 +10,11 @@ const rows = Object.entries(errorCodes)
 
 const present = await readFile(PAGE, "utf8");
 const wanted = `${present.slice(0, present.indexOf(HEADING))}${HEADING}
-<!-- Made by \`npm run docs\` from shared/error-codes.ts. -->
+<!-- Made by \`npm run docs\` from the table of error codes in the source. -->
 
-The exit status is 2 only if every error has that status.
+The second column is kkctl's exit status. If there are several errors, it is 2 only if all of them have that status.
 
-| Code | Exit | Means |
+| Code | Exit | Meaning |
 |---|---|---|
 ${rows.join("")}`;
 

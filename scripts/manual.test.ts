@@ -5,10 +5,13 @@ import { describe, expect, test } from "vitest";
 import { parse } from "yaml";
 import { commands } from "../cli/commands/index.ts";
 import { planFromDocument } from "../coordinator/plan/index.ts";
+import { AgentCareService } from "../shared/gen/kkctl/v1/agent_care_pb.ts";
+import { AgentService } from "../shared/gen/kkctl/v1/agent_pb.ts";
 import { merge } from "../test/lab/plan.ts";
 
 const read = (path) => readFileSync(path, "utf8");
-const inDocs = readdirSync("docs").flatMap((name) => (name.endsWith(".md") ? `docs/${name}` : []));
+const inDocs = readdirSync("docs", { recursive: true }).flatMap((name) => (name.endsWith(".md") ? `docs/${name}` : []));
+const INDEX = "docs/README.md";
 const PAGES = ["README.md", "CONTRIBUTING.md", "test/lab/README.md", ...inDocs];
 const FENCE = /^```(\w*)\n(.*?)^```/gms;
 
@@ -16,6 +19,7 @@ const found = (text, pattern) => [...text.matchAll(pattern)].map((match) => matc
 const proseOf = (page) => read(page).replace(FENCE, "");
 const blocksOf = (page, language) =>
   [...read(page).matchAll(FENCE)].flatMap(([, kind, text]) => (kind === language ? text : []));
+const linksOf = (page) => found(proseOf(page), /\]\((?!https?:)([^)]+)\)/g);
 const codeOf = (page) =>
   [
     ...blocksOf(page, "sh").map((text) => text.replace(/ #.*/g, "")),
@@ -83,7 +87,7 @@ describe.each(PAGES)("%s", (page) => {
   });
 
   test("has links that lead somewhere", () => {
-    const broken = found(proseOf(page), /\]\((?!https?:)([^)]+)\)/g).filter((link) => {
+    const broken = linksOf(page).filter((link) => {
       const [file, anchor] = link.split("#");
       const target = file ? join(dirname(page), file) : page;
       return !existsSync(target) || (anchor && !anchorsOf(target).includes(anchor));
@@ -92,13 +96,26 @@ describe.each(PAGES)("%s", (page) => {
   });
 });
 
-test("the README leads to every page, and docs/cli.md has every command", () => {
-  expect(inDocs.filter((page) => !read("README.md").includes(`](${page})`))).toEqual([]);
+test("the README leads to the index, and the index to every page", () => {
+  const pagesFrom = (page) => linksOf(page).map((link) => join(dirname(page), link.split("#")[0]));
+  expect(pagesFrom("README.md")).toContain(INDEX);
+  const listed = [INDEX, ...pagesFrom(INDEX)];
+  expect(inDocs.filter((page) => !listed.includes(page))).toEqual([]);
+});
+
+test("the reference has every call of the agent", () => {
+  const calls = [AgentService, AgentCareService].flatMap(({ methods }) => methods.map(({ name }) => name));
+  const page = read("docs/reference/agent-api.md");
+  expect(calls.filter((name) => !page.includes(`\`${name}\``))).toEqual([]);
+});
+
+test("the reference has every command", () => {
+  const page = read("docs/reference/cli.md");
   const names = program
     .createHelp()
     .visibleCommands(program)
     .map((command) => command.name());
-  expect(names.filter((name) => name !== "help" && !read("docs/cli.md").includes(`\`kkctl ${name}`))).toEqual([]);
+  expect(names.filter((name) => name !== "help" && !page.includes(`\`kkctl ${name}`))).toEqual([]);
 });
 
 test("the source's messages name only commands and flags that exist", () => {

@@ -6,7 +6,7 @@ import { afterAll, beforeAll, expect, it } from "vitest";
 import { COORDINATOR_BUNDLE } from "../coordinator/standing.ts";
 import { createLab, describeLab, eventually, labPlan, natsServerPath, runKkctl } from "../support/index.ts";
 
-// The commands are those of docs/coordinator.md and docs/agents.md.
+// The commands are those of docs/guides/standing-coordinator.md and docs/guides/install-agents.md.
 describeLab("a standing coordinator on three hosts", () => {
   let lab;
   let replicas;

@@ -47,7 +47,7 @@ it("counts runs and nodes, in a form that promtool accepts, with every series th
   expect(text).toContain('kkctl_tasks_total{plan="prod",state="failed"} 1');
   expect(text).toMatch(/^kkctl_last_run_end_timestamp_seconds\{.*state="rolled-back"\} \d{10}/m);
   await execa(promtool, ["check", "metrics"], { input: text });
-  const named = ["deploy/alerts.yaml", "docs/monitoring.md"].flatMap((file) =>
+  const named = ["deploy/alerts.yaml", "docs/guides/monitoring.md"].flatMap((file) =>
     readFileSync(file, "utf8").match(/kkctl_\w+/g),
   );
   for (const name of new Set(named)) expect(text).toContain(`# TYPE ${name} `);

@@ -5,12 +5,12 @@ import { pullImage, removeImage } from "../../agent/cri/client.ts";
 import { createAuthority, describeLab, eventually, pauseImage, startRegistry } from "../support/index.ts";
 import { criOf, imagesOf, LOGIN, runSandbox, startProxy, useRuntimes } from "./fixture.ts";
 
-const page = readFileSync(new URL("../../docs/registries.md", import.meta.url), "utf8");
+const page = readFileSync(new URL("../../docs/guides/registries.md", import.meta.url), "utf8");
 const recipes = new Map(
   [...page.matchAll(/^### (.+)\n[^#]*?```yaml\n([^`]+)```/gm)].map(([, name, text]) => [name, text]),
 );
 
-describeLab("the recipes of docs/registries.md", () => {
+describeLab("the recipes of docs/guides/registries.md", () => {
   const site = useRuntimes();
   const registries = {};
   const files = {};
