@@ -74,7 +74,7 @@ export function nodeArtifacts(surveyed: Surveyed): Artifact[] {
 const STATIC_POD = /^\/etc\/kubernetes\/manifests\/(etcd|kube-(apiserver|controller-manager|scheduler))\.yaml$/;
 
 /** Of two steps that want different things in one place, the later would win in silence, at every apply. */
-export function refuseConflicts(given: readonly Step[], all: readonly Step[]): void {
+function refuseConflicts(given: readonly Step[], all: readonly Step[]): void {
   const own = all.filter((step) => !given.includes(step));
   const problems = given.flatMap((step) => {
     const advice = harmToAgent(step) ?? own.map((other) => conflictOf(step, other)).find(Boolean);

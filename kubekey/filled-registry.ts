@@ -17,7 +17,7 @@ import { formatVersion, parseVersion } from "../shared/values/version.ts";
 import type { Converted, Draft, FilledRegistry, Note } from "./draft.ts";
 
 /** As much of a draft as decides its cluster's images. A mistake is left for validation to report. */
-export function imageSettingsOf({ kubernetes, images }: Readonly<Record<string, unknown>>): BoundSpec | undefined {
+function imageSettingsOf({ kubernetes, images }: Readonly<Record<string, unknown>>): BoundSpec | undefined {
   const nodes = [{ name: "any", address: "192.0.2.1" }];
   const spec = z.safeParse(planDocument.shape.spec, { nodes, kubernetes, images }).data;
   return spec && bindVariants(spec);

@@ -21,7 +21,7 @@ function pathOf({ name }: TimerJob): string {
   return `/usr/local/sbin/kkctl-${name}`;
 }
 
-export function scriptStep(job: TimerJob): Step {
+function scriptStep(job: TimerJob): Step {
   return fileStep(pathOf(job), job.script, { mode: 0o755 });
 }
 
@@ -31,7 +31,7 @@ export function runNowSteps(job: TimerJob): Step[] {
 }
 
 /** `schedule` is a systemd calendar expression. */
-export function timerSteps(job: TimerJob, schedule: string): Step[] {
+function timerSteps(job: TimerJob, schedule: string): Step[] {
   const [unit, timer] = [`/etc/systemd/system/kkctl-${job.name}`, `kkctl-${job.name}.timer`];
   const service = `[Unit]
 Description=${job.description}

@@ -67,7 +67,7 @@ WantedBy=multi-user.target
 `;
 
 /** Keeps NetworkManager, where the node has it, from putting its own profiles on the pod network's interfaces. */
-export function networkManagerSteps({ plan, facts }: Target): Step[] {
+function networkManagerSteps({ plan, facts }: Target): Step[] {
   const { interfaces } = plan.network;
   if (interfaces.length === 0 || !facts.host?.programs.NetworkManager) return [];
   // `unmanaged-devices` is one list for the whole host, and would replace the distribution's or the operator's.

@@ -77,7 +77,7 @@ export function serviceSteps(target: Target): Step[] {
 /** As in 6.12.0-55.12.1.el10_0.aarch64+64k. Kernels from elsewhere, such as el10uek or el10.elrepo, do not match. */
 const EL10_KERNEL = /^(?<version>.+\.el1\d(?:_\d+)?(?:\.\d+)*)\.(?:x86_64(?:_v\d)?|aarch64)(?:\+(?<flavour>[\w-]+))?$/;
 
-export function kernelNeeds(plan: Plan): { modules: string[]; sysctls: Record<string, string> } {
+function kernelNeeds(plan: Plan): { modules: string[]; sysctls: Record<string, string> } {
   const { network, kubeProxy } = kubernetesOf(plan);
   const ipv6 = network.podCIDR.some(({ family }) => family === 6);
   const ipvs = kubeProxy.config.mode === "ipvs" ? ["ip_vs", "ip_vs_rr", "ip_vs_wrr", "ip_vs_sh", "nf_conntrack"] : [];

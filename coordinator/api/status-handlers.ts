@@ -83,7 +83,7 @@ export function statusHandlers({ store, observer, standing }: Api): Pick<ApiHand
 }
 
 /** `nodes` are those of the plan that were asked for. The record has them all. */
-export async function planStatus(
+async function planStatus(
   { leases, runs, plans }: Store,
   record: PlanRecord,
   nodes: readonly NodeStatus[],

@@ -138,7 +138,7 @@ function noControlPlane(plan: Plan): Problem {
 }
 
 /** For an etcd that runs apart: the member that others join through, or the node that becomes the first. */
-export function findEtcdSeed(plan: Plan, found: readonly Surveyed[]): { seed?: Surveyed; problems: Problem[] } {
+function findEtcdSeed(plan: Plan, found: readonly Surveyed[]): { seed?: Surveyed; problems: Problem[] } {
   const refuse = (message: string, remedy: string, nodes: readonly string[]): Problem =>
     problem({ code: "change-refused", message, remedy, nodes: [...nodes] });
   const problems = found

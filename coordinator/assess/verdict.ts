@@ -124,7 +124,7 @@ function nodeListProblems({ plan, found, leaving, dead, unlisted }: Fleet): Prob
 const CONTROL_PLANE = ["apiServer", "controllerManager", "scheduler", "etcd", "kubeadm", "certSANs"];
 
 /** A step for the kubelet or the control plane covers many lines. Its failure should give the one that was changed. */
-export function pointAtChangedFields(tasks: readonly PlannedTask[], before: Plan, plan: Plan): void {
+function pointAtChangedFields(tasks: readonly PlannedTask[], before: Plan, plan: Plan): void {
   const [was, is] = [before.spec.kubernetes, plan.spec.kubernetes];
   if (!was || !is) return;
   const ofControlPlane = (all: object): object =>

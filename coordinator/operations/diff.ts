@@ -90,7 +90,7 @@ function runInProgress(run: string): Problem {
 const TIMEOUT_MS = 60_000;
 
 /** For `diff`: the plan's checks that fail on nodes which `apply` would check and not change. */
-export async function failingChecks(works: readonly NodeWork[], context: OperationContext): Promise<Problem[]> {
+async function failingChecks(works: readonly NodeWork[], context: OperationContext): Promise<Problem[]> {
   const unchanged = works.filter(isAsPlanned);
   // A change to another node may be what mends them.
   const warning = unchanged.length < works.length;

@@ -122,7 +122,7 @@ async function assessRegistry(
 }
 
 /** What earlier bundles brought stays known, so that a later apply needs none of them again. */
-export function mergeContents(
+function mergeContents(
   earlier: BundleContents | undefined,
   later: BundleContents | undefined,
 ): BundleContents | undefined {

@@ -245,7 +245,7 @@ export class Leader {
 const TIMEOUT_MS = 15_000;
 
 /** Deletes the secrets that only this run needed, in JetStream and on the nodes. It warns of nodes that keep theirs. */
-export async function deleteRunSecrets(
+async function deleteRunSecrets(
   { store, pool }: Pick<Services, "store" | "pool">,
   { run, work, storedOutputs, holdingSecrets }: RunProgress,
   epoch: bigint,

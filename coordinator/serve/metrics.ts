@@ -72,7 +72,7 @@ function scraper({ store, activity, ca }: AccessServices, observer: Observer): (
 }
 
 /** Made anew for each scrape, so that a plan or node that has gone leaves no series behind. It calls no agent. */
-export async function fleetGauges(store: Store, observer: Observer): Promise<Registry> {
+async function fleetGauges(store: Store, observer: Observer): Promise<Registry> {
   const registry = new Registry();
   const gauge = (name: string, help: string, ...labels: string[]): Gauge =>
     new Gauge({ name: `kkctl_${name}`, help, labelNames: ["plan", ...labels], registers: [registry] });

@@ -31,7 +31,7 @@ const VALUES = "kubernetes.network.values";
 const MOST_NODES_WITHOUT_TYPHA = 50;
 
 /** A filled registry has the images of the plugin's plain manifest, and not those of its chart. */
-export function suitsManifest(network: Field, plugin: string, draft: Draft): boolean {
+function suitsManifest(network: Field, plugin: string, draft: Draft): boolean {
   if ((draft.installFrom ?? (draft.filled && "manifest")) !== "manifest") return false;
   const ranges = network.get("kubePodsCIDR").peek()?.split(",") ?? [""];
   const isIpv4 = (range: string): boolean => !range.includes(":");
@@ -48,7 +48,7 @@ export function suitsManifest(network: Field, plugin: string, draft: Draft): boo
   return !needsChart && ranges.some(isIpv4);
 }
 
-export function importPluginManifest(network: Field, plugin: string, hosts: readonly Host[], draft: Draft): void {
+function importPluginManifest(network: Field, plugin: string, hosts: readonly Host[], draft: Draft): void {
   const origin = network.get("plugin");
   draft.set("kubernetes.network.installFrom", "manifest", origin);
   draft.set("kubernetes.network.version", MANIFESTS[plugin], origin);
@@ -110,7 +110,7 @@ const KUBE_OVN: Readonly<Record<string, Readonly<Record<string, string>>>> = {
 };
 
 /** The chosen plugin's settings as values of its chart. */
-export function importPluginValues(network: Field, plugin: string, draft: Draft): void {
+function importPluginValues(network: Field, plugin: string, draft: Draft): void {
   const ranges = network.get("kubePodsCIDR").peek()?.split(",") ?? ["10.233.64.0/18"];
   if (plugin === "calico") importCalico(network.get("calico"), ranges, draft);
   if (plugin === "kube-ovn") importKubeOvn(network.get("kubeovn"), ranges, draft);
@@ -146,7 +146,7 @@ function importCalico(calico: Field, ranges: readonly string[], draft: Draft): v
   draft.set(`${at}.bgp`, overlay ? "Disabled" : "Enabled", calico);
 }
 
-export function encapsulationOf(kind: string, mode: string): string | undefined {
+function encapsulationOf(kind: string, mode: string): string | undefined {
   if (/^(never|off)$/i.test(mode)) return undefined;
   return /^cross-?subnet$/i.test(mode) ? `${kind}CrossSubnet` : kind;
 }

@@ -67,7 +67,7 @@ export function isPlain({ host, settings }: RegistryEntry): boolean {
 }
 
 /** Where other nodes reach this host name, if it is that of the plan's own registry. */
-export function ownRegistryAddress(spec: Spec, host: string): string | undefined {
+function ownRegistryAddress(spec: Spec, host: string): string | undefined {
   const node = host === spec.images.registry?.host && !isIP(host) ? registryNode(spec) : undefined;
   return node && (node.internalAddress ?? (isIP(node.address) ? node.address : undefined));
 }

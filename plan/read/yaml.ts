@@ -187,7 +187,7 @@ class TreeBuilder {
 
 type Explanation = readonly [message: string, remedy: string];
 
-export const QUOTE = "Put the value between single quotes.";
+const QUOTE = "Put the value between single quotes.";
 const INDENT = "Line it up with its siblings, using spaces.";
 const NESTED: Explanation = [
   "a key starts where none can",
@@ -195,8 +195,8 @@ const NESTED: Explanation = [
 ];
 
 /** Text that is copied from a web page or typed with an East Asian input method has these. */
-export const LOOKS_LIKE_SPACE = /[\u00a0\u2000-\u200b\u202f\u3000\uff1a]/;
-export const ODD_SPACE: Explanation = [
+const LOOKS_LIKE_SPACE = /[\u00a0\u2000-\u200b\u202f\u3000\uff1a]/;
+const ODD_SPACE: Explanation = [
   "the line has a no-break or full-width space or colon, which YAML reads as text",
   "Type a plain one in its place.",
 ];
@@ -213,7 +213,7 @@ const EXPLANATIONS: Partial<Record<YAMLError["code"], Explanation>> = {
 };
 
 /** The parser's own messages can quote the text, which may be a password. */
-export function explainSyntax({ code }: YAMLError, line: string): Explanation {
+function explainSyntax({ code }: YAMLError, line: string): Explanation {
   if (LOOKS_LIKE_SPACE.test(line)) return ODD_SPACE;
   return EXPLANATIONS[code] ?? ["this is not valid YAML", "Check the indentation, quotes and brackets."];
 }

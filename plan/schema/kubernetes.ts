@@ -7,7 +7,7 @@ import { chartVersion } from "./addons.ts";
 import { absolutePath, duration, httpUrl, matching, parsed, passThrough, text } from "./fields.ts";
 import { dnsName } from "./nodes.ts";
 
-export const k3s = z
+const k3s = z
   .strictObject({
     disable: z
       .array(z.enum(["traefik", "servicelb", "local-storage", "metrics-server", "runtimes"]))
@@ -49,7 +49,7 @@ const backup = z.strictObject({
   folder: absolutePath.prefault("/var/backups/etcd"),
 });
 
-export const etcdSettings = {
+const etcdSettings = {
   dataDir: absolutePath.prefault("/var/lib/etcd"),
   systemd: z
     .boolean()
@@ -60,7 +60,7 @@ export const etcdSettings = {
   backup: backup.prefault({}),
 };
 
-export const certificates = z.strictObject({
+const certificates = z.strictObject({
   autoRenew: z.boolean().default(true).describe("Whether a daily timer on the nodes renews certificates that are due."),
   renewBefore: duration.prefault("90d").describe("How long before its expiry a certificate is due."),
 });

@@ -13,9 +13,9 @@ import { archOf } from "../../shared/values/arch.ts";
 import { atLeast, bareVersion, parseVersion, type Version } from "../../shared/values/version.ts";
 
 const VERSION = "v2.10.29";
-export const NATS_RELEASE = `github.com/nats-io/nats-server/releases/download/${VERSION}`;
+const NATS_RELEASE = `github.com/nats-io/nats-server/releases/download/${VERSION}`;
 
-export function natsArchiveName(platform: string, arch: string): string {
+function natsArchiveName(platform: string, arch: string): string {
   return `nats-server-${VERSION}-${platform}-${arch}.tar.gz`;
 }
 

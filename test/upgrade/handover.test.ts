@@ -8,7 +8,14 @@ const FROM = process.env.KKCTL_FROM ?? FIRST_RELEASE;
 const KUBERNETES = "v1.33.4";
 
 /** What kkctl has meant to change on a running cluster since its first release, by the id of the step. */
-const MEANT = [];
+const MEANT = [
+  // A unit puts the bridge's routes back when a network manager has flushed them.
+  /pod-network-watch/,
+  // The script also runs with the Rust coreutils.
+  /^file:\/usr\/local\/sbin\/kkctl-etcd-backup$/,
+];
+/** Only an upgraded agent asks the running kubelet what it uses, and it needs a right for that. */
+const MEANT_WITH_NEW_AGENTS = "let nodes read their kubelet's configuration";
 
 // The tests share one cluster and run in order.
 describeLab(`a cluster that ${FROM} built, handed to this kkctl`, () => {
@@ -58,7 +65,7 @@ describeLab(`a cluster that ${FROM} built, handed to this kkctl`, () => {
       run: { operation: "agent-upgrade", state: "succeeded" },
     });
     for (const release of await agents()) expect(before).not.toContain(release);
-    expect(await unmeantChanges()).toEqual([]);
+    expect((await unmeantChanges()).filter(({ summary }) => summary !== MEANT_WITH_NEW_AGENTS)).toEqual([]);
   });
 
   it("applies the plan, and has restarted no container", async () => {

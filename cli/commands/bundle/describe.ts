@@ -20,7 +20,7 @@ export function bundleSummary({ file, manifest }: BundleHead): string {
   return printable(`${file} (${size}) for ${manifest.architectures.join(" and ")}: ${parts.join(", ")}.${base}\n`);
 }
 
-export function describeBundle(head: BundleHead): string {
+function describeBundle(head: BundleHead): string {
   const { id, signed, manifest } = head;
   const { plan, created, kkctl, version, base, images, packageSets } = manifest;
   const facts = [

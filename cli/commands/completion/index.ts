@@ -29,7 +29,7 @@ interface Candidate {
 }
 
 /** What the last of these words can become. With none, the shell offers file names. */
-export function candidatesFor(program: Command, words: readonly string[]): Candidate[] {
+function candidatesFor(program: Command, words: readonly string[]): Candidate[] {
   const typed = words.at(-1) ?? "";
   let command = program;
   let awaitingValue: Option | undefined;

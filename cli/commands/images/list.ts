@@ -19,7 +19,7 @@ export async function list(path: string, { output }: OutputOptions): Promise<voi
 }
 
 /** For listing images. A network plugin as kkctl pins it needs no network. */
-export async function addonsForImages(loaded: LoadedPlan): Promise<{ addons?: ResolvedAddons }> {
+async function addonsForImages(loaded: LoadedPlan): Promise<{ addons?: ResolvedAddons }> {
   if (!needsRendering(loaded.plan)) return {};
   const local = await resolveAddonsHere(loaded, await openSession(loaded, {}));
   printProblems(local.warnings);

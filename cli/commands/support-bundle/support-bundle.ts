@@ -53,7 +53,7 @@ function choose(all: NodeStatus[], names: readonly string[], passes: (node: Node
 export type AddFile = (folder: string, path: string, text: string) => Promise<void>;
 
 /** Writes a new .tar.gz that only its owner can read, as `fill` adds to it. If that fails, no file is left. */
-export async function writeArchive<Result>(out: string, fill: (add: AddFile) => Promise<Result>): Promise<Result> {
+async function writeArchive<Result>(out: string, fill: (add: AddFile) => Promise<Result>): Promise<Result> {
   const file = await open(out, "wx", 0o600).catch((caught: unknown) => {
     if (systemCode(caught) !== "EEXIST") throw diskError(out, caught);
     throw new KkError({ code: "usage", message: `${out} exists`, remedy: "Remove it, or name another with --out." });

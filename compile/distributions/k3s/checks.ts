@@ -73,7 +73,7 @@ const KUBELET_FLAGS = new Set([
   ...["tlsPrivateKeyFile", "cgroupDriver", "clusterDNS", "clusterDomain"],
 ]);
 
-export function distributionMatches({ kubernetes }: Spec, report: Report): void {
+function distributionMatches({ kubernetes }: Spec, report: Report): void {
   if (!kubernetes) return;
   const { distribution, version, k3s } = kubernetes;
   if (distribution === "k3s") {
@@ -94,7 +94,7 @@ export function distributionMatches({ kubernetes }: Spec, report: Report): void 
   }
 }
 
-export function k3sCanExpress(spec: Spec, report: Report): void {
+function k3sCanExpress(spec: Spec, report: Report): void {
   const { kubernetes } = spec;
   if (!kubernetes || !isK3s(spec)) return;
   const refuse = (path: readonly string[], remedy: string): void =>
@@ -130,7 +130,7 @@ export function k3sCanExpress(spec: Spec, report: Report): void {
   });
 }
 
-export function k3sKeysAreFree({ kubernetes }: Spec, report: Report): void {
+function k3sKeysAreFree({ kubernetes }: Spec, report: Report): void {
   if (!kubernetes) return;
   for (const section of ["serverConfig", "agentConfig"] as const) {
     for (const key of Object.keys(kubernetes.k3s[section])) {
@@ -144,7 +144,7 @@ export function k3sKeysAreFree({ kubernetes }: Spec, report: Report): void {
 }
 
 /** k3s renames its own images only as a whole: see `mirroredFolder`. */
-export function k3sCanNameImages(spec: Spec, report: Report): void {
+function k3sCanNameImages(spec: Spec, report: Report): void {
   const { registry } = spec.images;
   if (!registry || !isK3s(spec)) return;
   const folder = mirroredFolder(spec);

@@ -14,7 +14,7 @@ import type { Plan } from "../../core/plan.ts";
 import { beyondKubeadm } from "./images.ts";
 import { flagPaths, isWithin } from "./volumes.ts";
 
-export function kubeadmCanNameImages(spec: Spec, report: Report): void {
+function kubeadmCanNameImages(spec: Spec, report: Report): void {
   const [first] = beyondKubeadm(spec);
   if (!first) return;
   const remedy = "Rewrite the registry that it comes from as a whole.";
@@ -31,14 +31,14 @@ const RESERVED = {
   certificatesDir: "",
 } as const;
 
-export function versionIsSupported({ kubernetes }: Spec, report: Report): void {
+function versionIsSupported({ kubernetes }: Spec, report: Report): void {
   if (!kubernetes || (kubernetes.version.major === 1 && atLeast(kubernetes.version, 1, 22))) return;
   if (kubernetes.distribution !== "kubeadm") return;
   const message = `Kubernetes ${formatVersion(kubernetes.version)} is not supported`;
   report(["kubernetes", "version"], message, "Use v1.22.0 or a later 1.x release.");
 }
 
-export function passThroughFits({ kubernetes }: Spec, report: Report): void {
+function passThroughFits({ kubernetes }: Spec, report: Report): void {
   if (!kubernetes) return;
   for (const [key, field] of Object.entries(RESERVED).filter(
     ([key]) => key in kubernetes.kubeadm.clusterConfiguration,

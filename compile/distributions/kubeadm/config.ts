@@ -12,15 +12,8 @@ import { criEndpoint } from "../../core/runtime.ts";
 import { addressOf, type Target } from "../../core/target.ts";
 import { etcdElsewhere } from "./etcd.ts";
 import { kubeadmImageSettings } from "./images.ts";
+import { kubeadmHeader, usesV1beta4 } from "./program.ts";
 import { extraVolumesOf } from "./volumes.ts";
-
-export function usesV1beta4(plan: Plan): boolean {
-  return atLeast(kubernetesOf(plan).version, 1, 31);
-}
-
-export function kubeadmHeader(plan: Plan, kind: string): { apiVersion: string; kind: string } {
-  return { apiVersion: `kubeadm.k8s.io/${usesV1beta4(plan) ? "v1beta4" : "v1beta3"}`, kind };
-}
 
 export function initConfiguration(target: Target): object {
   const { plan } = target;

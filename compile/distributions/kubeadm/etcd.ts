@@ -13,9 +13,8 @@ import type { Plan } from "../../core/plan.ts";
 import { criEndpoint } from "../../core/runtime.ts";
 import { fileStep, serviceStep, step } from "../../core/steps.ts";
 import { addressOf, archOfNode, blobOf, type Surveyed, type Target } from "../../core/target.ts";
-import { binaryStep } from "./binaries.ts";
-import { kubeadmHeader } from "./config.ts";
 import { kubeadmImageSettings } from "./images.ts";
+import { binaryStep, kubeadmHeader } from "./program.ts";
 
 const PROGRAMS = "/usr/local/lib/kkctl-etcd";
 
@@ -43,7 +42,7 @@ export function etcdArtifacts(surveyed: Surveyed): Artifact[] {
 }
 
 /** What a member has before it first starts. */
-export function etcdInstallSteps(target: Target): Step[] {
+function etcdInstallSteps(target: Target): Step[] {
   const options = { restart: [ETCD_UNIT], source: target.plan.locate("kubernetes", "etcd") };
   return etcdArtifacts(target).flatMap(({ key }) => [
     step("archive:etcd", { case: "archive", value: { blob: blobOf(target, key), destination: PROGRAMS } }, options),
@@ -55,7 +54,7 @@ export function dedicatedEtcdSteps(target: Target): Step[] {
   return runsEtcdApart(target.plan, target.node) ? [...etcdInstallSteps(target), serviceStep(ETCD_UNIT, true)] : [];
 }
 
-export function etcdCertificatesStep(target: Target, ca: { createCa?: boolean; shareCa?: boolean } = {}): Step {
+function etcdCertificatesStep(target: Target, ca: { createCa?: boolean; shareCa?: boolean } = {}): Step {
   const { plan, node } = target;
   const config = yamlDocuments(
     {

@@ -23,7 +23,6 @@ import type { Distribution } from "../../core/distribution.ts";
 import { yamlDocuments } from "../../core/encoding.ts";
 import { serviceStep, step } from "../../core/steps.ts";
 import { addressOf, type Surveyed, type Target } from "../../core/target.ts";
-import { binary, binaryStep, programsOf } from "./binaries.ts";
 import { kubeadmChecks, kubeadmLimits } from "./checks.ts";
 import { clusterConfiguration, initConfiguration, joinConfiguration, kubeProxyConfiguration } from "./config.ts";
 import { dedicatedEtcd, dedicatedEtcdSteps, etcdArtifacts, etcdResetSteps, externalEtcdSteps } from "./etcd.ts";
@@ -32,6 +31,7 @@ import { kubeadmImageSettings, kubeadmImages } from "./images.ts";
 import { kubeVipBeforeInit, kubeVipImages, kubeVipSteps } from "./kube-vip.ts";
 import { kubeletConfiguration, kubeletSteps } from "./kubelet.ts";
 import { backupJob, kubeadmTimers, renewalJob } from "./maintenance.ts";
+import { binary, binaryStep, programsOf } from "./program.ts";
 import { restorePhases, restoreRelease } from "./restore.ts";
 import { runningKubeletSteps, uncheckedKubelet } from "./running-kubelet.ts";
 

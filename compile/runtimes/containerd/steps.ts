@@ -78,13 +78,13 @@ function sandboxImageOf(target: Target): string | undefined {
 const PROXY_FILE = "/etc/containerd/kkctl-proxy.env";
 
 /** For a unit that would take its containers down with it. It needs only a reload of systemd. */
-export function killModeSteps({ facts }: Target): Step[] {
+function killModeSteps({ facts }: Target): Step[] {
   const dropIn = fileStep(`${DROP_IN_FOLDER}/kkctl-kill-mode.conf`, "[Service]\nKillMode=process\n");
   const found = facts.containerd?.killMode;
   return facts.owned.includes(dropIn.id) || (found && !sparesContainers(found)) ? [dropIn] : [];
 }
 
-export function proxySteps(target: Target): Step[] {
+function proxySteps(target: Target): Step[] {
   const { plan } = target;
   const variables = Object.entries(proxyEnvironment(target));
   if (variables.length === 0) return [];

@@ -8,8 +8,6 @@ import { cgroups, clocks, disk, machineIds, memory, processors, selinux } from "
 import { bridgeSubnet, declaredAddresses, rangeOverlaps, rangesCoveringNodes } from "./network-checks.ts";
 import { checkPorts, type PortCheckContext } from "./port-checks.ts";
 
-export { factsRequest } from "../survey.ts";
-
 /** Every reason not to start, at once. Each node's clock must have been read, or brought forward to, just now. */
 export async function preflight(targets: readonly Target[], context: PortCheckContext): Promise<Problem[]> {
   const cluster = clusterOf(targets);

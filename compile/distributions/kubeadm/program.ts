@@ -2,8 +2,9 @@ import { kubernetesOf } from "../../../plan/model/cluster.ts";
 import { inCluster, isControlPlane } from "../../../plan/model/nodes.ts";
 import type { Step } from "../../../shared/gen/kkctl/v1/step_pb.ts";
 import { KUBELET_UNIT } from "../../../shared/kubeadm.ts";
-import { formatVersion } from "../../../shared/values/version.ts";
+import { atLeast, formatVersion } from "../../../shared/values/version.ts";
 import type { Artifact } from "../../core/artifact.ts";
+import type { Plan } from "../../core/plan.ts";
 import { fileStep } from "../../core/steps.ts";
 import { archOfNode, blobOf, type Surveyed, type Target } from "../../core/target.ts";
 
@@ -24,4 +25,12 @@ export function binaryStep(target: Target, program: string): Step {
     restart: program === "kubelet" ? [KUBELET_UNIT] : [],
     source: target.plan.locate("kubernetes", "version"),
   });
+}
+
+export function usesV1beta4(plan: Plan): boolean {
+  return atLeast(kubernetesOf(plan).version, 1, 31);
+}
+
+export function kubeadmHeader(plan: Plan, kind: string): { apiVersion: string; kind: string } {
+  return { apiVersion: `kubeadm.k8s.io/${usesV1beta4(plan) ? "v1beta4" : "v1beta3"}`, kind };
 }
