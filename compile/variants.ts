@@ -24,10 +24,10 @@ const DISTRIBUTIONS: Record<KubernetesSpec["distribution"], Distribution> = {
   k3s,
 };
 
-/** A distribution that brings a runtime of its own needs no line here. */
-const RUNTIMES = {
-  containerd,
-} satisfies Record<string, ContainerRuntime>;
+/** The first that a plan chooses is its runtime. One that a distribution brings needs no line here. */
+const RUNTIMES: readonly { readonly runtime: ContainerRuntime; isChosen(spec: Spec): boolean }[] = [
+  { runtime: containerd, isChosen: () => true },
+];
 
 export const NETWORK_PLUGINS: Record<KubernetesSpec["network"]["plugin"], NetworkPlugin> = {
   bridge,
@@ -43,7 +43,7 @@ const BUILT_IN_ADDONS: readonly ((spec: Spec) => BuiltInAddon | undefined)[] = [
 
 /** The rules of all distributions and runtimes, and of the built-in add-ons that a plan has. */
 export const variantChecks: readonly Check[] = [
-  ...[...Object.values(RUNTIMES), ...Object.values(DISTRIBUTIONS)].flatMap(({ checks }) => checks),
+  ...[...RUNTIMES.map(({ runtime }) => runtime), ...Object.values(DISTRIBUTIONS)].flatMap(({ checks }) => checks),
   (spec, report) =>
     each(BUILT_IN_ADDONS, (addonOf) => each(addonOf(spec)?.checks ?? [], (check) => check(spec, report))),
 ];
@@ -54,7 +54,7 @@ export function bindVariants(spec: Spec): BoundSpec {
   return {
     spec,
     distribution,
-    runtime: distribution?.runtime ?? RUNTIMES.containerd,
+    runtime: distribution?.runtime ?? RUNTIMES.find(({ isChosen }) => isChosen(spec))?.runtime ?? containerd,
     network: networkPluginOf(spec),
     builtInAddons: BUILT_IN_ADDONS.flatMap((addonOf) => addonOf(spec) ?? []),
   };
