@@ -44,14 +44,14 @@ type Flags = ReturnType<typeof parseArgs<{ options: typeof OPTIONS }>>["values"]
 const commands: Partial<Record<string, (flags: Flags) => Promise<void>>> = {
   serve,
   async request({ root }: Flags): Promise<void> {
-    await (await import("./identity/commands.ts")).requestCommand(createHost(root));
+    await (await import("./server/enrol.ts")).requestCommand(createHost(root));
   },
   async enrol({ root, "take-over": takeOver = false }: Flags): Promise<void> {
-    await (await import("./identity/commands.ts")).enrolCommand(createHost(root), { takeOver });
+    await (await import("./server/enrol.ts")).enrolCommand(createHost(root), { takeOver });
   },
   async join({ root, "take-over": takeOver = false, wait = "120" }: Flags): Promise<void> {
     if (!/^\d+$/.test(wait)) throw usage(`${wait} is not a number of seconds`);
-    await (await import("./identity/commands.ts")).joinCommand(createHost(root), {
+    await (await import("./server/enrol.ts")).joinCommand(createHost(root), {
       takeOver,
       waitSeconds: Number(wait),
     });
@@ -74,7 +74,7 @@ async function serve({ root, listen, port }: Flags): Promise<void> {
   const chosen = port === undefined ? address.port : asUsage(() => parsePort(port));
   keepHeapSmall();
   const { createLogger } = await import("../shared/log.ts");
-  const { startAgent } = await import("./agent.ts");
+  const { startAgent } = await import("./server/agent.ts");
   const log = createLogger("kk-agent");
   const agent = await startAgent({ root, listen: address.host, port: chosen, log });
   for (const signal of ["SIGTERM", "SIGINT"]) {

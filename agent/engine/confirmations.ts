@@ -4,9 +4,10 @@ import { RunTaskRequestSchema, TaskResultSchema } from "../../shared/gen/kkctl/v
 import type { Problem } from "../../shared/gen/kkctl/v1/common_pb.ts";
 import type { Logger } from "../../shared/log.ts";
 import type { Unconfirmed } from "../state/ledger.ts";
+import type { NodeStore } from "../state/store.ts";
 import { LiveTask } from "./live-task.ts";
 import { runTask } from "./run-task.ts";
-import { type NodeStore, TaskScope } from "./task-scope.ts";
+import { TaskScope } from "./task-scope.ts";
 
 type InTurn = (work: () => Promise<void>) => Promise<void>;
 

@@ -1,13 +1,13 @@
 import { KkError } from "../../shared/errors.ts";
 import type { Step } from "../../shared/gen/kkctl/v1/step_pb.ts";
 import { secretsIn } from "../../shared/step-secrets.ts";
-import { flushDisks } from "../host/flush.ts";
+import { flushDisks } from "../host/mounts.ts";
 import type { Action, Difference } from "../resources/resource.ts";
-import type { LedgerEntry } from "../state/records.ts";
-import { release } from "./release.ts";
+import { encodeStep, type LedgerEntry } from "../state/records.ts";
 import { requestRestart } from "./restarts.ts";
-import { type AnyResource, encodeStep, isCurrent, ownedBy, resourceOf } from "./steps.ts";
+import { type AnyResource, isCurrent, ownedBy, resourceOf } from "./steps.ts";
 import type { TaskScope } from "./task-scope.ts";
+import { release } from "./unmanage.ts";
 
 const FRAGILE_KINDS: readonly Step["kind"]["case"][] = ["file", "block", "sysctl"];
 

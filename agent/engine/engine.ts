@@ -1,6 +1,7 @@
-import { create, fromJson, toJsonString } from "@bufbuild/protobuf";
+import { create, fromJson, type MessageInitShape, toJsonString } from "@bufbuild/protobuf";
 import { KkError, messageOf } from "../../shared/errors.ts";
 import {
+  type GetTaskResponseSchema,
   type RunTaskRequest,
   RunTaskRequestSchema,
   TaskFate,
@@ -8,21 +9,23 @@ import {
   type TaskResult,
   TaskResultSchema,
 } from "../../shared/gen/kkctl/v1/agent_pb.ts";
+import { ChangeSchema } from "../../shared/gen/kkctl/v1/common_pb.ts";
 import type { Logger } from "../../shared/log.ts";
-import { showLiveRun } from "../care/live-run.ts";
+import type { Host } from "../host/host.ts";
 import type { ShownUnits } from "../resources/service/shown-units.ts";
-import { forgetPlan } from "../state/forget-plan.ts";
+import type { Journal } from "../state/journal.ts";
 import type { JournalRecord } from "../state/records.ts";
-import { forgetSpentSecrets } from "../state/spent-secrets.ts";
+import { forgetPlan, forgetSpentSecrets, type NodeStore } from "../state/store.ts";
 import { Confirmations } from "./confirmations.ts";
 import { LiveTask } from "./live-task.ts";
 import { runTask } from "./run-task.ts";
-import { reportOf, type TaskReport } from "./task-report.ts";
-import { type NodeStore, TaskScope } from "./task-scope.ts";
+import { TaskScope } from "./task-scope.ts";
 
 // Long, as a package manager that is cut off leaves a mess, and under the unit's TimeoutStopSec.
 const SHUTDOWN_GRACE_MS = 25 * 60_000;
 const START_WITHIN_MS = 15_000;
+/** The unit's RuntimeDirectory. systemd removes it when the agent ends, so the file is never stale. */
+const FOLDER = "/run/kk-agent";
 
 /** Runs tasks one at a time, once each, and only for the newest leader. */
 export class Engine {
@@ -222,4 +225,35 @@ function tooLate(): KkError {
 
 function shuttingDown(): KkError {
   return new KkError({ code: "unreachable", message: "the node's agent is shutting down", remedy: "Try again." });
+}
+
+export type TaskReport = MessageInitShape<typeof GetTaskResponseSchema>;
+
+/** What became of a task that is neither queued nor running, by the journal. */
+async function reportOf(journal: Journal, id: string): Promise<TaskReport> {
+  const records = await journal.recordsOf(id);
+  if (records.length === 0) return { fate: journal.wasPruned(id) ? TaskFate.FORGOTTEN : TaskFate.NEVER_STARTED };
+  const options = { ignoreUnknownFields: true };
+  const intents = records.flatMap((record) =>
+    record.type === "intent" && record.change
+      ? [[record.index, fromJson(ChangeSchema, record.change, options)] as const]
+      : [],
+  );
+  const end = records.findLast((record) => record.type === "end");
+  return {
+    fate: end ? TaskFate.ENDED : TaskFate.CUT_OFF,
+    failure: end && fromJson(TaskResultSchema, end.result, options).failure,
+    changes: [...new Map(intents).values()],
+    reverted: records.some(({ type }) => type === "reverted"),
+  };
+}
+
+/** Tells a take-over, which comes by SSH and cannot call the agent, which run is being worked on. */
+async function showLiveRun(host: Host, run: string): Promise<void> {
+  if (host.confined) return;
+  try {
+    if (await host.stat(FOLDER)) await host.write(`${FOLDER}/live-run`, run);
+  } catch {
+    // A full /run must not stop the task.
+  }
 }

@@ -1,8 +1,7 @@
 import type { Step } from "../../shared/gen/kkctl/v1/step_pb.ts";
 import { createOutputRedactor, createTextRedactor, environmentSecrets, type Redactor } from "../../shared/redact.ts";
-import { isSensitiveFile } from "../state/records.ts";
-import { decodeStep } from "./steps.ts";
-import type { NodeStore } from "./task-scope.ts";
+import { decodeStep, isSensitiveFile } from "../state/records.ts";
+import type { NodeStore } from "../state/store.ts";
 
 const MOST_INDEXED_BYTES = 16 * 1024 * 1024;
 const WITHHELD = "[withheld: the node has a sensitive file that is too large to search for]";

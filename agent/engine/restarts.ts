@@ -4,13 +4,12 @@ import { KkError, toKkError } from "../../shared/errors.ts";
 import { HealthSchema } from "../../shared/gen/kkctl/v1/host_steps_pb.ts";
 import type { Host } from "../host/host.ts";
 import { awaitHealth } from "../resources/health/index.ts";
-import { systemctl, type UnitStatus, unitStatus } from "../resources/service/systemd.ts";
 import type { Ledger } from "../state/ledger.ts";
 import type { PendingRestart, TaskEvent } from "../state/records.ts";
 import type { Restorer } from "../state/saved-files.ts";
+import { systemctl, type UnitStatus, unitName, unitStatus } from "../system/systemd.ts";
 
 const RELOAD_TIMEOUT_MS = 120_000;
-const UNIT_TYPES = /\.(service|socket|timer|target|path|mount|automount|swap|slice|scope|device)$/;
 
 /** The part of a running task that restarts need. */
 interface Task {
@@ -20,11 +19,6 @@ interface Task {
   record(event: TaskEvent): void;
   /** Syncs the journal. */
   beforeActing(): Promise<void>;
-}
-
-/** `containerd` and `containerd.service` are one unit, to be restarted once. */
-export function unitName(unit: string): string {
-  return UNIT_TYPES.test(unit) ? unit : `${unit}.service`;
 }
 
 export function requestRestart(task: Task, restart: PendingRestart): void {

@@ -2,12 +2,12 @@ import { KkError } from "../../shared/errors.ts";
 import type { Step } from "../../shared/gen/kkctl/v1/step_pb.ts";
 import { refuseLossByRevert } from "../resources/containerd/handover.ts";
 import type { ActContext } from "../resources/resource.ts";
-import type { JournalRecord } from "../state/records.ts";
+import { decodeStep, type JournalRecord } from "../state/records.ts";
 import { restoreFile } from "../state/saved-files.ts";
-import { debtIn } from "./debts.ts";
-import { reloadIfDue, requestRestart, restartIfRequested, unitName } from "./restarts.ts";
-import { decodeStep, resourceOf } from "./steps.ts";
-import type { TaskScope } from "./task-scope.ts";
+import { unitName } from "../system/systemd.ts";
+import { reloadIfDue, requestRestart, restartIfRequested } from "./restarts.ts";
+import { resourceOf } from "./steps.ts";
+import { debtIn, type TaskScope } from "./task-scope.ts";
 
 type Work = () => Promise<void>;
 

@@ -1,25 +1,30 @@
+import { setTimeout as sleep } from "node:timers/promises";
 import { create, fromJson, toJson } from "@bufbuild/protobuf";
-import { AGENT_UNIT } from "../../shared/agent-paths.ts";
+import { AGENT_UNIT, STATE_FOLDER } from "../../shared/agent-paths.ts";
 import { isHook } from "../../shared/debts.ts";
 import { KkError } from "../../shared/errors.ts";
 import { type TaskResult, TaskResultSchema } from "../../shared/gen/kkctl/v1/agent_pb.ts";
 import { ChangeSchema, MembershipSchema, type Problem } from "../../shared/gen/kkctl/v1/common_pb.ts";
 import type { Step } from "../../shared/gen/kkctl/v1/step_pb.ts";
+import type { Host, StartedProgram } from "../host/host.ts";
+import { signalGroup } from "../host/programs.ts";
 import { refuseLossBySteps } from "../resources/containerd/handover.ts";
 import type { JournalRecord } from "../state/records.ts";
+import { unitName } from "../system/systemd.ts";
 import { act, converge, refuseUndone } from "./converge.ts";
-import { recordDebt, settleDebt } from "./debts.ts";
-import { awaitLeftoverPrograms, notePrograms } from "./leftover-programs.ts";
+import { pathConflicts } from "./inspect.ts";
 import { outputRedactor } from "./output-redactor.ts";
-import { pathConflicts } from "./path-conflicts.ts";
-import { release } from "./release.ts";
-import { reloadIfDue, restartAndWatch, restartIfRequested, settleRestart, unitName } from "./restarts.ts";
+import { reloadIfDue, restartAndWatch, restartIfRequested, settleRestart } from "./restarts.ts";
 import { revert } from "./revert.ts";
 import { handlerOf, isResource, problemsAt } from "./steps.ts";
-import type { TaskScope } from "./task-scope.ts";
+import { recordDebt, settleDebt, type TaskScope } from "./task-scope.ts";
+import { release } from "./unmanage.ts";
 
 /** A step that ends the agent, as a hook that reboots the host does, must not be begun for ever. */
 const MOST_ATTEMPTS = 3;
+// Never synced: what a power cut loses, it has also ended.
+const PROGRAMS_PATH = `${STATE_FOLDER}/programs`;
+const LEFTOVER_POLL_MS = 250;
 
 /**
  * Runs a task, or the rest of one that was cut off, and journals its result.
@@ -166,4 +171,45 @@ async function runStep(task: TaskScope, step: Step): Promise<void> {
   if (kind.case === "command") recordDebt(task, task.index + 1);
   // A resource can be observed again after a crash. An action that was done must not be repeated.
   if (task.changes.get(task.index)?.irreversible) await task.journal.sync(true);
+}
+
+/** Notes the programs that start until the returned function is called, for the next agent if this one is killed. */
+function notePrograms(host: Host): () => Promise<void> {
+  const notes: Promise<void>[] = [];
+  const note = async ({ pid, timeoutMs }: StartedProgram): Promise<void> => {
+    const birth = await birthOf(host, pid);
+    if (birth) await host.append(PROGRAMS_PATH, `${pid} ${birth} ${Date.now() + timeoutMs}\n`, { sync: false });
+  };
+  // A full disk must not stop the program that would clear it.
+  const forget = host.watchPrograms((program) => notes.push(note(program).catch(() => {})));
+  return async (): Promise<void> => {
+    forget();
+    if (notes.length === 0) return;
+    await Promise.all(notes);
+    await host.remove(PROGRAMS_PATH).catch(() => {});
+  };
+}
+
+/** A program outlives an agent that is killed. No task may start beside it, and its time limit still holds. */
+async function awaitLeftoverPrograms(host: Host, signal: AbortSignal, log: (line: string) => void): Promise<void> {
+  const text = host.confined ? undefined : await host.readText(PROGRAMS_PATH);
+  if (text === undefined) return;
+  for (const [, id, birth, deadline] of text.matchAll(/^(\d+) (\S+) (\d+)\n/gm)) {
+    const pid = Number(id);
+    const isRunning = async (): Promise<boolean> => (await birthOf(host, pid)) === birth;
+    if (await isRunning()) log(`waiting for process ${pid}, which the agent started before it was killed`);
+    while (await isRunning()) {
+      if (Date.now() > Number(deadline)) signalGroup(pid, "SIGKILL");
+      await sleep(LEFTOVER_POLL_MS, undefined, { signal });
+    }
+  }
+  await host.remove(PROGRAMS_PATH);
+}
+
+/** Tells a process from any other that has had its id. Undefined once it has ended. */
+async function birthOf(host: Host, pid: number): Promise<string | undefined> {
+  const stat = await host.readText(`/proc/${pid}/stat`).catch(() => undefined);
+  const fields = stat?.slice(stat.lastIndexOf(")") + 2).split(" ");
+  if (!fields || fields[0] === "Z") return undefined;
+  return `${(await host.readText("/proc/sys/kernel/random/boot_id"))?.trim()}/${fields[19]}`;
 }

@@ -1,13 +1,13 @@
-import { fromJson, type JsonValue, type Message, toJson } from "@bufbuild/protobuf";
+import type { JsonValue, Message } from "@bufbuild/protobuf";
 import { KkError, toKkError } from "../../shared/errors.ts";
 import type { Problem } from "../../shared/gen/kkctl/v1/common_pb.ts";
-import { type Step, StepSchema } from "../../shared/gen/kkctl/v1/step_pb.ts";
+import type { Step } from "../../shared/gen/kkctl/v1/step_pb.ts";
 import { PRODUCT_VERSION } from "../../shared/product.ts";
 import { type Redactor, redactProblem } from "../../shared/redact.ts";
 import type { Host } from "../host/host.ts";
 import { handlers } from "../resources/index.ts";
 import type { Action, ObserveContext, Resource } from "../resources/resource.ts";
-import type { LedgerEntry } from "../state/records.ts";
+import { decodeStep, encodeStep, type LedgerEntry } from "../state/records.ts";
 
 export type AnyResource = Resource<unknown, unknown>;
 export type Handler = AnyResource | Action<unknown>;
@@ -40,15 +40,6 @@ export function isResource(handler: Handler): handler is AnyResource {
 export function resourceOf(stored: JsonValue, host: Host): { step: Step; spec: unknown; resource: AnyResource } {
   const step = decodeStep(stored);
   return { step, spec: step.kind.value, resource: handlerOf(step, host) as AnyResource };
-}
-
-/** Without its place in the plan, so that moving a line changes nothing on a node. */
-export function encodeStep(step: Step): JsonValue {
-  return toJson(StepSchema, { ...step, source: undefined });
-}
-
-export function decodeStep(stored: JsonValue): Step {
-  return fromJson(StepSchema, stored, { ignoreUnknownFields: true });
 }
 
 export function isCurrent(entry: LedgerEntry | undefined, step: Step): boolean {

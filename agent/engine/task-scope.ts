@@ -1,28 +1,33 @@
-import type { Readable } from "node:stream";
-import { create, type MessageInitShape, toJson } from "@bufbuild/protobuf";
+import { createHash } from "node:crypto";
+import { Readable } from "node:stream";
+import { create, fromJson, type MessageInitShape, toJson } from "@bufbuild/protobuf";
 import type { BlobStore } from "../../shared/blobs/blob-store.ts";
-import { type ProblemInit, problem } from "../../shared/errors.ts";
+import { isHook, owedBy } from "../../shared/debts.ts";
+import { KkError, type ProblemInit, problem } from "../../shared/errors.ts";
 import type { ProgressSchema, RunTaskRequest } from "../../shared/gen/kkctl/v1/agent_pb.ts";
-import { type Blob, type Change, ChangeSchema, type Problem } from "../../shared/gen/kkctl/v1/common_pb.ts";
+import {
+  type Blob,
+  type Change,
+  ChangeSchema,
+  type Debt,
+  DebtSchema,
+  type Problem,
+} from "../../shared/gen/kkctl/v1/common_pb.ts";
 import type { Step } from "../../shared/gen/kkctl/v1/step_pb.ts";
 import { createRedactor, type Redactor, redactProblem } from "../../shared/redact.ts";
-import type { Host } from "../host/host.ts";
-import type { ActContext, Difference, ReadContext } from "../resources/resource.ts";
+import type { Host, ReadContext } from "../host/host.ts";
+import type { ActContext, Difference } from "../resources/resource.ts";
 import { ifFresh, type ShownUnits } from "../resources/service/shown-units.ts";
 import type { Journal } from "../state/journal.ts";
 import type { Ledger } from "../state/ledger.ts";
 import type { TaskEvent } from "../state/records.ts";
-import type { Storage } from "../state/saved-files.ts";
-import { recordDebt } from "./debts.ts";
-import { openBlob } from "./open-blob.ts";
+import type { NodeStore } from "../state/store.ts";
 import { requestRestart, restartIfRequested } from "./restarts.ts";
 import { TrackedFiles } from "./tracked-files.ts";
 
-export type ProgressInit = MessageInitShape<typeof ProgressSchema>;
+const MOST_LINE_CHARACTERS = 4000;
 
-export interface NodeStore extends Storage {
-  readonly journal: Journal;
-}
+export type ProgressInit = MessageInitShape<typeof ProgressSchema>;
 
 export interface TaskControl {
   /** Aborts when the step in hand must end at once. */
@@ -35,8 +40,6 @@ export interface TaskControl {
   readonly shownUnits?: ShownUnits;
   report(progress: ProgressInit): void;
 }
-
-const MOST_LINE_CHARACTERS = 4000;
 
 type Undo = Extract<TaskEvent, { type: "intent" }>["undo"];
 
@@ -159,4 +162,55 @@ export function changeOf(step: Pick<Step, "id" | "restart">, difference: Differe
     restarts: [...new Set([...step.restart, ...(difference.restarts ?? [])])],
     irreversible: difference.irreversible,
   });
+}
+
+interface DebtScope {
+  readonly request: RunTaskRequest;
+  readonly ledger: Ledger;
+  /** By the step's place. */
+  readonly changes: ReadonlyMap<number, unknown>;
+  record(event: TaskEvent): void;
+}
+
+export function debtIn({ debt }: Ledger): Debt | undefined {
+  return debt === undefined ? undefined : fromJson(DebtSchema, debt, { ignoreUnknownFields: true });
+}
+
+/** Records that the task is owed from its step `next` on, if it works towards a revision. It must be synced before any change. */
+export function recordDebt(task: DebtScope, next: number, failure?: Problem): void {
+  const { header, membership, towardRevision, steps } = task.request;
+  const revision = towardRevision || membership?.revision;
+  if (!revision) return;
+  const owed = owedBy(steps.slice(next));
+  const earlier = debtIn(task.ledger);
+  // A hook that failed may have done part of its work.
+  const opened = earlier?.betweenHooks || steps.some((step, at) => isHook(step, "before") && task.changes.has(at));
+  const betweenHooks = opened && steps.slice(next).some((step) => isHook(step, "after"));
+  const pastLedger = !membership || earlier?.pastLedger;
+  const debt = create(DebtSchema, { revision, run: header?.run, owed, failure, pastLedger, betweenHooks });
+  task.record({ type: "debt", debt: toJson(DebtSchema, debt), previous: task.ledger.debt });
+}
+
+export function settleDebt(task: DebtScope): void {
+  if (task.ledger.debt !== undefined) task.record({ type: "debt", previous: task.ledger.debt });
+}
+
+/** The stream fails before its end unless the bytes have the blob's digest, so a damaged copy is never installed. */
+function openBlob(blobs: BlobStore, { digest }: Blob): Readable {
+  async function* checked(): AsyncIterable<Buffer> {
+    if (!(await blobs.has(digest))) throw unusable(`the node does not have the blob ${digest}`);
+    const hash = createHash("sha256");
+    for await (const chunk of blobs.read(digest)) {
+      hash.update(chunk);
+      yield chunk;
+    }
+    if (`sha256:${hash.digest("hex")}` === digest) return;
+    await blobs.remove(digest);
+    throw unusable(`the node's copy of the blob ${digest} was damaged, and is now deleted`);
+  }
+  return Readable.from(checked(), { objectMode: false });
+}
+
+function unusable(message: string): KkError {
+  return new KkError({ code: "blob-invalid", message, remedy: "Apply again, which sends it." });
 }

@@ -1,13 +1,19 @@
 import { create } from "@bufbuild/protobuf";
 import { AGENT_FEATURES } from "../../shared/agent-features.ts";
-import { type Facts, FactsSchema } from "../../shared/gen/kkctl/v1/facts_pb.ts";
+import { CONTAINERD_UNIT } from "../../shared/containerd/names.ts";
+import {
+  type ContainerdFacts,
+  ContainerdFactsSchema,
+  type Facts,
+  FactsSchema,
+} from "../../shared/gen/kkctl/v1/facts_pb.ts";
 import { OWN_REGISTRY } from "../../shared/own-registry.ts";
 import { PRODUCT_VERSION } from "../../shared/product.ts";
 import type { Host } from "../host/host.ts";
-import { kubernetesFacts } from "../kubernetes/facts.ts";
-import { containerdFacts } from "../resources/containerd/facts.ts";
-import { etcdVersion } from "../resources/etcd/version.ts";
-import { type FactsRequest, hostFacts } from "./host-facts.ts";
+import { showUnitIfChanged } from "../resources/containerd/unit-memo.ts";
+import { installedContainerd, parseUnit, versionOf } from "../system/containerd.ts";
+import { type FactsRequest, hostFacts } from "./host.ts";
+import { etcdVersion, kubernetesFacts } from "./kubernetes.ts";
 
 /** What the machine shows. The caller adds what only the agent knows: its epoch, membership, ledger and live run. */
 export async function gatherFacts(
@@ -25,4 +31,15 @@ export async function gatherFacts(
   ]);
   const agent = { agentVersion: PRODUCT_VERSION, confined: host.confined, features: [...AGENT_FEATURES] };
   return create(FactsSchema, Object.assign(agent, ...parts));
+}
+
+async function containerdFacts(host: Host, shownUnits: Map<string, string>): Promise<ContainerdFacts | undefined> {
+  if (host.confined) return undefined;
+  const shown = await showUnitIfChanged(host);
+  if (shown !== "") shownUnits.set(CONTAINERD_UNIT, shown);
+  const unit = parseUnit(shown);
+  const installed = await installedContainerd(host, unit);
+  if (!installed) return undefined;
+  const runcVersion = await versionOf(host, await host.which("runc"));
+  return create(ContainerdFactsSchema, { ...installed, runcVersion, killMode: unit.killMode });
 }

@@ -1,3 +1,4 @@
+import { posix } from "node:path";
 import type { Readable } from "node:stream";
 
 export interface RunOptions {
@@ -117,4 +118,23 @@ export interface Host extends FileWriter {
   tryRun(argv: readonly string[], options?: RunOptions): Promise<RunResult>;
   /** Throws `command-failed`, with the end of the program's own output, unless it exits 0. */
   run(argv: readonly string[], options?: RunOptions): Promise<RunResult>;
+}
+
+export interface ReadContext {
+  readonly host: Host;
+  readonly signal: AbortSignal;
+  /** What `systemctl show` said of some units a moment ago. A task has it only until it first acts, and never as proof. */
+  readonly shownUnits?: ReadonlyMap<string, string>;
+}
+
+/** The paths that a pattern stands for, sorted. A `*` or `?` stays within one name. */
+export async function expandGlob(host: Host, pattern: string): Promise<string[]> {
+  if (!pattern.includes("*")) return [pattern];
+  const escaped = posix.basename(pattern).replace(/[.+^$(){}|\\]/g, "\\$&");
+  const name = new RegExp(`^${escaped.replaceAll("?", ".").replaceAll("*", ".*")}$`);
+  const folders = await expandGlob(host, posix.dirname(pattern));
+  const listings = folders.map(async (folder) =>
+    (await host.list(folder)).filter((entry) => name.test(entry)).map((entry) => posix.join(folder, entry)),
+  );
+  return (await Promise.all(listings)).flat().sort();
 }

@@ -14,18 +14,7 @@ import { chmod, type FileHandle, open, readFile, unlink, writeFile } from "node:
 import { dirname, normalize } from "node:path";
 import { Readable } from "node:stream";
 import { KkError } from "../../shared/errors.ts";
-import {
-  type Attributes,
-  appendText,
-  makeFolder,
-  replaceFile,
-  replaceLink,
-  syncFolder,
-  temporaryFor,
-  withFile,
-} from "./atomic-write.ts";
 import { explainFileError, type FileVerb, missingFile, notAFile } from "./file-errors.ts";
-import { FileMemo, stampOf } from "./file-memo.ts";
 import type {
   Edit,
   FileBody,
@@ -39,12 +28,26 @@ import type {
 } from "./host.ts";
 import { type Entry, ResolvedPath, statOf, unlessMissing } from "./paths.ts";
 import { commandFailed, findProgram, runProgram } from "./programs.ts";
-import { removeEmptyFolder, removeTree } from "./remove-tree.ts";
+import {
+  type Attributes,
+  appendText,
+  makeFolder,
+  removeEmptyFolder,
+  removeTree,
+  replaceFile,
+  replaceLink,
+  syncFolder,
+  temporaryFor,
+  withFile,
+} from "./writes.ts";
 
 const VERSION_TIMEOUT_MS = 30_000;
 /** A file up to this size is read at once, which is cheaper than four trips through the thread pool. */
 const SMALL_BYTES = 512 * 1024;
 const MOST_EDITS = 10;
+const MOST_REMEMBERED = 4096;
+// File times are coarse: a file this young could change again and keep its times.
+const SETTLED_MS = 50;
 
 /** This machine, or with `root`, a folder that stands for it and that no path or link can leave. */
 export function createHost(root?: string): Host {
@@ -339,4 +342,31 @@ async function digestOfFile(location: string, size: number): Promise<string> {
     }
   });
   return `sha256:${hash.digest("hex")}`;
+}
+
+type Find = (location: string, size: number) => Promise<string | undefined>;
+
+/** Changes when the file does. */
+function stampOf(found: Stats | undefined): string {
+  return found ? [found.dev, found.ino, found.size, found.mtimeMs, found.ctimeMs].join() : "";
+}
+
+/** Remembers something costly about each file until the file changes. */
+class FileMemo {
+  readonly #known = new Map<string, { readonly stamp: string; readonly value: string }>();
+
+  /** Undefined unless it is a regular file. */
+  async get(location: string, find: Find): Promise<string | undefined> {
+    const found = statOf(location);
+    if (!found?.isFile()) return undefined;
+    const stamp = stampOf(found);
+    const known = this.#known.get(location);
+    if (known?.stamp === stamp) return known.value;
+
+    const settled = Math.abs(Date.now() - found.ctimeMs) > SETTLED_MS;
+    const value = await find(location, found.size);
+    if (this.#known.size >= MOST_REMEMBERED) this.#known.clear();
+    if (settled && value !== undefined) this.#known.set(location, { stamp, value });
+    return value;
+  }
 }

@@ -16,7 +16,7 @@ import { type RegistryClientOptions, routeTo } from "../../shared/registry/clien
 import { originOf } from "../../shared/registry/model.ts";
 import { withoutBrackets } from "../../shared/values/host.ts";
 import type { Host } from "../host/host.ts";
-import { Faulty } from "./faulty.ts";
+import { Faulty } from "./fault.ts";
 
 const CONNECT_MS = 5000;
 

@@ -4,7 +4,7 @@ import { createGunzip } from "node:zlib";
 import { messageOf, systemCode } from "../../shared/errors.ts";
 import { HttpFailure } from "../../shared/http/failure.ts";
 import type { HttpResponse } from "../../shared/http/http-client.ts";
-import { asFault, Faulty, unusable } from "./faulty.ts";
+import { asFault, Faulty, unusable } from "./fault.ts";
 import type { Route } from "./route.ts";
 import type { Session } from "./session.ts";
 

@@ -1,8 +1,7 @@
 import { expect, it } from "vitest";
 import { apiRootOf } from "../../shared/registry/model.ts";
 import { parseVersion } from "../../shared/values/version.ts";
-import { nodeRoute } from "./node-settings.ts";
-import { withPlannedFiles } from "./planned-files.ts";
+import { nodeRoute, withPlannedFiles } from "./node-settings.ts";
 
 const FOLDER = "/etc/containerd/certs.d/quay.io";
 const SERVER = 'server = "https://own.test"\n';

@@ -11,11 +11,13 @@ import { type RegistryEndpoint, RegistryEndpointSchema } from "../../shared/gen/
 import { type ProxySettings, proxyFromEnvironment } from "../../shared/http/proxy.ts";
 import { hasLogin } from "../../shared/registry/model.ts";
 import { atLeast, parseVersion, type Version } from "../../shared/values/version.ts";
-import { hostsFoldersOf, portlessName } from "../resources/containerd/carry-over.ts";
-import { installedContainerd } from "../resources/containerd/facts.ts";
-import { environmentOf, readUnit } from "../resources/containerd/unit.ts";
-import type { ReadContext } from "../resources/resource.ts";
-import type { Files } from "./planned-files.ts";
+import type { Host, ReadContext } from "../host/host.ts";
+import { environmentOf, hostsFoldersOf, installedContainerd, portlessName, readUnit } from "../system/containerd.ts";
+
+/** The file is only read here, so no version of it is too new. */
+const ANY_RELEASE = parseVersion("99.0.0");
+/** For a runtime that takes nothing from the node's own containerd. */
+export const NO_SETTINGS: NodeSettings = { config: {}, configPath: "", release: ANY_RELEASE };
 
 /** What a node's containerd has besides the plan. It stays in force, so a proof has to count it. */
 export interface NodeSettings {
@@ -38,12 +40,6 @@ export interface NodeRoute {
 }
 
 type NodeEntry = HostsEntry & Pick<RouteHost, "pullOnly">;
-
-/** The file is only read here, so no version of it is too new. */
-const ANY_RELEASE = parseVersion("99.0.0");
-
-/** For a runtime that takes nothing from the node's own containerd. */
-export const NO_SETTINGS: NodeSettings = { config: {}, configPath: "", release: ANY_RELEASE };
 
 /** An empty `version` means that of the containerd which is installed. */
 export async function readNodeSettings({ host, shownUnits }: ReadContext, version: string): Promise<NodeSettings> {
@@ -144,4 +140,17 @@ async function endpointOf(host: Files, entry: HostsEntry): Promise<RegistryEndpo
     clientCert,
     clientKey,
   });
+}
+
+export type Files = Pick<Host, "readText" | "list">;
+
+/** The node's files as they will be once these, by path, are written. */
+export function withPlannedFiles(host: Files, planned: Readonly<Record<string, string>>): Files {
+  return {
+    readText: async (path) => planned[path] ?? host.readText(path),
+    async list(folder) {
+      const added = Object.keys(planned).filter((path) => posix.dirname(path) === folder);
+      return [...new Set([...(await host.list(folder)), ...added.map((path) => posix.basename(path))])];
+    },
+  };
 }

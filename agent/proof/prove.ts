@@ -1,22 +1,52 @@
+import type { SecureVersion } from "node:tls";
 import { create } from "@bufbuild/protobuf";
+import { lastOfEach, memoised } from "../../shared/collections.ts";
 import { DEFAULT_FOLDER } from "../../shared/containerd/names.ts";
 import {
   type Probe,
   type ProbeAttempt,
+  ProbeAttemptSchema,
   type ProbeRegistriesRequest,
   ProbeRegistriesRequestSchema,
   type ProbeResult,
   ProbeResultSchema,
 } from "../../shared/gen/kkctl/v1/proof_pb.ts";
+import { type RegistryEndpoint, RegistryEndpointSchema } from "../../shared/gen/kkctl/v1/registry_pb.ts";
 import type { Image } from "../../shared/gen/kkctl/v1/runtime_steps_pb.ts";
-import { authorityOf } from "../../shared/registry/model.ts";
+import type { HttpResponse } from "../../shared/http/http-client.ts";
+import { networkOptions } from "../../shared/registry/client.ts";
+import { apiRootOf, authorityOf, hasLogin, originOf } from "../../shared/registry/model.ts";
 import { type ImageRef, parseImageRef } from "../../shared/registry/reference.ts";
+import { archOf } from "../../shared/values/arch.ts";
 import { formatHostPort } from "../../shared/values/host.ts";
-import { presentImages } from "../cri/client.ts";
-import type { ReadContext } from "../resources/resource.ts";
-import { NO_SETTINGS, type NodeRoute, type NodeSettings, nodeRoute, readNodeSettings } from "./node-settings.ts";
-import { type Files, withPlannedFiles } from "./planned-files.ts";
-import { Prober } from "./prober.ts";
+import type { ReadContext } from "../host/host.ts";
+import { presentImages } from "../system/cri/client.ts";
+import { Connections } from "./connections.ts";
+import { asFault, Faulty } from "./fault.ts";
+import {
+  type Files,
+  hostsWithNodeLogin,
+  NO_SETTINGS,
+  type NodeRoute,
+  type NodeSettings,
+  nodeRoute,
+  type RouteHost,
+  readNodeSettings,
+  withNodeLogin,
+  withPlannedFiles,
+} from "./node-settings.ts";
+import { Pull } from "./pull.ts";
+import type { Rehearsed, Stage } from "./rehearsal.ts";
+import { Route } from "./route.ts";
+import { Session } from "./session.ts";
+
+/** All three count from the start of the call. */
+const WHOLE_LAYERS_MS = 15_000;
+const PROBES_MS = 150_000;
+const REHEARSALS_MS = 270_000;
+const HUNG_UP = /closed|ECONNRESET|EPIPE/;
+const ANSWER_MS = 6000;
+const NO_SUCH_MANIFEST = `kkctl/proof/manifests/sha256:${"0".repeat(64)}`;
 
 /** All probes run side by side. */
 export async function probeRegistries(request: ProbeRegistriesRequest, context: ReadContext): Promise<ProbeResult[]> {
@@ -67,4 +97,142 @@ async function ownRoute(
   const upstream = `https://${authorityOf(registry)}`;
   const exact = await nodeRoute(host, settings, formatHostPort(registry), upstream);
   return exact ?? (unplanned ? nodeRoute(host, settings, DEFAULT_FOLDER, upstream) : undefined);
+}
+
+export type Verdict = Pick<ProbeResult, "attempts"> & Partial<Pick<ProbeResult, "sampled" | "odd" | "rehearsedBy">>;
+
+/** Answers the probes of one call, with the logins and the network that the node's containerd will have. */
+class Prober {
+  readonly #request: ProbeRegistriesRequest;
+  readonly #settings: NodeSettings;
+  readonly #context: ReadContext;
+  readonly #network: Stage["network"];
+  readonly #connections: Connections;
+  readonly #logins: readonly RegistryEndpoint[];
+  readonly #started = Date.now();
+  readonly #done = new AbortController();
+  readonly #pings = new Map<string, Promise<void>>();
+
+  constructor(request: ProbeRegistriesRequest, settings: NodeSettings, context: ReadContext) {
+    this.#request = request;
+    this.#settings = settings;
+    this.#context = context;
+    const planned = request.network ? networkOptions(request.network) : {};
+    this.#network = { ...planned, proxy: planned.proxy ?? settings.proxy };
+    this.#connections = new Connections(context.host, this.#network);
+    const own = hostsWithNodeLogin(settings).map((authority) => create(RegistryEndpointSchema, { authority }));
+    const all = [...own, ...request.otherLogins, ...request.probes.flatMap(({ route }) => route)];
+    this.#logins = lastOfEach(all.map((one) => this.#withLogin(one)).filter(hasLogin), ({ authority }) => authority);
+  }
+
+  /** Whether some host of the route answers as a registry. */
+  async ping(hosts: readonly RouteHost[]): Promise<Verdict> {
+    const route = new Route(await this.#sessions(hosts));
+    const once = (host: Session): Promise<void> =>
+      memoised(this.#pings, JSON.stringify(host.endpoint), () => ping(host));
+    const attempts = await route.attempts(async () => void (await route.first(once, { sideBySide: true })));
+    return { attempts: await this.#withHangUpsExplained(attempts, hosts) };
+  }
+
+  /** Whether containerd would get the image by this route. */
+  async pull(hosts: readonly RouteHost[], image: ImageRef, probe: Probe): Promise<Verdict> {
+    const route = new Route(await this.#sessions(hosts, image.repository));
+    const pull = new Pull(route, image, {
+      arch: archOf(process.arch) ?? process.arch,
+      release: this.#settings.release,
+      resolvers: route.hosts.filter((_, index) => image.digest !== undefined || !hosts[index]?.pullOnly),
+      known: probe.known,
+      wholeUntil: probe.wholeLayers ? this.#started + WHOLE_LAYERS_MS : undefined,
+    });
+    const attempts = await this.#withHangUpsExplained(await route.attempts(() => pull.run()), hosts);
+    const verdict = { attempts, sampled: pull.sampled, odd: route.odd };
+    // containerd would do what the probe has refused to.
+    const isUnsafe =
+      route.hosts.some(({ passesLoginOn }) => passesLoginOn) || attempts.at(-1)?.cause === "registry-login-exposed";
+    if (!probe.rehearse || !route.odd || isUnsafe || this.#request.socket || this.#context.host.confined)
+      return verdict;
+    const { rehearse } = await import("./rehearsal.ts");
+    const deadline = this.#started + REHEARSALS_MS;
+    const stage = { route: hosts, logins: this.#logins, network: this.#network, settings: this.#settings, deadline };
+    const rehearsed = await rehearse(probe.image, stage, this.#context);
+    return rehearsed
+      ? { odd: true, attempts: overruled(attempts, rehearsed), rehearsedBy: rehearsed.version }
+      : verdict;
+  }
+
+  async close(): Promise<void> {
+    this.#done.abort();
+    await this.#connections.close();
+  }
+
+  #sessions(hosts: readonly RouteHost[], repository?: string, maxVersion?: SecureVersion): Promise<Session[]> {
+    const options = {
+      loginFor: (authority: string): RegistryEndpoint =>
+        this.#logins.find((login) => login.authority === authority) ?? create(RegistryEndpointSchema, { authority }),
+      signal: AbortSignal.any([this.#context.signal, this.#done.signal]),
+      deadline: this.#started + PROBES_MS,
+    };
+    return Promise.all(
+      hosts.map(async ({ endpoint }) => {
+        return new Session(await this.#connections.to(this.#withLogin(endpoint), maxVersion), repository, options);
+      }),
+    );
+  }
+
+  #withLogin(endpoint: RegistryEndpoint): RegistryEndpoint {
+    return this.#request.droppedLogins.includes(endpoint.authority)
+      ? endpoint
+      : withNodeLogin(endpoint, this.#settings);
+  }
+
+  /** In TLS 1.3, a refused client certificate looks like any hang-up. In 1.2 the handshake says so. */
+  #withHangUpsExplained(attempts: readonly ProbeAttempt[], hosts: readonly RouteHost[]): Promise<ProbeAttempt[]> {
+    const explained = attempts.map(async (attempt) => {
+      const hungUp = attempt.cause === "registry-bad-answer" && !attempt.endsPull && HUNG_UP.test(attempt.detail);
+      const secure = hosts.filter(({ endpoint }) => !endpoint.plainHttp && apiRootOf(endpoint) === attempt.url);
+      const [older] = hungUp ? await this.#sessions(secure, undefined, "TLSv1.2") : [];
+      const { cause, detail = "" } = (older && (await ping(older).catch(asFault)))?.fault ?? {};
+      return cause === "registry-client-certificate" ? { ...attempt, cause, detail } : attempt;
+    });
+    return Promise.all(explained);
+  }
+}
+
+/** containerd does not say which host it blames, so that stays the one at which the probe ended. */
+function overruled(attempts: readonly ProbeAttempt[], { version, failure }: Rehearsed): ProbeAttempt[] {
+  const last = attempts.at(-1) ?? create(ProbeAttemptSchema);
+  const { url, cause, digests } = last;
+  if (failure === undefined) return [...attempts.slice(0, -1), create(ProbeAttemptSchema, { url, digests })];
+  const detail = [last.detail, `containerd ${version} says: ${failure}`].filter(Boolean).join("; ");
+  return [...attempts.slice(0, -1), { ...last, cause: cause || "registry-bad-answer", detail, digests: undefined }];
+}
+
+/** Throws unless a host is a registry that can be reached, and takes its login if it has one. */
+async function ping(host: Session): Promise<void> {
+  const { endpoint } = host;
+  const root = endpoint.apiPath ? apiRootOf(endpoint) : `${originOf(endpoint)}/v2`;
+  let response: HttpResponse;
+  try {
+    response = await host.ask(new URL(`${root}/`), { stallMs: ANSWER_MS });
+  } catch (caught) {
+    const { cause, detail, status, takesTokens, fromTokenService } = asFault(caught).fault;
+    // Many token services refuse an anonymous request that names no repository.
+    if (takesTokens || (fromTokenService && !hasLogin(endpoint))) return;
+    if (status === 404 && (endpoint.prefix !== "" || endpoint.apiPath !== "")) return refuseCatchAll(host);
+    throw cause === "image-not-found" ? new Faulty("registry-bad-answer", detail) : caught;
+  }
+  await response.discard();
+  const isPage = /html/.test(response.header("content-type") ?? "");
+  if (isPage || !response.header("docker-distribution-api-version")) await refuseCatchAll(host);
+}
+
+/** containerd stays with the first host that says it has an image, so one that says so of all images ends every pull. */
+async function refuseCatchAll(host: Session): Promise<void> {
+  const url = new URL(`${apiRootOf(host.endpoint)}/${NO_SUCH_MANIFEST}`);
+  const answer = await host.ask(url, { method: "HEAD", stallMs: ANSWER_MS }).catch(asFault);
+  if (answer instanceof Faulty) return;
+  await answer.discard();
+  const type = answer.header("content-type") ?? "no type";
+  const detail = `it answers HTTP ${answer.status} with ${type} for an image that does not exist`;
+  throw new Faulty("registry-bad-answer", detail, { endsPull: true });
 }

@@ -4,14 +4,14 @@ import { digestOf } from "../../shared/blobs/digest.ts";
 import { messageOf } from "../../shared/errors.ts";
 import { type ImageDigests, ImageDigestsSchema } from "../../shared/gen/kkctl/v1/proof_pb.ts";
 import type { HttpRequest, HttpResponse } from "../../shared/http/http-client.ts";
-import { MANIFEST_TYPES, MOST_MANIFEST_BYTES } from "../../shared/registry/manifests.ts";
+import { parseObject } from "../../shared/json.ts";
+import { IMAGE_TYPES, INDEX_TYPES, MANIFEST_TYPES, MOST_MANIFEST_BYTES } from "../../shared/registry/manifests.ts";
 import { apiRootOf, authorityOf } from "../../shared/registry/model.ts";
 import type { ImageRef } from "../../shared/registry/reference.ts";
 import { formatHostPort } from "../../shared/values/host.ts";
 import { atLeast, type Version } from "../../shared/values/version.ts";
 import { DIGEST, decoded, type Part, type Reading, readPart } from "./content.ts";
-import { checkConfiguration, childrenOf, type Descriptor } from "./documents.ts";
-import { asFault, Faulty, unusable } from "./faulty.ts";
+import { asFault, Faulty, unusable } from "./fault.ts";
 import type { Route } from "./route.ts";
 import type { Session } from "./session.ts";
 
@@ -23,6 +23,11 @@ const SAMPLE_BYTES = 64 * 1024;
 const LAYERS_AT_ONCE = 3;
 const MOST_INDEXES = 8;
 const ACCEPT = [...MANIFEST_TYPES, "*/*"].join(", ");
+/** What every processor of its architecture runs. */
+const BASE_VARIANTS = ["", "v1", "v8"];
+/** A document is held in memory, and its size is the registry's word. */
+const MOST_DOCUMENT_BYTES = 32 * 1024 * 1024;
+const LAYER_TYPE = /^application\/vnd\.(oci\.image\.layer|docker\.image\.rootfs)\./;
 
 export interface PullOptions {
   readonly arch: string;
@@ -184,4 +189,75 @@ async function bodyOf(response: HttpResponse): Promise<Buffer> {
     throw unusable(`the manifest cannot be read: ${messageOf(caught)}`);
   }
   return Buffer.concat(chunks);
+}
+
+interface Platform {
+  readonly os?: string;
+  readonly architecture?: string;
+  readonly variant?: string;
+}
+
+export interface Descriptor {
+  readonly mediaType: string;
+  readonly digest: string;
+  readonly size: number;
+  readonly platform?: Platform;
+}
+
+/** An index, a manifest or an image's configuration, as far as it can be trusted to be one. */
+interface Document extends Platform {
+  readonly mediaType?: string;
+  readonly manifests?: readonly (Partial<Descriptor> | null)[];
+  readonly config?: Partial<Descriptor>;
+  readonly layers?: readonly (Partial<Descriptor> | null)[];
+  readonly rootfs?: { readonly diff_ids?: readonly string[] };
+}
+
+/** What a pull reads next. containerd goes by the type that the document was announced with. */
+function childrenOf(
+  text: string,
+  announced: string,
+  arch: string,
+): { manifest: Descriptor } | { config: Descriptor; layers: Descriptor[] } {
+  const { mediaType = "", manifests, config, layers }: Document = parseObject(text);
+  if (INDEX_TYPES.includes(announced)) {
+    if (!Array.isArray(manifests) || config || layers || IMAGE_TYPES.includes(mediaType))
+      throw unusable("what it calls an index is none");
+    const offered = manifests.map((one: Partial<Descriptor> | null) => one?.platform);
+    const manifest = checked(manifests[platformAmong(offered, arch)], MOST_DOCUMENT_BYTES);
+    if (!MANIFEST_TYPES.includes(manifest.mediaType)) throw unusable("its index lists what is no manifest");
+    return { manifest };
+  }
+  if (!config || manifests || INDEX_TYPES.includes(mediaType)) throw unusable("what it calls a manifest is none");
+  const listed = (Array.isArray(layers) ? layers : []).map((layer) => checked(layer));
+  return {
+    config: checked(config, MOST_DOCUMENT_BYTES),
+    layers: listed.filter((one) => LAYER_TYPE.test(one.mediaType)),
+  };
+}
+
+function checkConfiguration(text: string, arch: string, layers: number): void {
+  const config: Document = parseObject(text);
+  if (config.architecture) platformAmong([{ os: config.os, architecture: config.architecture }], arch);
+  const named = config.rootfs?.diff_ids?.length;
+  if (named !== layers) throw unusable(`the manifest has ${layers} layers, and the configuration ${named ?? "none"}`);
+}
+
+function checked(descriptor: Partial<Descriptor> | null | undefined, most = Number.MAX_SAFE_INTEGER): Descriptor {
+  const { mediaType, digest, size = 0 } = descriptor ?? {};
+  if (typeof digest === "string" && DIGEST.test(digest) && Number.isInteger(size) && size > 0 && size <= most)
+    return { mediaType: String(mediaType), digest, size };
+  throw unusable("a manifest names a part with no proper digest or size");
+}
+
+/** An entry with no platform is for any, and is taken last. */
+function platformAmong(offered: readonly (Platform | undefined)[], arch: string): number {
+  const fits = (one: Platform | undefined): boolean =>
+    one?.os === "linux" && one.architecture === arch && BASE_VARIANTS.includes(one.variant ?? "");
+  const index = offered.some(fits) ? offered.findIndex(fits) : offered.findIndex((one) => !one);
+  if (index >= 0) return index;
+  const names = offered
+    .map((one) => [one?.os, one?.architecture, one?.variant].filter(Boolean).join("/"))
+    .filter((name) => name !== "unknown/unknown");
+  throw new Faulty("image-no-platform", `no linux/${arch} among ${[...new Set(names)].join(", ")}`);
 }

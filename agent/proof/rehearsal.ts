@@ -8,10 +8,9 @@ import type { RegistryEndpoint } from "../../shared/gen/kkctl/v1/registry_pb.ts"
 import type { RegistryClientOptions } from "../../shared/registry/client.ts";
 import { apiRootOf, NOWHERE_URL } from "../../shared/registry/model.ts";
 import { atLeast, bareVersion } from "../../shared/values/version.ts";
-import { isCriReady, pullFailure } from "../cri/client.ts";
-import { installedContainerd } from "../resources/containerd/facts.ts";
-import { readUnit } from "../resources/containerd/unit.ts";
-import type { ReadContext } from "../resources/resource.ts";
+import type { ReadContext } from "../host/host.ts";
+import { installedContainerd, readUnit } from "../system/containerd.ts";
+import { isCriReady, pullFailure } from "../system/cri/client.ts";
 import type { NodeSettings, RouteHost } from "./node-settings.ts";
 
 const START_MS = 20_000;

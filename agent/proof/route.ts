@@ -2,7 +2,7 @@ import { create } from "@bufbuild/protobuf";
 import { memoised } from "../../shared/collections.ts";
 import { type ImageDigests, type ProbeAttempt, ProbeAttemptSchema } from "../../shared/gen/kkctl/v1/proof_pb.ts";
 import { apiRootOf } from "../../shared/registry/model.ts";
-import { asFault, type Faulty } from "./faulty.ts";
+import { asFault, type Faulty } from "./fault.ts";
 import type { Session } from "./session.ts";
 
 /** How long a mirror may be silent before the later ones are asked too, so that their time-outs do not add up. */

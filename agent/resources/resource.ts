@@ -1,7 +1,7 @@
 import type { Readable } from "node:stream";
-import type { ProblemInit } from "../../shared/errors.ts";
+import { KkError, type ProblemInit } from "../../shared/errors.ts";
 import type { Blob, Problem } from "../../shared/gen/kkctl/v1/common_pb.ts";
-import type { FileWriter, Host } from "../host/host.ts";
+import type { FileWriter, ReadContext } from "../host/host.ts";
 
 export interface Difference {
   /** One line with no content in it, such as `create /etc/motd`. */
@@ -11,13 +11,6 @@ export interface Difference {
   /** Units that applying it restarts, besides those that the step names. */
   readonly restarts?: readonly string[];
   readonly irreversible?: boolean;
-}
-
-export interface ReadContext {
-  readonly host: Host;
-  readonly signal: AbortSignal;
-  /** What `systemctl show` said of some units a moment ago. A task has it only until it first acts, and never as proof. */
-  readonly shownUnits?: ReadonlyMap<string, string>;
 }
 
 export interface ObserveContext<Spec, State> extends ReadContext {
@@ -92,4 +85,14 @@ export interface Action<Spec> {
   /** Undefined if there is nothing to do. */
   guard(spec: Spec, context: ReadContext): Promise<Difference | undefined>;
   run(spec: Spec, context: ActContext): Promise<void>;
+}
+
+/** A field or input that protobuf lets a step leave out, and that it cannot do without. */
+export function required<Value>(value: Value | undefined, what: string): Value {
+  if (value) return value;
+  throw new KkError({
+    code: "usage",
+    message: `the step came without ${what}`,
+    remedy: "Run it through `kkctl apply`.",
+  });
 }

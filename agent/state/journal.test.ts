@@ -7,7 +7,7 @@ import { openEngine, put, snapshot, textAt } from "../../test/agent/engine.ts";
 import { tempDir } from "../../test/support/temp-dir.ts";
 import { createHost } from "../host/local-host.ts";
 import { Journal } from "./journal.ts";
-import { pruneBlobs } from "./prune-blobs.ts";
+import { pruneBlobs } from "./store.ts";
 
 const FIRST = "/var/lib/kkctl/journal/00000001.jsonl";
 const LEDGER = "/var/lib/kkctl/ledger.json";

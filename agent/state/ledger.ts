@@ -1,6 +1,5 @@
 import type { JsonValue } from "@bufbuild/protobuf";
-import type { JournalRecord, LedgerEntry, PendingRestart } from "./records.ts";
-import { isSensitiveFile } from "./records.ts";
+import { isSensitiveFile, type JournalRecord, type LedgerEntry, type PendingRestart } from "./records.ts";
 
 export interface Unconfirmed {
   readonly task: string;

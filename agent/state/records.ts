@@ -1,8 +1,7 @@
-import type { JsonValue } from "@bufbuild/protobuf";
+import { fromJson, type JsonValue, toJson } from "@bufbuild/protobuf";
 import { STATE_FOLDER } from "../../shared/agent-paths.ts";
 import { KkError } from "../../shared/errors.ts";
-
-export { STATE_FOLDER };
+import { type Step, StepSchema } from "../../shared/gen/kkctl/v1/step_pb.ts";
 
 /** Raise it whenever an older agent would misread what a newer one stores. */
 export const STATE_FORMAT = 1;
@@ -126,4 +125,13 @@ export function damaged(path: string): KkError {
       `Restore it from a backup. Or move ledger.json and journal out of ${STATE_FOLDER} and apply again: ` +
       "the node stays as it is, but the agent forgets what it replaced.",
   });
+}
+
+/** Without its place in the plan, so that moving a line changes nothing on a node. */
+export function encodeStep(step: Step): JsonValue {
+  return toJson(StepSchema, { ...step, source: undefined });
+}
+
+export function decodeStep(stored: JsonValue): Step {
+  return fromJson(StepSchema, stored, { ignoreUnknownFields: true });
 }

@@ -4,7 +4,7 @@ import { createInterface } from "node:readline";
 import { fileURLToPath } from "node:url";
 import { create } from "@bufbuild/protobuf";
 import { createHost } from "../../agent/host/local-host.ts";
-import { acceptCertificate, requestCertificate } from "../../agent/identity/store.ts";
+import { acceptCertificate, requestCertificate } from "../../agent/server/identity.ts";
 import { KkError } from "../../shared/errors.ts";
 import { AgentService } from "../../shared/gen/kkctl/v1/agent_pb.ts";
 import { StepSchema } from "../../shared/gen/kkctl/v1/step_pb.ts";

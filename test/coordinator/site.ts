@@ -1,9 +1,9 @@
 import { randomBytes } from "node:crypto";
 import { existsSync, mkdirSync, readFileSync, rmSync, symlinkSync } from "node:fs";
 import { dirname, join } from "node:path";
-import { startAgent } from "../../agent/agent.ts";
 import { createHost } from "../../agent/host/local-host.ts";
-import { acceptCertificate, requestCertificate } from "../../agent/identity/store.ts";
+import { startAgent } from "../../agent/server/agent.ts";
+import { acceptCertificate, requestCertificate } from "../../agent/server/identity.ts";
 import { startCoordinator } from "../../coordinator/coordinator.ts";
 import { KkError } from "../../shared/errors.ts";
 import { CoordinatorService, RunState } from "../../shared/gen/kkctl/v1/coordinator_pb.ts";

@@ -1,5 +1,5 @@
 import { expect, onTestFinished, test } from "vitest";
-import { pullImage } from "../../agent/cri/client.ts";
+import { pullImage } from "../../agent/system/cri/client.ts";
 import { CONFIG_FILE, CRI_IMAGES, DROP_IN_FOLDER } from "../../shared/containerd/names.ts";
 import { criOf } from "../registries/fixture.ts";
 import { kkctlJson } from "../support/bundles.ts";

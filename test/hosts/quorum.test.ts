@@ -1,7 +1,7 @@
 import { expect, it } from "vitest";
 import { createHost } from "../../agent/host/local-host.ts";
-import { whyUnhealthy } from "../../agent/resources/etcd/members.ts";
-import { quorumCheck } from "../../agent/resources/etcd/quorum-check.ts";
+import { quorumCheck } from "../../agent/resources/etcd/checks.ts";
+import { whyUnhealthy } from "../../agent/system/etcd.ts";
 import { describeLab, eventually } from "../support/index.ts";
 import { startEtcd } from "./loopback-etcd.ts";
 

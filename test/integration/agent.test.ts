@@ -5,7 +5,7 @@ import { join } from "node:path";
 import { promisify } from "node:util";
 import * as grpc from "@grpc/grpc-js";
 import { afterAll, beforeAll, describe, expect, it, onTestFinished } from "vitest";
-import { startAgent } from "../../agent/agent.ts";
+import { startAgent } from "../../agent/server/agent.ts";
 import { toChunks } from "../../shared/blobs/chunks.ts";
 import { digestOf } from "../../shared/blobs/digest.ts";
 import { createAuthority, issueCredentials } from "../../shared/tls/issue.ts";

@@ -2,7 +2,7 @@ import { readFileSync, writeFileSync } from "node:fs";
 import { createServer } from "node:net";
 import { join } from "node:path";
 import { expect, onTestFinished, test, vi } from "vitest";
-import { startAgent } from "../../agent/agent.ts";
+import { startAgent } from "../../agent/server/agent.ts";
 import { AgentPool } from "../../coordinator/fleet/agent-pool.ts";
 import { Directory } from "../../coordinator/fleet/directory.ts";
 import { Enrolments } from "../../coordinator/store/node-store.ts";

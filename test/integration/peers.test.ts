@@ -5,7 +5,7 @@ import { connect, createServer } from "node:net";
 import { join } from "node:path";
 import { pipeline } from "node:stream";
 import { afterAll, beforeAll, expect, it, onTestFinished } from "vitest";
-import { startAgent } from "../../agent/agent.ts";
+import { startAgent } from "../../agent/server/agent.ts";
 import { BlobStore } from "../../shared/blobs/blob-store.ts";
 import { toChunks } from "../../shared/blobs/chunks.ts";
 import { digestOf } from "../../shared/blobs/digest.ts";

@@ -1,6 +1,6 @@
 import { connect, createServer } from "node:net";
 import { afterAll, beforeAll, expect, onTestFinished, test } from "vitest";
-import { startAgent } from "../../agent/agent.ts";
+import { startAgent } from "../../agent/server/agent.ts";
 import { AgentState } from "../../shared/gen/kkctl/v1/coordinator_pb.ts";
 import { createAuthority } from "../../shared/tls/issue.ts";
 import { enrolFolder } from "../agent/agents.ts";

@@ -3,7 +3,7 @@ import { join } from "node:path";
 import { execa } from "execa";
 import { afterAll, beforeAll, expect, onTestFinished, test } from "vitest";
 import { createHost } from "../../agent/host/local-host.ts";
-import { acceptCertificate, readCredentials, requestCertificate } from "../../agent/identity/store.ts";
+import { acceptCertificate, readCredentials, requestCertificate } from "../../agent/server/identity.ts";
 import { KnownHosts } from "../../cli/install/known-hosts.ts";
 import { formatContext } from "../../shared/tls/context-file.ts";
 import { describeCertificate } from "../../shared/tls/credentials.ts";

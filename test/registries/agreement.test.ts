@@ -1,7 +1,7 @@
 import fc from "fast-check";
 import pLimit from "p-limit";
 import { afterAll, beforeAll, expect, it } from "vitest";
-import { pullImage } from "../../agent/cri/client.ts";
+import { pullImage } from "../../agent/system/cri/client.ts";
 import { containerdSteps } from "../../coordinator/compile/containerd/index.ts";
 import { askNodes } from "../../coordinator/operations/proof/ask.ts";
 import { planFromDocument } from "../../coordinator/plan/index.ts";

@@ -1,6 +1,6 @@
 import fc from "fast-check";
 import { beforeAll, expect, it } from "vitest";
-import { pullImage, removeImage } from "../../agent/cri/client.ts";
+import { pullImage, removeImage } from "../../agent/system/cri/client.ts";
 import { loadedConfig, refusesImport } from "../../shared/containerd/loading.ts";
 import { CONFIG_FILE, CRI, CRI_IMAGES, CRI_RUNTIME, DROP_IN_FOLDER } from "../../shared/containerd/names.ts";
 import { valueAt, withSetting } from "../../shared/containerd/tables.ts";

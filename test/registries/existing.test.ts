@@ -1,6 +1,6 @@
 import { parse } from "smol-toml";
 import { beforeAll, expect, it } from "vitest";
-import { pullImage } from "../../agent/cri/client.ts";
+import { pullImage } from "../../agent/system/cri/client.ts";
 import { CRI, CRI_IMAGES, CRI_RUNTIME } from "../../shared/containerd/names.ts";
 import { describeLab, pauseImage, runtimeVersions, startRegistry } from "../support/index.ts";
 import { containerdPid, criOf, imagesOf, LOGIN, runSandbox, useRuntimes } from "./fixture.ts";

@@ -1,7 +1,7 @@
 import { readFileSync } from "node:fs";
 import { beforeAll, expect, it } from "vitest";
 import { parse } from "yaml";
-import { pullImage, removeImage } from "../../agent/cri/client.ts";
+import { pullImage, removeImage } from "../../agent/system/cri/client.ts";
 import { createAuthority, describeLab, eventually, pauseImage, startRegistry } from "../support/index.ts";
 import { criOf, imagesOf, LOGIN, runSandbox, startProxy, useRuntimes } from "./fixture.ts";
 

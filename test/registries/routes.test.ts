@@ -5,7 +5,7 @@ import { connect, createServer as createTcpServer } from "node:net";
 import { create } from "@bufbuild/protobuf";
 import fc from "fast-check";
 import { beforeAll, expect, it } from "vitest";
-import { criReady, pullImage } from "../../agent/cri/client.ts";
+import { criReady, pullImage } from "../../agent/system/cri/client.ts";
 import { containerdSteps } from "../../coordinator/compile/containerd/index.ts";
 import { explainPull } from "../../coordinator/compile/index.ts";
 import { planFromDocument } from "../../coordinator/plan/index.ts";

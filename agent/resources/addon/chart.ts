@@ -3,14 +3,12 @@ import { objectsIn } from "../../../shared/addons/objects.ts";
 import type { ObjectRef } from "../../../shared/addons/reference.ts";
 import { KkError, toKkError } from "../../../shared/errors.ts";
 import type { Addon, AddonChart } from "../../../shared/gen/kkctl/v1/addon_steps_pb.ts";
-import { waitUntil } from "../../kubernetes/wait.ts";
+import { waitUntil } from "../../system/wait.ts";
 import type { ActContext } from "../resource.ts";
-import type { ClusterObjects } from "./cluster-objects.ts";
-import { Helm } from "./helm.ts";
+import { type ClusterObjects, type Workload, whyNotReady } from "./cluster-objects.ts";
+import { Helm, isPending, latestRelease, markFailed, type Release, releaseManifest } from "./helm.ts";
 import { IMAGE_NAMES_VARIABLE } from "./post-render.ts";
-import { type Workload, whyNotReady } from "./readiness.ts";
 import { type AddonRecord, writeRecord } from "./records.ts";
-import { isPending, latestRelease, manifestOf, markFailed, type Release } from "./releases.ts";
 
 const CRD_SECONDS = 60;
 
@@ -32,7 +30,7 @@ export function installChart(
 ): Promise<Installed> {
   const { api } = cluster;
   const objectsOf = (release: Release | undefined): ObjectRef[] =>
-    objectsIn(release ? manifestOf(release) : "", spec.namespace).map(({ ref }) => ref);
+    objectsIn(release ? releaseManifest(release) : "", spec.namespace).map(({ ref }) => ref);
 
   return Helm.use(spec.helm, { ...spec, secrets: valuesIn(chart.values) }, context, async (helm) => {
     const archive = await helm.file("chart.tgz", chart.archive ? context.openBlob(chart.archive) : "");

@@ -1,6 +1,6 @@
 import type { ObjectRef } from "../../../shared/addons/reference.ts";
-import type { KubeApi } from "../../kubernetes/api.ts";
-import { SYSTEM } from "../../kubernetes/objects.ts";
+import type { KubeApi } from "../../system/kubernetes/api.ts";
+import { SYSTEM } from "../../system/kubernetes/objects.ts";
 
 const LABEL = "kkctl.io/addon";
 

@@ -1,13 +1,13 @@
 import { objectsIn } from "../../../shared/addons/objects.ts";
 import { isLasting, type ObjectRef } from "../../../shared/addons/reference.ts";
 import type { RemoveAddons } from "../../../shared/gen/kkctl/v1/addon_steps_pb.ts";
-import { KubeApi } from "../../kubernetes/api.ts";
+import type { ReadContext } from "../../host/host.ts";
+import { KubeApi } from "../../system/kubernetes/api.ts";
 import { unlessApiIsDown } from "../kubernetes/api-guard.ts";
-import type { ActContext, Difference, ReadContext } from "../resource.ts";
+import type { ActContext, Difference } from "../resource.ts";
 import { ClusterObjects, describeRefs, namespaceRef } from "./cluster-objects.ts";
-import { Helm, requireHelm } from "./helm.ts";
+import { Helm, latestRelease, protectLasting, releaseManifest, requireHelm } from "./helm.ts";
 import { type AddonRecord, deleteRecord, readRecords, writeRecord } from "./records.ts";
-import { latestRelease, manifestOf, protectLasting } from "./releases.ts";
 
 const TIMEOUT_SECONDS = 300;
 
@@ -57,7 +57,7 @@ export async function uninstall(
   const { name, namespace } = before;
   context.log(`removing the add-on ${name}`);
   const release = before.kind === "chart" ? await latestRelease(cluster.api, before) : undefined;
-  const latest = release ? objectsIn(manifestOf(release), namespace).map(({ ref }) => ref) : [];
+  const latest = release ? objectsIn(releaseManifest(release), namespace).map(({ ref }) => ref) : [];
   const record = { ...before, finished: undefined, objects: await cluster.without([...latest, ...before.objects], []) };
   await writeRecord(cluster.api, record);
   if (release) {

@@ -3,8 +3,8 @@ import type { Block } from "../../../shared/gen/kkctl/v1/host_steps_pb.ts";
 import { hasBlock, markerLines, withBlock, withoutBlock } from "../../../shared/marked-block.ts";
 import { unifiedDiff } from "../../../shared/unified-diff.ts";
 import { notAFile } from "../../host/file-errors.ts";
-import type { Host } from "../../host/host.ts";
-import type { ActContext, Difference, ObserveContext, ReadContext, Resource } from "../resource.ts";
+import type { Host, ReadContext } from "../../host/host.ts";
+import type { ActContext, Difference, ObserveContext, Resource } from "../resource.ts";
 
 interface BlockState {
   readonly block: "current" | "stale" | "absent";

@@ -1,6 +1,6 @@
 import type { Command } from "../../../shared/gen/kkctl/v1/host_steps_pb.ts";
-import type { RunOptions } from "../../host/host.ts";
-import type { ActContext, Action, Difference, ReadContext } from "../resource.ts";
+import type { ReadContext, RunOptions } from "../../host/host.ts";
+import type { ActContext, Action, Difference } from "../resource.ts";
 
 const DEFAULT_TIMEOUT_SECONDS = 60;
 /** The longest that a timer can be set for. A longer one would fire at once. */

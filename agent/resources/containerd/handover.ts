@@ -1,28 +1,23 @@
 import { posix } from "node:path";
 import type { Readable } from "node:stream";
 import { buffer } from "node:stream/consumers";
-import { CONFIG_STEP, RELEASE_STEP } from "../../../shared/containerd/names.ts";
+import { CONFIG_STEP, CONTAINERD_SOCKET, RELEASE_STEP } from "../../../shared/containerd/names.ts";
+import { stringAt, type Table } from "../../../shared/containerd/tables.ts";
 import { parseToml } from "../../../shared/containerd/toml.ts";
 import { modernised } from "../../../shared/containerd/versions.ts";
 import { KkError } from "../../../shared/errors.ts";
 import type { Step } from "../../../shared/gen/kkctl/v1/step_pb.ts";
 import { compareVersions, parseVersion } from "../../../shared/values/version.ts";
 import { someOf } from "../../../shared/words.ts";
-import { decodeStep } from "../../engine/steps.ts";
 import type { Host } from "../../host/host.ts";
 import type { Ledger } from "../../state/ledger.ts";
-import type { SavedFile } from "../../state/records.ts";
+import { decodeStep, type SavedFile } from "../../state/records.ts";
 import type { Storage } from "../../state/saved-files.ts";
-import { readNotes } from "../packages/notes.ts";
-import { installedContainerd, versionOf } from "./facts.ts";
-import { readImports } from "./imports.ts";
-import { moveUnder, runningTasks, type Task } from "./tasks.ts";
-import { parseUnit, readUnit } from "./unit.ts";
+import { installedContainerd, parseUnit, readUnit, type Unit, versionOf } from "../../system/containerd.ts";
+import { processIds } from "../../system/processes.ts";
+import { readNotes } from "../packages/index.ts";
+import { readImports } from "./config-files.ts";
 import { showUnitIfChanged } from "./unit-memo.ts";
-
-// containerd 1.x cannot talk to the shims of 2.x. When it starts, it takes their containers for leaked ones, and kills
-// or forgets them. Any release forgets a container whose shim's program or whose folders are no longer where they
-// were. Nothing here can be put right afterwards, so it is all judged before the first file changes.
 
 const POD_NAMESPACE = "k8s.io";
 const PACKAGED_BINARY = "/usr/bin/containerd";
@@ -30,6 +25,12 @@ const PACKAGE_NAME = /^containerd(\.io)?$/;
 const FIRST_SERIES = /^(\d+:)?1\./;
 /** Go keeps the module's path in the program. */
 const SECOND_SERIES_MODULE = "github.com/containerd/containerd/v2/";
+const TASKS = "io.containerd.runtime.v2.task";
+const USUAL: Folders = { root: "/var/lib/containerd", state: "/run/containerd" };
+
+// containerd 1.x cannot talk to the shims of 2.x. When it starts, it takes their containers for leaked ones, and kills
+// or forgets them. Any release forgets a container whose shim's program or whose folders are no longer where they
+// were. Nothing here can be put right afterwards, so it is all judged before the first file changes.
 
 type Node = Storage & { readonly ledger: Ledger };
 
@@ -180,4 +181,75 @@ async function refuseUnreadableConfig(version: string, host: Host): Promise<void
   const [present, wanted] = [await installedContainerd(host, unit), parseVersion(version)];
   if (!present || compareVersions(wanted, parseVersion(present.version)) >= 0) return;
   modernised(parseToml((await host.readText(unit.configPath)) ?? "", unit.configPath), wanted);
+}
+
+/** Where containerd keeps its records: `root` outlasts a boot, and `state` does not. */
+export type Folders = Readonly<Record<"root" | "state", string>>;
+
+/** A container that runs, with the folders of the containerd that started it. */
+export interface Task extends Folders {
+  readonly namespace: string;
+  readonly id: string;
+  readonly ofSecondSeries: boolean;
+  /** The path of its shim's program. */
+  readonly shim?: string;
+}
+
+/** Found through their shims, as the files may no longer say which folders containerd was started with. */
+export async function runningTasks(host: Host): Promise<Task[]> {
+  const tasks: Task[] = [];
+  for (const state of await stateFolders(host)) {
+    for (const namespace of await host.list(`${state}/${TASKS}`)) {
+      for (const id of await host.list(`${state}/${TASKS}/${namespace}`)) {
+        const bundle = `${state}/${TASKS}/${namespace}/${id}`;
+        const root = folderOf(await host.readLink(`${bundle}/work`));
+        if (root === undefined) continue;
+        const [files, shim] = await Promise.all([host.list(bundle), host.readText(`${bundle}/shim-binary-path`)]);
+        // 1.x finds a container's shim by a file that 2.x no longer writes.
+        const ofSecondSeries = files.includes("bootstrap.json") && !files.includes("address");
+        tasks.push({ namespace, id, ofSecondSeries, shim, state, root: await host.realPath(root) });
+      }
+    }
+  }
+  return tasks;
+}
+
+/** A shim works in its container's bundle. Those of Docker's private containerd, or of k3s, name another socket. */
+async function stateFolders(host: Host): Promise<Set<string>> {
+  const folders = new Set<string>();
+  for (const pid of await processIds(host)) {
+    const folder = folderOf(await host.readLink(`/proc/${pid}/cwd`).catch(() => undefined));
+    if (folder === undefined || folders.has(folder)) continue;
+    const argv = (await host.readText(`/proc/${pid}/cmdline`).catch(() => undefined)) ?? "";
+    if (argv.split("\0").some((word) => word.replace(/^\/var/, "") === CONTAINERD_SOCKET)) folders.add(folder);
+  }
+  return folders;
+}
+
+function folderOf(bundle: string | undefined): string | undefined {
+  return bundle?.includes(`/${TASKS}/`) ? bundle.split(`/${TASKS}/`)[0] : undefined;
+}
+
+export interface Move {
+  readonly folder: keyof Folders;
+  readonly from: string;
+  readonly to: string;
+  /** Those of which containerd would then have no record. */
+  readonly lost: readonly Task[];
+}
+
+/** What would move from under these tasks if the unit started on these files, of which later ones win. */
+export async function moveUnder(
+  tasks: readonly Task[],
+  configs: readonly Table[],
+  { flags }: Unit,
+  host: Host,
+): Promise<Move | undefined> {
+  for (const folder of ["root", "state"] as const) {
+    const named = flags[folder] ?? configs.map((config) => stringAt(config, [folder])).findLast(Boolean);
+    const to = await host.realPath(posix.resolve("/", named ?? USUAL[folder]));
+    const lost = tasks.filter((task) => task[folder] !== to);
+    if (lost[0]) return { folder, from: lost[0][folder], to, lost };
+  }
+  return undefined;
 }

@@ -5,11 +5,10 @@ import { CONFIG_FILE, CONTAINERD_SOCKET, CRI, CRI_RUNTIME, PROXY_DROP_IN } from 
 import { type Setting, type Table, withSetting } from "../../../shared/containerd/tables.ts";
 import { formatToml, SECRET_KEY } from "../../../shared/containerd/toml.ts";
 import { KkError } from "../../../shared/errors.ts";
-import { criSettings } from "../../cri/client.ts";
-import type { Host } from "../../host/host.ts";
-import type { ReadContext } from "../resource.ts";
-import { type ConfigFiles, importPatterns } from "./imports.ts";
-import { environmentOf, readUnit, runningFlags, type Unit } from "./unit.ts";
+import type { Host, ReadContext } from "../../host/host.ts";
+import { environmentOf, readUnit, runningFlags, type Unit } from "../../system/containerd.ts";
+import { criSettings } from "../../system/cri/client.ts";
+import { type ConfigFiles, importPatterns } from "./config-files.ts";
 
 /** Kept in the ledger once containerd has started on the plan's settings. */
 interface Confirmed {

@@ -1,6 +1,6 @@
 import { CONTAINERD_UNIT } from "../../../shared/containerd/names.ts";
 import type { Host } from "../../host/host.ts";
-import { parseUnit, showUnit } from "./unit.ts";
+import { parseUnit, showUnit } from "../../system/containerd.ts";
 
 /** systemd writes a new id here at each start of the unit, and removes it when the unit stops. */
 const INVOCATION = `/run/systemd/units/invocation:${CONTAINERD_UNIT}`;

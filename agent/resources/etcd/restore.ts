@@ -3,11 +3,10 @@ import { Readable } from "node:stream";
 import type { EtcdSwap, EtcdUnpack, StopControlPlane } from "../../../shared/gen/kkctl/v1/etcd_pb.ts";
 import { COMPONENTS, KUBELET_UNIT } from "../../../shared/kubeadm.ts";
 import { tarMember } from "../../../shared/tar-member.ts";
-import { stopPods } from "../../cri/pods.ts";
-import { required } from "../required.ts";
-import type { Action } from "../resource.ts";
-import { systemctl } from "../service/systemd.ts";
-import { dataPaths } from "./data.ts";
+import { stopPods } from "../../system/cri/pods.ts";
+import { dataPaths } from "../../system/etcd.ts";
+import { systemctl } from "../../system/systemd.ts";
+import { type Action, required } from "../resource.ts";
 
 // Not beside the data, whose disk may be mounted noexec.
 const BORROWED = "/usr/local/lib/kkctl-etcd-restore";

@@ -3,10 +3,10 @@ import { KkError } from "../../../shared/errors.ts";
 import type { File } from "../../../shared/gen/kkctl/v1/host_steps_pb.ts";
 import { MOST_DIFFED_BYTES, unifiedDiff } from "../../../shared/unified-diff.ts";
 import { notAFile } from "../../host/file-errors.ts";
-import type { Host } from "../../host/host.ts";
-import { spelledForContainerd } from "../containerd/hosts-spelling.ts";
-import type { ActContext, Difference, ObserveContext, ReadContext, Resource } from "../resource.ts";
-import { idOf } from "./owners.ts";
+import type { Host, ReadContext } from "../../host/host.ts";
+import { spelledForContainerd } from "../../system/containerd.ts";
+import { idOf } from "../../system/os.ts";
+import type { ActContext, Difference, ObserveContext, Resource } from "../resource.ts";
 
 interface FileState {
   readonly found?: { readonly digest?: string; readonly mode: number; readonly uid: number; readonly gid: number };

@@ -3,15 +3,19 @@ import { CONTAINERD_UNIT } from "../../../shared/containerd/names.ts";
 import { KkError, messageOf, problem, toKkError } from "../../../shared/errors.ts";
 import type { Problem } from "../../../shared/gen/kkctl/v1/common_pb.ts";
 import type { Command, Health } from "../../../shared/gen/kkctl/v1/host_steps_pb.ts";
-import { criReady } from "../../cri/client.ts";
+import type { ReadContext } from "../../host/host.ts";
+import { criReady } from "../../system/cri/client.ts";
+import { journalOf, type UnitStatus, unitStatuses } from "../../system/systemd.ts";
 import { nameOf, optionsOf } from "../command/index.ts";
 import { unchangedUnit } from "../containerd/unit-memo.ts";
-import type { Action, Difference, ReadContext } from "../resource.ts";
-import { journalOf, unitStatuses } from "../service/systemd.ts";
-import { judgeUnit, type UnitVerdict } from "./units.ts";
+import type { Action, Difference } from "../resource.ts";
 
 const DEFAULT_TIMEOUT_SECONDS = 60;
 const POLL_MS = 500;
+/** How long a unit that was just started must stay up. One that has been up for longer costs no wait. */
+const SETTLE_MS = 1000;
+/** The same for a unit that systemd has had to bring back, which may be in a loop. */
+const SETTLE_AFTER_CRASH_MS = 10_000;
 
 type JudgedUnit = UnitVerdict & { readonly unit: string };
 
@@ -94,4 +98,25 @@ function withJournals(units: readonly JudgedUnit[], context: ReadContext): Promi
 function unitProblem({ unit, fault }: JudgedUnit, journal: readonly string[]): Problem {
   const message = [`${unit} ${fault}`, ...journal].join("\n");
   return problem({ code: "unhealthy", message, remedy: `See \`journalctl -u ${unit}\` on the node.` });
+}
+
+export interface UnitVerdict {
+  /** Absent if nothing is wrong. */
+  readonly fault?: string;
+  /** Waiting cannot mend it. */
+  readonly final?: boolean;
+  /** How much longer it has to stay up. */
+  readonly settleMs: number;
+}
+
+/** `nowMs` is on the monotonic clock, which systemd and Node.js share. */
+export function judgeUnit(status: UnitStatus, nowMs: number): UnitVerdict {
+  if (!status.up) {
+    const fault = status.load === "not-found" ? "does not exist" : `is not running (${status.detail})`;
+    return { fault, final: status.load !== "loaded" || status.active === "failed", settleMs: 0 };
+  }
+  const crashed = status.restarts > 0;
+  const needed = crashed ? SETTLE_AFTER_CRASH_MS : SETTLE_MS;
+  const settleMs = Math.min(needed, Math.max(0, status.activeSinceMs + needed - nowMs));
+  return { fault: crashed && settleMs > 0 ? "keeps restarting" : undefined, settleMs };
 }

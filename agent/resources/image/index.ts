@@ -2,9 +2,10 @@ import { equals } from "@bufbuild/protobuf";
 import { KkError, messageOf } from "../../../shared/errors.ts";
 import type { ProbeAttempt } from "../../../shared/gen/kkctl/v1/proof_pb.ts";
 import { type Image, ImageSchema } from "../../../shared/gen/kkctl/v1/runtime_steps_pb.ts";
-import { criReady, presentImages, pullImage, removeImage } from "../../cri/client.ts";
-import { flushDisks } from "../../host/flush.ts";
-import type { ActContext, Difference, ObserveContext, ReadContext, Resource } from "../resource.ts";
+import type { ReadContext } from "../../host/host.ts";
+import { flushDisks } from "../../host/mounts.ts";
+import { criReady, presentImages, pullImage, removeImage } from "../../system/cri/client.ts";
+import type { ActContext, Difference, ObserveContext, Resource } from "../resource.ts";
 
 interface ImageState {
   readonly present: boolean;

@@ -8,9 +8,10 @@ import { KkError } from "../../../shared/errors.ts";
 import type { BundledImage, ImportedImage } from "../../../shared/gen/kkctl/v1/bundle_pb.ts";
 import { K3S_BINARY, K3S_SOCKET } from "../../../shared/k3s.ts";
 import { blobPath, layoutFiles } from "../../../shared/oci/layout.ts";
-import { criReady, presentImages } from "../../cri/client.ts";
-import { flushDisks } from "../../host/flush.ts";
-import type { ActContext, Difference, ReadContext, Resource } from "../resource.ts";
+import type { ReadContext } from "../../host/host.ts";
+import { flushDisks } from "../../host/mounts.ts";
+import { criReady, presentImages } from "../../system/cri/client.ts";
+import type { ActContext, Difference, Resource } from "../resource.ts";
 
 const PIN_LABEL = "io.cri-containerd.pinned";
 const WAIT_MS = 120_000;

@@ -1,11 +1,8 @@
 import { expect, it } from "vitest";
 import { scriptedContext } from "../../../test/support/folder-host.ts";
-import { k3sEnter } from "./enter.ts";
-import { k3sFacts } from "./facts.ts";
-import { refuseLossOfQuorum } from "./forget.ts";
-import { k3sInvite } from "./invite.ts";
-import { podProcesses } from "./processes.ts";
-import { k3sReset } from "./reset.ts";
+import { k3sEnter, k3sInvite } from "./join.ts";
+import { k3sReset, podProcesses, refuseLossOfQuorum } from "./leave.ts";
+import { k3sFacts } from "./node.ts";
 import { k3sRestore } from "./restore.ts";
 
 const DATA = "/var/lib/rancher/k3s";

@@ -1,7 +1,7 @@
 import type { K3sRestore } from "../../../shared/gen/kkctl/v1/k3s_steps_pb.ts";
 import { K3S_BINARY, K3S_ENTRY_FILE } from "../../../shared/k3s.ts";
 import type { Action } from "../resource.ts";
-import { DATABASE } from "./state.ts";
+import { DATABASE } from "./node.ts";
 
 const SNAPSHOT = `${DATABASE}/kkctl-restore.db`;
 const TIMEOUT_MS = 30 * 60_000;

@@ -2,8 +2,8 @@ import { release } from "node:os";
 import { kernelModuleDropIn } from "../../../shared/drop-ins.ts";
 import { KkError } from "../../../shared/errors.ts";
 import type { KernelModule } from "../../../shared/gen/kkctl/v1/host_steps_pb.ts";
-import type { Host } from "../../host/host.ts";
-import type { ActContext, Difference, ReadContext, Resource } from "../resource.ts";
+import type { Host, ReadContext } from "../../host/host.ts";
+import type { ActContext, Difference, Resource } from "../resource.ts";
 
 const TIMEOUT_MS = 60_000;
 

@@ -1,19 +1,25 @@
-import type { ClusterSettings } from "../../../shared/gen/kkctl/v1/kubernetes_steps_pb.ts";
+import { setTimeout as sleep } from "node:timers/promises";
+import type { ClusterSettings, RestartKubeProxy } from "../../../shared/gen/kkctl/v1/kubernetes_steps_pb.ts";
 import { ADMIN_KUBECONFIG } from "../../../shared/kubeadm.ts";
 import { unifiedDiff } from "../../../shared/unified-diff.ts";
-import { KubeApi } from "../../kubernetes/api.ts";
-import { SYSTEM } from "../../kubernetes/objects.ts";
-import { formatYaml } from "../../kubernetes/yaml.ts";
+import { KubeApi } from "../../system/kubernetes/api.ts";
+import { formatYaml } from "../../system/kubernetes/formats.ts";
+import { isReady, type Metadata, NODES, type Node, type Pod, SYSTEM } from "../../system/kubernetes/objects.ts";
+import { waitUntil } from "../../system/wait.ts";
 import { unlessApiIsDown } from "../kubernetes/api-guard.ts";
 import type { ActContext, Action } from "../resource.ts";
-import { clusterConfigurationOf } from "./cluster-configuration.ts";
-import { grantConfigz, isConfigzGranted } from "./configz-access.ts";
-import { COREFILE_MAP, currentCorefile, restartCoreDns, waitForCoreDns } from "./coredns.ts";
-import { restartKubeProxies } from "./kube-proxy.ts";
-import { documentOf, kubeadmWith } from "./run.ts";
+import { clusterConfigurationOf, documentOf, kubeadmWith } from "./config.ts";
 
 // Kept in the cluster and not on a node, since any control plane may be the one to apply the next change.
 const RECORD = `${SYSTEM}/configmaps/kkctl`;
+const NAME = "kkctl:kubelet-configz";
+const GROUP = "rbac.authorization.k8s.io";
+const ROLE = `/apis/${GROUP}/v1/clusterroles/${NAME}`;
+const BINDING = `/apis/${GROUP}/v1/clusterrolebindings/${NAME}`;
+const COREFILE_MAP = `${SYSTEM}/configmaps/coredns`;
+const DEPLOYMENT = "/apis/apps/v1/namespaces/kube-system/deployments/coredns";
+// kube-proxy has no readiness probe, so it counts as Ready for the moment before it exits on a bad setting.
+const SETTLE_MS = 3000;
 
 type Parts = Record<"kubeadm" | "kube-proxy" | "coredns" | "Corefile", string>;
 
@@ -93,4 +99,102 @@ function staleParts(wanted: Parts, present: Partial<Parts>): (keyof Parts)[] {
 async function record(data: Parts, api: KubeApi): Promise<void> {
   if (await api.get(RECORD)) await api.patch(RECORD, { data });
   else await api.create(`${SYSTEM}/configmaps`, { metadata: { name: "kkctl" }, data });
+}
+
+/** Lets nodes read /configz of kubelets, and nothing else of them. kubeadm shows nodes the same settings in a ConfigMap. */
+async function grantConfigz(api: KubeApi): Promise<void> {
+  const header = { apiVersion: `${GROUP}/v1`, metadata: { name: NAME } };
+  const rules = [{ apiGroups: [""], resources: ["nodes/configz"], verbs: ["get"] }];
+  const roleRef = { apiGroup: GROUP, kind: "ClusterRole", name: NAME };
+  const subjects = [{ apiGroup: GROUP, kind: "Group", name: "system:nodes" }];
+  await api.apply(ROLE, JSON.stringify({ ...header, kind: "ClusterRole", rules }));
+  await api.apply(BINDING, JSON.stringify({ ...header, kind: "ClusterRoleBinding", roleRef, subjects }));
+}
+
+async function isConfigzGranted(api: KubeApi): Promise<boolean> {
+  return (await Promise.all([api.get(ROLE), api.get(BINDING)])).every(Boolean);
+}
+
+interface Deployment {
+  readonly metadata: Metadata;
+  readonly status: {
+    observedGeneration?: number;
+    updatedReplicas?: number;
+    unavailableReplicas?: number;
+    replicas?: number;
+  };
+}
+
+async function currentCorefile(api: KubeApi): Promise<string> {
+  return (await api.get<{ data?: { Corefile?: string } }>(COREFILE_MAP))?.data?.Corefile ?? "";
+}
+
+/** New pods prove a Corefile, where a reload would keep the old one and say nothing. Empty leaves the present one. */
+async function restartCoreDns(api: KubeApi, corefile: string): Promise<void> {
+  if (corefile !== "") await api.patch(COREFILE_MAP, { data: { Corefile: corefile } });
+  const annotations = { "kkctl.io/restarted": new Date().toISOString() };
+  await api.patch(DEPLOYMENT, { spec: { template: { metadata: { annotations } } } });
+}
+
+async function waitForCoreDns(api: KubeApi, context: ActContext): Promise<void> {
+  // With no pod network yet, it cannot run anywhere.
+  if (!(await api.list<Node>(NODES)).some(isReady)) return;
+  const remedy = "See `kubectl -n kube-system logs -l k8s-app=kube-dns`, and mend kubernetes.dns.";
+  await waitUntil({ ...context, what: "CoreDNS to restart", remedy, seconds: 180 }, async () => {
+    const { metadata, status } = (await api.get<Deployment>(DEPLOYMENT)) ?? {};
+    const current = status?.observedGeneration === metadata?.generation && status?.updatedReplicas === status?.replicas;
+    return current && !status?.unavailableReplicas ? undefined : "its new pods are not Ready";
+  });
+}
+
+export const restartKubeProxy: Action<RestartKubeProxy> = {
+  guard: async () => ({ summary: "restart the node's kube-proxy" }),
+  async run({ node }, context) {
+    const remedy = "See the API server's log in /var/log/pods.";
+    await waitUntil({ ...context, what: "this node's API server", remedy, seconds: 120 }, async () => {
+      const api = await KubeApi.open(context, ADMIN_KUBECONFIG);
+      await deletePods(
+        api,
+        (await kubeProxies(api)).filter(({ spec }) => spec.nodeName === node),
+      );
+      return undefined;
+    });
+  },
+};
+
+/** One first, then a tenth at a time. A DaemonSet's own rollout would stall for good on a node that is down. */
+async function restartKubeProxies(api: KubeApi, context: ActContext): Promise<void> {
+  const heard = (node: Node): boolean => node.status.conditions?.every(({ status }) => status !== "Unknown") ?? false;
+  const live = new Set((await api.list<Node>(NODES)).filter(heard).map(({ metadata }) => metadata.name));
+  const pods = (await kubeProxies(api)).filter(({ spec }) => live.has(spec.nodeName ?? ""));
+  const remedy = "See `kubectl -n kube-system logs -l k8s-app=kube-proxy`, and mend kubernetes.kubeProxy.";
+  const wait = { ...context, what: "kube-proxy to restart", remedy, seconds: 120 };
+  for (let done = 0; done < pods.length; ) {
+    const batch = pods.slice(done, done === 0 ? 1 : done + Math.max(2, Math.ceil(pods.length / 10)));
+    await deletePods(api, batch);
+    await waitUntil(wait, () => whyNotReplaced(api, batch));
+    if (done === 0) {
+      await sleep(SETTLE_MS, undefined, { signal: context.signal });
+      await waitUntil(wait, () => whyNotReplaced(api, batch));
+    }
+    done += batch.length;
+  }
+}
+
+function kubeProxies(api: KubeApi): Promise<Pod[]> {
+  return api.list<Pod>(`${SYSTEM}/pods`, { labelSelector: "k8s-app=kube-proxy" });
+}
+
+async function deletePods(api: KubeApi, pods: readonly Pod[]): Promise<void> {
+  for (const { metadata } of pods) await api.delete(`${SYSTEM}/pods/${metadata.name}`);
+}
+
+async function whyNotReplaced(api: KubeApi, old: readonly Pod[]): Promise<string | undefined> {
+  const now = await kubeProxies(api);
+  const steady = (pod: Pod): boolean => isReady(pod) && pod.status?.containerStatuses?.[0]?.restartCount === 0;
+  const waiting = old.filter(
+    ({ spec, metadata }) =>
+      !now.some((pod) => pod.spec.nodeName === spec.nodeName && pod.metadata.uid !== metadata.uid && steady(pod)),
+  );
+  return waiting.length > 0 ? `it is not running on ${waiting.map(({ spec }) => spec.nodeName).join(", ")}` : undefined;
 }

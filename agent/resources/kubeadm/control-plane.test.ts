@@ -4,7 +4,7 @@ import { controlPlane } from "./control-plane.ts";
 
 // This machine's own containerd must not be asked.
 const running = vi.hoisted(() => ({ containers: [], argv: [] }));
-vi.mock("../../cri/containers.ts", () => ({
+vi.mock("../../system/cri/pods.ts", () => ({
   runningContainers: async () => running.containers,
   containerArgv: async () => running.argv,
 }));

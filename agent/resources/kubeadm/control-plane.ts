@@ -1,15 +1,39 @@
+import { X509Certificate } from "node:crypto";
+import { once } from "node:events";
+import { connect } from "node:tls";
 import { KkError } from "../../../shared/errors.ts";
-import type { ControlPlane } from "../../../shared/gen/kkctl/v1/kubernetes_steps_pb.ts";
-import { COMPONENTS, type Component, KUBEADM_CONFIG, KUBELET_UNIT, manifestOf } from "../../../shared/kubeadm.ts";
+import type { ControlPlane, KubeadmUpgrade } from "../../../shared/gen/kkctl/v1/kubernetes_steps_pb.ts";
+import {
+  CA_CERTIFICATE,
+  COMPONENTS,
+  type Component,
+  KUBEADM_CONFIG,
+  KUBELET_UNIT,
+  manifestOf,
+  PKI,
+  RECORDS,
+} from "../../../shared/kubeadm.ts";
 import { unifiedDiff } from "../../../shared/unified-diff.ts";
+import type { Host } from "../../host/host.ts";
+import { coversName } from "../../system/kubernetes/certificates.ts";
+import { waitUntil } from "../../system/wait.ts";
 import { describeMismatches, type Effect, NO_EFFECT, problemsOf, refuseObstacles } from "../kubernetes/effect.ts";
-import type { ActContext, Resource } from "../resource.ts";
-import { type Applied, readApplied, readManifests, recordApplied } from "./applied.ts";
-import { type ClusterConfiguration, clusterConfigurationOf, settingsOf } from "./cluster-configuration.ts";
-import { whyNotReconfigurable } from "./lasting-settings.ts";
-import { kubeadmWith } from "./run.ts";
+import { type ActContext, type Action, type Resource, required } from "../resource.ts";
+import {
+  type Applied,
+  type ClusterConfiguration,
+  clusterConfigurationOf,
+  documentOf,
+  kubeadm,
+  kubeadmWith,
+  readApplied,
+  readManifests,
+  recordApplied,
+  settingsOf,
+  whyNotReconfigurable,
+  withFields,
+} from "./config.ts";
 import { controlPlaneEffect, proveControlPlane } from "./running-pods.ts";
-import { renewServingCertificate, servingNamesDiffer } from "./serving-certificate.ts";
 import { logsOf, waitForStaticPod } from "./static-pods.ts";
 
 const PHASES: Record<Component, string[]> = {
@@ -18,6 +42,11 @@ const PHASES: Record<Component, string[]> = {
   "kube-controller-manager": ["control-plane", "controller-manager"],
   "kube-scheduler": ["control-plane", "scheduler"],
 };
+const CERTIFICATE = `${PKI}/apiserver.crt`;
+const WORKSHOP = `${RECORDS}/new-certificate`;
+// These only ask whether kubeadm could migrate the Corefile, and kkctl sets that and the image itself afterwards.
+const NOT_KUBEADMS_CONCERN = ["CoreDNSUnsupportedPlugins", "CoreDNSMigration"];
+const KUBELET_FLAGS = "/var/lib/kubelet/kubeadm-flags.env";
 
 interface State {
   /** Of the configuration, and of manifests that were edited by hand. Empty if there is none. */
@@ -123,4 +152,95 @@ async function regenerate(
   if (present) await files.write(manifestOf(component), present);
   await kubeadmWith(spec.config, ["init", "phase", ...PHASES[component]], context);
   await waitForStaticPod(component, spec, context, earlierLogs);
+}
+
+/** Whether the certificate lacks a name that the plan has, or has one that has left the plan. */
+async function servingNamesDiffer(config: string, host: Host): Promise<boolean> {
+  const pem = await host.read(CERTIFICATE);
+  if (!pem) return true;
+  const certificate = new X509Certificate(pem);
+  const namesIn = async (text: string): Promise<string[]> =>
+    (await clusterConfigurationOf(text)).apiServer?.certSANs ?? [];
+  const [wanted, earlier] = [await namesIn(config), await namesIn((await readApplied(host))?.config ?? config)];
+  return wanted.some((name) => !coversName(certificate, name)) || earlier.some((name) => !wanted.includes(name));
+}
+
+/** The new pair is made aside, so that the API server is never without one. It loads it without a restart. */
+async function renewServingCertificate(spec: ControlPlane, context: ActContext): Promise<void> {
+  const { host, files } = context;
+  await host.makeFolder(WORKSHOP, 0o700);
+  try {
+    for (const name of ["ca.crt", "ca.key"]) await host.symlink(`${PKI}/${name}`, `${WORKSHOP}/${name}`);
+    const config = await withFields(spec.config, "ClusterConfiguration", { certificatesDir: WORKSHOP });
+    await kubeadmWith(config, ["init", "phase", "certs", "apiserver"], context);
+    for (const name of ["apiserver.key", "apiserver.crt"]) {
+      const mode = name.endsWith(".key") ? 0o600 : 0o644;
+      await files.write(`${PKI}/${name}`, required(await host.read(`${WORKSHOP}/${name}`), name), { mode });
+    }
+  } finally {
+    await host.removeTree(WORKSHOP);
+  }
+  const { fingerprint256 } = new X509Certificate(required(await host.read(CERTIFICATE), CERTIFICATE));
+  const wait = {
+    ...context,
+    what: "the new certificate to be served",
+    remedy: "See the API server's log.",
+    seconds: 120,
+  };
+  await waitUntil(wait, async () => {
+    const socket = connect({ host: spec.address, port: spec.port, ca: await host.read(CA_CERTIFICATE) });
+    try {
+      await once(socket, "secureConnect", { signal: AbortSignal.timeout(10_000) });
+      return socket.getPeerCertificate().fingerprint256 === fingerprint256 ? undefined : "the old one still is";
+    } finally {
+      socket.destroy();
+    }
+  });
+}
+
+export const kubeadmUpgrade: Action<KubeadmUpgrade> = {
+  async guard({ controlPlane }, { host }) {
+    const { kubernetesVersion } = await clusterConfigurationOf(required(controlPlane, "a control plane").config);
+    const present = await appliedVersion(host);
+    return present === kubernetesVersion ? undefined : { summary: `kubeadm upgrade to ${kubernetesVersion}` };
+  },
+
+  async run({ controlPlane, first }, context) {
+    const spec = required(controlPlane, "a control plane");
+    const { kubernetesVersion } = await clusterConfigurationOf(spec.config);
+    const init = await documentOf<{ nodeRegistration?: { ignorePreflightErrors?: string[] } }>(
+      spec.config,
+      "InitConfiguration",
+    );
+    const ignored = [...(init?.nodeRegistration?.ignorePreflightErrors ?? []), ...NOT_KUBEADMS_CONCERN];
+    const all = ignored.find((check) => check.toLowerCase() === "all");
+    const flags = [`--ignore-preflight-errors=${all ?? ignored.join(",")}`];
+    await keepOneKubeletFlag(spec.node, context.host);
+    if (first) {
+      // kubeadm upgrades from the configuration in the cluster, which must have the new image tags by then.
+      const present = { kubernetesVersion: await appliedVersion(context.host) };
+      const config = await withFields(spec.config, "ClusterConfiguration", present);
+      await kubeadmWith(config, ["init", "phase", "upload-config", "kubeadm"], context);
+      await kubeadm(["upgrade", "apply", kubernetesVersion, "--yes", ...flags], context);
+    } else {
+      // The plan may have changed since the first control plane put its configuration there.
+      await kubeadmWith(spec.config, ["init", "phase", "upload-config", "kubeadm"], context);
+      await kubeadm(["upgrade", "node", ...flags], context);
+    }
+    for (const component of COMPONENTS) await waitForStaticPod(component, spec, context);
+    // kubeadm renews a certificate with the names that it had, and the next line forgets which were the plan's.
+    if (await servingNamesDiffer(spec.config, context.host)) await renewServingCertificate(spec, context);
+    await recordApplied(spec.config, context.host, context.host);
+  },
+};
+
+/** kubeadm 1.35.0 leaves this file without flags, and then fails on such a file. kkctl's kubelet does not read it. */
+async function keepOneKubeletFlag(node: string, host: Host): Promise<void> {
+  if ((await host.readText(KUBELET_FLAGS))?.includes("--")) return;
+  await host.write(KUBELET_FLAGS, `KUBELET_KUBEADM_ARGS="--hostname-override=${node}"\n`);
+}
+
+async function appliedVersion(host: Host): Promise<string | undefined> {
+  const applied = await readApplied(host);
+  return applied && (await clusterConfigurationOf(applied.config)).kubernetesVersion;
 }

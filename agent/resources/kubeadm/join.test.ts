@@ -2,7 +2,7 @@ import { expect, it, vi } from "vitest";
 import { scriptedContext } from "../../../test/support/folder-host.ts";
 import { kubeadmJoin } from "./join.ts";
 
-vi.mock("../../cri/client.ts", () => ({ isCriReady: async () => false }));
+vi.mock("../../system/cri/client.ts", () => ({ isCriReady: async () => false }));
 
 const DATA = "/var/lib/etcd/member/snap/db";
 const ENLISTMENT = "/etc/kubernetes/kkctl/enlistment.json";

@@ -1,14 +1,80 @@
-import type { KubeadmJoin } from "../../../shared/gen/kkctl/v1/kubernetes_steps_pb.ts";
-import { KUBEADM_CONFIG, RECORDS } from "../../../shared/kubeadm.ts";
-import { formatYaml } from "../../kubernetes/yaml.ts";
-import { required } from "../required.ts";
-import type { ActContext, Action } from "../resource.ts";
-import { recordApplied } from "./applied.ts";
-import { enlist, unlessEnlisted } from "./enlist.ts";
-import { INVITATION } from "./invite.ts";
-import { documentOf, kubeadmWith, phasesToSkip, withFields } from "./run.ts";
+import { randomBytes } from "node:crypto";
+import { KkError } from "../../../shared/errors.ts";
+import type {
+  KubeadmInit,
+  KubeadmInvite,
+  KubeadmJoin,
+  KubernetesReset,
+} from "../../../shared/gen/kkctl/v1/kubernetes_steps_pb.ts";
+import {
+  ADMIN_KUBECONFIG,
+  CA_CERTIFICATE,
+  KUBEADM_CONFIG,
+  KUBELET_UNIT,
+  PKI,
+  RECORDS,
+} from "../../../shared/kubeadm.ts";
+import type { ReadContext } from "../../host/host.ts";
+import { flushDisks } from "../../host/mounts.ts";
+import { dataPaths } from "../../system/etcd.ts";
+import { KubeApi } from "../../system/kubernetes/api.ts";
+import { formatYaml } from "../../system/kubernetes/formats.ts";
+import { SYSTEM } from "../../system/kubernetes/objects.ts";
+import { unitStatus } from "../../system/systemd.ts";
+import { kubeletLastWords } from "../kubernetes/checks.ts";
+import { type ActContext, type Action, type Difference, required } from "../resource.ts";
+import { adoptClusterSettings } from "./cluster-settings.ts";
+import { documentOf, kubeadmWith, phasesToSkip, recordApplied, withFields } from "./config.ts";
+import { clearNode, clusterFiles, readEnlistment, writeEnlistment } from "./reset.ts";
 
+const TOKEN_LIFETIME_MS = 30 * 60_000;
+/** The names of an invitation's outputs. */
+const INVITATION = { token: "join.token", ca: "join.ca", certificateKey: "join.certificate-key" } as const;
 const DISCOVERY = `${RECORDS}/discovery.conf`;
+
+export const kubeadmInit: Action<KubeadmInit> = {
+  guard: ({ reset }, context) => unlessEnlisted("kubeadm init", reset, context),
+
+  run: ({ controlPlane, cluster, reset }, context) =>
+    enlist(required(reset, "what to reset"), context, async () => {
+      const settings = required(cluster, "the cluster's settings");
+      const skipped = await phasesToSkip(settings.config, context);
+      await kubeadmWith(settings.config, ["init", "--skip-token-print", ...skipped], context);
+      await adoptClusterSettings(settings, context);
+      await recordApplied(required(controlPlane, "a control plane").config, context.host, context.host);
+    }),
+};
+
+export const kubeadmInvite: Action<KubeadmInvite> = {
+  guard: async () => ({ summary: "make a short-lived join token" }),
+
+  async run({ controlPlane }, context) {
+    const [id, secret] = [randomBytes(3).toString("hex"), randomBytes(8).toString("hex")];
+    await (await KubeApi.open(context, ADMIN_KUBECONFIG)).create(`${SYSTEM}/secrets`, {
+      metadata: { name: `bootstrap-token-${id}` },
+      type: "bootstrap.kubernetes.io/token",
+      stringData: {
+        "token-id": id,
+        "token-secret": secret,
+        expiration: new Date(Date.now() + TOKEN_LIFETIME_MS).toISOString().replace(/\.\d+Z$/, "Z"),
+        "usage-bootstrap-authentication": "true",
+        "auth-extra-groups": "system:bootstrappers:kubeadm:default-node-token",
+      },
+    });
+    context.output(INVITATION.token, `${id}.${secret}`);
+    context.output(INVITATION.ca, required(await context.host.readText(CA_CERTIFICATE), "the cluster's CA"));
+    if (!controlPlane) return;
+
+    const certificateKey = randomBytes(32).toString("hex");
+    context.output(INVITATION.certificateKey, certificateKey);
+    const config = await withFields(controlPlane.config, "InitConfiguration", { certificateKey });
+    await kubeadmWith(
+      config,
+      ["init", "phase", "upload-certs", "--upload-certs", "--skip-certificate-key-print"],
+      context,
+    );
+  },
+};
 
 export const kubeadmJoin: Action<KubeadmJoin> = {
   guard: ({ reset }, context) => unlessEnlisted("kubeadm join", reset, context),
@@ -38,5 +104,75 @@ async function withSecrets({ config }: KubeadmJoin, { inputs }: ActContext): Pro
   return withFields(config, "JoinConfiguration", {
     discovery: { ...given?.discovery, file: { kubeConfigPath: DISCOVERY }, tlsBootstrapToken },
     ...(given?.controlPlane && { controlPlane: { ...given.controlPlane, certificateKey } }),
+  });
+}
+
+async function unlessEnlisted(
+  summary: string,
+  reset: KubernetesReset | undefined,
+  context: ReadContext,
+): Promise<Difference | undefined> {
+  const enlistment = await readEnlistment(context.host);
+  if (!enlistment && reset) await refuseLeftovers(reset, await clusterFiles(context.host), context);
+  return enlistment?.finished ? undefined : { summary };
+}
+
+/** Brackets an init or a join, so that one that stops half-way can be told from a cluster that is someone else's. */
+async function enlist(reset: KubernetesReset, context: ActContext, enter: () => Promise<void>): Promise<void> {
+  const { host } = context;
+  let enlistment = await readEnlistment(host);
+  const invitation = context.inputs[INVITATION.token]?.split(".")[0];
+  if (enlistment) {
+    if (invitation && invitation === enlistment.invitation) await refuseToDropMember(reset, context);
+    context.log("clearing an attempt that stopped half-way");
+    await clearNode(reset, enlistment, context);
+  } else {
+    enlistment = { finished: false, kept: await clusterFiles(host) };
+  }
+  await writeEnlistment(host, { ...enlistment, finished: false, invitation });
+  const began = Date.now();
+  await enter().catch(async (caught: unknown) => {
+    throw await withKubeletsReason(caught, began, context);
+  });
+  await flushDisks(host);
+  await writeEnlistment(host, { ...enlistment, finished: true });
+}
+
+/** kubeadm says only that a kubelet which keeps exiting is not healthy. */
+async function withKubeletsReason(caught: unknown, sinceMs: number, context: ActContext): Promise<unknown> {
+  const status = await unitStatus(KUBELET_UNIT, context).catch(() => undefined);
+  if (!(caught instanceof KkError) || !status?.restarts) return caught;
+  const lines = [`${KUBELET_UNIT} keeps exiting:`, ...(await kubeletLastWords(context, sinceMs))];
+  return new KkError(caught.problems.map((found) => ({ ...found, message: [found.message, ...lines].join("\n") })));
+}
+
+/**
+ * A member is taken out of etcd just before each invitation. Under the same one it may still have a vote, and as the
+ * second of two, clearing it would end the quorum for good.
+ */
+async function refuseToDropMember({ etcdData }: KubernetesReset, { host }: ActContext): Promise<void> {
+  if (!etcdData || !(await host.stat(dataPaths(etcdData).member))) return;
+  throw new KkError({
+    code: "cluster-not-ready",
+    message: "the join was cut off after the node had started a member of etcd",
+    remedy: "Apply again, which takes that member out first.",
+  });
+}
+
+/** From here on a failure clears these places, so they must hold nothing of another cluster. A CA may be brought. */
+async function refuseLeftovers(
+  { etcdData }: KubernetesReset,
+  files: readonly string[],
+  { host }: ReadContext,
+): Promise<void> {
+  const leftovers = [
+    ...files.filter((path) => !path.startsWith(`${PKI}/`)),
+    ...(etcdData && (await host.stat(dataPaths(etcdData).member)) ? [etcdData] : []),
+  ];
+  if (leftovers.length === 0) return;
+  throw new KkError({
+    code: "earlier-cluster",
+    message: `the host has parts of an earlier cluster: ${leftovers.join(", ")}`,
+    remedy: "Move them away, or run `kubeadm reset` there, then apply again.",
   });
 }

@@ -3,11 +3,10 @@ import { messageOf } from "../../../shared/errors.ts";
 import type { ControlPlane } from "../../../shared/gen/kkctl/v1/kubernetes_steps_pb.ts";
 import { ADMIN_KUBECONFIG, COMPONENTS, type Component, manifestOf } from "../../../shared/kubeadm.ts";
 import { formatHostPort } from "../../../shared/values/host.ts";
-import { containerArgv, type RunningContainer, runningContainers } from "../../cri/containers.ts";
-import type { Host } from "../../host/host.ts";
-import { KubeApi, reasonOf } from "../../kubernetes/api.ts";
-import { type Flags, parseFlags } from "../../kubernetes/flags.ts";
-import { parseYaml } from "../../kubernetes/yaml.ts";
+import type { Host, ReadContext } from "../../host/host.ts";
+import { containerArgv, type RunningContainer, runningContainers } from "../../system/cri/pods.ts";
+import { KubeApi, reasonOf } from "../../system/kubernetes/api.ts";
+import { type Flags, parseFlags, parseYaml } from "../../system/kubernetes/formats.ts";
 import {
   type Effect,
   type Finding,
@@ -19,9 +18,8 @@ import {
   sentenceOf,
   versionMismatches,
 } from "../kubernetes/effect.ts";
-import type { ActContext, ReadContext } from "../resource.ts";
-import { type ClusterConfiguration, clusterConfigurationOf } from "./cluster-configuration.ts";
-import { documentOf } from "./run.ts";
+import type { ActContext } from "../resource.ts";
+import { type ClusterConfiguration, clusterConfigurationOf, documentOf } from "./config.ts";
 
 const MANIFESTS = posix.dirname(manifestOf("etcd"));
 const LARGEST_MANIFEST = 1024 * 1024;

@@ -4,10 +4,10 @@ import type { ControlPlane } from "../../../shared/gen/kkctl/v1/kubernetes_steps
 import { ADMIN_KUBECONFIG, type Component, manifestOf } from "../../../shared/kubeadm.ts";
 import { formatHostPort } from "../../../shared/values/host.ts";
 import type { Host } from "../../host/host.ts";
-import { KubeApi } from "../../kubernetes/api.ts";
-import { isReady, type Pod, SYSTEM } from "../../kubernetes/objects.ts";
-import { waitUntil } from "../../kubernetes/wait.ts";
-import { parseYaml } from "../../kubernetes/yaml.ts";
+import { KubeApi } from "../../system/kubernetes/api.ts";
+import { parseYaml } from "../../system/kubernetes/formats.ts";
+import { isReady, type Pod, SYSTEM } from "../../system/kubernetes/objects.ts";
+import { waitUntil } from "../../system/wait.ts";
 import type { ActContext } from "../resource.ts";
 
 const POD_LOGS = "/var/log/pods";

@@ -4,7 +4,7 @@ import { createServer } from "node:tls";
 import { expect, it, onTestFinished } from "vitest";
 import { createAuthority, issueCredentials } from "../../../shared/tls/issue.ts";
 import { scriptedContext } from "../../../test/support/folder-host.ts";
-import { kubeadmUpgrade } from "./upgrade.ts";
+import { kubeadmUpgrade } from "./control-plane.ts";
 
 const configOf = (kubernetesVersion, fields) =>
   JSON.stringify({ kind: "ClusterConfiguration", kubernetesVersion, ...fields });

@@ -4,7 +4,9 @@ import { KkError } from "../../../shared/errors.ts";
 import type { RunningKubelet } from "../../../shared/gen/kkctl/v1/kubernetes_steps_pb.ts";
 import { KUBELET_UNIT } from "../../../shared/kubeadm.ts";
 import type { Host } from "../../host/host.ts";
-import { parseFlags } from "../../kubernetes/flags.ts";
+import { parseFlags } from "../../system/kubernetes/formats.ts";
+import { unitStatus } from "../../system/systemd.ts";
+import { kubeletLastWords } from "../kubernetes/checks.ts";
 import {
   describeMismatches,
   type Effect,
@@ -20,11 +22,16 @@ import {
   versionMismatches,
 } from "../kubernetes/effect.ts";
 import type { ActContext, ObserveContext, Resource } from "../resource.ts";
-import { unitStatus } from "../service/systemd.ts";
-import { configDropIns, type DropIn, environmentFiles, lastToSet, setsCommandLine, unitDropIns } from "./drop-ins.ts";
-import { kubeletLastWords } from "./journal.ts";
 import { askForConfig, findKubelet, ignoredFields, type Kubelet } from "./process.ts";
-import { isInEffect } from "./values.ts";
+import {
+  configDropIns,
+  type DropIn,
+  environmentFiles,
+  isInEffect,
+  lastToSet,
+  setsCommandLine,
+  unitDropIns,
+} from "./settings.ts";
 
 const program = "kubelet";
 const SEE_LOG = "See `journalctl -u kubelet` on the node.";

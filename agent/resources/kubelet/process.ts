@@ -4,12 +4,9 @@ import type { Table } from "../../../shared/containerd/tables.ts";
 import { messageOf, systemCode } from "../../../shared/errors.ts";
 import { KUBELET_UNIT } from "../../../shared/kubeadm.ts";
 import { formatHostPort } from "../../../shared/values/host.ts";
-import type { Host } from "../../host/host.ts";
-import { reasonOf } from "../../kubernetes/api.ts";
-import { type Flags, parseFlags } from "../../kubernetes/flags.ts";
-import { requestJson } from "../../kubernetes/https-json.ts";
-import { readKubeconfig } from "../../kubernetes/kubeconfig.ts";
-import type { ReadContext } from "../resource.ts";
+import type { Host, ReadContext } from "../../host/host.ts";
+import { readKubeconfig, reasonOf, requestJson } from "../../system/kubernetes/api.ts";
+import { type Flags, parseFlags } from "../../system/kubernetes/formats.ts";
 
 /** systemd writes a new id here at each start of the unit, and removes it when the unit stops. */
 const INVOCATION = `/run/systemd/units/invocation:${KUBELET_UNIT}`;

@@ -1,5 +1,6 @@
 import { KkError } from "../../../shared/errors.ts";
-import type { Difference, ReadContext } from "../resource.ts";
+import type { ReadContext } from "../../host/host.ts";
+import type { Difference } from "../resource.ts";
 
 /** A plan that mends a broken API server must not be stopped by a guard that needs it. */
 export async function unlessApiIsDown(

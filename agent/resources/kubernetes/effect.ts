@@ -2,7 +2,7 @@ import { setTimeout as sleep } from "node:timers/promises";
 import { KkError, problem } from "../../../shared/errors.ts";
 import type { Problem } from "../../../shared/gen/kkctl/v1/common_pb.ts";
 import { someOf } from "../../../shared/words.ts";
-import type { Flags } from "../../kubernetes/flags.ts";
+import type { Flags } from "../../system/kubernetes/formats.ts";
 import type { ActContext, Difference } from "../resource.ts";
 
 const PATIENCE_MS = 60_000;

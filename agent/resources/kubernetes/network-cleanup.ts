@@ -1,6 +1,9 @@
-import type { ReadContext } from "../resource.ts";
-import { CLUSTER_NETWORKS } from "./cni-networks.ts";
+import type { Host, ReadContext } from "../../host/host.ts";
 
+/** The names that a cluster's CNI configuration may have. podman and nerdctl run the same plugins under other names. */
+const CLUSTER_NETWORKS: readonly string[] = ["kkctl", "cbr0", "k8s-pod-network", "cilium", "kube-ovn"];
+export const CNI_STATE = "/var/lib/cni";
+const STATE_FOLDERS = ["networks", "results", "cache", "flannel"];
 const CLUSTER_CHAIN = /^(KUBE|KKCTL|FLANNEL|CILIUM|OVN)[-_]|^cali-/;
 /** A CNI plugin names the network in the comment of its jump to a container's chain. */
 const CONTAINER_JUMP = /^-A .*name: \\"([^"\\]+)\\" id: .*-j (CNI-\S+)$/gm;
@@ -10,6 +13,15 @@ const LINKS = [
 ];
 // kube-proxy's image may use another back end than the host's own iptables.
 const TOOLS = ["iptables", "ip6tables"].flatMap((tool) => [tool, `${tool}-nft`, `${tool}-legacy`]);
+
+/** The plugins' state, or only the cluster's address leases if another network has some there. */
+export async function clusterCniState(host: Host): Promise<string[]> {
+  const networks = await host.list(`${CNI_STATE}/networks`);
+  const ours = networks.filter((name) => CLUSTER_NETWORKS.includes(name));
+  return (ours.length === networks.length ? STATE_FOLDERS : ours.map((name) => `networks/${name}`)).map(
+    (name) => `${CNI_STATE}/${name}`,
+  );
+}
 
 /** Input for `iptables-restore --noflush` that deletes the cluster's chains and the jumps to them, and nothing else. */
 export function chainRemoval(saved: string): string {

@@ -8,7 +8,7 @@ import { scriptedContext } from "../../../test/support/folder-host.ts";
 import { handlers } from "../index.ts";
 
 // The socket is this machine's, whatever folder the host is confined to.
-vi.mock("../../cri/client.ts", () => ({ isCriReady: async () => false }));
+vi.mock("../../system/cri/client.ts", () => ({ isCriReady: async () => false }));
 
 const DISTRIBUTIONS = [
   ["kubeadm", "v1.34.3"],

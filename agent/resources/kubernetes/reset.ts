@@ -1,91 +1,74 @@
-import { CONTAINERD_UNIT } from "../../../shared/containerd/names.ts";
+import { posix } from "node:path";
 import { KkError } from "../../../shared/errors.ts";
-import type { KubernetesReset } from "../../../shared/gen/kkctl/v1/kubernetes_steps_pb.ts";
-import {
-  COMPONENTS,
-  KUBELET_KUBECONFIG,
-  KUBELET_UNIT,
-  KUBERNETES_FOLDER,
-  manifestOf,
-  PKI,
-  RECORDS,
-} from "../../../shared/kubeadm.ts";
-import { isCriReady } from "../../cri/client.ts";
-import { removeAllPods } from "../../cri/pods.ts";
+import { KUBELET_ENTRIES, KUBELET_FOLDER } from "../../../shared/kubeadm.ts";
 import type { Host } from "../../host/host.ts";
-import { type Enlistment, readEnlistment, writeEnlistment } from "../../kubernetes/enlistment.ts";
-import { regroupStrayedTasks } from "../containerd/strayed-tasks.ts";
-import { removeData } from "../etcd/data.ts";
-import type { ActContext, Action } from "../resource.ts";
-import { removeClusterNetwork } from "./network-cleanup.ts";
-import { removePodFolders } from "./pod-folders.ts";
+import { parseMountPoints } from "../../host/mounts.ts";
+import type { ActContext } from "../resource.ts";
+import { CNI_STATE, clusterCniState } from "./network-cleanup.ts";
 
-const POD_TASKS = "/run/containerd/io.containerd.runtime.v2.task/k8s.io";
-const CRI_WAIT_MS = 30_000;
-const KUBECONFIGS = ["admin", "super-admin", "kubelet", "bootstrap-kubelet", "controller-manager", "scheduler"];
-const KEY_PAIRS = [
-  ...["ca", "apiserver", "apiserver-kubelet-client", "apiserver-etcd-client", "front-proxy-ca", "front-proxy-client"],
-  ...["ca", "server", "peer", "healthcheck-client"].map((name) => `etcd/${name}`),
-];
-/** An upgrade leaves copies of the manifests and of etcd's data here. */
-const KUBEADM_TEMP = `${KUBERNETES_FOLDER}/tmp`;
-
-export const kubernetesReset: Action<KubernetesReset> = {
-  async guard({ adopted }, { host }) {
-    const someoneElses = !adopted && !(await readEnlistment(host)) && (await host.stat(KUBELET_KUBECONFIG));
-    return someoneElses ? undefined : { summary: "stop the node's pods and remove its part of the cluster" };
-  },
-
-  async run(spec, context) {
-    const enlistment = (await readEnlistment(context.host)) ?? (spec.adopted && { finished: true, kept: [] });
-    if (enlistment) await clearNode(spec, enlistment, context);
-    await removeClusterNetwork(context);
-    // Last, so that a reset that was cut short is taken up again.
-    await context.host.removeTree(RECORDS);
-  },
+/** These are in the usual folder wherever the kubelet's data is. */
+const OF_USUAL_FOLDER = ["pki", "device-plugins", "config.yaml", "instance-config.yaml", "kubeadm-flags.env"];
+const POD_UID = /^([0-9a-f]{32}|[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12})$/;
+const OWN_ENTRY: Partial<Record<string, (path: string, host: Host) => Promise<boolean>>> = {
+  pods: async (path, host) =>
+    POD_UID.test(posix.basename(path)) || (await namesIn(path, host)).some((name) => name === "etc-hosts"),
+  checkpoints: async (path) => /^checkpoint-.+_.+-\d{4}-\d\d-\d\dT.+\.tar$/.test(posix.basename(path)),
+  // A storage driver keeps its socket in a folder of its own.
+  plugins: async (path, host) =>
+    posix.basename(path) === "kubernetes.io" || (await namesIn(path, host)).includes("csi.sock"),
 };
 
-/** Done here and not by `kubeadm reset`, which needs the cluster to answer and does not report what it left. */
-export async function clearNode(
-  { folders, etcdData }: KubernetesReset,
-  enlistment: Enlistment,
-  context: ActContext,
-): Promise<void> {
-  const { host, signal } = context;
-  await writeEnlistment(host, { ...enlistment, finished: false });
-  await host.tryRun(["systemctl", "stop", KUBELET_UNIT], { signal });
-  await endPods(context);
-  await removePodFolders(folders, context);
-  if (etcdData !== "") await removeData(host, etcdData);
-  for (const path of await clusterFiles(host)) if (!enlistment.kept.includes(path)) await host.remove(path);
-  for (const name of await host.list(KUBEADM_TEMP)) {
-    if (name.startsWith("kubeadm-")) await host.removeTree(`${KUBEADM_TEMP}/${name}`);
+/** A link stays: it is the administrator's, and what it leads to may hold other things. */
+export async function removePodFolders(folders: readonly string[], context: ActContext): Promise<void> {
+  const { host } = context;
+  const isLink = async (path: string): Promise<boolean> => (await host.readLink(path)) !== undefined;
+  for (const folder of folders) {
+    if (folder === KUBELET_FOLDER && !(await isLink(folder))) await unmountBelow(await host.realPath(folder), context);
+    const own = folder === CNI_STATE ? await clusterCniState(host) : await kubeletDataAt(folder, host);
+    for (const path of own) {
+      if (await isLink(path)) continue;
+      // The kernel lists mounts by their real paths.
+      await unmountBelow(await host.realPath(path), context);
+      await host.removeTree(path);
+    }
+    if (!(await isLink(folder))) await host.removeEmptyFolder(folder);
   }
-  await host.removeEmptyFolder(KUBEADM_TEMP);
 }
 
-/** Containers outlive containerd, and only it can stop them. */
-async function endPods({ host, signal, log }: ActContext): Promise<void> {
-  const running = (await host.list(POD_TASKS)).length > 0;
-  if (running) {
-    await regroupStrayedTasks(host);
-    await host.tryRun(["systemctl", "start", CONTAINERD_UNIT], { signal });
-  }
-  if (await isCriReady({ signal, waitMs: running ? CRI_WAIT_MS : 0 })) return removeAllPods({ signal, log });
-  if (!running) return;
-  const remedy = "See `journalctl -u containerd` and mend it, or reboot the node. Then run the command again.";
-  throw new KkError({ code: "unhealthy", message: "pods still run, and containerd does not answer", remedy });
+/** Pods' volumes are mounted here, and their data is not the cluster's to delete. */
+async function unmountBelow(folder: string, { host, signal }: ActContext): Promise<void> {
+  const mounted = async (): Promise<string[]> =>
+    parseMountPoints((await host.readText("/proc/self/mountinfo")) ?? "").filter((path) =>
+      path.startsWith(`${folder}/`),
+    );
+  for (const path of (await mounted()).reverse()) await host.tryRun(["umount", path], { signal, timeoutMs: 60_000 });
+  const [stuck] = await mounted();
+  if (stuck === undefined) return;
+  const remedy = "End what still uses it (`fuser -vm` tells), then run the command again.";
+  throw new KkError({ code: "command-failed", message: `${stuck} cannot be unmounted`, remedy });
 }
 
-/** The files that kubeadm makes, and that are there now. */
-export async function clusterFiles(host: Host): Promise<string[]> {
-  const candidates = [
-    ...COMPONENTS.map(manifestOf),
-    ...KUBECONFIGS.map((name) => `${KUBERNETES_FOLDER}/${name}.conf`),
-    ...["sa.key", "sa.pub", ...KEY_PAIRS.flatMap((name) => [`${name}.crt`, `${name}.key`])].map(
-      (name) => `${PKI}/${name}`,
-    ),
-  ];
-  const found = await Promise.all(candidates.map((path) => host.stat(path)));
-  return candidates.filter((_, index) => found[index]?.type === "file");
+/**
+ * What Kubernetes made at a path that a reset names. The kubelet's folder may be a whole disk with other things on it,
+ * and those may be in folders named `pods`, `plugins` or `checkpoints` too.
+ */
+async function kubeletDataAt(path: string, host: Host): Promise<string[]> {
+  if (path === KUBELET_FOLDER) {
+    const entries = [...KUBELET_ENTRIES, ...OF_USUAL_FOLDER].map((name) => kubeletDataAt(`${path}/${name}`, host));
+    return (await Promise.all(entries)).flat();
+  }
+  const isOwn = OWN_ENTRY[posix.basename(path)];
+  if (!isOwn || !(await isFolder(path, host))) return [path];
+  if ((await host.realPath(path)).startsWith(`${KUBELET_FOLDER}/`)) return [path];
+  const own: string[] = [];
+  for (const name of await host.list(path)) if (await isOwn(`${path}/${name}`, host)) own.push(`${path}/${name}`);
+  return own;
+}
+
+async function namesIn(path: string, host: Host): Promise<string[]> {
+  return (await isFolder(path, host)) ? host.list(path) : [];
+}
+
+async function isFolder(path: string, host: Host): Promise<boolean> {
+  return (await host.readLink(path)) === undefined && (await host.stat(path))?.type === "directory";
 }

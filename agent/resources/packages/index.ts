@@ -1,16 +1,17 @@
+import { posix } from "node:path";
 import { KkError } from "../../../shared/errors.ts";
 import type { Package, Packages } from "../../../shared/gen/kkctl/v1/host_steps_pb.ts";
-import { packageManager } from "../../facts/system.ts";
-import type { Host } from "../../host/host.ts";
-import type { ActContext, Difference, ReadContext, Resource } from "../resource.ts";
-import { unitStatuses } from "../service/systemd.ts";
+import type { Host, ReadContext } from "../../host/host.ts";
+import { packageManager } from "../../system/os.ts";
+import { unitStatuses } from "../../system/systemd.ts";
+import type { ActContext, Difference, Resource } from "../resource.ts";
 import { apt } from "./apt.ts";
-import { withRepository } from "./bundled.ts";
 import type { Installed, PackageContext, PackageManager } from "./manager.ts";
-import { readNotes, writeNotes } from "./notes.ts";
 import { rpmManager } from "./rpm.ts";
 
 const DEFAULT_LOCK_WAIT_SECONDS = 300;
+const NOTES_FILE = "/var/lib/kkctl/packages.json";
+const REPOSITORY_FOLDER = "/var/lib/kkctl/bundled-packages";
 
 interface State {
   readonly installed: Readonly<Record<string, Installed>>;
@@ -147,4 +148,49 @@ async function settle(manager: PackageManager, absent: readonly Package[], conte
 
 function without(installed: Readonly<Record<string, string>>, dropped: readonly Package[]): Record<string, string> {
   return Object.fromEntries(Object.entries(installed).filter(([key]) => !dropped.some(({ name }) => name === key)));
+}
+
+/** What the package manager does not remember. A step's list changes over time, so its first state cannot tell. */
+export interface Notes {
+  /** The packages that were absent until kkctl installed them, by the name that was asked for. */
+  readonly installed: Readonly<Record<string, string>>;
+  /** Holds that an installation may have lifted. They are noted first, so that a crash does not lose them. */
+  readonly holds: readonly string[];
+  /** Units that an installation may have started, and that have yet to be turned off. */
+  readonly idle?: readonly string[];
+}
+
+export async function readNotes(host: Host): Promise<Notes> {
+  const text = await host.readText(NOTES_FILE);
+  return text === undefined ? { installed: {}, holds: [] } : (JSON.parse(text) as Notes);
+}
+
+async function writeNotes(host: Host, notes: Notes): Promise<void> {
+  if (notes.holds.length === 0 && !notes.idle?.length && Object.keys(notes.installed).length === 0)
+    await host.remove(NOTES_FILE);
+  else await host.write(NOTES_FILE, `${JSON.stringify(notes)}\n`, { mode: 0o600 });
+}
+
+/** Lays out the repository that a step brings, if it brings one, for as long as `install` runs. */
+async function withRepository(
+  { repository }: Packages,
+  context: ActContext,
+  install: (folder?: string) => Promise<void>,
+): Promise<void> {
+  if (repository.length === 0) return install();
+  const { host } = context;
+  await host.removeTree(REPOSITORY_FOLDER);
+  try {
+    for (const { path, blob } of repository) {
+      const target = posix.join(REPOSITORY_FOLDER, path);
+      if (!blob || !target.startsWith(`${REPOSITORY_FOLDER}/`)) {
+        const message = `${JSON.stringify(path)} is not a file of the bundle's package repository`;
+        throw new KkError({ code: "bundle-invalid", message, remedy: "Export the bundle again." });
+      }
+      await host.write(target, context.openBlob(blob));
+    }
+    await install(REPOSITORY_FOLDER);
+  } finally {
+    await host.removeTree(REPOSITORY_FOLDER);
+  }
 }

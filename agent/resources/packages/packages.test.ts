@@ -1,9 +1,9 @@
 import { describe, expect, test } from "vitest";
 import { folderHost, scriptedContext } from "../../../test/support/folder-host.ts";
-import { findInstalled, parseDpkgStatus, readDpkgStatus } from "./dpkg-status.ts";
+import { findInstalled, parseDpkgStatus, readDpkgStatus } from "./apt.ts";
 import { packages } from "./index.ts";
+import { lockIn } from "./manager.ts";
 import { hasVersion, parseRpmQuery, rpmManager } from "./rpm.ts";
-import { lockIn } from "./run-tool.ts";
 
 const entry = (name, { status = "install ok installed", arch = "amd64", version = "1.0", more = "" } = {}) =>
   `Package: ${name}\nStatus: ${status}\nArchitecture: ${arch}\nVersion: ${version}\n${more}\n`;

@@ -1,10 +1,16 @@
 import type { Package } from "../../../shared/gen/kkctl/v1/host_steps_pb.ts";
-import type { RunResult } from "../../host/host.ts";
+import type { ReadContext, RunResult } from "../../host/host.ts";
 import { commandFailed } from "../../host/programs.ts";
-import type { ReadContext } from "../resource.ts";
-import { diagnose, installFailed, removalFailed } from "./failures.ts";
-import type { Installed, PackageContext, PackageManager } from "./manager.ts";
-import { outputOf, runTool } from "./run-tool.ts";
+import {
+  diagnose,
+  type Installed,
+  installFailed,
+  outputOf,
+  type PackageContext,
+  type PackageManager,
+  removalFailed,
+  runTool,
+} from "./manager.ts";
 
 const QUERY_TIMEOUT_MS = 60_000;
 const QUERY_FORMAT = "%{NAME}\\t%{ARCH}\\t%{EPOCHNUM}\\t%{VERSION}\\t%{RELEASE}\\n";

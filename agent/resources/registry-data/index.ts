@@ -2,8 +2,8 @@ import { createPrivateKey, X509Certificate } from "node:crypto";
 import { isIP } from "node:net";
 import type { RegistryData } from "../../../shared/gen/kkctl/v1/bundle_pb.ts";
 import { OWN_REGISTRY } from "../../../shared/own-registry.ts";
-import type { Host } from "../../host/host.ts";
-import type { ActContext, Difference, ReadContext, Resource } from "../resource.ts";
+import type { Host, ReadContext } from "../../host/host.ts";
+import type { ActContext, Difference, Resource } from "../resource.ts";
 
 const DAY_MS = 86_400_000;
 const LIFETIME_MS = 3650 * DAY_MS;

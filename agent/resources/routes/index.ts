@@ -2,7 +2,8 @@ import type { Routes } from "../../../shared/gen/kkctl/v1/kubernetes_steps_pb.ts
 import { ROUTE_PROTOCOL } from "../../../shared/product.ts";
 import { formatCidr, parseCidr } from "../../../shared/values/cidr.ts";
 import { parseIp } from "../../../shared/values/host.ts";
-import type { ReadContext, Resource } from "../resource.ts";
+import type { ReadContext } from "../../host/host.ts";
+import type { Resource } from "../resource.ts";
 
 /** Each is `DESTINATION via ADDRESS`. */
 type Table = string[];

@@ -1,8 +1,8 @@
 import { KkError } from "../../../shared/errors.ts";
 import type { SelinuxPermissive } from "../../../shared/gen/kkctl/v1/host_steps_pb.ts";
-import { ENFORCE_SWITCH, selinuxMode } from "../../facts/system.ts";
-import type { Host } from "../../host/host.ts";
-import type { ActContext, Difference, ReadContext, Resource } from "../resource.ts";
+import type { Host, ReadContext } from "../../host/host.ts";
+import { ENFORCE_SWITCH, selinuxMode } from "../../system/os.ts";
+import type { ActContext, Difference, Resource } from "../resource.ts";
 
 const CONFIG = "/etc/selinux/config";
 /** libselinux takes the first such line, in any case of letters. With none it does not enforce. */

@@ -1,7 +1,8 @@
 import { KkError } from "../../../shared/errors.ts";
 import type { Service } from "../../../shared/gen/kkctl/v1/host_steps_pb.ts";
-import type { ActContext, Difference, ReadContext, Resource } from "../resource.ts";
-import { systemctl, type UnitStatus, unitFailed, unitStatus } from "./systemd.ts";
+import type { ReadContext } from "../../host/host.ts";
+import { systemctl, type UnitStatus, unitFailed, unitStatus } from "../../system/systemd.ts";
+import type { ActContext, Difference, Resource } from "../resource.ts";
 
 const TIMEOUT_MS = 60_000;
 

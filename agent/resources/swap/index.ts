@@ -1,11 +1,30 @@
+import { MANAGED_NOTICE } from "../../../shared/drop-ins.ts";
 import type { SwapOff } from "../../../shared/gen/kkctl/v1/host_steps_pb.ts";
-import type { Host } from "../../host/host.ts";
+import type { Host, ReadContext } from "../../host/host.ts";
 import { decodeKernelPath } from "../../host/mounts.ts";
-import type { ActContext, Difference, ReadContext, Resource } from "../resource.ts";
-import { markedLines, swapSources, withMarks, withoutSwap } from "./fstab.ts";
-import { ALL_SWAP_UNITS, dropInOf, NEVER_START, unitsLeftOn } from "./units.ts";
+import type { ActContext, Difference, Resource } from "../resource.ts";
 
 const FSTAB = "/etc/fstab";
+const MARK = "#kkctl-swap-off# ";
+const ADMIN_UNITS = "/etc/systemd/system";
+/** `generator` has zram's and fstab's units, and `generator.late` those of GPT swap partitions. */
+const UNIT_FOLDERS = [
+  ADMIN_UNITS,
+  ...["/usr/local/lib/systemd/system", "/usr/lib/systemd/system", "/lib/systemd/system"],
+  ...["/run/systemd/generator", "/run/systemd/generator.late"],
+];
+/** Services that run swapon themselves. */
+const SWAP_SERVICES = [
+  "zramswap.service",
+  "zram-config.service",
+  "zram-swap.service",
+  "dphys-swapfile.service",
+  "swapspace.service",
+];
+/** A condition that never holds. Unlike a mask, it also works on a unit whose file is in /etc. */
+const NEVER_START = `${MANAGED_NOTICE}\n[Unit]\nConditionPathExists=!/\n`;
+/** Stands for every swap unit, from systemd 244 on. */
+const ALL_SWAP_UNITS = "swap";
 
 interface State {
   /** Devices and files in use. */
@@ -79,4 +98,56 @@ async function readFstab(host: Host): Promise<string> {
 
 function editFstab(host: Host, edit: (text: string) => string): Promise<void> {
   return host.edit(FSTAB, (bytes) => Buffer.from(edit(bytes?.toString("latin1") ?? ""), "latin1"));
+}
+
+function isSwapLine(line: string): boolean {
+  const [source = "", , type] = line.trim().split(/\s+/);
+  return type === "swap" && !source.startsWith("#");
+}
+
+export function swapSources(fstab: string): string[] {
+  return fstab
+    .split("\n")
+    .filter(isSwapLine)
+    .map((line) => line.trim().split(/\s+/)[0] ?? "");
+}
+
+function markedLines(fstab: string): string[] {
+  return fstab.split("\n").filter((line) => line.startsWith(MARK));
+}
+
+export function withoutSwap(fstab: string): string {
+  return fstab
+    .split("\n")
+    .map((line) => (isSwapLine(line) ? `${MARK}${line}` : line))
+    .join("\n");
+}
+
+/** Goes back to a time when just these lines were commented out. */
+export function withMarks(fstab: string, marked: readonly string[]): string {
+  return fstab
+    .split("\n")
+    .map((line) => (line.startsWith(MARK) ? line.slice(MARK.length) : line))
+    .map((line) => (marked.includes(`${MARK}${line}`) ? `${MARK}${line}` : line))
+    .join("\n");
+}
+
+function dropInOf(unit: string): string {
+  return `${ADMIN_UNITS}/${unit}.d/kkctl-swap-off.conf`;
+}
+
+/** The units that could turn swap on at the next boot, other than through fstab. */
+async function unitsLeftOn(host: Host): Promise<string[]> {
+  const units = new Set<string>();
+  for (const folder of UNIT_FOLDERS) {
+    for (const name of await host.list(folder)) {
+      if (!name.endsWith(".swap") && !SWAP_SERVICES.includes(name)) continue;
+      if ((await host.readText(`${folder}/${name}`))?.includes("\nSourcePath=/etc/fstab\n")) continue;
+      // A name with a disk's sequence number can differ at the next boot.
+      if (!name.includes("diskseq")) units.add(name);
+      if (name.endsWith(".swap")) units.add(ALL_SWAP_UNITS);
+    }
+  }
+  const dropIns = await Promise.all([...units].map((unit) => host.readText(dropInOf(unit))));
+  return [...units].filter((_, index) => dropIns[index] !== NEVER_START).sort();
 }

@@ -1,8 +1,7 @@
 import fc from "fast-check";
 import { expect, test } from "vitest";
 import { scriptedContext } from "../../../test/support/folder-host.ts";
-import { swapSources, withMarks, withoutSwap } from "./fstab.ts";
-import { swapOff } from "./index.ts";
+import { swapOff, swapSources, withMarks, withoutSwap } from "./index.ts";
 
 const SWAPS = "Filename\tType\tSize\tUsed\tPriority\n";
 const summary = async (context) => swapOff.compare({}, await swapOff.observe({}, context))?.summary;

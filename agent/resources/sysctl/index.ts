@@ -1,8 +1,8 @@
 import { singleSpaced, sysctlDropIn } from "../../../shared/drop-ins.ts";
 import { KkError, messageOf } from "../../../shared/errors.ts";
 import type { Sysctl } from "../../../shared/gen/kkctl/v1/host_steps_pb.ts";
-import type { Host } from "../../host/host.ts";
-import type { ActContext, Difference, ReadContext, Resource } from "../resource.ts";
+import type { Host, ReadContext } from "../../host/host.ts";
+import type { ActContext, Difference, Resource } from "../resource.ts";
 
 interface State {
   /** Absent while the kernel has no such key, as before its module is loaded. */

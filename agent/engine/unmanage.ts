@@ -1,0 +1,77 @@
+import { pathOf } from "../../shared/agent-paths.ts";
+import type { Step } from "../../shared/gen/kkctl/v1/step_pb.ts";
+import { MOST_DIFFED_BYTES, unifiedDiff } from "../../shared/unified-diff.ts";
+import type { Host, ReadContext } from "../host/host.ts";
+import type { Difference } from "../resources/resource.ts";
+import { decodeStep, type LedgerEntry, type SavedFile } from "../state/records.ts";
+import { giveUp, isTaken, removeMadeFolders, restoreFile } from "../state/saved-files.ts";
+import { requestRestart } from "./restarts.ts";
+import { ownedBy, resourceOf } from "./steps.ts";
+import type { TaskScope } from "./task-scope.ts";
+
+/** Gives up the ledger entry with the step's id, and puts back what it replaced. */
+export async function release(task: TaskScope, { id, restart }: Step, purge: boolean): Promise<void> {
+  const entry = task.ledger.get(id);
+  if (!entry) return;
+  const { step, spec, resource } = resourceOf(entry.step, task.host);
+  const context = task.contextFor(id, false);
+  const undo = resource.revert && {
+    step: entry.step,
+    before: await resource.observe(spec, { ...context, owned: ownedBy(entry, step) }),
+  };
+  const taken = await isFileTaken(task.host, entry);
+  const difference = differenceOf(entry, taken);
+  task.record({ type: "entry", id, entry: { ...entry, verified: false }, previous: entry });
+  task.intend({ id, restart }, difference, undo);
+  for (const unit of [...restart, ...(difference.restarts ?? [])]) requestRestart(task, { unit, step: id });
+  if (!resource.filesOnly) await task.beforeActing();
+
+  const path = pathOf(step.kind);
+  if (resource.release && path && taken) await giveUp(task, path);
+  else if (resource.release) {
+    await resource.release(spec, entry.original, { ...context, purge });
+    for (const saved of entry.files.toReversed()) await removeMadeFolders(task.host, saved);
+  } else {
+    for (const saved of entry.files.toReversed()) await restoreFile(task, context.files, saved);
+    await resource.revert?.(spec, entry.original, context);
+  }
+  task.record({ type: "entry", id });
+}
+
+export async function describeRelease(entry: LedgerEntry, context: ReadContext): Promise<Difference> {
+  const { step, spec, resource } = resourceOf(entry.step, context.host);
+  if (await isFileTaken(context.host, entry)) return differenceOf(entry, true);
+  if (resource.release) {
+    return { ...differenceOf(entry), diff: await resource.releaseDiff?.(spec, entry.original, context) };
+  }
+  const sensitive = step.kind.case === "file" && step.kind.value.sensitive;
+  const diffs = sensitive ? [] : await Promise.all(entry.files.map((saved) => restoreDiff(context.host, saved)));
+  return { ...differenceOf(entry), diff: diffs.join("") };
+}
+
+/** Whether something else has taken the place of the entry's file, or of the file that holds its block. */
+async function isFileTaken(host: Host, { step, files: [saved] }: LedgerEntry): Promise<boolean> {
+  const { kind } = decodeStep(step);
+  if (kind.case === "file") return saved !== undefined && isTaken(host, saved.path, saved);
+  return kind.case === "block" && isTaken(host, kind.value.path);
+}
+
+function differenceOf({ id, step, files }: LedgerEntry, taken = false): Difference {
+  const { kind, restart } = decodeStep(step);
+  const [saved] = files;
+  if (kind.case === "file" && saved && !taken) {
+    return { summary: `${saved.was === "absent" ? "remove" : "restore"} ${kind.value.path}`, restarts: restart };
+  }
+  const untouched = kind.case === "file" && !saved;
+  return { summary: `stop managing ${id}`, restarts: untouched ? [] : restart };
+}
+
+/** Only of content that anyone on the node could read. */
+async function restoreDiff(host: Host, saved: SavedFile): Promise<string> {
+  if (saved.was === "link" || (saved.was === "file" && (saved.content === undefined || !(saved.mode & 0o004))))
+    return "";
+  const info = await host.stat(saved.path);
+  if (info && (info.type !== "file" || info.size > MOST_DIFFED_BYTES || !(info.mode & 0o004))) return "";
+  const original = saved.was === "file" ? Buffer.from(saved.content ?? "", "base64") : undefined;
+  return unifiedDiff(saved.path, await host.read(saved.path), original) ?? "";
+}

@@ -1,0 +1,182 @@
+import { statfs } from "node:fs/promises";
+import { availableParallelism, hostname, machine, networkInterfaces, release, totalmem } from "node:os";
+import { dirname } from "node:path";
+import { create } from "@bufbuild/protobuf";
+import { glibcVersions } from "../../shared/agent-release.ts";
+import { CONTAINERD_UNIT } from "../../shared/containerd/names.ts";
+import { type HostFacts, HostFactsSchema } from "../../shared/gen/kkctl/v1/facts_pb.ts";
+import { OWN_REGISTRY } from "../../shared/own-registry.ts";
+import { archOf } from "../../shared/values/arch.ts";
+import type { Host } from "../host/host.ts";
+import { decodeKernelPath } from "../host/mounts.ts";
+import { agentFolder, cgroupVersion, firewall, osRelease, packageManager, selinuxMode } from "../system/os.ts";
+
+const RESOLV_CONF = "/etc/resolv.conf";
+/** Where systemd-resolved, NetworkManager and dnsmasq keep the servers behind their stubs. */
+const UPSTREAM_FILES = [
+  "/run/systemd/resolve/resolv.conf",
+  "/run/NetworkManager/no-stub-resolv.conf",
+  "/run/dnsmasq/resolv.conf",
+];
+const CLOUD_TEMPLATES = "/etc/cloud/templates";
+const RUNTIME_UNITS = [CONTAINERD_UNIT];
+const PROGRAM_FOLDERS = ["/opt/cni/bin", "/usr/local/bin", OWN_REGISTRY.programFolder];
+
+export interface FactsRequest {
+  readonly programs: readonly string[];
+  readonly folders: readonly string[];
+}
+
+/** That of this process, which keeps the one that it started with. */
+let glibcVersion: string | undefined;
+
+/** Every call of a run and every drift check asks for these, so no program is started to find them. */
+export async function hostFacts(host: Host, request: FactsRequest): Promise<HostFacts> {
+  const [os, machineId, memoryBytes, manager, cgroups, selinux, activeFirewall, resolvConf, templates, programs, free] =
+    await Promise.all([
+      osRelease(host),
+      host.readText("/etc/machine-id"),
+      totalMemory(request),
+      packageManager(host),
+      cgroupVersion(host),
+      selinuxMode(host),
+      firewall(host),
+      resolverFile(host),
+      hostsTemplates(host),
+      lookUp(request.programs, (program) => host.which(program)),
+      lookUp(request.folders, (folder) => freeBytes(host, folder)),
+    ]);
+  glibcVersion ??= glibcVersions().running ?? "";
+  const interfaces = networkInterfaces();
+  return create(HostFactsSchema, {
+    ...os,
+    // A node with many pods has a long table of mounts, which a drift check has no use for.
+    ...(await obstacles(host, request.programs.length > 0)),
+    agentFolder: agentFolder(),
+    hostname: hostname(),
+    machineId: machineId?.trim(),
+    arch: hostArch(),
+    kernel: release(),
+    glibcVersion,
+    cpus: availableParallelism(),
+    memoryBytes,
+    clockUnixMs: BigInt(Date.now()),
+    packageManager: manager,
+    addresses: Object.values(interfaces).flatMap((found = []) => found.flatMap(({ cidr }) => cidr ?? [])),
+    interfaces: Object.fromEntries(
+      Object.entries(interfaces).flatMap(([name, found = []]) =>
+        // The label of a second address follows the interface's name after a colon.
+        found.map(({ address }) => [address, name.replace(/:.*/, "")]),
+      ),
+    ),
+    cgroupVersion: cgroups,
+    selinux,
+    firewall: activeFirewall,
+    resolvConf,
+    hostsTemplates: templates,
+    programs,
+    freeBytes: free,
+  });
+}
+
+export function hostArch(): string {
+  return archOf(machine()) ?? machine();
+}
+
+/** The library's `osInfo` and `networkInterfaces` are not used: they start shells and wait for DNS. */
+async function totalMemory({ folders }: FactsRequest): Promise<bigint> {
+  // Only a cluster's preflight, which also asks for room in folders, is worth the library's look at all of memory.
+  if (folders.length === 0) return BigInt(totalmem());
+  const { mem } = await import("systeminformation/linux/mem");
+  return BigInt((await mem()).total);
+}
+
+async function freeBytes(host: Host, folder: string): Promise<bigint | undefined> {
+  if (host.confined) return undefined;
+  if (folder !== "/" && !(await host.stat(folder))) return freeBytes(host, dirname(folder));
+  const { bavail, bsize } = await statfs(folder, { bigint: true });
+  return bavail * bsize;
+}
+
+async function lookUp<Value>(
+  keys: readonly string[],
+  find: (key: string) => Promise<Value | undefined>,
+): Promise<Record<string, Value>> {
+  const values = await Promise.all(keys.map(find));
+  return Object.fromEntries(keys.flatMap((key, index) => (values[index] === undefined ? [] : [[key, values[index]]])));
+}
+
+function namesLoopback(resolvConf: string): boolean {
+  return /^\s*nameserver\s+(127\.|::1\s*$)/m.test(resolvConf);
+}
+
+/** In a pod, a loopback server is the pod itself, and CoreDNS would forward to itself. */
+async function resolverFile(host: Host): Promise<string> {
+  if (!namesLoopback((await host.readText(RESOLV_CONF)) ?? "")) return RESOLV_CONF;
+  for (const path of UPSTREAM_FILES) {
+    const text = await host.readText(path);
+    if (text !== undefined && !namesLoopback(text)) return path;
+  }
+  return RESOLV_CONF;
+}
+
+/** User data can switch `manage_etc_hosts` on, so the configuration does not tell; the header of the result does. */
+async function hostsTemplates(host: Host): Promise<string[]> {
+  const names = (await host.list(CLOUD_TEMPLATES)).filter((name) => /^hosts\..+\.tmpl$/.test(name));
+  if (names.length === 0) return [];
+  const hosts = (await host.readText("/etc/hosts")) ?? "";
+  if (!hosts.includes("manage_etc_hosts") && !(await configuredToManageHosts(host))) return [];
+  const named = names.filter((name) => hosts.includes(`${CLOUD_TEMPLATES}/${name}`));
+  return (named.length > 0 ? named : names).sort().map((name) => `${CLOUD_TEMPLATES}/${name}`);
+}
+
+async function configuredToManageHosts(host: Host): Promise<boolean> {
+  const dropIns = (await host.list("/etc/cloud/cloud.cfg.d")).map((name) => `/etc/cloud/cloud.cfg.d/${name}`);
+  const paths = ["/etc/cloud/cloud.cfg", ...dropIns.filter((path) => path.endsWith(".cfg"))];
+  const texts = await Promise.all(paths.map((path) => host.readText(path)));
+  return texts.some((text) => /^manage_etc_hosts:\s*["']?(true|yes|template)\b/im.test(text ?? ""));
+}
+
+/** What a hardened or stripped host may have that would stop a container runtime. */
+async function obstacles(
+  host: Host,
+  readMounts: boolean,
+): Promise<Pick<HostFacts, "maskedUnits" | "lacksApparmorParser" | "noexecFolders">> {
+  const [masked, lacksApparmorParser, noexecFolders] = await Promise.all([
+    Promise.all(RUNTIME_UNITS.map((unit) => isMasked(host, unit))),
+    lacksParser(host),
+    readMounts ? withoutExec(host) : [],
+  ]);
+  return { maskedUnits: RUNTIME_UNITS.filter((_, index) => masked[index]), lacksApparmorParser, noexecFolders };
+}
+
+async function isMasked(host: Host, unit: string): Promise<boolean> {
+  const targets = await Promise.all(
+    ["/etc", "/run"].map((top) => host.readLink(`${top}/systemd/system/${unit}`).catch(() => undefined)),
+  );
+  return targets.includes("/dev/null");
+}
+
+/** containerd looks for the parser at this path, and not on PATH. */
+async function lacksParser(host: Host): Promise<boolean> {
+  const enabled = await host.readText("/sys/module/apparmor/parameters/enabled").catch(() => undefined);
+  if (!enabled?.startsWith("Y") || !(await host.stat("/sys/kernel/security/apparmor"))) return false;
+  return !(await host.stat("/sbin/apparmor_parser"));
+}
+
+async function withoutExec(host: Host): Promise<string[]> {
+  const mounts = ((await host.readText("/proc/self/mounts")) ?? "").split("\n").map((line) => {
+    const [, path = "", , options = ""] = line.split(" ");
+    return { prefix: decodeKernelPath(path).replace(/\/?$/, "/"), options };
+  });
+  const found = await Promise.all(
+    PROGRAM_FOLDERS.map(async (folder) => {
+      const path = `${await host.realPath(folder).catch(() => folder)}/`;
+      const holders = mounts.filter(({ prefix, options }) => options !== "" && path.startsWith(prefix));
+      // The deepest mount counts, and of two at one place the later.
+      const holder = holders.sort((a, b) => a.prefix.length - b.prefix.length).at(-1);
+      return holder?.options.split(",").includes("noexec") ? [folder] : [];
+    }),
+  );
+  return found.flat();
+}

@@ -1,0 +1,109 @@
+import { CONTAINERD_UNIT } from "../../../shared/containerd/names.ts";
+import { KkError } from "../../../shared/errors.ts";
+import type { KubernetesReset } from "../../../shared/gen/kkctl/v1/kubernetes_steps_pb.ts";
+import {
+  COMPONENTS,
+  KUBELET_KUBECONFIG,
+  KUBELET_UNIT,
+  KUBERNETES_FOLDER,
+  manifestOf,
+  PKI,
+  RECORDS,
+} from "../../../shared/kubeadm.ts";
+import type { Host } from "../../host/host.ts";
+import { regroupStrayedTasks } from "../../system/cgroups.ts";
+import { isCriReady } from "../../system/cri/client.ts";
+import { removeAllPods } from "../../system/cri/pods.ts";
+import { removeData } from "../../system/etcd.ts";
+import { removeClusterNetwork } from "../kubernetes/network-cleanup.ts";
+import { removePodFolders } from "../kubernetes/reset.ts";
+import type { ActContext, Action } from "../resource.ts";
+
+const JOIN_RECORD_PATH = `${RECORDS}/enlistment.json`;
+const POD_TASKS = "/run/containerd/io.containerd.runtime.v2.task/k8s.io";
+const CRI_WAIT_MS = 30_000;
+const KUBECONFIGS = ["admin", "super-admin", "kubelet", "bootstrap-kubelet", "controller-manager", "scheduler"];
+const KEY_PAIRS = [
+  ...["ca", "apiserver", "apiserver-kubelet-client", "apiserver-etcd-client", "front-proxy-ca", "front-proxy-client"],
+  ...["ca", "server", "peer", "healthcheck-client"].map((name) => `etcd/${name}`),
+];
+/** An upgrade leaves copies of the manifests and of etcd's data here. */
+const KUBEADM_TEMP = `${KUBERNETES_FOLDER}/tmp`;
+
+/** Written before kkctl brings a node into a cluster. Without it, a cluster on the node is someone else's. */
+export interface Enlistment {
+  readonly finished: boolean;
+  /** Files under /etc/kubernetes that were there first, and that a reset leaves. */
+  readonly kept: readonly string[];
+  /** The public half of the token that the last join used. */
+  readonly invitation?: string;
+}
+
+export async function readEnlistment(host: Host): Promise<Enlistment | undefined> {
+  const text = await host.readText(JOIN_RECORD_PATH);
+  return text === undefined ? undefined : (JSON.parse(text) as Enlistment);
+}
+
+export async function writeEnlistment(host: Host, enlistment: Enlistment): Promise<void> {
+  await host.write(JOIN_RECORD_PATH, `${JSON.stringify({ format: 1, ...enlistment })}\n`, { mode: 0o600 });
+}
+
+export const kubernetesReset: Action<KubernetesReset> = {
+  async guard({ adopted }, { host }) {
+    const someoneElses = !adopted && !(await readEnlistment(host)) && (await host.stat(KUBELET_KUBECONFIG));
+    return someoneElses ? undefined : { summary: "stop the node's pods and remove its part of the cluster" };
+  },
+
+  async run(spec, context) {
+    const enlistment = (await readEnlistment(context.host)) ?? (spec.adopted && { finished: true, kept: [] });
+    if (enlistment) await clearNode(spec, enlistment, context);
+    await removeClusterNetwork(context);
+    // Last, so that a reset that was cut short is taken up again.
+    await context.host.removeTree(RECORDS);
+  },
+};
+
+/** Done here and not by `kubeadm reset`, which needs the cluster to answer and does not report what it left. */
+export async function clearNode(
+  { folders, etcdData }: KubernetesReset,
+  enlistment: Enlistment,
+  context: ActContext,
+): Promise<void> {
+  const { host, signal } = context;
+  await writeEnlistment(host, { ...enlistment, finished: false });
+  await host.tryRun(["systemctl", "stop", KUBELET_UNIT], { signal });
+  await endPods(context);
+  await removePodFolders(folders, context);
+  if (etcdData !== "") await removeData(host, etcdData);
+  for (const path of await clusterFiles(host)) if (!enlistment.kept.includes(path)) await host.remove(path);
+  for (const name of await host.list(KUBEADM_TEMP)) {
+    if (name.startsWith("kubeadm-")) await host.removeTree(`${KUBEADM_TEMP}/${name}`);
+  }
+  await host.removeEmptyFolder(KUBEADM_TEMP);
+}
+
+/** Containers outlive containerd, and only it can stop them. */
+async function endPods({ host, signal, log }: ActContext): Promise<void> {
+  const running = (await host.list(POD_TASKS)).length > 0;
+  if (running) {
+    await regroupStrayedTasks(host);
+    await host.tryRun(["systemctl", "start", CONTAINERD_UNIT], { signal });
+  }
+  if (await isCriReady({ signal, waitMs: running ? CRI_WAIT_MS : 0 })) return removeAllPods({ signal, log });
+  if (!running) return;
+  const remedy = "See `journalctl -u containerd` and mend it, or reboot the node. Then run the command again.";
+  throw new KkError({ code: "unhealthy", message: "pods still run, and containerd does not answer", remedy });
+}
+
+/** The files that kubeadm makes, and that are there now. */
+export async function clusterFiles(host: Host): Promise<string[]> {
+  const candidates = [
+    ...COMPONENTS.map(manifestOf),
+    ...KUBECONFIGS.map((name) => `${KUBERNETES_FOLDER}/${name}.conf`),
+    ...["sa.key", "sa.pub", ...KEY_PAIRS.flatMap((name) => [`${name}.crt`, `${name}.key`])].map(
+      (name) => `${PKI}/${name}`,
+    ),
+  ];
+  const found = await Promise.all(candidates.map((path) => host.stat(path)));
+  return candidates.filter((_, index) => found[index]?.type === "file");
+}

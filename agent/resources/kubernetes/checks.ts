@@ -1,0 +1,92 @@
+import { Resolver } from "node:dns/promises";
+import { isIPv6 } from "node:net";
+import { KkError } from "../../../shared/errors.ts";
+import type { KubeVipReady } from "../../../shared/gen/kkctl/v1/addon_steps_pb.ts";
+import type { DnsCheck, NodeReady } from "../../../shared/gen/kkctl/v1/kubernetes_steps_pb.ts";
+import { ADMIN_KUBECONFIG, KUBELET_UNIT } from "../../../shared/kubeadm.ts";
+import type { ReadContext } from "../../host/host.ts";
+import { KubeApi } from "../../system/kubernetes/api.ts";
+import { isReady, NODES, type Node, type Pod, readyCondition, SYSTEM } from "../../system/kubernetes/objects.ts";
+import { journalOf, unitStatus } from "../../system/systemd.ts";
+import { waitUntil } from "../../system/wait.ts";
+import type { Action } from "../resource.ts";
+
+/** More than one start takes, as a kubelet that systemd has brought back has buried its last words already. */
+const LINES_READ = 400;
+const LINES_QUOTED = 8;
+const LAST_WORDS = /"command failed"|"Failed to start ContainerManager"|^(F\d{4} |Error: |panic: )/;
+
+export const nodeReady: Action<NodeReady> = {
+  readOnly: true,
+  guard: async () => ({ summary: "wait for the node to be Ready" }),
+  run: (spec, context) => {
+    const [unit, began] = [spec.unit || KUBELET_UNIT, Date.now()];
+    const remedy = `See \`journalctl -u ${unit}\` on the node.`;
+    const wait = { ...context, what: "the node to be Ready", remedy, seconds: spec.timeoutSeconds };
+    return waitUntil(wait, () => whyNotReady(spec, context)).catch(async (caught: unknown) => {
+      if (!(caught instanceof KkError)) throw caught;
+      const message = [caught.message, ...(await kubeletLastWords(context, began, unit))].join("\n");
+      throw new KkError({ code: "cluster-not-ready", message, remedy });
+    });
+  },
+};
+
+async function whyNotReady(spec: NodeReady, context: ReadContext): Promise<string | undefined> {
+  const node = await (await KubeApi.open(context, spec.kubeconfig)).get<Node>(`${NODES}/${spec.node}`);
+  if (!node) return "the kubelet has not registered it";
+  const reported = node.status.nodeInfo?.kubeletVersion;
+  if (spec.version && reported !== spec.version) return `the kubelet reports ${reported}, not ${spec.version}`;
+  const { message = "it has no status yet", lastHeartbeatTime = "" } = readyCondition(node) ?? {};
+  if (!spec.registeredOnly && !isReady(node)) return message;
+  if (spec.unit === "") return undefined;
+  // A node stays Ready for most of a minute after its kubelet has gone. Heartbeats are in whole seconds.
+  const { up, activeSinceMs } = await unitStatus(spec.unit, context);
+  if (!up) return `${spec.unit} is not running`;
+  const started = Date.now() - (Number(process.hrtime.bigint() / 1_000_000n) - activeSinceMs);
+  return Date.parse(lastHeartbeatTime) + 1000 > started ? undefined : "the kubelet has not reported since it started";
+}
+
+/** Why the kubelet last exited, or else the end of its journal. */
+export async function kubeletLastWords(context: ReadContext, sinceMs: number, unit = KUBELET_UNIT): Promise<string[]> {
+  const lines = await journalOf(unit, context, sinceMs, LINES_READ);
+  const reason = lines.findLast((line) => LAST_WORDS.test(line));
+  return reason === undefined ? lines.slice(-LINES_QUOTED) : [reason];
+}
+
+export const dnsCheck: Action<DnsCheck> = {
+  readOnly: true,
+  guard: async ({ name }) => ({ summary: `ask cluster DNS for ${name}` }),
+  run: ({ server, name, address, timeoutSeconds: seconds }, context) => {
+    const remedy =
+      "See `kubectl -n kube-system get pods`: CoreDNS and this node's kube-proxy must be running. If they are, see that every node's firewall lets in all traffic from the other nodes' addresses.";
+    return waitUntil({ ...context, what: `cluster DNS at ${server}`, remedy, seconds }, async () => {
+      // A new socket each time, or conntrack would keep sending the query where the first one was lost.
+      const resolver = new Resolver({ timeout: 700, tries: 1 });
+      resolver.setServers([server]);
+      const answers = await (isIPv6(address) ? resolver.resolve6(name) : resolver.resolve4(name));
+      return answers.includes(address) ? undefined : `${name} is ${answers.join(", ")}, not ${address}`;
+    });
+  },
+};
+
+type MountingPod = Pod & { spec: { volumes?: { hostPath?: { path: string } }[] } };
+
+export const kubeVipReady: Action<KubeVipReady> = {
+  readOnly: true,
+  guard: async () => ({ summary: "wait for kube-vip" }),
+  run({ node, image, server, timeoutSeconds }, context) {
+    const remedy =
+      "Check loadBalancer.address and .interface, and see /var/log/pods/kube-system_kube-vip-* on the node.";
+    return waitUntil(
+      { ...context, what: `kube-vip to answer at ${server}`, remedy, seconds: timeoutSeconds },
+      async () => {
+        const api = await KubeApi.open(context, ADMIN_KUBECONFIG, server);
+        const pod = await api.get<MountingPod>(`${SYSTEM}/pods/kube-vip-${node}`);
+        // An earlier pod is about to drop the address.
+        const isCurrent =
+          pod?.spec.containers[0]?.image === image && pod.spec.volumes?.[0]?.hostPath?.path === ADMIN_KUBECONFIG;
+        return isCurrent && isReady(pod) ? undefined : "the node's pod is not running as planned";
+      },
+    );
+  },
+};

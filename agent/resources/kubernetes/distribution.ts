@@ -1,0 +1,102 @@
+import { create, type MessageInitShape } from "@bufbuild/protobuf";
+import { messageOf } from "../../../shared/errors.ts";
+import type { ApiViewSchema, EtcdViewSchema, KubernetesFacts } from "../../../shared/gen/kkctl/v1/facts_pb.ts";
+import { type EtcdAccess, EtcdAccessSchema } from "../../../shared/gen/kkctl/v1/kubernetes_steps_pb.ts";
+import { manifestOf } from "../../../shared/kubeadm.ts";
+import type { Host, ReadContext } from "../../host/host.ts";
+import { isHealthy, listMembers, whyUnhealthy } from "../../system/etcd.ts";
+import { KubeApi, reasonOf } from "../../system/kubernetes/api.ts";
+import { NODES } from "../../system/kubernetes/objects.ts";
+
+/** A server that has lost its quorum makes callers wait, and every look at the node would wait with them. */
+const PATIENCE_MS = 5000;
+/** A row for each node, in place of an object of ten kilobytes. */
+const AS_TABLE = "application/json;as=Table;g=meta.k8s.io;v=v1";
+
+/** Some of a node's Kubernetes facts. */
+export type KubernetesFactsInit = Partial<Omit<KubernetesFacts, "$typeName" | "api" | "etcd">>;
+
+/** What the agent must know of kubeadm or k3s to describe a node. A step needs none of it, as it brings its own data. */
+export interface Distribution {
+  readonly adminKubeconfig: string;
+  /** The kubeconfig with the kubelet's own credentials. */
+  readonly nodeKubeconfig: string;
+  /** Reads the node's facts from its disk. Gives undefined unless the node is in a cluster of this distribution. */
+  facts(host: Host): Promise<KubernetesFactsInit | undefined>;
+
+  /** Asks the etcd member that the distribution runs on this node. Gives undefined if it runs none. */
+  etcdView(host: Host, facts: KubernetesFactsInit): Promise<EtcdView> | undefined;
+}
+
+export interface Voters {
+  readonly count: number;
+  readonly down: readonly string[];
+}
+
+type ApiView = MessageInitShape<typeof ApiViewSchema>;
+export type EtcdView = MessageInitShape<typeof EtcdViewSchema>;
+
+interface Table {
+  readonly columnDefinitions: readonly { name: string }[];
+  readonly rows?: readonly { cells: readonly string[] }[] | null;
+}
+
+/** Listing the nodes takes etcd's quorum, so an answer also shows that this control plane can serve a run. */
+export function apiView(host: Host, kubeconfig: string): Promise<ApiView> {
+  return orFailure(host, async (context) => {
+    const api = await KubeApi.open(context, kubeconfig);
+    const answer = await api.send({ method: "GET", path: `${NODES}?includeObject=None`, accept: AS_TABLE });
+    if (answer.status !== 200) return { failure: `it answers ${reasonOf(answer)}` };
+    const { columnDefinitions, rows } = JSON.parse(answer.text) as Table;
+    const [name = 0, status = 1] = ["Name", "Status"].map((title) =>
+      columnDefinitions.findIndex((column) => column.name === title),
+    );
+    const nodes = (rows ?? []).map(({ cells }) => ({
+      name: cells[name],
+      ready: cells[status]?.split(",").includes("Ready"),
+    }));
+    return { nodes };
+  });
+}
+
+/** How the member on this node sees etcd. */
+export function etcdView(host: Host, pki: string): Promise<EtcdView> {
+  return orFailure(host, async (context) => {
+    const own = await ownMember(host, pki);
+    const failure = await whyUnhealthy(own, context);
+    if (failure) return { failure };
+    const members = (await listMembers(own, context)).filter(({ isLearner }) => !isLearner);
+    const voters = members.map(async (member) => ({
+      name: member.name,
+      healthy: await isHealthy(own, member, patiently(host)),
+    }));
+    return { voters: await Promise.all(voters) };
+  });
+}
+
+function patiently(host: Host): ReadContext {
+  return { host, signal: AbortSignal.timeout(PATIENCE_MS) };
+}
+
+export async function orFailure<View>(
+  host: Host,
+  look: (context: ReadContext) => Promise<View>,
+): Promise<View | { failure: string }> {
+  const context = patiently(host);
+  try {
+    return await look(context);
+  } catch (caught) {
+    return { failure: context.signal.aborted ? `no answer in ${PATIENCE_MS / 1000} s` : messageOf(caught) };
+  }
+}
+
+/** A stacked member's flags are the plan's to change, or an adopted cluster's own. */
+async function ownMember(host: Host, pki: string): Promise<EtcdAccess> {
+  const manifest = (await host.readText(manifestOf("etcd"))) ?? "";
+  return create(EtcdAccessSchema, {
+    url: /--advertise-client-urls=(https:[^\s,"']+)/.exec(manifest)?.[1] ?? "https://127.0.0.1:2379",
+    caFile: `${pki}/etcd/ca.crt`,
+    certFile: `${pki}/etcd/healthcheck-client.crt`,
+    keyFile: `${pki}/etcd/healthcheck-client.key`,
+  });
+}

@@ -1,0 +1,153 @@
+import { create, type MessageInitShape } from "@bufbuild/protobuf";
+import { receiveChunks } from "../../shared/blobs/chunks.ts";
+import { KkError, toKkError } from "../../shared/errors.ts";
+import {
+  type AgentService,
+  RunTaskRequestSchema,
+  type TaskHeader,
+  type TaskResult,
+} from "../../shared/gen/kkctl/v1/agent_pb.ts";
+import type { StepSchema } from "../../shared/gen/kkctl/v1/step_pb.ts";
+import type { Handlers } from "../../shared/grpc/server.ts";
+import type { Engine } from "../engine/engine.ts";
+import { inspect } from "../engine/inspect.ts";
+import { describeCluster, describeNode } from "../facts/adoption.ts";
+import { hostArch } from "../facts/host.ts";
+import { listSnapshotFiles, readSnapshotFile } from "../facts/snapshots.ts";
+import { refuseLossBySteps } from "../resources/containerd/handover.ts";
+import type { NodeStore } from "../state/store.ts";
+import { readKubeconfig } from "../system/kubernetes/api.ts";
+import { NodeObserver } from "./node-state.ts";
+import type { Peers } from "./peers.ts";
+import { dialPorts, type PortHolder } from "./ports.ts";
+
+type StepKind = NonNullable<MessageInitShape<typeof StepSchema>["kind"]>;
+
+export function agentHandlers(
+  store: NodeStore,
+  engine: Engine,
+  ports: PortHolder,
+  peers: Peers,
+): Handlers<typeof AgentService, unknown> {
+  const { host, blobs } = store;
+  const { ledger } = store.journal;
+  const observer = new NodeObserver(store, engine);
+
+  /** A file, a service or containerd gets the id that a plan gives it, so both ways share one ledger entry. */
+  async function runOne(
+    header: TaskHeader | undefined,
+    id: string,
+    kind: StepKind,
+    inputs: Record<string, string> = {},
+  ): Promise<{ result: TaskResult }> {
+    await ports.release();
+    return {
+      result: await engine.submit(create(RunTaskRequestSchema, { header, steps: [{ id, kind }], inputs })).result(),
+    };
+  }
+
+  return {
+    getFacts: async (request) => ({
+      facts: request.archOnly
+        ? { host: { arch: hostArch(), clockUnixMs: BigInt(Date.now()) } }
+        : await observer.facts(request),
+    }),
+    async inspect(request, { signal }) {
+      const answer = await inspect(ledger, request, observer.context(signal));
+      await refuseLossBySteps(request.steps, { host, blobs, ledger }).catch((caught: unknown) => {
+        const { problems } = toKkError(caught);
+        // A step may have met the same obstacle.
+        answer.problems.push(
+          ...problems.filter(({ message }) => !answer.problems.some((known) => known.message === message)),
+        );
+      });
+      return answer;
+    },
+    async getNodeState({ checks }, { signal }) {
+      const facts = await observer.facts({ programs: [], folders: [] });
+      return { facts, ...(await observer.condition(facts, checks, signal)) };
+    },
+    async *runTask(request, { peer, signal }) {
+      await ports.release();
+      yield* engine.submit(request, peer, observer.shownUnits()).follow(signal);
+    },
+    async confirm({ header }, { peer }) {
+      await engine.confirm(header, peer);
+      return {};
+    },
+
+    async stopTask({ header }) {
+      engine.cancel(header);
+      return {};
+    },
+
+    getTask: ({ id }) => engine.report(id),
+
+    async endRun({ header }) {
+      await engine.endRun(header);
+      return {};
+    },
+
+    findMissingBlobs: async ({ digests }) => ({ digests: await blobs.missing(digests) }),
+    async putBlob(chunks) {
+      await receiveChunks(blobs, chunks);
+      return {};
+    },
+    grantBlob: (request) => peers.grant(request),
+    async fetchBlob(request, { signal }) {
+      await peers.fetch(request, signal);
+      return {};
+    },
+
+    holdPorts: async (request) => ({
+      taken: await ports.hold(request.ports, request.seconds),
+      answering: await ports.answer(request.udp),
+    }),
+    dialPorts: async ({ targets, udp, timeoutMs }, { signal }) => {
+      const [failed, failedUdp] = await Promise.all([
+        dialPorts(targets, timeoutMs, signal),
+        dialPorts(udp, timeoutMs, signal, "udp"),
+      ]);
+      return { failed, failedUdp };
+    },
+    async probeRegistries(request, { signal }) {
+      // Its HTTP client is loaded only on nodes that use it.
+      const { probeRegistries } = await import("../proof/prove.ts");
+      return { results: await probeRegistries(request, observer.context(signal)) };
+    },
+
+    writeFile: ({ header, file }) => runOne(header, `file:${file?.path}`, { case: "file", value: given(file, "file") }),
+    installPackages: ({ header, packages }) =>
+      runOne(header, `packages:${packages?.packages.map(({ name }) => name).join(",")}`, {
+        case: "packages",
+        value: given(packages, "packages"),
+      }),
+    ensureService: ({ header, service }) =>
+      runOne(header, `service:${service?.unit}`, { case: "service", value: given(service, "service") }),
+    configureContainerd: ({ header, containerd }) =>
+      runOne(header, "containerd", { case: "containerd", value: given(containerd, "containerd") }),
+    pullImage: ({ header, image }) =>
+      runOne(header, `image:${image?.ref}`, { case: "image", value: given(image, "image") }),
+    initCluster: ({ header, init }) =>
+      runOne(header, "kubeadm:init", { case: "kubeadmInit", value: given(init, "init") }),
+    inviteNode: ({ header, invite = {} }) => runOne(header, "kubeadm:invite", { case: "kubeadmInvite", value: invite }),
+    joinCluster: ({ header, join, invitation }) =>
+      runOne(header, "kubeadm:join", { case: "kubeadmJoin", value: given(join, "join") }, invitation),
+
+    getClusterAccess: ({ kubeconfig }) => readKubeconfig(host, kubeconfig),
+    async getDiagnostics(request, { signal }) {
+      const { gatherDiagnostics } = await import("./diagnostics.ts");
+      const facts = await observer.facts({ programs: [], folders: [] });
+      return { files: await gatherDiagnostics(request, store, facts, signal) };
+    },
+    describeNode: async ({ names }, { signal }) => ({ node: await describeNode(names, { host, signal }) }),
+    describeCluster: async (_, { signal }) => ({ cluster: await describeCluster({ host, signal }) }),
+    listSnapshotFiles: async ({ folder }) => ({ snapshots: await listSnapshotFiles(host, folder) }),
+    readSnapshotFile: ({ folder, name }) => readSnapshotFile(host, folder, name),
+  };
+}
+
+function given<Value>(value: Value | undefined, field: string): Value {
+  if (value !== undefined) return value;
+  throw new KkError({ code: "usage", message: `the request has no ${field}`, remedy: `Set \`${field}\`.` });
+}

@@ -1,0 +1,128 @@
+import { setTimeout as sleep } from "node:timers/promises";
+import { create, fromJson } from "@bufbuild/protobuf";
+import { CHECKS_STEP } from "../../shared/debts.ts";
+import { problem, toKkError } from "../../shared/errors.ts";
+import { type Change, MembershipSchema, type Problem } from "../../shared/gen/kkctl/v1/common_pb.ts";
+import type { Facts } from "../../shared/gen/kkctl/v1/facts_pb.ts";
+import { type Command, HealthSchema } from "../../shared/gen/kkctl/v1/host_steps_pb.ts";
+import type { Step } from "../../shared/gen/kkctl/v1/step_pb.ts";
+import { redactProblem } from "../../shared/redact.ts";
+import type { Engine } from "../engine/engine.ts";
+import { inspect } from "../engine/inspect.ts";
+import { outputRedactor } from "../engine/output-redactor.ts";
+import { debtIn } from "../engine/task-scope.ts";
+import type { FactsRequest } from "../facts/host.ts";
+import { gatherFacts } from "../facts/index.ts";
+import { nodeHealth } from "../facts/kubernetes.ts";
+import type { Host, ReadContext } from "../host/host.ts";
+import { checkHealth } from "../resources/health/index.ts";
+import { ifFresh, type ShownUnits } from "../resources/service/shown-units.ts";
+import type { Ledger } from "../state/ledger.ts";
+import { decodeStep } from "../state/records.ts";
+import type { NodeStore } from "../state/store.ts";
+
+const CHECKS_WAIT_MS = 15_000;
+
+interface Condition {
+  readonly drift: Change[];
+  readonly health: Problem[];
+}
+
+/** Answers what the node is, and how it differs from its ledger. */
+export class NodeObserver {
+  readonly #store: NodeStore;
+  readonly #host: Host;
+  readonly #ledger: Ledger;
+  readonly #engine: Engine;
+  #last: Condition = { drift: [], health: [] };
+  #shown?: ShownUnits & { readonly quiet?: number };
+
+  #checking?: Promise<void>;
+  #checked?: { readonly checks: string; readonly problems: Problem[] };
+
+  constructor(store: NodeStore, engine: Engine) {
+    this.#store = store;
+    this.#host = store.host;
+    this.#ledger = store.journal.ledger;
+    this.#engine = engine;
+  }
+
+  async facts(request: FactsRequest): Promise<Facts> {
+    const shown = { units: new Map<string, string>(), at: performance.now(), quiet: this.#engine.quietSince };
+    this.#shown = shown;
+    const facts = await gatherFacts(this.#host, request, shown.units);
+    const { epoch, membership } = this.#ledger;
+    return {
+      ...facts,
+      epoch,
+      membership: membership ? fromJson(MembershipSchema, membership, { ignoreUnknownFields: true }) : undefined,
+      owned: this.#ledger.entries().map(({ id }) => id),
+      unsettled: [...new Set(this.#ledger.restarts.map(({ step }) => step))].filter((id) => !this.#ledger.get(id)),
+      debt: debtIn(this.#ledger),
+      liveRun: this.#engine.liveRun,
+    };
+  }
+
+  /** Every look at a node begins with its facts, so what follows at once need not start systemctl again. */
+  shownUnits(): ShownUnits | undefined {
+    const shown = this.#shown;
+    return shown?.quiet !== undefined && shown.quiet === this.#engine.quietSince ? shown : undefined;
+  }
+
+  context(signal: AbortSignal): ReadContext {
+    return { host: this.#host, signal, shownUnits: ifFresh(this.shownUnits()) };
+  }
+
+  /** A task's work in progress is not drift, so while one runs this is the last answer from before it. */
+  async condition(facts: Facts, checks: Command[], signal: AbortSignal): Promise<Condition> {
+    const quiet = this.#engine.quietSince;
+    if (quiet === undefined) return this.#last;
+    const steps = this.#ledger.entries().map(({ step }) => decodeStep(step));
+    const [{ changes, problems }, health, failing] = await Promise.all([
+      inspect(this.#ledger, { steps, secrets: [] }, this.context(signal)),
+      this.#health(steps, facts, signal),
+      this.#failing(checks),
+    ]);
+    signal.throwIfAborted();
+    const troubles = [...health, ...failing, ...problems];
+    const redact =
+      troubles.length > 0
+        ? await outputRedactor(
+            this.#store,
+            [],
+            checks.flatMap(({ secrets }) => secrets),
+          )
+        : String;
+    const drift = facts.debt?.pastLedger ? [] : changes;
+    if (this.#engine.quietSince === quiet)
+      this.#last = { drift, health: troubles.map((found) => redactProblem(found, redact)) };
+    return this.#last;
+  }
+
+  async #health(steps: readonly Step[], facts: Facts, signal: AbortSignal): Promise<Problem[]> {
+    const units = steps.flatMap(({ kind }) => (kind.case === "service" && kind.value.running ? [kind.value.unit] : []));
+    const cri = steps.some(({ kind }) => kind.case === "containerd");
+    try {
+      const problems = await checkHealth(create(HealthSchema, { units, cri }), this.context(signal));
+      return [...problems, ...(await nodeHealth(facts, this.#host))];
+    } catch (caught) {
+      return [...toKkError(caught).problems];
+    }
+  }
+
+  /** A slow check goes on after the answer, and never beside another round. The next look gets its result. */
+  async #failing(checks: Command[]): Promise<Problem[]> {
+    if (checks.length === 0 || this.#host.confined) return [];
+    const asked = JSON.stringify(checks);
+    this.#checking ??= checkHealth(create(HealthSchema, { checks }), this.context(new AbortController().signal))
+      .catch((caught: unknown) => [...toKkError(caught).problems])
+      .then((problems) => {
+        this.#checked = { checks: asked, problems: problems.map((found) => ({ ...found, step: CHECKS_STEP })) };
+        this.#checking = undefined;
+      });
+    await Promise.race([this.#checking, sleep(CHECKS_WAIT_MS, undefined, { ref: false })]);
+    if (this.#checked?.checks === asked) return this.#checked.problems;
+    const message = "the plan's checks are still running, so it is not known whether the node passes them";
+    return [problem({ code: "unhealthy", message, remedy: "Look again later." })];
+  }
+}

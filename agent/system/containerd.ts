@@ -1,0 +1,136 @@
+import { posix } from "node:path";
+import { PLANNED_MARK, respellHostsToml } from "../../shared/containerd/hosts-toml.ts";
+import { CONFIG_FILE, CONTAINERD_UNIT, HOSTS_FOLDER, sparesContainers } from "../../shared/containerd/names.ts";
+import { criPath } from "../../shared/containerd/settings.ts";
+import { stringAt, type Table } from "../../shared/containerd/tables.ts";
+import { KkError } from "../../shared/errors.ts";
+import { parseVersion } from "../../shared/values/version.ts";
+import type { Host, ReadContext } from "../host/host.ts";
+import { showUnitIfChanged } from "../resources/containerd/unit-memo.ts";
+import { STATUS_PROPERTIES, unitStatuses } from "./systemd.ts";
+
+const PROPERTIES = [...STATUS_PROPERTIES, "KillMode", "ExecStart", "MainPID"];
+
+/** Those of containerd's flags that name a path. They win over its files. */
+type Flags = Readonly<Partial<Record<"config" | "root" | "state", string>>>;
+
+export interface Unit {
+  readonly active: boolean;
+  /** Empty if there is no such unit. */
+  readonly killMode: string;
+  readonly program?: string;
+  readonly configPath: string;
+  readonly flags: Flags;
+  /** Its command line has variables, or starts containerd through another program. */
+  readonly indirect: boolean;
+  /** Zero unless it runs. */
+  readonly pid: number;
+}
+
+/** Empty if systemd does not answer. */
+export async function showUnit(host: Host): Promise<string> {
+  const argv = ["systemctl", "show", `--property=${PROPERTIES.join(",")}`, CONTAINERD_UNIT];
+  return (await host.tryRun(argv, { timeoutMs: 60_000 })).stdout;
+}
+
+export async function readUnit(host: Host, shownUnits?: ReadContext["shownUnits"]): Promise<Unit> {
+  const unit = parseUnit(shownUnits?.get(CONTAINERD_UNIT) ?? (await showUnit(host)));
+  const flags = unit.indirect && (await runningFlags(host, unit));
+  return flags ? { ...unit, flags, configPath: flags.config ?? CONFIG_FILE } : unit;
+}
+
+/** Undefined unless it runs. */
+export async function runningFlags(host: Host, { pid }: Unit): Promise<Flags | undefined> {
+  const argv = pid ? await host.readText(`/proc/${pid}/cmdline`).catch(() => undefined) : undefined;
+  return argv ? flagsIn(argv.replaceAll("\0", " ")) : undefined;
+}
+
+function flagsIn(commandLine: string): Flags {
+  const flag = (name: string): string | undefined => new RegExp(` --?${name}[= ](/\\S+)`).exec(commandLine)?.[1];
+  return { config: flag("c(?:onfig)?"), root: flag("root"), state: flag("state") };
+}
+
+export function parseUnit(shown: string): Unit {
+  const field = (name: string): string => new RegExp(`^${name}=(.*)$`, "m").exec(shown)?.[1] ?? "";
+  const [program, flags] = [/path=(\S+)/.exec(field("ExecStart"))?.[1], flagsIn(field("ExecStart"))];
+  return {
+    active: field("ActiveState") === "active",
+    killMode: field("LoadState") === "loaded" ? field("KillMode") : "",
+    program,
+    flags,
+    configPath: flags.config ?? CONFIG_FILE,
+    indirect: field("ExecStart").includes("$") || !program?.endsWith("/containerd"),
+    pid: Number(field("MainPID")),
+  };
+}
+
+/** The variables that the unit's process started with. */
+export async function environmentOf(host: Host, { pid }: Unit): Promise<Record<string, string>> {
+  const variables = ((await host.readText(`/proc/${pid}/environ`)) ?? "").split("\0");
+  return Object.fromEntries(variables.map((pair) => [pair.split("=", 1)[0], pair.slice(pair.indexOf("=") + 1)]));
+}
+
+/** Docker's older units follow a restart of containerd, and Docker then stops its containers. */
+export async function refuseDockerRestart(context: ReadContext): Promise<void> {
+  // Never from an earlier look: other units come and go with no sign on this one.
+  const argv = ["systemctl", "show", "--value", "--property=RequiredBy,BoundBy,ConsistsOf", CONTAINERD_UNIT];
+  const { stdout: followers } = await context.host.run(argv, { signal: context.signal, timeoutMs: 60_000 });
+  const docker = followers.split(/\s+/).filter((name) => name === "docker.service");
+  if (!(await unitStatuses(docker, context)).some(({ up }) => up)) return;
+  if (/"live-restore"\s*:\s*true/.test((await context.host.readText("/etc/docker/daemon.json")) ?? "")) return;
+  throw new KkError({
+    code: "host-unsupported",
+    message: "containerd needs a restart, which would restart Docker too and stop its containers",
+    remedy: 'Set "live-restore": true in /etc/docker/daemon.json and reload Docker, or stop Docker first.',
+  });
+}
+
+export function requireSafeRestart({ active, killMode }: Unit): void {
+  if (!active || sparesContainers(killMode)) return;
+  throw new KkError({
+    code: "host-unsupported",
+    message: `containerd needs a restart, which would stop its containers: its unit has KillMode=${killMode}`,
+    remedy: "Remove that setting from the drop-ins that `systemctl cat containerd` shows.",
+  });
+}
+
+export interface Installed {
+  readonly binary: string;
+  readonly version: string;
+}
+
+/** The containerd that the unit runs, which need not be the first on PATH. */
+export async function installedContainerd(host: Host, unit: Unit): Promise<Installed | undefined> {
+  const binary = unit.program?.endsWith("/containerd") ? unit.program : await host.which("containerd");
+  const version = await versionOf(host, binary);
+  return binary && version ? { binary, version } : undefined;
+}
+
+/** The numbers alone: distributions add suffixes of their own, such as `~ds1`. */
+export async function versionOf(host: Host, program: string | undefined): Promise<string | undefined> {
+  if (!program) return undefined;
+  return /\sv?(\d+\.\d+\.\d+)/.exec(await host.versionText(program))?.[1];
+}
+
+/** The folders in which a configuration looks for hosts.toml files. */
+export function hostsFoldersOf(config: Table): string[] {
+  const list = stringAt(config, criPath(config, "registry", "config_path"));
+  return list.split(":").flatMap((folder) => (folder.startsWith("/") ? [posix.resolve(folder)] : []));
+}
+
+/** containerd prefers this spelling of a folder's name to `host:port`. */
+export function portlessName(registry: string): string {
+  return registry.replace(/:(\d+)$/, "_$1_");
+}
+
+/**
+ * A planned hosts.toml with an IPv6 address, as the containerd that is installed now reads it. The coordinator cannot
+ * know which that is where an earlier step installs its package. Any other file stays as it is.
+ */
+export async function spelledForContainerd(path: string, content: Uint8Array, host: Host): Promise<Uint8Array> {
+  if (host.confined || !path.startsWith(`${HOSTS_FOLDER}/`)) return content;
+  const text = Buffer.from(content).toString();
+  if (!text.startsWith(PLANNED_MARK) || !text.includes("://[")) return content;
+  const installed = await installedContainerd(host, parseUnit(await showUnitIfChanged(host)));
+  return installed ? Buffer.from(respellHostsToml(text, parseVersion(installed.version))) : content;
+}

@@ -1,0 +1,70 @@
+import { messageOf } from "../../../shared/errors.ts";
+import { ContainerState, type PodSandbox, PodSandboxState } from "../../../shared/gen/runtime/v1/cri_pb.ts";
+import { type CriOptions, withCri } from "./client.ts";
+
+const STOP_TIMEOUT_MS = 120_000;
+const QUERY_TIMEOUT_MS = 5000;
+
+type PodOptions = CriOptions & { readonly log?: (line: string) => void };
+
+export function stopPods(chosen: (pod: PodSandbox) => boolean, options: PodOptions, remove = false): Promise<void> {
+  const call = { signal: options.signal, timeoutMs: STOP_TIMEOUT_MS };
+  return withCri(options, async ({ runtime }) => {
+    const { items } = await runtime.listPodSandbox({}, call);
+    await Promise.all(
+      items.filter(chosen).map(async ({ id }) => {
+        try {
+          await runtime.stopPodSandbox({ podSandboxId: id }, call);
+          if (remove) await runtime.removePodSandbox({ podSandboxId: id }, call);
+        } catch (caught) {
+          if (!remove) throw caught;
+          // Processes end first. Taking the network down then fails for good if its plugin or API server is gone.
+          const pod = (await runtime.listPodSandbox({}, call)).items.find((other) => other.id === id);
+          if (pod?.state === PodSandboxState.SANDBOX_READY) throw caught;
+          options.log?.(`the pod ${id} has stopped, but is not cleared away: ${messageOf(caught)}`);
+        }
+      }),
+    );
+  });
+}
+
+/** Workloads go first, while a network plugin's own pod still runs. */
+export async function removeAllPods(options: PodOptions): Promise<void> {
+  await stopPods(({ metadata }) => metadata?.namespace !== "kube-system", options, true);
+  await stopPods(() => true, options, true);
+}
+
+export interface RunningContainer {
+  readonly id: string;
+  readonly pod: string;
+  readonly name: string;
+}
+
+/** Those of one namespace, the newest first. */
+export function runningContainers(namespace: string, options: CriOptions): Promise<RunningContainer[]> {
+  const labelSelector = { "io.kubernetes.pod.namespace": namespace };
+  const filter = { state: { state: ContainerState.CONTAINER_RUNNING }, labelSelector };
+  return withCri(options, async ({ runtime }) => {
+    const { containers } = await runtime.listContainers(
+      { filter },
+      { signal: options.signal, timeoutMs: QUERY_TIMEOUT_MS },
+    );
+    return containers
+      .sort((a, b) => Number(b.createdAt - a.createdAt))
+      .map(({ id, labels }) => ({
+        id,
+        pod: labels["io.kubernetes.pod.name"] ?? "",
+        name: labels["io.kubernetes.container.name"] ?? "",
+      }));
+  });
+}
+
+/** What the runtime started the container's process with. */
+export function containerArgv(containerId: string, options: CriOptions): Promise<string[] | undefined> {
+  const call = { signal: options.signal, timeoutMs: QUERY_TIMEOUT_MS };
+  return withCri(options, async ({ runtime }) => {
+    const { info } = await runtime.containerStatus({ containerId, verbose: true }, call);
+    return (JSON.parse(info.info ?? "{}") as { runtimeSpec?: { process?: { args?: string[] } } }).runtimeSpec?.process
+      ?.args;
+  });
+}

@@ -1,0 +1,105 @@
+import { KkError } from "../../shared/errors.ts";
+import type { EtcdAccess } from "../../shared/gen/kkctl/v1/kubernetes_steps_pb.ts";
+import { withoutBrackets } from "../../shared/values/host.ts";
+import type { Host, ReadContext } from "../host/host.ts";
+import { type Access, requestJson } from "./kubernetes/api.ts";
+import { type Wait, waitUntil } from "./wait.ts";
+
+export interface Member {
+  readonly ID: string;
+  /** Absent until the member has started. */
+  readonly name?: string;
+  readonly peerURLs: readonly string[];
+  readonly clientURLs?: readonly string[];
+  readonly isLearner?: boolean;
+}
+
+/** A member that was added but never started has no name, and is known only by its address. */
+export function memberFor(members: readonly Member[], node: string, address: string): Member | undefined {
+  const isAt = (url: string): boolean => withoutBrackets(new URL(url).hostname) === address;
+  return members.find(({ name, peerURLs }) => (name ? name === node : peerURLs.some(isAt)));
+}
+
+export async function listMembers(etcd: EtcdAccess, context: ReadContext): Promise<Member[]> {
+  return (await callCluster<{ members: Member[] }>(etcd, "member/list", {}, context)).members;
+}
+
+export async function removeMember(
+  etcd: EtcdAccess,
+  leaving: Member,
+  context: ReadContext & Pick<Wait, "log">,
+): Promise<void> {
+  const voters = (await listMembers(etcd, context)).filter(({ ID, isLearner }) => ID !== leaving.ID && !isLearner);
+  const down = await unhealthyAmong(etcd, voters, context);
+  if (voters.length - down.length <= voters.length / 2) {
+    throw new KkError({
+      code: "change-refused",
+      message: `etcd would have no quorum without ${leaving.name}: ${down.join(", ")} of the other members cannot serve`,
+      remedy: "Bring those back first. If most members are lost for good, restore from a backup.",
+    });
+  }
+  // etcd refuses a change of members for some seconds after the last one.
+  const wait = { ...context, what: "etcd to drop the member", remedy: "See etcd's log in /var/log/pods.", seconds: 90 };
+  await waitUntil(wait, async () => {
+    if (!(await listMembers(etcd, context)).some(({ ID }) => ID === leaving.ID)) return undefined;
+    await callCluster(etcd, "member/remove", { ID: leaving.ID }, context);
+    return "it is being removed";
+  });
+}
+
+/** Gives their names. */
+export async function unhealthyAmong(
+  etcd: EtcdAccess,
+  members: readonly Member[],
+  context: ReadContext,
+): Promise<string[]> {
+  const health = await Promise.all(members.map((member) => isHealthy(etcd, member, context)));
+  return members.filter((_, index) => !health[index]).map(({ name, peerURLs }) => name ?? peerURLs.join());
+}
+
+/** A member is healthy only while it is part of a quorum. It throws if the member does not answer. */
+export async function whyUnhealthy(etcd: EtcdAccess, context: ReadContext): Promise<string | undefined> {
+  const request = { method: "GET", path: "/health", timeoutMs: 10_000 };
+  const { status, text } = await requestJson(await accessTo(etcd, context), request, context.signal);
+  return status === 200 ? undefined : `${status}: ${text.trim()}`;
+}
+
+export async function isHealthy(etcd: EtcdAccess, { clientURLs = [] }: Member, context: ReadContext): Promise<boolean> {
+  const [url] = clientURLs;
+  return url !== undefined && (await whyUnhealthy({ ...etcd, url }, context).catch(() => "down")) === undefined;
+}
+
+/** Through etcd's JSON gateway, so that the node needs no etcdctl. */
+export async function callCluster<Reply>(
+  etcd: EtcdAccess,
+  method: string,
+  body: object,
+  context: ReadContext,
+): Promise<Reply> {
+  const request = { method: "POST", path: `/v3/cluster/${method}`, body };
+  const { status, text } = await requestJson(await accessTo(etcd, context), request, context.signal);
+  if (status === 200) return JSON.parse(text) as Reply;
+  const remedy = "See etcd's log in /var/log/pods.";
+  throw new KkError({ code: "cluster-not-ready", message: `etcd answered ${method} with ${status}: ${text}`, remedy });
+}
+
+async function accessTo({ url, caFile, certFile, keyFile }: EtcdAccess, { host }: ReadContext): Promise<Access> {
+  const [caPem = "", certificatePem = "", keyPem = ""] = await Promise.all(
+    [caFile, certFile, keyFile].map((path) => host.readText(path)),
+  );
+  return { server: url, caPem, certificatePem, keyPem };
+}
+
+/** All inside the data folder, which is often a disk of its own, so that a restore only has to rename. */
+export function dataPaths(dataDir: string): Record<"member" | "kept" | "workshop", string> {
+  return {
+    member: `${dataDir}/member`,
+    kept: `${dataDir}/member.before-restore`,
+    workshop: `${dataDir}/kkctl-restore`,
+  };
+}
+
+/** Whatever else the folder holds is not etcd's. */
+export async function removeData(host: Host, dataDir: string): Promise<void> {
+  for (const path of Object.values(dataPaths(dataDir))) await host.removeTree(path);
+}

@@ -1,0 +1,75 @@
+import { AGENT_FOLDER } from "../../shared/agent-release.ts";
+import type { HostFacts } from "../../shared/gen/kkctl/v1/facts_pb.ts";
+import type { Host } from "../host/host.ts";
+
+const PACKAGE_MANAGERS = [
+  { name: "dnf", program: "/usr/bin/dnf" },
+  { name: "yum", program: "/usr/bin/yum" },
+] as const;
+export const ENFORCE_SWITCH = "/sys/fs/selinux/enforce";
+
+export type PackageManagerName = "apt" | "dnf" | "yum";
+
+/** The `KEY=value` lines of a file such as os-release. */
+function assignments(text = ""): Partial<Record<string, string>> {
+  const lines = text.matchAll(/^\s*(\w+)=(["']?)(.*?)\2\s*$/gm);
+  return Object.fromEntries([...lines].map(([, key, , value]) => [key, value]));
+}
+
+export async function osRelease(host: Host): Promise<Pick<HostFacts, "osId" | "osLike" | "osVersion">> {
+  const fields = assignments((await host.readText("/etc/os-release")) ?? (await host.readText("/usr/lib/os-release")));
+  return { osId: fields.ID ?? "", osLike: fields.ID_LIKE?.match(/\S+/g) ?? [], osVersion: fields.VERSION_ID ?? "" };
+}
+
+/** Either family's tools can be installed on the other, so os-release decides where both are there. */
+export async function packageManager(host: Host): Promise<PackageManagerName | undefined> {
+  const [apt, ...others] = await Promise.all(
+    ["/usr/bin/apt-get", ...PACKAGE_MANAGERS.map(({ program }) => program)].map((path) => host.stat(path)),
+  );
+  const rpm = PACKAGE_MANAGERS.find((_, index) => others[index])?.name;
+  if (!apt || !rpm) return apt ? "apt" : rpm;
+  const { osId, osLike } = await osRelease(host);
+  return [osId, ...osLike].some((id) => id === "debian" || id === "ubuntu") ? "apt" : rpm;
+}
+
+export async function cgroupVersion(host: Host): Promise<1 | 2> {
+  return (await host.stat("/sys/fs/cgroup/cgroup.controllers")) ? 2 : 1;
+}
+
+export async function selinuxMode(host: Host): Promise<string> {
+  const enforce = await host.readText(ENFORCE_SWITCH);
+  if (enforce === undefined) return "disabled";
+  return enforce.trim() === "1" ? "enforcing" : "permissive";
+}
+
+export async function firewall(host: Host): Promise<string | undefined> {
+  // A running service has a cgroup, in the one hierarchy of version 2 or in systemd's own of version 1.
+  const [unified, legacy, ufwConfig, ufw] = await Promise.all([
+    host.stat("/sys/fs/cgroup/system.slice/firewalld.service"),
+    host.stat("/sys/fs/cgroup/systemd/system.slice/firewalld.service"),
+    host.readText("/etc/ufw/ufw.conf"),
+    host.stat("/usr/sbin/ufw"),
+  ]);
+  if (unified || legacy) return "firewalld";
+  return ufw && assignments(ufwConfig).ENABLED?.toLowerCase() === "yes" ? "ufw" : undefined;
+}
+
+/** The number of a user or group. Undefined if the node has no such name. */
+export async function idOf(host: Host, database: "passwd" | "group", name: string): Promise<number | undefined> {
+  if (name === "" || name === "root") return 0;
+  if (/^\d+$/.test(name)) return Number(name);
+  const find = (table = ""): string | undefined =>
+    table
+      .split("\n")
+      .map((line) => line.split(":"))
+      .find((fields) => fields[0] === name)?.[2];
+  // getent also knows a directory service's names, but costs a process.
+  const id =
+    find(await host.readText(`/etc/${database}`)) ?? find((await host.tryRun(["getent", "--", database, name])).stdout);
+  return id === undefined ? undefined : Number(id);
+}
+
+/** Where this agent's programs are, with links resolved. An installed agent runs as FOLDER/releases/ID/node. */
+export function agentFolder(): string {
+  return /^(.+)\/releases\/[0-9a-f]{16}\/node$/.exec(process.execPath)?.[1] ?? AGENT_FOLDER;
+}
