@@ -20,7 +20,7 @@ export async function converge(task: TaskScope, step: Step, resource: AnyResourc
 
   const previous = ledger.get(id);
   const context = { ...task.contextFor(id, true), owned: ownedBy(previous, step) };
-  const state = await resource.observe(kind.value, { ...context, shownUnits: task.shownUnits });
+  const state = await resource.observe(kind.value, context);
   const difference = resource.compare(kind.value, state);
   if (!difference && isCurrent(previous, step))
     return resource.alwaysVerified ? resource.verify?.(kind.value, context) : undefined;

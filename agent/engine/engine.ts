@@ -12,7 +12,6 @@ import {
 import { ChangeSchema } from "../../shared/gen/kkctl/v1/common_pb.ts";
 import type { Logger } from "../../shared/log.ts";
 import type { Host } from "../host/host.ts";
-import type { ShownUnits } from "../resources/service/shown-units.ts";
 import type { Journal } from "../state/journal.ts";
 import type { JournalRecord } from "../state/records.ts";
 import { forgetPlan, forgetSpentSecrets, type NodeStore } from "../state/store.ts";
@@ -59,14 +58,11 @@ export class Engine {
   }
 
   /** Starts or queues the task, or attaches to it. `peer` names the connection that brought it. */
-  submit(request: RunTaskRequest, peer = "", shown?: ShownUnits): LiveTask {
+  submit(request: RunTaskRequest, peer = ""): LiveTask {
     const { id, epoch } = this.#admit(request.header);
     const known = this.#live.get(id);
     // One that is stopping ends first, and is then resumed from the journal.
-    const task =
-      known && !known.stop.aborted
-        ? known
-        : this.#enqueue(id, new LiveTask(request, this.#live.size === 0 ? shown : undefined));
+    const task = known && !known.stop.aborted ? known : this.#enqueue(id, new LiveTask(request));
     task.epoch = epoch;
     this.#confirmations.noteConnection(id, peer);
     this.#stopStaleTasks();

@@ -1,6 +1,5 @@
 import type { MessageInitShape } from "@bufbuild/protobuf";
 import type { RunTaskRequest, RunTaskResponseSchema, TaskResult } from "../../shared/gen/kkctl/v1/agent_pb.ts";
-import type { ShownUnits } from "../resources/service/shown-units.ts";
 import type { ProgressInit, TaskControl } from "./task-scope.ts";
 
 type Event = MessageInitShape<typeof RunTaskResponseSchema>;
@@ -13,7 +12,7 @@ const KEPT_PROGRESS = 1000;
 /** A task that is queued or running, which any number of callers can follow. */
 export class LiveTask implements TaskControl {
   readonly request: RunTaskRequest;
-  readonly shownUnits?: ShownUnits;
+
   /** It rises when a newer leader attaches. */
   epoch: bigint;
   readonly #kill = new AbortController();
@@ -24,8 +23,7 @@ export class LiveTask implements TaskControl {
   #dropped = 0;
   #outcome?: Outcome;
 
-  constructor(request: RunTaskRequest, shownUnits?: ShownUnits) {
-    this.shownUnits = shownUnits;
+  constructor(request: RunTaskRequest) {
     this.request = request;
     this.epoch = request.header?.epoch ?? 0n;
   }

@@ -7,9 +7,7 @@ import { awaitHealth } from "../resources/health/index.ts";
 import type { Ledger } from "../state/ledger.ts";
 import type { PendingRestart, TaskEvent } from "../state/records.ts";
 import type { Restorer } from "../state/saved-files.ts";
-import { systemctl, type UnitStatus, unitName, unitStatus } from "../system/systemd.ts";
-
-const RELOAD_TIMEOUT_MS = 120_000;
+import { daemonReload, runJob, systemctl, type UnitStatus, unitName, unitStatus } from "../system/systemd.ts";
 
 /** The part of a running task that restarts need. */
 interface Task {
@@ -33,7 +31,7 @@ export function settleRestart(task: Task, unit: string): void {
 
 export async function reloadIfDue(task: Task): Promise<void> {
   if (!task.ledger.reloadDue) return;
-  await task.host.run(["systemctl", "daemon-reload"], { signal: task.signal, timeoutMs: RELOAD_TIMEOUT_MS });
+  await daemonReload(task);
   task.record({ type: "reload", due: false });
 }
 
@@ -88,6 +86,6 @@ async function restartUnit(task: Task, unit: string, timeoutMs?: number): Promis
   task.record({ type: "restarting", unit });
   if (unit === AGENT_UNIT) settleRestart(task, unit); // else the resumed task would restart the agent for ever
   await task.beforeActing();
-  if (unit === AGENT_UNIT) await task.host.run(["systemctl", "restart", "--no-block", unit], { signal: task.signal });
-  else await systemctl("restart", unit, task, timeoutMs);
+  if (unit === AGENT_UNIT) await systemctl(["restart", "--no-block", unit], task);
+  else await runJob("restart", unit, task, timeoutMs);
 }

@@ -15,9 +15,8 @@ import {
 } from "../../shared/gen/kkctl/v1/common_pb.ts";
 import type { Step } from "../../shared/gen/kkctl/v1/step_pb.ts";
 import { createRedactor, type Redactor, redactProblem } from "../../shared/redact.ts";
-import type { Host, ReadContext } from "../host/host.ts";
+import type { Host } from "../host/host.ts";
 import type { ActContext, Difference } from "../resources/resource.ts";
-import { ifFresh, type ShownUnits } from "../resources/service/shown-units.ts";
 import type { Journal } from "../state/journal.ts";
 import type { Ledger } from "../state/ledger.ts";
 import type { TaskEvent } from "../state/records.ts";
@@ -36,8 +35,7 @@ export interface TaskControl {
   readonly stop: AbortSignal;
   /** Aborts when a hook that is running must end too. */
   readonly cancelled: AbortSignal;
-  /** From the look at the node that came just before the task. */
-  readonly shownUnits?: ShownUnits;
+
   report(progress: ProgressInit): void;
 }
 
@@ -64,7 +62,7 @@ export class TaskScope {
   index = 0;
   /** Set while earlier tasks are being undone. */
   reverting = false;
-  #shown: ShownUnits | undefined;
+
   #owes = false;
 
   constructor({ host, blobs, journal }: NodeStore, request: RunTaskRequest, control: TaskControl) {
@@ -75,19 +73,13 @@ export class TaskScope {
     this.ledger = journal.ledger;
     this.request = request;
     this.control = control;
-    this.#shown = journal.ledger.reloadDue ? undefined : control.shownUnits;
+
     this.signal = control.signal;
     this.redact = createRedactor([...request.secrets, ...this.ledger.secrets()]);
     this.redactOutput = this.redact;
   }
 
-  /** Undefined once the task has done anything that systemd could notice. */
-  get shownUnits(): ReadContext["shownUnits"] {
-    return ifFresh(this.#shown);
-  }
-
   record(event: TaskEvent): void {
-    if (event.type === "reload" || event.type === "reverted") this.#shown = undefined;
     this.journal.add(this.id, event);
   }
 
@@ -97,7 +89,6 @@ export class TaskScope {
 
   /** Syncs before something that takes effect by itself, and so could cut the node off. */
   beforeActing(): Promise<void> {
-    this.#shown = undefined;
     const seconds = this.request.confirmSeconds;
     const due = seconds > 0 && !this.reverting && this.ledger.unconfirmed?.task !== this.id;
     if (due) this.record({ type: "unconfirmed", seconds });

@@ -20,6 +20,7 @@ import { KubeApi, readKubeconfig } from "../system/kubernetes/api.ts";
 import { coversName } from "../system/kubernetes/certificates.ts";
 import { type Flags, parseFlags, parseYaml } from "../system/kubernetes/formats.ts";
 import { NODES, type Node, type Pod, SYSTEM } from "../system/kubernetes/objects.ts";
+import { unitProperties } from "../system/systemd.ts";
 
 const CNI_FOLDER = "/etc/cni/net.d";
 const KUBE_PROXY = "/apis/apps/v1/namespaces/kube-system/daemonsets/kube-proxy";
@@ -43,9 +44,8 @@ export async function describeNode(names: readonly string[], context: ReadContex
 }
 
 async function kubeletFlags({ host, signal }: ReadContext): Promise<Flags | undefined> {
-  const argv = ["systemctl", "show", "--property=MainPID", KUBELET_UNIT];
-  const pid = /=([1-9]\d*)/.exec((await host.tryRun(argv, { signal, timeoutMs: 60_000 })).stdout)?.[1];
-  const line = pid && (await host.readText(`/proc/${pid}/cmdline`));
+  const pid = Number((await unitProperties(KUBELET_UNIT, ["MainPID"], host, signal))("MainPID"));
+  const line = pid > 0 && (await host.readText(`/proc/${pid}/cmdline`));
   return line ? parseFlags(line.split("\0")) : undefined;
 }
 

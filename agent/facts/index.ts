@@ -1,6 +1,5 @@
 import { create } from "@bufbuild/protobuf";
 import { AGENT_FEATURES } from "../../shared/agent-features.ts";
-import { CONTAINERD_UNIT } from "../../shared/containerd/names.ts";
 import {
   type ContainerdFacts,
   ContainerdFactsSchema,
@@ -10,22 +9,17 @@ import {
 import { OWN_REGISTRY } from "../../shared/own-registry.ts";
 import { PRODUCT_VERSION } from "../../shared/product.ts";
 import type { Host } from "../host/host.ts";
-import { showUnitIfChanged } from "../resources/containerd/unit-memo.ts";
-import { installedContainerd, parseUnit, versionOf } from "../system/containerd.ts";
+import { configuredUnit, installedContainerd, versionOf } from "../system/containerd.ts";
 import { type FactsRequest, hostFacts } from "./host.ts";
 import { etcdVersion, kubernetesFacts } from "./kubernetes.ts";
 
 /** What the machine shows. The caller adds what only the agent knows: its epoch, membership, ledger and live run. */
-export async function gatherFacts(
-  host: Host,
-  request: FactsRequest,
-  shownUnits = new Map<string, string>(),
-): Promise<Facts> {
+export async function gatherFacts(host: Host, request: FactsRequest): Promise<Facts> {
   const parts = await Promise.all([
     // One line for each part.
     hostFacts(host, request).then((found) => ({ host: found })),
     kubernetesFacts(host).then((found) => ({ kubernetes: found })),
-    containerdFacts(host, shownUnits).then((found) => ({ containerd: found })),
+    containerdFacts(host).then((found) => ({ containerd: found })),
     etcdVersion(host).then((found) => ({ etcdVersion: found })),
     host.readText(OWN_REGISTRY.ca).then((found) => ({ registryCaPem: found })),
   ]);
@@ -33,11 +27,9 @@ export async function gatherFacts(
   return create(FactsSchema, Object.assign(agent, ...parts));
 }
 
-async function containerdFacts(host: Host, shownUnits: Map<string, string>): Promise<ContainerdFacts | undefined> {
+async function containerdFacts(host: Host): Promise<ContainerdFacts | undefined> {
   if (host.confined) return undefined;
-  const shown = await showUnitIfChanged(host);
-  if (shown !== "") shownUnits.set(CONTAINERD_UNIT, shown);
-  const unit = parseUnit(shown);
+  const unit = await configuredUnit(host);
   const installed = await installedContainerd(host, unit);
   if (!installed) return undefined;
   const runcVersion = await versionOf(host, await host.which("runc"));

@@ -123,8 +123,6 @@ export interface Host extends FileWriter {
 export interface ReadContext {
   readonly host: Host;
   readonly signal: AbortSignal;
-  /** What `systemctl show` said of some units a moment ago. A task has it only until it first acts, and never as proof. */
-  readonly shownUnits?: ReadonlyMap<string, string>;
 }
 
 /** The paths that a pattern stands for, sorted. A `*` or `?` stays within one name. */
@@ -137,4 +135,9 @@ export async function expandGlob(host: Host, pattern: string): Promise<string[]>
     (await host.list(folder)).filter((entry) => name.test(entry)).map((entry) => posix.join(folder, entry)),
   );
   return (await Promise.all(listings)).flat().sort();
+}
+
+/** The context of work that changes the machine. */
+export interface WriteContext extends ReadContext {
+  readonly host: Host;
 }

@@ -42,8 +42,8 @@ export interface NodeRoute {
 type NodeEntry = HostsEntry & Pick<RouteHost, "pullOnly">;
 
 /** An empty `version` means that of the containerd which is installed. */
-export async function readNodeSettings({ host, shownUnits }: ReadContext, version: string): Promise<NodeSettings> {
-  const unit = await readUnit(host, shownUnits);
+export async function readNodeSettings({ host }: ReadContext, version: string): Promise<NodeSettings> {
+  const unit = await readUnit(host);
   const { configPath, pid } = unit;
   const installed = version || host.confined ? undefined : await installedContainerd(host, unit);
   const release = parseVersion(version || installed?.version || ASSUMED_RELEASE);

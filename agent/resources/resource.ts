@@ -1,7 +1,7 @@
 import type { Readable } from "node:stream";
 import { KkError, type ProblemInit } from "../../shared/errors.ts";
 import type { Blob, Problem } from "../../shared/gen/kkctl/v1/common_pb.ts";
-import type { FileWriter, ReadContext } from "../host/host.ts";
+import type { FileWriter, ReadContext, WriteContext } from "../host/host.ts";
 
 export interface Difference {
   /** One line with no content in it, such as `create /etc/motd`. */
@@ -23,7 +23,7 @@ export interface ObserveContext<Spec, State> extends ReadContext {
   };
 }
 
-export interface ActContext extends ReadContext {
+export interface ActContext extends WriteContext {
   /** Writes that keep what they replace, so that a revert or release restores it to the byte. */
   readonly files: FileWriter;
   /** Puts back what this resource first replaced, at every path that it has written but these. */

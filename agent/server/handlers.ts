@@ -53,7 +53,7 @@ export function agentHandlers(
         : await observer.facts(request),
     }),
     async inspect(request, { signal }) {
-      const answer = await inspect(ledger, request, observer.context(signal));
+      const answer = await inspect(ledger, request, { host, signal });
       await refuseLossBySteps(request.steps, { host, blobs, ledger }).catch((caught: unknown) => {
         const { problems } = toKkError(caught);
         // A step may have met the same obstacle.
@@ -69,7 +69,7 @@ export function agentHandlers(
     },
     async *runTask(request, { peer, signal }) {
       await ports.release();
-      yield* engine.submit(request, peer, observer.shownUnits()).follow(signal);
+      yield* engine.submit(request, peer).follow(signal);
     },
     async confirm({ header }, { peer }) {
       await engine.confirm(header, peer);
@@ -113,7 +113,7 @@ export function agentHandlers(
     async probeRegistries(request, { signal }) {
       // Its HTTP client is loaded only on nodes that use it.
       const { probeRegistries } = await import("../proof/prove.ts");
-      return { results: await probeRegistries(request, observer.context(signal)) };
+      return { results: await probeRegistries(request, { host, signal }) };
     },
 
     writeFile: ({ header, file }) => runOne(header, `file:${file?.path}`, { case: "file", value: given(file, "file") }),

@@ -14,9 +14,8 @@ import { debtIn } from "../engine/task-scope.ts";
 import type { FactsRequest } from "../facts/host.ts";
 import { gatherFacts } from "../facts/index.ts";
 import { nodeHealth } from "../facts/kubernetes.ts";
-import type { Host, ReadContext } from "../host/host.ts";
+import type { Host } from "../host/host.ts";
 import { checkHealth } from "../resources/health/index.ts";
-import { ifFresh, type ShownUnits } from "../resources/service/shown-units.ts";
 import type { Ledger } from "../state/ledger.ts";
 import { decodeStep } from "../state/records.ts";
 import type { NodeStore } from "../state/store.ts";
@@ -35,7 +34,6 @@ export class NodeObserver {
   readonly #ledger: Ledger;
   readonly #engine: Engine;
   #last: Condition = { drift: [], health: [] };
-  #shown?: ShownUnits & { readonly quiet?: number };
 
   #checking?: Promise<void>;
   #checked?: { readonly checks: string; readonly problems: Problem[] };
@@ -48,9 +46,7 @@ export class NodeObserver {
   }
 
   async facts(request: FactsRequest): Promise<Facts> {
-    const shown = { units: new Map<string, string>(), at: performance.now(), quiet: this.#engine.quietSince };
-    this.#shown = shown;
-    const facts = await gatherFacts(this.#host, request, shown.units);
+    const facts = await gatherFacts(this.#host, request);
     const { epoch, membership } = this.#ledger;
     return {
       ...facts,
@@ -63,23 +59,13 @@ export class NodeObserver {
     };
   }
 
-  /** Every look at a node begins with its facts, so what follows at once need not start systemctl again. */
-  shownUnits(): ShownUnits | undefined {
-    const shown = this.#shown;
-    return shown?.quiet !== undefined && shown.quiet === this.#engine.quietSince ? shown : undefined;
-  }
-
-  context(signal: AbortSignal): ReadContext {
-    return { host: this.#host, signal, shownUnits: ifFresh(this.shownUnits()) };
-  }
-
   /** A task's work in progress is not drift, so while one runs this is the last answer from before it. */
   async condition(facts: Facts, checks: Command[], signal: AbortSignal): Promise<Condition> {
     const quiet = this.#engine.quietSince;
     if (quiet === undefined) return this.#last;
     const steps = this.#ledger.entries().map(({ step }) => decodeStep(step));
     const [{ changes, problems }, health, failing] = await Promise.all([
-      inspect(this.#ledger, { steps, secrets: [] }, this.context(signal)),
+      inspect(this.#ledger, { steps, secrets: [] }, { host: this.#host, signal }),
       this.#health(steps, facts, signal),
       this.#failing(checks),
     ]);
@@ -103,7 +89,7 @@ export class NodeObserver {
     const units = steps.flatMap(({ kind }) => (kind.case === "service" && kind.value.running ? [kind.value.unit] : []));
     const cri = steps.some(({ kind }) => kind.case === "containerd");
     try {
-      const problems = await checkHealth(create(HealthSchema, { units, cri }), this.context(signal));
+      const problems = await checkHealth(create(HealthSchema, { units, cri }), { host: this.#host, signal });
       return [...problems, ...(await nodeHealth(facts, this.#host))];
     } catch (caught) {
       return [...toKkError(caught).problems];
@@ -114,7 +100,10 @@ export class NodeObserver {
   async #failing(checks: Command[]): Promise<Problem[]> {
     if (checks.length === 0 || this.#host.confined) return [];
     const asked = JSON.stringify(checks);
-    this.#checking ??= checkHealth(create(HealthSchema, { checks }), this.context(new AbortController().signal))
+    this.#checking ??= checkHealth(create(HealthSchema, { checks }), {
+      host: this.#host,
+      signal: new AbortController().signal,
+    })
       .catch((caught: unknown) => [...toKkError(caught).problems])
       .then((problems) => {
         this.#checked = { checks: asked, problems: problems.map((found) => ({ ...found, step: CHECKS_STEP })) };

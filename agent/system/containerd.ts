@@ -6,10 +6,7 @@ import { stringAt, type Table } from "../../shared/containerd/tables.ts";
 import { KkError } from "../../shared/errors.ts";
 import { parseVersion } from "../../shared/values/version.ts";
 import type { Host, ReadContext } from "../host/host.ts";
-import { showUnitIfChanged } from "../resources/containerd/unit-memo.ts";
-import { STATUS_PROPERTIES, unitStatuses } from "./systemd.ts";
-
-const PROPERTIES = [...STATUS_PROPERTIES, "KillMode", "ExecStart", "MainPID"];
+import { dependentUnits, unitProperties, unitStatuses } from "./systemd.ts";
 
 /** Those of containerd's flags that name a path. They win over its files. */
 type Flags = Readonly<Partial<Record<"config" | "root" | "state", string>>>;
@@ -27,16 +24,30 @@ export interface Unit {
   readonly pid: number;
 }
 
-/** Empty if systemd does not answer. */
-export async function showUnit(host: Host): Promise<string> {
-  const argv = ["systemctl", "show", `--property=${PROPERTIES.join(",")}`, CONTAINERD_UNIT];
-  return (await host.tryRun(argv, { timeoutMs: 60_000 })).stdout;
-}
-
-export async function readUnit(host: Host, shownUnits?: ReadContext["shownUnits"]): Promise<Unit> {
-  const unit = parseUnit(shownUnits?.get(CONTAINERD_UNIT) ?? (await showUnit(host)));
+/** Reads containerd's unit. Where the unit's command line hides the flags, they come from the running process. */
+export async function readUnit(host: Host): Promise<Unit> {
+  const unit = await configuredUnit(host);
   const flags = unit.indirect && (await runningFlags(host, unit));
   return flags ? { ...unit, flags, configPath: flags.config ?? CONFIG_FILE } : unit;
+}
+
+/** Reads containerd's unit as systemd alone describes it. */
+export async function configuredUnit(host: Host): Promise<Unit> {
+  const field = await unitProperties(
+    CONTAINERD_UNIT,
+    ["LoadState", "ActiveState", "KillMode", "ExecStart", "MainPID"],
+    host,
+  );
+  const [program, flags] = [/path=(\S+)/.exec(field("ExecStart"))?.[1], flagsIn(field("ExecStart"))];
+  return {
+    active: field("ActiveState") === "active",
+    killMode: field("LoadState") === "loaded" ? field("KillMode") : "",
+    program,
+    flags,
+    configPath: flags.config ?? CONFIG_FILE,
+    indirect: field("ExecStart").includes("$") || !program?.endsWith("/containerd"),
+    pid: Number(field("MainPID")),
+  };
 }
 
 /** Undefined unless it runs. */
@@ -50,20 +61,6 @@ function flagsIn(commandLine: string): Flags {
   return { config: flag("c(?:onfig)?"), root: flag("root"), state: flag("state") };
 }
 
-export function parseUnit(shown: string): Unit {
-  const field = (name: string): string => new RegExp(`^${name}=(.*)$`, "m").exec(shown)?.[1] ?? "";
-  const [program, flags] = [/path=(\S+)/.exec(field("ExecStart"))?.[1], flagsIn(field("ExecStart"))];
-  return {
-    active: field("ActiveState") === "active",
-    killMode: field("LoadState") === "loaded" ? field("KillMode") : "",
-    program,
-    flags,
-    configPath: flags.config ?? CONFIG_FILE,
-    indirect: field("ExecStart").includes("$") || !program?.endsWith("/containerd"),
-    pid: Number(field("MainPID")),
-  };
-}
-
 /** The variables that the unit's process started with. */
 export async function environmentOf(host: Host, { pid }: Unit): Promise<Record<string, string>> {
   const variables = ((await host.readText(`/proc/${pid}/environ`)) ?? "").split("\0");
@@ -72,10 +69,7 @@ export async function environmentOf(host: Host, { pid }: Unit): Promise<Record<s
 
 /** Docker's older units follow a restart of containerd, and Docker then stops its containers. */
 export async function refuseDockerRestart(context: ReadContext): Promise<void> {
-  // Never from an earlier look: other units come and go with no sign on this one.
-  const argv = ["systemctl", "show", "--value", "--property=RequiredBy,BoundBy,ConsistsOf", CONTAINERD_UNIT];
-  const { stdout: followers } = await context.host.run(argv, { signal: context.signal, timeoutMs: 60_000 });
-  const docker = followers.split(/\s+/).filter((name) => name === "docker.service");
+  const docker = (await dependentUnits(CONTAINERD_UNIT, context)).filter((name) => name === "docker.service");
   if (!(await unitStatuses(docker, context)).some(({ up }) => up)) return;
   if (/"live-restore"\s*:\s*true/.test((await context.host.readText("/etc/docker/daemon.json")) ?? "")) return;
   throw new KkError({
@@ -131,6 +125,6 @@ export async function spelledForContainerd(path: string, content: Uint8Array, ho
   if (host.confined || !path.startsWith(`${HOSTS_FOLDER}/`)) return content;
   const text = Buffer.from(content).toString();
   if (!text.startsWith(PLANNED_MARK) || !text.includes("://[")) return content;
-  const installed = await installedContainerd(host, parseUnit(await showUnitIfChanged(host)));
+  const installed = await installedContainerd(host, await configuredUnit(host));
   return installed ? Buffer.from(respellHostsToml(text, parseVersion(installed.version))) : content;
 }

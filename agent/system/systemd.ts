@@ -1,13 +1,14 @@
 import { CONTAINERD_UNIT } from "../../shared/containerd/names.ts";
 import { KkError } from "../../shared/errors.ts";
-import type { ReadContext } from "../host/host.ts";
+import type { Host, ReadContext, RunResult, WriteContext } from "../host/host.ts";
 import { regroupStrayedTasks } from "./cgroups.ts";
 
 const QUERY_TIMEOUT_MS = 60_000;
 /** Twice systemd's default, and an end for units that set no limit of their own. */
 const JOB_TIMEOUT_MS = 180_000;
+const RELOAD_TIMEOUT_MS = 120_000;
 const JOURNAL_LINES = 15;
-export const STATUS_PROPERTIES = [
+const STATUS_PROPERTIES = [
   ...["Id", "LoadState", "UnitFileState", "ActiveState", "SubState", "Type", "NRestarts"],
   ...["ActiveEnterTimestampMonotonic", "ExecMainExitTimestampMonotonic"],
 ];
@@ -30,9 +31,34 @@ export interface UnitStatus {
   readonly activeSinceMs: number;
 }
 
-export function parseUnitStatus(block: string): UnitStatus {
+/** Some properties of a unit, by name. One that systemd did not show is empty. */
+export type UnitProperties = (name: string) => string;
+
+function parseProperties(block: string): UnitProperties {
   const fields = new Map([...block.matchAll(/^(\w+)=(.*)$/gm)].map(([, key, value]) => [key, value]));
-  const text = (key: string): string => fields.get(key) ?? "";
+  return (name) => fields.get(name) ?? "";
+}
+
+/** Asks systemd for some properties of a unit. All are empty on a host where systemd does not answer. */
+export async function unitProperties(
+  unit: string,
+  names: readonly string[],
+  host: Host,
+  signal?: AbortSignal,
+): Promise<UnitProperties> {
+  const argv = ["systemctl", "show", `--property=${names.join(",")}`, unit];
+  return parseProperties((await host.tryRun(argv, { signal, timeoutMs: QUERY_TIMEOUT_MS })).stdout);
+}
+
+/** Lists the units that systemd stops or restarts along with this one. */
+export async function dependentUnits(unit: string, context: ReadContext): Promise<string[]> {
+  const args = ["show", "--value", "--property=RequiredBy,BoundBy,ConsistsOf", unit];
+  return (await systemctl(args, context, QUERY_TIMEOUT_MS)).stdout.match(/\S+/g) ?? [];
+}
+
+/** Parses what `systemctl show` prints for one unit. */
+export function parseUnitStatus(block: string): UnitStatus {
+  const text = parseProperties(block);
   const active = text("ActiveState");
   const ranOnce = text("Type") === "oneshot" && Number(text("ExecMainExitTimestampMonotonic")) > 0;
   return {
@@ -47,34 +73,52 @@ export function parseUnitStatus(block: string): UnitStatus {
   };
 }
 
-/** In the order asked for, with one call. */
-export async function unitStatuses(
-  units: readonly string[],
-  { host, signal, shownUnits }: ReadContext,
-): Promise<UnitStatus[]> {
-  const shown = units.flatMap((unit) => shownUnits?.get(unit) ?? []);
-  if (shown.length === units.length) return shown.map(parseUnitStatus);
-  const argv = ["systemctl", "show", `--property=${STATUS_PROPERTIES.join(",")}`, "--", ...units];
-  const { stdout } = await host.run(argv, { signal, timeoutMs: QUERY_TIMEOUT_MS });
-  return stdout.trim().split("\n\n").map(parseUnitStatus);
+/** Asks systemd about several units in one call, and gives their statuses in the same order. */
+export async function unitStatuses(units: readonly string[], context: ReadContext): Promise<UnitStatus[]> {
+  if (units.length === 0) return [];
+  const args = ["show", `--property=${STATUS_PROPERTIES.join(",")}`, "--", ...units];
+  return (await systemctl(args, context, QUERY_TIMEOUT_MS)).stdout.trim().split("\n\n").map(parseUnitStatus);
 }
 
 export async function unitStatus(unit: string, context: ReadContext): Promise<UnitStatus> {
   return (await unitStatuses([unit], context))[0] ?? parseUnitStatus("");
 }
 
-/** Waits for the job to a deadline. A failure quotes the unit's own log, which systemctl only points to. */
-export async function systemctl(
+/** Runs systemctl, and throws if it fails. */
+export function systemctl(
+  args: readonly string[],
+  { host, signal }: ReadContext,
+  timeoutMs?: number,
+): Promise<RunResult> {
+  return host.run(["systemctl", ...args], { signal, timeoutMs });
+}
+
+/** Runs systemctl where a failure is no error, as for a unit that the node may not have. */
+export function trySystemctl(
+  args: readonly string[],
+  { host, signal }: ReadContext,
+  timeoutMs?: number,
+): Promise<RunResult> {
+  return host.tryRun(["systemctl", ...args], { signal, timeoutMs });
+}
+
+/** Has systemd read its unit files again. */
+export async function daemonReload(context: WriteContext): Promise<void> {
+  await systemctl(["daemon-reload"], context, RELOAD_TIMEOUT_MS);
+}
+
+/** Starts, stops or restarts a unit, and waits for that. A failure quotes the unit's log, which systemctl does not. */
+export async function runJob(
   action: "start" | "stop" | "restart",
   unit: string,
-  context: ReadContext,
+  context: WriteContext,
   timeoutMs: number = JOB_TIMEOUT_MS,
 ): Promise<void> {
   const { host, signal } = context;
   const began = Date.now();
   const attempt = async (): Promise<string | undefined> => {
     try {
-      const { exitCode, stderr } = await host.tryRun(["systemctl", action, "--", unit], { signal, timeoutMs });
+      const { exitCode, stderr } = await trySystemctl([action, "--", unit], context, timeoutMs);
       return exitCode === 0 ? undefined : `failed to ${action}: ${stderr.trim().split("\n")[0]}`;
     } catch {
       signal.throwIfAborted();
@@ -82,7 +126,7 @@ export async function systemctl(
     }
   };
   // A unit that has been failing is refused for starting too often, even once its cause is mended.
-  if (action !== "stop") await host.tryRun(["systemctl", "reset-failed", "--", unit], { signal, timeoutMs });
+  if (action !== "stop") await trySystemctl(["reset-failed", "--", unit], context, timeoutMs);
   if (action === "restart" && unit === CONTAINERD_UNIT) await regroupStrayedTasks(host);
   const failure = await attempt();
   if (failure) throw await unitFailed(unit, failure, context, began);

@@ -23,10 +23,8 @@ export async function openEngine(root, overrides = () => ({})) {
   const journal = await Journal.open(host);
   const engine = new Engine({ host, blobs, journal }, silentLogger());
   engine.start();
-  const submit = (
-    steps,
-    { id = crypto.randomUUID(), epoch = journal.ledger.epoch, run = "", peer, shown, ...rest } = {},
-  ) => engine.submit(create(RunTaskRequestSchema, { header: { id, run, epoch }, steps, ...rest }), peer, shown);
+  const submit = (steps, { id = crypto.randomUUID(), epoch = journal.ledger.epoch, run = "", peer, ...rest } = {}) =>
+    engine.submit(create(RunTaskRequestSchema, { header: { id, run, epoch }, steps, ...rest }), peer);
   const run = (steps, options) => submit(steps, options).result();
   return {
     engine,

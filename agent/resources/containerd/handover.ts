@@ -13,11 +13,10 @@ import type { Host } from "../../host/host.ts";
 import type { Ledger } from "../../state/ledger.ts";
 import { decodeStep, type SavedFile } from "../../state/records.ts";
 import type { Storage } from "../../state/saved-files.ts";
-import { installedContainerd, parseUnit, readUnit, type Unit, versionOf } from "../../system/containerd.ts";
+import { configuredUnit, installedContainerd, readUnit, type Unit, versionOf } from "../../system/containerd.ts";
 import { processIds } from "../../system/processes.ts";
 import { readNotes } from "../packages/index.ts";
 import { readImports } from "./config-files.ts";
-import { showUnitIfChanged } from "./unit-memo.ts";
 
 const POD_NAMESPACE = "k8s.io";
 const PACKAGED_BINARY = "/usr/bin/containerd";
@@ -177,7 +176,7 @@ function refuseLoss(lost: readonly Task[], cause: string, stay: string): void {
 
 /** The step that writes the file would find this too, but only after the programs had been replaced. */
 async function refuseUnreadableConfig(version: string, host: Host): Promise<void> {
-  const unit = parseUnit(await showUnitIfChanged(host));
+  const unit = await configuredUnit(host);
   const [present, wanted] = [await installedContainerd(host, unit), parseVersion(version)];
   if (!present || compareVersions(wanted, parseVersion(present.version)) >= 0) return;
   modernised(parseToml((await host.readText(unit.configPath)) ?? "", unit.configPath), wanted);

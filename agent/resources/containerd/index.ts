@@ -25,7 +25,7 @@ import {
   type Unit,
 } from "../../system/containerd.ts";
 import { criReady, isCriReady } from "../../system/cri/client.ts";
-import { systemctl } from "../../system/systemd.ts";
+import { daemonReload, runJob } from "../../system/systemd.ts";
 import type { ActContext, Difference, ObserveContext, Resource } from "../resource.ts";
 import {
   type Carried,
@@ -85,7 +85,7 @@ export const containerd: Resource<Containerd, ContainerdState> = {
     const { files, host, signal } = context;
     const { path, rewrite, text = "", mode, wantedMode } = state;
     if (needsRestart(state)) {
-      await host.run(["systemctl", "daemon-reload"], { signal });
+      await daemonReload(context);
       requireSafeRestart(await readUnit(host));
       await context.requestRestart(CONTAINERD_UNIT);
     }
@@ -98,7 +98,7 @@ export const containerd: Resource<Containerd, ContainerdState> = {
     }
     try {
       await context.restartIfRequested(CONTAINERD_UNIT);
-      await systemctl("start", CONTAINERD_UNIT, context);
+      await runJob("start", CONTAINERD_UNIT, context);
       await criReady({ signal, waitMs: READY_WAIT_MS });
       await confirmEffect(spec, state, context);
     } catch (caught) {
@@ -110,8 +110,8 @@ export const containerd: Resource<Containerd, ContainerdState> = {
   async revert(_spec: Containerd, before: ContainerdState, context: ActContext): Promise<void> {
     const unit = await readUnit(context.host);
     if (!unit.killMode) return;
-    if (!before.active) return systemctl("stop", CONTAINERD_UNIT, context);
-    if (!unit.active) return systemctl("start", CONTAINERD_UNIT, context);
+    if (!before.active) return runJob("stop", CONTAINERD_UNIT, context);
+    if (!unit.active) return runJob("start", CONTAINERD_UNIT, context);
     // At once, while any drop-in that spares its containers is still there.
     await context.requestRestart(CONTAINERD_UNIT);
     await context.restartIfRequested(CONTAINERD_UNIT);
@@ -133,7 +133,7 @@ async function confirmEffect(spec: Containerd, state: ContainerdState, context: 
 async function fallBack({ path, text, mode }: ContainerdState, context: ActContext): Promise<void> {
   await (text === undefined ? context.files.remove(path) : context.files.write(path, text, { mode }));
   try {
-    await systemctl("restart", CONTAINERD_UNIT, context);
+    await runJob("restart", CONTAINERD_UNIT, context);
     context.log(`put the previous ${path} back`);
   } catch {
     context.log(`put the previous ${path} back, but containerd does not start with that either`);
@@ -143,7 +143,7 @@ async function fallBack({ path, text, mode }: ContainerdState, context: ActConte
 type Observing = ObserveContext<Containerd, ContainerdState>;
 
 async function observeContainerd(spec: Containerd, context: Observing): Promise<ContainerdState> {
-  const unit = await readUnit(context.host, context.shownUnits);
+  const unit = await readUnit(context.host);
   try {
     return await examine(spec, unit, context);
   } catch (caught) {

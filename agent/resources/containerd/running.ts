@@ -62,8 +62,8 @@ async function askRunning(
   expected: readonly Setting[],
   context: ReadContext,
 ): Promise<{ wrong: string[]; reportsAll: boolean }> {
-  const { host, shownUnits } = context;
-  const [running, unit] = await Promise.all([criSettings(context), readUnit(host, shownUnits)]);
+  const { host } = context;
+  const [running, unit] = await Promise.all([criSettings(context), readUnit(host)]);
   const [variables, flags] = await Promise.all([wrongVariables(host, unit), runningFlags(host, unit)]);
   const read = flags && (flags.config ?? CONFIG_FILE);
   const otherFile = read && read !== main.path ? [`it read ${read}, not ${main.path}`] : [];

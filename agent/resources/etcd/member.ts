@@ -15,7 +15,7 @@ import {
   removeMember,
   whyUnhealthy,
 } from "../../system/etcd.ts";
-import { systemctl } from "../../system/systemd.ts";
+import { daemonReload, runJob } from "../../system/systemd.ts";
 import { waitUntil } from "../../system/wait.ts";
 import { kubeadm } from "../kubeadm/config.ts";
 import { type ActContext, type Action, required } from "../resource.ts";
@@ -59,7 +59,7 @@ export const etcdJoin: Action<EtcdJoin> = {
   },
 
   async run(spec, context) {
-    const { host, signal } = context;
+    const { host } = context;
     const { through } = spec;
     const alone = [`${spec.name}=${peerUrl(spec)}`];
     // With the file there, an earlier attempt has announced this member, and must be gone on with.
@@ -67,10 +67,10 @@ export const etcdJoin: Action<EtcdJoin> = {
       const peers = through ? await announce(spec, through, context) : alone;
       await host.write(ETCD_BOOTSTRAP, bootstrap(peers, through ? "existing" : "new"));
     }
-    await host.run(["systemctl", "daemon-reload"], { signal });
+    await daemonReload(context);
     // In this order: etcd that is stopped in its first moments keeps a log with no members, and never recovers.
     await context.restartIfRequested(ETCD_UNIT);
-    await systemctl("start", ETCD_UNIT, context);
+    await runJob("start", ETCD_UNIT, context);
     await waitUntil({ ...context, what: "the new member to serve", remedy: SEE_LOG, seconds: 300 }, async () => {
       const member = through && memberFor(await listMembers(through, context), spec.name, spec.address);
       if (through && member?.isLearner) await callCluster(through, "member/promote", { ID: member.ID }, context);
@@ -122,7 +122,7 @@ export const etcdReset: Action<EtcdReset> = {
     const { host } = context;
     // Data from before kkctl started a member here is not its to delete.
     if (dataDir !== "" && (await host.stat(ETCD_BOOTSTRAP))) {
-      await systemctl("stop", ETCD_UNIT, context);
+      await runJob("stop", ETCD_UNIT, context);
       await removeData(host, dataDir);
     }
     await host.removeTree(ETCD_FOLDER);

@@ -5,7 +5,7 @@ import { COMPONENTS, KUBELET_UNIT } from "../../../shared/kubeadm.ts";
 import { tarMember } from "../../../shared/tar-member.ts";
 import { stopPods } from "../../system/cri/pods.ts";
 import { dataPaths } from "../../system/etcd.ts";
-import { systemctl } from "../../system/systemd.ts";
+import { runJob } from "../../system/systemd.ts";
 import { type Action, required } from "../resource.ts";
 
 // Not beside the data, whose disk may be mounted noexec.
@@ -45,7 +45,7 @@ export const stopControlPlane: Action<StopControlPlane> = {
   guard: async () => ({ summary: "stop the control plane" }),
 
   async run(_, context) {
-    await systemctl("stop", KUBELET_UNIT, context);
+    await runJob("stop", KUBELET_UNIT, context);
     const isControlPlanes = ({
       metadata,
       labels,

@@ -1,5 +1,4 @@
 import { setTimeout as sleep } from "node:timers/promises";
-import { CONTAINERD_UNIT } from "../../../shared/containerd/names.ts";
 import { KkError, messageOf, problem, toKkError } from "../../../shared/errors.ts";
 import type { Problem } from "../../../shared/gen/kkctl/v1/common_pb.ts";
 import type { Command, Health } from "../../../shared/gen/kkctl/v1/host_steps_pb.ts";
@@ -7,7 +6,6 @@ import type { ReadContext } from "../../host/host.ts";
 import { criReady } from "../../system/cri/client.ts";
 import { journalOf, type UnitStatus, unitStatuses } from "../../system/systemd.ts";
 import { nameOf, optionsOf } from "../command/index.ts";
-import { unchangedUnit } from "../containerd/unit-memo.ts";
 import type { Action, Difference } from "../resource.ts";
 
 const DEFAULT_TIMEOUT_SECONDS = 60;
@@ -51,10 +49,7 @@ export async function checkHealth(spec: Health, context: ReadContext): Promise<P
 
 async function judgeUnits(spec: Health, context: ReadContext): Promise<JudgedUnit[]> {
   const units = [...new Set([...spec.units, ...spec.restarted])];
-  // systemd's files lag a process that is just dying, so they do only where CRI must answer too.
-  const unchanged = spec.cri ? await unchangedUnit(context.host) : undefined;
-  const shownUnits = unchanged === undefined ? context.shownUnits : new Map([[CONTAINERD_UNIT, unchanged]]);
-  const statuses = await unitStatuses(units, { ...context, shownUnits });
+  const statuses = await unitStatuses(units, context);
   const nowMs = Number(process.hrtime.bigint() / 1000n) / 1000;
   return statuses.flatMap((status, index) => {
     const unit = units[index] ?? status.id;

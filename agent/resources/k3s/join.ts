@@ -11,7 +11,7 @@ import {
   K3S_TOKEN_FILE,
 } from "../../../shared/k3s.ts";
 import { flushDisks } from "../../host/mounts.ts";
-import { systemctl } from "../../system/systemd.ts";
+import { runJob, trySystemctl } from "../../system/systemd.ts";
 import { type ActContext, type Action, required } from "../resource.ts";
 import { clearNode } from "./leave.ts";
 import { readState, SERVER_TOKEN, writeState } from "./node.ts";
@@ -59,10 +59,11 @@ export const k3sEnter: Action<K3sEnter> = {
     await host.write(K3S_ENTRY_FILE, spec.config, { mode: 0o600 });
     const unit = spec.server ? K3S_SERVER_UNIT : K3S_AGENT_UNIT;
     try {
-      await systemctl("start", unit, context, spec.timeoutSeconds * 1000);
+      await runJob("start", unit, context, spec.timeoutSeconds * 1000);
     } catch (caught) {
       // An agent would go on trying, and join at a time when nobody expects it. A server may count towards the quorum.
-      if (!spec.server) await host.tryRun(["systemctl", "stop", "--no-block", unit]);
+      if (!spec.server)
+        await trySystemctl(["stop", "--no-block", unit], { host, signal: new AbortController().signal });
       throw caught;
     }
     await flushDisks(host);

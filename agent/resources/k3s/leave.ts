@@ -15,6 +15,7 @@ import { removeAllPods } from "../../system/cri/pods.ts";
 import { KubeApi } from "../../system/kubernetes/api.ts";
 import { NODES, type Node, SYSTEM } from "../../system/kubernetes/objects.ts";
 import { processIds } from "../../system/processes.ts";
+import { daemonReload, trySystemctl } from "../../system/systemd.ts";
 import { waitUntil } from "../../system/wait.ts";
 import { CNI_STATE, removeClusterNetwork } from "../kubernetes/network-cleanup.ts";
 import { outlastNamesake } from "../kubernetes/node-removal.ts";
@@ -37,9 +38,9 @@ const TEMPLATES = ["config.toml.tmpl", "config-v3.toml.tmpl"].map((name) => `${K
 export const k3sRetire: Action<K3sRetire> = {
   guard: async () => ({ summary: "keep k3s from starting again once it has left etcd" }),
 
-  async run(_, { host, signal }) {
-    await host.write(RETIRED, "[Service]\nRestart=no\n");
-    await host.run(["systemctl", "daemon-reload"], { signal });
+  async run(_, context) {
+    await context.host.write(RETIRED, "[Service]\nRestart=no\n");
+    await daemonReload(context);
   },
 };
 
@@ -97,7 +98,7 @@ export const k3sReset: Action<K3sReset> = {
 };
 
 export async function clearNode({ kubeletData, backupFolder }: K3sReset, context: ActContext): Promise<void> {
-  const { host, signal } = context;
+  const { host } = context;
   await writeState(host, "entering");
   for (const folder of [SNAPSHOTS, backupFolder]) await keepSnapshotToken(host, folder);
   await stopEverything(context);
@@ -108,16 +109,17 @@ export async function clearNode({ kubeletData, backupFolder }: K3sReset, context
   for (const path of [K3S_ADMIN_KUBECONFIG, K3S_ENTRY_FILE, "/etc/rancher/node/password", RETIRED]) {
     await host.remove(path);
   }
-  await host.run(["systemctl", "daemon-reload"], { signal });
+  await daemonReload(context);
   await removeClusterNetwork(context);
 }
 
-async function stopEverything({ host, signal }: ActContext): Promise<void> {
+async function stopEverything(context: ActContext): Promise<void> {
+  const { host, signal } = context;
   const cri = { signal, socket: K3S_SOCKET };
   // This frees the pods' network namespaces. The kubelet is still running, so what it starts anew is killed below.
   if ((await host.stat(K3S_SOCKET)) && (await isCriReady(cri)))
     await removeAllPods(cri).catch(() => signal.throwIfAborted());
-  await host.tryRun(["systemctl", "stop", K3S_SERVER_UNIT, K3S_AGENT_UNIT], { signal });
+  await trySystemctl(["stop", K3S_SERVER_UNIT, K3S_AGENT_UNIT], context);
   const pids = await podProcesses(host);
   // A small system has kill only as a part of its shell.
   if (pids.length > 0) await host.tryRun(["sh", "-c", 'kill -KILL "$@"', "sh", ...pids.map(String)], { signal });

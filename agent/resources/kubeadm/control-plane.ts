@@ -16,6 +16,7 @@ import {
 import { unifiedDiff } from "../../../shared/unified-diff.ts";
 import type { Host } from "../../host/host.ts";
 import { coversName } from "../../system/kubernetes/certificates.ts";
+import { systemctl } from "../../system/systemd.ts";
 import { waitUntil } from "../../system/wait.ts";
 import { describeMismatches, type Effect, NO_EFFECT, problemsOf, refuseObstacles } from "../kubernetes/effect.ts";
 import { type ActContext, type Action, type Resource, required } from "../resource.ts";
@@ -145,7 +146,7 @@ async function regenerate(
     const remedy = `Take the node out with --remove-node ${spec.node}, and add it again.`;
     throw new KkError({ code: "change-refused", message: "this etcd member has no data", remedy });
   }
-  await host.run(["systemctl", "start", KUBELET_UNIT], { signal: context.signal });
+  await systemctl(["start", KUBELET_UNIT], context);
   const earlierLogs = new Set(await logsOf(component, host));
   // kubeadm writes the file itself, so the present one goes into the journal first.
   const present = await host.read(manifestOf(component));

@@ -15,6 +15,7 @@ import { regroupStrayedTasks } from "../../system/cgroups.ts";
 import { isCriReady } from "../../system/cri/client.ts";
 import { removeAllPods } from "../../system/cri/pods.ts";
 import { removeData } from "../../system/etcd.ts";
+import { trySystemctl } from "../../system/systemd.ts";
 import { removeClusterNetwork } from "../kubernetes/network-cleanup.ts";
 import { removePodFolders } from "../kubernetes/reset.ts";
 import type { ActContext, Action } from "../resource.ts";
@@ -69,9 +70,9 @@ export async function clearNode(
   enlistment: Enlistment,
   context: ActContext,
 ): Promise<void> {
-  const { host, signal } = context;
+  const { host } = context;
   await writeEnlistment(host, { ...enlistment, finished: false });
-  await host.tryRun(["systemctl", "stop", KUBELET_UNIT], { signal });
+  await trySystemctl(["stop", KUBELET_UNIT], context);
   await endPods(context);
   await removePodFolders(folders, context);
   if (etcdData !== "") await removeData(host, etcdData);
@@ -87,7 +88,7 @@ async function endPods({ host, signal, log }: ActContext): Promise<void> {
   const running = (await host.list(POD_TASKS)).length > 0;
   if (running) {
     await regroupStrayedTasks(host);
-    await host.tryRun(["systemctl", "start", CONTAINERD_UNIT], { signal });
+    await trySystemctl(["start", CONTAINERD_UNIT], { host, signal });
   }
   if (await isCriReady({ signal, waitMs: running ? CRI_WAIT_MS : 0 })) return removeAllPods({ signal, log });
   if (!running) return;

@@ -5,7 +5,7 @@ import type { RunningKubelet } from "../../../shared/gen/kkctl/v1/kubernetes_ste
 import { KUBELET_UNIT } from "../../../shared/kubeadm.ts";
 import type { Host } from "../../host/host.ts";
 import { parseFlags } from "../../system/kubernetes/formats.ts";
-import { unitStatus } from "../../system/systemd.ts";
+import { daemonReload, unitStatus } from "../../system/systemd.ts";
 import { kubeletLastWords } from "../kubernetes/checks.ts";
 import {
   describeMismatches,
@@ -55,7 +55,7 @@ export const runningKubelet: Resource<RunningKubelet, Effect> = {
   async apply(spec, effect, context) {
     refuseObstacles(effect);
     // systemd keeps a drop-in that has been removed until it is told.
-    await context.host.run(["systemctl", "daemon-reload"], { signal: context.signal, timeoutMs: 120_000 });
+    await daemonReload(context);
     await context.requestRestart(KUBELET_UNIT);
     await context.restartIfRequested(KUBELET_UNIT);
     await proveKubelet(spec, context);

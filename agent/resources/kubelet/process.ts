@@ -7,9 +7,8 @@ import { formatHostPort } from "../../../shared/values/host.ts";
 import type { Host, ReadContext } from "../../host/host.ts";
 import { readKubeconfig, reasonOf, requestJson } from "../../system/kubernetes/api.ts";
 import { type Flags, parseFlags } from "../../system/kubernetes/formats.ts";
+import { unitProperties } from "../../system/systemd.ts";
 
-/** systemd writes a new id here at each start of the unit, and removes it when the unit stops. */
-const INVOCATION = `/run/systemd/units/invocation:${KUBELET_UNIT}`;
 const TIMEOUT_MS = 60_000;
 const CONFIGZ_TIMEOUT_MS = 4000;
 /** It has read its file, and the journal has what it said of it, within this time of its start. */
@@ -31,20 +30,18 @@ export interface Silence {
   readonly passing: boolean;
 }
 
-const known = new WeakMap<Host, { readonly invocation?: string; readonly kubelet: Kubelet }>();
+const known = new WeakMap<Host, { readonly start: string; readonly kubelet: Kubelet }>();
 
 /** Undefined unless it runs. */
 export async function findKubelet({ host, signal }: ReadContext): Promise<Kubelet | undefined> {
-  const [invocation, last] = [await host.readLink(INVOCATION), known.get(host)];
-  if (invocation && invocation === last?.invocation && (await host.stat(`/proc/${last.kubelet.pid}`)))
-    return last.kubelet;
+  const property = await unitProperties(KUBELET_UNIT, ["MainPID", "ExecMainStartTimestampMonotonic"], host, signal);
+  const [pid, start] = [Number(property("MainPID")), property("ExecMainStartTimestampMonotonic")];
+  const last = known.get(host);
+  if (last?.start === start && last.kubelet.pid === pid) return last.kubelet;
 
-  const show = ["systemctl", "show", "--property=MainPID,ExecMainStartTimestampMonotonic", KUBELET_UNIT];
-  const { stdout } = await host.tryRun(show, { signal, timeoutMs: TIMEOUT_MS });
-  const pid = Number(/^MainPID=(\d+)/m.exec(stdout)?.[1] ?? 0);
   const argv = pid > 0 ? await argvOf(pid, { host, signal }) : undefined;
   if (!argv?.[0]) return undefined;
-  const ageMs = Number(process.hrtime.bigint() / 1_000_000n) - Number(/Monotonic=(\d+)/.exec(stdout)?.[1]) / 1000;
+  const ageMs = Number(process.hrtime.bigint() / 1_000_000n) - Number(start) / 1000;
   const kubelet = {
     pid,
     startedUnixMs: Date.now() - ageMs,
@@ -52,7 +49,7 @@ export async function findKubelet({ host, signal }: ReadContext): Promise<Kubele
     flags: parseFlags(argv),
     version: await versionOf(pid, host),
   };
-  known.set(host, { invocation, kubelet });
+  known.set(host, { start, kubelet });
   return kubelet;
 }
 

@@ -3,7 +3,7 @@ import { KkError } from "../../../shared/errors.ts";
 import type { Package, Packages } from "../../../shared/gen/kkctl/v1/host_steps_pb.ts";
 import type { Host, ReadContext } from "../../host/host.ts";
 import { packageManager } from "../../system/os.ts";
-import { unitStatuses } from "../../system/systemd.ts";
+import { systemctl, unitStatuses } from "../../system/systemd.ts";
 import type { ActContext, Difference, Resource } from "../resource.ts";
 import { apt } from "./apt.ts";
 import type { Installed, PackageContext, PackageManager } from "./manager.ts";
@@ -105,12 +105,12 @@ async function unitsToCome(
 }
 
 async function turnOff(units: readonly string[], context: ActContext): Promise<void> {
-  const { host, signal } = context;
+  const { host } = context;
   const notes = await readNotes(host);
   const due = (notes.idle ?? []).filter((unit) => units.includes(unit));
   if (due.length === 0) return;
   for (const { id, load } of await unitStatuses(due, context)) {
-    if (load === "loaded") await host.run(["systemctl", "disable", "--now", "--", id], { signal, timeoutMs: 180_000 });
+    if (load === "loaded") await systemctl(["disable", "--now", "--", id], context, 180_000);
   }
   await writeNotes(host, { ...notes, idle: notes.idle?.filter((unit) => !due.includes(unit)) });
 }

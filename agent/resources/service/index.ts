@@ -1,7 +1,7 @@
 import { KkError } from "../../../shared/errors.ts";
 import type { Service } from "../../../shared/gen/kkctl/v1/host_steps_pb.ts";
 import type { ReadContext } from "../../host/host.ts";
-import { systemctl, type UnitStatus, unitFailed, unitStatus } from "../../system/systemd.ts";
+import { daemonReload, runJob, systemctl, type UnitStatus, unitFailed, unitStatus } from "../../system/systemd.ts";
 import type { ActContext, Difference, Resource } from "../resource.ts";
 
 const TIMEOUT_MS = 60_000;
@@ -85,24 +85,18 @@ function needsUnitFile(verbs: readonly Verb[]): boolean {
 }
 
 /** A package can bring a unit file without telling systemd. */
-async function freshStatus(unit: string, context: ReadContext): Promise<UnitStatus> {
+async function freshStatus(unit: string, context: ActContext): Promise<UnitStatus> {
   const status = await unitStatus(unit, context);
   if (status.load === "loaded") return status;
-  await context.host.run(["systemctl", "daemon-reload"], { signal: context.signal, timeoutMs: TIMEOUT_MS });
+  await daemonReload(context);
   return unitStatus(unit, context);
 }
 
-async function carryOut(
-  verbs: readonly Verb[],
-  { id }: State,
-  context: ReadContext,
-  timeoutMs?: number,
-): Promise<void> {
-  const { host, signal } = context;
+async function carryOut(verbs: readonly Verb[], { id }: State, context: ActContext, timeoutMs?: number): Promise<void> {
   for (const verb of verbs) {
     const began = Date.now();
-    if (verb === "start" || verb === "stop") await systemctl(verb, id, context, timeoutMs);
-    else await host.run(["systemctl", verb, "--", id], { signal, timeoutMs: TIMEOUT_MS });
+    if (verb === "start" || verb === "stop") await runJob(verb, id, context, timeoutMs);
+    else await systemctl([verb, "--", id], context, TIMEOUT_MS);
     if (verb === "start" && !(await stayedUp(id, context))) {
       throw await unitFailed(id, "was started but is not running", context, began);
     }

@@ -2,6 +2,7 @@ import { MANAGED_NOTICE } from "../../../shared/drop-ins.ts";
 import type { SwapOff } from "../../../shared/gen/kkctl/v1/host_steps_pb.ts";
 import type { Host, ReadContext } from "../../host/host.ts";
 import { decodeKernelPath } from "../../host/mounts.ts";
+import { daemonReload, trySystemctl } from "../../system/systemd.ts";
 import type { ActContext, Difference, Resource } from "../resource.ts";
 
 const FSTAB = "/etc/fstab";
@@ -54,16 +55,16 @@ export const swapOff: Resource<SwapOff, State> = {
 
   async apply(_spec: SwapOff, { active, inFstab }: State, context: ActContext): Promise<void> {
     const { host, files, signal } = context;
-    const reload = (): Promise<unknown> => host.run(["systemctl", "daemon-reload"], { signal });
+
     if (inFstab.length > 0) {
       // Not through `files`: restoring the whole of fstab would lose the mounts that were added since.
       await editFstab(host, withoutSwap);
       // Only when fstab has no swap does systemd make units for the partitions of that type.
-      await reload();
+      await daemonReload(context);
     }
     const units = await unitsLeftOn(host);
     for (const unit of units) await files.write(dropInOf(unit), NEVER_START, { mode: 0o644 });
-    if (units.length > 0) await reload();
+    if (units.length > 0) await daemonReload(context);
     if (active.length > 0) await host.run(["swapoff", "--all"], { signal });
   },
 
@@ -71,14 +72,14 @@ export const swapOff: Resource<SwapOff, State> = {
     const fstab = await readFstab(host);
     const restored = withMarks(fstab, before.marked);
     if (restored !== fstab) await editFstab(host, (text) => withMarks(text, before.marked));
-    if (restored !== fstab || before.units.length > 0) await host.run(["systemctl", "daemon-reload"], { signal });
+    if (restored !== fstab || before.units.length > 0) await daemonReload({ host, signal });
     if (before.active.length === 0) {
       // Swap that came back with a release goes again when that release is undone.
       if (before.heldOff && (await activeSwap(host)).length > 0) await host.run(["swapoff", "--all"], { signal });
       return;
     }
     // systemd goes first, as it knows the options and sets zram up. Whatever it leaves off is reported below.
-    await host.tryRun(["systemctl", "start", "swap.target"], { signal });
+    await trySystemctl(["start", "swap.target"], { host, signal });
     const active = await activeSwap(host);
     for (const path of before.active) {
       if (!active.includes(path) && (await host.stat(path))) await host.run(["swapon", "--", path], { signal });
