@@ -6,7 +6,7 @@ import { type InspectResponse, InspectResponseSchema } from "../../shared/gen/kk
 import type { Change, Problem } from "../../shared/gen/kkctl/v1/common_pb.ts";
 import type { Step } from "../../shared/gen/kkctl/v1/step_pb.ts";
 import { createRedactor } from "../../shared/redact.ts";
-import type { Host, ReadContext } from "../host/host.ts";
+import type { ReadContext, ReadHost } from "../host/host.ts";
 import type { Difference } from "../resources/resource.ts";
 import type { Ledger } from "../state/ledger.ts";
 import { agentFolder } from "../system/os.ts";
@@ -88,7 +88,7 @@ function unfinished(ledger: Ledger, { id }: Step): Change | undefined {
 }
 
 /** What only the node's links can show: two paths that are one file, and a path that is the agent's or the kernel's. */
-export async function pathConflicts(steps: readonly Step[], host: Host): Promise<Problem[]> {
+export async function pathConflicts(steps: readonly Step[], host: ReadHost): Promise<Problem[]> {
   const problems: Problem[] = [];
   const writers = new Map<string, Step>();
   for (const step of steps) {

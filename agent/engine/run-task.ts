@@ -6,7 +6,7 @@ import { KkError } from "../../shared/errors.ts";
 import { type TaskResult, TaskResultSchema } from "../../shared/gen/kkctl/v1/agent_pb.ts";
 import { ChangeSchema, MembershipSchema, type Problem } from "../../shared/gen/kkctl/v1/common_pb.ts";
 import type { Step } from "../../shared/gen/kkctl/v1/step_pb.ts";
-import type { Host, StartedProgram } from "../host/host.ts";
+import type { Host, ReadHost, StartedProgram } from "../host/host.ts";
 import { signalGroup } from "../host/programs.ts";
 import { refuseLossBySteps } from "../resources/containerd/handover.ts";
 import type { JournalRecord } from "../state/records.ts";
@@ -207,7 +207,7 @@ async function awaitLeftoverPrograms(host: Host, signal: AbortSignal, log: (line
 }
 
 /** Tells a process from any other that has had its id. Undefined once it has ended. */
-async function birthOf(host: Host, pid: number): Promise<string | undefined> {
+async function birthOf(host: ReadHost, pid: number): Promise<string | undefined> {
   const stat = await host.readText(`/proc/${pid}/stat`).catch(() => undefined);
   const fields = stat?.slice(stat.lastIndexOf(")") + 2).split(" ");
   if (!fields || fields[0] === "Z") return undefined;

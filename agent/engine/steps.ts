@@ -4,7 +4,7 @@ import type { Problem } from "../../shared/gen/kkctl/v1/common_pb.ts";
 import type { Step } from "../../shared/gen/kkctl/v1/step_pb.ts";
 import { PRODUCT_VERSION } from "../../shared/product.ts";
 import { type Redactor, redactProblem } from "../../shared/redact.ts";
-import type { Host } from "../host/host.ts";
+import type { ReadHost } from "../host/host.ts";
 import { handlers } from "../resources/index.ts";
 import type { Action, ObserveContext, Resource } from "../resources/resource.ts";
 import { decodeStep, encodeStep, type LedgerEntry } from "../state/records.ts";
@@ -13,7 +13,7 @@ export type AnyResource = Resource<unknown, unknown>;
 export type Handler = AnyResource | Action<unknown>;
 
 /** Throws unless this agent can carry out the whole step on this host. */
-export function handlerOf(step: Step, host: Host): Handler {
+export function handlerOf(step: Step, host: ReadHost): Handler {
   const handler = (handlers as Partial<Record<string, Handler>>)[step.kind.case ?? ""];
   if (!handler || step.$unknown?.length || (step.kind.value as Message).$unknown?.length) {
     throw new KkError({
@@ -37,7 +37,7 @@ export function isResource(handler: Handler): handler is AnyResource {
 }
 
 /** The step and resource of a ledger entry or an intent. */
-export function resourceOf(stored: JsonValue, host: Host): { step: Step; spec: unknown; resource: AnyResource } {
+export function resourceOf(stored: JsonValue, host: ReadHost): { step: Step; spec: unknown; resource: AnyResource } {
   const step = decodeStep(stored);
   return { step, spec: step.kind.value, resource: handlerOf(step, host) as AnyResource };
 }

@@ -1,7 +1,7 @@
 import { pathOf } from "../../shared/agent-paths.ts";
 import type { Step } from "../../shared/gen/kkctl/v1/step_pb.ts";
 import { MOST_DIFFED_BYTES, unifiedDiff } from "../../shared/unified-diff.ts";
-import type { Host, ReadContext } from "../host/host.ts";
+import type { ReadContext, ReadHost } from "../host/host.ts";
 import type { Difference } from "../resources/resource.ts";
 import { decodeStep, type LedgerEntry, type SavedFile } from "../state/records.ts";
 import { giveUp, isTaken, removeMadeFolders, restoreFile } from "../state/saved-files.ts";
@@ -50,7 +50,7 @@ export async function describeRelease(entry: LedgerEntry, context: ReadContext):
 }
 
 /** Whether something else has taken the place of the entry's file, or of the file that holds its block. */
-async function isFileTaken(host: Host, { step, files: [saved] }: LedgerEntry): Promise<boolean> {
+async function isFileTaken(host: ReadHost, { step, files: [saved] }: LedgerEntry): Promise<boolean> {
   const { kind } = decodeStep(step);
   if (kind.case === "file") return saved !== undefined && isTaken(host, saved.path, saved);
   return kind.case === "block" && isTaken(host, kind.value.path);
@@ -67,7 +67,7 @@ function differenceOf({ id, step, files }: LedgerEntry, taken = false): Differen
 }
 
 /** Only of content that anyone on the node could read. */
-async function restoreDiff(host: Host, saved: SavedFile): Promise<string> {
+async function restoreDiff(host: ReadHost, saved: SavedFile): Promise<string> {
   if (saved.was === "link" || (saved.was === "file" && (saved.content === undefined || !(saved.mode & 0o004))))
     return "";
   const info = await host.stat(saved.path);

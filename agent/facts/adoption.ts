@@ -15,7 +15,7 @@ import {
   manifestOf,
   PKI,
 } from "../../shared/kubeadm.ts";
-import type { Host, ReadContext } from "../host/host.ts";
+import type { ReadContext, ReadHost } from "../host/host.ts";
 import { KubeApi, readKubeconfig } from "../system/kubernetes/api.ts";
 import { coversName } from "../system/kubernetes/certificates.ts";
 import { type Flags, parseFlags, parseYaml } from "../system/kubernetes/formats.ts";
@@ -49,7 +49,7 @@ async function kubeletFlags({ host, signal }: ReadContext): Promise<Flags | unde
   return line ? parseFlags(line.split("\0")) : undefined;
 }
 
-async function componentFlags(host: Host): Promise<Record<string, { flags: Flags }>> {
+async function componentFlags(host: ReadHost): Promise<Record<string, { flags: Flags }>> {
   type Manifest = { spec?: { containers?: { command?: string[]; args?: string[] }[] } } | null;
   const found: Record<string, { flags: Flags }> = {};
   for (const component of COMPONENTS) {
@@ -60,7 +60,7 @@ async function componentFlags(host: Host): Promise<Record<string, { flags: Flags
   return found;
 }
 
-async function cniTypes(host: Host): Promise<string[]> {
+async function cniTypes(host: ReadHost): Promise<string[]> {
   const names = (await host.list(CNI_FOLDER)).filter((name) => /\.(conf|conflist|json)$/.test(name));
   const texts = await Promise.all(names.map((name) => host.readText(`${CNI_FOLDER}/${name}`)));
   return [...texts.join().matchAll(/"type"\s*:\s*"([^"]+)"/g)].flatMap(([, type]) => type ?? []);

@@ -1,13 +1,11 @@
-import { statfs } from "node:fs/promises";
 import { availableParallelism, hostname, machine, networkInterfaces, release, totalmem } from "node:os";
-import { dirname } from "node:path";
 import { create } from "@bufbuild/protobuf";
 import { glibcVersions } from "../../shared/agent-release.ts";
 import { CONTAINERD_UNIT } from "../../shared/containerd/names.ts";
 import { type HostFacts, HostFactsSchema } from "../../shared/gen/kkctl/v1/facts_pb.ts";
 import { OWN_REGISTRY } from "../../shared/own-registry.ts";
 import { archOf } from "../../shared/values/arch.ts";
-import type { Host } from "../host/host.ts";
+import type { ReadHost } from "../host/host.ts";
 import { decodeKernelPath } from "../host/mounts.ts";
 import { agentFolder, cgroupVersion, firewall, osRelease, packageManager, selinuxMode } from "../system/os.ts";
 
@@ -31,7 +29,7 @@ export interface FactsRequest {
 let glibcVersion: string | undefined;
 
 /** Every call of a run and every drift check asks for these, so no program is started to find them. */
-export async function hostFacts(host: Host, request: FactsRequest): Promise<HostFacts> {
+export async function hostFacts(host: ReadHost, request: FactsRequest): Promise<HostFacts> {
   const [os, machineId, memoryBytes, manager, cgroups, selinux, activeFirewall, resolvConf, templates, programs, free] =
     await Promise.all([
       osRelease(host),
@@ -44,7 +42,7 @@ export async function hostFacts(host: Host, request: FactsRequest): Promise<Host
       resolverFile(host),
       hostsTemplates(host),
       lookUp(request.programs, (program) => host.which(program)),
-      lookUp(request.folders, (folder) => freeBytes(host, folder)),
+      lookUp(host.confined ? [] : request.folders, (folder) => host.freeBytes(folder)),
     ]);
   glibcVersion ??= glibcVersions().running ?? "";
   const interfaces = networkInterfaces();
@@ -91,13 +89,6 @@ async function totalMemory({ folders }: FactsRequest): Promise<bigint> {
   return BigInt((await mem()).total);
 }
 
-async function freeBytes(host: Host, folder: string): Promise<bigint | undefined> {
-  if (host.confined) return undefined;
-  if (folder !== "/" && !(await host.stat(folder))) return freeBytes(host, dirname(folder));
-  const { bavail, bsize } = await statfs(folder, { bigint: true });
-  return bavail * bsize;
-}
-
 async function lookUp<Value>(
   keys: readonly string[],
   find: (key: string) => Promise<Value | undefined>,
@@ -111,7 +102,7 @@ function namesLoopback(resolvConf: string): boolean {
 }
 
 /** In a pod, a loopback server is the pod itself, and CoreDNS would forward to itself. */
-async function resolverFile(host: Host): Promise<string> {
+async function resolverFile(host: ReadHost): Promise<string> {
   if (!namesLoopback((await host.readText(RESOLV_CONF)) ?? "")) return RESOLV_CONF;
   for (const path of UPSTREAM_FILES) {
     const text = await host.readText(path);
@@ -121,7 +112,7 @@ async function resolverFile(host: Host): Promise<string> {
 }
 
 /** User data can switch `manage_etc_hosts` on, so the configuration does not tell; the header of the result does. */
-async function hostsTemplates(host: Host): Promise<string[]> {
+async function hostsTemplates(host: ReadHost): Promise<string[]> {
   const names = (await host.list(CLOUD_TEMPLATES)).filter((name) => /^hosts\..+\.tmpl$/.test(name));
   if (names.length === 0) return [];
   const hosts = (await host.readText("/etc/hosts")) ?? "";
@@ -130,7 +121,7 @@ async function hostsTemplates(host: Host): Promise<string[]> {
   return (named.length > 0 ? named : names).sort().map((name) => `${CLOUD_TEMPLATES}/${name}`);
 }
 
-async function configuredToManageHosts(host: Host): Promise<boolean> {
+async function configuredToManageHosts(host: ReadHost): Promise<boolean> {
   const dropIns = (await host.list("/etc/cloud/cloud.cfg.d")).map((name) => `/etc/cloud/cloud.cfg.d/${name}`);
   const paths = ["/etc/cloud/cloud.cfg", ...dropIns.filter((path) => path.endsWith(".cfg"))];
   const texts = await Promise.all(paths.map((path) => host.readText(path)));
@@ -139,7 +130,7 @@ async function configuredToManageHosts(host: Host): Promise<boolean> {
 
 /** What a hardened or stripped host may have that would stop a container runtime. */
 async function obstacles(
-  host: Host,
+  host: ReadHost,
   readMounts: boolean,
 ): Promise<Pick<HostFacts, "maskedUnits" | "lacksApparmorParser" | "noexecFolders">> {
   const [masked, lacksApparmorParser, noexecFolders] = await Promise.all([
@@ -150,7 +141,7 @@ async function obstacles(
   return { maskedUnits: RUNTIME_UNITS.filter((_, index) => masked[index]), lacksApparmorParser, noexecFolders };
 }
 
-async function isMasked(host: Host, unit: string): Promise<boolean> {
+async function isMasked(host: ReadHost, unit: string): Promise<boolean> {
   const targets = await Promise.all(
     ["/etc", "/run"].map((top) => host.readLink(`${top}/systemd/system/${unit}`).catch(() => undefined)),
   );
@@ -158,13 +149,13 @@ async function isMasked(host: Host, unit: string): Promise<boolean> {
 }
 
 /** containerd looks for the parser at this path, and not on PATH. */
-async function lacksParser(host: Host): Promise<boolean> {
+async function lacksParser(host: ReadHost): Promise<boolean> {
   const enabled = await host.readText("/sys/module/apparmor/parameters/enabled").catch(() => undefined);
   if (!enabled?.startsWith("Y") || !(await host.stat("/sys/kernel/security/apparmor"))) return false;
   return !(await host.stat("/sbin/apparmor_parser"));
 }
 
-async function withoutExec(host: Host): Promise<string[]> {
+async function withoutExec(host: ReadHost): Promise<string[]> {
   const mounts = ((await host.readText("/proc/self/mounts")) ?? "").split("\n").map((line) => {
     const [, path = "", , options = ""] = line.split(" ");
     return { prefix: decodeKernelPath(path).replace(/\/?$/, "/"), options };

@@ -8,13 +8,13 @@ import {
 } from "../../shared/gen/kkctl/v1/facts_pb.ts";
 import { OWN_REGISTRY } from "../../shared/own-registry.ts";
 import { PRODUCT_VERSION } from "../../shared/product.ts";
-import type { Host } from "../host/host.ts";
+import type { ReadHost } from "../host/host.ts";
 import { configuredUnit, installedContainerd, versionOf } from "../system/containerd.ts";
 import { type FactsRequest, hostFacts } from "./host.ts";
 import { etcdVersion, kubernetesFacts } from "./kubernetes.ts";
 
 /** What the machine shows. The caller adds what only the agent knows: its epoch, membership, ledger and live run. */
-export async function gatherFacts(host: Host, request: FactsRequest): Promise<Facts> {
+export async function gatherFacts(host: ReadHost, request: FactsRequest): Promise<Facts> {
   const parts = await Promise.all([
     // One line for each part.
     hostFacts(host, request).then((found) => ({ host: found })),
@@ -27,7 +27,7 @@ export async function gatherFacts(host: Host, request: FactsRequest): Promise<Fa
   return create(FactsSchema, Object.assign(agent, ...parts));
 }
 
-async function containerdFacts(host: Host): Promise<ContainerdFacts | undefined> {
+async function containerdFacts(host: ReadHost): Promise<ContainerdFacts | undefined> {
   if (host.confined) return undefined;
   const unit = await configuredUnit(host);
   const installed = await installedContainerd(host, unit);

@@ -4,7 +4,7 @@ import type { Problem } from "../../shared/gen/kkctl/v1/common_pb.ts";
 import type { Facts, KubernetesFactsSchema } from "../../shared/gen/kkctl/v1/facts_pb.ts";
 import { ADOPTED_MARKER, ETCD_JOINED, manifestOf } from "../../shared/kubeadm.ts";
 import { ETCD_FOLDER, ETCD_UNIT } from "../../shared/product.ts";
-import type { Host } from "../host/host.ts";
+import type { ReadHost } from "../host/host.ts";
 import { k3sDistribution } from "../resources/k3s/node.ts";
 import { kubeadmDistribution } from "../resources/kubeadm/facts.ts";
 import {
@@ -26,7 +26,7 @@ const READINESS_TIMEOUT_MS = 8000;
 const DISTRIBUTIONS = [kubeadmDistribution, k3sDistribution];
 
 /** Gathers what the node shows of Kubernetes: its files, and on a server, the answers of the API and of etcd. */
-export async function kubernetesFacts(host: Host): Promise<MessageInitShape<typeof KubernetesFactsSchema>> {
+export async function kubernetesFacts(host: ReadHost): Promise<MessageInitShape<typeof KubernetesFactsSchema>> {
   if (host.confined) return {};
   const [cniPluginDirs, joinedEtcd, cluster] = await Promise.all([
     cniFolders(host),
@@ -44,7 +44,7 @@ export async function kubernetesFacts(host: Host): Promise<MessageInitShape<type
 }
 
 async function findCluster(
-  host: Host,
+  host: ReadHost,
 ): Promise<{ distribution: Distribution; facts: KubernetesFactsInit } | undefined> {
   for (const distribution of DISTRIBUTIONS) {
     const facts = await distribution.facts(host);
@@ -58,13 +58,13 @@ function distributionOf({ k3s }: KubernetesFactsInit): Distribution {
   return k3s ? k3sDistribution : kubeadmDistribution;
 }
 
-async function cniFolders(host: Host): Promise<string[]> {
+async function cniFolders(host: ReadHost): Promise<string[]> {
   const listings = await Promise.all(CNI_FOLDERS.map((folder) => host.list(folder)));
   return CNI_FOLDERS.filter((_, index) => CNI_PLUGINS.every((plugin) => listings[index]?.includes(plugin)));
 }
 
 /** What is wrong with the node's part in its plan's cluster. Someone else's cluster is not the plan's concern. */
-export async function nodeHealth(facts: Facts, host: Host): Promise<Problem[]> {
+export async function nodeHealth(facts: Facts, host: ReadHost): Promise<Problem[]> {
   const { kubernetes, membership } = facts;
   if (!kubernetes || !membership) return [];
   const isOurs = kubernetes.managed || (kubernetes.joined && (await host.stat(ADOPTED_MARKER)) !== undefined);
@@ -78,7 +78,7 @@ export async function nodeHealth(facts: Facts, host: Host): Promise<Problem[]> {
 }
 
 /** Asked with the kubelet's own credentials. */
-async function readiness(name: string, kubeconfig: string, host: Host): Promise<Problem[]> {
+async function readiness(name: string, kubeconfig: string, host: ReadHost): Promise<Problem[]> {
   const ask = async (): Promise<string | undefined> => {
     const api = await KubeApi.open({ host, signal: AbortSignal.timeout(READINESS_TIMEOUT_MS) }, kubeconfig);
     const node = await api.get<Node>(`${NODES}/${name}`);
@@ -92,7 +92,7 @@ async function readiness(name: string, kubeconfig: string, host: Host): Promise<
 }
 
 /** From the member's unit or static pod, so that it is known while etcd is down too. */
-export async function etcdVersion(host: Host): Promise<string | undefined> {
+export async function etcdVersion(host: ReadHost): Promise<string | undefined> {
   const [unit = "", manifest = ""] = await Promise.all([
     host.readText(`/etc/systemd/system/${ETCD_UNIT}`),
     host.readText(manifestOf("etcd")),

@@ -1,5 +1,5 @@
 import { KkError } from "../../shared/errors.ts";
-import type { Host } from "../host/host.ts";
+import type { ReadHost } from "../host/host.ts";
 
 interface SnapshotFile {
   readonly name: string;
@@ -8,7 +8,7 @@ interface SnapshotFile {
 }
 
 /** A snapshot that is still being written is hidden. */
-export async function listSnapshotFiles(host: Host, folder: string): Promise<SnapshotFile[]> {
+export async function listSnapshotFiles(host: ReadHost, folder: string): Promise<SnapshotFile[]> {
   const names = (await host.list(folder)).filter((name) => !name.startsWith("."));
   const found = await Promise.all(names.map((name) => host.stat(`${folder}/${name}`)));
   return names.flatMap((name, index) => {
@@ -19,7 +19,11 @@ export async function listSnapshotFiles(host: Host, folder: string): Promise<Sna
   });
 }
 
-export async function* readSnapshotFile(host: Host, folder: string, name: string): AsyncIterable<{ data: Uint8Array }> {
+export async function* readSnapshotFile(
+  host: ReadHost,
+  folder: string,
+  name: string,
+): AsyncIterable<{ data: Uint8Array }> {
   if (!(await listSnapshotFiles(host, folder)).some((file) => file.name === name)) {
     throw new KkError({
       code: "not-found",

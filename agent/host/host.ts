@@ -77,11 +77,12 @@ export interface FileWriter {
 }
 
 /**
- * The agent's only way to its machine. Paths are absolute, and reads of a missing one give undefined or nothing. One
- * with a link in it that an unprivileged user could have made is refused.
+ * The part of a host that cannot write or remove a file. It is all that observing, guards, facts and inspection get.
+ * Paths are absolute, and a read of a missing one gives undefined or nothing. A path is refused if it has a link that
+ * an unprivileged user could have made, or if its file system does not answer.
  */
-export interface Host extends FileWriter {
-  /** Confined to a folder: paths lie under it, and programs cannot be run. */
+export interface ReadHost {
+  /** Whether the host is confined to a folder: paths then lie under it, and programs cannot be run. */
   readonly confined: boolean;
 
   read(path: string): Promise<Buffer | undefined>;
@@ -90,11 +91,29 @@ export interface Host extends FileWriter {
   readLink(path: string): Promise<string | undefined>;
   /** Holds what is at a path, a symbolic link included, for as long as `use` takes. */
   hold<Result>(path: string, use: (file: HeldFile | undefined) => Promise<Result>): Promise<Result>;
-  /** Follows symbolic links. */
+  /** Describes what a path leads to, after symbolic links. */
   stat(path: string): Promise<FileInfo | undefined>;
-  /** `sha256:…` of a file, remembered until the file changes. */
+  /** Gives a file's `sha256:…`, which is remembered until the file changes. */
   digest(path: string): Promise<string | undefined>;
   list(folder: string): Promise<string[]>;
+  /** Gives the path that a write would land on, with every symbolic link followed. */
+  realPath(path: string): Promise<string>;
+  /** Gives the room on the file system that has the path, or that would have it once it is made. */
+  freeBytes(path: string): Promise<bigint>;
+
+  which(program: string): Promise<string | undefined>;
+  /** Gives what `PATH --version` prints, or nothing if that fails. It is remembered until the file changes. */
+  versionText(path: string): Promise<string>;
+  /** Runs a program, whatever its exit status is. It throws only on a time-out or an abort. */
+  tryRun(argv: readonly string[], options?: RunOptions): Promise<RunResult>;
+  /** Runs a program. It throws `command-failed`, with the end of the program's output, unless the status is 0. */
+  run(argv: readonly string[], options?: RunOptions): Promise<RunResult>;
+  /** Lends a text as a private file in /run, for a program that cannot read it from a pipe. The host picks the path. */
+  withInputFile<Result>(text: string, use: (path: string) => Promise<Result>): Promise<Result>;
+}
+
+/** The agent's only way to its machine. */
+export interface Host extends ReadHost, FileWriter {
   makeFolder(path: string, mode?: number): Promise<void>;
   /** Makes a folder that only the agent can enter, or closes one that exists. */
   makePrivateFolder(path: string): Promise<void>;
@@ -102,31 +121,22 @@ export interface Host extends FileWriter {
   removeTree(path: string): Promise<void>;
   /** Removes a folder if it is empty. */
   removeEmptyFolder(path: string): Promise<void>;
-  /** Adds to the end of a file, which is made with mode 0600. Unless `sync` is set, a power cut can lose it. */
+  /** Adds to the end of a file, which is made with mode 0600. Unless `sync` is set, a power cut can lose the text. */
   append(path: string, text: string, options: { readonly sync: boolean }): Promise<void>;
-  /** The path that a write would land on, with every symbolic link followed. */
-  realPath(path: string): Promise<string>;
-  /** For /proc and /sys, where a file cannot be replaced. */
+  /** Writes to a file of /proc or /sys, which cannot be replaced. */
   writeInPlace(path: string, text: string): Promise<void>;
-
-  /** Tells of each program that starts, until the returned function is called. */
+  /** Tells the listener of each program that starts, until the returned function is called. */
   watchPrograms(listener: (program: StartedProgram) => void): () => void;
-  which(program: string): Promise<string | undefined>;
-  /** What `PATH --version` prints, remembered until the file changes. Empty if it fails. */
-  versionText(path: string): Promise<string>;
-  /** Resolves whatever the exit status is. It throws only on a time-out or an abort. */
-  tryRun(argv: readonly string[], options?: RunOptions): Promise<RunResult>;
-  /** Throws `command-failed`, with the end of the program's own output, unless it exits 0. */
-  run(argv: readonly string[], options?: RunOptions): Promise<RunResult>;
 }
 
+/** The context of work that only looks at the machine. */
 export interface ReadContext {
-  readonly host: Host;
+  readonly host: ReadHost;
   readonly signal: AbortSignal;
 }
 
 /** The paths that a pattern stands for, sorted. A `*` or `?` stays within one name. */
-export async function expandGlob(host: Host, pattern: string): Promise<string[]> {
+export async function expandGlob(host: ReadHost, pattern: string): Promise<string[]> {
   if (!pattern.includes("*")) return [pattern];
   const escaped = posix.basename(pattern).replace(/[.+^$(){}|\\]/g, "\\$&");
   const name = new RegExp(`^${escaped.replaceAll("?", ".").replaceAll("*", ".*")}$`);

@@ -1,4 +1,4 @@
-import { createHash } from "node:crypto";
+import { createHash, randomUUID } from "node:crypto";
 import {
   existsSync,
   lstatSync,
@@ -10,7 +10,7 @@ import {
   type Stats,
   statSync,
 } from "node:fs";
-import { chmod, type FileHandle, open, readFile, unlink, writeFile } from "node:fs/promises";
+import { chmod, type FileHandle, open, readFile, statfs, unlink, writeFile } from "node:fs/promises";
 import { dirname, normalize } from "node:path";
 import { Readable } from "node:stream";
 import { KkError } from "../../shared/errors.ts";
@@ -118,6 +118,13 @@ class LocalHost implements Host {
 
   stat(path: string): Promise<FileInfo | undefined> {
     return this.#look(path, true, async ({ found }) => found && this.#infoOf(found));
+  }
+
+  freeBytes(path: string): Promise<bigint> {
+    return this.#at("read", path, true, async ({ lastFound: { location } }) => {
+      const { bavail, bsize } = await statfs(location, { bigint: true });
+      return bavail * bsize;
+    });
   }
 
   digest(path: string): Promise<string | undefined> {
@@ -229,6 +236,12 @@ class LocalHost implements Host {
     const result = await this.tryRun(argv, options);
     if (result.exitCode !== 0) throw commandFailed(argv, `exited with status ${result.exitCode}`, result);
     return result;
+  }
+
+  async withInputFile<Result>(text: string, use: (path: string) => Promise<Result>): Promise<Result> {
+    const path = `/run/kkctl-input-${randomUUID()}`;
+    await this.write(path, text, { mode: 0o600 });
+    return use(path).finally(() => this.remove(path));
   }
 
   async #at<Result>(

@@ -93,6 +93,10 @@ export class ResolvedPath {
     return this.#entries.at(-1) ?? this.#top;
   }
 
+  get lastFound(): Entry {
+    return this.#entries.findLast(({ found }) => found) ?? this.#top;
+  }
+
   get firstMissing(): Entry | undefined {
     return this.#entries.find(({ found }) => !found);
   }

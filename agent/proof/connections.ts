@@ -15,7 +15,7 @@ import { HttpClient, type Route } from "../../shared/http/http-client.ts";
 import { type RegistryClientOptions, routeTo } from "../../shared/registry/client.ts";
 import { originOf } from "../../shared/registry/model.ts";
 import { withoutBrackets } from "../../shared/values/host.ts";
-import type { Host } from "../host/host.ts";
+import type { ReadHost } from "../host/host.ts";
 import { Faulty } from "./fault.ts";
 
 const CONNECT_MS = 5000;
@@ -38,11 +38,11 @@ export interface Connection {
 
 /** Reaches registries as this node's containerd would: with its resolver and its CAs. */
 export class Connections {
-  readonly #host: Host;
+  readonly #host: ReadHost;
   readonly #options: RegistryClientOptions;
   readonly #opened = new Map<string, Promise<Connection>>();
 
-  constructor(host: Host, options: RegistryClientOptions) {
+  constructor(host: ReadHost, options: RegistryClientOptions) {
     this.#host = host;
     this.#options = options;
   }

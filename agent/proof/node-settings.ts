@@ -11,7 +11,7 @@ import { type RegistryEndpoint, RegistryEndpointSchema } from "../../shared/gen/
 import { type ProxySettings, proxyFromEnvironment } from "../../shared/http/proxy.ts";
 import { hasLogin } from "../../shared/registry/model.ts";
 import { atLeast, parseVersion, type Version } from "../../shared/values/version.ts";
-import type { Host, ReadContext } from "../host/host.ts";
+import type { ReadContext, ReadHost } from "../host/host.ts";
 import { environmentOf, hostsFoldersOf, installedContainerd, portlessName, readUnit } from "../system/containerd.ts";
 
 /** The file is only read here, so no version of it is too new. */
@@ -142,7 +142,7 @@ async function endpointOf(host: Files, entry: HostsEntry): Promise<RegistryEndpo
   });
 }
 
-export type Files = Pick<Host, "readText" | "list">;
+export type Files = Pick<ReadHost, "readText" | "list">;
 
 /** The node's files as they will be once these, by path, are written. */
 export function withPlannedFiles(host: Files, planned: Readonly<Record<string, string>>): Files {

@@ -19,7 +19,7 @@ import { apiRootOf, authorityOf, hasLogin, originOf } from "../../shared/registr
 import { type ImageRef, parseImageRef } from "../../shared/registry/reference.ts";
 import { archOf } from "../../shared/values/arch.ts";
 import { formatHostPort } from "../../shared/values/host.ts";
-import type { ReadContext } from "../host/host.ts";
+import type { WriteContext } from "../host/host.ts";
 import { presentImages } from "../system/cri/client.ts";
 import { Connections } from "./connections.ts";
 import { asFault, Faulty } from "./fault.ts";
@@ -49,7 +49,7 @@ const ANSWER_MS = 6000;
 const NO_SUCH_MANIFEST = `kkctl/proof/manifests/sha256:${"0".repeat(64)}`;
 
 /** All probes run side by side. */
-export async function probeRegistries(request: ProbeRegistriesRequest, context: ReadContext): Promise<ProbeResult[]> {
+export async function probeRegistries(request: ProbeRegistriesRequest, context: WriteContext): Promise<ProbeResult[]> {
   const { host, signal } = context;
   const { socket } = request;
   const images = request.probes.map(({ image }) => image).filter(Boolean);
@@ -80,7 +80,7 @@ export async function probeRegistries(request: ProbeRegistriesRequest, context: 
 /** What the hosts on the image's planned route do with a pull. */
 export async function attemptsFor(
   { ref, route, network, socket }: Image,
-  context: ReadContext,
+  context: WriteContext,
 ): Promise<ProbeAttempt[]> {
   const request = create(ProbeRegistriesRequestSchema, { probes: [{ image: ref, route }], network, socket });
   const [result] = await probeRegistries(request, context);
@@ -105,7 +105,7 @@ export type Verdict = Pick<ProbeResult, "attempts"> & Partial<Pick<ProbeResult, 
 class Prober {
   readonly #request: ProbeRegistriesRequest;
   readonly #settings: NodeSettings;
-  readonly #context: ReadContext;
+  readonly #context: WriteContext;
   readonly #network: Stage["network"];
   readonly #connections: Connections;
   readonly #logins: readonly RegistryEndpoint[];
@@ -113,7 +113,7 @@ class Prober {
   readonly #done = new AbortController();
   readonly #pings = new Map<string, Promise<void>>();
 
-  constructor(request: ProbeRegistriesRequest, settings: NodeSettings, context: ReadContext) {
+  constructor(request: ProbeRegistriesRequest, settings: NodeSettings, context: WriteContext) {
     this.#request = request;
     this.#settings = settings;
     this.#context = context;

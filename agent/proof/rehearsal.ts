@@ -8,7 +8,7 @@ import type { RegistryEndpoint } from "../../shared/gen/kkctl/v1/registry_pb.ts"
 import type { RegistryClientOptions } from "../../shared/registry/client.ts";
 import { apiRootOf, NOWHERE_URL } from "../../shared/registry/model.ts";
 import { atLeast, bareVersion } from "../../shared/values/version.ts";
-import type { ReadContext } from "../host/host.ts";
+import type { WriteContext } from "../host/host.ts";
 import { installedContainerd, readUnit } from "../system/containerd.ts";
 import { isCriReady, pullFailure } from "../system/cri/client.ts";
 import type { NodeSettings, RouteHost } from "./node-settings.ts";
@@ -42,7 +42,7 @@ export interface Rehearsed {
  * Has the node's containerd pull an image, as a second process with a root and a configuration of its own. Undefined
  * if that tells nothing: the node lacks the release that will pull, it does not start, or time runs out.
  */
-export function rehearse(image: string, stage: Stage, context: ReadContext): Promise<Rehearsed | undefined> {
+export function rehearse(image: string, stage: Stage, context: WriteContext): Promise<Rehearsed | undefined> {
   return oneAtATime(async () => {
     const { host, signal } = context;
     const { config, release } = stage.settings;

@@ -42,7 +42,7 @@ export const handlers: Table = {
   file,
   block,
   archive,
-  // Host settings
+  // ReadHost settings
   packages,
   service,
   sysctl,

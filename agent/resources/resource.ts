@@ -1,7 +1,9 @@
 import type { Readable } from "node:stream";
+import type { BlobStore } from "../../shared/blobs/blob-store.ts";
 import { KkError, type ProblemInit } from "../../shared/errors.ts";
 import type { Blob, Problem } from "../../shared/gen/kkctl/v1/common_pb.ts";
-import type { FileWriter, ReadContext, WriteContext } from "../host/host.ts";
+import type { FileWriter, ReadContext, ReadHost, WriteContext } from "../host/host.ts";
+import type { Ledger } from "../state/ledger.ts";
 
 export interface Difference {
   /** One line with no content in it, such as `create /etc/motd`. */
@@ -95,4 +97,11 @@ export function required<Value>(value: Value | undefined, what: string): Value {
     message: `the step came without ${what}`,
     remedy: "Run it through `kkctl apply`.",
   });
+}
+
+/** The node with the agent's records of it, for a check that must see more than one step. */
+export interface NodeView {
+  readonly host: ReadHost;
+  readonly blobs: Pick<BlobStore, "read">;
+  readonly ledger: Pick<Ledger, "get">;
 }

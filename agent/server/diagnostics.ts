@@ -5,7 +5,7 @@ import { type Facts, FactsSchema } from "../../shared/gen/kkctl/v1/facts_pb.ts";
 import type { GetDiagnosticsRequest } from "../../shared/gen/kkctl/v1/support_pb.ts";
 import { createScrubber, scrubbedJson, secretsIn } from "../../shared/scrub.ts";
 import { outputRedactor } from "../engine/output-redactor.ts";
-import { expandGlob, type Host } from "../host/host.ts";
+import { expandGlob, type ReadHost } from "../host/host.ts";
 import { readSegment, segmentNumbers } from "../state/journal.ts";
 import type { Ledger } from "../state/ledger.ts";
 import { decodeStep, type JournalRecord } from "../state/records.ts";
@@ -92,7 +92,7 @@ export interface Configs {
 }
 
 /** The known configuration files, and those of the plan that any user of the node could read. */
-async function readConfigs(host: Host, ledger: Ledger): Promise<Configs> {
+async function readConfigs(host: ReadHost, ledger: Ledger): Promise<Configs> {
   const configs: Configs = { texts: new Map(), omitted: new Map(), withheld: [] };
   const planned = ledger.entries().flatMap(({ step }) => {
     const { kind } = decodeStep(step);
@@ -126,7 +126,7 @@ async function readConfigs(host: Host, ledger: Ledger): Promise<Configs> {
 }
 
 /** What programs say of the node, by path in the bundle. One that is not installed, or has no log, gives nothing. */
-async function runReports(host: Host, logLines: number, signal: AbortSignal): Promise<Map<string, string>> {
+async function runReports(host: ReadHost, logLines: number, signal: AbortSignal): Promise<Map<string, string>> {
   if (host.confined) return new Map();
   const journal = ["journalctl", "--quiet", "--no-pager", "--utc", "--output=short-iso", `--lines=${logLines}`];
   const commands = Object.entries({
@@ -149,7 +149,7 @@ function lastLines(text: string): string {
   return text.length > MOST_CHARACTERS ? text.slice(-MOST_CHARACTERS).replace(/^.*\n?/, "") : text;
 }
 
-async function recentRecords(host: Host): Promise<JournalRecord[]> {
+async function recentRecords(host: ReadHost): Promise<JournalRecord[]> {
   const numbers = (await segmentNumbers(host)).sort((a, b) => a - b).slice(-NEWEST_SEGMENTS);
   return (await Promise.all(numbers.map((number) => readSegment(host, number)))).flatMap(({ records }) => records);
 }

@@ -14,7 +14,7 @@ import { debtIn } from "../engine/task-scope.ts";
 import type { FactsRequest } from "../facts/host.ts";
 import { gatherFacts } from "../facts/index.ts";
 import { nodeHealth } from "../facts/kubernetes.ts";
-import type { Host } from "../host/host.ts";
+import type { ReadHost } from "../host/host.ts";
 import { checkHealth } from "../resources/health/index.ts";
 import type { Ledger } from "../state/ledger.ts";
 import { decodeStep } from "../state/records.ts";
@@ -30,7 +30,7 @@ interface Condition {
 /** Answers what the node is, and how it differs from its ledger. */
 export class NodeObserver {
   readonly #store: NodeStore;
-  readonly #host: Host;
+  readonly #host: ReadHost;
   readonly #ledger: Ledger;
   readonly #engine: Engine;
   #last: Condition = { drift: [], health: [] };

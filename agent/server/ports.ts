@@ -4,7 +4,7 @@ import { connect, createServer, isIPv6, type Server } from "node:net";
 import pLimit from "p-limit";
 import { messageOf, systemCode } from "../../shared/errors.ts";
 import type { PortTarget } from "../../shared/gen/kkctl/v1/agent_pb.ts";
-import type { Host } from "../host/host.ts";
+import type { ReadHost } from "../host/host.ts";
 import { describeProcess, openFiles, processIds } from "../system/processes.ts";
 
 const LONGEST_HOLD_SECONDS = 300;
@@ -24,13 +24,13 @@ const RESEND_MS = 500;
 
 /** Keeps ports open so that other nodes can test their way here. */
 export class PortHolder {
-  readonly #host: Host;
+  readonly #host: ReadHost;
   #servers: (Server | Socket)[] = [];
   #expiry?: NodeJS.Timeout;
   /** Calls take turns, or one would find a port taken by the other. */
   readonly #inTurn = pLimit(1);
 
-  constructor(host: Host) {
+  constructor(host: ReadHost) {
     this.#host = host;
   }
 
@@ -82,7 +82,7 @@ export class PortHolder {
 }
 
 /** The processes that listen on these TCP ports, where they can be seen. */
-async function listenerNames(host: Host, ports: readonly number[]): Promise<Map<number, string>> {
+async function listenerNames(host: ReadHost, ports: readonly number[]): Promise<Map<number, string>> {
   const names = new Map<number, string>();
   if (ports.length === 0) return names;
   const sockets = await listeningSockets(host, ports);
@@ -99,7 +99,7 @@ async function listenerNames(host: Host, ports: readonly number[]): Promise<Map<
 }
 
 /** Ports by their socket's name in /proc/PID/fd. */
-async function listeningSockets(host: Host, ports: readonly number[]): Promise<Map<string, number>> {
+async function listeningSockets(host: ReadHost, ports: readonly number[]): Promise<Map<string, number>> {
   const tables = await Promise.all(["/proc/net/tcp", "/proc/net/tcp6"].map((path) => host.readText(path)));
   const sockets = new Map<string, number>();
   for (const line of tables.join("\n").split("\n")) {

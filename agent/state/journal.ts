@@ -1,7 +1,7 @@
 import type { JsonObject } from "@bufbuild/protobuf";
 import { STATE_FOLDER } from "../../shared/agent-paths.ts";
 import { toKkError } from "../../shared/errors.ts";
-import type { Host } from "../host/host.ts";
+import type { Host, ReadHost } from "../host/host.ts";
 import { Ledger, type StoredLedger } from "./ledger.ts";
 import { damaged, type JournalRecord, parseStored, parseVersioned, STATE_FORMAT, type TaskEvent } from "./records.ts";
 
@@ -230,7 +230,7 @@ function segmentPath(number: number): string {
   return `${JOURNAL_FOLDER}/${String(number).padStart(8, "0")}.jsonl`;
 }
 
-export async function segmentNumbers(host: Host): Promise<number[]> {
+export async function segmentNumbers(host: ReadHost): Promise<number[]> {
   const names = await host.list(JOURNAL_FOLDER);
   return names.filter((name) => /^\d+\.jsonl$/.test(name)).map((name) => Number.parseInt(name, 10));
 }
@@ -241,7 +241,7 @@ function encodeLine(records: readonly JournalRecord[]): string {
 }
 
 /** With `task`, only that task's records. */
-export async function readSegment(host: Host, number: number, task?: string): Promise<SegmentContent> {
+export async function readSegment(host: ReadHost, number: number, task?: string): Promise<SegmentContent> {
   const path = segmentPath(number);
   const text = await host.readText(path);
   if (text === undefined) throw damaged(path);

@@ -8,7 +8,7 @@ import { digestOf } from "../../shared/blobs/digest.ts";
 import { KkError, type ProblemInit } from "../../shared/errors.ts";
 import { contentOfBlock, withBlock, withoutBlock } from "../../shared/marked-block.ts";
 import { notAFile } from "../host/file-errors.ts";
-import type { FileBody, FileWriter, Host } from "../host/host.ts";
+import type { FileBody, FileWriter, Host, ReadHost } from "../host/host.ts";
 import { RefusedLink } from "../host/paths.ts";
 import { temporaryFor } from "../host/writes.ts";
 import type { Ledger } from "./ledger.ts";
@@ -34,7 +34,7 @@ export interface Restorer extends Storage {
 type SavedContent = Extract<SavedFile, { was: "file" }>;
 
 /** The path of a link itself, and not of what it points to. */
-export async function realParentPath(host: Host, path: string): Promise<string> {
+export async function realParentPath(host: ReadHost, path: string): Promise<string> {
   return join(await host.realPath(dirname(path)), basename(path));
 }
 
@@ -58,7 +58,7 @@ export function saveFile({ host, blobs }: Storage, ledger: Ledger, path: string)
 }
 
 /** A link that is not trusted now must not come back as one of root's. */
-function makerOf(host: Host, path: string, uid: number): Promise<number> {
+function makerOf(host: ReadHost, path: string, uid: number): Promise<number> {
   return host.realPath(path).then(
     () => uid,
     () => uid || NOBODY,
@@ -100,7 +100,7 @@ export async function restoreFile(task: Restorer, files: FileWriter, saved: Save
 }
 
 /** Whether a folder, or a link that is not kkctl's to follow or replace, has come between kkctl and its file. */
-export async function isTaken(host: Host, path: string, saved?: SavedFile): Promise<boolean> {
+export async function isTaken(host: ReadHost, path: string, saved?: SavedFile): Promise<boolean> {
   try {
     const type = await host.hold(path, async (held) => held?.info.type);
     if (type === "symlink" && saved) return Boolean(saved.written);
@@ -197,7 +197,7 @@ export async function removeMadeFolders(host: Host, saved: SavedFile): Promise<v
 }
 
 /** Those that are missing, and those made for another entry, so that the last file to leave takes them along. */
-async function foldersMadeFor(host: Host, ledger: Ledger, path: string): Promise<string[]> {
+async function foldersMadeFor(host: ReadHost, ledger: Ledger, path: string): Promise<string[]> {
   const others = ledger.entries().flatMap(({ files }) => files);
   const isOurs = (folder: string): boolean =>
     others.some((file) => file.was === "absent" && file.folders.includes(folder));

@@ -5,7 +5,7 @@ import { criPath } from "../../shared/containerd/settings.ts";
 import { stringAt, type Table } from "../../shared/containerd/tables.ts";
 import { KkError } from "../../shared/errors.ts";
 import { parseVersion } from "../../shared/values/version.ts";
-import type { Host, ReadContext } from "../host/host.ts";
+import type { ReadContext, ReadHost } from "../host/host.ts";
 import { dependentUnits, unitProperties, unitStatuses } from "./systemd.ts";
 
 /** Those of containerd's flags that name a path. They win over its files. */
@@ -25,14 +25,14 @@ export interface Unit {
 }
 
 /** Reads containerd's unit. Where the unit's command line hides the flags, they come from the running process. */
-export async function readUnit(host: Host): Promise<Unit> {
+export async function readUnit(host: ReadHost): Promise<Unit> {
   const unit = await configuredUnit(host);
   const flags = unit.indirect && (await runningFlags(host, unit));
   return flags ? { ...unit, flags, configPath: flags.config ?? CONFIG_FILE } : unit;
 }
 
 /** Reads containerd's unit as systemd alone describes it. */
-export async function configuredUnit(host: Host): Promise<Unit> {
+export async function configuredUnit(host: ReadHost): Promise<Unit> {
   const field = await unitProperties(
     CONTAINERD_UNIT,
     ["LoadState", "ActiveState", "KillMode", "ExecStart", "MainPID"],
@@ -51,7 +51,7 @@ export async function configuredUnit(host: Host): Promise<Unit> {
 }
 
 /** Undefined unless it runs. */
-export async function runningFlags(host: Host, { pid }: Unit): Promise<Flags | undefined> {
+export async function runningFlags(host: ReadHost, { pid }: Unit): Promise<Flags | undefined> {
   const argv = pid ? await host.readText(`/proc/${pid}/cmdline`).catch(() => undefined) : undefined;
   return argv ? flagsIn(argv.replaceAll("\0", " ")) : undefined;
 }
@@ -62,7 +62,7 @@ function flagsIn(commandLine: string): Flags {
 }
 
 /** The variables that the unit's process started with. */
-export async function environmentOf(host: Host, { pid }: Unit): Promise<Record<string, string>> {
+export async function environmentOf(host: ReadHost, { pid }: Unit): Promise<Record<string, string>> {
   const variables = ((await host.readText(`/proc/${pid}/environ`)) ?? "").split("\0");
   return Object.fromEntries(variables.map((pair) => [pair.split("=", 1)[0], pair.slice(pair.indexOf("=") + 1)]));
 }
@@ -94,14 +94,14 @@ export interface Installed {
 }
 
 /** The containerd that the unit runs, which need not be the first on PATH. */
-export async function installedContainerd(host: Host, unit: Unit): Promise<Installed | undefined> {
+export async function installedContainerd(host: ReadHost, unit: Unit): Promise<Installed | undefined> {
   const binary = unit.program?.endsWith("/containerd") ? unit.program : await host.which("containerd");
   const version = await versionOf(host, binary);
   return binary && version ? { binary, version } : undefined;
 }
 
 /** The numbers alone: distributions add suffixes of their own, such as `~ds1`. */
-export async function versionOf(host: Host, program: string | undefined): Promise<string | undefined> {
+export async function versionOf(host: ReadHost, program: string | undefined): Promise<string | undefined> {
   if (!program) return undefined;
   return /\sv?(\d+\.\d+\.\d+)/.exec(await host.versionText(program))?.[1];
 }
@@ -121,7 +121,7 @@ export function portlessName(registry: string): string {
  * A planned hosts.toml with an IPv6 address, as the containerd that is installed now reads it. The coordinator cannot
  * know which that is where an earlier step installs its package. Any other file stays as it is.
  */
-export async function spelledForContainerd(path: string, content: Uint8Array, host: Host): Promise<Uint8Array> {
+export async function spelledForContainerd(path: string, content: Uint8Array, host: ReadHost): Promise<Uint8Array> {
   if (host.confined || !path.startsWith(`${HOSTS_FOLDER}/`)) return content;
   const text = Buffer.from(content).toString();
   if (!text.startsWith(PLANNED_MARK) || !text.includes("://[")) return content;

@@ -1,6 +1,6 @@
 import { AGENT_FOLDER } from "../../shared/agent-release.ts";
 import type { HostFacts } from "../../shared/gen/kkctl/v1/facts_pb.ts";
-import type { Host } from "../host/host.ts";
+import type { ReadHost } from "../host/host.ts";
 
 const PACKAGE_MANAGERS = [
   { name: "dnf", program: "/usr/bin/dnf" },
@@ -16,13 +16,13 @@ function assignments(text = ""): Partial<Record<string, string>> {
   return Object.fromEntries([...lines].map(([, key, , value]) => [key, value]));
 }
 
-export async function osRelease(host: Host): Promise<Pick<HostFacts, "osId" | "osLike" | "osVersion">> {
+export async function osRelease(host: ReadHost): Promise<Pick<HostFacts, "osId" | "osLike" | "osVersion">> {
   const fields = assignments((await host.readText("/etc/os-release")) ?? (await host.readText("/usr/lib/os-release")));
   return { osId: fields.ID ?? "", osLike: fields.ID_LIKE?.match(/\S+/g) ?? [], osVersion: fields.VERSION_ID ?? "" };
 }
 
 /** Either family's tools can be installed on the other, so os-release decides where both are there. */
-export async function packageManager(host: Host): Promise<PackageManagerName | undefined> {
+export async function packageManager(host: ReadHost): Promise<PackageManagerName | undefined> {
   const [apt, ...others] = await Promise.all(
     ["/usr/bin/apt-get", ...PACKAGE_MANAGERS.map(({ program }) => program)].map((path) => host.stat(path)),
   );
@@ -32,17 +32,17 @@ export async function packageManager(host: Host): Promise<PackageManagerName | u
   return [osId, ...osLike].some((id) => id === "debian" || id === "ubuntu") ? "apt" : rpm;
 }
 
-export async function cgroupVersion(host: Host): Promise<1 | 2> {
+export async function cgroupVersion(host: ReadHost): Promise<1 | 2> {
   return (await host.stat("/sys/fs/cgroup/cgroup.controllers")) ? 2 : 1;
 }
 
-export async function selinuxMode(host: Host): Promise<string> {
+export async function selinuxMode(host: ReadHost): Promise<string> {
   const enforce = await host.readText(ENFORCE_SWITCH);
   if (enforce === undefined) return "disabled";
   return enforce.trim() === "1" ? "enforcing" : "permissive";
 }
 
-export async function firewall(host: Host): Promise<string | undefined> {
+export async function firewall(host: ReadHost): Promise<string | undefined> {
   // A running service has a cgroup, in the one hierarchy of version 2 or in systemd's own of version 1.
   const [unified, legacy, ufwConfig, ufw] = await Promise.all([
     host.stat("/sys/fs/cgroup/system.slice/firewalld.service"),
@@ -55,7 +55,7 @@ export async function firewall(host: Host): Promise<string | undefined> {
 }
 
 /** The number of a user or group. Undefined if the node has no such name. */
-export async function idOf(host: Host, database: "passwd" | "group", name: string): Promise<number | undefined> {
+export async function idOf(host: ReadHost, database: "passwd" | "group", name: string): Promise<number | undefined> {
   if (name === "" || name === "root") return 0;
   if (/^\d+$/.test(name)) return Number(name);
   const find = (table = ""): string | undefined =>

@@ -1,16 +1,16 @@
-import type { Host } from "../host/host.ts";
+import type { ReadHost } from "../host/host.ts";
 
-export async function processIds(host: Host): Promise<number[]> {
+export async function processIds(host: ReadHost): Promise<number[]> {
   return (await host.list("/proc")).filter((name) => /^\d+$/.test(name)).map(Number);
 }
 
 /** Such as `nginx (pid 812)`. The arguments are left out, as they may hold another program's secret. */
-export async function describeProcess(host: Host, pid: number): Promise<string> {
+export async function describeProcess(host: ReadHost, pid: number): Promise<string> {
   const name = await host.readText(`/proc/${pid}/comm`).catch(() => undefined);
   return name ? `${name.trim()} (pid ${pid})` : "another process";
 }
 
-export async function openFiles(host: Host, pid: number): Promise<string[]> {
+export async function openFiles(host: ReadHost, pid: number): Promise<string[]> {
   // A process may end meanwhile, or be closed even to root.
   const descriptors = await host.list(`/proc/${pid}/fd`).catch(() => []);
   const targets = await Promise.all(descriptors.map((fd) => host.readLink(`/proc/${pid}/fd/${fd}`).catch(() => "")));

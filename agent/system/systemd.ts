@@ -1,6 +1,6 @@
 import { CONTAINERD_UNIT } from "../../shared/containerd/names.ts";
 import { KkError } from "../../shared/errors.ts";
-import type { Host, ReadContext, RunResult, WriteContext } from "../host/host.ts";
+import type { ReadContext, ReadHost, RunResult, WriteContext } from "../host/host.ts";
 import { regroupStrayedTasks } from "./cgroups.ts";
 
 const QUERY_TIMEOUT_MS = 60_000;
@@ -43,7 +43,7 @@ function parseProperties(block: string): UnitProperties {
 export async function unitProperties(
   unit: string,
   names: readonly string[],
-  host: Host,
+  host: ReadHost,
   signal?: AbortSignal,
 ): Promise<UnitProperties> {
   const argv = ["systemctl", "show", `--property=${names.join(",")}`, unit];

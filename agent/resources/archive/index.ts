@@ -9,7 +9,7 @@ import { KkError, messageOf } from "../../../shared/errors.ts";
 import { BlobSchema } from "../../../shared/gen/kkctl/v1/common_pb.ts";
 import type { Archive } from "../../../shared/gen/kkctl/v1/host_steps_pb.ts";
 import { someOf } from "../../../shared/words.ts";
-import type { Host } from "../../host/host.ts";
+import type { ReadHost } from "../../host/host.ts";
 import type { ActContext, Difference, ObserveContext, Resource } from "../resource.ts";
 
 const MOST_NAMED = 3;
@@ -89,7 +89,7 @@ export const archive: Resource<Archive, ArchiveState> = {
   },
 };
 
-async function differing(host: Host, files: readonly Unpacked[]): Promise<string[]> {
+async function differing(host: ReadHost, files: readonly Unpacked[]): Promise<string[]> {
   const paths: string[] = [];
   for (const { path, digest, mode } of files) {
     const info = await host.stat(path);
@@ -98,7 +98,7 @@ async function differing(host: Host, files: readonly Unpacked[]): Promise<string
   return paths;
 }
 
-async function checkInside(host: Host, destination: string, path: string): Promise<void> {
+async function checkInside(host: ReadHost, destination: string, path: string): Promise<void> {
   const real = await host.realPath(path);
   if (real.startsWith(posix.join(await host.realPath(destination), "/"))) return;
   throw new KkError({

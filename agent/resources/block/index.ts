@@ -3,7 +3,7 @@ import type { Block } from "../../../shared/gen/kkctl/v1/host_steps_pb.ts";
 import { hasBlock, markerLines, withBlock, withoutBlock } from "../../../shared/marked-block.ts";
 import { unifiedDiff } from "../../../shared/unified-diff.ts";
 import { notAFile } from "../../host/file-errors.ts";
-import type { Host, ReadContext } from "../../host/host.ts";
+import type { ReadContext, ReadHost } from "../../host/host.ts";
 import type { ActContext, Difference, ObserveContext, Resource } from "../resource.ts";
 
 interface BlockState {
@@ -81,14 +81,14 @@ function released(text: string | undefined, { marker, content }: Block, original
   return original.file === "unended" && wasLast ? rest.replace(/\n$/, "") : rest;
 }
 
-async function readBytes(host: Host, path: string): Promise<string | undefined> {
+async function readBytes(host: ReadHost, path: string): Promise<string | undefined> {
   const info = await host.stat(path);
   if (info && info.type !== "file") throw notAFile(path);
   return (await host.read(path))?.toString("latin1");
 }
 
 /** The lines around a block are not the plan's, and may be secret. */
-async function publicDiff(host: Host, path: string, before?: string, after?: string): Promise<string | undefined> {
+async function publicDiff(host: ReadHost, path: string, before?: string, after?: string): Promise<string | undefined> {
   const info = await host.stat(path);
   if (info && !(info.mode & 0o004)) return undefined;
   return unifiedDiff(path, before && toBuffer(before), after && toBuffer(after));

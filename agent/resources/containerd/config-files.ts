@@ -1,4 +1,3 @@
-import { randomUUID } from "node:crypto";
 import { posix } from "node:path";
 import { holds, reportedAt, unmetOnLoading } from "../../../shared/containerd/expected.ts";
 import { renderHostsToml } from "../../../shared/containerd/hosts-toml.ts";
@@ -10,7 +9,7 @@ import { configVersionOf } from "../../../shared/containerd/versions.ts";
 import { KkError } from "../../../shared/errors.ts";
 import type { Containerd } from "../../../shared/gen/kkctl/v1/runtime_steps_pb.ts";
 import { atLeast, type Version } from "../../../shared/values/version.ts";
-import { expandGlob, type Host, type ReadContext } from "../../host/host.ts";
+import { expandGlob, type ReadContext, type ReadHost } from "../../host/host.ts";
 import { hostsFoldersOf, type Installed, portlessName } from "../../system/containerd.ts";
 
 const DUMP_TIMEOUT_MS = 60_000;
@@ -30,7 +29,7 @@ export function importPatterns({ path, config }: ConfigFile): string[] {
 }
 
 /** The files that a configuration imports, in the order in which containerd loads them. */
-export async function readImports(host: Host, root: ConfigFile): Promise<ConfigFile[]> {
+export async function readImports(host: ReadHost, root: ConfigFile): Promise<ConfigFile[]> {
   const files = [root];
   for (const importer of files) {
     for (const pattern of importPatterns(importer)) {
@@ -71,7 +70,7 @@ export function refuseOverrides(spec: Containerd, { main, imports }: ConfigFiles
 }
 
 /** The last answer, as every look for drift asks the same. */
-const dumps = new WeakMap<Host, { readonly question: string; readonly dump: Table }>();
+const dumps = new WeakMap<ReadHost, { readonly question: string; readonly dump: Table }>();
 
 /** Has the installed containerd load the files without starting, and refuses a planned setting that it would drop. */
 export async function refuseIgnored(
@@ -116,13 +115,15 @@ async function dumpOf(installed: Installed, { main, imports }: ConfigFiles, cont
   if (known?.question === question) return known.dump;
 
   // Not a pipe: containerd reads the file twice if it has a key that it does not know.
-  const scratch = `/run/kkctl-containerd-${randomUUID()}.toml`;
-  await host.write(scratch, text, { mode: 0o600 });
-  const { exitCode, stdout, stderr } = await host
-    .tryRun([installed.binary, "--config", scratch, "config", "dump"], { signal, timeoutMs: DUMP_TIMEOUT_MS })
-    .finally(() => host.remove(scratch));
+  const { exitCode, stdout, stderr } = await host.withInputFile(text, async (path) => {
+    const result = await host.tryRun([installed.binary, "--config", path, "config", "dump"], {
+      signal,
+      timeoutMs: DUMP_TIMEOUT_MS,
+    });
+    return { ...result, stderr: result.stderr.replaceAll(path, main.path) };
+  });
   if (exitCode !== 0) {
-    const reason = stderr.trim().split("\n").at(-1)?.replaceAll(scratch, main.path);
+    const reason = stderr.trim().split("\n").at(-1);
     const paths = [main, ...imports].map(({ path }) => path).join(", ");
     throw new KkError({
       code: "host-unsupported",
@@ -140,7 +141,7 @@ export type Carried = { readonly path: string } & ({ readonly text: string } | {
 
 /** For each registry that the plan leaves alone: its inline mirrors and TLS, or its folder outside certs.d. */
 export async function carryOver(
-  host: Host,
+  host: ReadHost,
   configs: readonly Table[],
   planned: readonly string[],
   release: Version,
@@ -167,7 +168,7 @@ export async function carryOver(
   return carried;
 }
 
-export async function refuseShadows(host: Host, planned: readonly string[]): Promise<void> {
+export async function refuseShadows(host: ReadHost, planned: readonly string[]): Promise<void> {
   const folders = await host.list(HOSTS_FOLDER);
   const hidden = planned.find((name) => portlessName(name) !== name && folders.includes(portlessName(name)));
   if (hidden === undefined) return;

@@ -9,13 +9,12 @@ import { KkError } from "../../../shared/errors.ts";
 import type { Step } from "../../../shared/gen/kkctl/v1/step_pb.ts";
 import { compareVersions, parseVersion } from "../../../shared/values/version.ts";
 import { someOf } from "../../../shared/words.ts";
-import type { Host } from "../../host/host.ts";
-import type { Ledger } from "../../state/ledger.ts";
+import type { ReadHost } from "../../host/host.ts";
 import { decodeStep, type SavedFile } from "../../state/records.ts";
-import type { Storage } from "../../state/saved-files.ts";
 import { configuredUnit, installedContainerd, readUnit, type Unit, versionOf } from "../../system/containerd.ts";
 import { processIds } from "../../system/processes.ts";
 import { readNotes } from "../packages/index.ts";
+import type { NodeView } from "../resource.ts";
 import { readImports } from "./config-files.ts";
 
 const POD_NAMESPACE = "k8s.io";
@@ -31,10 +30,8 @@ const USUAL: Folders = { root: "/var/lib/containerd", state: "/run/containerd" }
 // or forgets them. Any release forgets a container whose shim's program or whose folders are no longer where they
 // were. Nothing here can be put right afterwards, so it is all judged before the first file changes.
 
-type Node = Storage & { readonly ledger: Ledger };
-
 /** Throws if these steps would leave the node with no containerd that can take over its running containers. */
-export async function refuseLossBySteps(steps: readonly Step[], node: Node): Promise<void> {
+export async function refuseLossBySteps(steps: readonly Step[], node: NodeView): Promise<void> {
   const { host, ledger } = node;
   if (host.confined) return;
   const planned = steps.flatMap(({ kind }) => (kind.case === "containerd" ? [kind.value] : []))[0];
@@ -68,13 +65,13 @@ export async function refuseLossBySteps(steps: readonly Step[], node: Node): Pro
 }
 
 /** The same for a revert that would put these files back, of which the oldest comes first. */
-export async function refuseLossByRevert(saved: readonly SavedFile[], node: Storage): Promise<void> {
+export async function refuseLossByRevert(saved: readonly SavedFile[], node: NodeView): Promise<void> {
   if (node.host.confined || !saved.some((file) => isBinary(file) || file.path.endsWith(".toml"))) return;
   // A first installation that failed is undone whole.
   await refuseRestoring(saved, await runningTasks(node.host), node, () => false);
 }
 
-async function purgesPackage(steps: readonly Step[], { host, ledger }: Node): Promise<boolean> {
+async function purgesPackage(steps: readonly Step[], { host, ledger }: NodeView): Promise<boolean> {
   const names = steps
     .flatMap(({ id, kind }) => (kind.case === "release" && kind.value.purge && ledger.get(id)) || [])
     .map(({ step }) => decodeStep(step).kind)
@@ -91,7 +88,7 @@ async function purgesPackage(steps: readonly Step[], { host, ledger }: Node): Pr
 async function refuseRestoring(
   saved: readonly SavedFile[],
   tasks: readonly Task[],
-  node: Storage,
+  node: NodeView,
   matters: (task: Task) => boolean,
 ): Promise<void> {
   if (tasks.length === 0) return;
@@ -107,7 +104,7 @@ async function refuseRestoring(
   await refuseMoveBack(saved, tasks, node);
 }
 
-async function refuseMoveBack(saved: readonly SavedFile[], tasks: readonly Task[], node: Storage): Promise<void> {
+async function refuseMoveBack(saved: readonly SavedFile[], tasks: readonly Task[], node: NodeView): Promise<void> {
   const { host, blobs } = node;
   const unit = await readUnit(host);
   const [path, real] = [unit.configPath, await host.realPath(unit.configPath)];
@@ -144,7 +141,7 @@ function isBinary({ path }: SavedFile): boolean {
 }
 
 /** That of the containerd which runs once kkctl's has given way to what it replaced. Undefined if there is none. */
-async function seriesAfter(saved: SavedFile, { host, blobs }: Storage): Promise<"1.x" | "2.x" | undefined> {
+async function seriesAfter(saved: SavedFile, { host, blobs }: NodeView): Promise<"1.x" | "2.x" | undefined> {
   if (saved.was === "file" && saved.content === undefined) {
     return (await holds(blobs.read(saved.digest), SECOND_SERIES_MODULE)) ? "2.x" : "1.x";
   }
@@ -175,7 +172,7 @@ function refuseLoss(lost: readonly Task[], cause: string, stay: string): void {
 }
 
 /** The step that writes the file would find this too, but only after the programs had been replaced. */
-async function refuseUnreadableConfig(version: string, host: Host): Promise<void> {
+async function refuseUnreadableConfig(version: string, host: ReadHost): Promise<void> {
   const unit = await configuredUnit(host);
   const [present, wanted] = [await installedContainerd(host, unit), parseVersion(version)];
   if (!present || compareVersions(wanted, parseVersion(present.version)) >= 0) return;
@@ -195,7 +192,7 @@ export interface Task extends Folders {
 }
 
 /** Found through their shims, as the files may no longer say which folders containerd was started with. */
-export async function runningTasks(host: Host): Promise<Task[]> {
+export async function runningTasks(host: ReadHost): Promise<Task[]> {
   const tasks: Task[] = [];
   for (const state of await stateFolders(host)) {
     for (const namespace of await host.list(`${state}/${TASKS}`)) {
@@ -214,7 +211,7 @@ export async function runningTasks(host: Host): Promise<Task[]> {
 }
 
 /** A shim works in its container's bundle. Those of Docker's private containerd, or of k3s, name another socket. */
-async function stateFolders(host: Host): Promise<Set<string>> {
+async function stateFolders(host: ReadHost): Promise<Set<string>> {
   const folders = new Set<string>();
   for (const pid of await processIds(host)) {
     const folder = folderOf(await host.readLink(`/proc/${pid}/cwd`).catch(() => undefined));
@@ -242,7 +239,7 @@ export async function moveUnder(
   tasks: readonly Task[],
   configs: readonly Table[],
   { flags }: Unit,
-  host: Host,
+  host: ReadHost,
 ): Promise<Move | undefined> {
   for (const folder of ["root", "state"] as const) {
     const named = flags[folder] ?? configs.map((config) => stringAt(config, [folder])).findLast(Boolean);

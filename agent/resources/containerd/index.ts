@@ -15,7 +15,7 @@ import type { Problem } from "../../../shared/gen/kkctl/v1/common_pb.ts";
 import type { Containerd } from "../../../shared/gen/kkctl/v1/runtime_steps_pb.ts";
 import { unifiedDiff } from "../../../shared/unified-diff.ts";
 import { atLeast, bareVersion, compareVersions, parseVersion, type Version } from "../../../shared/values/version.ts";
-import type { Host } from "../../host/host.ts";
+import type { ReadHost } from "../../host/host.ts";
 import {
   type Installed,
   installedContainerd,
@@ -235,7 +235,7 @@ function refuseUnfit(spec: Containerd, config: Table, release: Version): void {
 }
 
 /** containerd would start with no record of the containers that it runs. */
-async function refuseMove({ main, imports }: ConfigFiles, unit: Unit, host: Host): Promise<void> {
+async function refuseMove({ main, imports }: ConfigFiles, unit: Unit, host: ReadHost): Promise<void> {
   const configs = [main, ...imports].map(({ config }) => config);
   const move = await moveUnder(await runningTasks(host), configs, unit, host);
   if (!move) return;

@@ -5,7 +5,7 @@ import { CONFIG_FILE, CONTAINERD_SOCKET, CRI, CRI_RUNTIME, PROXY_DROP_IN } from 
 import { type Setting, type Table, withSetting } from "../../../shared/containerd/tables.ts";
 import { formatToml, SECRET_KEY } from "../../../shared/containerd/toml.ts";
 import { KkError } from "../../../shared/errors.ts";
-import type { Host, ReadContext } from "../../host/host.ts";
+import type { ReadContext, ReadHost } from "../../host/host.ts";
 import { environmentOf, readUnit, runningFlags, type Unit } from "../../system/containerd.ts";
 import { criSettings } from "../../system/cri/client.ts";
 import { type ConfigFiles, importPatterns } from "./config-files.ts";
@@ -94,7 +94,7 @@ function describe({ path, value, found }: Answer): string {
 }
 
 /** A drop-in with a later name than kkctl's can set another proxy. The values may hold a login, and are not shown. */
-async function wrongVariables(host: Host, unit: Unit): Promise<string[]> {
+async function wrongVariables(host: ReadHost, unit: Unit): Promise<string[]> {
   const dropIn = await host.readText(PROXY_DROP_IN);
   if (dropIn === undefined) return [];
   const file = /^EnvironmentFile=(.+)$/m.exec(dropIn)?.[1];

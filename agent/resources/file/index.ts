@@ -3,7 +3,7 @@ import { KkError } from "../../../shared/errors.ts";
 import type { File } from "../../../shared/gen/kkctl/v1/host_steps_pb.ts";
 import { MOST_DIFFED_BYTES, unifiedDiff } from "../../../shared/unified-diff.ts";
 import { notAFile } from "../../host/file-errors.ts";
-import type { Host, ReadContext } from "../../host/host.ts";
+import type { ReadContext, ReadHost } from "../../host/host.ts";
 import { spelledForContainerd } from "../../system/containerd.ts";
 import { idOf } from "../../system/os.ts";
 import type { ActContext, Difference, ObserveContext, Resource } from "../resource.ts";
@@ -66,7 +66,7 @@ export const file: Resource<File, FileState> = {
   },
 };
 
-async function contentOf({ path, body }: File, host: Host): Promise<Uint8Array | string> {
+async function contentOf({ path, body }: File, host: ReadHost): Promise<Uint8Array | string> {
   return body.case === "content" ? spelledForContainerd(path, body.value, host) : "";
 }
 

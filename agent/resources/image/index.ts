@@ -2,7 +2,7 @@ import { equals } from "@bufbuild/protobuf";
 import { KkError, messageOf } from "../../../shared/errors.ts";
 import type { ProbeAttempt } from "../../../shared/gen/kkctl/v1/proof_pb.ts";
 import { type Image, ImageSchema } from "../../../shared/gen/kkctl/v1/runtime_steps_pb.ts";
-import type { ReadContext } from "../../host/host.ts";
+import type { ReadContext, WriteContext } from "../../host/host.ts";
 import { flushDisks } from "../../host/mounts.ts";
 import { criReady, presentImages, pullImage, removeImage } from "../../system/cri/client.ts";
 import type { ActContext, Difference, ObserveContext, Resource } from "../resource.ts";
@@ -77,7 +77,7 @@ function namingHosts(caught: unknown, attempts: readonly ProbeAttempt[]): unknow
 }
 
 // The HTTP client is loaded only when it is needed.
-async function attemptsFor(spec: Image, context: ReadContext): Promise<ProbeAttempt[]> {
+async function attemptsFor(spec: Image, context: WriteContext): Promise<ProbeAttempt[]> {
   return (await import("../../proof/prove.ts")).attemptsFor(spec, context);
 }
 

@@ -9,7 +9,7 @@ import {
   K3S_SERVER_UNIT,
   K3S_SOCKET,
 } from "../../../shared/k3s.ts";
-import type { Host } from "../../host/host.ts";
+import type { Host, ReadHost } from "../../host/host.ts";
 import { isCriReady } from "../../system/cri/client.ts";
 import { removeAllPods } from "../../system/cri/pods.ts";
 import { KubeApi } from "../../system/kubernetes/api.ts";
@@ -142,7 +142,7 @@ async function removeAllBut(host: Host, folder: string, kept: readonly string[],
 }
 
 /** k3s's own containerd shims and all that they started. They outlive k3s, and with it stopped there is no CRI to ask. */
-export async function podProcesses(host: Host): Promise<number[]> {
+export async function podProcesses(host: ReadHost): Promise<number[]> {
   const found = new Set<number>();
   const children = new Map<number, number[]>();
   for (const pid of await processIds(host)) {

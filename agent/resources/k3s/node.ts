@@ -1,5 +1,5 @@
 import { K3S_ADMIN_KUBECONFIG, K3S_BINARY, K3S_DATA, K3S_NODE_KUBECONFIG, K3S_RECORDS } from "../../../shared/k3s.ts";
-import type { Host, ReadContext } from "../../host/host.ts";
+import type { Host, ReadContext, ReadHost } from "../../host/host.ts";
 import { KubeApi } from "../../system/kubernetes/api.ts";
 import { certificateExpiries, publicKeyHash } from "../../system/kubernetes/certificates.ts";
 import { isReady, NODES, type Node } from "../../system/kubernetes/objects.ts";
@@ -19,7 +19,7 @@ const CERTIFICATE_FOLDERS = ["agent", "server/tls", "server/tls/etcd"].map((fold
 /** `foreign` is a k3s that kkctl did not start. */
 export type State = "absent" | "foreign" | "entering" | "joined";
 
-export async function readState(host: Host): Promise<State> {
+export async function readState(host: ReadHost): Promise<State> {
   const recorded = await host.readText(STATE_PATH);
   if (recorded !== undefined) return recorded.trim() === "joined" ? "joined" : "entering";
   const traces = [K3S_NODE_KUBECONFIG, `${DATABASE}/etcd`, `${DATABASE}/state.db`];
@@ -39,7 +39,7 @@ export const k3sDistribution: Distribution = {
 };
 
 /** Reads the node's facts. Gives undefined unless the node is in a k3s cluster. */
-export async function k3sFacts(host: Host): Promise<KubernetesFactsInit | undefined> {
+export async function k3sFacts(host: ReadHost): Promise<KubernetesFactsInit | undefined> {
   const state = await readState(host);
   if (state !== "joined" && state !== "foreign") return undefined;
   const [token, ca, banner] = await Promise.all([
@@ -71,7 +71,7 @@ export function unreadyAmong(servers: readonly Node[]): string[] {
 }
 
 /** etcd runs in one process with the kubelet, so a server's readiness stands for its member's. */
-function k3sEtcdView(host: Host): Promise<EtcdView> {
+function k3sEtcdView(host: ReadHost): Promise<EtcdView> {
   return orFailure(host, async (context) => {
     const servers = await etcdServers(await KubeApi.open(context, K3S_ADMIN_KUBECONFIG));
     return { voters: servers.map((server) => ({ name: server.metadata.name, healthy: isReady(server) })) };

@@ -2,7 +2,7 @@ import { release } from "node:os";
 import { kernelModuleDropIn } from "../../../shared/drop-ins.ts";
 import { KkError } from "../../../shared/errors.ts";
 import type { KernelModule } from "../../../shared/gen/kkctl/v1/host_steps_pb.ts";
-import type { Host, ReadContext } from "../../host/host.ts";
+import type { ReadContext, ReadHost } from "../../host/host.ts";
 import type { ActContext, Difference, Resource } from "../resource.ts";
 
 const TIMEOUT_MS = 60_000;
@@ -56,7 +56,7 @@ async function load(name: string, { host, signal }: ReadContext): Promise<void> 
   });
 }
 
-async function inKernel(host: Host, written: string): Promise<boolean> {
+async function inKernel(host: ReadHost, written: string): Promise<boolean> {
   const name = written.replaceAll("-", "_");
   if (await host.stat(`/sys/module/${name}`)) return true;
   const trace = TRACES.get(name);

@@ -1,5 +1,5 @@
 import { COMPONENTS, type Component, KUBEADM_CONFIG, manifestOf, RECORDS } from "../../../shared/kubeadm.ts";
-import type { FileWriter, Host } from "../../host/host.ts";
+import type { FileWriter, Host, ReadHost } from "../../host/host.ts";
 import { flushDisks } from "../../host/mounts.ts";
 import { formatYaml, parseYaml } from "../../system/kubernetes/formats.ts";
 import { type ActContext, required } from "../resource.ts";
@@ -102,12 +102,12 @@ export interface Applied {
   readonly manifests: Manifests;
 }
 
-export async function readApplied(host: Host): Promise<Applied | undefined> {
+export async function readApplied(host: ReadHost): Promise<Applied | undefined> {
   const text = await host.readText(APPLIED_PATH);
   return text === undefined ? undefined : (JSON.parse(text) as Applied);
 }
 
-export async function readManifests(host: Host): Promise<Manifests> {
+export async function readManifests(host: ReadHost): Promise<Manifests> {
   const entries = await Promise.all(COMPONENTS.map(async (name) => [name, await host.readText(manifestOf(name))]));
   return Object.fromEntries(entries) as Manifests;
 }

@@ -14,7 +14,7 @@ import {
   RECORDS,
 } from "../../../shared/kubeadm.ts";
 import { unifiedDiff } from "../../../shared/unified-diff.ts";
-import type { Host } from "../../host/host.ts";
+import type { Host, ReadHost } from "../../host/host.ts";
 import { coversName } from "../../system/kubernetes/certificates.ts";
 import { systemctl } from "../../system/systemd.ts";
 import { waitUntil } from "../../system/wait.ts";
@@ -156,7 +156,7 @@ async function regenerate(
 }
 
 /** Whether the certificate lacks a name that the plan has, or has one that has left the plan. */
-async function servingNamesDiffer(config: string, host: Host): Promise<boolean> {
+async function servingNamesDiffer(config: string, host: ReadHost): Promise<boolean> {
   const pem = await host.read(CERTIFICATE);
   if (!pem) return true;
   const certificate = new X509Certificate(pem);
@@ -241,7 +241,7 @@ async function keepOneKubeletFlag(node: string, host: Host): Promise<void> {
   await host.write(KUBELET_FLAGS, `KUBELET_KUBEADM_ARGS="--hostname-override=${node}"\n`);
 }
 
-async function appliedVersion(host: Host): Promise<string | undefined> {
+async function appliedVersion(host: ReadHost): Promise<string | undefined> {
   const applied = await readApplied(host);
   return applied && (await clusterConfigurationOf(applied.config)).kubernetesVersion;
 }

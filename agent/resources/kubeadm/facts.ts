@@ -1,5 +1,5 @@
 import { ADMIN_KUBECONFIG, CA_CERTIFICATE, KUBELET_KUBECONFIG, manifestOf, PKI } from "../../../shared/kubeadm.ts";
-import type { Host } from "../../host/host.ts";
+import type { ReadHost } from "../../host/host.ts";
 import { certificateExpiries, publicKeyHash } from "../../system/kubernetes/certificates.ts";
 import { type Distribution, etcdView, type KubernetesFactsInit } from "../kubernetes/distribution.ts";
 import { readEnlistment } from "./reset.ts";
@@ -13,7 +13,7 @@ export const kubeadmDistribution: Distribution = {
   etcdView: (host, { stackedEtcd, etcdMember }) => (stackedEtcd && !etcdMember ? etcdView(host, PKI) : undefined),
 };
 
-async function kubeadmFacts(host: Host): Promise<KubernetesFactsInit | undefined> {
+async function kubeadmFacts(host: ReadHost): Promise<KubernetesFactsInit | undefined> {
   const [record, kubeconfig] = await Promise.all([readEnlistment(host), host.stat(KUBELET_KUBECONFIG)]);
   const joined = record ? record.finished : kubeconfig !== undefined;
   if (!joined) return undefined;
@@ -30,7 +30,7 @@ async function kubeadmFacts(host: Host): Promise<KubernetesFactsInit | undefined
   };
 }
 
-async function kubeletVersion(host: Host): Promise<string> {
+async function kubeletVersion(host: ReadHost): Promise<string> {
   const path = await host.which("kubelet");
   if (!path) return "";
   return /v\d+\.\d+\.\d+\S*/.exec(await host.versionText(path))?.[0] ?? "";

@@ -10,7 +10,7 @@ import {
   PKI,
   RECORDS,
 } from "../../../shared/kubeadm.ts";
-import type { Host } from "../../host/host.ts";
+import type { Host, ReadHost } from "../../host/host.ts";
 import { regroupStrayedTasks } from "../../system/cgroups.ts";
 import { isCriReady } from "../../system/cri/client.ts";
 import { removeAllPods } from "../../system/cri/pods.ts";
@@ -40,7 +40,7 @@ export interface Enlistment {
   readonly invitation?: string;
 }
 
-export async function readEnlistment(host: Host): Promise<Enlistment | undefined> {
+export async function readEnlistment(host: ReadHost): Promise<Enlistment | undefined> {
   const text = await host.readText(JOIN_RECORD_PATH);
   return text === undefined ? undefined : (JSON.parse(text) as Enlistment);
 }
@@ -97,7 +97,7 @@ async function endPods({ host, signal, log }: ActContext): Promise<void> {
 }
 
 /** The files that kubeadm makes, and that are there now. */
-export async function clusterFiles(host: Host): Promise<string[]> {
+export async function clusterFiles(host: ReadHost): Promise<string[]> {
   const candidates = [
     ...COMPONENTS.map(manifestOf),
     ...KUBECONFIGS.map((name) => `${KUBERNETES_FOLDER}/${name}.conf`),

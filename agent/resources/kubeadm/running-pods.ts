@@ -3,7 +3,7 @@ import { messageOf } from "../../../shared/errors.ts";
 import type { ControlPlane } from "../../../shared/gen/kkctl/v1/kubernetes_steps_pb.ts";
 import { ADMIN_KUBECONFIG, COMPONENTS, type Component, manifestOf } from "../../../shared/kubeadm.ts";
 import { formatHostPort } from "../../../shared/values/host.ts";
-import type { Host, ReadContext } from "../../host/host.ts";
+import type { ReadContext, ReadHost } from "../../host/host.ts";
 import { containerArgv, type RunningContainer, runningContainers } from "../../system/cri/pods.ts";
 import { KubeApi, reasonOf } from "../../system/kubernetes/api.ts";
 import { type Flags, parseFlags, parseYaml } from "../../system/kubernetes/formats.ts";
@@ -41,9 +41,9 @@ interface Planned {
 }
 
 /** A container keeps its arguments and version for life, so each is asked once. */
-const told = new WeakMap<Host, Partial<Record<Component, { id: string; flags: Flags; version?: string }>>>();
+const told = new WeakMap<ReadHost, Partial<Record<Component, { id: string; flags: Flags; version?: string }>>>();
 /** What was made of the last configuration and manifests, as parsing them is most of a look. */
-const parsed = new WeakMap<Host, { key: string; version: string; planned: Planned[] }>();
+const parsed = new WeakMap<ReadHost, { key: string; version: string; planned: Planned[] }>();
 
 /** How the control plane's containers compare with the plan. Those that are `changing` are about to be replaced. */
 export async function controlPlaneEffect(
@@ -137,7 +137,7 @@ async function servedVersion({ address, port }: ControlPlane, context: ReadConte
 }
 
 /** A join or an upgrade makes the manifests from the cluster's copy of the configuration, so the plan's flags go over theirs. */
-async function plannedPods({ config }: ControlPlane, host: Host): Promise<{ version: string; planned: Planned[] }> {
+async function plannedPods({ config }: ControlPlane, host: ReadHost): Promise<{ version: string; planned: Planned[] }> {
   const texts = await Promise.all(COMPONENTS.map((component) => host.readText(manifestOf(component))));
   const key = JSON.stringify([config, texts]);
   const last = parsed.get(host);
@@ -166,7 +166,7 @@ function extraArgsOf(component: Component, cluster: ClusterConfiguration): Flags
 }
 
 /** The kubelet reads every file in the folder that is not hidden, whatever its name ends in. */
-async function rivalManifests(host: Host): Promise<{ path: string; name?: string }[]> {
+async function rivalManifests(host: ReadHost): Promise<{ path: string; name?: string }[]> {
   const rivals = [];
   for (const file of await host.list(MANIFESTS)) {
     const path = `${MANIFESTS}/${file}`;

@@ -3,7 +3,7 @@ import { KkError } from "../../../shared/errors.ts";
 import type { ControlPlane } from "../../../shared/gen/kkctl/v1/kubernetes_steps_pb.ts";
 import { ADMIN_KUBECONFIG, type Component, manifestOf } from "../../../shared/kubeadm.ts";
 import { formatHostPort } from "../../../shared/values/host.ts";
-import type { Host } from "../../host/host.ts";
+import type { ReadHost } from "../../host/host.ts";
 import { KubeApi } from "../../system/kubernetes/api.ts";
 import { parseYaml } from "../../system/kubernetes/formats.ts";
 import { isReady, type Pod, SYSTEM } from "../../system/kubernetes/objects.ts";
@@ -60,7 +60,7 @@ export async function waitForStaticPod(
 }
 
 /** One file for each start of the component's container. The kubelet keeps only the last few. */
-export async function logsOf(component: Component, host: Host): Promise<string[]> {
+export async function logsOf(component: Component, host: ReadHost): Promise<string[]> {
   const pods = (await host.list(POD_LOGS)).filter((name) => name.startsWith(`kube-system_${component}-`));
   const folders = pods.map((pod) => `${POD_LOGS}/${pod}/${component}`);
   const files = await Promise.all(
@@ -72,7 +72,7 @@ export async function logsOf(component: Component, host: Host): Promise<string[]
 export async function crashLoop(
   component: Component,
   earlierLogs: ReadonlySet<string>,
-  host: Host,
+  host: ReadHost,
 ): Promise<string | undefined> {
   const fresh = await freshLogs(component, earlierLogs, host);
   if (!fresh.some((path) => startOf(path) >= STARTS_THAT_MEAN_A_CRASH_LOOP)) return undefined;
@@ -84,7 +84,7 @@ export async function crashLoop(
 async function freshLogs(
   component: Component,
   earlierLogs: ReadonlySet<string> | undefined,
-  host: Host,
+  host: ReadHost,
 ): Promise<string[]> {
   const earlierPods = new Set([...(earlierLogs ?? [])].map((path) => path.split("/")[4]));
   return (await logsOf(component, host)).filter(
@@ -97,7 +97,7 @@ function startOf(path: string): number {
 }
 
 /** The last start but one has said all that it will, but the kubelet may have removed its log already. */
-async function lastLog(paths: readonly string[], host: Host): Promise<string | undefined> {
+async function lastLog(paths: readonly string[], host: ReadHost): Promise<string | undefined> {
   const lastTwo = paths.toSorted((a, b) => startOf(a) - startOf(b)).slice(-2);
   return (await Promise.all(lastTwo.map((path) => host.readText(path)))).find(Boolean);
 }

@@ -3,7 +3,7 @@ import { leavesOf, type Table, valueAt } from "../../../shared/containerd/tables
 import { KkError } from "../../../shared/errors.ts";
 import type { RunningKubelet } from "../../../shared/gen/kkctl/v1/kubernetes_steps_pb.ts";
 import { KUBELET_UNIT } from "../../../shared/kubeadm.ts";
-import type { Host } from "../../host/host.ts";
+import type { ReadHost } from "../../host/host.ts";
 import { parseFlags } from "../../system/kubernetes/formats.ts";
 import { daemonReload, unitStatus } from "../../system/systemd.ts";
 import { kubeletLastWords } from "../kubernetes/checks.ts";
@@ -177,7 +177,7 @@ async function replacedCommandLine(
   path: string,
   dropIns: readonly DropIn<string>[],
   mismatches: readonly Mismatch[],
-  host: Host,
+  host: ReadHost,
 ): Promise<Finding> {
   const sources = [...dropIns, ...(await environmentFiles(dropIns, host))];
   const lines = mismatches.map((mismatch) => {

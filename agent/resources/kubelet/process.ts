@@ -4,7 +4,7 @@ import type { Table } from "../../../shared/containerd/tables.ts";
 import { messageOf, systemCode } from "../../../shared/errors.ts";
 import { KUBELET_UNIT } from "../../../shared/kubeadm.ts";
 import { formatHostPort } from "../../../shared/values/host.ts";
-import type { Host, ReadContext } from "../../host/host.ts";
+import type { ReadContext, ReadHost } from "../../host/host.ts";
 import { readKubeconfig, reasonOf, requestJson } from "../../system/kubernetes/api.ts";
 import { type Flags, parseFlags } from "../../system/kubernetes/formats.ts";
 import { unitProperties } from "../../system/systemd.ts";
@@ -30,7 +30,7 @@ export interface Silence {
   readonly passing: boolean;
 }
 
-const known = new WeakMap<Host, { readonly start: string; readonly kubelet: Kubelet }>();
+const known = new WeakMap<ReadHost, { readonly start: string; readonly kubelet: Kubelet }>();
 
 /** Undefined unless it runs. */
 export async function findKubelet({ host, signal }: ReadContext): Promise<Kubelet | undefined> {
@@ -65,7 +65,7 @@ async function argvOf(pid: number, { host, signal }: ReadContext): Promise<strin
 }
 
 /** Of the binary that was started, which may have been replaced since. */
-async function versionOf(pid: number, host: Host): Promise<string | undefined> {
+async function versionOf(pid: number, host: ReadHost): Promise<string | undefined> {
   const link = `/proc/${pid}/exe`;
   const path = (await host.readLink(link).catch(() => undefined)) ?? "";
   if (!posix.basename(path).startsWith("kubelet")) return undefined;

@@ -1,7 +1,7 @@
 import { posix } from "node:path";
 import { isTable, type KeyPath, type Setting, type Table, valueAt } from "../../../shared/containerd/tables.ts";
 import { KUBELET_UNIT } from "../../../shared/kubeadm.ts";
-import type { Host } from "../../host/host.ts";
+import type { ReadHost } from "../../host/host.ts";
 import { parseYaml } from "../../system/kubernetes/formats.ts";
 
 /** A drop-in hides those of its name in the later folders. */
@@ -26,7 +26,7 @@ export interface DropIn<Content> {
 }
 
 /** The unit's drop-ins, in the order in which systemd reads them. */
-export async function unitDropIns(host: Host): Promise<DropIn<string>[]> {
+export async function unitDropIns(host: ReadHost): Promise<DropIn<string>[]> {
   const paths = new Map<string, string>();
   for (const folder of UNIT_FOLDERS.toReversed()) {
     for (const name of await host.list(folder)) if (/^[^.].*\.conf$/.test(name)) paths.set(name, `${folder}/${name}`);
@@ -40,13 +40,13 @@ export function setsCommandLine({ content }: DropIn<string>): boolean {
 }
 
 /** The files that drop-ins take variables from, such as /etc/default/kubelet. */
-export function environmentFiles(dropIns: readonly DropIn<string>[], host: Host): Promise<DropIn<string>[]> {
+export function environmentFiles(dropIns: readonly DropIn<string>[], host: ReadHost): Promise<DropIn<string>[]> {
   const paths = dropIns.flatMap(({ content }) => [...content.matchAll(/^\s*EnvironmentFile\s*=\s*-?(\/\S+)/gm)]);
   return Promise.all(paths.map(async ([, path = ""]) => ({ path, content: await textOf(path, host) })));
 }
 
 /** The files of --config-dir, in the order in which the kubelet merges them. */
-export async function configDropIns(folder: string | undefined, host: Host, depth = 0): Promise<DropIn<Table>[]> {
+export async function configDropIns(folder: string | undefined, host: ReadHost, depth = 0): Promise<DropIn<Table>[]> {
   if (!folder?.startsWith("/") || depth > DEEPEST) return [];
   const found: DropIn<Table>[] = [];
   for (const name of await host.list(folder)) {
@@ -70,7 +70,7 @@ export function lastToSet(dropIns: readonly DropIn<Table>[], field: KeyPath): Dr
   );
 }
 
-async function textOf(path: string, host: Host): Promise<string> {
+async function textOf(path: string, host: ReadHost): Promise<string> {
   return ((await host.stat(path))?.type === "file" && (await host.readText(path))) || "";
 }
 

@@ -3,7 +3,7 @@ import { messageOf } from "../../../shared/errors.ts";
 import type { ApiViewSchema, EtcdViewSchema, KubernetesFacts } from "../../../shared/gen/kkctl/v1/facts_pb.ts";
 import { type EtcdAccess, EtcdAccessSchema } from "../../../shared/gen/kkctl/v1/kubernetes_steps_pb.ts";
 import { manifestOf } from "../../../shared/kubeadm.ts";
-import type { Host, ReadContext } from "../../host/host.ts";
+import type { ReadContext, ReadHost } from "../../host/host.ts";
 import { isHealthy, listMembers, whyUnhealthy } from "../../system/etcd.ts";
 import { KubeApi, reasonOf } from "../../system/kubernetes/api.ts";
 import { NODES } from "../../system/kubernetes/objects.ts";
@@ -22,10 +22,10 @@ export interface Distribution {
   /** The kubeconfig with the kubelet's own credentials. */
   readonly nodeKubeconfig: string;
   /** Reads the node's facts from its disk. Gives undefined unless the node is in a cluster of this distribution. */
-  facts(host: Host): Promise<KubernetesFactsInit | undefined>;
+  facts(host: ReadHost): Promise<KubernetesFactsInit | undefined>;
 
   /** Asks the etcd member that the distribution runs on this node. Gives undefined if it runs none. */
-  etcdView(host: Host, facts: KubernetesFactsInit): Promise<EtcdView> | undefined;
+  etcdView(host: ReadHost, facts: KubernetesFactsInit): Promise<EtcdView> | undefined;
 }
 
 export interface Voters {
@@ -42,7 +42,7 @@ interface Table {
 }
 
 /** Listing the nodes takes etcd's quorum, so an answer also shows that this control plane can serve a run. */
-export function apiView(host: Host, kubeconfig: string): Promise<ApiView> {
+export function apiView(host: ReadHost, kubeconfig: string): Promise<ApiView> {
   return orFailure(host, async (context) => {
     const api = await KubeApi.open(context, kubeconfig);
     const answer = await api.send({ method: "GET", path: `${NODES}?includeObject=None`, accept: AS_TABLE });
@@ -60,7 +60,7 @@ export function apiView(host: Host, kubeconfig: string): Promise<ApiView> {
 }
 
 /** How the member on this node sees etcd. */
-export function etcdView(host: Host, pki: string): Promise<EtcdView> {
+export function etcdView(host: ReadHost, pki: string): Promise<EtcdView> {
   return orFailure(host, async (context) => {
     const own = await ownMember(host, pki);
     const failure = await whyUnhealthy(own, context);
@@ -74,12 +74,12 @@ export function etcdView(host: Host, pki: string): Promise<EtcdView> {
   });
 }
 
-function patiently(host: Host): ReadContext {
+function patiently(host: ReadHost): ReadContext {
   return { host, signal: AbortSignal.timeout(PATIENCE_MS) };
 }
 
 export async function orFailure<View>(
-  host: Host,
+  host: ReadHost,
   look: (context: ReadContext) => Promise<View>,
 ): Promise<View | { failure: string }> {
   const context = patiently(host);
@@ -91,7 +91,7 @@ export async function orFailure<View>(
 }
 
 /** A stacked member's flags are the plan's to change, or an adopted cluster's own. */
-async function ownMember(host: Host, pki: string): Promise<EtcdAccess> {
+async function ownMember(host: ReadHost, pki: string): Promise<EtcdAccess> {
   const manifest = (await host.readText(manifestOf("etcd"))) ?? "";
   return create(EtcdAccessSchema, {
     url: /--advertise-client-urls=(https:[^\s,"']+)/.exec(manifest)?.[1] ?? "https://127.0.0.1:2379",

@@ -1,4 +1,4 @@
-import type { Host, ReadContext } from "../../host/host.ts";
+import type { ReadHost, WriteContext } from "../../host/host.ts";
 
 /** The names that a cluster's CNI configuration may have. podman and nerdctl run the same plugins under other names. */
 const CLUSTER_NETWORKS: readonly string[] = ["kkctl", "cbr0", "k8s-pod-network", "cilium", "kube-ovn"];
@@ -15,7 +15,7 @@ const LINKS = [
 const TOOLS = ["iptables", "ip6tables"].flatMap((tool) => [tool, `${tool}-nft`, `${tool}-legacy`]);
 
 /** The plugins' state, or only the cluster's address leases if another network has some there. */
-export async function clusterCniState(host: Host): Promise<string[]> {
+export async function clusterCniState(host: ReadHost): Promise<string[]> {
   const networks = await host.list(`${CNI_STATE}/networks`);
   const ours = networks.filter((name) => CLUSTER_NETWORKS.includes(name));
   return (ours.length === networks.length ? STATE_FOLDERS : ours.map((name) => `networks/${name}`)).map(
@@ -52,7 +52,7 @@ function clusterChains(table: string): Set<string> {
   return new Set(all.filter((chain) => CLUSTER_CHAIN.test(chain) || ofPods.has(chain) || (alone && isShared(chain))));
 }
 
-export async function removeClusterNetwork({ host, signal }: ReadContext): Promise<void> {
+export async function removeClusterNetwork({ host, signal }: WriteContext): Promise<void> {
   // Most of these do not exist on any one node.
   for (const link of LINKS) await host.tryRun(["ip", "link", "delete", link], { signal });
   for (const family of ["ip", "ip6"]) await host.tryRun(["nft", "delete", "table", family, "kube-proxy"], { signal });

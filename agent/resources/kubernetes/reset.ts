@@ -1,7 +1,7 @@
 import { posix } from "node:path";
 import { KkError } from "../../../shared/errors.ts";
 import { KUBELET_ENTRIES, KUBELET_FOLDER } from "../../../shared/kubeadm.ts";
-import type { Host } from "../../host/host.ts";
+import type { ReadHost } from "../../host/host.ts";
 import { parseMountPoints } from "../../host/mounts.ts";
 import type { ActContext } from "../resource.ts";
 import { CNI_STATE, clusterCniState } from "./network-cleanup.ts";
@@ -9,7 +9,7 @@ import { CNI_STATE, clusterCniState } from "./network-cleanup.ts";
 /** These are in the usual folder wherever the kubelet's data is. */
 const OF_USUAL_FOLDER = ["pki", "device-plugins", "config.yaml", "instance-config.yaml", "kubeadm-flags.env"];
 const POD_UID = /^([0-9a-f]{32}|[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12})$/;
-const OWN_ENTRY: Partial<Record<string, (path: string, host: Host) => Promise<boolean>>> = {
+const OWN_ENTRY: Partial<Record<string, (path: string, host: ReadHost) => Promise<boolean>>> = {
   pods: async (path, host) =>
     POD_UID.test(posix.basename(path)) || (await namesIn(path, host)).some((name) => name === "etc-hosts"),
   checkpoints: async (path) => /^checkpoint-.+_.+-\d{4}-\d\d-\d\dT.+\.tar$/.test(posix.basename(path)),
@@ -52,7 +52,7 @@ async function unmountBelow(folder: string, { host, signal }: ActContext): Promi
  * What Kubernetes made at a path that a reset names. The kubelet's folder may be a whole disk with other things on it,
  * and those may be in folders named `pods`, `plugins` or `checkpoints` too.
  */
-async function kubeletDataAt(path: string, host: Host): Promise<string[]> {
+async function kubeletDataAt(path: string, host: ReadHost): Promise<string[]> {
   if (path === KUBELET_FOLDER) {
     const entries = [...KUBELET_ENTRIES, ...OF_USUAL_FOLDER].map((name) => kubeletDataAt(`${path}/${name}`, host));
     return (await Promise.all(entries)).flat();
@@ -65,10 +65,10 @@ async function kubeletDataAt(path: string, host: Host): Promise<string[]> {
   return own;
 }
 
-async function namesIn(path: string, host: Host): Promise<string[]> {
+async function namesIn(path: string, host: ReadHost): Promise<string[]> {
   return (await isFolder(path, host)) ? host.list(path) : [];
 }
 
-async function isFolder(path: string, host: Host): Promise<boolean> {
+async function isFolder(path: string, host: ReadHost): Promise<boolean> {
   return (await host.readLink(path)) === undefined && (await host.stat(path))?.type === "directory";
 }

@@ -1,5 +1,5 @@
 import type { Package } from "../../../shared/gen/kkctl/v1/host_steps_pb.ts";
-import type { Host, ReadContext, RunResult } from "../../host/host.ts";
+import type { ReadContext, ReadHost, RunResult } from "../../host/host.ts";
 import { commandFailed } from "../../host/programs.ts";
 import {
   diagnose,
@@ -121,7 +121,7 @@ export interface DpkgEntry {
 }
 
 /** Reads dpkg's database itself, because starting dpkg-query for each drift check costs several times as much. */
-export async function readDpkgStatus(host: Host): Promise<DpkgEntry[]> {
+export async function readDpkgStatus(host: ReadHost): Promise<DpkgEntry[]> {
   // A dpkg that is at work, or was interrupted, has its latest changes in numbered files.
   const pending = (await host.list(`${DPKG}/updates`)).filter((name) => /^\d+$/.test(name)).sort();
   const updates = await Promise.all(pending.map((name) => host.readText(`${DPKG}/updates/${name}`)));

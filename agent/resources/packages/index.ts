@@ -1,7 +1,7 @@
 import { posix } from "node:path";
 import { KkError } from "../../../shared/errors.ts";
 import type { Package, Packages } from "../../../shared/gen/kkctl/v1/host_steps_pb.ts";
-import type { Host, ReadContext } from "../../host/host.ts";
+import type { Host, ReadContext, ReadHost } from "../../host/host.ts";
 import { packageManager } from "../../system/os.ts";
 import { systemctl, unitStatuses } from "../../system/systemd.ts";
 import type { ActContext, Difference, Resource } from "../resource.ts";
@@ -83,7 +83,7 @@ export const packages: Resource<Packages, State> = {
   },
 };
 
-async function managerOf(host: Host): Promise<PackageManager> {
+async function managerOf(host: ReadHost): Promise<PackageManager> {
   const name = await packageManager(host);
   if (name) return name === "apt" ? apt : rpmManager(name);
   throw new KkError({
@@ -160,7 +160,7 @@ export interface Notes {
   readonly idle?: readonly string[];
 }
 
-export async function readNotes(host: Host): Promise<Notes> {
+export async function readNotes(host: ReadHost): Promise<Notes> {
   const text = await host.readText(NOTES_FILE);
   return text === undefined ? { installed: {}, holds: [] } : (JSON.parse(text) as Notes);
 }

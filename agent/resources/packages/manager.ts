@@ -1,7 +1,7 @@
 import { setTimeout as sleep } from "node:timers/promises";
 import { KkError, type ProblemInit } from "../../../shared/errors.ts";
 import type { Package } from "../../../shared/gen/kkctl/v1/host_steps_pb.ts";
-import type { Host, ReadContext, RunOptions, RunResult } from "../../host/host.ts";
+import type { ReadContext, ReadHost, RunOptions, RunResult } from "../../host/host.ts";
 import { commandFailed } from "../../host/programs.ts";
 import { describeProcess, openFiles, processIds } from "../../system/processes.ts";
 import type { ActContext } from "../resource.ts";
@@ -112,7 +112,7 @@ export async function runTool(
 }
 
 /** A tool that starts to wait for a lock is ended, and counts as one that failed with those words. */
-async function runUnlessWaiting(host: Host, argv: readonly string[], options: RunOptions): Promise<RunResult> {
+async function runUnlessWaiting(host: ReadHost, argv: readonly string[], options: RunOptions): Promise<RunResult> {
   const waiting = new AbortController();
   const lines: string[] = [];
   const onLine = (line: string): void => {
@@ -127,7 +127,7 @@ async function runUnlessWaiting(host: Host, argv: readonly string[], options: Ru
   });
 }
 
-async function holderOf(host: Host, { pid, path }: Lock): Promise<string> {
+async function holderOf(host: ReadHost, { pid, path }: Lock): Promise<string> {
   if (pid !== undefined) return describeProcess(host, pid);
   for (const candidate of path === undefined ? [] : await processIds(host)) {
     if ((await openFiles(host, candidate)).some((file) => file === path)) return describeProcess(host, candidate);

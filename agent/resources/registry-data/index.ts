@@ -2,7 +2,7 @@ import { createPrivateKey, X509Certificate } from "node:crypto";
 import { isIP } from "node:net";
 import type { RegistryData } from "../../../shared/gen/kkctl/v1/bundle_pb.ts";
 import { OWN_REGISTRY } from "../../../shared/own-registry.ts";
-import type { Host, ReadContext } from "../../host/host.ts";
+import type { ReadContext, ReadHost } from "../../host/host.ts";
 import type { ActContext, Difference, Resource } from "../resource.ts";
 
 const DAY_MS = 86_400_000;
@@ -50,7 +50,7 @@ export const registryData: Resource<RegistryData, State> = {
   },
 };
 
-async function servesName(host: Host, name: string): Promise<boolean> {
+async function servesName(host: ReadHost, name: string): Promise<boolean> {
   const [key = "", certificate = "", ca = ""] = await Promise.all(TLS_FILES.map((path) => host.readText(path)));
   try {
     const leaf = new X509Certificate(certificate);

@@ -2,7 +2,7 @@ import type { Routes } from "../../../shared/gen/kkctl/v1/kubernetes_steps_pb.ts
 import { ROUTE_PROTOCOL } from "../../../shared/product.ts";
 import { formatCidr, parseCidr } from "../../../shared/values/cidr.ts";
 import { parseIp } from "../../../shared/values/host.ts";
-import type { ReadContext } from "../../host/host.ts";
+import type { ReadContext, WriteContext } from "../../host/host.ts";
 import type { Resource } from "../resource.ts";
 
 /** Each is `DESTINATION via ADDRESS`. */
@@ -41,7 +41,7 @@ async function currentRoutes({ host, signal }: ReadContext): Promise<Table> {
   return listings.flatMap(({ stdout }) => stdout.match(/^\S+ via \S+/gm) ?? []);
 }
 
-async function setRoutes(table: Table, context: ReadContext): Promise<void> {
+async function setRoutes(table: Table, context: WriteContext): Promise<void> {
   const current = await currentRoutes(context);
   const input = [
     ...without(current, table).map((route) => `route delete ${route} proto ${ROUTE_PROTOCOL}\n`),

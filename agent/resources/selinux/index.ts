@@ -1,6 +1,6 @@
 import { KkError } from "../../../shared/errors.ts";
 import type { SelinuxPermissive } from "../../../shared/gen/kkctl/v1/host_steps_pb.ts";
-import type { Host, ReadContext } from "../../host/host.ts";
+import type { Host, ReadContext, ReadHost } from "../../host/host.ts";
 import { ENFORCE_SWITCH, selinuxMode } from "../../system/os.ts";
 import type { ActContext, Difference, Resource } from "../resource.ts";
 
@@ -68,6 +68,6 @@ function modeIn(config: string): string | undefined {
 }
 
 // Latin-1 maps every byte to a character and back, so a comment in any encoding survives the edit.
-async function readConfig(host: Host): Promise<string> {
+async function readConfig(host: ReadHost): Promise<string> {
   return (await host.read(CONFIG))?.toString("latin1") ?? "";
 }

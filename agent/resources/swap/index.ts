@@ -1,6 +1,6 @@
 import { MANAGED_NOTICE } from "../../../shared/drop-ins.ts";
 import type { SwapOff } from "../../../shared/gen/kkctl/v1/host_steps_pb.ts";
-import type { Host, ReadContext } from "../../host/host.ts";
+import type { Host, ReadContext, ReadHost } from "../../host/host.ts";
 import { decodeKernelPath } from "../../host/mounts.ts";
 import { daemonReload, trySystemctl } from "../../system/systemd.ts";
 import type { ActContext, Difference, Resource } from "../resource.ts";
@@ -87,13 +87,13 @@ export const swapOff: Resource<SwapOff, State> = {
   },
 };
 
-async function activeSwap(host: Host): Promise<string[]> {
+async function activeSwap(host: ReadHost): Promise<string[]> {
   const [, ...rows] = ((await host.readText("/proc/swaps")) ?? "").trim().split("\n");
   return rows.map((row) => decodeKernelPath(row.split(/\s/)[0] ?? ""));
 }
 
 // Latin-1 maps every byte to a character and back, so a comment in any encoding survives the edit.
-async function readFstab(host: Host): Promise<string> {
+async function readFstab(host: ReadHost): Promise<string> {
   return (await host.read(FSTAB))?.toString("latin1") ?? "";
 }
 
@@ -138,7 +138,7 @@ function dropInOf(unit: string): string {
 }
 
 /** The units that could turn swap on at the next boot, other than through fstab. */
-async function unitsLeftOn(host: Host): Promise<string[]> {
+async function unitsLeftOn(host: ReadHost): Promise<string[]> {
   const units = new Set<string>();
   for (const folder of UNIT_FOLDERS) {
     for (const name of await host.list(folder)) {

@@ -1,7 +1,7 @@
 import { singleSpaced, sysctlDropIn } from "../../../shared/drop-ins.ts";
 import { KkError, messageOf } from "../../../shared/errors.ts";
 import type { Sysctl } from "../../../shared/gen/kkctl/v1/host_steps_pb.ts";
-import type { Host, ReadContext } from "../../host/host.ts";
+import type { Host, ReadContext, ReadHost } from "../../host/host.ts";
 import type { ActContext, Difference, Resource } from "../resource.ts";
 
 interface State {
@@ -75,7 +75,7 @@ export const sysctl: Resource<Sysctl, State> = {
   },
 };
 
-async function liveValue(host: Host, key: string): Promise<string | undefined> {
+async function liveValue(host: ReadHost, key: string): Promise<string | undefined> {
   const path = procPath(key);
   const text = await host.readText(path).catch((caught: unknown) => {
     throw refused(`${key} cannot be read: ${messageOf(caught)}`, "Name a single setting that holds a value.");

@@ -1,7 +1,7 @@
 import type { IncomingMessage } from "node:http";
 import { text } from "node:stream/consumers";
 import { KkError, messageOf } from "../../../shared/errors.ts";
-import type { Host, ReadContext } from "../../host/host.ts";
+import type { ReadContext, ReadHost } from "../../host/host.ts";
 import { parseYaml } from "./formats.ts";
 
 const TIMEOUT_MS = 30_000;
@@ -91,7 +91,7 @@ interface Kubeconfig {
 }
 
 /** Reads a kubeconfig of the kind that Kubernetes' own tools write: one cluster and one certificate. */
-export async function readKubeconfig(host: Host, path: string): Promise<Access> {
+export async function readKubeconfig(host: ReadHost, path: string): Promise<Access> {
   const [config] = await parseYaml<Kubeconfig | null>((await host.readText(path)) ?? "");
   const [cluster, user] = [config?.clusters?.[0]?.cluster, config?.users?.[0]?.user];
   if (!cluster?.server || !user) {

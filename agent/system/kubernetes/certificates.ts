@@ -3,7 +3,7 @@ import { isIP } from "node:net";
 import { digestOf } from "../../../shared/blobs/digest.ts";
 import { KUBERNETES_FOLDER, PKI } from "../../../shared/kubeadm.ts";
 import { ETCD_FOLDER } from "../../../shared/product.ts";
-import type { Host } from "../../host/host.ts";
+import type { ReadHost } from "../../host/host.ts";
 
 const FOLDERS = [PKI, `${PKI}/etcd`, `${ETCD_FOLDER}/pki`, `${ETCD_FOLDER}/pki/etcd`];
 const KUBECONFIGS = ["admin", "super-admin", "controller-manager", "scheduler"];
@@ -11,7 +11,7 @@ const KUBELET_CLIENT = "/var/lib/kubelet/pki/kubelet-client-current.pem";
 
 /** When each of the cluster's certificates on this node expires, in Unix milliseconds, by path. */
 export async function certificateExpiries(
-  host: Host,
+  host: ReadHost,
   folders: readonly string[] = FOLDERS,
 ): Promise<Record<string, bigint>> {
   const listings = await Promise.all(
