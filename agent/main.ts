@@ -3,7 +3,9 @@ import { allowSlowConnections } from "../shared/connect-attempts.ts";
 import { exitStatusOf, KkError, messageOf, toKkError } from "../shared/errors.ts";
 import { AGENT_PORT, PRODUCT_VERSION } from "../shared/product.ts";
 import { type HostPort, parseHostPort } from "../shared/values/host.ts";
+import { isWaitingForMount } from "./host/file-calls.ts";
 import { createHost } from "./host/local-host.ts";
+import { startWatchdog } from "./server/watchdog.ts";
 import { keepHeapSmall } from "./small-heap.ts";
 
 const USAGE = `Usage: kk-agent [COMMAND] [OPTIONS]
@@ -76,11 +78,18 @@ async function serve({ root, listen, port }: Flags): Promise<void> {
   const { createLogger } = await import("../shared/log.ts");
   const { startAgent } = await import("./server/agent.ts");
   const log = createLogger("kk-agent");
+  startWatchdog(log);
   const agent = await startAgent({ root, listen: address.host, port: chosen, log });
   for (const signal of ["SIGTERM", "SIGINT"]) {
-    process.once(signal, () => void agent.close().finally(() => process.exit(0)));
+    process.once(signal, () => void agent.close().finally(() => exit(signal)));
   }
   log.info({ port: agent.port, version: PRODUCT_VERSION }, "listening");
+}
+
+/** Ends the process. `process.exit` would wait for a thread that is stuck on a mount, and the signal's default does not. */
+function exit(signal: string): void {
+  if (isWaitingForMount()) process.kill(process.pid, signal);
+  else process.exit(0);
 }
 
 function parseListen(text: string): HostPort {

@@ -1,4 +1,6 @@
+import { setTimeout as sleep } from "node:timers/promises";
 import { create, fromJson, type MessageInitShape, toJsonString } from "@bufbuild/protobuf";
+import pLimit from "p-limit";
 import { KkError, messageOf } from "../../shared/errors.ts";
 import {
   type GetTaskResponseSchema,
@@ -22,6 +24,8 @@ import { TaskScope } from "./task-scope.ts";
 
 // Long, as a package manager that is cut off leaves a mess, and under the unit's TimeoutStopSec.
 const SHUTDOWN_GRACE_MS = 25 * 60_000;
+/** A program that is stuck in the kernel outlasts even SIGKILL, and the agent does not wait for it. */
+const KILL_GRACE_MS = 30_000;
 const START_WITHIN_MS = 15_000;
 /** The unit's RuntimeDirectory. systemd removes it when the agent ends, so the file is never stale. */
 const FOLDER = "/run/kk-agent";
@@ -34,7 +38,7 @@ export class Engine {
   readonly #confirmations: Confirmations;
   #running?: LiveTask;
   #turns = 0;
-  #last: Promise<unknown> = Promise.resolve();
+  readonly #queue = pLimit(1);
   #closed = false;
 
   constructor(store: NodeStore, log: Logger) {
@@ -102,7 +106,7 @@ export class Engine {
     this.#confirmations.close();
     for (const task of this.#live.values()) task.stopAtNextStep(shuttingDown());
     const timer = setTimeout(() => this.#running?.kill(), SHUTDOWN_GRACE_MS);
-    await this.#last;
+    await Promise.race([this.#queue(() => {}), sleep(SHUTDOWN_GRACE_MS + KILL_GRACE_MS, undefined, { ref: false })]);
     clearTimeout(timer);
   }
 
@@ -189,7 +193,7 @@ export class Engine {
   }
 
   #inTurn(work: () => Promise<void>): Promise<void> {
-    const turn = this.#last.then(async () => {
+    return this.#queue(async () => {
       this.#turns += 1;
       try {
         await work();
@@ -197,8 +201,6 @@ export class Engine {
         this.#turns += 1;
       }
     });
-    this.#last = turn.catch(() => {});
-    return turn;
   }
 
   #warn(what: string, caught: unknown): void {

@@ -7,6 +7,7 @@ import type { Change, Problem } from "../../shared/gen/kkctl/v1/common_pb.ts";
 import type { Step } from "../../shared/gen/kkctl/v1/step_pb.ts";
 import { createRedactor } from "../../shared/redact.ts";
 import type { ReadContext, ReadHost } from "../host/host.ts";
+import { isKernelPath } from "../host/paths.ts";
 import type { Difference } from "../resources/resource.ts";
 import type { Ledger } from "../state/ledger.ts";
 import { agentFolder } from "../system/os.ts";
@@ -107,7 +108,7 @@ export async function pathConflicts(steps: readonly Step[], host: ReadHost): Pro
 }
 
 function ofKernel(path = ""): { message: string; remedy: string } | undefined {
-  if (!/^\/(proc|sys)\//.test(path)) return undefined;
+  if (!isKernelPath(path)) return undefined;
   return {
     message: `${path} is the kernel's, and cannot be replaced as a file can`,
     remedy: "Use `sysctls` for a setting in /proc/sys, and a unit or a hook for any other.",

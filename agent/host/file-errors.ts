@@ -1,4 +1,5 @@
 import { KkError, systemCode } from "../../shared/errors.ts";
+import { HungMount } from "./file-calls.ts";
 
 export type FileVerb = "read" | "write" | "remove";
 
@@ -28,6 +29,10 @@ export function missingFile(path: string): KkError {
 
 /** A system error in an operator's words. It names the path as it was given, and not the descriptor that held it. */
 export function explainFileError(verb: FileVerb, path: string, caught: unknown): unknown {
+  if (caught instanceof HungMount) {
+    const remedy = `Bring its server or disk back, or run \`umount --force --lazy ${caught.mountPoint}\` on the node. Then try again.`;
+    return new KkError({ code: "path-conflict", message: `cannot ${verb} ${path}: ${caught.message}`, remedy });
+  }
   const code = caught instanceof KkError ? undefined : systemCode(caught);
   if (code === undefined || !/^E[A-Z]+$/.test(code)) return caught;
   const options = { cause: caught };

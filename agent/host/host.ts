@@ -43,6 +43,7 @@ export interface HeldFile {
   /** A path by which the agent and its programs can open it. */
   readonly location: string;
   read(): Promise<Buffer>;
+  stream(): AsyncIterable<Buffer>;
   digest(): Promise<string | undefined>;
 }
 

@@ -1,19 +1,11 @@
-import { createHash, randomUUID } from "node:crypto";
-import {
-  existsSync,
-  lstatSync,
-  mkdirSync,
-  readdirSync,
-  readFileSync,
-  readlinkSync,
-  realpathSync,
-  type Stats,
-  statSync,
-} from "node:fs";
-import { chmod, type FileHandle, open, readFile, statfs, unlink, writeFile } from "node:fs/promises";
-import { dirname, normalize } from "node:path";
+import { randomUUID } from "node:crypto";
+import { existsSync, mkdirSync, realpathSync, type Stats } from "node:fs";
+import { chmod, lstat, readdir, readFile, statfs, writeFile } from "node:fs/promises";
+import { dirname } from "node:path";
 import { Readable } from "node:stream";
+import { measure } from "../../shared/blobs/digest.ts";
 import { KkError } from "../../shared/errors.ts";
+import { TRANSFER_MS } from "./file-calls.ts";
 import { explainFileError, type FileVerb, missingFile, notAFile } from "./file-errors.ts";
 import type {
   Edit,
@@ -26,24 +18,32 @@ import type {
   StartedProgram,
   WriteOptions,
 } from "./host.ts";
-import { type Entry, ResolvedPath, statOf, unlessMissing } from "./paths.ts";
+import {
+  type Entry,
+  type Follow,
+  isKernelPath,
+  kernelEntry,
+  ResolvedPath,
+  readLinkAt,
+  unlessMissing,
+} from "./paths.ts";
 import { commandFailed, findProgram, runProgram } from "./programs.ts";
 import {
   type Attributes,
   appendText,
   makeFolder,
   removeEmptyFolder,
+  removeFile,
   removeTree,
   replaceFile,
   replaceLink,
-  syncFolder,
   temporaryFor,
-  withFile,
 } from "./writes.ts";
 
 const VERSION_TIMEOUT_MS = 30_000;
 /** A file up to this size is read at once, which is cheaper than four trips through the thread pool. */
-const SMALL_BYTES = 512 * 1024;
+const CHUNK_BYTES = 512 * 1024;
+
 const MOST_EDITS = 10;
 const MOST_REMEMBERED = 4096;
 // File times are coarse: a file this young could change again and keep its times.
@@ -74,7 +74,7 @@ class LocalHost implements Host {
   }
 
   read(path: string): Promise<Buffer | undefined> {
-    return this.#look(path, true, async (entry) => entry.found && unlessMissing(contentOf(entry)));
+    return this.#look(path, "trusted", async (entry) => entry.found && unlessMissing(contentOf(entry)));
   }
 
   async readText(path: string): Promise<string | undefined> {
@@ -82,66 +82,73 @@ class LocalHost implements Host {
   }
 
   readStream(path: string): Readable {
-    const opened = (): Promise<FileHandle> =>
-      this.#look(path, true, async ({ found, location }) => {
-        if (!found?.isFile()) throw found ? notAFile(path) : missingFile(path);
-        return open(location, "r");
-      });
+    const resolve = (): Promise<ResolvedPath> => ResolvedPath.open(this.#root, path, "trusted");
     async function* chunks(): AsyncIterable<Buffer> {
-      yield* (await opened()).createReadStream();
+      let resolved: ResolvedPath | undefined;
+      try {
+        resolved = await resolve();
+        const { found } = resolved.last;
+        if (!found?.isFile()) throw found ? notAFile(path) : missingFile(path);
+        yield* chunksOf(resolved.last);
+      } catch (caught) {
+        throw explainFileError("read", path, caught);
+      } finally {
+        await resolved?.close();
+      }
     }
     return Readable.from(chunks(), { objectMode: false });
   }
 
   readLink(path: string): Promise<string | undefined> {
-    return this.#look(path, false, async ({ found, slot }) =>
-      found?.isSymbolicLink() ? readlinkSync(slot) : undefined,
+    return this.#look(path, "on-the-way", async (entry) =>
+      entry.found?.isSymbolicLink() ? readLinkAt(entry) : undefined,
     );
   }
 
   realPath(path: string): Promise<string> {
-    return this.#at("read", path, true, async ({ last }) => last.path);
+    return this.#at("read", path, "trusted", async ({ last }) => last.path);
   }
 
   hold<Result>(path: string, use: (file: HeldFile | undefined) => Promise<Result>): Promise<Result> {
-    return this.#at("read", path, false, ({ last }) =>
+    return this.#at("read", path, "on-the-way", ({ last }) =>
       use(
         last.found && {
           info: this.#infoOf(last.found),
           location: last.location,
           read: () => contentOf(last),
-          digest: () => this.#digests.get(last.location, digestOfFile),
+          stream: () => chunksOf(last),
+          digest: () => this.#digests.get(last, digestOfFile),
         },
       ),
     );
   }
 
   stat(path: string): Promise<FileInfo | undefined> {
-    return this.#look(path, true, async ({ found }) => found && this.#infoOf(found));
+    return this.#look(path, "trusted", async ({ found }) => found && this.#infoOf(found));
   }
 
   freeBytes(path: string): Promise<bigint> {
-    return this.#at("read", path, true, async ({ lastFound: { location } }) => {
-      const { bavail, bsize } = await statfs(location, { bigint: true });
+    return this.#at("read", path, "trusted", async ({ lastFound: { location, calls } }) => {
+      const { bavail, bsize } = await calls.run(() => statfs(location, { bigint: true }));
       return bavail * bsize;
     });
   }
 
   digest(path: string): Promise<string | undefined> {
-    return this.#look(path, true, async ({ found, location }) => found && this.#digests.get(location, digestOfFile));
+    return this.#look(path, "trusted", (entry) => this.#digests.get(entry, digestOfFile));
   }
 
   async list(folder: string): Promise<string[]> {
-    const names = this.#look(folder, true, async ({ found, location }) =>
-      found?.isDirectory() ? unlessMissing(namesIn(location)) : [],
+    const names = this.#look(folder, "trusted", async ({ found, location, calls }) =>
+      found?.isDirectory() ? unlessMissing(calls.run(() => readdir(location))) : [],
     );
-    return (await names) ?? [];
+    return (await names)?.sort() ?? [];
   }
 
   async write(path: string, body: FileBody, options: WriteOptions = {}): Promise<void> {
-    await this.#replace(path, true, async (old) => {
+    await this.#replace(path, "trusted", async (old) => {
       const attributes = this.#attributesFor(old, options);
-      await replaceFile(old.slot, body, attributes);
+      await replaceFile(old, body, attributes);
       return attributes;
     });
   }
@@ -152,35 +159,34 @@ class LocalHost implements Host {
         const message = `another program changed ${path} each time that kkctl was about to`;
         throw new KkError({ code: "path-conflict", message, remedy: "Stop that program, and apply again." });
       }
-      await this.#replace(path, true, async (old) => {
+      await this.#replace(path, "trusted", async (old) => {
         const attributes = this.#attributesFor(old, {});
         const body = edit(old.found && (await contentOf(old)));
-        const isUnchanged = (): boolean => stampOf(statOf(old.slot, lstatSync)) === stampOf(old.found);
-        done = await replaceFile(old.slot, body, attributes, isUnchanged);
+        const isUnchanged = async (): Promise<boolean> =>
+          stampOf(await unlessMissing(old.calls.run(() => lstat(old.slot)))) === stampOf(old.found);
+        done = await replaceFile(old, body, attributes, isUnchanged);
         return attributes;
       });
     }
   }
 
   append(path: string, text: string, { sync }: { readonly sync: boolean }): Promise<void> {
-    return this.#at("write", path, true, ({ last }) => appendText(last.slot, text, sync));
+    return this.#at("write", path, "trusted", ({ last }) => appendText(last, text, sync));
   }
 
   async writeInPlace(path: string, text: string): Promise<void> {
-    const resolved = new ResolvedPath(this.#root, path, true);
-    const { found, location } = resolved.last;
-    await writeFile(location, text, { flag: found ? "w" : "wx" }).finally(() => resolved.close());
+    const resolved = await ResolvedPath.open(this.#root, path, "trusted");
+    const { found, location, calls } = resolved.last;
+    await calls.run(() => writeFile(location, text, { flag: found ? "w" : "wx" })).finally(() => resolved.close());
   }
 
   remove(path: string): Promise<void> {
-    return this.#at("remove", path, false, async ({ last: { found, slot } }) => {
-      if (found) await unlessMissing(unlink(slot).then(() => syncFolder(dirname(slot))));
-    });
+    return this.#at("remove", path, "on-the-way", async ({ last }) => last.found && removeFile(last));
   }
 
-  async symlink(target: string, path: string, uid = 0): Promise<void> {
-    await this.#replace(path, false, async ({ slot }) => {
-      await replaceLink(slot, target, uid || this.#self.uid);
+  async symlink(destination: string, path: string, uid = 0): Promise<void> {
+    await this.#replace(path, "on-the-way", async (entry) => {
+      await replaceLink(entry, destination, uid || this.#self.uid);
       return {};
     });
   }
@@ -191,19 +197,24 @@ class LocalHost implements Host {
 
   async makePrivateFolder(path: string): Promise<void> {
     await this.makeFolder(path, 0o700);
-    await this.#at("write", path, true, async ({ last }) => last.found && chmod(last.location, 0o700));
+    await this.#at(
+      "write",
+      path,
+      "trusted",
+      async ({ last }) => last.found && last.calls.run(() => chmod(last.location, 0o700)),
+    );
   }
 
   removeEmptyFolder(path: string): Promise<void> {
-    return this.#at("remove", path, false, async ({ last }) => last.found && removeEmptyFolder(last.slot));
+    return this.#at("remove", path, "on-the-way", async ({ last }) => last.found && removeEmptyFolder(last));
   }
 
   removeTree(path: string): Promise<void> {
-    return this.#at("remove", path, false, async ({ last }) => {
+    return this.#at("remove", path, "on-the-way", async ({ last }) => {
       if (last.path === "/") {
         throw new KkError({ code: "change-refused", message: `${path} is the root folder`, remedy: "Name another." });
       }
-      if (last.found) await removeTree(last.slot, this.#root + last.path);
+      if (last.found) await removeTree(last, this.#root + last.path);
     });
   }
 
@@ -221,7 +232,7 @@ class LocalHost implements Host {
       const { exitCode, stdout } = await this.tryRun([path, "--version"], { timeoutMs: VERSION_TIMEOUT_MS });
       return exitCode === 0 ? stdout : undefined;
     };
-    return (await this.#look(path, true, ({ location }) => this.#versions.get(location, ask))) ?? "";
+    return (await this.#look(path, "trusted", (entry) => this.#versions.get(entry, ask))) ?? "";
   }
 
   async tryRun(argv: readonly string[], options?: RunOptions): Promise<RunResult> {
@@ -247,41 +258,40 @@ class LocalHost implements Host {
   async #at<Result>(
     verb: FileVerb,
     path: string,
-    followLast: boolean,
+    follow: Follow,
     use: (resolved: ResolvedPath) => Promise<Result>,
     named = path,
   ): Promise<Result> {
     let resolved: ResolvedPath | undefined;
     try {
-      resolved = new ResolvedPath(this.#root, path, followLast);
+      resolved = await ResolvedPath.open(this.#root, path, follow);
       return await use(resolved);
     } catch (caught) {
       throw explainFileError(verb, named, caught);
     } finally {
-      resolved?.close();
+      await resolved?.close();
     }
   }
 
-  /** The links in /proc and /sys are the kernel's, whoever owns them, and only it can follow them. */
-  async #look<Result>(path: string, followLast: boolean, use: (entry: Entry) => Promise<Result>): Promise<Result> {
-    if (this.confined || !/^\/(proc|sys)\//.test(normalize(path))) {
-      return this.#at("read", path, followLast, ({ last }) => use(last));
+  async #look<Result>(path: string, follow: Follow, use: (entry: Entry) => Promise<Result>): Promise<Result> {
+    if (this.confined || !isKernelPath(path)) {
+      return this.#at("read", path, follow, ({ last }) => use(last));
     }
-    return use({ path, slot: path, location: path, found: statOf(path, followLast ? statSync : lstatSync) });
+    return use(await kernelEntry(path, follow));
   }
 
   /** Makes the folders on the way, and has `put` fill the slot. Writes that share a temporary file take turns. */
-  async #replace(path: string, followLast: boolean, put: (old: Entry) => Promise<{ like?: string }>): Promise<void> {
-    const real = await this.#at("write", path, followLast, async ({ last }) => last.path);
+  async #replace(path: string, follow: Follow, put: (old: Entry) => Promise<{ like?: string }>): Promise<void> {
+    const real = await this.#at("write", path, follow, async ({ last }) => last.path);
     const work = async (): Promise<void> => {
       const folders = await this.#makeFolders(dirname(real), path, 0o755);
       const fill = ({ last, firstMissing = last }: ResolvedPath): ReturnType<typeof put> => {
         // A folder that has gone again is not held, and could be a link by now.
         if (firstMissing !== last) throw missingFile(dirname(path));
-        if (followLast && last.found && !last.found.isFile()) throw notAFile(path);
+        if (follow === "trusted" && last.found && !last.found.isFile()) throw notAFile(path);
         return put(last);
       };
-      const { like } = await this.#at("write", real, followLast, fill, path);
+      const { like } = await this.#at("write", real, follow, fill, path);
       await this.#label(like === undefined ? [...folders, real] : folders);
     };
     const temporary = temporaryFor(real);
@@ -295,10 +305,10 @@ class LocalHost implements Host {
     const made: string[] = [];
     const makeNext = async ({ last, firstMissing: next }: ResolvedPath): Promise<boolean> => {
       if (!next || made.includes(next.path)) return false;
-      await makeFolder(next.slot, next === last ? mode : 0o755);
+      await makeFolder(next, next === last ? mode : 0o755);
       return made.push(next.path) > 0;
     };
-    while (await this.#at("write", path, true, makeNext, named));
+    while (await this.#at("write", path, "trusted", makeNext, named));
     return made;
   }
 
@@ -325,7 +335,7 @@ class LocalHost implements Host {
 
   /** What is made gets the label of its folder, and keeps it when renamed, whatever the policy says of its path. */
   async #label(paths: readonly string[]): Promise<void> {
-    if (this.#selinux && paths.length > 0) await runProgram(["restorecon", ...paths]);
+    if (this.#selinux && paths.length > 0) await runProgram(["restorecon", ...paths], { timeoutMs: TRANSFER_MS });
   }
 }
 
@@ -335,29 +345,30 @@ function typeOf(found: Stats): FileInfo["type"] {
   return found.isDirectory() ? "directory" : "other";
 }
 
-async function namesIn(location: string): Promise<string[]> {
-  return readdirSync(location).sort();
-}
-
-async function contentOf({ path, location, found }: Entry): Promise<Buffer> {
+async function contentOf({ path, location, found, calls }: Entry): Promise<Buffer> {
   if (found?.isFIFO()) throw notAFile(path); // opening it would wait for a writer
-  return found?.isFile() && found.size <= SMALL_BYTES ? readFileSync(location) : readFile(location);
+  return calls.run(() => readFile(location), found && found.size > CHUNK_BYTES ? TRANSFER_MS : undefined);
 }
 
-// One buffer, reused, so that hashing a large binary leaves no garbage behind.
-async function digestOfFile(location: string, size: number): Promise<string> {
-  const hash = createHash("sha256");
-  if (size <= SMALL_BYTES) return `sha256:${hash.update(readFileSync(location)).digest("hex")}`;
-  const buffer = Buffer.allocUnsafe(Math.min(size, 512 * 1024));
-  await withFile(open(location, "r"), async (file) => {
-    for (let read = await file.read(buffer); read.bytesRead > 0; read = await file.read(buffer)) {
-      hash.update(buffer.subarray(0, read.bytesRead));
+/** Reads a file in pieces. With `reused`, each piece is valid only until the next is asked for. */
+async function* chunksOf({ location, calls }: Entry, reused?: Buffer): AsyncIterable<Buffer> {
+  const file = await calls.open(location, "r");
+  try {
+    for (;;) {
+      const { buffer, bytesRead } = await calls.run(() => file.read(reused ?? Buffer.allocUnsafe(64 * 1024)));
+      if (bytesRead === 0) return;
+      yield buffer.subarray(0, bytesRead);
     }
-  });
-  return `sha256:${hash.digest("hex")}`;
+  } finally {
+    await calls.close(file);
+  }
 }
 
-type Find = (location: string, size: number) => Promise<string | undefined>;
+// One buffer is reused, so that hashing a large binary leaves no garbage behind.
+async function digestOfFile(entry: Entry): Promise<string> {
+  const buffer = Buffer.allocUnsafe(Math.min((entry.found?.size ?? 0) + 1024, CHUNK_BYTES));
+  return (await measure(chunksOf(entry, buffer))).digest;
+}
 
 /** Changes when the file does. */
 function stampOf(found: Stats | undefined): string {
@@ -368,18 +379,18 @@ function stampOf(found: Stats | undefined): string {
 class FileMemo {
   readonly #known = new Map<string, { readonly stamp: string; readonly value: string }>();
 
-  /** Undefined unless it is a regular file. */
-  async get(location: string, find: Find): Promise<string | undefined> {
-    const found = statOf(location);
+  /** Gives what `find` says of a regular file, and undefined for anything else. */
+  async get(entry: Entry, find: (entry: Entry) => Promise<string | undefined>): Promise<string | undefined> {
+    const { path, found } = entry;
     if (!found?.isFile()) return undefined;
     const stamp = stampOf(found);
-    const known = this.#known.get(location);
+    const known = this.#known.get(path);
     if (known?.stamp === stamp) return known.value;
 
     const settled = Math.abs(Date.now() - found.ctimeMs) > SETTLED_MS;
-    const value = await find(location, found.size);
+    const value = await find(entry);
     if (this.#known.size >= MOST_REMEMBERED) this.#known.clear();
-    if (settled && value !== undefined) this.#known.set(location, { stamp, value });
+    if (settled && value !== undefined) this.#known.set(path, { stamp, value });
     return value;
   }
 }

@@ -12,7 +12,7 @@ export interface Mount {
 }
 
 /** From the text of /proc/self/mountinfo, in the order of mounting. */
-function parseMounts(table: string): Mount[] {
+export function parseMounts(table: string): Mount[] {
   return table.split("\n").map((line) => {
     const fields = line.split(" ");
     const [, , device = "", , path = ""] = fields;

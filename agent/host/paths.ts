@@ -1,6 +1,8 @@
-import { closeSync, constants, fstatSync, lstatSync, openSync, readlinkSync, type Stats, statSync } from "node:fs";
-import { isAbsolute } from "node:path";
+import { constants, type Stats } from "node:fs";
+import { type FileHandle, lstat, readlink, stat } from "node:fs/promises";
+import { isAbsolute, normalize } from "node:path";
 import { KkError, systemCode } from "../../shared/errors.ts";
+import { FileCalls, HungMount } from "./file-calls.ts";
 
 const MOST_LINKS = 40;
 /** Linux's flag for a descriptor that only names a file. Node.js has no constant for it. */
@@ -30,19 +32,6 @@ export async function unlessMissing<T>(work: Promise<T>): Promise<T | undefined>
   }
 }
 
-/**
- * Undefined where the path, or a folder on the way to it, is missing. Look-ups are synchronous: most are of paths that
- * are absent, and a trip through the thread pool with an error at its end costs many times the system call.
- */
-export function statOf(location: string, look: typeof statSync = statSync): Stats | undefined {
-  try {
-    return look(location, { throwIfNoEntry: false });
-  } catch (caught) {
-    if (isMissing(caught)) return undefined;
-    throw caught;
-  }
-}
-
 function isMissing(caught: unknown): boolean {
   return systemCode(caught) === "ENOENT" || systemCode(caught) === "ENOTDIR";
 }
@@ -66,29 +55,49 @@ export interface Entry {
   /** The very thing that `found` describes, to read it by. */
   readonly location: string;
   readonly found?: Stats;
+  /** Whether an unprivileged user can make or move names in its folder. */
+  readonly inOpenFolder: boolean;
+  /** Every system call on it goes through this. */
+  readonly calls: FileCalls;
 }
+
+/**
+ * Which symbolic links a walk follows: `trusted` ones, those `on-the-way` to the last name but not that name itself,
+ * or `any`, as the kernel does when it runs a program.
+ */
+export type Follow = "trusted" | "on-the-way" | "any";
 
 /**
  * A path resolved as the kernel would if `root` were `/`, except that no link is followed which an unprivileged user
  * could have made. Whatever such a user could swap is held open until `close`, so what was checked is what is used.
  */
 export class ResolvedPath {
+  readonly #root: string;
   readonly #top: Entry;
   readonly #entries: Entry[] = [];
-  readonly #descriptors: number[] = [];
+  readonly #held: { readonly calls: FileCalls; readonly file: FileHandle }[] = [];
 
-  constructor(root: string, path: string, followLast: boolean) {
+  private constructor(root: string, top: Entry) {
+    this.#root = root;
+    this.#top = top;
+  }
+
+  /** Walks a path. The caller closes the result. */
+  static async open(root: string, path: string, follow: Follow): Promise<ResolvedPath> {
     checkPath(path);
-    this.#top = { path: "/", slot: `${root}/`, location: `${root}/`, found: statSync(`${root}/`) };
+    const [location, calls] = [`${root}/`, new FileCalls(root || "/")];
+    const found = await calls.run(() => stat(location));
+    const resolved = new ResolvedPath(root, { path: "/", slot: location, location, found, inOpenFolder: false, calls });
     try {
-      this.#walk(path, followLast);
+      await resolved.#walk(path, follow);
+      return resolved;
     } catch (caught) {
-      this.close();
+      await resolved.close();
       throw caught;
     }
   }
 
-  /** It need not exist. */
+  /** The path's last component, which need not exist. */
   get last(): Entry {
     return this.#entries.at(-1) ?? this.#top;
   }
@@ -101,11 +110,11 @@ export class ResolvedPath {
     return this.#entries.find(({ found }) => !found);
   }
 
-  close(): void {
-    for (const descriptor of this.#descriptors.splice(0)) closeSync(descriptor);
+  async close(): Promise<void> {
+    await Promise.all(this.#held.splice(0).map(({ calls, file }) => calls.close(file)));
   }
 
-  #walk(path: string, followLast: boolean): void {
+  async #walk(path: string, follow: Follow): Promise<void> {
     const ahead = partsOf(path);
     let links = 0;
     for (let name = ahead.shift(); name !== undefined; name = ahead.shift()) {
@@ -114,37 +123,55 @@ export class ResolvedPath {
         continue;
       }
       const folder = this.last;
-      const entry = this.#enter(folder, name);
-      const follow = followLast || ahead.length > 0;
-      if (!follow || !entry.found?.isSymbolicLink()) {
-        if (follow) refuseHardLink(entry, folder);
+      const entry = await this.#enter(folder, name);
+      const follows = follow !== "on-the-way" || ahead.length > 0;
+      if (!follows || !entry.found?.isSymbolicLink()) {
+        if (follows && follow !== "any") refuseHardLink(entry, folder);
         this.#entries.push(entry);
         continue;
       }
-      const target = trustedTarget(entry, folder);
+      const destination = await (follow === "any" ? readLinkAt(entry) : readTrustedLink(entry));
       if (++links > MOST_LINKS) {
         const message = `${path} leads into a loop of symbolic links`;
         throw new RefusedLink({ code: "path-conflict", message, remedy: "Remove the loop on the node." });
       }
-      if (isAbsolute(target)) this.#entries.length = 0;
-      ahead.unshift(...partsOf(target));
+      if (isAbsolute(destination)) this.#entries.length = 0;
+      ahead.unshift(...partsOf(destination));
     }
   }
 
-  #enter(folder: Entry, name: string): Entry {
-    const slot = below(folder.location, name);
-    const missing = { path: below(folder.path, name), slot, location: slot };
+  async #enter(folder: Entry, name: string): Promise<Entry> {
+    const [path, slot] = [below(folder.path, name), below(folder.location, name)];
+    const calls = folder.calls.at(this.#root + path);
+    const missing = { path, slot, location: slot, inOpenFolder: isOpenToOthers(folder), calls };
     if (!folder.found?.isDirectory()) return missing;
-    if (!isOpenToOthers(folder)) return { ...missing, found: statOf(slot, lstatSync) };
-    try {
-      const descriptor = openSync(slot, O_PATH | constants.O_NOFOLLOW);
-      this.#descriptors.push(descriptor);
-      return { ...missing, location: heldBy(descriptor), found: fstatSync(descriptor) };
-    } catch (caught) {
-      if (isMissing(caught)) return missing;
-      throw caught;
-    }
+    if (!missing.inOpenFolder) return { ...missing, found: await unlessMissing(calls.run(() => lstat(slot))) };
+    const file = await unlessMissing(calls.open(slot, O_PATH | constants.O_NOFOLLOW));
+    if (!file) return missing;
+    this.#held.push({ calls, file });
+    return { ...missing, location: heldBy(file.fd), found: await unlessMissing(calls.run(() => file.stat())) };
   }
+}
+
+/** Whether a path is in /proc or /sys. Links there are the kernel's, and only the kernel can follow them. */
+export function isKernelPath(path: string): boolean {
+  return /^\/(proc|sys)\//.test(normalize(path));
+}
+
+/** Gives the entry of such a path, with no walk. */
+export async function kernelEntry(path: string, follow: Follow): Promise<Entry> {
+  const found = await unlessMissing((follow === "on-the-way" ? lstat : stat)(path));
+  return { path, slot: path, location: path, found, inOpenFolder: false, calls: new FileCalls(path) };
+}
+
+/** Reads a symbolic link, whoever made it. */
+export function readLinkAt({ slot, calls }: Entry): Promise<string> {
+  return calls.run(() => readlink(slot));
+}
+
+/** Whether a link has been renamed since it was made. */
+export function wasMoved({ ctimeMs, mtimeMs, birthtimeMs }: Stats): boolean {
+  return ctimeMs - Math.min(birthtimeMs, mtimeMs) >= MAKING_MS;
 }
 
 /** An ACL that lets someone write shows in the group's bits. */
@@ -152,16 +179,17 @@ function isOpenToOthers({ found, location }: Entry): boolean {
   return location !== "/" && found !== undefined && (!isRoots(found) || (found.mode & 0o022) !== 0);
 }
 
-function trustedTarget({ path, slot, location, found }: Entry, folder: Entry): string {
+async function readTrustedLink(entry: Entry): Promise<string> {
+  const { path, location, found, inOpenFolder, calls } = entry;
   if (!found || !isRoots(found)) throw untrusted(path, `a symbolic link of user ${found?.uid}`);
-  if (!isOpenToOthers(folder)) return readlinkSync(slot);
+  if (!inOpenFolder) return readLinkAt(entry);
   // Others cannot make a link of root's, but they can move one. That changes its ctime, so this look comes last.
   try {
-    const target = readlinkSync(slot);
-    const { ctimeMs, mtimeMs, birthtimeMs } = statSync(location);
-    if (ctimeMs - Math.min(birthtimeMs, mtimeMs) < MAKING_MS) return target;
-  } catch {
-    // It has just been moved away.
+    const destination = await readLinkAt(entry);
+    if (!wasMoved(await calls.run(() => stat(location)))) return destination;
+  } catch (caught) {
+    // Any other error means that the link has just been moved away.
+    if (caught instanceof HungMount) throw caught;
   }
   throw untrusted(path, "a symbolic link that may have been moved there, in a folder that others can write");
 }

@@ -1,11 +1,14 @@
 import { spawn } from "node:child_process";
-import { accessSync, constants } from "node:fs";
+import { constants } from "node:fs";
+import { access } from "node:fs/promises";
 import { constants as osConstants } from "node:os";
-import { join } from "node:path";
+import { join, resolve } from "node:path";
 import type { Readable } from "node:stream";
 import { KkError } from "../../shared/errors.ts";
+import { HungMount } from "./file-calls.ts";
+import { explainFileError } from "./file-errors.ts";
 import type { RunOptions, RunResult, StartedProgram } from "./host.ts";
-import { statOf } from "./paths.ts";
+import { isKernelPath, kernelEntry, ResolvedPath } from "./paths.ts";
 
 const SYSTEM_PATH = ["/usr/local/sbin", "/usr/local/bin", "/usr/sbin", "/usr/bin", "/sbin", "/bin"];
 const DEFAULT_TIMEOUT_MS = 30 * 60_000;
@@ -24,17 +27,31 @@ function searchPath(): string[] {
   return [...new Set([...inherited, ...SYSTEM_PATH])];
 }
 
-export function findProgram(program: string, folders: string[] = searchPath()): string | undefined {
+/** Finds a program as a shell would. A folder on a hung mount is an error only if no later one has the program. */
+export async function findProgram(program: string, folders: string[] = searchPath()): Promise<string | undefined> {
+  let hung: unknown;
   for (const candidate of program.includes("/") ? [program] : folders.map((folder) => join(folder, program))) {
     try {
-      if (!statOf(candidate)?.isFile()) continue;
-      accessSync(candidate, constants.X_OK);
-      return candidate;
-    } catch {
-      // Not in this folder.
+      if (await isExecutable(resolve("/", candidate))) return candidate;
+    } catch (caught) {
+      if (caught instanceof HungMount) hung ??= explainFileError("read", candidate, caught);
     }
   }
+  if (hung) throw hung;
   return undefined;
+}
+
+/** Starting a program blocks the event loop until the kernel has found its file, so this look must come first. */
+async function isExecutable(path: string): Promise<boolean> {
+  const resolved = isKernelPath(path) ? undefined : await ResolvedPath.open("", path, "any");
+  try {
+    const { found, location, calls } = resolved?.last ?? (await kernelEntry(path, "any"));
+    if (!found?.isFile()) return false;
+    await calls.run(() => access(location, constants.X_OK));
+    return true;
+  } finally {
+    await resolved?.close();
+  }
 }
 
 export async function runProgram(
@@ -45,19 +62,19 @@ export async function runProgram(
   const { input, signal, timeoutMs = DEFAULT_TIMEOUT_MS } = options;
   const [program = "", ...args] = argv;
   const { execa } = await import("execa");
-  const file = findProgram(program, options.env?.PATH?.split(":"));
+  const file = await findProgram(program, options.env?.PATH?.split(":"));
   if (!file) return { exitCode: 127, stdout: "", stderr: `${program}: no such program` };
   signal?.throwIfAborted();
 
   const child = execa(file, args, {
     argv0: program,
     cwd: "/",
-    // A child that reports to systemd's socket would be taken for the agent.
+
     env: {
       HOME: process.env.HOME ?? "/root",
       PATH: searchPath().join(":"),
       LC_ALL: "C",
-      NOTIFY_SOCKET: undefined,
+      UV_THREADPOOL_SIZE: undefined,
       ...options.env,
     },
     ...(input === undefined ? { stdin: "ignore" } : { input }),
@@ -129,7 +146,7 @@ function lineSplitter(onLine: (line: string) => void): { write(text: string): vo
 /** A daemon would die of its next write to a closed pipe. So `cat` reads on for as long as it lives, agent or not. */
 function abandon(output: Readable): void {
   if (!output.destroyed && !output.readableEnded) {
-    spawn(findProgram("cat") ?? "cat", { cwd: "/", stdio: [output, "ignore", "ignore"], detached: true })
+    spawn("cat", { cwd: "/", env: { PATH: "/usr/bin:/bin" }, stdio: [output, "ignore", "ignore"], detached: true })
       .on("error", () => {})
       .unref();
   }

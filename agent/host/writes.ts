@@ -1,30 +1,28 @@
+import { constants } from "node:fs";
 import {
-  closeSync,
-  constants,
-  fchmodSync,
-  fchownSync,
-  fdatasync,
-  fstatSync,
-  fsync,
-  ftruncateSync,
-  lchownSync,
-  openSync,
-  renameSync,
-  symlinkSync,
-  writeFile,
-  writeFileSync,
-} from "node:fs";
-import { type FileHandle, lstat, mkdir, open, readdir, readFile, rmdir, unlink } from "node:fs/promises";
+  type FileHandle,
+  lchown,
+  lstat,
+  mkdir,
+  readdir,
+  readFile,
+  rename,
+  rmdir,
+  symlink,
+  unlink,
+} from "node:fs/promises";
 import { basename, dirname, join } from "node:path";
-import { promisify } from "node:util";
-import { systemCode } from "../../shared/errors.ts";
+import { KkError, systemCode } from "../../shared/errors.ts";
+import { type FileCalls, TRANSFER_MS } from "./file-calls.ts";
 import type { FileBody } from "./host.ts";
 import { parseMountPoints } from "./mounts.ts";
-import { heldBy, isRoots, unlessMissing } from "./paths.ts";
+import { type Entry, heldBy, isRoots, unlessMissing, wasMoved } from "./paths.ts";
 import { commandFailed, runProgram } from "./programs.ts";
 
-const [syncAll, syncData, writeOn] = [promisify(fsync), promisify(fdatasync), promisify(writeFile)];
+const FOLDER_ITSELF = constants.O_DIRECTORY | constants.O_NOFOLLOW;
+const MOST_LINK_ATTEMPTS = 20;
 
+/** What a written file gets besides its content. */
 export interface Attributes {
   readonly mode: number;
   readonly uid: number;
@@ -39,118 +37,148 @@ export function temporaryFor(location: string): string {
 }
 
 /**
- * A reader sees the old file or the new one, and a program that runs from the old one keeps running. It is false, and
- * nothing is replaced, if `isStillDue` says so at the last moment.
+ * Replaces a file atomically: a reader sees the old file or the new one, and a program that runs from the old one keeps
+ * running. It gives false, and replaces nothing, if `isStillDue` says so at the last moment.
  */
 export async function replaceFile(
-  slot: string,
+  entry: Entry,
   body: FileBody,
   attributes: Attributes,
-  isStillDue: () => boolean = () => true,
+  isStillDue?: () => Promise<boolean>,
 ): Promise<boolean> {
+  const { slot, calls } = entry;
   const temporary = temporaryFor(slot);
-  await unlessMissing(unlink(temporary));
-  const file = openSync(temporary, "wx+", 0o600);
-  try {
-    await fill(file, body);
-    await setAttributes(file, attributes);
-    await syncAll(file);
-    if (!isStillDue()) return false;
+  const replace = async (file: FileHandle): Promise<boolean> => {
+    const chunks = typeof body === "string" || body instanceof Uint8Array ? [body] : body;
+    for await (const chunk of chunks) await calls.run(() => file.writeFile(chunk), TRANSFER_MS);
+    await setAttributes(file, attributes, calls);
+    await calls.run(() => file.sync(), TRANSFER_MS);
+    if (isStillDue && !(await isStillDue())) return false;
     try {
-      renameSync(temporary, slot);
+      await calls.run(() => rename(temporary, slot), TRANSFER_MS);
     } catch (caught) {
       if (systemCode(caught) !== "EBUSY") throw caught;
+      const content = await calls.run(() => readFile(heldBy(file.fd)), TRANSFER_MS);
       // `like` may be the mount point itself, which `cp` will not copy onto.
-      await overwrite(slot, await readFile(heldBy(file)), { ...attributes, like: attributes.like && heldBy(file) });
+      await overwrite(entry, content, { ...attributes, like: attributes.like && heldBy(file.fd) });
     }
-  } finally {
-    closeSync(file);
-    await unlessMissing(unlink(temporary));
-  }
-  await syncFolder(dirname(slot));
-  return true;
+    return true;
+  };
+  await removeName(temporary, calls);
+  const replaced = await calls.withFile(temporary, "wx+", replace).finally(() => removeName(temporary, calls));
+  if (replaced) await syncFolderOf(entry);
+  return replaced;
 }
 
-export async function replaceLink(slot: string, target: string, uid: number): Promise<void> {
-  const temporary = temporaryFor(slot);
-  await unlessMissing(unlink(temporary));
-  try {
-    // With no pause between them, or the link would count as one that was moved.
-    symlinkSync(target, temporary);
-    lchownSync(temporary, uid, -1);
-    renameSync(temporary, slot);
-  } finally {
-    await unlessMissing(unlink(temporary));
+/** Replaces what is at a path with a symbolic link, atomically. */
+export async function replaceLink(entry: Entry, destination: string, uid: number): Promise<void> {
+  const { slot, calls } = entry;
+  const placeFrom = async (temporary: string): Promise<void> => {
+    await removeName(temporary, calls);
+    try {
+      await calls.run(() => symlink(destination, temporary));
+      await calls.run(() => lchown(temporary, uid, -1));
+      await calls.run(() => rename(temporary, slot));
+    } finally {
+      await removeName(temporary, calls);
+    }
+  };
+  if (!entry.inOpenFolder) await placeFrom(temporaryFor(slot));
+  else {
+    // Others must get no chance to take the link while it is still root's.
+    await withPrivateFolder(entry, async (folder) => {
+      // If a busy node is slow between these calls, the link counts as one that was moved, and is made again.
+      for (let attempt = 0; attempt < MOST_LINK_ATTEMPTS; attempt++) {
+        await placeFrom(temporaryFor(`${folder}/link`));
+        const placed = await calls.run(() => lstat(slot));
+        if (!isRoots(placed) || !wasMoved(placed)) return;
+      }
+    });
   }
-  await syncFolder(dirname(slot));
+  await syncFolderOf(entry);
+}
+
+/** Lends a folder beside an entry that only the agent can enter. */
+async function withPrivateFolder(entry: Entry, use: (folder: string) => Promise<void>): Promise<void> {
+  const { calls } = entry;
+  const slot = `${temporaryFor(entry.slot)}.d`;
+  await calls
+    .run(() => mkdir(slot, { mode: 0o700 }))
+    .catch((caught: unknown) => {
+      if (systemCode(caught) !== "EEXIST") throw caught;
+    });
+  await calls.withFile(slot, FOLDER_ITSELF, async (folder) => {
+    const found = await calls.run(() => folder.stat());
+    if (!isRoots(found) || (found.mode & 0o022) !== 0) {
+      const message = `${temporaryFor(entry.path)}.d is another user's, and is in the way of a link that kkctl makes`;
+      throw new KkError({ code: "path-conflict", message, remedy: "Remove it on the node, and apply again." });
+    }
+    await use(heldBy(folder.fd)).finally(() => removeEmptyFolder({ slot, calls }));
+  });
 }
 
 /** Makes a folder, whatever the umask is, so that it outlasts a power cut. One that exists is fine. */
-export async function makeFolder(slot: string, mode: number): Promise<void> {
+export async function makeFolder(entry: Entry, mode: number): Promise<void> {
+  const { slot, calls } = entry;
   try {
-    await mkdir(slot, { mode });
+    await calls.run(() => mkdir(slot, { mode }));
   } catch (caught) {
     if (systemCode(caught) === "EEXIST") return;
     throw caught;
   }
-  await withFile(open(slot, constants.O_DIRECTORY | constants.O_NOFOLLOW), async (folder) => {
-    // The owner of the folder above may have put another in its place.
-    if (isRoots(await folder.stat()) && (await readdir(heldBy(folder.fd))).length === 0) await folder.chmod(mode);
-  });
-  await syncFolder(dirname(slot));
+  await calls.withFile(slot, FOLDER_ITSELF, (folder) =>
+    calls.run(async () => {
+      // The owner of the folder above may have put another in its place.
+      if (isRoots(await folder.stat()) && (await readdir(heldBy(folder.fd))).length === 0) await folder.chmod(mode);
+    }),
+  );
+  await syncFolderOf(entry);
 }
 
-export async function syncFolder(location: string): Promise<void> {
-  const folder = openSync(location, "r");
-  await syncAll(folder).finally(() => closeSync(folder));
+/** Removes a file or a link, so that it stays gone after a power cut. */
+export async function removeFile(entry: Entry): Promise<void> {
+  await removeName(entry.slot, entry.calls);
+  await unlessMissing(syncFolderOf(entry));
 }
 
-/** All of the text or none. Only the wait for the disk is worth a trip through the thread pool. */
-export async function appendText(location: string, text: string, sync: boolean): Promise<void> {
-  const file = openSync(location, "a", 0o600);
-  try {
-    const { size } = fstatSync(file);
+function removeName(slot: string, calls: FileCalls): Promise<void> {
+  return unlessMissing(calls.run(() => unlink(slot), TRANSFER_MS));
+}
+
+function syncFolderOf({ slot, calls }: Entry): Promise<void> {
+  return calls.withFile(dirname(slot), "r", (folder) => calls.run(() => folder.sync(), TRANSFER_MS));
+}
+
+/** Adds all of a text to the end of a file, or none of it. */
+export function appendText({ slot, calls }: Entry, text: string, sync: boolean): Promise<void> {
+  const append = async (file: FileHandle): Promise<void> => {
+    const { size } = await file.stat();
     try {
-      writeFileSync(file, text);
-      if (sync) await syncData(file);
+      await file.writeFile(text);
+      if (sync) await file.datasync();
     } catch (caught) {
-      ftruncateSync(file, size);
+      await file.truncate(size);
       throw caught;
     }
-  } finally {
-    closeSync(file);
-  }
-}
-
-export async function withFile(opening: Promise<FileHandle>, use: (file: FileHandle) => Promise<void>): Promise<void> {
-  const file = await opening;
-  try {
-    await use(file);
-  } finally {
-    await file.close();
-  }
-}
-
-async function fill(file: number, body: FileBody): Promise<void> {
-  if (typeof body === "string" || body instanceof Uint8Array) return writeFileSync(file, body);
-  for await (const chunk of body) await writeOn(file, chunk);
+  };
+  return calls.withFile(slot, "a", (file) => calls.run(() => append(file), TRANSFER_MS));
 }
 
 /** The owner comes first, as a change of it clears capabilities and the set-id bits. */
-async function setAttributes(file: number, { mode, uid, gid, like }: Attributes): Promise<void> {
-  fchownSync(file, uid, gid);
+async function setAttributes(file: FileHandle, { mode, uid, gid, like }: Attributes, calls: FileCalls): Promise<void> {
+  await calls.run(() => file.chown(uid, gid), TRANSFER_MS);
   if (like !== undefined) {
     // Node.js has no call for extended attributes, and `cp` is the one tool for them that every host has.
-    const argv = ["cp", "--attributes-only", "--preserve=mode,xattr", "--", like, heldBy(file)];
-    const result = await runProgram(argv);
+    const argv = ["cp", "--attributes-only", "--preserve=mode,xattr", "--", like, heldBy(file.fd)];
+    const result = await runProgram(argv, { timeoutMs: TRANSFER_MS });
     if (result.exitCode !== 0) throw commandFailed(argv, "could not copy an ACL or extended attributes", result);
   }
-  fchmodSync(file, mode);
+  await calls.run(() => file.chmod(mode), TRANSFER_MS);
 }
 
-/** For a file that is a mount point, and so cannot be renamed over. It grows first, so a full disk harms nothing. */
-function overwrite(location: string, content: Buffer, attributes: Attributes): Promise<void> {
-  return withFile(open(location, constants.O_RDWR | constants.O_NOFOLLOW), async (file) => {
+/** Writes a file that is a mount point, and so cannot be renamed over. It grows first, so a full disk harms nothing. */
+function overwrite({ slot, calls }: Entry, content: Buffer, attributes: Attributes): Promise<void> {
+  const fill = async (file: FileHandle): Promise<void> => {
     const { size } = await file.stat();
     try {
       await writeAt(file, content, size, content.length);
@@ -160,8 +188,11 @@ function overwrite(location: string, content: Buffer, attributes: Attributes): P
     }
     await writeAt(file, content, 0, Math.min(size, content.length));
     await file.truncate(content.length);
-    await setAttributes(file.fd, attributes);
-    await file.sync();
+  };
+  return calls.withFile(slot, constants.O_RDWR | constants.O_NOFOLLOW, async (file) => {
+    await calls.run(() => fill(file), TRANSFER_MS);
+    await setAttributes(file, attributes, calls);
+    await calls.run(() => file.sync(), TRANSFER_MS);
   });
 }
 
@@ -170,26 +201,27 @@ async function writeAt(file: FileHandle, content: Buffer, start: number, end: nu
 }
 
 /**
- * Removes what is in `slot`, which is `path` in the table of mounts. It leaves every mount below, and the folders that
- * lead to one. Each folder is held open while it is emptied, as its owner could swap it for a link.
+ * Removes a tree, whose top is `path` in the table of mounts. It leaves every mount below, and the folders that lead to
+ * one. Each folder is held open while it is emptied, as its owner could swap it for a link.
  */
-export async function removeTree(slot: string, path: string): Promise<void> {
+export async function removeTree({ slot, calls }: Entry, path: string): Promise<void> {
   const mounts = await mountPoints();
   const remove = async (slot: string, path: string): Promise<void> => {
-    if (!(await lstat(slot)).isDirectory()) return unlink(slot);
-    await withFile(open(slot, constants.O_DIRECTORY | constants.O_NOFOLLOW), async ({ fd }) => {
-      for (const name of await readdir(heldBy(fd))) {
+    if (!(await calls.run(() => lstat(slot))).isDirectory()) return removeName(slot, calls);
+    await calls.withFile(slot, FOLDER_ITSELF, async ({ fd }) => {
+      for (const name of await calls.run(() => readdir(heldBy(fd)), TRANSFER_MS)) {
         if (!mounts.has(`${path}/${name}`)) await unlessMissing(remove(`${heldBy(fd)}/${name}`, `${path}/${name}`));
       }
     });
-    await removeEmptyFolder(slot);
+    await removeEmptyFolder({ slot, calls });
   };
   await unlessMissing(remove(slot, path));
 }
 
-export async function removeEmptyFolder(slot: string): Promise<void> {
+/** Removes a folder unless it holds something or is a mount point. */
+export async function removeEmptyFolder({ slot, calls }: Pick<Entry, "slot" | "calls">): Promise<void> {
   try {
-    await unlessMissing(rmdir(slot));
+    await unlessMissing(calls.run(() => rmdir(slot)));
   } catch (caught) {
     if (!["ENOTEMPTY", "EEXIST", "EBUSY"].includes(systemCode(caught) ?? "")) throw caught;
   }

@@ -16,6 +16,7 @@ import { serverCredentials } from "../../shared/tls/grpc.ts";
 import { requireRole } from "../../shared/tls/identity.ts";
 import { formatHostPort } from "../../shared/values/host.ts";
 import { Engine } from "../engine/engine.ts";
+import { exemptMountOf } from "../host/file-calls.ts";
 import { createHost } from "../host/local-host.ts";
 import { Journal } from "../state/journal.ts";
 import { pruneBlobs } from "../state/store.ts";
@@ -49,6 +50,7 @@ export async function startAgent(options: AgentOptions = {}): Promise<RunningAge
   const host = createHost(root);
   const credentials = new LiveCredentials(await loadCredentials(host));
   await host.makePrivateFolder(STATE_FOLDER);
+  await exemptMountOf(join(root ?? "/", await host.realPath(STATE_FOLDER)));
   const blobs = new BlobStore(join(root ?? "/", await host.realPath(`${STATE_FOLDER}/blobs`)));
   const store = { host, blobs, journal: await Journal.open(host) };
   const engine = new Engine(store, log);

@@ -1,4 +1,5 @@
 import type { JsonObject } from "@bufbuild/protobuf";
+import pLimit from "p-limit";
 import { STATE_FOLDER } from "../../shared/agent-paths.ts";
 import { toKkError } from "../../shared/errors.ts";
 import type { Host, ReadHost } from "../host/host.ts";
@@ -40,7 +41,7 @@ export class Journal {
   /** Segments up to this one are in the stored ledger. */
   #checkpointed: number;
   #unwritten: JournalRecord[] = [];
-  #last: Promise<unknown> = Promise.resolve();
+  readonly #inTurn = pLimit(1);
 
   private constructor(host: Host, checkpoint: Checkpoint | undefined) {
     this.#host = host;
@@ -197,12 +198,6 @@ export class Journal {
 
   #lastNumber(): number {
     return this.#segments.at(-1)?.number ?? 0;
-  }
-
-  #inTurn<Result>(work: () => Promise<Result>): Promise<Result> {
-    const result = this.#last.then(work);
-    this.#last = result.catch(() => {});
-    return result;
   }
 }
 

@@ -1,5 +1,4 @@
 import { randomUUID } from "node:crypto";
-import { createReadStream } from "node:fs";
 import { basename, dirname, join } from "node:path";
 import { buffer } from "node:stream/consumers";
 import { STATE_FOLDER } from "../../shared/agent-paths.ts";
@@ -53,7 +52,7 @@ export function saveFile({ host, blobs }: Storage, ledger: Ledger, path: string)
     if (content) return { ...file, digest: digestOf(content), content: content.toString("base64") };
     const known = await held.digest();
     if (known && (await blobs.missing([known])).length === 0) return { ...file, digest: known };
-    return { ...file, digest: (await blobs.add(createReadStream(held.location))).digest };
+    return { ...file, digest: (await blobs.add(held.stream())).digest };
   });
 }
 
