@@ -5,11 +5,9 @@ import { flushDisks } from "../host/mounts.ts";
 import type { Action, Difference } from "../resources/resource.ts";
 import { encodeStep, type LedgerEntry } from "../state/records.ts";
 import { requestRestart } from "./restarts.ts";
-import { type AnyResource, isCurrent, ownedBy, resourceOf } from "./steps.ts";
+import { type AnyResource, isCurrent, ownedBy, resourceFor, resourceOf } from "./steps.ts";
 import type { TaskScope } from "./task-scope.ts";
 import { release } from "./unmanage.ts";
-
-const FRAGILE_KINDS: readonly Step["kind"]["case"][] = ["file", "block", "sysctl"];
 
 /** Observe, compare, journal the intent, apply, verify, and only then record success in the ledger. */
 export async function converge(task: TaskScope, step: Step, resource: AnyResource): Promise<void> {
@@ -56,8 +54,8 @@ export async function converge(task: TaskScope, step: Step, resource: AnyResourc
 export async function refuseUndone(task: TaskScope, step: Step): Promise<void> {
   const { id, kind } = step;
   const entry = task.ledger.get(id);
-  const isFragile = kind.case === "service" ? kind.value.running === false : FRAGILE_KINDS.includes(kind.case);
-  if (!entry || !isFragile || !isCurrent(entry, step)) return;
+
+  if (!entry || !resourceFor(step)?.isEasilyUndone?.(kind.value) || !isCurrent(entry, step)) return;
   const { spec, resource } = resourceOf(entry.step, task.host);
   const state = await resource.observe(spec, { ...task.contextFor(id, false), owned: ownedBy(entry, step) });
   const remaining = resource.compare(spec, state);

@@ -1,6 +1,6 @@
 import { create } from "@bufbuild/protobuf";
 import pLimit from "p-limit";
-import { harmToAgent, pathOf } from "../../shared/agent-paths.ts";
+import { harmToAgent } from "../../shared/agent-paths.ts";
 import { KkError, problem } from "../../shared/errors.ts";
 import { type InspectResponse, InspectResponseSchema } from "../../shared/gen/kkctl/v1/agent_pb.ts";
 import type { Change, Problem } from "../../shared/gen/kkctl/v1/common_pb.ts";
@@ -8,10 +8,10 @@ import type { Step } from "../../shared/gen/kkctl/v1/step_pb.ts";
 import { createRedactor } from "../../shared/redact.ts";
 import type { ReadContext, ReadHost } from "../host/host.ts";
 import { isKernelPath } from "../host/paths.ts";
-import type { Difference } from "../resources/resource.ts";
+import type { Difference, PlannedFile } from "../resources/resource.ts";
 import type { Ledger } from "../state/ledger.ts";
 import { agentFolder } from "../system/os.ts";
-import { handlerOf, isCurrent, isResource, ownedBy, problemsAt } from "./steps.ts";
+import { fileOf, handlerOf, isCurrent, isResource, ownedBy, problemsAt } from "./steps.ts";
 import { changeOf } from "./task-scope.ts";
 import { describeRelease } from "./unmanage.ts";
 
@@ -93,11 +93,12 @@ export async function pathConflicts(steps: readonly Step[], host: ReadHost): Pro
   const problems: Problem[] = [];
   const writers = new Map<string, Step>();
   for (const step of steps) {
-    const path = pathOf(step.kind);
+    const path = fileOf(step)?.path;
     // A path that cannot be resolved is reported by its own step.
     const real = path && (await host.realPath(path).catch(() => undefined));
     const earlier = real ? writers.get(real) : undefined;
-    const advice = harmToAgent(step, real, agentFolder()) ?? ofKernel(real) ?? (earlier && clash(earlier, step));
+    const advice =
+      harmToAgent(step, real, agentFolder()) ?? ofKernel(real) ?? (earlier && clash(fileOf(earlier), fileOf(step)));
     if (advice)
       problems.push(
         problem({ code: "path-conflict", ...advice, step: step.id, source: step.source ?? earlier?.source }),
@@ -115,11 +116,11 @@ function ofKernel(path = ""): { message: string; remedy: string } | undefined {
   };
 }
 
-function clash({ kind: first }: Step, { kind: second }: Step): { message: string; remedy: string } | undefined {
-  const apart = first.case === "block" && second.case === "block" && first.value.marker !== second.value.marker;
-  if (apart || pathOf(first) === pathOf(second)) return undefined;
+function clash(first?: PlannedFile, second?: PlannedFile): { message: string; remedy: string } | undefined {
+  const apart = first?.marker !== undefined && second?.marker !== undefined && first.marker !== second.marker;
+  if (apart || first?.path === second?.path) return undefined;
   return {
-    message: `${pathOf(first)} and ${pathOf(second)} are one file on the node, through a symbolic link`,
+    message: `${first?.path} and ${second?.path} are one file on the node, through a symbolic link`,
     remedy: "Keep one of the two entries.",
   };
 }

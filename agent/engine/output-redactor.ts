@@ -1,7 +1,8 @@
 import type { Step } from "../../shared/gen/kkctl/v1/step_pb.ts";
-import { createOutputRedactor, createTextRedactor, environmentSecrets, type Redactor } from "../../shared/redact.ts";
+import { createOutputRedactor, createTextRedactor, type Redactor } from "../../shared/redact.ts";
 import { decodeStep, isSensitiveFile } from "../state/records.ts";
 import type { NodeStore } from "../state/store.ts";
+import { actionFor, fileOf } from "./steps.ts";
 
 const MOST_INDEXED_BYTES = 16 * 1024 * 1024;
 const WITHHELD = "[withheld: the node has a sensitive file that is too large to search for]";
@@ -12,19 +13,14 @@ export async function outputRedactor(
   steps: readonly Step[] = [],
   secrets: readonly string[] = [],
 ): Promise<Redactor> {
-  const variables = steps.flatMap(({ kind }) => {
-    if (kind.case === "health") return kind.value.checks.flatMap((check) => check.secrets);
-    return kind.case === "command" ? environmentSecrets(kind.value.env) : [];
-  });
+  const variables = steps.flatMap((step) => actionFor(step)?.secrets?.(step.kind.value) ?? []);
   const redact = createOutputRedactor([...secrets, ...ledger.secrets(), ...variables]);
 
   // A large file travels as a blob, so no list of secrets has its text.
   const known = ledger.entries().flatMap(({ step }) => (isSensitiveFile(step) ? [decodeStep(step)] : []));
   const large = new Map<string, string>();
-  for (const { kind } of [...known, ...steps]) {
-    if (kind.case === "file" && kind.value.sensitive && kind.value.body.case === "blob") {
-      large.set(kind.value.body.value.digest, kind.value.path);
-    }
+  for (const file of [...known, ...steps].map(fileOf)) {
+    if (file?.sensitive && file.blob !== undefined) large.set(file.blob, file.path);
   }
   const texts: Redactor[] = [];
   let bytes = 0;

@@ -1,9 +1,7 @@
-import { create } from "@bufbuild/protobuf";
 import { AGENT_UNIT } from "../../shared/agent-paths.ts";
 import { KkError, toKkError } from "../../shared/errors.ts";
-import { HealthSchema } from "../../shared/gen/kkctl/v1/host_steps_pb.ts";
 import type { Host } from "../host/host.ts";
-import { awaitHealth } from "../resources/health/index.ts";
+import type { RestartWatch } from "../resources/resource.ts";
 import type { Ledger } from "../state/ledger.ts";
 import type { PendingRestart, TaskEvent } from "../state/records.ts";
 import type { Restorer } from "../state/saved-files.ts";
@@ -52,7 +50,7 @@ export async function restartIfRequested(task: Task, name: string, timeoutMs?: n
 export async function restartAndWatch(
   task: Task & Pick<Restorer, "warn">,
   unit: string,
-  timeoutSeconds: number,
+  watch: RestartWatch,
 ): Promise<void> {
   const requests = task.ledger.restarts.filter((due) => due.unit === unit);
   if (requests.length === 0) return;
@@ -62,10 +60,10 @@ export async function restartAndWatch(
   if (takesRestart(status, requests)) {
     if (status.up) for (const due of planned) requestRestart(task, { ...due, evenIfStopped: true });
     const mustRun = planned.some(({ evenIfStopped }) => status.up || evenIfStopped);
-    const spec = create(HealthSchema, { [mustRun ? "units" : "restarted"]: [unit], timeoutSeconds });
+
     try {
       await restartUnit(task, unit);
-      await awaitHealth(spec, task);
+      await watch.awaitUnit(unit, mustRun, task);
     } catch (caught) {
       const wayOut = `If the service is no longer wanted, run \`systemctl mask ${unit}\` there.`;
       throw new KkError(toKkError(caught).problems.map((found) => ({ ...found, remedy: `${found.remedy} ${wayOut}` })));

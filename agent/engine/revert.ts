@@ -1,12 +1,10 @@
 import { KkError } from "../../shared/errors.ts";
 import type { Step } from "../../shared/gen/kkctl/v1/step_pb.ts";
-import { refuseLossByRevert } from "../resources/containerd/handover.ts";
 import type { ActContext } from "../resources/resource.ts";
 import { decodeStep, type JournalRecord } from "../state/records.ts";
 import { restoreFile } from "../state/saved-files.ts";
-import { unitName } from "../system/systemd.ts";
 import { reloadIfDue, requestRestart, restartIfRequested } from "./restarts.ts";
-import { resourceOf } from "./steps.ts";
+import { refuseHarmfulRevert, resourceOf, unitOf } from "./steps.ts";
 import { debtIn, type TaskScope } from "./task-scope.ts";
 
 type Work = () => Promise<void>;
@@ -29,7 +27,7 @@ export async function revert(task: TaskScope, step: Step, taskIds: readonly stri
 
   // With no run, the agent is undoing what has cut it off. That goes on, as nobody could reach it to decide.
   if (task.request.header?.run) {
-    await refuseLossByRevert(
+    await refuseHarmfulRevert(
       records.flatMap((record) => (record.type === "saved" ? record.file : [])),
       task,
     );
@@ -107,12 +105,12 @@ async function undoRecord(task: TaskScope, record: JournalRecord, context: ActCo
     task.record({ type: "membership", membership: record.previous });
   } else if (record.type === "intent" && record.undo) {
     const { step, spec, resource } = resourceOf(record.undo.step, task.host);
-    if (step.kind.case === "service") await reloadIfDue(task);
+    if (unitOf(step)) await reloadIfDue(task);
     await resource.revert?.(spec, record.undo.before, context);
   }
 }
 
 function unitChangedBy(record: JournalRecord): string[] {
-  const kind = record.type === "intent" && record.undo ? decodeStep(record.undo.step).kind : undefined;
-  return kind?.case === "service" ? [unitName(kind.value.unit)] : [];
+  const unit = record.type === "intent" && record.undo ? unitOf(decodeStep(record.undo.step)) : undefined;
+  return unit ? [unit.name] : [];
 }

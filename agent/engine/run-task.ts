@@ -8,15 +8,13 @@ import { ChangeSchema, MembershipSchema, type Problem } from "../../shared/gen/k
 import type { Step } from "../../shared/gen/kkctl/v1/step_pb.ts";
 import type { Host, ReadHost, StartedProgram } from "../host/host.ts";
 import { signalGroup } from "../host/programs.ts";
-import { refuseLossBySteps } from "../resources/containerd/handover.ts";
 import type { JournalRecord } from "../state/records.ts";
-import { unitName } from "../system/systemd.ts";
 import { act, converge, refuseUndone } from "./converge.ts";
 import { pathConflicts } from "./inspect.ts";
 import { outputRedactor } from "./output-redactor.ts";
 import { reloadIfDue, restartAndWatch, restartIfRequested, settleRestart } from "./restarts.ts";
 import { revert } from "./revert.ts";
-import { handlerOf, isResource, problemsAt } from "./steps.ts";
+import { actionFor, fileOf, handlerOf, isResource, problemsAt, refuseHarmfulSteps, unitOf } from "./steps.ts";
 import { recordDebt, settleDebt, type TaskScope } from "./task-scope.ts";
 import { release } from "./unmanage.ts";
 
@@ -57,9 +55,7 @@ export async function runTask(task: TaskScope, earlier: readonly JournalRecord[]
 
 /** A sensitive file's blob arrives before its task, which may fail before any ledger entry names it. */
 function noteUnusedSecrets(task: TaskScope): void {
-  const digests = task.request.steps.flatMap(({ kind }) =>
-    kind.case === "file" && kind.value.sensitive && kind.value.body.case === "blob" ? kind.value.body.value.digest : [],
-  );
+  const digests = task.request.steps.map(fileOf).flatMap((file) => (file?.sensitive ? (file.blob ?? []) : []));
   if (digests.length > 0) task.record({ type: "unused-secrets", digests });
 }
 
@@ -80,7 +76,7 @@ function recall(task: TaskScope, earlier: readonly JournalRecord[]): number {
 
 async function runSteps(task: TaskScope, first: number, attempts: number): Promise<Problem | undefined> {
   const { steps, membership } = task.request;
-  const [health] = steps.flatMap(({ kind }) => (kind.case === "health" ? kind.value : []));
+  const [watch] = steps.flatMap((step) => actionFor(step)?.restartWatch?.(step.kind.value) ?? []);
   let current: Step | undefined;
 
   const restartWhatIsDue = async (): Promise<void> => {
@@ -92,8 +88,8 @@ async function runSteps(task: TaskScope, first: number, attempts: number): Promi
       const interrupted = current;
       current = asker;
       task.control.stop.throwIfAborted();
-      const isWatched = health?.restarted.includes(unit) && unit !== AGENT_UNIT;
-      await (health && isWatched ? restartAndWatch(task, unit, health.timeoutSeconds) : restartIfRequested(task, unit));
+      const isWatched = watch?.units.includes(unit) && unit !== AGENT_UNIT;
+      await (watch && isWatched ? restartAndWatch(task, unit, watch) : restartIfRequested(task, unit));
       current = interrupted;
     }
   };
@@ -108,14 +104,14 @@ async function runSteps(task: TaskScope, first: number, attempts: number): Promi
     task.redactOutput = await outputRedactor(task, steps, task.request.secrets);
     const conflicts = await pathConflicts(steps, task.host);
     if (conflicts.length > 0) throw new KkError(conflicts);
-    await refuseLossBySteps(steps, task); // containers may have started since the node was inspected
+    await refuseHarmfulSteps(steps, task); // containers may have started since the node was inspected
     await awaitLeftoverPrograms(task.host, task.control.stop, (line) => task.log(current?.id ?? "", line));
     for (const [index, step] of steps.entries()) {
       if (index < first) continue;
       task.control.stop.throwIfAborted();
       current = step;
       task.index = index;
-      if (step.kind.case === "health" || isHook(step, "after")) await restartWhatIsDue();
+      if (actionFor(step)?.restartWatch || isHook(step, "after")) await restartWhatIsDue();
       await runStep(task, step);
     }
     current = undefined;
@@ -151,24 +147,21 @@ async function runStep(task: TaskScope, step: Step): Promise<void> {
   else if (kind.case === "release") await release(task, step, kind.value.purge);
   else {
     const handler = handlerOf(step, task.host);
-    if (kind.case === "service") {
+    const unit = unitOf(step);
+    if (unit) {
       // The restart comes first, so that a unit that this step starts is not then restarted as well.
-      if (kind.value.running === false) settleRestart(task, unitName(kind.value.unit));
-      await restartIfRequested(task, kind.value.unit, kind.value.timeoutSeconds * 1000 || undefined);
+      if (unit.stopped) settleRestart(task, unit.name);
+      await restartIfRequested(task, unit.name, unit.timeoutMs);
     }
-    // It asks systemd which program the unit runs, and an earlier step may have changed that.
-    if (kind.case === "containerd") await reloadIfDue(task);
-    if (isResource(handler)) await converge(task, step, handler);
-    else {
-      await reloadIfDue(task); // a hook or kubeadm may call systemctl
-      await act(task, step, handler);
-    }
+    // An action, such as a hook or kubeadm, may call systemctl.
+    if (!isResource(handler) || handler.readsUnitFiles) await reloadIfDue(task);
+    await (isResource(handler) ? converge(task, step, handler) : act(task, step, handler));
   }
 
   const outputs = Object.entries(task.outputs).filter(([name, value]) => outputsBefore[name] !== value);
   if (!task.changes.has(task.index) && outputs.length === 0) return;
   task.record({ type: "done", index: task.index, outputs: Object.fromEntries(outputs) });
-  if (kind.case === "command") recordDebt(task, task.index + 1);
+  if (actionFor(step)?.leavesNoTrace) recordDebt(task, task.index + 1);
   // A resource can be observed again after a crash. An action that was done must not be repeated.
   if (task.changes.get(task.index)?.irreversible) await task.journal.sync(true);
 }

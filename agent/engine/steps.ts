@@ -6,15 +6,17 @@ import { PRODUCT_VERSION } from "../../shared/product.ts";
 import { type Redactor, redactProblem } from "../../shared/redact.ts";
 import type { ReadHost } from "../host/host.ts";
 import { handlers } from "../resources/index.ts";
-import type { Action, ObserveContext, Resource } from "../resources/resource.ts";
-import { decodeStep, encodeStep, type LedgerEntry } from "../state/records.ts";
+import type { Action, ManagedUnit, NodeView, ObserveContext, PlannedFile, Resource } from "../resources/resource.ts";
+import { decodeStep, encodeStep, type LedgerEntry, type SavedFile } from "../state/records.ts";
 
 export type AnyResource = Resource<unknown, unknown>;
 export type Handler = AnyResource | Action<unknown>;
 
+const HANDLERS: Partial<Record<string, Handler>> = handlers;
+
 /** Throws unless this agent can carry out the whole step on this host. */
 export function handlerOf(step: Step, host: ReadHost): Handler {
-  const handler = (handlers as Partial<Record<string, Handler>>)[step.kind.case ?? ""];
+  const handler = HANDLERS[step.kind.case ?? ""];
   if (!handler || step.$unknown?.length || (step.kind.value as Message).$unknown?.length) {
     throw new KkError({
       code: "host-unsupported",
@@ -60,4 +62,40 @@ export function problemsAt(step: Step | undefined, caught: unknown, redact: Reda
     step: found.step || (step?.id ?? ""),
     source: found.source ?? step?.source,
   }));
+}
+
+/** Gives the resource of a step's kind, or undefined for any other kind. */
+export function resourceFor({ kind }: Step): AnyResource | undefined {
+  const handler = HANDLERS[kind.case ?? ""];
+  return handler && isResource(handler) ? handler : undefined;
+}
+
+/** Gives the action of a step's kind, or undefined for any other kind. */
+export function actionFor({ kind }: Step): Action<unknown> | undefined {
+  const handler = HANDLERS[kind.case ?? ""];
+  return handler && !isResource(handler) ? handler : undefined;
+}
+
+/** Gives the file that a step writes, if it stands for one. */
+export function fileOf(step: Step): PlannedFile | undefined {
+  return resourceFor(step)?.file?.(step.kind.value);
+}
+
+/** Gives the unit that a step looks after, if it does. */
+export function unitOf(step: Step): ManagedUnit | undefined {
+  return resourceFor(step)?.unit?.(step.kind.value);
+}
+
+/** Lets every resource refuse a task as a whole. */
+export async function refuseHarmfulSteps(steps: readonly Step[], node: NodeView): Promise<void> {
+  for (const resource of allResources()) await resource.refuseSteps?.(steps, node);
+}
+
+/** Lets every resource refuse a revert that would put these files back. */
+export async function refuseHarmfulRevert(saved: readonly SavedFile[], node: NodeView): Promise<void> {
+  for (const resource of allResources()) await resource.refuseRevert?.(saved, node);
+}
+
+function allResources(): AnyResource[] {
+  return Object.values<Handler>(handlers).filter(isResource);
 }

@@ -1,4 +1,3 @@
-import { pathOf } from "../../shared/agent-paths.ts";
 import type { Step } from "../../shared/gen/kkctl/v1/step_pb.ts";
 import { MOST_DIFFED_BYTES, unifiedDiff } from "../../shared/unified-diff.ts";
 import type { ReadContext, ReadHost } from "../host/host.ts";
@@ -6,7 +5,7 @@ import type { Difference } from "../resources/resource.ts";
 import { decodeStep, type LedgerEntry, type SavedFile } from "../state/records.ts";
 import { giveUp, isTaken, removeMadeFolders, restoreFile } from "../state/saved-files.ts";
 import { requestRestart } from "./restarts.ts";
-import { ownedBy, resourceOf } from "./steps.ts";
+import { fileOf, ownedBy, resourceOf } from "./steps.ts";
 import type { TaskScope } from "./task-scope.ts";
 
 /** Gives up the ledger entry with the step's id, and puts back what it replaced. */
@@ -26,7 +25,7 @@ export async function release(task: TaskScope, { id, restart }: Step, purge: boo
   for (const unit of [...restart, ...(difference.restarts ?? [])]) requestRestart(task, { unit, step: id });
   if (!resource.filesOnly) await task.beforeActing();
 
-  const path = pathOf(step.kind);
+  const path = fileOf(step)?.path;
   if (resource.release && path && taken) await giveUp(task, path);
   else if (resource.release) {
     await resource.release(spec, entry.original, { ...context, purge });
@@ -44,25 +43,28 @@ export async function describeRelease(entry: LedgerEntry, context: ReadContext):
   if (resource.release) {
     return { ...differenceOf(entry), diff: await resource.releaseDiff?.(spec, entry.original, context) };
   }
-  const sensitive = step.kind.case === "file" && step.kind.value.sensitive;
+  const sensitive = fileOf(step)?.sensitive;
   const diffs = sensitive ? [] : await Promise.all(entry.files.map((saved) => restoreDiff(context.host, saved)));
   return { ...differenceOf(entry), diff: diffs.join("") };
 }
 
 /** Whether something else has taken the place of the entry's file, or of the file that holds its block. */
 async function isFileTaken(host: ReadHost, { step, files: [saved] }: LedgerEntry): Promise<boolean> {
-  const { kind } = decodeStep(step);
-  if (kind.case === "file") return saved !== undefined && isTaken(host, saved.path, saved);
-  return kind.case === "block" && isTaken(host, kind.value.path);
+  const file = fileOf(decodeStep(step));
+  if (!file) return false;
+  return file.marker === undefined ? saved !== undefined && isTaken(host, saved.path, saved) : isTaken(host, file.path);
 }
 
 function differenceOf({ id, step, files }: LedgerEntry, taken = false): Difference {
-  const { kind, restart } = decodeStep(step);
+  const applied = decodeStep(step);
+  const { restart } = applied;
+  const file = fileOf(applied);
+  const isWholeFile = file !== undefined && file.marker === undefined;
   const [saved] = files;
-  if (kind.case === "file" && saved && !taken) {
-    return { summary: `${saved.was === "absent" ? "remove" : "restore"} ${kind.value.path}`, restarts: restart };
+  if (isWholeFile && saved && !taken) {
+    return { summary: `${saved.was === "absent" ? "remove" : "restore"} ${file.path}`, restarts: restart };
   }
-  const untouched = kind.case === "file" && !saved;
+  const untouched = isWholeFile && !saved;
   return { summary: `stop managing ${id}`, restarts: untouched ? [] : restart };
 }
 

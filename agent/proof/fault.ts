@@ -7,6 +7,8 @@ export interface Traits {
   readonly odd?: boolean;
   /** The host took the request and said nothing. */
   readonly silent?: boolean;
+  /** The host closed the connection in place of an answer. */
+  readonly hungUp?: boolean;
   /** Of the answer, if there was one. */
   readonly status?: number;
   readonly retryAfterMs?: number;

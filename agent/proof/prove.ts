@@ -44,7 +44,6 @@ import { Session } from "./session.ts";
 const WHOLE_LAYERS_MS = 15_000;
 const PROBES_MS = 150_000;
 const REHEARSALS_MS = 270_000;
-const HUNG_UP = /closed|ECONNRESET|EPIPE/;
 const ANSWER_MS = 6000;
 const NO_SUCH_MANIFEST = `kkctl/proof/manifests/sha256:${"0".repeat(64)}`;
 
@@ -131,7 +130,7 @@ class Prober {
     const once = (host: Session): Promise<void> =>
       memoised(this.#pings, JSON.stringify(host.endpoint), () => ping(host));
     const attempts = await route.attempts(async () => void (await route.first(once, { sideBySide: true })));
-    return { attempts: await this.#withHangUpsExplained(attempts, hosts) };
+    return { attempts: await this.#withHangUpsExplained(attempts, route, hosts) };
   }
 
   /** Whether containerd would get the image by this route. */
@@ -144,7 +143,7 @@ class Prober {
       known: probe.known,
       wholeUntil: probe.wholeLayers ? this.#started + WHOLE_LAYERS_MS : undefined,
     });
-    const attempts = await this.#withHangUpsExplained(await route.attempts(() => pull.run()), hosts);
+    const attempts = await this.#withHangUpsExplained(await route.attempts(() => pull.run()), route, hosts);
     const verdict = { attempts, sampled: pull.sampled, odd: route.odd };
     // containerd would do what the probe has refused to.
     const isUnsafe =
@@ -186,9 +185,13 @@ class Prober {
   }
 
   /** In TLS 1.3, a refused client certificate looks like any hang-up. In 1.2 the handshake says so. */
-  #withHangUpsExplained(attempts: readonly ProbeAttempt[], hosts: readonly RouteHost[]): Promise<ProbeAttempt[]> {
+  #withHangUpsExplained(
+    attempts: readonly ProbeAttempt[],
+    route: Route,
+    hosts: readonly RouteHost[],
+  ): Promise<ProbeAttempt[]> {
     const explained = attempts.map(async (attempt) => {
-      const hungUp = attempt.cause === "registry-bad-answer" && !attempt.endsPull && HUNG_UP.test(attempt.detail);
+      const hungUp = attempt.cause === "registry-bad-answer" && !attempt.endsPull && route.hungUpAt(attempt.url);
       const secure = hosts.filter(({ endpoint }) => !endpoint.plainHttp && apiRootOf(endpoint) === attempt.url);
       const [older] = hungUp ? await this.#sessions(secure, undefined, "TLSv1.2") : [];
       const { cause, detail = "" } = (older && (await ping(older).catch(asFault)))?.fault ?? {};

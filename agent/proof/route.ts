@@ -72,6 +72,11 @@ export class Route {
     });
   }
 
+  /** Whether the host with this API root failed by closing the connection. */
+  hungUpAt(url: string): boolean {
+    return [...this.#faults].some(([{ endpoint }, { fault }]) => fault.hungUp && apiRootOf(endpoint) === url);
+  }
+
   #note(host: Session, faulty: Faulty): void {
     this.odd ||= faulty.fault.odd === true;
     if (!this.#hasFailed && !this.#faults.has(host)) this.#faults.set(host, faulty);

@@ -13,6 +13,7 @@ import { asFault, Faulty } from "./fault.ts";
 /** Both are as many as containerd makes. */
 const ATTEMPTS = 5;
 const MOST_REDIRECTS = 9;
+const HANG_UPS = ["UND_ERR_SOCKET", "ECONNRESET", "EPIPE"];
 const FIRST_WAIT_MS = 100;
 const LONGEST_WAIT_MS = 2000;
 /** What token services answer when they do not know OAuth's form. */
@@ -163,7 +164,12 @@ export class Session {
       const { cause, detail } = faultOfError(caught, this.#connection.proxyTo(url));
       const silent = systemCode(caught.cause) === "UND_ERR_HEADERS_TIMEOUT";
       const odd = cause === "registry-bad-answer";
-      const fault = new Faulty(cause, this.#placed(url, silent ? "it does not answer" : detail), { odd, silent });
+      const hungUp = HANG_UPS.includes(systemCode(caught.cause) ?? "");
+      const fault = new Faulty(cause, this.#placed(url, silent ? "it does not answer" : detail), {
+        odd,
+        silent,
+        hungUp,
+      });
       if (!odd && this.#isOwn(url)) this.#unreachable = fault;
       throw fault;
     }

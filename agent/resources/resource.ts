@@ -2,8 +2,10 @@ import type { Readable } from "node:stream";
 import type { BlobStore } from "../../shared/blobs/blob-store.ts";
 import { KkError, type ProblemInit } from "../../shared/errors.ts";
 import type { Blob, Problem } from "../../shared/gen/kkctl/v1/common_pb.ts";
+import type { Step } from "../../shared/gen/kkctl/v1/step_pb.ts";
 import type { FileWriter, ReadContext, ReadHost, WriteContext } from "../host/host.ts";
 import type { Ledger } from "../state/ledger.ts";
+import type { SavedFile } from "../state/records.ts";
 
 export interface Difference {
   /** One line with no content in it, such as `create /etc/motd`. */
@@ -75,6 +77,21 @@ export interface Resource<Spec, State> {
   release?(spec: Spec, original: State, context: ActContext & { readonly purge: boolean }): Promise<void>;
   /** The diff of `release`. */
   releaseDiff?(spec: Spec, original: State, context: ReadContext): Promise<string | undefined>;
+
+  /** Names the one file that the resource stands for, or that it has a part of. */
+  file?(spec: Spec): PlannedFile;
+  /** Names the unit that the resource starts and stops. A restart that the unit is owed comes just before the step. */
+  unit?(spec: Spec): ManagedUnit;
+  /** Whether `observe` asks systemd what a unit file says, so that a reload which is due must come first. */
+  readonly readsUnitFiles?: boolean;
+  /** Says what must be up for as long as the ledger has the resource, for the node's status. */
+  health?(spec: Spec): { readonly units?: readonly string[]; readonly cri?: boolean };
+  /** Whether a later step or a hook could undo it, so that the task ends with a second look at it. */
+  isEasilyUndone?(spec: Spec): boolean;
+  /** Throws if a task's steps, of whatever kinds, would do harm that nothing can put right. */
+  refuseSteps?(steps: readonly Step[], node: NodeView): Promise<void>;
+  /** Throws if a revert would do such harm by putting these files back. The oldest comes first. */
+  refuseRevert?(saved: readonly SavedFile[], node: NodeView): Promise<void>;
 }
 
 /** Something done once, such as a hook or `kubeadm join`. It has a guard, no revert and no ledger entry. */
@@ -87,6 +104,13 @@ export interface Action<Spec> {
   /** Undefined if there is nothing to do. */
   guard(spec: Spec, context: ReadContext): Promise<Difference | undefined>;
   run(spec: Spec, context: ActContext): Promise<void>;
+
+  /** Whether nothing on the node shows that it has run, so that the node's debt must record that. */
+  readonly leavesNoTrace?: boolean;
+  /** Lists the secrets that its programs could print. */
+  secrets?(spec: Spec): readonly string[];
+  /** Makes the action a check of the task's restarts, all of which then come before it. */
+  restartWatch?(spec: Spec): RestartWatch;
 }
 
 /** A field or input that protobuf lets a step leave out, and that it cannot do without. */
@@ -103,5 +127,30 @@ export function required<Value>(value: Value | undefined, what: string): Value {
 export interface NodeView {
   readonly host: ReadHost;
   readonly blobs: Pick<BlobStore, "read">;
-  readonly ledger: Pick<Ledger, "get">;
+  readonly ledger: Pick<Ledger, "get" | "entries">;
+}
+
+/** A file that a step writes. */
+export interface PlannedFile {
+  readonly path: string;
+  /** The marker of the step's block, if the rest of the file belongs to others. */
+  readonly marker?: string;
+  readonly sensitive?: boolean;
+  /** The digest of the content, if that travels as a blob. */
+  readonly blob?: string;
+}
+
+/** A systemd unit that a step looks after. */
+export interface ManagedUnit {
+  readonly name: string;
+  /** Whether the step stops it, which makes a restart pointless. */
+  readonly stopped: boolean;
+  readonly timeoutMs?: number;
+}
+
+/** The units whose restart stays owed until they have stayed up, and the way to wait for that. */
+export interface RestartWatch {
+  readonly units: readonly string[];
+  /** Throws unless the unit settles. Without `mustRun`, a unit that has stopped cleanly passes too. */
+  awaitUnit(unit: string, mustRun: boolean, context: ReadContext): Promise<void>;
 }

@@ -5,6 +5,7 @@ import { type Facts, FactsSchema } from "../../shared/gen/kkctl/v1/facts_pb.ts";
 import type { GetDiagnosticsRequest } from "../../shared/gen/kkctl/v1/support_pb.ts";
 import { createScrubber, scrubbedJson, secretsIn } from "../../shared/scrub.ts";
 import { outputRedactor } from "../engine/output-redactor.ts";
+import { fileOf } from "../engine/steps.ts";
 import { expandGlob, type ReadHost } from "../host/host.ts";
 import { readSegment, segmentNumbers } from "../state/journal.ts";
 import type { Ledger } from "../state/ledger.ts";
@@ -95,8 +96,8 @@ export interface Configs {
 async function readConfigs(host: ReadHost, ledger: Ledger): Promise<Configs> {
   const configs: Configs = { texts: new Map(), omitted: new Map(), withheld: [] };
   const planned = ledger.entries().flatMap(({ step }) => {
-    const { kind } = decodeStep(step);
-    return kind.case === "file" ? [kind.value] : [];
+    const file = fileOf(decodeStep(step));
+    return file && file.marker === undefined ? [file] : [];
   });
   const known = new Set(
     (await Promise.all(CONFIGS.map((pattern) => expandGlob(host, pattern).catch(() => [])))).flat(),

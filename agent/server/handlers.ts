@@ -11,10 +11,10 @@ import type { StepSchema } from "../../shared/gen/kkctl/v1/step_pb.ts";
 import type { Handlers } from "../../shared/grpc/server.ts";
 import type { Engine } from "../engine/engine.ts";
 import { inspect } from "../engine/inspect.ts";
+import { refuseHarmfulSteps } from "../engine/steps.ts";
 import { describeCluster, describeNode } from "../facts/adoption.ts";
 import { hostArch } from "../facts/host.ts";
 import { listSnapshotFiles, readSnapshotFile } from "../facts/snapshots.ts";
-import { refuseLossBySteps } from "../resources/containerd/handover.ts";
 import type { NodeStore } from "../state/store.ts";
 import { readKubeconfig } from "../system/kubernetes/api.ts";
 import { NodeObserver } from "./node-state.ts";
@@ -54,7 +54,7 @@ export function agentHandlers(
     }),
     async inspect(request, { signal }) {
       const answer = await inspect(ledger, request, { host, signal });
-      await refuseLossBySteps(request.steps, { host, blobs, ledger }).catch((caught: unknown) => {
+      await refuseHarmfulSteps(request.steps, { host, blobs, ledger }).catch((caught: unknown) => {
         const { problems } = toKkError(caught);
         // A step may have met the same obstacle.
         answer.problems.push(

@@ -10,6 +10,7 @@ import { redactProblem } from "../../shared/redact.ts";
 import type { Engine } from "../engine/engine.ts";
 import { inspect } from "../engine/inspect.ts";
 import { outputRedactor } from "../engine/output-redactor.ts";
+import { resourceFor } from "../engine/steps.ts";
 import { debtIn } from "../engine/task-scope.ts";
 import type { FactsRequest } from "../facts/host.ts";
 import { gatherFacts } from "../facts/index.ts";
@@ -86,8 +87,8 @@ export class NodeObserver {
   }
 
   async #health(steps: readonly Step[], facts: Facts, signal: AbortSignal): Promise<Problem[]> {
-    const units = steps.flatMap(({ kind }) => (kind.case === "service" && kind.value.running ? [kind.value.unit] : []));
-    const cri = steps.some(({ kind }) => kind.case === "containerd");
+    const needs = steps.flatMap((step) => resourceFor(step)?.health?.(step.kind.value) ?? []);
+    const [units, cri] = [needs.flatMap((need) => need.units ?? []), needs.some((need) => need.cri)];
     try {
       const problems = await checkHealth(create(HealthSchema, { units, cri }), { host: this.#host, signal });
       return [...problems, ...(await nodeHealth(facts, this.#host))];

@@ -6,7 +6,7 @@ import { KkError, messageOf } from "../../../shared/errors.ts";
 import type { Addon } from "../../../shared/gen/kkctl/v1/addon_steps_pb.ts";
 import { createRedactor } from "../../../shared/redact.ts";
 import type { ReadContext } from "../../host/host.ts";
-import { KubeApi } from "../../system/kubernetes/api.ts";
+import { ApiRefusal, KubeApi, NoAnswer, reasonOf } from "../../system/kubernetes/api.ts";
 import { waitUntil } from "../../system/wait.ts";
 import { unlessApiIsDown } from "../kubernetes/api-guard.ts";
 import type { ActContext, Difference } from "../resource.ts";
@@ -187,11 +187,17 @@ function apply(
       return undefined;
     } catch (caught) {
       const reason = redact(messageOf(caught));
-      if (!/ with 5\d\d: .*webhook|does not answer/.test(reason)) refusal = `${what} was refused: ${reason}`;
+      if (!mayPass(caught)) refusal = `${what} was refused: ${reason}`;
       return refusal ? undefined : reason;
     }
   };
   return waitUntil({ ...context, what: `the cluster to take ${what}`, remedy, seconds }, attempt).then(() => {
     if (refusal) throw new KkError({ code: "addon-failed", message: refusal, remedy });
   });
+}
+
+/** Whether waiting may help. Kubernetes has no code for a webhook that is still starting, and says so only in words. */
+function mayPass(caught: unknown): boolean {
+  if (!(caught instanceof ApiRefusal)) return caught instanceof NoAnswer;
+  return caught.response.status >= 500 && reasonOf(caught.response).includes("webhook");
 }

@@ -168,3 +168,8 @@ function unreadable(caught: unknown): KkError {
   const message = `the archive is not a whole gzipped tar: ${messageOf(caught)}`;
   return new KkError({ code: "blob-invalid", message, remedy: "Check the file at its source." }, { cause: caught });
 }
+
+/** Lists the files of an archive that has been unpacked, from the memo of its ledger entry. */
+export function unpackedFiles(memo: unknown): readonly { readonly path: string }[] {
+  return (memo as Manifest | undefined)?.files ?? [];
+}

@@ -21,6 +21,8 @@ const toText = (bytes: Buffer | undefined): string => bytes?.toString("latin1") 
 
 export const block: Resource<Block, BlockState> = {
   filesOnly: true,
+  file: ({ path, marker }) => ({ path, marker }),
+  isEasilyUndone: () => true,
 
   async observe(spec: Block, context: Context): Promise<BlockState> {
     checkMarker(spec);

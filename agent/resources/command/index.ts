@@ -1,4 +1,5 @@
 import type { Command } from "../../../shared/gen/kkctl/v1/host_steps_pb.ts";
+import { environmentSecrets } from "../../../shared/redact.ts";
 import type { ReadContext, RunOptions } from "../../host/host.ts";
 import type { ActContext, Action, Difference } from "../resource.ts";
 
@@ -8,6 +9,8 @@ const LONGEST_TIMEOUT_MS = 2 ** 31 - 1;
 
 export const command: Action<Command> = {
   interruptible: true,
+  leavesNoTrace: true,
+  secrets: ({ env }) => environmentSecrets(env),
 
   async guard(spec: Command, { host, signal }: ReadContext): Promise<Difference | undefined> {
     const done = spec.unless.length > 0 && (await host.tryRun(spec.unless, optionsOf(spec, signal))).exitCode === 0;

@@ -1,7 +1,7 @@
 import { posix } from "node:path";
 import type { Readable } from "node:stream";
 import { buffer } from "node:stream/consumers";
-import { CONFIG_STEP, CONTAINERD_SOCKET, RELEASE_STEP } from "../../../shared/containerd/names.ts";
+import { CONTAINERD_SOCKET } from "../../../shared/containerd/names.ts";
 import { stringAt, type Table } from "../../../shared/containerd/tables.ts";
 import { parseToml } from "../../../shared/containerd/toml.ts";
 import { modernised } from "../../../shared/containerd/versions.ts";
@@ -10,9 +10,10 @@ import type { Step } from "../../../shared/gen/kkctl/v1/step_pb.ts";
 import { compareVersions, parseVersion } from "../../../shared/values/version.ts";
 import { someOf } from "../../../shared/words.ts";
 import type { ReadHost } from "../../host/host.ts";
-import { decodeStep, type SavedFile } from "../../state/records.ts";
+import { decodeStep, type LedgerEntry, type SavedFile } from "../../state/records.ts";
 import { configuredUnit, installedContainerd, readUnit, type Unit, versionOf } from "../../system/containerd.ts";
 import { processIds } from "../../system/processes.ts";
+import { unpackedFiles } from "../archive/index.ts";
 import { readNotes } from "../packages/index.ts";
 import type { NodeView } from "../resource.ts";
 import { readImports } from "./config-files.ts";
@@ -36,13 +37,15 @@ export async function refuseLossBySteps(steps: readonly Step[], node: NodeView):
   if (host.confined) return;
   const planned = steps.flatMap(({ kind }) => (kind.case === "containerd" ? [kind.value] : []))[0];
   const released = steps.flatMap(({ id, kind }) => (kind.case === "release" && ledger.get(id)) || []);
-  const saved = released.filter(({ id }) => id === RELEASE_STEP || id === CONFIG_STEP).flatMap(({ files }) => files);
+  const saved = released
+    .filter((entry) => unpacksContainerd(entry) || decodeStep(entry.step).kind.case === "containerd")
+    .flatMap(({ files }) => files);
   const pinned = steps.some(
     ({ kind }) =>
       kind.case === "packages" &&
       kind.value.packages.some(({ name, version }) => PACKAGE_NAME.test(name) && FIRST_SERIES.test(version)),
   );
-  const runsPackage = !ledger.get(RELEASE_STEP) || saved.some(isBinary);
+  const runsPackage = !ledger.entries().some(unpacksContainerd) || saved.some(isBinary);
   const namesFirst = planned?.version ? FIRST_SERIES.test(planned.version) : pinned && runsPackage;
   const purges = await purgesPackage(steps, node);
 
@@ -135,7 +138,12 @@ function refuseFirstSeries(tasks: readonly Task[]): void {
   );
 }
 
-function isBinary({ path }: SavedFile): boolean {
+/** Whether the entry is that of an upstream release. A program that was there already is only in the archive's list. */
+function unpacksContainerd({ step, files, memo }: LedgerEntry): boolean {
+  return decodeStep(step).kind.case === "archive" && [...files, ...unpackedFiles(memo)].some(isBinary);
+}
+
+function isBinary({ path }: { readonly path: string }): boolean {
   // Its folders are saved with their links followed.
   return path.endsWith("/bin/containerd");
 }

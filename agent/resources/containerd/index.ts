@@ -36,7 +36,7 @@ import {
   refuseOverrides,
   refuseShadows,
 } from "./config-files.ts";
-import { moveUnder, runningTasks } from "./handover.ts";
+import { moveUnder, refuseLossByRevert, refuseLossBySteps, runningTasks } from "./handover.ts";
 import { confirmRunning, whyStale } from "./running.ts";
 
 /** containerd takes stock of every container before CRI answers. */
@@ -63,6 +63,10 @@ export interface ContainerdState {
 }
 
 export const containerd: Resource<Containerd, ContainerdState> = {
+  readsUnitFiles: true,
+  health: () => ({ cri: true }),
+  refuseSteps: refuseLossBySteps,
+  refuseRevert: refuseLossByRevert,
   observe: observeContainerd,
 
   compare(_spec: Containerd, state: ContainerdState): Difference | undefined {

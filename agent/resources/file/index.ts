@@ -19,6 +19,12 @@ interface FileState {
 
 export const file: Resource<File, FileState> = {
   filesOnly: true,
+  file: ({ path, sensitive, body }) => ({
+    path,
+    sensitive,
+    blob: body.case === "blob" ? body.value.digest : undefined,
+  }),
+  isEasilyUndone: () => true,
 
   async observe(spec: File, { host }: ReadContext): Promise<FileState> {
     const { path, owner, group, body } = spec;

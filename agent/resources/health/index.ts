@@ -1,7 +1,8 @@
 import { setTimeout as sleep } from "node:timers/promises";
+import { create } from "@bufbuild/protobuf";
 import { KkError, messageOf, problem, toKkError } from "../../../shared/errors.ts";
 import type { Problem } from "../../../shared/gen/kkctl/v1/common_pb.ts";
-import type { Command, Health } from "../../../shared/gen/kkctl/v1/host_steps_pb.ts";
+import { type Command, type Health, HealthSchema } from "../../../shared/gen/kkctl/v1/host_steps_pb.ts";
 import type { ReadContext } from "../../host/host.ts";
 import { criReady } from "../../system/cri/client.ts";
 import { journalOf, type UnitStatus, unitStatuses } from "../../system/systemd.ts";
@@ -25,9 +26,15 @@ export const health: Action<Health> = {
   },
 
   run: awaitHealth,
+  secrets: ({ checks }) => checks.flatMap(({ secrets }) => secrets),
+  restartWatch: ({ restarted, timeoutSeconds }) => ({
+    units: restarted,
+    awaitUnit: (unit, mustRun, context) =>
+      awaitHealth(create(HealthSchema, { [mustRun ? "units" : "restarted"]: [unit], timeoutSeconds }), context),
+  }),
 };
 
-export async function awaitHealth(spec: Health, context: ReadContext): Promise<void> {
+async function awaitHealth(spec: Health, context: ReadContext): Promise<void> {
   const deadline = performance.now() + (spec.timeoutSeconds || DEFAULT_TIMEOUT_SECONDS) * 1000;
   for (;;) {
     const units = await settledUnits(spec, context);

@@ -17,6 +17,13 @@ const PIN_LABEL = "io.cri-containerd.pinned";
 const WAIT_MS = 120_000;
 const POLL_MS = 100;
 
+/** The containerd that takes the image. */
+interface Runtime {
+  readonly socket: string;
+  readonly ctr: readonly string[];
+  unpackFlags?(context: ActContext): Promise<string[]>;
+}
+
 interface State {
   /** Absent if containerd does not have the name, or is not there yet. */
   readonly digest?: string;
@@ -37,9 +44,9 @@ export const importedImage: Resource<ImportedImage, State> = {
     const { ref, image } = spec;
     const { host, signal } = context;
     if (!image) return;
-    await criReady({ signal, socket: socketOf(spec), waitMs: WAIT_MS });
+    await criReady({ signal, socket: runtimeOf(spec).socket, waitMs: WAIT_MS });
     const { tarOf } = await import("../../../shared/blobs/tar.ts");
-    const flags = spec.k3s ? [] : await unpackFlags(context);
+    const flags = (await runtimeOf(spec).unpackFlags?.(context)) ?? [];
     const argv = [...imagesCommand(spec), "import", "--platform", `linux/${image.arch}`, ...flags, "-"];
     const input = Readable.from(tarOf(layoutOf(ref, image, context)), { objectMode: false });
     await host.run(argv, { input, signal, onLine: (line) => context.log(line) });
@@ -51,7 +58,7 @@ export const importedImage: Resource<ImportedImage, State> = {
   async verify(spec: ImportedImage, { signal }: ActContext): Promise<void> {
     const { ref } = spec;
     for (const deadline = performance.now() + WAIT_MS; performance.now() < deadline; await sleep(POLL_MS)) {
-      if ((await presentImages([ref], { signal, socket: socketOf(spec) })).length > 0) return;
+      if ((await presentImages([ref], { signal, socket: runtimeOf(spec).socket })).length > 0) return;
     }
     const message = `containerd has ${ref}, but its CRI plugin does not list it`;
     throw new KkError({ code: "not-verified", message, remedy: "See `journalctl -u containerd` on the node." });
@@ -64,19 +71,22 @@ export const importedImage: Resource<ImportedImage, State> = {
   },
 };
 
-function socketOf({ k3s }: ImportedImage): string {
-  return k3s ? K3S_SOCKET : CONTAINERD_SOCKET;
+function runtimeOf({ k3s }: ImportedImage): Runtime {
+  return k3s
+    ? { socket: K3S_SOCKET, ctr: [K3S_BINARY, "ctr"] }
+    : { socket: CONTAINERD_SOCKET, ctr: ["ctr"], unpackFlags };
 }
 
 // CRI has no call for imports or labels.
 function imagesCommand(spec: ImportedImage): string[] {
-  return [...(spec.k3s ? [K3S_BINARY] : []), "ctr", "--address", socketOf(spec), "--namespace", "k8s.io", "images"];
+  const { ctr, socket } = runtimeOf(spec);
+  return [...ctr, "--address", socket, "--namespace", "k8s.io", "images"];
 }
 
 async function observe(spec: ImportedImage, { host, signal }: ReadContext): Promise<State> {
   const { ref } = spec;
   // With no socket, ctr would wait for one.
-  if (!(await host.stat(socketOf(spec)))) return { pinned: false };
+  if (!(await host.stat(runtimeOf(spec).socket))) return { pinned: false };
   const argv = [...imagesCommand(spec), "list", `name==${JSON.stringify(ref)}`];
   const { stdout, exitCode } = await host.tryRun(argv, { signal, timeoutMs: WAIT_MS });
   if (exitCode === 127) {

@@ -1,7 +1,15 @@
 import { KkError } from "../../../shared/errors.ts";
 import type { Service } from "../../../shared/gen/kkctl/v1/host_steps_pb.ts";
 import type { ReadContext } from "../../host/host.ts";
-import { daemonReload, runJob, systemctl, type UnitStatus, unitFailed, unitStatus } from "../../system/systemd.ts";
+import {
+  daemonReload,
+  runJob,
+  systemctl,
+  type UnitStatus,
+  unitFailed,
+  unitName,
+  unitStatus,
+} from "../../system/systemd.ts";
 import type { ActContext, Difference, Resource } from "../resource.ts";
 
 const TIMEOUT_MS = 60_000;
@@ -24,6 +32,14 @@ function verbsFor({ enabled, running }: Wanted, state: State): Verb[] {
 }
 
 export const service: Resource<Service, State> = {
+  unit: ({ unit, running, timeoutSeconds }) => ({
+    name: unitName(unit),
+    stopped: running === false,
+    timeoutMs: timeoutSeconds * 1000 || undefined,
+  }),
+  health: ({ unit, running }) => ({ units: running ? [unit] : [] }),
+  isEasilyUndone: ({ running }) => running === false,
+
   async observe({ unit }: Service, context: ReadContext): Promise<State> {
     const { id, load, enablement, active, up } = await unitStatus(unit, context);
     return { id, load, enablement, active, up };

@@ -32,6 +32,8 @@ export function procPath(key: string): string {
 }
 
 export const sysctl: Resource<Sysctl, State> = {
+  isEasilyUndone: () => true,
+
   async observe({ key, value }: Sysctl, { host }: ReadContext): Promise<State> {
     const { path, content } = sysctlDropIn(key, value);
     const [live, kept] = await Promise.all([liveValue(host, key), host.readText(path)]);

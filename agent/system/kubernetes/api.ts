@@ -6,6 +6,20 @@ import { parseYaml } from "./formats.ts";
 
 const TIMEOUT_MS = 30_000;
 
+/** The error of a request that got no answer. */
+export class NoAnswer extends KkError {}
+
+/** The error of a request that the API server refused. */
+export class ApiRefusal extends KkError {
+  readonly response: JsonResponse;
+
+  constructor({ method, path }: JsonRequest, response: JsonResponse) {
+    const message = `the API server answered ${method} ${path} with ${reasonOf(response)}`;
+    super({ code: "cluster-not-ready", message, remedy: "Mend what it reports, then apply again." });
+    this.response = response;
+  }
+}
+
 /** The few Kubernetes calls that steps need. Polling through kubectl would cost a process each time. */
 export class KubeApi {
   private readonly access: Access;
@@ -58,11 +72,7 @@ export class KubeApi {
   private async expect(request: JsonRequest, alsoFine?: number): Promise<JsonResponse> {
     const response = await this.send(request);
     if (response.status < 300 || response.status === alsoFine) return response;
-    throw new KkError({
-      code: "cluster-not-ready",
-      message: `the API server answered ${request.method} ${request.path} with ${reasonOf(response)}`,
-      remedy: "Mend what it reports, then apply again.",
-    });
+    throw new ApiRefusal(request, response);
   }
 }
 
@@ -155,6 +165,6 @@ export async function requestJson(access: Access, request: JsonRequest, signal: 
     signal.throwIfAborted();
     const message = `${access.server} does not answer: ${messageOf(cause)}`;
     const remedy = "See `journalctl -u kubelet` and /var/log/pods on the control planes.";
-    throw new KkError({ code: "cluster-not-ready", message, remedy }, { cause });
+    throw new NoAnswer({ code: "cluster-not-ready", message, remedy }, { cause });
   }
 }
