@@ -1,4 +1,3 @@
-import { setTimeout as sleep } from "node:timers/promises";
 import { create, fromJson, toJson } from "@bufbuild/protobuf";
 import { AGENT_UNIT, STATE_FOLDER } from "../../shared/agent-paths.ts";
 import { isHook } from "../../shared/debts.ts";
@@ -6,6 +5,7 @@ import { KkError } from "../../shared/errors.ts";
 import { type TaskResult, TaskResultSchema } from "../../shared/gen/kkctl/v1/agent_pb.ts";
 import { ChangeSchema, MembershipSchema, type Problem } from "../../shared/gen/kkctl/v1/common_pb.ts";
 import type { Step } from "../../shared/gen/kkctl/v1/step_pb.ts";
+import { poll } from "../../shared/poll.ts";
 import type { Host, ReadHost, StartedProgram } from "../host/host.ts";
 import { signalGroup } from "../host/programs.ts";
 import type { JournalRecord } from "../state/records.ts";
@@ -191,9 +191,9 @@ async function awaitLeftoverPrograms(host: Host, signal: AbortSignal, log: (line
     const pid = Number(id);
     const isRunning = async (): Promise<boolean> => (await birthOf(host, pid)) === birth;
     if (await isRunning()) log(`waiting for process ${pid}, which the agent started before it was killed`);
-    while (await isRunning()) {
+    for await (const _ of poll({ intervalMs: LEFTOVER_POLL_MS, signal })) {
+      if (!(await isRunning())) break;
       if (Date.now() > Number(deadline)) signalGroup(pid, "SIGKILL");
-      await sleep(LEFTOVER_POLL_MS, undefined, { signal });
     }
   }
   await host.remove(PROGRAMS_PATH);

@@ -1,9 +1,9 @@
 import { text } from "node:stream/consumers";
-import { setTimeout as sleep } from "node:timers/promises";
 import { KkError, messageOf } from "../../shared/errors.ts";
 import { JoinService } from "../../shared/gen/kkctl/v1/access_pb.ts";
 import { createClient } from "../../shared/grpc/client.ts";
 import { firstAnswering } from "../../shared/grpc/first-answering.ts";
+import { poll } from "../../shared/poll.ts";
 import { type Credentials, describeCertificate } from "../../shared/tls/credentials.ts";
 import { openAnonymousChannel } from "../../shared/tls/grpc.ts";
 import { parseJoinToken } from "../../shared/tls/join-token.ts";
@@ -52,15 +52,17 @@ export async function join(host: IdentityHost, tokenText: string, options: JoinO
   const { addresses, caPem, secret } = parseJoinToken(tokenText);
   if (!options.takeOver) refuseOtherCa(await readCredentials(host), caPem); // before the token is spent
   const csrPem = await requestCertificate(host);
-  const deadline = Date.now() + options.waitSeconds * 1000;
-  for (; ; await sleep(RETRY_MS)) {
+  let failure: unknown;
+  for await (const _ of poll({ intervalMs: RETRY_MS, timeoutMs: options.waitSeconds * 1000 })) {
     try {
       const certificatePem = await ask(addresses, caPem, { secret, csrPem });
       return await acceptCertificate(host, { caPem, certificatePem }, options);
     } catch (caught) {
-      if (!(caught instanceof KkError && caught.code === "unreachable") || Date.now() >= deadline) throw caught;
+      if (!(caught instanceof KkError && caught.code === "unreachable")) throw caught;
+      failure = caught;
     }
   }
+  throw failure;
 }
 
 async function ask(

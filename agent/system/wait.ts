@@ -1,5 +1,5 @@
-import { setTimeout as sleep } from "node:timers/promises";
 import { KkError, messageOf } from "../../shared/errors.ts";
+import { poll } from "../../shared/poll.ts";
 
 export interface Wait {
   /** What is waited for, such as `the node to be Ready`. */
@@ -16,9 +16,8 @@ export async function waitUntil(
   obstacle: () => Promise<string | undefined>,
   hopeless?: () => Promise<string | undefined>,
 ): Promise<void> {
-  const deadline = performance.now() + seconds * 1000;
   let last: string | undefined;
-  for (let pauseMs = 100; ; pauseMs = Math.min(pauseMs * 1.5, 500)) {
+  for await (const _ of poll({ intervalMs: 100, maxIntervalMs: 500, timeoutMs: seconds * 1000, signal })) {
     const reason = await obstacle().catch(messageOf);
     signal.throwIfAborted();
     if (reason === undefined) return;
@@ -26,9 +25,6 @@ export async function waitUntil(
     last = reason;
     const verdict = await hopeless?.();
     if (verdict) throw new KkError({ code: "cluster-not-ready", message: verdict, remedy });
-    if (performance.now() > deadline) {
-      throw new KkError({ code: "cluster-not-ready", message: `waited ${seconds} s for ${what}: ${reason}`, remedy });
-    }
-    await sleep(pauseMs, undefined, { signal });
   }
+  throw new KkError({ code: "cluster-not-ready", message: `waited ${seconds} s for ${what}: ${last}`, remedy });
 }

@@ -1,4 +1,3 @@
-import { setTimeout as sleep } from "node:timers/promises";
 import { type DescService, fromBinary } from "@bufbuild/protobuf";
 import { KkError } from "../errors.ts";
 import {
@@ -6,6 +5,7 @@ import {
   HealthCheckResponseSchema,
   HealthCheckResponse_ServingStatus as Status,
 } from "../gen/grpc/health/v1/health_pb.ts";
+import { poll } from "../poll.ts";
 import { codecFor } from "./wire.ts";
 
 interface Subject {
@@ -26,7 +26,8 @@ export async function check(request: Buffer, subject: Subject): Promise<Buffer> 
 
 export async function* watch(request: Buffer, subject: Subject, signal: AbortSignal): AsyncIterable<Buffer> {
   const { service } = fromBinary(HealthCheckRequestSchema, request);
-  for (let told: Status | undefined; ; await sleep(WATCH_PAUSE_MS, undefined, { signal })) {
+  let told: Status | undefined;
+  for await (const _ of poll({ intervalMs: WATCH_PAUSE_MS, signal })) {
     const status = await statusOf(service, subject);
     if (status !== told) yield serialize({ status });
     told = status;

@@ -3,6 +3,7 @@ import { create } from "@bufbuild/protobuf";
 import { KkError, messageOf, problem, toKkError } from "../../../shared/errors.ts";
 import type { Problem } from "../../../shared/gen/kkctl/v1/common_pb.ts";
 import { type Command, type Health, HealthSchema } from "../../../shared/gen/kkctl/v1/host_steps_pb.ts";
+import { poll } from "../../../shared/poll.ts";
 import type { ReadContext } from "../../host/host.ts";
 import { criReady } from "../../system/cri/client.ts";
 import { journalOf, type UnitStatus, unitStatuses } from "../../system/systemd.ts";
@@ -35,16 +36,15 @@ export const health: Action<Health> = {
 };
 
 async function awaitHealth(spec: Health, context: ReadContext): Promise<void> {
-  const deadline = performance.now() + (spec.timeoutSeconds || DEFAULT_TIMEOUT_SECONDS) * 1000;
-  for (;;) {
+  const timeoutMs = (spec.timeoutSeconds || DEFAULT_TIMEOUT_SECONDS) * 1000;
+  for await (const { isLast } of poll({ intervalMs: POLL_MS, timeoutMs, signal: context.signal })) {
     const units = await settledUnits(spec, context);
     const faulty = units.filter(({ fault }) => fault);
-    const giveUp = faulty.some(({ final }) => final) || performance.now() >= deadline;
+    const giveUp = faulty.some(({ final }) => final) || isLast;
     // The plan's checks would mostly fail for the same reason as a unit that is down.
     const problems = faulty.length === 0 ? await probe(spec, context) : [];
     if (faulty.length === 0 && problems.length === 0) return;
     if (giveUp) throw new KkError([...(await withJournals(faulty, context)), ...problems]);
-    await sleep(POLL_MS, undefined, { signal: context.signal });
   }
 }
 

@@ -1,5 +1,4 @@
 import { Readable } from "node:stream";
-import { setTimeout as sleep } from "node:timers/promises";
 import type { TarEntry } from "../../../shared/blobs/tar.ts";
 import { CONTAINERD_SOCKET } from "../../../shared/containerd/names.ts";
 import { stringAt } from "../../../shared/containerd/tables.ts";
@@ -8,6 +7,7 @@ import { KkError } from "../../../shared/errors.ts";
 import type { BundledImage, ImportedImage } from "../../../shared/gen/kkctl/v1/bundle_pb.ts";
 import { K3S_BINARY, K3S_SOCKET } from "../../../shared/k3s.ts";
 import { blobPath, layoutFiles } from "../../../shared/oci/layout.ts";
+import { poll } from "../../../shared/poll.ts";
 import type { ReadContext } from "../../host/host.ts";
 import { flushDisks } from "../../host/mounts.ts";
 import { criReady, presentImages } from "../../system/cri/client.ts";
@@ -57,7 +57,7 @@ export const importedImage: Resource<ImportedImage, State> = {
   /** CRI learns of an import a moment later, and it is what the kubelet asks. */
   async verify(spec: ImportedImage, { signal }: ActContext): Promise<void> {
     const { ref } = spec;
-    for (const deadline = performance.now() + WAIT_MS; performance.now() < deadline; await sleep(POLL_MS)) {
+    for await (const _ of poll({ intervalMs: POLL_MS, timeoutMs: WAIT_MS, signal })) {
       if ((await presentImages([ref], { signal, socket: runtimeOf(spec).socket })).length > 0) return;
     }
     const message = `containerd has ${ref}, but its CRI plugin does not list it`;

@@ -1,8 +1,8 @@
 import { posix } from "node:path";
-import { setTimeout as sleep } from "node:timers/promises";
 import type { Table } from "../../../shared/containerd/tables.ts";
 import { messageOf, systemCode } from "../../../shared/errors.ts";
 import { KUBELET_UNIT } from "../../../shared/kubeadm.ts";
+import { poll } from "../../../shared/poll.ts";
 import { formatHostPort } from "../../../shared/values/host.ts";
 import type { ReadContext, ReadHost } from "../../host/host.ts";
 import { readKubeconfig, reasonOf, requestJson } from "../../system/kubernetes/api.ts";
@@ -10,6 +10,7 @@ import { type Flags, parseFlags } from "../../system/kubernetes/formats.ts";
 import { unitProperties } from "../../system/systemd.ts";
 
 const TIMEOUT_MS = 60_000;
+const EXEC_MS = 5000;
 const CONFIGZ_TIMEOUT_MS = 4000;
 /** It has read its file, and the journal has what it said of it, within this time of its start. */
 const STARTING_MS = 30_000;
@@ -55,11 +56,10 @@ export async function findKubelet({ host, signal }: ReadContext): Promise<Kubele
 
 /** systemd names the process before that has become the unit's program. */
 async function argvOf(pid: number, { host, signal }: ReadContext): Promise<string[] | undefined> {
-  for (let tries = 0; tries < 100; tries++) {
+  for await (const _ of poll({ intervalMs: 50, timeoutMs: EXEC_MS, signal })) {
     const line = await host.readText(`/proc/${pid}/cmdline`).catch(() => undefined);
     if (line === undefined) return undefined;
     if (!/^($|\(|[^\0]*\/(init|systemd|systemd-executor)\0)/.test(line)) return line.replace(/\0$/, "").split("\0");
-    await sleep(50, undefined, { signal });
   }
   return undefined;
 }

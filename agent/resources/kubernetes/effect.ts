@@ -1,6 +1,6 @@
-import { setTimeout as sleep } from "node:timers/promises";
 import { KkError, problem } from "../../../shared/errors.ts";
 import type { Problem } from "../../../shared/gen/kkctl/v1/common_pb.ts";
+import { poll } from "../../../shared/poll.ts";
 import { someOf } from "../../../shared/words.ts";
 import type { Flags } from "../../system/kubernetes/formats.ts";
 import type { ActContext, Difference } from "../resource.ts";
@@ -83,15 +83,10 @@ export async function prove(
   explain: (mismatch: Mismatch) => Finding,
   { signal, log }: ActContext,
 ): Promise<void> {
-  const deadline = performance.now() + PATIENCE_MS;
-  let effect = await look();
-  while (
-    effect.obstacles.length === 0 &&
-    effect.doubts.some(({ passing }) => passing) &&
-    performance.now() < deadline
-  ) {
-    await sleep(POLL_MS, undefined, { signal });
+  let effect = NO_EFFECT;
+  for await (const _ of poll({ intervalMs: POLL_MS, timeoutMs: PATIENCE_MS, signal })) {
     effect = await look();
+    if (effect.obstacles.length > 0 || !effect.doubts.some(({ passing }) => passing)) break;
   }
   refuseObstacles(effect);
   refuseObstacles({ ...effect, obstacles: effect.mismatches.map(explain) });

@@ -1,6 +1,6 @@
-import { setTimeout as sleep } from "node:timers/promises";
 import { KkError, type ProblemInit } from "../../../shared/errors.ts";
 import type { Package } from "../../../shared/gen/kkctl/v1/host_steps_pb.ts";
+import { poll } from "../../../shared/poll.ts";
 import type { ReadContext, ReadHost, RunOptions, RunResult } from "../../host/host.ts";
 import { commandFailed } from "../../host/programs.ts";
 import { describeProcess, openFiles, processIds } from "../../system/processes.ts";
@@ -83,13 +83,13 @@ export async function runTool(
   { host, signal, log, lockWaitMs }: PackageContext,
   { env, interruptible }: ToolOptions = {},
 ): Promise<RunResult> {
-  const deadline = performance.now() + lockWaitMs;
   const logged = new Set<string>();
   const logOnce = (line: string): void => {
     if (!logged.has(line)) log(line);
     logged.add(line);
   };
-  for (;;) {
+  let holder = "";
+  for await (const { isLast } of poll({ intervalMs: LOCK_POLL_MS, timeoutMs: lockWaitMs, signal })) {
     signal.throwIfAborted();
     const result = await runUnlessWaiting(host, argv, {
       env,
@@ -98,17 +98,14 @@ export async function runTool(
     });
     const lock = result.exitCode === 0 ? undefined : lockIn(outputOf(result));
     if (!lock) return result;
-    const holder = await holderOf(host, lock);
-    if (performance.now() >= deadline) {
-      throw new KkError({
-        code: "package-locked",
-        message: `${holder} still holds the package manager's lock after ${lockWaitMs / 1000} s`,
-        remedy: "Let that process finish, or stop it, then apply again. Do not remove the lock file.",
-      });
-    }
-    logOnce(`waiting up to ${lockWaitMs / 1000} s for ${holder}, which holds the package manager's lock`);
-    await sleep(LOCK_POLL_MS, undefined, { signal });
+    holder = await holderOf(host, lock);
+    if (!isLast) logOnce(`waiting up to ${lockWaitMs / 1000} s for ${holder}, which holds the package manager's lock`);
   }
+  throw new KkError({
+    code: "package-locked",
+    message: `${holder} still holds the package manager's lock after ${lockWaitMs / 1000} s`,
+    remedy: "Let that process finish, or stop it, then apply again. Do not remove the lock file.",
+  });
 }
 
 /** A tool that starts to wait for a lock is ended, and counts as one that failed with those words. */

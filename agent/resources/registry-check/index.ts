@@ -1,7 +1,7 @@
-import { setTimeout as sleep } from "node:timers/promises";
 import { KkError, messageOf } from "../../../shared/errors.ts";
 import type { RegistryCheck } from "../../../shared/gen/kkctl/v1/bundle_pb.ts";
 import { OWN_REGISTRY } from "../../../shared/own-registry.ts";
+import { poll } from "../../../shared/poll.ts";
 import { formatHostPort } from "../../../shared/values/host.ts";
 import type { ActContext, Action, Difference } from "../resource.ts";
 
@@ -30,10 +30,10 @@ export const registryCheck: Action<RegistryCheck> = {
       await response.discard();
     };
     try {
-      for (const deadline = Date.now() + WAIT_MS; ; await sleep(POLL_MS, undefined, { signal })) {
+      for await (const { isLast } of poll({ intervalMs: POLL_MS, timeoutMs: WAIT_MS, signal })) {
         const failure = await logIn().then(() => undefined, messageOf);
         if (failure === undefined) return;
-        if (Date.now() < deadline) continue;
+        if (!isLast) continue;
         throw new KkError({
           code: "unhealthy",
           message: `the registry does not take its login: ${failure}`,

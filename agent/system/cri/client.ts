@@ -1,4 +1,3 @@
-import { setTimeout as sleep } from "node:timers/promises";
 import * as grpc from "@grpc/grpc-js";
 import { CONTAINERD_SOCKET } from "../../../shared/containerd/names.ts";
 import type { Table } from "../../../shared/containerd/tables.ts";
@@ -7,6 +6,7 @@ import { Introspection } from "../../../shared/gen/runtime/introspection_pb.ts";
 import { ImageService, RuntimeService } from "../../../shared/gen/runtime/v1/cri_pb.ts";
 import { type Client, createClient } from "../../../shared/grpc/client.ts";
 import { CHANNEL_OPTIONS } from "../../../shared/grpc/wire.ts";
+import { poll } from "../../../shared/poll.ts";
 
 const CALL_TIMEOUT_MS = 20_000;
 const POLL_MS = 100;
@@ -32,15 +32,13 @@ interface Cri {
  */
 export async function criReady(options: ReadyOptions): Promise<void> {
   const { signal, waitMs = 0 } = options;
-  const deadline = performance.now() + waitMs;
-  for (;;) {
+  for await (const { isLast } of poll({ intervalMs: POLL_MS, timeoutMs: waitMs, signal })) {
     try {
       return await withCri(options, (cri) => checkStatus(cri, signal));
     } catch (caught) {
       if (statusOf(caught) === grpc.status.UNIMPLEMENTED) throw await whyNotLoaded(options);
-      if (signal.aborted || performance.now() >= deadline) throw caught;
+      if (signal.aborted || isLast) throw caught;
     }
-    await sleep(POLL_MS, undefined, { signal });
   }
 }
 
