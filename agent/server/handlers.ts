@@ -1,13 +1,6 @@
-import { create, type MessageInitShape } from "@bufbuild/protobuf";
 import { receiveChunks } from "../../shared/blobs/chunks.ts";
-import { KkError, toKkError } from "../../shared/errors.ts";
-import {
-  type AgentService,
-  RunTaskRequestSchema,
-  type TaskHeader,
-  type TaskResult,
-} from "../../shared/gen/kkctl/v1/agent_pb.ts";
-import type { StepSchema } from "../../shared/gen/kkctl/v1/step_pb.ts";
+import { toKkError } from "../../shared/errors.ts";
+import type { AgentService } from "../../shared/gen/kkctl/v1/agent_pb.ts";
 import type { Handlers } from "../../shared/grpc/server.ts";
 import type { Engine } from "../engine/engine.ts";
 import { inspect } from "../engine/inspect.ts";
@@ -20,8 +13,7 @@ import { readKubeconfig } from "../system/kubernetes/api.ts";
 import { NodeObserver } from "./node-state.ts";
 import type { Peers } from "./peers.ts";
 import { dialPorts, type PortHolder } from "./ports.ts";
-
-type StepKind = NonNullable<MessageInitShape<typeof StepSchema>["kind"]>;
+import { typedCalls } from "./typed-calls.ts";
 
 export function agentHandlers(
   store: NodeStore,
@@ -32,19 +24,6 @@ export function agentHandlers(
   const { host, blobs } = store;
   const { ledger } = store.journal;
   const observer = new NodeObserver(store, engine);
-
-  /** A file, a service or containerd gets the id that a plan gives it, so both ways share one ledger entry. */
-  async function runOne(
-    header: TaskHeader | undefined,
-    id: string,
-    kind: StepKind,
-    inputs: Record<string, string> = {},
-  ): Promise<{ result: TaskResult }> {
-    await ports.release();
-    return {
-      result: await engine.submit(create(RunTaskRequestSchema, { header, steps: [{ id, kind }], inputs })).result(),
-    };
-  }
 
   return {
     getFacts: async (request) => ({
@@ -116,24 +95,7 @@ export function agentHandlers(
       return { results: await probeRegistries(request, { host, signal }) };
     },
 
-    writeFile: ({ header, file }) => runOne(header, `file:${file?.path}`, { case: "file", value: given(file, "file") }),
-    installPackages: ({ header, packages }) =>
-      runOne(header, `packages:${packages?.packages.map(({ name }) => name).join(",")}`, {
-        case: "packages",
-        value: given(packages, "packages"),
-      }),
-    ensureService: ({ header, service }) =>
-      runOne(header, `service:${service?.unit}`, { case: "service", value: given(service, "service") }),
-    configureContainerd: ({ header, containerd }) =>
-      runOne(header, "containerd", { case: "containerd", value: given(containerd, "containerd") }),
-    pullImage: ({ header, image }) =>
-      runOne(header, `image:${image?.ref}`, { case: "image", value: given(image, "image") }),
-    initCluster: ({ header, init }) =>
-      runOne(header, "kubeadm:init", { case: "kubeadmInit", value: given(init, "init") }),
-    inviteNode: ({ header, invite = {} }) => runOne(header, "kubeadm:invite", { case: "kubeadmInvite", value: invite }),
-    joinCluster: ({ header, join, invitation }) =>
-      runOne(header, "kubeadm:join", { case: "kubeadmJoin", value: given(join, "join") }, invitation),
-
+    ...typedCalls(engine, ports),
     getClusterAccess: ({ kubeconfig }) => readKubeconfig(host, kubeconfig),
     async getDiagnostics(request, { signal }) {
       const { gatherDiagnostics } = await import("./diagnostics.ts");
@@ -145,9 +107,4 @@ export function agentHandlers(
     listSnapshotFiles: async ({ folder }) => ({ snapshots: await listSnapshotFiles(host, folder) }),
     readSnapshotFile: ({ folder, name }) => readSnapshotFile(host, folder, name),
   };
-}
-
-function given<Value>(value: Value | undefined, field: string): Value {
-  if (value !== undefined) return value;
-  throw new KkError({ code: "usage", message: `the request has no ${field}`, remedy: `Set \`${field}\`.` });
 }

@@ -44,7 +44,7 @@ describeLab("an agent on a node where something hangs", () => {
   async function hang(folder) {
     const unit = `hang-${randomUUID()}`;
     const mount = `mount -i -t fuse -o fd=3,rootmode=40000,user_id=0,group_id=0 hung ${folder}`;
-    const free = () => host.exec(`systemctl stop ${unit}; umount --lazy ${folder}; true`);
+    const free = () => host.exec(`systemctl stop ${unit} || true; umount --lazy ${folder} || true`);
     await host.exec(`mkdir -p ${folder}
       systemd-run --quiet --unit=${unit} sh -c 'exec 3<>/dev/fuse; ${mount}; exec sleep infinity'`);
     onTestFinished(free);
@@ -96,10 +96,12 @@ describeLab("an agent on a node where something hangs", () => {
     it("keeps the agent neither from undoing an unconfirmed task nor from stopping", async () => {
       await own([fileStep("/mnt/stop/a", "x")]);
       await hang("/mnt/stop");
+      expect(await troubles()).toHaveLength(1);
       const steps = [fileStep("/etc/unconfirmed", "x"), step("hook", "command", { argv: ["true"] })];
       const request = { header: { id: "unconfirmed", epoch: 1n }, steps, confirmSeconds: 2 };
-      for await (const _ of agent.client.runTask(request, CALL));
-      expect(await troubles()).toHaveLength(1);
+      let last;
+      for await (const { event } of agent.client.runTask(request, CALL)) last = event.value;
+      expect(last).toMatchObject({ needsConfirmation: true, changes: [{}, {}] });
       await eventually(async () => expect(await host.exists("/etc/unconfirmed")).toBe(false));
 
       await host.exec("timeout 90 systemctl stop kk-agent");
