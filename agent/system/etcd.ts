@@ -24,6 +24,22 @@ export async function listMembers(etcd: EtcdAccess, context: ReadContext): Promi
   return (await callCluster<{ members: Member[] }>(etcd, "member/list", {}, context)).members;
 }
 
+/** The voting members of an etcd, with the names of those that cannot serve. */
+export interface Voters {
+  readonly count: number;
+  readonly down: readonly string[];
+}
+
+/** Throws unless the voters that stay have a quorum. `noun` is the distribution's word for them. */
+export function requireQuorumWithout(leaving: string | undefined, { count, down }: Voters, noun: string): void {
+  if (count - down.length > count / 2) return;
+  throw new KkError({
+    code: "change-refused",
+    message: `etcd would have no quorum without ${leaving}: ${down.join(", ")} of the other ${noun} cannot serve`,
+    remedy: `Bring those back first. If most ${noun} are lost for good, restore from a backup.`,
+  });
+}
+
 export async function removeMember(
   etcd: EtcdAccess,
   leaving: Member,
@@ -31,13 +47,7 @@ export async function removeMember(
 ): Promise<void> {
   const voters = (await listMembers(etcd, context)).filter(({ ID, isLearner }) => ID !== leaving.ID && !isLearner);
   const down = await unhealthyAmong(etcd, voters, context);
-  if (voters.length - down.length <= voters.length / 2) {
-    throw new KkError({
-      code: "change-refused",
-      message: `etcd would have no quorum without ${leaving.name}: ${down.join(", ")} of the other members cannot serve`,
-      remedy: "Bring those back first. If most members are lost for good, restore from a backup.",
-    });
-  }
+  requireQuorumWithout(leaving.name, { count: voters.length, down }, "members");
   // etcd refuses a change of members for some seconds after the last one.
   const wait = { ...context, what: "etcd to drop the member", remedy: "See etcd's log in /var/log/pods.", seconds: 90 };
   await waitUntil(wait, async () => {

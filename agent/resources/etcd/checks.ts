@@ -3,11 +3,10 @@ import type { EtcdAccess } from "../../../shared/gen/kkctl/v1/kubernetes_steps_p
 import { ADMIN_KUBECONFIG } from "../../../shared/kubeadm.ts";
 import { formatHostPort } from "../../../shared/values/host.ts";
 import type { ReadContext } from "../../host/host.ts";
-import { listMembers, unhealthyAmong, whyUnhealthy } from "../../system/etcd.ts";
+import { listMembers, unhealthyAmong, type Voters, whyUnhealthy } from "../../system/etcd.ts";
 import { KubeApi, reasonOf } from "../../system/kubernetes/api.ts";
 import { waitUntil } from "../../system/wait.ts";
 import { k3sVoters } from "../k3s/node.ts";
-import type { Voters } from "../kubernetes/distribution.ts";
 import { type Action, required } from "../resource.ts";
 
 /** A member that is down already costs nothing by a restart, which may be what mends it. */

@@ -12,8 +12,10 @@ import {
 } from "../../../shared/k3s.ts";
 import { flushDisks } from "../../host/mounts.ts";
 import { runJob, trySystemctl } from "../../system/systemd.ts";
+import { removeClusterNetwork } from "../kubernetes/network-cleanup.ts";
+import { clearNode } from "../kubernetes/reset.ts";
 import { type ActContext, type Action, required } from "../resource.ts";
-import { clearNode } from "./leave.ts";
+import { k3sTeardown } from "./leave.ts";
 import { readState, SERVER_TOKEN, writeState } from "./node.ts";
 
 /** The names of an invitation's outputs. */
@@ -51,7 +53,8 @@ export const k3sEnter: Action<K3sEnter> = {
     const { host } = context;
     if ((await readState(host)) === "entering") {
       context.log("clearing an attempt that stopped half-way");
-      await clearNode(required(spec.reset, "what to reset"), context);
+      await clearNode(k3sTeardown(required(spec.reset, "what to reset"), context), context);
+      await removeClusterNetwork(context);
     }
     await host.makePrivateFolder(K3S_RECORDS);
     await writeState(host, "entering");

@@ -1,4 +1,3 @@
-import { KkError } from "../../../shared/errors.ts";
 import type { K3sForget, K3sReset, K3sRetire } from "../../../shared/gen/kkctl/v1/k3s_steps_pb.ts";
 import {
   K3S_ADMIN_KUBECONFIG,
@@ -12,14 +11,15 @@ import {
 import type { Host, ReadHost } from "../../host/host.ts";
 import { isCriReady } from "../../system/cri/client.ts";
 import { removeAllPods } from "../../system/cri/pods.ts";
+import { requireQuorumWithout } from "../../system/etcd.ts";
 import { KubeApi } from "../../system/kubernetes/api.ts";
 import { NODES, type Node, SYSTEM } from "../../system/kubernetes/objects.ts";
 import { processIds } from "../../system/processes.ts";
 import { daemonReload, trySystemctl } from "../../system/systemd.ts";
 import { waitUntil } from "../../system/wait.ts";
-import { CNI_STATE, removeClusterNetwork } from "../kubernetes/network-cleanup.ts";
+import { CNI_STATE } from "../kubernetes/network-cleanup.ts";
 import { outlastNamesake } from "../kubernetes/node-removal.ts";
-import { removePodFolders } from "../kubernetes/reset.ts";
+import { resetNode, type Teardown } from "../kubernetes/reset.ts";
 import type { ActContext, Action } from "../resource.ts";
 import { DATABASE, etcdServers, readState, SERVER_TOKEN, unreadyAmong, writeState } from "./node.ts";
 
@@ -75,13 +75,8 @@ function passwordOf(node: string): string {
 
 export function refuseLossOfQuorum(leaving: string, servers: readonly Node[]): void {
   const others = servers.filter(({ metadata }) => metadata.name !== leaving);
-  const down = unreadyAmong(others);
-  if (others.length === servers.length || others.length - down.length > others.length / 2) return;
-  throw new KkError({
-    code: "change-refused",
-    message: `etcd would have no quorum without ${leaving}: ${down.join(", ")} of the other servers cannot serve`,
-    remedy: "Bring those back first. If most servers are lost for good, restore from a backup.",
-  });
+  if (others.length < servers.length)
+    requireQuorumWithout(leaving, { count: others.length, down: unreadyAmong(others) }, "servers");
 }
 
 export const k3sReset: Action<K3sReset> = {
@@ -90,27 +85,29 @@ export const k3sReset: Action<K3sReset> = {
     return isOurs ? { summary: "stop k3s and its pods, and remove the node's part of the cluster" } : undefined;
   },
 
-  async run(spec, context) {
-    await clearNode(spec, context);
-    // Last, so that a reset that was cut short is taken up again.
-    await context.host.removeTree(K3S_RECORDS);
-  },
+  run: (spec, context) => resetNode(k3sTeardown(spec, context), K3S_RECORDS, context),
 };
 
-export async function clearNode({ kubeletData, backupFolder }: K3sReset, context: ActContext): Promise<void> {
+/** k3s's part of a reset. */
+export function k3sTeardown({ kubeletData, backupFolder }: K3sReset, context: ActContext): Teardown {
   const { host } = context;
-  await writeState(host, "entering");
-  for (const folder of [SNAPSHOTS, backupFolder]) await keepSnapshotToken(host, folder);
-  await stopEverything(context);
-  await removePodFolders([...kubeletData, CNI_STATE, "/run/k3s", "/run/flannel"], context);
-  const manifests = (await host.list(MANIFESTS)).filter((name) => !PACKAGED.test(name));
-  const kept = [...KEPT, ...TEMPLATES, ...manifests.map((name) => `${MANIFESTS}/${name}`)];
-  await removeAllBut(host, K3S_DATA, kept, OWN_FOLDERS);
-  for (const path of [K3S_ADMIN_KUBECONFIG, K3S_ENTRY_FILE, "/etc/rancher/node/password", RETIRED]) {
-    await host.remove(path);
-  }
-  await daemonReload(context);
-  await removeClusterNetwork(context);
+  return {
+    podFolders: [...kubeletData, CNI_STATE, "/run/k3s", "/run/flannel"],
+    markUnfinished: () => writeState(host, "entering"),
+    async stop(): Promise<void> {
+      for (const folder of [SNAPSHOTS, backupFolder]) await keepSnapshotToken(host, folder);
+      await stopEverything(context);
+    },
+    async removeFiles(): Promise<void> {
+      const manifests = (await host.list(MANIFESTS)).filter((name) => !PACKAGED.test(name));
+      const kept = [...KEPT, ...TEMPLATES, ...manifests.map((name) => `${MANIFESTS}/${name}`)];
+      await removeAllBut(host, K3S_DATA, kept, OWN_FOLDERS);
+      for (const path of [K3S_ADMIN_KUBECONFIG, K3S_ENTRY_FILE, "/etc/rancher/node/password", RETIRED]) {
+        await host.remove(path);
+      }
+      await daemonReload(context);
+    },
+  };
 }
 
 async function stopEverything(context: ActContext): Promise<void> {

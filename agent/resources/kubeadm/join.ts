@@ -22,10 +22,11 @@ import { formatYaml } from "../../system/kubernetes/formats.ts";
 import { SYSTEM } from "../../system/kubernetes/objects.ts";
 import { unitStatus } from "../../system/systemd.ts";
 import { kubeletLastWords } from "../kubernetes/checks.ts";
+import { clearNode } from "../kubernetes/reset.ts";
 import { type ActContext, type Action, type Difference, required } from "../resource.ts";
 import { adoptClusterSettings } from "./cluster-settings.ts";
 import { documentOf, kubeadmWith, phasesToSkip, recordApplied, withFields } from "./config.ts";
-import { clearNode, clusterFiles, readEnlistment, writeEnlistment } from "./reset.ts";
+import { clusterFiles, kubeadmTeardown, readEnlistment, writeEnlistment } from "./reset.ts";
 
 const TOKEN_LIFETIME_MS = 30 * 60_000;
 /** The names of an invitation's outputs. */
@@ -125,7 +126,7 @@ async function enlist(reset: KubernetesReset, context: ActContext, enter: () => 
   if (enlistment) {
     if (invitation && invitation === enlistment.invitation) await refuseToDropMember(reset, context);
     context.log("clearing an attempt that stopped half-way");
-    await clearNode(reset, enlistment, context);
+    await clearNode(kubeadmTeardown(reset, enlistment, context), context);
   } else {
     enlistment = { finished: false, kept: await clusterFiles(host) };
   }

@@ -16,8 +16,7 @@ import { isCriReady } from "../../system/cri/client.ts";
 import { removeAllPods } from "../../system/cri/pods.ts";
 import { removeData } from "../../system/etcd.ts";
 import { trySystemctl } from "../../system/systemd.ts";
-import { removeClusterNetwork } from "../kubernetes/network-cleanup.ts";
-import { removePodFolders } from "../kubernetes/reset.ts";
+import { resetNode, type Teardown } from "../kubernetes/reset.ts";
 import type { ActContext, Action } from "../resource.ts";
 
 const JOIN_RECORD_PATH = `${RECORDS}/enlistment.json`;
@@ -56,31 +55,35 @@ export const kubernetesReset: Action<KubernetesReset> = {
   },
 
   async run(spec, context) {
-    const enlistment = (await readEnlistment(context.host)) ?? (spec.adopted && { finished: true, kept: [] });
-    if (enlistment) await clearNode(spec, enlistment, context);
-    await removeClusterNetwork(context);
-    // Last, so that a reset that was cut short is taken up again.
-    await context.host.removeTree(RECORDS);
+    const enlistment =
+      (await readEnlistment(context.host)) ?? (spec.adopted ? { finished: true, kept: [] } : undefined);
+    await resetNode(enlistment && kubeadmTeardown(spec, enlistment, context), RECORDS, context);
   },
 };
 
-/** Done here and not by `kubeadm reset`, which needs the cluster to answer and does not report what it left. */
-export async function clearNode(
+/** kubeadm's part of a reset. `kubeadm reset` is not used: it needs the cluster, and does not report what it left. */
+export function kubeadmTeardown(
   { folders, etcdData }: KubernetesReset,
   enlistment: Enlistment,
   context: ActContext,
-): Promise<void> {
+): Teardown {
   const { host } = context;
-  await writeEnlistment(host, { ...enlistment, finished: false });
-  await trySystemctl(["stop", KUBELET_UNIT], context);
-  await endPods(context);
-  await removePodFolders(folders, context);
-  if (etcdData !== "") await removeData(host, etcdData);
-  for (const path of await clusterFiles(host)) if (!enlistment.kept.includes(path)) await host.remove(path);
-  for (const name of await host.list(KUBEADM_TEMP)) {
-    if (name.startsWith("kubeadm-")) await host.removeTree(`${KUBEADM_TEMP}/${name}`);
-  }
-  await host.removeEmptyFolder(KUBEADM_TEMP);
+  return {
+    podFolders: folders,
+    markUnfinished: () => writeEnlistment(host, { ...enlistment, finished: false }),
+    async stop(): Promise<void> {
+      await trySystemctl(["stop", KUBELET_UNIT], context);
+      await endPods(context);
+    },
+    async removeFiles(): Promise<void> {
+      if (etcdData !== "") await removeData(host, etcdData);
+      for (const path of await clusterFiles(host)) if (!enlistment.kept.includes(path)) await host.remove(path);
+      for (const name of await host.list(KUBEADM_TEMP)) {
+        if (name.startsWith("kubeadm-")) await host.removeTree(`${KUBEADM_TEMP}/${name}`);
+      }
+      await host.removeEmptyFolder(KUBEADM_TEMP);
+    },
+  };
 }
 
 /** Containers outlive containerd, and only it can stop them. */

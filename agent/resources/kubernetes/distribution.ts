@@ -28,11 +28,6 @@ export interface Distribution {
   etcdView(host: ReadHost, facts: KubernetesFactsInit): Promise<EtcdView> | undefined;
 }
 
-export interface Voters {
-  readonly count: number;
-  readonly down: readonly string[];
-}
-
 type ApiView = MessageInitShape<typeof ApiViewSchema>;
 export type EtcdView = MessageInitShape<typeof EtcdViewSchema>;
 

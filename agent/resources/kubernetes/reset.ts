@@ -4,7 +4,7 @@ import { KUBELET_ENTRIES, KUBELET_FOLDER } from "../../../shared/kubeadm.ts";
 import type { ReadHost } from "../../host/host.ts";
 import { parseMountPoints } from "../../host/mounts.ts";
 import type { ActContext } from "../resource.ts";
-import { CNI_STATE, clusterCniState } from "./network-cleanup.ts";
+import { CNI_STATE, clusterCniState, removeClusterNetwork } from "./network-cleanup.ts";
 
 /** These are in the usual folder wherever the kubelet's data is. */
 const OF_USUAL_FOLDER = ["pki", "device-plugins", "config.yaml", "instance-config.yaml", "kubeadm-flags.env"];
@@ -18,8 +18,36 @@ const OWN_ENTRY: Partial<Record<string, (path: string, host: ReadHost) => Promis
     posix.basename(path) === "kubernetes.io" || (await namesIn(path, host)).includes("csi.sock"),
 };
 
+/** A distribution's part in taking a node out of its cluster. */
+export interface Teardown {
+  /** The folders that hold pods' state, and may have their volumes mounted. */
+  readonly podFolders: readonly string[];
+  /** Records that the node is no full member any more, so that an attempt which is cut short is taken up again. */
+  markUnfinished(): Promise<void>;
+  /** Stops the kubelet and every pod. */
+  stop(): Promise<void>;
+  /** Removes the distribution's data and credentials. */
+  removeFiles(): Promise<void>;
+}
+
+/** Clears what a cluster, or a join that stopped half-way, has put on the node. */
+export async function clearNode(teardown: Teardown, context: ActContext): Promise<void> {
+  await teardown.markUnfinished();
+  await teardown.stop();
+  await removePodFolders(teardown.podFolders, context);
+  await teardown.removeFiles();
+}
+
+/** Takes the node out of its cluster for good. Without a teardown, only the network and kkctl's `records` are left. */
+export async function resetNode(teardown: Teardown | undefined, records: string, context: ActContext): Promise<void> {
+  if (teardown) await clearNode(teardown, context);
+  await removeClusterNetwork(context);
+  // The records go last, so that a reset that was cut short is taken up again.
+  await context.host.removeTree(records);
+}
+
 /** A link stays: it is the administrator's, and what it leads to may hold other things. */
-export async function removePodFolders(folders: readonly string[], context: ActContext): Promise<void> {
+async function removePodFolders(folders: readonly string[], context: ActContext): Promise<void> {
   const { host } = context;
   const isLink = async (path: string): Promise<boolean> => (await host.readLink(path)) !== undefined;
   for (const folder of folders) {
