@@ -46,9 +46,7 @@ function stubFor(
   const { deserialize } = codecFor(method.output);
 
   async function* serverStream(request: unknown, options: CallOptions = {}): AsyncIterable<unknown> {
-    const call = untraced(() =>
-      channel.makeServerStreamRequest(path, serialize, deserialize, request, deadlineOf(options)),
-    );
+    const call = channel.makeServerStreamRequest(path, serialize, deserialize, request, deadlineOf(options));
     const forget = cancelOnAbort(call, options.signal);
     call.on("error", () => {}); // cancelling below emits one more, after the loop has stopped listening
     try {
@@ -79,9 +77,7 @@ function stubFor(
         });
         call = stream;
       } else {
-        call = untraced(() =>
-          channel.makeUnaryRequest(path, serialize, deserialize, input, deadlineOf(options), respond),
-        );
+        call = channel.makeUnaryRequest(path, serialize, deserialize, input, deadlineOf(options), respond);
       }
       const forget = cancelOnAbort(call, options.signal);
     });
@@ -100,17 +96,6 @@ async function send(
     if (!stream.write(request)) await once(stream, "drain", { signal: ended });
   }
   stream.end();
-}
-
-/** grpc-js takes a stack trace for every call, which nobody is shown. */
-function untraced<Call>(start: () => Call): Call {
-  const { stackTraceLimit } = Error;
-  Error.stackTraceLimit = 0;
-  try {
-    return start();
-  } finally {
-    Error.stackTraceLimit = stackTraceLimit;
-  }
 }
 
 function deadlineOf({ timeoutMs }: CallOptions): grpc.CallOptions {

@@ -1,11 +1,11 @@
 import { once } from "node:events";
-import type { Http2Session, Http2Stream } from "node:http2";
 import type { PeerCertificate } from "node:tls";
 import { create, type DescMethod, type MessageInitShape, type MessageShape, toBinary } from "@bufbuild/protobuf";
 import type { GenService, GenServiceMethods } from "@bufbuild/protobuf/codegenv2";
 import * as grpc from "@grpc/grpc-js";
 import { exitStatusOf, KkError, toKkError } from "../errors.ts";
 import { ProblemsSchema } from "../gen/kkctl/v1/common_pb.ts";
+import { widenUploadWindows } from "./window.ts";
 import { codecFor, PROBLEMS_TRAILER } from "./wire.ts";
 
 export interface Call<Caller> {
@@ -70,6 +70,7 @@ export function addRawMethod<Input extends Buffer | AsyncIterable<Buffer>, Calle
 
 /** Resolves to the port, which the system chooses if the address ends in `:0`. */
 export function listen(server: grpc.Server, address: string, credentials: grpc.ServerCredentials): Promise<number> {
+  widenUploadWindows();
   return new Promise((resolve, reject) => {
     server.bindAsync(address, credentials, (error, port) => {
       if (!error) return resolve(port);
@@ -92,21 +93,14 @@ function adapt<Caller>(
   guard: Guard<Caller>,
 ): (call: ServerCall, respond?: grpc.sendUnaryData<unknown>) => Promise<void> {
   const streamsIn = methodKind === "client_streaming" || methodKind === "bidi_streaming";
-  // Decoding a certificate costs more than many a call.
-  const certificates = new WeakMap<Http2Session, PeerCertificate | undefined>();
-  const certificateOf = (call: ServerCall): PeerCertificate | undefined => {
-    const session = sessionOf(call);
-    const certificate = (session && certificates.get(session)) ?? call.getAuthContext()?.sslPeerCertificate;
-    if (session) certificates.set(session, certificate);
-    return certificate;
-  };
+
   return async (call, respond) => {
     const controller = new AbortController();
     const cancel = (): void => controller.abort();
     call.once("cancelled", cancel);
     try {
-      const caller = await guard(certificateOf(call), localName);
-      if (methodKind === "client_streaming") widenWindow(call);
+      const caller = await guard(call.getAuthContext()?.sslPeerCertificate, localName);
+
       // A handler that stops reading must still be able to send its status.
       const input = streamsIn ? call.iterator({ destroyOnReturn: false }) : call.request;
       const reply = handler(input, { caller, peer: call.getPeer(), signal: controller.signal });
@@ -123,24 +117,6 @@ function adapt<Caller>(
       call.off("cancelled", cancel);
     }
   };
-}
-
-const UPLOAD_WINDOW_BYTES = 2 * 1024 * 1024;
-
-/** grpc-js does not show a call's connection. If a later release moves it, this gives undefined and calls are slower. */
-function sessionOf(call: ServerCall): Http2Session | undefined {
-  return (call as unknown as { call?: { stream?: Http2Stream } }).call?.stream?.session;
-}
-
-/** With HTTP/2's usual window, an upload waits for a round trip after every 64 KB. */
-function widenWindow(call: ServerCall): void {
-  const session = sessionOf(call);
-  if (!session || session.destroyed) return;
-  // A session takes only ten changes that its peer has yet to acknowledge.
-  const size = session.state.effectiveLocalWindowSize;
-  if (size === undefined || size >= UPLOAD_WINDOW_BYTES) return;
-  session.settings({ initialWindowSize: UPLOAD_WINDOW_BYTES });
-  session.setLocalWindowSize(UPLOAD_WINDOW_BYTES);
 }
 
 // Trailers are small. A call that can have a long report returns it in its response.
