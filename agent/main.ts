@@ -40,7 +40,7 @@ const OPTIONS = {
   help: { type: "boolean", short: "h" },
 } as const;
 
-// Not commander: this process stays resident on every node.
+// Flags are parsed without commander, since this process stays resident on every node.
 type Flags = ReturnType<typeof parseArgs<{ options: typeof OPTIONS }>>["values"];
 
 const commands: Partial<Record<string, (flags: Flags) => Promise<void>>> = {

@@ -35,7 +35,7 @@ export class Confirmations {
     this.#connections = [...this.#connections, { task, peer }].slice(-KEPT_CONNECTIONS);
   }
 
-  /** A later task builds on the one that waits, so that one can no longer be undone alone. */
+  /** Confirms the task that waits, since a later task builds on it and it can no longer be undone alone. */
   taskStarts(task: string): void {
     this.#stopWaiting();
     const awaited = this.#awaited;

@@ -7,14 +7,14 @@ import { encodeStep, type LedgerEntry } from "../state/records.ts";
 import { requestRestart } from "./restarts.ts";
 import { type AnyResource, isCurrent, ownedBy, resourceFor, resourceOf } from "./steps.ts";
 import type { TaskScope } from "./task-scope.ts";
-import { release } from "./unmanage.ts";
+import { unmanage } from "./unmanage.ts";
 
-/** Observe, compare, journal the intent, apply, verify, and only then record success in the ledger. */
+/** Brings a resource to its spec: observes, compares, journals the intent, applies, verifies, and records success. */
 export async function converge(task: TaskScope, step: Step, resource: AnyResource): Promise<void> {
   const { id, kind } = step;
   const { ledger } = task;
-  // An id that names another kind of thing now gives up the old one first.
-  if (ledger.get(id) && !ownedBy(ledger.get(id), step)) await release(task, step, false);
+  // An id that now names another kind of resource unmanages the old one first.
+  if (ledger.get(id) && !ownedBy(ledger.get(id), step)) await unmanage(task, step, false);
 
   const previous = ledger.get(id);
   const context = { ...task.contextFor(id, true), owned: ownedBy(previous, step) };
@@ -50,7 +50,7 @@ export async function converge(task: TaskScope, step: Step, resource: AnyResourc
   task.record({ type: "entry", id, entry: { ...(ledger.get(id) ?? first), ...applied, verified: true } });
 }
 
-/** A second look at the end of a task, at what a hook or a service that came later can most easily have undone. */
+/** Looks at a resource again as its task ends, and throws if a later hook or service has undone it. */
 export async function refuseUndone(task: TaskScope, step: Step): Promise<void> {
   const { id, kind } = step;
   const entry = task.ledger.get(id);
@@ -62,6 +62,7 @@ export async function refuseUndone(task: TaskScope, step: Step): Promise<void> {
   if (remaining) throw notVerified(remaining);
 }
 
+/** Runs an action unless its guard finds nothing to do. The intent is journalled first. */
 export async function act(task: TaskScope, step: Step, action: Action<unknown>): Promise<void> {
   const { stop, cancelled } = task.control;
   // What changes nothing can be cut short when the task is told to stop.

@@ -16,19 +16,19 @@ import type { Logger } from "../../shared/log.ts";
 import type { Host } from "../host/host.ts";
 import type { Journal } from "../state/journal.ts";
 import type { JournalRecord } from "../state/records.ts";
-import { forgetPlan, forgetSpentSecrets, type NodeStore } from "../state/store.ts";
+import { type NodeStore, purgePlanHistory, purgeSpentSecrets } from "../state/store.ts";
 import { Confirmations } from "./confirmations.ts";
 import { LiveTask } from "./live-task.ts";
 import { runTask } from "./run-task.ts";
 import { TaskScope } from "./task-scope.ts";
 
-// Long, as a package manager that is cut off leaves a mess, and under the unit's TimeoutStopSec.
+// This is long, as a package manager that is cut off leaves a mess. It is under the unit's TimeoutStopSec.
 const SHUTDOWN_GRACE_MS = 25 * 60_000;
 /** A program that is stuck in the kernel outlasts even SIGKILL, and the agent does not wait for it. */
 const KILL_GRACE_MS = 30_000;
 const START_WITHIN_MS = 15_000;
 /** The unit's RuntimeDirectory. systemd removes it when the agent ends, so the file is never stale. */
-const FOLDER = "/run/kk-agent";
+const RUNTIME_FOLDER = "/run/kk-agent";
 
 /** Runs tasks one at a time, once each, and only for the newest leader. */
 export class Engine {
@@ -56,7 +56,7 @@ export class Engine {
     return this.#running?.request.header?.run ?? "";
   }
 
-  /** The same number for as long as nothing can have changed the node. Undefined while something is doing so. */
+  /** A number that stays the same while nothing can have changed the node. It is undefined during a change. */
   get quietSince(): number | undefined {
     return this.#turns % 2 === 0 ? this.#turns : undefined;
   }
@@ -65,7 +65,7 @@ export class Engine {
   submit(request: RunTaskRequest, peer = ""): LiveTask {
     const { id, epoch } = this.#admit(request.header);
     const known = this.#live.get(id);
-    // One that is stopping ends first, and is then resumed from the journal.
+    // A task that is stopping ends first, and is then resumed from the journal.
     const task = known && !known.stop.aborted ? known : this.#enqueue(id, new LiveTask(request));
     task.epoch = epoch;
     this.#confirmations.noteConnection(id, peer);
@@ -86,7 +86,7 @@ export class Engine {
 
   async report(id: string): Promise<TaskReport> {
     const { journal } = this.#store;
-    // One that awaits its confirmation may yet be undone.
+    // A task that awaits its confirmation may yet be undone.
     return this.#live.has(id) || journal.ledger.unconfirmed?.task === id
       ? { fate: TaskFate.LIVE }
       : reportOf(journal, id);
@@ -95,12 +95,10 @@ export class Engine {
   endRun(header: TaskHeader | undefined): Promise<void> {
     const { run } = this.#admit(header);
     // A later run may be under way by now, and need its own copies.
-    return this.#inTurn(async () =>
-      this.#store.journal.lastRun === run ? forgetSpentSecrets(this.#store) : undefined,
-    );
+    return this.#inTurn(async () => (this.#store.journal.lastRun === run ? purgeSpentSecrets(this.#store) : undefined));
   }
 
-  /** The step in hand may finish. Its task resumes when it is sent to the next process. */
+  /** Stops the engine once the step in hand has finished. Its task resumes when it is sent to the next process. */
   async close(): Promise<void> {
     this.#closed = true;
     this.#confirmations.close();
@@ -117,7 +115,7 @@ export class Engine {
     if (header.epoch < journal.ledger.epoch) throw staleEpoch(header.epoch, journal.ledger.epoch);
     if (header.epoch > journal.ledger.epoch) {
       journal.add("", { type: "epoch", epoch: String(header.epoch) });
-      // On an idle agent it rides with the task's first sync.
+      // On an idle agent, the record is written with the task's first sync.
       if (this.#live.size > 0) journal.sync(true).catch((caught: unknown) => this.#warn("store the epoch", caught));
     }
     return header;
@@ -135,7 +133,7 @@ export class Engine {
     this.#live.set(id, task);
     void this.#inTurn(async () => {
       this.#running = task;
-      await showLiveRun(this.#store.host, this.liveRun);
+      await publishLiveRun(this.#store.host, this.liveRun);
       const outcome = await this.#execute(id, task).then(
         (result) => ({ result }),
         (error: unknown) => ({ error }),
@@ -143,13 +141,13 @@ export class Engine {
       const { journal } = this.#store;
       await journal.sync(true).catch((caught: unknown) => this.#warn("write the journal", caught));
       if (request.membership?.plan === "" && "result" in outcome && !outcome.result.failure) {
-        await forgetPlan(this.#store, id).catch((caught: unknown) => this.#warn("forget the plan", caught));
+        await purgePlanHistory(this.#store, id).catch((caught: unknown) => this.#warn("forget the plan", caught));
       }
       this.#running = undefined;
       if (this.#live.get(id) === task) this.#live.delete(id);
       this.#confirmations.startWaiting();
       task.finish(outcome);
-      await showLiveRun(this.#store.host, "");
+      await publishLiveRun(this.#store.host, "");
       await journal.compact().catch((caught: unknown) => this.#warn("compact the journal", caught));
     });
     return task;
@@ -173,11 +171,11 @@ export class Engine {
 
   async #run(id: string, task: LiveTask, earlier: readonly JournalRecord[]): Promise<TaskResult> {
     const { header, sentUnixMs } = task.request;
-    // Its run may have given it up and ended, as when the agent was paused or the link was down.
+    // The task's run may have given it up and ended, as when the agent was paused or the link was down.
     if (sentUnixMs > 0n && Math.abs(Date.now() - Number(sentUnixMs)) > START_WITHIN_MS) throw tooLate();
     this.#confirmations.taskStarts(id);
     if (header?.run && header.run !== this.#store.journal.lastRun && this.#store.journal.ledger.spentSecrets) {
-      await forgetSpentSecrets(this.#store, toJsonString(RunTaskRequestSchema, task.request)).catch((caught: unknown) =>
+      await purgeSpentSecrets(this.#store, toJsonString(RunTaskRequestSchema, task.request)).catch((caught: unknown) =>
         this.#warn("delete old secrets", caught),
       );
     }
@@ -225,9 +223,10 @@ function shuttingDown(): KkError {
   return new KkError({ code: "unreachable", message: "the node's agent is shutting down", remedy: "Try again." });
 }
 
+/** The answer to GetTask. */
 export type TaskReport = MessageInitShape<typeof GetTaskResponseSchema>;
 
-/** What became of a task that is neither queued nor running, by the journal. */
+/** Reads from the journal what became of a task that is neither queued nor running. */
 async function reportOf(journal: Journal, id: string): Promise<TaskReport> {
   const records = await journal.recordsOf(id);
   if (records.length === 0) return { fate: journal.wasPruned(id) ? TaskFate.FORGOTTEN : TaskFate.NEVER_STARTED };
@@ -247,10 +246,10 @@ async function reportOf(journal: Journal, id: string): Promise<TaskReport> {
 }
 
 /** Tells a take-over, which comes by SSH and cannot call the agent, which run is being worked on. */
-async function showLiveRun(host: Host, run: string): Promise<void> {
+async function publishLiveRun(host: Host, run: string): Promise<void> {
   if (host.confined) return;
   try {
-    if (await host.stat(FOLDER)) await host.write(`${FOLDER}/live-run`, run);
+    if (await host.stat(RUNTIME_FOLDER)) await host.write(`${RUNTIME_FOLDER}/live-run`, run);
   } catch {
     // A full /run must not stop the task.
   }

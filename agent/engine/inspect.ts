@@ -13,7 +13,7 @@ import type { Ledger } from "../state/ledger.ts";
 import { agentFolder } from "../system/os.ts";
 import { fileOf, handlerOf, isCurrent, isResource, ownedBy, problemsAt } from "./steps.ts";
 import { changeOf } from "./task-scope.ts";
-import { describeRelease } from "./unmanage.ts";
+import { describeUnmanage } from "./unmanage.ts";
 
 const STEPS_AT_ONCE = 8;
 
@@ -23,7 +23,7 @@ interface Request {
   readonly summariesOnly?: boolean;
 }
 
-/** What the steps would change. Resources get no way to write here. */
+/** Says what the steps would change. Resources get a host that cannot write. */
 export async function inspect(
   ledger: Ledger,
   { steps, secrets, summariesOnly = false }: Request,
@@ -64,7 +64,7 @@ async function differenceOf(
 ): Promise<Difference | undefined> {
   const entry = ledger.get(step.id);
   const { kind } = step;
-  if (kind.case === "release") return entry && describeRelease(entry, context);
+  if (kind.case === "release") return entry && describeUnmanage(entry, context);
   if (kind.case === "revert") return { summary: `revert ${kind.value.taskIds.join(", ")}` };
   const handler = handlerOf(step, context.host);
   if (!isResource(handler)) {
@@ -80,7 +80,7 @@ async function differenceOf(
   return { ...difference, diff: await handler.diff(kind.value, observing) };
 }
 
-/** What a task that failed or was cut off still owes for a step that looks right. */
+/** Gives what a task that failed or was cut off still owes for a step that looks right. */
 function unfinished(ledger: Ledger, { id }: Step): Change | undefined {
   const restarts = ledger.restarts.filter(({ step }) => step === id).map(({ unit }) => unit);
   if (restarts.length === 0 && ledger.get(id)?.verified !== false) return undefined;
@@ -88,7 +88,7 @@ function unfinished(ledger: Ledger, { id }: Step): Change | undefined {
   return changeOf({ id, restart: restarts }, { summary }, (text) => text);
 }
 
-/** What only the node's links can show: two paths that are one file, and a path that is the agent's or the kernel's. */
+/** Finds what only the node's links can show: two paths to one file, or a path of the agent's or the kernel's. */
 export async function pathConflicts(steps: readonly Step[], host: ReadHost): Promise<Problem[]> {
   const problems: Problem[] = [];
   const writers = new Map<string, Step>();

@@ -13,7 +13,7 @@ const KEPT_PROGRESS = 1000;
 export class LiveTask implements TaskControl {
   readonly request: RunTaskRequest;
 
-  /** It rises when a newer leader attaches. */
+  /** The task's epoch, which rises when a newer leader attaches. */
   epoch: bigint;
   readonly #kill = new AbortController();
   readonly #stop = new AbortController();
@@ -66,7 +66,7 @@ export class LiveTask implements TaskControl {
     this.#wake();
   }
 
-  /** Progress and heartbeats, then the result. It throws if the task was stopped. */
+  /** Streams progress and heartbeats, then the result. It throws if the task was stopped. */
   async *follow(signal?: AbortSignal): AsyncIterable<Event> {
     for (let next = 0; !signal?.aborted; ) {
       next = Math.max(next, this.#dropped);
@@ -89,7 +89,7 @@ export class LiveTask implements TaskControl {
     return this.#outcome.result;
   }
 
-  /** False if a heartbeat's time passes without any. */
+  /** Waits for progress or the result. It gives false if a heartbeat's time passes without either. */
   #news(): Promise<boolean> {
     return new Promise((resolve) => {
       const end = (news: boolean): void => {

@@ -7,7 +7,7 @@ import { actionFor, fileOf } from "./steps.ts";
 const MOST_INDEXED_BYTES = 16 * 1024 * 1024;
 const WITHHELD = "[withheld: the node has a sensitive file that is too large to search for]";
 
-/** For what programs print, which can quote any part of a sensitive file, or a hook's variables. */
+/** Makes the redactor for programs' output, which can quote any part of a sensitive file, or a hook's variables. */
 export async function outputRedactor(
   { host, blobs, journal: { ledger } }: NodeStore,
   steps: readonly Step[] = [],

@@ -17,23 +17,29 @@ interface Task {
   beforeActing(): Promise<void>;
 }
 
+/** Records that a unit is owed a restart. */
 export function requestRestart(task: Task, restart: PendingRestart): void {
   const unit = unitName(restart.unit);
   const previous = task.ledger.restarts.find((due) => due.unit === unit && due.step === restart.step);
   task.record({ type: "restart-due", restart: { ...previous, ...restart, unit }, previous });
 }
 
+/** Records that a unit is owed no restart any more. */
 export function settleRestart(task: Task, unit: string): void {
   if (task.ledger.restarts.some((due) => due.unit === unit)) task.record({ type: "restart-settled", unit });
 }
 
+/** Reloads systemd if a unit file has changed since the last reload. */
 export async function reloadIfDue(task: Task): Promise<void> {
   if (!task.ledger.reloadDue) return;
   await daemonReload(task);
   task.record({ type: "reload", due: false });
 }
 
-/** A stopped unit stays stopped. A failed one is restarted, as the change may be what mends it. */
+/**
+ * Restarts a unit that is owed it. A stopped unit stays stopped. A failed one is restarted, as the change may be what
+ * mends it.
+ */
 export async function restartIfRequested(task: Task, name: string, timeoutMs?: number): Promise<void> {
   await reloadIfDue(task);
   const unit = unitName(name);
@@ -44,8 +50,8 @@ export async function restartIfRequested(task: Task, name: string, timeoutMs?: n
 }
 
 /**
- * For a unit that no service step looks after. Nothing on the node would show that this restart had ended it, so the
- * restart stays owed until the unit has stayed up.
+ * Restarts a unit that no service step looks after. Nothing on the node would show that the restart had ended the unit,
+ * so the restart stays owed until the unit has stayed up.
  */
 export async function restartAndWatch(
   task: Task & Pick<Restorer, "warn">,

@@ -9,7 +9,7 @@ import { debtIn, type TaskScope } from "./task-scope.ts";
 
 type Work = () => Promise<void>;
 
-/** Undoes tasks, newest first. One that never came here, or is undone already, needs nothing. */
+/** Undoes tasks, newest first. A task that never came here, or is undone already, needs nothing. */
 export async function revert(task: TaskScope, step: Step, taskIds: readonly string[]): Promise<void> {
   const pruned = taskIds.find((id) => task.journal.wasPruned(id));
   if (pruned !== undefined) {
@@ -46,7 +46,7 @@ export async function revert(task: TaskScope, step: Step, taskIds: readonly stri
   for (const id of ids) task.journal.add(id, { type: "reverted" });
 }
 
-/** Goes on past a failure, to put back all that it can. */
+/** Undoes the records in reverse. It goes on past a failure, to put back all that it can. */
 async function undoAll(
   task: TaskScope,
   step: string,
@@ -84,7 +84,7 @@ async function undoAll(
     await work().catch((caught: unknown) => errors.push(caught));
   }
   if (errors.length > 0) throw errors[0];
-  // Only now: a node that is half put back still owes.
+  // The debt is put back only now, since a node that is half reverted still owes.
   const opened = records.find((record) => record.type === "debt");
   if (!opened) return;
   if (!debtIn(task.ledger)?.betweenHooks)

@@ -16,11 +16,11 @@ import { reloadIfDue, restartAndWatch, restartIfRequested, settleRestart } from 
 import { revert } from "./revert.ts";
 import { actionFor, fileOf, handlerOf, isResource, problemsAt, refuseHarmfulSteps, unitOf } from "./steps.ts";
 import { recordDebt, settleDebt, type TaskScope } from "./task-scope.ts";
-import { release } from "./unmanage.ts";
+import { unmanage } from "./unmanage.ts";
 
 /** A step that ends the agent, as a hook that reboots the host does, must not be begun for ever. */
 const MOST_ATTEMPTS = 3;
-// Never synced: what a power cut loses, it has also ended.
+// This file is never synced, since a power cut also ends the programs that it lists.
 const PROGRAMS_PATH = `${STATE_FOLDER}/programs`;
 const LEFTOVER_POLL_MS = 250;
 
@@ -34,12 +34,12 @@ export async function runTask(task: TaskScope, earlier: readonly JournalRecord[]
     throw new KkError({ code: "cancelled", message, remedy: "Apply again." });
   }
   task.record({ type: "begin", run: task.request.header?.run ?? "", at: new Date().toISOString() });
-  const stopNoting = notePrograms(task.host);
-  const first = recall(task, earlier);
+  const stopRecording = recordPrograms(task.host);
+  const first = resumePoint(task, earlier);
   const attempts = earlier.filter((record) => record.type === "intent" && record.index === first).length;
-  const failure = await runSteps(task, first, attempts).finally(stopNoting);
+  const failure = await runSteps(task, first, attempts).finally(stopRecording);
   if (failure && (task.changes.size > 0 || task.ledger.debt !== undefined)) recordDebt(task, task.index, failure);
-  if (failure) noteUnusedSecrets(task);
+  if (failure) recordUnusedSecrets(task);
   const { outputs, warnings } = task;
   const result = create(TaskResultSchema, { failure, changes: [...task.changes.values()], outputs, warnings });
   task.record({ type: "end", result: toJson(TaskResultSchema, result) });
@@ -54,13 +54,13 @@ export async function runTask(task: TaskScope, earlier: readonly JournalRecord[]
 }
 
 /** A sensitive file's blob arrives before its task, which may fail before any ledger entry names it. */
-function noteUnusedSecrets(task: TaskScope): void {
+function recordUnusedSecrets(task: TaskScope): void {
   const digests = task.request.steps.map(fileOf).flatMap((file) => (file?.sensitive ? (file.blob ?? []) : []));
   if (digests.length > 0) task.record({ type: "unused-secrets", digests });
 }
 
 /** Takes up the changes and outputs of an earlier attempt, and gives the place to go on from. */
-function recall(task: TaskScope, earlier: readonly JournalRecord[]): number {
+function resumePoint(task: TaskScope, earlier: readonly JournalRecord[]): number {
   let next = 0;
   for (const record of earlier) {
     if (record.type === "intent") {
@@ -144,7 +144,7 @@ async function runStep(task: TaskScope, step: Step): Promise<void> {
   const { kind } = step;
   const outputsBefore = { ...task.outputs };
   if (kind.case === "revert") await revert(task, step, kind.value.taskIds);
-  else if (kind.case === "release") await release(task, step, kind.value.purge);
+  else if (kind.case === "release") await unmanage(task, step, kind.value.purge);
   else {
     const handler = handlerOf(step, task.host);
     const unit = unitOf(step);
@@ -166,12 +166,12 @@ async function runStep(task: TaskScope, step: Step): Promise<void> {
   if (task.changes.get(task.index)?.irreversible) await task.journal.sync(true);
 }
 
-/** Notes the programs that start until the returned function is called, for the next agent if this one is killed. */
-function notePrograms(host: Host): () => Promise<void> {
+/** Records each program that starts, for the next agent if this one is killed, until the result is called. */
+function recordPrograms(host: Host): () => Promise<void> {
   const notes: Promise<void>[] = [];
   const note = async ({ pid, timeoutMs }: StartedProgram): Promise<void> => {
-    const birth = await birthOf(host, pid);
-    if (birth) await host.append(PROGRAMS_PATH, `${pid} ${birth} ${Date.now() + timeoutMs}\n`, { sync: false });
+    const identity = await processIdentity(host, pid);
+    if (identity) await host.append(PROGRAMS_PATH, `${pid} ${identity} ${Date.now() + timeoutMs}\n`, { sync: false });
   };
   // A full disk must not stop the program that would clear it.
   const forget = host.watchPrograms((program) => notes.push(note(program).catch(() => {})));
@@ -183,13 +183,13 @@ function notePrograms(host: Host): () => Promise<void> {
   };
 }
 
-/** A program outlives an agent that is killed. No task may start beside it, and its time limit still holds. */
+/** Waits for the programs that outlived a killed agent. No task may start beside them, and their limits still hold. */
 async function awaitLeftoverPrograms(host: Host, signal: AbortSignal, log: (line: string) => void): Promise<void> {
   const text = host.confined ? undefined : await host.readText(PROGRAMS_PATH);
   if (text === undefined) return;
-  for (const [, id, birth, deadline] of text.matchAll(/^(\d+) (\S+) (\d+)\n/gm)) {
+  for (const [, id, identity, deadline] of text.matchAll(/^(\d+) (\S+) (\d+)\n/gm)) {
     const pid = Number(id);
-    const isRunning = async (): Promise<boolean> => (await birthOf(host, pid)) === birth;
+    const isRunning = async (): Promise<boolean> => (await processIdentity(host, pid)) === identity;
     if (await isRunning()) log(`waiting for process ${pid}, which the agent started before it was killed`);
     for await (const _ of poll({ intervalMs: LEFTOVER_POLL_MS, signal })) {
       if (!(await isRunning())) break;
@@ -199,8 +199,8 @@ async function awaitLeftoverPrograms(host: Host, signal: AbortSignal, log: (line
   await host.remove(PROGRAMS_PATH);
 }
 
-/** Tells a process from any other that has had its id. Undefined once it has ended. */
-async function birthOf(host: ReadHost, pid: number): Promise<string | undefined> {
+/** Gives a value that tells a process from any other that has had its id, or undefined once it has ended. */
+async function processIdentity(host: ReadHost, pid: number): Promise<string | undefined> {
   const stat = await host.readText(`/proc/${pid}/stat`).catch(() => undefined);
   const fields = stat?.slice(stat.lastIndexOf(")") + 2).split(" ");
   if (!fields || fields[0] === "Z") return undefined;

@@ -9,12 +9,15 @@ import { handlers } from "../resources/index.ts";
 import type { Action, ManagedUnit, NodeView, ObserveContext, PlannedFile, Resource } from "../resources/resource.ts";
 import { decodeStep, encodeStep, type LedgerEntry, type SavedFile } from "../state/records.ts";
 
+/** A resource as the engine sees it, whatever its spec and state are. */
 export type AnyResource = Resource<unknown, unknown>;
+
+/** What carries out one kind of step. */
 export type Handler = AnyResource | Action<unknown>;
 
 const HANDLERS: Partial<Record<string, Handler>> = handlers;
 
-/** Throws unless this agent can carry out the whole step on this host. */
+/** Gives a step's handler. It throws unless this agent can carry out the whole step on this host. */
 export function handlerOf(step: Step, host: ReadHost): Handler {
   const handler = HANDLERS[step.kind.case ?? ""];
   if (!handler || step.$unknown?.length || (step.kind.value as Message).$unknown?.length) {
@@ -34,28 +37,30 @@ export function handlerOf(step: Step, host: ReadHost): Handler {
   return handler;
 }
 
+/** Whether a handler is a resource, as opposed to an action. */
 export function isResource(handler: Handler): handler is AnyResource {
   return "observe" in handler;
 }
 
-/** The step and resource of a ledger entry or an intent. */
+/** Decodes the step of a ledger entry or an intent, and gives its resource. */
 export function resourceOf(stored: JsonValue, host: ReadHost): { step: Step; spec: unknown; resource: AnyResource } {
   const step = decodeStep(stored);
   return { step, spec: step.kind.value, resource: handlerOf(step, host) as AnyResource };
 }
 
+/** Whether the ledger has exactly this step, applied and verified. */
 export function isCurrent(entry: LedgerEntry | undefined, step: Step): boolean {
   return entry?.verified === true && JSON.stringify(entry.step) === JSON.stringify(encodeStep(step));
 }
 
-/** Undefined unless the entry is of the step's kind. */
+/** Gives what the ledger knows of a step's resource, or undefined if the entry is of another kind. */
 export function ownedBy(entry: LedgerEntry | undefined, step: Step): ObserveContext<unknown, unknown>["owned"] {
   if (!entry) return undefined;
   const { kind } = decodeStep(entry.step);
   return kind.case === step.kind.case ? { spec: kind.value, original: entry.original, memo: entry.memo } : undefined;
 }
 
-/** The problems of anything caught, with secrets blanked, naming the step and its place in the plan. */
+/** Turns anything caught into problems, with secrets blanked, that name the step and its place in the plan. */
 export function problemsAt(step: Step | undefined, caught: unknown, redact: Redactor): Problem[] {
   return toKkError(caught).problems.map((found) => ({
     ...redactProblem(found, redact),

@@ -26,8 +26,10 @@ import { TrackedFiles } from "./tracked-files.ts";
 
 const MOST_LINE_CHARACTERS = 4000;
 
+/** One event of a task's progress. */
 export type ProgressInit = MessageInitShape<typeof ProgressSchema>;
 
+/** The way that a running task is stopped, and reports its progress. */
 export interface TaskControl {
   /** Aborts when the step in hand must end at once. */
   readonly signal: AbortSignal;
@@ -52,15 +54,15 @@ export class TaskScope {
   readonly control: TaskControl;
   readonly signal: AbortSignal;
   readonly redact: Redactor;
-  /** For what programs print. */
+  /** The redactor for what programs print. */
   redactOutput: Redactor;
   readonly outputs: Record<string, string> = {};
   readonly warnings: Problem[] = [];
-  /** By the step's place, so that a step that is resumed counts once. */
+  /** The changes so far, by the step's index, so that a step that is resumed counts once. */
   readonly changes = new Map<number, Change>();
-  /** The place of the step in hand. */
+  /** The index of the step in hand. */
   index = 0;
-  /** Set while earlier tasks are being undone. */
+  /** Whether earlier tasks are being undone. */
   reverting = false;
 
   #owes = false;
@@ -116,7 +118,7 @@ export class TaskScope {
     this.warnings.push(redactProblem(problem({ ...warning, warning: true }), this.redact));
   };
 
-  /** If `owns`, what the step replaces is also kept in its ledger entry. */
+  /** Makes the context for a step. If `owns` is set, what the step replaces is also kept in its ledger entry. */
   contextFor(step: string, owns: boolean): ActContext {
     const files = new TrackedFiles(this, owns ? step : undefined);
     const { request, outputs } = this;
@@ -145,6 +147,7 @@ export class TaskScope {
   }
 }
 
+/** Turns a step's difference into the change that is reported, with secrets blanked. */
 export function changeOf(step: Pick<Step, "id" | "restart">, difference: Difference, redact: Redactor): Change {
   return create(ChangeSchema, {
     step: step.id,
@@ -158,16 +161,17 @@ export function changeOf(step: Pick<Step, "id" | "restart">, difference: Differe
 interface DebtScope {
   readonly request: RunTaskRequest;
   readonly ledger: Ledger;
-  /** By the step's place. */
+  /** The changes so far, by the step's index. */
   readonly changes: ReadonlyMap<number, unknown>;
   record(event: TaskEvent): void;
 }
 
+/** Decodes what the node still owes of a revision, if anything. */
 export function debtIn({ debt }: Ledger): Debt | undefined {
   return debt === undefined ? undefined : fromJson(DebtSchema, debt, { ignoreUnknownFields: true });
 }
 
-/** Records that the task is owed from its step `next` on, if it works towards a revision. It must be synced before any change. */
+/** Records that a task which works towards a revision is owed from step `next` on. Sync it before any change. */
 export function recordDebt(task: DebtScope, next: number, failure?: Problem): void {
   const { header, membership, towardRevision, steps } = task.request;
   const revision = towardRevision || membership?.revision;
@@ -182,11 +186,12 @@ export function recordDebt(task: DebtScope, next: number, failure?: Problem): vo
   task.record({ type: "debt", debt: toJson(DebtSchema, debt), previous: task.ledger.debt });
 }
 
+/** Records that the node owes nothing. */
 export function settleDebt(task: DebtScope): void {
   if (task.ledger.debt !== undefined) task.record({ type: "debt", previous: task.ledger.debt });
 }
 
-/** The stream fails before its end unless the bytes have the blob's digest, so a damaged copy is never installed. */
+/** Opens a blob. The stream fails before its end if the digest is wrong, so a damaged copy is never installed. */
 function openBlob(blobs: BlobStore, { digest }: Blob): Readable {
   async function* checked(): AsyncIterable<Buffer> {
     if (!(await blobs.has(digest))) throw unusable(`the node does not have the blob ${digest}`);

@@ -16,7 +16,7 @@ type Describe = (saved: SavedFile) => Promise<Pick<SavedFile, "written" | "block
 
 const UNIT_FOLDERS = /^\/(etc|run|lib|usr\/lib|usr\/local\/lib)\/systemd\/system\//;
 
-/** Journals what is at a path before changing it. */
+/** A file writer that journals what is at a path before changing it. */
 export class TrackedFiles implements FileWriter {
   readonly #task: Task;
   readonly #owner: string | undefined;
@@ -50,9 +50,9 @@ export class TrackedFiles implements FileWriter {
     await this.#task.host.remove(path);
   }
 
-  async symlink(target: string, path: string, uid?: number): Promise<void> {
+  async symlink(destination: string, path: string, uid?: number): Promise<void> {
     await this.#save(await realParentPath(this.#task.host, path), path);
-    await this.#task.host.symlink(target, path, uid);
+    await this.#task.host.symlink(destination, path, uid);
   }
 
   async restoreExcept(paths: readonly string[]): Promise<void> {

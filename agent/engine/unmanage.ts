@@ -3,13 +3,13 @@ import { MOST_DIFFED_BYTES, unifiedDiff } from "../../shared/unified-diff.ts";
 import type { ReadContext, ReadHost } from "../host/host.ts";
 import type { Difference } from "../resources/resource.ts";
 import { decodeStep, type LedgerEntry, type SavedFile } from "../state/records.ts";
-import { giveUp, isTaken, removeMadeFolders, restoreFile } from "../state/saved-files.ts";
+import { isTaken, leaveTakenPath, removeMadeFolders, restoreFile } from "../state/saved-files.ts";
 import { requestRestart } from "./restarts.ts";
 import { fileOf, ownedBy, resourceOf } from "./steps.ts";
 import type { TaskScope } from "./task-scope.ts";
 
-/** Gives up the ledger entry with the step's id, and puts back what it replaced. */
-export async function release(task: TaskScope, { id, restart }: Step, purge: boolean): Promise<void> {
+/** Removes the ledger entry with the step's id, and puts back what the entry replaced. */
+export async function unmanage(task: TaskScope, { id, restart }: Step, purge: boolean): Promise<void> {
   const entry = task.ledger.get(id);
   if (!entry) return;
   const { step, spec, resource } = resourceOf(entry.step, task.host);
@@ -26,9 +26,9 @@ export async function release(task: TaskScope, { id, restart }: Step, purge: boo
   if (!resource.filesOnly) await task.beforeActing();
 
   const path = fileOf(step)?.path;
-  if (resource.release && path && taken) await giveUp(task, path);
-  else if (resource.release) {
-    await resource.release(spec, entry.original, { ...context, purge });
+  if (resource.unmanage && path && taken) await leaveTakenPath(task, path);
+  else if (resource.unmanage) {
+    await resource.unmanage(spec, entry.original, { ...context, purge });
     for (const saved of entry.files.toReversed()) await removeMadeFolders(task.host, saved);
   } else {
     for (const saved of entry.files.toReversed()) await restoreFile(task, context.files, saved);
@@ -37,11 +37,12 @@ export async function release(task: TaskScope, { id, restart }: Step, purge: boo
   task.record({ type: "entry", id });
 }
 
-export async function describeRelease(entry: LedgerEntry, context: ReadContext): Promise<Difference> {
+/** Says what `unmanage` would do to an entry. */
+export async function describeUnmanage(entry: LedgerEntry, context: ReadContext): Promise<Difference> {
   const { step, spec, resource } = resourceOf(entry.step, context.host);
   if (await isFileTaken(context.host, entry)) return differenceOf(entry, true);
-  if (resource.release) {
-    return { ...differenceOf(entry), diff: await resource.releaseDiff?.(spec, entry.original, context) };
+  if (resource.unmanage) {
+    return { ...differenceOf(entry), diff: await resource.unmanageDiff?.(spec, entry.original, context) };
   }
   const sensitive = fileOf(step)?.sensitive;
   const diffs = sensitive ? [] : await Promise.all(entry.files.map((saved) => restoreDiff(context.host, saved)));
@@ -68,7 +69,7 @@ function differenceOf({ id, step, files }: LedgerEntry, taken = false): Differen
   return { summary: `stop managing ${id}`, restarts: untouched ? [] : restart };
 }
 
-/** Only of content that anyone on the node could read. */
+/** Gives the diff of restoring a file, but only for content that anyone on the node could read. */
 async function restoreDiff(host: ReadHost, saved: SavedFile): Promise<string> {
   if (saved.was === "link" || (saved.was === "file" && (saved.content === undefined || !(saved.mode & 0o004))))
     return "";

@@ -26,7 +26,7 @@ const CNI_FOLDER = "/etc/cni/net.d";
 const KUBE_PROXY = "/apis/apps/v1/namespaces/kube-system/daemonsets/kube-proxy";
 const CONTROL_PLANE_LABELS = ["node-role.kubernetes.io/control-plane", "node-role.kubernetes.io/master"];
 
-/** From what runs, and not from a tool's own files: each installer keeps those somewhere else. */
+/** Describes a node for adoption. It goes by what runs, since each installer keeps its own files somewhere else. */
 export async function describeNode(names: readonly string[], context: ReadContext): Promise<FoundNode> {
   const { host } = context;
   const kubelet = await kubeletFlags(context);
@@ -68,7 +68,7 @@ async function cniTypes(host: ReadHost): Promise<string[]> {
 
 type Data = Partial<Record<string, string>>;
 
-/** Runs on a control plane. */
+/** Describes a cluster for adoption. It runs on a control plane. */
 export async function describeCluster(context: ReadContext): Promise<FoundCluster> {
   const api = await KubeApi.open(context, ADMIN_KUBECONFIG);
   const dataOf = async (name: string): Promise<Data | undefined> =>
@@ -109,6 +109,7 @@ async function documentIn<Shape>(text: string | undefined): Promise<Shape | unde
   return (await parseYaml<Shape>(text ?? ""))[0];
 }
 
+/** Gives the address that the text of a hosts file has for a name. */
 export function addressIn(hostsFile: string, name: string): string | undefined {
   const lines = hostsFile.split("\n").map((line) => line.replace(/#.*/, "").trim().toLowerCase().split(/\s+/));
   return lines.find(([, ...names]) => names.includes(name))?.[0];

@@ -20,15 +20,16 @@ const CLOUD_TEMPLATES = "/etc/cloud/templates";
 const RUNTIME_UNITS = [CONTAINERD_UNIT];
 const PROGRAM_FOLDERS = ["/opt/cni/bin", "/usr/local/bin", OWN_REGISTRY.programFolder];
 
+/** The programs to look for, and the folders whose free space to report. */
 export interface FactsRequest {
   readonly programs: readonly string[];
   readonly folders: readonly string[];
 }
 
-/** That of this process, which keeps the one that it started with. */
+/** The glibc version of this process, which keeps the library that it started with. */
 let glibcVersion: string | undefined;
 
-/** Every call of a run and every drift check asks for these, so no program is started to find them. */
+/** Gathers the machine's facts. Every run and every drift check asks for them, so it starts no program. */
 export async function hostFacts(host: ReadHost, request: FactsRequest): Promise<HostFacts> {
   const [os, machineId, memoryBytes, manager, cgroups, selinux, activeFirewall, resolvConf, templates, programs, free] =
     await Promise.all([
@@ -49,7 +50,7 @@ export async function hostFacts(host: ReadHost, request: FactsRequest): Promise<
   return create(HostFactsSchema, {
     ...os,
     // A node with many pods has a long table of mounts, which a drift check has no use for.
-    ...(await obstacles(host, request.programs.length > 0)),
+    ...(await hostRestrictions(host, request.programs.length > 0)),
     agentFolder: agentFolder(),
     hostname: hostname(),
     machineId: machineId?.trim(),
@@ -77,11 +78,12 @@ export async function hostFacts(host: ReadHost, request: FactsRequest): Promise<
   });
 }
 
+/** Gives the machine's architecture in Go's spelling, or else in the kernel's. */
 export function hostArch(): string {
   return archOf(machine()) ?? machine();
 }
 
-/** The library's `osInfo` and `networkInterfaces` are not used: they start shells and wait for DNS. */
+/** Gives the size of memory. systeminformation serves for nothing else, as it starts shells and waits for DNS. */
 async function totalMemory({ folders }: FactsRequest): Promise<bigint> {
   // Only a cluster's preflight, which also asks for room in folders, is worth the library's look at all of memory.
   if (folders.length === 0) return BigInt(totalmem());
@@ -101,7 +103,7 @@ function namesLoopback(resolvConf: string): boolean {
   return /^\s*nameserver\s+(127\.|::1\s*$)/m.test(resolvConf);
 }
 
-/** In a pod, a loopback server is the pod itself, and CoreDNS would forward to itself. */
+/** Finds a resolv.conf for pods. In a pod a loopback server is the pod itself, so CoreDNS would forward to itself. */
 async function resolverFile(host: ReadHost): Promise<string> {
   if (!namesLoopback((await host.readText(RESOLV_CONF)) ?? "")) return RESOLV_CONF;
   for (const path of UPSTREAM_FILES) {
@@ -111,7 +113,10 @@ async function resolverFile(host: ReadHost): Promise<string> {
   return RESOLV_CONF;
 }
 
-/** User data can switch `manage_etc_hosts` on, so the configuration does not tell; the header of the result does. */
+/**
+ * Lists cloud-init's templates for /etc/hosts, if it manages that. User data can switch that on, so the file's header
+ * counts too.
+ */
 async function hostsTemplates(host: ReadHost): Promise<string[]> {
   const names = (await host.list(CLOUD_TEMPLATES)).filter((name) => /^hosts\..+\.tmpl$/.test(name));
   if (names.length === 0) return [];
@@ -128,8 +133,8 @@ async function configuredToManageHosts(host: ReadHost): Promise<boolean> {
   return texts.some((text) => /^manage_etc_hosts:\s*["']?(true|yes|template)\b/im.test(text ?? ""));
 }
 
-/** What a hardened or stripped host may have that would stop a container runtime. */
-async function obstacles(
+/** Finds what a hardened or stripped host may have that would stop a container runtime. */
+async function hostRestrictions(
   host: ReadHost,
   readMounts: boolean,
 ): Promise<Pick<HostFacts, "maskedUnits" | "lacksApparmorParser" | "noexecFolders">> {
@@ -142,10 +147,10 @@ async function obstacles(
 }
 
 async function isMasked(host: ReadHost, unit: string): Promise<boolean> {
-  const targets = await Promise.all(
+  const destinations = await Promise.all(
     ["/etc", "/run"].map((top) => host.readLink(`${top}/systemd/system/${unit}`).catch(() => undefined)),
   );
-  return targets.includes("/dev/null");
+  return destinations.includes("/dev/null");
 }
 
 /** containerd looks for the parser at this path, and not on PATH. */

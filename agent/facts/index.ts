@@ -13,10 +13,12 @@ import { configuredUnit, installedContainerd, versionOf } from "../system/contai
 import { type FactsRequest, hostFacts } from "./host.ts";
 import { etcdVersion, kubernetesFacts } from "./kubernetes.ts";
 
-/** What the machine shows. The caller adds what only the agent knows: its epoch, membership, ledger and live run. */
+/**
+ * Gathers what the machine shows. The caller adds what only the agent knows: epoch, membership, ledger and live run.
+ */
 export async function gatherFacts(host: ReadHost, request: FactsRequest): Promise<Facts> {
   const parts = await Promise.all([
-    // One line for each part.
+    // Each part of the facts has one line here.
     hostFacts(host, request).then((found) => ({ host: found })),
     kubernetesFacts(host).then((found) => ({ kubernetes: found })),
     containerdFacts(host).then((found) => ({ containerd: found })),

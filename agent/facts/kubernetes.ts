@@ -17,7 +17,7 @@ import { KubeApi } from "../system/kubernetes/api.ts";
 import { certificateExpiries } from "../system/kubernetes/certificates.ts";
 import { isReady, NODES, type Node, readyCondition } from "../system/kubernetes/objects.ts";
 
-// Upstream's folder, Debian's and Fedora's.
+// These are upstream's folder, Debian's and Fedora's.
 const CNI_FOLDERS = ["/opt/cni/bin", "/usr/lib/cni", "/usr/libexec/cni"];
 const CNI_PLUGINS = ["bridge", "host-local", "loopback", "portmap"];
 const READINESS_TIMEOUT_MS = 8000;
@@ -63,7 +63,7 @@ async function cniFolders(host: ReadHost): Promise<string[]> {
   return CNI_FOLDERS.filter((_, index) => CNI_PLUGINS.every((plugin) => listings[index]?.includes(plugin)));
 }
 
-/** What is wrong with the node's part in its plan's cluster. Someone else's cluster is not the plan's concern. */
+/** Finds what is wrong with the node's part in its plan's cluster. Someone else's cluster is not the plan's concern. */
 export async function nodeHealth(facts: Facts, host: ReadHost): Promise<Problem[]> {
   const { kubernetes, membership } = facts;
   if (!kubernetes || !membership) return [];
@@ -77,7 +77,7 @@ export async function nodeHealth(facts: Facts, host: ReadHost): Promise<Problem[
   return [problem({ code: "cluster-not-ready", message, remedy }), ...problems];
 }
 
-/** Asked with the kubelet's own credentials. */
+/** Asks whether the node is Ready, with the kubelet's own credentials. */
 async function readiness(name: string, kubeconfig: string, host: ReadHost): Promise<Problem[]> {
   const ask = async (): Promise<string | undefined> => {
     const api = await KubeApi.open({ host, signal: AbortSignal.timeout(READINESS_TIMEOUT_MS) }, kubeconfig);
@@ -91,7 +91,7 @@ async function readiness(name: string, kubeconfig: string, host: ReadHost): Prom
   return message === undefined ? [] : [problem({ code: "cluster-not-ready", message, remedy })];
 }
 
-/** From the member's unit or static pod, so that it is known while etcd is down too. */
+/** Reads etcd's version from the member's unit or static pod, so that it is known while etcd is down too. */
 export async function etcdVersion(host: ReadHost): Promise<string | undefined> {
   const [unit = "", manifest = ""] = await Promise.all([
     host.readText(`/etc/systemd/system/${ETCD_UNIT}`),

@@ -7,7 +7,7 @@ interface SnapshotFile {
   readonly takenUnixMs: bigint;
 }
 
-/** A snapshot that is still being written is hidden. */
+/** Lists the snapshots in a folder. One that is still being written has a hidden name, and is left out. */
 export async function listSnapshotFiles(host: ReadHost, folder: string): Promise<SnapshotFile[]> {
   const names = (await host.list(folder)).filter((name) => !name.startsWith("."));
   const found = await Promise.all(names.map((name) => host.stat(`${folder}/${name}`)));
@@ -19,6 +19,7 @@ export async function listSnapshotFiles(host: ReadHost, folder: string): Promise
   });
 }
 
+/** Streams a snapshot, which must be one that the folder lists. */
 export async function* readSnapshotFile(
   host: ReadHost,
   folder: string,

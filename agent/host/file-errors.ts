@@ -1,6 +1,7 @@
 import { KkError, systemCode } from "../../shared/errors.ts";
 import { HungMount } from "./file-calls.ts";
 
+/** What was being done to a file, for an error's message. */
 export type FileVerb = "read" | "write" | "remove";
 
 const FAULTS: Partial<Record<string, string>> = {
@@ -17,17 +18,19 @@ const FAULTS: Partial<Record<string, string>> = {
   ENOTCONN: "its network share has gone",
 };
 
+/** The error for a path that has something else than a regular file. */
 export function notAFile(path: string): KkError {
   const message = `${path} exists and is not a regular file`;
   return new KkError({ code: "path-conflict", message, remedy: "Move it away on the node, or choose another path." });
 }
 
+/** The error for a path that should exist and does not. */
 export function missingFile(path: string): KkError {
   const remedy = "Look for something on the node that removes it, then try again.";
   return new KkError({ code: "path-conflict", message: `${path} does not exist`, remedy });
 }
 
-/** A system error in an operator's words. It names the path as it was given, and not the descriptor that held it. */
+/** Puts a system error in an operator's words. It names the path as given, and not the descriptor that held it. */
 export function explainFileError(verb: FileVerb, path: string, caught: unknown): unknown {
   if (caught instanceof HungMount) {
     const remedy = `Bring its server or disk back, or run \`umount --force --lazy ${caught.mountPoint}\` on the node. Then try again.`;

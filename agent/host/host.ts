@@ -1,6 +1,7 @@
 import { posix } from "node:path";
 import type { Readable } from "node:stream";
 
+/** How to run a program. */
 export interface RunOptions {
   /** Standard input. Secrets go here, never in the argument vector. */
   readonly input?: string | Uint8Array | Readable;
@@ -9,23 +10,26 @@ export interface RunOptions {
   readonly signal?: AbortSignal;
   /** Gets each line of both output streams as it comes. */
   readonly onLine?: (line: string) => void;
-  /** The result needs only the end of the output, for an error. */
+  /** Whether the result needs only the end of the output, for an error. */
   readonly tailOnly?: boolean;
 }
 
+/** How a program ended, and what it printed. */
 export interface RunResult {
-  /** 127 if the program does not exist. */
+  /** The exit status, which is 127 if the program does not exist. */
   readonly exitCode: number;
   readonly stdout: string;
   readonly stderr: string;
 }
 
+/** A program that the host has just started. */
 export interface StartedProgram {
-  /** It leads a process group of its own. */
+  /** Its process id, which is also that of its process group. */
   readonly pid: number;
   readonly timeoutMs: number;
 }
 
+/** What is known of a file without reading it. */
 export interface FileInfo {
   readonly type: "file" | "directory" | "symlink" | "other";
   readonly mode: number;
@@ -47,34 +51,37 @@ export interface HeldFile {
   digest(): Promise<string | undefined>;
 }
 
+/** The attributes of a file that is written. */
 export interface WriteOptions {
-  /** These default to the replaced file's, or for a new file to 0644 and root. */
+  /** The mode, owner and group default to the replaced file's, or for a new file to 0644 and root. */
   readonly mode?: number;
   readonly uid?: number;
   readonly gid?: number;
-  /** Whose ACL and extended attributes it gets. Unless a mode is given, the default is the replaced file. */
+  /** The file whose ACL and extended attributes to copy. Unless a mode is given, the default is the replaced file. */
   readonly like?: HeldFile;
-  /** Of a body that is a stream, where the caller knows it. */
+  /** The digest of a body that is a stream, where the caller knows it. */
   readonly digest?: string;
 }
 
-/** Gives a file's new content for its present one. It may be called more than once. */
+/** A function from a file's present content to its new one. It may be called more than once. */
 export type Edit = (present: Buffer | undefined) => Buffer;
 
+/** The content of a file to write. */
 export type FileBody = string | Uint8Array | Readable;
 
+/** The ways to change one file or link. */
 export interface FileWriter {
-  /** Atomic and synced. It makes missing folders and writes through a symbolic link of root's. */
+  /** Writes a file atomically and syncs it. It makes missing folders, and writes through a symbolic link of root's. */
   write(path: string, body: FileBody, options?: WriteOptions): Promise<void>;
   /**
-   * Like `write`, for a file that has other writers: it starts again if the file changes meanwhile. `block` is the
-   * marker of the only lines that the edit changes.
+   * Writes a file that has other writers, and starts again if the file changes meanwhile. `block` is the marker of the
+   * only lines that the edit changes.
    */
   edit(path: string, edit: Edit, block?: string): Promise<void>;
   /** Removes a file or link. A missing one is fine. */
   remove(path: string): Promise<void>;
-  /** The link is root's unless `uid` is given. */
-  symlink(target: string, path: string, uid?: number): Promise<void>;
+  /** Makes a symbolic link, which is root's unless `uid` is given. */
+  symlink(destination: string, path: string, uid?: number): Promise<void>;
 }
 
 /**
@@ -136,7 +143,7 @@ export interface ReadContext {
   readonly signal: AbortSignal;
 }
 
-/** The paths that a pattern stands for, sorted. A `*` or `?` stays within one name. */
+/** Lists the paths that a pattern stands for, sorted. A `*` or `?` stays within one name. */
 export async function expandGlob(host: ReadHost, pattern: string): Promise<string[]> {
   if (!pattern.includes("*")) return [pattern];
   const escaped = posix.basename(pattern).replace(/[.+^$(){}|\\]/g, "\\$&");

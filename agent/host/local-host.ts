@@ -41,7 +41,7 @@ import {
 } from "./writes.ts";
 
 const VERSION_TIMEOUT_MS = 30_000;
-/** A file up to this size is read at once, which is cheaper than four trips through the thread pool. */
+/** A file up to this size is hashed in one read, and must be read within the shorter time limit. */
 const CHUNK_BYTES = 512 * 1024;
 
 const MOST_EDITS = 10;
@@ -49,7 +49,7 @@ const MOST_REMEMBERED = 4096;
 // File times are coarse: a file this young could change again and keep its times.
 const SETTLED_MS = 50;
 
-/** This machine, or with `root`, a folder that stands for it and that no path or link can leave. */
+/** Gives this machine as a host, or with `root`, a folder that stands for it and that no path or link can leave. */
 export function createHost(root?: string): Host {
   if (root === undefined) return new LocalHost("");
   mkdirSync(root, { recursive: true });
@@ -333,7 +333,7 @@ class LocalHost implements Host {
     };
   }
 
-  /** What is made gets the label of its folder, and keeps it when renamed, whatever the policy says of its path. */
+  /** Gives paths their SELinux labels. A new file gets its folder's label, and keeps that when it is renamed. */
   async #label(paths: readonly string[]): Promise<void> {
     if (this.#selinux && paths.length > 0) await runProgram(["restorecon", ...paths], { timeoutMs: TRANSFER_MS });
   }
@@ -370,7 +370,7 @@ async function digestOfFile(entry: Entry): Promise<string> {
   return (await measure(chunksOf(entry, buffer))).digest;
 }
 
-/** Changes when the file does. */
+/** Gives a value that changes when the file does. */
 function stampOf(found: Stats | undefined): string {
   return found ? [found.dev, found.ino, found.size, found.mtimeMs, found.ctimeMs].join() : "";
 }

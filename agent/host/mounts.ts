@@ -4,6 +4,7 @@ const ON_DISK = new Set(["ext2", "ext3", "ext4", "xfs", "btrfs", "zfs", "f2fs"])
 const POD_VOLUME = /\/(kubernetes\.io[~/]|volume-subpaths\/)/;
 const FLUSH_TIMEOUT_MS = 10 * 60_000;
 
+/** One line of the kernel's table of mounts. */
 export interface Mount {
   readonly path: string;
   /** `MAJOR:MINOR`, which all mounts of one file system share. */
@@ -11,7 +12,7 @@ export interface Mount {
   readonly type: string;
 }
 
-/** From the text of /proc/self/mountinfo, in the order of mounting. */
+/** Parses the text of /proc/self/mountinfo, which is in the order of mounting. */
 export function parseMounts(table: string): Mount[] {
   return table.split("\n").map((line) => {
     const fields = line.split(" ");
@@ -20,16 +21,17 @@ export function parseMounts(table: string): Mount[] {
   });
 }
 
+/** Lists the mount points in the text of /proc/self/mountinfo. */
 export function parseMountPoints(table: string): string[] {
   return parseMounts(table).map(({ path }) => path);
 }
 
-/** In the kernel's tables, white space in a path is written in octal. */
+/** Decodes a path from one of the kernel's tables, where white space is written in octal. */
 export function decodeKernelPath(field: string): string {
   return field.replace(/\\([0-7]{3})/g, (_, octal: string) => String.fromCharCode(Number.parseInt(octal, 8)));
 }
 
-/** A mount point of each of the node's own file systems. Network shares and pods' volumes may hang, and are left out. */
+/** Picks a mount point for each of the node's own file systems. Shares and pods' volumes may hang, and are left out. */
 export function ownFileSystems(table: string): string[] {
   const own = parseMounts(table).filter(
     ({ path, type }) => path === "/" || (ON_DISK.has(type) && !POD_VOLUME.test(path)),

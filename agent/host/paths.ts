@@ -10,7 +10,7 @@ const O_PATH = 0o10000000;
 /** `ln -sfn` makes a link and then renames it, and file times are coarse. */
 const MAKING_MS = 20;
 
-/** A path leads through a link that kkctl does not follow. Other conflicts, such as a disk's error, may pass. */
+/** The error of a path with a link that kkctl does not follow. Other conflicts, such as a disk's error, may pass. */
 export class RefusedLink extends KkError {}
 
 function checkPath(path: string): void {
@@ -22,7 +22,7 @@ function checkPath(path: string): void {
   });
 }
 
-/** Undefined where the path, or a folder on the way to it, is missing. */
+/** Gives the work's result, or undefined where its path, or a folder on the way to it, is missing. */
 export async function unlessMissing<T>(work: Promise<T>): Promise<T | undefined> {
   try {
     return await work;
@@ -36,19 +36,19 @@ function isMissing(caught: unknown): boolean {
   return systemCode(caught) === "ENOENT" || systemCode(caught) === "ENOTDIR";
 }
 
-/** A path that leads to what a descriptor holds, wherever that is moved. It stands in for `openat`. */
+/** Gives a path that leads to what a descriptor holds, wherever that is moved. It stands in for `openat`. */
 export function heldBy(descriptor: number): string {
   return `/proc/${process.pid}/fd/${descriptor}`;
 }
 
-/** An agent that is not root stands in for root. */
+/** Whether root owns a file. An agent that is not root stands in for root. */
 export function isRoots({ uid }: Stats): boolean {
   return uid === 0 || uid === process.getuid?.();
 }
 
 /** One component of a path. */
 export interface Entry {
-  /** From the root, with no link in it. */
+  /** Its path from the root, with no link in it. */
   readonly path: string;
   /** Its name in its folder, to make, replace or remove it by. Nobody can make the folder another one. */
   readonly slot: string;
@@ -174,7 +174,7 @@ export function wasMoved({ ctimeMs, mtimeMs, birthtimeMs }: Stats): boolean {
   return ctimeMs - Math.min(birthtimeMs, mtimeMs) >= MAKING_MS;
 }
 
-/** An ACL that lets someone write shows in the group's bits. */
+/** Whether an unprivileged user can write to a folder. An ACL that allows it shows in the group's bits. */
 function isOpenToOthers({ found, location }: Entry): boolean {
   return location !== "/" && found !== undefined && (!isRoots(found) || (found.mode & 0o022) !== 0);
 }

@@ -17,7 +17,7 @@ const KILL_GRACE_MS = 5000;
 const OUTPUT_GRACE_MS = 2000;
 const MOST_OUTPUT_CHARACTERS = 32 * 1024 * 1024;
 const TAIL_CHARACTERS = 64 * 1024;
-/** Longer than any secret that a plan can hold, so that one is not halved and so missed by redaction. */
+/** This is longer than any secret that a plan can hold, so that one is not halved and so missed by redaction. */
 const MOST_LINE_CHARACTERS = 512 * 1024;
 const ERROR_LINES = 20;
 const ERROR_CHARACTERS = 3000;
@@ -54,6 +54,7 @@ async function isExecutable(path: string): Promise<boolean> {
   }
 }
 
+/** Runs a program in a process group of its own, with bounds on its time and on the output that is kept. */
 export async function runProgram(
   argv: readonly string[],
   options: RunOptions = {},
@@ -128,7 +129,7 @@ export async function runProgram(
   return { exitCode: result.exitCode, ...output };
 }
 
-/** Unlike readline, it drops the rest of a line that is too long. */
+/** Splits output into lines. Unlike readline, it drops the rest of a line that is too long. */
 function lineSplitter(onLine: (line: string) => void): { write(text: string): void; end(): void } {
   let line = "";
   return {
@@ -143,7 +144,9 @@ function lineSplitter(onLine: (line: string) => void): { write(text: string): vo
   };
 }
 
-/** A daemon would die of its next write to a closed pipe. So `cat` reads on for as long as it lives, agent or not. */
+/**
+ * Hands a pipe to `cat`, which reads on even without the agent. A daemon would die of its next write to a closed one.
+ */
 function abandon(output: Readable): void {
   if (!output.destroyed && !output.readableEnded) {
     spawn("cat", { cwd: "/", env: { PATH: "/usr/bin:/bin" }, stdio: [output, "ignore", "ignore"], detached: true })
@@ -153,6 +156,7 @@ function abandon(output: Readable): void {
   output.destroy();
 }
 
+/** The error for a program that failed, with the end of what it printed. */
 export function commandFailed(argv: readonly string[], how: string, output: Omit<RunResult, "exitCode">): KkError {
   const said = [output.stdout, output.stderr].map(endOf).filter((text) => text !== "");
   return new KkError({
@@ -162,12 +166,13 @@ export function commandFailed(argv: readonly string[], how: string, output: Omit
   });
 }
 
-// Cut between words, so that a secret is not halved and so missed by redaction.
+// The cut falls between words, so that a secret is not halved and so missed by redaction.
 function endOf(text: string): string {
   const lines = text.trim().split("\n").slice(-ERROR_LINES).join("\n");
   return lines.length > ERROR_CHARACTERS ? lines.slice(-ERROR_CHARACTERS).replace(/^\S*/, "…") : lines;
 }
 
+/** Sends a signal to a process group, if that still exists. */
 export function signalGroup(pid: number | undefined, signal: NodeJS.Signals): void {
   try {
     if (pid !== undefined) process.kill(-pid, signal);

@@ -31,7 +31,10 @@ export interface Attributes {
   readonly like?: string;
 }
 
-/** Hidden, so that the kubelet and systemd skip it, and always the same, so that a retry clears what a crash left. */
+/**
+ * Names a file's temporary. It is hidden, so that the kubelet and systemd skip it, and always the same, so that a retry
+ * clears what a crash left.
+ */
 export function temporaryFor(location: string): string {
   return join(dirname(location), `.${basename(location).slice(0, 60)}.kkctl-new`);
 }

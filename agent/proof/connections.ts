@@ -16,7 +16,7 @@ import { type RegistryClientOptions, routeTo } from "../../shared/registry/clien
 import { originOf } from "../../shared/registry/model.ts";
 import { withoutBrackets } from "../../shared/values/host.ts";
 import type { ReadHost } from "../host/host.ts";
-import { Faulty } from "./fault.ts";
+import { ProbeFault } from "./fault.ts";
 
 const CONNECT_MS = 5000;
 
@@ -29,14 +29,15 @@ const SYSTEM_ROOTS = [
   "/etc/ssl/cert.pem",
 ];
 
+/** An HTTP client for one registry endpoint, with that endpoint's TLS settings. */
 export interface Connection {
   readonly endpoint: RegistryEndpoint;
   readonly http: HttpClient;
-  readonly unresolved?: Faulty;
+  readonly unresolved?: ProbeFault;
   proxyTo(url: URL): URL | undefined;
 }
 
-/** Reaches registries as this node's containerd would: with its resolver and its CAs. */
+/** The connections of one call. They reach registries as this node's containerd would: with its resolver and CAs. */
 export class Connections {
   readonly #host: ReadHost;
   readonly #options: RegistryClientOptions;
@@ -63,7 +64,7 @@ export class Connections {
       key: clientKey || undefined,
       maxVersion,
     };
-    // One context for all connections: parsing the system's CAs takes longer than the rest of a probe.
+    // All connections share one context, since parsing the system's CAs takes longer than the rest of a probe.
     const secureContext = endpoint.plainHttp ? contextOnDemand(options) : createSecureContext(options);
     const connect = { timeout: CONNECT_MS, secureContext, checkServerIdentity: checkAltNames };
     const route = (to: URL): Route => routeTo(to, endpoint, { ...this.#options, connect });
@@ -87,7 +88,7 @@ export class Connections {
   }
 }
 
-/** A plain-HTTP registry needs one only if it sends the probe on to HTTPS, for a token or a blob. */
+/** Makes a TLS context on first use. A plain-HTTP registry needs one only if it sends the probe on to HTTPS. */
 function contextOnDemand(options: SecureContextOptions): SecureContext {
   let made: SecureContext | undefined;
   return {
@@ -99,8 +100,8 @@ function contextOnDemand(options: SecureContextOptions): SecureContext {
 }
 
 /** A resolver that never answers would otherwise look like a registry that does not. */
-function resolutionFault(name: string): Promise<Faulty | undefined> {
-  const fault = (detail: string): Faulty => new Faulty("registry-unresolved", detail);
+function resolutionFault(name: string): Promise<ProbeFault | undefined> {
+  const fault = (detail: string): ProbeFault => new ProbeFault("registry-unresolved", detail);
   return Promise.race([
     lookup(name).then(
       () => undefined,

@@ -4,18 +4,19 @@ import { createGunzip } from "node:zlib";
 import { messageOf, systemCode } from "../../shared/errors.ts";
 import { HttpFailure } from "../../shared/http/failure.ts";
 import type { HttpResponse } from "../../shared/http/http-client.ts";
-import { asFault, Faulty, unusable } from "./fault.ts";
+import { asFault, ProbeFault, unusable } from "./fault.ts";
 import type { Route } from "./route.ts";
 import type { Session } from "./session.ts";
 
 /** A manifest, a configuration or a layer. */
 export interface Part {
-  /** For messages, such as `the layer`. */
+  /** What messages call it, such as `the layer`. */
   readonly noun: string;
   readonly digest: string;
   readonly size: number;
 }
 
+/** How to read a part, and how much of it. */
 export interface Reading {
   /** Sends one GET for the part. */
   get(host: Session, headers: Readonly<Record<string, string>>): Promise<HttpResponse>;
@@ -24,6 +25,7 @@ export interface Reading {
   readonly sample?: { readonly bytes: number; readonly until?: number };
 }
 
+/** The digests that containerd accepts. */
 export const DIGEST = /^(sha256:[0-9a-f]{64}|sha384:[0-9a-f]{96}|sha512:[0-9a-f]{128})$/;
 /** How often containerd resumes a download that has not moved. */
 const MOST_IDLE_RESUMES = 3;
@@ -63,7 +65,7 @@ export async function readPart(route: Route, part: Part, reading: Reading): Prom
       if (offset < size) throw unusable(`${name} ends after ${offset} of its ${size} bytes`);
     } catch (caught) {
       route.odd = true;
-      if (caught instanceof Faulty) throw route.fail(host, caught);
+      if (caught instanceof ProbeFault) throw route.fail(host, caught);
       if (systemCode(caught)?.startsWith("Z_")) throw route.fail(host, unusable(`${name} is wrongly said to be gzip`));
       if (!(caught instanceof HttpFailure)) throw caught;
       idle = offset > from ? 0 : idle + 1;
@@ -93,9 +95,10 @@ async function open(host: Session, reading: Reading, offset: number, end: number
   const range = response.header("content-range");
   if (range === undefined || range.startsWith(`bytes ${offset}-`)) return response;
   await response.discard();
-  throw new Faulty("registry-bad-answer", `it sends ${range} when asked for those from ${offset}`, { odd: true });
+  throw new ProbeFault("registry-bad-answer", `it sends ${range} when asked for those from ${offset}`, { odd: true });
 }
 
+/** Gives a response's body, unzipped if the server zipped it. */
 export function decoded({ header, body }: HttpResponse): AsyncIterable<Uint8Array> {
   // A failure reaches the reader through the stream.
   return header("content-encoding")?.toLowerCase() === "gzip" ? pipeline(body, createGunzip(), () => {}) : body;

@@ -1,7 +1,8 @@
 import type { Cause, Fault } from "../../shared/registry/causes.ts";
 
+/** What a fault means for the rest of the probe. */
 export interface Traits {
-  /** containerd does not go on from it to the next host. */
+  /** Whether containerd stops at it, and does not go on to the next host. */
   readonly endsPull?: boolean;
   /** containerd may take the same answer otherwise. */
   readonly odd?: boolean;
@@ -9,7 +10,7 @@ export interface Traits {
   readonly silent?: boolean;
   /** The host closed the connection in place of an answer. */
   readonly hungUp?: boolean;
-  /** Of the answer, if there was one. */
+  /** The HTTP status of the answer, if there was one. */
   readonly status?: number;
   readonly retryAfterMs?: number;
   /** It was the token service that answered. */
@@ -18,8 +19,8 @@ export interface Traits {
   readonly takesTokens?: boolean;
 }
 
-/** Ends what a probe was asking of a host. */
-export class Faulty extends Error {
+/** The error that ends what a probe was asking of a host. */
+export class ProbeFault extends Error {
   readonly fault: Fault & Traits;
 
   constructor(cause: Cause, detail: string, traits: Traits = {}) {
@@ -27,18 +28,18 @@ export class Faulty extends Error {
     this.fault = { ...traits, cause, detail };
   }
 
-  with(traits: Traits): Faulty {
-    return new Faulty(this.fault.cause, this.fault.detail, { ...this.fault, ...traits });
+  with(traits: Traits): ProbeFault {
+    return new ProbeFault(this.fault.cause, this.fault.detail, { ...this.fault, ...traits });
   }
 }
 
-/** For an answer that containerd accepts at first, and cannot use. */
-export function unusable(detail: string): Faulty {
-  return new Faulty("registry-bad-answer", detail, { endsPull: true, odd: true });
+/** The fault of an answer that containerd accepts at first, and then cannot use. */
+export function unusable(detail: string): ProbeFault {
+  return new ProbeFault("registry-bad-answer", detail, { endsPull: true, odd: true });
 }
 
-/** Gives a fault as a value. Anything else is not the host's doing. */
-export function asFault(caught: unknown): Faulty {
-  if (caught instanceof Faulty) return caught;
+/** Gives a caught fault as a value. It rethrows anything else, which is not the host's doing. */
+export function asFault(caught: unknown): ProbeFault {
+  if (caught instanceof ProbeFault) return caught;
   throw caught;
 }

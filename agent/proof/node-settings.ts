@@ -16,24 +16,26 @@ import { environmentOf, hostsFoldersOf, installedContainerd, portlessName, readU
 
 /** The file is only read here, so no version of it is too new. */
 const ANY_RELEASE = parseVersion("99.0.0");
-/** For a runtime that takes nothing from the node's own containerd. */
+/** The settings of a runtime that takes nothing from the node's own containerd. */
 export const NO_SETTINGS: NodeSettings = { config: {}, configPath: "", release: ANY_RELEASE };
 
 /** What a node's containerd has besides the plan. It stays in force, so a proof has to count it. */
 export interface NodeSettings {
   readonly config: Table;
   readonly configPath: string;
-  /** That of the containerd which will do the pull. */
+  /** The version of the containerd that will do the pull. */
   readonly release: Version;
   readonly proxy?: ProxySettings;
 }
 
+/** One host on the route of a pull. */
 export interface RouteHost {
   readonly endpoint: RegistryEndpoint;
   /** It is asked for content by digest, and not what a tag stands for. */
   readonly pullOnly?: boolean;
 }
 
+/** A route that the node's own configuration gives, with the file that gives it. */
 export interface NodeRoute {
   readonly file: string;
   readonly route: RouteHost[];
@@ -41,7 +43,7 @@ export interface NodeRoute {
 
 type NodeEntry = HostsEntry & Pick<RouteHost, "pullOnly">;
 
-/** An empty `version` means that of the containerd which is installed. */
+/** Reads the node's own settings. An empty `version` means that of the containerd which is installed. */
 export async function readNodeSettings({ host }: ReadContext, version: string): Promise<NodeSettings> {
   const unit = await readUnit(host);
   const { configPath, pid } = unit;
@@ -53,11 +55,12 @@ export async function readNodeSettings({ host }: ReadContext, version: string): 
   return { config, configPath, release, proxy: proxyFromEnvironment(await environmentOf(host, unit)) };
 }
 
+/** Lists the registry hosts that the node's config.toml has settings for. */
 export function hostsWithNodeLogin({ config }: NodeSettings): string[] {
   return Object.keys(tableAt(config, criPath(config, "registry", "configs")));
 }
 
-/** The endpoint with the node's own login for that host, if the plan gives none. */
+/** Adds the node's own login for that host to an endpoint, if the plan gives none. */
 export function withNodeLogin(endpoint: RegistryEndpoint, { config }: NodeSettings): RegistryEndpoint {
   if (hasLogin(endpoint)) return endpoint;
   const auth = tableAt(config, criPath(config, "registry", "configs", endpoint.authority, "auth"));
@@ -71,7 +74,7 @@ export function withNodeLogin(endpoint: RegistryEndpoint, { config }: NodeSettin
   };
 }
 
-/** The node's own route for a folder's name. `upstream` is where a route that names no server ends. */
+/** Finds the node's own route for a folder's name. `upstream` is where a route that names no server ends. */
 export async function nodeRoute(
   host: Files,
   { config, configPath, release }: NodeSettings,
@@ -142,9 +145,10 @@ async function endpointOf(host: Files, entry: HostsEntry): Promise<RegistryEndpo
   });
 }
 
+/** The reads that finding a route needs. */
 export type Files = Pick<ReadHost, "readText" | "list">;
 
-/** The node's files as they will be once these, by path, are written. */
+/** Shows the node's files as they will be once the planned ones, by path, are written. */
 export function withPlannedFiles(host: Files, planned: Readonly<Record<string, string>>): Files {
   return {
     readText: async (path) => planned[path] ?? host.readText(path),

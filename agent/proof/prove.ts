@@ -22,7 +22,7 @@ import { formatHostPort } from "../../shared/values/host.ts";
 import type { WriteContext } from "../host/host.ts";
 import { presentImages } from "../system/cri/client.ts";
 import { Connections } from "./connections.ts";
-import { asFault, Faulty } from "./fault.ts";
+import { asFault, ProbeFault } from "./fault.ts";
 import {
   type Files,
   hostsWithNodeLogin,
@@ -36,18 +36,18 @@ import {
   withPlannedFiles,
 } from "./node-settings.ts";
 import { Pull } from "./pull.ts";
-import type { Rehearsed, Stage } from "./rehearsal.ts";
+import type { RehearsalSetup, Rehearsed } from "./rehearsal.ts";
 import { Route } from "./route.ts";
 import { Session } from "./session.ts";
 
-/** All three count from the start of the call. */
+/** These three limits count from the start of the call. */
 const WHOLE_LAYERS_MS = 15_000;
 const PROBES_MS = 150_000;
 const REHEARSALS_MS = 270_000;
 const ANSWER_MS = 6000;
 const NO_SUCH_MANIFEST = `kkctl/proof/manifests/sha256:${"0".repeat(64)}`;
 
-/** All probes run side by side. */
+/** Finds out whether containerd would reach the registries and get the images. All probes run side by side. */
 export async function probeRegistries(request: ProbeRegistriesRequest, context: WriteContext): Promise<ProbeResult[]> {
   const { host, signal } = context;
   const { socket } = request;
@@ -76,7 +76,7 @@ export async function probeRegistries(request: ProbeRegistriesRequest, context: 
   }
 }
 
-/** What the hosts on the image's planned route do with a pull. */
+/** Probes an image's planned route, and gives what each host did. */
 export async function attemptsFor(
   { ref, route, network, socket }: Image,
   context: WriteContext,
@@ -98,6 +98,7 @@ async function ownRoute(
   return exact ?? (unplanned ? nodeRoute(host, settings, DEFAULT_FOLDER, upstream) : undefined);
 }
 
+/** What one probe found. */
 export type Verdict = Pick<ProbeResult, "attempts"> & Partial<Pick<ProbeResult, "sampled" | "odd" | "rehearsedBy">>;
 
 /** Answers the probes of one call, with the logins and the network that the node's containerd will have. */
@@ -105,7 +106,7 @@ class Prober {
   readonly #request: ProbeRegistriesRequest;
   readonly #settings: NodeSettings;
   readonly #context: WriteContext;
-  readonly #network: Stage["network"];
+  readonly #network: RehearsalSetup["network"];
   readonly #connections: Connections;
   readonly #logins: readonly RegistryEndpoint[];
   readonly #started = Date.now();
@@ -152,8 +153,8 @@ class Prober {
       return verdict;
     const { rehearse } = await import("./rehearsal.ts");
     const deadline = this.#started + REHEARSALS_MS;
-    const stage = { route: hosts, logins: this.#logins, network: this.#network, settings: this.#settings, deadline };
-    const rehearsed = await rehearse(probe.image, stage, this.#context);
+    const setup = { route: hosts, logins: this.#logins, network: this.#network, settings: this.#settings, deadline };
+    const rehearsed = await rehearse(probe.image, setup, this.#context);
     return rehearsed
       ? { odd: true, attempts: overruled(attempts, rehearsed), rehearsedBy: rehearsed.version }
       : verdict;
@@ -222,7 +223,7 @@ async function ping(host: Session): Promise<void> {
     // Many token services refuse an anonymous request that names no repository.
     if (takesTokens || (fromTokenService && !hasLogin(endpoint))) return;
     if (status === 404 && (endpoint.prefix !== "" || endpoint.apiPath !== "")) return refuseCatchAll(host);
-    throw cause === "image-not-found" ? new Faulty("registry-bad-answer", detail) : caught;
+    throw cause === "image-not-found" ? new ProbeFault("registry-bad-answer", detail) : caught;
   }
   await response.discard();
   const isPage = /html/.test(response.header("content-type") ?? "");
@@ -233,9 +234,9 @@ async function ping(host: Session): Promise<void> {
 async function refuseCatchAll(host: Session): Promise<void> {
   const url = new URL(`${apiRootOf(host.endpoint)}/${NO_SUCH_MANIFEST}`);
   const answer = await host.ask(url, { method: "HEAD", stallMs: ANSWER_MS }).catch(asFault);
-  if (answer instanceof Faulty) return;
+  if (answer instanceof ProbeFault) return;
   await answer.discard();
   const type = answer.header("content-type") ?? "no type";
   const detail = `it answers HTTP ${answer.status} with ${type} for an image that does not exist`;
-  throw new Faulty("registry-bad-answer", detail, { endsPull: true });
+  throw new ProbeFault("registry-bad-answer", detail, { endsPull: true });
 }

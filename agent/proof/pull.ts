@@ -11,30 +11,31 @@ import type { ImageRef } from "../../shared/registry/reference.ts";
 import { formatHostPort } from "../../shared/values/host.ts";
 import { atLeast, type Version } from "../../shared/values/version.ts";
 import { DIGEST, decoded, type Part, type Reading, readPart } from "./content.ts";
-import { asFault, Faulty, unusable } from "./fault.ts";
+import { asFault, ProbeFault, unusable } from "./fault.ts";
 import type { Route } from "./route.ts";
 import type { Session } from "./session.ts";
 
 /** A cache that has to ask its own upstream first is slow to answer. From 2.3, containerd waits as long. */
-const PATIENCE_MS = 30_000;
-/** For the first answer of the last host, where waiting longer would only put off the error. */
+const STALL_MS = 30_000;
+/** The wait for the first answer of the last host, where waiting longer would only put off the error. */
 const LAST_ANSWER_MS = 10_000;
 const SAMPLE_BYTES = 64 * 1024;
 const LAYERS_AT_ONCE = 3;
 const MOST_INDEXES = 8;
 const ACCEPT = [...MANIFEST_TYPES, "*/*"].join(", ");
-/** What every processor of its architecture runs. */
+/** The variants that every processor of its architecture runs. */
 const BASE_VARIANTS = ["", "v1", "v8"];
 /** A document is held in memory, and its size is the registry's word. */
 const MOST_DOCUMENT_BYTES = 32 * 1024 * 1024;
 const LAYER_TYPE = /^application\/vnd\.(oci\.image\.layer|docker\.image\.rootfs)\./;
 
+/** What a simulated pull is to fetch, and as which containerd. */
 export interface PullOptions {
   readonly arch: string;
   readonly release: Version;
   /** The hosts that may say what the image's name stands for. */
   readonly resolvers: readonly Session[];
-  /** Docker Hub counts reading a manifest as a pull, so where they are known it is enough that a host has the same. */
+  /** The image's digests, if known. A host then only has to have the same, as Docker Hub counts each read manifest. */
   readonly known?: ImageDigests;
   /** Until this time, layers are read to their end. */
   readonly wholeUntil?: number;
@@ -45,7 +46,7 @@ interface Resolved extends Descriptor {
   readonly isSpent: boolean;
 }
 
-/** Goes through a pull request by request as containerd does, and keeps nothing. */
+/** A simulated pull, which goes request by request as containerd does, and keeps nothing. */
 export class Pull {
   /** Some layer was not read to its end. */
   sampled = false;
@@ -81,7 +82,7 @@ export class Pull {
   /** The first host that answers with a success has the last word, whatever it says. */
   async #resolve(host: Session): Promise<Resolved> {
     const path = `manifests/${this.#image.digest ?? this.#image.tag}`;
-    const stallMs = host === this.#route.hosts.at(-1) ? LAST_ANSWER_MS : PATIENCE_MS;
+    const stallMs = host === this.#route.hosts.at(-1) ? LAST_ANSWER_MS : STALL_MS;
     const ask = (method: "HEAD" | "GET"): Promise<HttpResponse> =>
       this.#ask(host, path, { method, stallMs, headers: { accept: ACCEPT } });
     let response = await ask("HEAD")
@@ -101,7 +102,7 @@ export class Pull {
       [digest, size] = [digest || digestOf(body), body.length];
     }
     if (size > MOST_MANIFEST_BYTES)
-      throw new Faulty("registry-bad-answer", "the manifest is over 4 MiB", { odd: true });
+      throw new ProbeFault("registry-bad-answer", "the manifest is over 4 MiB", { odd: true });
     const [mediaType = ""] = (response.header("content-type") ?? "").split(";");
     if (!MANIFEST_TYPES.includes(mediaType)) {
       throw unusable(`it answers HTTP ${response.status} with ${mediaType.slice(0, 80) || "no type"} for a manifest`);
@@ -115,7 +116,7 @@ export class Pull {
     for (const digest of rest) {
       const request = { method: "HEAD", headers: { accept: ACCEPT } };
       const answer = await this.#ask(host, `manifests/${digest}`, request).catch(asFault);
-      if (answer instanceof Faulty) return false;
+      if (answer instanceof ProbeFault) return false;
       await answer.discard();
       if (answer.header("docker-content-digest") !== digest) return false;
     }
@@ -166,7 +167,7 @@ export class Pull {
     const url = new URL(`${apiRootOf(host.endpoint)}/${repository}/${path}`);
     if (host.endpoint.authority !== authorityOf(registry)) url.searchParams.set("ns", formatHostPort(registry));
     try {
-      return await host.ask(url, { stallMs: PATIENCE_MS, ...request });
+      return await host.ask(url, { stallMs: STALL_MS, ...request });
     } catch (caught) {
       // Before 2.3, containerd waits for a silent host until it gives up the whole pull.
       const hangs = asFault(caught).fault.silent && !atLeast(this.#options.release, 2, 3);
@@ -175,7 +176,7 @@ export class Pull {
   }
 }
 
-/** It stops a little over the most that a manifest may have. */
+/** Reads a manifest's body, and stops a little over the most that a manifest may have. */
 async function bodyOf(response: HttpResponse): Promise<Buffer> {
   const chunks: Uint8Array[] = [];
   let size = 0;
@@ -197,6 +198,7 @@ interface Platform {
   readonly variant?: string;
 }
 
+/** An OCI descriptor, which names a part of an image. */
 export interface Descriptor {
   readonly mediaType: string;
   readonly digest: string;
@@ -213,7 +215,7 @@ interface Document extends Platform {
   readonly rootfs?: { readonly diff_ids?: readonly string[] };
 }
 
-/** What a pull reads next. containerd goes by the type that the document was announced with. */
+/** Gives what a pull reads next. containerd goes by the type that the document was announced with. */
 function childrenOf(
   text: string,
   announced: string,
@@ -259,5 +261,5 @@ function platformAmong(offered: readonly (Platform | undefined)[], arch: string)
   const names = offered
     .map((one) => [one?.os, one?.architecture, one?.variant].filter(Boolean).join("/"))
     .filter((name) => name !== "unknown/unknown");
-  throw new Faulty("image-no-platform", `no linux/${arch} among ${[...new Set(names)].join(", ")}`);
+  throw new ProbeFault("image-no-platform", `no linux/${arch} among ${[...new Set(names)].join(", ")}`);
 }

@@ -14,41 +14,43 @@ import { isCriReady, pullFailure } from "../system/cri/client.ts";
 import type { NodeSettings, RouteHost } from "./node-settings.ts";
 
 const START_MS = 20_000;
-/** In memory, since the configuration holds logins. */
+/** This folder is in memory, since the configuration holds logins. */
 const STATE = "/run/kkctl-rehearsal";
-/** Inside containerd's own root, whose disk has room for images and suits its snapshotter. */
+/** This folder is inside containerd's own root, whose disk has room for images and suits its snapshotter. */
 const ROOT_NAME = "kkctl-rehearsal";
 const WITH_HOSTS_FILE = 'mount --bind "$0" /etc/hosts && exec "$@"';
 
-/** Each uses the same two folders, and so removes what a killed agent has left there. */
+/** Every rehearsal uses the same two folders, and so removes what a killed agent has left there. */
 const oneAtATime = pLimit(1);
 
-export interface Stage {
+/** The registry settings that a rehearsal pulls with. */
+export interface RehearsalSetup {
   readonly route: readonly RouteHost[];
   readonly logins: readonly RegistryEndpoint[];
   readonly network: Pick<RegistryClientOptions, "addresses" | "proxy">;
   readonly settings: NodeSettings;
-  /** When it must have ended. */
+  /** The time by which the rehearsal must have ended. */
   readonly deadline: number;
 }
 
+/** The outcome of a rehearsal. */
 export interface Rehearsed {
   readonly version: string;
-  /** In containerd's words. Absent if the pull worked. */
+  /** Why the pull failed, in containerd's words. It is absent if the pull worked. */
   readonly failure?: string;
 }
 
 /**
- * Has the node's containerd pull an image, as a second process with a root and a configuration of its own. Undefined
- * if that tells nothing: the node lacks the release that will pull, it does not start, or time runs out.
+ * Has the node's containerd pull an image, as a second process with a root and a configuration of its own. It gives
+ * undefined if that tells nothing: the node lacks the release that will pull, it does not start, or time runs out.
  */
-export function rehearse(image: string, stage: Stage, context: WriteContext): Promise<Rehearsed | undefined> {
+export function rehearse(image: string, setup: RehearsalSetup, context: WriteContext): Promise<Rehearsed | undefined> {
   return oneAtATime(async () => {
     const { host, signal } = context;
-    const { config, release } = stage.settings;
+    const { config, release } = setup.settings;
     const unit = await readUnit(host);
     const installed = await installedContainerd(host, unit);
-    if (installed?.version !== bareVersion(release) || Date.now() >= stage.deadline) return undefined;
+    if (installed?.version !== bareVersion(release) || Date.now() >= setup.deadline) return undefined;
     const ownRoot = unit.flags.root ?? (stringAt(config, ["root"]) || "/var/lib/containerd");
     const root = `${(await host.stat(ownRoot)) ? ownRoot : "/var/lib"}/${ROOT_NAME}`;
     const clear = (): Promise<unknown> => Promise.all([STATE, root].map((folder) => host.removeTree(folder)));
@@ -58,16 +60,16 @@ export function rehearse(image: string, stage: Stage, context: WriteContext): Pr
     try {
       await clear();
       for (const folder of [STATE, root]) await host.makePrivateFolder(folder);
-      const files = filesFor(stage, { root, socket, hostsFile: (await host.readText("/etc/hosts")) ?? "" });
+      const files = filesFor(setup, { root, socket, hostsFile: (await host.readText("/etc/hosts")) ?? "" });
       for (const [name, text] of Object.entries(files)) await host.write(`${STATE}/${name}`, text, { mode: 0o600 });
-      const timeoutMs = Math.max(1, stage.deadline - Date.now());
+      const timeoutMs = Math.max(1, setup.deadline - Date.now());
       // `timeout` ends it even if the agent is killed. Its mounts, the plan's host names among them, are its own.
       const argv = [
         ...["timeout", "-s", "KILL", String(Math.ceil(timeoutMs / 1000)), "unshare", "--mount"],
         ...["sh", "-c", WITH_HOSTS_FILE, `${STATE}/hosts`, installed.binary, "--config", `${STATE}/config.toml`],
       ];
       const asking = AbortSignal.any([signal, done.signal]);
-      running = Promise.allSettled([host.tryRun(argv, { env: environmentFor(stage), signal: asking })]).then(() =>
+      running = Promise.allSettled([host.tryRun(argv, { env: environmentFor(setup), signal: asking })]).then(() =>
         done.abort(),
       );
       if (!(await isCriReady({ signal: asking, socket, waitMs: START_MS }))) return undefined;
@@ -84,9 +86,9 @@ export function rehearse(image: string, stage: Stage, context: WriteContext): Pr
   });
 }
 
-/** By path under the state folder. */
+/** Gives the rehearsal's files, by their path under the state folder. */
 function filesFor(
-  { route, logins, network, settings: { release } }: Stage,
+  { route, logins, network, settings: { release } }: RehearsalSetup,
   { root, socket, hostsFile }: { root: string; socket: string; hostsFile: string },
 ): Record<string, string> {
   const files: Record<string, string> = {};
@@ -135,7 +137,7 @@ function filesFor(
 }
 
 /** Go reads either spelling, and the agent's own must not count. */
-function environmentFor({ network: { proxy } }: Stage): Record<string, string> {
+function environmentFor({ network: { proxy } }: RehearsalSetup): Record<string, string> {
   const values = { http: proxy?.http?.href, https: proxy?.https?.href, no: proxy?.noProxy.join(",") };
   return Object.fromEntries(
     Object.entries(values).flatMap(([kind, value = ""]) => [

@@ -2,7 +2,7 @@ import { create } from "@bufbuild/protobuf";
 import { memoised } from "../../shared/collections.ts";
 import { type ImageDigests, type ProbeAttempt, ProbeAttemptSchema } from "../../shared/gen/kkctl/v1/proof_pb.ts";
 import { apiRootOf } from "../../shared/registry/model.ts";
-import { asFault, type Faulty } from "./fault.ts";
+import { asFault, type ProbeFault } from "./fault.ts";
 import type { Session } from "./session.ts";
 
 /** How long a mirror may be silent before the later ones are asked too, so that their time-outs do not add up. */
@@ -16,7 +16,7 @@ export class Route {
   readonly hosts: readonly Session[];
   /** Some answer was one that containerd may take otherwise. */
   odd = false;
-  readonly #faults = new Map<Session, Faulty>();
+  readonly #faults = new Map<Session, ProbeFault>();
   #furthest = 0;
   #hasFailed = false;
 
@@ -24,14 +24,17 @@ export class Route {
     this.hosts = hosts;
   }
 
-  /** The first of `among` for which `ask` succeeds. The last, which may be an upstream, is asked only if a pull would. */
+  /**
+   * Finds the first of `among` for which `ask` succeeds. The last may be an upstream, and is asked only if a pull
+   * would.
+   */
   async first<Answer>(
     ask: (host: Session) => Promise<Answer>,
     { among = this.hosts, sideBySide = false } = {},
   ): Promise<[Session, Answer]> {
     const answers = new Map<Session, Promise<Answer>>();
     const once = (host: Session): Promise<Answer> => memoised(answers, host, () => ask(host));
-    const faults = new Map<Session, Faulty>();
+    const faults = new Map<Session, ProbeFault>();
     for (const host of among) {
       const timer =
         sideBySide && setTimeout(() => void Promise.allSettled(among.slice(0, -1).map(once)), HEAD_START_MS);
@@ -40,10 +43,10 @@ export class Route {
         if (!this.#hasFailed) this.#furthest = Math.max(this.#furthest, this.hosts.indexOf(host));
         return [host, answer];
       } catch (caught) {
-        const faulty = asFault(caught);
-        if (faulty.fault.endsPull) throw this.fail(host, faulty);
-        faults.set(host, faulty);
-        this.#note(host, faulty);
+        const failure = asFault(caught);
+        if (failure.fault.endsPull) throw this.fail(host, failure);
+        faults.set(host, failure);
+        this.#note(host, failure);
       } finally {
         if (timer) clearTimeout(timer);
       }
@@ -52,8 +55,8 @@ export class Route {
   }
 
   /** Ends the pull at this host. */
-  fail(host: Session, faulty: Faulty): Error {
-    return this.#end(new Map([[host, faulty.with({ endsPull: true })]]));
+  fail(host: Session, failure: ProbeFault): Error {
+    return this.#end(new Map([[host, failure.with({ endsPull: true })]]));
   }
 
   /** Runs the pull. Only if it works is the last attempt one with no cause. */
@@ -77,16 +80,16 @@ export class Route {
     return [...this.#faults].some(([{ endpoint }, { fault }]) => fault.hungUp && apiRootOf(endpoint) === url);
   }
 
-  #note(host: Session, faulty: Faulty): void {
-    this.odd ||= faulty.fault.odd === true;
-    if (!this.#hasFailed && !this.#faults.has(host)) this.#faults.set(host, faulty);
+  #note(host: Session, failure: ProbeFault): void {
+    this.odd ||= failure.fault.odd === true;
+    if (!this.#hasFailed && !this.#faults.has(host)) this.#faults.set(host, failure);
   }
 
   /** Layers are read side by side, and only the first failure counts. */
-  #end(faults: ReadonlyMap<Session, Faulty>): Error {
-    for (const [host, faulty] of this.#hasFailed ? [] : faults) {
-      this.odd ||= faulty.fault.odd === true;
-      this.#faults.set(host, faulty);
+  #end(faults: ReadonlyMap<Session, ProbeFault>): Error {
+    for (const [host, failure] of this.#hasFailed ? [] : faults) {
+      this.odd ||= failure.fault.odd === true;
+      this.#faults.set(host, failure);
     }
     this.#hasFailed = true;
     return new NotServed();

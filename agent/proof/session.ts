@@ -8,9 +8,9 @@ import { faultOfAnswer, faultOfError } from "../../shared/registry/causes.ts";
 import { type Challenge, exposesLogin, MOST_TOKEN_BYTES, parseChallenge } from "../../shared/registry/login.ts";
 import { hasLogin, originOf } from "../../shared/registry/model.ts";
 import type { Connection } from "./connections.ts";
-import { asFault, Faulty } from "./fault.ts";
+import { asFault, ProbeFault } from "./fault.ts";
 
-/** Both are as many as containerd makes. */
+/** containerd makes as many attempts, and follows as many redirects. */
 const ATTEMPTS = 5;
 const MOST_REDIRECTS = 9;
 const HANG_UPS = ["UND_ERR_SOCKET", "ECONNRESET", "EPIPE"];
@@ -19,15 +19,16 @@ const LONGEST_WAIT_MS = 2000;
 /** What token services answer when they do not know OAuth's form. */
 const NO_OAUTH = [400, 401, 404, 405];
 
+/** What the sessions of one probe share. */
 export interface SessionOptions {
-  /** The host with the login that containerd has for it, if any. */
+  /** Gives the host with the login that containerd has for it, if any. */
   loginFor(authority: string): RegistryEndpoint;
   readonly signal: AbortSignal;
-  /** When to give up on a host that keeps sending, and never ends. */
+  /** The time at which to give up on a host that keeps sending, and never ends. */
   readonly deadline: number;
 }
 
-/** By origin. */
+/** The Authorization headers, by origin. */
 type Authorizations = ReadonlyMap<string, Promise<string | undefined>>;
 
 /**
@@ -42,8 +43,8 @@ export class Session {
   readonly #options: SessionOptions;
   readonly #scopes: readonly string[];
   readonly #authorizations = new Map<string, Promise<string | undefined>>();
-  /** Waiting for it again would only add up time-outs. */
-  #unreachable: Faulty | undefined;
+  /** The fault of a host that cannot be reached. Waiting for it again would only add up time-outs. */
+  #unreachable: ProbeFault | undefined;
   #isBusy = false;
 
   constructor(connection: Connection, repository: string | undefined, options: SessionOptions) {
@@ -56,7 +57,7 @@ export class Session {
 
   requireTime(): void {
     if (Date.now() < this.#options.deadline) return;
-    throw new Faulty("registry-timeout", "it is too slow", { endsPull: true });
+    throw new ProbeFault("registry-timeout", "it is too slow", { endsPull: true });
   }
 
   /** Gives an answer that containerd takes for a success. It asks again while a server is busy. */
@@ -143,16 +144,17 @@ export class Session {
       const leaves = isSecret && next.origin !== first.origin;
       if (leaves && request.body !== undefined) throw exposed(`its token service sends the login on to ${next.origin}`);
       // Go keeps the header for the same host name and for those below it, whatever the scheme and the port.
-      const isKin = `.${next.hostname}`.endsWith(`.${first.hostname}`);
-      passedOn = leaves && isKin && (await known.get(first.origin)) !== undefined;
+      const isSameDomain = `.${next.hostname}`.endsWith(`.${first.hostname}`);
+      passedOn = leaves && isSameDomain && (await known.get(first.origin)) !== undefined;
       this.passesLoginOn ||= passedOn;
       if (passedOn && first.protocol === "https:" && next.protocol === "http:") {
         throw exposed(`it redirects to ${next.origin}, which is in plain HTTP`);
       }
-      if (!/^https?:$/.test(next.protocol)) throw new Faulty("registry-bad-answer", `it redirects to ${next.protocol}`);
+      if (!/^https?:$/.test(next.protocol))
+        throw new ProbeFault("registry-bad-answer", `it redirects to ${next.protocol}`);
       url = next;
     }
-    throw new Faulty("registry-bad-answer", "too many redirects");
+    throw new ProbeFault("registry-bad-answer", "too many redirects");
   }
 
   async #send(url: URL, request: HttpRequest): Promise<HttpResponse> {
@@ -165,7 +167,7 @@ export class Session {
       const silent = systemCode(caught.cause) === "UND_ERR_HEADERS_TIMEOUT";
       const odd = cause === "registry-bad-answer";
       const hungUp = HANG_UPS.includes(systemCode(caught.cause) ?? "");
-      const fault = new Faulty(cause, this.#placed(url, silent ? "it does not answer" : detail), {
+      const fault = new ProbeFault(cause, this.#placed(url, silent ? "it does not answer" : detail), {
         odd,
         silent,
         hungUp,
@@ -175,7 +177,7 @@ export class Session {
     }
   }
 
-  async #faultOf(response: HttpResponse, { method, stallMs }: HttpRequest): Promise<Faulty> {
+  async #faultOf(response: HttpResponse, { method, stallMs }: HttpRequest): Promise<ProbeFault> {
     const { status, url, header } = response;
     const textOf = async (answer: HttpResponse): Promise<string> => String(await answer.bytes(16_384).catch(() => ""));
     let text = await textOf(response);
@@ -196,7 +198,7 @@ export class Session {
     });
     const retryAfterMs = parseRetryAfter(header("retry-after"));
     const takesTokens = challengeOf(response)?.realm !== undefined;
-    return new Faulty(cause, this.#placed(url, detail), { status, retryAfterMs, takesTokens, odd: status < 400 });
+    return new ProbeFault(cause, this.#placed(url, detail), { status, retryAfterMs, takesTokens, odd: status < 400 });
   }
 
   #isOwn(url: URL): boolean {
@@ -208,8 +210,8 @@ export class Session {
   }
 }
 
-function exposed(detail: string): Faulty {
-  return new Faulty("registry-login-exposed", detail, { endsPull: true });
+function exposed(detail: string): ProbeFault {
+  return new ProbeFault("registry-login-exposed", detail, { endsPull: true });
 }
 
 /** containerd reads one challenge from each line, and prefers a token. */
@@ -240,7 +242,7 @@ async function fetchToken(
       Number.isInteger(lifetime ?? 0) && (issued == null || /^\d{4}-\d\d-\d\dT/.test(String(issued)));
     if (token && isWellFormed) return String(token);
     const lack = token ? "an expires_in or issued_at that containerd cannot read" : `no ${names.at(-1)}`;
-    throw new Faulty("registry-bad-answer", `${subject} gave ${lack}`, { odd: true });
+    throw new ProbeFault("registry-bad-answer", `${subject} gave ${lack}`, { odd: true });
   };
 
   if (hasLogin(login)) {
@@ -262,10 +264,10 @@ async function fetchToken(
   return read(await send(url, {}, username ? basicLogin(username, password) : undefined), ["access_token", "token"]);
 }
 
-function refusalOf(subject: string, { status, header }: HttpResponse, login: RegistryEndpoint): Faulty {
+function refusalOf(subject: string, { status, header }: HttpResponse, login: RegistryEndpoint): ProbeFault {
   const { cause } = faultOfAnswer({ status, text: "", hasLogin: hasLogin(login), withToken: false });
   const rejected = hasLogin(login) && [400, 401, 403].includes(status);
-  return new Faulty(
+  return new ProbeFault(
     rejected ? "registry-login-rejected" : cause === "image-not-found" ? "registry-bad-answer" : cause,
     `${subject} answered ${status}`,
     { status, retryAfterMs: parseRetryAfter(header("retry-after")), fromTokenService: true },

@@ -36,13 +36,13 @@ import { sysctl } from "./sysctl/index.ts";
 type Kind = Exclude<Step["kind"], { case: undefined | "release" | "revert" }>;
 type Table = { readonly [K in Kind as K["case"]]: Resource<K["value"], unknown> | Action<K["value"]> };
 
-/** What handles each kind of step. Import heavy packages with `await import()`, where they are used. */
+/** The table of what handles each kind of step. Import heavy packages with `await import()`, where they are used. */
 export const handlers: Table = {
   // Files
   file,
   block,
   archive,
-  // ReadHost settings
+  // Host settings
   packages,
   service,
   sysctl,

@@ -7,6 +7,7 @@ import type { FileWriter, ReadContext, ReadHost, WriteContext } from "../host/ho
 import type { Ledger } from "../state/ledger.ts";
 import type { SavedFile } from "../state/records.ts";
 
+/** What a step would change. */
 export interface Difference {
   /** One line with no content in it, such as `create /etc/motd`. */
   readonly summary: string;
@@ -17,8 +18,9 @@ export interface Difference {
   readonly irreversible?: boolean;
 }
 
+/** What a resource gets to observe with. */
 export interface ObserveContext<Spec, State> extends ReadContext {
-  /** From the ledger: what was last applied, and what was there before the first time. */
+  /** What the ledger has: the spec that was last applied, and the state from before the first time. */
   readonly owned?: {
     readonly spec: Spec;
     readonly original: State;
@@ -27,8 +29,9 @@ export interface ObserveContext<Spec, State> extends ReadContext {
   };
 }
 
+/** What a resource or an action gets to make a change with. */
 export interface ActContext extends WriteContext {
-  /** Writes that keep what they replace, so that a revert or release restores it to the byte. */
+  /** A writer that keeps what it replaces, so that a revert or `unmanage` restores it to the byte. */
   readonly files: FileWriter;
   /** Puts back what this resource first replaced, at every path that it has written but these. */
   restoreExcept(paths: readonly string[]): Promise<void>;
@@ -52,31 +55,31 @@ export interface ActContext extends WriteContext {
  * `observe` must also work before the steps ahead of it have run, for a diff of a fresh host.
  */
 export interface Resource<Spec, State> {
-  /** Works on an agent that is confined to a folder. */
+  /** Whether it works on an agent that is confined to a folder. */
   readonly filesOnly?: boolean;
   observe(spec: Spec, context: ObserveContext<Spec, State>): Promise<State>;
-  /** Undefined if the state is as specified. It may throw for a spec that is sure to fail. */
+  /** Gives the difference, or undefined if the state is as specified. It may throw for a spec that is sure to fail. */
   compare(spec: Spec, state: State): Difference | undefined;
-  /** The first state stays in the ledger for good. This gives it without what it holds of the plan's secrets. */
+  /** Gives the state without the plan's secrets, since the first state stays in the ledger for good. */
   withoutSecrets?(state: State): State;
-  /** Shown beside the difference: why `apply` is sure to fail, and as warnings, what could not be observed. */
+  /** Gives what to show beside the difference: why `apply` is sure to fail, and as warnings, what is not known. */
   problems?(state: State): Problem[];
-  /** A diff that is too costly for `compare`, asked for only when someone will read it. */
+  /** Gives a diff that is too costly for `compare`. It is asked for only when someone will read it. */
   diff?(spec: Spec, context: ObserveContext<Spec, State>): Promise<string | undefined>;
   apply(spec: Spec, state: State, context: ActContext & ObserveContext<Spec, State>): Promise<void>;
-  /** Proof beyond the second observe and compare that always follow `apply`. */
+  /** Proves the effect, beyond the second observe and compare that always follow `apply`. */
   verify?(spec: Spec, context: ActContext): Promise<void>;
-  /** `verify` runs even if nothing differed, because earlier steps can change what it proves. */
+  /** Whether `verify` runs even if nothing differed, because earlier steps can change what it proves. */
   readonly alwaysVerified?: boolean;
   /** Undoes what is not a file. What was written through `files` has been restored by then. */
   revert?(spec: Spec, before: State, context: ActContext): Promise<void>;
   /**
-   * What to do when the resource leaves the plan, if not to restore the files that it first replaced and then
-   * `revert` to its original state.
+   * Runs when the resource leaves the plan. Without it, the engine restores the files that the resource first replaced,
+   * and then calls `revert` with the original state.
    */
-  release?(spec: Spec, original: State, context: ActContext & { readonly purge: boolean }): Promise<void>;
-  /** The diff of `release`. */
-  releaseDiff?(spec: Spec, original: State, context: ReadContext): Promise<string | undefined>;
+  unmanage?(spec: Spec, original: State, context: ActContext & { readonly purge: boolean }): Promise<void>;
+  /** Gives the diff of `unmanage`. */
+  unmanageDiff?(spec: Spec, original: State, context: ReadContext): Promise<string | undefined>;
 
   /** Names the one file that the resource stands for, or that it has a part of. */
   file?(spec: Spec): PlannedFile;
@@ -97,11 +100,11 @@ export interface Resource<Spec, State> {
 /** Something done once, such as a hook or `kubeadm join`. It has a guard, no revert and no ledger entry. */
 export interface Action<Spec> {
   readonly filesOnly?: boolean;
-  /** It changes nothing, so running it is not reported as a change. */
+  /** Whether it changes nothing, so that running it is not reported as a change. */
   readonly readOnly?: boolean;
-  /** A cancel may end it half way. */
+  /** Whether a cancel may end it half way. */
   readonly interruptible?: boolean;
-  /** Undefined if there is nothing to do. */
+  /** Says what it would do, or gives undefined if there is nothing to do. */
   guard(spec: Spec, context: ReadContext): Promise<Difference | undefined>;
   run(spec: Spec, context: ActContext): Promise<void>;
 
@@ -113,7 +116,7 @@ export interface Action<Spec> {
   restartWatch?(spec: Spec): RestartWatch;
 }
 
-/** A field or input that protobuf lets a step leave out, and that it cannot do without. */
+/** Gives a field or input that protobuf lets a step leave out, and throws if the step came without it. */
 export function required<Value>(value: Value | undefined, what: string): Value {
   if (value) return value;
   throw new KkError({

@@ -22,29 +22,31 @@ import { Journal } from "../state/journal.ts";
 import { pruneBlobs } from "../state/store.ts";
 import { agentHandlers } from "./handlers.ts";
 import { loadCredentials } from "./identity.ts";
-import { careHandlers } from "./maintenance.ts";
+import { maintenanceHandlers } from "./maintenance.ts";
 import { createPeers } from "./peers.ts";
 import { PortHolder } from "./ports.ts";
 
 const PRUNE_EVERY_MS = 6 * 3600_000;
 const LAST_REPLIES_MS = 1000;
 
+/** Where an agent listens, and what it may touch. */
 export interface AgentOptions {
-  /** Confines the agent to this folder. */
+  /** A folder to confine the agent to. */
   readonly root?: string;
   /** An address of this machine. The default is all of them. */
   readonly listen?: string;
-  /** With 0 the system chooses. */
+  /** The port to listen on. With 0 the system chooses. */
   readonly port?: number;
   readonly log?: Logger;
 }
 
+/** An agent that is listening. */
 export interface RunningAgent {
   readonly port: number;
   close(): Promise<void>;
 }
 
-/** Agents share nothing, so one process can hold many. */
+/** Opens the node's state and starts to serve. One process can hold many agents. */
 export async function startAgent(options: AgentOptions = {}): Promise<RunningAgent> {
   const { root, log = silentLogger() } = options;
   const host = createHost(root);
@@ -60,8 +62,8 @@ export async function startAgent(options: AgentOptions = {}): Promise<RunningAge
   const server = new Server(CHANNEL_OPTIONS);
   const guard: Guard<unknown> = (peer) => requireRole(peer, "coordinator");
   addService(server, AgentService, agentHandlers(store, engine, ports, peers), guard);
-  const care = careHandlers(host, credentials, (digest) => blobs.read(digest));
-  addService(server, AgentCareService, care, guard);
+  const maintenance = maintenanceHandlers(host, credentials, (digest) => blobs.read(digest));
+  addService(server, AgentCareService, maintenance, guard);
   let closing = false;
   addStandardServices(server, {
     services: [AgentService, AgentCareService],
@@ -90,7 +92,7 @@ export async function startAgent(options: AgentOptions = {}): Promise<RunningAge
       closing = true;
       clearInterval(pruning);
       await engine.close();
-      await ports.release();
+      await ports.close();
       peers.close();
       // A caller that has vanished never closes its side, so the orderly way need not end.
       const orderly = new Promise((resolve) => server.tryShutdown(resolve));

@@ -49,7 +49,7 @@ const STATE_REPORTS: Record<string, readonly string[]> = {
 };
 const NEWEST_SEGMENTS = 2;
 
-/** This node's part of a support bundle. A secret that is found in one place is blanked in all. */
+/** Gathers this node's part of a support bundle. A secret that is found in one place is blanked in all. */
 export async function gatherDiagnostics(
   { secrets, logLines }: GetDiagnosticsRequest,
   store: NodeStore,
@@ -83,16 +83,17 @@ export async function gatherDiagnostics(
   ];
 }
 
+/** The configuration files that were found for a support bundle. */
 export interface Configs {
-  /** By path, with their secrets still in them. */
+  /** Their texts by path, with the secrets still in them. */
   readonly texts: Map<string, string>;
-  /** By path, the reason. */
+  /** The reason why each other file is left out, by path. */
   readonly omitted: Map<string, string>;
-  /** Of files that are never sent, to be blanked wherever else they show. */
+  /** The texts of files that are never sent, to be blanked wherever else they show. */
   readonly withheld: string[];
 }
 
-/** The known configuration files, and those of the plan that any user of the node could read. */
+/** Reads the known configuration files, and those of the plan that any user of the node could read. */
 async function readConfigs(host: ReadHost, ledger: Ledger): Promise<Configs> {
   const configs: Configs = { texts: new Map(), omitted: new Map(), withheld: [] };
   const planned = ledger.entries().flatMap(({ step }) => {
@@ -126,7 +127,7 @@ async function readConfigs(host: ReadHost, ledger: Ledger): Promise<Configs> {
   return configs;
 }
 
-/** What programs say of the node, by path in the bundle. One that is not installed, or has no log, gives nothing. */
+/** Gathers what programs say of the node, by path in the bundle. One that is missing, or has no log, gives nothing. */
 async function runReports(host: ReadHost, logLines: number, signal: AbortSignal): Promise<Map<string, string>> {
   if (host.confined) return new Map();
   const journal = ["journalctl", "--quiet", "--no-pager", "--utc", "--output=short-iso", `--lines=${logLines}`];
@@ -145,7 +146,7 @@ async function runReports(host: ReadHost, logLines: number, signal: AbortSignal)
   return new Map(reports.filter(([, text]) => text.trim() !== ""));
 }
 
-/** Never part of a line, which could be part of a secret. */
+/** Keeps the end of a text in whole lines, since part of a line could be part of a secret. */
 function lastLines(text: string): string {
   return text.length > MOST_CHARACTERS ? text.slice(-MOST_CHARACTERS).replace(/^.*\n?/, "") : text;
 }
@@ -161,7 +162,7 @@ function secretsOfRecord(record: JournalRecord): readonly string[] {
   return record.type === "entry" ? [...(record.entry?.secrets ?? []), ...(record.previous?.secrets ?? [])] : [];
 }
 
-/** Only the fields that are named here, as records hold whole steps and the files that they replaced. */
+/** Copies only the fields that are named here, as records hold whole steps and the files that they replaced. */
 function outlineOf(record: JournalRecord): object {
   const { task, type } = record;
   switch (record.type) {

@@ -41,9 +41,10 @@ export async function joinCommand(host: IdentityHost, options: JoinOptions): Pro
   process.stderr.write(`enrolled as ${describeCertificate(certificatePem).label}\n`);
 }
 
+/** The flags of `kk-agent join`. */
 export interface JoinOptions {
   readonly takeOver: boolean;
-  /** For how long to keep trying. At first boot, the network may come up after cloud-init starts. */
+  /** How long to keep trying. At first boot, the network may come up after cloud-init starts. */
   readonly waitSeconds: number;
 }
 

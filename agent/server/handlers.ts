@@ -15,6 +15,7 @@ import type { Peers } from "./peers.ts";
 import { dialPorts, type PortHolder } from "./ports.ts";
 import { typedCalls } from "./typed-calls.ts";
 
+/** The handlers of the agent's gRPC service. */
 export function agentHandlers(
   store: NodeStore,
   engine: Engine,
@@ -35,7 +36,7 @@ export function agentHandlers(
       const answer = await inspect(ledger, request, { host, signal });
       await refuseHarmfulSteps(request.steps, { host, blobs, ledger }).catch((caught: unknown) => {
         const { problems } = toKkError(caught);
-        // A step may have met the same obstacle.
+        // A step may have reported the same problem.
         answer.problems.push(
           ...problems.filter(({ message }) => !answer.problems.some((known) => known.message === message)),
         );
@@ -47,7 +48,7 @@ export function agentHandlers(
       return { facts, ...(await observer.condition(facts, checks, signal)) };
     },
     async *runTask(request, { peer, signal }) {
-      await ports.release();
+      await ports.close();
       yield* engine.submit(request, peer).follow(signal);
     },
     async confirm({ header }, { peer }) {
@@ -82,15 +83,15 @@ export function agentHandlers(
       taken: await ports.hold(request.ports, request.seconds),
       answering: await ports.answer(request.udp),
     }),
-    dialPorts: async ({ targets, udp, timeoutMs }, { signal }) => {
+    dialPorts: async ({ targets: tcp, udp, timeoutMs }, { signal }) => {
       const [failed, failedUdp] = await Promise.all([
-        dialPorts(targets, timeoutMs, signal),
+        dialPorts(tcp, timeoutMs, signal),
         dialPorts(udp, timeoutMs, signal, "udp"),
       ]);
       return { failed, failedUdp };
     },
     async probeRegistries(request, { signal }) {
-      // Its HTTP client is loaded only on nodes that use it.
+      // The proof's HTTP client is loaded only on nodes that use it.
       const { probeRegistries } = await import("../proof/prove.ts");
       return { results: await probeRegistries(request, { host, signal }) };
     },

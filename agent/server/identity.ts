@@ -3,18 +3,21 @@ import { type Credentials, checkCredentials, describeCertificate } from "../../s
 import type { Host } from "../host/host.ts";
 
 const FOLDER = "/var/lib/kkctl/identity";
-/** One file, so that a crash cannot part a key from its certificate. */
+/** The credentials are one file, so that a crash cannot part a key from its certificate. */
 const CREDENTIALS = `${FOLDER}/credentials.json`;
 const PENDING_KEY = `${FOLDER}/pending-key.pem`;
 const FORMAT = 1;
 
+/** The part of a host that keeping credentials needs. */
 export type IdentityHost = Pick<Host, "readText" | "write" | "remove" | "makeFolder">;
 
+/** A node's signed certificate, with its CA's. */
 export interface Enrolment {
   readonly caPem: string;
   readonly certificatePem: string;
 }
 
+/** Reads the agent's credentials, or gives undefined if it is not enrolled. */
 export async function readCredentials(host: IdentityHost): Promise<Credentials | undefined> {
   const text = await host.readText(CREDENTIALS);
   if (text === undefined) return undefined;
@@ -30,6 +33,7 @@ export async function readCredentials(host: IdentityHost): Promise<Credentials |
   }
 }
 
+/** Reads the agent's credentials, and throws if it is not enrolled. */
 export async function loadCredentials(host: IdentityHost): Promise<Credentials> {
   const credentials = await readCredentials(host);
   if (credentials) return credentials;
@@ -41,7 +45,7 @@ export async function loadCredentials(host: IdentityHost): Promise<Credentials> 
   });
 }
 
-/** A certificate request for a new key, which waits beside the one in use until its certificate comes. */
+/** Makes a certificate request for a new key, which waits beside the one in use until its certificate comes. */
 export async function requestCertificate(host: IdentityHost): Promise<string> {
   const { createRequest, generateKey } = await import("../../shared/tls/issue.ts"); // a serving agent rarely needs it
   const keyPem = (await host.readText(PENDING_KEY)) ?? generateKey();
@@ -73,6 +77,7 @@ export async function acceptCertificate(
   return credentials;
 }
 
+/** Throws if the agent is enrolled under another CA than this one. */
 export function refuseOtherCa(current: Credentials | undefined, caPem: string): void {
   if (!current || describeCertificate(current.caPem).fingerprint === describeCertificate(caPem).fingerprint) return;
   const { label, issuer } = describeCertificate(current.certificatePem);

@@ -19,12 +19,13 @@ import { acceptCertificate, requestCertificate } from "./identity.ts";
 
 const RELEASES = `${agentFolder()}/releases`;
 
-export function careHandlers(
+/** The handlers of the calls that renew the agent's certificate and upgrade its program. */
+export function maintenanceHandlers(
   host: Host,
   credentials: LiveCredentials,
   readBlob: (digest: string) => Readable,
 ): Handlers<typeof AgentCareService, unknown> {
-  const releases = new Releases(host, readBlob);
+  const upgrade = new SelfUpgrade(host, readBlob);
   return {
     requestCertificate: async () => ({ csrPem: await requestCertificate(host) }),
     async installCertificate({ certificatePem }) {
@@ -36,14 +37,14 @@ export function careHandlers(
       credentials.replace(await acceptCertificate(host, { caPem, certificatePem }, { takeOver: false }));
       return {};
     },
-    getRelease: async () => ({ release: await releases.describe() }),
-    tryRelease: ({ digests, trialSeconds }) => releases.try(digests, trialSeconds).then(() => ({})),
-    keepRelease: ({ id }) => releases.keep(id).then(() => ({})),
+    getRelease: async () => ({ release: await upgrade.describe() }),
+    tryRelease: ({ digests, trialSeconds }) => upgrade.try(digests, trialSeconds).then(() => ({})),
+    keepRelease: ({ id }) => upgrade.keep(id).then(() => ({})),
   };
 }
 
-/** The agent's own program. deploy/install-agent.sh does the switching, as it does over SSH. */
-class Releases {
+/** Replaces the agent's own program. deploy/install-agent.sh does the switching, as it does over SSH. */
+class SelfUpgrade {
   readonly #host: Host;
   readonly #readBlob: (digest: string) => Readable;
   readonly #process = randomUUID();
@@ -68,7 +69,7 @@ class Releases {
     });
   }
 
-  /** Returns once the release is checked and the restart is queued. */
+  /** Starts a trial of a release. It returns once the release is checked and the restart is queued. */
   async try(digests: Readonly<Record<string, string>>, trialSeconds: number): Promise<void> {
     const running = await this.describe();
     if (running.id === "") {

@@ -60,7 +60,10 @@ export class NodeObserver {
     };
   }
 
-  /** A task's work in progress is not drift, so while one runs this is the last answer from before it. */
+  /**
+   * Gives drift and health. A task's work in progress is not drift, so while one runs this is the last answer before
+   * it.
+   */
   async condition(facts: Facts, checks: Command[], signal: AbortSignal): Promise<Condition> {
     const quiet = this.#engine.quietSince;
     if (quiet === undefined) return this.#last;
@@ -97,7 +100,7 @@ export class NodeObserver {
     }
   }
 
-  /** A slow check goes on after the answer, and never beside another round. The next look gets its result. */
+  /** Runs the plan's checks. A slow round goes on after the answer, never beside another, and the next look gets it. */
   async #failing(checks: Command[]): Promise<Problem[]> {
     if (checks.length === 0 || this.#host.confined) return [];
     const asked = JSON.stringify(checks);

@@ -22,14 +22,16 @@ const CONNECT_MS = 4000;
 /** A peer that loses power closes no connection. */
 const STALL_MS = 15_000;
 
-/** Passes blobs to and from other nodes, when the coordinator says so. */
+/** The transfer of blobs to and from other nodes, when the coordinator says so. */
 export interface Peers {
   grant(request: GrantBlobRequest): Promise<{ port: number; size: bigint }>;
   fetch(request: FetchBlobRequest, signal: AbortSignal): Promise<void>;
   close(): void;
 }
 
-/** An agent that is not on the usual port may share its machine with others, so the system chooses a port for it. */
+/**
+ * Sets up peer transfers. An agent that is not on the usual port may share its machine, so the system picks its port.
+ */
 export function createPeers(
   blobs: BlobStore,
   credentials: LiveCredentials,
@@ -48,7 +50,7 @@ class BlobServer {
   readonly #blobs: BlobStore;
   readonly #credentials: LiveCredentials;
   readonly #address: { readonly host?: string; readonly port: number };
-  /** The timer that ends each, by node id and digest. */
+  /** The timer that ends each grant, by node id and digest. */
   readonly #grants = new Map<string, NodeJS.Timeout>();
   readonly #sockets = new Set<TLSSocket>();
   #server: Promise<Server> | undefined;
@@ -104,7 +106,7 @@ class BlobServer {
 
   async #serve(socket: TLSSocket): Promise<void> {
     const peer = identityOf(socket.getPeerCertificate());
-    // It fits one TLS record, and so comes whole.
+    // The digest fits one TLS record, and so comes whole.
     const digest = String((await once(socket, "data"))[0]);
     if (peer?.role !== "node" || !this.#withdraw(`${peer.name} ${digest}`)) throw new Error("no such grant");
     await pipeline(this.#blobs.read(digest), socket);

@@ -6,11 +6,11 @@ import { dialPorts, PortHolder } from "./ports.ts";
 
 const holder = new PortHolder(createHost());
 const other = new PortHolder(createHost());
-afterEach(() => Promise.all([holder.release(), other.release()]));
+afterEach(() => Promise.all([holder.close(), other.close()]));
 
 async function closed(ports) {
-  const targets = ports.map((port) => ({ address: "127.0.0.1", port }));
-  return (await dialPorts(targets, 20_000)).map(({ port, error }) => `${port} ${error}`);
+  const endpoints = ports.map((port) => ({ address: "127.0.0.1", port }));
+  return (await dialPorts(endpoints, 20_000)).map(({ port, error }) => `${port} ${error}`);
 }
 
 test("a held port answers until the next call", async () => {
@@ -41,10 +41,10 @@ test.runIf(process.platform === "linux")("a taken port comes with the process th
 
 test("a UDP port answers probes while it is held, and one that is taken is left out", async () => {
   const [port] = await freePorts(1);
-  const targets = [{ address: "127.0.0.1", port }];
-  expect(await holder.answer(targets)).toEqual([port]);
-  expect(await other.answer(targets)).toEqual([]);
-  expect(await dialPorts(targets, 20_000, undefined, "udp")).toEqual([]);
-  await holder.release();
-  expect(await dialPorts(targets, 20_000, undefined, "udp")).toMatchObject([{ error: "connection refused" }]);
+  const endpoints = [{ address: "127.0.0.1", port }];
+  expect(await holder.answer(endpoints)).toEqual([port]);
+  expect(await other.answer(endpoints)).toEqual([]);
+  expect(await dialPorts(endpoints, 20_000, undefined, "udp")).toEqual([]);
+  await holder.close();
+  expect(await dialPorts(endpoints, 20_000, undefined, "udp")).toMatchObject([{ error: "connection refused" }]);
 });

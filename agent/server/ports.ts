@@ -18,7 +18,7 @@ const REASONS: Partial<Record<string, string>> = {
   ABORT_ERR: "no answer",
 };
 const PROBE = Buffer.from("kkctl probe");
-/** Not the probe itself, so that two listeners cannot be set talking to each other. */
+/** The answer differs from the probe, so that two listeners cannot be set talking to each other. */
 const ANSWER = Buffer.from("kkctl");
 const RESEND_MS = 500;
 
@@ -34,12 +34,12 @@ export class PortHolder {
     this.#host = host;
   }
 
-  /** Lets go of the last call's ports. Gives those that something else holds, with its name if that can be told. */
+  /** Holds these ports in place of the last call's. It gives those that are taken, with the holder's name if known. */
   hold(ports: readonly number[], seconds: number): Promise<Record<number, string>> {
     return this.#inTurn(async () => {
       await this.#close();
       const failures = await Promise.all([...new Set(ports)].map((port) => this.#listen(port)));
-      this.#expiry = setTimeout(() => this.release(), Math.min(seconds, LONGEST_HOLD_SECONDS) * 1000).unref();
+      this.#expiry = setTimeout(() => this.close(), Math.min(seconds, LONGEST_HOLD_SECONDS) * 1000).unref();
       const taken = failures.filter((failure) => failure !== undefined);
       const names = await listenerNames(
         this.#host,
@@ -50,16 +50,16 @@ export class PortHolder {
   }
 
   /** Answers probes at these UDP ports for as long as the others are held. Gives those that it could open. */
-  answer(targets: readonly PortTarget[]): Promise<number[]> {
+  answer(endpoints: readonly PortTarget[]): Promise<number[]> {
     return this.#inTurn(async () => {
-      const results = await Promise.allSettled(targets.map(answerProbes));
+      const results = await Promise.allSettled(endpoints.map(answerProbes));
       const sockets = results.flatMap((result) => (result.status === "fulfilled" ? [result.value] : []));
       this.#servers.push(...sockets);
       return sockets.map((socket) => socket.address().port);
     });
   }
 
-  release(): Promise<void> {
+  close(): Promise<void> {
     return this.#inTurn(() => this.#close());
   }
 
@@ -81,24 +81,24 @@ export class PortHolder {
   }
 }
 
-/** The processes that listen on these TCP ports, where they can be seen. */
+/** Names the processes that listen on these TCP ports, where they can be seen. */
 async function listenerNames(host: ReadHost, ports: readonly number[]): Promise<Map<number, string>> {
   const names = new Map<number, string>();
   if (ports.length === 0) return names;
   const sockets = await listeningSockets(host, ports);
   for (const pid of await processIds(host)) {
     if (sockets.size === 0) break;
-    for (const target of await openFiles(host, pid)) {
-      const port = sockets.get(target);
+    for (const file of await openFiles(host, pid)) {
+      const port = sockets.get(file);
       if (port === undefined) continue;
-      sockets.delete(target);
+      sockets.delete(file);
       names.set(port, await describeProcess(host, pid));
     }
   }
   return names;
 }
 
-/** Ports by their socket's name in /proc/PID/fd. */
+/** Gives the ports by their socket's name in /proc/PID/fd. */
 async function listeningSockets(host: ReadHost, ports: readonly number[]): Promise<Map<string, number>> {
   const tables = await Promise.all(["/proc/net/tcp", "/proc/net/tcp6"].map((path) => host.readText(path)));
   const sockets = new Map<string, number>();
@@ -110,21 +110,21 @@ async function listeningSockets(host: ReadHost, ports: readonly number[]): Promi
   return sockets;
 }
 
-/** The targets that took no TCP connection, or answered no UDP probe, each with the reason. */
+/** Dials endpoints, and gives those that took no TCP connection or answered no UDP probe, each with the reason. */
 export async function dialPorts(
-  targets: readonly PortTarget[],
+  endpoints: readonly PortTarget[],
   timeoutMs: number,
   signal?: AbortSignal,
   protocol: "tcp" | "udp" = "tcp",
 ): Promise<PortTarget[]> {
   const reach = protocol === "tcp" ? dial : probe;
-  const results = await pLimit(SOCKETS_AT_ONCE).map(targets, async (target) => {
+  const results = await pLimit(SOCKETS_AT_ONCE).map(endpoints, async (endpoint) => {
     signal?.throwIfAborted();
     try {
-      await reach(target, AbortSignal.timeout(timeoutMs || DEFAULT_TIMEOUT_MS));
+      await reach(endpoint, AbortSignal.timeout(timeoutMs || DEFAULT_TIMEOUT_MS));
       return [];
     } catch (caught) {
-      return [{ ...target, error: REASONS[systemCode(caught) ?? ""] ?? messageOf(caught) }];
+      return [{ ...endpoint, error: REASONS[systemCode(caught) ?? ""] ?? messageOf(caught) }];
     }
   });
   return results.flat();

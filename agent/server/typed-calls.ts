@@ -31,7 +31,7 @@ export function typedCalls(engine: Engine, ports: PortHolder): Pick<Handlers<typ
     kind: StepKind,
     inputs: Record<string, string> = {},
   ): Promise<{ result: TaskResult }> {
-    await ports.release();
+    await ports.close();
     return {
       result: await engine.submit(create(RunTaskRequestSchema, { header, steps: [{ id, kind }], inputs })).result(),
     };

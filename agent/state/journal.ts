@@ -25,7 +25,7 @@ interface Segment {
 }
 
 interface Checkpoint extends StoredLedger {
-  /** The ledger includes these. Later ones are replayed onto it. */
+  /** The segments that the ledger includes. Later ones are replayed onto it. */
   readonly segments: Segment[];
   readonly pruned: string[];
 }
@@ -51,7 +51,7 @@ export class Journal {
     this.#checkpointed = this.#lastNumber();
   }
 
-  /** It writes nothing, so it works on a full disk. */
+  /** Reads the journal and rebuilds the ledger. It writes nothing, so it works on a full disk. */
   static async open(host: Host): Promise<Journal> {
     const text = await host.readText(LEDGER_PATH);
     const journal = new Journal(host, text === undefined ? undefined : parseVersioned(LEDGER_PATH, text));
@@ -61,14 +61,16 @@ export class Journal {
     return journal;
   }
 
-  /** The ledger shows it at once. It is durable only after `sync`, which must come before acting on it. */
+  /** Adds a record, which the ledger shows at once. It is durable only after `sync`, which must come before acting. */
   add(task: string, event: TaskEvent): void {
     const record = { task, ...event };
     this.ledger.apply(record);
     this.#unwritten.push(record);
   }
 
-  /** On a full disk, an `urgent` sync spends the reserve. What is not written stays for the next sync. */
+  /**
+   * Writes the added records. On a full disk, an `urgent` sync spends the reserve. What is not written stays for later.
+   */
   sync(urgent = false): Promise<void> {
     return this.#inTurn(async () => {
       try {
@@ -81,7 +83,7 @@ export class Journal {
     });
   }
 
-  /** A task's records, oldest first. Empty if it never came here or was pruned. */
+  /** Reads a task's records, oldest first. There are none if it never came here or was pruned. */
   recordsOf(task: string): Promise<JournalRecord[]> {
     return this.#inTurn(async () => {
       const found: JournalRecord[][] = [];
@@ -92,7 +94,7 @@ export class Journal {
     });
   }
 
-  /** Oldest first. */
+  /** Lists the ids of the tasks that have records, oldest first. */
   tasks(): string[] {
     return [...new Set([...this.#segments.flatMap(({ tasks }) => tasks), ...this.#unwritten.map(({ task }) => task)])];
   }
@@ -127,7 +129,7 @@ export class Journal {
     });
   }
 
-  /** All that is on the disk, oldest first. Call it between tasks. */
+  /** Reads all records that are on the disk, oldest first. Call it between tasks. */
   async *records(): AsyncIterable<JournalRecord> {
     for (const { number } of this.#segments) yield* (await readSegment(this.#host, number)).records;
   }
@@ -214,6 +216,7 @@ function resultIn(record: JournalRecord): JournalRecord[] {
   return record.type === "begin" || record.type === "reverted" ? [record] : [];
 }
 
+/** The records of one file of the journal. */
 export interface SegmentContent {
   readonly records: JournalRecord[];
   readonly bytes: number;
@@ -225,6 +228,7 @@ function segmentPath(number: number): string {
   return `${JOURNAL_FOLDER}/${String(number).padStart(8, "0")}.jsonl`;
 }
 
+/** Lists the numbers of the segments on the disk. */
 export async function segmentNumbers(host: ReadHost): Promise<number[]> {
   const names = await host.list(JOURNAL_FOLDER);
   return names.filter((name) => /^\d+\.jsonl$/.test(name)).map((name) => Number.parseInt(name, 10));
@@ -235,7 +239,7 @@ function encodeLine(records: readonly JournalRecord[]): string {
   return `${JSON.stringify(records)}\n`;
 }
 
-/** With `task`, only that task's records. */
+/** Reads a segment's records, or with `task`, only that task's. */
 export async function readSegment(host: ReadHost, number: number, task?: string): Promise<SegmentContent> {
   const path = segmentPath(number);
   const text = await host.readText(path);

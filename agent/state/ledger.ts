@@ -1,11 +1,13 @@
 import type { JsonValue } from "@bufbuild/protobuf";
 import { isSensitiveFile, type JournalRecord, type LedgerEntry, type PendingRestart } from "./records.ts";
 
+/** A task that is reverted unless it is confirmed in time. */
 export interface Unconfirmed {
   readonly task: string;
   readonly seconds: number;
 }
 
+/** The ledger as ledger.json holds it. */
 export interface StoredLedger {
   readonly epoch: string;
   readonly membership?: JsonValue;
@@ -28,7 +30,7 @@ export class Ledger {
   unconfirmed?: Unconfirmed;
   /** A Debt, in protobuf's JSON. */
   debt?: JsonValue;
-  /** The journal may hold secrets that no entry does any more. */
+  /** Whether the journal may hold secrets that no entry does any more. */
   spentSecrets: boolean;
   readonly #entries: Map<string, LedgerEntry>;
 
@@ -47,7 +49,7 @@ export class Ledger {
     return this.#entries.get(id);
   }
 
-  /** Oldest first. */
+  /** Lists the entries, oldest first. */
   entries(): LedgerEntry[] {
     return [...this.#entries.values()].sort((a, b) => a.order - b.order);
   }

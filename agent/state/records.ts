@@ -3,7 +3,7 @@ import { STATE_FOLDER } from "../../shared/agent-paths.ts";
 import { KkError } from "../../shared/errors.ts";
 import { type Step, StepSchema } from "../../shared/gen/kkctl/v1/step_pb.ts";
 
-/** Raise it whenever an older agent would misread what a newer one stores. */
+/** The version of the stored formats. Raise it whenever an older agent would misread what a newer one stores. */
 export const STATE_FORMAT = 1;
 
 /** What was at a path before it was written. */
@@ -22,30 +22,32 @@ export type SavedFile = {
       readonly uid: number;
       readonly gid: number;
       readonly digest: string;
-      /** In base64. A large file is in the blob store instead. */
+      /** The content in base64. A large file is in the blob store instead. */
       readonly content?: string;
       /** The name of an empty file that has its ACL and extended attributes. */
       readonly attributes?: string;
     }
 );
 
+/** The ledger's record of one resource that kkctl manages. */
 export interface LedgerEntry {
   readonly id: string;
-  /** Lower is older. */
+  /** The entry's place in the ledger, where lower is older. */
   readonly order: number;
   /** The Step that was last applied, in protobuf's JSON. */
   readonly step: JsonValue;
   /** The resource's state before the first time. */
   readonly original: unknown;
-  /** What it first replaced. */
+  /** The files that the resource first replaced. */
   readonly files: readonly SavedFile[];
   readonly memo?: unknown;
   /** The secrets that the step holds, to blank in diffs after they have left the plan. */
   readonly secrets: readonly string[];
-  /** False from the intent to change it until the change is proven. */
+  /** This is false from the intent to change the resource until the change is proven. */
   readonly verified: boolean;
 }
 
+/** A restart that a unit is owed. */
 export interface PendingRestart {
   readonly unit: string;
   /** The step that asked for it. */
@@ -53,7 +55,9 @@ export interface PendingRestart {
   readonly evenIfStopped?: boolean;
 }
 
-/** Messages are stored in protobuf's JSON. `index` is a step's place in its task. */
+/**
+ * Something that a task journals. Messages are stored in protobuf's JSON, and `index` is a step's place in its task.
+ */
 export type TaskEvent =
   | { readonly type: "epoch"; readonly epoch: string }
   | { readonly type: "begin"; readonly run: string; readonly at: string }
@@ -61,7 +65,7 @@ export type TaskEvent =
       readonly type: "intent";
       readonly index: number;
       readonly change?: JsonValue;
-      /** For a resource with state besides its files. */
+      /** What a revert needs, for a resource with state besides its files. */
       readonly undo?: { readonly step: JsonValue; readonly before: unknown };
     }
   | {
@@ -81,7 +85,11 @@ export type TaskEvent =
     }
   | { readonly type: "restart-due"; readonly restart: PendingRestart; readonly previous?: PendingRestart }
   | { readonly type: "restarting"; readonly unit: string }
-  | { readonly type: "restart-settled"; readonly unit: string /** Else those of every step. */; readonly step?: string }
+  | {
+      readonly type: "restart-settled";
+      readonly unit: string /** Without it, all are settled. */;
+      readonly step?: string;
+    }
   | { readonly type: "reload"; readonly due: boolean }
   | { readonly type: "done"; readonly index: number; readonly outputs: Readonly<Record<string, string>> }
   | { readonly type: "membership"; readonly membership?: JsonValue; readonly previous?: JsonValue }
@@ -91,8 +99,10 @@ export type TaskEvent =
   | { readonly type: "reverted" }
   | { readonly type: "end"; readonly result: JsonValue };
 
+/** An event as the journal stores it, with its task's id. */
 export type JournalRecord = TaskEvent & { readonly task: string };
 
+/** Whether a stored step is that of a sensitive file. */
 export function isSensitiveFile(step: JsonValue | undefined): boolean {
   return (step as { file?: { sensitive?: boolean } } | undefined)?.file?.sensitive === true;
 }
@@ -109,6 +119,7 @@ export function parseVersioned<Stored>(path: string, text: string): Stored {
   });
 }
 
+/** Parses a stored file's JSON, and throws `state-unreadable` if it is damaged. */
 export function parseStored<Stored>(path: string, text: string): Stored {
   try {
     return JSON.parse(text) as Stored;
@@ -117,6 +128,7 @@ export function parseStored<Stored>(path: string, text: string): Stored {
   }
 }
 
+/** The error for a file of the agent's state that cannot be read. */
 export function damaged(path: string): KkError {
   return new KkError({
     code: "state-unreadable",
@@ -127,11 +139,12 @@ export function damaged(path: string): KkError {
   });
 }
 
-/** Without its place in the plan, so that moving a line changes nothing on a node. */
+/** Encodes a step for storage, without its place in the plan, so that moving a line changes nothing on a node. */
 export function encodeStep(step: Step): JsonValue {
   return toJson(StepSchema, { ...step, source: undefined });
 }
 
+/** Decodes a stored step. Fields that a newer agent wrote are ignored. */
 export function decodeStep(stored: JsonValue): Step {
   return fromJson(StepSchema, stored, { ignoreUnknownFields: true });
 }

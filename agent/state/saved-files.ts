@@ -20,11 +20,13 @@ const NOBODY = 65534;
 // Up to this size a copy rides in the journal's own sync.
 const MOST_INLINE_BYTES = 16 * 1024;
 
+/** The places in which copies of replaced files are kept. */
 export interface Storage {
   readonly host: Host;
   readonly blobs: BlobStore;
 }
 
+/** The part of a running task that restoring a file needs. */
 export interface Restorer extends Storage {
   readonly reverting: boolean;
   readonly warn: (warning: ProblemInit) => void;
@@ -32,7 +34,7 @@ export interface Restorer extends Storage {
 
 type SavedContent = Extract<SavedFile, { was: "file" }>;
 
-/** The path of a link itself, and not of what it points to. */
+/** Gives the real path of a link itself, and not of what it points to. */
 export async function realParentPath(host: ReadHost, path: string): Promise<string> {
   return join(await host.realPath(dirname(path)), basename(path));
 }
@@ -43,7 +45,12 @@ export function saveFile({ host, blobs }: Storage, ledger: Ledger, path: string)
     if (!held) return { path, was: "absent", folders: await foldersMadeFor(host, ledger, path) };
     const { type, mode, uid, gid, size } = held.info;
     if (type === "symlink")
-      return { path, was: "link", target: (await host.readLink(path)) ?? "", uid: await makerOf(host, path, uid) };
+      return {
+        path,
+        was: "link",
+        target: (await host.readLink(path)) ?? "",
+        uid: await linkOwnerToRestore(host, path, uid),
+      };
     if (type !== "file") throw notAFile(path);
     const attributes = randomUUID();
     await host.write(`${ATTRIBUTES}/${attributes}`, "", { mode, uid, gid, like: held });
@@ -57,7 +64,7 @@ export function saveFile({ host, blobs }: Storage, ledger: Ledger, path: string)
 }
 
 /** A link that is not trusted now must not come back as one of root's. */
-function makerOf(host: ReadHost, path: string, uid: number): Promise<number> {
+function linkOwnerToRestore(host: ReadHost, path: string, uid: number): Promise<number> {
   return host.realPath(path).then(
     () => uid,
     () => uid || NOBODY,
@@ -68,7 +75,7 @@ function makerOf(host: ReadHost, path: string, uid: number): Promise<number> {
 export async function restoreFile(task: Restorer, files: FileWriter, saved: SavedFile): Promise<void> {
   const { host } = task;
   const { path, written, block } = saved;
-  if (await isTaken(host, path, saved)) return giveUp(task, path, saved);
+  if (await isTaken(host, path, saved)) return leaveTakenPath(task, path, saved);
   await host.remove(temporaryFor(path));
   const now = await host.hold(path, async (held) => held && { ...held.info, digest: await held.digest() });
   const earlier = saved.was === "file" ? saved.digest : undefined;
@@ -112,10 +119,10 @@ export async function isTaken(host: ReadHost, path: string, saved?: SavedFile): 
 }
 
 /**
- * Leaves the path to whoever has taken it. That fails a revert, as the node is not as it was. A release only warns, or
+ * Leaves a path to whoever has taken it. That fails a revert, as the node is not as it was. Unmanaging only warns, or
  * any user could keep a node from ever giving the file up.
  */
-export async function giveUp(task: Restorer, path: string, saved?: SavedFile): Promise<void> {
+export async function leaveTakenPath(task: Restorer, path: string, saved?: SavedFile): Promise<void> {
   const copy = saved?.was === "file" && !(await isLost(task, saved)) ? await keep(task, path, bodyOf(task, saved)) : "";
   const conflict: ProblemInit = {
     code: "path-conflict",
@@ -158,6 +165,7 @@ async function keepCopy(task: Restorer, path: string): Promise<void> {
   });
 }
 
+/** Reads the content of a saved file. */
 export async function contentOf({ blobs }: Storage, { content, digest }: SavedContent): Promise<Buffer> {
   return content === undefined ? buffer(blobs.read(digest)) : Buffer.from(content, "base64");
 }
@@ -175,11 +183,13 @@ function copyLost(path: string): KkError {
   return new KkError({ code: "cannot-revert", message, remedy: "Apply a plan that gives the file that you want." });
 }
 
+/** Removes the saved attributes that are old, and that no ledger entry needs. */
 export function pruneAttributes(host: Host, ledger: Ledger, olderThanMs: number): Promise<void> {
   const saved = ledger.entries().flatMap(({ files }) => files);
   return prune(host, ATTRIBUTES, olderThanMs, new Set(saved.map((file) => file.was === "file" && file.attributes)));
 }
 
+/** Removes the kept copies of others' changes once their time is up. */
 export function pruneKeptCopies(host: Host): Promise<void> {
   return prune(host, KEPT, KEPT_DAYS * 24 * 3600_000, new Set());
 }
@@ -191,11 +201,14 @@ async function prune(host: Host, folder: string, olderThanMs: number, needed: Re
   }
 }
 
+/** Removes the folders that were made for a file, if they are empty. */
 export async function removeMadeFolders(host: Host, saved: SavedFile): Promise<void> {
   for (const folder of saved.was === "absent" ? saved.folders : []) await host.removeEmptyFolder(folder);
 }
 
-/** Those that are missing, and those made for another entry, so that the last file to leave takes them along. */
+/**
+ * Lists a path's missing folders, and those made for another entry, so that the last file to leave takes them along.
+ */
 async function foldersMadeFor(host: ReadHost, ledger: Ledger, path: string): Promise<string[]> {
   const others = ledger.entries().flatMap(({ files }) => files);
   const isOurs = (folder: string): boolean =>

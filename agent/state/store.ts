@@ -6,11 +6,12 @@ import { pruneAttributes, pruneKeptCopies, type Storage } from "./saved-files.ts
 const KEPT_UNUSED_MS = 72 * 3600_000;
 const DIGESTS = /sha256:[0-9a-f]{64}/g;
 
+/** The node with all that the agent stores on it. */
 export interface NodeStore extends Storage {
   readonly journal: Journal;
 }
 
-/** Removes blobs and copies of replaced files that have lain unused, except the originals that a release restores. */
+/** Removes blobs and copies of replaced files that have lain unused, except the originals that the ledger needs. */
 export async function pruneBlobs({ host, blobs }: Storage, ledger: Ledger): Promise<void> {
   const saved = ledger.entries().flatMap(({ files }) => files);
   const keep = saved.flatMap((file) => (file.was === "file" ? [file.digest] : []));
@@ -20,10 +21,10 @@ export async function pruneBlobs({ host, blobs }: Storage, ledger: Ledger): Prom
 }
 
 /**
- * Once no revert can need them, removes the secrets that have left the ledger: the journal's copies of steps and files,
+ * Removes the secrets that have left the ledger, once no revert can need them: the journal's copies of steps and files,
  * tasks' outputs, and the blobs that only those name. Blobs that `inUse` names stay.
  */
-export async function forgetSpentSecrets({ journal, blobs }: NodeStore, inUse = ""): Promise<void> {
+export async function purgeSpentSecrets({ journal, blobs }: NodeStore, inUse = ""): Promise<void> {
   const { ledger } = journal;
   if (!ledger.spentSecrets || ledger.unconfirmed) return;
   const named = new Set<string>();
@@ -39,8 +40,8 @@ export async function forgetSpentSecrets({ journal, blobs }: NodeStore, inUse = 
   await journal.keepOnlyResults();
 }
 
-/** After `task` has given up all that the node's plan had, removes the copies of that plan's files and secrets. */
-export async function forgetPlan({ host, journal, blobs }: NodeStore, task: string): Promise<void> {
+/** Removes the copies of a plan's files and secrets, after `task` has unmanaged all that the plan had. */
+export async function purgePlanHistory({ host, journal, blobs }: NodeStore, task: string): Promise<void> {
   const { ledger } = journal;
   if (ledger.membership !== undefined || ledger.unconfirmed || ledger.entries().length > 0) return;
   await journal.keepOnlyResults(task);

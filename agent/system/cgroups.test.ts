@@ -2,12 +2,12 @@ import { expect, it } from "vitest";
 import { put, textAt } from "../../test/agent/engine.ts";
 import { tempDir } from "../../test/support/temp-dir.ts";
 import { createHost } from "../host/local-host.ts";
-import { regroupStrayedTasks } from "./cgroups.ts";
+import { restoreDeviceCgroups } from "./cgroups.ts";
 
 it("moves back only the processes of a container whose devices cgroup is empty", async () => {
   const root = tempDir();
   for (const [id, devices] of [
-    ["strayed", ""],
+    ["moved", ""],
     ["well", "9\n"],
   ]) {
     const cgroup_paths = { devices: `/devices/${id}`, pids: `/pids/${id}` };
@@ -16,6 +16,6 @@ it("moves back only the processes of a container whose devices cgroup is empty",
     put(root, `/pids/${id}/cgroup.procs`, "7\n");
   }
   put(root, "/run/containerd/runc/k8s.io/ending/state.json", "{");
-  await regroupStrayedTasks(createHost(root));
-  expect(["strayed", "well"].map((id) => textAt(root, `/devices/${id}/cgroup.procs`))).toEqual(["7\n", "9\n"]);
+  await restoreDeviceCgroups(createHost(root));
+  expect(["moved", "well"].map((id) => textAt(root, `/devices/${id}/cgroup.procs`))).toEqual(["7\n", "9\n"]);
 });

@@ -3,19 +3,19 @@ import type { Host } from "../host/host.ts";
 const RUNC_STATE = "/run/containerd/runc";
 
 /**
- * On cgroup v1, systemd can move a container's processes out of its `devices` cgroup. runc then lists none, and a
- * containerd that is starting takes the container for a leaked one and kills it. This moves them back beforehand.
+ * Moves containers' processes back into their `devices` cgroup, out of which systemd can move them on cgroup v1. runc
+ * would list none, and a containerd that is starting would take the container for a leaked one and kill it.
  */
-export async function regroupStrayedTasks(host: Host): Promise<void> {
+export async function restoreDeviceCgroups(host: Host): Promise<void> {
   for (const namespace of await host.list(RUNC_STATE)) {
     for (const id of await host.list(`${RUNC_STATE}/${namespace}`)) {
       // A container or a process may end at any moment.
-      await regroup(host, `${RUNC_STATE}/${namespace}/${id}/state.json`).catch(() => {});
+      await restoreDeviceCgroup(host, `${RUNC_STATE}/${namespace}/${id}/state.json`).catch(() => {});
     }
   }
 }
 
-async function regroup(host: Host, stateFile: string): Promise<void> {
+async function restoreDeviceCgroup(host: Host, stateFile: string): Promise<void> {
   const state = JSON.parse((await host.readText(stateFile)) ?? "{}") as { cgroup_paths?: Record<string, string> };
   const { devices, pids } = state.cgroup_paths ?? {};
   if (!devices || !pids || (await host.readText(`${devices}/cgroup.procs`)) !== "") return;

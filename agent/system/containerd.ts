@@ -11,16 +11,17 @@ import { dependentUnits, unitProperties, unitStatuses } from "./systemd.ts";
 /** Those of containerd's flags that name a path. They win over its files. */
 type Flags = Readonly<Partial<Record<"config" | "root" | "state", string>>>;
 
+/** containerd's systemd unit. */
 export interface Unit {
   readonly active: boolean;
-  /** Empty if there is no such unit. */
+  /** The unit's KillMode, which is empty if there is no such unit. */
   readonly killMode: string;
   readonly program?: string;
   readonly configPath: string;
   readonly flags: Flags;
   /** Its command line has variables, or starts containerd through another program. */
   readonly indirect: boolean;
-  /** Zero unless it runs. */
+  /** The main process's id, which is zero unless it runs. */
   readonly pid: number;
 }
 
@@ -50,7 +51,7 @@ export async function configuredUnit(host: ReadHost): Promise<Unit> {
   };
 }
 
-/** Undefined unless it runs. */
+/** Reads the flags of the running containerd, or gives undefined unless it runs. */
 export async function runningFlags(host: ReadHost, { pid }: Unit): Promise<Flags | undefined> {
   const argv = pid ? await host.readText(`/proc/${pid}/cmdline`).catch(() => undefined) : undefined;
   return argv ? flagsIn(argv.replaceAll("\0", " ")) : undefined;
@@ -61,13 +62,13 @@ function flagsIn(commandLine: string): Flags {
   return { config: flag("c(?:onfig)?"), root: flag("root"), state: flag("state") };
 }
 
-/** The variables that the unit's process started with. */
+/** Reads the variables that the unit's process started with. */
 export async function environmentOf(host: ReadHost, { pid }: Unit): Promise<Record<string, string>> {
   const variables = ((await host.readText(`/proc/${pid}/environ`)) ?? "").split("\0");
   return Object.fromEntries(variables.map((pair) => [pair.split("=", 1)[0], pair.slice(pair.indexOf("=") + 1)]));
 }
 
-/** Docker's older units follow a restart of containerd, and Docker then stops its containers. */
+/** Throws if a restart of containerd would stop Docker's containers, as it does with Docker's older units. */
 export async function refuseDockerRestart(context: ReadContext): Promise<void> {
   const docker = (await dependentUnits(CONTAINERD_UNIT, context)).filter((name) => name === "docker.service");
   if (!(await unitStatuses(docker, context)).some(({ up }) => up)) return;
@@ -79,6 +80,7 @@ export async function refuseDockerRestart(context: ReadContext): Promise<void> {
   });
 }
 
+/** Throws if the unit's KillMode would make a restart stop the containers. */
 export function requireSafeRestart({ active, killMode }: Unit): void {
   if (!active || sparesContainers(killMode)) return;
   throw new KkError({
@@ -88,37 +90,38 @@ export function requireSafeRestart({ active, killMode }: Unit): void {
   });
 }
 
+/** A containerd program on the node. */
 export interface Installed {
   readonly binary: string;
   readonly version: string;
 }
 
-/** The containerd that the unit runs, which need not be the first on PATH. */
+/** Finds the containerd that the unit runs, which need not be the first on PATH. */
 export async function installedContainerd(host: ReadHost, unit: Unit): Promise<Installed | undefined> {
   const binary = unit.program?.endsWith("/containerd") ? unit.program : await host.which("containerd");
   const version = await versionOf(host, binary);
   return binary && version ? { binary, version } : undefined;
 }
 
-/** The numbers alone: distributions add suffixes of their own, such as `~ds1`. */
+/** Gives a program's version by the numbers alone, as Linux distributions add suffixes such as `~ds1`. */
 export async function versionOf(host: ReadHost, program: string | undefined): Promise<string | undefined> {
   if (!program) return undefined;
   return /\sv?(\d+\.\d+\.\d+)/.exec(await host.versionText(program))?.[1];
 }
 
-/** The folders in which a configuration looks for hosts.toml files. */
+/** Lists the folders in which a configuration looks for hosts.toml files. */
 export function hostsFoldersOf(config: Table): string[] {
   const list = stringAt(config, criPath(config, "registry", "config_path"));
   return list.split(":").flatMap((folder) => (folder.startsWith("/") ? [posix.resolve(folder)] : []));
 }
 
-/** containerd prefers this spelling of a folder's name to `host:port`. */
+/** Spells a registry's folder as `host_port_`, which containerd prefers to `host:port`. */
 export function portlessName(registry: string): string {
   return registry.replace(/:(\d+)$/, "_$1_");
 }
 
 /**
- * A planned hosts.toml with an IPv6 address, as the containerd that is installed now reads it. The coordinator cannot
+ * Respells a planned hosts.toml with an IPv6 address for the containerd that is installed now. The coordinator cannot
  * know which that is where an earlier step installs its package. Any other file stays as it is.
  */
 export async function spelledForContainerd(path: string, content: Uint8Array, host: ReadHost): Promise<Uint8Array> {

@@ -5,21 +5,23 @@ import type { Host, ReadContext } from "../host/host.ts";
 import { type Access, requestJson } from "./kubernetes/api.ts";
 import { type Wait, waitUntil } from "./wait.ts";
 
+/** A member of etcd, as its API lists it. */
 export interface Member {
   readonly ID: string;
-  /** Absent until the member has started. */
+  /** The name, which is absent until the member has started. */
   readonly name?: string;
   readonly peerURLs: readonly string[];
   readonly clientURLs?: readonly string[];
   readonly isLearner?: boolean;
 }
 
-/** A member that was added but never started has no name, and is known only by its address. */
+/** Finds a node's member. One that was added but never started has no name, and is known only by its address. */
 export function memberFor(members: readonly Member[], node: string, address: string): Member | undefined {
   const isAt = (url: string): boolean => withoutBrackets(new URL(url).hostname) === address;
   return members.find(({ name, peerURLs }) => (name ? name === node : peerURLs.some(isAt)));
 }
 
+/** Lists etcd's members, learners included. */
 export async function listMembers(etcd: EtcdAccess, context: ReadContext): Promise<Member[]> {
   return (await callCluster<{ members: Member[] }>(etcd, "member/list", {}, context)).members;
 }
@@ -40,6 +42,7 @@ export function requireQuorumWithout(leaving: string | undefined, { count, down 
   });
 }
 
+/** Takes a member out of etcd, unless that would cost the quorum. */
 export async function removeMember(
   etcd: EtcdAccess,
   leaving: Member,
@@ -57,7 +60,7 @@ export async function removeMember(
   });
 }
 
-/** Gives their names. */
+/** Names those of the members that cannot serve. */
 export async function unhealthyAmong(
   etcd: EtcdAccess,
   members: readonly Member[],
@@ -67,19 +70,20 @@ export async function unhealthyAmong(
   return members.filter((_, index) => !health[index]).map(({ name, peerURLs }) => name ?? peerURLs.join());
 }
 
-/** A member is healthy only while it is part of a quorum. It throws if the member does not answer. */
+/** Says why a member is not healthy, as when it has no quorum. It throws if the member does not answer. */
 export async function whyUnhealthy(etcd: EtcdAccess, context: ReadContext): Promise<string | undefined> {
   const request = { method: "GET", path: "/health", timeoutMs: 10_000 };
   const { status, text } = await requestJson(await accessTo(etcd, context), request, context.signal);
   return status === 200 ? undefined : `${status}: ${text.trim()}`;
 }
 
+/** Whether a member answers and is part of a quorum. */
 export async function isHealthy(etcd: EtcdAccess, { clientURLs = [] }: Member, context: ReadContext): Promise<boolean> {
   const [url] = clientURLs;
   return url !== undefined && (await whyUnhealthy({ ...etcd, url }, context).catch(() => "down")) === undefined;
 }
 
-/** Through etcd's JSON gateway, so that the node needs no etcdctl. */
+/** Calls etcd's cluster API through its JSON gateway, so that the node needs no etcdctl. */
 export async function callCluster<Reply>(
   etcd: EtcdAccess,
   method: string,
@@ -100,16 +104,18 @@ async function accessTo({ url, caFile, certFile, keyFile }: EtcdAccess, { host }
   return { server: url, caPem, certificatePem, keyPem };
 }
 
-/** All inside the data folder, which is often a disk of its own, so that a restore only has to rename. */
-export function dataPaths(dataDir: string): Record<"member" | "kept" | "workshop", string> {
+/**
+ * Gives a member's paths. All are in the data folder, often a disk of its own, so that a restore only has to rename.
+ */
+export function dataPaths(dataDir: string): Record<"member" | "kept" | "staging", string> {
   return {
     member: `${dataDir}/member`,
     kept: `${dataDir}/member.before-restore`,
-    workshop: `${dataDir}/kkctl-restore`,
+    staging: `${dataDir}/kkctl-restore`,
   };
 }
 
-/** Whatever else the folder holds is not etcd's. */
+/** Removes a member's data. Whatever else the folder holds is not etcd's. */
 export async function removeData(host: Host, dataDir: string): Promise<void> {
   for (const path of Object.values(dataPaths(dataDir))) await host.removeTree(path);
 }

@@ -6,22 +6,27 @@ const PACKAGE_MANAGERS = [
   { name: "dnf", program: "/usr/bin/dnf" },
   { name: "yum", program: "/usr/bin/yum" },
 ] as const;
+/** The kernel's file that shows and sets whether SELinux enforces. */
 export const ENFORCE_SWITCH = "/sys/fs/selinux/enforce";
 
+/** The package managers that the agent can use. */
 export type PackageManagerName = "apt" | "dnf" | "yum";
 
-/** The `KEY=value` lines of a file such as os-release. */
+/** Parses the `KEY=value` lines of a file such as os-release. */
 function assignments(text = ""): Partial<Record<string, string>> {
   const lines = text.matchAll(/^\s*(\w+)=(["']?)(.*?)\2\s*$/gm);
   return Object.fromEntries([...lines].map(([, key, , value]) => [key, value]));
 }
 
+/** Reads which Linux the node runs. */
 export async function osRelease(host: ReadHost): Promise<Pick<HostFacts, "osId" | "osLike" | "osVersion">> {
   const fields = assignments((await host.readText("/etc/os-release")) ?? (await host.readText("/usr/lib/os-release")));
   return { osId: fields.ID ?? "", osLike: fields.ID_LIKE?.match(/\S+/g) ?? [], osVersion: fields.VERSION_ID ?? "" };
 }
 
-/** Either family's tools can be installed on the other, so os-release decides where both are there. */
+/**
+ * Finds the node's package manager. Either family's tools can be installed on the other, so os-release breaks a tie.
+ */
 export async function packageManager(host: ReadHost): Promise<PackageManagerName | undefined> {
   const [apt, ...others] = await Promise.all(
     ["/usr/bin/apt-get", ...PACKAGE_MANAGERS.map(({ program }) => program)].map((path) => host.stat(path)),
@@ -32,16 +37,19 @@ export async function packageManager(host: ReadHost): Promise<PackageManagerName
   return [osId, ...osLike].some((id) => id === "debian" || id === "ubuntu") ? "apt" : rpm;
 }
 
+/** Gives the version of the node's cgroup hierarchy. */
 export async function cgroupVersion(host: ReadHost): Promise<1 | 2> {
   return (await host.stat("/sys/fs/cgroup/cgroup.controllers")) ? 2 : 1;
 }
 
+/** Gives SELinux's present mode: `enforcing`, `permissive` or `disabled`. */
 export async function selinuxMode(host: ReadHost): Promise<string> {
   const enforce = await host.readText(ENFORCE_SWITCH);
   if (enforce === undefined) return "disabled";
   return enforce.trim() === "1" ? "enforcing" : "permissive";
 }
 
+/** Names the firewall that is active, if that is firewalld or ufw. */
 export async function firewall(host: ReadHost): Promise<string | undefined> {
   // A running service has a cgroup, in the one hierarchy of version 2 or in systemd's own of version 1.
   const [unified, legacy, ufwConfig, ufw] = await Promise.all([
@@ -54,7 +62,7 @@ export async function firewall(host: ReadHost): Promise<string | undefined> {
   return ufw && assignments(ufwConfig).ENABLED?.toLowerCase() === "yes" ? "ufw" : undefined;
 }
 
-/** The number of a user or group. Undefined if the node has no such name. */
+/** Gives the number of a user or group, or undefined if the node has no such name. */
 export async function idOf(host: ReadHost, database: "passwd" | "group", name: string): Promise<number | undefined> {
   if (name === "" || name === "root") return 0;
   if (/^\d+$/.test(name)) return Number(name);
@@ -69,7 +77,9 @@ export async function idOf(host: ReadHost, database: "passwd" | "group", name: s
   return id === undefined ? undefined : Number(id);
 }
 
-/** Where this agent's programs are, with links resolved. An installed agent runs as FOLDER/releases/ID/node. */
+/**
+ * Gives the folder of this agent's programs, with links resolved. An installed agent runs as FOLDER/releases/ID/node.
+ */
 export function agentFolder(): string {
   return /^(.+)\/releases\/[0-9a-f]{16}\/node$/.exec(process.execPath)?.[1] ?? AGENT_FOLDER;
 }

@@ -1,10 +1,10 @@
 import { CONTAINERD_UNIT } from "../../shared/containerd/names.ts";
 import { KkError } from "../../shared/errors.ts";
 import type { ReadContext, ReadHost, RunResult, WriteContext } from "../host/host.ts";
-import { regroupStrayedTasks } from "./cgroups.ts";
+import { restoreDeviceCgroups } from "./cgroups.ts";
 
 const QUERY_TIMEOUT_MS = 60_000;
-/** Twice systemd's default, and an end for units that set no limit of their own. */
+/** This is twice systemd's default, and an end for units that set no limit of their own. */
 const JOB_TIMEOUT_MS = 180_000;
 const RELOAD_TIMEOUT_MS = 120_000;
 const JOURNAL_LINES = 15;
@@ -14,20 +14,21 @@ const STATUS_PROPERTIES = [
 ];
 const UNIT_TYPES = /\.(service|socket|timer|target|path|mount|automount|swap|slice|scope|device)$/;
 
+/** The state of a systemd unit. */
 export interface UnitStatus {
   /** The unit's own name, where an alias was asked for. */
   readonly id: string;
-  /** Such as `loaded`, `not-found`, `masked` or `bad-setting`. */
+  /** The load state, such as `loaded`, `not-found`, `masked` or `bad-setting`. */
   readonly load: string;
-  /** Such as `enabled`, `disabled` or `static`. */
+  /** The unit file's state, such as `enabled`, `disabled` or `static`. */
   readonly enablement: string;
   readonly active: string;
   readonly detail: string;
-  /** It is active, or it is a one-shot service that has done its work. */
+  /** Whether it is active, or is a one-shot service that has done its work. */
   readonly up: boolean;
-  /** By systemd, after it ended on its own, since it was last started on purpose. */
+  /** How often systemd has restarted it after it ended on its own, since it was last started on purpose. */
   readonly restarts: number;
-  /** On the monotonic clock. */
+  /** When it became active, on the monotonic clock. */
   readonly activeSinceMs: number;
 }
 
@@ -80,6 +81,7 @@ export async function unitStatuses(units: readonly string[], context: ReadContex
   return (await systemctl(args, context, QUERY_TIMEOUT_MS)).stdout.trim().split("\n\n").map(parseUnitStatus);
 }
 
+/** Asks systemd about one unit. */
 export async function unitStatus(unit: string, context: ReadContext): Promise<UnitStatus> {
   return (await unitStatuses([unit], context))[0] ?? parseUnitStatus("");
 }
@@ -127,11 +129,12 @@ export async function runJob(
   };
   // A unit that has been failing is refused for starting too often, even once its cause is mended.
   if (action !== "stop") await trySystemctl(["reset-failed", "--", unit], context, timeoutMs);
-  if (action === "restart" && unit === CONTAINERD_UNIT) await regroupStrayedTasks(host);
+  if (action === "restart" && unit === CONTAINERD_UNIT) await restoreDeviceCgroups(host);
   const failure = await attempt();
   if (failure) throw await unitFailed(unit, failure, context, began);
 }
 
+/** The error for a unit that failed, with the end of its log. */
 export async function unitFailed(unit: string, how: string, context: ReadContext, sinceMs?: number): Promise<KkError> {
   return new KkError({
     code: "service-failed",
@@ -140,6 +143,7 @@ export async function unitFailed(unit: string, how: string, context: ReadContext
   });
 }
 
+/** Reads the last lines of a unit's log, or none if the journal does not answer. */
 export async function journalOf(
   unit: string,
   { host, signal }: ReadContext,
@@ -160,7 +164,7 @@ export async function journalOf(
   }
 }
 
-/** `containerd` and `containerd.service` are one unit, to be restarted once. */
+/** Gives a unit's full name, since `containerd` and `containerd.service` are one unit, to be restarted once. */
 export function unitName(unit: string): string {
   return UNIT_TYPES.test(unit) ? unit : `${unit}.service`;
 }

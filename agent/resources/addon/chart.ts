@@ -12,15 +12,16 @@ import { type AddonRecord, writeRecord } from "./records.ts";
 
 const CRD_SECONDS = 60;
 
+/** The outcome of installing an add-on. */
 export interface Installed {
-  /** With everything that the add-on may have had. */
+  /** The record, with every object that the add-on may have had. */
   readonly record: AddonRecord;
-  /** What it has now. */
+  /** The objects that the add-on has now. */
   readonly objects: readonly ObjectRef[];
   readonly revision?: number;
 }
 
-/** Installs or upgrades. `begun` is in the cluster already. */
+/** Installs or upgrades a chart. The record `begun` is in the cluster already. */
 export function installChart(
   spec: Addon,
   chart: AddonChart,
@@ -77,7 +78,7 @@ export function installChart(
   });
 }
 
-/** Waits until those of the CRDs that exist are served. False if none exists. */
+/** Waits until those of the CRDs that exist are served. It gives false if none exists. */
 async function awaitCrds(crds: readonly ObjectRef[], cluster: ClusterObjects, context: ActContext): Promise<boolean> {
   const made: ObjectRef[] = [];
   for (const crd of crds) if (await cluster.get(crd)) made.push(crd);

@@ -19,7 +19,7 @@ export class ClusterObjects {
     this.api = api;
   }
 
-  /** Undefined if the cluster does not serve the kind. */
+  /** Gives an object's path in the API, or undefined if the cluster does not serve its kind. */
   async pathOf({ apiVersion, kind, name, namespace }: ObjectRef): Promise<string | undefined> {
     const root = `/${apiVersion.includes("/") ? "apis" : "api"}/${apiVersion}`;
     const find = (): ApiResource | undefined =>
@@ -30,13 +30,13 @@ export class ClusterObjects {
     return resource && `${root}${scope}/${resource.name}/${encodeURIComponent(name)}`;
   }
 
-  /** The same for two references to one object, whatever their API versions. */
+  /** Gives a key that is the same for two references to one object, whatever their API versions. */
   async identityOf(ref: ObjectRef): Promise<string> {
     const scope = (await this.pathOf(ref))?.includes(`/namespaces/${ref.namespace}/`) === false ? "" : ref.namespace;
     return [ref.apiVersion.replace(/[^/]+$/, ""), ref.kind, scope, ref.name].join(" ");
   }
 
-  /** Those of `refs` that are none of `others`, each once. */
+  /** Gives those of `refs` that are none of `others`, each once. */
   async without(refs: readonly ObjectRef[], others: readonly ObjectRef[]): Promise<ObjectRef[]> {
     const names = new Set(refs.map(({ name }) => name));
     const seen = new Set<string>();
@@ -62,15 +62,18 @@ export class ClusterObjects {
   }
 }
 
+/** Makes a reference to a namespace. */
 export function namespaceRef(name: string): ObjectRef {
   return { apiVersion: "v1", kind: "Namespace", name, namespace: "" };
 }
 
+/** Names the first few objects, for a message. */
 export function describeRefs(refs: readonly ObjectRef[], most = 5): string {
   const names = refs.map(({ kind, name }) => `${kind}/${name}`);
   return someOf(names, most);
 }
 
+/** The fields of a workload that tell whether it is ready. */
 export interface Workload {
   readonly metadata: { generation?: number };
   readonly spec?: { replicas?: number; updateStrategy?: { type?: string; rollingUpdate?: { partition?: number } } };
@@ -87,7 +90,7 @@ export interface Workload {
   };
 }
 
-/** The first of these workloads that is not yet as its spec says. */
+/** Names the first of these workloads that is not yet as its spec says. */
 export async function whyNotReady(refs: readonly ObjectRef[], cluster: ClusterObjects): Promise<string | undefined> {
   for (const ref of refs) {
     if (ref.apiVersion !== "apps/v1" && !CONDITIONS[`${ref.apiVersion} ${ref.kind}`]) continue;
@@ -98,11 +101,12 @@ export async function whyNotReady(refs: readonly ObjectRef[], cluster: ClusterOb
   return undefined;
 }
 
-/** It may be deleted once it has run. */
+/** Whether an object may be deleted once it has run. */
 export function isTransient({ kind }: ObjectRef): boolean {
   return kind === "Job" || kind === "Pod";
 }
 
+/** Says how a workload's status falls short of its spec, or gives undefined if it does not. */
 export function shortfallOf(
   { apiVersion, kind }: Pick<ObjectRef, "apiVersion" | "kind">,
   { metadata, spec = {}, status = {} }: Workload,

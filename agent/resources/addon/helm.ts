@@ -14,7 +14,7 @@ import { REFUSAL_VARIABLE } from "./post-render.ts";
 
 const PROGRAM = "/opt/kkctl/helm/helm";
 const ARCHIVE_DIGEST = "/opt/kkctl/helm/archive";
-// In memory only, as values may hold secrets.
+// This folder is in memory only, as values may hold secrets.
 const WORK = "/run/kkctl/helm";
 const PLUGIN = "kkctl";
 const REFUSAL = `${WORK}/refusal.json`;
@@ -28,6 +28,7 @@ const ENV = {
   KUBECACHEDIR: WORK,
 };
 
+/** The cluster and the namespace that Helm works on. */
 export interface HelmOptions {
   readonly kubeconfig: string;
   readonly namespace: string;
@@ -76,12 +77,12 @@ export class Helm {
     return `${WORK}/${name}`;
   }
 
-  /** By default Helm 4 also waits for custom objects, which may need a later add-on or a Ready node. */
+  /** The flag to wait with. By default Helm 4 also waits for custom objects, which may need a later add-on. */
   get waitFlag(): string {
     return this.isHelm3 ? "--wait" : "--wait=legacy";
   }
 
-  /** The flags with which either Helm passes objects through `kk-agent post-render`, and then patches them in. */
+  /** Gives the flags with which either Helm passes objects through `kk-agent post-render`, and then patches them in. */
   async applyFlags(): Promise<string[]> {
     // The agent is one file, which is this one.
     const args = [import.meta.filename, "post-render"].map((word) => `--post-renderer-args=${word}`);
@@ -95,7 +96,7 @@ export class Helm {
     return [`--post-renderer=${PLUGIN}`, ...args, "--server-side=false"];
   }
 
-  /** Its standard output is not logged: a chart's notes may print a password. */
+  /** Runs Helm. Its standard output is not logged, since a chart's notes may print a password. */
   async run(args: readonly string[], env: Readonly<Record<string, string>> = {}): Promise<void> {
     const { kubeconfig, namespace, timeoutSeconds } = this.options;
     const { host, signal } = this.context;
@@ -122,6 +123,7 @@ export class Helm {
   }
 }
 
+/** Throws unless the step brings Helm or the node has it already. */
 export async function requireHelm(archive: Blob | undefined, { host }: ReadContext): Promise<void> {
   if (archive || (await host.stat(PROGRAM))) return;
   throw new KkError({
@@ -149,12 +151,13 @@ function awaitEarlierHelm(seconds: number, { host, signal, log }: ActContext): P
   });
 }
 
+/** What identifies a Helm release. */
 export interface ReleaseName {
   readonly name: string;
   readonly namespace: string;
 }
 
-/** One revision, as Helm keeps it in a Secret. */
+/** One revision of a Helm release, as Helm keeps it in a Secret. */
 export interface Release {
   readonly revision: number;
   readonly status: string;
@@ -172,6 +175,7 @@ interface ReleaseSecret {
   readonly data: { release: string };
 }
 
+/** Reads the newest revision of a Helm release. */
 export async function latestRelease(api: KubeApi, { name, namespace }: ReleaseName): Promise<Release | undefined> {
   const secrets = `/api/v1/namespaces/${namespace}/secrets`;
   const found = await api.list<ReleaseSecret>(secrets, { labelSelector: `owner=helm,name=${name},status!=superseded` });
@@ -185,23 +189,25 @@ export async function latestRelease(api: KubeApi, { name, namespace }: ReleaseNa
     .sort((a, b) => b.revision - a.revision)[0];
 }
 
+/** Whether Helm is at work on a release, or was cut off while it was. */
 export function isPending(release: Release | undefined): boolean {
   return release?.status.startsWith("pending") ?? false;
 }
 
+/** Gives the objects of a release's revision, as YAML. */
 export function releaseManifest(release: Release): string {
   return contentOf(release).manifest ?? "";
 }
 
-/** What Helm does itself when it is interrupted. Unlike a rollback or an uninstall, it disturbs no workload. */
+/** Marks a revision as failed, as Helm does when it is interrupted. Unlike a rollback, that disturbs no workload. */
 export function markFailed(api: KubeApi, release: Release): Promise<void> {
   const content = contentOf(release);
   const info = { ...content.info, status: "failed", description: "Interrupted" };
   return api.patch(release.path, { metadata: { labels: { status: "failed" } }, data: encode({ ...content, info }) });
 }
 
-/** A revision that was made by hand lacks the marks that keep an uninstall from deleting data. */
-export async function protectLasting(api: KubeApi, release: Release): Promise<void> {
+/** Adds the marks that keep an uninstall from deleting data. A revision that was made by hand lacks them. */
+export async function protectRetained(api: KubeApi, release: Release): Promise<void> {
   const content = contentOf(release);
   const manifest = withLastingKept(content.manifest ?? "");
   if (manifest !== content.manifest) await api.patch(release.path, { data: encode({ ...content, manifest }) });

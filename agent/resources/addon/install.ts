@@ -20,6 +20,7 @@ const FIRST_KINDS = ["CustomResourceDefinition", "Namespace"];
 /** How long a new CRD, or a webhook that has just been made, may take to serve. */
 const SETTLE_SECONDS = 60;
 
+/** Says what installing the add-on would change. */
 export function guard(spec: Addon, context: ReadContext): Promise<Difference | undefined> {
   return unlessApiIsDown(`the add-on ${spec.name}`, context, () => differenceOf(spec, context));
 }
@@ -57,6 +58,7 @@ async function differenceOf(spec: Addon, context: ReadContext): Promise<Differen
   return missing.length > 0 ? { summary: `restore ${addon}: it lacks ${describeRefs(missing)}` } : undefined;
 }
 
+/** Installs the add-on, and deletes the objects that it no longer has. */
 export async function run(spec: Addon, context: ActContext): Promise<void> {
   const cluster = new ClusterObjects(await KubeApi.open(context, spec.kubeconfig));
   const others = (await readRecords(cluster.api)).filter(({ name }) => name !== spec.name);
@@ -105,7 +107,7 @@ async function begin(
   return record;
 }
 
-// The marks let Helm adopt the namespace, if the chart has it too.
+// The marks let Helm take over the namespace, if the chart has it too.
 function namespaceMetadata({ name, namespace, chart, isNetwork }: Addon): object {
   const labels = {
     ...(chart && { "app.kubernetes.io/managed-by": "Helm" }),

@@ -5,9 +5,9 @@ import { withLastingKept } from "../../../shared/addons/objects.ts";
 import { KkError } from "../../../shared/errors.ts";
 import { InvalidValue } from "../../../shared/values/invalid-value.ts";
 
-/** Holds JSON that maps images to their new names, if the plan renames any. */
+/** The variable with JSON that maps images to their new names, if the plan renames any. */
 export const IMAGE_NAMES_VARIABLE = "KKCTL_IMAGE_NAMES";
-/** Names the file that gets the reason for a refusal, since Helm 4 discards what a plugin prints. */
+/** The variable that names a file for the reason of a refusal, since Helm 4 discards what a plugin prints. */
 export const REFUSAL_VARIABLE = "KKCTL_REFUSAL_FILE";
 
 /** `kk-agent post-render`, through which Helm passes what it is about to install. */

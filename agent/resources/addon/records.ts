@@ -15,14 +15,14 @@ export interface AddonRecord {
     readonly label: string;
     /** Digests, by the word that a diff uses for each part. */
     readonly parts: Readonly<Record<string, string>>;
-    /** Helm's. */
+    /** The revision of the Helm release. */
     readonly revision?: number;
   };
   /** Every object that it has, or that an unfinished change may have made. */
   readonly objects: readonly ObjectRef[];
-  /** Those that were there before it, and are never deleted. */
+  /** The objects that were there before the add-on, and are never deleted. */
   readonly borrowed: readonly ObjectRef[];
-  /** What was made for it besides, and goes only with `--purge`. */
+  /** The retained objects, which were made for the add-on and go only with `--purge`. The name is a stored one. */
   readonly lasting: readonly ObjectRef[];
 }
 
@@ -38,24 +38,27 @@ function decode({ data }: Stored): AddonRecord {
   return JSON.parse(Buffer.from(data.record, "base64").toString()) as AddonRecord;
 }
 
+/** Reads an add-on's record from the cluster. */
 export async function readRecord(api: KubeApi, name: string): Promise<AddonRecord | undefined> {
   const stored = await api.get<Stored>(pathOf(name));
   return stored && decode(stored);
 }
 
-/** Newest first, since a later add-on may need an earlier one to go cleanly. */
+/** Reads all add-ons' records, newest first, since a later add-on may need an earlier one to go cleanly. */
 export async function readRecords(api: KubeApi): Promise<AddonRecord[]> {
   type Listed = Stored & { metadata: { creationTimestamp: string } };
   const stored = await api.list<Listed>(`${SYSTEM}/secrets`, { labelSelector: LABEL });
   return stored.sort((a, b) => b.metadata.creationTimestamp.localeCompare(a.metadata.creationTimestamp)).map(decode);
 }
 
+/** Stores an add-on's record in the cluster. */
 export function writeRecord(api: KubeApi, record: AddonRecord): Promise<void> {
   const metadata = { name: `kkctl-addon-${record.name}`, labels: { [LABEL]: record.name } };
   const data = { record: Buffer.from(JSON.stringify(record)).toString("base64") };
   return api.apply(pathOf(record.name), JSON.stringify({ apiVersion: "v1", kind: "Secret", metadata, data }));
 }
 
+/** Deletes an add-on's record from the cluster. */
 export function deleteRecord(api: KubeApi, name: string): Promise<void> {
   return api.delete(pathOf(name));
 }

@@ -6,11 +6,12 @@ import { KubeApi } from "../../system/kubernetes/api.ts";
 import { unlessApiIsDown } from "../kubernetes/api-guard.ts";
 import type { ActContext, Difference } from "../resource.ts";
 import { ClusterObjects, describeRefs, namespaceRef } from "./cluster-objects.ts";
-import { Helm, latestRelease, protectLasting, releaseManifest, requireHelm } from "./helm.ts";
+import { Helm, latestRelease, protectRetained, releaseManifest, requireHelm } from "./helm.ts";
 import { type AddonRecord, deleteRecord, readRecords, writeRecord } from "./records.ts";
 
 const TIMEOUT_SECONDS = 300;
 
+/** Says which add-ons would be removed, and what becomes of their data. */
 export function guard(spec: RemoveAddons, context: ReadContext): Promise<Difference | undefined> {
   return unlessApiIsDown("for add-ons that have left the plan", context, () => differenceOf(spec, context));
 }
@@ -22,13 +23,14 @@ async function differenceOf(spec: RemoveAddons, context: ReadContext): Promise<D
   const summaries: string[] = [];
   for (const record of records.filter((found) => !staying.includes(found))) {
     if (record.kind === "chart") await requireHelm(spec.helm, context);
-    const lasting = await lastingOf(record, staying, cluster);
-    const fate = lasting.length === 0 ? "" : ` (${spec.purge ? "deleting" : "keeping"} ${describeRefs(lasting)})`;
+    const retained = await retainedObjects(record, staying, cluster);
+    const fate = retained.length === 0 ? "" : ` (${spec.purge ? "deleting" : "keeping"} ${describeRefs(retained)})`;
     summaries.push(`remove the add-on ${record.name}${fate}`);
   }
   return summaries.length > 0 ? { summary: summaries.join("; ") } : undefined;
 }
 
+/** Removes the add-ons that have left the plan. */
 export async function run(spec: RemoveAddons, context: ActContext): Promise<void> {
   const cluster = new ClusterObjects(await KubeApi.open(context, spec.kubeconfig));
   const records = await readRecords(cluster.api);
@@ -39,14 +41,14 @@ export async function run(spec: RemoveAddons, context: ActContext): Promise<void
   }
   // One add-on's namespace or CRD may have been in use by another until now.
   for (const record of leaving) {
-    const purged = spec.purge ? await lastingOf(record, staying, cluster) : [];
+    const purged = spec.purge ? await retainedObjects(record, staying, cluster) : [];
     for (const ref of purged) await cluster.delete(ref);
     if (purged.length > 0) context.log(`deleted ${describeRefs(purged, purged.length)}`);
     await deleteRecord(cluster.api, record.name);
   }
 }
 
-/** Deletes all that does not last. The record stays, so that a removal that is cut short is taken up again. */
+/** Deletes all of an add-on that is not retained. The record stays, so that a removal that is cut short resumes. */
 export async function uninstall(
   before: AddonRecord,
   { kubeconfig, helm: archive }: Pick<RemoveAddons, "kubeconfig" | "helm">,
@@ -61,7 +63,7 @@ export async function uninstall(
   const record = { ...before, finished: undefined, objects: await cluster.without([...latest, ...before.objects], []) };
   await writeRecord(cluster.api, record);
   if (release) {
-    await protectLasting(cluster.api, release);
+    await protectRetained(cluster.api, release);
     await Helm.use(archive, { kubeconfig, namespace, timeoutSeconds: TIMEOUT_SECONDS }, context, (helm) =>
       helm.run(["uninstall", name, helm.waitFlag, `--timeout=${TIMEOUT_SECONDS}s`]),
     );
@@ -70,6 +72,7 @@ export async function uninstall(
   return record;
 }
 
+/** Deletes those of the objects that the add-on made, that no other add-on has, and that hold no data. */
 export async function deleteUnshared(
   refs: readonly ObjectRef[],
   { borrowed }: AddonRecord,
@@ -80,8 +83,8 @@ export async function deleteUnshared(
   for (const ref of (await cluster.without(refs, spared)).reverse()) if (!isLasting(ref)) await cluster.delete(ref);
 }
 
-/** What only `--purge` deletes, with namespaces last. What another add-on has or lives in is not among it. */
-async function lastingOf(
+/** Lists what only `--purge` deletes, with namespaces last. What another add-on has or lives in is left out. */
+async function retainedObjects(
   record: AddonRecord,
   staying: readonly AddonRecord[],
   cluster: ClusterObjects,

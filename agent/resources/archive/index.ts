@@ -20,7 +20,7 @@ interface Unpacked {
   readonly mode: number;
 }
 
-/** Kept in the ledger, so that drift shows without the archive. */
+/** The archive's list of files. It is kept in the ledger, so that drift shows without the archive. */
 interface Manifest {
   readonly digest: string;
   readonly destination: string;
@@ -32,6 +32,7 @@ interface ArchiveState {
   readonly drifted?: readonly string[];
 }
 
+/** The resource for the files of a gzipped tar, unpacked into a folder. */
 export const archive: Resource<Archive, ArchiveState> = {
   filesOnly: true,
 
@@ -108,8 +109,9 @@ async function checkInside(host: ReadHost, destination: string, path: string): P
   });
 }
 
+/** A regular file in an archive. */
 export interface Member {
-  /** Relative, and with no `..` in it. */
+  /** Its path, which is relative and has no `..` in it. */
   readonly name: string;
   readonly mode: number;
   readonly content: Readable;

@@ -8,17 +8,18 @@ import type { ActContext, Difference, ObserveContext, Resource } from "../resour
 
 interface BlockState {
   readonly block: "current" | "stale" | "absent";
-  /** `unended` if its last line has no line end. */
+  /** The file is `unended` if its last line has no line end. */
   readonly file: "absent" | "ended" | "unended";
 }
 
 type Context = ObserveContext<Block, BlockState>;
 
-// One character for each byte, so that other owners' lines survive whatever their encoding is.
+// Each byte becomes one character, so that other owners' lines survive whatever their encoding is.
 const asBytes = (text: string): string => Buffer.from(text).toString("latin1");
 const toBuffer = (bytes: string): Buffer => Buffer.from(bytes, "latin1");
 const toText = (bytes: Buffer | undefined): string => bytes?.toString("latin1") ?? "";
 
+/** The resource for marked lines in a file that has other owners too. */
 export const block: Resource<Block, BlockState> = {
   filesOnly: true,
   file: ({ path, marker }) => ({ path, marker }),
@@ -51,22 +52,22 @@ export const block: Resource<Block, BlockState> = {
     );
   },
 
-  async release(spec: Block, original: BlockState, { host, files }: ActContext): Promise<void> {
+  async unmanage(spec: Block, original: BlockState, { host, files }: ActContext): Promise<void> {
     const text = await readBytes(host, spec.path);
-    const rest = released(text, spec, original);
+    const rest = withoutOwnBlock(text, spec, original);
     if (rest === text) return;
     if (rest === undefined) await files.remove(await host.realPath(spec.path));
     else
       await files.edit(
         spec.path,
-        (bytes) => toBuffer(released(toText(bytes), spec, original) ?? ""),
+        (bytes) => toBuffer(withoutOwnBlock(toText(bytes), spec, original) ?? ""),
         asBytes(spec.marker),
       );
   },
 
-  async releaseDiff(spec: Block, original: BlockState, { host }: ReadContext): Promise<string | undefined> {
+  async unmanageDiff(spec: Block, original: BlockState, { host }: ReadContext): Promise<string | undefined> {
     const text = await readBytes(host, spec.path);
-    return publicDiff(host, spec.path, text, released(text, spec, original));
+    return publicDiff(host, spec.path, text, withoutOwnBlock(text, spec, original));
   },
 };
 
@@ -74,8 +75,12 @@ function wanted(text: string, { marker, content }: Block, { owned }: Context): s
   return withBlock(text, asBytes(marker), asBytes(content), asBytes(owned?.spec.content ?? ""));
 }
 
-/** Undefined if the file should not exist. */
-function released(text: string | undefined, { marker, content }: Block, original: BlockState): string | undefined {
+/** Gives the text without the block, or undefined if the file should then not exist. */
+function withoutOwnBlock(
+  text: string | undefined,
+  { marker, content }: Block,
+  original: BlockState,
+): string | undefined {
   if (text === undefined) return undefined;
   const rest = withoutBlock(text, asBytes(marker), asBytes(content));
   if (rest === "" && original.file === "absent") return undefined;

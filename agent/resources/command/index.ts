@@ -7,6 +7,7 @@ const DEFAULT_TIMEOUT_SECONDS = 60;
 /** The longest that a timer can be set for. A longer one would fire at once. */
 const LONGEST_TIMEOUT_MS = 2 ** 31 - 1;
 
+/** The action that runs a program, such as a hook. */
 export const command: Action<Command> = {
   interruptible: true,
   leavesNoTrace: true,
@@ -22,11 +23,12 @@ export const command: Action<Command> = {
   },
 };
 
-/** Viewers see this, so it holds no arguments. */
+/** Gives a command's name. Viewers see it, so it holds no arguments. */
 export function nameOf({ name, argv }: Command): string {
   return name || (argv[0] ?? "");
 }
 
+/** Gives the options to run a command with. */
 export function optionsOf({ env, timeoutSeconds }: Command, signal: AbortSignal): RunOptions {
   const timeoutMs = Math.min((timeoutSeconds || DEFAULT_TIMEOUT_SECONDS) * 1000, LONGEST_TIMEOUT_MS);
   return { env, signal, timeoutMs, tailOnly: true };

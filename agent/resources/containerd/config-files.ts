@@ -14,21 +14,24 @@ import { hostsFoldersOf, type Installed, portlessName } from "../../system/conta
 
 const DUMP_TIMEOUT_MS = 60_000;
 
+/** One of containerd's configuration files, parsed. */
 export interface ConfigFile {
   readonly path: string;
   readonly config: Table;
 }
 
+/** containerd's main configuration file, with those that it imports. */
 export interface ConfigFiles {
   readonly main: ConfigFile;
   readonly imports: readonly ConfigFile[];
 }
 
+/** Lists the patterns that a file imports, as absolute paths. */
 export function importPatterns({ path, config }: ConfigFile): string[] {
   return stringsAt(config, ["imports"]).map((pattern) => posix.resolve(posix.dirname(path), pattern));
 }
 
-/** The files that a configuration imports, in the order in which containerd loads them. */
+/** Reads the files that a configuration imports, in the order in which containerd loads them. */
 export async function readImports(host: ReadHost, root: ConfigFile): Promise<ConfigFile[]> {
   const files = [root];
   for (const importer of files) {
@@ -42,7 +45,7 @@ export async function readImports(host: ReadHost, root: ConfigFile): Promise<Con
   return files.slice(1);
 }
 
-/** Imports win over the main file and belong to others, so one that would undo the plan is refused. */
+/** Throws if an import would undo the plan. Imports win over the main file, and belong to others. */
 export function refuseOverrides(spec: Containerd, { main, imports }: ConfigFiles, release: Version): void {
   const configs = imports.map(({ config }) => config);
   const unmetWith = (count: number): string[] => unmetOnLoading(spec, main.config, configs.slice(0, count), release);
@@ -69,7 +72,7 @@ export function refuseOverrides(spec: Containerd, { main, imports }: ConfigFiles
   });
 }
 
-/** The last answer, as every look for drift asks the same. */
+/** The last answer is kept, as every look for drift asks the same. */
 const dumps = new WeakMap<ReadHost, { readonly question: string; readonly dump: Table }>();
 
 /** Has the installed containerd load the files without starting, and refuses a planned setting that it would drop. */
@@ -114,7 +117,7 @@ async function dumpOf(installed: Installed, { main, imports }: ConfigFiles, cont
   const known = dumps.get(host);
   if (known?.question === question) return known.dump;
 
-  // Not a pipe: containerd reads the file twice if it has a key that it does not know.
+  // A pipe will not do: containerd reads the file twice if it has a key that it does not know.
   const { exitCode, stdout, stderr } = await host.withInputFile(text, async (path) => {
     const result = await host.tryRun([installed.binary, "--config", path, "config", "dump"], {
       signal,
@@ -139,7 +142,7 @@ async function dumpOf(installed: Installed, { main, imports }: ConfigFiles, cont
 /** A file to write or a link to make, so that a registry setting of the node's own stays in force. */
 export type Carried = { readonly path: string } & ({ readonly text: string } | { readonly target: string });
 
-/** For each registry that the plan leaves alone: its inline mirrors and TLS, or its folder outside certs.d. */
+/** Finds what to keep of each registry that the plan leaves alone: inline mirrors and TLS, or a folder elsewhere. */
 export async function carryOver(
   host: ReadHost,
   configs: readonly Table[],
@@ -168,6 +171,7 @@ export async function carryOver(
   return carried;
 }
 
+/** Throws if a folder of the node's own would hide the plan's settings for a registry. */
 export async function refuseShadows(host: ReadHost, planned: readonly string[]): Promise<void> {
   const folders = await host.list(HOSTS_FOLDER);
   const hidden = planned.find((name) => portlessName(name) !== name && folders.includes(portlessName(name)));

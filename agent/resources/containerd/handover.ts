@@ -14,16 +14,16 @@ import { decodeStep, type LedgerEntry, type SavedFile } from "../../state/record
 import { configuredUnit, installedContainerd, readUnit, type Unit, versionOf } from "../../system/containerd.ts";
 import { processIds } from "../../system/processes.ts";
 import { unpackedFiles } from "../archive/index.ts";
-import { readNotes } from "../packages/index.ts";
+import { readPackageRecord } from "../packages/index.ts";
 import type { NodeView } from "../resource.ts";
 import { readImports } from "./config-files.ts";
 
 const POD_NAMESPACE = "k8s.io";
 const PACKAGED_BINARY = "/usr/bin/containerd";
 const PACKAGE_NAME = /^containerd(\.io)?$/;
-const FIRST_SERIES = /^(\d+:)?1\./;
+const V1 = /^(\d+:)?1\./;
 /** Go keeps the module's path in the program. */
-const SECOND_SERIES_MODULE = "github.com/containerd/containerd/v2/";
+const V2_MODULE = "github.com/containerd/containerd/v2/";
 const TASKS = "io.containerd.runtime.v2.task";
 const USUAL: Folders = { root: "/var/lib/containerd", state: "/run/containerd" };
 
@@ -36,23 +36,23 @@ export async function refuseLossBySteps(steps: readonly Step[], node: NodeView):
   const { host, ledger } = node;
   if (host.confined) return;
   const planned = steps.flatMap(({ kind }) => (kind.case === "containerd" ? [kind.value] : []))[0];
-  const released = steps.flatMap(({ id, kind }) => (kind.case === "release" && ledger.get(id)) || []);
-  const saved = released
+  const unmanaged = steps.flatMap(({ id, kind }) => (kind.case === "release" && ledger.get(id)) || []);
+  const saved = unmanaged
     .filter((entry) => unpacksContainerd(entry) || decodeStep(entry.step).kind.case === "containerd")
     .flatMap(({ files }) => files);
   const pinned = steps.some(
     ({ kind }) =>
       kind.case === "packages" &&
-      kind.value.packages.some(({ name, version }) => PACKAGE_NAME.test(name) && FIRST_SERIES.test(version)),
+      kind.value.packages.some(({ name, version }) => PACKAGE_NAME.test(name) && V1.test(version)),
   );
   const runsPackage = !ledger.entries().some(unpacksContainerd) || saved.some(isBinary);
-  const namesFirst = planned?.version ? FIRST_SERIES.test(planned.version) : pinned && runsPackage;
+  const namesV1 = planned?.version ? V1.test(planned.version) : pinned && runsPackage;
   const purges = await purgesPackage(steps, node);
 
-  if (namesFirst || purges || saved.length > 0) {
+  if (namesV1 || purges || saved.length > 0) {
     const endsPods = steps.some(({ kind }) => kind.case === "kubernetesReset");
     const tasks = (await runningTasks(host)).filter((task) => !(endsPods && isPod(task)));
-    if (namesFirst) refuseFirstSeries(tasks);
+    if (namesV1) refuseDowngradeToV1(tasks);
     if (purges) {
       const cause = "--purge would remove containerd's package, which loses the containers that it started";
       refuseLoss(
@@ -67,7 +67,7 @@ export async function refuseLossBySteps(steps: readonly Step[], node: NodeView):
   if (planned?.version) await refuseUnreadableConfig(planned.version, host);
 }
 
-/** The same for a revert that would put these files back, of which the oldest comes first. */
+/** Throws if a revert that puts these files back, oldest first, would lose running containers. */
 export async function refuseLossByRevert(saved: readonly SavedFile[], node: NodeView): Promise<void> {
   if (node.host.confined || !saved.some((file) => isBinary(file) || file.path.endsWith(".toml"))) return;
   // A first installation that failed is undone whole.
@@ -80,7 +80,7 @@ async function purgesPackage(steps: readonly Step[], { host, ledger }: NodeView)
     .map(({ step }) => decodeStep(step).kind)
     .flatMap((kind) => (kind.case === "packages" ? kind.value.packages : []))
     .flatMap(({ name }) => (PACKAGE_NAME.test(name) ? [name] : []));
-  const { installed = {} } = names.length > 0 ? await readNotes(host) : {};
+  const { installed = {} } = names.length > 0 ? await readPackageRecord(host) : {};
   return names.some((name) => name in installed);
 }
 
@@ -97,11 +97,11 @@ async function refuseRestoring(
   if (tasks.length === 0) return;
   const binary = saved.find(isBinary);
   if (binary) {
-    const next = await seriesAfter(binary, node);
-    if (next === "1.x") refuseFirstSeries(tasks);
-    const stranded = tasks.filter(({ shim }) => saved.find(({ path }) => path === shim)?.was === "absent");
+    const next = await majorVersionAfter(binary, node);
+    if (next === "1.x") refuseDowngradeToV1(tasks);
+    const orphaned = tasks.filter(({ shim }) => saved.find(({ path }) => path === shim)?.was === "absent");
     const cause = "kkctl's containerd would be removed, which loses the containers that it started";
-    refuseLoss(next ? stranded : stranded.filter(matters), cause, "Keep kkctl's containerd");
+    refuseLoss(next ? orphaned : orphaned.filter(matters), cause, "Keep kkctl's containerd");
     if (!next) return;
   }
   await refuseMoveBack(saved, tasks, node);
@@ -120,7 +120,7 @@ async function refuseMoveBack(saved: readonly SavedFile[], tasks: readonly Task[
   }
   const main = { path, config: parseToml(text, path) };
   const configs = [main, ...(await readImports(host, main))].map(({ config }) => config);
-  const move = await moveUnder(tasks, configs, unit, host);
+  const move = await folderMove(tasks, configs, unit, host);
   if (!move) return;
   const cause = `containerd would go back from ${move.from} to ${move.to}, which loses the containers that run`;
   refuseLoss(move.lost, cause, "Keep containerd's settings in the plan");
@@ -130,9 +130,9 @@ function isPod({ namespace }: Task): boolean {
   return namespace === POD_NAMESPACE;
 }
 
-function refuseFirstSeries(tasks: readonly Task[]): void {
+function refuseDowngradeToV1(tasks: readonly Task[]): void {
   refuseLoss(
-    tasks.filter(({ ofSecondSeries }) => ofSecondSeries),
+    tasks.filter(({ startedByV2 }) => startedByV2),
     "the node would go back to containerd 1.x, which kills or loses the containers that 2.x started",
     "Stay on 2.x",
   );
@@ -144,18 +144,18 @@ function unpacksContainerd({ step, files, memo }: LedgerEntry): boolean {
 }
 
 function isBinary({ path }: { readonly path: string }): boolean {
-  // Its folders are saved with their links followed.
+  // A saved path has its folders' links followed, so only its end is certain.
   return path.endsWith("/bin/containerd");
 }
 
-/** That of the containerd which runs once kkctl's has given way to what it replaced. Undefined if there is none. */
-async function seriesAfter(saved: SavedFile, { host, blobs }: NodeView): Promise<"1.x" | "2.x" | undefined> {
+/** Gives the major version of the containerd that runs once kkctl's has given way, or undefined if there is none. */
+async function majorVersionAfter(saved: SavedFile, { host, blobs }: NodeView): Promise<"1.x" | "2.x" | undefined> {
   if (saved.was === "file" && saved.content === undefined) {
-    return (await holds(blobs.read(saved.digest), SECOND_SERIES_MODULE)) ? "2.x" : "1.x";
+    return (await holds(blobs.read(saved.digest), V2_MODULE)) ? "2.x" : "1.x";
   }
   const program = saved.was === "link" ? posix.resolve(posix.dirname(saved.path), saved.target) : PACKAGED_BINARY;
   const version = await versionOf(host, (await host.stat(program)) && program);
-  return version === undefined ? undefined : FIRST_SERIES.test(version) ? "1.x" : "2.x";
+  return version === undefined ? undefined : V1.test(version) ? "1.x" : "2.x";
 }
 
 /** A saved copy cannot be run to ask for its version. */
@@ -194,12 +194,14 @@ export type Folders = Readonly<Record<"root" | "state", string>>;
 export interface Task extends Folders {
   readonly namespace: string;
   readonly id: string;
-  readonly ofSecondSeries: boolean;
+  readonly startedByV2: boolean;
   /** The path of its shim's program. */
   readonly shim?: string;
 }
 
-/** Found through their shims, as the files may no longer say which folders containerd was started with. */
+/**
+ * Lists the running containers by their shims, as the files may no longer say which folders containerd started with.
+ */
 export async function runningTasks(host: ReadHost): Promise<Task[]> {
   const tasks: Task[] = [];
   for (const state of await stateFolders(host)) {
@@ -210,8 +212,8 @@ export async function runningTasks(host: ReadHost): Promise<Task[]> {
         if (root === undefined) continue;
         const [files, shim] = await Promise.all([host.list(bundle), host.readText(`${bundle}/shim-binary-path`)]);
         // 1.x finds a container's shim by a file that 2.x no longer writes.
-        const ofSecondSeries = files.includes("bootstrap.json") && !files.includes("address");
-        tasks.push({ namespace, id, ofSecondSeries, shim, state, root: await host.realPath(root) });
+        const startedByV2 = files.includes("bootstrap.json") && !files.includes("address");
+        tasks.push({ namespace, id, startedByV2, shim, state, root: await host.realPath(root) });
       }
     }
   }
@@ -234,16 +236,17 @@ function folderOf(bundle: string | undefined): string | undefined {
   return bundle?.includes(`/${TASKS}/`) ? bundle.split(`/${TASKS}/`)[0] : undefined;
 }
 
+/** A change of one of containerd's folders. */
 export interface Move {
   readonly folder: keyof Folders;
   readonly from: string;
   readonly to: string;
-  /** Those of which containerd would then have no record. */
+  /** The containers of which containerd would then have no record. */
   readonly lost: readonly Task[];
 }
 
-/** What would move from under these tasks if the unit started on these files, of which later ones win. */
-export async function moveUnder(
+/** Finds the folder that would move from under these tasks if the unit started on these files. Later files win. */
+export async function folderMove(
   tasks: readonly Task[],
   configs: readonly Table[],
   { flags }: Unit,

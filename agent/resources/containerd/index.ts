@@ -36,23 +36,24 @@ import {
   refuseOverrides,
   refuseShadows,
 } from "./config-files.ts";
-import { moveUnder, refuseLossByRevert, refuseLossBySteps, runningTasks } from "./handover.ts";
+import { folderMove, refuseLossByRevert, refuseLossBySteps, runningTasks } from "./handover.ts";
 import { confirmRunning, whyStale } from "./running.ts";
 
 /** containerd takes stock of every container before CRI answers. */
 const READY_WAIT_MS = 120_000;
 
+/** How containerd's files and its process compare with the plan. */
 export interface ContainerdState {
   readonly path: string;
-  /** Absent if there is no such file. */
+  /** The file's text, which is absent if there is no such file. */
   readonly text?: string;
   readonly mode?: number;
   readonly active: boolean;
-  /** Absent if the file says what it should. */
+  /** The new text, which is absent if the file says what it should. */
   readonly rewrite?: { readonly text: string; readonly diff?: string };
   readonly wantedMode: number;
   readonly carried: readonly Carried[];
-  /** CRI answers, and is not stale. */
+  /** Whether CRI answers, and is not stale. */
   readonly serving: boolean;
   /** How the running process differs from its files, as a clause. */
   readonly stale?: string;
@@ -62,6 +63,7 @@ export interface ContainerdState {
   readonly refusal?: readonly Problem[];
 }
 
+/** The resource for containerd's configuration, and for the process that must have loaded it. */
 export const containerd: Resource<Containerd, ContainerdState> = {
   readsUnitFiles: true,
   health: () => ({ cri: true }),
@@ -116,7 +118,7 @@ export const containerd: Resource<Containerd, ContainerdState> = {
     if (!unit.killMode) return;
     if (!before.active) return runJob("stop", CONTAINERD_UNIT, context);
     if (!unit.active) return runJob("start", CONTAINERD_UNIT, context);
-    // At once, while any drop-in that spares its containers is still there.
+    // The restart comes at once, while any drop-in that spares the containers is still there.
     await context.requestRestart(CONTAINERD_UNIT);
     await context.restartIfRequested(CONTAINERD_UNIT);
   },
@@ -133,7 +135,7 @@ async function confirmEffect(spec: Containerd, state: ContainerdState, context: 
   context.remember(await confirmRunning({ main, imports: await readImports(context.host, main) }, expected, context));
 }
 
-/** Whatever the run does about the failure, the node keeps the runtime that it had. */
+/** Puts the previous file back, so that the node keeps its runtime whatever the run does about the failure. */
 async function fallBack({ path, text, mode }: ContainerdState, context: ActContext): Promise<void> {
   await (text === undefined ? context.files.remove(path) : context.files.write(path, text, { mode }));
   try {
@@ -238,10 +240,10 @@ function refuseUnfit(spec: Containerd, config: Table, release: Version): void {
   }
 }
 
-/** containerd would start with no record of the containers that it runs. */
+/** Throws if containerd would start with no record of the containers that it runs. */
 async function refuseMove({ main, imports }: ConfigFiles, unit: Unit, host: ReadHost): Promise<void> {
   const configs = [main, ...imports].map(({ config }) => config);
-  const move = await moveUnder(await runningTasks(host), configs, unit, host);
+  const move = await folderMove(await runningTasks(host), configs, unit, host);
   if (!move) return;
   const { folder, from, to } = move;
   const [what, field] = folder === "root" ? ["data", "dataDir"] : ["state", "config.state"];

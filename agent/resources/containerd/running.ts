@@ -10,7 +10,7 @@ import { environmentOf, readUnit, runningFlags, type Unit } from "../../system/c
 import { criSettings } from "../../system/cri/client.ts";
 import { type ConfigFiles, importPatterns } from "./config-files.ts";
 
-/** Kept in the ledger once containerd has started on the plan's settings. */
+/** What the ledger keeps once containerd has started on the plan's settings. */
 interface Confirmed {
   /** A digest of the settings. */
   readonly settings: string;
@@ -23,8 +23,9 @@ interface Confirmed {
 const OPEN_TABLES = ["runtimes", "options", "configs"];
 
 /**
- * Why the running containerd needs a restart to have the plan, though its files do. What it does not report, it has if
- * it started after they last changed, or if it or they are the same as when that was last confirmed.
+ * Says why the running containerd lacks the plan's settings though its files have them. A setting that it does not
+ * report counts as loaded if it started after the files last changed, or if the process or the files are the same as
+ * when that was last confirmed.
  */
 export async function whyStale(
   files: ConfigFiles,
@@ -42,7 +43,7 @@ export async function whyStale(
   return same || now.changedMs < now.startedMs ? undefined : `started before ${newest} last changed`;
 }
 
-/** For a containerd that has just started on these files. The result is for later calls of `whyStale`. */
+/** Throws unless a containerd that has just started has these settings. The result is for later calls of `whyStale`. */
 export async function confirmRunning(
   files: ConfigFiles,
   expected: readonly Setting[],
@@ -74,13 +75,13 @@ async function askRunning(
 
 type Answer = Setting & { readonly found: unknown };
 
-/** Undefined if the running process does not report this setting. */
+/** Finds a setting in the running process's report. It gives undefined for one that is not reported. */
 function answerFor({ path, value }: Setting, running: Table): Answer | undefined {
   const [top, plugin, ...keys] = path;
   if (top === "root") return { path, value: posix.resolve(String(value)), found: running.containerdRootDir };
   if (top !== "plugins" || (plugin !== CRI && plugin !== CRI_RUNTIME)) return undefined;
   const found = reportedAt(running, keys);
-  // From 2.1, it moves the one folder of plugins to a list as it starts.
+  // From 2.1, containerd moves the one folder of plugins to a list as it starts.
   if (keys.at(-1) === "bin_dir" && !found) return undefined;
   const missing = keys.findIndex((_, index) => reportedAt(running, keys.slice(0, index + 1)) === undefined);
   return missing < 0 || OPEN_TABLES.includes(keys[missing - 1] ?? "") ? { path: keys, value, found } : undefined;

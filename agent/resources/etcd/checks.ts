@@ -9,7 +9,10 @@ import { waitUntil } from "../../system/wait.ts";
 import { k3sVoters } from "../k3s/node.ts";
 import { type Action, required } from "../resource.ts";
 
-/** A member that is down already costs nothing by a restart, which may be what mends it. */
+/**
+ * The check that etcd can spare this member for a restart. A member that is down already passes, as a restart may mend
+ * it.
+ */
 export const quorumCheck: Action<QuorumCheck> = {
   readOnly: true,
   guard: async () => ({ summary: "check that etcd can spare this member" }),
@@ -30,13 +33,14 @@ export const quorumCheck: Action<QuorumCheck> = {
   },
 };
 
-/** Undefined if this node's own member is down. */
+/** Asks etcd for its voters. It gives undefined if this node's own member is down. */
 async function etcdVoters(own: EtcdAccess, context: ReadContext): Promise<Voters | undefined> {
   if (await whyUnhealthy(own, context).catch(() => "down")) return undefined;
   const voters = (await listMembers(own, context)).filter(({ isLearner }) => !isLearner);
   return { count: voters.length, down: await unhealthyAmong(own, voters, context) };
 }
 
+/** The check that waits for an API server or an etcd member to be healthy. */
 export const serverReady: Action<ServerReady> = {
   readOnly: true,
   guard: async ({ access }) => ({ summary: `wait for ${access.case === "etcd" ? "etcd" : "the API server"}` }),

@@ -20,7 +20,7 @@ import { waitUntil } from "../../system/wait.ts";
 import { kubeadm } from "../kubeadm/config.ts";
 import { type ActContext, type Action, required } from "../resource.ts";
 
-// The renewal timer reads it too.
+// The renewal timer reads this file too.
 const CERTIFICATE_CONFIG = `${ETCD_FOLDER}/kubeadm.yaml`;
 // The certificate comes last, as it is the sign that both are there.
 const CA_FILES = ["ca.key", "ca.crt"];
@@ -28,6 +28,7 @@ const SEE_LOG = `See \`journalctl -u ${ETCD_UNIT}\` on the etcd nodes, and check
 
 const pkiPath = (name: string): string => `${ETCD_FOLDER}/pki/etcd/${name}`;
 
+/** The action that issues a dedicated etcd member's certificates, and can hand the CA to other members. */
 export const etcdCertificates: Action<EtcdCertificates> = {
   guard: async ({ shareCa }) => ({ summary: shareCa ? "share etcd's CA" : "issue certificates for etcd" }),
 
@@ -48,6 +49,7 @@ export const etcdCertificates: Action<EtcdCertificates> = {
   },
 };
 
+/** The action that starts a dedicated etcd member, alone or by joining others. */
 export const etcdJoin: Action<EtcdJoin> = {
   async guard({ dataDir }, { host }) {
     if (await host.stat(ETCD_JOINED)) return undefined;
@@ -68,7 +70,7 @@ export const etcdJoin: Action<EtcdJoin> = {
       await host.write(ETCD_BOOTSTRAP, bootstrap(peers, through ? "existing" : "new"));
     }
     await daemonReload(context);
-    // In this order: etcd that is stopped in its first moments keeps a log with no members, and never recovers.
+    // The order matters: etcd that is stopped in its first moments keeps a log with no members, and never recovers.
     await context.restartIfRequested(ETCD_UNIT);
     await runJob("start", ETCD_UNIT, context);
     await waitUntil({ ...context, what: "the new member to serve", remedy: SEE_LOG, seconds: 300 }, async () => {
@@ -90,7 +92,7 @@ function peerUrl({ address }: EtcdJoin): string {
   return `https://${formatHostPort({ host: address, port: 2380 })}`;
 }
 
-/** As a learner it has no vote, so a member that never starts cannot cost the quorum. */
+/** Adds this node to etcd as a learner. That has no vote, so a member that never starts cannot cost the quorum. */
 async function announce(spec: EtcdJoin, through: EtcdAccess, context: ActContext): Promise<string[]> {
   const earlier = memberFor(await listMembers(through, context), spec.name, spec.address);
   if (earlier?.name) {
@@ -114,6 +116,7 @@ async function announce(spec: EtcdJoin, through: EtcdAccess, context: ActContext
   return members.flatMap(({ name = spec.name, peerURLs }) => peerURLs.map((url) => `${name}=${url}`));
 }
 
+/** The action that removes a dedicated etcd member's data and certificates. */
 export const etcdReset: Action<EtcdReset> = {
   guard: async (_, { host }) =>
     (await host.stat(ETCD_FOLDER)) ? { summary: "remove the node's part of etcd" } : undefined,

@@ -8,27 +8,28 @@ import { dataPaths } from "../../system/etcd.ts";
 import { runJob } from "../../system/systemd.ts";
 import { type Action, required } from "../resource.ts";
 
-// Not beside the data, whose disk may be mounted noexec.
-const BORROWED = "/usr/local/lib/kkctl-etcd-restore";
+// This program is not put beside the data, whose disk may be mounted noexec.
+const RESTORE_PROGRAM = "/usr/local/lib/kkctl-etcd-restore";
 
+/** The action that unpacks a snapshot beside a member's data. */
 export const etcdUnpack: Action<EtcdUnpack> = {
   guard: async () => ({ summary: "unpack the snapshot" }),
 
   async run({ snapshot, dataDir, argv, image, release }, { host, signal, log, openBlob }) {
-    const { workshop } = dataPaths(dataDir);
-    const file = `${workshop}/snapshot.db`;
-    await host.removeTree(workshop);
-    await host.makeFolder(workshop, 0o700);
+    const { staging } = dataPaths(dataDir);
+    const file = `${staging}/snapshot.db`;
+    await host.removeTree(staging);
+    await host.makeFolder(staging, 0o700);
     await host.write(file, openBlob(required(snapshot, "a snapshot")), { mode: 0o600 });
-    const mount = `type=bind,src=${workshop},dst=${workshop},options=rbind:rw`;
+    const mount = `type=bind,src=${staging},dst=${staging},options=rbind:rw`;
     const container = ["ctr", "-n", "k8s.io", "run", "--rm", "--mount", mount, image, `kkctl-restore-${randomUUID()}`];
     try {
       const [program = "", ...args] = argv;
       if (release) {
         const member = tarMember(openBlob(release), new RegExp(`(^|/)${program}$`));
-        await host.write(BORROWED, Readable.from(member), { mode: 0o700 });
+        await host.write(RESTORE_PROGRAM, Readable.from(member), { mode: 0o700 });
       }
-      const restore = [release ? BORROWED : program, ...args, file, `--data-dir=${workshop}/data`];
+      const restore = [release ? RESTORE_PROGRAM : program, ...args, file, `--data-dir=${staging}/data`];
       await host.run(image === "" ? restore : [...container, ...restore], {
         signal,
         onLine: log,
@@ -36,11 +37,12 @@ export const etcdUnpack: Action<EtcdUnpack> = {
       });
     } finally {
       await host.remove(file);
-      await host.remove(BORROWED);
+      await host.remove(RESTORE_PROGRAM);
     }
   },
 };
 
+/** The action that stops the kubelet and the control plane's pods before a restore. */
 export const stopControlPlane: Action<StopControlPlane> = {
   guard: async () => ({ summary: "stop the control plane" }),
 
@@ -57,19 +59,20 @@ export const stopControlPlane: Action<StopControlPlane> = {
   },
 };
 
+/** The action that puts an unpacked snapshot in place of a member's data, and keeps the old data. */
 export const etcdSwap: Action<EtcdSwap> = {
   guard: async ({ dataDir }, { host }) =>
-    (await host.stat(`${dataPaths(dataDir).workshop}/data/member`))
+    (await host.stat(`${dataPaths(dataDir).staging}/data/member`))
       ? { summary: "put the snapshot's data in place" }
       : undefined,
 
   async run({ dataDir }, { host, signal }) {
-    const { member, kept, workshop } = dataPaths(dataDir);
+    const { member, kept, staging } = dataPaths(dataDir);
     if (await host.stat(member)) {
       await host.removeTree(kept);
       await host.run(["mv", "-T", member, kept], { signal });
     }
-    await host.run(["mv", "-T", `${workshop}/data/member`, member], { signal });
-    await host.removeTree(workshop);
+    await host.run(["mv", "-T", `${staging}/data/member`, member], { signal });
+    await host.removeTree(staging);
   },
 };

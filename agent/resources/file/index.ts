@@ -17,6 +17,7 @@ interface FileState {
   readonly wanted: string;
 }
 
+/** The resource for a whole file, with its mode and owner. */
 export const file: Resource<File, FileState> = {
   filesOnly: true,
   file: ({ path, sensitive, body }) => ({

@@ -19,6 +19,7 @@ const SETTLE_AFTER_CRASH_MS = 10_000;
 
 type JudgedUnit = UnitVerdict & { readonly unit: string };
 
+/** The check that units stay up, that CRI answers and that the plan's own checks pass. */
 export const health: Action<Health> = {
   readOnly: true,
 
@@ -40,15 +41,15 @@ async function awaitHealth(spec: Health, context: ReadContext): Promise<void> {
   for await (const { isLast } of poll({ intervalMs: POLL_MS, timeoutMs, signal: context.signal })) {
     const units = await settledUnits(spec, context);
     const faulty = units.filter(({ fault }) => fault);
-    const giveUp = faulty.some(({ final }) => final) || isLast;
+    const isOver = faulty.some(({ final }) => final) || isLast;
     // The plan's checks would mostly fail for the same reason as a unit that is down.
     const problems = faulty.length === 0 ? await probe(spec, context) : [];
     if (faulty.length === 0 && problems.length === 0) return;
-    if (giveUp) throw new KkError([...(await withJournals(faulty, context)), ...problems]);
+    if (isOver) throw new KkError([...(await withJournals(faulty, context)), ...problems]);
   }
 }
 
-/** One look with no waiting, for a node's status. Empty if the node is healthy. */
+/** Looks once with no waiting, for a node's status. The result is empty if the node is healthy. */
 export async function checkHealth(spec: Health, context: ReadContext): Promise<Problem[]> {
   const [units, problems] = await Promise.all([judgeUnits(spec, context), probe(spec, context)]);
   return [...units.filter(({ fault }) => fault).map((unit) => unitProblem(unit, [])), ...problems];
@@ -102,16 +103,17 @@ function unitProblem({ unit, fault }: JudgedUnit, journal: readonly string[]): P
   return problem({ code: "unhealthy", message, remedy: `See \`journalctl -u ${unit}\` on the node.` });
 }
 
+/** The health of one unit. */
 export interface UnitVerdict {
-  /** Absent if nothing is wrong. */
+  /** What is wrong with the unit, if anything. */
   readonly fault?: string;
-  /** Waiting cannot mend it. */
+  /** Whether waiting cannot mend the fault. */
   readonly final?: boolean;
   /** How much longer it has to stay up. */
   readonly settleMs: number;
 }
 
-/** `nowMs` is on the monotonic clock, which systemd and Node.js share. */
+/** Judges a unit by its status. `nowMs` is on the monotonic clock, which systemd and Node.js share. */
 export function judgeUnit(status: UnitStatus, nowMs: number): UnitVerdict {
   if (!status.up) {
     const fault = status.load === "not-found" ? "does not exist" : `is not running (${status.detail})`;

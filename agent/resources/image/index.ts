@@ -18,6 +18,7 @@ const READY_WAIT_MS = 120_000;
 const PULL_TIMEOUT_MS = 60 * 60_000;
 const PULL_ATTEMPTS = 3;
 
+/** The resource for an image that containerd has pulled by the plan's route. */
 export const image: Resource<Image, ImageState> = {
   async observe(spec: Image, context: ObserveContext<Image, ImageState>): Promise<ImageState> {
     const { owned } = context;
@@ -43,7 +44,7 @@ export const image: Resource<Image, ImageState> = {
     await flushDisks(context.host);
   },
 
-  async release(spec: Image, original: ImageState, context: ActContext & { readonly purge: boolean }): Promise<void> {
+  async unmanage(spec: Image, original: ImageState, context: ActContext & { readonly purge: boolean }): Promise<void> {
     if (context.purge && !original.present && (await isPresent(spec, context)))
       await removeImage(spec.ref, { signal: context.signal, socket: spec.socket });
   },

@@ -25,12 +25,14 @@ interface Runtime {
 }
 
 interface State {
-  /** Absent if containerd does not have the name, or is not there yet. */
+  /** The image's digest, which is absent if containerd does not have the name, or is not there yet. */
   readonly digest?: string;
   readonly pinned: boolean;
 }
 
-/** Pinned, as the kubelet would otherwise collect an unused image that it has no way to pull again. */
+/**
+ * The resource for an image from a bundle. It is pinned, as the kubelet would collect it and could not pull it again.
+ */
 export const importedImage: Resource<ImportedImage, State> = {
   observe,
 

@@ -21,6 +21,7 @@ import { readState, SERVER_TOKEN, writeState } from "./node.ts";
 /** The names of an invitation's outputs. */
 const TOKENS = { own: "k3s.token", ofAgents: "k3s.agent-token" } as const;
 
+/** The action that hands a joining node its tokens. */
 export const k3sInvite: Action<K3sInvite> = {
   guard: async ({ server }) => ({ summary: `hand over the ${server ? "servers'" : "agents'"} token` }),
 
@@ -39,6 +40,7 @@ export const k3sInvite: Action<K3sInvite> = {
   },
 };
 
+/** The action that starts a k3s cluster or joins one. */
 export const k3sEnter: Action<K3sEnter> = {
   async guard({ first }, { host }) {
     const state = await readState(host);

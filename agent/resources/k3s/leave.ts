@@ -18,12 +18,12 @@ import { processIds } from "../../system/processes.ts";
 import { daemonReload, trySystemctl } from "../../system/systemd.ts";
 import { waitUntil } from "../../system/wait.ts";
 import { CNI_STATE } from "../kubernetes/network-cleanup.ts";
-import { outlastNamesake } from "../kubernetes/node-removal.ts";
+import { awaitReplacedNodeDown } from "../kubernetes/node-removal.ts";
 import { resetNode, type Teardown } from "../kubernetes/reset.ts";
 import type { ActContext, Action } from "../resource.ts";
 import { DATABASE, etcdServers, readState, SERVER_TOKEN, unreadyAmong, writeState } from "./node.ts";
 
-/** Under /run, so that a server whose removal was called off is as before once it has booted. */
+/** This drop-in is under /run, so that a server whose removal was called off is as before once it has booted. */
 const RETIRED = `/run/systemd/system/${K3S_SERVER_UNIT}.d/kkctl-retired.conf`;
 const SNAPSHOTS = `${DATABASE}/snapshots`;
 /** Volumes and snapshots are data. The image archive is a resource, and goes with the others. */
@@ -35,6 +35,7 @@ const PACKAGED = /^((ccm|coredns|local-storage|rolebindings|runtimes|traefik)\.y
 /** An administrator writes these for k3s to read. */
 const TEMPLATES = ["config.toml.tmpl", "config-v3.toml.tmpl"].map((name) => `${K3S_DATA}/agent/etc/containerd/${name}`);
 
+/** The action that keeps systemd from restarting a server which is about to leave etcd. */
 export const k3sRetire: Action<K3sRetire> = {
   guard: async () => ({ summary: "keep k3s from starting again once it has left etcd" }),
 
@@ -44,6 +45,7 @@ export const k3sRetire: Action<K3sRetire> = {
   },
 };
 
+/** The action that takes a node out of a k3s cluster. It runs on a server that stays. */
 export const k3sForget: Action<K3sForget> = {
   async guard(spec, context) {
     const api = await KubeApi.open(context, K3S_ADMIN_KUBECONFIG);
@@ -55,7 +57,7 @@ export const k3sForget: Action<K3sForget> = {
 
   async run(spec, context) {
     const { node } = spec;
-    await outlastNamesake(spec, K3S_ADMIN_KUBECONFIG, context);
+    await awaitReplacedNodeDown(spec, K3S_ADMIN_KUBECONFIG, context);
     const remedy = "See `journalctl -u k3s` on the servers.";
     // A finalizer holds a server's record until its etcd member is gone.
     await waitUntil({ ...context, what: `k3s to drop ${node}`, remedy, seconds: 120 }, async () => {
@@ -73,12 +75,14 @@ function passwordOf(node: string): string {
   return `${SYSTEM}/secrets/${node}.node-password.k3s`;
 }
 
+/** Throws if the servers that stay would have no quorum. */
 export function refuseLossOfQuorum(leaving: string, servers: readonly Node[]): void {
   const others = servers.filter(({ metadata }) => metadata.name !== leaving);
   if (others.length < servers.length)
     requireQuorumWithout(leaving, { count: others.length, down: unreadyAmong(others) }, "servers");
 }
 
+/** The action that removes k3s's pods and data from the node. */
 export const k3sReset: Action<K3sReset> = {
   async guard(_, { host }) {
     const isOurs = ["entering", "joined"].includes(await readState(host));
@@ -138,7 +142,7 @@ async function removeAllBut(host: Host, folder: string, kept: readonly string[],
   if ((await host.readLink(folder)) === undefined) await host.removeEmptyFolder(folder);
 }
 
-/** k3s's own containerd shims and all that they started. They outlive k3s, and with it stopped there is no CRI to ask. */
+/** Lists k3s's containerd shims and all that they started. They outlive k3s, and without it there is no CRI to ask. */
 export async function podProcesses(host: ReadHost): Promise<number[]> {
   const found = new Set<number>();
   const children = new Map<number, number[]>();

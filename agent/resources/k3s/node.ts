@@ -7,13 +7,16 @@ import { isReady, NODES, type Node } from "../../system/kubernetes/objects.ts";
 import { type Distribution, type EtcdView, type KubernetesFactsInit, orFailure } from "../kubernetes/distribution.ts";
 
 const STATE_PATH = `${K3S_RECORDS}/state`;
+/** The folder of a server's datastore. */
 export const DATABASE = `${K3S_DATA}/server/db`;
+/** The file in which k3s keeps the servers' token. */
 export const SERVER_TOKEN = `${K3S_DATA}/server/token`;
 const CERTIFICATE_FOLDERS = ["agent", "server/tls", "server/tls/etcd"].map((folder) => `${K3S_DATA}/${folder}`);
 
-/** `foreign` is a k3s that kkctl did not start. */
+/** How far the node is in a k3s cluster. `foreign` is a k3s that kkctl did not start. */
 export type State = "absent" | "foreign" | "entering" | "joined";
 
+/** Reads the state from kkctl's record, or else from what k3s has left on the node. */
 export async function readState(host: ReadHost): Promise<State> {
   const recorded = await host.readText(STATE_PATH);
   if (recorded !== undefined) return recorded.trim() === "joined" ? "joined" : "entering";
@@ -21,6 +24,7 @@ export async function readState(host: ReadHost): Promise<State> {
   return (await Promise.all(traces.map((path) => host.stat(path)))).some(Boolean) ? "foreign" : "absent";
 }
 
+/** Records the state. */
 export async function writeState(host: Host, state: "entering" | "joined"): Promise<void> {
   await host.write(STATE_PATH, `${state}\n`, { mode: 0o600 });
 }
@@ -55,17 +59,19 @@ export async function k3sFacts(host: ReadHost): Promise<KubernetesFactsInit | un
   };
 }
 
-/** The nodes that are members of k3s's etcd. */
+/** Lists the nodes that are members of k3s's etcd. */
 export function etcdServers(api: KubeApi): Promise<Node[]> {
   return api.list<Node>(NODES, { labelSelector: "node-role.kubernetes.io/etcd" });
 }
 
-/** etcd runs in one process with the kubelet, so a server's readiness stands for its member's. */
+/**
+ * Names the servers that are not Ready. etcd shares a process with the kubelet, so that stands for their members too.
+ */
 export function unreadyAmong(servers: readonly Node[]): string[] {
   return servers.filter((server) => !isReady(server)).map(({ metadata }) => metadata.name);
 }
 
-/** etcd runs in one process with the kubelet, so a server's readiness stands for its member's. */
+/** Describes k3s's etcd by its servers' readiness. */
 function k3sEtcdView(host: ReadHost): Promise<EtcdView> {
   return orFailure(host, async (context) => {
     const servers = await etcdServers(await KubeApi.open(context, K3S_ADMIN_KUBECONFIG));
@@ -73,6 +79,7 @@ function k3sEtcdView(host: ReadHost): Promise<EtcdView> {
   });
 }
 
+/** Gives the voters of k3s's etcd, or undefined if the server `own` is down. */
 export async function k3sVoters(own: string, context: ReadContext): Promise<Voters | undefined> {
   const servers = await KubeApi.open(context, K3S_ADMIN_KUBECONFIG)
     .then(etcdServers)

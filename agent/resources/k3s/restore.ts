@@ -6,6 +6,7 @@ import { DATABASE } from "./node.ts";
 const SNAPSHOT = `${DATABASE}/kkctl-restore.db`;
 const TIMEOUT_MS = 30 * 60_000;
 
+/** The action that restores k3s's etcd on one server, or sets the data aside on the others. */
 export const k3sRestore: Action<K3sRestore> = {
   guard: async ({ snapshot }) => ({ summary: snapshot ? "restore etcd" : "set this member's etcd data aside" }),
 

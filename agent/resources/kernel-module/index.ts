@@ -7,7 +7,7 @@ import type { ActContext, Difference, Resource } from "../resource.ts";
 
 const TIMEOUT_MS = 60_000;
 
-/** What these add to /proc. A built-in module with no parameters is not in /sys/module. */
+/** These are the modules' traces in /proc. A built-in module with no parameters is not in /sys/module. */
 const TRACES = new Map([
   ["br_netfilter", "/proc/sys/net/bridge"],
   ["nf_conntrack", "/proc/sys/net/netfilter/nf_conntrack_max"],
@@ -21,7 +21,9 @@ interface State {
   readonly persisted: boolean;
 }
 
-/** It has no revert: a module that leaves the plan stays loaded until the next boot, as something may use it. */
+/**
+ * The resource for a kernel module. It has no revert: the module stays loaded until a reboot, as something may use it.
+ */
 export const kernelModule: Resource<KernelModule, State> = {
   async observe({ name }: KernelModule, context: ReadContext): Promise<State> {
     const { path, content } = kernelModuleDropIn(name);
@@ -38,7 +40,7 @@ export const kernelModule: Resource<KernelModule, State> = {
 
   async apply({ name }: KernelModule, { present, persisted }: State, context: ActContext): Promise<void> {
     if (!present) await load(name, context);
-    // Also for one that is built in, since the next kernel may have it as a module.
+    // A module that is built in gets the file too, since the next kernel may have it as a module.
     const { path, content } = kernelModuleDropIn(name);
     if (!persisted) await context.files.write(path, content, { mode: 0o644 });
   },

@@ -10,7 +10,7 @@ import { unlessApiIsDown } from "../kubernetes/api-guard.ts";
 import type { ActContext, Action } from "../resource.ts";
 import { clusterConfigurationOf, documentOf, kubeadmWith } from "./config.ts";
 
-// Kept in the cluster and not on a node, since any control plane may be the one to apply the next change.
+// This record is in the cluster and not on a node, since any control plane may apply the next change.
 const RECORD = `${SYSTEM}/configmaps/kkctl`;
 const NAME = "kkctl:kubelet-configz";
 const GROUP = "rbac.authorization.k8s.io";
@@ -23,6 +23,7 @@ const SETTLE_MS = 3000;
 
 type Parts = Record<"kubeadm" | "kube-proxy" | "coredns" | "Corefile", string>;
 
+/** The action that updates what kubeadm keeps in the cluster: its own settings, kube-proxy's and CoreDNS's. */
 export const clusterSettings: Action<ClusterSettings> = {
   guard: (spec, context) =>
     unlessApiIsDown("the cluster's settings", context, async () => {
@@ -63,8 +64,8 @@ export const clusterSettings: Action<ClusterSettings> = {
   },
 };
 
-/** After `kubeadm init`, which has applied all of the settings but the Corefile. */
-export async function adoptClusterSettings(spec: ClusterSettings, context: ActContext): Promise<void> {
+/** Finishes and records the cluster's settings after `kubeadm init`, which has applied all but the Corefile. */
+export async function recordInitialSettings(spec: ClusterSettings, context: ActContext): Promise<void> {
   const api = await KubeApi.open(context, ADMIN_KUBECONFIG);
   await grantConfigz(api);
   if (spec.corefile !== "") await restartCoreDns(api, spec.corefile);
@@ -129,7 +130,9 @@ async function currentCorefile(api: KubeApi): Promise<string> {
   return (await api.get<{ data?: { Corefile?: string } }>(COREFILE_MAP))?.data?.Corefile ?? "";
 }
 
-/** New pods prove a Corefile, where a reload would keep the old one and say nothing. Empty leaves the present one. */
+/**
+ * Restarts CoreDNS, as a reload would keep a good Corefile over a bad one and say nothing. An empty one changes none.
+ */
 async function restartCoreDns(api: KubeApi, corefile: string): Promise<void> {
   if (corefile !== "") await api.patch(COREFILE_MAP, { data: { Corefile: corefile } });
   const annotations = { "kkctl.io/restarted": new Date().toISOString() };
@@ -137,7 +140,7 @@ async function restartCoreDns(api: KubeApi, corefile: string): Promise<void> {
 }
 
 async function waitForCoreDns(api: KubeApi, context: ActContext): Promise<void> {
-  // With no pod network yet, it cannot run anywhere.
+  // With no pod network yet, CoreDNS cannot run anywhere.
   if (!(await api.list<Node>(NODES)).some(isReady)) return;
   const remedy = "See `kubectl -n kube-system logs -l k8s-app=kube-dns`, and mend kubernetes.dns.";
   await waitUntil({ ...context, what: "CoreDNS to restart", remedy, seconds: 180 }, async () => {
@@ -147,6 +150,7 @@ async function waitForCoreDns(api: KubeApi, context: ActContext): Promise<void> 
   });
 }
 
+/** The action that has one node's kube-proxy started again. */
 export const restartKubeProxy: Action<RestartKubeProxy> = {
   guard: async () => ({ summary: "restart the node's kube-proxy" }),
   async run({ node }, context) {
@@ -162,10 +166,11 @@ export const restartKubeProxy: Action<RestartKubeProxy> = {
   },
 };
 
-/** One first, then a tenth at a time. A DaemonSet's own rollout would stall for good on a node that is down. */
+/** Restarts one kube-proxy, then a tenth at a time. A DaemonSet's own rollout would stall on a node that is down. */
 async function restartKubeProxies(api: KubeApi, context: ActContext): Promise<void> {
-  const heard = (node: Node): boolean => node.status.conditions?.every(({ status }) => status !== "Unknown") ?? false;
-  const live = new Set((await api.list<Node>(NODES)).filter(heard).map(({ metadata }) => metadata.name));
+  const isReporting = (node: Node): boolean =>
+    node.status.conditions?.every(({ status }) => status !== "Unknown") ?? false;
+  const live = new Set((await api.list<Node>(NODES)).filter(isReporting).map(({ metadata }) => metadata.name));
   const pods = (await kubeProxies(api)).filter(({ spec }) => live.has(spec.nodeName ?? ""));
   const remedy = "See `kubectl -n kube-system logs -l k8s-app=kube-proxy`, and mend kubernetes.kubeProxy.";
   const wait = { ...context, what: "kube-proxy to restart", remedy, seconds: 120 };

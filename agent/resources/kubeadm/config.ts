@@ -5,7 +5,7 @@ import { formatYaml, parseYaml } from "../../system/kubernetes/formats.ts";
 import { type ActContext, required } from "../resource.ts";
 
 const TIMEOUT_MS = 20 * 60_000;
-// In memory only, as it may hold a token or a key.
+// This file is in memory only, as it may hold a token or a key.
 const RUN_CONFIG = "/run/kkctl/kubeadm.yaml";
 const APPLIED_PATH = `${RECORDS}/applied.json`;
 
@@ -23,11 +23,12 @@ export interface ClusterConfiguration {
   readonly scheduler?: object;
 }
 
+/** Finds the ClusterConfiguration among kubeadm's documents. */
 export async function clusterConfigurationOf(config: string): Promise<ClusterConfiguration> {
   return required(await documentOf<ClusterConfiguration>(config, "ClusterConfiguration"), "a ClusterConfiguration");
 }
 
-/** All that goes into a component's manifest, for telling whether a change concerns it. */
+/** Gives all that goes into a component's manifest, for telling whether a change concerns it. */
 export function settingsOf(component: Component, cluster: ClusterConfiguration): string {
   const { kubernetesVersion, imageRepository, networking, featureGates, etcd } = cluster;
   const common = [kubernetesVersion, imageRepository, networking, featureGates];
@@ -40,17 +41,17 @@ export function settingsOf(component: Component, cluster: ClusterConfiguration):
   return JSON.stringify(own[component] ?? null);
 }
 
-function lastingSettings({ controlPlaneEndpoint, networking, etcd }: ClusterConfiguration): Record<string, unknown> {
+function immutableSettings({ controlPlaneEndpoint, networking, etcd }: ClusterConfiguration): Record<string, unknown> {
   return { controlPlaneEndpoint, ...networking, "etcd.local.dataDir": etcd?.local?.dataDir };
 }
 
-/** The coordinator checks these against the stored plan, but after a take-over only the node knows them. */
+/** Says why a running cluster cannot take a change. After a take-over, only the node knows the settings that it has. */
 export function whyNotReconfigurable(
   before: ClusterConfiguration,
   after: ClusterConfiguration,
   etcdManifest = "",
 ): string | undefined {
-  const [was, wanted] = [lastingSettings(before), lastingSettings(after)];
+  const [was, wanted] = [immutableSettings(before), immutableSettings(after)];
   const field = Object.keys(was).find((name) => was[name] !== wanted[name]);
   if (field) {
     return `${field} cannot change on a running cluster: it is ${was[field] ?? "unset"}, not ${wanted[field] ?? "unset"}`;
@@ -63,12 +64,15 @@ export function whyNotReconfigurable(
     : undefined;
 }
 
+/** One document of kubeadm's configuration. */
 export type KubeadmDocument = { kind: string } & Record<string, unknown>;
 
+/** Runs kubeadm, and logs its output. */
 export async function kubeadm(args: readonly string[], { host, signal, log }: ActContext): Promise<void> {
   await host.run(["kubeadm", ...args], { signal, timeoutMs: TIMEOUT_MS, onLine: log });
 }
 
+/** Runs kubeadm with a configuration, which is on the node only meanwhile. */
 export async function kubeadmWith(config: string, args: readonly string[], context: ActContext): Promise<void> {
   await context.host.write(RUN_CONFIG, config, { mode: 0o600 });
   try {
@@ -78,22 +82,24 @@ export async function kubeadmWith(config: string, args: readonly string[], conte
   }
 }
 
+/** Finds the document of one kind in kubeadm's configuration. */
 export async function documentOf<Shape = KubeadmDocument>(config: string, kind: string): Promise<Shape | undefined> {
   return (await parseYaml<KubeadmDocument>(config)).find((document) => document.kind === kind) as Shape | undefined;
 }
 
-/** The configuration with some top-level fields of one document replaced. */
+/** Gives the configuration with some top-level fields of one document replaced. */
 export async function withFields(config: string, kind: string, fields: object): Promise<string> {
   const documents = await parseYaml<KubeadmDocument>(config);
   return formatYaml(...documents.map((document) => (document.kind === kind ? { ...document, ...fields } : document)));
 }
 
-/** Before 1.31, kubeadm's own checks cannot run without crictl. kkctl's preflight and image pulls stand in for them. */
+/** Gives the flag that skips kubeadm's checks where they need a missing crictl, as before 1.31. kkctl has its own. */
 export async function phasesToSkip(config: string, { host }: ActContext): Promise<string[]> {
   const needsCrictl = config.includes("kubeadm.k8s.io/v1beta3");
   return needsCrictl && !(await host.which("crictl")) ? ["--skip-phases=preflight"] : [];
 }
 
+/** The text of each static pod's manifest. */
 export type Manifests = Partial<Record<Component, string>>;
 
 /** The configuration that this control plane runs, and the manifests that kubeadm made of it. */
@@ -102,16 +108,19 @@ export interface Applied {
   readonly manifests: Manifests;
 }
 
+/** Reads the record of what this control plane runs. */
 export async function readApplied(host: ReadHost): Promise<Applied | undefined> {
   const text = await host.readText(APPLIED_PATH);
   return text === undefined ? undefined : (JSON.parse(text) as Applied);
 }
 
+/** Reads the static pods' manifests as they are now. */
 export async function readManifests(host: ReadHost): Promise<Manifests> {
   const entries = await Promise.all(COMPONENTS.map(async (name) => [name, await host.readText(manifestOf(name))]));
   return Object.fromEntries(entries) as Manifests;
 }
 
+/** Records the configuration, with the manifests that kubeadm has just made of it. */
 export async function recordApplied(config: string, host: Host, files: FileWriter): Promise<void> {
   // kubeadm syncs nothing, and this record must not outlive its files.
   await flushDisks(host);

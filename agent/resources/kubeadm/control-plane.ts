@@ -18,7 +18,7 @@ import type { Host, ReadHost } from "../../host/host.ts";
 import { coversName } from "../../system/kubernetes/certificates.ts";
 import { systemctl } from "../../system/systemd.ts";
 import { waitUntil } from "../../system/wait.ts";
-import { describeMismatches, type Effect, NO_EFFECT, problemsOf, refuseObstacles } from "../kubernetes/effect.ts";
+import { describeMismatches, type Effect, NO_EFFECT, problemsOf, refuseBlocked } from "../kubernetes/effect.ts";
 import { type ActContext, type Action, type Resource, required } from "../resource.ts";
 import {
   type Applied,
@@ -44,15 +44,15 @@ const PHASES: Record<Component, string[]> = {
   "kube-scheduler": ["control-plane", "scheduler"],
 };
 const CERTIFICATE = `${PKI}/apiserver.crt`;
-const WORKSHOP = `${RECORDS}/new-certificate`;
+const STAGING = `${RECORDS}/new-certificate`;
 // These only ask whether kubeadm could migrate the Corefile, and kkctl sets that and the image itself afterwards.
 const NOT_KUBEADMS_CONCERN = ["CoreDNSUnsupportedPlugins", "CoreDNSMigration"];
 const KUBELET_FLAGS = "/var/lib/kubelet/kubeadm-flags.env";
 
 interface State {
-  /** Of the configuration, and of manifests that were edited by hand. Empty if there is none. */
+  /** The diff of the configuration, and of manifests that were edited by hand. It is empty if there is none. */
   readonly diff: string;
-  /** Their manifests must be made again. */
+  /** The components whose manifests must be made again. */
   readonly stale: readonly Component[];
   readonly staleCertificate: boolean;
   readonly running: boolean;
@@ -60,6 +60,7 @@ interface State {
   readonly effect: Effect;
 }
 
+/** The resource for a control plane's static pods and its serving certificate. */
 export const controlPlane: Resource<ControlPlane, State> = {
   async observe(spec, context) {
     const { host } = context;
@@ -72,10 +73,10 @@ export const controlPlane: Resource<ControlPlane, State> = {
     ];
     const changing = [...edited, ...reconfigured];
     const effect = applied ? await controlPlaneEffect(spec, changing, context) : NO_EFFECT;
-    const astray = effect.mismatches.map(({ program }) => program);
+    const mismatched = effect.mismatches.map(({ program }) => program);
     return {
       diff: diffs.join(""),
-      stale: COMPONENTS.filter((name) => changing.includes(name) || astray.includes(name)),
+      stale: COMPONENTS.filter((name) => changing.includes(name) || mismatched.includes(name)),
       effect,
       staleCertificate: applied !== undefined && (await servingNamesDiffer(spec.config, host)),
       running: applied !== undefined,
@@ -94,10 +95,10 @@ export const controlPlane: Resource<ControlPlane, State> = {
       const remedy = "Apply the plan with the value that the cluster has.";
       throw new KkError({ code: "change-refused", message: refusal, remedy });
     }
-    const astray = describeMismatches(effect);
-    if (diff === "" && !staleCertificate) return astray && { ...astray, restarts: stale };
+    const mismatched = describeMismatches(effect);
+    if (diff === "" && !staleCertificate) return mismatched && { ...mismatched, restarts: stale };
     const summary = `configure the control plane${staleCertificate ? " and renew the API server's certificate" : ""}`;
-    return { summary, diff: diff + (astray?.diff ?? ""), restarts: stale };
+    return { summary, diff: diff + (mismatched?.diff ?? ""), restarts: stale };
   },
 
   problems: ({ effect }) => problemsOf(effect),
@@ -110,9 +111,9 @@ export const controlPlane: Resource<ControlPlane, State> = {
       const message = `this control plane is not at ${wanted.kubernetesVersion}, and only a join or an upgrade changes that`;
       throw new KkError({ code: "change-refused", message, remedy: "Apply the plan again." });
     }
-    refuseObstacles(state.effect);
+    refuseBlocked(state.effect);
     if (state.staleCertificate) await renewServingCertificate(spec, context);
-    // One at a time, so that a failure is the component's own and not that of one it depends on.
+    // Components change one at a time, so that a failure is the component's own and not that of one it depends on.
     for (const component of state.stale) await regenerate(component, spec, wanted, context);
     await recordApplied(spec.config, host, files);
     await proveControlPlane(spec, context);
@@ -126,7 +127,7 @@ export const controlPlane: Resource<ControlPlane, State> = {
   },
 
   // A reset has removed the manifests by now, and no earlier ones may come back.
-  release: async () => {},
+  unmanage: async () => {},
 };
 
 async function affected(applied: Applied, spec: ControlPlane): Promise<Component[]> {
@@ -166,20 +167,20 @@ async function servingNamesDiffer(config: string, host: ReadHost): Promise<boole
   return wanted.some((name) => !coversName(certificate, name)) || earlier.some((name) => !wanted.includes(name));
 }
 
-/** The new pair is made aside, so that the API server is never without one. It loads it without a restart. */
+/** Renews the API server's certificate, which needs no restart. The pair is made aside, so that one is always there. */
 async function renewServingCertificate(spec: ControlPlane, context: ActContext): Promise<void> {
   const { host, files } = context;
-  await host.makeFolder(WORKSHOP, 0o700);
+  await host.makeFolder(STAGING, 0o700);
   try {
-    for (const name of ["ca.crt", "ca.key"]) await host.symlink(`${PKI}/${name}`, `${WORKSHOP}/${name}`);
-    const config = await withFields(spec.config, "ClusterConfiguration", { certificatesDir: WORKSHOP });
+    for (const name of ["ca.crt", "ca.key"]) await host.symlink(`${PKI}/${name}`, `${STAGING}/${name}`);
+    const config = await withFields(spec.config, "ClusterConfiguration", { certificatesDir: STAGING });
     await kubeadmWith(config, ["init", "phase", "certs", "apiserver"], context);
     for (const name of ["apiserver.key", "apiserver.crt"]) {
       const mode = name.endsWith(".key") ? 0o600 : 0o644;
-      await files.write(`${PKI}/${name}`, required(await host.read(`${WORKSHOP}/${name}`), name), { mode });
+      await files.write(`${PKI}/${name}`, required(await host.read(`${STAGING}/${name}`), name), { mode });
     }
   } finally {
-    await host.removeTree(WORKSHOP);
+    await host.removeTree(STAGING);
   }
   const { fingerprint256 } = new X509Certificate(required(await host.read(CERTIFICATE), CERTIFICATE));
   const wait = {
@@ -199,6 +200,7 @@ async function renewServingCertificate(spec: ControlPlane, context: ActContext):
   });
 }
 
+/** The action that upgrades a control plane with kubeadm. */
 export const kubeadmUpgrade: Action<KubeadmUpgrade> = {
   async guard({ controlPlane }, { host }) {
     const { kubernetesVersion } = await clusterConfigurationOf(required(controlPlane, "a control plane").config);

@@ -2,7 +2,7 @@ import { ADMIN_KUBECONFIG, CA_CERTIFICATE, KUBELET_KUBECONFIG, manifestOf, PKI }
 import type { ReadHost } from "../../host/host.ts";
 import { certificateExpiries, publicKeyHash } from "../../system/kubernetes/certificates.ts";
 import { type Distribution, etcdView, type KubernetesFactsInit } from "../kubernetes/distribution.ts";
-import { readEnlistment } from "./reset.ts";
+import { readJoinRecord } from "./reset.ts";
 
 /** A node of a cluster that kubeadm made, whether kkctl ran kubeadm or not. */
 export const kubeadmDistribution: Distribution = {
@@ -14,7 +14,7 @@ export const kubeadmDistribution: Distribution = {
 };
 
 async function kubeadmFacts(host: ReadHost): Promise<KubernetesFactsInit | undefined> {
-  const [record, kubeconfig] = await Promise.all([readEnlistment(host), host.stat(KUBELET_KUBECONFIG)]);
+  const [record, kubeconfig] = await Promise.all([readJoinRecord(host), host.stat(KUBELET_KUBECONFIG)]);
   const joined = record ? record.finished : kubeconfig !== undefined;
   if (!joined) return undefined;
   const [apiServer, ca] = await Promise.all([host.readText(manifestOf("kube-apiserver")), host.read(CA_CERTIFICATE)]);

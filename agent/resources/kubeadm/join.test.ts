@@ -5,7 +5,7 @@ import { kubeadmJoin } from "./join.ts";
 vi.mock("../../system/cri/client.ts", () => ({ isCriReady: async () => false }));
 
 const DATA = "/var/lib/etcd/member/snap/db";
-const ENLISTMENT = "/etc/kubernetes/kkctl/enlistment.json";
+const JOIN_RECORD = "/etc/kubernetes/kkctl/enlistment.json";
 const spec = { config: "kind: JoinConfiguration\n", server: "", reset: { folders: [], etcdData: "/var/lib/etcd" } };
 
 /** A host on which a join has started a member of etcd, and has then been cut off. */
@@ -37,7 +37,7 @@ it("clears the attempt under a new invitation, before which the member was taken
 it("has what kubeadm wrote on the disk before the join counts as finished", async () => {
   const events = [];
   const context = scriptedContext({}, async ([program]) => {
-    events.push(`${program} ${JSON.parse(await context.host.readText(ENLISTMENT)).finished}`);
+    events.push(`${program} ${JSON.parse(await context.host.readText(JOIN_RECORD)).finished}`);
     return {};
   });
   const host = new Proxy(context.host, {

@@ -21,31 +21,33 @@ import { KubeApi } from "../../system/kubernetes/api.ts";
 import { formatYaml } from "../../system/kubernetes/formats.ts";
 import { SYSTEM } from "../../system/kubernetes/objects.ts";
 import { unitStatus } from "../../system/systemd.ts";
-import { kubeletLastWords } from "../kubernetes/checks.ts";
+import { kubeletExitReason } from "../kubernetes/checks.ts";
 import { clearNode } from "../kubernetes/reset.ts";
 import { type ActContext, type Action, type Difference, required } from "../resource.ts";
-import { adoptClusterSettings } from "./cluster-settings.ts";
+import { recordInitialSettings } from "./cluster-settings.ts";
 import { documentOf, kubeadmWith, phasesToSkip, recordApplied, withFields } from "./config.ts";
-import { clusterFiles, kubeadmTeardown, readEnlistment, writeEnlistment } from "./reset.ts";
+import { clusterFiles, kubeadmTeardown, readJoinRecord, writeJoinRecord } from "./reset.ts";
 
 const TOKEN_LIFETIME_MS = 30 * 60_000;
 /** The names of an invitation's outputs. */
 const INVITATION = { token: "join.token", ca: "join.ca", certificateKey: "join.certificate-key" } as const;
 const DISCOVERY = `${RECORDS}/discovery.conf`;
 
+/** The action that starts a cluster with `kubeadm init`. */
 export const kubeadmInit: Action<KubeadmInit> = {
-  guard: ({ reset }, context) => unlessEnlisted("kubeadm init", reset, context),
+  guard: ({ reset }, context) => unlessJoined("kubeadm init", reset, context),
 
   run: ({ controlPlane, cluster, reset }, context) =>
-    enlist(required(reset, "what to reset"), context, async () => {
+    withJoinRecord(required(reset, "what to reset"), context, async () => {
       const settings = required(cluster, "the cluster's settings");
       const skipped = await phasesToSkip(settings.config, context);
       await kubeadmWith(settings.config, ["init", "--skip-token-print", ...skipped], context);
-      await adoptClusterSettings(settings, context);
+      await recordInitialSettings(settings, context);
       await recordApplied(required(controlPlane, "a control plane").config, context.host, context.host);
     }),
 };
 
+/** The action that makes a short-lived join token, and for a control plane uploads the certificates. */
 export const kubeadmInvite: Action<KubeadmInvite> = {
   guard: async () => ({ summary: "make a short-lived join token" }),
 
@@ -77,11 +79,12 @@ export const kubeadmInvite: Action<KubeadmInvite> = {
   },
 };
 
+/** The action that brings the node into a cluster with `kubeadm join`. */
 export const kubeadmJoin: Action<KubeadmJoin> = {
-  guard: ({ reset }, context) => unlessEnlisted("kubeadm join", reset, context),
+  guard: ({ reset }, context) => unlessJoined("kubeadm join", reset, context),
 
   run: (spec, context) =>
-    enlist(required(spec.reset, "what to reset"), context, async () => {
+    withJoinRecord(required(spec.reset, "what to reset"), context, async () => {
       const { host, inputs } = context;
       // The CA came over the coordinator's own channel, so there is no signature to wait for.
       const ca = Buffer.from(required(inputs[INVITATION.ca], "the cluster's CA")).toString("base64");
@@ -108,42 +111,42 @@ async function withSecrets({ config }: KubeadmJoin, { inputs }: ActContext): Pro
   });
 }
 
-async function unlessEnlisted(
+async function unlessJoined(
   summary: string,
   reset: KubernetesReset | undefined,
   context: ReadContext,
 ): Promise<Difference | undefined> {
-  const enlistment = await readEnlistment(context.host);
-  if (!enlistment && reset) await refuseLeftovers(reset, await clusterFiles(context.host), context);
-  return enlistment?.finished ? undefined : { summary };
+  const record = await readJoinRecord(context.host);
+  if (!record && reset) await refuseLeftovers(reset, await clusterFiles(context.host), context);
+  return record?.finished ? undefined : { summary };
 }
 
 /** Brackets an init or a join, so that one that stops half-way can be told from a cluster that is someone else's. */
-async function enlist(reset: KubernetesReset, context: ActContext, enter: () => Promise<void>): Promise<void> {
+async function withJoinRecord(reset: KubernetesReset, context: ActContext, enter: () => Promise<void>): Promise<void> {
   const { host } = context;
-  let enlistment = await readEnlistment(host);
+  let record = await readJoinRecord(host);
   const invitation = context.inputs[INVITATION.token]?.split(".")[0];
-  if (enlistment) {
-    if (invitation && invitation === enlistment.invitation) await refuseToDropMember(reset, context);
+  if (record) {
+    if (invitation && invitation === record.invitation) await refuseToDropMember(reset, context);
     context.log("clearing an attempt that stopped half-way");
-    await clearNode(kubeadmTeardown(reset, enlistment, context), context);
+    await clearNode(kubeadmTeardown(reset, record, context), context);
   } else {
-    enlistment = { finished: false, kept: await clusterFiles(host) };
+    record = { finished: false, kept: await clusterFiles(host) };
   }
-  await writeEnlistment(host, { ...enlistment, finished: false, invitation });
+  await writeJoinRecord(host, { ...record, finished: false, invitation });
   const began = Date.now();
   await enter().catch(async (caught: unknown) => {
     throw await withKubeletsReason(caught, began, context);
   });
   await flushDisks(host);
-  await writeEnlistment(host, { ...enlistment, finished: true });
+  await writeJoinRecord(host, { ...record, finished: true });
 }
 
 /** kubeadm says only that a kubelet which keeps exiting is not healthy. */
 async function withKubeletsReason(caught: unknown, sinceMs: number, context: ActContext): Promise<unknown> {
   const status = await unitStatus(KUBELET_UNIT, context).catch(() => undefined);
   if (!(caught instanceof KkError) || !status?.restarts) return caught;
-  const lines = [`${KUBELET_UNIT} keeps exiting:`, ...(await kubeletLastWords(context, sinceMs))];
+  const lines = [`${KUBELET_UNIT} keeps exiting:`, ...(await kubeletExitReason(context, sinceMs))];
   return new KkError(caught.problems.map((found) => ({ ...found, message: [found.message, ...lines].join("\n") })));
 }
 

@@ -11,7 +11,7 @@ import {
   RECORDS,
 } from "../../../shared/kubeadm.ts";
 import type { Host, ReadHost } from "../../host/host.ts";
-import { regroupStrayedTasks } from "../../system/cgroups.ts";
+import { restoreDeviceCgroups } from "../../system/cgroups.ts";
 import { isCriReady } from "../../system/cri/client.ts";
 import { removeAllPods } from "../../system/cri/pods.ts";
 import { removeData } from "../../system/etcd.ts";
@@ -30,8 +30,8 @@ const KEY_PAIRS = [
 /** An upgrade leaves copies of the manifests and of etcd's data here. */
 const KUBEADM_TEMP = `${KUBERNETES_FOLDER}/tmp`;
 
-/** Written before kkctl brings a node into a cluster. Without it, a cluster on the node is someone else's. */
-export interface Enlistment {
+/** What kkctl writes before it brings a node into a cluster. Without it, a cluster on the node is someone else's. */
+export interface JoinRecord {
   readonly finished: boolean;
   /** Files under /etc/kubernetes that were there first, and that a reset leaves. */
   readonly kept: readonly string[];
@@ -39,45 +39,47 @@ export interface Enlistment {
   readonly invitation?: string;
 }
 
-export async function readEnlistment(host: ReadHost): Promise<Enlistment | undefined> {
+/** Reads the node's join record, if it has one. */
+export async function readJoinRecord(host: ReadHost): Promise<JoinRecord | undefined> {
   const text = await host.readText(JOIN_RECORD_PATH);
-  return text === undefined ? undefined : (JSON.parse(text) as Enlistment);
+  return text === undefined ? undefined : (JSON.parse(text) as JoinRecord);
 }
 
-export async function writeEnlistment(host: Host, enlistment: Enlistment): Promise<void> {
-  await host.write(JOIN_RECORD_PATH, `${JSON.stringify({ format: 1, ...enlistment })}\n`, { mode: 0o600 });
+/** Stores the node's join record. */
+export async function writeJoinRecord(host: Host, record: JoinRecord): Promise<void> {
+  await host.write(JOIN_RECORD_PATH, `${JSON.stringify({ format: 1, ...record })}\n`, { mode: 0o600 });
 }
 
+/** The action that removes a kubeadm cluster's pods and files from the node. */
 export const kubernetesReset: Action<KubernetesReset> = {
   async guard({ adopted }, { host }) {
-    const someoneElses = !adopted && !(await readEnlistment(host)) && (await host.stat(KUBELET_KUBECONFIG));
+    const someoneElses = !adopted && !(await readJoinRecord(host)) && (await host.stat(KUBELET_KUBECONFIG));
     return someoneElses ? undefined : { summary: "stop the node's pods and remove its part of the cluster" };
   },
 
   async run(spec, context) {
-    const enlistment =
-      (await readEnlistment(context.host)) ?? (spec.adopted ? { finished: true, kept: [] } : undefined);
-    await resetNode(enlistment && kubeadmTeardown(spec, enlistment, context), RECORDS, context);
+    const record = (await readJoinRecord(context.host)) ?? (spec.adopted ? { finished: true, kept: [] } : undefined);
+    await resetNode(record && kubeadmTeardown(spec, record, context), RECORDS, context);
   },
 };
 
 /** kubeadm's part of a reset. `kubeadm reset` is not used: it needs the cluster, and does not report what it left. */
 export function kubeadmTeardown(
   { folders, etcdData }: KubernetesReset,
-  enlistment: Enlistment,
+  record: JoinRecord,
   context: ActContext,
 ): Teardown {
   const { host } = context;
   return {
     podFolders: folders,
-    markUnfinished: () => writeEnlistment(host, { ...enlistment, finished: false }),
+    markUnfinished: () => writeJoinRecord(host, { ...record, finished: false }),
     async stop(): Promise<void> {
       await trySystemctl(["stop", KUBELET_UNIT], context);
       await endPods(context);
     },
     async removeFiles(): Promise<void> {
       if (etcdData !== "") await removeData(host, etcdData);
-      for (const path of await clusterFiles(host)) if (!enlistment.kept.includes(path)) await host.remove(path);
+      for (const path of await clusterFiles(host)) if (!record.kept.includes(path)) await host.remove(path);
       for (const name of await host.list(KUBEADM_TEMP)) {
         if (name.startsWith("kubeadm-")) await host.removeTree(`${KUBEADM_TEMP}/${name}`);
       }
@@ -90,7 +92,7 @@ export function kubeadmTeardown(
 async function endPods({ host, signal, log }: ActContext): Promise<void> {
   const running = (await host.list(POD_TASKS)).length > 0;
   if (running) {
-    await regroupStrayedTasks(host);
+    await restoreDeviceCgroups(host);
     await trySystemctl(["start", CONTAINERD_UNIT], { host, signal });
   }
   if (await isCriReady({ signal, waitMs: running ? CRI_WAIT_MS : 0 })) return removeAllPods({ signal, log });
@@ -99,7 +101,7 @@ async function endPods({ host, signal, log }: ActContext): Promise<void> {
   throw new KkError({ code: "unhealthy", message: "pods still run, and containerd does not answer", remedy });
 }
 
-/** The files that kubeadm makes, and that are there now. */
+/** Lists the files that kubeadm makes, and that are there now. */
 export async function clusterFiles(host: ReadHost): Promise<string[]> {
   const candidates = [
     ...COMPONENTS.map(manifestOf),

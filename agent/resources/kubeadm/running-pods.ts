@@ -14,8 +14,8 @@ import {
   type Mismatch,
   moveAside,
   NO_EFFECT,
-  prove,
   sentenceOf,
+  verifyEffect,
   versionMismatches,
 } from "../kubernetes/effect.ts";
 import type { ActContext } from "../resource.ts";
@@ -41,19 +41,22 @@ interface Planned {
 }
 
 /** A container keeps its arguments and version for life, so each is asked once. */
-const told = new WeakMap<ReadHost, Partial<Record<Component, { id: string; flags: Flags; version?: string }>>>();
-/** What was made of the last configuration and manifests, as parsing them is most of a look. */
+const knownContainers = new WeakMap<
+  ReadHost,
+  Partial<Record<Component, { id: string; flags: Flags; version?: string }>>
+>();
+/** The last configuration and manifests are kept parsed, as parsing them is most of a look. */
 const parsed = new WeakMap<ReadHost, { key: string; version: string; planned: Planned[] }>();
 
-/** How the control plane's containers compare with the plan. Those that are `changing` are about to be replaced. */
+/** Compares the control plane's containers with the plan. Those that are `changing` are about to be replaced. */
 export async function controlPlaneEffect(
   spec: ControlPlane,
   changing: readonly Component[],
   context: ReadContext,
 ): Promise<Effect> {
   const { version, planned } = await plannedPods(spec, context.host);
-  const [rivals, containers] = await Promise.all([
-    rivalManifests(context.host),
+  const [duplicates, containers] = await Promise.all([
+    duplicateManifests(context.host),
     runningContainers("kube-system", context).catch(messageOf),
   ]);
   const effects = await Promise.all(
@@ -61,9 +64,9 @@ export async function controlPlaneEffect(
       const { component } = pod;
       const isChanging = changing.includes(component);
       const effect = isChanging ? NO_EFFECT : await podEffect(pod, version, containers, spec, context);
-      const copies = rivals
+      const copies = duplicates
         .filter(({ name }) => name === component)
-        .map(({ path }) => rivalry(path, component, effect));
+        .map(({ path }) => duplicateFinding(path, component, effect));
       // A copy stops nothing while the pod is as planned, and is to stay so.
       return isChanging || effect.mismatches.length > 0
         ? { ...effect, obstacles: copies }
@@ -78,6 +81,7 @@ export async function controlPlaneEffect(
   };
 }
 
+/** Throws unless the control plane's containers run with the plan's flags and version. */
 export function proveControlPlane(spec: ControlPlane, context: ActContext): Promise<void> {
   const explain = (mismatch: Mismatch): Finding => ({
     message: sentenceOf(mismatch),
@@ -86,7 +90,7 @@ export function proveControlPlane(spec: ControlPlane, context: ActContext): Prom
         ? "Its image holds another release than its tag says. Mend it in the registry, remove it from the node, and apply again."
         : "See `journalctl -u kubelet` on the node for why the pod was not replaced.",
   });
-  return prove(() => controlPlaneEffect(spec, [], context), explain, context);
+  return verifyEffect(() => controlPlaneEffect(spec, [], context), explain, context);
 }
 
 async function podEffect(
@@ -108,8 +112,8 @@ async function podEffect(
   const id = containers.find(({ pod, name }) => name === component && pod === `${component}-${spec.node}`)?.id;
   if (id === undefined) return unseen("it is not running");
 
-  const memory = told.get(context.host) ?? {};
-  told.set(context.host, memory);
+  const memory = knownContainers.get(context.host) ?? {};
+  knownContainers.set(context.host, memory);
   let running = memory[component];
   if (running?.id !== id) {
     const argv = await containerArgv(id, context).catch(() => undefined);
@@ -156,7 +160,7 @@ async function plannedPods({ config }: ControlPlane, host: ReadHost): Promise<{ 
   return result;
 }
 
-/** Less those that kubeadm does not pass on as given: it sorts repeated flags, and tidies the authorization modes. */
+/** Gives the plan's flags, less those that kubeadm changes: it sorts repeated flags, and tidies authorization modes. */
 function extraArgsOf(component: Component, cluster: ClusterConfiguration): Flags {
   const section = component === "etcd" ? cluster.etcd?.local : cluster[SECTIONS[component]];
   const given = (section as { extraArgs?: Flags | { name: string; value?: string }[] } | undefined)?.extraArgs ?? {};
@@ -166,8 +170,8 @@ function extraArgsOf(component: Component, cluster: ClusterConfiguration): Flags
 }
 
 /** The kubelet reads every file in the folder that is not hidden, whatever its name ends in. */
-async function rivalManifests(host: ReadHost): Promise<{ path: string; name?: string }[]> {
-  const rivals = [];
+async function duplicateManifests(host: ReadHost): Promise<{ path: string; name?: string }[]> {
+  const duplicates = [];
   for (const file of await host.list(MANIFESTS)) {
     const path = `${MANIFESTS}/${file}`;
     if (file.startsWith(".") || COMPONENTS.some((component) => manifestOf(component) === path)) continue;
@@ -175,16 +179,16 @@ async function rivalManifests(host: ReadHost): Promise<{ path: string; name?: st
     const text = info?.type === "file" && info.size <= LARGEST_MANIFEST ? await host.readText(path) : undefined;
     if (!text || !COMPONENTS.some((component) => text.includes(component))) continue;
     const { name, namespace } = (await parseManifest(text))?.metadata ?? {};
-    if (namespace === "kube-system") rivals.push({ path, name });
+    if (namespace === "kube-system") duplicates.push({ path, name });
   }
-  return rivals;
+  return duplicates;
 }
 
 async function parseManifest(text: string): Promise<Manifest | undefined> {
   return (await parseYaml<Manifest | undefined>(text).catch(() => []))[0];
 }
 
-function rivalry(path: string, component: Component, { mismatches }: Effect): Finding {
+function duplicateFinding(path: string, component: Component, { mismatches }: Effect): Finding {
   const cause = `${path} is a second manifest of ${component}, which the kubelet can run in place of the plan's`;
   return {
     message: [cause, ...mismatches.map(sentenceOf)].join("\n"),

@@ -29,7 +29,7 @@ export async function waitForStaticPod(
   const api = await KubeApi.open(context, ADMIN_KUBECONFIG, `https://${formatHostPort({ host: address, port })}`);
   const remedy = "It has written no log. See `journalctl -u kubelet` on the node for why it did not start.";
   let isQuoted = false;
-  const hopeless = async (): Promise<string | undefined> => {
+  const fatalReason = async (): Promise<string | undefined> => {
     const verdict = earlierLogs && (await crashLoop(component, earlierLogs, context.host));
     isQuoted = verdict !== undefined;
     return verdict;
@@ -38,13 +38,13 @@ export async function waitForStaticPod(
     { ...context, what: `${component} to run with its new settings`, remedy, seconds: 300 },
     async () => {
       const pod = await api.get<Pod>(`${SYSTEM}/pods/${component}-${node}`);
-      if (!pod || essenceOf(pod) !== essenceOf(manifest)) return "the kubelet has not replaced it";
+      if (!pod || podFingerprint(pod) !== podFingerprint(manifest)) return "the kubelet has not replaced it";
       if (!isReady(pod)) return "it is not Ready";
       // While the API server was down, the pod's record could not say so.
       const { status } = await api.send({ method: "GET", path: "/readyz" });
       return status === 200 ? undefined : "the API server is still starting";
     },
-    hopeless,
+    fatalReason,
   ).catch(async (caught: unknown) => {
     const log =
       caught instanceof KkError && (await lastLog(await freshLogs(component, earlierLogs, context.host), context.host));
@@ -59,7 +59,7 @@ export async function waitForStaticPod(
   });
 }
 
-/** One file for each start of the component's container. The kubelet keeps only the last few. */
+/** Lists a component's logs, one for each start of its container. The kubelet keeps only the last few. */
 export async function logsOf(component: Component, host: ReadHost): Promise<string[]> {
   const pods = (await host.list(POD_LOGS)).filter((name) => name.startsWith(`kube-system_${component}-`));
   const folders = pods.map((pod) => `${POD_LOGS}/${pod}/${component}`);
@@ -69,6 +69,7 @@ export async function logsOf(component: Component, host: ReadHost): Promise<stri
   return files.flat();
 }
 
+/** Quotes a component's log if its new pod keeps exiting. */
 export async function crashLoop(
   component: Component,
   earlierLogs: ReadonlySet<string>,
@@ -80,7 +81,7 @@ export async function crashLoop(
   return log === undefined ? undefined : [`${component} keeps exiting:`, ...lastLines(log)].join("\n");
 }
 
-/** Those of pods that had none among the earlier ones. */
+/** Lists the logs of pods that had none among the earlier ones. */
 async function freshLogs(
   component: Component,
   earlierLogs: ReadonlySet<string> | undefined,
@@ -107,7 +108,7 @@ function lastLines(log: string): string[] {
   return lines.map((line) => line.replace(/^\S+ std\w+ \w /, ""));
 }
 
-function essenceOf({ spec }: Pod): string {
+function podFingerprint({ spec }: Pod): string {
   return JSON.stringify(
     spec.containers.map(({ image, command, volumeMounts = [], env = [] }) => [
       image,

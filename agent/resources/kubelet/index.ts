@@ -6,7 +6,7 @@ import { KUBELET_UNIT } from "../../../shared/kubeadm.ts";
 import type { ReadHost } from "../../host/host.ts";
 import { parseFlags } from "../../system/kubernetes/formats.ts";
 import { daemonReload, unitStatus } from "../../system/systemd.ts";
-import { kubeletLastWords } from "../kubernetes/checks.ts";
+import { kubeletExitReason } from "../kubernetes/checks.ts";
 import {
   describeMismatches,
   type Effect,
@@ -16,9 +16,9 @@ import {
   moveAside,
   NO_EFFECT,
   problemsOf,
-  prove,
-  refuseObstacles,
+  refuseBlocked,
   sentenceOf,
+  verifyEffect,
   versionMismatches,
 } from "../kubernetes/effect.ts";
 import type { ActContext, ObserveContext, Resource } from "../resource.ts";
@@ -41,7 +41,10 @@ const CRASHES_THAT_MEAN_A_LOOP = 2;
 
 type Context = ObserveContext<RunningKubelet, Effect>;
 
-/** What the kubelet's process uses, as opposed to what its files say. A stopped kubelet is its Service step's concern. */
+/**
+ * The resource for what the kubelet's process uses, as opposed to its files. A stopped kubelet is its service's
+ * concern.
+ */
 export const runningKubelet: Resource<RunningKubelet, Effect> = {
   observe: async (spec, context) => effectOf(spec, await findKubelet(context), context),
 
@@ -53,7 +56,7 @@ export const runningKubelet: Resource<RunningKubelet, Effect> = {
   problems: problemsOf,
 
   async apply(spec, effect, context) {
-    refuseObstacles(effect);
+    refuseBlocked(effect);
     // systemd keeps a drop-in that has been removed until it is told.
     await daemonReload(context);
     await context.requestRestart(KUBELET_UNIT);
@@ -77,13 +80,13 @@ function proveKubelet(spec: RunningKubelet, context: ActContext): Promise<void> 
     restartsAtFirst ??= restarts;
     // What overrides the plan says more than its effect does.
     if (restarts - restartsAtFirst >= CRASHES_THAT_MEAN_A_LOOP && effect.obstacles.length === 0) {
-      const message = [`${KUBELET_UNIT} keeps exiting:`, ...(await kubeletLastWords(context, began))].join("\n");
+      const message = [`${KUBELET_UNIT} keeps exiting:`, ...(await kubeletExitReason(context, began))].join("\n");
       throw new KkError({ code: "service-failed", message, remedy: "Mend what it reports, then apply again." });
     }
     const doubts = effect.doubts.length > 0 ? effect.doubts : [notKnown("it has not finished starting")];
     return { ...effect, doubts: doubts.map((doubt) => ({ ...doubt, passing: true })) };
   };
-  return prove(look, explain, context);
+  return verifyEffect(look, explain, context);
 }
 
 function explain(mismatch: Mismatch): Finding {
@@ -103,7 +106,7 @@ function notKnown(reason: string, remedy = SEE_LOG): Finding {
 
 async function effectOf(spec: RunningKubelet, kubelet: Kubelet | undefined, context: Context): Promise<Effect> {
   const { host, owned } = context;
-  // One that has just left the plan is about to be removed.
+  // A drop-in that has just left the plan is about to be removed.
   const isForeign = ({ path }: DropIn<unknown>): boolean =>
     !spec.plannedDropIns.includes(path) && !owned?.spec.plannedDropIns.includes(path);
   const version = versionMismatches(program, kubelet?.version, spec.version);
@@ -118,7 +121,7 @@ async function effectOf(spec: RunningKubelet, kubelet: Kubelet | undefined, cont
   const obstacles = [
     ...(overridden ? [await replacedCommandLine(commandLine.path, dropIns, mismatches, host)] : []),
     ...settings.obstacles,
-    // The release that the plan upgrades to may know them.
+    // The release that the plan upgrades to may know the fields that this one ignores.
     ...(kubelet && version.length === 0 ? await unknownFields(spec, kubelet, context) : []),
   ];
   return { mismatches, obstacles, doubts: settings.doubts };
@@ -142,7 +145,7 @@ async function settingsEffect(
   const folder = posix.dirname(flags.config ?? "/");
   const dropIns = await configDropIns(flags["config-dir"], context.host);
   const ownDropIns = dropIns.filter(({ path }) => spec.plannedDropIns.includes(path));
-  const silence =
+  const failure =
     kubelet && spec.kubeconfig ? await askForConfig(kubelet, spec.kubeconfig, planned, context) : undefined;
 
   const [mismatches, obstacles]: [Mismatch[], Finding[]] = [[], []];
@@ -165,7 +168,7 @@ async function settingsEffect(
   return {
     mismatches,
     obstacles,
-    doubts: silence ? [{ ...notKnown(silence.reason, remedy), passing: silence.passing }] : [],
+    doubts: failure ? [{ ...notKnown(failure.reason, remedy), passing: failure.passing }] : [],
   };
 }
 

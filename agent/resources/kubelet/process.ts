@@ -12,7 +12,7 @@ import { unitProperties } from "../../system/systemd.ts";
 const TIMEOUT_MS = 60_000;
 const EXEC_MS = 5000;
 const CONFIGZ_TIMEOUT_MS = 4000;
-/** It has read its file, and the journal has what it said of it, within this time of its start. */
+/** Within this time of its start, the kubelet has read its file and the journal has what it said of that. */
 const STARTING_MS = 30_000;
 
 /** The running kubelet. It reads its settings once, so what it has told is kept for as long as it runs. */
@@ -26,14 +26,15 @@ export interface Kubelet {
   ignoredFields?: string[];
 }
 
-export interface Silence {
+/** Why /configz could not be read. `passing` is set where waiting may help. */
+export interface ConfigzFailure {
   readonly reason: string;
   readonly passing: boolean;
 }
 
 const known = new WeakMap<ReadHost, { readonly start: string; readonly kubelet: Kubelet }>();
 
-/** Undefined unless it runs. */
+/** Describes the kubelet's process, or gives undefined unless it runs. */
 export async function findKubelet({ host, signal }: ReadContext): Promise<Kubelet | undefined> {
   const property = await unitProperties(KUBELET_UNIT, ["MainPID", "ExecMainStartTimestampMonotonic"], host, signal);
   const [pid, start] = [Number(property("MainPID")), property("ExecMainStartTimestampMonotonic")];
@@ -64,7 +65,7 @@ async function argvOf(pid: number, { host, signal }: ReadContext): Promise<strin
   return undefined;
 }
 
-/** Of the binary that was started, which may have been replaced since. */
+/** Gives the version of the binary that was started, which may have been replaced since. */
 async function versionOf(pid: number, host: ReadHost): Promise<string | undefined> {
   const link = `/proc/${pid}/exe`;
   const path = (await host.readLink(link).catch(() => undefined)) ?? "";
@@ -81,7 +82,7 @@ export async function askForConfig(
   kubeconfig: string,
   planned: Table,
   { host, signal }: ReadContext,
-): Promise<Silence | undefined> {
+): Promise<ConfigzFailure | undefined> {
   if (kubelet.config) return undefined;
   const address = String(kubelet.flags.address ?? planned.address ?? "");
   const server = formatHostPort({
@@ -93,7 +94,7 @@ export async function askForConfig(
     // A kubelet signs its own certificate, and serves it long after it has expired. The API server takes it too.
     const request = { method: "GET", path: "/configz", timeoutMs: CONFIGZ_TIMEOUT_MS, anyCertificate: true };
     const answer = await requestJson(access, request, signal);
-    // It asks the API server who may call it, and answers 500 while that is down.
+    // The kubelet asks the API server who may call it, and answers 500 while that is down.
     if (answer.status !== 200)
       return { reason: `it answers ${reasonOf(answer).trim()}`, passing: answer.status >= 500 };
     kubelet.config = (JSON.parse(answer.text) as { kubeletconfig: Table }).kubeletconfig;
@@ -106,7 +107,7 @@ export async function askForConfig(
   }
 }
 
-/** The fields of its file that it did not know. It says so only in its log, as it starts. */
+/** Lists the fields of its file that the kubelet did not know. It says so only in its log, as it starts. */
 export async function ignoredFields(kubelet: Kubelet, { host, signal }: ReadContext): Promise<string[]> {
   if (kubelet.ignoredFields) return kubelet.ignoredFields;
   const [since, until] = [kubelet.startedUnixMs - 2000, kubelet.startedUnixMs + STARTING_MS];

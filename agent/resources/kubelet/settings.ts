@@ -20,12 +20,13 @@ const MULTIPLES = {
   ...{ Ki: 2 ** 10, Mi: 2 ** 20, Gi: 2 ** 30, Ti: 2 ** 40, Pi: 2 ** 50, Ei: 2 ** 60 },
 };
 
+/** A file that adds to the kubelet's unit or to its configuration. */
 export interface DropIn<Content> {
   readonly path: string;
   readonly content: Content;
 }
 
-/** The unit's drop-ins, in the order in which systemd reads them. */
+/** Reads the unit's drop-ins, in the order in which systemd does. */
 export async function unitDropIns(host: ReadHost): Promise<DropIn<string>[]> {
   const paths = new Map<string, string>();
   for (const folder of UNIT_FOLDERS.toReversed()) {
@@ -35,17 +36,18 @@ export async function unitDropIns(host: ReadHost): Promise<DropIn<string>[]> {
   return Promise.all(ordered.map(async ([, path]) => ({ path, content: await textOf(path, host) })));
 }
 
+/** Whether a drop-in of the unit sets the kubelet's command line. */
 export function setsCommandLine({ content }: DropIn<string>): boolean {
   return /^\s*ExecStart\s*=/m.test(content);
 }
 
-/** The files that drop-ins take variables from, such as /etc/default/kubelet. */
+/** Reads the files that drop-ins take variables from, such as /etc/default/kubelet. */
 export function environmentFiles(dropIns: readonly DropIn<string>[], host: ReadHost): Promise<DropIn<string>[]> {
   const paths = dropIns.flatMap(({ content }) => [...content.matchAll(/^\s*EnvironmentFile\s*=\s*-?(\/\S+)/gm)]);
   return Promise.all(paths.map(async ([, path = ""]) => ({ path, content: await textOf(path, host) })));
 }
 
-/** The files of --config-dir, in the order in which the kubelet merges them. */
+/** Reads the files of --config-dir, in the order in which the kubelet merges them. */
 export async function configDropIns(folder: string | undefined, host: ReadHost, depth = 0): Promise<DropIn<Table>[]> {
   if (!folder?.startsWith("/") || depth > DEEPEST) return [];
   const found: DropIn<Table>[] = [];
@@ -53,7 +55,7 @@ export async function configDropIns(folder: string | undefined, host: ReadHost, 
     const path = `${folder.replace(/\/+$/, "")}/${name}`;
     if ((await host.stat(path))?.type === "directory") found.push(...(await configDropIns(path, host, depth + 1)));
     else if (name.endsWith(".conf")) {
-      // With one that does not parse, the kubelet does not start, and says why.
+      // With a file that does not parse, the kubelet does not start, and says why.
       const [content] = await parseYaml(await textOf(path, host)).catch(() => []);
       if (isTable(content)) found.push({ path, content });
     }
@@ -61,7 +63,7 @@ export async function configDropIns(folder: string | undefined, host: ReadHost, 
   return found;
 }
 
-/** The drop-in that has the last word on a field. A null takes away all that is below it. */
+/** Finds the drop-in that has the last word on a field. A null takes away all that is below it. */
 export function lastToSet(dropIns: readonly DropIn<Table>[], field: KeyPath): DropIn<Table> | undefined {
   return dropIns.findLast(
     ({ content }) =>

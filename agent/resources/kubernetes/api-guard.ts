@@ -2,7 +2,9 @@ import { KkError } from "../../../shared/errors.ts";
 import type { ReadContext } from "../../host/host.ts";
 import type { Difference } from "../resource.ts";
 
-/** A plan that mends a broken API server must not be stopped by a guard that needs it. */
+/**
+ * Runs a guard that needs the API server. If that is down the guard does not fail, as the plan may be what mends it.
+ */
 export async function unlessApiIsDown(
   what: string,
   { signal }: ReadContext,

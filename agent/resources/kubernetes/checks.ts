@@ -11,11 +11,12 @@ import { journalOf, unitStatus } from "../../system/systemd.ts";
 import { waitUntil } from "../../system/wait.ts";
 import type { Action } from "../resource.ts";
 
-/** More than one start takes, as a kubelet that systemd has brought back has buried its last words already. */
+/** This is more than one start prints, as a kubelet that systemd has brought back has buried its error already. */
 const LINES_READ = 400;
 const LINES_QUOTED = 8;
-const LAST_WORDS = /"command failed"|"Failed to start ContainerManager"|^(F\d{4} |Error: |panic: )/;
+const EXIT_REASON = /"command failed"|"Failed to start ContainerManager"|^(F\d{4} |Error: |panic: )/;
 
+/** The check that waits for the node to be Ready, on the planned version. */
 export const nodeReady: Action<NodeReady> = {
   readOnly: true,
   guard: async () => ({ summary: "wait for the node to be Ready" }),
@@ -25,7 +26,7 @@ export const nodeReady: Action<NodeReady> = {
     const wait = { ...context, what: "the node to be Ready", remedy, seconds: spec.timeoutSeconds };
     return waitUntil(wait, () => whyNotReady(spec, context)).catch(async (caught: unknown) => {
       if (!(caught instanceof KkError)) throw caught;
-      const message = [caught.message, ...(await kubeletLastWords(context, began, unit))].join("\n");
+      const message = [caught.message, ...(await kubeletExitReason(context, began, unit))].join("\n");
       throw new KkError({ code: "cluster-not-ready", message, remedy });
     });
   },
@@ -46,13 +47,14 @@ async function whyNotReady(spec: NodeReady, context: ReadContext): Promise<strin
   return Date.parse(lastHeartbeatTime) + 1000 > started ? undefined : "the kubelet has not reported since it started";
 }
 
-/** Why the kubelet last exited, or else the end of its journal. */
-export async function kubeletLastWords(context: ReadContext, sinceMs: number, unit = KUBELET_UNIT): Promise<string[]> {
+/** Quotes why the kubelet last exited, or else the end of its journal. */
+export async function kubeletExitReason(context: ReadContext, sinceMs: number, unit = KUBELET_UNIT): Promise<string[]> {
   const lines = await journalOf(unit, context, sinceMs, LINES_READ);
-  const reason = lines.findLast((line) => LAST_WORDS.test(line));
+  const reason = lines.findLast((line) => EXIT_REASON.test(line));
   return reason === undefined ? lines.slice(-LINES_QUOTED) : [reason];
 }
 
+/** The check that the cluster's DNS answers this node. */
 export const dnsCheck: Action<DnsCheck> = {
   readOnly: true,
   guard: async ({ name }) => ({ summary: `ask cluster DNS for ${name}` }),
@@ -60,7 +62,7 @@ export const dnsCheck: Action<DnsCheck> = {
     const remedy =
       "See `kubectl -n kube-system get pods`: CoreDNS and this node's kube-proxy must be running. If they are, see that every node's firewall lets in all traffic from the other nodes' addresses.";
     return waitUntil({ ...context, what: `cluster DNS at ${server}`, remedy, seconds }, async () => {
-      // A new socket each time, or conntrack would keep sending the query where the first one was lost.
+      // Each attempt has a new socket, or conntrack would keep sending the query where the first one was lost.
       const resolver = new Resolver({ timeout: 700, tries: 1 });
       resolver.setServers([server]);
       const answers = await (isIPv6(address) ? resolver.resolve6(name) : resolver.resolve4(name));
@@ -71,6 +73,7 @@ export const dnsCheck: Action<DnsCheck> = {
 
 type MountingPod = Pod & { spec: { volumes?: { hostPath?: { path: string } }[] } };
 
+/** The check that this node's kube-vip runs as planned, and that its address answers. */
 export const kubeVipReady: Action<KubeVipReady> = {
   readOnly: true,
   guard: async () => ({ summary: "wait for kube-vip" }),

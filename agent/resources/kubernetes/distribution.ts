@@ -9,8 +9,8 @@ import { KubeApi, reasonOf } from "../../system/kubernetes/api.ts";
 import { NODES } from "../../system/kubernetes/objects.ts";
 
 /** A server that has lost its quorum makes callers wait, and every look at the node would wait with them. */
-const PATIENCE_MS = 5000;
-/** A row for each node, in place of an object of ten kilobytes. */
+const VIEW_TIMEOUT_MS = 5000;
+/** This asks for a row for each node, in place of an object of ten kilobytes. */
 const AS_TABLE = "application/json;as=Table;g=meta.k8s.io;v=v1";
 
 /** Some of a node's Kubernetes facts. */
@@ -29,6 +29,8 @@ export interface Distribution {
 }
 
 type ApiView = MessageInitShape<typeof ApiViewSchema>;
+
+/** What a member knows of etcd's voters, or why it cannot say. */
 export type EtcdView = MessageInitShape<typeof EtcdViewSchema>;
 
 interface Table {
@@ -36,7 +38,7 @@ interface Table {
   readonly rows?: readonly { cells: readonly string[] }[] | null;
 }
 
-/** Listing the nodes takes etcd's quorum, so an answer also shows that this control plane can serve a run. */
+/** Asks this API server for the nodes. That takes etcd's quorum, so an answer shows that it can serve a run. */
 export function apiView(host: ReadHost, kubeconfig: string): Promise<ApiView> {
   return orFailure(host, async (context) => {
     const api = await KubeApi.open(context, kubeconfig);
@@ -54,7 +56,7 @@ export function apiView(host: ReadHost, kubeconfig: string): Promise<ApiView> {
   });
 }
 
-/** How the member on this node sees etcd. */
+/** Asks the member on this node how it sees etcd. `pki` is the folder of its certificates. */
 export function etcdView(host: ReadHost, pki: string): Promise<EtcdView> {
   return orFailure(host, async (context) => {
     const own = await ownMember(host, pki);
@@ -63,25 +65,26 @@ export function etcdView(host: ReadHost, pki: string): Promise<EtcdView> {
     const members = (await listMembers(own, context)).filter(({ isLearner }) => !isLearner);
     const voters = members.map(async (member) => ({
       name: member.name,
-      healthy: await isHealthy(own, member, patiently(host)),
+      healthy: await isHealthy(own, member, withTimeout(host)),
     }));
     return { voters: await Promise.all(voters) };
   });
 }
 
-function patiently(host: ReadHost): ReadContext {
-  return { host, signal: AbortSignal.timeout(PATIENCE_MS) };
+function withTimeout(host: ReadHost): ReadContext {
+  return { host, signal: AbortSignal.timeout(VIEW_TIMEOUT_MS) };
 }
 
+/** Gives a look a few seconds, and turns its error into a `failure`. */
 export async function orFailure<View>(
   host: ReadHost,
   look: (context: ReadContext) => Promise<View>,
 ): Promise<View | { failure: string }> {
-  const context = patiently(host);
+  const context = withTimeout(host);
   try {
     return await look(context);
   } catch (caught) {
-    return { failure: context.signal.aborted ? `no answer in ${PATIENCE_MS / 1000} s` : messageOf(caught) };
+    return { failure: context.signal.aborted ? `no answer in ${VIEW_TIMEOUT_MS / 1000} s` : messageOf(caught) };
   }
 }
 

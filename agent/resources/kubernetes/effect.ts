@@ -5,7 +5,7 @@ import { someOf } from "../../../shared/words.ts";
 import type { Flags } from "../../system/kubernetes/formats.ts";
 import type { ActContext, Difference } from "../resource.ts";
 
-const PATIENCE_MS = 60_000;
+const STARTUP_MS = 60_000;
 const POLL_MS = 250;
 
 /** A setting that a running program has otherwise than planned. A side that lacks it is undefined. */
@@ -16,38 +16,43 @@ export interface Mismatch {
   readonly planned?: string;
 }
 
+/** Something that is wrong, and what to do about it. */
 export interface Finding {
   readonly message: string;
   readonly remedy: string;
 }
 
-/** How running programs compare with the plan. */
+/** How running programs compare with the plan. The ledger stores it, so its fields keep their names. */
 export interface Effect {
   readonly mismatches: readonly Mismatch[];
-  /** What keeps the plan from taking effect however often they restart. */
+  /** The blockers, which keep the plan from taking effect however often the programs restart. */
   readonly obstacles: readonly Finding[];
-  /** What could not be found out, or may become an obstacle. `passing` is set where waiting may help. */
+  /** What could not be found out, or may become a blocker. `passing` is set where waiting may help. */
   readonly doubts: readonly (Finding & { readonly passing?: boolean })[];
 }
 
+/** The comparison of programs that run as planned. */
 export const NO_EFFECT: Effect = { mismatches: [], obstacles: [], doubts: [] };
 
+/** Lists the flags that a running program has otherwise than planned. */
 export function flagMismatches(program: string, running: Flags, planned: Flags): Mismatch[] {
   return Object.keys({ ...planned, ...running })
     .filter((name) => running[name] !== planned[name])
     .map((name) => ({ program, setting: `--${name}`, running: running[name], planned: planned[name] }));
 }
 
-/** A vendor's build has a suffix of its own. */
+/** Compares a program's version with the plan's, by the numbers alone: a vendor's build has a suffix of its own. */
 export function versionMismatches(program: string, running: string | undefined, planned: string): Mismatch[] {
   const release = (text: string): string | undefined => /\d+\.\d+\.\d+/.exec(text)?.[0];
   return running && release(running) !== release(planned) ? [{ program, setting: "version", running, planned }] : [];
 }
 
+/** Describes one mismatch in a sentence. */
 export function sentenceOf({ program, setting, running = "not set", planned = "not set" }: Mismatch): string {
   return `${setting} is ${running} in the running ${program}, and ${planned} in the plan`;
 }
 
+/** Turns the mismatches into a difference, or gives undefined if there are none. */
 export function describeMismatches({ mismatches }: Effect): Difference | undefined {
   const programs = [...new Set(mismatches.map(({ program }) => program))];
   if (programs.length === 0) return undefined;
@@ -63,14 +68,16 @@ export function describeMismatches({ mismatches }: Effect): Difference | undefin
   return { summary: `make the running ${programs.join(" and ")} use the plan's ${settings}`, diff: diffs.join("") };
 }
 
+/** Turns the blockers into errors, and what is not known into warnings. */
 export function problemsOf({ obstacles, doubts }: Effect): Problem[] {
   return [
-    ...obstacles.map((obstacle) => problem({ code: "not-in-effect", ...obstacle })),
+    ...obstacles.map((blocker) => problem({ code: "not-in-effect", ...blocker })),
     ...doubts.map(({ message, remedy }) => problem({ code: "effect-in-doubt", message, remedy, warning: true })),
   ];
 }
 
-export function refuseObstacles(effect: Effect): void {
+/** Throws if something keeps the plan from taking effect. */
+export function refuseBlocked(effect: Effect): void {
   if (effect.obstacles.length > 0) throw new KkError(problemsOf({ ...effect, doubts: [] }));
 }
 
@@ -78,22 +85,22 @@ export function refuseObstacles(effect: Effect): void {
  * Gives programs that are starting time to answer, and throws unless they use the plan. What stays unknown is logged
  * and is no failure: the checks of health that follow say more about a program that is down.
  */
-export async function prove(
+export async function verifyEffect(
   look: () => Promise<Effect>,
   explain: (mismatch: Mismatch) => Finding,
   { signal, log }: ActContext,
 ): Promise<void> {
   let effect = NO_EFFECT;
-  for await (const _ of poll({ intervalMs: POLL_MS, timeoutMs: PATIENCE_MS, signal })) {
+  for await (const _ of poll({ intervalMs: POLL_MS, timeoutMs: STARTUP_MS, signal })) {
     effect = await look();
     if (effect.obstacles.length > 0 || !effect.doubts.some(({ passing }) => passing)) break;
   }
-  refuseObstacles(effect);
-  refuseObstacles({ ...effect, obstacles: effect.mismatches.map(explain) });
+  refuseBlocked(effect);
+  refuseBlocked({ ...effect, obstacles: effect.mismatches.map(explain) });
   for (const { message } of effect.doubts) log(message);
 }
 
-/** A command that takes a file out of use and keeps it. */
+/** Gives a command for a remedy, which takes a file out of use and keeps it. */
 export function moveAside(path: string): string {
   const word = /^[\w./@:+-]+$/.test(path) ? path : `'${path.replaceAll("'", "'\\''")}'`;
   return `\`mv --backup=numbered ${word} /root/\``;

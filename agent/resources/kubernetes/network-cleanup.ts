@@ -2,6 +2,7 @@ import type { ReadHost, WriteContext } from "../../host/host.ts";
 
 /** The names that a cluster's CNI configuration may have. podman and nerdctl run the same plugins under other names. */
 const CLUSTER_NETWORKS: readonly string[] = ["kkctl", "cbr0", "k8s-pod-network", "cilium", "kube-ovn"];
+/** The folder in which CNI plugins keep their state. */
 export const CNI_STATE = "/var/lib/cni";
 const STATE_FOLDERS = ["networks", "results", "cache", "flannel"];
 const CLUSTER_CHAIN = /^(KUBE|KKCTL|FLANNEL|CILIUM|OVN)[-_]|^cali-/;
@@ -14,7 +15,7 @@ const LINKS = [
 // kube-proxy's image may use another back end than the host's own iptables.
 const TOOLS = ["iptables", "ip6tables"].flatMap((tool) => [tool, `${tool}-nft`, `${tool}-legacy`]);
 
-/** The plugins' state, or only the cluster's address leases if another network has some there. */
+/** Lists the plugins' state, or only the cluster's address leases if another network has some there. */
 export async function clusterCniState(host: ReadHost): Promise<string[]> {
   const networks = await host.list(`${CNI_STATE}/networks`);
   const ours = networks.filter((name) => CLUSTER_NETWORKS.includes(name));
@@ -23,7 +24,7 @@ export async function clusterCniState(host: ReadHost): Promise<string[]> {
   );
 }
 
-/** Input for `iptables-restore --noflush` that deletes the cluster's chains and the jumps to them, and nothing else. */
+/** Makes input for `iptables-restore --noflush` that deletes only the cluster's chains and the jumps to them. */
 export function chainRemoval(saved: string): string {
   return [...saved.matchAll(/^\*(\w+)\n([\s\S]*?)^COMMIT$/gm)]
     .map(([, table, body = ""]) => {
@@ -52,6 +53,7 @@ function clusterChains(table: string): Set<string> {
   return new Set(all.filter((chain) => CLUSTER_CHAIN.test(chain) || ofPods.has(chain) || (alone && isShared(chain))));
 }
 
+/** Deletes the cluster's network links and firewall chains from the node. */
 export async function removeClusterNetwork({ host, signal }: WriteContext): Promise<void> {
   // Most of these do not exist on any one node.
   for (const link of LINKS) await host.tryRun(["ip", "link", "delete", link], { signal });

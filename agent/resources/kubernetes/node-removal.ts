@@ -7,6 +7,7 @@ import { waitUntil } from "../../system/wait.ts";
 import type { ActContext, Action } from "../resource.ts";
 import { DRAINED } from "./node-settings.ts";
 
+/** The action that cordons nodes and evicts their pods. */
 export const drain: Action<Drain> = {
   guard: async ({ nodes }) => ({ summary: `drain ${nodes.join(", ")}` }),
 
@@ -14,11 +15,11 @@ export const drain: Action<Drain> = {
     const api = await KubeApi.open(context, kubeconfig);
     const remedy = "Let those pods move, by mending them or their disruption budget, then apply again.";
     await waitUntil({ ...context, what: `${nodes.join(", ")} to drain`, remedy, seconds }, async () => {
-      // All are cordoned first, so that no pod moves to a node that is next.
+      // All nodes are cordoned first, so that no pod moves to a node that is next.
       const found = await Promise.all(nodes.map((name) => cordon(api, name)));
-      const obstacles: string[] = [];
-      for (const node of found) if (node) obstacles.push(...(await evictPods(api, node)));
-      return obstacles.length > 0 ? obstacles.slice(0, 5).join("; ") : undefined;
+      const reasons: string[] = [];
+      for (const node of found) if (node) reasons.push(...(await evictPods(api, node)));
+      return reasons.length > 0 ? reasons.slice(0, 5).join("; ") : undefined;
     });
   },
 };
@@ -37,7 +38,7 @@ async function cordon(api: KubeApi, name: string): Promise<Node | undefined> {
 /** Gives what keeps each pod that is still there. */
 async function evictPods(api: KubeApi, node: Node): Promise<string[]> {
   const pods = await api.list<Pod>("/api/v1/pods", { fieldSelector: `spec.nodeName=${node.metadata.name}` });
-  const obstacles: string[] = [];
+  const reasons: string[] = [];
   for (const { metadata } of pods.filter(willBeReplaced)) {
     const { name, namespace } = metadata;
     const response = await api.send({
@@ -45,12 +46,11 @@ async function evictPods(api: KubeApi, node: Node): Promise<string[]> {
       path: `/api/v1/namespaces/${namespace}/pods/${name}/eviction`,
       body: { apiVersion: "policy/v1", kind: "Eviction", metadata: { name, namespace } },
     });
-    if (response.status >= 300 && response.status !== 404)
-      obstacles.push(`${namespace}/${name}: ${reasonOf(response)}`);
+    if (response.status >= 300 && response.status !== 404) reasons.push(`${namespace}/${name}: ${reasonOf(response)}`);
     // A kubelet that is down never confirms that a pod has stopped.
-    else if (isReady(node)) obstacles.push(`${namespace}/${name} is stopping`);
+    else if (isReady(node)) reasons.push(`${namespace}/${name} is stopping`);
   }
-  return obstacles;
+  return reasons;
 }
 
 /** A pod with no controller would be lost for good, so it stays, as do static pods and those of DaemonSets. */
@@ -60,6 +60,7 @@ function willBeReplaced({ metadata, status }: Pod): boolean {
   return owner !== undefined && !["DaemonSet", "Node"].includes(owner.kind) && !finished;
 }
 
+/** The action that takes a node out of a kubeadm cluster and its etcd. It runs on a control plane that stays. */
 export const forgetNode: Action<ForgetNode> = {
   async guard(spec, context) {
     const { node, member } = await records(spec, context);
@@ -68,7 +69,7 @@ export const forgetNode: Action<ForgetNode> = {
   },
 
   async run(spec, context) {
-    await outlastNamesake(spec, spec.kubeconfig, context);
+    await awaitReplacedNodeDown(spec, spec.kubeconfig, context);
     const { member } = await records(spec, context);
     if (spec.etcd && member) await removeMember(spec.etcd, member, context);
     // etcd may be electing a leader.
@@ -86,8 +87,10 @@ async function records(spec: ForgetNode, context: ReadContext): Promise<{ node?:
   return { node, member };
 }
 
-/** Kubernetes takes most of a minute to notice that a host has died. One that stays Ready beyond that is alive. */
-export async function outlastNamesake(
+/**
+ * Waits for a replaced node to be down. Kubernetes takes most of a minute to notice, so one that stays Ready is alive.
+ */
+export async function awaitReplacedNodeDown(
   spec: Pick<ForgetNode, "node" | "address" | "replaced">,
   kubeconfig: string,
   context: ActContext,

@@ -5,11 +5,12 @@ import { waitUntil } from "../../system/wait.ts";
 import type { Action } from "../resource.ts";
 import { unlessApiIsDown } from "./api-guard.ts";
 
-/** Lists the labels and taints that came from the plan, so that only those are ever taken away. */
+/** The annotation that lists the labels and taints from the plan, so that only those are ever taken away. */
 const OWNED = "kkctl.io/owned";
-/** Marks a cordon as kkctl's own. An administrator's stays. */
+/** The annotation that marks a cordon as kkctl's own. An administrator's cordon stays. */
 export const DRAINED = "kkctl.io/drained";
 
+/** The action that gives nodes their labels, taints and pod subnets, and lifts kkctl's cordon. */
 export const nodeSettings: Action<NodeSettings> = {
   guard: (spec, context) =>
     unlessApiIsDown("the nodes' labels and taints", context, async () => {
@@ -44,15 +45,17 @@ async function outstanding(
   });
 }
 
+/** A merge patch for a node, with its diff. */
 export interface NodePatch {
   readonly body: object;
-  /** Empty if only kkctl's own notes change. */
+  /** The lines of the diff, of which there are none if only kkctl's own annotations change. */
   readonly lines: readonly string[];
 }
 
 const identityOf = ({ key, effect }: NodeTaint): string => `${key}:${effect}`;
 const describe = ({ key, value = "", effect }: NodeTaint): string => `taint ${key}=${value}:${effect}`;
 
+/** Makes the patch that gives a node its planned settings, or gives undefined if it has them. */
 export function nodePatch(wanted: KubernetesNode, { metadata, spec }: Node): NodePatch | undefined {
   const { labels = {}, annotations = {}, resourceVersion } = metadata;
   const owned = JSON.parse(annotations[OWNED] ?? "{}") as { labels?: string[]; taints?: string[] };

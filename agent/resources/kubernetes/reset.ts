@@ -46,7 +46,7 @@ export async function resetNode(teardown: Teardown | undefined, records: string,
   await context.host.removeTree(records);
 }
 
-/** A link stays: it is the administrator's, and what it leads to may hold other things. */
+/** Removes pods' state. A link stays: it is the administrator's, and what it leads to may hold other things. */
 async function removePodFolders(folders: readonly string[], context: ActContext): Promise<void> {
   const { host } = context;
   const isLink = async (path: string): Promise<boolean> => (await host.readLink(path)) !== undefined;
@@ -77,8 +77,8 @@ async function unmountBelow(folder: string, { host, signal }: ActContext): Promi
 }
 
 /**
- * What Kubernetes made at a path that a reset names. The kubelet's folder may be a whole disk with other things on it,
- * and those may be in folders named `pods`, `plugins` or `checkpoints` too.
+ * Lists what Kubernetes made at a path that a reset names. The kubelet's folder may be a whole disk with other things
+ * on it, and those may be in folders named `pods`, `plugins` or `checkpoints` too.
  */
 async function kubeletDataAt(path: string, host: ReadHost): Promise<string[]> {
   if (path === KUBELET_FOLDER) {

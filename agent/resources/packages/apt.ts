@@ -35,6 +35,7 @@ const env = {
   NEEDRESTART_SUSPEND: "1",
 };
 
+/** The package manager of Debian and Ubuntu. */
 export const apt: PackageManager = {
   async query(wanted: readonly Package[], { host }: ReadContext): Promise<Record<string, Installed>> {
     const entries = await readDpkgStatus(host);
@@ -95,7 +96,7 @@ export const apt: PackageManager = {
 /** Gives the flags that make apt see one folder alone. The node's own lists are not touched. */
 async function useOnly(repository: string, context: PackageContext): Promise<string[]> {
   const state = `${repository}/.apt`;
-  // Its digests came from signed lists at export, and were checked on the way here.
+  // The repository's digests came from signed lists at export, and were checked on the way here.
   await context.host.write(`${state}/sources.list`, `deb [trusted=yes] file:${repository} ./\n`);
   await context.host.makeFolder(`${state}/lists/partial`);
   const flags = [
@@ -111,6 +112,7 @@ function mayBeStale(output: string): boolean {
   return diagnose(output) !== undefined || output.includes("Failed to fetch");
 }
 
+/** One package in dpkg's database. */
 export interface DpkgEntry {
   readonly name: string;
   readonly arch: string;
@@ -128,7 +130,7 @@ export async function readDpkgStatus(host: ReadHost): Promise<DpkgEntry[]> {
   return parseDpkgStatus([await host.readText(`${DPKG}/status`), ...updates].join("\n\n"));
 }
 
-/** A later paragraph replaces an earlier one of the same package. */
+/** Parses dpkg's database. A later paragraph replaces an earlier one of the same package. */
 export function parseDpkgStatus(text: string): DpkgEntry[] {
   const entries = new Map<string, DpkgEntry>();
   for (const paragraph of text.split("\n\n")) {
@@ -156,12 +158,13 @@ function field(paragraph: string, name: string): string {
   return paragraph.slice(start + label.length, end < 0 ? undefined : end);
 }
 
-/** As apt writes it: with the architecture only if that is a foreign one. */
+/** Names a package as apt does: with the architecture only if that is a foreign one. */
 function aptName(entry: DpkgEntry, entries: readonly DpkgEntry[]): string {
   const native = entries.find(({ name }) => name === "dpkg")?.arch;
   return ["", "all", native].includes(entry.arch) ? entry.name : `${entry.name}:${entry.arch}`;
 }
 
+/** Finds the installed package that has the wanted name, or that provides it. */
 export function findInstalled(wanted: Package, entries: readonly DpkgEntry[]): Installed | undefined {
   const usable = entries.filter((entry) => entry.usable);
   const real = usable.find(

@@ -10,22 +10,23 @@ import type { Installed, PackageContext, PackageManager } from "./manager.ts";
 import { rpmManager } from "./rpm.ts";
 
 const DEFAULT_LOCK_WAIT_SECONDS = 300;
-const NOTES_FILE = "/var/lib/kkctl/packages.json";
+const RECORD_FILE = "/var/lib/kkctl/packages.json";
 const REPOSITORY_FOLDER = "/var/lib/kkctl/bundled-packages";
 
 interface State {
   readonly installed: Readonly<Record<string, Installed>>;
   /** Holds that an installation lifted and that a crash kept from being put back. */
   readonly lostHolds: readonly string[];
-  /** Units that it started, and that a crash kept from being turned off. */
+  /** Units that an installation started, and that a crash kept from being turned off. */
   readonly notIdle?: readonly string[];
 }
 
+/** The resource for a list of system packages. */
 export const packages: Resource<Packages, State> = {
   async observe(spec: Packages, context: ReadContext): Promise<State> {
     if (spec.packages.length === 0) return { installed: {}, lostHolds: [] };
     const manager = await managerOf(context.host);
-    const { idle = [] } = await readNotes(context.host);
+    const { idle = [] } = await readPackageRecord(context.host);
     return {
       installed: await manager.query(spec.packages, context),
       lostHolds: await lostHolds(manager, context),
@@ -48,11 +49,11 @@ export const packages: Resource<Packages, State> = {
     const manager = await managerOf(act.host);
     const wanted = outstanding(spec, state);
     const absent = wanted.filter(({ name }) => !state.installed[name]);
-    const notes = await readNotes(act.host);
-    await writeNotes(act.host, {
-      installed: { ...notes.installed, ...Object.fromEntries(absent.map(({ name }) => [name, name])) },
-      holds: [...new Set([...notes.holds, ...((await manager.holds?.list(context)) ?? [])])],
-      idle: [...new Set([...(notes.idle ?? []), ...(await unitsToCome(spec, absent, act))])],
+    const record = await readPackageRecord(act.host);
+    await writePackageRecord(act.host, {
+      installed: { ...record.installed, ...Object.fromEntries(absent.map(({ name }) => [name, name])) },
+      holds: [...new Set([...record.holds, ...((await manager.holds?.list(context)) ?? [])])],
+      idle: [...new Set([...(record.idle ?? []), ...(await newIdleUnits(spec, absent, act))])],
     });
     try {
       if (wanted.length > 0)
@@ -64,11 +65,11 @@ export const packages: Resource<Packages, State> = {
     await turnOff(spec.idleUnits, act);
   },
 
-  async release(spec: Packages, _original: State, context: ActContext & { readonly purge: boolean }): Promise<void> {
+  async unmanage(spec: Packages, _original: State, context: ActContext & { readonly purge: boolean }): Promise<void> {
     if (!context.purge) return;
-    const notes = await readNotes(context.host);
+    const record = await readPackageRecord(context.host);
     const ours = spec.packages.flatMap((one) => {
-      const name = notes.installed[one.name];
+      const name = record.installed[one.name];
       return name === undefined ? [] : [{ ...one, name, version: "" }];
     });
     if (ours.length === 0) return;
@@ -79,7 +80,7 @@ export const packages: Resource<Packages, State> = {
     for (const name of names.filter((one) => held.includes(one))) context.log(`keeping ${name}, which is held`);
     const removable = names.filter((name) => !held.includes(name));
     if (removable.length > 0) await manager.remove(removable, withLockWait(spec, context));
-    await writeNotes(context.host, { ...notes, installed: without(notes.installed, spec.packages) });
+    await writePackageRecord(context.host, { ...record, installed: without(record.installed, spec.packages) });
   },
 };
 
@@ -94,7 +95,7 @@ async function managerOf(host: ReadHost): Promise<PackageManager> {
 }
 
 /** A unit that the node has already is someone else's. */
-async function unitsToCome(
+async function newIdleUnits(
   { idleUnits }: Packages,
   absent: readonly Package[],
   context: ReadContext,
@@ -106,13 +107,13 @@ async function unitsToCome(
 
 async function turnOff(units: readonly string[], context: ActContext): Promise<void> {
   const { host } = context;
-  const notes = await readNotes(host);
-  const due = (notes.idle ?? []).filter((unit) => units.includes(unit));
+  const record = await readPackageRecord(host);
+  const due = (record.idle ?? []).filter((unit) => units.includes(unit));
   if (due.length === 0) return;
   for (const { id, load } of await unitStatuses(due, context)) {
     if (load === "loaded") await systemctl(["disable", "--now", "--", id], context, 180_000);
   }
-  await writeNotes(host, { ...notes, idle: notes.idle?.filter((unit) => !due.includes(unit)) });
+  await writePackageRecord(host, { ...record, idle: record.idle?.filter((unit) => !due.includes(unit)) });
 }
 
 function outstanding(spec: Packages, { installed }: State): Package[] {
@@ -129,21 +130,21 @@ function withLockWait(spec: Packages, context: ActContext): PackageContext {
 }
 
 async function lostHolds(manager: PackageManager, context: ReadContext): Promise<string[]> {
-  const { holds } = await readNotes(context.host);
+  const { holds } = await readPackageRecord(context.host);
   if (holds.length === 0) return [];
   const held = (await manager.holds?.list(context)) ?? [];
   return holds.filter((name) => !held.includes(name));
 }
 
-/** After an installation, whether it failed or not: puts holds back, and notes which packages did arrive. */
+/** Puts holds back after an installation, whether it failed or not, and records which packages did arrive. */
 async function settle(manager: PackageManager, absent: readonly Package[], context: PackageContext): Promise<void> {
   const lost = await lostHolds(manager, context);
   if (lost.length > 0) await manager.holds?.restore(lost, context);
   const arrived = absent.length > 0 ? await manager.query(absent, context) : {};
-  const notes = await readNotes(context.host);
-  const installed = without(notes.installed, absent);
+  const record = await readPackageRecord(context.host);
+  const installed = without(record.installed, absent);
   for (const [asked, { name }] of Object.entries(arrived)) installed[asked] = name;
-  await writeNotes(context.host, { ...notes, installed, holds: [] });
+  await writePackageRecord(context.host, { ...record, installed, holds: [] });
 }
 
 function without(installed: Readonly<Record<string, string>>, dropped: readonly Package[]): Record<string, string> {
@@ -151,7 +152,7 @@ function without(installed: Readonly<Record<string, string>>, dropped: readonly 
 }
 
 /** What the package manager does not remember. A step's list changes over time, so its first state cannot tell. */
-export interface Notes {
+export interface PackageRecord {
   /** The packages that were absent until kkctl installed them, by the name that was asked for. */
   readonly installed: Readonly<Record<string, string>>;
   /** Holds that an installation may have lifted. They are noted first, so that a crash does not lose them. */
@@ -160,15 +161,16 @@ export interface Notes {
   readonly idle?: readonly string[];
 }
 
-export async function readNotes(host: ReadHost): Promise<Notes> {
-  const text = await host.readText(NOTES_FILE);
-  return text === undefined ? { installed: {}, holds: [] } : (JSON.parse(text) as Notes);
+/** Reads the record of what kkctl has done with packages on this node. */
+export async function readPackageRecord(host: ReadHost): Promise<PackageRecord> {
+  const text = await host.readText(RECORD_FILE);
+  return text === undefined ? { installed: {}, holds: [] } : (JSON.parse(text) as PackageRecord);
 }
 
-async function writeNotes(host: Host, notes: Notes): Promise<void> {
-  if (notes.holds.length === 0 && !notes.idle?.length && Object.keys(notes.installed).length === 0)
-    await host.remove(NOTES_FILE);
-  else await host.write(NOTES_FILE, `${JSON.stringify(notes)}\n`, { mode: 0o600 });
+async function writePackageRecord(host: Host, record: PackageRecord): Promise<void> {
+  if (record.holds.length === 0 && !record.idle?.length && Object.keys(record.installed).length === 0)
+    await host.remove(RECORD_FILE);
+  else await host.write(RECORD_FILE, `${JSON.stringify(record)}\n`, { mode: 0o600 });
 }
 
 /** Lays out the repository that a step brings, if it brings one, for as long as `install` runs. */
@@ -182,12 +184,12 @@ async function withRepository(
   await host.removeTree(REPOSITORY_FOLDER);
   try {
     for (const { path, blob } of repository) {
-      const target = posix.join(REPOSITORY_FOLDER, path);
-      if (!blob || !target.startsWith(`${REPOSITORY_FOLDER}/`)) {
+      const destination = posix.join(REPOSITORY_FOLDER, path);
+      if (!blob || !destination.startsWith(`${REPOSITORY_FOLDER}/`)) {
         const message = `${JSON.stringify(path)} is not a file of the bundle's package repository`;
         throw new KkError({ code: "bundle-invalid", message, remedy: "Export the bundle again." });
       }
-      await host.write(target, context.openBlob(blob));
+      await host.write(destination, context.openBlob(blob));
     }
     await install(REPOSITORY_FOLDER);
   } finally {

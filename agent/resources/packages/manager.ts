@@ -29,48 +29,55 @@ const KERNEL_MODULES = /^kernel(-[\w-]+)?-modules-extra-\d/;
 const NOT_FOR_THIS_KERNEL =
   "The repositories do not have it for the running kernel. Run `dnf upgrade 'kernel*'` and reboot, or add one that keeps older packages.";
 
+/** A package that the node has. */
 export interface Installed {
   /** The package that is there, which for a virtual name is the one that provides it. */
   readonly name: string;
   readonly version: string;
-  /** It is what was asked for, in the version asked for. */
+  /** Whether it is what was asked for, in the version asked for. */
   readonly satisfies: boolean;
 }
 
+/** What a package manager needs to make a change. */
 export interface PackageContext extends Pick<ActContext, "host" | "signal" | "log"> {
   readonly lockWaitMs: number;
   /** The folder of a repository to install from, in place of the node's own. */
   readonly repository?: string;
 }
 
+/** The interface of apt, dnf and yum. */
 export interface PackageManager {
-  /** By the name that was asked for. Those that are not there are left out. */
+  /** Finds installed packages, by the name that was asked for. Those that are not there are left out. */
   query(wanted: readonly Package[], context: ReadContext): Promise<Record<string, Installed>>;
   install(wanted: readonly Package[], context: PackageContext): Promise<void>;
-  /** Fails, and removes nothing, if another package needs one of them. */
+  /** Removes packages. It fails, and removes nothing, if another package needs one of them. */
   remove(names: readonly string[], context: PackageContext): Promise<void>;
-  /** Absent where an installation cannot lift a hold. */
+  /** The way to read and restore holds, which is absent where an installation cannot lift one. */
   readonly holds?: {
     list(context: ReadContext): Promise<string[]>;
     restore(names: readonly string[], context: PackageContext): Promise<void>;
   };
 }
 
+/** How to run a package tool. */
 export interface ToolOptions {
   readonly env?: Readonly<Record<string, string>>;
-  /** Only for work that can stop at any point. A transaction that is cut short leaves packages broken. */
+  /** Whether the work can stop at any point. A transaction that is cut short leaves packages broken. */
   readonly interruptible?: boolean;
 }
 
+/** What a tool says of a lock that another process has. */
 export interface Lock {
   readonly pid?: number;
   readonly path?: string;
 }
 
+/** Joins a program's two output streams. */
 export function outputOf({ stdout, stderr }: RunResult): string {
   return `${stdout}\n${stderr}`;
 }
 
+/** Finds in a tool's output that its lock was taken. */
 export function lockIn(output: string): Lock | undefined {
   const match = LOCKED.map((pattern) => pattern.exec(output)).find((found) => found !== null);
   if (!match) return undefined;
@@ -132,7 +139,7 @@ async function holderOf(host: ReadHost, { pid, path }: Lock): Promise<string> {
   return "another process";
 }
 
-/** Undefined for a failure that has nothing to do with what the repositories offer. */
+/** Gives the code and remedy for a failure, or undefined if it has nothing to do with what the repositories offer. */
 export function diagnose(output: string): Omit<ProblemInit, "message"> | undefined {
   if (UNAVAILABLE.test(output)) {
     return {
@@ -147,7 +154,10 @@ export function diagnose(output: string): Omit<ProblemInit, "message"> | undefin
   };
 }
 
-/** `refresh` is quoted too if it went wrong, since a repository that is down looks like a missing package. */
+/**
+ * The error for a failed installation. It quotes `refresh` too, as a repository that is down looks like a missing
+ * package.
+ */
 export function installFailed(tool: string, names: readonly string[], result: RunResult, refresh?: RunResult): KkError {
   const refreshErrors = refresh?.stderr.match(/^[EW]: .*/gm) ?? [];
   const stderr = [...refreshErrors, result.stderr].join("\n");
@@ -158,6 +168,7 @@ export function installFailed(tool: string, names: readonly string[], result: Ru
   return new KkError({ ...diagnosis, ...(forKernel && { remedy: NOT_FOR_THIS_KERNEL }), message: failure.message });
 }
 
+/** The error for a failed removal. */
 export function removalFailed(tool: string, names: readonly string[], result: RunResult): KkError {
   return new KkError({
     code: "package-conflict",

@@ -26,6 +26,7 @@ const TOOL_SETTINGS = {
   yum: ["skip_missing_names_on_install=False"],
 };
 
+/** One package in rpm's database. */
 export interface RpmEntry {
   readonly name: string;
   readonly arch: string;
@@ -34,6 +35,7 @@ export interface RpmEntry {
   readonly release: string;
 }
 
+/** Parses the output of `rpm --query` in this file's format. */
 export function parseRpmQuery(stdout: string): RpmEntry[] {
   return stdout
     .split("\n")
@@ -42,7 +44,7 @@ export function parseRpmQuery(stdout: string): RpmEntry[] {
     .map(([name = "", arch = "", epoch = "", version = "", release = ""]) => ({ name, arch, epoch, version, release }));
 }
 
-/** The epoch and the release may each be left out, as they may for dnf. */
+/** Whether a package has the wanted version. The epoch and the release may each be left out, as they may for dnf. */
 export function hasVersion({ epoch, version, release }: RpmEntry, wanted: string): boolean {
   const forms = [version, `${version}-${release}`].flatMap((form) => [form, `${epoch}:${form}`]);
   return wanted === "" || forms.includes(wanted);
@@ -51,7 +53,7 @@ export function hasVersion({ epoch, version, release }: RpmEntry, wanted: string
 async function askRpm(selection: readonly string[], { host, signal }: ReadContext): Promise<RpmEntry[]> {
   const argv = ["rpm", "--query", "--queryformat", QUERY_FORMAT, ...selection];
   const result = await host.tryRun(argv, { signal, timeoutMs: QUERY_TIMEOUT_MS });
-  // It exits with the number of names that it did not find, so only its words tell a broken database.
+  // rpm exits with the number of names that it did not find, so only its words tell a broken database.
   if (result.exitCode !== 0 && /^error:|no such program/m.test(result.stderr)) {
     throw commandFailed(["rpm", "--query"], `exited with ${result.exitCode}`, result);
   }
@@ -79,6 +81,7 @@ function namesOf(wanted: readonly Package[]): string[] {
   return wanted.map(({ name, version }) => (version ? `${name}-${version}` : name));
 }
 
+/** Makes the package manager for dnf or yum. */
 export function rpmManager(tool: "dnf" | "yum"): PackageManager {
   const base = [tool, "--assumeyes", ...[...SETTINGS, ...TOOL_SETTINGS[tool]].map((setting) => `--setopt=${setting}`)];
 

@@ -8,6 +8,7 @@ import type { ActContext, Action, Difference } from "../resource.ts";
 const WAIT_MS = 30_000;
 const POLL_MS = 250;
 
+/** The check that the plan's own registry answers on this node, and takes its login. */
 export const registryCheck: Action<RegistryCheck> = {
   readOnly: true,
 

@@ -15,6 +15,7 @@ interface State {
   readonly tlsCurrent: boolean;
 }
 
+/** The resource for the own registry's folder and its TLS identity. */
 export const registryData: Resource<RegistryData, State> = {
   async observe({ folder, tlsName }: RegistryData, { host }: ReadContext): Promise<State> {
     const hasFolder = (await host.stat(folder))?.type === "directory";
@@ -39,7 +40,7 @@ export const registryData: Resource<RegistryData, State> = {
     await files.write(OWN_REGISTRY.ca, issued.caPem);
   },
 
-  async release(
+  async unmanage(
     { folder }: RegistryData,
     _: State,
     { host, purge }: ActContext & { readonly purge: boolean },

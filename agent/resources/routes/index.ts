@@ -5,9 +5,10 @@ import { parseIp } from "../../../shared/values/host.ts";
 import type { ReadContext, WriteContext } from "../../host/host.ts";
 import type { Resource } from "../resource.ts";
 
-/** Each is `DESTINATION via ADDRESS`. */
+/** Routes, each as `DESTINATION via ADDRESS`. */
 type Table = string[];
 
+/** The resource for the routes to other nodes' pods. */
 export const routes: Resource<Routes, Table> = {
   observe: (_, context) => currentRoutes(context),
 

@@ -10,12 +10,13 @@ const MODE_LINE = /^(SELINUX=[ \t]*)(enforcing|permissive|disabled)/im;
 
 interface State {
   readonly now: string;
-  /** What the file says. Absent if it says nothing. */
+  /** The mode that the file gives, if it gives one. */
   readonly atBoot?: string;
   /** The kernel's command line has `enforcing=1`, which wins over the file. */
   readonly forced: boolean;
 }
 
+/** The resource that keeps SELinux permissive, now and after a reboot. */
 export const selinuxPermissive: Resource<SelinuxPermissive, State> = {
   async observe(_spec: SelinuxPermissive, { host }: ReadContext): Promise<State> {
     const [now, config, commandLine] = await Promise.all([
@@ -44,7 +45,7 @@ export const selinuxPermissive: Resource<SelinuxPermissive, State> = {
   revert: (_spec: SelinuxPermissive, before: State, { host }: ActContext): Promise<void> => setModes(host, before),
 
   // A node that was permissive of its own, and that someone has since made to enforce, stays so.
-  release(_spec: SelinuxPermissive, { now, atBoot }: State, { host }: ActContext): Promise<void> {
+  unmanage(_spec: SelinuxPermissive, { now, atBoot }: State, { host }: ActContext): Promise<void> {
     const ifEnforcing = (mode?: string): string | undefined => (mode === "enforcing" ? mode : undefined);
     return setModes(host, { now: ifEnforcing(now), atBoot: ifEnforcing(atBoot) });
   },
@@ -54,7 +55,7 @@ export const selinuxPermissive: Resource<SelinuxPermissive, State> = {
 async function setModes(host: Host, wanted: Partial<Pick<State, "now" | "atBoot">>): Promise<void> {
   const switches = (from?: string, to?: string): boolean => [from, to].sort().join() === "enforcing,permissive";
   const config = await readConfig(host);
-  // Not through `files`: restoring the whole file would lose what else was changed in it since.
+  // This does not go through `files`, as restoring the whole file would lose what else was changed in it since.
   if (switches(modeIn(config), wanted.atBoot)) {
     await host.write(CONFIG, Buffer.from(config.replace(MODE_LINE, `$1${wanted.atBoot}`), "latin1"));
   }

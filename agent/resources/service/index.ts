@@ -31,6 +31,7 @@ function verbsFor({ enabled, running }: Wanted, state: State): Verb[] {
   return verbs;
 }
 
+/** The resource for whether a systemd unit is enabled and running. */
 export const service: Resource<Service, State> = {
   unit: ({ unit, running, timeoutSeconds }) => ({
     name: unitName(unit),
@@ -75,7 +76,7 @@ export const service: Resource<Service, State> = {
     putBack(unit, { enabled: before.enablement === "enabled", running: !isStopped(before) }, context),
 
   // A unit that the plan did not stop is not started: a reset may have just stopped it.
-  release({ unit, running }: Service, original: State, context: ActContext): Promise<void> {
+  unmanage({ unit, running }: Service, original: State, context: ActContext): Promise<void> {
     const starts = running === false ? true : undefined;
     return putBack(
       unit,

@@ -24,7 +24,7 @@ const SWAP_SERVICES = [
 ];
 /** A condition that never holds. Unlike a mask, it also works on a unit whose file is in /etc. */
 const NEVER_START = `${MANAGED_NOTICE}\n[Unit]\nConditionPathExists=!/\n`;
-/** Stands for every swap unit, from systemd 244 on. */
+/** This name stands for every swap unit, from systemd 244 on. */
 const ALL_SWAP_UNITS = "swap";
 
 interface State {
@@ -38,6 +38,7 @@ interface State {
   readonly heldOff: boolean;
 }
 
+/** The resource that keeps swap off, now and after a reboot. */
 export const swapOff: Resource<SwapOff, State> = {
   async observe(_spec: SwapOff, { host }: ReadContext): Promise<State> {
     const [active, fstab, units] = await Promise.all([activeSwap(host), readFstab(host), unitsLeftOn(host)]);
@@ -57,7 +58,7 @@ export const swapOff: Resource<SwapOff, State> = {
     const { host, files, signal } = context;
 
     if (inFstab.length > 0) {
-      // Not through `files`: restoring the whole of fstab would lose the mounts that were added since.
+      // This does not go through `files`, as restoring the whole of fstab would lose the mounts that were added since.
       await editFstab(host, withoutSwap);
       // Only when fstab has no swap does systemd make units for the partitions of that type.
       await daemonReload(context);
@@ -74,7 +75,7 @@ export const swapOff: Resource<SwapOff, State> = {
     if (restored !== fstab) await editFstab(host, (text) => withMarks(text, before.marked));
     if (restored !== fstab || before.units.length > 0) await daemonReload({ host, signal });
     if (before.active.length === 0) {
-      // Swap that came back with a release goes again when that release is undone.
+      // Swap that came back when the resource was unmanaged goes again when that is reverted.
       if (before.heldOff && (await activeSwap(host)).length > 0) await host.run(["swapoff", "--all"], { signal });
       return;
     }
@@ -106,6 +107,7 @@ function isSwapLine(line: string): boolean {
   return type === "swap" && !source.startsWith("#");
 }
 
+/** Lists the devices and files that an fstab swaps on. */
 export function swapSources(fstab: string): string[] {
   return fstab
     .split("\n")
@@ -117,6 +119,7 @@ function markedLines(fstab: string): string[] {
   return fstab.split("\n").filter((line) => line.startsWith(MARK));
 }
 
+/** Comments out the swap lines of an fstab, with kkctl's mark. */
 export function withoutSwap(fstab: string): string {
   return fstab
     .split("\n")
@@ -124,7 +127,7 @@ export function withoutSwap(fstab: string): string {
     .join("\n");
 }
 
-/** Goes back to a time when just these lines were commented out. */
+/** Gives the fstab with just these lines commented out by kkctl. */
 export function withMarks(fstab: string, marked: readonly string[]): string {
   return fstab
     .split("\n")

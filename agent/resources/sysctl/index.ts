@@ -5,7 +5,7 @@ import type { Host, ReadContext, ReadHost } from "../../host/host.ts";
 import type { ActContext, Difference, Resource } from "../resource.ts";
 
 interface State {
-  /** Absent while the kernel has no such key, as before its module is loaded. */
+  /** The kernel's value, which is absent while it has no such key, as before its module is loaded. */
   readonly live?: string;
   readonly persisted: boolean;
   /** The value of the key's counterpart, if it has one. */
@@ -22,7 +22,7 @@ const COUNTERPARTS: Partial<Record<string, { readonly key: string; readonly usua
   "vm.overcommit_ratio": { key: "vm.overcommit_kbytes", usual: "0" },
 };
 
-/** In a key, dots part the folders and a slash stands for a dot, as in `net.ipv4.conf.eth0/100.rp_filter`. */
+/** Gives a key's file. Dots part the folders and a slash stands for a dot, as in `net.ipv4.conf.eth0/100.rp_filter`. */
 export function procPath(key: string): string {
   const names = key.split(".").map((name) => name.replaceAll("/", "."));
   if (names.some((name) => /^\.*$/.test(name))) {
@@ -31,6 +31,7 @@ export function procPath(key: string): string {
   return `/proc/sys/${names.join("/")}`;
 }
 
+/** The resource for a kernel setting, now and after a reboot. */
 export const sysctl: Resource<Sysctl, State> = {
   isEasilyUndone: () => true,
 

@@ -13,6 +13,7 @@ const POLL_MS = 100;
 const NO_VERDICT = [grpc.status.UNAVAILABLE, grpc.status.DEADLINE_EXCEEDED, grpc.status.CANCELLED];
 const SEE_LOG = "See `journalctl -u containerd` on the node.";
 
+/** How to reach a container runtime. The default socket is containerd's. */
 export interface CriOptions {
   readonly signal: AbortSignal;
   readonly socket?: string;
@@ -42,6 +43,7 @@ export async function criReady(options: ReadyOptions): Promise<void> {
   }
 }
 
+/** Whether the runtime is ready, or becomes so within `waitMs`. */
 export async function isCriReady(options: ReadyOptions): Promise<boolean> {
   try {
     await criReady(options);
@@ -53,8 +55,8 @@ export async function isCriReady(options: ReadyOptions): Promise<boolean> {
 }
 
 /**
- * The CRI settings that the running process has, under its JSON names. 1.x tells all of them, passwords included.
- * 2.x tells those of its runtime plugin, and none that concern images.
+ * Reads the CRI settings of the running process, under its JSON names. 1.x tells all of them, passwords included. 2.x
+ * tells those of its runtime plugin, and none that concern images.
  */
 export async function criSettings(options: CriOptions): Promise<Table> {
   const call = { signal: options.signal, timeoutMs: CALL_TIMEOUT_MS };
@@ -62,7 +64,7 @@ export async function criSettings(options: CriOptions): Promise<Table> {
   return JSON.parse(info.config ?? "{}") as Table;
 }
 
-/** Those of `refs` that the runtime has. One that does not answer has none. */
+/** Gives those of `refs` that the runtime has. A runtime that does not answer has none. */
 export function presentImages(refs: readonly string[], options: CriOptions): Promise<string[]> {
   const call = { signal: options.signal, timeoutMs: CALL_TIMEOUT_MS };
   return withCri(options, async ({ images }) => {
@@ -72,7 +74,7 @@ export function presentImages(refs: readonly string[], options: CriOptions): Pro
   });
 }
 
-/** Pulls as the kubelet does for a pod with no pull secret. */
+/** Pulls an image as the kubelet does for a pod with no pull secret. */
 export async function pullImage(image: string, options: CriOptions & { readonly timeoutMs: number }): Promise<void> {
   try {
     await withCri(options, ({ images }) => images.pullImage({ image: { image } }, options));
@@ -85,7 +87,9 @@ export async function pullImage(image: string, options: CriOptions & { readonly 
   }
 }
 
-/** Why containerd could not pull an image, in its own words. It throws if containerd gives no verdict. */
+/**
+ * Pulls an image, and gives the reason in containerd's words if that fails. It throws if containerd gives no verdict.
+ */
 export async function pullFailure(
   image: string,
   options: CriOptions & { readonly timeoutMs: number },
@@ -95,11 +99,12 @@ export async function pullFailure(
   } catch (caught) {
     const status = grpcErrorOf(caught);
     if (!status || NO_VERDICT.includes(status.code)) throw caught;
-    // It starts with the image's name, over and over.
+    // The message starts with the image's name, over and over.
     return status.details.replace(/^((failed to [\w ]+ "[^"]*"|rpc error: code = \w+ desc =):? )+/, "");
   }
 }
 
+/** Removes an image from the runtime. */
 export async function removeImage(image: string, options: CriOptions): Promise<void> {
   const call = { signal: options.signal, timeoutMs: CALL_TIMEOUT_MS };
   await withCri(options, ({ images }) => images.removeImage({ image: { image } }, call));
@@ -124,7 +129,7 @@ async function whyNotLoaded(options: CriOptions): Promise<KkError> {
   });
 }
 
-/** A channel of its own for each use: a kept one would back off for seconds after containerd restarts. */
+/** Lends CRI's clients on a new channel, since a kept one would back off for seconds after containerd restarts. */
 export async function withCri<Result>(options: CriOptions, use: (cri: Cri) => Promise<Result>): Promise<Result> {
   const socket = options.socket || CONTAINERD_SOCKET;
   const channel = new grpc.Client(`unix:${socket}`, grpc.credentials.createInsecure(), {

@@ -7,6 +7,7 @@ const QUERY_TIMEOUT_MS = 5000;
 
 type PodOptions = CriOptions & { readonly log?: (line: string) => void };
 
+/** Stops the chosen pods, and with `remove` also removes them. */
 export function stopPods(chosen: (pod: PodSandbox) => boolean, options: PodOptions, remove = false): Promise<void> {
   const call = { signal: options.signal, timeoutMs: STOP_TIMEOUT_MS };
   return withCri(options, async ({ runtime }) => {
@@ -28,19 +29,20 @@ export function stopPods(chosen: (pod: PodSandbox) => boolean, options: PodOptio
   });
 }
 
-/** Workloads go first, while a network plugin's own pod still runs. */
+/** Removes every pod. Workloads go first, while a network plugin's own pod still runs. */
 export async function removeAllPods(options: PodOptions): Promise<void> {
   await stopPods(({ metadata }) => metadata?.namespace !== "kube-system", options, true);
   await stopPods(() => true, options, true);
 }
 
+/** A container that runs, with the name of its pod. */
 export interface RunningContainer {
   readonly id: string;
   readonly pod: string;
   readonly name: string;
 }
 
-/** Those of one namespace, the newest first. */
+/** Lists the running containers of one namespace, the newest first. */
 export function runningContainers(namespace: string, options: CriOptions): Promise<RunningContainer[]> {
   const labelSelector = { "io.kubernetes.pod.namespace": namespace };
   const filter = { state: { state: ContainerState.CONTAINER_RUNNING }, labelSelector };
@@ -59,7 +61,7 @@ export function runningContainers(namespace: string, options: CriOptions): Promi
   });
 }
 
-/** What the runtime started the container's process with. */
+/** Gives the arguments that the runtime started a container's process with. */
 export function containerArgv(containerId: string, options: CriOptions): Promise<string[] | undefined> {
   const call = { signal: options.signal, timeoutMs: QUERY_TIMEOUT_MS };
   return withCri(options, async ({ runtime }) => {

@@ -30,13 +30,13 @@ export class KubeApi {
     this.signal = signal;
   }
 
-  /** `server` picks one API server in place of the endpoint. */
+  /** Makes a client from a kubeconfig. `server` picks one API server in place of the endpoint. */
   static async open({ host, signal }: ReadContext, kubeconfig: string, server?: string): Promise<KubeApi> {
     const access = await readKubeconfig(host, kubeconfig);
     return new KubeApi({ ...access, server: server ?? access.server }, signal);
   }
 
-  /** Resolves whatever the status is. */
+  /** Sends a request, and gives the answer whatever its status is. */
   send(request: JsonRequest): Promise<JsonResponse> {
     return requestJson(this.access, request, this.signal);
   }
@@ -54,12 +54,12 @@ export class KubeApi {
     await this.expect({ method: "POST", path: collection, body });
   }
 
-  /** A JSON merge patch: null removes a key, and a list is replaced whole. */
+  /** Sends a JSON merge patch: null removes a key, and a list is replaced whole. */
   async patch(path: string, body: object): Promise<void> {
     await this.expect({ method: "PATCH", path, body, contentType: "application/merge-patch+json" });
   }
 
-  /** Server-side apply of one object in YAML or JSON, which takes over the fields that it has. */
+  /** Applies one object in YAML or JSON on the server's side, which takes over the fields that it has. */
   async apply(path: string, object: string): Promise<void> {
     const request = { method: "PATCH", body: Buffer.from(object), contentType: "application/apply-patch+yaml" };
     await this.expect({ ...request, path: `${path}?fieldManager=kkctl&force=true` });
@@ -76,6 +76,7 @@ export class KubeApi {
   }
 }
 
+/** Puts a failed answer's status and the server's reason in one line. */
 export function reasonOf({ status, text }: JsonResponse): string {
   try {
     const { message, details } = JSON.parse(text) as { message?: string; details?: { causes?: { message: string }[] } };
@@ -120,6 +121,7 @@ export async function readKubeconfig(host: ReadHost, path: string): Promise<Acce
   };
 }
 
+/** An HTTPS request, whose body is sent as JSON unless it is a Buffer. */
 export interface JsonRequest {
   readonly method: string;
   readonly path: string;
@@ -127,16 +129,17 @@ export interface JsonRequest {
   readonly contentType?: string;
   readonly accept?: string;
   readonly timeoutMs?: number;
-  /** For a server on this host whose certificate no CA has signed. */
+  /** Whether to take any certificate, for a server on this host whose certificate no CA has signed. */
   readonly anyCertificate?: boolean;
 }
 
+/** The status and the body of an answer. */
 export interface JsonResponse {
   readonly status: number;
   readonly text: string;
 }
 
-/** One request over a connection of its own, so that it meets the server as it is now. */
+/** Sends one request over a connection of its own, so that it meets the server as it is now. */
 export async function requestJson(access: Access, request: JsonRequest, signal: AbortSignal): Promise<JsonResponse> {
   const https = await import("node:https");
   const { method, path, body, contentType = "application/json", timeoutMs = TIMEOUT_MS } = request;

@@ -9,7 +9,7 @@ const FOLDERS = [PKI, `${PKI}/etcd`, `${ETCD_FOLDER}/pki`, `${ETCD_FOLDER}/pki/e
 const KUBECONFIGS = ["admin", "super-admin", "controller-manager", "scheduler"];
 const KUBELET_CLIENT = "/var/lib/kubelet/pki/kubelet-client-current.pem";
 
-/** When each of the cluster's certificates on this node expires, in Unix milliseconds, by path. */
+/** Reads when each of the cluster's certificates on this node expires, in Unix milliseconds, by path. */
 export async function certificateExpiries(
   host: ReadHost,
   folders: readonly string[] = FOLDERS,
@@ -26,7 +26,7 @@ export async function certificateExpiries(
   return Object.fromEntries(paths.flatMap((path, index) => (texts[index] ? [[path, expiryOf(texts[index])]] : [])));
 }
 
-/** One that cannot be read is of no more use than one that expired long ago. */
+/** A certificate that cannot be read is of no more use than one that expired long ago. */
 function expiryOf(text: string): bigint {
   const embedded = /client-certificate-data: (\S+)/.exec(text)?.[1];
   try {
@@ -36,11 +36,13 @@ function expiryOf(text: string): bigint {
   }
 }
 
+/** Gives the digest of a certificate's public key, by which a cluster's CA is known. */
 export function publicKeyHash(certificate: Buffer): string {
   const key = new X509Certificate(certificate).publicKey.export({ type: "spki", format: "der" });
   return digestOf(key);
 }
 
+/** Whether a certificate lists exactly this host name or address. */
 export function coversName(certificate: X509Certificate, name: string): boolean {
   return (isIP(name) ? certificate.checkIP(name) : certificate.checkHost(name, { wildcards: false })) !== undefined;
 }

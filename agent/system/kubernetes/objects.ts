@@ -1,3 +1,4 @@
+/** The fields of an object's metadata that the agent reads. */
 export interface Metadata {
   readonly name: string;
   readonly namespace?: string;
@@ -16,12 +17,14 @@ interface Condition {
   readonly lastHeartbeatTime?: string;
 }
 
+/** A taint, as the API has it. */
 export interface NodeTaint {
   readonly key: string;
   readonly value?: string;
   readonly effect: string;
 }
 
+/** The fields of a Node that the agent reads. */
 export interface Node {
   readonly metadata: Metadata;
   readonly spec: { taints?: NodeTaint[]; podCIDRs?: string[]; unschedulable?: boolean };
@@ -32,6 +35,7 @@ export interface Node {
   };
 }
 
+/** The fields of a Pod that the agent reads. */
 export interface Pod {
   readonly metadata: Metadata;
   readonly spec: {
@@ -46,13 +50,17 @@ export interface Pod {
   readonly status?: { phase?: string; conditions?: Condition[]; containerStatuses?: { restartCount: number }[] };
 }
 
+/** The API's path for nodes. */
 export const NODES = "/api/v1/nodes";
+/** The API's path for the kube-system namespace. */
 export const SYSTEM = "/api/v1/namespaces/kube-system";
 
+/** Finds the Ready condition of a node or a pod. */
 export function readyCondition(object: Node | Pod | undefined): Condition | undefined {
   return object?.status?.conditions?.find(({ type }) => type === "Ready");
 }
 
+/** Whether a node or a pod is Ready. */
 export function isReady(object: Node | Pod | undefined): boolean {
   return readyCondition(object)?.status === "True";
 }
