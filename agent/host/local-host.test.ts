@@ -1,8 +1,7 @@
 import { spawn } from "node:child_process";
 import { once } from "node:events";
 import {
-  copyFileSync,
-  existsSync,
+  chmodSync, copyFileSync, existsSync,
   mkdirSync,
   readdirSync,
   readlinkSync,
@@ -83,6 +82,16 @@ describe("a write", () => {
     await once(child, "spawn");
     await createHost(root).write("/sleep", "new");
     expect([textAt(root, "/sleep"), child.exitCode]).toEqual(["new", null]);
+  });
+
+  it("makes a link that it follows in a folder that others can write, and leaves nothing else there", async () => {
+    const root = tempDir();
+    put(root, "/real", "content");
+    mkdirSync(join(root, "open"));
+    chmodSync(join(root, "open"), 0o777);
+    const host = createHost(root);
+    await host.symlink("/real", "/open/link");
+    expect([await host.readText("/open/link"), await host.list("/open")]).toEqual(["content", ["link"]]);
   });
 
   it("takes turns with others to the same path", async () => {
