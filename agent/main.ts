@@ -1,4 +1,5 @@
 import { parseArgs } from "node:util";
+import { setFlagsFromString } from "node:v8";
 import { allowSlowConnections } from "../shared/connect-attempts.ts";
 import { exitStatusOf, KkError, messageOf, toKkError } from "../shared/errors.ts";
 import { AGENT_PORT, PRODUCT_VERSION } from "../shared/product.ts";
@@ -6,7 +7,6 @@ import { type HostPort, parseHostPort } from "../shared/values/host.ts";
 import { isWaitingForMount } from "./host/file-calls.ts";
 import { createHost } from "./host/local-host.ts";
 import { startWatchdog } from "./server/watchdog.ts";
-import { keepHeapSmall } from "./small-heap.ts";
 
 const USAGE = `Usage: kk-agent [COMMAND] [OPTIONS]
 
@@ -74,7 +74,8 @@ const commands: Partial<Record<string, (flags: Flags) => Promise<void>>> = {
 async function serve({ root, listen, port }: Flags): Promise<void> {
   const address = asUsage((): Partial<HostPort> => (listen === undefined ? {} : parseListen(listen)));
   const chosen = port === undefined ? address.port : asUsage(() => parsePort(port));
-  keepHeapSmall();
+  // V8 would grow its young generation under load and keep it, which costs a resident agent about 25 MB.
+  setFlagsFromString("--semi-space-growth-factor=1");
   const { createLogger } = await import("../shared/log.ts");
   const { startAgent } = await import("./server/agent.ts");
   const log = createLogger("kk-agent");

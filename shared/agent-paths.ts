@@ -41,7 +41,7 @@ export function harmToAgent(
   };
 }
 
-export function pathOf(kind: Step["kind"]): string | undefined {
+function pathOf(kind: Step["kind"]): string | undefined {
   return kind.case === "file" || kind.case === "block" ? kind.value.path : undefined;
 }
 
