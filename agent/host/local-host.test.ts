@@ -1,7 +1,9 @@
 import { spawn } from "node:child_process";
 import { once } from "node:events";
 import {
-  chmodSync, copyFileSync, existsSync,
+  chmodSync,
+  copyFileSync,
+  existsSync,
   mkdirSync,
   readdirSync,
   readlinkSync,
