@@ -1,11 +1,10 @@
+// One process that holds many servers, each with its own port and certificate. Its parent calls these by message.
 import { subscribe } from "node:diagnostics_channel";
 import { promisify } from "node:util";
 import * as grpc from "@grpc/grpc-js";
 import { createHost } from "../../agent/host/local-host.ts";
 import { startAgent } from "../../agent/server/agent.ts";
 import { acceptCertificate, requestCertificate } from "../../agent/server/identity.ts";
-
-// One process that holds many servers, each with its own port and certificate. Its parent calls these by message.
 
 const arrivals = [];
 subscribe("net.server.socket", () => arrivals.push(Date.now()));
