@@ -1,10 +1,12 @@
 import { parseArgs } from "node:util";
+import { setFlagsFromString } from "node:v8";
 import { exitStatusOf, KkError, messageOf, toKkError } from "../shared/errors.ts";
 import { AGENT_PORT, PRODUCT_VERSION } from "../shared/product.ts";
 import { allowSlowConnections } from "../shared/startup.ts";
 import { type HostPort, parseHostPort } from "../shared/values/host.ts";
+import { isWaitingForMount } from "./host/file-calls.ts";
 import { createHost } from "./host/local-host.ts";
-import { keepHeapSmall } from "./small-heap.ts";
+import { startWatchdog } from "./server/watchdog.ts";
 
 const USAGE = `Usage: kk-agent [COMMAND] [OPTIONS]
 
@@ -38,20 +40,20 @@ const OPTIONS = {
   help: { type: "boolean", short: "h" },
 } as const;
 
-// Not commander: this process stays resident on every node.
+// Flags are parsed without commander, since this process stays resident on every node.
 type Flags = ReturnType<typeof parseArgs<{ options: typeof OPTIONS }>>["values"];
 
 const commands: Partial<Record<string, (flags: Flags) => Promise<void>>> = {
   serve,
   async request({ root }: Flags): Promise<void> {
-    await (await import("./identity/commands.ts")).requestCommand(createHost(root));
+    await (await import("./server/enrol.ts")).requestCommand(createHost(root));
   },
   async enrol({ root, "take-over": takeOver = false }: Flags): Promise<void> {
-    await (await import("./identity/commands.ts")).enrolCommand(createHost(root), { takeOver });
+    await (await import("./server/enrol.ts")).enrolCommand(createHost(root), { takeOver });
   },
   async join({ root, "take-over": takeOver = false, wait = "120" }: Flags): Promise<void> {
     if (!/^\d+$/.test(wait)) throw usage(`${wait} is not a number of seconds`);
-    await (await import("./identity/commands.ts")).joinCommand(createHost(root), {
+    await (await import("./server/enrol.ts")).joinCommand(createHost(root), {
       takeOver,
       waitSeconds: Number(wait),
     });
@@ -72,15 +74,23 @@ const commands: Partial<Record<string, (flags: Flags) => Promise<void>>> = {
 async function serve({ root, listen, port }: Flags): Promise<void> {
   const address = asUsage((): Partial<HostPort> => (listen === undefined ? {} : parseListen(listen)));
   const chosen = port === undefined ? address.port : asUsage(() => parsePort(port));
-  keepHeapSmall();
+  // V8 would grow its young generation under load and keep it, which costs a resident agent about 25 MB.
+  setFlagsFromString("--semi-space-growth-factor=1");
   const { createLogger } = await import("../shared/log.ts");
-  const { startAgent } = await import("./agent.ts");
+  const { startAgent } = await import("./server/agent.ts");
   const log = createLogger("kk-agent");
+  startWatchdog(log);
   const agent = await startAgent({ root, listen: address.host, port: chosen, log });
   for (const signal of ["SIGTERM", "SIGINT"]) {
-    process.once(signal, () => void agent.close().finally(() => process.exit(0)));
+    process.once(signal, () => void agent.close().finally(() => exit(signal)));
   }
   log.info({ port: agent.port, version: PRODUCT_VERSION }, "listening");
+}
+
+/** Ends the process. `process.exit` would wait for a thread that is stuck on a mount, and the signal's default does not. */
+function exit(signal: string): void {
+  if (isWaitingForMount()) process.kill(process.pid, signal);
+  else process.exit(0);
 }
 
 function parseListen(text: string): HostPort {

@@ -4,9 +4,10 @@ import { RunTaskRequestSchema, TaskResultSchema } from "../../shared/gen/kkctl/v
 import type { Problem } from "../../shared/gen/kkctl/v1/common_pb.ts";
 import type { Logger } from "../../shared/log.ts";
 import type { Unconfirmed } from "../state/ledger.ts";
+import type { NodeStore } from "../state/store.ts";
 import { LiveTask } from "./live-task.ts";
 import { runTask } from "./run-task.ts";
-import { type NodeStore, TaskScope } from "./task-scope.ts";
+import { TaskScope } from "./task-scope.ts";
 
 type InTurn = (work: () => Promise<void>) => Promise<void>;
 
@@ -34,7 +35,7 @@ export class Confirmations {
     this.#connections = [...this.#connections, { task, peer }].slice(-KEPT_CONNECTIONS);
   }
 
-  /** A later task builds on the one that waits, so that one can no longer be undone alone. */
+  /** Confirms the task that waits, since a later task builds on it and it can no longer be undone alone. */
   taskStarts(task: string): void {
     this.#stopWaiting();
     const awaited = this.#awaited;

@@ -1,26 +1,24 @@
 import { KkError } from "../../shared/errors.ts";
 import type { Step } from "../../shared/gen/kkctl/v1/step_pb.ts";
 import { secretsIn } from "../../shared/redact.ts";
-import { flushDisks } from "../host/flush.ts";
+import { flushDisks } from "../host/mounts.ts";
 import type { Action, Difference } from "../resources/resource.ts";
-import type { LedgerEntry } from "../state/records.ts";
-import { release } from "./release.ts";
+import { encodeStep, type LedgerEntry } from "../state/records.ts";
 import { requestRestart } from "./restarts.ts";
-import { type AnyResource, encodeStep, isCurrent, ownedBy, resourceOf } from "./steps.ts";
+import { type AnyResource, isCurrent, ownedBy, resourceFor, resourceOf } from "./steps.ts";
 import type { TaskScope } from "./task-scope.ts";
+import { unmanage } from "./unmanage.ts";
 
-const FRAGILE_KINDS: readonly Step["kind"]["case"][] = ["file", "block", "sysctl"];
-
-/** Observe, compare, journal the intent, apply, verify, and only then record success in the ledger. */
+/** Brings a resource to its spec: observes, compares, journals the intent, applies, verifies, and records success. */
 export async function converge(task: TaskScope, step: Step, resource: AnyResource): Promise<void> {
   const { id, kind } = step;
   const { ledger } = task;
-  // An id that names another kind of thing now gives up the old one first.
-  if (ledger.get(id) && !ownedBy(ledger.get(id), step)) await release(task, step, false);
+  // An id that now names another kind of resource unmanages the old one first.
+  if (ledger.get(id) && !ownedBy(ledger.get(id), step)) await unmanage(task, step, false);
 
   const previous = ledger.get(id);
   const context = { ...task.contextFor(id, true), owned: ownedBy(previous, step) };
-  const state = await resource.observe(kind.value, { ...context, shownUnits: task.shownUnits });
+  const state = await resource.observe(kind.value, context);
   const difference = resource.compare(kind.value, state);
   if (!difference && isCurrent(previous, step))
     return resource.alwaysVerified ? resource.verify?.(kind.value, context) : undefined;
@@ -52,18 +50,19 @@ export async function converge(task: TaskScope, step: Step, resource: AnyResourc
   task.record({ type: "entry", id, entry: { ...(ledger.get(id) ?? first), ...applied, verified: true } });
 }
 
-/** A second look at the end of a task, at what a hook or a service that came later can most easily have undone. */
+/** Looks at a resource again as its task ends, and throws if a later hook or service has undone it. */
 export async function refuseUndone(task: TaskScope, step: Step): Promise<void> {
   const { id, kind } = step;
   const entry = task.ledger.get(id);
-  const isFragile = kind.case === "service" ? kind.value.running === false : FRAGILE_KINDS.includes(kind.case);
-  if (!entry || !isFragile || !isCurrent(entry, step)) return;
+
+  if (!entry || !resourceFor(step)?.isEasilyUndone?.(kind.value) || !isCurrent(entry, step)) return;
   const { spec, resource } = resourceOf(entry.step, task.host);
   const state = await resource.observe(spec, { ...task.contextFor(id, false), owned: ownedBy(entry, step) });
   const remaining = resource.compare(spec, state);
   if (remaining) throw notVerified(remaining);
 }
 
+/** Runs an action unless its guard finds nothing to do. The intent is journalled first. */
 export async function act(task: TaskScope, step: Step, action: Action<unknown>): Promise<void> {
   const { stop, cancelled } = task.control;
   // What changes nothing can be cut short when the task is told to stop.

@@ -1,16 +1,19 @@
 import { create } from "@bufbuild/protobuf";
 import pLimit from "p-limit";
-import { KkError } from "../../shared/errors.ts";
+import { harmToAgent } from "../../shared/agent-paths.ts";
+import { KkError, problem } from "../../shared/errors.ts";
 import { type InspectResponse, InspectResponseSchema } from "../../shared/gen/kkctl/v1/agent_pb.ts";
 import type { Change, Problem } from "../../shared/gen/kkctl/v1/common_pb.ts";
 import type { Step } from "../../shared/gen/kkctl/v1/step_pb.ts";
 import { createRedactor } from "../../shared/redact.ts";
-import type { Difference, ReadContext } from "../resources/resource.ts";
+import type { ReadContext, ReadHost } from "../host/host.ts";
+import { isKernelPath } from "../host/paths.ts";
+import type { Difference, PlannedFile } from "../resources/resource.ts";
 import type { Ledger } from "../state/ledger.ts";
-import { pathConflicts } from "./path-conflicts.ts";
-import { describeRelease } from "./release.ts";
-import { handlerOf, isCurrent, isResource, ownedBy, problemsAt } from "./steps.ts";
+import { agentFolder } from "../system/os.ts";
+import { fileOf, handlerOf, isCurrent, isResource, ownedBy, problemsAt } from "./steps.ts";
 import { changeOf } from "./task-scope.ts";
+import { describeUnmanage } from "./unmanage.ts";
 
 const STEPS_AT_ONCE = 8;
 
@@ -20,7 +23,7 @@ interface Request {
   readonly summariesOnly?: boolean;
 }
 
-/** What the steps would change. Resources get no way to write here. */
+/** Says what the steps would change. Resources get a host that cannot write. */
 export async function inspect(
   ledger: Ledger,
   { steps, secrets, summariesOnly = false }: Request,
@@ -61,7 +64,7 @@ async function differenceOf(
 ): Promise<Difference | undefined> {
   const entry = ledger.get(step.id);
   const { kind } = step;
-  if (kind.case === "release") return entry && describeRelease(entry, context);
+  if (kind.case === "release") return entry && describeUnmanage(entry, context);
   if (kind.case === "revert") return { summary: `revert ${kind.value.taskIds.join(", ")}` };
   const handler = handlerOf(step, context.host);
   if (!isResource(handler)) {
@@ -77,10 +80,47 @@ async function differenceOf(
   return { ...difference, diff: await handler.diff(kind.value, observing) };
 }
 
-/** What a task that failed or was cut off still owes for a step that looks right. */
+/** Gives what a task that failed or was cut off still owes for a step that looks right. */
 function unfinished(ledger: Ledger, { id }: Step): Change | undefined {
   const restarts = ledger.restarts.filter(({ step }) => step === id).map(({ unit }) => unit);
   if (restarts.length === 0 && ledger.get(id)?.verified !== false) return undefined;
   const summary = restarts.length > 0 ? `restart ${restarts.join(", ")} for ${id}` : `verify ${id}`;
   return changeOf({ id, restart: restarts }, { summary }, (text) => text);
+}
+
+/** Finds what only the node's links can show: two paths to one file, or a path of the agent's or the kernel's. */
+export async function pathConflicts(steps: readonly Step[], host: ReadHost): Promise<Problem[]> {
+  const problems: Problem[] = [];
+  const writers = new Map<string, Step>();
+  for (const step of steps) {
+    const path = fileOf(step)?.path;
+    // A path that cannot be resolved is reported by its own step.
+    const real = path && (await host.realPath(path).catch(() => undefined));
+    const earlier = real ? writers.get(real) : undefined;
+    const advice =
+      harmToAgent(step, real, agentFolder()) ?? ofKernel(real) ?? (earlier && clash(fileOf(earlier), fileOf(step)));
+    if (advice)
+      problems.push(
+        problem({ code: "path-conflict", ...advice, step: step.id, source: step.source ?? earlier?.source }),
+      );
+    if (real) writers.set(real, step);
+  }
+  return problems;
+}
+
+function ofKernel(path = ""): { message: string; remedy: string } | undefined {
+  if (!isKernelPath(path)) return undefined;
+  return {
+    message: `${path} is the kernel's, and cannot be replaced as a file can`,
+    remedy: "Use `sysctls` for a setting in /proc/sys, and a unit or a hook for any other.",
+  };
+}
+
+function clash(first?: PlannedFile, second?: PlannedFile): { message: string; remedy: string } | undefined {
+  const apart = first?.marker !== undefined && second?.marker !== undefined && first.marker !== second.marker;
+  if (apart || first?.path === second?.path) return undefined;
+  return {
+    message: `${first?.path} and ${second?.path} are one file on the node, through a symbolic link`,
+    remedy: "Keep one of the two entries.",
+  };
 }

@@ -1,6 +1,5 @@
 import type { MessageInitShape } from "@bufbuild/protobuf";
 import type { RunTaskRequest, RunTaskResponseSchema, TaskResult } from "../../shared/gen/kkctl/v1/agent_pb.ts";
-import type { ShownUnits } from "../resources/service/shown-units.ts";
 import type { ProgressInit, TaskControl } from "./task-scope.ts";
 
 type Event = MessageInitShape<typeof RunTaskResponseSchema>;
@@ -13,8 +12,8 @@ const KEPT_PROGRESS = 1000;
 /** A task that is queued or running, which any number of callers can follow. */
 export class LiveTask implements TaskControl {
   readonly request: RunTaskRequest;
-  readonly shownUnits?: ShownUnits;
-  /** It rises when a newer leader attaches. */
+
+  /** The task's epoch, which rises when a newer leader attaches. */
   epoch: bigint;
   readonly #kill = new AbortController();
   readonly #stop = new AbortController();
@@ -24,8 +23,7 @@ export class LiveTask implements TaskControl {
   #dropped = 0;
   #outcome?: Outcome;
 
-  constructor(request: RunTaskRequest, shownUnits?: ShownUnits) {
-    this.shownUnits = shownUnits;
+  constructor(request: RunTaskRequest) {
     this.request = request;
     this.epoch = request.header?.epoch ?? 0n;
   }
@@ -68,7 +66,7 @@ export class LiveTask implements TaskControl {
     this.#wake();
   }
 
-  /** Progress and heartbeats, then the result. It throws if the task was stopped. */
+  /** Streams progress and heartbeats, then the result. It throws if the task was stopped. */
   async *follow(signal?: AbortSignal): AsyncIterable<Event> {
     for (let next = 0; !signal?.aborted; ) {
       next = Math.max(next, this.#dropped);
@@ -91,7 +89,7 @@ export class LiveTask implements TaskControl {
     return this.#outcome.result;
   }
 
-  /** False if a heartbeat's time passes without any. */
+  /** Waits for progress or the result. It gives false if a heartbeat's time passes without either. */
   #news(): Promise<boolean> {
     return new Promise((resolve) => {
       const end = (news: boolean): void => {

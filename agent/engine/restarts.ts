@@ -1,16 +1,11 @@
-import { create } from "@bufbuild/protobuf";
 import { AGENT_UNIT } from "../../shared/agent-paths.ts";
 import { KkError, toKkError } from "../../shared/errors.ts";
-import { HealthSchema } from "../../shared/gen/kkctl/v1/host_steps_pb.ts";
 import type { Host } from "../host/host.ts";
-import { awaitHealth } from "../resources/health/index.ts";
-import { systemctl, type UnitStatus, unitStatus } from "../resources/service/systemd.ts";
+import type { RestartWatch } from "../resources/resource.ts";
 import type { Ledger } from "../state/ledger.ts";
 import type { PendingRestart, TaskEvent } from "../state/records.ts";
 import type { Restorer } from "../state/saved-files.ts";
-
-const RELOAD_TIMEOUT_MS = 120_000;
-const UNIT_TYPES = /\.(service|socket|timer|target|path|mount|automount|swap|slice|scope|device)$/;
+import { daemonReload, runJob, systemctl, type UnitStatus, unitName, unitStatus } from "../system/systemd.ts";
 
 /** The part of a running task that restarts need. */
 interface Task {
@@ -22,28 +17,29 @@ interface Task {
   beforeActing(): Promise<void>;
 }
 
-/** `containerd` and `containerd.service` are one unit, to be restarted once. */
-export function unitName(unit: string): string {
-  return UNIT_TYPES.test(unit) ? unit : `${unit}.service`;
-}
-
+/** Records that a unit is owed a restart. */
 export function requestRestart(task: Task, restart: PendingRestart): void {
   const unit = unitName(restart.unit);
   const previous = task.ledger.restarts.find((due) => due.unit === unit && due.step === restart.step);
   task.record({ type: "restart-due", restart: { ...previous, ...restart, unit }, previous });
 }
 
+/** Records that a unit is owed no restart any more. */
 export function settleRestart(task: Task, unit: string): void {
   if (task.ledger.restarts.some((due) => due.unit === unit)) task.record({ type: "restart-settled", unit });
 }
 
+/** Reloads systemd if a unit file has changed since the last reload. */
 export async function reloadIfDue(task: Task): Promise<void> {
   if (!task.ledger.reloadDue) return;
-  await task.host.run(["systemctl", "daemon-reload"], { signal: task.signal, timeoutMs: RELOAD_TIMEOUT_MS });
+  await daemonReload(task);
   task.record({ type: "reload", due: false });
 }
 
-/** A stopped unit stays stopped. A failed one is restarted, as the change may be what mends it. */
+/**
+ * Restarts a unit that is owed it. A stopped unit stays stopped. A failed one is restarted, as the change may be what
+ * mends it.
+ */
 export async function restartIfRequested(task: Task, name: string, timeoutMs?: number): Promise<void> {
   await reloadIfDue(task);
   const unit = unitName(name);
@@ -54,13 +50,13 @@ export async function restartIfRequested(task: Task, name: string, timeoutMs?: n
 }
 
 /**
- * For a unit that no service step looks after. Nothing on the node would show that this restart had ended it, so the
- * restart stays owed until the unit has stayed up.
+ * Restarts a unit that no service step looks after. Nothing on the node would show that the restart had ended the unit,
+ * so the restart stays owed until the unit has stayed up.
  */
 export async function restartAndWatch(
   task: Task & Pick<Restorer, "warn">,
   unit: string,
-  timeoutSeconds: number,
+  watch: RestartWatch,
 ): Promise<void> {
   const requests = task.ledger.restarts.filter((due) => due.unit === unit);
   if (requests.length === 0) return;
@@ -70,10 +66,10 @@ export async function restartAndWatch(
   if (takesRestart(status, requests)) {
     if (status.up) for (const due of planned) requestRestart(task, { ...due, evenIfStopped: true });
     const mustRun = planned.some(({ evenIfStopped }) => status.up || evenIfStopped);
-    const spec = create(HealthSchema, { [mustRun ? "units" : "restarted"]: [unit], timeoutSeconds });
+
     try {
       await restartUnit(task, unit);
-      await awaitHealth(spec, task);
+      await watch.awaitUnit(unit, mustRun, task);
     } catch (caught) {
       const wayOut = `If the service is no longer wanted, run \`systemctl mask ${unit}\` there.`;
       throw new KkError(toKkError(caught).problems.map((found) => ({ ...found, remedy: `${found.remedy} ${wayOut}` })));
@@ -94,6 +90,6 @@ async function restartUnit(task: Task, unit: string, timeoutMs?: number): Promis
   task.record({ type: "restarting", unit });
   if (unit === AGENT_UNIT) settleRestart(task, unit); // else the resumed task would restart the agent for ever
   await task.beforeActing();
-  if (unit === AGENT_UNIT) await task.host.run(["systemctl", "restart", "--no-block", unit], { signal: task.signal });
-  else await systemctl("restart", unit, task, timeoutMs);
+  if (unit === AGENT_UNIT) await systemctl(["restart", "--no-block", unit], task);
+  else await runJob("restart", unit, task, timeoutMs);
 }

@@ -1,17 +1,15 @@
 import { KkError } from "../../shared/errors.ts";
 import type { Step } from "../../shared/gen/kkctl/v1/step_pb.ts";
-import { refuseLossByRevert } from "../resources/containerd/handover.ts";
 import type { ActContext } from "../resources/resource.ts";
-import type { JournalRecord } from "../state/records.ts";
+import { decodeStep, type JournalRecord } from "../state/records.ts";
 import { restoreFile } from "../state/saved-files.ts";
-import { debtIn } from "./debts.ts";
-import { reloadIfDue, requestRestart, restartIfRequested, unitName } from "./restarts.ts";
-import { decodeStep, resourceOf } from "./steps.ts";
-import type { TaskScope } from "./task-scope.ts";
+import { reloadIfDue, requestRestart, restartIfRequested } from "./restarts.ts";
+import { refuseHarmfulRevert, resourceOf, unitOf } from "./steps.ts";
+import { debtIn, type TaskScope } from "./task-scope.ts";
 
 type Work = () => Promise<void>;
 
-/** Undoes tasks, newest first. One that never came here, or is undone already, needs nothing. */
+/** Undoes tasks, newest first. A task that never came here, or is undone already, needs nothing. */
 export async function revert(task: TaskScope, step: Step, taskIds: readonly string[]): Promise<void> {
   const pruned = taskIds.find((id) => task.journal.wasPruned(id));
   if (pruned !== undefined) {
@@ -29,7 +27,7 @@ export async function revert(task: TaskScope, step: Step, taskIds: readonly stri
 
   // With no run, the agent is undoing what has cut it off. That goes on, as nobody could reach it to decide.
   if (task.request.header?.run) {
-    await refuseLossByRevert(
+    await refuseHarmfulRevert(
       records.flatMap((record) => (record.type === "saved" ? record.file : [])),
       task,
     );
@@ -48,7 +46,7 @@ export async function revert(task: TaskScope, step: Step, taskIds: readonly stri
   for (const id of ids) task.journal.add(id, { type: "reverted" });
 }
 
-/** Goes on past a failure, to put back all that it can. */
+/** Undoes the records in reverse. It goes on past a failure, to put back all that it can. */
 async function undoAll(
   task: TaskScope,
   step: string,
@@ -86,7 +84,7 @@ async function undoAll(
     await work().catch((caught: unknown) => errors.push(caught));
   }
   if (errors.length > 0) throw errors[0];
-  // Only now: a node that is half put back still owes.
+  // The debt is put back only now, since a node that is half reverted still owes.
   const opened = records.find((record) => record.type === "debt");
   if (!opened) return;
   if (!debtIn(task.ledger)?.betweenHooks)
@@ -107,12 +105,12 @@ async function undoRecord(task: TaskScope, record: JournalRecord, context: ActCo
     task.record({ type: "membership", membership: record.previous });
   } else if (record.type === "intent" && record.undo) {
     const { step, spec, resource } = resourceOf(record.undo.step, task.host);
-    if (step.kind.case === "service") await reloadIfDue(task);
+    if (unitOf(step)) await reloadIfDue(task);
     await resource.revert?.(spec, record.undo.before, context);
   }
 }
 
 function unitChangedBy(record: JournalRecord): string[] {
-  const kind = record.type === "intent" && record.undo ? decodeStep(record.undo.step).kind : undefined;
-  return kind?.case === "service" ? [unitName(kind.value.unit)] : [];
+  const unit = record.type === "intent" && record.undo ? unitOf(decodeStep(record.undo.step)) : undefined;
+  return unit ? [unit.name] : [];
 }

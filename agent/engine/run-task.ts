@@ -1,25 +1,28 @@
 import { create, fromJson, toJson } from "@bufbuild/protobuf";
-import { AGENT_UNIT } from "../../shared/agent-paths.ts";
+import { AGENT_UNIT, STATE_FOLDER } from "../../shared/agent-paths.ts";
 import { isHook } from "../../shared/debts.ts";
 import { KkError } from "../../shared/errors.ts";
 import { type TaskResult, TaskResultSchema } from "../../shared/gen/kkctl/v1/agent_pb.ts";
 import { ChangeSchema, MembershipSchema, type Problem } from "../../shared/gen/kkctl/v1/common_pb.ts";
 import type { Step } from "../../shared/gen/kkctl/v1/step_pb.ts";
-import { refuseLossBySteps } from "../resources/containerd/handover.ts";
+import { poll } from "../../shared/poll.ts";
+import type { Host, ReadHost, StartedProgram } from "../host/host.ts";
+import { signalGroup } from "../host/programs.ts";
 import type { JournalRecord } from "../state/records.ts";
 import { act, converge, refuseUndone } from "./converge.ts";
-import { recordDebt, settleDebt } from "./debts.ts";
-import { awaitLeftoverPrograms, notePrograms } from "./leftover-programs.ts";
+import { pathConflicts } from "./inspect.ts";
 import { outputRedactor } from "./output-redactor.ts";
-import { pathConflicts } from "./path-conflicts.ts";
-import { release } from "./release.ts";
-import { reloadIfDue, restartAndWatch, restartIfRequested, settleRestart, unitName } from "./restarts.ts";
+import { reloadIfDue, restartAndWatch, restartIfRequested, settleRestart } from "./restarts.ts";
 import { revert } from "./revert.ts";
-import { handlerOf, isResource, problemsAt } from "./steps.ts";
-import type { TaskScope } from "./task-scope.ts";
+import { actionFor, fileOf, handlerOf, isResource, problemsAt, refuseHarmfulSteps, unitOf } from "./steps.ts";
+import { recordDebt, settleDebt, type TaskScope } from "./task-scope.ts";
+import { unmanage } from "./unmanage.ts";
 
 /** A step that ends the agent, as a hook that reboots the host does, must not be begun for ever. */
 const MOST_ATTEMPTS = 3;
+// This file is never synced, since a power cut also ends the programs that it lists.
+const PROGRAMS_PATH = `${STATE_FOLDER}/programs`;
+const LEFTOVER_POLL_MS = 250;
 
 /**
  * Runs a task, or the rest of one that was cut off, and journals its result.
@@ -31,12 +34,12 @@ export async function runTask(task: TaskScope, earlier: readonly JournalRecord[]
     throw new KkError({ code: "cancelled", message, remedy: "Apply again." });
   }
   task.record({ type: "begin", run: task.request.header?.run ?? "", at: new Date().toISOString() });
-  const stopNoting = notePrograms(task.host);
-  const first = recall(task, earlier);
+  const stopRecording = recordPrograms(task.host);
+  const first = resumePoint(task, earlier);
   const attempts = earlier.filter((record) => record.type === "intent" && record.index === first).length;
-  const failure = await runSteps(task, first, attempts).finally(stopNoting);
+  const failure = await runSteps(task, first, attempts).finally(stopRecording);
   if (failure && (task.changes.size > 0 || task.ledger.debt !== undefined)) recordDebt(task, task.index, failure);
-  if (failure) noteUnusedSecrets(task);
+  if (failure) recordUnusedSecrets(task);
   const { outputs, warnings } = task;
   const result = create(TaskResultSchema, { failure, changes: [...task.changes.values()], outputs, warnings });
   task.record({ type: "end", result: toJson(TaskResultSchema, result) });
@@ -51,15 +54,13 @@ export async function runTask(task: TaskScope, earlier: readonly JournalRecord[]
 }
 
 /** A sensitive file's blob arrives before its task, which may fail before any ledger entry names it. */
-function noteUnusedSecrets(task: TaskScope): void {
-  const digests = task.request.steps.flatMap(({ kind }) =>
-    kind.case === "file" && kind.value.sensitive && kind.value.body.case === "blob" ? kind.value.body.value.digest : [],
-  );
+function recordUnusedSecrets(task: TaskScope): void {
+  const digests = task.request.steps.map(fileOf).flatMap((file) => (file?.sensitive ? (file.blob ?? []) : []));
   if (digests.length > 0) task.record({ type: "unused-secrets", digests });
 }
 
 /** Takes up the changes and outputs of an earlier attempt, and gives the place to go on from. */
-function recall(task: TaskScope, earlier: readonly JournalRecord[]): number {
+function resumePoint(task: TaskScope, earlier: readonly JournalRecord[]): number {
   let next = 0;
   for (const record of earlier) {
     if (record.type === "intent") {
@@ -75,7 +76,7 @@ function recall(task: TaskScope, earlier: readonly JournalRecord[]): number {
 
 async function runSteps(task: TaskScope, first: number, attempts: number): Promise<Problem | undefined> {
   const { steps, membership } = task.request;
-  const [health] = steps.flatMap(({ kind }) => (kind.case === "health" ? kind.value : []));
+  const [watch] = steps.flatMap((step) => actionFor(step)?.restartWatch?.(step.kind.value) ?? []);
   let current: Step | undefined;
 
   const restartWhatIsDue = async (): Promise<void> => {
@@ -87,8 +88,8 @@ async function runSteps(task: TaskScope, first: number, attempts: number): Promi
       const interrupted = current;
       current = asker;
       task.control.stop.throwIfAborted();
-      const isWatched = health?.restarted.includes(unit) && unit !== AGENT_UNIT;
-      await (health && isWatched ? restartAndWatch(task, unit, health.timeoutSeconds) : restartIfRequested(task, unit));
+      const isWatched = watch?.units.includes(unit) && unit !== AGENT_UNIT;
+      await (watch && isWatched ? restartAndWatch(task, unit, watch) : restartIfRequested(task, unit));
       current = interrupted;
     }
   };
@@ -103,14 +104,14 @@ async function runSteps(task: TaskScope, first: number, attempts: number): Promi
     task.redactOutput = await outputRedactor(task, steps, task.request.secrets);
     const conflicts = await pathConflicts(steps, task.host);
     if (conflicts.length > 0) throw new KkError(conflicts);
-    await refuseLossBySteps(steps, task); // containers may have started since the node was inspected
+    await refuseHarmfulSteps(steps, task); // containers may have started since the node was inspected
     await awaitLeftoverPrograms(task.host, task.control.stop, (line) => task.log(current?.id ?? "", line));
     for (const [index, step] of steps.entries()) {
       if (index < first) continue;
       task.control.stop.throwIfAborted();
       current = step;
       task.index = index;
-      if (step.kind.case === "health" || isHook(step, "after")) await restartWhatIsDue();
+      if (actionFor(step)?.restartWatch || isHook(step, "after")) await restartWhatIsDue();
       await runStep(task, step);
     }
     current = undefined;
@@ -143,27 +144,65 @@ async function runStep(task: TaskScope, step: Step): Promise<void> {
   const { kind } = step;
   const outputsBefore = { ...task.outputs };
   if (kind.case === "revert") await revert(task, step, kind.value.taskIds);
-  else if (kind.case === "release") await release(task, step, kind.value.purge);
+  else if (kind.case === "release") await unmanage(task, step, kind.value.purge);
   else {
     const handler = handlerOf(step, task.host);
-    if (kind.case === "service") {
+    const unit = unitOf(step);
+    if (unit) {
       // The restart comes first, so that a unit that this step starts is not then restarted as well.
-      if (kind.value.running === false) settleRestart(task, unitName(kind.value.unit));
-      await restartIfRequested(task, kind.value.unit, kind.value.timeoutSeconds * 1000 || undefined);
+      if (unit.stopped) settleRestart(task, unit.name);
+      await restartIfRequested(task, unit.name, unit.timeoutMs);
     }
-    // It asks systemd which program the unit runs, and an earlier step may have changed that.
-    if (kind.case === "containerd") await reloadIfDue(task);
-    if (isResource(handler)) await converge(task, step, handler);
-    else {
-      await reloadIfDue(task); // a hook or kubeadm may call systemctl
-      await act(task, step, handler);
-    }
+    // An action, such as a hook or kubeadm, may call systemctl.
+    if (!isResource(handler) || handler.readsUnitFiles) await reloadIfDue(task);
+    await (isResource(handler) ? converge(task, step, handler) : act(task, step, handler));
   }
 
   const outputs = Object.entries(task.outputs).filter(([name, value]) => outputsBefore[name] !== value);
   if (!task.changes.has(task.index) && outputs.length === 0) return;
   task.record({ type: "done", index: task.index, outputs: Object.fromEntries(outputs) });
-  if (kind.case === "command") recordDebt(task, task.index + 1);
+  if (actionFor(step)?.leavesNoTrace) recordDebt(task, task.index + 1);
   // A resource can be observed again after a crash. An action that was done must not be repeated.
   if (task.changes.get(task.index)?.irreversible) await task.journal.sync(true);
+}
+
+/** Records each program that starts, for the next agent if this one is killed, until the result is called. */
+function recordPrograms(host: Host): () => Promise<void> {
+  const notes: Promise<void>[] = [];
+  const note = async ({ pid, timeoutMs }: StartedProgram): Promise<void> => {
+    const identity = await processIdentity(host, pid);
+    if (identity) await host.append(PROGRAMS_PATH, `${pid} ${identity} ${Date.now() + timeoutMs}\n`, { sync: false });
+  };
+  // A full disk must not stop the program that would clear it.
+  const forget = host.watchPrograms((program) => notes.push(note(program).catch(() => {})));
+  return async (): Promise<void> => {
+    forget();
+    if (notes.length === 0) return;
+    await Promise.all(notes);
+    await host.remove(PROGRAMS_PATH).catch(() => {});
+  };
+}
+
+/** Waits for the programs that outlived a killed agent. No task may start beside them, and their limits still hold. */
+async function awaitLeftoverPrograms(host: Host, signal: AbortSignal, log: (line: string) => void): Promise<void> {
+  const text = host.confined ? undefined : await host.readText(PROGRAMS_PATH);
+  if (text === undefined) return;
+  for (const [, id, identity, deadline] of text.matchAll(/^(\d+) (\S+) (\d+)\n/gm)) {
+    const pid = Number(id);
+    const isRunning = async (): Promise<boolean> => (await processIdentity(host, pid)) === identity;
+    if (await isRunning()) log(`waiting for process ${pid}, which the agent started before it was killed`);
+    for await (const _ of poll({ intervalMs: LEFTOVER_POLL_MS, signal })) {
+      if (!(await isRunning())) break;
+      if (Date.now() > Number(deadline)) signalGroup(pid, "SIGKILL");
+    }
+  }
+  await host.remove(PROGRAMS_PATH);
+}
+
+/** Gives a value that tells a process from any other that has had its id, or undefined once it has ended. */
+async function processIdentity(host: ReadHost, pid: number): Promise<string | undefined> {
+  const stat = await host.readText(`/proc/${pid}/stat`).catch(() => undefined);
+  const fields = stat?.slice(stat.lastIndexOf(")") + 2).split(" ");
+  if (!fields || fields[0] === "Z") return undefined;
+  return `${(await host.readText("/proc/sys/kernel/random/boot_id"))?.trim()}/${fields[19]}`;
 }

@@ -1,29 +1,35 @@
-import type { Readable } from "node:stream";
-import { create, type MessageInitShape, toJson } from "@bufbuild/protobuf";
+import { createHash } from "node:crypto";
+import { Readable } from "node:stream";
+import { create, fromJson, type MessageInitShape, toJson } from "@bufbuild/protobuf";
 import type { BlobStore } from "../../shared/blobs/blob-store.ts";
-import { type ProblemInit, problem } from "../../shared/errors.ts";
+import { isHook, owedBy } from "../../shared/debts.ts";
+import { KkError, type ProblemInit, problem } from "../../shared/errors.ts";
 import type { ProgressSchema, RunTaskRequest } from "../../shared/gen/kkctl/v1/agent_pb.ts";
-import { type Blob, type Change, ChangeSchema, type Problem } from "../../shared/gen/kkctl/v1/common_pb.ts";
+import {
+  type Blob,
+  type Change,
+  ChangeSchema,
+  type Debt,
+  DebtSchema,
+  type Problem,
+} from "../../shared/gen/kkctl/v1/common_pb.ts";
 import type { Step } from "../../shared/gen/kkctl/v1/step_pb.ts";
 import { createRedactor, type Redactor, redactProblem } from "../../shared/redact.ts";
 import type { Host } from "../host/host.ts";
-import type { ActContext, Difference, ReadContext } from "../resources/resource.ts";
-import { ifFresh, type ShownUnits } from "../resources/service/shown-units.ts";
+import type { ActContext, Difference } from "../resources/resource.ts";
 import type { Journal } from "../state/journal.ts";
 import type { Ledger } from "../state/ledger.ts";
 import type { TaskEvent } from "../state/records.ts";
-import type { Storage } from "../state/saved-files.ts";
-import { recordDebt } from "./debts.ts";
-import { openBlob } from "./open-blob.ts";
+import type { NodeStore } from "../state/store.ts";
 import { requestRestart, restartIfRequested } from "./restarts.ts";
 import { TrackedFiles } from "./tracked-files.ts";
 
+const MOST_LINE_CHARACTERS = 4000;
+
+/** One event of a task's progress. */
 export type ProgressInit = MessageInitShape<typeof ProgressSchema>;
 
-export interface NodeStore extends Storage {
-  readonly journal: Journal;
-}
-
+/** The way that a running task is stopped, and reports its progress. */
 export interface TaskControl {
   /** Aborts when the step in hand must end at once. */
   readonly signal: AbortSignal;
@@ -31,12 +37,9 @@ export interface TaskControl {
   readonly stop: AbortSignal;
   /** Aborts when a hook that is running must end too. */
   readonly cancelled: AbortSignal;
-  /** From the look at the node that came just before the task. */
-  readonly shownUnits?: ShownUnits;
+
   report(progress: ProgressInit): void;
 }
-
-const MOST_LINE_CHARACTERS = 4000;
 
 type Undo = Extract<TaskEvent, { type: "intent" }>["undo"];
 
@@ -51,17 +54,17 @@ export class TaskScope {
   readonly control: TaskControl;
   readonly signal: AbortSignal;
   readonly redact: Redactor;
-  /** For what programs print. */
+  /** The redactor for what programs print. */
   redactOutput: Redactor;
   readonly outputs: Record<string, string> = {};
   readonly warnings: Problem[] = [];
-  /** By the step's place, so that a step that is resumed counts once. */
+  /** The changes so far, by the step's index, so that a step that is resumed counts once. */
   readonly changes = new Map<number, Change>();
-  /** The place of the step in hand. */
+  /** The index of the step in hand. */
   index = 0;
-  /** Set while earlier tasks are being undone. */
+  /** Whether earlier tasks are being undone. */
   reverting = false;
-  #shown: ShownUnits | undefined;
+
   #owes = false;
 
   constructor({ host, blobs, journal }: NodeStore, request: RunTaskRequest, control: TaskControl) {
@@ -72,19 +75,13 @@ export class TaskScope {
     this.ledger = journal.ledger;
     this.request = request;
     this.control = control;
-    this.#shown = journal.ledger.reloadDue ? undefined : control.shownUnits;
+
     this.signal = control.signal;
     this.redact = createRedactor([...request.secrets, ...this.ledger.secrets()]);
     this.redactOutput = this.redact;
   }
 
-  /** Undefined once the task has done anything that systemd could notice. */
-  get shownUnits(): ReadContext["shownUnits"] {
-    return ifFresh(this.#shown);
-  }
-
   record(event: TaskEvent): void {
-    if (event.type === "reload" || event.type === "reverted") this.#shown = undefined;
     this.journal.add(this.id, event);
   }
 
@@ -94,7 +91,6 @@ export class TaskScope {
 
   /** Syncs before something that takes effect by itself, and so could cut the node off. */
   beforeActing(): Promise<void> {
-    this.#shown = undefined;
     const seconds = this.request.confirmSeconds;
     const due = seconds > 0 && !this.reverting && this.ledger.unconfirmed?.task !== this.id;
     if (due) this.record({ type: "unconfirmed", seconds });
@@ -122,7 +118,7 @@ export class TaskScope {
     this.warnings.push(redactProblem(problem({ ...warning, warning: true }), this.redact));
   };
 
-  /** If `owns`, what the step replaces is also kept in its ledger entry. */
+  /** Makes the context for a step. If `owns` is set, what the step replaces is also kept in its ledger entry. */
   contextFor(step: string, owns: boolean): ActContext {
     const files = new TrackedFiles(this, owns ? step : undefined);
     const { request, outputs } = this;
@@ -151,6 +147,7 @@ export class TaskScope {
   }
 }
 
+/** Turns a step's difference into the change that is reported, with secrets blanked. */
 export function changeOf(step: Pick<Step, "id" | "restart">, difference: Difference, redact: Redactor): Change {
   return create(ChangeSchema, {
     step: step.id,
@@ -159,4 +156,57 @@ export function changeOf(step: Pick<Step, "id" | "restart">, difference: Differe
     restarts: [...new Set([...step.restart, ...(difference.restarts ?? [])])],
     irreversible: difference.irreversible,
   });
+}
+
+interface DebtScope {
+  readonly request: RunTaskRequest;
+  readonly ledger: Ledger;
+  /** The changes so far, by the step's index. */
+  readonly changes: ReadonlyMap<number, unknown>;
+  record(event: TaskEvent): void;
+}
+
+/** Decodes what the node still owes of a revision, if anything. */
+export function debtIn({ debt }: Ledger): Debt | undefined {
+  return debt === undefined ? undefined : fromJson(DebtSchema, debt, { ignoreUnknownFields: true });
+}
+
+/** Records that a task which works towards a revision is owed from step `next` on. Sync it before any change. */
+export function recordDebt(task: DebtScope, next: number, failure?: Problem): void {
+  const { header, membership, towardRevision, steps } = task.request;
+  const revision = towardRevision || membership?.revision;
+  if (!revision) return;
+  const owed = owedBy(steps.slice(next));
+  const earlier = debtIn(task.ledger);
+  // A hook that failed may have done part of its work.
+  const opened = earlier?.betweenHooks || steps.some((step, at) => isHook(step, "before") && task.changes.has(at));
+  const betweenHooks = opened && steps.slice(next).some((step) => isHook(step, "after"));
+  const pastLedger = !membership || earlier?.pastLedger;
+  const debt = create(DebtSchema, { revision, run: header?.run, owed, failure, pastLedger, betweenHooks });
+  task.record({ type: "debt", debt: toJson(DebtSchema, debt), previous: task.ledger.debt });
+}
+
+/** Records that the node owes nothing. */
+export function settleDebt(task: DebtScope): void {
+  if (task.ledger.debt !== undefined) task.record({ type: "debt", previous: task.ledger.debt });
+}
+
+/** Opens a blob. The stream fails before its end if the digest is wrong, so a damaged copy is never installed. */
+function openBlob(blobs: BlobStore, { digest }: Blob): Readable {
+  async function* checked(): AsyncIterable<Buffer> {
+    if (!(await blobs.has(digest))) throw unusable(`the node does not have the blob ${digest}`);
+    const hash = createHash("sha256");
+    for await (const chunk of blobs.read(digest)) {
+      hash.update(chunk);
+      yield chunk;
+    }
+    if (`sha256:${hash.digest("hex")}` === digest) return;
+    await blobs.remove(digest);
+    throw unusable(`the node's copy of the blob ${digest} was damaged, and is now deleted`);
+  }
+  return Readable.from(checked(), { objectMode: false });
+}
+
+function unusable(message: string): KkError {
+  return new KkError({ code: "blob-invalid", message, remedy: "Apply again, which sends it." });
 }

@@ -1,5 +1,7 @@
+import { posix } from "node:path";
 import type { Readable } from "node:stream";
 
+/** How to run a program. */
 export interface RunOptions {
   /** Standard input. Secrets go here, never in the argument vector. */
   readonly input?: string | Uint8Array | Readable;
@@ -8,23 +10,26 @@ export interface RunOptions {
   readonly signal?: AbortSignal;
   /** Gets each line of both output streams as it comes. */
   readonly onLine?: (line: string) => void;
-  /** The result needs only the end of the output, for an error. */
+  /** Whether the result needs only the end of the output, for an error. */
   readonly tailOnly?: boolean;
 }
 
+/** How a program ended, and what it printed. */
 export interface RunResult {
-  /** 127 if the program does not exist. */
+  /** The exit status, which is 127 if the program does not exist. */
   readonly exitCode: number;
   readonly stdout: string;
   readonly stderr: string;
 }
 
+/** A program that the host has just started. */
 export interface StartedProgram {
-  /** It leads a process group of its own. */
+  /** Its process id, which is also that of its process group. */
   readonly pid: number;
   readonly timeoutMs: number;
 }
 
+/** What is known of a file without reading it. */
 export interface FileInfo {
   readonly type: "file" | "directory" | "symlink" | "other";
   readonly mode: number;
@@ -42,45 +47,50 @@ export interface HeldFile {
   /** A path by which the agent and its programs can open it. */
   readonly location: string;
   read(): Promise<Buffer>;
+  stream(): AsyncIterable<Buffer>;
   digest(): Promise<string | undefined>;
 }
 
+/** The attributes of a file that is written. */
 export interface WriteOptions {
-  /** These default to the replaced file's, or for a new file to 0644 and root. */
+  /** The mode, owner and group default to the replaced file's, or for a new file to 0644 and root. */
   readonly mode?: number;
   readonly uid?: number;
   readonly gid?: number;
-  /** Whose ACL and extended attributes it gets. Unless a mode is given, the default is the replaced file. */
+  /** The file whose ACL and extended attributes to copy. Unless a mode is given, the default is the replaced file. */
   readonly like?: HeldFile;
-  /** Of a body that is a stream, where the caller knows it. */
+  /** The digest of a body that is a stream, where the caller knows it. */
   readonly digest?: string;
 }
 
-/** Gives a file's new content for its present one. It may be called more than once. */
+/** A function from a file's present content to its new one. It may be called more than once. */
 export type Edit = (present: Buffer | undefined) => Buffer;
 
+/** The content of a file to write. */
 export type FileBody = string | Uint8Array | Readable;
 
+/** The ways to change one file or link. */
 export interface FileWriter {
-  /** Atomic and synced. It makes missing folders and writes through a symbolic link of root's. */
+  /** Writes a file atomically and syncs it. It makes missing folders, and writes through a symbolic link of root's. */
   write(path: string, body: FileBody, options?: WriteOptions): Promise<void>;
   /**
-   * Like `write`, for a file that has other writers: it starts again if the file changes meanwhile. `block` is the
-   * marker of the only lines that the edit changes.
+   * Writes a file that has other writers, and starts again if the file changes meanwhile. `block` is the marker of the
+   * only lines that the edit changes.
    */
   edit(path: string, edit: Edit, block?: string): Promise<void>;
   /** Removes a file or link. A missing one is fine. */
   remove(path: string): Promise<void>;
-  /** The link is root's unless `uid` is given. */
-  symlink(target: string, path: string, uid?: number): Promise<void>;
+  /** Makes a symbolic link, which is root's unless `uid` is given. */
+  symlink(destination: string, path: string, uid?: number): Promise<void>;
 }
 
 /**
- * The agent's only way to its machine. Paths are absolute, and reads of a missing one give undefined or nothing. One
- * with a link in it that an unprivileged user could have made is refused.
+ * The part of a host that cannot write or remove a file. It is all that observing, guards, facts and inspection get.
+ * Paths are absolute, and a read of a missing one gives undefined or nothing. A path is refused if it has a link that
+ * an unprivileged user could have made, or if its file system does not answer.
  */
-export interface Host extends FileWriter {
-  /** Confined to a folder: paths lie under it, and programs cannot be run. */
+export interface ReadHost {
+  /** Whether the host is confined to a folder: paths then lie under it, and programs cannot be run. */
   readonly confined: boolean;
 
   read(path: string): Promise<Buffer | undefined>;
@@ -89,11 +99,29 @@ export interface Host extends FileWriter {
   readLink(path: string): Promise<string | undefined>;
   /** Holds what is at a path, a symbolic link included, for as long as `use` takes. */
   hold<Result>(path: string, use: (file: HeldFile | undefined) => Promise<Result>): Promise<Result>;
-  /** Follows symbolic links. */
+  /** Describes what a path leads to, after symbolic links. */
   stat(path: string): Promise<FileInfo | undefined>;
-  /** `sha256:…` of a file, remembered until the file changes. */
+  /** Gives a file's `sha256:…`, which is remembered until the file changes. */
   digest(path: string): Promise<string | undefined>;
   list(folder: string): Promise<string[]>;
+  /** Gives the path that a write would land on, with every symbolic link followed. */
+  realPath(path: string): Promise<string>;
+  /** Gives the room on the file system that has the path, or that would have it once it is made. */
+  freeBytes(path: string): Promise<bigint>;
+
+  which(program: string): Promise<string | undefined>;
+  /** Gives what `PATH --version` prints, or nothing if that fails. It is remembered until the file changes. */
+  versionText(path: string): Promise<string>;
+  /** Runs a program, whatever its exit status is. It throws only on a time-out or an abort. */
+  tryRun(argv: readonly string[], options?: RunOptions): Promise<RunResult>;
+  /** Runs a program. It throws `command-failed`, with the end of the program's output, unless the status is 0. */
+  run(argv: readonly string[], options?: RunOptions): Promise<RunResult>;
+  /** Lends a text as a private file in /run, for a program that cannot read it from a pipe. The host picks the path. */
+  withInputFile<Result>(text: string, use: (path: string) => Promise<Result>): Promise<Result>;
+}
+
+/** The agent's only way to its machine. */
+export interface Host extends ReadHost, FileWriter {
   makeFolder(path: string, mode?: number): Promise<void>;
   /** Makes a folder that only the agent can enter, or closes one that exists. */
   makePrivateFolder(path: string): Promise<void>;
@@ -101,20 +129,33 @@ export interface Host extends FileWriter {
   removeTree(path: string): Promise<void>;
   /** Removes a folder if it is empty. */
   removeEmptyFolder(path: string): Promise<void>;
-  /** Adds to the end of a file, which is made with mode 0600. Unless `sync` is set, a power cut can lose it. */
+  /** Adds to the end of a file, which is made with mode 0600. Unless `sync` is set, a power cut can lose the text. */
   append(path: string, text: string, options: { readonly sync: boolean }): Promise<void>;
-  /** The path that a write would land on, with every symbolic link followed. */
-  realPath(path: string): Promise<string>;
-  /** For /proc and /sys, where a file cannot be replaced. */
+  /** Writes to a file of /proc or /sys, which cannot be replaced. */
   writeInPlace(path: string, text: string): Promise<void>;
-
-  /** Tells of each program that starts, until the returned function is called. */
+  /** Tells the listener of each program that starts, until the returned function is called. */
   watchPrograms(listener: (program: StartedProgram) => void): () => void;
-  which(program: string): Promise<string | undefined>;
-  /** What `PATH --version` prints, remembered until the file changes. Empty if it fails. */
-  versionText(path: string): Promise<string>;
-  /** Resolves whatever the exit status is. It throws only on a time-out or an abort. */
-  tryRun(argv: readonly string[], options?: RunOptions): Promise<RunResult>;
-  /** Throws `command-failed`, with the end of the program's own output, unless it exits 0. */
-  run(argv: readonly string[], options?: RunOptions): Promise<RunResult>;
+}
+
+/** The context of work that only looks at the machine. */
+export interface ReadContext {
+  readonly host: ReadHost;
+  readonly signal: AbortSignal;
+}
+
+/** Lists the paths that a pattern stands for, sorted. A `*` or `?` stays within one name. */
+export async function expandGlob(host: ReadHost, pattern: string): Promise<string[]> {
+  if (!pattern.includes("*")) return [pattern];
+  const escaped = posix.basename(pattern).replace(/[.+^$(){}|\\]/g, "\\$&");
+  const name = new RegExp(`^${escaped.replaceAll("?", ".").replaceAll("*", ".*")}$`);
+  const folders = await expandGlob(host, posix.dirname(pattern));
+  const listings = folders.map(async (folder) =>
+    (await host.list(folder)).filter((entry) => name.test(entry)).map((entry) => posix.join(folder, entry)),
+  );
+  return (await Promise.all(listings)).flat().sort();
+}
+
+/** The context of work that changes the machine. */
+export interface WriteContext extends ReadContext {
+  readonly host: Host;
 }

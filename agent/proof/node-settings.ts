@@ -11,27 +11,31 @@ import { type RegistryEndpoint, RegistryEndpointSchema } from "../../shared/gen/
 import { type ProxySettings, proxyFromEnvironment } from "../../shared/http/proxy.ts";
 import { hasLogin } from "../../shared/registry/model.ts";
 import { atLeast, parseVersion, type Version } from "../../shared/values/version.ts";
-import { hostsFoldersOf, portlessName } from "../resources/containerd/carry-over.ts";
-import { installedContainerd } from "../resources/containerd/facts.ts";
-import { environmentOf, readUnit } from "../resources/containerd/unit.ts";
-import type { ReadContext } from "../resources/resource.ts";
-import type { Files } from "./planned-files.ts";
+import type { ReadContext, ReadHost } from "../host/host.ts";
+import { environmentOf, hostsFoldersOf, installedContainerd, portlessName, readUnit } from "../system/containerd.ts";
+
+/** The file is only read here, so no version of it is too new. */
+const ANY_RELEASE = parseVersion("99.0.0");
+/** The settings of a runtime that takes nothing from the node's own containerd. */
+export const NO_SETTINGS: NodeSettings = { config: {}, configPath: "", release: ANY_RELEASE };
 
 /** What a node's containerd has besides the plan. It stays in force, so a proof has to count it. */
 export interface NodeSettings {
   readonly config: Table;
   readonly configPath: string;
-  /** That of the containerd which will do the pull. */
+  /** The version of the containerd that will do the pull. */
   readonly release: Version;
   readonly proxy?: ProxySettings;
 }
 
+/** One host on the route of a pull. */
 export interface RouteHost {
   readonly endpoint: RegistryEndpoint;
   /** It is asked for content by digest, and not what a tag stands for. */
   readonly pullOnly?: boolean;
 }
 
+/** A route that the node's own configuration gives, with the file that gives it. */
 export interface NodeRoute {
   readonly file: string;
   readonly route: RouteHost[];
@@ -39,15 +43,9 @@ export interface NodeRoute {
 
 type NodeEntry = HostsEntry & Pick<RouteHost, "pullOnly">;
 
-/** The file is only read here, so no version of it is too new. */
-const ANY_RELEASE = parseVersion("99.0.0");
-
-/** For a runtime that takes nothing from the node's own containerd. */
-export const NO_SETTINGS: NodeSettings = { config: {}, configPath: "", release: ANY_RELEASE };
-
-/** An empty `version` means that of the containerd which is installed. */
-export async function readNodeSettings({ host, shownUnits }: ReadContext, version: string): Promise<NodeSettings> {
-  const unit = await readUnit(host, shownUnits);
+/** Reads the node's own settings. An empty `version` means that of the containerd which is installed. */
+export async function readNodeSettings({ host }: ReadContext, version: string): Promise<NodeSettings> {
+  const unit = await readUnit(host);
   const { configPath, pid } = unit;
   const installed = version || host.confined ? undefined : await installedContainerd(host, unit);
   const release = parseVersion(version || installed?.version || ASSUMED_RELEASE);
@@ -57,11 +55,12 @@ export async function readNodeSettings({ host, shownUnits }: ReadContext, versio
   return { config, configPath, release, proxy: proxyFromEnvironment(await environmentOf(host, unit)) };
 }
 
+/** Lists the registry hosts that the node's config.toml has settings for. */
 export function hostsWithNodeLogin({ config }: NodeSettings): string[] {
   return Object.keys(tableAt(config, criPath(config, "registry", "configs")));
 }
 
-/** The endpoint with the node's own login for that host, if the plan gives none. */
+/** Adds the node's own login for that host to an endpoint, if the plan gives none. */
 export function withNodeLogin(endpoint: RegistryEndpoint, { config }: NodeSettings): RegistryEndpoint {
   if (hasLogin(endpoint)) return endpoint;
   const auth = tableAt(config, criPath(config, "registry", "configs", endpoint.authority, "auth"));
@@ -75,7 +74,7 @@ export function withNodeLogin(endpoint: RegistryEndpoint, { config }: NodeSettin
   };
 }
 
-/** The node's own route for a folder's name. `upstream` is where a route that names no server ends. */
+/** Finds the node's own route for a folder's name. `upstream` is where a route that names no server ends. */
 export async function nodeRoute(
   host: Files,
   { config, configPath, release }: NodeSettings,
@@ -144,4 +143,18 @@ async function endpointOf(host: Files, entry: HostsEntry): Promise<RegistryEndpo
     clientCert,
     clientKey,
   });
+}
+
+/** The reads that finding a route needs. */
+export type Files = Pick<ReadHost, "readText" | "list">;
+
+/** Shows the node's files as they will be once the planned ones, by path, are written. */
+export function withPlannedFiles(host: Files, planned: Readonly<Record<string, string>>): Files {
+  return {
+    readText: async (path) => planned[path] ?? host.readText(path),
+    async list(folder) {
+      const added = Object.keys(planned).filter((path) => posix.dirname(path) === folder);
+      return [...new Set([...(await host.list(folder)), ...added.map((path) => posix.basename(path))])];
+    },
+  };
 }

@@ -4,37 +4,25 @@ import { archive } from "./archive/index.ts";
 import { block } from "./block/index.ts";
 import { command } from "./command/index.ts";
 import { containerd } from "./containerd/index.ts";
-import { etcdCertificates } from "./etcd/certificates.ts";
-import { etcdJoin } from "./etcd/join.ts";
-import { quorumCheck } from "./etcd/quorum-check.ts";
-import { etcdReset } from "./etcd/reset.ts";
+import { quorumCheck, serverReady } from "./etcd/checks.ts";
+import { etcdCertificates, etcdJoin, etcdReset } from "./etcd/member.ts";
 import { etcdSwap, etcdUnpack, stopControlPlane } from "./etcd/restore.ts";
-import { serverReady } from "./etcd/server-ready.ts";
 import { file } from "./file/index.ts";
 import { health } from "./health/index.ts";
 import { image } from "./image/index.ts";
 import { importedImage } from "./imported-image/index.ts";
-import { k3sEnter } from "./k3s/enter.ts";
-import { k3sForget, k3sRetire } from "./k3s/forget.ts";
-import { k3sInvite } from "./k3s/invite.ts";
-import { k3sReset } from "./k3s/reset.ts";
+import { k3sEnter, k3sInvite } from "./k3s/join.ts";
+import { k3sForget, k3sReset, k3sRetire } from "./k3s/leave.ts";
 import { k3sRestore } from "./k3s/restore.ts";
 import { kernelModule } from "./kernel-module/index.ts";
-import { clusterSettings } from "./kubeadm/cluster-settings.ts";
-import { controlPlane } from "./kubeadm/control-plane.ts";
-import { kubeadmInit } from "./kubeadm/init.ts";
-import { kubeadmInvite } from "./kubeadm/invite.ts";
-import { kubeadmJoin } from "./kubeadm/join.ts";
-import { restartKubeProxy } from "./kubeadm/kube-proxy.ts";
-import { kubeadmUpgrade } from "./kubeadm/upgrade.ts";
+import { clusterSettings, restartKubeProxy } from "./kubeadm/cluster-settings.ts";
+import { controlPlane, kubeadmUpgrade } from "./kubeadm/control-plane.ts";
+import { kubeadmInit, kubeadmInvite, kubeadmJoin } from "./kubeadm/join.ts";
+import { kubernetesReset } from "./kubeadm/reset.ts";
 import { runningKubelet } from "./kubelet/index.ts";
-import { dnsCheck } from "./kubernetes/dns-check.ts";
-import { drain } from "./kubernetes/drain.ts";
-import { forgetNode } from "./kubernetes/forget-node.ts";
-import { kubeVipReady } from "./kubernetes/kube-vip-ready.ts";
-import { nodeReady } from "./kubernetes/node-ready.ts";
+import { dnsCheck, kubeVipReady, nodeReady } from "./kubernetes/checks.ts";
+import { drain, forgetNode } from "./kubernetes/node-removal.ts";
 import { nodeSettings } from "./kubernetes/node-settings.ts";
-import { kubernetesReset } from "./kubernetes/reset.ts";
 import { packages } from "./packages/index.ts";
 import { registryCheck } from "./registry-check/index.ts";
 import { registryData } from "./registry-data/index.ts";
@@ -48,7 +36,7 @@ import { sysctl } from "./sysctl/index.ts";
 type Kind = Exclude<Step["kind"], { case: undefined | "release" | "revert" }>;
 type Table = { readonly [K in Kind as K["case"]]: Resource<K["value"], unknown> | Action<K["value"]> };
 
-/** What handles each kind of step. Import heavy packages with `await import()`, where they are used. */
+/** The table of what handles each kind of step. Import heavy packages with `await import()`, where they are used. */
 export const handlers: Table = {
   // Files
   file,

@@ -1,9 +1,10 @@
 import type { JsonObject } from "@bufbuild/protobuf";
+import pLimit from "p-limit";
+import { STATE_FOLDER } from "../../shared/agent-paths.ts";
 import { toKkError } from "../../shared/errors.ts";
-import type { Host } from "../host/host.ts";
+import type { Host, ReadHost } from "../host/host.ts";
 import { Ledger, type StoredLedger } from "./ledger.ts";
-import { damaged, type JournalRecord, parseVersioned, STATE_FOLDER, STATE_FORMAT, type TaskEvent } from "./records.ts";
-import { encodeLine, JOURNAL_FOLDER, readSegment, SEGMENT_HEADER, segmentNumbers, segmentPath } from "./segment.ts";
+import { damaged, type JournalRecord, parseStored, parseVersioned, STATE_FORMAT, type TaskEvent } from "./records.ts";
 
 const LEDGER_PATH = `${STATE_FOLDER}/ledger.json`;
 const RESERVE_PATH = `${STATE_FOLDER}/reserve`;
@@ -12,6 +13,8 @@ const SEGMENT_TASKS = 100;
 const SEGMENT_BYTES = 1024 * 1024;
 const KEPT_SEGMENTS = 4;
 const KEPT_PRUNED_IDS = 1000;
+const JOURNAL_FOLDER = `${STATE_FOLDER}/journal`;
+const SEGMENT_HEADER = `${JSON.stringify({ format: STATE_FORMAT })}\n`;
 
 interface Segment {
   readonly number: number;
@@ -22,7 +25,7 @@ interface Segment {
 }
 
 interface Checkpoint extends StoredLedger {
-  /** The ledger includes these. Later ones are replayed onto it. */
+  /** The segments that the ledger includes. Later ones are replayed onto it. */
   readonly segments: Segment[];
   readonly pruned: string[];
 }
@@ -38,7 +41,7 @@ export class Journal {
   /** Segments up to this one are in the stored ledger. */
   #checkpointed: number;
   #unwritten: JournalRecord[] = [];
-  #last: Promise<unknown> = Promise.resolve();
+  readonly #inTurn = pLimit(1);
 
   private constructor(host: Host, checkpoint: Checkpoint | undefined) {
     this.#host = host;
@@ -48,7 +51,7 @@ export class Journal {
     this.#checkpointed = this.#lastNumber();
   }
 
-  /** It writes nothing, so it works on a full disk. */
+  /** Reads the journal and rebuilds the ledger. It writes nothing, so it works on a full disk. */
   static async open(host: Host): Promise<Journal> {
     const text = await host.readText(LEDGER_PATH);
     const journal = new Journal(host, text === undefined ? undefined : parseVersioned(LEDGER_PATH, text));
@@ -58,14 +61,16 @@ export class Journal {
     return journal;
   }
 
-  /** The ledger shows it at once. It is durable only after `sync`, which must come before acting on it. */
+  /** Adds a record, which the ledger shows at once. It is durable only after `sync`, which must come before acting. */
   add(task: string, event: TaskEvent): void {
     const record = { task, ...event };
     this.ledger.apply(record);
     this.#unwritten.push(record);
   }
 
-  /** On a full disk, an `urgent` sync spends the reserve. What is not written stays for the next sync. */
+  /**
+   * Writes the added records. On a full disk, an `urgent` sync spends the reserve. What is not written stays for later.
+   */
   sync(urgent = false): Promise<void> {
     return this.#inTurn(async () => {
       try {
@@ -78,7 +83,7 @@ export class Journal {
     });
   }
 
-  /** A task's records, oldest first. Empty if it never came here or was pruned. */
+  /** Reads a task's records, oldest first. There are none if it never came here or was pruned. */
   recordsOf(task: string): Promise<JournalRecord[]> {
     return this.#inTurn(async () => {
       const found: JournalRecord[][] = [];
@@ -89,7 +94,7 @@ export class Journal {
     });
   }
 
-  /** Oldest first. */
+  /** Lists the ids of the tasks that have records, oldest first. */
   tasks(): string[] {
     return [...new Set([...this.#segments.flatMap(({ tasks }) => tasks), ...this.#unwritten.map(({ task }) => task)])];
   }
@@ -124,7 +129,7 @@ export class Journal {
     });
   }
 
-  /** All that is on the disk, oldest first. Call it between tasks. */
+  /** Reads all records that are on the disk, oldest first. Call it between tasks. */
   async *records(): AsyncIterable<JournalRecord> {
     for (const { number } of this.#segments) yield* (await readSegment(this.#host, number)).records;
   }
@@ -196,12 +201,6 @@ export class Journal {
   #lastNumber(): number {
     return this.#segments.at(-1)?.number ?? 0;
   }
-
-  #inTurn<Result>(work: () => Promise<Result>): Promise<Result> {
-    const result = this.#last.then(work);
-    this.#last = result.catch(() => {});
-    return result;
-  }
 }
 
 function note(segment: Segment, records: readonly JournalRecord[]): void {
@@ -215,4 +214,47 @@ function resultIn(record: JournalRecord): JournalRecord[] {
   if (record.type === "intent") return [{ ...record, undo: undefined }];
   if (record.type === "end") return [{ ...record, result: { ...(record.result as JsonObject), outputs: {} } }];
   return record.type === "begin" || record.type === "reverted" ? [record] : [];
+}
+
+/** The records of one file of the journal. */
+export interface SegmentContent {
+  readonly records: JournalRecord[];
+  readonly bytes: number;
+  /** A power cut left part of a last line. It was never synced, so nothing was done on its word. */
+  readonly torn: boolean;
+}
+
+function segmentPath(number: number): string {
+  return `${JOURNAL_FOLDER}/${String(number).padStart(8, "0")}.jsonl`;
+}
+
+/** Lists the numbers of the segments on the disk. */
+export async function segmentNumbers(host: ReadHost): Promise<number[]> {
+  const names = await host.list(JOURNAL_FOLDER);
+  return names.filter((name) => /^\d+\.jsonl$/.test(name)).map((name) => Number.parseInt(name, 10));
+}
+
+/** A line holds all the records of one sync, so they count together or not at all. */
+function encodeLine(records: readonly JournalRecord[]): string {
+  return `${JSON.stringify(records)}\n`;
+}
+
+/** Reads a segment's records, or with `task`, only that task's. */
+export async function readSegment(host: ReadHost, number: number, task?: string): Promise<SegmentContent> {
+  const path = segmentPath(number);
+  const text = await host.readText(path);
+  if (text === undefined) throw damaged(path);
+  const [header = "", ...lines] = text.split("\n");
+  parseVersioned(path, header);
+  let torn = lines.pop() !== "";
+  // Blocks can reach the disk out of order, which leaves a line that has its end but zeros before it.
+  if (!torn && lines.at(-1)?.includes("\0")) {
+    lines.pop();
+    torn = true;
+  }
+  const records = lines
+    .filter((line) => task === undefined || line.includes(JSON.stringify(task)))
+    .flatMap((line) => parseStored<JournalRecord[]>(path, line))
+    .filter((record) => task === undefined || record.task === task);
+  return { records, bytes: text.length, torn };
 }

@@ -1,7 +1,7 @@
 import fc from "fast-check";
 import pLimit from "p-limit";
 import { afterAll, beforeAll, expect, it } from "vitest";
-import { pullImage } from "../../agent/cri/client.ts";
+import { pullImage } from "../../agent/system/cri/client.ts";
 import { planFromDocument } from "../../compile/load.ts";
 import { containerdSteps } from "../../compile/runtimes/containerd/steps.ts";
 import { askNodes } from "../../coordinator/assess/proof/ask.ts";

@@ -1,5 +1,5 @@
 import { beforeAll, beforeEach, expect, it } from "vitest";
-import { pullImage } from "../../agent/cri/client.ts";
+import { pullImage } from "../../agent/system/cri/client.ts";
 import { describeLab, registryFields, startRegistry } from "../support/index.ts";
 import { criOf, LOGIN, useRuntimes } from "./fixture.ts";
 

@@ -5,7 +5,7 @@ import { connect, createServer as createTcpServer } from "node:net";
 import { create } from "@bufbuild/protobuf";
 import fc from "fast-check";
 import { beforeAll, expect, it } from "vitest";
-import { criReady, pullImage } from "../../agent/cri/client.ts";
+import { criReady, pullImage } from "../../agent/system/cri/client.ts";
 import { explainPull } from "../../compile/images/explain.ts";
 import { planFromDocument } from "../../compile/load.ts";
 import { containerdSteps } from "../../compile/runtimes/containerd/steps.ts";

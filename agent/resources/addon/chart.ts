@@ -3,26 +3,25 @@ import { objectsIn } from "../../../shared/addons/objects.ts";
 import type { ObjectRef } from "../../../shared/addons/reference.ts";
 import { KkError, toKkError } from "../../../shared/errors.ts";
 import type { Addon, AddonChart } from "../../../shared/gen/kkctl/v1/addon_steps_pb.ts";
-import { waitUntil } from "../../kubernetes/wait.ts";
+import { waitUntil } from "../../system/wait.ts";
 import type { ActContext } from "../resource.ts";
-import type { ClusterObjects } from "./cluster-objects.ts";
-import { Helm } from "./helm.ts";
+import { type ClusterObjects, type Workload, whyNotReady } from "./cluster-objects.ts";
+import { Helm, isPending, latestRelease, markFailed, type Release, releaseManifest } from "./helm.ts";
 import { IMAGE_NAMES_VARIABLE } from "./post-render.ts";
-import { type Workload, whyNotReady } from "./readiness.ts";
 import { type AddonRecord, writeRecord } from "./records.ts";
-import { isPending, latestRelease, manifestOf, markFailed, type Release } from "./releases.ts";
 
 const CRD_SECONDS = 60;
 
+/** The outcome of installing an add-on. */
 export interface Installed {
-  /** With everything that the add-on may have had. */
+  /** The record, with every object that the add-on may have had. */
   readonly record: AddonRecord;
-  /** What it has now. */
+  /** The objects that the add-on has now. */
   readonly objects: readonly ObjectRef[];
   readonly revision?: number;
 }
 
-/** Installs or upgrades. `begun` is in the cluster already. */
+/** Installs or upgrades a chart. The record `begun` is in the cluster already. */
 export function installChart(
   spec: Addon,
   chart: AddonChart,
@@ -32,7 +31,7 @@ export function installChart(
 ): Promise<Installed> {
   const { api } = cluster;
   const objectsOf = (release: Release | undefined): ObjectRef[] =>
-    objectsIn(release ? manifestOf(release) : "", spec.namespace).map(({ ref }) => ref);
+    objectsIn(release ? releaseManifest(release) : "", spec.namespace).map(({ ref }) => ref);
 
   return Helm.use(spec.helm, { ...spec, secrets: valuesIn(chart.values) }, context, async (helm) => {
     const archive = await helm.file("chart.tgz", chart.archive ? context.openBlob(chart.archive) : "");
@@ -79,7 +78,7 @@ export function installChart(
   });
 }
 
-/** Waits until those of the CRDs that exist are served. False if none exists. */
+/** Waits until those of the CRDs that exist are served. It gives false if none exists. */
 async function awaitCrds(crds: readonly ObjectRef[], cluster: ClusterObjects, context: ActContext): Promise<boolean> {
   const made: ObjectRef[] = [];
   for (const crd of crds) if (await cluster.get(crd)) made.push(crd);

@@ -1,16 +1,20 @@
 import { Readable } from "node:stream";
+import { gunzipSync, gzipSync } from "node:zlib";
+import { withLastingKept } from "../../../shared/addons/objects.ts";
 import { KkError } from "../../../shared/errors.ts";
 import type { Blob } from "../../../shared/gen/kkctl/v1/common_pb.ts";
 import { createRedactor, type Redactor } from "../../../shared/redact.ts";
 import { tarMember } from "../../../shared/tar-member.ts";
-import { processIds } from "../../host/processes.ts";
-import { waitUntil } from "../../kubernetes/wait.ts";
-import type { ActContext, ReadContext } from "../resource.ts";
+import type { ReadContext } from "../../host/host.ts";
+import type { KubeApi } from "../../system/kubernetes/api.ts";
+import { processIds } from "../../system/processes.ts";
+import { waitUntil } from "../../system/wait.ts";
+import type { ActContext } from "../resource.ts";
 import { REFUSAL_VARIABLE } from "./post-render.ts";
 
 const PROGRAM = "/opt/kkctl/helm/helm";
 const ARCHIVE_DIGEST = "/opt/kkctl/helm/archive";
-// In memory only, as values may hold secrets.
+// This folder is in memory only, as values may hold secrets.
 const WORK = "/run/kkctl/helm";
 const PLUGIN = "kkctl";
 const REFUSAL = `${WORK}/refusal.json`;
@@ -24,6 +28,7 @@ const ENV = {
   KUBECACHEDIR: WORK,
 };
 
+/** The cluster and the namespace that Helm works on. */
 export interface HelmOptions {
   readonly kubeconfig: string;
   readonly namespace: string;
@@ -72,12 +77,12 @@ export class Helm {
     return `${WORK}/${name}`;
   }
 
-  /** By default Helm 4 also waits for custom objects, which may need a later add-on or a Ready node. */
+  /** The flag to wait with. By default Helm 4 also waits for custom objects, which may need a later add-on. */
   get waitFlag(): string {
     return this.isHelm3 ? "--wait" : "--wait=legacy";
   }
 
-  /** The flags with which either Helm passes objects through `kk-agent post-render`, and then patches them in. */
+  /** Gives the flags with which either Helm passes objects through `kk-agent post-render`, and then patches them in. */
   async applyFlags(): Promise<string[]> {
     // The agent is one file, which is this one.
     const args = [import.meta.filename, "post-render"].map((word) => `--post-renderer-args=${word}`);
@@ -91,7 +96,7 @@ export class Helm {
     return [`--post-renderer=${PLUGIN}`, ...args, "--server-side=false"];
   }
 
-  /** Its standard output is not logged: a chart's notes may print a password. */
+  /** Runs Helm. Its standard output is not logged, since a chart's notes may print a password. */
   async run(args: readonly string[], env: Readonly<Record<string, string>> = {}): Promise<void> {
     const { kubeconfig, namespace, timeoutSeconds } = this.options;
     const { host, signal } = this.context;
@@ -118,6 +123,7 @@ export class Helm {
   }
 }
 
+/** Throws unless the step brings Helm or the node has it already. */
 export async function requireHelm(archive: Blob | undefined, { host }: ReadContext): Promise<void> {
   if (archive || (await host.stat(PROGRAM))) return;
   throw new KkError({
@@ -143,4 +149,75 @@ function awaitEarlierHelm(seconds: number, { host, signal, log }: ActContext): P
     }
     return undefined;
   });
+}
+
+/** What identifies a Helm release. */
+export interface ReleaseName {
+  readonly name: string;
+  readonly namespace: string;
+}
+
+/** One revision of a Helm release, as Helm keeps it in a Secret. */
+export interface Release {
+  readonly revision: number;
+  readonly status: string;
+  readonly path: string;
+  readonly encoded: string;
+}
+
+interface Content {
+  readonly info: object;
+  readonly manifest?: string;
+}
+
+interface ReleaseSecret {
+  readonly metadata: { name: string; labels: { version: string; status: string } };
+  readonly data: { release: string };
+}
+
+/** Reads the newest revision of a Helm release. */
+export async function latestRelease(api: KubeApi, { name, namespace }: ReleaseName): Promise<Release | undefined> {
+  const secrets = `/api/v1/namespaces/${namespace}/secrets`;
+  const found = await api.list<ReleaseSecret>(secrets, { labelSelector: `owner=helm,name=${name},status!=superseded` });
+  return found
+    .map(({ metadata, data }) => ({
+      revision: Number(metadata.labels.version),
+      status: metadata.labels.status,
+      path: `${secrets}/${metadata.name}`,
+      encoded: data.release,
+    }))
+    .sort((a, b) => b.revision - a.revision)[0];
+}
+
+/** Whether Helm is at work on a release, or was cut off while it was. */
+export function isPending(release: Release | undefined): boolean {
+  return release?.status.startsWith("pending") ?? false;
+}
+
+/** Gives the objects of a release's revision, as YAML. */
+export function releaseManifest(release: Release): string {
+  return contentOf(release).manifest ?? "";
+}
+
+/** Marks a revision as failed, as Helm does when it is interrupted. Unlike a rollback, that disturbs no workload. */
+export function markFailed(api: KubeApi, release: Release): Promise<void> {
+  const content = contentOf(release);
+  const info = { ...content.info, status: "failed", description: "Interrupted" };
+  return api.patch(release.path, { metadata: { labels: { status: "failed" } }, data: encode({ ...content, info }) });
+}
+
+/** Adds the marks that keep an uninstall from deleting data. A revision that was made by hand lacks them. */
+export async function protectRetained(api: KubeApi, release: Release): Promise<void> {
+  const content = contentOf(release);
+  const manifest = withLastingKept(content.manifest ?? "");
+  if (manifest !== content.manifest) await api.patch(release.path, { data: encode({ ...content, manifest }) });
+}
+
+function encode(content: Content): ReleaseSecret["data"] {
+  return { release: Buffer.from(gzipSync(JSON.stringify(content)).toString("base64")).toString("base64") };
+}
+
+// Helm encodes once, and Kubernetes again.
+function contentOf({ encoded }: Release): Content {
+  return JSON.parse(gunzipSync(Buffer.from(Buffer.from(encoded, "base64").toString(), "base64")).toString()) as Content;
 }

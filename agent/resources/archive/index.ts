@@ -1,15 +1,18 @@
 import { posix } from "node:path";
-import type { Readable } from "node:stream";
+import { Readable } from "node:stream";
+import { pipeline } from "node:stream/promises";
+import { createGunzip } from "node:zlib";
 import { create } from "@bufbuild/protobuf";
 import { measure } from "../../../shared/blobs/digest.ts";
 import { lastOfEach } from "../../../shared/collections.ts";
-import { KkError } from "../../../shared/errors.ts";
+import { KkError, messageOf } from "../../../shared/errors.ts";
 import { BlobSchema } from "../../../shared/gen/kkctl/v1/common_pb.ts";
 import type { Archive } from "../../../shared/gen/kkctl/v1/host_steps_pb.ts";
 import { someOf } from "../../../shared/words.ts";
-import type { Host } from "../../host/host.ts";
+import type { ReadHost } from "../../host/host.ts";
 import type { ActContext, Difference, ObserveContext, Resource } from "../resource.ts";
-import { visitMembers } from "./members.ts";
+
+const MOST_NAMED = 3;
 
 interface Unpacked {
   readonly path: string;
@@ -17,7 +20,7 @@ interface Unpacked {
   readonly mode: number;
 }
 
-/** Kept in the ledger, so that drift shows without the archive. */
+/** The archive's list of files. It is kept in the ledger, so that drift shows without the archive. */
 interface Manifest {
   readonly digest: string;
   readonly destination: string;
@@ -29,8 +32,7 @@ interface ArchiveState {
   readonly drifted?: readonly string[];
 }
 
-const MOST_NAMED = 3;
-
+/** The resource for the files of a gzipped tar, unpacked into a folder. */
 export const archive: Resource<Archive, ArchiveState> = {
   filesOnly: true,
 
@@ -88,7 +90,7 @@ export const archive: Resource<Archive, ArchiveState> = {
   },
 };
 
-async function differing(host: Host, files: readonly Unpacked[]): Promise<string[]> {
+async function differing(host: ReadHost, files: readonly Unpacked[]): Promise<string[]> {
   const paths: string[] = [];
   for (const { path, digest, mode } of files) {
     const info = await host.stat(path);
@@ -97,7 +99,7 @@ async function differing(host: Host, files: readonly Unpacked[]): Promise<string
   return paths;
 }
 
-async function checkInside(host: Host, destination: string, path: string): Promise<void> {
+async function checkInside(host: ReadHost, destination: string, path: string): Promise<void> {
   const real = await host.realPath(path);
   if (real.startsWith(posix.join(await host.realPath(destination), "/"))) return;
   throw new KkError({
@@ -105,4 +107,71 @@ async function checkInside(host: Host, destination: string, path: string): Promi
     message: `${path} leads out of ${destination}, to ${real}`,
     remedy: "Remove that symbolic link on the node.",
   });
+}
+
+/** A regular file in an archive. */
+export interface Member {
+  /** Its path, which is relative and has no `..` in it. */
+  readonly name: string;
+  readonly mode: number;
+  readonly content: Readable;
+}
+
+/** Visits the regular files of a gzipped tar in turn. A visitor reads a member to its end or not at all. */
+async function visitMembers(
+  archive: Readable,
+  visit: (member: Member) => Promise<void>,
+  signal: AbortSignal,
+): Promise<void> {
+  const { extract } = await import("tar-stream");
+  const entries = extract();
+  const feeding = pipeline(archive, createGunzip(), entries, { signal });
+  feeding.catch(() => {}); // it also fails the loop below
+  let visiting = false;
+  try {
+    for await (const entry of entries) {
+      const { name, type, mode = 0o644 } = entry.header;
+      const safeName = checkName(name);
+      if (type === "file" || type === "contiguous-file") {
+        visiting = true;
+        // Set-id bits are dropped, as every file becomes root's.
+        await visit({
+          name: safeName,
+          mode: mode & 0o777,
+          content: Readable.from(explained(entry), { objectMode: false }),
+        });
+        visiting = false;
+      }
+      entry.resume();
+    }
+    await feeding;
+  } catch (caught) {
+    signal.throwIfAborted();
+    throw visiting ? caught : unreadable(caught);
+  }
+}
+
+async function* explained(entry: AsyncIterable<unknown>): AsyncIterable<unknown> {
+  try {
+    yield* entry;
+  } catch (caught) {
+    throw unreadable(caught);
+  }
+}
+
+function checkName(name: string): string {
+  if (!name.startsWith("/") && !name.split("/").includes("..") && !name.includes("\0")) return posix.normalize(name);
+  const message = `the archive has a path that leaves its destination: ${JSON.stringify(name)}`;
+  throw new KkError({ code: "blob-invalid", message, remedy: "Use an archive whose paths are relative." });
+}
+
+function unreadable(caught: unknown): KkError {
+  if (caught instanceof KkError) return caught;
+  const message = `the archive is not a whole gzipped tar: ${messageOf(caught)}`;
+  return new KkError({ code: "blob-invalid", message, remedy: "Check the file at its source." }, { cause: caught });
+}
+
+/** Lists the files of an archive that has been unpacked, from the memo of its ledger entry. */
+export function unpackedFiles(memo: unknown): readonly { readonly path: string }[] {
+  return (memo as Manifest | undefined)?.files ?? [];
 }

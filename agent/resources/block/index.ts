@@ -3,24 +3,27 @@ import type { Block } from "../../../shared/gen/kkctl/v1/host_steps_pb.ts";
 import { hasBlock, markerLines, withBlock, withoutBlock } from "../../../shared/marked-block.ts";
 import { unifiedDiff } from "../../../shared/unified-diff.ts";
 import { notAFile } from "../../host/file-errors.ts";
-import type { Host } from "../../host/host.ts";
-import type { ActContext, Difference, ObserveContext, ReadContext, Resource } from "../resource.ts";
+import type { ReadContext, ReadHost } from "../../host/host.ts";
+import type { ActContext, Difference, ObserveContext, Resource } from "../resource.ts";
 
 interface BlockState {
   readonly block: "current" | "stale" | "absent";
-  /** `unended` if its last line has no line end. */
+  /** The file is `unended` if its last line has no line end. */
   readonly file: "absent" | "ended" | "unended";
 }
 
 type Context = ObserveContext<Block, BlockState>;
 
-// One character for each byte, so that other owners' lines survive whatever their encoding is.
+// Each byte becomes one character, so that other owners' lines survive whatever their encoding is.
 const asBytes = (text: string): string => Buffer.from(text).toString("latin1");
 const toBuffer = (bytes: string): Buffer => Buffer.from(bytes, "latin1");
 const toText = (bytes: Buffer | undefined): string => bytes?.toString("latin1") ?? "";
 
+/** The resource for marked lines in a file that has other owners too. */
 export const block: Resource<Block, BlockState> = {
   filesOnly: true,
+  file: ({ path, marker }) => ({ path, marker }),
+  isEasilyUndone: () => true,
 
   async observe(spec: Block, context: Context): Promise<BlockState> {
     checkMarker(spec);
@@ -49,22 +52,22 @@ export const block: Resource<Block, BlockState> = {
     );
   },
 
-  async release(spec: Block, original: BlockState, { host, files }: ActContext): Promise<void> {
+  async unmanage(spec: Block, original: BlockState, { host, files }: ActContext): Promise<void> {
     const text = await readBytes(host, spec.path);
-    const rest = released(text, spec, original);
+    const rest = withoutOwnBlock(text, spec, original);
     if (rest === text) return;
     if (rest === undefined) await files.remove(await host.realPath(spec.path));
     else
       await files.edit(
         spec.path,
-        (bytes) => toBuffer(released(toText(bytes), spec, original) ?? ""),
+        (bytes) => toBuffer(withoutOwnBlock(toText(bytes), spec, original) ?? ""),
         asBytes(spec.marker),
       );
   },
 
-  async releaseDiff(spec: Block, original: BlockState, { host }: ReadContext): Promise<string | undefined> {
+  async unmanageDiff(spec: Block, original: BlockState, { host }: ReadContext): Promise<string | undefined> {
     const text = await readBytes(host, spec.path);
-    return publicDiff(host, spec.path, text, released(text, spec, original));
+    return publicDiff(host, spec.path, text, withoutOwnBlock(text, spec, original));
   },
 };
 
@@ -72,8 +75,12 @@ function wanted(text: string, { marker, content }: Block, { owned }: Context): s
   return withBlock(text, asBytes(marker), asBytes(content), asBytes(owned?.spec.content ?? ""));
 }
 
-/** Undefined if the file should not exist. */
-function released(text: string | undefined, { marker, content }: Block, original: BlockState): string | undefined {
+/** Gives the text without the block, or undefined if the file should then not exist. */
+function withoutOwnBlock(
+  text: string | undefined,
+  { marker, content }: Block,
+  original: BlockState,
+): string | undefined {
   if (text === undefined) return undefined;
   const rest = withoutBlock(text, asBytes(marker), asBytes(content));
   if (rest === "" && original.file === "absent") return undefined;
@@ -81,14 +88,14 @@ function released(text: string | undefined, { marker, content }: Block, original
   return original.file === "unended" && wasLast ? rest.replace(/\n$/, "") : rest;
 }
 
-async function readBytes(host: Host, path: string): Promise<string | undefined> {
+async function readBytes(host: ReadHost, path: string): Promise<string | undefined> {
   const info = await host.stat(path);
   if (info && info.type !== "file") throw notAFile(path);
   return (await host.read(path))?.toString("latin1");
 }
 
 /** The lines around a block are not the plan's, and may be secret. */
-async function publicDiff(host: Host, path: string, before?: string, after?: string): Promise<string | undefined> {
+async function publicDiff(host: ReadHost, path: string, before?: string, after?: string): Promise<string | undefined> {
   const info = await host.stat(path);
   if (info && !(info.mode & 0o004)) return undefined;
   return unifiedDiff(path, before && toBuffer(before), after && toBuffer(after));

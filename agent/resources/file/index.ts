@@ -3,10 +3,10 @@ import { KkError } from "../../../shared/errors.ts";
 import type { File } from "../../../shared/gen/kkctl/v1/host_steps_pb.ts";
 import { MOST_DIFFED_BYTES, unifiedDiff } from "../../../shared/unified-diff.ts";
 import { notAFile } from "../../host/file-errors.ts";
-import type { Host } from "../../host/host.ts";
-import { spelledForContainerd } from "../containerd/hosts-spelling.ts";
-import type { ActContext, Difference, ObserveContext, ReadContext, Resource } from "../resource.ts";
-import { idOf } from "./owners.ts";
+import type { ReadContext, ReadHost } from "../../host/host.ts";
+import { spelledForContainerd } from "../../system/containerd.ts";
+import { idOf } from "../../system/os.ts";
+import type { ActContext, Difference, ObserveContext, Resource } from "../resource.ts";
 
 interface FileState {
   readonly found?: { readonly digest?: string; readonly mode: number; readonly uid: number; readonly gid: number };
@@ -17,8 +17,15 @@ interface FileState {
   readonly wanted: string;
 }
 
+/** The resource for a whole file, with its mode and owner. */
 export const file: Resource<File, FileState> = {
   filesOnly: true,
+  file: ({ path, sensitive, body }) => ({
+    path,
+    sensitive,
+    blob: body.case === "blob" ? body.value.digest : undefined,
+  }),
+  isEasilyUndone: () => true,
 
   async observe(spec: File, { host }: ReadContext): Promise<FileState> {
     const { path, owner, group, body } = spec;
@@ -66,7 +73,7 @@ export const file: Resource<File, FileState> = {
   },
 };
 
-async function contentOf({ path, body }: File, host: Host): Promise<Uint8Array | string> {
+async function contentOf({ path, body }: File, host: ReadHost): Promise<Uint8Array | string> {
   return body.case === "content" ? spelledForContainerd(path, body.value, host) : "";
 }
 

@@ -1,20 +1,25 @@
 import { setTimeout as sleep } from "node:timers/promises";
-import { CONTAINERD_UNIT } from "../../../shared/containerd/names.ts";
+import { create } from "@bufbuild/protobuf";
 import { KkError, messageOf, problem, toKkError } from "../../../shared/errors.ts";
 import type { Problem } from "../../../shared/gen/kkctl/v1/common_pb.ts";
-import type { Command, Health } from "../../../shared/gen/kkctl/v1/host_steps_pb.ts";
-import { criReady } from "../../cri/client.ts";
+import { type Command, type Health, HealthSchema } from "../../../shared/gen/kkctl/v1/host_steps_pb.ts";
+import { poll } from "../../../shared/poll.ts";
+import type { ReadContext } from "../../host/host.ts";
+import { criReady } from "../../system/cri/client.ts";
+import { journalOf, type UnitStatus, unitStatuses } from "../../system/systemd.ts";
 import { nameOf, optionsOf } from "../command/index.ts";
-import { unchangedUnit } from "../containerd/unit-memo.ts";
-import type { Action, Difference, ReadContext } from "../resource.ts";
-import { journalOf, unitStatuses } from "../service/systemd.ts";
-import { judgeUnit, type UnitVerdict } from "./units.ts";
+import type { Action, Difference } from "../resource.ts";
 
 const DEFAULT_TIMEOUT_SECONDS = 60;
 const POLL_MS = 500;
+/** How long a unit that was just started must stay up. One that has been up for longer costs no wait. */
+const SETTLE_MS = 1000;
+/** The same for a unit that systemd has had to bring back, which may be in a loop. */
+const SETTLE_AFTER_CRASH_MS = 10_000;
 
 type JudgedUnit = UnitVerdict & { readonly unit: string };
 
+/** The check that units stay up, that CRI answers and that the plan's own checks pass. */
 export const health: Action<Health> = {
   readOnly: true,
 
@@ -23,23 +28,28 @@ export const health: Action<Health> = {
   },
 
   run: awaitHealth,
+  secrets: ({ checks }) => checks.flatMap(({ secrets }) => secrets),
+  restartWatch: ({ restarted, timeoutSeconds }) => ({
+    units: restarted,
+    awaitUnit: (unit, mustRun, context) =>
+      awaitHealth(create(HealthSchema, { [mustRun ? "units" : "restarted"]: [unit], timeoutSeconds }), context),
+  }),
 };
 
-export async function awaitHealth(spec: Health, context: ReadContext): Promise<void> {
-  const deadline = performance.now() + (spec.timeoutSeconds || DEFAULT_TIMEOUT_SECONDS) * 1000;
-  for (;;) {
+async function awaitHealth(spec: Health, context: ReadContext): Promise<void> {
+  const timeoutMs = (spec.timeoutSeconds || DEFAULT_TIMEOUT_SECONDS) * 1000;
+  for await (const { isLast } of poll({ intervalMs: POLL_MS, timeoutMs, signal: context.signal })) {
     const units = await settledUnits(spec, context);
     const faulty = units.filter(({ fault }) => fault);
-    const giveUp = faulty.some(({ final }) => final) || performance.now() >= deadline;
+    const isOver = faulty.some(({ final }) => final) || isLast;
     // The plan's checks would mostly fail for the same reason as a unit that is down.
     const problems = faulty.length === 0 ? await probe(spec, context) : [];
     if (faulty.length === 0 && problems.length === 0) return;
-    if (giveUp) throw new KkError([...(await withJournals(faulty, context)), ...problems]);
-    await sleep(POLL_MS, undefined, { signal: context.signal });
+    if (isOver) throw new KkError([...(await withJournals(faulty, context)), ...problems]);
   }
 }
 
-/** One look with no waiting, for a node's status. Empty if the node is healthy. */
+/** Looks once with no waiting, for a node's status. The result is empty if the node is healthy. */
 export async function checkHealth(spec: Health, context: ReadContext): Promise<Problem[]> {
   const [units, problems] = await Promise.all([judgeUnits(spec, context), probe(spec, context)]);
   return [...units.filter(({ fault }) => fault).map((unit) => unitProblem(unit, [])), ...problems];
@@ -47,10 +57,7 @@ export async function checkHealth(spec: Health, context: ReadContext): Promise<P
 
 async function judgeUnits(spec: Health, context: ReadContext): Promise<JudgedUnit[]> {
   const units = [...new Set([...spec.units, ...spec.restarted])];
-  // systemd's files lag a process that is just dying, so they do only where CRI must answer too.
-  const unchanged = spec.cri ? await unchangedUnit(context.host) : undefined;
-  const shownUnits = unchanged === undefined ? context.shownUnits : new Map([[CONTAINERD_UNIT, unchanged]]);
-  const statuses = await unitStatuses(units, { ...context, shownUnits });
+  const statuses = await unitStatuses(units, context);
   const nowMs = Number(process.hrtime.bigint() / 1000n) / 1000;
   return statuses.flatMap((status, index) => {
     const unit = units[index] ?? status.id;
@@ -94,4 +101,26 @@ function withJournals(units: readonly JudgedUnit[], context: ReadContext): Promi
 function unitProblem({ unit, fault }: JudgedUnit, journal: readonly string[]): Problem {
   const message = [`${unit} ${fault}`, ...journal].join("\n");
   return problem({ code: "unhealthy", message, remedy: `See \`journalctl -u ${unit}\` on the node.` });
+}
+
+/** The health of one unit. */
+export interface UnitVerdict {
+  /** What is wrong with the unit, if anything. */
+  readonly fault?: string;
+  /** Whether waiting cannot mend the fault. */
+  readonly final?: boolean;
+  /** How much longer it has to stay up. */
+  readonly settleMs: number;
+}
+
+/** Judges a unit by its status. `nowMs` is on the monotonic clock, which systemd and Node.js share. */
+export function judgeUnit(status: UnitStatus, nowMs: number): UnitVerdict {
+  if (!status.up) {
+    const fault = status.load === "not-found" ? "does not exist" : `is not running (${status.detail})`;
+    return { fault, final: status.load !== "loaded" || status.active === "failed", settleMs: 0 };
+  }
+  const crashed = status.restarts > 0;
+  const needed = crashed ? SETTLE_AFTER_CRASH_MS : SETTLE_MS;
+  const settleMs = Math.min(needed, Math.max(0, status.activeSinceMs + needed - nowMs));
+  return { fault: crashed && settleMs > 0 ? "keeps restarting" : undefined, settleMs };
 }

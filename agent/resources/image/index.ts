@@ -2,9 +2,10 @@ import { equals } from "@bufbuild/protobuf";
 import { KkError, messageOf } from "../../../shared/errors.ts";
 import type { ProbeAttempt } from "../../../shared/gen/kkctl/v1/proof_pb.ts";
 import { type Image, ImageSchema } from "../../../shared/gen/kkctl/v1/runtime_steps_pb.ts";
-import { criReady, presentImages, pullImage, removeImage } from "../../cri/client.ts";
-import { flushDisks } from "../../host/flush.ts";
-import type { ActContext, Difference, ObserveContext, ReadContext, Resource } from "../resource.ts";
+import type { ReadContext, WriteContext } from "../../host/host.ts";
+import { flushDisks } from "../../host/mounts.ts";
+import { criReady, presentImages, pullImage, removeImage } from "../../system/cri/client.ts";
+import type { ActContext, Difference, ObserveContext, Resource } from "../resource.ts";
 
 interface ImageState {
   readonly present: boolean;
@@ -17,6 +18,7 @@ const READY_WAIT_MS = 120_000;
 const PULL_TIMEOUT_MS = 60 * 60_000;
 const PULL_ATTEMPTS = 3;
 
+/** The resource for an image that containerd has pulled by the plan's route. */
 export const image: Resource<Image, ImageState> = {
   async observe(spec: Image, context: ObserveContext<Image, ImageState>): Promise<ImageState> {
     const { owned } = context;
@@ -42,7 +44,7 @@ export const image: Resource<Image, ImageState> = {
     await flushDisks(context.host);
   },
 
-  async release(spec: Image, original: ImageState, context: ActContext & { readonly purge: boolean }): Promise<void> {
+  async unmanage(spec: Image, original: ImageState, context: ActContext & { readonly purge: boolean }): Promise<void> {
     if (context.purge && !original.present && (await isPresent(spec, context)))
       await removeImage(spec.ref, { signal: context.signal, socket: spec.socket });
   },
@@ -76,7 +78,7 @@ function namingHosts(caught: unknown, attempts: readonly ProbeAttempt[]): unknow
 }
 
 // The HTTP client is loaded only when it is needed.
-async function attemptsFor(spec: Image, context: ReadContext): Promise<ProbeAttempt[]> {
+async function attemptsFor(spec: Image, context: WriteContext): Promise<ProbeAttempt[]> {
   return (await import("../../proof/prove.ts")).attemptsFor(spec, context);
 }
 

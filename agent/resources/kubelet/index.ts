@@ -3,8 +3,10 @@ import { leavesOf, type Table, valueAt } from "../../../shared/containerd/tables
 import { KkError } from "../../../shared/errors.ts";
 import type { RunningKubelet } from "../../../shared/gen/kkctl/v1/kubernetes_steps_pb.ts";
 import { KUBELET_UNIT } from "../../../shared/kubeadm.ts";
-import type { Host } from "../../host/host.ts";
-import { parseFlags } from "../../kubernetes/flags.ts";
+import type { ReadHost } from "../../host/host.ts";
+import { parseFlags } from "../../system/kubernetes/formats.ts";
+import { daemonReload, unitStatus } from "../../system/systemd.ts";
+import { kubeletExitReason } from "../kubernetes/checks.ts";
 import {
   describeMismatches,
   type Effect,
@@ -14,17 +16,22 @@ import {
   moveAside,
   NO_EFFECT,
   problemsOf,
-  prove,
-  refuseObstacles,
+  refuseBlocked,
   sentenceOf,
+  verifyEffect,
   versionMismatches,
 } from "../kubernetes/effect.ts";
 import type { ActContext, ObserveContext, Resource } from "../resource.ts";
-import { unitStatus } from "../service/systemd.ts";
-import { configDropIns, type DropIn, environmentFiles, lastToSet, setsCommandLine, unitDropIns } from "./drop-ins.ts";
-import { kubeletLastWords } from "./journal.ts";
 import { askForConfig, findKubelet, ignoredFields, type Kubelet } from "./process.ts";
-import { isInEffect } from "./values.ts";
+import {
+  configDropIns,
+  type DropIn,
+  environmentFiles,
+  isInEffect,
+  lastToSet,
+  setsCommandLine,
+  unitDropIns,
+} from "./settings.ts";
 
 const program = "kubelet";
 const SEE_LOG = "See `journalctl -u kubelet` on the node.";
@@ -34,7 +41,10 @@ const CRASHES_THAT_MEAN_A_LOOP = 2;
 
 type Context = ObserveContext<RunningKubelet, Effect>;
 
-/** What the kubelet's process uses, as opposed to what its files say. A stopped kubelet is its Service step's concern. */
+/**
+ * The resource for what the kubelet's process uses, as opposed to its files. A stopped kubelet is its service's
+ * concern.
+ */
 export const runningKubelet: Resource<RunningKubelet, Effect> = {
   observe: async (spec, context) => effectOf(spec, await findKubelet(context), context),
 
@@ -46,9 +56,9 @@ export const runningKubelet: Resource<RunningKubelet, Effect> = {
   problems: problemsOf,
 
   async apply(spec, effect, context) {
-    refuseObstacles(effect);
+    refuseBlocked(effect);
     // systemd keeps a drop-in that has been removed until it is told.
-    await context.host.run(["systemctl", "daemon-reload"], { signal: context.signal, timeoutMs: 120_000 });
+    await daemonReload(context);
     await context.requestRestart(KUBELET_UNIT);
     await context.restartIfRequested(KUBELET_UNIT);
     await proveKubelet(spec, context);
@@ -70,13 +80,13 @@ function proveKubelet(spec: RunningKubelet, context: ActContext): Promise<void> 
     restartsAtFirst ??= restarts;
     // What overrides the plan says more than its effect does.
     if (restarts - restartsAtFirst >= CRASHES_THAT_MEAN_A_LOOP && effect.obstacles.length === 0) {
-      const message = [`${KUBELET_UNIT} keeps exiting:`, ...(await kubeletLastWords(context, began))].join("\n");
+      const message = [`${KUBELET_UNIT} keeps exiting:`, ...(await kubeletExitReason(context, began))].join("\n");
       throw new KkError({ code: "service-failed", message, remedy: "Mend what it reports, then apply again." });
     }
     const doubts = effect.doubts.length > 0 ? effect.doubts : [notKnown("it has not finished starting")];
     return { ...effect, doubts: doubts.map((doubt) => ({ ...doubt, passing: true })) };
   };
-  return prove(look, explain, context);
+  return verifyEffect(look, explain, context);
 }
 
 function explain(mismatch: Mismatch): Finding {
@@ -96,7 +106,7 @@ function notKnown(reason: string, remedy = SEE_LOG): Finding {
 
 async function effectOf(spec: RunningKubelet, kubelet: Kubelet | undefined, context: Context): Promise<Effect> {
   const { host, owned } = context;
-  // One that has just left the plan is about to be removed.
+  // A drop-in that has just left the plan is about to be removed.
   const isForeign = ({ path }: DropIn<unknown>): boolean =>
     !spec.plannedDropIns.includes(path) && !owned?.spec.plannedDropIns.includes(path);
   const version = versionMismatches(program, kubelet?.version, spec.version);
@@ -111,7 +121,7 @@ async function effectOf(spec: RunningKubelet, kubelet: Kubelet | undefined, cont
   const obstacles = [
     ...(overridden ? [await replacedCommandLine(commandLine.path, dropIns, mismatches, host)] : []),
     ...settings.obstacles,
-    // The release that the plan upgrades to may know them.
+    // The release that the plan upgrades to may know the fields that this one ignores.
     ...(kubelet && version.length === 0 ? await unknownFields(spec, kubelet, context) : []),
   ];
   return { mismatches, obstacles, doubts: settings.doubts };
@@ -135,7 +145,7 @@ async function settingsEffect(
   const folder = posix.dirname(flags.config ?? "/");
   const dropIns = await configDropIns(flags["config-dir"], context.host);
   const ownDropIns = dropIns.filter(({ path }) => spec.plannedDropIns.includes(path));
-  const silence =
+  const failure =
     kubelet && spec.kubeconfig ? await askForConfig(kubelet, spec.kubeconfig, planned, context) : undefined;
 
   const [mismatches, obstacles]: [Mismatch[], Finding[]] = [[], []];
@@ -158,7 +168,7 @@ async function settingsEffect(
   return {
     mismatches,
     obstacles,
-    doubts: silence ? [{ ...notKnown(silence.reason, remedy), passing: silence.passing }] : [],
+    doubts: failure ? [{ ...notKnown(failure.reason, remedy), passing: failure.passing }] : [],
   };
 }
 
@@ -170,7 +180,7 @@ async function replacedCommandLine(
   path: string,
   dropIns: readonly DropIn<string>[],
   mismatches: readonly Mismatch[],
-  host: Host,
+  host: ReadHost,
 ): Promise<Finding> {
   const sources = [...dropIns, ...(await environmentFiles(dropIns, host))];
   const lines = mismatches.map((mismatch) => {

@@ -1,21 +1,18 @@
 import { posix } from "node:path";
-import { setTimeout as sleep } from "node:timers/promises";
 import type { Table } from "../../../shared/containerd/tables.ts";
 import { messageOf, systemCode } from "../../../shared/errors.ts";
 import { KUBELET_UNIT } from "../../../shared/kubeadm.ts";
+import { poll } from "../../../shared/poll.ts";
 import { formatHostPort } from "../../../shared/values/host.ts";
-import type { Host } from "../../host/host.ts";
-import { reasonOf } from "../../kubernetes/api.ts";
-import { type Flags, parseFlags } from "../../kubernetes/flags.ts";
-import { requestJson } from "../../kubernetes/https-json.ts";
-import { readKubeconfig } from "../../kubernetes/kubeconfig.ts";
-import type { ReadContext } from "../resource.ts";
+import type { ReadContext, ReadHost } from "../../host/host.ts";
+import { readKubeconfig, reasonOf, requestJson } from "../../system/kubernetes/api.ts";
+import { type Flags, parseFlags } from "../../system/kubernetes/formats.ts";
+import { unitProperties } from "../../system/systemd.ts";
 
-/** systemd writes a new id here at each start of the unit, and removes it when the unit stops. */
-const INVOCATION = `/run/systemd/units/invocation:${KUBELET_UNIT}`;
 const TIMEOUT_MS = 60_000;
+const EXEC_MS = 5000;
 const CONFIGZ_TIMEOUT_MS = 4000;
-/** It has read its file, and the journal has what it said of it, within this time of its start. */
+/** Within this time of its start, the kubelet has read its file and the journal has what it said of that. */
 const STARTING_MS = 30_000;
 
 /** The running kubelet. It reads its settings once, so what it has told is kept for as long as it runs. */
@@ -29,25 +26,24 @@ export interface Kubelet {
   ignoredFields?: string[];
 }
 
-export interface Silence {
+/** Why /configz could not be read. `passing` is set where waiting may help. */
+export interface ConfigzFailure {
   readonly reason: string;
   readonly passing: boolean;
 }
 
-const known = new WeakMap<Host, { readonly invocation?: string; readonly kubelet: Kubelet }>();
+const known = new WeakMap<ReadHost, { readonly start: string; readonly kubelet: Kubelet }>();
 
-/** Undefined unless it runs. */
+/** Describes the kubelet's process, or gives undefined unless it runs. */
 export async function findKubelet({ host, signal }: ReadContext): Promise<Kubelet | undefined> {
-  const [invocation, last] = [await host.readLink(INVOCATION), known.get(host)];
-  if (invocation && invocation === last?.invocation && (await host.stat(`/proc/${last.kubelet.pid}`)))
-    return last.kubelet;
+  const property = await unitProperties(KUBELET_UNIT, ["MainPID", "ExecMainStartTimestampMonotonic"], host, signal);
+  const [pid, start] = [Number(property("MainPID")), property("ExecMainStartTimestampMonotonic")];
+  const last = known.get(host);
+  if (last?.start === start && last.kubelet.pid === pid) return last.kubelet;
 
-  const show = ["systemctl", "show", "--property=MainPID,ExecMainStartTimestampMonotonic", KUBELET_UNIT];
-  const { stdout } = await host.tryRun(show, { signal, timeoutMs: TIMEOUT_MS });
-  const pid = Number(/^MainPID=(\d+)/m.exec(stdout)?.[1] ?? 0);
   const argv = pid > 0 ? await argvOf(pid, { host, signal }) : undefined;
   if (!argv?.[0]) return undefined;
-  const ageMs = Number(process.hrtime.bigint() / 1_000_000n) - Number(/Monotonic=(\d+)/.exec(stdout)?.[1]) / 1000;
+  const ageMs = Number(process.hrtime.bigint() / 1_000_000n) - Number(start) / 1000;
   const kubelet = {
     pid,
     startedUnixMs: Date.now() - ageMs,
@@ -55,23 +51,22 @@ export async function findKubelet({ host, signal }: ReadContext): Promise<Kubele
     flags: parseFlags(argv),
     version: await versionOf(pid, host),
   };
-  known.set(host, { invocation, kubelet });
+  known.set(host, { start, kubelet });
   return kubelet;
 }
 
 /** systemd names the process before that has become the unit's program. */
 async function argvOf(pid: number, { host, signal }: ReadContext): Promise<string[] | undefined> {
-  for (let tries = 0; tries < 100; tries++) {
+  for await (const _ of poll({ intervalMs: 50, timeoutMs: EXEC_MS, signal })) {
     const line = await host.readText(`/proc/${pid}/cmdline`).catch(() => undefined);
     if (line === undefined) return undefined;
     if (!/^($|\(|[^\0]*\/(init|systemd|systemd-executor)\0)/.test(line)) return line.replace(/\0$/, "").split("\0");
-    await sleep(50, undefined, { signal });
   }
   return undefined;
 }
 
-/** Of the binary that was started, which may have been replaced since. */
-async function versionOf(pid: number, host: Host): Promise<string | undefined> {
+/** Gives the version of the binary that was started, which may have been replaced since. */
+async function versionOf(pid: number, host: ReadHost): Promise<string | undefined> {
   const link = `/proc/${pid}/exe`;
   const path = (await host.readLink(link).catch(() => undefined)) ?? "";
   if (!posix.basename(path).startsWith("kubelet")) return undefined;
@@ -87,7 +82,7 @@ export async function askForConfig(
   kubeconfig: string,
   planned: Table,
   { host, signal }: ReadContext,
-): Promise<Silence | undefined> {
+): Promise<ConfigzFailure | undefined> {
   if (kubelet.config) return undefined;
   const address = String(kubelet.flags.address ?? planned.address ?? "");
   const server = formatHostPort({
@@ -99,7 +94,7 @@ export async function askForConfig(
     // A kubelet signs its own certificate, and serves it long after it has expired. The API server takes it too.
     const request = { method: "GET", path: "/configz", timeoutMs: CONFIGZ_TIMEOUT_MS, anyCertificate: true };
     const answer = await requestJson(access, request, signal);
-    // It asks the API server who may call it, and answers 500 while that is down.
+    // The kubelet asks the API server who may call it, and answers 500 while that is down.
     if (answer.status !== 200)
       return { reason: `it answers ${reasonOf(answer).trim()}`, passing: answer.status >= 500 };
     kubelet.config = (JSON.parse(answer.text) as { kubeletconfig: Table }).kubeletconfig;
@@ -112,7 +107,7 @@ export async function askForConfig(
   }
 }
 
-/** The fields of its file that it did not know. It says so only in its log, as it starts. */
+/** Lists the fields of its file that the kubelet did not know. It says so only in its log, as it starts. */
 export async function ignoredFields(kubelet: Kubelet, { host, signal }: ReadContext): Promise<string[]> {
   if (kubelet.ignoredFields) return kubelet.ignoredFields;
   const [since, until] = [kubelet.startedUnixMs - 2000, kubelet.startedUnixMs + STARTING_MS];

@@ -1,6 +1,10 @@
-import type { ReadContext } from "../resource.ts";
-import { CLUSTER_NETWORKS } from "./cni-networks.ts";
+import type { ReadHost, WriteContext } from "../../host/host.ts";
 
+/** The names that a cluster's CNI configuration may have. podman and nerdctl run the same plugins under other names. */
+const CLUSTER_NETWORKS: readonly string[] = ["kkctl", "cbr0", "k8s-pod-network", "cilium", "kube-ovn"];
+/** The folder in which CNI plugins keep their state. */
+export const CNI_STATE = "/var/lib/cni";
+const STATE_FOLDERS = ["networks", "results", "cache", "flannel"];
 const CLUSTER_CHAIN = /^(KUBE|KKCTL|FLANNEL|CILIUM|OVN)[-_]|^cali-/;
 /** A CNI plugin names the network in the comment of its jump to a container's chain. */
 const CONTAINER_JUMP = /^-A .*name: \\"([^"\\]+)\\" id: .*-j (CNI-\S+)$/gm;
@@ -11,7 +15,16 @@ const LINKS = [
 // kube-proxy's image may use another back end than the host's own iptables.
 const TOOLS = ["iptables", "ip6tables"].flatMap((tool) => [tool, `${tool}-nft`, `${tool}-legacy`]);
 
-/** Input for `iptables-restore --noflush` that deletes the cluster's chains and the jumps to them, and nothing else. */
+/** Lists the plugins' state, or only the cluster's address leases if another network has some there. */
+export async function clusterCniState(host: ReadHost): Promise<string[]> {
+  const networks = await host.list(`${CNI_STATE}/networks`);
+  const ours = networks.filter((name) => CLUSTER_NETWORKS.includes(name));
+  return (ours.length === networks.length ? STATE_FOLDERS : ours.map((name) => `networks/${name}`)).map(
+    (name) => `${CNI_STATE}/${name}`,
+  );
+}
+
+/** Makes input for `iptables-restore --noflush` that deletes only the cluster's chains and the jumps to them. */
 export function chainRemoval(saved: string): string {
   return [...saved.matchAll(/^\*(\w+)\n([\s\S]*?)^COMMIT$/gm)]
     .map(([, table, body = ""]) => {
@@ -40,7 +53,8 @@ function clusterChains(table: string): Set<string> {
   return new Set(all.filter((chain) => CLUSTER_CHAIN.test(chain) || ofPods.has(chain) || (alone && isShared(chain))));
 }
 
-export async function removeClusterNetwork({ host, signal }: ReadContext): Promise<void> {
+/** Deletes the cluster's network links and firewall chains from the node. */
+export async function removeClusterNetwork({ host, signal }: WriteContext): Promise<void> {
   // Most of these do not exist on any one node.
   for (const link of LINKS) await host.tryRun(["ip", "link", "delete", link], { signal });
   for (const family of ["ip", "ip6"]) await host.tryRun(["nft", "delete", "table", family, "kube-proxy"], { signal });

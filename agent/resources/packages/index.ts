@@ -1,30 +1,32 @@
+import { posix } from "node:path";
 import { KkError } from "../../../shared/errors.ts";
 import type { Package, Packages } from "../../../shared/gen/kkctl/v1/host_steps_pb.ts";
-import { packageManager } from "../../facts/system.ts";
-import type { Host } from "../../host/host.ts";
-import type { ActContext, Difference, ReadContext, Resource } from "../resource.ts";
-import { unitStatuses } from "../service/systemd.ts";
+import type { Host, ReadContext, ReadHost } from "../../host/host.ts";
+import { packageManager } from "../../system/os.ts";
+import { systemctl, unitStatuses } from "../../system/systemd.ts";
+import type { ActContext, Difference, Resource } from "../resource.ts";
 import { apt } from "./apt.ts";
-import { withRepository } from "./bundled.ts";
 import type { Installed, PackageContext, PackageManager } from "./manager.ts";
-import { readNotes, writeNotes } from "./notes.ts";
 import { rpmManager } from "./rpm.ts";
 
 const DEFAULT_LOCK_WAIT_SECONDS = 300;
+const RECORD_FILE = "/var/lib/kkctl/packages.json";
+const REPOSITORY_FOLDER = "/var/lib/kkctl/bundled-packages";
 
 interface State {
   readonly installed: Readonly<Record<string, Installed>>;
   /** Holds that an installation lifted and that a crash kept from being put back. */
   readonly lostHolds: readonly string[];
-  /** Units that it started, and that a crash kept from being turned off. */
+  /** Units that an installation started, and that a crash kept from being turned off. */
   readonly notIdle?: readonly string[];
 }
 
+/** The resource for a list of system packages. */
 export const packages: Resource<Packages, State> = {
   async observe(spec: Packages, context: ReadContext): Promise<State> {
     if (spec.packages.length === 0) return { installed: {}, lostHolds: [] };
     const manager = await managerOf(context.host);
-    const { idle = [] } = await readNotes(context.host);
+    const { idle = [] } = await readPackageRecord(context.host);
     return {
       installed: await manager.query(spec.packages, context),
       lostHolds: await lostHolds(manager, context),
@@ -47,11 +49,11 @@ export const packages: Resource<Packages, State> = {
     const manager = await managerOf(act.host);
     const wanted = outstanding(spec, state);
     const absent = wanted.filter(({ name }) => !state.installed[name]);
-    const notes = await readNotes(act.host);
-    await writeNotes(act.host, {
-      installed: { ...notes.installed, ...Object.fromEntries(absent.map(({ name }) => [name, name])) },
-      holds: [...new Set([...notes.holds, ...((await manager.holds?.list(context)) ?? [])])],
-      idle: [...new Set([...(notes.idle ?? []), ...(await unitsToCome(spec, absent, act))])],
+    const record = await readPackageRecord(act.host);
+    await writePackageRecord(act.host, {
+      installed: { ...record.installed, ...Object.fromEntries(absent.map(({ name }) => [name, name])) },
+      holds: [...new Set([...record.holds, ...((await manager.holds?.list(context)) ?? [])])],
+      idle: [...new Set([...(record.idle ?? []), ...(await newIdleUnits(spec, absent, act))])],
     });
     try {
       if (wanted.length > 0)
@@ -63,11 +65,11 @@ export const packages: Resource<Packages, State> = {
     await turnOff(spec.idleUnits, act);
   },
 
-  async release(spec: Packages, _original: State, context: ActContext & { readonly purge: boolean }): Promise<void> {
+  async unmanage(spec: Packages, _original: State, context: ActContext & { readonly purge: boolean }): Promise<void> {
     if (!context.purge) return;
-    const notes = await readNotes(context.host);
+    const record = await readPackageRecord(context.host);
     const ours = spec.packages.flatMap((one) => {
-      const name = notes.installed[one.name];
+      const name = record.installed[one.name];
       return name === undefined ? [] : [{ ...one, name, version: "" }];
     });
     if (ours.length === 0) return;
@@ -78,11 +80,11 @@ export const packages: Resource<Packages, State> = {
     for (const name of names.filter((one) => held.includes(one))) context.log(`keeping ${name}, which is held`);
     const removable = names.filter((name) => !held.includes(name));
     if (removable.length > 0) await manager.remove(removable, withLockWait(spec, context));
-    await writeNotes(context.host, { ...notes, installed: without(notes.installed, spec.packages) });
+    await writePackageRecord(context.host, { ...record, installed: without(record.installed, spec.packages) });
   },
 };
 
-async function managerOf(host: Host): Promise<PackageManager> {
+async function managerOf(host: ReadHost): Promise<PackageManager> {
   const name = await packageManager(host);
   if (name) return name === "apt" ? apt : rpmManager(name);
   throw new KkError({
@@ -93,7 +95,7 @@ async function managerOf(host: Host): Promise<PackageManager> {
 }
 
 /** A unit that the node has already is someone else's. */
-async function unitsToCome(
+async function newIdleUnits(
   { idleUnits }: Packages,
   absent: readonly Package[],
   context: ReadContext,
@@ -104,14 +106,14 @@ async function unitsToCome(
 }
 
 async function turnOff(units: readonly string[], context: ActContext): Promise<void> {
-  const { host, signal } = context;
-  const notes = await readNotes(host);
-  const due = (notes.idle ?? []).filter((unit) => units.includes(unit));
+  const { host } = context;
+  const record = await readPackageRecord(host);
+  const due = (record.idle ?? []).filter((unit) => units.includes(unit));
   if (due.length === 0) return;
   for (const { id, load } of await unitStatuses(due, context)) {
-    if (load === "loaded") await host.run(["systemctl", "disable", "--now", "--", id], { signal, timeoutMs: 180_000 });
+    if (load === "loaded") await systemctl(["disable", "--now", "--", id], context, 180_000);
   }
-  await writeNotes(host, { ...notes, idle: notes.idle?.filter((unit) => !due.includes(unit)) });
+  await writePackageRecord(host, { ...record, idle: record.idle?.filter((unit) => !due.includes(unit)) });
 }
 
 function outstanding(spec: Packages, { installed }: State): Package[] {
@@ -128,23 +130,69 @@ function withLockWait(spec: Packages, context: ActContext): PackageContext {
 }
 
 async function lostHolds(manager: PackageManager, context: ReadContext): Promise<string[]> {
-  const { holds } = await readNotes(context.host);
+  const { holds } = await readPackageRecord(context.host);
   if (holds.length === 0) return [];
   const held = (await manager.holds?.list(context)) ?? [];
   return holds.filter((name) => !held.includes(name));
 }
 
-/** After an installation, whether it failed or not: puts holds back, and notes which packages did arrive. */
+/** Puts holds back after an installation, whether it failed or not, and records which packages did arrive. */
 async function settle(manager: PackageManager, absent: readonly Package[], context: PackageContext): Promise<void> {
   const lost = await lostHolds(manager, context);
   if (lost.length > 0) await manager.holds?.restore(lost, context);
   const arrived = absent.length > 0 ? await manager.query(absent, context) : {};
-  const notes = await readNotes(context.host);
-  const installed = without(notes.installed, absent);
+  const record = await readPackageRecord(context.host);
+  const installed = without(record.installed, absent);
   for (const [asked, { name }] of Object.entries(arrived)) installed[asked] = name;
-  await writeNotes(context.host, { ...notes, installed, holds: [] });
+  await writePackageRecord(context.host, { ...record, installed, holds: [] });
 }
 
 function without(installed: Readonly<Record<string, string>>, dropped: readonly Package[]): Record<string, string> {
   return Object.fromEntries(Object.entries(installed).filter(([key]) => !dropped.some(({ name }) => name === key)));
+}
+
+/** What the package manager does not remember. A step's list changes over time, so its first state cannot tell. */
+export interface PackageRecord {
+  /** The packages that were absent until kkctl installed them, by the name that was asked for. */
+  readonly installed: Readonly<Record<string, string>>;
+  /** Holds that an installation may have lifted. They are noted first, so that a crash does not lose them. */
+  readonly holds: readonly string[];
+  /** Units that an installation may have started, and that have yet to be turned off. */
+  readonly idle?: readonly string[];
+}
+
+/** Reads the record of what kkctl has done with packages on this node. */
+export async function readPackageRecord(host: ReadHost): Promise<PackageRecord> {
+  const text = await host.readText(RECORD_FILE);
+  return text === undefined ? { installed: {}, holds: [] } : (JSON.parse(text) as PackageRecord);
+}
+
+async function writePackageRecord(host: Host, record: PackageRecord): Promise<void> {
+  if (record.holds.length === 0 && !record.idle?.length && Object.keys(record.installed).length === 0)
+    await host.remove(RECORD_FILE);
+  else await host.write(RECORD_FILE, `${JSON.stringify(record)}\n`, { mode: 0o600 });
+}
+
+/** Lays out the repository that a step brings, if it brings one, for as long as `install` runs. */
+async function withRepository(
+  { repository }: Packages,
+  context: ActContext,
+  install: (folder?: string) => Promise<void>,
+): Promise<void> {
+  if (repository.length === 0) return install();
+  const { host } = context;
+  await host.removeTree(REPOSITORY_FOLDER);
+  try {
+    for (const { path, blob } of repository) {
+      const destination = posix.join(REPOSITORY_FOLDER, path);
+      if (!blob || !destination.startsWith(`${REPOSITORY_FOLDER}/`)) {
+        const message = `${JSON.stringify(path)} is not a file of the bundle's package repository`;
+        throw new KkError({ code: "bundle-invalid", message, remedy: "Export the bundle again." });
+      }
+      await host.write(destination, context.openBlob(blob));
+    }
+    await install(REPOSITORY_FOLDER);
+  } finally {
+    await host.removeTree(REPOSITORY_FOLDER);
+  }
 }

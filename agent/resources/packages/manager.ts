@@ -1,29 +1,178 @@
+import { KkError, type ProblemInit } from "../../../shared/errors.ts";
 import type { Package } from "../../../shared/gen/kkctl/v1/host_steps_pb.ts";
-import type { ActContext, ReadContext } from "../resource.ts";
+import { poll } from "../../../shared/poll.ts";
+import type { ReadContext, ReadHost, RunOptions, RunResult } from "../../host/host.ts";
+import { commandFailed } from "../../host/programs.ts";
+import { describeProcess, openFiles, processIds } from "../../system/processes.ts";
+import type { ActContext } from "../resource.ts";
 
+const LOCK_POLL_MS = 1000;
+/** How apt, dpkg, dnf, yum, rpm and dnf5 each say that another process has their lock. */
+const LOCKED = [
+  /^E: Could not get lock (?<path>\/\S*[^\s.])/m,
+  /^dpkg: error: .*lock(ed)? .*by another process/m,
+  /already locked by \d+|Waiting for process with pid \d+/,
+  /^Existing lock .*another copy is running/m,
+  /can't create transaction lock on (?<path>\/\S+) \(Resource temporarily unavailable\)/,
+  /Failed to obtain rpm transaction lock/,
+  /^Waiting for a lock on the system repository/m,
+];
+const HOLDER =
+  /(?:held by process|another process with pid|locked by|process with pid|running as pid|Process ID:|accessing it:)\s(\d+)/;
+/** dnf5's last words before it waits without end, whatever exit_on_lock says. It has changed nothing by then. */
+const WAITS_FOR_EVER = /"--skip-file-locks" option to bypass the lock/;
+const UNAVAILABLE =
+  /Unable to locate package|has no installation candidate|Version '.*' for '.*' was not found|Unable to find a match|No match for argument|^No package .* available/m;
+const CONFLICT =
+  /remove is disabled|unmet dependencies|held broken packages|conflicts with|conflicting requests|--allowerasing/;
+const KERNEL_MODULES = /^kernel(-[\w-]+)?-modules-extra-\d/;
+const NOT_FOR_THIS_KERNEL =
+  "The repositories do not have it for the running kernel. Run `dnf upgrade 'kernel*'` and reboot, or add one that keeps older packages.";
+
+/** A package that the node has. */
 export interface Installed {
   /** The package that is there, which for a virtual name is the one that provides it. */
   readonly name: string;
   readonly version: string;
-  /** It is what was asked for, in the version asked for. */
+  /** Whether it is what was asked for, in the version asked for. */
   readonly satisfies: boolean;
 }
 
+/** What a package manager needs to make a change. */
 export interface PackageContext extends Pick<ActContext, "host" | "signal" | "log"> {
   readonly lockWaitMs: number;
   /** The folder of a repository to install from, in place of the node's own. */
   readonly repository?: string;
 }
 
+/** The interface of apt, dnf and yum. */
 export interface PackageManager {
-  /** By the name that was asked for. Those that are not there are left out. */
+  /** Finds installed packages, by the name that was asked for. Those that are not there are left out. */
   query(wanted: readonly Package[], context: ReadContext): Promise<Record<string, Installed>>;
   install(wanted: readonly Package[], context: PackageContext): Promise<void>;
-  /** Fails, and removes nothing, if another package needs one of them. */
+  /** Removes packages. It fails, and removes nothing, if another package needs one of them. */
   remove(names: readonly string[], context: PackageContext): Promise<void>;
-  /** Absent where an installation cannot lift a hold. */
+  /** The way to read and restore holds, which is absent where an installation cannot lift one. */
   readonly holds?: {
     list(context: ReadContext): Promise<string[]>;
     restore(names: readonly string[], context: PackageContext): Promise<void>;
   };
+}
+
+/** How to run a package tool. */
+export interface ToolOptions {
+  readonly env?: Readonly<Record<string, string>>;
+  /** Whether the work can stop at any point. A transaction that is cut short leaves packages broken. */
+  readonly interruptible?: boolean;
+}
+
+/** What a tool says of a lock that another process has. */
+export interface Lock {
+  readonly pid?: number;
+  readonly path?: string;
+}
+
+/** Joins a program's two output streams. */
+export function outputOf({ stdout, stderr }: RunResult): string {
+  return `${stdout}\n${stderr}`;
+}
+
+/** Finds in a tool's output that its lock was taken. */
+export function lockIn(output: string): Lock | undefined {
+  const match = LOCKED.map((pattern) => pattern.exec(output)).find((found) => found !== null);
+  if (!match) return undefined;
+  return { pid: Number(HOLDER.exec(output)?.[1]) || undefined, path: match.groups?.path };
+}
+
+/** Runs a package tool, and again for as long as it finds its lock taken. The lock itself is never touched. */
+export async function runTool(
+  argv: readonly string[],
+  { host, signal, log, lockWaitMs }: PackageContext,
+  { env, interruptible }: ToolOptions = {},
+): Promise<RunResult> {
+  const logged = new Set<string>();
+  const logOnce = (line: string): void => {
+    if (!logged.has(line)) log(line);
+    logged.add(line);
+  };
+  let holder = "";
+  for await (const { isLast } of poll({ intervalMs: LOCK_POLL_MS, timeoutMs: lockWaitMs, signal })) {
+    signal.throwIfAborted();
+    const result = await runUnlessWaiting(host, argv, {
+      env,
+      onLine: logOnce,
+      signal: interruptible ? signal : undefined,
+    });
+    const lock = result.exitCode === 0 ? undefined : lockIn(outputOf(result));
+    if (!lock) return result;
+    holder = await holderOf(host, lock);
+    if (!isLast) logOnce(`waiting up to ${lockWaitMs / 1000} s for ${holder}, which holds the package manager's lock`);
+  }
+  throw new KkError({
+    code: "package-locked",
+    message: `${holder} still holds the package manager's lock after ${lockWaitMs / 1000} s`,
+    remedy: "Let that process finish, or stop it, then apply again. Do not remove the lock file.",
+  });
+}
+
+/** A tool that starts to wait for a lock is ended, and counts as one that failed with those words. */
+async function runUnlessWaiting(host: ReadHost, argv: readonly string[], options: RunOptions): Promise<RunResult> {
+  const waiting = new AbortController();
+  const lines: string[] = [];
+  const onLine = (line: string): void => {
+    lines.push(line);
+    options.onLine?.(line);
+    if (WAITS_FOR_EVER.test(line)) waiting.abort();
+  };
+  const signal = options.signal ? AbortSignal.any([options.signal, waiting.signal]) : waiting.signal;
+  return host.tryRun(argv, { ...options, onLine, signal }).catch((caught: unknown) => {
+    if (caught !== waiting.signal.reason) throw caught;
+    return { exitCode: 1, stdout: "", stderr: lines.join("\n") };
+  });
+}
+
+async function holderOf(host: ReadHost, { pid, path }: Lock): Promise<string> {
+  if (pid !== undefined) return describeProcess(host, pid);
+  for (const candidate of path === undefined ? [] : await processIds(host)) {
+    if ((await openFiles(host, candidate)).some((file) => file === path)) return describeProcess(host, candidate);
+  }
+  return "another process";
+}
+
+/** Gives the code and remedy for a failure, or undefined if it has nothing to do with what the repositories offer. */
+export function diagnose(output: string): Omit<ProblemInit, "message"> | undefined {
+  if (UNAVAILABLE.test(output)) {
+    return {
+      code: "package-unavailable",
+      remedy: "Check the name and version, and that the node can reach a repository that has the package.",
+    };
+  }
+  if (!CONFLICT.test(output)) return undefined;
+  return {
+    code: "package-conflict",
+    remedy: "kkctl removes nothing to make room. Remove or release the other package yourself, or change the plan.",
+  };
+}
+
+/**
+ * The error for a failed installation. It quotes `refresh` too, as a repository that is down looks like a missing
+ * package.
+ */
+export function installFailed(tool: string, names: readonly string[], result: RunResult, refresh?: RunResult): KkError {
+  const refreshErrors = refresh?.stderr.match(/^[EW]: .*/gm) ?? [];
+  const stderr = [...refreshErrors, result.stderr].join("\n");
+  const failure = commandFailed([tool, "install", ...names], `exited with ${result.exitCode}`, { ...result, stderr });
+  const diagnosis = diagnose(outputOf(result));
+  if (!diagnosis) return failure;
+  const forKernel = diagnosis.code === "package-unavailable" && names.every((name) => KERNEL_MODULES.test(name));
+  return new KkError({ ...diagnosis, ...(forKernel && { remedy: NOT_FOR_THIS_KERNEL }), message: failure.message });
+}
+
+/** The error for a failed removal. */
+export function removalFailed(tool: string, names: readonly string[], result: RunResult): KkError {
+  return new KkError({
+    code: "package-conflict",
+    message: `${tool} did not remove ${names.join(", ")}:\n${result.stderr.trim()}`,
+    remedy: "Remove the packages that depend on them first, or leave out --purge.",
+  });
 }

@@ -2,8 +2,8 @@ import { createPrivateKey, X509Certificate } from "node:crypto";
 import { isIP } from "node:net";
 import type { RegistryData } from "../../../shared/gen/kkctl/v1/bundle_pb.ts";
 import { OWN_REGISTRY } from "../../../shared/own-registry.ts";
-import type { Host } from "../../host/host.ts";
-import type { ActContext, Difference, ReadContext, Resource } from "../resource.ts";
+import type { ReadContext, ReadHost } from "../../host/host.ts";
+import type { ActContext, Difference, Resource } from "../resource.ts";
 
 const DAY_MS = 86_400_000;
 const LIFETIME_MS = 3650 * DAY_MS;
@@ -15,6 +15,7 @@ interface State {
   readonly tlsCurrent: boolean;
 }
 
+/** The resource for the own registry's folder and its TLS identity. */
 export const registryData: Resource<RegistryData, State> = {
   async observe({ folder, tlsName }: RegistryData, { host }: ReadContext): Promise<State> {
     const hasFolder = (await host.stat(folder))?.type === "directory";
@@ -39,7 +40,7 @@ export const registryData: Resource<RegistryData, State> = {
     await files.write(OWN_REGISTRY.ca, issued.caPem);
   },
 
-  async release(
+  async unmanage(
     { folder }: RegistryData,
     _: State,
     { host, purge }: ActContext & { readonly purge: boolean },
@@ -50,7 +51,7 @@ export const registryData: Resource<RegistryData, State> = {
   },
 };
 
-async function servesName(host: Host, name: string): Promise<boolean> {
+async function servesName(host: ReadHost, name: string): Promise<boolean> {
   const [key = "", certificate = "", ca = ""] = await Promise.all(TLS_FILES.map((path) => host.readText(path)));
   try {
     const leaf = new X509Certificate(certificate);

@@ -1,7 +1,16 @@
 import { KkError } from "../../../shared/errors.ts";
 import type { Service } from "../../../shared/gen/kkctl/v1/host_steps_pb.ts";
-import type { ActContext, Difference, ReadContext, Resource } from "../resource.ts";
-import { systemctl, type UnitStatus, unitFailed, unitStatus } from "./systemd.ts";
+import type { ReadContext } from "../../host/host.ts";
+import {
+  daemonReload,
+  runJob,
+  systemctl,
+  type UnitStatus,
+  unitFailed,
+  unitName,
+  unitStatus,
+} from "../../system/systemd.ts";
+import type { ActContext, Difference, Resource } from "../resource.ts";
 
 const TIMEOUT_MS = 60_000;
 
@@ -22,7 +31,16 @@ function verbsFor({ enabled, running }: Wanted, state: State): Verb[] {
   return verbs;
 }
 
+/** The resource for whether a systemd unit is enabled and running. */
 export const service: Resource<Service, State> = {
+  unit: ({ unit, running, timeoutSeconds }) => ({
+    name: unitName(unit),
+    stopped: running === false,
+    timeoutMs: timeoutSeconds * 1000 || undefined,
+  }),
+  health: ({ unit, running }) => ({ units: running ? [unit] : [] }),
+  isEasilyUndone: ({ running }) => running === false,
+
   async observe({ unit }: Service, context: ReadContext): Promise<State> {
     const { id, load, enablement, active, up } = await unitStatus(unit, context);
     return { id, load, enablement, active, up };
@@ -58,7 +76,7 @@ export const service: Resource<Service, State> = {
     putBack(unit, { enabled: before.enablement === "enabled", running: !isStopped(before) }, context),
 
   // A unit that the plan did not stop is not started: a reset may have just stopped it.
-  release({ unit, running }: Service, original: State, context: ActContext): Promise<void> {
+  unmanage({ unit, running }: Service, original: State, context: ActContext): Promise<void> {
     const starts = running === false ? true : undefined;
     return putBack(
       unit,
@@ -84,24 +102,18 @@ function needsUnitFile(verbs: readonly Verb[]): boolean {
 }
 
 /** A package can bring a unit file without telling systemd. */
-async function freshStatus(unit: string, context: ReadContext): Promise<UnitStatus> {
+async function freshStatus(unit: string, context: ActContext): Promise<UnitStatus> {
   const status = await unitStatus(unit, context);
   if (status.load === "loaded") return status;
-  await context.host.run(["systemctl", "daemon-reload"], { signal: context.signal, timeoutMs: TIMEOUT_MS });
+  await daemonReload(context);
   return unitStatus(unit, context);
 }
 
-async function carryOut(
-  verbs: readonly Verb[],
-  { id }: State,
-  context: ReadContext,
-  timeoutMs?: number,
-): Promise<void> {
-  const { host, signal } = context;
+async function carryOut(verbs: readonly Verb[], { id }: State, context: ActContext, timeoutMs?: number): Promise<void> {
   for (const verb of verbs) {
     const began = Date.now();
-    if (verb === "start" || verb === "stop") await systemctl(verb, id, context, timeoutMs);
-    else await host.run(["systemctl", verb, "--", id], { signal, timeoutMs: TIMEOUT_MS });
+    if (verb === "start" || verb === "stop") await runJob(verb, id, context, timeoutMs);
+    else await systemctl([verb, "--", id], context, TIMEOUT_MS);
     if (verb === "start" && !(await stayedUp(id, context))) {
       throw await unitFailed(id, "was started but is not running", context, began);
     }

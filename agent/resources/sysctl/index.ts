@@ -1,11 +1,11 @@
 import { singleSpaced, sysctlDropIn } from "../../../shared/drop-ins.ts";
 import { KkError, messageOf } from "../../../shared/errors.ts";
 import type { Sysctl } from "../../../shared/gen/kkctl/v1/host_steps_pb.ts";
-import type { Host } from "../../host/host.ts";
-import type { ActContext, Difference, ReadContext, Resource } from "../resource.ts";
+import type { Host, ReadContext, ReadHost } from "../../host/host.ts";
+import type { ActContext, Difference, Resource } from "../resource.ts";
 
 interface State {
-  /** Absent while the kernel has no such key, as before its module is loaded. */
+  /** The kernel's value, which is absent while it has no such key, as before its module is loaded. */
   readonly live?: string;
   readonly persisted: boolean;
   /** The value of the key's counterpart, if it has one. */
@@ -22,7 +22,7 @@ const COUNTERPARTS: Partial<Record<string, { readonly key: string; readonly usua
   "vm.overcommit_ratio": { key: "vm.overcommit_kbytes", usual: "0" },
 };
 
-/** In a key, dots part the folders and a slash stands for a dot, as in `net.ipv4.conf.eth0/100.rp_filter`. */
+/** Gives a key's file. Dots part the folders and a slash stands for a dot, as in `net.ipv4.conf.eth0/100.rp_filter`. */
 export function procPath(key: string): string {
   const names = key.split(".").map((name) => name.replaceAll("/", "."));
   if (names.some((name) => /^\.*$/.test(name))) {
@@ -31,7 +31,10 @@ export function procPath(key: string): string {
   return `/proc/sys/${names.join("/")}`;
 }
 
+/** The resource for a kernel setting, now and after a reboot. */
 export const sysctl: Resource<Sysctl, State> = {
+  isEasilyUndone: () => true,
+
   async observe({ key, value }: Sysctl, { host }: ReadContext): Promise<State> {
     const { path, content } = sysctlDropIn(key, value);
     const [live, kept] = await Promise.all([liveValue(host, key), host.readText(path)]);
@@ -75,7 +78,7 @@ export const sysctl: Resource<Sysctl, State> = {
   },
 };
 
-async function liveValue(host: Host, key: string): Promise<string | undefined> {
+async function liveValue(host: ReadHost, key: string): Promise<string | undefined> {
   const path = procPath(key);
   const text = await host.readText(path).catch((caught: unknown) => {
     throw refused(`${key} cannot be read: ${messageOf(caught)}`, "Name a single setting that holds a value.");

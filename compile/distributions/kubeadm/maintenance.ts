@@ -9,8 +9,7 @@ import { apiServerPort } from "../../cluster/endpoint.ts";
 import { etcdAccess } from "../../cluster/etcd.ts";
 import { maintenanceSteps, type TimerJob } from "../../cluster/maintenance.ts";
 import type { RuntimeShell } from "../../core/runtime.ts";
-import type { Target } from "../../core/target.ts";
-import { addressOf } from "../../core/target.ts";
+import { addressOf, type Target } from "../../core/target.ts";
 import { programPackageSteps } from "../../host/packages.ts";
 
 // etcd's JSON gateway serves the same stream as `etcdctl snapshot save`, and a stacked member's host has no etcdctl.
