@@ -25,6 +25,8 @@ export interface NodeProgram {
   readonly settle: readonly Step[];
 }
 
+const STATIC_POD = /^\/etc\/kubernetes\/manifests\/(etcd|kube-(apiserver|controller-manager|scheduler))\.yaml$/;
+
 export function compileNode(target: Target, purge = false): NodeProgram {
   const { plan, node } = target;
   const distribution = servesCluster(plan, node) ? plan.distribution : undefined;
@@ -57,11 +59,12 @@ export function stepsOf({ install, settle }: NodeProgram): Step[] {
   return [...install, ...settle];
 }
 
-/** Newest first, so that a service stops before its files go. */
+/** Steps that give up these resources. The newest goes first, so that a service stops before its files go. */
 export function unmanageSteps(owned: readonly string[], purge: boolean): Step[] {
   return owned.toReversed().map((id) => step(id, { case: "release", value: { purge } }));
 }
 
+/** The published files that a node's steps need. */
 export function nodeArtifacts(surveyed: Surveyed): Artifact[] {
   const { plan, node } = surveyed;
   const cluster = servesCluster(plan, node)
@@ -71,9 +74,10 @@ export function nodeArtifacts(surveyed: Surveyed): Artifact[] {
   return [...ownRegistryArtifacts(surveyed), ...runtime, ...cluster, ...helmArtifacts(surveyed)];
 }
 
-const STATIC_POD = /^\/etc\/kubernetes\/manifests\/(etcd|kube-(apiserver|controller-manager|scheduler))\.yaml$/;
-
-/** Of two steps that want different things in one place, the later would win in silence, at every apply. */
+/**
+ * Refuses a file or service of the plan that clashes with kkctl's own. The later step would silently win at every
+ * apply.
+ */
 function refuseConflicts(given: readonly Step[], all: readonly Step[]): void {
   const own = all.filter((step) => !given.includes(step));
   const problems = given.flatMap((step) => {

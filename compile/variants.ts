@@ -12,7 +12,7 @@ import type { BuiltInAddon, NetworkPlugin } from "./core/addon.ts";
 import type { Distribution } from "./core/distribution.ts";
 import type { BoundSpec } from "./core/plan.ts";
 import type { ContainerRuntime } from "./core/runtime.ts";
-import { sparingAdoptedNodes } from "./distributions/adopted/nodes.ts";
+import { skippingAdoptedNodes } from "./distributions/adopted/nodes.ts";
 import { k3s } from "./distributions/k3s/index.ts";
 import { kubeadm } from "./distributions/kubeadm/index.ts";
 import { containerd } from "./runtimes/containerd/index.ts";
@@ -20,11 +20,11 @@ import { containerd } from "./runtimes/containerd/index.ts";
 // The tables of variants. No other file outside a variant's own folder names one.
 
 const DISTRIBUTIONS: Record<KubernetesSpec["distribution"], Distribution> = {
-  kubeadm: sparingAdoptedNodes(kubeadm),
+  kubeadm: skippingAdoptedNodes(kubeadm),
   k3s,
 };
 
-/** A distribution that brings a runtime of its own needs no line here. */
+/** The runtimes that kkctl installs. A distribution that brings a runtime of its own needs no line here. */
 const RUNTIMES = {
   containerd,
 } satisfies Record<string, ContainerRuntime>;
@@ -38,7 +38,7 @@ export const NETWORK_PLUGINS: Record<KubernetesSpec["network"]["plugin"], Networ
   none: noNetwork,
 };
 
-/** In the order of their installation. Each gives its add-on if the plan turns that on. */
+/** The built-in add-ons, in the order of their installation. Each entry gives its add-on if the plan turns that on. */
 const BUILT_IN_ADDONS: readonly ((spec: Spec) => BuiltInAddon | undefined)[] = [networkPluginOf];
 
 /** The rules of all distributions and runtimes, and of the built-in add-ons that a plan has. */
@@ -60,13 +60,13 @@ export function bindVariants(spec: Spec): BoundSpec {
   };
 }
 
+/** The distribution that a node has joined with, whatever the plan says. */
+export function distributionOn(facts: Facts): Distribution {
+  return Object.values(DISTRIBUTIONS).find((distribution) => distribution.runsOn(facts)) ?? DISTRIBUTIONS.kubeadm;
+}
+
 function networkPluginOf(spec: Spec): NetworkPlugin {
   if (!spec.kubernetes) return noNetwork;
   const { distribution, network } = spec.kubernetes;
   return DISTRIBUTIONS[distribution].ownNetwork?.(spec) ?? NETWORK_PLUGINS[network.plugin];
-}
-
-/** The distribution that a node has joined with, whatever the plan says. */
-export function distributionOn(facts: Facts): Distribution {
-  return Object.values(DISTRIBUTIONS).find((distribution) => distribution.runsOn(facts)) ?? DISTRIBUTIONS.kubeadm;
 }

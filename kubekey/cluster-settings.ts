@@ -4,7 +4,15 @@ import type { Draft } from "./draft.ts";
 import type { Field } from "./field.ts";
 import { type Host, hostsWith } from "./hosts.ts";
 
-/** Flags as a list of `name=value`, as a mapping, or as kubeadm's list of `{name, value}`. */
+/** The name that every format gives the API server unless told otherwise. Certificates of running clusters have it. */
+export const KUBEKEY_ENDPOINT = "lb.kubesphere.local";
+
+/** What KubeKey turned off in every k3s that it installed. */
+const DISABLED = ["traefik", "servicelb", "metrics-server", "local-storage"];
+
+export const ETCD_PUBLISHER = "quay.io/coreos";
+
+/** Imports a component's flags from a list of `name=value`, a mapping, or kubeadm's list of `{name, value}`. */
 export function importFlags(component: string, flags: Field, draft: Draft): void {
   const set = (name: string, value: string | undefined, from: Field): void => {
     if (value !== undefined) setFlag(component, name.replace(/^--?/, ""), value, from, draft);
@@ -24,23 +32,6 @@ export function importFlags(component: string, flags: Field, draft: Draft): void
   }
 }
 
-/** A plan has one value for each flag. Feature gates add up; any other value that is replaced is a difference. */
-function setFlag(component: string, name: string, value: string, from: Field, draft: Draft): void {
-  const place = ["kubernetes", component, "extraArgs", name];
-  const earlier = draft.get(place);
-  if (earlier !== undefined && name === "feature-gates") {
-    const gates = `${earlier},${value}`.split(",").map((gate) => gate.trim());
-    const byName = new Map(gates.filter((gate) => gate !== "").map((gate) => [gate.split("=")[0], gate]));
-    draft.set(place, [...byName.values()].join(), from);
-    return;
-  }
-  if (earlier !== undefined && earlier !== value) {
-    const line = draft.origins[formatField(["spec", ...place])]?.line;
-    draft.differs(from, `replaces the value on line ${line}, as a plan has one --${name} for all nodes`);
-  }
-  draft.set(place, value, from);
-}
-
 /** Sets the version and the distribution, and says whether that is k3s. */
 export function importVersion(text: string, from: Field, type: Field | undefined, draft: Draft): boolean {
   const [, version = text, suffix] = /^(v?[\d.]+)-(k3s|k8e|kubernetes)$/i.exec(text) ?? [];
@@ -57,7 +48,7 @@ export function importVersion(text: string, from: Field, type: Field | undefined
   return distribution === "k3s";
 }
 
-/** NaN if the version is missing or wrong. */
+/** The minor version of the draft's Kubernetes, or NaN if the version is missing or wrong. */
 export function minorOf(draft: Draft): number {
   return Number(/^v?\d+\.(\d+)/i.exec(String(draft.get("kubernetes.version")))?.[1]);
 }
@@ -79,13 +70,7 @@ export function importEndpoint(host: string, port: number, from: Field, draft: D
   draft.set("kubernetes.endpoint", `${/^[\da-f:]*:[\da-f:]*:/i.test(host) ? `[${host}]` : host}:${port}`, from);
 }
 
-/** The name that every format gives the API server unless told otherwise. Certificates of running clusters have it. */
-export const KUBEKEY_ENDPOINT = "lb.kubesphere.local";
-
-/** What KubeKey turned off in every k3s that it installed. */
-const DISABLED = ["traefik", "servicelb", "metrics-server", "local-storage"];
-
-/** The importers serve both distributions. This takes out what only kubeadm can follow. */
+/** Takes out of a k3s draft what only kubeadm can follow, since the importers serve both distributions. */
 export function fitToK3s(document: Field, draft: Draft): void {
   draft.set("kubernetes.k3s.disable", [...DISABLED], document);
   draft.withdraw("containerd", "note", "has no effect, as k3s runs a containerd of its own");
@@ -111,11 +96,9 @@ export function importTimezone(field: Field, draft: Draft): void {
   draft.add("hooks.before", { name: "timezone", run, unless }, field);
 }
 
-export const ETCD_PUBLISHER = "quay.io/coreos";
-
 /**
- * KubeKey's own etcd ran under systemd on the hosts of its group, so its registry has no image of it.
- * Any other kind leaves that group idle.
+ * Decides where etcd runs. KubeKey's own etcd ran under systemd on the hosts of its group, and any other kind leaves
+ * that group idle.
  */
 export function placeEtcd(hosts: readonly Host[], type: Field, usesGroup: boolean, draft: Draft): void {
   const members = hostsWith(hosts, "etcd");
@@ -131,7 +114,7 @@ export function placeEtcd(hosts: readonly Host[], type: Field, usesGroup: boolea
   else draft.note(type, "meant etcd under systemd; k3s runs it as part of each server");
 }
 
-/** KubeKey's image of a stacked etcd is a copy of the etcd project's own, not of the one that kubeadm asks for. */
+/** Gives a stacked etcd the image that KubeKey used: the etcd project's own, and not the one that kubeadm asks for. */
 export function pinEtcdImage(release: string | undefined, from: Field, draft: Draft): void {
   const isStacked = ["systemd", "external"].every((key) => draft.get(`kubernetes.etcd.${key}`) === undefined);
   if (!isStacked || release === undefined) return;
@@ -139,7 +122,26 @@ export function pinEtcdImage(release: string | undefined, from: Field, draft: Dr
   draft.set("kubernetes.etcd.imageTag", release, from);
 }
 
-/** `flags` has the field for each of etcd's flags. */
+/** Copies each field to the etcd flag that is its key in `flags`. */
 export function importEtcdFlags(flags: Readonly<Record<string, Field>>, draft: Draft): void {
   for (const [flag, field] of Object.entries(flags)) draft.copy(["kubernetes", "etcd", "extraArgs", flag], field);
+}
+
+/**
+ * Sets a flag, of which a plan has one value. Feature gates add up; any other value that is replaced is a difference.
+ */
+function setFlag(component: string, name: string, value: string, from: Field, draft: Draft): void {
+  const place = ["kubernetes", component, "extraArgs", name];
+  const earlier = draft.get(place);
+  if (earlier !== undefined && name === "feature-gates") {
+    const gates = `${earlier},${value}`.split(",").map((gate) => gate.trim());
+    const byName = new Map(gates.filter((gate) => gate !== "").map((gate) => [gate.split("=")[0], gate]));
+    draft.set(place, [...byName.values()].join(), from);
+    return;
+  }
+  if (earlier !== undefined && earlier !== value) {
+    const line = draft.origins[formatField(["spec", ...place])]?.line;
+    draft.differs(from, `replaces the value on line ${line}, as a plan has one --${name} for all nodes`);
+  }
+  draft.set(place, value, from);
 }

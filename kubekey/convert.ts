@@ -44,7 +44,7 @@ const EXCLUSIVE_KINDS: readonly (readonly Kind[])[] = [
   ["control-plane"],
 ];
 
-/** KubeKey's documents as one plan. Throws if a value cannot be read at all. */
+/** Converts KubeKey's documents into one plan. It throws if a value cannot be read at all. */
 export function convert(documents: Documents, surroundings: Surroundings): Converted {
   refuseExclusiveKinds(documents);
   const draft = new Draft();
@@ -79,6 +79,7 @@ export function convert(documents: Documents, surroundings: Surroundings): Conve
   return { ...converted, notes: [...converted.notes, ...lackingImages(converted, draft.filled)] };
 }
 
+/** The note for a document that is not imported. */
 export function setAside({ root, tree }: Document): Note {
   const kind = textAt(tree, "kind");
   const advice = kind === "ClusterConfiguration" ? "; KubeSphere is not installed" : "";
@@ -98,7 +99,7 @@ function refuseExclusiveKinds({ all }: Documents): void {
   }
 }
 
-/** Returns the document that names the plan. */
+/** Imports every document, and returns the one that names the plan. */
 function importAll(documents: Documents, surroundings: Surroundings, draft: Draft): Field {
   const first = (kind: Kind): Field | undefined => documents.ofKind(kind)[0];
   const [cluster, kkCluster, config, inventory] = [
@@ -143,7 +144,9 @@ function nameOf(document: Field, draft: Draft): string {
   return name;
 }
 
-/** Where letters are lost, a hash keeps two clusters from sharing a name. Stored plans depend on this rule. */
+/**
+ * Makes a valid plan name. Where letters are lost, a hash keeps two clusters apart. Stored plans depend on this rule.
+ */
 function planName(written: string): string {
   const plain = written
     .normalize("NFKD")

@@ -1,7 +1,9 @@
 import type { Draft, Surroundings } from "./draft.ts";
 import type { Field } from "./field.ts";
 
-/** KubeKey carried OS packages as a ready-made ISO. kkctl gathers them from the distribution's repositories. */
+/**
+ * Imports an OS for which KubeKey carried packages in an ISO. kkctl gathers them from that OS's repositories instead.
+ */
 export function importDistribution(
   os: string,
   version: string,

@@ -4,7 +4,7 @@ import type { YamlFile } from "../plan/read/yaml.ts";
 import type { Problem } from "../shared/gen/kkctl/v1/common_pb.ts";
 import { Field } from "./field.ts";
 
-/** By API group and kind. */
+/** The documents that can be imported, by API group and kind. */
 const KINDS = {
   "kubekey.kubesphere.io Cluster": "cluster",
   "kubekey.kubesphere.io Manifest": "manifest",
@@ -35,7 +35,7 @@ export interface Document {
 /** The documents of some files, each known by its kind. */
 export class Documents {
   readonly all: readonly Document[];
-  /** Grows as values are read. */
+  /** The mistakes found so far. The list grows as values are read. */
   readonly mistakes: Problem[];
 
   constructor(files: readonly YamlFile[]) {
@@ -54,7 +54,7 @@ export class Documents {
     return this.all.filter(({ kind }) => kind === wanted).map(({ root }) => root);
   }
 
-  /** Whether any is KubeKey's, or belongs with one of KubeKey's. */
+  /** Whether any document is KubeKey's, or belongs with one of KubeKey's. */
   get areForeign(): boolean {
     return this.all.some(({ kind }) => kind !== "plan" && kind !== "other");
   }
@@ -66,7 +66,7 @@ export function textAt(tree: Tree, key: string): string | undefined {
   return value?.kind === "scalar" ? value.text.trim() : undefined;
 }
 
-/** `kubectl get -o yaml` wraps its objects in a list. */
+/** The objects of a document. `kubectl get -o yaml` wraps them in a list. */
 function unlisted(tree: Tree): readonly Tree[] {
   const items = tree.kind === "mapping" && textAt(tree, "kind")?.endsWith("List") && tree.entries.get("items")?.value;
   return items && items.kind === "list" ? items.items : [tree];
@@ -82,7 +82,7 @@ function kindOf(tree: Tree): Kind {
   return known?.[1] ?? "other";
 }
 
-/** A document that is set aside for a slip in its kind would leave a plan that only looks whole. */
+/** Refuses a misspelt kind. Setting that document aside would leave a plan that only looks whole. */
 function refuseMistypedKind(tree: Tree, file: string): void {
   const [group, kind = ""] = [textAt(tree, "apiVersion")?.split("/")[0], textAt(tree, "kind")];
   const known = Object.keys(KINDS).flatMap((name) => (name.startsWith(`${group} `) ? name.split(" ").slice(1) : []));

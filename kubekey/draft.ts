@@ -41,7 +41,7 @@ export interface FilledRegistry {
   readonly manifests?: Readonly<Partial<Record<string, string>>>;
 }
 
-/** Under `spec`. Keys that may hold dots need the array form. */
+/** A field's path under `spec`. Keys that may hold dots need the array form. */
 type Place = string | FieldPath;
 
 /** A plan in the making, with the place that each of its values came from. */
@@ -64,7 +64,7 @@ export class Draft {
     return value;
   }
 
-  /** Does nothing if there is no value. */
+  /** Sets a field, and records where its value came from. It does nothing if there is no value. */
   set(place: Place, value: unknown, from: Field): void {
     if (value === undefined) return;
     const path = pathOf(place);
@@ -120,7 +120,7 @@ export class Draft {
     this.#record("note", field, text);
   }
 
-  /** Stops `apply` until it is acknowledged. */
+  /** Notes that the plan lacks what this field asks for, which stops `apply` until it is acknowledged. */
   differs(field: Field, text: string): void {
     this.#record("differs", field, text);
   }

@@ -18,7 +18,7 @@ export interface Reading {
  */
 export class Field {
   readonly key: string | number;
-  /** Such as `spec.hosts[1].port`. */
+  /** Its path, such as `spec.hosts[1].port`. */
   readonly path: string;
   readonly tree: Tree | undefined;
   /** The keys that were looked for here. */
@@ -28,6 +28,7 @@ export class Field {
   readonly #line: number;
   readonly #reading: Reading;
   readonly #children = new Map<string | number, Field>();
+  #refused = false;
 
   constructor(reading: Reading, key: string | number, path: string, line: number, tree?: Tree) {
     this.#reading = reading;
@@ -73,7 +74,7 @@ export class Field {
     return this.tree?.kind === "scalar" && this.given && !this.isTemplate ? this.tree.text : undefined;
   }
 
-  /** Exactly as typed, as a password or a script must be. */
+  /** The value exactly as typed, as a password or a script must be. */
   raw(): string | undefined {
     return this.#scalar("text")?.text;
   }
@@ -86,7 +87,7 @@ export class Field {
     return this.items().flatMap((item) => item.text() ?? []);
   }
 
-  /** Zero counts as left out, as it does in Go. */
+  /** The value as a whole number. Zero counts as left out, as it does in Go. */
   integer(): number | undefined {
     const scalar = this.#scalar("a whole number");
     if (!scalar) return undefined;
@@ -123,7 +124,6 @@ export class Field {
     this.#refused = true;
     this.refuse(`${typeof this.key === "number" ? "the entry" : this.key} is not ${wanted}`, `Write it as ${wanted}.`);
   }
-  #refused = false;
 
   #lookUp(key: string): Field {
     this.asked.add(key);
@@ -146,7 +146,7 @@ export function isGiven(field: Field): boolean {
   return field.given;
 }
 
-/** The first that has a value. The values that it overrides are marked too. */
+/** The first field that has a value. The values that it overrides are marked as read. */
 export function firstGiven(first: Field, ...others: readonly Field[]): Field {
   const [winner = first, ...overridden] = [first, ...others].filter(isGiven);
   for (const field of overridden) if (field.tree?.kind === "scalar") field.settled = true;

@@ -16,14 +16,9 @@ import { InvalidValue } from "../shared/values/invalid-value.ts";
 import { formatVersion, parseVersion } from "../shared/values/version.ts";
 import type { Converted, Draft, FilledRegistry, Note } from "./draft.ts";
 
-/** As much of a draft as decides its cluster's images. A mistake is left for validation to report. */
-function imageSettingsOf({ kubernetes, images }: Readonly<Record<string, unknown>>): BoundSpec | undefined {
-  const nodes = [{ name: "any", address: "192.0.2.1" }];
-  const spec = z.safeParse(planDocument.shape.spec, { nodes, kubernetes, images }).data;
-  return spec && bindVariants(spec);
-}
+const KUBEKEYS_BUILDS = /^kubesphere(io)?\//;
 
-/** Nobody can add to KubeKey's public registry, so only what it has is renamed to it. */
+/** Renames only the images that KubeKey's public registry has, since nobody can add to it. */
 export function limitToPublicRegistry(draft: Draft): void {
   const { filled } = draft;
   const plan = filled?.isPublic ? imageSettingsOf(draft.spec) : undefined;
@@ -33,7 +28,7 @@ export function limitToPublicRegistry(draft: Draft): void {
     .filter(({ field }) => field[1] !== "network")
     .map(({ source, ref }) => [repositoryOf(source), ref.repository]);
   const { chart } = sourceOf(plan);
-  // Whole folders, as the plugin's values may turn on more of its images.
+  // Whole folders are renamed, as the plugin's values may turn on more of its images.
   const folders = (lacksPlugin(plan, filled) ? [] : pluginImages(plan, chart?.version)).map((source) =>
     [repositoryOf(source), nameImage(source, spec.images).repository].map(posix.dirname),
   );
@@ -61,6 +56,33 @@ export function lackingImages({ document }: Converted, filled: FilledRegistry | 
   return texts.flatMap((text) => (text ? [{ kind: "note", source: filled.from.source, text }] : []));
 }
 
+/**
+ * Adds the images that the files list to `images.extra`, except KubeKey's copies of the cluster's own. kkctl takes
+ * those from their publishers, and a registry cannot hold both under one name. Call this once the rest is drafted.
+ */
+export function importListedImages(draft: Draft): void {
+  if (draft.listedImages.length === 0) return;
+  const plan = imageSettingsOf(draft.spec);
+  const planned = plan ? imageUses(plan) : [];
+  for (const item of draft.listedImages) {
+    const listed = imageIn(item.text() ?? "");
+    const original = planned.find(({ source, ref }) => {
+      if (!plan || !listed || sameRepository(source, listed) || source.tag !== listed.tag) return false;
+      if (KUBEKEYS_BUILDS.test(listed.repository) && lastSegment(listed) === lastSegment(source)) return true;
+      return sameRepository(nameImage(listed, plan.spec.images), ref);
+    });
+    if (original) draft.note(item, `gives way to the publisher's ${formatImageRef(original.source)}`);
+    else if (item.text()) draft.add("images.extra", item.text(), item);
+  }
+}
+
+/** As much of a draft as decides its cluster's images. A mistake is left for validation to report. */
+function imageSettingsOf({ kubernetes, images }: Readonly<Record<string, unknown>>): BoundSpec | undefined {
+  const nodes = [{ name: "any", address: "192.0.2.1" }];
+  const spec = z.safeParse(planDocument.shape.spec, { nodes, kubernetes, images }).data;
+  return spec && bindVariants(spec);
+}
+
 /** What the plan's network plugin is installed from, if it is an add-on. */
 function sourceOf({ spec, network }: BoundSpec): { chart?: PluginChart; manifest?: PluginManifest } {
   if (!isPublished(network)) return {};
@@ -73,7 +95,7 @@ function lacksPlugin(plan: BoundSpec, { charts, manifests }: FilledRegistry): bo
   return held === undefined || held !== kubernetes?.network.version;
 }
 
-/** Empty for a version whose images only its chart or manifest can tell. */
+/** The network plugin's images. The list is empty for a version whose images only its chart or manifest can tell. */
 function pluginImages(plan: BoundSpec, version = plan.spec.kubernetes?.network.version): ImageRef[] {
   const { kubernetes } = plan.spec;
   const { manifest, chart: plugin } = sourceOf(plan);
@@ -90,28 +112,6 @@ function pluginImages(plan: BoundSpec, version = plan.spec.kubernetes?.network.v
 
 function repositoryOf({ registry, repository }: ImageRef): string {
   return `${formatHostPort(registry)}/${repository}`;
-}
-
-const KUBEKEYS_BUILDS = /^kubesphere(io)?\//;
-
-/**
- * KubeKey's lists name its own copies of the cluster's images. kkctl takes those from their publishers, and a registry
- * cannot hold both under one name. Call this once the rest of the plan is drafted.
- */
-export function importListedImages(draft: Draft): void {
-  if (draft.listedImages.length === 0) return;
-  const plan = imageSettingsOf(draft.spec);
-  const planned = plan ? imageUses(plan) : [];
-  for (const item of draft.listedImages) {
-    const listed = imageIn(item.text() ?? "");
-    const original = planned.find(({ source, ref }) => {
-      if (!plan || !listed || sameRepository(source, listed) || source.tag !== listed.tag) return false;
-      if (KUBEKEYS_BUILDS.test(listed.repository) && lastSegment(listed) === lastSegment(source)) return true;
-      return sameRepository(nameImage(listed, plan.spec.images), ref);
-    });
-    if (original) draft.note(item, `gives way to the publisher's ${formatImageRef(original.source)}`);
-    else if (item.text()) draft.add("images.extra", item.text(), item);
-  }
 }
 
 // A mistake is left for validation to report.

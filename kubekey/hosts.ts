@@ -75,16 +75,7 @@ export class HostIndex {
   }
 }
 
-/** KubeKey let a host be in no group, and then made no node of it. */
-function withoutIdle(hosts: readonly Host[], draft: Draft): readonly Host[] {
-  const used = hosts.filter(({ roles }) => roles.size > 0);
-  if (used.length === 0) return hosts;
-  for (const { origin, roles, name } of hosts) {
-    if (roles.size === 0) draft.note(origin, `has no role, so ${name} is left out`);
-  }
-  return used;
-}
-
+/** Writes the hosts as the plan's nodes. SSH settings that they all share go under `ssh`. */
 export function writeNodes(declared: readonly Host[], draft: Draft): void {
   const hosts = withoutIdle(declared, draft);
   const logins = hosts.map(({ login }) => (login ? sshOf(login) : {}));
@@ -99,6 +90,16 @@ export function writeNodes(declared: readonly Host[], draft: Draft): void {
       if (!shared.some(([name]) => name === key)) draft.set(["nodes", index, "ssh", key], value, from);
     }
   }
+}
+
+/** Leaves out the hosts that have no role, of which KubeKey made no nodes. */
+function withoutIdle(hosts: readonly Host[], draft: Draft): readonly Host[] {
+  const used = hosts.filter(({ roles }) => roles.size > 0);
+  if (used.length === 0) return hosts;
+  for (const { origin, roles, name } of hosts) {
+    if (roles.size === 0) draft.note(origin, `has no role, so ${name} is left out`);
+  }
+  return used;
 }
 
 function sshOf({ user, port, password, key, keyPath }: Login): Record<string, { value: unknown; from: Field }> {

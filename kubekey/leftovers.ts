@@ -14,6 +14,39 @@ export interface Rule {
   readonly same: readonly string[];
 }
 
+/** How to report the fields of one format that no importer has read. */
+export interface UnreadFields {
+  readonly rules: readonly Rule[];
+  /** Whether the format has a fixed set of fields, so that KubeKey itself ignored any other. */
+  readonly closed: boolean;
+}
+
+interface Pattern {
+  readonly keys: readonly string[];
+  readonly rule: Rule;
+}
+
+const EXPORTED = note("metadata.* status", "is a record of the object, not a setting; it is set aside");
+
+/** What kkctl does instead of things that several formats ask for. */
+
+export const ADD_ON = "add it to the plan's `addons`";
+export const BACKUPS = "is left out; a timer of kkctl's own takes etcd's snapshots";
+export const CHART_VALUES = "is left out; give the plugin's chart such settings in kubernetes.network.values";
+export const VIP_MODE = "is left out; kube-vip announces its address by ARP";
+export const COREFILE = "is left out; write CoreDNS's settings in kubernetes.dns.corefile";
+export const NTP = "is left out, and clocks are only checked; set time servers with `packages` and `files`";
+export const ETCD_PORTS = "is left out; etcd listens on 2379 and 2380";
+
+/** The arguments of `differs` for a CRI socket: its text, and then the values that ask for what kkctl does anyway. */
+export const OWN_SOCKET = [
+  "is left out; the kubelet uses containerd's usual socket",
+  ...["/run", "/var/run"].flatMap((run) => [
+    `${run}/containerd/containerd.sock`,
+    `unix://${run}/containerd/containerd.sock`,
+  ]),
+] as const;
+
 export function note(fields: string, text: string): Rule {
   return { fields, text, kind: "note", same: [] };
 }
@@ -30,20 +63,7 @@ export function under(parents: string, rules: readonly Rule[]): Rule[] {
   });
 }
 
-export interface UnreadFields {
-  readonly rules: readonly Rule[];
-  /** Whether the format has a fixed set of fields, so that KubeKey itself ignored any other. */
-  readonly closed: boolean;
-}
-
-interface Pattern {
-  readonly keys: readonly string[];
-  readonly rule: Rule;
-}
-
-const EXPORTED = note("metadata.* status", "is a record of the object, not a setting; it is set aside");
-
-/** An export from a cluster has dozens of these, which would bury the notes that matter. */
+/** Merges the notes on `metadata` and `status` into one. An export has dozens, which would bury those that matter. */
 export function withOneRecordNote(notes: readonly Note[]): Note[] {
   const [first, ...others] = notes.filter(({ text }) => text === EXPORTED.text);
   const text = `${EXPORTED.text}, with ${others.length} more of the kind under metadata and status`;
@@ -95,22 +115,3 @@ function unknown(field: Field, known: readonly string[], closed: boolean, draft:
     draft.note(field, "is not a field of this format; KubeKey ignored it, and so does kkctl");
   else draft.differs(field, "has no counterpart, and is left out");
 }
-
-/** What kkctl does instead of things that several formats ask for. */
-
-export const ADD_ON = "add it to the plan's `addons`";
-export const BACKUPS = "is left out; a timer of kkctl's own takes etcd's snapshots";
-export const CHART_VALUES = "is left out; give the plugin's chart such settings in kubernetes.network.values";
-export const VIP_MODE = "is left out; kube-vip announces its address by ARP";
-export const COREFILE = "is left out; write CoreDNS's settings in kubernetes.dns.corefile";
-export const NTP = "is left out, and clocks are only checked; set time servers with `packages` and `files`";
-export const ETCD_PORTS = "is left out; etcd listens on 2379 and 2380";
-
-/** The text, and the values that need none. */
-export const OWN_SOCKET = [
-  "is left out; the kubelet uses containerd's usual socket",
-  ...["/run", "/var/run"].flatMap((run) => [
-    `${run}/containerd/containerd.sock`,
-    `unix://${run}/containerd/containerd.sock`,
-  ]),
-] as const;

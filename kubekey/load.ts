@@ -7,17 +7,17 @@ import { convert, setAside } from "./convert.ts";
 import { Documents } from "./documents.ts";
 import type { Converted, Note, Surroundings } from "./draft.ts";
 
-/** KubeKey's files as a plan, which may yet lack something. */
+/** Converts KubeKey's files into a plan, which may yet lack something. */
 export function importFiles(files: readonly YamlFile[], surroundings: Surroundings): Converted {
   return convert(new Documents(files), surroundings);
 }
 
-/** Mistakes are reported at the lines and fields of KubeKey's files. */
+/** Validates a converted plan, and reports mistakes at the lines and fields of KubeKey's files. */
 export function validateImport({ document, origins }: Converted, options?: ValidateOptions): ParsedPlan<Plan> {
   return validatePlan(treeOf(document), { file: origins[""]?.file ?? "", lines: {}, origins, unread: true }, options);
 }
 
-/** A plan, or KubeKey's files in its place. `tell` gets the notes even if the plan then turns out invalid. */
+/** Loads a plan, or KubeKey's files in its place. `tell` gets the notes even if the plan then turns out invalid. */
 export function loadFiles(
   files: readonly [YamlFile, ...YamlFile[]],
   surroundings: Surroundings,

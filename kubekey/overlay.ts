@@ -39,7 +39,7 @@ export function pluginFormOf({ kind, tree }: Document): unknown {
   return valueAtDotted(Object(over), "spec.kubernetes.network.installFrom");
 }
 
-/** The form, version and values of one plugin mean nothing to another. */
+/** Drops the plugin's form, version and values if the overlay chooses another plugin, to which they mean nothing. */
 function withoutReplacedPlugin(document: unknown, over: unknown): unknown {
   const pluginOf = (plan: unknown): unknown => valueAtDotted(Object(plan), "spec.kubernetes.network.plugin");
   if (pluginOf(over) === undefined || pluginOf(over) === pluginOf(document)) return document;

@@ -5,7 +5,9 @@ import { minorOf } from "./cluster-settings.ts";
 import type { Draft } from "./draft.ts";
 import type { Field } from "./field.ts";
 
-/** Calico is the default in every format. A plugin that kkctl does not have leaves the cluster with none. */
+/**
+ * Sets the network plugin, and returns its name. Every format's default is Calico, and an unknown one becomes `none`.
+ */
 export function choosePlugin(field: Field, draft: Draft): string {
   const written = field.text()?.toLowerCase() ?? "calico";
   const plugin = written.replace(/^kubeovn$/, "kube-ovn").replace(/^other$/, "none");
@@ -17,7 +19,10 @@ export function choosePlugin(field: Field, draft: Draft): string {
   return plugin;
 }
 
-/** Unless the file names a version: the one that a filled registry has, else one that suits this Kubernetes. */
+/**
+ * Sets the plugin's version if the file names none: the one that a filled registry has, or one that suits this
+ * Kubernetes.
+ */
 export function choosePluginVersion(draft: Draft): void {
   const name = String(draft.get("kubernetes.network.plugin"));
   const chart = chartOfPlugin(name);

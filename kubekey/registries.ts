@@ -38,7 +38,10 @@ export function formatAddress(address: RegistryAddress): string {
   return `${scheme}${formatHostPort(address)}${address.path ? `/${address.path}` : ""}`;
 }
 
-/** KubeKey's plainHTTP often came with skip-verify and certificates, which mean nothing without TLS. */
+/**
+ * Imports a registry's login and TLS settings. KubeKey's plainHTTP often came with skip-verify and certificates, which
+ * mean nothing without TLS.
+ */
 export function importAccess(address: RegistryAddress, access: Access, draft: Draft): void {
   const at = (key: string): string[] => ["registries", formatHostPort(address), key];
   draft.set(at("username"), access.username.raw(), access.username);
@@ -58,7 +61,7 @@ export function importAccess(address: RegistryAddress, access: Access, draft: Dr
   }
 }
 
-/** A folder in Docker's layout: `*.crt` is a CA, and `*.cert` with `*.key` is a client's pair. */
+/** Imports a folder in Docker's layout: `*.crt` is a CA, and `*.cert` with `*.key` is a client's pair. */
 export function importCertsPath(address: RegistryAddress, field: Field, list: ListFolder, draft: Draft): void {
   const folder = field.text();
   if (folder === undefined) return;
@@ -83,7 +86,10 @@ export function importCertsPath(address: RegistryAddress, field: Field, list: Li
   else if (authorities.length > 1) draft.differs(field, `holds several CAs; only ${authorities[0]} is used`);
 }
 
-/** KubeKey set mirrors for docker.io alone, where its own builds of Kubernetes were. */
+/**
+ * Imports mirrors for docker.io and for Kubernetes' registry. KubeKey set them for docker.io alone, where its own
+ * builds of Kubernetes were.
+ */
 export function importMirrors(list: Field, draft: Draft, ownRegistry = KUBERNETES_REGISTRY): void {
   for (const item of list.items()) {
     const address = addressIn(item);
@@ -97,7 +103,10 @@ export function importMirrors(list: Field, draft: Draft, ownRegistry = KUBERNETE
   }
 }
 
-/** To Docker, "insecure" meant either. Other settings for the same host say which, so call this after them. */
+/**
+ * Imports Docker's "insecure" registries, which may be plain HTTP or unverified HTTPS. Other settings for the same host
+ * say which, so call this after them.
+ */
 export function importInsecure(list: Field, mirrors: Field, draft: Draft): void {
   const secureMirrors = mirrors.items().flatMap((item) => /^https:\/\/([^/]+)/i.exec(item.peek() ?? "")?.[1] ?? []);
   for (const item of list.items()) {

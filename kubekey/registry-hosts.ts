@@ -8,7 +8,7 @@ import { giveAddress } from "./registries.ts";
 interface RegistrySettings {
   readonly type: Field;
   readonly dataDir: Field;
-  /** In front of several hosts. */
+  /** The address in front of several hosts. */
   readonly address?: Field;
   /** Whether the file says that KubeKey did not install it. */
   readonly exists?: boolean;
@@ -28,7 +28,7 @@ export function importRegistryHosts(
     if (type.given) draft.note(type, "has no host, so the registry is taken as existing");
   } else {
     giveAddress(registry, address?.text() ?? internalAddressOf(first), first.origin, draft);
-    const reason = whyNotOurs(registry, members.length, draft);
+    const reason = whyNoOwnRegistry(registry, members.length, draft);
     if (isHarbor || exists) {
       const text = `names a registry that ${isHarbor ? "is Harbor" : "has no type"}; it is taken as existing, and none is installed`;
       draft.remark("note", isHarbor ? type : first.origin, text);
@@ -44,7 +44,7 @@ export function importRegistryHosts(
   return hosts.filter((host) => host.roles.size > 0 || !members.includes(host));
 }
 
-function whyNotOurs(registry: RegistryAddress, hostCount: number, draft: Draft): string | undefined {
+function whyNoOwnRegistry(registry: RegistryAddress, hostCount: number, draft: Draft): string | undefined {
   const has = (key: string): boolean => draft.get(["registries", formatHostPort(registry), key]) !== undefined;
   if (hostCount > 1) return "kkctl runs one only on a single host";
   if (draft.get("images.registry") === undefined)

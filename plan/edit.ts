@@ -8,7 +8,7 @@ import type { ValidPlan } from "./plan.ts";
 import type { PlanDocument, Spec } from "./schema/document.ts";
 import { textFieldsOf } from "./secrets.ts";
 
-/** The plan with another `spec`, and with the registry model of that one. */
+/** A copy of the plan with another `spec`, and with a registry model that is built from that `spec`. */
 export function withSpec<Kind extends Pick<ValidPlan, "locate">>(
   plan: Kind,
   spec: Spec,
@@ -17,7 +17,7 @@ export function withSpec<Kind extends Pick<ValidPlan, "locate">>(
   return { ...plan, spec, registryModel: () => (model ??= buildRegistryModel({ spec, locate: plan.locate })) };
 }
 
-/** A plan as it is sent and stored, with a change to its document. The result has yet to be validated. */
+/** Applies an edit to a plan in the form in which it is sent and stored. The result has yet to be validated. */
 export function editInput(input: PlanInput, edit: (document: PlanDocument) => void): PlanInput {
   const document = documentOf(input);
   edit(document);
@@ -38,27 +38,12 @@ export function withStandIns<Kind extends ValidPlan>(plan: Kind): Kind {
   );
 }
 
-function replaced(parent: unknown, [key, ...rest]: FieldPath): unknown {
-  if (key === undefined) return "unread";
-  const child = replaced((parent as Record<string, unknown>)[key], rest);
-  return Array.isArray(parent) ? parent.with(Number(key), child) : { ...(parent as object), [key]: child };
-}
-
-/** Whether the plan's own registry has a CA that only its node can tell. */
+/** Whether the plan's own registry uses a CA that is made on its node, and so must be fetched from there. */
 export function needsRegistryCa(plan: ValidPlan): boolean {
   return entryNeedingCa(plan) !== undefined;
 }
 
-function entryNeedingCa({ spec }: ValidPlan): string | undefined {
-  const { registry } = spec.images;
-  if (!registry || !registryNode(spec) || spec.ownRegistry.cert || registry.scheme === "http") return undefined;
-  const entry = entryFor(registryEntries(spec), registry);
-  return !entry || entry.settings.plainHTTP || entry.settings.skipVerify || entry.host.scheme === "http"
-    ? undefined
-    : entry.key;
-}
-
-/** Writes that CA into the plan, as if the operator had, so that kkctl and every node trust it. */
+/** Writes the own registry's CA into the plan, as if the operator had, so that kkctl and every node trust it. */
 export function withRegistryCa<Loaded extends { readonly plan: ValidPlan; readonly input: PlanInput }>(
   loaded: Loaded,
   ca: string | undefined,
@@ -81,4 +66,19 @@ export function requireRegistryCa(sent: ValidPlan, completed: ValidPlan): void {
   const message = "the registry's CA is not known, and without it the other nodes would stop trusting the registry";
   const remedy = "Bring the registry's node back, and apply the plan without --limit.";
   throw new KkError({ code: "unreachable", message, remedy, nodes: [node.name] });
+}
+
+function replaced(parent: unknown, [key, ...rest]: FieldPath): unknown {
+  if (key === undefined) return "unread";
+  const child = replaced((parent as Record<string, unknown>)[key], rest);
+  return Array.isArray(parent) ? parent.with(Number(key), child) : { ...(parent as object), [key]: child };
+}
+
+function entryNeedingCa({ spec }: ValidPlan): string | undefined {
+  const { registry } = spec.images;
+  if (!registry || !registryNode(spec) || spec.ownRegistry.cert || registry.scheme === "http") return undefined;
+  const entry = entryFor(registryEntries(spec), registry);
+  return !entry || entry.settings.plainHTTP || entry.settings.skipVerify || entry.host.scheme === "http"
+    ? undefined
+    : entry.key;
 }

@@ -6,16 +6,16 @@ export const LIMITS = {
   tokens: 2_000_000,
   /** Keys and values, with aliases expanded. */
   values: 1_000_000,
-  /** Hosts that all ranges such as `node[1:10]` stand for. */
+  /** The hosts that a file's ranges, such as `node[1:10]`, stand for in all. */
   rangeHosts: 50_000,
   /** Problems reported for one file. */
   problems: 200,
 } as const;
 
-/** KubeKey's `node[1:10]`. */
+/** A range of host names, such as KubeKey's `node[1:10]`. */
 export interface HostRange {
   readonly prefix: string;
-  /** As written, with any zeros before it. */
+  /** The first number as it was written, with any leading zeros. */
   readonly from: string;
   readonly count: number;
   readonly suffix: string;

@@ -9,12 +9,15 @@ export type Report = (path: FieldPath, message: string, remedy: string) => void;
 /** The line of each field, by its formatted path. */
 export type Lines = Record<string, number>;
 
+/** Where a plan's fields were written. */
 export interface Places {
   readonly file: string;
   readonly lines: Lines;
-  /** In place of lines, for a plan that was converted from other files. */
+  /** The source of each field of a plan that was converted from other files. It takes the place of `lines`. */
   readonly origins?: Record<string, Source>;
 }
+
+export type FieldPath = readonly (string | number)[];
 
 export function formatField(path: FieldPath): string {
   return path.reduce<string>(childField, "");
@@ -45,16 +48,17 @@ export function mistake({ file, line, field }: Source, message: string, remedy: 
   return problem({ code: "plan-invalid", message: shortened(withoutLogin(message)), remedy, source });
 }
 
-/** A value that is quoted back may be an address with a password in it. */
+/** Hides the password in any address, since a message may quote a value from the plan. */
 export function withoutLogin(text: string): string {
   return text.includes("@") ? text.replace(/:(?!\/\/)\S{1,512}@(?!sha256:)/g, ":***@") : text;
 }
 
+/** An error that holds a single mistake. */
 export function refusal(source: Source, message: string, remedy: string): KkError {
   return new KkError([mistake(source, message, remedy)]);
 }
 
-/** The choice that `word` is most likely a slip for. */
+/** The choice that `word` is most likely a misspelling of, if any is close. */
 export function nearest(word: string, choices: Iterable<string>): string | undefined {
   const typed = word.toLowerCase().replace(/[_-]/g, "");
   let best: string | undefined;
@@ -66,6 +70,7 @@ export function nearest(word: string, choices: Iterable<string>): string | undef
   return best;
 }
 
+/** A remedy that names the nearest choice, or else lists them all. */
 export function suggest(word: string, choices: readonly string[]): string {
   const guess = nearest(word, choices);
   return guess === undefined ? `Use one of: ${choices.join(", ")}.` : `Did you mean "${guess}"?`;
@@ -74,5 +79,3 @@ export function suggest(word: string, choices: readonly string[]): string {
 function shortened(message: string): string {
   return message.length <= 400 ? message : `${message.slice(0, 150)}…${message.slice(-150)}`;
 }
-
-export type FieldPath = readonly (string | number)[];

@@ -7,7 +7,7 @@ export function pinOf({ spec: { downloads } }: ValidPlan, key: string): string |
   return Object.hasOwn(downloads.digests, key) ? downloads.digests[key] : undefined;
 }
 
-/** Of a download and its second choices, those that may be used. None that is not pinned stands in for one that is. */
+/** Those of a download and its fallbacks that may be used. If any of them is pinned, only the pinned ones may. */
 export function permitted<Choice extends { readonly key: string }>(
   plan: ValidPlan,
   choices: readonly Choice[],

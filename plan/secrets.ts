@@ -7,7 +7,7 @@ import type { Text } from "./schema/fields.ts";
 
 /** A field that holds a value or says where to read it. */
 export interface TextField {
-  /** Under `spec`. */
+  /** The field's path under `spec`. */
   readonly path: FieldPath;
   readonly key: string;
   readonly parent: Record<string, unknown>;
@@ -16,7 +16,7 @@ export interface TextField {
 
 const PUBLIC_FIELDS = new Set(["ca", "clientCert", "cert", "publicKey", "username"]);
 
-/** Every such field of a plan's `spec`, written or parsed. The schema says which they are. */
+/** Every `Text` field of a plan's `spec`, whether as written or parsed. The schema says which they are. */
 export function textFieldsOf(spec: unknown): TextField[] {
   const found: TextField[] = [];
   const visit = (schema: Schema, value: unknown, path: FieldPath): void => {

@@ -14,7 +14,7 @@ import { type PlanDocument, planDocument } from "./schema/document.ts";
 import { node } from "./schema/nodes.ts";
 
 export interface ValidateOptions {
-  /** For commands that touch no host: a plan with no nodes is accepted. */
+  /** Accepts a plan with no nodes, for commands that touch no host. */
   readonly hostless?: boolean;
   /** Rules that need the compiler. They run in the same pass, so that all mistakes are reported at once. */
   readonly moreChecks?: readonly Check[];
@@ -27,12 +27,12 @@ export interface ParsedPlan<Kind = ValidPlan> {
   readonly places: Places;
 }
 
-/** Lines that are given stand in place of the tree's own. */
+/** Where a tree came from. If it has `lines`, they replace the tree's own. */
 export interface Origin extends Partial<Places> {
   readonly file: string;
   /** The files that the plan names are not read yet. */
   readonly unread?: boolean;
-  /** Found while reading. */
+  /** Mistakes that were found while the file was read. */
   readonly problems?: readonly Problem[];
 }
 
@@ -40,7 +40,7 @@ const hostlessDocument = planDocument.extend({
   spec: planDocument.shape.spec.extend({ nodes: z.array(node).default([]) }),
 });
 
-/** Throws every mistake at once, in the order of the file. */
+/** Turns a tree into a valid plan. It throws every mistake at once, in the order of the file. */
 export function validate(tree: Tree, origin: Origin, { hostless, moreChecks = [] }: ValidateOptions = {}): ParsedPlan {
   const schema = hostless ? hostlessDocument : planDocument;
   const treeLines: Lines = { "": tree.line };

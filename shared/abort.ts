@@ -1,30 +1,30 @@
-interface Audience {
+interface Subscribers {
   readonly listeners: Set<() => void>;
-  readonly tellAll: () => void;
+  readonly notifyAll: () => void;
 }
 
-const audiences = new WeakMap<AbortSignal, Audience>();
+const subscribers = new WeakMap<AbortSignal, Subscribers>();
 
 /**
  * Calls `listener` when the signal aborts, and gives the function that withdraws it. One signal can stand behind a call
  * to every node, and `addEventListener` walks all its listeners each time.
  */
 export function onAbort(signal: AbortSignal, listener: () => void): () => void {
-  const { listeners, tellAll } = audiences.get(signal) ?? audienceOf(signal);
-  if (listeners.size === 0) signal.addEventListener("abort", tellAll, { once: true });
+  const { listeners, notifyAll } = subscribers.get(signal) ?? subscribersOf(signal);
+  if (listeners.size === 0) signal.addEventListener("abort", notifyAll, { once: true });
   listeners.add(listener);
   return (): void => {
     listeners.delete(listener);
     // Node keeps a signal from `AbortSignal.any` alive for as long as it has a listener.
-    if (listeners.size === 0) signal.removeEventListener("abort", tellAll);
+    if (listeners.size === 0) signal.removeEventListener("abort", notifyAll);
   };
 }
 
-function audienceOf(signal: AbortSignal): Audience {
+function subscribersOf(signal: AbortSignal): Subscribers {
   const listeners = new Set<() => void>();
-  const tellAll = (): void => {
+  const notifyAll = (): void => {
     for (const listener of listeners) listener();
   };
-  audiences.set(signal, { listeners, tellAll });
-  return { listeners, tellAll };
+  subscribers.set(signal, { listeners, notifyAll });
+  return { listeners, notifyAll };
 }

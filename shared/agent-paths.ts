@@ -9,7 +9,7 @@ const AGENT_PATHS = [STATE_FOLDER, AGENT_FOLDER, "/usr/lib/kk-agent", "/usr/bin/
 
 const UNIT_FOLDER = String.raw`^(?:/etc|/run|/lib|/usr/lib|/usr/local/lib)/systemd/system(?:\.\w+)?`;
 const UNIT_FILE = new RegExp(String.raw`${UNIT_FOLDER}/(?:[^/]+/)?kk-agent\.service$`);
-/** systemd also gives a unit the drop-ins for its prefix, and those for all services. */
+/** The drop-ins that apply to the agent: its own, those for its prefix, and those for all services. */
 const DROP_IN = new RegExp(String.raw`${UNIT_FOLDER}/(?:kk-agent\.|kk-\.|)service\.d/[^/]+\.conf$`);
 /** Lines that cannot keep the agent from starting or from working, whatever their values are. */
 const HARMLESS = [

@@ -1,4 +1,4 @@
-/** In the order of each group's first item. */
+/** Groups items by key. The groups are in the order of their first items. */
 export function groupBy<Item>(items: Iterable<Item>, keyOf: (item: Item) => string): [Item, ...Item[]][] {
   const groups = new Map<string, [Item, ...Item[]]>();
   for (const item of items) {
@@ -15,7 +15,7 @@ export function lastOfEach<Item>(items: readonly Item[], keyOf: (item: Item) => 
   return [...new Map(items.map((item) => [keyOf(item), item])).values()];
 }
 
-/** `known` is a Map or a WeakMap. */
+/** The value that a Map or WeakMap has for a key. A missing one is made and stored. */
 export function memoised<Key, Value>(
   known: { get(key: Key): Value | undefined; set(key: Key, value: Value): unknown },
   key: Key,

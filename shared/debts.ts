@@ -13,7 +13,7 @@ export function isHook({ id }: Step, when: "before" | "after"): boolean {
   return id.startsWith(`hook:${when}:`);
 }
 
-/** What of these steps would leave no difference on the node to show that it was never done. */
+/** Names the hooks, waits and checks among these steps. Nothing on a node would show that they were never done. */
 export function owedBy(steps: readonly Step[]): string[] {
   return steps.flatMap(({ kind }) => {
     if (kind.case === "command") return [`${OWED_HOOK} "${kind.value.name}"`];
@@ -24,12 +24,14 @@ export function owedBy(steps: readonly Step[]): string[] {
   });
 }
 
-/** Such as `revision 2, begun in run X (still to pass: the hook "reload")`. */
+/** Describes unfinished work, such as `revision 2, begun in run X (still to pass: the hook "reload")`. */
 export function describeDebt({ revision, run, owed }: Debt): string {
   return `revision ${revision}, begun in run ${run}${owed.length > 0 ? ` (still to pass: ${owed.join(", ")})` : ""}`;
 }
 
-/** An agent's own word counts. For one that keeps no record, it is what the coordinator's runs saw. */
+/**
+ * A node's unfinished work, as its agent reports it. For an agent that keeps no record, it is what the coordinator saw.
+ */
 export function debtOf(facts: Facts | undefined, placement: Pick<Placement, "debt"> | undefined): Debt | undefined {
   return facts && hasFeature(facts, "debts") ? facts.debt : placement?.debt;
 }

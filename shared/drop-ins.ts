@@ -15,7 +15,7 @@ export function dropInOf({ case: name, value }: Step["kind"]): DropIn | undefine
   return undefined;
 }
 
-/** Files are read in the order of their names and the last wins, so this sorts after `99-sysctl.conf`. */
+/** The file that sets a sysctl at boot. The last file by name wins, so this one sorts after `99-sysctl.conf`. */
 export function sysctlDropIn(key: string, value: string): DropIn {
   return {
     path: `/etc/sysctl.d/zz-kkctl-${key.replaceAll("/", "%")}.conf`,
@@ -27,7 +27,7 @@ export function kernelModuleDropIn(name: string): DropIn {
   return { path: `/etc/modules-load.d/kkctl-${name}.conf`, content: `${MANAGED_NOTICE}\n${name}\n` };
 }
 
-/** The kernel prints tabs between a setting's fields, and takes any white space. */
+/** A sysctl's value with single spaces. The kernel prints tabs between its fields, and takes any white space. */
 export function singleSpaced(value: string): string {
   return value.trim().split(/\s+/).join(" ");
 }

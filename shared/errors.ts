@@ -14,6 +14,9 @@ export interface ProblemInit {
   readonly warning?: boolean;
 }
 
+/** What went wrong and what to do about it, before it has a code and a place. */
+export type Advice = Pick<ProblemInit, "message" | "remedy">;
+
 export function problem(init: ProblemInit): Problem {
   return create(ProblemSchema, init);
 }
@@ -82,7 +85,7 @@ export function groupProblems(problems: readonly Problem[]): Problem[] {
     .sort((a, b) => Number(a.warning) - Number(b.warning));
 }
 
-/** 2 if every failure is refused input, else 1. */
+/** The exit status for these problems: 2 if every failure is refused input, else 1. */
 export function exitStatusOf(problems: readonly Problem[]): 1 | 2 {
   const codes: Partial<Record<string, { refusal: boolean }>> = errorCodes;
   const failures = problems.filter(({ warning }) => !warning);
@@ -96,6 +99,3 @@ export async function allOrProblems<Value>(promises: readonly Promise<Value>[]):
   if (problems.length > 0) throw new KkError(problems);
   return settled.flatMap((result) => (result.status === "fulfilled" ? [result.value] : []));
 }
-
-/** What went wrong and what to do about it, before it has a code and a place. */
-export type Advice = Pick<ProblemInit, "message" | "remedy">;

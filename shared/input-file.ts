@@ -4,17 +4,20 @@ import { devNull } from "node:os";
 import { setTimeout as sleep } from "node:timers/promises";
 import { systemCode } from "./errors.ts";
 
-/** A path holds something that could be read for ever. The message follows the path, as in "is a device". */
-export class UnfitInput extends Error {}
-
 const CHUNK_BYTES = 64 * 1024;
 const POLL_MS = 20;
-/** For a writer that was started together with kkctl to open its end. */
+/** How long a writer that was started together with kkctl has to open its end of a pipe. */
 const WRITER_MS = 2_000;
-/** For a person to unlock the password store behind the pipe. */
+/** How long a pipe may be silent. A person may have to unlock the password store behind it. */
 const SILENCE_MS = 120_000;
 
-/** For an input that is large, or is read more than once. A folder is left to fail where it is read. */
+/** The error for a path that could be read for ever. Its message follows the path, as in "is a device". */
+export class UnfitInput extends Error {}
+
+/**
+ * Refuses a pipe, socket or device, for an input that is large or is read twice. A folder is left to fail where it is
+ * read.
+ */
 export async function regularFile(path: string): Promise<Stats> {
   const info = await stat(path);
   if (info.isFile() || info.isDirectory()) return info;
@@ -57,7 +60,7 @@ async function next(file: FileHandle): Promise<Buffer> {
   return buffer.subarray(0, bytesRead);
 }
 
-/** With no writer a pipe reads as ended, and with a silent one as EAGAIN. */
+/** Waits for a pipe's next chunk. With no writer a pipe reads as ended, and with a silent one as EAGAIN. */
 async function nextFromPipe(file: FileHandle, begun: boolean, onWait?: () => void): Promise<Buffer> {
   let hadWriter = begun;
   for (let waited = 0; waited < SILENCE_MS; waited += POLL_MS) {

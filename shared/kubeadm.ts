@@ -19,19 +19,19 @@ export const KUBELET_ENTRIES = [
 /** What kkctl notes about the cluster on a node. It goes when the node is reset. */
 export const RECORDS = `${KUBERNETES_FOLDER}/kkctl`;
 
-/** It tells a node that has been adopted from one that is about to be, and goes when kkctl lets go of the node. */
+/** The file that tells an adopted node from one that is about to be. It goes when kkctl lets go of the node. */
 export const ADOPTED_MARKER = `${RECORDS}/adopted`;
 
 /** The configuration that kubeadm was last given, without its secrets. */
 export const KUBEADM_CONFIG = `${RECORDS}/kubeadm.yaml`;
 
-/** In the order in which they depend on each other. */
+/** The static pods of a control plane, in the order in which they depend on each other. */
 export const COMPONENTS = ["etcd", "kube-apiserver", "kube-controller-manager", "kube-scheduler"] as const;
 export type Component = (typeof COMPONENTS)[number];
+
+/** The file that is written once this node has become a full member of an etcd that runs apart. */
+export const ETCD_JOINED = `${ETCD_FOLDER}/joined`;
 
 export function manifestOf(component: Component): string {
   return `${MANIFESTS}/${component}.yaml`;
 }
-
-/** Written once this node has become a full member of an etcd that runs apart. */
-export const ETCD_JOINED = `${ETCD_FOLDER}/joined`;

@@ -28,7 +28,7 @@ export function hasBlock(text: string, marker: string): boolean {
   return split(text, marker, "").found;
 }
 
-/** The lines between the first two markers. Undefined if there is no whole block. */
+/** The lines between the first two markers, or undefined if there is no whole block. */
 export function contentOfBlock(text: string, marker: string): string | undefined {
   const [begin, end] = markerLines(marker);
   const lines = text.split(/(?<=\n)/);
@@ -37,7 +37,10 @@ export function contentOfBlock(text: string, marker: string): string | undefined
   return first < 0 || last < 0 ? undefined : lines.slice(first + 1, last).join("");
 }
 
-/** A marker with no partner takes with it only the lines next to it that are known to be the block's. */
+/**
+ * Takes the blocks out of a text. A marker with no partner takes with it only the lines next to it that are known to be
+ * the block's.
+ */
 function split(text: string, marker: string, known: string): Split {
   const [begin, end] = markerLines(marker);
   const lines = text.split(/(?<=\n)/);

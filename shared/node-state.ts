@@ -8,12 +8,15 @@ const TROUBLES = {
   unfinished: ({ debt }: NodeStatus): boolean => debt !== undefined,
 };
 
-/** It lacks the plan's current revision, or is due to be taken to another. A released coordinator gives only the target. */
+export const STATES = ["ok", ...Object.keys(TROUBLES)];
+
+/**
+ * Whether a node lacks the plan's current revision, or is due to be taken to another. An older coordinator gives only
+ * `targetRevision`.
+ */
 export function isBehind({ revision, targetRevision, planRevision }: NodeStatus): boolean {
   return revision !== targetRevision || (planRevision > 0 && revision !== planRevision);
 }
-
-export const STATES = ["ok", ...Object.keys(TROUBLES)];
 
 /** Everything that is the matter with a node, or else `ok`. */
 export function statesOf(node: NodeStatus): string[] {

@@ -4,12 +4,12 @@ import { dirname } from "node:path";
 import { diskError } from "./blobs/blob-store.ts";
 import { systemCode } from "./errors.ts";
 
-/** Atomic, synced, and for the owner alone, as are the folders that it makes. */
+/** Writes a file atomically and syncs it. Only the owner can read it, or the folders that are made for it. */
 export async function writePrivateFile(path: string, content: string | Uint8Array): Promise<void> {
   await publish(path, content, rename);
 }
 
-/** The same, unless the file exists. Of several callers at once, exactly one gets true. */
+/** Like `writePrivateFile`, unless the file exists. Of several callers at once, exactly one gets true. */
 export function createPrivateFile(path: string, content: string | Uint8Array): Promise<boolean> {
   return publish(path, content, link);
 }

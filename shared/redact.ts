@@ -7,7 +7,7 @@ export const REDACTED = "[redacted]";
 
 // A shorter piece of a secret would match too much ordinary text.
 const SHORTEST_PIECE = 6;
-/** A program may print part of a longer one, such as of a key in base64. */
+/** A longer word is also looked for in parts, as a program may print part of a key in base64. */
 const LONGEST_WHOLE_WORD = 80;
 const WORD = /[^\s=:"'`,;@<>(){}[\]]+/g;
 const SECRET_NAME = /pass|pwd?\b|secret|token|key|pin\b|auth/i;
@@ -23,7 +23,10 @@ export function createRedactor(secrets: Iterable<string>): Redactor {
   };
 }
 
-/** Also blanks the values of the settings in a secret, as a program may print one without its line. */
+/**
+ * Like `createRedactor`, but also blanks the values of the settings in a secret, which a program may print on their
+ * own.
+ */
 export function createOutputRedactor(secrets: readonly string[]): Redactor {
   const redact = createRedactor(secrets);
   let values: string[] | undefined;
@@ -60,6 +63,36 @@ export function environmentSecrets(env: Readonly<Record<string, string>>): strin
 
 export function redactProblem(found: Problem, redact: Redactor): Problem {
   return { ...found, message: redact(found.message), remedy: redact(found.remedy) };
+}
+
+/** The whole of a secret, in each way that a file or a message can hold it. */
+export function spellingsOf(secret: string): string[] {
+  const bytes = Buffer.from(secret);
+  const json = JSON.stringify(secret).slice(1, -1);
+  const pieces = [...base64Pieces(bytes, "base64"), ...base64Pieces(bytes, "base64url")];
+  return [
+    secret,
+    json,
+    JSON.stringify(json).slice(1, -1),
+    json.replace(/[<>&]/g, (character) => `\\u00${character.charCodeAt(0).toString(16)}`), // Go's JSON
+    secret.replaceAll("'", "''"),
+    secret.replaceAll("'", "'\\''"),
+    json.replaceAll("%", "%%"), // a systemd unit
+    encodeURIComponent(bytes.toString()),
+    new URLSearchParams({ v: secret }).toString().slice(2),
+    Object.assign(new URL("http://host"), { password: secret }).password,
+    bytes.toString("base64"),
+    ...pieces.filter((piece) => piece.length >= SHORTEST_PIECE),
+  ];
+}
+
+/** The secrets that these steps hold whole. A node is told of no others, not even to blank them. */
+export function secretsIn(steps: readonly Step[], secrets: readonly string[]): string[] {
+  if (secrets.length === 0) return [];
+  const text = steps.flatMap(({ kind }) => textsIn(kind.value)).join("\n");
+  // YAML indents the lines of a value.
+  const holdsLines = (secret: string): boolean => secret.split("\n").every((line) => text.includes(line.trim()));
+  return secrets.filter((secret) => holdsLines(secret) || spellingsOf(secret).some((form) => text.includes(form)));
 }
 
 /** Finds every match before replacing any, so that secrets that overlap leave nothing showing. */
@@ -99,27 +132,6 @@ function formsOf(secret: string): string[] {
   return [...spellingsOf(secret), ...lines.filter((line) => line.length >= SHORTEST_PIECE)];
 }
 
-/** The whole of a secret, in each way that a file or a message can hold it. */
-export function spellingsOf(secret: string): string[] {
-  const bytes = Buffer.from(secret);
-  const json = JSON.stringify(secret).slice(1, -1);
-  const pieces = [...base64Pieces(bytes, "base64"), ...base64Pieces(bytes, "base64url")];
-  return [
-    secret,
-    json,
-    JSON.stringify(json).slice(1, -1),
-    json.replace(/[<>&]/g, (character) => `\\u00${character.charCodeAt(0).toString(16)}`), // Go's JSON
-    secret.replaceAll("'", "''"),
-    secret.replaceAll("'", "'\\''"),
-    json.replaceAll("%", "%%"), // a systemd unit
-    encodeURIComponent(bytes.toString()),
-    new URLSearchParams({ v: secret }).toString().slice(2),
-    Object.assign(new URL("http://host"), { password: secret }).password,
-    bytes.toString("base64"),
-    ...pieces.filter((piece) => piece.length >= SHORTEST_PIECE),
-  ];
-}
-
 /** Inside longer text, such as `user:password`, a secret encodes in one of three ways, by where it starts. */
 function base64Pieces(bytes: Buffer, encoding: "base64" | "base64url"): string[] {
   return [0, 1, 2].map((offset) =>
@@ -127,15 +139,6 @@ function base64Pieces(bytes: Buffer, encoding: "base64" | "base64url"): string[]
       .toString(encoding)
       .slice(Math.ceil((offset * 8) / 6), Math.floor(((offset + bytes.length) * 8) / 6)),
   );
-}
-
-/** Those of the secrets that the steps hold whole. A node is told of no others, not even to blank them. */
-export function secretsIn(steps: readonly Step[], secrets: readonly string[]): string[] {
-  if (secrets.length === 0) return [];
-  const text = steps.flatMap(({ kind }) => textsIn(kind.value)).join("\n");
-  // YAML indents the lines of a value.
-  const holdsLines = (secret: string): boolean => secret.split("\n").every((line) => text.includes(line.trim()));
-  return secrets.filter((secret) => holdsLines(secret) || spellingsOf(secret).some((form) => text.includes(form)));
 }
 
 function textsIn(value: unknown): string[] {

@@ -14,7 +14,7 @@ const SECRET_NAME = new RegExp(`${NAME}$`, "i");
 /** A line of YAML, TOML, INI or an environment file. */
 const SETTING = /^(\s*(?:[-#;+]\s*)?(?:export\s+)?["']?([\w.-]+)["']?\s*[:=]\s*)(.*)$/;
 
-/** In each, the first group stays and the second is the secret. */
+/** The shapes of secrets. In each pattern, the first group stays and the second is the secret. */
 const SHAPES = [
   /(-----BEGIN [A-Z ]*PRIVATE KEY-----)([\s\S]*?(?=-----END|$))/g,
   /(:\/\/[^\s:/@"]*:)(?!\d+(?:\/|[",]))([^\s"]+)(?=@)/g,

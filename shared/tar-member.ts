@@ -18,7 +18,10 @@ export async function readTarMember(archive: string, path: RegExp): Promise<Buff
   return undefined;
 }
 
-/** The same as a stream. It reads the archive to its end, so a source that checks its digest fails the stream. */
+/**
+ * Streams the first file of a .tar.gz whose path matches. It reads the archive to its end, so a source that checks its
+ * digest can fail the stream.
+ */
 export async function* tarMember(archive: Readable, path: RegExp): AsyncIterable<Buffer> {
   const entries = extract();
   pipeline(archive, createGunzip(), entries as unknown as NodeJS.WritableStream, () => {});

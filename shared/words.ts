@@ -27,17 +27,17 @@ export function timestampOf(unixMs: bigint): string | null {
   return unixMs === 0n ? null : new Date(Number(unixMs)).toISOString();
 }
 
-/** Puts w2 before w10. */
+/** Orders names with their numbers by value, so that w2 comes before w10. */
 export function byName(a: string, b: string): number {
   const [first, second] = [withPaddedNumbers(a), withPaddedNumbers(b)];
   return Number(first > second) - Number(first < second);
 }
 
-function withPaddedNumbers(name: string): string {
-  return name.replace(/\d+/g, (digits) => digits.padStart(10, "0"));
-}
-
-/** One word for a POSIX shell. */
+/** Quotes text as one word for a POSIX shell. */
 export function quoted(word: string): string {
   return `'${word.replaceAll("'", "'\\''")}'`;
+}
+
+function withPaddedNumbers(name: string): string {
+  return name.replace(/\d+/g, (digits) => digits.padStart(10, "0"));
 }

@@ -10,13 +10,13 @@ import { archOfNode, blobOf, type Surveyed, type Target } from "../core/target.t
 import { plannedAddons } from "./planned.ts";
 
 const DEFAULT_VERSION = parseVersion("v4.2.4");
-/** All that the first release put in a bundle or asked a mirror for. */
+/** The default of kkctl's first release, and so the only Helm in the bundles and mirrors that were made for it. */
 const FORMER_DEFAULT = parseVersion("v3.19.0");
 
-/** In the order of preference. */
+/** Versions of Helm, in the order of preference. */
 type Choices = readonly [first: Version, second?: Version];
 
-/** `platform` is such as `linux-amd64`. */
+/** Helm's archive for a platform such as `linux-amd64`. */
 export function helmArtifact(spec: Spec, platform: string): Artifact {
   return artifactOf(choicesOf(spec), platform);
 }
@@ -25,7 +25,7 @@ export function usesHelm(plan: BoundSpec): boolean {
   return plan.spec.helm !== undefined || plannedAddons(plan).some(({ chart }) => chart);
 }
 
-/** Any control plane may be the one that runs Helm. */
+/** Helm's archive if the node needs it. Every control plane does, as any of them may be the one that runs Helm. */
 export function helmArtifacts(surveyed: Surveyed): Artifact[] {
   const { plan, node } = surveyed;
   return isControlPlane(node) && usesHelm(plan) ? [artifactOf(choicesOn(surveyed), platformOf(surveyed))] : [];
@@ -66,7 +66,10 @@ function choicesOf({ helm }: Spec): Choices {
   return helm?.version ? [helm.version] : [DEFAULT_VERSION, FORMER_DEFAULT];
 }
 
-/** An old agent's second choice is there only so that its refusal names the agent, and not a missing download. */
+/**
+ * The versions for one node. An old agent gets Helm 3 first. Helm 4 stays as its second choice, so that a refusal names
+ * the agent and not a missing download.
+ */
 function choicesOn(surveyed: Surveyed): Choices {
   const [first, second] = choicesOf(surveyed.plan.spec);
   return second && !runsHelm4(surveyed) ? [second, first] : [first, second];
@@ -77,7 +80,7 @@ function versionOn(target: Target): Version {
   return choices.find((version) => version && target.resolved.blobs.has(keyOn(target, version))) ?? choices[0];
 }
 
-/** A node that has no agent yet will get this release's. */
+/** Whether the node's agent can run Helm 4. A node that has no agent yet will get one that can. */
 function runsHelm4({ facts }: Surveyed): boolean {
   return !facts.agentVersion || hasFeature(facts, "helm-4");
 }

@@ -24,10 +24,40 @@ export function urlKey({ host, pathname, search }: URL): string {
   return host + pathname + (search === "" ? "" : `-${hexOf(digestOf(search)).slice(0, 12)}`);
 }
 
-/** kkctl has put a file's text in the plan by the time that it is needed. */
+/** The text of a manifest or a values file. kkctl puts a file's text in the plan before it sends that. */
 export function contentOf({ content, file }: { content?: string; file?: string }): string {
   if (content !== undefined) return content;
   throw new KkError({ code: "input-unreadable", message: `${file} was not read`, remedy: "Send the plan with kkctl." });
+}
+
+export function chartKey(repository: ChartRepository, name: string, version: string | undefined): string {
+  const folder =
+    "url" in repository
+      ? repository.url.host + repository.url.pathname
+      : `${formatHostPort(repository.registry)}/${repository.registry.path}`;
+  return `${folder.replace(/\/+$/, "")}/${name}${version === undefined ? "" : `-${version}`}.tgz`;
+}
+
+/**
+ * The add-ons' images. Every node gets them, as a pod may land anywhere. Without `resolved`, those that only rendering
+ * finds are missing.
+ */
+export function addonImages(bound: BoundSpec, resolved?: ResolvedImages): WantedImage[] {
+  return plannedAddons(bound).flatMap((addon): WantedImage[] => [
+    ...usedImages(addon, resolved?.addons).map(
+      (source): WantedImage => ({ source, field: addon.field, neededOn: ({ plan, node }) => inCluster(plan, node) }),
+    ),
+    ...addon.spareImages.map((source) => ({ source, field: addon.field, neededOn: () => false })),
+  ]);
+}
+
+export function usedImages(addon: PlannedAddon, addons: ResolvedAddons | undefined): ImageRef[] {
+  return [...addon.declaredImages, ...(addons?.get(addon.name)?.images ?? addon.pinnedImages ?? [])];
+}
+
+/** Whether the plan's images can be listed only after fetching or rendering something. */
+export function needsRendering(plan: BoundSpec): boolean {
+  return plannedAddons(plan).some(({ pinnedImages }) => pinnedImages === undefined);
 }
 
 function listedAddon(addon: AddonSpec, index: number): PlannedAddon {
@@ -48,14 +78,6 @@ function listedAddon(addon: AddonSpec, index: number): PlannedAddon {
   };
 }
 
-export function chartKey(repository: ChartRepository, name: string, version: string | undefined): string {
-  const folder =
-    "url" in repository
-      ? repository.url.host + repository.url.pathname
-      : `${formatHostPort(repository.registry)}/${repository.registry.path}`;
-  return `${folder.replace(/\/+$/, "")}/${name}${version === undefined ? "" : `-${version}`}.tgz`;
-}
-
 function valuesOf({ valuesFiles, values, secretValues }: AddonSpec): string[] {
   // Listing images reads no secrets, and a chart may insist on having one.
   const secrets = Object.entries(secretValues).map(([path, value]) =>
@@ -66,23 +88,4 @@ function valuesOf({ valuesFiles, values, secretValues }: AddonSpec): string[] {
 
 function nested([key = "", ...rest]: readonly string[], value: string): Readonly<Record<string, unknown>> {
   return { [key]: rest.length === 0 ? value : nested(rest, value) };
-}
-
-/** A pod may land on any node, so every node gets them. Without `addons`, only what needs no rendering is known. */
-export function addonImages(bound: BoundSpec, resolved?: ResolvedImages): WantedImage[] {
-  return plannedAddons(bound).flatMap((addon): WantedImage[] => [
-    ...usedImages(addon, resolved?.addons).map(
-      (source): WantedImage => ({ source, field: addon.field, neededOn: ({ plan, node }) => inCluster(plan, node) }),
-    ),
-    ...addon.spareImages.map((source) => ({ source, field: addon.field, neededOn: () => false })),
-  ]);
-}
-
-export function usedImages(addon: PlannedAddon, addons: ResolvedAddons | undefined): ImageRef[] {
-  return [...addon.declaredImages, ...(addons?.get(addon.name)?.images ?? addon.pinnedImages ?? [])];
-}
-
-/** Whether the plan's images can be listed only after fetching or rendering something. */
-export function needsRendering(plan: BoundSpec): boolean {
-  return plannedAddons(plan).some(({ pinnedImages }) => pinnedImages === undefined);
 }

@@ -11,7 +11,10 @@ import type { Target } from "../core/target.ts";
 import { helmOf, helmWarnings } from "./helm.ts";
 import { plannedAddons, usedImages, warningsIn } from "./planned.ts";
 
-/** The primary's steps. Nodes are not Ready without the first, and the others need Ready nodes. */
+/**
+ * The steps that install add-ons from the primary. Nodes are not Ready without `network`, and `others` need Ready
+ * nodes.
+ */
 export interface AddonSteps {
   readonly network: readonly Step[];
   readonly others: readonly Step[];

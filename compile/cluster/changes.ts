@@ -8,6 +8,8 @@ import { hasJoined, type Surveyed } from "../core/target.ts";
 /** Fields under `kubernetes` that a cluster keeps for life, each with the way to read it. */
 export type FixedFields = Record<string, (plan: Plan) => string | number>;
 
+const ETCD_PLACE: FixedFields = { etcd: etcdPlacement, "etcd.dataDir": (plan) => kubernetesOf(plan).etcd.dataDir };
+
 /** Refuses each of these fields that differs between the plan and the one that made the cluster. */
 export function fixedFieldRefusals(fields: FixedFields, plan: Plan, before: Plan): Problem[] {
   return Object.entries(fields)
@@ -21,8 +23,6 @@ export function fixedFieldRefusals(fields: FixedFields, plan: Plan, before: Plan
       }),
     );
 }
-
-const ETCD_PLACE: FixedFields = { etcd: etcdPlacement, "etcd.dataDir": (plan) => kubernetesOf(plan).etcd.dataDir };
 
 /**
  * Refuses to move a running etcd, and to take it to a release that `skewOf` objects to. etcd goes up one minor version

@@ -8,6 +8,29 @@ import { distributionOf, type Plan } from "../core/plan.ts";
 import { fileStep, serviceStep, step } from "../core/steps.ts";
 import { addressOf, clusterNodes, type Target } from "../core/target.ts";
 
+const HAPROXY_UNIT = "kkctl-haproxy.service";
+const HAPROXY_CONFIG = "/etc/kkctl/haproxy.cfg";
+
+// A unit of its own leaves the node's other uses of HAProxy alone.
+const HAPROXY_UNIT_FILE = `[Unit]
+Description=Balancer for the Kubernetes API servers
+After=network.target
+Before=kubelet.service
+StartLimitIntervalSec=0
+
+[Service]
+ExecStart=/usr/sbin/haproxy -db -f ${HAPROXY_CONFIG}
+SuccessExitStatus=143
+Restart=always
+RestartSec=1
+User=haproxy
+AmbientCapabilities=CAP_NET_BIND_SERVICE
+
+[Install]
+WantedBy=multi-user.target
+`;
+
+/** What stands in front of the API servers, with the default filled in. */
 export function balancerOf(plan: Plan): "none" | "haproxy" | "kube-vip" | "external" {
   const { type, address } = kubernetesOf(plan).loadBalancer;
   if (type) return type;
@@ -22,7 +45,7 @@ export function apiServerPort(plan: Plan): number {
   );
 }
 
-/** What the endpoint's name means on a node, or undefined where kkctl has no say. */
+/** The address that the endpoint's name resolves to on a node, or undefined if kkctl does not set one. */
 export function endpointAddress(target: Target): string | undefined {
   const { plan, node } = target;
   const balancer = balancerOf(plan);
@@ -38,37 +61,16 @@ export function endpointAddress(target: Target): string | undefined {
   return controlPlane && addressOf(target, controlPlane);
 }
 
-const UNIT = "kkctl-haproxy.service";
-const CONFIG = "/etc/kkctl/haproxy.cfg";
-
-// A unit of its own leaves the node's other uses of HAProxy alone.
-const UNIT_FILE = `[Unit]
-Description=Balancer for the Kubernetes API servers
-After=network.target
-Before=kubelet.service
-StartLimitIntervalSec=0
-
-[Service]
-ExecStart=/usr/sbin/haproxy -db -f ${CONFIG}
-SuccessExitStatus=143
-Restart=always
-RestartSec=1
-User=haproxy
-AmbientCapabilities=CAP_NET_BIND_SERVICE
-
-[Install]
-WantedBy=multi-user.target
-`;
-
+/** Steps that give a worker its own HAProxy in front of the API servers, if that is the plan's balancer. */
 export function haproxySteps(target: Target): Step[] {
   if (balancerOf(target.plan) !== "haproxy" || isControlPlane(target.node)) return [];
   // Debian starts the package's own unit as it installs it.
   const idleUnits = hasFeature(target.facts, "idle-units") ? ["haproxy.service"] : [];
   return [
     step("packages:haproxy", { case: "packages", value: { packages: [{ name: "haproxy" }], idleUnits } }),
-    fileStep(CONFIG, haproxyConfig(target), { restart: [UNIT] }),
-    fileStep(`/etc/systemd/system/${UNIT}`, UNIT_FILE, { restart: [UNIT] }),
-    serviceStep(UNIT, true),
+    fileStep(HAPROXY_CONFIG, haproxyConfig(target), { restart: [HAPROXY_UNIT] }),
+    fileStep(`/etc/systemd/system/${HAPROXY_UNIT}`, HAPROXY_UNIT_FILE, { restart: [HAPROXY_UNIT] }),
+    serviceStep(HAPROXY_UNIT, true),
   ];
 }
 

@@ -19,7 +19,7 @@ export function etcdPki(plan: Plan): string {
   return etcdPlacement(plan) === "stacked" ? "/etc/kubernetes/pki" : `${ETCD_FOLDER}/pki`;
 }
 
-/** How the target's node reaches a member. */
+/** The URL and the certificates with which the target reaches a member of etcd. */
 export function etcdAccess(target: Target, member: PlanNode): EtcdAccess {
   const pki = etcdPki(target.plan);
   const client = isControlPlane(target.node) ? "apiserver-etcd-client" : "etcd/healthcheck-client";
@@ -31,7 +31,7 @@ export function etcdAccess(target: Target, member: PlanNode): EtcdAccess {
   });
 }
 
-/** Comes just before a restart of the node's member of etcd, if it has one. */
+/** Steps that check that etcd keeps its quorum while the node's member restarts. A node with no member gets none. */
 export function quorumCheckSteps(target: Target): Step[] {
   const { plan, node } = target;
   if (!runsEtcd(plan, node)) return [];
@@ -49,6 +49,7 @@ export function needsEtcdCertificates({ plan, node }: Surveyed): boolean {
   return runsEtcdApart(plan, node) || (isControlPlane(node) && etcdPlacement(plan) === "dedicated");
 }
 
+/** Whether the node has joined an etcd that runs under systemd. */
 export function isEtcdMember({ plan, node, facts }: Surveyed): boolean {
   return runsEtcdApart(plan, node) && (facts.kubernetes?.etcdMember ?? false);
 }

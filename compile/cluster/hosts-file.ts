@@ -8,15 +8,15 @@ import { endpointAddress } from "./endpoint.ts";
 
 const HOSTS_FILE = "/etc/hosts";
 
-/** One marked block, in /etc/hosts and in every template that cloud-init would overwrite it from. */
+/** Steps that keep kkctl's block in /etc/hosts, and in every template that cloud-init would overwrite that from. */
 export function hostsSteps(target: Target): Step[] {
   const content = hostsContent(target, endpointFor(target));
   const paths = content === "" ? [] : [HOSTS_FILE, ...(target.facts.host?.hostsTemplates ?? [])];
   return paths.map((path) => blockStep(path, "kkctl", content));
 }
 
-/** A joining control plane has no API server of its own yet, so for that while the endpoint means the primary. */
-export function borrowedEndpointSteps(target: Target, primary: Target): Step[] {
+/** Steps that point the endpoint's name at the primary while a control plane joins, as it has no API server yet. */
+export function joinEndpointSteps(target: Target, primary: Target): Step[] {
   const own = endpointFor(target);
   if (own !== addressOf(target, target.node)) return [];
   return [blockStep(HOSTS_FILE, "kkctl", hostsContent(target, addressOf(target, primary.node)))];

@@ -6,7 +6,7 @@ import { unitCommandLine } from "../core/encoding.ts";
 import { fileStep, serviceStep, step } from "../core/steps.ts";
 import type { Surveyed, Target } from "../core/target.ts";
 
-/** A shell script, so that it depends on neither the agent nor a coordinator. */
+/** A job that a systemd timer runs. It is a shell script, so that it depends on neither the agent nor a coordinator. */
 export interface TimerJob {
   readonly name: string;
   readonly description: string;
@@ -17,6 +17,45 @@ export interface TimerJob {
 
 const TIMEOUT_SECONDS = 1800;
 
+export function runNowSteps(job: TimerJob): Step[] {
+  const value = { name: job.name, argv: [pathOf(job), ...job.args], timeoutSeconds: TIMEOUT_SECONDS };
+  return [scriptStep(job), step(`run:${job.name}`, { case: "command", value }, { source: job.source })];
+}
+
+/**
+ * Steps for a node's timers and their scripts. The scripts stay when the timers are off, for `kkctl certs renew` and
+ * `kkctl etcd backup`.
+ */
+export function maintenanceSteps({ plan, node }: Target, renewal: TimerJob, backup: TimerJob): Step[] {
+  const { certificates, etcd } = kubernetesOf(plan);
+  // A renewal restarts the API server or etcd, so each such node has an hour of its own. The others share midnight.
+  const hour = (plan.spec.nodes.filter((other) => isCoreNode(plan, other)).indexOf(node) + 1) % 24;
+  return [
+    scriptStep(renewal),
+    ...(certificates.autoRenew ? timerSteps(renewal, `${hour}:17`) : []),
+    ...(runsEtcd(plan, node)
+      ? [scriptStep(backup), ...(etcd.backup.enabled ? timerSteps(backup, etcd.backup.schedule) : [])]
+      : []),
+  ];
+}
+
+/**
+ * Steps that delete etcd's snapshots, for `--purge`. Only the backup script's own files go, as the folder may hold
+ * others.
+ */
+export function snapshotRemovalSteps({ plan, node }: Surveyed): Step[] {
+  if (!plan.spec.kubernetes || !runsEtcd(plan, node)) return [];
+  const { folder } = plan.spec.kubernetes.etcd.backup;
+  const argv = ["find", folder, "-maxdepth", "1", "-type", "f", "-name", "etcd-*T*Z.db", "-delete"];
+  const value = {
+    name: "remove the snapshots of etcd",
+    argv,
+    unless: ["test", "!", "-d", folder],
+    timeoutSeconds: 300,
+  };
+  return [step("etcd:snapshots", { case: "command", value })];
+}
+
 function pathOf({ name }: TimerJob): string {
   return `/usr/local/sbin/kkctl-${name}`;
 }
@@ -25,12 +64,7 @@ function scriptStep(job: TimerJob): Step {
   return fileStep(pathOf(job), job.script, { mode: 0o755 });
 }
 
-export function runNowSteps(job: TimerJob): Step[] {
-  const value = { name: job.name, argv: [pathOf(job), ...job.args], timeoutSeconds: TIMEOUT_SECONDS };
-  return [scriptStep(job), step(`run:${job.name}`, { case: "command", value }, { source: job.source })];
-}
-
-/** `schedule` is a systemd calendar expression. */
+/** Steps that run a job on a schedule, which is a systemd calendar expression. */
 function timerSteps(job: TimerJob, schedule: string): Step[] {
   const [unit, timer] = [`/etc/systemd/system/kkctl-${job.name}`, `kkctl-${job.name}.timer`];
   const service = `[Unit]
@@ -57,32 +91,4 @@ WantedBy=timers.target
     fileStep(`${unit}.timer`, calendar, { source: job.source, restart: [timer] }),
     serviceStep(timer, true),
   ];
-}
-
-/** A node's timers. The scripts are there even with those off, for `kkctl certs renew` and `kkctl etcd backup`. */
-export function maintenanceSteps({ plan, node }: Target, renewal: TimerJob, backup: TimerJob): Step[] {
-  const { certificates, etcd } = kubernetesOf(plan);
-  // A renewal restarts the API server or etcd, so each such node has an hour of its own. The others share midnight.
-  const hour = (plan.spec.nodes.filter((other) => isCoreNode(plan, other)).indexOf(node) + 1) % 24;
-  return [
-    scriptStep(renewal),
-    ...(certificates.autoRenew ? timerSteps(renewal, `${hour}:17`) : []),
-    ...(runsEtcd(plan, node)
-      ? [scriptStep(backup), ...(etcd.backup.enabled ? timerSteps(backup, etcd.backup.schedule) : [])]
-      : []),
-  ];
-}
-
-/** For `--purge`. Only the files that the script names go, as the folder may hold others. */
-export function snapshotRemovalSteps({ plan, node }: Surveyed): Step[] {
-  if (!plan.spec.kubernetes || !runsEtcd(plan, node)) return [];
-  const { folder } = plan.spec.kubernetes.etcd.backup;
-  const argv = ["find", folder, "-maxdepth", "1", "-type", "f", "-name", "etcd-*T*Z.db", "-delete"];
-  const value = {
-    name: "remove the snapshots of etcd",
-    argv,
-    unless: ["test", "!", "-d", folder],
-    timeoutSeconds: 300,
-  };
-  return [step("etcd:snapshots", { case: "command", value })];
 }

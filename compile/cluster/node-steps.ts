@@ -11,6 +11,7 @@ import { distributionOf, type Plan } from "../core/plan.ts";
 import { step } from "../core/steps.ts";
 import type { Surveyed, Target } from "../core/target.ts";
 
+/** The step in which the primary gives these nodes their labels, taints and pod subnets. */
 export function nodeSettingsStep(primary: Target, nodes: readonly PlanNode[]): Step {
   const { roleLabelValue, adminKubeconfig: kubeconfig } = distributionOf(primary.plan);
   const described = nodes.map((node) => ({
@@ -47,7 +48,7 @@ export function nodeReadyStep({ plan, node }: Target, timeoutSeconds: number): S
   return step("kubernetes:ready", { case: "nodeReady", value });
 }
 
-/** The last word on a node: it is Ready, and a query from it crosses the pod network and is answered. */
+/** A node's final checks: it is Ready, and a DNS query from it crosses the pod network and is answered. */
 export function verificationSteps(target: Target): Step[] {
   const { plan } = target;
   const { domain, readyTimeout: timeoutSeconds } = kubernetesOf(plan);
@@ -62,10 +63,12 @@ export function verificationSteps(target: Target): Step[] {
   return [ready, step("kubernetes:dns", { case: "dnsCheck", value: query })];
 }
 
-/** What a reset removes. The kubelet's folder may be a whole disk, or a link to one, with other things on it. */
+/**
+ * The kubelet's paths that a reset removes. Its folder may be a whole disk, or a link to one, that holds other things.
+ */
 export function kubeletLeftovers(plan: Plan): string[] {
   const { dataDir } = kubernetesOf(plan).kubelet;
-  // It keeps its certificates in the usual folder wherever its data is. There the agent takes only what it knows.
+  // The kubelet's certificates are always in the default folder. There the agent removes only the entries it knows.
   return [...KUBELET_ENTRIES.map((name) => `${dataDir}/${name}`), `${KUBELET_FOLDER}/pki`, KUBELET_FOLDER];
 }
 

@@ -6,7 +6,10 @@ import type { Plan } from "../core/plan.ts";
 
 type Subnets = ReadonlyMap<string, readonly string[]>;
 
-/** Nodes keep the subnets they were given, those that are leaving too. Each other node gets the lowest free ones. */
+/**
+ * Gives each node its pod subnets. A node keeps those that it has, even while it leaves, and any other gets the lowest
+ * free ones.
+ */
 export function allocatePodSubnets(plan: Plan, given: Subnets): Subnets {
   const network = plan.spec.kubernetes?.network;
   if (!network || !plan.network.hasStaticRoutes) return new Map();
@@ -34,14 +37,14 @@ export function allocatePodSubnets(plan: Plan, given: Subnets): Subnets {
   return allocated;
 }
 
-/** For the controller manager. */
+/** The controller manager's flags for the nodes' pod subnets. */
 export function subnetFlags(plan: Plan): Record<string, string> {
   const { podCIDR, nodeMaskSize, nodeMaskSizeV6 } = kubernetesOf(plan).network;
   const sizes = podCIDR.map(({ family }): [string, string] => [
     podCIDR.length > 1 ? `node-cidr-mask-size-ipv${family}` : "node-cidr-mask-size",
     String(family === 4 ? nodeMaskSize : nodeMaskSizeV6),
   ]);
-  // Such subnets are kkctl's to give, since routes to them exist before a node joins.
+  // With static routes kkctl allocates the subnets, since the routes to them exist before a node joins.
   return { ...Object.fromEntries(sizes), ...(plan.network.hasStaticRoutes ? { "allocate-node-cidrs": "false" } : {}) };
 }
 

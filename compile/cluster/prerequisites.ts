@@ -6,54 +6,14 @@ import { fileStep, serviceStep, step } from "../core/steps.ts";
 import { archOfNode, blobOf, type Surveyed, setsUpKubernetes, type Target } from "../core/target.ts";
 import { programPackageSteps } from "../host/packages.ts";
 
-export function prerequisiteSteps(target: Target): Step[] {
-  const keepsSwap = kubernetesOf(target.plan).kubelet.config.failSwapOn === false;
-  const swap = keepsSwap ? [] : [step("swap", { case: "swapOff", value: {} })];
-  // A distribution brings these programs for its own plugin, and for no other.
-  if (target.plan.network.setUpBy === "distribution") return swap;
-  return [...programPackageSteps(target, ["conntrack", "iptables", "ip"]), ...swap];
-}
+const DEFAULT_CNI_VERSION = "v1.7.1";
+const CNI_FOLDER = "/opt/cni/bin";
+const CNI_STEP = `archive:${CNI_FOLDER}`;
 
-const DEFAULT_VERSION = "v1.7.1";
-const STANDARD_FOLDER = "/opt/cni/bin";
-const STEP_ID = `archive:${STANDARD_FOLDER}`;
-
-/** The folder of plugins that the node brought itself, unless kkctl is to install them. */
-function existingFolder({ plan, facts }: Surveyed): string | undefined {
-  const network = plan.spec.kubernetes?.network;
-  if (network?.cniVersion || facts.owned.includes(STEP_ID)) return undefined;
-  // A plugin that runs in pods puts its own programs in the standard folder.
-  return facts.kubernetes?.cniPluginDirs.find(
-    (folder) => plan.network.setUpBy === "nodes" || folder === STANDARD_FOLDER,
-  );
-}
-
-export function cniBinDir(surveyed: Surveyed): string {
-  return existingFolder(surveyed) ?? STANDARD_FOLDER;
-}
-
-export function cniArtifacts(surveyed: Surveyed): Artifact[] {
-  const { plan } = surveyed;
-  if (!setsUpKubernetes(surveyed) || plan.network.setUpBy === "distribution" || existingFolder(surveyed)) return [];
-  const chosen = plan.spec.kubernetes?.network.cniVersion;
-  const version = chosen ? formatVersion(chosen) : DEFAULT_VERSION;
-  const file = `cni-plugins-linux-${archOfNode(surveyed)}-${version}.tgz`;
-  const key = `github.com/containernetworking/plugins/releases/download/${version}/${file}`;
-  return [{ key, checksumKey: `${key}.sha256` }];
-}
-
-/** What every network plugin needs of the node: the reference plugins, and to be left alone by NetworkManager. */
-export function cniSteps(target: Target): Step[] {
-  const plugins = cniArtifacts(target).map(({ key }) =>
-    step(STEP_ID, { case: "archive", value: { blob: blobOf(target, key), destination: STANDARD_FOLDER } }),
-  );
-  return [...plugins, ...networkManagerSteps(target)];
-}
-
-const UNIT = "kkctl-unmanaged-devices.service";
+const RELOAD_UNIT = "kkctl-unmanaged-devices.service";
 
 // A restart of NetworkManager could cut the node off, so a unit of kkctl's has it reload.
-const UNIT_FILE = `[Unit]
+const RELOAD_UNIT_FILE = `[Unit]
 Description=Have NetworkManager leave the Kubernetes pod network alone
 After=NetworkManager.service
 
@@ -66,6 +26,45 @@ RemainAfterExit=yes
 WantedBy=multi-user.target
 `;
 
+/** Steps that install the programs that Kubernetes needs on a host, and turn swap off. */
+export function prerequisiteSteps(target: Target): Step[] {
+  const keepsSwap = kubernetesOf(target.plan).kubelet.config.failSwapOn === false;
+  const swap = keepsSwap ? [] : [step("swap", { case: "swapOff", value: {} })];
+  // A distribution brings these programs for its own plugin, and for no other.
+  if (target.plan.network.setUpBy === "distribution") return swap;
+  return [...programPackageSteps(target, ["conntrack", "iptables", "ip"]), ...swap];
+}
+
+export function cniBinDir(surveyed: Surveyed): string {
+  return existingFolder(surveyed) ?? CNI_FOLDER;
+}
+
+export function cniArtifacts(surveyed: Surveyed): Artifact[] {
+  const { plan } = surveyed;
+  if (!setsUpKubernetes(surveyed) || plan.network.setUpBy === "distribution" || existingFolder(surveyed)) return [];
+  const chosen = plan.spec.kubernetes?.network.cniVersion;
+  const version = chosen ? formatVersion(chosen) : DEFAULT_CNI_VERSION;
+  const file = `cni-plugins-linux-${archOfNode(surveyed)}-${version}.tgz`;
+  const key = `github.com/containernetworking/plugins/releases/download/${version}/${file}`;
+  return [{ key, checksumKey: `${key}.sha256` }];
+}
+
+/** What every network plugin needs of the node: the reference plugins, and to be left alone by NetworkManager. */
+export function cniSteps(target: Target): Step[] {
+  const plugins = cniArtifacts(target).map(({ key }) =>
+    step(CNI_STEP, { case: "archive", value: { blob: blobOf(target, key), destination: CNI_FOLDER } }),
+  );
+  return [...plugins, ...networkManagerSteps(target)];
+}
+
+/** The folder of plugins that the node brought itself, unless kkctl is to install them. */
+function existingFolder({ plan, facts }: Surveyed): string | undefined {
+  const network = plan.spec.kubernetes?.network;
+  if (network?.cniVersion || facts.owned.includes(CNI_STEP)) return undefined;
+  // A plugin that runs in pods puts its own programs in the standard folder.
+  return facts.kubernetes?.cniPluginDirs.find((folder) => plan.network.setUpBy === "nodes" || folder === CNI_FOLDER);
+}
+
 /** Keeps NetworkManager, where the node has it, from putting its own profiles on the pod network's interfaces. */
 function networkManagerSteps({ plan, facts }: Target): Step[] {
   const { interfaces } = plan.network;
@@ -73,8 +72,8 @@ function networkManagerSteps({ plan, facts }: Target): Step[] {
   // `unmanaged-devices` is one list for the whole host, and would replace the distribution's or the operator's.
   const settings = `[device-kkctl]\nmatch-device=${interfaces.map((name) => `interface-name:${name}`).join(";")}\nmanaged=0\n`;
   return [
-    fileStep("/etc/NetworkManager/conf.d/kkctl.conf", settings, { restart: [UNIT] }),
-    fileStep(`/etc/systemd/system/${UNIT}`, UNIT_FILE),
-    serviceStep(UNIT, true),
+    fileStep("/etc/NetworkManager/conf.d/kkctl.conf", settings, { restart: [RELOAD_UNIT] }),
+    fileStep(`/etc/systemd/system/${RELOAD_UNIT}`, RELOAD_UNIT_FILE),
+    serviceStep(RELOAD_UNIT, true),
   ];
 }

@@ -8,7 +8,7 @@ import { type Cidr, formatCidr } from "../../shared/values/cidr.ts";
 import { distributionOf, type Plan } from "../core/plan.ts";
 import { type KnownFields, KUBE_PROXY_FIELDS, KUBELET_FIELDS } from "./known-fields.ts";
 
-/** The path is under `kubernetes`. */
+/** Something wrong or doubtful in a setting, whose path is under `kubernetes`. */
 export type SettingFinding = readonly [path: FieldPath, message: string, remedy: string];
 
 const DEFAULT_MAX_PODS = 110;
@@ -22,7 +22,11 @@ const MOST_SUBNET_BITS = 16;
 export function settingProblems(plan: Plan): Problem[] {
   const { kubernetes } = plan.spec;
   if (!kubernetes) return [];
-  const mistakes = [...oversplitRanges(kubernetes, 6), ...podSubnets(plan, kubernetes), ...kubeletLimits(kubernetes)];
+  const mistakes = [
+    ...rangesWithTooManySubnets(kubernetes, 6),
+    ...podSubnets(plan, kubernetes),
+    ...kubeletLimits(kubernetes),
+  ];
   const doubts = [
     ...unknownFields("the kubelet", kubernetes.kubelet.config, KUBELET_FIELDS, ["kubelet", "config"]),
     ...unknownFields("kube-proxy", kubernetes.kubeProxy.config, KUBE_PROXY_FIELDS, ["kubeProxy", "config"]),
@@ -49,7 +53,7 @@ export function settingFindings(
 }
 
 /** Each pod range of a family that would split into more subnets than Kubernetes takes. */
-export function oversplitRanges(kubernetes: KubernetesSpec, family: 4 | 6): SettingFinding[] {
+export function rangesWithTooManySubnets(kubernetes: KubernetesSpec, family: 4 | 6): SettingFinding[] {
   return kubernetes.network.podCIDR.flatMap((range): SettingFinding[] => {
     const { field, size, bits } = splitOf(range, kubernetes);
     if (range.family !== family || bits <= MOST_SUBNET_BITS) return [];
@@ -113,7 +117,7 @@ function podsPerNode(plan: Plan, kubernetes: KubernetesSpec): SettingFinding[] {
   return [[given === undefined ? ["network", "nodeMaskSize"] : ["kubelet", ...field], message, remedy]];
 }
 
-/** Only a warning, as a release that is newer than kkctl may have the field. */
+/** Finds fields that kkctl does not know. They are only doubts, as a release that is newer than kkctl may have them. */
 function unknownFields(
   program: string,
   table: Table,

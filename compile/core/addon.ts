@@ -14,29 +14,31 @@ export interface PlannedChart extends Omit<ChartSpec, "name"> {
   readonly name: string;
   /** Its name among what kkctl provides. For a published chart, it is also its path in a downloads folder. */
   readonly key: string;
-  /** YAML texts, of which a later one wins. */
+  /** The chart's values as YAML texts, of which a later one wins. */
   values(plan: Plan, naming: Naming, addresses?: ReadonlyMap<string, string>): string[];
 }
 
 /** A chart or manifests to install: one of `addons`, or part of a built-in add-on. */
 export interface PlannedAddon extends Pick<AddonSpec, "name" | "namespace" | "manifests" | "wait" | "timeout"> {
+  /** The plan field that asks for it. */
   readonly field: FieldPath;
-  /** Nodes are not Ready without it, so it is installed before the others, which need Ready nodes. */
+  /** Whether it is the network plugin. That is installed first, as the others need Ready nodes. */
   readonly isNetwork: boolean;
   readonly chart?: PlannedChart;
   /** Puts the plan's settings into a published manifest. */
   configured?(manifest: string): string;
-  /** Known without rendering, and not found by it. */
+  /** Images that it uses, and that rendering does not find. */
   readonly declaredImages: readonly ImageRef[];
+  /** Images that are listed and bundled, but not pulled. */
   readonly spareImages: readonly ImageRef[];
-  /** What rendering would find, where that is known. */
+  /** The images that rendering would find, if they are known beforehand. */
   readonly pinnedImages?: readonly ImageRef[];
 }
 
 /** What fetching and rendering found out about one add-on. */
 export interface ResolvedAddon {
   readonly chart?: { readonly blob: Blob; readonly label: string; readonly crds: readonly string[] };
-  /** As they were written, or fetched and configured. */
+  /** Its manifests: as the plan has them, or fetched and configured. */
   readonly manifests: readonly string[];
   readonly images: readonly ImageRef[];
   readonly warnings?: readonly Problem[];
@@ -58,6 +60,7 @@ export interface BuiltInAddon {
   readonly leftovers: Leftovers;
 }
 
+/** What an add-on's pods leave on a node. */
 export interface Leftovers {
   /** Files and folders that would mislead the next cluster there. */
   readonly paths?: readonly string[];
@@ -84,6 +87,6 @@ export interface NetworkPlugin extends BuiltInAddon {
   tunnelPort(kubernetes: KubernetesSpec): number | undefined;
   /** Whether pods get their addresses from their node's own subnet. Otherwise it has pools of its own. */
   takesNodeSubnets(kubernetes: KubernetesSpec): boolean;
-  /** What a running cluster that has this plugin cannot follow. */
+  /** Refuses changes to the plugin's settings that a running cluster cannot follow. */
   changeRefusals(plan: Plan, before: Plan): Problem[];
 }

@@ -5,9 +5,9 @@ import type { Blob } from "../../shared/gen/kkctl/v1/common_pb.ts";
 export interface Artifact {
   /** The publisher's host and path, such as `dl.k8s.io/release/v1.34.3/bin/linux/amd64/kubeadm`. */
   readonly key: string;
-  /** The same for the file with its SHA-256: a bare digest, or lines of digest and file name. */
+  /** The host and path of the file with its SHA-256: a bare digest, or lines of digest and file name. */
   readonly checksumKey: string;
-  /** What serves in its place where the downloads lack it, as those that were gathered for an earlier kkctl do. */
+  /** The artifact to use if the downloads lack this one, as those that were gathered for an earlier kkctl may. */
   readonly fallback?: Artifact;
   /** Nodes go without it where the downloads lack it. */
   readonly optional?: boolean;
@@ -23,7 +23,10 @@ export function chosenOf(artifact: Artifact, found: ReadonlyMap<string, unknown>
   return candidatesOf(artifact).find(({ key }) => found.has(key)) ?? artifact;
 }
 
-/** What no bundle holds is given the digest of its key, so that compiling can go on and name all that is missing. */
+/**
+ * Whether a blob only stands in for a file that no bundle holds. Such a blob has the digest of its key, so that
+ * compiling can go on and name all that is missing.
+ */
 export function isPlaceholder(key: string, blob: Blob | undefined): boolean {
   return blob?.digest === digestOf(key);
 }

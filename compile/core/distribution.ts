@@ -21,8 +21,9 @@ import type { ResolvedImages, Surveyed, Target, WantedImage } from "./target.ts"
 export interface Distribution {
   // What it is
 
-  /** Paths on a control plane, and on any node. */
+  /** The path of the administrator's kubeconfig on a control plane. */
   readonly adminKubeconfig: string;
+  /** The path of the kubelet's kubeconfig on any node. */
   readonly nodeKubeconfig: string;
   /** The runtime that it brings, if it has its own. */
   readonly runtime?: ContainerRuntime;
@@ -30,7 +31,7 @@ export interface Distribution {
   ownNetwork?(spec: Spec): NetworkPlugin | undefined;
   /** What stands in front of several control planes where the plan names no balancer. */
   readonly defaultBalancer: "haproxy" | "none";
-  /** Set where the API servers' port does not follow from the plan. */
+  /** The API servers' port, if it does not follow from the plan. */
   readonly apiServerPort?: number;
   /** The value of the labels `node-role.kubernetes.io/ROLE`. */
   readonly roleLabelValue: string;
@@ -47,7 +48,7 @@ export interface Distribution {
   /** The image to give the runtime for pods' sandboxes, unless the distribution sees to that itself. */
   sandboxImage?(target: Target): string;
 
-  // What it makes of a node
+  // How it judges a node
 
   /** Whether this distribution is the one that the node has joined with. */
   runsOn(facts: Facts): boolean;
@@ -57,11 +58,11 @@ export interface Distribution {
   manages(surveyed: Surveyed): boolean;
   /** Whether the node's runtime must keep its release, and the settings that its kubelet and network rely on. */
   keepsRuntime?(surveyed: Surveyed): boolean;
-  /** No two nodes of which this is true are disturbed at a time. */
+  /** Whether the node votes in etcd or serves the API. No two such nodes are disturbed at a time. */
   holdsQuorum(plan: Plan, node: PlanNode): boolean;
   /** How a quorum check on the node finds its member of etcd. */
   quorumMember(target: Target): MessageInitShape<typeof QuorumCheckSchema>["member"];
-  /** A change in other words than the agent's, where those would mislead. */
+  /** Describes a change in other words, where the agent's would mislead. */
   reword?(change: Change, target: Target): Change | undefined;
 
   // What it refuses
@@ -73,7 +74,7 @@ export interface Distribution {
   /** What its release cannot do for the plan. Such a plan is still valid and renders, and is not applied. */
   releaseProblems?(plan: Plan): Problem[];
   nodeProblems(target: Target): Problem[];
-  /** What a running cluster cannot follow. `before` is the plan as it was last applied, if that is known. */
+  /** Refuses changes that a running cluster cannot follow. `before` is the plan as it was last applied, if known. */
   changeRefusals(plan: Plan, before: Plan | undefined, found: readonly Surveyed[]): Problem[];
   /** What to do with a host on which something other than kkctl has set this distribution up. */
   readonly foreignHostRemedy: string;
@@ -93,11 +94,12 @@ export interface Distribution {
   settle(target: Target): Step[];
   /** Actions on the primary that keep the cluster's own settings current. */
   configureCluster(primary: Target): Step[];
+  /** Makes the cluster on its first control plane. */
   create(first: Target): Step[];
   /** Runs on the primary just before `join`, which gets its outputs. */
   invite(primary: Target, asControlPlane: boolean): Step[];
   join(target: Target, primary: Target): Step[];
-  /** Present if etcd can run apart from the control planes. */
+  /** The steps for an etcd that runs apart from the control planes, if the distribution allows one. */
   readonly dedicatedEtcd?: DedicatedEtcd;
   /** What an upgrade can put on a node without disturbing it. */
   stage(target: Target): Step[];
@@ -109,16 +111,16 @@ export interface Distribution {
   forget(primary: Target, node: PlanNode, replaced?: boolean): Step[];
   /** Removes the cluster from a node. Its resources are given up afterwards. */
   reset(surveyed: Surveyed): Step[];
-  /** On a node that runs etcd: saves a snapshot into the plan's backup folder. */
+  /** Saves a snapshot into the plan's backup folder, on a node that runs etcd. */
   backUp(target: Target): Step[];
   /**
-   * Each phase ends on all nodes before the next begins. `token` is new for each restore. `releases` has, by node, an
-   * archive of etcd whose program is to unpack the snapshot.
+   * The phases that restore etcd from a snapshot. Each phase ends on all nodes before the next begins. `token` is new
+   * for each restore. `releases` has, by node, an archive of etcd whose program is to unpack the snapshot.
    */
   restore(snapshot: Blob, token: string, releases?: ReadonlyMap<string, Blob>): RestorePhase[];
   /** The archive that a member cannot restore without, if any. It is left out where a restore can use none. */
   restoreRelease?(target: Target): Artifact | undefined;
-  /** On a control plane or an etcd node, with the others untouched meanwhile. */
+  /** Renews the certificates of a control plane or an etcd node. The other nodes are left alone meanwhile. */
   renewCertificates(target: Target): Step[];
 }
 
@@ -134,6 +136,6 @@ export interface DedicatedEtcd {
 
 export interface RestorePhase {
   readonly name: string;
-  /** Asked of every node of the cluster. */
+  /** A node's steps in this phase. It is called for every node of the cluster. */
   steps(target: Target): Step[];
 }

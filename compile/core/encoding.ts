@@ -1,12 +1,30 @@
 import { Document, type Tags, visit } from "yaml";
 
-/** Go programs read YAML 1.1, in which a bare `yes` or `0644` is not a string. */
+/** Characters that YAML 1.1 forbids or takes for line breaks, and that the library would write unescaped. */
+const NEEDS_ESCAPE = /[\x7f-\x9f\u2028\u2029\ufeff\ufffe\uffff]/g;
+
+/** Writes YAML for Go programs. They read YAML 1.1, in which a bare `yes` or `0644` is not a string. */
 export function yamlDocuments(...documents: readonly object[]): string {
   return documents.map(yamlDocument).join("---\n");
 }
 
-/** To YAML 1.1 these are line breaks or not allowed, and the library writes them as they are. */
-const NEEDS_ESCAPE = /[\x7f-\x9f\u2028\u2029\ufeff\ufffe\uffff]/g;
+/** A command line for a systemd unit, which would otherwise expand `%` and `$` and split at spaces. */
+export function unitCommandLine(argv: readonly string[]): string {
+  const quote = (word: string): string =>
+    /^[\w@+=:,./-]+$/.test(word) ? word : JSON.stringify(word).replace(/[%$]/g, "$&$&");
+  return argv.map(quote).join(" \\\n  ");
+}
+
+export function unitQuoted(text: string): string {
+  return `"${text.replace(/["\\]/g, "\\$&")}"`;
+}
+
+/** The text of a unit's EnvironmentFile. */
+export function environmentFile(variables: Readonly<Record<string, string>>): string {
+  return Object.entries(variables)
+    .map(([name, value]) => `${name}=${unitQuoted(value)}\n`)
+    .join("");
+}
 
 function withoutMerge(tags: Tags): Tags {
   return tags.filter((tag) => typeof tag === "string" || tag.tag !== "tag:yaml.org,2002:merge");
@@ -23,22 +41,4 @@ function yamlDocument(value: object): string {
   });
   const escaped = (character: string): string => `\\u${character.charCodeAt(0).toString(16).padStart(4, "0")}`;
   return document.toString({ lineWidth: 0 }).replace(NEEDS_ESCAPE, escaped);
-}
-
-/** A command line for a systemd unit, which would otherwise expand `%` and `$` and split at spaces. */
-export function unitCommandLine(argv: readonly string[]): string {
-  const quote = (word: string): string =>
-    /^[\w@+=:,./-]+$/.test(word) ? word : JSON.stringify(word).replace(/[%$]/g, "$&$&");
-  return argv.map(quote).join(" \\\n  ");
-}
-
-export function unitQuoted(text: string): string {
-  return `"${text.replace(/["\\]/g, "\\$&")}"`;
-}
-
-/** For a unit's EnvironmentFile. */
-export function environmentFile(variables: Readonly<Record<string, string>>): string {
-  return Object.entries(variables)
-    .map(([name, value]) => `${name}=${unitQuoted(value)}\n`)
-    .join("");
 }

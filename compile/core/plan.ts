@@ -8,11 +8,11 @@ import type { ContainerRuntime } from "./runtime.ts";
 /** A plan's `spec` with the variants that it chooses. Code asks these, and never which ones they are. */
 export interface BoundSpec {
   readonly spec: Spec;
-  /** Absent for a plan that manages hosts only. */
+  /** The distribution, unless the plan manages hosts only. */
   readonly distribution?: Distribution;
   readonly runtime: ContainerRuntime;
   readonly network: NetworkPlugin;
-  /** Those that the plan turns on, in the order of their installation. The network plugin is the first. */
+  /** The built-in add-ons that the plan turns on, in the order of their installation. The network plugin is first. */
   readonly builtInAddons: readonly BuiltInAddon[];
 }
 

@@ -16,15 +16,15 @@ import type { Surveyed, Target } from "./target.ts";
 
 /** What runs a node's containers. Its steps and artifacts are asked for only on nodes that pull images. */
 export interface ContainerRuntime {
-  /** As messages name it. */
+  /** Its name in messages. */
   readonly name: string;
   /** The systemd unit that the kubelet waits for. */
   readonly unit: string;
   /** The path of its CRI socket. */
   readonly socket: string;
-  /** It runs only once the node has joined, so images cannot be pulled before that. */
+  /** Whether it runs only once the node has joined, so that no image can be pulled before that. */
   readonly startsWithCluster: boolean;
-  /** For the scripts that timers run with no agent. */
+  /** Shell commands for the scripts that timers run with no agent. */
   readonly shell: RuntimeShell;
   /** Rules for its plan fields. They run for every plan, whichever runtime that has. */
   readonly checks: readonly Check[];
@@ -39,7 +39,7 @@ export interface ContainerRuntime {
   packages(spec: Spec): string[];
 
   artifacts(surveyed: Surveyed): Artifact[];
-  /** A node may keep the release that it has, so any release under these publishers' paths may be needed. */
+  /** The publishers of which any release may be needed, because a node may keep the release that it has. */
   openPublishers(spec: Spec): OpenPublisher[];
   /** Resources that install it, and that configure it from `plan.registryModel()`. */
   steps(target: Target): Step[];
@@ -68,6 +68,7 @@ export interface ContainerRuntime {
   imageNameFault(surveyed: Surveyed, ref: ImageRef): Advice | undefined;
 }
 
+/** The publisher of a program whose version the plan leaves open. */
 export interface OpenPublisher {
   /** The host and path under which each release has a folder. */
   readonly path: string;

@@ -33,7 +33,7 @@ export function blockStep(path: string, marker: string, content: string, options
   return step(`block:${path}#${marker}`, { case: "block", value: { path, marker, content } }, options);
 }
 
-/** An enabled unit. With `running` left out, it is neither started nor stopped. */
+/** The step that enables a unit. With `running` left out, the unit is neither started nor stopped. */
 export function serviceStep(unit: string, running?: boolean): Step {
   return step(`service:${unit}`, { case: "service", value: { unit, enabled: true, running } });
 }

@@ -13,7 +13,7 @@ import type { Version } from "../../shared/values/version.ts";
 import type { ResolvedAddons } from "./addon.ts";
 import type { Plan } from "./plan.ts";
 
-/** A node as planned and as found. */
+/** A node of a plan, with the facts that the survey gathered from it. */
 export interface Surveyed {
   readonly plan: Plan;
   readonly node: PlanNode;
@@ -22,16 +22,16 @@ export interface Surveyed {
 
 /** What resolving found out about the whole fleet. With it, compiling needs no I/O. */
 export interface Resolved {
-  /** The release to write files for, where there is no node to ask. */
+  /** The release of containerd to write files for, where there is no node to ask. */
   readonly containerd?: Version;
   /** The IP address that other nodes use, by node name. */
   readonly addresses: ReadonlyMap<string, string>;
   readonly podSubnets: ReadonlyMap<string, readonly string[]>;
   /** Nodes that are leaving the plan, but that the others must reach until they are drained. */
   readonly departing?: readonly PlanNode[];
-  /** Where etcd runs apart: a member that answers and stays, or the node that becomes the first. */
+  /** For an etcd that runs apart, a member that answers and stays, or else the node that becomes the first. */
   readonly etcdSeed?: PlanNode;
-  /** By artifact key. A plan's `files[N].source` that is not inlined has the key `files/N`. */
+  /** The blobs by artifact key. A plan's `files[N].source` that is not inlined has the key `files/N`. */
   readonly blobs: ReadonlyMap<string, Blob>;
   readonly bundle?: BundleContents;
   /** What kubeadm itself lists for its default registry, where its binary could be run. */
@@ -39,9 +39,19 @@ export interface Resolved {
   readonly addons?: ResolvedAddons;
 }
 
-/** All that the compiler knows while it makes one node's steps. */
+/** The node that is being compiled for, with all that the compiler knows while it makes that node's steps. */
 export interface Target extends Surveyed {
   readonly resolved: Resolved;
+}
+
+export type ResolvedImages = Pick<Resolved, "kubeadmImages" | "addons">;
+
+/** An image that some part of a plan calls for, under its publisher's name. */
+export interface WantedImage {
+  readonly source: ImageRef;
+  /** The plan field that calls for it. */
+  readonly field: FieldPath;
+  neededOn(node: Surveyed): boolean;
 }
 
 export function blobOf({ resolved }: Target, key: string): Blob {
@@ -58,6 +68,7 @@ export function archOfNode({ node, facts }: Surveyed): Arch {
   return archOf(facts.host?.arch ?? "") ?? node.arch ?? "amd64";
 }
 
+/** Whether a selector matches the node. An entry with no selector is for every node. */
 export function selects(selector: Selector | undefined, { node, facts }: Surveyed): boolean {
   if (!selector) return true;
   const systems = [facts.host?.osId ?? "", ...(facts.host?.osLike ?? [])];
@@ -83,20 +94,10 @@ export function clusterNodes({ plan, resolved }: Target): PlanNode[] {
   return [...plan.spec.nodes, ...(resolved.departing ?? [])].filter((node) => inCluster(plan, node));
 }
 
-/** One address, or in a dual-stack cluster one of each family. */
+/** A node's IP address, or in a dual-stack cluster its address of each family. */
 export function addressesOf(target: Target, node: PlanNode): string[] {
   const dualStack = kubernetesOf(target.plan).network.podCIDR.length > 1;
   return [addressOf(target, node), ...(dualStack && node.internalAddressV6 ? [node.internalAddressV6] : [])];
-}
-
-export type ResolvedImages = Pick<Resolved, "kubeadmImages" | "addons">;
-
-/** An image that some part of a plan calls for, under its publisher's name. */
-export interface WantedImage {
-  readonly source: ImageRef;
-  /** The plan field that calls for it. */
-  readonly field: FieldPath;
-  neededOn(node: Surveyed): boolean;
 }
 
 /** Whether kkctl sets Kubernetes up on the node, which it does not on one that it has adopted. */

@@ -9,11 +9,11 @@ import type { GraphBuilder } from "./builder.ts";
 /** The add-ons' steps, and how the cluster differs from them. */
 export interface AddonWork extends AddonSteps {
   readonly changes: readonly Change[];
-  /** A run that succeeded has installed the plugin. It counts only if the primary cannot tell which nodes are Ready. */
+  /** Whether an earlier run installed the plugin. It counts only if the primary cannot tell which nodes are Ready. */
   readonly hadNetwork?: boolean;
 }
 
-/** A cluster that is yet to be made lacks them all. */
+/** The changes for a cluster that is yet to be made, which lacks every add-on. */
 export function changesOfNewCluster({ network, others }: AddonSteps): Change[] {
   return [...network, ...others].flatMap(({ id, kind }) => {
     if (kind.case !== "addon") return [];
@@ -22,6 +22,7 @@ export function changesOfNewCluster({ network, others }: AddonSteps): Change[] {
   });
 }
 
+/** Adds the task that installs the network plugin, and relaxes the earlier waits that cannot pass without it. */
 export function addNetwork(graph: GraphBuilder, { network, changes, hadNetwork }: AddonWork, primary: Target): void {
   const view = primary.facts.kubernetes?.api;
   const ready = new Set(view?.nodes.filter((node) => node.ready).map(({ name }) => name));

@@ -10,7 +10,7 @@ import { type AddonWork, addAddons, addNetwork } from "./addons.ts";
 import { GraphBuilder } from "./builder.ts";
 import { addCleaning, addDraining, addForgetting, addRetiring, withoutDeparting } from "./departure.ts";
 import { addEtcdMembers, addJoins } from "./join.ts";
-import { addChecks, addDebts, addRecords, addRollout } from "./rollout.ts";
+import { addChecks, addRecords, addRollout, addUnfinished } from "./rollout.ts";
 import { addUpgrade } from "./upgrade.ts";
 import { changedSteps, type NodeWork, type Situation, situationOf } from "./work.ts";
 
@@ -21,8 +21,9 @@ export interface ApplyInput {
   /** The control plane that speaks for the cluster, or that makes it. */
   readonly primary?: Target;
   readonly etcdSeed?: Target;
-  /** Nodes that leave the plan: those that answer, and cluster nodes that do not. */
+  /** Nodes that leave the plan and answer. */
   readonly leaving: readonly Surveyed[];
+  /** Nodes of the cluster that leave the plan and do not answer. */
   readonly dead: readonly PlanNode[];
   readonly purge: boolean;
   readonly addons?: AddonWork;
@@ -30,7 +31,7 @@ export interface ApplyInput {
   readonly nodesOnly?: boolean;
 }
 
-/** The whole of `apply`. What was found on the nodes decides which parts have tasks. */
+/** The task graph of an `apply`. What was found on the nodes decides which parts have tasks. */
 export function applyTasks({
   revision,
   works,
@@ -51,7 +52,7 @@ export function applyTasks({
 
   if (primary) addForgetting(graph, dead, primary);
   if (etcdSeed) addEtcdMembers(graph, works, etcdSeed);
-  addDebts(graph, nodes("changing").filter(owes), revision, revertible);
+  addUnfinished(graph, nodes("changing").filter(owes), revision, revertible);
   // Control planes keep their order, as the first of them upgrades the cluster.
   const turnOf = (work: NodeWork): number => (owes(work) || holdsQuorum(work.target) ? 0 : 1);
   const upgrading = nodes("upgrading").sort((a, b) => turnOf(a) - turnOf(b));
@@ -89,15 +90,6 @@ export function applyTasks({
   return graph.tasks;
 }
 
-function owes({ target }: NodeWork): boolean {
-  return target.facts.debt !== undefined;
-}
-
-function replacesEtcd(work: NodeWork): boolean {
-  const etcd = work.target.plan.distribution?.dedicatedEtcd;
-  return etcd !== undefined && isEtcdMember(work.target) && changedSteps(work).some(etcd.isUpgradedBy);
-}
-
 /** What the primary does for the cluster as a whole. A limited run that leaves it out does only its nodes' part. */
 export function clusterSteps(primary: Target, works: readonly NodeWork[], described = works): Step[] {
   const inScope = works.some(({ target }) => target.node === primary.node);
@@ -106,6 +98,15 @@ export function clusterSteps(primary: Target, works: readonly NodeWork[], descri
     ...(members.length > 0 ? [nodeSettingsStep(primary, members)] : []),
     ...(inScope ? distributionOf(primary.plan).configureCluster(primary) : []),
   ];
+}
+
+function owes({ target }: NodeWork): boolean {
+  return target.facts.debt !== undefined;
+}
+
+function replacesEtcd(work: NodeWork): boolean {
+  const etcd = work.target.plan.distribution?.dedicatedEtcd;
+  return etcd !== undefined && isEtcdMember(work.target) && changedSteps(work).some(etcd.isUpgradedBy);
 }
 
 function addVerification(graph: GraphBuilder, works: readonly NodeWork[]): void {

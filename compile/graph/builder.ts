@@ -21,12 +21,12 @@ export class GraphBuilder {
   private readonly ids = new Set<string>();
   private wave = 0;
 
-  /** Tasks added from here on wait for all those before. */
+  /** Starts a new wave, whose tasks wait for all those before. */
   nextWave(): void {
     if (this.tasks.at(-1)?.wave === this.wave) this.wave++;
   }
 
-  /** Gives the task's id as a list for `after`, which is empty if there were no steps and so no task. */
+  /** Adds a task, and returns its id as a list for `after`. With no steps and no membership, it adds none. */
   add(node: PlanNode, phase: string, steps: readonly Step[], { budgeted, ...options }: TaskOptions = {}): string[] {
     if (steps.length === 0 && !options.membership) return [];
     let id = `${phase}/${node.name}`;

@@ -14,7 +14,7 @@ import type { NodeWork } from "./work.ts";
 /** A node that only the cluster knows, as after a restore. No more than its name is known. */
 export type UnlistedNode = PlanNode & { readonly unlisted: true };
 
-/** Gives each node back as it was found, and makes it forget its plan. */
+/** Adds tasks that put each node back as it was found, and make it forget its plan. */
 export function addCleaning(graph: GraphBuilder, nodes: readonly Surveyed[], purge: boolean): void {
   graph.nextWave();
   for (const surveyed of nodes) {
@@ -36,10 +36,13 @@ export function addRetiring(graph: GraphBuilder, leaving: readonly Surveyed[]): 
   }
 }
 
-/** One at a time, so that each quorum check sees the result of the one before. */
+/**
+ * Adds the task that takes these nodes out of the cluster, one at a time, so that each quorum check sees the last
+ * result.
+ */
 export function addForgetting(graph: GraphBuilder, nodes: readonly PlanNode[], primary: Target): void {
   const ready = new Set(primary.facts.kubernetes?.api?.nodes.filter((node) => node.ready).map(({ name }) => name));
-  // With no agent to ask, one that counts as Ready may be running pods.
+  // An unlisted node has no agent to ask. If it counts as Ready, it may be running pods.
   const running = nodes.filter((node) => "unlisted" in node && ready.has(node.name));
   graph.nextWave();
   graph.add(primary.node, "forget", [
@@ -48,7 +51,7 @@ export function addForgetting(graph: GraphBuilder, nodes: readonly PlanNode[], p
   ]);
 }
 
-/** Pods keep their routes until they have left the departing nodes. Only then do the others drop those. */
+/** Adds tasks that drain the departing nodes. The others drop their routes to them only once the pods have left. */
 export function addDraining(graph: GraphBuilder, staying: readonly NodeWork[], primary: Target): void {
   const { departing = [] } = primary.resolved;
   if (departing.length === 0) return;

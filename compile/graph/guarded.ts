@@ -32,7 +32,7 @@ export function checksOf(surveyed: Surveyed, checks = surveyed.plan.spec.checks)
     .map(({ name, run: argv, timeout }) => create(CommandSchema, { name, argv, timeoutSeconds: timeout, secrets }));
 }
 
-/** A new member of etcd has run them already, before it started. */
+/** The node's `before` hooks. A new member of etcd gets none here, as it ran them before it started. */
 export function openingSteps(target: Target): Step[] {
   return runsEtcdApart(target.plan, target.node) && !target.facts.kubernetes?.etcdMember
     ? []
@@ -47,13 +47,14 @@ export function guardedSteps(work: NodeWork): Step[] {
   return [...quorumSteps(work), ...openingSteps(target), ...stepsOf(program), ...closingSteps(work), ...ready];
 }
 
+/** The node's `after` hooks, and then the checks of its health. */
 export function closingSteps(work: NodeWork): Step[] {
   const { target } = work;
   const etcd = runsEtcdApart(target.plan, target.node) ? [etcdReadyStep(target)] : [];
   return [...hookSteps(target, "after"), ...healthSteps(work), ...etcd];
 }
 
-/** A node that restarts its member of etcd asks first, since another member's agent may answer while its etcd is down. */
+/** A quorum check, if the change restarts etcd. Another member's agent may answer while its etcd is down. */
 function quorumSteps({ target, changes }: NodeWork): Step[] {
   const services = target.plan.distribution?.etcdServices ?? [];
   const restartsEtcd = changes.some(({ restarts }) => restarts.some((name) => services.includes(name)));

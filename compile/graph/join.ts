@@ -8,7 +8,10 @@ import type { GraphBuilder } from "./builder.ts";
 import { closingSteps, hookSteps, openingSteps } from "./guarded.ts";
 import { blobsFor, membershipOf, type NodeWork } from "./work.ts";
 
-/** New nodes carry no workloads, so they are prepared all at once. A primary that is new makes the cluster. */
+/**
+ * Adds the tasks that bring new nodes into the cluster. They carry no workloads, so they are prepared all at once. A
+ * primary that is new makes the cluster.
+ */
 export function addJoins(graph: GraphBuilder, joining: readonly NodeWork[], primary: Target, revision: number): void {
   const distribution = distributionOf(primary.plan);
   const enter = (work: NodeWork, phase: string, steps: readonly Step[], after: string[]): void => {

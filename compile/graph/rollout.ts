@@ -6,22 +6,20 @@ import type { GraphBuilder, TaskOptions } from "./builder.ts";
 import { checksOf, guardedSteps } from "./guarded.ts";
 import { blobsFor, membershipOf, type NodeWork } from "./work.ts";
 
-/** A share is rounded up, so that a small one is never nobody. */
-function countOf(amount: Amount, total: number): number {
-  return "count" in amount ? amount.count : Math.ceil((amount.percent * total) / 100);
-}
-
-/** A budget is rounded down, so that it never allows more than was written. */
-export function failureBudget({ maxFailures }: Rollout, total: number): number {
-  return "count" in maxFailures ? maxFailures.count : Math.floor((maxFailures.percent * total) / 100);
-}
-
 export interface Wave<Item> {
   readonly items: readonly Item[];
   readonly canary: boolean;
 }
 
-/** Shares are of the items given: nodes with nothing to change do not make a batch bigger. */
+/** How many nodes may fail. A share is rounded down, so that it never allows more than was written. */
+export function failureBudget({ maxFailures }: Rollout, total: number): number {
+  return "count" in maxFailures ? maxFailures.count : Math.floor((maxFailures.percent * total) / 100);
+}
+
+/**
+ * Splits items into the canary and the batches. Shares are of the items given, so nodes with nothing to change do not
+ * make a batch bigger.
+ */
 export function splitIntoWaves<Item>(items: readonly Item[], rollout: Rollout): Wave<Item>[] {
   const canaries = Math.min(countOf(rollout.canary, items.length), items.length);
   const size = Math.max(1, countOf(rollout.batch, items.length));
@@ -32,7 +30,10 @@ export function splitIntoWaves<Item>(items: readonly Item[], rollout: Rollout): 
   return waves;
 }
 
-/** Workers go first, from the canary on, so that control planes get a change last, and one at a time. */
+/**
+ * Adds the tasks that change running nodes. Workers go first, from the canary on. Control planes go last, one at a
+ * time.
+ */
 export function addRollout(
   graph: GraphBuilder,
   changing: readonly NodeWork[],
@@ -56,8 +57,15 @@ export function addRollout(
   }
 }
 
-/** Nodes that an earlier run left unfinished go before all others, and a failure among them stops the run. */
-export function addDebts(graph: GraphBuilder, owing: readonly NodeWork[], revision: number, revertible: boolean): void {
+/**
+ * Adds the tasks of nodes that an earlier run left unfinished. They go first, and a failure among them stops the run.
+ */
+export function addUnfinished(
+  graph: GraphBuilder,
+  owing: readonly NodeWork[],
+  revision: number,
+  revertible: boolean,
+): void {
   const rollout = owing[0]?.target.plan.spec.rollout;
   if (!rollout) return;
   // Runs' ids sort by time. The node that failed last is the one that may have this very change.
@@ -72,12 +80,10 @@ export function addDebts(graph: GraphBuilder, owing: readonly NodeWork[], revisi
   }
 }
 
-function addChange(graph: GraphBuilder, work: NodeWork, revision: number, options: TaskOptions): void {
-  const membership = membershipOf(work.target, revision);
-  graph.add(work.target.node, "change", guardedSteps(work), { ...options, blobs: blobsFor(work), membership });
-}
-
-/** A node with nothing to change has the revision only once it passes the plan's checks. A failure reverts nothing. */
+/**
+ * Adds the plan's checks for nodes with nothing to change. Such a node has the revision only once it passes them, and a
+ * failure reverts nothing.
+ */
 export function addChecks(graph: GraphBuilder, unchanged: readonly NodeWork[], revision: number): void {
   for (const { target } of unchanged.filter(({ target }) => checksOf(target).length > 0)) {
     const value = { checks: checksOf(target), timeoutSeconds: target.plan.spec.rollout.healthTimeout };
@@ -86,7 +92,10 @@ export function addChecks(graph: GraphBuilder, unchanged: readonly NodeWork[], r
   }
 }
 
-/** These nodes are as planned already, but their ledgers must say so for drift to show. They share the last wave. */
+/**
+ * Adds tasks for nodes that are as planned already, but whose ledgers must say so for drift to show. They share the
+ * last wave.
+ */
 export function addRecords(
   graph: GraphBuilder,
   unrecorded: readonly NodeWork[],
@@ -99,4 +108,14 @@ export function addRecords(
       revertible,
     });
   }
+}
+
+/** An amount as a number of nodes. A share is rounded up, so that a small one is never nobody. */
+function countOf(amount: Amount, total: number): number {
+  return "count" in amount ? amount.count : Math.ceil((amount.percent * total) / 100);
+}
+
+function addChange(graph: GraphBuilder, work: NodeWork, revision: number, options: TaskOptions): void {
+  const membership = membershipOf(work.target, revision);
+  graph.add(work.target.node, "change", guardedSteps(work), { ...options, blobs: blobsFor(work), membership });
 }

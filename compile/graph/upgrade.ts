@@ -9,7 +9,9 @@ import { guardedSteps } from "./guarded.ts";
 import { splitIntoWaves } from "./rollout.ts";
 import { blobsFor, changedSteps, changesKubernetesVersion, membershipOf, type NodeWork } from "./work.ts";
 
-/** No task here is revertible or budgeted: a failed upgrade halts, and the next apply takes it up again. */
+/**
+ * Adds the tasks of an upgrade. None is revertible or budgeted: a failed upgrade halts, and the next apply resumes it.
+ */
 export function addUpgrade(
   graph: GraphBuilder,
   upgrading: readonly NodeWork[],
@@ -30,7 +32,7 @@ export function addUpgrade(
   }
 
   const controlPlanes = upgrading.filter(({ target }) => isControlPlane(target.node));
-  // Always in the plan's order, so that the one that began to upgrade the cluster's own settings is the one to finish.
+  // Control planes go in the plan's order, so the one that began to upgrade the cluster's settings also finishes that.
   const place = ({ target }: NodeWork): number => target.plan.spec.nodes.indexOf(target.node);
   const newVersion = controlPlanes
     .filter(({ target }) => changesKubernetesVersion(target))

@@ -15,6 +15,7 @@ export interface NodeWork {
   readonly ledgerCurrent: boolean;
 }
 
+/** What an apply has to do for a node. An `unrecorded` one is as planned, but its ledger does not say so yet. */
 export type Situation = "joining" | "upgrading" | "changing" | "unrecorded" | "current";
 
 export function situationOf(work: NodeWork): Situation {
@@ -45,7 +46,7 @@ export function changedSteps({ program, changes }: NodeWork): Step[] {
   return stepsOf(program).filter(({ id }) => changed.has(id));
 }
 
-/** A node is sent only the blobs of steps that have something to change. */
+/** The blobs to send to a node: only those of the steps that have something to change. */
 export function blobsFor(work: NodeWork): Blob[] {
   return changedSteps(work).flatMap(blobsIn);
 }

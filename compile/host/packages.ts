@@ -14,7 +14,7 @@ const PROGRAMS = {
   curl: { apt: "curl", rpm: "curl" },
 } as const;
 
-/** Installs those that the node lacks, whatever package may have brought the others. */
+/** Steps that install those of the programs that the node lacks, whatever package may have brought the others. */
 export function programPackageSteps(target: Target, programs: readonly (keyof typeof PROGRAMS)[]): Step[] {
   const { facts } = target;
   const family = ["dnf", "yum"].includes(facts.host?.packageManager ?? "") ? "rpm" : "apt";
@@ -26,19 +26,6 @@ export function programPackageSteps(target: Target, programs: readonly (keyof ty
     if (facts.host?.programs[program] && !facts.owned.includes(id)) return [];
     return [step(id, { case: "packages", value: { packages: [{ name }] } })];
   });
-}
-
-/**
- * These have no package named iptables. Asked for one, dnf may take iptables-legacy, for which their kernels can lack
- * the modules. A node or a bundle that already has it under the plain name keeps to that.
- */
-function takesIptablesNft(target: Target): boolean {
-  const { osId: os = "", osVersion: version = "" } = target.facts.host ?? {};
-  const split = (enterpriseLinuxOf({ os, version }) ?? 0) >= 9 || os === "fedora" || (os === "amzn" && version !== "2");
-  const { owned } = target.facts;
-  if (owned.includes("packages:iptables-nft")) return true;
-  const bundled = (name: string): boolean => notBundled([{ name, version: "" }], target).length === 0;
-  return split && !owned.includes("packages:iptables") && (bundled("iptables-nft") || !bundled("iptables"));
 }
 
 /** Gives a step that installs packages the bundles' repository, if that has them all. */
@@ -57,7 +44,21 @@ export function packageLabel({ name, version }: Pick<Package, "name" | "version"
   return version ? `${name}=${version}` : name;
 }
 
-/** The set for 9.4 is preferred to the one for 9. */
+/**
+ * Whether to ask for iptables-nft by name. Newer RPM systems have no package named iptables, and dnf may then take
+ * iptables-legacy, for which their kernels can lack the modules. A node or a bundle that already has it under the plain
+ * name keeps to that.
+ */
+function takesIptablesNft(target: Target): boolean {
+  const { osId: os = "", osVersion: version = "" } = target.facts.host ?? {};
+  const split = (enterpriseLinuxOf({ os, version }) ?? 0) >= 9 || os === "fedora" || (os === "amzn" && version !== "2");
+  const { owned } = target.facts;
+  if (owned.includes("packages:iptables-nft")) return true;
+  const bundled = (name: string): boolean => notBundled([{ name, version: "" }], target).length === 0;
+  return split && !owned.includes("packages:iptables") && (bundled("iptables-nft") || !bundled("iptables"));
+}
+
+/** The bundled packages for the node's system. The set for 9.4 is preferred to the one for 9. */
 function packageSetOf(target: Target): PackageSet | undefined {
   const { osId = "", osVersion = "", packageManager } = target.facts.host ?? {};
   return target.resolved.bundle?.packageSets

@@ -7,14 +7,50 @@ import type { Plan } from "../core/plan.ts";
 import { blockStep, fileStep, step } from "../core/steps.ts";
 import { blobOf, selects, setsUpKubernetes, type Target } from "../core/target.ts";
 
+export const SELINUX_STEP = "selinux:permissive";
+
+/** A kernel such as 6.12.0-55.12.1.el10_0.aarch64+64k. Those from elsewhere, such as el10uek, do not match. */
+const EL10_KERNEL = /^(?<version>.+\.el1\d(?:_\d+)?(?:\.\d+)*)\.(?:x86_64(?:_v\d)?|aarch64)(?:\+(?<flavour>[\w-]+))?$/;
+
 /** The plan's settings for the operating system. They come before its files and services, which may rely on them. */
 export function systemSteps(target: Target): Step[] {
   return [...selinuxSteps(target), ...packageSteps(target), ...kernelSteps(target)];
 }
 
-export const SELINUX_STEP = "selinux:permissive";
+export function fileSteps(target: Target): Step[] {
+  const { plan } = target;
+  return plan.spec.files.flatMap((file, index) => {
+    if (!selects(file.select, target)) return [];
+    const options = { ...file, source: plan.locate("files", index) };
+    if (file.block) return [blockStep(file.path, PLAN_BLOCK, file.content ?? "", options)];
+    return [fileStep(file.path, file.content ?? blobOf(target, `files/${index}`), options)];
+  });
+}
 
-/** A node without SELinux gets no step, so one plan serves a mixed fleet and its older agents. */
+export function serviceSteps(target: Target): Step[] {
+  const { plan } = target;
+  return plan.spec.services.flatMap(({ name: unit, enabled, running, select }, index) => {
+    if (!selects(select, target)) return [];
+    const source = plan.locate("services", index);
+    return [step(`service:${unit}`, { case: "service", value: { unit, enabled, running } }, { source })];
+  });
+}
+
+/**
+ * Steps that install the running kernel's extra modules. From RHEL 10, br_netfilter and all that iptables needs are in
+ * a package that cloud images lack. Without a version, dnf would install it for the newest kernel, and not for the
+ * running one.
+ */
+export function modulePackageSteps({ facts }: Target): Step[] {
+  const { version, flavour } = EL10_KERNEL.exec(facts.host?.kernel ?? "")?.groups ?? {};
+  if (!version || facts.host?.packageManager !== "dnf") return [];
+  const name = flavour ? `kernel-${flavour}-modules-extra` : "kernel-modules-extra";
+  return [step("packages:kernel-modules-extra", { case: "packages", value: { packages: [{ name, version }] } })];
+}
+
+/**
+ * Makes SELinux permissive. A node without SELinux gets no step, so one plan serves a mixed fleet and its older agents.
+ */
 function selinuxSteps({ plan, facts }: Target): Step[] {
   const applies = facts.host?.selinux !== "disabled" || facts.owned.includes(SELINUX_STEP);
   if (!plan.spec.selinux || !applies) return [];
@@ -30,7 +66,10 @@ function packageSteps(target: Target): Step[] {
   return [step("packages:plan", { case: "packages", value: { packages } }, { source: plan.locate("packages") })];
 }
 
-/** Modules come first, since some sysctls exist only once theirs is loaded. The plan's values win. */
+/**
+ * Loads modules and sets sysctls. Modules come first, since some sysctls exist only once theirs is loaded. The plan's
+ * values win.
+ */
 function kernelSteps(target: Target): Step[] {
   const { plan, node } = target;
   const setsUpPods = setsUpKubernetes(target);
@@ -55,28 +94,6 @@ function kernelSteps(target: Target): Step[] {
   ];
 }
 
-export function fileSteps(target: Target): Step[] {
-  const { plan } = target;
-  return plan.spec.files.flatMap((file, index) => {
-    if (!selects(file.select, target)) return [];
-    const options = { ...file, source: plan.locate("files", index) };
-    if (file.block) return [blockStep(file.path, PLAN_BLOCK, file.content ?? "", options)];
-    return [fileStep(file.path, file.content ?? blobOf(target, `files/${index}`), options)];
-  });
-}
-
-export function serviceSteps(target: Target): Step[] {
-  const { plan } = target;
-  return plan.spec.services.flatMap(({ name: unit, enabled, running, select }, index) => {
-    if (!selects(select, target)) return [];
-    const source = plan.locate("services", index);
-    return [step(`service:${unit}`, { case: "service", value: { unit, enabled, running } }, { source })];
-  });
-}
-
-/** As in 6.12.0-55.12.1.el10_0.aarch64+64k. Kernels from elsewhere, such as el10uek or el10.elrepo, do not match. */
-const EL10_KERNEL = /^(?<version>.+\.el1\d(?:_\d+)?(?:\.\d+)*)\.(?:x86_64(?:_v\d)?|aarch64)(?:\+(?<flavour>[\w-]+))?$/;
-
 function kernelNeeds(plan: Plan): { modules: string[]; sysctls: Record<string, string> } {
   const { network, kubeProxy } = kubernetesOf(plan);
   const ipv6 = network.podCIDR.some(({ family }) => family === 6);
@@ -89,15 +106,4 @@ function kernelNeeds(plan: Plan): { modules: string[]; sysctls: Record<string, s
       ...(ipv6 ? { "net.ipv6.conf.all.forwarding": "1", "net.bridge.bridge-nf-call-ip6tables": "1" } : {}),
     },
   };
-}
-
-/**
- * From RHEL 10, br_netfilter and all that iptables needs are in a package that cloud images lack. Without a version,
- * dnf would install it for the newest kernel, and not for the running one.
- */
-export function modulePackageSteps({ facts }: Target): Step[] {
-  const { version, flavour } = EL10_KERNEL.exec(facts.host?.kernel ?? "")?.groups ?? {};
-  if (!version || facts.host?.packageManager !== "dnf") return [];
-  const name = flavour ? `kernel-${flavour}-modules-extra` : "kernel-modules-extra";
-  return [step("packages:kernel-modules-extra", { case: "packages", value: { packages: [{ name, version }] } })];
 }

@@ -36,7 +36,10 @@ export interface Explanation {
   readonly hosts: readonly ExplainedHost[];
 }
 
-/** Only a plan's own images are renamed: a pod that names any other pulls it under that name. */
+/**
+ * Explains where a pull of an image goes. Only a plan's own images are renamed: a pod that names any other pulls it
+ * under that name.
+ */
 export function explainPull(plan: Plan, image: ImageRef): Explanation {
   const planned = imageUses(plan).some(({ source }) => sameRepository(source, image));
   const ref = planned ? nameImage(image, plan.spec.images) : image;
@@ -77,7 +80,7 @@ function trustOf({ plainHttp, skipVerify, ca }: RegistryEndpoint): ExplainedHost
   return ca ? "the plan's CA and the system's" : "the system's CAs";
 }
 
-/** An explanation needs no secret, so one that was not read stands for itself. */
+/** A value, or where it would be read from. An explanation needs no secret. */
 function describeText(value: Text): string {
   if (typeof value === "string") return value;
   return "env" in value ? `from $${value.env}` : `from ${value.file}`;

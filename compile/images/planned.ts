@@ -28,6 +28,8 @@ export interface PlannedImage extends WantedImage {
   readonly ref: ImageRef;
 }
 
+const LONGEST_NAME = 255;
+
 /** Each use of an image, so one image can appear more than once. */
 export function imageUses(plan: BoundSpec, resolved?: ResolvedImages): PlannedImage[] {
   const { spec, distribution } = plan;
@@ -51,23 +53,6 @@ export function planImages(plan: Plan, resolved?: ResolvedImages): PlannedImage[
   return [...byName.values()];
 }
 
-function sandboxImages(spec: Spec): WantedImage[] {
-  const source = spec.containerd?.sandboxImage;
-  return source ? [{ source, field: ["containerd", "sandboxImage"], neededOn: () => true }] : [];
-}
-
-function listedImages(spec: Spec): WantedImage[] {
-  const { prepull, extra } = spec.images;
-  return [
-    ...prepull.map(({ image, select }, index) => ({
-      source: image,
-      field: ["images", "prepull", index],
-      neededOn: (found: Surveyed) => pullsImages(found.plan, found.node) && selects(select, found),
-    })),
-    ...extra.map((source, index) => ({ source, field: ["images", "extra", index], neededOn: () => false })),
-  ];
-}
-
 export function imagesOn(target: Target): PlannedImage[] {
   const needed = planImages(target.plan, target.resolved).filter((image) => image.neededOn(target));
   return [...new Map(needed.map((image) => [storedName(image.ref), image])).values()];
@@ -89,7 +74,10 @@ export function imageSteps(target: Target): Step[] {
   });
 }
 
-/** Puts a bundled image straight into the runtime, in place of its pull. A plan with a registry pulls from there. */
+/**
+ * The step that puts a bundled image straight into the runtime, if there is one. A plan with a registry pulls from
+ * there instead.
+ */
 export function importStep(name: ImageRef, field: FieldPath, target: Target): Step | undefined {
   const { plan, resolved } = target;
   if (pushTarget(plan.spec.images)) return undefined;
@@ -102,9 +90,7 @@ export function bundledKubeadmImages({ spec }: Plan, bundle: BundleContents | un
   return spec.kubernetes && bundle?.kubeadmImages[formatVersion(spec.kubernetes.version)]?.names.map(parseImageRef);
 }
 
-const LONGEST_NAME = 255;
-
-/** Reports images that would get one name. It is asked again once rendering has found the add-ons' images. */
+/** Reports images that would get one name. It runs again once rendering has found the add-ons' images. */
 export function imageNamesDiffer(plan: BoundSpec, resolved: ResolvedImages | undefined, report: Report): void {
   // An add-on may use the new name itself.
   const uses = imageUses(plan, resolved).filter(({ source, ref }) => !resolved || source !== ref);
@@ -119,4 +105,21 @@ export function imageNamesDiffer(plan: BoundSpec, resolved: ResolvedImages | und
     if (`${formatHostPort(ref.registry)}/${ref.repository}`.length <= LONGEST_NAME) continue;
     report(field, `the image's name would have over ${LONGEST_NAME} characters`, "Shorten it with images.rewrite.");
   }
+}
+
+function sandboxImages(spec: Spec): WantedImage[] {
+  const source = spec.containerd?.sandboxImage;
+  return source ? [{ source, field: ["containerd", "sandboxImage"], neededOn: () => true }] : [];
+}
+
+function listedImages(spec: Spec): WantedImage[] {
+  const { prepull, extra } = spec.images;
+  return [
+    ...prepull.map(({ image, select }, index) => ({
+      source: image,
+      field: ["images", "prepull", index],
+      neededOn: (found: Surveyed) => pullsImages(found.plan, found.node) && selects(select, found),
+    })),
+    ...extra.map((source, index) => ({ source, field: ["images", "extra", index], neededOn: () => false })),
+  ];
 }

@@ -15,17 +15,6 @@ import type { Surveyed } from "../core/target.ts";
 import { packageLabel } from "../host/packages.ts";
 import { compileNode, nodeArtifacts, stepsOf } from "../node.ts";
 
-/** A node of which nothing is known, taken to have nothing installed. */
-export function freshHost(plan: Plan, node: PlanNode, arch: Arch, osId = ""): Surveyed {
-  return { plan, node, facts: create(FactsSchema, { host: { arch, osId, resolvConf: "/etc/resolv.conf" } }) };
-}
-
-/** Every published file that a node of this architecture could need. */
-export function planArtifacts(plan: Plan, arch: Arch): Artifact[] {
-  const all = plan.spec.nodes.flatMap((node) => nodeArtifacts(freshHost(plan, node, arch)));
-  return lastOfEach(all, (artifact) => artifact.key);
-}
-
 const RED_HAT = ["rhel", "centos", "fedora"];
 /** ID_LIKE, which `select.os` also matches, by ID or by ID and major version. openEuler and Kylin's server have none. */
 const FAMILIES: Partial<Record<string, string[]>> = {
@@ -39,6 +28,17 @@ const FAMILIES: Partial<Record<string, string[]>> = {
   amzn: ["fedora"],
   "amzn 2": RED_HAT,
 };
+
+/** A node of which nothing is known, taken to have nothing installed. */
+export function freshHost(plan: Plan, node: PlanNode, arch: Arch, osId = ""): Surveyed {
+  return { plan, node, facts: create(FactsSchema, { host: { arch, osId, resolvConf: "/etc/resolv.conf" } }) };
+}
+
+/** Every published file that a node of this architecture could need. */
+export function planArtifacts(plan: Plan, arch: Arch): Artifact[] {
+  const all = plan.spec.nodes.flatMap((node) => nodeArtifacts(freshHost(plan, node, arch)));
+  return lastOfEach(all, (artifact) => artifact.key);
+}
 
 /** Every package that a node with nothing installed would be given. It needs none of the plan's secrets. */
 export function planPackages(written: Plan, distribution: OsDistribution, arch: Arch): Package[] {

@@ -49,7 +49,7 @@ export function renderNode(plan: Plan, node: PlanNode, options: RenderOptions): 
   return files;
 }
 
-/** Those that write the cluster's configuration as it is made or joined. Blocks take their lasting form later. */
+/** The steps that write the cluster's configuration as it is made or joined. Blocks get their final content later. */
 function enteringSteps(target: Target): Step[] {
   const { plan, node } = target;
   const first = plan.spec.nodes.find(isControlPlane);

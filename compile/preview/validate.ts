@@ -15,6 +15,10 @@ import { selects } from "../core/target.ts";
 import { freshHost, planArtifacts } from "./fresh-host.ts";
 import { renderNode } from "./render.ts";
 
+/** Common values of ID and ID_LIKE. Any other is taken as meant, unless it is a slip away from one of these. */
+const SYSTEMS = `debian ubuntu raspbian linuxmint rhel centos fedora rocky almalinux amzn openeuler kylin anolis
+  alinux suse opensuse sles sled ol uos arch alpine`.split(/\s+/);
+
 /** The mistakes that show only beside kkctl's own steps, as a fresh host would get them. */
 export function compileProblems(written: Plan, addresses: ReadonlyMap<string, string>): Problem[] {
   const plan = withStandIns(written);
@@ -42,13 +46,9 @@ export function compileProblems(written: Plan, addresses: ReadonlyMap<string, st
   return [...ofSettings, ...lastOfEach(problems, ({ source, message }) => source?.field ?? message)];
 }
 
-/** Common values of ID and ID_LIKE. Any other is taken as meant, unless it is a slip away from one of these. */
-const SYSTEMS = `debian ubuntu raspbian linuxmint rhel centos fedora rocky almalinux amzn openeuler kylin anolis
-  alinux suse opensuse sles sled ol uos arch alpine`.split(/\s+/);
-
 /**
- * Warnings of entries that have no effect, as a slip in them would cause. They are no mistakes of form: the last node
- * with some label may just have left, and a stored plan must still open.
+ * Warns of selectors and pins that match nothing, as after a typing mistake. They are not refused: the last node with
+ * some label may just have left, and a stored plan must still open.
  */
 export function idleEntries(plan: Plan): Problem[] {
   return [...idleSelectors(plan), ...idlePins(plan)];
@@ -65,21 +65,21 @@ function idleSelectors(plan: Plan): Problem[] {
     entries().flatMap(({ select }, index) => {
       if (!select) return [];
       const field = [...path, index, "select"];
-      if (matchesAny(select)) return slipsInSystems(plan, field, select);
+      if (matchesAny(select)) return misspeltSystems(plan, field, select);
       const message = "the selector matches no node, so no node gets this entry, and any that has it loses it";
-      return warning(plan, field, message, `${slipInLabels(plan, select)}Mend the selector, or take the entry out.`);
+      return warning(plan, field, message, `${labelSuggestion(plan, select)}Mend the selector, or take the entry out.`);
     }),
   );
 }
 
-function slipInLabels({ spec }: Plan, { labels = {} }: Selector): string {
+function labelSuggestion({ spec }: Plan, { labels = {} }: Selector): string {
   const present = new Set(spec.nodes.flatMap((node) => Object.entries(node.labels).map((pair) => pair.join(": "))));
   const absent = Object.entries(labels).find((pair) => !present.has(pair.join(": ")));
   const guess = absent && nearest(absent.join(": "), present);
   return guess ? `Did you mean "${guess}"? ` : "";
 }
 
-function slipsInSystems(plan: Plan, field: FieldPath, { os = [] }: Selector): Problem[] {
+function misspeltSystems(plan: Plan, field: FieldPath, { os = [] }: Selector): Problem[] {
   return os.flatMap((id) => {
     const guess = SYSTEMS.includes(id.toLowerCase()) ? undefined : nearest(id, SYSTEMS);
     const message = `no system that kkctl knows has the ID "${id}", so the entry may match no node`;

@@ -13,6 +13,7 @@ import { hasJoined, type Surveyed } from "../core/target.ts";
 import { bindVariants, distributionOn } from "../variants.ts";
 import { versionRefusals } from "./version-skew.ts";
 
+/** The fields that no running cluster can change, whatever its distribution and network plugin. */
 const FIXED: FixedFields = {
   distribution: (plan) => kubernetesOf(plan).distribution,
   endpoint: (plan) => formatHostPort(endpointOf(plan)),
@@ -25,7 +26,7 @@ const FIXED: FixedFields = {
   "kubelet.dataDir": (plan) => kubernetesOf(plan).kubelet.dataDir,
 };
 
-/** What the nodes, as they were found, rule out. `before` is the plan as it was last applied. */
+/** Refuses what the nodes, as they were found, rule out. `before` is the plan as it was last applied. */
 export function clusterRefusals(plan: Plan, before: Plan | undefined, found: readonly Surveyed[]): Problem[] {
   const joined = plan.spec.kubernetes ? found.filter(hasJoined) : [];
   const belongs = ({ facts }: Surveyed): boolean => distributionOf(plan).isMember(facts);
@@ -56,7 +57,7 @@ function ofAnotherPlan({ plan, node, facts: { membership } }: Surveyed): Problem
   ];
 }
 
-/** After a take-over there is no stored plan to show that this one leaves the cluster out. */
+/** Refuses a plan that leaves out its own cluster. After a take-over, there is no stored plan to show that. */
 function inheritedCluster({ plan, node, facts }: Surveyed): Problem[] {
   if (!distributionOn(facts).isMember(facts) || facts.membership?.plan !== plan.name) return [];
   return [

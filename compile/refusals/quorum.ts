@@ -12,7 +12,7 @@ interface Move {
 
 const MEND = "Mend that member first: see its log, and check that port 2380 is open between the members.";
 
-/** In the order of the run. */
+/** What the tasks do to the members of etcd, in the order of the run. */
 export function movesOf(tasks: readonly PlannedTask[], nodes: readonly Surveyed[]): Move[] {
   const stacked = new Set(nodes.filter(({ plan, node }) => runsEtcd(plan, node)).map(({ node }) => node.name));
   return tasks.flatMap(({ node, steps }) =>
@@ -27,14 +27,14 @@ export function movesOf(tasks: readonly PlannedTask[], nodes: readonly Surveyed[
   );
 }
 
-/** Plays the moves through on etcd as it is now, and stops at the first that it cannot take. */
+/** Simulates the moves on etcd as it is now, and refuses the first that etcd cannot take. */
 export function refusalOf(moves: readonly Move[], members: readonly Surveyed[]): Problem[] {
   const refuse = (message: string, remedy: string, nodes: string[]): Problem[] => [
     problem({ code: "no-quorum", message, remedy, nodes }),
   ];
   const voters = members.map(({ facts }) => facts.kubernetes?.etcd?.voters ?? []).find(({ length }) => length > 0);
   if (!voters) {
-    // A restart may be what mends it. Members whose agents do not answer may still have a quorum.
+    // A restart may be what mends etcd. Members whose agents do not answer may still have a quorum.
     const names = members.map(({ node }) => node.name);
     const planned = members[0]?.plan.spec.nodes.filter((node) => members[0] && runsEtcd(members[0].plan, node)) ?? [];
     const move = moves.find(({ kind }) => kind !== "restart");
@@ -43,7 +43,7 @@ export function refusalOf(moves: readonly Move[], members: readonly Surveyed[]):
     return refuse(`etcd has no quorum, so ${move.node} cannot ${move.kind}`, remedy, names);
   }
 
-  // One that never started has no name, and is taken out when its node joins again.
+  // A member that never started has no name, and is taken out when its node joins again.
   const health = new Map(voters.filter(({ name }) => name).map(({ name, healthy }) => [name, healthy]));
   const owing = new Set(members.filter(({ facts }) => facts.debt).map(({ node }) => node.name));
   for (const { kind, node } of moves) {
@@ -59,7 +59,7 @@ export function refusalOf(moves: readonly Move[], members: readonly Surveyed[]):
       if (down.length > 0) return refuse(`etcd takes no new member while ${without}`, leaveRemedy(down), down);
       health.set(node, true);
     } else if (!health.get(node)) {
-      // An earlier run left it so, and this one finishes that work.
+      // An earlier run left this member down, and this one finishes that work.
       if (owing.has(node)) health.set(node, true);
     } else if (down.length > 0 && serving <= health.size / 2) {
       const remedy = `${MEND} If this plan mends it, apply the plan with --limit ${down.join(",")} first.`;

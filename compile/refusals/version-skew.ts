@@ -7,13 +7,55 @@ import { atLeast, compareVersions, formatVersion, parseVersion, type Version } f
 import type { Plan } from "../core/plan.ts";
 import type { Surveyed } from "../core/target.ts";
 
-/** Kubernetes goes up one minor version at a time, and never down. */
+/** Refuses a downgrade of Kubernetes, and an upgrade that skips a minor version. */
 export function versionRefusals(plan: Plan, members: readonly Surveyed[]): Problem[] {
   return members.flatMap((member) => {
     const refusal = refusalFor(kubernetesOf(plan).version, member);
     const source = plan.locate("kubernetes", "version");
     return refusal ? [problem({ code: "change-refused", ...refusal, nodes: [member.node.name], source })] : [];
   });
+}
+
+/** Refuses a partial run that would leave a kubelet newer than an API server, or too far behind one. */
+export function partialUpgradeRefusals(
+  plan: Plan,
+  members: readonly Surveyed[],
+  leftOut: ReadonlySet<string>,
+): Problem[] {
+  const wanted = kubernetesOf(plan).version;
+  const obstacles = members.filter(({ node, facts: { kubernetes } }) => {
+    if (!leftOut.has(node.name) || !kubernetes?.kubeletVersion) return false;
+    if (isControlPlane(node)) return kubernetes.apiServerVersion !== formatVersion(wanted);
+    return isTooOld(parseVersion(kubernetes.kubeletVersion), wanted);
+  });
+  if (obstacles.length === 0) return [];
+  return [
+    problem({
+      code: "change-refused",
+      message: `going to ${formatVersion(wanted)} without these nodes would break the version skew rules`,
+      remedy: "Include them in --limit: control planes go first.",
+      nodes: obstacles.map(({ node }) => node.name),
+    }),
+  ];
+}
+
+/** Refuses an upgrade that would leave an unreachable node too old, judging by the last revision that it reached. */
+export function absentNodeRefusals(
+  plan: Plan,
+  absent: readonly PlanNode[],
+  reached: ReadonlyMap<string, Plan> | undefined,
+): Problem[] {
+  const wanted = kubernetesOf(plan).version;
+  const nodes = absent
+    .filter((node) => {
+      const version = reached?.get(node.name)?.spec.kubernetes?.version;
+      return inCluster(plan, node) && version !== undefined && isTooOld(version, wanted);
+    })
+    .map(({ name }) => name);
+  if (nodes.length === 0) return [];
+  const message = `the node does not answer, and its kubelet would be too old for ${formatVersion(wanted)}`;
+  const remedy = "Bring it back, or take it out of the plan and apply with --remove-node.";
+  return [problem({ code: "change-refused", message, remedy, nodes })];
 }
 
 function refusalFor(wanted: Version, { node, facts }: Surveyed): { message: string; remedy: string } | undefined {
@@ -38,48 +80,6 @@ function refusalFor(wanted: Version, { node, facts }: Surveyed): { message: stri
     };
   }
   return undefined;
-}
-
-/** A kubelet may be neither newer than any API server, nor too far behind. This is what a partial run could break. */
-export function partialUpgradeRefusals(
-  plan: Plan,
-  members: readonly Surveyed[],
-  leftOut: ReadonlySet<string>,
-): Problem[] {
-  const wanted = kubernetesOf(plan).version;
-  const obstacles = members.filter(({ node, facts: { kubernetes } }) => {
-    if (!leftOut.has(node.name) || !kubernetes?.kubeletVersion) return false;
-    if (isControlPlane(node)) return kubernetes.apiServerVersion !== formatVersion(wanted);
-    return isTooOld(parseVersion(kubernetes.kubeletVersion), wanted);
-  });
-  if (obstacles.length === 0) return [];
-  return [
-    problem({
-      code: "change-refused",
-      message: `going to ${formatVersion(wanted)} without these nodes would break the version skew rules`,
-      remedy: "Include them in --limit: control planes go first.",
-      nodes: obstacles.map(({ node }) => node.name),
-    }),
-  ];
-}
-
-/** A node that does not answer is judged by the last revision that it reached. */
-export function absentNodeRefusals(
-  plan: Plan,
-  absent: readonly PlanNode[],
-  reached: ReadonlyMap<string, Plan> | undefined,
-): Problem[] {
-  const wanted = kubernetesOf(plan).version;
-  const nodes = absent
-    .filter((node) => {
-      const version = reached?.get(node.name)?.spec.kubernetes?.version;
-      return inCluster(plan, node) && version !== undefined && isTooOld(version, wanted);
-    })
-    .map(({ name }) => name);
-  if (nodes.length === 0) return [];
-  const message = `the node does not answer, and its kubelet would be too old for ${formatVersion(wanted)}`;
-  const remedy = "Bring it back, or take it out of the plan and apply with --remove-node.";
-  return [problem({ code: "change-refused", message, remedy, nodes })];
 }
 
 function isTooOld(kubelet: Version, apiServer: Version): boolean {

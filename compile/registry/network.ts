@@ -17,7 +17,7 @@ interface PlanWithAddresses {
   readonly resolved?: Pick<Resolved, "addresses">;
 }
 
-/** For /etc/hosts: bare names, with no port. */
+/** The registries' entries for /etc/hosts, whose names have no port. */
 export function registryHostEntries(plan: Plan): { address: string; name: string }[] {
   const byName = new Map(
     registryEntries(plan.spec).flatMap(({ host, settings: { address } }) =>
@@ -27,7 +27,7 @@ export function registryHostEntries(plan: Plan): { address: string; name: string
   return [...byName].map(([name, address]) => ({ address, name }));
 }
 
-/** The variables in both spellings, since programs differ in which they read. Empty if the plan has no proxy. */
+/** The plan's proxy variables, if any. Each comes in both cases, since programs differ in which they read. */
 export function proxyEnvironment(planned: PlanWithAddresses): Record<string, string> {
   const { httpProxy, httpsProxy, noProxy } = registryNetwork(planned);
   const variables = { http_proxy: httpProxy, https_proxy: httpsProxy, no_proxy: noProxy.join(",") };
@@ -41,6 +41,7 @@ export function proxyEnvironment(planned: PlanWithAddresses): Record<string, str
   );
 }
 
+/** The addresses and proxies through which nodes reach registries. */
 export function registryNetwork(planned: PlanWithAddresses): RegistryNetwork {
   const { http, https } = planned.plan.spec.proxy ?? {};
   return create(RegistryNetworkSchema, {
@@ -51,7 +52,10 @@ export function registryNetwork(planned: PlanWithAddresses): RegistryNetwork {
   });
 }
 
-/** The same for one route, without the list of all nodes, which would make every step as large as the fleet. */
+/**
+ * `registryNetwork` for one route. It leaves out the list of all nodes, which would make every step as large as the
+ * fleet.
+ */
 export function networkFor(planned: PlanWithAddresses, route: readonly RegistryEndpoint[]): RegistryNetwork {
   const network = registryNetwork(planned);
   const { proxy } = planned.plan.spec;

@@ -29,7 +29,7 @@ export function ownRegistryArtifacts(surveyed: Surveyed): Artifact[] {
   return [{ key, checksumKey: `${key}.sha256` }];
 }
 
-/** CNCF distribution under systemd, serving `images.registry`. */
+/** Steps that run CNCF distribution under systemd to serve `images.registry`, on the node of role `registry`. */
 export function ownRegistrySteps(target: Target): Step[] {
   const { plan } = target;
   const [release] = ownRegistryArtifacts(target);
@@ -68,7 +68,7 @@ function servedBy(plan: Plan): Served | undefined {
   return { endpoint, host: registry.host, port: registry.port ?? (endpoint.plainHttp ? 80 : 443) };
 }
 
-/** The salt follows from the plan, so that the file changes only when the login does. */
+/** The htpasswd file. The salt follows from the plan, so that the file changes only when the login does. */
 function loginsFile(plan: Plan, { endpoint: { authority, username, password } }: Served): string {
   const salt = createHash("sha256")
     .update(JSON.stringify([plan.name, authority, username]))

@@ -10,7 +10,9 @@ import { importAuth } from "../v3/registry.ts";
 import { instancesOf } from "./instances.ts";
 import { importKubeadmConfig, type KubeadmConfig } from "./kubeadm.ts";
 
-/** Either `KKCluster`, with the Cluster API objects that hold its version, ranges and kubeadm settings. */
+/**
+ * Imports a `KKCluster` of v3 or v4, with the Cluster API objects that hold its version, ranges and kubeadm settings.
+ */
 export function importKkCluster(
   kkCluster: Field,
   documents: Documents,

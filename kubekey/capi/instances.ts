@@ -53,7 +53,10 @@ function instanceOf(instance: Field, sharedAuth: Field): Host {
   };
 }
 
-/** There, roles only said what a host may become, and the controller took as many as it needed. */
+/**
+ * Picks `count` control planes. In a KKCluster, roles only said what a host may become, and the controller took as many
+ * as it needed.
+ */
 function chooseControlPlanes(hosts: readonly Host[], count: number, replicas: Field, draft: Draft): void {
   const eligible = hostsWith(hosts, "control-plane").sort((a, b) => a.roles.size - b.roles.size);
   for (const { roles } of eligible.slice(count)) roles.delete("control-plane");

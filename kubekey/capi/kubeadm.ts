@@ -5,7 +5,7 @@ import { importImageRepository } from "../registries.ts";
 
 export interface KubeadmConfig {
   readonly spec: Field;
-  /** Of the nodes that it is for. */
+  /** The role of the nodes that it is for. */
   readonly role: string;
 }
 

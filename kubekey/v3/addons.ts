@@ -43,7 +43,7 @@ function chartOf(chart: Field): object {
   };
 }
 
-/** Helm's `--set`: `a.b=1,c[0]=x,d={y,z}`, in which a backslash escapes. */
+/** Imports values in the syntax of Helm's `--set`: `a.b=1,c[0]=x,d={y,z}`, in which a backslash escapes. */
 function importAssignments(item: Field, values: FieldPath, draft: Draft): void {
   const assignments = (item.text() ?? "").match(/(?:\\.|\{[^{}]*\}|[^,\\])+/gs) ?? [];
   for (const assignment of assignments) {
@@ -58,7 +58,7 @@ function importAssignments(item: Field, values: FieldPath, draft: Draft): void {
   }
 }
 
-/** Undefined if the key cannot be set: it leaves a gap in a list, or goes through a value of another kind. */
+/** The path that a key sets, or undefined if it would leave a gap in a list or go through a value of another kind. */
 function pathOf(key: string, base: FieldPath, draft: Draft): FieldPath | undefined {
   const path = [...base];
   for (const [, index, name = ""] of key.matchAll(/\[(\d+)\]|((?:\\.|[^.[\\])+)/gs)) {

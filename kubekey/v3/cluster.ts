@@ -16,7 +16,7 @@ const ROLES: Readonly<Record<string, HostRole>> = {
   registry: "registry",
 };
 
-/** A `Cluster` of v1alpha1 or v1alpha2. The older has a few fields in other places, and no others. */
+/** Imports a `Cluster` of v1alpha1 or v1alpha2. They differ only in where a few fields are. */
 export function importCluster(document: Field, surroundings: Surroundings, draft: Draft): void {
   const spec = document.get("spec");
   const hosts = spec.get("hosts").items().map(hostOf);

@@ -40,7 +40,7 @@ function importExternal(external: Field, draft: Draft): void {
   }
 }
 
-/** v1alpha1 has these under `kubernetes`. */
+/** Imports the settings of etcd's backups, which v1alpha1 has under `kubernetes`. */
 function importBackup(etcd: Field, kubernetes: Field, draft: Draft): void {
   const keep = firstGiven(etcd.get("keepBackupNumber"), kubernetes.get("keepBackupNumber"));
   const period = firstGiven(etcd.get("backupPeriod"), kubernetes.get("etcdBackupPeriod"));

@@ -16,26 +16,28 @@ const PLUGIN_NAMESPACES: Partial<Record<string, Record<string, string>>> = {
   "kube-vip": { "ghcr.io/kube-vip": "plndr" },
 };
 
-/** By the first minor version that has it. KubeKey chose these in place of kubeadm's. */
+/** The tags that KubeKey chose in place of kubeadm's, each by the first minor version that has it. */
 const PAUSE_TAGS = { 0: "3.4.1", 22: "3.5", 23: "3.6", 24: "3.7", 25: "3.8", 26: "3.9" };
 const COREDNS_TAGS = { 0: "1.8.0", 23: "1.8.6", 25: "1.9.3" };
 const ETCD_TAG = "v3.5.24";
-/** Its Calico has no operator, and no chart repository has its versions of Flannel and Kube-OVN. */
+/**
+ * The charts whose images v3 has. Its Calico has no operator, and no repository has its Flannel and Kube-OVN as charts.
+ */
 const CHARTS = { cilium: "1.15.3" };
 export const MANIFESTS: Partial<Record<string, string>> = { calico: "v3.27.4", flannel: "v0.21.3" };
 
 /** Gives images the names and tags that KubeKey gave them, so that a registry which is filled keeps working. */
-export function importImageNames(registry: Field, target: RegistryAddress, isCn: boolean, draft: Draft): void {
+export function importImageNames(registry: Field, address: RegistryAddress, isCn: boolean, draft: Draft): void {
   const [origin, override, rewrite] = [
     registry.get("privateRegistry"),
     registry.get("namespaceOverride"),
     registry.get("namespaceRewrite"),
   ];
   const isK3s = draft.get("kubernetes.distribution") === "k3s";
-  draft.set("images.registry", formatAddress(target), origin);
+  draft.set("images.registry", formatAddress(address), origin);
   if (!isK3s) pinTags(origin, draft);
   const namespace = isCn ? "kubesphereio" : override.text();
-  const isPublic = !isK3s && target.host === CN_REGISTRY && target.path === "" && namespace === "kubesphereio";
+  const isPublic = !isK3s && address.host === CN_REGISTRY && address.path === "" && namespace === "kubesphereio";
   draft.filled = { from: origin, isPublic, charts: CHARTS, manifests: MANIFESTS };
   if (namespace !== undefined) {
     draft.set("images.namespace", namespace, override);

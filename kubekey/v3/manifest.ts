@@ -4,7 +4,7 @@ import type { Draft, Surroundings } from "../draft.ts";
 import type { Field } from "../field.ts";
 import { importAuths } from "./registry.ts";
 
-/** What an offline artifact holds. Beside a `Cluster`, it adds to what that says. */
+/** Imports a `Manifest`, which lists what an offline artifact holds. Beside a `Cluster`, it adds to what that says. */
 export function importManifest(document: Field, surroundings: Surroundings, draft: Draft): void {
   const spec = document.get("spec");
   const isAlone = draft.get("kubernetes") === undefined;
@@ -39,7 +39,7 @@ export function importManifest(document: Field, surroundings: Surroundings, draf
   }
 }
 
-/** An artifact with etcd's release served a cluster that runs it under systemd. */
+/** Imports etcd's release. An artifact with etcd's release served a cluster that runs it under systemd. */
 function importEtcdRelease(release: Field, isAlone: boolean, draft: Draft): void {
   const isKubeadm = draft.get("kubernetes") !== undefined && draft.get("kubernetes.distribution") !== "k3s";
   if (isAlone && isKubeadm && release.given) draft.set("kubernetes.etcd.systemd", true, release);

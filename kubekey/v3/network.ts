@@ -5,6 +5,39 @@ import type { Host } from "../hosts.ts";
 import { choosePlugin } from "../plugins.ts";
 import { MANIFESTS } from "./image-names.ts";
 
+const VALUES = "kubernetes.network.values";
+/** KubeKey ran Typha in any cluster with more nodes than this. */
+const MOST_NODES_WITHOUT_TYPHA = 50;
+
+/** Each setting of Kube-OVN, by its section in v1alpha2, and the chart's value for it. v1alpha1 has no sections. */
+const KUBE_OVN: Readonly<Record<string, Readonly<Record<string, string>>>> = {
+  "": { enableSSL: "networking.ENABLE_SSL", tunnelType: "networking.TUNNEL_TYPE", joinCIDR: "STACK.JOIN_CIDR" },
+  "ovs-ovn": { hwOffload: "func.HW_OFFLOAD" },
+  "kube-ovn-controller": {
+    podGateway: "STACK.POD_GATEWAY",
+    checkGateway: "func.CHECK_GATEWAY",
+    logicalGateway: "func.LOGICAL_GATEWAY",
+    excludeIps: "networking.EXCLUDE_IPS",
+    networkType: "networking.NETWORK_TYPE",
+    vlanInterfaceName: "networking.vlan.VLAN_INTERFACE_NAME",
+    vlanID: "networking.vlan.VLAN_ID",
+    podNicType: "networking.POD_NIC_TYPE",
+    enableLB: "func.ENABLE_LB",
+    enableNP: "func.ENABLE_NP",
+    enableEipSnat: "networking.ENABLE_EIP_SNAT",
+    enableExternalVPC: "func.ENABLE_EXTERNAL_VPC",
+  },
+  "kube-ovn-cni": {
+    enableMirror: "debug.ENABLE_MIRROR",
+    iface: "networking.IFACE",
+    CNIConfigPriority: "cni_conf.CNI_CONFIG_PRIORITY",
+  },
+  "kube-ovn-pinger": {
+    pingerExternalAddress: "STACK.PINGER_EXTERNAL_ADDRESS",
+    pingerExternalDomain: "STACK.PINGER_EXTERNAL_DOMAIN",
+  },
+};
+
 export function importNetwork(spec: Field, draft: Draft): void {
   const network = spec.get("network");
   choosePlugin(network.get("plugin"), draft);
@@ -16,7 +49,7 @@ export function importNetwork(spec: Field, draft: Draft): void {
   draft.set("kubernetes.network.nodeMaskSizeV6", maskV6.integer() ?? (hasV6 ? 120 : undefined), maskV6);
 }
 
-/** Call this once the registry is drafted, which decides the plugin's form. Other plugins' settings had no effect. */
+/** Imports the chosen plugin's settings. Call this once the registry is drafted, which decides the plugin's form. */
 export function importPluginSettings(network: Field, hosts: readonly Host[], draft: Draft): void {
   const plugin = String(draft.get("kubernetes.network.plugin"));
   for (const key of ["calico", "flannel", "kubeovn", "hybridnet"].filter((name) => name !== plugin.replace("-", ""))) {
@@ -26,11 +59,9 @@ export function importPluginSettings(network: Field, hosts: readonly Host[], dra
   else importPluginValues(network, plugin, draft);
 }
 
-const VALUES = "kubernetes.network.values";
-/** KubeKey ran Typha in any larger cluster. */
-const MOST_NODES_WITHOUT_TYPHA = 50;
-
-/** A filled registry has the images of the plugin's plain manifest, and not those of its chart. */
+/**
+ * Whether to install the plugin from its plain manifest. A filled registry has that form's images, and not the chart's.
+ */
 function suitsManifest(network: Field, plugin: string, draft: Draft): boolean {
   if ((draft.installFrom ?? (draft.filled && "manifest")) !== "manifest") return false;
   const ranges = network.get("kubePodsCIDR").peek()?.split(",") ?? [""];
@@ -80,36 +111,7 @@ function importCalicoManifest(calico: Field, hosts: readonly Host[], draft: Draf
   } else if (replicas.given) draft.note(replicas, "has no effect, as Typha is not enabled");
 }
 
-/** Each setting of Kube-OVN, by its section in v1alpha2, and the chart's value for it. v1alpha1 has no sections. */
-const KUBE_OVN: Readonly<Record<string, Readonly<Record<string, string>>>> = {
-  "": { enableSSL: "networking.ENABLE_SSL", tunnelType: "networking.TUNNEL_TYPE", joinCIDR: "STACK.JOIN_CIDR" },
-  "ovs-ovn": { hwOffload: "func.HW_OFFLOAD" },
-  "kube-ovn-controller": {
-    podGateway: "STACK.POD_GATEWAY",
-    checkGateway: "func.CHECK_GATEWAY",
-    logicalGateway: "func.LOGICAL_GATEWAY",
-    excludeIps: "networking.EXCLUDE_IPS",
-    networkType: "networking.NETWORK_TYPE",
-    vlanInterfaceName: "networking.vlan.VLAN_INTERFACE_NAME",
-    vlanID: "networking.vlan.VLAN_ID",
-    podNicType: "networking.POD_NIC_TYPE",
-    enableLB: "func.ENABLE_LB",
-    enableNP: "func.ENABLE_NP",
-    enableEipSnat: "networking.ENABLE_EIP_SNAT",
-    enableExternalVPC: "func.ENABLE_EXTERNAL_VPC",
-  },
-  "kube-ovn-cni": {
-    enableMirror: "debug.ENABLE_MIRROR",
-    iface: "networking.IFACE",
-    CNIConfigPriority: "cni_conf.CNI_CONFIG_PRIORITY",
-  },
-  "kube-ovn-pinger": {
-    pingerExternalAddress: "STACK.PINGER_EXTERNAL_ADDRESS",
-    pingerExternalDomain: "STACK.PINGER_EXTERNAL_DOMAIN",
-  },
-};
-
-/** The chosen plugin's settings as values of its chart. */
+/** Imports the chosen plugin's settings as values of its chart. */
 function importPluginValues(network: Field, plugin: string, draft: Draft): void {
   const ranges = network.get("kubePodsCIDR").peek()?.split(",") ?? ["10.233.64.0/18"];
   if (plugin === "calico") importCalico(network.get("calico"), ranges, draft);

@@ -17,7 +17,7 @@ import { CN_REGISTRY, importImageNames } from "./image-names.ts";
 
 const DEFAULT_REGISTRY = { host: "dockerhub.kubekey.local", path: "" };
 
-/** Returns the hosts that stay in the plan. */
+/** Imports `spec.registry`, and returns the hosts that stay in the plan. */
 export function importRegistry(spec: Field, hosts: readonly Host[], surroundings: Surroundings, draft: Draft): Host[] {
   const registry = spec.get("registry");
   const own = addressIn(registry.get("privateRegistry"));
@@ -43,7 +43,7 @@ export function importAuths(auths: Field, listFolder: ListFolder, draft: Draft):
   }
 }
 
-/** The Cluster API provider has the same keys, but for skip-verify. */
+/** Imports one registry's login and certificates. The Cluster API provider has the same keys, but for skip-verify. */
 export function importAuth(
   address: RegistryAddress,
   auth: Field,

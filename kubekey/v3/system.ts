@@ -24,7 +24,9 @@ export function importSystem(spec: Field, groups: ReadonlyMap<string, readonly H
   if (entries) draft.add("files", { path: "/etc/hosts", block: true, content: `${entries}\n` }, hostsFile);
 }
 
-/** KubeKey ran a script once, at installation, while a hook runs around every change. A mark keeps it to once. */
+/**
+ * Turns a script into a hook. KubeKey ran it only at installation, so a marker file keeps the hook from running again.
+ */
 function hookOf(
   script: Field,
   id: string,

@@ -23,7 +23,7 @@ const KUBELET_SETTINGS = {
   container_log_max_files: "containerLogMaxFiles",
 };
 
-/** The settings of a `Config`, which an `Inventory` may hold as well. */
+/** Imports the settings of a `Config`, which an `Inventory` may hold as well. */
 export function importConfig(
   variables: Variables,
   hosts: readonly Host[],
@@ -46,8 +46,8 @@ export function importConfig(
   draft.set("kubernetes.certificates.autoRenew", renew.flag(), renew);
   importArchitectures(variables("download.arch"), draft);
   for (const iso of variables("download.iso").items()) {
-    const [, os, release] = /^([a-z]+)-(.+)-(?:debs|rpms)$/.exec(iso.peek() ?? "") ?? [];
-    if (os && release) importDistribution(os, release, iso, surroundings, draft);
+    const [, os, osVersion] = /^([a-z]+)-(.+)-(?:debs|rpms)$/.exec(iso.peek() ?? "") ?? [];
+    if (os && osVersion) importDistribution(os, osVersion, iso, surroundings, draft);
   }
   importEtcd(variables, hosts, draft);
   importContainerd(variables, draft);

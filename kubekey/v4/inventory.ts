@@ -52,28 +52,6 @@ export function inventoryHosts(inventory: Field, config: Field | undefined, draf
   });
 }
 
-/** A slip in an inner group's name would take the role from its hosts. KubeKey's own groups may be left out. */
-function reportUnknownGroups(groups: ReadonlyMap<string, Field>, draft: Draft): void {
-  for (const inner of [...groups.values()].flatMap((group) => group.get("groups").items())) {
-    const name = inner.peek();
-    if (name === undefined || groups.has(name.trim()) || Object.hasOwn(ROLES, name)) continue;
-    const guess = nearest(name, groups.keys());
-    draft.differs(inner, `is no group of this inventory${guess ? `; did you mean "${guess}"?` : ""}`);
-  }
-}
-
-/** The host entries of a group and of the groups within it, however they nest. */
-function entriesOf(group: Field, groups: ReadonlyMap<string, Field>): Field[] {
-  const reached = new Set([group]);
-  for (const current of reached) {
-    for (const inner of current.get("groups").items()) {
-      const found = groups.get(inner.text() ?? "");
-      if (found) reached.add(found);
-    }
-  }
-  return [...reached].flatMap((one) => one.get("hosts").items());
-}
-
 export function hostOf(
   name: string,
   origin: Field,
@@ -104,4 +82,29 @@ export function hostOf(
     labels: variables("kubernetes.custom_labels", "kubernetes.custom_label"),
     taints: variables("kubernetes.custom_taints"),
   };
+}
+
+/**
+ * Reports inner groups that do not exist, as a typo would take the role from their hosts. KubeKey's own may be left
+ * out.
+ */
+function reportUnknownGroups(groups: ReadonlyMap<string, Field>, draft: Draft): void {
+  for (const inner of [...groups.values()].flatMap((group) => group.get("groups").items())) {
+    const name = inner.peek();
+    if (name === undefined || groups.has(name.trim()) || Object.hasOwn(ROLES, name)) continue;
+    const guess = nearest(name, groups.keys());
+    draft.differs(inner, `is no group of this inventory${guess ? `; did you mean "${guess}"?` : ""}`);
+  }
+}
+
+/** The host entries of a group and of the groups within it, however they nest. */
+function entriesOf(group: Field, groups: ReadonlyMap<string, Field>): Field[] {
+  const reached = new Set([group]);
+  for (const current of reached) {
+    for (const inner of current.get("groups").items()) {
+      const found = groups.get(inner.text() ?? "");
+      if (found) reached.add(found);
+    }
+  }
+  return [...reached].flatMap((one) => one.get("hosts").items());
 }

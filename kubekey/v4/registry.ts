@@ -28,7 +28,7 @@ const OLD_KEYS = [
   "download.zone",
 ];
 
-/** Returns the hosts that stay in the plan. */
+/** Imports the registries, mirrors and image names, and returns the hosts that stay in the plan. */
 export function importRegistry(variables: Variables, hosts: readonly Host[], draft: Draft): Host[] {
   const [origin, type] = [variables("image_registry.auth.registry"), variables("image_registry.type")];
   const zone = variables("zone", "download.zone");
@@ -67,7 +67,7 @@ export function importRegistry(variables: Variables, hosts: readonly Host[], dra
   return importRegistryHosts(hosts, own, settings, draft);
 }
 
-/** A filled registry has KubeKey's default versions of whatever the file leaves open. */
+/** Pins KubeKey's default versions of whatever the file leaves open, since those are what a filled registry has. */
 function keepVersions(variables: Variables, own: RegistryAddress, from: Field, draft: Draft): void {
   if (draft.get("kubernetes.distribution") === "k3s") return;
   const defaults = defaultVersions(draft);
@@ -102,7 +102,7 @@ function importAuth(address: RegistryAddress, auth: Variables, draft: Draft): vo
   importAccess(address, access, draft);
 }
 
-/** KubeKey verified no certificate unless told to, and private registries rely on that. Public ones do not. */
+/** Sets skipVerify where the file leaves it open. That was KubeKey's default, and private registries rely on it. */
 function assumeUnverified(address: RegistryAddress, skipVerify: Field, draft: Draft): void {
   const has = (key: string): boolean => draft.get(["registries", formatHostPort(address), key]) !== undefined;
   if (skipVerify.given || has("plainHTTP") || has("ca") || Object.values(UPSTREAMS).includes(address.host)) return;

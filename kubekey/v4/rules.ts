@@ -13,7 +13,7 @@ import {
   VIP_MODE,
 } from "../leftovers.ts";
 
-/** Under `spec` in a `Config`, and wherever an `Inventory` has variables. */
+/** The rules for variables: under `spec` in a `Config`, and wherever an `Inventory` has them. */
 const VARIABLES: readonly Rule[] = [
   note(
     `work_dir binary_dir scripts_dir artifact_dir tmp_dir transform_architectures delete download.timeout download.os

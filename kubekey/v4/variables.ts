@@ -5,20 +5,6 @@ import { type Field, firstGiven } from "../field.ts";
 /** Looks up a setting under any of its names, old or new. */
 export type Variables = (path: string, ...otherNames: string[]) => Field;
 
-/** Settings from several places, the strongest first. */
-export function layered(strongest: Field, ...others: readonly Field[]): Variables {
-  return (...paths) => {
-    const fields = [strongest, ...others].flatMap((layer) => paths.map((path) => layer.get(path)));
-    return firstGiven(...(fields as [Field, ...Field[]]));
-  };
-}
-
-/** A file that only describes an artifact lists versions and plugins under `download`. A plan takes the first. */
-export function orExported(variables: Variables, path: string): Field {
-  const own = variables(path);
-  return own.given ? own : (variables(`download.${path}`).items()[0] ?? own);
-}
-
 /** KubeKey's defaults, each by the first minor version of Kubernetes that has it. */
 const DEFAULTS = {
   calico: { 23: "v3.25.2", 24: "v3.26.5", 27: "v3.28.5", 29: "v3.29.7", 31: "v3.30.5", 32: "v3.31.3" },
@@ -29,6 +15,22 @@ const DEFAULTS = {
   etcd: { 23: "v3.5.6", 25: "v3.5.9", 26: "v3.5.10", 27: "v3.5.12", 28: "v3.5.15", 31: "v3.5.24", 34: "v3.6.5" },
   "kube-vip": { 23: "v0.7.2" },
 };
+
+/** Settings from several places, the strongest first. */
+export function layered(strongest: Field, ...others: readonly Field[]): Variables {
+  return (...paths) => {
+    const fields = [strongest, ...others].flatMap((layer) => paths.map((path) => layer.get(path)));
+    return firstGiven(...(fields as [Field, ...Field[]]));
+  };
+}
+
+/**
+ * A setting, or else the first entry of its list under `download`, where a file that only describes an artifact has it.
+ */
+export function orExported(variables: Variables, path: string): Field {
+  const own = variables(path);
+  return own.given ? own : (variables(`download.${path}`).items()[0] ?? own);
+}
 
 /** What KubeKey installs with the draft's Kubernetes, unless a file says otherwise. */
 export function defaultVersions(draft: Draft): Partial<Record<keyof typeof DEFAULTS, string>> {

@@ -78,7 +78,7 @@ export function addonTextsAreYaml({ addons }: Spec, report: Report): void {
 
 export function helmIsSupported({ helm }: Spec, report: Report): void {
   const version = helm?.version;
-  // Earlier ones pass no arguments to a post-renderer.
+  // Helm before 3.10 passes no arguments to a post-renderer.
   if (!version || (version.major <= 4 && atLeast(version, 3, 10))) return;
   const remedy = "Use a release of Helm 4, or of Helm 3 from v3.10.0 on.";
   report(["helm", "version"], `Helm ${formatVersion(version)} is not supported`, remedy);

@@ -6,9 +6,10 @@ import { managerOf } from "../schema/bundle.ts";
 import type { Spec } from "../schema/document.ts";
 import { each, eachRepeat } from "./check.ts";
 
-/** bcrypt reads no more of a password. */
+/** bcrypt ignores whatever a password has beyond this length. */
 const MOST_PASSWORD_BYTES = 72;
 
+/** Checks that a plan with a node of role `registry` gives that registry a name, a login and an address. */
 export function ownRegistryIsDescribed(spec: Spec, report: Report): void {
   const [first, second] = spec.nodes.flatMap(({ roles }, index) => (roles.includes("registry") ? [index] : []));
   if (first === undefined) return;
@@ -64,7 +65,7 @@ export function ownRegistryIsDescribed(spec: Spec, report: Report): void {
   }
 }
 
-export function distributionsAreClear({ bundle: { distributions } }: Spec, report: Report): void {
+export function bundleDistributionsAreValid({ bundle: { distributions } }: Spec, report: Report): void {
   const at = ["bundle", "distributions"];
   eachRepeat(
     distributions,

@@ -13,7 +13,7 @@ export function each<Item>(items: readonly Item[], visit: (item: Item, index: nu
   for (let index = 0; index < items.length; index++) unlessBroken(() => visit(items[index] as Item, index));
 }
 
-/** As `each`, for a mapping. */
+/** Visits every entry of a mapping, in the way that `each` visits a list. */
 export function eachEntry<Value>(
   entries: Readonly<Record<string, Value>>,
   visit: (value: Value, key: string) => void,

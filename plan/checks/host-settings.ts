@@ -20,7 +20,7 @@ export function contentOrSource({ files }: Spec, report: Report): void {
   });
 }
 
-/** Such a line would end the block early, and the rest would pile up in the file at every apply. */
+/** Refuses a block that holds a marker line. That would end it early, and the rest would pile up at every apply. */
 export function blocksHaveNoMarkers({ files }: Spec, report: Report): void {
   const markers: string[] = markerLines(PLAN_BLOCK);
   each(files, ({ block, content = "" }, index) => {
@@ -29,7 +29,7 @@ export function blocksHaveNoMarkers({ files }: Spec, report: Report): void {
   });
 }
 
-/** The file is someone else's, so a block has no say in who may read it. */
+/** Refuses a mode or an owner on a block, since the file around it is someone else's. */
 export function blocksLeaveAccessAlone({ files }: Spec, report: Report): void {
   each(files, (file, index) => {
     for (const field of ["mode", "owner", "group", "sensitive"] as const) {
@@ -70,11 +70,6 @@ export function hasRolesAndLabels(node: PlanNode, { roles, labels = {} }: Select
   return hasRole && Object.entries(labels).every(([key, value]) => node.labels[key] === value);
 }
 
-/** Operating systems are not known yet, so selectors that name different ones count as apart. */
-function shareSystems(first: Selector | undefined, second: Selector | undefined): boolean {
-  return !first?.os || !second?.os || first.os.some((id) => second.os?.includes(id));
-}
-
 export function uniqueEntries(spec: Spec, report: Report): void {
   const lists: [FieldPath, () => readonly (Selective & { name: string })[]][] = [
     [["services"], () => spec.services],
@@ -107,7 +102,7 @@ export function selectiveLists(spec: Spec): [FieldPath, () => readonly Selective
 export function selectorsNameNodes(spec: Spec, report: Report): void {
   if (spec.nodes.length === 0) return;
   const names = new Set(spec.nodes.map(({ name }) => name));
-  let guesses = 20; // each compares with every name
+  let guesses = 20; // limited, as each guess is compared with every name
   const checkNames = (selected: readonly string[], path: FieldPath): void =>
     each(selected, (name, index) => {
       if (names.has(name)) return;
@@ -118,4 +113,9 @@ export function selectorsNameNodes(spec: Spec, report: Report): void {
   for (const [path, entries] of selectiveLists(spec)) {
     unlessBroken(() => each(entries(), ({ select }, index) => checkNames(select?.nodes ?? [], [...path, index])));
   }
+}
+
+/** Whether two selectors could match the same operating system. The nodes' own systems are not known yet. */
+function shareSystems(first: Selector | undefined, second: Selector | undefined): boolean {
+  return !first?.os || !second?.os || first.os.some((id) => second.os?.includes(id));
 }

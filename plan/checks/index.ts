@@ -6,7 +6,7 @@ import {
   helmIsSupported,
   uniqueAddonNames,
 } from "./addons.ts";
-import { distributionsAreClear, ownRegistryIsDescribed } from "./bundle.ts";
+import { bundleDistributionsAreValid, ownRegistryIsDescribed } from "./bundle.ts";
 import type { Check } from "./check.ts";
 import {
   blocksHaveNoMarkers,
@@ -22,8 +22,8 @@ import {
   kubeletHasOwnFolder,
   kubeVipHasAddress,
   nodesSuitCluster,
+  rangeFamiliesMatch,
   rangesHaveRoom,
-  rangesPair,
 } from "./kubernetes.ts";
 import {
   clusterHasControlPlane,
@@ -77,10 +77,10 @@ export const checks: readonly Check[] = [
   renamingHasRegistry,
   readOnlyRegistryIsForeign,
   ownRegistryIsDescribed,
-  distributionsAreClear,
+  bundleDistributionsAreValid,
 
   // Kubernetes
-  rangesPair,
+  rangeFamiliesMatch,
   rangesHaveRoom,
   etcdHasOnePlace,
   nodesSuitCluster,

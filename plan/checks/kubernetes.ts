@@ -5,7 +5,10 @@ import type { Spec } from "../schema/document.ts";
 import type { KubernetesSpec } from "../schema/kubernetes.ts";
 import { each } from "./check.ts";
 
-export function rangesPair({ kubernetes }: Spec, report: Report): void {
+const SYSTEM_FOLDERS = ["/etc", "/usr/local", "/home", "/root", "/opt/kkctl", "/var/lib/kkctl", "/var/log"];
+
+/** Checks that the pod and service ranges have the same IP families, in the same order. */
+export function rangeFamiliesMatch({ kubernetes }: Spec, report: Report): void {
   if (!kubernetes) return;
   const { podCIDR, serviceCIDR } = kubernetes.network;
   const [pods, services] = [podCIDR, serviceCIDR].map((ranges) => ranges.map(({ family }) => `IPv${family}`).join(","));
@@ -35,7 +38,7 @@ export function rangesHaveRoom({ kubernetes }: Spec, report: Report): void {
   podRangesHold(1, kubernetes, report);
 }
 
-/** Reports each pod range that cannot give so many nodes a subnet each. */
+/** Whether every pod range has a subnet for each of `nodes` nodes. It reports the ranges that do not. */
 export function podRangesHold(nodes: number, { network }: KubernetesSpec, report: Report): boolean {
   const tight = network.podCIDR.flatMap((range) => {
     const size = range.family === 4 ? network.nodeMaskSize : network.nodeMaskSizeV6;
@@ -131,9 +134,10 @@ export function kubeVipHasAddress({ kubernetes, nodes }: Spec, report: Report): 
   }
 }
 
-const SYSTEM_FOLDERS = ["/etc", "/usr/local", "/home", "/root", "/opt/kkctl", "/var/lib/kkctl", "/var/log"];
-
-/** A reset deletes the kubelet's entries in its folder, and their names are common ones. */
+/**
+ * Refuses a kubelet folder that contains other data. A reset deletes the kubelet's entries in its folder, and their
+ * names are common ones.
+ */
 export function kubeletHasOwnFolder({ kubernetes, containerd, ownRegistry, agent }: Spec, report: Report): void {
   if (!kubernetes) return;
   const { kubelet, etcd } = kubernetes;

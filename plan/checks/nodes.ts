@@ -12,7 +12,10 @@ export function uniqueNodeNames({ nodes }: Spec, report: Report): void {
   );
 }
 
-/** Nodes behind one address, as with port forwarding, differ in their agents' ports. */
+/**
+ * Refuses a host that is listed twice. Nodes may share an address, as with port forwarding, if their agents' ports
+ * differ.
+ */
 export function uniqueAddresses({ nodes, agent }: Spec, report: Report): void {
   eachRepeat(
     nodes,
@@ -39,7 +42,7 @@ export function clusterHasControlPlane({ nodes, kubernetes }: Spec, report: Repo
   report(["nodes"], "the cluster has no control plane", "Give a node `roles: [control-plane]`.");
 }
 
-/** `worker` alone may serve selectors in a plan that manages hosts only. */
+/** Refuses a control plane in a plan with no cluster. The role `worker` is allowed there, for selectors to match. */
 export function controlPlaneHasCluster({ nodes, kubernetes }: Spec, report: Report): void {
   if (kubernetes) return;
   each(nodes, ({ roles }, index) => {

@@ -72,6 +72,32 @@ export function mirrorKeysNameRegistries({ mirrors }: Spec, report: Report): voi
   );
 }
 
+export function renamingHasRegistry({ images }: Spec, report: Report): void {
+  const { registry, namespace, rewrite, readOnly } = images;
+  const given = { namespace: namespace !== undefined, rewrite: Object.keys(rewrite).length > 0, readOnly };
+  for (const [field] of Object.entries(given).filter(([, isSet]) => isSet && !registry)) {
+    report(["images", field], `images.${field} needs images.registry`, "Say which registry has the images.");
+  }
+  if (registry && !/[.:]|^localhost$/.test(formatHostPort(registry))) {
+    const message = `an image under "${registry.host}" would be pulled from Docker Hub`;
+    report(["images", "registry"], message, "Give the registry's full name, or its port.");
+  }
+  for (const key of Object.keys(rewrite).filter((prefix) => !/^([^/]*[.:]|localhost(\/|$))/.test(prefix))) {
+    const remedy = `Start it with the image's registry, such as docker.io/${key}.`;
+    report(["images", "rewrite", key], `the prefix "${key}" matches no image`, remedy);
+  }
+}
+
+export function readOnlyRegistryIsForeign(spec: Spec, report: Report): void {
+  if (!spec.images.readOnly) return;
+  const at = ["images", "readOnly"];
+  if (spec.images.namespace !== undefined) {
+    report(at, "only images.rewrite names images in a read-only registry", "Take images.namespace out.");
+  }
+  if (registryNode(spec))
+    report(at, "the plan runs this registry itself", "Take this field or the role `registry` out.");
+}
+
 function checkTransport(entry: RegistryEntry, report: FieldReport): void {
   const { key, host, settings } = entry;
   for (const field of TLS_FIELDS.filter((name) => isPlain(entry) && settings[name])) {
@@ -97,7 +123,7 @@ function checkLogin({ key, settings }: RegistryEntry, report: FieldReport): void
   }
 }
 
-/** A field that still says where to read its value is checked once it has been read. */
+/** Checks the certificates and the key. A field that names a file or a variable is checked once that has been read. */
 function checkPem({ key, settings }: RegistryEntry, report: FieldReport): void {
   const parse = <Value>(
     field: "ca" | "clientCert" | "clientKey",
@@ -118,30 +144,4 @@ function checkPem({ key, settings }: RegistryEntry, report: FieldReport): void {
   if (certificate && privateKey && !certificate.checkPrivateKey(privateKey)) {
     report("clientKey", `the clientKey of ${key} does not belong to its clientCert`, "Give a matching pair.");
   }
-}
-
-export function renamingHasRegistry({ images }: Spec, report: Report): void {
-  const { registry, namespace, rewrite, readOnly } = images;
-  const given = { namespace: namespace !== undefined, rewrite: Object.keys(rewrite).length > 0, readOnly };
-  for (const [field] of Object.entries(given).filter(([, isSet]) => isSet && !registry)) {
-    report(["images", field], `images.${field} needs images.registry`, "Say which registry has the images.");
-  }
-  if (registry && !/[.:]|^localhost$/.test(formatHostPort(registry))) {
-    const message = `an image under "${registry.host}" would be pulled from Docker Hub`;
-    report(["images", "registry"], message, "Give the registry's full name, or its port.");
-  }
-  for (const key of Object.keys(rewrite).filter((prefix) => !/^([^/]*[.:]|localhost(\/|$))/.test(prefix))) {
-    const remedy = `Start it with the image's registry, such as docker.io/${key}.`;
-    report(["images", "rewrite", key], `the prefix "${key}" matches no image`, remedy);
-  }
-}
-
-export function readOnlyRegistryIsForeign(spec: Spec, report: Report): void {
-  if (!spec.images.readOnly) return;
-  const at = ["images", "readOnly"];
-  if (spec.images.namespace !== undefined) {
-    report(at, "only images.rewrite names images in a read-only registry", "Take images.namespace out.");
-  }
-  if (registryNode(spec))
-    report(at, "the plan runs this registry itself", "Take this field or the role `registry` out.");
 }

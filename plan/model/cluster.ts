@@ -5,6 +5,11 @@ import type { ValidPlan } from "../plan.ts";
 import type { KubernetesSpec } from "../schema/kubernetes.ts";
 import type { PlanNode } from "../schema/nodes.ts";
 
+export const DEFAULT_API_PORT = 6443;
+
+/** The sections of `kubernetes` that describe a static pod of the control plane. */
+export const POD_SECTIONS = ["apiServer", "controllerManager", "scheduler"] as const;
+
 /** The plan's `kubernetes` section. It refuses a plan that has none. */
 export function kubernetesOf(plan: ValidPlan): KubernetesSpec {
   if (plan.spec.kubernetes) return plan.spec.kubernetes;
@@ -16,13 +21,11 @@ export function hasNoCluster({ name }: ValidPlan): KkError {
   return new KkError({ code: "usage", message: `the plan ${name} manages hosts only`, remedy });
 }
 
-/** Kubernetes gives the API server the first address of the first service range, and cluster DNS the tenth. */
+/** The service address of the API server or of cluster DNS: the first or the tenth of the first service range. */
 export function serviceAddress(plan: ValidPlan, service: "api" | "dns"): string {
   const [range] = kubernetesOf(plan).network.serviceCIDR;
   return range ? nthAddress(range, service === "api" ? 1 : 10) : "";
 }
-
-export const DEFAULT_API_PORT = 6443;
 
 /** The API server's name and port. It is a name by default, so that the cluster can gain control planes. */
 export function endpointOf(plan: ValidPlan): { host: string; port: number } {
@@ -30,12 +33,9 @@ export function endpointOf(plan: ValidPlan): { host: string; port: number } {
   return { host: endpoint?.host ?? `api.${plan.name}.internal`, port: endpoint?.port ?? DEFAULT_API_PORT };
 }
 
-/** A control plane takes workloads only if it is a worker too. */
+/** A node's taints. One that is not a worker also gets the control plane's taint, which keeps workloads off it. */
 export function taintsOf(plan: ValidPlan, node: PlanNode): PlanNode["taints"] {
   const key = `node-role.kubernetes.io/${atLeast(kubernetesOf(plan).version, 1, 24) ? "control-plane" : "master"}`;
   if (node.roles.includes("worker") || node.taints.some((taint) => taint.key === key)) return node.taints;
   return [{ key, value: "", effect: "NoSchedule" }, ...node.taints];
 }
-
-/** The sections of `kubernetes` that describe a static pod of the control plane. */
-export const POD_SECTIONS = ["apiServer", "controllerManager", "scheduler"] as const;

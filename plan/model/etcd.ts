@@ -3,12 +3,16 @@ import type { Spec } from "../schema/document.ts";
 import type { PlanNode } from "../schema/nodes.ts";
 import { isControlPlane } from "./nodes.ts";
 
+/** Where etcd runs: within the control planes, under systemd on the nodes of role `etcd`, or outside the plan. */
 export type Placement = "stacked" | "dedicated" | "external";
 
-// Asked for each node of plans that may have thousands.
+// The placement is cached, as it is asked for once per node and a plan may have thousands.
 const placements = new WeakMap<Spec, Placement>();
 
-/** Without `etcd.systemd`, giving the `etcd` role to exactly the control planes is the same as giving it to none. */
+/**
+ * Where the plan's etcd runs. Without `etcd.systemd`, giving the `etcd` role to exactly the control planes is the same
+ * as giving it to none.
+ */
 export function etcdPlacement({ spec }: Pick<ValidPlan, "spec">): Placement {
   let placement = placements.get(spec);
   if (!placement) {
@@ -28,7 +32,7 @@ export function runsEtcd(plan: ValidPlan, node: PlanNode): boolean {
   return runsEtcdApart(plan, node) || (isControlPlane(node) && etcdPlacement(plan) === "stacked");
 }
 
-/** Control planes and the etcd members that kkctl runs: they hold the cluster's keys. */
+/** Whether the node is a control plane or an etcd member that kkctl runs. These nodes hold the cluster's keys. */
 export function isCoreNode(plan: ValidPlan, node: PlanNode): boolean {
   return isControlPlane(node) || runsEtcdApart(plan, node);
 }

@@ -3,6 +3,7 @@ import { type ImageRef, parseRegistryAddress, type RegistryAddress } from "../..
 import { formatHostPort } from "../../shared/values/host.ts";
 import type { Spec } from "../schema/document.ts";
 
+/** The settings under `images` that decide what an image is called. */
 export type Naming = Pick<Spec["images"], "registry" | "namespace" | "rewrite"> & { readonly readOnly?: boolean };
 
 /** The registry that bundled images are pushed to. With none, they go straight into each node's containerd. */

@@ -17,7 +17,10 @@ export function isControlPlane(node: Pick<PlanNode, "roles">): boolean {
   return node.roles.includes("control-plane");
 }
 
-/** The nodes of a cluster; or, in a plan with no cluster, all nodes if it says anything about pulling images. */
+/**
+ * Whether kkctl sets the node up to pull images. That holds for the nodes of a cluster, and for all nodes of a plan
+ * that has no cluster but has settings for pulls.
+ */
 export function pullsImages(plan: ValidPlan, node: PlanNode): boolean {
   const { kubernetes, containerd, registries, mirrors, images, proxy, offline } = plan.spec;
   if (kubernetes) return inCluster(plan, node);

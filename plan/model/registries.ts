@@ -16,17 +16,22 @@ import type { Spec } from "../schema/document.ts";
 import { type Text, textOf } from "../schema/fields.ts";
 import { registryNode } from "./nodes.ts";
 
+/** One entry under `registries`, with its key parsed. */
 export interface RegistryEntry {
   readonly key: string;
   readonly host: RegistryAddress;
   readonly settings: Spec["registries"][string];
 }
 
+/** Registries that are never inside an offline site. An entry for one of them only holds a login for exports. */
+const PUBLIC_REGISTRIES = ["docker.io", "registry.k8s.io", "k8s.gcr.io", "quay.io", "ghcr.io", "gcr.io"];
+
 export function registryEntry(key: string, settings: RegistryEntry["settings"]): RegistryEntry {
   const host = parseRegistryAddress(key);
   return { key, settings, host: host.host === "registry-1.docker.io" ? { ...host, host: "docker.io" } : host };
 }
 
+/** The entries under `registries`. The one for the plan's own registry has its node's address by default. */
 export function registryEntries(spec: Spec): RegistryEntry[] {
   return Object.entries(spec.registries).map(([key, settings]) => {
     const entry = registryEntry(key, settings);
@@ -44,6 +49,7 @@ export function ownAddresses(spec: Spec): { address: RegistryAddress; path: Fiel
   return registry ? [...mirrors, { address: registry, path: ["images", "registry"] }] : mirrors;
 }
 
+/** A key under `mirrors` in its normal form: `host[:port]` or `*`. */
 export function mirrorKey(typed: string): string {
   return typed === ANY_REGISTRY ? typed : formatHostPort(parseRegistryAddress(typed));
 }
@@ -66,16 +72,7 @@ export function isPlain({ host, settings }: RegistryEntry): boolean {
   return settings.plainHTTP || host.scheme === "http";
 }
 
-/** Where other nodes reach this host name, if it is that of the plan's own registry. */
-function ownRegistryAddress(spec: Spec, host: string): string | undefined {
-  const node = host === spec.images.registry?.host && !isIP(host) ? registryNode(spec) : undefined;
-  return node && (node.internalAddress ?? (isIP(node.address) ? node.address : undefined));
-}
-
-/** An entry for one of these holds a login for exports; it does not put the registry inside an offline site. */
-const PUBLIC_REGISTRIES = ["docker.io", "registry.k8s.io", "k8s.gcr.io", "quay.io", "ghcr.io", "gcr.io"];
-
-/** The one model that every renderer of registry settings, and the proof, work from. */
+/** Builds the one model from which all registry settings are rendered, and which the registry proof tests. */
 export function buildRegistryModel(
   plan: Pick<ValidPlan, "spec" | "locate">,
   readText: (value: Text) => string = textOf,
@@ -124,6 +121,12 @@ export function buildRegistryModel(
       ]),
     ),
   };
+}
+
+/** Where other nodes reach this host name, if it is that of the plan's own registry. */
+function ownRegistryAddress(spec: Spec, host: string): string | undefined {
+  const node = host === spec.images.registry?.host && !isIP(host) ? registryNode(spec) : undefined;
+  return node && (node.internalAddress ?? (isIP(node.address) ? node.address : undefined));
 }
 
 function isLoopback({ host }: HostPort): boolean {

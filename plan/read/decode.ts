@@ -1,7 +1,7 @@
 import { LIMITS } from "../limits.ts";
 import { refusal, sourceAt } from "../mistakes.ts";
 
-/** UTF-8 or UTF-16 without its byte order mark. Undefined for anything else. */
+/** Decodes UTF-8 or UTF-16, and drops the byte order mark. It returns undefined for any other bytes. */
 export function decodeText(bytes: Uint8Array): string | undefined {
   try {
     return new TextDecoder(encodingOf(bytes), { fatal: true }).decode(bytes);

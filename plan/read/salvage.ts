@@ -2,8 +2,20 @@ import { z } from "zod";
 import { type FieldPath, type Report, suggest, withoutLogin } from "../mistakes.ts";
 import { fieldOf, formOf, isRecord, isText, isTransformed, optionForValue, type Schema } from "./schema-form.ts";
 
-/** Thrown on reading a field whose mistake is already reported. It needs no stack. */
+/** What reading a field throws if its mistake is already reported. It is a symbol, as it needs no stack. */
 const BROKEN = Symbol("a field with a mistake");
+
+type Part = readonly [key: string | number, value: unknown];
+
+const WANTED = {
+  object: "a mapping of KEY: VALUE",
+  record: "a mapping of KEY: VALUE",
+  array: "a list",
+  string: "text",
+  number: "a whole number",
+  boolean: "true or false",
+  any: "a JSON value",
+} as const;
 
 /** Runs `work`, and gives it up quietly if it reads a field that has a mistake. */
 export function unlessBroken(work: () => void): void {
@@ -54,8 +66,6 @@ function salvageParts(schema: Schema, value: unknown, path: FieldPath, report: R
   return withParts({}, parts);
 }
 
-type Part = readonly [key: string | number, value: unknown];
-
 function withParts(container: object, parts: readonly Part[]): object {
   const get = (): never => {
     throw BROKEN;
@@ -66,23 +76,16 @@ function withParts(container: object, parts: readonly Part[]): object {
   return container;
 }
 
-const WANTED = {
-  object: "a mapping of KEY: VALUE",
-  record: "a mapping of KEY: VALUE",
-  array: "a list",
-  string: "text",
-  number: "a whole number",
-  boolean: "true or false",
-  any: "a JSON value",
-} as const;
-
 function wanted(schema: Schema): string {
   if (isText(schema)) return "text, {env: NAME} or {file: PATH}";
   const form = formOf(schema);
   return form.kind === "union" ? [...new Set(form.options.map(wanted))].join(", or ") : WANTED[form.kind];
 }
 
-/** Only a value that should be one of a few choices is quoted back: any other may be a misplaced secret. */
+/**
+ * Words one of zod's issues as a message and a remedy. It quotes a value only where there are a few choices for it,
+ * since any other value may be a misplaced secret.
+ */
 function explain(issue: z.core.$ZodIssue, schema: Schema, value: unknown, path: FieldPath): [string, string] {
   const name = path.findLast((key) => typeof key === "string") ?? "the plan";
   if (issue.code === "custom" && typeof value === "string" && withoutLogin(value) !== value) {

@@ -11,16 +11,6 @@ export type Form =
   | { readonly kind: "union"; readonly options: readonly Schema[] }
   | { readonly kind: "string" | "number" | "boolean" | "any" };
 
-function definitionOf(schema: Schema): z.core.$ZodTypes["_zod"]["def"] {
-  return (schema as z.core.$ZodTypes)._zod.def;
-}
-
-function inputOf(schema: Schema): Schema {
-  const definition = definitionOf(schema);
-  if ("innerType" in definition) return inputOf(definition.innerType);
-  return definition.type === "pipe" ? inputOf(definition.in) : schema;
-}
-
 export function formOf(schema: Schema): Form {
   const definition = definitionOf(inputOf(schema));
   switch (definition.type) {
@@ -91,4 +81,14 @@ export function isRecord(value: unknown): value is Record<string, unknown> {
 export function optionForValue(options: readonly Schema[], value: unknown): Schema | undefined {
   if (isRecord(value)) return optionFor(options, "object", Object.keys(value));
   return optionFor(options, Array.isArray(value) ? "array" : (typeof value as Form["kind"]), []);
+}
+
+function definitionOf(schema: Schema): z.core.$ZodTypes["_zod"]["def"] {
+  return (schema as z.core.$ZodTypes)._zod.def;
+}
+
+function inputOf(schema: Schema): Schema {
+  const definition = definitionOf(schema);
+  if ("innerType" in definition) return inputOf(definition.innerType);
+  return definition.type === "pipe" ? inputOf(definition.in) : schema;
 }

@@ -3,6 +3,7 @@ import { holdsPem, PEM_START } from "../schema/fields.ts";
 import { type Form, fieldOf, formOf, isFreeString, isText, optionFor, type Schema } from "./schema-form.ts";
 import { isNull, type List, type Mapping, type Scalar, type Tree } from "./tree.ts";
 
+/** Where `shape` records each field's line, and reports mistakes. */
 export interface Shaping {
   readonly lines: Lines;
   readonly report: Report;
@@ -31,7 +32,15 @@ export function shape(tree: Tree, schema: Schema | undefined, path: FieldPath, s
   return form.kind === "any" ? passedThrough(tree, path, shaping.report) : tree.value;
 }
 
-/** Any other mapping may be an unquoted secret in braces, whose parts must not be quoted back as unknown keys. */
+export function booleanOf({ text }: Scalar): boolean | undefined {
+  if (/^(true|yes|on)$/i.test(text)) return true;
+  return /^(false|no|off)$/i.test(text) ? false : undefined;
+}
+
+/**
+ * Whether a mapping is `{env: …}` or `{file: …}`. Any other may be an unquoted secret in braces, whose parts must not
+ * be quoted back as unknown keys.
+ */
 function namesOneInput({ entries }: Mapping): boolean {
   return entries.size === 1 && (entries.has("env") || entries.has("file"));
 }
@@ -40,15 +49,12 @@ function isPathOfPem({ text }: Scalar, path: FieldPath): boolean {
   return path.at(-2) !== "secretValues" && holdsPem(path) && text !== "" && !text.includes(PEM_START);
 }
 
-/** A program that converts YAML to JSON turns 0644 into 420, which is a mode too. */
+/**
+ * Reports a mode that could be decimal: a program that converts YAML to JSON turns 0644 into 420, which is a mode too.
+ */
 function checkMode({ text, value }: Scalar, path: FieldPath, report: Report): void {
   if (typeof value !== "number" || !["256", "365", "416", "420", "432", "436", "504", "511"].includes(text)) return;
   report(path, `${text} could be octal or decimal`, `Write "0${text}" or "0${value.toString(8)}".`);
-}
-
-export function booleanOf({ text }: Scalar): boolean | undefined {
-  if (/^(true|yes|on)$/i.test(text)) return true;
-  return /^(false|no|off)$/i.test(text) ? false : undefined;
 }
 
 function numberOf({ text, value }: Scalar): number | undefined {
@@ -136,7 +142,7 @@ function reportUnknown(key: string, known: string[], path: FieldPath, shaping: S
   else shaping.report(path, `"${key}" is not a known field`, suggest(key, known));
 }
 
-/** A field with no value counts as left out. An entry with none keeps its key. */
+/** What a key with no value stands for. A field counts as left out, while an entry of a mapping keeps its key. */
 function emptyValue({ text }: Scalar, schema: Schema, parent: Form, path: FieldPath, report: Report): unknown {
   if (isText(schema)) {
     report(path, "the value is empty", "Give one, quoted if it starts with # or is null, or take the field out.");

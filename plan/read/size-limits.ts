@@ -20,6 +20,7 @@ export function tooDeep(file: string, line: number): KkError {
   return refusal(sourceAt(file, line), `the file is nested more than ${LIMITS.depth} levels deep`, "Flatten it.");
 }
 
+/** Refuses a file that is too large once its aliases are expanded. */
 export function refuseExpansion(values: number, characters: number, file: string, line: number): void {
   if (values <= LIMITS.values && characters <= LIMITS.bytes) return;
   const limit = values > LIMITS.values ? `${LIMITS.values} values` : `${LIMITS.bytes / 2 ** 20} MiB`;
@@ -27,7 +28,10 @@ export function refuseExpansion(values: number, characters: number, file: string
   throw refusal(sourceAt(file, line), message, "Use fewer aliases, or split the plan.");
 }
 
-/** Refuses from the tokens alone, as parsing keeps every one. Depth and size are counted too low, never too high. */
+/**
+ * Refuses a file that is too large or too deep before it is parsed, since parsing keeps every token in memory. Its
+ * counts may be too low, but are never too high.
+ */
 export function refuseOversized(text: string, file: string): void {
   const counter = new SizeCounter(file);
   let count = 0;
@@ -39,6 +43,7 @@ export function refuseOversized(text: string, file: string): void {
   }
 }
 
+/** Estimates a file's size and depth from its tokens, and throws once either is past its limit. */
 class SizeCounter {
   readonly #file: string;
   readonly #sizes = new Map<string, Size>();
@@ -55,7 +60,7 @@ class SizeCounter {
   #isText = false;
   #afterHeader = false;
   #lastScalar = "";
-  /** Within KubeKey's `spec.roleGroups`, the one place where text stands for a range of hosts. */
+  /** Whether the token is in KubeKey's `spec.roleGroups`, the one place where text stands for a range of hosts. */
   #inRoleGroups = false;
   #rangeHosts = 0;
 
@@ -146,7 +151,9 @@ class SizeCounter {
   }
 }
 
-/** Indentation and quotes are not part of a text's value, and an escape takes up to ten characters to write. */
+/**
+ * The least length of a scalar's value. Indentation and quotes do not count, and an escape takes up to ten characters.
+ */
 function shortestValue(lexeme: string): number {
   if (!/[\n\\]|''/.test(lexeme)) return Math.max(0, lexeme.length - 2);
   let visible = 0;

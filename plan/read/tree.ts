@@ -4,11 +4,11 @@ export type Tree = Scalar | List | Mapping;
 export interface Scalar {
   readonly kind: "scalar";
   readonly line: number;
-  /** As typed: `1.30` for an unquoted 1.30. */
+  /** The value as it was typed: `1.30` for an unquoted 1.30. */
   readonly text: string;
-  /** As YAML reads it: 1.3. */
+  /** The value as YAML reads it: 1.3 for an unquoted 1.30. */
   readonly value: string | number | boolean | null;
-  /** Written with no quotes and no tag. */
+  /** Whether it was written with no quotes and no tag. */
   readonly plain?: boolean;
 }
 
@@ -25,7 +25,7 @@ export interface Mapping {
 }
 
 export interface Entry {
-  /** Of the key. */
+  /** The line of the key. */
   readonly line: number;
   readonly value: Tree;
 }

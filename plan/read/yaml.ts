@@ -23,16 +23,50 @@ import { type Entry, isNull, type Tree } from "./tree.ts";
 
 export interface YamlFile {
   readonly file: string;
-  /** Without the empty ones. */
+  /** The documents that are not empty. */
   readonly documents: readonly Tree[];
   /** Mistakes that leave the rest readable, such as a duplicate key. */
   readonly problems: readonly Problem[];
 }
 
-/** A shorter text is parsed in a moment, and cannot have too many tokens. */
+/** The length from which a text is scanned before it is parsed. A shorter one cannot have too many tokens. */
 const SCANNED_FROM = 100_000;
 
-/** Throws if the file is not YAML or is past a limit. */
+interface Anchored {
+  readonly tree: Tree;
+  readonly values: number;
+  readonly characters: number;
+  readonly height: number;
+}
+
+type Explanation = readonly [message: string, remedy: string];
+
+const QUOTE = "Put the value between single quotes.";
+const INDENT = "Line it up with its siblings, using spaces.";
+const NESTED: Explanation = [
+  "a key starts where none can",
+  'Check the indentation here and on the next line, and quote a value that has ": " in it.',
+];
+
+/** Lookalikes of a space or a colon, which come from web pages and East Asian input methods. */
+const LOOKS_LIKE_SPACE = /[\u00a0\u2000-\u200b\u202f\u3000\uff1a]/;
+const ODD_SPACE: Explanation = [
+  "the line has a no-break or full-width space or colon, which YAML reads as text",
+  "Type a plain one in its place.",
+];
+
+const EXPLANATIONS: Partial<Record<YAMLError["code"], Explanation>> = {
+  TAB_AS_INDENT: ["the line is indented with a tab", "Indent with spaces."],
+  BAD_INDENT: ["the indentation is off, or a bracket above is not closed", INDENT],
+  BAD_DQ_ESCAPE: ["a backslash between double quotes starts no known escape", QUOTE],
+  BAD_SCALAR_START: ["a value starts with a character that YAML reserves", QUOTE],
+  TAG_RESOLVE_FAILED: ["a value starts with !, which YAML reads as a tag", QUOTE],
+  BLOCK_AS_IMPLICIT_KEY: NESTED,
+  MULTILINE_IMPLICIT_KEY: ["a key has no colon and space after it, or is indented wrongly", "Write KEY: VALUE."],
+  MISSING_CHAR: ["a closing quote, bracket, comma, dash or colon is missing", "Add it, or mend the indentation."],
+};
+
+/** Parses a YAML file into trees. It throws if the file is not YAML or is past a limit. */
 export function readYaml(bytes: Uint8Array, file: string): YamlFile {
   const text = decodeYaml(bytes, file);
   if (text.length > SCANNED_FROM) refuseOversized(text, file);
@@ -80,14 +114,10 @@ function refuseSyntaxErrors(
   if (byLine.size > 0) throw new KkError([...byLine.values()]);
 }
 
-interface Anchored {
-  readonly tree: Tree;
-  readonly values: number;
-  readonly characters: number;
-  readonly height: number;
-}
-
-/** An alias shares its anchor's tree, and counts towards the limits as a copy would. */
+/**
+ * Turns the parser's nodes into trees. An alias shares its anchor's tree, and counts towards the limits as a copy
+ * would.
+ */
 class TreeBuilder {
   readonly problems: Problem[] = [];
   readonly #anchors = new Map<string, Anchored>();
@@ -185,34 +215,7 @@ class TreeBuilder {
   }
 }
 
-type Explanation = readonly [message: string, remedy: string];
-
-const QUOTE = "Put the value between single quotes.";
-const INDENT = "Line it up with its siblings, using spaces.";
-const NESTED: Explanation = [
-  "a key starts where none can",
-  'Check the indentation here and on the next line, and quote a value that has ": " in it.',
-];
-
-/** Text that is copied from a web page or typed with an East Asian input method has these. */
-const LOOKS_LIKE_SPACE = /[\u00a0\u2000-\u200b\u202f\u3000\uff1a]/;
-const ODD_SPACE: Explanation = [
-  "the line has a no-break or full-width space or colon, which YAML reads as text",
-  "Type a plain one in its place.",
-];
-
-const EXPLANATIONS: Partial<Record<YAMLError["code"], Explanation>> = {
-  TAB_AS_INDENT: ["the line is indented with a tab", "Indent with spaces."],
-  BAD_INDENT: ["the indentation is off, or a bracket above is not closed", INDENT],
-  BAD_DQ_ESCAPE: ["a backslash between double quotes starts no known escape", QUOTE],
-  BAD_SCALAR_START: ["a value starts with a character that YAML reserves", QUOTE],
-  TAG_RESOLVE_FAILED: ["a value starts with !, which YAML reads as a tag", QUOTE],
-  BLOCK_AS_IMPLICIT_KEY: NESTED,
-  MULTILINE_IMPLICIT_KEY: ["a key has no colon and space after it, or is indented wrongly", "Write KEY: VALUE."],
-  MISSING_CHAR: ["a closing quote, bracket, comma, dash or colon is missing", "Add it, or mend the indentation."],
-};
-
-/** The parser's own messages can quote the text, which may be a password. */
+/** Explains a syntax error in kkctl's words, as the parser's own can quote the text, which may be a password. */
 function explainSyntax({ code }: YAMLError, line: string): Explanation {
   if (LOOKS_LIKE_SPACE.test(line)) return ODD_SPACE;
   return EXPLANATIONS[code] ?? ["this is not valid YAML", "Check the indentation, quotes and brackets."];

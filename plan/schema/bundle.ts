@@ -30,10 +30,6 @@ const distribution = z.strictObject({
 });
 export type OsDistribution = z.output<typeof distribution>;
 
-export function managerOf({ os, manager }: OsDistribution): "apt" | "dnf" {
-  return manager ?? (os === "debian" || os === "ubuntu" ? "apt" : "dnf");
-}
-
 export const bundle = z.strictObject({
   architectures: z
     .array(z.enum(ARCHES))
@@ -54,3 +50,7 @@ export const ownRegistry = z.strictObject({
   cert: text.optional().describe("Its certificate chain. The default is one from a CA that is made on the node."),
   key: text.optional().describe("The certificate's private key."),
 });
+
+export function managerOf({ os, manager }: OsDistribution): "apt" | "dnf" {
+  return manager ?? (os === "debian" || os === "ubuntu" ? "apt" : "dnf");
+}

@@ -3,26 +3,6 @@ import { z } from "zod";
 import { KkError } from "../../shared/errors.ts";
 import { InvalidValue } from "../../shared/values/invalid-value.ts";
 
-/** Text that becomes a typed value. `parse` throws InvalidValue. */
-export function parsed<Value>(parse: (text: string) => Value): z.ZodType<Value, string> {
-  return z.string().transform((text, context): Value => {
-    try {
-      return parse(text);
-    } catch (caught) {
-      if (!(caught instanceof InvalidValue)) throw caught;
-      context.addIssue({ code: "custom", message: caught.message, params: { remedy: caught.remedy } });
-      return z.NEVER;
-    }
-  });
-}
-
-export function matching(pattern: RegExp, what: string, remedy: string): z.ZodType<string, string> {
-  return parsed((text) => {
-    if (pattern.test(text)) return text;
-    throw new InvalidValue(`${JSON.stringify(text)} is not ${what}`, remedy);
-  });
-}
-
 /** A value in the plan, or where kkctl reads it from. By the time a coordinator sees it, it is a string. */
 export type Text = string | { env: string } | { file: string };
 
@@ -34,21 +14,6 @@ export const text = z.union([
 
 const PEM_FIELDS = new Set(["key", "ca", "cert", "clientCert", "clientKey", "publicKey"]);
 export const PEM_START = "-----BEGIN ";
-
-/** In such a field, a string that is not PEM is the path of a file that is. A chart's values have any names. */
-export function holdsPem(path: readonly (string | number)[]): boolean {
-  return PEM_FIELDS.has(String(path.at(-1))) && path.at(-2) !== "secretValues";
-}
-
-export function textOf(value: Text): string {
-  if (typeof value === "string") return value;
-  const origin = "env" in value ? `the variable ${value.env}` : `the file ${value.file}`;
-  throw new KkError({
-    code: "input-unreadable",
-    message: `${origin} was not read`,
-    remedy: "Send the plan with kkctl, which reads the files and variables that it names.",
-  });
-}
 
 export const port = z.int().min(1).max(65535);
 
@@ -75,3 +40,43 @@ export const httpUrl = parsed((value) => {
 
 /** Settings that belong to another program and are passed on as they are. */
 export const passThrough = z.record(z.string(), z.json()).default({});
+
+/** A schema for text that becomes a typed value. `parse` throws InvalidValue for text that does not. */
+export function parsed<Value>(parse: (text: string) => Value): z.ZodType<Value, string> {
+  return z.string().transform((text, context): Value => {
+    try {
+      return parse(text);
+    } catch (caught) {
+      if (!(caught instanceof InvalidValue)) throw caught;
+      context.addIssue({ code: "custom", message: caught.message, params: { remedy: caught.remedy } });
+      return z.NEVER;
+    }
+  });
+}
+
+/** A schema for text that matches a pattern. `what` completes the message "… is not". */
+export function matching(pattern: RegExp, what: string, remedy: string): z.ZodType<string, string> {
+  return parsed((text) => {
+    if (pattern.test(text)) return text;
+    throw new InvalidValue(`${JSON.stringify(text)} is not ${what}`, remedy);
+  });
+}
+
+/**
+ * Whether a field takes PEM, so that any other string in it is a file's path. A chart's values never count, as they can
+ * have any name.
+ */
+export function holdsPem(path: readonly (string | number)[]): boolean {
+  return PEM_FIELDS.has(String(path.at(-1))) && path.at(-2) !== "secretValues";
+}
+
+/** The value of a `Text`. It throws if the file or variable has not been read. */
+export function textOf(value: Text): string {
+  if (typeof value === "string") return value;
+  const origin = "env" in value ? `the variable ${value.env}` : `the file ${value.file}`;
+  throw new KkError({
+    code: "input-unreadable",
+    message: `${origin} was not read`,
+    remedy: "Send the plan with kkctl, which reads the files and variables that it names.",
+  });
+}

@@ -3,7 +3,7 @@ import { InvalidValue } from "../../shared/values/invalid-value.ts";
 import { absolutePath, duration, matching, parsed } from "./fields.ts";
 import { selector } from "./nodes.ts";
 
-/** Marks the lines of a file with `block: true`. */
+/** The name in the marker lines of a file with `block: true`. */
 export const PLAN_BLOCK = "kkctl plan";
 
 const select = selector.optional();

@@ -23,12 +23,6 @@ const k3s = z
   .prefault({})
   .describe("For `distribution: k3s`.");
 
-/** `v1.30.4-k3s`, `v1.30.4-k3s1` and a bare `v1.30.4` all mean the release `v1.30.4+k3s1`. */
-export function k3sRelease(version: Version): Version {
-  const match = /^(?:[-+]k3s(\d*))?$/i.exec(version.suffix);
-  return match ? { ...version, suffix: `+k3s${match[1] || 1}` } : version;
-}
-
 const external = z.strictObject({
   endpoints: z.array(httpUrl).min(1),
   ca: text.optional().describe("Its CA certificate, as PEM."),
@@ -174,3 +168,9 @@ export const kubernetes = fields.overwrite((given) =>
   given.distribution === "k3s" ? { ...given, version: k3sRelease(given.version) } : given,
 );
 export type KubernetesSpec = z.output<typeof kubernetes>;
+
+/** The full name of a k3s release. `v1.30.4-k3s`, `v1.30.4-k3s1` and a bare `v1.30.4` all mean `v1.30.4+k3s1`. */
+export function k3sRelease(version: Version): Version {
+  const match = /^(?:[-+]k3s(\d*))?$/i.exec(version.suffix);
+  return match ? { ...version, suffix: `+k3s${match[1] || 1}` } : version;
+}

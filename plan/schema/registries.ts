@@ -9,20 +9,6 @@ import { selector } from "./nodes.ts";
 const registryAddress = parsed(parseRegistryAddress);
 const image = parsed(parseImageRef);
 
-/** A key stays as it was typed, so that its line can be found. */
-function key(check: (text: string) => void): z.ZodType<string, string> {
-  return parsed((typed) => {
-    check(typed);
-    return typed;
-  });
-}
-
-function checkHostOnly(typed: string): void {
-  const address = parseRegistryAddress(typed);
-  if (address.path === "") return;
-  throw new InvalidValue(`"${typed}" has a path, but this setting is for a host`, `Write ${formatHostPort(address)}.`);
-}
-
 const registry = z.strictObject({
   address: parsed(parseIp).optional().describe("Resolves the registry's name on every node."),
   plainHTTP: z.boolean().default(false).describe("HTTP with no TLS."),
@@ -83,3 +69,17 @@ export const registrySettings = {
     })
     .optional(),
 };
+
+/** A schema for a mapping's key. The key is checked but stays as it was typed, so that its line can be found. */
+function key(check: (text: string) => void): z.ZodType<string, string> {
+  return parsed((typed) => {
+    check(typed);
+    return typed;
+  });
+}
+
+function checkHostOnly(typed: string): void {
+  const address = parseRegistryAddress(typed);
+  if (address.path === "") return;
+  throw new InvalidValue(`"${typed}" has a path, but this setting is for a host`, `Write ${formatHostPort(address)}.`);
+}

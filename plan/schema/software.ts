@@ -6,7 +6,7 @@ import { InvalidValue } from "../../shared/values/invalid-value.ts";
 import { parseVersion } from "../../shared/values/version.ts";
 import { absolutePath, httpUrl, matching, parsed, passThrough, port } from "./fields.ts";
 
-/** It is written into a unit and a script, and deleted with the agent. */
+/** The agent's folder. The rules are strict, as it is written into a unit and a script, and deleted with the agent. */
 const agentFolder = parsed((text) => {
   const folder = text.replace(/\/+$/, "");
   const remedy = "Give a folder named kkctl that lasts through a reboot, such as /usr/local/lib/kkctl.";
@@ -34,7 +34,7 @@ const downloadKey = matching(
   "Write its publisher's URL without https://, such as dl.k8s.io/release/v1.34.3/bin/linux/amd64/kubeadm.",
 );
 
-/** Publishers' checksum files have the digits alone, and Windows prints them in capitals. */
+/** A SHA-256 digest, with or without `sha256:` and in either case, as checksum files and Windows print it. */
 const pinnedDigest = parsed((text) => {
   const hex = /^(?:sha256:)?([0-9a-f]{64})$/.exec(text.trim().toLowerCase())?.[1];
   if (hex) return `sha256:${hex}`;

@@ -8,7 +8,13 @@ export interface Edit {
   readonly text: string;
 }
 
-/** The documents that have content. Go reads YAML a little differently, so these are only looked at, never written. */
+// A shorter value would match too much ordinary text.
+const SHORTEST_SECRET = 6;
+
+/**
+ * The YAML documents that have content. Go reads YAML a little differently, so they are only read, and never written
+ * back.
+ */
 export function documentsIn(text: string): Document.Parsed[] {
   const documents = parseAllDocuments(text, { uniqueKeys: false, merge: true });
   const error = documents.find(({ errors }) => errors.length > 0)?.errors[0];
@@ -39,9 +45,6 @@ export function mapAt(document: Document, ...path: string[]): YAMLMap | undefine
   const node = document.getIn(path, true);
   return isMap(node) ? node : undefined;
 }
-
-// A shorter value would match too much ordinary text.
-const SHORTEST_SECRET = 6;
 
 /** Values that a program might quote in an error, any of which may be a secret. */
 export function valuesIn(texts: readonly string[]): string[] {

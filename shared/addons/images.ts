@@ -5,9 +5,9 @@ import { documentsIn, type Edit, edited, mapAt } from "./documents.ts";
 
 export interface FoundImage {
   readonly source: ImageRef;
-  /** Such as `Job/migrate`. */
+  /** The object that names it, such as `Job/migrate`. */
   readonly object: string;
-  /** In a Helm hook, which Helm 3 does not pass through a post-renderer. */
+  /** Whether it is in a Helm hook, which Helm 3 does not pass through a post-renderer. */
   readonly hook: boolean;
 }
 
@@ -16,7 +16,7 @@ interface Mention {
   /** A flag before the name, such as `--image=`. */
   readonly prefix: string;
   readonly source: ImageRef;
-  /** Something runs it, as opposed to text that only looks like an image's name. */
+  /** Whether something runs it, as opposed to text that only looks like an image's name. */
   readonly runs: boolean;
 }
 

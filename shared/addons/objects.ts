@@ -6,7 +6,7 @@ import { isLasting, type ObjectRef } from "./reference.ts";
 /** One Kubernetes object of a manifest. */
 export interface ManifestObject {
   readonly ref: ObjectRef;
-  /** YAML, as it was written. */
+  /** Its YAML, as it was written. */
   readonly text: string;
 }
 
@@ -20,7 +20,7 @@ interface Fields {
 
 const POLICY = "helm.sh/resource-policy";
 
-/** Throws InvalidValue for what is not YAML, or not a named object. */
+/** The objects of a manifest. It throws InvalidValue for what is not YAML, or not a named object. */
 export function objectsIn(text: string, namespace: string): ManifestObject[] {
   return documentsIn(text).flatMap((document) => {
     const [start, end] = document.contents?.range ?? [0, 0];
@@ -28,6 +28,15 @@ export function objectsIn(text: string, namespace: string): ManifestObject[] {
     const where = (): string => `the object at line ${text.slice(0, start).split("\n").length}`;
     return unpack(document.toJS({ maxAliasCount: 1000 }), text.slice(lineStart, end), namespace, where);
   });
+}
+
+/** Marks CRDs, volumes and namespaces so that Helm does not delete them. */
+export function withLastingKept(text: string): string {
+  const lasting = documentsIn(text).filter((document) => isLasting({ kind: String(document.get("kind")) }));
+  return edited(
+    text,
+    lasting.flatMap((document) => keeping(text, document)),
+  );
 }
 
 function unpack(fields: Fields | null, text: string, namespace: string, where: () => string): ManifestObject[] {
@@ -49,15 +58,6 @@ function unpack(fields: Fields | null, text: string, namespace: string, where: (
     ...(metadata.annotations?.[POLICY] === "keep" ? { keep: true } : {}),
   };
   return [{ ref, text }];
-}
-
-/** Marks CRDs, volumes and namespaces so that Helm does not delete them. */
-export function withLastingKept(text: string): string {
-  const lasting = documentsIn(text).filter((document) => isLasting({ kind: String(document.get("kind")) }));
-  return edited(
-    text,
-    lasting.flatMap((document) => keeping(text, document)),
-  );
 }
 
 function keeping(text: string, document: Document): Edit[] {

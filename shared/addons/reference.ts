@@ -3,7 +3,7 @@ export interface ObjectRef {
   readonly apiVersion: string;
   readonly kind: string;
   readonly name: string;
-  /** It means nothing for a kind that has no namespace. */
+  /** Its namespace, which is ignored for a kind that has none. */
   readonly namespace: string;
   /** A StatefulSet's volume claim templates. */
   readonly claims?: readonly string[];
@@ -13,7 +13,7 @@ export interface ObjectRef {
 
 const LASTING_KINDS = ["CustomResourceDefinition", "Namespace", "PersistentVolume", "PersistentVolumeClaim"];
 
-/** Deleting one of these loses data, so only `--purge` does. */
+/** Whether an object outlives its add-on. Deleting such an object loses data, so only `--purge` does. */
 export function isLasting({ kind, keep }: Pick<ObjectRef, "kind" | "keep">): boolean {
   return keep === true || LASTING_KINDS.includes(kind);
 }

@@ -4,12 +4,12 @@ import type { Content } from "./digest.ts";
 const BATCH_BYTES = 1024 * 1024;
 /** A batch that is not full is written after this long, so that little is lost with a process that is killed. */
 const BATCH_MS = 20;
-/** The disk starts on this much while the rest arrives, which leaves little for the last sync. */
+/** A sync starts after this many bytes, while the rest arrives, which leaves little for the last one. */
 const SYNC_BYTES = 32 * 1024 * 1024;
 
 interface AppendOptions {
   readonly onChunk: (chunk: Uint8Array) => void;
-  /** Makes the error for a failure of the disk. One of the content is thrown as it is. */
+  /** Makes the error for a failure of the disk. A failure of the content is thrown as it is. */
   readonly explain: (caught: unknown) => Error;
 }
 

@@ -18,6 +18,12 @@ export interface PruneOptions {
   readonly unusedForMs?: number;
 }
 
+const KEPT_UNUSED_MS = 30 * 24 * 3600_000;
+/**
+ * Cache folders that gain an entry with every edit. The others have one for each release, and spare a site a download.
+ */
+const GROWING_FOLDERS = ["digests", "renderings", "helm"];
+
 /** A folder of content by digest, laid out as `sha256/HEX`. Several processes may share it. */
 export class BlobStore {
   readonly folder: string;
@@ -52,7 +58,7 @@ export class BlobStore {
     return false;
   }
 
-  /** Those that are not here. The others count as used now, as the caller is about to rely on them. */
+  /** The digests that the store lacks. The others count as used now, as the caller is about to rely on them. */
   async missing(digests: Iterable<string>): Promise<string[]> {
     const now = new Date();
     const absent: string[] = [];
@@ -69,7 +75,7 @@ export class BlobStore {
     return createReadStream(this.path(digest), { start, highWaterMark: CHUNK_BYTES });
   }
 
-  /** Throws `digest-mismatch`, and keeps nothing, unless the content has this digest. */
+  /** Stores content. It throws `digest-mismatch`, and keeps nothing, unless the content has this digest. */
   put(digest: string, content: Content): Promise<Measured> {
     hexOf(digest);
     return this.#write(digest, async () => ({ offset: 0, content }), false);
@@ -192,6 +198,18 @@ export function diskFull(path: string, cause?: unknown): KkError {
   return new KkError({ code: "disk-full", message, remedy: "Free some space there and try again." }, { cause });
 }
 
+/** Removes what has lain unused in the cache of kkctl or a coordinator, except these blobs. */
+export async function pruneUnused(cache: BlobStore, keep: Iterable<string> = []): Promise<void> {
+  await cache.prune({ keep, unusedForMs: KEPT_UNUSED_MS });
+  for (const folder of GROWING_FOLDERS.map((name) => join(cache.folder, name))) {
+    for (const name of await readdir(folder).catch(() => [])) {
+      const info = await lstat(join(folder, name)).catch(() => undefined);
+      if (info && Date.now() - info.mtimeMs > KEPT_UNUSED_MS)
+        await rm(join(folder, name), { recursive: true, force: true });
+    }
+  }
+}
+
 function mismatch(expected: string, { digest, size }: Measured): KkError {
   return new KkError({
     code: "digest-mismatch",
@@ -214,21 +232,5 @@ function isRunning(pid: number): boolean {
     return pid > 0 && process.kill(pid, 0);
   } catch (caught) {
     return systemCode(caught) === "EPERM";
-  }
-}
-
-const KEPT_UNUSED_MS = 30 * 24 * 3600_000;
-/** These gain an entry with every edit. The other memos have one for each release, and spare a site a download. */
-const GROWING_FOLDERS = ["digests", "renderings", "helm"];
-
-/** Removes what has lain unused in the cache of kkctl or a coordinator, except these blobs. */
-export async function pruneUnused(cache: BlobStore, keep: Iterable<string> = []): Promise<void> {
-  await cache.prune({ keep, unusedForMs: KEPT_UNUSED_MS });
-  for (const folder of GROWING_FOLDERS.map((name) => join(cache.folder, name))) {
-    for (const name of await readdir(folder).catch(() => [])) {
-      const info = await lstat(join(folder, name)).catch(() => undefined);
-      if (info && Date.now() - info.mtimeMs > KEPT_UNUSED_MS)
-        await rm(join(folder, name), { recursive: true, force: true });
-    }
   }
 }

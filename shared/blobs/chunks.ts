@@ -8,6 +8,13 @@ export interface BlobChunk {
   readonly data: Uint8Array;
 }
 
+/** Content on the operator's machine. */
+export interface LocalBlob extends Measured {
+  /** Its name in messages, such as its path. */
+  readonly name: string;
+  open(): Content;
+}
+
 /** The requests of an upload call: `agent.putBlob(toChunks(digest, store.read(digest)))`. */
 export async function* toChunks(digest: string, content: Content): AsyncIterable<BlobChunk> {
   yield { digest, data: new Uint8Array() };
@@ -27,11 +34,4 @@ export async function receiveChunks(store: BlobStore, chunks: AsyncIterable<Part
     for (let next = first; !next.done; next = await messages.next()) if (next.value.data) yield next.value.data;
   }
   return store.put(first.value.digest ?? "", content());
-}
-
-/** Content on the operator's machine. */
-export interface LocalBlob extends Measured {
-  /** For messages, such as its path. */
-  readonly name: string;
-  open(): Content;
 }

@@ -12,7 +12,10 @@ export interface Measured {
 
 export const DIGEST_PATTERN = /^sha256:[0-9a-f]{64}$/;
 
-/** The hex part. Digests come from the network and end up in paths, so anything else is refused. */
+/** The most bytes to read of a checksum file. It is enough for any publisher's list. */
+export const CHECKSUM_FILE_LIMIT = 1024 * 1024;
+
+/** The hex part of a digest. Digests come from the network and end up in paths, so a malformed one is refused. */
 export function hexOf(digest: string): string {
   if (DIGEST_PATTERN.test(digest)) return digest.slice("sha256:".length);
   const message = `${JSON.stringify(digest.slice(0, 80))} is not a SHA-256 digest`;
@@ -32,9 +35,6 @@ export async function measure(content: Content): Promise<Measured> {
   }
   return { digest: `sha256:${hash.digest("hex")}`, size };
 }
-
-/** Large enough for any publisher's list of checksums. */
-export const CHECKSUM_FILE_LIMIT = 1024 * 1024;
 
 /** The digest of `key`'s file in a bare checksum or in `sha256sum` lines, which may be inside a PGP signature. */
 export function digestIn(checksums: string, key: string): string | undefined {

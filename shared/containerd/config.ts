@@ -12,7 +12,7 @@ import { configVersionOf, modernised, newestVersion } from "./versions.ts";
 export interface ConfigInput {
   /** The release of containerd that will read the file. */
   readonly release: Version;
-  /** The file as it is. Absent on a fresh host. */
+  /** The file as it is now, unless the host has none. */
   readonly current?: string;
   readonly previous?: Previous;
   /** The files that it imports, in order. */
@@ -27,7 +27,7 @@ interface Previous {
 
 export interface RenderedConfig {
   readonly config: Table;
-  /** The current text, comments and all, if it already says the same. */
+  /** The file's text. If the current one already means the same, it is that one, comments and all. */
   readonly text: string;
   readonly hasCredentials: boolean;
 }

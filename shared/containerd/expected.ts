@@ -39,14 +39,14 @@ export function holds(found: unknown, planned: unknown): boolean {
   return comparable(found) === comparable(planned);
 }
 
+export function reportedAt(table: unknown, path: KeyPath): unknown {
+  return path.reduce((inner, key) => (isTable(inner) ? memberOf(inner, key) : undefined), table);
+}
+
 /** A key's value under its TOML name, or under the JSON name that CRI makes of it. */
 function memberOf(table: Table, key: string): unknown {
   const plain = (name: string): string => name.replaceAll("_", "").toLowerCase();
   return valueAt(table, [key]) ?? Object.entries(table).find(([name]) => plain(name) === plain(key))?.[1];
-}
-
-export function reportedAt(table: unknown, path: KeyPath): unknown {
-  return path.reduce((inner, key) => (isTable(inner) ? memberOf(inner, key) : undefined), table);
 }
 
 function comparable(value: unknown): unknown {

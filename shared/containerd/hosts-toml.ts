@@ -40,7 +40,7 @@ export function renderHostsToml(entries: readonly HostsEntry[], { release, thenU
   const server = { server: last.url, ...settingsOf(last) };
   // An IPv6 address is safest as a value, which every release reads alike.
   if (entries.length > 1 || last.url.includes("[")) return format({ ...server, host: tables(entries.slice(0, -1)) });
-  // One host has to stand twice, and must not be asked twice.
+  // A lone host is both `server` and the only `host` table. The first gets no pulls, so that it is tried only once.
   return format({ ...server, ...NO_PULLS, host: tables([last], last === NOWHERE ? NO_PULLS : {}) });
 }
 
@@ -49,7 +49,7 @@ export function respellHostsToml(text: string, release: Version): string {
   return PLANNED_MARK + formatFor(release, parseToml(text, "hosts.toml"));
 }
 
-/** 2.x finds hosts by their table headers alone. */
+/** Writes the TOML for a release. containerd 2.x finds hosts by their table headers alone. */
 function formatFor(release: Version, file: Table): string {
   return formatToml(file, { bracketsInHeaders: atLeast(release, 2, 0) });
 }

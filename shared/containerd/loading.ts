@@ -54,7 +54,10 @@ export function migrated(config: Table, version: number, release: Version): Tabl
   return version >= 4 ? withServerKeys(split, 4) : split;
 }
 
-/** Where both an old and a new place are filled, the old one wins for images and the new one for the rest. */
+/**
+ * Splits the CRI plugin's table as version 3 does. Where both an old and a new place are filled, the old one wins for
+ * images and the new one for the rest.
+ */
 function withCriSplit(config: Table, release: Version): Table {
   const [cri = {}, images = {}, runtime = {}] = [CRI, CRI_IMAGES, CRI_RUNTIME].map((name) =>
     tableAt(config, ["plugins", name]),
@@ -101,7 +104,10 @@ function withSandboxers(containerd: Table): Table {
     .reduce(withSetting, containerd);
 }
 
-/** Outside `plugins`, lists grow and empty values change nothing. 1.x replaces a plugin's table as a whole. */
+/**
+ * Merges an imported file as containerd does. Outside `plugins`, lists grow and empty values change nothing. 1.x
+ * replaces a plugin's table as a whole.
+ */
 function withImport(config: Table, imported: Table, mergesPlugins: boolean): Table {
   const [own, added] = [tableAt(config, ["plugins"]), tableAt(imported, ["plugins"])];
   const outside = merged(config, { ...imported, plugins: undefined }, (old, value) => {

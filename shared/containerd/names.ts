@@ -9,7 +9,7 @@ export const DROP_IN_FOLDER = `/etc/systemd/system/${CONTAINERD_UNIT}.d`;
 export const PROXY_DROP_IN = `${DROP_IN_FOLDER}/kkctl-proxy.conf`;
 /** The id of the step that unpacks an upstream release. */
 export const RELEASE_STEP = "archive:containerd";
-/** That of the step for its configuration. */
+/** The id of the step that writes config.toml. */
 export const CONFIG_STEP = "containerd";
 /** The folder under certs.d for registries that have none of their own. */
 export const DEFAULT_FOLDER = "_default";
@@ -19,7 +19,10 @@ export const CRI = "io.containerd.grpc.v1.cri";
 export const CRI_IMAGES = "io.containerd.cri.v1.images";
 export const CRI_RUNTIME = "io.containerd.cri.v1.runtime";
 
-/** For a host that has yet to get its package. Every release reads the config.toml that this one gets. */
+/**
+ * The release to assume on a host that has yet to get its package. Every release reads the config.toml that this one
+ * gets.
+ */
 export const ASSUMED_RELEASE = "1.7.0";
 
 export function isSupportedContainerd(version: Version): boolean {

@@ -49,25 +49,15 @@ export function plannedSettings(spec: Containerd, config: Table, release: Versio
   return [...settings, ...unmigrated(passed, settings.reduce(withSetting, config), release)];
 }
 
-/** 2.x drops some image settings from a file of version 2, but reads them there under their new plugin's name. */
-function unmigrated(passed: readonly Setting[], config: Table, release: Version): Setting[] {
-  if (configVersionOf(config) > 2 || !atLeast(release, 2, 0)) return [];
-  const old = withSetting(config, { path: ["plugins", CRI_IMAGES], value: undefined });
-  const loaded = withImageDefaults(migrated(old, 3, release));
-  return passed
-    .map(({ path, value }) => ({ path: path[1] === CRI ? pathIn(3, path) : [], value }))
-    .filter(({ path, value }) => path[1] === CRI_IMAGES && !sameValue(valueAt(loaded, path), value))
-    .filter((setting) => concerns(setting, release));
-}
-
-/** Releases before 2.1 pull in only one way, and need no setting for it. */
+/** Whether a setting applies to a release. Those before 2.1 pull in only one way, and need no setting for it. */
 export function concerns({ path }: Setting, release: Version): boolean {
   return path.at(-1) !== "use_local_image_pull" || atLeast(release, 2, 1);
 }
 
 /**
- * From 2.1, pulls go through a service that cannot unpack for other snapshotters than its own. `loaded` is the
- * configuration as containerd has it. Several settings, any login among them, bring back the old way by themselves.
+ * The setting that turns on local pulls, if the snapshotter needs it. From 2.1, pulls go through a service that unpacks
+ * only for its own snapshotters. Several settings, any login among them, bring back local pulls by themselves. `loaded`
+ * is the configuration as containerd has it.
  */
 export function pullSettings(loaded: Table, release: Version): Setting[] {
   if (!atLeast(release, 2, 1)) return [];
@@ -109,6 +99,17 @@ export function repairs(config: Table): Setting[] {
   ];
 }
 
+/** Repeats, under their new plugin's name, the image settings that 2.x would drop from a file of version 2. */
+function unmigrated(passed: readonly Setting[], config: Table, release: Version): Setting[] {
+  if (configVersionOf(config) > 2 || !atLeast(release, 2, 0)) return [];
+  const old = withSetting(config, { path: ["plugins", CRI_IMAGES], value: undefined });
+  const loaded = withImageDefaults(migrated(old, 3, release));
+  return passed
+    .map(({ path, value }) => ({ path: path[1] === CRI ? pathIn(3, path) : [], value }))
+    .filter(({ path, value }) => path[1] === CRI_IMAGES && !sameValue(valueAt(loaded, path), value))
+    .filter((setting) => concerns(setting, release));
+}
+
 function cniSettings(folder: string, config: Table, release: Version): Setting[] {
   if (folder === "") return [];
   const [one, list] = [criPath(config, "cni", "bin_dir"), criPath(config, "cni", "bin_dirs")];
@@ -121,7 +122,7 @@ function cniSettings(folder: string, config: Table, release: Version): Setting[]
   ];
 }
 
-/** Every runtime of runc's kind has to agree with the kubelet, not only the one named runc. */
+/** Sets the cgroup driver. Every runtime of runc's kind has to agree with the kubelet, not only the one named runc. */
 function cgroupSettings({ systemdCgroup }: Containerd, config: Table): Setting[] {
   if (systemdCgroup === undefined) return [];
   const runtimes = criPath(config, "containerd", "runtimes");

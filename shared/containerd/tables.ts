@@ -53,7 +53,7 @@ export function sameValue(a: unknown, b: unknown): boolean {
   return a instanceof Date && b instanceof Date ? a.getTime() === b.getTime() : Object.is(a, b);
 }
 
-/** Maps merge key by key. Any other value, a list too, replaces the one below it. */
+/** Merges two tables key by key. Any value that is not a table, a list too, replaces the one below it. */
 export function merged(base: Readonly<Table>, over: Readonly<Table>): Readonly<Table> {
   const overriding = Object.entries(over).map(([key, value]): [string, unknown] => {
     const below = base[key];

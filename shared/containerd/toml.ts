@@ -4,7 +4,9 @@ import { isTable, type KeyPath, leavesOf, type Table } from "./tables.ts";
 
 export const SECRET_KEY = /^(auths?|authorization)$|password|secret|token/i;
 
-/** Integers become bigints, so that `1.0` is written back as a float: containerd refuses the one for the other. */
+/**
+ * Parses TOML. Integers become bigints, so that `1.0` is written back as a float: containerd refuses one for the other.
+ */
 export function parseToml(text: string, path: string): Table {
   try {
     return parse(text, { integersAsBigInt: true });
@@ -16,7 +18,10 @@ export function parseToml(text: string, path: string): Table {
   }
 }
 
-/** containerd 1.x cannot read a table header with an IPv6 address in it, so those tables are written as dotted keys. */
+/**
+ * Writes TOML. containerd 1.x cannot read a table header with an IPv6 address in it, so by default those tables are
+ * written as dotted keys.
+ */
 export function formatToml(table: Table, { bracketsInHeaders = false } = {}): string {
   const dotted: string[] = [];
   const standIn = (path: KeyPath): string =>

@@ -3,7 +3,7 @@ import { atLeast, bareVersion, type Version } from "../values/version.ts";
 import { CRI, CRI_IMAGES, CRI_RUNTIME } from "./names.ts";
 import { type KeyPath, stringsAt, type Table, tableAt, valueAt, withSetting } from "./tables.ts";
 
-/** Version 1 names a plugin without its type. */
+/** The plugins of each type. A file of version 1 names a plugin without its type. */
 const PLUGIN_TYPES: Readonly<Record<string, readonly string[]>> = {
   "grpc.v1": ["cri"],
   "gc.v1": ["scheduler"],
@@ -17,7 +17,7 @@ const PLUGIN_TYPES: Readonly<Record<string, readonly string[]>> = {
   "tracing.processor.v1": ["otlp"],
 };
 
-/** Those that containerd's migration from version 2 always carries over. */
+/** The image settings that containerd's migration from version 2 always carries over. */
 export const MIGRATED_IMAGE_KEYS = [
   "registry",
   "image_decryption",
@@ -55,7 +55,7 @@ export function configVersionOf(config: Table): number {
   return Number(config.version ?? 1);
 }
 
-/** The version that a release works in, and prints. */
+/** The version of config.toml that a release works in, and prints. */
 export function newestVersion(release: Version): number {
   return atLeast(release, 2, 3) ? 4 : atLeast(release, 2, 0) ? 3 : 2;
 }

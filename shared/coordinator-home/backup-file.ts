@@ -54,7 +54,7 @@ export async function readBackup(path: string, passphrase: string): Promise<Open
   return { keys: parseKeys(Buffer.from(keys).toString(), path), entries };
 }
 
-/** From a file (`-` is standard input), or else from $KKCTL_PASSPHRASE. */
+/** Reads the backup's passphrase from a file (`-` is standard input), or else from $KKCTL_PASSPHRASE. */
 export async function readPassphrase(path: string | undefined): Promise<string> {
   const content = path && (path === "-" ? await text(process.stdin) : (await readNamed(path)).toString());
   const passphrase = content?.replace(/\r?\n$/, "") ?? process.env.KKCTL_PASSPHRASE;

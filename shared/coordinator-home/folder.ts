@@ -97,6 +97,7 @@ export class EmbeddedFolder {
   }
 }
 
+/** Reads a process's record, unless that is missing or damaged, or the process has ended. */
 export async function readLiving<Mark extends ProcessMark>(path: string): Promise<Mark | undefined> {
   const text = await readTextIfPresent(path);
   try {
@@ -107,14 +108,14 @@ export async function readLiving<Mark extends ProcessMark>(path: string): Promis
   }
 }
 
-function list(folder: string): Promise<string[]> {
-  return readdir(folder).catch(() => []);
-}
-
 export function embeddedLog(home: string): string {
   return new EmbeddedFolder(home).log;
 }
 
 export function hasEmbedded(home: string): boolean {
   return existsSync(new EmbeddedFolder(home).keys);
+}
+
+function list(folder: string): Promise<string[]> {
+  return readdir(folder).catch(() => []);
 }

@@ -15,7 +15,7 @@ export async function isAlive(mark: ProcessMark | undefined): Promise<boolean> {
   return mark !== undefined && Number.isInteger(mark.pid) && mark.pid > 0 && (await startOf(mark.pid)) === mark.started;
 }
 
-/** Asks the process to end, and makes it once `graceMs` have passed. */
+/** Asks the process to end, and kills it once `graceMs` have passed. */
 export async function terminate(mark: ProcessMark | undefined, graceMs: number): Promise<void> {
   const deadline = Date.now() + graceMs;
   for (let asked = false; mark && (await isAlive(mark)); asked = true) {
@@ -29,7 +29,7 @@ export async function terminate(mark: ProcessMark | undefined, graceMs: number):
   }
 }
 
-/** Undefined for a process that has ended, even if nobody has collected it yet. */
+/** When a process started, or undefined if it has ended, even if nobody has collected it yet. */
 async function startOf(pid: number): Promise<string | undefined> {
   if (process.platform !== "linux") {
     const { execa } = await import("execa");

@@ -15,7 +15,7 @@ export interface DownloadOptions extends RetryOptions {
 /** Sends one GET with these headers. */
 export type Get = (headers: Readonly<Record<string, string>>) => Promise<HttpResponse>;
 
-/** Content that is wrong this often is wrong at its source, and may be large. */
+/** Content that is wrong this often is wrong at its source, so it is not fetched again. */
 const MOST_MISMATCHES = 5;
 
 /** Fetches a blob into the store, with retries that go on from the last byte received. */

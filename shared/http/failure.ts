@@ -9,6 +9,10 @@ export interface FailureInit {
   readonly cause?: unknown;
 }
 
+const UNREACHABLE = /^(ECONNREFUSED|ENOTFOUND|EAI_AGAIN|EHOSTUNREACH|ENETUNREACH|UND_ERR_CONNECT_TIMEOUT)$/;
+const LASTING = /CERT|SELF_SIGNED|UNABLE_TO_|^ERR_(SSL|TLS|OSSL)_|^UND_ERR_INVALID_ARG$/;
+const STALLED = /^UND_ERR_(HEADERS|BODY)_TIMEOUT$/;
+
 /** One request that failed on the far side or on the way. Callers turn it into a KkError once retries are spent. */
 export class HttpFailure extends Error {
   override readonly name = "HttpFailure";
@@ -26,11 +30,7 @@ export class HttpFailure extends Error {
   }
 }
 
-const UNREACHABLE = /^(ECONNREFUSED|ENOTFOUND|EAI_AGAIN|EHOSTUNREACH|ENETUNREACH|UND_ERR_CONNECT_TIMEOUT)$/;
-const LASTING = /CERT|SELF_SIGNED|UNABLE_TO_|^ERR_(SSL|TLS|OSSL)_|^UND_ERR_INVALID_ARG$/;
-const STALLED = /^UND_ERR_(HEADERS|BODY)_TIMEOUT$/;
-
-/** Without the login and the query, either of which can be a secret. */
+/** A URL for messages, without its login and its query, either of which can be a secret. */
 export function displayUrl(url: URL): string {
   return url.origin + url.pathname;
 }
@@ -50,7 +50,7 @@ export function isTransientStatus(status: number): boolean {
   return status === 408 || status === 429 || (status >= 500 && status !== 501 && status !== 505);
 }
 
-/** `Retry-After` is a number of seconds or a date. */
+/** The wait in milliseconds that a `Retry-After` header asks for, as a number of seconds or as a date. */
 export function parseRetryAfter(value: string | undefined): number | undefined {
   if (value === undefined) return undefined;
   const milliseconds = /^\d+$/.test(value) ? Number(value) * 1000 : Date.parse(value) - Date.now();

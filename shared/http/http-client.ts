@@ -8,10 +8,10 @@ import { displayUrl, HttpFailure, isTransientStatus, networkFailure, parseRetryA
 
 /** How to reach one origin. */
 export interface Route {
-  /** Dialled in place of the name, with no proxy. The certificate is still checked against the name. */
+  /** An address to dial in place of the name, with no proxy. The certificate is still checked against the name. */
   readonly address?: string;
   readonly proxy?: URL;
-  /** PEM. It is trusted besides the usual roots. */
+  /** A CA certificate as PEM, which is trusted besides the usual roots. */
   readonly ca?: string;
   readonly clientCert?: string;
   readonly clientKey?: string;
@@ -25,13 +25,13 @@ export interface HttpRequest {
   readonly headers?: Readonly<Record<string, string>>;
   readonly body?: string | Uint8Array | Readable;
   readonly signal?: AbortSignal;
-  /** In place of the client's own. */
+  /** How long the server may be silent, in place of the client's own limit. */
   readonly stallMs?: number;
 }
 
-/** Read the body, or call one of the methods, which all release the connection. */
+/** A server's answer. To free the connection, read `body`, or call `bytes`, `discard` or `failure`. */
 export interface HttpResponse {
-  /** After redirects. */
+  /** The URL that answered, after any redirects. */
   readonly url: URL;
   readonly status: number;
   readonly body: AsyncIterable<Uint8Array>;
@@ -40,7 +40,7 @@ export interface HttpResponse {
   headerLines(name: string): string[];
   bytes(limit: number): Promise<Buffer>;
   discard(): Promise<void>;
-  /** For a status that the caller did not want. */
+  /** Makes the error for a status that the caller did not want. */
   failure(): Promise<HttpFailure>;
 }
 

@@ -14,7 +14,7 @@ export interface RetryOptions {
 
 const LONGEST_BACK_OFF_MS = 15_000;
 const LONGEST_RETRY_AFTER_MS = 10 * 60_000;
-/** A host that takes no connection at all is rarely about to. */
+/** A host that takes no connection at all gets fewer attempts, as it rarely recovers soon. */
 const ATTEMPTS_WHEN_UNREACHABLE = 3;
 
 /** Repeats work that failed on the far side in a way that may pass. A failure of the local disk is never retried. */

@@ -44,7 +44,17 @@ const NETWORK_CAUSES: readonly (readonly [RegExp, Cause])[] = [
   [/TIMEOUT|TIMEDOUT/, "registry-timeout"],
 ];
 
-/** For a request that got no answer. Through a proxy, all that comes before TLS is the proxy's doing. */
+export interface Answer {
+  readonly status: number;
+  readonly text: string;
+  readonly hasLogin: boolean;
+  /** The login was exchanged for a token, so a refusal is about the repository and not about the login. */
+  readonly withToken: boolean;
+  /** The proxy that may have answered in the registry's place. */
+  readonly proxy?: URL;
+}
+
+/** The fault of a request that got no answer. Through a proxy, all that comes before TLS is the proxy's doing. */
 export function faultOfError(caught: unknown, proxy: URL | undefined): Fault {
   const root = caught instanceof HttpFailure && caught.cause ? caught.cause : caught;
   const first: unknown = root instanceof AggregateError ? root.errors[0] : root;
@@ -57,16 +67,6 @@ export function faultOfError(caught: unknown, proxy: URL | undefined): Fault {
   if (tls) return { cause: tls, detail: tls === "registry-is-http" ? "" : detail };
   if (proxy) return { cause: "registry-proxy", detail: `${proxy.host}: ${detail}` };
   return { cause: match(NETWORK_CAUSES) ?? "registry-bad-answer", detail };
-}
-
-export interface Answer {
-  readonly status: number;
-  readonly text: string;
-  readonly hasLogin: boolean;
-  /** The login was exchanged for a token, so a refusal is about the repository and not about the login. */
-  readonly withToken: boolean;
-  /** The proxy that may have answered in the registry's place. */
-  readonly proxy?: URL;
 }
 
 export function faultOfAnswer({ status, text, hasLogin, withToken, proxy }: Answer): Fault {

@@ -28,7 +28,9 @@ export function networkOptions(network: RegistryNetwork): Pick<RegistryClientOpt
   return { addresses: network.addresses, proxy: http || https ? { http, https, noProxy: network.noProxy } : undefined };
 }
 
-/** As in containerd, an endpoint's trust also holds for its token service and for where it redirects. */
+/**
+ * How to reach a URL for an endpoint. As in containerd, its trust also holds for its token service and its redirects.
+ */
 export function routeTo(url: URL, endpoint: RegistryEndpoint, options: RegistryClientOptions): Route {
   const { addresses = {}, proxy, connect } = options;
   const { ca, clientCert, clientKey, skipVerify } = endpoint;
@@ -46,7 +48,7 @@ export function routeTo(url: URL, endpoint: RegistryEndpoint, options: RegistryC
 
 /** Talks to one endpoint. Its login goes to that host and to the token service that it names, and nowhere else. */
 export class RegistryClient {
-  /** With the endpoint's trust and no login, for a registry's other APIs. */
+  /** A client with the endpoint's trust and no login, for a registry's other APIs. */
   readonly http: HttpClient;
   readonly endpoint: RegistryEndpoint;
   readonly #options: RegistryClientOptions;

@@ -19,6 +19,9 @@ interface Token {
 export const MOST_TOKEN_BYTES = 1024 * 1024;
 const USUAL_LIFETIME_SECONDS = 60;
 
+export const EXPOSED_LOGIN_REMEDY =
+  "Correct the registry's external URL, so that it names its token service and its storage with https://.";
+
 /** Reads `WWW-Authenticate`. A quoted value may hold commas, as a scope with two actions does. */
 export function parseChallenge(header = ""): Challenge | undefined {
   const bearer = /(?:^|,\s*)bearer\s+(.*)$/i.exec(header)?.[1];
@@ -49,7 +52,10 @@ export class Logins {
     this.#http = http;
   }
 
-  /** Undefined if there is nothing to answer with. It never gives the token that was `refused` from its cache. */
+  /**
+   * The `Authorization` value for a challenge, if there is one. The token that was `refused` is never given again from
+   * the cache.
+   */
   async answer(
     challenge: Challenge,
     scopes: readonly string[],
@@ -115,6 +121,3 @@ export class Logins {
 }
 
 export class LoginWithheld extends HttpFailure {}
-
-export const EXPOSED_LOGIN_REMEDY =
-  "Correct the registry's external URL, so that it names its token service and its storage with https://.";

@@ -14,7 +14,7 @@ export const MOST_MANIFEST_BYTES = 4 * 1024 * 1024;
 export const OCI_INDEX = "application/vnd.oci.image.index.v1+json";
 
 export interface NamedImage {
-  /** In full, such as `docker.io/library/redis:7.2`: containerd stores it as written. */
+  /** Its full name, such as `docker.io/library/redis:7.2`, since containerd stores it as written. */
   readonly name: string;
   readonly mediaType: string;
   readonly digest: string;

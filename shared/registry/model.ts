@@ -27,9 +27,9 @@ export interface Mirror {
 
 /** All that a plan says about where pulls go. Every back end's files are rendered from it. */
 export interface RegistryModel {
-  /** By `host[:port]`. */
+  /** The hosts that the plan knows, by `host[:port]`. */
   readonly hosts: ReadonlyMap<string, KnownHost>;
-  /** By `host[:port]` or `*`. */
+  /** Each registry's mirrors, by `host[:port]` or `*`. */
   readonly mirrors: ReadonlyMap<string, readonly Mirror[]>;
   readonly offline: boolean;
 }
@@ -54,7 +54,7 @@ export function sameRepository(a: ImageRef, b: ImageRef): boolean {
   return a.repository === b.repository && aliasesOf(formatHostPort(a.registry)).includes(formatHostPort(b.registry));
 }
 
-/** Docker Hub's images are named after one host and served by another. */
+/** The `host[:port]` that serves a registry. Docker Hub's images are named after one host and served by another. */
 export function authorityOf(host: HostPort): string {
   const name = formatHostPort(host);
   return name === "docker.io" ? "registry-1.docker.io" : name;
@@ -68,11 +68,6 @@ export function routeOf(model: RegistryModel, registry: HostPort): Hop[] {
   const origin = hopTo(model, { ...registry, path: "" });
   if (model.offline && (mirrors.length > 0 || !known?.onSite)) return mirrors;
   return distinct([...mirrors, origin]);
-}
-
-function mirrorHops(model: RegistryModel, key: string): Hop[] {
-  const mirrors = model.mirrors.get(key) ?? [];
-  return distinct(mirrors.map(({ address, source }) => ({ ...hopTo(model, address), mirror: source })));
 }
 
 /** The route of each registry that needs its own, and under `"*"` the mirrors of all others, if the plan has a say. */
@@ -102,13 +97,18 @@ export function apiRootOf(endpoint: RegistryEndpoint): string {
   return originOf(endpoint) + (endpoint.apiPath || `/v2${endpoint.prefix && `/${endpoint.prefix}`}`);
 }
 
-/** As containerd and k3s are told it: a path stands for the whole API root. */
+/** An endpoint's URL as containerd and k3s take it, in which a path stands for the whole API root. */
 export function urlOf(endpoint: RegistryEndpoint): string {
   return endpoint.prefix ? apiRootOf(endpoint) : originOf(endpoint);
 }
 
 export function hasLogin({ username, identityToken }: RegistryEndpoint): boolean {
   return username !== "" || identityToken !== "";
+}
+
+function mirrorHops(model: RegistryModel, key: string): Hop[] {
+  const mirrors = model.mirrors.get(key) ?? [];
+  return distinct(mirrors.map(({ address, source }) => ({ ...hopTo(model, address), mirror: source })));
 }
 
 function findHost(model: RegistryModel, host: HostPort): KnownHost | undefined {

@@ -35,12 +35,12 @@ export function fingerprintOf(key: Buffer): string {
   return `SHA256:${createHash("sha256").update(key).digest("base64").replace(/=+$/, "")}`;
 }
 
-/** Such as `ssh-ed25519`. */
+/** The type of a public key, such as `ssh-ed25519`. */
 export function typeOfKey(key: Buffer): string {
   return key.toString("latin1", 4, 4 + key.readUInt32BE(0)).replace(/[^\w@.-]/g, "");
 }
 
-/** An Error says why the key cannot be used, and quotes none of it. */
+/** Parses a private key. It returns an Error, which quotes none of the key, if that cannot be used. */
 export function parsePrivateKey(text: string, passphrase: string | undefined): ParsedKey | Error {
   const parsed = ssh2.utils.parseKey(text, passphrase);
   if (!(parsed instanceof Error)) return parsed.isPrivateKey() ? parsed : new Error("it is a public key");

@@ -14,11 +14,11 @@ export interface Credentials {
 
 export interface CertificateInfo {
   readonly identity: Identity | undefined;
-  /** For people: `PLAN/NODE` in a node's certificate, and who made it in a CA's. */
+  /** A name for people: `PLAN/NODE` in a node's certificate, and who made it in a CA's. */
   readonly label: string;
   /** The label of the CA that signed it. */
   readonly issuer: string;
-  /** Lower-case hex. */
+  /** The serial number in lower-case hex. */
   readonly serial: string;
   /** `sha256:` and the digest of the whole certificate. */
   readonly fingerprint: string;

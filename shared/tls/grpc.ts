@@ -18,7 +18,12 @@ export const CLIENT_OPTIONS = {
   "grpc.use_local_subchannel_pool": 1,
 } as const;
 
-/** Admits only callers with a certificate from the CA. The service's guard then checks whose it is. */
+const contexts = new WeakMap<Credentials, SecureContext>();
+
+/**
+ * Server credentials that admit only callers with a certificate from the CA. The service's guard then checks whose it
+ * is.
+ */
 export function serverCredentials(credentials: LiveCredentials): grpc.ServerCredentials {
   const provider = providerOf(credentials);
   return grpc.experimental.createCertificateProviderServerCredentials(provider, provider, true);
@@ -37,13 +42,13 @@ export function openChannel(
   return new grpc.Client(address, channelCredentials, { ...CLIENT_OPTIONS, ...options });
 }
 
-/** For the listener that enrols by token, whose callers have no certificate yet. */
+/** Server credentials for the listener that enrols by token, whose callers have no certificate yet. */
 export function anonymousServerCredentials(credentials: LiveCredentials): grpc.ServerCredentials {
   const provider = providerOf(credentials);
   return grpc.experimental.createCertificateProviderServerCredentials(provider, provider, false);
 }
 
-/** A channel to that listener. */
+/** A channel to the listener that enrols by token. */
 export function openAnonymousChannel(address: string, caPem: string): grpc.Client {
   const channelCredentials = grpc.credentials.createSsl(Buffer.from(caPem), null, null, {
     checkServerIdentity: (_host: string, certificate: PeerCertificate) =>
@@ -52,9 +57,7 @@ export function openAnonymousChannel(address: string, caPem: string): grpc.Clien
   return new grpc.Client(address, channelCredentials, CLIENT_OPTIONS);
 }
 
-const contexts = new WeakMap<Credentials, SecureContext>();
-
-/** Loading the keys costs more than a handshake, so all channels share the result. */
+/** The TLS context of these credentials. All channels share it, as loading the keys costs more than a handshake. */
 function contextOf(credentials: Credentials): SecureContext {
   const { caPem: ca, certificatePem: cert, keyPem: key } = credentials;
   return memoised(contexts, credentials, () => createSecureContext({ ca, cert, key }));

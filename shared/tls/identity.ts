@@ -12,6 +12,9 @@ export interface Identity {
 
 const NAME = /^[\w.@-]{1,128}$/;
 
+/** Every server's certificate has this name, for tools such as grpcurl that check one. kkctl checks the identity. */
+export const SERVER_NAME = "kkctl";
+
 /** The URI by which a certificate carries its identity. */
 export function identityUri({ role, name }: Identity): string {
   if (NAME.test(name)) return `kkctl://${role}/${name}`;
@@ -22,7 +25,7 @@ export function identityUri({ role, name }: Identity): string {
   });
 }
 
-/** Undefined unless the certificate carries exactly one identity. TLS has checked the chain by then. */
+/** The identity in a certificate, or undefined unless it has exactly one. TLS has checked the chain by then. */
 export function identityOf(certificate: Pick<PeerCertificate, "subjectaltname"> | undefined): Identity | undefined {
   const uris = (certificate?.subjectaltname ?? "").split(", ").filter((entry) => entry.startsWith("URI:"));
   const match = uris.length === 1 ? /^URI:kkctl:\/\/(\w+)\/(.+)$/.exec(uris[0] ?? "") : null;
@@ -31,7 +34,7 @@ export function identityOf(certificate: Pick<PeerCertificate, "subjectaltname"> 
   return role && NAME.test(name) ? { role, name } : undefined;
 }
 
-/** For a server's guard: the caller's identity, or `not-allowed` unless it has one of these roles. */
+/** The caller's identity, for a server's guard. It throws `not-allowed` unless the caller has one of these roles. */
 export function requireRole(certificate: PeerCertificate | undefined, ...roles: IdentityRole[]): Identity {
   const identity = identityOf(certificate);
   if (identity && roles.includes(identity.role)) return identity;
@@ -45,6 +48,3 @@ export function requireRole(certificate: PeerCertificate | undefined, ...roles: 
 export function describeIdentity(identity: Identity | undefined): string {
   return identity ? `${identity.role} ${identity.name}` : "nobody that kkctl knows";
 }
-
-/** Every server's certificate has this name, for tools such as grpcurl that check one. kkctl checks the identity. */
-export const SERVER_NAME = "kkctl";

@@ -13,7 +13,7 @@ export interface Authority {
 }
 
 export interface IssueOptions {
-  /** For people, such as `PLAN/NODE`. The default is the identity's name. */
+  /** A name for people, such as `PLAN/NODE`. The default is the identity's name. */
   readonly label?: string;
   /** The default is a year. */
   readonly lifetimeMs?: number;
@@ -24,7 +24,7 @@ export interface IssueOptions {
 const YEAR_MS = 365 * 86_400_000;
 const ALGORITHM = { name: "ECDSA", namedCurve: "P-256", hash: "SHA-256" } as const;
 
-/** `label` is how an agent under this CA is described to any other coordinator. */
+/** Makes a new CA. `label` is how an agent under it is described to any other coordinator. */
 export async function createAuthority(label: string): Promise<Authority> {
   const keyPem = generateKey();
   const keys = await importKeys(keyPem);
@@ -47,7 +47,7 @@ export function generateKey(): string {
   return privateKey.export({ type: "pkcs8", format: "pem" }).toString();
 }
 
-/** It asks for nothing: the signer alone decides what the certificate says. */
+/** Makes a certificate request for a key. It asks for nothing: the signer alone decides what the certificate says. */
 export async function createRequest(keyPem: string): Promise<string> {
   const keys = await importKeys(keyPem);
   const request = await x509.Pkcs10CertificateRequestGenerator.create({
@@ -58,7 +58,7 @@ export async function createRequest(keyPem: string): Promise<string> {
   return `${request.toString("pem")}\n`;
 }
 
-/** Takes only the public key from the request. */
+/** Issues a certificate for an identity. It takes only the public key from the request. */
 export async function signRequest(
   authority: Authority,
   csrPem: string,

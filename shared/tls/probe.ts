@@ -4,9 +4,9 @@ import { type CertificateInfo, type Credentials, describeCertificate, isSignedBy
 import { SERVER_NAME } from "./identity.ts";
 
 export interface ProbedPeer extends CertificateInfo {
-  /** Signed by the CA of the credentials given, whether or not it has expired. */
+  /** Whether the CA of the given credentials signed its certificate, even one that has expired. */
   readonly ours: boolean;
-  /** It hung up on the credentials given, where a server that takes them starts to speak HTTP/2. */
+  /** Whether it hung up on the given credentials. A server that takes them starts to speak HTTP/2. */
   readonly hungUp: boolean;
 }
 

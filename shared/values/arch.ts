@@ -9,7 +9,7 @@ const ALIASES: Partial<Record<string, Arch>> = {
   aarch64: "arm64",
 };
 
-/** Takes the kernel's, Node's or Go's name. Undefined for a processor that kkctl does not support. */
+/** The architecture that the kernel, Node.js or Go calls by this name, or undefined if kkctl does not support it. */
 export function archOf(name: string): Arch | undefined {
   return ALIASES[name];
 }

@@ -38,7 +38,7 @@ export function nthAddress({ family, first }: Cidr, index: number): string {
   return ipaddr.fromByteArray([...Buffer.from(hex, "hex")]).toString();
 }
 
-/** Undefined once the range is used up. */
+/** The subnet of this prefix length at `index` in a range, or undefined if the range has too few. */
 export function nthSubnet(cidr: Cidr, prefix: number, index: number): Cidr | undefined {
   const first = cidr.first + (BigInt(index) << BigInt(BITS[cidr.family] - prefix));
   return first < endOf(cidr) ? { family: cidr.family, first, prefix } : undefined;

@@ -42,7 +42,7 @@ export function formatHostPort({ host, port }: HostPort): string {
   return `${host.includes(":") ? `[${host}]` : host}${port === undefined ? "" : `:${port}`}`;
 }
 
-/** A URL's `hostname` has an IPv6 address in brackets. */
+/** Takes off the brackets that a URL's `hostname` has around an IPv6 address. */
 export function withoutBrackets(hostname: string): string {
   return hostname.replace(/^\[|\]$/g, "");
 }

@@ -4,7 +4,9 @@ export interface OsRelease {
   readonly version: string;
 }
 
-/** openEuler writes its ID with a capital, and Kylin its version as both V10 and v10. */
+const ENTERPRISE_LINUX = ["rhel", "centos", "rocky", "almalinux", "ol"];
+
+/** Compares IDs or versions in any case: openEuler writes its ID with a capital, and Kylin has both V10 and v10. */
 export function sameOsName(a: string, b: string): boolean {
   return a.toLowerCase() === b.toLowerCase();
 }
@@ -14,8 +16,6 @@ export function isRelease(found: OsRelease, wanted: OsRelease): boolean {
   const start = `${found.version}.`.slice(0, wanted.version.length + 1);
   return sameOsName(found.os, wanted.os) && sameOsName(start, `${wanted.version}.`);
 }
-
-const ENTERPRISE_LINUX = ["rhel", "centos", "rocky", "almalinux", "ol"];
 
 /** The major version of RHEL that a system is, or rebuilds. Others number their releases their own way. */
 export function enterpriseLinuxOf({ os, version }: OsRelease): number | undefined {

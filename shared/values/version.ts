@@ -17,7 +17,7 @@ export function parseVersion(text: string): Version {
   return { major: Number(match[1]), minor: Number(match[2]), patch: Number(match[3]), suffix: match[4] ?? "" };
 }
 
-/** With a leading `v`. */
+/** The version with a leading `v`. */
 export function formatVersion(version: Version): string {
   return `v${bareVersion(version)}`;
 }
@@ -26,7 +26,7 @@ export function bareVersion({ major, minor, patch, suffix }: Version): string {
   return `${major}.${minor}.${patch}${suffix}`;
 }
 
-/** Orders by the numbers alone. */
+/** Orders versions by their numbers alone, and ignores any suffix. */
 export function compareVersions(a: Version, b: Version): number {
   return a.major - b.major || a.minor - b.minor || a.patch - b.patch;
 }

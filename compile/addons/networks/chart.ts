@@ -23,9 +23,11 @@ export interface PluginChart {
   readonly repository: string;
   readonly chart: string;
   readonly namespace: string;
-  /** The chart's pinned version, the oldest whose values these fit, and the Kubernetes minor that the first needs. */
+  /** The version that a plan gets by default. */
   readonly version: string;
+  /** The oldest version that these values fit. */
   readonly oldestVersion: string;
+  /** The oldest minor version of Kubernetes that the default version runs on. */
   readonly oldestKubernetes: number;
   /** The first version that these values no longer fit, where one is known. */
   readonly firstUnfitVersion?: string;
@@ -36,7 +38,7 @@ export interface PluginChart {
   /** Whether its pods get their addresses from their node's own subnet, given `network.values`. Else it has its own pools. */
   takesNodeSubnets?(own: Values): boolean;
   values(input: PluginInput): Values;
-  /** What rendering the chart with those values finds, by its version with a `v`. The pinned one must be here. */
+  /** The images that rendering the chart finds, by its version with a `v`. The default version must be here. */
   readonly renderedImages: Readonly<Partial<Record<string, readonly string[]>>>;
   /** Images that it starts later, which rendering cannot find. `tag` is the version with a `v`. */
   startedImages?(tag: string, own: Values): string[];
@@ -46,11 +48,11 @@ export interface PluginChart {
   readonly siblings?: readonly string[];
   /** Dotted paths that `network.values` may not set, as the image list would then be wrong. */
   readonly reserved?: readonly string[];
-  /** Its other form, which `installFrom: manifest` asks for. */
+  /** The plugin's plain manifest, which `installFrom: manifest` asks for. */
   readonly manifest?: PluginManifest;
 }
 
-/** What the reference bridge plugin makes. */
+/** The interfaces that the reference bridge plugin makes. */
 export const BRIDGE_INTERFACES = ["cni0", "veth????????"];
 
 export function rangeOf(ranges: readonly Cidr[], family: 4 | 6): Cidr | undefined {
@@ -61,12 +63,13 @@ export function valueAtDotted(values: Values, path: string): unknown {
   return path.split(".").reduce<unknown>((parent, key) => (parent as Values | null | undefined)?.[key], values);
 }
 
-/** A repository's host, and its path. */
+/** Splits a repository into its host and its path. */
 export function splitHost(repository: string): [string, string] {
   const slash = repository.indexOf("/");
   return [repository.slice(0, slash), repository.slice(slash + 1)];
 }
 
+/** The name that nodes pull for a published repository, with no tag. */
 export function namedRepository(source: string, naming: Naming): string {
   return formatImageRef({ ...nameImage(parseImageRef(source), naming), tag: undefined });
 }

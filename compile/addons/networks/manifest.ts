@@ -13,14 +13,14 @@ export interface PluginManifest {
   readonly firstUnfitVersion?: string;
   /** What `network.values` may hold. */
   readonly values: z.ZodObject;
-  /** Those of them that a running cluster cannot follow. */
+  /** The keys of `values` that cannot change on a running cluster. */
   readonly fixedValues: readonly string[];
-  /** Every form needs an IPv4 range. */
+  /** Whether it takes an IPv6 range beside the IPv4 range that every manifest needs. */
   readonly allowsDualStack: boolean;
   /** Whether all traffic between nodes' pods goes through the plugin's UDP tunnel. */
   usesTunnel(network: Network): boolean;
   url(tag: string, network: Network): string;
-  /** Those that the manifest names, where that is known without it. */
+  /** The images that the manifest names, if they are known without fetching it. */
   images(tag: string, network: Network): string[] | undefined;
   configure(objects: PublishedObjects, tag: string, network: Network): void;
 }
@@ -64,13 +64,13 @@ export class PublishedObjects {
     object.spec = { ...object.spec, replicas };
   }
 
-  /** With the init containers. */
+  /** A DaemonSet's containers, its init containers included. */
   containers(daemonSet: string): Container[] {
     const pod = this.#object(`DaemonSet/${daemonSet}`).spec?.template?.spec;
     return [...(pod?.initContainers ?? []), ...(pod?.containers ?? [])];
   }
 
-  /** Its image must have this tag, or the manifest is another release's. */
+  /** One container of a DaemonSet. Its image must have this tag, or the manifest is another release's. */
   container(daemonSet: string, name: string, tag: string): Container {
     const container = this.containers(daemonSet).find((found) => found.name === name);
     if (!container) throw lacks(`the container ${name} in DaemonSet/${daemonSet}`);

@@ -57,7 +57,7 @@ function hasInternalAddresses({ nodes }: Spec): boolean {
   return nodes.some(({ internalAddress }) => internalAddress !== undefined);
 }
 
-/** `addresses` are by node name, where they have been resolved. */
+/** kkctl's values for the chart, with the plan's merged over them. `addresses` are the resolved ones, by node name. */
 function pluginValues(
   plugin: PluginChart,
   plan: Plan,
@@ -134,7 +134,10 @@ function networkChart(spec: Spec, plugin: PluginChart): PlannedAddon[] {
   ];
 }
 
-/** A chart and a manifest make other objects, so a change between them would take the pods' network away. */
+/**
+ * The plugin's settings that a running cluster must keep. A chart and a manifest make other objects, so a change
+ * between them would take the pods' network away.
+ */
 function fixedFields(chart: PluginChart, plan: Plan, before: Plan): FixedFields {
   const networkOf = (either: Plan): KubernetesSpec["network"] => kubernetesOf(either).network;
   const { manifest } = chart;

@@ -19,16 +19,19 @@ import { isAdopted, isMarked } from "./nodes.ts";
 type Settings = KubernetesSpec["kubelet"]["config"];
 
 /** Fields of the cluster's kubelet configuration that are about one host or its files. A new node has its own. */
-const OF_ONE_HOST = new Set([
+const HOST_SPECIFIC_FIELDS = new Set([
   ...["address", "authentication", "cgroupDriver", "containerRuntimeEndpoint", "resolvConf", "staticPodPath"],
   ...["tlsCertFile", "tlsPrivateKeyFile"],
 ]);
 
-/** Its control planes decide whether a cluster is an adopted one, so nothing of it need be stored elsewhere. */
+/**
+ * A control plane of the cluster, if that is an adopted one. The control planes' facts decide this, so it need not be
+ * stored.
+ */
 export function adoptedControlPlane(plan: Plan, found: readonly Surveyed[]): Surveyed | undefined {
   if (plan.spec.kubernetes?.distribution !== "kubeadm") return undefined;
   const running = found.filter(({ facts }) => facts.kubernetes?.controlPlane);
-  // One that was joined by hand does not make a cluster of kkctl's own an adopted one.
+  // A control plane that was joined by hand does not turn a cluster of kkctl's own into an adopted one.
   if (!running.every(isAdopted)) return undefined;
   const allAnswer = plan.spec.nodes.filter(isControlPlane).every((node) => found.some((each) => each.node === node));
   return allAnswer || running.some(isMarked) ? running[0] : undefined;
@@ -50,14 +53,14 @@ export function asAdopted(plan: Plan, controlPlane: Surveyed, cluster?: FoundClu
   const network = { ...noNetwork, makesNodesReady: plan.network.makesNodesReady };
   return {
     ...withSpec(plan, { ...plan.spec, kubernetes }),
-    distribution: sparingTheCluster(plan, cluster),
+    distribution: forAdoptedCluster(plan, cluster),
     network,
     builtInAddons: plan.builtInAddons.map((addon) => (addon === plan.network ? network : addon)),
   };
 }
 
 /** The plan's distribution, except for what the whole cluster shares: its settings, its DNS and an etcd that runs apart. */
-function sparingTheCluster(written: Plan, cluster: FoundCluster | undefined): Distribution {
+function forAdoptedCluster(written: Plan, cluster: FoundCluster | undefined): Distribution {
   const inner = distributionOf(written);
   const ofKubelets =
     <Node extends Surveyed, Item>(list: (node: Node) => Item[]) =>
@@ -86,15 +89,18 @@ function sparingTheCluster(written: Plan, cluster: FoundCluster | undefined): Di
     },
     artifacts: ofKubelets(inner.artifacts),
     install: ofKubelets(inner.install),
-    settle: ofKubelets((target: Target) => inner.settle(target).map((one) => withoutWorkersRights(one, target))),
+    settle: ofKubelets((target: Target) => inner.settle(target).map((one) => withoutWorkerKubeconfig(one, target))),
     configureCluster: () => [],
     forget: (primary, node, replaced) =>
       inner.forget(primary, { ...node, roles: node.roles.filter((role) => role !== "etcd") }, replaced),
   };
 }
 
-/** kkctl gives no rights in a cluster that it did not make, so a worker there cannot ask its kubelet for its settings. */
-function withoutWorkersRights(planned: Step, { node }: Target): Step {
+/**
+ * Takes the kubeconfig out of a worker's check of its kubelet. kkctl grants no rights in a cluster that it did not
+ * make, so the worker could not ask for the kubelet's settings.
+ */
+function withoutWorkerKubeconfig(planned: Step, { node }: Target): Step {
   const { kind } = planned;
   if (kind.case !== "runningKubelet" || isControlPlane(node)) return planned;
   return { ...planned, kind: { ...kind, value: { ...kind.value, kubeconfig: "" } } };
@@ -102,7 +108,9 @@ function withoutWorkersRights(planned: Step, { node }: Target): Step {
 
 function forNewNodes(plan: Plan, cluster: FoundCluster): Partial<KubernetesSpec> {
   const { kubelet } = kubernetesOf(plan);
-  const shared = Object.entries(JSON.parse(cluster.kubeletJson) as Settings).filter(([key]) => !OF_ONE_HOST.has(key));
+  const shared = Object.entries(JSON.parse(cluster.kubeletJson) as Settings).filter(
+    ([key]) => !HOST_SPECIFIC_FIELDS.has(key),
+  );
   return {
     kubelet: { ...kubelet, config: merged(Object.fromEntries(shared), kubelet.config) as Settings },
     kubeProxy: { config: JSON.parse(cluster.kubeProxyJson) as Settings },
@@ -110,7 +118,10 @@ function forNewNodes(plan: Plan, cluster: FoundCluster): Partial<KubernetesSpec>
   };
 }
 
-/** A balancer that runs on each node does not come to a new one by itself, so there kkctl's HAProxy stands in. */
+/**
+ * The balancer for new nodes. A balancer that runs on each node does not come to a new one by itself, so there kkctl's
+ * HAProxy stands in.
+ */
 function balancerFor(plan: Plan, cluster: FoundCluster): KubernetesSpec["loadBalancer"] {
   const { type, address } = kubernetesOf(plan).loadBalancer;
   if (type === "haproxy" || isLoopback(URL.parse(cluster.kubeProxyServer)?.hostname)) return { type: "haproxy" };

@@ -11,7 +11,7 @@ import type { NetworkPlugin } from "../../core/addon.ts";
 import type { Plan } from "../../core/plan.ts";
 import type { Surveyed } from "../../core/target.ts";
 
-/** A field of the plan, and what runs. */
+/** A field of the plan, with its planned value and the value that the running cluster has. */
 export interface Comparison {
   readonly field: FieldPath;
   readonly planned: string;
@@ -27,6 +27,7 @@ const at = (field: string, planned: unknown, found: unknown): Comparison => ({
   found: textOf(found),
 });
 
+/** The cluster-wide settings in which the plan differs from what runs. */
 export function clusterMismatches(plan: Plan, cluster: FoundCluster): Comparison[] {
   const { network, domain, kubeProxy, kubeadm } = kubernetesOf(plan);
   const config = JSON.parse(cluster.kubeadmJson) as Table;
@@ -48,6 +49,7 @@ export function clusterMismatches(plan: Plan, cluster: FoundCluster): Comparison
   ].filter(differs);
 }
 
+/** The settings in which the plan differs from what runs on one node. */
 export function nodeMismatches({ plan, facts }: Surveyed, node: FoundNode, plugins: KnownPlugins): Comparison[] {
   const { version, kubelet, network } = kubernetesOf(plan);
   const running = Object.entries(plugins).flatMap(([name, { cniType }]) =>
@@ -99,7 +101,10 @@ function controlPlaneComparisons({ plan, facts }: Omit<Surveyed, "node">, node: 
   ];
 }
 
-/** A plan that says nothing of etcd's place suits any that is not stacked, which is adopted as external. */
+/**
+ * Compares etcd's place and flags. A plan that says nothing of etcd's place suits any that is not stacked, which is
+ * adopted as external.
+ */
 function etcdComparisons(plan: Plan, node: FoundNode): Comparison[] {
   const { dataDir, extraArgs, external } = kubernetesOf(plan).etcd;
   const stacked = node.components.etcd?.flags;

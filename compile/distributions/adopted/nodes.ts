@@ -9,7 +9,13 @@ import { fileStep, step } from "../../core/steps.ts";
 import type { Surveyed } from "../../core/target.ts";
 import { kubeadmTimers } from "../kubeadm/maintenance.ts";
 
-/** Something other than kkctl brought the node into a kubeadm cluster, so Kubernetes on it is not kkctl's to change. */
+const MARKER = fileStep(
+  ADOPTED_MARKER,
+  "kkctl has adopted this node. It leaves the kubelet and the control plane as it found them.\n",
+);
+const ADOPTION = create(ChangeSchema, { step: "kubernetes:adopt", summary: "adopt the node as it runs" });
+
+/** Whether something other than kkctl brought the node into a kubeadm cluster. kkctl leaves Kubernetes on it alone. */
 export function isAdopted({ facts: { kubernetes } }: Pick<Surveyed, "facts">): boolean {
   return kubernetes?.joined === true && !kubernetes.managed && !kubernetes.k3s;
 }
@@ -19,14 +25,8 @@ export function isMarked({ facts }: Pick<Surveyed, "facts">): boolean {
   return facts.owned.includes(MARKER.id);
 }
 
-const MARKER = fileStep(
-  ADOPTED_MARKER,
-  "kkctl has adopted this node. It leaves the kubelet and the control plane as it found them.\n",
-);
-const ADOPTION = create(ChangeSchema, { step: "kubernetes:adopt", summary: "adopt the node as it runs" });
-
-/** kubeadm, except on the nodes that something else has set up. Nodes that join later are kkctl's own in every way. */
-export function sparingAdoptedNodes(kubeadm: Distribution): Distribution {
+/** Decorates kubeadm so that it leaves adopted nodes alone. Nodes that join later are kkctl's own in every way. */
+export function skippingAdoptedNodes(kubeadm: Distribution): Distribution {
   return {
     ...kubeadm,
     isMember: (facts) => kubeadm.isMember(facts) || isMarked({ facts }),
@@ -40,7 +40,7 @@ export function sparingAdoptedNodes(kubeadm: Distribution): Distribution {
   };
 }
 
-/** Only a removal by name clears an adopted node. Its kubelet would otherwise register it again. */
+/** Steps that clear an adopted worker when it is removed by name. Its kubelet would otherwise register it again. */
 function workerRemoval({ plan }: Surveyed): Step[] {
   const disable = { name: "disable the kubelet", argv: ["systemctl", "disable", KUBELET_UNIT], timeoutSeconds: 60 };
   const folders = [...kubeletLeftovers(plan), "/var/lib/cni"];

@@ -11,6 +11,7 @@ import { hasJoined, type Surveyed } from "../../core/target.ts";
 import { type Comparison, clusterMismatches, etcdServers, type KnownPlugins, nodeMismatches } from "./mismatches.ts";
 import { isMarked } from "./nodes.ts";
 
+/** A surveyed node, with its agent's description of the Kubernetes that runs there. */
 export interface Described extends Surveyed {
   readonly description: FoundNode;
 }
@@ -27,7 +28,10 @@ export interface Findings {
   readonly leaving: readonly Surveyed[];
 }
 
-/** kkctl changes nothing of Kubernetes on an adopted node. So what the plan says of it must hold already. */
+/**
+ * Refusals and warnings for an adopted cluster. kkctl changes nothing of Kubernetes on an adopted node, so what the
+ * plan says of that must hold already.
+ */
 export function adoptionProblems(findings: Findings, plugins: KnownPlugins): Problem[] {
   const { plan, cluster, adopted } = findings;
   const registered = new Map(cluster.nodes.map((node) => [node.name, node]));
@@ -40,7 +44,7 @@ export function adoptionProblems(findings: Findings, plugins: KnownPlugins): Pro
     ...nodePluginProblems(plan),
     ...membershipProblems(findings),
     ...etcdProblems(findings),
-    ...(adopted.every(isMarked) ? [] : [announcement(findings)]),
+    ...(adopted.every(isMarked) ? [] : [adoptionNotice(findings)]),
     ...unusedFields(findings),
   ];
 }
@@ -91,7 +95,7 @@ function identityProblems(surveyed: Described, registered: RegisteredNode | unde
     return refuse("internalAddress", message, "Give the node that internalAddress.");
   }
   if (description.kubelet) return [];
-  // Once it is adopted, the plan may be what mends it.
+  // For a node that is adopted already this is only a warning, as the plan may be what mends its kubelet.
   return refuse(
     "name",
     "the kubelet is not running, so its settings cannot be checked",
@@ -181,14 +185,14 @@ function etcdProblems({ plan, adopted }: Findings): Problem[] {
   ];
 }
 
-function announcement({ adopted }: Findings): Problem {
+function adoptionNotice({ adopted }: Findings): Problem {
   const nodes = adopted.filter((surveyed) => !isMarked(surveyed)).map(({ node }) => node.name);
   const message =
     "the node is in a running cluster, and is adopted: its Kubernetes, network plugin, DNS and balancer stay as they are";
   return warning(message, "docs/guides/adoption.md says what kkctl does for such a node.", { nodes });
 }
 
-/** Settings for what is left alone, and that cannot be compared with it. */
+/** Warns of settings that have no effect in an adopted cluster, and that cannot be compared with what runs. */
 function unusedFields({ plan, adopted }: Findings): Problem[] {
   const { dns, network, etcd, loadBalancer, kubeadm } = kubernetesOf(plan);
   const isExternal = adopted.some(({ description }) => etcdServers(description).length > 0);

@@ -66,12 +66,14 @@ const OWN_KEYS = new Set([
   ...["disable-agent", "disable-etcd", "disable-apiserver"],
 ]);
 
-/** Before 1.32, k3s gives the kubelet these as flags, and a flag beats the file. */
+/** Kubelet settings that k3s passes as flags before 1.32. A flag beats the configuration file. */
 const KUBELET_FLAGS = new Set([
   ...["address", "authentication", "authorization", "evictionHard", "evictionMinimumReclaim", "healthzBindAddress"],
   ...["protectKernelDefaults", "readOnlyPort", "resolvConf", "serializeImagePulls", "staticPodPath", "tlsCertFile"],
   ...["tlsPrivateKeyFile", "cgroupDriver", "clusterDNS", "clusterDomain"],
 ]);
+
+export const k3sChecks: readonly Check[] = [distributionMatches, k3sCanExpress, k3sKeysAreFree, k3sCanNameImages];
 
 function distributionMatches({ kubernetes }: Spec, report: Report): void {
   if (!kubernetes) return;
@@ -143,7 +145,7 @@ function k3sKeysAreFree({ kubernetes }: Spec, report: Report): void {
   }
 }
 
-/** k3s renames its own images only as a whole: see `mirroredFolder`. */
+/** Refuses a renaming that k3s cannot follow. It renames its own images only as a whole: see `mirroredFolder`. */
 function k3sCanNameImages(spec: Spec, report: Report): void {
   const { registry } = spec.images;
   if (!registry || !isK3s(spec)) return;
@@ -168,5 +170,3 @@ function k3sCanNameImages(spec: Spec, report: Report): void {
     report(["images"], `k3s cannot be told to pull ${formatImageRef(names[0].ref)}`, remedy);
   }
 }
-
-export const k3sChecks: readonly Check[] = [distributionMatches, k3sCanExpress, k3sKeysAreFree, k3sCanNameImages];

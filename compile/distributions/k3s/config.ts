@@ -18,7 +18,29 @@ export const KUBELET_CONFIG = `${K3S_CONFIG_FOLDER}/kubelet.yaml`;
 
 type Settings = Record<string, unknown>;
 
-/** config.yaml. It names the files that hold the tokens, and has none itself. */
+/** The flag for each field of kube-proxy's configuration. A file would void all the flags that k3s gives it. */
+const KUBE_PROXY_FLAGS: Partial<Record<string, string>> = {
+  mode: "proxy-mode",
+  metricsBindAddress: "metrics-bind-address",
+  healthzBindAddress: "healthz-bind-address",
+  nodePortAddresses: "nodeport-addresses",
+  oomScoreAdj: "oom-score-adj",
+  "conntrack.maxPerCore": "conntrack-max-per-core",
+  "conntrack.min": "conntrack-min",
+  "conntrack.tcpEstablishedTimeout": "conntrack-tcp-timeout-established",
+  "conntrack.tcpCloseWaitTimeout": "conntrack-tcp-timeout-close-wait",
+  "iptables.masqueradeAll": "masquerade-all",
+  "iptables.masqueradeBit": "iptables-masquerade-bit",
+  "iptables.syncPeriod": "iptables-sync-period",
+  "iptables.minSyncPeriod": "iptables-min-sync-period",
+  "ipvs.scheduler": "ipvs-scheduler",
+  "ipvs.strictARP": "ipvs-strict-arp",
+  "ipvs.excludeCIDRs": "ipvs-exclude-cidrs",
+  "ipvs.syncPeriod": "ipvs-sync-period",
+  "ipvs.minSyncPeriod": "ipvs-min-sync-period",
+};
+
+/** The node's config.yaml. It names the files that hold the tokens, and has none itself. */
 export function nodeConfig(target: Target): Settings {
   const { plan, node } = target;
   const { agentConfig, serverConfig } = kubernetesOf(plan).k3s;
@@ -28,16 +50,14 @@ export function nodeConfig(target: Target): Settings {
   return withoutEmpty(settings);
 }
 
-/** A server joins through the primary, since on a control plane the endpoint's name means the node itself. */
+/**
+ * The settings that count only as a node enters the cluster. A server joins through the primary, since on a control
+ * plane the endpoint's name means the node itself.
+ */
 export function entryConfig(target: Target, primary?: Target): Settings {
   const { plan, node } = target;
   const taints = taintsOf(plan, node).map(({ key, value, effect }) => `${key}${value ? `=${value}` : ""}:${effect}`);
   return withoutEmpty({ ...(isControlPlane(node) && etcdEntry(primary)), "node-taint": taints });
-}
-
-function etcdEntry(primary?: Target): Settings {
-  if (!primary) return { "cluster-init": true };
-  return { server: urlOf({ host: addressOf(primary, primary.node), port: apiServerPort(primary.plan) }) };
 }
 
 export function kubeletConfig(plan: Plan): Settings {
@@ -46,6 +66,22 @@ export function kubeletConfig(plan: Plan): Settings {
     kind: "KubeletConfiguration",
     ...kubernetesOf(plan).kubelet.config,
   };
+}
+
+/** Each field of `kubeProxy.config`, with its flag if it has one. */
+export function kubeProxyFields({
+  kubeProxy,
+}: KubernetesSpec): { path: readonly string[]; flag: string | undefined; value: string }[] {
+  return leavesOf(kubeProxy.config).map(({ path, value }) => ({
+    path,
+    flag: KUBE_PROXY_FLAGS[path.join(".")],
+    value: [value].flat().join(),
+  }));
+}
+
+function etcdEntry(primary?: Target): Settings {
+  if (!primary) return { "cluster-init": true };
+  return { server: urlOf({ host: addressOf(primary, primary.node), port: apiServerPort(primary.plan) }) };
 }
 
 function commonSettings(target: Target): Settings {
@@ -111,37 +147,4 @@ function urlOf(address: { host: string; port: number }): string {
 function withoutEmpty(settings: Settings): Settings {
   const isEmpty = (value: unknown): boolean => value === undefined || (Array.isArray(value) && value.length === 0);
   return Object.fromEntries(Object.entries(settings).filter(([, value]) => !isEmpty(value)));
-}
-
-/** A configuration file would void all the flags that k3s gives kube-proxy, so each field goes as its own flag. */
-const FLAGS: Partial<Record<string, string>> = {
-  mode: "proxy-mode",
-  metricsBindAddress: "metrics-bind-address",
-  healthzBindAddress: "healthz-bind-address",
-  nodePortAddresses: "nodeport-addresses",
-  oomScoreAdj: "oom-score-adj",
-  "conntrack.maxPerCore": "conntrack-max-per-core",
-  "conntrack.min": "conntrack-min",
-  "conntrack.tcpEstablishedTimeout": "conntrack-tcp-timeout-established",
-  "conntrack.tcpCloseWaitTimeout": "conntrack-tcp-timeout-close-wait",
-  "iptables.masqueradeAll": "masquerade-all",
-  "iptables.masqueradeBit": "iptables-masquerade-bit",
-  "iptables.syncPeriod": "iptables-sync-period",
-  "iptables.minSyncPeriod": "iptables-min-sync-period",
-  "ipvs.scheduler": "ipvs-scheduler",
-  "ipvs.strictARP": "ipvs-strict-arp",
-  "ipvs.excludeCIDRs": "ipvs-exclude-cidrs",
-  "ipvs.syncPeriod": "ipvs-sync-period",
-  "ipvs.minSyncPeriod": "ipvs-min-sync-period",
-};
-
-/** Each field of `kubeProxy.config`, with its flag if it has one. */
-export function kubeProxyFields({
-  kubeProxy,
-}: KubernetesSpec): { path: readonly string[]; flag: string | undefined; value: string }[] {
-  return leavesOf(kubeProxy.config).map(({ path, value }) => ({
-    path,
-    flag: FLAGS[path.join(".")],
-    value: [value].flat().join(),
-  }));
 }

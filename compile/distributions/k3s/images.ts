@@ -18,7 +18,7 @@ const COMPONENTS = {
   runtimes: undefined,
 } as const;
 
-/** Tags differ from one release to the next, and only the release knows them: so by default its archive is used. */
+/** Whether k3s's images come from its air-gap archive. That is the default, as only a release knows its own tags. */
 export function usesArchive({ k3s }: KubernetesSpec): boolean {
   return k3s.images.length === 0;
 }
@@ -51,17 +51,17 @@ export function k3sImages(spec: Spec): WantedImage[] {
   return [pause, ...others];
 }
 
-function isPause({ repository }: ImageRef): boolean {
-  return /[-/]pause$/.test(repository);
-}
-
 /**
- * k3s can put a host before the names of its own images. For any other change of name it pulls them from a mirror of
- * docker.io, with `rancher` rewritten to this folder.
+ * The folder that replaces `rancher` in the names of k3s's images, if the plan changes more than their host. k3s can
+ * set only the host by itself, so it then pulls them through a mirror of docker.io that rewrites the path.
  */
 export function mirroredFolder({ images }: Spec): string | undefined {
   const source = parseImageRef(PAUSE);
   const { repository } = nameImage(source, images);
   if (!images.registry || repository === source.repository) return undefined;
   return posix.relative(`/${images.registry.path}`, `/${posix.dirname(repository)}`);
+}
+
+function isPause({ repository }: ImageRef): boolean {
+  return /[-/]pause$/.test(repository);
 }

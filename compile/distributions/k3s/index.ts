@@ -87,7 +87,7 @@ export const k3s: Distribution = {
       ...unitSteps(target),
     ];
   },
-  // The kubelet of k3s does not renew its own certificate, so agents have that timer too.
+  // The kubelet of k3s does not renew its own certificate, so k3s agents have that timer too.
   settle: (target) => [
     runningStep(target, true),
     ...maintenanceSteps(target, renewalJob(target, "when due"), backupJob(target)),
@@ -100,7 +100,7 @@ export const k3s: Distribution = {
   join: (target, primary) => [enterStep(target, primary)],
 
   stage: archiveSteps,
-  // The new binary does it all when it starts.
+  // The new binary upgrades the node when it starts.
   upgrade: () => [],
 
   retire: ({ node }) => (isControlPlane(node) ? [step("k3s:retire", { case: "k3sRetire", value: {} })] : []),
@@ -112,7 +112,7 @@ export const k3s: Distribution = {
 
   backUp: (target) => runNowSteps(backupJob(target)),
   restore: restorePhases,
-  // The server stops for it, and its member of etcd with it.
+  // The server stops for a renewal, and its member of etcd with it.
   renewCertificates: (target) => [...quorumCheckSteps(target), ...runNowSteps(renewalJob(target, "now"))],
 };
 

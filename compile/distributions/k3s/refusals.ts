@@ -8,6 +8,7 @@ import type { Surveyed } from "../../core/target.ts";
 import { mirroredFolder } from "./images.ts";
 import { isK3s } from "./unit.ts";
 
+/** Something that a plan may need of k3s, and that older releases lack. */
 interface Need {
   applies(plan: Plan): boolean;
   lack(plan: Plan): string;
@@ -17,7 +18,7 @@ interface Need {
   readonly since: readonly (readonly [minor: number, patch: number])[];
 }
 
-/** From these on, k3s treats an image's own registry apart from its mirrors. */
+/** The first releases in which k3s treats an image's own registry apart from its mirrors. */
 const DEFAULT_ENDPOINT: Need["since"] = [
   [26, 13],
   [27, 10],
@@ -48,7 +49,12 @@ const NEEDS: readonly Need[] = [
   },
 ];
 
-/** Such a plan is valid and renders, so that its files can be compared with those of a running cluster. */
+const INTERMEDIATE_RELEASE = "v1.33.7+k3s3";
+
+/**
+ * Refuses a release of k3s that is too old for the plan. Such a plan is still valid and renders, so that its files can
+ * be compared with those of a running cluster.
+ */
 export function k3sRefusals(plan: Plan): Problem[] {
   const version = isK3s(plan.spec) ? plan.spec.kubernetes?.version : undefined;
   if (!version) return [];
@@ -65,14 +71,10 @@ export function k3sRefusals(plan: Plan): Problem[] {
   });
 }
 
-function oldestFor(version: Version, since: Need["since"]): string | undefined {
-  const first = since.find(([minor]) => minor >= version.minor);
-  return first && !atLeast(version, 1, ...first) ? `v1.${first.join(".")}+k3s1` : undefined;
-}
-
-const K3S_STEPPING_STONE = "v1.33.7+k3s3";
-
-/** k3s has etcd built in. Its 1.34 has etcd 3.6, and so have the releases of 1.33 from some time after v1.33.9. */
+/**
+ * Why the etcd inside k3s cannot take this upgrade, if it cannot. k3s 1.34 has etcd 3.6, and so have the releases of
+ * 1.33 from some time after v1.33.9.
+ */
 export function k3sEtcdSkew(plan: Plan, servers: readonly Surveyed[]): Advice | undefined {
   const mayHave36 = (release: Version): boolean => atLeast(release, 1, 33, 10);
   const wanted = kubernetesOf(plan).version;
@@ -83,12 +85,17 @@ export function k3sEtcdSkew(plan: Plan, servers: readonly Surveyed[]): Advice | 
   if (!unfit || !mayHave36(wanted) || running.some(mayHave36)) return undefined;
   return {
     message: `the etcd in k3s ${formatVersion(unfit)} is older than v3.5.26, which every member must run before 3.6`,
-    remedy: `Apply ${K3S_STEPPING_STONE}, then ${formatVersion(wanted)}.`,
+    remedy: `Apply ${INTERMEDIATE_RELEASE}, then ${formatVersion(wanted)}.`,
   };
 }
 
+function oldestFor(version: Version, since: Need["since"]): string | undefined {
+  const first = since.find(([minor]) => minor >= version.minor);
+  return first && !atLeast(version, 1, ...first) ? `v1.${first.join(".")}+k3s1` : undefined;
+}
+
 function hasEtcd3526(release: Version): boolean {
-  const first = parseVersion(release.minor < 33 ? "v1.32.11+k3s3" : K3S_STEPPING_STONE);
+  const first = parseVersion(release.minor < 33 ? "v1.32.11+k3s3" : INTERMEDIATE_RELEASE);
   const build = ({ suffix }: Version): number => Number(/k3s(\d+)$/.exec(suffix)?.[1] ?? 1);
   return (compareVersions(release, first) || build(release) - build(first)) >= 0;
 }

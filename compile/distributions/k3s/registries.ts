@@ -10,8 +10,9 @@ const REGISTRIES_FILE = "/etc/rancher/k3s/registries.yaml";
 const TLS_FOLDER = "/etc/rancher/k3s/registry-certs";
 
 /**
- * k3s reads these only when it starts, so each restarts `unit`. It tries the upstream after every endpoint, so an
- * offline plan also needs `disable-default-registry-endpoint: true` in its config.yaml.
+ * Steps that write registries.yaml and its certificates. k3s reads these only when it starts, so each restarts `unit`.
+ * It tries the upstream after every endpoint, so an offline plan also needs `disable-default-registry-endpoint: true`
+ * in its config.yaml.
  */
 export function k3sRegistrySteps(plan: Plan, unit: string): Step[] {
   const model = plan.registryModel();

@@ -12,7 +12,7 @@ import type { Target } from "../../core/target.ts";
 import { entryConfig } from "./config.ts";
 import { runningStep } from "./unit.ts";
 
-/** The other servers keep their data until the first one serves the snapshot. */
+/** The phases of a restore on k3s. The other servers keep their data until the first one serves the snapshot. */
 export function restorePhases(snapshot: Blob): RestorePhase[] {
   const firstOf = (target: Target): Target => ({
     ...target,
@@ -20,7 +20,7 @@ export function restorePhases(snapshot: Blob): RestorePhase[] {
   });
   const isFirst = (target: Target): boolean => firstOf(target).node === target.node;
   const enter = (target: Target, primary?: Target): Step[] => {
-    if (!primary) refuseDoomedRestore(target);
+    if (!primary) refuseS3WithOldAgent(target);
     const value = { snapshot: primary ? undefined : snapshot, config: yamlDocuments(entryConfig(target, primary)) };
     return [step("k3s:restore", { case: "k3sRestore", value }), runningStep(target, true)];
   };
@@ -35,8 +35,8 @@ export function restorePhases(snapshot: Blob): RestorePhase[] {
   ];
 }
 
-/** It would fail only once every server had stopped. */
-function refuseDoomedRestore({ plan, node, facts }: Target): void {
+/** Refuses a restore that an old agent cannot finish, which would otherwise fail only once every server had stopped. */
+function refuseS3WithOldAgent({ plan, node, facts }: Target): void {
   const { agentConfig, serverConfig } = kubernetesOf(plan).k3s;
   if (!{ ...agentConfig, ...serverConfig }["etcd-s3"] || hasFeature(facts, "k3s-restore-beside-s3")) return;
   throw new KkError({
@@ -47,7 +47,7 @@ function refuseDoomedRestore({ plan, node, facts }: Target): void {
   });
 }
 
-/** A kubelet would wait for revisions that etcd has yet to reach again. */
+/** Restarts a k3s agent, whose kubelet would otherwise wait for revisions that etcd has yet to reach again. */
 function restartStep({ plan }: Target): Step {
   const argv = ["systemctl", "restart", K3S_AGENT_UNIT];
   const value = { name: "restart k3s", argv, timeoutSeconds: kubernetesOf(plan).readyTimeout };

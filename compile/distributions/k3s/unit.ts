@@ -13,7 +13,7 @@ export function isK3s({ kubernetes }: Pick<Spec, "kubernetes">): boolean {
   return kubernetes?.distribution === "k3s";
 }
 
-/** k3s runs flannel itself, with its own CNI programs. */
+/** Whether the network is the Flannel that k3s runs itself, with its own CNI programs. */
 export function hasOwnFlannel(spec: Pick<Spec, "kubernetes">): boolean {
   return isK3s(spec) && spec.kubernetes?.network.plugin === "flannel";
 }
@@ -39,7 +39,7 @@ export function runningStep({ plan, node }: Target, running: boolean): Step {
   return step(`service:${value.unit}`, { case: "service", value });
 }
 
-// A server that waits for its peers after a power cut must be left to, so the deadline is kkctl's and not systemd's.
+// systemd sets no deadline, as a server may wait long for its peers after a power cut. kkctl's step has one instead.
 // With KillMode=process, pods outlive a restart.
 function unitFile(role: string, environment: string): string {
   return `[Unit]

@@ -9,17 +9,10 @@ import { PKI } from "../../../shared/kubeadm.ts";
 import { formatImageRef } from "../../../shared/registry/reference.ts";
 import { formatCidr } from "../../../shared/values/cidr.ts";
 import { atLeast, formatVersion } from "../../../shared/values/version.ts";
-import { oversplitRanges, type SettingFinding, settingFindings } from "../../cluster/setting-problems.ts";
+import { rangesWithTooManySubnets, type SettingFinding, settingFindings } from "../../cluster/setting-problems.ts";
 import type { Plan } from "../../core/plan.ts";
-import { beyondKubeadm } from "./images.ts";
+import { namesKubeadmCannotPull } from "./images.ts";
 import { flagPaths, isWithin } from "./volumes.ts";
-
-function kubeadmCanNameImages(spec: Spec, report: Report): void {
-  const [first] = beyondKubeadm(spec);
-  if (!first) return;
-  const remedy = "Rewrite the registry that it comes from as a whole.";
-  report(["images", "rewrite"], `kubeadm cannot be told to pull ${formatImageRef(first)}`, remedy);
-}
 
 /** Settings that other parts of the plan are derived from, with the field that sets each. */
 const RESERVED = {
@@ -30,6 +23,33 @@ const RESERVED = {
   dns: "dns",
   certificatesDir: "",
 } as const;
+
+export const kubeadmChecks: readonly Check[] = [
+  kubeadmCanNameImages,
+  versionIsSupported,
+  etcdUnderSystemdFits,
+  passThroughFits,
+];
+
+/** The most host bits that kubeadm takes in a service range, up to 1.34 at least. */
+const MOST_SERVICE_BITS = 20;
+
+/** Settings that Kubernetes would take, and that kubeadm refuses or cannot carry out. */
+export function kubeadmLimits(plan: Plan): Problem[] {
+  const kubernetes = kubernetesOf(plan);
+  return settingFindings(
+    plan,
+    [...rangesWithTooManySubnets(kubernetes, 4), ...serviceRanges(kubernetes)],
+    unmountedEtcdPaths(plan, kubernetes),
+  );
+}
+
+function kubeadmCanNameImages(spec: Spec, report: Report): void {
+  const [first] = namesKubeadmCannotPull(spec);
+  if (!first) return;
+  const remedy = "Rewrite the registry that it comes from as a whole.";
+  report(["images", "rewrite"], `kubeadm cannot be told to pull ${formatImageRef(first)}`, remedy);
+}
 
 function versionIsSupported({ kubernetes }: Spec, report: Report): void {
   if (!kubernetes || (kubernetes.version.major === 1 && atLeast(kubernetes.version, 1, 22))) return;
@@ -63,16 +83,6 @@ function etcdUnderSystemdFits(spec: Spec, report: Report): void {
   }
 }
 
-export const kubeadmChecks: readonly Check[] = [
-  kubeadmCanNameImages,
-  versionIsSupported,
-  etcdUnderSystemdFits,
-  passThroughFits,
-];
-
-/** kubeadm's limit, up to 1.34 at least. */
-const MOST_SERVICE_BITS = 20;
-
 function serviceRanges({ network, version }: KubernetesSpec): SettingFinding[] {
   if (atLeast(version, 1, 35)) return [];
   return network.serviceCIDR.flatMap((range): SettingFinding[] => {
@@ -84,8 +94,8 @@ function serviceRanges({ network, version }: KubernetesSpec): SettingFinding[] {
   });
 }
 
-/** kubeadm has no way to give etcd's pod another volume. */
-function unseenByEtcd(plan: Plan, { etcd }: KubernetesSpec): SettingFinding[] {
+/** Finds paths in etcd's flags that its pod cannot see. kubeadm has no way to give that pod another volume. */
+function unmountedEtcdPaths(plan: Plan, { etcd }: KubernetesSpec): SettingFinding[] {
   if (etcdPlacement(plan) !== "stacked") return [];
   return flagPaths(etcd.extraArgs)
     .filter(({ path }) => !isWithin(path, etcd.dataDir) && !isWithin(path, `${PKI}/etcd`))
@@ -94,14 +104,4 @@ function unseenByEtcd(plan: Plan, { etcd }: KubernetesSpec): SettingFinding[] {
       `etcd's pod cannot see ${path} on the node, and loses what it writes there`,
       `Use a path in ${etcd.dataDir} or ${PKI}/etcd, or run etcd with \`etcd.systemd: true\`.`,
     ]);
-}
-
-/** Settings that Kubernetes would take, and that kubeadm refuses or cannot carry out. */
-export function kubeadmLimits(plan: Plan): Problem[] {
-  const kubernetes = kubernetesOf(plan);
-  return settingFindings(
-    plan,
-    [...oversplitRanges(kubernetes, 4), ...serviceRanges(kubernetes)],
-    unseenByEtcd(plan, kubernetes),
-  );
 }

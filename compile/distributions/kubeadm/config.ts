@@ -10,7 +10,7 @@ import { subnetFlags } from "../../cluster/pod-subnets.ts";
 import type { Plan } from "../../core/plan.ts";
 import { criEndpoint } from "../../core/runtime.ts";
 import { addressOf, type Target } from "../../core/target.ts";
-import { etcdElsewhere } from "./etcd.ts";
+import { externalEtcdConfig } from "./etcd.ts";
 import { kubeadmImageSettings } from "./images.ts";
 import { kubeadmHeader, usesV1beta4 } from "./program.ts";
 import { extraVolumesOf } from "./volumes.ts";
@@ -61,7 +61,7 @@ export function clusterConfiguration(target: Target): object {
     etcd:
       etcdPlacement(plan) === "stacked"
         ? { local: { ...images.etcd, dataDir: etcd.dataDir, ...extraArgs(plan, etcd.extraArgs) } }
-        : { external: etcdElsewhere(target) },
+        : { external: externalEtcdConfig(target) },
     dns: images.dns,
   };
   const volumes = POD_SECTIONS.flatMap((section) => {
@@ -95,7 +95,7 @@ function ignoredChecks({ plan, facts }: Target): string[] {
   const checks = pause.imageTag ? [...new Set([...given, "ImagePull", "CreateJob"])] : given;
   // kubeadm refuses cgroup v1 whatever the kubelet is set to. kkctl's own preflight has asked for `failCgroupV1: false`.
   const refusesCgroups = atLeast(version, 1, 35) && facts.host?.cgroupVersion === 1;
-  // These two refuse a kernel before 4.19, though RHEL 8's 4.18 has what they need. Later ones only warn.
+  // kubeadm 1.32 and 1.33 refuse a kernel before 4.19, though RHEL 8's 4.18 will do. Later releases only warn.
   const refusesKernel = [32, 33].includes(version.minor) && /^4\.18\..*\.el8/.test(facts.host?.kernel ?? "");
   return (refusesCgroups || refusesKernel) && !isGiven("systemverification")
     ? [...checks, "SystemVerification"]

@@ -10,21 +10,12 @@ import { kubeadmImageSettings } from "./images.ts";
  * By minor version of etcd 3: the patch that its makers ask of every member before the next minor, and one that is
  * published as an image and as an archive. Before 3.5.26, 3.6 can bring back removed members and take voters for learners.
  */
-const STEPPING_STONES: Partial<Record<number, { least: number; version: string; imageTag: string }>> = {
+const INTERMEDIATE_RELEASES: Partial<Record<number, { least: number; version: string; imageTag: string }>> = {
   5: { least: 26, version: "v3.5.32", imageTag: "3.5.32-0" },
   6: { least: 11, version: "v3.6.13", imageTag: "v3.6.13" },
 };
 
-/** The release of etcd that an image tag such as `3.5.21-0` or `v3.6.5` names, if it names one. */
-function etcdVersionOfTag(tag: string): Version | undefined {
-  const release = /^v?\d{1,4}\.\d{1,4}\.\d{1,4}(?!\d)/.exec(tag)?.[0];
-  return release === undefined ? undefined : parseVersion(release);
-}
-
-function plannedVersion(plan: Plan): Version | undefined {
-  return kubernetesOf(plan).etcd.version ?? etcdVersionOfTag(kubeadmImageSettings(plan).etcd.imageTag);
-}
-
+/** Why etcd cannot go from the releases that its members run to the planned one, if it cannot. */
 export function kubeadmEtcdSkew(
   plan: Plan,
   before: Plan | undefined,
@@ -32,7 +23,7 @@ export function kubeadmEtcdSkew(
 ): Advice | undefined {
   const apart = etcdPlacement(plan) === "dedicated";
   const reported = members.map(({ facts }) => etcdVersionOfTag(facts.etcdVersion));
-  // The first release's agents do not report it.
+  // The first release's agents do not report etcd's version, so the last applied plan stands in.
   const comparable =
     before?.spec.kubernetes?.distribution === "kubeadm" && etcdPlacement(before) === etcdPlacement(plan);
   if (apart && comparable && reported.includes(undefined) && defaultHasMoved(before) && defaultHasMoved(plan)) {
@@ -56,12 +47,12 @@ export function kubeadmEtcdSkew(
     };
   }
   if (wanted.minor <= oldest.minor) return undefined;
-  const stone = STEPPING_STONES[oldest.minor];
+  const via = INTERMEDIATE_RELEASES[oldest.minor];
   // Once a member has gone on, the only way is forward.
-  if (stone && oldest.patch < stone.least && newest.minor === oldest.minor) {
-    const value = apart ? stone.version : stone.imageTag;
+  if (via && oldest.patch < via.least && newest.minor === oldest.minor) {
+    const value = apart ? via.version : via.imageTag;
     return {
-      message: `${step}: every member must run v3.${oldest.minor}.${stone.least} or later first`,
+      message: `${step}: every member must run v3.${oldest.minor}.${via.least} or later first`,
       remedy:
         `Keep the present Kubernetes version, set ${field} to ${value} and apply. Then apply this plan. ` +
         `To leave etcd as it is, set ${field} to ${apart ? formatVersion(oldest) : "the tag that it runs"}.`,
@@ -74,7 +65,17 @@ export function kubeadmEtcdSkew(
   };
 }
 
-/** The first release's table of images ended at 1.36, and gave later versions that one's etcd. */
+/** The release of etcd that an image tag such as `3.5.21-0` or `v3.6.5` names, if it names one. */
+function etcdVersionOfTag(tag: string): Version | undefined {
+  const release = /^v?\d{1,4}\.\d{1,4}\.\d{1,4}(?!\d)/.exec(tag)?.[0];
+  return release === undefined ? undefined : parseVersion(release);
+}
+
+function plannedVersion(plan: Plan): Version | undefined {
+  return kubernetesOf(plan).etcd.version ?? etcdVersionOfTag(kubeadmImageSettings(plan).etcd.imageTag);
+}
+
+/** Whether the plan's default etcd differs from that of kkctl's first release, whose table of images ended at 1.36. */
 function defaultHasMoved(plan: Plan): boolean {
   const { version, etcd } = kubernetesOf(plan);
   return atLeast(version, 1, 37) && !etcd.version && !etcd.imageTag;

@@ -18,14 +18,26 @@ import { binaryStep, kubeadmHeader } from "./program.ts";
 
 const PROGRAMS = "/usr/local/lib/kkctl-etcd";
 
-/** The release whose image kubeadm would run, unless the plan names one. */
+const EXTERNAL_ETCD_FILES = {
+  ca: "/etc/kkctl/external-etcd/ca.crt",
+  clientCert: "/etc/kkctl/external-etcd/client.crt",
+  clientKey: "/etc/kkctl/external-etcd/client.key",
+} as const;
+
+export const dedicatedEtcd: DedicatedEtcd = {
+  shareCa: (seed) => [etcdCertificatesStep(seed, { shareCa: true })],
+  enter: (target, seed) => [
+    binaryStep(target, "kubeadm"),
+    etcdCertificatesStep(target, { createCa: target.node === seed.node }),
+    ...(runsEtcdApart(target.plan, target.node) ? [...etcdInstallSteps(target), joinStep(target, seed)] : []),
+  ],
+  isUpgradedBy: ({ kind }) => kind.case === "archive" && kind.value.destination === PROGRAMS,
+};
+
+/** The release of etcd: the one that the plan names, or else the one whose image kubeadm would run. */
 export function etcdVersion(plan: Plan): Version {
   const { imageTag } = kubeadmImageSettings(plan).etcd;
   return kubernetesOf(plan).etcd.version ?? { ...parseVersion(imageTag), suffix: "" };
-}
-
-function releaseName(surveyed: Surveyed): string {
-  return `etcd-${formatVersion(etcdVersion(surveyed.plan))}-linux-${archOfNode(surveyed)}`;
 }
 
 export function etcdProgram(surveyed: Surveyed, name: string): string {
@@ -41,6 +53,51 @@ export function etcdArtifacts(surveyed: Surveyed): Artifact[] {
   return runsEtcdApart(surveyed.plan, surveyed.node) ? [etcdRelease(surveyed)] : [];
 }
 
+export function dedicatedEtcdSteps(target: Target): Step[] {
+  return runsEtcdApart(target.plan, target.node) ? [...etcdInstallSteps(target), serviceStep(ETCD_UNIT, true)] : [];
+}
+
+export function etcdResetSteps(surveyed: Surveyed): Step[] {
+  const { plan, node } = surveyed;
+  if (!needsEtcdCertificates(surveyed)) return [];
+  const dataDir = runsEtcdApart(plan, node) ? kubernetesOf(plan).etcd.dataDir : "";
+  return [step("etcd:reset", { case: "etcdReset", value: { dataDir } })];
+}
+
+export function externalEtcdSteps({ plan, node }: Target): Step[] {
+  const { external } = kubernetesOf(plan).etcd;
+  if (!external || !isControlPlane(node)) return [];
+  return (["ca", "clientCert", "clientKey"] as const).flatMap((field) => {
+    const value = external[field];
+    const options = { sensitive: field === "clientKey", source: plan.locate("kubernetes", "etcd", "external", field) };
+    return value === undefined ? [] : fileStep(EXTERNAL_ETCD_FILES[field], textOf(value), options);
+  });
+}
+
+/** kubeadm's `etcd.external`, for an etcd that is not stacked. */
+export function externalEtcdConfig(target: Target): object {
+  const { plan } = target;
+  const { external } = kubernetesOf(plan).etcd;
+  if (external) {
+    return {
+      endpoints: external.endpoints.map(({ origin }) => origin),
+      caFile: external.ca && EXTERNAL_ETCD_FILES.ca,
+      certFile: external.clientCert && EXTERNAL_ETCD_FILES.clientCert,
+      keyFile: external.clientKey && EXTERNAL_ETCD_FILES.clientKey,
+    };
+  }
+  const members = plan.spec.nodes.filter((node) => runsEtcdApart(plan, node));
+  const { caFile, certFile, keyFile } = etcdAccess(
+    { ...target, node: { ...target.node, roles: ["control-plane"] } },
+    target.node,
+  );
+  return { endpoints: members.map((member) => etcdUrl(target, member, "client")).sort(), caFile, certFile, keyFile };
+}
+
+function releaseName(surveyed: Surveyed): string {
+  return `etcd-${formatVersion(etcdVersion(surveyed.plan))}-linux-${archOfNode(surveyed)}`;
+}
+
 /** What a member has before it first starts. */
 function etcdInstallSteps(target: Target): Step[] {
   const options = { restart: [ETCD_UNIT], source: target.plan.locate("kubernetes", "etcd") };
@@ -48,10 +105,6 @@ function etcdInstallSteps(target: Target): Step[] {
     step("archive:etcd", { case: "archive", value: { blob: blobOf(target, key), destination: PROGRAMS } }, options),
     fileStep(`/etc/systemd/system/${ETCD_UNIT}`, unitFile(target), options),
   ]);
-}
-
-export function dedicatedEtcdSteps(target: Target): Step[] {
-  return runsEtcdApart(target.plan, target.node) ? [...etcdInstallSteps(target), serviceStep(ETCD_UNIT, true)] : [];
 }
 
 function etcdCertificatesStep(target: Target, ca: { createCa?: boolean; shareCa?: boolean } = {}): Step {
@@ -73,13 +126,6 @@ function etcdCertificatesStep(target: Target, ca: { createCa?: boolean; shareCa?
     ...(isControlPlane(node) ? ["apiserver-etcd-client"] : []),
   ];
   return step("etcd:certificates", { case: "etcdCertificates", value: { config, names, ...ca } });
-}
-
-export function etcdResetSteps(surveyed: Surveyed): Step[] {
-  const { plan, node } = surveyed;
-  if (!needsEtcdCertificates(surveyed)) return [];
-  const dataDir = runsEtcdApart(plan, node) ? kubernetesOf(plan).etcd.dataDir : "";
-  return [step("etcd:reset", { case: "etcdReset", value: { dataDir } })];
 }
 
 // Which members to start with depends on who has joined by then, so the agent writes that to a file of its own.
@@ -123,42 +169,6 @@ WantedBy=multi-user.target
 `;
 }
 
-const FILES = {
-  ca: "/etc/kkctl/external-etcd/ca.crt",
-  clientCert: "/etc/kkctl/external-etcd/client.crt",
-  clientKey: "/etc/kkctl/external-etcd/client.key",
-} as const;
-
-export function externalEtcdSteps({ plan, node }: Target): Step[] {
-  const { external } = kubernetesOf(plan).etcd;
-  if (!external || !isControlPlane(node)) return [];
-  return (["ca", "clientCert", "clientKey"] as const).flatMap((field) => {
-    const value = external[field];
-    const options = { sensitive: field === "clientKey", source: plan.locate("kubernetes", "etcd", "external", field) };
-    return value === undefined ? [] : fileStep(FILES[field], textOf(value), options);
-  });
-}
-
-/** kubeadm's `etcd.external`, for an etcd that is not stacked. */
-export function etcdElsewhere(target: Target): object {
-  const { plan } = target;
-  const { external } = kubernetesOf(plan).etcd;
-  if (external) {
-    return {
-      endpoints: external.endpoints.map(({ origin }) => origin),
-      caFile: external.ca && FILES.ca,
-      certFile: external.clientCert && FILES.clientCert,
-      keyFile: external.clientKey && FILES.clientKey,
-    };
-  }
-  const members = plan.spec.nodes.filter((node) => runsEtcdApart(plan, node));
-  const { caFile, certFile, keyFile } = etcdAccess(
-    { ...target, node: { ...target.node, roles: ["control-plane"] } },
-    target.node,
-  );
-  return { endpoints: members.map((member) => etcdUrl(target, member, "client")).sort(), caFile, certFile, keyFile };
-}
-
 function joinStep(target: Target, seed: Target): Step {
   const { plan, node } = target;
   const value = {
@@ -170,13 +180,3 @@ function joinStep(target: Target, seed: Target): Step {
   };
   return step("etcd:join", { case: "etcdJoin", value });
 }
-
-export const dedicatedEtcd: DedicatedEtcd = {
-  shareCa: (seed) => [etcdCertificatesStep(seed, { shareCa: true })],
-  enter: (target, seed) => [
-    binaryStep(target, "kubeadm"),
-    etcdCertificatesStep(target, { createCa: target.node === seed.node }),
-    ...(runsEtcdApart(target.plan, target.node) ? [...etcdInstallSteps(target), joinStep(target, seed)] : []),
-  ],
-  isUpgradedBy: ({ kind }) => kind.case === "archive" && kind.value.destination === PROGRAMS,
-};

@@ -35,7 +35,7 @@ const MINORS: Readonly<Record<number, Minor>> = {
 const MOVED_AT: Readonly<Record<number, number>> = { 22: 17, 23: 15, 24: 9 };
 
 /** What `kubeadm config images list` prints, in its order. A release newer than the table gets the newest tags. */
-export function tabledImages(version: Version): ImageRef[] {
+export function imagesFromTable(version: Version): ImageRef[] {
   const moved = atLeast(version, 1, 25) || version.patch >= (MOVED_AT[version.minor] ?? Number.POSITIVE_INFINITY);
   const registry = { host: moved ? "registry.k8s.io" : "k8s.gcr.io" };
   const { pause, coredns, etcd } = latestUpTo(MINORS, version.minor) ?? OLDEST;

@@ -8,7 +8,7 @@ import { formatImageRef, type ImageRef, parseImageRef } from "../../../shared/re
 import { formatHostPort } from "../../../shared/values/host.ts";
 import type { Plan } from "../../core/plan.ts";
 import type { ResolvedImages, WantedImage } from "../../core/target.ts";
-import { tabledImages } from "./image-table.ts";
+import { imagesFromTable } from "./image-table.ts";
 
 interface ComponentImage {
   readonly imageRepository: string;
@@ -34,25 +34,6 @@ export function kubeadmImages(spec: Spec, resolved?: ResolvedImages): WantedImag
   return configuredImages(spec, resolved).filter(({ source }) => isStacked || lastSegment(source) !== "etcd");
 }
 
-/** With etcd's image, even where none runs. */
-function configuredImages({ kubernetes }: Spec, resolved?: ResolvedImages): WantedImage[] {
-  if (kubernetes?.distribution !== "kubeadm") return [];
-  return (resolved?.kubeadmImages ?? tabledImages(kubernetes.version)).map((listed): WantedImage => {
-    const name = lastSegment(listed);
-    const section = SECTIONS[name];
-    const tag = section && kubernetes[section].imageTag;
-    const publisher = section && section !== "pause" ? kubernetes[section].imageSource : undefined;
-    const image = publisher ? parseImageRef(posix.join(formatHostPort(publisher), publisher.path, name)) : listed;
-    const source = { ...image, tag: tag ?? listed.tag };
-    return {
-      source,
-      field: tag ? ["kubernetes", section, "imageTag"] : ["kubernetes", "version"],
-      neededOn: ({ plan, node }) =>
-        inCluster(plan, node) && (ON_WORKERS.includes(name) || node.roles.includes("control-plane")),
-    };
-  });
-}
-
 export function kubeadmImageSettings({ spec }: Plan, resolved?: ResolvedImages): KubeadmImageSettings {
   const named = namedImages(spec, resolved);
   const find = (name: string): ImageRef => {
@@ -73,7 +54,7 @@ export function kubeadmImageSettings({ spec }: Plan, resolved?: ResolvedImages):
 }
 
 /** Planned names that kubeadm's configuration cannot express: it fixes each last segment, and has one folder for most. */
-export function beyondKubeadm(spec: Spec): ImageRef[] {
+export function namesKubeadmCannotPull(spec: Spec): ImageRef[] {
   const named = [...namedImages(spec)];
   const shared = named.map(([, ref]) => folderOf(ref))[0];
   return named
@@ -81,6 +62,25 @@ export function beyondKubeadm(spec: Spec): ImageRef[] {
       ([name, ref]) => lastSegment(ref) !== name || !(WITH_OWN_REPOSITORY.includes(name) || folderOf(ref) === shared),
     )
     .map(([, ref]) => ref);
+}
+
+/** The images in kubeadm's configuration. They include etcd's, even where no pod runs it. */
+function configuredImages({ kubernetes }: Spec, resolved?: ResolvedImages): WantedImage[] {
+  if (kubernetes?.distribution !== "kubeadm") return [];
+  return (resolved?.kubeadmImages ?? imagesFromTable(kubernetes.version)).map((listed): WantedImage => {
+    const name = lastSegment(listed);
+    const section = SECTIONS[name];
+    const tag = section && kubernetes[section].imageTag;
+    const publisher = section && section !== "pause" ? kubernetes[section].imageSource : undefined;
+    const image = publisher ? parseImageRef(posix.join(formatHostPort(publisher), publisher.path, name)) : listed;
+    const source = { ...image, tag: tag ?? listed.tag };
+    return {
+      source,
+      field: tag ? ["kubernetes", section, "imageTag"] : ["kubernetes", "version"],
+      neededOn: ({ plan, node }) =>
+        inCluster(plan, node) && (ON_WORKERS.includes(name) || node.roles.includes("control-plane")),
+    };
+  });
 }
 
 function namedImages(spec: Spec, resolved?: ResolvedImages): Map<string, ImageRef> {

@@ -16,7 +16,7 @@ import { formatHostPort } from "../../../shared/values/host.ts";
 import { etcdChangeRefusals } from "../../cluster/changes.ts";
 import { apiServerPort, endpointAddress } from "../../cluster/endpoint.ts";
 import { etcdAccess } from "../../cluster/etcd.ts";
-import { borrowedEndpointSteps, hostsSteps } from "../../cluster/hosts-file.ts";
+import { hostsSteps, joinEndpointSteps } from "../../cluster/hosts-file.ts";
 import { runNowSteps } from "../../cluster/maintenance.ts";
 import { kubeletLeftovers, networkLeftovers } from "../../cluster/node-steps.ts";
 import type { Distribution } from "../../core/distribution.ts";
@@ -116,10 +116,10 @@ export const kubeadm: Distribution = {
       reset: resetScope(target),
     };
     const join = step("kubeadm:join", { case: "kubeadmJoin", value }, { source: target.plan.locate("kubernetes") });
-    const borrowed = borrowedEndpointSteps(target, primary);
-    if (borrowed.length === 0) return [join];
+    const viaPrimary = joinEndpointSteps(target, primary);
+    if (viaPrimary.length === 0) return [join];
     const restart = step("kubeadm:kube-proxy", { case: "restartKubeProxy", value: { node: target.node.name } });
-    return [...borrowed, join, ...hostsSteps(target), restart];
+    return [...viaPrimary, join, ...hostsSteps(target), restart];
   },
 
   stage: (target) => [binaryStep(target, "kubeadm")],

@@ -24,13 +24,16 @@ export function kubeVipImages(spec: Spec): WantedImage[] {
   ];
 }
 
-/** From 1.29, admin.conf gets its rights only late in `kubeadm init`, which may need the address before then. */
+/**
+ * Steps that start kube-vip for `kubeadm init`, which may need its address. From 1.29 it uses super-admin.conf, as
+ * admin.conf gets its rights only late in that command.
+ */
 export function kubeVipBeforeInit(first: Target): Step[] {
   if (balancerOf(first.plan) !== "kube-vip") return [];
   return [manifestStep(first, atLeast(kubernetesOf(first.plan).version, 1, 29) ? SUPER_ADMIN : ADMIN_KUBECONFIG)];
 }
 
-/** For a node that has joined, and so has admin.conf. */
+/** Steps that run kube-vip on a control plane that has joined, and so has admin.conf. */
 export function kubeVipSteps(target: Target): Step[] {
   const { plan, node } = target;
   if (balancerOf(plan) !== "kube-vip" || !isControlPlane(node)) return [];

@@ -67,7 +67,7 @@ function flags(target: Target): Record<string, string> {
     "root-dir": kubelet.dataDir,
     "container-runtime-endpoint": criEndpoint(plan.runtime),
     ...(atLeast(version, 1, 24) ? {} : { "container-runtime": "remote" }),
-    // It keeps the sandbox image from being collected, until the runtime's pin takes over.
+    // This flag keeps the sandbox image from being collected, until the runtime's pin takes over.
     ...(atLeast(version, 1, 30) ? {} : { "pod-infra-container-image": pause }),
     ...kubelet.extraArgs,
   };

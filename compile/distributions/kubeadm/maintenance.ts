@@ -48,19 +48,6 @@ cd "$folder"
 printf '%s\n' etcd-*T*Z.db | sort -r | tail -n +$((keep + 1)) | xargs -r rm --
 `;
 
-export function backupJob(target: Target): TimerJob {
-  const { plan, node } = target;
-  const { folder, keep } = kubernetesOf(plan).etcd.backup;
-  const { url, caFile, certFile, keyFile } = etcdAccess(target, node);
-  return {
-    name: "etcd-backup",
-    description: "Save a snapshot of etcd",
-    script: BACKUP,
-    args: [folder, String(keep), url, caFile, certFile, keyFile],
-    source: plan.locate("kubernetes", "etcd", "backup"),
-  };
-}
-
 const renewalScript = (shell: RuntimeShell): string => String.raw`#!/bin/sh
 # Managed by kkctl. Renews the node's certificates if one expires within the given seconds, or at once for "now".
 set -eu
@@ -135,6 +122,19 @@ rm "$pending"
 echo "the certificates are renewed"
 `;
 
+export function backupJob(target: Target): TimerJob {
+  const { plan, node } = target;
+  const { folder, keep } = kubernetesOf(plan).etcd.backup;
+  const { url, caFile, certFile, keyFile } = etcdAccess(target, node);
+  return {
+    name: "etcd-backup",
+    description: "Save a snapshot of etcd",
+    script: BACKUP,
+    args: [folder, String(keep), url, caFile, certFile, keyFile],
+    source: plan.locate("kubernetes", "etcd", "backup"),
+  };
+}
+
 export function renewalJob(target: Target, when: "now" | "when due"): TimerJob {
   const { plan, node } = target;
   const api = isControlPlane(node) ? formatHostPort({ host: addressOf(target, node), port: apiServerPort(plan) }) : "";
@@ -147,7 +147,10 @@ export function renewalJob(target: Target, when: "now" | "when due"): TimerJob {
   };
 }
 
-/** Only control planes and members of etcd have timers: a worker's kubelet renews its own certificate. */
+/**
+ * Steps for the timers of a control plane or an etcd member. A worker has none, as its kubelet renews its own
+ * certificate.
+ */
 export function kubeadmTimers(target: Target): Step[] {
   if (!isCoreNode(target.plan, target.node)) return [];
   return [

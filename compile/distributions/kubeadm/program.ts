@@ -8,7 +8,7 @@ import type { Plan } from "../../core/plan.ts";
 import { fileStep } from "../../core/steps.ts";
 import { archOfNode, blobOf, type Surveyed, type Target } from "../../core/target.ts";
 
-/** A node that runs only etcd has kubeadm for its certificates. */
+/** The Kubernetes programs that a node gets. A node that runs only etcd has kubeadm for its certificates. */
 export function programsOf({ plan, node }: Surveyed): string[] {
   return ["kubeadm", ...(inCluster(plan, node) ? ["kubelet"] : []), ...(isControlPlane(node) ? ["kubectl"] : [])];
 }

@@ -15,10 +15,13 @@ import { addressOf, type Target } from "../../core/target.ts";
 import { etcdProgram, etcdRelease, etcdVersion } from "./etcd.ts";
 import { kubeadmImageSettings } from "./images.ts";
 
-// Far above any revision that a client has seen, so that every watch ends and every cache is filled anew.
+// This takes etcd far above any revision that a client has seen, so that every watch ends and every cache is refilled.
 const REVISION_BUMP = 1_000_000_000;
 
-/** Every member is unpacked before anything stops, and every API server is stopped before any member changes. */
+/**
+ * The phases of a restore on kubeadm. Every member is unpacked before anything stops, and every API server is stopped
+ * before any member changes.
+ */
 export function restorePhases(snapshot: Blob, runId: string, releases?: ReadonlyMap<string, Blob>): RestorePhase[] {
   const ifMember = (target: Target, steps: Step[]): Step[] => (runsEtcd(target.plan, target.node) ? steps : []);
   const dataDir = ({ plan }: Target): string => kubernetesOf(plan).etcd.dataDir;
@@ -58,7 +61,10 @@ export function restorePhases(snapshot: Blob, runId: string, releases?: Readonly
   ];
 }
 
-/** The images of 3.6 that Kubernetes built itself, up to 3.6.4-0, have no program that can restore. */
+/**
+ * The release of etcd that a stacked member needs for a restore, if any. The images of 3.6 that Kubernetes built
+ * itself, up to 3.6.4-0, have no program that can restore.
+ */
 export function restoreRelease(target: Target): Artifact | undefined {
   const { plan, node, resolved } = target;
   if (!runsEtcd(plan, node) || runsEtcdApart(plan, node)) return undefined;
@@ -96,8 +102,8 @@ function apiReadyStep(target: Target): Step {
 }
 
 /**
- * A node's status is now the snapshot's, and its kubelet would not report again for five minutes or more. Without the
- * bump, it would also wait for revisions that etcd has yet to reach again.
+ * Restarts a worker's kubelet. A node's status is now the snapshot's, and its kubelet would not report again for five
+ * minutes or more. Without the bump, it would also wait for revisions that etcd has yet to reach again.
  */
 function refreshSteps(target: Target): Step[] {
   if (!inCluster(target.plan, target.node) || isControlPlane(target.node)) return [];

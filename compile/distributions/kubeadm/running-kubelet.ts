@@ -38,7 +38,7 @@ const FIELD_OF_FLAG: Readonly<Record<string, string>> = {
   vmodule: "logging.vmodule",
 };
 
-/** Holds the kubelet's process to the plan. An agent that does not know the step would refuse it. */
+/** Steps that check the running kubelet against the plan. An agent that does not know the step gets none. */
 export function runningKubeletSteps(target: Target): Step[] {
   const { plan, facts } = target;
   if (!hasFeature(facts, "running-kubelet")) return [];
@@ -92,7 +92,8 @@ function letters(name: string): string {
 }
 
 /**
- * Before 1.33, the only right that covers /configz also runs commands in pods, and workers are not given that.
+ * The kubeconfig that may read the kubelet's /configz, or "" if none may. Before 1.33, the only right that covers it
+ * also runs commands in pods, and workers are not given that.
  */
 function configzReader(target: Target): string {
   const { plan, node } = target;

@@ -17,8 +17,11 @@ interface Volume {
   readonly pathType?: string;
 }
 
+/** Flags that name a path which the pod writes to. */
 const WRITTEN = ["audit-log-path", "log-file", "log-dir", "cert-dir", "flex-volume-plugin-dir"];
-/** Mounting one of these would hide the image's own files, or show the pod far more than the flag names. */
+/**
+ * Folders that are never mounted: that would hide the image's own files, or show the pod far more than a flag names.
+ */
 const SHARED_FOLDER =
   /^\/(|s?bin|lib|run|tmp|root|home(\/[^/]+)?|etc(\/(kubernetes(\/pki)?|kkctl|ssl|pki))?|usr(\/local)?(\/[^/]+)?|var(\/(lib|run|tmp))?)$/;
 
@@ -62,7 +65,10 @@ export function extraVolumesOf(kubernetes: KubernetesSpec, section: Section): Vo
   return [...given, ...distinct.sort((a, b) => (a.mountPath < b.mountPath ? -1 : 1))];
 }
 
-/** Its folder where that will do, since a mounted file stays the old one when it is replaced, and cannot be rotated. */
+/**
+ * The volume for a path in a flag. It is the path's folder where possible, since a mounted file stays the old one when
+ * it is replaced, and cannot be rotated.
+ */
 function volumeFor(flag: string, path: string): Volume {
   const readOnly = !WRITTEN.includes(flag);
   const folder = flag.endsWith("-dir") ? path : posix.dirname(path);

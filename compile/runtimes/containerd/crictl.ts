@@ -50,7 +50,10 @@ export function getsKubernetes({ plan, facts: { kubernetes } }: Surveyed): boole
   return kubernetes?.kubeletVersion !== wanted || (kubernetes.apiServerVersion || wanted) !== wanted;
 }
 
-/** A node with none gets it when it joins or is upgraded, so that an unchanged plan changes no running node. */
+/**
+ * Whether kkctl gives the node crictl. A node with none gets it when it joins or is upgraded, so that an unchanged plan
+ * changes no running node.
+ */
 function getsCrictl(surveyed: Surveyed): boolean {
   const { facts } = surveyed;
   if (!setsUpKubernetes(surveyed)) return false;

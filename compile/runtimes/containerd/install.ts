@@ -11,27 +11,28 @@ import { type Artifact, chosenOf } from "../../core/artifact.ts";
 import type { Plan } from "../../core/plan.ts";
 import { fileStep, step } from "../../core/steps.ts";
 import { archOfNode, blobOf, hasJoined, type Surveyed, type Target } from "../../core/target.ts";
-import { containerdArtifact, defaultRunc, misfitOf, newContainerd, runcArtifact } from "./releases.ts";
+import { containerdArtifact, defaultRunc, incompatibilityOf, newContainerd, runcArtifact } from "./releases.ts";
 
+/** Where a node's containerd comes from. */
 export type Installation =
   | { readonly source: "existing" }
   | { readonly source: "package"; readonly name: string }
   | {
       readonly source: "upstream";
       readonly version: string;
-      /** Absent if the node is to get the default. */
+      /** The release of runc, unless the node is to get the default. */
       readonly runcVersion?: string;
       /** The node has this release from kkctl already, so its build and its unit stay as they are. */
       readonly kept: boolean;
     };
 
-/** A node's ledger tells by this file which build it has: the two give the same version. */
+/** A file that marks the static build in a node's ledger, since both builds report the same version. */
 const STATIC_MARK = fileStep(
   "/usr/local/share/kkctl/containerd-static",
   "kkctl installed the static build of containerd on this node.\n",
 );
 
-/** Pods inherit this limit. Upstream's unit has it in 1.x, and not in 2.x. */
+/** The limit on open files, which pods inherit. Upstream's unit has it in 1.x, and not in 2.x. */
 const OPEN_FILES = fileStep(`${DROP_IN_FOLDER}/kkctl-open-files.conf`, "[Service]\nLimitNOFILE=infinity\n", {
   restart: [CONTAINERD_UNIT],
 });
@@ -63,7 +64,7 @@ export function defaultContainerdVersion({ spec: { kubernetes, containerd } }: P
   return kubernetes && !atLeast(kubernetes.version, 1, 30) ? "1.7.34" : "2.3.4";
 }
 
-/** The unit's own step then stops the run and names the mask, which nothing need be downloaded for. */
+/** Whether containerd's unit is masked. The unit's own step then stops the run, so nothing need be downloaded. */
 export function isMasked({ facts }: Surveyed): boolean {
   return facts.host?.maskedUnits.includes(CONTAINERD_UNIT) ?? false;
 }
@@ -99,7 +100,7 @@ export function containerdArtifacts(surveyed: Surveyed): Artifact[] {
   return Object.values(upstreamReleases(surveyed) ?? {});
 }
 
-/** Undefined if the node has no containerd from kkctl, and is to get none. */
+/** The downloads of containerd and runc, or undefined if the node does not get them from kkctl. */
 export function upstreamReleases(surveyed: Surveyed): Record<"containerd" | "runc", Artifact> | undefined {
   const installation = installationOf(surveyed);
   return installation.source === "upstream" ? releases(installation, surveyed) : undefined;
@@ -124,7 +125,7 @@ export function installSteps(installation: Installation, target: Target): Step[]
   const restart = [CONTAINERD_UNIT];
   return [
     fileStep("/usr/local/sbin/runc", blobOf(target, runc.key), { mode: 0o755, source }),
-    // Before the release: a node that has that is taken to have all that goes with it.
+    // These come before the archive, as a node that has the archive is taken to have all that goes with it.
     ...(isStatic ? [STATIC_MARK] : []),
     ...(raisesLimit ? [OPEN_FILES] : []),
     step(RELEASE_STEP, { case: "archive", value }, { restart, source }),
@@ -144,10 +145,13 @@ function releases(
   };
 }
 
-/** A node in a cluster keeps one that does not fit, and the plan is refused: only the operator may replace it. */
+/**
+ * Whether the node's own containerd will do. A node in a cluster keeps one that does not fit, and the plan is refused:
+ * only the operator may replace it.
+ */
 function isUsable(surveyed: Surveyed): boolean {
   const found = surveyed.facts.containerd;
   if (!found?.version || !found.killMode || !found.runcVersion) return false;
   const release = parseVersion(found.version);
-  return isSupportedContainerd(release) && (hasJoined(surveyed) || !misfitOf(release, surveyed.plan)?.fatal);
+  return isSupportedContainerd(release) && (hasJoined(surveyed) || !incompatibilityOf(release, surveyed.plan)?.fatal);
 }

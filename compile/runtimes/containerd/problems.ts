@@ -10,44 +10,48 @@ import type { Plan } from "../../core/plan.ts";
 import { hasJoined, setsUpKubernetes, type Target } from "../../core/target.ts";
 import { crictlArtifact, crictlSteps, getsKubernetes, isCrictlStep } from "./crictl.ts";
 import { containerdRelease, installationOf, upstreamReleases } from "./install.ts";
-import { FORMER_RUNC, misfitOf } from "./releases.ts";
+import { FORMER_RUNC, incompatibilityOf } from "./releases.ts";
 
 /** From 2.1 the dynamic build is linked on glibc 2.35, and uses symbols up to this version. */
 const DYNAMIC_GLIBC = "2.34";
 
 /** What is wrong with the containerd, runc and crictl that a node has or would get. */
 export function runtimeProblems(target: Target): Problem[] {
-  return [kubernetesFit, dynamicBuild, formerRunc, unguardedDowngrade, keptThoughExisting, missingCrictl]
+  return [kubernetesFit, dynamicBuild, formerRunc, unguardedDowngrade, existingIsOurs, missingCrictl]
     .flatMap((check) => check(target) ?? [])
     .map((found) => problem({ ...found, nodes: [target.node.name] }));
 }
 
-/** The part of that which needs no node. It is no check of the plan's form, as a stored plan must still open. */
+/**
+ * Refuses a `containerd.version` that the plan's Kubernetes cannot run on. It is not among the checks that parse a
+ * plan, as a stored plan must still open.
+ */
 export function namedReleaseProblems(plan: Plan): Problem[] {
   const named = plan.spec.containerd?.version;
-  const misfit = named && misfitOf(named, plan);
-  if (!misfit?.fatal) return [];
-  const [remedy, source] = [`Use containerd ${misfit.fitting}.`, plan.locate("containerd", "version")];
-  return [problem({ code: "plan-invalid", message: misfit.message, remedy, source })];
+  const incompatibility = named && incompatibilityOf(named, plan);
+  if (!incompatibility?.fatal) return [];
+  const [remedy, source] = [`Use containerd ${incompatibility.fitting}.`, plan.locate("containerd", "version")];
+  return [problem({ code: "plan-invalid", message: incompatibility.message, remedy, source })];
 }
 
 function kubernetesFit(target: Target): ProblemInit | undefined {
   const { plan, facts } = target;
   const { source } = installationOf(target);
-  const misfit = (source === "upstream" || facts.containerd) && misfitOf(containerdRelease(target), plan);
-  if (!misfit) return undefined;
-  const own = `Upgrade the node's containerd to ${misfit.fitting}`;
-  const named = `\`containerd.version\` to a release of ${misfit.fitting}`;
+  const incompatibility =
+    (source === "upstream" || facts.containerd) && incompatibilityOf(containerdRelease(target), plan);
+  if (!incompatibility) return undefined;
+  const own = `Upgrade the node's containerd to ${incompatibility.fitting}`;
+  const named = `\`containerd.version\` to a release of ${incompatibility.fitting}`;
   return {
     code: "host-unsupported",
-    message: misfit.message,
+    message: incompatibility.message,
     remedy: !setsUpKubernetes(target)
       ? `${own}.`
       : source === "upstream"
         ? `Set ${named}.`
-        : `Give the node containerd ${misfit.fitting}, or set \`containerd.source: upstream\` and ${named}.`,
+        : `Give the node containerd ${incompatibility.fitting}, or set \`containerd.source: upstream\` and ${named}.`,
     source: plan.locate("containerd", "version"),
-    warning: !misfit.fatal || !getsKubernetes(target),
+    warning: !incompatibility.fatal || !getsKubernetes(target),
   };
 }
 
@@ -72,7 +76,7 @@ function formerRunc(target: Target): ProblemInit | undefined {
   return { code: "download-failed", message, remedy, warning: true };
 }
 
-/** An agent that can tell which containers would be lost judges this itself. */
+/** Refuses a change of containerd that could lose containers, unless the agent can judge that itself. */
 function unguardedDowngrade(target: Target): ProblemInit | undefined {
   const present = target.facts.containerd?.version;
   if (!present || hasFeature(target.facts, "containerd-downgrade-guard")) return undefined;
@@ -90,7 +94,7 @@ function unguardedDowngrade(target: Target): ProblemInit | undefined {
   };
 }
 
-function keptThoughExisting(target: Target): ProblemInit | undefined {
+function existingIsOurs(target: Target): ProblemInit | undefined {
   const { plan, facts } = target;
   if (plan.spec.containerd?.source !== "existing" || !facts.owned.includes(RELEASE_STEP)) return undefined;
   return {

@@ -6,8 +6,16 @@ import type { Plan } from "../../core/plan.ts";
 export const CONTAINERD_RELEASES = "github.com/containerd/containerd/releases/download";
 export const RUNC_RELEASES = "github.com/opencontainers/runc/releases/download";
 
-/** All that bundles and mirrors made for kkctl 0.1.0 hold. */
+/** The only runc in the bundles and mirrors that were made for kkctl 0.1.0. */
 export const FORMER_RUNC = "1.3.3";
+
+export interface Incompatibility {
+  /** The kubelet would not start. Otherwise the pair is merely untested. */
+  readonly fatal: boolean;
+  readonly message: string;
+  /** The releases that would fit, such as `2.2 or later`. */
+  readonly fitting: string;
+}
 
 export function containerdArtifact(version: string, arch: Arch, build: "static" | "dynamic"): Artifact {
   const name = build === "static" ? "containerd-static" : "containerd";
@@ -15,7 +23,10 @@ export function containerdArtifact(version: string, arch: Arch, build: "static" 
   return { key, checksumKey: `${key}.sha256sum` };
 }
 
-/** The static build runs whatever the node's glibc is. 1.6 has none, but was built on an older glibc than the agent. */
+/**
+ * The archive for a new installation: the static build, which runs on any glibc. 1.6 has none, but was built on an
+ * older glibc than the agent.
+ */
 export function newContainerd(version: string, arch: Arch): Artifact {
   const dynamic = containerdArtifact(version, arch, "dynamic");
   if (!atLeast(parseVersion(version), 1, 7)) return dynamic;
@@ -27,22 +38,14 @@ export function runcArtifact(version: string, arch: Arch): Artifact {
   return { key: `${folder}/runc.${arch}`, checksumKey: `${folder}/runc.sha256sum` };
 }
 
-/** The one that the default release of that series of containerd is tested with. */
+/** The runc that the default release of this series of containerd is tested with. */
 export function defaultRunc(containerd: string, arch: Arch): Artifact {
   const version = atLeast(parseVersion(containerd), 2, 0) ? "1.4.3" : "1.3.6";
   return { ...runcArtifact(version, arch), fallback: runcArtifact(FORMER_RUNC, arch) };
 }
 
-export interface Misfit {
-  /** The kubelet would not start. Otherwise the pair is merely untested. */
-  readonly fatal: boolean;
-  readonly message: string;
-  /** The releases that would fit, such as `2.2 or later`. */
-  readonly fitting: string;
-}
-
 /** Why a release of containerd does not go with the plan's Kubernetes, by containerd's own table of support. */
-export function misfitOf(release: Version, { spec }: Plan): Misfit | undefined {
+export function incompatibilityOf(release: Version, { spec }: Plan): Incompatibility | undefined {
   const kubernetes = spec.kubernetes?.version;
   if (!kubernetes) return undefined;
   const [runtime, kubelet] = [`containerd ${bareVersion(release)}`, `Kubernetes ${formatVersion(kubernetes)}`];

@@ -25,6 +25,11 @@ import { proxyEnvironment } from "../../registry/network.ts";
 import { tlsFileSteps, tlsPaths } from "../../registry/tls-files.ts";
 import { containerdRelease, type Installation, installationOf, installSteps, isMasked } from "./install.ts";
 
+const PROXY_FILE = "/etc/containerd/kkctl-proxy.env";
+
+/** The steps of `hostsFileSteps` by plan and release. They are cached, as they are the same for most nodes. */
+const hostsFileCache = new WeakMap<Plan, Map<string, readonly Step[]>>();
+
 export function containerdSteps(target: Target): Step[] {
   const installation = installationOf(target);
   const earlier = [
@@ -34,6 +39,17 @@ export function containerdSteps(target: Target): Step[] {
     ...proxySteps(target),
   ];
   return [...earlier, configStep(installation, earlier, target), serviceStep(CONTAINERD_UNIT, true)];
+}
+
+/** A registry's folder under certs.d. */
+export function folderOf(registry: string): string {
+  return registry === ANY_REGISTRY ? DEFAULT_FOLDER : registry;
+}
+
+/** Steps that write each hosts.toml and its certificates. containerd reads these at each pull, so none restarts it. */
+export function hostsFileSteps(plan: Plan, release: Version): readonly Step[] {
+  const byRelease = memoised(hostsFileCache, plan, () => new Map<string, readonly Step[]>());
+  return memoised(byRelease, formatVersion(release), () => compileHostsFiles(plan, release));
 }
 
 function configStep(installation: Installation, earlier: readonly Step[], target: Target): Step {
@@ -75,9 +91,7 @@ function sandboxImageOf(target: Target): string | undefined {
   return containerd?.sandboxImage && formatImageRef(nameImage(containerd.sandboxImage, images));
 }
 
-const PROXY_FILE = "/etc/containerd/kkctl-proxy.env";
-
-/** For a unit that would take its containers down with it. It needs only a reload of systemd. */
+/** A drop-in for a unit that would take its containers down with it. It needs only a reload of systemd. */
 function killModeSteps({ facts }: Target): Step[] {
   const dropIn = fileStep(`${DROP_IN_FOLDER}/kkctl-kill-mode.conf`, "[Service]\nKillMode=process\n");
   const found = facts.containerd?.killMode;
@@ -100,20 +114,7 @@ function proxySteps(target: Target): Step[] {
   return [fileStep(PROXY_FILE, file, { ...options, sensitive: true }), dropIn([`EnvironmentFile=${PROXY_FILE}`])];
 }
 
-export function folderOf(registry: string): string {
-  return registry === ANY_REGISTRY ? DEFAULT_FOLDER : registry;
-}
-
-/** By plan and release: they are the same for most nodes. */
-const compiled = new WeakMap<Plan, Map<string, readonly Step[]>>();
-
-/** containerd reads these at each pull, so none of them restarts it. */
-export function hostsFileSteps(plan: Plan, release: Version): readonly Step[] {
-  const byRelease = memoised(compiled, plan, () => new Map<string, readonly Step[]>());
-  return memoised(byRelease, formatVersion(release), () => compile(plan, release));
-}
-
-function compile(plan: Plan, release: Version): Step[] {
+function compileHostsFiles(plan: Plan, release: Version): Step[] {
   const model = plan.registryModel();
   const routes = [...plannedRoutes(model)].map(([registry, hops]) => {
     const thenUpstream = registry === ANY_REGISTRY && !model.offline;

@@ -35,6 +35,20 @@ export const bridge: NetworkPlugin = {
   takesNodeSubnets: () => true,
 };
 
+const WATCH_UNIT_FILE = `[Unit]
+Description=Keep the routes and NAT of the Kubernetes pod network
+After=${UNIT}
+StartLimitIntervalSec=0
+
+[Service]
+ExecStart=/bin/sh ${WATCH_SCRIPT}
+Restart=always
+RestartSec=3
+
+[Install]
+WantedBy=multi-user.target
+`;
+
 function everyNodeHasSubnet({ kubernetes, nodes }: Spec, report: Report): void {
   const members = nodes.filter((node) => isControlPlane(node) || node.roles.includes("worker"));
   // A range with room for no node at all has been reported already.
@@ -59,7 +73,7 @@ function bridgeSteps(target: Target): Step[] {
     fileStep(`/etc/systemd/system/${UNIT}`, unitFile(network.podCIDR), { restart: [UNIT] }),
     step("routes", { case: "routes", value: { routes } }),
     serviceStep(UNIT, true),
-    // Last, so that it is the first to stop when these leave the node.
+    // The watcher comes last, so that it is the first to stop when these leave the node.
     fileStep(WATCH_SCRIPT, watchScript(network.podCIDR), { restart: [WATCH_UNIT] }),
     fileStep(`/etc/systemd/system/${WATCH_UNIT}`, WATCH_UNIT_FILE, { restart: [WATCH_UNIT] }),
     serviceStep(WATCH_UNIT, true),
@@ -91,8 +105,8 @@ function rulesPath({ family }: Cidr): string {
   return `/etc/kkctl/pod-ipv${family}.rules`;
 }
 
-// The accepts matter where something else, such as Docker, has made dropping the policy.
-// A connection to a service that kube-proxy has yet to set up would hang: the first pods' would, CoreDNS's for 30 s.
+// The ACCEPT rules matter where something else, such as Docker, has set the chain's policy to DROP.
+// The REJECT rule keeps a connection to a service that kube-proxy has yet to set up from hanging (CoreDNS's, for 30 s).
 function firewallRules(range: Cidr, serviceRanges: readonly Cidr[]): string {
   const pods = formatCidr(range);
   const unserved = serviceRanges
@@ -147,8 +161,8 @@ WantedBy=multi-user.target
 `;
 }
 
-// The kernel drops a route with its link's address, and says nothing. The subnet's own route does tell of its return.
-// No event tells of a flush of iptables, so that is looked for by the clock.
+// The kernel silently drops routes when their link loses its address, but the return of the subnet's route is an event.
+// A flush of iptables causes no event, so the script polls for that.
 function watchScript(ranges: readonly Cidr[]): string {
   const listings = ranges.map(({ family }) => `ip -${family} route show proto ${ROUTE_PROTOCOL};`);
   const checks = ranges.flatMap(jumpCommands).map(({ check }) => check);
@@ -187,17 +201,3 @@ mend_rules() {
 done
 `;
 }
-
-const WATCH_UNIT_FILE = `[Unit]
-Description=Keep the routes and NAT of the Kubernetes pod network
-After=${UNIT}
-StartLimitIntervalSec=0
-
-[Service]
-ExecStart=/bin/sh ${WATCH_SCRIPT}
-Restart=always
-RestartSec=3
-
-[Install]
-WantedBy=multi-user.target
-`;

@@ -6,6 +6,7 @@ import { publishedPlugin } from "../published.ts";
 import { calicoManifest } from "./manifest.ts";
 
 const CSI_PATH = "installation.kubeletVolumePluginPath";
+/** The operator's image tag for each version of Calico. */
 const OPERATORS = {
   "v3.25.2": "v1.29.6",
   "v3.26.5": "v1.30.11",
@@ -17,7 +18,7 @@ const OPERATORS = {
 
 const ALWAYS = ["node", "cni", "typha", "kube-controllers"];
 
-/** What the operator starts besides, by the value that turns it on. */
+/** Further components that the operator starts, by the chart value that turns each on. */
 const OPTIONAL = {
   "apiServer.enabled": ["apiserver"],
   "goldmane.enabled": ["goldmane"],
@@ -28,11 +29,6 @@ const OPTIONAL = {
 };
 
 const published = (component: string): string => `quay.io/calico/${component}`;
-
-function components(own: Values): string[] {
-  const isOn = (path: string): boolean => ![undefined, false, "None"].some((off) => valueAtDotted(own, path) === off);
-  return [...ALWAYS, ...Object.entries(OPTIONAL).flatMap(([path, names]) => (isOn(path) ? names : []))];
-}
 
 const chart: PluginChart = {
   repository: "https://docs.tigera.io/calico/charts",
@@ -96,3 +92,8 @@ export const calico = publishedPlugin(chart, {
     cniNetworks: ["k8s-pod-network"],
   },
 });
+
+function components(own: Values): string[] {
+  const isOn = (path: string): boolean => ![undefined, false, "None"].some((off) => valueAtDotted(own, path) === off);
+  return [...ALWAYS, ...Object.entries(OPTIONAL).flatMap(([path, names]) => (isOn(path) ? names : []))];
+}

@@ -44,7 +44,7 @@ export const calicoManifest: PluginManifest = {
     const node = objects.container("calico-node", "calico-node", tag);
     const variables = variablesOf(network);
     node.env = [
-      // A detection method may refer to it, as in can-reach=$(NODEIP), so it comes first.
+      // NODEIP comes first, as a detection method may refer to it: can-reach=$(NODEIP).
       { name: "NODEIP", valueFrom: { fieldRef: { fieldPath: "status.hostIP" } } },
       ...(node.env ?? []).filter(({ name }) => !(name in variables)),
       ...Object.entries(variables).map(([name, value]) => ({ name, value: String(value) })),
@@ -90,7 +90,7 @@ function variablesOf(network: Network): Record<string, string | number | boolean
   };
 }
 
-/** The text is a template with bare placeholders, so it cannot be read as JSON. */
+/** Turns on both IP families in the CNI configuration. That is a template with bare placeholders, and not yet JSON. */
 function withBothFamilies(template: string): string {
   const ipam = /"type":\s*"calico-ipam"/;
   if (!ipam.test(template)) throw lacks("calico-ipam in its CNI configuration");

@@ -1,7 +1,7 @@
 import { type PluginChart, rangeOf, type Values, valueAtDotted } from "../chart.ts";
 import { publishedPlugin } from "../published.ts";
 
-/** Envoy has pods of its own from 1.16. */
+/** Envoy's image tag for each version of Cilium. Envoy has pods of its own from 1.16. */
 const ENVOYS = {
   "v1.14.19": undefined,
   "v1.15.3": undefined,

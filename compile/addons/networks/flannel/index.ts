@@ -9,7 +9,7 @@ const chart: PluginChart = {
   chart: "flannel",
   namespace: "kube-flannel",
   version: "v0.27.4",
-  // Earlier ones publish their images elsewhere.
+  // Earlier versions publish their images elsewhere.
   oldestVersion: "v0.26.5",
   oldestKubernetes: 22,
   tunnel: { port: 8472, settings: ["flannel.backend", "flannel.backendPort", "flannel.directRouting"] },

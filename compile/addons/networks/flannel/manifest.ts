@@ -30,7 +30,7 @@ export const flannelManifest: PluginManifest = {
 
   configure(objects, tag, network) {
     const { backend, directRouting } = values.parse(network.values);
-    for (const container of objects.containers("kube-flannel-ds")) catchUp(container, tag);
+    for (const container of objects.containers("kube-flannel-ds")) retagStaleImage(container, tag);
     objects.container("kube-flannel-ds", "kube-flannel", tag);
     objects.editData("kube-flannel-cfg", "net-conf.json", () =>
       JSON.stringify({
@@ -41,8 +41,11 @@ export const flannelManifest: PluginManifest = {
   },
 };
 
-/** Some releases were tagged before the manifest was updated, and only their published copy names the right image. */
-function catchUp(container: Container, tag: string): void {
+/**
+ * Gives the Flannel image this tag. Some releases were tagged before their manifest was updated, so it names an older
+ * image.
+ */
+function retagStaleImage(container: Container, tag: string): void {
   const [, repository, named] = /^(.*\/flannel):(v\d+\.\d+\.\d+)$/.exec(container.image) ?? [];
   if (!named) return;
   const [found, wanted] = [parseVersion(named), parseVersion(tag)];
