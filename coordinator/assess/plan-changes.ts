@@ -1,5 +1,5 @@
 import type { Plan } from "../../compile/core/plan.ts";
-import { idleEntries } from "../../compile/preview/validate.ts";
+import { unmatchedEntryWarnings } from "../../compile/preview/validate.ts";
 import type { PlanNode } from "../../plan/schema/nodes.ts";
 import { problem, toKkError } from "../../shared/errors.ts";
 import type { Problem } from "../../shared/gen/kkctl/v1/common_pb.ts";
@@ -16,7 +16,7 @@ export function refusals(plan: Plan, stored: OperationContext["stored"], options
   return [
     ...(stored ? droppedCluster(plan, stored) : []),
     ...(plan.distribution?.releaseProblems?.(plan) ?? []),
-    ...idleEntries(plan),
+    ...unmatchedEntryWarnings(plan),
     ...renamed(plan, stored, omitted),
     ...(options ? removals(plan, omitted, options) : []),
   ];

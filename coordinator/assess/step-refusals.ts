@@ -3,7 +3,7 @@ import { distributionOf } from "../../compile/core/plan.ts";
 import { hasJoined, type Resolved, type Surveyed, type Target } from "../../compile/core/target.ts";
 import { cleaningSteps } from "../../compile/graph/departure.ts";
 import { hookSteps } from "../../compile/graph/guarded.ts";
-import { movesOf, refusalOf } from "../../compile/refusals/quorum.ts";
+import { etcdChangesOf, quorumProblems } from "../../compile/refusals/quorum.ts";
 import { isControlPlane, servesCluster } from "../../plan/model/nodes.ts";
 import { secretsOf } from "../../plan/secrets.ts";
 import { problem } from "../../shared/errors.ts";
@@ -21,11 +21,11 @@ export async function quorumRefusals(
   context: OperationContext,
 ): Promise<Problem[]> {
   const members = nodes.filter(({ facts }) => facts.kubernetes?.etcd);
-  const moves = movesOf(tasks, nodes);
-  if (refusalOf(moves, members).length === 0) return [];
+  const moves = etcdChangesOf(tasks, nodes);
+  if (quorumProblems(moves, members).length === 0) return [];
   // A member that is only slow, or is electing a leader, has answered by the second look.
   const again = await Promise.all(members.map(({ plan, node }) => survey(plan, [node], context)));
-  return refusalOf(
+  return quorumProblems(
     moves,
     members.map((member, index) => again[index]?.found[0] ?? member),
   );

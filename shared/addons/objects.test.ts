@@ -1,7 +1,7 @@
 import { expect, test } from "vitest";
 import { parse } from "yaml";
 import { valuesIn } from "./documents.ts";
-import { objectsIn, withLastingKept } from "./objects.ts";
+import { objectsIn, withKeepPolicy } from "./objects.ts";
 
 test("objects keep their text, lists are opened, and the namespace has a default", () => {
   const first = "apiVersion: v1\nkind: ConfigMap\nmetadata: {name: a}\ndata: {mode: 0644}\n";
@@ -28,7 +28,7 @@ test.each([
   ['"metadata": {"name": "d", "annotations": {"a": "b"}}\n', { a: "b" }],
   ["metadata: {name: d, annotations: {helm.sh/resource-policy: keep}}\n", {}],
 ])("a volume claim with %j is marked to be kept", (metadata, others) => {
-  expect(parse(withLastingKept(`kind: PersistentVolumeClaim\n${metadata}spec: {a: 1}\n`))).toEqual({
+  expect(parse(withKeepPolicy(`kind: PersistentVolumeClaim\n${metadata}spec: {a: 1}\n`))).toEqual({
     kind: "PersistentVolumeClaim",
     metadata: { name: "d", annotations: { ...others, "helm.sh/resource-policy": "keep" } },
     spec: { a: 1 },
@@ -37,7 +37,7 @@ test.each([
 
 test("other kinds are not marked", () => {
   const text = "kind: Deployment\nmetadata: {name: d}\n";
-  expect(withLastingKept(text)).toBe(text);
+  expect(withKeepPolicy(text)).toBe(text);
 });
 
 test("any longer value may be a secret, and no key is", () => {

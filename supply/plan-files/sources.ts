@@ -4,7 +4,7 @@ import type { Note, Surroundings } from "../../kubekey/draft.ts";
 import { formatNote } from "../../kubekey/write.ts";
 import { readYaml, type YamlFile } from "../../plan/read/yaml.ts";
 import { note } from "../../shared/terminal.ts";
-import { isRelease, type OsRelease } from "../../shared/values/os-release.ts";
+import { matchesOs, type OsRelease } from "../../shared/values/os-release.ts";
 import { readArgument, resolvePlanPath } from "./files.ts";
 
 export interface Sources {
@@ -51,7 +51,7 @@ export function printNotes(notes: readonly Note[]): void {
 export function runsHere(wanted: OsRelease): boolean {
   const release = osRelease();
   const field = (name: string): string => new RegExp(`^${name}="?([^"\\n]*)`, "m").exec(release)?.[1] ?? "";
-  return isRelease({ os: field("ID"), version: field("VERSION_ID") }, wanted);
+  return matchesOs({ os: field("ID"), version: field("VERSION_ID") }, wanted);
 }
 
 function osRelease(): string {

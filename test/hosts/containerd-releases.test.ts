@@ -1,6 +1,10 @@
+import { cp, readFile, writeFile } from "node:fs/promises";
+import { join } from "node:path";
 import { afterAll, beforeAll, expect, test } from "vitest";
+import { newContainerd, runcArtifact } from "../../compile/runtimes/containerd/releases.ts";
+import { digestOf, hexOf } from "../../shared/blobs/digest.ts";
 import { kkctlJson } from "../support/bundles.ts";
-import { createLab, describeLab } from "../support/index.ts";
+import { createLab, describeLab, downloadsFolder } from "../support/index.ts";
 import {
   daemonPid,
   releaseFields,
@@ -60,5 +64,43 @@ describeLab("going back from containerd 2.x on a host that has 1.7 of its own", 
     await reset(0);
     expect(await servingVersion(host)).toBe(older.version);
     expect(await runningContainers(host)).toEqual(["earlier"]);
+  });
+});
+
+describeLab("a download that matches its checksum and is not the program that it is named as", () => {
+  let lab, host, folder, older, newer;
+  const apply = (containerd, status) => withPlan(lab, "apply", { spec: { containerd, downloads: { folder } } }, status);
+  /** Puts this in the place of a release's file, with a checksum to match. */
+  async function publish(key, checksumKey, content) {
+    await writeFile(join(folder, key), content);
+    await writeFile(join(folder, checksumKey), hexOf(digestOf(content)));
+  }
+
+  beforeAll(async () => {
+    lab = await createLab();
+    [host, older, newer] = await Promise.all([lab.up("n1"), releaseFields("1.7"), releaseFields("2.x")]);
+    folder = await lab.tempDir("downloads");
+    await cp(join(await downloadsFolder(), "github.com"), join(folder, "github.com"), {
+      recursive: true,
+      dereference: true,
+    });
+    await apply(older);
+  });
+  afterAll(() => lab?.destroy());
+
+  test("fails the run and is taken back, if it is a runc that does not run", async () => {
+    const { key, checksumKey } = runcArtifact(newer.runcVersion.slice(1), "amd64");
+    await publish(key, checksumKey, (await readFile(join(folder, key))).subarray(0, 1_000_000));
+    const { problems } = await apply({ ...older, runcVersion: newer.runcVersion }, 1);
+    expect(problems[0].message).toContain("/usr/local/sbin/runc does not run");
+    await host.exec(runContainer("after"));
+  });
+
+  test("fails the run, if it is another release of containerd", async () => {
+    const [was, is] = [older, newer].map(({ version }) => newContainerd(version.slice(1), "amd64"));
+    await publish(is.key, is.checksumKey, await readFile(join(folder, was.key)));
+    const { problems } = await apply({ ...older, version: newer.version }, 1);
+    expect(problems[0].message).toContain(`is release ${older.version.slice(1)}`);
+    expect(await servingVersion(host)).toBe(older.version);
   });
 });

@@ -1,6 +1,6 @@
 import { Readable } from "node:stream";
 import { gunzipSync, gzipSync } from "node:zlib";
-import { withLastingKept } from "../../../shared/addons/objects.ts";
+import { withKeepPolicy } from "../../../shared/addons/objects.ts";
 import { KkError } from "../../../shared/errors.ts";
 import type { Blob } from "../../../shared/gen/kkctl/v1/common_pb.ts";
 import { createRedactor, type Redactor } from "../../../shared/redact.ts";
@@ -209,7 +209,7 @@ export function markFailed(api: KubeApi, release: Release): Promise<void> {
 /** Adds the marks that keep an uninstall from deleting data. A revision that was made by hand lacks them. */
 export async function protectRetained(api: KubeApi, release: Release): Promise<void> {
   const content = contentOf(release);
-  const manifest = withLastingKept(content.manifest ?? "");
+  const manifest = withKeepPolicy(content.manifest ?? "");
   if (manifest !== content.manifest) await api.patch(release.path, { data: encode({ ...content, manifest }) });
 }
 

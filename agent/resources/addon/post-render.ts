@@ -1,7 +1,7 @@
 import { writeFile } from "node:fs/promises";
 import { text } from "node:stream/consumers";
 import { withImagesRenamed } from "../../../shared/addons/images.ts";
-import { withLastingKept } from "../../../shared/addons/objects.ts";
+import { withKeepPolicy } from "../../../shared/addons/objects.ts";
 import { KkError } from "../../../shared/errors.ts";
 import { InvalidValue } from "../../../shared/values/invalid-value.ts";
 
@@ -15,7 +15,7 @@ export async function postRenderCommand(): Promise<void> {
   const { [IMAGE_NAMES_VARIABLE]: names, [REFUSAL_VARIABLE]: refusalFile } = process.env;
   const rendered = await text(process.stdin);
   try {
-    const edited = withLastingKept(names ? withImagesRenamed(rendered, JSON.parse(names)) : rendered);
+    const edited = withKeepPolicy(names ? withImagesRenamed(rendered, JSON.parse(names)) : rendered);
     // A chart may have only a crds folder, and Helm 4 takes no output for a failure.
     process.stdout.write(edited.trim() === "" ? "# no objects\n" : edited);
   } catch (caught) {

@@ -56,7 +56,7 @@ export const k3sEnter: Action<K3sEnter> = {
     if ((await readState(host)) === "entering") {
       context.log("clearing an attempt that stopped half-way");
       await clearNode(k3sTeardown(required(spec.reset, "what to reset"), context), context);
-      await removeClusterNetwork(context);
+      await removeClusterNetwork(context, spec.reset?.network);
     }
     await host.makePrivateFolder(K3S_RECORDS);
     await writeState(host, "entering");

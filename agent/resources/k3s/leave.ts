@@ -93,10 +93,11 @@ export const k3sReset: Action<K3sReset> = {
 };
 
 /** k3s's part of a reset. */
-export function k3sTeardown({ kubeletData, backupFolder }: K3sReset, context: ActContext): Teardown {
+export function k3sTeardown({ kubeletData, backupFolder, network }: K3sReset, context: ActContext): Teardown {
   const { host } = context;
   return {
     podFolders: [...kubeletData, CNI_STATE, "/run/k3s", "/run/flannel"],
+    network,
     markUnfinished: () => writeState(host, "entering"),
     async stop(): Promise<void> {
       for (const folder of [SNAPSHOTS, backupFolder]) await keepSnapshotToken(host, folder);

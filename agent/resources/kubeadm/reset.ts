@@ -65,13 +65,14 @@ export const kubernetesReset: Action<KubernetesReset> = {
 
 /** kubeadm's part of a reset. `kubeadm reset` is not used: it needs the cluster, and does not report what it left. */
 export function kubeadmTeardown(
-  { folders, etcdData }: KubernetesReset,
+  { folders, etcdData, network }: KubernetesReset,
   record: JoinRecord,
   context: ActContext,
 ): Teardown {
   const { host } = context;
   return {
     podFolders: folders,
+    network,
     markUnfinished: () => writeJoinRecord(host, { ...record, finished: false }),
     async stop(): Promise<void> {
       await trySystemctl(["stop", KUBELET_UNIT], context);

@@ -56,3 +56,12 @@ it("deletes the chains that all host ports share once no other network has one",
   expect(removal.match(/(?<=^-X ).*/gm)).toEqual(["CNI-HOSTPORT-DNAT", "CNI-HOSTPORT-SETMARK", "CNI-DN-a"]);
   expect(removal).toContain("-D PREROUTING");
 });
+
+it("removes the chains of a plugin that only the step names", () => {
+  const saved =
+    "*filter\n:FORWARD ACCEPT [0:0]\n:WEAVE-NPC - [0:0]\n:DOCKER - [0:0]\n-A FORWARD -j WEAVE-NPC\nCOMMIT\n";
+  expect(chainRemoval(saved)).toBe("");
+  expect(chainRemoval(saved, { links: [], chainPrefixes: ["WEAVE-", ""], cniNetworks: [] })).toBe(
+    "*filter\n:WEAVE-NPC - [0:0]\n-D FORWARD -j WEAVE-NPC\n-X WEAVE-NPC\nCOMMIT\n",
+  );
+});

@@ -1,5 +1,6 @@
 import { posix } from "node:path";
 import { KkError } from "../../../shared/errors.ts";
+import type { NetworkLeftovers } from "../../../shared/gen/kkctl/v1/common_pb.ts";
 import { KUBELET_ENTRIES, KUBELET_FOLDER } from "../../../shared/kubeadm.ts";
 import type { ReadHost } from "../../host/host.ts";
 import { parseMountPoints } from "../../host/mounts.ts";
@@ -22,6 +23,8 @@ const OWN_ENTRY: Partial<Record<string, (path: string, host: ReadHost) => Promis
 export interface Teardown {
   /** The folders that hold pods' state, and may have their volumes mounted. */
   readonly podFolders: readonly string[];
+  /** What the plan's add-ons leave in the node's network. */
+  readonly network?: NetworkLeftovers;
   /** Records that the node is no full member any more, so that an attempt which is cut short is taken up again. */
   markUnfinished(): Promise<void>;
   /** Stops the kubelet and every pod. */
@@ -34,25 +37,25 @@ export interface Teardown {
 export async function clearNode(teardown: Teardown, context: ActContext): Promise<void> {
   await teardown.markUnfinished();
   await teardown.stop();
-  await removePodFolders(teardown.podFolders, context);
+  await removePodFolders(teardown, context);
   await teardown.removeFiles();
 }
 
 /** Takes the node out of its cluster for good. Without a teardown, only the network and kkctl's `records` are left. */
 export async function resetNode(teardown: Teardown | undefined, records: string, context: ActContext): Promise<void> {
   if (teardown) await clearNode(teardown, context);
-  await removeClusterNetwork(context);
+  await removeClusterNetwork(context, teardown?.network);
   // The records go last, so that a reset that was cut short is taken up again.
   await context.host.removeTree(records);
 }
 
 /** Removes pods' state. A link stays: it is the administrator's, and what it leads to may hold other things. */
-async function removePodFolders(folders: readonly string[], context: ActContext): Promise<void> {
+async function removePodFolders({ podFolders, network }: Teardown, context: ActContext): Promise<void> {
   const { host } = context;
   const isLink = async (path: string): Promise<boolean> => (await host.readLink(path)) !== undefined;
-  for (const folder of folders) {
+  for (const folder of podFolders) {
     if (folder === KUBELET_FOLDER && !(await isLink(folder))) await unmountBelow(await host.realPath(folder), context);
-    const own = folder === CNI_STATE ? await clusterCniState(host) : await kubeletDataAt(folder, host);
+    const own = folder === CNI_STATE ? await clusterCniState(host, network) : await kubeletDataAt(folder, host);
     for (const path of own) {
       if (await isLink(path)) continue;
       // The kernel lists mounts by their real paths.

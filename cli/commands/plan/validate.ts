@@ -1,4 +1,4 @@
-import { compileProblems, idleEntries } from "../../../compile/preview/validate.ts";
+import { compileProblems, unmatchedEntryWarnings } from "../../../compile/preview/validate.ts";
 import { KkError } from "../../../shared/errors.ts";
 import { formatVersion } from "../../../shared/values/version.ts";
 import { counted } from "../../../shared/words.ts";
@@ -21,6 +21,6 @@ export async function validate(path: string, flags: ValidateFlags): Promise<void
   report(flags, {
     text: `The plan ${name} is valid: ${counted(spec.nodes.length, "node")}, ${purpose}.\n`,
     json: { plan: name, nodes: spec.nodes.length, kubernetes },
-    problems: idleEntries(plan),
+    problems: unmatchedEntryWarnings(plan),
   });
 }
