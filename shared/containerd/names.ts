@@ -33,3 +33,7 @@ export function isSupportedContainerd(version: Version): boolean {
 export function sparesContainers(killMode: string): boolean {
   return killMode === "process" || killMode === "none";
 }
+
+/** Where kkctl puts the programs that it takes from their publishers. */
+export const UPSTREAM_CONTAINERD = "/usr/local/bin/containerd";
+export const UPSTREAM_RUNC = "/usr/local/sbin/runc";

@@ -6,6 +6,8 @@ import {
   CONTAINERD_UNIT,
   DEFAULT_FOLDER,
   isSupportedContainerd,
+  UPSTREAM_CONTAINERD,
+  UPSTREAM_RUNC,
 } from "../../../shared/containerd/names.ts";
 import { stringAt, type Table } from "../../../shared/containerd/tables.ts";
 import { formatToml, parseToml, withoutSecrets } from "../../../shared/containerd/toml.ts";
@@ -23,6 +25,7 @@ import {
   refuseDockerRestart,
   requireSafeRestart,
   type Unit,
+  versionOf,
 } from "../../system/containerd.ts";
 import { criReady, isCriReady } from "../../system/cri/client.ts";
 import { daemonReload, runJob } from "../../system/systemd.ts";
@@ -113,6 +116,10 @@ export const containerd: Resource<Containerd, ContainerdState> = {
     }
   },
 
+  // An earlier step can replace runc, for which nothing restarts.
+  alwaysVerified: true,
+  verify: ({ version }, { host }) => requireInstalled(version, host),
+
   async revert(_spec: Containerd, before: ContainerdState, context: ActContext): Promise<void> {
     const unit = await readUnit(context.host);
     if (!unit.killMode) return;
@@ -123,6 +130,27 @@ export const containerd: Resource<Containerd, ContainerdState> = {
     await context.restartIfRequested(CONTAINERD_UNIT);
   },
 };
+
+/** Throws unless the programs that kkctl has installed run. A checksum shows only that a file arrived whole. */
+async function requireInstalled(wanted: string, host: ReadHost): Promise<void> {
+  if (wanted === "") return;
+  const faulty = (message: string): KkError =>
+    new KkError({
+      code: "not-verified",
+      message,
+      remedy:
+        "Replace the file at its source, and give its digest under `downloads.digests` so that kkctl fetches it again.",
+    });
+  const ask = async (program: string): Promise<string> => {
+    const found = await versionOf(host, program).catch(() => undefined);
+    if (found) return found;
+    throw faulty(`${program} does not run: it gives no answer to --version`);
+  };
+  await ask(UPSTREAM_RUNC);
+  const found = await ask(UPSTREAM_CONTAINERD);
+  if (compareVersions(parseVersion(found), parseVersion(wanted)) === 0) return;
+  throw faulty(`${UPSTREAM_CONTAINERD} is release ${found}, and was downloaded as ${wanted}`);
+}
 
 function needsRestart({ rewrite, serving }: ContainerdState): boolean {
   return rewrite !== undefined || !serving;
@@ -222,7 +250,7 @@ async function examine(spec: Containerd, unit: Unit, context: Observing): Promis
 
 function releaseOf(spec: Containerd, installed: Installed | undefined): Version {
   // Until the upstream release is in place, the containerd that is there is not the one that will read the file.
-  const inPlace = spec.version === "" || installed?.binary === "/usr/local/bin/containerd";
+  const inPlace = spec.version === "" || installed?.binary === UPSTREAM_CONTAINERD;
   return parseVersion((inPlace && installed?.version) || spec.version || ASSUMED_RELEASE);
 }
 

@@ -4,6 +4,7 @@ import {
   DROP_IN_FOLDER,
   isSupportedContainerd,
   RELEASE_STEP,
+  UPSTREAM_RUNC,
 } from "../../../shared/containerd/names.ts";
 import type { Step } from "../../../shared/gen/kkctl/v1/step_pb.ts";
 import { atLeast, bareVersion, compareVersions, parseVersion, type Version } from "../../../shared/values/version.ts";
@@ -124,7 +125,7 @@ export function installSteps(installation: Installation, target: Target): Step[]
   const value = { blob: blobOf(target, containerd.key), destination: "/usr/local" };
   const restart = [CONTAINERD_UNIT];
   return [
-    fileStep("/usr/local/sbin/runc", blobOf(target, runc.key), { mode: 0o755, source }),
+    fileStep(UPSTREAM_RUNC, blobOf(target, runc.key), { mode: 0o755, source }),
     // These come before the archive, as a node that has the archive is taken to have all that goes with it.
     ...(isStatic ? [STATIC_MARK] : []),
     ...(raisesLimit ? [OPEN_FILES] : []),
