@@ -25,7 +25,7 @@ process.stdout.on("error", (error) => {
   if (systemCode(error) !== "EPIPE") fail(error, "text");
 });
 
-/** Read from the arguments themselves, since a failure may be that they do not parse. */
+/** The output format is read from the raw arguments, since the failure to report may be that they do not parse. */
 const output = / (-o ?|--output[ =])json( |$)/.test(` ${process.argv.slice(2).join(" ")}`) ? "json" : "text";
 
 function fail(caught: unknown, format: typeof output): void {

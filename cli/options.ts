@@ -2,12 +2,13 @@ import { InvalidArgumentError, Option } from "commander";
 import { duration } from "../plan/schema/fields.ts";
 import { KkError } from "../shared/errors.ts";
 
-/** Apart from the client, so that declaring a command does not load gRPC. */
+const LONGEST_SECONDS = 10 * 365 * 86_400;
+export const PLAN_ARGUMENT = "a plan, KubeKey's files with commas between, or - for standard input";
+
+/** The --context flag. It is declared here and not in client/, so that declaring a command does not load gRPC. */
 export function contextOption(): Option {
   return new Option("--context <name>", "the coordinator to use, if not the current one").env("KKCTL_CONTEXT");
 }
-
-const LONGEST_SECONDS = 10 * 365 * 86_400;
 
 export function secondsOf(flag: string, text: string): number {
   const seconds = duration.safeParse(text).data;
@@ -23,8 +24,6 @@ export function chosen<Node>(all: readonly Node[], names: readonly string[], nam
   const message = `the plan has no node ${unknown.join(", ")}`;
   throw new KkError({ code: "not-found", message, remedy: "Give the names as the plan has them." });
 }
-
-export const PLAN_ARGUMENT = "a plan, KubeKey's files with commas between, or - for standard input";
 
 export function outputOption(): Option {
   return new Option("-o, --output <format>", "how to print the result").choices(["text", "json"]).default("text");
@@ -44,6 +43,7 @@ export function repeatable(value: string, earlier: readonly string[] = []): stri
   return [...earlier, ...value.split(",").map((item) => item.trim())];
 }
 
+/** Makes a parser for a flag that takes a whole number in this range. */
 export function between(least: number, most: number): (text: string) => number {
   return (text) => {
     if (/^\d+$/.test(text) && Number(text) >= least && Number(text) <= most) return Number(text);

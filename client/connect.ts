@@ -15,7 +15,7 @@ import { holdEmbedded } from "./embedded.ts";
 
 export type CoordinatorClient = Client<typeof CoordinatorService> & {
   readonly access: Client<typeof AccessService>;
-  /** Of the replicas. Empty for the embedded coordinator, whose port changes. */
+  /** The replicas' addresses. The list is empty for the embedded coordinator, whose port changes. */
   readonly addresses: readonly string[];
   /** The CA of this coordinator and its agents. */
   readonly caPem: string;
@@ -43,7 +43,7 @@ export async function withCoordinator<Result>(
     note: (line) => process.stderr.write(`${line}\n`),
   });
   const remedy = "Run `kkctl runs watch`: it starts the embedded coordinator again, which carries on any run.";
-  // Its cache is a folder on this machine, so a file need not go through TLS to get there.
+  // The embedded coordinator's cache is a folder on this machine, so a file need not go through TLS to get there.
   const putArtifact: CoordinatorClient["putArtifact"] = async (chunks) => {
     await receiveChunks(new BlobStore(blobFolder(home)), chunks);
     return create(PutArtifactResponseSchema);
@@ -64,10 +64,10 @@ async function withReplicas<Result>(
   const address = await firstAnswering(addresses).catch((caught: unknown) => {
     throw silent(addresses.join(", "), messageOf(caught));
   });
-  // With other replicas to turn to, one that has lost power is given up sooner.
-  const impatience =
+  // With other replicas to turn to, a replica that has lost power is given up sooner.
+  const keepalive =
     addresses.length > 1 ? { "grpc.keepalive_time_ms": 5_000, "grpc.keepalive_timeout_ms": 10_000 } : {};
-  const channel = openChannel(`dns:${address}`, credentials, { role: "coordinator" }, impatience);
+  const channel = openChannel(`dns:${address}`, credentials, { role: "coordinator" }, keepalive);
   const explain = ({ details }: grpc.ServiceError): KkError => silent(address, details);
   try {
     const access = createClient(AccessService, channel, explain);

@@ -1,12 +1,12 @@
 import { spawn } from "node:child_process";
 import { chmod, mkdir, open, rename, statfs } from "node:fs/promises";
-import { setTimeout as sleep } from "node:timers/promises";
 import { diskError, diskFull } from "../shared/blobs/blob-store.ts";
 import { EmbeddedFolder, type Serving } from "../shared/coordinator-home/folder.ts";
 import { formatKeys, type Keys, readKeys } from "../shared/coordinator-home/keys.ts";
 import { terminate } from "../shared/coordinator-home/process-mark.ts";
 import { KkError, systemCode, toKkError } from "../shared/errors.ts";
 import type { Problem } from "../shared/gen/kkctl/v1/common_pb.ts";
+import { poll } from "../shared/poll.ts";
 import { writePrivateFile } from "../shared/private-file.ts";
 import { PRODUCT_VERSION } from "../shared/product.ts";
 import { findNatsServer } from "../supply/downloads/nats-server.ts";
@@ -19,20 +19,26 @@ export interface LaunchOptions {
 }
 
 export interface HeldCoordinator extends Serving {
-  /** Lets it go idle. */
+  /** Ends this command's hold on the coordinator, which may then stop when it is idle. */
   letGo(): Promise<void>;
+}
+
+interface Attempt {
+  ended: boolean;
+  failure?: KkError;
+  detach(): void;
 }
 
 const START_TIMEOUT_MS = 120_000;
 const STOP_GRACE_MS = 30_000;
 const DEFAULT_IDLE_SECONDS = 120;
-/** With less, it would only stop again at its first writes. */
+/** With less free space than this, the coordinator would stop again at its first writes. */
 const LEAST_FREE_BYTES = 4 * 1024 * 1024;
-/** It outlives this command, so it must not keep the variables that hold a plan's secrets. */
+/** The variables that the coordinator inherits. It outlives this command, so it must not get a plan's secrets. */
 const INHERITED =
   /^(PATH|HOME|TMPDIR|TZ|LANG|KKCTL_LOG_LEVEL|SSH_AUTH_SOCK|NODE_EXTRA_CA_CERTS|SSL_CERT_\w+|(https?|no)_proxy)$/i;
 
-/** The embedded coordinator of this home, started if none is serving. */
+/** Gives this home's embedded coordinator, started if need be, and keeps it running until `letGo`. */
 export async function holdEmbedded(options: LaunchOptions): Promise<HeldCoordinator> {
   const folder = await prepareFolder(options.home);
   const letGo = await folder.hold();
@@ -46,11 +52,31 @@ export async function holdEmbedded(options: LaunchOptions): Promise<HeldCoordina
   }
 }
 
-/** False if none was running. An active run stays stored, and goes on at the next start. */
+/** Stops the embedded coordinator, and gives false if none was running. An active run goes on at the next start. */
 export async function stopEmbedded(home: string): Promise<boolean> {
   const owner = await new EmbeddedFolder(home).owner();
   await terminate(owner, STOP_GRACE_MS);
   return owner !== undefined;
+}
+
+/** The embedded coordinator's CA certificate, or undefined if its keys are missing or damaged. */
+export async function embeddedCa(home: string): Promise<string | undefined> {
+  const keys = await readKeys(new EmbeddedFolder(home).keys).catch((caught: unknown) => {
+    if (toKkError(caught).code !== "credentials-invalid") throw caught;
+  });
+  return keys?.ca.certificatePem;
+}
+
+/** Stops the embedded coordinator, moves its state aside and gives that folder. The next coordinator uses `keys`. */
+export async function replaceEmbedded(home: string, keys: Keys | undefined): Promise<string> {
+  const folder = new EmbeddedFolder(home);
+  const aside = `${folder.path}.until-${new Date().toISOString().replace(/[-:.]/g, "")}`;
+  await stopEmbedded(home);
+  await rename(folder.path, aside).catch((caught: unknown) => {
+    if (systemCode(caught) !== "ENOENT") throw caught;
+  });
+  if (keys) await writePrivateFile(folder.keys, formatKeys(keys));
+  return aside;
 }
 
 async function prepareFolder(home: string): Promise<EmbeddedFolder> {
@@ -64,17 +90,12 @@ async function prepareFolder(home: string): Promise<EmbeddedFolder> {
   return folder;
 }
 
-interface Attempt {
-  ended: boolean;
-  failure?: KkError;
-  detach(): void;
-}
-
 async function untilServing(folder: EmbeddedFolder, options: LaunchOptions): Promise<Serving> {
   let deadline = Date.now() + START_TIMEOUT_MS;
   let attempt: Attempt | undefined;
   try {
-    for (; Date.now() < deadline; await sleep(20)) {
+    for await (const _ of poll({ intervalMs: 20 })) {
+      if (Date.now() >= deadline) break;
       const serving = await folder.serving();
       if (serving) return serving;
       if (attempt?.failure) throw attempt.failure;
@@ -145,24 +166,4 @@ function didNotStart(folder: EmbeddedFolder, cause: string): KkError {
     message: `the embedded coordinator did not start: ${cause}`,
     remedy,
   });
-}
-
-/** Undefined if no embedded coordinator has run in this home, or if its keys are damaged, which a restore mends. */
-export async function embeddedCa(home: string): Promise<string | undefined> {
-  const keys = await readKeys(new EmbeddedFolder(home).keys).catch((caught: unknown) => {
-    if (toKkError(caught).code !== "credentials-invalid") throw caught;
-  });
-  return keys?.ca.certificatePem;
-}
-
-/** Stops the embedded coordinator and moves its state to the folder that it gives. The next one has these keys. */
-export async function replaceEmbedded(home: string, keys: Keys | undefined): Promise<string> {
-  const folder = new EmbeddedFolder(home);
-  const aside = `${folder.path}.until-${new Date().toISOString().replace(/[-:.]/g, "")}`;
-  await stopEmbedded(home);
-  await rename(folder.path, aside).catch((caught: unknown) => {
-    if (systemCode(caught) !== "ENOENT") throw caught;
-  });
-  if (keys) await writePrivateFile(folder.keys, formatKeys(keys));
-  return aside;
 }

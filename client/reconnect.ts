@@ -2,7 +2,7 @@ import { setTimeout as sleep } from "node:timers/promises";
 import { KkError } from "../shared/errors.ts";
 import { type CoordinatorClient, withCoordinator } from "./connect.ts";
 
-const PATIENCE_MS = 120_000;
+const GIVE_UP_AFTER_MS = 120_000;
 const PAUSE_MS = 1000;
 
 export interface Reconnecting {
@@ -12,8 +12,8 @@ export interface Reconnecting {
 }
 
 /**
- * Repeats `watch` on a new connection while the coordinator is away. Connecting anew also restarts an embedded one.
- * `watch` calls `heard` whenever the coordinator answers, which renews the patience.
+ * Repeats `watch` on a new connection while the coordinator is away, which also restarts an embedded one. `watch` calls
+ * `heard` whenever the coordinator answers, and that resets the time limit.
  */
 export async function withReconnection<Result>(
   first: CoordinatorClient,
@@ -33,7 +33,7 @@ export async function withReconnection<Result>(
       if (!lost || signal.aborted) throw caught;
       if (lostAt === undefined) onLost();
       lostAt ??= Date.now();
-      if (Date.now() - lostAt > PATIENCE_MS) throw caught;
+      if (Date.now() - lostAt > GIVE_UP_AFTER_MS) throw caught;
       await sleep(PAUSE_MS, undefined, { signal });
     }
   }

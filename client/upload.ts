@@ -20,7 +20,7 @@ export interface UploadOptions {
 
 const PARALLEL_UPLOADS = 2;
 
-/** Sends the coordinator those that it lacks. */
+/** Uploads the blobs that the coordinator lacks. */
 export async function uploadMissing(
   client: ArtifactClient,
   blobs: readonly LocalBlob[],
@@ -43,26 +43,7 @@ export async function uploadMissing(
   await limit.map(missing, send).finally(limit.clearQueue);
 }
 
-async function upload(client: ArtifactClient, blob: LocalBlob, signal: AbortSignal | undefined): Promise<void> {
-  try {
-    await client.putArtifact(toChunks(blob.digest, blob.open()), { signal });
-  } catch (cause) {
-    if (!(cause instanceof KkError)) throw cause;
-    if (cause.code !== "digest-mismatch") {
-      throw new KkError(
-        cause.problems.map((found) => ({
-          ...found,
-          message: `the coordinator did not take ${blob.name}: ${found.message}`,
-        })),
-        { cause },
-      );
-    }
-    const message = `${blob.name} does not match its checksum: ${cause.message}`;
-    throw new KkError({ code: "input-unreadable", message, remedy: "Fetch a whole copy and try again." }, { cause });
-  }
-}
-
-/** Gives the coordinator what only this machine can read, for nodes of these processors. */
+/** Uploads the plan's local files that nodes of these architectures need, and lists them in `input.provided`. */
 export async function provideArtifacts(
   client: ArtifactClient,
   loaded: LoadedPlan,
@@ -99,4 +80,23 @@ export async function listArtifacts(
   for (const [key, blob] of await localAddonFiles({ plan, folder })) found.set(key, blob);
   for (const [key, blob] of found) input.provided[key] = blobMessage(blob);
   return [...found.values()];
+}
+
+async function upload(client: ArtifactClient, blob: LocalBlob, signal: AbortSignal | undefined): Promise<void> {
+  try {
+    await client.putArtifact(toChunks(blob.digest, blob.open()), { signal });
+  } catch (cause) {
+    if (!(cause instanceof KkError)) throw cause;
+    if (cause.code !== "digest-mismatch") {
+      throw new KkError(
+        cause.problems.map((found) => ({
+          ...found,
+          message: `the coordinator did not take ${blob.name}: ${found.message}`,
+        })),
+        { cause },
+      );
+    }
+    const message = `${blob.name} does not match its checksum: ${cause.message}`;
+    throw new KkError({ code: "input-unreadable", message, remedy: "Fetch a whole copy and try again." }, { cause });
+  }
 }

@@ -9,19 +9,19 @@ export interface Gauge {
 }
 
 const REDRAW_MS = 150;
-/** Often enough that neither a reader nor a CI system takes the command for dead. */
+/** Without a terminal, a line is printed this often, so that neither a reader nor CI takes the command for dead. */
 const REMIND_MS = 15_000;
 const BAR_WIDTH = 24;
 const MOST_BARS = 10;
 
-/** Progress on stderr. What is under way shows as bars on a terminal, and as a line now and then anywhere else. */
+/** Shows progress on stderr: as bars on a terminal, and as a line now and then anywhere else. */
 export class Meter {
   readonly #bars = new Set<{ readonly label: string; readonly total: number; bytes: number }>();
   readonly #live = process.stderr.isTTY && process.env.TERM !== "dumb";
   readonly #draw = createLogUpdate(process.stderr, { showCursor: true });
   #timer: NodeJS.Timeout | undefined;
 
-  /** A total of 0 means that it is not known. */
+  /** Starts a bar. A total of 0 means that the size is not known. */
   gauge(label: string, total: number): Gauge {
     const bar = { label: printable(label), total, bytes: 0 };
     this.#bars.add(bar);

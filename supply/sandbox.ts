@@ -8,7 +8,7 @@ import type { Content } from "../shared/blobs/digest.ts";
 export interface SandboxJob {
   readonly name: string;
   readonly program: Content;
-  /** By name. They are in the folder that it starts in, and are all that it is given. */
+  /** Files by name. They are put in the program's working folder, and are all that it is given. */
   readonly files?: Readonly<Record<string, Content | string>>;
   readonly args: readonly string[];
   readonly timeoutMs: number;
@@ -19,22 +19,22 @@ export interface SandboxJob {
 
 export interface SandboxResult {
   readonly stdout: string;
-  /** What it said, or else how it ended, if it failed. */
+  /** Set if the program failed: its error output, or else how it ended. */
   readonly failure?: string;
 }
 
-interface Walls {
+interface Isolation {
   readonly namespaces: boolean;
   readonly otherUser: boolean;
 }
 
 /** systemd leaves this id unused, so no other process can read what the program is given. */
-const NO_ONE = 65_533;
+const UNUSED_ID = 65_533;
 const PATH = "/usr/sbin:/usr/bin:/sbin:/bin";
 const NAMESPACES = ["--map-root-user", "--mount", "--net", "--ipc", "--pid", "--fork", "--kill-child"];
 /**
- * Makes a root of the job's files and the system's libraries. In the second user namespace the program has no
- * capability with which to leave it. kubeadm insists on reading the routes, of which it has none.
+ * A script that makes a root of the job's files and the system's libraries. In the second user namespace the program
+ * has no capability with which to leave that root. kubeadm insists on reading the routes, so it gets an empty table.
  */
 const ENTER = `set -e
 mount -t tmpfs -o size=512m tmpfs root
@@ -47,18 +47,18 @@ for folder in /lib /lib64 /usr/lib /usr/lib64; do
 done
 HOME=/work exec unshare --user --root=root --wd=/work "$@"`;
 
-let strongest: Promise<Walls> | undefined;
+let strongest: Promise<Isolation> | undefined;
 
 /**
- * Runs a downloaded program, which must not reach the CA's key or anything else of this user's, behind the strongest
- * walls that this machine allows.
+ * Runs a downloaded program in the strongest isolation that this machine allows, so that it cannot reach the CA's key
+ * or anything else of this user's.
  */
 export async function runSandboxed(job: SandboxJob): Promise<SandboxResult> {
-  strongest ??= findWalls();
+  strongest ??= findIsolation();
   return run(job, await strongest);
 }
 
-async function findWalls(): Promise<Walls> {
+async function findIsolation(): Promise<Isolation> {
   const otherUser = process.getuid?.() === 0;
   for (const namespaces of [true, false]) {
     if (namespaces ? process.platform !== "linux" : !otherUser) continue;
@@ -73,7 +73,7 @@ async function* trueProgram(): AsyncIterable<Uint8Array> {
   yield* createReadStream("/usr/bin/true");
 }
 
-async function run(job: SandboxJob, { namespaces, otherUser }: Walls): Promise<SandboxResult> {
+async function run(job: SandboxJob, { namespaces, otherUser }: Isolation): Promise<SandboxResult> {
   const { name, program, files = {}, args, timeoutMs, signal } = job;
   // Another user could not enter this one's own folders.
   const parent = (!otherUser && job.scratch) || tmpdir();
@@ -85,15 +85,15 @@ async function run(job: SandboxJob, { namespaces, otherUser }: Walls): Promise<S
     await writeFile(join(work, name), program, { mode: 0o700 });
     for (const [file, content] of Object.entries(files)) await writeFile(join(work, file), content, { mode: 0o600 });
     for (const path of otherUser ? [...(await readdir(folder, { recursive: true })), "."] : []) {
-      await chown(join(folder, path), NO_ONE, NO_ONE);
+      await chown(join(folder, path), UNUSED_ID, UNUSED_ID);
     }
     const [file, words] = namespaces
       ? ["unshare", [...NAMESPACES, "sh", "-c", ENTER, "sh", `./${name}`]]
       : [`./${name}`, []];
     const { failed, stdout, stderr, shortMessage } = await execa(file, [...words, ...args], {
-      ...(otherUser && { uid: NO_ONE, gid: NO_ONE }),
+      ...(otherUser && { uid: UNUSED_ID, gid: UNUSED_ID }),
       cwd: namespaces ? folder : work,
-      // Its own home keeps it from this user's kubeconfig and plugins.
+      // A home of its own keeps the program from this user's kubeconfig and plugins.
       env: { HOME: work, PATH },
       extendEnv: false,
       stdin: "ignore",

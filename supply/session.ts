@@ -12,7 +12,7 @@ import { Meter } from "./progress.ts";
 
 export interface TransferFlags {
   readonly parallel?: number;
-  /** In seconds. */
+  /** How long a transfer may be silent, in seconds. */
   readonly stallTimeout?: number;
 }
 
@@ -77,6 +77,7 @@ export function portOf({ port, protocol }: URL): number {
   return Number(port || (protocol === "https:" ? 443 : 80));
 }
 
+/** Whether a TCP connection to the port opens within a few seconds. */
 export async function listens(host: string, port: number): Promise<boolean> {
   const socket = connect({ host: withoutBrackets(host), port });
   try {

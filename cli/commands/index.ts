@@ -15,11 +15,7 @@ import { registerUi } from "./ui/index.ts";
 
 type Register = (program: Command) => void;
 
-function group(heading: string, ...members: Register[]): Register[] {
-  return [(program): void => void program.commandsGroup(heading), ...members];
-}
-
-/** In the order of `kkctl --help`. */
+/** Every command, in the order of `kkctl --help`. */
 export const commands: readonly Register[] = [
   ...group("Plans:", registerInit, registerValidate, registerRender, registerDiff, registerApply, registerImport),
   ...group("The fleet:", registerStatus, registerRuns, registerRollback, registerUi, registerSupportBundle),
@@ -28,3 +24,7 @@ export const commands: readonly Register[] = [
   ...group("Administration:", registerAgent, registerCoordinator, registerContext, registerCredentials, registerState),
   ...group("Help:", registerCompletion, (program) => program.helpCommand(true)),
 ];
+
+function group(heading: string, ...members: Register[]): Register[] {
+  return [(program): void => void program.commandsGroup(heading), ...members];
+}

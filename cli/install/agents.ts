@@ -27,7 +27,7 @@ interface Unready {
 
 interface Candidate extends Unready {
   readonly probe: HostProbe;
-  /** Its agent is the right one and listens, so the fault lies on the way to it, and a new agent would mend nothing. */
+  /** Whether the right agent listens there. The fault is then on the way to it, and a new agent would mend nothing. */
   readonly sound: boolean;
   readonly release?: Release;
 }
@@ -37,8 +37,8 @@ const INSTALLS_AT_ONCE = 8;
 const START_TIMEOUT_MS = 45_000;
 
 /**
- * Looks at every node before it changes any, and reports all failures, `refusals` among them, at once. Gives the nodes
- * as the coordinator finds them afterwards.
+ * Installs agents over SSH. It probes every node before it changes any, and reports all failures at once, along with
+ * `refusals`. It gives the nodes as the coordinator finds them afterwards.
  */
 export async function installAgents(
   site: Site,
@@ -98,7 +98,7 @@ export async function installAgents(
   };
   const candidates = await onEach(unready, { atOnce: PROBES_AT_ONCE, step: "install agent" }, look);
   const [sound, due] = [candidates.filter((one) => one.sound), candidates.filter((one) => !one.sound)];
-  // It may have been starting when it was first asked.
+  // A sound agent may have been starting when it was first asked.
   const askedAgain = await reachOf(site, sound);
   await diagnose(sound, askedAgain);
   problems.push(...sharedMachines(candidates));
@@ -124,13 +124,13 @@ export async function installAgents(
   return [...askedAgain, ...reach];
 }
 
-/** A node that has an agent needs no SSH, so a login that fails there only leaves it as silent as it was. */
+/** Whether a failure counts as an unreachable node. For an enrolled node, which needs no SSH, a failed login does. */
 function isSilence(caught: unknown, { enrolled }: NodeReach): boolean {
   const { code } = toKkError(caught);
   return code === "unreachable" || (enrolled && code === "ssh-failed");
 }
 
-/** Of a node that has an agent, the news is that it is silent, and not that the login failed as well. */
+/** Rewords a failed login to an enrolled node, so that its agent's silence comes first. */
 function withFirstCause(caught: unknown, reach: NodeReach): unknown {
   const first = reach.problem;
   if (!first || !reach.enrolled || !isSilence(caught, reach)) return caught;
@@ -143,7 +143,7 @@ function withFirstCause(caught: unknown, reach: NodeReach): unknown {
   );
 }
 
-/** The coordinator cannot see whose an agent is while that agent is stopped. It throws for someone else's. */
+/** Asks the coordinator whether a stopped agent's certificate is this node's. It throws if it is someone else's. */
 async function isUsable(
   { client, loaded }: Site,
   node: PlanNode,

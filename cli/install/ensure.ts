@@ -9,7 +9,7 @@ import type { LoadedPlan } from "../../supply/plan-files/read-plan.ts";
 import { shareJumps } from "./jumps.ts";
 
 export interface EnsureOptions {
-  /** As `--limit`. No other host is logged in to. */
+  /** The selectors of `--limit`. kkctl logs in to no other host. */
   readonly limit?: readonly string[];
   readonly skipUnreachable?: boolean;
   /** Re-enrols agents that belong to another coordinator or node, or were revoked. */

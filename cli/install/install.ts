@@ -6,11 +6,11 @@ import type { Release } from "./release.ts";
 import type { RootShell } from "./shell.ts";
 
 export interface AgentInstallation {
-  /** The node's. */
+  /** The node's name. */
   readonly name: string;
   readonly meter: Meter;
   readonly probe: HostProbe;
-  /** None for a host that has the package. */
+  /** The release to copy. A host that has the kk-agent package needs none. */
   readonly release?: Release;
   readonly port: number;
   readonly takeOver: boolean;
@@ -20,6 +20,7 @@ export interface AgentInstallation {
 
 const RECEIVE = 'umask 022 && mkdir -p "$1" && gzip -d >"$1/$2"';
 
+/** Puts the agent on a host, enrols it and starts it. */
 export async function installAgent(shell: RootShell, installation: AgentInstallation): Promise<void> {
   const { name, meter, probe, release, port } = installation;
   if (release) await placeRelease(shell, release, installation);
@@ -33,7 +34,7 @@ export async function installAgent(shell: RootShell, installation: AgentInstalla
   await meter.track(`${name}: starting the agent`, 0, () => shell("start the agent", restart));
 }
 
-/** Why an agent that was just started does not answer. */
+/** Finds out why an agent that was just started does not answer. */
 export async function diagnoseAgent(shell: RootShell, port: number, cause: string): Promise<KkError> {
   const show = ["systemctl", "show", "--property=SubState,NRestarts", "kk-agent.service"];
   const state = await shell("look at the agent", show);
@@ -57,7 +58,7 @@ async function placeRelease(shell: RootShell, release: Release, installation: Ag
     const intact = await install(`${probe.folder}/releases/${release.id}`).catch(() => undefined);
     if (intact !== undefined) return;
   }
-  // Under releases/, so that the next installation sweeps it if this one is cut off.
+  // The folder is under releases/, so that the next installation deletes it if this one is cut off.
   const folder = `${probe.folder}/releases/incoming-${randomUUID()}`;
   try {
     for (const { name, compressed } of release.files) {
@@ -74,7 +75,10 @@ async function placeRelease(shell: RootShell, release: Release, installation: Ag
   }
 }
 
-/** deploy/install-agent.sh says that the agent does not start, after the words of the loader, the shell or Node.js. */
+/**
+ * Adds a remedy if the agent's Node.js does not start. Only the output of deploy/install-agent.sh tells that case: it
+ * prints this sentence after the words of the loader, the shell or Node.js.
+ */
 function explainRuntimeFailure(caught: unknown, probe: HostProbe): unknown {
   if (!(caught instanceof KkError && caught.message.includes("the agent does not start on this host"))) return caught;
   return new KkError({

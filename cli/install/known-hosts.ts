@@ -14,7 +14,9 @@ interface Entry {
   readonly key: Buffer;
 }
 
-/** Host keys from OpenSSH's files, which are only read, and from kkctl's own, which gets those first seen. */
+/**
+ * The known SSH host keys. OpenSSH's files are only read, and a key that is seen first is added to kkctl's own file.
+ */
 export class KnownHosts {
   readonly #ownFile: string;
   readonly #entries: Entry[];

@@ -31,12 +31,12 @@ interface Connection {
 
 const DEFAULT_KEYS = ["id_ed25519", "id_ecdsa", "id_rsa"];
 
-/** The ways into a plan's nodes. */
+/** Logs in to a plan's nodes and bastions over SSH. */
 export class SshLogins {
   readonly #plan: Plan;
   readonly #knownHosts: KnownHosts;
   readonly #defaultKeys: readonly string[];
-  /** Opening a key with a passphrase is slow on purpose. */
+  /** Parsed keys are cached, since opening one that has a passphrase is slow on purpose. */
   readonly #parsed = new Map<string, ParsedKey | Error>();
 
   readonly #bastions = new Map<string, Promise<Connection>>();
@@ -68,7 +68,7 @@ export class SshLogins {
     }
   }
 
-  /** One connection serves every node behind it, until `close`. */
+  /** Connects to a bastion. One connection serves every node behind it, until `close`. */
   bastion(jump: JumpSettings): Promise<Connection> {
     const connect = async (): Promise<Connection> => {
       const login = this.#loginFor(jump.host, jump);
@@ -132,6 +132,11 @@ export class SshLogins {
   }
 }
 
+export async function withLogins<Result>(plan: Plan, work: (logins: SshLogins) => Promise<Result>): Promise<Result> {
+  const logins = await SshLogins.of(plan);
+  return work(logins).finally(() => logins.close());
+}
+
 async function connectBy(login: SshLogin, policy: HostKeyPolicy, jump: Client | undefined): Promise<Connection> {
   let hostKey: Buffer = Buffer.alloc(0);
   const verify = (key: Buffer): void => {
@@ -140,9 +145,4 @@ async function connectBy(login: SshLogin, policy: HostKeyPolicy, jump: Client | 
   };
   const client = await connectSsh(login, { ...policy, verify }, jump);
   return { client, hostKey };
-}
-
-export async function withLogins<Result>(plan: Plan, work: (logins: SshLogins) => Promise<Result>): Promise<Result> {
-  const logins = await SshLogins.of(plan);
-  return work(logins).finally(() => logins.close());
 }

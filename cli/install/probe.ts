@@ -6,32 +6,35 @@ import { packageFile } from "../../shared/product.ts";
 import { type Arch, archOf } from "../../shared/values/arch.ts";
 import type { RootShell } from "./shell.ts";
 
-/** What decides whether, and which, agent can go on a host. */
+/** The facts of a host that decide whether an agent can go there, and which. */
 export interface HostProbe {
   readonly arch: Arch;
-  /** Such as `2.36`. Empty if the host has another C library. */
+  /** The version of glibc, such as `2.36`, or empty if the host has another C library. */
   readonly glibc: string;
-  /** The same for two addresses of one machine, and different for two clones of one image. */
+  /** An id that is the same for two addresses of one machine, and differs between two clones of one image. */
   readonly machine: string;
-  /** The host has the kk-agent package, so it needs no agent from kkctl. */
+  /** Set if the host has the kk-agent package, and so needs no agent from kkctl. */
   readonly packaged?: true;
   readonly releases: readonly string[];
   /** The run whose task the agent there is executing now, or empty. */
   readonly liveRun: string;
-  /** Of the agent that is there already, as DER. */
+  /** The certificate of the agent that is there already, as DER. */
   readonly certificate?: Buffer;
   /** The port on which that agent listens now. */
   readonly listensOn?: number;
   /** Where the agent goes: the plan's folder, else the one that it is in, else /opt/kkctl. */
   readonly folder: string;
-  /** Why none can be installed there. */
+  /** Why no agent can be installed there, if none can. */
   readonly obstacle?: KkError;
 }
 
-/** Well inside what certificates allow for, and beyond what a slow login explains. */
+/**
+ * The largest clock difference. It is well inside what certificates allow for, and beyond what a slow login explains.
+ */
 const MOST_SKEW_MS = 10 * 60_000;
 const OTHER_FOLDER = "/usr/local/lib/kkctl";
 
+/** Runs deploy/install-agent.sh on the host and gives its output. `doing` completes "cannot …" if it fails. */
 export async function runInstaller(
   shell: RootShell,
   doing: string,
@@ -45,6 +48,11 @@ export async function probeHost(shell: RootShell, plan: Plan, node: PlanNode): P
   const output = await runInstaller(shell, "look at the host", "survey", plan.spec.agent.folder ?? "");
   const probe = parseProbe(output, node, Date.now());
   return { ...probe, obstacle: probe.packaged ? undefined : obstacleIn(output, plan) };
+}
+
+export function certificateIn(output: string): Buffer | undefined {
+  const encoded = valueIn(output, "certificate");
+  return encoded ? Buffer.from(encoded, "base64") : undefined;
 }
 
 function obstacleIn(output: string, plan: Plan): KkError | undefined {
@@ -89,11 +97,6 @@ function parseProbe(output: string, node: Pick<PlanNode, "arch">, now: number): 
     listensOn: Number(value("listening")) || undefined,
     folder: value("folder"),
   };
-}
-
-export function certificateIn(output: string): Buffer | undefined {
-  const encoded = valueIn(output, "certificate");
-  return encoded ? Buffer.from(encoded, "base64") : undefined;
 }
 
 function valueIn(output: string, name: string): string {

@@ -11,17 +11,17 @@ import type { LoadedPlan } from "../../supply/plan-files/read-plan.ts";
 export interface ReleaseFile extends Measured {
   readonly name: string;
   open(): Content;
-  /** Made once, however many nodes get it. */
+  /** The gzipped content. It is made once, however many nodes get it. */
   compressed(): Promise<Buffer[]>;
 }
 
 /** All that a node needs to run the agent. */
 export interface Release {
   readonly id: string;
-  /** By name, of every file but SHA256SUMS. */
+  /** The digest of every file but SHA256SUMS, by name. */
   readonly digests: Readonly<Record<string, string>>;
   readonly files: readonly ReleaseFile[];
-  /** Set if its Node.js is second best. It says why, and what to do. */
+  /** Set if the release's Node.js is second best. The text says why, and what to do. */
   readonly caveat?: string;
 }
 
@@ -32,7 +32,7 @@ const SHIPPED = {
   "install-agent.sh": "deploy/install-agent.sh",
 };
 
-/** Gives the release for a kind of host, and reads or downloads each runtime once. */
+/** Makes a function that gives the release for a platform. Each runtime is read or downloaded only once. */
 export function releasesFor(loaded: LoadedPlan): (platform: Platform) => Promise<Release> {
   const byPlatform = new Map<string, Promise<Release>>();
   const byRuntime = new Map<string, Promise<Release>>();

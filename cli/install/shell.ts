@@ -18,6 +18,10 @@ export type Execute = (argv: readonly string[], input: Content, options?: { pty:
 export type RootShell = (doing: string, argv: readonly string[], input?: string | Content) => Promise<string>;
 
 const COMMAND_TIMEOUT_MS = 35 * 60_000; // stopping an agent waits for the step in hand
+const MAKE_PIPES = 'd=$(mktemp -d) && mkfifo "$d/in" "$d/out" "$d/err" && echo && echo "$d"';
+const RELAY = 'cat "$1/out" & cat "$1/err" >&2 & cat >"$1/in"; wait; rm -rf "$1"';
+/** The outer shell stays, as sshd hangs up a terminal that nothing holds open. */
+const ON_PIPES = 'd=$1; shift; (exec "$@" <"$d/in" >"$d/out" 2>"$d/err"); exit $?';
 
 export const executeLocally: Execute = async ([program = "", ...args], input) => {
   const options = {
@@ -57,10 +61,19 @@ export function executeOver(client: Client): Execute {
     });
 }
 
-const MAKE_PIPES = 'd=$(mktemp -d) && mkfifo "$d/in" "$d/out" "$d/err" && echo && echo "$d"';
-const RELAY = 'cat "$1/out" & cat "$1/err" >&2 & cat >"$1/in"; wait; rm -rf "$1"';
-/** The outer shell stays, as sshd hangs up a terminal that nothing holds open. */
-const ON_PIPES = 'd=$1; shift; (exec "$@" <"$d/in" >"$d/out" 2>"$d/err"); exit $?';
+/** Gives a shell that runs programs as root, through sudo unless the login is root's. */
+export async function becomeRoot(execute: Execute, sudoPassword: string | undefined): Promise<RootShell> {
+  const asRoot = await wayToRoot(execute, sudoPassword);
+  return async (doing, argv, input = "") => {
+    const outcome = await asRoot(argv, typeof input === "string" ? [Buffer.from(input)] : input);
+    if (outcome.exitCode === 0) return outcome.stdout;
+    const message = `cannot ${doing}: ${errorTextOf(outcome)}`;
+    if (message.includes("No space left on device")) {
+      throw new KkError({ code: "disk-full", message, remedy: "Free some space on the node, and try again." });
+    }
+    throw new KkError({ code: "command-failed", message, remedy: "Mend that on the node, and try again." });
+  };
+}
 
 /**
  * Gives each program a terminal, for sudo's `requiretty`. A terminal would echo a password and garble a binary, so
@@ -82,24 +95,11 @@ function withTerminal(execute: Execute): Execute {
   };
 }
 
-export async function becomeRoot(execute: Execute, sudoPassword: string | undefined): Promise<RootShell> {
-  const asRoot = await wayToRoot(execute, sudoPassword);
-  return async (doing, argv, input = "") => {
-    const outcome = await asRoot(argv, typeof input === "string" ? [Buffer.from(input)] : input);
-    if (outcome.exitCode === 0) return outcome.stdout;
-    const message = `cannot ${doing}: ${complaintOf(outcome)}`;
-    if (message.includes("No space left on device")) {
-      throw new KkError({ code: "disk-full", message, remedy: "Free some space on the node, and try again." });
-    }
-    throw new KkError({ code: "command-failed", message, remedy: "Mend that on the node, and try again." });
-  };
-}
-
 async function wayToRoot(execute: Execute, password: string | undefined): Promise<Execute> {
   const id = await execute(["id", "-u"], []);
   if (id.exitCode !== 0) {
     const remedy = "Log in as a user who has a shell, and whose password has not expired.";
-    throw new KkError({ code: "ssh-failed", message: `the login cannot run commands: ${complaintOf(id)}`, remedy });
+    throw new KkError({ code: "ssh-failed", message: `the login cannot run commands: ${errorTextOf(id)}`, remedy });
   }
   if (/(^|\n)0\s*$/.test(id.stdout)) return execute;
 
@@ -118,7 +118,7 @@ async function wayToRoot(execute: Execute, password: string | undefined): Promis
     if (outcome.exitCode === 0) return way;
   }
   const remedy = "Log in as root, or as a user who may sudo, and check `ssh.sudoPassword`.";
-  throw new KkError({ code: "ssh-failed", message: `cannot become root: ${complaintOf(outcome)}`, remedy });
+  throw new KkError({ code: "ssh-failed", message: `cannot become root: ${errorTextOf(outcome)}`, remedy });
 }
 
 /** A password for sudo travels on standard input, ahead of the program's own. */
@@ -127,6 +127,6 @@ async function* after(password: string | undefined, input: Content): AsyncIterab
   yield* input;
 }
 
-function complaintOf({ exitCode, stdout, stderr }: Outcome): string {
+function errorTextOf({ exitCode, stdout, stderr }: Outcome): string {
   return (stderr.trim() || stdout.trim()).split("\n").slice(-10).join("\n").slice(-2000) || `exit status ${exitCode}`;
 }

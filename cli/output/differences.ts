@@ -10,7 +10,9 @@ interface Group {
   readonly changes: Change[];
 }
 
-/** Each distinct change once, under the nodes that it applies to. One odd file does not split a whole group. */
+const DIFF_STYLES: Partial<Record<string, Style>> = { "+": "green", "-": "red", "@": "cyan" };
+
+/** Groups changes by the nodes that share them. Each is listed once, so one odd file does not split a whole group. */
 export function groupChanges(nodes: readonly Pick<NodeChanges, "node" | "changes">[]): Group[] {
   const byChange = new Map<string, { change: Change; nodes: Set<string> }>();
   for (const { node, changes } of nodes.toSorted((a, b) => byName(a.node, b.node))) {
@@ -58,13 +60,11 @@ export function differencesJson(nodes: readonly NodeChanges[]): object[] {
   return sorted.map(({ node, changes }) => ({ name: node, changes: changes.map(changeJson) }));
 }
 
-const DIFF_STYLES: Partial<Record<string, Style>> = { "+": "green", "-": "red", "@": "cyan" };
-
 export function changeJson({ step, summary, diff, restarts, irreversible }: Change): object {
   return { step, summary, diff, restarts, irreversible };
 }
 
-/** A summary with its marks, and the unified diff beneath. */
+/** Formats a change: its summary and marks, with the unified diff beneath. */
 export function formatChange({ summary, diff, restarts, irreversible }: Change, paint: Paint): string {
   const marks = [
     restarts.length > 0 ? paint("yellow", ` [restarts ${hanging(restarts.join(", "))}]`) : "",

@@ -4,9 +4,9 @@ import { oneLine } from "../output/format.ts";
 import { clip, type Paint, type Style } from "../output/terminal.ts";
 import { hasEnded, runStateName, timeTaken } from "./describe.ts";
 
-/** In the order in which nodes get the room on a screen that is too small for all. */
-const STANDINGS = { failed: "red", running: "cyan", waiting: "dim", skipped: "yellow", done: "green" } as const;
-type Standing = keyof typeof STANDINGS;
+/** Each node state's colour, in the order in which nodes get room on a screen that is too small for all. */
+const NODE_STATES = { failed: "red", running: "cyan", waiting: "dim", skipped: "yellow", done: "green" } as const;
+type NodeState = keyof typeof NODE_STATES;
 
 interface NodeProgress {
   readonly tasks: Map<string, TaskStatus>;
@@ -15,7 +15,7 @@ interface NodeProgress {
 
 interface Row {
   readonly node: string;
-  readonly standing: Standing;
+  readonly nodeState: NodeState;
   readonly detail: string;
 }
 
@@ -34,7 +34,7 @@ export class RunBoard {
     this.#run = run;
   }
 
-  /** Tasks that no event has mentioned yet. */
+  /** Adds the tasks that no event has mentioned yet. */
   expect(tasks: readonly TaskStatus[]): void {
     for (const task of tasks) {
       const known = this.#progressOf(task.node).tasks;
@@ -55,17 +55,17 @@ export class RunBoard {
   draw({ rows: height, columns }: Screen, paint: Paint): string {
     if (this.#names.length !== this.#nodes.size) this.#names = [...this.#nodes.keys()].sort(byName);
     const rows = this.#names.map((node) => rowOf(node, this.#progressOf(node), hasEnded(this.#run)));
-    const groups = Object.keys(STANDINGS).map((name) => rows.filter(({ standing }) => standing === name));
+    const groups = Object.keys(NODE_STATES).map((name) => rows.filter(({ nodeState }) => nodeState === name));
     const room = Math.max(height - 5, 1);
     const shown = rows.length <= room ? rows : groups.flat().slice(0, room);
     const width = Math.max(0, ...shown.map(({ node }) => node.length));
-    const tally = groups.flatMap((group) => (group[0] ? [`${group.length} ${group[0].standing}`] : []));
+    const tally = groups.flatMap((group) => (group[0] ? [`${group.length} ${group[0].nodeState}`] : []));
     const { operation, plan } = this.#run;
     const lines: [Style | undefined, string][] = [
       ["bold", `${operation} ${plan}: ${runStateName(this.#run)}, ${timeTaken(this.#run)}`],
-      ...shown.map(({ node, standing, detail }): [Style, string] => [
-        STANDINGS[standing],
-        `  ${node.padEnd(width)}  ${standing.padEnd(7)}  ${oneLine(detail)}`,
+      ...shown.map(({ node, nodeState, detail }): [Style, string] => [
+        NODE_STATES[nodeState],
+        `  ${node.padEnd(width)}  ${nodeState.padEnd(7)}  ${oneLine(detail)}`,
       ]),
     ];
     if (shown.length < rows.length) lines.push(["dim", `  … and ${rows.length - shown.length} more`]);
@@ -85,15 +85,15 @@ function rowOf(node: string, { tasks: byId, activity }: NodeProgress, ended: boo
   const first = (wanted: TaskState): TaskStatus | undefined => tasks.find(({ state }) => state === wanted);
   const running = first(TaskState.RUNNING);
   if (running && !ended) {
-    return { node, standing: "running", detail: `${running.phase} ${timeTaken(running)}  ${activity}` };
+    return { node, nodeState: "running", detail: `${running.phase} ${timeTaken(running)}  ${activity}` };
   }
   const failed = first(TaskState.FAILED);
-  if (failed) return { node, standing: "failed", detail: `${failed.phase}: ${failed.failure?.message ?? ""}` };
+  if (failed) return { node, nodeState: "failed", detail: `${failed.phase}: ${failed.failure?.message ?? ""}` };
   const next = first(TaskState.WAITING) ?? running ?? first(TaskState.SKIPPED);
   if (next) {
     const waiting = !ended && next.state === TaskState.WAITING;
-    return { node, standing: waiting ? "waiting" : "skipped", detail: next.phase };
+    return { node, nodeState: waiting ? "waiting" : "skipped", detail: next.phase };
   }
   const changes = tasks.reduce((sum, task) => sum + task.changes.length, 0);
-  return { node, standing: "done", detail: changes > 0 ? counted(changes, "change") : "no change" };
+  return { node, nodeState: "done", detail: changes > 0 ? counted(changes, "change") : "no change" };
 }

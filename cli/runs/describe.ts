@@ -12,6 +12,14 @@ import { constantLabel, counted, formatDuration, timestampOf } from "../../share
 import { changeJson } from "../output/differences.ts";
 import { formatNodes, problemsJson } from "../output/problems.ts";
 
+export interface LogLine {
+  readonly time: string;
+  readonly node: string | null;
+  /** `output` is a line from a program on the node. */
+  readonly kind: "run" | "note" | "task" | "step" | "output";
+  readonly text: string;
+}
+
 export function runStateName({ state }: Run): string {
   return constantLabel(RunState[state]);
 }
@@ -21,11 +29,11 @@ function taskStateName({ state }: TaskStatus): string {
 }
 
 /** The state as a table shows it, which tells a success from a run that only stayed within its budget of failures. */
-export function runStanding(run: Run): string {
+export function runStateLabel(run: Run): string {
   return run.state === RunState.SUCCEEDED && hasFailure(run.problems) ? "partly-failed" : runStateName(run);
 }
 
-export function taskStanding(task: TaskStatus): string {
+export function taskStateLabel(task: TaskStatus): string {
   return task.resultUnknown ? "unknown" : taskStateName(task);
 }
 
@@ -37,7 +45,7 @@ export function timeTaken({ startedUnixMs, endedUnixMs }: Run | TaskStatus): str
   return startedUnixMs === 0n ? "" : formatDuration((Number(endedUnixMs) || Date.now()) - Number(startedUnixMs));
 }
 
-/** A run that ended without succeeding always has a failure to show for it. */
+/** A run's problems. If it ended without success and names no failure, one is added. */
 export function problemsOfRun(run: Run): Problem[] {
   if (!hasEnded(run) || run.state === RunState.SUCCEEDED || hasFailure(run.problems)) return run.problems;
   const code = run.state === RunState.CANCELLED ? "cancelled" : "internal";
@@ -51,7 +59,7 @@ export function verdictOf(run: Run): string {
   return failures ? "ended with failures" : runStateName(run).replace("-", " ");
 }
 
-/** Such as `apply of prod revision 4`. */
+/** What a run is about, such as `apply of prod revision 4`. */
 export function subjectOf({ operation, plan, revision, backTo }: Run): string {
   if (backTo > 0) return `${operation} of ${plan} to revision ${backTo} (as revision ${revision})`;
   return `${operation} of ${plan}${revision > 0 ? ` revision ${revision}` : ""}`;
@@ -120,15 +128,7 @@ export function taskJson(task: TaskStatus): object {
   };
 }
 
-export interface LogLine {
-  readonly time: string;
-  readonly node: string | null;
-  /** `output` is a line from a program on the node. */
-  readonly kind: "run" | "note" | "task" | "step" | "output";
-  readonly text: string;
-}
-
-/** Undefined for events that tell a reader nothing, such as a task with nothing to change. */
+/** An event as a line of the log, or undefined if it tells a reader nothing, such as a task with nothing to change. */
 export function logLineOf({ unixMs, kind }: RunEvent): LogLine | undefined {
   const time = new Date(Number(unixMs)).toISOString();
   if (kind.case === "note") return { time, node: null, kind: "note", text: kind.value };
@@ -153,7 +153,7 @@ export function logLineOf({ unixMs, kind }: RunEvent): LogLine | undefined {
   return { time, node, kind: "task", text };
 }
 
-/** Every line carries the time and the node, so that `grep NODE` gives one node's log. */
+/** Formats a log entry. Every line carries the time and the node, so that `grep NODE` gives one node's log. */
 export function formatLogLine({ time, node, kind, text }: LogLine): string {
   const prefix = `${time.slice(11, 19)} ${node === null ? "" : `${node}: `}${kind === "output" ? "| " : ""}`;
   const lines = printable(text).replace(/\n$/, "").split("\n");

@@ -34,7 +34,7 @@ function plainDisplay({ operation }: Run, verbose: boolean, stream: NodeJS.Write
     if (unwritten === "") process.nextTick(flush);
     unwritten += text;
   };
-  // A reset undoes every step that a node ever had, so its tasks are news enough.
+  // A reset undoes every step that a node ever had, which would be too many lines, so only its tasks are shown.
   const hidden = verbose ? [] : ["output", ...(operation === "reset" ? ["step"] : [])];
   const running = new Map<string, TaskStatus>();
   const tellOfWaiting = (): void => {
@@ -61,7 +61,7 @@ function plainDisplay({ operation }: Run, verbose: boolean, stream: NodeJS.Write
   };
 }
 
-/** Draws on a timer, so that a burst of events costs one frame. */
+/** A board that is redrawn in place. It draws on a timer, so that a burst of events costs one frame. */
 async function liveDisplay(run: Run, stream: NodeJS.WriteStream): Promise<Display> {
   const { createLogUpdate } = await import("log-update");
   const board = new RunBoard(run);

@@ -16,15 +16,15 @@ type Operation = NonNullable<MessageInitShape<typeof StartRunRequestSchema>["ope
 
 export interface FollowOptions extends OutputOptions {
   readonly context?: string;
-  /** Plain lines, with the output of the programs on the nodes. */
+  /** Prints plain lines, with the output of the programs on the nodes. */
   readonly verbose?: boolean;
-  /** Another run follows, so this one's success is progress and not the command's result. */
+  /** Set if the command starts another run after this one, whose success is then only progress. */
   readonly prelude?: boolean;
-  /** The epilogue runs however the run has ended. */
+  /** Runs the epilogue however the run has ended. */
   readonly alwaysEpilogue?: boolean;
 }
 
-/** As a shell reports Ctrl-C. */
+/** The exit status after Ctrl-C, as a shell reports it. */
 const DETACHED_STATUS = 130;
 
 /** Further work once a run has succeeded, whose result is printed with the run's. */
@@ -40,7 +40,7 @@ export async function startAndFollow(
   epilogue?: Epilogue,
 ): Promise<Run> {
   return untilInterrupted(async (signal) => {
-    // Not cancellable: the operator must learn of a run that did start.
+    // This call cannot be cancelled: the operator must learn of a run that did start.
     const run = runOf(await client.startRun({ operator: operatorName(), operation }));
     note(`Started run ${run.id}.`);
     return follow(client, run, options, signal, epilogue);
@@ -52,7 +52,7 @@ export function runOf({ run }: { readonly run?: Run }): Run {
   throw new KkError({ code: "internal", message: "the coordinator named no run", remedy: "See kkctl runs list." });
 }
 
-/** Gives the run as last seen, which has not ended if the signal detached from it. */
+/** Shows a run and any that follows it, and prints the result. It gives the run as last seen, which may be active. */
 export async function follow(
   client: CoordinatorClient,
   run: Run,
@@ -71,7 +71,7 @@ export async function follow(
     return follow(client, create(RunSchema, { id: followedBy, plan }), options, signal, epilogue);
   }
   if (!lost) {
-    const problems = [...problemsOfRun(watcher.run), ...(await followSequel(client, watcher.run, options, signal))];
+    const problems = [...problemsOfRun(watcher.run), ...(await followLoginsRun(client, watcher.run, options, signal))];
     const more = state === RunState.SUCCEEDED || options.alwaysEpilogue ? await epilogue?.(watcher.run) : undefined;
     problems.push(...(more?.problems ?? []));
     report(options, { text: more?.text ?? summaryOf(watcher.run), json: { ...json, ...more?.json }, problems });
@@ -103,8 +103,8 @@ async function watchToEnd(
   return { run: watcher.run, beganWork: watcher.beganWork, lost };
 }
 
-/** A rollback that restored old registry passwords is followed by a run that puts the new ones back. */
-async function followSequel(
+/** Follows the run, if any, that puts new registry passwords back after a rollback restored the old ones. */
+async function followLoginsRun(
   client: CoordinatorClient,
   { followedBy: id }: Run,
   options: FollowOptions,
@@ -119,7 +119,7 @@ async function followSequel(
   return [problem({ code: "not-verified", message, remedy })];
 }
 
-/** Every watch replays the run from its start, so this one remembers how far it has shown it. */
+/** Shows a run's events, each once. Every new watch replays the run from its start, so this counts those shown. */
 class Watcher {
   run: Run;
   beganWork = false;

@@ -8,7 +8,7 @@ export function daysUntil(unixMs: bigint): number {
   return Math.floor((Number(unixMs) - Date.now()) / 86_400_000);
 }
 
-/** Of the node's first certificate to expire. */
+/** When the first of the node's certificates expires. */
 export function earliestExpiry({ facts }: NodeStatus): bigint | undefined {
   return Object.values(facts?.kubernetes?.certificateExpiries ?? {}).sort((a, b) => Number(a - b))[0];
 }

@@ -13,6 +13,12 @@ import type { Paint } from "../output/terminal.ts";
 import { runJson, subjectOf, verdictOf } from "../runs/describe.ts";
 import { daysUntil, earliestExpiry } from "./certificate-expiry.ts";
 
+export interface Filters {
+  readonly role?: readonly string[];
+  readonly label?: readonly string[];
+  readonly state?: readonly string[];
+}
+
 const COLUMNS: Record<string, (node: NodeStatus) => string> = {
   NODE: ({ name }) => name,
   PLAN: ({ plan }) => plan,
@@ -54,7 +60,7 @@ export function formatTally(nodes: readonly NodeStatus[]): string {
   return `${counted(nodes.length, "node")}${nodes.length > 0 ? `: ${tally.join(", ")}` : ""}\n`;
 }
 
-/** What a node owes, in the shape of a problem. */
+/** A node's unfinished work, in the shape of a problem. */
 export function debtTroubles({ debt, facts, reachable }: NodeStatus): Pick<Problem, "message" | "remedy">[] {
   if (!debt) return [];
   if (reachable && facts?.liveRun)
@@ -93,7 +99,7 @@ export function planJson({ name, revision, activeRun, behind, problems }: PlanSt
 
 /** What is wrong and what has drifted, each once for all the nodes that share it. */
 export function formatTroubles(nodes: readonly NodeStatus[], paint: Paint): string {
-  const ailments = nodes.flatMap((node) =>
+  const healthLines = nodes.flatMap((node) =>
     [...node.health, ...debtTroubles(node)].map(({ message, remedy }) => ({
       name: node.name,
       text: printable(`  ${message.replaceAll("\n", "\n    ")}\n  ${remedy}\n`),
@@ -104,7 +110,7 @@ export function formatTroubles(nodes: readonly NodeStatus[], paint: Paint): stri
   const changesOf = (changes: readonly Change[]): string => changes.map((one) => formatChange(one, paint)).join("");
   const drift = groupChanges(nodes.map(({ name, drift: changes }) => ({ node: name, changes })));
   return [
-    ...groupBy(ailments, ({ text }) => text).map((group) =>
+    ...groupBy(healthLines, ({ text }) => text).map((group) =>
       section(
         "Health of",
         group.map(({ name }) => name),
@@ -173,12 +179,6 @@ export function nodeJson(node: NodeStatus): object {
     health: problemsJson(node.health),
     drift: node.drift.map(changeJson),
   };
-}
-
-export interface Filters {
-  readonly role?: readonly string[];
-  readonly label?: readonly string[];
-  readonly state?: readonly string[];
 }
 
 export function filterFor({ role, label = [], state }: Filters): (node: NodeStatus) => boolean {

@@ -13,7 +13,7 @@ export class Admission {
     return key;
   }
 
-  /** Undefined if the key is wrong, old or used. */
+  /** Trades a key for a session, or gives undefined if the key is wrong, old or used. */
   redeem(key: string): string | undefined {
     const expires = this.#keys.get(digestOf(key)) ?? 0;
     this.#keys.delete(digestOf(key));

@@ -15,7 +15,7 @@ export interface Listener<Message> {
 
 const MOST_RUNS = 100;
 
-/** Its heartbeat is the coordinator's answer about runs, so the stream also falls silent when the coordinator hangs. */
+/** Streams nodes and runs to a page. The poll for runs is the heartbeat, so a hung coordinator silences the stream. */
 export async function feedFleet(reader: Reader, { send, signal }: Listener<FleetMessage>): Promise<void> {
   const nodes = async (): Promise<void> => {
     for await (const { nodes, gone, plans } of reader.watchStatus({}, { signal })) {
@@ -27,15 +27,15 @@ export async function feedFleet(reader: Reader, { send, signal }: Listener<Fleet
     for await (const _ of poll({ intervalMs: HEARTBEAT_MS, signal })) {
       const { runs } = await reader.listRuns({}, { signal });
       const message = { runs: runs.slice(0, MOST_RUNS).map(runView), runCount: runs.length };
-      const gist = JSON.stringify(message);
-      await send(gist === told ? {} : message);
-      told = gist;
+      const fingerprint = JSON.stringify(message);
+      await send(fingerprint === told ? {} : message);
+      told = fingerprint;
     }
   };
   await Promise.race([nodes(), runs()]);
 }
 
-/** Ends once the run has ended and every task's result is known. */
+/** Streams a run to a page, until the run has ended and every task's result is known. */
 export async function feedRun(reader: Reader, id: string, listener: Listener<RunMessage>): Promise<void> {
   const { send, signal } = listener;
   const news = async (): Promise<void> => {
@@ -54,7 +54,7 @@ export async function feedRun(reader: Reader, id: string, listener: Listener<Run
   await Promise.race([news(), heartbeat()]);
 }
 
-/** A run's events stop at its end. What an agent says later comes only from `getRun`, as for `kkctl runs show`. */
+/** Polls `getRun` for results that agents give after a run's end, since its events stop there. */
 async function feedLateResults(reader: Reader, ended: Run, { send, signal }: Listener<RunMessage>): Promise<void> {
   let unknown = ended.unknownNodes;
   if (unknown.length === 0) return;

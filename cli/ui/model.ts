@@ -3,8 +3,8 @@
 /** A stream with no news sends an empty message this often, so that the page can tell calm from a stall. */
 export const HEARTBEAT_MS = 2_000;
 
-/** The gravest first. A node that only waits for its turn comes after the unfinished one that holds it up. */
-export const GRAVITY = ["unreachable", "unhealthy", "unfinished", "drifted", "behind"];
+/** The states of a node in trouble, worst first. An unfinished node comes before those that wait for it. */
+export const SEVERITY = ["unreachable", "unhealthy", "unfinished", "drifted", "behind"];
 
 export interface ProblemView {
   readonly code: string;
@@ -12,14 +12,14 @@ export interface ProblemView {
   readonly remedy: string;
   readonly nodes: readonly string[];
   readonly step: string;
-  /** In the plan. */
+  /** Where in the plan the problem is. */
   readonly place: string;
   readonly warning: boolean;
 }
 
 export interface ChangeView {
   readonly step: string;
-  /** With its marks, such as what it restarts. */
+  /** The summary with its marks, such as what the change restarts. */
   readonly summary: string;
   readonly diff: string;
 }
@@ -32,17 +32,17 @@ export interface NodeView {
   readonly address: string;
   readonly roles: readonly string[];
   readonly labels: Readonly<Record<string, string>>;
-  /** The gravest first. */
+  /** The node's states, worst first. */
   readonly states: readonly string[];
   readonly facts: readonly (readonly [name: string, value: string])[];
   readonly lastSeen: number;
   readonly health: readonly ProblemView[];
-  /** The work that it owes, and the run that began it. */
+  /** The work that the node owes, and the run that began it. */
   readonly debt?: { readonly message: string; readonly remedy: string; readonly run: string };
   readonly drift: readonly ChangeView[];
   /** Why `drift` may not be how the node is now. Empty if it is. */
   readonly driftCaveat: string;
-  /** Absent if the node has never been seen. */
+  /** The images that kkctl put on the node. The field is absent if the node has never been seen. */
   readonly images?: readonly { readonly ref: string; readonly missing: boolean }[];
 }
 
@@ -58,10 +58,10 @@ export interface RunView {
   readonly plan: string;
   readonly subject: string;
   readonly operator: string;
-  /** As in `kkctl runs list`, so it can be `partly-failed`. */
+  /** The state as in `kkctl runs list`, so it can be `partly-failed`. */
   readonly state: string;
   readonly verdict: string;
-  /** What it did to the nodes. Empty until it has ended. */
+  /** What the run did to the nodes. It is empty until the run has ended. */
   readonly effect: string;
   readonly started: number;
   readonly ended: number;
@@ -75,7 +75,7 @@ export interface TaskView {
   readonly node: string;
   readonly phase: string;
   readonly wave: number;
-  /** As in `kkctl runs show`, so it can be `unknown`. */
+  /** The state as in `kkctl runs show`, so it can be `unknown`. */
   readonly state: string;
   readonly started: number;
   readonly ended: number;
@@ -85,7 +85,7 @@ export interface TaskView {
 
 export interface StepView {
   readonly task: string;
-  /** Empty for a remark of the coordinator's, such as that the agent does not answer. */
+  /** The step's id. It is empty for a remark of the coordinator's, such as that the agent does not answer. */
   readonly id: string;
   readonly summary: string;
   readonly started: number;
@@ -98,12 +98,12 @@ export interface LogView {
   readonly text: string;
 }
 
-/** The first message with `nodes` has them all. */
+/** News of the fleet. The first message with `nodes` has them all, and later ones only those that changed. */
 export interface FleetMessage {
   readonly nodes?: readonly NodeView[];
   readonly gone?: readonly string[];
   readonly plans?: readonly PlanView[];
-  /** The newest, out of `runCount`. */
+  /** The newest runs, out of `runCount`. */
   readonly runs?: readonly RunView[];
   readonly runCount?: number;
 }

@@ -9,7 +9,7 @@ import { Admission } from "./admission.ts";
 import { feedFleet, feedRun, type Listener, type Reader } from "./feeds.ts";
 import type { Ending } from "./model.ts";
 
-/** Each stream connects anew, so a page that tries again finds a coordinator that has moved. */
+/** Connects to the coordinator. Each stream does so anew, so a page that retries finds a coordinator that has moved. */
 export type Connect = (work: (reader: Reader) => Promise<void>) => Promise<void>;
 
 export interface DashboardOptions {
@@ -46,7 +46,7 @@ const HEADERS = {
   "x-content-type-options": "nosniff",
 };
 
-/** Any port, so that an SSH tunnel works. Another name would be a site that has pointed its own at this machine. */
+/** The hosts that a request may name, on any port so that an SSH tunnel works. Other names suggest DNS rebinding. */
 const OWN_HOST = /^(127\.0\.0\.1|localhost)(:\d+)?$/;
 
 export async function serveDashboard(options: DashboardOptions): Promise<Dashboard> {
@@ -75,7 +75,7 @@ async function answer(
 ): Promise<void> {
   const { host = "", origin = `http://${host}`, authorization = "" } = headers;
   if (!OWN_HOST.test(host) || origin !== `http://${host}`) return reply(response, 403, "Use the link that kkctl gave.");
-  // Not a cookie, which the browser would also send to every other port of this machine.
+  // The session is not in a cookie, which the browser would also send to every other port of this machine.
   const bearer = authorization.replace(/^Bearer /, "");
   if (method === "POST" && url === "/api/session") {
     const session = admission.redeem(bearer);
@@ -121,7 +121,7 @@ async function stream(
   response.end(lineOf({ end }));
 }
 
-/** A character that the CLI would not print is invisible in a browser too. */
+/** A message as a line of JSON, with the characters that the CLI would not print made visible for a browser too. */
 function lineOf(message: object): string {
   return `${JSON.stringify(message, (_, value: unknown) => (typeof value === "string" ? printable(value) : value))}\n`;
 }

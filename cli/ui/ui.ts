@@ -16,9 +16,9 @@ export interface UiFlags extends ConnectOptions {
 }
 
 export async function ui(flags: UiFlags): Promise<void> {
-  // A coordinator that cannot be used is told of here, and not on a page.
+  // This call makes an unusable coordinator fail the command, and not only show on a page.
   await withCoordinator(flags, (client) => client.listRuns({}));
-  // Only on a terminal: a pipe may be a script's own input.
+  // Keys are read only from a terminal: a pipe may be a script's own input.
   const readsKeys = process.stdin.isTTY;
   const dashboard = await serveDashboard({
     port: flags.port ?? 0,
@@ -43,7 +43,7 @@ export async function ui(flags: UiFlags): Promise<void> {
   }
 }
 
-/** By way of a private file, since every user of the machine can read a program's arguments. */
+/** Opens the link by way of a private file, since every user of the machine can read a program's arguments. */
 async function openBrowser(link: string, forwarder: string): Promise<void> {
   const isMac = process.platform === "darwin";
   if (!isMac && !process.env.DISPLAY && !process.env.WAYLAND_DISPLAY) return;

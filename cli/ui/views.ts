@@ -9,21 +9,21 @@ import {
   hasEnded,
   logLineOf,
   problemsOfRun,
-  runStanding,
+  runStateLabel,
   subjectOf,
-  taskStanding,
+  taskStateLabel,
   verdictOf,
 } from "../runs/describe.ts";
 import { earliestExpiry } from "../status/certificate-expiry.ts";
 import { debtTroubles, dueRevision, noticesOf } from "../status/describe.ts";
 import {
   type ChangeView,
-  GRAVITY,
   type NodeView,
   type PlanView,
   type ProblemView,
   type RunMessage,
   type RunView,
+  SEVERITY,
   type TaskView,
 } from "./model.ts";
 
@@ -39,7 +39,7 @@ export function nodeView(node: NodeStatus): NodeView {
   const [owed] = debtTroubles(node);
   return {
     ...{ key: nodeKey(node), plan, name, address, roles, labels },
-    states: statesOf(node).sort((a, b) => GRAVITY.indexOf(a) - GRAVITY.indexOf(b)),
+    states: statesOf(node).sort((a, b) => SEVERITY.indexOf(a) - SEVERITY.indexOf(b)),
     facts: factsOf(node),
     lastSeen: Number(node.lastSeenUnixMs),
     health: node.health.map(problemView),
@@ -63,7 +63,7 @@ export function runView(run: Run): RunView {
   return {
     ...{ id, plan, operator, behind, followedBy },
     subject: subjectOf(run),
-    state: runStanding(run),
+    state: runStateLabel(run),
     verdict: verdictOf(run),
     effect: hasEnded(run) ? effectOf(run) : "",
     started: Number(run.startedUnixMs),
@@ -76,7 +76,7 @@ export function taskView(task: TaskStatus): TaskView {
   const { id, node, phase, wave, failure } = task;
   return {
     ...{ id, node, phase, wave },
-    state: taskStanding(task),
+    state: taskStateLabel(task),
     started: Number(task.startedUnixMs),
     ended: Number(task.endedUnixMs),
     changes: task.changes.map(changeView),

@@ -15,7 +15,7 @@ export async function endpointsOf(
   return { plan: record.name, nodes };
 }
 
-/** The node keeps its id and gets a new key. Gives the new certificate's end. */
+/** Gives a node's agent a new key and certificate under the same id, and returns when that certificate expires. */
 export function renewAgent(
   services: AccessServices,
   plan: string,

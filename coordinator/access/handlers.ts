@@ -23,7 +23,7 @@ import { createToken, removeTokens } from "./tokens.ts";
 
 const AGENTS_AT_ONCE = 64;
 
-/** All are for admins alone. */
+/** The handlers for credentials, agents and backups. Only admins may call them. */
 export function accessHandlers(services: AccessServices): Handlers<typeof AccessService, Identity> {
   const { store, logger } = services;
   return {

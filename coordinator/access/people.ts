@@ -8,7 +8,7 @@ import type { AccessServices } from "./services.ts";
 
 const KEY = "people";
 
-/** The guard of the operator's API. */
+/** Authenticates a caller of the API. It throws unless the caller has one of the roles and is not revoked. */
 export async function admitPerson(
   services: AccessServices,
   certificate: PeerCertificate | undefined,
@@ -35,7 +35,7 @@ export async function issueToPerson(services: AccessServices, request: IssueCred
 
 export async function revokePerson(services: AccessServices, name: string, caller: Identity): Promise<void> {
   identityUri({ role: "viewer", name });
-  // An embedded coordinator's admin has this name, and a restored backup would lock it out.
+  // An embedded coordinator's admin is named `local`, and would be locked out once a backup was restored there.
   if (name === caller.name || name === "local") {
     const message = `revoking ${name} would lock ${name === "local" ? "an embedded coordinator's admin" : "you"} out`;
     throw new KkError({ code: "change-refused", message, remedy: "Revoke it with another admin's credentials." });

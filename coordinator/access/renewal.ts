@@ -31,7 +31,10 @@ async function renewOwn({ ca, credentials, certificateLifetimeMs: lifetimeMs }: 
     credentials.replace(await issueCredentials(ca, own.identity, { lifetimeMs }));
 }
 
-/** The schedule is stored, so that one replica sweeps, and an embedded coordinator does not at every start. */
+/**
+ * Renews the nodes' certificates if a sweep is due. The schedule is stored, so that only one replica sweeps, and an
+ * embedded coordinator does not sweep at every start.
+ */
 async function sweepIfDue(
   services: AccessServices,
   { sweepMs, retryMs }: { readonly sweepMs: number; readonly retryMs: number },

@@ -5,10 +5,11 @@ import type { Tunnels } from "../agents/tunnels.ts";
 import type { Services } from "../runs/services.ts";
 import { isKey } from "../store/records.ts";
 
+/** Where nodes join by token. */
 export interface JoinOptions {
   /** `HOST:PORT` of this replica's listener. */
   readonly listen: string;
-  /** `HOST:PORT` at which nodes reach each replica's. */
+  /** `HOST:PORT` at which nodes reach each replica's listener. */
   readonly addresses: readonly string[];
 }
 

@@ -4,7 +4,7 @@ import { KkError } from "../../shared/errors.ts";
 import { type StateEntry, StateEntrySchema, StateKind } from "../../shared/gen/kkctl/v1/access_pb.ts";
 import type { AccessServices } from "./services.ts";
 
-/** The keys, and what is stored, still sealed under the state key. */
+/** Streams a backup: the keys, then all that is stored, still sealed under the state key. */
 export async function* exportState(services: AccessServices): AsyncIterable<StateEntry> {
   const { bucket, objects, logs } = services.store.sealed;
   const entry = (kind: StateKind, name: string, data: Uint8Array): StateEntry =>
@@ -29,7 +29,7 @@ export async function* exportState(services: AccessServices): AsyncIterable<Stat
   }
 }
 
-/** Gives the names of the plans. */
+/** Loads a backup into a coordinator that has no plans, and gives the names of the plans that it then has. */
 export async function importState(services: AccessServices, entries: AsyncIterable<StateEntry>): Promise<string[]> {
   const { plans, sealed } = services.store;
   const existing = (await plans.list()).map(({ name }) => name);
@@ -60,7 +60,7 @@ export async function importState(services: AccessServices, entries: AsyncIterab
   return (await plans.list()).map(({ name }) => name);
 }
 
-/** Differs after any run. It throws during one. */
+/** A fingerprint of the leases that changes with every run. It throws while a run is active. */
 async function leasesAtRest({ store }: AccessServices): Promise<string> {
   const leases = await Promise.all((await store.leases.keys()).sort().map((plan) => store.leases.get(plan)));
   const active = leases.find(({ run }) => run !== "");

@@ -17,9 +17,9 @@ import type { Records } from "../store/records.ts";
 import { type AccessServices, checkNodeName, signNode } from "./services.ts";
 
 const LONGEST_SECONDS = 30 * 86_400;
-/** An old token is kept for this long after its end, so that its refusal can say why. */
+/** An expired token is kept for this long, so that its refusal can say why. */
 const KEPT_MS = 86_400_000;
-/** Anyone may call here, so a call gets little room. */
+/** Anyone may call the join listener, so its limits are tight. */
 const LISTENER_OPTIONS = {
   "grpc.max_receive_message_length": 8 * 1024,
   "grpc.max_concurrent_streams": 4,
@@ -52,7 +52,7 @@ export async function createToken(
   return { token: create(JoinTokenSchema, { addresses: [...services.join.addresses], ca, secret }), expiresUnixMs };
 }
 
-/** Gives how many there were. */
+/** Deletes the join tokens that match, and gives their number. */
 export async function removeTokens(services: AccessServices, unwanted: (grant: JoinGrant) => boolean): Promise<number> {
   const grants = grantsOf(services);
   const removed = await Promise.all(
@@ -61,6 +61,7 @@ export async function removeTokens(services: AccessServices, unwanted: (grant: J
   return removed.filter(Boolean).length;
 }
 
+/** The server at which a node trades its token for a certificate. */
 export function createJoinServer(services: AccessServices): grpc.Server {
   const server = new grpc.Server(LISTENER_OPTIONS);
   addService(server, JoinService, { join: (request) => join(services, request) }, () => undefined);

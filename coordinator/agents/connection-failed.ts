@@ -7,7 +7,20 @@ export interface NodeAddress {
   readonly port: number;
 }
 
-/** The call got no answer from the agent that was meant. It may or may not have arrived. */
+export const TIMED_OUT = "no answer in time";
+export const REFUSED = "connection refused";
+
+const PLAIN_REASONS: Readonly<Record<string, string>> = {
+  ECONNREFUSED: REFUSED,
+  EHOSTUNREACH: "no route to the host",
+  ENETUNREACH: "no route to the host",
+  ETIMEDOUT: TIMED_OUT,
+  "no answer in": TIMED_OUT,
+  "Name resolution failed": "the name does not resolve",
+  ENOTFOUND: "the name does not resolve",
+};
+
+/** A call got no answer from the agent that it was meant for. The request may or may not have arrived. */
 export class ConnectionFailed extends KkError {
   readonly reason: string;
 
@@ -22,24 +35,12 @@ export class ConnectionFailed extends KkError {
   }
 }
 
-export const TIMED_OUT = "no answer in time";
-export const REFUSED = "connection refused";
-
-const PLAIN_REASONS: Readonly<Record<string, string>> = {
-  ECONNREFUSED: REFUSED,
-  EHOSTUNREACH: "no route to the host",
-  ENETUNREACH: "no route to the host",
-  ETIMEDOUT: TIMED_OUT,
-  "no answer in": TIMED_OUT,
-  "Name resolution failed": "the name does not resolve",
-  ENOTFOUND: "the name does not resolve",
-};
-
 /** Whether the reason shows that nothing is there, as opposed to something that would not talk. */
 export function isAbsence({ reason }: ConnectionFailed): boolean {
   return Object.values(PLAIN_REASONS).includes(reason);
 }
 
+/** Puts the details of a gRPC or socket error in plain words. */
 export function plainReason(details: string): string {
   const known = Object.entries(PLAIN_REASONS).find(([sign]) => details.includes(sign));
   return known?.[1] ?? details.replace(/^.*Last error: (Error: )?|\.? Resolution note.*$/gs, "");

@@ -19,6 +19,15 @@ import type { Enrolments } from "../store/node-store.ts";
 import { type ConnectionFailed, isAbsence, type NodeAddress } from "./connection-failed.ts";
 import type { AgentClient, AgentPool } from "./pool.ts";
 
+const TAKE_OVER = "If the node should be this coordinator's, apply the plan with --take-over.";
+const SHARE_OR_TAKE_OVER =
+  "Use that coordinator. For a standing one, its admin runs `kkctl credentials issue NAME --role admin --out FILE`, " +
+  "and you run `kkctl context add NAME FILE`. To hand over an embedded one, its owner runs `kkctl state backup FILE` " +
+  "and stops using it, and you run `kkctl state restore FILE`. If it is lost, apply with --take-over, which locks it out.";
+const OTHER_NODE = "Correct the address. A node belongs to one plan, under one name, until it is removed or reset.";
+const SET_CLOCK =
+  "Set the clock that is wrong, for example with `timedatectl set-ntp true`. The agent can stay as it is.";
+
 /** An agent answers at the node's address, but not one that the coordinator may use as that node. */
 export class WrongAgent extends KkError {
   readonly state: AgentState;
@@ -30,15 +39,6 @@ export class WrongAgent extends KkError {
     this.state = state;
   }
 }
-
-const TAKE_OVER = "If the node should be this coordinator's, apply the plan with --take-over.";
-const SHARE_OR_TAKE_OVER =
-  "Use that coordinator. For a standing one, its admin runs `kkctl credentials issue NAME --role admin --out FILE`, " +
-  "and you run `kkctl context add NAME FILE`. To hand over an embedded one, its owner runs `kkctl state backup FILE` " +
-  "and stops using it, and you run `kkctl state restore FILE`. If it is lost, apply with --take-over, which locks it out.";
-const OTHER_NODE = "Correct the address. A node belongs to one plan, under one name, until it is removed or reset.";
-const SET_CLOCK =
-  "Set the clock that is wrong, for example with `timedatectl set-ntp true`. The agent can stay as it is.";
 
 /**
  * Whether the coordinator could use an agent with this certificate as the node. It throws if the agent is someone
@@ -61,14 +61,7 @@ export function identifyAgent(
   throw refusal(`is node ${enrolment.name} of plan ${enrolment.plan}`, OTHER_NODE);
 }
 
-function isFree(enrolment: Enrolment | undefined, plan: string): boolean {
-  return (
-    enrolment?.tenure === EnrolmentState.RELEASED ||
-    (enrolment?.tenure === EnrolmentState.ENROLLED && enrolment.plan !== plan)
-  );
-}
-
-/** Which agent is which node, for the length of one operation. */
+/** Knows which agent is which node, for the length of one operation. */
 export class Directory {
   readonly #pool: AgentPool;
   readonly #enrolments: Enrolments;
@@ -96,7 +89,7 @@ export class Directory {
     return this.#locate(plan.name, addressOf(plan, node));
   }
 
-  /** By name, for the plan's nodes that are enrolled or have been claimed. */
+  /** The agents' ids by node name, for the plan's nodes that are enrolled or have been claimed. */
   idsOf(plan: Plan): Map<string, string> {
     const claimed = new Map([...this.#claimed].map(([id, name]) => [name, id]));
     return new Map(
@@ -110,7 +103,7 @@ export class Directory {
   #locate(plan: string, { name, host, port }: NodeAddress): Promise<AgentEndpoint> {
     const key = `${plan} ${name} ${host} ${port}`;
     const find = async (): Promise<AgentEndpoint> => {
-      const id = this.#enrolments.idOf(plan, name) ?? (await this.#adopt(plan, { name, host, port }));
+      const id = this.#enrolments.idOf(plan, name) ?? (await this.#claim(plan, { name, host, port }));
       return create(AgentEndpointSchema, { id, name, host, port });
     };
     const located = this.#located.get(key) ?? find();
@@ -118,8 +111,8 @@ export class Directory {
     return located;
   }
 
-  async #adopt(plan: string, node: NodeAddress): Promise<string> {
-    // Whether it answers or not: otherwise it could get itself enrolled again by stopping its agent.
+  async #claim(plan: string, node: NodeAddress): Promise<string> {
+    // A revoked node is refused whether or not it answers. Otherwise it could be enrolled again by stopping its agent.
     if (this.#enrolments.isRevoked(plan, node.name)) {
       const remedy = "Take it out of the plan with --remove-node, or trust it again with --take-over.";
       throw new WrongAgent(node, AgentState.FOREIGN, "was revoked", remedy);
@@ -158,14 +151,34 @@ export class Directory {
   }
 
   #other(node: NodeAddress, id: string): WrongAgent {
-    const twin = this.#claimed.get(id);
+    const claimedAs = this.#claimed.get(id);
     const { name, plan } = this.#enrolments.get(id) ?? {};
-    const what = twin ? `is also at the address of ${twin}` : `is node ${name} of plan ${plan}`;
+    const what = claimedAs ? `is also at the address of ${claimedAs}` : `is node ${name} of plan ${plan}`;
     return new WrongAgent(node, AgentState.OTHER_NODE, what, OTHER_NODE);
   }
 }
 
-/** Both certificates are from one CA, so only their dates can make either side refuse the other. */
+export function addressOf(plan: Plan, { name, address, agentPort }: PlanNode): NodeAddress {
+  return { name, host: address, port: agentPort ?? plan.spec.agent.port };
+}
+
+/** The plan's nodes as they are stored, with no desired revision yet. */
+export function placementsOf(plan: Plan, podSubnets: ReadonlyMap<string, readonly string[]>): Placement[] {
+  return plan.spec.nodes.map((node) => {
+    const { name, roles, labels } = node;
+    return create(PlacementSchema, {
+      ...addressOf(plan, node),
+      roles,
+      labels,
+      podSubnets: [...(podSubnets.get(name) ?? [])],
+    });
+  });
+}
+
+/**
+ * Explains a refused handshake as clock skew, if it can be. Both certificates are from one CA, so only their dates can
+ * make either side refuse the other.
+ */
 function clockSkew(node: NodeAddress, { notBefore, hungUp }: ProbedPeer): WrongAgent | undefined {
   const now = `the coordinator's, which says ${new Date().toISOString()}`;
   const skew = (what: string): WrongAgent => new WrongAgent(node, AgentState.CLOCK_SKEW, what, SET_CLOCK);
@@ -177,19 +190,9 @@ function clockSkew(node: NodeAddress, { notBefore, hungUp }: ProbedPeer): WrongA
     : undefined;
 }
 
-export function addressOf(plan: Plan, { name, address, agentPort }: PlanNode): NodeAddress {
-  return { name, host: address, port: agentPort ?? plan.spec.agent.port };
-}
-
-/** The plan's nodes as they are stored, with no target yet. */
-export function placementsOf(plan: Plan, podSubnets: ReadonlyMap<string, readonly string[]>): Placement[] {
-  return plan.spec.nodes.map((node) => {
-    const { name, roles, labels } = node;
-    return create(PlacementSchema, {
-      ...addressOf(plan, node),
-      roles,
-      labels,
-      podSubnets: [...(podSubnets.get(name) ?? [])],
-    });
-  });
+function isFree(enrolment: Enrolment | undefined, plan: string): boolean {
+  return (
+    enrolment?.tenure === EnrolmentState.RELEASED ||
+    (enrolment?.tenure === EnrolmentState.ENROLLED && enrolment.plan !== plan)
+  );
 }

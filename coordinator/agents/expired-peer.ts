@@ -5,12 +5,15 @@ import { type Credentials, describeCertificate, isSignedBy } from "../../shared/
 import { CLIENT_OPTIONS } from "../../shared/tls/grpc.ts";
 import { SERVER_NAME } from "../../shared/tls/identity.ts";
 
-/** A channel to the node with this id, even if its certificate has expired. It is only for giving it a new one. */
+/** Opens a channel to the node with this id even if its certificate has expired. It is only for renewing that. */
 export function openChannelIgnoringExpiry(address: string, credentials: Credentials, id: string): grpc.Client {
   return new grpc.Client(address, new ExpiryIgnored(credentials, id), CLIENT_OPTIONS);
 }
 
-/** TLS has no switch for dates alone. So it proves only that the peer has the key, and the rest is checked here. */
+/**
+ * Credentials that check a node's certificate in all but its dates. TLS has no switch for dates alone, so the handshake
+ * proves only that the peer has the key, and the rest is checked here.
+ */
 class ExpiryIgnored extends grpc.ChannelCredentials {
   readonly #credentials: Credentials;
   readonly #id: string;

@@ -23,6 +23,8 @@ interface Link {
   connecting?: Promise<void>;
 }
 
+export type AgentClient = Client<typeof AgentService>;
+
 const CONNECT_TIMEOUT_MS = 8_000;
 const CALLS_IN_A_TURN = 32;
 const HANDSHAKES = { atOnce: 64, holdMs: 1_000 };
@@ -30,8 +32,8 @@ const { READY, TRANSIENT_FAILURE, SHUTDOWN } = grpc.connectivityState;
 const TRANSPORT_CODES = [grpc.status.UNAVAILABLE, grpc.status.CANCELLED, grpc.status.DEADLINE_EXCEEDED];
 
 /**
- * One channel to each agent, opened when it is first needed. A channel that fails is thrown away, so the next call
- * dials at once and never sits out a back-off.
+ * Keeps one channel to each agent, opened when it is first needed. A channel that fails is thrown away, so the next
+ * call dials at once and never sits out a back-off.
  */
 export class AgentPool {
   readonly #credentials: LiveCredentials;
@@ -48,7 +50,7 @@ export class AgentPool {
     this.#credentials = credentials;
   }
 
-  /** A client for one call, made straight away. */
+  /** Connects, and gives a client for one call that is made straight away. */
   async connect(endpoint: Endpoint): Promise<AgentClient> {
     await this.#pace();
     const known = this.#links.get(keyOf(endpoint));
@@ -78,7 +80,7 @@ export class AgentPool {
     return this.connect(endpoint);
   }
 
-  /** A client to keep: each call connects if it must. `explain` may find a better reason for a failed connection. */
+  /** Gives a client that can be kept, as each call connects if it must. `explain` may reword a failed connection. */
   client(
     locate: Endpoint | (() => Promise<Endpoint>),
     explain: (failure: ConnectionFailed) => Promise<KkError> = async (failure) => failure,
@@ -91,7 +93,7 @@ export class AgentPool {
     return reconnectingClient({ connect, explain });
   }
 
-  /** Whose certificate is at the address. */
+  /** Finds out whose certificate is at the node's address. */
   async probe(node: NodeAddress): Promise<ProbedPeer> {
     const address = await this.route(node);
     return this.#gate(() => probePeer(address, this.#credentials.current, CONNECT_TIMEOUT_MS)).catch(
@@ -101,7 +103,7 @@ export class AgentPool {
     );
   }
 
-  /** Gives up the connection, and gives the error to throw. */
+  /** Drops the connection, and returns the error to throw. */
   fail(
     endpoint: Endpoint,
     reason: string,
@@ -141,7 +143,7 @@ export class AgentPool {
     return link;
   }
 
-  /** A refused connection resolves too: the call that follows fails at once, and says why. */
+  /** Waits for the handshake. A refused connection resolves too: the call that follows fails at once, and says why. */
   async #handshake(endpoint: Endpoint, link: Link): Promise<void> {
     const channel = link.channel.getChannel();
     const deadline = Date.now() + CONNECT_TIMEOUT_MS;
@@ -162,5 +164,3 @@ function isReady(link: Link): boolean {
 function keyOf({ id, name, host, port }: Endpoint): string {
   return `${id} ${name} ${host} ${port}`;
 }
-
-export type AgentClient = Client<typeof AgentService>;

@@ -7,7 +7,7 @@ import type { AgentClient } from "./pool.ts";
 export interface Dialer {
   /** `wasOpen` says that the connection is not a new one. */
   connect(): Promise<{ readonly client: AgentClient; readonly wasOpen: boolean }>;
-  /** It may find a better reason for a failed connection. */
+  /** Turns a failed connection into the error to throw, with a better reason if it finds one. */
   explain(failure: ConnectionFailed): Promise<Error>;
 }
 

@@ -23,9 +23,9 @@ export function createGate(width: number, holdMs: number): Gate {
 }
 
 /**
- * Gives a function whose promises settle `perTurn` to each turn of the event loop. Calls to a whole fleet then leave
- * while answers come in, and not all in one burst that the nodes wait for and that fills the heap. It never waits for
- * an answer, so a slow node holds up no other.
+ * Makes a pacer: at most `perTurn` of its promises resolve in each turn of the event loop. Calls to a whole fleet then
+ * leave while answers come in, and not in one burst that fills the heap. The pacer never waits for an answer, so a slow
+ * node holds up no other.
  */
 export function createPace(perTurn: number): () => Promise<void> {
   let batches: (() => void)[][] = [];

@@ -12,9 +12,9 @@ import type { Store } from "../store/store.ts";
 import { ConnectionFailed, type NodeAddress } from "./connection-failed.ts";
 
 const KEY = "all";
-/** Long enough for one read to serve a whole fleet's connections. */
-const REMEMBER_MS = 1_000;
-const READ_PATIENCE_MS = 2_000;
+/** The stored bastions are cached for this long, so that one read serves a whole fleet's connections. */
+const CACHE_MS = 1_000;
+const READ_TIMEOUT_MS = 2_000;
 
 const keyOf = ({ name, host, port }: NodeAddress): string => `${name} ${host} ${port}`;
 
@@ -50,7 +50,7 @@ export class Tunnels {
     return { host: "127.0.0.1", port: ((await listener).address() as AddressInfo).port };
   }
 
-  /** Nodes that the request leaves out keep their bastion while they are enrolled: they may yet have to be removed. */
+  /** Stores a plan's bastions. An enrolled node that the request omits keeps its own, as it may yet be removed. */
   async set({ plan, jumps, direct }: SetJumpsRequest): Promise<void> {
     const needsAgent = jumps.find(({ key, password }) => this.#standing && !key && !password);
     if (needsAgent) {
@@ -84,15 +84,15 @@ export class Tunnels {
     await Promise.allSettled([...this.#listeners.values()].map(async (listener) => (await listener).close()));
   }
 
-  /** While JetStream is away, agents are still reached by what was read last. */
+  /** Each node's bastion. While JetStream is down, the last read is used, so that agents can still be reached. */
   #jumps(): Promise<Map<string, Jump>> {
-    if (this.#known && Date.now() - this.#known.at < REMEMBER_MS) return this.#known.jumps;
+    if (this.#known && Date.now() - this.#known.at < CACHE_MS) return this.#known.jumps;
     const fresh = this.#records.get(KEY).then(({ jumps }) => {
       this.#lastRead = new Map(jumps.flatMap((jump) => jump.targets.map((target) => [keyOf(target), jump] as const)));
       return this.#lastRead;
     });
     const last = this.#lastRead;
-    const jumps = last ? Promise.race([fresh.catch(() => last), sleep(READ_PATIENCE_MS, last, { ref: false })]) : fresh;
+    const jumps = last ? Promise.race([fresh.catch(() => last), sleep(READ_TIMEOUT_MS, last, { ref: false })]) : fresh;
     this.#known = { at: Date.now(), jumps };
     return jumps;
   }

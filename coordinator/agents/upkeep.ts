@@ -12,7 +12,7 @@ import { openChannelIgnoringExpiry } from "./expired-peer.ts";
 import type { AgentClient, AgentPool, Endpoint } from "./pool.ts";
 
 /** What a call to an agent's upkeep service needs. Each call makes a connection of its own. */
-export interface Dialling {
+export interface UpkeepServices {
   readonly pool: AgentPool;
   readonly credentials: LiveCredentials;
 }
@@ -28,15 +28,15 @@ const TRIAL_SECONDS = 60;
 const POLL_MS = 500;
 
 /** The release that a node's agent runs. */
-export async function releaseOf(services: Dialling, node: Endpoint): Promise<AgentRelease> {
+export async function releaseOf(services: UpkeepServices, node: Endpoint): Promise<AgentRelease> {
   const { release } = await withUpkeep(services, node, (upkeep) => upkeep.getRelease({}, QUICK));
   if (release) return release;
   throw new Error(`the agent of ${node.name} did not describe itself`);
 }
 
-/** The new agent is kept only once it has answered over a new connection. Otherwise the node falls back by itself. */
+/** Upgrades a node's agent. The new one is kept only once it has answered; otherwise the node falls back by itself. */
 export async function upgradeAgent(
-  services: Dialling & {
+  services: UpkeepServices & {
     readonly blobs: { send(agent: AgentClient, digest: string, signal: AbortSignal): Promise<void> };
   },
   node: Endpoint,
@@ -69,7 +69,7 @@ export async function upgradeAgent(
 }
 
 async function nextProcess(
-  services: Dialling,
+  services: UpkeepServices,
   node: Endpoint,
   before: AgentRelease,
   signal: AbortSignal,
@@ -81,8 +81,9 @@ async function nextProcess(
   throw new ConnectionFailed(node, "it did not come back from its restart");
 }
 
+/** Runs `work` against a node's upkeep service, on a connection of its own. */
 export async function withUpkeep<Result>(
-  { pool, credentials }: Dialling,
+  { pool, credentials }: UpkeepServices,
   node: Endpoint,
   work: (upkeep: UpkeepClient) => Promise<Result>,
   evenIfExpired = false,

@@ -14,7 +14,10 @@ import type { Api } from "./api.ts";
 const REACH_TIMEOUT_MS = 30_000;
 const RECENTLY_MS = 60_000;
 
-/** Which of these nodes, or of all, have an agent that the coordinator can use. kkctl installs the others. */
+/**
+ * Finds which nodes have an agent that the coordinator can use, so that kkctl can install the rest. With no names, it
+ * asks every node.
+ */
 export async function reachPlan(
   api: Api,
   plan: Plan,
@@ -47,7 +50,7 @@ export async function reachPlan(
   return { nodes: await Promise.all(nodes.map(reach)), problems };
 }
 
-/** An absent agent is installed anew, so one that is known to exist and may only be busy gets a second chance. */
+/** Asks one agent. An absent agent is installed anew, so an enrolled one that may only be busy is asked twice. */
 async function ask(node: string, agent: AgentClient, signal: AbortSignal, tryTwice: boolean): Promise<NodeReach> {
   try {
     const { facts } = await agent.getFacts({ archOnly: true }, { signal, timeoutMs: REACH_TIMEOUT_MS });

@@ -77,7 +77,7 @@ export function runHandlers({ store, pool, feeds, scheduler }: Api): Pick<ApiHan
   };
 }
 
-/** Newest first. `each` limits how many of each plan's are read. */
+/** Lists runs, newest first. `each` limits how many runs of each plan are read. */
 async function listRuns({ leases, runs }: Store, plan: string, each = Number.POSITIVE_INFINITY): Promise<Run[]> {
   const plans = plan === "" ? await leases.keys() : [plan];
   const histories = await Promise.all(

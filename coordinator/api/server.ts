@@ -17,7 +17,7 @@ import { runHandlers } from "./run-handlers.ts";
 import { statusHandlers } from "./status-handlers.ts";
 import { supportHandlers } from "./support-handlers.ts";
 
-/** Any other call, a new one included, is for admins alone. A diff is not here: it runs the plan's guards as root. */
+/** The calls that a viewer may make. All others are for admins, even a diff, which runs the plan's guards as root. */
 const VIEWER_METHODS: readonly string[] = [
   "watchRun",
   "listRuns",
@@ -26,7 +26,10 @@ const VIEWER_METHODS: readonly string[] = [
   "watchStatus",
 ] satisfies (keyof ApiHandlers)[];
 
-/** `onCall` is told when a call opens, and gives a function to be called when it closes. */
+/**
+ * Makes the coordinator's gRPC server. `onCall` is told when a call opens, and gives a function to be called when it
+ * closes.
+ */
 export function createApiServer(api: Api, onCall: () => () => void): grpc.Server {
   const countCalls: grpc.ServerInterceptor = (_method, call) =>
     new grpc.ServerInterceptingCall(call, { start: (next) => next({ onCancel: onCall() }) });
@@ -62,7 +65,7 @@ export function createApiServer(api: Api, onCall: () => () => void): grpc.Server
     services: [CoordinatorService, AccessService, ReplicaService],
     isServing: () => isReady(api.store),
     guards: {
-      // Revocations are in the store, and this must answer when the store does not.
+      // Health checks skip revocations: those are in the store, and health must answer when the store does not.
       health: (certificate) => requireRole(certificate, "admin", "viewer", "coordinator"),
       reflection: (certificate) => admitPerson(api, certificate, "admin", "viewer", "coordinator"),
     },

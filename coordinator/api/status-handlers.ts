@@ -54,23 +54,25 @@ export function statusHandlers({ store, observer, standing }: Api): Pick<ApiHand
     },
 
     async *watchStatus({ plan }, { caller, signal }) {
-      let told: Map<string, { readonly status: NodeStatus; readonly gist: string }> | undefined;
-      let toldOfPlans = "";
+      let sent: Map<string, { readonly status: NodeStatus; readonly fingerprint: string }> | undefined;
+      let sentPlans = "";
       let records = await plansNamed(plan);
       for (let statuses = await observed(records); ; ) {
         const plans = (await overall(records, statuses)).map(viewFor(caller).plan);
-        const gistOfPlans = plans.map((status) => toJsonString(PlanStatusSchema, status)).join();
+        const plansFingerprint = plans.map((status) => toJsonString(PlanStatusSchema, status)).join();
         const shown = statuses.map(viewFor(caller).node);
-        const now = new Map(shown.map((status) => [`${status.plan}/${status.name}`, { status, gist: gistOf(status) }]));
+        const now = new Map(
+          shown.map((status) => [`${status.plan}/${status.name}`, { status, fingerprint: gistOf(status) }]),
+        );
         const nodes = [...now]
-          .filter(([key, { gist }]) => told?.get(key)?.gist !== gist)
+          .filter(([key, { fingerprint }]) => sent?.get(key)?.fingerprint !== fingerprint)
           .map(([, { status }]) => status);
-        const gone = [...(told ?? [])]
+        const gone = [...(sent ?? [])]
           .filter(([key]) => !now.has(key))
           .map(([, { status }]) => ({ plan: status.plan, name: status.name }));
-        if (!told || nodes.length + gone.length > 0 || gistOfPlans !== toldOfPlans) yield { nodes, gone, plans };
-        toldOfPlans = gistOfPlans;
-        told = now;
+        if (!sent || nodes.length + gone.length > 0 || plansFingerprint !== sentPlans) yield { nodes, gone, plans };
+        sentPlans = plansFingerprint;
+        sent = now;
 
         await sleep(WATCH_PAUSE_MS, undefined, { signal });
         records = (await store.plans.list()).filter(({ name }) => plan === "" || name === plan);
@@ -82,7 +84,7 @@ export function statusHandlers({ store, observer, standing }: Api): Pick<ApiHand
   };
 }
 
-/** `nodes` are those of the plan that were asked for. The record has them all. */
+/** A plan's overall status. `nodes` holds only the nodes that were asked for, while the record has them all. */
 async function planStatus(
   { leases, runs, plans }: Store,
   record: PlanRecord,
@@ -101,7 +103,7 @@ async function planStatus(
     behind: nodes.filter(({ revision, debt }) => revision !== head || debt).map((node) => node.name),
     problems: [
       ...(intact ? [] : revisionLost(record).problems),
-      // A run adds and removes nodes in its own time.
+      // During a run, the cluster's nodes may rightly differ from the plan's.
       ...(activeRun ? [] : clusterNodeProblems(name, names, facts)),
     ],
   });

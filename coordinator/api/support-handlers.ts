@@ -9,7 +9,7 @@ import type { Api, ApiHandlers } from "./api.ts";
 
 const TIMEOUT_MS = 120_000;
 const NEWEST_REVISIONS = 8;
-/** Whatever their names, these can hold anything. */
+/** Fields that can hold any text, secrets included, and so are left out of a support bundle. */
 const FREE_TEXT = new Set(["content", "values", "secretValues", "env"]);
 
 export function supportHandlers({ store, pool }: Api): Pick<ApiHandlers, "collectSupport"> {
@@ -25,14 +25,14 @@ export function supportHandlers({ store, pool }: Api): Pick<ApiHandlers, "collec
       }
       const agent = new Directory(pool, await store.nodes.read()).agentAt(record.name, node);
       const { files } = await agent.getDiagnostics({ logLines }, { signal, timeoutMs: TIMEOUT_MS });
-      // Here and not on the node, which must not learn the secrets of the others.
+      // Secrets are redacted here and not on the node, which must not learn those of other nodes.
       const redact = createRedactor(secrets);
       return { files: files.map((file) => ({ ...file, text: redact(file.text) })) };
     },
   };
 }
 
-/** A log can be older than the last change of a password. */
+/** The secrets of the newest revisions, since a log can be older than the last change of a password. */
 async function recentSecrets(plans: PlanStore, record: PlanRecord): Promise<string[]> {
   const numbers = new Set([record.head, ...record.revisions.slice(1 - NEWEST_REVISIONS).map(({ number }) => number)]);
   const revisions = await Promise.all([...numbers].map((number) => plans.find(record, number)));

@@ -14,8 +14,9 @@ import { healthiestFirst } from "./health.ts";
 const TIMEOUT_MS = 90_000;
 
 /**
- * For a cluster that kkctl did not make: the plan as it applies there, and how the two disagree. All is read from the
- * nodes and the cluster each time, so a new coordinator comes to the same result. Any other plan comes back as it is.
+ * Adapts the plan to a cluster that kkctl did not make, and reports where the two disagree. Everything is read from the
+ * nodes and the cluster each time, so a new coordinator comes to the same result. For any other cluster, the plan comes
+ * back unchanged.
  */
 export async function adopt(
   nodes: Pick<Findings, "plan" | "found" | "omitted" | "leaving">,
@@ -59,7 +60,7 @@ function withoutControlPlane(found: readonly Surveyed[]): Problem[] {
   return [problem({ code: "cluster-not-ready", message, remedy: "Bring one back.", nodes })];
 }
 
-/** The plan as it applies to these nodes, for work that adds none and so needs nothing of the cluster's settings. */
+/** Like `adopt`, without reading the cluster's settings. That is enough for work that adds no node. */
 export function planAsFound(plan: Plan, found: readonly Surveyed[]): Plan {
   const controlPlane = adoptedControlPlane(plan, found);
   return controlPlane ? asAdopted(plan, controlPlane) : plan;

@@ -25,14 +25,15 @@ import { type Inspection, inspect } from "./survey.ts";
 export interface Assessment extends Resolution {
   readonly works: readonly NodeWork[];
   readonly primary?: Target;
-  /** To the cluster's own settings, its Node objects and its add-ons. */
+  /** Changes to the cluster's own settings, its Node objects and its add-ons. */
   readonly clusterChanges: readonly Change[];
-  /** It has no steps if the run may not change the primary. */
+  /** The add-ons' work, which has no steps if the run may not change the primary control plane. */
   readonly addons: AddonWork;
   readonly problems: readonly Problem[];
   readonly secrets: string[];
 }
 
+/** Compiles the plan for each node in scope, and asks the agents what the steps would change. */
 export async function assess(
   {
     plan,
@@ -88,7 +89,7 @@ export async function assess(
   };
 }
 
-/** Adds what no look at the node's files can show: work that it owes, and a revision that was made elsewhere. */
+/** Adds what a node's files cannot show: unfinished work, and a revision that another coordinator made. */
 function withHistory(found: Inspection, target: Target, { stored }: OperationContext): Inspection {
   const { node, facts } = target;
   const { debt, membership } = facts;

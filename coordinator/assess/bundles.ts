@@ -16,14 +16,16 @@ import { parseImageRef } from "../../shared/registry/reference.ts";
 import type { OperationContext } from "./context.ts";
 import type { Resolution } from "./resolve.ts";
 
+type Gap = readonly [what: string, remedy: string];
+
 const EXPORT_AGAIN =
   "Export a bundle from this plan for this architecture. If one was made with --since, give its base too.";
 const UNOBTAINABLE = ["download-failed", "input-unreadable", "bundle-incomplete"];
 
 /**
- * With bundles and no download server inside, no publisher is asked. A binary that is not known gets a digest that
- * nothing has, so that compiling goes on and `bundleGaps` can list it with all the rest. A chart's repository may
- * be inside, so that is asked; an add-on that cannot be had goes to `lacking`, and then none is resolved.
+ * The context for an apply from bundles, which asks no publisher for a binary. An unknown binary gets a placeholder
+ * digest, so that compiling goes on and `bundleGaps` can list it with the rest. A chart's repository may be inside the
+ * site, so it is still asked. If an add-on cannot be had, its problems go to `lacking` and no add-on is resolved.
  */
 export function withoutPublishers(
   plan: Plan,
@@ -65,7 +67,7 @@ export function withoutPublishers(
   return { ...context, artifacts: { ...artifacts, resolve, fetch, addons } };
 }
 
-/** What the nodes lack, and that neither a bundle nor anything inside can give them. */
+/** Reports what the nodes need and neither a bundle nor anything inside the site can give them. */
 export async function bundleGaps(
   works: readonly NodeWork[],
   { resolved, published }: Resolution,
@@ -98,8 +100,6 @@ export function pendingPulls(works: readonly NodeWork[]): Pull[] {
   );
   return lastOfEach(pulls, (pull) => `${pull.ref} ${pull.arch}`);
 }
-
-type Gap = readonly [what: string, remedy: string];
 
 function gapsOf({ kind, source }: Step, target: Target): Gap[] {
   const { plan, facts } = target;

@@ -9,16 +9,23 @@ import type { PlanStore, StoredPlan } from "../store/plan-store.ts";
 /** All that an operation may use while it looks at the fleet. */
 export interface OperationContext {
   readonly stored?: StoredPlan;
-  /** The number that the plan has, or will get if its checks pass. */
+  /** The revision number that the plan has, or will get if its checks pass. */
   readonly revision: number;
-  /** The run must leave alone what the whole cluster shares. */
+  /** Set if the run must leave the cluster's settings and add-ons alone. */
   readonly nodesOnly?: boolean;
   readonly artifacts: ArtifactSource;
   readonly signal: AbortSignal;
-  /** Calls fail unless the agent at the node's address is the one that was enrolled under its name. */
+  /** A client for a node's agent. Its calls fail unless the agent there is the one enrolled under the node's name. */
   agent(plan: Plan, node: PlanNode): Promise<AgentClient>;
   /** Tells the operator what is going on. */
   note(text: string): void;
+}
+
+/** A plan as it is stored when a run or a call begins, and the way to its nodes. */
+export interface PlanState {
+  readonly record: PlanRecord;
+  readonly plans: PlanStore;
+  readonly context: OperationContext;
 }
 
 export function storedPlan({ stored }: OperationContext): StoredPlan {
@@ -31,7 +38,7 @@ function storedVersions(stored: StoredPlan | undefined): Plan[] {
   return stored ? [stored.plan, ...(stored.settled ? [stored.settled] : [])] : [];
 }
 
-/** Every node that the coordinator knows the plan to have, under a version that has it. */
+/** Every known node of a stored plan, each listed once, under the newest version of the plan that has it. */
 export function storedNodes(stored: StoredPlan | undefined, except: readonly PlanNode[] = []): [Plan, PlanNode[]][] {
   const seen = new Set(except.map(({ name }) => name));
   const versions = storedVersions(stored).map((plan) => [plan, plan.spec.nodes] as const);
@@ -40,11 +47,4 @@ export function storedNodes(stored: StoredPlan | undefined, except: readonly Pla
     for (const { name } of nodes) seen.add(name);
     return [plan, nodes];
   });
-}
-
-/** A plan as it is stored when a run or a call begins, and the way to its nodes. */
-export interface PlanState {
-  readonly record: PlanRecord;
-  readonly plans: PlanStore;
-  readonly context: OperationContext;
 }

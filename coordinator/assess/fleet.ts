@@ -24,7 +24,7 @@ export interface Fleet {
   /** Nodes of the plan that answered, and those among them that the run may change. */
   readonly found: readonly Surveyed[];
   readonly inScope: readonly Surveyed[];
-  /** In scope, but with no answer. */
+  /** Nodes in scope that did not answer. */
   readonly down: readonly Unreachable[];
   /** New hosts in scope, which are not down: they have yet to get an agent. */
   readonly agentless: readonly Unreachable[];
@@ -36,12 +36,13 @@ export interface Fleet {
   readonly unlisted: readonly UnlistedNode[];
   readonly primary?: Surveyed;
   readonly etcdSeed?: Surveyed;
-  /** Whether the run would take on a node that something else has set up. */
+  /** Whether the run would adopt a node that kkctl did not set up. */
   readonly adopts: boolean;
   readonly problems: readonly Problem[];
   advanceClocks(): void;
 }
 
+/** Gathers facts from the nodes that an apply concerns, sorts them, and picks the primary control plane. */
 export async function surveyFleet(
   written: Plan,
   options: ApplyOptions,
@@ -137,7 +138,9 @@ function noControlPlane(plan: Plan): Problem {
   });
 }
 
-/** For an etcd that runs apart: the member that others join through, or the node that becomes the first. */
+/**
+ * Picks the seed of an etcd that runs under systemd: the member that others join through, or the first of a new etcd.
+ */
 function findEtcdSeed(plan: Plan, found: readonly Surveyed[]): { seed?: Surveyed; problems: Problem[] } {
   const refuse = (message: string, remedy: string, nodes: readonly string[]): Problem =>
     problem({ code: "change-refused", message, remedy, nodes: [...nodes] });

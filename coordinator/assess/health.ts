@@ -8,7 +8,7 @@ export function whyNotServing({ facts: { kubernetes } }: Pick<Surveyed, "facts">
   return kubernetes?.api?.failure ? `its API server cannot serve: ${kubernetes.api.failure}` : undefined;
 }
 
-/** Those that serve, then those whose agents are too old to tell, then the rest. Each keeps the plan's order. */
+/** Sorts nodes: those that serve, then those whose agents are too old to tell, then the rest. The sort is stable. */
 export function healthiestFirst<Node extends Pick<Surveyed, "facts">>(nodes: readonly Node[]): Node[] {
   const rank = (node: Node): number => {
     const { api, etcd } = node.facts.kubernetes ?? {};

@@ -14,7 +14,7 @@ const LIST_TIMEOUT_MS = 15_000;
 
 type Loss = readonly [message: string, remedy: string, field: FieldPath];
 
-/** Warnings of what the cluster can survive now, and could not after this run. */
+/** Warns of failures that the cluster can survive now, and could not after this run. */
 export async function lostSafety(
   fleet: Fleet,
   works: readonly NodeWork[],
@@ -64,7 +64,7 @@ function lostSpares({ plan, leaving, dead }: Fleet): Loss[] {
   return losses;
 }
 
-/** A node that does not answer may have snapshots, and they are not to be counted on. */
+/** Warns if no node that stays has a snapshot of etcd. Snapshots on a node that does not answer do not count. */
 async function lostSnapshots({ found, leaving, dead }: Fleet, context: OperationContext): Promise<Loss[]> {
   const isMember = ({ plan, node }: Pick<Surveyed, "plan" | "node">): boolean =>
     plan.spec.kubernetes !== undefined && runsEtcd(plan, node);

@@ -11,7 +11,7 @@ import type { OperationContext } from "./context.ts";
 import type { Fleet } from "./fleet.ts";
 import { asWarnings, type Unreachable } from "./survey.ts";
 
-/** With one control plane down, in the run's scope or not, restarting another could cost the quorum. */
+/** Refuses to disturb a control plane while another is down, in scope or not, as that could cost the quorum. */
 export function controlPlaneRefusals(fleet: Fleet, works: readonly NodeWork[], skipUnreachable: boolean): Problem[] {
   const votes = (node: PlanNode): boolean => holdsQuorum({ plan: fleet.plan, node });
   const answering = new Set(fleet.found.map(({ node }) => node.name));
@@ -35,7 +35,7 @@ export function controlPlaneRefusals(fleet: Fleet, works: readonly NodeWork[], s
   ];
 }
 
-/** Static routes to a node reach the others only in a run that has them in scope. */
+/** Refuses a join under --limit if the network has static routes, since the nodes left out would get no route to it. */
 export function unroutedJoins({ plan, found, inScope, excluded }: Fleet, settled: Plan | undefined): Problem[] {
   if (!plan.network.hasStaticRoutes) return [];
   const leftOut = new Set(excluded.map(({ name }) => name));
@@ -49,13 +49,13 @@ export function unroutedJoins({ plan, found, inScope, excluded }: Fleet, settled
   return [problem({ code: "change-refused", message, remedy: "Leave out --limit.", nodes })];
 }
 
-/** What it means for the run that some nodes do not answer. */
+/** The errors and warnings for the nodes that do not answer. */
 export function absenceProblems(
   { down, dead, agentless }: Fleet,
   options: ApplyOptions,
   context: OperationContext,
 ): Problem[] {
-  const debts = down.flatMap((absent) => silentDebt(absent, options, context));
+  const debts = down.flatMap((absent) => unfinishedWorkProblems(absent, options, context));
   const maySkip = debts.every(({ warning }) => warning);
   const stops = down
     .flatMap(({ problems }) => problems)
@@ -73,8 +73,12 @@ export function absenceProblems(
   ];
 }
 
-/** A node that fell silent in the middle of a revision may have been cut off by it. */
-function silentDebt({ node }: Unreachable, { limit }: ApplyOptions, { stored, revision }: OperationContext): Problem[] {
+/** Reports a node that fell silent in the middle of a revision, which may be what cut it off. */
+function unfinishedWorkProblems(
+  { node }: Unreachable,
+  { limit }: ApplyOptions,
+  { stored, revision }: OperationContext,
+): Problem[] {
   const placements = stored?.record?.nodes ?? [];
   const debt = placements.find(({ name }) => name === node.name)?.debt;
   if (!debt) return [];

@@ -9,7 +9,10 @@ import { type OperationContext, storedNodes } from "./context.ts";
 
 const LOOK_TIMEOUT_MS = 30_000;
 
-/** An omission never destroys. Without options, removals are left for the run itself to judge. */
+/**
+ * Refuses changes to a stored plan that would destroy something by omission, such as a node or the cluster. Removed
+ * nodes are checked only if `options` is given.
+ */
 export function refusals(plan: Plan, stored: OperationContext["stored"], options?: ApplyOptions): Problem[] {
   const omitted = storedNodes(stored, plan.spec.nodes).flatMap(([, nodes]) => nodes);
   if (stored && !sharesAddress(plan, stored) && movedNodes(plan, stored).length === 0) return [nameTaken(plan)];
@@ -41,7 +44,7 @@ function movedNodes(plan: Plan, stored: StoredPlan): { node: PlanNode; was: Plan
 }
 
 /**
- * A node is its agent's identity, wherever that answers. A new address at which it does not would get a new agent, and
+ * Refuses a node's new address if its agent still answers at the old one. The new address would get a new agent, and
  * the host that has the plan's files and workloads would be forgotten.
  */
 export async function movedHostRefusals(plan: Plan, context: OperationContext): Promise<Problem[]> {

@@ -30,7 +30,10 @@ export interface Resolution {
   readonly published: readonly Artifact[];
 }
 
-/** The I/O that compiling depends on. */
+/** kubeadm's image lists by source of downloads and binary digest, so that a coordinator runs each kubeadm once. */
+const kubeadmImageLists = new WeakMap<OperationContext["artifacts"], Map<string, ImageRef[]>>();
+
+/** Does the I/O that compiling depends on: it finds addresses, digests, add-ons and kubeadm's images. */
 export async function resolve(
   plan: Plan,
   input: PlanInput,
@@ -92,7 +95,7 @@ export async function resolve(
   return { resolved: { ...resolved, kubeadmImages }, published };
 }
 
-/** The first candidate whose checksum can be had. Nothing for an optional artifact that has none. */
+/** Finds the first candidate whose checksum can be had. An optional artifact that has none gives nothing. */
 async function locate(
   wanted: Artifact,
   plan: Plan,
@@ -141,10 +144,7 @@ async function internalAddress(plan: Plan, node: PlanNode, facts: Facts | undefi
   throw unknown("it has only loopback addresses");
 }
 
-/** By a binary's digest, for each source of downloads, so that a coordinator runs each kubeadm once. */
-const lists = new WeakMap<OperationContext["artifacts"], Map<string, ImageRef[]>>();
-
-/** kubeadm's own image list, if the nodes need a kubeadm that this machine can run. Otherwise the table serves. */
+/** kubeadm's own image list, if this machine can run the nodes' kubeadm. Undefined means to use the built-in table. */
 export async function kubeadmImagesOf(
   plan: Plan,
   { published, blobs }: { published: readonly Artifact[]; blobs: ReadonlyMap<string, Blob> },
@@ -159,10 +159,10 @@ export async function kubeadmImagesOf(
   if (!key || !blob) return undefined;
   if (!isPlaceholder(key, blob) && pinProblems(plan, key, blob.digest, "").length > 0) return undefined;
   const artifact = published.find((candidate) => candidate.key === key);
-  const known = memoised(lists, artifacts, () => new Map<string, ImageRef[]>());
+  const known = memoised(kubeadmImageLists, artifacts, () => new Map<string, ImageRef[]>());
   if (known.has(blob.digest)) return known.get(blob.digest);
   try {
-    // Fetched now and not later, so that the first apply and the second use one list.
+    // kubeadm is fetched now and not later, so that the first apply and the second use the same list.
     const path = await (artifact ? artifacts.fetch(artifact, blob, plan, signal) : artifacts.cached(blob));
     if (path !== undefined) known.set(blob.digest, await listKubeadmImages(path, kubernetes.version, signal));
     return known.get(blob.digest);

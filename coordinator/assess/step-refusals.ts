@@ -14,7 +14,9 @@ import type { Fleet } from "./fleet.ts";
 import { healthiestFirst } from "./health.ts";
 import { inspect, survey } from "./survey.ts";
 
-/** Where the tasks would cost etcd its quorum, or ask of it what it will refuse. `nodes` are all that answered. */
+const ENTRY_STEPS: readonly unknown[] = ["kubeadmInit", "kubeadmJoin", "etcdJoin"];
+
+/** Refuses tasks that would cost etcd its quorum, or that etcd would reject. `nodes` are all that answered. */
 export async function quorumRefusals(
   tasks: readonly PlannedTask[],
   nodes: readonly Surveyed[],
@@ -31,9 +33,7 @@ export async function quorumRefusals(
   );
 }
 
-const ENTRIES: readonly unknown[] = ["kubeadmInit", "kubeadmJoin", "etcdJoin"];
-
-/** What an init or a join would refuse, asked before any node is prepared for it. */
+/** Asks the agents what an init or a join would refuse, before any node is prepared for it. */
 export async function entryRefusals(
   tasks: readonly PlannedTask[],
   targets: readonly Target[],
@@ -41,7 +41,7 @@ export async function entryRefusals(
 ): Promise<Problem[]> {
   const byName = new Map(targets.map((target) => [target.node.name, target]));
   const answers = tasks.map(async (task) => {
-    const [target, steps] = [byName.get(task.node), task.steps.filter(({ kind }) => ENTRIES.includes(kind.case))];
+    const [target, steps] = [byName.get(task.node), task.steps.filter(({ kind }) => ENTRY_STEPS.includes(kind.case))];
     // A hook may clear the host, or mount another disk.
     if (!target || steps.length === 0 || hookSteps(target, "before").length > 0) return [];
     return (await inspect(target, { steps, secrets: [], summariesOnly: true }, context)).problems;
@@ -49,7 +49,7 @@ export async function entryRefusals(
   return (await Promise.all(answers)).flat();
 }
 
-/** Where giving containerd back would cost a node its other containers. No other trouble stops a cleaning. */
+/** Refuses to clean a node whose other containers would be lost with the runtime. No other problem stops a cleaning. */
 export async function cleaningRefusals(nodes: readonly Surveyed[], context: OperationContext): Promise<Problem[]> {
   const inspections = await Promise.all(
     nodes
@@ -62,8 +62,8 @@ export async function cleaningRefusals(nodes: readonly Surveyed[], context: Oper
 }
 
 /**
- * A removal can stop after the cluster has forgotten a node and before the node is cleaned. Put back in the plan, the
- * node would pass for a member. Joining again wipes it, so that is left to --remove-node.
+ * Refuses a node that is back in the plan after its removal stopped half way: the cluster has forgotten it, but it was
+ * not cleaned and so looks like a member. Joining again would wipe it, so the operator must use --remove-node.
  */
 export async function halfRemovedNodes(
   { plan, found }: Pick<Fleet, "plan" | "found">,

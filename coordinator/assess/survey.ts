@@ -17,17 +17,34 @@ export interface Unreachable {
   readonly plan: Plan;
   readonly node: PlanNode;
   readonly problems: readonly Problem[];
-  /** The host is up, and nothing listens on the agent's port. */
+  /** Set if the host is up, and nothing listens on the agent's port. */
   readonly portClosed?: boolean;
 }
 
 export interface Survey {
-  /** In the order asked for. */
+  /** The nodes that answered, in the order in which they were given. */
   readonly found: readonly Surveyed[];
   readonly unreachable: readonly Unreachable[];
   /** Moves each node's clock in its facts on to now, keeping its skew. */
   advanceClocks(): void;
 }
+
+export interface Inspection {
+  readonly changes: Change[];
+  readonly problems: Problem[];
+  readonly ledgerCurrent: boolean;
+}
+
+/** A folder that fills up, with the program that fills it and the plan field that moves it, if there is one. */
+export interface DataFolder {
+  readonly of: "runtime" | "kubelet" | "etcd";
+  readonly path: string;
+  readonly field?: string;
+}
+
+// The first look at a large binary hashes it, which can be slow.
+const INSPECT_TIMEOUT_MS = 120_000;
+const CLUSTER_PROGRAMS = ["conntrack", "socat", "iptables", "ip", "kubeadm", "runc", "crictl", "openssl", "curl"];
 
 /** Asks every node for its facts, at once. */
 export async function survey(plan: Plan, nodes: readonly PlanNode[], context: OperationContext): Promise<Survey> {
@@ -61,24 +78,7 @@ export async function survey(plan: Plan, nodes: readonly PlanNode[], context: Op
   };
 }
 
-export function factsByName(surveyed: readonly Surveyed[]): Map<string, Facts> {
-  return new Map(surveyed.map(({ node, facts }) => [node.name, facts]));
-}
-
-export function asWarnings(unreachable: readonly Unreachable[], remedy: string): Problem[] {
-  return unreachable.flatMap(({ problems }) => problems.map((found) => ({ ...found, remedy, warning: true })));
-}
-
-// An agent inspects between tasks, and the first look at a large binary hashes it.
-const INSPECT_TIMEOUT_MS = 120_000;
-
-export interface Inspection {
-  readonly changes: Change[];
-  readonly problems: Problem[];
-  readonly ledgerCurrent: boolean;
-}
-
-/** What these steps would change on a node. A failure is among the problems, not thrown. */
+/** Asks a node's agent what these steps would change. A failure is returned as a problem, not thrown. */
 export async function inspect(
   { plan, node }: Surveyed,
   request: { steps: Step[]; secrets: string[]; summariesOnly?: boolean },
@@ -103,13 +103,12 @@ export async function inspect(
   }
 }
 
-const CLUSTER_PROGRAMS = ["conntrack", "socat", "iptables", "ip", "kubeadm", "runc", "crictl", "openssl", "curl"];
+export function factsByName(surveyed: readonly Surveyed[]): Map<string, Facts> {
+  return new Map(surveyed.map(({ node, facts }) => [node.name, facts]));
+}
 
-/** A folder that fills up, with the program that fills it and the plan field that moves it, if there is one. */
-export interface DataFolder {
-  readonly of: "runtime" | "kubelet" | "etcd";
-  readonly path: string;
-  readonly field?: string;
+export function asWarnings(unreachable: readonly Unreachable[], remedy: string): Problem[] {
+  return unreachable.flatMap(({ problems }) => problems.map((found) => ({ ...found, remedy, warning: true })));
 }
 
 export function dataFolders(plan: Plan): DataFolder[] {

@@ -22,7 +22,7 @@ import { preflight } from "./preflight/index.ts";
 import { proveRegistries } from "./proof/index.ts";
 import { entryRefusals, quorumRefusals } from "./step-refusals.ts";
 
-/** How a look that holds no lease, and comes before kkctl has prepared the site, differs from a run's own. */
+/** What `diff` adds to the checks. Unlike a run, it holds no lease, and comes before the registry is prepared. */
 export interface Preview {
   /** Whether a run has the plan now. */
   isHeld(): Promise<boolean>;
@@ -30,7 +30,9 @@ export interface Preview {
   awaitsRegistry(fleet: Fleet, assessment: Assessment): boolean;
 }
 
-/** All the reasons not to start, and the work. Each part is there if the checks got that far. */
+/**
+ * The result of the checks: all the reasons not to start, and the work. A part is absent if the checks stopped early.
+ */
 export interface Verdict {
   readonly problems: readonly Problem[];
   readonly fleet?: Fleet;
@@ -38,7 +40,9 @@ export interface Verdict {
   readonly tasks: PlannedTask[];
 }
 
-/** Looks at every node and changes none. `diff` prints the result, and `apply` acts on it. */
+const CONTROL_PLANE_FIELDS = ["apiServer", "controllerManager", "scheduler", "etcd", "kubeadm", "certSANs"];
+
+/** Runs every check and plans the tasks, changing no node. `diff` prints the result, and `apply` acts on it. */
 export async function judge(
   { plan, input }: LoadedRevision,
   options: ApplyOptions,
@@ -64,7 +68,7 @@ export async function judge(
   // An image that the bundles lack is reported as that, and not sought at its publisher.
   const unprovable =
     assessment.problems.some(({ code }) => code === "bundle-incomplete") || preview?.awaitsRegistry(fleet, assessment);
-  // What a run is in the middle of says nothing about how it will leave the cluster.
+  // While a run is active, the cluster's state says nothing about how the run will leave it.
   const settled = !(await preview?.isHeld());
   fleet.advanceClocks();
   const checks = await Promise.all([
@@ -101,15 +105,17 @@ function tasksOf(
     nodesOnly: context.nodesOnly,
   });
   if (settled) pointAtChangedFields(tasks, settled, fleet.plan);
-  return primary && !whyNotServing(primary) ? withoutVainChecks(tasks, works) : tasks;
+  return primary && !whyNotServing(primary) ? withoutChecksOfDownNodes(tasks, works) : tasks;
 }
 
-/** A control plane that was down before the run, and that the run leaves alone, has a warning and stops nothing. */
-function withoutVainChecks(tasks: readonly PlannedTask[], works: readonly NodeWork[]): PlannedTask[] {
-  const spared = works
+/**
+ * Drops the health check of a control plane that is down already and that the run leaves alone. It only gets a warning.
+ */
+function withoutChecksOfDownNodes(tasks: readonly PlannedTask[], works: readonly NodeWork[]): PlannedTask[] {
+  const down = works
     .filter((work) => whyNotServing(work.target) && isAsPlanned(work))
     .map(({ target }) => target.node.name);
-  return tasks.filter(({ phase, node }) => phase !== "verify" || !spared.includes(node));
+  return tasks.filter(({ phase, node }) => phase !== "verify" || !down.includes(node));
 }
 
 function nodeListProblems({ plan, found, leaving, dead, unlisted }: Fleet): Problem[] {
@@ -121,14 +127,12 @@ function nodeListProblems({ plan, found, leaving, dead, unlisted }: Fleet): Prob
   );
 }
 
-const CONTROL_PLANE = ["apiServer", "controllerManager", "scheduler", "etcd", "kubeadm", "certSANs"];
-
-/** A step for the kubelet or the control plane covers many lines. Its failure should give the one that was changed. */
+/** Points the kubelet's and the control plane's steps at the plan field that changed, since each covers many fields. */
 function pointAtChangedFields(tasks: readonly PlannedTask[], before: Plan, plan: Plan): void {
   const [was, is] = [before.spec.kubernetes, plan.spec.kubernetes];
   if (!was || !is) return;
   const ofControlPlane = (all: object): object =>
-    Object.fromEntries(Object.entries(all).filter(([field]) => CONTROL_PLANE.includes(field)));
+    Object.fromEntries(Object.entries(all).filter(([field]) => CONTROL_PLANE_FIELDS.includes(field)));
   const kubelet = plan.locate("kubernetes", "kubelet");
   const inKubelet = plan.locate("kubernetes", "kubelet", ...pathToChanges(was.kubelet, is.kubelet));
   const inControlPlane = plan.locate("kubernetes", ...pathToChanges(ofControlPlane(was), ofControlPlane(is)));

@@ -70,7 +70,7 @@ export class BlobCache {
     for (const digest of await this.local.missing(digests)) await this.ensure(digest);
   }
 
-  /** Copies it from another replica if this one lacks it. */
+  /** Copies a blob from another replica if this one lacks it. */
   async ensure(digest: string): Promise<void> {
     if (await this.local.has(digest)) return;
     const copying = this.#copying.get(digest) ?? this.#copy(digest).finally(() => this.#copying.delete(digest));
@@ -109,7 +109,7 @@ export class BlobCache {
   }
 }
 
-/** What kkctl sent for a revision that is still kept cannot be downloaded again, so it stays however old it is. */
+/** Deletes unused blobs. What kkctl uploaded for a kept revision stays, as it cannot be downloaded again. */
 export async function pruneCache(cache: BlobStore, plans: PlanStore): Promise<void> {
   const keep: string[] = [];
   for (const record of await plans.list()) {

@@ -5,12 +5,12 @@ import type { AgentPool } from "../agents/pool.ts";
 import type { BlobCache } from "./cache.ts";
 import { Swarm } from "./swarm.ts";
 
-/** Below this, asking two agents costs more than sending it. */
+/** A smaller blob is sent directly, as asking two agents would cost more. */
 const SMALLEST_SHARED_BYTES = 4 * 1024 * 1024;
 const GRANT_SECONDS = 30;
 const GRANT_TIMEOUT_MS = 10_000;
 /** A swarm waits this long for a transfer to end, and as long again as it would take at this rate. */
-const PATIENCE = { ms: 15_000, bytesPerMs: 2_000 };
+const STALL_LIMIT = { ms: 15_000, bytesPerMs: 2_000 };
 
 interface DeliveryServices {
   readonly blobs: BlobCache;
@@ -21,7 +21,7 @@ interface DeliveryServices {
 /** Gets one run's blobs to its nodes. */
 export class BlobDelivery {
   readonly #services: DeliveryServices;
-  /** By digest. Undefined for a blob that is too small to share. */
+  /** The swarm of each digest, or undefined for a blob that is too small to share. */
   readonly #swarms = new Map<string, Promise<Swarm<AgentEndpoint> | undefined>>();
 
   constructor(services: DeliveryServices) {
@@ -46,7 +46,7 @@ export class BlobDelivery {
   #swarmOf(digest: string): Promise<Swarm<AgentEndpoint> | undefined> {
     const make = async (): Promise<Swarm<AgentEndpoint> | undefined> => {
       const size = (await this.#services.blobs.local.size(digest)) ?? 0;
-      return size < SMALLEST_SHARED_BYTES ? undefined : new Swarm(PATIENCE.ms + size / PATIENCE.bytesPerMs);
+      return size < SMALLEST_SHARED_BYTES ? undefined : new Swarm(STALL_LIMIT.ms + size / STALL_LIMIT.bytesPerMs);
     };
     const swarm = this.#swarms.get(digest) ?? make();
     this.#swarms.set(digest, swarm);

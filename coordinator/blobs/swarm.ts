@@ -8,26 +8,26 @@ export interface BlobSources<Node> {
 const SEEDS = 2;
 const PEERS_TO_TRY = 2;
 const UPLOADS_PER_HOLDER = 2;
-/** With this many failures and no success, nodes cannot reach each other. */
+/** After this many failures and no success, the nodes are taken to be unable to reach each other. */
 const FAILURES_TO_GIVE_UP = 3;
 
 /**
  * Spreads one blob: the coordinator sends it to two nodes, and every node that has it passes it on. If no transfer
- * ends for `patienceMs`, the coordinator sends one more, so that slow or dead nodes do not hold up the rest.
+ * ends for `stallMs`, the coordinator sends one more, so that slow or dead nodes do not hold up the rest.
  */
 export class Swarm<Node> {
-  readonly #patienceMs: number;
-  /** With the number of uploads that each has under way. */
+  readonly #stallMs: number;
+  /** The nodes that have the blob, with the number of uploads that each has under way. */
   readonly #holders = new Map<Node, number>();
-  /** Each is given a holder, or undefined for the coordinator. */
+  /** The deliveries that wait for a source. Each is given a holder, or undefined for the coordinator. */
   readonly #waiting: ((holder: Node | undefined) => void)[] = [];
   #seeding = 0;
   #failures = 0;
   #successes = 0;
   #timer: NodeJS.Timeout | undefined;
 
-  constructor(patienceMs: number) {
-    this.#patienceMs = patienceMs;
+  constructor(stallMs: number) {
+    this.#stallMs = stallMs;
   }
 
   addHolder(node: Node): void {
@@ -69,20 +69,20 @@ export class Swarm<Node> {
   }
 
   #dispatch(): void {
-    const isHopeless = this.#successes === 0 && this.#failures >= FAILURES_TO_GIVE_UP;
-    for (const [holder, uploads] of isHopeless ? [] : this.#holders) {
+    const peersUnreachable = this.#successes === 0 && this.#failures >= FAILURES_TO_GIVE_UP;
+    for (const [holder, uploads] of peersUnreachable ? [] : this.#holders) {
       if (this.#waiting.length === 0) break;
       const served = this.#waiting.splice(0, UPLOADS_PER_HOLDER - uploads);
       this.#holders.set(holder, uploads + served.length);
       for (const start of served) start(holder);
     }
-    while (this.#waiting.length > 0 && (isHopeless || this.#holders.size + this.#seeding < SEEDS)) this.#seed();
+    while (this.#waiting.length > 0 && (peersUnreachable || this.#holders.size + this.#seeding < SEEDS)) this.#seed();
     if (this.#waiting.length === 0) return;
     this.#timer ??= setTimeout(() => {
       this.#timer = undefined;
       if (this.#waiting.length > 0) this.#seed();
       this.#dispatch();
-    }, this.#patienceMs).unref();
+    }, this.#stallMs).unref();
   }
 
   #seed(start = this.#waiting.shift()): void {

@@ -13,7 +13,7 @@ const BUCKET = "kkctl";
 const STREAM = `KV_${BUCKET}`;
 const CONFLICTS = [10071, 10164];
 
-/** Small values by key. A key has letters, digits and `-`, with dots between its parts. */
+/** Stores small values by key. A key has letters, digits and `-`, with dots between its parts. */
 export class Bucket {
   readonly #jetStream: JetStream;
   readonly #kv: KV;

@@ -14,7 +14,7 @@ export class Bus {
     if (!this.#connection.isClosed()) this.#connection.publish(subjectOf(topic), data);
   }
 
-  /** Gives a function that ends the subscription. */
+  /** Listens to a topic, and gives a function that ends the subscription. */
   subscribe(topic: string, hear: (data: Uint8Array, reply: (data: Uint8Array) => void) => void): () => void {
     if (this.#connection.isClosed()) return () => {};
     const subscription = this.#connection.subscribe(subjectOf(topic), {
@@ -25,7 +25,7 @@ export class Bus {
     return () => subscription.unsubscribe();
   }
 
-  /** The first reply. `nobody` is the server's word that the topic has no subscriber. */
+  /** Sends a request and gives the first reply. `nobody` is the server's word that the topic has no subscriber. */
   async ask(topic: string, data: Uint8Array, timeout: number): Promise<Answer> {
     try {
       return await this.#connection.request(subjectOf(topic), data, { timeout });

@@ -7,7 +7,7 @@ export interface NatsOptions {
   readonly servers: readonly string[];
   readonly user: string;
   readonly password: string;
-  /** As PEM. With this set, a server that offers no TLS is refused. */
+  /** Certificates and key, as PEM. With this set, a server that offers no TLS is refused. */
   readonly tls?: { readonly ca: string; readonly cert?: string; readonly key?: string };
   /** How many servers keep a copy of each record: 1, or 3 on a cluster. */
   readonly replicas: number;
@@ -35,7 +35,7 @@ export async function connectToNats({ servers, user, password, tls }: NatsOption
   }
 }
 
-/** The client checks a server that it dials by IP address against the name `localhost`, so the check is replaced. */
+/** Accepts a certificate for any of the servers. By default, the client checks an IP address against `localhost`. */
 function anyOf(servers: readonly string[]): object {
   const hosts = servers.map((server) =>
     new URL(`nats://${server.replace(/^\w+:\/\//, "")}`).hostname.replace(/[[\]]/g, ""),

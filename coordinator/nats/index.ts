@@ -18,7 +18,7 @@ export interface Nats {
   close(): Promise<void>;
 }
 
-/** Short, as a request that was sent to a server just before it died is repeated only after this. */
+/** This is short, as a request that was sent to a server just before it died is repeated only after this. */
 const REQUEST_TIMEOUT_MS = 3_000;
 
 export async function openNats(options: NatsOptions): Promise<Nats> {
@@ -30,7 +30,7 @@ export async function openNats(options: NatsOptions): Promise<Nats> {
       manager: await connection.jetstreamManager({ timeout: REQUEST_TIMEOUT_MS, checkAPI: false }),
       replicas: options.replicas,
     };
-    // One at a time: server 2.9 can fail to create the first streams of an account together.
+    // These are opened one at a time: server 2.9 can fail to create the first streams of an account together.
     return {
       bucket: await Bucket.open(jetStream),
       objects: await Objects.open(jetStream),

@@ -14,10 +14,14 @@ export interface Stored {
   readonly data: Uint8Array;
 }
 
-/** Outlasts the election that follows the loss of a server. */
-const PATIENCE_MS = 45_000;
+/** Retries go on for this long, which outlasts the election that follows the loss of a server. */
+const RETRY_FOR_MS = 45_000;
 const RETRY_MS = 200;
 const NO_MESSAGE = 10037;
+
+// The transient errors: JetStream is not ready; too few servers are up to place a stream; the stream is
+// offline; the stream is not found, which a server that has just started says until it has caught up.
+const TRANSIENT_API_CODES = [10008, 10005, 10118, 10059];
 
 export function apiCodeOf(caught: unknown): number | undefined {
   return caught instanceof NatsError ? caught.api_error?.err_code : undefined;
@@ -25,18 +29,18 @@ export function apiCodeOf(caught: unknown): number | undefined {
 
 /** Repeats a request while JetStream has no leader or does not answer. The request must be safe to repeat. */
 export async function withRetry<Result>({ connection }: JetStream, request: () => Promise<Result>): Promise<Result> {
-  const deadline = Date.now() + PATIENCE_MS;
+  const deadline = Date.now() + RETRY_FOR_MS;
   for (;;) {
     try {
       return await request();
     } catch (caught) {
-      if (!isPassing(caught) || connection.isClosed() || Date.now() > deadline) throw storeFailed(caught);
+      if (!isTransient(caught) || connection.isClosed() || Date.now() > deadline) throw storeFailed(caught);
       await sleep(RETRY_MS);
     }
   }
 }
 
-/** The stream's leader answers, so a read is never stale, and no consumer has to survive the loss of a server. */
+/** Reads one message from the stream's leader, so a read is never stale and needs no consumer that could be lost. */
 export function readMessage(
   jetStream: JetStream,
   stream: string,
@@ -78,14 +82,10 @@ export async function purgeSubject(jetStream: JetStream, stream: string, filter:
   await withRetry(jetStream, () => jetStream.manager.streams.purge(stream, { filter }));
 }
 
-// JetStream is not ready; too few servers are up to place a stream; the stream is offline; it is not found, which
-// a server that has just started says until it has caught up.
-const PASSING_API_CODES = [10008, 10005, 10118, 10059];
-
-function isPassing(caught: unknown): boolean {
+function isTransient(caught: unknown): boolean {
   if (!(caught instanceof NatsError)) return false;
   const code = apiCodeOf(caught);
-  return code ? PASSING_API_CODES.includes(code) : ["TIMEOUT", "503", "DISCONNECT"].includes(caught.code);
+  return code ? TRANSIENT_API_CODES.includes(code) : ["TIMEOUT", "503", "DISCONNECT"].includes(caught.code);
 }
 
 function storeFailed(caught: unknown): KkError {

@@ -5,7 +5,7 @@ const BUCKET = "kkctl";
 const STREAM = `OBJ_${BUCKET}`;
 const CHUNK_BYTES = 512 * 1024;
 
-/** Values of any size, by name. */
+/** Stores values of any size, by name. */
 export class Objects {
   readonly #jetStream: JetStream;
   readonly #store: ObjectStore;
@@ -37,7 +37,10 @@ export class Objects {
     );
   }
 
-  /** The client's own `get` uses a consumer, and waits for ever if that consumer's server goes away. */
+  /**
+   * Reads an object chunk by chunk. The client's own `get` uses a consumer, and hangs if that consumer's server is
+   * lost.
+   */
   async get(name: string): Promise<Uint8Array | undefined> {
     const info = await withRetry(this.#jetStream, () => this.#store.info(name));
     if (!info || info.deleted) return undefined;

@@ -42,13 +42,13 @@ export class WorkQueue {
     return new WorkQueue(jetStream);
   }
 
-  /** A message that was `lost` goes straight to a replica, as the stream or its consumer may be what lost it. */
+  /** Queues a message. A `lost` one goes straight to a replica, as the stream or its consumer may be what lost it. */
   publish(data: Uint8Array, lost = false): void {
     const { connection } = this.#jetStream;
     if (!connection.isClosed()) connection.publish(lost ? DELIVERY : SUBJECT, data);
   }
 
-  /** Gives a function that stops taking messages. */
+  /** Takes messages, and gives a function that stops that. */
   consume(take: (data: Uint8Array) => void): () => void {
     const subscription = this.#jetStream.connection.subscribe(DELIVERY, {
       queue: GROUP,

@@ -14,11 +14,12 @@ export interface Observation {
   readonly health: Problem[];
 }
 
-/** Changes whenever a run may have changed the node. */
+/** A value that changes whenever a run may have changed the node. */
 export function stampOf({ target, seenUnixMs, host, port }: Placement): string {
   return `${target} ${seenUnixMs} ${host} ${port}`;
 }
 
+/** A node's status, from its stored placement and from what was last observed of it. */
 export function nodeStatus(
   record: PlanRecord,
   node: Placement,
@@ -29,9 +30,9 @@ export function nodeStatus(
   const latest = lastSeen && (observation?.reachable || lastSeen.unixMs > node.seenUnixMs) ? lastSeen : undefined;
   const membership = latest?.facts?.membership;
   const foreign = membership && isForeign(record, membership) ? [foreignRevision(name, membership)] : [];
-  // Under a number that this coordinator has too, it is another plan.
-  const isNamesake = foreign.length > 0 && record.revisions.some(({ number }) => number === membership?.revision);
-  const reported = isNamesake ? 0 : (membership?.revision ?? 0);
+  // A foreign revision is another plan, even if this coordinator has a revision of that number.
+  const reusesNumber = foreign.length > 0 && record.revisions.some(({ number }) => number === membership?.revision);
+  const reported = reusesNumber ? 0 : (membership?.revision ?? 0);
   return create(NodeStatusSchema, {
     reachable: observation?.reachable,
     drift: observation?.drift,
@@ -50,7 +51,7 @@ export function nodeStatus(
   });
 }
 
-/** Equal for two statuses that differ only in what changes by itself, such as the node's clock. */
+/** A fingerprint of a status that ignores what changes by itself, such as the node's clock. */
 export function gistOf(status: NodeStatus): string {
   const { facts } = status;
   const versions = [

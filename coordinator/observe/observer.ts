@@ -31,11 +31,11 @@ interface WatchedPlan {
   readonly nodes: Map<string, Watched>;
   stored?: Promise<Record<string, LastSeen>>;
   unsaved: boolean;
-  /** As it was last read. */
+  /** The plan's record, as it was last read. */
   record?: PlanRecord;
 }
 
-/** What this replica has seen of the nodes. Only the last sight of each is stored, for when it does not answer. */
+/** Observes the nodes for this replica. Only each node's last facts are stored, for when it does not answer. */
 export class Observer {
   readonly #services: Services;
   readonly #plans = new Map<string, WatchedPlan>();
@@ -94,7 +94,7 @@ export class Observer {
     return record && observation?.stamp === stampOf(node) ? nodeStatus(record, node, observation, lastSeen) : undefined;
   }
 
-  /** Stores the latest sightings, and forgets nodes that have left their plans. */
+  /** Stores each node's last facts, and forgets nodes that have left their plans. */
   async save(): Promise<void> {
     const { plans, large } = this.#services.store;
     for (const [plan, watched] of this.#plans) {
@@ -121,13 +121,13 @@ export class Observer {
       try {
         const options = { signal: this.#stopped.signal, timeoutMs: OBSERVE_TIMEOUT_MS };
         const agent = directory.agentAt(plan, node);
-        const target = (await this.#services.store.plans.find(record, node.target))?.plan;
-        const planned = target?.spec.nodes.find(({ name }) => name === node.name);
+        const desired = (await this.#services.store.plans.find(record, node.target))?.plan;
+        const planned = desired?.spec.nodes.find(({ name }) => name === node.name);
         let checks: Command[] = [];
-        const inStatus = target?.spec.checks.filter((check) => check.inStatus) ?? [];
-        if (target && planned && inStatus.length > 0) {
+        const inStatus = desired?.spec.checks.filter((check) => check.inStatus) ?? [];
+        if (desired && planned && inStatus.length > 0) {
           const { facts = create(FactsSchema) } = watched.lastSeen ?? (await agent.getFacts({}, options));
-          checks = checksOf({ plan: target, node: planned, facts }, inStatus);
+          checks = checksOf({ plan: desired, node: planned, facts }, inStatus);
         }
         const { facts, drift, health } = await agent.getNodeState({ checks }, options);
         watched.observation = { stamp, reachable: true, drift, health };
@@ -149,7 +149,7 @@ export class Observer {
 
   #stored(plan: string): Promise<Record<string, LastSeen>> {
     const watched = this.#plan(plan);
-    // Replicas replace this object under each other, so a read can miss. It is only what a silent node last said.
+    // Replicas overwrite this object, so a read can fail. Little is lost: it holds only what silent nodes last said.
     watched.stored ??= this.#services.store.large.find(`sightings/${plan}`, LastSeenByNodeSchema).then(
       (found) => found?.nodes ?? {},
       () => ({}),

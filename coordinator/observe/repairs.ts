@@ -9,17 +9,17 @@ import type { Observer } from "./observer.ts";
 const LONGEST_PAUSE_MS = 60 * 60_000;
 
 interface Attempts {
-  readonly target: number;
+  readonly desiredRevision: number;
   readonly count: number;
   readonly notBefore: number;
 }
 
-/** Starts the runs that undo drift and bring nodes that are behind to their target revision. */
+/** Starts the runs that undo drift and that bring nodes to their desired revision. */
 export class Repairs {
   readonly #services: Services;
   readonly #observer: Observer;
   readonly #scheduler: Scheduler;
-  /** By plan and node, until the node is next seen to be well. */
+  /** The repairs tried so far, by plan and node, until the node is next seen to be well. */
   readonly #attempts = new Map<string, Attempts>();
 
   constructor(services: Services, observer: Observer, scheduler: Scheduler) {
@@ -28,7 +28,7 @@ export class Repairs {
     this.#scheduler = scheduler;
   }
 
-  /** Starts at most one run, for nodes that share a target. The others have their turn when it has ended. */
+  /** Starts at most one run, for nodes that share a desired revision. The others have their turn when it has ended. */
   async consider(record: PlanRecord): Promise<void> {
     const due = await this.#due(record);
     // A node that cannot be repaired goes alone after its first failures, or it would be every other node's canary.
@@ -44,7 +44,7 @@ export class Repairs {
       const count = this.#countOf(node);
       const pause = Math.min(this.#services.timing.observeMs * 2 ** count, LONGEST_PAUSE_MS);
       this.#attempts.set(keyOf(node), {
-        target: node.targetRevision,
+        desiredRevision: node.targetRevision,
         count: count + 1,
         notBefore: performance.now() + pause,
       });
@@ -65,7 +65,7 @@ export class Repairs {
         status.debt !== undefined ||
         (status.drift.length > 0 && (await this.#repairsDrift(record, node.target)));
       const attempts = this.#attempts.get(keyOf(status));
-      if (!needed || attempts?.target !== node.target) this.#attempts.delete(keyOf(status));
+      if (!needed || attempts?.desiredRevision !== node.target) this.#attempts.delete(keyOf(status));
       else if (performance.now() < attempts.notBefore) continue;
       if (needed) due.push(status);
     }

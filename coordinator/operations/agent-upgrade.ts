@@ -6,7 +6,9 @@ import { someOf } from "../../shared/words.ts";
 import { type OperationContext, storedNodes, storedPlan } from "../assess/context.ts";
 import { notStarted, type Prepared } from "./prepared.ts";
 
-/** Upgrades one agent as a canary, and then the others in waves. Each upgrade is whole in itself, so none is reverted. */
+/**
+ * Plans an upgrade of agents: one as a canary, then the rest in waves. A failed one falls back, so none is reverted.
+ */
 export async function prepareAgentUpgrade(
   { agents, batch }: UpgradeAgentsOperation,
   context: OperationContext,

@@ -39,7 +39,7 @@ export async function prepareApply(
   };
 }
 
-/** Every binary that a task needs is in the cache before the first task starts. */
+/** Puts every binary that a task needs in the cache, before the first task starts. */
 async function download(
   plan: Plan,
   tasks: readonly PlannedTask[],

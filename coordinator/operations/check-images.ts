@@ -18,7 +18,7 @@ import type { LoadedRevision } from "../store/plan-store.ts";
 
 const UNCHECKED = "It was not checked. `kkctl apply` gives a new node its agent, and --limit leaves a node out.";
 
-/** The proof alone. The question is whether pulls work, so a copy on the node is no excuse. */
+/** Runs only the registry proof. An image that a node has already must still be pullable. */
 export async function checkImages(
   { plan, input }: LoadedRevision,
   limit: string[],

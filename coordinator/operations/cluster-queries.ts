@@ -56,7 +56,7 @@ function serverFor(plan: Plan, node: PlanNode): Record<string, string> {
   return { server: `https://${formatHostPort(dialled)}`, "tls-server-name": endpoint.host };
 }
 
-/** Newest first. A node that does not answer is a warning. */
+/** Lists the snapshots of etcd on the nodes, newest first. A node that does not answer gives a warning. */
 export async function listSnapshots(
   context: OperationContext,
 ): Promise<{ snapshots: Snapshot[]; problems: Problem[] }> {

@@ -31,6 +31,8 @@ interface Differences {
   readonly adopts?: boolean;
 }
 
+const CHECKS_TIMEOUT_MS = 60_000;
+
 /** The verdict that `apply` would give now, and what it would do. `activeRun` gives the run that holds the plan. */
 export async function diffPlan(
   loaded: LoadedRevision,
@@ -87,9 +89,7 @@ function runInProgress(run: string): Problem {
   });
 }
 
-const TIMEOUT_MS = 60_000;
-
-/** For `diff`: the plan's checks that fail on nodes which `apply` would check and not change. */
+/** Runs the plan's checks on the nodes that `apply` would not change, and gives those that fail. */
 async function failingChecks(works: readonly NodeWork[], context: OperationContext): Promise<Problem[]> {
   const unchanged = works.filter(isAsPlanned);
   // A change to another node may be what mends them.
@@ -104,7 +104,10 @@ async function failingChecks(works: readonly NodeWork[], context: OperationConte
       if (checks.length === 0) return [];
       try {
         const agent = await context.agent(plan, node);
-        const { health } = await agent.getNodeState({ checks }, { signal: context.signal, timeoutMs: TIMEOUT_MS });
+        const { health } = await agent.getNodeState(
+          { checks },
+          { signal: context.signal, timeoutMs: CHECKS_TIMEOUT_MS },
+        );
         return health
           .filter(({ step }) => step === CHECKS_STEP)
           .map((found) => ({ ...found, nodes: [node.name], warning }));

@@ -12,13 +12,13 @@ import type { OperationContext, PlanState } from "../assess/context.ts";
 import { asker } from "../assess/proof/ask.ts";
 import { type LoadedRevision, loadRevision } from "../store/plan-store.ts";
 
-/** Only a node that does not answer makes the next one be asked. */
+/** A login is tried from the next node only if one does not answer. */
 const MOST_NODES_ASKED = 3;
 const LOGIN_FIELDS = ["username", "password", "identityToken"] as const;
 
 type Registries = NonNullable<PlanDocument["spec"]["registries"]>;
 
-/** The plan that a rollback applies. With `asked` zero, it is the previous revision's. */
+/** The plan that a rollback applies: the revision asked for, or with zero the previous one, with today's logins. */
 export async function earlierRevision(
   asked: number,
   { record, plans, context }: PlanState,
@@ -39,8 +39,8 @@ export async function earlierRevision(
 }
 
 /**
- * The registries for which a plan that has failed has another login than `good`, and that are seen to take it. Any
- * other login of that plan, or the lack of one, may be the very reason why it failed.
+ * The registries whose login in `failed` differs from that in `good`, and is seen to work. Any other login of the
+ * failed plan, or the lack of one, may be the reason why it failed.
  */
 export async function provenLogins(
   failed: LoadedRevision,
@@ -67,8 +67,8 @@ export async function provenLogins(
 }
 
 /**
- * The plan with each registry's login as the first of `newer` that names the registry has it. It is the very same
- * object if that changes nothing.
+ * Gives each registry the login from the first of `newer` that names it. If that changes nothing, the result is
+ * `loaded` itself.
  */
 export function withLogins(loaded: LoadedRevision, newer: readonly Registries[]): LoadedRevision {
   let changed = false;

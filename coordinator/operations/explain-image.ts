@@ -13,7 +13,7 @@ import { asker } from "../assess/proof/ask.ts";
 import { imageProbe, Routes } from "../assess/proof/questions.ts";
 import { findingsOf, problemsOf, withoutSecrets } from "../assess/proof/verdict.ts";
 
-/** What one node gets from every host on an image's route, also from those that a pull would not reach. */
+/** Has one node ask every host on an image's route for it, including those that a pull would not reach. */
 export async function probeRoute(
   { plan, name, ref }: { plan: Plan; name: string; ref: ImageRef },
   context: OperationContext,
@@ -45,7 +45,7 @@ export async function probeRoute(
     unreached.map((endpoint) => create(ProbeSchema, { image: probe.image, route: [endpoint] })),
   );
   const question = { probe, hops: routeOf(routes.model, ref.registry), image: { ref }, essential: true };
-  // The question is whether a pull works, so a copy on the node is no excuse.
+  // The pull must work even if the node has the image already.
   const problems = problemsOf(plan, findingsOf(name, routes, question, { ...pull, present: false }));
   const redact = createRedactor(secretsOf(plan));
   return {

@@ -35,7 +35,7 @@ export interface Order {
 
 /** What an order comes to, given the plan as it is stored when the run begins. */
 export interface Intent {
-  /** Becomes the plan's current revision if the checks pass. */
+  /** The plan that becomes the current revision if the checks pass. */
   readonly applies?: LoadedRevision;
   /** For a repair: the revision that the operation must take for the current one. */
   readonly repairs?: StoredPlan;
@@ -43,7 +43,7 @@ export interface Intent {
   readonly concerns?: Plan;
   /** For a rollback: the revision that it applies again. */
   readonly backTo?: number;
-  /** Set where this run only makes ready for the order, under this name, and another run then carries it out. */
+  /** Set if this run only prepares for the order, which a second run carries out. It names this run in the history. */
   readonly prelude?: string;
   prepare(context: OperationContext): Promise<Prepared>;
 }
@@ -63,7 +63,7 @@ const OPERATIONS: { readonly [Kind in Requested as Kind["case"]]: (request: Kind
     upgradeAgents: onStoredPlan("agent-upgrade", prepareAgentUpgrade),
   };
 
-/** It throws if the order holds a plan that is not valid. */
+/** Parses a run's order. It throws if the order holds a plan that is not valid. */
 export function parseOrder(order: RunOrder): Order {
   const { kind } = order;
   if (kind.case === "repair") return { name: "repair", plan: "", intent: (state) => repairing(kind.value, state) };
@@ -145,7 +145,7 @@ async function renewingLogins(order: CredentialsOrder, { record, plans, context 
   return applying(withLogins(settled, [logins]), create(ApplyOptionsSchema, { limit, skipUnreachable: true }));
 }
 
-/** A repair sees nothing of a newer revision, so it cannot take a node past the canary of a rollout that was halted. */
+/** The intent of a repair. It sees no newer revision, so it cannot take a node past the canary of a halted rollout. */
 async function repairing({ revision, nodes }: RepairOrder, { record, plans }: PlanState): Promise<Intent> {
   const asked = new Set(nodes);
   const limit = record.nodes

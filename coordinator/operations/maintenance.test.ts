@@ -5,7 +5,7 @@ import { freshHost } from "../../compile/preview/fresh-host.ts";
 import { BlobStore } from "../../shared/blobs/blob-store.ts";
 import { createArtifactSource } from "../../supply/artifact-source.ts";
 import { tempDir } from "../../test/support/temp-dir.ts";
-import { checkSnapshot, releasesFor } from "./maintenance.ts";
+import { checkSnapshot, etcdReleasesFor } from "./maintenance.ts";
 
 const DATA = Buffer.alloc(4096, "data");
 const WHOLE = Buffer.concat([DATA, createHash("sha256").update(DATA).digest()]);
@@ -30,7 +30,12 @@ function releases(kubernetes, given) {
   const nodes = [{ name: "cp", address: "192.0.2.1", roles: ["control-plane"] }];
   const spec = { nodes, downloads: { folder: "empty" }, kubernetes: { network: { plugin: "none" }, ...kubernetes } };
   const plan = planFromDocument({ metadata: { name: "p" }, spec });
-  return releasesFor(plan, [{ ...freshHost(plan, plan.spec.nodes[0], "arm64"), resolved: {} }], given, coordinator());
+  return etcdReleasesFor(
+    plan,
+    [{ ...freshHost(plan, plan.spec.nodes[0], "arm64"), resolved: {} }],
+    given,
+    coordinator(),
+  );
 }
 
 it("names the archive that an image without etcdutl needs, and takes it when it is given", async () => {

@@ -27,15 +27,17 @@ import { asWarnings, factsByName, survey } from "../assess/survey.ts";
 import { notStarted, type Prepared } from "./prepared.ts";
 
 interface Maintenance {
-  /** The nodes that it concerns, and those of them that it cannot do without. */
+  /** `concerns` picks the nodes that take part, and `needs` those of them that must answer. */
   concerns(plan: Plan, node: PlanNode): boolean;
   needs(plan: Plan, node: PlanNode): boolean;
-  /** Throws if it cannot be done, now that the nodes have shown whether the cluster is an adopted one. */
+  /** Throws if the work cannot be done. It is called once the nodes have shown whether the cluster is adopted. */
   refuse?(plan: Plan): void;
   addTasks(graph: GraphBuilder, targets: readonly Target[]): void | Promise<void>;
 }
 
-/** One node at a time, and not while one is down, since each API server restarts. */
+const HASH_BYTES = 32;
+
+/** Plans a renewal of certificates. Each API server restarts, so nodes go one at a time, and none may be down. */
 export function prepareRenewal(_: unknown, context: OperationContext): Promise<Prepared> {
   return prepare(context, {
     concerns: isCoreNode,
@@ -77,7 +79,7 @@ export async function prepareRestore(
     needs: isCoreNode,
     refuse: refuseRestore,
     async addTasks(graph, targets) {
-      const releases = await releasesFor(plan, targets, release, context);
+      const releases = await etcdReleasesFor(plan, targets, release, context);
       const phases = distributionOf(plan).restore(snapshot, `restore-${Date.now()}`, releases);
       for (const phase of [...phases, { name: "verify", steps: verify }]) {
         graph.nextWave();
@@ -131,12 +133,10 @@ async function prepare(
   };
 }
 
-const HASH_BYTES = 32;
-
-/** A whole snapshot ends with its own SHA-256. k3s looks at that only once it has stopped and set its data aside. */
+/** Checks that a snapshot ends with its own SHA-256. k3s does so only after it has stopped and set its data aside. */
 export async function checkSnapshot(snapshot: Blob, { artifacts }: OperationContext): Promise<void> {
   const path = await artifacts.cached(snapshot);
-  // Another replica has it.
+  // The snapshot is on another replica, and cannot be checked here.
   if (path === undefined) return;
   const end = (await stat(path)).size - HASH_BYTES;
   if (end > 0) {
@@ -150,8 +150,8 @@ export async function checkSnapshot(snapshot: Blob, { artifacts }: OperationCont
   });
 }
 
-/** By node, the release archive of etcd that was given, or that the node needs. Each is in the cache afterwards. */
-export async function releasesFor(
+/** Gets etcd's release archive for each node that needs one into the cache. `given` takes the place of a download. */
+export async function etcdReleasesFor(
   plan: Plan,
   targets: readonly Target[],
   given: Blob | undefined,

@@ -8,19 +8,19 @@ export interface Prepared {
   /** If any is not a warning, the run fails with nothing changed. */
   readonly problems: readonly Problem[];
   readonly graph: TaskGraph;
-  /** By node name. The run's epoch must be above every one reported here. */
+  /** The nodes' facts, by name. The run's epoch must be above every epoch reported here. */
   readonly facts: ReadonlyMap<string, Facts>;
-  /** Stored before the first task starts. */
+  /** The nodes' pod subnets, which are stored before the first task starts. */
   readonly podSubnets: ReadonlyMap<string, readonly string[]>;
-  /** Down and skipped: their target revision advances if the run succeeds. */
+  /** Nodes that are down and skipped. Their desired revision advances if the run succeeds. */
   readonly skipped: readonly string[];
-  /** Left out by `--limit`: their target revision stays. */
+  /** Nodes that `--limit` leaves out. Their desired revision stays. */
   readonly excluded: readonly string[];
-  /** Forgotten if the run succeeds. They are nodes of the stored plan, and may have tasks. */
+  /** Nodes of the stored plan that are forgotten if the run succeeds. They may have tasks. */
   readonly removed: readonly string[];
 }
 
-/** No work, for these reasons. */
+/** An answer with no work, and these problems. */
 export function notStarted(problems: readonly Problem[]): Prepared {
   const graph = create(TaskGraphSchema);
   return { problems, graph, facts: new Map(), podSubnets: new Map(), skipped: [], excluded: [], removed: [] };

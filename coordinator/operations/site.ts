@@ -27,7 +27,7 @@ import type { LoadedRevision } from "../store/plan-store.ts";
 import { diffPlan } from "./diff.ts";
 import { notStarted, type Prepared } from "./prepared.ts";
 
-/** What the registry's node says of the plan's own registry. With no `input`, that is only its CA. */
+/** The state of the plan's own registry, as its node reports it. With no `input`, only its CA is read. */
 export async function ownRegistryState(
   plan: Plan,
   input: PlanInput | undefined,
@@ -54,19 +54,7 @@ export async function withSite(sent: LoadedRevision, context: OperationContext):
   return withRegistryCa({ ...sent, input: { ...sent.input, bundle } }, registry?.caPem);
 }
 
-/** The registry's program is installed before the apply, which would hold the plan to its pins too late. */
-async function pinRefusals(
-  loaded: LoadedRevision,
-  options: ApplyOptions,
-  context: OperationContext,
-): Promise<Problem[]> {
-  const { digests, pinnedOnly } = loaded.plan.spec.downloads;
-  if (!pinnedOnly && Object.keys(digests).length === 0) return [];
-  const { problems } = await diffPlan(loaded, options, context, async () => "").catch(toKkError);
-  return problems.filter(({ code, warning }) => !warning && ["digest-mismatch", "download-unpinned"].includes(code));
-}
-
-/** The one part of a plan that may come before the rest is checked: the checks need it to pull from. */
+/** Plans the set-up of the plan's own registry. It comes before the plan's other checks, which need to pull from it. */
 export async function prepareRegistry(
   loaded: LoadedRevision,
   options: ApplyOptions,
@@ -98,6 +86,18 @@ export async function prepareRegistry(
   };
 }
 
+/** Checks the plan's pins before the registry's program is installed. The apply's own check would come too late. */
+async function pinRefusals(
+  loaded: LoadedRevision,
+  options: ApplyOptions,
+  context: OperationContext,
+): Promise<Problem[]> {
+  const { digests, pinnedOnly } = loaded.plan.spec.downloads;
+  if (!pinnedOnly && Object.keys(digests).length === 0) return [];
+  const { problems } = await diffPlan(loaded, options, context, async () => "").catch(toKkError);
+  return problems.filter(({ code, warning }) => !warning && ["digest-mismatch", "download-unpinned"].includes(code));
+}
+
 function surveyRegistry(plan: Plan, context: OperationContext): Promise<Survey> {
   const node = registryNode(plan.spec);
   return survey(plan, node ? [node] : [], context);
@@ -121,7 +121,7 @@ async function assessRegistry(
   return { target, program: { install: steps, settle: [] }, ...inspection };
 }
 
-/** What earlier bundles brought stays known, so that a later apply needs none of them again. */
+/** Merges the contents of bundles, so that a later apply does not need the earlier bundles again. */
 function mergeContents(
   earlier: BundleContents | undefined,
   later: BundleContents | undefined,

@@ -19,11 +19,9 @@ import { someOf } from "../../shared/words.ts";
 import type { Assessment } from "../assess/assess.ts";
 import type { Fleet } from "../assess/fleet.ts";
 
-export function actionChange(step: string, summary: string): Change {
-  return create(ChangeSchema, { step, summary, irreversible: true });
-}
+const MOST_WAVES_NAMED = 6;
 
-/** What the agents found, with the actions that the run would take around it. */
+/** Each node's changes: what its agent found, and the actions that the run would take around that. */
 export function changesByNode(fleet: Fleet, { works, primary, clusterChanges }: Assessment): NodeChanges[] {
   const staying = works.map((work) => {
     const { node } = work.target;
@@ -46,30 +44,6 @@ export function changesByNode(fleet: Fleet, { works, primary, clusterChanges }: 
     .filter(({ changes }) => changes.length > 0)
     .map((entry) => create(NodeChangesSchema, entry));
 }
-
-function changesOf(work: NodeWork, isPrimary: boolean): Change[] {
-  const { target, changes } = work;
-  if (isAsPlanned(work)) return [];
-  const situation = situationOf(work);
-  const hooks = (when: "before" | "after"): Change[] =>
-    hookSteps(target, when).flatMap(({ id, kind }) => {
-      if (kind.case !== "command") return [];
-      const guard = kind.value.unless.length > 0 ? ", unless its guard passes" : "";
-      return actionChange(id, `run the ${when} hook "${kind.value.name}"${guard}`);
-    });
-  const role = isControlPlane(target.node) ? "a control plane" : "a worker";
-  const joins = actionChange("kubernetes:join", isPrimary ? "make the cluster" : `join the cluster as ${role}`);
-  const drains = situation === "upgrading" && clusterNodes(target).length > 1;
-  return [
-    ...(drains ? [actionChange("kubernetes:drain", "drain the node for its upgrade")] : []),
-    ...hooks("before"),
-    ...changes.map((change) => target.plan.distribution?.reword?.(change, target) ?? change),
-    ...(situation === "joining" ? [joins] : []),
-    ...hooks("after"),
-  ];
-}
-
-const MOST_WAVES_NAMED = 6;
 
 /** What a run would do and in what order, as sentences. They are read off its tasks, so the two cannot disagree. */
 export function summaryOf(fleet: Fleet, assessment: Assessment, tasks: readonly PlannedTask[]): string[] {
@@ -103,6 +77,33 @@ export function summaryOf(fleet: Fleet, assessment: Assessment, tasks: readonly 
   return [...upgrades(upgrading), ...inOrder, ...halts];
 }
 
+/** A change that stands for an action of the run, such as a drain, and that no agent reported. */
+export function actionChange(step: string, summary: string): Change {
+  return create(ChangeSchema, { step, summary, irreversible: true });
+}
+
+function changesOf(work: NodeWork, isPrimary: boolean): Change[] {
+  const { target, changes } = work;
+  if (isAsPlanned(work)) return [];
+  const situation = situationOf(work);
+  const hooks = (when: "before" | "after"): Change[] =>
+    hookSteps(target, when).flatMap(({ id, kind }) => {
+      if (kind.case !== "command") return [];
+      const guard = kind.value.unless.length > 0 ? ", unless its guard passes" : "";
+      return actionChange(id, `run the ${when} hook "${kind.value.name}"${guard}`);
+    });
+  const role = isControlPlane(target.node) ? "a control plane" : "a worker";
+  const joins = actionChange("kubernetes:join", isPrimary ? "make the cluster" : `join the cluster as ${role}`);
+  const drains = situation === "upgrading" && clusterNodes(target).length > 1;
+  return [
+    ...(drains ? [actionChange("kubernetes:drain", "drain the node for its upgrade")] : []),
+    ...hooks("before"),
+    ...changes.map((change) => target.plan.distribution?.reword?.(change, target) ?? change),
+    ...(situation === "joining" ? [joins] : []),
+    ...hooks("after"),
+  ];
+}
+
 function upgrades(upgrading: readonly NodeWork[]): string[] {
   const targets = upgrading.map(({ target }) => target);
   const sentence = (what: string, running: readonly (string | undefined)[], wanted: string): string[] => {
@@ -128,7 +129,7 @@ function upgrades(upgrading: readonly NodeWork[]): string[] {
   ];
 }
 
-/** Such as `cp1, then w1 and w2`. */
+/** The order of the tasks' nodes in words, such as `cp1, then w1 and w2`. */
 function orderOf(tasks: readonly PlannedTask[]): string {
   const waves = groupBy(tasks, ({ wave }) => String(wave)).map((wave) => [...new Set(wave.map(({ node }) => node))]);
   const named = waves.slice(0, MOST_WAVES_NAMED).map((nodes) => someOf(nodes));

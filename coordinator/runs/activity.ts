@@ -57,7 +57,7 @@ export class Activity {
   }
 }
 
-/** The two times can come from different replicas' clocks. */
+/** A duration, never negative, although its two times can come from different replicas' clocks. */
 function secondsOf({ startedUnixMs, endedUnixMs }: Run | TaskStatus): number {
   return Math.max(0, Number(endedUnixMs - startedUnixMs) / 1000);
 }

@@ -13,7 +13,7 @@ import type { Services } from "./services.ts";
 
 const ASK_TIMEOUT_MS = 5_000;
 
-/** A run and its tasks. Results that were lost are asked of the agents, and kept once they are known. */
+/** Gives a run and its tasks. It asks the agents for results that were lost, and stores those that it gets. */
 export async function withLateResults(
   { store, pool }: Pick<Services, "store" | "pool">,
   progress: RunProgress,

@@ -16,8 +16,9 @@ import { CANCEL_GRACE_MS, type RunProgress } from "./run-progress.ts";
 import type { Services } from "./services.ts";
 import { HEARTBEAT_MS } from "./worker.ts";
 
-/** A task that no replica has vouched for in this long is queued again. */
+/** A task that no replica has sent a heartbeat for in this long is queued again. */
 const LOST_AFTER_MS = 4 * HEARTBEAT_MS;
+const END_RUN_TIMEOUT_MS = 15_000;
 
 /** Takes one run from wherever its journal stands to its end. It keeps nothing that the next leader would need. */
 export class Leader {
@@ -28,7 +29,7 @@ export class Leader {
   readonly #signal: AbortSignal;
   readonly #order: Order | undefined;
   /** When each running task was last queued or heard of. */
-  readonly #heard = new Map<string, number>();
+  readonly #lastHeartbeat = new Map<string, number>();
   #tookOver = false;
   #cancelSeen: number | undefined;
   #savedBelow = 0;
@@ -62,7 +63,7 @@ export class Leader {
     return this.#progress.run;
   }
 
-  /** JetStream can lose writes that it has acknowledged. The run must still end, or it would hold the plan for ever. */
+  /** Fails a run whose journal JetStream has lost. Otherwise the run would hold the plan for ever. */
   async #abandon({ problems }: RecordLost): Promise<Run> {
     const { runs } = this.#services.store;
     const { run: id, plan, epoch } = this.#lease;
@@ -100,7 +101,7 @@ export class Leader {
     );
   }
 
-  /** An earlier leader may have claimed nodes for a revision that it did not live to store. */
+  /** Frees the nodes that an earlier leader claimed for a revision that it did not live to store. */
   async #freeUnlistedNodes(): Promise<void> {
     const { plans, nodes } = this.#services.store;
     const record = await plans.get(this.#lease.plan);
@@ -125,7 +126,7 @@ export class Leader {
     const { store, blobs } = this.#services;
     const progress = this.#progress;
     const unsubscribe = store.signals.on(`tasks.${progress.run.id}`, TaskHeartbeatSchema, ({ tasks }) => {
-      for (const id of tasks) this.#heard.set(id, performance.now());
+      for (const id of tasks) this.#lastHeartbeat.set(id, performance.now());
     });
     const timer = setInterval(() => this.#tick(work), HEARTBEAT_MS);
     try {
@@ -179,15 +180,15 @@ export class Leader {
     const warnings = await deleteRunSecrets(this.#services, this.#progress, this.#lease.epoch, this.#signal);
     const run = finalRun(this.#progress, state, BigInt(Date.now()));
     run.problems.push(...groupProblems(warnings));
-    const [operation, sequel] =
+    const [operation, followUp] =
       state === RunState.SUCCEEDED
         ? ["apply", work.afterSuccess]
         : ["logins", this.#progress.backward && work.afterRollback];
-    if (sequel) {
+    if (followUp) {
       const { plan, operator, endedUnixMs: startedUnixMs } = run;
       run.followedBy = `${run.id}-${operation}`;
       const next = { id: run.followedBy, plan, operator, startedUnixMs, operation, state: RunState.CHECKING };
-      await store.runs.create(create(RunSchema, next), sequel);
+      await store.runs.create(create(RunSchema, next), followUp);
     }
     await this.#end(run);
   }
@@ -196,9 +197,9 @@ export class Leader {
     const { schedule, passedBelow, run } = this.#progress;
     const overdue = performance.now() - LOST_AFTER_MS;
     for (const id of schedule.running)
-      if ((this.#heard.get(id) ?? Number.POSITIVE_INFINITY) < overdue) this.#enqueue(id, true);
+      if ((this.#lastHeartbeat.get(id) ?? Number.POSITIVE_INFINITY) < overdue) this.#enqueue(id, true);
     this.#cutOffIfDue();
-    // Nothing acts on targets while a run holds the plan, so no wave waits for this write.
+    // Nothing acts on desired revisions while a run holds the plan, so no wave waits for this write.
     if (passedBelow > this.#savedBelow) {
       this.#savedBelow = passedBelow;
       this.#savePlan(work, run.state).catch(() => {});
@@ -214,12 +215,12 @@ export class Leader {
   }
 
   #enqueue(task: string, lost = false): void {
-    this.#heard.set(task, performance.now());
+    this.#lastHeartbeat.set(task, performance.now());
     const { run, epoch } = this.#lease;
     this.#services.store.signals.enqueue({ run, task, epoch, sequence: BigInt(this.#feed.sequence) }, lost);
   }
 
-  /** Gives the names of the nodes that the plan has then. */
+  /** Writes the plan's record for this point of the run, and gives the names of the nodes in it. */
   async #savePlan(work: RunWork, state: RunState): Promise<Set<string>> {
     const record = { ...planRecordAt(this.#progress, work, state), epoch: this.#lease.epoch };
     const saved = this.#saving.then(() => this.#services.store.plans.write(record));
@@ -234,15 +235,13 @@ export class Leader {
     if (moved && this.#progress.run.state === run.state) await this.#services.store.runs.putSummary(run);
   }
 
-  /** The summary goes first, so that whoever sees the run end finds it ended in every listing. */
+  /** Ends the run. The summary goes first, so that whoever sees the run end finds it ended in every listing. */
   async #end(run: Run): Promise<void> {
     await this.#lease.renew();
     await this.#services.store.runs.putSummary(run);
     await this.#feed.record(runEntry({ case: "change", value: { run } }, this.#lease.epoch));
   }
 }
-
-const TIMEOUT_MS = 15_000;
 
 /** Deletes the secrets that only this run needed, in JetStream and on the nodes. It warns of nodes that keep theirs. */
 async function deleteRunSecrets(
@@ -256,7 +255,7 @@ async function deleteRunSecrets(
   const tell = async (node: string): Promise<Problem[]> => {
     const endpoint = work?.agents[node];
     try {
-      if (endpoint) await pool.client(endpoint).endRun({ header }, { signal, timeoutMs: TIMEOUT_MS });
+      if (endpoint) await pool.client(endpoint).endRun({ header }, { signal, timeoutMs: END_RUN_TIMEOUT_MS });
       return [];
     } catch (caught) {
       signal.throwIfAborted();

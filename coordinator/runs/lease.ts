@@ -3,7 +3,9 @@ import { KkError } from "../../shared/errors.ts";
 import { type Lease, type PastRun, PastRunSchema } from "../../shared/gen/kkctl/v1/store_pb.ts";
 import type { Store } from "../store/store.ts";
 
-/** For each plan. Repairs are counted apart, so that they never push what people did out of the history. */
+/**
+ * How many runs each plan keeps. Repairs are counted apart, so that they never push people's runs out of the history.
+ */
 export const RUNS_KEPT = { requested: 100, automatic: 20 } as const;
 
 /** The right to lead one run of a plan. Every change of it is a compare-and-set. */
@@ -22,7 +24,9 @@ export class HeldLease {
     this.#epoch = epoch;
   }
 
-  /** Takes the lease, unless another run has it or the same request has had it. Then it gives the lease as it stands. */
+  /**
+   * Takes the lease for a run. If another run has it, or the request is a repeat, it gives the stored lease instead.
+   */
   static async acquire(
     store: Store,
     holder: string,
@@ -35,7 +39,7 @@ export class HeldLease {
     return lease.run === run.id ? new HeldLease(store, lease) : lease;
   }
 
-  /** Undefined if the lease has changed since it was read at `sequence`. */
+  /** Takes the lease from its holder. It gives undefined if the lease has changed since it was read at `sequence`. */
   static async takeOver(store: Store, holder: string, plan: string, sequence: number): Promise<HeldLease | undefined> {
     let wanted: Lease | undefined;
     const lease = await store.leases.update(plan, (found, now) => {
@@ -100,10 +104,6 @@ export class HeldLease {
   }
 }
 
-function begun(lease: Lease, run: Omit<PastRun, "$typeName">): Lease {
-  return { ...lease, run: run.id, epoch: lease.epoch + 1n, history: [...lease.history, create(PastRunSchema, run)] };
-}
-
 export function highest(epochs: readonly bigint[]): bigint {
   let most = 0n;
   for (const epoch of epochs) if (epoch > most) most = epoch;
@@ -113,4 +113,8 @@ export function highest(epochs: readonly bigint[]): bigint {
 /** The id of the run that a request started, if the history still has it. */
 export function runOfRequest({ history }: Lease, requestId: string): string | undefined {
   return requestId === "" ? undefined : history.find((past) => past.requestId === requestId)?.id;
+}
+
+function begun(lease: Lease, run: Omit<PastRun, "$typeName">): Lease {
+  return { ...lease, run: run.id, epoch: lease.epoch + 1n, history: [...lease.history, create(PastRunSchema, run)] };
 }

@@ -5,15 +5,15 @@ import { planRecordAt } from "./plan-record.ts";
 import type { RunProgress } from "./run-progress.ts";
 
 /** The state that a run moves to when no task is running and none may start. */
-export function nextState({ backward, stopper, cancelledBy, cutOff, work, tasks }: RunProgress): RunState {
+export function nextState({ backward, haltedBy, cancelledBy, cutOff, work, tasks }: RunProgress): RunState {
   const statuses = [...tasks.values()];
   if (backward) {
     const reverted = statuses.every(({ id, state }) => !backward.task(id) || state === TaskState.SUCCEEDED);
     return reverted ? RunState.ROLLED_BACK : RunState.FAILED;
   }
-  if (stopper) return work?.graph?.rollBack && stopper.revertible ? RunState.ROLLING_BACK : RunState.FAILED;
+  if (haltedBy) return work?.graph?.rollBack && haltedBy.revertible ? RunState.ROLLING_BACK : RunState.FAILED;
   const unfinished = [TaskState.WAITING, TaskState.SKIPPED, ...(cutOff.aborted ? [TaskState.FAILED] : [])];
-  // A run that makes ready for another has done only part of what was asked.
+  // A run that only prepares for another has done just part of what was asked.
   const cutShort = work?.afterSuccess !== undefined || statuses.some(({ state }) => unfinished.includes(state));
   return cancelledBy !== undefined && cutShort ? RunState.CANCELLED : RunState.SUCCEEDED;
 }

@@ -27,11 +27,11 @@ export function planRecordAt(progress: RunProgress, work: RunWork, state: RunSta
   const nodes = (stands ? withNewNodes(before, work, succeeded) : before.nodes)
     .filter(({ name }) => !removed.has(name))
     .map(withDebt(progress))
-    .map(mover(progress, work, state, undone));
+    .map(withDesiredRevision(progress, work, state, undone));
   if (succeeded && nodes.length === 0) return create(PlanRecordSchema, { name: before.name });
 
   const head = stands ? revision.number : before.head;
-  // A run that bears or goes around the node on which its revision failed does not make that revision a good one.
+  // A run that tolerates or skips the node on which its revision failed does not make that revision a good one.
   const good = succeeded && !nodes.some(({ debt }) => debt && debt.revision === revision?.number);
   const settled = revision && succeeded ? revision.number : before.settled;
   const needed = new Set([head, settled, ...nodes.map(({ target }) => target)]);
@@ -70,9 +70,14 @@ function withDebt({ forward, backward, tasks, run }: RunProgress): (node: Placem
   return (node) => (debts.has(node.name) ? { ...node, debt: debts.get(node.name) } : node);
 }
 
-/** Gives each node the target that the run has earned it so far. */
-function mover(progress: RunProgress, work: RunWork, state: RunState, undone: boolean): (node: Placement) => Placement {
-  const goal = undone ? 0 : (work.revision?.number ?? work.repairsTo);
+/** Gives each node the desired revision that the run has earned it so far. */
+function withDesiredRevision(
+  progress: RunProgress,
+  work: RunWork,
+  state: RunState,
+  undone: boolean,
+): (node: Placement) => Placement {
+  const desired = undone ? 0 : (work.revision?.number ?? work.repairsTo);
   const succeeded = state === RunState.SUCCEEDED;
   const ended = state !== RunState.RUNNING && state !== RunState.ROLLING_BACK;
   const passed = passedNodes(progress, work.graph?.tasks ?? []);
@@ -82,14 +87,14 @@ function mover(progress: RunProgress, work: RunWork, state: RunState, undone: bo
   return (node) => {
     const reported = Object.hasOwn(work.reported, node.name) ? work.reported[node.name] : undefined;
     const seen = ended && reported !== undefined ? { ...node, seenUnixMs: progress.run.startedUnixMs } : node;
-    // With no target, a node whose removal or reset stopped half way is not built up again by a repair.
+    // With no desired revision, a node whose removal or reset stopped half way is not built up again by a repair.
     if (leaving.has(node.name)) return { ...seen, target: 0, sameAsTarget: undefined };
-    if (goal === 0 || excluded.has(node.name) || (work.repairsTo && node.target !== goal)) return seen;
-    if (passed.get(node.name)) return { ...seen, target: goal, reached: goal, sameAsTarget: undefined };
+    if (desired === 0 || excluded.has(node.name) || (work.repairsTo && node.target !== desired)) return seen;
+    if (passed.get(node.name)) return { ...seen, target: desired, reached: desired, sameAsTarget: undefined };
     if (!succeeded) return seen;
     const neededNothing = !passed.has(node.name) && reported !== undefined && !skipped.has(node.name);
-    if (neededNothing) return { ...seen, target: goal, reached: goal, sameAsTarget: reported, debt: undefined };
-    return node.target === goal ? seen : { ...seen, target: goal, sameAsTarget: undefined };
+    if (neededNothing) return { ...seen, target: desired, reached: desired, sameAsTarget: reported, debt: undefined };
+    return node.target === desired ? seen : { ...seen, target: desired, sameAsTarget: undefined };
   };
 }
 
@@ -109,7 +114,7 @@ function passedNodes(progress: RunProgress, tasks: readonly PlannedTask[]): Map<
   return passed;
 }
 
-/** A new node that has changed for good keeps its revision stored: otherwise nothing could remove or reset it. */
+/** Whether a new node has changed for good. Its revision then stays stored, or nothing could remove or reset it. */
 function leavesNewNodes({ forward, backward }: RunProgress, before: PlanRecord): boolean {
   const known = new Set(before.nodes.map(({ name }) => name));
   const lasting = [

@@ -44,12 +44,12 @@ export async function openPlan(
   return { record, plans: store.plans, context, directory };
 }
 
-/** The context with the number that this plan has, or will get if it is applied. */
+/** The context for applying this plan, with the revision number that it has or will get. */
 export async function contextForApplying(
   { record, plans, context }: PlanState,
   { plan, input }: LoadedRevision,
 ): Promise<OperationContext> {
-  // With the stored plan lost, this one is taken as at a take-over. Nothing could remove a node that it leaves out.
+  // If the stored plan is lost, this one must list every node, since nothing could remove a node that it leaves out.
   const listed = new Set(plan.spec.nodes.map(({ name }) => name));
   if (!context.stored && record.nodes.some(({ name }) => !listed.has(name))) throw revisionLost(record);
   return { ...context, revision: (await plans.revisionOf(record, input))?.number ?? nextRevisionNumber(record) };
@@ -76,7 +76,7 @@ export async function prepareRun(
   let prepared = await intent.prepare(context);
   const remembered = newestRemembered(prepared, run.plan);
   if (intent.applies && remembered >= nextRevisionNumber(before)) {
-    // After a take-over or a restore. A number that stood for two plans would hide which nodes are behind.
+    // This happens after a take-over or a restore. A number that stood for two plans would hide which nodes are behind.
     call.note(`the nodes remember revision ${remembered}, which this coordinator does not have`);
     context = { ...context, revision: remembered + 1 };
     prepared = await intent.prepare(context);
@@ -129,12 +129,12 @@ function newestRemembered({ facts }: Prepared, plan: string): number {
 }
 
 function checkGraph({ graph }: Prepared, { repairs }: Intent, { nodes }: PlanRecord): void {
-  const targets = new Map(nodes.map(({ name, target }) => [name, target]));
+  const desired = new Map(nodes.map(({ name, target }) => [name, target]));
   const stray =
-    repairs && graph.tasks.find(({ node, membership }) => membership && targets.get(node) !== repairs.revision);
-  if (stray) throw flaw(`a repair would move ${stray.node} off its target revision`);
+    repairs && graph.tasks.find(({ node, membership }) => membership && desired.get(node) !== repairs.revision);
+  if (stray) throw internalError(`a repair would move ${stray.node} off its target revision`);
   const stuck = findStuckTask(graph.tasks);
-  if (stuck) throw flaw(`the task ${stuck.id} could never start`);
+  if (stuck) throw internalError(`the task ${stuck.id} could never start`);
 }
 
 async function endpointsOf(
@@ -148,14 +148,14 @@ async function endpointsOf(
   const byName = new Map(planned);
   const endpoints = [...new Set(graph.tasks.map(({ node }) => node))].map(async (name) => {
     const found = byName.get(name);
-    if (!found) throw flaw(`a task is for ${name}, which is not a node of the plan`);
+    if (!found) throw internalError(`a task is for ${name}, which is not a node of the plan`);
     const endpoint = await directory.locate(found.plan, found.node);
     return [name, { ...endpoint, peerHost: found.node.internalAddress ?? "" }] as const;
   });
   return Object.fromEntries(await Promise.all(endpoints));
 }
 
-/** A rollback restores files to the byte, old registry passwords included. This order puts the new ones back. */
+/** The order that puts new registry passwords back after a rollback, which restores the old ones with the files. */
 async function loginsOrder(
   applies: LoadedRevision,
   work: RunWork,
@@ -181,6 +181,6 @@ function refuseOtherRevision({ kind }: RunOrder, { name, head }: PlanRecord): vo
   });
 }
 
-function flaw(message: string): KkError {
+function internalError(message: string): KkError {
   return new KkError({ code: "internal", message, remedy: "Nothing was changed. Please report this." });
 }

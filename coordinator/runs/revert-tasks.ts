@@ -9,9 +9,9 @@ export function agentTaskId(run: string, task: string): string {
 }
 
 /**
- * The tasks that undo those that started, which are given in the order in which they did. Waves go back newest
- * first, and nodes that waited for each other within a wave go back one after the other. No revert waits for
- * another to succeed, so one node that is down does not leave the rest changed.
+ * The tasks that undo `started`, which must be in the order of starting. Waves go back newest first, and nodes that
+ * waited for each other within a wave go back one after the other. No revert waits for another to succeed, so one node
+ * that is down does not leave the rest changed.
  */
 export function revertTasks(
   run: string,
@@ -57,7 +57,7 @@ export function revertTasks(
     );
 }
 
-/** Undoing a change restarts etcd as the change did. A task that the check itself stopped has restarted nothing. */
+/** The quorum checks for a revert, which restarts etcd as the change did. A task that its check stopped needs none. */
 function quorumChecks({ steps }: PlannedTask, status: TaskStatus | undefined): Step[] {
   return steps.filter(({ id, kind }) => kind.case === "quorumCheck" && status?.failure?.step !== id);
 }

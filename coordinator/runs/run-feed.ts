@@ -5,9 +5,15 @@ import { Batcher } from "../store/batcher.ts";
 import type { Store } from "../store/store.ts";
 import { RunProgress } from "./run-progress.ts";
 
-/** Writers announce what they append. This only makes up for an announcement that was lost. */
+interface SharedFeed {
+  readonly feed: RunFeed;
+  users: number;
+  timer?: NodeJS.Timeout;
+}
+
+/** Writers announce what they append, so this poll only makes up for an announcement that was lost. */
 const RECHECK_MS = 1_000;
-/** Keeps a run's picture between one wave and the next on a replica that only takes tasks. */
+/** An unused feed stays open for this long, so that a replica that only takes tasks keeps it between waves. */
 const LINGER_MS = 15_000;
 const REMARKS_MS = 200;
 
@@ -47,18 +53,18 @@ export class RunFeed {
     return this.#failure !== undefined;
   }
 
-  /** Resolves when the entry is stored and `progress` shows it. */
+  /** Appends an entry, and resolves when it is stored and `progress` shows it. */
   record(entry: RunEntry): Promise<void> {
     this.#writeRemarks();
     return this.#writer.add(entry);
   }
 
-  /** For what only people read. It waits a moment for company, as each write is synced, and may be lost. */
+  /** Appends an entry that only people read. Such entries are batched, as each write is synced, and may be lost. */
   remark(entry: RunEntry): void {
     if (this.#remarks.push(entry) === 1) setTimeout(() => this.#writeRemarks(), REMARKS_MS).unref();
   }
 
-  /** Saves reading back what this replica has just stored. */
+  /** Caches the work that this replica has just stored, to save reading it back. */
   remember(name: string, work: RunWork): void {
     this.#works.set(name, work);
   }
@@ -130,16 +136,10 @@ export class RunFeed {
   }
 }
 
-interface Shared {
-  readonly feed: RunFeed;
-  users: number;
-  timer?: NodeJS.Timeout;
-}
-
-/** One feed a run, shared by its leader, its tasks and its watchers on this replica. */
+/** Keeps one feed for each run, shared by its leader, its tasks and its watchers on this replica. */
 export class RunFeeds {
   readonly #store: Store;
-  readonly #open = new Map<string, Shared>();
+  readonly #open = new Map<string, SharedFeed>();
 
   constructor(store: Store) {
     this.#store = store;

@@ -27,7 +27,7 @@ export class RunProgress {
   agentEpoch = 0n;
   cancelledBy: string | undefined;
   /** The task whose failure stopped the run. */
-  stopper: PlannedTask | undefined;
+  haltedBy: PlannedTask | undefined;
   /** Every wave below this one has passed. */
   passedBelow = 0;
   forward = new Schedule([]);
@@ -57,26 +57,26 @@ export class RunProgress {
     return this.#cutOff.signal;
   }
 
-  /** No further task starts. A rollback that is cancelled goes on until the cut-off. */
+  /** Whether tasks may no longer start. A rollback that is cancelled goes on until the cut-off. */
   get stopping(): boolean {
-    return this.cutOff.aborted || (!this.backward && (this.stopper !== undefined || this.cancelledBy !== undefined));
+    return this.cutOff.aborted || (!this.backward && (this.haltedBy !== undefined || this.cancelledBy !== undefined));
   }
 
   ready(): PlannedTask[] {
     return this.stopping || this.ended ? [] : this.schedule.ready();
   }
 
-  /** Undefined unless the task has been dispatched and has no outcome. */
+  /** The task, if it has been dispatched and has no outcome yet. */
   runningTask(id: string): PlannedTask | undefined {
     return !this.ended && this.schedule.running.has(id) ? this.schedule.task(id) : undefined;
   }
 
-  /** Those that are in the journal itself, as the first release put them. */
+  /** The outputs of the task's predecessors that are in the journal itself, where kkctl's first release put them. */
   inputsOf({ after }: PlannedTask): Record<string, string> {
     return Object.fromEntries(after.flatMap((id) => Object.entries(this.#outputs.get(id) ?? {})));
   }
 
-  /** `work` is the object that the entry names, if it names one. */
+  /** Applies one journal entry. `work` is the object that the entry names, if it names one. */
   apply({ unixMs, epoch, kind }: RunEntry, work?: RunWork): void {
     if (this.ended || (epoch > 0n && epoch < this.epoch)) return;
     if (epoch > 0n) this.epoch = epoch;
@@ -123,7 +123,7 @@ export class RunProgress {
     if (this.schedule.start(id)) this.#update(id, { state: TaskState.RUNNING, startedUnixMs: this.#now });
   }
 
-  /** The first outcome of a task counts. A task that was delivered twice can have a second. */
+  /** Records a task's first outcome. A task that was delivered twice can have a second, which is ignored. */
   #end(outcome: TaskOutcome): void {
     const { task: id, state, failure, changes, outputs, agentEpoch, resultUnknown } = outcome;
     const task = this.runningTask(id);
@@ -138,9 +138,9 @@ export class RunProgress {
     if (this.backward || this.cutOff.aborted) return;
     if (state === TaskState.FAILED) {
       this.failedNodes.add(task.node);
-      if (task.critical || this.failedNodes.size > (this.work?.graph?.maxFailures ?? 0)) this.stopper ??= task;
+      if (task.critical || this.failedNodes.size > (this.work?.graph?.maxFailures ?? 0)) this.haltedBy ??= task;
     }
-    if (!this.stopper) this.passedBelow = this.forward.wave;
+    if (!this.haltedBy) this.passedBelow = this.forward.wave;
   }
 
   #skipWaiting(): void {

@@ -8,9 +8,11 @@ interface Slot {
   unmet: number;
 }
 
-/** Which tasks may start, given those that have started and ended. It does no I/O, and no event scans the graph. */
+/**
+ * Decides which tasks may start, given those that have started and ended. It does no I/O, and no event scans the graph.
+ */
 export class Schedule {
-  /** In the order in which they started. */
+  /** The tasks that have started, in that order. */
   readonly started: PlannedTask[] = [];
   readonly running = new Set<string>();
   readonly #slots = new Map<string, Slot>();
@@ -62,7 +64,7 @@ export class Schedule {
     });
   }
 
-  /** False if the task is unknown or has started before. */
+  /** Marks a task as running. It gives false if the task is unknown or has started before. */
   start(id: string): boolean {
     const slot = this.#slots.get(id);
     if (slot?.state !== TaskState.WAITING) return false;
@@ -83,12 +85,12 @@ export class Schedule {
     this.#close(slot, state);
     this.#busy.delete(slot.task.node);
     if (this.#queues.get(slot.task.node)?.size) this.#idleWithWork.add(slot.task.node);
-    const skipped = state === TaskState.SUCCEEDED ? this.#release(slot) : this.#skipAfter(slot);
+    const skipped = state === TaskState.SUCCEEDED ? this.#unblock(slot) : this.#skipAfter(slot);
     this.#advance();
     return skipped;
   }
 
-  #release({ dependents }: Slot): PlannedTask[] {
+  #unblock({ dependents }: Slot): PlannedTask[] {
     for (const dependent of dependents) {
       dependent.unmet -= 1;
       if (dependent.task.wave === this.#wave) this.#offer(dependent);

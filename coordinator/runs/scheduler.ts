@@ -14,7 +14,9 @@ import { Worker } from "./worker.ts";
 
 const SWEEP_MS = 1_000;
 const RENEW_MS = 2_000;
-/** Measured by the replica that waits, so clocks need not agree. */
+/**
+ * A lease that stands unchanged for this long is taken over. The waiting replica times it, so clocks need not agree.
+ */
 const LEASE_MS = 10_000;
 /** How long a new run waits for one that has ended to let go of the plan. */
 const LEASE_FREED = { timeoutMs: 20_000, intervalMs: 50 };
@@ -44,7 +46,7 @@ export class Scheduler {
     return this.#leading.size > 0 || this.#watched.size > 0;
   }
 
-  /** Resolves once the run is stored and holds its plan. A request that was made before gives the run that it started. */
+  /** Starts a run, and resolves once it is stored and holds its plan. A repeated request gives its earlier run. */
   async start(about: Pick<Run, "plan" | "operation" | "operator">, order: RunOrder, parsed?: Order): Promise<Run> {
     const { store } = this.#services;
     const requestId = order.kind.case === "request" ? order.kind.value.requestId : "";
@@ -63,10 +65,10 @@ export class Scheduler {
       const lease = await HeldLease.acquire(store, this.#replica, run.plan, past);
       if (!(lease instanceof HeldLease)) {
         await store.runs.remove(run.id);
-        const twin = runOfRequest(lease, requestId);
-        if (!twin) throw inTheWay(await store.runs.summary(lease.run));
+        const repeatedRun = runOfRequest(lease, requestId);
+        if (!repeatedRun) throw planIsHeld(await store.runs.summary(lease.run));
         this.#leading.delete(run.id);
-        return await store.runs.summary(twin);
+        return await store.runs.summary(repeatedRun);
       }
       void this.#lead(lease, parsed);
       return run;
@@ -90,7 +92,7 @@ export class Scheduler {
       const repeated = runOfRequest(lease, requestId);
       if (repeated || lease.run === "") return repeated;
       const run = (await runs.findSummary(lease.run)) ?? create(RunSchema, { id: lease.run, plan });
-      if (isActive(run) || isLast) throw inTheWay(run);
+      if (isActive(run) || isLast) throw planIsHeld(run);
     }
     return undefined;
   }
@@ -140,14 +142,16 @@ export class Scheduler {
     await Promise.all(looks);
   }
 
-  /** NATS knows at once of a process that has died. Being wrong is safe: the new epoch fences the old leader. */
+  /**
+   * Whether a lease's holder has gone, which NATS knows at once. A wrong yes is safe: the new epoch fences the holder.
+   */
   async #hasLeft(holder: string): Promise<boolean> {
     if (holder === this.#replica) return true;
     return (await this.#services.store.signals.ask(`replica.${holder}`, EmptySchema, {}, SWEEP_MS)) === "nobody";
   }
 }
 
-function inTheWay({ id, plan, operation, operator, startedUnixMs }: Run): KkError {
+function planIsHeld({ id, plan, operation, operator, startedUnixMs }: Run): KkError {
   const since = new Date(Number(startedUnixMs)).toISOString().replace(/\.\d+/, "");
   return new KkError({
     code: "run-in-progress",

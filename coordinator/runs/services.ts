@@ -21,7 +21,7 @@ export interface Services {
   readonly store: Store;
   readonly feeds: RunFeeds;
   readonly pool: AgentPool;
-  /** This replica's own. */
+  /** This replica's own certificate and key. */
   readonly credentials: LiveCredentials;
   readonly blobs: BlobCache;
   readonly artifacts: ArtifactSource;

@@ -21,18 +21,20 @@ import type { RunFeed } from "./run-feed.ts";
 import type { Services } from "./services.ts";
 import { TaskLog } from "./task-log.ts";
 
-/** Several of an agent's heartbeats. A host that loses power closes no connection. */
+/** A call fails after this long without a heartbeat from the agent, as a host that loses power closes no connection. */
 const SILENCE_MS = 20_000;
 const RETRY_MS = { first: 100, longest: 2_000 };
 const CALL_TIMEOUT_MS = 60_000;
 const STOP_TIMEOUT_MS = 7_000;
 const SLOW_MS = 5_000;
-/** An agent that comes back each time would else be waited for without end. */
+/**
+ * The most broken connections for one task. Without a limit, an agent that keeps coming back would stall the run.
+ */
 const MOST_BREAKS = 8;
 
 type TaskServices = Services & { readonly delivery: BlobDelivery };
 
-/** The task's outcome, or undefined if it has one already or the ticket is from an earlier leader. */
+/** Has an agent run a task, and gives the outcome. It gives undefined if the task has one or the ticket is stale. */
 export async function performTask(
   services: TaskServices,
   feed: RunFeed,
@@ -46,7 +48,7 @@ export async function performTask(
   return new TaskCall(services, feed, task, endpoint, ticket.epoch, signal).perform();
 }
 
-/** An agent that is not told to keep its new release falls back by itself, so an upgrade can be left at any point. */
+/** Upgrades an agent. This can stop at any point, since an agent that is not told to keep a release falls back. */
 async function performUpgrade(
   services: Services,
   { progress: { cutOff } }: RunFeed,
@@ -113,7 +115,7 @@ class TaskCall {
     }
   }
 
-  /** The agent carries on when the connection drops, so the same call attaches to the task again. */
+  /** Repeats the call while the connection drops. The agent carries on meanwhile, and the next call attaches again. */
   async #persist(): Promise<TaskOutcome | undefined> {
     const { progress } = this.#feed;
     for (let pause = RETRY_MS.first; ; pause = Math.min(2 * pause, RETRY_MS.longest)) {
@@ -169,7 +171,7 @@ class TaskCall {
     });
   }
 
-  /** After a cancel. The agent stops where it can, and keeps what it has done. */
+  /** Stops the task after a cancel. The agent stops where it can, and keeps what it has done. */
   async #cutOff(): Promise<TaskOutcome> {
     const { id: task, node, phase } = this.#task;
     const message = "the task was stopped, as it did not finish soon after the cancel";
@@ -183,7 +185,7 @@ class TaskCall {
     const agent = this.#services.pool.client(this.#endpoint);
     const options = { signal: this.#stopped, timeoutMs: STOP_TIMEOUT_MS };
     const header = this.#header();
-    // A released agent has only the second of these calls, and finishes the task.
+    // An agent of kkctl's first release has only the second of these calls, and finishes the task.
     await agent.stopTask({ header }, options).catch(() => {});
     await this.#confirm(this.#stopped, STOP_TIMEOUT_MS).catch(() => {});
     const report = await agent.getTask({ id: header.id }, options).catch(() => undefined);
@@ -191,7 +193,7 @@ class TaskCall {
     return create(TaskOutcomeSchema, { task, state: TaskState.FAILED, ...result });
   }
 
-  /** False if the run has stopped meanwhile. An agent that lacks a blob cannot have started the task. */
+  /** Sends the blobs that the agent lacks, or gives false if the run stops first. The task cannot have started then. */
   async #sendBlobs(): Promise<boolean> {
     if (this.#task.blobs.length === 0 || this.#sent) return true;
     const agent = this.#services.pool.client(this.#endpoint);
@@ -258,7 +260,7 @@ class TaskCall {
     }
   }
 
-  /** Only a new connection shows that the change has not cut the node off. */
+  /** Confirms the change over a new connection, since only that shows that it has not cut the node off. */
   async #confirm(signal: AbortSignal, timeoutMs: number): Promise<void> {
     const agent = await this.#services.pool.reconnect(this.#endpoint);
     await agent.confirm({ header: this.#header() }, { signal, timeoutMs });

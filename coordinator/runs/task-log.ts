@@ -8,12 +8,12 @@ import type { RunFeed } from "./run-feed.ts";
 const MOST_LINES = 5_000;
 const MOST_CHARACTERS = 2_000_000;
 
-/** By a run's secrets, as making one is costly and a run has many tasks. */
+/** Redactors by a run's secrets, as making one is costly and a run has many tasks. */
 const redactors = new WeakMap<readonly string[], Redactor>();
 
 /** Writes one task's progress to its run's journal, each line once and up to a bound. */
 export class TaskLog {
-  /** An agent is told only its own node's secrets. Any other that a program there prints is blanked here. */
+  /** Blanks every secret of the run in a program's output. An agent knows only those of its own node. */
   readonly redact: Redactor;
   readonly #feed: RunFeed;
   readonly #task: PlannedTask;
@@ -29,7 +29,7 @@ export class TaskLog {
     redactors.set(secrets, this.redact);
   }
 
-  /** `position` counts from the start of the call. An agent tells a caller that attaches again what it has told before. */
+  /** Logs an agent's event. `position` counts from the call's start, as an agent repeats its events to a new call. */
   report(progress: Progress, position: number): void {
     const { kind } = progress;
     if (this.#told[position] === kind.value || (kind.case === "log" && this.#isFull)) return;
@@ -39,7 +39,7 @@ export class TaskLog {
     );
   }
 
-  /** A line of the coordinator's own about the task. */
+  /** Logs a line of the coordinator's own about the task. */
   say(value: string): void {
     this.#write(create(ProgressSchema, { kind: { case: "started", value } }));
   }

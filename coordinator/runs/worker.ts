@@ -12,7 +12,7 @@ export const HEARTBEAT_MS = 1_000;
 export class Worker {
   readonly #services: Services;
   readonly #stopped = new AbortController();
-  /** By run, task and epoch. */
+  /** The tickets in hand, by run, task and epoch. */
   readonly #held = new Map<string, TaskTicket>();
   readonly #deliveries = new WeakMap<RunFeed, BlobDelivery>();
   readonly #stopTaking: () => void;
@@ -25,7 +25,7 @@ export class Worker {
     this.#timer = setInterval(() => this.#sendHeartbeats(), HEARTBEAT_MS);
   }
 
-  /** The agents carry on, and whoever gets the tasks next attaches to them. */
+  /** Stops taking and following tasks. The agents carry on, and whoever gets the tasks next attaches to them. */
   close(): void {
     this.#stopTaking();
     clearInterval(this.#timer);

@@ -80,7 +80,8 @@ async function untilIdle(
       if (!(await folder.serving())) await folder.publish(serving);
       continue;
     }
-    // kkctl holds and then looks; this withdraws and then counts. So one of the two always sees the other.
+    // kkctl takes a hold and then looks for a coordinator, which withdraws and then counts the holds. So one of the two
+    // always sees the other.
     await folder.withdraw();
     if ((await folder.holders()) === 0) return;
     await folder.publish(serving);

@@ -24,15 +24,18 @@ type Reply = readonly [status: number, text: string];
 /** Serves /metrics, /healthz and /readyz over plain HTTP until `signal` aborts. */
 export async function serveMetrics(
   address: MetricsAddress,
-  trust: AccessServices,
+  services: AccessServices,
   observer: Observer,
   signal: AbortSignal,
 ): Promise<void> {
-  const scrape = scraper(trust, observer);
+  const scrape = scraper(services, observer);
   const routes = new Map<string, () => Promise<Reply>>([
     ["/metrics", async (): Promise<Reply> => [200, await scrape()]],
     ["/healthz", async (): Promise<Reply> => [200, "ok\n"]],
-    ["/readyz", async (): Promise<Reply> => ((await isReady(trust.store)) ? [200, "ok\n"] : [503, "NATS is down\n"])],
+    [
+      "/readyz",
+      async (): Promise<Reply> => ((await isReady(services.store)) ? [200, "ok\n"] : [503, "NATS is down\n"]),
+    ],
   ]);
   const reply = async (method = "", url = ""): Promise<Reply> => {
     if (method !== "GET" && method !== "HEAD") return [405, "use GET\n"];
@@ -40,7 +43,7 @@ export async function serveMetrics(
   };
   const server = createServer(async ({ method, url }, response) => {
     const [status, text] = await reply(method, url).catch((err: unknown): Reply => {
-      trust.logger.warn({ err }, "could not answer a scrape");
+      services.logger.warn({ err }, "could not answer a scrape");
       return [500, "see the coordinator's log\n"];
     });
     response.writeHead(status, { "content-type": Registry.PROMETHEUS_CONTENT_TYPE }).end(text);
@@ -55,7 +58,7 @@ export async function serveMetrics(
 function scraper({ store, activity, ca }: AccessServices, observer: Observer): () => Promise<string> {
   const register = new Registry();
   collectDefaultMetrics({ register });
-  // Gauges that are named as counters, which Prometheus's linter refuses.
+  // These gauges are named like counters, which Prometheus's linter refuses.
   for (const kind of ["handles", "requests", "resources"]) register.removeSingleMetric(`nodejs_active_${kind}_total`);
   const gauge = (name: string, help: string, ...labelNames: string[]): Gauge =>
     new Gauge({ name: `kkctl_${name}`, help, labelNames, registers: [register] });
@@ -71,7 +74,10 @@ function scraper({ store, activity, ca }: AccessServices, observer: Observer): (
   };
 }
 
-/** Made anew for each scrape, so that a plan or node that has gone leaves no series behind. It calls no agent. */
+/**
+ * The fleet's gauges. They are made anew for each scrape, so that a plan or node that has gone leaves no series behind.
+ * No agent is called.
+ */
 async function fleetGauges(store: Store, observer: Observer): Promise<Registry> {
   const registry = new Registry();
   const gauge = (name: string, help: string, ...labels: string[]): Gauge =>

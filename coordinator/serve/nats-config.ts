@@ -7,7 +7,7 @@ export interface NatsSettings {
   readonly listen: string;
   readonly storeDir: string;
   readonly password: string;
-  /** The default is the newest. */
+  /** The server's version. The default is the newest. */
   readonly version?: Version;
 }
 
@@ -20,7 +20,7 @@ export function natsSettings({
 }: NatsSettings): { jetstream: Record<string, unknown> } & Record<string, unknown> {
   return {
     listen,
-    // 2.9 refuses the key, and syncs once a minute.
+    // Server 2.9 refuses `sync_interval`, and syncs once a minute.
     jetstream: { ...(!version || atLeast(version, 2, 10) ? { sync_interval: "always" } : {}), store_dir: storeDir },
     // Without a named account, servers before 2.9.23 can admit anonymous clients.
     accounts: { KKCTL: { jetstream: "enabled", users: [{ user: NATS_USER, password }] } },

@@ -46,7 +46,7 @@ export class EmbeddedNats {
       password: this.#password,
       version: await natsVersionOf(this.#binary),
     });
-    // By default it would stop at three quarters of the room that the disk has now, even after more is freed.
+    // By default nats-server would stop at three quarters of the room that the disk has now, even after more is freed.
     settings.jetstream.max_file_store = Number.MAX_SAFE_INTEGER;
     await writePrivateFile(config, JSON.stringify(settings, undefined, 2));
 
@@ -75,7 +75,7 @@ export class EmbeddedNats {
       createInterface(output).on("line", (line) => {
         lastLine = line;
         if (/\[(ERR|FTL)\]/.test(line)) this.#logger.warn({ line }, "nats-server reports a problem");
-        // After that JetStream stays off until the server starts again, and every call would wait for it.
+        // After a full disk, JetStream stays off until the server starts again, and every call would wait for it.
         if (/no space left on device|disk quota exceeded/i.test(line)) this.#onLost(diskFull(this.#folder));
         port = Number(/client connections on 127\.0\.0\.1:(\d+)/.exec(line)?.[1] ?? port);
         if (!line.endsWith("Server is ready")) return;

@@ -38,9 +38,9 @@ export interface CoordinatorOptions {
   readonly advertise?: string;
   /** A standing coordinator keeps observing and repairing. An embedded one must be the only replica. */
   readonly standing: boolean;
-  /** Of the replica's own certificate and the nodes'. The default is a year. */
+  /** The lifetime of the replica's own certificate and the nodes'. The default is a year. */
   readonly certificateLifetimeMs?: number;
-  /** Without it, nodes cannot join by token. */
+  /** Where nodes join by token. Without this, they cannot. */
   readonly join?: JoinOptions;
   /** Where to serve metrics and health over plain HTTP, if anywhere. */
   readonly metrics?: MetricsAddress;
@@ -52,18 +52,19 @@ export interface Coordinator {
   readonly port: number;
   /** For how long no call has been open and no run active. Zero while there is one. */
   idleMs(): number;
-  /** Active runs stay stored, for another replica or the next start to carry on. */
+  /** Stops the replica. Active runs stay stored, for another replica or the next start to carry on. */
   close(): Promise<void>;
 }
 
 const IDENTITY = { role: "coordinator", name: "coordinator" } as const;
-/** Not at once, so that the command that starts an embedded coordinator does not wait for it. */
+/** Pruning starts after a delay, so that the command that starts an embedded coordinator does not wait for it. */
 const PRUNING = { afterMs: 60_000, everyMs: 24 * 3600_000 };
-const PATROL_MS = 1_000;
+const RECONCILE_MS = 1_000;
 const HOUSEKEEPING_MS = 5 * 60_000;
-/** With NATS down, stopping does not wait for it to come back. */
+/** Stopping waits only this long for its last write, in case NATS is down. */
 const LAST_WRITE_MS = 2_000;
 
+/** Starts one replica: its API, its scheduler, its observer and its background work. */
 export async function startCoordinator(options: CoordinatorOptions): Promise<Coordinator> {
   const { standing, logger } = options;
   const services = await openServices(options);
@@ -107,7 +108,7 @@ export async function startCoordinator(options: CoordinatorOptions): Promise<Coo
   const prune = (): Promise<void> => pruneCache(services.blobs.local, services.store.plans);
   setTimeout(() => repeat(PRUNING.everyMs, stopped.signal, logger, "prune its cache", prune), PRUNING.afterMs).unref();
   keepRenewing(services, stopped.signal);
-  if (standing) patrol(services, observer, scheduler, stopped.signal);
+  if (standing) keepReconciling(services, observer, scheduler, stopped.signal);
 
   const idleMs = (): number =>
     openCalls > 0 || scheduler.busy ? 0 : performance.now() - Math.max(lastCall, scheduler.lastLed);
@@ -138,9 +139,9 @@ async function openServices(options: CoordinatorOptions): Promise<AccessServices
   };
 }
 
-function patrol(services: Services, observer: Observer, scheduler: Scheduler, signal: AbortSignal): void {
+function keepReconciling(services: Services, observer: Observer, scheduler: Scheduler, signal: AbortSignal): void {
   const repairs = new Repairs(services, observer, scheduler);
-  repeat(PATROL_MS, signal, services.logger, "look after the nodes", async () => {
+  repeat(RECONCILE_MS, signal, services.logger, "look after the nodes", async () => {
     const records = await services.store.plans.list();
     for (const record of records) observer.observeDue(record);
     await Promise.all(records.map((record) => repairs.consider(record)));

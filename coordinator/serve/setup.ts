@@ -20,7 +20,7 @@ const SHIPPED = ["install-coordinator.sh", "kk-coordinator.service", "kk-nats.se
 /** Writes a folder for each host, to be copied there, and the first admin's credentials. */
 export async function writeSetup(out: string, hosts: readonly string[], keys: Keys): Promise<void> {
   await checkSetup(out, hosts);
-  // A CA of its own, whose key is not kept: no certificate of a node or a person counts with NATS.
+  // NATS gets a CA of its own, whose key is not kept, so that it accepts no certificate of a node or a person.
   const natsCa = await createAuthority("kkctl NATS");
   const password = randomBytes(24).toString("hex");
   for (const host of hosts) {
@@ -45,6 +45,7 @@ export async function writeSetup(out: string, hosts: readonly string[], keys: Ke
   await writePrivateFile(join(out, "admin.json"), await adminContext(keys.ca, "admin", addresses));
 }
 
+/** Issues an admin's credentials, as the text of a file for `kkctl context add`. */
 export async function adminContext(ca: Authority, name: string, addresses: readonly string[]): Promise<string> {
   return formatContext({ addresses, credentials: await issueCredentials(ca, { role: "admin", name }) });
 }

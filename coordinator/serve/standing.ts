@@ -11,6 +11,7 @@ import { startCoordinator } from "./replica.ts";
 import { readSettings } from "./settings.ts";
 
 const RETRY_MS = 1_000;
+const PROBE_CERTIFICATE_MS = 3600_000;
 
 /** Serves until `signal` aborts. It waits for NATS, whose servers may start after it does. */
 export async function serveStanding(file: string, logger: Logger, signal: AbortSignal): Promise<void> {
@@ -30,16 +31,18 @@ export async function serveStanding(file: string, logger: Logger, signal: AbortS
   }
 }
 
-const LIFETIME_MS = 3600_000;
-
-/** An agent answers only a coordinator, so a tool that calls one needs a coordinator's certificate. */
+/** Writes a short-lived coordinator's certificate for a tool such as grpcurl, since agents answer only coordinators. */
 export async function writeProbeCertificate(keysFile: string, out: string): Promise<void> {
   const text = await readFile(keysFile, "utf8").catch((caught: unknown) => {
     const remedy = "Name the coordinator's keys.json with --keys, as a user who may read it.";
     throw new KkError({ code: "input-unreadable", message: messageOf(caught), remedy });
   });
   const { ca } = parseKeys(text, keysFile);
-  const issued = await issueCredentials(ca, { role: "coordinator", name: "probe" }, { lifetimeMs: LIFETIME_MS });
+  const issued = await issueCredentials(
+    ca,
+    { role: "coordinator", name: "probe" },
+    { lifetimeMs: PROBE_CERTIFICATE_MS },
+  );
   const files = { "ca.pem": issued.caPem, "cert.pem": issued.certificatePem, "key.pem": issued.keyPem };
   for (const [name, content] of Object.entries(files)) await writePrivateFile(join(out, name), content);
 }

@@ -28,7 +28,7 @@ export class Enrolments {
     }
   }
 
-  /** Undefined for an id that was revoked or replaced. */
+  /** The enrolment with this id, or undefined if it was revoked or replaced. */
   get(id: string): Enrolment | undefined {
     return Object.hasOwn(this.#byId, id) ? this.#byId[id] : undefined;
   }
@@ -42,7 +42,7 @@ export class Enrolments {
   }
 }
 
-/** Which certificate is which node, and which plan each node belongs to. */
+/** Stores which certificate is which node, and which plan each node belongs to. */
 export class NodeStore {
   readonly #records: Records<typeof RosterSchema>;
   readonly #enrolling: Batcher<{ id: string; plan: string; name: string }, unknown>;
@@ -73,12 +73,12 @@ export class NodeStore {
     return new Enrolments(await this.#records.get(KEY));
   }
 
-  /** From now on the node is the one with this id, and its earlier certificate is refused. */
+  /** Enrols the node under this id. Its earlier certificate is refused from now on. */
   async enrol(plan: string, name: string, id: string): Promise<void> {
     await this.#enrolling.add({ id, plan, name });
   }
 
-  /** Refuses the node's certificate from now on. False if no such node is enrolled. */
+  /** Refuses the node's certificate from now on. It gives false if no such node is enrolled. */
   async revoke(plan: string, name: string): Promise<boolean> {
     let found = false;
     await this.#records.update(KEY, (roster) => {
@@ -97,7 +97,7 @@ export class NodeStore {
     );
   }
 
-  /** Gives all these nodes, as ids by name, to the plan, or none of them. */
+  /** Claims these nodes for the plan, either all or none. `ids` has their ids by name. */
   async claim(plan: string, ids: ReadonlyMap<string, string>): Promise<void> {
     await this.#records.update(KEY, (roster) => {
       let changed = false;

@@ -23,14 +23,33 @@ export interface LoadedRevision {
   readonly plan: Plan;
 }
 
+/** What the coordinator remembers of a plan. */
+export interface StoredPlan {
+  /** The newest revision that has reached any node and was not rolled back. */
+  readonly revision: number;
+  readonly plan: Plan;
+  readonly input: PlanInput;
+  /** The newest revision whose run succeeded. */
+  readonly settled?: Plan;
+  /** The plan's nodes as the failed revisions between the settled and the current one had them. */
+  readonly ofFailedRevisions?: readonly [Plan, readonly PlanNode[]][];
+  /** By node name: the revision that a node last reached, where that is an earlier one and is still kept. */
+  readonly reached?: ReadonlyMap<string, Plan>;
+  /** Pod subnets by node name. A node's subnets never change. */
+  readonly podSubnets: ReadonlyMap<string, readonly string[]>;
+  readonly record?: PlanRecord;
+}
+
 const CACHED_REVISIONS = 8;
 const MOST_NAMED = 12;
+/** How many revisions are kept. Older ones stay only while they are current, settled or a node's desired revision. */
+export const REVISIONS_KEPT = 20;
 
 /** Plans and their revisions. A plan exists while its record has a head. */
 export class PlanStore {
   readonly #records: Records<typeof PlanRecordSchema>;
   readonly #large: LargeRecords;
-  /** By object name. An object is never written twice. */
+  /** Parsed revisions by object name. An object's content never changes, so none goes stale. */
   readonly #cache = new Map<string, LoadedRevision>();
 
   constructor(records: Records<typeof PlanRecordSchema>, large: LargeRecords) {
@@ -60,7 +79,7 @@ export class PlanStore {
     throw new KkError({ code: "usage", message: "this coordinator has several plans", remedy });
   }
 
-  /** Writes nothing if a leader with a higher epoch has written. Revisions that the record drops are deleted. */
+  /** Writes a plan's record, unless a leader with a higher epoch has written. Revisions that it drops are deleted. */
   async write(record: PlanRecord): Promise<void> {
     const kept = new Set(record.revisions.map(({ object }) => object));
     let dropped: Revision[] = [];
@@ -98,7 +117,7 @@ export class PlanStore {
     throw new RecordLost(message, "Apply your own copy of that plan, or name another revision with --to.");
   }
 
-  /** Undefined if the revision is not kept, or JetStream has lost it. */
+  /** A revision's plan, or undefined if the revision is not kept or JetStream has lost it. */
   async find(record: PlanRecord, number: number): Promise<LoadedRevision | undefined> {
     const object = objectOf(record, number);
     if (object === undefined) return undefined;
@@ -108,7 +127,7 @@ export class PlanStore {
     return input && this.#remember(object, loadRevision(input));
   }
 
-  /** It asks JetStream, whatever this replica remembers. */
+  /** Whether JetStream still has a revision's text. The cache is not used. */
   async isIntact(record: PlanRecord, number: number): Promise<boolean> {
     const object = objectOf(record, number);
     return object !== undefined && (await this.#read(object)) !== undefined;
@@ -130,7 +149,7 @@ export class PlanStore {
     return undefined;
   }
 
-  /** Undefined if the plan was never applied, or the text of its current revision is lost. */
+  /** What is stored of a plan, or undefined if it was never applied or the text of its current revision is lost. */
   async stored(record: PlanRecord): Promise<StoredPlan | undefined> {
     const head = await this.find(record, record.head);
     if (!head) return undefined;
@@ -167,8 +186,12 @@ export class PlanStore {
   }
 }
 
-function objectOf({ revisions }: PlanRecord, number: number): string | undefined {
-  return revisions.find((revision) => revision.number === number)?.object;
+export function loadRevision(input: PlanInput = create(PlanInputSchema)): LoadedRevision {
+  return { input, plan: planFromInput(input) };
+}
+
+export function nextRevisionNumber({ revisions }: PlanRecord): number {
+  return (revisions.at(-1)?.number ?? 0) + 1;
 }
 
 export function revisionLost({ name, head, nodes }: PlanRecord): RecordLost {
@@ -198,47 +221,6 @@ export function foreignRevision(node: string, { revision, origin }: Membership):
   });
 }
 
-/** Charts, binaries and bundles. A run that reaches fewer kinds of processor brings fewer binaries, which is no change. */
-function hasAllInputs(stored: PlanInput, { provided, bundle }: PlanInput): boolean {
-  const sameBundle =
-    stored.bundle && bundle ? equals(BundleContentsSchema, stored.bundle, bundle) : stored.bundle === bundle;
-  return sameBundle && Object.entries(provided).every(([key, { digest }]) => stored.provided[key]?.digest === digest);
-}
-
-export function nextRevisionNumber({ revisions }: PlanRecord): number {
-  return (revisions.at(-1)?.number ?? 0) + 1;
-}
-
-/** Comments, the order of keys and the file's name are no part of it. Secrets and uploaded files are. */
-function digestOf({ document, provided }: PlanInput): string {
-  const files = Object.entries(provided).flatMap(([key, { digest }]) =>
-    key.startsWith("files/") ? [[key, digest]] : [],
-  );
-  const text = JSON.stringify([JSON.parse(document), Object.fromEntries(files)], (_key, value: unknown) =>
-    value && typeof value === "object" && !Array.isArray(value)
-      ? Object.fromEntries(Object.entries(value).sort(([a], [b]) => (a < b ? -1 : 1)))
-      : value,
-  );
-  return createHash("sha256").update(text).digest("hex");
-}
-
-/** What the coordinator remembers of a plan. */
-export interface StoredPlan {
-  /** The newest revision that has reached any node and was not rolled back. */
-  readonly revision: number;
-  readonly plan: Plan;
-  readonly input: PlanInput;
-  /** The newest revision whose run succeeded. */
-  readonly settled?: Plan;
-  /** Its nodes as the failed revisions between those two had them. */
-  readonly ofFailedRevisions?: readonly [Plan, readonly PlanNode[]][];
-  /** By node name: the revision that a node last reached, where that is an earlier one and is still kept. */
-  readonly reached?: ReadonlyMap<string, Plan>;
-  /** Pod subnets by node name. They are given once. */
-  readonly podSubnets: ReadonlyMap<string, readonly string[]>;
-  readonly record?: PlanRecord;
-}
-
 /**
  * The plan's nodes as the failed revisions between the settled and the current one had them, newest first. A node
  * that one failed run added and the next failed to remove is in no other revision.
@@ -255,9 +237,29 @@ export async function nodesOfFailedRevisions(
     .map((plan) => [plan, plan.spec.nodes.filter(({ name }) => placed.has(name))]);
 }
 
-/** Older revisions are dropped, unless one is the plan's current one or a node's target. */
-export const REVISIONS_KEPT = 20;
+function objectOf({ revisions }: PlanRecord, number: number): string | undefined {
+  return revisions.find((revision) => revision.number === number)?.object;
+}
 
-export function loadRevision(input: PlanInput = create(PlanInputSchema)): LoadedRevision {
-  return { input, plan: planFromInput(input) };
+/**
+ * Whether a stored revision has all of an input's charts, binaries and bundles. It may have more: a run that reaches
+ * fewer architectures brings fewer binaries, and that is no change.
+ */
+function hasAllInputs(stored: PlanInput, { provided, bundle }: PlanInput): boolean {
+  const sameBundle =
+    stored.bundle && bundle ? equals(BundleContentsSchema, stored.bundle, bundle) : stored.bundle === bundle;
+  return sameBundle && Object.entries(provided).every(([key, { digest }]) => stored.provided[key]?.digest === digest);
+}
+
+/** A plan's digest. It covers secrets and uploaded files, but not comments, the order of keys or the file's name. */
+function digestOf({ document, provided }: PlanInput): string {
+  const files = Object.entries(provided).flatMap(([key, { digest }]) =>
+    key.startsWith("files/") ? [[key, digest]] : [],
+  );
+  const text = JSON.stringify([JSON.parse(document), Object.fromEntries(files)], (_key, value: unknown) =>
+    value && typeof value === "object" && !Array.isArray(value)
+      ? Object.fromEntries(Object.entries(value).sort(([a], [b]) => (a < b ? -1 : 1)))
+      : value,
+  );
+  return createHash("sha256").update(text).digest("hex");
 }

@@ -5,7 +5,7 @@ import { RecordLost, type Seal } from "./seal.ts";
 
 export interface Versioned<Value> {
   readonly value: Value;
-  /** Changes with every write. Zero if the record has never been written. */
+  /** A number that changes with every write. It is zero if the record has never been written. */
   readonly sequence: number;
 }
 
@@ -51,8 +51,8 @@ export class Records<Schema extends DescMessage> {
   }
 
   /**
-   * Compare-and-set. `change` gives the new value, or undefined to leave the record as it is. It is called again after
-   * a conflict, and may then be shown its own result.
+   * Updates a record by compare-and-set. `change` gives the new value, or undefined to leave the record as it is. It is
+   * called again after a conflict, and may then be shown its own result.
    */
   async update(
     key: string,

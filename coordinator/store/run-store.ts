@@ -27,7 +27,7 @@ export interface JournalBatch {
   readonly entries: readonly RunEntry[];
 }
 
-/** Well under the 1 MiB that a NATS server takes by default. */
+/** A larger batch goes to the object store. This is well under the 1 MiB that a NATS server takes by default. */
 const LARGEST_MESSAGE_BYTES = 512 * 1024;
 const PROBLEMS_IN_SUMMARY = 20;
 const ACTIVE_STATES = [RunState.CHECKING, RunState.RUNNING, RunState.ROLLING_BACK];
@@ -45,7 +45,9 @@ export function runEntry(kind: MessageInitShape<typeof RunEntrySchema>["kind"], 
   return create(RunEntrySchema, { unixMs: BigInt(Date.now()), epoch, kind });
 }
 
-/** A run is its order, its journal, and the work that the journal names. Its summary is a copy for listings. */
+/**
+ * Stores runs. A run is its order, its journal and the work that the journal names. Its summary is a copy for lists.
+ */
 export class RunStore {
   readonly #summaries: Records<typeof RunSchema>;
   readonly #large: LargeRecords;
@@ -86,7 +88,7 @@ export class RunStore {
     return this.#summaries.put(run.id, { ...run, problems: run.problems.slice(0, PROBLEMS_IN_SUMMARY) });
   }
 
-  /** Gives the name by which the journal refers to it. */
+  /** Stores a run's work, and gives the name by which the journal refers to it. */
   async putWork(id: string, work: RunWork): Promise<string> {
     const name = `work/${id}/${randomUUID()}`;
     await this.#large.put(name, RunWorkSchema, work);
@@ -97,7 +99,7 @@ export class RunStore {
     return this.#large.get(name, RunWorkSchema);
   }
 
-  /** A task's outputs are secret, so they stay out of the journal, which outlives the run. */
+  /** Stores a task's outputs. They are secret, so they stay out of the journal, which outlives the run. */
   putOutputs(id: string, task: string, outputs: Record<string, string>): Promise<void> {
     return this.#large.put(outputsOf(id, task), TaskOutcomeSchema, { outputs });
   }

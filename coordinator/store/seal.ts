@@ -10,7 +10,7 @@ import {
 } from "@bufbuild/protobuf";
 import { KkError } from "../../shared/errors.ts";
 
-/** Raised when an older release could misread a record. Adding a field does not raise it. */
+/** The version of stored records. Raise it when an older release could misread one, and not for a new field. */
 export const FORMAT_VERSION = 1;
 
 const DEFLATED = 1;

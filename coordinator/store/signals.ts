@@ -5,7 +5,7 @@ import type { Bus } from "../nats/bus.ts";
 import type { WorkQueue } from "../nats/work-queue.ts";
 import type { Seal } from "./seal.ts";
 
-/** What replicas tell each other without keeping it. It is sealed like a record. */
+/** Messages between replicas that are not stored. They are sealed like records. */
 export class Signals {
   readonly #bus: Bus;
   readonly #queue: WorkQueue;
@@ -31,7 +31,7 @@ export class Signals {
     this.#bus.publish(topic, this.#seal.close(topic, schema, value));
   }
 
-  /** Gives a function that ends the subscription. */
+  /** Listens to a topic, and gives a function that ends the subscription. */
   on<Schema extends DescMessage>(
     topic: string,
     schema: Schema,

@@ -16,7 +16,7 @@ export interface Store {
   readonly plans: PlanStore;
   readonly nodes: NodeStore;
   readonly runs: RunStore;
-  /** By plan name. */
+  /** The leases, by plan name. */
   readonly leases: Records<typeof LeaseSchema>;
   readonly large: LargeRecords;
   readonly signals: Signals;
@@ -26,6 +26,8 @@ export interface Store {
   records<Schema extends DescMessage>(kind: string, schema: Schema): Records<Schema>;
   close(): Promise<void>;
 }
+
+const PROBE_TIMEOUT_MS = 2_500;
 
 export async function openStore(options: NatsOptions, stateKey: Uint8Array, logger: Logger): Promise<Store> {
   const seal = new Seal(stateKey);
@@ -52,12 +54,12 @@ export async function openStore(options: NatsOptions, stateKey: Uint8Array, logg
   return store;
 }
 
-const PATIENCE_MS = 2_500;
-
-/** Undefined if the store fails or is slow: its client retries for longer than a probe waits. */
+/**
+ * Awaits `work`, but gives undefined if the store fails or is slow. Its client retries for longer than a probe waits.
+ */
 export function unlessStoreIsDown<Result>(work: Promise<Result>): Promise<Result | undefined> {
   return new Promise((resolve) => {
-    const timer = setTimeout(resolve, PATIENCE_MS, undefined);
+    const timer = setTimeout(resolve, PROBE_TIMEOUT_MS, undefined);
     work.then(resolve, () => resolve(undefined)).finally(() => clearTimeout(timer));
   });
 }

@@ -14,15 +14,16 @@ export interface SetImage {
   readonly tree: ImageTree;
 }
 
-/** Checked bundles, seen as one. Where two name the same thing, the one exported later counts. */
+/** Several verified bundles, read as one. Where two hold the same name, the one exported later wins. */
 export interface BundleSet {
-  /** Oldest first. */
+  /** The bundles, oldest first. */
   readonly bundles: readonly Bundle[];
   readonly blobs: ReadonlyMap<string, LocalBlob>;
-  /** By the name under which containerd would store the source. */
+  /** The images, by the name under which containerd would store their source. */
   readonly images: ReadonlyMap<string, SetImage>;
 }
 
+/** Verifies every byte of the bundles, and that each of `keys` has signed them, and indexes what they hold. */
 export async function openBundles(files: readonly string[], keys: readonly KeyObject[]): Promise<BundleSet> {
   const meter = new Meter();
   const bundles: Bundle[] = [];

@@ -10,7 +10,7 @@ import { archesOf, contentFor } from "../images/tree.ts";
 import type { BundleSet } from "./bundle-set.ts";
 import { DOWNLOADS_FOLDER, under } from "./format/manifest.ts";
 
-/** What the bundles hold for nodes of these processors, as the coordinator is told of it. */
+/** Lists, for the coordinator, what the bundles hold for nodes of these architectures. */
 export function contentsOf({ bundles, images }: BundleSet, plan: Plan, arches: readonly Arch[]): BundleContents {
   const manifests = bundles.map(({ manifest }) => manifest);
   const downloads = manifests

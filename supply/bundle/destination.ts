@@ -10,7 +10,7 @@ import { parseArgument } from "../../shared/values/invalid-value.ts";
 import type { LoadedPlan } from "../plan-files/read-plan.ts";
 import type { Manifest } from "./format/manifest.ts";
 
-/** What a push needs of the plan, for a bundle to remember. It has no secret. */
+/** The plan's registry settings that a bundle records for a later push. They include no secret. */
 export function destinationOf({ plan, input }: LoadedPlan): Manifest["destination"] {
   const { registry, namespace, rewrite } = documentOf(input).spec.images ?? {};
   const parsed = plan.spec.images.registry;
@@ -20,7 +20,7 @@ export function destinationOf({ plan, input }: LoadedPlan): Manifest["destinatio
   return { registry, namespace, rewrite, plainHTTP: plainHTTP || entry?.host.scheme === "http", skipVerify, address };
 }
 
-/** As much of a plan as a bundle remembers. */
+/** Builds a minimal plan from the registry settings that a bundle has recorded. */
 export function rememberedPlan({ plan: name, destination }: Manifest): LoadedPlan {
   const { registry, namespace, rewrite, ...settings } = destination ?? {};
   const registries =

@@ -24,9 +24,10 @@ export interface PushResult {
   readonly problems: readonly Problem[];
 }
 
+/** The registry that a plan's images are pushed to. It throws if the plan has none that can be written. */
 export function registryOf(plan: Plan): RegistryAddress {
-  const target = pushTarget(plan.spec.images);
-  if (target) return target;
+  const registry = pushTarget(plan.spec.images);
+  if (registry) return registry;
   if (plan.spec.images.readOnly) {
     const message = `the images.registry of the plan ${plan.name} is read-only`;
     throw new KkError({ code: "usage", message, remedy: "Name a registry of your own with --to." });
@@ -54,7 +55,7 @@ export async function pushImages(
   refuseClashes(images);
   const client = await registries.destination(registryOf(session.plan));
   try {
-    await withRetries(() => greet(client, session), session.retries);
+    await withRetries(() => pingRegistry(client, session), session.retries);
     await ensureHarborProjects(
       client,
       images.map(({ ref }) => ref.repository),
@@ -78,8 +79,8 @@ export async function pushImages(
   };
 }
 
-/** A registry that is down, or that refuses the login, is reported once and not for every image. */
-async function greet(client: RegistryClient, { signal }: Session): Promise<void> {
+/** Pings the registry, so that one that is down or refuses the login is reported once and not for every image. */
+async function pingRegistry(client: RegistryClient, { signal }: Session): Promise<void> {
   const response = await client.ping(signal);
   // Some token services give no token that is good for the API's root.
   const byToken = response.status === 401 && /^bearer/i.test(response.header("www-authenticate") ?? "");
@@ -102,6 +103,7 @@ function refuseClashes(images: readonly Pushable[]): void {
   }
 }
 
+/** Pushes the bundles' images to the plan's registry, and throws if any of them fails. */
 export async function pushBundled(loaded: LoadedPlan, bundles: BundleSet): Promise<void> {
   const session = await openSession(loaded, {});
   const registries = new Registries(session);
@@ -111,7 +113,7 @@ export async function pushBundled(loaded: LoadedPlan, bundles: BundleSet): Promi
   if (problems.length > 0) throw new KkError(problems);
 }
 
-/** Those of the nodes' pulls that neither the bundles nor the plan's registry can serve. */
+/** Gives a problem for each pull that neither the bundles nor the plan's registry can serve. */
 export async function pullsNotServed(
   loaded: LoadedPlan,
   bundles: BundleSet,

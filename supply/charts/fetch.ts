@@ -47,11 +47,13 @@ export interface FetchContext {
 
 export interface FetchedChart {
   readonly digest: string;
-  /** The digest in the repository's index, if that is another. */
+  /** The digest in the repository's index, if it differs from the chart's. */
   readonly listed?: string;
 }
 
-/** Puts a published chart in the store. One with a version is fetched only once. */
+type Get = (url: URL, most: number, headers?: Readonly<Record<string, string>>) => Promise<Buffer>;
+
+/** Puts a published chart in the store. A chart with a fixed version is fetched only once. */
 export async function fetchChart(
   addon: PlannedAddon,
   chart: PlannedChart,
@@ -76,11 +78,15 @@ export async function fetchChart(
   return fetched;
 }
 
+/** Puts a file in the store and gives its digest. */
 export function fetchFile(url: URL, context: FetchContext): Promise<string> {
   return online(context, (get) => get(url, MOST_FILE_BYTES).then((bytes) => keep(bytes, context)));
 }
 
-/** As with the plugin's chart, it is fetched only once, and only from `downloads` if the plan has that. */
+/**
+ * Puts a network plugin's manifest in the store. It is fetched only once, and only from `downloads` if the plan has
+ * that.
+ */
 export async function fetchPluginManifest(url: URL, context: FetchContext): Promise<string> {
   const { store, plan } = context;
   const { baseURL, folder } = plan.spec.downloads;
@@ -241,8 +247,6 @@ async function fromRegistry(ref: ImageRef, context: FetchContext): Promise<{ lay
   throw new KkError({ code: "download-failed", message: reasons.join("; "), remedy });
 }
 
-type Get = (url: URL, most: number, headers?: Readonly<Record<string, string>>) => Promise<Buffer>;
-
 async function online<Result>(
   { plan, proxy, signal }: FetchContext,
   work: (get: Get) => Promise<Result>,
@@ -268,6 +272,7 @@ function bytesOf(send: () => Promise<HttpResponse>, most: number, signal: AbortS
   return withRetries(attempt, { signal });
 }
 
+/** Puts the bytes in the store and gives their digest. */
 export async function keep(bytes: Uint8Array, { store }: Pick<FetchContext, "store">): Promise<string> {
   return (await store.add(once(bytes))).digest;
 }

@@ -7,9 +7,12 @@ import { readRegularFile } from "../../shared/input-file.ts";
 
 type Ignores = (path: string, isFolder: boolean) => boolean;
 
-/** Unlike `helm package`, it gives the same bytes for the same files, so an unchanged chart is not upgraded. */
+/**
+ * Packs a chart's folder as a .tgz. Unlike `helm package`, it gives the same bytes for the same files, so an unchanged
+ * chart is not upgraded.
+ */
 export async function packChart(folder: string): Promise<Buffer> {
-  // Fails at once for a folder that is no chart, however large it is.
+  // This fails at once for a folder that is no chart, however large it is.
   await stat(join(folder, "Chart.yaml"));
   const ignores = ignoreRules(String(await readRegularFile(join(folder, ".helmignore")).catch(() => "")));
   const archive = pack();

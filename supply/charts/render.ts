@@ -36,7 +36,10 @@ export function localHelmArtifact({ spec }: Plan): Artifact {
   return helmArtifact(spec, `${process.platform}-${archOf(process.arch) ?? process.arch}`);
 }
 
-/** Renders a chart with no cluster. Only names are remembered, since the rest may hold secrets. */
+/**
+ * Renders a chart with no cluster, and gives the names of its images and CRDs. Only those are cached, since the rest
+ * may hold secrets.
+ */
 export async function render(
   { name, namespace, chart }: PlannedAddon,
   digest: string,

@@ -150,7 +150,7 @@ async function chartOf(addon: PlannedAddon, chart: PlannedChart, context: Contex
     const remedy = `Use Helm 4. Or set the chart's values so that it uses ${name}, and list ${written} under the add-on's \`images\`.`;
     return [problem({ code: "addon-invalid", message, remedy })];
   });
-  // Otherwise only a node can tell which Helm it gets.
+  // Unless the plan names Helm's version, only a node can tell which Helm it gets.
   if (withHelm3.length > 0 && context.plan.spec.helm?.version?.major === 3) throw new KkError(withHelm3);
   return {
     chart: { blob: create(BlobSchema, { digest }), label, crds: installed.crds },
@@ -161,7 +161,10 @@ async function chartOf(addon: PlannedAddon, chart: PlannedChart, context: Contex
   };
 }
 
-/** The plan's digest is enforced. An index's is only compared, since Helm ignores it and so many are wrong. */
+/**
+ * Gets a chart's archive. A digest in the plan is enforced. A digest in the repository's index only gives a warning,
+ * since Helm ignores those and many are wrong.
+ */
 async function archiveOf(
   addon: PlannedAddon,
   chart: PlannedChart,

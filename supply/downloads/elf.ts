@@ -15,7 +15,7 @@ export function processorOf(start: Buffer): Arch | undefined {
   return ARCHES.find((arch) => MACHINES[arch] === start.readUInt16LE(18));
 }
 
-/** The shared libraries that a 64-bit program is linked with, and that a host may lack. It need not run here. */
+/** The shared libraries that a 64-bit program needs and a host may lack. The program is read, not run. */
 export async function extraLibrariesOf(program: string): Promise<string[]> {
   const file = await open(program);
   try {

@@ -5,6 +5,7 @@ import { runSandboxed } from "../sandbox.ts";
 
 const LIST_TIMEOUT_MS = 60_000;
 
+/** Runs kubeadm in a sandbox to list the images of a Kubernetes version. */
 export async function listKubeadmImages(binary: string, version: Version, signal: AbortSignal): Promise<ImageRef[]> {
   const args = ["config", "images", "list", `--kubernetes-version=${formatVersion(version)}`];
   const job = { name: "kubeadm", program: [await readFile(binary)], args, timeoutMs: LIST_TIMEOUT_MS, signal };

@@ -18,7 +18,7 @@ import { whyUnreadable } from "../plan-files/files.ts";
 /** A file's times can be too coarse to show a change that was made this soon after the last. */
 const SETTLE_MS = 2000;
 
-/** An artifact in a downloads folder, by the plan's pin or else by the checksum beside it. Undefined without either. */
+/** Finds an artifact in a downloads folder. It counts only if the plan pins it or its checksum lies beside it. */
 export async function artifactInFolder(
   folder: string,
   { key, checksumKey }: Artifact,
@@ -28,7 +28,8 @@ export async function artifactInFolder(
   const info = await regularFile(path).catch(unlessMissing(path));
   if (info === undefined) return undefined;
   if (pinOf(plan, key)) {
-    // The file itself is hashed, since a coordinator that has the pin's digest from another download would not ask for it.
+    // The file itself is hashed. A coordinator that has other content under the pin's digest would never ask for this
+    // file.
     const file = await localFile(path);
     requirePinned(plan, key, file.digest, `in ${folder}`);
     return file;
@@ -66,6 +67,10 @@ export async function localFile(
   return { name: path, ...measured, open };
 }
 
+export function blobMessage({ digest, size }: Measured): Blob {
+  return create(BlobSchema, { digest, size: BigInt(size) });
+}
+
 async function* contentOf(path: string): AsyncIterable<Uint8Array> {
   try {
     yield* createReadStream(path, { highWaterMark: CHUNK_BYTES });
@@ -84,8 +89,4 @@ function unlessMissing(path: string): (caught: unknown) => undefined {
 function unreadable(path: string, cause: unknown): KkError {
   const message = whyUnreadable(path, cause);
   return new KkError({ code: "input-unreadable", message, remedy: "Check the path and its permissions." }, { cause });
-}
-
-export function blobMessage({ digest, size }: Measured): Blob {
-  return create(BlobSchema, { digest, size: BigInt(size) });
 }

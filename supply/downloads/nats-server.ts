@@ -14,41 +14,10 @@ import { atLeast, bareVersion, parseVersion, type Version } from "../../shared/v
 
 const VERSION = "v2.10.29";
 const NATS_RELEASE = `github.com/nats-io/nats-server/releases/download/${VERSION}`;
-
-function natsArchiveName(platform: string, arch: string): string {
-  return `nats-server-${VERSION}-${platform}-${arch}.tar.gz`;
-}
-
-/** The pinned release for Linux. */
-export function natsArtifact(arch: string): Artifact {
-  return { key: `${NATS_RELEASE}/${natsArchiveName("linux", arch)}`, checksumKey: `${NATS_RELEASE}/SHA256SUMS` };
-}
-
 const RELEASE_URL = `https://${NATS_RELEASE}/`;
-
-/** Puts the pinned release's binary in `folder`, once it matches its published checksum, and gives its path. */
-export async function unpackRelease(folder: string, releaseUrl: string = RELEASE_URL): Promise<string> {
-  const name = natsArchiveName(process.platform, archOf(process.arch) ?? process.arch);
-  const http = new HttpClient({ route: (url) => ({ proxy: proxyFor(url, proxyFromEnvironment()) }) });
-  try {
-    const sums = await http.send(new URL("SHA256SUMS", releaseUrl));
-    if (sums.status !== 200) throw await sums.failure();
-    const digest = digestIn((await sums.bytes(CHECKSUM_FILE_LIMIT)).toString(), name);
-    if (!digest) throw new Error(`${releaseUrl} has no ${name}`);
-    const store = new BlobStore(folder);
-    await download(store, digest, (headers) => http.send(new URL(name, releaseUrl), { headers }));
-    const binary = await readTarMember(store.path(digest), /(^|\/)nats-server$/);
-    if (!binary) throw new Error(`${name} holds no nats-server`);
-    await writeFile(join(folder, "nats-server"), binary, { mode: 0o700 });
-    return join(folder, "nats-server");
-  } finally {
-    await http.close();
-  }
-}
-
 const INSTALL_REMEDY = "Put nats-server 2.9.10 or later on PATH.";
 
-/** From PATH, else from kkctl's cache, which it fills first if need be. Nothing is installed on the machine. */
+/** Finds nats-server on PATH or in kkctl's cache, and downloads it to the cache if need be. It installs nothing. */
 export async function findNatsServer(home: string, note: (line: string) => void): Promise<string> {
   const tools = join(home, "tools");
   const found = await natsServerOnPath(home);
@@ -73,6 +42,31 @@ export async function findNatsServer(home: string, note: (line: string) => void)
   throw new KkError({ code: "download-failed", message, remedy: INSTALL_REMEDY });
 }
 
+/** The pinned release of nats-server for Linux. */
+export function natsArtifact(arch: string): Artifact {
+  return { key: `${NATS_RELEASE}/${natsArchiveName("linux", arch)}`, checksumKey: `${NATS_RELEASE}/SHA256SUMS` };
+}
+
+/** Puts the pinned release's binary in `folder`, once it matches its published checksum, and gives its path. */
+export async function unpackRelease(folder: string, releaseUrl: string = RELEASE_URL): Promise<string> {
+  const name = natsArchiveName(process.platform, archOf(process.arch) ?? process.arch);
+  const http = new HttpClient({ route: (url) => ({ proxy: proxyFor(url, proxyFromEnvironment()) }) });
+  try {
+    const sums = await http.send(new URL("SHA256SUMS", releaseUrl));
+    if (sums.status !== 200) throw await sums.failure();
+    const digest = digestIn((await sums.bytes(CHECKSUM_FILE_LIMIT)).toString(), name);
+    if (!digest) throw new Error(`${releaseUrl} has no ${name}`);
+    const store = new BlobStore(folder);
+    await download(store, digest, (headers) => http.send(new URL(name, releaseUrl), { headers }));
+    const binary = await readTarMember(store.path(digest), /(^|\/)nats-server$/);
+    if (!binary) throw new Error(`${name} holds no nats-server`);
+    await writeFile(join(folder, "nats-server"), binary, { mode: 0o700 });
+    return join(folder, "nats-server");
+  } finally {
+    await http.close();
+  }
+}
+
 export async function natsServerOnPath(home: string): Promise<string | undefined> {
   // Debian puts it in /usr/sbin, which is not on a user's PATH.
   const folders = [...(process.env.PATH ?? "").split(delimiter).filter(isAbsolute), "/usr/sbin", join(home, "tools")];
@@ -82,6 +76,7 @@ export async function natsServerOnPath(home: string): Promise<string | undefined
   return undefined;
 }
 
+/** The version of a nats-server binary. It throws if that is too old. */
 export async function natsVersionOf(binary: string): Promise<Version> {
   const { execa } = await import("execa"); // slow to load, and most commands find a coordinator serving
   const { stdout, shortMessage } = await execa(binary, ["--version"], { reject: false });
@@ -94,7 +89,10 @@ export async function natsVersionOf(binary: string): Promise<Version> {
   throw new KkError({ code: "coordinator-failed", message, remedy: INSTALL_REMEDY });
 }
 
-/** apt checks the package against the archive's signed lists, and needs no root to download. */
+/**
+ * Takes nats-server from Debian's package. apt checks the package against the archive's signed lists, and needs no root
+ * to download.
+ */
 async function unpackDebianPackage(scratch: string): Promise<string> {
   const { execa } = await import("execa");
   const options = { cwd: scratch, timeout: 300_000 };
@@ -110,4 +108,8 @@ function isProgram(path: string): Promise<boolean> {
     () => true,
     () => false,
   );
+}
+
+function natsArchiveName(platform: string, arch: string): string {
+  return `nats-server-${VERSION}-${platform}-${arch}.tar.gz`;
 }

@@ -28,28 +28,29 @@ const OLDEST_MAINTAINED_LINE = 22;
 export interface RuntimeChoice {
   readonly kind: "named" | "own" | "official";
   /** Set if kkctl's own Node.js may stand in for an official one that cannot be had. */
-  readonly standIn?: StandIn;
+  readonly fallback?: Fallback;
 }
 
-interface StandIn {
-  /** Why it is second best. It completes "which …". */
+interface Fallback {
+  /** Why kkctl's own Node.js is second best. The text completes "which …". */
   readonly drawback: string;
-  /** It starts on any host, so it is not worth a call to the internet. */
+  /** Whether it starts on any host, in which case no better one is fetched from the internet. */
   readonly portable: boolean;
 }
 
 export interface Runtime {
   open(): Content;
-  /** Set if it is second best. It says why, and what to do. */
+  /** Set if this Node.js is second best. The text says why, and what to do. */
   readonly caveat?: string;
 }
 
 export interface Platform {
   readonly arch: Arch;
-  /** Left out where the node has not been asked. */
+  /** The host's version of glibc, if the node has been asked. */
   readonly glibc?: string;
 }
 
+/** Chooses the Node.js for an agent on this platform. It throws if kkctl knows of no build that runs there. */
 export async function chooseRuntime(
   { plan }: LoadedPlan,
   { arch, glibc = OFFICIAL_GLIBC }: Platform,
@@ -58,8 +59,8 @@ export async function chooseRuntime(
   const suffices = (needed: string | undefined): boolean =>
     needed !== undefined && glibc !== "" && glibc.localeCompare(needed, "en", { numeric: true }) >= 0;
   if (archOf(process.arch) === arch && suffices(glibcOfSelfContainedNode())) {
-    const standIn = await shortcomingOfOwn();
-    return standIn && suffices(OFFICIAL_GLIBC) ? { kind: "official", standIn } : { kind: "own" };
+    const fallback = await ownAsFallback();
+    return fallback && suffices(OFFICIAL_GLIBC) ? { kind: "official", fallback } : { kind: "own" };
   }
   if (suffices(OFFICIAL_GLIBC)) return { kind: "official" };
   const has = glibc === "" ? "no glibc" : `glibc ${glibc}`;
@@ -70,7 +71,7 @@ export async function chooseRuntime(
   });
 }
 
-async function shortcomingOfOwn(): Promise<StandIn | undefined> {
+async function ownAsFallback(): Promise<Fallback | undefined> {
   const libraries = await extraLibrariesOf(process.execPath);
   if (libraries.length > 0) return { drawback: `needs ${libraries.join(", ")} on each host`, portable: false };
   const line = Number.parseInt(process.versions.node, 10);
@@ -78,10 +79,10 @@ async function shortcomingOfOwn(): Promise<StandIn | undefined> {
   return maintained ? undefined : { drawback: "is no longer maintained", portable: true };
 }
 
-/** Gets the official release, or the earlier one. If kkctl's own has to stand in, gives the caveat instead. */
+/** Gets the official release of Node.js, or else the earlier one. If kkctl's own must stand in, it gives a caveat. */
 export async function officialRuntime<Found>(
   plan: Plan,
-  { standIn }: RuntimeChoice,
+  { fallback }: RuntimeChoice,
   arch: Arch,
   get: (artifact: Artifact) => Promise<Found>,
 ): Promise<{ found: Found; caveat?: undefined } | { found?: undefined; caveat: string }> {
@@ -94,8 +95,8 @@ export async function officialRuntime<Found>(
       first ??= caught;
     }
   }
-  if (!standIn || isPinned(plan, arch)) throw first;
-  return { caveat: caveatOf(standIn, arch, first) };
+  if (!fallback || isPinned(plan, arch)) throw first;
+  return { caveat: caveatOf(fallback, arch, first) };
 }
 
 function officialChoices(plan: Plan, arch: Arch): Artifact[] {
@@ -106,7 +107,7 @@ function isPinned(plan: Plan, arch: Arch): boolean {
   return officialChoices(plan, arch).some(({ key }) => pinOf(plan, key));
 }
 
-function caveatOf({ drawback }: StandIn, arch: Arch, failure?: unknown): string {
+function caveatOf({ drawback }: Fallback, arch: Arch, failure?: unknown): string {
   const cause = failure instanceof KkError && failure.code === "download-failed" ? ` (${failure.message})` : "";
   return (
     `kkctl's own Node.js ${process.version} ${drawback}, and no other is at hand${cause}. Run kkctl on Node.js 24, ` +
@@ -127,10 +128,10 @@ export async function loadRuntime(loaded: LoadedPlan, choice: RuntimeChoice, arc
     return { open: bundled.open };
   if (named !== undefined) return unpackRuntime(loaded, resolvePlanPath(loaded.folder, named), arch);
 
-  const { standIn } = choice;
+  const { fallback } = choice;
   const onlyPublisher = downloads.folder === undefined && downloads.baseURL === undefined;
-  if (standIn && !pinned && onlyPublisher && (standIn.portable || offline || loaded.bundledRuntime)) {
-    return { open: own, caveat: caveatOf(standIn, arch) };
+  if (fallback && !pinned && onlyPublisher && (fallback.portable || offline || loaded.bundledRuntime)) {
+    return { open: own, caveat: caveatOf(fallback, arch) };
   }
   const { found, caveat } = await officialRuntime(plan, choice, arch, (artifact) => officialArchive(loaded, artifact));
   return found === undefined ? { open: own, caveat } : unpackRuntime(loaded, found, arch);
@@ -182,7 +183,7 @@ async function officialArchive({ plan, folder, bundledDownload }: LoadedPlan, ar
   });
 }
 
-/** The glibc that this Node.js was built for, unless parts of it are those of the machine that it is on. */
+/** The glibc that this Node.js was built for, or undefined if the build relies on this machine's own libraries. */
 function glibcOfSelfContainedNode(): string | undefined {
   const usesSystemLibrary = Object.entries(process.config.variables).some(
     ([name, value]) => (name.startsWith("node_shared") && String(value) === "true") || /icu-system/.test(String(value)),

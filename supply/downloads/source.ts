@@ -16,15 +16,31 @@ import { type ProxySettings, proxyFor, proxyFromEnvironment } from "../../shared
 import { withRetries } from "../../shared/http/retry.ts";
 
 export interface SourceOptions {
-  /** The default follows the plan's `registries` and `proxy`. */
+  /** How a URL is reached. The default follows the plan's `registries` and `proxy`. */
   readonly route?: (url: URL) => Route;
-  /** The default is that of this process's variables. */
+  /** The default comes from this process's environment. */
   readonly proxy?: ProxySettings;
   readonly stallMs?: number;
   readonly transfer?: (artifact: Artifact) => DownloadOptions;
 }
 
-/** Downloads each binary once. Checksums are remembered, so what the store has needs no network again. */
+/** Gets published files through a cache. */
+export interface DownloadSource {
+  /** The published digest. It fetches the content only of a pinned file, and only the first time. */
+  resolve(artifact: Artifact, plan: Plan, signal: AbortSignal): Promise<Blob>;
+  /** The content's path, if it is in the cache. */
+  cached(blob: Blob): Promise<string | undefined>;
+  /** Puts the content in the cache unless it is there, and gives its path. */
+  fetch(artifact: Artifact, blob: Blob, plan: Plan, signal: AbortSignal): Promise<string>;
+  /** The published digest if it was ever resolved. It uses no network. */
+  remembered(artifact: Artifact, plan: Plan): Promise<string | undefined>;
+  /** Those of the digests whose content is not in the cache. */
+  missing(digests: Iterable<string>): Promise<string[]>;
+}
+
+/**
+ * Makes a source that downloads each file once. Checksums are remembered, so what the store has needs no network again.
+ */
 export function createDownloadSource(store: BlobStore, options: SourceOptions = {}): DownloadSource {
   const { proxy = proxyFromEnvironment() } = options;
   const checksums = new DigestMemo(join(store.folder, "checksums"));
@@ -59,7 +75,7 @@ export function createDownloadSource(store: BlobStore, options: SourceOptions = 
     return pin === undefined || pin === digest ? digest : undefined;
   }
 
-  /** What the cache has under a pin's digest may be another download, such as the last version, so the server is asked. */
+  /** Checks a pin against the server's file. The cache is no proof: the pin may be that of another cached download. */
   async function confirmPin(artifact: Artifact, pin: string, plan: Plan, signal: AbortSignal): Promise<void> {
     if (!(await store.holds(pin))) return void (await content(artifact, pin, plan, signal));
     const url = urlOf(artifact.key, artifact, plan);
@@ -105,7 +121,7 @@ export function createDownloadSource(store: BlobStore, options: SourceOptions = 
         download(store, digest, (headers) => http.send(url, { headers, signal }), transfer),
       );
     } catch (caught) {
-      // The checksum may be what is wrong, and what its server has mended by the next run.
+      // The checksum may be the wrong one of the two, and its server may have mended it by the next run.
       await checksums.forget(memoKey(artifact, plan));
       const mismatch = caught instanceof KkError && caught.cause instanceof HttpFailure && caught.cause.cause;
       if (!(mismatch instanceof KkError && pinOf(plan, artifact.key))) throw caught;
@@ -127,6 +143,25 @@ export function createDownloadSource(store: BlobStore, options: SourceOptions = 
       requirePinned(plan, artifact.key, digest, "that was asked for");
       return shared(digest, signal, () => content(artifact, digest, plan, signal));
     },
+  };
+}
+
+/** How to reach a URL. A host's settings under `registries` apply to downloads from it too. */
+export function routeTo(url: URL, plan: Plan, proxy: ProxySettings): Route {
+  const { registries } = plan.spec;
+  const host = registries[url.host] ?? registries[`${url.hostname}:${url.protocol === "https:" ? 443 : 80}`];
+  // A name has one address, whatever the port.
+  const sameName = Object.entries(registries).find(
+    ([name, { address }]) => address && URL.parse(`https://${name}`)?.hostname === url.hostname,
+  );
+  const read = (value: Text | undefined): string | undefined => (value === undefined ? undefined : textOf(value));
+  return {
+    address: host?.address ?? sameName?.[1].address,
+    proxy: proxyFor(url, proxy),
+    ca: read(host?.ca),
+    clientCert: read(host?.clientCert),
+    clientKey: read(host?.clientKey),
+    skipVerify: host?.skipVerify,
   };
 }
 
@@ -152,6 +187,7 @@ function urlOf(key: string, artifact: Artifact, plan: Plan): URL {
 }
 
 function downloadError(url: URL, cause: HttpFailure, plan: Plan): KkError {
+  // Most failures name their URL already, and the message should not name it twice.
   const named = cause.message.includes(displayUrl(url));
   const message = named
     ? `a download failed: ${cause.message}`
@@ -164,37 +200,4 @@ function remedyFor(url: URL, { status, cause }: HttpFailure): string {
   if (status === 404) return `Check that the plan's version exists, and that ${url.host} has it.`;
   if (cause instanceof KkError) return `The file on ${url.host} does not match its published checksum. Replace one.`;
   return `Check the way to ${url.host} and https_proxy, or set downloads.baseURL or downloads.folder, or use a bundle.`;
-}
-
-/** What `registries` says of a host holds for downloads from it too. */
-export function routeTo(url: URL, plan: Plan, proxy: ProxySettings): Route {
-  const { registries } = plan.spec;
-  const host = registries[url.host] ?? registries[`${url.hostname}:${url.protocol === "https:" ? 443 : 80}`];
-  // A name has one address, whatever the port.
-  const sameName = Object.entries(registries).find(
-    ([name, { address }]) => address && URL.parse(`https://${name}`)?.hostname === url.hostname,
-  );
-  const read = (value: Text | undefined): string | undefined => (value === undefined ? undefined : textOf(value));
-  return {
-    address: host?.address ?? sameName?.[1].address,
-    proxy: proxyFor(url, proxy),
-    ca: read(host?.ca),
-    clientCert: read(host?.clientCert),
-    clientKey: read(host?.clientKey),
-    skipVerify: host?.skipVerify,
-  };
-}
-
-/** Published files, by way of a cache. */
-export interface DownloadSource {
-  /** The published digest. It fetches the content only of a pinned file, and only the first time. */
-  resolve(artifact: Artifact, plan: Plan, signal: AbortSignal): Promise<Blob>;
-  /** The content's path, if it is in the cache. */
-  cached(blob: Blob): Promise<string | undefined>;
-  /** Puts the content in the cache unless it is there, and gives its path. */
-  fetch(artifact: Artifact, blob: Blob, plan: Plan, signal: AbortSignal): Promise<string>;
-  /** The published digest if it was ever resolved. It uses no network. */
-  remembered(artifact: Artifact, plan: Plan): Promise<string | undefined>;
-  /** Those of the digests whose content is not in the cache. */
-  missing(digests: Iterable<string>): Promise<string[]>;
 }

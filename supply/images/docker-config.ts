@@ -58,7 +58,7 @@ async function readConfig(): Promise<z.output<typeof configSchema>> {
   }
 }
 
-/** A helper that is missing or has no login leaves the request anonymous. */
+/** Asks a Docker credential helper. If it is missing or has no login, the request stays anonymous. */
 async function askHelper(helper: string, server: string): Promise<Login | undefined> {
   const options = { input: server, reject: false, timeout: HELPER_TIMEOUT_MS };
   const { stdout } = await execa(`docker-credential-${helper}`, ["get"], options);

@@ -8,7 +8,7 @@ import type { Session } from "../session.ts";
 
 const DETECTION_ATTEMPTS = 4;
 
-/** Harbor answers a push to a missing project with 401, so projects are made first. Other registries are let be. */
+/** Creates missing projects if the registry is Harbor, which answers a push to a missing project with 401. */
 export async function ensureHarborProjects(
   client: RegistryClient,
   repositories: readonly string[],

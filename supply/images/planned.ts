@@ -9,6 +9,9 @@ import { ARCHES, type Arch } from "../../shared/values/arch.ts";
 import type { Wanted } from "./pull.ts";
 import { archesOf, type ImageTree } from "./tree.ts";
 
+export type Carried = PlannedImage & Wanted;
+
+/** The architectures to gather for: those asked for, else the plan's `bundle.architectures`, else its nodes'. */
 export function archesFor({ spec }: Plan, asked: readonly string[] | undefined): Arch[] {
   const unknown = asked?.find((name) => !ARCHES.some((arch) => arch === name));
   if (unknown !== undefined) {
@@ -22,9 +25,7 @@ export function archesFor({ spec }: Plan, asked: readonly string[] | undefined):
   return named.length === 0 ? ["amd64"] : ARCHES.filter((arch) => named.includes(arch));
 }
 
-export type Carried = PlannedImage & Wanted;
-
-/** The plan's images, but for those that it names in its own registry: they have no source outside. */
+/** The plan's images, except those that it names in its own registry, which have no source outside. */
 export function imagesToCarry(plan: Plan, resolved: ResolvedImages, note: (line: string) => void): Carried[] {
   return planImages(plan, resolved).flatMap((image) => {
     const { source, field } = image;
@@ -35,7 +36,10 @@ export function imagesToCarry(plan: Plan, resolved: ResolvedImages, note: (line:
   });
 }
 
-/** An image that the plan lists may be meant for some nodes only, so one of the architectures is enough for it. */
+/**
+ * Reports an image that lacks some of the architectures. For an image that the plan lists, that is only a warning
+ * unless it lacks them all, as it may be meant for some nodes only.
+ */
 export function lackingArches({ source, field, origin }: Carried, tree: ImageTree, arches: readonly Arch[]): Problem[] {
   const lacking = arches.filter((arch) => !archesOf(tree).includes(arch));
   if (lacking.length === 0) return [];

@@ -33,7 +33,7 @@ export class Puller {
     this.#registries = registries;
   }
 
-  /** The image's manifests, and the blobs that `needs` chooses. A name with a digest keeps every platform. */
+  /** Fetches the image's manifests, and the blobs that `needs` chooses. A name with a digest keeps every platform. */
   pull(image: Wanted, arches: readonly Arch[], needs: (blob: Measured) => boolean): Promise<ImageTree> {
     const { store } = this.#session;
     return this.#fromAnySource(image, async (repository) => {
@@ -87,7 +87,10 @@ export class Puller {
     }
   }
 
-  /** HEAD does not count against Docker Hub's limit, and its digest shows damage to the manifest in transit. */
+  /**
+   * Finds a tag's digest. HEAD does not count against Docker Hub's limit, and its digest shows damage to the manifest
+   * in transit.
+   */
   async #resolve(repository: Repository, tag: string): Promise<string> {
     const path = `manifests/${tag}`;
     const headers = await repository
@@ -110,7 +113,7 @@ export class Puller {
     });
   }
 
-  /** Images share blobs. One that another image is fetching is waited for, and fetched here only if that fails. */
+  /** Fetches a blob into the cache. If another image is fetching it, this waits, and fetches it only if that fails. */
   async #fetch(repository: Repository, kind: string, { digest, size }: Measured): Promise<void> {
     const { store, arrived, limit, meter, retries, signal } = this.#session;
     const label = `${repository.name} ${digest.slice(7, 19)}`;

@@ -15,17 +15,17 @@ export interface Pushable {
   /** Its name in the registry. */
   readonly ref: ImageRef;
   readonly tree: ImageTree;
-  /** Undefined for a blob that is in an earlier bundle. */
+  /** A blob's content, or undefined if it is in an earlier bundle. */
   content(blob: Measured): Promise<LocalBlob | undefined>;
 }
 
 export interface Pushed {
   readonly source: string;
   readonly ref: string;
-  /** That of the source, unless platforms were left out of an index. */
+  /** The pushed digest. It is the source's, unless platforms were left out of an index. */
   readonly digest: string;
   readonly sourceDigest: string;
-  /** The registry had it already. */
+  /** Whether the registry had the image already. */
   readonly present: boolean;
 }
 
@@ -78,14 +78,14 @@ export class Pusher {
     }
   }
 
-  /** Beside a digest a tag is only a remark, and gives way to an image that is pulled by that tag. */
+  /** The tag to push the image under. An image that is pulled by digest yields its tag to one that is pulled by tag. */
   #nameOf(image: Pushable): string | undefined {
     const { repository, tag, digest } = image.ref;
     const sameTag = this.#images.filter(({ ref }) => ref.repository === repository && ref.tag === tag);
     return digest && (sameTag.find(({ ref }) => !ref.digest) ?? sameTag[0]) !== image ? undefined : tag;
   }
 
-  /** Registries refuse an index that lists what they lack. Platforms from an earlier push stay in it. */
+  /** Cuts an index down to the platforms that the registry will have, as it refuses an index that lists others. */
   async #completed(to: Repository, tree: ImageTree): Promise<Manifest> {
     if (tree.children.length + tree.leftOut.length === 0) return tree;
     const entries = new Map<string, Measured>();

@@ -39,7 +39,7 @@ export class Registries {
     this.#model = fromOutside(session.plan).registryModel();
   }
 
-  /** Where an image may come from, in order: the mirrors that answer here, then its own registry. None can write. */
+  /** Read-only clients for an image's sources, in order: the mirrors that answer here, then its own registry. */
   async *sources(registry: HostPort): AsyncIterable<RegistryClient> {
     for (const hop of routeOf(this.#model, registry)) {
       const open = (): Promise<RegistryClient | undefined> => (hop.mirror ? this.#mirror(hop) : this.#open(hop, true));
@@ -52,7 +52,7 @@ export class Registries {
     return this.#open(hopTo(this.#model, { ...registry, path: "" }), false);
   }
 
-  /** What the plan says of a host holds for downloads from it too. */
+  /** How to reach a URL. A host's settings under `registries` apply to downloads from it too. */
   async routeTo(host: RegistryAddress, url: URL): Promise<Route> {
     return (await this.#open(hopTo(this.#model, host), true)).routeTo(url);
   }
@@ -89,7 +89,10 @@ export class Registries {
     return client;
   }
 
-  /** The plan's addresses are those of the inside, so a source that does not answer at its own is looked up. */
+  /**
+   * The addresses to dial for host names. The plan's addresses are for use inside the site, so a source that does not
+   * answer at its address is looked up in DNS.
+   */
   async #addresses({ host, endpoint, mirror }: Hop, readOnly: boolean): Promise<Record<string, string>> {
     const entries = registryHostEntries(this.#session.plan);
     const { spec } = this.#session.plan;
@@ -113,7 +116,7 @@ export class Registries {
   }
 }
 
-/** The plan with no secrets to read, and with `offline`, which binds only its nodes, left out. */
+/** The plan as this machine uses it: with no secrets to read, and without `offline`, which binds only the nodes. */
 function fromOutside(plan: Plan): Plan {
   const unread = Object.fromEntries(TEXT_FIELDS.map((field) => [field, undefined]));
   const registries = Object.entries(plan.spec.registries).map(([key, settings]) => [key, { ...settings, ...unread }]);

@@ -21,7 +21,7 @@ export class Repository {
     this.#push = push;
   }
 
-  /** One attempt. A refused token may only have been damaged on its way here, so a few more are asked for. */
+  /** Sends one request. A refused token may have been damaged on its way here, so a few more tokens are tried. */
   async send(path: string | URL, request: Omit<RegistryRequest, "path"> = {}): Promise<HttpResponse> {
     const accept: Record<string, string> = String(path).startsWith("manifests/")
       ? { accept: MANIFEST_TYPES.join(", ") }
@@ -35,7 +35,7 @@ export class Repository {
     }
   }
 
-  /** One attempt at the headers of a blob or manifest. Undefined if the repository does not have it. */
+  /** Asks once for the headers of a blob or manifest. It gives undefined if the repository lacks it. */
   async head(path: string): Promise<HttpResponse | undefined> {
     const response = await this.send(path, { method: "HEAD" });
     if (response.status !== 200 && response.status !== 404) throw await response.failure();
@@ -43,7 +43,7 @@ export class Repository {
     return response.status === 200 ? response : undefined;
   }
 
-  /** Waits its turn among the session's transfers. */
+  /** Runs `work` with retries, within the session's limit on parallel transfers. */
   retrying<Result>(work: () => Promise<Result>): Promise<Result> {
     const { limit, retries } = this.#session;
     return limit(() => withRetries(work, retries));

@@ -30,9 +30,9 @@ export interface ImageTree extends Measured {
   /** A manifest's configuration and layers. */
   readonly blobs: readonly Measured[];
   readonly children: readonly ImageTree[];
-  /** What an index lists besides. */
+  /** The entries of an index that were not wanted. */
   readonly leftOut: readonly Descriptor[];
-  /** For a Linux image of a processor that kkctl supports. */
+  /** Set for a Linux image of an architecture that kkctl supports. */
   readonly arch?: Arch;
 }
 
@@ -66,7 +66,7 @@ export async function loadTree(
   return { ...self, blobs, children: [], leftOut: [], arch };
 }
 
-/** Wants the images of these processors, and their attestations, which are no platform of their own. */
+/** A filter that takes the images of these architectures, and their attestations. */
 export function wantsArches(arches: readonly string[]): TreeSource["wants"] {
   const isChosen = ({ platform }: Descriptor): boolean =>
     !platform || (platform.os === "linux" && arches.includes(platform.architecture));
@@ -95,7 +95,7 @@ export function contentFor(tree: ImageTree, arch: Arch): Measured[] {
   return distinct([{ digest, size }, ...tree.blobs, ...tree.children.flatMap((child) => contentFor(child, arch))]);
 }
 
-/** The index with its entries replaced: by another manifest, or by nothing where the map has no value. */
+/** Rewrites an index. Each entry is replaced by its value in `entries`, or dropped if it has none. */
 export function rewriteIndex(
   index: ImageTree,
   entries: ReadonlyMap<string, Measured>,

@@ -14,16 +14,16 @@ export type Outcome = "present" | "mounted" | "uploaded" | "unavailable";
 export interface UploadOptions {
   /** Other repositories of the registry that may have the blob. */
   readonly mountFrom: readonly string[];
-  /** Undefined if the content is not at hand. */
+  /** The blob's content, or undefined if it is not at hand. */
   readonly content: () => Promise<LocalBlob | undefined>;
 }
 
-/** An expired token, a lost upload or bytes damaged on the way give these, and a new upload gets past them. */
-const SPOILT_UPLOAD = [400, 401, 404, 416];
-const MOST_SPOILT_UPLOADS = 4;
+/** Statuses that a new upload can get past. They follow an expired token, a lost upload or damaged bytes. */
+const RESTART_STATUSES = [400, 401, 404, 416];
+const MOST_RESTARTS = 4;
 
 const KIB = 1024;
-/** Tried in turn where a request is refused as too large. */
+/** The sizes to try in turn when a request is refused as too large. */
 const CHUNK_SIZES = [32_768, 8192, 2048, 512, 128].map((size) => size * KIB);
 const OCTETS = { "content-type": "application/octet-stream" };
 
@@ -32,6 +32,7 @@ const chunkSizes = new WeakMap<RegistryClient, number>();
 
 type OnBytes = (sent: number) => void;
 
+/** Gets a blob into a repository: it is there already, or is mounted from another repository, or is uploaded. */
 export async function ensureBlob(
   to: Repository,
   blob: Measured,
@@ -48,13 +49,13 @@ export async function ensureBlob(
   if (!local) return "unavailable";
 
   let attempts = 0;
-  let spoilt = 0;
+  let restarts = 0;
   const attempt = async (onBytes: OnBytes): Promise<void> => {
     // A failure at the very end of an upload does not mean that the blob was lost.
     if (attempts++ > 0 && (await isThere())) return;
     const failure = await upload(to, local, onBytes);
     if (!failure) return;
-    const again = SPOILT_UPLOAD.includes(failure.status ?? 0) && ++spoilt < MOST_SPOILT_UPLOADS;
+    const again = RESTART_STATUSES.includes(failure.status ?? 0) && ++restarts < MOST_RESTARTS;
     throw again ? new HttpFailure(failure.message, { transient: true, status: failure.status }) : failure;
   };
   const label = `${to.name} ${blob.digest.slice(7, 19)}`;
@@ -70,7 +71,7 @@ async function mount(to: Repository, { digest }: Measured, from: string): Promis
   return response.status === 201;
 }
 
-/** Gives the registry's refusal of the content, if it refuses it. */
+/** Uploads a blob, in smaller chunks if need be. It gives the registry's refusal, if there is one. */
 async function upload(to: Repository, blob: LocalBlob, onBytes: OnBytes): Promise<HttpFailure | undefined> {
   for (;;) {
     const most = Math.min(blob.size, chunkSizes.get(to.client) ?? blob.size);

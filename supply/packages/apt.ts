@@ -67,7 +67,7 @@ async function privateConfiguration(job: PackageJob): Promise<string> {
     "APT::Architectures::": arch,
     "APT::Install-Recommends": "false",
     "APT::Cmd::Pattern-Only": "true",
-    // Its own user could not enter the scratch folder.
+    // apt's own user could not enter the scratch folder.
     "APT::Sandbox::User": "root",
     "Acquire::ForceHash": "SHA256",
     "Acquire::Languages": "none",

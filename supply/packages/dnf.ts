@@ -32,7 +32,7 @@ export async function gatherRpms(job: PackageJob): Promise<RepositoryFiles> {
 }
 
 async function repositoryFlags({ scratch, arch, distribution }: PackageJob): Promise<string[]> {
-  // The machine's own go by its own $releasever, which is not VERSION_ID on Amazon Linux, openEuler or Kylin.
+  // This machine's repositories use its own $releasever, which is not VERSION_ID on Amazon Linux, openEuler or Kylin.
   if (distribution.repositories.length === 0) return [];
   const sections = distribution.repositories
     .filter(({ architectures }) => architectures?.includes(arch) ?? true)
@@ -41,7 +41,10 @@ async function repositoryFlags({ scratch, arch, distribution }: PackageJob): Pro
   return [`--releasever=${distribution.version}`, `--setopt=reposdir=${scratch}`];
 }
 
-/** dnf checks signatures only as it installs, and the nodes take a bundle's packages as they are. */
+/**
+ * Checks the packages' signatures. dnf checks signatures only as it installs, and the nodes take a bundle's packages as
+ * they are.
+ */
 async function checkSignatures(job: PackageJob, folder: string): Promise<void> {
   const { repositories } = job.distribution;
   if (repositories.some(({ trusted }) => trusted)) return;

@@ -19,7 +19,7 @@ export interface PackageJob {
   /** Proxy variables. */
   readonly env: Readonly<Record<string, string>>;
   readonly signal: AbortSignal;
-  /** These put content in the cache. */
+  /** `download` and `store` put content in the cache. */
   download(url: URL, file: Measured): Promise<void>;
   store(content: AsyncIterable<Uint8Array> | Iterable<Uint8Array>): Promise<Measured>;
 }
@@ -33,6 +33,7 @@ export function describeJob({ distribution, arch }: PackageJob): string {
   return `${distribution.os} ${distribution.version} on ${arch}`;
 }
 
+/** Runs a package manager's program and gives its output. A failure is thrown with the last lines of that output. */
 export async function runTool(
   job: PackageJob,
   argv: readonly string[],

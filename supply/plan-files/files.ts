@@ -5,29 +5,17 @@ import { KkError, messageOf, systemCode } from "../../shared/errors.ts";
 import { readInput, UnfitInput } from "../../shared/input-file.ts";
 import { note } from "../../shared/terminal.ts";
 
-/** A path as a plan writes it: relative to the plan's folder, or starting with `~`. */
+/** Resolves a path of a plan, which is relative to the plan's folder or starts with `~`. */
 export function resolvePlanPath(folder: string, path: string): string {
   return path === "~" || path.startsWith("~/") ? join(homedir(), path.slice(1)) : resolve(folder, path);
 }
 
-/** Stops once it has more than `most` bytes, so an endless input is no trouble. */
-async function readAtMost(stream: AsyncIterable<Buffer>, most: number): Promise<Buffer> {
-  const chunks: Buffer[] = [];
-  let size = 0;
-  for await (const chunk of stream) {
-    chunks.push(chunk);
-    size += chunk.length;
-    if (size > most) break;
-  }
-  return Buffer.concat(chunks);
-}
-
-/** A file or a pipe, up to a little more than `most` bytes of it. */
+/** Reads a file or a pipe, and stops a little after `most` bytes. */
 export function readNamed(path: string, most: number): Promise<Buffer> {
   return readInput(path, most, () => note(`waiting for whatever writes to the pipe ${path}`));
 }
 
-/** A file named on the command line, or standard input for `-`. */
+/** Reads a file that is named on the command line, or standard input for `-`. */
 export async function readArgument(path: string): Promise<{ file: string; bytes: Buffer }> {
   try {
     const bytes = await (path === "-" ? readAtMost(process.stdin, LIMITS.bytes) : readNamed(path, LIMITS.bytes));
@@ -46,4 +34,16 @@ export function whyUnreadable(path: string, caught: unknown): string {
     EACCES: "is not readable by this user",
   };
   return `${path} ${reasons[systemCode(caught) ?? ""] ?? `cannot be read (${systemCode(caught) ?? messageOf(caught)})`}`;
+}
+
+/** Reads a stream until it has more than `most` bytes, so that an endless input does no harm. */
+async function readAtMost(stream: AsyncIterable<Buffer>, most: number): Promise<Buffer> {
+  const chunks: Buffer[] = [];
+  let size = 0;
+  for await (const chunk of stream) {
+    chunks.push(chunk);
+    size += chunk.length;
+    if (size > most) break;
+  }
+  return Buffer.concat(chunks);
 }

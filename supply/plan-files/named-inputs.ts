@@ -37,7 +37,7 @@ function readVariable(name: string): string {
 
 async function readSecretFile(written: string, folder: string): Promise<string> {
   const path = resolvePlanPath(folder, written);
-  // It may be a key that lost its armour, which must not be quoted back.
+  // The value may be a key that lost its PEM armour, which must not be quoted back.
   const shown = /\n|[A-Za-z0-9+=]{40}/.test(written) ? "the value is not PEM, and as a path it" : path;
   const bytes = await readFileUpTo(path, MOST_SECRET_BYTES, shown);
   const text = bytes.length > MOST_SECRET_BYTES ? undefined : decodeText(bytes);

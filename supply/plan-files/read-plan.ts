@@ -17,8 +17,8 @@ import { inlineSource, inlineYaml, readText } from "./named-inputs.ts";
 import { printNotes, readSources, surroundingsAt } from "./sources.ts";
 
 /**
- * `ssh`: SSH keys and passwords. `secrets`: every other `{env}`, `{file}` and PEM path. `files`: text files that it
- * names. `addons`: only what fetching and rendering the add-ons takes.
+ * A kind of input that a plan names. `ssh` is SSH keys and passwords, `secrets` every other `{env}`, `{file}` and PEM
+ * path, `files` the text files, and `addons` only what it takes to fetch and render the add-ons.
  */
 type Need = "ssh" | "secrets" | "files" | "addons";
 
@@ -29,9 +29,10 @@ export interface ReadOptions {
   readonly hostless?: boolean;
 }
 
+/** A plan as it was read from its files on this machine. */
 export interface LoadedPlan {
   readonly plan: Plan;
-  /** For the coordinator. It has no SSH secrets. */
+  /** The plan as it is sent to the coordinator, without SSH secrets. */
   readonly input: PlanInput;
   /** What the plan's paths are relative to: see `resolvePlanPath`. */
   readonly folder: string;
@@ -42,6 +43,9 @@ export interface LoadedPlan {
   /** What KubeKey's files asked for and the plan lacks, by their field. */
   readonly notImported?: Readonly<Record<string, string>>;
 }
+
+/** A field that may name a file, and what puts that file's text in the plan. */
+type Inlining = readonly [FieldPath, () => Promise<void>];
 
 /** Reads a plan or KubeKey's files, and the files and variables that it names. */
 export async function readPlan(path: string, options: ReadOptions = {}): Promise<LoadedPlan> {
@@ -67,11 +71,22 @@ export async function readPlan(path: string, options: ReadOptions = {}): Promise
   return { plan, input: inputOf(), folder, notImported };
 }
 
+/** Gives a plan that has no nodes a placeholder, so that what a node needs can be worked out. */
+export function withAnyNode(loaded: LoadedPlan): LoadedPlan {
+  if (loaded.plan.spec.nodes.length > 0) return loaded;
+  const { kubernetes } = loaded.plan.spec;
+  const roles = kubernetes ? ["control-plane", "worker", ...(kubernetes.etcd.systemd ? ["etcd"] : [])] : [];
+  const input = editInput(loaded.input, ({ spec }) =>
+    Object.assign(spec, { nodes: [{ name: "any", address: "192.0.2.1", roles }] }),
+  );
+  return { ...loaded, plan: planFromInput(input) };
+}
+
 function isSsh({ path }: TextField): boolean {
   return path[0] === "ssh" || (path[0] === "nodes" && path[2] === "ssh");
 }
 
-/** A chart repository's login, or the settings of a host that a chart or manifest comes from. */
+/** Whether the field is a chart repository's login, or a setting of a host that a chart or manifest comes from. */
 function fetchesAddons({ spec }: Plan, { path: [list, key, field] }: TextField): boolean {
   if (list === "addons") return field === "chart";
   const hosts = spec.addons.flatMap(({ chart, manifests }) => {
@@ -84,9 +99,6 @@ function fetchesAddons({ spec }: Plan, { path: [list, key, field] }: TextField):
     Object.keys(spec.mirrors).length > 0;
   return list === "registries" && (mirrored || hosts.some((host) => String(key).includes(host)));
 }
-
-/** A field that may name a file, and what puts that file's text in the plan. */
-type Inlining = readonly [FieldPath, () => Promise<void>];
 
 function sourcesOf({ spec: { files = [], addons = [] } }: PlanDocument, folder: string): Inlining[] {
   return [
@@ -129,15 +141,4 @@ async function fillIn(
   }
   for (const [path, inline] of sources) await attempt(path, inline);
   if (problems.size > 0) throw new KkError([...problems.values()]);
-}
-
-/** What a node needs does not depend on where it is, so a plan with no nodes yet is given one. */
-export function withAnyNode(loaded: LoadedPlan): LoadedPlan {
-  if (loaded.plan.spec.nodes.length > 0) return loaded;
-  const { kubernetes } = loaded.plan.spec;
-  const roles = kubernetes ? ["control-plane", "worker", ...(kubernetes.etcd.systemd ? ["etcd"] : [])] : [];
-  const input = editInput(loaded.input, ({ spec }) =>
-    Object.assign(spec, { nodes: [{ name: "any", address: "192.0.2.1", roles }] }),
-  );
-  return { ...loaded, plan: planFromInput(input) };
 }

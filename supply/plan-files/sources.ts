@@ -9,13 +9,13 @@ import { readArgument, resolvePlanPath } from "./files.ts";
 
 export interface Sources {
   readonly files: readonly [YamlFile, ...YamlFile[]];
-  /** Of the first file. */
+  /** The folder of the first file. */
   readonly folder: string;
 }
 
 const LABELS = { note: "note", differs: "not imported", missing: "to add" } as const;
 
-/** An argument that is not a file's name may be several, with commas between. */
+/** Reads the YAML files that the arguments name. An argument that is no file's name is split at its commas. */
 export async function readSources(args: readonly string[]): Promise<Sources> {
   const [first = "-", ...others] = args.flatMap((arg) => (existsSync(arg) ? arg : arg.split(",")));
   const read = async (path: string): Promise<YamlFile> => {
@@ -29,6 +29,7 @@ export async function readSources(args: readonly string[]): Promise<Sources> {
   return { files, folder: isPipe ? resolve() : dirname(resolve(first)) };
 }
 
+/** What the import of KubeKey's files needs to know of this machine. */
 export function surroundingsAt(folder: string): Surroundings {
   return {
     zone: process.env.KKZONE,
@@ -49,8 +50,8 @@ export function printNotes(notes: readonly Note[]): void {
 
 /** Whether this machine runs a distribution. The version `9` also means 9.4. */
 export function runsHere(wanted: OsRelease): boolean {
-  const release = osRelease();
-  const field = (name: string): string => new RegExp(`^${name}="?([^"\\n]*)`, "m").exec(release)?.[1] ?? "";
+  const text = osRelease();
+  const field = (name: string): string => new RegExp(`^${name}="?([^"\\n]*)`, "m").exec(text)?.[1] ?? "";
   return isRelease({ os: field("ID"), version: field("VERSION_ID") }, wanted);
 }
 

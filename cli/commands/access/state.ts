@@ -41,7 +41,7 @@ export async function restore(file: string, flags: StateFlags): Promise<void> {
   }
   const { plans } = await withCoordinator(flags, ({ access }) => access.importState(requests()));
   if (!toEmbedded && localCa === keys.ca.certificatePem) {
-    // The agents would obey both coordinators, and neither would know what the other did.
+    // The embedded coordinator is retired, or the agents would obey two that know nothing of each other.
     note(`The embedded coordinator has moved. Its old state is in ${await replaceEmbedded(home, undefined)}.`);
   }
   report(flags, { text: `Restored the keys, and the plans: ${plans.join(", ") || "none"}.\n`, json: { plans } });

@@ -27,6 +27,8 @@ export interface PackageFlags {
   readonly arch: Arch;
 }
 
+export type InstallFlags = ConnectOptions & EnsureOptions;
+
 export async function sign(node: string, flags: SignFlags): Promise<void> {
   const csrPem = await text(process.stdin);
   const signed = await withCoordinator(flags, (client) => client.enrolNode({ plan: flags.plan, node, csrPem }));
@@ -42,6 +44,7 @@ export async function token(node: string, flags: TokenFlags): Promise<void> {
   report(flags, { text: `${json.token}\n`, json });
 }
 
+/** `kkctl agent package`: writes the agent's release as a .tar.gz. */
 export async function pack(path: string, { out, arch }: PackageFlags): Promise<void> {
   const { id, files, caveat } = await releasesFor(await readPlan(path, { needs: [] }))({ arch });
   if (caveat) note(`warning: ${caveat}`);
@@ -52,8 +55,6 @@ export async function pack(path: string, { out, arch }: PackageFlags): Promise<v
   });
   process.stdout.write(`Wrote the release ${id} for ${arch} to ${out}.\n`);
 }
-
-export type InstallFlags = ConnectOptions & EnsureOptions;
 
 export async function install(path: string, flags: InstallFlags): Promise<void> {
   const loaded = await readPlan(path, { needs: ["ssh"] });

@@ -88,7 +88,7 @@ async function findDue(
   return { due, problems };
 }
 
-/** A Node.js that is second best must not replace one that is known to start, and that may be newer. */
+/** The release with the node's present Node.js, which is known to start, in place of one that is second best. */
 function keepingRuntime(release: Release, node: string | undefined): Release {
   const digests = { ...release.digests, ...(node && { node }) };
   return { ...release, digests, id: releaseIdOf(digests) };

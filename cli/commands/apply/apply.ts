@@ -18,6 +18,9 @@ export interface ApplyFlags extends DiffFlags, FollowOptions {
   readonly takeOver?: boolean;
 }
 
+/**
+ * `kkctl apply`: asks first on a terminal, installs missing agents, uploads local files, then starts and follows a run.
+ */
 export async function apply(path: string, flags: ApplyFlags): Promise<void> {
   const loaded = await withBundles(await readPlan(path), flags);
   requireAcknowledged(loaded.notImported, flags.acknowledge);
@@ -56,7 +59,7 @@ async function ask(client: CoordinatorClient, loaded: LoadedPlan, flags: ApplyFl
   return agentless;
 }
 
-/** Only their new agents can tell that hosts run a cluster already, which the first question did not say. */
+/** Asks again if the hosts turn out to run a cluster, which only their newly installed agents can tell. */
 async function askBeforeAdopting(client: CoordinatorClient, loaded: LoadedPlan, flags: ApplyFlags): Promise<void> {
   const { nodes, problems, adopts } = await findDifferences(client, loaded, flags);
   if (!adopts) return;

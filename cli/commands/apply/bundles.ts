@@ -31,7 +31,9 @@ export interface BundledPlan extends LoadedPlan {
   readonly bundles?: BundleSet;
 }
 
-/** It needs no coordinator, so a bad bundle is refused before anything starts. */
+type ApplyOptionsInit = MessageInitShape<typeof ApplyOptionsSchema>;
+
+/** Opens and verifies the named bundles. This needs no coordinator, so a bad one is refused before anything starts. */
 export async function withBundles(
   loaded: LoadedPlan,
   { bundle: files = [], bundleKey }: BundleFlags,
@@ -80,8 +82,8 @@ export async function diffWithBundles(
 }
 
 /**
- * Pushes bundled images to the plan's registry. Only this machine has them, so where the plan runs the registry, kkctl
- * has that set up first. It gives false if that run did not succeed, which has been reported by then.
+ * Pushes bundled images to the plan's registry. If the plan runs that registry itself, a run sets it up first. The
+ * result is false if that run did not succeed, which has been reported by then.
  */
 export async function fillRegistry(
   client: CoordinatorClient,
@@ -108,8 +110,6 @@ export async function fillRegistry(
   await pushBundled(trusting, bundles);
   return true;
 }
-
-type ApplyOptionsInit = MessageInitShape<typeof ApplyOptionsSchema>;
 
 async function trustingRegistry(client: CoordinatorClient, loaded: BundledPlan): Promise<BundledPlan> {
   if (!needsRegistryCa(loaded.plan)) return loaded;

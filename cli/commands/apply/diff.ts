@@ -35,7 +35,7 @@ export async function diff(path: string, flags: DiffFlags): Promise<void> {
   report(flags, { text, json, problems: [...problems, ...unacknowledged(loaded)] });
 }
 
-/** `diff` has no --acknowledge, so it can only say what `apply` will ask for. */
+/** Warns of the KubeKey fields that `apply` will want acknowledged, since `diff` has no --acknowledge. */
 function unacknowledged({ notImported }: LoadedPlan): Problem[] {
   try {
     requireAcknowledged(notImported);
@@ -45,6 +45,7 @@ function unacknowledged({ notImported }: LoadedPlan): Problem[] {
   }
 }
 
+/** Uploads what the coordinator needs to compare the plan with the nodes, and gives its answer. */
 export async function findDifferences(
   client: CoordinatorClient,
   loaded: BundledPlan,

@@ -4,28 +4,6 @@ import type { ApplyFlags } from "./apply.ts";
 import type { DiffFlags } from "./diff.ts";
 import type { RollbackFlags } from "./rollback.ts";
 
-/** What `diff` and `apply` share, so that one shows what the other does. */
-function planCommand(program: Command, name: string): Command {
-  return withApplyOptions(program.command(name).argument("<plan>", PLAN_ARGUMENT))
-    .option("--bundle <file>", "take binaries, images and packages from this bundle (repeatable)", repeated)
-    .option("--bundle-key <file>", "require that this public key's owner signed the bundles");
-}
-
-/** Unlike `repeatable`, it leaves commas alone, as a path may hold them. */
-function repeated(value: string, earlier: readonly string[] = []): string[] {
-  return [...earlier, value];
-}
-
-function withApplyOptions(command: Command): Command {
-  return command
-    .option("--limit <selector>", "only these nodes: NAME, role=ROLE or LABEL=VALUE (repeatable)", repeatable)
-    .option("--remove-node <name>", "agree that this node leaves the plan (repeatable)", repeatable)
-    .option("--skip-unreachable", "go on without the nodes that are down")
-    .option("--purge", "also remove the packages and data that leave the plan")
-    .addOption(contextOption())
-    .addOption(outputOption());
-}
-
 export function registerDiff(program: Command): void {
   planCommand(program, "diff")
     .description("Show what apply would change; exits 3 if anything would")
@@ -53,4 +31,26 @@ export function registerRollback(program: Command): void {
     .addOption(verboseOption())
     .addHelpText("after", example("kkctl rollback", "kkctl rollback --plan prod --to 12"))
     .action(async (flags: RollbackFlags) => (await import("./rollback.ts")).rollback(flags));
+}
+
+/** Declares a command with the arguments that `diff` and `apply` share, so that one shows what the other does. */
+function planCommand(program: Command, name: string): Command {
+  return withApplyOptions(program.command(name).argument("<plan>", PLAN_ARGUMENT))
+    .option("--bundle <file>", "take binaries, images and packages from this bundle (repeatable)", repeated)
+    .option("--bundle-key <file>", "require that this public key's owner signed the bundles");
+}
+
+/** Gathers a repeated flag. Unlike `repeatable`, it leaves commas alone, as a path may hold them. */
+function repeated(value: string, earlier: readonly string[] = []): string[] {
+  return [...earlier, value];
+}
+
+function withApplyOptions(command: Command): Command {
+  return command
+    .option("--limit <selector>", "only these nodes: NAME, role=ROLE or LABEL=VALUE (repeatable)", repeatable)
+    .option("--remove-node <name>", "agree that this node leaves the plan (repeatable)", repeatable)
+    .option("--skip-unreachable", "go on without the nodes that are down")
+    .option("--purge", "also remove the packages and data that leave the plan")
+    .addOption(contextOption())
+    .addOption(outputOption());
 }

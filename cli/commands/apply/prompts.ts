@@ -5,7 +5,7 @@ export function canAsk(): boolean {
   return process.stdin.isTTY === true && process.stderr.isTTY === true;
 }
 
-/** Returns only on a yes. End of input and Ctrl-C are a no. */
+/** Asks a question, and throws unless the answer is yes. End of input and Ctrl-C count as no. */
 export async function confirm(question: string): Promise<void> {
   const prompt = createInterface({ input: process.stdin, output: process.stderr });
   const answer = await new Promise<string | undefined>((resolve) => {
@@ -17,7 +17,7 @@ export async function confirm(question: string): Promise<void> {
   throw new KkError({ code: "cancelled", message: "nothing was changed", remedy: "Answer y, or give --yes." });
 }
 
-/** `--yes` is no acknowledgement: it only skips the prompt. */
+/** Throws unless --acknowledge covers every KubeKey field that was not imported. `--yes` covers none. */
 export function requireAcknowledged(
   notImported: Readonly<Record<string, string>> = {},
   acknowledged: readonly string[] = [],

@@ -9,6 +9,23 @@ import { formatBytes } from "../../../supply/progress.ts";
 import { formatTable, type OutputOptions } from "../../output/format.ts";
 import { report } from "../../output/problems.ts";
 
+export interface VerifyFlags extends OutputOptions {
+  readonly key?: string;
+}
+
+export async function inspectBundle(file: string, flags: OutputOptions): Promise<void> {
+  const head = await readBundleHead(file);
+  report(flags, { text: describeBundle(head), json: { bundle: bundleJson(head) } });
+}
+
+export async function verify(file: string, flags: VerifyFlags): Promise<void> {
+  for (const bundle of (await openBundles([file], await trustedKeys(flags.key))).bundles) {
+    const unchecked = bundle.signed ? "It has a signature, which --key would check." : "It is not signed.";
+    const text = `${bundleSummary(bundle)}Every entry has its digest. ${flags.key ? "The signature matches the key." : unchecked}\n`;
+    report(flags, { text, json: { bundle: bundleJson(bundle), signatureChecked: flags.key !== undefined } });
+  }
+}
+
 export function bundleSummary({ file, manifest }: BundleHead): string {
   const parts = [
     counted(manifest.images.length, "image"),
@@ -18,6 +35,10 @@ export function bundleSummary({ file, manifest }: BundleHead): string {
   const base = manifest.base ? ` It has only what is new since ${manifest.base.file}.` : "";
   const size = formatBytes(sizeOf(manifest.entries));
   return printable(`${file} (${size}) for ${manifest.architectures.join(" and ")}: ${parts.join(", ")}.${base}\n`);
+}
+
+export function bundleJson({ file, id, signed, manifest }: BundleHead): object {
+  return { file, id, signed, size: sizeOf(manifest.entries), ...manifest };
 }
 
 function describeBundle(head: BundleHead): string {
@@ -57,27 +78,6 @@ function describeBundle(head: BundleHead): string {
   ].join("\n");
 }
 
-export function bundleJson({ file, id, signed, manifest }: BundleHead): object {
-  return { file, id, signed, size: sizeOf(manifest.entries), ...manifest };
-}
-
 function sizeOf(entries: readonly Entry[]): number {
   return entries.reduce((sum, { size, inBase }) => sum + (inBase ? 0 : size), 0);
-}
-
-export interface VerifyFlags extends OutputOptions {
-  readonly key?: string;
-}
-
-export async function inspectBundle(file: string, flags: OutputOptions): Promise<void> {
-  const head = await readBundleHead(file);
-  report(flags, { text: describeBundle(head), json: { bundle: bundleJson(head) } });
-}
-
-export async function verify(file: string, flags: VerifyFlags): Promise<void> {
-  for (const bundle of (await openBundles([file], await trustedKeys(flags.key))).bundles) {
-    const unchecked = bundle.signed ? "It has a signature, which --key would check." : "It is not signed.";
-    const text = `${bundleSummary(bundle)}Every entry has its digest. ${flags.key ? "The signature matches the key." : unchecked}\n`;
-    report(flags, { text, json: { bundle: bundleJson(bundle), signatureChecked: flags.key !== undefined } });
-  }
 }

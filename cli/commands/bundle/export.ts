@@ -86,7 +86,7 @@ export async function exportBundle(path: string, flags: ExportFlags): Promise<vo
   });
 }
 
-/** Found out first, and not after the last download. */
+/** Checks --out before any download, so that a mistake there wastes none. */
 async function requireWritable({ out, since }: ExportFlags): Promise<void> {
   const [existing, base] = await Promise.all([out, since ?? ""].map((path) => stat(path).catch(() => undefined)));
   if (existing && (!existing.isFile() || (existing.ino === base?.ino && existing.dev === base.dev))) {

@@ -8,25 +8,6 @@ import type { CopyFlags, PushFlags } from "./push.ts";
 const KEY_HELP = "require a signature by this public key's owner";
 const ARCH_HELP = "amd64 or arm64 (repeatable); the default follows the plan";
 
-function positive(text: string): number {
-  if (/^[1-9]\d{0,4}$/.test(text)) return Number(text);
-  throw new InvalidArgumentError("Give a whole number of at least 1.");
-}
-
-function transferring(command: Command): Command {
-  return command
-    .option("--parallel <count>", "how many blobs move at once (default: 6)", positive)
-    .option("--stall-timeout <seconds>", "retry a transfer that is silent for this long (default: 60)", positive)
-    .addOption(outputOption());
-}
-
-function pushing(command: Command): Command {
-  return transferring(command)
-    .option("--to <registry>", "[http://]HOST[:PORT][/PATH], in place of the plan's images.registry")
-    .option("--public", "make the Harbor projects that are created public")
-    .addOption(contextOption());
-}
-
 export function registerBundle(program: Command): void {
   const bundle = program
     .command("bundle")
@@ -86,4 +67,23 @@ export function registerImagesCopy(images: Command): void {
       example("kkctl images copy plan.yaml", "kkctl images copy plan.yaml --to harbor.example.com/mirror"),
     )
     .action(async (path: string, flags: CopyFlags) => (await import("./push.ts")).copyImages(path, flags));
+}
+
+function positive(text: string): number {
+  if (/^[1-9]\d{0,4}$/.test(text)) return Number(text);
+  throw new InvalidArgumentError("Give a whole number of at least 1.");
+}
+
+function transferring(command: Command): Command {
+  return command
+    .option("--parallel <count>", "how many blobs move at once (default: 6)", positive)
+    .option("--stall-timeout <seconds>", "retry a transfer that is silent for this long (default: 60)", positive)
+    .addOption(outputOption());
+}
+
+function pushing(command: Command): Command {
+  return transferring(command)
+    .option("--to <registry>", "[http://]HOST[:PORT][/PATH], in place of the plan's images.registry")
+    .option("--public", "make the Harbor projects that are created public")
+    .addOption(contextOption());
 }

@@ -45,7 +45,7 @@ export async function pushBundles(files: readonly string[], flags: PushFlags): P
   reportPush(await pushing.finally(() => registries.close()), flags);
 }
 
-/** Layers pass through the cache, and only those that the destination lacks are fetched. */
+/** Copies a plan's images to its registry through the cache. Only layers that the registry lacks are fetched. */
 export async function copyImages(path: string, flags: CopyFlags): Promise<void> {
   const written = withAnyNode(await readPlan(path, { needs: ["addons"], hostless: true }));
   const loaded = await withDestination(written, flags);

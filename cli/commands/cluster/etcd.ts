@@ -24,6 +24,10 @@ export interface EtcdFlags extends FollowOptions {
   readonly etcdArchive?: string;
 }
 
+// The local header of a zip file's first member.
+const ZIP = { signature: 0x04034b50, length: 30, method: 8, nameLength: 26, extraLength: 28 };
+const DEFLATE = 8;
+
 export async function backup(flags: EtcdFlags): Promise<void> {
   const { plan, out } = flags;
   await withCoordinator(flags, async (client) => {
@@ -86,6 +90,19 @@ export async function restore(wanted: string, flags: EtcdFlags): Promise<void> {
   }
 }
 
+/**
+ * Reads a snapshot, and unpacks it if it is in a zip file that k3s made. k3s is not given the zip file, as many of its
+ * releases cannot open one by its full path. The snapshot has a checksum of its own, which the coordinator checks.
+ */
+export async function* readSnapshotFile(path: string): AsyncIterable<Uint8Array> {
+  const header = await buffer(createReadStream(path, { end: ZIP.length - 1 }));
+  if (header.length < ZIP.length || header.readUInt32LE() !== ZIP.signature) return yield* createReadStream(path);
+  if (header.readUInt16LE(ZIP.method) !== DEFLATE)
+    throw new Error("k3s did not make this zip file, so unpack it first");
+  const start = ZIP.length + header.readUInt16LE(ZIP.nameLength) + header.readUInt16LE(ZIP.extraLength);
+  yield* pipeline(createReadStream(path, { start }), createInflateRaw(), () => {});
+}
+
 async function measured(name: string, open: () => AsyncIterable<Uint8Array>, remedy: string): Promise<LocalBlob> {
   try {
     return { name, open, ...(await measure(open())) };
@@ -98,7 +115,7 @@ function snapshotJson({ node, name, size, takenUnixMs }: Snapshot): object {
   return { name, node, bytes: Number(size), taken: timestampOf(takenUnixMs) };
 }
 
-/** It holds every secret of the cluster, and gets its name only when it is whole. */
+/** Downloads a snapshot to a private file, as it holds every secret. The file gets its name only when it is whole. */
 async function fetchSnapshot(
   client: CoordinatorClient,
   plan: string | undefined,
@@ -118,21 +135,4 @@ async function fetchSnapshot(
     const remedy = `Give --out a file that you can write. The snapshot is still on ${node}.`;
     throw new KkError({ code: "disk-failed", message: `cannot write ${path}: ${messageOf(cause)}`, remedy }, { cause });
   }
-}
-
-// The local header of a zip file's first member.
-const ZIP = { signature: 0x04034b50, length: 30, method: 8, nameLength: 26, extraLength: 28 };
-const DEFLATE = 8;
-
-/**
- * A snapshot's bytes, out of the zip file that k3s makes of one if it is that. k3s is not given the zip file, as many
- * of its releases cannot open one by its full path. The snapshot has a checksum of its own, which the coordinator checks.
- */
-export async function* readSnapshotFile(path: string): AsyncIterable<Uint8Array> {
-  const header = await buffer(createReadStream(path, { end: ZIP.length - 1 }));
-  if (header.length < ZIP.length || header.readUInt32LE() !== ZIP.signature) return yield* createReadStream(path);
-  if (header.readUInt16LE(ZIP.method) !== DEFLATE)
-    throw new Error("k3s did not make this zip file, so unpack it first");
-  const start = ZIP.length + header.readUInt16LE(ZIP.nameLength) + header.readUInt16LE(ZIP.extraLength);
-  yield* pipeline(createReadStream(path, { start }), createInflateRaw(), () => {});
 }

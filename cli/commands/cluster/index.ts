@@ -34,16 +34,6 @@ export function registerReset(program: Command): void {
     .action(async (path: string | undefined, flags: ResetFlags) => (await import("./reset.ts")).reset(path, flags));
 }
 
-function subcommand(parent: Command, name: string, description: string, ...examples: string[]): Command {
-  return parent
-    .command(name)
-    .description(description)
-    .option("--plan <name>", "which plan's cluster, if there are several")
-    .addOption(contextOption())
-    .addOption(outputOption())
-    .addHelpText("after", example(...examples));
-}
-
 export function registerCerts(program: Command): void {
   const certs = program
     .command("certs")
@@ -77,4 +67,14 @@ export function registerEtcd(program: Command): void {
     .option("--etcd-archive <file>", "etcd's release archive, for a cluster whose etcd image cannot restore")
     .addOption(verboseOption())
     .action(async (snapshot: string, flags: EtcdFlags) => (await work()).restore(snapshot, flags));
+}
+
+function subcommand(parent: Command, name: string, description: string, ...examples: string[]): Command {
+  return parent
+    .command(name)
+    .description(description)
+    .option("--plan <name>", "which plan's cluster, if there are several")
+    .addOption(contextOption())
+    .addOption(outputOption())
+    .addHelpText("after", example(...examples));
 }

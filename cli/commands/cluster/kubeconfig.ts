@@ -19,16 +19,16 @@ export async function kubeconfig(flags: KubeconfigFlags): Promise<void> {
   report(flags, { text: `Wrote ${flags.out}.\n`, json: { file: flags.out } });
 }
 
-/** The file may be ~/.kube/config, with other clusters in it. */
+/** Writes a kubeconfig. Other content is replaced only with `force`, as the file may be ~/.kube/config. */
 export async function saveKubeconfig(path: string, text: string, force = false): Promise<void> {
-  const target = await realpath(path).catch(() => path);
-  const existing = await stat(target).catch(() => undefined);
+  const file = await realpath(path).catch(() => path);
+  const existing = await stat(file).catch(() => undefined);
   if (existing && !existing.isFile()) {
     throw new KkError({ code: "usage", message: `${path} is not a regular file`, remedy: "Give the path of a file." });
   }
-  if (existing?.size && !force && (await readTextIfPresent(target)) !== text) {
+  if (existing?.size && !force && (await readTextIfPresent(file)) !== text) {
     const message = `${path} exists, with other content`;
     throw new KkError({ code: "change-refused", message, remedy: "Add --force to replace it." });
   }
-  await writePrivateFile(target, text);
+  await writePrivateFile(file, text);
 }

@@ -3,6 +3,11 @@ import { Argument, type Command, type Option } from "commander";
 import { packageFile } from "../../../shared/product.ts";
 import { example } from "../../options.ts";
 
+interface Candidate {
+  readonly word: string;
+  readonly about: string;
+}
+
 export function registerCompletion(program: Command): void {
   program
     .command("completion")
@@ -13,7 +18,7 @@ export function registerCompletion(program: Command): void {
       process.stdout.write(await readFile(packageFile(`deploy/completions/kkctl.${shell}`)));
     });
 
-  // Those scripts ask this, so they cannot fall behind the commands.
+  // The completion scripts call this command, so they never go out of date.
   program
     .command("complete-words", { hidden: true })
     .argument("[word...]")
@@ -21,11 +26,6 @@ export function registerCompletion(program: Command): void {
     .action((words: string[]) => {
       for (const { word, about } of candidatesFor(program, words)) process.stdout.write(`${word}\t${about}\n`);
     });
-}
-
-interface Candidate {
-  readonly word: string;
-  readonly about: string;
 }
 
 /** What the last of these words can become. With none, the shell offers file names. */

@@ -18,7 +18,9 @@ export async function list(path: string, { output }: OutputOptions): Promise<voi
   else process.stdout.write(images.map(({ ref }) => `${ref}\n`).join(""));
 }
 
-/** For listing images. A network plugin as kkctl pins it needs no network. */
+/**
+ * Renders the add-ons to find their images. That is skipped if kkctl knows them all, as for a pinned network plugin.
+ */
 async function addonsForImages(loaded: LoadedPlan): Promise<{ addons?: ResolvedAddons }> {
   if (!needsRendering(loaded.plan)) return {};
   const local = await resolveAddonsHere(loaded, await openSession(loaded, {}));

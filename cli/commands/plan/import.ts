@@ -7,7 +7,7 @@ import { printNotes, readSources, surroundingsAt } from "../../../supply/plan-fi
 import type { OutputOptions } from "../../output/format.ts";
 import { report } from "../../output/problems.ts";
 
-/** The plan is written even if it has mistakes, since it may be easier to mend than KubeKey's files. */
+/** `kkctl import`. It prints the plan even with mistakes, since that may be easier to mend than KubeKey's files. */
 export async function runImport(paths: readonly string[], options: OutputOptions): Promise<void> {
   const { files, folder } = await readSources(paths);
   const converted = importFiles(files, surroundingsAt(folder));

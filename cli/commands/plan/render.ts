@@ -23,7 +23,7 @@ export interface RenderFlags extends OutputOptions {
   readonly os?: string;
 }
 
-// Reserved for documentation, so that it is never taken for a real address.
+// This address is reserved for documentation, so it is never taken for a real one.
 const PLACEHOLDER = "192.0.2.1";
 
 export async function render(path: string, flags: RenderFlags): Promise<void> {
@@ -53,7 +53,7 @@ export async function render(path: string, flags: RenderFlags): Promise<void> {
   report(flags, { text, json: { node: node.name, files: written, downloads }, problems });
 }
 
-/** `content` is the bytes, or the path of a file to copy. */
+/** Writes one file. `content` is its bytes, or the path of a file to copy. */
 async function place(path: string, content: Uint8Array | string, mode: number): Promise<void> {
   try {
     await mkdir(dirname(path), { recursive: true });
@@ -70,6 +70,7 @@ async function place(path: string, content: Uint8Array | string, mode: number): 
   }
 }
 
+/** The nodes' addresses without a DNS lookup. A host name becomes a placeholder, with a warning. */
 export function offlineAddresses(plan: Plan): { addresses: Map<string, string>; problems: Problem[] } {
   const given = plan.spec.nodes.map(
     ({ name, internalAddress, address }) => [name, internalAddress ?? address] as const,

@@ -1,4 +1,4 @@
-/** Valid as it stands, and with every commented setting switched on. */
+/** The plan that `kkctl init` prints. It must be valid as it stands, and with every commented setting switched on. */
 export const STARTER_PLAN = `## A kkctl plan. Put in your hosts, then run: kkctl apply plan.yaml
 ## Lines with one # are settings to switch on. docs/reference/plan.md lists every field.
 apiVersion: kkctl/v1

@@ -11,10 +11,10 @@ import {
   type LogLine,
   logLineOf,
   runJson,
-  runStanding,
+  runStateLabel,
   summaryOf,
   taskJson,
-  taskStanding,
+  taskStateLabel,
   timeTaken,
 } from "../../runs/describe.ts";
 import { type FollowOptions, follow, runOf } from "../../runs/follow.ts";
@@ -27,7 +27,7 @@ export async function listRuns(options: FollowOptions & { readonly plan?: string
     run.plan,
     String(run.revision || ""),
     run.operation,
-    runStanding(run),
+    runStateLabel(run),
     `${run.changedNodes - run.revertedNodes}${run.unknownNodes.length > 0 ? "+?" : ""}`,
     toTheSecond(run.startedUnixMs),
     timeTaken(run),
@@ -37,13 +37,13 @@ export async function listRuns(options: FollowOptions & { readonly plan?: string
   report(options, { text: runs.length > 0 ? formatTable(header, rows) : "", json: { runs: runs.map(runJson) } });
 }
 
-/** Showing a run that failed is no failure. */
+/** `kkctl runs show`. It exits with 0 even if the run failed. */
 export async function showRun(id: string | undefined, options: FollowOptions & { node?: string }): Promise<void> {
   await withCoordinator(options, async (client) => {
     const found = await client.getRun({ id });
     const run = runOf(found);
     const wanted = ({ node }: { readonly node: string | null }): boolean => !options.node || node === options.node;
-    // Counted from 1 and without gaps, as on the dashboard.
+    // Waves are counted from 1 and without gaps, as on the dashboard.
     const waves = [...new Set(found.tasks.map(({ wave }) => wave))].sort((a, b) => a - b);
     const tasks = found.tasks.filter(wanted).map((task) => ({ ...task, wave: waves.indexOf(task.wave) + 1 }));
     if (options.node && tasks.length === 0) {
@@ -55,7 +55,7 @@ export async function showRun(id: string | undefined, options: FollowOptions & {
       task.node,
       task.phase,
       String(task.wave),
-      taskStanding(task),
+      taskStateLabel(task),
       task.resultUnknown ? "?" : String(task.changes.length),
       timeTaken(task),
     ]);

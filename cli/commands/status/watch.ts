@@ -27,7 +27,7 @@ interface View {
 export async function watchStatus(client: CoordinatorClient, wanted: Wanted, flags: WatchFlags): Promise<void> {
   const live = flags.output === "text" && isLive(process.stdout);
   const view = live ? liveView(wanted, process.stdout) : lineView(wanted, flags);
-  let told: string[] = [];
+  let lastNotices: string[] = [];
   const readerLeft = new AbortController();
   process.stdout.once("error", () => readerLeft.abort());
   await untilInterrupted(async (interrupted) => {
@@ -40,8 +40,8 @@ export async function watchStatus(client: CoordinatorClient, wanted: Wanted, fla
           view.update(nodes);
           view.forget(gone);
           const notices = plans.flatMap(noticesOf);
-          for (const line of notices) if (!told.includes(line)) view.say(printable(line));
-          told = notices;
+          for (const line of notices) if (!lastNotices.includes(line)) view.say(printable(line));
+          lastNotices = notices;
         }
         const message = "the coordinator stopped reporting";
         throw new KkError({ code: "unreachable", message, remedy: "Check that it is running." });
@@ -58,7 +58,7 @@ function keyOf({ plan, name }: NodeStatus): string {
   return `${plan}/${name}`;
 }
 
-/** A line whenever a node's state changes, including the change that takes it out of the filters. */
+/** Prints a line whenever a node's state changes, including the change that takes it out of the filters. */
 function lineView(wanted: Wanted, { output }: OutputOptions): View {
   const printed = new Map<string, string>();
   return {
@@ -80,7 +80,7 @@ function lineView(wanted: Wanted, { output }: OutputOptions): View {
   };
 }
 
-/** One screen, with the nodes that need attention first. */
+/** Redraws one screen, with the nodes that need attention first. */
 function liveView(wanted: Wanted, stream: NodeJS.WriteStream): View {
   const known = new Map<string, NodeStatus>();
   const update = createLogUpdate(stream, { showCursor: true });

@@ -24,10 +24,12 @@ const NODES_AT_ONCE = 8;
 /** An active run's stream does not end, so its log is what comes within this long. */
 const ACTIVE_RUN_MS = 3_000;
 
-/** The coordinator and the agents blank the secrets that they know. This is for what only looks like one. */
+/** Blanks what only looks like a secret. The coordinator and the agents blank the secrets that they know. */
 const scrub = createScrubber([]);
 
-/** Gives a warning for each node that could not be collected from, since a bundle is most needed when some cannot. */
+/**
+ * Adds the support bundle's files. A node that fails only gives a warning, since that is when a bundle is most needed.
+ */
 export async function collect(collection: Collection, add: AddFile): Promise<Problem[]> {
   const { client, nodes, logLines, signal } = collection;
   const plans = [...new Set(nodes.map(({ plan }) => plan))];

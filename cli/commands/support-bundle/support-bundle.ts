@@ -22,6 +22,9 @@ export interface SupportFlags extends ConnectOptions, OutputOptions, Filters {
   readonly logLines: number;
 }
 
+/** Adds a file to the archive. `path` may come from a node, and cannot lead out of `folder`. */
+export type AddFile = (folder: string, path: string, text: string) => Promise<void>;
+
 export async function supportBundle(names: readonly string[], flags: SupportFlags): Promise<void> {
   const passes = filterFor(flags);
   const out = flags.out ?? `kkctl-support-${new Date().toISOString().replace(/[-:]|\.\d+/g, "")}.tar.gz`;
@@ -48,9 +51,6 @@ function choose(all: NodeStatus[], names: readonly string[], passes: (node: Node
   if (nodes.length === 0) throw missing(all.length === 0 ? "no plan has been applied" : "no node matches");
   return nodes;
 }
-
-/** `path` may come from a node, and cannot lead out of `folder`. */
-export type AddFile = (folder: string, path: string, text: string) => Promise<void>;
 
 /** Writes a new .tar.gz that only its owner can read, as `fill` adds to it. If that fails, no file is left. */
 async function writeArchive<Result>(out: string, fill: (add: AddFile) => Promise<Result>): Promise<Result> {

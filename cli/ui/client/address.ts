@@ -30,7 +30,7 @@ export function linkTo({ page = "nodes", name = "", ...fields }: Partial<Address
 export const nodeLink = (plan: string, node: string): string => linkTo({ name: `${plan}/${node}` });
 export const runLink = (id: string, node = ""): string => linkTo({ page: "runs", name: id, node });
 
-/** A link that was cut short can end in half an escape. */
+/** Decodes part of a link, which may have been cut short in the middle of an escape. */
 function decoded(text: string): string {
   try {
     return decodeURIComponent(text);

@@ -66,12 +66,12 @@ class App implements Shell {
   }
 
   #draw(): void {
-    const { state, reason } = this.#fleet.standing;
+    const { state, reason } = this.#fleet.connection;
     redraw(this.#status, badge(state));
     redraw(this.#alert, state === "stale" ? staleAlert(this.#fleet) : reason);
     this.#alert.hidden = reason === undefined;
     this.#main.hidden = state === "closed";
-    // Runs are current before the nodes are.
+    // The runs arrive before the nodes, so their page is current sooner.
     const isDoubtful = this.#address.page === "nodes" ? state !== "live" : state === "stale";
     this.#main.classList.toggle("doubtful", isDoubtful);
     this.#page.draw(this.#fleet, this.#address);
@@ -86,9 +86,9 @@ class App implements Shell {
   }
 }
 
-function staleAlert({ standing, currentAt }: FleetRecord): string {
-  if (currentAt === 0) return `The state of the fleet is not known: ${standing.reason}`;
-  return `This view may be out of date, as it is from ${timeOf(currentAt)}: ${standing.reason}`;
+function staleAlert({ connection, currentAt }: FleetRecord): string {
+  if (currentAt === 0) return `The state of the fleet is not known: ${connection.reason}`;
+  return `This view may be out of date, as it is from ${timeOf(currentAt)}: ${connection.reason}`;
 }
 
 function switchTheme(): void {

@@ -32,9 +32,9 @@ export function byKey(parent: HTMLElement, key: string): HTMLElement | null {
 export function drawer<Data>(parent: HTMLElement, draw: (data: Data) => Child): (data: Data) => void {
   let drawn: string | undefined;
   return (data) => {
-    const gist = JSON.stringify([data]);
-    if (gist !== drawn) redraw(parent, draw(data));
-    drawn = gist;
+    const fingerprint = JSON.stringify([data]);
+    if (fingerprint !== drawn) redraw(parent, draw(data));
+    drawn = fingerprint;
   };
 }
 
@@ -66,7 +66,7 @@ function patch(kept: Node, wanted: Node): void {
   patchChildren(kept, [...wanted.childNodes]);
 }
 
-/** Two nodes are the same if they have the same tag, class and key, and the same place among such siblings. */
+/** Keys DOM nodes by their tag, class and `data-key`, and their place among siblings that share those. */
 function byIdentity(nodes: Iterable<Node>): Map<string, Node> {
   const counts = new Map<string, number>();
   return new Map(

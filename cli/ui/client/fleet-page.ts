@@ -45,7 +45,7 @@ export function fleetPage(shell: Shell): Page {
     if (search.value !== filter) search.value = filter;
   }
 
-  function draw({ nodes, plans, runs, standing }: FleetRecord, address: Address): void {
+  function draw({ nodes, plans, runs, connection }: FleetRecord, address: Address): void {
     const { name: selected, filter, group } = address;
     const state = STATES.includes(address.state) ? address.state : "";
     const all = [...(nodes?.values() ?? [])].sort((a, b) => byName(a.key, b.key));
@@ -60,7 +60,7 @@ export function fleetPage(shell: Shell): Page {
     grid.draw(matching, { groupOf: (node) => groupOf(node, group), linkOf, selected });
     empty.hidden = matching.length > 0;
     if (nodes) redraw(empty, all.length > 0 ? "No node matches." : "No plan has been applied yet.");
-    else redraw(empty, standing.state === "stale" ? "Waiting for the coordinator…" : "Asking the nodes…");
+    else redraw(empty, connection.state === "stale" ? "Waiting for the coordinator…" : "Asking the nodes…");
 
     const node = nodes?.get(selected);
     const back = linkTo({ ...address, name: "" });

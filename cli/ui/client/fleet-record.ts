@@ -1,5 +1,5 @@
 import type { FleetMessage, NodeView, PlanView, RunView } from "../model.ts";
-import type { Standing, Subscriber } from "./stream.ts";
+import type { Connection, Subscriber } from "./stream.ts";
 
 /** The fleet, as far as its stream has told it. Nodes and runs are undefined until the coordinator has answered. */
 export class FleetRecord implements Subscriber<FleetMessage> {
@@ -7,7 +7,7 @@ export class FleetRecord implements Subscriber<FleetMessage> {
   plans: readonly PlanView[] = [];
   runs: readonly RunView[] | undefined;
   runCount = 0;
-  standing: Standing = { state: "connecting" };
+  connection: Connection = { state: "connecting" };
   /** When all of this was last known to be current. */
   currentAt = 0;
   readonly #changed: () => void;
@@ -31,11 +31,11 @@ export class FleetRecord implements Subscriber<FleetMessage> {
     if (nodes || runs) this.#changed();
   }
 
-  tell(told: Standing): void {
+  tell(told: Connection): void {
     // Runs and heartbeats can come long before the nodes, when one of those is slow to answer.
-    const standing: Standing = told.state === "live" && this.#awaitsNodes ? { state: "connecting" } : told;
-    if (standing.state === "live") this.currentAt = Date.now();
-    if (standing.state !== this.standing.state || standing.reason !== this.standing.reason) this.#changed();
-    this.standing = standing;
+    const connection: Connection = told.state === "live" && this.#awaitsNodes ? { state: "connecting" } : told;
+    if (connection.state === "live") this.currentAt = Date.now();
+    if (connection.state !== this.connection.state || connection.reason !== this.connection.reason) this.#changed();
+    this.connection = connection;
   }
 }

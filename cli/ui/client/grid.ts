@@ -24,9 +24,9 @@ export class Grid {
 
   draw(nodes: readonly NodeView[], layout: Layout): void {
     const { groupOf, linkOf, selected } = layout;
-    const gist = JSON.stringify([selected, nodes.map((node) => [linkOf(node), node.states, groupOf(node)])]);
-    if (gist === this.#drawn) return;
-    this.#drawn = gist;
+    const fingerprint = JSON.stringify([selected, nodes.map((node) => [linkOf(node), node.states, groupOf(node)])]);
+    if (fingerprint === this.#drawn) return;
+    this.#drawn = fingerprint;
     const stop = this.element.querySelector('[tabindex="0"]')?.getAttribute("data-key") ?? "";
     this.element.classList.toggle("dense", nodes.length > MOST_NAMED);
     fitNames(

@@ -7,7 +7,7 @@ const DIFF_CLASSES: Partial<Record<string, string>> = { "+": "added", "-": "remo
 /** The two lines that name the file begin like a removal and an addition. */
 const DIFF_HEADER = /^--- .*\n\+\+\+ .*\n/;
 
-/** `back` is the link that closes the panel. */
+/** A node's details. `back` is the link that closes the panel. */
 export function nodePanel(node: NodeView, runs: readonly RunView[] | undefined, back: string): Child {
   const { plan, name, states, facts, health, debt } = node;
   const silent = states.includes("unreachable");

@@ -1,4 +1,4 @@
-import { GRAVITY, type NodeView, type PlanView, type RunView } from "../model.ts";
+import { type NodeView, type PlanView, type RunView, SEVERITY } from "../model.ts";
 import { runLink } from "./address.ts";
 import { type Child, h } from "./dom.ts";
 import { badge, entry, link, quiet, recentRuns, section } from "./parts.ts";
@@ -36,8 +36,8 @@ export function notice({ name, notices, activeRun, hasProblems }: PlanView): Chi
 }
 
 function troubles(nodes: readonly NodeView[], { linkOf, unfolded, unfold }: OverviewChoices): Child {
-  const gravity = ({ states: [gravest = ""] }: NodeView): number => GRAVITY.indexOf(gravest);
-  const troubled = nodes.filter(({ states }) => !states.includes("ok")).sort((a, b) => gravity(a) - gravity(b));
+  const severity = ({ states: [worst = ""] }: NodeView): number => SEVERITY.indexOf(worst);
+  const troubled = nodes.filter(({ states }) => !states.includes("ok")).sort((a, b) => severity(a) - severity(b));
   if (troubled.length === 0) return quiet("No node does.");
   const more = { class: "more", "data-key": "more", click: unfold };
   return [

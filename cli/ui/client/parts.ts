@@ -47,7 +47,7 @@ export function nodeLinks(plan: string, names: readonly string[]): Child {
   return [links, names.length > MOST_NAMES && ` and ${names.length - MOST_NAMES} more`];
 }
 
-/** With a plan, it names the problem's nodes and links to them. */
+/** A problem as a card. Given a plan, it names the problem's nodes and links to them. */
 export function problemCard(problem: ProblemView, plan?: string): HTMLElement {
   const { code, message, remedy, nodes, step, place, warning } = problem;
   const where = plan !== undefined && nodes.length > 0 && [" on ", nodeLinks(plan, nodes)];
@@ -69,7 +69,7 @@ export function entry(href: string, title: string, mark: HTMLElement, detail: st
   return h("a", { class: "entry", href, "data-key": href }, h("b", {}, title), mark, h("small", {}, detail));
 }
 
-/** With a node, each run opens at that node's steps and log. */
+/** Lists the newest runs. Given a node, each link opens the run at that node's steps and log. */
 export function recentRuns(runs: readonly RunView[] | undefined, node = ""): Child {
   if (!runs) return quiet("Not known yet.");
   const entries = runs.slice(0, MOST_RECENT).map(({ id, subject, state, verdict, started, operator, effect }) => {
@@ -92,7 +92,7 @@ export function fitNames(element: HTMLElement, names: readonly string[]): void {
   element.style.setProperty("--name", `${Math.min(longest, LONGEST_NAME)}ch`);
 }
 
-/** With the zone, since the CLI's times are in UTC. */
+/** A local time with its zone, since the CLI's times are in UTC. */
 export function timeOf(unixMs: number): string {
   return unixMs === 0 ? "never" : new Date(unixMs).toLocaleString([], { dateStyle: "medium", timeStyle: "long" });
 }

@@ -16,7 +16,7 @@ import {
 } from "./parts.ts";
 import { runLog } from "./run-log.ts";
 import { RunRecord } from "./run-record.ts";
-import { type Standing, type Subscriber, subscribe } from "./stream.ts";
+import { type Connection, type Subscriber, subscribe } from "./stream.ts";
 import { timeline } from "./timeline.ts";
 
 const MOST_PROBLEMS = 10;
@@ -24,7 +24,7 @@ const CLOCK_MS = 1000;
 
 export function runPage(id: string, shell: Shell, signal: AbortSignal): Page {
   let record = new RunRecord();
-  let standing: Standing = { state: "connecting" };
+  let connection: Connection = { state: "connecting" };
   let now = Date.now();
   const unfolded = new Set<string>();
   const subscriber: Subscriber<RunMessage> = {
@@ -33,7 +33,7 @@ export function runPage(id: string, shell: Shell, signal: AbortSignal): Page {
     },
     receive: (message) => record.add(message),
     tell(told): void {
-      standing = told;
+      connection = told;
       shell.changed();
     },
   };
@@ -56,13 +56,14 @@ export function runPage(id: string, shell: Shell, signal: AbortSignal): Page {
     const { run, tasks } = record;
     columns.hidden = causes.hidden = !run;
     if (!run) {
-      redraw(head, h("p", { class: "empty" }, standing.reason ?? "Loading…"));
+      redraw(head, h("p", { class: "empty" }, connection.reason ?? "Loading…"));
       return;
     }
-    // A clock that went on would claim that the run does.
-    const fleetIsStale = fleet.standing.state === "stale";
-    if (standing.state === "live" && !fleetIsStale) now = Date.now();
-    const doubt = !fleetIsStale && standing.reason !== undefined && `This run may be out of date: ${standing.reason}`;
+    // The clock stops while the stream is stale, or it would suggest that the run is known to go on.
+    const fleetIsStale = fleet.connection.state === "stale";
+    if (connection.state === "live" && !fleetIsStale) now = Date.now();
+    const doubt =
+      !fleetIsStale && connection.reason !== undefined && `This run may be out of date: ${connection.reason}`;
     redraw(
       head,
       heading(run, now),

@@ -4,7 +4,7 @@ import type { LogView, ProblemView, RunMessage, RunView, StepView, TaskView } fr
 export class RunRecord {
   run: RunView | undefined;
   readonly tasks = new Map<string, TaskView>();
-  /** By task. */
+  /** The steps that have started, by task. */
   readonly steps = new Map<string, StepView[]>();
   readonly log: LogView[] = [];
 
@@ -15,7 +15,7 @@ export class RunRecord {
     if (log) this.log.push(log);
   }
 
-  /** Failures first. A run lists its own only when it ends, so until then they are its tasks'. */
+  /** The run's problems, failures first. A run lists its failures only when it ends; until then its tasks' are used. */
   problems(): ProblemView[] {
     const failures = new Map<string, ProblemView>();
     for (const { failure } of this.run?.ended ? [] : this.tasks.values()) {

@@ -3,7 +3,7 @@ const WANTED = "kkctl-wanted-address";
 
 let linkRefusal: string | undefined;
 
-/** Trades the link's key for a session, and puts the view that was last refused in the key's place in the address bar. */
+/** Trades the link's key for a session. In the address bar, the key gives way to the view that was last refused. */
 export async function signIn(): Promise<void> {
   const key = /^#key=([\w-]+)$/.exec(location.hash)?.[1];
   if (!key) return;

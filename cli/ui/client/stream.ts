@@ -2,22 +2,22 @@ import { type Ending, HEARTBEAT_MS } from "../model.ts";
 import { authorization, awaitSignIn } from "./session.ts";
 
 /** Whether what a stream has told can be trusted. A `closed` stream is not tried again. */
-export interface Standing {
+export interface Connection {
   readonly state: "connecting" | "live" | "stale" | "closed";
   /** What went wrong, if anything did. */
   readonly reason?: string;
 }
 
 export interface Subscriber<Message> {
-  /** What follows replaces all that came before. */
+  /** Called when a stream begins. Its messages replace all that came before. */
   start(): void;
   receive(message: Message): void;
-  tell(standing: Standing): void;
+  tell(connection: Connection): void;
 }
 
 const RETRY_MS = 2_000;
 const STALE_MS = 3 * HEARTBEAT_MS;
-/** A tunnel can die and close nothing. */
+/** A silent stream is dropped after this long, since an SSH tunnel can die without closing it. */
 const GIVE_UP_MS = 60_000;
 
 /** Follows a stream, again and again while it breaks off, until `signal` aborts. */

@@ -16,7 +16,7 @@ export interface TimelineChoices extends LaneChoices {
 
 const MOST_ROWS = 12;
 
-/** Wave by wave, a lane for each node. */
+/** Draws a run wave by wave, with a lane for each node. */
 export function timeline(record: RunRecord, choices: TimelineChoices): Child {
   const tasks = [...record.tasks.values()].sort((a, b) => a.wave - b.wave);
   const { started = 0, ended = 0 } = record.run ?? {};

@@ -21,7 +21,7 @@ export interface ClusterNode {
   readonly controlPlane: boolean;
   readonly kubelet: boolean;
   readonly joined: boolean;
-  /** Absent where kkctl runs no etcd. Under systemd, a member joins before its node does. */
+  /** The node's state in etcd, if kkctl runs a member there. Under systemd, a member joins before its node. */
   readonly etcd?: "joining" | "joined";
   readonly host: HostFacts;
 }
@@ -29,16 +29,16 @@ export interface ClusterNode {
 export interface Cluster {
   readonly plan: Plan;
   readonly kubernetes: KubernetesSpec;
-  /** Those with a kubelet. */
+  /** The nodes with a kubelet. */
   readonly members: readonly ClusterNode[];
-  /** Those, and the nodes that run only etcd. */
+  /** The members, and the nodes that run only etcd. */
   readonly peers: readonly ClusterNode[];
   readonly apiPort: number;
-  /** Each worker has an HAProxy on the API server's port. */
+  /** Whether each worker has an HAProxy on the API server's port. */
   readonly localBalancer: boolean;
 }
 
-/** Undefined where there is no cluster to check. */
+/** The cluster that these nodes form, or undefined if the plan has none. */
 export function clusterOf(targets: readonly Target[]): Cluster | undefined {
   const plan = targets[0]?.plan;
   if (!plan?.spec.kubernetes) return undefined;

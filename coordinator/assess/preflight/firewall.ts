@@ -16,7 +16,7 @@ interface Openings {
   readonly nodes: readonly string[];
   readonly pods: readonly string[];
   readonly services: readonly string[];
-  /** Open to anyone, as `6443/tcp` or `30000-32767/udp`. */
+  /** Ports that are open to anyone, as `6443/tcp` or `30000-32767/udp`. */
   readonly ports: readonly string[];
 }
 
@@ -41,7 +41,10 @@ export function firewallCommands(cluster: Cluster, member: ClusterNode): string 
   return COMMANDS[member.host.firewall]?.(openingsOf(cluster, member)).join(" && ");
 }
 
-/** It only warns, since the rules may be right already. Nodes that have joined must let in each one that is added. */
+/**
+ * Warns of active firewalls while any node is to join, which every other node must let in. It is only a warning, since
+ * the rules may be right already.
+ */
 export function firewalls(cluster: Cluster): Finding[] {
   if (cluster.peers.every(({ joined }) => joined)) return [];
   return cluster.peers.flatMap((member): Finding[] => {
@@ -77,7 +80,7 @@ function openingsOf(cluster: Cluster, member: ClusterNode): Openings {
   };
 }
 
-/** A node with several addresses on the nodes' subnet may send from any of them. */
+/** The addresses that a node may send from, which include all that it has on the nodes' subnet. */
 function sourcesOf({ peers }: Cluster, { target }: ClusterNode, node: PlanNode): string[] {
   const declared = addressesOf(target, node);
   const entries = peers.find(({ name }) => name === node.name)?.host.addresses ?? [];

@@ -8,14 +8,6 @@ import { cgroups, clocks, disk, machineIds, memory, processors, selinux } from "
 import { bridgeSubnet, declaredAddresses, rangeOverlaps, rangesCoveringNodes } from "./network-checks.ts";
 import { checkPorts, type PortCheckContext } from "./port-checks.ts";
 
-/** Every reason not to start, at once. Each node's clock must have been read, or brought forward to, just now. */
-export async function preflight(targets: readonly Target[], context: PortCheckContext): Promise<Problem[]> {
-  const cluster = clusterOf(targets);
-  const problems = [...checkFacts(targets, Date.now()), ...(cluster ? await checkPorts(cluster, context) : [])];
-  const ignored: readonly string[] = targets[0]?.plan.spec.preflight.ignore ?? [];
-  return groupProblems(problems.map((found) => (ignored.includes(found.code) ? { ...found, warning: true } : found)));
-}
-
 const CLUSTER_CHECKS: readonly ((cluster: Cluster, nowMs: number) => Finding[])[] = [
   rangeOverlaps,
   rangesCoveringNodes,
@@ -31,7 +23,15 @@ const CLUSTER_CHECKS: readonly ((cluster: Cluster, nowMs: number) => Finding[])[
   firewalls,
 ];
 
-/** All that can be told from facts alone. `nowMs` is the coordinator's clock. */
+/** Runs every preflight check. The clocks in the nodes' facts must be current: see `Survey.advanceClocks`. */
+export async function preflight(targets: readonly Target[], context: PortCheckContext): Promise<Problem[]> {
+  const cluster = clusterOf(targets);
+  const problems = [...checkFacts(targets, Date.now()), ...(cluster ? await checkPorts(cluster, context) : [])];
+  const ignored: readonly string[] = targets[0]?.plan.spec.preflight.ignore ?? [];
+  return groupProblems(problems.map((found) => (ignored.includes(found.code) ? { ...found, warning: true } : found)));
+}
+
+/** Runs the checks that need only the nodes' facts. `nowMs` is the coordinator's clock. */
 export function checkFacts(targets: readonly Target[], nowMs: number): Problem[] {
   const cluster = clusterOf(targets);
   const ofCluster = cluster ? CLUSTER_CHECKS.flatMap((check) => check(cluster, nowMs)) : [];

@@ -2,12 +2,6 @@ import { groupBy } from "../../../shared/collections.ts";
 import { type Cidr, containsAddress, formatCidr, networkOf, overlaps } from "../../../shared/values/cidr.ts";
 import type { Cluster, ClusterNode, Finding } from "./check.ts";
 
-/** The node's interface addresses that equal `address`, each with its prefix length. */
-function entriesFor({ host }: ClusterNode, address: string): string[] {
-  const exactly = networkOf(`${address}/${address.includes(":") ? 128 : 32}`);
-  return host.addresses.filter((entry) => containsAddress(exactly, entry.replace(/\/\d+$/, "")));
-}
-
 export function declaredAddresses({ plan, members }: Cluster): Finding[] {
   return members.flatMap((member) => {
     const { node } = member.target;
@@ -28,7 +22,7 @@ export function declaredAddresses({ plan, members }: Cluster): Finding[] {
   });
 }
 
-/** The bridge plugin routes to a node's pods through that node's address, which must be on the link. */
+/** Checks that the nodes share a subnet, since the bridge plugin routes to a node's pods through the node's address. */
 export function bridgeSubnet({ plan, members }: Cluster): Finding[] {
   if (!plan.network.hasStaticRoutes) return [];
   const placed = members.flatMap((member) => {
@@ -81,4 +75,10 @@ export function rangesCoveringNodes({ plan, kubernetes: { network }, members }: 
   return (["podCIDR", "serviceCIDR"] as const).flatMap((field) =>
     network[field].flatMap((range) => check(field, range)),
   );
+}
+
+/** The node's interface addresses that equal `address`, each with its prefix length. */
+function entriesFor({ host }: ClusterNode, address: string): string[] {
+  const exactly = networkOf(`${address}/${address.includes(":") ? 128 : 32}`);
+  return host.addresses.filter((entry) => containsAddress(exactly, entry.replace(/\/\d+$/, "")));
 }

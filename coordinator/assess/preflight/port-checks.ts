@@ -16,19 +16,19 @@ import { boundPorts, type Connection, routesToProve, trustRoutes, tunnelRoutes }
 const CALLS_AT_ONCE = 128;
 const CALL_TIMEOUT_MS = 60_000;
 const DIAL_TIMEOUT_MS = 4000;
-/** The ports are let go as soon as the check ends. This covers a coordinator that dies first. */
+/** An agent closes the ports by itself after this long, in case the coordinator dies during the check. */
 const HOLD_SECONDS = 300;
 
 /** The kernel cuts a process's name to 15 characters. */
 const KUBERNETES_PROCESS = /^(kubelet|kube-apiserver|kube-scheduler|kube-controller|etcd|haproxy|k3s[\w-]*) /;
 
 export type PortCheckContext = Pick<OperationContext, "agent" | "signal" | "note"> & {
-  /** Given by a caller that has no lease: whether a run has the plan. */
+  /** Whether a run holds the plan. Only a caller that has no lease gives this. */
   readonly isHeld?: () => Promise<boolean>;
 };
 type Blocked = Connection & { readonly error: string };
 
-/** By plan. An agent holds one set of ports, so a second check would close those of the first. */
+/** One check at a time for each plan. An agent holds one set of ports, so a second check would close the first's. */
 const turns = new Map<string, LimitFunction>();
 
 /** Opens the ports on the nodes that are about to join, and has the nodes connect as the cluster will. */
@@ -86,8 +86,8 @@ async function tryPorts(
       noteErrors(udp, failedUdp);
     });
 
-  // Not cancellable, and its failure is no matter: the ports are let go in any case when a task starts.
-  const release = async ({ target }: ClusterNode): Promise<unknown> =>
+  // This call cannot be cancelled, and may fail: an agent closes the ports in any case when a task starts.
+  const closePorts = async ({ target }: ClusterNode): Promise<unknown> =>
     (await context.agent(cluster.plan, target.node)).holdPorts({}, { timeoutMs: DIAL_TIMEOUT_MS });
 
   await Promise.all(joining.map(hold));
@@ -100,10 +100,10 @@ async function tryPorts(
   await Promise.all(groupBy(routes, ({ from }) => from.name).map(dial));
   // A run that began meanwhile, on another replica, may have opened the ports for itself.
   if (await context.isHeld?.()) return [];
-  await Promise.allSettled([...taken.keys()].map((member) => limit(release, member)));
+  await Promise.allSettled([...taken.keys()].map((member) => limit(closePorts, member)));
   context.signal.throwIfAborted();
 
-  // No control leads to the node that makes them, so it is judged by the others.
+  // The node that makes the control connections gets none itself, so it is judged by those to the other nodes.
   const closed = new Set(trust.controls.filter((route) => errorOn.has(route)).flatMap(({ from, to }) => [from, to]));
   for (const route of [...trust.controls, ...trust.routes.filter(({ to }) => closed.has(to))]) errorOn.delete(route);
   const blocked = [...errorOn].map(([route, error]) => ({ ...route, error }));

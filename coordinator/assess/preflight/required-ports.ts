@@ -3,7 +3,7 @@ import type { Cluster, ClusterNode } from "./check.ts";
 const KUBELET = 10250;
 const ETCD_CLIENT = 2379;
 const ETCD = [ETCD_CLIENT, 2380];
-/** The controller manager's and the scheduler's, on loopback. */
+/** The ports of the controller manager and the scheduler, on loopback. */
 const LOCAL_CONTROL_PLANE = [10257, 10259];
 
 /** A connection that the cluster will make. */
@@ -14,7 +14,7 @@ export interface Connection {
   readonly udp?: true;
 }
 
-/** Those that must be free for what the node has yet to join. */
+/** The ports that must be free on a node before it joins the cluster or etcd. */
 export function boundPorts(cluster: Cluster, member: ClusterNode): number[] {
   return [...kubernetesPorts(cluster, member), ...(member.etcd === "joining" ? ETCD : [])];
 }
@@ -28,14 +28,18 @@ function kubernetesPorts(
   return localBalancer ? [KUBELET, apiPort] : [KUBELET];
 }
 
-/** Every route has a new node at one end and a control plane or etcd at one end, so their number is linear in the nodes. */
+/**
+ * The connections to test. Each has a new node at one end and a control plane or etcd node at one end, so their number
+ * grows linearly with the nodes.
+ */
 export function routesToProve(cluster: Cluster): Connection[] {
   return [...kubernetesRoutes(cluster), ...etcdRoutes(cluster)];
 }
 
 /**
- * A firewall that trusts nodes by address does not know a worker that is added later, and the kubelet's port shows it.
- * `controls` come from nodes that have joined. Where one fails, the port is down or kept from them, and shows nothing.
+ * The connections from new workers to the kubelets of firewalled nodes, since a firewall that trusts nodes by address
+ * does not know a worker that is added later. `controls` are the same connections from nodes that have joined. If a
+ * control fails too, the port is closed to all, and the test shows nothing.
  */
 export function trustRoutes({ members }: Cluster): { routes: Connection[]; controls: Connection[] } {
   const guarded = members.filter(({ joined, host }) => joined && host.firewall);
@@ -48,7 +52,9 @@ export function trustRoutes({ members }: Cluster): { routes: Connection[]; contr
   return { routes, controls: routes.length > 0 ? senders.flatMap(routesFrom) : [] };
 }
 
-/** One to each new node. On a node that has joined, the kernel has the port, and does not answer. */
+/**
+ * One UDP connection to each new node's tunnel port. On a joined node, the kernel has that port and does not answer.
+ */
 export function tunnelRoutes({ plan, kubernetes, members }: Cluster): Connection[] {
   const port = plan.network.tunnelPort(kubernetes);
   if (port === undefined) return [];

@@ -2,7 +2,7 @@ import type { Cause } from "../../../shared/registry/causes.ts";
 import { EXPOSED_LOGIN_REMEDY } from "../../../shared/registry/login.ts";
 
 interface Advice {
-  /** Follows the host's name. */
+  /** What went wrong, in words that follow the host's name. */
   readonly says: string;
   /** `entry` is the host's place in the plan, such as `registries."hub.example.com:8080"`. */
   readonly remedy: (entry: string) => string;

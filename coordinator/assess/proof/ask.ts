@@ -14,7 +14,7 @@ import { bareVersion } from "../../../shared/values/version.ts";
 import type { OperationContext } from "../context.ts";
 import { type Question, questionsFor, Routes } from "./questions.ts";
 
-/** The agent's own limits end a probe sooner. */
+/** This is only a backstop: the agent's own limits end a probe sooner. */
 const CALL_TIMEOUT_MS = 330_000;
 
 type Extras = Partial<Pick<ProbeRegistriesRequest, "plannedFiles" | "containerdVersion" | "otherLogins">>;
@@ -31,7 +31,7 @@ export interface Asked {
   readonly routes: Routes;
   readonly bundled: readonly PlannedImage[];
   readonly answers: Answer[];
-  /** Why it did not answer. */
+  /** Why the node did not answer, if it did not. */
   readonly problems: Problem[];
 }
 
@@ -80,15 +80,15 @@ export async function askNodes(
       }
     }),
   );
-  await settleDoubts(asked, ask, afresh);
+  await recheckDoubtful(asked, ask, afresh);
   return asked;
 }
 
 /**
- * Where layers were only sampled or the answers were odd, one node of each kind reads on or rehearses, for all that got
- * the same answers.
+ * Asks again where layers were only sampled or an answer was odd. One node of each kind reads the layers in full and
+ * rehearses the pull, on behalf of all that got the same answer.
  */
-async function settleDoubts(asked: readonly Asked[], ask: Ask, afresh: boolean): Promise<void> {
+async function recheckDoubtful(asked: readonly Asked[], ask: Ask, afresh: boolean): Promise<void> {
   const doubts = asked.flatMap((by) =>
     by.answers
       .filter(({ result }) => (result.odd || result.sampled) && (afresh || !result.present))
@@ -137,7 +137,9 @@ function afterRun(target: Target): Extras {
   return { plannedFiles: routingFiles(target), containerdVersion: bareVersion(target.plan.runtime.version(target)) };
 }
 
-/** Docker Hub counts pulls by address, and a mirror may pass them on. */
+/**
+ * Whether a question counts against a rate limit. Docker Hub counts pulls by address, and a mirror may pass them on.
+ */
 function isMetered({ image, hops }: Question): boolean {
   const hosts = image ? [image.ref.registry, ...hops.map(({ host }) => host)] : [];
   return hosts.some((host) => authorityOf(host) === authorityOf({ host: "docker.io" }));
@@ -153,6 +155,7 @@ function routingFiles(target: Target): Record<string, string> {
   return Object.fromEntries(files.filter(([path, content]) => routes(path) || content.includes(PEM_START)));
 }
 
+/** Makes the function that sends probes to a node of this plan. */
 export function asker(fleet: Pick<Target, "plan"> & Partial<Pick<Target, "resolved">>, context: OperationContext): Ask {
   const { stored, signal } = context;
   const routes = new Routes(fleet.plan);

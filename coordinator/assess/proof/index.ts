@@ -12,6 +12,7 @@ export async function proveRegistries(targets: readonly Target[], context: Opera
   return judge(await askNodes(targets, context));
 }
 
+/** Turns the nodes' answers into problems, with secrets redacted. */
 export function judge(asked: readonly Asked[]): Problem[] {
   if (!asked[0]) return [];
   const { plan } = asked[0].target;

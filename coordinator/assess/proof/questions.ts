@@ -24,9 +24,9 @@ export interface Question {
   readonly probe: Probe;
   readonly hops: readonly Hop[];
   readonly image?: { readonly ref: ImageRef; readonly field?: FieldPath };
-  /** If no host serves, the run must not start. */
+  /** Whether the run must not start if no host serves. */
   readonly essential: boolean;
-  /** Nor must it if a mirror keeps pulls from the hosts behind it, though the route has a fallback. */
+  /** Whether the run must not start if a mirror ends the pull, and so keeps it from the route's fallback. */
   readonly guardsFallback?: boolean;
 }
 
@@ -97,7 +97,10 @@ export function imageProbe(routes: Routes, ref: ImageRef): Probe {
   });
 }
 
-/** An upstream behind a mirror is contacted only if a pull would get that far, or to try a new credential. */
+/**
+ * The questions for a node that pulls these images. An upstream behind a mirror is contacted only if a pull would get
+ * that far, or to try a new credential.
+ */
 export function questionsFor(
   routes: Routes,
   images: readonly PlannedImage[],

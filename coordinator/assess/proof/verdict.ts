@@ -35,8 +35,8 @@ export function findingsOf(node: string, routes: Routes, question: Question, res
     attempt.detail === "HTTP 404" ||
     (attempt.endsPull && !hopOf(attempt)?.mirror);
   const served = attempts.some((attempt) => attempt.cause === "" || (!image && excusable(attempt)));
-  const ender = attempts.find(({ endsPull }) => endsPull);
-  const stops = (essential || (guardsFallback && ender !== undefined)) && !present && !served;
+  const endingAttempt = attempts.find(({ endsPull }) => endsPull);
+  const stops = (essential || (guardsFallback && endingAttempt !== undefined)) && !present && !served;
   if (attempts.length === 0) return stops ? [{ node, fatal: true, image, routedBy }] : [];
   return attempts
     .filter(({ cause }) => cause !== "")
@@ -45,7 +45,14 @@ export function findingsOf(node: string, routes: Routes, question: Question, res
       const rejected =
         hop !== undefined && REJECTIONS.includes(attempt.cause) && routes.hasNewCredentials(hop.endpoint);
       // The hosts before one that ends the pull are not why it fails.
-      return { node, fatal: (stops && attempt === (ender ?? attempt)) || rejected, attempt, hop, image, routedBy };
+      return {
+        node,
+        fatal: (stops && attempt === (endingAttempt ?? attempt)) || rejected,
+        attempt,
+        hop,
+        image,
+        routedBy,
+      };
     });
 }
 
@@ -65,7 +72,7 @@ function problemOf(plan: Plan, first: PullFinding, group: readonly PullFinding[]
   const { attempt, hop, routedBy, fatal, image } = first;
   const nodes = [...new Set(group.map(({ node }) => node))];
   const refs = new Set(group.flatMap((found) => (found.image ? [formatImageRef(found.image.ref)] : [])));
-  // Whoever has to push them needs every name.
+  // Missing images are all named, since someone has to push each of them.
   const images = someOf([...refs], attempt?.cause === "image-not-found" ? refs.size : MOST_IMAGES_NAMED);
   if (!attempt) {
     const message = `no host may be asked for ${images}: ${routedBy ? `${routedBy} names none` : "the plan is offline"}`;
@@ -83,8 +90,9 @@ function problemOf(plan: Plan, first: PullFinding, group: readonly PullFinding[]
   const name = hop?.entry?.key ?? (hop ? formatHostPort(hop.host) : URL.parse(attempt.url)?.host);
   const subject = `${hop?.mirror ? "the mirror" : "the registry"} ${attempt.url.replace(/\/v2(?=\/|$)/, "")}`;
   const unmirrored = hop && !hop.mirror && !hop.entry && /unresolved|no-route|timeout/.test(code);
-  const target = pushTarget(plan.spec.images);
-  const unfilled = code === "image-not-found" && hop && target && formatHostPort(target) === formatHostPort(hop.host);
+  const registry = pushTarget(plan.spec.images);
+  const unfilled =
+    code === "image-not-found" && hop && registry && formatHostPort(registry) === formatHostPort(hop.host);
   return problem({
     code,
     message: [
@@ -122,7 +130,7 @@ function lineToMend(plan: Plan, { hop, image }: PullFinding, field: string | und
   return hop?.mirror ?? (renamed ? plan.locate("images", "registry") : imageLine);
 }
 
-/** containerd quotes what a server said, and that may repeat a login. */
+/** Redacts a probe's result. containerd quotes what a server said, and that may repeat a login. */
 export function withoutSecrets(result: ProbeResult, redact: (text: string) => string): ProbeResult {
   return { ...result, attempts: result.attempts.map((attempt) => ({ ...attempt, detail: redact(attempt.detail) })) };
 }

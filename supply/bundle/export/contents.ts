@@ -18,7 +18,7 @@ export interface Gathering {
 interface AddOptions {
   readonly key?: string;
   readonly executable?: boolean;
-  /** Carried even if the base has it, as the bundle cannot be read without it. */
+  /** Puts the entry in the archive even if the base bundle has it, as the bundle cannot be read without it. */
   readonly always?: boolean;
 }
 
@@ -41,7 +41,7 @@ export class Contents {
 
   readonly needs = ({ digest }: Pick<Measured, "digest">): boolean => !this.#inBase.has(digest);
 
-  /** Content that cannot be opened is in the cache. */
+  /** Adds an entry. A blob that has no `open` must be in the cache. */
   add(path: string, blob: Measured | LocalBlob, { key, executable, always }: AddOptions = {}): void {
     const { digest, size } = blob;
     const carried = always || this.needs(blob) || (this.#entries.has(path) && !this.#entries.get(path)?.inBase);
@@ -61,7 +61,7 @@ export class Contents {
   readonly isChecked = ({ digest }: Entry): boolean =>
     !this.#outsideCache.has(digest) && this.#session.arrived.has(digest);
 
-  /** One failure does not end the rest, unless it is the local disk's. */
+  /** Runs `work`, and records its failure so that the export can go on. Only a failing local disk stops the export. */
   async attempt<Result>(work: () => Promise<Result>): Promise<Result | undefined> {
     try {
       return await work();

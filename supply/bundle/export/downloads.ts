@@ -24,7 +24,7 @@ interface Sources {
 
 const PROBE_ATTEMPTS = 3;
 
-/** Published files, from the downloads folder or through the cache. No server is touched until one is asked for. */
+/** Gets published files from the downloads folder or through the cache. It contacts no server before the first call. */
 export class Downloads {
   readonly #session: Session;
   readonly #registries: Registries;
@@ -36,7 +36,7 @@ export class Downloads {
     this.#registries = registries;
   }
 
-  /** The plan without a download server or folder that exists only inside, so that the publishers serve. */
+  /** The plan without any download server or folder that this machine cannot reach, so that the publishers are used. */
   async plan(): Promise<Plan> {
     return (await this.#find()).plan;
   }
@@ -99,7 +99,7 @@ async function answers(url: URL, route: Sources["route"], { meter, signal, stall
   const http = new HttpClient({ route, stallMs });
   const probe = async (): Promise<void> => {
     const response = await http.send(url, { method: "HEAD", signal });
-    // These come from a proxy that cannot reach it.
+    // A proxy gives these statuses when it cannot reach the server.
     if ([502, 503, 504].includes(response.status)) throw await response.failure();
   };
   try {

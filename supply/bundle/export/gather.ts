@@ -19,7 +19,7 @@ import { gatherTools } from "./tools.ts";
 
 const UNOBTAINABLE = ["download-failed", "input-unreadable"];
 
-/** The plan's images, as an OCI layout. */
+/** Adds the plan's images to the bundle, as an OCI layout. */
 export async function gatherImages(
   wanted: readonly Carried[],
   arches: readonly Arch[],
@@ -60,7 +60,7 @@ export async function gatherImages(
   return gathered.map(({ whole: _, ...image }) => image);
 }
 
-/** Binaries, OS packages and kkctl itself. */
+/** Adds the binaries, the OS packages and kkctl itself to the bundle. */
 export async function gatherSoftware(arches: readonly Arch[], gathering: Gathering): Promise<PackageSet[]> {
   const { session, contents } = gathering;
   const { plan } = session;
@@ -76,7 +76,7 @@ export async function gatherSoftware(arches: readonly Arch[], gathering: Gatheri
   return (await Promise.all(sets)).filter((set) => set !== undefined);
 }
 
-/** The first candidate that can be had. The bundle warns of any that it had to pass over. */
+/** Adds the first of an artifact's candidates that can be downloaded, and warns if that is not the preferred one. */
 async function gatherArtifact(wanted: Artifact, { session, contents, downloads }: Gathering): Promise<void> {
   let failure: KkError | undefined;
   const warn = (outcome: string): void => {

@@ -13,7 +13,7 @@ import { dockerLogin } from "../../images/docker-config.ts";
 import { type LocalAddons, resolveAddonsHere } from "../../local-addons.ts";
 import type { Gathering } from "./contents.ts";
 
-/** What must be run or rendered to know a plan's images, and the charts that were fetched for that. */
+/** Runs kubeadm and renders the add-ons to learn a plan's images. It also gives the charts that it fetched. */
 export async function resolveImages(gathering: Gathering): Promise<ResolvedImages & Partial<LocalAddons>> {
   const { loaded, session, contents, downloads } = gathering;
   const addons = async (): Promise<LocalAddons | undefined> => {
@@ -25,7 +25,7 @@ export async function resolveImages(gathering: Gathering): Promise<ResolvedImage
   return { kubeadmImages, ...local };
 }
 
-/** A registry of charts for which the plan has no login gets Docker's, as a registry of images does. */
+/** Adds Docker's saved login for each chart registry that has no login in the plan, as is done for images. */
 async function withDockerLogins(plan: Plan): Promise<Plan> {
   const registries = { ...plan.spec.registries };
   for (const { chart } of plan.spec.addons) {
@@ -39,7 +39,7 @@ async function withDockerLogins(plan: Plan): Promise<Plan> {
   return withSpec(plan, { ...plan.spec, registries });
 }
 
-/** A release that is newer than kkctl may have other tags than its table. */
+/** Asks kubeadm for its images, since a Kubernetes release that is newer than kkctl may differ from kkctl's table. */
 async function askKubeadm({ session, downloads }: Gathering): Promise<ImageRef[] | undefined> {
   const { plan, store, meter, signal } = session;
   const { kubernetes } = plan.spec;

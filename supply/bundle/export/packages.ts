@@ -21,7 +21,7 @@ import type { Session } from "../../session.ts";
 import type { PackageSet } from "../format/manifest.ts";
 import type { Contents } from "./contents.ts";
 
-/** Undefined if the plan gives that distribution no package. */
+/** Adds a repository with the plan's packages for one OS to the bundle. It gives undefined if there are none. */
 export async function gatherPackages(
   written: OsDistribution,
   arch: Arch,

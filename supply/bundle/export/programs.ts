@@ -21,7 +21,7 @@ export function licencePath(program: string): string {
   return `${program}.LICENSE`;
 }
 
-/** The program itself, or the one that a release's .tar.gz holds, with that release's licence. */
+/** Takes the program from a file that is either the program or a release's .tar.gz, which also gives the licence. */
 export async function programIn(found: LocalBlob, member: RegExp, arch: Arch, store: BlobStore): Promise<Program> {
   const start = await startOf(found.open());
   let processor = processorOf(start);
@@ -43,7 +43,7 @@ export async function programIn(found: LocalBlob, member: RegExp, arch: Arch, st
   throw new KkError({ code: "input-unreadable", message, remedy: "Replace it with the release for that processor." });
 }
 
-/** The licence of a Node.js that is installed: by kkctl's release, its own release, or a system package. */
+/** Finds the licence of an installed Node.js, whether it came from kkctl, an official release or a system package. */
 export async function nodeLicenceNear(node: string): Promise<string | undefined> {
   const path = await realpath(node);
   const prefixed =

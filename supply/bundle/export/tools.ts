@@ -20,7 +20,7 @@ const SHIPPED_FOLDERS = ["dist", "deploy"];
 /** Files to take in place of the published ones: each is a program, or a release's .tar.gz. */
 export type GivenPrograms = Partial<Record<"node" | "natsServer", Partial<Record<Arch, string>>>>;
 
-/** kkctl, its coordinator and its agent, with Node.js and nats-server for each architecture. */
+/** Adds kkctl, its coordinator and its agent to the bundle, with Node.js and nats-server for each architecture. */
 export async function gatherTools(
   arches: readonly Arch[],
   gathering: Gathering,
@@ -53,7 +53,7 @@ export async function gatherTools(
     if (choice.kind === "own") return process.execPath;
     const { found, caveat } = await officialRuntime(loaded.plan, choice, arch, async (artifact) => {
       const archive = await downloads.get(artifact);
-      // The site can hold only the archive to the pin, and not the program that was unpacked from it.
+      // A pin is the archive's digest, so the site needs the archive to check it, and not only the unpacked program.
       if (pinOf(loaded.plan, artifact.key)) contents.addDownload(artifact.key, archive);
       return archive;
     });

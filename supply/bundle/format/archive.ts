@@ -14,7 +14,7 @@ export interface Member {
   readonly size: number;
   /** Where its content starts in the archive. */
   readonly offset: number;
-  /** Read it to the end before taking the next member. */
+  /** The content, which must be read to its end before the next member is taken. */
   readonly content: AsyncIterable<Buffer>;
 }
 

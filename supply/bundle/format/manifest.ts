@@ -11,10 +11,6 @@ export const MANIFEST_PATH = "bundle.json";
 export const CHECKSUM_PATH = "bundle.json.sha256";
 export const SIGNATURE_PATH = "bundle.json.sig";
 
-export function staysInside(path: string): boolean {
-  return !/[\\\p{Cc}]/u.test(path) && path.split("/").every((part) => part !== "" && part !== "." && part !== "..");
-}
-
 const path = z
   .string()
   .refine(staysInside, { error: ({ input }) => `the path ${JSON.stringify(input)} leaves its folder` });
@@ -27,10 +23,10 @@ const entry = z.object({
   path,
   digest,
   size,
-  /** Of a download whose path does not tell it. */
+  /** The artifact key of a download whose path is not its key. */
   key: z.string().optional(),
   executable: z.boolean().optional(),
-  /** Left out of this archive, as its base has the same content. */
+  /** Set if the entry is left out of this archive because the base bundle has the same content. */
   inBase: z.boolean().optional(),
 });
 
@@ -48,7 +44,7 @@ const packageSet = z.object({
   version: z.string(),
   arch,
   manager: z.enum(["apt", "dnf"]),
-  /** A repository that apt or dnf can read as it is. */
+  /** The folder of a repository that apt or dnf can read as it is. */
   folder: path,
   packages: z.array(z.object({ name: z.string(), version: z.string() })),
 });
@@ -84,13 +80,23 @@ export type Entry = z.output<typeof entry>;
 export type BundledImage = z.output<typeof image>;
 export type PackageSet = z.output<typeof packageSet>;
 
-/** Binaries and charts lie here, under their artifact keys. */
+/** The folder of binaries and charts, each under its artifact key. */
 export const DOWNLOADS_FOLDER = "downloads/";
-/** kkctl itself, with what it runs on. */
+/** The folder of kkctl itself and the programs that it runs on. */
 export const TOOLS_FOLDER = "kkctl/";
+
+/** Whether a path is relative and cannot lead out of its folder. */
+export function staysInside(path: string): boolean {
+  return !/[\\\p{Cc}]/u.test(path) && path.split("/").every((part) => part !== "" && part !== "." && part !== "..");
+}
 
 export function runtimePath(processor: Arch): string {
   return `${TOOLS_FOLDER}${processor}/node`;
+}
+
+/** The manifest's entries in a folder. */
+export function under({ entries }: Manifest, folder: string): Entry[] {
+  return entries.filter(({ path }) => path.startsWith(folder));
 }
 
 function isImageName(name: string): boolean {
@@ -99,8 +105,4 @@ function isImageName(name: string): boolean {
   } catch {
     return false;
   }
-}
-
-export function under({ entries }: Manifest, folder: string): Entry[] {
-  return entries.filter(({ path }) => path.startsWith(folder));
 }

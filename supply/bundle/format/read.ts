@@ -22,9 +22,10 @@ import { compressedArchive, damaged, notABundle } from "./refusals.ts";
 import { requireSignature } from "./signature.ts";
 import { checksumLine } from "./write.ts";
 
+/** A bundle of which only the manifest has been read. */
 export interface BundleHead {
   readonly file: string;
-  /** The digest of the manifest, and so of everything. */
+  /** The manifest's digest, which covers every entry. */
   readonly id: string;
   readonly manifest: Manifest;
   readonly signed: boolean;
@@ -32,12 +33,12 @@ export interface BundleHead {
 
 /** A bundle whose every byte has been checked. */
 export interface Bundle extends BundleHead {
-  /** By digest, read from the archive in place. */
+  /** The blobs by digest. They are read from the archive in place. */
   readonly blobs: ReadonlyMap<string, LocalBlob>;
 }
 
 export interface VerifyOptions {
-  /** Refuses a bundle that this key's owner did not sign. */
+  /** Public keys that must each have signed the bundle. */
   readonly keys?: readonly KeyObject[];
   readonly onBytes?: (read: number, total: number) => void;
   readonly signal?: AbortSignal;
@@ -64,7 +65,7 @@ export function readBundleHead(file: string, keys: readonly KeyObject[] = []): P
   });
 }
 
-/** A bundle, or the manifest alone of one that has been carried away. */
+/** Reads the base that `--since` names: a bundle, or only its bundle.json. */
 export async function readBase(file: string): Promise<BundleHead> {
   if (!file.endsWith(".json")) return readBundleHead(file);
   return reading(file, async () => {
@@ -73,6 +74,7 @@ export async function readBase(file: string): Promise<BundleHead> {
   });
 }
 
+/** Reads a whole bundle and checks every byte against its manifest. */
 export async function verifyBundle(file: string, { keys, onBytes, signal }: VerifyOptions = {}): Promise<Bundle> {
   const head = await readBundleHead(file, keys);
   return reading(file, async () => {

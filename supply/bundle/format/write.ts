@@ -10,7 +10,7 @@ import { signManifest } from "./signature.ts";
 
 export interface WriteOptions {
   readonly open: (entry: Entry) => Content;
-  /** Whether this command has hashed what `open` gives. */
+  /** Whether this command has already checked the entry's content against its digest. */
   readonly isChecked?: (entry: Entry) => boolean;
   /** Called if an entry's content turns out not to have its digest, before the write fails. */
   readonly discard: (entry: Entry) => Promise<void>;
@@ -19,7 +19,7 @@ export interface WriteOptions {
   readonly onBytes?: (written: number) => void;
 }
 
-/** Gives the bundle's id. The file gets its name only once it is whole and synced. */
+/** Writes a bundle and gives its id. The file gets its name only once it is whole and synced. */
 export async function writeBundle(file: string, manifest: Manifest, options: WriteOptions): Promise<string> {
   const bytes = Buffer.from(`${JSON.stringify(manifest, undefined, 2)}\n`);
   const id = digestOf(bytes);
@@ -65,7 +65,7 @@ export function checksumLine(id: string): Buffer {
   return Buffer.from(`${hexOf(id)}  ${MANIFEST_PATH}\n`);
 }
 
-/** A cache can rot and a local file can change, and finding that out across the gap is costly. */
+/** Passes content on while checking its digest. A cache can be damaged, and that is costly to find out at the site. */
 async function* checked(entry: Entry, { open, discard }: WriteOptions): AsyncIterable<Uint8Array> {
   const hash = createHash("sha256");
   for await (const chunk of open(entry)) {
