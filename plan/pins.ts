@@ -44,3 +44,9 @@ export function pinMismatch(plan: ValidPlan, key: string, found: string): Proble
     source: plan.locate("downloads", "digests", key),
   });
 }
+
+/** For a `catch` that passes over a download which cannot be had. One that differs from its pin is never passed over. */
+export function unlessMismatch(caught: unknown): undefined {
+  if (caught instanceof KkError && caught.code === "digest-mismatch") throw caught;
+  return undefined;
+}

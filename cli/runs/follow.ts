@@ -7,7 +7,7 @@ import type { Problem } from "../../shared/gen/kkctl/v1/common_pb.ts";
 import { type Run, RunSchema, RunState, type StartRunRequestSchema } from "../../shared/gen/kkctl/v1/coordinator_pb.ts";
 import { note } from "../../shared/terminal.ts";
 import type { OutputOptions } from "../output/format.ts";
-import { report } from "../output/problems.ts";
+import { printProblems, report } from "../output/problems.ts";
 import { untilInterrupted } from "../output/terminal.ts";
 import { hasEnded, problemsOfRun, runJson, summaryOf } from "./describe.ts";
 import { type Display, displayFor } from "./display.ts";
@@ -68,7 +68,10 @@ export async function follow(
     note(summaryOf(watcher.run).trimEnd());
     if (!followedBy) return watcher.run;
     note(`Started run ${followedBy}.`);
-    return follow(client, create(RunSchema, { id: followedBy, plan }), options, signal, epilogue);
+    printProblems(watcher.run.problems);
+    const next = await follow(client, create(RunSchema, { id: followedBy, plan }), options, signal, epilogue);
+    if (process.exitCode === 2 && watcher.run.changedNodes > 0) process.exitCode = 1;
+    return next;
   }
   if (!lost) {
     const problems = [...problemsOfRun(watcher.run), ...(await followLoginsRun(client, watcher.run, options, signal))];

@@ -4,6 +4,7 @@ import type { Run } from "../../shared/gen/kkctl/v1/coordinator_pb.ts";
 import { RunOrderSchema } from "../../shared/gen/kkctl/v1/store_pb.ts";
 import { parseOrder } from "../operations/index.ts";
 import { withLateResults } from "../runs/late-results.ts";
+import { runOfRequest } from "../runs/lease.ts";
 import { runEntry } from "../store/run-store.ts";
 import type { Store } from "../store/store.ts";
 import type { Api, ApiHandlers } from "./api.ts";
@@ -23,6 +24,10 @@ export function runHandlers({ store, pool, feeds, scheduler }: Api): Pick<ApiHan
       }
       const order = create(RunOrderSchema, { kind: { case: "request", value: request } });
       const parsed = parseOrder(order);
+      // A reset that has succeeded leaves no plan to find, and its request must still find its run.
+      const repeated =
+        request.requestId && parsed.plan && runOfRequest(await store.leases.get(parsed.plan), request.requestId);
+      if (repeated) return { run: await store.runs.summary(repeated) };
       const plan = parsed.bringsPlan ? parsed.plan : (await store.plans.require(parsed.plan)).name;
       const claimed = request.operator.replace(/\p{C}/gu, "").slice(0, 128);
       const operator = claimed === "" || claimed === caller.name ? caller.name : `${claimed} (${caller.name})`;

@@ -5,6 +5,7 @@ import { blobsIn } from "../../compile/core/steps.ts";
 import { archOfNode, type Target } from "../../compile/core/target.ts";
 import { changedSteps, type NodeWork } from "../../compile/graph/work.ts";
 import { notBundled } from "../../compile/host/packages.ts";
+import { unlessMismatch } from "../../plan/pins.ts";
 import { digestOf } from "../../shared/blobs/digest.ts";
 import { lastOfEach } from "../../shared/collections.ts";
 import { KkError, problem, toKkError } from "../../shared/errors.ts";
@@ -37,7 +38,7 @@ export function withoutPublishers(
   const { artifacts } = context;
   const resolve: typeof artifacts.resolve = async (artifact, _, signal) => {
     const served =
-      plan.spec.downloads.baseURL && (await artifacts.resolve(artifact, plan, signal).catch(() => undefined));
+      plan.spec.downloads.baseURL && (await artifacts.resolve(artifact, plan, signal).catch(unlessMismatch));
     if (served) return served;
     const digest = await artifacts.remembered(artifact, plan);
     const useless = digest === undefined || (artifact.optional && (await artifacts.missing([digest])).length > 0);

@@ -8,7 +8,7 @@ import type { Resolved, Surveyed } from "../../compile/core/target.ts";
 import { bundledKubeadmImages } from "../../compile/images/planned.ts";
 import { nodeArtifacts } from "../../compile/node.ts";
 import { inCluster, servesCluster } from "../../plan/model/nodes.ts";
-import { permitted, pinProblems } from "../../plan/pins.ts";
+import { permitted, pinProblems, unlessMismatch } from "../../plan/pins.ts";
 import type { PlanNode } from "../../plan/schema/nodes.ts";
 import { lastOfEach, memoised } from "../../shared/collections.ts";
 import { allOrProblems, KkError, messageOf, toKkError } from "../../shared/errors.ts";
@@ -105,7 +105,7 @@ async function locate(
   const [best = wanted, ...others] = permitted(plan, candidatesOf(wanted));
   const first = ask(best);
   for (const artifact of [best, ...others]) {
-    const blob = await (artifact === best ? first : ask(artifact)).catch(() => undefined);
+    const blob = await (artifact === best ? first : ask(artifact)).catch(unlessMismatch);
     context.signal.throwIfAborted();
     if (blob && !isPlaceholder(artifact.key, blob)) return [{ artifact, blob }];
   }

@@ -63,6 +63,9 @@ export async function provenLogins(
     return false;
   };
   const taken = await Promise.all(changed.map(([key]) => isTaken(key)));
+  for (const [key] of changed.filter((_, index) => !taken[index])) {
+    context.note(`no node could log in to ${key} as the newer plan says, so a rollback goes back to the earlier login`);
+  }
   return Object.fromEntries(changed.filter((_, index) => taken[index]));
 }
 

@@ -7,6 +7,7 @@ import { blobsFor, type NodeWork } from "../../compile/graph/work.ts";
 import { ownRegistryArtifacts, ownRegistrySteps, registryCheckSteps } from "../../compile/registry/own-registry.ts";
 import { needsRegistryCa, withRegistryCa } from "../../plan/edit.ts";
 import { registryNode } from "../../plan/model/nodes.ts";
+import { requirePinned } from "../../plan/pins.ts";
 import { secretsOf } from "../../plan/secrets.ts";
 import { lastOfEach } from "../../shared/collections.ts";
 import { hasFailure, toKkError } from "../../shared/errors.ts";
@@ -21,6 +22,7 @@ import {
 import { TaskGraphSchema } from "../../shared/gen/kkctl/v1/graph_pb.ts";
 import { OWN_REGISTRY } from "../../shared/own-registry.ts";
 import type { OperationContext } from "../assess/context.ts";
+import { refusals } from "../assess/plan-changes.ts";
 import { providedBy } from "../assess/resolve.ts";
 import { factsByName, type Inspection, inspect, type Survey, survey } from "../assess/survey.ts";
 import type { LoadedRevision } from "../store/plan-store.ts";
@@ -61,6 +63,8 @@ export async function prepareRegistry(
   context: OperationContext,
 ): Promise<Prepared> {
   const { plan, input } = loaded;
+  const refused = refusals(plan, context.stored, options);
+  if (hasFailure(refused)) return notStarted(refused);
   const unpinned = await pinRefusals(loaded, options, context);
   if (unpinned.length > 0) return notStarted(unpinned);
   const { found, unreachable } = await surveyRegistry(plan, context);
@@ -113,6 +117,7 @@ async function assessRegistry(
   const blobs = new Map<string, Blob>();
   for (const artifact of ownRegistryArtifacts(surveyed)) {
     const { digest } = provided[artifact.key] ?? (await context.artifacts.resolve(artifact, plan, context.signal));
+    requirePinned(plan, artifact.key, digest, "of the registry's program");
     blobs.set(artifact.key, create(BlobSchema, { digest }));
   }
   const target = { ...surveyed, resolved: { addresses: new Map(), podSubnets: new Map(), blobs } };

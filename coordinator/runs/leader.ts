@@ -60,6 +60,7 @@ export class Leader {
     if (this.#progress.run.state === RunState.CHECKING) await this.#check();
     const { work, ended } = this.#progress;
     if (work && !ended) await this.#execute(work);
+    await this.#passOnCancel();
     return this.#progress.run;
   }
 
@@ -85,7 +86,7 @@ export class Leader {
       if (error.code === "store-failed") throw error;
       if (error.code === "internal") this.#services.logger.error({ err: caught, run: run.id }, "the checks broke off");
       const by = this.#progress.cancelledBy;
-      const problems = by === undefined ? groupProblems(error.problems) : [cancellation(by)];
+      const problems = by === undefined ? groupProblems(error.problems) : [cancellation(by, false)];
       const state = by === undefined ? RunState.FAILED : RunState.CANCELLED;
       if (this.#tookOver) await this.#freeUnlistedNodes();
       return this.#end({ ...run, state, problems, endedUnixMs: BigInt(Date.now()) });
@@ -162,6 +163,13 @@ export class Leader {
     }
   }
 
+  /** A cancel that came while the run was ending well is meant for the apply that follows it. */
+  async #passOnCancel(): Promise<void> {
+    const { run, cancelledBy } = this.#progress;
+    if (run.state !== RunState.SUCCEEDED || !run.followedBy || cancelledBy === undefined) return;
+    await this.#services.store.runs.append(run.followedBy, [runEntry({ case: "cancel", value: cancelledBy })]);
+  }
+
   async #conclude(work: RunWork, state: RunState): Promise<void> {
     if (state === RunState.ROLLING_BACK) {
       this.#cancelSeen = undefined;
@@ -189,6 +197,9 @@ export class Leader {
       run.followedBy = `${run.id}-${operation}`;
       const next = { id: run.followedBy, plan, operator, startedUnixMs, operation, state: RunState.CHECKING };
       await store.runs.create(create(RunSchema, next), followUp);
+    } else if (this.#tookOver && work.afterSuccess) {
+      // An earlier leader may have stored the apply, with the plan's secrets, before the run was cancelled.
+      await store.runs.remove(`${run.id}-apply`);
     }
     await this.#end(run);
   }

@@ -18,8 +18,10 @@ export function nextState({ backward, haltedBy, cancelledBy, cutOff, work, tasks
   return cancelledBy !== undefined && cutShort ? RunState.CANCELLED : RunState.SUCCEEDED;
 }
 
-export function cancellation(by: string): Problem {
-  const remedy = "Apply the plan again to carry on, or go back with `kkctl rollback`.";
+export function cancellation(by: string, hadRevision: boolean): Problem {
+  const remedy = hadRevision
+    ? "Apply the plan again to carry on, or go back with `kkctl rollback`."
+    : "Run the command again to carry on.";
   return problem({ code: "cancelled", message: `the run was cancelled by ${by}`, remedy });
 }
 
@@ -27,7 +29,7 @@ export function cancellation(by: string): Problem {
 export function finalRun(progress: RunProgress, state: RunState, now: bigint): Run {
   const { run, tasks, backward, cancelledBy } = progress;
   const cancelled = state === RunState.CANCELLED || (progress.cutOff.aborted && state === RunState.FAILED);
-  const problems = cancelled ? [cancellation(cancelledBy ?? "")] : [];
+  const problems = cancelled ? [cancellation(cancelledBy ?? "", progress.work?.revision !== undefined)] : [];
   for (const { id, node, failure } of tasks.values()) {
     if (!failure) continue;
     problems.push({

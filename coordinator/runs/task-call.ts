@@ -12,8 +12,9 @@ import {
   TaskOutcomeSchema,
   type TaskTicket,
 } from "../../shared/gen/kkctl/v1/store_pb.ts";
+import { poll } from "../../shared/poll.ts";
 import { redactProblem, secretsIn } from "../../shared/redact.ts";
-import { upgradeAgent } from "../agents/upkeep.ts";
+import { releaseOf, upgradeAgent } from "../agents/upkeep.ts";
 import type { BlobDelivery } from "../blobs/delivery.ts";
 import { isFinal, resultOf } from "./late-results.ts";
 import { agentTaskId } from "./revert-tasks.ts";
@@ -57,7 +58,12 @@ async function performUpgrade(
   stopped: AbortSignal,
 ): Promise<TaskOutcome> {
   try {
-    await upgradeAgent(services, endpoint, agentRelease, AbortSignal.any([stopped, cutOff]));
+    const signal = AbortSignal.any([stopped, cutOff]);
+    // The agent is restarting if a replica that has since died had begun this task.
+    for await (const _ of poll({ intervalMs: RETRY_MS.longest, timeoutMs: services.timing.reattachMs, signal })) {
+      if (await releaseOf(services, endpoint).catch(() => undefined)) break;
+    }
+    await upgradeAgent(services, endpoint, agentRelease, signal);
     const changes = [{ step: phase, summary: "upgrade the agent", irreversible: true }];
     return create(TaskOutcomeSchema, { task, state: TaskState.SUCCEEDED, changes });
   } catch (caught) {

@@ -41,3 +41,12 @@ test("a stored plan comes back as it was sent, and applies again as the same rev
   expect(await admin.apply(current.plan)).toMatchObject({ state: "SUCCEEDED", revision: 2, changedNodes: 0 });
   await expect(admin.getPlan({ plan: "stored", revision: 9 })).rejects.toThrow("has no revision 9");
 });
+
+test("a reset that is repeated gives its run, though the plan is gone", async () => {
+  const fleet = await site.fleet(admin, "gone", 1);
+  await admin.apply(fleet.plan("one"));
+  const reset = async () =>
+    (await admin.startRun({ requestId: "r", operation: { case: "reset", value: { plan: "gone" } } })).run.id;
+  const { id, state } = await admin.follow(await reset());
+  expect([state, await reset()]).toEqual(["SUCCEEDED", id]);
+});

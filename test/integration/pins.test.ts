@@ -97,6 +97,25 @@ describe("a run", () => {
     }
   });
 
+  test("does not go on without an optional download that is not the pinned one", async () => {
+    const crictl = "github.com/kubernetes-sigs/cri-tools/releases/download/v1.34.0/crictl-v1.34.0-linux-amd64.tar.gz";
+    const { baseURL } = await mirror({ [crictl]: "forged" });
+    const spec = {
+      nodes: [{ name: "n1", address: "192.0.2.1", roles: ["control-plane"] }],
+      kubernetes: { version: "v1.34.3", network: { plugin: "bridge" } },
+      downloads: { baseURL, digests: { [crictl]: GOOD } },
+    };
+    const plan = planFromDocument({ metadata: { name: "p" }, spec });
+    const artifacts = createArtifactSource(new BlobStore(tempDir()), { transfer: () => ({ backOffMs: 1 }) });
+    const fleet = { found: [freshHost(plan, plan.spec.nodes[0], "amd64")], leaving: [] };
+    const { problems } = await resolve(plan, create(PlanInputSchema), fleet, {
+      artifacts,
+      signal,
+      note: () => {},
+    }).catch((caught) => caught);
+    expect(problems.map(({ code }) => code)).toContain("digest-mismatch");
+  });
+
   test.each([true, false])("holds a folder's file itself to its pin (with a checksum: %s)", async (hasChecksum) => {
     const { folder } = await mirror({ [RUNC]: "good" });
     await writeFile(join(folder, RUNC), "forged");
