@@ -7,8 +7,6 @@ import { reloadIfDue, requestRestart, restartIfRequested } from "./restarts.ts";
 import { refuseHarmfulRevert, resourceOf, unitOf } from "./steps.ts";
 import { debtIn, type TaskScope } from "./task-scope.ts";
 
-type Work = () => Promise<void>;
-
 /** Undoes tasks, newest first. A task that never came here, or is undone already, needs nothing. */
 export async function revert(task: TaskScope, step: Step, taskIds: readonly string[]): Promise<void> {
   const pruned = taskIds.find((id) => task.journal.wasPruned(id));
@@ -71,16 +69,25 @@ async function undoAll(
   await task.sync();
   for (const unit of restarted) restartAgain(unit);
   // A service may be unable to start until the steps before it are undone too, so what fails gets a second try.
-  const postponed: Work[] = [];
+  const postponed: JournalRecord[] = [];
   const errors: unknown[] = [];
-  for (const record of records.toReversed()) {
+  // The ledger keeps the entry of what could not be undone, so that a later apply still takes it back.
+  const stuck = new Set<string | undefined>();
+  const undoForGood = async (record: JournalRecord): Promise<void> => {
+    if (record.type === "entry" && stuck.has(record.id) && task.ledger.get(record.id)) return;
     await undo(record).catch((caught: unknown) => {
-      if (record.type === "intent") postponed.push(() => undo(record));
-      else errors.push(caught);
+      stuck.add(entryOf(record));
+      errors.push(caught);
     });
+  };
+  for (const record of records.toReversed()) {
+    if (record.type === "intent") await undo(record).catch(() => postponed.push(record));
+    else if (record.type === "entry" && postponed.some((other) => entryOf(other) === record.id)) postponed.push(record);
+    else await undoForGood(record);
   }
+  for (const record of postponed) await undoForGood(record);
   const restarts = [...restarted].map((unit) => () => restartIfRequested(task, unit));
-  for (const work of [...postponed, () => reloadIfDue(task), ...restarts]) {
+  for (const work of [() => reloadIfDue(task), ...restarts]) {
     await work().catch((caught: unknown) => errors.push(caught));
   }
   if (errors.length > 0) throw errors[0];
@@ -108,6 +115,12 @@ async function undoRecord(task: TaskScope, record: JournalRecord, context: ActCo
     if (unitOf(step)) await reloadIfDue(task);
     await resource.revert?.(spec, record.undo.before, context);
   }
+}
+
+/** The ledger entry that accounts for a record's change. */
+function entryOf(record: JournalRecord): string | undefined {
+  if (record.type === "saved") return record.owner;
+  return record.type === "intent" && record.undo ? decodeStep(record.undo.step).id : undefined;
 }
 
 function unitChangedBy(record: JournalRecord): string[] {

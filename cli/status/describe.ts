@@ -61,14 +61,21 @@ export function formatTally(nodes: readonly NodeStatus[]): string {
 }
 
 /** A node's unfinished work, in the shape of a problem. */
-export function debtTroubles({ debt, facts, reachable }: NodeStatus): Pick<Problem, "message" | "remedy">[] {
+export function debtTroubles({
+  debt,
+  facts,
+  reachable,
+  planRevision,
+}: NodeStatus): Pick<Problem, "message" | "remedy">[] {
   if (!debt) return [];
   if (reachable && facts?.liveRun)
     return [
       { message: `it is working on ${describeDebt(debt)}`, remedy: `See \`kkctl runs watch ${facts.liveRun}\`.` },
     ];
   const message = `it has not finished ${describeDebt(debt)}${debt.failure ? `: ${debt.failure.message}` : ""}`;
-  return [{ message, remedy: "Apply the plan, which begins with this node, or go back with `kkctl rollback`." }];
+  // If the plan has gone back already, a rollback would take it one revision too far.
+  const orBack = debt.revision === planRevision ? ", or go back with `kkctl rollback`" : "";
+  return [{ message, remedy: `Apply the plan, which begins with this node${orBack}.` }];
 }
 
 /** Sentences about a plan as a whole. There are none while it is at rest on one revision. */

@@ -189,6 +189,12 @@ describeLab("work that a node still owes", () => {
     expect(run).toMatchObject({ exitCode: 1, stdout: expect.not.stringContaining("put back") });
     expect(run.stderr).toContain("was not reverted: a link or a folder has taken the place of /home/u/d/f");
     expect(await n1.readFile(/\/var\/lib\/kkctl\/kept\S+/.exec(run.stderr)[0])).toBe("first\n");
+    // The plan's own revision is the good one, so a rollback would go one too far.
+    expect((await fleet.kkctl("status")).stdout).toMatch(/has not finished revision(?!.*kkctl rollback)/s);
+
+    await n1.exec("cd /home/u; rm d; mv e d");
+    expect(await fleet.apply({ files: conf("good"), checks })).toMatchObject({ exitCode: 0 });
+    expect(await n1.readFile("/home/u/d/f")).toBe("first\n");
   });
 
   it("keeps a file as its own while the file's share is gone, and gives it up when that is back", async () => {
