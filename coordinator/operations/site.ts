@@ -1,3 +1,4 @@
+import { isDeepStrictEqual } from "node:util";
 import { create } from "@bufbuild/protobuf";
 import type { Plan } from "../../compile/core/plan.ts";
 import { step } from "../../compile/core/steps.ts";
@@ -65,8 +66,8 @@ export async function prepareRegistry(
   const { plan, input } = loaded;
   const refused = refusals(plan, context.stored, options);
   if (hasFailure(refused)) return notStarted(refused);
-  const unpinned = await pinRefusals(loaded, options, context);
-  if (unpinned.length > 0) return notStarted(unpinned);
+  const foreseen = await foreseenRefusals(loaded, options, context);
+  if (foreseen.length > 0) return notStarted(foreseen);
   const { found, unreachable } = await surveyRegistry(plan, context);
   const [surveyed] = found;
   if (!surveyed) return notStarted(unreachable.flatMap(({ problems }) => problems));
@@ -90,16 +91,29 @@ export async function prepareRegistry(
   };
 }
 
-/** Checks the plan's pins before the registry's program is installed. The apply's own check would come too late. */
-async function pinRefusals(
+/**
+ * What the apply would refuse too late: a wrong pin once the registry's program is installed, and anything at all once
+ * the registry has a login or a certificate that the nodes lack.
+ */
+async function foreseenRefusals(
   loaded: LoadedRevision,
   options: ApplyOptions,
   context: OperationContext,
 ): Promise<Problem[]> {
   const { digests, pinnedOnly } = loaded.plan.spec.downloads;
-  if (!pinnedOnly && Object.keys(digests).length === 0) return [];
-  const { problems } = await diffPlan(loaded, options, context, async () => "").catch(toKkError);
-  return problems.filter(({ code, warning }) => !warning && ["digest-mismatch", "download-unpinned"].includes(code));
+  const locksOut = context.stored !== undefined && changesAccess(context.stored.plan, loaded.plan);
+  if (!locksOut && !pinnedOnly && Object.keys(digests).length === 0) return [];
+  const isPin = ({ code }: Problem): boolean => ["digest-mismatch", "download-unpinned"].includes(code);
+  const problems = await diffPlan(loaded, options, context, async () => "").then(
+    (found) => found.problems.filter((one) => locksOut || isPin(one)),
+    // A diff that cannot be finished may have needed the very registry that is about to be set up.
+    (caught: unknown) => toKkError(caught).problems.filter(isPin),
+  );
+  return problems.filter(({ warning }) => !warning);
+}
+
+function changesAccess(from: Plan, to: Plan): boolean {
+  return registryNode(from.spec) !== undefined && !isDeepStrictEqual(registryCheckSteps(from), registryCheckSteps(to));
 }
 
 function surveyRegistry(plan: Plan, context: OperationContext): Promise<Survey> {

@@ -68,7 +68,14 @@ async function performUpgrade(
     return create(TaskOutcomeSchema, { task, state: TaskState.SUCCEEDED, changes });
   } catch (caught) {
     stopped.throwIfAborted();
-    return create(TaskOutcomeSchema, { task, state: TaskState.FAILED, failure: problemsOn(node, caught)[0] });
+    const cancelled = problem({
+      code: "cancelled",
+      message: "the agent's upgrade was stopped, as it did not finish soon after the cancel",
+      remedy: "An agent that was still on trial falls back by itself. Run `kkctl agent upgrade` again to finish.",
+      nodes: [node],
+    });
+    const failure = cutOff.aborted ? cancelled : problemsOn(node, caught)[0];
+    return create(TaskOutcomeSchema, { task, state: TaskState.FAILED, failure });
   }
 }
 

@@ -5,13 +5,13 @@ import { createLab, describeLab, eventually, labPlan, runKkctl, spawnKkctl } fro
 // The tests share one host and run in order.
 describeLab("an apply that must first set up the plan's own registry", () => {
   let lab, host, folder;
-  const plan = async (content) => {
+  const plan = async (content, path = "/etc/motd") => {
     const spec = {
       downloads: { folder },
       ownRegistry: { version: REGISTRY_VERSION },
       registries: { "hub.example.test:5443": { username: "site", password: content } },
       images: { registry: "hub.example.test:5443" },
-      files: [{ path: "/etc/motd", content }],
+      files: [{ path, content }],
     };
     return (await labPlan(lab, { nodes: { n1: { roles: ["registry"] } }, spec })).path;
   };
@@ -23,7 +23,7 @@ describeLab("an apply that must first set up the plan's own registry", () => {
       "[Service]\nExecStartPre=+/bin/sh -c 'touch /run/held; while test -e /run/held; do sleep 0.1; done'\n";
     await host.writeFile("/run/systemd/system/kkctl-registry.service.d/hold.conf", dropIn);
     await host.exec("systemctl daemon-reload");
-    return () => host.exec("rm -r /run/systemd/system/kkctl-registry.service.d /run/held");
+    return () => host.exec("rm -r /run/systemd/system/kkctl-registry.service.d /run/held; systemctl daemon-reload");
   }
 
   beforeAll(async () => {
@@ -47,6 +47,14 @@ describeLab("an apply that must first set up the plan's own registry", () => {
     await kkctlJson(["diff", await plan("first-password")], { lab });
   });
 
+  it("keeps the registry's login when the plan that would change it is refused", async () => {
+    const logins = () => host.output("cat /etc/kkctl-registry/htpasswd");
+    const before = await logins();
+    const { exitCode, stderr } = await runKkctl(["apply", await plan("other-password", "/etc/systemd")], { lab });
+    expect([exitCode, await logins()]).toEqual([1, before]);
+    expect(stderr).toContain("/etc/systemd");
+  });
+
   it("goes on to the apply when kkctl and the coordinator have been stopped in between", async () => {
     const letGo = await holdRestart();
     const { child } = await spawnKkctl(["apply", await plan("second-password")], { lab });
@@ -67,5 +75,14 @@ describeLab("an apply that must first set up the plan's own registry", () => {
     await letGo();
     expect((await applying).run).toMatchObject({ operation: "registry", state: "cancelled", followedBy: null });
     expect(await host.readFile("/etc/motd")).toBe("second-password");
+  });
+
+  it("takes the registry back to the login that the nodes hold when the earlier plan is applied", async () => {
+    const answer = () =>
+      host.output(`curl -s -o /dev/null -w '%{http_code}' --cacert /etc/kkctl-registry/ca.crt \
+        -u site:second-password https://hub.example.test:5443/v2/`);
+    expect(await answer()).toBe("401");
+    await kkctlJson(["apply", await plan("second-password")], { lab });
+    expect(await answer()).toBe("200");
   });
 });
