@@ -33,7 +33,8 @@ const SYSTEM_ROOTS = [
 export interface Connection {
   readonly endpoint: RegistryEndpoint;
   readonly http: HttpClient;
-  readonly unresolved?: ProbeFault;
+  /** Why the host's name does not resolve, if so. It is looked up at first use: a pull may never reach this host. */
+  unresolved(): Promise<ProbeFault | undefined>;
   proxyTo(url: URL): URL | undefined;
 }
 
@@ -71,10 +72,14 @@ export class Connections {
     const url = new URL(originOf(endpoint));
     const { address, proxy } = route(url);
     const needsLookup = !address && !proxy && !isIP(withoutBrackets(url.hostname));
+    let resolution: Promise<ProbeFault | undefined> | undefined;
     return {
       endpoint,
       http: new HttpClient({ route }),
-      unresolved: needsLookup ? await resolutionFault(url.hostname) : undefined,
+      async unresolved(): Promise<ProbeFault | undefined> {
+        if (needsLookup) resolution ??= resolutionFault(url.hostname);
+        return resolution;
+      },
       proxyTo: (to: URL): URL | undefined => route(to).proxy,
     };
   }

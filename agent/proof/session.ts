@@ -52,7 +52,6 @@ export class Session {
     this.#connection = connection;
     this.#options = options;
     this.#scopes = repository ? [`repository:${repository}:pull`] : [];
-    this.#unreachable = connection.unresolved;
   }
 
   requireTime(): void {
@@ -77,7 +76,8 @@ export class Session {
   }
 
   async #authorised(url: URL, request: HttpRequest): Promise<HttpResponse> {
-    if (this.#unreachable) throw this.#unreachable;
+    const unreachable = this.#unreachable ?? (await this.#connection.unresolved());
+    if (unreachable) throw unreachable;
     const renewed = new Set<string>();
     for (let tries = 1; ; tries++) {
       const sent = new Map(this.#authorizations);

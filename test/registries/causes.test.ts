@@ -1,8 +1,12 @@
 import { createServer } from "node:http";
 import { createServer as createTcpServer } from "node:net";
-import { beforeAll, expect, it } from "vitest";
-import { describeLab, registryFields, startRegistry } from "../support/index.ts";
+import { beforeAll, expect, it, onTestFinished } from "vitest";
+import { describeLab, eventually, registryFields, startRegistry } from "../support/index.ts";
 import { containerdPid, LOGIN, startProxy, useRuntimes } from "./fixture.ts";
+
+const SILENT_RESOLVER = `require("node:dgram")
+  .createSocket("udp4", (query) => console.log(query.toString("latin1")))
+  .bind(53, () => console.log("listening"))`;
 
 describeLab("the proof before a change", () => {
   // The agent makes the proof itself, so one old release beside the default is enough.
@@ -158,5 +162,25 @@ describeLab("the proof before a change", () => {
       exitCode: 1,
       probe: { attempts: [{ cause: "registry-refused" }, {}] },
     });
+  });
+
+  it("does not look up an upstream's name while its mirror works", async () => {
+    // An air gap's resolver often stays silent about outside names, so each such look-up costs its whole time-out.
+    const resolver = site.lab.spawn([process.execPath, "--eval", SILENT_RESOLVER]);
+    onTestFinished(() => resolver.kill());
+    let asked = "";
+    resolver.stdout.on("data", (chunk) => {
+      asked += chunk;
+    });
+    await eventually(() => expect(asked).toContain("listening"));
+
+    await site.mustApply({
+      registries: { [at.token]: { ...plain, ...LOGIN } },
+      mirrors: { "mirrored.example.com": [at.token] },
+      images: { prepull: ["mirrored.example.com/team/app:1"] },
+    });
+    await site.hosts[0].exec("RES_OPTIONS='timeout:1 attempts:1' getent hosts control.example.com || true");
+    expect(asked).toContain("control");
+    expect(asked).not.toContain("mirrored");
   });
 });
