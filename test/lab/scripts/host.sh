@@ -67,6 +67,15 @@ launch() {
     bash "$(dirname "$0")/boot.sh" "$dir" "$1"
 }
 
+# On cgroup v1, a process that runc had frozen does not die of its SIGKILL until it is thawed.
+thaw() {
+  local group
+  while read -r group; do
+    [[ ! -d $group || $group != */freezer/* ]] ||
+      find "$group" -name freezer.state -exec sh -c 'for state; do echo THAWED >"$state"; done' sh {} +
+  done <"$dir/cgroups"
+}
+
 # Only the lab puts processes in its namespaces, so membership identifies them where a stored id could be stale.
 empty_namespace() {
   local pids
@@ -75,6 +84,7 @@ empty_namespace() {
     pids=$(ip netns pids "$1" 2>/dev/null) || true
     [[ $pids ]] || return 0
     kill -KILL $pids 2>/dev/null || true
+    thaw 2>/dev/null || true
     sleep 0.05
   done
   echo "processes in $1 do not end: $pids" >&2
@@ -83,11 +93,7 @@ empty_namespace() {
 
 remove_cgroups() {
   local group
-  while read -r group; do
-    # On cgroup v1, a process that runc had frozen does not die of its SIGKILL until it is thawed.
-    [[ ! -d $group || $group != */freezer/* ]] ||
-      find "$group" -name freezer.state -exec sh -c 'for state; do echo THAWED >"$state"; done' sh {} +
-  done <"$dir/cgroups"
+  thaw
   while read -r group; do
     [[ ! -d $group ]] || find "$group" -depth -type d -exec rmdir {} + || return 1
   done <"$dir/cgroups"
