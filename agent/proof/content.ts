@@ -20,6 +20,8 @@ export interface Part {
 export interface Reading {
   /** Sends one GET for the part. */
   get(host: Session, headers: Readonly<Record<string, string>>): Promise<HttpResponse>;
+  /** From 2.0, containerd reads gzip's header as it opens a part, and goes on to the next host if that is wrong. */
+  readonly opensGzip: boolean;
   onChunk?(chunk: Uint8Array): void;
   /** Only so many bytes are wanted, or only so many for certain once the time `until` has come. */
   readonly sample?: { readonly bytes: number; readonly until?: number };
@@ -41,10 +43,15 @@ export async function readPart(route: Route, part: Part, reading: Reading): Prom
   const name = `${part.noun} ${digest.slice(0, 19)}`;
   const hash = createHash(digest.slice(0, digest.indexOf(":")));
   const end = sample && sample.until === undefined && size > sample.bytes ? sample.bytes : undefined;
+  const notGzip = `${name} is wrongly said to be gzip`;
+  const passedOver = new Set<Session>();
   let offset = 0;
   for (let idle = 0; ; ) {
     const from = offset;
-    const [host, response] = await route.first((asked) => open(asked, reading, from, end));
+    const [host, response] = await route.first(async (asked) => {
+      if (passedOver.has(asked)) throw new ProbeFault("registry-bad-answer", notGzip, { odd: true });
+      return open(asked, reading, from, end);
+    });
     const ranged = response.status === 206 || response.header("content-range") !== undefined;
     const length = response.header("content-encoding") ? undefined : response.header("content-length");
     route.odd ||= !ranged && (response.status !== 200 || Number(length ?? size) !== size);
@@ -66,7 +73,11 @@ export async function readPart(route: Route, part: Part, reading: Reading): Prom
     } catch (caught) {
       route.odd = true;
       if (caught instanceof ProbeFault) throw route.fail(host, caught);
-      if (systemCode(caught)?.startsWith("Z_")) throw route.fail(host, unusable(`${name} is wrongly said to be gzip`));
+      if (systemCode(caught)?.startsWith("Z_")) {
+        if (!reading.opensGzip || offset > from) throw route.fail(host, unusable(notGzip));
+        passedOver.add(host);
+        continue;
+      }
       if (!(caught instanceof HttpFailure)) throw caught;
       idle = offset > from ? 0 : idle + 1;
       const isCut = CUT_SHORT.includes(systemCode(caught.cause) ?? "");

@@ -156,10 +156,10 @@ export class Pull {
     }
   }
 
-  #read(kind: string, part: Part, reading: Omit<Reading, "get">): ReturnType<typeof readPart> {
+  #read(kind: string, part: Part, reading: Omit<Reading, "get" | "opensGzip">): ReturnType<typeof readPart> {
     const get: Reading["get"] = (host, headers) =>
       this.#ask(host, `${kind}/${part.digest}`, { headers: { accept: ACCEPT, ...headers } });
-    return readPart(this.#route, part, { ...reading, get });
+    return readPart(this.#route, part, { ...reading, get, opensGzip: atLeast(this.#options.release, 2, 0) });
   }
 
   async #ask(host: Session, path: string, request: HttpRequest): Promise<HttpResponse> {

@@ -87,9 +87,12 @@ export class Session {
       const { origin } = response.url;
       const challenge = challengeOf(response);
       if (!challenge || tries > ATTEMPTS) throw fault;
+      // A host that turns a token away may ask for the login itself, as Harbor does, and containerd then gives it.
+      const fallsBack =
+        !challenge.realm && hasLogin(this.#loginAt(response.url)) && (await sent.get(origin))?.startsWith("Bearer ");
       // Another request of this pull may have answered it meanwhile.
       if (this.#authorizations.get(origin) !== sent.get(origin)) continue;
-      if (sent.has(origin)) {
+      if (sent.has(origin) && !fallsBack) {
         // A token is renewed once, and only if the host says what was wrong with it.
         if (renewed.has(origin) || !/\berror=/.test(response.header("www-authenticate") ?? "")) throw fault;
         renewed.add(origin);
@@ -115,7 +118,8 @@ export class Session {
     if (exposesLogin(login, realm)) {
       throw exposed(`it names the token service ${displayUrl(realm)}, which is in plain HTTP`);
     }
-    const scopes = [...new Set([...this.#scopes, ...challenge.scopes])];
+    // containerd sorts them, and what Harbor grants depends on their order.
+    const scopes = [...new Set([...this.#scopes, ...challenge.scopes])].sort();
     const token = await fetchToken({ ...challenge, realm, scopes }, login, (url, request, authorization) => {
       const own = new Map([[url.origin, Promise.resolve(authorization)]]);
       return this.#follow(url, { ...request, stallMs }, own, hasLogin(login));

@@ -68,6 +68,17 @@ describeLab("mirrors that misbehave", () => {
     expect(registry.strays).toEqual([]);
   });
 
+  it("gives the login itself to a mirror that turns its token away and asks for that", async () => {
+    const hosts = {
+      "first.test": { gate: "token, and then the login itself" },
+      "second.test": { gate: "an unknown scheme" },
+    };
+    await registry.add("twice", hosts);
+    for (const host of site.hosts) await host.exec(`echo ${site.lab.address} auth.test >>/etc/hosts`);
+    await site.mustApply(pulling("twice", { secure: true }));
+    for (const host of site.hosts) expect(await imagesOf(host)).toContain("app.test/twice:1");
+  });
+
   it("checks every node, or those of --limit, and changes nothing", async () => {
     await registry.add("odd", { "first.test": { quirk: "hangs up after each third" } });
     const { path } = await site.plan({

@@ -104,6 +104,11 @@ describeLab("the recipes of docs/guides/registries.md", () => {
         user: LOGIN.username,
       });
       expect(await imagesOf(site.hosts[0])).toContain("docker.io/library/nginx:1.27");
+      // What Harbor grants depends on the order of the scopes, so the proof must ask in containerd's.
+      const asked = registries.harbor.tokenRequests().map(({ scopes }) => scopes.join(" "));
+      expect(new Set(asked.filter((scopes) => scopes.includes("nginx")))).toEqual(
+        new Set(["repository:hub/library/nginx:pull repository:library/nginx:pull"]),
+      );
     },
     async "Several mirrors, for every registry"({ problems }) {
       await expectPull(registries.open, "/v2/prometheus/node-exporter/manifests/v1.9.1?ns=quay.io");

@@ -152,6 +152,9 @@ export const GATES = {
   "token service with no host": () => bearer("/token"),
   "two challenges in two lines": (call) => ['Basic realm="unruly"', tokenAt("usual")(call)],
   "two challenges in one line": (call) => `Basic realm="unruly", ${tokenAt("usual")(call)}`,
+  // Harbor does so to a project's robot when the token's first scope is another project's.
+  "token, and then the login itself": (call) =>
+    call.request.headers.authorization ? 'Basic realm="unruly"' : tokenAt("usual")(call),
   "an unknown scheme": () => "Negotiate",
 };
 
@@ -201,7 +204,9 @@ export async function startUnrulyRegistry(site) {
     const wanted = { token: "token", login: "basic" }[url.searchParams.get("wants")];
     const { gate = wanted ?? "open", quirk = "none", stages = STAGES } = hosts[url.hostname] ?? {};
     const challenge = GATES[gate](call);
-    const admitted = gate === "basic" ? authorization === BASIC : authorization.startsWith("Bearer token-for-");
+    const admitted = ["basic", "token, and then the login itself"].includes(gate)
+      ? authorization === BASIC
+      : authorization.startsWith("Bearer token-for-");
     if (challenge && !admitted) return status(401, { "www-authenticate": challenge })(call);
     return QUIRKS[stages.includes(call.object.stage) ? quirk : "none"](call);
   };
