@@ -7,6 +7,7 @@ import { waitUntil } from "../../system/wait.ts";
 import type { ActContext } from "../resource.ts";
 import { type ClusterObjects, type Workload, whyNotReady } from "./cluster-objects.ts";
 import { Helm, isPending, latestRelease, markFailed, type Release, releaseManifest } from "./helm.ts";
+import { withPodQuoted } from "./plugin-pods.ts";
 import { IMAGE_NAMES_VARIABLE } from "./post-render.ts";
 import { type AddonRecord, writeRecord } from "./records.ts";
 
@@ -63,15 +64,15 @@ export function installChart(
       });
     } catch (caught) {
       context.signal.throwIfAborted();
-      const waiting = await latestRelease(api, spec)
-        .then((failed) =>
-          failed?.revision === earlier?.revision ? undefined : whyNotReady(objectsOf(failed), cluster),
-        )
-        .catch(() => undefined);
+      const failed = await latestRelease(api, spec).catch(() => earlier);
+      const objects = failed?.revision === earlier?.revision ? [] : objectsOf(failed);
+      const waiting = await whyNotReady(objects, cluster).catch(() => undefined);
       if (!waiting) throw caught;
-      throw new KkError(
-        toKkError(caught).problems.map((found) => ({ ...found, message: `${found.message}; ${waiting}` })),
-      );
+      const problems = toKkError(caught).problems.map((found) => ({
+        ...found,
+        message: `${found.message}; ${waiting}`,
+      }));
+      throw await withPodQuoted(new KkError(problems), spec, objects, cluster);
     }
     const release = await latestRelease(api, spec);
     return { record, objects: objectsOf(release), revision: release?.revision };

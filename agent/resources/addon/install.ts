@@ -13,6 +13,7 @@ import type { ActContext, Difference } from "../resource.ts";
 import { type Installed, installChart } from "./chart.ts";
 import { ClusterObjects, describeRefs, isTransient, namespaceRef, whyNotReady } from "./cluster-objects.ts";
 import { isPending, latestRelease, requireHelm } from "./helm.ts";
+import { awaitSteadyPods, withPodQuoted } from "./plugin-pods.ts";
 import { type AddonRecord, readRecord, readRecords, writeRecord } from "./records.ts";
 import { deleteUnshared, uninstall } from "./removal.ts";
 
@@ -66,6 +67,7 @@ export async function run(spec: Addon, context: ActContext): Promise<void> {
   const { record, objects, revision } = spec.chart
     ? await installChart(spec, spec.chart, begun, cluster, context)
     : await installManifests(spec, begun, cluster, context);
+  if (spec.wait) await awaitSteadyPods(spec, objects, cluster, context);
 
   const dropped = await cluster.without(record.objects, objects);
   await deleteUnshared(dropped, record, others, cluster);
@@ -166,7 +168,9 @@ async function installManifests(
   if (spec.wait) {
     const remedy = `See \`kubectl -n ${spec.namespace} get pods,events\`, mend the add-on or raise its timeout.`;
     const wait = { ...context, what: `the add-on ${spec.name}`, remedy, seconds: spec.timeoutSeconds };
-    await waitUntil(wait, () => whyNotReady(objects, cluster));
+    await waitUntil(wait, () => whyNotReady(objects, cluster)).catch(async (caught: unknown) => {
+      throw await withPodQuoted(caught, spec, objects, cluster);
+    });
   }
   return { record, objects };
 }
