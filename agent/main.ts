@@ -32,6 +32,7 @@ Example:
 
 const OPTIONS = {
   listen: { type: "string" },
+  node: { type: "string" },
   port: { type: "string" },
   root: { type: "string" },
   "take-over": { type: "boolean" },
@@ -57,6 +58,13 @@ const commands: Partial<Record<string, (flags: Flags) => Promise<void>>> = {
       takeOver,
       waitSeconds: Number(wait),
     });
+  },
+  // The agent runs these two in the network of a pod, and people do not.
+  async "check-answer"({ node = "" }: Flags): Promise<void> {
+    await (await import("./resources/network-check/traffic.ts")).answerCommand(node);
+  },
+  async "check-probe"(): Promise<void> {
+    await (await import("./resources/network-check/traffic.ts")).probeCommand();
   },
   // Helm runs this, and people do not.
   async "post-render"(): Promise<void> {

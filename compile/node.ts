@@ -6,6 +6,7 @@ import { KkError, problem } from "../shared/errors.ts";
 import type { Step } from "../shared/gen/kkctl/v1/step_pb.ts";
 import { helmArtifacts } from "./addons/helm.ts";
 import { haproxySteps } from "./cluster/endpoint.ts";
+import { firewallSteps } from "./cluster/firewall.ts";
 import { hostsSteps } from "./cluster/hosts-file.ts";
 import { cniArtifacts, cniSteps, prerequisiteSteps } from "./cluster/prerequisites.ts";
 import type { Artifact } from "./core/artifact.ts";
@@ -45,6 +46,8 @@ export function compileNode(target: Target, purge = false): NodeProgram {
     ...(setsUpPods ? plan.builtInAddons.flatMap((addon) => addon.nodeSteps?.(target) ?? []) : []),
     ...(distribution?.install(target) ?? []),
     ...services,
+    // It comes after the services, one of which may be the firewall.
+    ...firewallSteps(target),
   ].map((one) => withBundledPackages(one, target));
   const settle = [...(distribution?.settle(target) ?? []), ...lateImages];
   refuseConflicts([...files, ...services], [...install, ...settle]);

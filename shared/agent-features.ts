@@ -16,6 +16,8 @@ export const AGENT_FEATURES = [
   "idle-units",
   // A reset also removes the links, chains and CNI networks that its step names.
   "network-leftovers",
+  // It takes part in the check of the pod network.
+  "network-check",
 ] as const;
 
 export function hasFeature({ features }: Pick<Facts, "features">, feature: (typeof AGENT_FEATURES)[number]): boolean {

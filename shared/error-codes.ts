@@ -112,6 +112,7 @@ export const errorCodes = {
   // Kubernetes
   "certificate-expiring": failure("One of the cluster's certificates has expired, or soon will."),
   "cluster-not-ready": failure("A node did not become Ready, or cluster DNS did not answer."),
+  "pod-network-failed": failure("Traffic between pods, to a Service or to cluster DNS does not get through."),
   "no-quorum": failure("etcd has no quorum, or the change would cost it that."),
   "earlier-cluster": failure("A host that is to join has files or data of an earlier cluster."),
   "nodes-differ": failure("A warning: the cluster's own list of nodes is not the plan's."),

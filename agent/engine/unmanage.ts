@@ -28,7 +28,7 @@ export async function unmanage(task: TaskScope, { id, restart }: Step, purge: bo
   const path = fileOf(step)?.path;
   if (resource.unmanage && path && taken) await leaveTakenPath(task, path);
   else if (resource.unmanage) {
-    await resource.unmanage(spec, entry.original, { ...context, purge });
+    await resource.unmanage(spec, entry.original, { ...context, owned: ownedBy(entry, step), purge });
     for (const saved of entry.files.toReversed()) await removeMadeFolders(task.host, saved);
   } else {
     for (const saved of entry.files.toReversed()) await restoreFile(task, context.files, saved);

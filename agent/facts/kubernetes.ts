@@ -13,6 +13,7 @@ import {
   etcdView,
   type KubernetesFactsInit,
 } from "../resources/kubernetes/distribution.ts";
+import { networkCheckFacts } from "../resources/network-check/record.ts";
 import { KubeApi } from "../system/kubernetes/api.ts";
 import { certificateExpiries } from "../system/kubernetes/certificates.ts";
 import { isReady, NODES, type Node, readyCondition } from "../system/kubernetes/objects.ts";
@@ -35,7 +36,7 @@ export async function kubernetesFacts(host: ReadHost): Promise<MessageInitShape<
   ]);
   const etcdMember = joinedEtcd !== undefined;
   const own = cluster?.facts ?? { certificateExpiries: etcdMember ? await certificateExpiries(host) : {} };
-  const facts = { cniPluginDirs, etcdMember, ...own };
+  const facts = { cniPluginDirs, etcdMember, ...own, ...(cluster && (await networkCheckFacts(host))) };
   const [api, etcd] = await Promise.all([
     cluster?.facts.controlPlane ? apiView(host, cluster.distribution.adminKubeconfig) : undefined,
     cluster?.distribution.etcdView(host, facts) ?? (etcdMember ? etcdView(host, `${ETCD_FOLDER}/pki`) : undefined),
@@ -70,6 +71,7 @@ export async function nodeHealth(facts: Facts, host: ReadHost): Promise<Problem[
   const isOurs = kubernetes.managed || (kubernetes.joined && (await host.stat(ADOPTED_MARKER)) !== undefined);
   const kubeconfig = distributionOf(kubernetes).nodeKubeconfig;
   const problems = isOurs ? await readiness(membership.node, kubeconfig, host) : [];
+  if (kubernetes.networkFailure) problems.push(kubernetes.networkFailure);
   const failure = (isOurs || kubernetes.etcdMember) && kubernetes.etcd?.failure;
   if (!failure) return problems;
   const message = `the node's member of etcd cannot serve: ${failure}`;

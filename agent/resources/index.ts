@@ -8,6 +8,7 @@ import { quorumCheck, serverReady } from "./etcd/checks.ts";
 import { etcdCertificates, etcdJoin, etcdReset } from "./etcd/member.ts";
 import { etcdSwap, etcdUnpack, stopControlPlane } from "./etcd/restore.ts";
 import { file } from "./file/index.ts";
+import { firewallRules } from "./firewall/index.ts";
 import { health } from "./health/index.ts";
 import { image } from "./image/index.ts";
 import { importedImage } from "./imported-image/index.ts";
@@ -23,6 +24,9 @@ import { runningKubelet } from "./kubelet/index.ts";
 import { dnsCheck, kubeVipReady, nodeReady } from "./kubernetes/checks.ts";
 import { drain, forgetNode } from "./kubernetes/node-removal.ts";
 import { nodeSettings } from "./kubernetes/node-settings.ts";
+import { checkPods } from "./network-check/pods.ts";
+import { checkResponder, networkProbe } from "./network-check/probe.ts";
+import { networkRecord } from "./network-check/record.ts";
 import { packages } from "./packages/index.ts";
 import { registryCheck } from "./registry-check/index.ts";
 import { registryData } from "./registry-data/index.ts";
@@ -78,6 +82,12 @@ export const handlers: Table = {
   drain,
   forgetNode,
   kubernetesReset,
+  // The pod network
+  firewall: firewallRules,
+  checkPods,
+  checkResponder,
+  networkProbe,
+  networkRecord,
   // etcd
   etcdCertificates,
   etcdJoin,

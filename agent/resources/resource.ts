@@ -77,7 +77,11 @@ export interface Resource<Spec, State> {
    * Runs when the resource leaves the plan. Without it, the engine restores the files that the resource first replaced,
    * and then calls `revert` with the original state.
    */
-  unmanage?(spec: Spec, original: State, context: ActContext & { readonly purge: boolean }): Promise<void>;
+  unmanage?(
+    spec: Spec,
+    original: State,
+    context: ActContext & ObserveContext<Spec, State> & { readonly purge: boolean },
+  ): Promise<void>;
   /** Gives the diff of `unmanage`. */
   unmanageDiff?(spec: Spec, original: State, context: ReadContext): Promise<string | undefined>;
 

@@ -6,6 +6,7 @@ import { BlobSchema, ChangeSchema } from "../../shared/gen/kkctl/v1/common_pb.ts
 import { FactsSchema } from "../../shared/gen/kkctl/v1/facts_pb.ts";
 import { formatImageRef, parseImageRef } from "../../shared/registry/reference.ts";
 import { endpointAddress } from "../cluster/endpoint.ts";
+import { kubeVipBeforeInit } from "../distributions/kubeadm/kube-vip.ts";
 import { changesOfNewCluster } from "../graph/addons.ts";
 import { applyTasks } from "../graph/apply.ts";
 import { imagesOn, planImages } from "../images/planned.ts";
@@ -185,6 +186,20 @@ describe("kube-vip", () => {
       return ["kubeadmInit", "kubeVipReady"].includes(kind.case) ? [kind.case] : [];
     });
     expect(outline).toEqual([`/etc/kubernetes/${during}`, "kubeadmInit", "/etc/kubernetes/admin.conf", "kubeVipReady"]);
+  });
+
+  test("it raises its address on the interface of that address's subnet", () => {
+    const interfaceWith = (addresses, fields = {}) => {
+      const [target] = targetsOf(spec("v1.34.3", fields));
+      const names = Object.entries(addresses).map(([entry, name]) => [entry.split("/")[0], name]);
+      target.facts.host = { addresses: Object.keys(addresses), interfaces: Object.fromEntries(names) };
+      const { env } = podOf(kubeVipBeforeInit(target)[0].kind.value).containers[0];
+      return env.find(({ name }) => name === "vip_interface")?.value;
+    };
+    const two = { "127.0.0.1/8": "lo", "198.51.100.4/24": "eth0", "192.0.2.1/24": "eth1" };
+    expect(interfaceWith(two)).toBe("eth1");
+    expect(interfaceWith({ "192.0.2.9/32": "eth0", ...two })).toBe("eth1");
+    expect(interfaceWith(two, { interface: "bond0" })).toBe("bond0");
   });
 
   test.each([

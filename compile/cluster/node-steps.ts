@@ -5,11 +5,13 @@ import { hasFeature } from "../../shared/agent-features.ts";
 import { type NetworkLeftovers, NetworkLeftoversSchema } from "../../shared/gen/kkctl/v1/common_pb.ts";
 import type { Step } from "../../shared/gen/kkctl/v1/step_pb.ts";
 import { KUBELET_ENTRIES, KUBELET_FOLDER } from "../../shared/kubeadm.ts";
+import { formatCidr } from "../../shared/values/cidr.ts";
 import { formatVersion } from "../../shared/values/version.ts";
 import type { Leftovers } from "../core/addon.ts";
 import { distributionOf, type Plan } from "../core/plan.ts";
 import { step } from "../core/steps.ts";
 import type { Surveyed, Target } from "../core/target.ts";
+import { balancerOf } from "./endpoint.ts";
 
 /** The step in which the primary gives these nodes their labels, taints and pod subnets. */
 export function nodeSettingsStep(primary: Target, nodes: readonly PlanNode[]): Step {
@@ -72,13 +74,19 @@ export function kubeletLeftovers(plan: Plan): string[] {
   return [...KUBELET_ENTRIES.map((name) => `${dataDir}/${name}`), `${KUBELET_FOLDER}/pki`, KUBELET_FOLDER];
 }
 
-/** The links, chains and CNI networks of the plan's add-ons, for an agent that takes them from a reset's step. */
+/** What the plan's add-ons and its balancer leave in a node's network, for an agent that takes them from a reset's step. */
 export function networkLeftovers({ plan, facts }: Surveyed): NetworkLeftovers | undefined {
   if (!hasFeature(facts, "network-leftovers")) return undefined;
+  const { network, loadBalancer } = kubernetesOf(plan);
   const all = (kind: keyof Leftovers): string[] => plan.builtInAddons.flatMap(({ leftovers }) => leftovers[kind] ?? []);
   return create(NetworkLeftoversSchema, {
     links: all("links"),
     chainPrefixes: all("chainPrefixes"),
+    commentPrefixes: all("commentPrefixes"),
     cniNetworks: all("cniNetworks"),
+    podRanges: network.podCIDR.map(formatCidr),
+    routeProtocols: all("routeProtocols"),
+    setPrefixes: all("setPrefixes"),
+    floatingAddress: balancerOf(plan) === "kube-vip" ? loadBalancer.address : undefined,
   });
 }

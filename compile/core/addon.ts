@@ -64,9 +64,16 @@ export interface BuiltInAddon {
 export interface Leftovers {
   /** Files and folders that would mislead the next cluster there. */
   readonly paths?: readonly string[];
+  /** A `?` stands for one hexadecimal digit. */
   readonly links?: readonly string[];
   /** How the names of its iptables chains begin. */
   readonly chainPrefixes?: readonly string[];
+  /** How the comments of its rules in the built-in chains begin. */
+  readonly commentPrefixes?: readonly string[];
+  /** The protocols of the routes that it makes into the pod range. */
+  readonly routeProtocols?: readonly string[];
+  /** How the names of its IP sets begin. */
+  readonly setPrefixes?: readonly string[];
   /** The `name` in its CNI configuration. */
   readonly cniNetworks?: readonly string[];
 }
@@ -85,6 +92,8 @@ export interface NetworkPlugin extends BuiltInAddon {
   readonly interfaces: readonly string[];
   /** The UDP port that carries pods' traffic between nodes, where the plan leaves no doubt that one does. */
   tunnelPort(kubernetes: KubernetesSpec): number | undefined;
+  /** What must pass between nodes for their pods to talk, in words, such as `UDP port 8472`. */
+  carrier(kubernetes: KubernetesSpec): string;
   /** Whether pods get their addresses from their node's own subnet. Otherwise it has pools of its own. */
   takesNodeSubnets(kubernetes: KubernetesSpec): boolean;
   /** Refuses changes to the plugin's settings that a running cluster cannot follow. */

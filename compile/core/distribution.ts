@@ -47,6 +47,8 @@ export interface Distribution {
   images(spec: Spec, resolved?: ResolvedImages): WantedImage[];
   /** The image to give the runtime for pods' sandboxes, unless the distribution sees to that itself. */
   sandboxImage?(target: Target): string;
+  /** An image that every node has and whose program only waits, for the network check's pods. */
+  idleImage(target: Target): string;
 
   // How it judges a node
 

@@ -26,6 +26,8 @@ export interface Resolved {
   readonly containerd?: Version;
   /** The IP address that other nodes use, by node name. */
   readonly addresses: ReadonlyMap<string, string>;
+  /** All the addresses of each node that answers, with their prefix lengths. */
+  readonly hostAddresses?: ReadonlyMap<string, readonly string[]>;
   readonly podSubnets: ReadonlyMap<string, readonly string[]>;
   /** Nodes that are leaving the plan, but that the others must reach until they are drained. */
   readonly departing?: readonly PlanNode[];

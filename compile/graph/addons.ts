@@ -22,13 +22,19 @@ export function changesOfNewCluster({ network, others }: AddonSteps): Change[] {
   });
 }
 
+/** Whether the run installs the network plugin, or changes it. */
+export function changesNetwork({ network, changes }: AddonWork): boolean {
+  return changes.some(({ step }) => step === network[0]?.id);
+}
+
 /** Adds the task that installs the network plugin, and relaxes the earlier waits that cannot pass without it. */
-export function addNetwork(graph: GraphBuilder, { network, changes, hadNetwork }: AddonWork, primary: Target): void {
+export function addNetwork(graph: GraphBuilder, addons: AddonWork, primary: Target): void {
+  const { network, changes, hadNetwork } = addons;
   const view = primary.facts.kubernetes?.api;
   const ready = new Set(view?.nodes.filter((node) => node.ready).map(({ name }) => name));
   const mayLackNetwork = (node: string): boolean => (view && !view.failure ? !ready.has(node) : !hadNetwork);
   // A node that is waiting for this change cannot be Ready before it. One that is Ready now must stay so.
-  if (changes.some(({ step }) => step === network[0]?.id)) {
+  if (changesNetwork(addons)) {
     for (const { kind } of graph.tasks.flatMap(({ steps }) => steps)) {
       if (kind.case === "nodeReady" && mayLackNetwork(kind.value.node)) kind.value.registeredOnly = true;
     }

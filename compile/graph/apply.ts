@@ -6,10 +6,11 @@ import { isEtcdMember } from "../cluster/etcd.ts";
 import { nodeSettingsStep, verificationSteps } from "../cluster/node-steps.ts";
 import { distributionOf } from "../core/plan.ts";
 import { holdsQuorum, type Surveyed, type Target } from "../core/target.ts";
-import { type AddonWork, addAddons, addNetwork } from "./addons.ts";
+import { type AddonWork, addAddons, addNetwork, changesNetwork } from "./addons.ts";
 import { GraphBuilder } from "./builder.ts";
 import { addCleaning, addDraining, addForgetting, addRetiring, withoutDeparting } from "./departure.ts";
 import { addEtcdMembers, addJoins } from "./join.ts";
+import { addNetworkCheck } from "./network-check.ts";
 import { addChecks, addRecords, addRollout, addUnfinished } from "./rollout.ts";
 import { addUpgrade } from "./upgrade.ts";
 import { changedSteps, type NodeWork, type Situation, situationOf } from "./work.ts";
@@ -84,7 +85,13 @@ export function applyTasks({
     );
   }
   addCleaning(graph, leaving, purge);
-  addVerification(graph, works);
+  // A node that failed within the budget is reported as behind, and not checked again.
+  const budgeted = new Map(graph.tasks.filter(({ critical }) => !critical).map(({ node, id }) => [node, [id]]));
+  if (primary && !nodesOnly) {
+    const changesPlugin = addons !== undefined && changesNetwork(addons);
+    addNetworkCheck(graph, { works, primary, changesPlugin, budgeted });
+  }
+  addVerification(graph, works, budgeted);
   addChecks(graph, [...nodes("unrecorded"), ...nodes("current")], revision);
   if (primary && addons && !nodesOnly) addAddons(graph, addons, primary);
   return graph.tasks;
@@ -109,9 +116,11 @@ function replacesEtcd(work: NodeWork): boolean {
   return etcd !== undefined && isEtcdMember(work.target) && changedSteps(work).some(etcd.isUpgradedBy);
 }
 
-function addVerification(graph: GraphBuilder, works: readonly NodeWork[]): void {
-  // A node that failed within the budget is reported as behind, and not checked again.
-  const budgeted = new Map(graph.tasks.filter(({ critical }) => !critical).map(({ node, id }) => [node, [id]]));
+function addVerification(
+  graph: GraphBuilder,
+  works: readonly NodeWork[],
+  budgeted: ReadonlyMap<string, string[]>,
+): void {
   graph.nextWave();
   for (const { target } of works) {
     if (!inCluster(target.plan, target.node)) continue;

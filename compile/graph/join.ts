@@ -6,7 +6,7 @@ import { distributionOf } from "../core/plan.ts";
 import { hasJoined, type Target } from "../core/target.ts";
 import type { GraphBuilder } from "./builder.ts";
 import { closingSteps, hookSteps, openingSteps } from "./guarded.ts";
-import { blobsFor, membershipOf, type NodeWork } from "./work.ts";
+import { blobsFor, changedSteps, membershipOf, type NodeWork } from "./work.ts";
 
 /**
  * Adds the tasks that bring new nodes into the cluster. They carry no workloads, so they are prepared all at once. A
@@ -65,6 +65,15 @@ export function addEtcdMembers(graph: GraphBuilder, works: readonly NodeWork[], 
       ? !isEtcdMember(target)
       : needsEtcdCertificates(target) && !hasJoined(target),
   );
+  // Members must let each other in before the rest of their changes has its turn.
+  graph.nextWave();
+  for (const work of pending.length > 0 ? works : []) {
+    graph.add(
+      work.target.node,
+      "firewall",
+      changedSteps(work).filter(({ kind }) => kind.case === "firewall"),
+    );
+  }
   const isSeed = ({ target }: NodeWork): boolean => target.node === seed.node;
   for (const work of [...pending.filter(isSeed), ...pending.filter((other) => !isSeed(other))]) {
     const { target } = work;

@@ -82,6 +82,7 @@ export async function resolve(
   const podSubnets = allocatePodSubnets(plan, new Map([...remembered, ...(context.stored?.podSubnets ?? [])]));
   const resolved = {
     addresses: new Map(addresses),
+    hostAddresses: new Map([...facts].map(([name, { host }]) => [name, host?.addresses ?? []])),
     podSubnets,
     departing,
     etcdSeed: nodes.etcdSeed?.node,

@@ -52,6 +52,7 @@ export async function diffPlan(
   const problems = [...verdict.problems, ...((await isHeld()) ? [runInProgress(run)] : [])];
   if (!fleet) return { nodes: [], problems, summary: [], pulls: [] };
   if (assessment && run === "") problems.push(...(await failingChecks(assessment.works, context)));
+  problems.push(...failedNetworkChecks(fleet));
 
   const fresh = fleet.agentless.map(({ node }) => node.name);
   const changes = [actionChange("agent", "install the agent, and then all that the plan has for the node")];
@@ -78,6 +79,14 @@ function startsRegistry({ plan, agentless, excluded }: Fleet, { works }: Assessm
   if (!work) return agentless.some((host) => host.node.name === node.name);
   const own = new Set(ownRegistrySteps(work.target).map(({ id }) => id));
   return changedSteps(work).some(({ id }) => own.has(id));
+}
+
+/** `diff` starts no pods, so it can only say what the last check found. */
+function failedNetworkChecks({ found }: Fleet): Problem[] {
+  return found.flatMap(({ node, facts }) => {
+    const failure = facts.kubernetes?.networkFailure;
+    return failure ? [{ ...failure, nodes: [node.name], warning: true }] : [];
+  });
 }
 
 function runInProgress(run: string): Problem {

@@ -65,6 +65,7 @@ export function summaryOf(fleet: Fleet, assessment: Assessment, tasks: readonly 
     cluster: () => clusterChanges.some(({ step }) => !addonSteps.has(step)) && "Update the cluster's own settings.",
     forget: (_, ofPhase) => `Take ${someOf(ofPhase.flatMap(forgottenBy))} out of the cluster.`,
     clean: (order) => `Undo what the plan set up on ${order}.`,
+    probe: (order) => `Check the pod network from ${order}.`,
     addons: () => "Update the add-ons.",
   };
   const inOrder = groupBy(tasks, ({ phase }) => phase).flatMap(

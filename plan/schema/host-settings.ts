@@ -96,6 +96,10 @@ export const hostSettings = {
   })
     .optional()
     .describe("`permissive` makes nodes that have SELinux so, now and at every boot."),
+  firewall: z
+    .enum(["open"])
+    .optional()
+    .describe("`open` lets the cluster's traffic through firewalld or ufw, on the nodes where one is active."),
   files: z.array(file).default([]),
   services: z.array(z.union([unit.transform((name) => service.parse({ name })), service])).default([]),
   hooks: z

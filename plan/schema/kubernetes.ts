@@ -111,6 +111,10 @@ const network = z.strictObject({
   cniVersion: parsed(parseVersion)
     .optional()
     .describe("A release of the reference CNI plugins. The default is those that the node has, else a recent release."),
+  check: z
+    .boolean()
+    .default(true)
+    .describe("Whether kkctl proves the pod network after a build, an upgrade or a change of the network."),
 });
 
 const loadBalancer = z.strictObject({
@@ -121,7 +125,7 @@ const loadBalancer = z.strictObject({
   address: parsed(parseIp).optional().describe("kube-vip's address, or an external balancer's that DNS lacks."),
   interface: matching(/^[\w.:@-]{1,15}$/, "a network interface", "Write one such as eth0.")
     .optional()
-    .describe("Where kube-vip raises its address. The default is the interface of the default route."),
+    .describe("Where kube-vip raises its address. The default is the interface on that address's subnet."),
   imageTag: parsed(parseTag).optional().describe("Of kube-vip."),
 });
 

@@ -137,6 +137,19 @@ test("Flannel gets the plan's range and backend", async () => {
   });
 });
 
+test("Flannel's tunnel uses the nodes' internal addresses where the plan has them, and not the default route's", async () => {
+  const { install } = await site(FLANNEL);
+  const flanneld = async (more) =>
+    (await install({ plugin: "flannel", version: "v0.21.3" }, more)).objects["kube-flannel-ds"].spec.template.spec
+      .containers[0];
+  const nodes = [{ name: "a", address: "192.0.2.1", internalAddress: "10.0.0.1", roles: ["control-plane"] }];
+  expect(await flanneld({ nodes })).toMatchObject({
+    args: ["--ip-masq", "--iface=$(NODE_IP)"],
+    env: [{ name: "OTHER" }, { name: "NODE_IP", valueFrom: { fieldRef: { fieldPath: "status.hostIP" } } }],
+  });
+  expect(await flanneld({})).toMatchObject({ args: ["--ip-masq"] });
+});
+
 test.each([
   ["v0.23.0", "v0.22.3"],
   ["v0.26.3", "v0.26.2"],

@@ -1,5 +1,3 @@
-import { Resolver } from "node:dns/promises";
-import { isIPv6 } from "node:net";
 import { KkError } from "../../../shared/errors.ts";
 import type { KubeVipReady } from "../../../shared/gen/kkctl/v1/addon_steps_pb.ts";
 import type { DnsCheck, NodeReady } from "../../../shared/gen/kkctl/v1/kubernetes_steps_pb.ts";
@@ -9,6 +7,7 @@ import { KubeApi } from "../../system/kubernetes/api.ts";
 import { isReady, NODES, type Node, type Pod, readyCondition, SYSTEM } from "../../system/kubernetes/objects.ts";
 import { journalOf, unitStatus } from "../../system/systemd.ts";
 import { waitUntil } from "../../system/wait.ts";
+import { askDns } from "../network-check/traffic.ts";
 import type { Action } from "../resource.ts";
 
 /** This is more than one start prints, as a kubelet that systemd has brought back has buried its error already. */
@@ -62,11 +61,8 @@ export const dnsCheck: Action<DnsCheck> = {
     const remedy =
       "See `kubectl -n kube-system get pods`: CoreDNS and this node's kube-proxy must be running. If they are, see that every node's firewall lets in all traffic from the other nodes' addresses.";
     return waitUntil({ ...context, what: `cluster DNS at ${server}`, remedy, seconds }, async () => {
-      // Each attempt has a new socket, or conntrack would keep sending the query where the first one was lost.
-      const resolver = new Resolver({ timeout: 700, tries: 1 });
-      resolver.setServers([server]);
-      const answers = await (isIPv6(address) ? resolver.resolve6(name) : resolver.resolve4(name));
-      return answers.includes(address) ? undefined : `${name} is ${answers.join(", ")}, not ${address}`;
+      await askDns({ server, name, answer: address });
+      return undefined;
     });
   },
 };

@@ -1,7 +1,10 @@
+import { isIPv6 } from "node:net";
 import type { NetworkLeftovers } from "../../../shared/gen/kkctl/v1/common_pb.ts";
+import { parseCidr } from "../../../shared/values/cidr.ts";
 import type { ReadHost, WriteContext } from "../../host/host.ts";
+import { interfacesIn } from "../../system/interfaces.ts";
 
-type Leftovers = Pick<NetworkLeftovers, "links" | "chainPrefixes" | "cniNetworks">;
+type Leftovers = Pick<NetworkLeftovers, "links" | "chainPrefixes" | "commentPrefixes" | "cniNetworks">;
 
 /**
  * What kube-proxy and the first release's plugins leave. That release's steps name nothing, and neither does the step
@@ -16,6 +19,7 @@ const ALWAYS: Leftovers = {
     ...["KUBE", "KKCTL", "FLANNEL", "CILIUM", "OVN"].flatMap((name) => [`${name}-`, `${name}_`]),
     "cali-",
   ],
+  commentPrefixes: [],
   // podman and nerdctl run the same plugins under other names.
   cniNetworks: ["kkctl", "cbr0", "k8s-pod-network", "cilium", "kube-ovn"],
 };
@@ -36,18 +40,19 @@ export async function clusterCniState(host: ReadHost, named?: Leftovers): Promis
   );
 }
 
-/** Makes input for `iptables-restore --noflush` that deletes only the cluster's chains and the jumps to them. */
+/** Makes input for `iptables-restore --noflush` that deletes only the cluster's chains, the jumps to them and its marked rules. */
 export function chainRemoval(saved: string, named?: Leftovers): string {
   return [...saved.matchAll(/^\*(\w+)\n([\s\S]*?)^COMMIT$/gm)]
     .map(([, table, body = ""]) => {
       const chains = clusterChains(body, named);
-      if (chains.size === 0) return "";
+      const isMarked = (rule: string): boolean =>
+        allOf("commentPrefixes", named).some((prefix) => rule.includes(`--comment "${prefix}`));
       const jumps = [...body.matchAll(/^-A ((\S+) .*-[jg] (\S+).*)$/gm)]
-        .filter(([, , from = "", to = ""]) => !chains.has(from) && chains.has(to))
+        .filter(([, rule = "", from = "", to = ""]) => !chains.has(from) && (chains.has(to) || isMarked(rule)))
         .map(([, rule]) => `-D ${rule}`);
       const names = [...chains];
       const lines = [...names.map((chain) => `:${chain} - [0:0]`), ...jumps, ...names.map((chain) => `-X ${chain}`)];
-      return `*${table}\n${lines.join("\n")}\nCOMMIT\n`;
+      return lines.length > 0 ? `*${table}\n${lines.join("\n")}\nCOMMIT\n` : "";
     })
     .join("");
 }
@@ -66,14 +71,44 @@ function clusterChains(table: string, named: Leftovers | undefined): Set<string>
   return new Set(all.filter((chain) => isOurs(chain) || ofPods.has(chain) || (alone && isShared(chain))));
 }
 
-/** Deletes the cluster's network links and firewall chains from the node. */
-export async function removeClusterNetwork({ host, signal }: WriteContext, named?: Leftovers): Promise<void> {
-  // Most of these do not exist on any one node.
-  for (const link of allOf("links", named)) await host.tryRun(["ip", "link", "delete", link], { signal });
+/** Deletes the cluster's network links, routes, firewall chains and IP sets from the node. */
+export async function removeClusterNetwork(context: WriteContext, named?: NetworkLeftovers): Promise<void> {
+  const { host, signal } = context;
+  if (named) await removeRouting(named, context);
+  // A link that has a peer may have gone with it.
+  for (const link of await linksOf(named, host)) await host.tryRun(["ip", "link", "delete", link], { signal });
   for (const family of ["ip", "ip6"]) await host.tryRun(["nft", "delete", "table", family, "kube-proxy"], { signal });
   for (const tool of TOOLS) {
     const input = chainRemoval((await host.tryRun([`${tool}-save`], { signal })).stdout, named);
     if (input !== "") await host.run([`${tool}-restore`, "-w", "--noflush"], { input, signal });
+  }
+  // Sets can go only after the rules that use them. A node that has no `ipset` keeps them, unused, until it reboots.
+  const prefixes = ["KUBE-", ...(named?.setPrefixes ?? [])].filter((prefix) => prefix !== "");
+  for (const set of (await host.tryRun(["ipset", "list", "-name"], { signal })).stdout.split("\n")) {
+    if (prefixes.some((prefix) => set.startsWith(prefix))) await host.tryRun(["ipset", "destroy", set], { signal });
+  }
+}
+
+async function linksOf(named: Leftovers | undefined, host: ReadHost): Promise<string[]> {
+  const fits = (name: string, pattern: string): boolean =>
+    name.length === pattern.length &&
+    [...name].every((letter, at) => letter === pattern[at] || (pattern[at] === "?" && /[0-9a-f]/.test(letter)));
+  return (await host.list("/sys/class/net")).filter((name) => allOf("links", named).some((link) => fits(name, link)));
+}
+
+async function removeRouting(named: NetworkLeftovers, context: WriteContext): Promise<void> {
+  const { host, signal } = context;
+  const { podRanges, routeProtocols, floatingAddress } = named;
+  for (const range of podRanges) {
+    const flush = ["ip", `-${parseCidr(range).family}`, "route", "flush", "root", range, "proto"];
+    // `ip` fails where the node has no routing table for the family.
+    for (const protocol of routeProtocols) await host.tryRun([...flush, protocol], { signal });
+  }
+  if (floatingAddress === "") return;
+  const alone = `${floatingAddress}/${isIPv6(floatingAddress) ? 128 : 32}`;
+  for (const { name, addresses } of await interfacesIn(context)) {
+    if (addresses.includes(floatingAddress))
+      await host.tryRun(["ip", "address", "delete", alone, "dev", name], { signal });
   }
 }
 

@@ -4,6 +4,7 @@ import type { NetworkLeftovers } from "../../../shared/gen/kkctl/v1/common_pb.ts
 import { KUBELET_ENTRIES, KUBELET_FOLDER } from "../../../shared/kubeadm.ts";
 import type { ReadHost } from "../../host/host.ts";
 import { parseMountPoints } from "../../host/mounts.ts";
+import { NETWORK_RECORD_FILE } from "../network-check/record.ts";
 import type { ActContext } from "../resource.ts";
 import { CNI_STATE, clusterCniState, removeClusterNetwork } from "./network-cleanup.ts";
 
@@ -45,6 +46,7 @@ export async function clearNode(teardown: Teardown, context: ActContext): Promis
 export async function resetNode(teardown: Teardown | undefined, records: string, context: ActContext): Promise<void> {
   if (teardown) await clearNode(teardown, context);
   await removeClusterNetwork(context, teardown?.network);
+  await context.host.remove(NETWORK_RECORD_FILE);
   // The records go last, so that a reset that was cut short is taken up again.
   await context.host.removeTree(records);
 }

@@ -62,11 +62,24 @@ export function runningContainers(namespace: string, options: CriOptions): Promi
 }
 
 /** Gives the arguments that the runtime started a container's process with. */
-export function containerArgv(containerId: string, options: CriOptions): Promise<string[] | undefined> {
+export async function containerArgv(containerId: string, options: CriOptions): Promise<string[] | undefined> {
+  return (await containerInfo(containerId, options)).runtimeSpec?.process?.args;
+}
+
+/** Gives the id of a container's first process. */
+export async function containerPid(containerId: string, options: CriOptions): Promise<number | undefined> {
+  return (await containerInfo(containerId, options)).pid;
+}
+
+interface ContainerInfo {
+  readonly pid?: number;
+  readonly runtimeSpec?: { process?: { args?: string[] } };
+}
+
+function containerInfo(containerId: string, options: CriOptions): Promise<ContainerInfo> {
   const call = { signal: options.signal, timeoutMs: QUERY_TIMEOUT_MS };
   return withCri(options, async ({ runtime }) => {
     const { info } = await runtime.containerStatus({ containerId, verbose: true }, call);
-    return (JSON.parse(info.info ?? "{}") as { runtimeSpec?: { process?: { args?: string[] } } }).runtimeSpec?.process
-      ?.args;
+    return JSON.parse(info.info ?? "{}") as ContainerInfo;
   });
 }

@@ -55,6 +55,9 @@ export interface PluginChart {
 /** The interfaces that the reference bridge plugin makes. */
 export const BRIDGE_INTERFACES = ["cni0", "veth????????"];
 
+/** What passes between nodes where there is no tunnel. */
+export const ROUTED = "packets with the pods' own addresses";
+
 export function rangeOf(ranges: readonly Cidr[], family: 4 | 6): Cidr | undefined {
   return ranges.find((range) => range.family === family);
 }

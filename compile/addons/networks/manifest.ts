@@ -19,15 +19,18 @@ export interface PluginManifest {
   readonly allowsDualStack: boolean;
   /** Whether all traffic between nodes' pods goes through the plugin's UDP tunnel. */
   usesTunnel(network: Network): boolean;
+  /** What passes between nodes where that is not so. */
+  carrier(network: Network): string;
   url(tag: string, network: Network): string;
   /** The images that the manifest names, if they are known without fetching it. */
   images(tag: string, network: Network): string[] | undefined;
-  configure(objects: PublishedObjects, tag: string, network: Network): void;
+  configure(objects: PublishedObjects, tag: string, network: Network, hasInternalAddresses: boolean): void;
 }
 
 export interface Container {
   name: string;
   image: string;
+  args?: string[];
   env?: { name: string; value?: string; valueFrom?: object }[];
   livenessProbe?: { exec?: { command: string[] } };
   readinessProbe?: { exec?: { command: string[] } };

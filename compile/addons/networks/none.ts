@@ -1,4 +1,5 @@
 import type { NetworkPlugin } from "../../core/addon.ts";
+import { ROUTED } from "./chart.ts";
 import { takesNoAddonSettings } from "./checks.ts";
 
 /** `plugin: none`, for an operator who installs a plugin. Plugins that are no add-on start from this one. */
@@ -11,6 +12,7 @@ export const noNetwork: NetworkPlugin = {
   checks: [takesNoAddonSettings],
   planned: () => [],
   tunnelPort: () => undefined,
+  carrier: () => ROUTED,
   takesNodeSubnets: () => false,
   changeRefusals: () => [],
 };

@@ -25,6 +25,12 @@ export function publishedPlugin(
   chart: PluginChart,
   onNodes: Pick<NetworkPlugin, "cniType" | "interfaces" | "leftovers">,
 ): PublishedPlugin {
+  const tunnelPort = (kubernetes: KubernetesSpec): number | undefined => {
+    const { network } = kubernetes;
+    const isMoved = chart.tunnel.settings.some((path) => valueAtDotted(network.values, path) !== undefined);
+    const usesTunnel = isFromManifest(kubernetes) ? chart.manifest?.usesTunnel(network) : !isMoved;
+    return usesTunnel ? chart.tunnel.port : undefined;
+  };
   return {
     ...onNodes,
     chart,
@@ -35,11 +41,12 @@ export function publishedPlugin(
     planned: (spec) =>
       isFromManifest(spec.kubernetes) ? networkManifest(spec, chart.manifest) : networkChart(spec, chart),
     takesNodeSubnets: ({ network }) => chart.takesNodeSubnets?.(network.values) ?? false,
-    tunnelPort(kubernetes) {
-      const { network } = kubernetes;
-      const isMoved = chart.tunnel.settings.some((path) => valueAtDotted(network.values, path) !== undefined);
-      const usesTunnel = isFromManifest(kubernetes) ? chart.manifest?.usesTunnel(network) : !isMoved;
-      return usesTunnel ? chart.tunnel.port : undefined;
+    tunnelPort,
+    carrier(kubernetes) {
+      const usual = `UDP port ${chart.tunnel.port}`;
+      if (tunnelPort(kubernetes)) return usual;
+      const ofManifest = isFromManifest(kubernetes) ? chart.manifest?.carrier(kubernetes.network) : undefined;
+      return ofManifest ?? `${usual}, or what network.values puts in its place,`;
     },
     changeRefusals: (plan, before) => [
       ...fixedFieldRefusals(fixedFields(chart, plan, before), plan, before),
@@ -80,7 +87,8 @@ function pluginValues(
   return merged(values, kubernetes.network.values);
 }
 
-function networkManifest({ kubernetes }: Spec, manifest: PluginManifest | undefined): PlannedAddon[] {
+function networkManifest(spec: Spec, manifest: PluginManifest | undefined): PlannedAddon[] {
+  const { kubernetes } = spec;
   if (!kubernetes?.network.version || !manifest) return [];
   const { network } = kubernetes;
   const tag = formatVersion(parseVersion(kubernetes.network.version));
@@ -93,7 +101,7 @@ function networkManifest({ kubernetes }: Spec, manifest: PluginManifest | undefi
       manifests: [{ url: new URL(manifest.url(tag, network)) }],
       configured(text) {
         const objects = new PublishedObjects(text);
-        manifest.configure(objects, tag, network);
+        manifest.configure(objects, tag, network, hasInternalAddresses(spec));
         return objects.text;
       },
       wait: true,

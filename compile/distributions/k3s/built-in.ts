@@ -36,4 +36,5 @@ export const k3sFlannel: NetworkPlugin = {
     Object.keys({ ...k3s.serverConfig, ...k3s.agentConfig }).some((key) => key.startsWith("flannel-"))
       ? undefined
       : flannel.chart.tunnel.port,
+  carrier: () => `UDP port ${flannel.chart.tunnel.port}, or what k3s's flannel-backend puts in its place,`,
 };

@@ -1,9 +1,10 @@
 import { posix } from "node:path";
+import { kubernetesOf } from "../../../plan/model/cluster.ts";
 import { nameImage } from "../../../plan/model/image-names.ts";
 import { inCluster } from "../../../plan/model/nodes.ts";
 import type { Spec } from "../../../plan/schema/document.ts";
 import type { KubernetesSpec } from "../../../plan/schema/kubernetes.ts";
-import { type ImageRef, parseImageRef } from "../../../shared/registry/reference.ts";
+import { formatImageRef, type ImageRef, parseImageRef } from "../../../shared/registry/reference.ts";
 import type { Surveyed, WantedImage } from "../../core/target.ts";
 import { isK3s } from "./unit.ts";
 
@@ -31,6 +32,13 @@ export function pullsPause(kubernetes: KubernetesSpec): boolean {
 export function pauseImage({ k3s, pause }: KubernetesSpec): ImageRef {
   const listed = k3s.images.find(isPause) ?? parseImageRef(PAUSE);
   return pause.imageTag ? { ...listed, tag: pause.imageTag, digest: undefined } : listed;
+}
+
+/** The sandbox image under the name that nodes have it by. */
+export function pauseOnNodes({ plan }: Surveyed): string {
+  const kubernetes = kubernetesOf(plan);
+  const source = pauseImage(kubernetes);
+  return formatImageRef(pullsPause(kubernetes) ? nameImage(source, plan.spec.images) : source);
 }
 
 export function k3sImages(spec: Spec): WantedImage[] {

@@ -25,7 +25,7 @@ import { addressOf, archOfNode, blobOf, type Surveyed, type Target } from "../..
 import { k3sContainerd, k3sFlannel } from "./built-in.ts";
 import { k3sChecks } from "./checks.ts";
 import { entryConfig, KUBELET_CONFIG, kubeletConfig, nodeConfig } from "./config.ts";
-import { k3sImages, usesArchive } from "./images.ts";
+import { k3sImages, pauseOnNodes, usesArchive } from "./images.ts";
 import { backupJob, renewalJob } from "./maintenance.ts";
 import { k3sEtcdSkew, k3sRefusals } from "./refusals.ts";
 import { k3sRegistrySteps } from "./registries.ts";
@@ -47,6 +47,7 @@ export const k3s: Distribution = {
   units: (node) => [unitOf(node)],
   etcdDataFolder: () => undefined,
   images: k3sImages,
+  idleImage: pauseOnNodes,
 
   runsOn: ({ kubernetes }) => kubernetes?.k3s ?? false,
   isMember: ({ kubernetes }) => kubernetes?.managed ?? false,

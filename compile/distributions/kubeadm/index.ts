@@ -47,6 +47,7 @@ export const kubeadm: Distribution = {
   etcdDataFolder: ({ etcd }) => etcd.dataDir,
   images: (spec, resolved) => [...kubeadmImages(spec, resolved), ...kubeVipImages(spec)],
   sandboxImage: ({ plan, resolved }) => kubeadmImageSettings(plan, resolved).pause,
+  idleImage: ({ plan, resolved }) => kubeadmImageSettings(plan, resolved).pause,
 
   runsOn: ({ kubernetes }) => !kubernetes?.k3s,
   isMember: ({ kubernetes }) => kubernetes?.managed ?? false,

@@ -6,6 +6,7 @@ import type { Spec } from "../../../plan/schema/document.ts";
 import type { Step } from "../../../shared/gen/kkctl/v1/step_pb.ts";
 import { ADMIN_KUBECONFIG } from "../../../shared/kubeadm.ts";
 import { formatImageRef, type ImageRef } from "../../../shared/registry/reference.ts";
+import { containsAddress, networkOf } from "../../../shared/values/cidr.ts";
 import { formatHostPort } from "../../../shared/values/host.ts";
 import { atLeast } from "../../../shared/values/version.ts";
 import { apiServerPort, balancerOf } from "../../cluster/endpoint.ts";
@@ -82,8 +83,16 @@ function manifestStep(target: Target, kubeconfig: string): Step {
   });
 }
 
-function environmentOf({ plan, node }: Target): Record<string, string> {
-  const { address = "", interface: device } = kubernetesOf(plan).loadBalancer;
+/** kube-vip would take the default route's interface, and announce a move where the address's neighbours cannot hear it. */
+function interfaceBeside(address: string, { facts: { host } }: Target): string | undefined {
+  const neighbours = (host?.addresses ?? []).filter((entry) => containsAddress(networkOf(entry), address));
+  const own = neighbours.map((entry) => entry.replace(/\/\d+$/, "")).find((other) => other !== address);
+  return own && host?.interfaces[own];
+}
+
+function environmentOf(target: Target): Record<string, string> {
+  const { plan, node } = target;
+  const { address = "", interface: device = interfaceBeside(address, target) } = kubernetesOf(plan).loadBalancer;
   const maskVariable = /^v?0\.[0-8]\./.test(sourceOf(plan.spec).tag ?? "") ? "vip_cidr" : "vip_subnet";
   return {
     address,

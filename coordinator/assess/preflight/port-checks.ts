@@ -10,7 +10,7 @@ import { someOf } from "../../../shared/words.ts";
 import type { AgentClient } from "../../agents/pool.ts";
 import type { OperationContext } from "../context.ts";
 import type { Cluster, ClusterNode } from "./check.ts";
-import { firewallCommands } from "./firewall.ts";
+import { firewallCommands, willOpenFirewall } from "./firewall.ts";
 import { boundPorts, type Connection, routesToProve, trustRoutes, tunnelRoutes } from "./required-ports.ts";
 
 const CALLS_AT_ONCE = 128;
@@ -95,7 +95,8 @@ async function tryPorts(
   // A port that is taken, or that no agent opened, would tell nothing about the way to it.
   const answered = tunnels.filter(({ to }) => answering.has(to));
   const routes = [...routesToProve(cluster), ...trust.routes, ...trust.controls, ...answered].filter(
-    ({ from, to, port }) => !silent.has(from) && !silent.has(to) && taken.get(to)?.[port] === undefined,
+    ({ from, to, port }) =>
+      !silent.has(from) && !silent.has(to) && !willOpenFirewall(to) && taken.get(to)?.[port] === undefined,
   );
   await Promise.all(groupBy(routes, ({ from }) => from.name).map(dial));
   // A run that began meanwhile, on another replica, may have opened the ports for itself.

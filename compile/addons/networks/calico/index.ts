@@ -87,8 +87,13 @@ export const calico = publishedPlugin(chart, {
   interfaces: ["cali*", "*.cali", "*.calico", "tunl0"],
   leftovers: {
     paths: ["/etc/cni/net.d/10-calico.conflist", "/etc/cni/net.d/calico-kubeconfig", "/var/lib/calico"],
-    links: ["vxlan.calico", "vxlan-v6.calico"],
+    // Its CNI plugin needs the API server to take a pod's link away, and at a reset that may be gone already.
+    links: ["vxlan.calico", "vxlan-v6.calico", "cali???????????"],
+    commentPrefixes: ["cali:"],
     chainPrefixes: ["cali-"],
+    // Felix's own, and BGP's.
+    routeProtocols: ["80", "bird"],
+    setPrefixes: ["cali4", "cali6"],
     cniNetworks: ["k8s-pod-network"],
   },
 });

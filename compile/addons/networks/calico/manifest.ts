@@ -1,7 +1,7 @@
 import { z } from "zod";
 import { formatCidr } from "../../../../shared/values/cidr.ts";
 import { atLeast, parseVersion } from "../../../../shared/values/version.ts";
-import { rangeOf } from "../chart.ts";
+import { ROUTED, rangeOf } from "../chart.ts";
 import { lacks, type Network, type PluginManifest } from "../manifest.ts";
 
 const NODE_ADDRESS = "kubernetes-internal-ip";
@@ -18,6 +18,15 @@ const values = z.strictObject({
   typhaReplicas: z.int().min(0).default(0),
 });
 
+/** Without VXLAN, nodes learn each other's routes by BGP. */
+const CARRIERS = {
+  IPIP: "TCP port 179 and IP protocol 4",
+  IPIPCrossSubnet: `TCP port 179, IP protocol 4 and ${ROUTED}`,
+  VXLAN: "UDP port 4789",
+  VXLANCrossSubnet: `UDP port 4789 and ${ROUTED}`,
+  None: `TCP port 179 and ${ROUTED}`,
+};
+
 const hasTypha = (network: Network): boolean => Boolean(network.values.typhaReplicas);
 
 export const calicoManifest: PluginManifest = {
@@ -29,6 +38,7 @@ export const calicoManifest: PluginManifest = {
   fixedValues: ["encapsulation", "natOutgoing", "natOutgoingV6"],
   allowsDualStack: true,
   usesTunnel: (network) => values.parse(network.values).encapsulation === "VXLAN",
+  carrier: (network) => CARRIERS[values.parse(network.values).encapsulation],
 
   url: (tag, network) =>
     `https://raw.githubusercontent.com/projectcalico/calico/${tag}/manifests/calico${hasTypha(network) ? "-typha" : ""}.yaml`,

@@ -46,6 +46,8 @@ export const flannel = publishedPlugin(chart, {
     paths: ["/etc/cni/net.d/10-flannel.conflist", "/run/flannel"],
     links: ["cni0", "flannel.1", "flannel-v6.1", "flannel-wg", "flannel-wg-v6"],
     chainPrefixes: ["FLANNEL-"],
+    // The routes of host-gw and of direct routing do not go with a link of Flannel's.
+    routeProtocols: ["boot"],
     cniNetworks: ["cbr0"],
   },
 });

@@ -1,6 +1,7 @@
 import { z } from "zod";
 import { formatCidr } from "../../../../shared/values/cidr.ts";
 import { compareVersions, parseVersion } from "../../../../shared/values/version.ts";
+import { ROUTED } from "../chart.ts";
 import type { Container, PluginManifest } from "../manifest.ts";
 
 export const FLANNEL_BACKENDS = ["vxlan", "host-gw", "wireguard"] as const;
@@ -25,13 +26,23 @@ export const flannelManifest: PluginManifest = {
     const { backend, directRouting } = values.parse(network.values);
     return backend === "vxlan" && !directRouting;
   },
+  carrier: (network) =>
+    ({ vxlan: `UDP port 8472 and ${ROUTED}`, "host-gw": ROUTED, wireguard: "UDP port 51820" })[
+      values.parse(network.values).backend
+    ],
   url: (tag) => `https://raw.githubusercontent.com/flannel-io/flannel/${tag}/Documentation/kube-flannel.yml`,
   images: (tag) => IMAGES[tag],
 
-  configure(objects, tag, network) {
+  configure(objects, tag, network, hasInternalAddresses) {
     const { backend, directRouting } = values.parse(network.values);
     for (const container of objects.containers("kube-flannel-ds")) retagStaleImage(container, tag);
-    objects.container("kube-flannel-ds", "kube-flannel", tag);
+    const flanneld = objects.container("kube-flannel-ds", "kube-flannel", tag);
+    // Flannel would take the default route's interface.
+    if (hasInternalAddresses) {
+      const address = { name: "NODE_IP", valueFrom: { fieldRef: { fieldPath: "status.hostIP" } } };
+      flanneld.env = [...(flanneld.env ?? []), address];
+      flanneld.args = [...(flanneld.args ?? []), "--iface=$(NODE_IP)"];
+    }
     objects.editData("kube-flannel-cfg", "net-conf.json", () =>
       JSON.stringify({
         Network: network.podCIDR.map(formatCidr)[0],

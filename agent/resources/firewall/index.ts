@@ -1,0 +1,88 @@
+import { problem } from "../../../shared/errors.ts";
+import type { Firewall } from "../../../shared/gen/kkctl/v1/network_steps_pb.ts";
+import { someOf } from "../../../shared/words.ts";
+import type { ObserveContext, Resource } from "../resource.ts";
+import { changeRules, describeRule, listRules, type Rule } from "./tools.ts";
+
+/** The part of the node's firewall that concerns the cluster. Rules that kkctl did not add are never taken away. */
+interface State {
+  /** The rules that kkctl has added, and that are still there. */
+  readonly added: Rule[];
+  readonly missing: Rule[];
+  /** Those of `added` that the plan no longer calls for. */
+  readonly stale: Rule[];
+  /** Sources that the administrator has put in another zone of firewalld, each with that zone. */
+  readonly zoned: string[];
+}
+
+/** The resource for the rules that let a cluster through firewalld or ufw. */
+export const firewallRules: Resource<Firewall, State> = {
+  async observe(spec, context) {
+    const { present, wanted } = await listRules(spec, remembered(context), context);
+    const added = among(remembered(context), present);
+    const absent = outside(wanted ?? [], present);
+    // A source can be in only one zone.
+    const zones = new Map(
+      present.flatMap((rule) =>
+        rule.tool === "firewalld" && rule.kind === "source" && rule.zone !== "trusted" ? [[rule.value, rule.zone]] : [],
+      ),
+    );
+    const zoned = absent.filter((rule) => rule.tool === "firewalld").filter(({ value }) => zones.has(value));
+    return {
+      added,
+      missing: outside(absent, zoned),
+      // A firewall that is stopped keeps its rules, for when it starts again.
+      stale: wanted ? outside(added, wanted) : [],
+      zoned: [...new Set(zoned.map(({ value }) => `${value} in the zone ${zones.get(value)}`))],
+    };
+  },
+
+  compare(_, { missing, stale }) {
+    if (missing.length + stale.length === 0) return undefined;
+    const lines = [
+      ...stale.map((rule) => `-${describeRule(rule)}\n`),
+      ...missing.map((rule) => `+${describeRule(rule)}\n`),
+    ];
+    return { summary: `add ${missing.length} and remove ${stale.length} rules of the firewall`, diff: lines.join("") };
+  },
+
+  problems({ zoned }) {
+    if (zoned.length === 0) return [];
+    const message = `firewalld has ${someOf(zoned)}, where kkctl leaves it`;
+    const remedy = "See that the zone lets the cluster's traffic in, or take the source out of it.";
+    return [problem({ code: "firewall-active", message, remedy, warning: true })];
+  },
+
+  async apply(_, { added, missing, stale }, context) {
+    // The rules are claimed first, so that a crash leaves none that kkctl would take for the administrator's.
+    const claimed = [...outside(remembered(context), missing), ...missing];
+    context.remember(claimed);
+    await changeRules(missing, "add", context);
+    await changeRules(among(stale, added), "remove", context);
+    context.remember(outside(claimed, stale));
+  },
+
+  async revert(spec, { added, missing }, context) {
+    const { present } = await listRules(spec, [...added, ...missing], context);
+    await changeRules(outside(added, present), "add", context);
+    await changeRules(among(missing, present), "remove", context);
+  },
+
+  async unmanage(spec, _, context) {
+    const { present } = await listRules(spec, remembered(context), context);
+    await changeRules(among(remembered(context), present), "remove", context);
+  },
+};
+
+function remembered({ owned }: ObserveContext<Firewall, State>): Rule[] {
+  return (owned?.memo as Rule[] | undefined) ?? [];
+}
+
+function among(rules: readonly Rule[], others: readonly Rule[]): Rule[] {
+  return outside(rules, outside(rules, others));
+}
+
+function outside(rules: readonly Rule[], others: readonly Rule[]): Rule[] {
+  const excluded = new Set(others.map(describeRule));
+  return rules.filter((rule) => !excluded.has(describeRule(rule)));
+}
