@@ -1,5 +1,6 @@
 import { readdirSync, readFileSync } from "node:fs";
 import { defineConfig } from "vitest/config";
+import { CONTAINERD_ARCHIVE, upstreamPath } from "./test/upstream/location.ts";
 
 const MINUTE = 60_000;
 const FOLDERS = ["shared", "plan", "compile", "kubekey", "supply", "client", "coordinator", "agent", "cli", "scripts"];
@@ -23,6 +24,13 @@ const suite = (name: string, order: number, timeout: number) => ({
     hookTimeout: 30 * MINUTE,
   },
 });
+
+/** The registry suites again, with containerd's default release in place of the lab's 2.x. */
+function registriesOnUpstream() {
+  const archive = upstreamPath(CONTAINERD_ARCHIVE);
+  const { test } = suite("registries", 6, 5 * MINUTE);
+  return archive ? [{ test: { ...test, name: "upstream-registries", env: { KKCTL_LAB_CONTAINERD: archive } } }] : [];
+}
 
 export default defineConfig({
   test: {
@@ -51,6 +59,8 @@ export default defineConfig({
       suite("upgrade", 4, 10 * MINUTE),
       suite("faults", 5, 5 * MINUTE),
       suite("extended", 6, 15 * MINUTE),
+      suite("upstream", 6, 15 * MINUTE),
+      ...registriesOnUpstream(),
       suite("vm", 7, 40 * MINUTE),
     ],
   },

@@ -6,7 +6,7 @@ import { CONFIG_FILE, CRI, CRI_IMAGES, CRI_RUNTIME, DROP_IN_FOLDER } from "../..
 import { valueAt, withSetting } from "../../shared/containerd/tables.ts";
 import { formatToml, parseToml } from "../../shared/containerd/toml.ts";
 import { newestVersion, pathIn } from "../../shared/containerd/versions.ts";
-import { parseVersion } from "../../shared/values/version.ts";
+import { atLeast, parseVersion } from "../../shared/values/version.ts";
 import { describeLab, startRegistry } from "../support/index.ts";
 import { containerdPid, criOf, LOGIN, useRuntimes } from "./fixture.ts";
 
@@ -182,12 +182,15 @@ describeLab("containerd 2.x, which migrates and merges its files", () => {
     await restart(v2);
   }
 
+  // containerd 2.3 does not start if a drop-in has a later version than the main file.
+  const mixesVersions = () => !atLeast(parseVersion(site.releases.v2), 2, 3);
   const snapshotsIn = async (snapshotter) =>
     (await v2.output(["ctr", "-n", "k8s.io", "snapshots", "--snapshotter", snapshotter, "ls"])).includes("Committed");
 
-  it("takes the plan beside a drop-in of a later version", async () => {
+  it("takes the plan beside a drop-in of the latest version that containerd allows", async () => {
     const own = `version = 2\n${IMPORTS}\n[plugins."${CRI}".containerd]\nsnapshotter = "overlayfs"\n`;
-    await startWith(own, `version = 3\n[plugins."${CRI_RUNTIME}"]\nenable_cdi = false\n`);
+    const [version, plugin] = mixesVersions() ? [3, CRI_RUNTIME] : [2, CRI];
+    await startWith(own, `version = ${version}\n[plugins."${plugin}"]\nenable_cdi = false\n`);
     await site.mustApply(withLogin({ offline: true }));
     await pull(v2);
     await expect(pullImage("docker.io/library/x:1", criOf(v2))).rejects.toThrow("no resolve hosts");
@@ -196,7 +199,9 @@ describeLab("containerd 2.x, which migrates and merges its files", () => {
 
   it("names a later drop-in that undoes the plan, and is restarted once that has gone", async () => {
     const before = await v2.readFile(CONFIG_FILE);
-    await v2.writeFile(DROP_IN, `version = 2\n[plugins."${CRI}".registry.headers]\nX-Site = ["a"]\n`);
+    // Only beside a file of another version does a mere header replace the whole table.
+    const setting = mixesVersions() ? 'headers = { X-Site = ["a"] }' : 'config_path = "/etc/elsewhere"';
+    await v2.writeFile(DROP_IN, `version = 2\n[plugins."${CRI}".registry]\n${setting}\n`);
     await restart(v2);
     await expect(pull(v2)).rejects.toThrow("could not pull");
     const named = [{ message: expect.stringContaining(DROP_IN), remedy: expect.stringContaining("remove the file") }];

@@ -6,6 +6,7 @@ import * as grpc from "@grpc/grpc-js";
 import { afterAll, beforeAll, expect } from "vitest";
 import { CONTAINERD_SOCKET } from "../../shared/containerd/names.ts";
 import { createLab, labPlan, runKkctl, runtimeVersions } from "../support/index.ts";
+import { servingVersion } from "../support/runtimes.ts";
 
 export const LOGIN = { username: "robot$ci", password: 'p"a\\s$s w0rd' };
 
@@ -17,8 +18,13 @@ export function useRuntimes(names = Object.keys(VARIANTS)) {
   beforeAll(async () => {
     site.lab = await createLab();
     for (const name of names) {
-      site.hosts.push(await site.lab.up(name, { variant: VARIANTS[name] }));
-      site.releases[name] = (await runtimeVersions(VARIANTS[name])).containerd.slice(1);
+      const host = await site.lab.up(name, { variant: VARIANTS[name] });
+      site.hosts.push(host);
+      const archive = name === "v2" && process.env.KKCTL_LAB_CONTAINERD;
+      const release = archive
+        ? await replaceContainerd(host, archive)
+        : (await runtimeVersions(VARIANTS[name])).containerd;
+      site.releases[name] = release.slice(1);
     }
   });
   afterAll(() => site.lab?.destroy());
@@ -50,6 +56,13 @@ export function useRuntimes(names = Object.keys(VARIANTS)) {
   }
 
   return site;
+}
+
+/** Puts a publisher's release in the place of Debian's programs, and gives its version. */
+async function replaceContainerd(host, archive) {
+  await host.copyIn(archive, "/root/containerd.tar.gz");
+  await host.exec("tar -xf /root/containerd.tar.gz -C /usr && systemctl restart containerd");
+  return servingVersion(host);
 }
 
 /** A host's CRI socket, as this process reaches it. */

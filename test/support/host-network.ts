@@ -23,3 +23,13 @@ export async function loseCarrier(lab: Lab, host: Host): Promise<void> {
   await lab.exec(["ip", "link", "set", `v${host.octet}`, "up"]);
   await eventually(hasAddress);
 }
+
+/** Gives a host in namespaces a second interface, eth1, on a network of its own with no default route. */
+export async function addInternalInterface(lab: Lab, host: Host): Promise<string> {
+  const address = `10.98.0.${host.octet}`;
+  await lab.exec(`ip link show br1 || ip link add br1 up type bridge
+    ip address replace 10.98.0.1/24 dev br1
+    ip link add w${host.octet} master br1 up type veth peer name eth1 netns ${lab.name}.${host.name}`);
+  await host.exec(`ip link set eth1 address 02:98:00:00:00:${host.octet} up && ip address add ${address}/24 dev eth1`);
+  return address;
+}
