@@ -49,7 +49,11 @@ describeLab("the verdict of diff", () => {
     const before = await state();
     for (const verdict of await Promise.all([1, 2, 3].map(() => attempt("diff")))) {
       expect(verdict).toMatchObject({ exitCode: 3, errors: [] });
-      expect(verdict.summary).toEqual([expect.stringMatching(/^Make a cluster .* on cp\.$/), "Join worker."]);
+      expect(verdict.summary).toEqual([
+        expect.stringMatching(/^Make a cluster .* on cp\.$/),
+        "Join worker.",
+        "Check the pod network from cp, worker.",
+      ]);
     }
     expect(await state()).toBe(before);
   });
