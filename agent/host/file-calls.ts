@@ -55,9 +55,15 @@ export class FileCalls {
   /** Makes a call of `node:fs`, or throws HungMount. The call must not come back here, as it holds the mount's turn. */
   async run<Result>(call: () => Promise<Result>, limitMs: number = ANSWER_MS): Promise<Result> {
     const mount = await mountOf(this.#path);
-    if (!mount || mount.path === "/" || IN_MEMORY.has(mount.type) || exemptDevices.has(mount.device)) return call();
+    if (!mayHang(mount)) return this.#unlessNewlyMounted(call(), limitMs);
     const inTurn = memoised(queues, mount.device, () => pLimit(1));
-    return inTurn(() => threads(() => this.#withDeadline(mount, call, limitMs)));
+    return inTurn(() =>
+      threads(async () => {
+        refuseWhileHung(mount);
+        const result = call();
+        return (await settlesWithin(result, limitMs)) ? result : this.#giveUp(mount, result);
+      }),
+    );
   }
 
   /** Opens a file, which the caller gives back to `close`. */
@@ -104,10 +110,14 @@ export class FileCalls {
     }
   }
 
-  async #withDeadline<Result>(mount: Mount, call: () => Promise<Result>, limitMs: number): Promise<Result> {
-    refuseWhileHung(mount);
-    const result = call();
+  /** The call may have met a mount that came after the table was read, so a slow one has it read again. */
+  async #unlessNewlyMounted<Result>(result: Promise<Result>, limitMs: number): Promise<Result> {
     if (await settlesWithin(result, limitMs)) return result;
+    const mount = await mountOf(this.#path);
+    return mayHang(mount) ? this.#giveUp(mount, result) : result;
+  }
+
+  #giveUp(mount: Mount, result: Promise<unknown>): never {
     const answered = Promise.allSettled([result]).then(() => {
       this.#overdue.delete(answered);
       hungMounts.delete(mount.device);
@@ -130,6 +140,10 @@ export async function exemptMountOf(path: string): Promise<void> {
 /** Whether a thread is in a call that may never return. `process.exit` would wait for that thread. */
 export function isWaitingForMount(): boolean {
   return hungMounts.size > 0 || threads.activeCount > 0;
+}
+
+function mayHang(mount: Mount | undefined): mount is Mount {
+  return mount !== undefined && mount.path !== "/" && !IN_MEMORY.has(mount.type) && !exemptDevices.has(mount.device);
 }
 
 function refuseWhileHung({ device }: Mount): void {

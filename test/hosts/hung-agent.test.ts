@@ -93,6 +93,15 @@ describeLab("an agent on a node where something hangs", () => {
       expect(failure.message).toContain("the file system at /mnt/linked does not answer");
     });
 
+    it("ends an inspection that meets it the moment after it was mounted", async () => {
+      await host.exec("mkdir /mnt/sudden");
+      // The mount comes among these reads, while the agent's copy of the mount table does not have it.
+      const steps = Array.from({ length: 100 }, (_, index) => fileStep(`/mnt/sudden/${index}`, "x"));
+      const firstProblem = async () => (await agent.client.inspect({ steps }, CALL)).problems[0] ?? firstProblem();
+      const [problem] = await Promise.all([firstProblem(), hang("/mnt/sudden")]);
+      expect(problem.message).toContain("the file system at /mnt/sudden does not answer");
+    });
+
     it("keeps the agent neither from undoing an unconfirmed task nor from stopping", async () => {
       await own([fileStep("/mnt/stop/a", "x")]);
       await hang("/mnt/stop");
