@@ -18,6 +18,8 @@ export const AGENT_FEATURES = [
   "network-leftovers",
   // It takes part in the check of the pod network.
   "network-check",
+  // It upgrades a node that kkctl adopted.
+  "adopted-upgrade",
 ] as const;
 
 export function hasFeature({ features }: Pick<Facts, "features">, feature: (typeof AGENT_FEATURES)[number]): boolean {

@@ -8,6 +8,8 @@ export const CA_CERTIFICATE = `${PKI}/ca.crt`;
 export const ADMIN_KUBECONFIG = `${KUBERNETES_FOLDER}/admin.conf`;
 export const KUBELET_KUBECONFIG = `${KUBERNETES_FOLDER}/kubelet.conf`;
 
+export const PROGRAM_FOLDER = "/usr/local/bin";
+
 export const KUBELET_FOLDER = "/var/lib/kubelet";
 /** What the kubelet makes in its data folder. */
 export const KUBELET_ENTRIES = [
@@ -31,6 +33,14 @@ export type Component = (typeof COMPONENTS)[number];
 
 /** The file that is written once this node has become a full member of an etcd that runs apart. */
 export const ETCD_JOINED = `${ETCD_FOLDER}/joined`;
+
+/** kubeadm's checks of whether it could migrate the Corefile in an upgrade. */
+export const COREFILE_CHECKS = ["CoreDNSUnsupportedPlugins", "CoreDNSMigration"];
+
+/** The flag that has kubeadm ignore these checks. It refuses `all` beside any other. */
+export function ignoreFlag(checks: readonly string[]): string {
+  return `--ignore-preflight-errors=${checks.find((check) => check.toLowerCase() === "all") ?? checks.join(",")}`;
+}
 
 export function manifestOf(component: Component): string {
   return `${MANIFESTS}/${component}.yaml`;

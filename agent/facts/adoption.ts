@@ -7,57 +7,37 @@ import {
   type FoundNode,
   FoundNodeSchema,
 } from "../../shared/gen/kkctl/v1/adoption_pb.ts";
-import {
-  ADMIN_KUBECONFIG,
-  COMPONENTS,
-  KUBELET_KUBECONFIG,
-  KUBELET_UNIT,
-  manifestOf,
-  PKI,
-} from "../../shared/kubeadm.ts";
+import type { DescribeNodeRequest } from "../../shared/gen/kkctl/v1/agent_pb.ts";
+import { ADMIN_KUBECONFIG, KUBELET_KUBECONFIG, PKI } from "../../shared/kubeadm.ts";
 import type { ReadContext, ReadHost } from "../host/host.ts";
 import { KubeApi, readKubeconfig } from "../system/kubernetes/api.ts";
 import { coversName } from "../system/kubernetes/certificates.ts";
-import { type Flags, parseFlags, parseYaml } from "../system/kubernetes/formats.ts";
-import { NODES, type Node, type Pod, SYSTEM } from "../system/kubernetes/objects.ts";
-import { unitProperties } from "../system/systemd.ts";
+import { parseYaml } from "../system/kubernetes/formats.ts";
+import { componentFlags, foundKubelet, manifestEdits } from "../system/kubernetes/found-node.ts";
+import { KUBE_PROXY, NODES, type Node, type Pod, SYSTEM } from "../system/kubernetes/objects.ts";
 
 const CNI_FOLDER = "/etc/cni/net.d";
-const KUBE_PROXY = "/apis/apps/v1/namespaces/kube-system/daemonsets/kube-proxy";
 const CONTROL_PLANE_LABELS = ["node-role.kubernetes.io/control-plane", "node-role.kubernetes.io/master"];
 
 /** Describes a node for adoption. It goes by what runs, since each installer keeps its own files somewhere else. */
-export async function describeNode(names: readonly string[], context: ReadContext): Promise<FoundNode> {
+export async function describeNode(
+  { names, compareManifestsAt }: DescribeNodeRequest,
+  context: ReadContext,
+): Promise<FoundNode> {
   const { host } = context;
-  const kubelet = await kubeletFlags(context);
-  const [config] = await parseYaml((kubelet?.config && (await host.readText(kubelet.config))) || "{}");
+  const kubelet = await foundKubelet(context);
   const { certificatePem } = await readKubeconfig(host, KUBELET_KUBECONFIG);
   const serving = await host.read(`${PKI}/apiserver.crt`);
   return create(FoundNodeSchema, {
     name: certificatePem && /^CN=system:node:(.*)$/m.exec(new X509Certificate(certificatePem).subject)?.[1],
-    kubelet: kubelet && { flags: kubelet },
-    kubeletConfigJson: JSON.stringify(config ?? {}),
+    kubelet: kubelet.flags && { flags: kubelet.flags },
+    kubeletConfigJson: JSON.stringify(kubelet.config),
+    kubeletPath: kubelet.path,
+    manifestEdits: compareManifestsAt ? await manifestEdits(compareManifestsAt, context) : [],
     components: await componentFlags(host),
     servedNames: serving && names.filter((name) => coversName(new X509Certificate(serving), name)),
     cniTypes: await cniTypes(host),
   });
-}
-
-async function kubeletFlags({ host, signal }: ReadContext): Promise<Flags | undefined> {
-  const pid = Number((await unitProperties(KUBELET_UNIT, ["MainPID"], host, signal))("MainPID"));
-  const line = pid > 0 && (await host.readText(`/proc/${pid}/cmdline`));
-  return line ? parseFlags(line.split("\0")) : undefined;
-}
-
-async function componentFlags(host: ReadHost): Promise<Record<string, { flags: Flags }>> {
-  type Manifest = { spec?: { containers?: { command?: string[]; args?: string[] }[] } } | null;
-  const found: Record<string, { flags: Flags }> = {};
-  for (const component of COMPONENTS) {
-    const [manifest] = await parseYaml<Manifest>((await host.readText(manifestOf(component))) ?? "");
-    const [container] = manifest?.spec?.containers ?? [];
-    if (container) found[component] = { flags: parseFlags([container.command ?? [], container.args ?? []].flat()) };
-  }
-  return found;
 }
 
 async function cniTypes(host: ReadHost): Promise<string[]> {

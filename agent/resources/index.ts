@@ -16,6 +16,7 @@ import { k3sEnter, k3sInvite } from "./k3s/join.ts";
 import { k3sForget, k3sReset, k3sRetire } from "./k3s/leave.ts";
 import { k3sRestore } from "./k3s/restore.ts";
 import { kernelModule } from "./kernel-module/index.ts";
+import { adoptedUpgrade, kubeletRehearsal, replacePrograms } from "./kubeadm/adopted-upgrade.ts";
 import { clusterSettings, restartKubeProxy } from "./kubeadm/cluster-settings.ts";
 import { controlPlane, kubeadmUpgrade } from "./kubeadm/control-plane.ts";
 import { kubeadmInit, kubeadmInvite, kubeadmJoin } from "./kubeadm/join.ts";
@@ -74,6 +75,9 @@ export const handlers: Table = {
   kubeadmInvite,
   kubeadmJoin,
   kubeadmUpgrade,
+  kubeletRehearsal,
+  adoptedUpgrade,
+  replacePrograms,
   clusterSettings,
   restartKubeProxy,
   nodeSettings,

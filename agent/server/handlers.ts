@@ -103,7 +103,7 @@ export function agentHandlers(
       const facts = await observer.facts({ programs: [], folders: [] });
       return { files: await gatherDiagnostics(request, store, facts, signal) };
     },
-    describeNode: async ({ names }, { signal }) => ({ node: await describeNode(names, { host, signal }) }),
+    describeNode: async (request, { signal }) => ({ node: await describeNode(request, { host, signal }) }),
     describeCluster: async (_, { signal }) => ({ cluster: await describeCluster({ host, signal }) }),
     listSnapshotFiles: async ({ folder }) => ({ snapshots: await listSnapshotFiles(host, folder) }),
     readSnapshotFile: ({ folder, name }) => readSnapshotFile(host, folder, name),

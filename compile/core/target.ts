@@ -9,7 +9,7 @@ import type { Facts } from "../../shared/gen/kkctl/v1/facts_pb.ts";
 import type { ImageRef } from "../../shared/registry/reference.ts";
 import { type Arch, archOf } from "../../shared/values/arch.ts";
 import { sameOsName } from "../../shared/values/os-release.ts";
-import type { Version } from "../../shared/values/version.ts";
+import { formatVersion, type Version } from "../../shared/values/version.ts";
 import type { ResolvedAddons } from "./addon.ts";
 import type { Plan } from "./plan.ts";
 
@@ -84,6 +84,12 @@ export function selects(selector: Selector | undefined, { node, facts }: Surveye
 
 export function hasJoined({ facts }: Surveyed): boolean {
   return facts.kubernetes?.joined ?? false;
+}
+
+/** Whether the node's kubelet or API server is of another release than the plan's. */
+export function changesKubernetesVersion({ plan, facts }: Surveyed): boolean {
+  const wanted = plan.spec.kubernetes && formatVersion(plan.spec.kubernetes.version);
+  return [facts.kubernetes?.kubeletVersion, facts.kubernetes?.apiServerVersion].some((has) => has && has !== wanted);
 }
 
 /** The IP address that other nodes use for a node. */

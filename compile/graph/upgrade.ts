@@ -3,11 +3,12 @@ import { isControlPlane } from "../../plan/model/nodes.ts";
 import { quorumCheckSteps } from "../cluster/etcd.ts";
 import { drainStep, nodeSettingsStep } from "../cluster/node-steps.ts";
 import { distributionOf } from "../core/plan.ts";
-import { clusterNodes, holdsQuorum, type Target } from "../core/target.ts";
+import { blobsIn } from "../core/steps.ts";
+import { changesKubernetesVersion, clusterNodes, holdsQuorum, type Target } from "../core/target.ts";
 import type { GraphBuilder } from "./builder.ts";
 import { guardedSteps } from "./guarded.ts";
 import { splitIntoWaves } from "./rollout.ts";
-import { blobsFor, changedSteps, changesKubernetesVersion, membershipOf, type NodeWork } from "./work.ts";
+import { blobsFor, changedSteps, membershipOf, type NodeWork } from "./work.ts";
 
 /**
  * Adds the tasks of an upgrade. None is revertible or budgeted: a failed upgrade halts, and the next apply resumes it.
@@ -49,6 +50,7 @@ export function addUpgrade(
     const restartsEtcd = steps.length > 0 && !runsEtcdApart(target.plan, target.node);
     graph.add(target.node, "upgrade", [...(restartsEtcd ? quorumCheckSteps(target) : []), ...steps], {
       towardRevision: revision,
+      blobs: steps.flatMap(blobsIn),
     });
   }
 

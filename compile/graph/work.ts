@@ -2,9 +2,8 @@ import { create } from "@bufbuild/protobuf";
 import { inCluster } from "../../plan/model/nodes.ts";
 import { type Blob, type Change, type Membership, MembershipSchema } from "../../shared/gen/kkctl/v1/common_pb.ts";
 import type { Step } from "../../shared/gen/kkctl/v1/step_pb.ts";
-import { formatVersion } from "../../shared/values/version.ts";
 import { blobsIn } from "../core/steps.ts";
-import { hasJoined, type Target } from "../core/target.ts";
+import { changesKubernetesVersion, hasJoined, type Target } from "../core/target.ts";
 import { type NodeProgram, stepsOf } from "../node.ts";
 
 /** A node's program, and how the node differs from it. */
@@ -30,11 +29,6 @@ export function situationOf(work: NodeWork): Situation {
 
 export function isAsPlanned(work: NodeWork): boolean {
   return ["current", "unrecorded"].includes(situationOf(work));
-}
-
-export function changesKubernetesVersion({ plan, facts }: Target): boolean {
-  const wanted = plan.spec.kubernetes && formatVersion(plan.spec.kubernetes.version);
-  return [facts.kubernetes?.kubeletVersion, facts.kubernetes?.apiServerVersion].some((has) => has && has !== wanted);
 }
 
 export function replacesRuntime(work: NodeWork): boolean {

@@ -3,6 +3,7 @@ import type { Surveyed } from "../../compile/core/target.ts";
 import { adoptedControlPlane, asAdopted } from "../../compile/distributions/adopted/cluster.ts";
 import { isAdopted, isMarked } from "../../compile/distributions/adopted/nodes.ts";
 import { adoptionProblems, type Described, type Findings } from "../../compile/distributions/adopted/problems.ts";
+import { versionToCompareAt } from "../../compile/distributions/adopted/upgrade.ts";
 import { NETWORK_PLUGINS } from "../../compile/variants.ts";
 import { kubernetesOf } from "../../plan/model/cluster.ts";
 import { problem, problemsOn } from "../../shared/errors.ts";
@@ -27,11 +28,27 @@ export async function adopt(
   if (!controlPlane) return { plan, problems: plan.spec.kubernetes ? withoutControlPlane(found) : [] };
 
   const options = { signal: context.signal, timeoutMs: TIMEOUT_MS };
+  let cluster: FoundCluster | undefined;
+  const failures: Problem[] = [];
+  for (const { node } of healthiestFirst(found.filter(isAdopted)).filter(
+    ({ facts }) => facts.kubernetes?.controlPlane,
+  )) {
+    try {
+      cluster ??= (await (await context.agent(plan, node)).describeCluster({}, options)).cluster;
+    } catch (caught) {
+      failures.push(...problemsOn(node.name, caught));
+    }
+  }
+
   const problems: Problem[] = [];
   const describe = async (surveyed: Surveyed): Promise<Described[]> => {
     try {
       const agent = await context.agent(plan, surveyed.node);
-      const { node: description } = await agent.describeNode({ names: kubernetesOf(plan).certSANs }, options);
+      const request = {
+        names: kubernetesOf(plan).certSANs,
+        compareManifestsAt: cluster && versionToCompareAt(surveyed, cluster),
+      };
+      const { node: description } = await agent.describeNode(request, options);
       return description ? [{ ...surveyed, description }] : [];
     } catch (caught) {
       problems.push(...problemsOn(surveyed.node.name, caught));
@@ -40,15 +57,6 @@ export async function adopt(
   };
   const adopted = (await Promise.all(found.filter(isAdopted).map(describe))).flat();
 
-  let cluster: FoundCluster | undefined;
-  const failures: Problem[] = [];
-  for (const { node } of healthiestFirst(adopted).filter(({ facts }) => facts.kubernetes?.controlPlane)) {
-    try {
-      cluster ??= (await (await context.agent(plan, node)).describeCluster({}, options)).cluster;
-    } catch (caught) {
-      failures.push(...problemsOn(node.name, caught));
-    }
-  }
   problems.push(...(cluster ? adoptionProblems({ ...nodes, cluster, adopted }, NETWORK_PLUGINS) : failures));
   return { plan: asAdopted(plan, controlPlane, cluster), problems };
 }

@@ -1,6 +1,6 @@
 import type { Plan } from "../../compile/core/plan.ts";
-import type { Surveyed } from "../../compile/core/target.ts";
-import { changesKubernetesVersion, type NodeWork } from "../../compile/graph/work.ts";
+import { changesKubernetesVersion, type Surveyed } from "../../compile/core/target.ts";
+import type { NodeWork } from "../../compile/graph/work.ts";
 import type { FieldPath } from "../../plan/mistakes.ts";
 import { kubernetesOf } from "../../plan/model/cluster.ts";
 import { etcdPlacement, runsEtcd } from "../../plan/model/etcd.ts";

@@ -1,13 +1,7 @@
 import { create } from "@bufbuild/protobuf";
-import { clusterNodes, type Target } from "../../compile/core/target.ts";
+import { changesKubernetesVersion, clusterNodes, type Target } from "../../compile/core/target.ts";
 import { hookSteps } from "../../compile/graph/guarded.ts";
-import {
-  changesKubernetesVersion,
-  isAsPlanned,
-  type NodeWork,
-  replacesRuntime,
-  situationOf,
-} from "../../compile/graph/work.ts";
+import { isAsPlanned, type NodeWork, replacesRuntime, situationOf } from "../../compile/graph/work.ts";
 import { kubernetesOf } from "../../plan/model/cluster.ts";
 import { inCluster, isControlPlane } from "../../plan/model/nodes.ts";
 import { groupBy } from "../../shared/collections.ts";

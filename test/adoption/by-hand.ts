@@ -5,7 +5,7 @@ import { ENDPOINT } from "./kubekey-file.ts";
 
 const ETCD_PKI = "/etc/ssl/etcd/ssl";
 const CRI = 'plugins."io.containerd.grpc.v1.cri"';
-const { kubernetes, etcd } = VERSIONS;
+const { previousKubernetes: kubernetes, etcd } = VERSIONS;
 
 const containerdConfig = (registry, pause) => `version = 2
 [${CRI}]
@@ -84,10 +84,10 @@ export function networkPlugin() {
   };
 }
 
-/** Makes a one-node cluster with bare kubeadm, laid out as KubeKey does: etcd under systemd, and inline mirrors. */
+/** Makes a one-node cluster of the previous release with bare kubeadm, laid out as KubeKey does: etcd under systemd, and inline mirrors. */
 export async function buildByHand(host, registry) {
   const { address } = host;
-  const downloads = await downloadsFolder();
+  const downloads = await downloadsFolder([kubernetes]);
   for (const program of ["kubeadm", "kubelet", "kubectl"]) {
     await host.copyIn(
       join(downloads, `dl.k8s.io/release/${kubernetes}/bin/linux/amd64`, program),

@@ -6,8 +6,8 @@ import { labPlan, VERSIONS } from "../support/index.ts";
 
 export const ENDPOINT = "lb.kubesphere.local";
 
-/** A KubeKey Cluster file and an overlay of the lab's settings, as one argument. The first host has every role. */
-export async function kubekeyFiles(lab, hosts, { spec, overlay }) {
+/** Writes a KubeKey Cluster file. The first host has every role. */
+export async function kubekeyFile(lab, hosts, spec) {
   const names = hosts.map(({ name }) => name);
   const cluster = {
     hosts: hosts.map(({ name, address }) => ({
@@ -23,6 +23,12 @@ export async function kubekeyFiles(lab, hosts, { spec, overlay }) {
   const header = { apiVersion: "kubekey.kubesphere.io/v1alpha2", kind: "Cluster", metadata: { name: "sample" } };
   const path = join(await lab.tempDir("kubekey"), "config-sample.yaml");
   await writeFile(path, stringify({ ...header, spec: merge(cluster, spec) }, { aliasDuplicateObjects: false }));
+  return path;
+}
+
+/** A KubeKey Cluster file and an overlay of the lab's settings, as one argument. */
+export async function kubekeyFiles(lab, hosts, { spec, overlay }) {
+  const path = await kubekeyFile(lab, hosts, spec);
   const onlyTheLabs = merge({ nodes: undefined, ssh: undefined, kubernetes: { version: undefined } }, overlay);
   return `${path},${(await labPlan(lab, { name: "sample", hosts, kubernetes: true, spec: onlyTheLabs })).path}`;
 }

@@ -167,7 +167,7 @@ export const restartKubeProxy: Action<RestartKubeProxy> = {
 };
 
 /** Restarts one kube-proxy, then a tenth at a time. A DaemonSet's own rollout would stall on a node that is down. */
-async function restartKubeProxies(api: KubeApi, context: ActContext): Promise<void> {
+export async function restartKubeProxies(api: KubeApi, context: ActContext): Promise<void> {
   const isReporting = (node: Node): boolean =>
     node.status.conditions?.every(({ status }) => status !== "Unknown") ?? false;
   const live = new Set((await api.list<Node>(NODES)).filter(isReporting).map(({ metadata }) => metadata.name));

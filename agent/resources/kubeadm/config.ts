@@ -7,6 +7,8 @@ import { type ActContext, required } from "../resource.ts";
 const TIMEOUT_MS = 20 * 60_000;
 // This file is in memory only, as it may hold a token or a key.
 const RUN_CONFIG = "/run/kkctl/kubeadm.yaml";
+/** The flags that kubeadm gives the kubelet. Only an adopted kubelet reads them. */
+export const KUBELET_FLAGS = "/var/lib/kubelet/kubeadm-flags.env";
 const APPLIED_PATH = `${RECORDS}/applied.json`;
 
 /** The fields of kubeadm's ClusterConfiguration that the agent looks at. */
@@ -68,8 +70,12 @@ export function whyNotReconfigurable(
 export type KubeadmDocument = { kind: string } & Record<string, unknown>;
 
 /** Runs kubeadm, and logs its output. */
-export async function kubeadm(args: readonly string[], { host, signal, log }: ActContext): Promise<void> {
-  await host.run(["kubeadm", ...args], { signal, timeoutMs: TIMEOUT_MS, onLine: log });
+export async function kubeadm(
+  args: readonly string[],
+  { host, signal, log }: ActContext,
+  program = "kubeadm",
+): Promise<void> {
+  await host.run([program, ...args], { signal, timeoutMs: TIMEOUT_MS, onLine: log });
 }
 
 /** Runs kubeadm with a configuration, which is on the node only meanwhile. */
@@ -97,6 +103,12 @@ export async function withFields(config: string, kind: string, fields: object): 
 export async function phasesToSkip(config: string, { host }: ActContext): Promise<string[]> {
   const needsCrictl = config.includes("kubeadm.k8s.io/v1beta3");
   return needsCrictl && !(await host.which("crictl")) ? ["--skip-phases=preflight"] : [];
+}
+
+/** Leaves a flag in the kubelet's file. kubeadm 1.35.0 leaves it with none, and then fails on such a file. */
+export async function keepOneKubeletFlag(node: string, host: Host): Promise<void> {
+  if ((await host.readText(KUBELET_FLAGS))?.includes("--")) return;
+  await host.write(KUBELET_FLAGS, `KUBELET_KUBEADM_ARGS="--hostname-override=${node}"\n`);
 }
 
 /** The text of each static pod's manifest. */

@@ -6,7 +6,9 @@ import type { ControlPlane, KubeadmUpgrade } from "../../../shared/gen/kkctl/v1/
 import {
   CA_CERTIFICATE,
   COMPONENTS,
+  COREFILE_CHECKS,
   type Component,
+  ignoreFlag,
   KUBEADM_CONFIG,
   KUBELET_UNIT,
   manifestOf,
@@ -14,7 +16,7 @@ import {
   RECORDS,
 } from "../../../shared/kubeadm.ts";
 import { unifiedDiff } from "../../../shared/unified-diff.ts";
-import type { Host, ReadHost } from "../../host/host.ts";
+import type { ReadHost } from "../../host/host.ts";
 import { coversName } from "../../system/kubernetes/certificates.ts";
 import { systemctl } from "../../system/systemd.ts";
 import { waitUntil } from "../../system/wait.ts";
@@ -25,6 +27,7 @@ import {
   type ClusterConfiguration,
   clusterConfigurationOf,
   documentOf,
+  keepOneKubeletFlag,
   kubeadm,
   kubeadmWith,
   readApplied,
@@ -45,9 +48,6 @@ const PHASES: Record<Component, string[]> = {
 };
 const CERTIFICATE = `${PKI}/apiserver.crt`;
 const STAGING = `${RECORDS}/new-certificate`;
-// These only ask whether kubeadm could migrate the Corefile, and kkctl sets that and the image itself afterwards.
-const NOT_KUBEADMS_CONCERN = ["CoreDNSUnsupportedPlugins", "CoreDNSMigration"];
-const KUBELET_FLAGS = "/var/lib/kubelet/kubeadm-flags.env";
 
 interface State {
   /** The diff of the configuration, and of manifests that were edited by hand. It is empty if there is none. */
@@ -215,9 +215,8 @@ export const kubeadmUpgrade: Action<KubeadmUpgrade> = {
       spec.config,
       "InitConfiguration",
     );
-    const ignored = [...(init?.nodeRegistration?.ignorePreflightErrors ?? []), ...NOT_KUBEADMS_CONCERN];
-    const all = ignored.find((check) => check.toLowerCase() === "all");
-    const flags = [`--ignore-preflight-errors=${all ?? ignored.join(",")}`];
+    // kkctl sets the Corefile and CoreDNS's image itself afterwards.
+    const flags = [ignoreFlag([...(init?.nodeRegistration?.ignorePreflightErrors ?? []), ...COREFILE_CHECKS])];
     await keepOneKubeletFlag(spec.node, context.host);
     if (first) {
       // kubeadm upgrades from the configuration in the cluster, which must have the new image tags by then.
@@ -236,12 +235,6 @@ export const kubeadmUpgrade: Action<KubeadmUpgrade> = {
     await recordApplied(spec.config, context.host, context.host);
   },
 };
-
-/** kubeadm 1.35.0 leaves this file without flags, and then fails on such a file. kkctl's kubelet does not read it. */
-async function keepOneKubeletFlag(node: string, host: Host): Promise<void> {
-  if ((await host.readText(KUBELET_FLAGS))?.includes("--")) return;
-  await host.write(KUBELET_FLAGS, `KUBELET_KUBEADM_ARGS="--hostname-override=${node}"\n`);
-}
 
 async function appliedVersion(host: ReadHost): Promise<string | undefined> {
   const applied = await readApplied(host);

@@ -133,7 +133,8 @@ async function podEffect(
   }
 }
 
-async function servedVersion({ address, port }: ControlPlane, context: ReadContext): Promise<string> {
+/** Asks this node's own API server which release it is. */
+export async function servedVersion({ address, port }: ControlPlane, context: ReadContext): Promise<string> {
   const api = await KubeApi.open(context, ADMIN_KUBECONFIG, `https://${formatHostPort({ host: address, port })}`);
   const answer = await api.send({ method: "GET", path: "/version", timeoutMs: VERSION_TIMEOUT_MS });
   if (answer.status !== 200) throw new Error(`it answers ${reasonOf(answer)}`);

@@ -64,3 +64,5 @@ export function readyCondition(object: Node | Pod | undefined): Condition | unde
 export function isReady(object: Node | Pod | undefined): boolean {
   return readyCondition(object)?.status === "True";
 }
+
+export const KUBE_PROXY = "/apis/apps/v1/namespaces/kube-system/daemonsets/kube-proxy";

@@ -23,26 +23,34 @@ const planOf = (names, kubernetes = {}) =>
     },
   });
 
+const kubeadmJson = (kubernetesVersion, imageRepository = "registry.k8s.io") =>
+  JSON.stringify({
+    ...{ kubernetesVersion, imageRepository },
+    networking: { serviceSubnet: "10.233.0.0/18", dnsDomain: "cluster.local" },
+  });
+
 /** Each node is `found` (made by another tool), `own`, `new` or `leaving` (found, and no longer in the plan). */
-async function fleetOf(states, { kubernetes, cluster = {}, node = {}, runtime = "containerd://1.7.24" } = {}) {
+async function fleetOf(states, options = {}) {
+  const { kubernetes, cluster = {}, node = {}, runtime = "containerd://1.7.24", facts, version = VERSION } = options;
   const names = Object.keys(states);
   const runs = (name) => states[name] !== "new" && name[0] !== "e";
   const agent = async (_, { name }) => ({
     getFacts: async () => {
       const controlPlane = name[0] === "c";
-      const versions = { kubeletVersion: VERSION, apiServerVersion: controlPlane ? VERSION : "" };
+      const versions = { kubeletVersion: version, apiServerVersion: controlPlane ? version : "" };
       const joined = { joined: true, managed: states[name] === "own", controlPlane, caHash: "ca", ...versions };
       const containerd = { version: "1.7.24", killMode: "process", runcVersion: "1.1.15" };
-      return { facts: create(FactsSchema, { host: {}, containerd, kubernetes: runs(name) ? joined : {} }) };
+      return { facts: create(FactsSchema, { host: {}, containerd, kubernetes: runs(name) ? joined : {}, ...facts }) };
     },
-    describeNode: async () => {
+    describeNode: async ({ compareManifestsAt }) => {
       const components = { "kube-apiserver": { flags: { "etcd-servers": "https://192.0.2.31:2379" } } };
       const usual = { name, kubelet: { flags: {} }, kubeletConfigJson: "{}", components, cniTypes: ["calico"] };
-      return { node: create(FoundNodeSchema, merged(usual, node)) };
+      const answer = merged({ ...usual, kubeletPath: "/usr/local/bin/kubelet" }, node);
+      return { node: create(FoundNodeSchema, compareManifestsAt ? answer : { ...answer, manifestEdits: [] }) };
     },
     describeCluster: async () => ({
       cluster: create(FoundClusterSchema, {
-        kubeadmJson: JSON.stringify({ networking: { serviceSubnet: "10.233.0.0/18", dnsDomain: "cluster.local" } }),
+        kubeadmJson: kubeadmJson(version),
         kubeletJson: JSON.stringify({ clusterDNS: ["169.254.25.10"], cgroupDriver: "cgroupfs" }),
         kubeProxyJson: "{}",
         server: "https://lb.test:6443",
@@ -112,6 +120,87 @@ describe("what is left alone", () => {
       "w1 kubernetes:reset",
       "c1 kubernetes:forget:w1",
     ]);
+  });
+});
+
+describe("an upgrade", () => {
+  const OLD = "v1.33.4";
+  const marked = { owned: ["file:/etc/kubernetes/kkctl/adopted"], features: ["adopted-upgrade"] };
+  const withProxy = { kubeProxyImage: `old.test/kube-proxy:${OLD}`, kubeProxyServer: "https://lb.test:6443" };
+  const upgradeOf = (options = {}, states = { c1: "found", c2: "found", w1: "found" }) =>
+    fleetOf(states, { facts: marked, version: OLD, ...options, cluster: { ...withProxy, ...options.cluster } });
+  const tasksOf = (fleet) => {
+    const works = Object.values(targetsOf(fleet)).map((target) => {
+      const program = compileNode(target);
+      return { target, program, changes: stepsOf(program).map(({ id }) => ({ step: id, restarts: [] })) };
+    });
+    return applyTasks({ revision: 2, works, primary: works[0].target, leaving: [], dead: [], purge: false });
+  };
+  const kubeadmRuns = (fleet) =>
+    tasksOf(fleet).flatMap(({ node, steps }) =>
+      steps.flatMap(({ kind }) => (kind.case === "adoptedUpgrade" ? [{ node, ...kind.value }] : [])),
+    );
+  const imagesOn = (target) => [...stepsOn(target).keys()].flatMap((id) => /^image:.*\/(.*):/.exec(id)?.[1] ?? []);
+  const warningsOf = ({ problems }) => problems.map(({ message }) => message).join("\n");
+
+  it("rehearses on every node, upgrades every control plane, and only then replaces a kubelet", async () => {
+    const fleet = await upgradeOf();
+    expect(refusalsOf(fleet)).toEqual([]);
+    const kinds = ["kubeletRehearsal", "adoptedUpgrade", "replacePrograms"];
+    const order = tasksOf(fleet).flatMap(({ node, steps }) =>
+      steps.filter(({ kind }) => kinds.includes(kind.case)).map(({ kind }) => `${node} ${kind.case}`),
+    );
+    expect(order).toEqual([
+      ...["c1", "c2", "w1"].map((name) => `${name} kubeletRehearsal`),
+      ...["c1 adoptedUpgrade", "c2 adoptedUpgrade", "c1 replacePrograms", "c2 replacePrograms"],
+      ...["w1 adoptedUpgrade", "w1 replacePrograms"],
+    ]);
+    expect(kubeadmRuns(fleet).map(({ args }) => args[1])).toEqual(["apply", "node", "node"]);
+  });
+
+  it("pulls only what it will start", async () => {
+    const { c1, w1 } = targetsOf(await upgradeOf());
+    expect(imagesOn(c1)).toEqual(["kube-apiserver", "kube-controller-manager", "kube-scheduler", "kube-proxy"]);
+    expect(imagesOn(w1)).toEqual(["kube-proxy"]);
+  });
+
+  it("brings no kube-proxy to a cluster that has none", async () => {
+    const fleet = await upgradeOf({ cluster: { kubeProxyImage: "" } });
+    expect(kubeadmRuns(fleet)[0].args).toContain("--skip-phases=addon/coredns,addon/kube-proxy");
+    expect(imagesOn(targetsOf(fleet).w1)).toEqual([]);
+  });
+
+  it("pulls and names CoreDNS for a kubeadm that cannot leave it alone, and says so", async () => {
+    const fleet = await upgradeOf({ version: "v1.30.3", kubernetes: { version: "v1.31.2" } });
+    const [{ args, clusterFieldsJson }] = kubeadmRuns(fleet);
+    expect(args.join(" ")).not.toMatch(/skip-phases|CoreDNS/);
+    expect(JSON.parse(clusterFieldsJson).dns.imageRepository).toBe("registry.k8s.io/coredns");
+    expect(imagesOn(targetsOf(fleet).w1)).toContain("coredns");
+    expect(warningsOf(fleet)).toContain("cannot leave CoreDNS alone");
+  });
+
+  it.each([
+    [{ kubeadmJson: kubeadmJson(OLD, "kubesphere") }, "images from kubesphere to registry.k8s.io"],
+    [{ kubeProxyServer: "https://127.0.0.1:6443" }, "at https://lb.test:6443 in place of https://127.0.0.1:6443"],
+  ])("warns of %j", async (cluster, message) => {
+    expect(warningsOf(await upgradeOf())).not.toContain(message);
+    expect(warningsOf(await upgradeOf({ cluster }))).toContain(message);
+  });
+
+  it.each([
+    [{ facts: { features: marked.features } }, `version is ${VERSION} in the plan, and the running cluster has ${OLD}`],
+    [{ facts: { owned: marked.owned } }, "agent is too old"],
+    [{ node: { kubeletPath: "/usr/bin/kubelet" } }, "kubelet is /usr/bin/kubelet"],
+    [{ node: { manifestEdits: ["- --oidc-client-id=x"] } }, "would undo:\n- --oidc-client-id=x"],
+    [{ version: "v1.32.3" }, "skips a minor version"],
+    [{ version: "v1.35.0" }, "is a downgrade"],
+  ])("refuses %j", async (options, message) => {
+    expect(refusalsOf(await upgradeOf(options)).join("\n")).toContain(message);
+  });
+
+  it("resumes without asking the old kubeadm to read the configuration that the new one wrote", async () => {
+    const halted = { node: { manifestEdits: ["- --dropped"] }, cluster: { kubeadmJson: kubeadmJson(VERSION) } };
+    expect(refusalsOf(await upgradeOf(halted))).toEqual([]);
   });
 });
 

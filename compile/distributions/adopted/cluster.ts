@@ -15,6 +15,7 @@ import type { Distribution } from "../../core/distribution.ts";
 import { distributionOf, type Plan } from "../../core/plan.ts";
 import type { Surveyed, Target } from "../../core/target.ts";
 import { isAdopted, isMarked } from "./nodes.ts";
+import { neededForUpgrade, upgradingInPlace } from "./upgrade.ts";
 
 type Settings = KubernetesSpec["kubelet"]["config"];
 
@@ -61,7 +62,7 @@ export function asAdopted(plan: Plan, controlPlane: Surveyed, cluster?: FoundClu
 
 /** The plan's distribution, except for what the whole cluster shares: its settings, its DNS and an etcd that runs apart. */
 function forAdoptedCluster(written: Plan, cluster: FoundCluster | undefined): Distribution {
-  const inner = distributionOf(written);
+  const inner = cluster ? upgradingInPlace(distributionOf(written), cluster) : distributionOf(written);
   const ofKubelets =
     <Node extends Surveyed, Item>(list: (node: Node) => Item[]) =>
     (surveyed: Node): Item[] =>
@@ -76,7 +77,9 @@ function forAdoptedCluster(written: Plan, cluster: FoundCluster | undefined): Di
     images: (spec, resolved) =>
       inner.images(spec, resolved).map((image) => ({
         ...image,
-        neededOn: (surveyed) => image.neededOn(surveyed) && !isAdopted(surveyed) && isUsed(image.source),
+        neededOn: (surveyed) =>
+          image.neededOn(surveyed) &&
+          ((!isAdopted(surveyed) && isUsed(image.source)) || neededForUpgrade(image.source, surveyed, cluster)),
       })),
     isMember: (facts) => facts.kubernetes?.managed || isAdopted({ facts }),
     keepsRuntime: isAdopted,

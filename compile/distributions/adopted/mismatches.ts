@@ -10,6 +10,7 @@ import { apiServerPort } from "../../cluster/endpoint.ts";
 import type { NetworkPlugin } from "../../core/addon.ts";
 import type { Plan } from "../../core/plan.ts";
 import type { Surveyed } from "../../core/target.ts";
+import { isMarked } from "./nodes.ts";
 
 /** A field of the plan, with its planned value and the value that the running cluster has. */
 export interface Comparison {
@@ -58,8 +59,10 @@ export function nodeMismatches({ plan, facts }: Surveyed, node: FoundNode, plugi
   const plugin = running.length > 0 && plan.network.setUpBy !== "operator" && !running.includes(network.plugin);
   const containerd = plan.spec.containerd?.version;
   const flags = node.kubelet?.flags;
+  const { kubeletVersion, apiServerVersion, controlPlane } = facts.kubernetes ?? {};
+  const versions = [...new Set([kubeletVersion, ...(controlPlane ? [apiServerVersion] : [])])];
   return [
-    at("version", formatVersion(version), facts.kubernetes?.kubeletVersion),
+    ...(isMarked({ facts }) ? [] : versions.map((found) => at("version", formatVersion(version), found))),
     ...(plugin ? [at("network.plugin", network.plugin, running.join(" and "))] : []),
     ...(containerd
       ? [{ field: ["containerd", "version"], planned: bareVersion(containerd), found: facts.containerd?.version }]
@@ -71,7 +74,7 @@ export function nodeMismatches({ plan, facts }: Surveyed, node: FoundNode, plugi
           ...settings("kubelet.config", kubelet.config, JSON.parse(node.kubeletConfigJson) as Table),
         ]
       : []),
-    ...(facts.kubernetes?.controlPlane ? controlPlaneComparisons({ plan, facts }, node) : []),
+    ...(controlPlane ? controlPlaneComparisons(plan, node) : []),
   ].filter(differs);
 }
 
@@ -81,14 +84,13 @@ export function etcdServers({ components }: FoundNode): URL[] {
   return list.split(",").flatMap((url) => URL.parse(url) ?? []);
 }
 
-function controlPlaneComparisons({ plan, facts }: Omit<Surveyed, "node">, node: FoundNode): Comparison[] {
-  const { version, apiServer, controllerManager, scheduler, network, certSANs } = kubernetesOf(plan);
+function controlPlaneComparisons(plan: Plan, node: FoundNode): Comparison[] {
+  const { apiServer, controllerManager, scheduler, network, certSANs } = kubernetesOf(plan);
   const flags = (component: string): Partial<Record<string, string>> => node.components[component]?.flags ?? {};
   const manager = flags("kube-controller-manager");
   const maskSize = manager["node-cidr-mask-size-ipv4"] ?? manager["node-cidr-mask-size"];
   const unserved = certSANs.filter((name) => !node.servedNames.includes(name));
   return [
-    at("version", formatVersion(version), facts.kubernetes?.apiServerVersion),
     at("endpoint", `a port of ${apiServerPort(plan)}`, `a port of ${flags("kube-apiserver")["secure-port"] ?? 6443}`),
     ...(maskSize && network.podCIDR[0]?.family === 4
       ? [at("network.nodeMaskSize", network.nodeMaskSize, maskSize)]

@@ -15,7 +15,7 @@ const MARKER = fileStep(
 );
 const ADOPTION = create(ChangeSchema, { step: "kubernetes:adopt", summary: "adopt the node as it runs" });
 
-/** Whether something other than kkctl brought the node into a kubeadm cluster. kkctl leaves Kubernetes on it alone. */
+/** Whether something other than kkctl brought the node into a kubeadm cluster. kkctl leaves Kubernetes' settings on it alone. */
 export function isAdopted({ facts: { kubernetes } }: Pick<Surveyed, "facts">): boolean {
   return kubernetes?.joined === true && !kubernetes.managed && !kubernetes.k3s;
 }

@@ -10,6 +10,7 @@ import type { Plan } from "../../core/plan.ts";
 import { hasJoined, type Surveyed } from "../../core/target.ts";
 import { type Comparison, clusterMismatches, etcdServers, type KnownPlugins, nodeMismatches } from "./mismatches.ts";
 import { isMarked } from "./nodes.ts";
+import { upgradeRefusals, upgradesInPlace, upgradeWarnings } from "./upgrade.ts";
 
 /** A surveyed node, with its agent's description of the Kubernetes that runs there. */
 export interface Described extends Surveyed {
@@ -29,11 +30,12 @@ export interface Findings {
 }
 
 /**
- * Refusals and warnings for an adopted cluster. kkctl changes nothing of Kubernetes on an adopted node, so what the
- * plan says of that must hold already.
+ * Refusals and warnings for an adopted cluster. kkctl changes none of Kubernetes' settings on an adopted node, so what
+ * the plan says of them must hold already.
  */
 export function adoptionProblems(findings: Findings, plugins: KnownPlugins): Problem[] {
   const { plan, cluster, adopted } = findings;
+  const upgrading = adopted.filter(upgradesInPlace);
   const registered = new Map(cluster.nodes.map((node) => [node.name, node]));
   return [
     ...adopted.flatMap((node) => identityProblems(node, registered.get(node.description.name))),
@@ -41,6 +43,8 @@ export function adoptionProblems(findings: Findings, plugins: KnownPlugins): Pro
     ...adopted.flatMap((surveyed) =>
       nodeMismatches(surveyed, surveyed.description, plugins).map((each) => mismatch(plan, each, surveyed.node.name)),
     ),
+    ...upgrading.flatMap((surveyed) => upgradeRefusals(surveyed, surveyed.description)),
+    ...upgradeWarnings(plan, cluster, upgrading),
     ...nodePluginProblems(plan),
     ...membershipProblems(findings),
     ...etcdProblems(findings),
@@ -60,10 +64,9 @@ function warning(message: string, remedy: string, more: Partial<Pick<Problem, "n
 function mismatch(plan: Plan, { field, planned, found }: Comparison, node?: string): Problem {
   const running = found === undefined ? "does not have it" : `has ${found || "none"}`;
   const message = `${formatField(field)} is ${planned} in the plan, and the running cluster ${running}`;
-  const remedy =
-    field.at(-1) === "version"
-      ? "Give the version that runs. kkctl does not upgrade adopted nodes: do that by hand first, as docs/guides/adoption.md says."
-      : "Give the plan what runs, or make the change by hand first: kkctl does not reconfigure what it adopted.";
+  const remedy = formatField(field).endsWith("kubernetes.version")
+    ? "Give the version that runs, and apply. Once the node is adopted, a later version in the plan upgrades it."
+    : "Give the plan what runs, or make the change by hand first: kkctl does not reconfigure what it adopted.";
   return refusal(message, remedy, { nodes: node ? [node] : [], source: plan.locate(...field) });
 }
 

@@ -1,7 +1,7 @@
 import { kubernetesOf } from "../../../plan/model/cluster.ts";
 import { inCluster, isControlPlane } from "../../../plan/model/nodes.ts";
 import type { Step } from "../../../shared/gen/kkctl/v1/step_pb.ts";
-import { KUBELET_UNIT } from "../../../shared/kubeadm.ts";
+import { KUBELET_UNIT, PROGRAM_FOLDER } from "../../../shared/kubeadm.ts";
 import { atLeast, formatVersion } from "../../../shared/values/version.ts";
 import type { Artifact } from "../../core/artifact.ts";
 import type { Plan } from "../../core/plan.ts";
@@ -20,7 +20,7 @@ export function binary(surveyed: Surveyed, program: string): Artifact {
 }
 
 export function binaryStep(target: Target, program: string): Step {
-  return fileStep(`/usr/local/bin/${program}`, blobOf(target, binary(target, program).key), {
+  return fileStep(`${PROGRAM_FOLDER}/${program}`, blobOf(target, binary(target, program).key), {
     mode: 0o755,
     restart: program === "kubelet" ? [KUBELET_UNIT] : [],
     source: target.plan.locate("kubernetes", "version"),
