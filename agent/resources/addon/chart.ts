@@ -7,7 +7,6 @@ import { waitUntil } from "../../system/wait.ts";
 import type { ActContext } from "../resource.ts";
 import { type ClusterObjects, type Workload, whyNotReady } from "./cluster-objects.ts";
 import { Helm, isPending, latestRelease, markFailed, type Release, releaseManifest } from "./helm.ts";
-import { withPodQuoted } from "./plugin-pods.ts";
 import { IMAGE_NAMES_VARIABLE } from "./post-render.ts";
 import { type AddonRecord, writeRecord } from "./records.ts";
 
@@ -72,7 +71,7 @@ export function installChart(
         ...found,
         message: `${found.message}; ${waiting}`,
       }));
-      throw await withPodQuoted(new KkError(problems), spec, objects, cluster);
+      throw new KkError(problems);
     }
     const release = await latestRelease(api, spec);
     return { record, objects: objectsOf(release), revision: release?.revision };

@@ -64,10 +64,9 @@ export async function run(spec: Addon, context: ActContext): Promise<void> {
   const cluster = new ClusterObjects(await KubeApi.open(context, spec.kubeconfig));
   const others = (await readRecords(cluster.api)).filter(({ name }) => name !== spec.name);
   const begun = await begin(spec, others, cluster, context);
-  const { record, objects, revision } = spec.chart
-    ? await installChart(spec, spec.chart, begun, cluster, context)
-    : await installManifests(spec, begun, cluster, context);
-  if (spec.wait) await awaitSteadyPods(spec, objects, cluster, context);
+  const { record, objects, revision } = await install(spec, begun, cluster, context).catch(async (caught: unknown) => {
+    throw context.signal.aborted ? caught : await withPodQuoted(caught, spec, cluster);
+  });
 
   const dropped = await cluster.without(record.objects, objects);
   await deleteUnshared(dropped, record, others, cluster);
@@ -77,6 +76,19 @@ export async function run(spec: Addon, context: ActContext): Promise<void> {
     lasting: await cluster.without([...record.lasting, ...dropped.filter(leavesData)], objects),
     finished: { label: labelOf(spec), parts: partsOf(spec), revision },
   });
+}
+
+async function install(
+  spec: Addon,
+  begun: AddonRecord,
+  cluster: ClusterObjects,
+  context: ActContext,
+): Promise<Installed> {
+  const installed = spec.chart
+    ? await installChart(spec, spec.chart, begun, cluster, context)
+    : await installManifests(spec, begun, cluster, context);
+  if (spec.wait) await awaitSteadyPods(spec, installed.objects, cluster, context);
+  return installed;
 }
 
 /** Records the intent, and then makes the namespace. */
@@ -168,9 +180,7 @@ async function installManifests(
   if (spec.wait) {
     const remedy = `See \`kubectl -n ${spec.namespace} get pods,events\`, mend the add-on or raise its timeout.`;
     const wait = { ...context, what: `the add-on ${spec.name}`, remedy, seconds: spec.timeoutSeconds };
-    await waitUntil(wait, () => whyNotReady(objects, cluster)).catch(async (caught: unknown) => {
-      throw await withPodQuoted(caught, spec, objects, cluster);
-    });
+    await waitUntil(wait, () => whyNotReady(objects, cluster));
   }
   return { record, objects };
 }

@@ -1,3 +1,4 @@
+import { objectsIn } from "../../../shared/addons/objects.ts";
 import type { ObjectRef } from "../../../shared/addons/reference.ts";
 import { KkError } from "../../../shared/errors.ts";
 import type { Addon } from "../../../shared/gen/kkctl/v1/addon_steps_pb.ts";
@@ -5,6 +6,7 @@ import { isReady, type Pod } from "../../system/kubernetes/objects.ts";
 import { waitUntil } from "../../system/wait.ts";
 import type { ActContext } from "../resource.ts";
 import { type ClusterObjects, whyNotReady } from "./cluster-objects.ts";
+import { latestRelease, releaseManifest } from "./helm.ts";
 
 /** The kubelet's first pause before it restarts a container, so that one which keeps failing shows within it. */
 const STEADY_MS = 10_000;
@@ -42,8 +44,6 @@ export async function awaitSteadyPods(
     const reason = await whyNotReady(sets, cluster);
     if (reason) readySince = performance.now();
     return reason ?? (performance.now() - readySince < STEADY_MS ? "they have only just started" : undefined);
-  }).catch(async (caught: unknown) => {
-    throw await withPodQuoted(caught, spec, sets, cluster);
   });
 }
 
@@ -51,18 +51,16 @@ export async function awaitSteadyPods(
  * Adds to a network plugin's failure what its first unready pod says. Other add-ons are not quoted, as their logs could
  * hold secrets that the plan does not know.
  */
-export async function withPodQuoted(
-  caught: unknown,
-  { isNetwork }: Pick<Addon, "isNetwork">,
-  refs: readonly ObjectRef[],
-  cluster: ClusterObjects,
-): Promise<unknown> {
-  if (!isNetwork || !(caught instanceof KkError)) return caught;
-  const quoted = await quoteUnreadyPod(refs, cluster).catch(() => []);
+export async function withPodQuoted(caught: unknown, spec: Addon, cluster: ClusterObjects): Promise<unknown> {
+  if (!spec.isNetwork || !(caught instanceof KkError)) return caught;
+  const quoted = await quoteUnreadyPod(spec, cluster).catch(() => []);
   return new KkError(caught.problems.map((found) => ({ ...found, message: [found.message, ...quoted].join("\n") })));
 }
 
-async function quoteUnreadyPod(refs: readonly ObjectRef[], cluster: ClusterObjects): Promise<string[]> {
+async function quoteUnreadyPod(spec: Addon, cluster: ClusterObjects): Promise<string[]> {
+  const release = spec.chart && (await latestRelease(cluster.api, spec));
+  const texts = release ? [releaseManifest(release)] : spec.manifests;
+  const refs = texts.flatMap((text) => objectsIn(text, spec.namespace)).map(({ ref }) => ref);
   for (const ref of refs.filter(({ kind }) => kind === "DaemonSet")) {
     const set = await cluster.get<{ spec: { selector: { matchLabels?: Record<string, string> } } }>(ref);
     if (!set?.spec.selector.matchLabels) continue;
