@@ -3,10 +3,9 @@ import { kubernetesOf } from "../../plan/model/cluster.ts";
 import { runsEtcd } from "../../plan/model/etcd.ts";
 import { inCluster, isControlPlane, servesCluster } from "../../plan/model/nodes.ts";
 import type { KubernetesSpec } from "../../plan/schema/kubernetes.ts";
-import type { PlanNode } from "../../plan/schema/nodes.ts";
 import type { Openings } from "../../shared/firewall.ts";
 import type { Step } from "../../shared/gen/kkctl/v1/step_pb.ts";
-import { containsAddress, formatCidr, networkOf } from "../../shared/values/cidr.ts";
+import { containsAddress, formatCidr, networkOf, withoutPrefix } from "../../shared/values/cidr.ts";
 import { step } from "../core/steps.ts";
 import { addressesOf, type Target } from "../core/target.ts";
 import { apiServerPort, balancerOf } from "./endpoint.ts";
@@ -23,11 +22,8 @@ export function firewallSteps(target: Target): Step[] {
   return [step("firewall", { case: "firewall", value }, { source: plan.locate("firewall") })];
 }
 
-/** What the node's firewall must let in. `hostAddresses` gives all that a node has, each with its prefix length. */
-export function openingsOf(
-  target: Target,
-  hostAddresses = (node: PlanNode): readonly string[] => target.resolved.hostAddresses?.get(node.name) ?? [],
-): Openings {
+/** What the node's firewall must let in. */
+export function openingsOf(target: Target): Openings {
   const { plan, node, resolved } = target;
   const kubernetes = kubernetesOf(plan);
   const hasKubelet = inCluster(plan, node);
@@ -35,7 +31,9 @@ export function openingsOf(
     hasKubelet ? servesCluster(plan, other) : isControlPlane(other) || runsEtcd(plan, other),
   );
   const floating = balancerOf(plan) === "kube-vip" ? (kubernetes.loadBalancer.address ?? []) : [];
-  const sources = callers.flatMap((other) => sourcesOf(addressesOf(target, other), hostAddresses(other)));
+  const sources = callers.flatMap((other) =>
+    sourcesOf(addressesOf(target, other), resolved.hostAddresses?.get(other.name)),
+  );
   // They are sorted, since a floating address is found now on one node and now on another.
   const nodes = [...new Set(sources.concat(floating))].sort((a, b) => a.localeCompare(b, "en", { numeric: true }));
   if (!hasKubelet) return { nodes, pods: [], services: [], ports: [] };
@@ -49,9 +47,9 @@ export function openingsOf(
 }
 
 /** The addresses that a node may send from, which include all that it has on the nodes' subnet. */
-function sourcesOf(declared: readonly string[], entries: readonly string[]): string[] {
+function sourcesOf(declared: readonly string[], entries: readonly string[] = []): string[] {
   const beside = entries.filter((entry) => declared.some((address) => containsAddress(networkOf(entry), address)));
-  return [...declared, ...beside.map((entry) => entry.replace(/\/\d+$/, ""))];
+  return [...declared, ...beside.map(withoutPrefix)];
 }
 
 /** The API server takes `FIRST-LAST` or `FIRST+OFFSET`. */

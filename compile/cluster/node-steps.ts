@@ -53,16 +53,16 @@ export function nodeReadyStep({ plan, node }: Target, timeoutSeconds: number): S
 /** A node's final checks: it is Ready, and a DNS query from it crosses the pod network and is answered. */
 export function verificationSteps(target: Target): Step[] {
   const { plan } = target;
-  const { domain, readyTimeout: timeoutSeconds } = kubernetesOf(plan);
+  const { readyTimeout: timeoutSeconds } = kubernetesOf(plan);
   const ready = nodeReadyStep(target, timeoutSeconds);
   if (plan.network.setUpBy === "operator") return [ready];
-  const query = {
-    server: serviceAddress(plan, "dns"),
-    name: `kubernetes.default.svc.${domain}`,
-    address: serviceAddress(plan, "api"),
-    timeoutSeconds,
-  };
-  return [ready, step("kubernetes:dns", { case: "dnsCheck", value: query })];
+  return [ready, step("kubernetes:dns", { case: "dnsCheck", value: { ...dnsQueryOf(plan), timeoutSeconds } })];
+}
+
+/** A query that every cluster's DNS can answer, with the right address. */
+export function dnsQueryOf(plan: Plan): { server: string; name: string; address: string } {
+  const name = `kubernetes.default.svc.${kubernetesOf(plan).domain}`;
+  return { server: serviceAddress(plan, "dns"), name, address: serviceAddress(plan, "api") };
 }
 
 /**

@@ -1,11 +1,11 @@
-import { kubernetesOf, serviceAddress } from "../../plan/model/cluster.ts";
+import { kubernetesOf } from "../../plan/model/cluster.ts";
 import { inCluster } from "../../plan/model/nodes.ts";
 import { hasFeature } from "../../shared/agent-features.ts";
 import { digestOf } from "../../shared/blobs/digest.ts";
 import type { Step } from "../../shared/gen/kkctl/v1/step_pb.ts";
 import { formatCidr } from "../../shared/values/cidr.ts";
 import { formatVersion } from "../../shared/values/version.ts";
-import { nodeReadyStep } from "../cluster/node-steps.ts";
+import { dnsQueryOf, nodeReadyStep } from "../cluster/node-steps.ts";
 import { distributionOf, type Plan } from "../core/plan.ts";
 import { step } from "../core/steps.ts";
 import { addressOf, type Target } from "../core/target.ts";
@@ -134,6 +134,7 @@ function podsStep(primary: Target, on: readonly Target[], lifetimeSeconds = 0): 
 function probeStep(target: Target, peers: readonly Target[]): Step {
   const { plan } = target;
   const kubernetes = kubernetesOf(plan);
+  const dns = dnsQueryOf(plan);
   const [own, ...others] = [target, ...peers].map(({ node }) => ({
     name: node.name,
     address: addressOf(target, node),
@@ -142,9 +143,9 @@ function probeStep(target: Target, peers: readonly Target[]): Step {
     own,
     peers: others,
     carrier: plan.network.carrier(kubernetes),
-    dnsServer: serviceAddress(plan, "dns"),
-    dnsName: `kubernetes.default.svc.${kubernetes.domain}`,
-    dnsAnswer: serviceAddress(plan, "api"),
+    dnsServer: dns.server,
+    dnsName: dns.name,
+    dnsAnswer: dns.address,
     timeoutSeconds: kubernetes.readyTimeout,
   };
   return step("network-check:probe", { case: "networkProbe", value }, { source: plan.locate("kubernetes", "network") });

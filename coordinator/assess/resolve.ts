@@ -17,6 +17,7 @@ import type { PlanInput } from "../../shared/gen/kkctl/v1/coordinator_pb.ts";
 import type { Facts } from "../../shared/gen/kkctl/v1/facts_pb.ts";
 import type { ImageRef } from "../../shared/registry/reference.ts";
 import { archOf } from "../../shared/values/arch.ts";
+import { withoutPrefix } from "../../shared/values/cidr.ts";
 import { formatVersion } from "../../shared/values/version.ts";
 import { listKubeadmImages } from "../../supply/downloads/kubeadm-images.ts";
 import type { OperationContext } from "./context.ts";
@@ -139,7 +140,7 @@ async function internalAddress(plan: Plan, node: PlanNode, facts: Facts | undefi
       );
   if (!LOCAL_ONLY.test(address)) return address;
   const own = (facts?.host?.addresses ?? [])
-    .map((withPrefix) => withPrefix.replace(/\/\d+$/, ""))
+    .map(withoutPrefix)
     .find((candidate) => isIP(candidate) === family && !LOCAL_ONLY.test(candidate));
   if (own) return own;
   throw unknown("it has only loopback addresses");

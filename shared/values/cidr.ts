@@ -10,9 +10,14 @@ export interface Cidr {
 
 const BITS = { 4: 32, 6: 128 } as const;
 
+/** The address alone, of one that has a prefix length. */
+export function withoutPrefix(text: string): string {
+  return text.replace(/\/\d+$/, "");
+}
+
 /** The range that an address with a prefix length lies in, such as an interface's `10.0.0.4/24`. */
 export function networkOf(text: string): Cidr {
-  if (!isIP(text.replace(/\/\d+$/, "")) || !ipaddr.isValidCIDR(text)) {
+  if (!isIP(withoutPrefix(text)) || !ipaddr.isValidCIDR(text)) {
     throw new InvalidValue(`"${text}" is not an IP range`, "Write one such as 10.233.0.0/18 or fd00:1::/56.");
   }
   const [address, prefix] = ipaddr.parseCIDR(text);

@@ -53,12 +53,12 @@ export const firewallRules: Resource<Firewall, State> = {
     return [problem({ code: "firewall-active", message, remedy, warning: true })];
   },
 
-  async apply(_, { added, missing, stale }, context) {
+  async apply(_, { missing, stale }, context) {
     // The rules are claimed first, so that a crash leaves none that kkctl would take for the administrator's.
     const claimed = [...outside(remembered(context), missing), ...missing];
     context.remember(claimed);
     await changeRules(missing, "add", context);
-    await changeRules(among(stale, added), "remove", context);
+    await changeRules(stale, "remove", context);
     context.remember(outside(claimed, stale));
   },
 

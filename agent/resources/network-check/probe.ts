@@ -5,6 +5,7 @@ import { someOf } from "../../../shared/words.ts";
 import type { ReadContext } from "../../host/host.ts";
 import { containerPid, runningContainers } from "../../system/cri/pods.ts";
 import { interfacesIn } from "../../system/interfaces.ts";
+import { trySystemctl } from "../../system/systemd.ts";
 import { type ActContext, type Action, required } from "../resource.ts";
 import { CHECK_NAME, PODS_OUTPUT, type StartedPods } from "./pods.ts";
 import { recordOutcome } from "./record.ts";
@@ -36,7 +37,7 @@ export const checkResponder: Action<CheckResponder> = {
     }
     const own = (await interfacesIn(context, inNetworkOf(pid))).find(({ addresses }) => addresses.length > 0);
     const { addresses, mtu } = required(own, "a pod that has an address");
-    await host.tryRun(["systemctl", "stop", UNIT], { signal });
+    await trySystemctl(["stop", UNIT], context);
     const unit = [`--unit=${UNIT}`, "--collect", `--property=RuntimeMaxSec=${lifetimeSeconds}`];
     await host.run(["systemd-run", ...unit, ...agentIn(pid, "check-answer"), `--node=${node}`], { signal });
     context.output(outputOf(node), JSON.stringify({ node, addresses, mtu, pid } satisfies EnteredPod));

@@ -9,10 +9,8 @@ const COMMANDS: Partial<Record<string, (openings: Openings) => string[]>> = {
 };
 
 /** The commands that let the cluster's traffic through the node's firewall, if it has one that kkctl knows. */
-export function firewallCommands({ peers }: Cluster, { target, host }: ClusterNode): string | undefined {
-  const addressesOf = ({ name }: { name: string }): string[] =>
-    peers.find((peer) => peer.name === name)?.host.addresses ?? [];
-  return COMMANDS[host.firewall]?.(openingsOf(target, addressesOf)).join(" && ");
+export function firewallCommands({ target, host }: ClusterNode): string | undefined {
+  return COMMANDS[host.firewall]?.(openingsOf(target)).join(" && ");
 }
 
 /** Whether the run itself lets the cluster through the node's firewall, so that what it turns away now says nothing. */
@@ -27,7 +25,7 @@ export function willOpenFirewall({ target, host }: ClusterNode): boolean {
 export function firewalls(cluster: Cluster): Finding[] {
   if (cluster.peers.every(({ joined }) => joined)) return [];
   return cluster.peers.flatMap((member): Finding[] => {
-    const commands = !willOpenFirewall(member) && firewallCommands(cluster, member);
+    const commands = !willOpenFirewall(member) && firewallCommands(member);
     if (!commands) return [];
     const role = member.controlPlane ? "a control plane" : member.kubelet ? "a worker" : "an etcd node";
     return [

@@ -1,5 +1,12 @@
 import { groupBy } from "../../../shared/collections.ts";
-import { type Cidr, containsAddress, formatCidr, networkOf, overlaps } from "../../../shared/values/cidr.ts";
+import {
+  type Cidr,
+  containsAddress,
+  formatCidr,
+  networkOf,
+  overlaps,
+  withoutPrefix,
+} from "../../../shared/values/cidr.ts";
 import type { Cluster, ClusterNode, Finding } from "./check.ts";
 
 export function declaredAddresses({ plan, members }: Cluster): Finding[] {
@@ -80,5 +87,5 @@ export function rangesCoveringNodes({ plan, kubernetes: { network }, members }: 
 /** The node's interface addresses that equal `address`, each with its prefix length. */
 function entriesFor({ host }: ClusterNode, address: string): string[] {
   const exactly = networkOf(`${address}/${address.includes(":") ? 128 : 32}`);
-  return host.addresses.filter((entry) => containsAddress(exactly, entry.replace(/\/\d+$/, "")));
+  return host.addresses.filter((entry) => containsAddress(exactly, withoutPrefix(entry)));
 }

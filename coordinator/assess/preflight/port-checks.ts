@@ -112,7 +112,7 @@ async function tryPorts(
   return [
     ...problems,
     ...joining.flatMap((member) => takenProblems(member, taken.get(member) ?? {})),
-    ...groupBy(blocked, ({ to, port }) => `${to.name} ${port}`).flatMap((group) => blockedProblems(cluster, group)),
+    ...groupBy(blocked, ({ to, port }) => `${to.name} ${port}`).flatMap(blockedProblems),
   ];
 }
 
@@ -137,9 +137,9 @@ function takenProblems({ name, target }: ClusterNode, taken: Record<number, stri
     );
 }
 
-function blockedProblems(cluster: Cluster, group: readonly [Blocked, ...Blocked[]]): Problem[] {
+function blockedProblems(group: readonly [Blocked, ...Blocked[]]): Problem[] {
   const { to, port, udp, error } = group[0];
-  const commands = firewallCommands(cluster, to);
+  const commands = firewallCommands(to);
   const open = commands
     ? `On ${to.name}, run \`${commands}\`.`
     : `Allow ${udp ? "UDP" : "TCP"} port ${port} in the firewalls and security groups between them.`;

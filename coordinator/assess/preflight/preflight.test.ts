@@ -32,8 +32,11 @@ function fleet(nodes, { kubernetes = {}, network = {}, ...spec } = {}) {
       ...spec,
     },
   });
-  const resolved = { addresses: new Map(), podSubnets: new Map(), blobs: new Map() };
-  return entries.map(({ name, address, host, joined, etcdMember, owned }, index) => ({
+  const hostAddresses = new Map(
+    entries.map(({ name, address, host }) => [name, host?.addresses ?? ["127.0.0.1/8", `${address}/16`]]),
+  );
+  const resolved = { addresses: new Map(), hostAddresses, podSubnets: new Map(), blobs: new Map() };
+  return entries.map(({ name, host, joined, etcdMember, owned }, index) => ({
     plan,
     resolved,
     node: plan.spec.nodes[index],
@@ -47,7 +50,7 @@ function fleet(nodes, { kubernetes = {}, network = {}, ...spec } = {}) {
         memoryBytes: 4n * GIB,
         clockUnixMs: BigInt(Date.now()),
         packageManager: "apt",
-        addresses: ["127.0.0.1/8", `${address}/16`],
+        addresses: hostAddresses.get(name),
         cgroupVersion: 2,
         freeBytes: Object.fromEntries(factsRequest(plan).folders.map((folder) => [folder, 20n * GIB])),
         ...host,
