@@ -6,6 +6,8 @@ import type { Step } from "../../shared/gen/kkctl/v1/step_pb.ts";
 
 export interface TaskOptions {
   readonly after?: string[];
+  /** Tasks of earlier waves that it does without if they do not succeed. */
+  readonly optionalAfter?: string[];
   readonly blobs?: Blob[];
   readonly membership?: Membership;
   /** The task starts the node on a revision that a later task completes. */

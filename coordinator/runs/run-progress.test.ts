@@ -169,6 +169,15 @@ test("what a deposed leader writes counts for nothing, and a task's first outcom
   expect(progress.tasks.get("a").state).toBe(TaskState.SUCCEEDED);
 });
 
+test("a task goes on without an optional predecessor that failed, and is told so", () => {
+  const tasks = [change("a", 0), change("b", 0), change("c", 1, { optionalAfter: ["a", "b"] })];
+  const { progress, start, end } = running({ tasks, maxFailures: 1 });
+  for (const id of ["a", "b"]) start(id);
+  end("a", true, { pod: "10.0.0.1" });
+  end("b", false);
+  expect(progress.inputsOf(progress.ready()[0])).toEqual({ pod: "10.0.0.1", "absent/b": "b" });
+});
+
 test("a task gets the outputs of those that it waited for, and no event holds them", () => {
   const { progress, start, end } = running({ tasks: [change("a", 0), change("b", 0, { after: ["a"] })] });
   start("a");

@@ -12,6 +12,7 @@ import {
 } from "../../shared/gen/kkctl/v1/coordinator_pb.ts";
 import type { PlannedTask } from "../../shared/gen/kkctl/v1/graph_pb.ts";
 import type { RunEntry, RunWork, TaskOutcome } from "../../shared/gen/kkctl/v1/store_pb.ts";
+import { absenceOf } from "../../shared/task-inputs.ts";
 import { isActive } from "../store/run-store.ts";
 import { revertTasks } from "./revert-tasks.ts";
 import { Schedule } from "./schedule.ts";
@@ -71,9 +72,18 @@ export class RunProgress {
     return !this.ended && this.schedule.running.has(id) ? this.schedule.task(id) : undefined;
   }
 
-  /** The outputs of the task's predecessors that are in the journal itself, where kkctl's first release put them. */
-  inputsOf({ after }: PlannedTask): Record<string, string> {
-    return Object.fromEntries(after.flatMap((id) => Object.entries(this.#outputs.get(id) ?? {})));
+  /**
+   * The task's inputs that follow from the journal itself: which of its optional predecessors are absent, and the
+   * outputs that kkctl's first release put there.
+   */
+  inputsOf({ after, optionalAfter }: PlannedTask): Record<string, string> {
+    const absent = optionalAfter
+      .flatMap((id) => this.tasks.get(id) ?? [])
+      .filter(({ state }) => state !== TaskState.SUCCEEDED);
+    return Object.fromEntries([
+      ...[...after, ...optionalAfter].flatMap((id) => Object.entries(this.#outputs.get(id) ?? {})),
+      ...absent.map(({ id, node }) => [absenceOf(node), id]),
+    ]);
   }
 
   /** Applies one journal entry. `work` is the object that the entry names, if it names one. */

@@ -294,7 +294,7 @@ class TaskCall {
 
   async #inputs(): Promise<Record<string, string>> {
     const { progress } = this.#feed;
-    const stored = this.#task.after.filter((id) => progress.storedOutputs.has(id));
+    const stored = [...this.#task.after, ...this.#task.optionalAfter].filter((id) => progress.storedOutputs.has(id));
     const outputs = await Promise.all(stored.map((id) => this.#services.store.runs.outputs(progress.run.id, id)));
     return Object.assign(progress.inputsOf(this.#task), ...outputs);
   }
