@@ -22,13 +22,14 @@ const planOf = (names, spec) =>
   });
 
 /** Each node is `new`, `same`, `changed`, `old` (a version behind), `leaving` or `dead`. */
-function tasksFor(states, spec = {}, { restarts = [], ...input } = {}) {
+function tasksFor(states, spec = {}, { restarts = [], features = [], networkProven = "", ...input } = {}) {
   const named = (...wanted) => Object.keys(states).filter((name) => wanted.includes(states[name]));
   const [before, plan] = [planOf(Object.keys(states), spec), planOf(named("new", "same", "changed", "old"), spec)];
   const surveyed = (from) => (node) => {
     const kubeletVersion = states[node.name] === "old" ? "v1.33.4" : "v1.34.3";
     const kubernetes = states[node.name] === "new" ? {} : { joined: true, managed: true, kubeletVersion };
-    return { plan: from, node, facts: create(FactsSchema, { membership: { plan: "p" }, kubernetes }) };
+    const facts = { features, membership: { plan: "p" }, kubernetes: { ...kubernetes, networkProven } };
+    return { plan: from, node, facts: create(FactsSchema, facts) };
   };
   const nodesIn = (state) => before.spec.nodes.filter(({ name }) => states[name] === state);
   const found = plan.spec.nodes.map(surveyed(plan));
@@ -163,4 +164,13 @@ it("runs a new etcd member's hooks before it writes any data, and only once", ()
   const hooked = tasks.filter(({ steps }) => steps.some(({ id }) => id === "hook:before:mount"));
   expect(hooked.map(({ id }) => id)).toEqual(["etcd/cp1", "etcd/e1", "prepare/cp2"]);
   expect(stepIds(tasks, "etcd/cp1")[0]).toBe("hook:before:mount");
+});
+
+it("notes that a node owes a network check before the change that calls for one, in case the run stops between", () => {
+  const features = ["network-check"];
+  const recordsIn = (tasks) => tasks.flatMap(({ steps }) => steps).filter(({ kind }) => kind.case === "networkRecord");
+  const networkProven = recordsIn(tasksFor({ cp1: "same", w1: "same" }, {}, { features })).at(-1).kind.value.proven;
+  const [first] = tasksFor({ cp1: "same", w1: "old" }, {}, { features, networkProven });
+  expect(first).toMatchObject({ node: "w1", steps: [{ kind: { case: "networkRecord", value: { proven: "" } } }] });
+  expect(recordsIn(tasksFor({ cp1: "same", w1: "changed" }, {}, { features, networkProven }))).toEqual([]);
 });

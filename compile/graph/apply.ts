@@ -10,7 +10,7 @@ import { type AddonWork, addAddons, addNetwork, changesNetwork } from "./addons.
 import { GraphBuilder } from "./builder.ts";
 import { addCleaning, addDraining, addForgetting, addRetiring, withoutDeparting } from "./departure.ts";
 import { addEtcdMembers, addJoins } from "./join.ts";
-import { addNetworkCheck } from "./network-check.ts";
+import { addNetworkCheck, addNetworkCheckNotice } from "./network-check.ts";
 import { addChecks, addRecords, addRollout, addUnfinished } from "./rollout.ts";
 import { addUpgrade } from "./upgrade.ts";
 import { changedSteps, type NodeWork, type Situation, situationOf } from "./work.ts";
@@ -50,7 +50,10 @@ export function applyTasks({
   const speaksFor = nodesOnly ? [] : works;
   // A rollback would go to a revision whose Kubernetes or etcd can no longer run.
   const revertible = !situations.includes("upgrading") && !works.some(replacesEtcd);
+  const changesPlugin = addons !== undefined && changesNetwork(addons);
+  const networkCheck = primary && !nodesOnly && { works, primary, changesPlugin };
 
+  if (networkCheck) addNetworkCheckNotice(graph, networkCheck);
   if (primary) addForgetting(graph, dead, primary);
   if (etcdSeed) addEtcdMembers(graph, works, etcdSeed);
   addUnfinished(graph, nodes("changing").filter(owes), revision, revertible);
@@ -87,10 +90,7 @@ export function applyTasks({
   addCleaning(graph, leaving, purge);
   // A node that failed within the budget is reported as behind, and not checked again.
   const budgeted = new Map(graph.tasks.filter(({ critical }) => !critical).map(({ node, id }) => [node, [id]]));
-  if (primary && !nodesOnly) {
-    const changesPlugin = addons !== undefined && changesNetwork(addons);
-    addNetworkCheck(graph, { works, primary, changesPlugin, budgeted });
-  }
+  if (networkCheck) addNetworkCheck(graph, networkCheck, budgeted);
   addVerification(graph, works, budgeted);
   addChecks(graph, [...nodes("unrecorded"), ...nodes("current")], revision);
   if (primary && addons && !nodesOnly) addAddons(graph, addons, primary);

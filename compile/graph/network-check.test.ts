@@ -1,7 +1,10 @@
 import { create } from "@bufbuild/protobuf";
 import { expect, it } from "vitest";
+import { Schedule } from "../../coordinator/runs/schedule.ts";
 import { AGENT_FEATURES } from "../../shared/agent-features.ts";
+import { TaskState } from "../../shared/gen/kkctl/v1/coordinator_pb.ts";
 import { FactsSchema } from "../../shared/gen/kkctl/v1/facts_pb.ts";
+import { PlannedTaskSchema } from "../../shared/gen/kkctl/v1/graph_pb.ts";
 import { planFromDocument } from "../load.ts";
 import { GraphBuilder } from "./builder.ts";
 import { addNetworkCheck } from "./network-check.ts";
@@ -9,7 +12,10 @@ import { addNetworkCheck } from "./network-check.ts";
 const namesOf = (count) => Array.from({ length: count }, (_, index) => `n${index}`);
 
 /** The check's tasks for a cluster of `count` joined nodes. `facts` gives more of each node's Kubernetes facts. */
-function check(count, { kubernetes = {}, facts = () => ({}), limit = namesOf(count), old = [], ...input } = {}) {
+function check(
+  count,
+  { kubernetes = {}, facts = () => ({}), limit = namesOf(count), old = [], budgeted = new Map(), ...input } = {},
+) {
   const nodes = namesOf(count).map((name, index) => ({
     name,
     address: `192.0.2.${index + 1}`,
@@ -31,7 +37,7 @@ function check(count, { kubernetes = {}, facts = () => ({}), limit = namesOf(cou
     .filter(({ node }) => limit.includes(node.name))
     .map((target) => ({ target, program: { install: [], settle: [] }, changes: [], ledgerCurrent: true }));
   const graph = new GraphBuilder();
-  addNetworkCheck(graph, { works, primary: targets[0], changesPlugin: false, budgeted: new Map(), ...input });
+  addNetworkCheck(graph, { works, primary: targets[0], changesPlugin: false, ...input }, budgeted);
   return graph.tasks;
 }
 
@@ -70,6 +76,38 @@ it("probes only to and from a new node, which is proven once the probes of both 
 it("does not count a node as proven that had no other to probe", () => {
   expect(inPhase(check(3, { limit: ["n1"] }), "proven")).toEqual([]);
   expect(inPhase(check(1), "proven")).toHaveLength(1);
+});
+
+it("does not count a node as proven unless all that a full run pairs it with took part", () => {
+  const provenBy = (...given) => inPhase(check(...given), "proven").map(({ node }) => node);
+  expect(pairsOf(check(4, { limit: ["n1", "n2"] }))).toEqual(["n1>n2", "n2>n1"]);
+  expect(provenBy(4, { limit: ["n1", "n2"] })).toEqual([]);
+  expect(provenBy(30, { limit: namesOf(18) })).toEqual(["n8", "n9"]);
+  expect(provenBy(3, { facts: (name) => (name === "n2" ? { api: { failure: "refused" } } : {}) })).toEqual([]);
+  // This one has no record, so it is tried against the others once its agent can be.
+  expect(provenBy(3, { old: ["n2"] })).toEqual(["n0", "n1"]);
+});
+
+/** The tasks that succeed if the change of n2 fails within the budget. */
+function afterFailureOfN2(count) {
+  const change = create(PlannedTaskSchema, { id: "change/n2", node: "n2" });
+  const schedule = new Schedule([change, ...check(count, { budgeted: new Map([["n2", [change.id]]]) })]);
+  for (let ready = schedule.ready(); ready.length > 0; ready = schedule.ready()) {
+    for (const { id } of ready) {
+      schedule.start(id);
+      schedule.end(id, id === change.id ? TaskState.FAILED : TaskState.SUCCEEDED);
+    }
+  }
+  return schedule.started.slice(1);
+}
+
+it("goes on without a node that failed within the budget, and still owes the pairs that it was in", () => {
+  const done = afterFailureOfN2(3);
+  expect(inPhase(done, "probe").map(({ node }) => node)).toEqual(["n0", "n1"]);
+  expect(inPhase(done, "check-pods")[0].optionalAfter).toEqual(["ready/n2"]);
+  expect(inPhase(done, "probe")[0].optionalAfter).toEqual(["answer/n2"]);
+  expect(inPhase(done, "proven")).toEqual([]);
+  expect(inPhase(afterFailureOfN2(20), "proven").map(({ node }) => node)).toEqual(["n11", "n12", "n13"]);
 });
 
 it("leaves out agents that do not know the check, and a control plane that is down", () => {

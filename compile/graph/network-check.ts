@@ -16,43 +16,52 @@ import { isAsPlanned, type NodeWork, situationOf } from "./work.ts";
 const MOST_PEERS = 8;
 /** The time that the check's pods have beyond its waits. */
 const SPARE_SECONDS = 300;
+/** What a node notes when the plan turns the check off. It ends a failure, and is no network's fingerprint. */
+const UNCHECKED = "unchecked";
 
-/** What the run has done by the time of the check. */
+/** The run that the check is part of. */
 export interface NetworkCheckInput {
   readonly works: readonly NodeWork[];
   readonly primary: Target;
   readonly changesPlugin: boolean;
-  /** The tasks, by node, whose failure the run goes on from. Such a node is left out of the check. */
-  readonly budgeted: ReadonlyMap<string, string[]>;
+}
+
+/** The tasks, by node, whose failure the run goes on from. Such a node is left out of the check. */
+type Budgeted = ReadonlyMap<string, string[]>;
+
+/**
+ * Adds tasks for the nodes that are due for a check only because of what this run is about to do. If it stopped before
+ * the check, the next apply would find them proven.
+ */
+export function addNetworkCheckNotice(graph: GraphBuilder, input: NetworkCheckInput): void {
+  const proven = fingerprintOf(input.primary.plan);
+  for (const { node, facts } of dueNodes(input)) {
+    if (facts.kubernetes?.networkProven === proven) graph.add(node, "unproven", [recordStep("")]);
+  }
 }
 
 /**
- * Adds the tasks that prove the pod network on the nodes that are new or upgraded, or whose record does not have this
- * network. Nodes are noted as proven only once all probes have passed, so the next apply repeats a check that failed.
+ * Adds the tasks that prove the pod network on the nodes that are due. A node is noted as proven only once it has
+ * passed with all its partners in the whole cluster, so the next apply repeats a check that failed or was partial.
  */
-export function addNetworkCheck(graph: GraphBuilder, input: NetworkCheckInput): void {
-  const { works, primary, changesPlugin, budgeted } = input;
+export function addNetworkCheck(graph: GraphBuilder, input: NetworkCheckInput, budgeted: Budgeted): void {
+  const { works, primary } = input;
   const { plan } = primary;
-  const { network, readyTimeout } = kubernetesOf(plan);
   if (!hasFeature(primary.facts, "network-check")) return;
-  const able = works.filter(canTakePart);
-  if (!network.check || plan.network.setUpBy === "operator") {
-    addForgiving(graph, able, primary);
+  const ring = works.filter(canTakePart).map(({ target }) => target);
+  if (!isChecked(plan)) {
+    addForgiving(graph, ring, primary);
     return;
   }
-  const proven = fingerprintOf(plan);
-  const isDue = (work: NodeWork): boolean =>
-    changesPlugin ||
-    ["joining", "upgrading"].includes(situationOf(work)) ||
-    work.target.facts.kubernetes?.networkProven !== proven;
-  const ring = able.map(({ target }) => target);
-  const due = new Set(able.filter(isDue).map(({ target }) => target));
+  const due = new Set(dueNodes(input));
   const probes = ring
     .map((target, at) => ({ target, peers: peersOf(ring, at).filter((peer) => due.has(target) || due.has(peer)) }))
     .filter(({ target, peers }) => due.has(target) || peers.length > 0);
   const involved = [...new Set(probes.flatMap(({ target, peers }) => [target, ...peers]))];
   if (involved.length === 0) return;
 
+  const { readyTimeout } = kubernetesOf(plan);
+  const mayFail = ({ node }: Target): boolean => budgeted.has(node.name);
   graph.nextWave();
   const ready = new Map(
     involved.map((target) => {
@@ -62,26 +71,48 @@ export function addNetworkCheck(graph: GraphBuilder, input: NetworkCheckInput): 
   );
   graph.nextWave();
   const lifetimeSeconds = 2 * readyTimeout + SPARE_SECONDS + involved.length;
-  const started = graph.add(primary.node, "check-pods", [podsStep(primary, involved, lifetimeSeconds)]);
+  const started = graph.add(primary.node, "check-pods", [podsStep(primary, involved, lifetimeSeconds)], {
+    optionalAfter: tasksOf(involved.filter(mayFail), ready),
+  });
   const answering = new Map(
     involved.map((target) => {
       const value = { node: target.node.name, socket: plan.runtime.socket, lifetimeSeconds };
       const steps = [step("network-check:responder", { case: "checkResponder", value })];
-      return [target, graph.add(target.node, "answer", steps, { after: [...started, ...(ready.get(target) ?? [])] })];
+      return [target, graph.add(target.node, "answer", steps, { after: [...started, ...tasksOf([target], ready)] })];
     }),
   );
   graph.nextWave();
-  const probed = new Map<Target, string[]>();
+  const evidence = new Map<Target, string[]>();
   for (const { target, peers } of probes) {
-    const after = [...started, ...[target, ...peers].flatMap((one) => answering.get(one) ?? [])];
-    const task = graph.add(target.node, "probe", [probeStep(target, peers)], { after });
-    for (const one of [target, ...peers]) probed.set(one, [...(probed.get(one) ?? []), ...task]);
+    const after = [...started, ...tasksOf([target, ...peers.filter((peer) => !mayFail(peer))], answering)];
+    const optionalAfter = tasksOf(peers.filter(mayFail), answering);
+    const task = graph.add(target.node, "probe", [probeStep(target, peers)], { after, optionalAfter });
+    for (const one of [target, ...peers]) {
+      // A probe passes without a peer that has dropped out, which leaves its own node unproven.
+      evidence.set(one, [...(evidence.get(one) ?? []), ...task, ...(one === target ? optionalAfter : [])]);
+    }
   }
   graph.nextWave();
   graph.add(primary.node, "check-pods", [podsStep(primary, [])]);
-  // A run that is limited to one node of several has shown nothing about the paths between them.
-  if (ring.length === 1 && plan.spec.nodes.filter((node) => inCluster(plan, node)).length > 1) return;
-  for (const target of due) graph.add(target.node, "proven", [recordStep(proven)], { after: probed.get(target) });
+  const [proven, untried] = [fingerprintOf(plan), partnersOfAbsent(plan, works)];
+  for (const target of [...due].filter(({ node }) => !untried.has(node.name))) {
+    graph.add(target.node, "proven", [recordStep(proven)], { after: evidence.get(target) });
+  }
+}
+
+function isChecked(plan: Plan): boolean {
+  return kubernetesOf(plan).network.check && plan.network.setUpBy !== "operator";
+}
+
+/** The nodes that are new or upgraded, or whose record does not have this network. */
+function dueNodes({ works, primary, changesPlugin }: NetworkCheckInput): Target[] {
+  if (!hasFeature(primary.facts, "network-check") || !isChecked(primary.plan)) return [];
+  const proven = fingerprintOf(primary.plan);
+  const isDue = (work: NodeWork): boolean =>
+    changesPlugin ||
+    ["joining", "upgrading"].includes(situationOf(work)) ||
+    work.target.facts.kubernetes?.networkProven !== proven;
+  return works.filter((work) => canTakePart(work) && isDue(work)).map(({ target }) => target);
 }
 
 /** A control plane that is down, and that the run leaves alone, gets only a warning. */
@@ -91,18 +122,39 @@ function canTakePart(work: NodeWork): boolean {
   return inCluster(plan, node) && hasFeature(facts, "network-check") && !isDown;
 }
 
+/**
+ * The names of the nodes that a check of the whole cluster would pair with one that this run leaves out. A node whose
+ * agent is too old does not count: it has no record, so it is paired with them once it can be.
+ */
+function partnersOfAbsent(plan: Plan, works: readonly NodeWork[]): Set<string> {
+  const namesOf = (some: readonly NodeWork[]): Set<string> => new Set(some.map(({ target }) => target.node.name));
+  const present = namesOf(works.filter(canTakePart));
+  const tooOld = namesOf(works.filter(({ target }) => !hasFeature(target.facts, "network-check")));
+  const whole = plan.spec.nodes
+    .filter((node) => inCluster(plan, node) && !tooOld.has(node.name))
+    .map(({ name }) => name);
+  const pairs = whole.flatMap((name, at) => peersOf(whole, at).map((peer) => [name, peer]));
+  return new Set(pairs.filter((pair) => !pair.every((name) => present.has(name))).flat());
+}
+
 /** Clears what a failed check left, for a plan that has since turned the check off. */
-function addForgiving(graph: GraphBuilder, works: readonly NodeWork[], primary: Target): void {
-  const failed = works.filter(({ target }) => target.facts.kubernetes?.networkFailure);
+function addForgiving(graph: GraphBuilder, targets: readonly Target[], primary: Target): void {
+  const failed = targets.filter(({ facts }) => facts.kubernetes?.networkFailure);
   if (failed.length === 0) return;
   graph.nextWave();
   graph.add(primary.node, "check-pods", [podsStep(primary, [])]);
-  for (const { target } of failed) graph.add(target.node, "proven", [recordStep("")]);
+  for (const { node } of failed) graph.add(node, "proven", [recordStep(UNCHECKED)]);
 }
 
-function peersOf(ring: readonly Target[], at: number): Target[] {
+function peersOf<Member>(ring: readonly Member[], at: number): Member[] {
   const count = Math.min(MOST_PEERS, ring.length - 1);
-  return Array.from({ length: count }, (_, step) => ring[(at + step + 1) % ring.length] ?? []).flat();
+  return Array.from({ length: count }, (_, step) => ring[(at + step + 1) % ring.length]).filter(
+    (peer) => peer !== undefined,
+  );
+}
+
+function tasksOf(targets: readonly Target[], byTarget: ReadonlyMap<Target, string[]>): string[] {
+  return targets.flatMap((target) => byTarget.get(target) ?? []);
 }
 
 /** Stands for all the settings whose change calls for a new check. */

@@ -1,5 +1,6 @@
 import { randomBytes } from "node:crypto";
 import type { CheckPods } from "../../../shared/gen/kkctl/v1/network_steps_pb.ts";
+import { absenceOf } from "../../../shared/task-inputs.ts";
 import { KubeApi } from "../../system/kubernetes/api.ts";
 import { type Pod, SYSTEM } from "../../system/kubernetes/objects.ts";
 import { waitUntil } from "../../system/wait.ts";
@@ -38,6 +39,7 @@ export const checkPods: Action<CheckPods> = {
     });
     if (spec.nodes.length === 0) return;
 
+    const nodes = spec.nodes.filter((node) => !(absenceOf(node) in context.inputs));
     const id = randomBytes(4).toString("hex");
     const prefix = `${CHECK_NAME}-${id}-`;
     let services: readonly string[] | undefined;
@@ -45,7 +47,7 @@ export const checkPods: Action<CheckPods> = {
       services ??= await expose(api, id);
       const pods = await api.list<StartingPod>(`${SYSTEM}/pods`, { labelSelector: `${CHECK_NAME}=${id}` });
       const started = new Set(pods.map((pod) => pod.spec.nodeName));
-      const lacking = [...spec.nodes.entries()].filter(([, node]) => !started.has(node));
+      const lacking = [...nodes.entries()].filter(([, node]) => !started.has(node));
       for (const [index, node] of lacking) await api.create(`${SYSTEM}/pods`, podOn(node, prefix + index, id, spec));
       if (lacking.length > 0) return "they are starting";
       const late = pods.find(({ status }) => status?.phase !== "Running");

@@ -1,6 +1,7 @@
 import { KkError } from "../../../shared/errors.ts";
 import type { CheckResponder, NetworkProbe } from "../../../shared/gen/kkctl/v1/network_steps_pb.ts";
 import { poll } from "../../../shared/poll.ts";
+import { absenceOf } from "../../../shared/task-inputs.ts";
 import { someOf } from "../../../shared/words.ts";
 import type { ReadContext } from "../../host/host.ts";
 import { containerPid, runningContainers } from "../../system/cri/pods.ts";
@@ -52,9 +53,10 @@ export const networkProbe: Action<NetworkProbe> = {
   async run(spec, context) {
     const { host, signal, log } = context;
     const own = inputOf<EnteredPod>(outputOf(required(spec.own, "its node").name), context);
+    const peers = spec.peers.filter(({ name }) => !(absenceOf(name) in context.inputs));
     const destinations = {
       own,
-      peers: spec.peers.map(({ name }) => inputOf<CheckPod>(outputOf(name), context)),
+      peers: peers.map(({ name }) => inputOf<CheckPod>(outputOf(name), context)),
       services: inputOf<StartedPods>(PODS_OUTPUT, context).services,
       dns: { server: spec.dnsServer, name: spec.dnsName, answer: spec.dnsAnswer },
     };

@@ -9,7 +9,7 @@ import type { Action } from "../resource.ts";
 /** It is on the node, so that a check which is owed outlasts a crash or a change of coordinator. */
 export const NETWORK_RECORD_FILE = `${STATE_FOLDER}/network-check.json`;
 
-/** How the node's last network check ended. With neither field, it has not ended. */
+/** What the node's network checks have shown. Without `proven`, a check is owed. */
 interface Outcome {
   readonly proven?: string;
   readonly failure?: { readonly message: string; readonly remedy: string };
@@ -18,8 +18,11 @@ interface Outcome {
 /** The action that notes which network the node has proven. */
 export const networkRecord: Action<NetworkRecord> = {
   readOnly: true,
-  guard: async ({ proven }) => ({ summary: `note that the network ${proven ? "has passed" : "awaits"} its check` }),
-  run: ({ proven }, { host }) => recordOutcome(host, { proven }),
+  guard: async ({ proven }) => ({
+    summary: `note that the network ${proven ? "needs no further" : "awaits its"} check`,
+  }),
+  run: async ({ proven }, { host }) =>
+    recordOutcome(host, proven ? { proven } : { failure: (await readOutcome(host)).failure }),
 };
 
 export function recordOutcome(host: Host, outcome: Outcome): Promise<void> {
@@ -27,9 +30,13 @@ export function recordOutcome(host: Host, outcome: Outcome): Promise<void> {
 }
 
 export async function networkCheckFacts(host: ReadHost): Promise<{ networkProven?: string; networkFailure?: Problem }> {
-  const { proven, failure }: Outcome = parseObject((await host.readText(NETWORK_RECORD_FILE)) ?? "");
+  const { proven, failure } = await readOutcome(host);
   const networkFailure =
     failure &&
     problem({ ...failure, code: "pod-network-failed", message: `at the last network check, ${failure.message}` });
   return { networkProven: proven, networkFailure };
+}
+
+async function readOutcome(host: ReadHost): Promise<Outcome> {
+  return parseObject((await host.readText(NETWORK_RECORD_FILE)) ?? "");
 }
