@@ -16,7 +16,7 @@ import { type Surveyed, setsUpKubernetes, type Target } from "./core/target.ts";
 import { withBundledPackages } from "./host/packages.ts";
 import { fileSteps, serviceSteps, systemSteps } from "./host/settings.ts";
 import { imageSteps } from "./images/planned.ts";
-import { ownRegistryArtifacts, ownRegistrySteps } from "./registry/own-registry.ts";
+import { ownRegistryArtifacts, ownRegistrySteps, registryFirewallSteps } from "./registry/own-registry.ts";
 
 /** Everything that a node should have, in order. `render`, `diff` and `apply` all start from it. */
 export interface NodeProgram {
@@ -46,7 +46,8 @@ export function compileNode(target: Target, purge = false): NodeProgram {
     ...(setsUpPods ? plan.builtInAddons.flatMap((addon) => addon.nodeSteps?.(target) ?? []) : []),
     ...(distribution?.install(target) ?? []),
     ...services,
-    // It comes after the services, one of which may be the firewall.
+    // These come after the services, one of which may be the firewall.
+    ...registryFirewallSteps(target),
     ...firewallSteps(target),
   ].map((one) => withBundledPackages(one, target));
   const settle = [...(distribution?.settle(target) ?? []), ...lateImages];

@@ -1,4 +1,5 @@
 import { createHash } from "node:crypto";
+import { isIP } from "node:net";
 import bcrypt from "bcryptjs";
 import { textOf } from "../../plan/schema/fields.ts";
 import type { RegistryEndpoint } from "../../shared/gen/kkctl/v1/registry_pb.ts";
@@ -50,6 +51,23 @@ export function ownRegistrySteps(target: Target): Step[] {
     fileStep(`/etc/systemd/system/${OWN_REGISTRY.unit}`, unitFile(dataDir), options),
     serviceStep(OWN_REGISTRY.unit, true),
   ];
+}
+
+/**
+ * The step that opens the registry's port, if the plan asks for that. It is apart from the cluster's rules, since the
+ * registry must be reached before the plan's other steps run.
+ */
+export function registryFirewallSteps({ plan, node }: Surveyed): Step[] {
+  const served = plan.spec.firewall === "open" && node.roles.includes("registry") && servedBy(plan);
+  if (!served) return [];
+  const addresses = [node.address, node.internalAddress ?? "", node.internalAddressV6 ?? ""];
+  const value = { ports: [`${served.port}/tcp`], ownAddresses: addresses.filter((address) => isIP(address)) };
+  return [step("firewall:registry", { case: "firewall", value }, { source: plan.locate("firewall") })];
+}
+
+/** All that the registry's own run does to its node. */
+export function registryRunSteps(target: Target): Step[] {
+  return [...ownRegistrySteps(target), ...registryFirewallSteps(target)];
 }
 
 export function registryCheckSteps(plan: Plan): Step[] {

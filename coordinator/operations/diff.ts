@@ -1,7 +1,7 @@
 import { create } from "@bufbuild/protobuf";
 import { checksOf } from "../../compile/graph/guarded.ts";
 import { changedSteps, isAsPlanned, type NodeWork } from "../../compile/graph/work.ts";
-import { ownRegistrySteps } from "../../compile/registry/own-registry.ts";
+import { registryRunSteps } from "../../compile/registry/own-registry.ts";
 import { pushTarget } from "../../plan/model/image-names.ts";
 import { registryNode } from "../../plan/model/nodes.ts";
 import { CHECKS_STEP } from "../../shared/debts.ts";
@@ -77,7 +77,7 @@ function startsRegistry({ plan, agentless, excluded }: Fleet, { works }: Assessm
   if (!node || excluded.length > 0) return false;
   const work = works.find(({ target }) => target.node.name === node.name);
   if (!work) return agentless.some((host) => host.node.name === node.name);
-  const own = new Set(ownRegistrySteps(work.target).map(({ id }) => id));
+  const own = new Set(registryRunSteps(work.target).map(({ id }) => id));
   return changedSteps(work).some(({ id }) => own.has(id));
 }
 

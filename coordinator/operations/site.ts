@@ -5,7 +5,7 @@ import { step } from "../../compile/core/steps.ts";
 import type { Surveyed } from "../../compile/core/target.ts";
 import { GraphBuilder } from "../../compile/graph/builder.ts";
 import { blobsFor, type NodeWork } from "../../compile/graph/work.ts";
-import { ownRegistryArtifacts, ownRegistrySteps, registryCheckSteps } from "../../compile/registry/own-registry.ts";
+import { ownRegistryArtifacts, registryCheckSteps, registryRunSteps } from "../../compile/registry/own-registry.ts";
 import { needsRegistryCa, withRegistryCa } from "../../plan/edit.ts";
 import { registryNode } from "../../plan/model/nodes.ts";
 import { requirePinned } from "../../plan/pins.ts";
@@ -135,7 +135,7 @@ async function assessRegistry(
     blobs.set(artifact.key, create(BlobSchema, { digest }));
   }
   const target = { ...surveyed, resolved: { addresses: new Map(), podSubnets: new Map(), blobs } };
-  const steps = ownRegistrySteps(target);
+  const steps = registryRunSteps(target);
   const inspection = await inspect(target, { steps, secrets: secretsOf(plan) }, context);
   return { target, program: { install: steps, settle: [] }, ...inspection };
 }

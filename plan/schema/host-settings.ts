@@ -99,7 +99,9 @@ export const hostSettings = {
   firewall: z
     .enum(["open"])
     .optional()
-    .describe("`open` lets the cluster's traffic through firewalld or ufw, on the nodes where one is active."),
+    .describe(
+      "`open` lets the traffic of the cluster and of the plan's own registry through firewalld or ufw, on the nodes where one is active.",
+    ),
   files: z.array(file).default([]),
   services: z.array(z.union([unit.transform((name) => service.parse({ name })), service])).default([]),
   hooks: z
