@@ -18,6 +18,8 @@ export const AGENT_FEATURES = [
   "network-leftovers",
   // It takes part in the check of the pod network.
   "network-check",
+  // A reset tells the routes to the nodes' pod subnets from the administrator's.
+  "subnet-routes",
 ] as const;
 
 export function hasFeature({ features }: Pick<Facts, "features">, feature: (typeof AGENT_FEATURES)[number]): boolean {

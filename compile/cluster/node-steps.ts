@@ -1,8 +1,15 @@
+import { isIP } from "node:net";
 import { create } from "@bufbuild/protobuf";
 import { kubernetesOf, serviceAddress, taintsOf } from "../../plan/model/cluster.ts";
+import { inCluster } from "../../plan/model/nodes.ts";
 import type { PlanNode } from "../../plan/schema/nodes.ts";
 import { hasFeature } from "../../shared/agent-features.ts";
-import { type NetworkLeftovers, NetworkLeftoversSchema } from "../../shared/gen/kkctl/v1/common_pb.ts";
+import {
+  type NetworkLeftovers,
+  NetworkLeftoversSchema,
+  type SubnetRoutes,
+  SubnetRoutesSchema,
+} from "../../shared/gen/kkctl/v1/common_pb.ts";
 import type { Step } from "../../shared/gen/kkctl/v1/step_pb.ts";
 import { KUBELET_ENTRIES, KUBELET_FOLDER } from "../../shared/kubeadm.ts";
 import { formatCidr } from "../../shared/values/cidr.ts";
@@ -12,6 +19,7 @@ import { distributionOf, type Plan } from "../core/plan.ts";
 import { step } from "../core/steps.ts";
 import type { Surveyed, Target } from "../core/target.ts";
 import { balancerOf } from "./endpoint.ts";
+import { splitOf } from "./setting-problems.ts";
 
 /** The step in which the primary gives these nodes their labels, taints and pod subnets. */
 export function nodeSettingsStep(primary: Target, nodes: readonly PlanNode[]): Step {
@@ -77,16 +85,34 @@ export function kubeletLeftovers(plan: Plan): string[] {
 /** What the plan's add-ons and its balancer leave in a node's network, for an agent that takes them from a reset's step. */
 export function networkLeftovers({ plan, facts }: Surveyed): NetworkLeftovers | undefined {
   if (!hasFeature(facts, "network-leftovers")) return undefined;
-  const { network, loadBalancer } = kubernetesOf(plan);
-  const all = (kind: keyof Leftovers): string[] => plan.builtInAddons.flatMap(({ leftovers }) => leftovers[kind] ?? []);
+  const kubernetes = kubernetesOf(plan);
+  const { network, loadBalancer } = kubernetes;
+  const ofAddons = plan.builtInAddons.map(({ leftovers }) => leftovers);
+  const all = (kind: Exclude<keyof Leftovers, "routeProtocols" | "hasSubnetRoutes">): string[] =>
+    ofAddons.flatMap((leftovers) => leftovers[kind] ?? []);
+  const routesSubnets = ofAddons.some(({ hasSubnetRoutes }) => hasSubnetRoutes) && hasFeature(facts, "subnet-routes");
   return create(NetworkLeftoversSchema, {
     links: all("links"),
     chainPrefixes: all("chainPrefixes"),
     commentPrefixes: all("commentPrefixes"),
     cniNetworks: all("cniNetworks"),
     podRanges: network.podCIDR.map(formatCidr),
-    routeProtocols: all("routeProtocols"),
+    routeProtocols: ofAddons.flatMap((leftovers) => leftovers.routeProtocols?.(kubernetes) ?? []),
+    subnetRoutes: routesSubnets ? subnetRoutesOf(plan) : undefined,
     setPrefixes: all("setPrefixes"),
     floatingAddress: balancerOf(plan) === "kube-vip" ? loadBalancer.address : undefined,
   });
+}
+
+/** A reset resolves no names, so a node that the plan gives no IP address goes by its own name. */
+function subnetRoutesOf(plan: Plan): SubnetRoutes {
+  const kubernetes = kubernetesOf(plan);
+  const lengths = kubernetes.network.podCIDR.map((range) => [formatCidr(range), splitOf(range, kubernetes).size]);
+  const nodes = plan.spec.nodes
+    .filter((node) => inCluster(plan, node))
+    .flatMap(({ name, address, internalAddress, internalAddressV6 }) => [
+      internalAddress ?? (isIP(address) ? address : name),
+      ...(internalAddressV6 ? [internalAddressV6] : []),
+    ]);
+  return create(SubnetRoutesSchema, { prefixLengths: Object.fromEntries(lengths), nodes });
 }

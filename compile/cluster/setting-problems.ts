@@ -68,7 +68,8 @@ export function rangesWithTooManySubnets(kubernetes: KubernetesSpec, family: 4 |
   });
 }
 
-function splitOf(
+/** How a pod range is split into the nodes' subnets, whose prefix length is `size`. */
+export function splitOf(
   range: Cidr,
   { network, controllerManager }: KubernetesSpec,
 ): { field: string; size: number; bits: number } {

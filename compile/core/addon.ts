@@ -70,8 +70,10 @@ export interface Leftovers {
   readonly chainPrefixes?: readonly string[];
   /** How the comments of its rules in the built-in chains begin. */
   readonly commentPrefixes?: readonly string[];
-  /** The protocols of the routes that it makes into the pod range. */
-  readonly routeProtocols?: readonly string[];
+  /** The protocols that only its own routes into the pod range have. */
+  routeProtocols?(kubernetes: KubernetesSpec): readonly string[];
+  /** Whether it routes each node's subnet by way of that node, with no protocol to tell those routes by. */
+  readonly hasSubnetRoutes?: boolean;
   /** How the names of its IP sets begin. */
   readonly setPrefixes?: readonly string[];
   /** The `name` in its CNI configuration. */

@@ -1,8 +1,7 @@
-import { isIPv6 } from "node:net";
 import type { NetworkLeftovers } from "../../../shared/gen/kkctl/v1/common_pb.ts";
-import { parseCidr } from "../../../shared/values/cidr.ts";
-import type { ReadHost, WriteContext } from "../../host/host.ts";
-import { interfacesIn } from "../../system/interfaces.ts";
+import type { ReadHost } from "../../host/host.ts";
+import type { ActContext } from "../resource.ts";
+import { removeFloatingAddress, removeRoutes } from "./route-cleanup.ts";
 
 type Leftovers = Pick<NetworkLeftovers, "links" | "chainPrefixes" | "commentPrefixes" | "cniNetworks">;
 
@@ -72,12 +71,20 @@ function clusterChains(table: string, named: Leftovers | undefined): Set<string>
 }
 
 /** Deletes the cluster's network links, routes, firewall chains and IP sets from the node. */
-export async function removeClusterNetwork(context: WriteContext, named?: NetworkLeftovers): Promise<void> {
+export async function removeClusterNetwork(context: ActContext, named?: NetworkLeftovers): Promise<void> {
   const { host, signal } = context;
-  if (named) await removeRouting(named, context);
-  // A link that has a peer may have gone with it.
-  for (const link of await linksOf(named, host)) await host.tryRun(["ip", "link", "delete", link], { signal });
-  for (const family of ["ip", "ip6"]) await host.tryRun(["nft", "delete", "table", family, "kube-proxy"], { signal });
+  if (named?.floatingAddress) await removeFloatingAddress(named.floatingAddress, context);
+  if (named) await removeRoutes(named, context);
+  for (const link of await linksOf(named, host)) {
+    await host.run(["ip", "link", "delete", link], { signal }).catch(async (caught: unknown) => {
+      // A link that has a peer may have gone with it.
+      if ((await linksOf(named, host)).includes(link)) throw caught;
+    });
+  }
+  for (const family of ["ip", "ip6"]) {
+    const { exitCode } = await host.tryRun(["nft", "list", "table", family, "kube-proxy"], { signal, tailOnly: true });
+    if (exitCode === 0) await host.run(["nft", "delete", "table", family, "kube-proxy"], { signal });
+  }
   for (const tool of TOOLS) {
     const input = chainRemoval((await host.tryRun([`${tool}-save`], { signal })).stdout, named);
     if (input !== "") await host.run([`${tool}-restore`, "-w", "--noflush"], { input, signal });
@@ -85,7 +92,12 @@ export async function removeClusterNetwork(context: WriteContext, named?: Networ
   // Sets can go only after the rules that use them. A node that has no `ipset` keeps them, unused, until it reboots.
   const prefixes = ["KUBE-", ...(named?.setPrefixes ?? [])].filter((prefix) => prefix !== "");
   for (const set of (await host.tryRun(["ipset", "list", "-name"], { signal })).stdout.split("\n")) {
-    if (prefixes.some((prefix) => set.startsWith(prefix))) await host.tryRun(["ipset", "destroy", set], { signal });
+    if (!prefixes.some((prefix) => set.startsWith(prefix))) continue;
+    const { exitCode, stderr } = await host.tryRun(["ipset", "destroy", set], { signal });
+    if (exitCode === 0) continue;
+    // A set does nothing by itself, and the rule that holds it is not the cluster's to delete.
+    const remedy = `Delete any rule that uses it, then run \`ipset destroy ${set}\`.`;
+    context.warn({ code: "command-failed", message: `the IP set ${set} stays: ${stderr.trim()}`, remedy });
   }
 }
 
@@ -94,22 +106,6 @@ async function linksOf(named: Leftovers | undefined, host: ReadHost): Promise<st
     name.length === pattern.length &&
     [...name].every((letter, at) => letter === pattern[at] || (pattern[at] === "?" && /[0-9a-f]/.test(letter)));
   return (await host.list("/sys/class/net")).filter((name) => allOf("links", named).some((link) => fits(name, link)));
-}
-
-async function removeRouting(named: NetworkLeftovers, context: WriteContext): Promise<void> {
-  const { host, signal } = context;
-  const { podRanges, routeProtocols, floatingAddress } = named;
-  for (const range of podRanges) {
-    const flush = ["ip", `-${parseCidr(range).family}`, "route", "flush", "root", range, "proto"];
-    // `ip` fails where the node has no routing table for the family.
-    for (const protocol of routeProtocols) await host.tryRun([...flush, protocol], { signal });
-  }
-  if (floatingAddress === "") return;
-  const alone = `${floatingAddress}/${isIPv6(floatingAddress) ? 128 : 32}`;
-  for (const { name, addresses } of await interfacesIn(context)) {
-    if (addresses.includes(floatingAddress))
-      await host.tryRun(["ip", "address", "delete", alone, "dev", name], { signal });
-  }
 }
 
 /** An empty name is left out, since as a prefix it would match every chain of the node. */

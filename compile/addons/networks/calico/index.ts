@@ -1,9 +1,10 @@
 import { posix } from "node:path";
+import type { KubernetesSpec } from "../../../../plan/schema/kubernetes.ts";
 import { formatCidr } from "../../../../shared/values/cidr.ts";
 import { atLeast, parseVersion } from "../../../../shared/values/version.ts";
-import { type PluginChart, splitHost, type Values, valueAtDotted } from "../chart.ts";
+import { isFromManifest, type PluginChart, splitHost, type Values, valueAtDotted } from "../chart.ts";
 import { publishedPlugin } from "../published.ts";
-import { calicoManifest } from "./manifest.ts";
+import { calicoManifest, manifestUsesBgp } from "./manifest.ts";
 
 const CSI_PATH = "installation.kubeletVolumePluginPath";
 /** The operator's image tag for each version of Calico. */
@@ -91,12 +92,18 @@ export const calico = publishedPlugin(chart, {
     links: ["vxlan.calico", "vxlan-v6.calico", "cali???????????"],
     commentPrefixes: ["cali:"],
     chainPrefixes: ["cali-"],
-    // Felix's own, and BGP's.
-    routeProtocols: ["80", "bird"],
+    // The first is Felix's. Unless Calico runs BIRD, the routes of that are the administrator's.
+    routeProtocols: (kubernetes) => ["80", ...(usesBgp(kubernetes) ? ["bird"] : [])],
     setPrefixes: ["cali4", "cali6"],
     cniNetworks: ["k8s-pod-network"],
   },
 });
+
+function usesBgp(kubernetes: KubernetesSpec): boolean {
+  const { network } = kubernetes;
+  if (isFromManifest(kubernetes)) return manifestUsesBgp(network);
+  return valueAtDotted(network.values, "installation.calicoNetwork.bgp") === "Enabled";
+}
 
 function components(own: Values): string[] {
   const isOn = (path: string): boolean => ![undefined, false, "None"].some((off) => valueAtDotted(own, path) === off);

@@ -29,6 +29,10 @@ const CARRIERS = {
 
 const hasTypha = (network: Network): boolean => Boolean(network.values.typhaReplicas);
 
+export function manifestUsesBgp(network: Network): boolean {
+  return !values.parse(network.values).encapsulation.startsWith("VXLAN");
+}
+
 export const calicoManifest: PluginManifest = {
   namespace: "kube-system",
   oldestVersion: "v3.25.0",
@@ -50,7 +54,7 @@ export const calicoManifest: PluginManifest = {
   },
 
   configure(objects, tag, network) {
-    const { encapsulation, mtu, typhaReplicas } = values.parse(network.values);
+    const { mtu, typhaReplicas } = values.parse(network.values);
     const node = objects.container("calico-node", "calico-node", tag);
     const variables = variablesOf(network);
     node.env = [
@@ -62,7 +66,7 @@ export const calicoManifest: PluginManifest = {
     objects.editData("calico-config", "veth_mtu", () => String(mtu));
     if (rangeOf(network.podCIDR, 6)) objects.editData("calico-config", "cni_network_config", withBothFamilies);
     if (typhaReplicas > 0) objects.setReplicas("calico-typha", typhaReplicas);
-    if (!encapsulation.startsWith("VXLAN")) return;
+    if (manifestUsesBgp(network)) return;
     // VXLAN needs no BGP, and probes of a BIRD that does not run would fail.
     objects.editData("calico-config", "calico_backend", () => "vxlan");
     for (const exec of [node.livenessProbe?.exec, node.readinessProbe?.exec]) {

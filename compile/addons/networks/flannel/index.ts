@@ -47,7 +47,7 @@ export const flannel = publishedPlugin(chart, {
     links: ["cni0", "flannel.1", "flannel-v6.1", "flannel-wg", "flannel-wg-v6"],
     chainPrefixes: ["FLANNEL-"],
     // The routes of host-gw and of direct routing do not go with a link of Flannel's.
-    routeProtocols: ["boot"],
+    hasSubnetRoutes: true,
     cniNetworks: ["cbr0"],
   },
 });
