@@ -85,6 +85,13 @@ describeLab("what a reset takes out of a node's network", () => {
     expect(await addresses()).toBe(before);
   });
 
+  it("ends on a node that has no `ip`, as one of k3s may be", async () => {
+    const path = await host.output("realpath /usr/sbin/ip");
+    await host.exec(["mv", path, "/root/ip"]);
+    const failure = await reset(FLANNEL).finally(() => host.exec(["mv", "/root/ip", path]));
+    expect(failure).toBeUndefined();
+  });
+
   it.each([
     ["an address", FLANNEL, `ip address add ${FLOATING}/32 dev lan`, FLOATING],
     ["Flannel's route", FLANNEL, "ip route add 10.233.65.0/24 via 192.0.2.2", "10.233.65.0/24"],

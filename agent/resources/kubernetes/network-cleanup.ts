@@ -73,14 +73,7 @@ function clusterChains(table: string, named: Leftovers | undefined): Set<string>
 /** Deletes the cluster's network links, routes, firewall chains and IP sets from the node. */
 export async function removeClusterNetwork(context: ActContext, named?: NetworkLeftovers): Promise<void> {
   const { host, signal } = context;
-  if (named?.floatingAddress) await removeFloatingAddress(named.floatingAddress, context);
-  if (named) await removeRoutes(named, context);
-  for (const link of await linksOf(named, host)) {
-    await host.run(["ip", "link", "delete", link], { signal }).catch(async (caught: unknown) => {
-      // A link that has a peer may have gone with it.
-      if ((await linksOf(named, host)).includes(link)) throw caught;
-    });
-  }
+  await removeLinksAndRoutes(named, context);
   for (const family of ["ip", "ip6"]) {
     const { exitCode } = await host.tryRun(["nft", "list", "table", family, "kube-proxy"], { signal, tailOnly: true });
     if (exitCode === 0) await host.run(["nft", "delete", "table", family, "kube-proxy"], { signal });
@@ -98,6 +91,24 @@ export async function removeClusterNetwork(context: ActContext, named?: NetworkL
     // A set does nothing by itself, and the rule that holds it is not the cluster's to delete.
     const remedy = `Delete any rule that uses it, then run \`ipset destroy ${set}\`.`;
     context.warn({ code: "command-failed", message: `the IP set ${set} stays: ${stderr.trim()}`, remedy });
+  }
+}
+
+async function removeLinksAndRoutes(named: NetworkLeftovers | undefined, context: ActContext): Promise<void> {
+  const { host, signal } = context;
+  // k3s needs none of the node's, and a node that never joined may not have it yet.
+  if (!(await host.which("ip"))) {
+    const message = "the node has no `ip` program, so any links, routes and addresses of the cluster stay";
+    if (named) context.warn({ code: "command-failed", message, remedy: "Reboot the node." });
+    return;
+  }
+  if (named?.floatingAddress) await removeFloatingAddress(named.floatingAddress, context);
+  if (named) await removeRoutes(named, context);
+  for (const link of await linksOf(named, host)) {
+    await host.run(["ip", "link", "delete", link], { signal }).catch(async (caught: unknown) => {
+      // A link that has a peer may have gone with it.
+      if ((await linksOf(named, host)).includes(link)) throw caught;
+    });
   }
 }
 
