@@ -87,11 +87,36 @@ describeLab("the network check, on hosts whose firewalls kkctl opens", () => {
           },
         ]);
       }
+      // Neither a check that passes without w2 nor one whose pods are refused ends the failure.
+      expect(await cluster.attempt("apply", {}, "--limit", "cp,w1")).toMatchObject({ exitCode: 0 });
+      await cluster.kubectl(["-n", "kube-system", "create", "quota", "none", "--hard=pods=0"]);
+      const refused = await retry();
+      await cluster.kubectl(["-n", "kube-system", "delete", "quota", "none"]);
+      expect(errorsOf(refused)[0].message).toContain("quota");
       expect((await cluster.kkctl("status")).stdout).toContain("a pod on w1 cannot reach a pod on w2");
       expect((await json("diff")).problems).toMatchObject([{ code: "pod-network-failed", nodes: ["w1"] }]);
     });
     expect(await retry()).toMatchObject({ exitCode: 0 });
     expect(await cluster.kkctl("status")).toMatchObject({ exitCode: 0 });
+  });
+
+  it("checks the others when a node fails within the budget, and all of them at the next apply", async () => {
+    const podsOfW2 = () => w2.output("journalctl -u containerd | grep -c 'RunPodSandbox.*kkctl-network-check'");
+    const before = await podsOfW2();
+    const kubernetes = { kubeProxy: { config: { configSyncPeriod: "18m" } } };
+    const spec = {
+      kubernetes,
+      rollout: { canary: 0, maxFailures: 1 },
+      files: [{ path: "/etc/motd", content: "changed" }],
+      hooks: { before: [{ name: "fail", run: "false", select: { nodes: ["w2"] } }] },
+    };
+    const { run } = await json("apply", { spec });
+    const { tasks } = JSON.parse((await cluster.kkctl("runs", "show", run.id, "-o", "json")).stdout);
+    const probes = tasks.filter(({ phase }) => phase === "probe").map(({ node, state }) => `${node} ${state}`);
+    expect([run.state, ...probes]).toEqual(["succeeded", "cp succeeded", "w1 succeeded", "w2 skipped"]);
+    expect(await podsOfW2()).toBe(before);
+    expect((await cluster.apply({ spec: { kubernetes } })).stderr).toMatch(/check the pod network/);
+    expect(await podsOfW2()).not.toBe(before);
   });
 
   it.each([
