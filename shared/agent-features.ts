@@ -20,6 +20,8 @@ export const AGENT_FEATURES = [
   "network-check",
   // It upgrades a node that kkctl adopted.
   "adopted-upgrade",
+  // A reset tells the routes to the nodes' pod subnets from the administrator's.
+  "subnet-routes",
 ] as const;
 
 export function hasFeature({ features }: Pick<Facts, "features">, feature: (typeof AGENT_FEATURES)[number]): boolean {

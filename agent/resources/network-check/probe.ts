@@ -1,10 +1,12 @@
 import { KkError } from "../../../shared/errors.ts";
 import type { CheckResponder, NetworkProbe } from "../../../shared/gen/kkctl/v1/network_steps_pb.ts";
 import { poll } from "../../../shared/poll.ts";
+import { absenceOf } from "../../../shared/task-inputs.ts";
 import { someOf } from "../../../shared/words.ts";
 import type { ReadContext } from "../../host/host.ts";
 import { containerPid, runningContainers } from "../../system/cri/pods.ts";
 import { interfacesIn } from "../../system/interfaces.ts";
+import { trySystemctl } from "../../system/systemd.ts";
 import { type ActContext, type Action, required } from "../resource.ts";
 import { CHECK_NAME, PODS_OUTPUT, type StartedPods } from "./pods.ts";
 import { recordOutcome } from "./record.ts";
@@ -36,7 +38,7 @@ export const checkResponder: Action<CheckResponder> = {
     }
     const own = (await interfacesIn(context, inNetworkOf(pid))).find(({ addresses }) => addresses.length > 0);
     const { addresses, mtu } = required(own, "a pod that has an address");
-    await host.tryRun(["systemctl", "stop", UNIT], { signal });
+    await trySystemctl(["stop", UNIT], context);
     const unit = [`--unit=${UNIT}`, "--collect", `--property=RuntimeMaxSec=${lifetimeSeconds}`];
     await host.run(["systemd-run", ...unit, ...agentIn(pid, "check-answer"), `--node=${node}`], { signal });
     context.output(outputOf(node), JSON.stringify({ node, addresses, mtu, pid } satisfies EnteredPod));
@@ -51,9 +53,10 @@ export const networkProbe: Action<NetworkProbe> = {
   async run(spec, context) {
     const { host, signal, log } = context;
     const own = inputOf<EnteredPod>(outputOf(required(spec.own, "its node").name), context);
+    const peers = spec.peers.filter(({ name }) => !(absenceOf(name) in context.inputs));
     const destinations = {
       own,
-      peers: spec.peers.map(({ name }) => inputOf<CheckPod>(outputOf(name), context)),
+      peers: peers.map(({ name }) => inputOf<CheckPod>(outputOf(name), context)),
       services: inputOf<StartedPods>(PODS_OUTPUT, context).services,
       dns: { server: spec.dnsServer, name: spec.dnsName, answer: spec.dnsAnswer },
     };
