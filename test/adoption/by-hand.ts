@@ -62,7 +62,7 @@ function kubeadmConfig(address, fields) {
 /** Stands in for a network plugin: as a real one does, it brings each node its CNI configuration. */
 export function networkPlugin() {
   const ipam = { type: "host-local", subnet: "10.233.SUBNET.0/24" };
-  const config = { cniVersion: "0.4.0", name: "theirs", type: "bridge", bridge: "cni0", isGateway: true, ipam };
+  const config = { cniVersion: "0.4.0", name: "theirs", type: "bridge", bridge: "cni0", isDefaultGateway: true, ipam };
   const script = `echo "$CONFIG" | sed "s/SUBNET/$((64 + $(echo $IP | cut -d. -f4)))/" >/cni/10-theirs.conf; exec sleep 9999`;
   const env = [
     { name: "CONFIG", value: JSON.stringify(config) },
@@ -82,6 +82,15 @@ export function networkPlugin() {
     metadata: { name: "network", namespace: "kube-system" },
     spec: { selector: { matchLabels: labels }, template: { metadata: { labels }, spec } },
   };
+}
+
+/** Gives each host a route to the others' pods, which that stand-in does not. */
+export async function routePods(hosts) {
+  for (const host of hosts) {
+    for (const { address } of hosts.filter((other) => other !== host)) {
+      await host.exec(`ip route replace 10.233.${64 + Number(address.split(".")[3])}.0/24 via ${address}`);
+    }
+  }
 }
 
 /** Makes a one-node cluster of the previous release with bare kubeadm, laid out as KubeKey does: etcd under systemd, and inline mirrors. */

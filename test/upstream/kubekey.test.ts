@@ -1,6 +1,6 @@
 import { basename } from "node:path";
 import { afterAll, beforeAll, expect, it } from "vitest";
-import { networkPlugin } from "../adoption/by-hand.ts";
+import { networkPlugin, routePods } from "../adoption/by-hand.ts";
 import { kubekeyFile, kubekeyFiles } from "../adoption/kubekey-file.ts";
 import {
   BUSYBOX_IMAGE,
@@ -112,6 +112,7 @@ describeUpstream("a cluster that KubeKey built", { files: [KUBEKEY_3, ...DOWNLOA
 
     cluster = new LabCluster(lab, { hosts });
     await create(networkPlugin());
+    await routePods(hosts);
     await runs("workload", "node2");
     for (const name of ["daemonset/network", "daemonset/kube-proxy", "deployment/coredns"]) {
       await cluster.kubectl(["-n", "kube-system", "rollout", "status", name, "--timeout=180s"]);
@@ -142,6 +143,7 @@ describeUpstream("a cluster that KubeKey built", { files: [KUBEKEY_3, ...DOWNLOA
   it("gains a worker", async () => {
     hosts.push(await lab.up("node3", { variant: "containerd" }));
     await kkctl(0, "apply", await filesAt(OLD));
+    await routePods(hosts);
     await runs("newcomer", "node3");
     expect(await processes()).toEqual(before);
   });

@@ -6,7 +6,7 @@ import type { Spec } from "../../../plan/schema/document.ts";
 import type { Step } from "../../../shared/gen/kkctl/v1/step_pb.ts";
 import { ADMIN_KUBECONFIG } from "../../../shared/kubeadm.ts";
 import { formatImageRef, type ImageRef } from "../../../shared/registry/reference.ts";
-import { containsAddress, networkOf } from "../../../shared/values/cidr.ts";
+import { containsAddress, networkOf, withoutPrefix } from "../../../shared/values/cidr.ts";
 import { formatHostPort } from "../../../shared/values/host.ts";
 import { atLeast } from "../../../shared/values/version.ts";
 import { apiServerPort, balancerOf } from "../../cluster/endpoint.ts";
@@ -86,7 +86,7 @@ function manifestStep(target: Target, kubeconfig: string): Step {
 /** kube-vip would take the default route's interface, and announce a move where the address's neighbours cannot hear it. */
 function interfaceBeside(address: string, { facts: { host } }: Target): string | undefined {
   const neighbours = (host?.addresses ?? []).filter((entry) => containsAddress(networkOf(entry), address));
-  const own = neighbours.map((entry) => entry.replace(/\/\d+$/, "")).find((other) => other !== address);
+  const own = neighbours.map(withoutPrefix).find((other) => other !== address);
   return own && host?.interfaces[own];
 }
 
