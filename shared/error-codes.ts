@@ -20,6 +20,7 @@ export const preflightCodes = {
   "arch-unsupported": failure("A node is neither amd64 nor arm64."),
   "arch-mismatch": failure("A node's architecture is not the one in the plan."),
   "cgroup-v1": failure("A node uses cgroup v1, on which this version of the kubelet does not start."),
+  "ipvs-missing": failure("kube-proxy is to use IPVS, and a node's kernel has none."),
   "apparmor-parser-missing": failure("A node has AppArmor on, and lacks the program that loads its profiles."),
   "folder-noexec": failure("A folder that the plan puts programs in is on a file system that is mounted noexec."),
   "address-missing": failure("A node does not have the address that the plan gives it."),

@@ -7,6 +7,7 @@ import { OWN_REGISTRY } from "../../shared/own-registry.ts";
 import { archOf } from "../../shared/values/arch.ts";
 import type { ReadHost } from "../host/host.ts";
 import { decodeKernelPath } from "../host/mounts.ts";
+import { canHaveModule } from "../system/kernel-modules.ts";
 import { agentFolder, cgroupVersion, firewall, osRelease, packageManager, selinuxMode } from "../system/os.ts";
 
 const RESOLV_CONF = "/etc/resolv.conf";
@@ -51,6 +52,7 @@ export async function hostFacts(host: ReadHost, request: FactsRequest): Promise<
     ...os,
     // A node with many pods has a long table of mounts, which a drift check has no use for.
     ...(await hostRestrictions(host, request.programs.length > 0)),
+    lacksIpvs: await lacksIpvs(host, request),
     agentFolder: agentFolder(),
     hostname: hostname(),
     machineId: machineId?.trim(),
@@ -89,6 +91,11 @@ async function totalMemory({ folders }: FactsRequest): Promise<bigint> {
   if (folders.length === 0) return BigInt(totalmem());
   const { mem } = await import("systeminformation/linux/mem");
   return BigInt((await mem()).total);
+}
+
+/** The list of modules is long, so only a cluster's preflight has it read. What cannot be read refuses nothing. */
+async function lacksIpvs(host: ReadHost, { folders }: FactsRequest): Promise<boolean> {
+  return folders.length > 0 && !host.confined && !(await canHaveModule(host, "ip_vs").catch(() => true));
 }
 
 async function lookUp<Value>(

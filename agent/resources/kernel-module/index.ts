@@ -1,20 +1,11 @@
-import { release } from "node:os";
 import { kernelModuleDropIn } from "../../../shared/drop-ins.ts";
 import { KkError } from "../../../shared/errors.ts";
 import type { KernelModule } from "../../../shared/gen/kkctl/v1/host_steps_pb.ts";
-import type { ReadContext, ReadHost } from "../../host/host.ts";
+import type { ReadContext } from "../../host/host.ts";
+import { inKernel } from "../../system/kernel-modules.ts";
 import type { ActContext, Difference, Resource } from "../resource.ts";
 
 const TIMEOUT_MS = 60_000;
-
-/** These are the modules' traces in /proc. A built-in module with no parameters is not in /sys/module. */
-const TRACES = new Map([
-  ["br_netfilter", "/proc/sys/net/bridge"],
-  ["nf_conntrack", "/proc/sys/net/netfilter/nf_conntrack_max"],
-  ["ip_vs", "/proc/net/ip_vs"],
-  ["ip_tables", "/proc/net/ip_tables_names"],
-  ["ip6_tables", "/proc/net/ip6_tables_names"],
-]);
 
 interface State {
   readonly present: boolean;
@@ -56,16 +47,6 @@ async function load(name: string, { host, signal }: ReadContext): Promise<void> 
       "Check its name, and install kmod and the running kernel's modules, of which some are in kernel-modules-extra " +
       "or linux-modules-extra. After a kernel upgrade, reboot first.",
   });
-}
-
-async function inKernel(host: ReadHost, written: string): Promise<boolean> {
-  const name = written.replaceAll("-", "_");
-  if (await host.stat(`/sys/module/${name}`)) return true;
-  const trace = TRACES.get(name);
-  if (trace && (await host.stat(trace))) return true;
-  if ((await host.readText("/proc/filesystems"))?.includes(`\t${name}\n`)) return true;
-  const builtIn = (await host.readText(`/lib/modules/${release()}/modules.builtin`)) ?? "";
-  return builtIn.replaceAll("-", "_").includes(`/${name}.ko\n`);
 }
 
 async function aliasInKernel(alias: string, { host, signal }: ReadContext): Promise<boolean> {

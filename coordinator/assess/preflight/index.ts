@@ -4,7 +4,7 @@ import type { Problem } from "../../../shared/gen/kkctl/v1/common_pb.ts";
 import { type Cluster, clusterOf, type Finding } from "./check.ts";
 import { firewalls } from "./firewall.ts";
 import { checkHost } from "./host-checks.ts";
-import { cgroups, clocks, disk, machineIds, memory, processors, selinux } from "./machine-checks.ts";
+import { cgroups, clocks, disk, ipvs, machineIds, memory, processors, selinux } from "./machine-checks.ts";
 import { bridgeSubnet, declaredAddresses, rangeOverlaps, rangesCoveringNodes } from "./network-checks.ts";
 import { checkPorts, type PortCheckContext } from "./port-checks.ts";
 
@@ -15,6 +15,7 @@ const CLUSTER_CHECKS: readonly ((cluster: Cluster, nowMs: number) => Finding[])[
   bridgeSubnet,
   machineIds,
   cgroups,
+  ipvs,
   selinux,
   clocks,
   memory,

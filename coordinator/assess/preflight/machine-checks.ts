@@ -1,5 +1,6 @@
 import { distributionOf, type Plan } from "../../../compile/core/plan.ts";
-import { SELINUX_STEP } from "../../../compile/host/settings.ts";
+import { selects, setsUpKubernetes, type Target } from "../../../compile/core/target.ts";
+import { modulePackageSteps, SELINUX_STEP } from "../../../compile/host/settings.ts";
 import { kubernetesOf } from "../../../plan/model/cluster.ts";
 import { groupBy } from "../../../shared/collections.ts";
 import { atLeast, formatVersion } from "../../../shared/values/version.ts";
@@ -114,6 +115,29 @@ export function cgroups({ kubernetes: { version, kubelet }, members }: Cluster):
       remedy: "Boot it with systemd.unified_cgroup_hierarchy=1 on the kernel's command line, or stay on v1.34.",
       nodes: [name],
     }));
+}
+
+/** It fails on a joined node too, since no run could get past the step that loads the module. */
+export function ipvs({ plan, kubernetes, members }: Cluster): Finding[] {
+  if (kubernetes.kubeProxy.config.mode !== "ipvs") return [];
+  return members
+    .filter(({ host, target }) => host.lacksIpvs && setsUpKubernetes(target))
+    .map(({ name, host, target }) => ({
+      code: "ipvs-missing",
+      message: `kube-proxy's mode is ipvs, and the node's kernel ${host.kernel} has no ip_vs module that it can load`,
+      remedy:
+        "Set `kubeProxy.config.mode` to iptables, or install the running kernel's modules. " +
+        "After a kernel upgrade, reboot first.",
+      nodes: [name],
+      source: plan.locate("kubernetes", "kubeProxy", "config", "mode"),
+      warning: mayGetModules(target),
+    }));
+}
+
+/** Whether the run installs a package of kernel modules, which comes before it loads any. */
+function mayGetModules(target: Target): boolean {
+  const planned = target.plan.spec.packages.filter(({ select }) => selects(select, target));
+  return modulePackageSteps(target).length > 0 || planned.some(({ name }) => /^(linux|kernel)-.*modules/.test(name));
 }
 
 export function machineIds({ members }: Cluster): Finding[] {

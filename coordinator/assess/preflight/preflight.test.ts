@@ -110,6 +110,17 @@ describe("checks on facts", () => {
     expect(await found(fleet({ cp: { host } }, { preflight: { ignore: [code] } }))).toEqual([`warn ${code} cp`]);
   });
 
+  test("a kernel without IPVS stops only that mode, unless the run may bring the module", async () => {
+    const host = { lacksIpvs: true };
+    // kkctl loads no module on an adopted node.
+    const nodes = { cp: {}, w1: { host }, adopted: { host, joined: true } };
+    const kubernetes = { kubeProxy: { config: { mode: "ipvs" } } };
+    expect(await found(fleet(nodes))).toEqual([]);
+    expect(await found(fleet(nodes, { kubernetes }))).toEqual(["ipvs-missing w1"]);
+    const packages = ["linux-modules-extra-6.8.0-31-generic"];
+    expect(await found(fleet(nodes, { kubernetes, packages }))).toEqual(["warn ipvs-missing w1"]);
+  });
+
   test("an unknown code cannot be ignored", () => {
     expect(() => fleet({ cp: {} }, { preflight: { ignore: ["clock-scew"] } })).toThrow(/clock-scew/);
   });
