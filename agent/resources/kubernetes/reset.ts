@@ -6,6 +6,7 @@ import type { ReadHost } from "../../host/host.ts";
 import { parseMountPoints } from "../../host/mounts.ts";
 import { NETWORK_RECORD_FILE } from "../network-check/record.ts";
 import type { ActContext } from "../resource.ts";
+import { removeIpSets, removeKubeProxyServices } from "./ipvs-cleanup.ts";
 import { CNI_STATE, clusterCniState, removeClusterNetwork } from "./network-cleanup.ts";
 
 /** These are in the usual folder wherever the kubelet's data is. */
@@ -45,7 +46,9 @@ export async function clearNode(teardown: Teardown, context: ActContext): Promis
 /** Takes the node out of its cluster for good. Without a teardown, only the network and kkctl's `records` are left. */
 export async function resetNode(teardown: Teardown | undefined, records: string, context: ActContext): Promise<void> {
   if (teardown) await clearNode(teardown, context);
+  await removeKubeProxyServices(context);
   await removeClusterNetwork(context, teardown?.network);
+  await removeIpSets(teardown?.network?.setPrefixes ?? [], context);
   await context.host.remove(NETWORK_RECORD_FILE);
   // The records go last, so that a reset that was cut short is taken up again.
   await context.host.removeTree(records);
