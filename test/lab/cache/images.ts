@@ -124,6 +124,8 @@ async function componentImage(source: string, binaries: string): Promise<CachedI
   return image(source, {
     copies,
     tools: ["/usr/sbin/xtables-nft-multi", "/usr/lib/x86_64-linux-gnu/xtables/", "/usr/sbin/nft", "/usr/sbin/ipset"],
+    // Upstream's has this from netbase. Without it, ipset takes no entry with a protocol.
+    scripts: { "/etc/protocols": "tcp 6 TCP\nudp 17 UDP\nsctp 132 SCTP\n" },
     links: Object.fromEntries(commands.map((command) => [`/usr/sbin/${command}`, "xtables-nft-multi"])),
   });
 }
