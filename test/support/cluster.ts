@@ -7,6 +7,7 @@ import { runKkctl } from "./kkctl.ts";
 export class LabCluster {
   readonly lab: Lab;
   plan: LabPlanOptions & { hosts: Host[] };
+  kubectlCommand = ["kubectl", "--kubeconfig=/etc/kubernetes/admin.conf"];
 
   constructor(lab: Lab, plan: LabPlanOptions & { hosts: Host[] }) {
     this.lab = lab;
@@ -37,9 +38,7 @@ export class LabCluster {
 
   kubectl(args: string[], { on = this.plan.hosts[0], input }: { on?: Host; input?: string } = {}): Promise<string> {
     if (!on) throw new Error("the plan has no hosts");
-    return on.output(["kubectl", "--kubeconfig=/etc/kubernetes/admin.conf", "--request-timeout=30s", ...args], {
-      input,
-    });
+    return on.output([...this.kubectlCommand, "--request-timeout=30s", ...args], { input });
   }
 
   async create(...objects: object[]): Promise<void> {

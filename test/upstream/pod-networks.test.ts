@@ -1,9 +1,9 @@
 import { afterAll, beforeAll, expect, it } from "vitest";
 import { addInternalInterface } from "../support/host-network.ts";
-import { createLab, eventually, LabCluster, webPod, webService } from "../support/index.ts";
+import { createLab, LabCluster } from "../support/index.ts";
 import { describeUpstream, privateRegistry, upstreamDownloads } from "./folder.ts";
+import { expectPodsTalk, expectPolicyEnforced, networkPolicy } from "./pods.ts";
 
-const WAIT = { timeout: 180_000, interval: 1000 };
 const FLANNEL_IMAGES = ["ghcr.io/flannel-io/flannel:v0.27.4", "ghcr.io/flannel-io/flannel-cni-plugin:v1.8.0-flannel1"];
 const calico = (component) => `quay.io/calico/${component}:v3.31.3`;
 
@@ -78,27 +78,9 @@ for (const { name, network, files, images, tunnelPort, enforcesPolicy, broken } 
 
     afterAll(() => lab?.destroy());
 
-    const fetchFrom = (pod, path = "") =>
-      cluster.kubectl([
-        "exec",
-        pod,
-        "--",
-        "wget",
-        "-qO-",
-        "-T3",
-        `http://server.default.svc.cluster.local:8080/${path}`,
-      ]);
-
-    async function podsTalk() {
-      await eventually(() => cluster.create(webPod("client", "cp"), webPod("server", "worker"), webService("server")));
-      await eventually(async () => expect(await fetchFrom("client")).toBe("server"), WAIT);
-      const address = await cluster.kubectl(["get", "pod", "client", "-o=jsonpath={.status.podIP}"]);
-      expect(await fetchFrom("client", "cgi-bin/peer")).toContain(address);
-    }
-
     it("builds a cluster whose pods talk across nodes, and then has nothing to change", async () => {
       await cluster.apply();
-      await podsTalk();
+      await expectPodsTalk(cluster);
       expect(await cluster.attempt("diff")).toMatchObject({ exitCode: 0 });
     });
 
@@ -108,36 +90,18 @@ for (const { name, network, files, images, tunnelPort, enforcesPolicy, broken } 
         const { exitCode, stderr } = await cluster.attempt("apply", { spec: { kubernetes } });
         expect({ exitCode, stderr }).toEqual({ exitCode: 1, stderr: expect.stringMatching(broken.quoted) });
         await cluster.apply();
-        await podsTalk();
+        await expectPodsTalk(cluster);
       });
     }
 
     if (enforcesPolicy) {
-      it("enforces a NetworkPolicy", async () => {
-        const ingress = [{ from: [{ podSelector: { matchLabels: { app: "friend" } } }] }];
-        const spec = { podSelector: { matchLabels: { app: "server" } }, ingress };
-        const policy = {
-          apiVersion: "networking.k8s.io/v1",
-          kind: "NetworkPolicy",
-          metadata: { name: "server" },
-          spec,
-        };
-        await cluster.create(policy, webPod("friend", "cp"));
-        await eventually(() => expect(fetchFrom("client")).rejects.toThrow("timed out"), WAIT);
-        await eventually(async () => expect(await fetchFrom("friend")).toBe("server"), WAIT);
-      });
+      it("enforces a NetworkPolicy", () => expectPolicyEnforced(cluster));
 
       it("passes the network check although kube-system denies all that is not allowed", async () => {
-        const policy = (name, spec) => ({
-          apiVersion: "networking.k8s.io/v1",
-          kind: "NetworkPolicy",
-          metadata: { name, namespace: "kube-system" },
-          spec,
-        });
         const others = { matchExpressions: [{ key: "k8s-app", operator: "Exists" }] };
         await cluster.create(
-          policy("deny", { podSelector: {}, policyTypes: ["Ingress", "Egress"] }),
-          policy("known", { podSelector: others, ingress: [{}], egress: [{}] }),
+          networkPolicy("deny", "kube-system", { podSelector: {}, policyTypes: ["Ingress", "Egress"] }),
+          networkPolicy("known", "kube-system", { podSelector: others, ingress: [{}], egress: [{}] }),
         );
         const { stderr } = await cluster.apply({
           spec: { kubernetes: { kubeProxy: { config: { mode: "nftables" } } } },
@@ -168,7 +132,7 @@ for (const { name, network, files, images, tunnelPort, enforcesPolicy, broken } 
 
       await worker.exec(`iptables -t raw -D ${rule}`);
       await cluster.apply();
-      await podsTalk();
+      await expectPodsTalk(cluster);
     });
   });
 }
