@@ -1,5 +1,6 @@
 import { existsSync } from "node:fs";
 import { afterAll, beforeAll, expect, it } from "vitest";
+import { ipSetEntries } from "../../agent/system/ip-sets.ts";
 import { step } from "../../compile/core/steps.ts";
 import { createLab, describeLab, labPlan, runKkctl, startRegistry, VERSIONS } from "../support/index.ts";
 import { startLabAgent } from "../support/lab-agent.ts";
@@ -22,6 +23,22 @@ describeLab("kube-proxy's IPVS mode, without IPVS", () => {
     const errors = JSON.parse(stdout).problems.filter(({ severity }) => severity === "error");
     expect({ exitCode, errors }).toMatchObject({ exitCode: 1, errors: [{ code: "ipvs-missing", nodes: ["n1"] }] });
     expect(await host.output("ls /etc/modules-load.d; command -v conntrack || true")).not.toMatch(/kkctl|conntrack/);
+  });
+
+  it.each(["perl", "python3"])("has the entries of its IP sets read through %s, however many", async (relay) => {
+    const host = await lab.up(relay, { variant: "dnf", packages: ["ipset"] });
+    await host.exec(`ipset create many hash:ip,port && ipset add many 10.233.0.0/20,udp:53
+      ipset create six hash:ip,port family inet6 && ipset add six fd00:2::80,tcp:8080
+      ipset create ports bitmap:port range 0-65535 && ipset add ports 30080`);
+    const tryRun = async (argv, { input }) =>
+      argv[0] === relay ? host.exec(argv, { input, check: false }) : { exitCode: 127 };
+    const entriesOf = (name) => ipSetEntries(name, { host: { tryRun } });
+    const many = await entriesOf("many");
+    expect(many).toHaveLength(4096);
+    expect(many).toContainEqual({ address: "0ae90003", protocol: 17, port: 53 });
+    expect(await entriesOf("six")).toEqual([{ address: "fd000002000000000000000000000080", protocol: 6, port: 8080 }]);
+    expect(await entriesOf("ports")).toEqual([{ port: 30080 }]);
+    await expect(entriesOf("absent")).rejects.toThrow("error 2");
   });
 
   it("has its IP sets destroyed by a reset on a node with no ipset, through Perl or through Python", async () => {
