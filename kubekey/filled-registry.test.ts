@@ -101,7 +101,6 @@ describe("a registry that KubeKey v4 filled", () => {
 
   test.each([
     ["calico", "tigera/operator:v1.36.16"],
-    ["cilium", "cilium/cilium:v1.18.7"],
     ["flannel", "flannel-io/flannel:v0.27.4"],
     ["kubeovn", "kubeovn/kube-ovn:v1.15.0"],
   ])("has its default %s and CoreDNS for that Kubernetes", (type, image) => {
@@ -111,9 +110,13 @@ describe("a registry that KubeKey v4 filled", () => {
     expect(lacks(file({ type }))).toEqual([]);
   });
 
+  test("lacks the images of its default Cilium", () => {
+    expect(lacks(file({ type: "cilium" }))).toEqual([expect.stringContaining("cilium/operator-generic:v1.18.7")]);
+  });
+
   test("has its own image of an internal etcd", () => {
     expect(imagesOf(file({}, { deployment_type: "internal" }))).toContain(
-      "harbor.example.test/kubesphere/etcd:v3.5.24",
+      "harbor.example.test/kubernetes/etcd:v3.5.24",
     );
   });
 

@@ -76,7 +76,9 @@ function keepVersions(variables: Variables, own: RegistryAddress, from: Field, d
   // A version that the file names and the plan does not is one that kkctl cannot install.
   const isNamed = orExported(variables, `cni.${plugin.replace("-", "")}_version`).given;
   const charts = isNamed ? { [plugin]: typeof version === "string" ? version : undefined } : defaults;
-  draft.filled = { from, isPublic: formatAddress(own) === CN_REGISTRY, charts };
+  const isPublic = formatAddress(own) === CN_REGISTRY;
+  // KubeKey lists no image for most of its default releases of Cilium, and for the others not the chart's operator.
+  draft.filled = { from, isPublic, charts: isPublic ? charts : { ...charts, cilium: undefined } };
   const fill = (place: string, tag: string | undefined): void => {
     if (draft.get(place) === undefined) draft.set(place, tag, from);
   };
@@ -86,7 +88,11 @@ function keepVersions(variables: Variables, own: RegistryAddress, from: Field, d
   }
   if (draft.get("kubernetes.etcd.systemd")) return;
   pinEtcdImage(variables("etcd.etcd_version").text() ?? defaults.etcd, from, draft);
-  draft.set(["images", "rewrite", `${ETCD_PUBLISHER}/etcd`], "kubesphere/etcd", from);
+  draft.set(
+    ["images", "rewrite", `${ETCD_PUBLISHER}/etcd`],
+    `${oldKeyIn(variables) ? "kubesphere" : "kubernetes"}/etcd`,
+    from,
+  );
 }
 
 function importAuth(address: RegistryAddress, auth: Variables, draft: Draft): void {
@@ -110,8 +116,12 @@ function assumeUnverified(address: RegistryAddress, skipVerify: Field, draft: Dr
   draft.note(skipVerify, `is not set, which means true: the certificate of ${address.host} is not verified`);
 }
 
+function oldKeyIn(variables: Variables): Field | undefined {
+  return OLD_KEYS.map((key) => variables(key)).find(({ tree }) => tree !== undefined);
+}
+
 function importImageNames(variables: Variables, own: RegistryAddress | undefined, draft: Draft): void {
-  const old = OLD_KEYS.map((key) => variables(key)).find(({ tree }) => tree !== undefined);
+  const old = oldKeyIn(variables);
   if (own && old) {
     draft.set(["images", "rewrite", KUBERNETES_REGISTRY], KUBERNETES_REGISTRY, old);
     const text = `marks a file of v4.0.3 or earlier, so Kubernetes' images are under ${formatAddress(own)}/${KUBERNETES_REGISTRY}`;
