@@ -39,6 +39,8 @@ export interface FilledRegistry {
   readonly charts: Readonly<Partial<Record<string, string>>>;
   /** The same for plain manifests. */
   readonly manifests?: Readonly<Partial<Record<string, string>>>;
+  /** Plugins of which it lacks images, even at that version. */
+  readonly incomplete?: readonly string[];
 }
 
 /** A field's path under `spec`. Keys that may hold dots need the array form. */

@@ -89,8 +89,9 @@ function sourceOf({ spec, network }: BoundSpec): { chart?: PluginChart; manifest
   return isFromManifest(spec.kubernetes) ? { manifest: network.chart.manifest } : { chart: network.chart };
 }
 
-function lacksPlugin(plan: BoundSpec, { charts, manifests }: FilledRegistry): boolean {
+function lacksPlugin(plan: BoundSpec, { charts, manifests, incomplete }: FilledRegistry): boolean {
   const { kubernetes } = plan.spec;
+  if (kubernetes && incomplete?.includes(kubernetes.network.plugin)) return true;
   const held = kubernetes && (sourceOf(plan).manifest ? manifests : charts)?.[kubernetes.network.plugin];
   return held === undefined || held !== kubernetes?.network.version;
 }

@@ -78,7 +78,7 @@ function keepVersions(variables: Variables, own: RegistryAddress, from: Field, d
   const charts = isNamed ? { [plugin]: typeof version === "string" ? version : undefined } : defaults;
   const isPublic = formatAddress(own) === CN_REGISTRY;
   // KubeKey lists no image for most of its default releases of Cilium, and for the others not the chart's operator.
-  draft.filled = { from, isPublic, charts: isPublic ? charts : { ...charts, cilium: undefined } };
+  draft.filled = { from, isPublic, charts, incomplete: isPublic ? [] : ["cilium"] };
   const fill = (place: string, tag: string | undefined): void => {
     if (draft.get(place) === undefined) draft.set(place, tag, from);
   };
