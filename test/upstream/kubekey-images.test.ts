@@ -2,11 +2,11 @@ import { readFile } from "node:fs/promises";
 import { join } from "node:path";
 import { afterAll, beforeAll, expect, it, onTestFinished } from "vitest";
 import { parse, parseAllDocuments } from "yaml";
-import { fixture } from "../import/load.ts";
-import { config, imagesOf, notesOf } from "../import/samples.ts";
+import { fixture, loadTexts } from "../import/load.ts";
+import { config, imagesOf } from "../import/samples.ts";
 import { createLab } from "../support/index.ts";
 import { describeUpstream } from "./folder.ts";
-import { KUBEKEY_3, KUBEKEY_4, unpackKubeKey } from "./kubekey.ts";
+import { hostForKubeKey, KUBEKEY_3, KUBEKEY_4, unpackKubeKey } from "./kubekey.ts";
 
 describeUpstream("KubeKey v3's list of images", { files: [KUBEKEY_3] }, () => {
   const PLUGIN_IMAGES = /\/calico\/(cni|node|kube-controllers):/;
@@ -42,14 +42,14 @@ describeUpstream("KubeKey v4's list of images", { files: [KUBEKEY_4] }, () => {
 
   beforeAll(async () => {
     lab = await createLab();
-    host = await lab.up("n1");
+    host = await hostForKubeKey(lab, "n1");
     await host.copyIn(await unpackKubeKey(lab, KUBEKEY_4), "/usr/local/bin/kk");
     await host.exec("chmod +x /usr/local/bin/kk");
   });
 
   afterAll(() => lab?.destroy());
 
-  it.each([23, 30, 34])(
+  it.each(Array.from({ length: 12 }, (_, index) => 23 + index))(
     "has what kkctl pulls for config.yaml with 1.%i, or kkctl says what it lacks",
     async (minor) => {
       const version = `v1.${minor}.4`;
@@ -71,7 +71,9 @@ describeUpstream("KubeKey v4's list of images", { files: [KUBEKEY_4] }, () => {
           "kk artifact images --pull --set download.fetch=false --config /root/config.yaml --workdir /root/work";
         await host.exec(`rm -rf /root/work && ${list}`);
         const listed = parse(await host.readFile("/root/work/kubekey/manifests.yaml")).download.images.manifests;
-        const saidToLack = notesOf("note", text).filter((note) => note.includes("lacks"));
+        const saidToLack = loadTexts([text])
+          .notes.map((note) => note.text)
+          .filter((note) => note.startsWith("lacks"));
         const unlisted = imagesOf(text).filter((image) => !listed.includes(image));
         expect(
           unlisted.filter((image) => !saidToLack.join().includes(image)),

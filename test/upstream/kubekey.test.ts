@@ -16,7 +16,7 @@ import {
   webPod,
 } from "../support/index.ts";
 import { describeUpstream } from "./folder.ts";
-import { KUBEKEY_3, unpackKubeKey } from "./kubekey.ts";
+import { hostForKubeKey, KUBEKEY_3, unpackKubeKey } from "./kubekey.ts";
 import { UPSTREAM } from "./location.ts";
 
 const { previousKubernetes: OLD, kubernetes: NEW } = VERSIONS;
@@ -64,7 +64,7 @@ describeUpstream("a cluster that KubeKey built", { files: [KUBEKEY_3, ...DOWNLOA
   const kkctl = async (status, ...args) => {
     const { exitCode, stdout, stderr } = await runKkctl(args, { lab });
     expect(exitCode, stdout + stderr).toBe(status);
-    return stdout + stderr;
+    return `${stdout}\n${stderr}`;
   };
   const push = async (version) => {
     // KubeKey has tags of its own for these two.
@@ -100,7 +100,7 @@ describeUpstream("a cluster that KubeKey built", { files: [KUBEKEY_3, ...DOWNLOA
     lab = await createLab({ cluster: true });
     registry = await startRegistry(lab, { port: 5000, kubernetes: [OLD] });
     await push(OLD);
-    hosts = [await lab.up("node1"), await lab.up("node2")];
+    hosts = [await hostForKubeKey(lab, "node1"), await hostForKubeKey(lab, "node2")];
     for (const host of hosts) {
       await host.exec("apt-get update && apt-get install --yes conntrack socat iptables");
       await host.writeFile("/etc/systemd/system/containerd.service.d/lab.conf", LAB_SETTINGS);
