@@ -9,7 +9,6 @@ import {
   eventually,
   kubernetesImages,
   LabCluster,
-  OPERATOR_ADDRESS,
   runKkctl,
   startRegistry,
   VERSIONS,
@@ -47,7 +46,6 @@ describeUpstream("a cluster that KubeKey built", { files: [KUBEKEY_3, ...DOWNLOA
       kubeProxyConfiguration: { conntrack: { maxPerCore: 0 } },
     },
     network: { plugin: "none" },
-    dns: { coredns: { upstreamDNSServers: [OPERATOR_ADDRESS] } },
     registry: {
       ...{ privateRegistry: registry.host, namespaceOverride: "mirrored" },
       insecureRegistries: [registry.host],
@@ -57,6 +55,7 @@ describeUpstream("a cluster that KubeKey built", { files: [KUBEKEY_3, ...DOWNLOA
     kubekeyFiles(lab, hosts, {
       spec: specAt(version),
       overlay: {
+        containerd: { version: undefined, runcVersion: undefined },
         downloads: { folder: await downloadsFolder([version]) },
         kubernetes: { network: { plugin: undefined }, dns: undefined, etcd: undefined },
       },
@@ -135,7 +134,7 @@ describeUpstream("a cluster that KubeKey built", { files: [KUBEKEY_3, ...DOWNLOA
     const plan = await filesAt(OLD);
     await kkctl(0, "agent", "install", plan);
     expect(await kkctl(3, "diff", plan)).toContain("adopt the node as it runs");
-    await kkctl(0, "apply", plan);
+    expect(await kkctl(0, "apply", plan)).not.toContain("keeps its own in place of");
     expect(await processes()).toEqual(before);
     await kkctl(0, "diff", plan);
   });

@@ -5,10 +5,12 @@ import { merged } from "../../../shared/containerd/tables.ts";
 import { FoundClusterSchema, FoundNodeSchema } from "../../../shared/gen/kkctl/v1/adoption_pb.ts";
 import { ApplyOptionsSchema } from "../../../shared/gen/kkctl/v1/coordinator_pb.ts";
 import { FactsSchema } from "../../../shared/gen/kkctl/v1/facts_pb.ts";
+import { fixture, loadTexts } from "../../../test/import/load.ts";
 import { addonSteps } from "../../addons/steps.ts";
 import { applyTasks } from "../../graph/apply.ts";
 import { planFromDocument } from "../../load.ts";
 import { compileNode, nodeArtifacts, stepsOf } from "../../node.ts";
+import { adoptionProblems } from "./problems.ts";
 
 const VERSION = "v1.34.3";
 const ROLES = { c: ["control-plane"], w: ["worker"], e: ["etcd"] };
@@ -120,6 +122,22 @@ describe("what is left alone", () => {
       "w1 kubernetes:reset",
       "c1 kubernetes:forget:w1",
     ]);
+  });
+});
+
+describe("settings that have no effect", () => {
+  const noticesOf = (plan) => {
+    const cluster = create(FoundClusterSchema, { kubeadmJson: "{}", kubeProxyJson: "{}", server: "https://lb.test" });
+    const problems = adoptionProblems({ plan, cluster, found: [], adopted: [], omitted: [], leaving: [] }, {});
+    return problems.map(({ message }) => message).filter((message) => message.includes("keeps its own"));
+  };
+
+  it("are named", () => {
+    expect(noticesOf(planOf(["c1"], { dns: { imageTag: "v1" } }))).toEqual([expect.stringContaining("kubernetes.dns")]);
+  });
+
+  it("are not those that a KubeKey file's registry implies, which nobody could take out", () => {
+    expect(noticesOf(loadTexts([fixture("cluster")]).plan)).toEqual([]);
   });
 });
 

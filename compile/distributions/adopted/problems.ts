@@ -213,9 +213,12 @@ function unusedFields({ plan, adopted }: Findings): Problem[] {
     "etcd.version": etcd.version && "given",
     "etcd.extraArgs": isExternal && etcd.extraArgs,
   };
+  // A KubeKey file's registry and plugin imply versions that the file does not have, and so cannot lose.
+  const implying = [plan.locate("images", "registry").field, plan.locate("kubernetes", "network", "plugin").field];
   const fields = Object.entries(given)
     .filter(([, value]) => Object.values(Object(value)).some((part) => part !== undefined))
-    .map(([field]): FieldPath => ["kubernetes", ...field.split(".")]);
+    .map(([field]): FieldPath => ["kubernetes", ...field.split(".")])
+    .filter((field) => !implying.includes(plan.locate(...field).field));
   if (!fields[0]) return [];
   const message = `an adopted cluster keeps its own in place of ${fields.map(formatField).join(", ")}`;
   return [warning(message, "Take them out of the plan.", { source: plan.locate(...fields[0]) })];
