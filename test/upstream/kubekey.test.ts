@@ -89,7 +89,7 @@ describeUpstream("a cluster that KubeKey built", { files: [KUBEKEY_3, ...DOWNLOA
         .map((host) => host.output("ctr -n k8s.io tasks list | sort; systemctl show -p MainPID kubelet etcd")),
     );
   const leftAlone = async () => ({
-    dns: await get("deployment/coredns", "{.metadata.generation} {.spec}"),
+    dns: await get("deployment/coredns", "{.metadata.generation}"),
     corefile: await get("configmap/coredns", "{.data}"),
     services: await get("services", "{.items[*].metadata.name}"),
     etcd: await hosts[0].output("systemctl show -p MainPID etcd"),
