@@ -20,6 +20,8 @@ export const AGENT_FEATURES = [
   "network-check",
   // It upgrades a node that kkctl adopted.
   "adopted-upgrade",
+  // It waits for the static pods that a new kubelet restarts.
+  "static-pods-ready",
   // A reset tells the routes to the nodes' pod subnets from the administrator's.
   "subnet-routes",
 ] as const;

@@ -1,6 +1,6 @@
 import { X509Certificate } from "node:crypto";
 import { create } from "@bufbuild/protobuf";
-import { KkError } from "../../shared/errors.ts";
+import { KkError, messageOf } from "../../shared/errors.ts";
 import {
   type FoundCluster,
   FoundClusterSchema,
@@ -33,7 +33,11 @@ export async function describeNode(
     kubelet: kubelet.flags && { flags: kubelet.flags },
     kubeletConfigJson: JSON.stringify(kubelet.config),
     kubeletPath: kubelet.path,
-    manifestEdits: compareManifestsAt ? await manifestEdits(compareManifestsAt, context) : [],
+    ...(compareManifestsAt &&
+      (await manifestEdits(compareManifestsAt, context).then(
+        (edits) => ({ manifestEdits: edits }),
+        (caught: unknown) => ({ comparisonFailure: messageOf(caught) }),
+      ))),
     components: await componentFlags(host),
     servedNames: serving && names.filter((name) => coversName(new X509Certificate(serving), name)),
     cniTypes: await cniTypes(host),

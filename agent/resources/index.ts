@@ -21,6 +21,7 @@ import { clusterSettings, restartKubeProxy } from "./kubeadm/cluster-settings.ts
 import { controlPlane, kubeadmUpgrade } from "./kubeadm/control-plane.ts";
 import { kubeadmInit, kubeadmInvite, kubeadmJoin } from "./kubeadm/join.ts";
 import { kubernetesReset } from "./kubeadm/reset.ts";
+import { staticPodsReady } from "./kubeadm/static-pods.ts";
 import { runningKubelet } from "./kubelet/index.ts";
 import { dnsCheck, kubeVipReady, nodeReady } from "./kubernetes/checks.ts";
 import { drain, forgetNode } from "./kubernetes/node-removal.ts";
@@ -75,6 +76,7 @@ export const handlers: Table = {
   kubeadmInvite,
   kubeadmJoin,
   kubeadmUpgrade,
+  staticPodsReady,
   kubeletRehearsal,
   adoptedUpgrade,
   replacePrograms,

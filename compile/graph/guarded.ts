@@ -10,7 +10,7 @@ import { nodeReadyStep } from "../cluster/node-steps.ts";
 import { distributionOf } from "../core/plan.ts";
 import { socketForAgent } from "../core/runtime.ts";
 import { step } from "../core/steps.ts";
-import { type Surveyed, selects, type Target } from "../core/target.ts";
+import { changesKubernetesVersion, type Surveyed, selects, type Target } from "../core/target.ts";
 import { stepsOf } from "../node.ts";
 import type { NodeWork } from "./work.ts";
 
@@ -58,7 +58,9 @@ export function closingSteps(work: NodeWork): Step[] {
 function quorumSteps({ target, changes }: NodeWork): Step[] {
   const services = target.plan.distribution?.etcdServices ?? [];
   const restartsEtcd = changes.some(({ restarts }) => restarts.some((name) => services.includes(name)));
-  return restartsEtcd ? quorumCheckSteps(target) : [];
+  // A new release of the kubelet can restart its static pods.
+  const mayRestartPod = changesKubernetesVersion(target) && !runsEtcdApart(target.plan, target.node);
+  return restartsEtcd || mayRestartPod ? quorumCheckSteps(target) : [];
 }
 
 function healthSteps({ target, program, changes }: NodeWork): Step[] {

@@ -46,7 +46,7 @@ export async function adopt(
       const agent = await context.agent(plan, surveyed.node);
       const request = {
         names: kubernetesOf(plan).certSANs,
-        compareManifestsAt: cluster && versionToCompareAt(surveyed, cluster),
+        compareManifestsAt: versionToCompareAt(surveyed),
       };
       const { node: description } = await agent.describeNode(request, options);
       return description ? [{ ...surveyed, description }] : [];

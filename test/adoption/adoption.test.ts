@@ -122,8 +122,10 @@ describeLab("a cluster that bare kubeadm made in KubeKey's layout", () => {
   it("is upgraded with its own settings, and without a DNS that it never had", async () => {
     const plan = await upgraded();
     await cluster.kubectl(["delete", "pods", "--all"]);
+    await cluster.kubectl(["-n", "kube-system", "set", "env", "daemonset/kube-proxy", "ADDED=by hand"]);
     await kkctl(0, "apply", plan);
     const get = (what, template) => cluster.kubectl(["-n", "kube-system", "get", what, "-o", `jsonpath=${template}`]);
+    expect(await get("daemonset/kube-proxy", "{.spec.template.spec.containers[0].env}")).toContain("by hand");
     expect(await get("nodes", "{.items[*].status.nodeInfo.kubeletVersion}")).toBe(`${NEW} ${NEW}`);
     expect(await get("nodes", "{.items[*].spec.unschedulable}")).toBe("");
     expect(await get("pods", "{.items[*].spec.containers[*].image}")).not.toMatch(/v1\.33|coredns/);
@@ -136,7 +138,8 @@ describeLab("a cluster that bare kubeadm made in KubeKey's layout", () => {
 
   it("keeps running when the plan is reset, at the release that it was upgraded to", async () => {
     before = await whatRuns();
-    await kkctl(0, "reset", "--confirm", "sample");
+    await kkctl(0, "reset", "--confirm", "sample", "--purge");
+    expect(await node1.output("ctr -n k8s.io images list --quiet")).toContain(`kube-apiserver:${NEW}`);
     expect(await whatRuns()).toEqual(before);
     expect(await node1.output("kubelet --version")).toContain(NEW);
     expect(await node1.readFile("/etc/containerd/config.toml")).toContain('mirrors."quay.io"');

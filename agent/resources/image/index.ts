@@ -5,6 +5,7 @@ import { type Image, ImageSchema } from "../../../shared/gen/kkctl/v1/runtime_st
 import type { ReadContext, WriteContext } from "../../host/host.ts";
 import { flushDisks } from "../../host/mounts.ts";
 import { criReady, presentImages, pullImage, removeImage } from "../../system/cri/client.ts";
+import { isImageInUse } from "../../system/cri/pods.ts";
 import type { ActContext, Difference, ObserveContext, Resource } from "../resource.ts";
 
 interface ImageState {
@@ -45,8 +46,9 @@ export const image: Resource<Image, ImageState> = {
   },
 
   async unmanage(spec: Image, original: ImageState, context: ActContext & { readonly purge: boolean }): Promise<void> {
-    if (context.purge && !original.present && (await isPresent(spec, context)))
-      await removeImage(spec.ref, { signal: context.signal, socket: spec.socket });
+    if (!context.purge || original.present || !(await isPresent(spec, context))) return;
+    const options = { signal: context.signal, socket: spec.socket };
+    if (!(await isImageInUse(spec.ref, options))) await removeImage(spec.ref, options);
   },
 };
 

@@ -81,6 +81,7 @@ export const adoptedUpgrade: Action<AdoptedUpgrade> = {
     // kubeadm syncs nothing, and the kubelet's new version will say that this is done.
     await flushDisks(host);
     if (spec.controlPlane) await proveControlPlane(spec.controlPlane, spec.version, context);
+    if (spec.kubeProxyImage) await upgradeKubeProxy(spec, context);
   },
 };
 
@@ -161,9 +162,16 @@ async function proveControlPlane(controlPlane: ControlPlane, version: string, co
       remedy: "Mend the image in the registry, remove it from the node, and apply again.",
     });
   }
-  // kubeadm changes kube-proxy with the last control plane, and does not wait to see whether it runs.
+}
+
+/** Changes only kube-proxy's image, as kubeadm would make its whole DaemonSet anew. It may be newer than no API server. */
+async function upgradeKubeProxy({ version, kubeProxyImage }: AdoptedUpgrade, context: ActContext): Promise<void> {
   const api = await KubeApi.open(context, ADMIN_KUBECONFIG);
-  const daemonSet = await api.get<{ spec: { template: Pod } }>(KUBE_PROXY);
-  if (daemonSet?.spec.template.spec.containers[0]?.image?.endsWith(`:${version}`))
-    await restartKubeProxies(api, context);
+  const servers = await api.list<Pod>(`${SYSTEM}/pods`, { labelSelector: "component=kube-apiserver" });
+  if (!servers.every(({ spec }) => spec.containers[0]?.image?.endsWith(`:${version}`))) return;
+  const [proxy, ...others] =
+    (await api.get<{ spec: { template: Pod } }>(KUBE_PROXY))?.spec.template.spec.containers ?? [];
+  const containers = [{ ...proxy, image: kubeProxyImage }, ...others];
+  await api.patch(KUBE_PROXY, { spec: { template: { spec: { containers } } } });
+  await restartKubeProxies(api, context);
 }

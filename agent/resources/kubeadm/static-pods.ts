@@ -1,19 +1,20 @@
 import { posix } from "node:path";
 import { KkError } from "../../../shared/errors.ts";
 import type { ControlPlane } from "../../../shared/gen/kkctl/v1/kubernetes_steps_pb.ts";
-import { ADMIN_KUBECONFIG, type Component, manifestOf } from "../../../shared/kubeadm.ts";
+import { ADMIN_KUBECONFIG, COMPONENTS, type Component, manifestOf } from "../../../shared/kubeadm.ts";
 import { formatHostPort } from "../../../shared/values/host.ts";
 import type { ReadHost } from "../../host/host.ts";
 import { KubeApi } from "../../system/kubernetes/api.ts";
 import { parseYaml } from "../../system/kubernetes/formats.ts";
-import { isReady, type Pod, SYSTEM } from "../../system/kubernetes/objects.ts";
+import { isReady, NODES, type Pod, SYSTEM } from "../../system/kubernetes/objects.ts";
 import { waitUntil } from "../../system/wait.ts";
-import type { ActContext } from "../resource.ts";
+import type { ActContext, Action } from "../resource.ts";
 
 const POD_LOGS = "/var/log/pods";
 /** The kubelet deletes a pod's logs with the pod, as when a rollback replaces it. */
 const SAVED_LOGS = "/var/log/kkctl";
 const MOST_SAVED_CHARACTERS = 256 * 1024;
+const CONFIG_HASH = "kubernetes.io/config.hash";
 const LINES_QUOTED = 5;
 const STARTS_THAT_MEAN_A_CRASH_LOOP = 3;
 
@@ -58,6 +59,40 @@ export async function waitForStaticPod(
     });
   });
 }
+
+/**
+ * The action that waits for a control plane after its kubelet was replaced. A new release can hash the same manifests
+ * differently, and then restarts every static pod. The old pods still look Ready for a moment, so this goes by the
+ * hashes that the kubelet itself has.
+ */
+export const staticPodsReady: Action<ControlPlane> = {
+  readOnly: true,
+  interruptible: true,
+  guard: async () => ({ summary: "wait for the control plane's pods" }),
+
+  async run({ node, address, port }, context) {
+    const api = await KubeApi.open(context, ADMIN_KUBECONFIG, `https://${formatHostPort({ host: address, port })}`);
+    const remedy = "See `journalctl -u kubelet` and /var/log/pods on the node, and apply again.";
+    await waitUntil(
+      { ...context, what: "the new kubelet to run the control plane", remedy, seconds: 300 },
+      async () => {
+        const ofKubelet = await api.get<{ items: Pod[] | null }>(`${NODES}/${node}/proxy/pods`);
+        for (const component of COMPONENTS) {
+          if (!(await context.host.stat(manifestOf(component)))) continue;
+          const name = `${component}-${node}`;
+          const hash = ofKubelet?.items?.find(({ metadata }) => metadata.name === name)?.metadata.annotations?.[
+            CONFIG_HASH
+          ];
+          const pod = await api.get<Pod>(`${SYSTEM}/pods/${name}`);
+          if (!hash || pod?.metadata.annotations?.[CONFIG_HASH] !== hash) return `it has not started ${component} yet`;
+          if (!isReady(pod)) return `${component} is not Ready`;
+        }
+        const { status } = await api.send({ method: "GET", path: "/readyz" });
+        return status === 200 ? undefined : "the API server is still starting";
+      },
+    );
+  },
+};
 
 /** Lists a component's logs, one for each start of its container. The kubelet keeps only the last few. */
 export async function logsOf(component: Component, host: ReadHost): Promise<string[]> {

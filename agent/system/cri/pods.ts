@@ -35,6 +35,17 @@ export async function removeAllPods(options: PodOptions): Promise<void> {
   await stopPods(() => true, options, true);
 }
 
+/** Whether a running container was started from the image. The runtime would remove such an image without a word. */
+export function isImageInUse(image: string, options: CriOptions): Promise<boolean> {
+  const call = { signal: options.signal, timeoutMs: QUERY_TIMEOUT_MS };
+  const filter = { state: { state: ContainerState.CONTAINER_RUNNING } };
+  return withCri(options, async ({ images, runtime }) => {
+    const id = (await images.imageStatus({ image: { image } }, call)).image?.id;
+    const { containers } = await runtime.listContainers({ filter }, call);
+    return id !== undefined && containers.some((container) => container.image?.image === id);
+  });
+}
+
 /** A container that runs, with the name of its pod. */
 export interface RunningContainer {
   readonly id: string;

@@ -1,6 +1,7 @@
 import { create } from "@bufbuild/protobuf";
 import { describe, expect, it } from "vitest";
 import { surveyFleet } from "../../../coordinator/assess/fleet.ts";
+import { AGENT_FEATURES } from "../../../shared/agent-features.ts";
 import { merged } from "../../../shared/containerd/tables.ts";
 import { FoundClusterSchema, FoundNodeSchema } from "../../../shared/gen/kkctl/v1/adoption_pb.ts";
 import { ApplyOptionsSchema } from "../../../shared/gen/kkctl/v1/coordinator_pb.ts";
@@ -184,7 +185,7 @@ describe("an upgrade", () => {
 
   it("brings no kube-proxy to a cluster that has none", async () => {
     const fleet = await upgradeOf({ cluster: { kubeProxyImage: "" } });
-    expect(kubeadmRuns(fleet)[0].args).toContain("--skip-phases=addon/coredns,addon/kube-proxy");
+    expect(kubeadmRuns(fleet)[0].kubeProxyImage).toBe("");
     expect(imagesOn(targetsOf(fleet).w1)).toEqual([]);
   });
 
@@ -194,15 +195,16 @@ describe("an upgrade", () => {
     expect(args.join(" ")).not.toMatch(/skip-phases|CoreDNS/);
     expect(JSON.parse(clusterFieldsJson).dns.imageRepository).toBe("registry.k8s.io/coredns");
     expect(imagesOn(targetsOf(fleet).w1)).toContain("coredns");
-    expect(warningsOf(fleet)).toContain("cannot leave CoreDNS alone");
+    expect(warningsOf(fleet)).toContain("cannot leave CoreDNS and kube-proxy alone");
   });
 
   it.each([
     [{ kubeadmJson: kubeadmJson(OLD, "kubesphere") }, "images from kubesphere to registry.k8s.io"],
     [{ kubeProxyServer: "https://127.0.0.1:6443" }, "at https://lb.test:6443 in place of https://127.0.0.1:6443"],
   ])("warns of %j", async (cluster, message) => {
-    expect(warningsOf(await upgradeOf())).not.toContain(message);
-    expect(warningsOf(await upgradeOf({ cluster }))).toContain(message);
+    const kubernetes = { version: "v1.31.2" };
+    expect(warningsOf(await upgradeOf({ kubernetes, version: "v1.30.3" }))).not.toContain(message);
+    expect(warningsOf(await upgradeOf({ kubernetes, version: "v1.30.3", cluster }))).toContain(message);
   });
 
   it.each([
@@ -216,9 +218,19 @@ describe("an upgrade", () => {
     expect(refusalsOf(await upgradeOf(options)).join("\n")).toContain(message);
   });
 
-  it("resumes without asking the old kubeadm to read the configuration that the new one wrote", async () => {
-    const halted = { node: { manifestEdits: ["- --dropped"] }, cluster: { kubeadmJson: kubeadmJson(VERSION) } };
-    expect(refusalsOf(await upgradeOf(halted))).toEqual([]);
+  it("still looks for edits when it resumes, but goes on if the older kubeadm can no longer tell", async () => {
+    const cluster = { kubeadmJson: kubeadmJson(VERSION) };
+    expect(refusalsOf(await upgradeOf({ node: { manifestEdits: ["- --v=2"] }, cluster }))).not.toEqual([]);
+    const node = { comparisonFailure: "unknown kind" };
+    expect(refusalsOf(await upgradeOf({ node })).join()).toContain("unknown kind");
+    const resumed = await upgradeOf({ node, cluster });
+    expect([refusalsOf(resumed), warningsOf(resumed)]).toEqual([[], expect.stringContaining("unknown kind")]);
+  });
+
+  it("waits for each control plane's pods under its new kubelet, before it touches the next", async () => {
+    const tasks = tasksOf(await upgradeOf({ facts: { ...marked, features: AGENT_FEATURES } }));
+    const lastSteps = tasks.filter(({ phase }) => phase === "replace").map(({ steps }) => steps.at(-1).kind.case);
+    expect(lastSteps).toEqual(["staticPodsReady", "staticPodsReady", "nodeReady"]);
   });
 });
 

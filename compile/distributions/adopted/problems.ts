@@ -43,7 +43,7 @@ export function adoptionProblems(findings: Findings, plugins: KnownPlugins): Pro
     ...adopted.flatMap((surveyed) =>
       nodeMismatches(surveyed, surveyed.description, plugins).map((each) => mismatch(plan, each, surveyed.node.name)),
     ),
-    ...upgrading.flatMap((surveyed) => upgradeRefusals(surveyed, surveyed.description)),
+    ...upgrading.flatMap((surveyed) => upgradeRefusals(surveyed, surveyed.description, cluster)),
     ...upgradeWarnings(plan, cluster, upgrading),
     ...nodePluginProblems(plan),
     ...membershipProblems(findings),

@@ -66,16 +66,15 @@ export function neededForUpgrade(source: ImageRef, surveyed: Surveyed, cluster: 
   return changesKubernetesVersion(surveyed) && images.includes(lastSegment(source));
 }
 
-/** The version that a control plane's manifests must be compared at, if an upgrade is about to begin. */
-export function versionToCompareAt(surveyed: Surveyed, cluster: FoundCluster): string | undefined {
+/** The version that a control plane's manifests must be compared at, if kubeadm has yet to make them anew. */
+export function versionToCompareAt(surveyed: Surveyed): string | undefined {
   const running = surveyed.facts.kubernetes?.apiServerVersion;
-  // Later on, the cluster's configuration is one that the node's own kubeadm may not read.
-  const isToBegin = running !== versionOf(surveyed.plan) && running === configurationOf(cluster).kubernetesVersion;
-  return upgradesInPlace(surveyed) && isToBegin ? running : undefined;
+  return upgradesInPlace(surveyed) && running !== versionOf(surveyed.plan) ? running : undefined;
 }
 
 /** Why an adopted node cannot be upgraded. */
-export function upgradeRefusals(surveyed: Surveyed, { kubeletPath, manifestEdits }: FoundNode): Problem[] {
+export function upgradeRefusals(surveyed: Surveyed, found: FoundNode, cluster: FoundCluster): Problem[] {
+  const { kubeletPath, manifestEdits, comparisonFailure } = found;
   const { plan, node, facts } = surveyed;
   const refuse = (message: string, remedy: string): Problem[] => [
     problem({ code: "change-refused", message, remedy, nodes: [node.name], source: sourceOf(plan) }),
@@ -88,6 +87,14 @@ export function upgradeRefusals(surveyed: Surveyed, { kubeletPath, manifestEdits
       `the node's kubelet is ${kubeletPath || "missing"}, and kkctl replaces only one in ${PROGRAM_FOLDER}, which no package owns`,
       "Upgrade the adopted nodes with kubeadm and their packages, and then apply this plan.",
     );
+  }
+  if (comparisonFailure) {
+    // Once the upgrade has begun, the cluster's configuration is one that the node's older kubeadm may not read.
+    const hasBegun = configurationOf(cluster).kubernetesVersion === versionOf(plan);
+    return refuse(
+      `it is not known whether the upgrade would undo edits of the control plane's manifests: ${comparisonFailure}`,
+      hasBegun ? "Make any such edit again afterwards." : "Give the node a kubeadm of the release that it runs.",
+    ).map((refusal) => ({ ...refusal, warning: hasBegun }));
   }
   if (manifestEdits.length === 0) return [];
   const more = manifestEdits.length - MOST_EDITS_SHOWN;
@@ -119,11 +126,13 @@ export function upgradeWarnings(plan: Plan, cluster: FoundCluster, upgrading: re
     ],
     [
       !canSkipAddons(plan),
-      "kubeadm before 1.32 cannot leave CoreDNS alone: it writes its Deployment and the Service kube-dns anew, with the plan's image",
+      "kubeadm before 1.32 cannot leave CoreDNS and kube-proxy alone: it writes their Deployment, DaemonSet and Service anew, with the plan's images",
       "Save any changes that you made to them, and make them again afterwards.",
     ],
     [
-      kubeProxyImage !== "" && URL.parse(kubeProxyServer)?.hostname !== URL.parse(server)?.hostname,
+      !canSkipAddons(plan) &&
+        kubeProxyImage !== "" &&
+        URL.parse(kubeProxyServer)?.hostname !== URL.parse(server)?.hostname,
       `kubeadm's upgrade points kube-proxy at ${server} in place of ${kubeProxyServer}`,
       "If that does not lead to every control plane, edit the ConfigMap kube-proxy afterwards and restart its pods.",
     ],
@@ -138,7 +147,6 @@ function kubeadmStep(target: Target, cluster: FoundCluster, isFirst: boolean): S
   const version = versionOf(plan);
   const { imageRepository, dns } = kubeadmImageSettings(plan, resolved);
   const leavesAddons = canSkipAddons(plan);
-  const skipped = ["addon/coredns", ...(cluster.kubeProxyImage ? [] : ["addon/kube-proxy"])];
   const ignored = [...kubernetesOf(plan).kubeadm.ignorePreflightErrors, ...IMAGE_CHECKS];
   const value = {
     version,
@@ -147,11 +155,12 @@ function kubeadmStep(target: Target, cluster: FoundCluster, isFirst: boolean): S
     args: [
       ...(isFirst ? ["upgrade", "apply", version, "--yes"] : ["upgrade", "node"]),
       "--etcd-upgrade=false",
-      ...(leavesAddons ? [`--skip-phases=${skipped.join()}`] : []),
+      ...(leavesAddons ? ["--skip-phases=addon/coredns,addon/kube-proxy"] : []),
       ignoreFlag([...ignored, ...(leavesAddons ? COREFILE_CHECKS : [])]),
     ],
     ...(isControlPlane(node) && {
       controlPlane: { node: node.name, address: addressOf(target, node), port: apiServerPort(plan) },
+      kubeProxyImage: cluster.kubeProxyImage && `${imageRepository}/kube-proxy:${version}`,
       // The cluster must run the images that were proved and pulled, which have the plan's names.
       clusterFieldsJson: JSON.stringify({ imageRepository, ...(!leavesAddons && { dns }) }),
     }),

@@ -2,6 +2,7 @@ import { create, type MessageInitShape } from "@bufbuild/protobuf";
 import { endpointOf, kubernetesOf } from "../../../plan/model/cluster.ts";
 import { etcdPlacement, isCoreNode } from "../../../plan/model/etcd.ts";
 import { inCluster, isControlPlane } from "../../../plan/model/nodes.ts";
+import { hasFeature } from "../../../shared/agent-features.ts";
 import {
   type ClusterSettings,
   ClusterSettingsSchema,
@@ -134,6 +135,12 @@ export const kubeadm: Distribution = {
           ),
         ]
       : [],
+  awaitUpgrade: (target) => {
+    const { plan, node, facts } = target;
+    if (!isControlPlane(node) || !hasFeature(facts, "static-pods-ready")) return [];
+    const value = { node: node.name, address: addressOf(target, node), port: apiServerPort(plan) };
+    return [step("kubeadm:static-pods", { case: "staticPodsReady", value })];
+  },
 
   forget: (primary, node, replaced) => {
     const { plan } = primary;
