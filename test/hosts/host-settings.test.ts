@@ -57,6 +57,8 @@ describeLab("host settings", () => {
           version: "v1.34.3",
           network: {
             plugin: "calico",
+            installFrom: "manifest", // which runs BIRD
+            version: "v3.31.3",
             podCIDR: "10.233.64.0/18,fd00:1::/56",
             serviceCIDR: "10.233.0.0/18,fd00:2::/112",
           },
