@@ -28,26 +28,11 @@ export async function adopt(
   if (!controlPlane) return { plan, problems: plan.spec.kubernetes ? withoutControlPlane(found) : [] };
 
   const options = { signal: context.signal, timeoutMs: TIMEOUT_MS };
-  let cluster: FoundCluster | undefined;
-  const failures: Problem[] = [];
-  for (const { node } of healthiestFirst(found.filter(isAdopted)).filter(
-    ({ facts }) => facts.kubernetes?.controlPlane,
-  )) {
-    try {
-      cluster ??= (await (await context.agent(plan, node)).describeCluster({}, options)).cluster;
-    } catch (caught) {
-      failures.push(...problemsOn(node.name, caught));
-    }
-  }
-
   const problems: Problem[] = [];
   const describe = async (surveyed: Surveyed): Promise<Described[]> => {
     try {
       const agent = await context.agent(plan, surveyed.node);
-      const request = {
-        names: kubernetesOf(plan).certSANs,
-        compareManifestsAt: versionToCompareAt(surveyed),
-      };
+      const request = { names: kubernetesOf(plan).certSANs, compareManifestsAt: versionToCompareAt(surveyed) };
       const { node: description } = await agent.describeNode(request, options);
       return description ? [{ ...surveyed, description }] : [];
     } catch (caught) {
@@ -57,6 +42,15 @@ export async function adopt(
   };
   const adopted = (await Promise.all(found.filter(isAdopted).map(describe))).flat();
 
+  let cluster: FoundCluster | undefined;
+  const failures: Problem[] = [];
+  for (const { node } of healthiestFirst(adopted).filter(({ facts }) => facts.kubernetes?.controlPlane)) {
+    try {
+      cluster ??= (await (await context.agent(plan, node)).describeCluster({}, options)).cluster;
+    } catch (caught) {
+      failures.push(...problemsOn(node.name, caught));
+    }
+  }
   problems.push(...(cluster ? adoptionProblems({ ...nodes, cluster, adopted }, NETWORK_PLUGINS) : failures));
   return { plan: asAdopted(plan, controlPlane, cluster), problems };
 }

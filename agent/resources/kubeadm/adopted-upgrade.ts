@@ -80,7 +80,7 @@ export const adoptedUpgrade: Action<AdoptedUpgrade> = {
     );
     // kubeadm syncs nothing, and the kubelet's new version will say that this is done.
     await flushDisks(host);
-    if (spec.controlPlane) await proveControlPlane(spec.controlPlane, spec.version, context);
+    if (spec.controlPlane) await proveVersion(spec.controlPlane, spec.version, context);
     if (spec.kubeProxyImage) await upgradeKubeProxy(spec, context);
   },
 };
@@ -152,7 +152,7 @@ async function keepingKubeletConfig(host: Host, upgrade: () => Promise<void>): P
   }
 }
 
-async function proveControlPlane(controlPlane: ControlPlane, version: string, context: ActContext): Promise<void> {
+async function proveVersion(controlPlane: ControlPlane, version: string, context: ActContext): Promise<void> {
   for (const component of COMPONENTS) await waitForStaticPod(component, controlPlane, context);
   const served = await servedVersion(controlPlane, context);
   if (served !== version) {

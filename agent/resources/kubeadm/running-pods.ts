@@ -1,11 +1,10 @@
 import { posix } from "node:path";
 import { messageOf } from "../../../shared/errors.ts";
 import type { ControlPlane } from "../../../shared/gen/kkctl/v1/kubernetes_steps_pb.ts";
-import { ADMIN_KUBECONFIG, COMPONENTS, type Component, manifestOf } from "../../../shared/kubeadm.ts";
-import { formatHostPort } from "../../../shared/values/host.ts";
+import { COMPONENTS, type Component, manifestOf } from "../../../shared/kubeadm.ts";
 import type { ReadContext, ReadHost } from "../../host/host.ts";
 import { containerArgv, type RunningContainer, runningContainers } from "../../system/cri/pods.ts";
-import { KubeApi, reasonOf } from "../../system/kubernetes/api.ts";
+import { reasonOf } from "../../system/kubernetes/api.ts";
 import { type Flags, parseFlags, parseYaml } from "../../system/kubernetes/formats.ts";
 import {
   type Effect,
@@ -20,6 +19,7 @@ import {
 } from "../kubernetes/effect.ts";
 import type { ActContext } from "../resource.ts";
 import { type ClusterConfiguration, clusterConfigurationOf, documentOf } from "./config.ts";
+import { openOwnApi } from "./static-pods.ts";
 
 const MANIFESTS = posix.dirname(manifestOf("etcd"));
 const LARGEST_MANIFEST = 1024 * 1024;
@@ -134,8 +134,8 @@ async function podEffect(
 }
 
 /** Asks this node's own API server which release it is. */
-export async function servedVersion({ address, port }: ControlPlane, context: ReadContext): Promise<string> {
-  const api = await KubeApi.open(context, ADMIN_KUBECONFIG, `https://${formatHostPort({ host: address, port })}`);
+export async function servedVersion(controlPlane: ControlPlane, context: ReadContext): Promise<string> {
+  const api = await openOwnApi(controlPlane, context);
   const answer = await api.send({ method: "GET", path: "/version", timeoutMs: VERSION_TIMEOUT_MS });
   if (answer.status !== 200) throw new Error(`it answers ${reasonOf(answer)}`);
   return (JSON.parse(answer.text) as { gitVersion: string }).gitVersion;

@@ -3,7 +3,7 @@ import { KkError } from "../../../shared/errors.ts";
 import type { ControlPlane } from "../../../shared/gen/kkctl/v1/kubernetes_steps_pb.ts";
 import { ADMIN_KUBECONFIG, COMPONENTS, type Component, manifestOf } from "../../../shared/kubeadm.ts";
 import { formatHostPort } from "../../../shared/values/host.ts";
-import type { ReadHost } from "../../host/host.ts";
+import type { ReadContext, ReadHost } from "../../host/host.ts";
 import { KubeApi } from "../../system/kubernetes/api.ts";
 import { parseYaml } from "../../system/kubernetes/formats.ts";
 import { isReady, NODES, type Pod, SYSTEM } from "../../system/kubernetes/objects.ts";
@@ -18,16 +18,21 @@ const CONFIG_HASH = "kubernetes.io/config.hash";
 const LINES_QUOTED = 5;
 const STARTS_THAT_MEAN_A_CRASH_LOOP = 3;
 
+/** Opens this node's own API server, where the cluster's endpoint could lead to another. */
+export function openOwnApi({ address, port }: ControlPlane, context: ReadContext): Promise<KubeApi> {
+  return KubeApi.open(context, ADMIN_KUBECONFIG, `https://${formatHostPort({ host: address, port })}`);
+}
+
 /** Waits until this node's own API server shows the pod as its manifest now has it, and Ready. */
 export async function waitForStaticPod(
   component: Component,
-  { node, address, port }: ControlPlane,
+  controlPlane: ControlPlane,
   context: ActContext,
   earlierLogs?: ReadonlySet<string>,
 ): Promise<void> {
   const [manifest] = await parseYaml<Pod>((await context.host.readText(manifestOf(component))) ?? "");
   if (!manifest) return;
-  const api = await KubeApi.open(context, ADMIN_KUBECONFIG, `https://${formatHostPort({ host: address, port })}`);
+  const api = await openOwnApi(controlPlane, context);
   const remedy = "It has written no log. See `journalctl -u kubelet` on the node for why it did not start.";
   let isQuoted = false;
   const fatalReason = async (): Promise<string | undefined> => {
@@ -38,7 +43,7 @@ export async function waitForStaticPod(
   await waitUntil(
     { ...context, what: `${component} to run with its new settings`, remedy, seconds: 300 },
     async () => {
-      const pod = await api.get<Pod>(`${SYSTEM}/pods/${component}-${node}`);
+      const pod = await api.get<Pod>(`${SYSTEM}/pods/${component}-${controlPlane.node}`);
       if (!pod || podFingerprint(pod) !== podFingerprint(manifest)) return "the kubelet has not replaced it";
       if (!isReady(pod)) return "it is not Ready";
       // While the API server was down, the pod's record could not say so.
@@ -70,8 +75,9 @@ export const staticPodsReady: Action<ControlPlane> = {
   interruptible: true,
   guard: async () => ({ summary: "wait for the control plane's pods" }),
 
-  async run({ node, address, port }, context) {
-    const api = await KubeApi.open(context, ADMIN_KUBECONFIG, `https://${formatHostPort({ host: address, port })}`);
+  async run(controlPlane, context) {
+    const { node } = controlPlane;
+    const api = await openOwnApi(controlPlane, context);
     const remedy = "See `journalctl -u kubelet` and /var/log/pods on the node, and apply again.";
     await waitUntil(
       { ...context, what: "the new kubelet to run the control plane", remedy, seconds: 300 },

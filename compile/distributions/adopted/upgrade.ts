@@ -9,13 +9,12 @@ import type { Step } from "../../../shared/gen/kkctl/v1/step_pb.ts";
 import { COREFILE_CHECKS, ignoreFlag, KUBELET_UNIT, PROGRAM_FOLDER } from "../../../shared/kubeadm.ts";
 import { type ImageRef, storedName } from "../../../shared/registry/reference.ts";
 import { atLeast, formatVersion } from "../../../shared/values/version.ts";
-import { apiServerPort } from "../../cluster/endpoint.ts";
 import type { Distribution } from "../../core/distribution.ts";
 import type { Plan } from "../../core/plan.ts";
 import { step } from "../../core/steps.ts";
-import { addressOf, blobOf, changesKubernetesVersion, type Surveyed, type Target } from "../../core/target.ts";
+import { blobOf, changesKubernetesVersion, type Surveyed, type Target } from "../../core/target.ts";
 import { kubeadmImageSettings } from "../kubeadm/images.ts";
-import { binary, programsOf } from "../kubeadm/program.ts";
+import { binary, controlPlaneAccess, programsOf } from "../kubeadm/program.ts";
 import { isAdopted, isMarked } from "./nodes.ts";
 
 /** kubeadm would pull its own choice of pause and etcd for these checks. kkctl has pulled all that the upgrade runs. */
@@ -159,7 +158,7 @@ function kubeadmStep(target: Target, cluster: FoundCluster, isFirst: boolean): S
       ignoreFlag([...ignored, ...(leavesAddons ? COREFILE_CHECKS : [])]),
     ],
     ...(isControlPlane(node) && {
-      controlPlane: { node: node.name, address: addressOf(target, node), port: apiServerPort(plan) },
+      controlPlane: controlPlaneAccess(target),
       kubeProxyImage: cluster.kubeProxyImage && `${imageRepository}/kube-proxy:${version}`,
       // The cluster must run the images that were proved and pulled, which have the plan's names.
       clusterFieldsJson: JSON.stringify({ imageRepository, ...(!leavesAddons && { dns }) }),

@@ -15,7 +15,7 @@ import { ADMIN_KUBECONFIG, KUBELET_KUBECONFIG, KUBELET_UNIT } from "../../../sha
 import { ETCD_UNIT } from "../../../shared/product.ts";
 import { formatHostPort } from "../../../shared/values/host.ts";
 import { etcdChangeRefusals } from "../../cluster/changes.ts";
-import { apiServerPort, endpointAddress } from "../../cluster/endpoint.ts";
+import { endpointAddress } from "../../cluster/endpoint.ts";
 import { etcdAccess } from "../../cluster/etcd.ts";
 import { hostsSteps, joinEndpointSteps } from "../../cluster/hosts-file.ts";
 import { runNowSteps } from "../../cluster/maintenance.ts";
@@ -32,7 +32,7 @@ import { kubeadmImageSettings, kubeadmImages } from "./images.ts";
 import { kubeVipBeforeInit, kubeVipImages, kubeVipSteps } from "./kube-vip.ts";
 import { kubeletConfiguration, kubeletSteps } from "./kubelet.ts";
 import { backupJob, kubeadmTimers, renewalJob } from "./maintenance.ts";
-import { binary, binaryStep, programsOf } from "./program.ts";
+import { binary, binaryStep, controlPlaneAccess, programsOf } from "./program.ts";
 import { restorePhases, restoreRelease } from "./restore.ts";
 import { runningKubeletSteps, uncheckedKubelet } from "./running-kubelet.ts";
 
@@ -135,12 +135,10 @@ export const kubeadm: Distribution = {
           ),
         ]
       : [],
-  awaitUpgrade: (target) => {
-    const { plan, node, facts } = target;
-    if (!isControlPlane(node) || !hasFeature(facts, "static-pods-ready")) return [];
-    const value = { node: node.name, address: addressOf(target, node), port: apiServerPort(plan) };
-    return [step("kubeadm:static-pods", { case: "staticPodsReady", value })];
-  },
+  awaitUpgrade: (target) =>
+    isControlPlane(target.node) && hasFeature(target.facts, "static-pods-ready")
+      ? [step("kubeadm:static-pods", { case: "staticPodsReady", value: controlPlaneAccess(target) })]
+      : [],
 
   forget: (primary, node, replaced) => {
     const { plan } = primary;
@@ -173,9 +171,7 @@ export const kubeadm: Distribution = {
 function controlPlane(target: Target): ControlPlane {
   return create(ControlPlaneSchema, {
     config: yamlDocuments(initConfiguration(target), clusterConfiguration(target)),
-    node: target.node.name,
-    address: addressOf(target, target.node),
-    port: apiServerPort(target.plan),
+    ...controlPlaneAccess(target),
   });
 }
 

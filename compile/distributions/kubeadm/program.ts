@@ -3,10 +3,11 @@ import { inCluster, isControlPlane } from "../../../plan/model/nodes.ts";
 import type { Step } from "../../../shared/gen/kkctl/v1/step_pb.ts";
 import { KUBELET_UNIT, PROGRAM_FOLDER } from "../../../shared/kubeadm.ts";
 import { atLeast, formatVersion } from "../../../shared/values/version.ts";
+import { apiServerPort } from "../../cluster/endpoint.ts";
 import type { Artifact } from "../../core/artifact.ts";
 import type { Plan } from "../../core/plan.ts";
 import { fileStep } from "../../core/steps.ts";
-import { archOfNode, blobOf, type Surveyed, type Target } from "../../core/target.ts";
+import { addressOf, archOfNode, blobOf, type Surveyed, type Target } from "../../core/target.ts";
 
 /** The Kubernetes programs that a node gets. A node that runs only etcd has kubeadm for its certificates. */
 export function programsOf({ plan, node }: Surveyed): string[] {
@@ -25,6 +26,11 @@ export function binaryStep(target: Target, program: string): Step {
     restart: program === "kubelet" ? [KUBELET_UNIT] : [],
     source: target.plan.locate("kubernetes", "version"),
   });
+}
+
+/** How a step finds a control plane's own API server and static pods. */
+export function controlPlaneAccess(target: Target): { node: string; address: string; port: number } {
+  return { node: target.node.name, address: addressOf(target, target.node), port: apiServerPort(target.plan) };
 }
 
 export function usesV1beta4(plan: Plan): boolean {
