@@ -18,6 +18,7 @@ export function owedBy(steps: readonly Step[]): string[] {
   return steps.flatMap(({ kind }) => {
     if (kind.case === "command") return [`${OWED_HOOK} "${kind.value.name}"`];
     if (kind.case === "nodeReady") return ["the wait for the node to be Ready"];
+    if (kind.case === "staticPodsReady") return ["the wait for the control plane's pods"];
     if (kind.case !== "health") return [];
     const { checks } = kind.value;
     return checks.length > 0 ? checks.map(({ name }) => `the check "${name}"`) : ["the check of its services"];

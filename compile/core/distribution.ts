@@ -107,7 +107,7 @@ export interface Distribution {
   stage(target: Target): Step[];
   /** Runs before the node is drained and gets its new `install` steps. */
   upgrade(target: Target, isFirst: boolean): Step[];
-  /** Runs once the node has those steps and is Ready, before it is uncordoned and the next node is touched. */
+  /** Runs once the node has those steps and is Ready, before the next node is touched. A retry runs it again. */
   awaitUpgrade?(target: Target): Step[];
   /** Runs on a node that leaves and still answers, just before `forget`. */
   retire?(surveyed: Surveyed): Step[];

@@ -12,7 +12,7 @@ import { socketForAgent } from "../core/runtime.ts";
 import { step } from "../core/steps.ts";
 import { changesKubernetesVersion, type Surveyed, selects, type Target } from "../core/target.ts";
 import { stepsOf } from "../node.ts";
-import type { NodeWork } from "./work.ts";
+import { type NodeWork, situationOf } from "./work.ts";
 
 export function hookSteps(target: Target, when: "before" | "after"): Step[] {
   const { plan } = target;
@@ -41,10 +41,14 @@ export function openingSteps(target: Target): Step[] {
 
 /** A node's whole program between its hooks, and then the proof that the node is well. */
 export function guardedSteps(work: NodeWork): Step[] {
-  const { target, program } = work;
+  const { target } = work;
   const { plan, node } = target;
   const ready = inCluster(plan, node) ? [nodeReadyStep(target, plan.spec.rollout.healthTimeout)] : [];
-  return [...quorumSteps(work), ...openingSteps(target), ...stepsOf(program), ...closingSteps(work), ...ready];
+  // An upgrade that ended after it replaced the kubelet has left only a debt to show for it.
+  const mayBeUpgraded = situationOf(work) === "upgrading" || target.facts.debt !== undefined;
+  const upgraded = (mayBeUpgraded && plan.distribution?.awaitUpgrade?.(target)) || [];
+  const program = [...openingSteps(target), ...stepsOf(work.program), ...closingSteps(work)];
+  return [...quorumSteps(work), ...program, ...ready, ...upgraded];
 }
 
 /** The node's `after` hooks, and then the checks of its health. */

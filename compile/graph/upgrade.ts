@@ -69,16 +69,11 @@ export function addUpgrade(
       clusterNodes(primary).length > 1 ? [drainStep(primary, nodes)] : [],
     );
     const replaced = wave.flatMap((work) =>
-      graph.add(
-        work.target.node,
-        "replace",
-        [...guardedSteps(work), ...(distribution.awaitUpgrade?.(work.target) ?? [])],
-        {
-          after: drained,
-          blobs: blobsFor(work),
-          membership: membershipOf(work.target, revision),
-        },
-      ),
+      graph.add(work.target.node, "replace", guardedSteps(work), {
+        after: drained,
+        blobs: blobsFor(work),
+        membership: membershipOf(work.target, revision),
+      }),
     );
     graph.add(primary.node, "uncordon", [nodeSettingsStep(primary, nodes)], { after: replaced });
   }

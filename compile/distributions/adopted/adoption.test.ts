@@ -3,6 +3,7 @@ import { describe, expect, it } from "vitest";
 import { surveyFleet } from "../../../coordinator/assess/fleet.ts";
 import { AGENT_FEATURES } from "../../../shared/agent-features.ts";
 import { merged } from "../../../shared/containerd/tables.ts";
+import { owedBy } from "../../../shared/debts.ts";
 import { FoundClusterSchema, FoundNodeSchema } from "../../../shared/gen/kkctl/v1/adoption_pb.ts";
 import { ApplyOptionsSchema } from "../../../shared/gen/kkctl/v1/coordinator_pb.ts";
 import { FactsSchema } from "../../../shared/gen/kkctl/v1/facts_pb.ts";
@@ -231,6 +232,13 @@ describe("an upgrade", () => {
     const tasks = tasksOf(await upgradeOf({ facts: { ...marked, features: AGENT_FEATURES } }));
     const lastSteps = tasks.filter(({ phase }) => phase === "replace").map(({ steps }) => steps.at(-1).kind.case);
     expect(lastSteps).toEqual(["staticPodsReady", "staticPodsReady", "nodeReady"]);
+  });
+
+  it.each(["found", "own"])("owes that wait when a run ends in it, on a control plane that is %s", async (state) => {
+    const facts = { owned: state === "found" ? marked.owned : [], features: AGENT_FEATURES, debt: { revision: 2 } };
+    const [retry] = tasksOf(await upgradeOf({ facts, version: VERSION }, { c1: state }));
+    expect(retry.steps.at(-1).kind.case).toBe("staticPodsReady");
+    expect(owedBy(retry.steps)).toContain("the wait for the control plane's pods");
   });
 });
 
