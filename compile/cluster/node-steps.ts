@@ -93,8 +93,10 @@ export function networkLeftovers({ plan, facts }: Surveyed): NetworkLeftovers | 
   const routesSubnets = ofAddons.some(({ hasSubnetRoutes }) => hasSubnetRoutes) && hasFeature(facts, "subnet-routes");
   return create(NetworkLeftoversSchema, {
     links: all("links"),
+    lastingLinks: all("lastingLinks"),
+    sharedLinks: all("sharedLinks"),
     chainPrefixes: all("chainPrefixes"),
-    commentPrefixes: all("commentPrefixes"),
+    ruleMarks: all("ruleMarks"),
     cniNetworks: all("cniNetworks"),
     podRanges: network.podCIDR.map(formatCidr),
     routeProtocols: ofAddons.flatMap((leftovers) => leftovers.routeProtocols?.(kubernetes) ?? []),

@@ -66,10 +66,14 @@ export interface Leftovers {
   readonly paths?: readonly string[];
   /** A `?` stands for one hexadecimal digit. */
   readonly links?: readonly string[];
+  /** Links that cannot be deleted, and so are switched off. */
+  readonly lastingLinks?: readonly string[];
+  /** Such links that the host may use too. */
+  readonly sharedLinks?: readonly string[];
   /** How the names of its iptables chains begin. */
   readonly chainPrefixes?: readonly string[];
-  /** How the comments of its rules in the built-in chains begin. */
-  readonly commentPrefixes?: readonly string[];
+  /** Words that only its own rules in the built-in chains have, as iptables-save prints them. */
+  readonly ruleMarks?: readonly string[];
   /** The protocols that only its own routes into the pod range have. */
   routeProtocols?(kubernetes: KubernetesSpec): readonly string[];
   /** Whether it routes each node's subnet by way of that node, with no protocol to tell those routes by. */

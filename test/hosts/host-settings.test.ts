@@ -1,7 +1,5 @@
 import { afterAll, beforeAll, describe, expect, it } from "vitest";
 import { fileStep, step } from "../../compile/core/steps.ts";
-import { planFromDocument } from "../../compile/load.ts";
-import { RECORDS } from "../../shared/kubeadm.ts";
 import { createLab, describeLab, eventually, type Host, type Lab } from "../support/index.ts";
 import { type LabAgent, startLabAgent } from "../support/lab-agent.ts";
 
@@ -39,38 +37,6 @@ describeLab("host settings", () => {
 
   const stateOf = (name) => host.output(`echo $(systemctl is-enabled ${name}) $(systemctl is-active ${name})`);
   const valueOfKey = (key) => host.output(["sysctl", "--values", key]);
-
-  it("a reset takes away the floating address and the plugin's links and routes, and leaves the host's own", async () => {
-    const network = () => host.output("ip -brief address; ip route; ip -6 route | grep -v fe80");
-    await host.exec(`ip link add calibration type bridge && ip route add blackhole 192.0.2.0/24 proto bird
-      ip route add 10.233.70.0/24 via 10.99.0.1 proto static`);
-    const asFound = await network();
-    await host.exec(`ip address add 10.99.0.100/32 dev eth0
-      ip route add blackhole 10.233.65.0/24 proto 80 && ip route add 10.233.66.0/24 via 10.99.0.1 proto bird
-      ip -6 route add blackhole fd00:1::/64 proto 80
-      ip link add cali81c9e836955 type veth peer name in-a-pod`);
-    const plan = planFromDocument({
-      metadata: { name: "p" },
-      spec: {
-        nodes: [{ name: "n1", address: host.address, internalAddressV6: host.address6, roles: ["control-plane"] }],
-        kubernetes: {
-          version: "v1.34.3",
-          network: {
-            plugin: "calico",
-            installFrom: "manifest", // which runs BIRD
-            version: "v3.31.3",
-            podCIDR: "10.233.64.0/18,fd00:1::/56",
-            serviceCIDR: "10.233.0.0/18,fd00:2::/112",
-          },
-          loadBalancer: { type: "kube-vip", address: "10.99.0.100" },
-        },
-      },
-    });
-    const { facts } = await agent.client.getFacts({});
-    await host.writeFile(`${RECORDS}/enlistment.json`, '{"finished": true, "kept": []}');
-    await agent.apply(plan.distribution.reset({ plan, node: plan.spec.nodes[0], facts }));
-    expect(await network()).toBe(asFound);
-  });
 
   it("reports the host's facts", async () => {
     const { facts } = await agent.client.getFacts({ programs: ["ip", "socat"], folders: ["/var/lib/not/yet"] });

@@ -24,9 +24,13 @@ export async function loseCarrier(lab: Lab, host: Host): Promise<void> {
   await eventually(hasAddress);
 }
 
-/** Gives a host in namespaces a second interface, eth1, on a network of its own with no default route. */
+/** Gives a host a second interface, eth1, on a network of its own with no default route. A virtual host's is a VLAN. */
 export async function addInternalInterface(lab: Lab, host: Host): Promise<string> {
   const address = `10.98.0.${host.octet}`;
+  if (host.options.virtual) {
+    await host.exec(`ip link add link eth0 name eth1 up type vlan id 98 && ip address add ${address}/24 dev eth1`);
+    return address;
+  }
   await lab.exec(`ip link show br1 || ip link add br1 up type bridge
     ip address replace 10.98.0.1/24 dev br1
     ip link add w${host.octet} master br1 up type veth peer name eth1 netns ${lab.name}.${host.name}`);

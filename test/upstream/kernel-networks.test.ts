@@ -1,39 +1,36 @@
-// This file has not been run, so a failure may be its own.
-// Its hosts are virtual. Cilium's pods ask for CAP_SYS_MODULE and set sysctls of the whole kernel, and Kube-OVN loads
-// Open vSwitch into it.
+// These hosts are virtual. Calico's IPIP and Kube-OVN need modules that only a kernel of their own can load, and Cilium's
+// pods set sysctls of the whole kernel. Cilium's suite has not been run, so a failure there may be the suite's own.
 import { afterAll, beforeAll, expect, it } from "vitest";
+import { addInternalInterface } from "../support/host-network.ts";
 import { createLab } from "../support/index.ts";
 import { describeUpstream } from "./folder.ts";
-import { expectPodsTalk, expectPolicyEnforced } from "./pods.ts";
-import { CILIUM, KUBE_OVN } from "./set-ups.ts";
+import { expectPodsTalk, expectPolicyEnforced, networkOf } from "./pods.ts";
+import { CALICO_IPIP, CILIUM, KUBE_OVN } from "./set-ups.ts";
 import { nodesChangedByApply, PATIENTLY, SLOW, virtualCluster } from "./virtual-cluster.ts";
 
+/** `stays` has the links that only a reboot removes. */
 const PLUGINS = [
-  {
-    name: "Cilium",
-    setUp: CILIUM,
-    async afterReset(host) {
-      expect(await host.output("ls /sys/class/net /etc/cni/net.d || true")).not.toContain("cilium");
-    },
-  },
-  {
-    name: "Kube-OVN",
-    setUp: KUBE_OVN,
-    async afterReset(host) {
-      expect(await host.exists("/etc/cni/net.d/01-kube-ovn.conflist")).toBe(false);
-      await host.reboot(); // a reset leaves the bridges of Open vSwitch
-    },
-  },
+  { name: "Calico from its manifest, with IPIP", setUp: CALICO_IPIP, stays: ["tunl0@NONE"] },
+  { name: "Cilium from its chart", setUp: CILIUM, stays: [] },
+  { name: "Kube-OVN from its chart", setUp: KUBE_OVN, stays: ["ovs-system", "br-int", "ovn0", "mirror0"] },
 ];
 
-for (const { name, setUp, afterReset } of PLUGINS) {
+for (const { name, setUp, stays } of PLUGINS) {
   // The tests share one cluster and run in order.
-  describeUpstream(`${name} from its chart`, setUp, () => {
-    let lab, cluster;
+  describeUpstream(`${name}, on virtual hosts with two interfaces`, setUp, () => {
+    let lab, cluster, cp, worker, untouched;
 
     beforeAll(async () => {
       lab = await createLab({ cluster: true });
       cluster = await virtualCluster(lab, setUp);
+      [cp, worker] = cluster.plan.hosts;
+      for (const host of [cp, worker]) {
+        const internalAddress = await addInternalInterface(lab, host);
+        cluster.plan.nodes[host.name] = { ...cluster.plan.nodes[host.name], internalAddress };
+      }
+      // The default route's interface leads to the operator, and not to the other node.
+      await cp.partition(worker);
+      untouched = await networkOf(worker);
     });
 
     afterAll(() => lab?.destroy());
@@ -47,11 +44,12 @@ for (const { name, setUp, afterReset } of PLUGINS) {
 
     it("enforces a NetworkPolicy", SLOW, () => expectPolicyEnforced(cluster, PATIENTLY));
 
-    it("builds it again after a reset", SLOW, async () => {
+    it("leaves no address, route or rule after a reset", SLOW, async () => {
       expect(await cluster.kkctl("reset", "--confirm", "lab")).toMatchObject({ exitCode: 0 });
-      for (const host of cluster.plan.hosts) {
-        await afterReset(host);
-      }
+      expect((await networkOf(worker)).filter((line) => !stays.includes(line))).toEqual(untouched);
+    });
+
+    it("builds it again, with no reboot", SLOW, async () => {
       await cluster.apply();
       await expectPodsTalk(cluster, PATIENTLY);
     });

@@ -2,7 +2,7 @@ import { afterAll, beforeAll, expect, it } from "vitest";
 import { addInternalInterface } from "../support/host-network.ts";
 import { createLab, LabCluster } from "../support/index.ts";
 import { describeUpstream, privateRegistry, upstreamDownloads } from "./folder.ts";
-import { expectPodsTalk, expectPolicyEnforced, networkPolicy } from "./pods.ts";
+import { expectPodsTalk, expectPolicyEnforced, networkOf, networkPolicy } from "./pods.ts";
 
 const FLANNEL_IMAGES = ["ghcr.io/flannel-io/flannel:v0.27.4", "ghcr.io/flannel-io/flannel-cni-plugin:v1.8.0-flannel1"];
 const calico = (component) => `quay.io/calico/${component}:v3.31.3`;
@@ -48,12 +48,6 @@ const CASES = [
 for (const { name, network, files, images, tunnelPort, enforcesPolicy, broken } of CASES) {
   describeUpstream(`${name}, on hosts with two interfaces`, { files, images }, () => {
     let lab, cluster, cp, worker, untouched;
-
-    /** All that a plugin may leave in a node's network. */
-    const networkOf = (host) =>
-      host.output(`set +e; exec 2>/dev/null; ip -brief link | cut -d' ' -f1; ip route; ls /etc/cni/net.d 2>/dev/null
-        iptables-save | grep '^-A'; iptables-legacy-save | grep '^-A'; nft list tables | grep -E 'kube|cali|flannel'
-        ipset list -name`);
 
     beforeAll(async () => {
       lab = await createLab({ cluster: true });
@@ -112,7 +106,7 @@ for (const { name, network, files, images, tunnelPort, enforcesPolicy, broken } 
 
     it("leaves nothing in the node's network after a reset", async () => {
       expect(await cluster.kkctl("reset", "--confirm", "lab")).toMatchObject({ exitCode: 0 });
-      expect(await networkOf(worker)).toBe(untouched);
+      expect(await networkOf(worker)).toEqual(untouched);
     });
 
     it("names the nodes and the port when the tunnel is cut, and passes once it is not", async () => {

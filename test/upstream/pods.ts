@@ -1,12 +1,21 @@
 // What the suites ask of a pod network, in a cluster with the nodes `cp` and `worker`.
 import { expect } from "vitest";
-import { eventually, type LabCluster, webPod, webService } from "../support/index.ts";
+import { eventually, type Host, type LabCluster, webPod, webService } from "../support/index.ts";
 
 const WAIT = { timeout: 180_000, interval: 1000 };
 
 function fetchFrom(cluster: LabCluster, pod: string, path = ""): Promise<string> {
   const url = `http://server.default.svc.cluster.local:8080/${path}`;
   return cluster.kubectl(["exec", pod, "--", "wget", "-qO-", "-T3", url]);
+}
+
+/** All that a plugin may leave in a node's network. */
+export async function networkOf(host: Host): Promise<string[]> {
+  const listed = await host.output(`set +e; exec 2>/dev/null
+    ip -brief link | cut -d' ' -f1; ip -4 -brief address; ip route; ls /etc/cni/net.d
+    iptables-save | grep '^-A'; iptables-legacy-save | grep '^-A'; nft list tables | grep -E 'kube|cali|flannel'
+    ipset list -name`);
+  return listed.split("\n");
 }
 
 export function networkPolicy(name: string, namespace: string, spec: object): object {

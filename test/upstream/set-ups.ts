@@ -9,6 +9,12 @@ export interface SetUp extends Required<Parts> {
   spec: Record<string, unknown>;
 }
 
+export const CALICO_IPIP: SetUp = {
+  spec: { kubernetes: { network: { plugin: "calico", installFrom: "manifest", version: "v3.31.3" } } },
+  files: ["raw.githubusercontent.com/projectcalico/calico/v3.31.3/manifests/calico.yaml"],
+  images: ["node", "cni", "kube-controllers"].map((component) => `quay.io/calico/${component}:v3.31.3`),
+};
+
 export const CILIUM: SetUp = {
   spec: { kubernetes: { network: { plugin: "cilium" } } },
   files: ["helm.cilium.io/cilium-1.19.1.tgz"],

@@ -11,7 +11,7 @@ export const SLOW = { timeout: 90 * 60_000 };
 export async function virtualCluster(lab: Lab, setUp: SetUp): Promise<LabCluster> {
   const registry = await privateRegistry(lab, setUp.images);
   const hosts: Host[] = [];
-  for (const name of ["cp", "worker"]) hosts.push(await lab.up(name, { virtual: true }));
+  for (const name of ["cp", "worker"]) hosts.push(await lab.up(name, { virtual: true, packages: ["ipset"] }));
   return new LabCluster(lab, planOf(setUp, { hosts, registry, downloads: await upstreamDownloads(lab) }));
 }
 

@@ -69,5 +69,5 @@ it("removes the chains of a plugin that only the step names", () => {
 it("removes the rules that a plugin has marked as its own in the built-in chains", () => {
   const marked = 'FORWARD -m comment --comment "cali:S93hcgKJrXEqnTfs" -m mark --mark 0x10000/0x10000 -j ACCEPT';
   const saved = `*filter\n:FORWARD ACCEPT [0:0]\n-A ${marked}\n-A FORWARD -m comment --comment "for cali: all" -j DROP\nCOMMIT\n`;
-  expect(chainRemoval(saved, { commentPrefixes: ["cali:", ""] })).toBe(`*filter\n-D ${marked}\nCOMMIT\n`);
+  expect(chainRemoval(saved, { ruleMarks: ['--comment "cali:', ""] })).toBe(`*filter\n-D ${marked}\nCOMMIT\n`);
 });

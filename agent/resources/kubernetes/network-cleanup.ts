@@ -1,9 +1,9 @@
 import type { NetworkLeftovers } from "../../../shared/gen/kkctl/v1/common_pb.ts";
 import type { ReadHost } from "../../host/host.ts";
 import type { ActContext } from "../resource.ts";
-import { removeFloatingAddress, removeRoutes } from "./route-cleanup.ts";
+import { removeFloatingAddress, removeRoutes, switchOffLinks } from "./route-cleanup.ts";
 
-type Leftovers = Pick<NetworkLeftovers, "links" | "chainPrefixes" | "commentPrefixes" | "cniNetworks">;
+type Leftovers = Pick<NetworkLeftovers, "links" | "chainPrefixes" | "ruleMarks" | "cniNetworks">;
 
 /**
  * What kube-proxy and the first release's plugins leave. That release's steps name nothing, and neither does the step
@@ -18,7 +18,7 @@ const ALWAYS: Leftovers = {
     ...["KUBE", "KKCTL", "FLANNEL", "CILIUM", "OVN"].flatMap((name) => [`${name}-`, `${name}_`]),
     "cali-",
   ],
-  commentPrefixes: [],
+  ruleMarks: [],
   // podman and nerdctl run the same plugins under other names.
   cniNetworks: ["kkctl", "cbr0", "k8s-pod-network", "cilium", "kube-ovn"],
 };
@@ -44,9 +44,8 @@ export function chainRemoval(saved: string, named?: Leftovers): string {
   return [...saved.matchAll(/^\*(\w+)\n([\s\S]*?)^COMMIT$/gm)]
     .map(([, table, body = ""]) => {
       const chains = clusterChains(body, named);
-      const isMarked = (rule: string): boolean =>
-        allOf("commentPrefixes", named).some((prefix) => rule.includes(`--comment "${prefix}`));
-      const jumps = [...body.matchAll(/^-A ((\S+) .*-[jg] (\S+).*)$/gm)]
+      const isMarked = (rule: string): boolean => allOf("ruleMarks", named).some((mark) => rule.includes(mark));
+      const jumps = [...body.matchAll(/^-A ((\S+)(?:.* -[jg] (\S+))?.*)$/gm)]
         .filter(([, rule = "", from = "", to = ""]) => !chains.has(from) && (chains.has(to) || isMarked(rule)))
         .map(([, rule]) => `-D ${rule}`);
       const names = [...chains];
@@ -103,7 +102,10 @@ async function removeLinksAndRoutes(named: NetworkLeftovers | undefined, context
     return;
   }
   if (named?.floatingAddress) await removeFloatingAddress(named.floatingAddress, context);
-  if (named) await removeRoutes(named, context);
+  if (named) {
+    await removeRoutes(named, context);
+    await switchOffLinks(named, context);
+  }
   for (const link of await linksOf(named, host)) {
     await host.run(["ip", "link", "delete", link], { signal }).catch(async (caught: unknown) => {
       // A link that has a peer may have gone with it.

@@ -28,6 +28,18 @@ export async function removeFloatingAddress(address: string, { host, signal }: W
   }
 }
 
+/** Takes the cluster's addresses, and with them its routes, from the links that cannot be deleted. */
+export async function switchOffLinks(named: NetworkLeftovers, { host, signal }: WriteContext): Promise<void> {
+  const ip = async (...args: string[]): Promise<string> => (await host.run(["ip", ...args], { signal })).stdout;
+  const present = await host.list("/sys/class/net");
+  for (const link of [...named.lastingLinks, ...named.sharedLinks].filter((name) => present.includes(name))) {
+    const ranges = named.sharedLinks.includes(link) ? named.podRanges : ["0.0.0.0/0", "::/0"];
+    for (const range of ranges) await ip("address", "flush", "dev", link, "to", range);
+    const others = await ip("-oneline", "address", "show", "dev", link);
+    if (!/ scope (global|host)/.test(others)) await ip("link", "set", link, "down");
+  }
+}
+
 async function removeSubnetRoutes({ prefixLengths, nodes }: SubnetRoutes, context: WriteContext): Promise<void> {
   const { host, signal } = context;
   const gateways = await addressesOf(nodes, host);

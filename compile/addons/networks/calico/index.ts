@@ -90,7 +90,8 @@ export const calico = publishedPlugin(chart, {
     paths: ["/etc/cni/net.d/10-calico.conflist", "/etc/cni/net.d/calico-kubeconfig", "/var/lib/calico"],
     // Its CNI plugin needs the API server to take a pod's link away, and at a reset that may be gone already.
     links: ["vxlan.calico", "vxlan-v6.calico", "cali???????????"],
-    commentPrefixes: ["cali:"],
+    sharedLinks: ["tunl0"],
+    ruleMarks: ['--comment "cali:'],
     chainPrefixes: ["cali-"],
     // The first is Felix's. Unless Calico runs BIRD, the routes of that are the administrator's.
     routeProtocols: (kubernetes) => ["80", ...(usesBgp(kubernetes) ? ["bird"] : [])],

@@ -5,6 +5,7 @@ import { publishedPlugin } from "../published.ts";
 
 const IMAGE = "docker.io/kubeovn/kube-ovn";
 const GATEWAY_IMAGE = "docker.io/kubeovn/vpc-nat-gateway";
+const SET_PREFIXES = ["ovn40", "ovn60"];
 
 const chart: PluginChart = {
   repository: "https://kubeovn.github.io/kube-ovn",
@@ -43,7 +44,15 @@ export const kubeOvn = publishedPlugin(chart, {
   interfaces: ["ovn0", "ovs-system", "br-int", "mirror0", "genev_sys_*", "vxlan_sys_*", "????????????_h"],
   leftovers: {
     paths: ["/etc/cni/net.d/01-kube-ovn.conflist", "/etc/origin/ovn", "/etc/origin/openvswitch"],
+    links: ["genev_sys_6081", "????????????_h"],
+    lastingLinks: ["ovn0"],
     chainPrefixes: ["OVN-"],
+    ruleMarks: [
+      ...SET_PREFIXES.map((prefix) => `--match-set ${prefix}`),
+      '--comment "ovn-subnet-gateway,',
+      ...[6081, 4789].map((port) => `OUTPUT -p udp -m udp --dport ${port} -j MARK --set-xmark 0x0/0xffffffff`),
+    ],
+    setPrefixes: SET_PREFIXES,
     cniNetworks: ["kube-ovn"],
   },
 });
