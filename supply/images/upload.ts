@@ -1,4 +1,5 @@
 import { Readable } from "node:stream";
+import { setTimeout as sleep } from "node:timers/promises";
 import type { LocalBlob } from "../../shared/blobs/chunks.ts";
 import type { Content, Measured } from "../../shared/blobs/digest.ts";
 import { HttpFailure } from "../../shared/http/failure.ts";
@@ -25,12 +26,18 @@ const MOST_RESTARTS = 4;
 const KIB = 1024;
 /** The sizes to try in turn when a request is refused as too large. */
 const CHUNK_SIZES = [32_768, 8192, 2048, 512, 128].map((size) => size * KIB);
+const REFUSAL_WAIT_MS = 1000;
 const OCTETS = { "content-type": "application/octet-stream" };
 
 /** The size of chunk that a registry has come down to, which holds for its other blobs too. */
 const chunkSizes = new WeakMap<RegistryClient, number>();
 
-type OnBytes = (sent: number) => void;
+/** How one attempt sends a blob. */
+interface Sending {
+  readonly onBytes: (sent: number) => void;
+  /** Waits for a refusal before the bulk is sent. A server that refuses and hangs up is not heard while the client writes. */
+  readonly waitsForRefusal: boolean;
+}
 
 /** Gets a blob into a repository: it is there already, or is mounted from another repository, or is uploaded. */
 export async function ensureBlob(
@@ -50,10 +57,11 @@ export async function ensureBlob(
 
   let attempts = 0;
   let restarts = 0;
-  const attempt = async (onBytes: OnBytes): Promise<void> => {
+  const attempt = async (onBytes: Sending["onBytes"]): Promise<void> => {
+    const isRetry = attempts++ > 0;
     // A failure at the very end of an upload does not mean that the blob was lost.
-    if (attempts++ > 0 && (await isThere())) return;
-    const failure = await upload(to, local, onBytes);
+    if (isRetry && (await isThere())) return;
+    const failure = await upload(to, local, { onBytes, waitsForRefusal: isRetry });
     if (!failure) return;
     const again = RESTART_STATUSES.includes(failure.status ?? 0) && ++restarts < MOST_RESTARTS;
     throw again ? new HttpFailure(failure.message, { transient: true, status: failure.status }) : failure;
@@ -72,15 +80,15 @@ async function mount(to: Repository, { digest }: Measured, from: string): Promis
 }
 
 /** Uploads a blob, in smaller chunks if need be. It gives the registry's refusal, if there is one. */
-async function upload(to: Repository, blob: LocalBlob, onBytes: OnBytes): Promise<HttpFailure | undefined> {
+async function upload(to: Repository, blob: LocalBlob, sending: Sending): Promise<HttpFailure | undefined> {
   for (;;) {
     const most = Math.min(blob.size, chunkSizes.get(to.client) ?? blob.size);
     const opened = await to.send("blobs/uploads/", { method: "POST" });
     const url = await nextLocation(to, opened);
     if (!url) throw await opened.failure();
     const response = await (most < blob.size
-      ? sendChunks(to, url, blob, most, onBytes)
-      : sendWhole(to, url, blob, onBytes));
+      ? sendChunks(to, url, blob, most, sending)
+      : sendWhole(to, url, blob, sending));
     if (response.status === 201) return void (await response.discard());
     const failure = await response.failure();
     if (response.status !== 413) return failure;
@@ -107,16 +115,16 @@ async function nextLocation(to: Repository, response: HttpResponse): Promise<URL
     : url;
 }
 
-async function sendWhole(to: Repository, url: URL, blob: LocalBlob, onBytes: OnBytes): Promise<HttpResponse> {
+async function sendWhole(to: Repository, url: URL, blob: LocalBlob, sending: Sending): Promise<HttpResponse> {
   async function* counted(): AsyncIterable<Uint8Array> {
     let sent = 0;
     for await (const chunk of blob.open()) {
       yield chunk;
       sent += chunk.length;
-      onBytes(sent);
+      sending.onBytes(sent);
     }
   }
-  const body = Readable.from(counted(), { objectMode: false });
+  const body = Readable.from(sending.waitsForRefusal ? withPause(counted()) : counted(), { objectMode: false });
   const headers = { ...OCTETS, "content-length": String(blob.size) };
   try {
     return await to.send(withDigest(url, blob), { method: "PUT", headers, body });
@@ -130,22 +138,39 @@ async function sendChunks(
   first: URL,
   blob: LocalBlob,
   size: number,
-  onBytes: OnBytes,
+  { onBytes, waitsForRefusal }: Sending,
 ): Promise<HttpResponse> {
   let url = first;
   let sent = 0;
-  for await (const body of chunksOf(blob.open(), size)) {
-    const headers = { ...OCTETS, "content-range": `${sent}-${sent + body.length - 1}` };
+  for await (const chunk of chunksOf(blob.open(), size)) {
+    const range = `${sent}-${sent + chunk.length - 1}`;
+    const headers = { ...OCTETS, "content-range": range, "content-length": String(chunk.length) };
+    // No later chunk is larger than the first.
+    const body = waitsForRefusal && sent === 0 ? Readable.from(withPause([chunk]), { objectMode: false }) : chunk;
     const response = await to.send(url, { method: "PATCH", headers, body });
     const next = await nextLocation(to, response);
     // Only the closing request may say that the blob is stored.
     if (!next && response.status === 201) throw await response.failure();
     if (!next) return response;
     url = next;
-    sent += body.length;
+    sent += chunk.length;
     onBytes(sent);
   }
   return to.send(withDigest(url, blob), { method: "PUT", headers: OCTETS, body: "" });
+}
+
+/** Pauses after the first byte, since the request's headers go out only with that. */
+async function* withPause(pieces: AsyncIterable<Uint8Array> | Uint8Array[]): AsyncIterable<Uint8Array> {
+  let hasPaused = false;
+  for await (const piece of pieces) {
+    if (hasPaused) yield piece;
+    else {
+      yield piece.subarray(0, 1);
+      await sleep(REFUSAL_WAIT_MS);
+      hasPaused = true;
+      yield piece.subarray(1);
+    }
+  }
 }
 
 async function* chunksOf(content: Content, size: number): AsyncIterable<Buffer> {

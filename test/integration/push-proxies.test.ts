@@ -56,6 +56,19 @@ it("uploads in chunks through a proxy that takes no more than 1 MB at once", asy
   expect(await stored()).toBe(digest);
 });
 
+it("hears that refusal from a proxy that hangs up on a client which is still sending", async () => {
+  const hangUp = (response) => {
+    let received = 0;
+    response.req.on("data", ({ length }) => {
+      received += length;
+      if (received > 1000) response.destroy();
+    });
+    return setTimeout(() => response.destroyed || tooLarge(response), 100);
+  };
+  const { stored } = await copyThrough({ headers, intercept: above(1_000_000, hangUp) });
+  expect(await stored()).toBe(digest);
+});
+
 it("names the limit of a proxy that takes no useful size", async () => {
   const { problems } = await copyThrough({ headers, intercept: above(10_000, tooLarge), status: 1 });
   expect(problems).toMatchObject([{ code: "push-failed", message: expect.stringMatching(/413.*\d+ KiB/) }]);
