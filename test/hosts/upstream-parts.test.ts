@@ -10,7 +10,7 @@ import { planFromDocument } from "../../compile/load.ts";
 import { freshHost, planArtifacts } from "../../compile/preview/fresh-host.ts";
 import { formatImageRef } from "../../shared/registry/reference.ts";
 import { createLab, describeLab, downloadsFolder, labPlan, runKkctl, startRegistry } from "../support/index.ts";
-import { CILIUM, K3S_IMAGE_LIST, KUBE_OVN, k3s } from "../upstream/set-ups.ts";
+import { CALICO_IPIP, CILIUM, K3S_IMAGE_LIST, KUBE_OVN, k3s } from "../upstream/set-ups.ts";
 import { planOf } from "../upstream/virtual-cluster.ts";
 
 /** The names in a release's k3s-images.txt, with a made-up tag. */
@@ -28,6 +28,7 @@ describeLab("the upstream suites on virtual hosts", () => {
 
   it.each([
     ["k3s", k3s(K3S_IMAGES)],
+    ["Calico", CALICO_IPIP],
     ["Cilium", CILIUM],
     ["Kube-OVN", KUBE_OVN],
   ])("%s has a valid plan, and names just the parts that the lab lacks for it", async (_, setUp) => {
@@ -41,8 +42,10 @@ describeLab("the upstream suites on virtual hosts", () => {
       .filter((artifact) => !artifact.optional)
       .filter((artifact) => !candidatesOf(artifact).some(({ key }) => existsSync(join(downloads, key))))
       .flatMap(({ key, checksumKey }) => [key, checksumKey]);
-    const charts = plannedAddons(plan).flatMap(({ chart }) => chart?.key ?? []);
-    expect(setUp.files.filter((file) => file !== K3S_IMAGE_LIST)).toEqual([...lacked, ...charts]);
+    const addons = plannedAddons(plan).flatMap(
+      ({ chart, manifests }) => chart?.key ?? manifests.map(({ url }) => url.host + url.pathname),
+    );
+    expect(setUp.files.filter((file) => file !== K3S_IMAGE_LIST)).toEqual([...lacked, ...addons]);
 
     const pulled = planImages(plan)
       .filter(({ neededOn }) => plan.spec.nodes.some((node) => neededOn(freshHost(plan, node, "amd64"))))

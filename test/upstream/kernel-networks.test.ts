@@ -1,5 +1,5 @@
 // These hosts are virtual. Calico's IPIP and Kube-OVN need modules that only a kernel of their own can load, and Cilium's
-// pods set sysctls of the whole kernel. Cilium's suite has not been run, so a failure there may be the suite's own.
+// pods set sysctls of the whole kernel. None of these suites has passed whole, so a failure may be its own.
 import { afterAll, beforeAll, expect, it } from "vitest";
 import { addInternalInterface } from "../support/host-network.ts";
 import { createLab } from "../support/index.ts";
