@@ -59,5 +59,16 @@ for (const [name, { setUp, list, stop, start }] of Object.entries(FIREWALLS)) {
       await host.exec(start);
       expect(await host.output(list)).toBe(asFound);
     });
+
+    if (name === "ufw") {
+      it.each(["deny", "reject", "limit", "allow log"])("never replace an administrator's `%s`", async (action) => {
+        await host.exec(`ufw ${action} 30000:32767/udp`);
+        const before = await host.output(list);
+        await agent.apply([opening("192.0.2.2")]);
+        expect(await host.output(list)).toContain(`ufw ${action} 30000:32767/udp\n`);
+        await agent.release(opening());
+        expect(await host.output(list)).toBe(before);
+      });
+    }
   });
 }

@@ -1,8 +1,9 @@
 import { problem } from "../../../shared/errors.ts";
+import type { Problem } from "../../../shared/gen/kkctl/v1/common_pb.ts";
 import type { Firewall } from "../../../shared/gen/kkctl/v1/network_steps_pb.ts";
 import { someOf } from "../../../shared/words.ts";
 import type { ObserveContext, Resource } from "../resource.ts";
-import { changeRules, describeRule, listRules, type Rule } from "./tools.ts";
+import { changeRules, describeRule, listRules, type Rule, wouldReplace } from "./tools.ts";
 
 /** The part of the node's firewall that concerns the cluster. Rules that kkctl did not add are never taken away. */
 interface State {
@@ -13,6 +14,8 @@ interface State {
   readonly stale: Rule[];
   /** Sources that the administrator has put in another zone of firewalld, each with that zone. */
   readonly zoned: string[];
+  /** The administrator's rules in ufw that stand where kkctl's would. */
+  readonly overriding: Rule[];
 }
 
 /** The resource for the rules that let a cluster through firewalld or ufw. */
@@ -30,7 +33,8 @@ export const firewallRules: Resource<Firewall, State> = {
     const zoned = absent.filter((rule) => rule.tool === "firewalld").filter(({ value }) => zones.has(value));
     return {
       added,
-      missing: outside(absent, zoned),
+      missing: outside(absent, zoned).filter((rule) => !present.some((other) => wouldReplace(rule, other))),
+      overriding: present.filter((other) => absent.some((rule) => wouldReplace(rule, other))),
       // A firewall that is stopped keeps its rules, for when it starts again.
       stale: wanted ? outside(added, wanted) : [],
       zoned: [...new Set(zoned.map(({ value }) => `${value} in the zone ${zones.get(value)}`))],
@@ -46,11 +50,17 @@ export const firewallRules: Resource<Firewall, State> = {
     return { summary: `add ${missing.length} and remove ${stale.length} rules of the firewall`, diff: lines.join("") };
   },
 
-  problems({ zoned }) {
+  problems({ zoned, overriding }) {
+    const warn = (message: string, remedy: string): Problem[] => [
+      problem({ code: "firewall-active", message, remedy, warning: true }),
+    ];
+    if (overriding.length > 0) {
+      const message = `kkctl adds no rule in the place of ${someOf(overriding.map(describeRule))}`;
+      return warn(message, "See that your rules let the cluster's traffic in, or delete that one.");
+    }
     if (zoned.length === 0) return [];
-    const message = `firewalld has ${someOf(zoned)}, where kkctl leaves it`;
     const remedy = "See that the zone lets the cluster's traffic in, or take the source out of it.";
-    return [problem({ code: "firewall-active", message, remedy, warning: true })];
+    return warn(`firewalld has ${someOf(zoned)}, where kkctl leaves it`, remedy);
   },
 
   async apply(_, { missing, stale }, context) {

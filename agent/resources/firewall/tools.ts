@@ -30,6 +30,12 @@ export function describeRule(rule: Rule): string {
   return `firewalld ${rule.permanent ? "permanent" : "running"} zone ${rule.zone} ${rule.kind} ${rule.value}`;
 }
 
+/** Whether ufw would put one rule in the other's place, as it does when they differ only in their action or logging. */
+export function wouldReplace(rule: Rule, other: Rule): boolean {
+  const matchOf = ({ words }: UfwRule): string => words.replace(/\b(allow|deny|reject|limit)( log(-all)?)? /, "");
+  return rule.tool === "ufw" && other.tool === "ufw" && matchOf(rule) === matchOf(other);
+}
+
 /** Lists the rules of the active firewall, and of any other that `known` rules belong to. */
 export async function listRules(spec: Firewall, known: readonly Rule[], context: ReadContext): Promise<Listing> {
   const active = await firewall(context.host);
