@@ -48,6 +48,8 @@ export interface PluginChart {
   readonly siblings?: readonly string[];
   /** Dotted paths that `network.values` may not set, as the image list would then be wrong. */
   readonly reserved?: readonly string[];
+  /** Dotted paths in `network.values` that a running cluster must keep, each with the chart's default. */
+  readonly fixedValues?: Values;
   /** The plugin's plain manifest, which `installFrom: manifest` asks for. */
   readonly manifest?: PluginManifest;
 }

@@ -150,7 +150,12 @@ function fixedFields(chart: PluginChart, plan: Plan, before: Plan): FixedFields 
   const networkOf = (either: Plan): KubernetesSpec["network"] => kubernetesOf(either).network;
   const { manifest } = chart;
   if (!manifest || ![plan, before].every(({ spec }) => isFromManifest(spec.kubernetes))) {
-    return { "network.installFrom": (either) => networkOf(either).installFrom ?? "chart" };
+    const ofChart = Object.entries(chart.fixedValues ?? {}).map(([path, usual]) => [
+      `network.values.${path}`,
+      (either: Plan) => String(valueAtDotted(networkOf(either).values, path) ?? usual),
+    ]);
+    const installFrom = (either: Plan): string => networkOf(either).installFrom ?? "chart";
+    return { "network.installFrom": installFrom, ...Object.fromEntries(ofChart) };
   }
   return Object.fromEntries(
     manifest.fixedValues.map((key) => [

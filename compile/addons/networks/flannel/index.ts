@@ -14,6 +14,13 @@ const chart: PluginChart = {
   oldestKubernetes: 22,
   tunnel: { port: 8472, settings: ["flannel.backend", "flannel.backendPort", "flannel.directRouting"] },
   takesNodeSubnets: () => true,
+  // Its pods read these only when they start, and nodes that differ in them cannot talk.
+  fixedValues: {
+    "flannel.backend": "vxlan",
+    "flannel.backendPort": 8472,
+    "flannel.vni": 1,
+    "flannel.directRouting": false,
+  },
 
   values({ kubernetes: { network }, controlPlaneAddresses: [anchor], hasInternalAddresses, repository }) {
     const [ipv4, ipv6] = [rangeOf(network.podCIDR, 4), rangeOf(network.podCIDR, 6)];
