@@ -6,21 +6,26 @@ import { type Mount, parseMounts } from "./mounts.ts";
 
 // A system call on a hung mount cannot be cancelled, and keeps one of libuv's few threads until the mount answers.
 // So each mount that could hang gets one call at a time, and none while a call is overdue. All such mounts together
-// leave some threads free for the journal and for the node's own disk.
+// leave some threads free for the journal and for the node's own disk. Any other call may meet a mount that came after
+// the table of mounts was read, so only a few of those start on one reading.
 
 const ANSWER_MS = 10_000;
 /** The time limit for a call that moves or syncs data, which a slow disk may rightly take long over. */
 export const TRANSFER_MS = 120_000;
-const SPARE_THREADS = 2;
-const MOST_THREADS = Math.max(1, (Number(process.env.UV_THREADPOOL_SIZE) || 4) - SPARE_THREADS);
+const POOL_THREADS = Number(process.env.UV_THREADPOOL_SIZE) || 4;
+const UNBOUNDED_THREADS = Math.ceil(POOL_THREADS / 4);
+/** One more thread is left over, to read the table when all the others wait. */
+const MOST_THREADS = Math.max(1, POOL_THREADS - UNBOUNDED_THREADS - 1);
 const MOUNT_TABLE_MS = 100;
 const IN_MEMORY = new Set(["proc", "sysfs", "tmpfs", "devtmpfs", "ramfs", "cgroup", "cgroup2"]);
 
 // The thread pool belongs to the process, so this state is shared by all of its hosts. The keys are device numbers.
 const threads = pLimit(MOST_THREADS);
+const starts = pLimit(UNBOUNDED_THREADS);
 const queues = new Map<string, LimitFunction>();
 const hungMounts = new Map<string, HungMount>();
 const exemptDevices = new Set<string>();
+let overdueCalls = 0;
 let table: { readonly readAt: number; readonly byPath: Promise<ReadonlyMap<string, Mount>> } | undefined;
 
 /** The error of a call that a mount did not answer in time, or that was not made because of such a call. */
@@ -54,8 +59,15 @@ export class FileCalls {
 
   /** Makes a call of `node:fs`, or throws HungMount. The call must not come back here, as it holds the mount's turn. */
   async run<Result>(call: () => Promise<Result>, limitMs: number = ANSWER_MS): Promise<Result> {
-    const mount = await mountOf(this.#path);
-    if (!mayHang(mount)) return this.#unlessNewlyMounted(call(), limitMs);
+    const started = await starts(async () => {
+      const mount = await mountOf(this.#path);
+      if (mayHang(mount)) return { mount };
+      const result = call();
+      // A slow call gives up its turn once the next one is sure to read the table anew.
+      return { result, isSettled: await settlesWithin(result, MOUNT_TABLE_MS) };
+    });
+    if (!started.mount) return started.isSettled ? started.result : this.#unlessNewlyMounted(started.result, limitMs);
+    const { mount } = started;
     const inTurn = memoised(queues, mount.device, () => pLimit(1));
     return inTurn(() =>
       threads(async () => {
@@ -121,12 +133,12 @@ export class FileCalls {
     const answered = Promise.allSettled([result]).then(() => {
       this.#overdue.delete(answered);
       hungMounts.delete(mount.device);
-      countFreeThreads();
+      countOverdue(-1);
     });
     const hung = new HungMount(`the file system at ${mount.path} does not answer`, mount.path, answered);
     this.#overdue.add(answered);
     hungMounts.set(mount.device, hung);
-    countFreeThreads();
+    countOverdue(1);
     throw hung;
   }
 }
@@ -139,7 +151,7 @@ export async function exemptMountOf(path: string): Promise<void> {
 
 /** Whether a thread is in a call that may never return. `process.exit` would wait for that thread. */
 export function isWaitingForMount(): boolean {
-  return hungMounts.size > 0 || threads.activeCount > 0;
+  return overdueCalls > 0 || threads.activeCount > 0;
 }
 
 function mayHang(mount: Mount | undefined): mount is Mount {
@@ -150,14 +162,15 @@ function refuseWhileHung({ device }: Mount): void {
   const own = hungMounts.get(device);
   if (own) throw own;
   const others = [...hungMounts.values()];
-  if (!others[0] || others.length < MOST_THREADS) return;
+  if (!others[0] || overdueCalls < MOST_THREADS) return;
   const paths = others.map(({ mountPoint }) => mountPoint).join(", ");
   const message = `the agent has no thread to spare while the file systems at ${paths} do not answer`;
   throw new HungMount(message, others[0].mountPoint, others[0].answered);
 }
 
-function countFreeThreads(): void {
-  threads.concurrency = Math.max(1, MOST_THREADS - hungMounts.size);
+function countOverdue(change: 1 | -1): void {
+  overdueCalls += change;
+  threads.concurrency = Math.max(1, MOST_THREADS - overdueCalls);
 }
 
 function settlesWithin(work: Promise<unknown>, limitMs: number): Promise<boolean> {
@@ -173,7 +186,7 @@ function settlesWithin(work: Promise<unknown>, limitMs: number): Promise<boolean
 
 /** Finds a path's mount in the kernel's table, which can be read without asking any file system. */
 async function mountOf(path: string): Promise<Mount | undefined> {
-  if (!table || performance.now() - table.readAt > MOUNT_TABLE_MS) {
+  if (!table || performance.now() - table.readAt >= MOUNT_TABLE_MS) {
     const text = readFile("/proc/self/mountinfo", "utf8").catch(() => "");
     const byPath = text.then((lines) => new Map(parseMounts(lines).map((mount) => [mount.path, mount])));
     table = { readAt: performance.now(), byPath };

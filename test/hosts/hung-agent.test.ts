@@ -93,13 +93,16 @@ describeLab("an agent on a node where something hangs", () => {
       expect(failure.message).toContain("the file system at /mnt/linked does not answer");
     });
 
-    it("ends an inspection that meets it the moment after it was mounted", async () => {
+    it("ends inspections that meet it the moment after it was mounted, and stops no other work", async () => {
       await host.exec("mkdir /mnt/sudden");
       // The mount comes among these reads, while the agent's copy of the mount table does not have it.
       const steps = Array.from({ length: 100 }, (_, index) => fileStep(`/mnt/sudden/${index}`, "x"));
       const firstProblem = async () => (await agent.client.inspect({ steps }, CALL)).problems[0] ?? firstProblem();
-      const [problem] = await Promise.all([firstProblem(), hang("/mnt/sudden")]);
-      expect(problem.message).toContain("the file system at /mnt/sudden does not answer");
+      // Together they make more calls at once than the agent has threads.
+      const [, ...problems] = await Promise.all([hang("/mnt/sudden"), ...Array.from({ length: 6 }, firstProblem)]);
+      for (const { message } of problems) expect(message).toContain("the file system at /mnt/sudden does not answer");
+      await agent.apply([fileStep("/etc/beside", "written")]);
+      expect(await host.readFile("/etc/beside")).toBe("written");
     });
 
     it("keeps the agent neither from undoing an unconfirmed task nor from stopping", async () => {
