@@ -1,4 +1,4 @@
-import { afterAll, beforeAll, expect, it } from "vitest";
+import { afterAll, beforeAll, expect, it, onTestFinished } from "vitest";
 import { step } from "../../compile/core/steps.ts";
 import { createLab, describeLab } from "../support/index.ts";
 import { startLabAgent } from "../support/lab-agent.ts";
@@ -60,12 +60,71 @@ for (const [name, { setUp, list, stop, start }] of Object.entries(FIREWALLS)) {
       expect(await host.output(list)).toBe(asFound);
     });
 
+    if (name === "firewalld") {
+      const withPorts = (...ports) => step("firewall", { case: "firewall", value: { ports } });
+
+      /** Has the administrator set something until the test ends. */
+      async function administer(setting) {
+        const both = (verb) =>
+          `for scope in "" --permanent; do firewall-cmd $scope ${setting.replaceAll("%", verb)}; done`;
+        await host.exec(both("add"));
+        onTestFinished(() => host.exec(both("remove")));
+      }
+
+      /** Asks the running and the permanent configuration, which must agree. */
+      async function openOf(...ports) {
+        const answers = await host.output(`for port in ${ports.join(" ")}; do
+          echo $port $(firewall-cmd --query-port=$port/udp) $(firewall-cmd --permanent --query-port=$port/udp); done`);
+        expect(answers).not.toMatch(/yes no|no yes/);
+        return [...answers.matchAll(/(\d+) yes/g)].map(([, port]) => Number(port));
+      }
+
+      it.each(["30080", "29000-30999", "20000-40000", "32768-33000"])(
+        "leave the administrator's port %s, which firewalld merges with their range",
+        async (ports) => {
+          await administer(`--%-port=${ports}/udp`);
+          const before = await host.output(list);
+          await agent.apply([withPorts("30000-32767/udp")]);
+          expect(await openOf(30000, 30081, 32767)).toEqual([30000, 30081, 32767]);
+          expect(await agent.diff([withPorts("30000-32767/udp")])).toEqual([]);
+          await agent.release(opening());
+          expect(await host.output(list)).toBe(before);
+        },
+      );
+
+      it("follow a range that moves and overlaps its old self, there and back", async () => {
+        await agent.apply([withPorts("30000-32767/udp")]);
+        const moved = await agent.apply([withPorts("31000-34000/udp", "31500/udp")]);
+        expect(await openOf(30999, 31000, 32767, 34000)).toEqual([31000, 32767, 34000]);
+        await agent.revert(moved);
+        expect(await openOf(30000, 32767, 32768)).toEqual([30000, 32767]);
+        await agent.release(opening());
+        expect(await host.output(list)).toBe(asFound);
+      });
+
+      it.each(["192.0.2.2", "192.0.2.0/24", "192.0.2.0/255.255.255.0", "10.233.65.0/24"])(
+        "warn of %s in another zone, which may decide the cluster's traffic",
+        async (source) => {
+          await administer(`--zone=internal --%-source=${source}`);
+          await administer("--zone=drop --%-source=198.51.100.0/24 --%-source=02:00:00:00:00:01");
+          await agent.apply([opening("192.0.2.2")]);
+          expect(await agent.diff([opening("192.0.2.2")])).toEqual([
+            expect.stringContaining(`firewalld has ${source} in the zone internal, `),
+          ]);
+          await agent.release(opening());
+        },
+      );
+    }
+
     if (name === "ufw") {
       it.each(["deny", "reject", "limit", "allow log"])("never replace an administrator's `%s`", async (action) => {
         await host.exec(`ufw ${action} 30000:32767/udp`);
         const before = await host.output(list);
         await agent.apply([opening("192.0.2.2")]);
         expect(await host.output(list)).toContain(`ufw ${action} 30000:32767/udp\n`);
+        expect(await agent.diff([opening("192.0.2.2")])).toEqual([
+          expect.stringContaining(`kkctl adds no rule in the place of ufw ${action} 30000:32767/udp`),
+        ]);
         await agent.release(opening());
         expect(await host.output(list)).toBe(before);
       });

@@ -3,6 +3,7 @@ import type { Problem } from "../../../shared/gen/kkctl/v1/common_pb.ts";
 import type { Firewall } from "../../../shared/gen/kkctl/v1/network_steps_pb.ts";
 import { someOf } from "../../../shared/words.ts";
 import type { ObserveContext, Resource } from "../resource.ts";
+import { among, contestingSources, outside } from "./rule-sets.ts";
 import { changeRules, describeRule, listRules, type Rule, wouldReplace } from "./tools.ts";
 
 /** The part of the node's firewall that concerns the cluster. Rules that kkctl did not add are never taken away. */
@@ -12,7 +13,7 @@ interface State {
   readonly missing: Rule[];
   /** Those of `added` that the plan no longer calls for. */
   readonly stale: Rule[];
-  /** Sources that the administrator has put in another zone of firewalld, each with that zone. */
+  /** Sources with addresses of the cluster that the administrator has put in another zone, each with that zone. */
   readonly zoned: string[];
   /** The administrator's rules in ufw that stand where kkctl's would. */
   readonly overriding: Rule[];
@@ -22,22 +23,18 @@ interface State {
 export const firewallRules: Resource<Firewall, State> = {
   async observe(spec, context) {
     const { present, wanted } = await listRules(spec, remembered(context), context);
-    const added = among(remembered(context), present);
+    const added = among(present, remembered(context));
     const absent = outside(wanted ?? [], present);
-    // A source can be in only one zone.
-    const zones = new Map(
-      present.flatMap((rule) =>
-        rule.tool === "firewalld" && rule.kind === "source" && rule.zone !== "trusted" ? [[rule.value, rule.zone]] : [],
-      ),
-    );
-    const zoned = absent.filter((rule) => rule.tool === "firewalld").filter(({ value }) => zones.has(value));
+    const zoned = contestingSources(wanted ?? [], present);
+    // The very same source can be in only one zone.
+    const taken = absent.filter((rule) => rule.tool === "firewalld" && zoned.some(({ value }) => value === rule.value));
     return {
       added,
-      missing: outside(absent, zoned).filter((rule) => !present.some((other) => wouldReplace(rule, other))),
+      missing: outside(absent, taken).filter((rule) => !present.some((other) => wouldReplace(rule, other))),
       overriding: present.filter((other) => absent.some((rule) => wouldReplace(rule, other))),
       // A firewall that is stopped keeps its rules, for when it starts again.
       stale: wanted ? outside(added, wanted) : [],
-      zoned: [...new Set(zoned.map(({ value }) => `${value} in the zone ${zones.get(value)}`))],
+      zoned: [...new Set(zoned.map(({ value, zone }) => `${value} in the zone ${zone}`))],
     };
   },
 
@@ -60,7 +57,10 @@ export const firewallRules: Resource<Firewall, State> = {
     }
     if (zoned.length === 0) return [];
     const remedy = "See that the zone lets the cluster's traffic in, or take the source out of it.";
-    return warn(`firewalld has ${someOf(zoned)}, where kkctl leaves it`, remedy);
+    return warn(
+      `firewalld has ${someOf(zoned)}, which kkctl leaves, and which may decide the cluster's traffic`,
+      remedy,
+    );
   },
 
   async apply(_, { missing, stale }, context) {
@@ -75,24 +75,15 @@ export const firewallRules: Resource<Firewall, State> = {
   async revert(spec, { added, missing }, context) {
     const { present } = await listRules(spec, [...added, ...missing], context);
     await changeRules(outside(added, present), "add", context);
-    await changeRules(among(missing, present), "remove", context);
+    await changeRules(among(present, missing), "remove", context);
   },
 
   async unmanage(spec, _, context) {
     const { present } = await listRules(spec, remembered(context), context);
-    await changeRules(among(remembered(context), present), "remove", context);
+    await changeRules(among(present, remembered(context)), "remove", context);
   },
 };
 
 function remembered({ owned }: ObserveContext<Firewall, State>): Rule[] {
   return (owned?.memo as Rule[] | undefined) ?? [];
-}
-
-function among(rules: readonly Rule[], others: readonly Rule[]): Rule[] {
-  return outside(rules, outside(rules, others));
-}
-
-function outside(rules: readonly Rule[], others: readonly Rule[]): Rule[] {
-  const excluded = new Set(others.map(describeRule));
-  return rules.filter((rule) => !excluded.has(describeRule(rule)));
 }
