@@ -43,15 +43,21 @@ export const checkPods: Action<CheckPods> = {
     const id = randomBytes(4).toString("hex");
     const prefix = `${CHECK_NAME}-${id}-`;
     let services: readonly string[] | undefined;
+    let reason = "they are starting";
     await waitUntil(wait, async () => {
       services ??= await expose(api, id);
       const pods = await api.list<StartingPod>(`${SYSTEM}/pods`, { labelSelector: `${CHECK_NAME}=${id}` });
       const started = new Set(pods.map((pod) => pod.spec.nodeName));
       const lacking = [...nodes.entries()].filter(([, node]) => !started.has(node));
       for (const [index, node] of lacking) await api.create(`${SYSTEM}/pods`, podOn(node, prefix + index, id, spec));
-      if (lacking.length > 0) return "they are starting";
+      if (lacking.length > 0) return reason;
       const late = pods.find(({ status }) => status?.phase !== "Running");
-      return late && `the pod on ${late.spec.nodeName} ${await whyNotRunning(api, late)}`;
+      if (!late) return undefined;
+      reason = `the pod on ${late.spec.nodeName} ${await whyNotRunning(api, late)}`;
+      // A pod that the kubelet has evicted or turned away never starts again, so the next round makes another.
+      const ended = pods.filter(({ status }) => status?.phase === "Failed");
+      for (const { metadata } of ended) await api.delete(`${SYSTEM}/pods/${metadata.name}`);
+      return reason;
     });
     context.output(PODS_OUTPUT, JSON.stringify({ prefix, services: services ?? [] } satisfies StartedPods));
   },

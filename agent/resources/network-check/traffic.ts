@@ -54,7 +54,7 @@ export async function answerCommand(node: string): Promise<void> {
 /** The command that sends from a check pod's network. It reads `Destinations`, and prints the losses. */
 export async function probeCommand(): Promise<void> {
   const { own, peers, services, dns } = (await json(process.stdin)) as Destinations;
-  const between = await lossesOf(peers, (address, peer) => podLoss(address, peer, Math.min(own.mtu, peer.mtu)));
+  const between = await lossesOf(peers, (address, peer) => podLoss(address, peer, own.mtu));
   // A Service and DNS cross the same paths, so their failures would only repeat these with less precision.
   const rest = between.length > 0 ? [] : [...services.map((ip) => serviceLoss(ip, own, peers)), dnsLoss(dns)];
   process.stdout.write(JSON.stringify([...between, ...(await Promise.all(rest)).flat()]));
