@@ -58,6 +58,12 @@ describeLab("a reset", () => {
     }
   });
 
+  it("unmounts Calico's view of the cgroups, and removes none of them", async () => {
+    await host.exec("mkdir -p /run/calico/cgroup /srv/cgroups/idle && mount --bind /srv/cgroups /run/calico/cgroup");
+    await reset(CALICO_WITH_BIRD);
+    expect([await host.exists("/run/calico"), await host.exists("/srv/cgroups/idle")]).toEqual([false, true]);
+  });
+
   it("takes away Kube-OVN's gateway, rules and sets, and leaves the host's own", async () => {
     await host.exec(`ip link add ovn0 type bridge && ipset create office hash:net
       iptables -A INPUT -m set --match-set office src -j ACCEPT && iptables -A FORWARD -m comment --comment count,all`);

@@ -87,7 +87,7 @@ export const calico = publishedPlugin(chart, {
   cniType: "calico",
   interfaces: ["cali*", "*.cali", "*.calico", "tunl0"],
   leftovers: {
-    paths: ["/etc/cni/net.d/10-calico.conflist", "/etc/cni/net.d/calico-kubeconfig", "/var/lib/calico"],
+    paths: ["/etc/cni/net.d/10-calico.conflist", "/etc/cni/net.d/calico-kubeconfig", "/var/lib/calico", "/run/calico"],
     // Its CNI plugin needs the API server to take a pod's link away, and at a reset that may be gone already.
     links: ["vxlan.calico", "vxlan-v6.calico", "cali???????????"],
     sharedLinks: ["tunl0"],
