@@ -1,4 +1,4 @@
-import { type Document, isMap, isScalar, parseAllDocuments, type Scalar, visit, type YAMLMap } from "yaml";
+import { type Document, isMap, isScalar, type Node, parseAllDocuments, type Scalar, visit, type YAMLMap } from "yaml";
 import { InvalidValue } from "../values/invalid-value.ts";
 
 /** Puts `text` in place of the characters from `start` up to `end`. */
@@ -44,6 +44,22 @@ export function insertion(text: string, map: YAMLMap, entry: string): Edit {
 export function mapAt(document: Document, ...path: string[]): YAMLMap | undefined {
   const node = document.getIn(path, true);
   return isMap(node) ? node : undefined;
+}
+
+/** Adds an annotation to the metadata at `path`, unless that has one with the key. */
+export function annotating(text: string, document: Document, path: string[], key: string, value: string): Edit[] {
+  const entry = `"${key}": ${value}`;
+  const [metadata, annotations] = [mapAt(document, ...path), mapAt(document, ...path, "annotations")];
+  if (annotations) return annotations.has(key) ? [] : [insertion(text, annotations, entry)];
+  if (!metadata) return [];
+  const written = metadata.items.find((pair) => isScalar(pair.key) && pair.key.value === "annotations");
+  if (!written) return [insertion(text, metadata, `annotations: {${entry}}`)];
+  if (!isScalar(written.value)) {
+    const message = `the annotations of ${document.get("kind")} ${document.getIn(["metadata", "name"])} are a YAML alias`;
+    throw new InvalidValue(message, `Write them out, so that kkctl can add ${key}.`);
+  }
+  const [start = 0, end = 0] = [(written.key as Node).range?.[0], written.value.range?.[1]];
+  return [{ start, end, text: `annotations: {${entry}} ` }];
 }
 
 /** Values that a program might quote in an error, any of which may be a secret. */

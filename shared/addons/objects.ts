@@ -1,6 +1,5 @@
-import { type Document, isScalar, type Node } from "yaml";
 import { InvalidValue } from "../values/invalid-value.ts";
-import { documentsIn, type Edit, edited, insertion, mapAt } from "./documents.ts";
+import { annotating, documentsIn, edited } from "./documents.ts";
 import { isLasting, type ObjectRef } from "./reference.ts";
 
 /** One Kubernetes object of a manifest. */
@@ -35,7 +34,7 @@ export function withKeepPolicy(text: string): string {
   const lasting = documentsIn(text).filter((document) => isLasting({ kind: String(document.get("kind")) }));
   return edited(
     text,
-    lasting.flatMap((document) => keeping(text, document)),
+    lasting.flatMap((document) => annotating(text, document, ["metadata"], POLICY, "keep")),
   );
 }
 
@@ -58,19 +57,4 @@ function unpack(fields: Fields | null, text: string, namespace: string, where: (
     ...(metadata.annotations?.[POLICY] === "keep" ? { keep: true } : {}),
   };
   return [{ ref, text }];
-}
-
-function keeping(text: string, document: Document): Edit[] {
-  const entry = `"${POLICY}": keep`;
-  const [metadata, annotations] = [mapAt(document, "metadata"), mapAt(document, "metadata", "annotations")];
-  if (annotations) return annotations.has(POLICY) ? [] : [insertion(text, annotations, entry)];
-  if (!metadata) return [];
-  const written = metadata.items.find(({ key }) => isScalar(key) && key.value === "annotations");
-  if (!written) return [insertion(text, metadata, `annotations: {${entry}}`)];
-  if (!isScalar(written.value)) {
-    const message = `the annotations of ${document.get("kind")} ${metadata.get("name")} are a YAML alias`;
-    throw new InvalidValue(message, "Write them out, so that kkctl can mark the object to be kept.");
-  }
-  const [start = 0, end = 0] = [(written.key as Node).range?.[0], written.value.range?.[1]];
-  return [{ start, end, text: `annotations: {${entry}} ` }];
 }

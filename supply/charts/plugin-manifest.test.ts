@@ -137,6 +137,23 @@ test("Flannel gets the plan's range and backend", async () => {
   });
 });
 
+test("Flannel gets the plan's MTU, and its pods change with it", async () => {
+  const { install } = await site(FLANNEL);
+  const objectsWith = async (values) => (await install({ plugin: "flannel", version: "v0.21.3", values })).objects;
+  const [plain, low, lower] = [
+    await objectsWith({}),
+    await objectsWith({ mtu: 1400 }),
+    await objectsWith({ mtu: 1300 }),
+  ];
+  expect(JSON.parse(low["kube-flannel-cfg"].data["net-conf.json"]).Backend).toEqual({ Type: "vxlan", MTU: 1400 });
+  expect(new Set([plain, low, lower].map((objects) => JSON.stringify(objects["kube-flannel-ds"]))).size).toBe(3);
+});
+
+test("Flannel refuses an MTU with host-gw, which would not use it", async () => {
+  const network = { plugin: "flannel", version: "v0.21.3", values: { backend: "host-gw", mtu: 1400 } };
+  await expect((await site(FLANNEL)).install(network)).rejects.toThrow("host-gw takes the MTU of the node's interface");
+});
+
 test("Flannel's tunnel uses the nodes' internal addresses where the plan has them, and not the default route's", async () => {
   const { install } = await site(FLANNEL);
   const flanneld = async (more) =>

@@ -1,6 +1,6 @@
-import { afterAll, beforeAll, expect, it } from "vitest";
+import { afterAll, beforeAll, expect, it, onTestFinished } from "vitest";
 import { addInternalInterface } from "../support/host-network.ts";
-import { createLab, LabCluster } from "../support/index.ts";
+import { createLab, eventually, LabCluster, webPod } from "../support/index.ts";
 import { describeUpstream, privateRegistry, upstreamDownloads } from "./folder.ts";
 import { expectPodsTalk, expectPolicyEnforced, networkOf, networkPolicy } from "./pods.ts";
 
@@ -18,6 +18,7 @@ const CASES = [
     },
     images: FLANNEL_IMAGES,
     tunnelPort: 8472,
+    lowerMtu: { flannel: { mtu: 1300 } },
   },
   {
     name: "Flannel from its manifest",
@@ -25,6 +26,7 @@ const CASES = [
     files: ["raw.githubusercontent.com/flannel-io/flannel/v0.27.4/Documentation/kube-flannel.yml"],
     images: FLANNEL_IMAGES,
     tunnelPort: 8472,
+    lowerMtu: { mtu: 1300 },
   },
   {
     name: "Calico from its chart",
@@ -39,13 +41,14 @@ const CASES = [
     network: { plugin: "calico", installFrom: "manifest", version: "v3.31.3", values: { encapsulation: "VXLAN" } },
     files: ["raw.githubusercontent.com/projectcalico/calico/v3.31.3/manifests/calico.yaml"],
     images: ["node", "cni", "kube-controllers"].map(calico),
+    lowerMtu: { mtu: 1250 },
     tunnelPort: 4789,
     enforcesPolicy: true,
   },
 ];
 
 // The tests of a case share one cluster and run in order.
-for (const { name, network, files, images, tunnelPort, enforcesPolicy, broken } of CASES) {
+for (const { name, network, files, images, tunnelPort, enforcesPolicy, broken, lowerMtu } of CASES) {
   describeUpstream(`${name}, on hosts with two interfaces`, { files, images }, () => {
     let lab, cluster, cp, worker, untouched;
 
@@ -85,6 +88,22 @@ for (const { name, network, files, images, tunnelPort, enforcesPolicy, broken } 
         expect({ exitCode, stderr }).toEqual({ exitCode: 1, stderr: expect.stringMatching(broken.quoted) });
         await cluster.apply();
         await expectPodsTalk(cluster);
+      });
+    }
+
+    if (lowerMtu) {
+      it("fails on a path that loses large packets, and passes once the plan lowers the MTU as it says", async () => {
+        const rule = `PREROUTING -p udp --dport ${tunnelPort} -m length --length 1301:65535 -j DROP`;
+        await worker.exec(`iptables -t raw -A ${rule}`);
+        onTestFinished(() => worker.exec(`iptables -t raw -D ${rule}`));
+        const kubernetes = { kubeProxy: { config: { configSyncPeriod: "18m" } }, readyTimeout: "30s" };
+        const { stderr } = await cluster.attempt("apply", { spec: { kubernetes } });
+        expect(stderr).toContain("Lower the network plugin's MTU");
+
+        await cluster.apply({ spec: { kubernetes: { network: { values: lowerMtu } } } });
+        await cluster.create(webPod("later", "worker"));
+        const mtuOfPod = () => cluster.kubectl(["exec", "later", "--", "cat", "/sys/class/net/eth0/mtu"]);
+        expect(await eventually(mtuOfPod, { timeout: 60_000 })).toBe("1250");
       });
     }
 

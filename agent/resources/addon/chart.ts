@@ -7,7 +7,7 @@ import { waitUntil } from "../../system/wait.ts";
 import type { ActContext } from "../resource.ts";
 import { type ClusterObjects, type Workload, whyNotReady } from "./cluster-objects.ts";
 import { Helm, isPending, latestRelease, markFailed, type Release, releaseManifest } from "./helm.ts";
-import { IMAGE_NAMES_VARIABLE } from "./post-render.ts";
+import { IMAGE_NAMES_VARIABLE, NETWORK_VARIABLE } from "./post-render.ts";
 import { type AddonRecord, writeRecord } from "./records.ts";
 
 const CRD_SECONDS = 60;
@@ -104,5 +104,8 @@ async function upgrade(helm: Helm, spec: Addon, chart: AddonChart, archive: stri
     `--timeout=${spec.timeoutSeconds}s`,
     ...(spec.wait ? [helm.waitFlag, "--wait-for-jobs"] : []),
   ];
-  await helm.run(args, { [IMAGE_NAMES_VARIABLE]: chart.renamesImages ? JSON.stringify(chart.imageNames) : "" });
+  await helm.run(args, {
+    [IMAGE_NAMES_VARIABLE]: chart.renamesImages ? JSON.stringify(chart.imageNames) : "",
+    [NETWORK_VARIABLE]: spec.isNetwork ? "true" : "",
+  });
 }

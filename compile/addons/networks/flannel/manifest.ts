@@ -10,10 +10,16 @@ const IMAGES: Partial<Record<string, string[]>> = {
   "v0.21.3": ["docker.io/flannel/flannel-cni-plugin:v1.1.2", "docker.io/flannel/flannel:v0.21.3"],
 };
 
-const values = z.strictObject({
-  backend: z.enum(FLANNEL_BACKENDS).default("vxlan"),
-  directRouting: z.boolean().default(false),
-});
+const values = z
+  .strictObject({
+    backend: z.enum(FLANNEL_BACKENDS).default("vxlan"),
+    directRouting: z.boolean().default(false),
+    mtu: z.int().min(576).max(65535).optional(),
+  })
+  .refine(({ backend, mtu }) => backend !== "host-gw" || !mtu, {
+    path: ["mtu"],
+    error: "host-gw takes the MTU of the node's interface",
+  });
 
 export const flannelManifest: PluginManifest = {
   namespace: "kube-flannel",
@@ -34,7 +40,7 @@ export const flannelManifest: PluginManifest = {
   images: (tag) => IMAGES[tag],
 
   configure(objects, tag, network, hasInternalAddresses) {
-    const { backend, directRouting } = values.parse(network.values);
+    const { backend, directRouting, mtu } = values.parse(network.values);
     for (const container of objects.containers("kube-flannel-ds")) retagStaleImage(container, tag);
     const flanneld = objects.container("kube-flannel-ds", "kube-flannel", tag);
     // Flannel would take the default route's interface.
@@ -43,10 +49,12 @@ export const flannelManifest: PluginManifest = {
       flanneld.env = [...(flanneld.env ?? []), address];
       flanneld.args = [...(flanneld.args ?? []), "--iface=$(NODE_IP)"];
     }
+    // Flannel reads the ConfigMap only as it starts, and this restarts the pods.
+    if (mtu) flanneld.env = [...(flanneld.env ?? []), { name: "PLANNED_MTU", value: String(mtu) }];
     objects.editData("kube-flannel-cfg", "net-conf.json", () =>
       JSON.stringify({
         Network: network.podCIDR.map(formatCidr)[0],
-        Backend: { Type: backend, ...(directRouting && { DirectRouting: true }) },
+        Backend: { Type: backend, ...(directRouting && { DirectRouting: true }), MTU: mtu },
       }),
     );
   },
