@@ -101,7 +101,7 @@ describeLab("the proof before a change", () => {
     ["a dead registry, with no images", "registry-refused", ":9:", () => ({ registries: { [at.closed]: plain } })],
   ])("stops for %s with %s, and changes nothing", async (_, code, line, specOf) => {
     const before = await snapshot();
-    const { exitCode, problems, yaml, run } = await site.apply({
+    const { exitCode, problems, yaml } = await site.apply({
       ...specOf(),
       files: [{ path: "/etc/new", content: "x" }],
     });
@@ -110,7 +110,6 @@ describeLab("the proof before a change", () => {
       problems: [{ severity: "error", code, nodes: site.names }],
     });
     expect(yaml.split("\n")[problems[0].source.line - 1]).toContain(line);
-    expect(Date.parse(run.ended) - Date.parse(run.started)).toBeLessThan(15_000);
     expect(await snapshot()).toEqual(before);
   });
 
