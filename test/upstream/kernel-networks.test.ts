@@ -8,14 +8,28 @@ import { expectPodsTalk, expectPolicyEnforced, networkOf } from "./pods.ts";
 import { CALICO_IPIP, CILIUM, KUBE_OVN } from "./set-ups.ts";
 import { nodesChangedByApply, PATIENTLY, SLOW, virtualCluster } from "./virtual-cluster.ts";
 
+/** On an emulated host, Calico's probes take longer to start than they may run, and the kubelet then ends its pods. */
+function relaxCalicoProbes(cluster) {
+  const [livenessProbe, readinessProbe] = [120, 60].map((time) => ({ periodSeconds: time, timeoutSeconds: time }));
+  const patch = {
+    spec: { template: { spec: { containers: [{ name: "calico-node", livenessProbe, readinessProbe }] } } },
+  };
+  return cluster.kubectl(["-n", "kube-system", "patch", "daemonset", "calico-node", "-p", JSON.stringify(patch)]);
+}
+
 /** `stays` has the links that only a reboot removes. */
 const PLUGINS = [
-  { name: "Calico from its manifest, with IPIP", setUp: CALICO_IPIP, stays: ["tunl0@NONE"] },
+  {
+    name: "Calico from its manifest, with IPIP",
+    setUp: CALICO_IPIP,
+    stays: ["tunl0@NONE"],
+    afterBuild: relaxCalicoProbes,
+  },
   { name: "Cilium from its chart", setUp: CILIUM, stays: [] },
   { name: "Kube-OVN from its chart", setUp: KUBE_OVN, stays: ["ovs-system", "br-int", "ovn0", "mirror0"] },
 ];
 
-for (const { name, setUp, stays } of PLUGINS) {
+for (const { name, setUp, stays, afterBuild } of PLUGINS) {
   // The tests share one cluster and run in order.
   describeUpstream(`${name}, on virtual hosts with two interfaces`, setUp, () => {
     let lab, cluster, cp, worker, untouched;
@@ -37,6 +51,7 @@ for (const { name, setUp, stays } of PLUGINS) {
 
     it("builds a cluster whose pods talk across nodes, and then has nothing to change", SLOW, async () => {
       await cluster.apply();
+      await afterBuild?.(cluster);
       expect(await cluster.readiness()).toEqual({ cp: "True", worker: "True" });
       await expectPodsTalk(cluster, PATIENTLY);
       expect(await nodesChangedByApply(cluster)).toBe(0);
@@ -51,6 +66,7 @@ for (const { name, setUp, stays } of PLUGINS) {
 
     it("builds it again, with no reboot", SLOW, async () => {
       await cluster.apply();
+      await afterBuild?.(cluster);
       await expectPodsTalk(cluster, PATIENTLY);
     });
   });

@@ -7,6 +7,9 @@ import type { SetUp } from "./set-ups.ts";
 export const PATIENTLY = { timeout: 15 * 60_000, interval: 10_000 };
 export const SLOW = { timeout: 90 * 60_000 };
 
+/** On an emulated host a busy API server lets a lease run out, and its holder then exits. */
+const NO_ELECTION = { extraArgs: { "leader-elect": "false" } };
+
 /** Boots `cp` and `worker` as virtual hosts, and gives a plan for them that takes every image from a private registry. */
 export async function virtualCluster(lab: Lab, setUp: SetUp): Promise<LabCluster> {
   const registry = await privateRegistry(lab, setUp.images);
@@ -22,7 +25,7 @@ export function planOf(
   const common = {
     downloads: { folder: downloads },
     images: { registry: registry.host },
-    kubernetes: { readyTimeout: "20m" },
+    kubernetes: { readyTimeout: "20m", controllerManager: NO_ELECTION, scheduler: NO_ELECTION },
   };
   const nodes = { cp: { roles: ["control-plane", "worker"] } };
   return { hosts, kubernetes: true, registry, nodes, spec: merge(common, setUp.spec) };
