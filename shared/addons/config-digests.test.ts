@@ -35,6 +35,13 @@ test.each(Object.entries(USES))("pods change with a ConfigMap that they take as 
   expect(templateOf({ use }).metadata.labels).toEqual({ app: "a" });
 });
 
+test("pods change with a ConfigMap's binary data", () => {
+  const [one, other] = ["AA==", "AQ=="].map((bytes) =>
+    chartOf({}).replace('data: {mtu: "1"}', `binaryData: {a: ${bytes}}`),
+  );
+  expect(withConfigDigests(one).split("---")[2]).not.toBe(withConfigDigests(other).split("---")[2]);
+});
+
 test("pods change neither with another ConfigMap nor with the labels of their own", () => {
   expect(templateOf({ other: "2", label: "2" })).toEqual(templateOf({}));
 });

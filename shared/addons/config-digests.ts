@@ -3,7 +3,7 @@ import { digestOf } from "../blobs/digest.ts";
 import { annotating, documentsIn, edited, mapAt } from "./documents.ts";
 
 const ANNOTATION = "kkctl.io/config";
-const ROLLED_OUT = ["DaemonSet", "Deployment"];
+const ROLLED_OUT = ["DaemonSet", "Deployment", "StatefulSet"];
 /** The keys by which a pod names a ConfigMap for a volume or for its environment. */
 const REFERENCES = ["configMap", "configMapRef", "configMapKeyRef"];
 
@@ -20,7 +20,9 @@ export function withConfigDigests(text: string): string {
       const names = configMapsOf(workload);
       const used = configMaps.filter((configMap) => names.has(configMap.getIn(["metadata", "name"])));
       if (used.length === 0) return [];
-      const digest = digestOf(JSON.stringify(used.map((configMap) => configMap.toJS().data)));
+      const digest = digestOf(
+        JSON.stringify(used.map((configMap) => [configMap.get("data"), configMap.get("binaryData")])),
+      );
       return annotating(text, workload, ["spec", "template", "metadata"], ANNOTATION, JSON.stringify(digest));
     });
   return edited(text, edits);
