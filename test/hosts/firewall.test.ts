@@ -62,13 +62,12 @@ for (const [name, { setUp, list, stop, start }] of Object.entries(FIREWALLS)) {
 
     if (name === "firewalld") {
       const withPorts = (...ports) => step("firewall", { case: "firewall", value: { ports } });
+      const inBoth = (words) => host.exec(`for scope in "" --permanent; do firewall-cmd $scope ${words}; done`);
 
       /** Has the administrator set something until the test ends. */
       async function administer(setting) {
-        const both = (verb) =>
-          `for scope in "" --permanent; do firewall-cmd $scope ${setting.replaceAll("%", verb)}; done`;
-        await host.exec(both("add"));
-        onTestFinished(() => host.exec(both("remove")));
+        await inBoth(setting.replaceAll("%", "add"));
+        onTestFinished(() => inBoth(setting.replaceAll("%", "remove")));
       }
 
       /** Asks the running and the permanent configuration, which must agree. */
@@ -100,6 +99,36 @@ for (const [name, { setUp, list, stop, start }] of Object.entries(FIREWALLS)) {
         expect(await openOf(30000, 32767, 32768)).toEqual([30000, 32767]);
         await agent.release(opening());
         expect(await host.output(list)).toBe(asFound);
+      });
+
+      it.each([
+        ["--permanent", "--reload"],
+        ["", "--runtime-to-permanent"],
+      ])("leave a port that was added with `%s` and then copied by %s", async (scope, copy) => {
+        await host.exec(`firewall-cmd ${scope} --add-port=30080/udp`);
+        await agent.apply([withPorts("30000-32767/udp")]);
+        await host.exec(`firewall-cmd ${copy}`);
+        await agent.release(opening());
+        expect(await openOf(30079, 30080, 30081)).toEqual([30080]);
+        await inBoth("--remove-port=30080/udp");
+      });
+
+      it("forget a range that was removed by hand and has left the plan", async () => {
+        await agent.apply([withPorts("30000-32767/udp")]);
+        await inBoth("--remove-port=30000-32767/udp");
+        await agent.apply([withPorts("20000-22767/udp")]);
+        await administer("--%-port=30080/udp");
+        await agent.release(opening());
+        expect(await openOf(20000, 30080)).toEqual([30080]);
+      });
+
+      it("are reverted although a node of before is now in another zone", async () => {
+        await agent.apply([opening("192.0.2.2")]);
+        const moved = await agent.apply([opening("192.0.2.4")]);
+        await administer("--zone=internal --%-source=192.0.2.2");
+        await agent.revert(moved);
+        expect(await host.output(list)).not.toContain("192.0.2.4");
+        await agent.release(opening());
       });
 
       it.each(["192.0.2.2", "192.0.2.0/24", "192.0.2.0/255.255.255.0", "10.233.65.0/24"])(

@@ -11,6 +11,10 @@ interface State {
   /** The rules that kkctl has added, and that are still there. */
   readonly added: Rule[];
   readonly missing: Rule[];
+  /** Those of `missing` that become kkctl's own. The rest are the administrator's in firewalld's other configuration. */
+  readonly claimed: Rule[];
+  /** The earlier claims that the plan still calls for. */
+  readonly kept: Rule[];
   /** Those of `added` that the plan no longer calls for. */
   readonly stale: Rule[];
   /** Sources with addresses of the cluster that the administrator has put in another zone, each with that zone. */
@@ -26,11 +30,12 @@ export const firewallRules: Resource<Firewall, State> = {
     const added = among(present, remembered(context));
     const absent = outside(wanted ?? [], present);
     const zoned = contestingSources(wanted ?? [], present);
-    // The very same source can be in only one zone.
-    const taken = absent.filter((rule) => rule.tool === "firewalld" && zoned.some(({ value }) => value === rule.value));
+    const missing = addable(absent, present);
     return {
       added,
-      missing: outside(absent, taken).filter((rule) => !present.some((other) => wouldReplace(rule, other))),
+      missing,
+      claimed: outside(missing, outside(present, added).map(inOtherConfiguration)),
+      kept: among(remembered(context), wanted ?? remembered(context)),
       overriding: present.filter((other) => absent.some((rule) => wouldReplace(rule, other))),
       // A firewall that is stopped keeps its rules, for when it starts again.
       stale: wanted ? outside(added, wanted) : [],
@@ -63,19 +68,19 @@ export const firewallRules: Resource<Firewall, State> = {
     );
   },
 
-  async apply(_, { missing, stale }, context) {
+  async apply(_, { missing, claimed, kept, stale }, context) {
     // The rules are claimed first, so that a crash leaves none that kkctl would take for the administrator's.
-    const claimed = [...outside(remembered(context), missing), ...missing];
-    context.remember(claimed);
+    const claims = [...outside(kept, missing), ...claimed];
+    context.remember([...claims, ...stale]);
     await changeRules(missing, "add", context);
     await changeRules(stale, "remove", context);
-    context.remember(outside(claimed, stale));
+    context.remember(claims);
   },
 
-  async revert(spec, { added, missing }, context) {
-    const { present } = await listRules(spec, [...added, ...missing], context);
-    await changeRules(outside(added, present), "add", context);
-    await changeRules(among(present, missing), "remove", context);
+  async revert(spec, { added, claimed }, context) {
+    const { present } = await listRules(spec, [...added, ...claimed], context);
+    await changeRules(addable(outside(added, present), present), "add", context);
+    await changeRules(among(present, claimed), "remove", context);
   },
 
   async unmanage(spec, _, context) {
@@ -86,4 +91,17 @@ export const firewallRules: Resource<Firewall, State> = {
 
 function remembered({ owned }: ObserveContext<Firewall, State>): Rule[] {
   return (owned?.memo as Rule[] | undefined) ?? [];
+}
+
+/** Leaves out a source that another zone has, which firewalld would refuse, and a rule that would replace one of ufw's. */
+function addable(rules: readonly Rule[], present: readonly Rule[]): Rule[] {
+  const taken = new Set(contestingSources(rules, present).map(({ value }) => value));
+  return rules.filter((rule) =>
+    rule.tool === "firewalld" ? !taken.has(rule.value) : !present.some((other) => wouldReplace(rule, other)),
+  );
+}
+
+/** firewalld copies a rule from one configuration to the other at a reload, and at `--runtime-to-permanent`. */
+function inOtherConfiguration(rule: Rule): Rule {
+  return rule.tool === "firewalld" ? { ...rule, permanent: !rule.permanent } : rule;
 }
