@@ -1,3 +1,4 @@
+import { isIP } from "node:net";
 import { type Document, isMap, isScalar, type Node, parseAllDocuments, type Scalar, visit, type YAMLMap } from "yaml";
 import { InvalidValue } from "../values/invalid-value.ts";
 
@@ -62,13 +63,13 @@ export function annotating(text: string, document: Document, path: string[], key
   return [{ start, end, text: `annotations: {${entry}} ` }];
 }
 
-/** Values that a program might quote in an error, any of which may be a secret. */
+/** Values that a program might quote in an error, any of which may be a secret. A bare IP address is none. */
 export function valuesIn(texts: readonly string[]): string[] {
   const found = new Set<string>();
   for (const document of texts.flatMap(documentsIn)) {
     visit(document, {
       Scalar(role, { source = "" }: Scalar): void {
-        if (role !== "key" && source.length >= SHORTEST_SECRET) found.add(source);
+        if (role !== "key" && source.length >= SHORTEST_SECRET && !isIP(source)) found.add(source);
       },
     });
   }

@@ -40,6 +40,12 @@ test("other kinds are not marked", () => {
   expect(withKeepPolicy(text)).toBe(text);
 });
 
+test("an address is no secret, as an error about the network must name it", () => {
+  expect(valuesIn(['{"MASTER_NODES": "192.0.2.11", "peer": "2001:db8::1", "url": "u:p@192.0.2.1"}'])).toEqual([
+    "u:p@192.0.2.1",
+  ]);
+});
+
 test("any longer value may be a secret, and no key is", () => {
   expect(valuesIn(["password: hunter2\nenabled: true", '{"pins": [12345678]}'])).toEqual(["hunter2", "12345678"]);
 });
