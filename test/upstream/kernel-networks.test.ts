@@ -1,5 +1,5 @@
 // These hosts are virtual. Calico's IPIP and Kube-OVN need modules that only a kernel of their own can load, and Cilium's
-// pods set sysctls of the whole kernel. None of these suites has passed whole, so a failure may be its own.
+// pods set sysctls of the whole kernel. Only Calico's suite has passed, so another's failure may be its own.
 import { afterAll, beforeAll, expect, it } from "vitest";
 import { addInternalInterface } from "../support/host-network.ts";
 import { createLab } from "../support/index.ts";
@@ -7,6 +7,8 @@ import { describeUpstream } from "./folder.ts";
 import { expectPodsTalk, expectPolicyEnforced, networkOf } from "./pods.ts";
 import { CALICO_IPIP, CILIUM, KUBE_OVN } from "./set-ups.ts";
 import { nodesChangedByApply, PATIENTLY, SLOW, virtualCluster } from "./virtual-cluster.ts";
+
+const GENEVE_RULE = "-A INPUT -p udp -m udp --dport 6081 -j ACCEPT";
 
 /** On an emulated host, Calico's probes take longer to start than they may run, and the kubelet then ends its pods. */
 function relaxCalicoProbes(cluster) {
@@ -17,7 +19,7 @@ function relaxCalicoProbes(cluster) {
   return cluster.kubectl(["-n", "kube-system", "patch", "daemonset", "calico-node", "-p", JSON.stringify(patch)]);
 }
 
-/** `stays` has the links that only a reboot removes. */
+/** `stays` has what only a reboot removes. */
 const PLUGINS = [
   {
     name: "Calico from its manifest, with IPIP",
@@ -26,7 +28,7 @@ const PLUGINS = [
     afterBuild: relaxCalicoProbes,
   },
   { name: "Cilium from its chart", setUp: CILIUM, stays: [] },
-  { name: "Kube-OVN from its chart", setUp: KUBE_OVN, stays: ["ovs-system", "br-int", "ovn0", "mirror0"] },
+  { name: "Kube-OVN from its chart", setUp: KUBE_OVN, stays: ["ovs-system", "br-int", "ovn0", "mirror0", GENEVE_RULE] },
 ];
 
 for (const { name, setUp, stays, afterBuild } of PLUGINS) {
