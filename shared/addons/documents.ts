@@ -35,7 +35,7 @@ export function edited(text: string, edits: readonly Edit[]): string {
 }
 
 /** Adds a one-line `key: value` before a mapping's first. */
-export function insertion(text: string, map: YAMLMap, entry: string): Edit {
+function insertion(text: string, map: YAMLMap, entry: string): Edit {
   const start = map.range?.[0] ?? 0;
   if (map.flow) return { start: start + 1, end: start + 1, text: map.items.length > 0 ? `${entry}, ` : entry };
   const indent = " ".repeat(start - text.lastIndexOf("\n", start - 1) - 1);
