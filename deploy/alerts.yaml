@@ -30,7 +30,7 @@ groups:
         annotations:
           summary: "{{ $labels.plan }}/{{ $labels.node }} is unhealthy. See kkctl status {{ $labels.node }}."
       - alert: KkctlNodesOffPlan
-        expr: max by (plan, state) (kkctl_nodes{state=~"drifted|behind|unfinished"}) > 0
+        expr: max by (plan, state) (kkctl_nodes{state=~"drifted|behind|unfinished|cordoned"}) > 0
         for: 1h
         labels: { severity: warning }
         annotations:

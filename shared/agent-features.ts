@@ -24,6 +24,8 @@ export const AGENT_FEATURES = [
   "static-pods-ready",
   // A reset tells the routes to the nodes' pod subnets from the administrator's.
   "subnet-routes",
+  // It patches, reboots and cordons.
+  "maintenance",
 ] as const;
 
 export function hasFeature({ features }: Pick<Facts, "features">, feature: (typeof AGENT_FEATURES)[number]): boolean {

@@ -25,9 +25,15 @@ export function owedBy(steps: readonly Step[]): string[] {
   });
 }
 
+/** Names the maintenance that a task's steps are, or gives nothing if they take the node to a revision. */
+export function maintenanceOf(steps: readonly Step[]): string {
+  return ["patch", "reboot"].find((name) => steps.some(({ kind }) => kind.case === name)) ?? "";
+}
+
 /** Describes unfinished work, such as `revision 2, begun in run X (still to pass: the hook "reload")`. */
-export function describeDebt({ revision, run, owed }: Debt): string {
-  return `revision ${revision}, begun in run ${run}${owed.length > 0 ? ` (still to pass: ${owed.join(", ")})` : ""}`;
+export function describeDebt({ revision, run, owed, maintenance }: Debt): string {
+  const work = maintenance ? `a ${maintenance}` : `revision ${revision}`;
+  return `${work}, begun in run ${run}${owed.length > 0 ? ` (still to pass: ${owed.join(", ")})` : ""}`;
 }
 
 /**

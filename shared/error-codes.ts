@@ -77,6 +77,8 @@ export const errorCodes = {
   "package-conflict": failure("A package cannot be installed or removed without changing another."),
   "service-failed": failure("A systemd unit is missing or masked, or did not start or stop."),
   "kernel-refused": failure("The kernel did not take a sysctl or load a module."),
+  "updates-left": failure("A warning: after a patch, packages that it leaves alone still lack security updates."),
+  "node-drifted": failure("A warning: after a patch or a reboot, a node differs from its plan."),
   unhealthy: failure("A service, the container runtime or one of the plan's checks is failing."),
 
   // Registries and containerd
@@ -114,6 +116,7 @@ export const errorCodes = {
   "certificate-expiring": failure("One of the cluster's certificates has expired, or soon will."),
   "cluster-not-ready": failure("A node did not become Ready, or cluster DNS did not answer."),
   "pod-network-failed": failure("Traffic between pods, to a Service or to cluster DNS does not get through."),
+  "pods-left": failure("A warning: a drain left pods that no controller would replace."),
   "no-quorum": failure("etcd has no quorum, or the change would cost it that."),
   "earlier-cluster": failure("A host that is to join has files or data of an earlier cluster."),
   "nodes-differ": failure("A warning: the cluster's own list of nodes is not the plan's."),

@@ -1,4 +1,5 @@
 import type { NodeStatus } from "./gen/kkctl/v1/coordinator_pb.ts";
+import { Cordon } from "./gen/kkctl/v1/facts_pb.ts";
 
 const TROUBLES = {
   unreachable: ({ reachable }: NodeStatus): boolean => !reachable,
@@ -6,6 +7,8 @@ const TROUBLES = {
   drifted: ({ drift }: NodeStatus): boolean => drift.length > 0,
   behind: isBehind,
   unfinished: ({ debt }: NodeStatus): boolean => debt !== undefined,
+  cordoned: ({ cordon }: NodeStatus): boolean => cordon === Cordon.BY_RUN || cordon === Cordon.DRAINING,
+  drained: ({ cordon }: NodeStatus): boolean => cordon === Cordon.DRAINED,
 };
 
 export const STATES = ["ok", ...Object.keys(TROUBLES)];

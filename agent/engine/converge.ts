@@ -66,7 +66,7 @@ export async function refuseUndone(task: TaskScope, step: Step): Promise<void> {
 export async function act(task: TaskScope, step: Step, action: Action<unknown>): Promise<void> {
   const { stop, cancelled } = task.control;
   // What changes nothing can be cut short when the task is told to stop.
-  const signal = action.readOnly ? stop : action.interruptible ? cancelled : task.signal;
+  const signal = action.readOnly || action.outlivesAgent ? stop : action.interruptible ? cancelled : task.signal;
   const context = { ...task.contextFor(step.id, false), signal };
   const difference = await action.guard(step.kind.value, context);
   if (!difference) return;

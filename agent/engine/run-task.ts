@@ -9,6 +9,7 @@ import { poll } from "../../shared/poll.ts";
 import type { Host, ReadHost, StartedProgram } from "../host/host.ts";
 import { signalGroup } from "../host/programs.ts";
 import type { JournalRecord } from "../state/records.ts";
+import { bootId } from "../system/os.ts";
 import { act, converge, refuseUndone } from "./converge.ts";
 import { pathConflicts } from "./inspect.ts";
 import { outputRedactor } from "./output-redactor.ts";
@@ -204,5 +205,5 @@ async function processIdentity(host: ReadHost, pid: number): Promise<string | un
   const stat = await host.readText(`/proc/${pid}/stat`).catch(() => undefined);
   const fields = stat?.slice(stat.lastIndexOf(")") + 2).split(" ");
   if (!fields || fields[0] === "Z") return undefined;
-  return `${(await host.readText("/proc/sys/kernel/random/boot_id"))?.trim()}/${fields[19]}`;
+  return `${await bootId(host)}/${fields[19]}`;
 }

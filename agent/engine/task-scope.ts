@@ -2,7 +2,7 @@ import { createHash } from "node:crypto";
 import { Readable } from "node:stream";
 import { create, fromJson, type MessageInitShape, toJson } from "@bufbuild/protobuf";
 import type { BlobStore } from "../../shared/blobs/blob-store.ts";
-import { isHook, owedBy } from "../../shared/debts.ts";
+import { isHook, maintenanceOf, owedBy } from "../../shared/debts.ts";
 import { KkError, type ProblemInit, problem } from "../../shared/errors.ts";
 import type { ProgressSchema, RunTaskRequest } from "../../shared/gen/kkctl/v1/agent_pb.ts";
 import {
@@ -155,6 +155,7 @@ export function changeOf(step: Pick<Step, "id" | "restart">, difference: Differe
     diff: redact(difference.diff ?? ""),
     restarts: [...new Set([...step.restart, ...(difference.restarts ?? [])])],
     irreversible: difference.irreversible,
+    packages: difference.packages,
   });
 }
 
@@ -182,7 +183,10 @@ export function recordDebt(task: DebtScope, next: number, failure?: Problem): vo
   const opened = earlier?.betweenHooks || steps.some((step, at) => isHook(step, "before") && task.changes.has(at));
   const betweenHooks = opened && steps.slice(next).some((step) => isHook(step, "after"));
   const pastLedger = !membership || earlier?.pastLedger;
-  const debt = create(DebtSchema, { revision, run: header?.run, owed, failure, pastLedger, betweenHooks });
+  // A task that only finishes a patch has no step to tell it by.
+  const maintenance = maintenanceOf(steps) || (earlier?.revision === revision ? earlier.maintenance : "");
+  const work = { revision, run: header?.run, maintenance };
+  const debt = create(DebtSchema, { ...work, owed, failure, pastLedger, betweenHooks });
   task.record({ type: "debt", debt: toJson(DebtSchema, debt), previous: task.ledger.debt });
 }
 

@@ -24,12 +24,15 @@ import { kubernetesReset } from "./kubeadm/reset.ts";
 import { staticPodsReady } from "./kubeadm/static-pods.ts";
 import { runningKubelet } from "./kubelet/index.ts";
 import { dnsCheck, kubeVipReady, nodeReady } from "./kubernetes/checks.ts";
-import { drain, forgetNode } from "./kubernetes/node-removal.ts";
+import { drain, setCordon } from "./kubernetes/drain.ts";
+import { forgetNode } from "./kubernetes/node-removal.ts";
 import { nodeSettings } from "./kubernetes/node-settings.ts";
 import { checkPods } from "./network-check/pods.ts";
 import { checkResponder, networkProbe } from "./network-check/probe.ts";
 import { networkRecord } from "./network-check/record.ts";
 import { packages } from "./packages/index.ts";
+import { patch } from "./packages/patch.ts";
+import { reboot } from "./reboot/index.ts";
 import { registryCheck } from "./registry-check/index.ts";
 import { registryData } from "./registry-data/index.ts";
 import type { Action, Resource } from "./resource.ts";
@@ -57,6 +60,8 @@ export const handlers: Table = {
   selinuxPermissive,
   command,
   health,
+  patch,
+  reboot,
   // Container runtime
   containerd,
   image,
@@ -86,6 +91,7 @@ export const handlers: Table = {
   nodeReady,
   dnsCheck,
   drain,
+  setCordon,
   forgetNode,
   kubernetesReset,
   // The pod network

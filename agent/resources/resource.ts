@@ -1,7 +1,7 @@
 import type { Readable } from "node:stream";
 import type { BlobStore } from "../../shared/blobs/blob-store.ts";
 import { KkError, type ProblemInit } from "../../shared/errors.ts";
-import type { Blob, Problem } from "../../shared/gen/kkctl/v1/common_pb.ts";
+import type { Blob, PackageChange, Problem } from "../../shared/gen/kkctl/v1/common_pb.ts";
 import type { Step } from "../../shared/gen/kkctl/v1/step_pb.ts";
 import type { FileWriter, ReadContext, ReadHost, WriteContext } from "../host/host.ts";
 import type { Ledger } from "../state/ledger.ts";
@@ -16,6 +16,7 @@ export interface Difference {
   /** Units that applying it restarts, besides those that the step names. */
   readonly restarts?: readonly string[];
   readonly irreversible?: boolean;
+  readonly packages?: PackageChange[];
 }
 
 /** What a resource gets to observe with. */
@@ -108,6 +109,8 @@ export interface Action<Spec> {
   readonly readOnly?: boolean;
   /** Whether a cancel may end it half way. */
   readonly interruptible?: boolean;
+  /** Whether it waits for the agent to be stopped, so that its guard passes it in the next process. */
+  readonly outlivesAgent?: boolean;
   /** Says what it would do, or gives undefined if there is nothing to do. */
   guard(spec: Spec, context: ReadContext): Promise<Difference | undefined>;
   run(spec: Spec, context: ActContext): Promise<void>;

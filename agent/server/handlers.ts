@@ -45,7 +45,8 @@ export function agentHandlers(
     },
     async getNodeState({ checks }, { signal }) {
       const facts = await observer.facts({ programs: [], folders: [] });
-      return { facts, ...(await observer.condition(facts, checks, signal)) };
+      const [condition, upkeep] = await Promise.all([observer.condition(facts, checks, signal), observer.upkeep()]);
+      return { facts: { ...facts, upkeep }, ...condition };
     },
     async *runTask(request, { peer, signal }) {
       await ports.close();

@@ -3,8 +3,8 @@ import { create, fromJson } from "@bufbuild/protobuf";
 import { CHECKS_STEP } from "../../shared/debts.ts";
 import { problem, toKkError } from "../../shared/errors.ts";
 import { type Change, MembershipSchema, type Problem } from "../../shared/gen/kkctl/v1/common_pb.ts";
-import type { Facts } from "../../shared/gen/kkctl/v1/facts_pb.ts";
-import { type Command, HealthSchema } from "../../shared/gen/kkctl/v1/host_steps_pb.ts";
+import { type Facts, type Upkeep, UpkeepSchema } from "../../shared/gen/kkctl/v1/facts_pb.ts";
+import { type Command, type Health, HealthSchema } from "../../shared/gen/kkctl/v1/host_steps_pb.ts";
 import type { Step } from "../../shared/gen/kkctl/v1/step_pb.ts";
 import { redactProblem } from "../../shared/redact.ts";
 import type { Engine } from "../engine/engine.ts";
@@ -15,8 +15,10 @@ import { debtIn } from "../engine/task-scope.ts";
 import type { FactsRequest } from "../facts/host.ts";
 import { gatherFacts } from "../facts/index.ts";
 import { nodeHealth } from "../facts/kubernetes.ts";
+import { SecurityUpdateWatch } from "../facts/security-updates.ts";
 import type { ReadHost } from "../host/host.ts";
 import { checkHealth } from "../resources/health/index.ts";
+import { rebootReasons } from "../resources/reboot/index.ts";
 import type { Ledger } from "../state/ledger.ts";
 import { decodeStep } from "../state/records.ts";
 import type { NodeStore } from "../state/store.ts";
@@ -34,6 +36,7 @@ export class NodeObserver {
   readonly #host: ReadHost;
   readonly #ledger: Ledger;
   readonly #engine: Engine;
+  readonly #updates: SecurityUpdateWatch;
   #last: Condition = { drift: [], health: [] };
 
   #checking?: Promise<void>;
@@ -44,6 +47,7 @@ export class NodeObserver {
     this.#host = store.host;
     this.#ledger = store.journal.ledger;
     this.#engine = engine;
+    this.#updates = new SecurityUpdateWatch(store.host);
   }
 
   async facts(request: FactsRequest): Promise<Facts> {
@@ -67,7 +71,7 @@ export class NodeObserver {
   async condition(facts: Facts, checks: Command[], signal: AbortSignal): Promise<Condition> {
     const quiet = this.#engine.quietSince;
     if (quiet === undefined) return this.#last;
-    const steps = this.#ledger.entries().map(({ step }) => decodeStep(step));
+    const steps = this.#steps();
     const [{ changes, problems }, health, failing] = await Promise.all([
       inspect(this.#ledger, { steps, secrets: [] }, { host: this.#host, signal }),
       this.#health(steps, facts, signal),
@@ -89,11 +93,22 @@ export class NodeObserver {
     return this.#last;
   }
 
+  async upkeep(): Promise<Upkeep | undefined> {
+    if (this.#host.confined) return undefined;
+    const [reasons, securityUpdates] = await Promise.all([
+      rebootReasons(this.#host),
+      this.#updates.look({ isQuiet: this.#engine.quietSince !== undefined }),
+    ]);
+    return create(UpkeepSchema, { rebootReasons: reasons, securityUpdates, units: healthOf(this.#steps()).units });
+  }
+
+  #steps(): Step[] {
+    return this.#ledger.entries().map(({ step }) => decodeStep(step));
+  }
+
   async #health(steps: readonly Step[], facts: Facts, signal: AbortSignal): Promise<Problem[]> {
-    const needs = steps.flatMap((step) => resourceFor(step)?.health?.(step.kind.value) ?? []);
-    const [units, cri] = [needs.flatMap((need) => need.units ?? []), needs.some((need) => need.cri)];
     try {
-      const problems = await checkHealth(create(HealthSchema, { units, cri }), { host: this.#host, signal });
+      const problems = await checkHealth(healthOf(steps), { host: this.#host, signal });
       return [...problems, ...(await nodeHealth(facts, this.#host))];
     } catch (caught) {
       return [...toKkError(caught).problems];
@@ -118,4 +133,13 @@ export class NodeObserver {
     const message = "the plan's checks are still running, so it is not known whether the node passes them";
     return [problem({ code: "unhealthy", message, remedy: "Look again later." })];
   }
+}
+
+/** What must be up for as long as the node has these resources. */
+function healthOf(steps: readonly Step[]): Health {
+  const needs = steps.flatMap((step) => resourceFor(step)?.health?.(step.kind.value) ?? []);
+  return create(HealthSchema, {
+    units: needs.flatMap((need) => need.units ?? []),
+    cri: needs.some((need) => need.cri),
+  });
 }

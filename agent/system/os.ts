@@ -6,6 +6,7 @@ const PACKAGE_MANAGERS = [
   { name: "dnf", program: "/usr/bin/dnf" },
   { name: "yum", program: "/usr/bin/yum" },
 ] as const;
+const MS_PER_TICK = 10;
 /** The kernel's file that shows and sets whether SELinux enforces. */
 export const ENFORCE_SWITCH = "/sys/fs/selinux/enforce";
 
@@ -82,4 +83,16 @@ export async function idOf(host: ReadHost, database: "passwd" | "group", name: s
  */
 export function agentFolder(): string {
   return /^(.+)\/releases\/[0-9a-f]{16}\/node$/.exec(process.execPath)?.[1] ?? AGENT_FOLDER;
+}
+
+/** Gives the id that the kernel makes anew at each boot. */
+export async function bootId(host: ReadHost): Promise<string> {
+  return (await host.readText("/proc/sys/kernel/random/boot_id"))?.trim() ?? "";
+}
+
+/** Gives when process 1 started, in Unix milliseconds. In a container, the kernel's own start is the machine's. */
+export async function bootTimeMs(host: ReadHost): Promise<number> {
+  const [uptime = "", init = ""] = await Promise.all([host.readText("/proc/uptime"), host.readText("/proc/1/stat")]);
+  const startTicks = Number(init.slice(init.lastIndexOf(")") + 2).split(" ")[19]);
+  return Date.now() - Number.parseFloat(uptime) * 1000 + startTicks * MS_PER_TICK;
 }

@@ -12,6 +12,7 @@ import { formatNodes, problemsJson } from "../output/problems.ts";
 import type { Paint } from "../output/terminal.ts";
 import { runJson, subjectOf, verdictOf } from "../runs/describe.ts";
 import { daysUntil, earliestExpiry } from "./certificate-expiry.ts";
+import { cordonTroubles, upkeepDetails, upkeepJson, upkeepNotes } from "./upkeep.ts";
 
 export interface Filters {
   readonly role?: readonly string[];
@@ -33,6 +34,7 @@ const COLUMNS: Record<string, (node: NodeStatus) => string> = {
     const expiry = earliestExpiry(node);
     return expiry === undefined ? "" : `${daysUntil(expiry)}d`;
   },
+  UPKEEP: (node) => upkeepNotes(node).join(", "),
   SEEN: ({ lastSeenUnixMs }) => (lastSeenUnixMs === 0n ? "never" : formatDuration(Date.now() - Number(lastSeenUnixMs))),
 };
 
@@ -61,20 +63,20 @@ export function formatTally(nodes: readonly NodeStatus[]): string {
 }
 
 /** A node's unfinished work, in the shape of a problem. */
-export function debtTroubles({
-  debt,
-  facts,
-  reachable,
-  planRevision,
-}: NodeStatus): Pick<Problem, "message" | "remedy">[] {
+export function debtTroubles(node: NodeStatus): Pick<Problem, "message" | "remedy">[] {
+  const { debt, facts, reachable, planRevision } = node;
   if (!debt) return [];
   if (reachable && facts?.liveRun)
     return [
       { message: `it is working on ${describeDebt(debt)}`, remedy: `See \`kkctl runs watch ${facts.liveRun}\`.` },
     ];
   const message = `it has not finished ${describeDebt(debt)}${debt.failure ? `: ${debt.failure.message}` : ""}`;
-  // If the plan has gone back already, a rollback would take it one revision too far.
-  const orBack = debt.revision === planRevision ? ", or go back with `kkctl rollback`" : "";
+  if (debt.maintenance) {
+    const command = debt.maintenance === "reboot" ? "reboot --if-needed" : debt.maintenance;
+    return [{ message, remedy: `Run \`kkctl ${command}\`, which begins with this node.` }];
+  }
+  // If the plan has gone back already, a rollback would take it one revision too far. Kubernetes does not go back.
+  const orBack = debt.revision === planRevision && !debt.pastLedger ? ", or go back with `kkctl rollback`" : "";
   return [{ message, remedy: `Apply the plan, which begins with this node${orBack}.` }];
 }
 
@@ -107,7 +109,7 @@ export function planJson({ name, revision, activeRun, behind, problems }: PlanSt
 /** What is wrong and what has drifted, each once for all the nodes that share it. */
 export function formatTroubles(nodes: readonly NodeStatus[], paint: Paint): string {
   const healthLines = nodes.flatMap((node) =>
-    [...node.health, ...debtTroubles(node)].map(({ message, remedy }) => ({
+    [...node.health, ...debtTroubles(node), ...cordonTroubles(node)].map(({ message, remedy }) => ({
       name: node.name,
       text: printable(`  ${message.replaceAll("\n", "\n    ")}\n  ${remedy}\n`),
     })),
@@ -131,7 +133,7 @@ export function formatTroubles(nodes: readonly NodeStatus[], paint: Paint): stri
 export function formatNodeDetails(node: NodeStatus): string {
   const host = node.facts?.host;
   const rows = [
-    ...Object.entries(COLUMNS).map(([name, cell]) => [name.toLowerCase(), cell(node)]),
+    ...Object.entries(COLUMNS).flatMap(([name, cell]) => (name === "UPKEEP" ? [] : [[name.toLowerCase(), cell(node)]])),
     [
       "labels",
       Object.entries(node.labels)
@@ -139,6 +141,7 @@ export function formatNodeDetails(node: NodeStatus): string {
         .join(" "),
     ],
     ["system", host ? [host.osId, host.osVersion, host.arch, `(Linux ${host.kernel})`].join(" ") : ""],
+    ...Object.entries(upkeepDetails(node)),
   ];
   return rows.map(([name, value]) => (value ? `${`${name}:`.padEnd(12)}${oneLine(value)}\n` : "")).join("");
 }
@@ -173,6 +176,7 @@ export function nodeJson(node: NodeStatus): object {
           revision: debt.revision,
           run: debt.run,
           owed: debt.owed,
+          maintenance: debt.maintenance || null,
           failure: debt.failure ? problemsJson([debt.failure])[0] : null,
         }
       : null,
@@ -183,6 +187,7 @@ export function nodeJson(node: NodeStatus): object {
     },
     system: host ? { os: host.osId, version: host.osVersion, kernel: host.kernel, arch: host.arch } : null,
     certificatesExpire: timestampOf(earliestExpiry(node) ?? 0n),
+    ...upkeepJson(node),
     health: problemsJson(node.health),
     drift: node.drift.map(changeJson),
   };

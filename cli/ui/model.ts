@@ -4,7 +4,7 @@
 export const HEARTBEAT_MS = 2_000;
 
 /** The states of a node in trouble, worst first. An unfinished node comes before those that wait for it. */
-export const SEVERITY = ["unreachable", "unhealthy", "unfinished", "drifted", "behind"];
+export const SEVERITY = ["unreachable", "unhealthy", "unfinished", "drifted", "behind", "cordoned", "drained"];
 
 export interface ProblemView {
   readonly code: string;

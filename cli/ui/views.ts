@@ -16,6 +16,7 @@ import {
 } from "../runs/describe.ts";
 import { earliestExpiry } from "../status/certificate-expiry.ts";
 import { debtTroubles, dueRevision, noticesOf } from "../status/describe.ts";
+import { upkeepDetails } from "../status/upkeep.ts";
 import {
   type ChangeView,
   type NodeView,
@@ -116,6 +117,7 @@ function factsOf(node: NodeStatus): [string, string][] {
   const { plan, address, roles, labels, revision, facts } = node;
   const expiry = earliestExpiry(node);
   const host = facts?.host;
+  const upkeep = upkeepDetails(node);
   const joined = (...parts: unknown[]): string => parts.filter(Boolean).join(", ");
   const all = {
     Plan: `${plan}, revision ${revision}${isBehind(node) ? `, due ${dueRevision(node)}` : ""}`,
@@ -130,6 +132,9 @@ function factsOf(node: NodeStatus): [string, string][] {
     containerd: facts?.containerd?.version,
     runc: facts?.containerd?.runcVersion,
     Certificates: expiry ? `the first expires on ${timestampOf(expiry)?.slice(0, 10)}` : "",
+    Cordon: upkeep.cordon,
+    "Security updates": upkeep.security,
+    Reboot: upkeep.reboot,
     Agent: joined(facts?.agentVersion, facts?.confined && "confined to a folder"),
   };
   return Object.entries(all).flatMap(([name, value]): [string, string][] => (value ? [[name, value]] : []));

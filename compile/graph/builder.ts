@@ -15,6 +15,10 @@ export interface TaskOptions {
   /** Its failure counts against the budget instead of stopping the run. */
   readonly budgeted?: boolean;
   readonly revertible?: boolean;
+  /** For how long the task takes its node down on purpose, at most. */
+  readonly downtimeSeconds?: number;
+  /** The nodes that its changes and failures count for, if not its own. */
+  readonly onBehalfOf?: string[];
 }
 
 /** Collects tasks, wave by wave. */

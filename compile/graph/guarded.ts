@@ -52,10 +52,18 @@ export function guardedSteps(work: NodeWork): Step[] {
 }
 
 /** The node's `after` hooks, and then the checks of its health. */
-export function closingSteps(work: NodeWork): Step[] {
-  const { target } = work;
+export function closingSteps({ target, program, changes }: NodeWork): Step[] {
+  const running = stepsOf(program).flatMap(({ kind }) =>
+    kind.case === "service" && kind.value.running ? [kind.value.unit] : [],
+  );
+  const restarts = changes.flatMap((change) => change.restarts);
+  return [...hookSteps(target, "after"), ...healthSteps(target, running, restarts)];
+}
+
+/** The checks that these units and the node's own stay up, that the plan's checks pass, and that its etcd serves. */
+export function healthSteps(target: Target, running: readonly string[], restarts: readonly string[] = []): Step[] {
   const etcd = runsEtcdApart(target.plan, target.node) ? [etcdReadyStep(target)] : [];
-  return [...hookSteps(target, "after"), ...healthSteps(work), ...etcd];
+  return [...serviceHealthSteps(target, running, restarts), ...etcd];
 }
 
 /** A quorum check, if the change restarts etcd. Another member's agent may answer while its etcd is down. */
@@ -67,13 +75,10 @@ function quorumSteps({ target, changes }: NodeWork): Step[] {
   return restartsEtcd || mayRestartPod ? quorumCheckSteps(target) : [];
 }
 
-function healthSteps({ target, program, changes }: NodeWork): Step[] {
+function serviceHealthSteps(target: Target, running: readonly string[], restarts: readonly string[]): Step[] {
   const { plan, node } = target;
-  const running = stepsOf(program).flatMap(({ kind }) =>
-    kind.case === "service" && kind.value.running ? [kind.value.unit] : [],
-  );
   const units = [...new Set([...running, ...(inCluster(plan, node) ? distributionOf(plan).units(node) : [])])];
-  const restarted = [...new Set(changes.flatMap(({ restarts }) => restarts))].filter(
+  const restarted = [...new Set(restarts)].filter(
     (name) => !plan.distribution?.staticPods.includes(name) && !units.includes(name),
   );
   const checks = checksOf(target);

@@ -2,6 +2,7 @@ import { setMaxListeners } from "node:events";
 import { create } from "@bufbuild/protobuf";
 import { receiveChunks } from "../../shared/blobs/chunks.ts";
 import { ApplyOptionsSchema } from "../../shared/gen/kkctl/v1/coordinator_pb.ts";
+import { MaintenanceOperationSchema } from "../../shared/gen/kkctl/v1/maintenance_pb.ts";
 import { parseImageRef } from "../../shared/registry/reference.ts";
 import { signNode } from "../access/services.ts";
 import type { OperationContext, PlanState } from "../assess/context.ts";
@@ -10,6 +11,7 @@ import { fetchKubeconfig, listSnapshots, readSnapshot } from "../operations/clus
 import { diffPlan } from "../operations/diff.ts";
 import { earlierRevision } from "../operations/earlier-revisions.ts";
 import { probeRoute } from "../operations/explain-image.ts";
+import { prepareNodeMaintenance } from "../operations/node-maintenance.ts";
 import { ownRegistryState, withSite } from "../operations/site.ts";
 import { contextForApplying, openPlan } from "../runs/prepare.ts";
 import { NodeStore } from "../store/node-store.ts";
@@ -25,6 +27,7 @@ type PlanMethod =
   | "getSite"
   | "getPlan"
   | "diff"
+  | "previewMaintenance"
   | "probeImage"
   | "checkImages"
   | "getKubeconfig"
@@ -66,6 +69,15 @@ export function planHandlers(api: Api): Pick<ApiHandlers, PlanMethod> {
       const { context } = await open(plan.name, signal);
       const registry = await ownRegistryState(plan, request.caOnly ? undefined : input, context);
       return { bundle: context.stored?.input.bundle, registry };
+    },
+
+    async previewMaintenance({ operation = create(MaintenanceOperationSchema) }, { signal }) {
+      const { changes, problems, summary } = await prepareNodeMaintenance(
+        operation,
+        await contextOf(operation.plan, signal),
+      );
+      const nodes = [...changes].flatMap(([node, own]) => (own.length > 0 ? [{ node, changes: [...own] }] : []));
+      return { nodes, problems: [...problems], summary: [...summary] };
     },
 
     async getPlan({ plan, revision: asked }) {

@@ -37,18 +37,20 @@ export function statusHandlers({ store, observer, standing }: Api): Pick<ApiHand
   return {
     async getStatus({ plan, node }, { caller }) {
       const whole = await plansNamed(plan);
-      const records = whole.map((record) => ({
-        ...record,
-        nodes: record.nodes.filter(({ name }) => node === "" || name === node),
-      }));
-      if (node !== "" && records.every(({ nodes }) => nodes.length === 0)) {
+      const holding = whole.filter(({ nodes }) => nodes.some(({ name }) => [name, ""].includes(node)));
+      if (node !== "" && holding.length === 0) {
         throw new KkError({
           code: "not-found",
           message: `there is no node named ${node}`,
           remedy: "See `kkctl status`.",
         });
       }
-      const nodes = await observed(records);
+      // Only a control plane knows whether a node is cordoned.
+      const withControlPlanes = holding.map((record) => ({
+        ...record,
+        nodes: record.nodes.filter(({ name, roles }) => [name, ""].includes(node) || roles.includes("control-plane")),
+      }));
+      const nodes = (await observed(withControlPlanes)).filter(({ name }) => [name, ""].includes(node));
       const view = viewFor(caller);
       return { nodes: nodes.map(view.node), plans: (await overall(whole, nodes)).map(view.plan), standing };
     },
@@ -100,7 +102,9 @@ async function planStatus(
     name,
     revision: head,
     activeRun,
-    behind: nodes.filter(({ revision, debt }) => revision !== head || debt).map((node) => node.name),
+    behind: nodes
+      .filter(({ revision, debt }) => revision !== head || (debt && !debt.maintenance))
+      .map((node) => node.name),
     problems: [
       ...(intact ? [] : revisionLost(record).problems),
       // During a run, the cluster's nodes may rightly differ from the plan's.

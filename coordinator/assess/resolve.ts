@@ -121,7 +121,8 @@ export function providedBy({ bundle, provided }: PlanInput): Record<string, Blob
   return { ...bundle?.downloads, ...provided };
 }
 
-async function internalAddress(plan: Plan, node: PlanNode, facts: Facts | undefined): Promise<string> {
+/** The IP address that other nodes use for a node. */
+export async function internalAddress(plan: Plan, node: PlanNode, facts: Facts | undefined): Promise<string> {
   if (node.internalAddress) return node.internalAddress;
   const unknown = (reason: string): KkError =>
     new KkError({

@@ -2,6 +2,7 @@ import { create } from "@bufbuild/protobuf";
 import { debtOf } from "../../shared/debts.ts";
 import type { Change, Problem } from "../../shared/gen/kkctl/v1/common_pb.ts";
 import { type NodeStatus, NodeStatusSchema } from "../../shared/gen/kkctl/v1/coordinator_pb.ts";
+import type { Cordon } from "../../shared/gen/kkctl/v1/facts_pb.ts";
 import type { Sighting as LastSeen, Placement, PlanRecord } from "../../shared/gen/kkctl/v1/store_pb.ts";
 import { foreignRevision, isForeign } from "../store/plan-store.ts";
 
@@ -25,6 +26,7 @@ export function nodeStatus(
   node: Placement,
   observation?: Observation,
   lastSeen?: LastSeen,
+  cordon?: Cordon,
 ): NodeStatus {
   const { name, host: address, roles, labels, target: targetRevision } = node;
   const latest = lastSeen && (observation?.reachable || lastSeen.unixMs > node.seenUnixMs) ? lastSeen : undefined;
@@ -40,6 +42,7 @@ export function nodeStatus(
     plan: record.name,
     planRevision: record.head,
     debt: debtOf(latest?.facts, node),
+    cordon,
     name,
     address,
     roles,
@@ -62,6 +65,7 @@ export function gistOf(status: NodeStatus): string {
     // The dashboard shows these too.
     [facts?.liveRun, facts?.owned, facts?.containerd?.runcVersion, facts?.kubernetes?.apiServerVersion],
     [facts?.host?.osVersion, facts?.host?.cpus, `${facts?.host?.memoryBytes}`],
+    [facts?.upkeep?.rebootReasons, facts?.upkeep?.securityUpdates?.packages],
     Object.values(facts?.kubernetes?.certificateExpiries ?? {})
       .map(String)
       .sort(),

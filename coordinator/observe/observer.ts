@@ -1,9 +1,10 @@
 import { createHash } from "node:crypto";
 import { create } from "@bufbuild/protobuf";
 import { checksOf } from "../../compile/graph/guarded.ts";
+import { cordonsIn } from "../../compile/graph/maintenance.ts";
 import { problemsOn } from "../../shared/errors.ts";
 import type { NodeStatus } from "../../shared/gen/kkctl/v1/coordinator_pb.ts";
-import { FactsSchema } from "../../shared/gen/kkctl/v1/facts_pb.ts";
+import { type Cordon, FactsSchema } from "../../shared/gen/kkctl/v1/facts_pb.ts";
 import type { Command } from "../../shared/gen/kkctl/v1/host_steps_pb.ts";
 import {
   type Sighting as LastSeen,
@@ -31,6 +32,8 @@ interface WatchedPlan {
   readonly nodes: Map<string, Watched>;
   stored?: Promise<Record<string, LastSeen>>;
   unsaved: boolean;
+  /** By node name, as the last control plane to answer saw them. */
+  cordons?: ReadonlyMap<string, Cordon>;
   /** The plan's record, as it was last read. */
   record?: PlanRecord;
 }
@@ -83,6 +86,7 @@ export class Observer {
         node,
         observation,
         lastSeen ?? (Object.hasOwn(stored, node.name) ? stored[node.name] : undefined),
+        this.#plan(plan).cordons?.get(node.name),
       );
     });
   }
@@ -90,8 +94,9 @@ export class Observer {
   /** The node's status, if it has been observed since a run last touched it. */
   current(plan: string, node: Placement): NodeStatus | undefined {
     const { observation, lastSeen } = this.#watched(plan, node);
-    const { record } = this.#plan(plan);
-    return record && observation?.stamp === stampOf(node) ? nodeStatus(record, node, observation, lastSeen) : undefined;
+    const { record, cordons } = this.#plan(plan);
+    if (!record || observation?.stamp !== stampOf(node)) return undefined;
+    return nodeStatus(record, node, observation, lastSeen, cordons?.get(node.name));
   }
 
   /** Stores each node's last facts, and forgets nodes that have left their plans. */
@@ -133,6 +138,8 @@ export class Observer {
         watched.observation = { stamp, reachable: true, drift, health };
         watched.lastSeen = create(LastSeenSchema, { unixMs: BigInt(Date.now()), facts });
         this.#plan(plan).unsaved = true;
+        const cordons = facts && cordonsIn(facts);
+        if (cordons) this.#plan(plan).cordons = cordons;
       } catch (caught) {
         watched.observation = { stamp, reachable: false, drift: [], health: problemsOn(node.name, caught) };
       }

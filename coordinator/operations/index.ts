@@ -18,6 +18,7 @@ import { prepareAgentUpgrade } from "./agent-upgrade.ts";
 import { prepareApply } from "./apply.ts";
 import { earlierRevision, provenLogins, withLogins } from "./earlier-revisions.ts";
 import { prepareBackup, prepareRenewal, prepareRestore } from "./maintenance.ts";
+import { maintenanceName, prepareNodeMaintenance } from "./node-maintenance.ts";
 import type { Prepared } from "./prepared.ts";
 import { prepareReset } from "./reset.ts";
 import { ownRegistryState, prepareRegistry, withSite } from "./site.ts";
@@ -61,6 +62,7 @@ const OPERATIONS: { readonly [Kind in Requested as Kind["case"]]: (request: Kind
     etcdBackup: onStoredPlan<EtcdBackupOperation>("etcd-backup", prepareBackup),
     etcdRestore: onStoredPlan("etcd-restore", prepareRestore),
     upgradeAgents: onStoredPlan("agent-upgrade", prepareAgentUpgrade),
+    maintenance: (request) => onStoredPlan(maintenanceName(request), prepareNodeMaintenance)(request),
   };
 
 /** Parses a run's order. It throws if the order holds a plan that is not valid. */

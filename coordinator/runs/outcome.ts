@@ -1,6 +1,7 @@
 import { groupProblems, problem } from "../../shared/errors.ts";
 import type { Problem } from "../../shared/gen/kkctl/v1/common_pb.ts";
 import { type Run, RunState, TaskState, type TaskStatus } from "../../shared/gen/kkctl/v1/coordinator_pb.ts";
+import type { PlannedTask } from "../../shared/gen/kkctl/v1/graph_pb.ts";
 import { planRecordAt } from "./plan-record.ts";
 import type { RunProgress } from "./run-progress.ts";
 
@@ -48,12 +49,17 @@ export function finalRun(progress: RunProgress, state: RunState, now: bigint): R
   };
 }
 
+/** The nodes that a task's changes and failures count for. */
+export function subjectsOf({ node, onBehalfOf }: Pick<PlannedTask, "node" | "onBehalfOf">): string[] {
+  return onBehalfOf.length > 0 ? onBehalfOf : [node];
+}
+
 export function tallyOf(
   tasks: readonly TaskStatus[],
-  { backward }: RunProgress,
+  { forward, backward }: RunProgress,
 ): Pick<Run, "changedNodes" | "revertedNodes" | "failedNodes" | "unknownNodes"> {
   const nodesWhere = (test: (task: TaskStatus) => unknown): Set<string> =>
-    new Set(tasks.filter(test).map(({ node }) => node));
+    new Set(tasks.filter(test).flatMap(({ id, node }) => subjectsOf(forward.task(id) ?? { node, onBehalfOf: [] })));
   const changed = nodesWhere(({ changes }) => changes.length > 0);
   const unreverted = nodesWhere(({ id, state }) => backward?.task(id) && state !== TaskState.SUCCEEDED);
   const reverted = nodesWhere(({ id, node }) => backward?.task(id) && !unreverted.has(node));
@@ -68,7 +74,7 @@ export function tallyOf(
 
 /** The nodes that the run leaves without the plan's current revision, or without the work that it was for. */
 function behindAfter(progress: RunProgress, state: RunState): string[] {
-  const { work, tasks, backward, failedNodes } = progress;
+  const { work, tasks, forward, backward, failedNodes } = progress;
   if (backward) {
     return [...tasks.values()]
       .filter(({ id, state }) => backward.task(id) && state !== TaskState.SUCCEEDED)
@@ -76,5 +82,15 @@ function behindAfter(progress: RunProgress, state: RunState): string[] {
   }
   const { head, nodes = [] } = work?.revision ? planRecordAt(progress, work, state) : {};
   const lacking = nodes.filter(({ reached, debt }) => reached !== head || debt).map(({ name }) => name);
-  return [...lacking, ...(work?.skipped ?? []), ...failedNodes].filter((node) => !work?.removed.includes(node));
+  const failed = [...tasks.values()].filter(({ node, state }) => state === TaskState.FAILED && failedNodes.has(node));
+  // A task that gives a node its membership without a new revision is the node's part of a patch or a reboot.
+  const unreached = [...tasks.values()].filter(
+    ({ id, state }) =>
+      !work?.revision &&
+      !work?.repairsTo &&
+      [TaskState.WAITING, TaskState.SKIPPED].includes(state) &&
+      forward.task(id)?.membership?.plan,
+  );
+  const unfinished = [...failed, ...unreached].flatMap(({ id }) => forward.task(id) ?? []).flatMap(subjectsOf);
+  return [...lacking, ...(work?.skipped ?? []), ...unfinished].filter((node) => !work?.removed.includes(node));
 }

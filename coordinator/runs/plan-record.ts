@@ -1,5 +1,5 @@
 import { create } from "@bufbuild/protobuf";
-import { owedBy } from "../../shared/debts.ts";
+import { maintenanceOf, owedBy } from "../../shared/debts.ts";
 import { type Debt, DebtSchema } from "../../shared/gen/kkctl/v1/common_pb.ts";
 import { RunState, TaskState } from "../../shared/gen/kkctl/v1/coordinator_pb.ts";
 import type { PlannedTask } from "../../shared/gen/kkctl/v1/graph_pb.ts";
@@ -64,7 +64,7 @@ function withDebt({ forward, backward, tasks, run }: RunProgress): (node: Placem
           ),
         ),
       );
-      debts.set(node, create(DebtSchema, { revision, run: run.id, owed }));
+      debts.set(node, create(DebtSchema, { revision, run: run.id, owed, maintenance: maintenanceOf(steps) }));
     }
   }
   return (node) => (debts.has(node.name) ? { ...node, debt: debts.get(node.name) } : node);

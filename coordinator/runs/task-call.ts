@@ -14,9 +14,11 @@ import {
 } from "../../shared/gen/kkctl/v1/store_pb.ts";
 import { poll } from "../../shared/poll.ts";
 import { redactProblem, secretsIn } from "../../shared/redact.ts";
+import { formatDuration } from "../../shared/words.ts";
 import { releaseOf, upgradeAgent } from "../agents/upkeep.ts";
 import type { BlobDelivery } from "../blobs/delivery.ts";
 import { isFinal, resultOf } from "./late-results.ts";
+import { subjectsOf } from "./outcome.ts";
 import { agentTaskId } from "./revert-tasks.ts";
 import type { RunFeed } from "./run-feed.ts";
 import type { Services } from "./services.ts";
@@ -158,11 +160,12 @@ class TaskCall {
   }
 
   get #waitMs(): number {
-    return (this.#feed.progress.work?.graph?.waitForAgentSeconds ?? 0) * 1000 || this.#services.timing.reattachMs;
+    const usual = (this.#feed.progress.work?.graph?.waitForAgentSeconds ?? 0) * 1000;
+    return this.#task.downtimeSeconds * 1000 || usual || this.#services.timing.reattachMs;
   }
 
   async #attempt(): Promise<TaskOutcome> {
-    const { id: task, node } = this.#task;
+    const { id: task } = this.#task;
     this.#signal.throwIfAborted();
     if (!(await this.#sendBlobs())) return create(TaskOutcomeSchema, { task, state: TaskState.SKIPPED });
     const { failure, changes, outputs, warnings, needsConfirmation, needsEndRun } = await this.#run();
@@ -171,7 +174,7 @@ class TaskCall {
     if (outputsStored) await this.#services.store.runs.putOutputs(this.#feed.progress.run.id, task, outputs);
     const named = (found: Problem): Problem => ({
       ...redactProblem(found, this.#log.redact),
-      nodes: found.nodes.length > 0 ? found.nodes : [node],
+      nodes: found.nodes.length > 0 ? found.nodes : subjectsOf(this.#task),
     });
     return create(TaskOutcomeSchema, {
       task,
@@ -289,7 +292,7 @@ class TaskCall {
     const { membership } = this.#task;
     const { revision, before } = this.#feed.progress.work ?? {};
     const made = [revision, ...(before?.revisions ?? [])].find((known) => known?.number === membership?.revision);
-    return membership && { ...membership, origin: made?.run ?? "" };
+    return membership && { ...membership, origin: membership.origin || (made?.run ?? "") };
   }
 
   async #inputs(): Promise<Record<string, string>> {
@@ -304,6 +307,13 @@ class TaskCall {
     return { id: agentTaskId(run, this.#task.id), run, epoch: this.#epoch };
   }
 
+  #inTermsOfDowntime(found: Problem): Problem {
+    if (this.#task.downtimeSeconds === 0 || found.code !== "unreachable" || this.#breaks > MOST_BREAKS) return found;
+    const message = `the node did not come back within ${formatDuration(this.#waitMs)}: ${found.message}`;
+    const remedy = "Look at its console. When it is back, run the command again, which begins with this node.";
+    return { ...found, message, remedy };
+  }
+
   async #failed(caught: unknown): Promise<TaskOutcome> {
     const { id: task, node, phase } = this.#task;
     if (toKkError(caught).code === "stale-epoch") {
@@ -311,7 +321,7 @@ class TaskCall {
       const { facts } = await agent.getFacts({}, { signal: this.#signal, timeoutMs: CALL_TIMEOUT_MS });
       if (facts && facts.epoch > this.#epoch) return create(TaskOutcomeSchema, { task, agentEpoch: facts.epoch });
     }
-    const [found] = problemsOn(node, caught);
+    const [found] = problemsOn(node, caught).map((one) => this.#inTermsOfDowntime(one));
     return create(TaskOutcomeSchema, {
       task,
       state: TaskState.FAILED,

@@ -45,12 +45,12 @@ export const serverReady: Action<ServerReady> = {
   readOnly: true,
   guard: async ({ access }) => ({ summary: `wait for ${access.case === "etcd" ? "etcd" : "the API server"}` }),
 
-  run({ access }, context) {
+  run({ access, kubeconfig }, context) {
     const remedy = "See its log: in /var/log/pods, or `journalctl -u kkctl-etcd`.";
     return waitUntil({ ...context, what: "the server to be healthy", remedy, seconds: 300 }, async () => {
       if (access.case !== "api") return access.value ? whyUnhealthy(access.value, context) : "no server was named";
       const server = `https://${formatHostPort({ host: access.value.address, port: access.value.port })}`;
-      const response = await (await KubeApi.open(context, ADMIN_KUBECONFIG, server)).send({
+      const response = await (await KubeApi.open(context, kubeconfig || ADMIN_KUBECONFIG, server)).send({
         method: "GET",
         path: "/readyz",
       });

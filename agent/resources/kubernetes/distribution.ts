@@ -1,12 +1,18 @@
 import { create, type MessageInitShape } from "@bufbuild/protobuf";
 import { messageOf } from "../../../shared/errors.ts";
-import type { ApiViewSchema, EtcdViewSchema, KubernetesFacts } from "../../../shared/gen/kkctl/v1/facts_pb.ts";
+import {
+  type ApiViewSchema,
+  Cordon,
+  type EtcdViewSchema,
+  type KubernetesFacts,
+} from "../../../shared/gen/kkctl/v1/facts_pb.ts";
 import { type EtcdAccess, EtcdAccessSchema } from "../../../shared/gen/kkctl/v1/kubernetes_steps_pb.ts";
 import { manifestOf } from "../../../shared/kubeadm.ts";
 import type { ReadContext, ReadHost } from "../../host/host.ts";
 import { isHealthy, listMembers, whyUnhealthy } from "../../system/etcd.ts";
 import { KubeApi, reasonOf } from "../../system/kubernetes/api.ts";
-import { NODES } from "../../system/kubernetes/objects.ts";
+import { NODES, type Node } from "../../system/kubernetes/objects.ts";
+import { cordonOf } from "./drain.ts";
 
 /** A server that has lost its quorum makes callers wait, and every look at the node would wait with them. */
 const VIEW_TIMEOUT_MS = 5000;
@@ -48,9 +54,15 @@ export function apiView(host: ReadHost, kubeconfig: string): Promise<ApiView> {
     const [name = 0, status = 1] = ["Name", "Status"].map((title) =>
       columnDefinitions.findIndex((column) => column.name === title),
     );
-    const nodes = (rows ?? []).map(({ cells }) => ({
-      name: cells[name],
-      ready: cells[status]?.split(",").includes("Ready"),
+    const listed = (rows ?? []).map(({ cells }) => ({ name: cells[name], states: cells[status]?.split(",") ?? [] }));
+    const cordoned = listed.some(({ states }) => states.includes("SchedulingDisabled"))
+      ? await api.list<Node>(NODES, { fieldSelector: "spec.unschedulable=true" })
+      : [];
+    const cordons = new Map<unknown, Cordon>(cordoned.map((node) => [node.metadata.name, cordonOf(node)]));
+    const nodes = listed.map((node) => ({
+      name: node.name,
+      ready: node.states.includes("Ready"),
+      cordon: cordons.get(node.name) ?? Cordon.NONE,
     }));
     return { nodes };
   });

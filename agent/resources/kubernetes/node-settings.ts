@@ -4,13 +4,12 @@ import { NODES, type Node, type NodeTaint } from "../../system/kubernetes/object
 import { waitUntil } from "../../system/wait.ts";
 import type { Action } from "../resource.ts";
 import { unlessApiIsDown } from "./api-guard.ts";
+import { RUN_CORDON } from "./drain.ts";
 
 /** The annotation that lists the labels and taints from the plan, so that only those are ever taken away. */
 const OWNED = "kkctl.io/owned";
-/** The annotation that marks a cordon as kkctl's own. An administrator's cordon stays. */
-export const DRAINED = "kkctl.io/drained";
 
-/** The action that gives nodes their labels, taints and pod subnets, and lifts kkctl's cordon. */
+/** The action that gives nodes their labels, taints and pod subnets, and lifts a run's cordon. */
 export const nodeSettings: Action<NodeSettings> = {
   guard: (spec, context) =>
     unlessApiIsDown("the nodes' labels and taints", context, async () => {
@@ -69,7 +68,7 @@ export function nodePatch(wanted: KubernetesNode, { metadata, spec }: Node): Nod
   const taints = [...present.filter((taint) => !ours.has(identityOf(taint))), ...planned];
   const [had, has] = [present.map(describe), taints.map(describe)];
   const needsSubnets = wanted.podSubnets.length > 0 && !spec.podCIDRs;
-  const uncordon = DRAINED in annotations;
+  const uncordon = RUN_CORDON in annotations;
 
   const lines = [
     ...dropped.map((key) => `-label ${key}=${labels[key]}`),
@@ -84,7 +83,7 @@ export function nodePatch(wanted: KubernetesNode, { metadata, spec }: Node): Nod
     metadata: {
       resourceVersion, // the list of taints is replaced whole, so it must not have moved meanwhile
       labels: Object.fromEntries([...dropped.map((key) => [key, null]), ...set]),
-      annotations: { [OWNED]: JSON.stringify(owning), [DRAINED]: null },
+      annotations: { [OWNED]: JSON.stringify(owning), [RUN_CORDON]: null },
     },
     spec: {
       taints,

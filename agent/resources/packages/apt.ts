@@ -13,21 +13,23 @@ import {
 } from "./manager.ts";
 
 const KEEP_CONFIG_FILES = ["--force-confdef", "--force-confold"];
-const INSTALL = [
-  ...["apt-get", "install", "--yes", "--quiet", "--no-remove", "--no-install-recommends"],
+/** The flags of every change that apt-get makes. */
+export const APT_FLAGS = [
+  ...["--yes", "--quiet", "--no-remove", "--no-install-recommends"],
   // Without this, a name that does not exist is tried as a regular expression.
   ...["-o", "APT::Cmd::Pattern-Only=true"],
   // The wait for a lock is ours, so that it can be cancelled and the holder named.
   ...["-o", "DPkg::Lock::Timeout=0"],
   ...["-o", "Dpkg::Use-Pty=0"],
   ...KEEP_CONFIG_FILES.flatMap((flag) => ["-o", `Dpkg::Options::=${flag}`]),
-  // This covers the packages that are named. Other held ones still stay as they are.
-  "--allow-change-held-packages",
 ];
+// The last flag covers the packages that are named. Other held ones still stay as they are.
+const INSTALL = ["apt-get", "install", ...APT_FLAGS, "--allow-change-held-packages"];
 const DPKG = "/var/lib/dpkg";
 const USABLE_STATES = ["installed", "triggers-pending", "triggers-awaited"];
 
-const env = {
+/** The environment in which apt and dpkg ask no questions. */
+export const env = {
   DEBIAN_FRONTEND: "noninteractive",
   APT_LISTCHANGES_FRONTEND: "none",
   UCF_FORCE_CONFFOLD: "1",
@@ -52,21 +54,13 @@ export const apt: PackageManager = {
     const pinned = wanted.some(({ version }) => version !== "");
     const sources = context.repository ? await useOnly(context.repository, context) : [];
     const argv = [...INSTALL, ...sources, ...(pinned ? ["--allow-downgrades"] : []), "--", ...names];
-    const attempt = (): Promise<RunResult> => runTool(argv, context, { env });
-
-    let result = await attempt();
-    if (result.exitCode !== 0 && result.stderr.includes("dpkg was interrupted")) {
-      context.log("dpkg was interrupted earlier: finishing its work first");
-      // What this cannot configure, apt then either mends or reports.
-      await runTool(["dpkg", ...KEEP_CONFIG_FILES, "--configure", "--pending"], context, { env });
-      result = await attempt();
-    }
+    let result = await runApt(argv, context);
     let refresh: RunResult | undefined;
     if (result.exitCode !== 0 && !context.repository && mayBeStale(outputOf(result))) {
       context.log("refreshing the package lists");
       // One broken repository fails this, though another may have the package.
       refresh = await runTool(["apt-get", "update", "--quiet"], context, { env, interruptible: true });
-      result = await attempt();
+      result = await runApt(argv, context);
     }
     if (result.exitCode !== 0) throw installFailed("apt-get", names, result, refresh);
   },
@@ -92,6 +86,16 @@ export const apt: PackageManager = {
     },
   },
 };
+
+/** Makes a change with apt-get, after finishing the work of a dpkg that was interrupted. */
+export async function runApt(argv: readonly string[], context: PackageContext): Promise<RunResult> {
+  const result = await runTool(argv, context, { env });
+  if (result.exitCode === 0 || !result.stderr.includes("dpkg was interrupted")) return result;
+  context.log("dpkg was interrupted earlier: finishing its work first");
+  // What this cannot configure, apt then either mends or reports.
+  await runTool(["dpkg", ...KEEP_CONFIG_FILES, "--configure", "--pending"], context, { env });
+  return runTool(argv, context, { env });
+}
 
 /** Gives the flags that make apt see one folder alone. The node's own lists are not touched. */
 async function useOnly(repository: string, context: PackageContext): Promise<string[]> {
@@ -159,7 +163,7 @@ function field(paragraph: string, name: string): string {
 }
 
 /** Names a package as apt does: with the architecture only if that is a foreign one. */
-function aptName(entry: DpkgEntry, entries: readonly DpkgEntry[]): string {
+export function aptName(entry: DpkgEntry, entries: readonly DpkgEntry[]): string {
   const native = entries.find(({ name }) => name === "dpkg")?.arch;
   return ["", "all", native].includes(entry.arch) ? entry.name : `${entry.name}:${entry.arch}`;
 }

@@ -6,10 +6,9 @@ import { packageManager } from "../../system/os.ts";
 import { systemctl, unitStatuses } from "../../system/systemd.ts";
 import type { ActContext, Difference, Resource } from "../resource.ts";
 import { apt } from "./apt.ts";
-import type { Installed, PackageContext, PackageManager } from "./manager.ts";
+import { DEFAULT_LOCK_WAIT_SECONDS, type Installed, type PackageContext, type PackageManager } from "./manager.ts";
 import { rpmManager } from "./rpm.ts";
 
-const DEFAULT_LOCK_WAIT_SECONDS = 300;
 const RECORD_FILE = "/var/lib/kkctl/packages.json";
 const REPOSITORY_FOLDER = "/var/lib/kkctl/bundled-packages";
 

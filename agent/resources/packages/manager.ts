@@ -1,11 +1,14 @@
 import { KkError, type ProblemInit } from "../../../shared/errors.ts";
+import type { PackageChange } from "../../../shared/gen/kkctl/v1/common_pb.ts";
 import type { Package } from "../../../shared/gen/kkctl/v1/host_steps_pb.ts";
+import type { Patch } from "../../../shared/gen/kkctl/v1/maintenance_pb.ts";
 import { poll } from "../../../shared/poll.ts";
-import type { ReadContext, ReadHost, RunOptions, RunResult } from "../../host/host.ts";
+import type { Host, ReadContext, ReadHost, RunOptions, RunResult } from "../../host/host.ts";
 import { commandFailed } from "../../host/programs.ts";
 import { describeProcess, openFiles, processIds } from "../../system/processes.ts";
 import type { ActContext } from "../resource.ts";
 
+export const DEFAULT_LOCK_WAIT_SECONDS = 300;
 const LOCK_POLL_MS = 1000;
 /** How apt, dpkg, dnf, yum, rpm and dnf5 each say that another process has their lock. */
 const LOCKED = [
@@ -38,9 +41,14 @@ export interface Installed {
   readonly satisfies: boolean;
 }
 
-/** What a package manager needs to make a change. */
-export interface PackageContext extends Pick<ActContext, "host" | "signal" | "log"> {
+/** What it takes to run a package tool. */
+export interface ToolContext extends ReadContext, Pick<ActContext, "log"> {
   readonly lockWaitMs: number;
+}
+
+/** What a package manager needs to make a change. */
+export interface PackageContext extends ToolContext {
+  readonly host: Host;
   /** The folder of a repository to install from, in place of the node's own. */
   readonly repository?: string;
 }
@@ -57,6 +65,21 @@ export interface PackageManager {
     list(context: ReadContext): Promise<string[]>;
     restore(names: readonly string[], context: PackageContext): Promise<void>;
   };
+}
+
+/** The way to find and install updates with apt, dnf or yum. */
+export interface Updater {
+  /** Fetches the package lists. It throws unless every repository answers, as one that is down hides its updates. */
+  refresh(context: ToolContext): Promise<void>;
+  /** Says what `upgrade` would do, by the lists that the node has. */
+  pending(spec: Patch, context: ToolContext): Promise<PackageChange[]>;
+  upgrade(spec: Patch, context: PackageContext): Promise<void>;
+  /** Finds the lists that say which updates are for security. Without any, those cannot be told from the others. */
+  securityLists(host: ReadHost): Promise<string[]>;
+  /** Names the packages that have a security update, held or not. It uses no network. */
+  vulnerable(context: ToolContext): Promise<string[]>;
+  /** Patterns of paths that change when the lists are refreshed, and of those that change with any package. */
+  readonly marks: { readonly refreshed: readonly string[]; readonly installed: readonly string[] };
 }
 
 /** How to run a package tool. */
@@ -87,7 +110,7 @@ export function lockIn(output: string): Lock | undefined {
 /** Runs a package tool, and again for as long as it finds its lock taken. The lock itself is never touched. */
 export async function runTool(
   argv: readonly string[],
-  { host, signal, log, lockWaitMs }: PackageContext,
+  { host, signal, log, lockWaitMs }: ToolContext,
   { env, interruptible }: ToolOptions = {},
 ): Promise<RunResult> {
   const logged = new Set<string>();
@@ -174,5 +197,23 @@ export function removalFailed(tool: string, names: readonly string[], result: Ru
     code: "package-conflict",
     message: `${tool} did not remove ${names.join(", ")}:\n${result.stderr.trim()}`,
     remedy: "Remove the packages that depend on them first, or leave out --purge.",
+  });
+}
+
+/** The error for a refresh of the lists that failed. */
+export function refreshFailed(argv: readonly string[], result: RunResult): KkError {
+  return new KkError({
+    code: "package-unavailable",
+    message: commandFailed(argv, "could not fetch every package list", { ...result, stdout: "" }).message,
+    remedy: "Mend that repository, or take it out of the node's sources, then patch again.",
+  });
+}
+
+/** The error for an upgrade that failed, or that cannot be worked out. */
+export function upgradeFailed(tool: string, result: RunResult): KkError {
+  return new KkError({
+    code: diagnose(outputOf(result))?.code ?? "command-failed",
+    message: commandFailed([tool, "upgrade"], `exited with ${result.exitCode}`, result).message,
+    remedy: `Mend what ${tool} reports, then patch again.`,
   });
 }

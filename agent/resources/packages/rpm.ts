@@ -50,7 +50,8 @@ export function hasVersion({ epoch, version, release }: RpmEntry, wanted: string
   return wanted === "" || forms.includes(wanted);
 }
 
-async function askRpm(selection: readonly string[], { host, signal }: ReadContext): Promise<RpmEntry[]> {
+/** Asks rpm for the installed packages that these arguments select. */
+export async function askRpm(selection: readonly string[], { host, signal }: ReadContext): Promise<RpmEntry[]> {
   const argv = ["rpm", "--query", "--queryformat", QUERY_FORMAT, ...selection];
   const result = await host.tryRun(argv, { signal, timeoutMs: QUERY_TIMEOUT_MS });
   // rpm exits with the number of names that it did not find, so only its words tell a broken database.
@@ -81,9 +82,14 @@ function namesOf(wanted: readonly Package[]): string[] {
   return wanted.map(({ name, version }) => (version ? `${name}-${version}` : name));
 }
 
+/** The settings of every call of dnf or yum. */
+export function rpmToolFlags(tool: "dnf" | "yum"): string[] {
+  return [...SETTINGS, ...TOOL_SETTINGS[tool]].map((setting) => `--setopt=${setting}`);
+}
+
 /** Makes the package manager for dnf or yum. */
 export function rpmManager(tool: "dnf" | "yum"): PackageManager {
-  const base = [tool, "--assumeyes", ...[...SETTINGS, ...TOOL_SETTINGS[tool]].map((setting) => `--setopt=${setting}`)];
+  const base = [tool, "--assumeyes", ...rpmToolFlags(tool)];
 
   async function transact(verb: string, wanted: readonly Package[], context: PackageContext): Promise<void> {
     const sources = context.repository ? await useOnly(context.repository, context) : [];

@@ -8,11 +8,13 @@ export interface Metadata {
   readonly labels?: Record<string, string>;
   readonly annotations?: Record<string, string>;
   readonly ownerReferences?: { kind: string; controller?: boolean }[];
+  readonly deletionTimestamp?: string;
 }
 
 interface Condition {
   readonly type: string;
   readonly status: string;
+  readonly reason?: string;
   readonly message?: string;
   readonly lastHeartbeatTime?: string;
 }
