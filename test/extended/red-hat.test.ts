@@ -1,6 +1,7 @@
 import { join } from "node:path";
 import { execa } from "execa";
-import { afterAll, beforeAll, describe, expect, it } from "vitest";
+import { afterAll, beforeAll, describe, expect, it, onTestFinished } from "vitest";
+import { patchStep } from "../../compile/graph/maintenance.ts";
 import { programPackageSteps } from "../../compile/host/packages.ts";
 import { modulePackageSteps } from "../../compile/host/settings.ts";
 import { packageFile } from "../../shared/product.ts";
@@ -9,7 +10,7 @@ import { kkctlJson } from "../support/bundles.ts";
 import { createLab, describeLab, labPlan, natsServerPath, serveFolder } from "../support/index.ts";
 import { startLabAgent } from "../support/lab-agent.ts";
 import { packageCases, packages } from "../support/package-cases.ts";
-import { copyTree, dnf5Tools, redHatRepository, rpmExportTools } from "../support/package-sources.ts";
+import { copyTree, dnf5Tools, redHatRepository, rpmExportTools, rpmUpdates } from "../support/package-sources.ts";
 
 const pose = (host, id, version) =>
   host.exec(`rm -f /etc/os-release; printf 'ID="${id}"\\nVERSION_ID="${version}"\\n' >/etc/os-release`);
@@ -64,6 +65,43 @@ describeLab("the Red Hat family", () => {
       await host.exec("rpm --erase iptables-legacy");
       await agent.apply(programPackageSteps(targetOf({ osId: "rocky", osVersion: "9.5" }), ["iptables"]));
       expect(await installed("iptables*")).toBe("iptables-nft-1.8.10-1.noarch");
+    });
+
+    it("patches: security updates alone, then all but the runtime's and what needs those", async () => {
+      const { host, agent } = nodes[manager];
+      const surveyed = { plan: { spec: { packages: [] } } };
+      const patch = (securityOnly, refresh = false) => [patchStep(surveyed, { securityOnly }, { refresh })];
+      const preview = (securityOnly) => agent.client.inspect({ steps: patch(securityOnly, true) });
+      const listed = ({ changes }) =>
+        changes.flatMap(({ packages }) => packages.map(({ name, from, to }) => `${name} ${from}>${to}`));
+      const pending = async () => (await agent.client.getNodeState({})).facts.upkeep.securityUpdates?.packages.sort();
+      await host.exec("mv /etc/yum.repos.d/lab.repo /tmp");
+      onTestFinished(() => host.exec("mv /tmp/lab.repo /etc/yum.repos.d; rm /etc/yum.repos.d/updates.repo"));
+      expect((await preview(true)).problems).toMatchObject([{ code: "host-unsupported" }]);
+      await repo(host, "updates", "http://127.0.0.1:9/");
+      expect((await preview(false)).problems).toMatchObject([{ code: "package-unavailable" }]);
+
+      await copyTree(host, await rpmUpdates(), ["old"], "/srv");
+      await host.exec("rpm --install /srv/old/noarch/*.rpm");
+      await repo(host, "updates", `${(await serveFolder(lab, await rpmUpdates())).url}/new`);
+      const all = listed(await preview(false));
+      expect(await pending()).toEqual(["containerd.io", "fixed"]);
+      expect(listed(await preview(true))).toEqual(["fixed 1.0-1>2.0-1"]);
+      await agent.apply(patch(true));
+      expect([await installed("fixed"), await installed("plain")]).toEqual([
+        "fixed-2.0-1.noarch",
+        "plain-1.0-1.noarch",
+      ]);
+      expect(await pending()).toEqual(["containerd.io"]);
+
+      expect(all.sort()).toEqual([
+        expect.stringMatching(/^a-package-whose.*transaction 1.0-1>3:2.0-1$/),
+        ...["fixed 1.0-1>2.0-1", "newcomer >1.0-1", "plain 1.0-1>2.0-1"],
+      ]);
+      await agent.apply(patch(false));
+      expect(await installed("containerd*")).toBe("containerd.io-1.0-1.noarch");
+      expect(await installed("plain")).toBe("plain-2.0-1.noarch");
+      expect(listed(await preview(false))).toEqual([]);
     });
 
     it("installs the extra modules of the running kernel, and follows a reboot into another", async () => {

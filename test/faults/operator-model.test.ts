@@ -4,7 +4,9 @@ import { setTimeout as sleep } from "node:timers/promises";
 import { afterAll, beforeAll, expect, onTestFailed, test } from "vitest";
 import { firstReleaseOptions } from "../support/first-release.ts";
 import { createLab, describeLab, eventually, labPlan, spawnKkctl, tempDir } from "../support/index.ts";
-import { actionsOf, isBad, NODES, specOf, stateOf } from "./operator-model.ts";
+import { actAsFirmware } from "../support/reboots.ts";
+import { debVersion, publishDeb } from "../support/updates.ts";
+import { actionsOf, isBad, NODES, specOf, stateOf, withLaterCommands } from "./operator-model.ts";
 import { seedsOf } from "./script.ts";
 
 /** Longer than any bound of kkctl's own, so a run that is cut off here has no end. */
@@ -13,6 +15,8 @@ const RUN_LIMIT_MS = 180_000;
 describeLab("random sequences of an operator's actions", () => {
   let lab;
   let program;
+  let firmware;
+  let updates = 0;
   let home = tempDir("home");
   /** The tag of each revision in this home, and the revision that stands. */
   let tags = new Map();
@@ -28,6 +32,9 @@ describeLab("random sequences of an operator's actions", () => {
   const look = () => Promise.all(lab.hosts.map(stateOf));
   const hostOf = (name) => lab.hosts.find((host) => host.name === name);
 
+  /** A host that is rebooting has no agent to kill. */
+  const killAgent = (host) => eventually(() => host.exec("systemctl kill --kill-whom=main --signal=KILL kk-agent"));
+
   async function disturbed(args, { what, node, afterMs }) {
     const started = await start(args);
     const { child } = started;
@@ -38,7 +45,7 @@ describeLab("random sequences of an operator's actions", () => {
     if (id === undefined) return ended(started);
     if (what !== "cancel") await sleep(afterMs); // starting kkctl takes as long
     if (what === "cancel") await kkctl("runs", "cancel", id);
-    if (what === "kill the agent") await hostOf(node).exec("systemctl kill --kill-whom=main --signal=KILL kk-agent");
+    if (what === "kill the agent") await killAgent(hostOf(node));
     if (what === "kill the coordinator")
       process.kill(JSON.parse(readFileSync(join(home, "embedded/serving.json"))).pid, "SIGKILL");
     if (what !== "kill kkctl") return ended(started);
@@ -91,14 +98,48 @@ describeLab("random sequences of an operator's actions", () => {
     return { exitCode, story };
   }
 
+  async function maintain({ kind, limit, reboots, update, disturbance }, before) {
+    const versions = () => Promise.all(lab.hosts.map((host) => debVersion(host, "model")));
+    if (update) {
+      const [version, postinst] = [`${++updates}`, update.isHarmful ? "touch /var/model/sick" : "true"];
+      await Promise.all(lab.hosts.map((host) => publishDeb(host, "model", version, { postinst })));
+    }
+    const had = await versions();
+    firmware.log.length = 0;
+    const args = [kind, ...(limit ? [limit] : []), ...(kind === "patch" && reboots ? ["--reboot"] : [])];
+    const { exitCode, stderr, run } = await (disturbance ? disturbed(args, disturbance) : kkctl(...args));
+    const after = await eventually(look);
+    const has = await versions();
+    const story = `${stderr}\n${JSON.stringify({ run, before, after, had, has, power: firmware.log })}`;
+    const tagsOf = (hosts) => hosts.map(({ tag }) => tag);
+    expect(tagsOf(after), `maintenance changes nothing of the plan\n${story}`).toEqual(tagsOf(before));
+
+    for (const [index, { name, touched }] of after.entries()) {
+      const boots = firmware.log.filter((line) => line === `${name} down`).length;
+      const [inScope, patched] = [!limit || name === limit, has[index] !== had[index]];
+      expect(boots, `a node reboots once at most, and only if asked\n${story}`).toBeLessThan(
+        inScope && reboots ? 2 : 1,
+      );
+      if (!inScope) expect([touched, patched], `other nodes are left alone\n${story}`).toEqual([false, false]);
+      if (!inScope || exitCode !== 0) continue;
+      if (kind === "patch") expect(has[index], `exit 0 means that the nodes are patched\n${story}`).toBe(`${updates}`);
+      if (reboots && (kind === "reboot" || patched)) expect(boots, `and rebooted\n${story}`).toBe(1);
+      if (touched) expect(after[index].isSound, `and have passed their checks\n${story}`).toBe(true);
+    }
+    const harmed = after.filter(({ isSound }, index) => !isSound && before[index].isSound && has[index] !== had[index]);
+    expect(harmed.length, `a harmful update stays on one node\n${story}`).toBeLessThan(2);
+    if (run)
+      expect(run.changedNodes, `the count is true\n${story}`).toBe(after.filter(({ touched }) => touched).length);
+  }
+
   /** Gives the hosts' states. */
-  async function checkStatus(agentWasKilled) {
+  async function checkStatus(agentWasDown) {
     const ask = async () => {
       const answer = await kkctl("status");
       expect(answer.nodes.filter(({ reachable }) => !reachable)).toEqual([]);
       return answer;
     };
-    const { nodes, plans = [] } = await (agentWasKilled ? eventually(ask) : ask());
+    const { nodes, plans = [] } = await (agentWasDown ? eventually(ask) : ask());
     const hosts = await look();
     const story = JSON.stringify({ hosts, nodes, head });
     expect(
@@ -116,9 +157,17 @@ describeLab("random sequences of an operator's actions", () => {
 
   beforeAll(async () => {
     [lab, program] = await Promise.all([createLab(), process.env.FIRST_RELEASE ? firstReleaseOptions() : {}]);
-    for (const name of NODES) await lab.up(name);
+    for (const name of NODES) {
+      const host = await lab.up(name);
+      await host.exec("rm -f /etc/apt/sources.list /etc/apt/sources.list.d/*");
+      await host.exec(["dpkg", "--install", await publishDeb(host, "model", "0")]);
+    }
+    firmware = actAsFirmware(lab.hosts);
   });
-  afterAll(() => lab?.destroy());
+  afterAll(async () => {
+    await firmware?.stop();
+    await lab?.destroy();
+  });
 
   test.each(seedsOf(process.env.SEEDS ?? "1-5"))("seed %i", async (seed) => {
     const done = [];
@@ -138,11 +187,12 @@ describeLab("random sequences of an operator's actions", () => {
     let { hosts, ok } = await checkStatus();
     expect(ok).toBe(NODES.length);
 
-    for (const action of actionsOf(seed)) {
+    for (const action of process.env.FIRST_RELEASE ? actionsOf(seed) : withLaterCommands(seed)) {
       done.push(JSON.stringify(action));
       if (action.kind === "by hand") await hostOf(action.node).exec(action.script);
+      else if (action.kind === "patch" || action.kind === "reboot") await maintain(action, hosts);
       else await run(action, hosts);
-      ({ hosts } = await checkStatus(action.disturbance?.what === "kill the agent"));
+      ({ hosts } = await checkStatus(action.disturbance?.what === "kill the agent" || action.reboots));
     }
   });
 });

@@ -33,8 +33,15 @@ export async function stateOf(host) {
     test ! -e /etc/systemd/system/model.service || cat served || echo none; rm -f touched; : >seen`;
   const [tag, marks, seen = "", served = tag] = (await host.output(script)).split("\n");
   const has = (mark) => marks.split(" ").includes(mark);
-  const well = !isBad(tag) && !has("sick") && !has("away") && served === tag;
-  return { name: host.name, tag, well, touched: has("touched"), seen: seen.split(" ") };
+  const isSound = !isBad(tag) && !has("sick") && !has("away");
+  return {
+    name: host.name,
+    tag,
+    isSound,
+    well: isSound && served === tag,
+    touched: has("touched"),
+    seen: seen.split(" "),
+  };
 }
 
 /** The operator's actions that a seed decides. */
@@ -74,4 +81,22 @@ export function actionsOf(seed: number, count = 6) {
     }
   }
   return actions;
+}
+
+/** The same actions, with one of the later releases' commands among them. */
+export function withLaterCommands(seed: number) {
+  const below = drawsOf(seed + 1_000_000);
+  const pick = (list) => list[below(list.length)];
+  const actions = actionsOf(seed);
+  const limit = below(3) === 0 ? pick(NODES) : undefined;
+  const disturbance =
+    below(3) === 0 ? { what: pick(DISTURBANCES), node: pick(NODES), afterMs: below(2500) } : undefined;
+  const later = [
+    () => {
+      const patch = { kind: "patch", limit, reboots: below(3) === 0 };
+      return [{ ...patch, update: { isHarmful: below(2) === 0 }, disturbance }, patch];
+    },
+    () => [{ kind: "reboot", limit, reboots: true, disturbance }],
+  ];
+  return actions.toSpliced(below(actions.length + 1), 0, ...later[seed % later.length]());
 }

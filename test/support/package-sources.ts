@@ -77,3 +77,29 @@ export async function copyTree(host: Host, folder: string, members: string[], de
   const input = execa("tar", ["-c", "--no-recursion", "-T", "-"], { cwd: folder, input: paths, buffer: false }).stdout;
   await host.exec(["tar", "-xC", destination], { input });
 }
+
+/** Packages at 1.0 in old/, and a repository of their updates in new/, with an advisory for `fixed` and containerd. */
+const RPM_UPDATES = `
+  ${APT_INSTALL} rpm createrepo-c
+  package() {
+    printf '%s\\n' "Name: $2" "Version: $3" "Release: 1" "Summary: test package" "License: Apache-2.0" \\
+      "BuildArch: noarch" "\${@:4}" %description test %files >/tmp/package.spec
+    rpmbuild -bb --define "_rpmdir /out/$1" /tmp/package.spec
+  }
+  long=a-package-whose-name-is-too-long-for-one-row-of-the-table-of-a-transaction
+  for name in fixed containerd.io plain needs-runtime $long; do package old $name 1.0; done
+  for name in fixed containerd.io; do package new $name 2.0; done
+  package new $long 2.0 "Epoch: 3"
+  package new plain 2.0 "Requires: newcomer"
+  package new newcomer 1.0
+  package new needs-runtime 2.0 "Requires: containerd.io >= 2.0"
+  createrepo_c /out/new
+  advisory() {
+    echo "<update from='lab' status='final' type='security' version='1'><id>LAB-$1</id><title>fix</title>
+      <issued date='2020-01-01 00:00:00'/><pkglist><collection><package name='$1' version='2.0' release='1' epoch='0'
+      arch='noarch'><filename>$1-2.0-1.noarch.rpm</filename></package></collection></pkglist></update>"
+  }
+  echo "<updates>$(advisory fixed; advisory containerd.io)</updates>" >/tmp/updateinfo.xml
+  modifyrepo_c /tmp/updateinfo.xml /out/new/repodata`;
+
+export const rpmUpdates = () => buildOnBase("rpm-updates", RPM_UPDATES, "out");
