@@ -102,7 +102,6 @@ describeLab("maintenance of a cluster with three control planes and two workers"
     process.kill(JSON.parse(readFileSync(join(lab.dir, "kkctl-home/embedded/serving.json"))).pid, "SIGKILL");
     const { exitCode, stdout, stderr } = await child;
     const [api, service] = await Promise.all([stopApi(), stopWeb()]);
-    console.log(stderr, stdout, api, service);
     expect(exitCode, stderr).toBe(0);
 
     expect(firmware.log).toEqual(["w1", "w2", "cp1", "cp2", "cp3"].flatMap((name) => [`${name} down`, `${name} up`]));
@@ -162,6 +161,6 @@ describeLab("maintenance of a cluster with three control planes and two workers"
     const { run, stderr } = await json("reboot", "cp2", "cp3", "--no-drain", "--timeout", "20s");
     expect(run, stderr).toMatchObject({ state: "failed", behind: ["cp2", "cp3"] });
     expect(await json("reboot", "cp3")).toMatchObject({ exitCode: 1, run: { changedNodes: 0 } });
-    expect(firmware.log).toEqual(["cp2 down"]);
+    await eventually(() => expect(firmware.log).toEqual(["cp2 down"]), WAIT);
   });
 });
