@@ -18,7 +18,7 @@ const OUTPUT_GRACE_MS = 2000;
 const MOST_OUTPUT_CHARACTERS = 32 * 1024 * 1024;
 const TAIL_CHARACTERS = 64 * 1024;
 /** This is longer than any secret that a plan can hold, so that one is not halved and so missed by redaction. */
-const MOST_LINE_CHARACTERS = 512 * 1024;
+export const MOST_LINE_CHARACTERS = 512 * 1024;
 const ERROR_LINES = 20;
 const ERROR_CHARACTERS = 3000;
 
@@ -54,35 +54,91 @@ async function isExecutable(path: string): Promise<boolean> {
   }
 }
 
-/** Runs a program in a process group of its own, with bounds on its time and on the output that is kept. */
-export async function runProgram(
-  argv: readonly string[],
-  options: RunOptions = {},
-  onStart?: (program: StartedProgram) => void,
-): Promise<RunResult> {
-  const { input, signal, timeoutMs = DEFAULT_TIMEOUT_MS } = options;
-  const [program = "", ...args] = argv;
+/** A program that has been started, with its output still to be read. */
+export interface Child {
+  readonly pid: number | undefined;
+  readonly stdout: Readable;
+  readonly stderr: Readable;
+  /** Resolves when the program itself has ended. */
+  readonly exited: Promise<void>;
+  /** Resolves when its output has been closed too. `failure` says why it could not start. */
+  readonly closed: Promise<{ readonly exitCode: number; readonly failure?: string }>;
+}
+
+/** Starts a program in a process group of its own, or gives undefined if there is none of that name. */
+export async function startProgram(
+  [program = "", ...args]: readonly string[],
+  { input, env, signal }: Pick<RunOptions, "input" | "env" | "signal">,
+): Promise<Child | undefined> {
   const { execa } = await import("execa");
-  const file = await findProgram(program, options.env?.PATH?.split(":"));
-  if (!file) return { exitCode: 127, stdout: "", stderr: `${program}: no such program` };
+  const file = await findProgram(program, env?.PATH?.split(":"));
+  if (!file) return undefined;
   signal?.throwIfAborted();
 
   const child = execa(file, args, {
     argv0: program,
     cwd: "/",
-
     env: {
       HOME: process.env.HOME ?? "/root",
       PATH: searchPath().join(":"),
       LC_ALL: "C",
       UV_THREADPOOL_SIZE: undefined,
-      ...options.env,
+      ...env,
     },
     ...(input === undefined ? { stdin: "ignore" } : { input }),
     buffer: false,
     reject: false,
     detached: true, // its own process group, so that a time-out ends its children too
   });
+  return {
+    pid: child.pid,
+    stdout: child.stdout,
+    stderr: child.stderr,
+    exited: new Promise((resolve) => child.once("exit", () => resolve())),
+    closed: child.then(({ signal: killedBy, exitCode, shortMessage = "" }) => {
+      if (killedBy) return { exitCode: 128 + osConstants.signals[killedBy] };
+      return exitCode === undefined ? { exitCode: 126, failure: shortMessage } : { exitCode };
+    }),
+  };
+}
+
+/** How a program ended, and whether that was because its time was up. */
+export type Ending = Awaited<Child["closed"]> & { readonly timedOut: boolean };
+
+/** Waits for a program whose output is being read. A time-out or an abort ends its whole process group. */
+export async function superviseProgram(child: Child, timeoutMs: number, signal?: AbortSignal): Promise<Ending> {
+  const timers: NodeJS.Timeout[] = [];
+  let timedOut = false;
+  const stop = (): void => {
+    signalGroup(child.pid, "SIGTERM");
+    timers.push(setTimeout(() => signalGroup(child.pid, "SIGKILL"), KILL_GRACE_MS));
+  };
+  const deadline = setTimeout(() => {
+    timedOut = true;
+    stop();
+  }, timeoutMs);
+  signal?.addEventListener("abort", stop, { once: true });
+  void child.exited.then(() => {
+    clearTimeout(deadline);
+    // setImmediate lets output that is already in the pipes be read first, however late the timer fires.
+    timers.push(setTimeout(() => setImmediate(abandonOutput, child), OUTPUT_GRACE_MS));
+  });
+  const result = await child.closed;
+  for (const timer of [deadline, ...timers]) clearTimeout(timer);
+  signal?.removeEventListener("abort", stop);
+  if (timedOut || signal?.aborted) signalGroup(child.pid, "SIGKILL");
+  return { ...result, timedOut };
+}
+
+/** Runs a program in a process group of its own, with bounds on its time and on the output that is kept. */
+export async function runProgram(
+  argv: readonly string[],
+  options: RunOptions = {},
+  onStart?: (program: StartedProgram) => void,
+): Promise<RunResult> {
+  const { signal, timeoutMs = DEFAULT_TIMEOUT_MS } = options;
+  const child = await startProgram(argv, options);
+  if (!child) return { exitCode: 127, stdout: "", stderr: `${argv[0] ?? ""}: no such program` };
   if (child.pid !== undefined) onStart?.({ pid: child.pid, timeoutMs });
   const output = { stdout: "", stderr: "" };
   const kept = options.tailOnly ? TAIL_CHARACTERS : MOST_OUTPUT_CHARACTERS;
@@ -96,45 +152,23 @@ export async function runProgram(
       lines?.write(text);
     });
   }
-
-  const timers: NodeJS.Timeout[] = [];
-  let timedOut = false;
-  const stop = (): void => {
-    signalGroup(child.pid, "SIGTERM");
-    timers.push(setTimeout(() => signalGroup(child.pid, "SIGKILL"), KILL_GRACE_MS));
-  };
-  const deadline = setTimeout(() => {
-    timedOut = true;
-    stop();
-  }, timeoutMs);
-  signal?.addEventListener("abort", stop, { once: true });
-  child.once("exit", () => {
-    clearTimeout(deadline);
-    // setImmediate lets output that is already in the pipes be read first, however late the timer fires.
-    const closeOutput = (): void => {
-      for (const stream of [child.stdout, child.stderr]) abandon(stream);
-    };
-    timers.push(setTimeout(() => setImmediate(closeOutput), OUTPUT_GRACE_MS));
-  });
-  const result = await child;
+  const { exitCode, failure, timedOut } = await superviseProgram(child, timeoutMs, signal);
   for (const tell of lastLines) tell();
-  for (const timer of [deadline, ...timers]) clearTimeout(timer);
-  signal?.removeEventListener("abort", stop);
-  if (timedOut || signal?.aborted) signalGroup(child.pid, "SIGKILL");
 
   signal?.throwIfAborted();
   if (timedOut) throw commandFailed(argv, `did not finish within ${timeoutMs / 1000} s`, output);
-  if (result.signal) return { exitCode: 128 + osConstants.signals[result.signal], ...output };
-  if (result.exitCode === undefined) return { exitCode: 126, stdout: "", stderr: result.shortMessage ?? "" };
-  return { exitCode: result.exitCode, ...output };
+  return failure === undefined ? { exitCode, ...output } : { exitCode, stdout: "", stderr: failure };
 }
 
 /** Splits output into lines. Unlike readline, it drops the rest of a line that is too long. */
-function lineSplitter(onLine: (line: string) => void): { write(text: string): void; end(): void } {
+export function lineSplitter(
+  onLine: (line: string) => void,
+  lineEnd: RegExp = /\r\n?|\n/,
+): { write(text: string): void; end(): void } {
   let line = "";
   return {
     write(text: string): void {
-      for (const [index, piece] of text.split(/\r\n?|\n/).entries()) {
+      for (const [index, piece] of text.split(lineEnd).entries()) {
         if (index > 0) onLine(line);
         if (index > 0) line = "";
         line += piece.slice(0, MOST_LINE_CHARACTERS - line.length);
@@ -145,15 +179,18 @@ function lineSplitter(onLine: (line: string) => void): { write(text: string): vo
 }
 
 /**
- * Hands a pipe to `cat`, which reads on even without the agent. A daemon would die of its next write to a closed one.
+ * Hands a program's pipes to `cat`, which reads on even without the agent. A daemon would die of its next write to a
+ * closed one.
  */
-function abandon(output: Readable): void {
-  if (!output.destroyed && !output.readableEnded) {
-    spawn("cat", { cwd: "/", env: { PATH: "/usr/bin:/bin" }, stdio: [output, "ignore", "ignore"], detached: true })
-      .on("error", () => {})
-      .unref();
+export function abandonOutput({ stdout, stderr }: Child): void {
+  for (const output of [stdout, stderr]) {
+    if (!output.destroyed && !output.readableEnded) {
+      spawn("cat", { cwd: "/", env: { PATH: "/usr/bin:/bin" }, stdio: [output, "ignore", "ignore"], detached: true })
+        .on("error", () => {})
+        .unref();
+    }
+    output.destroy();
   }
-  output.destroy();
 }
 
 /** The error for a program that failed, with the end of what it printed. */
