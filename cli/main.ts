@@ -25,8 +25,10 @@ process.stdout.on("error", (error) => {
   if (systemCode(error) !== "EPIPE") fail(error, "text");
 });
 
-/** The output format is read from the raw arguments, since the failure to report may be that they do not parse. */
-const output = / (-o ?|--output[ =])json( |$)/.test(` ${process.argv.slice(2).join(" ")}`) ? "json" : "text";
+// The output format is read from the raw arguments, since the failure to report may be that they do not parse. Those
+// after `--` are another program's.
+const [ownArguments = ""] = ` ${process.argv.slice(2).join(" ")}`.split(" -- ");
+const output = / (-o ?|--output[ =])json( |$)/.test(ownArguments) ? "json" : "text";
 
 function fail(caught: unknown, format: typeof output): void {
   report({ output: format }, { problems: toKkError(caught).problems });

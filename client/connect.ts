@@ -1,10 +1,11 @@
 import { create } from "@bufbuild/protobuf";
-import type * as grpc from "@grpc/grpc-js";
+import * as grpc from "@grpc/grpc-js";
 import { BlobStore } from "../shared/blobs/blob-store.ts";
 import { receiveChunks } from "../shared/blobs/chunks.ts";
 import { KkError, messageOf } from "../shared/errors.ts";
 import { AccessService } from "../shared/gen/kkctl/v1/access_pb.ts";
 import { CoordinatorService, PutArtifactResponseSchema } from "../shared/gen/kkctl/v1/coordinator_pb.ts";
+import { RemoteService } from "../shared/gen/kkctl/v1/remote_pb.ts";
 import { type Client, createClient } from "../shared/grpc/client.ts";
 import { firstAnswering } from "../shared/grpc/first-answering.ts";
 import { blobFolder, kkctlHome, packageFile } from "../shared/product.ts";
@@ -15,6 +16,7 @@ import { holdEmbedded } from "./embedded.ts";
 
 export type CoordinatorClient = Client<typeof CoordinatorService> & {
   readonly access: Client<typeof AccessService>;
+  readonly remote: Client<typeof RemoteService>;
   /** The replicas' addresses. The list is empty for the embedded coordinator, whose port changes. */
   readonly addresses: readonly string[];
   /** The CA of this coordinator and its agents. */
@@ -68,16 +70,26 @@ async function withReplicas<Result>(
   const keepalive =
     addresses.length > 1 ? { "grpc.keepalive_time_ms": 5_000, "grpc.keepalive_timeout_ms": 10_000 } : {};
   const channel = openChannel(`dns:${address}`, credentials, { role: "coordinator" }, keepalive);
-  const explain = ({ details }: grpc.ServiceError): KkError => silent(address, details);
+  const explain = ({ code, details }: grpc.ServiceError): KkError =>
+    code === grpc.status.UNIMPLEMENTED ? tooOld(address) : silent(address, details);
   try {
     const access = createClient(AccessService, channel, explain);
     return await work({
       ...createClient(CoordinatorService, channel, explain),
       access,
+      remote: createClient(RemoteService, channel, explain),
       addresses,
       caPem: credentials.caPem,
     });
   } finally {
     channel.close();
   }
+}
+
+function tooOld(address: string): KkError {
+  return new KkError({
+    code: "coordinator-failed",
+    message: `the coordinator at ${address} is of an earlier release, which cannot do this`,
+    remedy: "Upgrade a standing coordinator. For the embedded one, run `kkctl coordinator stop` and try again.",
+  });
 }

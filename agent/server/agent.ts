@@ -6,6 +6,7 @@ import { BlobStore } from "../../shared/blobs/blob-store.ts";
 import { messageOf } from "../../shared/errors.ts";
 import { AgentCareService } from "../../shared/gen/kkctl/v1/agent_care_pb.ts";
 import { AgentService } from "../../shared/gen/kkctl/v1/agent_pb.ts";
+import { AgentRemoteService } from "../../shared/gen/kkctl/v1/remote_pb.ts";
 import { addService, type Guard, listen } from "../../shared/grpc/server.ts";
 import { addStandardServices } from "../../shared/grpc/standard.ts";
 import { CHANNEL_OPTIONS } from "../../shared/grpc/wire.ts";
@@ -18,6 +19,7 @@ import { formatHostPort } from "../../shared/values/host.ts";
 import { Engine } from "../engine/engine.ts";
 import { exemptMountOf } from "../host/file-calls.ts";
 import { createHost } from "../host/local-host.ts";
+import { createRemoteAccess } from "../remote/handlers.ts";
 import { Journal } from "../state/journal.ts";
 import { pruneBlobs } from "../state/store.ts";
 import { agentHandlers } from "./handlers.ts";
@@ -64,9 +66,11 @@ export async function startAgent(options: AgentOptions = {}): Promise<RunningAge
   addService(server, AgentService, agentHandlers(store, engine, ports, peers), guard);
   const maintenance = maintenanceHandlers(host, credentials, (digest) => blobs.read(digest));
   addService(server, AgentCareService, maintenance, guard);
+  const remote = createRemoteAccess(store, log);
+  addService(server, AgentRemoteService, remote.handlers, guard);
   let closing = false;
   addStandardServices(server, {
-    services: [AgentService, AgentCareService],
+    services: [AgentService, AgentCareService, AgentRemoteService],
     isServing: async () => !closing,
     guards: { health: guard, reflection: guard },
   });
@@ -92,6 +96,7 @@ export async function startAgent(options: AgentOptions = {}): Promise<RunningAge
       closing = true;
       clearInterval(pruning);
       await engine.close();
+      await remote.close();
       await ports.close();
       peers.close();
       // A caller that has vanished never closes its side, so the orderly way need not end.

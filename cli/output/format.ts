@@ -9,7 +9,7 @@ export function printJson(value: unknown): void {
 }
 
 /** JSON with the characters that steer a terminal escaped. A parser gets every character back. */
-function jsonText(value: unknown, indent?: number): string {
+export function jsonText(value: unknown, indent?: number): string {
   const escaped = (character: string): string => `\\u${character.charCodeAt(0).toString(16).padStart(4, "0")}`;
   return JSON.stringify(value, undefined, indent).replace(STEERING, escaped);
 }

@@ -1,7 +1,8 @@
 import * as grpc from "@grpc/grpc-js";
 import { KkError, messageOf } from "../../shared/errors.ts";
 import { AgentService } from "../../shared/gen/kkctl/v1/agent_pb.ts";
-import { type Client, createClient } from "../../shared/grpc/client.ts";
+import { AgentRemoteService } from "../../shared/gen/kkctl/v1/remote_pb.ts";
+import { type Client, createClient, type Explain } from "../../shared/grpc/client.ts";
 import type { LiveCredentials } from "../../shared/tls/credentials.ts";
 import { openChannel } from "../../shared/tls/grpc.ts";
 import { type ProbedPeer, probePeer } from "../../shared/tls/probe.ts";
@@ -23,7 +24,19 @@ interface Link {
   connecting?: Promise<void>;
 }
 
-export type AgentClient = Client<typeof AgentService>;
+export type AgentClient = Client<typeof AgentService> & Client<typeof AgentRemoteService>;
+
+/** The agent is of a release that lacks the call, and so has done nothing. */
+export class AgentTooOld extends KkError {
+  constructor({ name }: NodeAddress) {
+    super({
+      code: "host-unsupported",
+      message: "the node's agent is of an earlier release, which cannot do this",
+      remedy: "Upgrade it with `kkctl agent upgrade PLAN`, and try again.",
+      nodes: [name],
+    });
+  }
+}
 
 const CONNECT_TIMEOUT_MS = 8_000;
 const CALLS_IN_A_TURN = 32;
@@ -130,14 +143,19 @@ export class AgentPool {
       role: "node",
       name: endpoint.id,
     });
-    const client = createClient(AgentService, channel, ({ code, details }) => {
+    const explain: Explain = ({ code, details }) => {
+      if (code === grpc.status.UNIMPLEMENTED) return new AgentTooOld(endpoint);
       if (code === grpc.status.DEADLINE_EXCEEDED) return this.fail(endpoint, TIMED_OUT, link);
       if (TRANSPORT_CODES.includes(code) || /RST_STREAM/.test(details))
         return this.fail(endpoint, plainReason(details), link);
       const message = `the agent of ${endpoint.name} failed a call: ${details}`;
       const remedy = "See `journalctl -u kk-agent` on the node, and check that the agent is as new as the coordinator.";
       return new KkError({ code: "internal", message, remedy, nodes: [endpoint.name] });
-    });
+    };
+    const client = {
+      ...createClient(AgentService, channel, explain),
+      ...createClient(AgentRemoteService, channel, explain),
+    };
     const link: Link = { channel, client };
     this.#links.set(keyOf(endpoint), link);
     return link;

@@ -1,4 +1,5 @@
 import { AgentService } from "../../shared/gen/kkctl/v1/agent_pb.ts";
+import { AgentRemoteService } from "../../shared/gen/kkctl/v1/remote_pb.ts";
 import type { CallOptions } from "../../shared/grpc/client.ts";
 import { ConnectionFailed, TIMED_OUT } from "./connection-failed.ts";
 import type { AgentClient } from "./pool.ts";
@@ -11,12 +12,14 @@ export interface Dialer {
   explain(failure: ConnectionFailed): Promise<Error>;
 }
 
-type Method = (typeof AgentService.methods)[number];
+const METHODS = [...AgentService.methods, ...AgentRemoteService.methods];
+
+type Method = (typeof METHODS)[number];
 type Stub = (input: unknown, options?: CallOptions) => Promise<unknown> & AsyncIterable<unknown>;
 
 /** A client whose every call connects if it must. */
 export function reconnectingClient(dialer: Dialer): AgentClient {
-  const stubs = AgentService.methods.map((method) => [
+  const stubs = METHODS.map((method) => [
     method.localName,
     (input: unknown, options?: CallOptions) =>
       (method.methodKind === "server_streaming" ? stream : call)(dialer, method, input, options),
@@ -37,13 +40,18 @@ async function call(dialer: Dialer, method: Method, input: unknown, options?: Ca
     const { client, wasOpen } = await dialer.connect();
     return await stubOf(client, method)(input, options).catch(async (caught: unknown) => {
       // A connection that looked open may date from before the host rebooted.
-      const mayRetry = wasOpen && method.methodKind === "unary" && caught instanceof ConnectionFailed;
+      const mayRetry = wasOpen && isRepeatable(method) && caught instanceof ConnectionFailed;
       if (!mayRetry || caught.reason === TIMED_OUT) throw caught;
       return stubOf((await dialer.connect()).client, method)(input, options);
     });
   } catch (caught) {
     throw await explained(dialer, caught);
   }
+}
+
+/** A call that was cut off may have arrived, and an operator's program must not run twice. */
+function isRepeatable(method: Method): boolean {
+  return method.methodKind === "unary" && method !== AgentRemoteService.method.runProgram;
 }
 
 function stubOf(client: AgentClient, { localName }: Method): Stub {

@@ -1,9 +1,11 @@
 import type { DescMessage } from "@bufbuild/protobuf";
 import { RunSchema } from "../../shared/gen/kkctl/v1/coordinator_pb.ts";
+import { ExecHistorySchema, ExecRecordSchema } from "../../shared/gen/kkctl/v1/remote_pb.ts";
 import { LeaseSchema, PlanRecordSchema, RosterSchema } from "../../shared/gen/kkctl/v1/store_pb.ts";
 import type { Logger } from "../../shared/log.ts";
 import type { NatsOptions } from "../nats/connection.ts";
 import { type Nats, openNats } from "../nats/index.ts";
+import { ExecStore } from "./exec-store.ts";
 import { NodeStore } from "./node-store.ts";
 import { PlanStore } from "./plan-store.ts";
 import { LargeRecords, Records } from "./records.ts";
@@ -16,6 +18,7 @@ export interface Store {
   readonly plans: PlanStore;
   readonly nodes: NodeStore;
   readonly runs: RunStore;
+  readonly execs: ExecStore;
   /** The leases, by plan name. */
   readonly leases: Records<typeof LeaseSchema>;
   readonly large: LargeRecords;
@@ -39,6 +42,7 @@ export async function openStore(options: NatsOptions, stateKey: Uint8Array, logg
     plans: new PlanStore(records("plan", PlanRecordSchema), large),
     nodes: new NodeStore(records("roster", RosterSchema)),
     runs: new RunStore(records("run", RunSchema), large, nats.logs, seal),
+    execs: new ExecStore(records("execs", ExecHistorySchema), records("exec", ExecRecordSchema)),
     leases: records("lease", LeaseSchema),
     large,
     signals: new Signals(nats.bus, nats.queue, seal, logger),

@@ -10,7 +10,7 @@ import { isReady, NODES, type Pod, SYSTEM } from "../../system/kubernetes/object
 import { waitUntil } from "../../system/wait.ts";
 import type { ActContext, Action } from "../resource.ts";
 
-const POD_LOGS = "/var/log/pods";
+export const POD_LOGS = "/var/log/pods";
 /** The kubelet deletes a pod's logs with the pod, as when a rollback replaces it. */
 const SAVED_LOGS = "/var/log/kkctl";
 const MOST_SAVED_CHARACTERS = 256 * 1024;
