@@ -7,6 +7,7 @@ import { commands } from "../cli/commands/index.ts";
 import { planFromDocument } from "../compile/load.ts";
 import { AgentCareService } from "../shared/gen/kkctl/v1/agent_care_pb.ts";
 import { AgentService } from "../shared/gen/kkctl/v1/agent_pb.ts";
+import { AgentRemoteService } from "../shared/gen/kkctl/v1/remote_pb.ts";
 import { merge } from "../test/lab/plan.ts";
 import { MAY_IMPORT } from "./import-rules.ts";
 
@@ -34,6 +35,7 @@ for (const register of commands) register(program);
 function strayWord(line) {
   let command = program;
   for (const word of line.split(/[\s[\]]+/).filter(Boolean)) {
+    if (word === "--") return undefined;
     if (word.startsWith("-") && word !== "-") {
       if (word !== "--help" && !command.options.some(({ long, short }) => [long, short].includes(word))) return word;
     } else if (command.commands.length > 0) {
@@ -105,7 +107,9 @@ test("the README leads to the index, and the index to every page", () => {
 });
 
 test("the reference has every call of the agent", () => {
-  const calls = [AgentService, AgentCareService].flatMap(({ methods }) => methods.map(({ name }) => name));
+  const calls = [AgentService, AgentCareService, AgentRemoteService].flatMap(({ methods }) =>
+    methods.map(({ name }) => name),
+  );
   const page = read("docs/reference/agent-api.md");
   expect(calls.filter((name) => !page.includes(`\`${name}\``))).toEqual([]);
 });
