@@ -43,8 +43,14 @@ export async function* readJournal(
   signal.addEventListener("abort", kill, { once: true });
   try {
     const linesIn = createLineReader();
+    let unixMs = BigInt(Date.now());
     for await (const chunk of child.stdout) {
-      const entries = linesIn(chunk).map(parseEntry);
+      const entries = linesIn(chunk).map((line) => {
+        // The notice takes the time of the entry before it.
+        const entry = parseEntry(line) ?? { unixMs, source: "kkctl", text: "[an entry that is too long is left out]" };
+        unixMs = entry.unixMs;
+        return entry;
+      });
       if (entries.length > 0) yield entries;
     }
     const { exitCode } = await child.closed;
@@ -78,12 +84,13 @@ async function resolveUnit(unit: string, { host, signal }: ReadContext): Promise
   });
 }
 
-function parseEntry(line: string): LogLine {
+/** Gives nothing for a line that has been cut short. */
+function parseEntry(line: string): LogLine | undefined {
   let fields: Record<string, Field>;
   try {
     fields = JSON.parse(bytesOf(line).toString());
   } catch {
-    return { unixMs: BigInt(Date.now()), source: "kkctl", text: "[an entry that is too long is left out]" };
+    return undefined;
   }
   const pid = textIn(fields._PID ?? fields.SYSLOG_PID);
   return {

@@ -56,5 +56,6 @@ export function namedNode(record: PlanRecord, name: string): Placement {
   const node = record.nodes.find((candidate) => candidate.name === name);
   if (node) return node;
   const message = `the plan ${record.name} has no node named ${JSON.stringify(name)}`;
-  throw new KkError({ code: "not-found", message, remedy: "See `kkctl status`." });
+  const remedy = name.includes("=") ? "To choose nodes by a role or a label, use --limit." : "See `kkctl status`.";
+  throw new KkError({ code: "not-found", message, remedy });
 }

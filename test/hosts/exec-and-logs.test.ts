@@ -43,7 +43,7 @@ describeLab("exec and logs", () => {
   });
 
   it("bounds output, tames it, and blanks secrets in it and in the record, also another node's", async () => {
-    const { stdout } = await fleet.kkctl(...sh("n1 n2", `printf '\\033[2J\\377é\\n'; echo ${SECRET}`));
+    const { stdout } = await fleet.kkctl(...sh("n1, n2", `printf '\\033[2J\\377é\\n'; echo ${SECRET}`));
     expect(stdout).toBe("n1, n2 (2 nodes): exit 0\n  \uFFFD[2J\\xffé\n  [redacted]");
     expect((await newest()).argv[2]).toMatch(/echo \[redacted\]$/);
 

@@ -8,6 +8,7 @@ export function registerExec(program: Command): void {
     .command("exec")
     .description("Run a program as root on some nodes, and print equal outputs once")
     .usage("[options] [node...] -- PROGRAM [ARG...]")
+    .showHelpAfterError("Put the program and its own flags after --. Add --help to see how the command is used.")
     .argument("[node...]", "the nodes' names, unless --limit or --all chooses them")
     .option("--limit <selector>", "the nodes that match NAME, role=ROLE or LABEL=VALUE (repeatable)", repeatable)
     .option("--all", "every node of the plan")
@@ -25,7 +26,8 @@ export function registerExec(program: Command): void {
       // Commander drops the `--`, and gives what follows it as further names.
       const dashes = process.argv.indexOf("--");
       const argv = dashes < 0 ? [] : process.argv.slice(dashes + 1);
-      const nodes = words.slice(0, words.length - argv.length);
+      // The results list names with commas, and people paste them back.
+      const nodes = words.slice(0, words.length - argv.length).flatMap((word) => word.match(/[^,\s]+/g) ?? word);
       if (flags.history) return (await import("./history.ts")).listExecs(nodes, argv, flags);
       return (await import("./exec.ts")).exec(nodes, argv, flags);
     });

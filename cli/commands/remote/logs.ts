@@ -34,7 +34,7 @@ export async function logs(node: string, flags: LogsFlags): Promise<void> {
           isEmpty = false;
           if (!process.stdout.write(entries.map(format).join(""))) await once(process.stdout, "drain", { signal });
         }
-        if (isEmpty) note(`The log has no lines${flags.since === undefined ? "" : " since then"}.`);
+        if (isEmpty && flags.lines > 0) note(`The log has no lines${flags.since === undefined ? "" : " since then"}.`);
       } catch (caught) {
         // Ctrl-C is the way to end --follow, but without that flag it leaves the output incomplete.
         if (!(follow ? signal : readerLeft.signal).aborted) throw caught;
