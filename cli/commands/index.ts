@@ -9,6 +9,7 @@ import { registerCoordinator } from "./coordinator.ts";
 import { registerImages } from "./images/index.ts";
 import { registerDrain, registerPatch, registerReboot, registerUncordon } from "./maintenance/index.ts";
 import { registerImport, registerInit, registerRender, registerValidate } from "./plan/index.ts";
+import { registerExec, registerLogs } from "./remote/index.ts";
 import { registerRuns } from "./runs/index.ts";
 import { registerStatus } from "./status/index.ts";
 import { registerSupportBundle } from "./support-bundle/index.ts";
@@ -20,7 +21,7 @@ type Register = (program: Command) => void;
 export const commands: readonly Register[] = [
   ...group("Plans:", registerInit, registerValidate, registerRender, registerDiff, registerApply, registerImport),
   ...group("The fleet:", registerStatus, registerRuns, registerRollback, registerUi, registerSupportBundle),
-  ...group("Maintenance:", registerDrain, registerUncordon, registerPatch, registerReboot),
+  ...group("Maintenance:", registerDrain, registerUncordon, registerPatch, registerReboot, registerExec, registerLogs),
   ...group("Images and bundles:", registerImages, registerBundle),
   ...group("The cluster:", registerKubeconfig, registerCerts, registerEtcd, registerReset),
   ...group("Administration:", registerAgent, registerCoordinator, registerContext, registerCredentials, registerState),

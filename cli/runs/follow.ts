@@ -158,7 +158,7 @@ class Watcher {
   }
 }
 
-function operatorName(): string {
+export function operatorName(): string {
   try {
     return `${process.env.SUDO_USER ?? userInfo().username}@${hostname()}`;
   } catch {

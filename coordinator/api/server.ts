@@ -3,6 +3,7 @@ import * as grpc from "@grpc/grpc-js";
 import { KkError } from "../../shared/errors.ts";
 import { AccessService } from "../../shared/gen/kkctl/v1/access_pb.ts";
 import { CoordinatorService } from "../../shared/gen/kkctl/v1/coordinator_pb.ts";
+import { RemoteService } from "../../shared/gen/kkctl/v1/remote_pb.ts";
 import { ReplicaService } from "../../shared/gen/kkctl/v1/replica_pb.ts";
 import { addService } from "../../shared/grpc/server.ts";
 import { addStandardServices } from "../../shared/grpc/standard.ts";
@@ -13,6 +14,7 @@ import { admitPerson } from "../access/people.ts";
 import { isReady } from "../store/store.ts";
 import type { Api, ApiHandlers } from "./api.ts";
 import { planHandlers } from "./plan-handlers.ts";
+import { remoteHandlers } from "./remote-handlers.ts";
 import { runHandlers } from "./run-handlers.ts";
 import { statusHandlers } from "./status-handlers.ts";
 import { supportHandlers } from "./support-handlers.ts";
@@ -49,6 +51,9 @@ export function createApiServer(api: Api, onCall: () => () => void): grpc.Server
   addService(server, AccessService, accessHandlers(api), (certificate: PeerCertificate | undefined) =>
     admitPerson(api, certificate, "admin"),
   );
+  addService(server, RemoteService, remoteHandlers(api), (certificate: PeerCertificate | undefined) =>
+    admitPerson(api, certificate, "admin"),
+  );
 
   async function* getBlob({ digest }: { readonly digest: string }): AsyncIterable<{ data: Uint8Array }> {
     if (!(await api.blobs.local.has(digest))) {
@@ -62,7 +67,7 @@ export function createApiServer(api: Api, onCall: () => () => void): grpc.Server
   }
   addService(server, ReplicaService, { getBlob }, (certificate) => requireRole(certificate, "coordinator"));
   addStandardServices(server, {
-    services: [CoordinatorService, AccessService, ReplicaService],
+    services: [CoordinatorService, AccessService, RemoteService, ReplicaService],
     isServing: () => isReady(api.store),
     guards: {
       // Health checks skip revocations: those are in the store, and health must answer when the store does not.

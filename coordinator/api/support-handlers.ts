@@ -33,7 +33,7 @@ export function supportHandlers({ store, pool }: Api): Pick<ApiHandlers, "collec
 }
 
 /** The secrets of the newest revisions, since a log can be older than the last change of a password. */
-async function recentSecrets(plans: PlanStore, record: PlanRecord): Promise<string[]> {
+export async function recentSecrets(plans: PlanStore, record: PlanRecord): Promise<string[]> {
   const numbers = new Set([record.head, ...record.revisions.slice(1 - NEWEST_REVISIONS).map(({ number }) => number)]);
   const revisions = await Promise.all([...numbers].map((number) => plans.find(record, number)));
   const known = revisions.flatMap((loaded) => loaded?.plan ?? []);
