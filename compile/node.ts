@@ -11,6 +11,7 @@ import { hostsSteps } from "./cluster/hosts-file.ts";
 import { cniArtifacts, cniSteps, prerequisiteSteps } from "./cluster/prerequisites.ts";
 import type { Artifact } from "./core/artifact.ts";
 import { distributionOf } from "./core/plan.ts";
+import { planFor } from "./core/pools.ts";
 import { step } from "./core/steps.ts";
 import { type Surveyed, setsUpKubernetes, type Target } from "./core/target.ts";
 import { withBundledPackages } from "./host/packages.ts";
@@ -28,7 +29,8 @@ export interface NodeProgram {
 
 const STATIC_POD = /^\/etc\/kubernetes\/manifests\/(etcd|kube-(apiserver|controller-manager|scheduler))\.yaml$/;
 
-export function compileNode(target: Target, purge = false): NodeProgram {
+export function compileNode(given: Target, purge = false): NodeProgram {
+  const target = { ...given, plan: planFor(given) };
   const { plan, node } = target;
   const distribution = servesCluster(plan, node) ? plan.distribution : undefined;
   const runtime = pullsImages(plan, node) ? plan.runtime : undefined;

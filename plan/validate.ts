@@ -3,9 +3,11 @@ import { KkError } from "../shared/errors.ts";
 import type { Problem } from "../shared/gen/kkctl/v1/common_pb.ts";
 import type { Check } from "./checks/check.ts";
 import { checks } from "./checks/index.ts";
+import { checkWithPools } from "./checks/pools.ts";
 import { withSpec } from "./edit.ts";
 import { LIMITS } from "./limits.ts";
 import { type Lines, locateField, mistake, type Places, type Report, sourceAt } from "./mistakes.ts";
+import { withPoolTaints } from "./model/pools.ts";
 import type { ValidPlan } from "./plan.ts";
 import { salvage, unlessBroken } from "./read/salvage.ts";
 import { shape } from "./read/shape.ts";
@@ -57,12 +59,12 @@ export function validate(tree: Tree, origin: Origin, { hostless, moreChecks = []
   const parsed = salvage(schema, document, [], report) as z.output<typeof planDocument>;
   const reportInSpec: Report = (path, ...advice) => report(["spec", ...path], ...advice);
   if (typeof parsed === "object")
-    for (const check of [...checks, ...moreChecks]) unlessBroken(() => check(parsed.spec, reportInSpec));
+    unlessBroken(() => checkWithPools([...checks, ...moreChecks], parsed.spec, reportInSpec));
 
   problems.sort((a, b) => (a.source?.line ?? 0) - (b.source?.line ?? 0));
   if (unlisted > 0) problems.push(mistake(sourceAt(file, 0), `${unlisted} more mistakes`, "Mend these first."));
   if (problems.length > 0) throw new KkError(problems);
   const locate: ValidPlan["locate"] = (...path) => locateField(places, ["spec", ...path]);
-  const plan = withSpec({ name: parsed.metadata.name, locate }, parsed.spec);
+  const plan = withSpec({ name: parsed.metadata.name, locate }, withPoolTaints(parsed.spec));
   return { plan, document: document as PlanDocument, places };
 }

@@ -6,7 +6,9 @@ import { problem } from "../../shared/errors.ts";
 import type { Problem } from "../../shared/gen/kkctl/v1/common_pb.ts";
 import { type Cidr, formatCidr } from "../../shared/values/cidr.ts";
 import { distributionOf, type Plan } from "../core/plan.ts";
+import { problemsWithPools } from "../core/pools.ts";
 import { type KnownFields, KUBE_PROXY_FIELDS, KUBELET_FIELDS } from "./known-fields.ts";
+import { poolKubeletProblems } from "./pool-problems.ts";
 
 /** Something wrong or doubtful in a setting, whose path is under `kubernetes`. */
 export type SettingFinding = readonly [path: FieldPath, message: string, remedy: string];
@@ -20,6 +22,10 @@ const MOST_SUBNET_BITS = 16;
  * that parse a plan, since a stored revision that fails one must still open.
  */
 export function settingProblems(plan: Plan): Problem[] {
+  return [...problemsWithPools(plan, ownSettingProblems), ...poolKubeletProblems(plan)];
+}
+
+function ownSettingProblems(plan: Plan): Problem[] {
   const { kubernetes } = plan.spec;
   if (!kubernetes) return [];
   const mistakes = [

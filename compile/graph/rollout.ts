@@ -1,3 +1,4 @@
+import { poolKeyOf } from "../../plan/model/pools.ts";
 import type { Amount, Rollout } from "../../plan/schema/rollout.ts";
 import { step } from "../core/steps.ts";
 import { holdsQuorum } from "../core/target.ts";
@@ -18,16 +19,35 @@ export function failureBudget({ maxFailures }: Rollout, total: number): number {
 
 /**
  * Splits items into the canary and the batches. Shares are of the items given, so nodes with nothing to change do not
- * make a batch bigger.
+ * make a batch bigger. Each group that the canary has no item of gets a canary of its own, before any batch.
  */
-export function splitIntoWaves<Item>(items: readonly Item[], rollout: Rollout): Wave<Item>[] {
-  const canaries = Math.min(countOf(rollout.canary, items.length), items.length);
+export function splitIntoWaves<Item>(
+  items: readonly Item[],
+  rollout: Rollout,
+  groupOf: (item: Item) => string = () => "",
+): Wave<Item>[] {
+  const first = items.slice(0, countOf(rollout.canary, items.length));
   const size = Math.max(1, countOf(rollout.batch, items.length));
-  const waves = canaries > 0 ? [{ items: items.slice(0, canaries), canary: true }] : [];
-  for (let start = canaries; start < items.length; start += size) {
-    waves.push({ items: items.slice(start, start + size), canary: false });
+  const tried = new Set(first.map(groupOf));
+  const [canaries, others]: [Item[], Item[]] = [[], []];
+  for (const item of items.slice(first.length)) {
+    const group = groupOf(item);
+    (first.length === 0 || tried.has(group) ? others : canaries).push(item);
+    tried.add(group);
   }
-  return waves;
+  const inBatches = (all: readonly Item[], canary: boolean): Wave<Item>[] =>
+    Array.from({ length: Math.ceil(all.length / size) }, (_, at) => ({
+      items: all.slice(at * size, (at + 1) * size),
+      canary,
+    }));
+  const opening = first.length > 0 ? [{ items: first, canary: true }] : [];
+  return [...opening, ...inBatches(canaries, true), ...inBatches(others, false)];
+}
+
+/** The waves of the nodes that hold no quorum, with a canary for each combination of pools. */
+export function workerWaves(works: readonly NodeWork[], rollout: Rollout): Wave<NodeWork>[] {
+  const workers = works.filter(({ target }) => !holdsQuorum(target));
+  return splitIntoWaves(workers, rollout, ({ target }) => poolKeyOf(target.plan.spec, target.node));
 }
 
 /**
@@ -44,10 +64,7 @@ export function addRollout(
   if (!rollout) return;
   const change = (work: NodeWork, budgeted: boolean): void =>
     addChange(graph, work, revision, { revertible, budgeted });
-  for (const { items, canary } of splitIntoWaves(
-    changing.filter(({ target }) => !holdsQuorum(target)),
-    rollout,
-  )) {
+  for (const { items, canary } of workerWaves(changing, rollout)) {
     graph.nextWave();
     for (const work of items) change(work, !canary);
   }

@@ -7,7 +7,7 @@ import { blobsIn } from "../core/steps.ts";
 import { changesKubernetesVersion, clusterNodes, holdsQuorum, type Target } from "../core/target.ts";
 import type { GraphBuilder } from "./builder.ts";
 import { guardedSteps } from "./guarded.ts";
-import { splitIntoWaves } from "./rollout.ts";
+import { workerWaves } from "./rollout.ts";
 import { blobsFor, changedSteps, membershipOf, type NodeWork } from "./work.ts";
 
 /**
@@ -54,10 +54,7 @@ export function addUpgrade(
     });
   }
 
-  const workers = splitIntoWaves(
-    upgrading.filter(({ target }) => !holdsQuorum(target)),
-    rollout,
-  );
+  const workers = workerWaves(upgrading, rollout);
   const voters = upgrading.filter(({ target }) => holdsQuorum(target));
   for (const wave of [...voters.map((work) => [work]), ...workers.map(({ items }) => items)]) {
     graph.nextWave();

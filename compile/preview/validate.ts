@@ -1,6 +1,8 @@
-import { hasRolesAndLabels, selectiveLists } from "../../plan/checks/host-settings.ts";
+import { selectiveLists } from "../../plan/checks/host-settings.ts";
 import { withSpec, withStandIns } from "../../plan/edit.ts";
 import { type FieldPath, nearest } from "../../plan/mistakes.ts";
+import { poolKeyOf } from "../../plan/model/pools.ts";
+import { hasRolesAndLabels } from "../../plan/model/selectors.ts";
 import type { Selector } from "../../plan/schema/nodes.ts";
 import { groupBy, lastOfEach } from "../../shared/collections.ts";
 import { problem, toKkError } from "../../shared/errors.ts";
@@ -22,18 +24,18 @@ const SYSTEMS = `debian ubuntu raspbian linuxmint rhel centos fedora rocky almal
 /** The mistakes that show only beside kkctl's own steps, as a fresh host would get them. */
 export function compileProblems(written: Plan, addresses: ReadonlyMap<string, string>): Problem[] {
   const plan = withStandIns(written);
-  const { files, services, sysctls, nodes } = plan.spec;
+  const { files, services, sysctls, nodes, pools } = plan.spec;
   const ofSettings = [...plan.runtime.planProblems(plan), ...settingProblems(plan).filter(({ warning }) => !warning)];
-  if (files.length + services.length + Object.keys(sysctls).length === 0) return ofSettings;
+  if (files.length + services.length + pools.length + Object.keys(sysctls).length === 0) return ofSettings;
 
-  // kkctl's own steps follow from a node's roles, so one node with all their entries stands for those of its roles.
-  const problems = groupBy(nodes, ({ roles }) => roles.join()).flatMap((peers) => {
+  // kkctl's own steps follow from a node's roles and pools, so one node with all its peers' entries stands for them.
+  const problems = groupBy(nodes, (node) => `${node.roles} ${poolKeyOf(plan.spec, node)}`).flatMap((peers) => {
     const hosts = peers.map((node) => freshHost(plan, node, "amd64"));
-    const pooled = <Entry extends { readonly select?: Selector }>(entry: Entry): Entry => {
+    const gathered = <Entry extends { readonly select?: Selector }>(entry: Entry): Entry => {
       const isUsed = hosts.some((host) => selects({ ...entry.select, os: undefined }, host));
       return { ...entry, select: isUsed ? undefined : { nodes: [] } };
     };
-    const spec = { ...plan.spec, files: files.map(pooled), services: services.map(pooled) };
+    const spec = { ...plan.spec, files: files.map(gathered), services: services.map(gathered) };
     try {
       renderNode(withSpec(plan, spec), peers[0], { addresses });
       return [];
@@ -43,7 +45,10 @@ export function compileProblems(written: Plan, addresses: ReadonlyMap<string, st
       return error.problems;
     }
   });
-  return [...ofSettings, ...lastOfEach(problems, ({ source, message }) => source?.field ?? message)];
+  return [
+    ...ofSettings,
+    ...lastOfEach(problems, ({ source, message }) => (source ? `${source.file} ${source.field}` : message)),
+  ];
 }
 
 /**
@@ -66,7 +71,10 @@ function idleSelectors(plan: Plan): Problem[] {
       if (!select) return [];
       const field = [...path, index, "select"];
       if (matchesAny(select)) return misspeltSystems(plan, field, select);
-      const message = "the selector matches no node, so no node gets this entry, and any that has it loses it";
+      const message =
+        path[0] === "pools"
+          ? `the pool ${plan.spec.pools[index]?.name} matches no node, and any that has its settings loses them`
+          : "the selector matches no node, so no node gets this entry, and any that has it loses it";
       return warning(plan, field, message, `${labelSuggestion(plan, select)}Mend the selector, or take the entry out.`);
     }),
   );

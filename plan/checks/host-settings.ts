@@ -1,5 +1,6 @@
 import { markerLines } from "../../shared/marked-block.ts";
 import { type FieldPath, nearest, type Report } from "../mistakes.ts";
+import { hasRolesAndLabels } from "../model/selectors.ts";
 import { unlessBroken } from "../read/salvage.ts";
 import type { Spec } from "../schema/document.ts";
 import { PLAN_BLOCK } from "../schema/host-settings.ts";
@@ -65,11 +66,6 @@ export function uniqueFilePaths({ files, nodes }: Spec, report: Report): void {
   }
 }
 
-export function hasRolesAndLabels(node: PlanNode, { roles, labels = {} }: Selector = {}): boolean {
-  const hasRole = roles?.some((role) => node.roles.includes(role)) ?? true;
-  return hasRole && Object.entries(labels).every(([key, value]) => node.labels[key] === value);
-}
-
 export function uniqueEntries(spec: Spec, report: Report): void {
   const lists: [FieldPath, () => readonly (Selective & { name: string })[]][] = [
     [["services"], () => spec.services],
@@ -89,6 +85,7 @@ export function uniqueEntries(spec: Spec, report: Report): void {
 /** Every list whose entries take `select`. Each is read on demand, as it may have a mistake. */
 export function selectiveLists(spec: Spec): [FieldPath, () => readonly Selective[]][] {
   return [
+    [["pools"], () => spec.pools],
     [["files"], () => spec.files],
     [["packages"], () => spec.packages],
     [["services"], () => spec.services],

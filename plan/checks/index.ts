@@ -33,6 +33,7 @@ import {
   uniqueNodeNames,
   uniqueTaints,
 } from "./nodes.ts";
+import { poolsAgree, poolsHaveCluster, uniquePoolNames } from "./pools.ts";
 import {
   mirrorKeysNameRegistries,
   oneSchemePerHost,
@@ -51,6 +52,11 @@ export const checks: readonly Check[] = [
   uniqueTaints,
   clusterHasControlPlane,
   controlPlaneHasCluster,
+
+  // Pools
+  uniquePoolNames,
+  poolsHaveCluster,
+  poolsAgree,
 
   // Host settings
   contentOrSource,

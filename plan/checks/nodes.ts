@@ -1,6 +1,8 @@
 import { isIP } from "node:net";
 import type { Report } from "../mistakes.ts";
+import { taintKey } from "../model/pools.ts";
 import type { Spec } from "../schema/document.ts";
+import type { PlanNode } from "../schema/nodes.ts";
 import { each, eachRepeat } from "./check.ts";
 
 export function uniqueNodeNames({ nodes }: Spec, report: Report): void {
@@ -52,12 +54,12 @@ export function controlPlaneHasCluster({ nodes, kubernetes }: Spec, report: Repo
   });
 }
 
-export function uniqueTaints({ nodes }: Spec, report: Report): void {
-  each(nodes, ({ taints }, node) =>
-    eachRepeat(
-      taints,
-      ({ key, effect }) => `${key}:${effect}`,
-      ({ key }, index) => report(["nodes", node, "taints", index], `the taint ${key} is repeated`, "Keep one."),
+export function uniqueTaints(spec: Spec, report: Report): void {
+  each(["nodes", "pools"] as const, (list) =>
+    each<Pick<PlanNode, "taints">>(spec[list], ({ taints }, holder) =>
+      eachRepeat(taints, taintKey, ({ key }, index) =>
+        report([list, holder, "taints", index], `the taint ${key} is repeated`, "Keep one."),
+      ),
     ),
   );
 }

@@ -2,6 +2,7 @@ import { KkError } from "../../shared/errors.ts";
 import type { ValidPlan } from "../plan.ts";
 import type { Spec } from "../schema/document.ts";
 import type { PlanNode } from "../schema/nodes.ts";
+import { poolsOf, setsAny } from "./pools.ts";
 
 /** Whether the node runs a kubelet. */
 export function inCluster(plan: ValidPlan, node: PlanNode): boolean {
@@ -24,6 +25,7 @@ export function isControlPlane(node: Pick<PlanNode, "roles">): boolean {
 export function pullsImages(plan: ValidPlan, node: PlanNode): boolean {
   const { kubernetes, containerd, registries, mirrors, images, proxy, offline } = plan.spec;
   if (kubernetes) return inCluster(plan, node);
+  if (poolsOf(plan.spec, node).some((pool) => setsAny(pool.containerd))) return true;
   const settings = [...Object.keys(registries), ...Object.keys(mirrors), ...images.prepull];
   return offline || settings.length > 0 || (containerd ?? images.registry ?? proxy?.http ?? proxy?.https) !== undefined;
 }

@@ -6,6 +6,7 @@ import { matching } from "./fields.ts";
 import { hostSettings } from "./host-settings.ts";
 import { kubernetes } from "./kubernetes.ts";
 import { node, ssh } from "./nodes.ts";
+import { pools } from "./pools.ts";
 import { registrySettings } from "./registries.ts";
 import { rollout } from "./rollout.ts";
 import { agent, containerd, downloads } from "./software.ts";
@@ -15,6 +16,7 @@ const spec = z.strictObject({
   agent: agent.prefault({}),
   downloads: downloads.prefault({}),
   nodes: z.array(node).min(1),
+  pools,
   kubernetes: kubernetes.optional().describe("Leave it out to manage hosts only."),
   ...addonSettings,
   ...registrySettings,

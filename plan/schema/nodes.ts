@@ -17,7 +17,7 @@ const labelKey = matching(new RegExp(`^([a-z0-9.-]{1,253}/)?${LABEL_NAME}$`), "a
 const labelValue = matching(new RegExp(`^(${LABEL_NAME})?$`), "a label value", LABEL_REMEDY);
 const labels = z.record(labelKey, labelValue);
 
-const taint = z.strictObject({
+export const taint = z.strictObject({
   key: labelKey,
   value: labelValue.default(""),
   effect: z.enum(["NoSchedule", "PreferNoSchedule", "NoExecute"]),

@@ -7,36 +7,10 @@ import type { Problem } from "../../../shared/gen/kkctl/v1/common_pb.ts";
 import type { Step } from "../../../shared/gen/kkctl/v1/step_pb.ts";
 import { ADMIN_KUBECONFIG, KUBELET_KUBECONFIG, KUBELET_UNIT } from "../../../shared/kubeadm.ts";
 import { atLeast, formatVersion } from "../../../shared/values/version.ts";
+import { isWithinAny, overridingFlag } from "../../cluster/kubelet-flags.ts";
 import { step } from "../../core/steps.ts";
 import { selects, type Target } from "../../core/target.ts";
 import { kubeletArgv, nodeConfiguration } from "./kubelet.ts";
-
-/** The field that each of these flags overrides. Any other flag has the name of its field, if it has one. */
-const FIELD_OF_FLAG: Readonly<Record<string, string>> = {
-  "anonymous-auth": "authentication.anonymous.enabled",
-  "authentication-token-webhook": "authentication.webhook.enabled",
-  "client-ca-file": "authentication.x509.clientCAFile",
-  "contention-profiling": "enableContentionProfiling",
-  "event-qps": "eventRecordQPS",
-  "image-gc-high-threshold": "imageGCHighThresholdPercent",
-  "image-gc-low-threshold": "imageGCLowThresholdPercent",
-  "authentication-token-webhook-cache-ttl": "authentication.webhook.cacheTTL",
-  "kube-api-content-type": "contentType",
-  "log-flush-frequency": "logging.flushFrequency",
-  "log-json-info-buffer-size": "logging.options.json.infoBufferSize",
-  "log-json-split-stream": "logging.options.json.splitStream",
-  "log-text-info-buffer-size": "logging.options.text.infoBufferSize",
-  "log-text-split-stream": "logging.options.text.splitStream",
-  "manifest-url": "staticPodURL",
-  "minimum-image-ttl-duration": "imageMinimumGCAge",
-  "pod-manifest-path": "staticPodPath",
-  "pod-max-pids": "podPidsLimit",
-  "registry-qps": "registryPullQPS",
-  "reserved-cpus": "reservedSystemCPUs",
-  "rotate-server-certificates": "serverTLSBootstrap",
-  v: "logging.verbosity",
-  vmodule: "logging.vmodule",
-};
 
 /** Steps that check the running kubelet against the plan. An agent that does not know the step gets none. */
 export function runningKubeletSteps(target: Target): Step[] {
@@ -68,27 +42,17 @@ export function uncheckedKubelet({ node, facts }: Target): Problem[] {
 /** The kubelet's file, less what the plan itself overrides and what the kubelet works out for itself. */
 function decidedSettings(target: Target): Table {
   const { extraArgs, config } = kubernetesOf(target.plan).kubelet;
-  if (extraArgs.config !== undefined) return {};
   const settings = nodeConfiguration(target);
-  const gates = [...(extraArgs["feature-gates"] ?? "").matchAll(/\w+(?=\s*=)/g)].map(
-    ([name]) => `featureGates.${name}`,
-  );
-  const flags = ["container-runtime-endpoint", ...Object.keys(extraArgs).filter((name) => name !== "feature-gates")];
   const open = [
     ...["apiVersion", "kind", "staticPodURLHeader"], // the last may hold a secret
-    ...gates,
-    ...flags.map((flag) => FIELD_OF_FLAG[flag] ?? flag),
+    "containerRuntimeEndpoint",
     // Newer kubelets take the driver from containerd.
     ...("cgroupDriver" in config ? [] : ["cgroupDriver"]),
     ...(settings.reservedSystemCPUs || extraArgs["reserved-cpus"] ? ["kubeReserved.cpu", "systemReserved.cpu"] : []),
-  ].map(letters);
+  ];
   return leavesOf(settings)
-    .filter(({ path }) => !path.some((_, end) => open.includes(letters(path.slice(0, end + 1).join("")))))
+    .filter(({ path }) => !isWithinAny(path, open) && !overridingFlag(extraArgs, path))
     .reduce(withSetting, {});
-}
-
-function letters(name: string): string {
-  return name.replaceAll(/[-.]/g, "").toLowerCase();
 }
 
 /**

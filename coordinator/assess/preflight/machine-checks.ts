@@ -1,7 +1,8 @@
 import { distributionOf, type Plan } from "../../../compile/core/plan.ts";
+import { planFor } from "../../../compile/core/pools.ts";
 import { selects, setsUpKubernetes, type Target } from "../../../compile/core/target.ts";
 import { modulePackageSteps, SELINUX_STEP } from "../../../compile/host/settings.ts";
-import { kubernetesOf } from "../../../plan/model/cluster.ts";
+import { kubernetesOf, kubernetesOf } from "../../../plan/model/cluster.ts";
 import { groupBy } from "../../../shared/collections.ts";
 import { atLeast, formatVersion } from "../../../shared/values/version.ts";
 import { someOf } from "../../../shared/words.ts";
@@ -105,10 +106,11 @@ export function selinux({ plan, members }: Cluster): Finding[] {
   });
 }
 
-export function cgroups({ kubernetes: { version, kubelet }, members }: Cluster): Finding[] {
-  if (!atLeast(version, 1, 35) || kubelet.config.failCgroupV1 === false) return [];
+export function cgroups({ kubernetes: { version }, members }: Cluster): Finding[] {
+  if (!atLeast(version, 1, 35)) return [];
   return members
     .filter(({ host }) => host.cgroupVersion === 1)
+    .filter(({ target }) => kubernetesOf(planFor(target)).kubelet.config.failCgroupV1 !== false)
     .map(({ name }) => ({
       code: "cgroup-v1",
       message: `the node uses cgroup v1, on which the kubelet of ${formatVersion(version)} does not start`,
