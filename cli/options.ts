@@ -3,7 +3,7 @@ import { duration } from "../plan/schema/fields.ts";
 import { KkError } from "../shared/errors.ts";
 
 const LONGEST_SECONDS = 10 * 365 * 86_400;
-export const PLAN_ARGUMENT = "a plan, KubeKey's files with commas between, or - for standard input";
+export const PLAN_ARGUMENT = "a plan or KubeKey's files, then any overlays, with commas between; - is standard input";
 
 /** The --context flag. It is declared here and not in client/, so that declaring a command does not load gRPC. */
 export function contextOption(): Option {

@@ -72,9 +72,8 @@ export function convert(documents: Documents, surroundings: Surroundings): Conve
   const metadata = { name, ...(differing.length > 0 ? { notImported } : {}) };
   const document = { apiVersion: "kkctl/v1", kind: "Plan", metadata, spec: draft.spec };
   const origins = { "": { ...named.source, field: "" }, ...draft.origins };
-  const converted = documents.all
-    .filter(({ kind }) => kind === "plan")
-    .reduce<Converted>((below, over) => overlay(below, over, documents.mistakes), { document, origins, notes });
+  const overlays = documents.all.filter(({ kind }) => kind === "plan");
+  const converted = overlay({ document, origins, notes }, overlays, documents.mistakes);
   if (documents.mistakes.length > 0) throw new KkError(documents.mistakes.slice(0, LIMITS.problems));
   return { ...converted, notes: [...converted.notes, ...lackingImages(converted, draft.filled)] };
 }

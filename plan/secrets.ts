@@ -1,24 +1,36 @@
 import { unescape as percentDecode } from "node:querystring";
 import type { FieldPath } from "./mistakes.ts";
 import type { ValidPlan } from "./plan.ts";
-import { fieldOf, formOf, isRecord, isText, optionForValue, type Schema } from "./read/schema-form.ts";
+import { fieldOf, formOf, isLocalPath, isRecord, isText, optionForValue, type Schema } from "./read/schema-form.ts";
 import { planDocument } from "./schema/document.ts";
 import type { Text } from "./schema/fields.ts";
 
-/** A field that holds a value or says where to read it. */
-export interface TextField {
+/** A field of a plan, with the mapping that holds it. */
+interface Field<Value> {
   /** The field's path under `spec`. */
   readonly path: FieldPath;
   readonly key: string;
   readonly parent: Record<string, unknown>;
-  readonly value: Text;
+  readonly value: Value;
 }
+
+/** A field that holds a value or says where to read it. */
+export type TextField = Field<Text>;
 
 const PUBLIC_FIELDS = new Set(["ca", "clientCert", "cert", "publicKey", "username"]);
 
 /** Every `Text` field of a plan's `spec`, whether as written or parsed. The schema says which they are. */
 export function textFieldsOf(spec: unknown): TextField[] {
-  const found: TextField[] = [];
+  return fieldsOf(spec, isText);
+}
+
+/** Every field of a plan's `spec` that holds a path on the operator's machine. */
+export function localPathsOf(spec: unknown): Field<string>[] {
+  return fieldsOf(spec, isLocalPath);
+}
+
+function fieldsOf<Value>(spec: unknown, isWanted: (schema: Schema) => boolean): Field<Value>[] {
+  const found: Field<Value>[] = [];
   const visit = (schema: Schema, value: unknown, path: FieldPath): void => {
     if (typeof value !== "object") return;
     const form = formOf(schema);
@@ -30,7 +42,7 @@ export function textFieldsOf(spec: unknown): TextField[] {
     } else if (isRecord(value)) {
       for (const [key, child] of Object.entries(value)) {
         const field = child === undefined ? undefined : fieldOf(form, key);
-        if (field && isText(field)) found.push({ path: [...path, key], key, parent: value, value: child as Text });
+        if (field && isWanted(field)) found.push({ path: [...path, key], key, parent: value, value: child as Value });
         else if (field) visit(field, child, [...path, key]);
       }
     }

@@ -46,7 +46,8 @@ const hostlessDocument = planDocument.extend({
 export function validate(tree: Tree, origin: Origin, { hostless, moreChecks = [] }: ValidateOptions = {}): ParsedPlan {
   const schema = hostless ? hostlessDocument : planDocument;
   const treeLines: Lines = { "": tree.line };
-  const { file, lines = treeLines, origins, unread } = origin;
+  const treeOrigins = tree.origin && { "": tree.origin };
+  const { file, lines = treeLines, origins = treeOrigins, unread } = origin;
   const places = { file, lines, origins };
   const problems = [...(origin.problems ?? [])];
   let unlisted = 0;
@@ -55,13 +56,15 @@ export function validate(tree: Tree, origin: Origin, { hostless, moreChecks = []
     else unlisted++;
   };
 
-  const document = shape(tree, schema, [], { lines: treeLines, report, unread });
+  const document = shape(tree, schema, [], { lines: treeLines, origins: treeOrigins, report, unread });
   const parsed = salvage(schema, document, [], report) as z.output<typeof planDocument>;
   const reportInSpec: Report = (path, ...advice) => report(["spec", ...path], ...advice);
   if (typeof parsed === "object")
     unlessBroken(() => checkWithPools([...checks, ...moreChecks], parsed.spec, reportInSpec));
 
-  problems.sort((a, b) => (a.source?.line ?? 0) - (b.source?.line ?? 0));
+  const files = [file, ...problems.map(({ source }) => source?.file)];
+  const fileOrder = ({ source }: Problem): number => files.indexOf(source?.file);
+  problems.sort((a, b) => fileOrder(a) - fileOrder(b) || (a.source?.line ?? 0) - (b.source?.line ?? 0));
   if (unlisted > 0) problems.push(mistake(sourceAt(file, 0), `${unlisted} more mistakes`, "Mend these first."));
   if (problems.length > 0) throw new KkError(problems);
   const locate: ValidPlan["locate"] = (...path) => locateField(places, ["spec", ...path]);

@@ -1,6 +1,6 @@
 import { nameImage } from "../../plan/model/image-names.ts";
 import { buildRegistryModel } from "../../plan/model/registries.ts";
-import type { Text } from "../../plan/schema/fields.ts";
+import { programName, type Text } from "../../plan/schema/fields.ts";
 import type { Source } from "../../shared/gen/kkctl/v1/common_pb.ts";
 import type { RegistryEndpoint } from "../../shared/gen/kkctl/v1/registry_pb.ts";
 import { proxyFor } from "../../shared/http/proxy.ts";
@@ -83,5 +83,6 @@ function trustOf({ plainHttp, skipVerify, ca }: RegistryEndpoint): ExplainedHost
 /** A value, or where it would be read from. An explanation needs no secret. */
 function describeText(value: Text): string {
   if (typeof value === "string") return value;
+  if ("exec" in value) return `from the output of ${programName(value)}`;
   return "env" in value ? `from $${value.env}` : `from ${value.file}`;
 }

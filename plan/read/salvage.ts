@@ -48,7 +48,7 @@ export function salvage(schema: Schema, value: unknown, path: FieldPath, report:
 function salvageParts(schema: Schema, value: unknown, path: FieldPath, report: Report): unknown {
   const form = formOf(schema);
   if (form.kind === "union") {
-    const option = value === "" ? undefined : optionForValue(form.options, value);
+    const option = value === "" || value === null ? undefined : optionForValue(form.options, value);
     return option ? salvage(option, value, path, report) : BROKEN;
   }
   if (form.kind === "array" && Array.isArray(value)) {
@@ -77,7 +77,7 @@ function withParts(container: object, parts: readonly Part[]): object {
 }
 
 function wanted(schema: Schema): string {
-  if (isText(schema)) return "text, {env: NAME} or {file: PATH}";
+  if (isText(schema)) return "text, {env: NAME}, {file: PATH} or {exec: [PROGRAM, ARGUMENT]}";
   const form = formOf(schema);
   return form.kind === "union" ? [...new Set(form.options.map(wanted))].join(", or ") : WANTED[form.kind];
 }

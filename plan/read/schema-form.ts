@@ -1,5 +1,5 @@
 import type { z } from "zod";
-import { text } from "../schema/fields.ts";
+import { localPath, text } from "../schema/fields.ts";
 
 export type Schema = z.core.$ZodType;
 
@@ -41,6 +41,10 @@ export function formOf(schema: Schema): Form {
 /** Whether the field may name a file or a variable in place of its value. */
 export function isText(schema: Schema): boolean {
   return definitionOf(inputOf(schema)) === text.def;
+}
+
+export function isLocalPath(schema: Schema): boolean {
+  return definitionOf(inputOf(schema)) === localPath.def;
 }
 
 /** Whether any string at all is a valid value. */

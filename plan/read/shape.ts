@@ -1,11 +1,14 @@
+import type { Source } from "../../shared/gen/kkctl/v1/common_pb.ts";
 import { type FieldPath, formatField, type Lines, type Report, suggest } from "../mistakes.ts";
 import { holdsPem, PEM_START } from "../schema/fields.ts";
 import { type Form, fieldOf, formOf, isFreeString, isText, optionFor, type Schema } from "./schema-form.ts";
-import { isNull, type List, type Mapping, type Scalar, type Tree } from "./tree.ts";
+import { type Entry, isNull, type List, type Mapping, type Scalar, type Tree } from "./tree.ts";
 
 /** Where `shape` records each field's line, and reports mistakes. */
 export interface Shaping {
   readonly lines: Lines;
+  /** Takes the place of `lines` for the values that have an origin. */
+  readonly origins?: Record<string, Source>;
   readonly report: Report;
   /** The files that the plan names are not read yet, so what should be PEM may be a path. */
   readonly unread?: boolean;
@@ -38,10 +41,11 @@ export function booleanOf({ text }: Scalar): boolean | undefined {
 }
 
 /**
- * Whether a mapping is `{env: …}` or `{file: …}`. Any other may be an unquoted secret in braces, whose parts must not
- * be quoted back as unknown keys.
+ * Whether a mapping is `{env: …}`, `{file: …}` or `{exec: […]}`. Any other may be an unquoted secret in braces, whose
+ * parts must not be quoted back as unknown keys.
  */
 function namesOneInput({ entries }: Mapping): boolean {
+  if (entries.get("exec")?.value.kind === "list") return true;
   return entries.size === 1 && (entries.has("env") || entries.has("file"));
 }
 
@@ -101,7 +105,7 @@ function shapeList({ items }: List, form: Form, path: FieldPath, shaping: Shapin
     const blank = schema && item.kind === "scalar" && item.value === null;
     // Dropping the ~ of an argument vector would change the command.
     if (blank && !(isFreeString(schema) && item.text !== "")) continue;
-    shaping.lines[formatField(itemPath)] = item.line;
+    record(itemPath, item.line, item, shaping);
     if (blank) shaping.report(itemPath, ...NULL_IS_AMBIGUOUS);
     shaped.push(shape(item, schema, itemPath, shaping));
   }
@@ -119,9 +123,9 @@ function shapeMapping({ entries }: Mapping, form: Form, path: FieldPath, shaping
       shaping.report(path, "a comma splits an unquoted secret here", "Put the secret between single quotes.");
       continue;
     }
-    shaping.lines[formatField(keyPath)] = line;
+    record(keyPath, line, value, shaping);
     if (form.kind === "object" && !schema) {
-      reportUnknown(key, Object.keys(form.fields), keyPath, shaping, line);
+      reportUnknown(key, Object.keys(form.fields), keyPath, shaping, { line, value });
     } else if (schema && value.kind === "scalar" && value.value === null && formOf(schema).kind !== "any") {
       const empty = emptyValue(value, schema, form, keyPath, shaping.report);
       if (empty !== undefined) shaped[key] = empty;
@@ -133,13 +137,22 @@ function shapeMapping({ entries }: Mapping, form: Form, path: FieldPath, shaping
   return shaped;
 }
 
-function reportUnknown(key: string, known: string[], path: FieldPath, shaping: Shaping, line: number): void {
+function record(path: FieldPath, line: number, { origin }: Tree, { lines, origins }: Shaping): void {
+  if (origin && origins) origins[formatField(path)] = origin;
+  else lines[formatField(path)] = line;
+}
+
+function reportUnknown(key: string, known: string[], path: FieldPath, shaping: Shaping, { line, value }: Entry): void {
   // In {password:secret}, YAML takes the whole as a key.
   const [name = "", ...rest] = key.split(/[:=]/);
   const shown = [...path.slice(0, -1), name];
-  shaping.lines[formatField(shown)] = line;
-  if (rest.length > 0) shaping.report(shown, `"${name}" has no colon and space after it`, "Write KEY: VALUE.");
-  else shaping.report(path, `"${key}" is not a known field`, suggest(key, known));
+  const origin = value.origin && { ...value.origin, field: formatField(shown) };
+  if (rest.length > 0) {
+    record(shown, line, { ...value, origin }, shaping);
+    shaping.report(shown, `"${name}" has no colon and space after it`, "Write KEY: VALUE.");
+  } else {
+    shaping.report(path, `"${key}" is not a known field`, suggest(key, known));
+  }
 }
 
 /** What a key with no value stands for. A field counts as left out, while an entry of a mapping keeps its key. */

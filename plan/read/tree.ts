@@ -1,5 +1,10 @@
+import type { Source } from "../../shared/gen/kkctl/v1/common_pb.ts";
+
 /** A YAML value with its line, after aliases and merge keys are resolved and before anything is given a type. */
-export type Tree = Scalar | List | Mapping;
+export type Tree = (Scalar | List | Mapping) & {
+  /** Where it was written, in a tree that is merged from several files. */
+  readonly origin?: Source;
+};
 
 export interface Scalar {
   readonly kind: "scalar";

@@ -3,7 +3,7 @@ import { DIGEST_PATTERN } from "../../shared/blobs/digest.ts";
 import { parseImageRef, parseRegistryAddress, type RegistryAddress } from "../../shared/registry/reference.ts";
 import { InvalidValue } from "../../shared/values/invalid-value.ts";
 import { parseVersion } from "../../shared/values/version.ts";
-import { duration, httpUrl, matching, parsed, passThrough, text } from "./fields.ts";
+import { duration, httpUrl, localPath, matching, parsed, passThrough, text } from "./fields.ts";
 
 const LOWER_CASE = "Use lower-case letters, digits and -.";
 
@@ -38,13 +38,13 @@ const chart = z.strictObject({
     .array(z.string().min(1))
     .default([])
     .describe("API versions that the chart needs to see when it is rendered, away from the cluster, for its images."),
-  path: z.string().min(1).optional().describe("A folder or .tgz beside the plan, in place of `repository`."),
+  path: localPath.optional().describe("A folder or .tgz beside the plan, in place of `repository`."),
 });
 export type ChartSpec = z.output<typeof chart>;
 
 const yamlSource = {
   content: z.string().optional().describe("YAML text."),
-  file: z.string().min(1).optional().describe("A file beside the plan, or a folder of YAML files."),
+  file: localPath.optional().describe("A file beside the plan, or a folder of YAML files."),
 };
 
 const addon = z.strictObject({
@@ -59,7 +59,7 @@ const addon = z.strictObject({
   secretValues: z
     .record(matching(/^[\w-]+(\.[\w-]+)*$/, "a path of a value", "Write one such as auth.password."), text)
     .default({})
-    .describe("Single values by dotted path, each a string, {env: NAME} or {file: PATH}. These win over `values`."),
+    .describe("Single values by dotted path, each a secret. These win over `values`."),
   manifests: z
     .array(z.strictObject({ ...yamlSource, url: httpUrl.optional() }))
     .default([])

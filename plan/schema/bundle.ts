@@ -1,7 +1,7 @@
 import { z } from "zod";
 import { ARCHES } from "../../shared/values/arch.ts";
 import { parseVersion } from "../../shared/values/version.ts";
-import { absolutePath, httpUrl, matching, parsed, text } from "./fields.ts";
+import { absolutePath, httpUrl, localPath, matching, parsed, text } from "./fields.ts";
 
 const word = matching(/^[\w./+-]+$/, "a suite or component", "Write one such as trixie or main.");
 
@@ -10,7 +10,7 @@ const repository = z.strictObject({
   suites: z.array(word).default([]).describe("For apt. With none, the repository is a flat one."),
   components: z.array(word).default(["main"]).describe("For apt."),
   architectures: z.array(z.enum(ARCHES)).optional().describe("If it does not serve them all."),
-  keyring: z.string().min(1).optional().describe("The path of the OpenPGP key that signs it."),
+  keyring: localPath.optional().describe("The path of the OpenPGP key that signs it."),
   trusted: z.boolean().default(false).describe("Takes its packages with no signature."),
 });
 export type PackageRepository = z.output<typeof repository>;

@@ -3,13 +3,28 @@ import { z } from "zod";
 import { KkError } from "../../shared/errors.ts";
 import { InvalidValue } from "../../shared/values/invalid-value.ts";
 
+/** A program that prints a secret. */
+export interface SecretProgram {
+  exec: string[];
+  dir?: string;
+  timeout?: string;
+}
+
 /** A value in the plan, or where kkctl reads it from. By the time a coordinator sees it, it is a string. */
-export type Text = string | { env: string } | { file: string };
+export type Text = string | { env: string } | { file: string } | SecretProgram;
+
+/** A path on the operator's machine. A field must have this schema for an overlay's path to start at the overlay. */
+export const localPath = z.string().min(1);
 
 export const text = z.union([
   z.string().min(1),
   z.strictObject({ env: z.string().min(1) }),
-  z.strictObject({ file: z.string().min(1) }),
+  z.strictObject({ file: localPath }),
+  z.strictObject({
+    exec: z.array(z.string()).min(1),
+    dir: localPath.optional(),
+    timeout: matching(/^[1-9]\d{0,3}[sm]$/, "a time-out", "Write one such as 30s or 10m.").optional(),
+  }),
 ]);
 
 const PEM_FIELDS = new Set(["key", "ca", "cert", "clientCert", "clientKey", "publicKey"]);
@@ -73,10 +88,20 @@ export function holdsPem(path: readonly (string | number)[]): boolean {
 /** The value of a `Text`. It throws if the file or variable has not been read. */
 export function textOf(value: Text): string {
   if (typeof value === "string") return value;
-  const origin = "env" in value ? `the variable ${value.env}` : `the file ${value.file}`;
   throw new KkError({
     code: "input-unreadable",
-    message: `${origin} was not read`,
+    message: `${originOf(value)} was not read`,
     remedy: "Send the plan with kkctl, which reads the files and variables that it names.",
   });
+}
+
+/** Names where a value is read from. A program's arguments are left out, as they may hold a secret. */
+export function originOf(value: Exclude<Text, string>): string {
+  if ("exec" in value) return `the output of ${programName(value)}`;
+  return "env" in value ? `the variable ${value.env}` : `the file ${value.file}`;
+}
+
+/** The first word of the program, which is all of it unless a whole command line was given as one item. */
+export function programName({ exec: [program = ""] }: SecretProgram): string {
+  return /^\S*/.exec(program)?.[0] || '""';
 }

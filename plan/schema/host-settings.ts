@@ -1,6 +1,6 @@
 import { z } from "zod";
 import { InvalidValue } from "../../shared/values/invalid-value.ts";
-import { absolutePath, duration, matching, parsed } from "./fields.ts";
+import { absolutePath, duration, localPath, matching, parsed } from "./fields.ts";
 import { selector } from "./nodes.ts";
 
 /** The name in the marker lines of a file with `block: true`. */
@@ -22,7 +22,7 @@ const account = matching(/^\w[\w.-]*\$?$/, "a user or group", "Give a name or a 
 const file = z.strictObject({
   path: absolutePath.describe("On the node."),
   content: z.string().optional(),
-  source: z.string().min(1).optional().describe("A file beside the plan, in place of `content`."),
+  source: localPath.optional().describe("A file beside the plan, in place of `content`."),
   mode: fileMode.optional().describe("The default is 0644, or 0600 if the file is sensitive."),
   owner: account.optional(),
   group: account.optional(),

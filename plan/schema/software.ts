@@ -4,7 +4,7 @@ import { parseImageRef } from "../../shared/registry/reference.ts";
 import { ARCHES } from "../../shared/values/arch.ts";
 import { InvalidValue } from "../../shared/values/invalid-value.ts";
 import { parseVersion } from "../../shared/values/version.ts";
-import { absolutePath, httpUrl, matching, parsed, passThrough, port } from "./fields.ts";
+import { absolutePath, httpUrl, localPath, matching, parsed, passThrough, port } from "./fields.ts";
 
 /** The agent's folder. The rules are strict, as it is written into a unit and a script, and deleted with the agent. */
 const agentFolder = parsed((text) => {
@@ -23,7 +23,7 @@ export const agent = z.strictObject({
     .optional()
     .describe("Where a new agent's programs go. It must be named kkctl. The default is /opt/kkctl."),
   runtime: z
-    .partialRecord(z.enum(ARCHES), z.string().min(1))
+    .partialRecord(z.enum(ARCHES), localPath)
     .default({})
     .describe("Another build of Node.js for the agent: the path of a `node` binary or of a release's .tar.gz."),
 });
@@ -44,7 +44,7 @@ const pinnedDigest = parsed((text) => {
 export const downloads = z
   .strictObject({
     baseURL: httpUrl.optional(),
-    folder: z.string().min(1).optional(),
+    folder: localPath.optional(),
     digests: z
       .record(downloadKey, pinnedDigest)
       .default({})

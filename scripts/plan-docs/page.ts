@@ -33,8 +33,9 @@ For completion in an editor, copy [plan.schema.json](../plan.schema.json) beside
 
 ## Types
 
-A **secret** is text, \`{env: NAME}\` or \`{file: PATH}\`. A file's last line end is dropped. Where the field is a key or a
-certificate, text that is not PEM is taken as a path.
+A **secret** is text, \`{env: NAME}\`, \`{file: PATH}\` or
+[\`{exec: [PROGRAM, ARGUMENT]}\`](../guides/environments.md#take-a-secret-from-a-program). The last line end of a file or of
+a program's output is dropped. Where the field is a key or a certificate, text that is not PEM is taken as a path.
 
 A **selector**, such as \`select: {roles: [worker], labels: {zone: a}}\`, limits an entry to some nodes. It can have
 \`nodes\` (their names), \`roles\`, \`labels\` and \`os\` (an \`ID\` or \`ID_LIKE\` from os-release). A node must match every one of
@@ -42,7 +43,7 @@ these that you give.
 
 A field that is **passed through** holds another program's settings, in YAML's own types.
 
-Durations are written as \`90s\`, \`5m\`, \`12h\` or \`30d\`. Paths on your own machine are relative to the plan's folder, and
+Durations are written as \`90s\`, \`5m\`, \`12h\` or \`30d\`. Paths on your own machine are relative to the file that has them, and
 may start with \`~\`. Only \`kkctl\` reads those files and the environment variables, and it sends no node's SSH secret to
 the coordinator.
 

@@ -11,6 +11,7 @@ const NAMED_SHAPES: Partial<Record<string, string>> = {
   "nodes,roles,labels,os": "selector",
   env: "secret",
   file: "secret",
+  "exec,dir,timeout": "secret",
 };
 
 /** One table for each section of a plan that has fields of its own, and one for the rest. */

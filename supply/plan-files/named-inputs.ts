@@ -5,27 +5,31 @@ import { LIMITS } from "../../plan/limits.ts";
 import type { FieldPath } from "../../plan/mistakes.ts";
 import { decodeText } from "../../plan/read/decode.ts";
 import type { PlanDocument } from "../../plan/schema/document.ts";
-import { holdsPem, PEM_START, type Text } from "../../plan/schema/fields.ts";
+import { holdsPem, originOf, PEM_START, type Text } from "../../plan/schema/fields.ts";
 import type { TextField } from "../../plan/secrets.ts";
 import { KkError } from "../../shared/errors.ts";
 import { regularFile } from "../../shared/input-file.ts";
 import { InvalidValue } from "../../shared/values/invalid-value.ts";
 import { readNamed, resolvePlanPath, whyUnreadable } from "./files.ts";
 import type { LoadedPlan } from "./read-plan.ts";
+import { outputOf } from "./secret-program.ts";
 
 type FileEntry = NonNullable<PlanDocument["spec"]["files"]>[number];
 
 /** Larger sources travel as blobs, and their changes are shown without a diff. */
 const MOST_INLINED_BYTES = 256 * 1024;
 const MOST_SECRET_BYTES = 1024 * 1024;
-const CHECK_PATH = "Check the path. It is relative to the plan's folder.";
+const CHECK_PATH = "Check the path. It is relative to the folder of the file that has it.";
 
-/** The value of a field that may name a variable or a file. Throws InvalidValue. */
+/** The value of a field that may name a variable, a file or a program. Throws InvalidValue. */
 export async function readText({ key, value, path }: TextField, folder: string): Promise<string> {
   if (typeof value === "string") return value;
-  const text = "env" in value ? readVariable(value.env) : await readSecretFile(value.file, folder);
+  const origin = "file" in value ? resolvePlanPath(folder, value.file) : originOf(value);
+  let text: string;
+  if ("env" in value) text = readVariable(value.env);
+  else if ("file" in value) text = await readSecretFile(value.file, folder);
+  else text = secretIn(await outputOf(value, folder, MOST_SECRET_BYTES), origin, "Have the program print the value.");
   if (!holdsPem(path) || text.includes(PEM_START)) return text;
-  const origin = "env" in value ? `the variable ${value.env}` : resolvePlanPath(folder, value.file);
   throw new InvalidValue(`${origin} is not PEM, as ${key} must be`, `Give text that starts with ${PEM_START}`);
 }
 
@@ -39,10 +43,13 @@ async function readSecretFile(written: string, folder: string): Promise<string> 
   const path = resolvePlanPath(folder, written);
   // The value may be a key that lost its PEM armour, which must not be quoted back.
   const shown = /\n|[A-Za-z0-9+=]{40}/.test(written) ? "the value is not PEM, and as a path it" : path;
-  const bytes = await readFileUpTo(path, MOST_SECRET_BYTES, shown);
+  return secretIn(await readFileUpTo(path, MOST_SECRET_BYTES, shown), shown, "Put the value in it.");
+}
+
+function secretIn(bytes: Uint8Array, shown: string, remedyIfEmpty: string): string {
   const text = bytes.length > MOST_SECRET_BYTES ? undefined : decodeText(bytes);
   if (text === undefined) throw new InvalidValue(`${shown} is not text of up to 1 MiB`, "Give keys as PEM.");
-  if (text.trim() === "") throw new InvalidValue(`${shown} is empty`, "Put the value in it.");
+  if (text.trim() === "") throw new InvalidValue(`${shown} is empty`, remedyIfEmpty);
   // An editor or `echo` ends a password with a line end that is no part of it.
   return text.includes(PEM_START) ? text.replaceAll("\r\n", "\n") : text.replace(/\r?\n$/, "");
 }

@@ -14,10 +14,11 @@ import { type PlanInput, PlanInputSchema } from "../../shared/gen/kkctl/v1/coord
 import type { Arch } from "../../shared/values/arch.ts";
 import { InvalidValue } from "../../shared/values/invalid-value.ts";
 import { inlineSource, inlineYaml, readText } from "./named-inputs.ts";
+import { rebaseOverlayPaths } from "./overlay-paths.ts";
 import { printNotes, readSources, surroundingsAt } from "./sources.ts";
 
 /**
- * A kind of input that a plan names. `ssh` is SSH keys and passwords, `secrets` every other `{env}`, `{file}` and PEM
+ * A kind of input that a plan names. `ssh` is SSH keys and passwords, `secrets` every other secret and PEM
  * path, `files` the text files, and `addons` only what it takes to fetch and render the add-ons.
  */
 type Need = "ssh" | "secrets" | "files" | "addons";
@@ -42,16 +43,22 @@ export interface LoadedPlan {
   readonly bundledDownload?: (key: string) => { readonly digest: string; open(): Content } | undefined;
   /** What KubeKey's files asked for and the plan lacks, by their field. */
   readonly notImported?: Readonly<Record<string, string>>;
+  /** The plan with its overlays merged, before any file, variable or program that it names was read. */
+  readonly unresolved?: PlanDocument;
 }
 
 /** A field that may name a file, and what puts that file's text in the plan. */
 type Inlining = readonly [FieldPath, () => Promise<void>];
 
-/** Reads a plan or KubeKey's files, and the files and variables that it names. */
+/** Reads a plan or KubeKey's files with any overlays, and the files, variables and programs that they name. */
 export async function readPlan(path: string, options: ReadOptions = {}): Promise<LoadedPlan> {
   const { needs = ["ssh", "secrets", "files"] } = options;
-  const { files, folder } = await readSources([path]);
-  const { plan: written, document, places } = loadFiles(files, surroundingsAt(folder), printNotes, options);
+  const given = await readSources([path]);
+  const { files, folder } = given;
+  const parsed = loadFiles(files, surroundingsAt(folder), printNotes, options);
+  const { plan: written, document, places } = parsed;
+  const isRebased = rebaseOverlayPaths(parsed, given);
+  const unresolved = structuredClone(document);
   const notImported = document.metadata.notImported ?? {};
   delete document.metadata.notImported; // acknowledging is no change to the plan
   const inputOf = (): PlanInput => create(PlanInputSchema, { document: JSON.stringify(document), ...places });
@@ -65,10 +72,10 @@ export async function readPlan(path: string, options: ReadOptions = {}): Promise
     ([[list]]) => needs.includes("files") || (needs.includes("addons") && list === "addons"),
   );
   await fillIn(written, wanted, sources, folder);
-  const plan = wanted.length + sources.length > 0 ? planFromInput(inputOf(), options) : written;
+  const plan = isRebased || wanted.length + sources.length > 0 ? planFromInput(inputOf(), options) : written;
 
   for (const { parent, key } of fields.filter(isSsh)) delete parent[key];
-  return { plan, input: inputOf(), folder, notImported };
+  return { plan, input: inputOf(), folder, notImported, unresolved };
 }
 
 /** Gives a plan that has no nodes a placeholder, so that what a node needs can be worked out. */

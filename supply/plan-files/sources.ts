@@ -3,6 +3,7 @@ import { dirname, resolve } from "node:path";
 import type { Note, Surroundings } from "../../kubekey/draft.ts";
 import { formatNote } from "../../kubekey/write.ts";
 import { readYaml, type YamlFile } from "../../plan/read/yaml.ts";
+import { KkError } from "../../shared/errors.ts";
 import { note } from "../../shared/terminal.ts";
 import { matchesOs, type OsRelease } from "../../shared/values/os-release.ts";
 import { readArgument, resolvePlanPath } from "./files.ts";
@@ -11,22 +12,38 @@ export interface Sources {
   readonly files: readonly [YamlFile, ...YamlFile[]];
   /** The folder of the first file. */
   readonly folder: string;
+  /** The folder of each file, by the name that its problems give it. */
+  readonly folders: ReadonlyMap<string, string>;
 }
 
 const LABELS = { note: "note", differs: "not imported", missing: "to add" } as const;
 
 /** Reads the YAML files that the arguments name. An argument that is no file's name is split at its commas. */
 export async function readSources(args: readonly string[]): Promise<Sources> {
-  const [first = "-", ...others] = args.flatMap((arg) => (existsSync(arg) ? arg : arg.split(",")));
+  const [first = "-", ...others] = args.flatMap((arg) => (existsSync(arg) ? arg : splitAtCommas(arg)));
+  const folders = new Map<string, string>();
   const read = async (path: string): Promise<YamlFile> => {
     const { file, bytes } = await readArgument(path);
+    folders.set(file, folderOf(path));
     return readYaml(bytes, file);
   };
   const files: [YamlFile, ...YamlFile[]] = [await read(first)];
   for (const path of others) files.push(await read(path));
+  return { files, folder: folderOf(first), folders };
+}
+
+function splitAtCommas(list: string): string[] {
+  // A shell expands a ~ only at the start of a word.
+  const paths = list.split(",").map((path) => (path.startsWith("~/") ? resolvePlanPath("", path) : path));
+  if (paths.length === 1 || !paths.includes("")) return paths;
+  const remedy = "Put one comma and no space between the files, and check any variable in the list.";
+  throw new KkError({ code: "input-unreadable", message: `a file's name is missing from "${list}"`, remedy });
+}
+
+function folderOf(path: string): string {
   // A pipe, such as the shell's <(…), has no folder of its own.
-  const isPipe = first === "-" || /^\/(dev|proc)\/(.*\/)?(fd\/\d+|stdin)$/.test(first);
-  return { files, folder: isPipe ? resolve() : dirname(resolve(first)) };
+  const isPipe = path === "-" || /^\/(dev|proc)\/(.*\/)?(fd\/\d+|stdin)$/.test(path);
+  return isPipe ? resolve() : dirname(resolve(path));
 }
 
 /** What the import of KubeKey's files needs to know of this machine. */

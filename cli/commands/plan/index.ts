@@ -18,9 +18,10 @@ export function registerValidate(program: Command): void {
     .command("validate")
     .description("Check a plan, with no network and no coordinator")
     .argument("<plan>", PLAN_ARGUMENT)
-    .option("--inputs", "also read the files and variables that the plan names")
+    .option("--inputs", "also read the files and variables that the plan names, and run its secrets' programs")
+    .option("--print", "print the plan with its overlays merged, and its secrets as they were written")
     .addOption(outputOption())
-    .addHelpText("after", example("kkctl validate plan.yaml"))
+    .addHelpText("after", example("kkctl validate plan.yaml", "kkctl validate base.yaml,prod.yaml --print"))
     .action(async (path: string, flags: ValidateFlags) => (await import("./validate.ts")).validate(path, flags));
 }
 

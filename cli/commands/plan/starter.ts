@@ -10,7 +10,7 @@ spec:
   ssh:
     user: root ## or a user who may sudo
     # key: {file: ~/.ssh/id_ed25519}
-    # password: {env: SSH_PASSWORD} ## any secret: a string, {env: NAME} or {file: PATH}
+    # password: {env: SSH_PASSWORD} ## any secret: a string, {env: NAME}, {file: PATH} or {exec: [PROGRAM, ARG]}
 
   ## For one machine, list one node with both roles. The address localhost needs no SSH.
   nodes:

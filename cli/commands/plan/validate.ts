@@ -1,3 +1,4 @@
+import { yamlDocuments } from "../../../compile/core/encoding.ts";
 import { compileProblems, unmatchedEntryWarnings } from "../../../compile/preview/validate.ts";
 import { KkError } from "../../../shared/errors.ts";
 import { formatVersion } from "../../../shared/values/version.ts";
@@ -9,18 +10,21 @@ import { offlineAddresses } from "./render.ts";
 
 export interface ValidateFlags extends OutputOptions {
   readonly inputs?: boolean;
+  readonly print?: boolean;
 }
 
 export async function validate(path: string, flags: ValidateFlags): Promise<void> {
-  const { plan } = await readPlan(path, flags.inputs ? {} : { needs: [] });
+  const { plan, unresolved } = await readPlan(path, flags.inputs ? {} : { needs: [] });
   const problems = compileProblems(plan, offlineAddresses(plan).addresses);
   if (problems.length > 0) throw new KkError(problems);
   const { name, spec } = plan;
   const kubernetes = spec.kubernetes ? formatVersion(spec.kubernetes.version) : null;
   const purpose = kubernetes ? `Kubernetes ${kubernetes}` : "hosts only";
   report(flags, {
-    text: `The plan ${name} is valid: ${counted(spec.nodes.length, "node")}, ${purpose}.\n`,
-    json: { plan: name, nodes: spec.nodes.length, kubernetes },
+    text: flags.print
+      ? yamlDocuments(unresolved ?? {})
+      : `The plan ${name} is valid: ${counted(spec.nodes.length, "node")}, ${purpose}.\n`,
+    json: { plan: name, nodes: spec.nodes.length, kubernetes, ...(flags.print && { document: unresolved }) },
     problems: unmatchedEntryWarnings(plan),
   });
 }

@@ -2,7 +2,7 @@ import { distributionOf, type Plan } from "../../../compile/core/plan.ts";
 import { planFor } from "../../../compile/core/pools.ts";
 import { selects, setsUpKubernetes, type Target } from "../../../compile/core/target.ts";
 import { modulePackageSteps, SELINUX_STEP } from "../../../compile/host/settings.ts";
-import { kubernetesOf, kubernetesOf } from "../../../plan/model/cluster.ts";
+import { kubernetesOf } from "../../../plan/model/cluster.ts";
 import { groupBy } from "../../../shared/collections.ts";
 import { atLeast, formatVersion } from "../../../shared/values/version.ts";
 import { someOf } from "../../../shared/words.ts";
