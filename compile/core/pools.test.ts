@@ -54,7 +54,7 @@ test("a node has the settings of all its pools over the plan's, and any other ha
   for (const setting of [/podPidsLimit: 9/, /swappiness ?= ?1/]) expect(pooled).toMatch(setting);
 });
 
-test("a node registers with its pool's taints, so that no pod gets there first", () => {
+test("a node has its pools' taints after its own, each once", () => {
   const plan = planOf([workers("taints: [{key: gpu, effect: NoSchedule}, {key: own, value: a, effect: NoSchedule}]")]);
   const { nodeRegistration } = parse(renderedFiles(plan, "w1")[KUBEADM_CONFIG]);
   expect(nodeRegistration.taints.map(({ key }) => key)).toEqual(["own", "gpu"]);

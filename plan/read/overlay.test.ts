@@ -50,6 +50,7 @@ test.each([
   ["sysctls: {vm.swappiness: null}", { sysctls: {} }],
   ["sysctls: {$patch: delete}", { sysctls: undefined }],
   ["sysctls: # nothing yet", {}],
+  ["x-gone: &gone {$patch: delete}\n  sysctls: *gone", { sysctls: undefined }],
   ["ssh: {password: {file: pw}}", { ssh: { user: "ops", password: { file: "pw" } } }],
   ["ssh: {password: {exec: [pass, 1.10]}}", { ssh: { user: "ops", password: { exec: ["pass", "1.10"] } } }],
   ["ssh: {password: ~}", { ssh: { user: "ops" } }],

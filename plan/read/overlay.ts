@@ -107,8 +107,9 @@ class Merger {
     const entries = new Map(below?.entries);
     for (const key of below ? displaced(below, over, place) : []) entries.delete(key);
     for (const [key, { line, value }] of over.entries) {
-      if (key === PATCH) continue;
       const child = { field: childField(place.field, key), schema: schemaOf(place.schema, key) };
+      const holdsAnchors = key.startsWith("x-") && place.schema && formOf(place.schema).kind === "object";
+      if (key === PATCH || holdsAnchors) continue;
       // What the overlay displaces may still be deleted by name.
       const earlier = (deletes(value) || (isNull(value) && textOf(value) !== "") ? below?.entries : entries)?.get(
         key,
