@@ -1,6 +1,7 @@
 import { isDeepStrictEqual } from "node:util";
 import { settingProblems } from "../../compile/cluster/setting-problems.ts";
 import type { Plan } from "../../compile/core/plan.ts";
+import { planFor } from "../../compile/core/pools.ts";
 import { applyTasks } from "../../compile/graph/apply.ts";
 import { isAsPlanned, type NodeWork } from "../../compile/graph/work.ts";
 import { clusterNodeProblems } from "../../compile/refusals/node-list.ts";
@@ -133,12 +134,18 @@ function pointAtChangedFields(tasks: readonly PlannedTask[], before: Plan, plan:
   if (!was || !is) return;
   const ofControlPlane = (all: object): object =>
     Object.fromEntries(Object.entries(all).filter(([field]) => CONTROL_PLANE_FIELDS.includes(field)));
-  const kubelet = plan.locate("kubernetes", "kubelet");
-  const inKubelet = plan.locate("kubernetes", "kubelet", ...pathToChanges(was.kubelet, is.kubelet));
   const inControlPlane = plan.locate("kubernetes", ...pathToChanges(ofControlPlane(was), ofControlPlane(is)));
-  for (const step of tasks.flatMap(({ steps }) => steps)) {
-    if (step.kind.case === "controlPlane") step.source = inControlPlane;
-    else if (step.source?.field === kubelet.field) step.source = inKubelet;
+  const [earlier, planned] = [before, plan].map(({ spec }) => new Map(spec.nodes.map((node) => [node.name, node])));
+  for (const { node: name, steps } of tasks) {
+    const node = planned?.get(name);
+    if (!node) continue;
+    const [had, has] = [planFor({ plan: before, node: earlier?.get(name) ?? node }), planFor({ plan, node })];
+    const kubelet = has.locate("kubernetes", "kubelet");
+    const changes = pathToChanges(had.spec.kubernetes?.kubelet, has.spec.kubernetes?.kubelet);
+    for (const step of steps) {
+      if (step.kind.case === "controlPlane") step.source = inControlPlane;
+      else if (step.source?.field === kubelet.field) step.source = has.locate("kubernetes", "kubelet", ...changes);
+    }
   }
 }
 

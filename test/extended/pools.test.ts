@@ -69,6 +69,22 @@ describeLab("pools in a cluster", () => {
     await expectPoolsInEffect();
   });
 
+  it("rolls back a pool's setting that the kubelet refuses, and takes it with the hook that the guide names", async () => {
+    const config = { ...GPU.kubelet.config, cpuManagerPolicy: "static", reservedSystemCPUs: "0" };
+    const pools = [MASTERS, { ...GPU, kubelet: { ...GPU.kubelet, config } }];
+    const failed = await cluster.attempt("apply", { spec: { pools, rollout: { healthTimeout: "30s" } } }, "-o", "json");
+    expect(JSON.parse(failed.stdout).problems.filter(({ severity }) => severity === "error")).toMatchObject([
+      { nodes: ["w1"], source: { field: expect.stringContaining("spec.pools[1].kubelet") } },
+    ]);
+    await expectPoolsInEffect();
+
+    const hooks = {
+      before: [{ name: "forget", run: ["rm", "-f", "/var/lib/kubelet/cpu_manager_state"], select: { nodes: ["w1"] } }],
+    };
+    await cluster.apply({ spec: { pools, hooks } });
+    expect(await kubeletConfigOf(cluster, "w1")).toMatchObject({ cpuManagerPolicy: "static" });
+  });
+
   it("takes the settings from a node that leaves its pool, and leaves the other kubelet running", async () => {
     const before = await controlPlane.output("pgrep -x kubelet");
     const { stderr } = await cluster.apply({ nodes: { w1: { labels: { gpu: undefined } } } });

@@ -18,10 +18,11 @@ const VERSION = "v1.34.3";
 const ROLES = { c: ["control-plane"], w: ["worker"], e: ["etcd"] };
 const addressOf = (name) => `192.0.2.${"cwe".indexOf(name[0]) + 1}${name[1]}`;
 
-const planOf = (names, kubernetes = {}) =>
+const planOf = (names, kubernetes = {}, pools = []) =>
   planFromDocument({
     metadata: { name: "p" },
     spec: {
+      pools,
       nodes: names.map((name) => ({ name, address: addressOf(name), roles: ROLES[name[0]] })),
       kubernetes: merged({ version: VERSION, endpoint: "lb.test:6443", network: { plugin: "calico" } }, kubernetes),
     },
@@ -68,7 +69,7 @@ async function fleetOf(states, options = {}) {
   const staying = names.filter((name) => states[name] !== "leaving");
   const stored = staying.length < names.length ? { plan: planOf(names) } : undefined;
   const context = { agent, stored, signal: new AbortController().signal };
-  return surveyFleet(planOf(staying, kubernetes), create(ApplyOptionsSchema), context);
+  return surveyFleet(planOf(staying, kubernetes, options.pools), create(ApplyOptionsSchema), context);
 }
 
 const refusalsOf = ({ problems }) => problems.filter(({ warning }) => !warning).map(({ message }) => message);
@@ -277,4 +278,14 @@ describe("refusals", () => {
   ])("refuses %j", async (states, message) => {
     expect(refusalsOf(await fleetOf(states)).join("\n")).toContain(message);
   });
+});
+
+it("refuses a pool's kubelet setting only on an adopted node of the pool that lacks it", async () => {
+  const pools = [{ name: "big", select: { roles: ["worker"] }, kubelet: { config: { maxPods: 32 } } }];
+  const states = { c1: "found", w1: "found", w2: "new" };
+  const { problems } = await fleetOf(states, { pools, node: { kubeletConfigJson: '{"maxPods":110}' } });
+  expect(problems.filter(({ warning }) => !warning)).toMatchObject([
+    { nodes: ["w1"], source: { field: "spec.pools[0].kubelet.config.maxPods" } },
+  ]);
+  expect(refusalsOf(await fleetOf(states, { pools, node: { kubeletConfigJson: '{"maxPods":32}' } }))).toEqual([]);
 });

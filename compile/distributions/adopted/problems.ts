@@ -7,6 +7,7 @@ import { problem } from "../../../shared/errors.ts";
 import type { FoundCluster, FoundNode, RegisteredNode } from "../../../shared/gen/kkctl/v1/adoption_pb.ts";
 import type { Problem } from "../../../shared/gen/kkctl/v1/common_pb.ts";
 import type { Plan } from "../../core/plan.ts";
+import { planFor } from "../../core/pools.ts";
 import { hasJoined, type Surveyed } from "../../core/target.ts";
 import { type Comparison, clusterMismatches, etcdServers, type KnownPlugins, nodeMismatches } from "./mismatches.ts";
 import { isMarked } from "./nodes.ts";
@@ -40,9 +41,11 @@ export function adoptionProblems(findings: Findings, plugins: KnownPlugins): Pro
   return [
     ...adopted.flatMap((node) => identityProblems(node, registered.get(node.description.name))),
     ...clusterMismatches(plan, cluster).map((comparison) => mismatch(plan, comparison)),
-    ...adopted.flatMap((surveyed) =>
-      nodeMismatches(surveyed, surveyed.description, plugins).map((each) => mismatch(plan, each, surveyed.node.name)),
-    ),
+    ...adopted
+      .map((surveyed) => ({ ...surveyed, plan: planFor(surveyed) }))
+      .flatMap((one) =>
+        nodeMismatches(one, one.description, plugins).map((each) => mismatch(one.plan, each, one.node.name)),
+      ),
     ...upgrading.flatMap((surveyed) => upgradeRefusals(surveyed, surveyed.description, cluster)),
     ...upgradeWarnings(plan, cluster, upgrading),
     ...nodePluginProblems(plan),
