@@ -6,3 +6,12 @@ export function parseObject(text: string): Record<string, unknown> {
     return {};
   }
 }
+
+/** JSON with every object's keys sorted, so that equal values have one text. */
+export function canonicalJson(value: unknown): string {
+  return JSON.stringify(value, (_key, child: unknown) =>
+    child && typeof child === "object" && !Array.isArray(child)
+      ? Object.fromEntries(Object.entries(child).sort(([a], [b]) => (a < b ? -1 : 1)))
+      : child,
+  );
+}

@@ -1,6 +1,7 @@
 import { create } from "@bufbuild/protobuf";
 import pLimit from "p-limit";
 import { harmToAgent } from "../../shared/agent-paths.ts";
+import { digestOf } from "../../shared/blobs/digest.ts";
 import { KkError, problem } from "../../shared/errors.ts";
 import { type InspectResponse, InspectResponseSchema } from "../../shared/gen/kkctl/v1/agent_pb.ts";
 import type { Change, Problem } from "../../shared/gen/kkctl/v1/common_pb.ts";
@@ -16,27 +17,32 @@ import { changeOf } from "./task-scope.ts";
 import { describeUnmanage } from "./unmanage.ts";
 
 const STEPS_AT_ONCE = 8;
+/** A planner chooses paths too, and must not keep the node reading a database. */
+const MOST_HASHED_BYTES = 256 * 1024 * 1024;
 
 interface Request {
   readonly steps: readonly Step[];
   readonly secrets: readonly string[];
   readonly summariesOnly?: boolean;
+  readonly fingerprint?: Readonly<Record<string, string>>;
 }
 
 /** Says what the steps would change. Resources get a host that cannot write. */
 export async function inspect(
   ledger: Ledger,
-  { steps, secrets, summariesOnly = false }: Request,
+  { steps, secrets, summariesOnly = false, fingerprint = {} }: Request,
   context: ReadContext,
 ): Promise<InspectResponse> {
   const redact = createRedactor([...secrets, ...ledger.secrets()]);
   const resources: Step[] = [];
+  const owing: string[] = [];
   const findings = await pLimit(STEPS_AT_ONCE).map(steps, async (step) => {
     try {
       context.signal.throwIfAborted();
       const noted: Problem[] = [];
       const difference = await differenceOf(ledger, step, context, { resources, noted, summariesOnly });
       const change = difference ? changeOf(step, difference, redact) : unfinished(ledger, step);
+      if (change && !difference) owing.push(step.id);
       return {
         changes: change ? [change] : [],
         problems: noted.length > 0 ? problemsAt(step, new KkError(noted), redact) : [],
@@ -53,7 +59,31 @@ export async function inspect(
       !ledger.reloadDue &&
       ledger.entries().every(({ id }) => ids.has(id)) &&
       resources.every((step) => isCurrent(ledger.get(step.id), step)),
+    unfinished: owing,
+    fingerprints: Object.fromEntries(
+      await pLimit(STEPS_AT_ONCE).map(Object.entries(fingerprint), async ([id, path]) => {
+        context.signal.throwIfAborted();
+        const written = ledger.get(id)?.files.map((saved) => saved.path) ?? [];
+        return [id, await fingerprintOf(path ? [path, ...written] : written, context.host)];
+      }),
+    ),
   });
+}
+
+/** A digest that changes with the content, mode or owner of any of these files, and when one comes or goes. */
+async function fingerprintOf(paths: readonly string[], host: ReadHost): Promise<string> {
+  const found = new Map<string, unknown>();
+  const look = async (path: string): Promise<void> => {
+    const real = await host.realPath(path);
+    const info = isKernelPath(real) ? undefined : await host.stat(path);
+    if (!info) return;
+    const { type, mode, uid, gid, size, ctimeMs } = info;
+    const isHashed = type === "file" && size <= MOST_HASHED_BYTES;
+    found.set(real, [type, mode, uid, gid, isHashed ? await host.digest(path) : type === "file" && ctimeMs]);
+  };
+  // A path that cannot be read is reported by its own step.
+  for (const path of paths) await look(path).catch(() => found.set(path, "unreadable"));
+  return paths.length === 0 ? "" : digestOf(JSON.stringify([...found]));
 }
 
 async function differenceOf(

@@ -55,6 +55,11 @@ export function formatDifferences(
   return `${opening}${sections.join("")}${totals.filter(Boolean).join(" ")}\n`;
 }
 
+/** Lists what a diff could not check. */
+export function formatUnchecked(sentences: readonly string[]): string {
+  return sentences.length === 0 ? "" : `\nNot checked:\n${sentences.map((line) => `  ${hanging(line)}\n`).join("")}`;
+}
+
 export function differencesJson(nodes: readonly NodeChanges[]): object[] {
   const sorted = nodes.toSorted((a, b) => byName(a.node, b.node));
   return sorted.map(({ node, changes }) => ({ name: node, changes: changes.map(changeJson) }));

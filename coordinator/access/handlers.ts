@@ -23,13 +23,16 @@ import { createToken, removeTokens } from "./tokens.ts";
 
 const AGENTS_AT_ONCE = 64;
 
-/** The handlers for credentials, agents and backups. Only admins may call them. */
+/** The handlers for credentials, agents and backups. */
 export function accessHandlers(services: AccessServices): Handlers<typeof AccessService, Identity> {
   const { store, logger } = services;
   return {
     async issueCredentials(request, { caller }) {
       const certificatePem = await issueToPerson(services, request);
-      logger.info({ by: caller.name, role: request.role, to: request.name }, "issued credentials");
+      logger.info(
+        { by: caller.name, role: request.role, to: request.name, plans: request.plans },
+        "issued credentials",
+      );
       return { certificatePem };
     },
     async revokeCredentials({ name }, { caller }) {
@@ -40,10 +43,10 @@ export function accessHandlers(services: AccessServices): Handlers<typeof Access
     createJoinToken: (request) => createToken(services, request),
     setJumps: (request) => services.tunnels.set(request).then(() => ({})),
 
-    async identifyAgent({ plan, node, certificate }) {
+    async identifyAgent({ plan, node, certificate }, { caller }) {
       const der = Buffer.from(certificate);
       const shown = { ...describeCertificate(der), ours: isSignedBy(der, services.ca.certificatePem) };
-      return { usable: identifyAgent(await store.nodes.read(), { plan, node }, shown) };
+      return { usable: identifyAgent(await store.nodes.read(caller.plans), { plan, node }, shown) };
     },
     async listAgents(request) {
       const { plan, nodes } = await endpointsOf(services, request.plan);

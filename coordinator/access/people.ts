@@ -8,6 +8,8 @@ import type { AccessServices } from "./services.ts";
 
 const KEY = "people";
 
+export const PEOPLE = ["admin", "planner", "viewer"] as const;
+
 /** Authenticates a caller of the API. It throws unless the caller has one of the roles and is not revoked. */
 export async function admitPerson(
   services: AccessServices,
@@ -21,16 +23,18 @@ export async function admitPerson(
 }
 
 export async function issueToPerson(services: AccessServices, request: IssueCredentialsRequest): Promise<string> {
-  const { role, name, csrPem, lifetimeSeconds } = request;
-  if ((role !== "admin" && role !== "viewer") || lifetimeSeconds === 0) {
-    const remedy = "Ask for admin or viewer credentials that last a second or more.";
+  const { name, csrPem, lifetimeSeconds } = request;
+  const role = PEOPLE.find((known) => known === request.role);
+  if (!role || lifetimeSeconds === 0) {
+    const remedy = "Ask for admin, planner or viewer credentials that last a second or more.";
     throw new KkError({ code: "usage", message: "such credentials cannot be issued", remedy });
   }
   if (await isRevoked(services, name)) {
     const remedy = `Choose another, such as ${name}-2.`;
     throw new KkError({ code: "usage", message: `the name ${name} was revoked, and stays so`, remedy });
   }
-  return signRequest(services.ca, csrPem, { role, name }, { lifetimeMs: lifetimeSeconds * 1000 });
+  const plans = request.plans.length > 0 ? request.plans : undefined;
+  return signRequest(services.ca, csrPem, { role, name, plans }, { lifetimeMs: lifetimeSeconds * 1000 });
 }
 
 export async function revokePerson(services: AccessServices, name: string, caller: Identity): Promise<void> {

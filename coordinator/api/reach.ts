@@ -4,6 +4,8 @@ import type { PlanNode } from "../../plan/schema/nodes.ts";
 import { hasFailure, problemsOn } from "../../shared/errors.ts";
 import type { Problem } from "../../shared/gen/kkctl/v1/common_pb.ts";
 import { AgentState, type NodeReach, NodeReachSchema } from "../../shared/gen/kkctl/v1/coordinator_pb.ts";
+import type { Call } from "../../shared/grpc/server.ts";
+import type { Identity } from "../../shared/tls/identity.ts";
 import { ConnectionFailed, isAbsence, TIMED_OUT } from "../agents/connection-failed.ts";
 import { addressOf, WrongAgent } from "../agents/directory.ts";
 import type { AgentClient } from "../agents/pool.ts";
@@ -22,10 +24,10 @@ export async function reachPlan(
   api: Api,
   plan: Plan,
   names: readonly string[],
-  signal: AbortSignal,
+  { signal, caller }: Call<Identity>,
 ): Promise<{ nodes: NodeReach[]; problems: Problem[] }> {
   const record = await api.store.plans.get(plan.name);
-  const { context, directory } = await openPlan(api, record, { signal });
+  const { context, directory } = await openPlan(api, record, { signal, limitedTo: caller.plans });
   const problems = refusals(plan, context.stored);
   if (!hasFailure(problems)) problems.push(...(await movedHostRefusals(plan, context)));
   const wanted = new Set(names);

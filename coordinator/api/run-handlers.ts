@@ -2,6 +2,7 @@ import { create } from "@bufbuild/protobuf";
 import { KkError } from "../../shared/errors.ts";
 import type { Run } from "../../shared/gen/kkctl/v1/coordinator_pb.ts";
 import { RunOrderSchema } from "../../shared/gen/kkctl/v1/store_pb.ts";
+import { type Identity, mayUsePlan } from "../../shared/tls/identity.ts";
 import { parseOrder } from "../operations/index.ts";
 import { withLateResults } from "../runs/late-results.ts";
 import { runOfRequest } from "../runs/lease.ts";
@@ -22,7 +23,10 @@ export function runHandlers({ store, pool, feeds, scheduler }: Api): Pick<ApiHan
         const message = `the request's id has more than ${MOST_ID_CHARACTERS} characters`;
         throw new KkError({ code: "usage", message, remedy: "Use a shorter one, such as a UUID." });
       }
-      const order = create(RunOrderSchema, { kind: { case: "request", value: request } });
+      const order = create(RunOrderSchema, {
+        kind: { case: "request", value: request },
+        limitedTo: caller.plans?.slice(),
+      });
       const parsed = parseOrder(order);
       // A reset that has succeeded leaves no plan to find, and its request must still find its run.
       const repeated =
@@ -36,7 +40,7 @@ export function runHandlers({ store, pool, feeds, scheduler }: Api): Pick<ApiHan
 
     async *watchRun({ id }, { caller, signal }) {
       const view = viewFor(caller);
-      const { feed, close } = feeds.open((await findRun(store, id)).id);
+      const { feed, close } = feeds.open((await findRun(store, id, caller)).id);
       try {
         await feed.reach();
         const { events } = feed.progress;
@@ -55,12 +59,12 @@ export function runHandlers({ store, pool, feeds, scheduler }: Api): Pick<ApiHan
     },
 
     async listRuns({ plan }, { caller }) {
-      return { runs: (await listRuns(store, plan)).map(viewFor(caller).run) };
+      return { runs: (await listRuns(store, plan, caller)).map(viewFor(caller).run) };
     },
 
     async getRun({ id }, { caller, signal }) {
       const view = viewFor(caller);
-      return feeds.use((await findRun(store, id)).id, async (feed) => {
+      return feeds.use((await findRun(store, id, caller)).id, async (feed) => {
         await feed.reach();
         const { run, tasks } = await withLateResults({ store, pool }, feed.progress, signal);
         return { run: run && view.run(run), tasks: tasks.map(view.task) };
@@ -68,7 +72,7 @@ export function runHandlers({ store, pool, feeds, scheduler }: Api): Pick<ApiHan
     },
 
     async cancelRun({ id }, { caller }) {
-      return feeds.use((await findRun(store, id)).id, async (feed) => {
+      return feeds.use((await findRun(store, id, caller)).id, async (feed) => {
         await feed.reach();
         const { run, ended } = feed.progress;
         if (ended) {
@@ -82,9 +86,14 @@ export function runHandlers({ store, pool, feeds, scheduler }: Api): Pick<ApiHan
   };
 }
 
-/** Lists runs, newest first. `each` limits how many runs of each plan are read. */
-async function listRuns({ leases, runs }: Store, plan: string, each = Number.POSITIVE_INFINITY): Promise<Run[]> {
-  const plans = plan === "" ? await leases.keys() : [plan];
+/** Lists the runs that the caller may see, newest first. `each` limits how many runs of each plan are read. */
+async function listRuns(
+  { leases, runs }: Store,
+  plan: string,
+  caller: Identity,
+  each = Number.POSITIVE_INFINITY,
+): Promise<Run[]> {
+  const plans = (plan === "" ? await leases.keys() : [plan]).filter((name) => mayUsePlan(caller, name));
   const histories = await Promise.all(
     plans.map(async (name) => (await leases.get(name)).history.slice(-each).reverse()),
   );
@@ -92,9 +101,9 @@ async function listRuns({ leases, runs }: Store, plan: string, each = Number.POS
   return found.filter((run) => run !== undefined).sort((a, b) => Number(b.startedUnixMs - a.startedUnixMs));
 }
 
-async function findRun(store: Store, id: string): Promise<Run> {
+async function findRun(store: Store, id: string, caller: Identity): Promise<Run> {
   if (id !== "") return store.runs.summary(id);
-  const [newest] = await listRuns(store, "", 1);
+  const [newest] = await listRuns(store, "", caller, 1);
   if (newest) return newest;
   throw new KkError({ code: "not-found", message: "there has been no run yet", remedy: "Apply a plan first." });
 }

@@ -1,4 +1,3 @@
-import type { PeerCertificate } from "node:tls";
 import * as grpc from "@grpc/grpc-js";
 import { KkError } from "../../shared/errors.ts";
 import { AccessService } from "../../shared/gen/kkctl/v1/access_pb.ts";
@@ -10,23 +9,15 @@ import { addStandardServices } from "../../shared/grpc/standard.ts";
 import { CHANNEL_OPTIONS } from "../../shared/grpc/wire.ts";
 import { requireRole } from "../../shared/tls/identity.ts";
 import { accessHandlers } from "../access/handlers.ts";
-import { admitPerson } from "../access/people.ts";
+import { admitPerson, PEOPLE } from "../access/people.ts";
 import { isReady } from "../store/store.ts";
 import type { Api, ApiHandlers } from "./api.ts";
+import { ACCESS_RULES, addGuardedService, COORDINATOR_RULES, REMOTE_RULES } from "./permissions.ts";
 import { planHandlers } from "./plan-handlers.ts";
 import { remoteHandlers } from "./remote-handlers.ts";
 import { runHandlers } from "./run-handlers.ts";
 import { statusHandlers } from "./status-handlers.ts";
 import { supportHandlers } from "./support-handlers.ts";
-
-/** The calls that a viewer may make. All others are for admins, even a diff, which runs the plan's guards as root. */
-const VIEWER_METHODS: readonly string[] = [
-  "watchRun",
-  "listRuns",
-  "getRun",
-  "getStatus",
-  "watchStatus",
-] satisfies (keyof ApiHandlers)[];
 
 /**
  * Makes the coordinator's gRPC server. `onCall` is told when a call opens, and gives a function to be called when it
@@ -43,17 +34,9 @@ export function createApiServer(api: Api, onCall: () => () => void): grpc.Server
     ...statusHandlers(api),
     ...supportHandlers(api),
   };
-  addService(server, CoordinatorService, handlers, (certificate: PeerCertificate | undefined, method: string) =>
-    VIEWER_METHODS.includes(method)
-      ? admitPerson(api, certificate, "admin", "viewer")
-      : admitPerson(api, certificate, "admin"),
-  );
-  addService(server, AccessService, accessHandlers(api), (certificate: PeerCertificate | undefined) =>
-    admitPerson(api, certificate, "admin"),
-  );
-  addService(server, RemoteService, remoteHandlers(api), (certificate: PeerCertificate | undefined) =>
-    admitPerson(api, certificate, "admin"),
-  );
+  addGuardedService(server, api, CoordinatorService, handlers, COORDINATOR_RULES);
+  addGuardedService(server, api, AccessService, accessHandlers(api), ACCESS_RULES);
+  addGuardedService(server, api, RemoteService, remoteHandlers(api), REMOTE_RULES);
 
   async function* getBlob({ digest }: { readonly digest: string }): AsyncIterable<{ data: Uint8Array }> {
     if (!(await api.blobs.local.has(digest))) {
@@ -71,8 +54,8 @@ export function createApiServer(api: Api, onCall: () => () => void): grpc.Server
     isServing: () => isReady(api.store),
     guards: {
       // Health checks skip revocations: those are in the store, and health must answer when the store does not.
-      health: (certificate) => requireRole(certificate, "admin", "viewer", "coordinator"),
-      reflection: (certificate) => admitPerson(api, certificate, "admin", "viewer", "coordinator"),
+      health: (certificate) => requireRole(certificate, ...PEOPLE, "coordinator"),
+      reflection: (certificate) => admitPerson(api, certificate, ...PEOPLE, "coordinator"),
     },
   });
   return server;

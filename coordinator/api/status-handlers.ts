@@ -4,6 +4,7 @@ import { clusterNodeProblems } from "../../compile/refusals/node-list.ts";
 import { KkError } from "../../shared/errors.ts";
 import { type NodeStatus, type PlanStatus, PlanStatusSchema } from "../../shared/gen/kkctl/v1/coordinator_pb.ts";
 import type { PlanRecord } from "../../shared/gen/kkctl/v1/store_pb.ts";
+import { type Identity, mayUsePlan } from "../../shared/tls/identity.ts";
 import { gistOf } from "../observe/node-status.ts";
 import { revisionLost } from "../store/plan-store.ts";
 import { isActive } from "../store/run-store.ts";
@@ -14,8 +15,10 @@ import { viewFor } from "./viewers.ts";
 const WATCH_PAUSE_MS = 1_000;
 
 export function statusHandlers({ store, observer, standing }: Api): Pick<ApiHandlers, "getStatus" | "watchStatus"> {
-  const plansNamed = async (plan: string): Promise<PlanRecord[]> =>
-    plan === "" ? store.plans.list() : [await store.plans.require(plan)];
+  const plansOf = async (caller: Identity): Promise<PlanRecord[]> =>
+    (await store.plans.list()).filter(({ name }) => mayUsePlan(caller, name));
+  const plansNamed = async (plan: string, caller: Identity): Promise<PlanRecord[]> =>
+    plan === "" ? plansOf(caller) : [await store.plans.require(plan)];
   const known = async (records: PlanRecord[]): Promise<NodeStatus[]> =>
     (await Promise.all(records.map((record) => observer.statuses(record)))).flat();
   const observed = async (records: PlanRecord[]): Promise<NodeStatus[]> => {
@@ -36,7 +39,7 @@ export function statusHandlers({ store, observer, standing }: Api): Pick<ApiHand
 
   return {
     async getStatus({ plan, node }, { caller }) {
-      const whole = await plansNamed(plan);
+      const whole = await plansNamed(plan, caller);
       const holding = whole.filter(({ nodes }) => nodes.some(({ name }) => [name, ""].includes(node)));
       if (node !== "" && holding.length === 0) {
         throw new KkError({
@@ -58,7 +61,7 @@ export function statusHandlers({ store, observer, standing }: Api): Pick<ApiHand
     async *watchStatus({ plan }, { caller, signal }) {
       let sent: Map<string, { readonly status: NodeStatus; readonly fingerprint: string }> | undefined;
       let sentPlans = "";
-      let records = await plansNamed(plan);
+      let records = await plansNamed(plan, caller);
       for (let statuses = await observed(records); ; ) {
         const plans = (await overall(records, statuses)).map(viewFor(caller).plan);
         const plansFingerprint = plans.map((status) => toJsonString(PlanStatusSchema, status)).join();
@@ -77,7 +80,7 @@ export function statusHandlers({ store, observer, standing }: Api): Pick<ApiHand
         sent = now;
 
         await sleep(WATCH_PAUSE_MS, undefined, { signal });
-        records = (await store.plans.list()).filter(({ name }) => plan === "" || name === plan);
+        records = (await plansOf(caller)).filter(({ name }) => plan === "" || name === plan);
         await Promise.all(records.map((record) => observer.observe(record, record.nodes, "unseen")));
         if (!standing) for (const record of records) observer.observeDue(record);
         statuses = await known(records);

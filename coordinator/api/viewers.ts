@@ -1,7 +1,7 @@
-import { errorCodes } from "../../shared/error-codes.ts";
-import type { Change, Debt, Problem } from "../../shared/gen/kkctl/v1/common_pb.ts";
+import type { Change, Debt } from "../../shared/gen/kkctl/v1/common_pb.ts";
 import type { NodeStatus, PlanStatus, Run, RunEvent, TaskStatus } from "../../shared/gen/kkctl/v1/coordinator_pb.ts";
 import type { Identity } from "../../shared/tls/identity.ts";
+import { redactedProblem } from "../access/redacted.ts";
 
 /** Filters each kind of answer for one caller. `event` gives undefined for an event that the caller may not see. */
 export interface CallerView {
@@ -53,12 +53,6 @@ const VIEWER_VIEW: CallerView = {
 /** An admin's view has everything. A viewer's has paths and states, but no text that could quote the plan. */
 export function viewFor({ role }: Identity): CallerView {
   return role === "admin" ? ADMIN_VIEW : VIEWER_VIEW;
-}
-
-/** A message can quote a tool's output or a value of the plan, so a viewer gets what its code means. */
-function redactedProblem(found: Problem): Problem {
-  const codes: Partial<Record<string, { meaning: string }>> = errorCodes;
-  return { ...found, message: codes[found.code]?.meaning ?? found.code, remedy: "An admin can see the details." };
 }
 
 function redactedDebt(debt: Debt | undefined): Debt | undefined {

@@ -21,9 +21,12 @@ import { type Resolution, resolve } from "./resolve.ts";
 import { cleaningRefusals, halfRemovedNodes } from "./step-refusals.ts";
 import { type Inspection, inspect } from "./survey.ts";
 
+/** Stands for a node's unfinished work among its changes. */
+export const DEBT_STEP = "debt";
+
 /** A plan compiled for a fleet and compared with it. `diff` prints this, and `apply` acts on it. */
 export interface Assessment extends Resolution {
-  readonly works: readonly NodeWork[];
+  readonly works: readonly (NodeWork & Pick<Inspection, "fingerprints" | "unfinished">)[];
   readonly primary?: Target;
   /** Changes to the cluster's own settings, its Node objects and its add-ons. */
   readonly clusterChanges: readonly Change[];
@@ -93,12 +96,13 @@ export async function assess(
 function withHistory(found: Inspection, target: Target, { stored }: OperationContext): Inspection {
   const { node, facts } = target;
   const { debt, membership } = facts;
-  const owed = debt ? [create(ChangeSchema, { step: "debt", summary: `finish ${describeDebt(debt)}` })] : [];
+  const owed = debt ? [create(ChangeSchema, { step: DEBT_STEP, summary: `finish ${describeDebt(debt)}` })] : [];
   const foreign =
     membership && stored?.record && isForeign(stored.record, membership)
       ? [foreignRevision(node.name, membership)]
       : [];
   return {
+    ...found,
     changes: [...owed, ...found.changes],
     problems: [...found.problems, ...foreign, ...droppedHooks(target)],
     ledgerCurrent: found.ledgerCurrent && foreign.length === 0,

@@ -2,6 +2,7 @@ import type { Plan } from "../../compile/core/plan.ts";
 import type { PlanNode } from "../../plan/schema/nodes.ts";
 import { KkError } from "../../shared/errors.ts";
 import type { PlanRecord } from "../../shared/gen/kkctl/v1/store_pb.ts";
+import type { ImageRef } from "../../shared/registry/reference.ts";
 import type { ArtifactSource } from "../../supply/artifact-source.ts";
 import type { AgentClient } from "../agents/pool.ts";
 import type { PlanStore, StoredPlan } from "../store/plan-store.ts";
@@ -13,6 +14,10 @@ export interface OperationContext {
   readonly revision: number;
   /** Set if the run must leave the cluster's settings and add-ons alone. */
   readonly nodesOnly?: boolean;
+  /** Set if the findings are saved as a review or compared with one. The agents then fingerprint the steps' files. */
+  readonly reviewing?: boolean;
+  /** Set if nothing may be asked of a node or a server, and no program may run. */
+  readonly recorded?: Recorded;
   readonly artifacts: ArtifactSource;
   readonly signal: AbortSignal;
   /** A client for a node's agent. Its calls fail unless the agent there is the one enrolled under the node's name. */
@@ -21,11 +26,18 @@ export interface OperationContext {
   note(text: string): void;
 }
 
+/** Answers that were got earlier, in place of the I/O that goes through neither `agent` nor `artifacts`. */
+export interface Recorded {
+  addressOf(host: string): string;
+  kubeadmImages(plan: Plan): readonly ImageRef[] | undefined;
+}
+
 /** A plan as it is stored when a run or a call begins, and the way to its nodes. */
 export interface PlanState {
   readonly record: PlanRecord;
   readonly plans: PlanStore;
   readonly context: OperationContext;
+  reviewKey(): Promise<Uint8Array>;
 }
 
 export function storedPlan({ stored }: OperationContext): StoredPlan {

@@ -55,7 +55,7 @@ export async function resolve(
 
   const members = [...plan.spec.nodes.filter((node) => servesCluster(plan, node)), ...departing];
   const addresses = await allOrProblems(
-    members.map(async (node) => [node.name, await internalAddress(plan, node, facts.get(node.name))] as const),
+    members.map(async (node) => [node.name, await internalAddress(plan, node, facts.get(node.name), context)] as const),
   );
   const located = (await allOrProblems(lacking.map((artifact) => locate(artifact, plan, context)))).flat();
   const published = lastOfEach(located, ({ artifact }) => artifact.key).map(({ artifact }) => artifact);
@@ -122,7 +122,12 @@ export function providedBy({ bundle, provided }: PlanInput): Record<string, Blob
 }
 
 /** The IP address that other nodes use for a node. */
-export async function internalAddress(plan: Plan, node: PlanNode, facts: Facts | undefined): Promise<string> {
+export async function internalAddress(
+  plan: Plan,
+  node: PlanNode,
+  facts: Facts | undefined,
+  { recorded }: OperationContext,
+): Promise<string> {
   if (node.internalAddress) return node.internalAddress;
   const unknown = (reason: string): KkError =>
     new KkError({
@@ -133,12 +138,11 @@ export async function internalAddress(plan: Plan, node: PlanNode, facts: Facts |
       source: plan.locate("nodes", plan.spec.nodes.indexOf(node), "address"),
     });
   const family = plan.spec.kubernetes?.network.podCIDR[0]?.family;
+  const lookUp = async (host: string): Promise<string> =>
+    recorded ? recorded.addressOf(host) : (await lookup(host, { family })).address;
   const address = isIP(node.address)
     ? node.address
-    : await lookup(node.address, { family }).then(
-        (answer) => answer.address,
-        (caught: unknown) => Promise.reject(unknown(messageOf(caught))),
-      );
+    : await lookUp(node.address).catch((caught: unknown) => Promise.reject(unknown(messageOf(caught))));
   if (!LOCAL_ONLY.test(address)) return address;
   const own = (facts?.host?.addresses ?? [])
     .map(withoutPrefix)
@@ -152,10 +156,11 @@ export async function kubeadmImagesOf(
   plan: Plan,
   { published, blobs }: { published: readonly Artifact[]; blobs: ReadonlyMap<string, Blob> },
   context: OperationContext,
-): Promise<ImageRef[] | undefined> {
+): Promise<readonly ImageRef[] | undefined> {
   const { kubernetes } = plan.spec;
   const { artifacts, signal } = context;
   if (!kubernetes) return undefined;
+  if (context.recorded) return context.recorded.kubeadmImages(plan);
   // Earlier bundles may have brought the kubeadm of other releases, which the plan's pins do not cover.
   const ending = `/${formatVersion(kubernetes.version)}/bin/${process.platform}/${archOf(process.arch)}/kubeadm`;
   const [key, blob] = [...blobs].find(([name]) => name.endsWith(ending)) ?? [];

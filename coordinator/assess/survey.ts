@@ -33,6 +33,10 @@ export interface Inspection {
   readonly changes: Change[];
   readonly problems: Problem[];
   readonly ledgerCurrent: boolean;
+  /** For a review: a digest of each step's files, by its id. An agent of an earlier release gives none. */
+  readonly fingerprints?: Readonly<Record<string, string>>;
+  /** The steps among `changes` that are only owed a restart or a verification. */
+  readonly unfinished?: readonly string[];
 }
 
 /** A folder that fills up, with the program that fills it and the plan field that moves it, if there is one. */
@@ -88,19 +92,28 @@ export async function inspect(
     const agent = await context.agent(plan, node);
     const secrets = secretsIn(request.steps, request.secrets);
     const answer = await agent.inspect(
-      { ...request, secrets },
+      { ...request, secrets, fingerprint: context.reviewing ? pathsById(request.steps) : {} },
       { signal: context.signal, timeoutMs: INSPECT_TIMEOUT_MS },
     );
     // The agent blanks only its own node's secrets.
     const redact = createRedactor(request.secrets);
     return {
       ledgerCurrent: answer.ledgerCurrent,
+      fingerprints: answer.fingerprints,
+      unfinished: answer.unfinished,
       changes: answer.changes.map((change) => ({ ...change, diff: redact(change.diff) })),
       problems: answer.problems.map((found) => ({ ...redactProblem(found, redact), nodes: [node.name] })),
     };
   } catch (caught) {
     return { changes: [], problems: problemsOn(node.name, caught), ledgerCurrent: false };
   }
+}
+
+/** The steps as an agent is asked to fingerprint them: by id, each with the path that it names, if it names one. */
+export function pathsById(steps: readonly Step[]): Record<string, string> {
+  return Object.fromEntries(
+    steps.map(({ id, kind }) => [id, kind.case === "file" || kind.case === "block" ? kind.value.path : ""]),
+  );
 }
 
 export function factsByName(surveyed: readonly Surveyed[]): Map<string, Facts> {

@@ -60,7 +60,8 @@ export async function judge(
   if (fleet.inScope.length === 0 && (hasFailure(problems) || fleet.agentless.length > 0))
     return { problems, fleet, tasks: [] };
 
-  const assessment = await assess({ plan: fleet.plan, input, options, summariesOnly: !preview }, fleet, context);
+  const summariesOnly = !preview && !context.reviewing;
+  const assessment = await assess({ plan: fleet.plan, input, options, summariesOnly }, fleet, context);
   const { works } = assessment;
   const targets = works.map(({ target }) => target);
   const tasks = tasksOf(fleet, assessment, options, context);
@@ -68,7 +69,9 @@ export async function judge(
   const absentVoters = controlPlaneRefusals(fleet, works, options.skipUnreachable);
   // An image that the bundles lack is reported as that, and not sought at its publisher.
   const unprovable =
-    assessment.problems.some(({ code }) => code === "bundle-incomplete") || preview?.awaitsRegistry(fleet, assessment);
+    context.recorded ||
+    assessment.problems.some(({ code }) => code === "bundle-incomplete") ||
+    preview?.awaitsRegistry(fleet, assessment);
   // While a run is active, the cluster's state says nothing about how the run will leave it.
   const settled = !(await preview?.isHeld());
   fleet.advanceClocks();

@@ -9,17 +9,24 @@ import type { Assessment } from "../assess/assess.ts";
 import type { OperationContext } from "../assess/context.ts";
 import { factsByName } from "../assess/survey.ts";
 import { judge } from "../assess/verdict.ts";
+import type { Approval } from "../review/approval.ts";
 import type { LoadedRevision } from "../store/plan-store.ts";
 import { notStarted, type Prepared } from "./prepared.ts";
+import { changesByNode } from "./summary.ts";
 
 /** Looks at every node before changing any, and gives either all the reasons not to start or the work to do. */
 export async function prepareApply(
   loaded: LoadedRevision,
   options: ApplyOptions,
   context: OperationContext,
+  approval?: Approval,
 ): Promise<Prepared> {
-  const { problems, fleet, assessment, tasks } = await judge(loaded, options, context);
+  if (approval?.refusals.length) return notStarted(approval.refusals);
+  const reviewing = approval !== undefined;
+  const { problems, fleet, assessment, tasks } = await judge(loaded, options, { ...context, reviewing });
   if (!fleet || !assessment || hasFailure(problems)) return notStarted(problems);
+  const departures = approval?.departures({ fleet, assessment, nodes: changesByNode(fleet, assessment) }) ?? [];
+  if (departures.length > 0) return notStarted([...departures, ...problems]);
 
   const { plan, leaving } = fleet;
   const { works, resolved, secrets } = assessment;

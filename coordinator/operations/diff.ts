@@ -1,4 +1,4 @@
-import { create } from "@bufbuild/protobuf";
+import { create, type MessageInitShape } from "@bufbuild/protobuf";
 import { checksOf } from "../../compile/graph/guarded.ts";
 import { changedSteps, isAsPlanned, type NodeWork } from "../../compile/graph/work.ts";
 import { registryRunSteps } from "../../compile/registry/own-registry.ts";
@@ -9,6 +9,9 @@ import { groupProblems, problem, problemsOn } from "../../shared/errors.ts";
 import type { Problem } from "../../shared/gen/kkctl/v1/common_pb.ts";
 import {
   type ApplyOptions,
+  ApplyOptionsSchema,
+  type DiffRequest,
+  type DiffResponseSchema,
   type NodeChanges,
   NodeChangesSchema,
   type Pull,
@@ -16,22 +19,50 @@ import {
 import { someOf } from "../../shared/words.ts";
 import type { Assessment } from "../assess/assess.ts";
 import { pendingPulls } from "../assess/bundles.ts";
-import type { OperationContext } from "../assess/context.ts";
+import type { OperationContext, PlanState } from "../assess/context.ts";
 import type { Fleet } from "../assess/fleet.ts";
 import { judge } from "../assess/verdict.ts";
+import { openApproval } from "../review/approval.ts";
+import { createReview, type Findings, type Subject } from "../review/review.ts";
 import type { LoadedRevision } from "../store/plan-store.ts";
 import { actionChange, changesByNode, summaryOf } from "./summary.ts";
 
-interface Differences {
+/** A client's request for a diff, with its plan as it was sent and with what the site adds. */
+export interface DiffQuestion extends Pick<Subject, "sent" | "loaded"> {
+  readonly request: DiffRequest;
+  readonly author: string;
+  /** Gives the run that holds the plan. */
+  activeRun(): Promise<string>;
+}
+
+interface Differences extends Findings {
   readonly nodes: NodeChanges[];
   readonly problems: Problem[];
   readonly summary: string[];
   readonly pulls: Pull[];
   readonly agentless?: string[];
   readonly adopts?: boolean;
+  readonly startsRegistry?: boolean;
 }
 
 const CHECKS_TIMEOUT_MS = 60_000;
+
+/** An admin's diff. If asked, it is also given as a review, and compared with one that was approved. */
+export async function answerDiff(
+  { request, sent, loaded, author, activeRun }: DiffQuestion,
+  state: PlanState,
+): Promise<MessageInitShape<typeof DiffResponseSchema>> {
+  const { options = create(ApplyOptionsSchema), approved } = request;
+  const subject = { sent, loaded, options };
+  const reviewing = request.review || approved !== undefined;
+  const approval = approved && (await openApproval(approved, subject, state));
+  const found = approval?.refusals.length
+    ? { nodes: [], problems: [...approval.refusals], summary: [], pulls: [] }
+    : await diffPlan(loaded, options, { ...state.context, reviewing }, activeRun);
+  const review = request.review ? await createReview(subject, { ...found, author }, state) : undefined;
+  const problems = [...(approval?.departures(found) ?? []), ...found.problems];
+  return { ...found, problems, review, unchecked: review?.unchecked };
+}
 
 /** The verdict that `apply` would give now, and what it would do. `activeRun` gives the run that holds the plan. */
 export async function diffPlan(
@@ -51,7 +82,7 @@ export async function diffPlan(
   const { fleet, assessment, tasks, ...verdict } = await judge(loaded, options, context, { isHeld, awaitsRegistry });
   const problems = [...verdict.problems, ...((await isHeld()) ? [runInProgress(run)] : [])];
   if (!fleet) return { nodes: [], problems, summary: [], pulls: [] };
-  if (assessment && run === "") problems.push(...(await failingChecks(assessment.works, context)));
+  if (assessment && run === "" && !context.recorded) problems.push(...(await failingChecks(assessment.works, context)));
   problems.push(...failedNetworkChecks(fleet));
 
   const fresh = fleet.agentless.map(({ node }) => node.name);
@@ -66,10 +97,23 @@ export async function diffPlan(
       awaitsRegistry(fleet, assessment) &&
       "Prepare the plan's registry. The registry proof can run only after that.",
     ...(assessment ? summaryOf(fleet, assessment, tasks) : []),
-    ...problems.filter(({ code }) => code === "safety-lost").map(({ message }) => `Beware: ${message}.`),
+    // A planner is not told what a message says.
+    ...(context.recorded ? [] : problems)
+      .filter(({ code }) => code === "safety-lost")
+      .map(({ message }) => `Beware: ${message}.`),
   ].filter((sentence) => typeof sentence === "string");
   const pulls = assessment && options.fromBundles ? pendingPulls(assessment.works) : [];
-  return { nodes, problems, summary: nodes.length > 0 ? summary : [], pulls, agentless: fresh, adopts: fleet.adopts };
+  return {
+    nodes,
+    problems,
+    summary: nodes.length > 0 ? summary : [],
+    pulls,
+    agentless: fresh,
+    adopts: fleet.adopts,
+    startsRegistry: assessment ? startsRegistry(fleet, assessment) : registryNode(fleet.plan.spec) !== undefined,
+    fleet,
+    assessment,
+  };
 }
 
 function startsRegistry({ plan, agentless, excluded }: Fleet, { works }: Assessment): boolean {

@@ -2,24 +2,29 @@ import { create } from "@bufbuild/protobuf";
 import type { Plan } from "../../compile/core/plan.ts";
 import { requireRegistryCa } from "../../plan/edit.ts";
 import { KkError } from "../../shared/errors.ts";
+import type { Problem } from "../../shared/gen/kkctl/v1/common_pb.ts";
 import {
   type ApplyOperation,
   type ApplyOptions,
   ApplyOptionsSchema,
+  type ApprovedOperation,
   type EtcdBackupOperation,
   type RenewCertificatesOperation,
+  type Review,
   type RollbackOperation,
   type StartRunRequest,
 } from "../../shared/gen/kkctl/v1/coordinator_pb.ts";
 import type { CredentialsOrder, RepairOrder, RunOrder } from "../../shared/gen/kkctl/v1/store_pb.ts";
 import type { OperationContext, PlanState } from "../assess/context.ts";
+import { type Approval, openApproval } from "../review/approval.ts";
 import { type LoadedRevision, loadRevision, type StoredPlan } from "../store/plan-store.ts";
 import { prepareAgentUpgrade } from "./agent-upgrade.ts";
 import { prepareApply } from "./apply.ts";
+import { diffPlan } from "./diff.ts";
 import { earlierRevision, provenLogins, withLogins } from "./earlier-revisions.ts";
 import { prepareBackup, prepareRenewal, prepareRestore } from "./maintenance.ts";
 import { maintenanceName, prepareNodeMaintenance } from "./node-maintenance.ts";
-import type { Prepared } from "./prepared.ts";
+import { notStarted, type Prepared } from "./prepared.ts";
 import { prepareReset } from "./reset.ts";
 import { ownRegistryState, prepareRegistry, withSite } from "./site.ts";
 
@@ -56,7 +61,8 @@ const OPERATIONS: { readonly [Kind in Requested as Kind["case"]]: (request: Kind
   {
     apply: applyOrder,
     registry: registryOrder,
-    rollback: (request) => ({ name: "rollback", plan: request.plan, intent: (state) => rollingBack(request, state) }),
+    rollback: rollbackOrder,
+    approved: approvedOrder,
     reset: onStoredPlan("reset", prepareReset),
     renewCertificates: onStoredPlan<RenewCertificatesOperation>("certs-renew", prepareRenewal),
     etcdBackup: onStoredPlan<EtcdBackupOperation>("etcd-backup", prepareBackup),
@@ -76,8 +82,12 @@ export function parseOrder(order: RunOrder): Order {
     const parse = OPERATIONS[operation.case] as (request: Requested["value"], order: RunOrder) => Order;
     return parse(operation.value, order);
   }
+  throw unknownOperation();
+}
+
+function unknownOperation(): KkError {
   const remedy = "Use a kkctl that is no newer than the coordinator.";
-  throw new KkError({ code: "usage", message: "the coordinator does not know this operation", remedy });
+  return new KkError({ code: "usage", message: "the coordinator does not know this operation", remedy });
 }
 
 /** An operation that leaves the plan's revision as it is. */
@@ -92,45 +102,89 @@ function onStoredPlan<Request extends { readonly plan: string }>(
   });
 }
 
+function approvedOrder({ review, operation }: ApprovedOperation, order: RunOrder): Order {
+  if (!review)
+    throw new KkError({
+      code: "usage",
+      message: "the operation came without its review",
+      remedy: "Send it with kkctl.",
+    });
+  if (operation.case === "apply") return applyOrder(operation.value, order, review);
+  if (operation.case === "registry") return registryOrder(operation.value, order, review);
+  if (operation.case === "rollback") return rollbackOrder(operation.value, order, review);
+  throw unknownOperation();
+}
+
 function applyOrder(
   { plan, options = create(ApplyOptionsSchema), prepareSite }: ApplyOperation,
   { followsRegistry }: RunOrder,
+  review?: Review,
 ): Order {
   const sent = loadRevision(plan);
-  const intent = async ({ context }: PlanState): Promise<Intent> => {
-    if (!prepareSite) return applying(sent, options);
-    const loaded = await withSite(sent, context);
+  const intent = async (state: PlanState): Promise<Intent> => {
+    const { context } = state;
+    const loaded = prepareSite ? await withSite(sent, context) : sent;
+    const approval = review && (await openApproval(review, { sent, loaded, options }, state));
+    if (!prepareSite) return applying(sent, options, approval);
     const mayStartRegistry = !followsRegistry && options.limit.length === 0;
     const registry = mayStartRegistry ? await ownRegistryState(loaded.plan, loaded.input, context) : undefined;
-    if (registry && !registry.current) return { ...startingRegistry(loaded, options), prelude: "registry" };
+    if (registry && !registry.current) return { ...startingRegistry(loaded, options, approval), prelude: "registry" };
     requireRegistryCa(sent.plan, loaded.plan);
-    return applying(loaded, options);
+    return applying(loaded, options, approval);
   };
   return { name: "apply", plan: sent.plan.name, bringsPlan: true, intent };
 }
 
-function registryOrder({ plan, options = create(ApplyOptionsSchema), prepareSite }: ApplyOperation): Order {
+function registryOrder(
+  { plan, options = create(ApplyOptionsSchema), prepareSite }: ApplyOperation,
+  _: RunOrder,
+  review?: Review,
+): Order {
   const sent = loadRevision(plan);
-  return {
-    name: "registry",
-    plan: sent.plan.name,
-    bringsPlan: true,
-    intent: async ({ context }) => startingRegistry(prepareSite ? await withSite(sent, context) : sent, options),
+  const intent = async (state: PlanState): Promise<Intent> => {
+    const loaded = prepareSite ? await withSite(sent, state.context) : sent;
+    return startingRegistry(loaded, options, review && (await openApproval(review, { sent, loaded, options }, state)));
   };
+  return { name: "registry", plan: sent.plan.name, bringsPlan: true, intent };
 }
 
-function applying(applies: LoadedRevision, options: ApplyOptions = create(ApplyOptionsSchema)): Intent {
-  return { applies, prepare: (context) => prepareApply(applies, options, context) };
+function rollbackOrder(
+  { plan, revision, options = create(ApplyOptionsSchema) }: RollbackOperation,
+  _: RunOrder,
+  review?: Review,
+): Order {
+  const intent = async (state: PlanState): Promise<Intent> => {
+    const { number, ...loaded } = await earlierRevision(revision, state);
+    state.context.note(`going back to revision ${number}`);
+    const approval = review && (await openApproval(review, { sent: loaded, loaded, options }, state));
+    return { ...applying(loaded, options, approval), backTo: number };
+  };
+  return { name: "rollback", plan, intent };
 }
 
-function startingRegistry(loaded: LoadedRevision, options: ApplyOptions): Intent {
-  return { concerns: loaded.plan, prepare: (context) => prepareRegistry(loaded, options, context) };
+function applying(applies: LoadedRevision, options: ApplyOptions, approval?: Approval): Intent {
+  return { applies, prepare: (context) => prepareApply(applies, options, context, approval) };
 }
 
-async function rollingBack(request: RollbackOperation, state: PlanState): Promise<Intent> {
-  const { number, ...loaded } = await earlierRevision(request.revision, state);
-  state.context.note(`going back to revision ${number}`);
-  return { ...applying(loaded, request.options), backTo: number };
+function startingRegistry(loaded: LoadedRevision, options: ApplyOptions, approval?: Approval): Intent {
+  const prepare = async (context: OperationContext): Promise<Prepared> => {
+    const refusals = approval ? await refusalsBeforeRegistry(loaded, options, context, approval) : [];
+    return refusals.length > 0 ? notStarted(refusals) : prepareRegistry(loaded, options, context);
+  };
+  return { concerns: loaded.plan, prepare };
+}
+
+/** The registry's run changes a node before the apply has looked at any, so it holds the whole fleet to the review. */
+async function refusalsBeforeRegistry(
+  loaded: LoadedRevision,
+  options: ApplyOptions,
+  context: OperationContext,
+  { review, refusals, departures }: Approval,
+): Promise<readonly Problem[]> {
+  const unseen = review.nodes.filter((node) => node.unseen).length;
+  if (refusals.length > 0 || unseen === loaded.plan.spec.nodes.length) return refusals;
+  const found = await diffPlan(loaded, options, { ...context, reviewing: true }, async () => "");
+  return found.assessment ? departures(found) : found.problems;
 }
 
 async function renewingLogins(order: CredentialsOrder, { record, plans, context }: PlanState): Promise<Intent> {

@@ -16,6 +16,7 @@ import type { OperationContext, PlanState } from "../assess/context.ts";
 import { provenLogins } from "../operations/earlier-revisions.ts";
 import { type Intent, type Order, parseOrder } from "../operations/index.ts";
 import type { Prepared } from "../operations/prepared.ts";
+import { reviewKeyOf } from "../review/marks.ts";
 import { type LoadedRevision, nextRevisionNumber, revisionLost } from "../store/plan-store.ts";
 import { highest } from "./lease.ts";
 import { findStuckTask } from "./schedule.ts";
@@ -31,17 +32,24 @@ export interface PreparedRun {
   readonly operation: string;
 }
 
+interface Opening {
+  readonly signal: AbortSignal;
+  readonly note?: OperationContext["note"];
+  /** The plans to which the caller is limited, if it is. */
+  readonly limitedTo?: readonly string[];
+}
+
 /** Reads what is stored of a plan, and opens the way to its nodes. */
 export async function openPlan(
   { store, pool, artifacts }: Services,
   record: PlanRecord,
-  { signal, note = () => {} }: { readonly signal: AbortSignal; readonly note?: OperationContext["note"] },
+  { signal, note = () => {}, limitedTo }: Opening,
 ): Promise<PlanState & { readonly directory: Directory }> {
-  const [stored, enrolments] = await Promise.all([store.plans.stored(record), store.nodes.read()]);
+  const [stored, enrolments] = await Promise.all([store.plans.stored(record), store.nodes.read(limitedTo)]);
   const directory = new Directory(pool, enrolments);
   const agent: OperationContext["agent"] = async (plan, node) => directory.agent(plan, node);
   const context = { stored, revision: stored?.revision ?? 0, artifacts, signal, note, agent };
-  return { record, plans: store.plans, context, directory };
+  return { record, plans: store.plans, context, directory, reviewKey: () => reviewKeyOf(store) };
 }
 
 /** The context for applying this plan, with the revision number that it has or will get. */
@@ -68,7 +76,8 @@ export async function prepareRun(
   const { plans, runs, nodes } = services.store;
   const [order, before] = await Promise.all([runs.order(run.id), plans.get(run.plan)]);
   refuseOtherRevision(order, before);
-  const state = await openPlan(services, before, call);
+  const limitedTo = order.limitedTo.length > 0 ? order.limitedTo : undefined;
+  const state = await openPlan(services, before, { ...call, limitedTo });
   const intent = await (parsed ?? parseOrder(order)).intent(state);
   let context = intent.applies ? await contextForApplying(state, intent.applies) : state.context;
   if (intent.repairs) context = { ...context, stored: intent.repairs, revision: intent.repairs.revision };

@@ -69,8 +69,12 @@ export class NodeStore {
     return randomBytes(12).toString("hex");
   }
 
-  async read(): Promise<Enrolments> {
-    return new Enrolments(await this.#records.get(KEY));
+  /** For a caller who is limited to some plans, the nodes of all others count as held, so that none can be taken. */
+  async read(limitedTo?: readonly string[]): Promise<Enrolments> {
+    const roster = await this.#records.get(KEY);
+    const others = limitedTo ? Object.values(roster.nodes).filter(({ plan }) => !limitedTo.includes(plan)) : [];
+    for (const node of others) node.tenure = EnrolmentState.HELD;
+    return new Enrolments(roster);
   }
 
   /** Enrols the node under this id. Its earlier certificate is refused from now on. */

@@ -13,6 +13,7 @@ import {
   type Revision,
   RevisionSchema,
 } from "../../shared/gen/kkctl/v1/store_pb.ts";
+import { canonicalJson } from "../../shared/json.ts";
 import { someOf } from "../../shared/words.ts";
 import type { LargeRecords, Records } from "./records.ts";
 import { RecordLost } from "./seal.ts";
@@ -256,10 +257,6 @@ function digestOf({ document, provided }: PlanInput): string {
   const files = Object.entries(provided).flatMap(([key, { digest }]) =>
     key.startsWith("files/") ? [[key, digest]] : [],
   );
-  const text = JSON.stringify([JSON.parse(document), Object.fromEntries(files)], (_key, value: unknown) =>
-    value && typeof value === "object" && !Array.isArray(value)
-      ? Object.fromEntries(Object.entries(value).sort(([a], [b]) => (a < b ? -1 : 1)))
-      : value,
-  );
+  const text = canonicalJson([JSON.parse(document), Object.fromEntries(files)]);
   return createHash("sha256").update(text).digest("hex");
 }

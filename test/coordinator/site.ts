@@ -6,6 +6,7 @@ import { startAgent } from "../../agent/server/agent.ts";
 import { acceptCertificate, requestCertificate } from "../../agent/server/identity.ts";
 import { startCoordinator } from "../../coordinator/serve/replica.ts";
 import { KkError } from "../../shared/errors.ts";
+import { AccessService } from "../../shared/gen/kkctl/v1/access_pb.ts";
 import { CoordinatorService, RunState } from "../../shared/gen/kkctl/v1/coordinator_pb.ts";
 import { createClient } from "../../shared/grpc/client.ts";
 import { createLogger, silentLogger } from "../../shared/log.ts";
@@ -32,6 +33,7 @@ export function connectTo(port, credentials) {
   const run = async (kind, value) => follow(await start(kind, value));
   return {
     ...client,
+    access: createClient(AccessService, channel, explain),
     follow,
     start,
     run,
@@ -47,15 +49,15 @@ export async function startSite({ version = "newest", size = 1 } = {}) {
   const stateKey = randomBytes(32);
   const closers = [];
   const logFile = join(tempDir("log"), "coordinator.log");
-  const credentialsOf = (role, name = role) => issueCredentials(ca, { role, name });
+  const credentialsOf = (role, name = role, plans = undefined) => issueCredentials(ca, { role, name, plans });
 
   async function coordinator(options = {}) {
     const cacheDir = tempDir("cache");
     const logger = createLogger("coordinator", { level: "debug", file: logFile });
     const defaults = { nats: nats.options, ca, stateKey, cacheDir, listen: "127.0.0.1:0", standing: false, logger };
     const started = await startCoordinator({ ...defaults, ...options });
-    const as = async (role) => {
-      const client = connectTo(started.port, await credentialsOf(role));
+    const as = async (role, plans = undefined) => {
+      const client = connectTo(started.port, await credentialsOf(role, role, plans));
       closers.push(client.close);
       return client;
     };

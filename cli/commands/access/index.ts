@@ -1,6 +1,6 @@
 import { type Command, Option } from "commander";
 import type { ConnectOptions } from "../../../client/connect.ts";
-import { contextOption, example, outputOption } from "../../options.ts";
+import { contextOption, example, outputOption, repeatable } from "../../options.ts";
 import type { OutputOptions } from "../../output/format.ts";
 import type { IssueFlags } from "./credentials.ts";
 import type { StateFlags } from "./state.ts";
@@ -49,11 +49,20 @@ export function registerCredentials(program: Command): void {
     .command("issue")
     .description("Write a credentials file, for `kkctl context add`")
     .argument("<name>", "whose they are; the history of runs shows it")
-    .addOption(new Option("--role <role>", "what they may do").choices(["viewer", "admin"]).default("viewer"))
+    .addOption(
+      new Option("--role <role>", "what they may do").choices(["viewer", "planner", "admin"]).default("viewer"),
+    )
+    .option("--plan <name>", "limit them to this plan (repeatable)", repeatable)
     .option("--ttl <duration>", "how long they last", "365d")
     .requiredOption("--out <file>", "a new file")
     .addOption(contextOption())
-    .addHelpText("after", example("kkctl credentials issue ci --role admin --ttl 90d --out ci.json"))
+    .addHelpText(
+      "after",
+      example(
+        "kkctl credentials issue ci --role admin --ttl 90d --out ci.json",
+        "kkctl credentials issue pr --role planner --plan prod --out pr.json",
+      ),
+    )
     .action(async (name: string, flags: IssueFlags) => (await import("./credentials.ts")).issue(name, flags));
   credentials
     .command("revoke")

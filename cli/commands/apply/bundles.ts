@@ -9,6 +9,7 @@ import {
   type ApplyOptionsSchema,
   type DiffResponse,
   type PlanInput,
+  type Review,
   RunState,
 } from "../../../shared/gen/kkctl/v1/coordinator_pb.ts";
 import { note } from "../../../shared/terminal.ts";
@@ -20,6 +21,7 @@ import { trustedKeys } from "../../../supply/bundle/format/signature.ts";
 import { pullsNotServed, pushBundled } from "../../../supply/bundle/push.ts";
 import type { LoadedPlan } from "../../../supply/plan-files/read-plan.ts";
 import { type FollowOptions, startAndFollow } from "../../runs/follow.ts";
+import { heldTo, type Reviewing } from "./review.ts";
 
 export interface BundleFlags {
   readonly bundle?: string[];
@@ -71,8 +73,9 @@ export async function diffWithBundles(
   client: CoordinatorClient,
   loaded: BundledPlan,
   options: ApplyOptionsInit,
+  reviewing: Reviewing = {},
 ): Promise<DiffResponse> {
-  const answer = await client.diff({ plan: loaded.input, options, prepareSite: true });
+  const answer = await client.diff({ plan: loaded.input, options, prepareSite: true, ...reviewing });
   if (loaded.bundles && pushTarget(loaded.plan.spec.images)) {
     answer.problems.push(
       ...(await pullsNotServed(await trustingRegistry(client, loaded), loaded.bundles, answer.pulls)),
@@ -90,6 +93,7 @@ export async function fillRegistry(
   loaded: BundledPlan,
   options: ApplyOptionsInit,
   flags: FollowOptions,
+  approved?: Review,
 ): Promise<boolean> {
   const { plan, input, bundles } = loaded;
   if (!bundles || !pushTarget(plan.spec.images)) return true;
@@ -102,7 +106,10 @@ export async function fillRegistry(
   const { registry } = options.limit?.length ? {} : await client.getSite({ plan: input });
   if (registry && !registry.current) {
     const value = { plan: input, options, prepareSite: true };
-    const { state } = await startAndFollow(client, { case: "registry", value }, { ...flags, prelude: true });
+    const { state } = await startAndFollow(client, heldTo(approved, { case: "registry", value }), {
+      ...flags,
+      prelude: true,
+    });
     if (state !== RunState.SUCCEEDED) return false;
   }
   const trusting = await trustingRegistry(client, loaded);

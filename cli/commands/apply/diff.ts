@@ -7,12 +7,14 @@ import type { ApplyOptionsSchema, DiffResponse } from "../../../shared/gen/kkctl
 import { archOf } from "../../../shared/values/arch.ts";
 import { localAddonFiles } from "../../../supply/charts/local-files.ts";
 import { type LoadedPlan, readPlan } from "../../../supply/plan-files/read-plan.ts";
-import { differencesJson, formatDifferences } from "../../output/differences.ts";
+import { differencesJson, formatDifferences, formatUnchecked } from "../../output/differences.ts";
 import type { OutputOptions } from "../../output/format.ts";
 import { report } from "../../output/problems.ts";
 import { painterFor } from "../../output/terminal.ts";
 import { type BundledPlan, type BundleFlags, diffWithBundles, sendBundles, withBundles } from "./bundles.ts";
+import { isPlanner, readAsPlanner } from "./planner.ts";
 import { requireAcknowledged } from "./prompts.ts";
+import { type Reviewing, refuseOverwriting, saveReview } from "./review.ts";
 
 export interface DiffFlags extends OutputOptions, BundleFlags {
   readonly context?: string;
@@ -24,14 +26,33 @@ export interface DiffFlags extends OutputOptions, BundleFlags {
 
 const DIFFERENT_STATUS = 3;
 
-export async function diff(path: string, flags: DiffFlags): Promise<void> {
-  const loaded = await withBundles(await readPlan(path, { needs: ["secrets", "files"] }), flags);
-  const { nodes, problems, summary } = await withCoordinator(flags, (client) => findDifferences(client, loaded, flags));
+export async function diff(path: string, { out, ...flags }: DiffFlags & { readonly out?: string }): Promise<void> {
+  if (out !== undefined) await refuseOverwriting(out);
+  const asPlanner = await isPlanner(flags);
+  const loaded = asPlanner
+    ? await readAsPlanner(path, flags)
+    : await withBundles(await readPlan(path, { needs: ["secrets", "files"] }), flags);
+  const reviewing = { review: out !== undefined };
+  const answer = await withCoordinator(flags, (client) =>
+    asPlanner
+      ? diffWithBundles(client, loaded, applyOptionsOf(flags), reviewing)
+      : findDifferences(client, loaded, flags, reviewing),
+  );
+  const { nodes, problems, summary, unchecked } = answer;
+  const file = out === undefined ? undefined : await saveReview(out, answer);
   if (nodes.length > 0) process.exitCode = DIFFERENT_STATUS;
   // After a failure, finding nothing does not mean that nothing differs.
   const text =
-    nodes.length === 0 && hasFailure(problems) ? "" : formatDifferences(nodes, painterFor(process.stdout), summary);
-  const json = { plan: loaded.plan.name, ...(summary.length > 0 && { summary }), nodes: differencesJson(nodes) };
+    nodes.length === 0 && hasFailure(problems)
+      ? ""
+      : formatDifferences(nodes, painterFor(process.stdout), summary) + formatUnchecked(unchecked);
+  const json = {
+    plan: loaded.plan.name,
+    ...(summary.length > 0 && { summary }),
+    nodes: differencesJson(nodes),
+    ...(unchecked.length > 0 && { unchecked }),
+    ...(out !== undefined && { file: file ?? null }),
+  };
   report(flags, { text, json, problems: [...problems, ...unacknowledged(loaded)] });
 }
 
@@ -50,6 +71,7 @@ export async function findDifferences(
   client: CoordinatorClient,
   loaded: BundledPlan,
   flags: DiffFlags,
+  reviewing: Reviewing,
 ): Promise<DiffResponse> {
   // What bundles lack shows only once the coordinator has all the rest.
   const { nodes = [] } = flags.bundle ? await client.reach({ plan: loaded.input }) : {};
@@ -58,7 +80,7 @@ export async function findDifferences(
   // The coordinator renders the add-ons to find their images.
   await uploadMissing(client, [...(await localAddonFiles(loaded)).values()]);
   const input = await sendBundles(client, loaded, arches);
-  return diffWithBundles(client, { ...loaded, input }, applyOptionsOf(flags));
+  return diffWithBundles(client, { ...loaded, input }, applyOptionsOf(flags), reviewing);
 }
 
 export function applyOptionsOf(flags: DiffFlags): MessageInitShape<typeof ApplyOptionsSchema> {

@@ -1,4 +1,4 @@
-import type { Command } from "commander";
+import { type Command, Option } from "commander";
 import { contextOption, example, outputOption, PLAN_ARGUMENT, repeatable, verboseOption } from "../../options.ts";
 import type { ApplyFlags } from "./apply.ts";
 import type { DiffFlags } from "./diff.ts";
@@ -7,14 +7,27 @@ import type { RollbackFlags } from "./rollback.ts";
 export function registerDiff(program: Command): void {
   planCommand(program, "diff")
     .description("Show what apply would change; exits 3 if anything would")
-    .addHelpText("after", example("kkctl diff plan.yaml", "kkctl diff plan.yaml --limit role=worker -o json"))
-    .action(async (path: string, flags: DiffFlags) => (await import("./diff.ts")).diff(path, flags));
+    .option("--out <file>", "also save the diff, for `apply --approved`")
+    .addHelpText(
+      "after",
+      example(
+        "kkctl diff plan.yaml",
+        "kkctl diff plan.yaml --out review.json",
+        "kkctl diff plan.yaml --limit role=worker -o json",
+      ),
+    )
+    .action(async (path: string, flags: DiffFlags & { out?: string }) => (await import("./diff.ts")).diff(path, flags));
 }
 
 export function registerApply(program: Command): void {
   planCommand(program, "apply")
     .description("Create, scale, upgrade or reconfigure as the plan says")
     .option("-y, --yes", "do not ask first; kkctl asks only on a terminal")
+    .addOption(
+      new Option("--approved <file>", "do only what this file from `diff --out` shows, and do not ask").conflicts(
+        "takeOver",
+      ),
+    )
     .option("--take-over", "re-enrol, over SSH, agents that belong to another coordinator")
     .option("--acknowledge <field>", "go on without this KubeKey field and those below it, or `all`", repeatable)
     .addOption(verboseOption())

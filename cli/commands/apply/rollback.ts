@@ -1,12 +1,11 @@
 import { withCoordinator } from "../../../client/connect.ts";
 import { hasFailure, KkError } from "../../../shared/errors.ts";
+import type { Review } from "../../../shared/gen/kkctl/v1/coordinator_pb.ts";
 import { note } from "../../../shared/terminal.ts";
-import { formatDifferences } from "../../output/differences.ts";
-import { printProblems } from "../../output/problems.ts";
-import { painterFor } from "../../output/terminal.ts";
 import { type FollowOptions, startAndFollow } from "../../runs/follow.ts";
 import { applyOptionsOf, type DiffFlags } from "./diff.ts";
-import { canAsk, confirm } from "./prompts.ts";
+import { canAsk } from "./prompts.ts";
+import { confirmDifferences, heldTo } from "./review.ts";
 
 export interface RollbackFlags extends DiffFlags, FollowOptions {
   readonly plan?: string;
@@ -17,16 +16,16 @@ export interface RollbackFlags extends DiffFlags, FollowOptions {
 export async function rollback(flags: RollbackFlags): Promise<void> {
   const value = { plan: flags.plan, revision: revisionOf(flags), options: applyOptionsOf(flags) };
   await withCoordinator(flags, async (client) => {
+    let review: Review | undefined;
     if (!flags.yes && canAsk()) {
       note("Comparing the nodes with the earlier revision…");
-      const { nodes, problems, revision, summary } = await client.diff({ rollback: value });
-      if (hasFailure(problems)) throw new KkError(problems);
-      printProblems(problems);
-      process.stderr.write(`\n${formatDifferences(nodes, painterFor(process.stderr), summary)}\n`);
-      await confirm(`Go back to revision ${revision}?`);
-      value.revision = revision; // the one that was shown, even if someone applies meanwhile
+      const found = await client.diff({ rollback: value, review: true });
+      if (hasFailure(found.problems)) throw new KkError(found.problems);
+      await confirmDifferences(found, `Go back to revision ${found.revision}?`);
+      value.revision = found.revision; // the one that was shown, even if someone applies meanwhile
+      review = found.review;
     }
-    await startAndFollow(client, { case: "rollback", value }, flags);
+    await startAndFollow(client, heldTo(review, { case: "rollback", value }), flags);
   });
 }
 

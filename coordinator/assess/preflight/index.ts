@@ -27,7 +27,8 @@ const CLUSTER_CHECKS: readonly ((cluster: Cluster, nowMs: number) => Finding[])[
 /** Runs every preflight check. The clocks in the nodes' facts must be current: see `Survey.advanceClocks`. */
 export async function preflight(targets: readonly Target[], context: PortCheckContext): Promise<Problem[]> {
   const cluster = clusterOf(targets);
-  const problems = [...checkFacts(targets, Date.now()), ...(cluster ? await checkPorts(cluster, context) : [])];
+  const problems = checkFacts(targets, Date.now());
+  if (cluster && !context.recorded) problems.push(...(await checkPorts(cluster, context)));
   const ignored: readonly string[] = targets[0]?.plan.spec.preflight.ignore ?? [];
   return groupProblems(problems.map((found) => (ignored.includes(found.code) ? { ...found, warning: true } : found)));
 }

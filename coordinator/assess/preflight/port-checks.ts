@@ -22,7 +22,7 @@ const HOLD_SECONDS = 300;
 /** The kernel cuts a process's name to 15 characters. */
 const KUBERNETES_PROCESS = /^(kubelet|kube-apiserver|kube-scheduler|kube-controller|etcd|haproxy|k3s[\w-]*) /;
 
-export type PortCheckContext = Pick<OperationContext, "agent" | "signal" | "note"> & {
+export type PortCheckContext = Pick<OperationContext, "agent" | "signal" | "note" | "recorded"> & {
   /** Whether a run holds the plan. Only a caller that has no lease gives this. */
   readonly isHeld?: () => Promise<boolean>;
 };
