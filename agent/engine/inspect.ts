@@ -1,7 +1,6 @@
 import { create } from "@bufbuild/protobuf";
 import pLimit from "p-limit";
 import { harmToAgent } from "../../shared/agent-paths.ts";
-import { digestOf } from "../../shared/blobs/digest.ts";
 import { KkError, problem } from "../../shared/errors.ts";
 import { type InspectResponse, InspectResponseSchema } from "../../shared/gen/kkctl/v1/agent_pb.ts";
 import type { Change, Problem } from "../../shared/gen/kkctl/v1/common_pb.ts";
@@ -12,13 +11,12 @@ import { isKernelPath } from "../host/paths.ts";
 import type { Difference, PlannedFile } from "../resources/resource.ts";
 import type { Ledger } from "../state/ledger.ts";
 import { agentFolder } from "../system/os.ts";
+import { fingerprintOf } from "./fingerprint.ts";
 import { fileOf, handlerOf, isCurrent, isResource, ownedBy, problemsAt } from "./steps.ts";
 import { changeOf } from "./task-scope.ts";
 import { describeUnmanage } from "./unmanage.ts";
 
 const STEPS_AT_ONCE = 8;
-/** A planner chooses paths too, and must not keep the node reading a database. */
-const MOST_HASHED_BYTES = 256 * 1024 * 1024;
 
 interface Request {
   readonly steps: readonly Step[];
@@ -51,6 +49,7 @@ export async function inspect(
       return { changes: [], problems: problemsAt(step, caught, redact) };
     }
   });
+  const asPlanned = new Set(steps.filter((_, index) => findings[index]?.changes.length === 0).map(({ id }) => id));
   const ids = new Set(resources.map(({ id }) => id));
   return create(InspectResponseSchema, {
     changes: findings.flatMap(({ changes }) => changes),
@@ -61,29 +60,12 @@ export async function inspect(
       resources.every((step) => isCurrent(ledger.get(step.id), step)),
     unfinished: owing,
     fingerprints: Object.fromEntries(
-      await pLimit(STEPS_AT_ONCE).map(Object.entries(fingerprint), async ([id, path]) => {
-        context.signal.throwIfAborted();
-        const written = ledger.get(id)?.files.map((saved) => saved.path) ?? [];
-        return [id, await fingerprintOf(path ? [path, ...written] : written, context.host)];
-      }),
+      await pLimit(STEPS_AT_ONCE).map(Object.entries(fingerprint), async ([id, path]) => [
+        id,
+        asPlanned.has(id) ? "" : await fingerprintOf(path, ledger.get(id), context),
+      ]),
     ),
   });
-}
-
-/** A digest that changes with the content, mode or owner of any of these files, and when one comes or goes. */
-async function fingerprintOf(paths: readonly string[], host: ReadHost): Promise<string> {
-  const found = new Map<string, unknown>();
-  const look = async (path: string): Promise<void> => {
-    const real = await host.realPath(path);
-    const info = isKernelPath(real) ? undefined : await host.stat(path);
-    if (!info) return;
-    const { type, mode, uid, gid, size, ctimeMs } = info;
-    const isHashed = type === "file" && size <= MOST_HASHED_BYTES;
-    found.set(real, [type, mode, uid, gid, isHashed ? await host.digest(path) : type === "file" && ctimeMs]);
-  };
-  // A path that cannot be read is reported by its own step.
-  for (const path of paths) await look(path).catch(() => found.set(path, "unreadable"));
-  return paths.length === 0 ? "" : digestOf(JSON.stringify([...found]));
 }
 
 async function differenceOf(

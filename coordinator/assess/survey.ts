@@ -2,6 +2,7 @@ import { distributionOf, type Plan } from "../../compile/core/plan.ts";
 import type { Surveyed } from "../../compile/core/target.ts";
 import { kubernetesOf } from "../../plan/model/cluster.ts";
 import type { PlanNode } from "../../plan/schema/nodes.ts";
+import { CONFIG_FILE } from "../../shared/containerd/names.ts";
 import { debtOf } from "../../shared/debts.ts";
 import { problemsOn } from "../../shared/errors.ts";
 import type { Change, Problem } from "../../shared/gen/kkctl/v1/common_pb.ts";
@@ -33,7 +34,7 @@ export interface Inspection {
   readonly changes: Change[];
   readonly problems: Problem[];
   readonly ledgerCurrent: boolean;
-  /** For a review: a digest of each step's files, by its id. An agent of an earlier release gives none. */
+  /** For a review: a digest of what each step would replace, by its id. An agent of an earlier release gives none. */
   readonly fingerprints?: Readonly<Record<string, string>>;
   /** The steps among `changes` that are only owed a restart or a verification. */
   readonly unfinished?: readonly string[];
@@ -111,9 +112,11 @@ export async function inspect(
 
 /** The steps as an agent is asked to fingerprint them: by id, each with the path that it names, if it names one. */
 export function pathsById(steps: readonly Step[]): Record<string, string> {
-  return Object.fromEntries(
-    steps.map(({ id, kind }) => [id, kind.case === "file" || kind.case === "block" ? kind.value.path : ""]),
-  );
+  const pathOf = ({ kind }: Step): string => {
+    if (kind.case === "file" || kind.case === "block") return kind.value.path;
+    return kind.case === "containerd" ? CONFIG_FILE : "";
+  };
+  return Object.fromEntries(steps.map((step) => [step.id, pathOf(step)]));
 }
 
 export function factsByName(surveyed: readonly Surveyed[]): Map<string, Facts> {

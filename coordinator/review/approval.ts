@@ -150,7 +150,8 @@ function departureOf(
   approved: ReviewedChange | undefined,
   unforeseeable: ReadonlySet<string>,
 ): string | undefined {
-  if (approved?.filesMark && approved.filesMark !== now.filesMark) return "a file has changed since the approved diff";
+  if (approved?.stateMark && approved.stateMark !== now.stateMark)
+    return "the node has changed since the approved diff";
   if (unforeseeable.has(now.step)) return undefined;
   if (!approved) return "this is not in the approved diff";
   return approved.mark === "" || approved.mark === now.mark ? undefined : "this is not as the approved diff had it";

@@ -137,13 +137,13 @@ export function reviewedChanges({ nodes, assessment }: Findings, mark: Marker): 
   const fingerprints = new Map(assessment?.works.map((work) => [work.target.node.name, work.fingerprints]));
   const reviewed = (node: string, changes: readonly [Change, ...Change[]]): ReviewedChange => {
     const [{ step }] = changes;
-    const files = fingerprints.get(node)?.[step];
+    const state = fingerprints.get(node)?.[step];
     const described = changes.map(({ summary, diff, restarts }) => [summary, diff, restarts.toSorted()]);
     return create(ReviewedChangeSchema, {
       step,
       summary: changes.map(({ summary }) => summary).join(", and "),
       mark: mark("change", node, step, described),
-      filesMark: files ? mark("files", node, step, files) : "",
+      stateMark: state ? mark("state", node, step, state) : "",
     });
   };
   return new Map(

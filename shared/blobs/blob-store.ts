@@ -22,7 +22,7 @@ const KEPT_UNUSED_MS = 30 * 24 * 3600_000;
 /**
  * Cache folders that gain an entry with every edit. The others have one for each release, and spare a site a download.
  */
-const GROWING_FOLDERS = ["digests", "renderings", "helm"];
+const GROWING_FOLDERS = ["digests", "renderings", "helm", "uploads"];
 
 /** A folder of content by digest, laid out as `sha256/HEX`. Several processes may share it. */
 export class BlobStore {

@@ -75,4 +75,12 @@ describeLab("review in CI", () => {
     expect(await asAdmin("apply", path, "--approved", file)).toMatchObject({ exitCode: 0 });
     expect((await ran()).split("\n")).toEqual(["ran-check", "ran-guard", "ran-hook"]);
   });
+
+  it("refuses a planner's diff once a setting that it changes has been set by hand", async () => {
+    const path = await plan({ sysctls: { "net.ipv4.ip_default_ttl": "66" }, services: ["ssh"] });
+    expect(await asPlanner("diff", path, "--out", file)).toMatchObject({ exitCode: 3 });
+    await host.exec("echo 99 >/proc/sys/net/ipv4/ip_default_ttl");
+    expect((await asAdmin("apply", path, "--approved", file)).stderr).toMatch(/not-approved.*now 99/);
+    expect(await host.output("cat /proc/sys/net/ipv4/ip_default_ttl")).toBe("99");
+  });
 });

@@ -1,10 +1,14 @@
 import { mkdirSync, rmSync, writeFileSync } from "node:fs";
+import { dirname, join } from "node:path";
 import { toJsonString } from "@bufbuild/protobuf";
-import { afterAll, beforeAll, describe, expect, test } from "vitest";
+import { afterAll, beforeAll, describe, expect, onTestFinished, test } from "vitest";
+import { newContainerd, runcArtifact } from "../../compile/runtimes/containerd/releases.ts";
 import { toChunks } from "../../shared/blobs/chunks.ts";
 import { digestOf, hexOf } from "../../shared/blobs/digest.ts";
 import { ReviewSchema } from "../../shared/gen/kkctl/v1/coordinator_pb.ts";
+import { archOf } from "../../shared/values/arch.ts";
 import { FILE, startSite } from "../coordinator/site.ts";
+import { loopback, serveFolder, tempDir } from "../support/index.ts";
 
 const SECRET = "/etc/secret.conf";
 
@@ -150,4 +154,27 @@ test("a rollback is held to its diff too, on another replica", async () => {
   writeFileSync(fleet.nodes[0].path(), "two\n");
   expect(await runApproved(review, "rollback", rollback)).toMatchObject({ state: "SUCCEEDED", backTo: 1 });
   expect(fleet.contents()).toEqual(["one\n", "one\n"]);
+});
+
+test("a download that its server has replaced since the diff is not approved", async () => {
+  const [fleet, folder] = [await appliedFleet(), tempDir("mirror")];
+  const publish = (checksumKey, content) => {
+    mkdirSync(dirname(join(folder, checksumKey)), { recursive: true });
+    writeFileSync(join(folder, checksumKey), hexOf(digestOf(content)));
+  };
+  publish(runcArtifact("1.3.3", archOf(process.arch)).checksumKey, "runc");
+  publish(newContainerd("2.1.0", archOf(process.arch)).checksumKey, "containerd");
+  const server = await serveFolder(loopback(), folder);
+  onTestFinished(server.close);
+  const containerd = { source: "upstream", version: "2.1.0", runcVersion: "1.3.3" };
+  const plan = fleet.plan("", { containerd, downloads: { baseURL: server.url } });
+  const { review: approved } = await admin.diff({ plan, review: true });
+  // A replica remembers checksums, so each look is by a new one.
+  const refusals = async () =>
+    (await (await site.coordinator()).admin.diff({ plan, approved })).problems
+      .filter(({ code }) => code === "not-approved")
+      .map(({ message }) => message);
+  expect(await refusals()).toEqual([]);
+  publish(runcArtifact("1.3.3", archOf(process.arch)).checksumKey, "another runc");
+  expect(await refusals()).toEqual([expect.stringMatching(/runc\.\w+ is not the one that the approved diff had/)]);
 });

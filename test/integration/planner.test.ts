@@ -24,7 +24,7 @@ afterAll(() => site?.stop());
 /** All that the planner is told, but for the marks, which differ every time. */
 async function toldOf(plan) {
   const answer = await planner.diff({ plan, prepareSite: true, review: true }).catch((error) => error.problems);
-  return JSON.stringify(answer, (key, value) => (/^(mark|filesMark|salt|seal)$/.test(key) ? value.length : value));
+  return JSON.stringify(answer, (key, value) => (/^(mark|stateMark|salt|seal)$/.test(key) ? value.length : value));
 }
 const toldOfFiles = (...files) => toldOf(fleet.plan("", { files }));
 
