@@ -130,6 +130,7 @@ export const errorCodes = {
   "coordinator-failed": failure("The coordinator or its nats-server did not start."),
   detached: failure("kkctl stopped following a run, which goes on."),
   "revision-moved": failure("The plan is no longer at the revision that the caller expected."),
+  "not-approved": failure("The run would now do something other than what the approved diff showed."),
   "run-in-progress": failure("Another run holds the plan."),
   "store-failed": failure("The coordinator cannot read or write its state in JetStream."),
 

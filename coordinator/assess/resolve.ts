@@ -20,7 +20,7 @@ import { archOf } from "../../shared/values/arch.ts";
 import { withoutPrefix } from "../../shared/values/cidr.ts";
 import { formatVersion } from "../../shared/values/version.ts";
 import { listKubeadmImages } from "../../supply/downloads/kubeadm-images.ts";
-import type { OperationContext } from "./context.ts";
+import type { OperationContext, Recorded } from "./context.ts";
 import { factsByName } from "./survey.ts";
 
 const LOCAL_ONLY = /^(127\.|169\.254\.|::1$|fe80:)/;
@@ -55,7 +55,9 @@ export async function resolve(
 
   const members = [...plan.spec.nodes.filter((node) => servesCluster(plan, node)), ...departing];
   const addresses = await allOrProblems(
-    members.map(async (node) => [node.name, await internalAddress(plan, node, facts.get(node.name), context)] as const),
+    members.map(
+      async (node) => [node.name, await internalAddress(plan, node, facts.get(node.name), context.recorded)] as const,
+    ),
   );
   const located = (await allOrProblems(lacking.map((artifact) => locate(artifact, plan, context)))).flat();
   const published = lastOfEach(located, ({ artifact }) => artifact.key).map(({ artifact }) => artifact);
@@ -126,7 +128,7 @@ export async function internalAddress(
   plan: Plan,
   node: PlanNode,
   facts: Facts | undefined,
-  { recorded }: OperationContext,
+  recorded?: Recorded,
 ): Promise<string> {
   if (node.internalAddress) return node.internalAddress;
   const unknown = (reason: string): KkError =>
