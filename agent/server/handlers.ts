@@ -10,6 +10,7 @@ import { hostArch } from "../facts/host.ts";
 import { listSnapshotFiles, readSnapshotFile } from "../facts/snapshots.ts";
 import type { NodeStore } from "../state/store.ts";
 import { readKubeconfig } from "../system/kubernetes/api.ts";
+import { signClientCertificate } from "../system/kubernetes/signing.ts";
 import { NodeObserver } from "./node-state.ts";
 import type { Peers } from "./peers.ts";
 import { dialPorts, type PortHolder } from "./ports.ts";
@@ -99,6 +100,9 @@ export function agentHandlers(
 
     ...typedCalls(engine, ports),
     getClusterAccess: ({ kubeconfig }) => readKubeconfig(host, kubeconfig),
+    signClientCertificate: async (request, { signal }) => ({
+      certificatePem: await signClientCertificate(request, { host, signal }),
+    }),
     async getDiagnostics(request, { signal }) {
       const { gatherDiagnostics } = await import("./diagnostics.ts");
       const facts = await observer.facts({ programs: [], folders: [] });
