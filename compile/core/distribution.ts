@@ -96,6 +96,8 @@ export interface Distribution {
   settle(target: Target): Step[];
   /** Actions on the primary that keep the cluster's own settings current. */
   configureCluster(primary: Target): Step[];
+  /** Actions on the primary that spread the cluster's own pods, once nodes have joined or come back from a drain. */
+  spreadPods?(primary: Target): Step[];
   /** Makes the cluster on its first control plane. */
   create(first: Target): Step[];
   /** Runs on the primary just before `join`, which gets its outputs. */

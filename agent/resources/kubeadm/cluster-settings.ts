@@ -9,6 +9,7 @@ import { waitUntil } from "../../system/wait.ts";
 import { unlessApiIsDown } from "../kubernetes/api-guard.ts";
 import type { ActContext, Action } from "../resource.ts";
 import { clusterConfigurationOf, documentOf, kubeadmWith } from "./config.ts";
+import { moveDnsApart } from "./spread-dns.ts";
 
 // This record is in the cluster and not on a node, since any control plane may apply the next change.
 const RECORD = `${SYSTEM}/configmaps/kkctl`;
@@ -59,6 +60,7 @@ export const clusterSettings: Action<ClusterSettings> = {
       if (stale.includes("coredns") || spec.corefile === "") await phase("addon", "coredns");
       await restartCoreDns(api, spec.corefile);
       await waitForCoreDns(api, context);
+      await moveDnsApart(api, context);
     }
     await record(wanted, api);
   },

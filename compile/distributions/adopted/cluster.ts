@@ -94,6 +94,7 @@ function forAdoptedCluster(written: Plan, cluster: FoundCluster | undefined): Di
     install: ofKubelets(inner.install),
     settle: ofKubelets((target: Target) => inner.settle(target).map((one) => withoutWorkerKubeconfig(one, target))),
     configureCluster: () => [],
+    spreadPods: undefined,
     forget: (primary, node, replaced) =>
       inner.forget(primary, { ...node, roles: node.roles.filter((role) => role !== "etcd") }, replaced),
   };
