@@ -1,9 +1,19 @@
-import { KkError } from "../../shared/errors.ts";
+import { KkError, messageOf } from "../../shared/errors.ts";
 import type { EtcdAccess } from "../../shared/gen/kkctl/v1/kubernetes_steps_pb.ts";
 import { withoutBrackets } from "../../shared/values/host.ts";
 import type { Host, ReadContext } from "../host/host.ts";
 import { type Access, requestJson } from "./kubernetes/api.ts";
 import { type Wait, waitUntil } from "./wait.ts";
+
+/** A value can have a megabyte. */
+const RANGE_PAGE = 32;
+const SLOW_CALL_MS = 10 * 60_000;
+
+interface RangePage {
+  readonly header: { revision: string };
+  readonly kvs?: readonly { key: string; value?: string }[];
+  readonly more?: boolean;
+}
 
 /** A member of etcd, as its API lists it. */
 export interface Member {
@@ -83,14 +93,70 @@ export async function isHealthy(etcd: EtcdAccess, { clientURLs = [] }: Member, c
   return url !== undefined && (await whyUnhealthy({ ...etcd, url }, context).catch(() => "down")) === undefined;
 }
 
-/** Calls etcd's cluster API through its JSON gateway, so that the node needs no etcdctl. */
-export async function callCluster<Reply>(
+/** Calls etcd's cluster API. */
+export function callCluster<Reply>(
   etcd: EtcdAccess,
   method: string,
   body: object,
   context: ReadContext,
 ): Promise<Reply> {
-  const request = { method: "POST", path: `/v3/cluster/${method}`, body };
+  return call(etcd, `cluster/${method}`, body, context);
+}
+
+/** Reads the present value of every key that starts with a prefix, a page at a time. */
+export async function* readRange(
+  etcd: EtcdAccess,
+  prefix: string,
+  context: ReadContext,
+): AsyncIterable<{ key: string; value: Buffer }> {
+  const encoded = (key: string): string => Buffer.from(key, "latin1").toString("base64");
+  for (let from: string | undefined = prefix; from !== undefined; ) {
+    const request = { key: encoded(from), range_end: encoded(`${prefix}\xff`), limit: RANGE_PAGE };
+    const page: RangePage = await call(etcd, "kv/range", request, context);
+    const pairs = (page.kvs ?? []).map(({ key, value = "" }) => ({
+      key: Buffer.from(key, "base64").toString("latin1"),
+      value: Buffer.from(value, "base64"),
+    }));
+    yield* pairs;
+    from = page.more ? `${pairs.at(-1)?.key}\0` : undefined;
+  }
+}
+
+/**
+ * Drops every earlier revision, and then has each member in turn write its database anew. Until then the freed pages
+ * keep their bytes, and so does every snapshot.
+ */
+export async function dropHistory(etcd: EtcdAccess, context: ReadContext & Pick<Wait, "log">): Promise<void> {
+  const { header } = await call<RangePage>(etcd, "kv/range", { key: "AA==" }, context);
+  const members = await listMembers(etcd, context);
+  // A member does not serve while it writes its database.
+  const down = await unhealthyAmong(etcd, members, context);
+  if (down.length > 0) {
+    const message = `etcd's history cannot be dropped while ${down.join(", ")} cannot serve`;
+    throw new KkError({ code: "cluster-not-ready", message, remedy: "Bring it back, and run the command again." });
+  }
+  for (const { name, clientURLs: [url = ""] = [] } of members) {
+    const member = { ...etcd, url };
+    context.log?.(`compacting and defragmenting etcd on ${name}`);
+    // A member that says this revision is compacted already has still waited for its own part in that.
+    await call(member, "kv/compaction", { revision: header.revision, physical: true }, context, SLOW_CALL_MS).catch(
+      (caught: unknown) => {
+        if (!messageOf(caught).includes("required revision has been compacted")) throw caught;
+      },
+    );
+    await call(member, "maintenance/defragment", {}, context, SLOW_CALL_MS);
+  }
+}
+
+/** Calls etcd through its JSON gateway, so that the node needs no etcdctl. */
+async function call<Reply>(
+  etcd: EtcdAccess,
+  method: string,
+  body: object,
+  context: ReadContext,
+  timeoutMs?: number,
+): Promise<Reply> {
+  const request = { method: "POST", path: `/v3/${method}`, body, timeoutMs };
   const { status, text } = await requestJson(await accessTo(etcd, context), request, context.signal);
   if (status === 200) return JSON.parse(text) as Reply;
   const remedy = "See etcd's log in /var/log/pods.";

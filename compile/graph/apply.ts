@@ -5,10 +5,11 @@ import type { Step } from "../../shared/gen/kkctl/v1/step_pb.ts";
 import { isEtcdMember } from "../cluster/etcd.ts";
 import { nodeSettingsStep, verificationSteps } from "../cluster/node-steps.ts";
 import { distributionOf } from "../core/plan.ts";
-import { holdsQuorum, type Surveyed, type Target } from "../core/target.ts";
+import { clusterNodes, holdsQuorum, type Surveyed, type Target } from "../core/target.ts";
 import { type AddonWork, addAddons, addNetwork, changesNetwork } from "./addons.ts";
 import { GraphBuilder } from "./builder.ts";
 import { addCleaning, addDraining, addForgetting, addRetiring, withoutDeparting } from "./departure.ts";
+import { addKeySharing, addKeySwitch, keyChangeOf } from "./encryption.ts";
 import { addEtcdMembers, addJoins } from "./join.ts";
 import { addNetworkCheck, addNetworkCheckNotice } from "./network-check.ts";
 import { addChecks, addRecords, addRollout, addUnfinished } from "./rollout.ts";
@@ -52,10 +53,16 @@ export function applyTasks({
   const revertible = !situations.includes("upgrading") && !works.some(replacesEtcd);
   const changesPlugin = addons !== undefined && changesNetwork(addons);
   const networkCheck = primary && !nodesOnly && { works, primary, changesPlugin };
+  const keyChange = keyChangeOf(
+    works.map(({ target }) => target),
+    primary,
+  );
 
   if (networkCheck) addNetworkCheckNotice(graph, networkCheck);
   if (primary) addForgetting(graph, dead, primary);
   if (etcdSeed) addEtcdMembers(graph, works, etcdSeed);
+  // An API server does not start without the file of keys that its flags name.
+  const sharedKeys = keyChange ? addKeySharing(graph, keyChange) : [];
   addUnfinished(graph, nodes("changing").filter(owes), revision, revertible);
   // Control planes keep their order, as the first of them upgrades the cluster.
   const turnOf = (work: NodeWork): number => (owes(work) || holdsQuorum(work.target) ? 0 : 1);
@@ -88,11 +95,23 @@ export function applyTasks({
     );
   }
   addCleaning(graph, leaving, purge);
+  // By now no API server runs but the plan's, and no task is left whose failure would revert their flags.
+  if (keyChange) addKeySwitch(graph, keyChange, sharedKeys);
   // A node that failed within the budget is reported as behind, and not checked again.
   const budgeted = new Map(graph.tasks.filter(({ critical }) => !critical).map(({ node, id }) => [node, [id]]));
   if (networkCheck) addNetworkCheck(graph, networkCheck, budgeted);
   addVerification(graph, works, budgeted);
   addChecks(graph, [...nodes("unrecorded"), ...nodes("current")], revision);
+  if (
+    primary &&
+    !nodesOnly &&
+    movesPods(situations, leaving.length + dead.length) &&
+    clusterNodes(primary).length > 1
+  ) {
+    const steps = distributionOf(primary.plan).spreadPods?.(primary) ?? [];
+    if (steps.length > 0) graph.nextWave();
+    graph.add(primary.node, "spread", steps);
+  }
   if (primary && addons && !nodesOnly) addAddons(graph, addons, primary);
   return graph.tasks;
 }
@@ -105,6 +124,10 @@ export function clusterSteps(primary: Target, works: readonly NodeWork[], descri
     ...(members.length > 0 ? [nodeSettingsStep(primary, members)] : []),
     ...(inScope ? distributionOf(primary.plan).configureCluster(primary) : []),
   ];
+}
+
+function movesPods(situations: readonly Situation[], departures: number): boolean {
+  return departures > 0 || situations.includes("joining") || situations.includes("upgrading");
 }
 
 function owes({ target }: NodeWork): boolean {

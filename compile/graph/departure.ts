@@ -3,6 +3,7 @@ import { servesCluster } from "../../plan/model/nodes.ts";
 import type { PlanNode } from "../../plan/schema/nodes.ts";
 import { MembershipSchema } from "../../shared/gen/kkctl/v1/common_pb.ts";
 import { type Step, StepSchema } from "../../shared/gen/kkctl/v1/step_pb.ts";
+import { keyRemovalSteps } from "../cluster/encryption.ts";
 import { snapshotRemovalSteps } from "../cluster/maintenance.ts";
 import { drainStep } from "../cluster/node-steps.ts";
 import { distributionOf } from "../core/plan.ts";
@@ -26,7 +27,7 @@ export function cleaningSteps(surveyed: Surveyed, purge: boolean): Step[] {
   const { plan, node, facts } = surveyed;
   const reset = servesCluster(plan, node) ? distributionOf(plan).reset(surveyed) : [];
   const unmanaging = unmanageSteps([...facts.owned, ...facts.unsettled], purge);
-  return [...reset, ...unmanaging, ...(purge ? snapshotRemovalSteps(surveyed) : [])];
+  return [...reset, ...unmanaging, ...(purge ? [...snapshotRemovalSteps(surveyed), ...keyRemovalSteps(surveyed)] : [])];
 }
 
 export function addRetiring(graph: GraphBuilder, leaving: readonly Surveyed[]): void {

@@ -24,6 +24,7 @@ import { healthiestFirst } from "../assess/health.ts";
 import { resolve } from "../assess/resolve.ts";
 import { quorumRefusals } from "../assess/step-refusals.ts";
 import { asWarnings, factsByName, survey } from "../assess/survey.ts";
+import { addKeysForRestore, addRotation, refuseUnencrypted, requireSnapshotKeys } from "./encryption.ts";
 import { notStarted, type Prepared } from "./prepared.ts";
 
 interface Maintenance {
@@ -48,6 +49,16 @@ export function prepareRenewal(_: unknown, context: OperationContext): Promise<P
         graph.add(target.node, "renew", distributionOf(target.plan).renewCertificates(target));
       }
     },
+  });
+}
+
+/** Plans a rotation of the key for Secrets. Every API server must learn the new key, so none may be down. */
+export function prepareRotation(_: unknown, context: OperationContext): Promise<Prepared> {
+  refuseUnencrypted(storedPlan(context).plan);
+  return prepare(context, {
+    concerns: isCoreNode,
+    needs: isCoreNode,
+    addTasks: (graph, targets) => addRotation(graph, controlPlanesAmong(targets), context),
   });
 }
 
@@ -79,6 +90,9 @@ export async function prepareRestore(
     needs: isCoreNode,
     refuse: refuseRestore,
     async addTasks(graph, targets) {
+      const path = await context.artifacts.cached(snapshot);
+      if (path !== undefined) await requireSnapshotKeys(path, controlPlanesAmong(targets));
+      const addRewrite = addKeysForRestore(graph, controlPlanesAmong(targets));
       const releases = await etcdReleasesFor(plan, targets, release, context);
       const phases = distributionOf(plan).restore(snapshot, `restore-${Date.now()}`, releases);
       for (const phase of [...phases, { name: "verify", steps: verify }]) {
@@ -88,6 +102,7 @@ export async function prepareRestore(
           graph.add(target.node, phase.name, steps, { blobs: blobsIn(steps) });
         }
       }
+      addRewrite();
     },
   });
 }
@@ -96,6 +111,10 @@ export function refuseExternal(plan: Plan): void {
   if (etcdPlacement(plan) !== "external") return;
   const remedy = "Back it up and restore it with the tools of whoever runs it.";
   throw new KkError({ code: "change-refused", message: "this cluster's etcd is external", remedy });
+}
+
+function controlPlanesAmong(targets: readonly Target[]): Target[] {
+  return targets.filter(({ node }) => isControlPlane(node));
 }
 
 function refuseRestore(plan: Plan): void {

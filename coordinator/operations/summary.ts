@@ -1,5 +1,6 @@
 import { create } from "@bufbuild/protobuf";
 import { changesKubernetesVersion, clusterNodes, type Target } from "../../compile/core/target.ts";
+import { KEY_CHANGE } from "../../compile/graph/encryption.ts";
 import { hookSteps } from "../../compile/graph/guarded.ts";
 import { isAsPlanned, type NodeWork, replacesRuntime, situationOf } from "../../compile/graph/work.ts";
 import { kubernetesOf } from "../../plan/model/cluster.ts";
@@ -56,9 +57,13 @@ export function summaryOf(fleet: Fleet, assessment: Assessment, tasks: readonly 
     create: (order) => `Make a cluster of Kubernetes ${bareVersion(kubernetesOf(plan).version)} on ${order}.`,
     join: (order) => `Join ${order}.`,
     network: () => "Set up the network plugin.",
-    cluster: () => clusterChanges.some(({ step }) => !addonSteps.has(step)) && "Update the cluster's own settings.",
+    cluster: () =>
+      clusterChanges.some(({ step }) => !addonSteps.has(step) && step !== KEY_CHANGE) &&
+      "Update the cluster's own settings.",
     forget: (_, ofPhase) => `Take ${someOf(ofPhase.flatMap(forgottenBy))} out of the cluster.`,
     clean: (order) => `Undo what the plan set up on ${order}.`,
+    "use-key": (order) => `Have the API server encrypt with the newest key on ${order}.`,
+    rewrite: () => "Store every Secret with the newest key, and drop etcd's history.",
     probe: (order) => `Check the pod network from ${order}.`,
     addons: () => "Update the add-ons.",
   };

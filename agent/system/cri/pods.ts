@@ -51,6 +51,8 @@ export interface RunningContainer {
   readonly id: string;
   readonly pod: string;
   readonly name: string;
+  /** In Unix milliseconds. */
+  readonly createdMs: number;
 }
 
 /** Lists the running containers of one namespace, the newest first. */
@@ -64,11 +66,20 @@ export function runningContainers(namespace: string, options: CriOptions): Promi
     );
     return containers
       .sort((a, b) => Number(b.createdAt - a.createdAt))
-      .map(({ id, labels }) => ({
+      .map(({ id, labels, createdAt }) => ({
         id,
+        createdMs: Number(createdAt / 1_000_000n),
         pod: labels["io.kubernetes.pod.name"] ?? "",
         name: labels["io.kubernetes.container.name"] ?? "",
       }));
+  });
+}
+
+/** Stops a container, by force once its grace has run out. The kubelet then starts another. */
+export function stopContainer(containerId: string, graceSeconds: number, options: CriOptions): Promise<void> {
+  const call = { signal: options.signal, timeoutMs: STOP_TIMEOUT_MS };
+  return withCri(options, async ({ runtime }) => {
+    await runtime.stopContainer({ containerId, timeout: BigInt(graceSeconds) }, call);
   });
 }
 

@@ -1,6 +1,7 @@
 import type { Command } from "commander";
-import { contextOption, example, outputOption, verboseOption } from "../../options.ts";
+import { contextOption, example, outputOption, repeatable, verboseOption } from "../../options.ts";
 import type { CertsFlags } from "./certs.ts";
+import type { EncryptionFlags } from "./encryption.ts";
 import type { EtcdFlags } from "./etcd.ts";
 import type { KubeconfigFlags } from "./kubeconfig.ts";
 import type { ResetFlags } from "./reset.ts";
@@ -8,13 +9,22 @@ import type { ResetFlags } from "./reset.ts";
 export function registerKubeconfig(program: Command): void {
   program
     .command("kubeconfig")
-    .description("Print the cluster's admin kubeconfig, or write it to a file")
+    .description("Print a kubeconfig, the admin's or a short-lived one for a user")
     .option("--plan <name>", "which plan's cluster, if there are several")
+    .option("--user <name>", "make a certificate for this user, in place of the admin's")
+    .option("--group <name>", "a group of that user (repeatable)", repeatable)
+    .option("--ttl <duration>", "how long that certificate lasts, from 10m to 365d (default: 8h)")
     .option("--out <file>", "write it here, readable by you alone")
     .option("--force", "replace the file if it exists")
     .addOption(contextOption())
     .addOption(outputOption())
-    .addHelpText("after", example("kkctl kubeconfig --out admin.conf && kubectl --kubeconfig admin.conf get nodes"))
+    .addHelpText(
+      "after",
+      example(
+        "kkctl kubeconfig --out admin.conf && kubectl --kubeconfig admin.conf get nodes",
+        "kkctl kubeconfig --user ada --group developers --ttl 12h --out ada.conf",
+      ),
+    )
     .action(async (flags: KubeconfigFlags) => (await import("./kubeconfig.ts")).kubeconfig(flags));
 }
 
@@ -24,7 +34,10 @@ export function registerReset(program: Command): void {
     .description("Take the cluster and the plan's settings off every node of a plan")
     .argument("[plan]", "the plan's file, as a check that --confirm names the plan you mean")
     .option("--confirm <plan-name>", "the name of the plan to reset (required)")
-    .option("--purge", "also remove the packages and images that kkctl added, registry storage and etcd snapshots")
+    .option(
+      "--purge",
+      "also remove the packages and images that kkctl added, registry storage, and etcd snapshots with their keys",
+    )
     .option("--skip-unreachable", "go on without the nodes that are down")
     .option("-y, --yes", "changes nothing: it never stands in for --confirm")
     .addOption(verboseOption())
@@ -46,6 +59,21 @@ export function registerCerts(program: Command): void {
   subcommand(certs, "renew", "Renew them now, one control plane at a time", "kkctl certs renew")
     .addOption(verboseOption())
     .action(async (flags: CertsFlags) => (await work()).renew(flags));
+}
+
+export function registerEncryption(program: Command): void {
+  const encryption = program
+    .command("encryption")
+    .description("Look after the keys that encrypt Secrets in etcd")
+    .addHelpText("after", example("kkctl encryption rotate"));
+  subcommand(
+    encryption,
+    "rotate",
+    "Move all Secrets to a new key, or finish an interrupted move",
+    "kkctl encryption rotate",
+  )
+    .addOption(verboseOption())
+    .action(async (flags: EncryptionFlags) => (await import("./encryption.ts")).rotate(flags));
 }
 
 export function registerEtcd(program: Command): void {
