@@ -38,11 +38,7 @@ export const CLUSTER_LEFTOVERS: UnreadFields = {
     note("spec.registry.registryDataDir", "is left out, as no registry is installed"),
     differs("spec.kubernetes.containerRuntimeEndpoint", ...OWN_SOCKET),
     differs("spec.kubernetes.kubeProxyArgs", "is left out; give kube-proxy's settings in kubernetes.kubeProxy.config"),
-    differs(
-      "spec.kubernetes.audit.enabled",
-      "is left out; set the audit flags in kubernetes.apiServer.extraArgs",
-      "false",
-    ),
+    differs("spec.kubernetes.audit.enabled", "is left out; set kubernetes.audit", "false"),
     differs(
       `spec.kubernetes.nodeFeatureDiscovery.enabled spec.kubernetes.kata.enabled spec.kubernetes.nvidiaRuntime
        spec.network.multusCNI.enabled spec.kubesphere.enabled`,

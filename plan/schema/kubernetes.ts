@@ -129,6 +129,61 @@ const loadBalancer = z.strictObject({
   imageTag: parsed(parseTag).optional().describe("Of kube-vip."),
 });
 
+const names = z.array(z.string()).optional();
+const auditStages = z.array(z.enum(["RequestReceived", "ResponseStarted", "ResponseComplete", "Panic"])).optional();
+
+const auditRule = z.strictObject({
+  level: z.enum(["None", "Metadata", "Request", "RequestResponse"]),
+  users: names,
+  userGroups: names,
+  verbs: names,
+  resources: z
+    .array(z.strictObject({ group: z.string().optional(), resources: names, resourceNames: names }))
+    .optional(),
+  namespaces: names,
+  nonResourceURLs: names,
+  omitStages: auditStages,
+  omitManagedFields: z.boolean().optional(),
+});
+
+const auditPolicy = z.strictObject({
+  apiVersion: z.literal("audit.k8s.io/v1").optional(),
+  kind: z.literal("Policy").optional(),
+  metadata: z.strictObject({ name: z.string() }).optional(),
+  omitStages: auditStages,
+  omitManagedFields: z.boolean().optional(),
+  rules: z.array(auditRule).min(1),
+});
+
+const audit = z.strictObject({
+  enabled: z.boolean().default(true),
+  policy: auditPolicy
+    .optional()
+    .describe("A Kubernetes audit policy. The default records who asked for what, and the changes to RBAC in full."),
+  path: absolutePath.prefault("/var/log/kubernetes/audit/audit.log").describe("The log, on each control plane."),
+  maxSizeMB: z.int().min(1).default(100).describe("The size at which the log is rotated."),
+  keepFiles: z.int().min(1).default(10).describe("How many rotated logs are kept."),
+  keepDays: z.int().min(1).default(30).describe("How long a rotated log is kept."),
+});
+
+/** The audit log of a plan that has `hardening`, and no `audit`. */
+export const DEFAULT_AUDIT = audit.parse({});
+
+const oidc = z.strictObject({
+  // It stays text, as it must equal a token's `iss` to the last slash.
+  issuer: matching(
+    /^https:\/\/[^\s/?#@]+(?!.*\/\.well-known\/)(\/[^\s?#]*)?$/,
+    "an issuer's URL",
+    "Give it as the tokens' `iss` has it: with https://, and with no query and no /.well-known.",
+  ),
+  clientID: z.string().min(1).describe("The audience that a token must have."),
+  ca: text.optional().describe("The CA of a private issuer, as PEM. The default is the node's own CAs."),
+  usernameClaim: z.string().min(1).default("sub"),
+  usernamePrefix: z.string().default("oidc:").describe("Keeps the issuer's users apart from the cluster's own."),
+  groupsClaim: z.string().min(1).default("groups"),
+  groupsPrefix: z.string().default("oidc:").describe("The same for groups, such as `system:masters`."),
+});
+
 const fields = z.strictObject({
   distribution: z.enum(["kubeadm", "k3s"]).default("kubeadm"),
   version: parsed(parseVersion),
@@ -144,6 +199,16 @@ const fields = z.strictObject({
   scheduler: component,
   etcd: z.strictObject({ imageSource, imageTag, extraArgs, ...etcdSettings }).prefault({}),
   certificates: certificates.prefault({}),
+  audit: audit.optional().describe("An audit log of the requests to the API servers."),
+  oidc: oidc.optional().describe("An OpenID Connect issuer whose tokens the API servers accept."),
+  encryption: z
+    .strictObject({ enabled: z.boolean().default(true) })
+    .optional()
+    .describe("Encrypts Secrets in etcd. It cannot be turned off again."),
+  hardening: z
+    .enum(["cis"])
+    .optional()
+    .describe("Follows the CIS Kubernetes Benchmark, which also turns on `audit` and `encryption`."),
   dns: z.strictObject({ imageSource, imageTag, corefile: z.string().min(1).optional() }).prefault({}),
   pause: z.strictObject({ imageTag }).prefault({}),
   kubelet: z

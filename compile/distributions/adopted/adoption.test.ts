@@ -289,3 +289,13 @@ it("refuses a pool's kubelet setting only on an adopted node of the pool that la
   ]);
   expect(refusalsOf(await fleetOf(states, { pools, node: { kubeletConfigJson: '{"maxPods":32}' } }))).toEqual([]);
 });
+
+it.each([
+  { audit: {} },
+  { oidc: { issuer: "https://a.test", clientID: "k" } },
+  { encryption: {} },
+  { hardening: "cis" },
+])("refuses %j for an adopted cluster, by name", async (kubernetes) => {
+  const refusals = refusalsOf(await fleetOf({ c1: "found" }, { kubernetes }));
+  expect(refusals).toEqual([expect.stringContaining(`cannot have kubernetes.${Object.keys(kubernetes)[0]}`)]);
+});

@@ -1,6 +1,7 @@
 import { isIP } from "node:net";
 import { type FieldPath, formatField } from "../../../plan/mistakes.ts";
 import { kubernetesOf, POD_SECTIONS } from "../../../plan/model/cluster.ts";
+import { hardeningFields } from "../../../plan/model/hardening.ts";
 import { isControlPlane } from "../../../plan/model/nodes.ts";
 import type { PlanNode } from "../../../plan/schema/nodes.ts";
 import { problem } from "../../../shared/errors.ts";
@@ -49,6 +50,7 @@ export function adoptionProblems(findings: Findings, plugins: KnownPlugins): Pro
     ...upgrading.flatMap((surveyed) => upgradeRefusals(surveyed, surveyed.description, cluster)),
     ...upgradeWarnings(plan, cluster, upgrading),
     ...nodePluginProblems(plan),
+    ...hardeningRefusals(plan),
     ...membershipProblems(findings),
     ...etcdProblems(findings),
     ...(adopted.every(isMarked) ? [] : [adoptionNotice(findings)]),
@@ -121,6 +123,16 @@ function nodePluginProblems(plan: Plan): Problem[] {
       },
     ),
   ];
+}
+
+function hardeningRefusals(plan: Plan): Problem[] {
+  return hardeningFields(kubernetesOf(plan)).map((field) =>
+    refusal(
+      `an adopted cluster cannot have kubernetes.${field}, as kkctl does not reconfigure its control plane`,
+      "Take it out, and give the API servers their flags by hand.",
+      { source: plan.locate("kubernetes", field) },
+    ),
+  );
 }
 
 function membershipProblems({ plan, cluster, found, omitted, leaving }: Findings): Problem[] {

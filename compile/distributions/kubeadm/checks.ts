@@ -11,6 +11,7 @@ import { formatCidr } from "../../../shared/values/cidr.ts";
 import { atLeast, formatVersion } from "../../../shared/values/version.ts";
 import { rangesWithTooManySubnets, type SettingFinding, settingFindings } from "../../cluster/setting-problems.ts";
 import type { Plan } from "../../core/plan.ts";
+import { departuresFromCis, hardeningIsNotOverridden, oidcCaIsCertificate } from "./hardening.ts";
 import { namesKubeadmCannotPull } from "./images.ts";
 import { flagPaths, isWithin } from "./volumes.ts";
 
@@ -29,6 +30,8 @@ export const kubeadmChecks: readonly Check[] = [
   versionIsSupported,
   etcdUnderSystemdFits,
   passThroughFits,
+  hardeningIsNotOverridden,
+  oidcCaIsCertificate,
 ];
 
 /** The most host bits that kubeadm takes in a service range, up to 1.34 at least. */
@@ -40,7 +43,7 @@ export function kubeadmLimits(plan: Plan): Problem[] {
   return settingFindings(
     plan,
     [...rangesWithTooManySubnets(kubernetes, 4), ...serviceRanges(kubernetes)],
-    unmountedEtcdPaths(plan, kubernetes),
+    [...unmountedEtcdPaths(plan, kubernetes), ...departuresFromCis(kubernetes)],
   );
 }
 

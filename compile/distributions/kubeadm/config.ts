@@ -11,6 +11,7 @@ import type { Plan } from "../../core/plan.ts";
 import { criEndpoint } from "../../core/runtime.ts";
 import { addressOf, type Target } from "../../core/target.ts";
 import { externalEtcdConfig } from "./etcd.ts";
+import { flagsOf } from "./hardening.ts";
 import { kubeadmImageSettings } from "./images.ts";
 import { kubeadmHeader, usesV1beta4 } from "./program.ts";
 import { extraVolumesOf } from "./volumes.ts";
@@ -55,9 +56,9 @@ export function clusterConfiguration(target: Target): object {
       podSubnet: network.podCIDR.map(formatCidr).join(","),
       serviceSubnet: network.serviceCIDR.map(formatCidr).join(","),
     },
-    apiServer: { certSANs: [...new Set(names)], ...extraArgs(plan, kubernetes.apiServer.extraArgs) },
-    controllerManager: extraArgs(plan, { ...subnetFlags(plan), ...kubernetes.controllerManager.extraArgs }),
-    scheduler: extraArgs(plan, kubernetes.scheduler.extraArgs),
+    apiServer: { certSANs: [...new Set(names)], ...extraArgs(plan, flagsOf(kubernetes, "apiServer")) },
+    controllerManager: extraArgs(plan, { ...subnetFlags(plan), ...flagsOf(kubernetes, "controllerManager") }),
+    scheduler: extraArgs(plan, flagsOf(kubernetes, "scheduler")),
     etcd:
       etcdPlacement(plan) === "stacked"
         ? { local: { ...images.etcd, dataDir: etcd.dataDir, ...extraArgs(plan, etcd.extraArgs) } }

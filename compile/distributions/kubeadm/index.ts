@@ -15,6 +15,7 @@ import { ADMIN_KUBECONFIG, KUBELET_KUBECONFIG, KUBELET_UNIT } from "../../../sha
 import { ETCD_UNIT } from "../../../shared/product.ts";
 import { formatHostPort } from "../../../shared/values/host.ts";
 import { etcdChangeRefusals } from "../../cluster/changes.ts";
+import { addKeyStep, encryptionRefusals, isEncrypted, shareKeysStep, storeKeysStep } from "../../cluster/encryption.ts";
 import { endpointAddress } from "../../cluster/endpoint.ts";
 import { etcdAccess } from "../../cluster/etcd.ts";
 import { hostsSteps, joinEndpointSteps } from "../../cluster/hosts-file.ts";
@@ -28,6 +29,13 @@ import { kubeadmChecks, kubeadmLimits } from "./checks.ts";
 import { clusterConfiguration, initConfiguration, joinConfiguration, kubeProxyConfiguration } from "./config.ts";
 import { dedicatedEtcd, dedicatedEtcdSteps, etcdArtifacts, etcdResetSteps, externalEtcdSteps } from "./etcd.ts";
 import { kubeadmEtcdSkew } from "./etcd-skew.ts";
+import {
+  apiServerFileSteps,
+  oidcCheckSteps,
+  outdatedFileSteps,
+  privatePathSteps,
+  withPrivateFiles,
+} from "./hardening.ts";
 import { kubeadmImageSettings, kubeadmImages } from "./images.ts";
 import { kubeVipBeforeInit, kubeVipImages, kubeVipSteps } from "./kube-vip.ts";
 import { kubeletConfiguration, kubeletSteps } from "./kubelet.ts";
@@ -59,8 +67,10 @@ export const kubeadm: Distribution = {
   checks: kubeadmChecks,
   planProblems: kubeadmLimits,
   nodeProblems: uncheckedKubelet,
-  changeRefusals: (plan, before, found) =>
-    etcdChangeRefusals(plan, before, found, (members) => kubeadmEtcdSkew(plan, before, members)),
+  changeRefusals: (plan, before, found) => [
+    ...etcdChangeRefusals(plan, before, found, (members) => kubeadmEtcdSkew(plan, before, members)),
+    ...encryptionRefusals(plan, found),
+  ],
   foreignHostRemedy:
     "Take it out of that cluster and run `kubeadm reset` on it, or leave it out of the plan. " +
     "To adopt that cluster, list all its control planes, which must answer.",
@@ -81,10 +91,11 @@ export const kubeadm: Distribution = {
     ...programsOf(target).map((program) => binaryStep(target, program)),
     ...dedicatedEtcdSteps(target),
     ...externalEtcdSteps(target),
-    ...(inCluster(target.plan, target.node) ? kubeletSteps(target) : []),
+    ...apiServerFileSteps(target),
+    ...(inCluster(target.plan, target.node) ? withPrivateFiles(target, kubeletSteps(target)) : []),
   ],
   settle: (target) => [
-    ...(isControlPlane(target.node) ? [controlPlaneStep(target)] : []),
+    ...(isControlPlane(target.node) ? [controlPlaneStep(target), ...outdatedFileSteps(target)] : []),
     // Afterwards: a kubelet whose static pod changes while it starts is stuck on the old one for two minutes.
     ...(inCluster(target.plan, target.node)
       ? [
@@ -92,23 +103,29 @@ export const kubeadm: Distribution = {
           ...runningKubeletSteps(target),
         ]
       : []),
+    ...privatePathSteps(target),
+    ...oidcCheckSteps(target),
     ...kubeadmTimers(target),
     ...kubeVipSteps(target),
   ],
   configureCluster: (primary) => [
     step("kubeadm:cluster", { case: "clusterSettings", value: clusterSettings(primary) }),
   ],
+  spreadPods: ({ facts }) =>
+    hasFeature(facts, "hardening") ? [step("kubeadm:spread-dns", { case: "spreadDns", value: {} })] : [],
 
   create: (first) => {
     const value = { controlPlane: controlPlane(first), cluster: clusterSettings(first), reset: resetScope(first) };
     return [
       ...kubeVipBeforeInit(first),
+      ...(isEncrypted(first.plan) ? [addKeyStep(first, []), shareKeysStep(first), storeKeysStep(first, true)] : []),
       step("kubeadm:init", { case: "kubeadmInit", value }, { source: first.plan.locate("kubernetes") }),
     ];
   },
   invite: (primary, asControlPlane) => {
     const value = asControlPlane ? { controlPlane: controlPlane(primary) } : {};
-    return [step("kubeadm:invite", { case: "kubeadmInvite", value })];
+    const keys = asControlPlane && isEncrypted(primary.plan) ? [shareKeysStep(primary)] : [];
+    return [step("kubeadm:invite", { case: "kubeadmInvite", value }), ...keys];
   },
   join: (target, primary) => {
     const value = {
@@ -117,14 +134,17 @@ export const kubeadm: Distribution = {
       controlPlane: isControlPlane(target.node) ? controlPlane(target) : undefined,
       reset: resetScope(target),
     };
-    const join = step("kubeadm:join", { case: "kubeadmJoin", value }, { source: target.plan.locate("kubernetes") });
+    const join = [
+      ...(isControlPlane(target.node) && isEncrypted(target.plan) ? [storeKeysStep(target, false)] : []),
+      step("kubeadm:join", { case: "kubeadmJoin", value }, { source: target.plan.locate("kubernetes") }),
+    ];
     const viaPrimary = joinEndpointSteps(target, primary);
-    if (viaPrimary.length === 0) return [join];
+    if (viaPrimary.length === 0) return join;
     const restart = step("kubeadm:kube-proxy", { case: "restartKubeProxy", value: { node: target.node.name } });
-    return [...viaPrimary, join, ...hostsSteps(target), restart];
+    return [...viaPrimary, ...join, ...hostsSteps(target), restart];
   },
 
-  stage: (target) => [binaryStep(target, "kubeadm")],
+  stage: (target) => [binaryStep(target, "kubeadm"), ...apiServerFileSteps(target)],
   upgrade: (target, first) =>
     isControlPlane(target.node)
       ? [

@@ -5,6 +5,7 @@ import { digestOf } from "../../../shared/blobs/digest.ts";
 import { isTable } from "../../../shared/containerd/tables.ts";
 import { KUBERNETES_FOLDER, PKI } from "../../../shared/kubeadm.ts";
 import { atLeast } from "../../../shared/values/version.ts";
+import { flagsOf } from "./hardening.ts";
 
 type Section = (typeof POD_SECTIONS)[number];
 
@@ -28,7 +29,7 @@ const SHARED_FOLDER =
 /** The paths on the node that flags name. */
 export function flagPaths(flags: Readonly<Record<string, string>>): { flag: string; path: string }[] {
   return Object.entries(flags)
-    .filter(([flag]) => !/prefix|issuer|audiences|regex|pattern/.test(flag))
+    .filter(([flag]) => !/prefix|issuer|audiences|client-id|claim|regex|pattern/.test(flag))
     .flatMap(([flag, value]) => {
       // As in `CERTIFICATE,KEY:NAME,NAME`.
       const paths = flag === "tls-sni-cert-key" ? (value.split(":")[0] ?? "").split(",") : [value];
@@ -44,7 +45,7 @@ export function isWithin(path: string, folder: string): boolean {
 
 /** The plan's own volumes for a pod, and one for each path that its flags name and that it could not see. */
 export function extraVolumesOf(kubernetes: KubernetesSpec, section: Section): Volume[] {
-  const { extraArgs, extraVolumes } = kubernetes[section];
+  const { extraVolumes } = kubernetes[section];
   const passed: unknown = kubernetes.kubeadm.clusterConfiguration[section];
   const given: Volume[] = [
     ...(isTable(passed) && Array.isArray(passed.extraVolumes) ? passed.extraVolumes : []),
@@ -55,7 +56,7 @@ export function extraVolumesOf(kubernetes: KubernetesSpec, section: Section): Vo
       ...rest,
     })),
   ];
-  const needed = flagPaths(extraArgs)
+  const needed = flagPaths(flagsOf(kubernetes, section))
     .filter(({ path }) => !given.some((volume) => isWithin(path, String(volume?.mountPath))))
     .filter(({ flag, path }) => !kubeadmMounts(kubernetes, section, flag).some((mount) => isWithin(path, mount)))
     .map(({ flag, path }) => volumeFor(flag, path))
