@@ -116,8 +116,8 @@ export function addKeyStep({ plan }: Target, otherKeys: string[]): Step {
 }
 
 /** The step that stores the keys which were shared. `writeWithNewest` is safe only once every API server has them. */
-export function storeKeysStep({ plan }: Target, writeWithNewest: boolean): Step {
-  return encryptionStep(plan, "store", { case: "storeEncryptionKeys", value: { writeWithNewest } });
+export function storeKeysStep({ plan }: Target, value: { writeWithNewest?: boolean; joining?: boolean } = {}): Step {
+  return encryptionStep(plan, "store", { case: "storeEncryptionKeys", value });
 }
 
 export function loadKeysStep(target: Target): Step {

@@ -58,7 +58,7 @@ export function addKeySharing(graph: GraphBuilder, { controlPlanes, primary, add
   graph.nextWave();
   const shared = running.flatMap((target) => graph.add(target.node, "share-keys", [shareKeysStep(target)]));
   graph.nextWave();
-  for (const target of running) graph.add(target.node, "store-keys", [storeKeysStep(target, false)], { after: shared });
+  for (const target of running) graph.add(target.node, "store-keys", [storeKeysStep(target)], { after: shared });
   return shared;
 }
 
@@ -77,7 +77,9 @@ export function addKeySwitch(graph: GraphBuilder, change: KeyChange, shared: str
   }
   for (const target of inTurn) {
     graph.nextWave();
-    graph.add(target.node, "use-key", [storeKeysStep(target, true), loadKeysStep(target)], { after: shared });
+    graph.add(target.node, "use-key", [storeKeysStep(target, { writeWithNewest: true }), loadKeysStep(target)], {
+      after: shared,
+    });
   }
   graph.nextWave();
   if (rewrites) graph.add(primary.node, "rewrite", [rewriteSecretsStep(primary)]);

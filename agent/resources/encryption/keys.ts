@@ -5,8 +5,8 @@ import type {
   ShareEncryptionKeys,
   StoreEncryptionKeys,
 } from "../../../shared/gen/kkctl/v1/kubernetes_steps_pb.ts";
-import type { ActContext, Action } from "../resource.ts";
-import { activeKeyRing, newKey, updateKeyRing } from "./key-file.ts";
+import { type ActContext, type Action, required } from "../resource.ts";
+import { activeKeyRing, newKey, readKeyRing, updateKeyRing } from "./key-file.ts";
 
 /** Each key is an output of its own, so the outputs of several nodes add up to all their keys. */
 const KEY_OUTPUT = "encryption.key.";
@@ -38,14 +38,29 @@ export const addEncryptionKey: Action<AddEncryptionKey> = {
 export const storeEncryptionKeys: Action<StoreEncryptionKeys> = {
   guard: async () => ({ summary: `store the keys for Secrets in ${ENCRYPTION_CONFIG}` }),
 
-  async run({ writeWithNewest }, context) {
+  async run({ writeWithNewest, joining }, context) {
     const { keys, newest } = sharedKeys(context);
+    if (joining) await setAsideOtherKeys(keys, context);
     const own = await activeKeyRing(context.host);
     // Every API server can read a key that any of them writes with, so a newcomer may write with that too.
     const writeKey = writeWithNewest ? newest : (own.writeKey ?? context.inputs[WRITE_KEY_OUTPUT]);
     await updateKeyRing(context.host, { keys, writeKey });
   },
 };
+
+/** Such a key could be the newest, and this cluster would then move its Secrets to a key that another cluster has. */
+async function setAsideOtherKeys(shared: Record<string, string>, { host, warn }: ActContext): Promise<void> {
+  const other = newestKey(Object.keys((await readKeyRing(host)).keys).filter((name) => !(name in shared)));
+  if (!other) return;
+  const aside = `${ENCRYPTION_CONFIG}.${other}`;
+  await host.write(aside, required(await host.read(ENCRYPTION_CONFIG), ENCRYPTION_CONFIG), { mode: 0o600 });
+  await host.remove(ENCRYPTION_CONFIG);
+  warn({
+    code: "earlier-cluster",
+    message: `the host had an earlier cluster's keys for Secrets, which are now in ${aside}`,
+    remedy: "Delete that file once you need no snapshot of that cluster.",
+  });
+}
 
 /** The keys that earlier steps and tasks have shared. */
 function sharedKeys({ inputs }: ActContext): { keys: Record<string, string>; newest: string } {

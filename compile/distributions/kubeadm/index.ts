@@ -118,7 +118,9 @@ export const kubeadm: Distribution = {
     const value = { controlPlane: controlPlane(first), cluster: clusterSettings(first), reset: resetScope(first) };
     return [
       ...kubeVipBeforeInit(first),
-      ...(isEncrypted(first.plan) ? [addKeyStep(first, []), shareKeysStep(first), storeKeysStep(first, true)] : []),
+      ...(isEncrypted(first.plan)
+        ? [addKeyStep(first, []), shareKeysStep(first), storeKeysStep(first, { writeWithNewest: true })]
+        : []),
       step("kubeadm:init", { case: "kubeadmInit", value }, { source: first.plan.locate("kubernetes") }),
     ];
   },
@@ -135,7 +137,7 @@ export const kubeadm: Distribution = {
       reset: resetScope(target),
     };
     const join = [
-      ...(isControlPlane(target.node) && isEncrypted(target.plan) ? [storeKeysStep(target, false)] : []),
+      ...(isControlPlane(target.node) && isEncrypted(target.plan) ? [storeKeysStep(target, { joining: true })] : []),
       step("kubeadm:join", { case: "kubeadmJoin", value }, { source: target.plan.locate("kubernetes") }),
     ];
     const viaPrimary = joinEndpointSteps(target, primary);
