@@ -26,6 +26,8 @@ export const AGENT_FEATURES = [
   "subnet-routes",
   // It patches, reboots and cordons.
   "maintenance",
+  // It encrypts Secrets, has users' certificates signed, and spreads CoreDNS.
+  "hardening",
 ] as const;
 
 export function hasFeature({ features }: Pick<Facts, "features">, feature: (typeof AGENT_FEATURES)[number]): boolean {

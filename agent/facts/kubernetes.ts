@@ -5,6 +5,7 @@ import type { Facts, KubernetesFactsSchema } from "../../shared/gen/kkctl/v1/fac
 import { ADOPTED_MARKER, ETCD_JOINED, manifestOf } from "../../shared/kubeadm.ts";
 import { ETCD_FOLDER, ETCD_UNIT } from "../../shared/product.ts";
 import type { ReadHost } from "../host/host.ts";
+import { encryptionFacts, keyFileProblems } from "../resources/encryption/facts.ts";
 import { k3sDistribution } from "../resources/k3s/node.ts";
 import { kubeadmDistribution } from "../resources/kubeadm/facts.ts";
 import {
@@ -37,11 +38,12 @@ export async function kubernetesFacts(host: ReadHost): Promise<MessageInitShape<
   const etcdMember = joinedEtcd !== undefined;
   const own = cluster?.facts ?? { certificateExpiries: etcdMember ? await certificateExpiries(host) : {} };
   const facts = { cniPluginDirs, etcdMember, ...own, ...(cluster && (await networkCheckFacts(host))) };
-  const [api, etcd] = await Promise.all([
+  const [api, etcd, encryption] = await Promise.all([
     cluster?.facts.controlPlane ? apiView(host, cluster.distribution.adminKubeconfig) : undefined,
     cluster?.distribution.etcdView(host, facts) ?? (etcdMember ? etcdView(host, `${ETCD_FOLDER}/pki`) : undefined),
+    cluster?.facts.controlPlane ? encryptionFacts(host) : undefined,
   ]);
-  return { ...facts, api, etcd };
+  return { ...facts, api, etcd, encryption };
 }
 
 async function findCluster(
@@ -72,6 +74,7 @@ export async function nodeHealth(facts: Facts, host: ReadHost): Promise<Problem[
   const kubeconfig = distributionOf(kubernetes).nodeKubeconfig;
   const problems = isOurs ? await readiness(membership.node, kubeconfig, host) : [];
   if (kubernetes.networkFailure) problems.push(kubernetes.networkFailure);
+  problems.push(...keyFileProblems(kubernetes.encryption));
   const failure = (isOurs || kubernetes.etcdMember) && kubernetes.etcd?.failure;
   if (!failure) return problems;
   const message = `the node's member of etcd cannot serve: ${failure}`;

@@ -4,6 +4,9 @@ import { archive } from "./archive/index.ts";
 import { block } from "./block/index.ts";
 import { command } from "./command/index.ts";
 import { containerd } from "./containerd/index.ts";
+import { loadEncryptionKeys } from "./encryption/api-server.ts";
+import { addEncryptionKey, shareEncryptionKeys, storeEncryptionKeys } from "./encryption/keys.ts";
+import { rewriteSecrets } from "./encryption/rewrite.ts";
 import { quorumCheck, serverReady } from "./etcd/checks.ts";
 import { etcdCertificates, etcdJoin, etcdReset } from "./etcd/member.ts";
 import { etcdSwap, etcdUnpack, stopControlPlane } from "./etcd/restore.ts";
@@ -20,7 +23,10 @@ import { adoptedUpgrade, kubeletRehearsal, replacePrograms } from "./kubeadm/ado
 import { clusterSettings, restartKubeProxy } from "./kubeadm/cluster-settings.ts";
 import { controlPlane, kubeadmUpgrade } from "./kubeadm/control-plane.ts";
 import { kubeadmInit, kubeadmInvite, kubeadmJoin } from "./kubeadm/join.ts";
+import { oidcCheck } from "./kubeadm/oidc-check.ts";
+import { privatePaths } from "./kubeadm/private-paths.ts";
 import { kubernetesReset } from "./kubeadm/reset.ts";
+import { spreadDns } from "./kubeadm/spread-dns.ts";
 import { staticPodsReady } from "./kubeadm/static-pods.ts";
 import { runningKubelet } from "./kubelet/index.ts";
 import { dnsCheck, kubeVipReady, nodeReady } from "./kubernetes/checks.ts";
@@ -94,6 +100,15 @@ export const handlers: Table = {
   setCordon,
   forgetNode,
   kubernetesReset,
+  spreadDns,
+  privatePaths,
+  oidcCheck,
+  // Secrets at rest
+  addEncryptionKey,
+  shareEncryptionKeys,
+  storeEncryptionKeys,
+  loadEncryptionKeys,
+  rewriteSecrets,
   // The pod network
   firewall: firewallRules,
   checkPods,

@@ -3,7 +3,7 @@ import { registerContext, registerCredentials, registerState } from "./access/in
 import { registerAgent } from "./agent/index.ts";
 import { registerApply, registerDiff, registerRollback } from "./apply/index.ts";
 import { registerBundle } from "./bundle/index.ts";
-import { registerCerts, registerEtcd, registerKubeconfig, registerReset } from "./cluster/index.ts";
+import { registerCerts, registerEncryption, registerEtcd, registerKubeconfig, registerReset } from "./cluster/index.ts";
 import { registerCompletion } from "./completion/index.ts";
 import { registerCoordinator } from "./coordinator.ts";
 import { registerImages } from "./images/index.ts";
@@ -23,7 +23,7 @@ export const commands: readonly Register[] = [
   ...group("The fleet:", registerStatus, registerRuns, registerRollback, registerUi, registerSupportBundle),
   ...group("Maintenance:", registerDrain, registerUncordon, registerPatch, registerReboot, registerExec, registerLogs),
   ...group("Images and bundles:", registerImages, registerBundle),
-  ...group("The cluster:", registerKubeconfig, registerCerts, registerEtcd, registerReset),
+  ...group("The cluster:", registerKubeconfig, registerCerts, registerEncryption, registerEtcd, registerReset),
   ...group("Administration:", registerAgent, registerCoordinator, registerContext, registerCredentials, registerState),
   ...group("Help:", registerCompletion, (program) => program.helpCommand(true)),
 ];

@@ -46,7 +46,9 @@ export const COORDINATOR_RULES: Rules<typeof CoordinatorService> = {
       sentPlan(request, caller);
     },
   },
-  previewMaintenance: admins(({ operation = { plan: "" } }, caller, services) => storedPlan(operation, caller, services)),
+  previewMaintenance: admins(({ operation = { plan: "" } }, caller, services) =>
+    storedPlan(operation, caller, services),
+  ),
   probeImage: admins(sentPlan),
   checkImages: admins(sentPlan),
   startRun: admins(operationsPlan),
@@ -58,6 +60,7 @@ export const COORDINATOR_RULES: Rules<typeof CoordinatorService> = {
   getStatus: viewers(storedPlanOrAll),
   watchStatus: viewers(storedPlanOrAll),
   getKubeconfig: admins(storedPlan),
+  issueKubeconfig: admins(storedPlan),
   collectSupport: admins(storedPlan),
   listSnapshots: admins(storedPlan),
   readSnapshot: admins(storedPlan),

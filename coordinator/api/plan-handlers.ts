@@ -1,18 +1,19 @@
 import { setMaxListeners } from "node:events";
 import { create } from "@bufbuild/protobuf";
 import { receiveChunks } from "../../shared/blobs/chunks.ts";
-import { MaintenanceOperationSchema } from "../../shared/gen/kkctl/v1/maintenance_pb.ts";
 import { KkError } from "../../shared/errors.ts";
+import { MaintenanceOperationSchema } from "../../shared/gen/kkctl/v1/maintenance_pb.ts";
 import type { Call } from "../../shared/grpc/server.ts";
 import { parseImageRef } from "../../shared/registry/reference.ts";
 import { describeIdentity, type Identity } from "../../shared/tls/identity.ts";
 import { signNode } from "../access/services.ts";
 import type { OperationContext, PlanState } from "../assess/context.ts";
 import { checkImages } from "../operations/check-images.ts";
-import { fetchKubeconfig, listSnapshots, readSnapshot } from "../operations/cluster-queries.ts";
+import { listSnapshots, readSnapshot } from "../operations/cluster-queries.ts";
 import { answerDiff } from "../operations/diff.ts";
 import { earlierRevision } from "../operations/earlier-revisions.ts";
 import { probeRoute } from "../operations/explain-image.ts";
+import { fetchKubeconfig, issueKubeconfig } from "../operations/kubeconfigs.ts";
 import { maintenanceName, prepareNodeMaintenance } from "../operations/node-maintenance.ts";
 import { ownRegistryState, withSite } from "../operations/site.ts";
 import { answerPlanner } from "../planner/diff.ts";
@@ -35,6 +36,7 @@ type PlanMethod =
   | "probeImage"
   | "checkImages"
   | "getKubeconfig"
+  | "issueKubeconfig"
   | "listSnapshots"
   | "readSnapshot";
 
@@ -129,6 +131,8 @@ export function planHandlers(api: Api): Pick<ApiHandlers, PlanMethod> {
     async getKubeconfig({ plan }, call) {
       return { kubeconfig: await fetchKubeconfig(await contextOf(plan, call)) };
     },
+
+    issueKubeconfig: async (request, call) => issueKubeconfig(request, await contextOf(request.plan, call)),
 
     listSnapshots: async ({ plan }, call) => listSnapshots(await contextOf(plan, call)),
     async *readSnapshot(request, call) {

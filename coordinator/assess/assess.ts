@@ -4,6 +4,7 @@ import type { Plan } from "../../compile/core/plan.ts";
 import { hasJoined, type Target } from "../../compile/core/target.ts";
 import { type AddonWork, changesOfNewCluster } from "../../compile/graph/addons.ts";
 import { clusterSteps } from "../../compile/graph/apply.ts";
+import { reviewKeyChange } from "../../compile/graph/encryption.ts";
 import { hookSteps } from "../../compile/graph/guarded.ts";
 import type { NodeWork } from "../../compile/graph/work.ts";
 import { compileNode, stepsOf } from "../../compile/node.ts";
@@ -81,11 +82,18 @@ export async function assess(
         )
       : { changes: primary && !hasJoined(primary) ? changesOfNewCluster(steps) : [], problems: [] };
   problems.push(...cluster.problems, ...(await bundleGaps(inspected, resolution, options, context)));
+  const leftOut = [...fleet.excluded, ...fleet.down.map(({ node }) => node)];
+  const keys = reviewKeyChange(
+    inspected.map(({ target }) => target),
+    primary,
+    leftOut,
+  );
+  problems.push(...keys.problems);
   return {
     ...resolution,
     works: inspected,
     primary,
-    clusterChanges: cluster.changes,
+    clusterChanges: [...cluster.changes, ...keys.changes],
     addons: { ...steps, changes: cluster.changes },
     problems,
     secrets,

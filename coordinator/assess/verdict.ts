@@ -41,7 +41,18 @@ export interface Verdict {
   readonly tasks: PlannedTask[];
 }
 
-const CONTROL_PLANE_FIELDS = ["apiServer", "controllerManager", "scheduler", "etcd", "kubeadm", "certSANs"];
+const CONTROL_PLANE_FIELDS = [
+  "apiServer",
+  "controllerManager",
+  "scheduler",
+  "etcd",
+  "kubeadm",
+  "certSANs",
+  "audit",
+  "oidc",
+  "encryption",
+  "hardening",
+];
 
 /** Runs every check and plans the tasks, changing no node. `diff` prints the result, and `apply` acts on it. */
 export async function judge(

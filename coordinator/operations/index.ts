@@ -12,6 +12,7 @@ import {
   type RenewCertificatesOperation,
   type Review,
   type RollbackOperation,
+  type RotateEncryptionKeyOperation,
   type StartRunRequest,
 } from "../../shared/gen/kkctl/v1/coordinator_pb.ts";
 import type { CredentialsOrder, RepairOrder, RunOrder } from "../../shared/gen/kkctl/v1/store_pb.ts";
@@ -22,7 +23,7 @@ import { prepareAgentUpgrade } from "./agent-upgrade.ts";
 import { prepareApply } from "./apply.ts";
 import { diffPlan } from "./diff.ts";
 import { earlierRevision, provenLogins, withLogins } from "./earlier-revisions.ts";
-import { prepareBackup, prepareRenewal, prepareRestore } from "./maintenance.ts";
+import { prepareBackup, prepareRenewal, prepareRestore, prepareRotation } from "./maintenance.ts";
 import { maintenanceName, prepareNodeMaintenance } from "./node-maintenance.ts";
 import { notStarted, type Prepared } from "./prepared.ts";
 import { prepareReset } from "./reset.ts";
@@ -67,6 +68,7 @@ const OPERATIONS: { readonly [Kind in Requested as Kind["case"]]: (request: Kind
     renewCertificates: onStoredPlan<RenewCertificatesOperation>("certs-renew", prepareRenewal),
     etcdBackup: onStoredPlan<EtcdBackupOperation>("etcd-backup", prepareBackup),
     etcdRestore: onStoredPlan("etcd-restore", prepareRestore),
+    rotateEncryptionKey: onStoredPlan<RotateEncryptionKeyOperation>("encryption-rotate", prepareRotation),
     upgradeAgents: onStoredPlan("agent-upgrade", prepareAgentUpgrade),
     maintenance: (request) => onStoredPlan(maintenanceName(request), prepareNodeMaintenance)(request),
   };
