@@ -66,6 +66,10 @@ const commands: Partial<Record<string, (flags: Flags) => Promise<void>>> = {
   async "check-probe"(): Promise<void> {
     await (await import("./resources/network-check/traffic.ts")).probeCommand();
   },
+  // The timer of etcd's snapshots runs this.
+  async "send-backup"(): Promise<void> {
+    await (await import("./resources/backup/index.ts")).sendBackupCommand(createHost());
+  },
   // Helm runs this, and people do not.
   async "post-render"(): Promise<void> {
     await (await import("./resources/addon/post-render.ts")).postRenderCommand();

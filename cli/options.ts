@@ -43,6 +43,11 @@ export function repeatable(value: string, earlier: readonly string[] = []): stri
   return [...earlier, ...value.split(",").map((item) => item.trim())];
 }
 
+/** Gathers a repeated flag. Unlike `repeatable`, it leaves commas alone, as a path may hold them. */
+export function repeated(value: string, earlier: readonly string[] = []): string[] {
+  return [...earlier, value];
+}
+
 /** Makes a parser for a flag that takes a whole number in this range. */
 export function between(least: number, most: number): (text: string) => number {
   return (text) => {

@@ -28,6 +28,8 @@ export const AGENT_FEATURES = [
   "maintenance",
   // It encrypts Secrets, has users' certificates signed, and spreads CoreDNS.
   "hardening",
+  // It makes whole backups, sends them to S3, and restores a cluster from one.
+  "backups",
 ] as const;
 
 export function hasFeature({ features }: Pick<Facts, "features">, feature: (typeof AGENT_FEATURES)[number]): boolean {

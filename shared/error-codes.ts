@@ -117,6 +117,8 @@ export const errorCodes = {
   "cluster-not-ready": failure("A node did not become Ready, or cluster DNS did not answer."),
   "pod-network-failed": failure("Traffic between pods, to a Service or to cluster DNS does not get through."),
   "pods-left": failure("A warning: a drain left pods that no controller would replace."),
+  "s3-failed": failure("An S3 server did not take, list or give a backup."),
+  "restored-already": failure("A warning: the cluster has been restored from this backup, and keeps its data."),
   "no-quorum": failure("etcd has no quorum, or the change would cost it that."),
   "earlier-cluster": failure("A host that is to join has files or data of an earlier cluster."),
   "nodes-differ": failure("A warning: the cluster's own list of nodes is not the plan's."),

@@ -32,3 +32,6 @@ export function blobFolder(home: string): string {
 export function packageFile(path: string): string {
   return fileURLToPath(new URL(`../${path}`, import.meta.url));
 }
+
+/** The fewest characters in the passphrase of a backup. */
+export const SHORTEST_PASSPHRASE = 12;

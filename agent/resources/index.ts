@@ -1,6 +1,7 @@
 import type { Step } from "../../shared/gen/kkctl/v1/step_pb.ts";
 import { addon, removeAddons } from "./addon/index.ts";
 import { archive } from "./archive/index.ts";
+import { bucketCheck, makeBackup } from "./backup/index.ts";
 import { block } from "./block/index.ts";
 import { command } from "./command/index.ts";
 import { containerd } from "./containerd/index.ts";
@@ -26,6 +27,7 @@ import { kubeadmInit, kubeadmInvite, kubeadmJoin } from "./kubeadm/join.ts";
 import { oidcCheck } from "./kubeadm/oidc-check.ts";
 import { privatePaths } from "./kubeadm/private-paths.ts";
 import { kubernetesReset } from "./kubeadm/reset.ts";
+import { kubeadmRestore } from "./kubeadm/restore.ts";
 import { spreadDns } from "./kubeadm/spread-dns.ts";
 import { staticPodsReady } from "./kubeadm/static-pods.ts";
 import { runningKubelet } from "./kubelet/index.ts";
@@ -124,6 +126,10 @@ export const handlers: Table = {
   stopControlPlane,
   serverReady,
   quorumCheck,
+  // Backups
+  bucketCheck,
+  makeBackup,
+  kubeadmRestore,
 
   // k3s
   k3sEnter,

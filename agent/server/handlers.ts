@@ -44,9 +44,12 @@ export function agentHandlers(
       });
       return answer;
     },
-    async getNodeState({ checks }, { signal }) {
+    async getNodeState({ checks, snapshotFolder }, { signal }) {
       const facts = await observer.facts({ programs: [], folders: [] });
-      const [condition, upkeep] = await Promise.all([observer.condition(facts, checks, signal), observer.upkeep()]);
+      const [condition, upkeep] = await Promise.all([
+        observer.condition(facts, checks, signal),
+        observer.upkeep(snapshotFolder),
+      ]);
       return { facts: { ...facts, upkeep }, ...condition };
     },
     async *runTask(request, { peer, signal }) {

@@ -16,6 +16,7 @@ import type { FactsRequest } from "../facts/host.ts";
 import { gatherFacts } from "../facts/index.ts";
 import { nodeHealth } from "../facts/kubernetes.ts";
 import { SecurityUpdateWatch } from "../facts/security-updates.ts";
+import { backupFacts } from "../facts/snapshots.ts";
 import type { ReadHost } from "../host/host.ts";
 import { checkHealth } from "../resources/health/index.ts";
 import { rebootReasons } from "../resources/reboot/index.ts";
@@ -93,13 +94,16 @@ export class NodeObserver {
     return this.#last;
   }
 
-  async upkeep(): Promise<Upkeep | undefined> {
+  async upkeep(snapshotFolder: string): Promise<Upkeep | undefined> {
     if (this.#host.confined) return undefined;
-    const [reasons, securityUpdates] = await Promise.all([
+    const [reasons, securityUpdates, backups] = await Promise.all([
       rebootReasons(this.#host),
       this.#updates.look({ isQuiet: this.#engine.quietSince !== undefined }),
+      // The folder may be a share that does not answer, which must not hide the rest of the node's state.
+      snapshotFolder ? backupFacts(this.#host, snapshotFolder).catch(() => undefined) : undefined,
     ]);
-    return create(UpkeepSchema, { rebootReasons: reasons, securityUpdates, units: healthOf(this.#steps()).units });
+    const { units } = healthOf(this.#steps());
+    return create(UpkeepSchema, { rebootReasons: reasons, securityUpdates, units, backups });
   }
 
   #steps(): Step[] {

@@ -9,6 +9,7 @@ import { registerCoordinator } from "./coordinator.ts";
 import { registerImages } from "./images/index.ts";
 import { registerDrain, registerPatch, registerReboot, registerUncordon } from "./maintenance/index.ts";
 import { registerImport, registerInit, registerRender, registerValidate } from "./plan/index.ts";
+import { registerBackup, registerRestore } from "./recovery/index.ts";
 import { registerExec, registerLogs } from "./remote/index.ts";
 import { registerRuns } from "./runs/index.ts";
 import { registerStatus } from "./status/index.ts";
@@ -24,6 +25,7 @@ export const commands: readonly Register[] = [
   ...group("Maintenance:", registerDrain, registerUncordon, registerPatch, registerReboot, registerExec, registerLogs),
   ...group("Images and bundles:", registerImages, registerBundle),
   ...group("The cluster:", registerKubeconfig, registerCerts, registerEncryption, registerEtcd, registerReset),
+  ...group("Disasters:", registerBackup, registerRestore),
   ...group("Administration:", registerAgent, registerCoordinator, registerContext, registerCredentials, registerState),
   ...group("Help:", registerCompletion, (program) => program.helpCommand(true)),
 ];

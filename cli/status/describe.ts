@@ -12,7 +12,7 @@ import { formatNodes, problemsJson } from "../output/problems.ts";
 import type { Paint } from "../output/terminal.ts";
 import { runJson, subjectOf, verdictOf } from "../runs/describe.ts";
 import { daysUntil, earliestExpiry } from "./certificate-expiry.ts";
-import { cordonTroubles, upkeepDetails, upkeepJson, upkeepNotes } from "./upkeep.ts";
+import { backupLines, cordonTroubles, upkeepDetails, upkeepJson, upkeepNotes } from "./upkeep.ts";
 
 export interface Filters {
   readonly role?: readonly string[];
@@ -96,14 +96,20 @@ export function noticesOf({ name, revision, activeRun, behind, problems }: PlanS
 export function formatNotices(plans: readonly PlanStatus[]): string {
   return printable(
     plans
-      .flatMap(noticesOf)
+      .flatMap((plan) => [...noticesOf(plan), ...backupLines(plan)])
       .map((line) => `${line}\n`)
       .join(""),
   );
 }
 
-export function planJson({ name, revision, activeRun, behind, problems }: PlanStatus): object {
-  return { name, revision, activeRun: activeRun ? runJson(activeRun) : null, behind, problems: problemsJson(problems) };
+export function planJson({ name, revision, activeRun, behind, problems, backups }: PlanStatus): object {
+  return {
+    ...{ name, revision, activeRun: activeRun ? runJson(activeRun) : null, behind },
+    backups: backups
+      ? { newest: timestampOf(backups.newestUnixMs), newestOffNodes: timestampOf(backups.offNodeUnixMs) }
+      : null,
+    problems: problemsJson(problems),
+  };
 }
 
 /** What is wrong and what has drifted, each once for all the nodes that share it. */

@@ -1,5 +1,5 @@
 import type { Problem } from "../../shared/gen/kkctl/v1/common_pb.ts";
-import type { NodeStatus } from "../../shared/gen/kkctl/v1/coordinator_pb.ts";
+import type { NodeStatus, PlanStatus } from "../../shared/gen/kkctl/v1/coordinator_pb.ts";
 import { Cordon } from "../../shared/gen/kkctl/v1/facts_pb.ts";
 import { constantLabel, counted, formatDuration, someOf, timestampOf } from "../../shared/words.ts";
 
@@ -52,4 +52,16 @@ export function cordonTroubles({ cordon, debt }: NodeStatus): Pick<Problem, "mes
   if (debt || (cordon !== Cordon.BY_RUN && cordon !== Cordon.DRAINING)) return [];
   const remedy = "Unless that is still at work, run its command again, or `kkctl uncordon NODE`.";
   return [{ message: `it was cordoned ${CORDONS[cordon]}`, remedy }];
+}
+
+/** How old a cluster's newest backups are, if that is known. `when` puts a time into words. */
+export function backupLines(
+  { name, backups }: PlanStatus,
+  when = (unixMs: bigint): string => `${formatDuration(Date.now() - Number(unixMs))} old`,
+): string[] {
+  if (!backups) return [];
+  const { newestUnixMs: newest, offNodeUnixMs: offNodes } = backups;
+  if (newest === 0n) return [`Backups of ${name}: there are none yet.`];
+  const away = offNodes === 0n ? "none is off the nodes" : `the newest off the nodes is ${when(offNodes)}`;
+  return [`Backups of ${name}: the newest is ${when(newest)}, and ${away}.`];
 }

@@ -16,7 +16,7 @@ import {
 } from "../runs/describe.ts";
 import { earliestExpiry } from "../status/certificate-expiry.ts";
 import { debtTroubles, dueRevision, noticesOf } from "../status/describe.ts";
-import { upkeepDetails } from "../status/upkeep.ts";
+import { backupLines, upkeepDetails } from "../status/upkeep.ts";
 import {
   type ChangeView,
   type NodeView,
@@ -56,7 +56,14 @@ export function nodeView(node: NodeStatus): NodeView {
 
 export function planView(plan: PlanStatus): PlanView {
   const { name, activeRun, problems } = plan;
-  return { name, notices: noticesOf(plan), activeRun: activeRun?.id, hasProblems: problems.length > 0 };
+  // The page is told only of changes, so an age would stand still.
+  const backups = backupLines(plan, (unixMs) => `of ${timestampOf(unixMs)?.slice(0, 16).replace("T", " ")} UTC`);
+  return {
+    name,
+    notices: [...noticesOf(plan), ...backups],
+    activeRun: activeRun?.id,
+    hasProblems: problems.length > 0,
+  };
 }
 
 export function runView(run: Run): RunView {

@@ -12,6 +12,8 @@ export interface TimerJob {
   readonly description: string;
   readonly script: string;
   readonly args: readonly string[];
+  /** A command that the timer runs once the script has succeeded. */
+  readonly afterwards?: readonly string[];
   readonly source: Source;
 }
 
@@ -67,12 +69,13 @@ function scriptStep(job: TimerJob): Step {
 /** Steps that run a job on a schedule, which is a systemd calendar expression. */
 function timerSteps(job: TimerJob, schedule: string): Step[] {
   const [unit, timer] = [`/etc/systemd/system/kkctl-${job.name}`, `kkctl-${job.name}.timer`];
+  const commands = [[pathOf(job), ...job.args], ...(job.afterwards ? [job.afterwards] : [])];
   const service = `[Unit]
 Description=${job.description}
 
 [Service]
 Type=oneshot
-ExecStart=${unitCommandLine([pathOf(job), ...job.args])}
+${commands.map((argv) => `ExecStart=${unitCommandLine(argv)}`).join("\n")}
 TimeoutStartSec=${TIMEOUT_SECONDS}
 `;
   const calendar = `[Unit]

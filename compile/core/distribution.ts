@@ -4,6 +4,7 @@ import type { Spec } from "../../plan/schema/document.ts";
 import type { KubernetesSpec } from "../../plan/schema/kubernetes.ts";
 import type { PlanNode } from "../../plan/schema/nodes.ts";
 import type { Advice } from "../../shared/errors.ts";
+import type { ClusterRestore } from "../../shared/gen/kkctl/v1/backup_pb.ts";
 import type { Blob, Change, Problem } from "../../shared/gen/kkctl/v1/common_pb.ts";
 import type { QuorumCheckSchema } from "../../shared/gen/kkctl/v1/etcd_pb.ts";
 import type { Facts } from "../../shared/gen/kkctl/v1/facts_pb.ts";
@@ -124,6 +125,8 @@ export interface Distribution {
    * for each restore. `releases` has, by node, an archive of etcd whose program is to unpack the snapshot.
    */
   restore(snapshot: Blob, token: string, releases?: ReadonlyMap<string, Blob>): RestorePhase[];
+  /** The steps that bring a lost cluster back: in place of `create`, and for each node that has survived. */
+  recover?(first: Target, backup: ClusterRestore): { readonly create: Step[]; refresh(survivor: Target): Step[] };
   /** The archive that a member cannot restore without, if any. It is left out where a restore can use none. */
   restoreRelease?(target: Target): Artifact | undefined;
   /** Renews the certificates of a control plane or an etcd node. The other nodes are left alone meanwhile. */

@@ -39,6 +39,15 @@ export interface Resolved {
   /** What kubeadm itself lists for its default registry, where its binary could be run. */
   readonly kubeadmImages?: readonly ImageRef[];
   readonly addons?: ResolvedAddons;
+  /** For a plan with a bucket. */
+  readonly backupSeal?: BackupSeal;
+}
+
+/** What a node needs to encrypt a backup, and the plan that goes into each. */
+export interface BackupSeal {
+  readonly salt: Uint8Array;
+  readonly publicKey: Uint8Array;
+  readonly sealedPlan: Uint8Array;
 }
 
 /** The node that is being compiled for, with all that the compiler knows while it makes that node's steps. */

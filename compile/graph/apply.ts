@@ -1,17 +1,18 @@
-import { inCluster, servesCluster } from "../../plan/model/nodes.ts";
+import { inCluster, isControlPlane, servesCluster } from "../../plan/model/nodes.ts";
 import type { PlanNode } from "../../plan/schema/nodes.ts";
 import type { PlannedTask } from "../../shared/gen/kkctl/v1/graph_pb.ts";
 import type { Step } from "../../shared/gen/kkctl/v1/step_pb.ts";
 import { isEtcdMember } from "../cluster/etcd.ts";
 import { nodeSettingsStep, verificationSteps } from "../cluster/node-steps.ts";
 import { distributionOf } from "../core/plan.ts";
-import { clusterNodes, holdsQuorum, type Surveyed, type Target } from "../core/target.ts";
+import { clusterNodes, hasJoined, holdsQuorum, type Surveyed, type Target } from "../core/target.ts";
 import { type AddonWork, addAddons, addNetwork, changesNetwork } from "./addons.ts";
 import { GraphBuilder } from "./builder.ts";
 import { addCleaning, addDraining, addForgetting, addRetiring, withoutDeparting } from "./departure.ts";
 import { addKeySharing, addKeySwitch, keyChangeOf } from "./encryption.ts";
 import { addEtcdMembers, addJoins } from "./join.ts";
 import { addNetworkCheck, addNetworkCheckNotice } from "./network-check.ts";
+import { addRecovery, type Recovery } from "./recovery.ts";
 import { addChecks, addRecords, addRollout, addUnfinished } from "./rollout.ts";
 import { addUpgrade } from "./upgrade.ts";
 import { changedSteps, type NodeWork, type Situation, situationOf } from "./work.ts";
@@ -31,6 +32,8 @@ export interface ApplyInput {
   readonly addons?: AddonWork;
   /** Leaves alone what the whole cluster shares: its settings and its add-ons. */
   readonly nodesOnly?: boolean;
+  /** Makes a primary that is new start from a backup. */
+  readonly recovery?: Recovery;
 }
 
 /** The task graph of an `apply`. What was found on the nodes decides which parts have tasks. */
@@ -44,6 +47,7 @@ export function applyTasks({
   purge,
   addons,
   nodesOnly,
+  recovery,
 }: ApplyInput): PlannedTask[] {
   const graph = new GraphBuilder();
   const situations = works.map(situationOf);
@@ -59,7 +63,9 @@ export function applyTasks({
   );
 
   if (networkCheck) addNetworkCheckNotice(graph, networkCheck);
-  if (primary) addForgetting(graph, dead, primary);
+  const recovers = recovery && primary && !hasJoined(primary);
+  if (recovers) addRecovery(graph, works, primary, revision, recovery);
+  if (primary) addForgetting(graph, recovers ? dead.filter((node) => !isControlPlane(node)) : dead, primary);
   if (etcdSeed) addEtcdMembers(graph, works, etcdSeed);
   // An API server does not start without the file of keys that its flags name.
   const sharedKeys = keyChange ? addKeySharing(graph, keyChange) : [];
@@ -76,7 +82,7 @@ export function applyTasks({
   );
   addRecords(graph, nodes("unrecorded"), revision, revertible);
   if (primary) {
-    const joining = nodes("joining");
+    const joining = recovers ? [] : nodes("joining");
     // Joining nodes read the cluster's settings, so those of a running cluster are brought up to date first.
     if (joining.length > 0 && !joining.some(({ target }) => target.node === primary.node)) {
       graph.nextWave();

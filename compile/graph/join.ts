@@ -3,40 +3,51 @@ import { isControlPlane } from "../../plan/model/nodes.ts";
 import type { Step } from "../../shared/gen/kkctl/v1/step_pb.ts";
 import { isEtcdMember, needsEtcdCertificates } from "../cluster/etcd.ts";
 import { distributionOf } from "../core/plan.ts";
+import { blobsIn } from "../core/steps.ts";
 import { hasJoined, type Target } from "../core/target.ts";
-import type { GraphBuilder } from "./builder.ts";
+import type { GraphBuilder, TaskOptions } from "./builder.ts";
 import { closingSteps, hookSteps, openingSteps } from "./guarded.ts";
 import { blobsFor, changedSteps, membershipOf, type NodeWork } from "./work.ts";
 
-/**
- * Adds the tasks that bring new nodes into the cluster. They carry no workloads, so they are prepared all at once. A
- * primary that is new makes the cluster.
- */
+/** Adds the tasks that bring new nodes into the cluster. A primary that is new makes the cluster. */
 export function addJoins(graph: GraphBuilder, joining: readonly NodeWork[], primary: Target, revision: number): void {
-  const distribution = distributionOf(primary.plan);
-  const enter = (work: NodeWork, phase: string, steps: readonly Step[], after: string[]): void => {
-    const all = [...steps, ...work.program.settle, ...closingSteps(work)];
-    graph.add(work.target.node, phase, all, { after, membership: membershipOf(work.target, revision) });
-  };
-  const invite = (joiners: readonly NodeWork[], asControlPlane: boolean): string[] => {
-    if (joiners.length === 0) return [];
-    // A new host may be taking the place of a dead one, or of its own earlier attempt.
-    const forget = hasJoined(primary)
-      ? joiners.flatMap(({ target }) => distribution.forget(primary, target.node, true))
-      : [];
-    return graph.add(primary.node, "invite", [...forget, ...distribution.invite(primary, asControlPlane)]);
-  };
+  addPreparations(graph, joining, primary, revision);
+  addJoiners(graph, joining, primary, revision, { replacesNodes: hasJoined(primary) });
+}
 
+/**
+ * New nodes carry no workloads, so they are prepared all at once. If the primary is among them, it goes on to make the
+ * cluster, with `creation` in place of the usual steps.
+ */
+export function addPreparations(
+  graph: GraphBuilder,
+  joining: readonly NodeWork[],
+  primary: Target,
+  revision: number,
+  creation?: readonly Step[],
+): void {
   graph.nextWave();
   for (const work of joining) {
     const { target, program } = work;
-    const prepared = graph.add(target.node, "prepare", [...openingSteps(target), ...program.install], {
+    const after = graph.add(target.node, "prepare", [...openingSteps(target), ...program.install], {
       blobs: blobsFor(work),
       membership: membershipOf(target, target.facts.membership?.revision ?? 0),
     });
-    if (target.node === primary.node) enter(work, "create", distribution.create(target), prepared);
+    if (target.node !== primary.node) continue;
+    const steps = creation ?? distributionOf(primary.plan).create(target);
+    addEntry(graph, work, "create", steps, revision, { after, blobs: blobsIn(creation) });
   }
+}
 
+/** Adds the joins of prepared nodes. With `replacesNodes`, the cluster may have a node of a new host's name. */
+export function addJoiners(
+  graph: GraphBuilder,
+  joining: readonly NodeWork[],
+  primary: Target,
+  revision: number,
+  { replacesNodes }: { readonly replacesNodes: boolean },
+): void {
+  const distribution = distributionOf(primary.plan);
   const joiners = joining.filter(({ target }) => target.node !== primary.node);
   // etcd takes one new member at a time.
   const batches = [
@@ -45,12 +56,26 @@ export function addJoins(graph: GraphBuilder, joining: readonly NodeWork[], prim
   ];
   for (const batch of batches) {
     graph.nextWave();
-    const invited = invite(
-      batch,
-      batch.some(({ target }) => isControlPlane(target.node)),
-    );
-    for (const work of batch) enter(work, "join", distribution.join(work.target, primary), invited);
+    if (batch.length === 0) continue;
+    // A new host may be taking the place of a dead one, or of its own earlier attempt.
+    const forget = replacesNodes ? batch.flatMap(({ target }) => distribution.forget(primary, target.node, true)) : [];
+    const asControlPlane = batch.some(({ target }) => isControlPlane(target.node));
+    const after = graph.add(primary.node, "invite", [...forget, ...distribution.invite(primary, asControlPlane)]);
+    for (const work of batch)
+      addEntry(graph, work, "join", distribution.join(work.target, primary), revision, { after });
   }
+}
+
+function addEntry(
+  graph: GraphBuilder,
+  work: NodeWork,
+  phase: string,
+  steps: readonly Step[],
+  revision: number,
+  options: TaskOptions,
+): void {
+  const all = [...steps, ...work.program.settle, ...closingSteps(work)];
+  graph.add(work.target.node, phase, all, { ...options, membership: membershipOf(work.target, revision) });
 }
 
 /**

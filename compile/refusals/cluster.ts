@@ -112,7 +112,8 @@ function changedNode({ plan, node, facts }: Surveyed, earlier: PlanNode | undefi
   return refuse("internalAddress", `the node joined with the address ${was}, which cannot change to ${is}`);
 }
 
-function changedFields(plan: Plan, before: Plan): Problem[] {
+/** Refuses the changes that no cluster with the data of `before` can follow. */
+export function changedFields(plan: Plan, before: Plan): Problem[] {
   const nameOf = (either: Plan): string => kubernetesOf(either).network.plugin;
   // Only an add-on can come later, as the controller manager has given out the nodes' subnets by then.
   const gainsPlugin = before.network.setUpBy === "operator" && bindVariants(plan.spec).network.setUpBy === "addon";

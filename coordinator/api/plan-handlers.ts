@@ -77,11 +77,11 @@ export function planHandlers(api: Api): Pick<ApiHandlers, PlanMethod> {
       return { bundle: context.stored?.input.bundle, registry };
     },
 
-    async previewMaintenance({ operation = create(MaintenanceOperationSchema) }, { signal }) {
+    async previewMaintenance({ operation = create(MaintenanceOperationSchema) }, call) {
       maintenanceName(operation);
       const { changes, problems, summary } = await prepareNodeMaintenance(
         operation,
-        await contextOf(operation.plan, signal),
+        await contextOf(operation.plan, call),
       );
       const nodes = [...changes].flatMap(([node, own]) => (own.length > 0 ? [{ node, changes: [...own] }] : []));
       return { nodes, problems: [...problems], summary: [...summary] };

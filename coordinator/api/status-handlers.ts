@@ -3,9 +3,11 @@ import { create, toJsonString } from "@bufbuild/protobuf";
 import { clusterNodeProblems } from "../../compile/refusals/node-list.ts";
 import { KkError } from "../../shared/errors.ts";
 import { type NodeStatus, type PlanStatus, PlanStatusSchema } from "../../shared/gen/kkctl/v1/coordinator_pb.ts";
+import { type BackupFacts, BackupFactsSchema } from "../../shared/gen/kkctl/v1/facts_pb.ts";
 import type { PlanRecord } from "../../shared/gen/kkctl/v1/store_pb.ts";
 import { type Identity, mayUsePlan } from "../../shared/tls/identity.ts";
 import { gistOf } from "../observe/node-status.ts";
+import { highest } from "../runs/lease.ts";
 import { revisionLost } from "../store/plan-store.ts";
 import { isActive } from "../store/run-store.ts";
 import type { Store } from "../store/store.ts";
@@ -105,6 +107,7 @@ async function planStatus(
     name,
     revision: head,
     activeRun,
+    backups: newestBackups(nodes),
     behind: nodes
       .filter(({ revision, debt }) => revision !== head || (debt && !debt.maintenance))
       .map((node) => node.name),
@@ -114,4 +117,15 @@ async function planStatus(
       ...(activeRun ? [] : clusterNodeProblems(name, names, facts)),
     ],
   });
+}
+
+/** A snapshot on a node that does not answer may be lost, while a backup that has left it is not. */
+function newestBackups(nodes: readonly NodeStatus[]): BackupFacts | undefined {
+  const known = nodes.flatMap(({ reachable, facts }) =>
+    facts?.upkeep?.backups ? [{ reachable, ...facts.upkeep.backups }] : [],
+  );
+  if (known.length === 0) return undefined;
+  const offNodeUnixMs = highest(known.map((one) => one.offNodeUnixMs));
+  const onNodes = known.filter(({ reachable }) => reachable).map((one) => one.newestUnixMs);
+  return create(BackupFactsSchema, { newestUnixMs: highest([offNodeUnixMs, ...onNodes]), offNodeUnixMs });
 }

@@ -30,6 +30,7 @@ const VIEWER_VIEW: CallerView = {
     facts: node.facts && {
       ...node.facts,
       debt: redactedDebt(node.facts.debt),
+      upkeep: node.facts.upkeep && { ...node.facts.upkeep, backups: undefined },
       kubernetes: node.facts.kubernetes && { ...node.facts.kubernetes, api: undefined, etcd: undefined },
     },
   }),

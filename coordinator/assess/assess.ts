@@ -1,5 +1,6 @@
 import { create } from "@bufbuild/protobuf";
 import { addonSteps, addonWarnings } from "../../compile/addons/steps.ts";
+import { backupProblems } from "../../compile/cluster/backups.ts";
 import type { Plan } from "../../compile/core/plan.ts";
 import { hasJoined, type Target } from "../../compile/core/target.ts";
 import { type AddonWork, changesOfNewCluster } from "../../compile/graph/addons.ts";
@@ -67,6 +68,7 @@ export async function assess(
     ),
   );
   problems.push(...groupProblems(inspected.flatMap(({ target }) => plan.distribution?.nodeProblems(target) ?? [])));
+  problems.push(...groupProblems(inspected.flatMap(({ target }) => backupProblems(target))));
   problems.push(...(await cleaningRefusals(fleet.leaving, context)));
   problems.push(...(await halfRemovedNodes(fleet, resolved, context)));
   const primary = fleet.primary && { ...fleet.primary, resolved };

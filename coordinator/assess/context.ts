@@ -1,4 +1,5 @@
 import type { Plan } from "../../compile/core/plan.ts";
+import type { Recovery } from "../../compile/graph/recovery.ts";
 import type { PlanNode } from "../../plan/schema/nodes.ts";
 import { KkError } from "../../shared/errors.ts";
 import type { PlanRecord } from "../../shared/gen/kkctl/v1/store_pb.ts";
@@ -14,6 +15,8 @@ export interface OperationContext {
   readonly revision: number;
   /** Set if the run must leave the cluster's settings and add-ons alone. */
   readonly nodesOnly?: boolean;
+  /** Set if the run builds a lost cluster again from a backup. */
+  readonly recovery?: Recovery;
   /** Set if the findings are saved as a review or compared with one. The agents then fingerprint the steps' files. */
   readonly reviewing?: boolean;
   /** Set if nothing may be asked of a node or a server, and no program may run. */

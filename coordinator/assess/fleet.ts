@@ -88,6 +88,7 @@ export async function surveyFleet(
     const unknown = unreachable.some(({ node }) => isControlPlane(node));
     // A new cluster is made only where there is provably none.
     primary = controlPlanes.find((candidate) => (exists || unknown ? hasJoined(candidate) : scope.has(candidate.node)));
+    if (context.recovery) primary ??= controlPlanes[0];
     if (!primary && !awaited && (!unknown || options.skipUnreachable || options.limit.length > 0))
       problems.push(noControlPlane(plan));
     const leftOut = new Set(excluded.map(({ name }) => name));
@@ -133,7 +134,7 @@ function noControlPlane(plan: Plan): Problem {
   return problem({
     code: "cluster-not-ready",
     message: "no control plane of the plan both answers and is in the cluster",
-    remedy: `Bring one back, and add a new control plane before removing the last. If all are lost, run: kkctl reset --confirm ${plan.name}`,
+    remedy: `Bring one back, and add a new control plane before removing the last. If all are lost, use \`kkctl restore\` with a backup, or start anew with: kkctl reset --confirm ${plan.name}`,
     nodes: plan.spec.nodes.filter(isControlPlane).map(({ name }) => name),
   });
 }

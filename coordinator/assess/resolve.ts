@@ -20,6 +20,7 @@ import { archOf } from "../../shared/values/arch.ts";
 import { withoutPrefix } from "../../shared/values/cidr.ts";
 import { formatVersion } from "../../shared/values/version.ts";
 import { listKubeadmImages } from "../../supply/downloads/kubeadm-images.ts";
+import { plannedSeal } from "./backup-seal.ts";
 import type { OperationContext, Recorded } from "./context.ts";
 import { factsByName } from "./survey.ts";
 
@@ -82,7 +83,13 @@ export async function resolve(
   const remembered = everyone.flatMap(({ node, facts: { membership } }) =>
     membership?.podSubnets.length ? [[node.name, membership.podSubnets] as const] : [],
   );
-  const podSubnets = allocatePodSubnets(plan, new Map([...remembered, ...(context.stored?.podSubnets ?? [])]));
+  const backedUp = (context.recovery?.backup.plan?.podSubnets ?? []).map(
+    ({ node, subnets }) => [node, subnets] as const,
+  );
+  const podSubnets = allocatePodSubnets(
+    plan,
+    new Map([...backedUp, ...remembered, ...(context.stored?.podSubnets ?? [])]),
+  );
   const resolved = {
     addresses: new Map(addresses),
     hostAddresses: new Map([...facts].map(([name, { host }]) => [name, host?.addresses ?? []])),
@@ -92,6 +99,7 @@ export async function resolve(
     addons,
     blobs: new Map(blobs),
     bundle: input.bundle,
+    backupSeal: await plannedSeal({ plan, input, podSubnets }),
   };
   const kubeadmImages =
     bundledKubeadmImages(plan, input.bundle) ??

@@ -14,7 +14,7 @@ import type { Fleet } from "./fleet.ts";
 import { healthiestFirst } from "./health.ts";
 import { inspect, survey } from "./survey.ts";
 
-const ENTRY_STEPS: readonly unknown[] = ["kubeadmInit", "kubeadmJoin", "etcdJoin"];
+const ENTRY_STEPS: readonly unknown[] = ["kubeadmInit", "kubeadmRestore", "kubeadmJoin", "etcdJoin"];
 
 /** Refuses tasks that would cost etcd its quorum, or that etcd would reject. `nodes` are all that answered. */
 export async function quorumRefusals(

@@ -118,6 +118,7 @@ function tasksOf(
     purge: options.purge,
     addons: { ...addons, hadNetwork: settled?.network.setUpBy === "addon" },
     nodesOnly: context.nodesOnly,
+    recovery: context.recovery,
   });
   if (settled) pointAtChangedFields(tasks, settled, fleet.plan);
   return primary && !whyNotServing(primary) ? withoutChecksOfDownNodes(tasks, works) : tasks;

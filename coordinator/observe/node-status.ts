@@ -1,5 +1,6 @@
 import { create } from "@bufbuild/protobuf";
 import { debtOf } from "../../shared/debts.ts";
+import { problem } from "../../shared/errors.ts";
 import type { Change, Problem } from "../../shared/gen/kkctl/v1/common_pb.ts";
 import { type NodeStatus, NodeStatusSchema } from "../../shared/gen/kkctl/v1/coordinator_pb.ts";
 import type { Cordon } from "../../shared/gen/kkctl/v1/facts_pb.ts";
@@ -38,7 +39,7 @@ export function nodeStatus(
   return create(NodeStatusSchema, {
     reachable: observation?.reachable,
     drift: observation?.drift,
-    health: [...(observation?.health ?? []), ...foreign],
+    health: [...(observation?.health ?? []), ...foreign, ...unsentBackup(name, latest)],
     plan: record.name,
     planRevision: record.head,
     debt: debtOf(latest?.facts, node),
@@ -52,6 +53,14 @@ export function nodeStatus(
     lastSeenUnixMs: latest?.unixMs ?? node.seenUnixMs,
     facts: lastSeen?.facts,
   });
+}
+
+function unsentBackup(node: string, seen: LastSeen | undefined): Problem[] {
+  const failure = seen?.facts?.upkeep?.backups?.failure;
+  if (!failure) return [];
+  const message = `the node's last backup was not sent: ${failure}`;
+  const remedy = "Mend that. The timer tries again with the next snapshot.";
+  return [problem({ code: "s3-failed", message, remedy, nodes: [node], warning: true })];
 }
 
 /** A fingerprint of a status that ignores what changes by itself, such as the node's clock. */

@@ -2,6 +2,7 @@ import { createHash } from "node:crypto";
 import { create } from "@bufbuild/protobuf";
 import { checksOf } from "../../compile/graph/guarded.ts";
 import { cordonsIn } from "../../compile/graph/maintenance.ts";
+import { runsEtcd } from "../../plan/model/etcd.ts";
 import { problemsOn } from "../../shared/errors.ts";
 import type { NodeStatus } from "../../shared/gen/kkctl/v1/coordinator_pb.ts";
 import { type Cordon, FactsSchema } from "../../shared/gen/kkctl/v1/facts_pb.ts";
@@ -134,7 +135,9 @@ export class Observer {
           const { facts = create(FactsSchema) } = watched.lastSeen ?? (await agent.getFacts({}, options));
           checks = checksOf({ plan: desired, node: planned, facts }, inStatus);
         }
-        const { facts, drift, health } = await agent.getNodeState({ checks }, options);
+        const hasSnapshots = desired && planned && runsEtcd(desired, planned);
+        const snapshotFolder = hasSnapshots ? desired.spec.kubernetes?.etcd.backup.folder : undefined;
+        const { facts, drift, health } = await agent.getNodeState({ checks, snapshotFolder }, options);
         watched.observation = { stamp, reachable: true, drift, health };
         watched.lastSeen = create(LastSeenSchema, { unixMs: BigInt(Date.now()), facts });
         this.#plan(plan).unsaved = true;

@@ -2,6 +2,7 @@ import { create } from "@bufbuild/protobuf";
 import type { Plan } from "../../compile/core/plan.ts";
 import { requireRegistryCa } from "../../plan/edit.ts";
 import { KkError } from "../../shared/errors.ts";
+import { ClusterRestoreSchema } from "../../shared/gen/kkctl/v1/backup_pb.ts";
 import type { Problem } from "../../shared/gen/kkctl/v1/common_pb.ts";
 import {
   type ApplyOperation,
@@ -26,6 +27,7 @@ import { earlierRevision, provenLogins, withLogins } from "./earlier-revisions.t
 import { prepareBackup, prepareRenewal, prepareRestore, prepareRotation } from "./maintenance.ts";
 import { maintenanceName, prepareNodeMaintenance } from "./node-maintenance.ts";
 import { notStarted, type Prepared } from "./prepared.ts";
+import { prepareClusterBackup, prepareClusterRestore } from "./recovery.ts";
 import { prepareReset } from "./reset.ts";
 import { ownRegistryState, prepareRegistry, withSite } from "./site.ts";
 
@@ -64,6 +66,8 @@ const OPERATIONS: { readonly [Kind in Requested as Kind["case"]]: (request: Kind
     registry: registryOrder,
     rollback: rollbackOrder,
     approved: approvedOrder,
+    backup: onStoredPlan("backup", prepareClusterBackup),
+    restore: restoreOrder,
     reset: onStoredPlan("reset", prepareReset),
     renewCertificates: onStoredPlan<RenewCertificatesOperation>("certs-renew", prepareRenewal),
     etcdBackup: onStoredPlan<EtcdBackupOperation>("etcd-backup", prepareBackup),
@@ -135,6 +139,20 @@ function applyOrder(
     return applying(loaded, options, approval);
   };
   return { name: "apply", plan: sent.plan.name, bringsPlan: true, intent };
+}
+
+/** An apply whose first control plane starts from a backup. The plan's own registry may have to come before it. */
+function restoreOrder(operation: ApplyOperation, order: RunOrder): Order {
+  const { options = create(ApplyOptionsSchema), backup = create(ClusterRestoreSchema) } = operation;
+  const apply = applyOrder(operation, order);
+  const intent = async (state: PlanState): Promise<Intent> => {
+    const usual = await apply.intent(state);
+    const { applies } = usual;
+    return applies
+      ? { applies, prepare: (context) => prepareClusterRestore(applies, options, backup, context) }
+      : usual;
+  };
+  return { ...apply, name: "restore", intent };
 }
 
 function registryOrder(

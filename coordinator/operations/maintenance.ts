@@ -40,7 +40,7 @@ const HASH_BYTES = 32;
 
 /** Plans a renewal of certificates. Each API server restarts, so nodes go one at a time, and none may be down. */
 export function prepareRenewal(_: unknown, context: OperationContext): Promise<Prepared> {
-  return prepare(context, {
+  return prepareMaintenance(context, {
     concerns: isCoreNode,
     needs: isCoreNode,
     addTasks(graph, targets) {
@@ -55,7 +55,7 @@ export function prepareRenewal(_: unknown, context: OperationContext): Promise<P
 /** Plans a rotation of the key for Secrets. Every API server must learn the new key, so none may be down. */
 export function prepareRotation(_: unknown, context: OperationContext): Promise<Prepared> {
   refuseUnencrypted(storedPlan(context).plan);
-  return prepare(context, {
+  return prepareMaintenance(context, {
     concerns: isCoreNode,
     needs: isCoreNode,
     addTasks: (graph, targets) => addRotation(graph, controlPlanesAmong(targets), context),
@@ -64,7 +64,7 @@ export function prepareRotation(_: unknown, context: OperationContext): Promise<
 
 export function prepareBackup(_: unknown, context: OperationContext): Promise<Prepared> {
   refuseExternal(storedPlan(context).plan);
-  return prepare(context, {
+  return prepareMaintenance(context, {
     concerns: runsEtcd,
     refuse: refuseExternal,
     needs: () => false,
@@ -85,7 +85,7 @@ export async function prepareRestore(
   await checkSnapshot(snapshot, context);
   const verify = (target: Target): ReturnType<typeof verificationSteps> =>
     inCluster(plan, target.node) ? verificationSteps(target) : [];
-  return prepare(context, {
+  return prepareMaintenance(context, {
     concerns: (_, node) => inCluster(plan, node) || runsEtcd(plan, node),
     needs: isCoreNode,
     refuse: refuseRestore,
@@ -122,7 +122,8 @@ function refuseRestore(plan: Plan): void {
   if (restoreRefusal) throw new KkError({ code: "change-refused", ...restoreRefusal });
 }
 
-async function prepare(
+/** Plans work on some nodes of a stored cluster. */
+export async function prepareMaintenance(
   context: OperationContext,
   { concerns, needs, refuse, addTasks }: Maintenance,
 ): Promise<Prepared> {

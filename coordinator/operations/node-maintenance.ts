@@ -123,7 +123,9 @@ async function surveySite({ limit, work }: MaintenanceOperation, context: Operat
   const plan = planAsFound(written, answers.found);
   const found = await Promise.all(
     answers.found.map(async ({ node, facts }): Promise<Target> => {
-      const own = isServer(node) ? [[node.name, await internalAddress(plan, node, facts, context)] as const] : [];
+      const own = isServer(node)
+        ? [[node.name, await internalAddress(plan, node, facts, context.recorded)] as const]
+        : [];
       const resolved = { addresses: new Map(own), podSubnets: new Map(), blobs: new Map() };
       // The hooks and checks of a revision that has not reached the node may be what stopped its rollout.
       const earlier = reached?.get(node.name);

@@ -17,6 +17,7 @@ import {
   uniqueFilePaths,
 } from "./host-settings.ts";
 import {
+  bucketGetsBackups,
   endpointHasServer,
   etcdHasOnePlace,
   kubeletHasOwnFolder,
@@ -86,6 +87,7 @@ export const checks: readonly Check[] = [
   bundleDistributionsAreValid,
 
   // Kubernetes
+  bucketGetsBackups,
   rangeFamiliesMatch,
   rangesHaveRoom,
   etcdHasOnePlace,

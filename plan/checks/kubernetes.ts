@@ -1,4 +1,5 @@
 import { isIP } from "node:net";
+import { SHORTEST_PASSPHRASE } from "../../shared/product.ts";
 import { containsAddress, formatCidr } from "../../shared/values/cidr.ts";
 import type { Report } from "../mistakes.ts";
 import type { Spec } from "../schema/document.ts";
@@ -157,4 +158,26 @@ export function kubeletHasOwnFolder({ kubernetes, containerd, ownRegistry, agent
     `a reset clears out the kubelet's folder, and ${inside} lies in it`,
     `Give the kubelet a folder of its own, such as ${prefix}kubelet.`,
   );
+}
+
+export function bucketGetsBackups(spec: Spec, report: Report): void {
+  const backup = spec.kubernetes?.etcd.backup;
+  const at = ["kubernetes", "etcd", "backup"];
+  if (typeof backup?.passphrase === "string" && backup.passphrase.length < SHORTEST_PASSPHRASE)
+    report([...at, "passphrase"], "the passphrase is too short", `Use ${SHORTEST_PASSPHRASE} characters or more.`);
+  if (!backup?.s3) return;
+  if (backup.passphrase === undefined)
+    report(
+      [...at, "s3"],
+      "a backup holds the cluster's CAs, so it needs a passphrase",
+      "Add `passphrase` beside `s3`.",
+    );
+  if (!backup.enabled)
+    report([...at, "s3"], "with `enabled: false` no timer would send a backup", "Take one of the two out.");
+  if (backup.s3.endpoint.pathname !== "/" || backup.s3.endpoint.username)
+    report(
+      [...at, "s3", "endpoint"],
+      "the endpoint has a path or a login",
+      "Give those as `bucket`, `prefix` and the keys.",
+    );
 }

@@ -30,6 +30,24 @@ const external = z.strictObject({
   clientKey: text.optional(),
 });
 
+const s3 = z.strictObject({
+  endpoint: httpUrl.describe("The server, without the bucket."),
+  bucket: matching(/^[\w.-]{3,255}$/, "a bucket's name", "Give the name alone, and a folder as `prefix`."),
+  prefix: matching(
+    /^\w[\w.-]*(\/\w[\w.-]*)*$/,
+    "a prefix",
+    "Write one such as clusters/prod, with no slash at either end.",
+  )
+    .optional()
+    .describe("The folder in the bucket. The default is the plan's name."),
+  region: z.string().min(1).default("us-east-1"),
+  accessKey: text,
+  secretKey: text,
+  ca: text.optional().describe("The CA of the server's certificate, as PEM, if it is a private one."),
+  virtualHost: z.boolean().default(false).describe("Puts the bucket in the host's name, and not in the path."),
+  keep: z.int().min(1).default(30).describe("How many of its backups each control plane keeps in the bucket."),
+});
+
 const backup = z.strictObject({
   enabled: z.boolean().default(true).describe("Whether each etcd node saves snapshots by a timer."),
   schedule: matching(
@@ -41,6 +59,8 @@ const backup = z.strictObject({
     .describe("A systemd calendar expression."),
   keep: z.int().min(1).default(7).describe("How many snapshots each node keeps."),
   folder: absolutePath.prefault("/var/backups/etcd"),
+  s3: s3.optional().describe("Where the control planes send a whole backup after each snapshot."),
+  passphrase: text.optional().describe("Encrypts whole backups. Keep a copy away from the cluster."),
 });
 
 const etcdSettings = {

@@ -4,6 +4,7 @@ import { create, fromBinary, toBinary } from "@bufbuild/protobuf";
 import { KkError, messageOf } from "../errors.ts";
 import { BackupSchema, type StateEntry, StateKind } from "../gen/kkctl/v1/access_pb.ts";
 import { readInput, UnfitInput } from "../input-file.ts";
+import { SHORTEST_PASSPHRASE } from "../product.ts";
 import { type Keys, parseKeys } from "./keys.ts";
 
 // The file is this line, a salt, a nonce, the AES-256-GCM ciphertext of a Backup message, and its tag.
@@ -12,7 +13,6 @@ const SALT_BYTES = 16;
 const NONCE_BYTES = 12;
 const TAG_BYTES = 16;
 const SCRYPT = { N: 2 ** 17, r: 8, p: 1, maxmem: 256 * 1024 * 1024 };
-const SHORTEST_PASSPHRASE = 12;
 
 export interface OpenedBackup {
   readonly keys: Keys;
@@ -20,14 +20,17 @@ export interface OpenedBackup {
 }
 
 export async function sealBackup(entries: StateEntry[], passphrase: string): Promise<Buffer> {
-  if (passphrase.length < SHORTEST_PASSPHRASE) {
-    const remedy = `Use ${SHORTEST_PASSPHRASE} characters or more: the backup holds the keys to every node.`;
-    throw new KkError({ code: "credentials-invalid", message: "the passphrase is too short", remedy });
-  }
+  requireLongPassphrase(passphrase);
   const [salt, nonce] = [randomBytes(SALT_BYTES), randomBytes(NONCE_BYTES)];
   const cipher = createCipheriv("aes-256-gcm", await deriveKey(passphrase, salt), nonce).setAAD(MAGIC);
   const body = cipher.update(toBinary(BackupSchema, create(BackupSchema, { entries })));
   return Buffer.concat([MAGIC, salt, nonce, body, cipher.final(), cipher.getAuthTag()]);
+}
+
+export function requireLongPassphrase(passphrase: string): void {
+  if (passphrase.length >= SHORTEST_PASSPHRASE) return;
+  const remedy = `Use ${SHORTEST_PASSPHRASE} characters or more: the backup holds the keys to every node.`;
+  throw new KkError({ code: "credentials-invalid", message: "the passphrase is too short", remedy });
 }
 
 export async function readBackup(path: string, passphrase: string): Promise<OpenedBackup> {
@@ -71,7 +74,7 @@ function readNamed(path: string): Promise<Buffer> {
   });
 }
 
-function deriveKey(passphrase: string, salt: Buffer): Promise<Buffer> {
+export function deriveKey(passphrase: string, salt: Buffer): Promise<Buffer> {
   return new Promise((resolve, reject) => {
     scrypt(passphrase.normalize("NFC"), salt, 32, SCRYPT, (error, key) => (error ? reject(error) : resolve(key)));
   });

@@ -15,7 +15,7 @@ import type { Arch } from "../../shared/values/arch.ts";
 import { InvalidValue } from "../../shared/values/invalid-value.ts";
 import { inlineSource, inlineYaml, readText } from "./named-inputs.ts";
 import { rebaseOverlayPaths } from "./overlay-paths.ts";
-import { printNotes, readSources, surroundingsAt } from "./sources.ts";
+import { printNotes, readSources, type Sources, surroundingsAt } from "./sources.ts";
 
 /**
  * A kind of input that a plan names. `ssh` is SSH keys and passwords, `secrets` every other secret and PEM
@@ -52,8 +52,12 @@ type Inlining = readonly [FieldPath, () => Promise<void>];
 
 /** Reads a plan or KubeKey's files with any overlays, and the files, variables and programs that they name. */
 export async function readPlan(path: string, options: ReadOptions = {}): Promise<LoadedPlan> {
+  return readPlanFrom(await readSources([path]), options);
+}
+
+/** The same for files that have been parsed. */
+export async function readPlanFrom(given: Sources, options: ReadOptions = {}): Promise<LoadedPlan> {
   const { needs = ["ssh", "secrets", "files"] } = options;
-  const given = await readSources([path]);
   const { files, folder } = given;
   const parsed = loadFiles(files, surroundingsAt(folder), printNotes, options);
   const { plan: written, document, places } = parsed;

@@ -32,6 +32,12 @@ export async function readSources(args: readonly string[]): Promise<Sources> {
   return { files, folder: folderOf(first), folders };
 }
 
+/** A plan that is in no file, with overlays. Its paths start at the current folder. */
+export async function sourcesOver(name: string, text: string, overlays: readonly string[]): Promise<Sources> {
+  const { files = [], folders = [] } = overlays.length > 0 ? await readSources(overlays) : {};
+  return { files: [readYaml(Buffer.from(text), name), ...files], folder: resolve(), folders: new Map(folders) };
+}
+
 function splitAtCommas(list: string): string[] {
   // A shell expands a ~ only at the start of a word.
   const paths = list.split(",").map((path) => (path.startsWith("~/") ? resolvePlanPath("", path) : path));

@@ -1,8 +1,9 @@
 import { K3S_ADMIN_KUBECONFIG, K3S_BINARY, K3S_DATA, K3S_NODE_KUBECONFIG, K3S_RECORDS } from "../../../shared/k3s.ts";
+import { publicKeyHash } from "../../../shared/tls/key-hash.ts";
 import type { Host, ReadContext, ReadHost } from "../../host/host.ts";
 import type { Voters } from "../../system/etcd.ts";
 import { KubeApi } from "../../system/kubernetes/api.ts";
-import { certificateExpiries, publicKeyHash } from "../../system/kubernetes/certificates.ts";
+import { certificateExpiries } from "../../system/kubernetes/certificates.ts";
 import { isReady, NODES, type Node } from "../../system/kubernetes/objects.ts";
 import { type Distribution, type EtcdView, type KubernetesFactsInit, orFailure } from "../kubernetes/distribution.ts";
 

@@ -1,6 +1,7 @@
 import { ADMIN_KUBECONFIG, CA_CERTIFICATE, KUBELET_KUBECONFIG, manifestOf, PKI } from "../../../shared/kubeadm.ts";
+import { publicKeyHash } from "../../../shared/tls/key-hash.ts";
 import type { ReadHost } from "../../host/host.ts";
-import { certificateExpiries, publicKeyHash } from "../../system/kubernetes/certificates.ts";
+import { certificateExpiries } from "../../system/kubernetes/certificates.ts";
 import { type Distribution, etcdView, type KubernetesFactsInit } from "../kubernetes/distribution.ts";
 import { readJoinRecord } from "./reset.ts";
 
@@ -21,6 +22,7 @@ async function kubeadmFacts(host: ReadHost): Promise<KubernetesFactsInit | undef
   return {
     joined,
     managed: record !== undefined,
+    restoredFrom: record?.restoredFrom,
     stackedEtcd: (await host.stat(manifestOf("etcd"))) !== undefined,
     controlPlane: apiServer !== undefined,
     apiServerVersion: /^\s*image: \S+:(v\d+\.\d+\.\d+\S*)$/m.exec(apiServer ?? "")?.[1],

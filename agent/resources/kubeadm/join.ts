@@ -37,15 +37,19 @@ const DISCOVERY = `${RECORDS}/discovery.conf`;
 export const kubeadmInit: Action<KubeadmInit> = {
   guard: ({ reset }, context) => unlessJoined("kubeadm init", reset, context),
 
-  run: ({ controlPlane, cluster, reset }, context) =>
-    withJoinRecord(required(reset, "what to reset"), context, async () => {
-      const settings = required(cluster, "the cluster's settings");
-      const skipped = await phasesToSkip(settings.config, context);
-      await kubeadmWith(settings.config, ["init", "--skip-token-print", ...skipped], context);
-      await recordInitialSettings(settings, context);
-      await recordApplied(required(controlPlane, "a control plane").config, context.host, context.host);
-    }),
+  run: (spec, context) =>
+    withJoinRecord(required(spec.reset, "what to reset"), context, async () =>
+      initCluster(spec, await phasesToSkip(spec.cluster?.config ?? "", context), context),
+    ),
 };
+
+/** Runs `kubeadm init` with these flags, and records the settings that it was given. */
+export async function initCluster(spec: KubeadmInit, flags: readonly string[], context: ActContext): Promise<void> {
+  const settings = required(spec.cluster, "the cluster's settings");
+  await kubeadmWith(settings.config, ["init", "--skip-token-print", ...flags], context);
+  await recordInitialSettings(settings, context);
+  await recordApplied(required(spec.controlPlane, "a control plane").config, context.host, context.host);
+}
 
 /** The action that makes a short-lived join token, and for a control plane uploads the certificates. */
 export const kubeadmInvite: Action<KubeadmInvite> = {
@@ -111,7 +115,8 @@ async function withSecrets({ config }: KubeadmJoin, { inputs }: ActContext): Pro
   });
 }
 
-async function unlessJoined(
+/** The guard of an init or a join. */
+export async function unlessJoined(
   summary: string,
   reset: KubernetesReset | undefined,
   context: ReadContext,
@@ -122,7 +127,12 @@ async function unlessJoined(
 }
 
 /** Brackets an init or a join, so that one that stops half-way can be told from a cluster that is someone else's. */
-async function withJoinRecord(reset: KubernetesReset, context: ActContext, enter: () => Promise<void>): Promise<void> {
+export async function withJoinRecord(
+  reset: KubernetesReset,
+  context: ActContext,
+  enter: () => Promise<void>,
+  restoredFrom?: string,
+): Promise<void> {
   const { host } = context;
   let record = await readJoinRecord(host);
   const invitation = context.inputs[INVITATION.token]?.split(".")[0];
@@ -139,7 +149,7 @@ async function withJoinRecord(reset: KubernetesReset, context: ActContext, enter
     throw await withKubeletsReason(caught, began, context);
   });
   await flushDisks(host);
-  await writeJoinRecord(host, { ...record, finished: true });
+  await writeJoinRecord(host, { ...record, finished: true, restoredFrom });
 }
 
 /** kubeadm says only that a kubelet which keeps exiting is not healthy. */

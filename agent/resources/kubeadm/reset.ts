@@ -37,6 +37,8 @@ export interface JoinRecord {
   readonly kept: readonly string[];
   /** The public half of the token that the last join used. */
   readonly invitation?: string;
+  /** The digest of the snapshot that the node started its cluster from. */
+  readonly restoredFrom?: string;
 }
 
 /** Reads the node's join record, if it has one. */

@@ -97,7 +97,7 @@ async function ask(argv: readonly string[], context: ToolContext): Promise<{ std
 }
 
 /** Parses what `apt-get --simulate` would do. A package that is only configured was left half installed. */
-export function parseSimulation(stdout: string): PackageChange[] {
+function parseSimulation(stdout: string): PackageChange[] {
   const changes = new Map<string, PackageChange>();
   for (const [, verb, name = "", from, to] of stdout.matchAll(/^(Inst|Conf) (\S+) (?:\[(\S+)\] )?\((\S+)/gm)) {
     if (!changes.has(name))
@@ -110,7 +110,7 @@ export function parseSimulation(stdout: string): PackageChange[] {
  * Names the packages in the output of `apt-cache policy` for which a security suite has a newer version than the node.
  * That need not be the candidate: a later version in another suite has the fix too.
  */
-export function parsePolicy(stdout: string): string[] {
+function parsePolicy(stdout: string): string[] {
   return stdout.split(/^(?=\S)/m).flatMap((entry) => {
     const [, name = "", newer = ""] = /^(\S+):\n.*?Version table:\n(.*?)^ \*\*\* /ms.exec(entry) ?? [];
     return /^ {6,}-?\d+ .*security.* Packages$/m.test(newer) ? [name] : [];

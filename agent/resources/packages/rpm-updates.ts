@@ -66,7 +66,7 @@ export function rpmUpdater(tool: "dnf" | "yum"): Updater {
 }
 
 /** Parses the table that dnf, dnf5 or yum prints of a transaction. `installed` gives the versions that it replaces. */
-export function parseTransaction(stdout: string, installed: readonly RpmEntry[]): PackageChange[] {
+function parseTransaction(stdout: string, installed: readonly RpmEntry[]): PackageChange[] {
   const versions = new Map(
     installed.map(({ name, arch, epoch, version, release }) => [
       `${name}.${arch}`,

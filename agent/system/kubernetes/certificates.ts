@@ -1,6 +1,5 @@
 import { X509Certificate } from "node:crypto";
 import { isIP } from "node:net";
-import { digestOf } from "../../../shared/blobs/digest.ts";
 import { KUBERNETES_FOLDER, PKI } from "../../../shared/kubeadm.ts";
 import { ETCD_FOLDER } from "../../../shared/product.ts";
 import type { ReadHost } from "../../host/host.ts";
@@ -34,12 +33,6 @@ function expiryOf(text: string): bigint {
   } catch {
     return 0n;
   }
-}
-
-/** Gives the digest of a certificate's public key, by which a cluster's CA is known. */
-export function publicKeyHash(certificate: Buffer): string {
-  const key = new X509Certificate(certificate).publicKey.export({ type: "spki", format: "der" });
-  return digestOf(key);
 }
 
 /** Whether a certificate lists exactly this host name or address. */

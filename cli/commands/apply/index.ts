@@ -1,5 +1,13 @@
 import { type Command, Option } from "commander";
-import { contextOption, example, outputOption, PLAN_ARGUMENT, repeatable, verboseOption } from "../../options.ts";
+import {
+  contextOption,
+  example,
+  outputOption,
+  PLAN_ARGUMENT,
+  repeatable,
+  repeated,
+  verboseOption,
+} from "../../options.ts";
 import type { ApplyFlags } from "./apply.ts";
 import type { DiffFlags } from "./diff.ts";
 import type { RollbackFlags } from "./rollback.ts";
@@ -51,11 +59,6 @@ function planCommand(program: Command, name: string): Command {
   return withApplyOptions(program.command(name).argument("<plan>", PLAN_ARGUMENT))
     .option("--bundle <file>", "take binaries, images and packages from this bundle (repeatable)", repeated)
     .option("--bundle-key <file>", "require that this public key's owner signed the bundles");
-}
-
-/** Gathers a repeated flag. Unlike `repeatable`, it leaves commas alone, as a path may hold them. */
-function repeated(value: string, earlier: readonly string[] = []): string[] {
-  return [...earlier, value];
 }
 
 function withApplyOptions(command: Command): Command {

@@ -77,10 +77,7 @@ export async function restore(wanted: string, flags: EtcdFlags): Promise<void> {
         await fetchSnapshot(client, plan, found, path);
       }
       const snapshot = await measured(wanted, () => readSnapshotFile(path), "Give a snapshot's file.");
-      const release =
-        etcdArchive === undefined
-          ? undefined
-          : await measured(etcdArchive, () => createReadStream(etcdArchive), "Give etcd's release, as a .tar.gz.");
+      const release = await measuredArchive(etcdArchive);
       await uploadMissing(client, release ? [snapshot, release] : [snapshot]);
       const value = { plan, snapshot: blobMessage(snapshot), release: release && blobMessage(release) };
       await startAndFollow(client, { case: "etcdRestore", value }, flags);
@@ -103,7 +100,18 @@ export async function* readSnapshotFile(path: string): AsyncIterable<Uint8Array>
   yield* pipeline(createReadStream(path, { start }), createInflateRaw(), () => {});
 }
 
-async function measured(name: string, open: () => AsyncIterable<Uint8Array>, remedy: string): Promise<LocalBlob> {
+/** The file that --etcd-archive names, if it names one. */
+export async function measuredArchive(path: string | undefined): Promise<LocalBlob | undefined> {
+  return path === undefined
+    ? undefined
+    : measured(path, () => createReadStream(path), "Give etcd's release, as a .tar.gz.");
+}
+
+export async function measured(
+  name: string,
+  open: () => AsyncIterable<Uint8Array>,
+  remedy: string,
+): Promise<LocalBlob> {
   try {
     return { name, open, ...(await measure(open())) };
   } catch (cause) {
@@ -116,10 +124,10 @@ function snapshotJson({ node, name, size, takenUnixMs }: Snapshot): object {
 }
 
 /** Downloads a snapshot to a private file, as it holds every secret. The file gets its name only when it is whole. */
-async function fetchSnapshot(
+export async function fetchSnapshot(
   client: CoordinatorClient,
   plan: string | undefined,
-  { node, name }: Snapshot,
+  { node, name }: Pick<Snapshot, "node" | "name">,
   path: string,
 ): Promise<void> {
   async function* chunks(): AsyncIterable<Uint8Array> {

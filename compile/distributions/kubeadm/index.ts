@@ -8,6 +8,7 @@ import {
   ClusterSettingsSchema,
   type ControlPlane,
   ControlPlaneSchema,
+  type KubeadmInitSchema,
   type KubernetesResetSchema,
 } from "../../../shared/gen/kkctl/v1/kubernetes_steps_pb.ts";
 import type { Step } from "../../../shared/gen/kkctl/v1/step_pb.ts";
@@ -41,7 +42,7 @@ import { kubeVipBeforeInit, kubeVipImages, kubeVipSteps } from "./kube-vip.ts";
 import { kubeletConfiguration, kubeletSteps } from "./kubelet.ts";
 import { backupJob, kubeadmTimers, renewalJob } from "./maintenance.ts";
 import { binary, binaryStep, controlPlaneAccess, programsOf } from "./program.ts";
-import { restorePhases, restoreRelease } from "./restore.ts";
+import { refreshSteps, restorePhases, restoreRelease, unpackOf } from "./restore.ts";
 import { runningKubeletSteps, uncheckedKubelet } from "./running-kubelet.ts";
 
 /** Kubernetes as kubeadm sets it up, with the binaries that its project publishes. */
@@ -115,7 +116,7 @@ export const kubeadm: Distribution = {
     hasFeature(facts, "hardening") ? [step("kubeadm:spread-dns", { case: "spreadDns", value: {} })] : [],
 
   create: (first) => {
-    const value = { controlPlane: controlPlane(first), cluster: clusterSettings(first), reset: resetScope(first) };
+    const value = initOf(first);
     return [
       ...kubeVipBeforeInit(first),
       ...(isEncrypted(first.plan)
@@ -186,6 +187,16 @@ export const kubeadm: Distribution = {
 
   backUp: (target) => runNowSteps(backupJob(target)),
   restore: restorePhases,
+  recover: (first, backup) => {
+    const unpack = unpackOf(first, [first.node], backup, `recovery-${backup.snapshot?.digest.slice(-12)}`);
+    const value = { init: initOf(first), unpack, pki: backup.pki };
+    const restore = step(
+      "kubeadm:restore",
+      { case: "kubeadmRestore", value },
+      { source: first.plan.locate("kubernetes") },
+    );
+    return { create: [...kubeVipBeforeInit(first), restore], refresh: refreshSteps };
+  },
   restoreRelease,
   renewCertificates: (target) => runNowSteps(renewalJob(target, "now")),
 };
@@ -195,6 +206,10 @@ function controlPlane(target: Target): ControlPlane {
     config: yamlDocuments(initConfiguration(target), clusterConfiguration(target)),
     ...controlPlaneAccess(target),
   });
+}
+
+function initOf(first: Target): MessageInitShape<typeof KubeadmInitSchema> {
+  return { controlPlane: controlPlane(first), cluster: clusterSettings(first), reset: resetScope(first) };
 }
 
 function controlPlaneStep(target: Target): Step {

@@ -5,6 +5,7 @@ import type { Step } from "../../../shared/gen/kkctl/v1/step_pb.ts";
 import { KUBEADM_CONFIG } from "../../../shared/kubeadm.ts";
 import { ETCD_FOLDER } from "../../../shared/product.ts";
 import { formatHostPort } from "../../../shared/values/host.ts";
+import { bucketSteps, sendCommand } from "../../cluster/backups.ts";
 import { apiServerPort } from "../../cluster/endpoint.ts";
 import { etcdAccess } from "../../cluster/etcd.ts";
 import { maintenanceSteps, type TimerJob } from "../../cluster/maintenance.ts";
@@ -130,6 +131,7 @@ export function backupJob(target: Target): TimerJob {
     description: "Save a snapshot of etcd",
     script: BACKUP,
     args: [folder, String(keep), url, caFile, certFile, keyFile],
+    afterwards: sendCommand(target),
     source: plan.locate("kubernetes", "etcd", "backup"),
   };
 }
@@ -154,6 +156,7 @@ export function kubeadmTimers(target: Target): Step[] {
   if (!isCoreNode(target.plan, target.node)) return [];
   return [
     ...programPackageSteps(target, ["openssl", "curl"]),
+    ...bucketSteps(target),
     ...maintenanceSteps(target, renewalJob(target, "when due"), backupJob(target)),
   ];
 }

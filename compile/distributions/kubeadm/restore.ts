@@ -1,7 +1,10 @@
+import { create } from "@bufbuild/protobuf";
 import { kubernetesOf } from "../../../plan/model/cluster.ts";
 import { runsEtcd, runsEtcdApart } from "../../../plan/model/etcd.ts";
 import { inCluster, isControlPlane } from "../../../plan/model/nodes.ts";
+import type { PlanNode } from "../../../plan/schema/nodes.ts";
 import type { Blob } from "../../../shared/gen/kkctl/v1/common_pb.ts";
+import { type EtcdUnpack, EtcdUnpackSchema } from "../../../shared/gen/kkctl/v1/etcd_pb.ts";
 import type { Step } from "../../../shared/gen/kkctl/v1/step_pb.ts";
 import { KUBELET_UNIT } from "../../../shared/kubeadm.ts";
 import { ETCD_UNIT } from "../../../shared/product.ts";
@@ -75,9 +78,19 @@ function bumpsRevision({ plan }: Target): boolean {
   return atLeast(etcdVersion(plan), 3, 5, 10);
 }
 
-function unpackStep(target: Target, snapshot: Blob, runId: string, release: Blob | undefined): Step {
+function unpackStep(target: Target, snapshot: Blob, token: string, release: Blob | undefined): Step {
+  const members = target.plan.spec.nodes.filter((member) => runsEtcd(target.plan, member));
+  return step("etcd:unpack", { case: "etcdUnpack", value: unpackOf(target, members, { snapshot, release }, token) });
+}
+
+/** How the target unpacks a snapshot, as one of the members of a new etcd. */
+export function unpackOf(
+  target: Target,
+  members: readonly PlanNode[],
+  { snapshot, release }: { readonly snapshot?: Blob; readonly release?: Blob },
+  token: string,
+): EtcdUnpack {
   const { plan, node, resolved } = target;
-  const members = plan.spec.nodes.filter((member) => runsEtcd(plan, member));
   const apart = runsEtcdApart(plan, node);
   // Most images of 3.5 lack etcdutl, and 3.6's etcdctl cannot restore.
   const tool = atLeast(etcdVersion(plan), 3, 6) ? "etcdutl" : "etcdctl";
@@ -85,15 +98,12 @@ function unpackStep(target: Target, snapshot: Blob, runId: string, release: Blob
     ...[apart && !release ? etcdProgram(target, tool) : tool, "snapshot", "restore", `--name=${node.name}`],
     `--initial-advertise-peer-urls=${etcdUrl(target, node, "peer")}`,
     `--initial-cluster=${members.map((member) => `${member.name}=${etcdUrl(target, member, "peer")}`).join(",")}`,
-    `--initial-cluster-token=${runId}`,
+    `--initial-cluster-token=${token}`,
     ...(bumpsRevision(target) ? [`--bump-revision=${REVISION_BUMP}`, "--mark-compacted"] : []),
   ];
   const { imageRepository, imageTag } = kubeadmImageSettings(plan, resolved).etcd;
   const image = apart || release ? "" : `${imageRepository}/etcd:${imageTag}`;
-  return step("etcd:unpack", {
-    case: "etcdUnpack",
-    value: { snapshot, dataDir: kubernetesOf(plan).etcd.dataDir, argv, image, release },
-  });
+  return create(EtcdUnpackSchema, { snapshot, dataDir: kubernetesOf(plan).etcd.dataDir, argv, image, release });
 }
 
 function apiReadyStep(target: Target): Step {
@@ -105,7 +115,7 @@ function apiReadyStep(target: Target): Step {
  * Restarts a worker's kubelet. A node's status is now the snapshot's, and its kubelet would not report again for five
  * minutes or more. Without the bump, it would also wait for revisions that etcd has yet to reach again.
  */
-function refreshSteps(target: Target): Step[] {
+export function refreshSteps(target: Target): Step[] {
   if (!inCluster(target.plan, target.node) || isControlPlane(target.node)) return [];
   const value = { name: "restart-kubelet", argv: ["systemctl", "restart", KUBELET_UNIT], timeoutSeconds: 180 };
   return [step("kubelet:restart", { case: "command", value })];

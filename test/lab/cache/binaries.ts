@@ -101,3 +101,10 @@ export async function grpcurlPath(): Promise<string> {
     programFolder("grpcurl", { programs: ["grpcurl"], conda: ["grpcurl"], upstream });
   return findOnPath("grpcurl") ?? join(await fetch(), "grpcurl");
 }
+
+/** SeaweedFS's program: the one on PATH, else conda-forge's. */
+export async function weedPath(): Promise<string> {
+  const upstream = (): Promise<void> => Promise.reject(new Error("Put SeaweedFS's weed or micromamba on PATH."));
+  const source = { programs: ["weed"], conda: ["seaweedfs==4.18"], upstream };
+  return findOnPath("weed") ?? join(await programFolder("seaweedfs-4.18", source), "weed");
+}

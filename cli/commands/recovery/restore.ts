@@ -1,0 +1,85 @@
+import { mkdtemp, rm } from "node:fs/promises";
+import { tmpdir } from "node:os";
+import { join } from "node:path";
+import { stringify } from "yaml";
+import { withCoordinator } from "../../../client/connect.ts";
+import { provideArtifacts, uploadMissing } from "../../../client/upload.ts";
+import { type OpenedClusterBackup, openClusterBackup } from "../../../shared/backup/file.ts";
+import { readPassphrase } from "../../../shared/coordinator-home/backup-file.ts";
+import { KkError } from "../../../shared/errors.ts";
+import { note } from "../../../shared/terminal.ts";
+import { formatDuration, timestampOf } from "../../../shared/words.ts";
+import { blobMessage } from "../../../supply/downloads/local-files.ts";
+import { type LoadedPlan, readPlanFrom } from "../../../supply/plan-files/read-plan.ts";
+import { readSources, sourcesOver } from "../../../supply/plan-files/sources.ts";
+import { ensureAgents } from "../../install/ensure.ts";
+import { report } from "../../output/problems.ts";
+import { startAndFollow } from "../../runs/follow.ts";
+import type { ApplyFlags } from "../apply/apply.ts";
+import { fillRegistry, sendBundles, withBundles } from "../apply/bundles.ts";
+import { applyOptionsOf } from "../apply/diff.ts";
+import { measured, measuredArchive } from "../cluster/etcd.ts";
+import { locateBackup, type SourceFlags } from "./source.ts";
+
+export interface RestoreFlags extends ApplyFlags, SourceFlags {
+  readonly confirm?: string;
+  readonly overlay?: string[];
+  readonly printPlan?: boolean;
+  readonly passphraseFile?: string;
+  readonly etcdArchive?: string;
+}
+
+/** `kkctl restore`: opens a backup on this machine, and applies a plan whose first control plane starts from it. */
+export async function restore(source: string, planPath: string | undefined, flags: RestoreFlags): Promise<void> {
+  const passphrase = await readPassphrase(flags.passphraseFile);
+  const folder = await mkdtemp(join(tmpdir(), "kkctl-restore-"));
+  try {
+    const file = await locateBackup(source, flags, join(folder, "backup"));
+    const backup = await openClusterBackup(file, passphrase, join(folder, "opened"));
+    const { takenUnixMs, node } = backup.header;
+    const age = formatDuration(Date.now() - Number(takenUnixMs));
+    note(`The backup was taken on ${node} at ${timestampOf(takenUnixMs)}, ${age} ago.`);
+    const document: unknown = JSON.parse(backup.plan.document);
+    const text = stringify(document, { aliasDuplicateObjects: false });
+    if (flags.printPlan) return report(flags, { text, json: { plan: document, taken: timestampOf(takenUnixMs) } });
+
+    const overlays = flags.overlay ?? [];
+    const sources = await (planPath
+      ? readSources([planPath, ...overlays])
+      : sourcesOver("the backup's plan", text, overlays));
+    const loaded = await withBundles(await readPlanFrom(sources), flags);
+    requireConfirmed(loaded.plan.name, flags);
+    await start(loaded, backup, flags);
+  } finally {
+    await rm(folder, { recursive: true, force: true });
+  }
+}
+
+function requireConfirmed(name: string, { confirm }: RestoreFlags): void {
+  if (confirm === name) return;
+  throw new KkError({
+    code: "change-refused",
+    message: "a restore loses every change to the cluster since the backup, so it needs the plan's name",
+    remedy: `Make sure that the old control planes never come back, then add --confirm ${name}`,
+  });
+}
+
+async function start(loaded: LoadedPlan, opened: OpenedClusterBackup, flags: RestoreFlags): Promise<void> {
+  const snapshot = await measured("the snapshot", opened.openSnapshot, "Check that TMPDIR has room.");
+  const release = await measuredArchive(flags.etcdArchive);
+  await withCoordinator(flags, async (client) => {
+    const arches = await ensureAgents(client, loaded, flags);
+    await provideArtifacts(client, loaded, arches.values(), { note });
+    await uploadMissing(client, release ? [snapshot, release] : [snapshot]);
+    const options = applyOptionsOf(flags);
+    const input = await sendBundles(client, loaded, [...new Set(arches.values())]);
+    if (!(await fillRegistry(client, { ...loaded, input }, options, flags))) return;
+    const blobs = { snapshot: blobMessage(snapshot), release: release && blobMessage(release) };
+    const backup = { ...blobs, pki: opened.header.pki, plan: opened.plan };
+    await startAndFollow(
+      client,
+      { case: "restore", value: { plan: input, options, prepareSite: true, backup } },
+      flags,
+    );
+  });
+}
