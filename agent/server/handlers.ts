@@ -7,7 +7,7 @@ import { inspect } from "../engine/inspect.ts";
 import { refuseHarmfulSteps } from "../engine/steps.ts";
 import { describeCluster, describeNode } from "../facts/adoption.ts";
 import { hostArch } from "../facts/host.ts";
-import { listSnapshotFiles, readSnapshotFile } from "../facts/snapshots.ts";
+import { listSnapshotFiles, readSnapshotFile } from "../resources/backup/snapshots.ts";
 import type { NodeStore } from "../state/store.ts";
 import { readKubeconfig } from "../system/kubernetes/api.ts";
 import { signClientCertificate } from "../system/kubernetes/signing.ts";

@@ -72,8 +72,8 @@ export function debtTroubles(node: NodeStatus): Pick<Problem, "message" | "remed
     ];
   const message = `it has not finished ${describeDebt(debt)}${debt.failure ? `: ${debt.failure.message}` : ""}`;
   if (debt.maintenance) {
-    const command = debt.maintenance === "reboot" ? "reboot --if-needed" : debt.maintenance;
-    return [{ message, remedy: `Run \`kkctl ${command}\`, which begins with this node.` }];
+    const command = debt.maintenance === "reboot" ? "`kkctl reboot --if-needed`" : "`kkctl patch`";
+    return [{ message, remedy: `Run ${command}, which begins with this node.` }];
   }
   // If the plan has gone back already, a rollback would take it one revision too far. Kubernetes does not go back.
   const orBack = debt.revision === planRevision && !debt.pastLedger ? ", or go back with `kkctl rollback`" : "";

@@ -54,12 +54,13 @@ describeLab("random sequences of an operator's actions", () => {
     return kkctl("runs", "watch", id);
   }
 
-  async function run({ kind, plan, limit, takeOver, disturbance }, before) {
+  async function run({ kind, plan, limit, takeOver, disturbance, approved }, before) {
     if (takeOver) {
       await kkctl("coordinator", "stop").catch(() => {});
       [home, tags, head] = [tempDir("home"), new Map(), undefined];
     }
     const flags = [...(limit ? ["--limit", limit] : []), ...(takeOver ? ["--take-over"] : [])];
+    if (approved) flags.push("--approved", approved);
     const args = kind === "apply" ? [kind, (await labPlan(lab, { spec: specOf(plan) })).path, ...flags] : [kind];
     const { exitCode, stderr, run } = await (disturbance ? disturbed(args, disturbance) : kkctl(...args));
     const after = await look();
@@ -96,6 +97,35 @@ describeLab("random sequences of an operator's actions", () => {
     const changed = after.filter((node, index) => node.touched || node.tag !== before[index].tag);
     expect(run?.changedNodes ?? 0, `the count of changed nodes is true\n${story}`).toBe(changed.length);
     return { exitCode, story };
+  }
+
+  /** Saves a diff and applies it, perhaps after a hand edit that the diff has not seen. */
+  async function review({ plan, edits, disturbance }, before) {
+    const [approved, { path }] = [join(tempDir("review"), "diff.json"), await labPlan(lab, { spec: specOf(plan) })];
+    const saved = await kkctl("diff", path, "--out", approved);
+    expect(saved.exitCode, saved.stderr).toBe(3);
+    if (!edits) {
+      const { story } = await run({ kind: "apply", plan, disturbance, approved }, before);
+      return expect(story, "a diff that still holds is taken").not.toContain("not-approved");
+    }
+    await hostOf(edits).exec("echo edited >/etc/model.conf; echo >>/etc/model.conf");
+    const { problems } = await kkctl("apply", path, "--approved", approved);
+    expect(problems, "a diff that no longer holds is refused").toContainEqual(
+      expect.objectContaining({ code: "not-approved" }),
+    );
+    await hostOf(edits).exec("echo edited >/etc/model.conf");
+    expect((await look()).filter(({ tag, touched }) => touched || tag === plan.tag)).toEqual([]);
+  }
+
+  async function exec({ limit }) {
+    const script = "echo >>/var/model/ran; test ! -e /var/model/sick";
+    const args = ["exec", limit ?? "--all", "-o", "json", "--", "sh", "-c", script];
+    const { exitCode } = await ended(await spawnKkctl(args, { lab, home, timeout: RUN_LIMIT_MS }));
+    const chosen = NODES.map((name) => !limit || name === limit);
+    const ran = await Promise.all(lab.hosts.map((host) => host.output("cd /var/model; touch ran; wc -l <ran; rm ran")));
+    expect(ran, "a program runs once on each chosen node").toEqual(chosen.map((isChosen) => `${Number(isChosen)}`));
+    const sick = await Promise.all(lab.hosts.map((host) => host.exists("/var/model/sick")));
+    expect(exitCode).toBe(Number(sick.some((isSick, index) => isSick && chosen[index])));
   }
 
   async function maintain({ kind, limit, reboots, update, disturbance }, before) {
@@ -191,6 +221,8 @@ describeLab("random sequences of an operator's actions", () => {
       done.push(JSON.stringify(action));
       if (action.kind === "by hand") await hostOf(action.node).exec(action.script);
       else if (action.kind === "patch" || action.kind === "reboot") await maintain(action, hosts);
+      else if (action.kind === "review") await review(action, hosts);
+      else if (action.kind === "exec") await exec(action);
       else await run(action, hosts);
       ({ hosts } = await checkStatus(action.disturbance?.what === "kill the agent" || action.reboots));
     }

@@ -97,6 +97,11 @@ export function withLaterCommands(seed: number) {
       return [{ ...patch, update: { isHarmful: below(2) === 0 }, disturbance }, patch];
     },
     () => [{ kind: "reboot", limit, reboots: true, disturbance }],
+    () => {
+      const plan = { tag: `good-${seed}-reviewed`, onFailure: pick(["halt", "rollback"]) };
+      return [{ kind: "review", plan, edits: below(2) === 0 ? pick(NODES) : undefined, disturbance }];
+    },
+    () => [{ kind: "exec", limit }],
   ];
   return actions.toSpliced(below(actions.length + 1), 0, ...later[seed % later.length]());
 }

@@ -5,6 +5,7 @@ import { toChunks } from "../../shared/blobs/chunks.ts";
 import { digestOf } from "../../shared/blobs/digest.ts";
 import { AccessService } from "../../shared/gen/kkctl/v1/access_pb.ts";
 import { CoordinatorService, StartRunRequestSchema } from "../../shared/gen/kkctl/v1/coordinator_pb.ts";
+import { RemoteService } from "../../shared/gen/kkctl/v1/remote_pb.ts";
 import { describeCertificate } from "../../shared/tls/credentials.ts";
 import { startSite } from "../coordinator/site.ts";
 
@@ -33,6 +34,7 @@ afterAll(() => site?.stop());
 /** A request of this type that names prod, in whichever way the type can. */
 function aboutProd({ field }) {
   if (field.plan) return { plan: field.plan.fieldKind === "message" ? prod.plan("taken\n") : "prod" };
+  if (field.operation) return { operation: aboutProd(field.operation.message) };
   return field.id ? { id: prodRun.id } : {};
 }
 
@@ -49,6 +51,7 @@ test("every call about another plan is refused, but for those that name none", a
   for (const [client, { methods }] of [
     [limited, CoordinatorService],
     [limited.access, AccessService],
+    [limited.remote, RemoteService],
   ]) {
     for (const method of methods) {
       if ((await outcomeOf(client, method, aboutProd(method.input))) !== "not-allowed") passed.push(method.localName);

@@ -5,6 +5,7 @@ import { afterAll, beforeAll, expect, onTestFinished, test } from "vitest";
 import { digestOf } from "../../shared/blobs/digest.ts";
 import { AccessService } from "../../shared/gen/kkctl/v1/access_pb.ts";
 import { CoordinatorService } from "../../shared/gen/kkctl/v1/coordinator_pb.ts";
+import { RemoteService } from "../../shared/gen/kkctl/v1/remote_pb.ts";
 import { FILE, startSite } from "../coordinator/site.ts";
 
 const SECRET = { path: "/etc/secret.conf", content: "pin=1234\n", sensitive: true };
@@ -33,6 +34,7 @@ test("a planner can make no call but a diff, and that not of a rollback or with 
   for (const [client, { methods }] of [
     [planner, CoordinatorService],
     [planner.access, AccessService],
+    [planner.remote, RemoteService],
   ]) {
     for (const { localName, methodKind } of methods) {
       const reply = client[localName](methodKind === "client_streaming" ? [] : {});

@@ -14,9 +14,9 @@ import {
   type S3Bucket,
 } from "../../../shared/gen/kkctl/v1/backup_pb.ts";
 import { PKI } from "../../../shared/kubeadm.ts";
-import { newestSnapshot, recordBackup } from "../../facts/snapshots.ts";
 import type { ReadHost, WriteContext } from "../../host/host.ts";
 import { required } from "../resource.ts";
+import { newestSnapshot, recordBackup } from "./snapshots.ts";
 
 /** Makes a backup of the node's newest snapshot, and sends it to the bucket if there is one. */
 export async function makeBackup(

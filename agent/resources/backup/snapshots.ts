@@ -1,8 +1,8 @@
 import { create } from "@bufbuild/protobuf";
-import { BACKUP_COPY, BACKUP_RECORD } from "../../shared/backup/names.ts";
-import { KkError } from "../../shared/errors.ts";
-import { type BackupFacts, BackupFactsSchema } from "../../shared/gen/kkctl/v1/facts_pb.ts";
-import type { Host, ReadHost } from "../host/host.ts";
+import { BACKUP_COPY, BACKUP_RECORD } from "../../../shared/backup/names.ts";
+import { KkError } from "../../../shared/errors.ts";
+import { type BackupFacts, BackupFactsSchema } from "../../../shared/gen/kkctl/v1/facts_pb.ts";
+import type { Host, ReadHost } from "../../host/host.ts";
 
 interface SnapshotFile {
   readonly name: string;

@@ -4,9 +4,9 @@ import type { KubeadmRestore } from "../../../shared/gen/kkctl/v1/backup_pb.ts";
 import { EtcdSwapSchema } from "../../../shared/gen/kkctl/v1/etcd_pb.ts";
 import { PKI } from "../../../shared/kubeadm.ts";
 import { etcdSwap, etcdUnpack } from "../etcd/restore.ts";
+import { kubeadmWith, phasesToSkip } from "../kubeadm/config.ts";
+import { initCluster, unlessJoined, withJoinRecord } from "../kubeadm/join.ts";
 import { type Action, required } from "../resource.ts";
-import { kubeadmWith, phasesToSkip } from "./config.ts";
-import { initCluster, unlessJoined, withJoinRecord } from "./join.ts";
 
 /** The action that starts a lost cluster again. `kubeadm init` keeps the CAs and the data of etcd that it finds. */
 export const kubeadmRestore: Action<KubeadmRestore> = {
