@@ -8,6 +8,7 @@ import { startCoordinator } from "../../coordinator/serve/replica.ts";
 import { KkError } from "../../shared/errors.ts";
 import { AccessService } from "../../shared/gen/kkctl/v1/access_pb.ts";
 import { CoordinatorService, RunState } from "../../shared/gen/kkctl/v1/coordinator_pb.ts";
+import { RemoteService } from "../../shared/gen/kkctl/v1/remote_pb.ts";
 import { createClient } from "../../shared/grpc/client.ts";
 import { createLogger, silentLogger } from "../../shared/log.ts";
 import { openChannel } from "../../shared/tls/grpc.ts";
@@ -34,6 +35,7 @@ export function connectTo(port, credentials) {
   return {
     ...client,
     access: createClient(AccessService, channel, explain),
+    remote: createClient(RemoteService, channel, explain),
     follow,
     start,
     run,
