@@ -74,7 +74,7 @@ describeLab("pools in a cluster", () => {
     const pools = [MASTERS, { ...GPU, kubelet: { ...GPU.kubelet, config } }];
     const failed = await cluster.attempt("apply", { spec: { pools, rollout: { healthTimeout: "30s" } } }, "-o", "json");
     expect(JSON.parse(failed.stdout).problems.filter(({ severity }) => severity === "error")).toMatchObject([
-      { nodes: ["w1"], source: { field: expect.stringContaining("spec.pools[1].kubelet") } },
+      { nodes: ["w1"], message: expect.stringContaining("cpu_manager_state") },
     ]);
     await expectPoolsInEffect();
 
