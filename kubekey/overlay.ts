@@ -8,14 +8,14 @@ import type { Problem, Source } from "../shared/gen/kkctl/v1/common_pb.ts";
 import type { Document } from "./documents.ts";
 import type { Converted } from "./draft.ts";
 
-/** Merges parts of a plan over an imported one. Of its lists only the nodes merge unasked, as they always have. */
+/** Merges parts of a plan over an imported one. */
 export function overlay(below: Converted, overlays: readonly Document[], mistakes: Problem[]): Converted {
   if (overlays.length === 0) return below;
   const merged = withOverlays(
     located(treeOf(below.document), (field) => below.origins[field]),
     overlays.map(({ tree, file }) => locatedIn(tree, file)),
     mistakes,
-    (list) => list === "spec.nodes",
+    { isImported: true },
   );
   const origins: Record<string, Source> = merged.origin ? { "": merged.origin } : {};
   const places = { file: "", lines: {}, origins };

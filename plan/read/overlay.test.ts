@@ -177,6 +177,11 @@ describe("over KubeKey's files", () => {
     expect(addonsOf(`spec: {addons: [{name: ${addonsOf()[0]}, $patch: delete}]}`)).toEqual(addonsOf().slice(1));
   });
 
+  test("a null deletes nothing, as in the first release", () => {
+    expect(addonsOf("spec: {addons: null}")).toEqual(addonsOf());
+    expect(addonsOf("spec: {addons: {$patch: delete}}")).toEqual([]);
+  });
+
   test("a node keeps its line when one before it is deleted", () => {
     const { plan: whole } = loadTexts([fixture("cluster")]);
     const overlay = `spec: {nodes: [{name: ${whole.spec.nodes[1].name}, $patch: delete}]}`;

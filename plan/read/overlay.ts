@@ -62,15 +62,16 @@ export function located(root: Tree, originOf: (field: string, line: number) => S
 
 /**
  * Merges overlays over a plan, by the rules of docs/guides/environments.md. The trees must be located, and so is the
- * result, which has yet to be validated. `mergesByName` says which named lists merge without being told to.
+ * result, which has yet to be validated. Over a base that `isImported`, the first release's rules hold: only the nodes
+ * merge by name unasked, and a null deletes nothing.
  */
 export function withOverlays(
   base: Tree,
   overlays: readonly Tree[],
   mistakes: Problem[],
-  mergesByName: (list: string) => boolean = () => true,
+  { isImported = false } = {},
 ): Tree {
-  const merger = new Merger(mistakes, mergesByName);
+  const merger = new Merger(mistakes, isImported);
   const root = { field: "", schema: planDocument };
   const merged = overlays.reduce((below, over) => merger.merge(below, over, root) ?? below, base);
   return { ...merged, origin: base.origin };
@@ -78,11 +79,11 @@ export function withOverlays(
 
 class Merger {
   readonly #mistakes: Problem[];
-  readonly #mergesByName: (list: string) => boolean;
+  readonly #isImported: boolean;
 
-  constructor(mistakes: Problem[], mergesByName: (list: string) => boolean) {
+  constructor(mistakes: Problem[], isImported: boolean) {
     this.#mistakes = mistakes;
-    this.#mergesByName = mergesByName;
+    this.#isImported = isImported;
   }
 
   /** The value that results, or undefined if the overlay deletes it. */
@@ -94,7 +95,7 @@ class Merger {
       return undefined;
     }
     if (below && over.kind === "scalar" && isNull(over) && !CHART_VALUES.test(field)) {
-      return over.text === "" ? below : undefined;
+      return over.text === "" || this.#isImported ? below : undefined;
     }
     if (over.kind === "list") return this.#mergeList(below, over, over.items, place);
     if (over.kind === "scalar")
@@ -129,7 +130,7 @@ class Merger {
     const [patch] = written.filter(isPatch).map((item) => this.#patchOf(item, ["merge", "replace"]));
     const given = written.filter((item) => !isPatch(item));
     const nameField = NAMED_BY[field];
-    const byName = nameField !== undefined && (this.#mergesByName(field) || given.some(deletes));
+    const byName = nameField !== undefined && (!this.#isImported || field === "spec.nodes" || given.some(deletes));
     const merges = patch ? patch === "merge" : given.length > 0 && byName;
     const earlier = merges && below ? (below.kind === "list" ? below.items : [below]) : [];
     const form = schema && formOf(schema);
