@@ -113,7 +113,6 @@ describeLab("the loss of all three control planes and of the coordinator", () =>
     expect([failed.exitCode, failed.stderr]).toEqual([1, expect.stringContaining("no room")]);
     await hosts[0].exec("rm /usr/local/sbin/ctr");
     const { exitCode, stderr } = await restore("s3://backups/lab", ...flags);
-    console.log(stderr);
     expect(exitCode, stderr).toBe(0);
 
     cluster.plan.hosts = [...hosts, w1, w2];
