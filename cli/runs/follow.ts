@@ -1,6 +1,6 @@
 import { hostname, userInfo } from "node:os";
 import { create, type MessageInitShape } from "@bufbuild/protobuf";
-import type { CoordinatorClient } from "../../client/connect.ts";
+import { type CoordinatorClient, withCoordinator } from "../../client/connect.ts";
 import { withReconnection } from "../../client/reconnect.ts";
 import { KkError, problem, toKkError } from "../../shared/errors.ts";
 import type { Problem } from "../../shared/gen/kkctl/v1/common_pb.ts";
@@ -27,9 +27,10 @@ export interface FollowOptions extends OutputOptions {
 /** The exit status after Ctrl-C, as a shell reports it. */
 const DETACHED_STATUS = 130;
 
-/** Further work once a run has succeeded, whose result is printed with the run's. */
+/** Further work once a run has succeeded, whose result is printed with the run's. It gets a coordinator that answers. */
 type Epilogue = (
   run: Run,
+  client: CoordinatorClient,
 ) => Promise<{ readonly text: string; readonly json: object; readonly problems?: readonly Problem[] }>;
 
 /** Starts a run, shows it to its end, prints the result and sets the exit status. */
@@ -75,7 +76,8 @@ export async function follow(
   }
   if (!lost) {
     const problems = [...problemsOfRun(watcher.run), ...(await followLoginsRun(client, watcher.run, options, signal))];
-    const more = state === RunState.SUCCEEDED || options.alwaysEpilogue ? await epilogue?.(watcher.run) : undefined;
+    const isDue = epilogue && (state === RunState.SUCCEEDED || options.alwaysEpilogue);
+    const more = isDue ? await withCoordinator(options, (current) => epilogue(watcher.run, current)) : undefined;
     problems.push(...(more?.problems ?? []));
     report(options, { text: more?.text ?? summaryOf(watcher.run), json: { ...json, ...more?.json }, problems });
     // Status 2 tells a script that nothing has changed.

@@ -116,6 +116,9 @@ export function addService(
       graph.add(primary.node, "uncordon", [lift], { after: served, onBehalfOf: [node.name] });
     }
   }
+  if (!primary || !waves.some(({ items }) => items.some((visit) => isDrained(visit, service)))) return;
+  graph.nextWave();
+  graph.add(primary.node, "spread", distributionOf(primary.plan).spreadPods?.(primary) ?? []);
 }
 
 /** Whether a node is drained for its reboot. The pods of a cluster's only node have nowhere to go. */

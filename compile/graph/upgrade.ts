@@ -64,6 +64,7 @@ export function addUpgrade(
       primary.node,
       "drain",
       clusterNodes(primary).length > 1 ? [drainStep(primary, nodes)] : [],
+      { onBehalfOf: nodes.map(({ name }) => name) },
     );
     const replaced = wave.flatMap((work) =>
       graph.add(work.target.node, "replace", guardedSteps(work), {

@@ -51,9 +51,8 @@ export async function upgrade(path: string, names: readonly string[], flags: Upg
       client,
       { case: "upgradeAgents", value },
       { ...flags, alwaysEpilogue: true },
-      async ({ id }) => {
-        // The first connection is stale if the coordinator has restarted meanwhile.
-        const { tasks } = await withCoordinator(flags, (current) => current.getRun({ id }));
+      async ({ id }, current) => {
+        const { tasks } = await current.getRun({ id });
         const upgraded = tasks.filter(({ state }) => state === TaskState.SUCCEEDED).map(({ node }) => node);
         const behind = due.map(({ node }) => node).filter((node) => !upgraded.includes(node));
         return { text: `Upgraded ${upgraded.length} of ${due.length}.\n`, json: { upgraded, behind }, problems };

@@ -32,13 +32,13 @@ export async function backup(flags: EtcdFlags): Promise<void> {
   const { plan, out } = flags;
   await withCoordinator(flags, async (client) => {
     const known = new Set((await client.listSnapshots({ plan })).snapshots.map(({ node, name }) => `${node}/${name}`));
-    await startAndFollow(client, { case: "etcdBackup", value: { plan } }, flags, async () => {
-      const saved = (await client.listSnapshots({ plan })).snapshots.find(
+    await startAndFollow(client, { case: "etcdBackup", value: { plan } }, flags, async (_, current) => {
+      const saved = (await current.listSnapshots({ plan })).snapshots.find(
         ({ node, name }) => !known.has(`${node}/${name}`),
       );
       if (!saved)
         throw new KkError({ code: "not-found", message: "the new snapshot is gone", remedy: "Back up again." });
-      if (out !== undefined) await fetchSnapshot(client, plan, saved, out);
+      if (out !== undefined) await fetchSnapshot(current, plan, saved, out);
       const copy = out === undefined ? "" : `, and a copy as ${out}`;
       return {
         text: `Saved ${saved.name} on ${saved.node}${copy}.\n`,

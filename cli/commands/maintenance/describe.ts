@@ -1,4 +1,4 @@
-import { withCoordinator } from "../../../client/connect.ts";
+import type { CoordinatorClient } from "../../../client/connect.ts";
 import { groupBy } from "../../../shared/collections.ts";
 import { groupProblems, problem } from "../../../shared/errors.ts";
 import type { PackageChange, Problem } from "../../../shared/gen/kkctl/v1/common_pb.ts";
@@ -7,7 +7,6 @@ import { printable } from "../../../shared/terminal.ts";
 import { byName, someOf } from "../../../shared/words.ts";
 import { formatNodes } from "../../output/problems.ts";
 import { summaryOf } from "../../runs/describe.ts";
-import type { FollowOptions } from "../../runs/follow.ts";
 
 type Work = Pick<NodeChanges, "node" | "changes">;
 
@@ -29,12 +28,12 @@ export function workJson({ node, changes }: Work): object {
 /** What a run has done, and what the nodes say that they still need. */
 export async function outcomeOf(
   run: Run,
-  flags: FollowOptions,
+  client: CoordinatorClient,
 ): Promise<{ text: string; json: object; problems: Problem[] }> {
-  // The coordinator that started the run may be gone by now.
-  const [{ tasks }, { nodes }] = await withCoordinator(flags, (client) =>
-    Promise.all([client.getRun({ id: run.id }), client.getStatus({ plan: run.plan })]),
-  );
+  const [{ tasks }, { nodes }] = await Promise.all([
+    client.getRun({ id: run.id }),
+    client.getStatus({ plan: run.plan }),
+  ]);
   // A task lists a change from the moment that it begins it.
   const done = tasks
     .filter(({ phase }) => phase === run.operation)

@@ -54,7 +54,7 @@ async function service(value: Request, flags: MaintenanceFlags): Promise<void> {
     if (flags.dryRun) return showPreview(client, value, flags);
     if (!flags.yes && canAsk()) await askFirst(client, value);
     const options = { ...flags, alwaysEpilogue: true };
-    await startAndFollow(client, { case: "maintenance", value }, options, (run) => outcomeOf(run, flags));
+    await startAndFollow(client, { case: "maintenance", value }, options, outcomeOf);
   });
 }
 

@@ -16,9 +16,9 @@ export async function backup(flags: BackupFlags): Promise<void> {
   const passphrase = passphraseFile || process.env.KKCTL_PASSPHRASE ? await readPassphrase(passphraseFile) : "";
   const value = { plan, passphrase, keepCopy: out !== undefined };
   await withCoordinator(flags, (client) =>
-    startAndFollow(client, { case: "backup", value }, flags, async ({ id }) => {
-      const [{ node = "" } = {}] = (await client.getRun({ id })).tasks;
-      if (out !== undefined) await fetchSnapshot(client, plan, { node, name: BACKUP_COPY }, out);
+    startAndFollow(client, { case: "backup", value }, flags, async ({ id }, current) => {
+      const [{ node = "" } = {}] = (await current.getRun({ id })).tasks;
+      if (out !== undefined) await fetchSnapshot(current, plan, { node, name: BACKUP_COPY }, out);
       const text =
         out === undefined ? `Sent a backup from ${node} to the plan's bucket.\n` : `Saved a backup as ${out}.\n`;
       return { text, json: { node, file: out ?? null } };
