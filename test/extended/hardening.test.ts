@@ -1,6 +1,6 @@
 import { readFile } from "node:fs/promises";
 import { join } from "node:path";
-import { afterAll, beforeAll, expect, it, onTestFinished } from "vitest";
+import { afterAll, beforeAll, expect, it } from "vitest";
 import { parse } from "yaml";
 import { createLab, describeLab, eventually, LabCluster, startRegistry, VERSIONS } from "../support/index.ts";
 import { startOidcIssuer } from "../support/oidc-issuer.ts";
@@ -314,11 +314,19 @@ describeLab("turning encryption on as a third control plane joins", () => {
 });
 
 describeLab("a new cluster with its etcd under systemd", () => {
+  let cluster, hosts;
+
+  beforeAll(async () => {
+    ({ cluster, hosts } = await labCluster(["cp"]));
+  });
+
+  afterAll(() => cluster?.lab.destroy());
+
   it("keeps the keys through a reset, and so can restore the earlier cluster's snapshot", async () => {
-    const { cluster, hosts } = await labCluster(["cp"]);
-    onTestFinished(() => cluster.lab.destroy());
     const [cp, secrets] = [hosts[0], secretsThrough(cluster)];
-    const kubernetes = { hardening: "cis", etcd: { systemd: true, version: VERSIONS.etcd } };
+    // The lab's etcd is older than kubeadm asks for.
+    const kubeadm = { ignorePreflightErrors: ["ExternalEtcdVersion"] };
+    const kubernetes = { hardening: "cis", kubeadm, etcd: { systemd: true, version: VERSIONS.etcd } };
     await cluster.apply({ nodes: { cp: { roles: ["control-plane", "worker", "etcd"] } }, spec: { kubernetes } });
     await succeeds(cluster.attempt("diff"));
     await secrets.write(cp, "old");
