@@ -6,7 +6,7 @@ const TROUBLES = {
   unhealthy: ({ health }: NodeStatus): boolean => health.some(({ warning }) => !warning),
   drifted: ({ drift }: NodeStatus): boolean => drift.length > 0,
   behind: isBehind,
-  unfinished: ({ debt }: NodeStatus): boolean => debt !== undefined,
+  unfinished: ({ debt, facts }: NodeStatus): boolean => debt !== undefined || Boolean(facts?.patchUnproven),
   cordoned: ({ cordon }: NodeStatus): boolean => cordon === Cordon.BY_RUN || cordon === Cordon.DRAINING,
   drained: ({ cordon }: NodeStatus): boolean => cordon === Cordon.DRAINED,
 };

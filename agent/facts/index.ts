@@ -9,6 +9,7 @@ import {
 import { OWN_REGISTRY } from "../../shared/own-registry.ts";
 import { PRODUCT_VERSION } from "../../shared/product.ts";
 import type { ReadHost } from "../host/host.ts";
+import { hasUnprovenPatch } from "../resources/packages/patch.ts";
 import { configuredUnit, installedContainerd, versionOf } from "../system/containerd.ts";
 import { type FactsRequest, hostFacts } from "./host.ts";
 import { etcdVersion, kubernetesFacts } from "./kubernetes.ts";
@@ -23,6 +24,7 @@ export async function gatherFacts(host: ReadHost, request: FactsRequest): Promis
     kubernetesFacts(host).then((found) => ({ kubernetes: found })),
     containerdFacts(host).then((found) => ({ containerd: found })),
     etcdVersion(host).then((found) => ({ etcdVersion: found })),
+    hasUnprovenPatch(host).then((found) => ({ patchUnproven: found })),
     host.readText(OWN_REGISTRY.ca).then((found) => ({ registryCaPem: found })),
   ]);
   const agent = { agentVersion: PRODUCT_VERSION, confined: host.confined, features: [...AGENT_FEATURES] };

@@ -39,7 +39,7 @@ import { checkPods } from "./network-check/pods.ts";
 import { checkResponder, networkProbe } from "./network-check/probe.ts";
 import { networkRecord } from "./network-check/record.ts";
 import { packages } from "./packages/index.ts";
-import { patch } from "./packages/patch.ts";
+import { patch, patchPassed } from "./packages/patch.ts";
 import { reboot } from "./reboot/index.ts";
 import { registryCheck } from "./registry-check/index.ts";
 import { registryData } from "./registry-data/index.ts";
@@ -69,6 +69,7 @@ export const handlers: Table = {
   command,
   health,
   patch,
+  patchPassed,
   reboot,
   // Container runtime
   containerd,

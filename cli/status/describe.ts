@@ -65,7 +65,11 @@ export function formatTally(nodes: readonly NodeStatus[]): string {
 /** A node's unfinished work, in the shape of a problem. */
 export function debtTroubles(node: NodeStatus): Pick<Problem, "message" | "remedy">[] {
   const { debt, facts, reachable, planRevision } = node;
-  if (!debt) return [];
+  const unproven = {
+    message: "its last patch has not passed",
+    remedy: "Run `kkctl patch`, which begins with this node.",
+  };
+  if (!debt) return facts?.patchUnproven ? [unproven] : [];
   if (reachable && facts?.liveRun)
     return [
       { message: `it is working on ${describeDebt(debt)}`, remedy: `See \`kkctl runs watch ${facts.liveRun}\`.` },

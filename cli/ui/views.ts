@@ -44,7 +44,7 @@ export function nodeView(node: NodeStatus): NodeView {
     facts: factsOf(node),
     lastSeen: Number(node.lastSeenUnixMs),
     health: node.health.map(problemView),
-    debt: debt && owed && { ...owed, run: debt.run },
+    debt: owed && { ...owed, run: debt?.run ?? "" },
     drift: node.drift.map(changeView),
     driftCaveat: driftCaveatOf(node),
     images: images?.map((id) => ({

@@ -51,7 +51,7 @@ it("reboots an unfinished node first, then a canary, the workers, and the contro
 
 it("checks the quorum again between a control plane's patch and its reboot, and waits for its API server", () => {
   const task = tasksOf(targetsOf(), { ...REBOOT, patch: { reboot: {} } }).find(({ id }) => id === "patch/cp2");
-  const kinds = ["quorumCheck", "patch", "quorumCheck", "reboot", "serverReady", "nodeReady", "health"];
+  const kinds = ["quorumCheck", "patch", "quorumCheck", "reboot", "serverReady", "nodeReady", "health", "patchPassed"];
   expect(task.steps.map(({ kind }) => kind.case)).toEqual(kinds);
 });
 

@@ -20,6 +20,7 @@ import {
   selects,
   type Target,
 } from "../core/target.ts";
+import { serviceSteps } from "../host/settings.ts";
 import type { GraphBuilder } from "./builder.ts";
 import { healthSteps, hookSteps } from "./guarded.ts";
 import { splitIntoWaves, type Wave } from "./rollout.ts";
@@ -104,7 +105,7 @@ export function addService(
         : [];
     for (const visit of items) {
       const { node, facts } = visit.target;
-      const served = graph.add(node, service.patch ? "patch" : "reboot", serviceSteps(visit, service), {
+      const served = graph.add(node, service.patch ? "patch" : "reboot", visitSteps(visit, service), {
         after: drained,
         // With it the node records a debt until its checks pass. It must not settle that of a revision.
         membership: !facts.debt || facts.debt.maintenance ? facts.membership : undefined,
@@ -147,8 +148,8 @@ export function addUncordons(graph: GraphBuilder, waves: readonly Wave<Visit>[],
   }
 }
 
-function serviceSteps(visit: Visit, service: Service): Step[] {
-  const { target, reboots } = visit;
+function visitSteps(visit: Visit, service: Service): Step[] {
+  const { target, reboots, isUnfinished } = visit;
   const { patch, reboot, token } = service;
   const value: MessageInitShape<typeof RebootSchema> = {
     token,
@@ -162,7 +163,9 @@ function serviceSteps(visit: Visit, service: Service): Step[] {
   // The member is checked again just before it goes down, as an upgrade can take long.
   const quorum = isServer(target) ? quorumCheckSteps(target) : [];
   const guarded = work.flatMap((one, index) => (index > 0 ? [...quorum, one] : [one]));
-  const back = reboots ? returnSteps(target) : [];
+  // An unfinished node may have come back after its run had given up.
+  const starts = reboots || isUnfinished ? serviceSteps(target).filter(needsStartAfterBoot) : [];
+  const back = [...starts, ...(reboots ? returnSteps(target) : [])];
   return [
     ...quorum,
     ...hookSteps(target, "before"),
@@ -170,7 +173,12 @@ function serviceSteps(visit: Visit, service: Service): Step[] {
     ...back,
     ...hookSteps(target, "after"),
     ...wellnessSteps(visit),
+    ...(patch ? [step("patch:passed", { case: "patchPassed", value: {} })] : []),
   ];
+}
+
+function needsStartAfterBoot({ kind }: Step): boolean {
+  return kind.case === "service" && kind.value.running === true && !kind.value.enabled;
 }
 
 /** The waits for a node to be in its cluster again, so that an `after` hook finds it there. */

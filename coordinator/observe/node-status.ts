@@ -74,7 +74,7 @@ export function gistOf(status: NodeStatus): string {
     // The dashboard shows these too.
     [facts?.liveRun, facts?.owned, facts?.containerd?.runcVersion, facts?.kubernetes?.apiServerVersion],
     [facts?.host?.osVersion, facts?.host?.cpus, `${facts?.host?.memoryBytes}`],
-    [facts?.upkeep?.rebootReasons, facts?.upkeep?.securityUpdates?.packages],
+    [facts?.patchUnproven, facts?.upkeep?.rebootReasons, facts?.upkeep?.securityUpdates?.packages],
     Object.values(facts?.kubernetes?.certificateExpiries ?? {})
       .map(String)
       .sort(),

@@ -20,6 +20,7 @@ import { inCluster, isControlPlane, nodesInScope, servesCluster } from "../../pl
 import type { PlanNode } from "../../plan/schema/nodes.ts";
 import { secretsOf } from "../../plan/secrets.ts";
 import { hasFeature } from "../../shared/agent-features.ts";
+import { describeDebt } from "../../shared/debts.ts";
 import { hasFailure, KkError, type ProblemInit, problem, problemsOn } from "../../shared/errors.ts";
 import { type Change, ChangeSchema, type Problem } from "../../shared/gen/kkctl/v1/common_pb.ts";
 import { Cordon } from "../../shared/gen/kkctl/v1/facts_pb.ts";
@@ -178,6 +179,8 @@ async function planService(
   const { work } = request;
   const patch = work.case === "patch" ? work.value : undefined;
   const service = { patch, reboot: work.case === "reboot" ? work.value : patch?.reboot, token: randomUUID() };
+  const unsettled = unsettledNodes(site, request, context);
+  if (unsettled.length > 0) return { problems: unsettled };
   if (patch) context.note("refreshing the nodes' package lists");
   const { visits, changes, problems } = await lookAtChosen(site, request, service, context);
   if (hasFailure(problems)) return { problems };
@@ -192,6 +195,29 @@ async function planService(
   addService(graph, waves, service, site.primary);
   const refusals = [...serverProblems(site, due), ...(await quorumRefusals(graph.tasks, site.found, context))];
   return { problems: [...problems, ...refusals], changes, summary: summaryOf(waves, service) };
+}
+
+/** Refuses to pass over a node that may be showing, by its silence or its failing checks, what the next would suffer. */
+function unsettledNodes(
+  { chosen, found, unreachable }: Site,
+  { limit }: MaintenanceOperation,
+  { stored }: OperationContext,
+): Problem[] {
+  const debts = new Map(stored?.record?.nodes.map(({ name, debt }) => [name, debt]));
+  const silent = among(chosen, unreachable).flatMap(({ node: { name } }) => {
+    const debt = debts.get(name);
+    if (!debt?.maintenance) return [];
+    const message = `the node does not answer, and has not finished ${describeDebt(debt)}`;
+    const remedy = "Find out whether that is the cause. To go on all the same, name the other nodes.";
+    return [problem({ code: "unreachable", message, remedy, nodes: [name] })];
+  });
+  const owing = among(chosen, found).flatMap(({ node: { name }, facts: { debt } }) => {
+    if (!debt || debt.maintenance || limit.includes(name)) return [];
+    const message = `the node has not finished ${describeDebt(debt)}`;
+    const remedy = "Finish that with an apply or a rollback first, or give the nodes by name.";
+    return [problem({ code: "change-refused", message, remedy, nodes: [name] })];
+  });
+  return [...silent, ...owing];
 }
 
 /** Asks each chosen node what it needs, and reports those that cannot be asked. */
@@ -237,7 +263,8 @@ async function lookAt(
   const isAsked = !patch && !reboot?.ifNeeded;
   const reboots = reboot !== undefined && (isAsked || changes.length + rebootReasons.length > 0);
   if (reboots) changes.push(create(ChangeSchema, { step: "reboot", summary: "reboot" }));
-  const isUnfinished = Boolean(facts.debt?.maintenance) || (!facts.debt && cordons.get(node.name) === Cordon.BY_RUN);
+  const isLeftHalfWay = facts.debt ? facts.debt.maintenance !== "" : cordons.get(node.name) === Cordon.BY_RUN;
+  const isUnfinished = isLeftHalfWay || (patch !== undefined && facts.patchUnproven);
   return { target, units, reboots, isUnfinished, changes };
 }
 

@@ -1,6 +1,7 @@
 import { isIP } from "node:net";
 import { SHORTEST_PASSPHRASE } from "../../shared/product.ts";
 import { containsAddress, formatCidr } from "../../shared/values/cidr.ts";
+import { withoutBrackets } from "../../shared/values/host.ts";
 import type { Report } from "../mistakes.ts";
 import type { Spec } from "../schema/document.ts";
 import type { KubernetesSpec } from "../schema/kubernetes.ts";
@@ -174,6 +175,8 @@ export function bucketGetsBackups(spec: Spec, report: Report): void {
     );
   if (!backup.enabled)
     report([...at, "s3"], "with `enabled: false` no timer would send a backup", "Take one of the two out.");
+  if (backup.s3.virtualHost && isIP(withoutBrackets(backup.s3.endpoint.hostname)))
+    report([...at, "s3", "virtualHost"], "an IP address has no room for a bucket's name", "Take it out.");
   if (backup.s3.endpoint.pathname !== "/" || backup.s3.endpoint.username)
     report(
       [...at, "s3", "endpoint"],

@@ -56,7 +56,7 @@ test.each([
   ["ssh: {password: ~}", { ssh: { user: "ops" } }],
   ["kernelModules: [tun]", { kernelModules: ["tun"] }],
   ["kernelModules: [{$patch: merge}, tun]", { kernelModules: ["sctp", "tun"] }],
-  ["packages: [jq, git]", { packages: ["curl", "jq", "git"] }],
+  ["packages: [jq, git]", { packages: ["curl", { name: "jq", version: "1.7" }, "git"] }],
   ["packages: git", { packages: ["curl", { name: "jq", version: "1.7" }, "git"] }],
   ["packages: []", { packages: [] }],
   ["packages: [{$patch: replace}, git]", { packages: ["git"] }],
@@ -162,6 +162,20 @@ describe("mistakes point into the file that has them", () => {
       "f1:18 spec.files[1]",
       "f2:4 spec.files[1]",
     ]);
+  });
+});
+
+describe("what says nothing", () => {
+  const base = (spec) => `metadata: {name: p}\nspec: {nodes: [{name: n1, address: 192.0.2.1}], ${spec}}`;
+
+  test("a bare name keeps the entry's fields", () => {
+    const { spec } = loadTexts([base('packages: [{name: jq, version: "1.0"}]'), "spec: {packages: [jq]}"]).plan;
+    expect(spec.packages).toMatchObject([{ name: "jq", version: "1.0" }]);
+  });
+
+  test("a null for a key that the base lacks deletes nothing", () => {
+    const { spec } = loadTexts([base("sysctls: {vm.a: 1}"), "spec: {sysctls: {vm.b: null}}"]).plan;
+    expect(Object.keys(spec.sysctls)).toEqual(["vm.a"]);
   });
 });
 

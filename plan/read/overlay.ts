@@ -94,8 +94,9 @@ class Merger {
       if (!below) this.#report(over, "the files before this one have no such field to delete", "Check its spelling.");
       return undefined;
     }
-    if (below && over.kind === "scalar" && isNull(over) && !CHART_VALUES.test(field)) {
-      return over.text === "" || this.#isImported ? below : undefined;
+    if (over.kind === "scalar" && isNull(over) && !CHART_VALUES.test(field)) {
+      if (over.text !== "" && !this.#isImported) return undefined;
+      if (below) return below;
     }
     if (over.kind === "list") return this.#mergeList(below, over, over.items, place);
     if (over.kind === "scalar")
@@ -159,7 +160,8 @@ class Merger {
           name,
           namesakes.filter((one) => one !== match),
         );
-        results.set(match, this.merge(match, item, place));
+        // A bare name sets no field, and so leaves the entry as it is.
+        results.set(match, item.kind === "scalar" ? match : this.merge(match, item, place));
       } else if (namesakes.length > 1 && !selectorOf(item)) {
         const message = `the files before this one have ${namesakes.length} entries for ${name}`;
         this.#report(item, message, "Repeat the `select` of the one that you mean.");

@@ -40,7 +40,7 @@ const s3 = z.strictObject({
   )
     .optional()
     .describe("The folder in the bucket. The default is the plan's name."),
-  region: z.string().min(1).default("us-east-1"),
+  region: matching(/^[\w-]+$/, "a region", "Write one such as eu-west-1.").prefault("us-east-1"),
   accessKey: text,
   secretKey: text,
   ca: text.optional().describe("The CA of the server's certificate, as PEM, if it is a private one."),

@@ -55,7 +55,10 @@ async function run(program: SecretProgram, cwd: string, most: number): Promise<U
   if (isMaxBuffer)
     throw new InvalidValue(`${name} printed more than ${most / 2 ** 20} MiB`, "Have it print only the value.");
   if (timedOut)
-    throw new InvalidValue(`${name} did not end within ${timeout}`, `${byHand} Or give it a longer \`timeout\`.`);
+    throw new InvalidValue(
+      `${name} did not end within ${timeout}, or left a process that holds its output open`,
+      `${byHand} Or give it a longer \`timeout\`.`,
+    );
   if (exitCode !== undefined) throw new InvalidValue(`${name} exited with status ${exitCode}`, byHand);
   if (signal !== undefined) throw new InvalidValue(`${name} was ended by ${signal}`, byHand);
   throw new InvalidValue(

@@ -16,6 +16,7 @@ import { actAsFirmware } from "../support/reboots.ts";
 
 const WORKERS = ["w1", "w2"];
 const KINDS = ["drain", "drain", "uncordon", "cordon by hand", "apply", "reboot", "rotate", "backup"];
+const UNFINISHED = "status.phase!=Succeeded,status.phase!=Failed";
 const env = { KKCTL_PASSPHRASE: "a long enough passphrase" };
 
 /** Each kind of action, in the order and on the nodes that a seed decides. */
@@ -52,9 +53,9 @@ describeLab("random sequences of an operator's work on a cluster", () => {
       await kkctl(["drain", node], killAfterMs);
       cordons[node] = "drained";
       const owners = "-o=jsonpath={.items[*].metadata.ownerReferences[0].kind}";
-      expect(await cluster.kubectl(["get", "pods", "-A", `--field-selector=spec.nodeName=${node}`, owners])).toBe(
-        "DaemonSet",
-      );
+      expect(
+        await cluster.kubectl(["get", "pods", "-A", `--field-selector=spec.nodeName=${node},${UNFINISHED}`, owners]),
+      ).toBe("DaemonSet");
     },
     async uncordon({ node }) {
       await kkctl(["uncordon", node]);

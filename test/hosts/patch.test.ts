@@ -6,6 +6,13 @@ import { debVersion, publishDeb, withUpdate } from "../support/updates.ts";
 
 const SPEC = {
   packages: [{ name: "pinned", version: "1.0" }],
+  files: [
+    {
+      path: "/etc/systemd/system/app.service",
+      content: "[Service]\nExecStart=sleep infinity\n[Install]\nWantedBy=multi-user.target\n",
+    },
+  ],
+  services: [{ name: "app", enabled: false, running: true }],
   hooks: {
     before: [{ name: "leave", run: "echo leave >>/var/hooks" }],
     after: [{ name: "return", run: "echo return >>/var/hooks" }],
@@ -57,6 +64,9 @@ describeLab("patching and rebooting hosts", () => {
       await withUpdate(host, "needs-runtime", { control: "Depends: containerd (>= 2.0)\n" });
       await withUpdate(host, "brings-runtime", { control: "Depends: runc\n" });
       await publishDeb(host, "runc", "1.0");
+      await host.exec(["dpkg", "--install", await publishDeb(host, "pinned-down", "2.0")]);
+      await publishDeb(host, "pinned-down", "1.0");
+      await host.writeFile("/etc/apt/preferences", "Package: pinned-down\nPin: version 1.0\nPin-Priority: 1001\n");
       await host.exec("apt-mark hold held; apt-mark auto fixed");
     });
     const preview = await fleet.kkctl("patch", "--security", "--dry-run");
@@ -95,6 +105,7 @@ describeLab("patching and rebooting hosts", () => {
     ]);
     for (const name of ["containerd", "held", "pinned", "needs-runtime", "brings-runtime"])
       expect(await versions(name), name).toEqual(["1.0", "1.0"]);
+    expect(await versions("pinned-down")).toEqual(["2.0", "2.0"]);
     expect(await n1.output("apt-mark showhold")).toBe("held");
     expect(await fleet.kkctl("patch", "--dry-run")).toMatchObject({ exitCode: 0, stdout: "Nothing to do." });
     expect(await fleet.diff(SPEC)).toMatchObject({ exitCode: 0 });
@@ -116,16 +127,33 @@ describeLab("patching and rebooting hosts", () => {
     expect([await versions("harmful"), await fleet.states()].flat()).toEqual(["2.0", "2.0", "ok", "ok"]);
   });
 
-  it("finishes a package whose script failed", async () => {
-    await withUpdate(n1, "fussy", { postinst: "test -e /var/licence || { echo no licence >&2; exit 1; }" });
-    for (const _ of ["first", "again"]) {
-      const { exitCode, stdout, stderr } = await fleet.kkctl("patch");
+  it("patches no other node beside one that has not finished a revision, unless they are named", async () => {
+    await n1.exec("touch /var/sick");
+    const halting = {
+      ...SPEC,
+      files: [...SPEC.files, { path: "/etc/motd", content: "new" }],
+      rollout: { ...SPEC.rollout, onFailure: "halt" },
+    };
+    expect(await fleet.apply(halting)).toMatchObject({ exitCode: 1 });
+    expect(await fleet.json("patch")).toMatchObject({ problems: [{ code: "change-refused", nodes: ["n1"] }] });
+    expect(await fleet.kkctl("patch", "n2")).toMatchObject({ exitCode: 0 });
+    await n1.exec("rm /var/sick");
+    expect(await fleet.apply(SPEC)).toMatchObject({ exitCode: 0 });
+  });
+
+  it("finishes a package whose script failed, and begins there although an apply came between", async () => {
+    const postinst = "test -e /var/licence || { echo no licence >&2; exit 1; }";
+    await onAll((host) => withUpdate(host, "fussy", { postinst }));
+    for (const nodes of [["n2"], []]) {
+      const { exitCode, stdout, stderr } = await fleet.kkctl("patch", ...nodes);
       expect([exitCode, stderr]).toEqual([1, expect.stringContaining("no licence")]);
       expect(stdout).not.toContain("fussy");
+      expect(await fleet.apply(SPEC)).toMatchObject({ exitCode: 0 });
+      expect([await versions("fussy"), await fleet.states()].flat()).toEqual(["1.0", "2.0", "ok", "unfinished"]);
     }
-    await n1.exec("touch /var/licence");
+    await fleet.everywhere("touch /var/licence");
     expect(await fleet.kkctl("patch")).toMatchObject({ exitCode: 0 });
-    expect(await n1.output("dpkg --audit")).toBe("");
+    expect([await n2.output("dpkg --audit"), ...(await fleet.states())]).toEqual(["", "ok", "ok"]);
   });
 
   it("stops at a node that does not come back, and does not reboot it twice", async () => {
@@ -137,10 +165,11 @@ describeLab("patching and rebooting hosts", () => {
       nodes: ["n1"],
       message: expect.stringContaining("did not come back within 5s"),
     });
+    expect(await fleet.kkctl("reboot", "--if-needed", "--skip-unreachable")).toMatchObject({ exitCode: 1 });
     expect(await bootIdOf(n2)).toBe(before[1]);
 
     firmware.stuck.clear();
-    await eventually(async () => expect(await fleet.states()).toEqual(["unfinished", "ok"]));
+    await eventually(async () => expect(await fleet.states()).toEqual(["unhealthy,drifted,unfinished", "ok"]));
     const again = await fleet.json("reboot", "--if-needed");
     expect(again).toMatchObject({ run: { state: "succeeded" }, needReboot: [] });
     expect(firmware.log).toEqual(["n1 down", "n1 up", "n2 down", "n2 up"]);

@@ -51,7 +51,9 @@ async function withPins<Result>(
   const pins = [
     ...entries.flatMap((entry) => {
       const name = aptName(entry, entries);
-      return entry.version && patterns.some((pattern) => pattern.test(name)) ? [pin(name, entry.version, 1001)] : [];
+      return entry.version && patterns.some((pattern) => pattern.test(name) || pattern.test(entry.name))
+        ? [pin(name, entry.version, 1001)]
+        : [];
     }),
     ...(keep.length > 0 ? [pin(keep.join(" "), "*", -1)] : []),
     // The first pin that matches counts, and this file takes the place of the administrator's.
@@ -66,12 +68,21 @@ async function withPins<Result>(
  * The packages that an upgrade must leave. For security updates, those are all that none of them needs: naming the
  * updates to `apt-get install` would mark each as installed by hand, and old kernels would never be removed.
  */
-async function keptBy({ securityOnly, keep }: Patch, context: ToolContext): Promise<readonly string[]> {
+async function keptBy({ securityOnly, keep: named }: Patch, context: ToolContext): Promise<readonly string[]> {
+  const keep = [...named, ...(await pinnedLower(named, context))];
   if (!securityOnly) return keep;
   const all = await simulate(UPGRADE, keep, context);
   const names = await withSecurityUpdate(all, context);
   const needed = await simulate(["install", "--only-upgrade", "--", ...names], keep, context);
   return [...keep, ...all.map(({ name }) => name).filter((name) => !needed.some((one) => one.name === name))];
+}
+
+/** The packages that an administrator's pin would have apt downgrade. */
+async function pinnedLower(keep: readonly string[], context: ToolContext): Promise<string[]> {
+  const { stdout } = await withPins(keep, context.host, (flags) =>
+    ask(["apt-get", "--simulate", ...flags, "--allow-downgrades", ...UPGRADE], context),
+  );
+  return /DOWNGRADED:\n((?: .*\n)+)/.exec(stdout)?.[1]?.match(/\S+/g) ?? [];
 }
 
 async function simulate(

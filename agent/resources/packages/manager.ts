@@ -206,6 +206,7 @@ export function refreshFailed(argv: readonly string[], result: RunResult): KkErr
     code: "package-unavailable",
     message: commandFailed(argv, "could not fetch every package list", { ...result, stdout: "" }).message,
     remedy: "Mend that repository, or take it out of the node's sources, then patch again.",
+    ...fullDiskIn(result),
   });
 }
 
@@ -215,5 +216,11 @@ export function upgradeFailed(tool: string, result: RunResult): KkError {
     code: diagnose(outputOf(result))?.code ?? "command-failed",
     message: commandFailed([tool, "upgrade"], `exited with ${result.exitCode}`, result).message,
     remedy: `Mend what ${tool} reports, then patch again.`,
+    ...fullDiskIn(result),
   });
+}
+
+function fullDiskIn(result: RunResult): Omit<ProblemInit, "message"> | undefined {
+  const isFull = /No space left on device|enough free space/.test(outputOf(result));
+  return isFull ? { code: "disk-full", remedy: "Make room on the node, then patch again." } : undefined;
 }

@@ -1,6 +1,7 @@
+import { STATE_FOLDER } from "../../../shared/agent-paths.ts";
 import { KkError } from "../../../shared/errors.ts";
 import type { PackageChange } from "../../../shared/gen/kkctl/v1/common_pb.ts";
-import type { Patch } from "../../../shared/gen/kkctl/v1/maintenance_pb.ts";
+import type { Patch, PatchPassed } from "../../../shared/gen/kkctl/v1/maintenance_pb.ts";
 import { counted, someOf } from "../../../shared/words.ts";
 import type { ReadContext, ReadHost } from "../../host/host.ts";
 import { packageManager } from "../../system/os.ts";
@@ -10,6 +11,7 @@ import { aptUpdater } from "./apt-updates.ts";
 import { DEFAULT_LOCK_WAIT_SECONDS, type ToolContext, type Updater } from "./manager.ts";
 import { rpmUpdater } from "./rpm-updates.ts";
 
+const UNPROVEN_MARK = `${STATE_FOLDER}/patch-unproven`;
 const lockWaitMs = DEFAULT_LOCK_WAIT_SECONDS * 1000;
 
 /** The action that upgrades the host's packages. */
@@ -26,6 +28,7 @@ export const patch: Action<Patch> = {
   async run(spec, context) {
     const tools = { ...context, lockWaitMs };
     const updater = await requireUpdater(context.host);
+    await context.host.write(UNPROVEN_MARK, "");
     if (spec.rebootFollows) await oweReboot(context.host);
     await updater.upgrade(spec, tools);
     const left = await updater.pending(spec, tools);
@@ -34,6 +37,18 @@ export const patch: Action<Patch> = {
     throw new KkError({ code: "not-verified", message, remedy: "Patch again. If they stay, upgrade one by hand." });
   },
 };
+
+/** The action that ends a patch, after the node's checks. */
+export const patchPassed: Action<PatchPassed> = {
+  guard: async (_, { host }) =>
+    (await hasUnprovenPatch(host)) ? { summary: "note that the patch has passed", irreversible: false } : undefined,
+  run: (_, { host }) => host.remove(UNPROVEN_MARK),
+};
+
+/** Whether a patch has begun on the node, and has not passed its checks. */
+export async function hasUnprovenPatch(host: ReadHost): Promise<boolean> {
+  return !host.confined && (await host.stat(UNPROVEN_MARK)) !== undefined;
+}
 
 /** Gives the updater for the node's package manager, if it has one. */
 export async function updaterOf(host: ReadHost): Promise<Updater | undefined> {

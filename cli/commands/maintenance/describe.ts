@@ -2,7 +2,13 @@ import type { CoordinatorClient } from "../../../client/connect.ts";
 import { groupBy } from "../../../shared/collections.ts";
 import { groupProblems, problem } from "../../../shared/errors.ts";
 import type { PackageChange, Problem } from "../../../shared/gen/kkctl/v1/common_pb.ts";
-import { type NodeChanges, type NodeStatus, type Run, TaskState } from "../../../shared/gen/kkctl/v1/coordinator_pb.ts";
+import {
+  type NodeChanges,
+  type NodeStatus,
+  type Run,
+  RunState,
+  TaskState,
+} from "../../../shared/gen/kkctl/v1/coordinator_pb.ts";
 import { printable } from "../../../shared/terminal.ts";
 import { byName, someOf } from "../../../shared/words.ts";
 import { formatNodes } from "../../output/problems.ts";
@@ -51,7 +57,10 @@ export async function outcomeOf(
       : []),
   ];
   const changed = nodes.filter(({ name }) => done.some(({ node }) => node === name));
-  const patched = run.operation === "patch" ? nodes.filter(({ name }) => !run.behind.includes(name)) : [];
+  const patched =
+    run.operation === "patch" && run.state === RunState.SUCCEEDED
+      ? nodes.filter(({ name }) => !run.behind.includes(name))
+      : [];
   return {
     text: printable([...packageSections(done), summaryOf(run) + lines.join("")].join("\n")),
     json: { nodes: done.map(workJson), needReboot },

@@ -6,7 +6,7 @@ import { withCoordinator } from "../../../client/connect.ts";
 import { provideArtifacts, uploadMissing } from "../../../client/upload.ts";
 import { type OpenedClusterBackup, openClusterBackup } from "../../../shared/backup/file.ts";
 import { readPassphrase } from "../../../shared/coordinator-home/backup-file.ts";
-import { KkError } from "../../../shared/errors.ts";
+import { KkError, messageOf } from "../../../shared/errors.ts";
 import { note } from "../../../shared/terminal.ts";
 import { formatDuration, timestampOf } from "../../../shared/words.ts";
 import { blobMessage } from "../../../supply/downloads/local-files.ts";
@@ -32,10 +32,10 @@ export interface RestoreFlags extends ApplyFlags, SourceFlags {
 /** `kkctl restore`: opens a backup on this machine, and applies a plan whose first control plane starts from it. */
 export async function restore(source: string, planPath: string | undefined, flags: RestoreFlags): Promise<void> {
   const passphrase = await readPassphrase(flags.passphraseFile);
-  const folder = await mkdtemp(join(tmpdir(), "kkctl-restore-"));
+  const folder = await mkdtemp(join(tmpdir(), "kkctl-restore-")).catch(noScratch);
   try {
     const file = await locateBackup(source, flags, join(folder, "backup"));
-    const backup = await openClusterBackup(file, passphrase, join(folder, "opened"));
+    const backup = await openClusterBackup(file, passphrase, join(folder, "opened")).catch(noScratch);
     const { takenUnixMs, node } = backup.header;
     const age = formatDuration(Date.now() - Number(takenUnixMs));
     note(`The backup was taken on ${node} at ${timestampOf(takenUnixMs)}, ${age} ago.`);
@@ -53,6 +53,15 @@ export async function restore(source: string, planPath: string | undefined, flag
   } finally {
     await rm(folder, { recursive: true, force: true });
   }
+}
+
+function noScratch(cause: unknown): never {
+  if (cause instanceof KkError) throw cause;
+  const message = `cannot unpack the backup in ${tmpdir()}: ${messageOf(cause)}`;
+  throw new KkError(
+    { code: "disk-failed", message, remedy: "Point TMPDIR at a folder that has room for it." },
+    { cause },
+  );
 }
 
 function requireConfirmed(name: string, { confirm }: RestoreFlags): void {

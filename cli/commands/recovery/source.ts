@@ -26,7 +26,9 @@ export async function locateBackup(
 ): Promise<{ path: string; name: string }> {
   const [, name, key = ""] = /^s3:\/\/([^/]+)\/?(.*)$/.exec(source) ?? [];
   if (name === undefined) {
-    await regularFile(source).catch((caught: unknown) => Promise.reject(unreadable(source, caught)));
+    await regularFile(source)
+      .then(() => readInput(source, 1))
+      .catch((caught: unknown) => Promise.reject(unreadable(source, caught)));
     return { path: source, name: source };
   }
   return S3.use(await bucketOf(name, flags), new AbortController().signal, async (s3) => {

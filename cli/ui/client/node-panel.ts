@@ -47,7 +47,7 @@ function debtCard({ message, remedy, run }: NonNullable<NodeView["debt"]>, node:
     { class: "problem", "data-state": "unfinished" },
     h("pre", {}, message),
     pairs([["Remedy", remedy]]),
-    h("p", {}, link(runLink(run, node), `Run ${run}`)),
+    run && h("p", {}, link(runLink(run, node), `Run ${run}`)),
   );
 }
 
