@@ -35,6 +35,11 @@ export function usesKeyFile(surveyed: Surveyed): boolean {
   return encryptionOf(surveyed).configFile === ENCRYPTION_CONFIG;
 }
 
+/** Whether the node's API server could not start again, as its keys are only in its memory. */
+export function hasLostKeys(surveyed: Surveyed): boolean {
+  return usesKeyFile(surveyed) && encryptionOf(surveyed).keys.length === 0;
+}
+
 /** The names of all the keys that these nodes have, oldest first. */
 export function keysOn(nodes: readonly Surveyed[]): string[] {
   return [...new Set(nodes.flatMap((surveyed) => encryptionOf(surveyed).keys))].sort();

@@ -5,7 +5,7 @@ import type { Step } from "../../shared/gen/kkctl/v1/step_pb.ts";
 import { isEtcdMember } from "../cluster/etcd.ts";
 import { nodeSettingsStep, verificationSteps } from "../cluster/node-steps.ts";
 import { distributionOf } from "../core/plan.ts";
-import { clusterNodes, hasJoined, holdsQuorum, type Surveyed, type Target } from "../core/target.ts";
+import { clusterNodes, holdsQuorum, type Surveyed, type Target } from "../core/target.ts";
 import { type AddonWork, addAddons, addNetwork, changesNetwork } from "./addons.ts";
 import { GraphBuilder } from "./builder.ts";
 import { addCleaning, addDraining, addForgetting, addRetiring, withoutDeparting } from "./departure.ts";
@@ -32,7 +32,7 @@ export interface ApplyInput {
   readonly addons?: AddonWork;
   /** Leaves alone what the whole cluster shares: its settings and its add-ons. */
   readonly nodesOnly?: boolean;
-  /** Makes a primary that is new start from a backup. */
+  /** Makes a primary that is new start from a backup, or finishes the restore of one that has. */
   readonly recovery?: Recovery;
 }
 
@@ -63,7 +63,7 @@ export function applyTasks({
   );
 
   if (networkCheck) addNetworkCheckNotice(graph, networkCheck);
-  const recovers = recovery && primary && !hasJoined(primary);
+  const recovers = recovery && primary;
   if (recovers) addRecovery(graph, works, primary, revision, recovery);
   if (primary) addForgetting(graph, recovers ? dead.filter((node) => !isControlPlane(node)) : dead, primary);
   if (etcdSeed) addEtcdMembers(graph, works, etcdSeed);

@@ -1,5 +1,6 @@
 import { randomUUID } from "node:crypto";
 import { create } from "@bufbuild/protobuf";
+import { hasLostKeys } from "../../compile/cluster/encryption.ts";
 import type { Plan } from "../../compile/core/plan.ts";
 import { hasJoined, holdsQuorum, type Target } from "../../compile/core/target.ts";
 import { GraphBuilder } from "../../compile/graph/builder.ts";
@@ -193,7 +194,11 @@ async function planService(
     return { problems: [{ ...refusal, remedy: `${refusal.remedy} To reboot all the same, add --no-drain.` }] };
   }
   addService(graph, waves, service, site.primary);
-  const refusals = [...serverProblems(site, due), ...(await quorumRefusals(graph.tasks, site.found, context))];
+  const refusals = [
+    ...keylessReboots(due),
+    ...serverProblems(site, due),
+    ...(await quorumRefusals(graph.tasks, site.found, context)),
+  ];
   return { problems: [...problems, ...refusals], changes, summary: summaryOf(waves, service) };
 }
 
@@ -266,6 +271,15 @@ async function lookAt(
   const isLeftHalfWay = facts.debt ? facts.debt.maintenance !== "" : cordons.get(node.name) === Cordon.BY_RUN;
   const isUnfinished = isLeftHalfWay || (patch !== undefined && facts.patchUnproven);
   return { target, units, reboots, isUnfinished, changes };
+}
+
+function keylessReboots(visits: readonly Visit[]): Problem[] {
+  const nodes = visits
+    .filter(({ target, reboots }) => reboots && hasLostKeys(target))
+    .map(({ target }) => target.node.name);
+  const message = "the node has lost the file of the keys for Secrets, and its API server would not start again";
+  const remedy = "Apply the plan if another control plane has the keys, or else put the file back from a backup.";
+  return nodes.length > 0 ? [problem({ code: "change-refused", message, remedy, nodes })] : [];
 }
 
 /** Refuses to reboot a server while another is silent, and warns where the cluster has no server to spare. */

@@ -1,6 +1,6 @@
 import { create } from "@bufbuild/protobuf";
 import { backupNowSteps, whyNoRecovery } from "../../compile/cluster/backups.ts";
-import { isEncrypted } from "../../compile/cluster/encryption.ts";
+import { hasLostKeys, isEncrypted } from "../../compile/cluster/encryption.ts";
 import type { Plan } from "../../compile/core/plan.ts";
 import { hasJoined, type Surveyed } from "../../compile/core/target.ts";
 import { planFromInput } from "../../compile/load.ts";
@@ -15,7 +15,7 @@ import type { BackupOperation, ClusterRestore } from "../../shared/gen/kkctl/v1/
 import type { Problem } from "../../shared/gen/kkctl/v1/common_pb.ts";
 import { type ApplyOptions, PlanInputSchema } from "../../shared/gen/kkctl/v1/coordinator_pb.ts";
 import { publicKeyHash } from "../../shared/tls/key-hash.ts";
-import { formatVersion } from "../../shared/values/version.ts";
+import { compareVersions, formatVersion } from "../../shared/values/version.ts";
 import { backupSealOf } from "../assess/backup-seal.ts";
 import { type OperationContext, storedPlan } from "../assess/context.ts";
 import { healthiestFirst } from "../assess/health.ts";
@@ -53,7 +53,8 @@ export async function prepareClusterBackup(
     needs: () => false,
     refuse: refuseUnrecoverable,
     addTasks(graph, targets) {
-      const first = healthiestFirst(targets).find(({ facts }) => hasFeature(facts, "backups"));
+      const able = healthiestFirst(targets).filter(({ facts }) => hasFeature(facts, "backups"));
+      const first = able.find((target) => !hasLostKeys(target)) ?? able[0];
       if (first) return void graph.add(first.node, "backup", backupNowSteps(first, seal, { sends, keepCopy }));
       const message = "the control planes' agents are too old to make a backup";
       throw new KkError({ code: "host-unsupported", message, remedy: "Run `kkctl agent upgrade`." });
@@ -101,8 +102,12 @@ function planRefusals(plan: Plan, before: Plan, { pki }: ClusterRestore): Proble
   const refuse = (field: string, message: string, remedy: string): Problem =>
     problem({ code: "change-refused", message, remedy, source: plan.locate("kubernetes", field) });
   const problems = changedFields(plan, before);
-  const [was, is] = [before, plan].map((either) => formatVersion(kubernetesOf(either).version));
-  if (was !== is) problems.push(refuse("version", `the backup is of ${was}`, "Restore with that, and upgrade later."));
+  // Workers may have been upgraded since the backup. An API server reads the data of the minor version before its own.
+  const [was, is] = [kubernetesOf(before).version, kubernetesOf(plan).version];
+  if (compareVersions(is, was) < 0 || is.minor > was.minor + 1) {
+    const remedy = `Restore with that, or with a later version up to v${was.major}.${was.minor + 1}.x.`;
+    problems.push(refuse("version", `the backup is of ${formatVersion(was)}`, remedy));
+  }
   const hasKeys = BACKED_UP_FILES.every((name) => name in pki);
   if (isEncrypted(plan) && !hasKeys)
     problems.push(refuse("encryption", "the backup has no keys for Secrets", "Turn it on after the restore."));
@@ -132,10 +137,15 @@ function hostProblems(found: readonly Surveyed[], { pki, snapshot }: ClusterRest
   if (running.length === 0) return [];
   const nodes = namesOf(running);
   if (running.some(({ facts }) => facts.kubernetes?.restoredFrom === snapshot?.digest)) {
-    const message = "the cluster has been restored from this backup already, so the run only applies the plan";
+    const message = "the cluster has been restored from this backup already, so the run only finishes that";
     return [
       problem({ code: "restored-already", message, remedy: "Its data stays as it is now.", nodes, warning: true }),
     ];
+  }
+  if (running.some(({ facts }) => facts.kubernetes?.restoredFrom)) {
+    const message = "the host is a control plane of the cluster, which has been restored from another backup";
+    const remedy = "To finish that restore, name its backup in full. To restore this one, use new hosts.";
+    return [problem({ code: "change-refused", message, remedy, nodes })];
   }
   const message = "the host is still a control plane of the cluster, and a restore builds only new ones";
   const remedy =

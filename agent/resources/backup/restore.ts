@@ -4,8 +4,8 @@ import type { KubeadmRestore } from "../../../shared/gen/kkctl/v1/backup_pb.ts";
 import { EtcdSwapSchema } from "../../../shared/gen/kkctl/v1/etcd_pb.ts";
 import { PKI } from "../../../shared/kubeadm.ts";
 import { etcdSwap, etcdUnpack } from "../etcd/restore.ts";
-import { kubeadmWith, phasesToSkip } from "../kubeadm/config.ts";
-import { initCluster, unlessJoined, withJoinRecord } from "../kubeadm/join.ts";
+import { kubeadmWith, phasesToSkip, recordApplied } from "../kubeadm/config.ts";
+import { unlessJoined, withJoinRecord } from "../kubeadm/join.ts";
 import { type Action, required } from "../resource.ts";
 
 /** The action that starts a lost cluster again. `kubeadm init` keeps the CAs and the data of etcd that it finds. */
@@ -26,7 +26,9 @@ export const kubeadmRestore: Action<KubeadmRestore> = {
       }
       await etcdUnpack.run(unpack, context);
       await etcdSwap.run(create(EtcdSwapSchema, { dataDir: unpack.dataDir }), context);
-      await initCluster(init, ["--skip-phases=preflight"], context);
+      await kubeadmWith(config, ["init", "--skip-token-print", "--skip-phases=preflight"], context);
+      // The snapshot's record of the cluster's settings stays, so that a later step restarts what has the old endpoint.
+      await recordApplied(required(init.controlPlane, "a control plane").config, context.host, context.host);
     };
     return withJoinRecord(required(init.reset, "what to reset"), context, enter, unpack.snapshot?.digest);
   },

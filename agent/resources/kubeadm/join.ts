@@ -37,19 +37,15 @@ const DISCOVERY = `${RECORDS}/discovery.conf`;
 export const kubeadmInit: Action<KubeadmInit> = {
   guard: ({ reset }, context) => unlessJoined("kubeadm init", reset, context),
 
-  run: (spec, context) =>
-    withJoinRecord(required(spec.reset, "what to reset"), context, async () =>
-      initCluster(spec, await phasesToSkip(spec.cluster?.config ?? "", context), context),
-    ),
+  run: ({ controlPlane, cluster, reset }, context) =>
+    withJoinRecord(required(reset, "what to reset"), context, async () => {
+      const settings = required(cluster, "the cluster's settings");
+      const skipped = await phasesToSkip(settings.config, context);
+      await kubeadmWith(settings.config, ["init", "--skip-token-print", ...skipped], context);
+      await recordInitialSettings(settings, context);
+      await recordApplied(required(controlPlane, "a control plane").config, context.host, context.host);
+    }),
 };
-
-/** Runs `kubeadm init` with these flags, and records the settings that it was given. */
-export async function initCluster(spec: KubeadmInit, flags: readonly string[], context: ActContext): Promise<void> {
-  const settings = required(spec.cluster, "the cluster's settings");
-  await kubeadmWith(settings.config, ["init", "--skip-token-print", ...flags], context);
-  await recordInitialSettings(settings, context);
-  await recordApplied(required(spec.controlPlane, "a control plane").config, context.host, context.host);
-}
 
 /** The action that makes a short-lived join token, and for a control plane uploads the certificates. */
 export const kubeadmInvite: Action<KubeadmInvite> = {

@@ -26,7 +26,7 @@ export async function startS3(lab: Lab, bucket = "backups") {
     ...["-s3", `-s3.port=${PORT}`, "-s3.config=s3.json", `-s3.cert.file=${cert}`, `-s3.key.file=${key}`],
     ...["-s3.port.iceberg=0", `-s3.localSocket=${dir}/s3.sock`, `-filer.localSocket=${dir}/filer.sock`],
   ];
-  lab.spawn([await weedPath(), "server", ...flags], { cwd: dir });
+  const server = lab.spawn([await weedPath(), "server", ...flags], { cwd: dir });
 
   const endpoint = `https://${lab.address}:${PORT}`;
   const signed = ["--aws-sigv4", "aws:amz:us-east-1:s3", "--user", `${KEYS.accessKey}:${KEYS.secretKey}`];
@@ -46,7 +46,10 @@ export async function startS3(lab: Lab, bucket = "backups") {
   await eventually(() => curl("", "-X", "PUT"), { timeout: 120_000, interval: 1000 });
   return {
     ca: authority.cert,
-    curl,
+    async stop(): Promise<void> {
+      server.kill("SIGKILL");
+      await server;
+    },
     keys: async (): Promise<string[]> => [...(await curl("")).matchAll(/<Key>([^<]*)/g)].map(([, found = ""]) => found),
     /** The plan's `kubernetes.etcd.backup.s3`. */
     fields: { endpoint, bucket, ...KEYS, ca: { file: authority.cert } },
