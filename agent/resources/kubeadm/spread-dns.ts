@@ -11,7 +11,6 @@ const MOST_MOVES = 3;
 
 /** The fields that decide where a pod of CoreDNS can run. */
 type DnsPod = Pod & {
-  readonly metadata: { deletionTimestamp?: string };
   readonly spec: {
     nodeSelector?: Record<string, string>;
     tolerations?: (Partial<NodeTaint> & { operator?: string })[];
