@@ -2,6 +2,7 @@ import { z } from "zod";
 import { InvalidValue } from "../../shared/values/invalid-value.ts";
 import { absolutePath, duration, localPath, matching, parsed } from "./fields.ts";
 import { selector } from "./nodes.ts";
+import { time } from "./time.ts";
 
 /** The name in the marker lines of a file with `block: true`. */
 export const PLAN_BLOCK = "kkctl plan";
@@ -102,6 +103,7 @@ export const hostSettings = {
     .describe(
       "`open` lets the traffic of the cluster and of the plan's own registry through firewalld or ufw, on the nodes where one is active.",
     ),
+  time: time.optional().describe("The nodes' time servers and time zone."),
   files: z.array(file).default([]),
   services: z.array(z.union([unit.transform((name) => service.parse({ name })), service])).default([]),
   hooks: z
