@@ -14,8 +14,9 @@ const OUT_OF_SERVICE_VALUES: Partial<Record<Cordon, string>> = {
   [Cordon.DRAINING]: "draining",
   [Cordon.DRAINED]: "drained",
 };
-/** How long the last ready pod of a ReplicaSet is spared. A disruption budget is the way to ask for longer. */
-const LAST_REPLICA_GRACE_MS = 60_000;
+const CORDON_TAINT = "node.kubernetes.io/unschedulable";
+/** How long a pod is spared whose eviction would stop a service. A disruption budget is the way to ask for longer. */
+const SPARING_MS = 60_000;
 const API_WAIT_SECONDS = 120;
 
 /** Says whether a node is cordoned, and by whom. */
@@ -77,7 +78,7 @@ export const drain: Action<Drain> = {
   async run({ kubeconfig, nodes, timeoutSeconds: seconds }, context) {
     const api = await KubeApi.open(context, kubeconfig);
     const remedy = "Let those pods move, by mending them or their disruption budget, then run the command again.";
-    const sparesUntil = Date.now() + Math.min(LAST_REPLICA_GRACE_MS, (seconds * 1000) / 2);
+    const sparesUntil = Date.now() + Math.min(SPARING_MS, (seconds * 1000) / 2);
     let pods: Pod[] = [];
     await waitUntil({ ...context, what: `${nodes.join(", ")} to drain`, remedy, seconds }, async () => {
       // All nodes are cordoned first, so that no pod moves to a node that is next.
@@ -88,8 +89,8 @@ export const drain: Action<Drain> = {
         const own = await api.list<Pod>("/api/v1/pods", { fieldSelector: `spec.nodeName=${node.metadata.name}` });
         pods.push(...own.filter(isRunning));
         for (const pod of own.filter(willBeReplaced)) {
-          const isSpared = isReady(node) && Date.now() < sparesUntil && (await isLastReadyReplica(api, pod));
-          const reason = isSpared ? `${nameOf(pod)} waits for another replica` : await evict(api, pod, node);
+          const spared = isReady(node) && Date.now() < sparesUntil ? await reasonToSpare(api, pod, node) : undefined;
+          const reason = spared ?? (await evict(api, pod, node));
           if (reason) reasons.push(reason);
         }
       }
@@ -116,6 +117,15 @@ async function evict(api: KubeApi, pod: Pod, node: Node): Promise<string | undef
   if (response.status >= 300 && response.status !== 404) return `${nameOf(pod)}: ${reasonOf(response)}`;
   // A kubelet that is down never confirms that a pod has stopped.
   return isReady(node) ? `${nameOf(pod)} is stopping` : undefined;
+}
+
+/**
+ * A controller manager that has just restarted has no lease yet. Until it has, an evicted pod would stay in its Service.
+ * It answers a cordon with a taint, which shows that it is at work.
+ */
+async function reasonToSpare(api: KubeApi, pod: Pod, { spec }: Node): Promise<string | undefined> {
+  if (!spec.taints?.some(({ key }) => key === CORDON_TAINT)) return `${nameOf(pod)} waits for the controller manager`;
+  return (await isLastReadyReplica(api, pod)) ? `${nameOf(pod)} waits for another replica` : undefined;
 }
 
 /**
