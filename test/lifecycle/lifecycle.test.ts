@@ -89,6 +89,8 @@ describeLab("a cluster's life", () => {
 
   it("upgrades while a workload keeps answering, past a killed coordinator and a drain that halts", async () => {
     const url = `http://${(await get("service", "web")).spec.clusterIP}:8080`;
+    // kube-proxy learns of the pods a moment after they are ready.
+    await eventually(() => hosts.cp1.exec(["curl", "-sSm10", url]), WAIT);
     const probe = `while sleep 0.5; do curl -so /dev/null -m10 -w '%{http_code}\\n' ${url}; done >/run/answers`;
     await hosts.cp1.writeFile("/run/probe", probe);
     await hosts.cp1.exec(["systemd-run", "--unit=probe", "sh", "/run/probe"]);
