@@ -16,6 +16,7 @@ import { step } from "./core/steps.ts";
 import { type Surveyed, setsUpKubernetes, type Target } from "./core/target.ts";
 import { withBundledPackages } from "./host/packages.ts";
 import { fileSteps, serviceSteps, systemSteps } from "./host/settings.ts";
+import { clockSteps, timeFirewallSteps } from "./host/time.ts";
 import { imageSteps } from "./images/planned.ts";
 import { ownRegistryArtifacts, ownRegistrySteps, registryFirewallSteps } from "./registry/own-registry.ts";
 
@@ -39,6 +40,8 @@ export function compileNode(given: Target, purge = false): NodeProgram {
   const [files, services] = [fileSteps(target), serviceSteps(target)];
   const install = [
     ...hostsSteps(target),
+    // Certificates and package lists are judged by the clock.
+    ...clockSteps(target),
     ...ownRegistrySteps(target),
     ...systemSteps(target),
     ...files,
@@ -49,6 +52,7 @@ export function compileNode(given: Target, purge = false): NodeProgram {
     ...(distribution?.install(target) ?? []),
     ...services,
     // These come after the services, one of which may be the firewall.
+    ...timeFirewallSteps(target),
     ...registryFirewallSteps(target),
     ...firewallSteps(target),
   ].map((one) => withBundledPackages(one, target));
@@ -102,11 +106,11 @@ function conflictOf({ kind }: Step, { kind: own }: Step): { message: string; rem
   }
   const path = pathOf(kind);
   const shared = own.case === "controlPlane" ? STATIC_POD.test(path ?? "") : path === pathOf(own);
-  if (path === undefined || !shared || (kind.case === "block" && own.case === "block")) return undefined;
+  const isPart = own.case === "block" || own.case === "chronySources";
+  if (path === undefined || !shared || (kind.case === "block" && isPart)) return undefined;
   return {
     message: `kkctl writes ${path} itself, from other fields of the plan`,
-    remedy:
-      own.case === "block" ? "Give only your own lines, with `block: true`." : "Remove this entry, and use those.",
+    remedy: isPart ? "Give only your own lines, with `block: true`." : "Remove this entry, and use those.",
   };
 }
 
@@ -114,7 +118,10 @@ function pathOf(kind: Step["kind"]): string | undefined {
   switch (kind.case) {
     case "file":
     case "block":
+    case "chronySources":
       return kind.value.path;
+    case "timeZone":
+      return "/etc/localtime";
     case "containerd":
       return CONFIG_FILE;
     default:

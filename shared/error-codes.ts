@@ -13,7 +13,7 @@ export const preflightCodes = {
   "port-blocked": failure("One node cannot reach a port of another."),
   "firewall-active": failure("firewalld or ufw is active, and may drop the cluster's traffic."),
   "selinux-enforcing": failure("SELinux is enforcing."),
-  "clock-skew": failure("A node's clock differs from the coordinator's."),
+  "clock-skew": failure("A node's clock differs from the coordinator's, or does not follow the plan's time servers."),
   "disk-low": failure("A data folder has too little room."),
   "memory-low": failure("A node has too little memory."),
   "cpus-low": failure("A control plane has too few processors."),

@@ -49,6 +49,9 @@ import { selinuxPermissive } from "./selinux/index.ts";
 import { service } from "./service/index.ts";
 import { swapOff } from "./swap/index.ts";
 import { sysctl } from "./sysctl/index.ts";
+import { chronySources } from "./time/chrony-sources.ts";
+import { timeSync } from "./time/sync.ts";
+import { timeZone } from "./time/zone.ts";
 
 type Kind = Exclude<Step["kind"], { case: undefined | "release" | "revert" }>;
 type Table = { readonly [K in Kind as K["case"]]: Resource<K["value"], unknown> | Action<K["value"]> };
@@ -66,6 +69,9 @@ export const handlers: Table = {
   kernelModule,
   swapOff,
   selinuxPermissive,
+  timeZone,
+  chronySources,
+  timeSync,
   command,
   health,
   patch,

@@ -10,7 +10,7 @@ import { Meter } from "../../supply/progress.ts";
 import type { EnsureOptions } from "./ensure.ts";
 import { diagnoseAgent, installAgent } from "./install.ts";
 import type { SshLogins } from "./logins.ts";
-import { type HostProbe, probeHost } from "./probe.ts";
+import { type HostProbe, probeHost, setClock } from "./probe.ts";
 import { type Release, releasesFor } from "./release.ts";
 
 interface Site {
@@ -90,6 +90,7 @@ export async function installAgents(
       .catch((caught: unknown) => {
         throw withFirstCause(caught, reach);
       });
+    if (reach.state === AgentState.CLOCK_SKEW) return { node, reach, probe, sound: true };
     const usable = reach.state === AgentState.ABSENT && (await isUsable(site, node, probe, takeOver));
     if (usable && probe.listensOn === portOf(node)) return { node, reach, probe, sound: true };
     if (probe.obstacle) throw probe.obstacle;
@@ -98,10 +99,16 @@ export async function installAgents(
   };
   const candidates = await onEach(unready, { atOnce: PROBES_AT_ONCE, step: "install agent" }, look);
   const [sound, due] = [candidates.filter((one) => one.sound), candidates.filter((one) => !one.sound)];
+  problems.push(...sharedMachines(candidates));
+  const adrift = candidates.filter(({ probe }) => probe.wrongClock);
+  if (adrift.length > 0 && problems.length > 0) throw new KkError(problems);
+  await onEach(adrift, { atOnce: PROBES_AT_ONCE, step: "set clock" }, ({ node, probe }) => {
+    meter.note(`${node.name}: setting the clock, which is ${probe.wrongClock}`);
+    return logins.asRoot(node, setClock);
+  });
   // A sound agent may have been starting when it was first asked.
   const askedAgain = await reachOf(site, sound);
   await diagnose(sound, askedAgain);
-  problems.push(...sharedMachines(candidates));
   if (problems.length > 0) throw new KkError(problems);
   for (const caveat of new Set(due.flatMap(({ release }) => release?.caveat ?? []))) meter.note(`warning: ${caveat}`);
 

@@ -1,5 +1,6 @@
 import type { CoordinatorClient } from "../../client/connect.ts";
 import { nodesInScope, servesCluster } from "../../plan/model/nodes.ts";
+import { setsClockOf } from "../../plan/model/time.ts";
 import type { PlanNode } from "../../plan/schema/nodes.ts";
 import { hasFailure, KkError, problem } from "../../shared/errors.ts";
 import type { Problem } from "../../shared/gen/kkctl/v1/common_pb.ts";
@@ -42,7 +43,8 @@ export async function ensureAgents(
     const found = byName.get(node.name);
     if (!found || found.state === AgentState.READY) continue;
     if (found.state === AgentState.CLOCK_SKEW) {
-      if (!skipUnreachable) refusals.push(problemOf(found));
+      if (setsClockOf(plan.spec, node)) needed.push({ node, reach: found });
+      else if (!skipUnreachable) refusals.push(problemOf(found));
     } else if (found.state === AgentState.ABSENT || takeOver) needed.push({ node, reach: found });
     else refusals.push(problemOf(found));
   }

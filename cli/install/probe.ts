@@ -1,5 +1,6 @@
 import { readFile } from "node:fs/promises";
 import type { Plan } from "../../compile/core/plan.ts";
+import { setsClockOf } from "../../plan/model/time.ts";
 import type { PlanNode } from "../../plan/schema/nodes.ts";
 import { KkError } from "../../shared/errors.ts";
 import { packageFile } from "../../shared/product.ts";
@@ -26,6 +27,8 @@ export interface HostProbe {
   readonly folder: string;
   /** Why no agent can be installed there, if none can. */
   readonly obstacle?: KkError;
+  /** How far the clock is out, in words, if that is too far for certificates and the plan is to set it. */
+  readonly wrongClock?: string;
 }
 
 /**
@@ -46,8 +49,32 @@ export async function runInstaller(
 
 export async function probeHost(shell: RootShell, plan: Plan, node: PlanNode): Promise<HostProbe> {
   const output = await runInstaller(shell, "look at the host", "survey", plan.spec.agent.folder ?? "");
-  const probe = parseProbe(output, node, Date.now());
-  return { ...probe, obstacle: probe.packaged ? undefined : obstacleIn(output, plan) };
+  const probe = parseProbe(output, node);
+  const wrongClock = skewIn(output);
+  if (wrongClock) await refuseToSetClock(shell, wrongClock, setsClockOf(plan.spec, node));
+  return { ...probe, wrongClock, obstacle: probe.packaged ? undefined : obstacleIn(output, plan) };
+}
+
+/** Brings a host's clock near enough for TLS. The plan's time servers take over from there. */
+export async function setClock(shell: RootShell): Promise<void> {
+  await shell("set the clock", ["date", `--set=@${Math.round(Date.now() / 1000)}`]);
+}
+
+function skewIn(output: string): string | undefined {
+  const skew = Number(valueIn(output, "clock")) * 1000 - Date.now();
+  if (Math.abs(skew) <= MOST_SKEW_MS) return undefined;
+  return `${Math.round(Math.abs(skew) / 60_000)} minutes ${skew < 0 ? "behind" : "ahead of"} this machine's`;
+}
+
+/** Throws unless the plan has the clock set, and the host's is the likelier of the two to be wrong. */
+async function refuseToSetClock(shell: RootShell, how: string, isPlanned: boolean): Promise<void> {
+  const message = `the host's clock is ${how}, so it gets no certificate`;
+  if (!isPlanned) {
+    throw unsupported(message, "Set the clock that is wrong, or name a time server for the host in `time.servers`.");
+  }
+  const status = await shell("ask about the clock", ["timedatectl", "show", "--property=NTPSynchronized"]);
+  if (valueIn(status, "NTPSynchronized") !== "yes") return;
+  throw unsupported(message, "The host follows a time server, so check this machine's clock, and then that server's.");
 }
 
 export function certificateIn(output: string): Buffer | undefined {
@@ -70,7 +97,7 @@ function obstacleIn(output: string, plan: Plan): KkError | undefined {
   return obstacle(`users other than root can change ${swappable}, and so become root`, "make that one root's alone");
 }
 
-function parseProbe(output: string, node: Pick<PlanNode, "arch">, now: number): HostProbe {
+function parseProbe(output: string, node: Pick<PlanNode, "arch">): HostProbe {
   const value = (name: string): string => valueIn(output, name);
   if (value("system") !== "Linux" || value("systemd") !== "yes") {
     throw unsupported("the host does not run Linux with systemd", "Use one that does.");
@@ -79,12 +106,6 @@ function parseProbe(output: string, node: Pick<PlanNode, "arch">, now: number): 
   if (!arch) throw unsupported(`the host's processor is ${value("arch")}`, "Use an amd64 or arm64 host.");
   if (node.arch && node.arch !== arch) {
     throw unsupported(`the plan says ${node.arch}, but the host is ${arch}`, "Correct `arch`, or leave it out.");
-  }
-  const skew = Number(value("clock")) * 1000 - now;
-  if (Math.abs(skew) > MOST_SKEW_MS) {
-    const how = `${Math.round(Math.abs(skew) / 60_000)} minutes ${skew < 0 ? "behind" : "ahead of"}`;
-    const remedy = "Set the clock that is wrong, for example with `timedatectl set-ntp true`.";
-    throw unsupported(`the host's clock is ${how} this machine's, so it gets no certificate`, remedy);
   }
   return {
     arch,

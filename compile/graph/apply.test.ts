@@ -44,7 +44,7 @@ function tasksFor(states, spec = {}, { restarts = [], features = [], networkProv
     const changes =
       states[each.node.name] === "same"
         ? []
-        : [create(ChangeSchema, { step: "file:/usr/local/bin/kubelet", restarts })];
+        : ["file:/usr/local/bin/kubelet", "time:sync"].map((step) => create(ChangeSchema, { step, restarts }));
     return { target, program: compileNode(target), changes, ledgerCurrent: true };
   });
   const primary = (works.find(({ target }) => target.facts.kubernetes.joined) ?? works[0]).target;
@@ -173,4 +173,12 @@ it("notes that a node owes a network check before the change that calls for one,
   const [first] = tasksFor({ cp1: "same", w1: "old" }, {}, { features, networkProven });
   expect(first).toMatchObject({ node: "w1", steps: [{ kind: { case: "networkRecord", value: { proven: "" } } }] });
   expect(recordsIn(tasksFor({ cp1: "same", w1: "changed" }, {}, { features, networkProven }))).toEqual([]);
+});
+
+it("sets the clocks of the time servers, in their order, and of etcd's members before anything else", () => {
+  const kubernetes = { version: "v1.34.3", network: { plugin: "bridge" }, etcd: { systemd: true } };
+  const tasks = tasksFor({ cp1: "new", w1: "new", w2: "new" }, { kubernetes, time: { servers: ["w2", "192.0.2.21"] } });
+  expect(outline(tasks).slice(0, 4)).toEqual(["time:w2", "time:w1", "time:cp1", "etcd:cp1"]);
+  const servers = tasks.slice(0, 3).map(({ steps }) => steps.at(-1).kind.value.nodeServers);
+  expect(servers).toEqual([[], ["192.0.2.22"], ["192.0.2.22", "192.0.2.21"]]);
 });

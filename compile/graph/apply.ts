@@ -14,6 +14,7 @@ import { addEtcdMembers, addJoins } from "./join.ts";
 import { addNetworkCheck, addNetworkCheckNotice } from "./network-check.ts";
 import { addRecovery, type Recovery } from "./recovery.ts";
 import { addChecks, addRecords, addRollout, addUnfinished } from "./rollout.ts";
+import { addEarlyClocks } from "./time.ts";
 import { addUpgrade } from "./upgrade.ts";
 import { changedSteps, type NodeWork, type Situation, situationOf } from "./work.ts";
 
@@ -63,6 +64,7 @@ export function applyTasks({
   );
 
   if (networkCheck) addNetworkCheckNotice(graph, networkCheck);
+  addEarlyClocks(graph, works, revision);
   const recovers = recovery && primary;
   if (recovers) addRecovery(graph, works, primary, revision, recovery);
   if (primary) addForgetting(graph, recovers ? dead.filter((node) => !isControlPlane(node)) : dead, primary);

@@ -6,6 +6,7 @@ import type { Step } from "../../shared/gen/kkctl/v1/step_pb.ts";
 import type { Plan } from "../core/plan.ts";
 import { blockStep, fileStep, step } from "../core/steps.ts";
 import { blobOf, selects, setsUpKubernetes, type Target } from "../core/target.ts";
+import { zoneSteps } from "./time.ts";
 
 export const SELINUX_STEP = "selinux:permissive";
 
@@ -14,7 +15,7 @@ const EL10_KERNEL = /^(?<version>.+\.el1\d(?:_\d+)?(?:\.\d+)*)\.(?:x86_64(?:_v\d
 
 /** The plan's settings for the operating system. They come before its files and services, which may rely on them. */
 export function systemSteps(target: Target): Step[] {
-  return [...selinuxSteps(target), ...packageSteps(target), ...kernelSteps(target)];
+  return [...selinuxSteps(target), ...packageSteps(target), ...zoneSteps(target), ...kernelSteps(target)];
 }
 
 export function fileSteps(target: Target): Step[] {

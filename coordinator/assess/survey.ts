@@ -1,5 +1,6 @@
 import { distributionOf, type Plan } from "../../compile/core/plan.ts";
 import type { Surveyed } from "../../compile/core/target.ts";
+import { TIME_PROGRAMS } from "../../compile/host/time.ts";
 import { kubernetesOf } from "../../plan/model/cluster.ts";
 import type { PlanNode } from "../../plan/schema/nodes.ts";
 import { CONFIG_FILE } from "../../shared/containerd/names.ts";
@@ -139,6 +140,10 @@ export function dataFolders(plan: Plan): DataFolder[] {
 
 /** What preflight and the compiler need to know of each node, beyond the facts that always come. */
 export function factsRequest(plan: Plan): { programs: string[]; folders: string[] } {
-  if (!plan.spec.kubernetes) return { programs: ["runc"], folders: [] };
-  return { programs: [...CLUSTER_PROGRAMS, "NetworkManager"], folders: dataFolders(plan).map(({ path }) => path) };
+  const time = plan.spec.time?.servers.length ? TIME_PROGRAMS : [];
+  if (!plan.spec.kubernetes) return { programs: ["runc", ...time], folders: [] };
+  return {
+    programs: [...CLUSTER_PROGRAMS, "NetworkManager", ...time],
+    folders: dataFolders(plan).map(({ path }) => path),
+  };
 }

@@ -62,6 +62,8 @@ export const apt: PackageManager = {
       refresh = await runTool(["apt-get", "update", "--quiet"], context, { env, interruptible: true });
       result = await runApt(argv, context);
     }
+    if (result.exitCode !== 0 && (await removesOnlyReplaced(argv, context)))
+      result = await runApt(mayRemove(argv), context);
     if (result.exitCode !== 0) throw installFailed("apt-get", names, result, refresh);
   },
 
@@ -110,6 +112,17 @@ async function useOnly(repository: string, context: PackageContext): Promise<str
   const result = await runTool(["apt-get", "update", "--quiet", ...flags], context, { env, interruptible: true });
   if (result.exitCode !== 0) throw commandFailed(["apt-get", "update"], `exited with ${result.exitCode}`, result);
   return flags;
+}
+
+const mayRemove = (argv: readonly string[]): string[] => argv.filter((word) => word !== "--no-remove");
+
+/** Whether an installation would remove packages, and only those that it is meant to replace. */
+async function removesOnlyReplaced(argv: readonly string[], context: PackageContext): Promise<boolean> {
+  const { replaces = [] } = context;
+  if (replaces.length === 0) return false;
+  const { stdout } = await runTool(mayRemove(argv).toSpliced(2, 0, "--simulate"), context, { env });
+  const removed = [...stdout.matchAll(/^Remv ([^\s:]+)/gm)];
+  return removed.length > 0 && removed.every(([, name = ""]) => replaces.includes(name));
 }
 
 function mayBeStale(output: string): boolean {

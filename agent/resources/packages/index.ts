@@ -65,7 +65,7 @@ export const packages: Resource<Packages, State> = {
   },
 
   async unmanage(spec: Packages, _original: State, context: ActContext & { readonly purge: boolean }): Promise<void> {
-    if (!context.purge) return;
+    if (!context.purge || spec.replaces.length > 0) return;
     const record = await readPackageRecord(context.host);
     const ours = spec.packages.flatMap((one) => {
       const name = record.installed[one.name];
@@ -124,6 +124,7 @@ function withLockWait(spec: Packages, context: ActContext): PackageContext {
     host: context.host,
     signal: context.signal,
     log: (line: string): void => context.log(line),
+    replaces: spec.replaces,
     lockWaitMs: (spec.lockTimeoutSeconds || DEFAULT_LOCK_WAIT_SECONDS) * 1000,
   };
 }

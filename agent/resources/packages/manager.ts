@@ -51,6 +51,8 @@ export interface PackageContext extends ToolContext {
   readonly host: Host;
   /** The folder of a repository to install from, in place of the node's own. */
   readonly repository?: string;
+  /** Packages that may be removed to make way. */
+  readonly replaces?: readonly string[];
 }
 
 /** The interface of apt, dnf and yum. */

@@ -2,13 +2,14 @@ import type { Target } from "../../../compile/core/target.ts";
 import { groupProblems, problem } from "../../../shared/errors.ts";
 import type { Problem } from "../../../shared/gen/kkctl/v1/common_pb.ts";
 import { type Cluster, clusterOf, type Finding } from "./check.ts";
+import { clocks } from "./clocks.ts";
 import { firewalls } from "./firewall.ts";
 import { checkHost } from "./host-checks.ts";
-import { cgroups, clocks, disk, ipvs, machineIds, memory, processors, selinux } from "./machine-checks.ts";
+import { cgroups, disk, ipvs, machineIds, memory, processors, selinux } from "./machine-checks.ts";
 import { bridgeSubnet, declaredAddresses, rangeOverlaps, rangesCoveringNodes } from "./network-checks.ts";
 import { checkPorts, type PortCheckContext } from "./port-checks.ts";
 
-const CLUSTER_CHECKS: readonly ((cluster: Cluster, nowMs: number) => Finding[])[] = [
+const CLUSTER_CHECKS: readonly ((cluster: Cluster) => Finding[])[] = [
   rangeOverlaps,
   rangesCoveringNodes,
   declaredAddresses,
@@ -17,7 +18,6 @@ const CLUSTER_CHECKS: readonly ((cluster: Cluster, nowMs: number) => Finding[])[
   cgroups,
   ipvs,
   selinux,
-  clocks,
   memory,
   processors,
   disk,
@@ -36,6 +36,6 @@ export async function preflight(targets: readonly Target[], context: PortCheckCo
 /** Runs the checks that need only the nodes' facts. `nowMs` is the coordinator's clock. */
 export function checkFacts(targets: readonly Target[], nowMs: number): Problem[] {
   const cluster = clusterOf(targets);
-  const ofCluster = cluster ? CLUSTER_CHECKS.flatMap((check) => check(cluster, nowMs)) : [];
-  return [...targets.flatMap(checkHost), ...ofCluster].map(problem);
+  const ofCluster = cluster ? CLUSTER_CHECKS.flatMap((check) => check(cluster)) : [];
+  return [...targets.flatMap(checkHost), ...clocks(targets, cluster, nowMs), ...ofCluster].map(problem);
 }

@@ -14,7 +14,6 @@ const MIB = 1024n * 1024n;
 const CONTROL_PLANE = { memoryMiB: 1700n, cpus: 2 };
 const WORKER_MEMORY_MIB = 512n;
 const FREE_MIB = { runtime: 2048n, kubelet: 1024n, etcd: 1024n };
-const MOST_SKEW_MS = 30_000;
 
 // On a node that has joined, most findings only warn: a running cluster must stay open to the change that mends it.
 
@@ -66,24 +65,6 @@ export function disk({ plan, members }: Cluster): Finding[] {
       ];
     }),
   );
-}
-
-export function clocks({ members }: Cluster, nowMs: number): Finding[] {
-  const certificatesDue = members.some(({ joined }) => !joined);
-  return members.flatMap(({ name, controlPlane, joined, host }): Finding[] => {
-    const skewMs = Number(host.clockUnixMs) - nowMs;
-    if (Math.abs(skewMs) <= MOST_SKEW_MS) return [];
-    const seconds = Math.round(Math.abs(skewMs) / 1000);
-    return [
-      {
-        code: "clock-skew",
-        message: `the node's clock is ${seconds} s ${skewMs < 0 ? "behind" : "ahead of"} the coordinator's`,
-        remedy: "Run `timedatectl set-ntp true`, or set the clock, on whichever of the two is wrong.",
-        nodes: [name],
-        warning: joined && !(controlPlane && certificatesDue),
-      },
-    ];
-  });
 }
 
 export function selinux({ plan, members }: Cluster): Finding[] {

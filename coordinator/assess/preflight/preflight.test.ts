@@ -159,6 +159,17 @@ describe("checks on facts", () => {
     expect(await found(fleet({ cp: { joined: true, host: clockOff(600_000) }, w1: {} }))).toEqual(["clock-skew cp"]);
   });
 
+  test("a plan that sets a clock is not refused for it, but no node may come to follow a wrong one", async () => {
+    const wrong = { host: clockOff(600_000) };
+    const from = (...servers) => ({ time: { servers } });
+    expect(await found(fleet({ cp: wrong }, from("ntp.test")))).toEqual(["warn clock-skew cp"]);
+    expect(await found(fleet({ cp: wrong, w1: {} }, from("w1")))).toEqual(["warn clock-skew cp"]);
+    expect(await found(fleet({ cp: {}, w1: { ...wrong, joined: true } }, from("w1")))).toEqual(["clock-skew w1"]);
+    const owned = ["time:sync"];
+    const following = { cp: { owned, joined: true }, w1: { ...wrong, owned, joined: true } };
+    expect(await found(fleet(following, from("w1")))).toEqual(["warn clock-skew w1"]);
+  });
+
   test("an arm64 node needs no arch in the plan, but a wrong one is named", async () => {
     expect(await found(fleet({ cp: { host: { arch: "arm64" } } }))).toEqual([]);
     const [mismatch] = await preflight(fleet({ cp: { host: { arch: "arm64" }, node: { arch: "amd64" } } }), agents());

@@ -1,11 +1,12 @@
 import { APT_INSTALL, addSuite, buildOnBase, RUNTIME_PACKAGES } from "./rootfs.ts";
 
 const DEBIAN_PACKAGES = `conntrack socat iptables nftables ethtool ipset
-  haproxy keepalived chrony nfs-common ufw`.split(/\s+/);
+  haproxy keepalived chrony tzdata nfs-common ufw`.split(/\s+/);
 
 /** Each test package holds one file, /usr/share/NAME/version. */
 const APT_REPOSITORY = `${addSuite("forky")}
   apt-get install --yes --download-only ${DEBIAN_PACKAGES.join(" ")}
+  ${APT_INSTALL} --download-only systemd-timesyncd
   ${APT_INSTALL} --download-only ${RUNTIME_PACKAGES.map((name) => `${name}/forky`).join(" ")}
   cp /var/cache/apt/archives/*.deb /out
   cd /out

@@ -1,0 +1,69 @@
+import { afterAll, beforeAll, expect, it } from "vitest";
+import { createLab, describeLab, labPlan, runKkctl } from "../support/index.ts";
+import { allowTimeDaemons, serveTime } from "../support/time.ts";
+
+// The tests share the hosts and run in order.
+describeLab("a plan's time servers and zone", () => {
+  let lab, outside, bare, small, server;
+  const kkctl = async (verb, time) => {
+    const { path } = await labPlan(lab, { hosts: [bare, small, server], spec: { time } });
+    return runKkctl([verb, path], { lab });
+  };
+  const sourcesOf = (host) => host.output("chronyc -c sources | cut -d, -f2,3");
+
+  beforeAll(async () => {
+    lab = await createLab();
+    [outside, bare, small, server] = await Promise.all(["outside", "bare", "small", "server"].map((n) => lab.up(n)));
+    await Promise.all([serveTime(outside), ...[bare, small, server].map(allowTimeDaemons)]);
+    await Promise.all(
+      [small, server].map((host) => host.exec("apt-get update && apt-get install -y systemd-timesyncd")),
+    );
+  });
+  afterAll(() => lab?.destroy());
+
+  it("refuses a server that does not answer, before any change", async () => {
+    const result = await kkctl("apply", { servers: ["10.99.0.250"] });
+    expect(result).toMatchObject({ exitCode: 1, stderr: expect.stringContaining("10.99.0.250 does not answer") });
+    expect(await bare.exists("/etc/chrony")).toBe(false);
+  });
+
+  it("makes a node the others' server, each with the daemon that it has", async () => {
+    const time = { servers: ["server"], zone: "Asia/Shanghai" };
+    expect(await kkctl("apply", time)).toMatchObject({ exitCode: 0 });
+    expect(await sourcesOf(bare)).toBe(`*,${server.address}`);
+    expect(await small.output("timedatectl timesync-status")).toMatch(`Server: ${server.address}`);
+    expect(await small.exists("/etc/chrony")).toBe(false);
+    expect(await server.output("chronyc -c clients")).toContain(small.address);
+    expect(await small.output("date +%z")).toBe("+0800");
+    expect(await kkctl("diff", time)).toMatchObject({ exitCode: 0 });
+  });
+
+  it("mends a daemon that has lost its server, and follows a change", async () => {
+    await bare.exec(["chronyc", "delete", server.address]);
+    await bare.exec("echo 'maxdistance 2' >>/etc/chrony/chrony.conf");
+    expect(await kkctl("diff", { servers: ["server"], zone: "Asia/Shanghai" })).toMatchObject({
+      stdout: expect.stringContaining("bring the clock in step"),
+    });
+    await Promise.all([bare, small, server].map((host) => host.exec(`echo ${outside.address} ntp.test >>/etc/hosts`)));
+    expect(await kkctl("apply", { servers: ["ntp.test"], zone: "Asia/Shanghai" })).toMatchObject({ exitCode: 0 });
+    for (const host of [bare, server]) expect(await sourcesOf(host)).toBe(`*,${outside.address}`);
+    expect(await small.output("timedatectl timesync-status")).toMatch(`Server: ${outside.address}`);
+    expect(await server.output(["chronyc", "accheck", bare.address])).toMatch(/denied/);
+  });
+
+  it("names a zone that does not exist", async () => {
+    const result = await kkctl("apply", { servers: ["ntp.test"], zone: "Asia/Beijing" });
+    expect(result).toMatchObject({ exitCode: 1, stderr: expect.stringContaining("no time zone Asia/Beijing") });
+  });
+
+  it("gives the nodes their own settings back, and keeps what was added since", async () => {
+    expect(await kkctl("apply", undefined)).toMatchObject({ exitCode: 0 });
+    const config = await bare.readFile("/etc/chrony/chrony.conf");
+    expect(config).toMatch(/^pool .*^maxdistance 2/ms);
+    expect(config).not.toContain("kkctl");
+    expect(await sourcesOf(bare)).toBe("");
+    expect(await small.output("timedatectl show-timesync")).not.toContain("ntp.test");
+    expect(await small.output("date +%z")).toBe("+0000");
+    expect(await server.output("systemctl is-active chrony")).toBe("active");
+  });
+});
