@@ -14,7 +14,7 @@ const planOf = (names, spec) =>
       nodes: names.map((name) => ({
         name,
         address: `192.0.2.${name.startsWith("cp") ? 1 : 2}${name.at(-1)}`,
-        roles: [name.startsWith("cp") ? "control-plane" : "worker"],
+        roles: name.startsWith("cp") ? ["control-plane", ...(spec?.kubernetes?.etcd ? ["etcd"] : [])] : ["worker"],
       })),
       kubernetes: { version: "v1.34.3", network: { plugin: "bridge" } },
       ...spec,
