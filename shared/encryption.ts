@@ -3,6 +3,9 @@ import { PKI } from "./kubeadm.ts";
 /** The one file that has the keys for Secrets at rest. It lies beside the CAs on each control plane. */
 export const ENCRYPTION_CONFIG = `${PKI}/kkctl-encryption.yaml`;
 
+/** The remedy for a key file that is lost. */
+export const PUT_KEYS_BACK = "Put the file back, as `kkctl restore BACKUP --print-keys` prints it.";
+
 /** The API server's flag that names that file. */
 export const ENCRYPTION_FLAG = "encryption-provider-config";
 

@@ -5,7 +5,7 @@ import { runsEtcd } from "../../plan/model/etcd.ts";
 import { encryptsSecrets } from "../../plan/model/hardening.ts";
 import { isControlPlane } from "../../plan/model/nodes.ts";
 import { hasFeature } from "../../shared/agent-features.ts";
-import { ENCRYPTION_CONFIG, ENCRYPTION_FLAG, newestKey } from "../../shared/encryption.ts";
+import { ENCRYPTION_CONFIG, ENCRYPTION_FLAG, newestKey, PUT_KEYS_BACK } from "../../shared/encryption.ts";
 import { problem } from "../../shared/errors.ts";
 import type { Problem } from "../../shared/gen/kkctl/v1/common_pb.ts";
 import {
@@ -99,13 +99,13 @@ export function encryptionRefusals(plan: Plan, found: readonly Surveyed[]): Prob
       refuse(
         [one],
         encryptionOf(one).failure,
-        "Put it back from a backup. If another control plane has the keys, move this file away and apply again.",
+        `${PUT_KEYS_BACK} If another control plane has the keys, move this file away and apply again.`,
       ),
     ),
     ...refuse(
       damaged.length === 0 && keysOn(running).length === 0 ? users : [],
       `${ENCRYPTION_CONFIG} is gone from every control plane that answers, and the Secrets cannot be read without it`,
-      "Put it back from a backup. Restart no API server until then: one that runs still has the keys in memory.",
+      `${PUT_KEYS_BACK} Restart no API server until then: one that runs still has the keys in memory.`,
     ),
   ];
 }

@@ -22,6 +22,7 @@ import type { PlanNode } from "../../plan/schema/nodes.ts";
 import { secretsOf } from "../../plan/secrets.ts";
 import { hasFeature } from "../../shared/agent-features.ts";
 import { describeDebt } from "../../shared/debts.ts";
+import { PUT_KEYS_BACK } from "../../shared/encryption.ts";
 import { hasFailure, KkError, type ProblemInit, problem, problemsOn } from "../../shared/errors.ts";
 import { type Change, ChangeSchema, type Problem } from "../../shared/gen/kkctl/v1/common_pb.ts";
 import { Cordon } from "../../shared/gen/kkctl/v1/facts_pb.ts";
@@ -278,7 +279,7 @@ function keylessReboots(visits: readonly Visit[]): Problem[] {
     .filter(({ target, reboots }) => reboots && hasLostKeys(target))
     .map(({ target }) => target.node.name);
   const message = "the node has lost the file of the keys for Secrets, and its API server would not start again";
-  const remedy = "Apply the plan if another control plane has the keys, or else put the file back from a backup.";
+  const remedy = `${PUT_KEYS_BACK} Or, if another control plane has the keys, apply the plan.`;
   return nodes.length > 0 ? [problem({ code: "change-refused", message, remedy, nodes })] : [];
 }
 

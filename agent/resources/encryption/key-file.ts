@@ -1,6 +1,6 @@
 import { randomBytes } from "node:crypto";
 import { isDeepStrictEqual } from "node:util";
-import { ENCRYPTION_CONFIG, ENCRYPTION_FLAG, KEY_NAME, newestKey } from "../../../shared/encryption.ts";
+import { ENCRYPTION_CONFIG, ENCRYPTION_FLAG, KEY_NAME, newestKey, PUT_KEYS_BACK } from "../../../shared/encryption.ts";
 import { KkError } from "../../../shared/errors.ts";
 import { manifestOf } from "../../../shared/kubeadm.ts";
 import type { Host, ReadHost } from "../../host/host.ts";
@@ -31,7 +31,7 @@ export async function readKeyRing(host: ReadHost): Promise<KeyRing> {
   throw new KkError({
     code: "change-refused",
     message: `${ENCRYPTION_CONFIG} is damaged, or has settings that kkctl did not write`,
-    remedy: "Put it back from a backup. If another control plane has the keys, move this file away and apply again.",
+    remedy: `${PUT_KEYS_BACK} If another control plane has the keys, move this file away and apply again.`,
   });
 }
 

@@ -1,4 +1,4 @@
-import type { Command } from "commander";
+import { type Command, Option } from "commander";
 import { contextOption, example, outputOption, repeatable, repeated, verboseOption } from "../../options.ts";
 import type { BackupFlags } from "./backup.ts";
 import type { RestoreFlags } from "./restore.ts";
@@ -20,6 +20,7 @@ export function registerRestore(program: Command): void {
     .option("--confirm <plan-name>", "the name of the plan whose control planes are lost for good")
     .option("--overlay <file>", "merge this over the plan, for SSH and the new addresses (repeatable)", repeated)
     .option("--print-plan", "only print the backup's plan, with its secrets")
+    .addOption(new Option("--print-keys", "only print the backup's file of keys for Secrets").conflicts("printPlan"))
     .option("--take-over", "re-enrol, over SSH, the agents of a coordinator that was lost too")
     .option("--skip-unreachable", "go on without the workers that are down")
     .option("--remove-node <name>", "agree that this node leaves the stored plan (repeatable)", repeatable)

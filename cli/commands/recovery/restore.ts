@@ -1,11 +1,12 @@
 import { mkdtemp, rm } from "node:fs/promises";
 import { tmpdir } from "node:os";
-import { join } from "node:path";
+import { basename, join } from "node:path";
 import { stringify } from "yaml";
 import { withCoordinator } from "../../../client/connect.ts";
 import { provideArtifacts, uploadMissing } from "../../../client/upload.ts";
 import { type OpenedClusterBackup, openClusterBackup } from "../../../shared/backup/file.ts";
 import { readPassphrase } from "../../../shared/coordinator-home/backup-file.ts";
+import { ENCRYPTION_CONFIG } from "../../../shared/encryption.ts";
 import { KkError, messageOf } from "../../../shared/errors.ts";
 import { note } from "../../../shared/terminal.ts";
 import { formatDuration, timestampOf } from "../../../shared/words.ts";
@@ -25,6 +26,7 @@ export interface RestoreFlags extends ApplyFlags, SourceFlags {
   readonly confirm?: string;
   readonly overlay?: string[];
   readonly printPlan?: boolean;
+  readonly printKeys?: boolean;
   readonly passphraseFile?: string;
   readonly etcdArchive?: string;
 }
@@ -39,6 +41,7 @@ export async function restore(source: string, planPath: string | undefined, flag
     const { takenUnixMs, node } = backup.header;
     const age = formatDuration(Date.now() - Number(takenUnixMs));
     note(`The backup was taken on ${node} at ${timestampOf(takenUnixMs)}, ${age} ago.`);
+    if (flags.printKeys) return printKeys(backup, flags);
     const document: unknown = JSON.parse(backup.plan.document);
     const text = stringify(document, { aliasDuplicateObjects: false });
     if (flags.printPlan) return report(flags, { text, json: { plan: document, taken: timestampOf(takenUnixMs) } });
@@ -53,6 +56,16 @@ export async function restore(source: string, planPath: string | undefined, flag
   } finally {
     await rm(folder, { recursive: true, force: true });
   }
+}
+
+function printKeys({ header }: OpenedClusterBackup, flags: RestoreFlags): void {
+  const file = header.pki[basename(ENCRYPTION_CONFIG)];
+  if (!file) {
+    const message = "the backup has no keys for Secrets, as it was made before they were encrypted";
+    throw new KkError({ code: "not-found", message, remedy: "Give a later backup." });
+  }
+  const text = Buffer.from(file).toString();
+  report(flags, { text, json: { keys: text, taken: timestampOf(header.takenUnixMs) } });
 }
 
 function noScratch(cause: unknown): never {
