@@ -2,6 +2,7 @@ import { z } from "zod";
 import { preflightCodes } from "../../shared/error-codes.ts";
 import { addonSettings } from "./addons.ts";
 import { bundle, ownRegistry } from "./bundle.ts";
+import { dockerSettings } from "./docker.ts";
 import { matching } from "./fields.ts";
 import { hostSettings } from "./host-settings.ts";
 import { kubernetes } from "./kubernetes.ts";
@@ -23,6 +24,7 @@ const spec = z.strictObject({
   ownRegistry: ownRegistry.prefault({}).describe("The registry that runs on a node of role `registry`."),
   bundle: bundle.prefault({}).describe("What `bundle export` gathers, and what `apply --bundle` accepts."),
   containerd: containerd.optional(),
+  ...dockerSettings,
   ...hostSettings,
   rollout: rollout.prefault({}),
   drift: z.enum(["report", "repair"]).default("report").describe("What a standing coordinator does about hand edits."),
