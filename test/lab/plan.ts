@@ -44,6 +44,27 @@ export const CONTAINERD_CONFIG = {
   plugins: { "io.containerd.grpc.v1.cri": { restrict_oom_score_adj: true, disable_hugetlb_controller: true } },
 };
 
+const LAB_RUNC = "/usr/local/sbin/lab-runc";
+
+/** Docker has no setting like `restrict_oom_score_adj`, so on a lab host it runs pods through a runc that has one. */
+export const DOCKER_FOR_PODS = {
+  docker: { config: { runtimes: { lab: { path: LAB_RUNC } }, "default-runtime": "lab" } },
+  files: [
+    {
+      path: LAB_RUNC,
+      mode: "0755",
+      content: `#!/bin/sh
+for word; do
+  case $flag in --bundle) file=$word/config.json ;; --process) file=$word ;; esac
+  flag=$word
+done
+[ -z "$file" ] || sed -i 's/"oomScoreAdj":-[0-9]*/"oomScoreAdj":0/' "$file"
+exec runc "$@"
+`,
+    },
+  ],
+};
+
 const isFields = (value: unknown): value is Fields => value?.constructor === Object;
 const fieldOf = (value: unknown, key: string): unknown => (isFields(value) ? value[key] : undefined);
 
@@ -91,7 +112,7 @@ async function kubernetesFields(version: string, domain: unknown = "cluster.loca
 
 async function containerdFields(hosts: Host[], source: unknown): Promise<Fields> {
   const { containerd, runc } = await runtimeVersions();
-  const allHaveOne = hosts.every(({ options }) => options.variant?.startsWith("containerd"));
+  const allHaveOne = hosts.every(({ options }) => /^(containerd|docker)/.test(options.variant ?? ""));
   const isUpstream = source === "upstream" || (source === undefined && !allHaveOne);
   return { config: CONTAINERD_CONFIG, ...(isUpstream && { version: containerd, runcVersion: runc }) };
 }
@@ -102,7 +123,8 @@ export async function labPlan(lab: Lab, options: LabPlanOptions = {}): Promise<{
   const version = options.kubernetes === true ? VERSIONS.kubernetes : options.kubernetes;
   const rolesAt = (index: number): string[] =>
     index > 0 ? ["worker"] : hosts.length > 1 ? ["control-plane"] : ["control-plane", "worker"];
-  const usesContainerd = Boolean(version || registry || spec.containerd);
+  const usesDocker = spec.runtime === "docker";
+  const usesContainerd = !usesDocker && Boolean(version || registry || spec.containerd);
   const defaults = {
     ssh: { key: { file: lab.sshKey } },
     nodes: hosts.map((host, index) => merge(nodeFields(host, version ? rolesAt(index) : undefined), nodes[host.name])),
@@ -110,6 +132,8 @@ export async function labPlan(lab: Lab, options: LabPlanOptions = {}): Promise<{
       downloads: { folder: await downloadsFolder(version ? [version] : undefined) },
       containerd: await containerdFields(hosts, fieldOf(spec.containerd, "source")),
     }),
+    ...(usesDocker && { downloads: { folder: await downloadsFolder(version ? [version] : undefined) } }),
+    ...(usesDocker && version && DOCKER_FOR_PODS),
     ...(version && { kubernetes: await kubernetesFields(version, fieldOf(spec.kubernetes, "domain")) }),
     ...(registry && mirrorFields(registry)),
   };

@@ -2,6 +2,8 @@
 export const VERSIONS = {
   kubernetes: "v1.34.3",
   previousKubernetes: "v1.33.4",
+  /** The last series whose kubelet has a shim for Docker. */
+  shimKubernetes: "v1.23.6",
   helm: "v4.2.0",
   oldHelm: "v3.19.0",
   etcd: "v3.5.16",

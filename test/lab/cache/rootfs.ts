@@ -33,6 +33,7 @@ const VARIANTS = {
   containerd: `${NETWORK_TOOLS} ${installFrom("forky", RUNTIME_PACKAGES)}`,
   "containerd-1.7": `${NETWORK_TOOLS} ${RUNTIME_PACKAGES.join(" ")}`,
   "containerd-1.6": `${NETWORK_TOOLS} runc containernetworking-plugins ${installFrom("bookworm", ["containerd"])}`,
+  docker: `${NETWORK_TOOLS} docker.io docker-cli containernetworking-plugins`,
   dnf: `${APT_INSTALL} dnf rpm`,
 };
 

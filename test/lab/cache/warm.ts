@@ -32,7 +32,7 @@ export async function warmCache(kubernetes: string[]): Promise<void> {
   }
   await Promise.all([warmServers(), warmHosts()]);
   await busyboxImage();
-  for (const version of [VERSIONS.kubernetes, ...kubernetes]) {
+  for (const version of [VERSIONS.kubernetes, VERSIONS.shimKubernetes, ...kubernetes]) {
     await kubernetesImages(version);
     await downloadsFolder([version]);
   }
