@@ -1,6 +1,7 @@
 import { pullsImages, servesCluster } from "../plan/model/nodes.ts";
 import { harmToAgent } from "../shared/agent-paths.ts";
 import { CONFIG_FILE } from "../shared/containerd/names.ts";
+import { DAEMON_FILE } from "../shared/docker/names.ts";
 import { dropInOf } from "../shared/drop-ins.ts";
 import { KkError, problem } from "../shared/errors.ts";
 import type { Step } from "../shared/gen/kkctl/v1/step_pb.ts";
@@ -12,6 +13,7 @@ import { cniArtifacts, cniSteps, prerequisiteSteps } from "./cluster/prerequisit
 import type { Artifact } from "./core/artifact.ts";
 import { distributionOf } from "./core/plan.ts";
 import { planFor } from "./core/pools.ts";
+import { moveOf } from "./core/runtime.ts";
 import { step } from "./core/steps.ts";
 import { type Surveyed, setsUpKubernetes, type Target } from "./core/target.ts";
 import { withBundledPackages } from "./host/packages.ts";
@@ -62,7 +64,11 @@ export function compileNode(given: Target, purge = false): NodeProgram {
   const unwanted = [...target.facts.owned, ...target.facts.unsettled].filter((id) => !wanted.has(id));
   // A unit that needs the cluster cannot start before the join, though the plan names it too.
   const early = install.filter((one) => !(services.includes(one) && settle.some(({ id }) => id === one.id)));
-  return { install: [...unmanageSteps(unwanted, purge), ...early], settle };
+  const move = runtime && moveOf(target);
+  if (!move) return { install: [...unmanageSteps(unwanted, purge), ...early], settle };
+  const [before, after] = [false, true].map((late) => unwanted.filter((id) => move.isNeededUntilThen(id) === late));
+  const moving = [...move.steps(target), ...unmanageSteps(after ?? [], purge)];
+  return { install: [...unmanageSteps(before ?? [], purge), ...early, ...moving], settle };
 }
 
 export function stepsOf({ install, settle }: NodeProgram): Step[] {
@@ -124,6 +130,10 @@ function pathOf(kind: Step["kind"]): string | undefined {
       return "/etc/localtime";
     case "containerd":
       return CONFIG_FILE;
+    case "docker":
+      return DAEMON_FILE;
+    case "dockerLogins":
+      return kind.value.onlyIfPresent ? undefined : kind.value.path;
     default:
       return dropInOf(kind)?.path;
   }

@@ -1,5 +1,6 @@
 import { create } from "@bufbuild/protobuf";
 import { AGENT_FEATURES } from "../../shared/agent-features.ts";
+import { type DockerFacts, DockerFactsSchema } from "../../shared/gen/kkctl/v1/docker_pb.ts";
 import {
   type ContainerdFacts,
   ContainerdFactsSchema,
@@ -11,8 +12,11 @@ import { PRODUCT_VERSION } from "../../shared/product.ts";
 import type { ReadHost } from "../host/host.ts";
 import { hasUnprovenPatch } from "../resources/packages/patch.ts";
 import { configuredUnit, installedContainerd, versionOf } from "../system/containerd.ts";
+import { dockerInfo, installedDocker, otherContainers, readDockerUnit } from "../system/docker.ts";
 import { type FactsRequest, hostFacts } from "./host.ts";
 import { etcdVersion, kubernetesFacts } from "./kubernetes.ts";
+
+const DOCKER_WAIT_MS = 5000;
 
 /**
  * Gathers what the machine shows. The caller adds what only the agent knows: epoch, membership, ledger and live run.
@@ -23,6 +27,7 @@ export async function gatherFacts(host: ReadHost, request: FactsRequest): Promis
     hostFacts(host, request).then((found) => ({ host: found })),
     kubernetesFacts(host).then((found) => ({ kubernetes: found })),
     containerdFacts(host).then((found) => ({ containerd: found })),
+    dockerFacts(host).then((found) => ({ docker: found })),
     etcdVersion(host).then((found) => ({ etcdVersion: found })),
     hasUnprovenPatch(host).then((found) => ({ patchUnproven: found })),
     host.readText(OWN_REGISTRY.ca).then((found) => ({ registryCaPem: found })),
@@ -38,4 +43,16 @@ async function containerdFacts(host: ReadHost): Promise<ContainerdFacts | undefi
   if (!installed) return undefined;
   const runcVersion = await versionOf(host, await host.which("runc"));
   return create(ContainerdFactsSchema, { ...installed, runcVersion, killMode: unit.killMode });
+}
+
+async function dockerFacts(host: ReadHost): Promise<DockerFacts | undefined> {
+  if (host.confined) return undefined;
+  const unit = await readDockerUnit(host);
+  const version = await installedDocker(host, unit);
+  if (!version) return undefined;
+  // A daemon that hangs must not hide the node. The step that would change it asks again.
+  const signal = AbortSignal.timeout(DOCKER_WAIT_MS);
+  const asked = unit.active && Promise.all([dockerInfo(signal), otherContainers(signal)]).catch(() => undefined);
+  const [info, others] = (await asked) || [];
+  return create(DockerFactsSchema, { version, liveRestore: info?.LiveRestoreEnabled, otherContainers: others });
 }

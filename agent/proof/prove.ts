@@ -20,8 +20,10 @@ import { type ImageRef, parseImageRef } from "../../shared/registry/reference.ts
 import { archOf } from "../../shared/values/arch.ts";
 import { formatHostPort } from "../../shared/values/host.ts";
 import type { WriteContext } from "../host/host.ts";
-import { presentImages } from "../system/cri/client.ts";
+import { isDocker, presentImages } from "../system/cri/client.ts";
+import { readDockerUnit } from "../system/docker.ts";
 import { Connections } from "./connections.ts";
+import { dockerRoute, readDockerSettings } from "./docker-settings.ts";
 import { asFault, ProbeFault } from "./fault.ts";
 import {
   type Files,
@@ -47,16 +49,21 @@ const REHEARSALS_MS = 270_000;
 const ANSWER_MS = 6000;
 const NO_SUCH_MANIFEST = `kkctl/proof/manifests/sha256:${"0".repeat(64)}`;
 
-/** Finds out whether containerd would reach the registries and get the images. All probes run side by side. */
+/** Finds out whether the runtime would reach the registries and get the images. All probes run side by side. */
 export async function probeRegistries(request: ProbeRegistriesRequest, context: WriteContext): Promise<ProbeResult[]> {
   const { host, signal } = context;
   const { socket } = request;
   const images = request.probes.map(({ image }) => image).filter(Boolean);
-  const present = host.confined ? [] : await presentImages(images, { signal, socket });
+  const asDocker = isDocker(request) && !host.confined;
+  const isDown = host.confined || (asDocker && !(await readDockerUnit(host)).active);
+  const present = isDown ? [] : await presentImages(images, { signal, socket });
   const isSettled = ({ image, unlessPresent }: Probe): boolean => unlessPresent && present.includes(image);
   if (request.probes.every(isSettled)) return request.probes.map(() => create(ProbeResultSchema, { present: true }));
 
-  const settings = socket ? NO_SETTINGS : await readNodeSettings(context, request.containerdVersion);
+  const ofDocker = asDocker ? await readDockerSettings(context) : undefined;
+  const settings = socket
+    ? { ...NO_SETTINGS, proxy: ofDocker?.proxy }
+    : await readNodeSettings(context, request.containerdVersion);
   const files = withPlannedFiles(host, request.plannedFiles);
   const prober = new Prober(request, settings, context);
 
@@ -64,6 +71,10 @@ export async function probeRegistries(request: ProbeRegistriesRequest, context: 
     const result = create(ProbeResultSchema, { present: present.includes(probe.image) });
     if (isSettled(probe)) return result;
     const image = probe.image ? parseImageRef(probe.image) : undefined;
+    if (ofDocker) {
+      const hosts = await dockerRoute(probe, ofDocker, request.droppedLogins, files);
+      return { ...result, ...(await prober.askAsDocker(hosts, image, probe)) };
+    }
     const own = image && !socket ? await ownRoute(probe, image, settings, files) : undefined;
     const route = own?.route ?? probe.route.map((endpoint) => ({ endpoint }));
     const verdict = await (image ? prober.pull(route, image, probe) : prober.ping(route));
@@ -140,6 +151,7 @@ class Prober {
     const pull = new Pull(route, image, {
       arch: archOf(process.arch) ?? process.arch,
       release: this.#settings.release,
+      asDocker: isDocker(this.#request),
       resolvers: route.hosts.filter((_, index) => image.digest !== undefined || !hosts[index]?.pullOnly),
       known: probe.known,
       wholeUntil: probe.wholeLayers ? this.#started + WHOLE_LAYERS_MS : undefined,
@@ -160,6 +172,18 @@ class Prober {
       : verdict;
   }
 
+  /** Docker takes a whole image from one host, and starts again at the next whatever went wrong. */
+  async askAsDocker(hosts: readonly RegistryEndpoint[], image: ImageRef | undefined, probe: Probe): Promise<Verdict> {
+    const attempts: ProbeAttempt[] = [];
+    for (const endpoint of hosts) {
+      const route = [{ endpoint }];
+      const verdict = await (image ? this.pull(route, image, probe) : this.ping(route));
+      attempts.push(...verdict.attempts.map((attempt) => ({ ...attempt, endsPull: false })));
+      if (attempts.at(-1)?.cause === "") return { attempts, sampled: verdict.sampled };
+    }
+    return { attempts };
+  }
+
   async close(): Promise<void> {
     this.#done.abort();
     await this.#connections.close();
@@ -171,6 +195,7 @@ class Prober {
         this.#logins.find((login) => login.authority === authority) ?? create(RegistryEndpointSchema, { authority }),
       signal: AbortSignal.any([this.#context.signal, this.#done.signal]),
       deadline: this.#started + PROBES_MS,
+      asDocker: isDocker(this.#request),
     };
     return Promise.all(
       hosts.map(async ({ endpoint }) => {

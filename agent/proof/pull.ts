@@ -33,6 +33,8 @@ const LAYER_TYPE = /^application\/vnd\.(oci\.image\.layer|docker\.image\.rootfs)
 export interface PullOptions {
   readonly arch: string;
   readonly release: Version;
+  /** Docker does not tell a mirror whose image it wants. */
+  readonly asDocker?: boolean;
   /** The hosts that may say what the image's name stands for. */
   readonly resolvers: readonly Session[];
   /** The image's digests, if known. A host then only has to have the same, as Docker Hub counts each read manifest. */
@@ -165,7 +167,8 @@ export class Pull {
   async #ask(host: Session, path: string, request: HttpRequest): Promise<HttpResponse> {
     const { registry, repository } = this.#image;
     const url = new URL(`${apiRootOf(host.endpoint)}/${repository}/${path}`);
-    if (host.endpoint.authority !== authorityOf(registry)) url.searchParams.set("ns", formatHostPort(registry));
+    if (!this.#options.asDocker && host.endpoint.authority !== authorityOf(registry))
+      url.searchParams.set("ns", formatHostPort(registry));
     try {
       return await host.ask(url, { stallMs: STALL_MS, ...request });
     } catch (caught) {

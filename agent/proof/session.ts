@@ -23,6 +23,8 @@ const NO_OAUTH = [400, 401, 404, 405];
 export interface SessionOptions {
   /** Gives the host with the login that containerd has for it, if any. */
   loginFor(authority: string): RegistryEndpoint;
+  /** Docker asks for a token with a GET, and for the one repository alone. */
+  readonly asDocker?: boolean;
   readonly signal: AbortSignal;
   /** The time at which to give up on a host that keeps sending, and never ends. */
   readonly deadline: number;
@@ -119,8 +121,10 @@ export class Session {
       throw exposed(`it names the token service ${displayUrl(realm)}, which is in plain HTTP`);
     }
     // containerd sorts them, and what Harbor grants depends on their order.
-    const scopes = [...new Set([...this.#scopes, ...challenge.scopes])].sort();
-    const token = await fetchToken({ ...challenge, realm, scopes }, login, (url, request, authorization) => {
+    const { asDocker } = this.#options;
+    const scopes = [...new Set([...this.#scopes, ...(asDocker ? [] : challenge.scopes)])].sort();
+    const byPost = asDocker ? login.identityToken !== "" : hasLogin(login);
+    const token = await fetchToken({ ...challenge, realm, scopes, byPost }, login, (url, request, authorization) => {
       const own = new Map([[url.origin, Promise.resolve(authorization)]]);
       return this.#follow(url, { ...request, stallMs }, own, hasLogin(login));
     });
@@ -228,9 +232,9 @@ function challengeOf({ status, headerLines }: HttpResponse): Challenge | undefin
 
 type Send = (url: URL, request: HttpRequest, authorization?: string) => Promise<HttpResponse>;
 
-/** Asks as containerd does: with a login first by OAuth's POST, and then by the older GET. */
+/** Asks for a token: with `byPost` first by OAuth's POST, and then by the older GET. */
 async function fetchToken(
-  { realm, service = "", scopes }: Challenge & { readonly realm: URL },
+  { realm, service = "", scopes, byPost }: Challenge & { readonly realm: URL; readonly byPost: boolean },
   login: RegistryEndpoint,
   send: Send,
 ): Promise<string> {
@@ -249,7 +253,7 @@ async function fetchToken(
     throw new ProbeFault("registry-bad-answer", `${subject} gave ${lack}`, { odd: true });
   };
 
-  if (hasLogin(login)) {
+  if (byPost) {
     const form = new URLSearchParams(
       username
         ? { grant_type: "password", username, password }

@@ -12,7 +12,7 @@ import type { Ledger } from "../state/ledger.ts";
 import { decodeStep, type JournalRecord } from "../state/records.ts";
 import type { NodeStore } from "../state/store.ts";
 
-const UNITS = ["containerd", "kubelet", "k3s", "k3s-agent", "etcd"];
+const UNITS = ["containerd", "docker", "cri-docker", "kubelet", "k3s", "k3s-agent", "etcd"];
 const CONFIGS = [
   "/etc/os-release",
   "/etc/hosts",
@@ -20,6 +20,7 @@ const CONFIGS = [
   "/etc/containerd/*.toml",
   "/etc/containerd/conf.d/*.toml",
   "/etc/containerd/certs.d/*/hosts.toml",
+  "/etc/docker/daemon.json",
   "/etc/crictl.yaml",
   "/etc/cni/net.d/*.conf*",
   "/etc/kubernetes/kkctl/kubeadm.yaml",
@@ -36,7 +37,7 @@ const CONFIGS = [
 ];
 const MOST_BYTES = 256 * 1024;
 const READABLE_BY_ALL = 0o004;
-const LOGGED_UNITS = ["kk-agent", "containerd", "kubelet", "k3s", "k3s-agent", "etcd"];
+const LOGGED_UNITS = ["kk-agent", "containerd", "docker", "cri-docker", "kubelet", "k3s", "k3s-agent", "etcd"];
 const REPORT_TIMEOUT_MS = 20_000;
 const MOST_CHARACTERS = 4 * 1024 * 1024;
 const STATE_REPORTS: Record<string, readonly string[]> = {

@@ -63,7 +63,7 @@ function flagsIn(commandLine: string): Flags {
 }
 
 /** Reads the variables that the unit's process started with. */
-export async function environmentOf(host: ReadHost, { pid }: Unit): Promise<Record<string, string>> {
+export async function environmentOf(host: ReadHost, { pid }: Pick<Unit, "pid">): Promise<Record<string, string>> {
   const variables = ((await host.readText(`/proc/${pid}/environ`)) ?? "").split("\0");
   return Object.fromEntries(variables.map((pair) => [pair.split("=", 1)[0], pair.slice(pair.indexOf("=") + 1)]));
 }

@@ -3,7 +3,7 @@ import type { Spec } from "../../plan/schema/document.ts";
 import { CONTAINERD_SOCKET } from "../../shared/containerd/names.ts";
 import type { Advice } from "../../shared/errors.ts";
 import type { BundledImage } from "../../shared/gen/kkctl/v1/bundle_pb.ts";
-import type { Problem } from "../../shared/gen/kkctl/v1/common_pb.ts";
+import type { Change, Problem } from "../../shared/gen/kkctl/v1/common_pb.ts";
 import type { Facts } from "../../shared/gen/kkctl/v1/facts_pb.ts";
 import type { Step } from "../../shared/gen/kkctl/v1/step_pb.ts";
 import type { ImageRef } from "../../shared/registry/reference.ts";
@@ -22,6 +22,14 @@ export interface ContainerRuntime {
   readonly unit: string;
   /** The path of its CRI socket. */
   readonly socket: string;
+  /** The socket as kubeadm must name it, if not as a URL. */
+  readonly endpoint?: string;
+  /** The socket at which the agent reaches it, if not that of CRI. */
+  readonly agentSocket?: string;
+  /** The kubelet's flags for it, if it is not reached over CRI. */
+  kubeletFlags?(target: Target): Record<string, string>;
+  /** How a node's pods leave it for the plan's runtime, if they can. */
+  readonly move?: RuntimeMove;
   /** Whether it runs only once the node has joined, so that no image can be pulled before that. */
   readonly startsWithCluster: boolean;
   /** Shell commands for the scripts that timers run with no agent. */
@@ -60,12 +68,32 @@ export interface ContainerRuntime {
   endangersContainers(facts: Facts): boolean;
   /** Whether a change of this step replaces its program, for which the node is drained. */
   isUpgradedBy(step: Step): boolean;
+  /** Whether a change stops the node's pods, for which the node is drained too. */
+  stopsPods?(change: Change, facts: Facts): boolean;
   /** Whether an upgrade may apply this step before the node is drained. */
   canStage(step: Step): boolean;
   /** Whether it starts no container on a host that has AppArmor on and lacks the parser. */
   needsAppArmorParser(surveyed: Surveyed): boolean;
   /** Why it cannot read an image's name, if it cannot. */
   imageNameFault(surveyed: Surveyed, ref: ImageRef): Advice | undefined;
+}
+
+/** The move of a node's pods from the runtime that they are in to the plan's. */
+export interface RuntimeMove {
+  /** Whether the node has yet to finish it. */
+  isDue(surveyed: Surveyed): boolean;
+  /** Whether the node gives up this resource only once its pods have left. */
+  isNeededUntilThen(id: string): boolean;
+  problems(target: Target): Problem[];
+  /** Steps for before the drain, when the new runtime runs and has the plan's images. */
+  stage(target: Target): Step[];
+  /** Steps for the drained node, when its kubelet's files name the new runtime. */
+  steps(target: Target): Step[];
+}
+
+/** The move that a node is due for, if any. */
+export function moveOf(surveyed: Surveyed): RuntimeMove | undefined {
+  return surveyed.plan.moves.find((move) => move.isDue(surveyed));
 }
 
 /** The publisher of a program whose version the plan leaves open. */
@@ -83,11 +111,11 @@ export interface RuntimeShell {
 }
 
 /** The socket as a step carries it. The first release's agents take an empty one for containerd's usual one. */
-export function socketForAgent({ socket }: ContainerRuntime): string {
-  return socket === CONTAINERD_SOCKET ? "" : socket;
+export function socketForAgent({ socket, agentSocket = socket }: ContainerRuntime): string {
+  return agentSocket === CONTAINERD_SOCKET ? "" : agentSocket;
 }
 
 /** The socket as the kubelet, kubeadm and crictl name it. */
-export function criEndpoint({ socket }: ContainerRuntime): string {
-  return `unix://${socket}`;
+export function criEndpoint({ socket, endpoint }: ContainerRuntime): string {
+  return endpoint ?? `unix://${socket}`;
 }

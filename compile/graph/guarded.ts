@@ -12,7 +12,7 @@ import { socketForAgent } from "../core/runtime.ts";
 import { step } from "../core/steps.ts";
 import { changesKubernetesVersion, type Surveyed, selects, type Target } from "../core/target.ts";
 import { stepsOf } from "../node.ts";
-import { type NodeWork, situationOf } from "./work.ts";
+import { type NodeWork, situationOf, stopsPods } from "./work.ts";
 
 export function hookSteps(target: Target, when: "before" | "after"): Step[] {
   const { plan } = target;
@@ -67,11 +67,13 @@ export function healthSteps(target: Target, running: readonly string[], restarts
 }
 
 /** A quorum check, if the change restarts etcd. Another member's agent may answer while its etcd is down. */
-function quorumSteps({ target, changes }: NodeWork): Step[] {
+function quorumSteps(work: NodeWork): Step[] {
+  const { target, changes } = work;
   const services = target.plan.distribution?.etcdServices ?? [];
   const restartsEtcd = changes.some(({ restarts }) => restarts.some((name) => services.includes(name)));
   // A new release of the kubelet can restart its static pods.
-  const mayRestartPod = changesKubernetesVersion(target) && !runsEtcdApart(target.plan, target.node);
+  const mayRestartPod =
+    (changesKubernetesVersion(target) || stopsPods(work)) && !runsEtcdApart(target.plan, target.node);
   return restartsEtcd || mayRestartPod ? quorumCheckSteps(target) : [];
 }
 

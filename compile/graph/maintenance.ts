@@ -61,11 +61,12 @@ export function cordonsIn({ kubernetes }: Facts): Map<string, Cordon> | undefine
 
 /** The step that patches a node. With `refresh`, it is the one to inspect. */
 export function patchStep(surveyed: Surveyed, { securityOnly, reboot }: PatchWork, { refresh = false } = {}): Step {
-  const { packages, containerd } = surveyed.plan.spec;
+  const { packages, containerd, docker } = surveyed.plan.spec;
   const pinned = packages.filter(({ version, select }) => version && selects(select, surveyed));
   const keep = [
     ...KEPT_PACKAGES,
     ...(containerd?.package ? [containerd.package] : []),
+    ...(docker?.package ? [docker.package] : []),
     ...pinned.map(({ name }) => name),
   ];
   return step("patch", { case: "patch", value: { securityOnly, keep, refresh, rebootFollows: reboot !== undefined } });

@@ -76,7 +76,11 @@ export function addNetworkCheck(graph: GraphBuilder, input: NetworkCheckInput, b
   });
   const answering = new Map(
     involved.map((target) => {
-      const value = { node: target.node.name, socket: plan.runtime.socket, lifetimeSeconds };
+      const value = {
+        node: target.node.name,
+        socket: plan.runtime.agentSocket ?? plan.runtime.socket,
+        lifetimeSeconds,
+      };
       const steps = [step("network-check:responder", { case: "checkResponder", value })];
       return [target, graph.add(target.node, "answer", steps, { after: [...started, ...tasksOf([target], ready)] })];
     }),

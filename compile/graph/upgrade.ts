@@ -1,10 +1,15 @@
 import { runsEtcd, runsEtcdApart } from "../../plan/model/etcd.ts";
 import { isControlPlane } from "../../plan/model/nodes.ts";
+import type { Step } from "../../shared/gen/kkctl/v1/step_pb.ts";
 import { quorumCheckSteps } from "../cluster/etcd.ts";
+import { hostsSteps } from "../cluster/hosts-file.ts";
 import { drainStep, nodeSettingsStep } from "../cluster/node-steps.ts";
 import { distributionOf } from "../core/plan.ts";
+import { planFor } from "../core/pools.ts";
+import { moveOf } from "../core/runtime.ts";
 import { blobsIn } from "../core/steps.ts";
 import { changesKubernetesVersion, clusterNodes, holdsQuorum, type Target } from "../core/target.ts";
+import { imageSteps } from "../images/planned.ts";
 import type { GraphBuilder } from "./builder.ts";
 import { guardedSteps } from "./guarded.ts";
 import { workerWaves } from "./rollout.ts";
@@ -25,7 +30,7 @@ export function addUpgrade(
 
   graph.nextWave();
   for (const work of upgrading) {
-    const steps = [
+    const steps = stagedMove(work) ?? [
       ...distribution.stage(work.target),
       ...changedSteps(work).filter((step) => step.kind.case === "image" || primary.plan.runtime.canStage(step)),
     ];
@@ -54,7 +59,8 @@ export function addUpgrade(
     });
   }
 
-  const workers = workerWaves(upgrading, rollout);
+  const isMove = upgrading.some(({ target }) => moveOf(target));
+  const workers = workerWaves(upgrading, isMove ? { ...rollout, canary: { count: 0 }, batch: { count: 1 } } : rollout);
   const voters = upgrading.filter(({ target }) => holdsQuorum(target));
   for (const wave of [...voters.map((work) => [work]), ...workers.map(({ items }) => items)]) {
     graph.nextWave();
@@ -75,4 +81,18 @@ export function addUpgrade(
     );
     graph.add(primary.node, "uncordon", [nodeSettingsStep(primary, nodes)], { after: replaced });
   }
+}
+
+/** What a node that changes its runtime does while its pods still run: it starts the new one, and fills it. */
+function stagedMove({ target, program }: NodeWork): Step[] | undefined {
+  const move = moveOf(target);
+  if (!move) return undefined;
+  const ofRuntime = new Set(
+    [
+      ...hostsSteps(target),
+      ...target.plan.runtime.steps({ ...target, plan: planFor(target) }),
+      ...imageSteps(target),
+    ].map(({ id }) => id),
+  );
+  return [...program.install.filter(({ id }) => ofRuntime.has(id)), ...move.stage(target)];
 }

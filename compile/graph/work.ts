@@ -2,6 +2,7 @@ import { create } from "@bufbuild/protobuf";
 import { inCluster } from "../../plan/model/nodes.ts";
 import { type Blob, type Change, type Membership, MembershipSchema } from "../../shared/gen/kkctl/v1/common_pb.ts";
 import type { Step } from "../../shared/gen/kkctl/v1/step_pb.ts";
+import { moveOf } from "../core/runtime.ts";
 import { blobsIn } from "../core/steps.ts";
 import { changesKubernetesVersion, hasJoined, type Target } from "../core/target.ts";
 import { type NodeProgram, stepsOf } from "../node.ts";
@@ -21,7 +22,7 @@ export function situationOf(work: NodeWork): Situation {
   const { target, changes, ledgerCurrent } = work;
   if (inCluster(target.plan, target.node)) {
     if (!hasJoined(target)) return "joining";
-    if (changesKubernetesVersion(target) || replacesRuntime(work)) return "upgrading";
+    if (changesKubernetesVersion(target) || replacesRuntime(work) || stopsPods(work)) return "upgrading";
   }
   if (changes.length > 0) return "changing";
   return ledgerCurrent && target.facts.membership?.plan === target.plan.name ? "current" : "unrecorded";
@@ -33,6 +34,12 @@ export function isAsPlanned(work: NodeWork): boolean {
 
 export function replacesRuntime(work: NodeWork): boolean {
   return changedSteps(work).some(work.target.plan.runtime.isUpgradedBy);
+}
+
+/** Whether the node's change ends all its pods, static ones included. */
+export function stopsPods({ target, changes }: NodeWork): boolean {
+  const { plan, facts } = target;
+  return moveOf(target) !== undefined || changes.some((change) => plan.runtime.stopsPods?.(change, facts));
 }
 
 export function changedSteps({ program, changes }: NodeWork): Step[] {

@@ -3,6 +3,9 @@ import { inCluster, isControlPlane } from "../../plan/model/nodes.ts";
 import type { PlanNode } from "../../plan/schema/nodes.ts";
 import { renderContainerdConfig } from "../../shared/containerd/config.ts";
 import { CONFIG_FILE } from "../../shared/containerd/names.ts";
+import { formatSettings, settle } from "../../shared/docker/json-settings.ts";
+import { loginSettings } from "../../shared/docker/logins.ts";
+import { DAEMON_FILE } from "../../shared/docker/names.ts";
 import { type DropIn, dropInOf } from "../../shared/drop-ins.ts";
 import { type Blob, BlobSchema } from "../../shared/gen/kkctl/v1/common_pb.ts";
 import type { Step } from "../../shared/gen/kkctl/v1/step_pb.ts";
@@ -83,6 +86,13 @@ function renderStep(
     case "containerd": {
       const config = renderContainerdConfig(kind.value, { release });
       return text({ path: CONFIG_FILE, content: config.text }, config.hasCredentials ? 0o600 : 0o644);
+    }
+    case "docker":
+      return text({ path: DAEMON_FILE, content: formatSettings(JSON.parse(kind.value.settingsJson)) });
+    case "dockerLogins": {
+      const { path, logins, onlyIfPresent } = kind.value;
+      const content = formatSettings(settle({}, loginSettings(logins, {}), []).settings);
+      return onlyIfPresent ? undefined : text({ path, content }, 0o600);
     }
     case "kubeadmInit":
       return text({ path: KUBEADM_CONFIG, content: kind.value.cluster?.config ?? "" }, 0o600);

@@ -2,6 +2,7 @@ import { create } from "@bufbuild/protobuf";
 import { addonSteps, addonWarnings } from "../../compile/addons/steps.ts";
 import { backupProblems } from "../../compile/cluster/backups.ts";
 import type { Plan } from "../../compile/core/plan.ts";
+import { moveOf } from "../../compile/core/runtime.ts";
 import { hasJoined, type Target } from "../../compile/core/target.ts";
 import { type AddonWork, changesOfNewCluster } from "../../compile/graph/addons.ts";
 import { clusterSteps } from "../../compile/graph/apply.ts";
@@ -68,6 +69,7 @@ export async function assess(
     ),
   );
   problems.push(...groupProblems(inspected.flatMap(({ target }) => plan.distribution?.nodeProblems(target) ?? [])));
+  problems.push(...groupProblems(inspected.flatMap(({ target }) => moveOf(target)?.problems(target) ?? [])));
   problems.push(...groupProblems(inspected.flatMap(({ target }) => backupProblems(target))));
   problems.push(...(await cleaningRefusals(fleet.leaving, context)));
   problems.push(...(await halfRemovedNodes(fleet, resolved, context)));

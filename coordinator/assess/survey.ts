@@ -5,6 +5,7 @@ import { kubernetesOf } from "../../plan/model/cluster.ts";
 import type { PlanNode } from "../../plan/schema/nodes.ts";
 import { CONFIG_FILE } from "../../shared/containerd/names.ts";
 import { debtOf } from "../../shared/debts.ts";
+import { DAEMON_FILE } from "../../shared/docker/names.ts";
 import { problemsOn } from "../../shared/errors.ts";
 import type { Change, Problem } from "../../shared/gen/kkctl/v1/common_pb.ts";
 import type { Facts } from "../../shared/gen/kkctl/v1/facts_pb.ts";
@@ -115,6 +116,7 @@ export async function inspect(
 export function pathsById(steps: readonly Step[]): Record<string, string> {
   const pathOf = ({ kind }: Step): string => {
     if (kind.case === "file" || kind.case === "block") return kind.value.path;
+    if (kind.case === "docker") return DAEMON_FILE;
     return kind.case === "containerd" ? CONFIG_FILE : "";
   };
   return Object.fromEntries(steps.map((step) => [step.id, pathOf(step)]));

@@ -140,7 +140,10 @@ export function kubeVipHasAddress({ kubernetes, nodes }: Spec, report: Report): 
  * Refuses a kubelet folder that contains other data. A reset deletes the kubelet's entries in its folder, and their
  * names are common ones.
  */
-export function kubeletHasOwnFolder({ kubernetes, containerd, ownRegistry, agent }: Spec, report: Report): void {
+export function kubeletHasOwnFolder(
+  { kubernetes, containerd, docker, ownRegistry, agent }: Spec,
+  report: Report,
+): void {
   if (!kubernetes) return;
   const { kubelet, etcd } = kubernetes;
   const prefix = kubelet.dataDir.replace(/\/?$/, "/");
@@ -149,6 +152,7 @@ export function kubeletHasOwnFolder({ kubernetes, containerd, ownRegistry, agent
     etcd.dataDir,
     ownRegistry.dataDir,
     containerd?.dataDir,
+    docker?.dataDir,
     agent.folder,
     ...SYSTEM_FOLDERS,
   ];

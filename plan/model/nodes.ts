@@ -27,6 +27,7 @@ export function pullsImages(plan: ValidPlan, node: PlanNode): boolean {
   if (kubernetes) return inCluster(plan, node);
   if (poolsOf(plan.spec, node).some((pool) => setsAny(pool.containerd))) return true;
   const settings = [...Object.keys(registries), ...Object.keys(mirrors), ...images.prepull];
+  if (plan.spec.runtime !== undefined) return true;
   return offline || settings.length > 0 || (containerd ?? images.registry ?? proxy?.http ?? proxy?.https) !== undefined;
 }
 

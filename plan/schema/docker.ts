@@ -14,7 +14,7 @@ const docker = z.strictObject({
   config: passThrough.describe("Further daemon.json settings, such as `bip`."),
   restartContainers: z
     .boolean()
-    .default(false)
+    .optional()
     .describe("Lets a restart of Docker stop containers that are not the cluster's."),
 });
 

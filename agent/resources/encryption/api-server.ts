@@ -3,6 +3,7 @@ import { KkError } from "../../../shared/errors.ts";
 import type { LoadEncryptionKeys, SecretStore } from "../../../shared/gen/kkctl/v1/kubernetes_steps_pb.ts";
 import type { ReadContext } from "../../host/host.ts";
 import { containerArgv, type RunningContainer, runningContainers, stopContainer } from "../../system/cri/pods.ts";
+import { podRuntime } from "../../system/docker.ts";
 import { readRange } from "../../system/etcd.ts";
 import type { KubeApi } from "../../system/kubernetes/api.ts";
 import { parseFlags } from "../../system/kubernetes/formats.ts";
@@ -28,7 +29,7 @@ export const loadEncryptionKeys: Action<LoadEncryptionKeys> = {
     const outdated = await outdatedApiServer(context);
     if (outdated) {
       context.log("restarting kube-apiserver");
-      await stopContainer(outdated.id, GRACE_SECONDS, context);
+      await stopContainer(outdated.id, GRACE_SECONDS, await podRuntime(context));
     }
     const remedy = "See the API server's log in /var/log/pods, and run the command again.";
     await waitUntil({ ...context, what: "the API server to start with its keys", remedy, seconds: START_SECONDS }, () =>
@@ -48,7 +49,7 @@ export async function outdatedApiServer(context: ReadContext): Promise<RunningCo
 }
 
 async function apiServerContainer(context: ReadContext): Promise<RunningContainer | undefined> {
-  const containers = await runningContainers("kube-system", context);
+  const containers = await runningContainers("kube-system", await podRuntime(context));
   return containers.find(({ pod, name }) => name === "kube-apiserver" && pod.startsWith("kube-apiserver-"));
 }
 
@@ -56,7 +57,7 @@ async function whyNotLoaded(api: KubeApi, context: ReadContext): Promise<string 
   const container = await apiServerContainer(context);
   if (!container) return "the kubelet has not started it";
   if (await outdatedApiServer(context)) return `it is older than ${ENCRYPTION_CONFIG}`;
-  const flags = parseFlags((await containerArgv(container.id, context)) ?? []);
+  const flags = parseFlags((await containerArgv(container.id, await podRuntime(context))) ?? []);
   if (flags[ENCRYPTION_FLAG] !== ENCRYPTION_CONFIG) return `it runs without --${ENCRYPTION_FLAG}=${ENCRYPTION_CONFIG}`;
   const { status } = await api.send({ method: "GET", path: "/readyz" });
   return status === 200 ? undefined : "it is still starting";

@@ -3,7 +3,9 @@ import { Readable } from "node:stream";
 import type { EtcdSwap, EtcdUnpack, StopControlPlane } from "../../../shared/gen/kkctl/v1/etcd_pb.ts";
 import { COMPONENTS, KUBELET_UNIT } from "../../../shared/kubeadm.ts";
 import { tarMember } from "../../../shared/tar-member.ts";
+import { isDocker } from "../../system/cri/client.ts";
 import { stopPods } from "../../system/cri/pods.ts";
+import { podRuntime } from "../../system/docker.ts";
 import { dataPaths } from "../../system/etcd.ts";
 import { runJob } from "../../system/systemd.ts";
 import { type Action, required } from "../resource.ts";
@@ -22,7 +24,9 @@ export const etcdUnpack: Action<EtcdUnpack> = {
     await host.makeFolder(staging, 0o700);
     await host.write(file, openBlob(required(snapshot, "a snapshot")), { mode: 0o600 });
     const mount = `type=bind,src=${staging},dst=${staging},options=rbind:rw`;
-    const container = ["ctr", "-n", "k8s.io", "run", "--rm", "--mount", mount, image, `kkctl-restore-${randomUUID()}`];
+    const container = isDocker(await podRuntime({ host, signal }))
+      ? ["docker", "run", "--rm", "--network=none", "--entrypoint=", `--volume=${staging}:${staging}`, image]
+      : ["ctr", "-n", "k8s.io", "run", "--rm", "--mount", mount, image, `kkctl-restore-${randomUUID()}`];
     try {
       const [program = "", ...args] = argv;
       if (release) {
@@ -55,7 +59,7 @@ export const stopControlPlane: Action<StopControlPlane> = {
       metadata?: { namespace: string };
       labels: Record<string, string>;
     }): boolean => metadata?.namespace === "kube-system" && COMPONENTS.some((name) => name === labels.component);
-    await stopPods(isControlPlanes, context);
+    await stopPods(isControlPlanes, await podRuntime(context));
   },
 };
 

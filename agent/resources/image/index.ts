@@ -4,8 +4,9 @@ import type { ProbeAttempt } from "../../../shared/gen/kkctl/v1/proof_pb.ts";
 import { type Image, ImageSchema } from "../../../shared/gen/kkctl/v1/runtime_steps_pb.ts";
 import type { ReadContext, WriteContext } from "../../host/host.ts";
 import { flushDisks } from "../../host/mounts.ts";
-import { criReady, presentImages, pullImage, removeImage } from "../../system/cri/client.ts";
+import { criReady, isDocker, presentImages, pullImage, removeImage } from "../../system/cri/client.ts";
 import { isImageInUse } from "../../system/cri/pods.ts";
+import { pullWithDocker, readDockerUnit } from "../../system/docker.ts";
 import type { ActContext, Difference, ObserveContext, Resource } from "../resource.ts";
 
 interface ImageState {
@@ -19,7 +20,7 @@ const READY_WAIT_MS = 120_000;
 const PULL_TIMEOUT_MS = 60 * 60_000;
 const PULL_ATTEMPTS = 3;
 
-/** The resource for an image that containerd has pulled by the plan's route. */
+/** The resource for an image that the runtime has pulled by the plan's route. */
 export const image: Resource<Image, ImageState> = {
   async observe(spec: Image, context: ObserveContext<Image, ImageState>): Promise<ImageState> {
     const { owned } = context;
@@ -58,7 +59,8 @@ async function pull(spec: Image, context: ActContext): Promise<void> {
   const deadline = Date.now() + PULL_TIMEOUT_MS;
   for (let tries = 1; ; tries++) {
     try {
-      return await pullImage(spec.ref, { signal, socket: spec.socket, timeoutMs: Math.max(1, deadline - Date.now()) });
+      const options = { signal, socket: spec.socket, timeoutMs: Math.max(1, deadline - Date.now()) };
+      return await (isDocker(spec) ? pullWithDocker(spec.ref, context.host, options) : pullImage(spec.ref, options));
     } catch (caught) {
       signal.throwIfAborted();
       const attempts = await attemptsFor(spec, context).catch(() => []);
@@ -88,6 +90,7 @@ function isServed(attempts: readonly ProbeAttempt[]): boolean {
   return attempts.at(-1)?.cause === "";
 }
 
-async function isPresent({ ref, socket }: Image, { signal }: ReadContext): Promise<boolean> {
+async function isPresent({ ref, socket }: Image, { host, signal }: ReadContext): Promise<boolean> {
+  if (isDocker({ socket }) && !(await readDockerUnit(host)).active) return false;
   return (await presentImages([ref], { signal, socket })).length > 0;
 }

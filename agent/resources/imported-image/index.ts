@@ -107,7 +107,7 @@ async function setPin(spec: ImportedImage, pinned: boolean, { host, signal }: Ac
 }
 
 /** ctr knows nothing of CRI's snapshotter, and from containerd 2 on it must be told to import as it did before. */
-async function unpackFlags({ host, signal }: ActContext): Promise<string[]> {
+export async function unpackFlags({ host, signal }: ActContext): Promise<string[]> {
   const { stdout } = await host.tryRun(["containerd", "config", "dump"], { signal, timeoutMs: WAIT_MS });
   const config = parseToml(stdout, "containerd's configuration");
   const since2 = stringAt(config, ["plugins", "io.containerd.cri.v1.images", "snapshotter"]);
@@ -115,7 +115,7 @@ async function unpackFlags({ host, signal }: ActContext): Promise<string[]> {
   return [...(snapshotter ? ["--snapshotter", snapshotter] : []), ...(since2 ? ["--local"] : [])];
 }
 
-function layoutOf(name: string, { mediaType, blobs }: BundledImage, context: ActContext): TarEntry[] {
+export function layoutOf(name: string, { mediaType, blobs }: BundledImage, context: ActContext): TarEntry[] {
   const named = blobs.slice(0, 1).map(({ digest, size }) => ({ name, mediaType, digest, size: Number(size) }));
   return [
     ...[...layoutFiles(named)].map(([path, bytes]) => ({ path, size: bytes.length, open: () => [bytes] })),

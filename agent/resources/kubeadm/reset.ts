@@ -1,4 +1,5 @@
 import { CONTAINERD_UNIT } from "../../../shared/containerd/names.ts";
+import { DOCKER_UNIT } from "../../../shared/docker/names.ts";
 import { KkError } from "../../../shared/errors.ts";
 import type { KubernetesReset } from "../../../shared/gen/kkctl/v1/kubernetes_steps_pb.ts";
 import {
@@ -12,8 +13,9 @@ import {
 } from "../../../shared/kubeadm.ts";
 import type { Host, ReadHost } from "../../host/host.ts";
 import { restoreDeviceCgroups } from "../../system/cgroups.ts";
-import { isCriReady } from "../../system/cri/client.ts";
+import { isCriReady, isDocker } from "../../system/cri/client.ts";
 import { removeAllPods } from "../../system/cri/pods.ts";
+import { podRuntime } from "../../system/docker.ts";
 import { removeData } from "../../system/etcd.ts";
 import { trySystemctl } from "../../system/systemd.ts";
 import { resetNode, type Teardown } from "../kubernetes/reset.ts";
@@ -93,6 +95,13 @@ export function kubeadmTeardown(
 
 /** Containers outlive containerd, and only it can stop them. */
 async function endPods({ host, signal, log }: ActContext): Promise<void> {
+  const runtime = await podRuntime({ host, signal });
+  if (isDocker(runtime)) {
+    await trySystemctl(["start", DOCKER_UNIT], { host, signal });
+    await removeAllPods({ ...runtime, log });
+    // A node that was half way to containerd has pods there too.
+    if ((await host.list(POD_TASKS)).length === 0) return;
+  }
   const running = (await host.list(POD_TASKS)).length > 0;
   if (running) {
     await restoreDeviceCgroups(host);

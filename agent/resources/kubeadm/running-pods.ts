@@ -4,6 +4,7 @@ import type { ControlPlane } from "../../../shared/gen/kkctl/v1/kubernetes_steps
 import { COMPONENTS, type Component, manifestOf } from "../../../shared/kubeadm.ts";
 import type { ReadContext, ReadHost } from "../../host/host.ts";
 import { containerArgv, type RunningContainer, runningContainers } from "../../system/cri/pods.ts";
+import { podRuntime } from "../../system/docker.ts";
 import { reasonOf } from "../../system/kubernetes/api.ts";
 import { type Flags, parseFlags, parseYaml } from "../../system/kubernetes/formats.ts";
 import {
@@ -57,7 +58,7 @@ export async function controlPlaneEffect(
   const { version, planned } = await plannedPods(spec, context.host);
   const [duplicates, containers] = await Promise.all([
     duplicateManifests(context.host),
-    runningContainers("kube-system", context).catch(messageOf),
+    runningContainers("kube-system", await podRuntime(context)).catch(messageOf),
   ]);
   const effects = await Promise.all(
     planned.map(async (pod): Promise<Effect> => {
@@ -116,7 +117,7 @@ async function podEffect(
   knownContainers.set(context.host, memory);
   let running = memory[component];
   if (running?.id !== id) {
-    const argv = await containerArgv(id, context).catch(() => undefined);
+    const argv = await containerArgv(id, await podRuntime(context)).catch(() => undefined);
     if (!argv) return unseen("the runtime does not describe its container");
     running = memory[component] = { id, flags: parseFlags(argv) };
   }

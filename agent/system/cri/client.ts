@@ -1,19 +1,21 @@
 import * as grpc from "@grpc/grpc-js";
 import { CONTAINERD_SOCKET } from "../../../shared/containerd/names.ts";
 import type { Table } from "../../../shared/containerd/tables.ts";
+import { DOCKER_SOCKET } from "../../../shared/docker/names.ts";
 import { KkError } from "../../../shared/errors.ts";
 import { Introspection } from "../../../shared/gen/runtime/introspection_pb.ts";
 import { ImageService, RuntimeService } from "../../../shared/gen/runtime/v1/cri_pb.ts";
 import { type Client, createClient } from "../../../shared/grpc/client.ts";
 import { CHANNEL_OPTIONS } from "../../../shared/grpc/wire.ts";
 import { poll } from "../../../shared/poll.ts";
+import { askDocker, dockerImage } from "../docker.ts";
 
 const CALL_TIMEOUT_MS = 20_000;
 const POLL_MS = 100;
 const NO_VERDICT = [grpc.status.UNAVAILABLE, grpc.status.DEADLINE_EXCEEDED, grpc.status.CANCELLED];
 const SEE_LOG = "See `journalctl -u containerd` on the node.";
 
-/** How to reach a container runtime. The default socket is containerd's. */
+/** How to reach a container runtime. The default socket is containerd's. At Docker's, its own API stands in for CRI. */
 export interface CriOptions {
   readonly signal: AbortSignal;
   readonly socket?: string;
@@ -35,6 +37,7 @@ export async function criReady(options: ReadyOptions): Promise<void> {
   const { signal, waitMs = 0 } = options;
   for await (const { isLast } of poll({ intervalMs: POLL_MS, timeoutMs: waitMs, signal })) {
     try {
+      if (isDocker(options)) return void (await askDocker("/version", signal));
       return await withCri(options, (cri) => checkStatus(cri, signal));
     } catch (caught) {
       if (statusOf(caught) === grpc.status.UNIMPLEMENTED) throw await whyNotLoaded(options);
@@ -65,7 +68,12 @@ export async function criSettings(options: CriOptions): Promise<Table> {
 }
 
 /** Gives those of `refs` that the runtime has. A runtime that does not answer has none. */
-export function presentImages(refs: readonly string[], options: CriOptions): Promise<string[]> {
+export async function presentImages(refs: readonly string[], options: CriOptions): Promise<string[]> {
+  if (isDocker(options)) {
+    const found = await Promise.all(refs.map((ref) => dockerImage(ref, options.signal).catch(() => undefined)));
+    options.signal.throwIfAborted();
+    return refs.filter((_, index) => found[index]);
+  }
   const call = { signal: options.signal, timeoutMs: CALL_TIMEOUT_MS };
   return withCri(options, async ({ images }) => {
     const answers = await Promise.allSettled(refs.map((image) => images.imageStatus({ image: { image } }, call)));
@@ -106,8 +114,13 @@ export async function pullFailure(
 
 /** Removes an image from the runtime. */
 export async function removeImage(image: string, options: CriOptions): Promise<void> {
+  if (isDocker(options)) return void (await askDocker(`/images/${image}`, options.signal, { method: "DELETE" }));
   const call = { signal: options.signal, timeoutMs: CALL_TIMEOUT_MS };
   await withCri(options, ({ images }) => images.removeImage({ image: { image } }, call));
+}
+
+export function isDocker({ socket }: Pick<CriOptions, "socket">): boolean {
+  return socket === DOCKER_SOCKET;
 }
 
 async function checkStatus({ runtime }: Cri, signal: AbortSignal): Promise<void> {

@@ -1,6 +1,10 @@
 import { messageOf } from "../../../shared/errors.ts";
-import { ContainerState, type PodSandbox, PodSandboxState } from "../../../shared/gen/runtime/v1/cri_pb.ts";
-import { type CriOptions, withCri } from "./client.ts";
+import { ContainerState, PodSandboxState } from "../../../shared/gen/runtime/v1/cri_pb.ts";
+import { dockerContainers, dockerImage, inspectContainer, stopDockerContainer } from "../docker.ts";
+import { type CriOptions, isDocker, withCri } from "./client.ts";
+import { type PodTraits, type RunningContainer, runningInDocker, stopDockerPods } from "./docker-pods.ts";
+
+export type { RunningContainer };
 
 const STOP_TIMEOUT_MS = 120_000;
 const QUERY_TIMEOUT_MS = 5000;
@@ -8,7 +12,8 @@ const QUERY_TIMEOUT_MS = 5000;
 type PodOptions = CriOptions & { readonly log?: (line: string) => void };
 
 /** Stops the chosen pods, and with `remove` also removes them. */
-export function stopPods(chosen: (pod: PodSandbox) => boolean, options: PodOptions, remove = false): Promise<void> {
+export function stopPods(chosen: (pod: PodTraits) => boolean, options: PodOptions, remove = false): Promise<void> {
+  if (isDocker(options)) return stopDockerPods(chosen, options.signal, remove);
   const call = { signal: options.signal, timeoutMs: STOP_TIMEOUT_MS };
   return withCri(options, async ({ runtime }) => {
     const { items } = await runtime.listPodSandbox({}, call);
@@ -36,7 +41,11 @@ export async function removeAllPods(options: PodOptions): Promise<void> {
 }
 
 /** Whether a running container was started from the image. The runtime would remove such an image without a word. */
-export function isImageInUse(image: string, options: CriOptions): Promise<boolean> {
+export async function isImageInUse(image: string, options: CriOptions): Promise<boolean> {
+  if (isDocker(options)) {
+    const id = (await dockerImage(image, options.signal))?.Id;
+    return (await dockerContainers([], options.signal, true)).some(({ ImageID }) => ImageID === id);
+  }
   const call = { signal: options.signal, timeoutMs: QUERY_TIMEOUT_MS };
   const filter = { state: { state: ContainerState.CONTAINER_RUNNING } };
   return withCri(options, async ({ images, runtime }) => {
@@ -46,17 +55,9 @@ export function isImageInUse(image: string, options: CriOptions): Promise<boolea
   });
 }
 
-/** A container that runs, with the name of its pod. */
-export interface RunningContainer {
-  readonly id: string;
-  readonly pod: string;
-  readonly name: string;
-  /** In Unix milliseconds. */
-  readonly createdMs: number;
-}
-
 /** Lists the running containers of one namespace, the newest first. */
 export function runningContainers(namespace: string, options: CriOptions): Promise<RunningContainer[]> {
+  if (isDocker(options)) return runningInDocker(namespace, options.signal);
   const labelSelector = { "io.kubernetes.pod.namespace": namespace };
   const filter = { state: { state: ContainerState.CONTAINER_RUNNING }, labelSelector };
   return withCri(options, async ({ runtime }) => {
@@ -77,6 +78,7 @@ export function runningContainers(namespace: string, options: CriOptions): Promi
 
 /** Stops a container, by force once its grace has run out. The kubelet then starts another. */
 export function stopContainer(containerId: string, graceSeconds: number, options: CriOptions): Promise<void> {
+  if (isDocker(options)) return stopDockerContainer(containerId, graceSeconds, options.signal);
   const call = { signal: options.signal, timeoutMs: STOP_TIMEOUT_MS };
   return withCri(options, async ({ runtime }) => {
     await runtime.stopContainer({ containerId, timeout: BigInt(graceSeconds) }, call);
@@ -98,7 +100,11 @@ interface ContainerInfo {
   readonly runtimeSpec?: { process?: { args?: string[] } };
 }
 
-function containerInfo(containerId: string, options: CriOptions): Promise<ContainerInfo> {
+async function containerInfo(containerId: string, options: CriOptions): Promise<ContainerInfo> {
+  if (isDocker(options)) {
+    const found = await inspectContainer(containerId, options.signal);
+    return found ? { pid: found.State.Pid, runtimeSpec: { process: { args: [found.Path, ...found.Args] } } } : {};
+  }
   const call = { signal: options.signal, timeoutMs: QUERY_TIMEOUT_MS };
   return withCri(options, async ({ runtime }) => {
     const { info } = await runtime.containerStatus({ containerId, verbose: true }, call);

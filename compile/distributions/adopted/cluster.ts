@@ -14,7 +14,7 @@ import { apiServerPort } from "../../cluster/endpoint.ts";
 import type { Distribution } from "../../core/distribution.ts";
 import { distributionOf, type Plan } from "../../core/plan.ts";
 import type { Surveyed, Target } from "../../core/target.ts";
-import { isAdopted, isMarked } from "./nodes.ts";
+import { isAdopted, isMarked, isMoved } from "./nodes.ts";
 import { neededForUpgrade, upgradingInPlace } from "./upgrade.ts";
 
 type Settings = KubernetesSpec["kubelet"]["config"];
@@ -79,10 +79,12 @@ function forAdoptedCluster(written: Plan, cluster: FoundCluster | undefined): Di
         ...image,
         neededOn: (surveyed) =>
           image.neededOn(surveyed) &&
-          ((!isAdopted(surveyed) && isUsed(image.source)) || neededForUpgrade(image.source, surveyed, cluster)),
+          ((!isAdopted(surveyed) && isUsed(image.source)) ||
+            (isMoved(surveyed) && lastSegment(image.source) === "pause") ||
+            neededForUpgrade(image.source, surveyed, cluster)),
       })),
     isMember: (facts) => facts.kubernetes?.managed || isAdopted({ facts }),
-    keepsRuntime: isAdopted,
+    keepsRuntime: (surveyed) => isAdopted(surveyed) && !isMoved(surveyed),
     holdsQuorum: (plan, node) => inner.holdsQuorum(plan, node) || hasEtcdRole(node),
     // Its etcd is compared with what runs, whatever an earlier plan called it.
     changeRefusals: () => [],

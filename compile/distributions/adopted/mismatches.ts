@@ -10,7 +10,7 @@ import { apiServerPort } from "../../cluster/endpoint.ts";
 import type { NetworkPlugin } from "../../core/addon.ts";
 import type { Plan } from "../../core/plan.ts";
 import type { Surveyed } from "../../core/target.ts";
-import { isMarked } from "./nodes.ts";
+import { isMarked, isMoved } from "./nodes.ts";
 
 /** A field of the plan, with its planned value and the value that the running cluster has. */
 export interface Comparison {
@@ -51,13 +51,16 @@ export function clusterMismatches(plan: Plan, cluster: FoundCluster): Comparison
 }
 
 /** The settings in which the plan differs from what runs on one node. */
-export function nodeMismatches({ plan, facts }: Surveyed, node: FoundNode, plugins: KnownPlugins): Comparison[] {
+export function nodeMismatches(surveyed: Surveyed, node: FoundNode, plugins: KnownPlugins): Comparison[] {
+  const { plan, facts } = surveyed;
   const { version, kubelet, network } = kubernetesOf(plan);
   const running = Object.entries(plugins).flatMap(([name, { cniType }]) =>
     cniType && node.cniTypes.includes(cniType) ? [name] : [],
   );
   const plugin = running.length > 0 && plan.network.setUpBy !== "operator" && !running.includes(network.plugin);
-  const containerd = plan.spec.containerd?.version;
+  const containerd = isMoved(surveyed) ? undefined : plan.spec.containerd?.version;
+  const docker = plan.spec.runtime === "docker" ? plan.spec.docker?.version : undefined;
+  const { cgroupDriver = "cgroupfs" } = JSON.parse(node.kubeletConfigJson || "{}") as { cgroupDriver?: string };
   const flags = node.kubelet?.flags;
   const { kubeletVersion, apiServerVersion, controlPlane } = facts.kubernetes ?? {};
   const versions = [...new Set([kubeletVersion, ...(controlPlane ? [apiServerVersion] : [])])];
@@ -66,6 +69,11 @@ export function nodeMismatches({ plan, facts }: Surveyed, node: FoundNode, plugi
     ...(plugin ? [at("network.plugin", network.plugin, running.join(" and "))] : []),
     ...(containerd
       ? [{ field: ["containerd", "version"], planned: bareVersion(containerd), found: facts.containerd?.version }]
+      : []),
+    ...(docker ? [{ field: ["docker", "version"], planned: bareVersion(docker), found: facts.docker?.version }] : []),
+    // The new runtime gets the plan's cgroup driver, and the kubelet keeps its own.
+    ...(flags && isMoved(surveyed) && !kubelet.config.cgroupDriver
+      ? [at("kubelet.config.cgroupDriver", "systemd", flags["cgroup-driver"] ?? cgroupDriver)]
       : []),
     ...(flags
       ? [

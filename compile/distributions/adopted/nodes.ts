@@ -5,6 +5,7 @@ import type { Step } from "../../../shared/gen/kkctl/v1/step_pb.ts";
 import { ADOPTED_MARKER, KUBELET_UNIT } from "../../../shared/kubeadm.ts";
 import { kubeletLeftovers } from "../../cluster/node-steps.ts";
 import type { Distribution } from "../../core/distribution.ts";
+import { moveOf } from "../../core/runtime.ts";
 import { fileStep, step } from "../../core/steps.ts";
 import type { Surveyed } from "../../core/target.ts";
 import { kubeadmTimers } from "../kubeadm/maintenance.ts";
@@ -13,6 +14,7 @@ const MARKER = fileStep(
   ADOPTED_MARKER,
   "kkctl has adopted this node. It leaves the kubelet and the control plane as it found them.\n",
 );
+const MOVED_MARKER = fileStep("/etc/kkctl/moved-runtime", "kkctl has moved this node's pods to another runtime.\n");
 const ADOPTION = create(ChangeSchema, { step: "kubernetes:adopt", summary: "adopt the node as it runs" });
 
 /** Whether something other than kkctl brought the node into a kubeadm cluster. kkctl leaves Kubernetes' settings on it alone. */
@@ -25,6 +27,11 @@ export function isMarked({ facts }: Pick<Surveyed, "facts">): boolean {
   return facts.owned.includes(MARKER.id);
 }
 
+/** Whether kkctl moves an adopted node's pods to another runtime, or has done so. That runtime is then kkctl's own. */
+export function isMoved(surveyed: Surveyed): boolean {
+  return moveOf(surveyed) !== undefined || surveyed.facts.owned.includes(MOVED_MARKER.id);
+}
+
 /** Decorates kubeadm so that it leaves adopted nodes alone. Nodes that join later are kkctl's own in every way. */
 export function skippingAdoptedNodes(kubeadm: Distribution): Distribution {
   return {
@@ -33,7 +40,7 @@ export function skippingAdoptedNodes(kubeadm: Distribution): Distribution {
     manages: (surveyed) => kubeadm.manages(surveyed) && !isAdopted(surveyed),
     reword: (change, target) => (change.step === MARKER.id && !isMarked(target) ? ADOPTION : undefined),
     artifacts: (surveyed) => (isAdopted(surveyed) ? [] : kubeadm.artifacts(surveyed)),
-    install: (target) => (isAdopted(target) ? [] : kubeadm.install(target)),
+    install: (target) => (isAdopted(target) ? [MOVED_MARKER].filter(() => isMoved(target)) : kubeadm.install(target)),
     settle: (target) => (isAdopted(target) ? [MARKER, ...kubeadmTimers(target)] : kubeadm.settle(target)),
     retire: (surveyed) => (isAdopted(surveyed) && !isControlPlane(surveyed.node) ? workerRemoval(surveyed) : []),
     reset: (surveyed) => (isAdopted(surveyed) ? [] : kubeadm.reset(surveyed)),

@@ -9,6 +9,7 @@ import type { FoundCluster, FoundNode, RegisteredNode } from "../../../shared/ge
 import type { Problem } from "../../../shared/gen/kkctl/v1/common_pb.ts";
 import type { Plan } from "../../core/plan.ts";
 import { planFor } from "../../core/pools.ts";
+import { moveOf } from "../../core/runtime.ts";
 import { hasJoined, type Surveyed } from "../../core/target.ts";
 import { type Comparison, clusterMismatches, etcdServers, type KnownPlugins, nodeMismatches } from "./mismatches.ts";
 import { isMarked } from "./nodes.ts";
@@ -93,9 +94,13 @@ function identityProblems(surveyed: Described, registered: RegisteredNode | unde
   if (registered.name !== node.name) {
     return refuse("name", `the cluster knows this host as ${registered.name}`, "Give the node that name.");
   }
-  if (!registered.runtime.startsWith("containerd:")) {
-    const message = `the node runs its pods on ${registered.runtime.replace("://", " ")}, and kkctl needs containerd`;
-    return refuse("name", message, "Drain it and move it to containerd, or build a new cluster.");
+  const [running = ""] = registered.runtime.split(":");
+  if (running !== plan.runtime.name.toLowerCase() && !moveOf(surveyed)) {
+    const message = `the node runs its pods on ${registered.runtime.replace("://", " ")}, and the plan has ${plan.runtime.name}`;
+    const remedy = ["docker", "containerd"].includes(running)
+      ? `Set \`runtime: ${running}\`. Once adopted, a cluster on Docker can be moved to containerd.`
+      : "Drain it and move it to containerd, or build a new cluster.";
+    return refuse("name", message, remedy);
   }
   const address = node.internalAddress ?? node.address;
   if (isIP(address) && !address.startsWith("127.") && !registered.addresses.includes(address)) {

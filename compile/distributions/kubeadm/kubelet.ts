@@ -65,8 +65,10 @@ function flags(target: Target): Record<string, string> {
     "hostname-override": node.name,
     "node-ip": addressesOf(target, node).join(","),
     "root-dir": kubelet.dataDir,
-    "container-runtime-endpoint": criEndpoint(plan.runtime),
-    ...(atLeast(version, 1, 24) ? {} : { "container-runtime": "remote" }),
+    ...(plan.runtime.kubeletFlags?.(target) ?? {
+      "container-runtime-endpoint": criEndpoint(plan.runtime),
+      ...(atLeast(version, 1, 24) ? {} : { "container-runtime": "remote" }),
+    }),
     // This flag keeps the sandbox image from being collected, until the runtime's pin takes over.
     ...(atLeast(version, 1, 30) ? {} : { "pod-infra-container-image": pause }),
     ...kubelet.extraArgs,

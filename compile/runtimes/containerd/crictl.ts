@@ -1,9 +1,9 @@
 import { kubernetesOf } from "../../../plan/model/cluster.ts";
-import { CRI_ENDPOINT } from "../../../shared/containerd/names.ts";
 import type { Step } from "../../../shared/gen/kkctl/v1/step_pb.ts";
 import { formatVersion } from "../../../shared/values/version.ts";
 import type { Artifact } from "../../core/artifact.ts";
 import { yamlDocuments } from "../../core/encoding.ts";
+import { criEndpoint } from "../../core/runtime.ts";
 import { fileStep, step } from "../../core/steps.ts";
 import { archOfNode, type Surveyed, selects, setsUpKubernetes, type Target } from "../../core/target.ts";
 
@@ -28,7 +28,8 @@ export function crictlSteps(target: Target): Step[] {
   const blob = target.resolved.blobs.get(crictlArtifact(target).key);
   if (!blob && !target.facts.owned.includes(STEP_ID)) return [];
   const source = target.plan.locate("kubernetes", "version");
-  const config = yamlDocuments({ "runtime-endpoint": CRI_ENDPOINT, "image-endpoint": CRI_ENDPOINT });
+  const endpoint = criEndpoint(target.plan.runtime);
+  const config = yamlDocuments({ "runtime-endpoint": endpoint, "image-endpoint": endpoint });
   return [
     ...(blob ? [step(STEP_ID, { case: "archive", value: { blob, destination: FOLDER } }, { source })] : []),
     ...(planWrites(target, CONFIG) ? [] : [fileStep(CONFIG, config)]),

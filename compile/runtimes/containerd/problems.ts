@@ -106,7 +106,7 @@ function existingIsOurs(target: Target): ProblemInit | undefined {
   };
 }
 
-function missingCrictl(target: Target): ProblemInit | undefined {
+export function missingCrictl(target: Target): ProblemInit | undefined {
   const { plan, node, facts } = target;
   if (!setsUpKubernetes(target) || !isControlPlane(node) || !hasJoined(target)) return undefined;
   const { version } = kubernetesOf(plan);

@@ -17,11 +17,10 @@ import { ANY_REGISTRY, type Hop, hasLogin, plannedRoutes, urlOf } from "../../..
 import { formatImageRef } from "../../../shared/registry/reference.ts";
 import { formatVersion, type Version } from "../../../shared/values/version.ts";
 import { cniBinDir } from "../../cluster/prerequisites.ts";
-import { environmentFile, unitQuoted } from "../../core/encoding.ts";
 import type { Plan } from "../../core/plan.ts";
 import { fileStep, serviceStep, step } from "../../core/steps.ts";
 import type { Target } from "../../core/target.ts";
-import { proxyEnvironment } from "../../registry/network.ts";
+import { proxySteps } from "../../registry/proxy-steps.ts";
 import { tlsFileSteps, tlsPaths } from "../../registry/tls-files.ts";
 import { containerdRelease, type Installation, installationOf, installSteps, isMasked } from "./install.ts";
 
@@ -36,7 +35,7 @@ export function containerdSteps(target: Target): Step[] {
     ...killModeSteps(target),
     ...installSteps(installation, target),
     ...hostsFileSteps(target.plan, target.resolved.containerd ?? containerdRelease(target)),
-    ...proxySteps(target),
+    ...proxySteps(target, { dropIn: PROXY_DROP_IN, secretFile: PROXY_FILE, restart: [CONTAINERD_UNIT] }),
   ];
   return [...earlier, configStep(installation, earlier, target), serviceStep(CONTAINERD_UNIT, true)];
 }
@@ -96,22 +95,6 @@ function killModeSteps({ facts }: Target): Step[] {
   const dropIn = fileStep(`${DROP_IN_FOLDER}/kkctl-kill-mode.conf`, "[Service]\nKillMode=process\n");
   const found = facts.containerd?.killMode;
   return facts.owned.includes(dropIn.id) || (found && !sparesContainers(found)) ? [dropIn] : [];
-}
-
-function proxySteps(target: Target): Step[] {
-  const { plan } = target;
-  const variables = Object.entries(proxyEnvironment(target));
-  if (variables.length === 0) return [];
-  const options = { restart: [CONTAINERD_UNIT], source: plan.locate("proxy") };
-  const dropIn = (lines: string[]): Step => fileStep(PROXY_DROP_IN, `[Service]\n${lines.join("\n")}\n`, options);
-  if (!plan.spec.proxy?.http?.username && !plan.spec.proxy?.https?.username) {
-    return [
-      dropIn(variables.map(([name, value]) => `Environment=${unitQuoted(`${name}=${value}`).replaceAll("%", "%%")}`)),
-    ];
-  }
-  // Any user can read a unit's Environment with `systemctl show`.
-  const file = environmentFile(proxyEnvironment(target));
-  return [fileStep(PROXY_FILE, file, { ...options, sensitive: true }), dropIn([`EnvironmentFile=${PROXY_FILE}`])];
 }
 
 function compileHostsFiles(plan: Plan, release: Version): Step[] {

@@ -1,0 +1,291 @@
+import { leavesOf, sameValue, type Table } from "../../../shared/containerd/tables.ts";
+import {
+  type Claim,
+  formatSettings,
+  parseSettings,
+  settle,
+  type WantedSetting,
+} from "../../../shared/docker/json-settings.ts";
+import { DAEMON_FILE, DOCKER_UNIT } from "../../../shared/docker/names.ts";
+import { KkError, problem } from "../../../shared/errors.ts";
+import type { Problem } from "../../../shared/gen/kkctl/v1/common_pb.ts";
+import type { Docker } from "../../../shared/gen/kkctl/v1/docker_pb.ts";
+import { poll } from "../../../shared/poll.ts";
+import { unifiedDiff } from "../../../shared/unified-diff.ts";
+import { compareVersions, parseVersion } from "../../../shared/values/version.ts";
+import { someOf } from "../../../shared/words.ts";
+import { type DockerInfo, dockerInfo, otherContainers, readDockerUnit } from "../../system/docker.ts";
+import { runJob, systemctl, trySystemctl } from "../../system/systemd.ts";
+import type { ActContext, Difference, ObserveContext, Resource } from "../resource.ts";
+import { compareRunning, isCgroupOption, RELOADED } from "./effect.ts";
+import { type DaemonFlag, daemonFlags, saysAlready } from "./flags.ts";
+
+const RELOAD_WAIT_MS = 30_000;
+const POLL_MS = 100;
+
+/** The lists in which the plan's items stand beside the node's own, with the test for an item that must go. */
+const SHARED_LISTS: Readonly<Partial<Record<string, (item: unknown) => boolean>>> = {
+  "insecure-registries": () => false,
+  "exec-opts": isCgroupOption,
+};
+
+/** What the ledger keeps between applies. */
+interface Memo {
+  readonly claims: readonly Claim[];
+  /** The `restartingSteps` with which the daemon last started. */
+  readonly startedWith: string;
+}
+
+/** How daemon.json and the running daemon compare with the plan. */
+interface DockerState {
+  readonly path: string;
+  /** The file's text, which is absent if there is no such file. */
+  readonly text?: string;
+  readonly active: boolean;
+  /** The new text, which is absent if the file says what it should. */
+  readonly rewrite?: string;
+  readonly claims: readonly Claim[];
+  /** The keys that the plan has, and those that it gives up. */
+  readonly keys: readonly string[];
+  /** What the running daemon needs a reload for, and a restart. */
+  readonly reloadFor: readonly string[];
+  readonly restartFor: readonly string[];
+  /** The containers, other than the cluster's, that a restart would stop. */
+  readonly stopped: readonly string[];
+  /** Why the plan cannot be applied here. */
+  readonly refusal?: readonly Problem[];
+}
+
+type Observing = ObserveContext<Docker, DockerState>;
+
+/** The resource for Docker's daemon.json, and for the daemon that must have loaded it. */
+export const docker: Resource<Docker, DockerState> = {
+  readsUnitFiles: true,
+  health: () => ({ units: [DOCKER_UNIT] }),
+
+  async observe(spec: Docker, context: Observing): Promise<DockerState> {
+    try {
+      return await examine(spec, context);
+    } catch (caught) {
+      // What stops a change must not stop a reset, which observes too.
+      if (!(caught instanceof KkError) || caught.code !== "host-unsupported") throw caught;
+      const { active } = await readDockerUnit(context.host);
+      const nothing = { claims: [], keys: [], reloadFor: [], restartFor: [], stopped: [] };
+      return { path: DAEMON_FILE, active, ...nothing, refusal: caught.problems };
+    }
+  },
+
+  compare({ restartContainers }: Docker, state: DockerState): Difference | undefined {
+    if (state.refusal) throw new KkError(state.refusal);
+    const { path, text, rewrite, active, reloadFor, restartFor, stopped } = state;
+    const restarts = restartFor.length > 0;
+    const loss = stopped.length > 0 ? `stops ${someOf(stopped)}` : "";
+    if (loss && !restartContainers) {
+      throw new KkError({
+        code: "change-refused",
+        message: `Docker needs a restart for ${restartFor.join(", ")}, which ${loss}`,
+        remedy:
+          "Add `live-restore: true` to `docker.config`, which keeps them running, or set `docker.restartContainers: true`.",
+      });
+    }
+    const parts = [
+      rewrite !== undefined && `${text === undefined ? "create" : "update"} ${path}`,
+      !active && "start Docker",
+      restarts && `restart Docker for ${restartFor.join(", ")}${loss && `, which ${loss}`}`,
+      !restarts && reloadFor.length > 0 && `reload Docker for ${reloadFor.join(", ")}`,
+    ].filter(Boolean);
+    if (parts.length === 0) return undefined;
+    const diff = rewrite && unifiedDiff(path, text && shown(text, path), shown(rewrite, path));
+    return { summary: parts.join("; "), diff, restarts: restarts ? [DOCKER_UNIT] : [] };
+  },
+
+  withoutSecrets: (state: DockerState): DockerState => ({ ...state, rewrite: undefined, claims: [] }),
+
+  async apply(spec: Docker, state: DockerState, context: ActContext & Observing): Promise<void> {
+    const { path, text, rewrite, claims, active, reloadFor, restartFor } = state;
+    const { startedWith } = memoOf(context);
+    context.remember({ claims, startedWith } satisfies Memo);
+    if (restartFor.length > 0) await context.requestRestart(DOCKER_UNIT);
+    const settings = parseSettings(rewrite ?? text, path);
+    try {
+      // The reload comes before a restart too, so that a new live-restore holds for that.
+      if (reloadFor.length > 0) await reload(state, settings, context);
+      if (rewrite !== undefined) await context.files.write(path, rewrite);
+      await context.restartIfRequested(DOCKER_UNIT);
+      if (!active) await runJob("start", DOCKER_UNIT, context);
+    } catch (caught) {
+      if (rewrite !== undefined && active && !context.signal.aborted) await fallBack(state, context);
+      throw caught;
+    }
+    context.remember({ claims, startedWith: spec.restartingSteps } satisfies Memo);
+  },
+
+  /** The files are as they were. A restart that the task made is made again by the engine. */
+  async revert(_spec: Docker, before: DockerState, context: ActContext): Promise<void> {
+    const { loaded, active } = await readDockerUnit(context.host);
+    if (!loaded) return;
+    if (!before.active) return stop(context);
+    if (!active) return runJob("start", DOCKER_UNIT, context);
+    const text = await context.host.readText(before.path);
+    const settings = parseSettings(text, before.path);
+    const info = await dockerInfo(context.signal);
+    const keys = before.keys.filter((key) => key in RELOADED);
+    const { unmet = [] } = info ? await compareRunning(keys, settings, info, context) : {};
+    if (unmet.length === 0) return;
+    await reload({ path: before.path, text, reloadFor: unmet.map(({ key }) => key) }, settings, context);
+  },
+
+  async unmanage(spec: Docker, original: DockerState, context: ActContext & Observing): Promise<void> {
+    const bare = { ...spec, settingsJson: "{}", version: "", restartingSteps: "", mustExist: false };
+    const state = await examine(bare, context, false);
+    const { path, text, rewrite, active, reloadFor, restartFor, stopped } = state;
+    // A Docker that kkctl installed or started stops, as its programs may be about to go.
+    const stops = active && (!original.active || spec.version !== "");
+    const others = stops ? await otherContainers(context.signal) : [];
+    if (others.length > 0 && !spec.restartContainers) {
+      const message = `giving up the Docker that kkctl started would stop ${someOf(others)}`;
+      throw new KkError({ code: "change-refused", message, remedy: "Stop them, and run the command again." });
+    }
+    const settings = parseSettings(rewrite ?? text, path);
+    if (stops) await stop(context);
+    else if (reloadFor.length > 0) await reload(state, settings, context);
+    if (rewrite !== undefined) {
+      const isLeftover = original.text === undefined && Object.keys(settings).length === 0;
+      const isAsFound = original.text !== undefined && sameValue(parseSettings(original.text, path), settings);
+      await (isLeftover
+        ? context.files.remove(path)
+        : context.files.write(path, (isAsFound && original.text) || rewrite));
+    }
+    if (stops || restartFor.length === 0) return;
+    // Pods may still run there, and a daemon with another data-root would lose sight of its containers.
+    if (!restartFor.includes("data-root") && (stopped.length === 0 || spec.restartContainers))
+      return context.requestRestart(DOCKER_UNIT);
+    context.warn({
+      code: "effect-in-doubt",
+      message: `Docker still runs with kkctl's ${restartFor.join(", ")}, as a restart could cost it its containers`,
+      remedy: "Run `systemctl restart docker` on the node when that suits.",
+    });
+  },
+};
+
+function memoOf({ owned }: Observing): Memo {
+  return (owned?.memo as Memo | undefined) ?? { claims: [], startedWith: "" };
+}
+
+async function examine(spec: Docker, context: Observing, guardsData = true): Promise<DockerState> {
+  const { host, signal } = context;
+  const { loaded, active, argv } = await readDockerUnit(host);
+  if (spec.mustExist && !loaded)
+    throw unsupported(`the node has no ${DOCKER_UNIT}`, "Set `docker.source` to package or upstream.");
+  // The flags of the node's own unit go with it when kkctl's takes its place.
+  const flags = daemonFlags(spec.version ? [] : argv);
+  const path = flags.get("config-file")?.values.at(-1) ?? DAEMON_FILE;
+  const text = await host.readText(path);
+  const current = parseSettings(text, path);
+  const memo = memoOf(context);
+  const wanted = wantedOf(spec, flags);
+  const { settings, claims } = settle(current, wanted, memo.claims);
+  const changed = Object.keys({ ...current, ...settings }).filter((key) => !sameValue(current[key], settings[key]));
+  const keys = [...new Set([...wanted.map(({ path: [key = ""] }) => key), ...changed])];
+  const rewrite = changed.length > 0 ? formatSettings(settings) : undefined;
+  const files = { path, text, active, rewrite, claims, keys };
+
+  const info = active ? await dockerInfo(signal) : undefined;
+  if (!info) return { ...files, reloadFor: [], restartFor: [], stopped: [] };
+  const { unmet, unknown } = await compareRunning(keys, settings, info, context);
+  const due = [...unmet.map(({ key }) => key), ...unknown.filter((key) => changed.includes(key))];
+  if (guardsData) refuseDataLoss(due, info);
+  const isOtherRelease =
+    spec.version && compareVersions(parseVersion(spec.version), parseVersion(numbersOf(info))) !== 0;
+  const restartFor = [
+    ...due.filter((key) => !(key in RELOADED)),
+    ...(isOtherRelease ? [`release ${spec.version}`] : []),
+    ...(!isOtherRelease && memo.startedWith !== spec.restartingSteps ? ["its unit or its proxy"] : []),
+  ];
+  const survive = keys.includes("live-restore") ? settings["live-restore"] === true : info.LiveRestoreEnabled;
+  const stopped = restartFor.length > 0 && !survive ? await otherContainers(signal) : [];
+  return { ...files, reloadFor: due.filter((key) => key in RELOADED), restartFor, stopped };
+}
+
+function numbersOf({ ServerVersion }: DockerInfo): string {
+  return /\d+\.\d+\.\d+/.exec(ServerVersion)?.[0] ?? "0.0.0";
+}
+
+/** The plan's settings, without those that a flag makes already. */
+function wantedOf({ settingsJson }: Docker, flags: ReadonlyMap<string, DaemonFlag>): WantedSetting[] {
+  const planned = Object.entries(JSON.parse(settingsJson) as Table).filter(([key, value]) => {
+    const flag = flags.get(key);
+    if (!flag || saysAlready(flag, value)) return !flag;
+    throw unsupported(
+      `the plan needs ${key} in daemon.json, and Docker does not start with that beside its flag ${flag.name}`,
+      `Move the flag's value into daemon.json and restart Docker, or give the flag ${JSON.stringify(value)}. \`systemctl cat docker\` shows where it is set.`,
+    );
+  });
+  return leavesOf(Object.fromEntries(planned)).map((leaf) => ({ ...leaf, displaces: SHARED_LISTS[leaf.path.join()] }));
+}
+
+function refuseDataLoss(due: readonly string[], { Containers, DockerRootDir, Driver }: DockerInfo): void {
+  const keeping = { "data-root": `\`docker.dataDir\` to ${DockerRootDir}`, "storage-driver": `it to ${Driver}` };
+  for (const [key, how] of Object.entries(keeping)) {
+    if (Containers === 0 || !due.includes(key)) continue;
+    const remedy = `Set ${how}. To change it, first remove the containers, or take the node out of its cluster.`;
+    throw unsupported(`with another ${key}, Docker would lose sight of its containers and volumes`, remedy);
+  }
+}
+
+/**
+ * Has the daemon take up those of the settings that need no restart, and leaves the file as it was. Docker keeps the
+ * value of a key that has left the file, so it is shown an empty one.
+ */
+async function reload(
+  { path, text, reloadFor }: Pick<DockerState, "path" | "text" | "reloadFor">,
+  settings: Table,
+  context: ActContext,
+): Promise<void> {
+  const { files, signal } = context;
+  const reloaded = Object.fromEntries(reloadFor.map((key) => [key, settings[key] ?? RELOADED[key]]));
+  await files.write(path, formatSettings({ ...parseSettings(text, path), ...reloaded }));
+  try {
+    await systemctl(["reload", DOCKER_UNIT], context, RELOAD_WAIT_MS);
+    for await (const { isLast } of poll({ intervalMs: POLL_MS, timeoutMs: RELOAD_WAIT_MS, signal })) {
+      const info = await dockerInfo(signal);
+      const [first] = info ? (await compareRunning(reloadFor, reloaded, info, context)).unmet : [];
+      if (!first) return;
+      if (!isLast) continue;
+      const message = `Docker was reloaded, and its ${first.key} is still ${first.running}`;
+      throw new KkError({ code: "not-verified", message, remedy: "`journalctl -u docker` on the node says why." });
+    }
+  } finally {
+    await putBack(path, text, context);
+  }
+}
+
+function putBack(path: string, text: string | undefined, { files }: ActContext): Promise<void> {
+  return text === undefined ? files.remove(path) : files.write(path, text);
+}
+
+/** Puts the previous file back, so that the node keeps its Docker whatever the run does about the failure. */
+async function fallBack({ path, text }: DockerState, context: ActContext): Promise<void> {
+  await putBack(path, text, context);
+  const outcome = await runJob("start", DOCKER_UNIT, context).then(
+    () => "",
+    () => ", but Docker does not start with that either",
+  );
+  context.log(`put the previous ${path} back${outcome}`);
+}
+
+async function stop(context: ActContext): Promise<void> {
+  await trySystemctl(["stop", "docker.socket"], context);
+  await runJob("stop", DOCKER_UNIT, context);
+}
+
+/** A file's settings for a diff. A proxy's URL may have a password, and a log driver's options a token. */
+function shown(text: string, path: string): string {
+  return formatSettings(parseSettings(text, path))
+    .replace(/\/\/[^/"]*@/g, "//[redacted]@")
+    .replace(/("[^"]*(?:token|password|secret)[^"]*": )".*"/gi, '$1"[redacted]"');
+}
+
+function unsupported(message: string, remedy: string): KkError {
+  return new KkError([problem({ code: "host-unsupported", message, remedy })]);
+}

@@ -1,0 +1,136 @@
+import { isIPv6 } from "node:net";
+import { DOCKER_DATA, DOCKER_SOCKET, DOCKER_UNIT } from "../../../shared/docker/names.ts";
+import { type ProblemInit, problem } from "../../../shared/errors.ts";
+import type { Problem } from "../../../shared/gen/kkctl/v1/common_pb.ts";
+import { hasLogin, routeOf } from "../../../shared/registry/model.ts";
+import { atLeast, bareVersion, parseVersion } from "../../../shared/values/version.ts";
+import type { ContainerRuntime } from "../../core/runtime.ts";
+import { hasJoined, setsUpKubernetes, type Target } from "../../core/target.ts";
+import {
+  DOCKER_RELEASE_STEP,
+  DOCKER_STEP,
+  dockerArtifacts,
+  dockerProblems,
+  dockerSourceOf,
+  dockerVersion,
+} from "../../docker/install.ts";
+import { DEFAULT_DOCKER } from "../../docker/releases.ts";
+import { isCrictlStep, keptCrictl } from "../containerd/crictl.ts";
+import { missingCrictl } from "../containerd/problems.ts";
+import { dockerCanPull, dockerIsAlone, dockerSectionFits } from "./checks.ts";
+import { leavingDocker } from "./move.ts";
+import {
+  CRI_DOCKERD_SOCKET,
+  CRI_DOCKERD_UNIT,
+  criDockerdArtifacts,
+  PODS_MARK,
+  runtimeSteps,
+  shimFlags,
+  usesCriDockerd,
+} from "./steps.ts";
+
+export { usesCriDockerd };
+
+const SHIM_SOCKET = "/var/run/dockershim.sock";
+
+/** Docker by itself, or behind the shim that the kubelet has before Kubernetes 1.24. */
+export const docker: ContainerRuntime = {
+  name: "Docker",
+  unit: DOCKER_UNIT,
+  socket: SHIM_SOCKET,
+  // kubeadm knows Docker by this very text, and takes any other for a runtime that crictl can reach.
+  endpoint: SHIM_SOCKET,
+  agentSocket: DOCKER_SOCKET,
+  kubeletFlags: (target) => ({ "container-runtime": "docker", ...shimFlags(target) }),
+  startsWithCluster: false,
+  shell: {
+    runningContainer: `  docker ps -q --filter "label=io.kubernetes.container.name=$1" --filter label=io.kubernetes.pod.namespace=kube-system`,
+    kill: (id, signal) => `docker kill --signal ${signal ?? "TERM"} ${id}`,
+  },
+  checks: [dockerSectionFits, dockerIsAlone, dockerCanPull],
+  move: leavingDocker,
+
+  planProblems: () => [],
+  nodeProblems,
+  dataFolder: (spec) => ({ path: spec.docker?.dataDir ?? DOCKER_DATA, field: "docker.dataDir" }),
+  packages: (spec) => (dockerSourceOf(spec) === "package" ? [spec.docker?.package ?? "Docker"] : []),
+
+  artifacts: (surveyed) => [...dockerArtifacts(surveyed), ...criDockerdArtifacts(surveyed)],
+  openPublishers: () => [],
+  steps: runtimeSteps,
+  retainedSteps: keptCrictl,
+  importImage: (ref, image) => ({ case: "loadedImage", value: { ref, image } }),
+
+  version: (surveyed) => parseVersion(dockerVersion(surveyed)),
+  defaultVersion: ({ spec }) => parseVersion(spec.docker?.version ? bareVersion(spec.docker.version) : DEFAULT_DOCKER),
+  runningVersion: (facts) => facts.docker?.version,
+  isConfigured: ({ owned }) => owned.includes(DOCKER_STEP),
+  // Its own step refuses that, once the steps before it have ended the containers that are kkctl's.
+  endangersContainers: () => false,
+  isUpgradedBy: ({ id }) => id === DOCKER_RELEASE_STEP,
+  stopsPods: ({ restarts }, facts) => restarts.includes(DOCKER_UNIT) && !facts.docker?.liveRestore,
+  canStage: isCrictlStep,
+  needsAppArmorParser: () => false,
+  imageNameFault(surveyed, { registry }) {
+    if (!isIPv6(registry.host) || atLeast(parseVersion(dockerVersion(surveyed)), 25, 0)) return undefined;
+    return {
+      message: "Docker before 25 cannot read an image name that starts with an IPv6 address",
+      remedy: "Give the registry a name, with `address` under `registries`.",
+    };
+  },
+};
+
+/** Docker behind cri-dockerd. */
+export const criDockerd: ContainerRuntime = {
+  ...docker,
+  unit: CRI_DOCKERD_UNIT,
+  socket: CRI_DOCKERD_SOCKET,
+  endpoint: undefined,
+  kubeletFlags: undefined,
+  checks: [],
+  move: undefined,
+};
+
+function nodeProblems(target: Target): Problem[] {
+  const found = [podsElsewhere, losesShim, sharedHubLogin, missingCrictlOf].flatMap((check) => check(target) ?? []);
+  return [...dockerProblems(target), ...found.map((one) => problem({ ...one, nodes: [target.node.name] }))];
+}
+
+function missingCrictlOf(target: Target): ProblemInit | undefined {
+  return usesCriDockerd(target.plan.spec) ? missingCrictl(target) : undefined;
+}
+
+function podsElsewhere(target: Target): ProblemInit | undefined {
+  if (!setsUpKubernetes(target) || !hasJoined(target) || target.facts.owned.includes(PODS_MARK.id)) return undefined;
+  return {
+    code: "change-refused",
+    message: "the node's pods run in containerd, and kkctl moves none from there to Docker",
+    remedy: "Keep `runtime: containerd`, or reset the cluster and build it again.",
+    source: target.plan.locate("runtime"),
+  };
+}
+
+function losesShim({ plan, facts }: Target): ProblemInit | undefined {
+  const running = facts.kubernetes?.kubeletVersion;
+  if (!running || atLeast(parseVersion(running), 1, 24) || !usesCriDockerd(plan.spec)) return undefined;
+  return {
+    code: "change-refused",
+    message:
+      "the kubelet of Kubernetes 1.24 has no shim for Docker, and kkctl does not put cri-dockerd under running pods",
+    remedy: "First apply the present version with `runtime: containerd`, and then upgrade.",
+    source: plan.locate("kubernetes", "version"),
+  };
+}
+
+function sharedHubLogin({ plan }: Target): ProblemInit | undefined {
+  const route = routeOf(plan.registryModel(), { host: "docker.io" });
+  const hub = route.at(-1);
+  if (route.length < 2 || !hub || !hasLogin(hub.endpoint)) return undefined;
+  return {
+    code: "registry-login-exposed",
+    message: "Docker gives the login for docker.io to each of its mirrors that asks for one",
+    remedy: "Keep only mirrors that you trust with it.",
+    source: hub.entry?.source,
+    warning: true,
+  };
+}
