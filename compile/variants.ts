@@ -16,6 +16,7 @@ import { skippingAdoptedNodes } from "./distributions/adopted/nodes.ts";
 import { k3s } from "./distributions/k3s/index.ts";
 import { kubeadm } from "./distributions/kubeadm/index.ts";
 import { containerd } from "./runtimes/containerd/index.ts";
+import { criDockerd, docker, usesCriDockerd } from "./runtimes/docker/index.ts";
 
 // The tables of variants. No other file outside a variant's own folder names one.
 
@@ -26,6 +27,8 @@ const DISTRIBUTIONS: Record<KubernetesSpec["distribution"], Distribution> = {
 
 /** The first that a plan chooses is its runtime. One that a distribution brings needs no line here. */
 const RUNTIMES: readonly { readonly runtime: ContainerRuntime; isChosen(spec: Spec): boolean }[] = [
+  { runtime: criDockerd, isChosen: (spec) => spec.runtime === "docker" && usesCriDockerd(spec) },
+  { runtime: docker, isChosen: (spec) => spec.runtime === "docker" },
   { runtime: containerd, isChosen: () => true },
 ];
 
@@ -55,6 +58,7 @@ export function bindVariants(spec: Spec): BoundSpec {
     spec,
     distribution,
     runtime: distribution?.runtime ?? RUNTIMES.find(({ isChosen }) => isChosen(spec))?.runtime ?? containerd,
+    moves: spec.runtime === "docker" ? [] : RUNTIMES.flatMap(({ runtime }) => runtime.move ?? []),
     network: networkPluginOf(spec),
     builtInAddons: BUILT_IN_ADDONS.flatMap((addonOf) => addonOf(spec) ?? []),
   };

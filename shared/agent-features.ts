@@ -30,6 +30,8 @@ export const AGENT_FEATURES = [
   "hardening",
   // It makes whole backups, sends them to S3, and restores a cluster from one.
   "backups",
+  // It manages Docker, and the pods in it.
+  "docker",
 ] as const;
 
 export function hasFeature({ features }: Pick<Facts, "features">, feature: (typeof AGENT_FEATURES)[number]): boolean {

@@ -6,6 +6,10 @@ import { kubeadmRestore } from "./backup/restore.ts";
 import { block } from "./block/index.ts";
 import { command } from "./command/index.ts";
 import { containerd } from "./containerd/index.ts";
+import { docker } from "./docker/index.ts";
+import { copyDockerImages, leaveDocker } from "./docker/leave.ts";
+import { loadedImage } from "./docker/loaded-image.ts";
+import { dockerLogins } from "./docker/logins.ts";
 import { loadEncryptionKeys } from "./encryption/api-server.ts";
 import { addEncryptionKey, shareEncryptionKeys, storeEncryptionKeys } from "./encryption/keys.ts";
 import { rewriteSecrets } from "./encryption/rewrite.ts";
@@ -80,6 +84,11 @@ export const handlers: Table = {
   // Container runtime
   containerd,
   image,
+  docker,
+  dockerLogins,
+  loadedImage,
+  copyDockerImages,
+  leaveDocker,
   // Add-ons
   addon,
   removeAddons,
