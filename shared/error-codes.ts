@@ -106,7 +106,9 @@ export const errorCodes = {
   // Downloads and bundles
   "download-failed": failure("A binary or its checksum could not be fetched."),
   "digest-mismatch": failure("Content does not have the digest that it should."),
-  "download-unpinned": refusal("The plan sets `downloads.pinnedOnly`, and has no digest for a download."),
+  "download-unpinned": refusal(
+    "A download needs a digest in the plan: `downloads.pinnedOnly` is set, or none is published.",
+  ),
   "bundle-invalid": refusal("A bundle is damaged, altered or of another format."),
   "bundle-untrusted": refusal("A bundle lacks the signature that was asked for."),
   "bundle-incomplete": refusal("Something that the plan needs is neither in the bundles nor inside already."),

@@ -7,6 +7,8 @@ export interface Artifact {
   readonly key: string;
   /** The host and path of the file with its SHA-256: a bare digest, or lines of digest and file name. */
   readonly checksumKey: string;
+  /** Its publisher has no such file. Where the downloads have none either, `digest` counts, if kkctl knows one. */
+  readonly unpublishedChecksum?: { readonly digest?: string };
   /** The artifact to use if the downloads lack this one, as those that were gathered for an earlier kkctl may. */
   readonly fallback?: Artifact;
   /** Nodes go without it where the downloads lack it. */

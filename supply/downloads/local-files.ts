@@ -21,7 +21,7 @@ const SETTLE_MS = 2000;
 /** Finds an artifact in a downloads folder. It counts only if the plan pins it or its checksum lies beside it. */
 export async function artifactInFolder(
   folder: string,
-  { key, checksumKey }: Artifact,
+  { key, checksumKey, unpublishedChecksum }: Artifact,
   plan: Plan,
 ): Promise<LocalBlob | undefined> {
   const [path, checksumPath] = [join(folder, key), join(folder, checksumKey)];
@@ -35,8 +35,8 @@ export async function artifactInFolder(
     return file;
   }
   const checksums = await readInput(checksumPath, CHECKSUM_FILE_LIMIT).catch(unlessMissing(checksumPath));
-  if (checksums === undefined) return undefined;
-  const digest = digestIn(checksums.toString(), key);
+  if (checksums === undefined && !unpublishedChecksum?.digest) return undefined;
+  const digest = checksums === undefined ? unpublishedChecksum?.digest : digestIn(checksums.toString(), key);
   if (digest) return { name: path, digest, size: info.size, open: () => contentOf(path) };
   const message = `${checksumPath} holds no SHA-256 for ${path}`;
   throw new KkError({ code: "input-unreadable", message, remedy: `Replace it with https://${checksumKey}.` });

@@ -101,6 +101,10 @@ export function createDownloadSource(store: BlobStore, options: SourceOptions = 
     }
     const attempt = async (http: HttpClient): Promise<string> => {
       const response = await http.send(url, { signal });
+      if (artifact.unpublishedChecksum && [403, 404].includes(response.status)) {
+        await response.discard();
+        return knownDigest(artifact);
+      }
       if (response.status !== 200) throw await response.failure();
       const digest = digestIn((await response.bytes(CHECKSUM_FILE_LIMIT)).toString(), artifact.key);
       if (digest) return digest;
@@ -163,6 +167,12 @@ export function routeTo(url: URL, plan: Plan, proxy: ProxySettings): Route {
     clientKey: read(host?.clientKey),
     skipVerify: host?.skipVerify,
   };
+}
+
+function knownDigest({ key, unpublishedChecksum }: Artifact): string {
+  if (unpublishedChecksum?.digest) return unpublishedChecksum.digest;
+  const remedy = `Fetch it by a way that you trust, and add its SHA-256 to downloads.digests: \`${key}: sha256:…\``;
+  throw new KkError({ code: "download-unpinned", message: `no checksum is published for ${key}`, remedy });
 }
 
 function memoKey({ key }: Artifact, plan: Plan): string {

@@ -100,8 +100,9 @@ async function gatherArtifact(wanted: Artifact, { session, contents, downloads }
 }
 
 function noDistributionWarning(plan: Plan): Problem[] {
-  const { bundle, kubernetes, packages, containerd } = plan.spec;
-  const needsPackages = kubernetes !== undefined || packages.length > 0 || containerd?.source === "package";
+  const { bundle, kubernetes, packages, containerd, runtime } = plan.spec;
+  const needsPackages =
+    kubernetes !== undefined || packages.length > 0 || containerd?.source === "package" || runtime === "docker";
   if (!needsPackages || bundle.distributions.length > 0 || bundle.nodeRepositories) return [];
   const message = "the bundle has no OS packages, as the plan names no distribution";
   const remedy = "Unless the nodes have them already, set bundle.distributions or bundle.nodeRepositories.";
