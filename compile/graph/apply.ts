@@ -71,7 +71,14 @@ export function applyTasks({
   if (etcdSeed) addEtcdMembers(graph, works, etcdSeed);
   // An API server does not start without the file of keys that its flags name.
   const sharedKeys = keyChange ? addKeySharing(graph, keyChange) : [];
-  addUnfinished(graph, nodes("changing").filter(owes), revision, revertible);
+  const owing = nodes("changing").filter(owes);
+  addUnfinished(graph, owing, revision, revertible);
+  // A node that failed late in its turn is still cordoned, and the next node's pods may have nowhere else to go.
+  const finished = owing.map(({ target }) => target.node).filter((node) => primary && inCluster(primary.plan, node));
+  if (primary && finished.length > 0 && situations.includes("upgrading")) {
+    graph.nextWave();
+    graph.add(primary.node, "uncordon", [nodeSettingsStep(primary, finished)]);
+  }
   // Control planes keep their order, as the first of them upgrades the cluster.
   const turnOf = (work: NodeWork): number => (owes(work) || holdsQuorum(work.target) ? 0 : 1);
   const upgrading = nodes("upgrading").sort((a, b) => turnOf(a) - turnOf(b));
