@@ -13,6 +13,7 @@ import type { ReadHost } from "../host/host.ts";
 import { hasUnprovenPatch } from "../resources/packages/patch.ts";
 import { configuredUnit, installedContainerd, versionOf } from "../system/containerd.ts";
 import { dockerInfo, installedDocker, otherContainers, readDockerUnit } from "../system/docker.ts";
+import { unitProperties } from "../system/systemd.ts";
 import { type FactsRequest, hostFacts } from "./host.ts";
 import { etcdVersion, kubernetesFacts } from "./kubernetes.ts";
 
@@ -54,5 +55,11 @@ async function dockerFacts(host: ReadHost): Promise<DockerFacts | undefined> {
   const signal = AbortSignal.timeout(DOCKER_WAIT_MS);
   const asked = unit.active && Promise.all([dockerInfo(signal), otherContainers(signal)]).catch(() => undefined);
   const [info, others] = (await asked) || [];
-  return create(DockerFactsSchema, { version, liveRestore: info?.LiveRestoreEnabled, otherContainers: others });
+  const socketUnit = (await unitProperties("docker.socket", ["LoadState"], host))("LoadState") === "loaded";
+  return create(DockerFactsSchema, {
+    version,
+    socketUnit,
+    liveRestore: info?.LiveRestoreEnabled,
+    otherContainers: others,
+  });
 }

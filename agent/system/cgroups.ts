@@ -1,16 +1,19 @@
 import type { Host } from "../host/host.ts";
 
-const RUNC_STATE = "/run/containerd/runc";
+/** Where runc keeps the state of containerd's own containers, and of those that containerd runs for Docker. */
+const RUNC_STATES = ["/run/containerd/runc", "/run/docker/runtime-runc"];
 
 /**
  * Moves containers' processes back into their `devices` cgroup, out of which systemd can move them on cgroup v1. runc
  * would list none, and a containerd that is starting would take the container for a leaked one and kill it.
  */
 export async function restoreDeviceCgroups(host: Host): Promise<void> {
-  for (const namespace of await host.list(RUNC_STATE)) {
-    for (const id of await host.list(`${RUNC_STATE}/${namespace}`)) {
-      // A container or a process may end at any moment.
-      await restoreDeviceCgroup(host, `${RUNC_STATE}/${namespace}/${id}/state.json`).catch(() => {});
+  for (const root of RUNC_STATES) {
+    for (const namespace of await host.list(root)) {
+      for (const id of await host.list(`${root}/${namespace}`)) {
+        // A container or a process may end at any moment.
+        await restoreDeviceCgroup(host, `${root}/${namespace}/${id}/state.json`).catch(() => {});
+      }
     }
   }
 }

@@ -23,17 +23,19 @@ const COMMAND = fileStep("/usr/local/bin/docker", `#!/bin/sh\nexec ${PROGRAM_FOL
   mode: 0o755,
 });
 
-const UNIT = fileStep(
-  `/etc/systemd/system/${DOCKER_UNIT}`,
-  `[Unit]
+const UNIT_FILE = `/etc/systemd/system/${DOCKER_UNIT}`;
+const UNIT_STEP = `file:${UNIT_FILE}`;
+
+/** A dockerd that made its own socket would delete that of the node's docker.socket, which a package's Docker needs. */
+const unitText = (hasSocketUnit = false): string => `[Unit]
 Description=Docker Engine
 Wants=network-online.target
 After=network-online.target firewalld.service containerd.service
-
+${hasSocketUnit ? "Requires=docker.socket\n" : ""}
 [Service]
 Type=notify
 Environment=PATH=${PROGRAM_FOLDER}/docker:/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin
-ExecStart=${PROGRAM_FOLDER}/docker/dockerd
+ExecStart=${PROGRAM_FOLDER}/docker/dockerd${hasSocketUnit ? " -H fd://" : ""}
 ExecReload=/bin/kill -s HUP $MAINPID
 Restart=always
 RestartSec=2
@@ -47,11 +49,10 @@ TasksMax=infinity
 
 [Install]
 WantedBy=multi-user.target
-`,
-);
+`;
 
 /** The ids of the steps that install and start Docker, but for its packages, which stay on a node. */
-export const ENGINE_STEPS = [DOCKER_RELEASE_STEP, COMMAND.id, UNIT.id, DOCKER_STEP, serviceStep(DOCKER_UNIT).id];
+export const ENGINE_STEPS = [DOCKER_RELEASE_STEP, COMMAND.id, UNIT_STEP, DOCKER_STEP, serviceStep(DOCKER_UNIT).id];
 
 /** Where a node's Docker comes from. */
 type Installation =
@@ -101,7 +102,7 @@ export function dockerSteps(target: Target, { settings = {}, startFiles = [] }: 
   const { docker } = target.plan.spec;
   const installation = installationOf(target);
   const installing = installSteps(installation, target);
-  const restarting = [...installing.filter(({ id }) => id === DOCKER_RELEASE_STEP || id === UNIT.id), ...startFiles];
+  const restarting = [...installing.filter(({ id }) => id === DOCKER_RELEASE_STEP || id === UNIT_STEP), ...startFiles];
   const encoded = restarting.map((one) => toBinary(StepSchema, { ...one, source: undefined }));
   const value = {
     settingsJson: JSON.stringify({ ...docker?.config, "data-root": docker?.dataDir, ...settings }),
@@ -140,7 +141,7 @@ function installSteps(installation: Installation, target: Target): Step[] {
     ...(setsUpKubernetes(target) ? [] : programPackageSteps(target, ["iptables"])),
     step(DOCKER_RELEASE_STEP, { case: "archive", value }, { source }),
     COMMAND,
-    UNIT,
+    fileStep(UNIT_FILE, unitText(target.facts.docker?.socketUnit)),
   ];
 }
 

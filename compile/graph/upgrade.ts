@@ -62,7 +62,9 @@ export function addUpgrade(
   const isMove = upgrading.some(({ target }) => moveOf(target));
   const workers = workerWaves(upgrading, isMove ? { ...rollout, canary: { count: 0 }, batch: { count: 1 } } : rollout);
   const voters = upgrading.filter(({ target }) => holdsQuorum(target));
-  for (const wave of [...voters.map((work) => [work]), ...workers.map(({ items }) => items)]) {
+  const [ofVoters, ofWorkers] = [voters.map((work) => [work]), workers.map(({ items }) => items)];
+  // After its API server has been away, kube-proxy is slow to learn of evictions. A move has no skew to put that first.
+  for (const wave of isMove ? [...ofWorkers, ...ofVoters] : [...ofVoters, ...ofWorkers]) {
     graph.nextWave();
     const nodes = wave.map(({ target }) => target.node);
     // The pods of a cluster's only node have nowhere to go.

@@ -1,4 +1,5 @@
 import { create } from "@bufbuild/protobuf";
+import { moveOf } from "../../compile/core/runtime.ts";
 import { changesKubernetesVersion, clusterNodes, type Target } from "../../compile/core/target.ts";
 import { KEY_CHANGE } from "../../compile/graph/encryption.ts";
 import { hookSteps } from "../../compile/graph/guarded.ts";
@@ -46,13 +47,20 @@ export function summaryOf(fleet: Fleet, assessment: Assessment, tasks: readonly 
   const { works, primary, addons, clusterChanges } = assessment;
   const upgrading = works.filter((work) => situationOf(work) === "upgrading");
   const drains = primary !== undefined && clusterNodes(primary).length > 1;
+  const moves = upgrading.some(({ target }) => moveOf(target));
   const addonSteps = new Set([...addons.network, ...addons.others].map(({ id }) => id));
   const sentences: Partial<Record<string, (order: string, ofPhase: readonly PlannedTask[]) => string | false>> = {
     etcd: (order) => `Set up etcd on ${order}.`,
-    stage: () => "Put the new binaries and images on the nodes, which restarts nothing.",
+    stage: () =>
+      moves
+        ? `Start ${plan.runtime.name} on the nodes and give it their pods' images, which stops no pod.`
+        : "Put the new binaries and images on the nodes, which restarts nothing.",
     backup: (order) => `Save a snapshot of etcd in ${kubernetesOf(plan).etcd.backup.folder} on ${order}.`,
     upgrade: (order) => `Upgrade the control plane on ${order}.`,
-    replace: (order) => `${drains ? "Drain, upgrade and uncordon" : "Upgrade, with no drain,"} ${order}.`,
+    replace: (order) =>
+      moves
+        ? `${drains ? "Drain and move" : "Move, with no drain,"} ${order} to ${plan.runtime.name}, which starts every pod anew.`
+        : `${drains ? "Drain, upgrade and uncordon" : "Upgrade, with no drain,"} ${order}.`,
     change: (order) => `Change ${order}.`,
     create: (order) => `Make a cluster of Kubernetes ${bareVersion(kubernetesOf(plan).version)} on ${order}.`,
     join: (order) => `Join ${order}.`,

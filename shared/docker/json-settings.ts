@@ -84,6 +84,6 @@ function withoutClaim(settings: Table, claim: Claim): Table {
   return withSetting(settings, { path, value: kept.length > 0 ? kept : undefined });
 }
 
-export function listOf(value: unknown): unknown[] {
+function listOf(value: unknown): unknown[] {
   return Array.isArray(value) ? value : [];
 }

@@ -7,10 +7,11 @@ import {
   type WantedSetting,
 } from "../../../shared/docker/json-settings.ts";
 import { DAEMON_FILE, DOCKER_UNIT } from "../../../shared/docker/names.ts";
-import { KkError, problem } from "../../../shared/errors.ts";
+import { KkError } from "../../../shared/errors.ts";
 import type { Problem } from "../../../shared/gen/kkctl/v1/common_pb.ts";
 import type { Docker } from "../../../shared/gen/kkctl/v1/docker_pb.ts";
 import { poll } from "../../../shared/poll.ts";
+import { createScrubber, scrubbedJson } from "../../../shared/scrub.ts";
 import { unifiedDiff } from "../../../shared/unified-diff.ts";
 import { compareVersions, parseVersion } from "../../../shared/values/version.ts";
 import { someOf } from "../../../shared/words.ts";
@@ -139,11 +140,11 @@ export const docker: Resource<Docker, DockerState> = {
     const bare = { ...spec, settingsJson: "{}", version: "", restartingSteps: "", mustExist: false };
     const state = await examine(bare, context, false);
     const { path, text, rewrite, active, reloadFor, restartFor, stopped } = state;
-    // A Docker that kkctl installed or started stops, as its programs may be about to go.
-    const stops = active && (!original.active || spec.version !== "");
-    const others = stops ? await otherContainers(context.signal) : [];
+    const stops = active && !original.active;
+    // The programs that kkctl installed are about to go, even where the node's own take over.
+    const others = stops || (active && spec.version !== "") ? await otherContainers(context.signal) : [];
     if (others.length > 0 && !spec.restartContainers) {
-      const message = `giving up the Docker that kkctl started would stop ${someOf(others)}`;
+      const message = `giving up the Docker that kkctl set up would stop ${someOf(others)}`;
       throw new KkError({ code: "change-refused", message, remedy: "Stop them, and run the command again." });
     }
     const settings = parseSettings(rewrite ?? text, path);
@@ -281,11 +282,9 @@ async function stop(context: ActContext): Promise<void> {
 
 /** A file's settings for a diff. A proxy's URL may have a password, and a log driver's options a token. */
 function shown(text: string, path: string): string {
-  return formatSettings(parseSettings(text, path))
-    .replace(/\/\/[^/"]*@/g, "//[redacted]@")
-    .replace(/("[^"]*(?:token|password|secret)[^"]*": )".*"/gi, '$1"[redacted]"');
+  return scrubbedJson(parseSettings(text, path), createScrubber([]));
 }
 
 function unsupported(message: string, remedy: string): KkError {
-  return new KkError([problem({ code: "host-unsupported", message, remedy })]);
+  return new KkError({ code: "host-unsupported", message, remedy });
 }

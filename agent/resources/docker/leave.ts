@@ -110,6 +110,12 @@ async function movedFlags(flags: readonly string[], host: ReadHost): Promise<str
   return text.replace(line, () => `KUBELET_KUBEADM_ARGS="${[...kept, ...flags].join(" ")}"`);
 }
 
+/** One entry of a CNI network's configuration. */
+interface Plugin {
+  readonly type: string;
+  readonly capabilities?: Readonly<Record<string, boolean>>;
+}
+
 /** What libcni keeps of a sandbox's place on a network. */
 interface Attachment {
   readonly containerId?: string;
@@ -137,15 +143,11 @@ async function leaveNetwork(binDir: string, { host, signal, log }: ActContext): 
       ...{ CNI_COMMAND: "DEL", CNI_CONTAINERID: containerId, CNI_IFNAME: ifName, CNI_PATH: binDir },
       CNI_ARGS: cniArgs.map((pair) => pair.join("=")).join(";"),
     };
-    const common = {
-      name: network.name,
-      cniVersion: network.cniVersion,
-      runtimeConfig: capabilityArgs,
-      prevResult: result,
-    };
-    for (const plugin of ((network.plugins ?? [network]) as { type: string }[]).toReversed()) {
+    const common = { name: network.name, cniVersion: network.cniVersion, prevResult: result };
+    for (const plugin of ((network.plugins ?? [network]) as Plugin[]).toReversed()) {
       if (plugin.type === "loopback") continue;
-      const input = JSON.stringify({ ...plugin, ...common });
+      const asked = Object.entries(capabilityArgs ?? {}).filter(([name]) => plugin.capabilities?.[name]);
+      const input = JSON.stringify({ ...plugin, ...common, runtimeConfig: Object.fromEntries(asked) });
       await host
         .run([`${binDir}/${plugin.type}`], { env, input, signal, timeoutMs: WAIT_MS })
         .catch((caught: unknown) => {

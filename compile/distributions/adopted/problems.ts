@@ -7,6 +7,7 @@ import type { PlanNode } from "../../../plan/schema/nodes.ts";
 import { problem } from "../../../shared/errors.ts";
 import type { FoundCluster, FoundNode, RegisteredNode } from "../../../shared/gen/kkctl/v1/adoption_pb.ts";
 import type { Problem } from "../../../shared/gen/kkctl/v1/common_pb.ts";
+import { cniBinDir } from "../../cluster/prerequisites.ts";
 import type { Plan } from "../../core/plan.ts";
 import { planFor } from "../../core/pools.ts";
 import { moveOf } from "../../core/runtime.ts";
@@ -101,6 +102,11 @@ function identityProblems(surveyed: Described, registered: RegisteredNode | unde
       ? `Set \`runtime: ${running}\`. Once adopted, a cluster on Docker can be moved to containerd.`
       : "Drain it and move it to containerd, or build a new cluster.";
     return refuse("name", message, remedy);
+  }
+  const plugins = description.kubelet?.flags["cni-bin-dir"];
+  if (moveOf(surveyed) && plugins && !plugins.split(",").includes(cniBinDir(surveyed))) {
+    const message = `the kubelet has its CNI plugins in ${plugins}, and containerd would look in ${cniBinDir(surveyed)}`;
+    return refuse("name", message, "Put them there, and take --cni-bin-dir out of the kubelet's flags.");
   }
   const address = node.internalAddress ?? node.address;
   if (isIP(address) && !address.startsWith("127.") && !registered.addresses.includes(address)) {

@@ -1,8 +1,9 @@
 import { isIPv6 } from "node:net";
 import { DOCKER_DATA, DOCKER_SOCKET, DOCKER_UNIT } from "../../../shared/docker/names.ts";
-import { type ProblemInit, problem } from "../../../shared/errors.ts";
+import { KkError, type ProblemInit, problem } from "../../../shared/errors.ts";
 import type { Problem } from "../../../shared/gen/kkctl/v1/common_pb.ts";
 import { hasLogin, routeOf } from "../../../shared/registry/model.ts";
+import { parseImageRef } from "../../../shared/registry/reference.ts";
 import { atLeast, bareVersion, parseVersion } from "../../../shared/values/version.ts";
 import type { ContainerRuntime } from "../../core/runtime.ts";
 import { hasJoined, setsUpKubernetes, type Target } from "../../core/target.ts";
@@ -59,7 +60,11 @@ export const docker: ContainerRuntime = {
   openPublishers: () => [],
   steps: runtimeSteps,
   retainedSteps: keptCrictl,
-  importImage: (ref, image) => ({ case: "loadedImage", value: { ref, image } }),
+  importImage(ref, image) {
+    if (!parseImageRef(ref).digest) return { case: "loadedImage", value: { ref, image } };
+    const remedy = "Name it by a tag, or give the plan a registry under `images.registry`.";
+    throw new KkError({ code: "plan-invalid", message: `Docker cannot load ${ref} under a digest`, remedy });
+  },
 
   version: (surveyed) => parseVersion(dockerVersion(surveyed)),
   defaultVersion: ({ spec }) => parseVersion(spec.docker?.version ? bareVersion(spec.docker.version) : DEFAULT_DOCKER),
