@@ -51,6 +51,7 @@ export default defineConfig({
       suite("hosts", 2, 5 * MINUTE),
       suite("registries", 2, 5 * MINUTE),
       suite("cluster", 3, 10 * MINUTE),
+      suite("docker", 4, 10 * MINUTE),
       suite("access", 4, 10 * MINUTE),
       suite("lifecycle", 4, 15 * MINUTE),
       suite("operator", 4, 5 * MINUTE),

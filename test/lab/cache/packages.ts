@@ -8,6 +8,7 @@ const APT_REPOSITORY = `${addSuite("forky")}
   apt-get install --yes --download-only ${DEBIAN_PACKAGES.join(" ")}
   ${APT_INSTALL} --download-only systemd-timesyncd
   ${APT_INSTALL} --download-only ${RUNTIME_PACKAGES.map((name) => `${name}/forky`).join(" ")}
+  ${APT_INSTALL} --download-only docker.io docker-cli
   cp /var/cache/apt/archives/*.deb /out
   cd /out
   for file in *%3a*; do mv "$file" "\${file/\\%3a/.}"; done
