@@ -44,6 +44,9 @@ export const CONTAINERD_CONFIG = {
   plugins: { "io.containerd.grpc.v1.cri": { restrict_oom_score_adj: true, disable_hugetlb_controller: true } },
 };
 
+/** Hosts share the machine's disk, of which a small share may be plenty. The kubelet would evict pods and images. */
+export const SHARED_DISK = { evictionHard: { "nodefs.available": "1Gi" }, imageGCHighThresholdPercent: 100 };
+
 const LAB_RUNC = "/usr/local/sbin/lab-runc";
 
 /** Docker has no setting like `restrict_oom_score_adj`, so on a lab host it runs pods through a runc that has one. */

@@ -1,3 +1,4 @@
+import { readFileSync } from "node:fs";
 import { writeFile } from "node:fs/promises";
 import { createServer, request } from "node:http";
 import { dirname, join } from "node:path";
@@ -10,6 +11,12 @@ import { servingVersion } from "../support/runtimes.ts";
 
 export const LOGIN = { username: "robot$ci", password: 'p"a\\s$s w0rd' };
 
+const page = readFileSync(new URL("../../docs/guides/registries.md", import.meta.url), "utf8");
+/** The YAML of each recipe in the guide, by its heading. */
+export const RECIPES = new Map(
+  [...page.matchAll(/^### (.+)\n[^#]*?```yaml\n([^`]+)```/gm)].map(([, name, text]) => [name, text]),
+);
+
 const VARIANTS = { v16: "containerd-1.6", v17: "containerd-1.7", v2: "containerd" };
 
 /** The named hosts, for the tests of a file. `releases` has the version of each one's containerd. */
@@ -18,8 +25,9 @@ export function useRuntimes(names = Object.keys(VARIANTS)) {
   beforeAll(async () => {
     site.lab = await createLab();
     for (const name of names) {
-      const host = await site.lab.up(name, { variant: VARIANTS[name] });
+      const host = await site.lab.up(name, { variant: VARIANTS[name] ?? name });
       site.hosts.push(host);
+      if (name === "docker") continue;
       const archive = name === "v2" && process.env.KKCTL_LAB_CONTAINERD;
       const release = archive
         ? await replaceContainerd(host, archive)
@@ -32,7 +40,8 @@ export function useRuntimes(names = Object.keys(VARIANTS)) {
   /** `files` are put beside the plan. */
   async function plan(spec, files = {}) {
     const rollout = { canary: 0, batch: "100%" };
-    const written = await labPlan(site.lab, { hosts: site.hosts, spec: { containerd: {}, rollout, ...spec } });
+    const runtime = names.includes("docker") ? { runtime: "docker" } : { containerd: {} };
+    const written = await labPlan(site.lab, { hosts: site.hosts, spec: { ...runtime, rollout, ...spec } });
     for (const [name, content] of Object.entries(files)) await writeFile(join(dirname(written.path), name), content);
     return written;
   }

@@ -3,12 +3,7 @@ import { beforeAll, expect, it } from "vitest";
 import { parse } from "yaml";
 import { pullImage, removeImage } from "../../agent/system/cri/client.ts";
 import { createAuthority, describeLab, eventually, pauseImage, startRegistry } from "../support/index.ts";
-import { criOf, imagesOf, LOGIN, runSandbox, startProxy, useRuntimes } from "./fixture.ts";
-
-const page = readFileSync(new URL("../../docs/guides/registries.md", import.meta.url), "utf8");
-const recipes = new Map(
-  [...page.matchAll(/^### (.+)\n[^#]*?```yaml\n([^`]+)```/gm)].map(([, name, text]) => [name, text]),
-);
+import { criOf, imagesOf, LOGIN, RECIPES, runSandbox, startProxy, useRuntimes } from "./fixture.ts";
 
 describeLab("the recipes of docs/guides/registries.md", () => {
   const site = useRuntimes();
@@ -126,7 +121,7 @@ describeLab("the recipes of docs/guides/registries.md", () => {
     },
   };
 
-  it("has a check for each recipe", () => expect([...recipes.keys()]).toEqual(Object.keys(checks)));
+  it("has a check for each recipe", () => expect([...RECIPES.keys()]).toEqual(Object.keys(checks)));
 
   // The upstreams resolve to each host's own loopback, where a firewall rule counts what is sent to them.
   const upstreamPackets = (host) => host.output("iptables -vxnL OUTPUT 1 | awk '{ print $1 }'");
@@ -137,7 +132,7 @@ describeLab("the recipes of docs/guides/registries.md", () => {
     }
   });
 
-  it.each([...recipes])("%s", async (name, text) => {
+  it.each([...RECIPES])("%s", async (name, text) => {
     for (const registry of Object.values(registries)) await registry.clearRequests();
     const spec = parse(text.replaceAll("192.0.2.5", site.lab.address).replaceAll("2001:db8::5", "fd00:99::1"));
     await checks[name](await site.mustApply(spec, files));

@@ -4,7 +4,7 @@ import { put, run } from "../shell.ts";
 import { bare, VERSIONS } from "../versions.ts";
 import { helmPath, kubernetesBinaries, NODE_PROGRAMS, sha256 } from "./binaries.ts";
 import { toolsTree } from "./debian.ts";
-import { type RuntimeVariant, rootLayers, runtimeVersions } from "./rootfs.ts";
+import { dockerVersion, type RuntimeVariant, rootLayers, runtimeVersions } from "./rootfs.ts";
 import { cached } from "./store.ts";
 
 const released = (repository: string, version: string): string =>
@@ -50,6 +50,21 @@ async function runtimeReleases(variant: RuntimeVariant): Promise<string> {
   });
 }
 
+/** Debian's Docker, as Docker lays out its own archive. Docker has no checksum file, so this one is the site's. */
+async function dockerRelease(): Promise<string> {
+  const [layer = ""] = await rootLayers("docker");
+  const version = bare(await dockerVersion());
+  return cached("releases-docker", [basename(layer)], async (dir) => {
+    const file = join(dir, `download.docker.com/linux/static/stable/x86_64/docker-${version}.tgz`);
+    const programs = [
+      ...["containerd", "containerd-shim-runc-v2", "ctr", "docker", "docker-init"].map((name) => `bin/${name}`),
+      ...["docker-proxy", "dockerd", "runc"].map((name) => `sbin/${name}`),
+    ];
+    await archive(file, join(layer, "usr"), programs, ["--dereference", "--transform=s|^s\\?bin/|docker/|"]);
+    await writeChecksum(file, `${file}.sha256`);
+  });
+}
+
 async function toolReleases(): Promise<string> {
   const tools = await toolsTree();
   const { etcd, helm, oldHelm } = VERSIONS;
@@ -72,7 +87,12 @@ async function toolReleases(): Promise<string> {
  * Its files are hard links into the cache: copy one before changing it.
  */
 export async function downloadsFolder(kubernetes: string[] = [VERSIONS.kubernetes]): Promise<string> {
-  const releases = [await runtimeReleases("containerd"), await runtimeReleases("containerd-1.7"), await toolReleases()];
+  const releases = [
+    await runtimeReleases("containerd"),
+    await runtimeReleases("containerd-1.7"),
+    await toolReleases(),
+    await dockerRelease(),
+  ];
   const versions = [...new Set(kubernetes.map(bare))].sort();
   return cached("downloads", [releases.map((folder) => basename(folder)), versions], async (dir) => {
     await run(["cp", "--archive", "--link", ...releases.map((folder) => `${folder}/.`), dir]);

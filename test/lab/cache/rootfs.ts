@@ -78,12 +78,17 @@ export type RuntimeVariant = Extract<Variant, `containerd${string}`>;
 export async function runtimeVersions(
   variant: RuntimeVariant = "containerd",
 ): Promise<Record<"containerd" | "runc" | "cniPlugins", string>> {
-  const [layer] = await rootLayers(variant);
-  const versionOf = async (name: string): Promise<string> => {
-    const query = ["--show", `--showformat=\${source:Upstream-Version}`, name];
-    const version = await run(["dpkg-query", `--admindir=${layer}/var/lib/dpkg`, ...query]);
-    return `v${/^\d+\.\d+\.\d+/.exec(version)?.[0]}`;
-  };
-  const [containerd = "", runc = "", cniPlugins = ""] = await Promise.all(RUNTIME_PACKAGES.map(versionOf));
+  const [containerd = "", runc = "", cniPlugins = ""] = await Promise.all(
+    RUNTIME_PACKAGES.map((name) => versionIn(variant, name)),
+  );
   return { containerd, runc, cniPlugins };
+}
+
+export const dockerVersion = (): Promise<string> => versionIn("docker", "docker.io");
+
+async function versionIn(variant: Variant, name: string): Promise<string> {
+  const [layer] = await rootLayers(variant);
+  const query = ["--show", `--showformat=\${source:Upstream-Version}`, name];
+  const version = await run(["dpkg-query", `--admindir=${layer}/var/lib/dpkg`, ...query]);
+  return `v${/^\d+\.\d+\.\d+/.exec(version)?.[0]}`;
 }

@@ -5,7 +5,7 @@ dir=$1 layers=$2 root=$1/root
 private=$root/run/lab
 
 mount -t overlay overlay -o "lowerdir=$layers,upperdir=$dir/upper,workdir=$dir/work" "$root"
-for data in containerd kubelet; do # overlay snapshots cannot sit on an overlay
+for data in containerd docker kubelet; do # overlay snapshots cannot sit on an overlay
   mkdir -p "$root/var/lib/$data" && mount --bind "$dir/$data" "$root/var/lib/$data"
 done
 

@@ -42,7 +42,7 @@ own_cgroups() {
 
 start() {
   local octet=$1 layers=$2
-  mkdir -p "$dir"/{upper,work,root,containerd,kubelet}
+  mkdir -p "$dir"/{upper,work,root,containerd,docker,kubelet}
   ip netns add "$host_net"
   ip -n "$net" link add "v$octet" master br0 up type veth peer name eth0 netns "$host_net"
   address "$host_net" eth0 "$octet"
