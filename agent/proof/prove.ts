@@ -20,8 +20,8 @@ import { type ImageRef, parseImageRef } from "../../shared/registry/reference.ts
 import { archOf } from "../../shared/values/arch.ts";
 import { formatHostPort } from "../../shared/values/host.ts";
 import type { WriteContext } from "../host/host.ts";
-import { isDocker, presentImages } from "../system/cri/client.ts";
-import { readDockerUnit } from "../system/docker.ts";
+import { presentImages } from "../system/cri/client.ts";
+import { isDocker, readDockerUnit } from "../system/docker.ts";
 import { Connections } from "./connections.ts";
 import { dockerRoute, readDockerSettings } from "./docker-settings.ts";
 import { asFault, ProbeFault } from "./fault.ts";

@@ -151,3 +151,7 @@ export async function installedDocker(host: ReadHost, { loaded, argv }: DockerUn
 export async function podRuntime({ host, signal }: ReadContext): Promise<{ signal: AbortSignal; socket?: string }> {
   return { signal, socket: (await host.stat(PODS_ON_DOCKER)) && DOCKER_SOCKET };
 }
+
+export function isDocker({ socket }: { readonly socket?: string }): boolean {
+  return socket === DOCKER_SOCKET;
+}

@@ -4,9 +4,9 @@ import type { ProbeAttempt } from "../../../shared/gen/kkctl/v1/proof_pb.ts";
 import { type Image, ImageSchema } from "../../../shared/gen/kkctl/v1/runtime_steps_pb.ts";
 import type { ReadContext, WriteContext } from "../../host/host.ts";
 import { flushDisks } from "../../host/mounts.ts";
-import { criReady, isDocker, presentImages, pullImage, removeImage } from "../../system/cri/client.ts";
+import { criReady, presentImages, pullImage, removeImage } from "../../system/cri/client.ts";
 import { isImageInUse } from "../../system/cri/pods.ts";
-import { pullWithDocker, readDockerUnit } from "../../system/docker.ts";
+import { isDocker, pullWithDocker, readDockerUnit } from "../../system/docker.ts";
 import type { ActContext, Difference, ObserveContext, Resource } from "../resource.ts";
 
 interface ImageState {

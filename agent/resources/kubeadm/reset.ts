@@ -13,9 +13,9 @@ import {
 } from "../../../shared/kubeadm.ts";
 import type { Host, ReadHost } from "../../host/host.ts";
 import { restoreDeviceCgroups } from "../../system/cgroups.ts";
-import { isCriReady, isDocker } from "../../system/cri/client.ts";
+import { isCriReady } from "../../system/cri/client.ts";
 import { removeAllPods } from "../../system/cri/pods.ts";
-import { podRuntime } from "../../system/docker.ts";
+import { isDocker, podRuntime } from "../../system/docker.ts";
 import { removeData } from "../../system/etcd.ts";
 import { trySystemctl } from "../../system/systemd.ts";
 import { resetNode, type Teardown } from "../kubernetes/reset.ts";

@@ -1,14 +1,13 @@
 import * as grpc from "@grpc/grpc-js";
 import { CONTAINERD_SOCKET } from "../../../shared/containerd/names.ts";
 import type { Table } from "../../../shared/containerd/tables.ts";
-import { DOCKER_SOCKET } from "../../../shared/docker/names.ts";
 import { KkError } from "../../../shared/errors.ts";
 import { Introspection } from "../../../shared/gen/runtime/introspection_pb.ts";
 import { ImageService, RuntimeService } from "../../../shared/gen/runtime/v1/cri_pb.ts";
 import { type Client, createClient } from "../../../shared/grpc/client.ts";
 import { CHANNEL_OPTIONS } from "../../../shared/grpc/wire.ts";
 import { poll } from "../../../shared/poll.ts";
-import { askDocker, dockerImage } from "../docker.ts";
+import { askDocker, dockerImage, isDocker } from "../docker.ts";
 
 const CALL_TIMEOUT_MS = 20_000;
 const POLL_MS = 100;
@@ -117,10 +116,6 @@ export async function removeImage(image: string, options: CriOptions): Promise<v
   if (isDocker(options)) return void (await askDocker(`/images/${image}`, options.signal, { method: "DELETE" }));
   const call = { signal: options.signal, timeoutMs: CALL_TIMEOUT_MS };
   await withCri(options, ({ images }) => images.removeImage({ image: { image } }, call));
-}
-
-export function isDocker({ socket }: Pick<CriOptions, "socket">): boolean {
-  return socket === DOCKER_SOCKET;
 }
 
 async function checkStatus({ runtime }: Cri, signal: AbortSignal): Promise<void> {

@@ -1,7 +1,7 @@
 import { messageOf } from "../../../shared/errors.ts";
 import { ContainerState, PodSandboxState } from "../../../shared/gen/runtime/v1/cri_pb.ts";
-import { dockerContainers, dockerImage, inspectContainer, stopDockerContainer } from "../docker.ts";
-import { type CriOptions, isDocker, withCri } from "./client.ts";
+import { dockerContainers, dockerImage, inspectContainer, isDocker, stopDockerContainer } from "../docker.ts";
+import { type CriOptions, withCri } from "./client.ts";
 import { type PodTraits, type RunningContainer, runningInDocker, stopDockerPods } from "./docker-pods.ts";
 
 export type { RunningContainer };
