@@ -24,7 +24,8 @@ const BCRYPT_COST = "06";
 
 export function ownRegistryArtifacts(surveyed: Surveyed): Artifact[] {
   if (!surveyed.node.roles.includes("registry")) return [];
-  const version = bareVersion(surveyed.plan.spec.ownRegistry.version);
+  const { version: given } = surveyed.plan.spec.ownRegistry;
+  const version = given ? bareVersion(given) : "2.8.3";
   const release = `github.com/distribution/distribution/releases/download/v${version}`;
   const key = `${release}/registry_${version}_linux_${archOfNode(surveyed)}.tar.gz`;
   return [{ key, checksumKey: `${key}.sha256` }];

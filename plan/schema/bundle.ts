@@ -1,7 +1,6 @@
 import { z } from "zod";
 import { ARCHES } from "../../shared/values/arch.ts";
-import { parseVersion } from "../../shared/values/version.ts";
-import { absolutePath, httpUrl, localPath, matching, parsed, text } from "./fields.ts";
+import { httpUrl, localPath, matching, text } from "./fields.ts";
 
 const word = matching(/^[\w./+-]+$/, "a suite or component", "Write one such as trixie or main.");
 
@@ -42,13 +41,6 @@ export const bundle = z.strictObject({
     .default(false)
     .describe("The nodes reach package repositories inside, so a bundle need not carry their packages."),
   publicKey: text.optional().describe("Bundles must be signed with this key's private half."),
-});
-
-export const ownRegistry = z.strictObject({
-  version: parsed(parseVersion).prefault("v2.8.3").describe("A release of CNCF distribution."),
-  dataDir: absolutePath.prefault("/var/lib/kkctl-registry").describe("Where it keeps its images."),
-  cert: text.optional().describe("Its certificate chain. The default is one from a CA that is made on the node."),
-  key: text.optional().describe("The certificate's private key."),
 });
 
 export function managerOf({ os, manager }: OsDistribution): "apt" | "dnf" {

@@ -1,12 +1,13 @@
 import { z } from "zod";
 import { preflightCodes } from "../../shared/error-codes.ts";
 import { addonSettings } from "./addons.ts";
-import { bundle, ownRegistry } from "./bundle.ts";
+import { bundle } from "./bundle.ts";
 import { dockerSettings } from "./docker.ts";
 import { matching } from "./fields.ts";
 import { hostSettings } from "./host-settings.ts";
 import { kubernetes } from "./kubernetes.ts";
 import { node, ssh } from "./nodes.ts";
+import { ownRegistry } from "./own-registry.ts";
 import { pools } from "./pools.ts";
 import { registrySettings } from "./registries.ts";
 import { rollout } from "./rollout.ts";
