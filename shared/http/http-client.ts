@@ -1,6 +1,6 @@
 import { isIP } from "node:net";
 import type { Readable } from "node:stream";
-import { type ConnectionOptions, rootCertificates } from "node:tls";
+import { type ConnectionOptions, checkServerIdentity, rootCertificates } from "node:tls";
 import { Agent, buildConnector, type Dispatcher, ProxyAgent, request } from "undici";
 import { KkError } from "../errors.ts";
 import { PRODUCT_VERSION } from "../product.ts";
@@ -117,7 +117,7 @@ export class HttpClient {
     if (!origin) {
       const route = this.#options.route(url);
       const proxy = route.address ? undefined : route.proxy;
-      origin = { dispatcher: dispatcherFor({ ...route, proxy }), proxy };
+      origin = { dispatcher: dispatcherFor({ ...route, proxy }, url.hostname.replace(/^\[|\]$/g, "")), proxy };
       this.#origins.set(url.origin, origin);
     }
     return origin;
@@ -138,15 +138,10 @@ function basicLoginOf({ username, password }: URL): string | undefined {
   return username ? basicLogin(decodeURIComponent(username), decodeURIComponent(password)) : undefined;
 }
 
-function dispatcherFor({
-  address,
-  proxy,
-  ca,
-  clientCert,
-  clientKey,
-  skipVerify,
-  connect: overrides,
-}: Route): Dispatcher {
+function dispatcherFor(
+  { address, proxy, ca, clientCert, clientKey, skipVerify, connect: overrides }: Route,
+  host: string,
+): Dispatcher {
   const tls = {
     ...(ca ? { ca: [...rootCertificates, ca] } : {}),
     ...(skipVerify ? { rejectUnauthorized: false } : {}),
@@ -158,8 +153,9 @@ function dispatcherFor({
   if (proxy) {
     return new ProxyAgent({ uri: proxy.href, proxyTunnel: false, requestTls: tls, proxyTls: { timeout: tls.timeout } });
   }
-  const connect = buildConnector(tls);
-  if (!address) return new Agent({ connect });
+  if (!address) return new Agent({ connect: buildConnector(tls) });
+  // An IP address cannot be a TLS server name, so the certificate would be checked against the one that is dialled.
+  const connect = buildConnector({ checkServerIdentity: (_, peer) => checkServerIdentity(host, peer), ...tls });
   return new Agent({
     connect: (options, done): void => {
       const name = isIP(options.hostname) ? {} : { servername: options.hostname };
