@@ -2,7 +2,7 @@ import { KkError } from "../shared/errors.ts";
 import type { PlanInput } from "../shared/gen/kkctl/v1/coordinator_pb.ts";
 import type { RegistryModel } from "../shared/registry/model.ts";
 import type { FieldPath } from "./mistakes.ts";
-import { registryNode } from "./model/nodes.ts";
+import { registryNode, registryNodes } from "./model/nodes.ts";
 import { buildRegistryModel, entryFor, registryEntries } from "./model/registries.ts";
 import type { ValidPlan } from "./plan.ts";
 import type { PlanDocument, Spec } from "./schema/document.ts";
@@ -61,11 +61,10 @@ export function withRegistryCa<Loaded extends { readonly plan: ValidPlan; readon
 
 /** Refuses to apply a plan to which `withRegistryCa` could not add the CA that it needs. */
 export function requireRegistryCa(sent: ValidPlan, completed: ValidPlan): void {
-  const node = registryNode(sent.spec);
-  if (!node || !needsRegistryCa(sent) || completed !== sent) return;
+  if (!needsRegistryCa(sent) || completed !== sent) return;
   const message = "the registry's CA is not known, and without it the other nodes would stop trusting the registry";
   const remedy = "Bring the registry's node back, and apply the plan without --limit.";
-  throw new KkError({ code: "unreachable", message, remedy, nodes: [node.name] });
+  throw new KkError({ code: "unreachable", message, remedy, nodes: registryNodes(sent.spec).map(({ name }) => name) });
 }
 
 function replaced(parent: unknown, [key, ...rest]: FieldPath): unknown {

@@ -13,3 +13,20 @@ export const OWN_REGISTRY = {
   givenCertificate: `${SETTINGS}/given.crt`,
   givenKey: `${SETTINGS}/given.key`,
 } as const;
+
+export const HARBOR_ADMIN = "admin";
+
+/** Where a Harbor that kkctl installs lives on its node. */
+export const HARBOR = {
+  unit: "kkctl-harbor.service",
+  /** Where the installer's archive unpacks to. */
+  folder: `${OWN_REGISTRY.programFolder}/harbor`,
+  /** The settings of Docker's client, which give it kkctl's Compose and none of root's proxies. */
+  dockerConfig: `${OWN_REGISTRY.programFolder}/docker`,
+  /** Compose's name for it. The installer's own default would take another Harbor's containers for these. */
+  project: "kkctl-harbor",
+  /** The variable, in Compose's `.env`, with the database's password. */
+  databasePassword: "KKCTL_DATABASE_PASSWORD",
+  /** A file in the data folder with the release that last ran well on that data. */
+  releaseFile: "kkctl-release",
+} as const;

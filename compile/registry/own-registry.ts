@@ -1,131 +1,99 @@
-import { createHash } from "node:crypto";
 import { isIP } from "node:net";
-import bcrypt from "bcryptjs";
-import { textOf } from "../../plan/schema/fields.ts";
-import type { RegistryEndpoint } from "../../shared/gen/kkctl/v1/registry_pb.ts";
+import { needsRegistryCa } from "../../plan/edit.ts";
+import { KkError } from "../../shared/errors.ts";
 import type { Step } from "../../shared/gen/kkctl/v1/step_pb.ts";
-import { OWN_REGISTRY } from "../../shared/own-registry.ts";
-import { hopTo } from "../../shared/registry/model.ts";
-import { bareVersion } from "../../shared/values/version.ts";
 import type { Artifact } from "../core/artifact.ts";
-import { yamlDocuments } from "../core/encoding.ts";
 import type { Plan } from "../core/plan.ts";
-import { fileStep, serviceStep, step } from "../core/steps.ts";
-import { archOfNode, blobOf, type Surveyed, type Target } from "../core/target.ts";
+import { step } from "../core/steps.ts";
+import type { Surveyed, Target } from "../core/target.ts";
+import { withBundledPackages } from "../host/packages.ts";
+import { distribution } from "./distribution.ts";
+import { HARBOR_ARCHIVE, harbor } from "./harbor.ts";
+import { KEEPALIVED_UNIT, keepalivedSteps, peersOf } from "./keepalived.ts";
+import { accessTo, type RegistryServer, servedBy } from "./served.ts";
 
-interface Served {
-  readonly host: string;
-  readonly port: number;
-  readonly endpoint: RegistryEndpoint;
-}
-
-/** distribution checks the password at every request, so a higher cost would slow every pull. */
-const BCRYPT_COST = "06";
+const SERVERS = { distribution, harbor };
 
 export function ownRegistryArtifacts(surveyed: Surveyed): Artifact[] {
-  if (!surveyed.node.roles.includes("registry")) return [];
-  const { version: given } = surveyed.plan.spec.ownRegistry;
-  const version = given ? bareVersion(given) : "2.8.3";
-  const release = `github.com/distribution/distribution/releases/download/v${version}`;
-  const key = `${release}/registry_${version}_linux_${archOfNode(surveyed)}.tar.gz`;
-  return [{ key, checksumKey: `${key}.sha256` }];
+  return serverOn(surveyed)?.artifacts(surveyed) ?? [];
 }
 
-/** Steps that run CNCF distribution under systemd to serve `images.registry`, on the node of role `registry`. */
+/** Steps that serve `images.registry`, on a node of role `registry`. */
 export function ownRegistrySteps(target: Target): Step[] {
-  const { plan } = target;
-  const [release] = ownRegistryArtifacts(target);
-  const served = release && servedBy(plan);
-  if (!release || !served) return [];
-  const { dataDir, cert, key } = plan.spec.ownRegistry;
-  const options = { restart: [OWN_REGISTRY.unit], source: plan.locate("images", "registry") };
-  const secret = { ...options, sensitive: true };
-  const program = { blob: blobOf(target, release.key), destination: OWN_REGISTRY.programFolder };
-  const data = { folder: dataDir, tlsName: served.endpoint.plainHttp || cert ? "" : served.host };
-  return [
-    step("archive:registry", { case: "archive", value: program }, options),
-    step("registry:data", { case: "registryData", value: data }, options),
-    ...(cert ? [fileStep(OWN_REGISTRY.givenCertificate, textOf(cert), options)] : []),
-    ...(key ? [fileStep(OWN_REGISTRY.givenKey, textOf(key), secret)] : []),
-    fileStep(OWN_REGISTRY.logins, loginsFile(plan, served), secret),
-    fileStep(OWN_REGISTRY.config, configFile(plan, served), options),
-    fileStep(`/etc/systemd/system/${OWN_REGISTRY.unit}`, unitFile(dataDir), options),
-    serviceStep(OWN_REGISTRY.unit, true),
-  ];
+  const served = target.node.roles.includes("registry") && servedBy(target.plan);
+  if (!served) return [];
+  refuseOtherType(target);
+  const server = serverOn(target);
+  if (server) return [...server.steps(target, served), ...keepalivedSteps(target, served, server)];
+  if (!needsRegistryCa(target.plan) || served.endpoint.ca) return [];
+  throw new KkError({
+    code: "plan-invalid",
+    message: "a Harbor that kkctl did not install runs on the node, and its CA is not known",
+    remedy: `Give that CA as registries."${served.endpoint.authority}".ca, or set plainHTTP there if it has no TLS.`,
+    nodes: [target.node.name],
+    source: target.plan.locate("images", "registry"),
+  });
 }
 
 /**
  * The step that opens the registry's port, if the plan asks for that. It is apart from the cluster's rules, since the
  * registry must be reached before the plan's other steps run.
  */
-export function registryFirewallSteps({ plan, node }: Surveyed): Step[] {
+export function registryFirewallSteps(surveyed: Surveyed): Step[] {
+  const { plan, node } = surveyed;
   const served = plan.spec.firewall === "open" && node.roles.includes("registry") && servedBy(plan);
   if (!served) return [];
   const addresses = [node.address, node.internalAddress ?? "", node.internalAddressV6 ?? ""];
-  const value = { ports: [`${served.port}/tcp`], ownAddresses: addresses.filter((address) => isIP(address)) };
+  const ownAddresses = addresses.filter((address) => isIP(address));
+  // VRRP has no port, so the registry's other nodes are let in by address.
+  const value = { nodes: peersOf(surveyed), ports: [`${served.port}/tcp`], ownAddresses };
   return [step("firewall:registry", { case: "firewall", value }, { source: plan.locate("firewall") })];
 }
 
 /** All that the registry's own run does to its node. */
 export function registryRunSteps(target: Target): Step[] {
-  return [...ownRegistrySteps(target), ...registryFirewallSteps(target)];
+  return [...ownRegistrySteps(target), ...registryFirewallSteps(target)].map((one) => withBundledPackages(one, target));
+}
+
+export function registryHealthSteps(surveyed: Surveyed): Step[] {
+  const server = serverOn(surveyed);
+  if (!server) return [];
+  const { ownRegistry, rollout } = surveyed.plan.spec;
+  const units = [server.unit, ...(ownRegistry.address ? [KEEPALIVED_UNIT] : [])];
+  return [step("health", { case: "health", value: { units, timeoutSeconds: rollout.healthTimeout } })];
 }
 
 export function registryCheckSteps(plan: Plan): Step[] {
   const served = servedBy(plan);
-  if (!served) return [];
-  const { plainHttp, username, password, ca, skipVerify } = served.endpoint;
-  const trust = { ca: plan.spec.ownRegistry.cert ? ca : "", skipVerify };
-  const value = { host: served.host, port: served.port, plainHttp, username, password, ...trust };
-  return [step("registry:check", { case: "registryCheck", value })];
+  return served ? [step("registry:check", { case: "registryCheck", value: accessTo(plan, served) })] : [];
 }
 
-function servedBy(plan: Plan): Served | undefined {
-  const { registry } = plan.spec.images;
-  if (!registry) return undefined;
-  const { endpoint } = hopTo(plan.registryModel(), registry);
-  return { endpoint, host: registry.host, port: registry.port ?? (endpoint.plainHttp ? 80 : 443) };
+/** The CA, as PEM, that vouches for the registry on this node. It is empty until that is known. */
+export function registryAuthority(surveyed: Surveyed): string {
+  return serverOn(surveyed) ? surveyed.facts.registryCaPem : (servedBy(surveyed.plan)?.endpoint.ca ?? "");
 }
 
-/** The htpasswd file. The salt follows from the plan, so that the file changes only when the login does. */
-function loginsFile(plan: Plan, { endpoint: { authority, username, password } }: Served): string {
-  const salt = createHash("sha256")
-    .update(JSON.stringify([plan.name, authority, username]))
-    .digest();
-  return `${username}:${bcrypt.hashSync(password, `$2b$${BCRYPT_COST}$${bcrypt.encodeBase64(salt, 16)}`)}\n`;
+/** Whether these changes upgrade Harbor, whose earlier release cannot read the database afterwards. */
+export function migratesData({ facts }: Surveyed, changed: readonly Step[]): boolean {
+  return facts.owned.includes(HARBOR_ARCHIVE) && changed.some(({ id }) => id === HARBOR_ARCHIVE);
 }
 
-function configFile({ spec: { ownRegistry } }: Plan, { port, endpoint }: Served): string {
-  const tls = ownRegistry.cert
-    ? { certificate: OWN_REGISTRY.givenCertificate, key: OWN_REGISTRY.givenKey }
-    : { certificate: OWN_REGISTRY.certificate, key: OWN_REGISTRY.key };
-  return yamlDocuments({
-    version: "0.1",
-    log: { level: "warn" },
-    storage: { filesystem: { rootdirectory: ownRegistry.dataDir }, delete: { enabled: true } },
-    auth: { htpasswd: { realm: "kkctl", path: OWN_REGISTRY.logins } },
-    http: { addr: `:${port}`, relativeurls: true, ...(endpoint.plainHttp ? {} : { tls }) },
-    // Otherwise it refuses an image with a Windows layer, which an index pinned by digest can have.
-    validation: { disabled: true },
+/** The program that kkctl runs as the registry on a node. There is none where another's Harbor is used as it is. */
+function serverOn({ plan, node, facts }: Surveyed): RegistryServer | undefined {
+  const { type } = plan.spec.ownRegistry;
+  return node.roles.includes("registry") && !(type === "harbor" && facts.foreignHarbor) ? SERVERS[type] : undefined;
+}
+
+function refuseOtherType({ plan, node, facts }: Surveyed): void {
+  const { type } = plan.spec.ownRegistry;
+  const [other] =
+    Object.entries(SERVERS).find(([name, { unit }]) => name !== type && facts.owned.includes(`service:${unit}`)) ?? [];
+  if (!other) return;
+  throw new KkError({
+    code: "change-refused",
+    message: `the node runs ${other}, whose images ${type} cannot read`,
+    remedy: `Set ownRegistry.type to ${other} again, or give the role registry to another node and push the images there.`,
+    nodes: [node.name],
+    source: plan.locate("ownRegistry", "type"),
   });
-}
-
-function unitFile(dataDir: string): string {
-  return `[Unit]
-Description=The image registry of a kkctl plan
-After=network.target local-fs.target
-
-[Service]
-ExecStart=${OWN_REGISTRY.programFolder}/registry serve ${OWN_REGISTRY.config}
-Environment=OTEL_TRACES_EXPORTER=none
-Restart=always
-RestartSec=2
-CapabilityBoundingSet=CAP_NET_BIND_SERVICE
-NoNewPrivileges=yes
-ProtectSystem=strict
-ReadWritePaths=${JSON.stringify(dataDir.replaceAll("%", "%%"))}
-
-[Install]
-WantedBy=multi-user.target
-`;
 }

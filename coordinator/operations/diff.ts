@@ -3,7 +3,7 @@ import { checksOf } from "../../compile/graph/guarded.ts";
 import { changedSteps, isAsPlanned, type NodeWork } from "../../compile/graph/work.ts";
 import { registryRunSteps } from "../../compile/registry/own-registry.ts";
 import { pushTarget } from "../../plan/model/image-names.ts";
-import { registryNode } from "../../plan/model/nodes.ts";
+import { registryNode, registryNodes } from "../../plan/model/nodes.ts";
 import { CHECKS_STEP } from "../../shared/debts.ts";
 import { groupProblems, problem, problemsOn } from "../../shared/errors.ts";
 import type { Problem } from "../../shared/gen/kkctl/v1/common_pb.ts";
@@ -117,12 +117,13 @@ export async function diffPlan(
 }
 
 function startsRegistry({ plan, agentless, excluded }: Fleet, { works }: Assessment): boolean {
-  const node = registryNode(plan.spec);
-  if (!node || excluded.length > 0) return false;
-  const work = works.find(({ target }) => target.node.name === node.name);
-  if (!work) return agentless.some((host) => host.node.name === node.name);
-  const own = new Set(registryRunSteps(work.target).map(({ id }) => id));
-  return changedSteps(work).some(({ id }) => own.has(id));
+  if (excluded.length > 0) return false;
+  return registryNodes(plan.spec).some((node) => {
+    const work = works.find(({ target }) => target.node.name === node.name);
+    if (!work) return agentless.some((host) => host.node.name === node.name);
+    const own = new Set(registryRunSteps(work.target).map(({ id }) => id));
+    return changedSteps(work).some(({ id }) => own.has(id));
+  });
 }
 
 /** `diff` starts no pods, so it can only say what the last check found. */

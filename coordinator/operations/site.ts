@@ -1,13 +1,19 @@
 import { isDeepStrictEqual } from "node:util";
 import { create } from "@bufbuild/protobuf";
 import type { Plan } from "../../compile/core/plan.ts";
-import { step } from "../../compile/core/steps.ts";
-import type { Surveyed } from "../../compile/core/target.ts";
+import { blobOf, type Surveyed } from "../../compile/core/target.ts";
 import { GraphBuilder } from "../../compile/graph/builder.ts";
-import { blobsFor, type NodeWork } from "../../compile/graph/work.ts";
-import { ownRegistryArtifacts, registryCheckSteps, registryRunSteps } from "../../compile/registry/own-registry.ts";
+import { blobsFor, changedSteps, type NodeWork } from "../../compile/graph/work.ts";
+import {
+  migratesData,
+  ownRegistryArtifacts,
+  registryAuthority,
+  registryCheckSteps,
+  registryHealthSteps,
+  registryRunSteps,
+} from "../../compile/registry/own-registry.ts";
 import { needsRegistryCa, withRegistryCa } from "../../plan/edit.ts";
-import { registryNode } from "../../plan/model/nodes.ts";
+import { registryNode, registryNodes } from "../../plan/model/nodes.ts";
 import { requirePinned } from "../../plan/pins.ts";
 import { secretsOf } from "../../plan/secrets.ts";
 import { lastOfEach } from "../../shared/collections.ts";
@@ -21,7 +27,6 @@ import {
   type PlanInput,
 } from "../../shared/gen/kkctl/v1/coordinator_pb.ts";
 import { TaskGraphSchema } from "../../shared/gen/kkctl/v1/graph_pb.ts";
-import { OWN_REGISTRY } from "../../shared/own-registry.ts";
 import type { OperationContext } from "../assess/context.ts";
 import { refusals } from "../assess/plan-changes.ts";
 import { providedBy } from "../assess/resolve.ts";
@@ -30,24 +35,27 @@ import type { LoadedRevision } from "../store/plan-store.ts";
 import { diffPlan } from "./diff.ts";
 import { notStarted, type Prepared } from "./prepared.ts";
 
-/** The state of the plan's own registry, as its node reports it. With no `input`, only its CA is read. */
+/** The state of the plan's own registry, as its nodes report it. With no `input`, only its CA is read. */
 export async function ownRegistryState(
   plan: Plan,
   input: PlanInput | undefined,
   context: OperationContext,
 ): Promise<OwnRegistryState | undefined> {
-  const [surveyed] = (await surveyRegistry(plan, context)).found;
-  if (!surveyed) return undefined;
-  if (!input) return create(OwnRegistryStateSchema, { caPem: surveyed.facts.registryCaPem });
+  const { found, unreachable } = await surveyRegistry(plan, context);
+  // With the CA of only some of its nodes, the others would be trusted no longer.
+  if (found.length === 0 || unreachable.length > 0) return undefined;
+  const authorities = found.map(registryAuthority);
+  const caPem = authorities.includes("") ? "" : [...new Set(authorities)].join("");
+  if (!input) return create(OwnRegistryStateSchema, { caPem });
   // This question must not wait for a publisher. A registry whose program has no known digest counts as not current.
   const remembered = await Promise.all(
-    ownRegistryArtifacts(surveyed).map(
-      async (artifact) => artifact.key in providedBy(input) || context.artifacts.remembered(artifact, plan),
-    ),
+    found
+      .flatMap(ownRegistryArtifacts)
+      .map(async (artifact) => artifact.key in providedBy(input) || context.artifacts.remembered(artifact, plan)),
   );
-  const work = remembered.every(Boolean) ? await assessRegistry(surveyed, input, context) : undefined;
-  const current = work !== undefined && work.changes.length + work.problems.length === 0;
-  return create(OwnRegistryStateSchema, { current, caPem: surveyed.facts.registryCaPem });
+  const works = remembered.every(Boolean) ? await assessRegistry(found, input, context) : undefined;
+  const current = works?.every(({ changes, problems }) => changes.length === 0 && !hasFailure(problems));
+  return create(OwnRegistryStateSchema, { current, caPem });
 }
 
 /** The plan with all that its site has already: what earlier bundles brought, and the CA of its own registry. */
@@ -69,24 +77,29 @@ export async function prepareRegistry(
   const foreseen = await foreseenRefusals(loaded, options, context);
   if (foreseen.length > 0) return notStarted(foreseen);
   const { found, unreachable } = await surveyRegistry(plan, context);
-  const [surveyed] = found;
-  if (!surveyed) return notStarted(unreachable.flatMap(({ problems }) => problems));
-  const work = await assessRegistry(surveyed, input, context);
-  if (hasFailure(work.problems)) return notStarted(work.problems);
+  if (found.length === 0 || unreachable.length > 0) return notStarted(unreachable.flatMap(({ problems }) => problems));
+  const works = await assessRegistry(found, input, context);
+  const problems = works.flatMap((work) => work.problems);
+  if (hasFailure(problems)) return notStarted(problems);
 
-  const blobs = blobsFor(work);
-  for (const artifact of ownRegistryArtifacts(surveyed)) {
-    for (const blob of artifact.key in providedBy(input) ? [] : blobs)
-      await context.artifacts.fetch(artifact, blob, plan, context.signal);
-  }
-  const value = { units: [OWN_REGISTRY.unit], timeoutSeconds: plan.spec.rollout.healthTimeout };
-  const steps = [...work.program.install, step("health", { case: "health", value }), ...registryCheckSteps(plan)];
   const graph = new GraphBuilder();
-  graph.add(surveyed.node, "registry", steps, { blobs, revertible: true });
-  const policy = { secrets: secretsOf(plan), rollBack: plan.spec.rollout.onFailure === "rollback" };
+  for (const work of works) {
+    const { target, program } = work;
+    const blobs = blobsFor(work);
+    for (const artifact of ownRegistryArtifacts(target).filter(({ key }) => !(key in providedBy(input)))) {
+      const blob = blobs.find(({ digest }) => digest === blobOf(target, artifact.key).digest);
+      if (blob) await context.artifacts.fetch(artifact, blob, plan, context.signal);
+    }
+    const steps = [...program.install, ...registryHealthSteps(target), ...registryCheckSteps(plan)];
+    // The nodes take turns, so that one of them goes on serving.
+    graph.nextWave();
+    graph.add(target.node, "registry", steps, { blobs, revertible: true });
+  }
+  const rollBack =
+    plan.spec.rollout.onFailure === "rollback" && !works.some((work) => migratesData(work.target, changedSteps(work)));
   return {
-    ...notStarted(work.problems),
-    graph: create(TaskGraphSchema, { tasks: graph.tasks, ...policy }),
+    ...notStarted(problems),
+    graph: create(TaskGraphSchema, { tasks: graph.tasks, secrets: secretsOf(plan), rollBack }),
     facts: factsByName(found),
   };
 }
@@ -117,27 +130,30 @@ function changesAccess(from: Plan, to: Plan): boolean {
 }
 
 function surveyRegistry(plan: Plan, context: OperationContext): Promise<Survey> {
-  const node = registryNode(plan.spec);
-  return survey(plan, node ? [node] : [], context);
+  return survey(plan, registryNodes(plan.spec), context);
 }
 
-async function assessRegistry(
-  surveyed: Surveyed,
+function assessRegistry(
+  found: readonly Surveyed[],
   input: PlanInput,
   context: OperationContext,
-): Promise<NodeWork & Inspection> {
-  const { plan } = surveyed;
+): Promise<(NodeWork & Inspection)[]> {
   const provided = providedBy(input);
-  const blobs = new Map<string, Blob>();
-  for (const artifact of ownRegistryArtifacts(surveyed)) {
-    const { digest } = provided[artifact.key] ?? (await context.artifacts.resolve(artifact, plan, context.signal));
-    requirePinned(plan, artifact.key, digest, "of the registry's program");
-    blobs.set(artifact.key, create(BlobSchema, { digest }));
-  }
-  const target = { ...surveyed, resolved: { addresses: new Map(), podSubnets: new Map(), blobs } };
-  const steps = registryRunSteps(target);
-  const inspection = await inspect(target, { steps, secrets: secretsOf(plan) }, context);
-  return { target, program: { install: steps, settle: [] }, ...inspection };
+  const assess = async (surveyed: Surveyed): Promise<NodeWork & Inspection> => {
+    const { plan } = surveyed;
+    const blobs = new Map<string, Blob>();
+    for (const artifact of ownRegistryArtifacts(surveyed)) {
+      const { digest } = provided[artifact.key] ?? (await context.artifacts.resolve(artifact, plan, context.signal));
+      requirePinned(plan, artifact.key, digest, "of the registry's program");
+      blobs.set(artifact.key, create(BlobSchema, { digest }));
+    }
+    const resolved = { addresses: new Map(), podSubnets: new Map(), blobs, bundle: input.bundle };
+    const target = { ...surveyed, resolved };
+    const steps = registryRunSteps(target);
+    const inspection = await inspect(target, { steps, secrets: secretsOf(plan) }, context);
+    return { target, program: { install: steps, settle: [] }, ...inspection };
+  };
+  return Promise.all(found.map(assess));
 }
 
 /** Merges the contents of bundles, so that a later apply does not need the earlier bundles again. */

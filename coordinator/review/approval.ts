@@ -4,7 +4,7 @@ import { hookSteps } from "../../compile/graph/guarded.ts";
 import type { NodeWork } from "../../compile/graph/work.ts";
 import { compileNode, stepsOf } from "../../compile/node.ts";
 import { withSpec } from "../../plan/edit.ts";
-import { registryNode } from "../../plan/model/nodes.ts";
+import { registryNodes } from "../../plan/model/nodes.ts";
 import { groupProblems, problem } from "../../shared/errors.ts";
 import type { Problem } from "../../shared/gen/kkctl/v1/common_pb.ts";
 import type { Marked, Review, ReviewedChange } from "../../shared/gen/kkctl/v1/coordinator_pb.ts";
@@ -128,7 +128,8 @@ function nodeDepartures(comparison: Comparison, findings: Findings): Problem[] {
     const unforeseeable = new Set([...ofCluster, ...(work ? unforeseeableSteps(work, comparison) : [])]);
     const isOwed = (step: string): boolean =>
       resumes && (step === DEBT_STEP || (before.has(step) && work?.unfinished?.includes(step) === true));
-    const mayBeDone = resumes || (review.startsRegistry && node === registryNode(sent.plan.spec)?.name);
+    const mayBeDone =
+      resumes || (review.startsRegistry && registryNodes(sent.plan.spec).some(({ name }) => name === node));
 
     const others = [...now.values()].flatMap((change) => {
       const why = isOwed(change.step) ? undefined : departureOf(change, before.get(change.step), unforeseeable);

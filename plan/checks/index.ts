@@ -6,7 +6,7 @@ import {
   helmIsSupported,
   uniqueAddonNames,
 } from "./addons.ts";
-import { bundleDistributionsAreValid, ownRegistryIsDescribed } from "./bundle.ts";
+import { bundleDistributionsAreValid } from "./bundle.ts";
 import type { Check } from "./check.ts";
 import {
   blocksHaveNoMarkers,
@@ -34,6 +34,7 @@ import {
   uniqueNodeNames,
   uniqueTaints,
 } from "./nodes.ts";
+import { ownRegistryIsDescribed } from "./own-registry.ts";
 import { poolsAgree, poolsHaveCluster, uniquePoolNames } from "./pools.ts";
 import {
   mirrorKeysNameRegistries,

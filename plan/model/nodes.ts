@@ -31,8 +31,13 @@ export function pullsImages(plan: ValidPlan, node: PlanNode): boolean {
   return offline || settings.length > 0 || (containerd ?? images.registry ?? proxy?.http ?? proxy?.https) !== undefined;
 }
 
-export function registryNode({ nodes }: Spec): PlanNode | undefined {
-  return nodes.find(({ roles }) => roles.includes("registry"));
+export function registryNodes({ nodes }: Spec): PlanNode[] {
+  return nodes.filter(({ roles }) => roles.includes("registry"));
+}
+
+/** The first node of the plan's own registry, if it has one. */
+export function registryNode(spec: Spec): PlanNode | undefined {
+  return registryNodes(spec)[0];
 }
 
 /** The nodes that match any term of `--limit`: a name, `role=ROLE` or `LABEL=VALUE`. */

@@ -14,6 +14,7 @@ import type { FieldPath } from "../mistakes.ts";
 import type { ValidPlan } from "../plan.ts";
 import type { Spec } from "../schema/document.ts";
 import { type Text, textOf } from "../schema/fields.ts";
+import type { PlanNode } from "../schema/nodes.ts";
 import { registryNode } from "./nodes.ts";
 
 /** One entry under `registries`, with its key parsed. */
@@ -126,7 +127,12 @@ export function buildRegistryModel(
 /** Where other nodes reach this host name, if it is that of the plan's own registry. */
 function ownRegistryAddress(spec: Spec, host: string): string | undefined {
   const node = host === spec.images.registry?.host && !isIP(host) ? registryNode(spec) : undefined;
-  return node && (node.internalAddress ?? (isIP(node.address) ? node.address : undefined));
+  return node && (spec.ownRegistry.address ?? writtenAddress(node));
+}
+
+/** The IP address that other nodes use for a node, if the plan says it. */
+export function writtenAddress({ internalAddress, address }: PlanNode): string | undefined {
+  return internalAddress ?? (isIP(address) ? address : undefined);
 }
 
 function isLoopback({ host }: HostPort): boolean {

@@ -100,6 +100,31 @@ export async function issueCredentials(
   return { caPem: authority.certificatePem, certificatePem, keyPem };
 }
 
+/** A new key and a plain server certificate from a CA of any maker, RSA or ECDSA. It ends when the CA does, at the latest. */
+export async function issueForServer(authority: Authority, host: string, lifetimeMs: number): Promise<Credentials> {
+  const ca = new x509.X509Certificate(authority.certificatePem);
+  const pkcs8 = createPrivateKey(authority.keyPem).export({ type: "pkcs8", format: "der" });
+  const signingAlgorithm = { ...ca.publicKey.algorithm, hash: "SHA-256" };
+  const keyId = ca.getExtension(x509.SubjectKeyIdentifierExtension)?.keyId;
+  const keyPem = generateKey();
+  const certificate = await x509.X509CertificateGenerator.create({
+    ...validity(Math.min(lifetimeMs, ca.notAfter.getTime() - Date.now())),
+    subject: subject("registry"),
+    issuer: ca.subjectName,
+    publicKey: (await importKeys(keyPem)).publicKey,
+    signingKey: await webcrypto.subtle.importKey("pkcs8", pkcs8, signingAlgorithm, false, ["sign"]),
+    signingAlgorithm,
+    extensions: [
+      new x509.BasicConstraintsExtension(false, undefined, true),
+      new x509.KeyUsagesExtension(x509.KeyUsageFlags.digitalSignature, true),
+      new x509.ExtendedKeyUsageExtension([x509.ExtendedKeyUsage.serverAuth]),
+      new x509.SubjectAlternativeNameExtension([{ type: isIP(host) ? "ip" : "dns", value: host }]),
+      ...(keyId ? [new x509.AuthorityKeyIdentifierExtension(keyId)] : []),
+    ],
+  });
+  return { caPem: authority.certificatePem, certificatePem: `${certificate.toString("pem")}\n`, keyPem };
+}
+
 async function provenKeyOf(csrPem: string): Promise<x509.PublicKey> {
   try {
     const request = new x509.Pkcs10CertificateRequest(csrPem);

@@ -53,7 +53,52 @@ export async function pushImages(
   isPublic = false,
 ): Promise<PushResult> {
   refuseClashes(images);
-  const client = await registries.destination(registryOf(session.plan));
+  const { spec } = session.plan;
+  const asPublic = isPublic || (spec.ownRegistry.anonymous && registryNode(spec) !== undefined);
+  const results: PushResult[] = [];
+  for (const { node, client } of await registries.copies(registryOf(session.plan))) {
+    const pushing = pushTo(client, images, session, asPublic);
+    results.push(await (node === undefined ? pushing : onNode(node, pushing)));
+  }
+  return results.reduce(combined);
+}
+
+/** Names the node in whatever goes wrong, and lets the push go on to the registry's other nodes. */
+async function onNode(node: string, pushing: Promise<PushResult>): Promise<PushResult> {
+  const result = await pushing.catch(
+    (caught: unknown): PushResult => ({
+      images: [],
+      blobs: { uploaded: 0, mounted: 0, present: 0, unavailable: 0 },
+      problems: toKkError(caught).problems,
+    }),
+  );
+  return { ...result, problems: result.problems.map((found) => ({ ...found, nodes: [node] })) };
+}
+
+/** An image counts as pushed once both copies have it, and as present only if both had it. */
+function combined(one: PushResult, other: PushResult): PushResult {
+  const sum = (outcome: Outcome): number => one.blobs[outcome] + other.blobs[outcome];
+  return {
+    images: one.images.flatMap((image) => {
+      const same = other.images.find(({ ref }) => ref === image.ref);
+      return same ? [{ ...image, present: image.present && same.present }] : [];
+    }),
+    blobs: {
+      uploaded: sum("uploaded"),
+      mounted: sum("mounted"),
+      present: sum("present"),
+      unavailable: sum("unavailable"),
+    },
+    problems: [...one.problems, ...other.problems],
+  };
+}
+
+async function pushTo(
+  client: RegistryClient,
+  images: readonly Pushable[],
+  session: Session,
+  isPublic: boolean,
+): Promise<PushResult> {
   try {
     await withRetries(() => pingRegistry(client, session), session.retries);
     await ensureHarborProjects(
@@ -127,8 +172,8 @@ export async function pullsNotServed(
   if (unbundled.length === 0) return [];
   const session = await openSession(loaded, {});
   const registries = new Registries(session);
-  const client = await registries.destination(registryOf(plan));
-  const isThere = async (pull: Pull): Promise<boolean> => {
+  const copies = await registries.copies(registryOf(plan));
+  const isIn = async (client: RegistryClient, pull: Pull): Promise<boolean> => {
     const ref = parseImageRef(pull.ref);
     const repository = new Repository(client, ref.repository, session);
     try {
@@ -140,6 +185,8 @@ export async function pullsNotServed(
       throw pushError("any image", caught);
     }
   };
+  const isThere = async (pull: Pull): Promise<boolean> =>
+    (await Promise.all(copies.map(({ client }) => isIn(client, pull)))).every(Boolean);
   const found = await Promise.all(unbundled.map(isThere)).finally(() => registries.close());
   return unbundled
     .filter((_, index) => !found[index])

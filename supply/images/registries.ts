@@ -1,12 +1,13 @@
 import type { Plan } from "../../compile/core/plan.ts";
 import { registryHostEntries } from "../../compile/registry/network.ts";
 import { withSpec } from "../../plan/edit.ts";
-import { registryNode } from "../../plan/model/nodes.ts";
+import { registryNode, registryNodes } from "../../plan/model/nodes.ts";
 import { memoised } from "../../shared/collections.ts";
 import { messageOf } from "../../shared/errors.ts";
 import type { RegistryEndpoint } from "../../shared/gen/kkctl/v1/registry_pb.ts";
 import type { Route } from "../../shared/http/http-client.ts";
 import { withRetries } from "../../shared/http/retry.ts";
+import { HARBOR_ADMIN } from "../../shared/own-registry.ts";
 import { RegistryClient } from "../../shared/registry/client.ts";
 import {
   apiRootOf,
@@ -52,6 +53,16 @@ export class Registries {
     return this.#open(hopTo(this.#model, { ...registry, path: "" }), false);
   }
 
+  /** A client for each copy of a registry. The nodes of the plan's own registry share no storage. */
+  copies(registry: RegistryAddress): Promise<{ node?: string; client: RegistryClient }[]> {
+    const hop = hopTo(this.#model, { ...registry, path: "" });
+    const nodes = this.#isOwn(hop) ? registryNodes(this.#session.plan.spec) : [];
+    if (nodes.length < 2) return this.destination(registry).then((client) => [{ client }]);
+    return Promise.all(
+      nodes.map(async ({ name, address }) => ({ node: name, client: await this.#open(hop, false, { address }) })),
+    );
+  }
+
   /** How to reach a URL. A host's settings under `registries` apply to downloads from it too. */
   async routeTo(host: RegistryAddress, url: URL): Promise<Route> {
     return (await this.#open(hopTo(this.#model, host), true)).routeTo(url);
@@ -64,7 +75,7 @@ export class Registries {
   async #mirror(hop: Hop): Promise<RegistryClient | undefined> {
     const { meter, signal } = this.#session;
     try {
-      const probe = await this.#open(hop, true, MIRROR_CONNECT_MS);
+      const probe = await this.#open(hop, true, { connectMs: MIRROR_CONNECT_MS });
       const ping = async (): Promise<void> => {
         const response = await probe.http.send(new URL(`${originOf(hop.endpoint)}/v2/`), { signal });
         if (response.status >= 500) throw await response.failure();
@@ -79,10 +90,14 @@ export class Registries {
     }
   }
 
-  async #open(hop: Hop, readOnly: boolean, connectMs?: number): Promise<RegistryClient> {
+  async #open(
+    hop: Hop,
+    readOnly: boolean,
+    { connectMs, address }: { connectMs?: number; address?: string } = {},
+  ): Promise<RegistryClient> {
     const { proxy, stallMs } = this.#session;
-    const endpoint = await this.#withSecrets(hop);
-    const addresses = await this.#addresses(hop, readOnly);
+    const endpoint = { ...(await this.#withSecrets(hop)), ...(readOnly ? {} : await this.#adminLogin(hop)) };
+    const addresses = address ? { [hop.host.host]: address } : await this.#addresses(hop, readOnly);
     const connect = connectMs === undefined ? undefined : { timeout: connectMs };
     const client = new RegistryClient(endpoint, { addresses, proxy, readOnly, stallMs, connect });
     this.#opened.push(client);
@@ -102,6 +117,19 @@ export class Registries {
     const address = entries.find(({ name }) => name === host.host)?.address;
     const outside = readOnly && !mirror && address && !(await listens(address, portOf(new URL(originOf(endpoint)))));
     return outside ? {} : Object.fromEntries(entries.map((entry) => [entry.name, entry.address]));
+  }
+
+  #isOwn({ host }: Hop): boolean {
+    const { spec } = this.#session.plan;
+    return host.host === spec.images.registry?.host && registryNode(spec) !== undefined;
+  }
+
+  /** The login for pushes to the plan's own Harbor, where the nodes have none. */
+  async #adminLogin(hop: Hop): Promise<{ username?: string; password?: string }> {
+    const { adminPassword } = this.#session.plan.spec.ownRegistry;
+    if (adminPassword === undefined || !this.#isOwn(hop)) return {};
+    const password = await readField(this.#session, ["ownRegistry", "adminPassword"], adminPassword);
+    return { username: HARBOR_ADMIN, password };
   }
 
   async #withSecrets({ endpoint, entry }: Hop): Promise<RegistryEndpoint> {

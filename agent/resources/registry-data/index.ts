@@ -8,6 +8,7 @@ import type { ActContext, Difference, Resource } from "../resource.ts";
 const DAY_MS = 86_400_000;
 const LIFETIME_MS = 3650 * DAY_MS;
 const RENEW_WITHIN_MS = 365 * DAY_MS;
+const OWN_CA_NAME = "kkctl registry CA";
 const TLS_FILES = [OWN_REGISTRY.key, OWN_REGISTRY.certificate, OWN_REGISTRY.ca];
 
 interface State {
@@ -17,9 +18,9 @@ interface State {
 
 /** The resource for the own registry's folder and its TLS identity. */
 export const registryData: Resource<RegistryData, State> = {
-  async observe({ folder, tlsName }: RegistryData, { host }: ReadContext): Promise<State> {
+  async observe({ folder, tlsName, issuerCertificate }: RegistryData, { host }: ReadContext): Promise<State> {
     const hasFolder = (await host.stat(folder))?.type === "directory";
-    return { hasFolder, tlsCurrent: tlsName === "" || (await servesName(host, tlsName)) };
+    return { hasFolder, tlsCurrent: tlsName === "" || (await servesName(host, tlsName, issuerCertificate)) };
   },
 
   compare({ folder, tlsName }: RegistryData, { hasFolder, tlsCurrent }: State): Difference | undefined {
@@ -27,14 +28,16 @@ export const registryData: Resource<RegistryData, State> = {
     return changes.length > 0 ? { summary: changes.join(", ") } : undefined;
   },
 
-  async apply({ folder, tlsName }: RegistryData, state: State, { host, files }: ActContext): Promise<void> {
+  async apply(spec: RegistryData, state: State, { host, files }: ActContext): Promise<void> {
+    const { folder, tlsName, issuerCertificate, issuerKey } = spec;
     if (!state.hasFolder) await host.makeFolder(folder, 0o700);
     if (state.tlsCurrent) return;
-    const { createAuthority, issueCredentials } = await import("../../../shared/tls/issue.ts");
-    // The CA's key is never stored, so the CA that every node trusts can vouch for nothing else.
-    const authority = await createAuthority("kkctl registry CA");
-    const options = { hosts: [tlsName], lifetimeMs: LIFETIME_MS };
-    const issued = await issueCredentials(authority, { role: "node", name: "registry" }, options);
+    const { createAuthority, issueForServer } = await import("../../../shared/tls/issue.ts");
+    // The key of a CA that is made here is never stored, so that CA can vouch for nothing else.
+    const authority = issuerKey
+      ? { certificatePem: issuerCertificate, keyPem: issuerKey }
+      : await createAuthority(OWN_CA_NAME);
+    const issued = await issueForServer(authority, tlsName, LIFETIME_MS);
     await files.write(OWN_REGISTRY.key, issued.keyPem, { mode: 0o600 });
     await files.write(OWN_REGISTRY.certificate, issued.certificatePem);
     await files.write(OWN_REGISTRY.ca, issued.caPem);
@@ -51,15 +54,18 @@ export const registryData: Resource<RegistryData, State> = {
   },
 };
 
-async function servesName(host: ReadHost, name: string): Promise<boolean> {
+async function servesName(host: ReadHost, name: string, issuer: string): Promise<boolean> {
   const [key = "", certificate = "", ca = ""] = await Promise.all(TLS_FILES.map((path) => host.readText(path)));
   try {
-    const leaf = new X509Certificate(certificate);
+    const [leaf, signer] = [new X509Certificate(certificate), new X509Certificate(ca)];
+    // No certificate outlasts its CA, so a renewal near the CA's end would gain nothing.
+    const due = Math.min(Date.now() + RENEW_WITHIN_MS, Date.parse(signer.validTo) - DAY_MS);
     return (
       (isIP(name) ? leaf.checkIP(name) : leaf.checkHost(name)) !== undefined &&
       leaf.checkPrivateKey(createPrivateKey(key)) &&
-      leaf.verify(new X509Certificate(ca).publicKey) &&
-      Date.parse(leaf.validTo) - Date.now() > RENEW_WITHIN_MS
+      leaf.verify(signer.publicKey) &&
+      (issuer ? ca === issuer : signer.subject === `CN=${OWN_CA_NAME}`) &&
+      Date.parse(leaf.validTo) > due
     );
   } catch {
     return false;

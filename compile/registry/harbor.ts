@@ -1,0 +1,136 @@
+import { KkError } from "../../shared/errors.ts";
+import { HARBOR, HARBOR_ADMIN, OWN_REGISTRY } from "../../shared/own-registry.ts";
+import { formatHostPort } from "../../shared/values/host.ts";
+import { formatVersion } from "../../shared/values/version.ts";
+import type { Artifact } from "../core/artifact.ts";
+import { yamlDocuments } from "../core/encoding.ts";
+import type { Plan } from "../core/plan.ts";
+import { fileStep, step } from "../core/steps.ts";
+import { archOfNode, blobOf, type Surveyed } from "../core/target.ts";
+import { accessTo, dataSteps, type RegistryServer, type Served, tlsFiles } from "./served.ts";
+
+const DEFAULT_VERSION = "v2.14.4";
+const DEFAULT_COMPOSE_VERSION = "v2.26.1";
+export const HARBOR_ARCHIVE = "archive:harbor";
+const START_SCRIPT = `${OWN_REGISTRY.programFolder}/start-harbor`;
+/** The first start loads about 2 GB of images. */
+const START_SECONDS = 900;
+
+// Every start goes through Compose, which keeps the order that Docker's own restart at boot does not: a container that
+// starts before harbor-log cannot open its log, and stays down. The unit lasts as long as harbor-log does.
+const UNIT_FILE = `[Unit]
+Description=The Harbor of a kkctl plan
+Requires=docker.service
+After=docker.service
+StartLimitIntervalSec=0
+
+[Service]
+WorkingDirectory=${HARBOR.folder}
+Environment=DOCKER_CONFIG=${HARBOR.dockerConfig} TERM=dumb
+ExecStartPre=/bin/sh ${START_SCRIPT}
+ExecStart=-/usr/bin/env docker wait harbor-log
+ExecStopPost=-/usr/bin/env docker compose down --volumes
+TimeoutStartSec=${START_SECONDS}
+TimeoutStopSec=180
+Restart=always
+RestartSec=10
+
+[Install]
+WantedBy=multi-user.target
+`;
+
+/** Harbor, from its offline installer. Its unit makes all the rest from the files here, so a restart applies any change. */
+export const harbor: RegistryServer = {
+  unit: HARBOR.unit,
+  livePath: "/api/v2.0/ping",
+  repositories: "registry/docker/registry/v2/repositories",
+  artifacts: (surveyed) => [installer(surveyed.plan), compose(surveyed)],
+
+  steps(target, served) {
+    const { plan } = target;
+    const access = accessTo(plan, served);
+    // A preview has no agent to say whether a Harbor is there already.
+    if (access.username !== HARBOR_ADMIN && target.facts.agentVersion) {
+      throw new KkError({
+        code: "plan-invalid",
+        message: `a Harbor that kkctl installs has only the user ${HARBOR_ADMIN}, and not ${access.username}`,
+        remedy: `Make ${HARBOR_ADMIN} the username, or use ownRegistry.anonymous with ownRegistry.adminPassword.`,
+        nodes: [target.node.name],
+        source: plan.locate("registries", served.endpoint.authority, "username"),
+      });
+    }
+    const source = plan.locate("ownRegistry", "type");
+    const options = { restart: [HARBOR.unit], source };
+    const archive = { blob: blobOf(target, installer(plan).key), destination: OWN_REGISTRY.programFolder };
+    const plugin = `${HARBOR.dockerConfig}/cli-plugins/docker-compose`;
+    const data = { folder: plan.spec.ownRegistry.dataDir, version: versionOf(plan) };
+    const service = { unit: HARBOR.unit, enabled: true, running: true, timeoutSeconds: START_SECONDS + 200 };
+    return [
+      fileStep(plugin, blobOf(target, compose(target).key), { mode: 0o755, source }),
+      step(HARBOR_ARCHIVE, { case: "archive", value: archive }, options),
+      ...dataSteps(plan, served, options),
+      step("harbor:data", { case: "harborData", value: data }, options),
+      fileStep(`${HARBOR.folder}/harbor.yml`, configFile(plan, served, access.password), {
+        ...options,
+        sensitive: true,
+      }),
+      fileStep(START_SCRIPT, startScript(plan), options),
+      fileStep(`/etc/systemd/system/${HARBOR.unit}`, UNIT_FILE, options),
+      step(`service:${HARBOR.unit}`, { case: "service", value: service }, { source }),
+      step("harbor:ready", { case: "harborReady", value: { data, access } }, { source }),
+    ];
+  },
+};
+
+function versionOf({ spec: { ownRegistry } }: Plan): string {
+  return ownRegistry.version ? formatVersion(ownRegistry.version) : DEFAULT_VERSION;
+}
+
+function installer(plan: Plan): Artifact {
+  const version = versionOf(plan);
+  const key = `github.com/goharbor/harbor/releases/download/${version}/harbor-offline-installer-${version}.tgz`;
+  return { key, checksumKey: `${key}.sha256` };
+}
+
+function compose(surveyed: Surveyed): Artifact {
+  const { composeVersion } = surveyed.plan.spec.ownRegistry;
+  const version = composeVersion ? formatVersion(composeVersion) : DEFAULT_COMPOSE_VERSION;
+  const machine = archOfNode(surveyed) === "arm64" ? "aarch64" : "x86_64";
+  const key = `github.com/docker/compose/releases/download/${version}/docker-compose-linux-${machine}`;
+  return { key, checksumKey: `${key}.sha256` };
+}
+
+/** harbor.yml. The installer copies both passwords as they are into files of variables, which Compose then parses. */
+function configFile(plan: Plan, { host, port, endpoint }: Served, password: string): string {
+  const { certificate, key } = tlsFiles(plan);
+  // With TLS, Harbor still publishes a port for HTTP. This leaves that to any free one of the loopback address.
+  const ports = endpoint.plainHttp
+    ? { http: { port } }
+    : { http: { port: "127.0.0.1:" }, https: { port, certificate, private_key: key } };
+  return yamlDocuments({
+    hostname: formatHostPort({ host }),
+    ...ports,
+    harbor_admin_password: `"${password.replace(/["\\$]/g, "\\$&")}"`,
+    database: { password: `\${${HARBOR.databasePassword}}`, max_idle_conns: 100, max_open_conns: 900 },
+    data_volume: plan.spec.ownRegistry.dataDir,
+    jobservice: { max_job_workers: 10, job_loggers: ["STD_OUTPUT", "FILE"], logger_sweeper_duration: 1 },
+    notification: { webhook_job_max_retry: 3, webhook_job_http_client_timeout: 3 },
+    log: { level: "info", local: { rotate_count: 10, rotate_size: "50M", location: "/var/log/harbor" } },
+    upload_purging: { enabled: true, age: "168h", interval: "24h", dryrun: false },
+  });
+}
+
+function startScript(plan: Plan): string {
+  const { dataDir } = plan.spec.ownRegistry;
+  return `set -e
+[ ! -e docker-compose.yml ] || docker compose down --volumes || true
+# A database whose first start was cut short never mends. It holds nothing until Harbor has been seen well or has an image.
+[ -e ${dataDir}/${HARBOR.releaseFile} ] || [ -e ${dataDir}/registry/docker ] || rm -rf ${dataDir}/database
+# install.sh loads every image again, which is slow, so it runs only when one is missing.
+if docker image inspect goharbor/prepare:${versionOf(plan)} >/dev/null 2>&1 && ./prepare &&
+  docker compose config --images | xargs docker image inspect >/dev/null; then
+  exec docker compose up --detach
+fi
+exec ./install.sh
+`;
+}
