@@ -10,6 +10,7 @@ import {
 import { OWN_REGISTRY } from "../../shared/own-registry.ts";
 import { PRODUCT_VERSION } from "../../shared/product.ts";
 import type { ReadHost } from "../host/host.ts";
+import { hasForeignHarbor } from "../resources/harbor/containers.ts";
 import { hasUnprovenPatch } from "../resources/packages/patch.ts";
 import { configuredUnit, installedContainerd, versionOf } from "../system/containerd.ts";
 import { dockerInfo, installedDocker, otherContainers, readDockerUnit } from "../system/docker.ts";
@@ -32,6 +33,7 @@ export async function gatherFacts(host: ReadHost, request: FactsRequest): Promis
     etcdVersion(host).then((found) => ({ etcdVersion: found })),
     hasUnprovenPatch(host).then((found) => ({ patchUnproven: found })),
     host.readText(OWN_REGISTRY.ca).then((found) => ({ registryCaPem: found })),
+    hasForeignHarbor(host).then((found) => ({ foreignHarbor: found })),
   ]);
   const agent = { agentVersion: PRODUCT_VERSION, confined: host.confined, features: [...AGENT_FEATURES] };
   return create(FactsSchema, Object.assign(agent, ...parts));

@@ -18,6 +18,8 @@ import { etcdCertificates, etcdJoin, etcdReset } from "./etcd/member.ts";
 import { etcdSwap, etcdUnpack, stopControlPlane } from "./etcd/restore.ts";
 import { file } from "./file/index.ts";
 import { firewallRules } from "./firewall/index.ts";
+import { harborData } from "./harbor/data.ts";
+import { harborReady } from "./harbor/ready.ts";
 import { health } from "./health/index.ts";
 import { image } from "./image/index.ts";
 import { importedImage } from "./imported-image/index.ts";
@@ -97,6 +99,8 @@ export const handlers: Table = {
   importedImage,
   registryData,
   registryCheck,
+  harborData,
+  harborReady,
   // Kubernetes
   routes,
   runningKubelet,
