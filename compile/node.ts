@@ -5,6 +5,7 @@ import { DAEMON_FILE } from "../shared/docker/names.ts";
 import { dropInOf } from "../shared/drop-ins.ts";
 import { KkError, problem } from "../shared/errors.ts";
 import type { Step } from "../shared/gen/kkctl/v1/step_pb.ts";
+import { HARBOR } from "../shared/own-registry.ts";
 import { helmArtifacts } from "./addons/helm.ts";
 import { haproxySteps } from "./cluster/endpoint.ts";
 import { firewallSteps } from "./cluster/firewall.ts";
@@ -14,7 +15,7 @@ import type { Artifact } from "./core/artifact.ts";
 import { distributionOf } from "./core/plan.ts";
 import { planFor } from "./core/pools.ts";
 import { moveOf } from "./core/runtime.ts";
-import { step } from "./core/steps.ts";
+import { serviceStep, step } from "./core/steps.ts";
 import { type Surveyed, setsUpKubernetes, type Target } from "./core/target.ts";
 import { withBundledPackages } from "./host/packages.ts";
 import { fileSteps, serviceSteps, systemSteps } from "./host/settings.ts";
@@ -40,11 +41,17 @@ export function compileNode(given: Target, purge = false): NodeProgram {
   const setsUpPods = setsUpKubernetes(target);
   const [earlyImages, lateImages] = runtime?.startsWithCluster ? [[], imageSteps(target)] : [imageSteps(target), []];
   const [files, services] = [fileSteps(target), serviceSteps(target)];
+  const registry = ownRegistrySteps(target);
+  // The registry comes first, and may bring what the cluster needs too, such as Docker.
+  const isKept = (one: Step, at: number, all: readonly Step[]): boolean => {
+    const isShared = registry.some(({ id }) => id === one.id) && !files.includes(one) && !services.includes(one);
+    return !isShared || all.findIndex(({ id }) => id === one.id) === at;
+  };
   const install = [
     ...hostsSteps(target),
     // Certificates and package lists are judged by the clock.
     ...clockSteps(target),
-    ...ownRegistrySteps(target),
+    ...registry,
     ...systemSteps(target),
     ...files,
     ...(setsUpPods ? [...prerequisiteSteps(target), ...haproxySteps(target), ...cniSteps(target)] : []),
@@ -57,7 +64,9 @@ export function compileNode(given: Target, purge = false): NodeProgram {
     ...timeFirewallSteps(target),
     ...registryFirewallSteps(target),
     ...firewallSteps(target),
-  ].map((one) => withBundledPackages(one, target));
+  ]
+    .filter(isKept)
+    .map((one) => withBundledPackages(one, target));
   const settle = [...(distribution?.settle(target) ?? []), ...lateImages];
   refuseConflicts([...files, ...services], [...install, ...settle]);
   const wanted = new Set([...[...install, ...settle].map(({ id }) => id), ...(runtime?.retainedSteps(target) ?? [])]);
@@ -77,7 +86,12 @@ export function stepsOf({ install, settle }: NodeProgram): Step[] {
 
 /** Steps that give up these resources. The newest goes first, so that a service stops before its files go. */
 export function unmanageSteps(owned: readonly string[], purge: boolean): Step[] {
-  return owned.toReversed().map((id) => step(id, { case: "release", value: { purge } }));
+  // Harbor's Docker may have come to use a containerd that was installed later, and needs that to stop Harbor.
+  const isHarbor = (id: string): number => Number(id === serviceStep(HARBOR.unit).id);
+  return owned
+    .toReversed()
+    .sort((a, b) => isHarbor(b) - isHarbor(a))
+    .map((id) => step(id, { case: "release", value: { purge } }));
 }
 
 /** The published files that a node's steps need. */

@@ -1,6 +1,7 @@
 import type { Check } from "../../plan/checks/check.ts";
 import type { Spec } from "../../plan/schema/document.ts";
 import { CONTAINERD_SOCKET } from "../../shared/containerd/names.ts";
+import type { Table } from "../../shared/containerd/tables.ts";
 import type { Advice } from "../../shared/errors.ts";
 import type { BundledImage } from "../../shared/gen/kkctl/v1/bundle_pb.ts";
 import type { Change, Problem } from "../../shared/gen/kkctl/v1/common_pb.ts";
@@ -13,6 +14,14 @@ import type { Artifact } from "./artifact.ts";
 import type { Plan } from "./plan.ts";
 import type { StepKind } from "./steps.ts";
 import type { Surveyed, Target } from "./target.ts";
+
+/** What a user of Docker needs of it, beyond the plan's `docker` section. */
+export interface DockerNeeds {
+  /** Keys of daemon.json. */
+  readonly settings?: Table;
+  /** Files that Docker reads only as it starts. */
+  readonly startFiles?: readonly Step[];
+}
 
 /** What runs a node's containers. Its steps and artifacts are asked for only on nodes that pull images. */
 export interface ContainerRuntime {
@@ -28,6 +37,8 @@ export interface ContainerRuntime {
   readonly agentSocket?: string;
   /** The kubelet's flags for it, if it is not reached over CRI. */
   kubeletFlags?(target: Target): Record<string, string>;
+  /** What it needs of the node's Docker, if it is Docker. Whatever else uses that Docker must ask the same of it. */
+  dockerNeeds?(target: Target): DockerNeeds;
   /** How a node's pods leave it for the plan's runtime, if they can. */
   readonly move?: RuntimeMove;
   /** Whether it runs only once the node has joined, so that no image can be pulled before that. */

@@ -2,13 +2,13 @@ import { toBinary } from "@bufbuild/protobuf";
 import type { Spec } from "../../plan/schema/document.ts";
 import { hasFeature } from "../../shared/agent-features.ts";
 import { digestOf } from "../../shared/blobs/digest.ts";
-import type { Table } from "../../shared/containerd/tables.ts";
 import { DOCKER_UNIT } from "../../shared/docker/names.ts";
 import { problem } from "../../shared/errors.ts";
 import type { Problem } from "../../shared/gen/kkctl/v1/common_pb.ts";
 import { type Step, StepSchema } from "../../shared/gen/kkctl/v1/step_pb.ts";
 import { atLeast, bareVersion, parseVersion } from "../../shared/values/version.ts";
 import type { Artifact } from "../core/artifact.ts";
+import type { DockerNeeds } from "../core/runtime.ts";
 import { fileStep, serviceStep, step } from "../core/steps.ts";
 import { archOfNode, blobOf, type Surveyed, setsUpKubernetes, type Target } from "../core/target.ts";
 import { programPackageSteps } from "../host/packages.ts";
@@ -57,14 +57,6 @@ export const ENGINE_STEPS = [DOCKER_RELEASE_STEP, COMMAND.id, UNIT_STEP, DOCKER_
 /** Where a node's Docker comes from. */
 type Installation =
   { readonly source: "existing" | "package" } | { readonly source: "upstream"; readonly version: string };
-
-/** What a user of Docker needs of it, beyond the plan's `docker` section. */
-export interface DockerNeeds {
-  /** Keys of daemon.json. */
-  readonly settings?: Table;
-  /** Files that Docker reads only as it starts. */
-  readonly startFiles?: readonly Step[];
-}
 
 export function dockerSourceOf({ docker }: Spec): "existing" | "package" | "upstream" | undefined {
   return docker?.source ?? (docker?.package ? "package" : docker?.version && "upstream");

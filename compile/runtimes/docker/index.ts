@@ -24,6 +24,7 @@ import {
   CRI_DOCKERD_SOCKET,
   CRI_DOCKERD_UNIT,
   criDockerdArtifacts,
+  dockerNeeds,
   PODS_MARK,
   runtimeSteps,
   shimFlags,
@@ -59,6 +60,7 @@ export const docker: ContainerRuntime = {
   artifacts: (surveyed) => [...dockerArtifacts(surveyed), ...criDockerdArtifacts(surveyed)],
   openPublishers: () => [],
   steps: runtimeSteps,
+  dockerNeeds,
   retainedSteps: keptCrictl,
   importImage(ref, image) {
     if (!parseImageRef(ref).digest) return { case: "loadedImage", value: { ref, image } };

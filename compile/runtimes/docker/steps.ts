@@ -17,6 +17,7 @@ import { cniBinDir } from "../../cluster/prerequisites.ts";
 import type { Artifact } from "../../core/artifact.ts";
 import { unitCommandLine } from "../../core/encoding.ts";
 import { distributionOf } from "../../core/plan.ts";
+import type { DockerNeeds } from "../../core/runtime.ts";
 import { fileStep, serviceStep, step } from "../../core/steps.ts";
 import { archOfNode, blobOf, type Surveyed, setsUpKubernetes, type Target } from "../../core/target.ts";
 import { dockerSteps, ENGINE_STEPS, PROGRAM_FOLDER } from "../../docker/install.ts";
@@ -45,11 +46,15 @@ export function runtimeSteps(target: Target): Step[] {
   return [
     // Docker reads these at each pull.
     ...tlsFileSteps(plan.registryModel(), DOCKER_CERTS),
-    ...dockerSteps(target, { settings: daemonSettings(target), startFiles: proxySteps(target, PROXY) }),
+    ...dockerSteps(target, dockerNeeds(target)),
     ...loginSteps(target),
     ...(plan.spec.kubernetes ? [PODS_MARK] : []),
     ...(getsCriDockerd(target) ? [...criDockerdSteps(target), ...crictlSteps(target)] : []),
   ];
+}
+
+export function dockerNeeds(target: Target): DockerNeeds {
+  return { settings: daemonSettings(target), startFiles: proxySteps(target, PROXY) };
 }
 
 export function criDockerdArtifacts(surveyed: Surveyed): Artifact[] {
