@@ -1,4 +1,6 @@
+import { pullsImages } from "../../plan/model/nodes.ts";
 import { KkError } from "../../shared/errors.ts";
+import type { Step } from "../../shared/gen/kkctl/v1/step_pb.ts";
 import { HARBOR, HARBOR_ADMIN, OWN_REGISTRY } from "../../shared/own-registry.ts";
 import { formatHostPort } from "../../shared/values/host.ts";
 import { formatVersion } from "../../shared/values/version.ts";
@@ -6,7 +8,10 @@ import type { Artifact } from "../core/artifact.ts";
 import { yamlDocuments } from "../core/encoding.ts";
 import type { Plan } from "../core/plan.ts";
 import { fileStep, step } from "../core/steps.ts";
-import { archOfNode, blobOf, type Surveyed } from "../core/target.ts";
+import { archOfNode, blobOf, type Surveyed, setsUpKubernetes, type Target } from "../core/target.ts";
+import { dockerArtifacts, dockerProblems, dockerSteps } from "../docker/install.ts";
+import { programPackageSteps } from "../host/packages.ts";
+import { systemSteps } from "../host/settings.ts";
 import { accessTo, dataSteps, type RegistryServer, type Served, tlsFiles } from "./served.ts";
 
 const DEFAULT_VERSION = "v2.14.4";
@@ -29,7 +34,7 @@ WorkingDirectory=${HARBOR.folder}
 Environment=DOCKER_CONFIG=${HARBOR.dockerConfig} TERM=dumb
 ExecStartPre=/bin/sh ${START_SCRIPT}
 ExecStart=-/usr/bin/env docker wait harbor-log
-ExecStopPost=-/usr/bin/env docker compose down --volumes
+ExecStopPost=-/usr/bin/env docker compose --progress quiet down --volumes
 TimeoutStartSec=${START_SECONDS}
 TimeoutStopSec=180
 Restart=always
@@ -44,26 +49,18 @@ export const harbor: RegistryServer = {
   unit: HARBOR.unit,
   livePath: "/api/v2.0/ping",
   repositories: "registry/docker/registry/v2/repositories",
-  artifacts: (surveyed) => [installer(surveyed.plan), compose(surveyed)],
+  artifacts: (surveyed) => [installer(surveyed.plan), compose(surveyed), ...dockerArtifacts(surveyed)],
+  foundation: dockerFoundation,
 
   steps(target, served) {
     const { plan } = target;
     const access = accessTo(plan, served);
-    // A preview has no agent to say whether a Harbor is there already.
-    if (access.username !== HARBOR_ADMIN && target.facts.agentVersion) {
-      throw new KkError({
-        code: "plan-invalid",
-        message: `a Harbor that kkctl installs has only the user ${HARBOR_ADMIN}, and not ${access.username}`,
-        remedy: `Make ${HARBOR_ADMIN} the username, or use ownRegistry.anonymous with ownRegistry.adminPassword.`,
-        nodes: [target.node.name],
-        source: plan.locate("registries", served.endpoint.authority, "username"),
-      });
-    }
+    refuseUnfit(target, served, access.username);
     const source = plan.locate("ownRegistry", "type");
     const options = { restart: [HARBOR.unit], source };
     const archive = { blob: blobOf(target, installer(plan).key), destination: OWN_REGISTRY.programFolder };
     const plugin = `${HARBOR.dockerConfig}/cli-plugins/docker-compose`;
-    const data = { folder: plan.spec.ownRegistry.dataDir, version: versionOf(plan) };
+    const data = { folder: plan.spec.ownRegistry.dataDir, version: versionOf(plan), port: served.port };
     const service = { unit: HARBOR.unit, enabled: true, running: true, timeoutSeconds: START_SECONDS + 200 };
     return [
       fileStep(plugin, blobOf(target, compose(target).key), { mode: 0o755, source }),
@@ -81,6 +78,32 @@ export const harbor: RegistryServer = {
     ];
   },
 };
+
+function dockerFoundation(target: Target): Step[] {
+  const { plan, node } = target;
+  // A Docker that has to turn forwarding on itself also drops all that is forwarded, which would cut off the node's pods.
+  const forwarding = systemSteps(target).filter(
+    ({ kind }) => kind.case === "sysctl" && kind.value.key === "net.ipv4.ip_forward",
+  );
+  const needs = pullsImages(plan, node) ? plan.runtime.dockerNeeds?.(target) : undefined;
+  const iptables = setsUpKubernetes(target) ? programPackageSteps(target, ["iptables"]) : [];
+  return [...forwarding, ...iptables, ...dockerSteps(target, needs)];
+}
+
+function refuseUnfit(target: Target, { endpoint }: Served, username: string): void {
+  // A preview has no agent to say what is there already.
+  if (!target.facts.agentVersion) return;
+  const problems = dockerProblems(target);
+  if (problems.length > 0) throw new KkError(problems);
+  if (username === HARBOR_ADMIN) return;
+  throw new KkError({
+    code: "plan-invalid",
+    message: `a Harbor that kkctl installs has only the user ${HARBOR_ADMIN}, and not ${username}`,
+    remedy: `Make ${HARBOR_ADMIN} the username, or use ownRegistry.anonymous with ownRegistry.adminPassword.`,
+    nodes: [target.node.name],
+    source: target.plan.locate("registries", endpoint.authority, "username"),
+  });
+}
 
 function versionOf({ spec: { ownRegistry } }: Plan): string {
   return ownRegistry.version ? formatVersion(ownRegistry.version) : DEFAULT_VERSION;
@@ -123,7 +146,7 @@ function configFile(plan: Plan, { host, port, endpoint }: Served, password: stri
 function startScript(plan: Plan): string {
   const { dataDir } = plan.spec.ownRegistry;
   return `set -e
-[ ! -e docker-compose.yml ] || docker compose down --volumes || true
+[ ! -e docker-compose.yml ] || docker compose --progress quiet down --volumes || true
 # A database whose first start was cut short never mends. It holds nothing until Harbor has been seen well or has an image.
 [ -e ${dataDir}/${HARBOR.releaseFile} ] || [ -e ${dataDir}/registry/docker ] || rm -rf ${dataDir}/database
 # install.sh loads every image again, which is slow, so it runs only when one is missing.

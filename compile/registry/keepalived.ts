@@ -5,6 +5,7 @@ import type { Step } from "../../shared/gen/kkctl/v1/step_pb.ts";
 import { containsAddress, networkOf, withoutPrefix } from "../../shared/values/cidr.ts";
 import { fileStep, serviceStep, step } from "../core/steps.ts";
 import type { Surveyed, Target } from "../core/target.ts";
+import { programPackageSteps } from "../host/packages.ts";
 import type { RegistryServer, Served } from "./served.ts";
 
 export const KEEPALIVED_UNIT = "kkctl-registry-keepalived.service";
@@ -34,7 +35,7 @@ export function keepalivedSteps(target: Target, served: Served, server: Registry
   const value = { packages: [{ name: "keepalived" }] };
   return [
     step("packages:registry-keepalived", { case: "packages", value }),
-    step("packages:registry-curl", { case: "packages", value: { packages: [{ name: "curl" }] } }),
+    ...programPackageSteps(target, ["curl"]),
     fileStep(CONFIG, configFile(target, address, served, server), options),
     fileStep(`/etc/systemd/system/${KEEPALIVED_UNIT}`, UNIT_FILE, options),
     serviceStep(KEEPALIVED_UNIT, true),

@@ -1,12 +1,20 @@
+import { rootCertificates } from "node:tls";
+import { create } from "@bufbuild/protobuf";
 import bcrypt from "bcryptjs";
-import { expect, test } from "vitest";
+import { describe, expect, test } from "vitest";
+import { AGENT_FEATURES } from "../../shared/agent-features.ts";
+import { BlobSchema } from "../../shared/gen/kkctl/v1/common_pb.ts";
+import { generateKey } from "../../shared/tls/issue.ts";
 import { planFromDocument } from "../load.ts";
-import { planPackages } from "../preview/fresh-host.ts";
+import { compileNode, nodeArtifacts } from "../node.ts";
+import { freshHost, planPackages } from "../preview/fresh-host.ts";
 import { renderNode } from "../preview/render.ts";
+import { registryRunSteps } from "./own-registry.ts";
 
 const HUB = "hub.example.test:8080";
 const login = { username: "robot$ci", password: 'pa"ss\\word' };
 const hub = { name: "hub", address: "192.0.2.5", roles: ["registry"] };
+const pair = [hub, { ...hub, name: "two", address: "192.0.2.6" }];
 const planWith = (spec) =>
   planFromDocument({
     metadata: { name: "site" },
@@ -33,6 +41,27 @@ test.each([
   [{ nodes: [{ ...hub, address: "hub.example.test" }] }, "IP address behind"],
   [{ nodes: [hub, { ...hub, name: "two", address: "192.0.2.6" }] }, "is the registry already"],
   [{ ownRegistry: { cert: { file: "a" } } }, "both a cert and its key"],
+  [{ ownRegistry: { anonymous: true } }, "would protect nothing"],
+  [{ ownRegistry: { anonymous: true }, registries: {} }, "not listed under registries"],
+  [{ ownRegistry: { adminPassword: "x" } }, "only for Harbor"],
+  [{ ownRegistry: { type: "harbor" }, nodes: [{ ...hub, roles: [] }] }, "no node has the role"],
+  [{ ownRegistry: { type: "harbor", anonymous: true }, registries: { [HUB]: {} } }, "no push without a login"],
+  [{ ownRegistry: { type: "harbor", adminPassword: "x" } }, "has Harbor's login already"],
+  [{ ownRegistry: { type: "harbor", version: "v2.8.3" } }, "from v2.10 on"],
+  [{ ownRegistry: { type: "harbor", dataDir: "/srv/my images" } }, "cannot use this path"],
+  [{ ownRegistry: { type: "harbor" }, registries: { [HUB]: { ...login, password: "a\nB=c" } } }, "a line break"],
+  [{ ownRegistry: { address: "192.0.2.9" } }, "only one node"],
+  [{ nodes: pair, ownRegistry: { address: "192.0.2.6" } }, "belongs to two"],
+  [{ nodes: pair, ownRegistry: { address: "2001:db8::9" } }, "IPv6 address"],
+  [
+    { nodes: pair, ownRegistry: { address: "192.0.2.9" }, registries: { [HUB]: { ...login, address: hub.address } } },
+    "would pull from",
+  ],
+  [{ ownRegistry: { issuer: { cert: { file: "a" }, key: { file: "b" } } } }, "issuer has no meaning"],
+  [
+    { ownRegistry: { issuer: { cert: rootCertificates[0], key: generateKey() } }, registries: { [HUB]: login } },
+    "does not belong",
+  ],
   [{ bundle: { distributions: [1, 2].map(() => ({ os: "debian", version: "13" })) } }, "listed twice"],
 ])("%j is refused", (spec, message) => {
   expect(() => planWith(spec)).toThrow(message);
@@ -56,4 +85,44 @@ test("a distribution's packages follow its family, and are found with no secret 
   expect(names("amzn", "2023")).toEqual(expect.arrayContaining(["iptables-nft"]));
   expect(names("amzn", "2023")).not.toContain("nfs-utils");
   expect(names("rocky")).not.toContain("nfs-common");
+});
+
+describe("Harbor", () => {
+  const admin = { [HUB]: { plainHTTP: true, username: "admin", password: "secret" } };
+  const kubernetes = { version: "v1.34.3", network: { plugin: "none" } };
+  const inCluster = { nodes: [{ ...hub, roles: ["control-plane", "registry"] }], kubernetes };
+  function targetOf(spec, facts = {}) {
+    const plan = planWith({ ownRegistry: { type: "harbor" }, registries: admin, ...spec });
+    const surveyed = freshHost(plan, plan.spec.nodes[0], "amd64");
+    Object.assign(surveyed.facts, { agentVersion: "1", features: [...AGENT_FEATURES] }, facts);
+    const blobs = new Map(nodeArtifacts(surveyed).map(({ key }) => [key, create(BlobSchema)]));
+    return { ...surveyed, resolved: { addresses: new Map(), podSubnets: new Map(), blobs } };
+  }
+  const idsOf = (steps) => steps.map(({ id }) => id);
+
+  test.each(["containerd", "docker"])(
+    "beside pods in %s, the apply repeats its own run's steps, once each",
+    (runtime) => {
+      const target = targetOf({ ...inCluster, runtime, proxy: { https: "http://proxy.test:3128" } });
+      const [own, { install }] = [registryRunSteps(target), compileNode(target)];
+      expect(install).toEqual(expect.arrayContaining(own));
+      expect(idsOf(install)).toEqual([...new Set(idsOf(install))]);
+      const before = idsOf(own).slice(0, idsOf(own).indexOf("docker"));
+      expect(before).toEqual(expect.arrayContaining(["sysctl:net.ipv4.ip_forward", "packages:iptables"]));
+    },
+  );
+
+  test("one that is there already needs no step and no download, but with TLS its CA", () => {
+    const target = targetOf({ registries: { [HUB]: { plainHTTP: true, ...login } } }, { foreignHarbor: true });
+    expect(registryRunSteps(target)).toEqual([]);
+    expect(nodeArtifacts(target).filter(({ key }) => /harbor|docker/.test(key))).toEqual([]);
+    expect(() => compileNode(targetOf({ registries: { [HUB]: login } }, { foreignHarbor: true }))).toThrow(
+      "CA is not known",
+    );
+  });
+
+  test("a new one has no user but admin, and does not take the place of distribution", () => {
+    expect(() => compileNode(targetOf({ registries: { [HUB]: login } }))).toThrow("only the user admin");
+    expect(() => compileNode(targetOf({}, { owned: ["service:kkctl-registry.service"] }))).toThrow("runs distribution");
+  });
 });

@@ -24,7 +24,12 @@ export function ownRegistrySteps(target: Target): Step[] {
   if (!served) return [];
   refuseOtherType(target);
   const server = serverOn(target);
-  if (server) return [...server.steps(target, served), ...keepalivedSteps(target, served, server)];
+  if (server)
+    return [
+      ...(server.foundation?.(target) ?? []),
+      ...server.steps(target, served),
+      ...keepalivedSteps(target, served, server),
+    ];
   if (!needsRegistryCa(target.plan) || served.endpoint.ca) return [];
   throw new KkError({
     code: "plan-invalid",
@@ -52,7 +57,11 @@ export function registryFirewallSteps(surveyed: Surveyed): Step[] {
 
 /** All that the registry's own run does to its node. */
 export function registryRunSteps(target: Target): Step[] {
-  return [...ownRegistrySteps(target), ...registryFirewallSteps(target)].map((one) => withBundledPackages(one, target));
+  // Once Harbor has its Docker, a change to that is the apply's, which knows the cluster and drains the node if need be.
+  const isFounded = target.facts.docker && target.facts.owned.includes(HARBOR_ARCHIVE);
+  const left = (isFounded && serverOn(target)?.foundation?.(target)) || [];
+  const steps = ownRegistrySteps(target).filter(({ id }) => !left.some((other) => other.id === id));
+  return [...steps, ...registryFirewallSteps(target)].map((one) => withBundledPackages(one, target));
 }
 
 export function registryHealthSteps(surveyed: Surveyed): Step[] {

@@ -24,6 +24,8 @@ export interface RegistryServer {
   /** The folder, under the data folder, that exists once it has been given an image. */
   readonly repositories: string;
   artifacts(surveyed: Surveyed): Artifact[];
+  /** The steps for what it runs on, which the rest of the plan may use too. */
+  foundation?(target: Target): Step[];
   steps(target: Target, served: Served): Step[];
 }
 

@@ -1,22 +1,44 @@
+import { once } from "node:events";
+import { connect } from "node:net";
+import { DOCKER_SOCKET } from "../../../shared/docker/names.ts";
 import { HARBOR } from "../../../shared/own-registry.ts";
 import type { ReadHost } from "../../host/host.ts";
+import { askDocker, dockerContainers, readDockerUnit } from "../../system/docker.ts";
 
-const DOCKER_PID_FILE = "/run/docker.pid";
-const LIST_TIMEOUT_MS = 15_000;
+const PROJECT_LABEL = "com.docker.compose.project";
+const FACT_WAIT_MS = 10_000;
 
 /** The names of Docker's containers, running or not, that are not those of kkctl's Harbor. */
-export async function otherContainers(host: ReadHost): Promise<string[]> {
-  // Asking a Docker that is stopped would start it, through its socket.
-  if (host.confined || !(await host.stat(DOCKER_PID_FILE))) return [];
-  const argv = ["docker", "ps", "--all", "--format", '{{.Names}} {{.Label "com.docker.compose.project"}}'];
-  const { stdout } = await host.tryRun(argv, { timeoutMs: LIST_TIMEOUT_MS });
-  return stdout.split("\n").flatMap((line) => {
-    const [name, project] = line.split(" ");
-    return name && project !== HARBOR.project ? [name] : [];
-  });
+export async function foreignContainers(host: ReadHost, signal: AbortSignal): Promise<string[]> {
+  if (!(await dockerRuns(host))) return [];
+  return (await dockerContainers([], signal, true))
+    .filter(({ Labels }) => Labels[PROJECT_LABEL] !== HARBOR.project)
+    .flatMap(({ Names }) => Names.map((name) => name.slice(1)))
+    .sort();
 }
 
 /** Whether the node has a Harbor that kkctl did not install. A Docker that hangs must not cost the node its facts. */
 export async function hasForeignHarbor(host: ReadHost): Promise<boolean> {
-  return (await otherContainers(host).catch((): string[] => [])).includes("harbor-core");
+  const names = await foreignContainers(host, AbortSignal.timeout(FACT_WAIT_MS)).catch((): string[] => []);
+  return names.includes("harbor-core");
+}
+
+/** Whether something other than kkctl's Harbor listens on this port of the node. */
+export async function isPortTaken(port: number, host: ReadHost, signal: AbortSignal): Promise<boolean> {
+  const socket = connect({ host: "127.0.0.1", port, signal });
+  const listens = await once(socket, "connect").then(
+    () => true,
+    () => false,
+  );
+  socket.destroy();
+  if (!listens || !(await dockerRuns(host))) return listens;
+  const own = await askDocker<{ Ports: { PublicPort?: number }[] }[]>(
+    `/containers/json?${new URLSearchParams({ filters: JSON.stringify({ label: [`${PROJECT_LABEL}=${HARBOR.project}`] }) })}`,
+    signal,
+  );
+  return !own?.some(({ Ports }) => Ports.some(({ PublicPort }) => PublicPort === port));
+}
+
+async function dockerRuns(host: ReadHost): Promise<boolean> {
+  return !host.confined && (await host.stat(DOCKER_SOCKET)) !== undefined && (await readDockerUnit(host)).active;
 }

@@ -5,7 +5,7 @@ import type { HarborData } from "../../../shared/gen/kkctl/v1/bundle_pb.ts";
 import { HARBOR } from "../../../shared/own-registry.ts";
 import { parseVersion } from "../../../shared/values/version.ts";
 import type { Resource } from "../resource.ts";
-import { otherContainers } from "./containers.ts";
+import { foreignContainers, isPortTaken } from "./containers.ts";
 
 /** The file in the data folder with Compose's variables, which the installer's folder has a link to. */
 const VARIABLES = "kkctl.env";
@@ -23,19 +23,21 @@ interface State {
   readonly folders: readonly string[];
   /** The release that last ran well on the data. */
   readonly release?: string;
+  readonly portTaken: boolean;
   readonly takenNames: readonly string[];
 }
 
 /** The resource for what ties Harbor's installer to its data. A revert leaves the data as it is. */
 export const harborData: Resource<HarborData, State> = {
-  async observe({ folder }, { host }) {
+  async observe({ folder, port }, { host, signal }) {
     const entries = await host.list(folder);
     return {
       hasVariables: entries.includes(VARIABLES),
       isLinked: (await host.readLink(LINK)) === `${folder}/${VARIABLES}`,
       folders: DATA.filter((name) => entries.includes(name)),
       release: (await host.readText(`${folder}/${HARBOR.releaseFile}`))?.trim(),
-      takenNames: (await otherContainers(host)).filter((name) => CONTAINERS.test(name)),
+      portTaken: await isPortTaken(port, host, signal),
+      takenNames: (await foreignContainers(host, signal)).filter((name) => CONTAINERS.test(name)),
     };
   },
 
@@ -60,7 +62,7 @@ export const harborData: Resource<HarborData, State> = {
   },
 };
 
-function obstacleOf({ folder, version }: HarborData, state: State): KkError | undefined {
+function obstacleOf({ folder, version, port }: HarborData, state: State): KkError | undefined {
   const { hasVariables, folders, release, takenNames } = state;
   if (machine() !== "x86_64") {
     const remedy = "Give the role registry to an amd64 node, or use ownRegistry.type: distribution.";
@@ -73,6 +75,10 @@ function obstacleOf({ folder, version }: HarborData, state: State): KkError | un
       message,
       remedy: "Rename them with `docker rename`, or remove them.",
     });
+  }
+  if (state.portTaken) {
+    const remedy = `Stop what \`ss -ltnp sport = ${port}\` shows on the node, or give images.registry another port.`;
+    return new KkError({ code: "port-taken", message: `something else listens on Harbor's port ${port}`, remedy });
   }
   if (!hasVariables && folders.length > 0) {
     const message = `${folder} holds ${folders.join(", ")}, and no Harbor that kkctl installed has made that`;

@@ -5,6 +5,7 @@ import type { HttpResponse } from "../../../shared/http/http-client.ts";
 import { HARBOR, HARBOR_ADMIN } from "../../../shared/own-registry.ts";
 import { poll } from "../../../shared/poll.ts";
 import type { ReadContext } from "../../host/host.ts";
+import { runDocker } from "../../system/docker.ts";
 import { askOwnRegistry } from "../registry-check/client.ts";
 import { type ActContext, type Resource, required } from "../resource.ts";
 
@@ -42,12 +43,9 @@ export const harborReady: Resource<HarborReady, State> = {
   async apply(spec, _, context) {
     const { host, signal } = context;
     const access = required(spec.access, "Harbor's address");
-    const compose = ["docker", "compose", "--project-directory", HARBOR.folder];
+    const compose = ["--config", HARBOR.dockerConfig, "compose", "--project-directory", HARBOR.folder];
     // Someone may have stopped one of its containers, which the unit does not notice.
-    await host.run([...compose, "up", "--detach", "--no-recreate"], {
-      signal,
-      env: { DOCKER_CONFIG: HARBOR.dockerConfig },
-    });
+    await runDocker([...compose, "up", "--detach", "--no-recreate"], host, { signal });
     await awaitHealth(access, context);
     await host.write(releaseFile(spec), `${spec.data?.version}\n`);
     if (await takesLogin(access, context)) return;
@@ -74,7 +72,7 @@ async function forgetPassword({ host, signal, requestRestart }: ActContext): Pro
   await requestRestart(HARBOR.unit);
   const psql = ["psql", "--username=postgres", "--dbname=registry", "--command"];
   const statement = "UPDATE harbor_user SET salt = '' WHERE user_id = 1";
-  await host.run(["docker", "exec", "harbor-db", ...psql, statement], { signal });
+  await runDocker(["exec", "harbor-db", ...psql, statement], host, { signal });
 }
 
 async function awaitHealth(access: RegistryCheck, context: ReadContext): Promise<void> {
