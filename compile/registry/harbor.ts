@@ -16,33 +16,14 @@ import { accessTo, dataSteps, type RegistryServer, type Served, tlsFiles } from 
 
 const DEFAULT_VERSION = "v2.14.4";
 const DEFAULT_COMPOSE_VERSION = "v2.26.1";
+/** Harbor publishes no SHA-256. This is the one that KubeKey lists for the release that it installs. */
+const DIGESTS: Readonly<Partial<Record<string, string>>> = {
+  "v2.10.2": "sha256:908cf3ea4a18b3ea286a61be4cebc3ed6e96bc1e4a3052043e8f8a39564c7f3b",
+};
 export const HARBOR_ARCHIVE = "archive:harbor";
 const START_SCRIPT = `${OWN_REGISTRY.programFolder}/start-harbor`;
 /** The first start loads about 2 GB of images. */
 const START_SECONDS = 900;
-
-// Every start goes through Compose, which keeps the order that Docker's own restart at boot does not: a container that
-// starts before harbor-log cannot open its log, and stays down. The unit lasts as long as harbor-log does.
-const UNIT_FILE = `[Unit]
-Description=The Harbor of a kkctl plan
-Requires=docker.service
-After=docker.service
-StartLimitIntervalSec=0
-
-[Service]
-WorkingDirectory=${HARBOR.folder}
-Environment=DOCKER_CONFIG=${HARBOR.dockerConfig} TERM=dumb
-ExecStartPre=/bin/sh ${START_SCRIPT}
-ExecStart=-/usr/bin/env docker wait harbor-log
-ExecStopPost=-/usr/bin/env docker compose --progress quiet down --volumes
-TimeoutStartSec=${START_SECONDS}
-TimeoutStopSec=180
-Restart=always
-RestartSec=10
-
-[Install]
-WantedBy=multi-user.target
-`;
 
 /** Harbor, from its offline installer. Its unit makes all the rest from the files here, so a restart applies any change. */
 export const harbor: RegistryServer = {
@@ -72,7 +53,7 @@ export const harbor: RegistryServer = {
         sensitive: true,
       }),
       fileStep(START_SCRIPT, startScript(plan), options),
-      fileStep(`/etc/systemd/system/${HARBOR.unit}`, UNIT_FILE, options),
+      fileStep(`/etc/systemd/system/${HARBOR.unit}`, unitFile(data.folder), options),
       step(`service:${HARBOR.unit}`, { case: "service", value: service }, { source }),
       step("harbor:ready", { case: "harborReady", value: { data, access } }, { source }),
     ];
@@ -112,7 +93,7 @@ function versionOf({ spec: { ownRegistry } }: Plan): string {
 function installer(plan: Plan): Artifact {
   const version = versionOf(plan);
   const key = `github.com/goharbor/harbor/releases/download/${version}/harbor-offline-installer-${version}.tgz`;
-  return { key, checksumKey: `${key}.sha256` };
+  return { key, checksumKey: `${key}.sha256`, unpublishedChecksum: { digest: DIGESTS[version] } };
 }
 
 function compose(surveyed: Surveyed): Artifact {
@@ -146,6 +127,7 @@ function configFile(plan: Plan, { host, port, endpoint }: Served, password: stri
 function startScript(plan: Plan): string {
   const { dataDir } = plan.spec.ownRegistry;
   return `set -e
+[ -e .env ] || { echo "${dataDir} lacks Harbor's data. Is its disk mounted?" >&2; exit 1; }
 [ ! -e docker-compose.yml ] || docker compose --progress quiet down --volumes || true
 # A database whose first start was cut short never mends. It holds nothing until Harbor has been seen well or has an image.
 [ -e ${dataDir}/${HARBOR.releaseFile} ] || [ -e ${dataDir}/registry/docker ] || rm -rf ${dataDir}/database
@@ -155,5 +137,31 @@ if docker image inspect goharbor/prepare:${versionOf(plan)} >/dev/null 2>&1 && .
   exec docker compose up --detach
 fi
 exec ./install.sh
+`;
+}
+
+// Every start goes through Compose, which keeps the order that Docker's own restart at boot does not: a container that
+// starts before harbor-log cannot open its log, and stays down. The unit lasts as long as harbor-log does.
+function unitFile(dataDir: string): string {
+  return `[Unit]
+Description=The Harbor of a kkctl plan
+Requires=docker.service
+After=docker.service
+RequiresMountsFor=${dataDir}
+StartLimitIntervalSec=0
+
+[Service]
+WorkingDirectory=${HARBOR.folder}
+Environment=DOCKER_CONFIG=${HARBOR.dockerConfig} COMPOSE_PROJECT_NAME=${HARBOR.project} TERM=dumb
+ExecStartPre=/bin/sh ${START_SCRIPT}
+ExecStart=-/usr/bin/env docker wait harbor-log
+ExecStopPost=-/usr/bin/env docker compose --progress quiet down --volumes
+TimeoutStartSec=${START_SECONDS}
+TimeoutStopSec=180
+Restart=always
+RestartSec=10
+
+[Install]
+WantedBy=multi-user.target
 `;
 }

@@ -72,9 +72,17 @@ export function registryHealthSteps(surveyed: Surveyed): Step[] {
   return [step("health", { case: "health", value: { units, timeoutSeconds: rollout.healthTimeout } })];
 }
 
-export function registryCheckSteps(plan: Plan): Step[] {
+/** The step that logs in to the registry on its own node. */
+export function registryCheckSteps(plan: Plan, surveyed?: Surveyed): Step[] {
   const served = servedBy(plan);
-  return served ? [step("registry:check", { case: "registryCheck", value: accessTo(plan, served) })] : [];
+  if (!served) return [];
+  const trust = surveyed && usesForeignHarbor(surveyed) ? { ca: served.endpoint.ca } : {};
+  return [step("registry:check", { case: "registryCheck", value: { ...accessTo(plan, served), ...trust } })];
+}
+
+/** Whether the node's registry is a Harbor that kkctl did not install, and uses as it is. */
+export function usesForeignHarbor({ plan, node, facts }: Surveyed): boolean {
+  return node.roles.includes("registry") && plan.spec.ownRegistry.type === "harbor" && facts.foreignHarbor;
 }
 
 /** The CA, as PEM, that vouches for the registry on this node. It is empty until that is known. */
@@ -88,9 +96,11 @@ export function migratesData({ facts }: Surveyed, changed: readonly Step[]): boo
 }
 
 /** The program that kkctl runs as the registry on a node. There is none where another's Harbor is used as it is. */
-function serverOn({ plan, node, facts }: Surveyed): RegistryServer | undefined {
-  const { type } = plan.spec.ownRegistry;
-  return node.roles.includes("registry") && !(type === "harbor" && facts.foreignHarbor) ? SERVERS[type] : undefined;
+function serverOn(surveyed: Surveyed): RegistryServer | undefined {
+  const { plan, node } = surveyed;
+  return node.roles.includes("registry") && !usesForeignHarbor(surveyed)
+    ? SERVERS[plan.spec.ownRegistry.type]
+    : undefined;
 }
 
 function refuseOtherType({ plan, node, facts }: Surveyed): void {

@@ -90,7 +90,7 @@ export async function prepareRegistry(
       const blob = blobs.find(({ digest }) => digest === blobOf(target, artifact.key).digest);
       if (blob) await context.artifacts.fetch(artifact, blob, plan, context.signal);
     }
-    const steps = [...program.install, ...registryHealthSteps(target), ...registryCheckSteps(plan)];
+    const steps = [...program.install, ...registryHealthSteps(target), ...registryCheckSteps(plan, target)];
     // The nodes take turns, so that one of them goes on serving.
     graph.nextWave();
     graph.add(target.node, "registry", steps, { blobs, revertible: true });

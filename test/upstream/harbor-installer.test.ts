@@ -1,28 +1,26 @@
-import { createReadStream } from "node:fs";
 import { join } from "node:path";
 import { afterAll, beforeAll, expect, it } from "vitest";
-import { measure } from "../../shared/blobs/digest.ts";
 import { merge } from "../lab/plan.ts";
 import { kkctlJson } from "../support/bundles.ts";
-import { createLab, eventually, labPlan, startRegistry, tempDir } from "../support/index.ts";
-import { describeUpstream, upstreamDownloads } from "./folder.ts";
+import { createLab, eventually, labPlan, runKkctl, startRegistry, tempDir } from "../support/index.ts";
+import { describeUpstream } from "./folder.ts";
+import { COMPOSE, harborDownloads, INSTALLER, INSTALLER_PARTS } from "./harbor-installer.ts";
 import { upstreamPath } from "./location.ts";
 
-const INSTALLER = "github.com/goharbor/harbor/releases/download/v2.14.4/harbor-offline-installer-v2.14.4.tgz";
-const COMPOSE = "github.com/docker/compose/releases/download/v2.26.1/docker-compose-linux-x86_64";
 const HUB = "hub.example.test:8080";
 const FIRST = { username: "admin", password: `a$HOME "b" 'c' \\n #d \\` };
 const SECOND = { username: "admin", password: "second" };
 const SLOW = { timeout: 600_000, interval: 2000 };
 
 // The tests share two hosts and run in order. The registry's host also pulls with containerd.
-describeUpstream("Harbor from its offline installer", { files: [INSTALLER, COMPOSE, `${COMPOSE}.sha256`] }, () => {
+describeUpstream("Harbor from its offline installer", INSTALLER_PARTS, () => {
   let lab, hub, node, bundle, downloads;
 
   async function plan(registry, entry, edit = {}) {
     const spec = {
       downloads,
-      containerd: {},
+      containerd: { source: "existing" },
+      docker: { source: "existing" },
       ownRegistry: { type: "harbor" },
       registries: { [registry]: entry },
       images: { registry, prepull: ["quay.io/team/app:1"] },
@@ -45,11 +43,10 @@ describeUpstream("Harbor from its offline installer", { files: [INSTALLER, COMPO
     [hub, node] = [await lab.up("hub", { variant: "docker" }), await lab.up("n1", { variant: "containerd" })];
     const source = await startRegistry(lab);
     await source.pushImage("team/app:1");
-    const { digest } = await measure(createReadStream(upstreamPath(INSTALLER)));
-    downloads = { folder: await upstreamDownloads(lab), digests: { [INSTALLER]: digest } };
+    downloads = await harborDownloads(lab);
     bundle = join(await lab.tempDir(), "site.tar");
     const outside = await plain(FIRST, { mirrors: { "quay.io": [source.url] } });
-    await kkctlJson(["bundle", "export", outside, "--images-only", "--out", bundle], { lab, home: tempDir() });
+    await kkctlJson(["bundle", "export", outside, "--out", bundle], { lab, home: tempDir() });
     await source.stop();
   });
   afterAll(() => lab?.destroy());
@@ -72,15 +69,19 @@ describeUpstream("Harbor from its offline installer", { files: [INSTALLER, COMPO
 
   // kkctl looks for a listener only on loopback, so this start fails at its last container, while the database is new.
   it("says why a first start failed, and leaves no container", async () => {
-    await hub.exec(`systemd-run --collect --unit=squatter socat TCP-LISTEN:8080,bind=${hub.address},fork,reuseaddr /dev/null`);
+    await hub.exec(
+      `systemd-run --collect --unit=squatter socat TCP-LISTEN:8080,bind=${hub.address},fork,reuseaddr /dev/null`,
+    );
     const { stderr } = await kkctl(["apply", await plain(FIRST), "--bundle", bundle], 1);
     expect(stderr).toMatch(/8080.*address already in use/);
     expect(await hub.output("docker ps --all --quiet")).toBe("");
+    expect(await hub.exists("/opt/kkctl-registry")).toBe(false);
     await hub.exec("systemctl stop squatter");
   });
 
   it("then serves in plain HTTP on port 8080, with a login, under the bare name", async () => {
-    await kkctl(["apply", await plain(FIRST), "--bundle", bundle]);
+    const offline = { offline: true, downloads: { folder: undefined } };
+    await kkctl(["apply", await plain(FIRST, offline), "--bundle", bundle]);
     for (const host of [hub, node]) {
       expect(await host.readFile("/etc/hosts")).toContain(`${hub.address} hub.example.test\n`);
       expect(await host.output("ctr -n k8s.io images ls -q")).toContain(`${HUB}/team/app:1`);
@@ -88,7 +89,7 @@ describeUpstream("Harbor from its offline installer", { files: [INSTALLER, COMPO
     expect(await statusFor(FIRST)).toBe("200");
     expect(await node.output(`curl -fsS http://${HUB}/api/v2.0/projects?name=team`)).toBe("[]");
     const before = await startedAt();
-    await kkctl(["diff", await plain(FIRST)]);
+    await kkctl(["diff", await plain(FIRST, offline)]);
     await kkctl(["apply", await plain(FIRST)]);
     expect(await startedAt()).toBe(before);
   });
@@ -105,6 +106,15 @@ describeUpstream("Harbor from its offline installer", { files: [INSTALLER, COMPO
     await eventually(async () => expect(await health()).toBe("unhealthy"), SLOW);
     await kkctl(["apply", await plain(FIRST)]);
     expect(await health()).toBe("healthy");
+  });
+
+  it("refuses a release that is older than its data", async () => {
+    const file = "/var/lib/kkctl-registry/kkctl-release";
+    const recorded = await hub.readFile(file);
+    await hub.writeFile(file, "v2.15.0\n");
+    const { exitCode, stderr } = await runKkctl(["apply", await plain(FIRST)], { lab });
+    await hub.writeFile(file, recorded);
+    expect([exitCode, stderr]).toEqual([2, expect.stringContaining("v2.14.4 cannot take over")]);
   });
 
   it("keeps its images through a reset, and takes another password after it", async () => {
@@ -155,7 +165,13 @@ describeUpstream("Harbor from its offline installer", { files: [INSTALLER, COMPO
     await hub.exec(install, { timeout: SLOW.timeout });
     await eventually(async () => expect(await health()).toBe("healthy"), SLOW);
     const before = await startedAt();
-    await kkctl(["apply", await plain({ username: "admin", password: "Harbor12345" }), "--bundle", bundle]);
+    const { stderr } = await kkctl([
+      "apply",
+      await plain({ username: "admin", password: "Harbor12345" }),
+      "--bundle",
+      bundle,
+    ]);
+    expect(stderr).toContain("a Harbor that kkctl did not install");
     expect(await hub.exists("/opt/kkctl-registry")).toBe(false);
     await node.exec(`ctr images pull --local --plain-http --user admin:Harbor12345 ${HUB}/team/app:1 >/dev/null`);
     await kkctl(["reset", "--confirm", "lab", "--purge"]);

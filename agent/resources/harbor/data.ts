@@ -4,6 +4,7 @@ import { KkError } from "../../../shared/errors.ts";
 import type { HarborData } from "../../../shared/gen/kkctl/v1/bundle_pb.ts";
 import { HARBOR } from "../../../shared/own-registry.ts";
 import { parseVersion } from "../../../shared/values/version.ts";
+import type { Host } from "../../host/host.ts";
 import type { Resource } from "../resource.ts";
 import { foreignContainers, isPortTaken } from "./containers.ts";
 
@@ -18,7 +19,8 @@ const MOST_MINORS = 2;
 
 interface State {
   readonly hasVariables: boolean;
-  readonly isLinked: boolean;
+  /** Where the installer's `.env` leads. */
+  readonly link?: string;
   /** Harbor's folders that the data folder has. */
   readonly folders: readonly string[];
   /** The release that last ran well on the data. */
@@ -33,7 +35,7 @@ export const harborData: Resource<HarborData, State> = {
     const entries = await host.list(folder);
     return {
       hasVariables: entries.includes(VARIABLES),
-      isLinked: (await host.readLink(LINK)) === `${folder}/${VARIABLES}`,
+      link: await host.readLink(LINK),
       folders: DATA.filter((name) => entries.includes(name)),
       release: (await host.readText(`${folder}/${HARBOR.releaseFile}`))?.trim(),
       portTaken: await isPortTaken(port, host, signal),
@@ -44,7 +46,8 @@ export const harborData: Resource<HarborData, State> = {
   compare(spec, state) {
     const obstacle = obstacleOf(spec, state);
     if (obstacle) throw obstacle;
-    return state.hasVariables && state.isLinked ? undefined : { summary: `keep Harbor's data in ${spec.folder}` };
+    const isLinked = state.link === `${spec.folder}/${VARIABLES}`;
+    return state.hasVariables && isLinked ? undefined : { summary: `keep Harbor's data in ${spec.folder}` };
   },
 
   async apply({ folder }, { hasVariables }, { host, files }) {
@@ -53,14 +56,24 @@ export const harborData: Resource<HarborData, State> = {
     await files.symlink(`${folder}/${VARIABLES}`, LINK);
   },
 
-  async unmanage({ folder }, _, { host, purge }) {
-    for (const name of ["common", "input"]) await host.removeTree(`${HARBOR.folder}/${name}`);
-    for (const path of [LINK, `${HARBOR.folder}/docker-compose.yml`]) await host.remove(path);
+  async revert(_, { link }, { host }) {
+    if (link === undefined) await removeGenerated(host);
+  },
+
+  async unmanage({ folder }, _, { host, files, purge }) {
+    await removeGenerated(host);
+    await files.remove(LINK);
     if (!purge || !(await host.stat(`${folder}/${VARIABLES}`))) return;
     for (const name of DATA) await host.removeTree(`${folder}/${name}`);
     for (const name of [HARBOR.releaseFile, VARIABLES]) await host.remove(`${folder}/${name}`);
   },
 };
+
+/** Removes what the installer has written beside itself, some of which holds passwords. */
+async function removeGenerated(host: Host): Promise<void> {
+  for (const name of ["common", "input"]) await host.removeTree(`${HARBOR.folder}/${name}`);
+  await host.remove(`${HARBOR.folder}/docker-compose.yml`);
+}
 
 function obstacleOf({ folder, version, port }: HarborData, state: State): KkError | undefined {
   const { hasVariables, folders, release, takenNames } = state;

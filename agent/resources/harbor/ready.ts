@@ -43,7 +43,15 @@ export const harborReady: Resource<HarborReady, State> = {
   async apply(spec, _, context) {
     const { host, signal } = context;
     const access = required(spec.access, "Harbor's address");
-    const compose = ["--config", HARBOR.dockerConfig, "compose", "--project-directory", HARBOR.folder];
+    const compose = [
+      "--config",
+      HARBOR.dockerConfig,
+      "compose",
+      "--project-name",
+      HARBOR.project,
+      "--project-directory",
+      HARBOR.folder,
+    ];
     // Someone may have stopped one of its containers, which the unit does not notice.
     await runDocker([...compose, "up", "--detach", "--no-recreate"], host, { signal });
     await awaitHealth(access, context);

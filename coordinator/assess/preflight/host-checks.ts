@@ -1,5 +1,6 @@
 import { cniBinDir } from "../../../compile/cluster/prerequisites.ts";
 import { hasJoined, selects, type Target } from "../../../compile/core/target.ts";
+import { usesForeignHarbor } from "../../../compile/registry/own-registry.ts";
 import { inCluster, pullsImages } from "../../../plan/model/nodes.ts";
 import { OWN_REGISTRY } from "../../../shared/own-registry.ts";
 import { archOf } from "../../../shared/values/arch.ts";
@@ -7,7 +8,28 @@ import type { Finding } from "./check.ts";
 
 /** The checks that concern any node, in a cluster or not. */
 export function checkHost(target: Target): Finding[] {
-  return [...architecture(target), ...packageManager(target), ...appArmor(target), ...programFolders(target)];
+  return [
+    ...architecture(target),
+    ...packageManager(target),
+    ...appArmor(target),
+    ...programFolders(target),
+    ...foreignHarbor(target),
+  ];
+}
+
+function foreignHarbor(target: Target): Finding[] {
+  if (!usesForeignHarbor(target)) return [];
+  return [
+    {
+      code: "adopted",
+      message:
+        "the node has a Harbor that kkctl did not install, so the plan sets neither its release, data folder, password, certificate nor address",
+      remedy: "Change those in that Harbor, and then in the plan.",
+      nodes: [target.node.name],
+      source: target.plan.locate("ownRegistry", "type"),
+      warning: true,
+    },
+  ];
 }
 
 function appArmor(target: Target): Finding[] {
