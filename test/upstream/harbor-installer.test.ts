@@ -111,7 +111,7 @@ describeUpstream("Harbor from its offline installer", INSTALLER_PARTS, () => {
   it("refuses a release that is older than its data", async () => {
     const file = "/var/lib/kkctl-registry/kkctl-release";
     const recorded = await hub.readFile(file);
-    await hub.writeFile(file, "v2.15.0\n");
+    await hub.writeFile(file, "v2.14.5\n");
     const { exitCode, stderr } = await runKkctl(["apply", await plain(FIRST)], { lab });
     await hub.writeFile(file, recorded);
     expect([exitCode, stderr]).toEqual([2, expect.stringContaining("v2.14.4 cannot take over")]);
@@ -131,13 +131,13 @@ describeUpstream("Harbor from its offline installer", INSTALLER_PARTS, () => {
     plan(
       "hub.example.test:8443",
       {},
-      { ownRegistry: { anonymous: true, adminPassword: "third" }, images: { namespace: "open" } },
+      { ownRegistry: { anonymous: true, adminPassword: "third-Pa55" }, images: { namespace: "open" } },
     );
 
   it("moves to TLS on another port, where the nodes pull from a public project with no login", async () => {
     await kkctl(["apply", await secured(), "--bundle", bundle]);
     expect(await node.output("ctr -n k8s.io images ls -q")).toContain("hub.example.test:8443/open/app:1");
-    expect(await node.output("grep -rl third /etc /var/lib/kkctl/journal || true")).toBe("");
+    expect(await node.output("grep -rl third-Pa55 /etc /var/lib/kkctl/journal || true")).toBe("");
     expect(await hub.output("docker port nginx 8080")).toMatch(/^127\.0\.0\.1:\d+$/);
   });
 

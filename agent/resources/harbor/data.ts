@@ -3,7 +3,7 @@ import { machine } from "node:os";
 import { KkError } from "../../../shared/errors.ts";
 import type { HarborData } from "../../../shared/gen/kkctl/v1/bundle_pb.ts";
 import { HARBOR } from "../../../shared/own-registry.ts";
-import { parseVersion } from "../../../shared/values/version.ts";
+import { compareVersions, parseVersion } from "../../../shared/values/version.ts";
 import type { Host } from "../../host/host.ts";
 import type { Resource } from "../resource.ts";
 import { foreignContainers, isPortTaken } from "./containers.ts";
@@ -101,10 +101,12 @@ function obstacleOf({ folder, version, port }: HarborData, state: State): KkErro
   }
   if (!release) return undefined;
   const [from, to] = [parseVersion(release), parseVersion(version)];
-  if (from.major === to.major && to.minor >= from.minor && to.minor <= from.minor + MOST_MINORS) return undefined;
+  // Even a patch release may move the database to a newer PostgreSQL, and an older one would start with an empty one.
+  if (from.major === to.major && compareVersions(to, from) >= 0 && to.minor <= from.minor + MOST_MINORS)
+    return undefined;
   return new KkError({
     code: "change-refused",
     message: `the data in ${folder} is that of Harbor ${release}, which ${version} cannot take over`,
-    remedy: `Set ownRegistry.version to a release from v${from.major}.${from.minor} to v${from.major}.${from.minor + MOST_MINORS}.`,
+    remedy: `Set ownRegistry.version to a release from ${release} to v${from.major}.${from.minor + MOST_MINORS}.`,
   });
 }

@@ -21,7 +21,7 @@ function foreignHarbor(target: Target): Finding[] {
   if (!usesForeignHarbor(target)) return [];
   return [
     {
-      code: "adopted",
+      code: "harbor-foreign",
       message:
         "the node has a Harbor that kkctl did not install, so the plan sets neither its release, data folder, password, certificate nor address",
       remedy: "Change those in that Harbor, and then in the plan.",
