@@ -9,7 +9,7 @@ const failure = (meaning: string): CodeInfo => ({ refusal: false, meaning });
 
 /** The checks that `preflight.ignore` can turn into warnings. */
 export const preflightCodes = {
-  "port-taken": failure("Something else listens on a port that Kubernetes needs."),
+  "port-taken": failure("Something else listens on a port that Kubernetes or Harbor needs."),
   "port-blocked": failure("One node cannot reach a port of another."),
   "firewall-active": failure("firewalld or ufw is active, and may drop the cluster's traffic."),
   "selinux-enforcing": failure("SELinux is enforcing."),
@@ -29,6 +29,7 @@ export const preflightCodes = {
   "ranges-overlap": refusal("The pod and service ranges overlap."),
   "range-covers-node": refusal("The pod or service range contains a node's address."),
   "no-package-manager": failure("Packages are planned for a node that has none of apt, dnf and yum."),
+  "harbor-foreign": failure("A warning: a node has a Harbor that kkctl did not install, which is used as it is."),
 } as const satisfies Record<string, CodeInfo>;
 
 /** Every code that kkctl reports. Scripts match on these, so a released code keeps its name. */
