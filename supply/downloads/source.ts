@@ -191,7 +191,9 @@ function urlOf(key: string, artifact: Artifact, plan: Plan): URL {
   throw new KkError({
     code: "input-unreadable",
     message: `the downloads folder ${folder} lacks ${artifact.key} or its checksum`,
-    remedy: `Save https://${artifact.key} and https://${artifact.checksumKey} there, each under its host and path.`,
+    remedy: artifact.unpublishedChecksum
+      ? `Save https://${artifact.key} there, under its host and path, and give its SHA-256 in downloads.digests.`
+      : `Save https://${artifact.key} and https://${artifact.checksumKey} there, each under its host and path.`,
     source: plan.locate("downloads", "folder"),
   });
 }

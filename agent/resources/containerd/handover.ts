@@ -14,6 +14,7 @@ import { decodeStep, type LedgerEntry, type SavedFile } from "../../state/record
 import { configuredUnit, installedContainerd, readUnit, type Unit, versionOf } from "../../system/containerd.ts";
 import { processIds } from "../../system/processes.ts";
 import { unpackedFiles } from "../archive/index.ts";
+import { containersEndedBy } from "../harbor/containers.ts";
 import { readPackageRecord } from "../packages/index.ts";
 import type { NodeView } from "../resource.ts";
 import { readImports } from "./config-files.ts";
@@ -51,7 +52,8 @@ export async function refuseLossBySteps(steps: readonly Step[], node: NodeView):
 
   if (namesV1 || purges || saved.length > 0) {
     const endsPods = steps.some(({ kind }) => kind.case === "kubernetesReset");
-    const tasks = (await runningTasks(host)).filter((task) => !(endsPods && isPod(task)));
+    const ended = await containersEndedBy(steps, host);
+    const tasks = (await runningTasks(host)).filter((task) => !(endsPods && isPod(task)) && !ended.includes(task.id));
     if (namesV1) refuseDowngradeToV1(tasks);
     if (purges) {
       const cause = "--purge would remove containerd's package, which loses the containers that it started";
