@@ -4,8 +4,10 @@ import { parseCidr } from "../../shared/values/cidr.ts";
 import { parseHost, parseHostPort, parseIp } from "../../shared/values/host.ts";
 import { parseVersion, type Version } from "../../shared/values/version.ts";
 import { chartVersion } from "./addons.ts";
+import { dnsSettings } from "./dns.ts";
 import { absolutePath, duration, httpUrl, matching, parsed, passThrough, text } from "./fields.ts";
 import { dnsName } from "./nodes.ts";
+import { storage } from "./storage.ts";
 
 const k3s = z
   .strictObject({
@@ -229,7 +231,8 @@ const fields = z.strictObject({
     .enum(["cis"])
     .optional()
     .describe("Follows the CIS Kubernetes Benchmark, which also turns on `audit` and `encryption`."),
-  dns: z.strictObject({ imageSource, imageTag, corefile: z.string().min(1).optional() }).prefault({}),
+  dns: z.strictObject({ imageSource, imageTag, corefile: z.string().min(1).optional(), ...dnsSettings }).prefault({}),
+  storage,
   pause: z.strictObject({ imageTag }).prefault({}),
   kubelet: z
     .strictObject({
