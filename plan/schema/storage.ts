@@ -13,9 +13,10 @@ const local = z.strictObject({
     .optional()
     .describe("Whether claims that name no class get this one. They do, unless `nfs` is the default."),
   path: absolutePath.prefault("/var/openebs/local").describe("The folder on each node in which volumes are made."),
-  image: image.prefault("docker.io/openebs/provisioner-localpv:4.0.0"),
+  // Some later releases, 3.5 and 4.0 among them, report each claim to Google Analytics even when told not to.
+  image: image.prefault("docker.io/openebs/provisioner-localpv:3.3.0"),
   helperImage: image
-    .prefault("docker.io/openebs/linux-utils:4.0.0")
+    .prefault("docker.io/openebs/linux-utils:3.3.0")
     .describe("Of the pods that make and delete a volume's folder."),
 });
 
