@@ -126,6 +126,7 @@ export const errorCodes = {
   "earlier-cluster": failure("A host that is to join has files or data of an earlier cluster."),
   "nodes-differ": failure("A warning: the cluster's own list of nodes is not the plan's."),
   "safety-lost": failure("A warning: after the change, the cluster has fewer spares or backups than now."),
+  "still-in-use": failure("A warning: something that has left the plan keeps running, as pods may depend on it."),
   "secrets-in-clear": failure("A warning: some copies of Secrets are not encrypted, or not with the newest key."),
   "setting-in-doubt": failure("A warning: a setting of Kubernetes looks misspelt, or cannot have its full effect."),
   "not-in-effect": failure("A running program does not use a setting of the plan, or something would override it."),

@@ -12,6 +12,7 @@ const PROGRAMS = {
   ip: { apt: "iproute2", rpm: "iproute" },
   openssl: { apt: "openssl", rpm: "openssl" },
   curl: { apt: "curl", rpm: "curl" },
+  "mount.nfs": { apt: "nfs-common", rpm: "nfs-utils" },
 } as const;
 
 /** Steps that install those of the programs that the node lacks, whatever package may have brought the others. */
