@@ -32,7 +32,8 @@ export function addonSteps(primary: Target, purge: boolean): AddonSteps {
       .filter((addon) => addon.isNetwork === isNetwork)
       .map((addon) => {
         const { name, namespace, wait, timeout: timeoutSeconds } = addon;
-        const value = { ...common, name, namespace, wait, timeoutSeconds, isNetwork, ...contentOf(addon, primary) };
+        const own = { name, namespace, wait, timeoutSeconds, ...roleOf(addon, primary), ...contentOf(addon, primary) };
+        const value = { ...common, ...own };
         return step(`addon:${name}`, { case: "addon", value }, { source: plan.locate(...addon.field) });
       });
   // Removals come first, so that an add-on under a new name can have the old one's objects.
@@ -43,6 +44,14 @@ export function addonSteps(primary: Target, purge: boolean): AddonSteps {
 
 export function addonWarnings(primary: Target): Problem[] {
   return [...helmWarnings(primary), ...warningsIn(primary.resolved.addons)];
+}
+
+function roleOf({ isNetwork, isDnsCache, storageClass }: PlannedAddon, primary: Target): object {
+  return {
+    isNetwork,
+    isDnsCache,
+    storageClass: storageClass && { ...storageClass, idleImage: distributionOf(primary.plan).idleImage(primary) },
+  };
 }
 
 function contentOf(addon: PlannedAddon, { plan, resolved }: Target): object {

@@ -4,6 +4,7 @@ import type { Naming } from "../../plan/model/image-names.ts";
 import type { AddonSpec, ChartSpec } from "../../plan/schema/addons.ts";
 import type { Spec } from "../../plan/schema/document.ts";
 import type { KubernetesSpec } from "../../plan/schema/kubernetes.ts";
+import type { AddonStorageClass } from "../../shared/gen/kkctl/v1/addon_steps_pb.ts";
 import type { Blob, Problem } from "../../shared/gen/kkctl/v1/common_pb.ts";
 import type { Step } from "../../shared/gen/kkctl/v1/step_pb.ts";
 import type { ImageRef } from "../../shared/registry/reference.ts";
@@ -24,6 +25,10 @@ export interface PlannedAddon extends Pick<AddonSpec, "name" | "namespace" | "ma
   readonly field: FieldPath;
   /** Whether it is the network plugin. That is installed first, as the others need Ready nodes. */
   readonly isNetwork: boolean;
+  /** Whether it is the nodes' DNS cache. That starts before kubelets name it, and stays while pods still ask it. */
+  readonly isDnsCache?: boolean;
+  /** The class that it provides. One that the cluster has already is used, and a new one is proven with a claim. */
+  readonly storageClass?: Pick<AddonStorageClass, "name" | "provisioner" | "isDefault" | "location">;
   readonly chart?: PlannedChart;
   /** Puts the plan's settings into a published manifest. */
   configured?(manifest: string): string;
@@ -56,6 +61,14 @@ export interface BuiltInAddon {
   planned(spec: Spec): PlannedAddon[];
   /** Resources that it needs on each node before that joins. */
   nodeSteps?(target: Target): Step[];
+  /** Packages that it needs on each node, an adopted one too. */
+  packageSteps?(target: Target): Step[];
+  /** Checks that each node passes once the add-ons are installed. */
+  proofSteps?(target: Target): Step[];
+  /** Checks that a running node passes when its kubelet restarts. A node that fails one is put back as it was. */
+  kubeletProofSteps?(target: Target): Step[];
+  /** Refuses changes to its settings that a running cluster cannot follow. */
+  changeRefusals?(plan: Plan, before: Plan): Problem[];
   /** What its pods leave on a node, for a reset to remove. */
   readonly leftovers: Leftovers;
 }

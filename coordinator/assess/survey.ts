@@ -145,7 +145,7 @@ export function factsRequest(plan: Plan): { programs: string[]; folders: string[
   const time = plan.spec.time?.servers.length ? TIME_PROGRAMS : [];
   if (!plan.spec.kubernetes) return { programs: ["runc", ...time], folders: [] };
   return {
-    programs: [...CLUSTER_PROGRAMS, "NetworkManager", ...time],
+    programs: [...CLUSTER_PROGRAMS, "NetworkManager", "mount.nfs", ...time],
     folders: dataFolders(plan).map(({ path }) => path),
   };
 }

@@ -61,6 +61,7 @@ export function summaryOf(fleet: Fleet, assessment: Assessment, tasks: readonly 
       moves
         ? `${drains ? "Drain and move" : "Move, with no drain,"} ${order} to ${plan.runtime.name}, which starts every pod anew.`
         : `${drains ? "Drain, upgrade and uncordon" : "Upgrade, with no drain,"} ${order}.`,
+    "dns-cache": () => "Start the DNS cache on the nodes.",
     change: (order) => `Change ${order}.`,
     create: (order) => `Make a cluster of Kubernetes ${bareVersion(kubernetesOf(plan).version)} on ${order}.`,
     join: (order) => `Join ${order}.`,

@@ -23,7 +23,11 @@ export function hasNoCluster({ name }: ValidPlan): KkError {
 
 /** The service address of the API server or of cluster DNS: the first or the tenth of the first service range. */
 export function serviceAddress(plan: ValidPlan, service: "api" | "dns"): string {
-  const [range] = kubernetesOf(plan).network.serviceCIDR;
+  return serviceAddressIn(kubernetesOf(plan), service);
+}
+
+export function serviceAddressIn({ network }: KubernetesSpec, service: "api" | "dns"): string {
+  const [range] = network.serviceCIDR;
   return range ? nthAddress(range, service === "api" ? 1 : 10) : "";
 }
 

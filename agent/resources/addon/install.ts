@@ -16,6 +16,7 @@ import { isPending, latestRelease, requireHelm } from "./helm.ts";
 import { awaitSteadyPods, withPodQuoted } from "./plugin-pods.ts";
 import { type AddonRecord, readRecord, readRecords, writeRecord } from "./records.ts";
 import { deleteUnshared, uninstall } from "./removal.ts";
+import { hasOwnClass, proveClass } from "./storage-class.ts";
 
 const FIRST_KINDS = ["CustomResourceDefinition", "Namespace"];
 /** How long a new CRD, or a webhook that has just been made, may take to serve. */
@@ -29,6 +30,7 @@ export function guard(spec: Addon, context: ReadContext): Promise<Difference | u
 async function differenceOf(spec: Addon, context: ReadContext): Promise<Difference | undefined> {
   const cluster = new ClusterObjects(await KubeApi.open(context, spec.kubeconfig));
   const record = await readRecord(cluster.api, spec.name);
+  if (await hasOwnClass(spec, record, cluster.api)) return undefined;
   const release = spec.chart && (await latestRelease(cluster.api, spec));
   const [addon, label] = [`the add-on ${spec.name}`, labelOf(spec)];
   const interrupted = record && !record.finished && !isMoved(record, spec);
@@ -67,6 +69,7 @@ export async function run(spec: Addon, context: ActContext): Promise<void> {
   const { record, objects, revision } = await install(spec, begun, cluster, context).catch(async (caught: unknown) => {
     throw context.signal.aborted ? caught : await withPodQuoted(caught, spec, cluster);
   });
+  if (spec.ahead) return;
 
   const dropped = await cluster.without(record.objects, objects);
   await deleteUnshared(dropped, record, others, cluster);
@@ -87,7 +90,9 @@ async function install(
   const installed = spec.chart
     ? await installChart(spec, spec.chart, begun, cluster, context)
     : await installManifests(spec, begun, cluster, context);
-  if (spec.wait) await awaitSteadyPods(spec, installed.objects, cluster, context);
+  if (!spec.wait) return installed;
+  await awaitSteadyPods(spec, installed.objects, cluster, context);
+  if (spec.storageClass) await proveClass(spec.storageClass, spec.timeoutSeconds, cluster.api, context);
   return installed;
 }
 
@@ -111,6 +116,7 @@ async function begin(
     name,
     namespace,
     isNetwork,
+    ...(spec.isDnsCache && { isDnsCache: true }),
     kind: kindOf(spec),
     objects,
     borrowed,

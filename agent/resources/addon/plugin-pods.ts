@@ -7,6 +7,7 @@ import { waitUntil } from "../../system/wait.ts";
 import type { ActContext } from "../resource.ts";
 import { type ClusterObjects, whyNotReady } from "./cluster-objects.ts";
 import { latestRelease, releaseManifest } from "./helm.ts";
+import { lastWarning } from "./storage-class.ts";
 
 /** The kubelet's first pause before it restarts a container, so that one which keeps failing shows within it. */
 const STEADY_MS = 10_000;
@@ -48,11 +49,11 @@ export async function awaitSteadyPods(
 }
 
 /**
- * Adds to a network plugin's failure what its first unready pod says. Other add-ons are not quoted, as their logs could
- * hold secrets that the plan does not know.
+ * Adds to the failure of a network plugin, a DNS cache or a provisioner what its first unready pod says. Other add-ons
+ * are not quoted, as their logs could hold secrets that the plan does not know.
  */
 export async function withPodQuoted(caught: unknown, spec: Addon, cluster: ClusterObjects): Promise<unknown> {
-  if (!spec.isNetwork || !(caught instanceof KkError)) return caught;
+  if (!(spec.isNetwork || spec.isDnsCache || spec.storageClass) || !(caught instanceof KkError)) return caught;
   const quoted = await quoteUnreadyPod(spec, cluster).catch(() => []);
   return new KkError(caught.problems.map((found) => ({ ...found, message: [found.message, ...quoted].join("\n") })));
 }
@@ -61,7 +62,7 @@ async function quoteUnreadyPod(spec: Addon, cluster: ClusterObjects): Promise<st
   const release = spec.chart && (await latestRelease(cluster.api, spec));
   const texts = release ? [releaseManifest(release)] : spec.manifests;
   const refs = texts.flatMap((text) => objectsIn(text, spec.namespace)).map(({ ref }) => ref);
-  for (const ref of refs.filter(({ kind }) => kind === "DaemonSet")) {
+  for (const ref of refs.filter(({ kind }) => kind === (spec.storageClass ? "Deployment" : "DaemonSet"))) {
     const set = await cluster.get<{ spec: { selector: { matchLabels?: Record<string, string> } } }>(ref);
     if (!set?.spec.selector.matchLabels) continue;
     const labelSelector = Object.entries(set.spec.selector.matchLabels)
@@ -73,7 +74,11 @@ async function quoteUnreadyPod(spec: Addon, cluster: ClusterObjects): Promise<st
     const container = [...initContainerStatuses, ...(containerStatuses as ContainerStatus[])].find(
       ({ ready }) => !ready,
     );
-    if (!pod || !container) continue;
+    if (!pod) continue;
+    // Only an event says why a pod finds no node, or cannot mount a volume.
+    const warning = spec.storageClass && (await lastWarning(cluster.api, pod.metadata.name));
+    if (warning) return [`the pod ${pod.metadata.name}: ${warning}`];
+    if (!container) continue;
     const path = `${collection}/${pod.metadata.name}/log?container=${container.name}&tailLines=${LINES_READ}`;
     const { status, text } = await cluster.api.send({ method: "GET", path });
     const lines = status === 200 ? text.split("\n").filter(Boolean) : [];

@@ -9,6 +9,9 @@ export interface AddonRecord {
   readonly name: string;
   readonly namespace: string;
   readonly isNetwork: boolean;
+  readonly isDnsCache?: boolean;
+  /** When a DNS cache left the plan. Pods that are older may still ask it. */
+  readonly leftPlanAt?: string;
   readonly kind: "chart" | "manifests";
   /** What was installed to the end. It is taken out before a change begins. */
   readonly finished?: {

@@ -6,6 +6,7 @@ import { KubeApi } from "../../system/kubernetes/api.ts";
 import { unlessApiIsDown } from "../kubernetes/api-guard.ts";
 import type { ActContext, Difference } from "../resource.ts";
 import { ClusterObjects, describeRefs, namespaceRef } from "./cluster-objects.ts";
+import { cacheUsers, linger } from "./dns-cache.ts";
 import { Helm, latestRelease, protectRetained, releaseManifest, requireHelm } from "./helm.ts";
 import { type AddonRecord, deleteRecord, readRecords, writeRecord } from "./records.ts";
 
@@ -22,6 +23,10 @@ async function differenceOf(spec: RemoveAddons, context: ReadContext): Promise<D
   const staying = records.filter(({ name, isNetwork }) => isNetwork || spec.except.includes(name));
   const summaries: string[] = [];
   for (const record of records.filter((found) => !staying.includes(found))) {
+    if (!spec.purge && (await cacheUsers(record, cluster)).length > 0) {
+      if (!record.leftPlanAt) summaries.push(`remove the add-on ${record.name}, once the pods that ask it have gone`);
+      continue;
+    }
     if (record.kind === "chart") await requireHelm(spec.helm, context);
     const retained = await retainedObjects(record, staying, cluster);
     const fate = retained.length === 0 ? "" : ` (${spec.purge ? "deleting" : "keeping"} ${describeRefs(retained)})`;
@@ -37,7 +42,9 @@ export async function run(spec: RemoveAddons, context: ActContext): Promise<void
   const staying = records.filter(({ name, isNetwork }) => isNetwork || spec.except.includes(name));
   const leaving: AddonRecord[] = [];
   for (const record of records.filter((found) => !staying.includes(found))) {
-    leaving.push(await uninstall(record, spec, staying, cluster, context));
+    const users = spec.purge ? [] : await cacheUsers(record, cluster);
+    if (users.length > 0) await linger(record, users, cluster, context);
+    else leaving.push(await uninstall(record, spec, staying, cluster, context));
   }
   // One add-on's namespace or CRD may have been in use by another until now.
   for (const record of leaving) {

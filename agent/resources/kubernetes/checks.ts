@@ -57,8 +57,9 @@ export async function kubeletExitReason(context: ReadContext, sinceMs: number, u
 export const dnsCheck: Action<DnsCheck> = {
   readOnly: true,
   guard: async ({ name }) => ({ summary: `ask cluster DNS for ${name}` }),
-  run: ({ server, name, address, timeoutSeconds: seconds }, context) => {
+  run: ({ server, name, address, timeoutSeconds: seconds, remedy: given }, context) => {
     const remedy =
+      given ||
       "See `kubectl -n kube-system get pods`: CoreDNS and this node's kube-proxy must be running. If they are, see that every node's firewall lets in all traffic from the other nodes' addresses.";
     return waitUntil({ ...context, what: `cluster DNS at ${server}`, remedy, seconds }, async () => {
       await askDns({ server, name, answer: address });

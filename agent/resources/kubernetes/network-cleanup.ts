@@ -13,12 +13,14 @@ const ALWAYS: Leftovers = {
   links: [
     ...["cni0", "kube-ipvs0", "flannel.1", "flannel-v6.1", "vxlan.calico", "vxlan-v6.calico"],
     ...["cilium_host", "cilium_vxlan", "flannel-wg", "flannel-wg-v6"],
+    // The DNS cache can outlast its field in the plan.
+    "nodelocaldns",
   ],
   chainPrefixes: [
     ...["KUBE", "KKCTL", "FLANNEL", "CILIUM", "OVN"].flatMap((name) => [`${name}-`, `${name}_`]),
     "cali-",
   ],
-  ruleMarks: [],
+  ruleMarks: ["NodeLocal DNS Cache"],
   // podman and nerdctl run the same plugins under other names.
   cniNetworks: ["kkctl", "cbr0", "k8s-pod-network", "cilium", "kube-ovn"],
 };

@@ -1,0 +1,114 @@
+import { create } from "@bufbuild/protobuf";
+import { describe, expect, test } from "vitest";
+import { merged } from "../../../../shared/containerd/tables.ts";
+import { BlobSchema, ChangeSchema } from "../../../../shared/gen/kkctl/v1/common_pb.ts";
+import { FactsSchema } from "../../../../shared/gen/kkctl/v1/facts_pb.ts";
+import { asAdopted } from "../../../distributions/adopted/cluster.ts";
+import { kubeletConfiguration } from "../../../distributions/kubeadm/kubelet.ts";
+import { applyTasks } from "../../../graph/apply.ts";
+import { planFromDocument } from "../../../load.ts";
+import { compileNode, nodeArtifacts } from "../../../node.ts";
+import { changedFields } from "../../../refusals/cluster.ts";
+import { plannedAddons } from "../../planned.ts";
+import { addonSteps } from "../../steps.ts";
+
+const BASE = {
+  nodes: [
+    { name: "cp", address: "192.0.2.1", roles: ["control-plane"] },
+    { name: "w", address: "192.0.2.2", roles: ["worker"] },
+  ],
+  kubernetes: { version: "v1.34.3", network: { plugin: "bridge" } },
+};
+const KUBELET = "file:/etc/kkctl/kubelet.yaml";
+const CACHE = "addon:node-local-dns";
+
+const planWith = (dns, more = {}) =>
+  planFromDocument({ metadata: { name: "p" }, spec: merged(merged(BASE, { kubernetes: { dns } }), more) as never });
+
+/** The steps that concern DNS, as `TASK STEP`, in a running cluster where these steps have a change. */
+function dnsWork(plan, changed: string[], api = {}) {
+  const kubernetes = { joined: true, managed: true, kubeletVersion: "v1.34.3", api };
+  const found = plan.spec.nodes.map((node) => ({ plan, node, facts: create(FactsSchema, { kubernetes }) }));
+  const resolved = {
+    addresses: new Map(),
+    podSubnets: new Map(plan.spec.nodes.map(({ name }, at) => [name, [`10.233.${64 + at}.0/24`]])),
+    blobs: new Map(found.flatMap(nodeArtifacts).map(({ key }) => [key, create(BlobSchema, { digest: key })])),
+    addons: new Map(plannedAddons(plan).map(({ name }) => [name, { manifests: [], images: [] }])),
+  };
+  const targets = found.map((surveyed) => ({ ...surveyed, resolved }));
+  const changes = changed.map((step) => create(ChangeSchema, { step }));
+  const works = targets.map((target) => ({ target, program: compileNode(target), changes, ledgerCurrent: true }));
+  const addons = { ...addonSteps(targets[0], false), changes };
+  return applyTasks({ revision: 2, works, primary: targets[0], leaving: [], dead: [], purge: false, addons }).flatMap(
+    ({ phase, node, steps }) =>
+      steps.filter(({ id }) => id === CACHE || id.startsWith("dns:")).map(({ id }) => `${phase}/${node} ${id}`),
+  );
+}
+
+describe("the cache", () => {
+  test("comes before CoreDNS in a pod's servers, whatever kube-proxy's mode", () => {
+    const plan = planWith({ nodeLocal: true }, { kubernetes: { kubeProxy: { config: { mode: "ipvs" } } } });
+    expect(kubeletConfiguration(plan).clusterDNS).toEqual(["169.254.25.10", "10.233.0.10"]);
+    expect(kubeletConfiguration(planWith({ nodeLocal: false })).clusterDNS).toEqual(["10.233.0.10"]);
+  });
+
+  test("starts before the first kubelet names it, and each node proves it before the next changes", () => {
+    expect(dnsWork(planWith({ nodeLocal: true, hosts: ["192.0.2.9 db.example.test"] }), [KUBELET, CACHE])).toEqual([
+      `dns-cache/cp ${CACHE}`,
+      "change/w dns:cache-runs",
+      "change/cp dns:cache-runs",
+      `addons/cp ${CACHE}`,
+      ...["verify/cp dns:cache", "verify/cp dns:host:0", "verify/w dns:cache", "verify/w dns:host:0"],
+    ]);
+  });
+
+  test("gets a new image only after the nodes have it", () => {
+    expect(dnsWork(planWith({ nodeLocal: true }), [CACHE])[0]).toBe(`addons/cp ${CACHE}`);
+  });
+
+  test("does not hold up a change while the API server is down", () => {
+    expect(dnsWork(planWith({ nodeLocal: true }), [KUBELET, CACHE], { failure: "down" })[0]).toBe(`addons/cp ${CACHE}`);
+  });
+
+  test("is not installed in an adopted cluster", () => {
+    const plan = planWith({ nodeLocal: true });
+    const adopted = asAdopted(plan, { plan, node: plan.spec.nodes[0], facts: create(FactsSchema) });
+    expect([plan, adopted].map((either) => plannedAddons(either).length)).toEqual([1, 0]);
+  });
+
+  test("cannot move while pods ask it", () => {
+    const [usual, moved] = [planWith({ nodeLocal: true }), planWith({ nodeLocal: { address: "169.254.20.10" } })];
+    expect(changedFields(moved, usual)).toMatchObject([{ message: expect.stringContaining("cannot move") }]);
+    expect(changedFields(moved, planWith({}))).toEqual([]);
+  });
+});
+
+test("takes a line of hosts as people type it", () => {
+  const { hosts } = planWith({ hosts: [" 192.0.2.9\tDB.Example.test.  my_db # old\r\n"] }).spec.kubernetes.dns;
+  expect(hosts).toEqual([{ address: "192.0.2.9", names: ["db.example.test", "my_db"] }]);
+});
+
+test.each([
+  [{ hosts: ["db.example.test 192.0.2.9"] }, {}, "is not one address followed by names"],
+  [{ hosts: ["192.0.2.9 a\n192.0.2.10 b"] }, {}, "is not one address followed by names"],
+  [{ hosts: ["192.0.2.9 a 192.0.2.10 b"] }, {}, '"192.0.2.10" is not a host name'],
+  [{ hosts: ["192.0.2.9 *.example.test"] }, {}, "is not a host name"],
+  [{ hosts: ["192.0.2.9 db"], corefile: ". {}" }, {}, "dns.hosts would have no effect"],
+  [{ zones: { local: ["192.0.2.53"] } }, {}, "would take the cluster's own names"],
+  [{ zones: { "a.test:1053": ["192.0.2.53"] } }, {}, "is not a zone's name"],
+  [{ zones: { "a.test": ["192.0.2.53"], "A.test.": ["192.0.2.54"] } }, {}, "a.test is there twice"],
+  [{ zones: { "a.test": ["ns.a.test"] } }, {}, "is not a DNS server's address"],
+  [{ upstreams: ["127.0.0.53"] }, {}, "leads back to CoreDNS"],
+  [{ upstreams: ["169.254.25.10"], nodeLocal: true }, {}, "leads back to CoreDNS"],
+  [{ nodeLocal: { address: "10.233.0.10" } }, {}, "is not a link-local"],
+  [{ nodeLocal: true }, { kubernetes: { kubelet: { config: { clusterDNS: ["192.0.2.53"] } } } }, "keep pods from"],
+  [
+    { nodeLocal: true },
+    { pools: [{ name: "a", select: {}, kubelet: { extraArgs: { "cluster-dns": "" } } }] },
+    "keep pods",
+  ],
+  [{ nodeLocal: true }, { kubernetes: { distribution: "k3s" } }, "k3s cannot express kubernetes.dns.nodeLocal"],
+  [{ nodeLocal: true }, { addons: [{ name: "node-local-dns", manifests: [{ content: "" }] }] }, "is the name of"],
+])("refuses %j with %j", (dns, more, message) => {
+  expect(() => planWith(dns, more)).toThrow(message);
+});
