@@ -1,4 +1,4 @@
-import { pullsImages, servesCluster } from "../plan/model/nodes.ts";
+import { inCluster, pullsImages, servesCluster } from "../plan/model/nodes.ts";
 import { harmToAgent } from "../shared/agent-paths.ts";
 import { CONFIG_FILE } from "../shared/containerd/names.ts";
 import { DAEMON_FILE } from "../shared/docker/names.ts";
@@ -55,6 +55,7 @@ export function compileNode(given: Target, purge = false): NodeProgram {
     ...systemSteps(target),
     ...files,
     ...(setsUpPods ? [...prerequisiteSteps(target), ...haproxySteps(target), ...cniSteps(target)] : []),
+    ...(inCluster(plan, node) ? plan.builtInAddons.flatMap((addon) => addon.packageSteps?.(target) ?? []) : []),
     ...(runtime?.steps(target) ?? []),
     ...earlyImages,
     ...(setsUpPods ? plan.builtInAddons.flatMap((addon) => addon.nodeSteps?.(target) ?? []) : []),

@@ -2,6 +2,8 @@ import { type Check, each } from "../plan/checks/check.ts";
 import type { Spec } from "../plan/schema/document.ts";
 import type { KubernetesSpec } from "../plan/schema/kubernetes.ts";
 import type { Facts } from "../shared/gen/kkctl/v1/facts_pb.ts";
+import { clusterDns } from "./addons/built-in/dns/index.ts";
+import { localStorage, nfsStorage } from "./addons/built-in/storage/index.ts";
 import { bridge } from "./addons/networks/bridge/index.ts";
 import { calico } from "./addons/networks/calico/index.ts";
 import { cilium } from "./addons/networks/cilium/index.ts";
@@ -42,7 +44,12 @@ export const NETWORK_PLUGINS: Record<KubernetesSpec["network"]["plugin"], Networ
 };
 
 /** The built-in add-ons, in the order of their installation. Each entry gives its add-on if the plan turns that on. */
-const BUILT_IN_ADDONS: readonly ((spec: Spec) => BuiltInAddon | undefined)[] = [networkPluginOf];
+const BUILT_IN_ADDONS: readonly ((spec: Spec) => BuiltInAddon | undefined)[] = [
+  networkPluginOf,
+  clusterDns,
+  localStorage,
+  nfsStorage,
+];
 
 /** The rules of all distributions and runtimes, and of the built-in add-ons that a plan has. */
 export const variantChecks: readonly Check[] = [

@@ -6,6 +6,7 @@ import { isEtcdMember } from "../cluster/etcd.ts";
 import { nodeSettingsStep, verificationSteps } from "../cluster/node-steps.ts";
 import { distributionOf } from "../core/plan.ts";
 import { clusterNodes, holdsQuorum, type Surveyed, type Target } from "../core/target.ts";
+import { addAddonProofs, addDnsCache, addKubeletProofs } from "./addon-proofs.ts";
 import { type AddonWork, addAddons, addNetwork, changesNetwork } from "./addons.ts";
 import { GraphBuilder } from "./builder.ts";
 import { addCleaning, addDraining, addForgetting, addRetiring, withoutDeparting } from "./departure.ts";
@@ -71,6 +72,7 @@ export function applyTasks({
   if (etcdSeed) addEtcdMembers(graph, works, etcdSeed);
   // An API server does not start without the file of keys that its flags name.
   const sharedKeys = keyChange ? addKeySharing(graph, keyChange) : [];
+  if (primary && addons && !nodesOnly) addDnsCache(graph, works, addons, primary);
   const owing = nodes("changing").filter(owes);
   addUnfinished(graph, owing, revision, revertible);
   // A node that failed late in its turn is still cordoned, and the next node's pods may have nowhere else to go.
@@ -89,6 +91,7 @@ export function applyTasks({
     revision,
     revertible,
   );
+  if (primary) addKubeletProofs(graph, works, primary);
   addRecords(graph, nodes("unrecorded"), revision, revertible);
   if (primary) {
     const joining = recovers ? [] : nodes("joining");
@@ -128,6 +131,7 @@ export function applyTasks({
     graph.add(primary.node, "spread", steps);
   }
   if (primary && addons && !nodesOnly) addAddons(graph, addons, primary);
+  if (addons && !nodesOnly) addAddonProofs(graph, works, addons, budgeted);
   return graph.tasks;
 }
 

@@ -121,5 +121,7 @@ export function changedFields(plan: Plan, before: Plan): Problem[] {
     nameOf(plan) === nameOf(before)
       ? plan.network.changeRefusals(plan, before)
       : fixedFieldRefusals(gainsPlugin ? {} : { "network.plugin": nameOf }, plan, before);
-  return [...fixedFieldRefusals(FIXED, plan, before), ...ofPlugin];
+  const others = plan.builtInAddons.filter((addon) => addon !== plan.network);
+  const ofAddons = others.flatMap((addon) => addon.changeRefusals?.(plan, before) ?? []);
+  return [...fixedFieldRefusals(FIXED, plan, before), ...ofPlugin, ...ofAddons];
 }

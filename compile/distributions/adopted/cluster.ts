@@ -48,6 +48,7 @@ export function asAdopted(plan: Plan, controlPlane: Surveyed, cluster?: FoundClu
   const kubernetes: KubernetesSpec = {
     ...planned,
     network: { ...planned.network, plugin: "none" },
+    dns: { ...planned.dns, nodeLocal: undefined },
     etcd: controlPlane.facts.kubernetes?.stackedEtcd ? etcd : { ...etcd, external: etcd.external ?? { endpoints: [] } },
     ...(cluster && forNewNodes(plan, cluster)),
   };

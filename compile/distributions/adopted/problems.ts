@@ -7,6 +7,7 @@ import type { PlanNode } from "../../../plan/schema/nodes.ts";
 import { problem } from "../../../shared/errors.ts";
 import type { FoundCluster, FoundNode, RegisteredNode } from "../../../shared/gen/kkctl/v1/adoption_pb.ts";
 import type { Problem } from "../../../shared/gen/kkctl/v1/common_pb.ts";
+import { dnsFieldsIn } from "../../cluster/dns.ts";
 import { cniBinDir } from "../../cluster/prerequisites.ts";
 import type { Plan } from "../../core/plan.ts";
 import { planFor } from "../../core/pools.ts";
@@ -226,7 +227,8 @@ function unusedFields({ plan, adopted }: Findings): Problem[] {
   const { dns, network, etcd, loadBalancer, kubeadm } = kubernetesOf(plan);
   const isExternal = adopted.some(({ description }) => etcdServers(description).length > 0);
   const given: Record<string, unknown> = {
-    dns,
+    dns: [dns.imageSource, dns.imageTag, dns.corefile],
+    ...Object.fromEntries(dnsFieldsIn(dns).map((field) => [`dns.${field}`, "given"])),
     "network.installFrom": network.installFrom,
     "network.version": network.version,
     "network.values": network.values,

@@ -16,6 +16,7 @@ import { ADMIN_KUBECONFIG, KUBELET_KUBECONFIG, KUBELET_UNIT } from "../../../sha
 import { ETCD_UNIT } from "../../../shared/product.ts";
 import { formatHostPort } from "../../../shared/values/host.ts";
 import { etcdChangeRefusals } from "../../cluster/changes.ts";
+import { corefileOf } from "../../cluster/dns.ts";
 import { addKeyStep, encryptionRefusals, isEncrypted, shareKeysStep, storeKeysStep } from "../../cluster/encryption.ts";
 import { endpointAddress } from "../../cluster/endpoint.ts";
 import { etcdAccess } from "../../cluster/etcd.ts";
@@ -222,7 +223,7 @@ function clusterSettings(primary: Target): ClusterSettings {
   const documents = [initConfiguration(primary), clusterConfiguration(primary)];
   return create(ClusterSettingsSchema, {
     config: yamlDocuments(...documents, kubeletConfiguration(plan), kubeProxyConfiguration(plan)),
-    corefile: kubernetesOf(plan).dns.corefile,
+    corefile: corefileOf(kubernetesOf(plan)),
     endpointLayout: endpointAddress({ ...primary, node: { ...primary.node, roles: ["worker"] } }),
   });
 }

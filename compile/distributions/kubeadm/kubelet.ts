@@ -1,8 +1,9 @@
-import { kubernetesOf, serviceAddress } from "../../../plan/model/cluster.ts";
+import { kubernetesOf } from "../../../plan/model/cluster.ts";
 import { merged, type Table } from "../../../shared/containerd/tables.ts";
 import type { Step } from "../../../shared/gen/kkctl/v1/step_pb.ts";
 import { CA_CERTIFICATE, KUBELET_KUBECONFIG, KUBELET_UNIT } from "../../../shared/kubeadm.ts";
 import { atLeast } from "../../../shared/values/version.ts";
+import { podResolvers } from "../../cluster/dns.ts";
 import { unitCommandLine, yamlDocuments } from "../../core/encoding.ts";
 import type { Plan } from "../../core/plan.ts";
 import { criEndpoint } from "../../core/runtime.ts";
@@ -26,7 +27,7 @@ export function kubeletConfiguration(plan: Plan, ofNode: Readonly<Table> = {}): 
     },
     authorization: { mode: "Webhook" },
     cgroupDriver: "systemd",
-    clusterDNS: [serviceAddress(plan, "dns")],
+    clusterDNS: podResolvers(plan),
     clusterDomain: domain,
     healthzBindAddress: "127.0.0.1",
     healthzPort: 10248,
