@@ -55,6 +55,8 @@ export const clusterSettings: Action<ClusterSettings> = {
       await restartKubeProxies(api, context);
     }
     if (stale.includes("coredns") || stale.includes("Corefile")) {
+      // Without this, a plan that goes back to kubeadm's Corefile after a failure would seem to have it.
+      if (stale.includes("Corefile")) await record({ Corefile: "# an earlier change did not finish\n" }, api);
       // kubeadm writes its own Corefile only where there is none.
       if (stale.includes("Corefile") && spec.corefile === "") await api.delete(COREFILE_MAP);
       if (stale.includes("coredns") || spec.corefile === "") await phase("addon", "coredns");
@@ -99,7 +101,7 @@ function staleParts(wanted: Parts, present: Partial<Parts>): (keyof Parts)[] {
   return (Object.keys(wanted) as (keyof Parts)[]).filter((part) => wanted[part] !== (present[part] ?? ""));
 }
 
-async function record(data: Parts, api: KubeApi): Promise<void> {
+async function record(data: Partial<Parts>, api: KubeApi): Promise<void> {
   if (await api.get(RECORD)) await api.patch(RECORD, { data });
   else await api.create(`${SYSTEM}/configmaps`, { metadata: { name: "kkctl" }, data });
 }
