@@ -19,6 +19,7 @@ const FAILURE = /^([EF]\d{4} |panic: )|\[(ERROR|FATAL|PANIC)\]|level=(error|fata
 interface ContainerStatus {
   readonly name: string;
   readonly ready: boolean;
+  readonly restartCount: number;
   readonly state?: { waiting?: { message?: string } };
 }
 
@@ -76,7 +77,8 @@ async function quoteUnreadyPod(spec: Addon, cluster: ClusterObjects): Promise<st
     );
     if (!pod) continue;
     // Only an event says why a pod finds no node, or cannot mount a volume.
-    const warning = spec.storageClass && (await lastWarning(cluster.api, pod.metadata.name));
+    const warning =
+      spec.storageClass && !container?.restartCount && (await lastWarning(cluster.api, pod.metadata.name));
     if (warning) return [`the pod ${pod.metadata.name}: ${warning}`];
     if (!container) continue;
     const path = `${collection}/${pod.metadata.name}/log?container=${container.name}&tailLines=${LINES_READ}`;
