@@ -1,6 +1,7 @@
 import { z } from "zod";
 import { preflightCodes } from "../../shared/error-codes.ts";
 import { addonSettings } from "./addons.ts";
+import { kubesphere } from "./built-in-addons.ts";
 import { bundle } from "./bundle.ts";
 import { dockerSettings } from "./docker.ts";
 import { matching } from "./fields.ts";
@@ -20,6 +21,7 @@ const spec = z.strictObject({
   nodes: z.array(node).min(1),
   pools,
   kubernetes: kubernetes.optional().describe("Leave it out to manage hosts only."),
+  kubesphere,
   ...addonSettings,
   ...registrySettings,
   ownRegistry: ownRegistry.prefault({}).describe("The registry that runs on a node of role `registry`."),

@@ -5,6 +5,7 @@ import { parseHost, parseHostPort, parseIp } from "../../shared/values/host.ts";
 import { parseVersion, type Version } from "../../shared/values/version.ts";
 import { chartVersion } from "./addons.ts";
 import { dnsSettings } from "./dns.ts";
+import { hybridnet, metricsServer, multus } from "./built-in-addons.ts";
 import { absolutePath, duration, httpUrl, matching, parsed, passThrough, text } from "./fields.ts";
 import { dnsName } from "./nodes.ts";
 import { storage } from "./storage.ts";
@@ -115,7 +116,7 @@ const component = z.strictObject({ extraArgs, extraVolumes }).prefault({});
 const ranges = parsed((list) => list.split(",").map(parseCidr));
 
 const network = z.strictObject({
-  plugin: z.enum(["bridge", "calico", "cilium", "flannel", "kube-ovn", "none"]),
+  plugin: z.enum(["bridge", "calico", "cilium", "flannel", "hybridnet", "kube-ovn", "none"]),
   installFrom: z
     .enum(["chart", "manifest"])
     .optional()
@@ -137,6 +138,8 @@ const network = z.strictObject({
     .boolean()
     .default(true)
     .describe("Whether kkctl proves the pod network after a build, an upgrade or a change of the network."),
+  hybridnet,
+  multus,
 });
 
 const loadBalancer = z.strictObject({
@@ -252,6 +255,7 @@ const fields = z.strictObject({
     .prefault({})
     .describe("Merged over the kubeadm configuration that kkctl writes."),
   k3s,
+  metricsServer,
   drainTimeout: duration.prefault("10m").describe("How long a node's pods may take to leave it."),
   readyTimeout: duration.prefault("5m").describe("How long nodes and cluster DNS may take to become ready."),
 });
