@@ -11,17 +11,45 @@ export interface Edit {
 
 // A shorter value would match too much ordinary text.
 const SHORTEST_SECRET = 6;
+/** A quoted text that ends its line, but for a comment. */
+const QUOTED = /^('(?:[^']|'')*'|"(?:[^"\\]|\\.)*")(?=[ \t]*(#|\r?\n|$))/s;
 
 /**
  * The YAML documents that have content. Go reads YAML a little differently, so they are only read, and never written
  * back.
  */
 export function documentsIn(text: string): Document.Parsed[] {
-  const documents = parseAllDocuments(text, { uniqueKeys: false, merge: true });
+  const documents = parsedAsByGo(text);
   const error = documents.find(({ errors }) => errors.length > 0)?.errors[0];
-  // The parser's own message quotes the line, which may hold a secret.
-  if (error) throw new InvalidValue(`line ${error.linePos?.[0].line} is not YAML (${error.code})`, "Mend its syntax.");
+  if (error) {
+    // The parser's own message quotes the line, which may hold a secret.
+    const line = text.slice(0, error.pos[0]).split("\n").length;
+    throw new InvalidValue(`line ${line} is not YAML (${error.code})`, "Mend its syntax.");
+  }
   return documents.filter(({ contents }) => contents !== null && !(isScalar(contents) && contents.value === null));
+}
+
+/** Go lets a quoted text go on at any indentation. Each such text is read as one line, and no other node moves. */
+function parsedAsByGo(text: string): Document.Parsed[] {
+  const documents = parseAllDocuments(text, { uniqueKeys: false, merge: true });
+  const broken = documents.find(({ errors }) => errors.length > 0);
+  const edits = broken ? foldingOfCutText(text, broken) : [];
+  return edits.length > 0 ? parsedAsByGo(edited(text, edits)) : documents;
+}
+
+/** The edit that puts on one line the first quoted text which the parser ended before its closing quote. */
+function foldingOfCutText(text: string, document: Document.Parsed): Edit[] {
+  const edits: Edit[] = [];
+  visit(document, {
+    Scalar(_, { type, range }): void {
+      if (!type?.startsWith("QUOTE") || !range) return;
+      const [start, end] = range;
+      const whole = QUOTED.exec(text.slice(start))?.[0] ?? "";
+      if (start + whole.length <= end || !whole.includes("\n") || /^---\s/m.test(whole)) return;
+      edits.push({ start, end: start + whole.length, text: whole.replace(/\s*\n\s*/g, " ").padStart(whole.length) });
+    },
+  });
+  return edits.slice(0, 1);
 }
 
 export function edited(text: string, edits: readonly Edit[]): string {
