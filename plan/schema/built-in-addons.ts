@@ -64,7 +64,7 @@ export const hybridnet = z
 
 export const kubesphere = z
   .strictObject({
-    version: parsed(parseVersion).describe("From v3.2.0 to v3.4.1, or from v4.1.2 to v4.1.3."),
+    version: parsed(parseVersion).describe("A release from v3.2.1 to v3.4.1, or v4.1.2 or v4.1.3."),
     configuration: passThrough.describe("For KubeSphere 3: the `spec` of its ClusterConfiguration."),
     values: passThrough.describe("For KubeSphere 4: merged over the values that kkctl gives its chart."),
     adminPassword: text.optional().describe("The first password of the user `admin`. The default is a published one."),

@@ -47,6 +47,8 @@ const chart: PluginChart = {
       ipam: { mode: "kubernetes" },
       ipv4: { enabled: hasIpv4 },
       ipv6: { enabled: rangeOf(network.podCIDR, 6) !== undefined },
+      // Cilium would set Multus's CNI file aside.
+      ...(network.multus?.enabled && { cni: { exclusive: false } }),
       ...(hasIpv4 ? {} : { underlayProtocol: "ipv6" }),
     };
   },
