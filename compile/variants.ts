@@ -3,11 +3,16 @@ import type { Spec } from "../plan/schema/document.ts";
 import type { KubernetesSpec } from "../plan/schema/kubernetes.ts";
 import type { Facts } from "../shared/gen/kkctl/v1/facts_pb.ts";
 import { clusterDns } from "./addons/built-in/dns/index.ts";
+import { hybridnetNetworks } from "./addons/built-in/hybridnet-networks/index.ts";
+import { kubesphere } from "./addons/built-in/kubesphere/index.ts";
+import { metricsServer } from "./addons/built-in/metrics-server/index.ts";
+import { multus } from "./addons/built-in/multus/index.ts";
 import { localStorage, nfsStorage } from "./addons/built-in/storage/index.ts";
 import { bridge } from "./addons/networks/bridge/index.ts";
 import { calico } from "./addons/networks/calico/index.ts";
 import { cilium } from "./addons/networks/cilium/index.ts";
 import { flannel } from "./addons/networks/flannel/index.ts";
+import { hybridnet } from "./addons/networks/hybridnet/index.ts";
 import { kubeOvn } from "./addons/networks/kube-ovn/index.ts";
 import { noNetwork } from "./addons/networks/none.ts";
 import type { BuiltInAddon, NetworkPlugin } from "./core/addon.ts";
@@ -39,6 +44,7 @@ export const NETWORK_PLUGINS: Record<KubernetesSpec["network"]["plugin"], Networ
   calico,
   cilium,
   flannel,
+  hybridnet,
   "kube-ovn": kubeOvn,
   none: noNetwork,
 };
@@ -46,9 +52,13 @@ export const NETWORK_PLUGINS: Record<KubernetesSpec["network"]["plugin"], Networ
 /** The built-in add-ons, in the order of their installation. Each entry gives its add-on if the plan turns that on. */
 const BUILT_IN_ADDONS: readonly ((spec: Spec) => BuiltInAddon | undefined)[] = [
   networkPluginOf,
+  hybridnetNetworks,
   clusterDns,
   localStorage,
   nfsStorage,
+  multus,
+  metricsServer,
+  kubesphere,
 ];
 
 /** The rules of all distributions and runtimes, and of the built-in add-ons that a plan has. */

@@ -16,7 +16,8 @@ export function warningsIn(addons: ResolvedAddons | undefined): Problem[] {
 
 /** All of a plan's charts and manifests, in the order in which they are installed. */
 export function plannedAddons({ spec, builtInAddons }: BoundSpec): PlannedAddon[] {
-  return [...builtInAddons.flatMap((addon) => addon.planned(spec)), ...spec.addons.map(listedAddon)];
+  const all = [...builtInAddons.flatMap((addon) => addon.planned(spec)), ...spec.addons.map(listedAddon)];
+  return [...all.filter(({ isLast }) => !isLast), ...all.filter(({ isLast }) => isLast)];
 }
 
 /** The name of a fetched file among what kkctl provides. A query may be a secret, so only its digest shows. */

@@ -71,5 +71,6 @@ function contentOf(addon: PlannedAddon, { plan, resolved }: Target): object {
   }
   const values = addon.chart.values(plan, naming, resolved.addresses);
   const { blob: archive, label, crds } = found.chart;
-  return { chart: { archive, label, crds, values, imageNames, renamesImages } };
+  const { hasDestructiveHooks } = addon;
+  return { chart: { archive, label, crds, values, imageNames, renamesImages, hasDestructiveHooks } };
 }

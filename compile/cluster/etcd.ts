@@ -15,7 +15,7 @@ export function etcdUrl(target: Target, member: PlanNode, kind: "client" | "peer
 }
 
 /** kubeadm's certificate folder for etcd. */
-export function etcdPki(plan: Plan): string {
+export function etcdPki(plan: Pick<Plan, "spec">): string {
   return etcdPlacement(plan) === "stacked" ? "/etc/kubernetes/pki" : `${ETCD_FOLDER}/pki`;
 }
 

@@ -62,7 +62,8 @@ function existingFolder({ plan, facts }: Surveyed): string | undefined {
   const network = plan.spec.kubernetes?.network;
   if (network?.cniVersion || facts.owned.includes(CNI_STEP)) return undefined;
   // A plugin that runs in pods puts its own programs in the standard folder.
-  return facts.kubernetes?.cniPluginDirs.find((folder) => plan.network.setUpBy === "nodes" || folder === CNI_FOLDER);
+  const anyWillDo = plan.network.setUpBy === "nodes" && !plan.builtInAddons.some((addon) => addon.addsCniPrograms);
+  return facts.kubernetes?.cniPluginDirs.find((folder) => anyWillDo || folder === CNI_FOLDER);
 }
 
 /** Keeps NetworkManager, where the node has it, from putting its own profiles on the pod network's interfaces. */

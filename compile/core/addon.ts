@@ -29,7 +29,11 @@ export interface PlannedAddon extends Pick<AddonSpec, "name" | "namespace" | "ma
   readonly isDnsCache?: boolean;
   /** The class that it provides. One that the cluster has already is used, and a new one is proven with a claim. */
   readonly storageClass?: Pick<AddonStorageClass, "name" | "provisioner" | "isDefault" | "location">;
+  /** Whether it is installed after `addons`, as it may need one of them. */
+  readonly isLast?: boolean;
   readonly chart?: PlannedChart;
+  /** Whether its chart has hooks that delete data when it is removed. They then run only with `--purge`. */
+  readonly hasDestructiveHooks?: boolean;
   /** Puts the plan's settings into a published manifest. */
   configured?(manifest: string): string;
   /** Images that it uses, and that rendering does not find. */
@@ -71,6 +75,8 @@ export interface BuiltInAddon {
   changeRefusals?(plan: Plan, before: Plan): Problem[];
   /** What its pods leave on a node, for a reset to remove. */
   readonly leftovers: Leftovers;
+  /** Whether its pods add programs to the standard folder of CNI programs, so that every node must use that one. */
+  readonly addsCniPrograms?: boolean;
 }
 
 /** What an add-on's pods leave on a node. */

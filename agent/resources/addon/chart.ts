@@ -52,7 +52,9 @@ export function installChart(
       context.log(`revision ${earlier.revision} was interrupted, and is now marked as failed`);
       await markFailed(api, earlier);
     }
-    if (earlier?.status === "uninstalling") await helm.run(["uninstall", spec.name]);
+    if (earlier?.status === "uninstalling") {
+      await helm.run(["uninstall", spec.name, ...(chart.hasDestructiveHooks ? ["--no-hooks"] : [])]);
+    }
 
     try {
       await upgrade(helm, spec, chart, archive).catch(async (caught: unknown) => {

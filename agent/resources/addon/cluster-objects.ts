@@ -2,7 +2,11 @@ import type { ObjectRef } from "../../../shared/addons/reference.ts";
 import { someOf } from "../../../shared/words.ts";
 import type { KubeApi } from "../../system/kubernetes/api.ts";
 
-const CONDITIONS: Partial<Record<string, string>> = { "v1 Pod": "Ready", "batch/v1 Job": "Complete" };
+const CONDITIONS: Partial<Record<string, string>> = {
+  "v1 Pod": "Ready",
+  "batch/v1 Job": "Complete",
+  "apiregistration.k8s.io/v1 APIService": "Available",
+};
 
 interface ApiResource {
   readonly name: string;

@@ -118,6 +118,7 @@ async function begin(
     isNetwork,
     ...(spec.isDnsCache && { isDnsCache: true }),
     kind: kindOf(spec),
+    hasDestructiveHooks: spec.chart?.hasDestructiveHooks || undefined,
     objects,
     borrowed,
     lasting: [...lasting, ...(isNew ? [home] : [])],

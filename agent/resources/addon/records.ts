@@ -13,6 +13,8 @@ export interface AddonRecord {
   /** When a DNS cache left the plan. Pods that are older may still ask it. */
   readonly leftPlanAt?: string;
   readonly kind: "chart" | "manifests";
+  /** Set if its chart's hooks delete data when it is removed. */
+  readonly hasDestructiveHooks?: true;
   /** What was installed to the end. It is taken out before a change begins. */
   readonly finished?: {
     readonly label: string;

@@ -58,7 +58,7 @@ export async function run(spec: RemoveAddons, context: ActContext): Promise<void
 /** Deletes all of an add-on that is not retained. The record stays, so that a removal that is cut short resumes. */
 export async function uninstall(
   before: AddonRecord,
-  { kubeconfig, helm: archive }: Pick<RemoveAddons, "kubeconfig" | "helm">,
+  { kubeconfig, helm: archive, purge }: Pick<RemoveAddons, "kubeconfig" | "helm"> & { purge?: boolean },
   staying: readonly AddonRecord[],
   cluster: ClusterObjects,
   context: ActContext,
@@ -71,8 +71,9 @@ export async function uninstall(
   await writeRecord(cluster.api, record);
   if (release) {
     await protectRetained(cluster.api, release);
+    const hooks = before.hasDestructiveHooks && !purge ? ["--no-hooks"] : [];
     await Helm.use(archive, { kubeconfig, namespace, timeoutSeconds: TIMEOUT_SECONDS }, context, (helm) =>
-      helm.run(["uninstall", name, helm.waitFlag, `--timeout=${TIMEOUT_SECONDS}s`]),
+      helm.run(["uninstall", name, ...hooks, helm.waitFlag, `--timeout=${TIMEOUT_SECONDS}s`]),
     );
   }
   await deleteUnshared(record.objects, record, staying, cluster);
