@@ -14,7 +14,7 @@ import { imagesOf, withImagesRenamed } from "../../shared/addons/images.ts";
 import { merged } from "../../shared/containerd/tables.ts";
 import { formatImageRef, parseImageRef } from "../../shared/registry/reference.ts";
 import { startApiServer } from "../support/api-server.ts";
-import { createLab, helmPath } from "../support/index.ts";
+import { createLab, helmPath, kubernetesBinaries } from "../support/index.ts";
 import { describeUpstream } from "./folder.ts";
 import { upstreamPath } from "./location.ts";
 
@@ -126,6 +126,22 @@ describeUpstream("KubeSphere and Hybridnet on an API server", { files: Object.ke
     await apply(content);
     const etcd = await api.kubectl("-n", "kubesphere-system", "get", "cc", "ks-installer", "-o=jsonpath={.spec.etcd}");
     expect(JSON.parse(etcd)).toEqual({ monitoring: true, endpointIps: "192.0.2.1", port: 2379, tlsEnable: true });
+
+    const job = documentsIn(content).find((document) => document.get("kind") === "Job");
+    const [{ command, volumeMounts }] = job.toJS().spec.template.spec.containers;
+    const certs = await lab.tempDir("certs");
+    const env = { HOME: folder, KUBECONFIG: api.kubeconfig, PATH: `${await kubernetesBinaries()}:${process.env.PATH}` };
+    for (const text of ["first", "renewed"]) {
+      for (const { mountPath } of volumeMounts) await writeFile(mountPath.replace("/certs", certs), text);
+      await lab.exec(
+        command.map((word) => word.replace("=/certs", `=${certs}`)),
+        { env },
+      );
+    }
+    const secret = ["-n", "kubesphere-monitoring-system", "get", "secret", "kube-etcd-client-certs"];
+    const data = JSON.parse(await api.kubectl(...secret, "-o=jsonpath={.data}"));
+    const renewed = btoa("renewed");
+    expect(data).toEqual({ "etcd-client-ca.crt": renewed, "etcd-client.crt": renewed, "etcd-client.key": renewed });
   });
 });
 

@@ -1,3 +1,6 @@
+import { spawnSync } from "node:child_process";
+import { mkdirSync, writeFileSync } from "node:fs";
+import { dirname, join } from "node:path";
 import { create } from "@bufbuild/protobuf";
 import { describe, expect, it } from "vitest";
 import { documentsIn } from "../../../shared/addons/documents.ts";
@@ -5,6 +8,7 @@ import { imagesOf } from "../../../shared/addons/images.ts";
 import { merged } from "../../../shared/containerd/tables.ts";
 import { FactsSchema } from "../../../shared/gen/kkctl/v1/facts_pb.ts";
 import { formatImageRef } from "../../../shared/registry/reference.ts";
+import { tempDir } from "../../../test/support/temp-dir.ts";
 import { cniBinDir } from "../../cluster/prerequisites.ts";
 import { planFromDocument } from "../../load.ts";
 import { changedFields } from "../../refusals/cluster.ts";
@@ -82,6 +86,7 @@ it.each([
   [ks3({ kind: "ClusterConfiguration", spec: {} }), "a whole ClusterConfiguration"],
   [ks3({}, { kubesphere: { version: "v3.3.2" } }), "Kubernetes 1.25 has dropped"],
   [ks3({}, { kubesphere: { adminPassword: "lowercase1" } }), "refuses this password"],
+  [ks3({ openpitrix: { store: { enabled: "false" } } }), "is not true or false"],
   [ks3({ local_registry: "other.test" }), "would pull other images"],
   [
     ks3({}, { images: { registry: "r.test", rewrite: { "docker.io/prom": "a/b" } } }),
@@ -160,6 +165,21 @@ describe("KubeSphere", () => {
         repository.includes("jenkins"),
       );
     expect([false, true].map(hasJenkins)).toEqual([false, true]);
+  });
+
+  it.each([
+    [{ "results/common/common/status": "successful" }, false],
+    [{ "playbooks/kubesphere_running": "", "results/monitoring/monitoring/status": "failed" }, false],
+    [{ "playbooks/kubesphere_running": "", "results/telemetry/telemetry/status": "failed" }, true],
+    [{ "playbooks/kubesphere_running": "", "results/common/common/status": "successful" }, true],
+  ])("takes an installer that has left %j for finished: %s", (files, isFinished) => {
+    const folder = tempDir();
+    for (const [path, text] of Object.entries(files)) {
+      mkdirSync(dirname(join(folder, path)), { recursive: true });
+      writeFileSync(join(folder, path), text);
+    }
+    const [shell, flag, script] = podOf(ks3({}), "ks-installer", "Deployment").containers[0].startupProbe.exec.command;
+    expect(spawnSync(shell, [flag, script.replaceAll("/kubesphere/", `${folder}/`)]).status === 0).toBe(isFinished);
   });
 
   it("gives it etcd's members and certificates only if it monitors etcd", () => {

@@ -21,6 +21,7 @@ interface Subject {
 /** The rules for KubeSphere 3, whose installer would tell of these mistakes only in its log, if at all. */
 export const installerChecks: readonly Check[] = [
   isOnlySpec,
+  switchesAreBooleans,
   kubernetesFits,
   hasStorage,
   imagesFollowPlan,
@@ -39,6 +40,19 @@ function at(path: string): FieldPath {
 function isOnlySpec({ given }: Subject, report: Report): void {
   const key = ["spec", "kind", "apiVersion"].find((name) => name in given.configuration);
   if (key) report(at(key), "this is a whole ClusterConfiguration", "Give only what is under its `spec`.");
+}
+
+/** Some playbooks take any text for true, even "false", and others take none. */
+function switchesAreBooleans({ given }: Subject, report: Report): void {
+  const visit = (value: unknown, path: string): void => {
+    if (value === null || typeof value === "boolean") return;
+    if (path.endsWith(".enabled") || path === "etcd.monitoring") {
+      report(at(path), `${JSON.stringify(value)} is not true or false`, "Write one of the two, with no quotes.");
+    } else if (typeof value === "object" && !Array.isArray(value)) {
+      for (const [key, inner] of Object.entries(value)) visit(inner, `${path}.${key}`);
+    }
+  };
+  for (const [key, value] of Object.entries(given.configuration)) visit(value, key);
 }
 
 function kubernetesFits({ kubernetes, given: { version } }: Subject, report: Report): void {
