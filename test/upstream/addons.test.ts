@@ -1,6 +1,6 @@
 import { mkdir, rm } from "node:fs/promises";
 import { join } from "node:path";
-import { afterAll, beforeAll, expect, it } from "vitest";
+import { afterAll, beforeAll, expect, it, onTestFinished } from "vitest";
 import { run } from "../lab/shell.ts";
 import { writeChart } from "../support/charts.ts";
 import { createLab, eventually, LabCluster, webPod } from "../support/index.ts";
@@ -68,17 +68,17 @@ describeUpstream("Multus and metrics-server", { images }, () => {
     expect(addresses).toMatch(/net1 +inet 192\.0\.2\./);
   });
 
-  it("does not register a metrics-server that trusts no kubelet, so namespaces can still be deleted", async () => {
-    // With a pool, the plan does not show that the kubelets sign their own certificates.
-    const pools = [{ name: "all", select: { roles: ["worker"] } }];
-    const kubernetes = { metricsServer: { verifyKubelets: true }, readyTimeout: "25s" };
-    const { exitCode, stderr } = await cluster.attempt("apply", { spec: { pools, kubernetes } });
+  it("does not register a metrics-server that does not start, so namespaces can still be deleted", async () => {
+    await cluster.kubectl(["taint", "node", host.name, "full:NoSchedule"]);
+    onTestFinished(() => cluster.kubectl(["taint", "node", host.name, "full-"]));
+    const kubernetes = { metricsServer: {}, readyTimeout: "15s" };
+    const { exitCode, stderr } = await cluster.attempt("apply", { spec: { kubernetes } });
     expect({ exitCode, stderr }).toEqual({ exitCode: 1, stderr: expect.stringMatching(/metrics-server has 0 of 1/) });
     await cluster.kubectl(["create", "namespace", "brief"]);
     await cluster.kubectl(["delete", "namespace", "brief", "--timeout=60s"]);
   });
 
-  it("answers `kubectl top` as soon as the mended plan is applied, and then has nothing to change", async () => {
+  it("answers `kubectl top` as soon as the plan is applied again, and then has nothing to change", async () => {
     await cluster.apply({ spec: { kubernetes: { metricsServer: {} }, kubesphere: { version: "v4.1.3" } } });
     expect(await cluster.kubectl(["top", "nodes"])).toMatch(/^cp +\d+m .* \d+Mi/m);
     await eventually(async () => expect(await cluster.kubectl(["top", "pods"])).toMatch(/^two +\d+m/m), WAIT);
@@ -103,6 +103,8 @@ describeUpstream("Multus and metrics-server", { images }, () => {
     const [, pid] = /\/proc\/(\d+)\//.exec(await host.output("grep -lsx thin_entrypoint /proc/[0-9]*/comm; true"));
     await host.exec(`kill -STOP ${pid}`);
     await cluster.kubectl(["-n", "kube-system", "delete", "daemonset", "kube-multus-ds"]);
+    const ending = ["get", "pods", "-A", "-l", "app=multus", "-o=jsonpath={.items[*].metadata.deletionTimestamp}"];
+    await eventually(async () => (await cluster.kubectl(ending)) !== "", WAIT);
     await host.exec(`kill -KILL ${pid}`);
     await eventually(async () => expect(await names("pods", "-A", "-l", "app=multus")).toEqual([""]), WAIT);
     expect(await cniFiles()).toContain("00-multus.conf");
