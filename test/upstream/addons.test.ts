@@ -114,9 +114,22 @@ describeUpstream("Multus and metrics-server", { images }, () => {
     expect(await names("configmaps")).toContain("configmap/hook-ran");
   });
 
-  it("leaves none of Multus's files after a reset", async () => {
+  it("gives a pod its second interface again after a reboot, although Multus's pod starts no sooner", async () => {
     await cluster.apply(withMultus(true));
-    await addressesOfNewPod("last");
+    await cluster.create(SECOND_NETWORK);
+    await addressesOfNewPod("last", { "k8s.v1.cni.cncf.io/networks": "second" });
+    await host.exec("systemd-run --on-active=1 --timer-property=AccuracySec=1ms systemctl poweroff");
+    await eventually(() => !host.initPid(), { timeout: 120_000 });
+    await host.powerOn();
+    expect(await host.output("systemctl show --value -p ConditionResult kkctl-multus-boot")).toBe("yes");
+    const addresses = await eventually(
+      () => cluster.kubectl(["exec", "last", "--", "ip", "-4", "-o", "address"]),
+      WAIT,
+    );
+    expect(addresses).toMatch(/net1 +inet 192\.0\.2\./);
+  });
+
+  it("leaves none of Multus's files after a reset", async () => {
     expect(await cluster.kkctl("reset", "--confirm", "lab")).toMatchObject({ exitCode: 0 });
     expect(await host.output("find /etc/cni /var/lib/cni -name '*multus*' 2>/dev/null; true")).toBe("");
   });

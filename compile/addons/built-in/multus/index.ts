@@ -1,22 +1,19 @@
 import type { Report } from "../../../../plan/mistakes.ts";
 import type { Spec } from "../../../../plan/schema/document.ts";
 import type { KubernetesSpec } from "../../../../plan/schema/kubernetes.ts";
-import type { Step } from "../../../../shared/gen/kkctl/v1/step_pb.ts";
 import { K3S_DATA } from "../../../../shared/k3s.ts";
 import { parseImageRef } from "../../../../shared/registry/reference.ts";
 import { atLeast, formatVersion, parseVersion } from "../../../../shared/values/version.ts";
 import type { BuiltInAddon, PlannedAddon } from "../../../core/addon.ts";
-import { unitCommandLine } from "../../../core/encoding.ts";
-import { fileStep, serviceStep } from "../../../core/steps.ts";
 import { valueAtDotted } from "../../networks/chart.ts";
 import { addonOfObjects } from "../../own-objects.ts";
 import { nameIsFree } from "../names.ts";
 import { type CniFolders, multusObjects, NAMESPACE } from "./objects.ts";
+import { configFiles, unitSteps } from "./units.ts";
 
 const NAME = "multus";
 const FIELD = ["kubernetes", "network", "multus"];
 const DEFAULT_VERSION = parseVersion("v4.2.4");
-const UNIT = "kkctl-multus-cleanup.service";
 
 const STANDARD_FOLDERS: CniFolders = { config: "/etc/cni/net.d", programs: "/opt/cni/bin" };
 const K3S_FOLDERS: CniFolders = { config: `${K3S_DATA}/agent/etc/cni/net.d`, programs: `${K3S_DATA}/data/cni` };
@@ -29,7 +26,7 @@ export function multus({ kubernetes }: Spec): BuiltInAddon | undefined {
   return {
     checks: [nameIsFree(NAME, FIELD.join(".")), versionFits, pluginLeavesRoom],
     planned: (spec) => (spec.kubernetes ? [plannedMultus(spec.kubernetes)] : []),
-    nodeSteps: () => cleanupSteps(foldersOf(kubernetes)),
+    nodeSteps: () => unitSteps(foldersOf(kubernetes)),
     addsCniPrograms: true,
     leftovers: {
       paths: [...configFiles(STANDARD_FOLDERS), `${STANDARD_FOLDERS.config}/multus.d`, "/var/lib/cni/multus"],
@@ -50,32 +47,6 @@ function plannedMultus(kubernetes: KubernetesSpec): PlannedAddon {
 
 function foldersOf({ distribution, network }: KubernetesSpec): CniFolders {
   return distribution === "k3s" && network.plugin === "flannel" ? K3S_FOLDERS : STANDARD_FOLDERS;
-}
-
-function configFiles({ config }: CniFolders): string[] {
-  return [`${config}/00-multus.conf`, `${config}/00-multus.conflist`];
-}
-
-/**
- * Multus's pod deletes its CNI file when it is told to end. One that was killed, or whose node was off, cannot, and no
- * pod starts on a node that has the file without Multus. This unit stops when Multus leaves the plan, and then deletes
- * the file. It leaves a running pod's file alone, as that pod would not write it again if the run were reverted.
- */
-function cleanupSteps(folders: CniFolders): Step[] {
-  const script = 'grep -qsx thin_entrypoint /proc/[0-9]*/comm || rm -f "$@"';
-  const unit = `[Unit]
-Description=Delete the CNI file of a Multus that has gone
-
-[Service]
-Type=oneshot
-RemainAfterExit=yes
-ExecStart=/bin/true
-ExecStop=${unitCommandLine(["/bin/sh", "-c", script, "sh", ...configFiles(folders)])}
-
-[Install]
-WantedBy=multi-user.target
-`;
-  return [fileStep(`/etc/systemd/system/${UNIT}`, unit), serviceStep(UNIT, true)];
 }
 
 function versionFits({ kubernetes }: Spec, report: Report): void {

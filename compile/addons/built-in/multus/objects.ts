@@ -1,6 +1,7 @@
 import { clusterRole, customResource, roleBinding, serviceAccount } from "../../own-objects.ts";
 
 export const NAMESPACE = "kube-system";
+export const DAEMON_SET = "kube-multus-ds";
 const GROUP = "k8s.cni.cncf.io";
 const ACCOUNT = { name: "multus", namespace: NAMESPACE };
 
@@ -8,6 +9,10 @@ const ACCOUNT = { name: "multus", namespace: NAMESPACE };
 export interface CniFolders {
   readonly config: string;
   readonly programs: string;
+}
+
+export function kubeconfigIn({ config }: CniFolders): string {
+  return `${config}/multus.d/multus.kubeconfig`;
 }
 
 /** Multus's thin plugin. The names are its makers', so that these objects replace an installation of theirs. */
@@ -32,14 +37,15 @@ export function multusObjects(image: string, folders: CniFolders): object[] {
   ];
 }
 
-function daemonSet(image: string, { config, programs }: CniFolders): object {
+function daemonSet(image: string, folders: CniFolders): object {
+  const { config, programs } = folders;
   const container = {
     name: "kube-multus",
     image,
     command: ["/thin_entrypoint"],
     args: [
       "--multus-conf-file=auto",
-      `--multus-kubeconfig-file-host=${config}/multus.d/multus.kubeconfig`,
+      `--multus-kubeconfig-file-host=${kubeconfigIn(folders)}`,
       // Only with this does it also follow the plugin's file, and renew the token in its kubeconfig.
       "--cleanup-config-on-exit=true",
     ],
@@ -72,7 +78,7 @@ function daemonSet(image: string, { config, programs }: CniFolders): object {
   return {
     apiVersion: "apps/v1",
     kind: "DaemonSet",
-    metadata: { name: "kube-multus-ds", namespace: NAMESPACE, labels: { app: "multus" } },
+    metadata: { name: DAEMON_SET, namespace: NAMESPACE, labels: { app: "multus" } },
     spec: {
       selector: { matchLabels: selector },
       template: { metadata: { labels: { ...selector, app: "multus" } }, spec: pod },
