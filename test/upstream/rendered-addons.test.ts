@@ -92,7 +92,13 @@ describeUpstream("KubeSphere and Hybridnet on an API server", { files: Object.ke
       formatImageRef(ref),
       formatImageRef(nameImage(ref, renamed.spec.images)),
     ]);
-    const installed = withImagesRenamed(await render(renamed), Object.fromEntries(names));
+    const rendered = await render(renamed);
+    // Helm 3 lets nothing rename a hook's image, so the values must.
+    const ofHooks = documentsIn(rendered)
+      .flatMap(imagesOf)
+      .filter(({ hook }) => hook);
+    expect(ofHooks.filter(({ source }) => source.registry.host === "docker.io")).toEqual([]);
+    const installed = withImagesRenamed(rendered, Object.fromEntries(names));
     expect(imagesIn(installed)).toEqual(names.map(([, name]) => name).sort());
     expect(installed.match(/docker\.io\/\S+/g)).toBeNull();
   });

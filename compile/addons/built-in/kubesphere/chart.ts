@@ -55,6 +55,7 @@ function imageValues(naming: Naming): Values {
   const target = pushTarget(naming);
   return {
     kubectl,
+    ksCRDs: { kubectl },
     nodeShell: kubectl,
     helmExecutor: kubectl,
     // With its tag `latest`, a node would ask a registry for an image that a bundle has given it.
