@@ -9,6 +9,7 @@ import { hostSettings } from "./host-settings.ts";
 import { kubernetes } from "./kubernetes.ts";
 import { node, ssh } from "./nodes.ts";
 import { ownRegistry } from "./own-registry.ts";
+import { packageISOs } from "./package-isos.ts";
 import { pools } from "./pools.ts";
 import { registrySettings } from "./registries.ts";
 import { rollout } from "./rollout.ts";
@@ -29,6 +30,7 @@ const spec = z.strictObject({
   containerd: containerd.optional(),
   ...dockerSettings,
   ...hostSettings,
+  packageISOs,
   rollout: rollout.prefault({}),
   drift: z.enum(["report", "repair"]).default("report").describe("What a standing coordinator does about hand edits."),
   preflight: z

@@ -35,7 +35,7 @@ const downloadKey = matching(
 );
 
 /** A SHA-256 digest, with or without `sha256:` and in either case, as checksum files and Windows print it. */
-const pinnedDigest = parsed((text) => {
+export const pinnedDigest = parsed((text) => {
   const hex = /^(?:sha256:)?([0-9a-f]{64})$/.exec(text.trim().toLowerCase())?.[1];
   if (hex) return `sha256:${hex}`;
   throw new InvalidValue(`${JSON.stringify(text)} is not a SHA-256 digest`, "Write sha256: and 64 hex digits.");
@@ -45,6 +45,14 @@ export const downloads = z
   .strictObject({
     baseURL: httpUrl.optional(),
     folder: localPath.optional(),
+    kubekeyMirror: z
+      .enum(["v3", "v4"])
+      .optional()
+      .describe("Takes binaries and charts from where this generation of KubeKey does in its zone cn."),
+    releases: z
+      .partialRecord(z.enum(["containerd", "runc", "crictl", "cni", "etcd", "helm"]), parsed(parseVersion))
+      .optional()
+      .describe("The releases that the downloads have. Each replaces kkctl's default, and installs nothing by itself."),
     digests: z
       .record(downloadKey, pinnedDigest)
       .default({})
