@@ -1,0 +1,22 @@
+import { atLeast, parseVersion, type Version } from "../../shared/values/version.ts";
+import type { Spec } from "../schema/document.ts";
+
+/** A program whose release `downloads.releases` can choose. */
+export type Component = keyof NonNullable<Spec["downloads"]["releases"]>;
+
+/** What KubeKey installs by default, and so what its mirrors are known to have. */
+const ON_MIRRORS: Record<"v3" | "v4", Partial<Record<Component, string>>> = {
+  v3: { containerd: "1.7.13", runc: "1.1.12", crictl: "1.29.0", cni: "1.2.0", etcd: "3.5.24", helm: "3.18.5" },
+  v4: { containerd: "1.7.13", runc: "1.1.12", cni: "1.9.1", etcd: "3.5.24", helm: "3.18.5" },
+};
+const V4_FROM_1_34 = { ...ON_MIRRORS.v4, etcd: "3.6.5" };
+
+/** The release that takes the place of kkctl's default, because it is the one that the plan's downloads have. */
+export function preferredRelease({ downloads, kubernetes }: Spec, component: Component): Version | undefined {
+  const { releases, kubekeyMirror } = downloads;
+  // A pod's etcd is an image, and no download.
+  if (component === "etcd" && !kubernetes?.etcd.systemd) return undefined;
+  const isRecent = kubekeyMirror === "v4" && kubernetes && atLeast(kubernetes.version, 1, 34);
+  const mirrored = kubekeyMirror && (isRecent ? V4_FROM_1_34 : ON_MIRRORS[kubekeyMirror])[component];
+  return releases?.[component] ?? (mirrored ? parseVersion(mirrored) : undefined);
+}
