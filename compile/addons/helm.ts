@@ -1,4 +1,5 @@
 import { isControlPlane } from "../../plan/model/nodes.ts";
+import { preferredRelease } from "../../plan/model/releases.ts";
 import type { Spec } from "../../plan/schema/document.ts";
 import { hasFeature } from "../../shared/agent-features.ts";
 import { KkError, problem } from "../../shared/errors.ts";
@@ -62,8 +63,9 @@ export function helmWarnings(primary: Target): Problem[] {
   return [problem({ code: "addon-invalid", message, remedy: `Use ${advised} or later.`, source, warning: true })];
 }
 
-function choicesOf({ helm }: Spec): Choices {
-  return helm?.version ? [helm.version] : [DEFAULT_VERSION, FORMER_DEFAULT];
+function choicesOf(spec: Spec): Choices {
+  const chosen = spec.helm?.version ?? preferredRelease(spec, "helm");
+  return chosen ? [chosen] : [DEFAULT_VERSION, FORMER_DEFAULT];
 }
 
 /**

@@ -1,4 +1,5 @@
 import { kubernetesOf } from "../../plan/model/cluster.ts";
+import { preferredRelease } from "../../plan/model/releases.ts";
 import type { Step } from "../../shared/gen/kkctl/v1/step_pb.ts";
 import { formatVersion } from "../../shared/values/version.ts";
 import type { Artifact } from "../core/artifact.ts";
@@ -42,7 +43,7 @@ export function cniBinDir(surveyed: Surveyed): string {
 export function cniArtifacts(surveyed: Surveyed): Artifact[] {
   const { plan } = surveyed;
   if (!setsUpKubernetes(surveyed) || plan.network.setUpBy === "distribution" || existingFolder(surveyed)) return [];
-  const chosen = plan.spec.kubernetes?.network.cniVersion;
+  const chosen = plan.spec.kubernetes?.network.cniVersion ?? preferredRelease(plan.spec, "cni");
   const version = chosen ? formatVersion(chosen) : DEFAULT_CNI_VERSION;
   const file = `cni-plugins-linux-${archOfNode(surveyed)}-${version}.tgz`;
   const key = `github.com/containernetworking/plugins/releases/download/${version}/${file}`;

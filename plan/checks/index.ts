@@ -8,6 +8,7 @@ import {
 } from "./addons.ts";
 import { bundleDistributionsAreValid } from "./bundle.ts";
 import type { Check } from "./check.ts";
+import { packageIsosAreValid, preferredHelmIsSupported } from "./downloads.ts";
 import {
   blocksHaveNoMarkers,
   blocksLeaveAccessAlone,
@@ -86,6 +87,10 @@ export const checks: readonly Check[] = [
   readOnlyRegistryIsForeign,
   ownRegistryIsDescribed,
   bundleDistributionsAreValid,
+
+  // Downloads
+  packageIsosAreValid,
+  preferredHelmIsSupported,
 
   // Kubernetes
   bucketGetsBackups,

@@ -1,5 +1,6 @@
 import { kubernetesOf } from "../../../plan/model/cluster.ts";
 import { etcdPlacement } from "../../../plan/model/etcd.ts";
+import { preferredRelease } from "../../../plan/model/releases.ts";
 import type { Advice } from "../../../shared/errors.ts";
 import { atLeast, compareVersions, formatVersion, parseVersion, type Version } from "../../../shared/values/version.ts";
 import type { Plan } from "../../core/plan.ts";
@@ -72,7 +73,11 @@ function etcdVersionOfTag(tag: string): Version | undefined {
 }
 
 function plannedVersion(plan: Plan): Version | undefined {
-  return kubernetesOf(plan).etcd.version ?? etcdVersionOfTag(kubeadmImageSettings(plan).etcd.imageTag);
+  return (
+    kubernetesOf(plan).etcd.version ??
+    preferredRelease(plan.spec, "etcd") ??
+    etcdVersionOfTag(kubeadmImageSettings(plan).etcd.imageTag)
+  );
 }
 
 /** Whether the plan's default etcd differs from that of kkctl's first release, whose table of images ended at 1.36. */

@@ -1,6 +1,7 @@
 import { kubernetesOf } from "../../../plan/model/cluster.ts";
 import { runsEtcdApart } from "../../../plan/model/etcd.ts";
 import { isControlPlane } from "../../../plan/model/nodes.ts";
+import { preferredRelease } from "../../../plan/model/releases.ts";
 import { textOf } from "../../../plan/schema/fields.ts";
 import type { Step } from "../../../shared/gen/kkctl/v1/step_pb.ts";
 import { ETCD_BOOTSTRAP, ETCD_UNIT } from "../../../shared/product.ts";
@@ -37,7 +38,9 @@ export const dedicatedEtcd: DedicatedEtcd = {
 /** The release of etcd: the one that the plan names, or else the one whose image kubeadm would run. */
 export function etcdVersion(plan: Plan): Version {
   const { imageTag } = kubeadmImageSettings(plan).etcd;
-  return kubernetesOf(plan).etcd.version ?? { ...parseVersion(imageTag), suffix: "" };
+  return (
+    kubernetesOf(plan).etcd.version ?? preferredRelease(plan.spec, "etcd") ?? { ...parseVersion(imageTag), suffix: "" }
+  );
 }
 
 export function etcdProgram(surveyed: Surveyed, name: string): string {

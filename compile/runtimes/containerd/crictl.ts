@@ -1,4 +1,5 @@
 import { kubernetesOf } from "../../../plan/model/cluster.ts";
+import { preferredRelease } from "../../../plan/model/releases.ts";
 import type { Step } from "../../../shared/gen/kkctl/v1/step_pb.ts";
 import { formatVersion } from "../../../shared/values/version.ts";
 import type { Artifact } from "../../core/artifact.ts";
@@ -13,7 +14,8 @@ const CONFIG = "/etc/crictl.yaml";
 
 export function crictlArtifact(surveyed: Surveyed): Artifact {
   const { major, minor } = kubernetesOf(surveyed.plan).version;
-  const version = `v${major}.${minor}.0`;
+  const preferred = preferredRelease(surveyed.plan.spec, "crictl");
+  const version = preferred ? formatVersion(preferred) : `v${major}.${minor}.0`;
   const file = `crictl-${version}-linux-${archOfNode(surveyed)}.tar.gz`;
   const key = `github.com/kubernetes-sigs/cri-tools/releases/download/${version}/${file}`;
   return { key, checksumKey: `${key}.sha256`, optional: true };

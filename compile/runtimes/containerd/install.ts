@@ -1,3 +1,4 @@
+import { preferredRelease } from "../../../plan/model/releases.ts";
 import {
   ASSUMED_RELEASE,
   CONTAINERD_UNIT,
@@ -60,8 +61,10 @@ WantedBy=multi-user.target
 `;
 
 /** The release for a node that has no usable containerd. Kubernetes before 1.30 was never tested with 2.x. */
-export function defaultContainerdVersion({ spec: { kubernetes, containerd } }: Plan): string {
-  if (containerd?.version) return bareVersion(containerd.version);
+export function defaultContainerdVersion({ spec }: Plan): string {
+  const { kubernetes, containerd } = spec;
+  const chosen = containerd?.version ?? preferredRelease(spec, "containerd");
+  if (chosen) return bareVersion(chosen);
   return kubernetes && !atLeast(kubernetes.version, 1, 30) ? "1.7.34" : "2.3.4";
 }
 
@@ -82,10 +85,11 @@ export function installationOf(surveyed: Surveyed): Installation {
     return { source: "existing" };
   const installed = ours ? facts.containerd : undefined;
   const release = (!version && installed?.version) || defaultContainerdVersion(plan);
+  const runc = runcVersion ?? (installed?.runcVersion ? undefined : preferredRelease(plan.spec, "runc"));
   return {
     source: "upstream",
     version: release,
-    runcVersion: runcVersion ? bareVersion(runcVersion) : installed?.runcVersion || undefined,
+    runcVersion: runc ? bareVersion(runc) : installed?.runcVersion || undefined,
     kept: installed !== undefined && compareVersions(parseVersion(installed.version), parseVersion(release)) === 0,
   };
 }
