@@ -91,7 +91,7 @@ export class Replay {
 
   #download(artifact: Artifact, plan: Plan): Blob {
     const keys = candidatesOf(artifact).map(({ key }) => key);
-    const sameServer = this.#hasSame(plan, ({ spec }) => spec.downloads.baseURL);
+    const sameServer = this.#hasSame(plan, ({ spec }) => [spec.downloads.baseURL, spec.downloads.kubekeyMirror]);
     const blobs = sameServer ? this.#baseline.assessment?.resolved.blobs : undefined;
     const digest = pinOf(plan, artifact.key) ?? blobs?.get(artifact.key)?.digest;
     if (digest) return create(BlobSchema, { digest });
@@ -130,6 +130,7 @@ export class Replay {
         manifests,
         configured && spec.kubernetes?.network,
         spec.downloads.baseURL,
+        spec.downloads.kubekeyMirror,
       ]);
     const keys = [addon.chart?.key, ...addon.manifests.map(({ url }) => url && urlKey(url))];
     const known = this.#baseline.assessment?.resolved.blobs;

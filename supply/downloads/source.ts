@@ -14,6 +14,9 @@ import { displayUrl, HttpFailure } from "../../shared/http/failure.ts";
 import { HttpClient, type Route } from "../../shared/http/http-client.ts";
 import { type ProxySettings, proxyFor, proxyFromEnvironment } from "../../shared/http/proxy.ts";
 import { withRetries } from "../../shared/http/retry.ts";
+import { kindProblem, startOf } from "./file-kind.ts";
+import { below, mirroredUrl } from "./kubekey-mirror.ts";
+import { fetchUnlisted } from "./unlisted.ts";
 
 export interface SourceOptions {
   /** How a URL is reached. The default follows the plan's `registries` and `proxy`. */
@@ -89,6 +92,19 @@ export function createDownloadSource(store: BlobStore, options: SourceOptions = 
     requirePinned(plan, artifact.key, digest, `on ${url.host}`);
   }
 
+  /** KubeKey's mirrors have no checksum files, so the first copy that arrives whole is the one that counts. */
+  async function firstDigest(artifact: Artifact, url: URL, plan: Plan, signal: AbortSignal): Promise<string> {
+    const transfer = { ...options.transfer?.(artifact), signal };
+    const digest = await online(plan, url, async (http) => {
+      const found = await fetchUnlisted(url, http, store, transfer);
+      const flaw = kindProblem(await startOf(store.read(found.digest)), artifact.key);
+      if (flaw) throw new HttpFailure(`what ${displayUrl(url)} gave ${flaw}`, { transient: false });
+      return found.digest;
+    });
+    await checksums.set(memoKey(artifact, plan), digest);
+    return digest;
+  }
+
   async function publishedDigest(artifact: Artifact, plan: Plan, signal: AbortSignal): Promise<string> {
     const pin = pinOf(plan, artifact.key);
     const url = urlOf(artifact.checksumKey, artifact, plan); // it throws if there is no server to ask
@@ -99,6 +115,8 @@ export function createDownloadSource(store: BlobStore, options: SourceOptions = 
       await checksums.set(memoKey(artifact, plan), pin);
       return pin;
     }
+    const copy = mirroredUrl(plan.spec, artifact.key);
+    if (copy) return firstDigest(artifact, copy, plan, signal);
     const attempt = async (http: HttpClient): Promise<string> => {
       const response = await http.send(url, { signal });
       if (artifact.unpublishedChecksum && [403, 404].includes(response.status)) {
@@ -176,17 +194,15 @@ function knownDigest({ key, unpublishedChecksum }: Artifact): string {
 }
 
 function memoKey({ key }: Artifact, plan: Plan): string {
-  const { baseURL } = plan.spec.downloads;
-  return `${baseURL ? displayUrl(baseURL) : ""} ${key}`;
+  const server = mirroredUrl(plan.spec, key) ?? plan.spec.downloads.baseURL;
+  return `${server ? displayUrl(server) : ""} ${key}`;
 }
 
 function urlOf(key: string, artifact: Artifact, plan: Plan): URL {
   const { baseURL, folder } = plan.spec.downloads;
-  if (baseURL) {
-    const url = new URL(baseURL);
-    url.pathname = `${url.pathname.replace(/\/+$/, "")}/${key}`;
-    return url;
-  }
+  const copy = mirroredUrl(plan.spec, key);
+  if (copy) return copy;
+  if (baseURL) return below(baseURL, key);
   if (folder === undefined) return new URL(`https://${key}`);
   throw new KkError({
     code: "input-unreadable",
@@ -204,8 +220,10 @@ function downloadError(url: URL, cause: HttpFailure, plan: Plan): KkError {
   const message = named
     ? `a download failed: ${cause.message}`
     : `cannot download ${displayUrl(url)}: ${cause.message}`;
-  const source = plan.spec.downloads.baseURL && plan.locate("downloads", "baseURL");
-  return new KkError({ code: "download-failed", message, remedy: remedyFor(url, cause), source }, { cause });
+  const { baseURL, kubekeyMirror } = plan.spec.downloads;
+  const source = (baseURL || kubekeyMirror) && plan.locate("downloads", baseURL ? "baseURL" : "kubekeyMirror");
+  const limits = kubekeyMirror ? " KubeKey's mirrors have only the releases that KubeKey installs." : "";
+  return new KkError({ code: "download-failed", message, remedy: remedyFor(url, cause) + limits, source }, { cause });
 }
 
 function remedyFor(url: URL, { status, cause }: HttpFailure): string {

@@ -3,10 +3,11 @@ import { realpath } from "node:fs/promises";
 import { basename, dirname, join } from "node:path";
 import type { BlobStore } from "../../../shared/blobs/blob-store.ts";
 import type { LocalBlob } from "../../../shared/blobs/chunks.ts";
-import { type Content, type Measured, measure } from "../../../shared/blobs/digest.ts";
+import { type Measured, measure } from "../../../shared/blobs/digest.ts";
 import { KkError } from "../../../shared/errors.ts";
 import type { Arch } from "../../../shared/values/arch.ts";
 import { processorOf } from "../../downloads/elf.ts";
+import { isGzip, startOf } from "../../downloads/file-kind.ts";
 import { membersOf } from "../format/archive.ts";
 
 const RELEASE_LICENCE = /^([^/]+\/)?LICENSE$/;
@@ -26,9 +27,8 @@ export async function programIn(found: LocalBlob, member: RegExp, arch: Arch, st
   const start = await startOf(found.open());
   let processor = processorOf(start);
   if (processor === arch) return { program: found };
-  const isGzip = start[0] === 0x1f && start[1] === 0x8b;
   let [program, licence]: (Measured | undefined)[] = [];
-  for await (const { path, isFile, content } of isGzip ? membersOf(found.open(), { gzipped: true }) : []) {
+  for await (const { path, isFile, content } of isGzip(start) ? membersOf(found.open(), { gzipped: true }) : []) {
     if (isFile && !program && member.test(path)) {
       const stored = await store.add(content);
       processor = processorOf(await startOf(createReadStream(store.path(stored.digest))));
@@ -49,9 +49,4 @@ export async function nodeLicenceNear(node: string): Promise<string | undefined>
   const prefixed =
     basename(dirname(path)) === "bin" ? ["share/doc/nodejs/LICENSE", "LICENSE", "share/doc/nodejs/copyright"] : [];
   return [licencePath(path), ...prefixed.map((file) => join(path, "../..", file))].find(existsSync);
-}
-
-async function startOf(content: Content): Promise<Buffer> {
-  for await (const chunk of content) return Buffer.from(chunk);
-  return Buffer.alloc(0);
 }
