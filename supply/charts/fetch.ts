@@ -26,6 +26,7 @@ import { authorityOf, routeOf } from "../../shared/registry/model.ts";
 import { formatImageRef, type ImageRef, parseRegistryAddress, parseTag } from "../../shared/registry/reference.ts";
 import { tarMember } from "../../shared/tar-member.ts";
 import { formatHostPort } from "../../shared/values/host.ts";
+import { below, mirroredUrl } from "../downloads/kubekey-mirror.ts";
 import { routeTo } from "../downloads/source.ts";
 
 const MOST_INDEX_BYTES = 128 * 1024 * 1024;
@@ -105,18 +106,14 @@ export async function fetchPluginManifest(url: URL, context: FetchContext): Prom
   return digest;
 }
 
-function below(base: URL, key: string): URL {
-  const url = new URL(base);
-  url.pathname = `${url.pathname.replace(/\/+$/, "")}/${key}`;
-  return url;
-}
-
 async function fromItsSource(
   { isNetwork }: PlannedAddon,
   chart: PlannedChart,
   context: FetchContext,
 ): Promise<FetchedChart> {
   const { baseURL, folder } = context.plan.spec.downloads;
+  const copy = isNetwork ? mirroredUrl(context.plan.spec, chart.key) : undefined;
+  if (copy) return { digest: await fetchFile(copy, context) };
   if (isNetwork && baseURL) return { digest: await fetchFile(below(baseURL, chart.key), context) };
   const { repository, name, version = "" } = chart;
   if (repository && !(isNetwork && folder !== undefined)) {
