@@ -1,9 +1,12 @@
+import type { PackageIso } from "../../plan/schema/package-isos.ts";
 import type { PackageSet } from "../../shared/gen/kkctl/v1/bundle_pb.ts";
 import type { Package } from "../../shared/gen/kkctl/v1/host_steps_pb.ts";
 import type { Step } from "../../shared/gen/kkctl/v1/step_pb.ts";
-import { enterpriseLinuxOf, matchesOs } from "../../shared/values/os-release.ts";
+import { enterpriseLinuxOf, matchesOs, sameOsName } from "../../shared/values/os-release.ts";
 import { step } from "../core/steps.ts";
 import { archOfNode, type Target } from "../core/target.ts";
+
+type Wanted = Pick<Package, "name" | "version">;
 
 /** Programs that a cluster's node needs, with the package that has each under apt and under dnf. */
 const PROGRAMS = {
@@ -29,19 +32,25 @@ export function programPackageSteps(target: Target, programs: readonly (keyof ty
   });
 }
 
-/** Gives a step that installs packages the bundles' repository, if that has them all. */
+/** Gives a step that installs packages the repository of an ISO or a bundle, if one has them all. */
 export function withBundledPackages(planned: Step, target: Target): Step {
   const { kind } = planned;
   if (kind.case !== "packages" || notBundled(kind.value.packages, target).length > 0) return planned;
-  return { ...planned, kind: { ...kind, value: { ...kind.value, repository: packageSetOf(target)?.files ?? [] } } };
+  const set = packageSetsOf(target).find((one) => lackedBy(one, kind.value.packages).length === 0);
+  return { ...planned, kind: { ...kind, value: { ...kind.value, repository: set?.files ?? [] } } };
 }
 
-export function notBundled(packages: readonly Pick<Package, "name" | "version">[], target: Target): string[] {
-  const bundled = packageSetOf(target)?.packages ?? [];
-  return packages.map(packageLabel).filter((label) => !bundled.includes(label));
+/** Those of the packages that even the fullest of the node's ISOs and bundled repositories lacks. */
+export function notBundled(packages: readonly Wanted[], target: Target): string[] {
+  const gaps = packageSetsOf(target).map((set) => lackedBy(set, packages));
+  return gaps.sort((a, b) => a.length - b.length)[0] ?? packages.map(packageLabel);
 }
 
-export function packageLabel({ name, version }: Pick<Package, "name" | "version">): string {
+function lackedBy(set: PackageSet, packages: readonly Wanted[]): string[] {
+  return packages.map(packageLabel).filter((label) => !set.packages.includes(label));
+}
+
+export function packageLabel({ name, version }: Wanted): string {
   return version ? `${name}=${version}` : name;
 }
 
@@ -59,11 +68,19 @@ function takesIptablesNft(target: Target): boolean {
   return split && !owned.includes("packages:iptables") && (bundled("iptables-nft") || !bundled("iptables"));
 }
 
-/** The bundled packages for the node's system. The set for 9.4 is preferred to the one for 9. */
-function packageSetOf(target: Target): PackageSet | undefined {
+/** The repositories for the node's system: the plan's ISOs first, and one for 9.4 before one for 9. */
+function packageSetsOf(target: Target): PackageSet[] {
   const { osId = "", osVersion = "", packageManager } = target.facts.host ?? {};
-  return target.resolved.bundle?.packageSets
-    .filter(({ manager }) => (manager === "apt") === (packageManager === "apt"))
+  // The coordinator remembers an ISO after it has left the plan.
+  const isListed = (set: PackageSet): boolean => target.plan.spec.packageISOs.some((iso) => isFrom(set, iso));
+  return (target.resolved.bundle?.packageSets ?? [])
+    .filter((set) => (set.manager === "apt") === (packageManager === "apt") && (!set.planned || isListed(set)))
     .filter((set) => set.arch === archOfNode(target) && matchesOs({ os: osId, version: osVersion }, set))
-    .sort((a, b) => b.version.length - a.version.length)[0];
+    .sort((a, b) => Number(b.planned) - Number(a.planned) || b.version.length - a.version.length);
+}
+
+/** Whether a repository is that of an ISO which the plan names, as far as the plan tells. */
+export function isFrom(set: Pick<PackageSet, "os" | "version" | "arch" | "iso">, iso: PackageIso): boolean {
+  const isSameSystem = sameOsName(set.os, iso.os) && sameOsName(set.version, iso.version) && set.arch === iso.arch;
+  return isSameSystem && set.iso !== "" && set.iso === (iso.digest ?? set.iso);
 }

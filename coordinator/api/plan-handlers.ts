@@ -50,7 +50,7 @@ export function planHandlers(api: Api): Pick<ApiHandlers, PlanMethod> {
   const activeRun = (plan: string) => async (): Promise<string> => (await store.leases.get(plan)).run;
   return {
     reach: async ({ plan, nodes }, call) => ({
-      ...(await reachPlan(api, loadRevision(plan).plan, nodes, call)),
+      ...(await reachPlan(api, loadRevision(plan), nodes, call)),
       preparesSite: true,
     }),
 

@@ -1,16 +1,17 @@
 import { create } from "@bufbuild/protobuf";
-import type { Plan } from "../../compile/core/plan.ts";
 import type { PlanNode } from "../../plan/schema/nodes.ts";
 import { hasFailure, problemsOn } from "../../shared/errors.ts";
 import type { Problem } from "../../shared/gen/kkctl/v1/common_pb.ts";
 import { AgentState, type NodeReach, NodeReachSchema } from "../../shared/gen/kkctl/v1/coordinator_pb.ts";
 import type { Call } from "../../shared/grpc/server.ts";
 import type { Identity } from "../../shared/tls/identity.ts";
+import { withDefaults } from "../../supply/bundle/defaults.ts";
 import { ConnectionFailed, isAbsence, TIMED_OUT } from "../agents/connection-failed.ts";
 import { addressOf, WrongAgent } from "../agents/directory.ts";
 import type { AgentClient } from "../agents/pool.ts";
 import { movedHostRefusals, refusals } from "../assess/plan-changes.ts";
 import { openPlan } from "../runs/prepare.ts";
+import type { LoadedRevision } from "../store/plan-store.ts";
 import type { Api } from "./api.ts";
 
 const REACH_TIMEOUT_MS = 30_000;
@@ -22,12 +23,13 @@ const RECENTLY_MS = 60_000;
  */
 export async function reachPlan(
   api: Api,
-  plan: Plan,
+  sent: LoadedRevision,
   names: readonly string[],
   { signal, caller }: Call<Identity>,
 ): Promise<{ nodes: NodeReach[]; problems: Problem[] }> {
-  const record = await api.store.plans.get(plan.name);
+  const record = await api.store.plans.get(sent.plan.name);
   const { context, directory } = await openPlan(api, record, { signal, limitedTo: caller.plans });
+  const { plan } = withDefaults(sent, context.stored?.input.bundle?.defaults);
   const problems = refusals(plan, context.stored);
   if (!hasFailure(problems)) problems.push(...(await movedHostRefusals(plan, context)));
   const wanted = new Set(names);

@@ -10,7 +10,7 @@ import { digestOf } from "../../shared/blobs/digest.ts";
 import { lastOfEach } from "../../shared/collections.ts";
 import { KkError, problem, toKkError } from "../../shared/errors.ts";
 import { BlobSchema, type Problem } from "../../shared/gen/kkctl/v1/common_pb.ts";
-import { type ApplyOptions, type Pull, PullSchema } from "../../shared/gen/kkctl/v1/coordinator_pb.ts";
+import { type ApplyOptions, type PlanInput, type Pull, PullSchema } from "../../shared/gen/kkctl/v1/coordinator_pb.ts";
 import type { Step } from "../../shared/gen/kkctl/v1/step_pb.ts";
 import { routeOf } from "../../shared/registry/model.ts";
 import { parseImageRef } from "../../shared/registry/reference.ts";
@@ -21,7 +21,19 @@ type Gap = readonly [what: string, remedy: string];
 
 const EXPORT_AGAIN =
   "Export a bundle from this plan for this architecture. If one was made with --since, give its base too.";
+/** Whoever has only a KubeKey artifact may be unable to export, and can still carry a file in. */
+const BESIDE_ARTIFACT =
+  "Choose a version that `kkctl bundle inspect` lists. Or carry the file in and put it in downloads.folder, or add a " +
+  "second bundle from `kkctl bundle export PLAN --since ARTIFACT`.";
 const UNOBTAINABLE = ["download-failed", "input-unreadable", "bundle-incomplete"];
+
+/** Gives each gap the remedy for a KubeKey artifact, if one is among the bundles. */
+export function withArtifactRemedies(problems: readonly Problem[], { bundle }: PlanInput): Problem[] {
+  const hasArtifact = Object.keys(bundle?.defaults ?? {}).length > 0;
+  return problems.map((found) =>
+    hasArtifact && found.remedy === EXPORT_AGAIN ? { ...found, remedy: BESIDE_ARTIFACT } : found,
+  );
+}
 
 /**
  * The context for an apply from bundles, which asks no publisher for a binary. An unknown binary gets a placeholder
@@ -115,7 +127,7 @@ function gapsOf({ kind, source }: Step, target: Target): Gap[] {
   const unforeseen = source ? [] : kind.value.packages.filter(({ version }) => version !== "");
   const remedy =
     unforeseen.map(({ name, version }) => `Add {name: ${name}, version: ${version}} to packages. `).join("") +
-    `List {os: ${osId}, version: "${osVersion}"} under bundle.distributions and export again. ` +
+    `List {os: ${osId}, version: "${osVersion}"} under bundle.distributions and export again, or name an ISO that has it under packageISOs. ` +
     "If the nodes reach a repository inside, set bundle.nodeRepositories.";
   return notBundled(kind.value.packages, target).map((name) => [
     `the package ${name} for ${osId} ${osVersion} on ${arch}`,

@@ -11,7 +11,11 @@ import type { BundleSet } from "./bundle-set.ts";
 import { DOWNLOADS_FOLDER, under } from "./format/manifest.ts";
 
 /** Lists, for the coordinator, what the bundles hold for nodes of these architectures. */
-export function contentsOf({ bundles, images }: BundleSet, plan: Plan, arches: readonly Arch[]): BundleContents {
+export function contentsOf(
+  { bundles, images, defaults }: BundleSet,
+  plan: Plan,
+  arches: readonly Arch[],
+): BundleContents {
   const manifests = bundles.map(({ manifest }) => manifest);
   const downloads = manifests
     .flatMap((manifest) => under(manifest, DOWNLOADS_FOLDER))
@@ -30,8 +34,8 @@ export function contentsOf({ bundles, images }: BundleSet, plan: Plan, arches: r
   const packageSets = manifests.flatMap((manifest) =>
     manifest.packageSets
       .filter(({ arch }) => arches.includes(arch))
-      .map(({ os, version, arch, manager, folder, packages }) => ({
-        ...{ os, version, arch, manager, packages: packages.map(packageLabel) },
+      .map(({ os, version, arch, manager, folder, packages, iso }) => ({
+        ...{ os, version, arch, manager, iso, packages: packages.map(packageLabel) },
         files: under(manifest, `${folder}/`).map((entry) => ({
           path: entry.path.slice(folder.length + 1),
           blob: blobMessage(entry),
@@ -45,6 +49,7 @@ export function contentsOf({ bundles, images }: BundleSet, plan: Plan, arches: r
     images: imported,
     packageSets,
     kubeadmImages,
+    defaults,
   });
 }
 

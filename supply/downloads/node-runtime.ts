@@ -133,8 +133,19 @@ export async function loadRuntime(loaded: LoadedPlan, choice: RuntimeChoice, arc
   if (fallback && !pinned && onlyPublisher && (fallback.portable || offline || loaded.bundledRuntime)) {
     return { open: own, caveat: caveatOf(fallback, arch) };
   }
-  const { found, caveat } = await officialRuntime(plan, choice, arch, (artifact) => officialArchive(loaded, artifact));
+  const { found, caveat } = await officialRuntime(plan, choice, arch, (artifact) =>
+    officialArchive(loaded, artifact),
+  ).catch((cause: unknown) => {
+    throw loaded.bundledRuntime && toKkError(cause).code === "download-failed" ? notInBundles(arch, cause) : cause;
+  });
   return found === undefined ? { open: own, caveat } : unpackRuntime(loaded, found, arch);
+}
+
+/** The error for a bundle without Node.js, as every KubeKey artifact is, where its publisher is out of reach too. */
+function notInBundles(arch: Arch, cause: unknown): KkError {
+  const message = `the bundles have no Node.js for the agent on ${arch}, and ${messageOf(cause)}`;
+  const remedy = `Carry in a Linux release of Node.js for ${arch}, and name it in agent.runtime.${arch}.`;
+  return new KkError({ code: "download-failed", message, remedy }, { cause });
 }
 
 async function unpackRuntime({ plan }: LoadedPlan, path: string, arch: Arch): Promise<Runtime> {

@@ -1,10 +1,11 @@
-import type { MessageInitShape } from "@bufbuild/protobuf";
+import { create, type MessageInitShape } from "@bufbuild/protobuf";
 import type { CoordinatorClient } from "../../../client/connect.ts";
 import { uploadMissing } from "../../../client/upload.ts";
 import { needsRegistryCa, requireRegistryCa, withRegistryCa } from "../../../plan/edit.ts";
 import { pushTarget } from "../../../plan/model/image-names.ts";
 import type { LocalBlob } from "../../../shared/blobs/chunks.ts";
 import { KkError } from "../../../shared/errors.ts";
+import { BundleContentsSchema, type PackageSet } from "../../../shared/gen/kkctl/v1/bundle_pb.ts";
 import {
   type ApplyOptionsSchema,
   type DiffResponse,
@@ -16,9 +17,11 @@ import { note } from "../../../shared/terminal.ts";
 import type { Arch } from "../../../shared/values/arch.ts";
 import { type BundleSet, openBundles } from "../../../supply/bundle/bundle-set.ts";
 import { contentsOf, digestsIn } from "../../../supply/bundle/contents-message.ts";
+import { fitToPlan } from "../../../supply/bundle/for-plan.ts";
 import { DOWNLOADS_FOLDER, runtimePath } from "../../../supply/bundle/format/manifest.ts";
 import { trustedKeys } from "../../../supply/bundle/format/signature.ts";
 import { pullsNotServed, pushBundled } from "../../../supply/bundle/push.ts";
+import { type OpenedIso, openLocalIsos, openOtherIsos, packageSetOf } from "../../../supply/packages/planned-isos.ts";
 import type { LoadedPlan } from "../../../supply/plan-files/read-plan.ts";
 import { type FollowOptions, startAndFollow } from "../../runs/follow.ts";
 import { heldTo, type Reviewing } from "./review.ts";
@@ -31,11 +34,12 @@ export interface BundleFlags {
 /** A plan with the bundles that were named for it, all checked. */
 export interface BundledPlan extends LoadedPlan {
   readonly bundles?: BundleSet;
+  readonly localIsos?: readonly OpenedIso[];
 }
 
 type ApplyOptionsInit = MessageInitShape<typeof ApplyOptionsSchema>;
 
-/** Opens and verifies the named bundles. This needs no coordinator, so a bad one is refused before anything starts. */
+/** Checks the named bundles and the local ISOs. This needs no coordinator, so a bad one stops all before it starts. */
 export async function withBundles(
   loaded: LoadedPlan,
   { bundle: files = [], bundleKey }: BundleFlags,
@@ -43,28 +47,41 @@ export async function withBundles(
   if (files.length === 0 && bundleKey !== undefined) {
     throw new KkError({ code: "usage", message: "--bundle-key has no bundle to check", remedy: "Add --bundle FILE." });
   }
-  if (files.length === 0) return loaded;
-  const bundles = await openBundles(files, await trustedKeys(bundleKey, loaded));
+  const localIsos = await openLocalIsos(loaded);
+  if (files.length === 0) return { ...loaded, localIsos };
+  const fitted = fitToPlan(loaded, await openBundles(files, await trustedKeys(bundleKey, loaded)));
+  const { bundles } = fitted;
   const entries = bundles.bundles.flatMap(({ manifest }) => manifest.entries);
   const at = (wanted: string): LocalBlob | undefined =>
     bundles.blobs.get(entries.findLast(({ path }) => path === wanted)?.digest ?? "");
   const bundledRuntime = (arch: Arch): LocalBlob | undefined => at(runtimePath(arch));
-  return { ...loaded, bundles, bundledRuntime, bundledDownload: (key) => at(DOWNLOADS_FOLDER + key) };
+  return { ...fitted, localIsos, bundledRuntime, bundledDownload: (key) => at(DOWNLOADS_FOLDER + key) };
 }
 
-/** Sends the coordinator what it lacks of the bundles, and gives the plan's input with a list of what they hold. */
+/**
+ * Sends the coordinator what it lacks of the bundles and of the plan's ISOs, and gives the plan's input with a list of
+ * what they hold.
+ */
 export async function sendBundles(
   client: CoordinatorClient,
-  { bundles, plan, input }: BundledPlan,
+  loaded: BundledPlan,
   arches: readonly Arch[],
 ): Promise<PlanInput> {
-  if (!bundles) return input;
-  const bundle = contentsOf(bundles, plan, arches);
-  await uploadMissing(
-    client,
-    digestsIn(bundle).flatMap((digest) => bundles.blobs.get(digest) ?? []),
-    { note },
-  );
+  const { bundles, plan, input } = loaded;
+  const bundle = bundles ? contentsOf(bundles, plan, arches) : create(BundleContentsSchema);
+  const brought = async (): Promise<PackageSet[]> => {
+    const site = await client.getSite({ plan: input, caOnly: true });
+    return [...bundle.packageSets, ...(site.bundle?.packageSets ?? [])];
+  };
+  const local = loaded.localIsos?.filter(({ arch }) => arches.includes(arch)) ?? [];
+  const isos = [...local, ...(await openOtherIsos(loaded, arches, brought))];
+  if (!bundles && isos.length === 0) return input;
+  const blobs = digestsIn(bundle).flatMap((digest) => bundles?.blobs.get(digest) ?? []);
+  await uploadMissing(client, [...blobs, ...isos.flatMap(({ files }) => [...files.values()])], { note });
+  bundle.packageSets.push(...isos.map(packageSetOf));
+  // A later command that has no artifact does not know its versions, and would look for others in the downloads folder.
+  const fromFolder = Object.keys(bundle.defaults).length > 0 ? Object.entries(input.provided) : [];
+  for (const [key, blob] of fromFolder) if (!/^(files|addons)\//.test(key)) bundle.downloads[key] = blob;
   return { ...input, bundle };
 }
 

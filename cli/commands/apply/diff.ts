@@ -74,7 +74,8 @@ export async function findDifferences(
   reviewing: Reviewing,
 ): Promise<DiffResponse> {
   // What bundles lack shows only once the coordinator has all the rest.
-  const { nodes = [] } = flags.bundle ? await client.reach({ plan: loaded.input }) : {};
+  const needsArches = flags.bundle || loaded.plan.spec.packageISOs.length > 0;
+  const { nodes = [] } = needsArches ? await client.reach({ plan: loaded.input }) : {};
   const arches = nodes.flatMap(({ arch }) => archOf(arch) ?? []);
   await (flags.bundle ? provideArtifacts(client, loaded, arches) : listArtifacts(loaded));
   // The coordinator renders the add-ons to find their images.

@@ -22,7 +22,7 @@ export function registerBundle(program: Command): void {
     .argument("<plan>", PLAN_ARGUMENT)
     .requiredOption("--out <file>", "the bundle to write")
     .option("--arch <name>", ARCH_HELP, repeatable)
-    .option("--since <bundle>", "leave out what this bundle, or its bundle.json, has")
+    .option("--since <bundle>", "leave out what this bundle, its bundle.json or a KubeKey artifact has")
     .option("--sign <key>", "sign with this private key")
     .option("--images-only", "leave out binaries, packages and kkctl")
     .addHelpText("after", example("kkctl bundle export plan.yaml --out site.tar --arch amd64,arm64"))
@@ -31,7 +31,7 @@ export function registerBundle(program: Command): void {
   bundle
     .command("inspect")
     .description("List what a bundle holds, without checking it")
-    .argument("<file>", "a bundle")
+    .argument("<file>", "a bundle, or a KubeKey artifact")
     .addOption(outputOption())
     .addHelpText("after", example("kkctl bundle inspect site.tar"))
     .action(async (file: string, flags: OutputOptions) => (await import("./describe.ts")).inspectBundle(file, flags));
@@ -39,7 +39,7 @@ export function registerBundle(program: Command): void {
   bundle
     .command("verify")
     .description("Check every byte of a bundle")
-    .argument("<file>", "a bundle")
+    .argument("<file>", "a bundle, or a KubeKey artifact")
     .option("--key <file>", KEY_HELP)
     .addOption(outputOption())
     .addHelpText("after", example("kkctl bundle verify site.tar --key signer.pub"))

@@ -7,6 +7,7 @@ import { redirected, rememberedPlan } from "../../../supply/bundle/destination.t
 import { Contents } from "../../../supply/bundle/export/contents.ts";
 import { Downloads } from "../../../supply/bundle/export/downloads.ts";
 import { resolveImages } from "../../../supply/bundle/export/images.ts";
+import { fitToPlan } from "../../../supply/bundle/for-plan.ts";
 import { trustedKeys } from "../../../supply/bundle/format/signature.ts";
 import { type PushResult, pushablesOf, pushImages, registryOf } from "../../../supply/bundle/push.ts";
 import { archesFor, type Carried, imagesToCarry, lackingArches } from "../../../supply/images/planned.ts";
@@ -35,7 +36,8 @@ export interface CopyFlags extends DestinationFlags {
 
 export async function pushBundles(files: readonly string[], flags: PushFlags): Promise<void> {
   const given = flags.plan === undefined ? undefined : await readPlan(flags.plan, { needs: [], hostless: true });
-  const set = await openBundles(files, await trustedKeys(flags.key, given));
+  const opened = await openBundles(files, await trustedKeys(flags.key, given));
+  const set = given ? fitToPlan(given, opened).bundles : opened;
   const newest = set.bundles.at(-1);
   if (!newest) throw new KkError({ code: "usage", message: "no bundle was named", remedy: "Name one." });
   const loaded = await withDestination(given ?? rememberedPlan(newest.manifest), flags);

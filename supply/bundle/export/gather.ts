@@ -14,7 +14,7 @@ import type { Puller } from "../../images/pull.ts";
 import { archesOf, blobsOf, manifestsOf } from "../../images/tree.ts";
 import type { BundledImage, PackageSet } from "../format/manifest.ts";
 import type { Gathering } from "./contents.ts";
-import { gatherPackages } from "./packages.ts";
+import { gatherIso, gatherPackages } from "./packages.ts";
 import { gatherTools } from "./tools.ts";
 
 const UNOBTAINABLE = ["download-failed", "input-unreadable"];
@@ -71,7 +71,9 @@ export async function gatherSoftware(arches: readonly Arch[], gathering: Gatheri
   const sets = plan.spec.bundle.distributions.flatMap((distribution) =>
     arches.map((arch) => contents.attempt(() => gatherPackages(distribution, arch, session, contents))),
   );
-  contents.problems.push(...noDistributionWarning(plan));
+  const isos = plan.spec.packageISOs.filter(({ arch }) => arches.includes(arch));
+  sets.push(...isos.map((iso) => contents.attempt(() => gatherIso(iso, session, contents))));
+  if (isos.length === 0) contents.problems.push(...noDistributionWarning(plan));
   await Promise.all([...binaries, gatherTools(arches, gathering)]);
   return (await Promise.all(sets)).filter((set) => set !== undefined);
 }

@@ -1,24 +1,28 @@
 import { access, mkdir, mkdtemp, readFile, rm } from "node:fs/promises";
 import { join } from "node:path";
 import { fileURLToPath } from "node:url";
+import { packageLabel } from "../../../compile/host/packages.ts";
 import { planPackages } from "../../../compile/preview/fresh-host.ts";
 import { managerOf, type OsDistribution } from "../../../plan/schema/bundle.ts";
+import type { PackageIso } from "../../../plan/schema/package-isos.ts";
 import { diskError } from "../../../shared/blobs/blob-store.ts";
 import type { Measured } from "../../../shared/blobs/digest.ts";
-import { KkError } from "../../../shared/errors.ts";
+import { KkError, problem } from "../../../shared/errors.ts";
 import { download } from "../../../shared/http/download.ts";
 import { HttpFailure } from "../../../shared/http/failure.ts";
 import { HttpClient } from "../../../shared/http/http-client.ts";
 import { proxyFor } from "../../../shared/http/proxy.ts";
 import type { Arch } from "../../../shared/values/arch.ts";
+import { matchesOs } from "../../../shared/values/os-release.ts";
 import { counted } from "../../../shared/words.ts";
 import { gatherDebs } from "../../packages/apt.ts";
 import { gatherRpms } from "../../packages/dnf.ts";
 import { describeJob, type PackageJob } from "../../packages/job.ts";
+import { openIso } from "../../packages/planned-isos.ts";
 import { resolvePlanPath, whyUnreadable } from "../../plan-files/files.ts";
 import { runsHere } from "../../plan-files/sources.ts";
 import type { Session } from "../../session.ts";
-import type { PackageSet } from "../format/manifest.ts";
+import { isoFolder, type PackageSet } from "../format/manifest.ts";
 import type { Contents } from "./contents.ts";
 
 /** Adds a repository with the plan's packages for one OS to the bundle. It gives undefined if there are none. */
@@ -55,6 +59,28 @@ export async function gatherPackages(
     await http.close();
     await rm(scratch, { recursive: true, force: true });
   }
+}
+
+/** Adds the whole repository of one of the plan's ISOs to the bundle. */
+export async function gatherIso(iso: PackageIso, session: Session, contents: Contents): Promise<PackageSet> {
+  const { plan, meter } = session;
+  const { os, version, arch } = iso;
+  const { manager, files, packages, digest } = await openIso(iso, session);
+  const folder = isoFolder(iso);
+  for (const [path, file] of files) contents.add(`${folder}/${path}`, file);
+  meter.note(`packages for ${os} ${version} on ${arch}, from an ISO: ${counted(files.size, "file")}`);
+
+  const held = packages.map(packageLabel);
+  const needed = planPackages(plan, { os, version, manager, repositories: [] }, arch).map(packageLabel);
+  const lacking = needed.filter((label) => !held.includes(label));
+  const { distributions, nodeRepositories } = plan.spec.bundle;
+  if (lacking.length > 0 && !nodeRepositories && !distributions.some((listed) => matchesOs(iso, listed))) {
+    const message = `the ISO for ${os} ${version} on ${arch} lacks ${lacking.join(", ")}`;
+    const remedy = "Unless the nodes have them already, set bundle.distributions or bundle.nodeRepositories.";
+    const source = plan.locate("packageISOs", plan.spec.packageISOs.indexOf(iso));
+    contents.problems.push(problem({ code: "bundle-incomplete", message, remedy, source, warning: true }));
+  }
+  return { os, version, arch, manager, folder, packages, iso: digest };
 }
 
 async function fetchFile(url: URL, { digest, size }: Measured, http: HttpClient, session: Session): Promise<void> {

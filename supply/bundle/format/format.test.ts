@@ -3,7 +3,6 @@ import { mkdtemp, readdir, readFile, rm, writeFile } from "node:fs/promises";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
 import { buffer } from "node:stream/consumers";
-import { gzipSync } from "node:zlib";
 import fc from "fast-check";
 import { pack } from "tar-stream";
 import { afterAll, beforeAll, expect, test } from "vitest";
@@ -105,15 +104,6 @@ test("a later format is named, with the kkctl that reads it", async () => {
     remedy: expect.stringContaining("kkctl 9.0.0"),
   });
 });
-
-test.each(["kube/v1.26.5/amd64/kubeadm", "./manifests.yaml"])(
-  "a KubeKey artifact with %s gets its replacement",
-  async (path) => {
-    const error = await verify(gzipSync(await tar([[path, "x"]]))).catch((caught) => caught);
-    expect(error.message).toContain("is a KubeKey artifact");
-    expect(error.problems[0].remedy).toContain("kkctl bundle export");
-  },
-);
 
 test.each([
   ["ed25519", {}],

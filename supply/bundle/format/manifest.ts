@@ -47,6 +47,8 @@ const packageSet = z.object({
   /** The folder of a repository that apt or dnf can read as it is. */
   folder: path,
   packages: z.array(z.object({ name: z.string(), version: z.string() })),
+  /** The digest of the ISO that it was, if it was one. */
+  iso: digest.optional(),
 });
 
 export const manifestSchema = z.object({
@@ -70,6 +72,8 @@ export const manifestSchema = z.object({
     .optional(),
   /** What kubeadm itself listed, by Kubernetes version. */
   kubeadmImages: z.record(z.string(), z.array(imageName)).optional(),
+  /** The versions of the KubeKey artifact that is its base, by the plan's field for each. */
+  defaults: z.record(z.string(), z.string()).optional(),
   images: z.array(image),
   packageSets: z.array(packageSet),
   entries: z.array(entry),
@@ -88,6 +92,11 @@ export const TOOLS_FOLDER = "kkctl/";
 /** Whether a path is relative and cannot lead out of its folder. */
 export function staysInside(path: string): boolean {
   return !/[\\\p{Cc}]/u.test(path) && path.split("/").every((part) => part !== "" && part !== "." && part !== "..");
+}
+
+/** The folder of the repository that an ISO had. */
+export function isoFolder({ os, version, arch: processor }: Pick<PackageSet, "os" | "version" | "arch">): string {
+  return `packages/${os}-${version}/${processor}-iso`;
 }
 
 export function runtimePath(processor: Arch): string {

@@ -18,7 +18,7 @@ import {
   SIGNATURE_PATH,
   staysInside,
 } from "./manifest.ts";
-import { compressedArchive, damaged, notABundle } from "./refusals.ts";
+import { damaged, notABundle } from "./refusals.ts";
 import { requireSignature } from "./signature.ts";
 import { checksumLine } from "./write.ts";
 
@@ -144,21 +144,7 @@ async function refuseOtherFormats(file: string): Promise<void> {
   const handle = await open(file);
   const start = Buffer.alloc(MANIFEST_PATH.length + 1);
   await handle.read(start, 0, start.length, 0).finally(() => handle.close());
-  if (start.toString() === `${MANIFEST_PATH}\0`) return;
-  throw start.readUInt16BE(0) === 0x1f8b ? compressedArchive(file, await firstPaths(file)) : notABundle(file);
-}
-
-async function firstPaths(file: string): Promise<string[]> {
-  const paths: string[] = [];
-  try {
-    for await (const { path, size, content } of membersOf(file, { gzipped: true })) {
-      if (paths.push(path) >= 5 || size > MOST_HEAD_BYTES) break;
-      await measure(content);
-    }
-  } catch {
-    // What was read so far is all there is to go by.
-  }
-  return paths;
+  if (start.toString() !== `${MANIFEST_PATH}\0`) throw notABundle(file);
 }
 
 async function reading<Result>(file: string, work: () => Promise<Result>): Promise<Result> {

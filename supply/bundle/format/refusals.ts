@@ -1,8 +1,5 @@
 import { KkError } from "../../../shared/errors.ts";
 
-const KUBEKEY_FOLDERS =
-  /^(\.\/)?(manifests\.yaml|(kube|etcd|helm|cni|crictl|runc|containerd|docker|cri-dockerd|registry|image-registry|repository|storageclass|images)(\/|$))/;
-
 export function damaged(file: string, why: string): KkError {
   return new KkError({
     code: "bundle-invalid",
@@ -14,19 +11,8 @@ export function damaged(file: string, why: string): KkError {
 export function notABundle(file: string): KkError {
   return new KkError({
     code: "bundle-invalid",
-    message: `${file} is not a kkctl bundle`,
-    remedy: "Give a file that `kkctl bundle export` wrote, as it wrote it: not compressed and not packed again.",
-  });
-}
-
-/** Explains a compressed tar, given the paths that it starts with. */
-export function compressedArchive(file: string, paths: readonly string[]): KkError {
-  if (!paths.some((path) => KUBEKEY_FOLDERS.test(path))) return notABundle(file);
-  return new KkError({
-    code: "bundle-invalid",
-    message: `${file} is a KubeKey artifact, which kkctl does not read`,
+    message: `${file} is not a kkctl bundle, nor a KubeKey artifact`,
     remedy:
-      "On a connected machine, run `kkctl import CONFIG MANIFEST > plan.yaml` with the KubeKey files, " +
-      "then `kkctl bundle export plan.yaml --out bundle.tar`.",
+      "Give a file that `kkctl bundle export` wrote, not compressed and not packed again, or one that `kk artifact export` wrote.",
   });
 }

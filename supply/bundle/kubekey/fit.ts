@@ -1,0 +1,115 @@
+import { posix } from "node:path";
+import type { Plan } from "../../../compile/core/plan.ts";
+import { lastSegment } from "../../../plan/model/image-names.ts";
+import { registryNode } from "../../../plan/model/nodes.ts";
+import { sameRepository } from "../../../shared/registry/model.ts";
+import { type ImageRef, parseImageRef } from "../../../shared/registry/reference.ts";
+import { InvalidValue } from "../../../shared/values/invalid-value.ts";
+import { atLeast, parseVersion, type Version } from "../../../shared/values/version.ts";
+import type { KubeKeyArtifact } from "./artifact.ts";
+
+type Fields = Record<string, string | undefined>;
+
+/** The namespaces in which KubeKey keeps its copies of other publishers' images. */
+const COPIES = ["kubesphere", "kubesphereio", "kubernetes", "flannel", "plndr"];
+const RELEASES = ["containerd", "runc", "crictl", "cni", "etcd", "helm"];
+/** The image whose tag is the version of a plugin's plain manifest. */
+const MANIFEST_IMAGES: Partial<Record<string, string>> = {
+  calico: "docker.io/calico/node",
+  flannel: "docker.io/flannel/flannel",
+};
+/** The plan's section for each of the cluster's images to which KubeKey gives tags of its own. */
+const SECTIONS: Partial<Record<string, string>> = {
+  pause: "pause",
+  coredns: "dns",
+  etcd: "etcd",
+  "kube-vip": "loadBalancer",
+};
+
+/** The artifacts' copies of an image, in any version. Those whose names are closest to the publisher's come first. */
+export function copiesOf(source: ImageRef, held: readonly ImageRef[]): ImageRef[] {
+  const distanceOf = (copy: ImageRef): number => {
+    if (sameRepository(copy, source)) return 0;
+    if (`/${copy.repository}`.endsWith(`/${source.repository}`)) return 1;
+    const isCopy =
+      lastSegment(copy) === lastSegment(source) && COPIES.includes(posix.basename(posix.dirname(copy.repository)));
+    return isCopy ? 2 : Number.POSITIVE_INFINITY;
+  };
+  return held.filter((copy) => Number.isFinite(distanceOf(copy))).sort((a, b) => distanceOf(a) - distanceOf(b));
+}
+
+/** The tag to run an image with: its own if the artifacts have that, and else their newest. */
+function heldTag(source: ImageRef, held: readonly ImageRef[]): string | undefined {
+  const tags = copiesOf(source, held).flatMap(({ tag }) => tag ?? []);
+  return tags.find((tag) => tag === source.tag) ?? newest(tags);
+}
+
+export function imagesOf(artifacts: readonly KubeKeyArtifact[]): ImageRef[] {
+  return artifacts.flatMap(({ manifest }) => manifest.images.map(({ source }) => parseImageRef(source)));
+}
+
+/** The artifacts' versions of what the plan uses, by the plan's field for each. */
+export function versionsFor(plan: Plan, artifacts: readonly KubeKeyArtifact[]): Record<string, string> {
+  const held = imagesOf(artifacts);
+  const releaseOf = (component: string): string | undefined => fittingRelease(component, plan, artifacts);
+  const fields: Fields = {
+    ...Object.fromEntries(RELEASES.map((name) => [`downloads.releases.${name}`, releaseOf(name)])),
+    ...(registryNode(plan.spec) && { "ownRegistry.version": releaseOf("registry") }),
+    ...tagFields(plan, held, releaseOf("etcd")),
+    ...networkFields(plan, held, releaseOf),
+  };
+  return Object.fromEntries(Object.entries(fields).flatMap(([field, value]) => (value ? [[field, value]] : [])));
+}
+
+/** The newest release that kkctl can use. An artifact for several versions of Kubernetes may have one for each. */
+function fittingRelease(name: string, { spec }: Plan, artifacts: readonly KubeKeyArtifact[]): string | undefined {
+  const minor = spec.kubernetes?.version.minor ?? 0;
+  const fits = (version: Version): boolean =>
+    name === "crictl" ? version.minor === minor : name !== "etcd" || atLeast(version, 3, 6) === minor >= 34;
+  const usable = artifacts
+    .flatMap(({ published }) => published.filter(({ component }) => component === name).map(({ version }) => version))
+    .filter((text) => is(text, (version) => name !== "helm" || atLeast(version, 3, 10)));
+  return newest(usable.filter((text) => is(text, fits))) ?? newest(usable);
+}
+
+function tagFields(plan: Plan, held: readonly ImageRef[], etcdRelease: string | undefined): Fields {
+  const fields: Fields = {};
+  for (const { source, field } of plan.distribution?.images(plan.spec) ?? []) {
+    const section = SECTIONS[lastSegment(source)];
+    if (!section || field.at(-1) === "imageTag") continue;
+    // v4 tags etcd's image as its release, and may have one for each version of Kubernetes.
+    const tag = heldTag(section === "etcd" ? { ...source, tag: etcdRelease ?? source.tag } : source, held);
+    fields[`kubernetes.${section}.imageTag`] = tag;
+    // CoreDNS's tags without a `v` exist only on Docker Hub.
+    if (section === "dns" && /^\d/.test(tag ?? "")) fields["kubernetes.dns.imageSource"] = "docker.io/coredns";
+  }
+  return fields;
+}
+
+function networkFields(plan: Plan, held: readonly ImageRef[], chartOf: (plugin: string) => string | undefined): Fields {
+  const { kubernetes } = plan.spec;
+  if (!kubernetes || plan.network.setUpBy !== "addon") return {};
+  const { plugin, installFrom, version, values } = kubernetes.network;
+  const [chart, image] = [chartOf(plugin), MANIFEST_IMAGES[plugin]];
+  const tag = image && heldTag(parseImageRef(image), held);
+  // v3 has no charts, and only the images of the plain manifest. Values for the chart would not fit that.
+  const isOpen = !installFrom && !version && Object.keys(values).length === 0;
+  return installFrom === "manifest" || (isOpen && !chart && tag)
+    ? { "kubernetes.network.installFrom": "manifest", "kubernetes.network.version": tag }
+    : { "kubernetes.network.version": chart };
+}
+
+function newest(versions: readonly string[]): string | undefined {
+  const bare = (version: string): string => version.replace(/^v/, "");
+  return versions.toSorted((a, b) => bare(a).localeCompare(bare(b), "en", { numeric: true })).at(-1);
+}
+
+/** Whether a text is a version that passes a test. */
+function is(text: string, test: (version: Version) => boolean): boolean {
+  try {
+    return test(parseVersion(text));
+  } catch (caught) {
+    if (caught instanceof InvalidValue) return false;
+    throw caught;
+  }
+}

@@ -1,0 +1,209 @@
+import { generateKeyPairSync } from "node:crypto";
+import { readFile, rm, writeFile } from "node:fs/promises";
+import { join } from "node:path";
+import { afterAll, beforeAll, describe, expect, onTestFinished, test, vi } from "vitest";
+import { candidatesOf } from "../../compile/core/artifact.ts";
+import { planImages } from "../../compile/images/planned.ts";
+import { planArtifacts } from "../../compile/preview/fresh-host.ts";
+import { formatImageRef } from "../../shared/registry/reference.ts";
+import { tarMember } from "../../shared/tar-member.ts";
+import { openBundles } from "../../supply/bundle/bundle-set.ts";
+import { contentsOf } from "../../supply/bundle/contents-message.ts";
+import { fitToPlan } from "../../supply/bundle/for-plan.ts";
+import { readPlan } from "../../supply/plan-files/read-plan.ts";
+import { imageBuilder, imagePlan, kkctlJson, skopeoDigest } from "../support/bundles.ts";
+import { loopback, startRegistry, tempDir } from "../support/index.ts";
+import { binaryFiles, imageFiles, packArtifact } from "../support/kubekey-artifacts.ts";
+
+const VERSION = "v1.28.8";
+const COMPONENTS = ["apiserver", "controller-manager", "scheduler", "proxy"].map((name) => `kube-${name}:${VERSION}`);
+const CALICO = ["cni", "node", "kube-controllers"];
+const V3_NAMES = [...COMPONENTS, "pause:3.8", "coredns:1.9.3", ...CALICO.map((name) => `${name}:v3.27.4`)].map(
+  (name) => `registry.cn-beijing.aliyuncs.com/kubesphereio/${name}`,
+);
+const V4_NAMES = [...COMPONENTS, "pause:3.8", "coredns/coredns:v1.10.0"].map((name) => `registry.k8s.io/${name}`);
+const home = tempDir("home");
+const nodes = [{ name: "n1", address: "192.0.2.1", roles: ["control-plane", "worker", "etcd"] }];
+const cluster = { nodes, kubernetes: { version: VERSION, etcd: { systemd: true }, network: { plugin: "calico" } } };
+const images = {};
+
+const filesOf = async (layout) => {
+  const names = [...(layout.startsWith("v3") ? V3_NAMES : V4_NAMES), "docker.io/team/app:1.0-amd64-v2"];
+  const chosen = Object.fromEntries(names.map((name) => [name, images[name]]));
+  return { ...binaryFiles(layout, VERSION), ...(await imageFiles(layout, chosen)) };
+};
+const fitted = async (artifact, spec = cluster) =>
+  fitToPlan(await readPlan(await imagePlan(spec)), await openBundles([artifact], []));
+
+beforeAll(async () => {
+  vi.stubEnv("KKCTL_HOME", home);
+  const build = imageBuilder();
+  for (const name of [...V3_NAMES, ...V4_NAMES, "docker.io/team/app:1.0-amd64-v2"])
+    images[name] = await build({ bytes: 100 });
+});
+afterAll(() => vi.unstubAllEnvs());
+
+test.each(["v3.1.1", "v3", "v4.0.3", "v4"])(
+  "an artifact of %s has all that a plan with open versions needs",
+  async (layout) => {
+    const { plan, bundles } = await fitted(await packArtifact(await filesOf(layout)));
+    const { downloads, images: held } = contentsOf(bundles, plan, ["amd64", "arm64"]);
+    const lacking = planArtifacts(plan, "amd64").filter(
+      (wanted) => !candidatesOf(wanted).some(({ key }) => downloads[key]),
+    );
+    expect(lacking).toEqual([]);
+    const wanted = planImages(plan).filter(({ field }) => layout.startsWith("v3") || field[1] !== "network");
+    for (const name of [...wanted.map(({ ref }) => formatImageRef(ref)), "docker.io/team/app:1.0-amd64-v2"]) {
+      expect(
+        held.filter(({ source }) => source === name).map(({ arch }) => arch),
+        name,
+      ).toEqual(["amd64", "arm64"]);
+    }
+    expect(plan.spec.kubernetes.network).toMatchObject(
+      layout.startsWith("v3") ? { installFrom: "manifest", version: "v3.27.4" } : { version: "v3.28.5" },
+    );
+    // Nothing forces containerd on a node that has one, or Helm on a plan with no chart.
+    expect([plan.spec.containerd, plan.spec.helm]).toEqual([undefined, undefined]);
+  },
+);
+
+describe("an artifact of v3", () => {
+  let files, artifact;
+  beforeAll(async () => {
+    files = await filesOf("v3");
+    artifact = await packArtifact(files);
+  });
+
+  test("gives its bare Helm as the publisher's archive", async () => {
+    const { plan, bundles } = await fitted(artifact);
+    const { digest } = contentsOf(bundles, plan, []).downloads["get.helm.sh/helm-v3.14.3-linux-amd64.tar.gz"];
+    const chunks = [];
+    for await (const chunk of tarMember(bundles.blobs.get(digest).open(), /^linux-amd64\/helm$/)) chunks.push(chunk);
+    expect(Buffer.concat(chunks)).toEqual(files["helm/v3.14.3/amd64/helm"]);
+  });
+
+  test("leaves the versions that a plan names, and the images that it lists, alone", async () => {
+    const kubernetes = {
+      ...cluster.kubernetes,
+      pause: { imageTag: "3.10" },
+      network: { plugin: "calico", version: "v3.31.3" },
+    };
+    const spec = {
+      nodes,
+      kubernetes,
+      containerd: { version: "1.7.20" },
+      images: { extra: ["example.test/other/cni:v3.27.4"] },
+    };
+    const { plan, bundles } = await fitted(artifact, spec);
+    expect(plan.spec.kubernetes).toMatchObject({ pause: { imageTag: "3.10" }, network: { version: "v3.31.3" } });
+    expect(plan.spec.kubernetes.network.installFrom).toBeUndefined();
+    expect(
+      planArtifacts(plan, "amd64")
+        .map(({ key }) => key)
+        .join(),
+    ).toContain("containerd-static-1.7.20");
+    expect([...bundles.images.keys()]).not.toContain("example.test/other/cni:v3.27.4");
+  });
+
+  test("is pushed under the plan's names, with both architectures under one tag", async () => {
+    const registry = await startRegistry(loopback());
+    onTestFinished(() => registry.stop());
+    const plan = await imagePlan({ ...cluster, images: { registry: `http://${registry.host}` } });
+    await kkctlJson(["bundle", "push", artifact, "--plan", plan], { home });
+    const [, amd64, arm64] = images[V3_NAMES.find((name) => name.includes("/node:"))].manifests;
+    const index = await fetch(`${registry.url}/v2/calico/node/manifests/v3.27.4`, {
+      headers: { accept: "application/vnd.oci.image.index.v1+json" },
+    });
+    expect((await index.json()).manifests).toEqual([amd64, arm64]);
+    expect(await skopeoDigest(`docker://${registry.host}/calico/node@${arm64.digest}`)).toBe(arm64.digest);
+  });
+
+  test("is the base of a bundle that has only what it lacks", async () => {
+    const registry = await startRegistry(loopback());
+    onTestFinished(() => registry.stop());
+    await registry.pushImage("team/new:1");
+    const spec = {
+      ...{ nodes, kubernetes: { ...cluster.kubernetes, network: { plugin: "none" } } },
+      ...{ mirrors: { "*": [registry.url] }, downloads: { folder: tempDir() }, images: { extra: ["team/new:1"] } },
+    };
+    const out = join(tempDir(), "more.tar");
+    const { bundle } = await kkctlJson(
+      ["bundle", "export", await imagePlan(spec), "--images-only", "--since", artifact, "--out", out],
+      { home },
+    );
+    expect(bundle.images.map(({ source }) => source)).toEqual(["docker.io/team/new:1"]);
+    // The plan keeps the artifact's versions when it is given the new bundle alone.
+    expect((await fitted(out, spec)).plan.spec.kubernetes.pause.imageTag).toBe("3.8");
+  });
+
+  test.each([
+    ["not compressed", (same) => same, []],
+    ["in KubeKey's work folder", (path) => `root/kubekey/${path}`, ["--gzip"]],
+  ])("is the same when it is packed again %s, with macOS's extra files", async (_, moved, flags) => {
+    const again = Object.entries(files).flatMap(([path, content]) => [
+      [moved(path), content],
+      [moved(path).replace(/[^/]+$/, "._$&"), "attributes"],
+    ]);
+    const [first, second] = await Promise.all(
+      [artifact, await packArtifact(Object.fromEntries(again), flags)].map((file) => openBundles([file], [])),
+    );
+    expect([...second.blobs.keys()].sort()).toEqual([...first.blobs.keys()].sort());
+    expect(second.bundles[0].manifest.images).toEqual(first.bundles[0].manifest.images);
+  });
+
+  test("is refused when it is cut short or has a flipped bit", async () => {
+    const bytes = await readFile(artifact);
+    const flipped = Buffer.from(bytes);
+    flipped[bytes.length - 6] ^= 1;
+    for (const content of [bytes.subarray(0, bytes.length >> 1), bytes.subarray(0, -1), flipped]) {
+      const file = join(tempDir(), "artifact.tar.gz");
+      await writeFile(file, content);
+      await expect(openBundles([file], [])).rejects.toMatchObject({
+        code: "bundle-invalid",
+        message: expect.stringContaining("cut short or damaged"),
+      });
+    }
+  });
+
+  test("loses only the parts that are wrong, and `verify` names each", async () => {
+    const layer = `images/blobs/sha256/${images[V3_NAMES[0]].blobs.at(-1).digest.slice(7)}`;
+    const wrong = await packArtifact({
+      ...files,
+      [layer]: "other",
+      [`kube/${VERSION}/amd64/kubelet`]: "<html>Not found</html>",
+    });
+    const [{ manifest }] = (await openBundles([wrong], [])).bundles;
+    expect(manifest.images.map(({ source }) => source)).toEqual([
+      ...V3_NAMES.slice(1),
+      "docker.io/team/app:1.0-amd64-v2",
+    ]);
+    expect(manifest.entries.filter(({ path }) => /kube(let|adm)$/.test(path))).toHaveLength(1);
+    const { problems } = await kkctlJson(["bundle", "verify", wrong], { home, status: 2 });
+    expect(problems.map(({ message }) => message)).toEqual([
+      expect.stringContaining("kubelet is not a Linux program"),
+      expect.stringContaining(V3_NAMES[0]),
+    ]);
+  });
+
+  test("is unpacked again once the cache has lost a part of it", async () => {
+    const [blob] = (await openBundles([artifact], [])).blobs.values();
+    await rm(join(home, "cache/sha256", blob.digest.slice(7)));
+    await openBundles([artifact], []);
+    expect(await readFile(join(home, "cache/sha256", blob.digest.slice(7)))).toHaveLength(blob.size);
+  });
+
+  test("is refused by a plan that demands a signature", async () => {
+    const publicKey = generateKeyPairSync("ed25519").publicKey.export({ type: "spki", format: "pem" });
+    const plan = await imagePlan({
+      nodes: [{ name: "n1", address: "127.0.0.1", ssh: { port: 1 } }],
+      bundle: { publicKey },
+    });
+    const { problems } = await kkctlJson(["apply", plan, "--bundle", artifact], { home, status: 2 });
+    expect(problems).toMatchObject([{ code: "bundle-untrusted" }]);
+  });
+});
+
+test("another archive is refused", async () => {
+  const other = await packArtifact({ "site/images/logo.png": "a picture", "site/index.html": "a page" });
+  await expect(openBundles([other], [])).rejects.toThrow("is not a kkctl bundle, nor a KubeKey artifact");
+});
