@@ -17,7 +17,7 @@ import { groupProblems, hasFailure, problem } from "../../shared/errors.ts";
 import { type Change, ChangeSchema, type Problem } from "../../shared/gen/kkctl/v1/common_pb.ts";
 import type { ApplyOptions, PlanInput } from "../../shared/gen/kkctl/v1/coordinator_pb.ts";
 import { foreignRevision, isForeign } from "../store/plan-store.ts";
-import { bundleGaps, withoutPublishers } from "./bundles.ts";
+import { bundleGaps, withArtifactRemedies, withoutPublishers } from "./bundles.ts";
 import type { OperationContext } from "./context.ts";
 import type { Fleet } from "./fleet.ts";
 import { type Resolution, resolve } from "./resolve.ts";
@@ -99,7 +99,7 @@ export async function assess(
     primary,
     clusterChanges: [...cluster.changes, ...keys.changes],
     addons: { ...steps, changes: cluster.changes },
-    problems,
+    problems: withArtifactRemedies(problems, input),
     secrets,
   };
 }

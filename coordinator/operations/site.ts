@@ -27,6 +27,7 @@ import {
   type PlanInput,
 } from "../../shared/gen/kkctl/v1/coordinator_pb.ts";
 import { TaskGraphSchema } from "../../shared/gen/kkctl/v1/graph_pb.ts";
+import { withDefaults } from "../../supply/bundle/defaults.ts";
 import type { OperationContext } from "../assess/context.ts";
 import { refusals } from "../assess/plan-changes.ts";
 import { providedBy } from "../assess/resolve.ts";
@@ -62,7 +63,7 @@ export async function ownRegistryState(
 export async function withSite(sent: LoadedRevision, context: OperationContext): Promise<LoadedRevision> {
   const bundle = mergeContents(context.stored?.input.bundle, sent.input.bundle);
   const registry = needsRegistryCa(sent.plan) ? await ownRegistryState(sent.plan, undefined, context) : undefined;
-  return withRegistryCa({ ...sent, input: { ...sent.input, bundle } }, registry?.caPem);
+  return withRegistryCa(withDefaults({ ...sent, input: { ...sent.input, bundle } }, bundle?.defaults), registry?.caPem);
 }
 
 /** Plans the set-up of the plan's own registry. It comes before the plan's other checks, which need to pull from it. */
@@ -165,11 +166,13 @@ function mergeContents(
 
   return create(BundleContentsSchema, {
     downloads: { ...earlier?.downloads, ...later.downloads },
+    // Binaries that come with no defaults are kkctl's own choice.
+    defaults: Object.keys({ ...later.downloads, ...later.defaults }).length > 0 ? later.defaults : earlier?.defaults,
     kubeadmImages: { ...earlier?.kubeadmImages, ...later.kubeadmImages },
     images: lastOfEach([...(earlier?.images ?? []), ...later.images], ({ source, arch }) => `${source} ${arch}`),
     packageSets: lastOfEach(
       [...(earlier?.packageSets ?? []), ...later.packageSets],
-      ({ os, version, arch }) => `${os} ${version} ${arch}`,
+      ({ os, version, arch, iso, planned }) => `${os} ${version} ${arch} ${iso !== ""} ${planned}`,
     ),
   });
 }
