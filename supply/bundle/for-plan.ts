@@ -5,7 +5,7 @@ import type { LoadedPlan } from "../plan-files/read-plan.ts";
 import type { BundleSet, SetImage } from "./bundle-set.ts";
 import { withDefaults } from "./defaults.ts";
 import { isArtifact } from "./kubekey/artifact.ts";
-import { copiesOf, imagesOf, versionsFor } from "./kubekey/fit.ts";
+import { copiesOf, imagesOf, likelyPluginImages, versionsFor } from "./kubekey/fit.ts";
 
 /** A plan and bundles that were fitted to each other. */
 export interface Fitted extends LoadedPlan {
@@ -24,21 +24,27 @@ export function fitToPlan(written: LoadedPlan, set: BundleSet): Fitted {
   const { plan } = loaded;
   const held = imagesOf(artifacts);
 
-  const renamed = new Map<string, SetImage>();
-  const copied = new Set<string>();
-  for (const { source, field } of imageUses(plan)) {
-    // An image that the operator lists is theirs to name, and one in another namespace may be quite another.
-    const isOwn = (copy: ImageRef): boolean => field[0] !== "images" || copy.repository === source.repository;
-    const copy = source.digest ? undefined : copiesOf(source, held).find((one) => one.tag === source.tag && isOwn(one));
-    const found = set.images.get(storedName(source)) ?? (copy && set.images.get(storedName(copy)));
-    if (!found) continue;
-    renamed.set(storedName(source), { source, tree: found.tree });
-    copied.add(storedName(found.source));
-  }
   // A registry has one image under a name, and that is the plan's.
-  const nameOf = ({ source }: SetImage): string => storedName(nameImage(source, plan.spec.images));
-  const taken = new Set([...renamed.values()].map(nameOf));
-  const others = [...set.images].filter(([name, image]) => !copied.has(name) && !taken.has(nameOf(image)));
-  const images = new Map([...others, ...renamed]);
+  const nameOf = (source: ImageRef): string => storedName(nameImage(source, plan.spec.images));
+  const renamed = new Map<string, SetImage>();
+  /** Gives an image the content of its copy, and says what that copy was called. */
+  const rename = (source: ImageRef, accepts: (copy: ImageRef) => boolean = () => true): string[] => {
+    const copy = copiesOf(source, held).find((one) => !source.digest && one.tag === source.tag && accepts(one));
+    const found = set.images.get(storedName(source)) ?? (copy && set.images.get(storedName(copy)));
+    if (found && !renamed.has(nameOf(source))) renamed.set(nameOf(source), { source, tree: found.tree });
+    return found ? [storedName(found.source)] : [];
+  };
+  const replaced = imageUses(plan).flatMap(({ source, field }) =>
+    // An image that the operator lists is theirs to name, and one in another namespace may be quite another.
+    rename(source, (copy) => !["images", "addons"].includes(String(field[0])) || copy.repository === source.repository),
+  );
+  for (const source of likelyPluginImages(plan, held)) rename(source);
+  const others = [...set.images].filter(
+    ([name, { source }]) => !replaced.includes(name) && !renamed.has(nameOf(source)),
+  );
+  const images = new Map([
+    ...others,
+    ...[...renamed.values()].map((image) => [storedName(image.source), image] as const),
+  ]);
   return { ...loaded, bundles: { ...set, images, defaults } };
 }

@@ -105,6 +105,26 @@ describe("an artifact of v3", () => {
     expect([...bundles.images.keys()]).not.toContain("example.test/other/cni:v3.27.4");
   });
 
+  test("has the images of a plugin's release that only its manifest can list", async () => {
+    const flannel = await imageFiles("v3", { "example.test/kubesphereio/flannel:v0.25.1": images[V3_NAMES[0]] });
+    const kubernetes = { ...cluster.kubernetes, network: { plugin: "flannel" } };
+    const { plan, bundles } = await fitted(await packArtifact(flannel), { nodes, kubernetes });
+    expect(plan.spec.kubernetes.network.version).toBe("v0.25.1");
+    expect([...bundles.images.keys()]).toContain("docker.io/flannel/flannel:v0.25.1");
+  });
+
+  test("never moves a plan from a release that it pins", async () => {
+    const pinned = [
+      "get.helm.sh/helm-v4.2.4-linux-amd64.tar.gz",
+      "docs.tigera.io/calico/charts/tigera-operator-v3.31.3.tgz",
+    ];
+    const digests = Object.fromEntries(pinned.map((key) => [key, "0".repeat(64)]));
+    const { plan } = await fitted(artifact, { ...cluster, downloads: { digests } });
+    expect(planArtifacts(plan, "amd64").map(({ key }) => key)).toContain(pinned[0]);
+    expect(plan.spec.kubernetes.network.installFrom).toBeUndefined();
+    expect(plan.spec.downloads.releases.containerd).toMatchObject({ patch: 13 });
+  });
+
   test("is pushed under the plan's names, with both architectures under one tag", async () => {
     const registry = await startRegistry(loopback());
     onTestFinished(() => registry.stop());

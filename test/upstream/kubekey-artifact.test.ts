@@ -71,7 +71,9 @@ async function airGap() {
   const expectRuns = async (plan: string) => {
     await cluster.kubectl(["wait", "--for=condition=Ready", "pods", "--all", "--all-namespaces", "--timeout=120s"]);
     expect(await cluster.readiness()).toEqual({ n1: "True" });
-    expect(await host.output("readlink /proc/$(systemctl show -p MainPID --value etcd)/exe")).toContain("v3.5.24");
+    expect(await host.output("readlink /proc/$(systemctl show -p MainPID --value kkctl-etcd)/exe")).toContain(
+      "v3.5.24",
+    );
     expect(await host.output("dpkg-query -W conntrack && containerd --version")).toContain("1.7.13");
     // The coordinator remembers the artifact's files, and its versions.
     expect(await kkctlJson(["diff", plan], { lab })).toMatchObject({ nodes: [] });

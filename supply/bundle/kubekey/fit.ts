@@ -2,11 +2,13 @@ import { posix } from "node:path";
 import type { Plan } from "../../../compile/core/plan.ts";
 import { lastSegment } from "../../../plan/model/image-names.ts";
 import { registryNode } from "../../../plan/model/nodes.ts";
+import { pinOf } from "../../../plan/pins.ts";
 import { sameRepository } from "../../../shared/registry/model.ts";
 import { type ImageRef, parseImageRef } from "../../../shared/registry/reference.ts";
 import { InvalidValue } from "../../../shared/values/invalid-value.ts";
 import { atLeast, parseVersion, type Version } from "../../../shared/values/version.ts";
 import type { KubeKeyArtifact } from "./artifact.ts";
+import type { Published } from "./layout.ts";
 
 type Fields = Record<string, string | undefined>;
 
@@ -25,6 +27,31 @@ const SECTIONS: Partial<Record<string, string>> = {
   etcd: "etcd",
   "kube-vip": "loadBalancer",
 };
+
+const within = (folders: readonly string[], names: string): string[] =>
+  folders.flatMap((folder) => names.split(" ").map((name) => `${folder}/${name}`));
+
+/** Where each network plugin's releases have published their images. */
+const PLUGIN_IMAGES: Partial<Record<string, readonly string[]>> = {
+  calico: [
+    ...within(
+      ["docker.io/calico", "quay.io/calico"],
+      "cni node kube-controllers typha apiserver csi node-driver-registrar pod2daemon-flexvol",
+    ),
+    "quay.io/tigera/operator",
+  ],
+  flannel: within(["ghcr.io/flannel-io", "docker.io/flannel"], "flannel flannel-cni-plugin"),
+  cilium: within(["quay.io/cilium"], "cilium operator-generic cilium-envoy"),
+  "kube-ovn": ["docker.io/kubeovn/kube-ovn"],
+  hybridnet: ["docker.io/hybridnetdev/hybridnet"],
+};
+
+/** The artifacts' images that the plan's network plugin may ask for, if only rendering it on the coordinator can tell. */
+export function likelyPluginImages(plan: Plan, held: readonly ImageRef[]): ImageRef[] {
+  if (plan.network.planned(plan.spec).every(({ pinnedImages }) => pinnedImages)) return [];
+  const repositories = (PLUGIN_IMAGES[plan.spec.kubernetes?.network.plugin ?? ""] ?? []).map(parseImageRef);
+  return repositories.flatMap((source) => copiesOf(source, held).map(({ tag }) => ({ ...source, tag })));
+}
 
 /** The artifacts' copies of an image, in any version. Those whose names are closest to the publisher's come first. */
 export function copiesOf(source: ImageRef, held: readonly ImageRef[]): ImageRef[] {
@@ -62,12 +89,19 @@ export function versionsFor(plan: Plan, artifacts: readonly KubeKeyArtifact[]): 
 }
 
 /** The newest release that kkctl can use. An artifact for several versions of Kubernetes may have one for each. */
-function fittingRelease(name: string, { spec }: Plan, artifacts: readonly KubeKeyArtifact[]): string | undefined {
+function fittingRelease(name: string, plan: Plan, artifacts: readonly KubeKeyArtifact[]): string | undefined {
+  const { spec } = plan;
   const minor = spec.kubernetes?.version.minor ?? 0;
   const fits = (version: Version): boolean =>
     name === "crictl" ? version.minor === minor : name !== "etcd" || atLeast(version, 3, 6) === minor >= 34;
+  // A plan that pins a release must not be moved to one that it does not pin.
+  const evadesPin = ({ key, version }: Published): boolean => {
+    const [project = key] = key.split(version.replace(/^v/, ""));
+    return !pinOf(plan, key) && Object.keys(spec.downloads.digests).some((pinned) => pinned.startsWith(project));
+  };
   const usable = artifacts
-    .flatMap(({ published }) => published.filter(({ component }) => component === name).map(({ version }) => version))
+    .flatMap(({ published }) => published.filter((one) => one.component === name && !evadesPin(one)))
+    .map(({ version }) => version)
     .filter((text) => is(text, (version) => name !== "helm" || atLeast(version, 3, 10)));
   return newest(usable.filter((text) => is(text, fits))) ?? newest(usable);
 }
@@ -89,6 +123,7 @@ function tagFields(plan: Plan, held: readonly ImageRef[], etcdRelease: string | 
 function networkFields(plan: Plan, held: readonly ImageRef[], chartOf: (plugin: string) => string | undefined): Fields {
   const { kubernetes } = plan.spec;
   if (!kubernetes || plan.network.setUpBy !== "addon") return {};
+  if (plan.network.planned(plan.spec).some(({ chart }) => chart && pinOf(plan, chart.key))) return {};
   const { plugin, installFrom, version, values } = kubernetes.network;
   const [chart, image] = [chartOf(plugin), MANIFEST_IMAGES[plugin]];
   const tag = image && heldTag(parseImageRef(image), held);
