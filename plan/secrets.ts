@@ -61,7 +61,12 @@ export function secretsOf({ spec }: ValidPlan): string[] {
       secrets.add(Buffer.from(`${parent.username}:${value}`).toString("base64"));
     }
   }
-  for (const url of [spec.proxy?.http, spec.proxy?.https, spec.downloads.baseURL]) {
+  for (const url of [
+    spec.proxy?.http,
+    spec.proxy?.https,
+    spec.downloads.baseURL,
+    ...spec.packageISOs.map((iso) => iso.url),
+  ]) {
     if (url) secrets.add(url.password).add(percentDecode(url.password));
   }
   for (const { sensitive, content } of spec.files) if (sensitive && content) secrets.add(content.trim());
