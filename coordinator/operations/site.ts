@@ -163,11 +163,11 @@ function mergeContents(
   later: BundleContents | undefined,
 ): BundleContents | undefined {
   if (!later) return earlier;
-
+  // Binaries that come with no defaults are in kkctl's own versions.
+  const isOwnChoice = Object.keys(later.downloads).length > 0 && Object.keys(later.defaults).length === 0;
   return create(BundleContentsSchema, {
     downloads: { ...earlier?.downloads, ...later.downloads },
-    // Binaries that come with no defaults are kkctl's own choice.
-    defaults: Object.keys({ ...later.downloads, ...later.defaults }).length > 0 ? later.defaults : earlier?.defaults,
+    defaults: isOwnChoice ? {} : { ...earlier?.defaults, ...later.defaults },
     kubeadmImages: { ...earlier?.kubeadmImages, ...later.kubeadmImages },
     images: lastOfEach([...(earlier?.images ?? []), ...later.images], ({ source, arch }) => `${source} ${arch}`),
     packageSets: lastOfEach(
