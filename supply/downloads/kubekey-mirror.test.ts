@@ -1,13 +1,16 @@
 import { readFile } from "node:fs/promises";
 import { join } from "node:path";
+import { buffer } from "node:stream/consumers";
 import { gzipSync } from "node:zlib";
 import { expect, onTestFinished, test } from "vitest";
 import { planFromDocument } from "../../compile/load.ts";
 import { planArtifacts } from "../../compile/preview/fresh-host.ts";
 import { BlobStore } from "../../shared/blobs/blob-store.ts";
 import { digestOf } from "../../shared/blobs/digest.ts";
+import { tarOf } from "../../shared/blobs/tar.ts";
 import { put } from "../../test/lab/shell.ts";
 import { loopback, serveFolder, tempDir } from "../../test/support/index.ts";
+import { fetchChart } from "../charts/fetch.ts";
 import { mirroredUrl } from "./kubekey-mirror.ts";
 import { createDownloadSource } from "./source.ts";
 
@@ -82,4 +85,21 @@ test("a mirror needs no checksum file, and can give neither an error page, a lat
   await expect(source.resolve(artifact, pinned, signal)).rejects.toMatchObject({ code: "digest-mismatch" });
   const strict = planWith({ ...downloads, pinnedOnly: true });
   await expect(source.fetch(artifact, blob, strict, signal)).rejects.toMatchObject({ code: "download-unpinned" });
+});
+
+test("a network plugin's chart comes from v4's mirror, with no index", async () => {
+  const folder = tempDir();
+  const chart = gzipSync(
+    await buffer(tarOf([{ path: "tigera-operator/Chart.yaml", size: 2, open: () => [Buffer.from("{}")] }])),
+  );
+  await put(
+    join(folder, "github.com/projectcalico/calico/releases/download/v3.31.3/tigera-operator-v3.31.3.tgz"),
+    chart,
+  );
+  const server = await serveFolder(loopback(), folder);
+  onTestFinished(server.close);
+  const plan = planWith({ kubekeyMirror: "v4", baseURL: server.url });
+  const [addon] = plan.network.planned(plan.spec);
+  const context = { plan, store: new BlobStore(tempDir()), proxy: { noProxy: [] }, signal };
+  expect(await fetchChart(addon, addon.chart, context)).toEqual({ digest: digestOf(chart) });
 });

@@ -10,8 +10,18 @@ import { kubekeyFiles } from "../adoption/kubekey-file.ts";
 import { createAuthority } from "../lab/services/certificates.ts";
 import { sendFile } from "../lab/services/files.ts";
 import { put } from "../lab/shell.ts";
+import { bare } from "../lab/versions.ts";
 import { kkctlJson } from "../support/bundles.ts";
-import { createLab, kubernetesImages, LabCluster, serveFolder, startRegistry, tempDir } from "../support/index.ts";
+import {
+  createLab,
+  downloadsFolder,
+  kubernetesImages,
+  LabCluster,
+  runtimeVersions,
+  serveFolder,
+  startRegistry,
+  tempDir,
+} from "../support/index.ts";
 import { isoPath } from "../support/isos.ts";
 import { describeUpstream } from "./folder.ts";
 import { hostForKubeKey, KUBEKEY_3, KUBEKEY_4, unpackKubeKey } from "./kubekey.ts";
@@ -49,11 +59,11 @@ async function exported(program: string, nameOf: (source: string) => string, run
   }
 }
 
-/** One bare host with no package repository, in a lab that serves nothing. The files name no version but Kubernetes'. */
-async function airGap() {
+/** One host with no package repository, in a lab that serves nothing. The files name no version but Kubernetes'. */
+async function airGap(variant: "bare" | "containerd") {
   const lab = await createLab({ cluster: true });
   onTestFinished(() => lab.destroy());
-  const host = await lab.up("n1");
+  const host = await lab.up("n1", { variant });
   await host.exec("rm -f /etc/apt/sources.list /etc/apt/sources.list.d/*");
   const cluster = new LabCluster(lab, { hosts: [host] });
   const files = (downloads?: object) =>
@@ -61,6 +71,7 @@ async function airGap() {
       spec: {
         kubernetes: { version: OLD, proxyMode: "iptables", nodelocaldns: false },
         network: { plugin: "flannel" },
+        system: { debs: ["iso-needs-hello"] },
       },
       overlay: {
         downloads,
@@ -74,7 +85,10 @@ async function airGap() {
     expect(await host.output("readlink /proc/$(systemctl show -p MainPID --value kkctl-etcd)/exe")).toContain(
       "v3.5.24",
     );
-    expect(await host.output("dpkg-query -W conntrack && containerd --version")).toContain("1.7.13");
+    expect(await host.exists("/usr/share/iso-hello/version")).toBe(true);
+    expect(await host.output("containerd --version")).toContain(
+      bare((await runtimeVersions(variant === "bare" ? "containerd-1.7" : variant)).containerd),
+    );
     // The coordinator remembers the artifact's files, and its versions.
     expect(await kkctlJson(["diff", plan], { lab })).toMatchObject({ nodes: [] });
   };
@@ -113,14 +127,15 @@ describeUpstream("an artifact of KubeKey v3", { files: [...PARTS.files, FLANNEL_
     });
     await kkctlJson(["bundle", "verify", artifact]);
 
-    const { lab, host, files, expectRuns } = await airGap();
+    // The host's own containerd stays, though the artifact has one.
+    const { lab, host, files, expectRuns } = await airGap("containerd");
     const folder = await lab.tempDir("carried");
     const plan = await files({ folder });
     const { problems } = await kkctlJson(["apply", plan, "--bundle", artifact], { lab, status: 2 });
     expect(problems.filter(({ warning }) => !warning)).toMatchObject([
       { code: "bundle-incomplete", message: expect.stringContaining(FLANNEL_MANIFEST) },
     ]);
-    expect(await host.exists("/usr/local/bin/containerd")).toBe(false);
+    expect(await host.exists("/usr/share/iso-hello")).toBe(false);
     await put(join(folder, FLANNEL_MANIFEST), await readFile(join(UPSTREAM, FLANNEL_MANIFEST)));
     await kkctlJson(["apply", plan, "--bundle", artifact], { lab });
     await expectRuns(plan);
@@ -145,13 +160,17 @@ describeUpstream(
         "/github.com/kubesphere/kubekey/releases/download/iso-latest/debian-13-debs-amd64.iso",
         await isoPath("debs"),
       );
+      const { containerd, runc } = await runtimeVersions("containerd-1.7");
+      const archive = `github.com/containerd/containerd/releases/download/${containerd}/containerd-${bare(containerd)}-linux-amd64.tar.gz`;
+      for (const name of [archive, `github.com/opencontainers/runc/releases/download/${runc}/runc.amd64`])
+        places.set(pathOf(name), join(await downloadsFolder(), name));
       const server = createServer({ cert: await readFile(cert), key: await readFile(key) }, (request, response) => {
         // KubeKey insists on these, and they are of no use to kkctl.
         if (/oras|nerdctl/.test(request.url)) return void response.end(gzipSync(""));
         request.url = places.get(request.url) ?? "/absent";
         void sendFile("/", request, response);
       });
-      return { host: `${lab.address}:${(await lab.listen(server)).port}`, ca: authority.cert };
+      return { host: `${lab.address}:${(await lab.listen(server)).port}`, ca: authority.cert, containerd, runc };
     }
 
     it("installs a cluster with no network", async () => {
@@ -164,7 +183,8 @@ describeUpstream(
           download: {
             cn_host: mirror.host,
             kubernetes: { kube_version: [OLD] },
-            cri: { crictl_version: ["v1.29.0"] },
+            // KubeKey misspells the key for runc.
+            cri: { crictl_version: ["v1.29.0"], containerd_version: [mirror.containerd], runc_versioin: [mirror.runc] },
             cni: { type: ["flannel"], cni_plugins_version: ["v1.2.0"] },
             storage_class: { local: { enabled: false } },
             iso: ["debian-13-debs"],
@@ -182,7 +202,7 @@ describeUpstream(
       });
       await kkctlJson(["bundle", "verify", artifact]);
 
-      const { lab, host, files, expectRuns } = await airGap();
+      const { lab, host, files, expectRuns } = await airGap("bare");
       const plan = await files();
       await kkctlJson(["apply", plan, "--bundle", artifact], { lab });
       await expectRuns(plan);

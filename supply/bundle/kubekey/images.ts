@@ -22,7 +22,7 @@ export interface ArtifactImages {
 
 type Named = readonly [name: string, digest: string];
 
-export const V3_INDEX = "images/index.json";
+const V3_INDEX = "images/index.json";
 const V4_MANIFEST = /^images\/(.+)\/manifests\/([^/]+)$/;
 const REF_NAME = "org.opencontainers.image.ref.name";
 
