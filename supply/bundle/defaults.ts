@@ -3,6 +3,7 @@ import { planFromInput } from "../../compile/load.ts";
 import { editInput, withSpec } from "../../plan/edit.ts";
 import { isRecord } from "../../plan/read/schema-form.ts";
 import type { PlanInput } from "../../shared/gen/kkctl/v1/coordinator_pb.ts";
+import { isImplied } from "./kubekey/implied.ts";
 
 /** The only fields that a bundle may fill. Each chooses a release. */
 const FILLABLE =
@@ -19,15 +20,24 @@ export function withDefaults<Loaded extends { readonly plan: Plan; readonly inpu
   );
   if (fields.length === 0) return loaded;
   const input = editInput(loaded.input, ({ spec }) => {
-    for (const [field, value] of fields.toSorted()) fill(spec, field.split("."), value);
+    for (const [field, value] of fields.toSorted()) {
+      const path = field.split(".");
+      fill(spec, path, value, isImplied(loaded.plan, path));
+    }
   });
   const filled = planFromInput(input, { hostless: true });
   // The input has no SSH secrets.
   return { ...loaded, input, plan: withSpec(filled, { ...filled.spec, ssh, nodes }) };
 }
 
-function fill(parent: Record<string, unknown>, [key = "", ...rest]: readonly string[], value: string): void {
+function fill(
+  parent: Record<string, unknown>,
+  [key = "", ...rest]: readonly string[],
+  value: string,
+  replaces: boolean,
+): void {
+  if (rest.length === 0 && replaces) delete parent[key];
   parent[key] ??= rest.length === 0 ? value : {};
   const child = parent[key];
-  if (rest.length > 0 && isRecord(child)) fill(child, rest, value);
+  if (rest.length > 0 && isRecord(child)) fill(child, rest, value, replaces);
 }

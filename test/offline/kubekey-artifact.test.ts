@@ -113,6 +113,32 @@ describe("an artifact of v3", () => {
     expect([...bundles.images.keys()]).toContain("docker.io/flannel/flannel:v0.25.1");
   });
 
+  test("of an older KubeKey replaces the versions that a Cluster file only implies, and not an overlay's", async () => {
+    const names = ["calico/node:v3.26.1", "kubesphere/pause:3.8", "coredns/coredns:1.8.6"].map(
+      (name) => `docker.io/${name}`,
+    );
+    const older = await packArtifact(
+      await imageFiles("v3.1.1", Object.fromEntries(names.map((name) => [name, images[V3_NAMES[0]]]))),
+    );
+    const spec = {
+      hosts: [{ name: "n1", address: "192.0.2.1", password: "secret" }],
+      roleGroups: { etcd: ["n1"], "control-plane": ["n1"], worker: ["n1"] },
+      kubernetes: { version: VERSION, containerManager: "containerd" },
+      registry: { privateRegistry: "hub.example.test" },
+    };
+    const documents = [
+      { apiVersion: "kubekey.kubesphere.io/v1alpha2", kind: "Cluster", metadata: { name: "site" }, spec },
+      { kind: "Plan", spec: { kubernetes: { dns: { imageTag: "1.9.3" } } } },
+    ];
+    const file = join(tempDir(), "config.yaml");
+    await writeFile(file, documents.map((one) => JSON.stringify(one)).join("\n---\n"));
+    const { plan } = fitToPlan(await readPlan(file), await openBundles([older], []));
+    expect(plan.spec).toMatchObject({
+      kubernetes: { network: { version: "v3.26.1" }, pause: { imageTag: "3.8" }, dns: { imageTag: "1.9.3" } },
+      ssh: { password: "secret" },
+    });
+  });
+
   test("never moves a plan from a release that it pins", async () => {
     const pinned = [
       "get.helm.sh/helm-v4.2.4-linux-amd64.tar.gz",

@@ -8,6 +8,7 @@ import { type ImageRef, parseImageRef } from "../../../shared/registry/reference
 import { InvalidValue } from "../../../shared/values/invalid-value.ts";
 import { atLeast, parseVersion, type Version } from "../../../shared/values/version.ts";
 import type { KubeKeyArtifact } from "./artifact.ts";
+import { isImplied } from "./implied.ts";
 import type { Published } from "./layout.ts";
 
 type Fields = Record<string, string | undefined>;
@@ -110,7 +111,7 @@ function tagFields(plan: Plan, held: readonly ImageRef[], etcdRelease: string | 
   const fields: Fields = {};
   for (const { source, field } of plan.distribution?.images(plan.spec) ?? []) {
     const section = SECTIONS[lastSegment(source)];
-    if (!section || field.at(-1) === "imageTag") continue;
+    if (!section || (field.at(-1) === "imageTag" && !isImplied(plan, field))) continue;
     // v4 tags etcd's image as its release, and may have one for each version of Kubernetes.
     const tag = heldTag(section === "etcd" ? { ...source, tag: etcdRelease ?? source.tag } : source, held);
     fields[`kubernetes.${section}.imageTag`] = tag;
@@ -126,7 +127,7 @@ function networkFields(plan: Plan, held: readonly ImageRef[], chartOf: (plugin: 
   if (plan.network.planned(plan.spec).some(({ chart }) => chart && pinOf(plan, chart.key))) return {};
   const { plugin, installFrom, version, values } = kubernetes.network;
   const [chart, image] = [chartOf(plugin), MANIFEST_IMAGES[plugin]];
-  const tag = image && heldTag(parseImageRef(image), held);
+  const tag = image && heldTag({ ...parseImageRef(image), tag: version }, held);
   // v3 has no charts, and only the images of the plain manifest. Values for the chart would not fit that.
   const isOpen = !installFrom && !version && Object.keys(values).length === 0;
   return installFrom === "manifest" || (isOpen && !chart && tag)
