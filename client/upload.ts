@@ -10,6 +10,7 @@ import { localAddonFiles } from "../supply/charts/local-files.ts";
 import { artifactInFolder, blobMessage, localFile, versionsInFolder } from "../supply/downloads/local-files.ts";
 import { resolvePlanPath } from "../supply/plan-files/files.ts";
 import type { LoadedPlan } from "../supply/plan-files/read-plan.ts";
+import { scriptFiles } from "../supply/plan-files/script-files.ts";
 
 export type ArtifactClient = Pick<Client<typeof CoordinatorService>, "findMissingArtifacts" | "putArtifact">;
 
@@ -77,6 +78,7 @@ export async function listArtifacts(
   for (const [index, { source }] of plan.spec.files.entries()) {
     if (source !== undefined) found.set(`files/${index}`, await localFile(resolvePlanPath(folder, source)));
   }
+  for (const [key, blob] of await scriptFiles(plan, folder)) found.set(key, blob);
   for (const [key, blob] of await localAddonFiles({ plan, folder })) found.set(key, blob);
   for (const [key, blob] of found) input.provided[key] = blobMessage(blob);
   return [...found.values()];

@@ -6,6 +6,8 @@ export interface RunOptions {
   /** Standard input. Secrets go here, never in the argument vector. */
   readonly input?: string | Uint8Array | Readable;
   readonly env?: Readonly<Record<string, string>>;
+  /** The default is the root folder. */
+  readonly cwd?: string;
   readonly timeoutMs?: number;
   readonly signal?: AbortSignal;
   /** Gets each line of both output streams as it comes. */

@@ -68,16 +68,16 @@ export interface Child {
 /** Starts a program in a process group of its own, or gives undefined if there is none of that name. */
 export async function startProgram(
   [program = "", ...args]: readonly string[],
-  { input, env, signal }: Pick<RunOptions, "input" | "env" | "signal">,
+  { input, env, cwd = "/", signal }: Pick<RunOptions, "input" | "env" | "cwd" | "signal">,
 ): Promise<Child | undefined> {
   const { execa } = await import("execa");
-  const file = await findProgram(program, env?.PATH?.split(":"));
+  const file = await findProgram(program.includes("/") ? resolve(cwd, program) : program, env?.PATH?.split(":"));
   if (!file) return undefined;
   signal?.throwIfAborted();
 
   const child = execa(file, args, {
     argv0: program,
-    cwd: "/",
+    cwd,
     env: {
       HOME: process.env.HOME ?? "/root",
       PATH: searchPath().join(":"),

@@ -4,7 +4,9 @@ import type { Step } from "../../shared/gen/kkctl/v1/step_pb.ts";
 import type { AddonSteps } from "../addons/steps.ts";
 import { blobsIn } from "../core/steps.ts";
 import type { Target } from "../core/target.ts";
+import type { NodeScript } from "../host/scripts.ts";
 import type { GraphBuilder } from "./builder.ts";
+import { addAmongScripts } from "./scripts.ts";
 
 /** The add-ons' steps, and how the cluster differs from them. */
 export interface AddonWork extends AddonSteps {
@@ -42,8 +44,13 @@ export function addNetwork(graph: GraphBuilder, addons: AddonWork, primary: Targ
   addChanged(graph, "network", network, changes, primary);
 }
 
-export function addAddons(graph: GraphBuilder, { others, changes }: AddonWork, primary: Target): void {
-  addChanged(graph, "addons", others, changes, primary);
+export function addAddons(
+  graph: GraphBuilder,
+  { others, changes }: AddonWork,
+  primary: Target,
+  scripts: readonly NodeScript[],
+): void {
+  addAmongScripts(graph, scripts, others, (batch) => addChanged(graph, "addons", batch, changes, primary));
 }
 
 function addChanged(

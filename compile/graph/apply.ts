@@ -6,6 +6,7 @@ import { isEtcdMember } from "../cluster/etcd.ts";
 import { nodeSettingsStep, verificationSteps } from "../cluster/node-steps.ts";
 import { distributionOf } from "../core/plan.ts";
 import { clusterNodes, holdsQuorum, type Surveyed, type Target } from "../core/target.ts";
+import type { NodeScript } from "../host/scripts.ts";
 import { addAddonProofs, addDnsCache, addKubeletProofs } from "./addon-proofs.ts";
 import { type AddonWork, addAddons, addNetwork, changesNetwork } from "./addons.ts";
 import { GraphBuilder } from "./builder.ts";
@@ -15,6 +16,7 @@ import { addEtcdMembers, addJoins } from "./join.ts";
 import { addNetworkCheck, addNetworkCheckNotice } from "./network-check.ts";
 import { addRecovery, type Recovery } from "./recovery.ts";
 import { addChecks, addRecords, addRollout, addUnfinished } from "./rollout.ts";
+import { addScripts } from "./scripts.ts";
 import { addEarlyClocks } from "./time.ts";
 import { addUpgrade } from "./upgrade.ts";
 import { changedSteps, type NodeWork, type Situation, situationOf } from "./work.ts";
@@ -32,6 +34,8 @@ export interface ApplyInput {
   readonly dead: readonly PlanNode[];
   readonly purge: boolean;
   readonly addons?: AddonWork;
+  /** The scripts that nodes have yet to run. */
+  readonly scripts?: readonly NodeScript[];
   /** Leaves alone what the whole cluster shares: its settings and its add-ons. */
   readonly nodesOnly?: boolean;
   /** Makes a primary that is new start from a backup, or finishes the restore of one that has. */
@@ -48,6 +52,7 @@ export function applyTasks({
   dead,
   purge,
   addons,
+  scripts = [],
   nodesOnly,
   recovery,
 }: ApplyInput): PlannedTask[] {
@@ -64,6 +69,7 @@ export function applyTasks({
     primary,
   );
 
+  addScripts(graph, scripts, "first");
   if (networkCheck) addNetworkCheckNotice(graph, networkCheck);
   addEarlyClocks(graph, works, revision);
   const recovers = recovery && primary;
@@ -130,7 +136,7 @@ export function applyTasks({
     if (steps.length > 0) graph.nextWave();
     graph.add(primary.node, "spread", steps);
   }
-  if (primary && addons && !nodesOnly) addAddons(graph, addons, primary);
+  if (primary && addons && !nodesOnly) addAddons(graph, addons, primary, scripts);
   if (addons && !nodesOnly) addAddonProofs(graph, works, addons, budgeted);
   return graph.tasks;
 }

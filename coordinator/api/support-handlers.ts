@@ -37,7 +37,7 @@ export async function recentSecrets(plans: PlanStore, record: PlanRecord): Promi
   const numbers = new Set([record.head, ...record.revisions.slice(1 - NEWEST_REVISIONS).map(({ number }) => number)]);
   const revisions = await Promise.all([...numbers].map((number) => plans.find(record, number)));
   const known = revisions.flatMap((loaded) => loaded?.plan ?? []);
-  const hooks = known.flatMap(({ spec }) => [...spec.hooks.before, ...spec.hooks.after]);
+  const hooks = known.flatMap(({ spec }) => [...spec.hooks.before, ...spec.hooks.after, ...spec.scripts]);
   return [...new Set([...known.flatMap(secretsOf), ...hooks.flatMap(({ env }) => environmentSecrets(env))])];
 }
 

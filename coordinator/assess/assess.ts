@@ -9,6 +9,7 @@ import { clusterSteps } from "../../compile/graph/apply.ts";
 import { reviewKeyChange } from "../../compile/graph/encryption.ts";
 import { hookSteps } from "../../compile/graph/guarded.ts";
 import type { NodeWork } from "../../compile/graph/work.ts";
+import type { NodeScript } from "../../compile/host/scripts.ts";
 import { compileNode, stepsOf } from "../../compile/node.ts";
 import { pullsImages } from "../../plan/model/nodes.ts";
 import { secretsOf } from "../../plan/secrets.ts";
@@ -21,6 +22,7 @@ import { bundleGaps, withArtifactRemedies, withoutPublishers } from "./bundles.t
 import type { OperationContext } from "./context.ts";
 import type { Fleet } from "./fleet.ts";
 import { type Resolution, resolve } from "./resolve.ts";
+import { dueScripts } from "./scripts.ts";
 import { cleaningRefusals, halfRemovedNodes } from "./step-refusals.ts";
 import { type Inspection, inspect } from "./survey.ts";
 
@@ -35,6 +37,8 @@ export interface Assessment extends Resolution {
   readonly clusterChanges: readonly Change[];
   /** The add-ons' work, which has no steps if the run may not change the primary control plane. */
   readonly addons: AddonWork;
+  /** The scripts that nodes have yet to run. */
+  readonly scripts: readonly NodeScript[];
   readonly problems: readonly Problem[];
   readonly secrets: string[];
 }
@@ -92,13 +96,19 @@ export async function assess(
     primary,
     leftOut,
   );
-  problems.push(...keys.problems);
+  const scripts = await dueScripts(
+    inspected.map(({ target }) => target),
+    Boolean(inScope),
+    context,
+  );
+  problems.push(...keys.problems, ...scripts.problems);
   return {
     ...resolution,
     works: inspected,
     primary,
     clusterChanges: [...cluster.changes, ...keys.changes],
     addons: { ...steps, changes: cluster.changes },
+    scripts: scripts.due,
     problems: withArtifactRemedies(problems, input),
     secrets,
   };

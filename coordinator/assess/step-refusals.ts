@@ -42,8 +42,10 @@ export async function entryRefusals(
   const byName = new Map(targets.map((target) => [target.node.name, target]));
   const answers = tasks.map(async (task) => {
     const [target, steps] = [byName.get(task.node), task.steps.filter(({ kind }) => ENTRY_STEPS.includes(kind.case))];
-    // A hook may clear the host, or mount another disk.
-    if (!target || steps.length === 0 || hookSteps(target, "before").length > 0) return [];
+    // A hook or a script may clear the host, or mount another disk.
+    const isPrepared =
+      steps.length > 0 && tasks.some(({ node, phase }) => node === task.node && phase === "first-script");
+    if (!target || steps.length === 0 || isPrepared || hookSteps(target, "before").length > 0) return [];
     return (await inspect(target, { steps, secrets: [], summariesOnly: true }, context)).problems;
   });
   return (await Promise.all(answers)).flat();

@@ -117,6 +117,7 @@ function tasksOf(
     dead: [...dead, ...fleet.unlisted],
     purge: options.purge,
     addons: { ...addons, hadNetwork: settled?.network.setUpBy === "addon" },
+    scripts: assessment.scripts,
     nodesOnly: context.nodesOnly,
     recovery: context.recovery,
   });

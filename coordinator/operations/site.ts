@@ -3,6 +3,7 @@ import { create } from "@bufbuild/protobuf";
 import type { Plan } from "../../compile/core/plan.ts";
 import { blobOf, type Surveyed } from "../../compile/core/target.ts";
 import { GraphBuilder } from "../../compile/graph/builder.ts";
+import { addScripts } from "../../compile/graph/scripts.ts";
 import { blobsFor, changedSteps, type NodeWork } from "../../compile/graph/work.ts";
 import {
   migratesData,
@@ -31,6 +32,7 @@ import { withDefaults } from "../../supply/bundle/defaults.ts";
 import type { OperationContext } from "../assess/context.ts";
 import { refusals } from "../assess/plan-changes.ts";
 import { providedBy } from "../assess/resolve.ts";
+import { dueScripts } from "../assess/scripts.ts";
 import { factsByName, type Inspection, inspect, type Survey, survey } from "../assess/survey.ts";
 import type { LoadedRevision } from "../store/plan-store.ts";
 import { diffPlan } from "./diff.ts";
@@ -83,7 +85,13 @@ export async function prepareRegistry(
   const problems = works.flatMap((work) => work.problems);
   if (hasFailure(problems)) return notStarted(problems);
 
+  // A script may mount the disk that the registry is to use.
+  const provided = new Map(Object.entries(providedBy(input)));
+  const scripted = works.map(({ target }) => ({ ...target, resolved: { ...target.resolved, blobs: provided } }));
+  const scripts = await dueScripts(scripted, false, context);
+  if (hasFailure(scripts.problems)) return notStarted(scripts.problems);
   const graph = new GraphBuilder();
+  addScripts(graph, scripts.due, "first");
   for (const work of works) {
     const { target, program } = work;
     const blobs = blobsFor(work);

@@ -4,6 +4,7 @@ import { changesKubernetesVersion, clusterNodes, type Target } from "../../compi
 import { KEY_CHANGE } from "../../compile/graph/encryption.ts";
 import { hookSteps } from "../../compile/graph/guarded.ts";
 import { isAsPlanned, type NodeWork, replacesRuntime, situationOf } from "../../compile/graph/work.ts";
+import type { NodeScript } from "../../compile/host/scripts.ts";
 import { kubernetesOf } from "../../plan/model/cluster.ts";
 import { inCluster, isControlPlane } from "../../plan/model/nodes.ts";
 import { groupBy } from "../../shared/collections.ts";
@@ -18,11 +19,16 @@ import type { Fleet } from "../assess/fleet.ts";
 const MOST_WAVES_NAMED = 6;
 
 /** Each node's changes: what its agent found, and the actions that the run would take around that. */
-export function changesByNode(fleet: Fleet, { works, primary, clusterChanges }: Assessment): NodeChanges[] {
+export function changesByNode(fleet: Fleet, { works, primary, clusterChanges, scripts }: Assessment): NodeChanges[] {
   const staying = works.map((work) => {
     const { node } = work.target;
     const isPrimary = node === primary?.node;
-    return { node: node.name, changes: [...changesOf(work, isPrimary), ...(isPrimary ? clusterChanges : [])] };
+    const due = (isFirst: boolean): Change[] =>
+      scripts
+        .filter(({ target, script }) => target.node === node && (script.when === "first") === isFirst)
+        .map(scriptChange);
+    const ofCluster = isPrimary ? clusterChanges : [];
+    return { node: node.name, changes: [...due(true), ...changesOf(work, isPrimary), ...ofCluster, ...due(false)] };
   });
   const outOfScope = primary && !staying.some(({ node }) => node === primary.node.name);
   const leaving = [...fleet.leaving, ...fleet.dead].map((left) => {
@@ -50,6 +56,8 @@ export function summaryOf(fleet: Fleet, assessment: Assessment, tasks: readonly 
   const moves = upgrading.some(({ target }) => moveOf(target));
   const addonSteps = new Set([...addons.network, ...addons.others].map(({ id }) => id));
   const sentences: Partial<Record<string, (order: string, ofPhase: readonly PlannedTask[]) => string | false>> = {
+    "first-script": (_, ofPhase) => `Run the first scripts on ${nodesOf(ofPhase)}.`,
+    script: (_, ofPhase) => `Run the scripts that go with the add-ons on ${nodesOf(ofPhase)}.`,
     etcd: (order) => `Set up etcd on ${order}.`,
     stage: () =>
       moves
@@ -89,6 +97,14 @@ export function summaryOf(fleet: Fleet, assessment: Assessment, tasks: readonly 
 /** A change that stands for an action of the run, such as a drain, and that no agent reported. */
 export function actionChange(step: string, summary: string): Change {
   return create(ChangeSchema, { step, summary, irreversible: true });
+}
+
+function scriptChange({ script: { name, unless }, run }: NodeScript): Change {
+  return actionChange(run.id, `run the script "${name}"${unless ? ", unless its guard passes" : ""}`);
+}
+
+function nodesOf(tasks: readonly PlannedTask[]): string {
+  return someOf([...new Set(tasks.map(({ node }) => node))]);
 }
 
 function changesOf(work: NodeWork, isPrimary: boolean): Change[] {

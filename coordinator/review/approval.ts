@@ -2,6 +2,7 @@ import { equals } from "@bufbuild/protobuf";
 import { clusterSteps } from "../../compile/graph/apply.ts";
 import { hookSteps } from "../../compile/graph/guarded.ts";
 import type { NodeWork } from "../../compile/graph/work.ts";
+import { scriptsOf } from "../../compile/host/scripts.ts";
 import { compileNode, stepsOf } from "../../compile/node.ts";
 import { withSpec } from "../../plan/edit.ts";
 import { registryNodes } from "../../plan/model/nodes.ts";
@@ -162,6 +163,8 @@ function departureOf(
 function unforeseeableSteps({ target, program }: NodeWork, { review, sent, options }: Comparison): string[] {
   // Hooks run around any change, and it is the change that needs approving.
   const ids = [...hookSteps(target, "before"), ...hookSteps(target, "after")].map(({ id }) => id);
+  // A planner's diff does not ask the nodes which scripts they have run.
+  ids.push(...scriptsOf(target).map(({ run }) => run.id));
   const steps = stepsOf(program);
   if (review.imagesUnknown) ids.push(...steps.map(({ id }) => id).filter((id) => id.startsWith("image:")));
   if (review.awaitsRegistryCa) {

@@ -92,6 +92,7 @@ export function selectiveLists(spec: Spec): [FieldPath, () => readonly Selective
     [["checks"], () => spec.checks],
     [["hooks", "before"], () => spec.hooks.before],
     [["hooks", "after"], () => spec.hooks.after],
+    [["scripts"], () => spec.scripts],
     [["images", "prepull"], () => spec.images.prepull],
   ];
 }

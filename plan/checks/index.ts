@@ -45,6 +45,7 @@ import {
   renamingHasRegistry,
   uniqueRegistries,
 } from "./registries.ts";
+import { scriptsAreToldApart, scriptsHaveTheirTurn } from "./scripts.ts";
 
 /** The rules across fields that hold whichever variants a plan chooses. */
 export const checks: readonly Check[] = [
@@ -68,6 +69,8 @@ export const checks: readonly Check[] = [
   uniqueFilePaths,
   uniqueEntries,
   selectorsNameNodes,
+  scriptsAreToldApart,
+  scriptsHaveTheirTurn,
 
   // Add-ons and balancers
   addonsHaveCluster,

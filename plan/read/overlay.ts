@@ -20,6 +20,7 @@ const NAMED_BY: Partial<Record<string, string>> = {
   "spec.files": "path",
   "spec.packages": "name",
   "spec.services": "name",
+  "spec.scripts": "name",
   "spec.checks": "name",
   "spec.hooks.before": "name",
   "spec.hooks.after": "name",

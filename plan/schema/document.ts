@@ -13,6 +13,7 @@ import { packageISOs } from "./package-isos.ts";
 import { pools } from "./pools.ts";
 import { registrySettings } from "./registries.ts";
 import { rollout } from "./rollout.ts";
+import { scripts } from "./scripts.ts";
 import { agent, containerd, downloads } from "./software.ts";
 
 const spec = z.strictObject({
@@ -31,6 +32,7 @@ const spec = z.strictObject({
   ...dockerSettings,
   ...hostSettings,
   packageISOs,
+  scripts,
   rollout: rollout.prefault({}),
   drift: z.enum(["report", "repair"]).default("report").describe("What a standing coordinator does about hand edits."),
   preflight: z

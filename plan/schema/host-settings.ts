@@ -68,7 +68,7 @@ const check = namedCommand.extend({
   inStatus: z.boolean().default(true).describe("Whether it also runs whenever `status` looks at the node."),
 });
 
-const hook = namedCommand.extend({
+export const hook = namedCommand.extend({
   unless: command.optional().describe("The hook is passed over if this exits 0."),
   env: z.record(matching(/^[A-Za-z_]\w*$/, "a variable name", "Use letters, digits and _."), z.string()).default({}),
 });

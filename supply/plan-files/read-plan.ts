@@ -15,6 +15,7 @@ import type { Arch } from "../../shared/values/arch.ts";
 import { InvalidValue } from "../../shared/values/invalid-value.ts";
 import { inlineSource, inlineYaml, readText } from "./named-inputs.ts";
 import { rebaseOverlayPaths } from "./overlay-paths.ts";
+import { listScriptFiles } from "./script-files.ts";
 import { printNotes, readSources, type Sources, surroundingsAt } from "./sources.ts";
 
 /**
@@ -111,9 +112,17 @@ function fetchesAddons({ spec }: Plan, { path: [list, key, field] }: TextField):
   return list === "registries" && (mirrored || hosts.some((host) => String(key).includes(host)));
 }
 
-function sourcesOf({ spec: { files = [], addons = [] } }: PlanDocument, folder: string): Inlining[] {
+function sourcesOf({ spec: { files = [], addons = [], scripts = [] } }: PlanDocument, folder: string): Inlining[] {
   return [
     ...files.map((entry, index): Inlining => [["files", index, "source"], () => inlineSource(entry, folder)]),
+    ...scripts.flatMap((script, index) =>
+      (script.files ?? []).map(
+        ({ source }, at): Inlining => [
+          ["scripts", index, "files", at],
+          async () => void (await listScriptFiles(source, folder)),
+        ],
+      ),
+    ),
     ...addons.flatMap((addon, index) =>
       (["valuesFiles", "manifests"] as const).flatMap((list) =>
         (addon[list] ?? []).map(

@@ -1,5 +1,5 @@
 import { posix } from "node:path";
-import { Readable } from "node:stream";
+import { type Duplex, Readable } from "node:stream";
 import { pipeline } from "node:stream/promises";
 import { createGunzip } from "node:zlib";
 import { create } from "@bufbuild/protobuf";
@@ -117,15 +117,16 @@ export interface Member {
   readonly content: Readable;
 }
 
-/** Visits the regular files of a gzipped tar in turn. A visitor reads a member to its end or not at all. */
-async function visitMembers(
+/** Visits the regular files of a tar in turn. A visitor reads a member to its end or not at all. */
+export async function visitMembers(
   archive: Readable,
   visit: (member: Member) => Promise<void>,
   signal: AbortSignal,
+  decoder: Duplex = createGunzip(),
 ): Promise<void> {
   const { extract } = await import("tar-stream");
   const entries = extract();
-  const feeding = pipeline(archive, createGunzip(), entries, { signal });
+  const feeding = pipeline(archive, decoder, entries, { signal });
   feeding.catch(() => {}); // it also fails the loop below
   let visiting = false;
   try {

@@ -1,8 +1,13 @@
+import { PassThrough } from "node:stream";
+import { STATE_FOLDER } from "../../../shared/agent-paths.ts";
 import type { Command } from "../../../shared/gen/kkctl/v1/host_steps_pb.ts";
 import { environmentSecrets } from "../../../shared/redact.ts";
 import type { ReadContext, RunOptions } from "../../host/host.ts";
+import { type Member, visitMembers } from "../archive/index.ts";
 import type { ActContext, Action, Difference } from "../resource.ts";
 
+/** Where a command finds its files. An agent runs one task at a time. */
+const WORKING_FOLDER = `${STATE_FOLDER}/script-files`;
 const DEFAULT_TIMEOUT_SECONDS = 60;
 /** The longest that a timer can be set for. A longer one would fire at once. */
 const LONGEST_TIMEOUT_MS = 2 ** 31 - 1;
@@ -19,7 +24,19 @@ export const command: Action<Command> = {
   },
 
   async run(spec: Command, context: ActContext): Promise<void> {
-    await context.host.run(spec.argv, { ...optionsOf(spec, context.signal), onLine: (line) => context.log(line) });
+    const { host, signal } = context;
+    const options: RunOptions = { ...optionsOf(spec, signal), onLine: (line) => context.log(line) };
+    if (!spec.files) return void (await host.run(spec.argv, options));
+    await host.removeTree(WORKING_FOLDER);
+    await host.makePrivateFolder(WORKING_FOLDER);
+    try {
+      const write = ({ name, mode, content }: Member): Promise<void> =>
+        host.write(`${WORKING_FOLDER}/${name}`, content, { mode });
+      await visitMembers(context.openBlob(spec.files), write, signal, new PassThrough());
+      await host.run(spec.argv, { ...options, cwd: WORKING_FOLDER });
+    } finally {
+      await host.removeTree(WORKING_FOLDER);
+    }
   },
 };
 
