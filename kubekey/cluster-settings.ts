@@ -53,17 +53,21 @@ export function minorOf(draft: Draft): number {
   return Number(/^v?\d+\.(\d+)/i.exec(String(draft.get("kubernetes.version")))?.[1]);
 }
 
-export function importRuntime(field: Field, draft: Draft): void {
-  const runtime = field.text()?.toLowerCase();
-  if (runtime && runtime !== "containerd") draft.differs(field, `asks for ${runtime}; kkctl runs containerd instead`);
-}
-
 export function importArchitectures(list: Field, draft: Draft): void {
   for (const item of list.items()) {
     const arch = archOf(item.text()?.replace(/^linux\/|\/v8$/g, "") ?? "");
     if (arch) draft.add("bundle.architectures", arch, item);
-    else draft.note(item, "is left out; kkctl runs on amd64 and arm64");
+    else draft.warn(item, "is left out; kkctl runs on amd64 and arm64");
   }
+}
+
+/** Has the downloads give the release of a tool that the file names, since a mirror or an artifact may have no other. */
+export function importRelease(tool: "helm" | "crictl", field: Field, draft: Draft): void {
+  const release = field.text();
+  if (release === undefined) return;
+  if (tool === "helm" && /^v?(2|3\.\d)\./.test(release))
+    draft.note(field, "is older than kkctl can use; it brings its own");
+  else draft.assume(`downloads.releases.${tool}`, release, field);
 }
 
 export function importEndpoint(host: string, port: number, from: Field, draft: Draft): void {
@@ -86,14 +90,6 @@ export function fitToK3s(document: Field, draft: Draft): void {
   for (const key of ["version", "cniVersion"]) {
     draft.withdraw(`kubernetes.network.${key}`, "note", "is left out, as k3s has a flannel of its own");
   }
-}
-
-export function importTimezone(field: Field, draft: Draft): void {
-  const zone = field.text();
-  if (zone === undefined) return;
-  const run = ["timedatectl", "set-timezone", zone];
-  const unless = ["test", "/etc/localtime", "-ef", `/usr/share/zoneinfo/${zone}`];
-  draft.add("hooks.before", { name: "timezone", run, unless }, field);
 }
 
 /**

@@ -1,4 +1,3 @@
-import { createHash } from "node:crypto";
 import { LIMITS } from "../plan/limits.ts";
 import { refusal } from "../plan/mistakes.ts";
 import { KkError } from "../shared/errors.ts";
@@ -10,11 +9,13 @@ import { type Converted, Draft, type Note, type Surroundings } from "./draft.ts"
 import type { Field } from "./field.ts";
 import { importListedImages, lackingImages, limitToPublicRegistry } from "./filled-registry.ts";
 import { listLeftovers, type UnreadFields, withOneRecordNote } from "./leftovers.ts";
-import { overlay, pluginFormOf } from "./overlay.ts";
+import { choosePlanName, mainDocument } from "./names.ts";
+import { overlaidValue, overlay } from "./overlay.ts";
 import { choosePluginVersion } from "./plugins.ts";
+import { fitToRuntime } from "./runtimes.ts";
 import { importCluster } from "./v3/cluster.ts";
 import { importManifest } from "./v3/manifest.ts";
-import { CLUSTER_LEFTOVERS, MANIFEST_LEFTOVERS } from "./v3/rules.ts";
+import { CLUSTER_LEFTOVERS, KUBESPHERE_LEFTOVERS, MANIFEST_LEFTOVERS } from "./v3/rules.ts";
 import { importConfig } from "./v4/config.ts";
 import { inventoryHosts } from "./v4/inventory.ts";
 import { CONFIG_LEFTOVERS, INVENTORY_LEFTOVERS } from "./v4/rules.ts";
@@ -42,20 +43,28 @@ const EXCLUSIVE_KINDS: readonly (readonly Kind[])[] = [
   ["cluster", "kk-cluster", "inventory"],
   ["capi-cluster"],
   ["control-plane"],
+  ["kubesphere"],
 ];
 
 /** Converts KubeKey's documents into one plan. It throws if a value cannot be read at all. */
 export function convert(documents: Documents, surroundings: Surroundings): Converted {
   refuseExclusiveKinds(documents);
   const draft = new Draft();
-  draft.installFrom = documents.all.map(pluginFormOf).findLast(Boolean);
-  const named = importAll(documents, surroundings, draft);
+  draft.fromOverlay = (place) => overlaidValue(documents, `spec.${place}`);
+  const named = mainDocument(documents) ?? refuseStrangers(documents);
+  const name = choosePlanName(documents, named, surroundings, draft);
+  importAll(documents, named, surroundings, draft);
+  draft.notes.push(...documents.repeatedKeys);
+  fitToRuntime(draft);
   if (draft.get("kubernetes.distribution") === "k3s") fitToK3s(named, draft);
   choosePluginVersion(draft);
   limitToPublicRegistry(draft);
   importListedImages(draft);
-  const name = nameOf(named, draft);
-  const leftovers = { ...KUBEKEY, ...(documents.ofKind("kk-cluster").length > 0 ? CLUSTER_API : {}) };
+  const leftovers = {
+    ...KUBEKEY,
+    ...(documents.ofKind("kk-cluster").length > 0 ? CLUSTER_API : {}),
+    ...(documents.ofKind("cluster").length > 0 && { kubesphere: KUBESPHERE_LEFTOVERS }),
+  };
   for (const document of documents.all.filter(({ kind }) => kind !== "plan")) {
     const rules = leftovers[document.kind];
     for (const key of ["apiVersion", "kind", "metadata.name"]) if (rules) document.root.get(key).text();
@@ -81,12 +90,19 @@ export function convert(documents: Documents, surroundings: Surroundings): Conve
 /** The note for a document that is not imported. */
 export function setAside({ root, tree }: Document): Note {
   const kind = textAt(tree, "kind");
-  const advice = kind === "ClusterConfiguration" ? "; KubeSphere is not installed" : "";
+  const advice = kind === "ClusterConfiguration" ? "; KubeSphere is installed only beside a Cluster" : "";
   return {
     kind: "note",
+    warning: true,
     source: root.source,
     text: `a document${kind ? ` of kind ${kind}` : ""} is set aside${advice}`,
   };
+}
+
+function refuseStrangers({ all }: Documents): never {
+  const source = (all.find(({ kind }) => kind !== "plan") ?? all[0])?.root.source;
+  const remedy = "Give a Cluster, a Manifest, a Config or Inventory, or a KKCluster with its sibling documents.";
+  throw new KkError({ code: "plan-invalid", message: "no document here is one of KubeKey's", remedy, source });
 }
 
 function refuseExclusiveKinds({ all }: Documents): void {
@@ -98,8 +114,8 @@ function refuseExclusiveKinds({ all }: Documents): void {
   }
 }
 
-/** Imports every document, and returns the one that names the plan. */
-function importAll(documents: Documents, surroundings: Surroundings, draft: Draft): Field {
+/** Imports every document. */
+function importAll(documents: Documents, main: Field, surroundings: Surroundings, draft: Draft): void {
   const first = (kind: Kind): Field | undefined => documents.ofKind(kind)[0];
   const [cluster, kkCluster, config, inventory] = [
     first("cluster"),
@@ -108,51 +124,21 @@ function importAll(documents: Documents, surroundings: Surroundings, draft: Draf
     first("inventory"),
   ];
   const v4 = config ?? inventory;
-  if (cluster) importCluster(cluster, surroundings, draft);
+  if (cluster) importCluster(cluster, first("kubesphere"), surroundings, draft);
   if (kkCluster) importKkCluster(kkCluster, documents, surroundings, draft);
   if (v4) {
     const hosts = inventory ? inventoryHosts(inventory, config?.get("spec"), draft) : [];
     importConfig(
       layered(v4.get(config ? "spec" : "spec.vars"), ...(config && inventory ? [inventory.get("spec.vars")] : [])),
       hosts,
+      v4.get("spec"),
       surroundings,
       draft,
     );
   }
   for (const manifest of documents.ofKind("manifest")) importManifest(manifest, surroundings, draft);
-
-  const main = cluster ?? kkCluster ?? v4 ?? first("manifest");
-  if (!main) {
-    const source = (documents.all.find(({ kind }) => kind !== "plan") ?? documents.all[0])?.root.source;
-    const remedy = "Give a Cluster, a Manifest, a Config or Inventory, or a KKCluster with its sibling documents.";
-    throw new KkError({ code: "plan-invalid", message: "no document here is one of KubeKey's", remedy, source });
-  }
   if (draft.get("nodes") === undefined) {
     const advice = v4 && !inventory ? "give its Inventory too, or add" : "add";
     draft.remark("missing", main, `there are no hosts; ${advice} \`nodes\` to the plan`);
   }
-  return main;
-}
-
-function nameOf(document: Field, draft: Draft): string {
-  const field = document.get("metadata.name");
-  const written = field.text() ?? draft.name ?? "kubekey";
-  const name = planName(written);
-  if (name !== written) draft.note(field, `becomes ${name}, which is a valid name for a plan`);
-  else if (!field.given) draft.note(field, `is not set, so the plan is named ${name}`);
-  return name;
-}
-
-/**
- * Makes a valid plan name. Where letters are lost, a hash keeps two clusters apart. Stored plans depend on this rule.
- */
-function planName(written: string): string {
-  const plain = written
-    .normalize("NFKD")
-    .replace(/\p{Mark}/gu, "")
-    .toLowerCase();
-  const name = plain.replace(/[^a-z0-9]+/g, "-").replace(/^-|-$/g, "");
-  if (name !== "" && name.length <= 63 && !/[\p{Letter}\p{Number}]/u.test(plain.replace(/[a-z0-9]/g, ""))) return name;
-  const hash = createHash("sha256").update(written.normalize()).digest("hex").slice(0, 8);
-  return `${name.slice(0, 54).replace(/-$/, "") || "kubekey"}-${hash}`;
 }

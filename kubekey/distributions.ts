@@ -1,27 +1,24 @@
-import type { Draft, Surroundings } from "./draft.ts";
+import { archOf } from "../shared/values/arch.ts";
+import type { Draft } from "./draft.ts";
 import type { Field } from "./field.ts";
 
-/**
- * Imports an OS for which KubeKey carried packages in an ISO. kkctl gathers them from that OS's repositories instead.
- */
-export function importDistribution(
-  os: string,
-  version: string,
-  from: Field,
-  { runs }: Surroundings,
-  draft: Draft,
-): void {
-  const listed = (draft.get("bundle.distributions") ?? []) as readonly { os: string; version: string }[];
-  if (runs?.({ os, version })) {
-    if (!listed.some((one) => one.os === os && one.version === version)) {
-      draft.add("bundle.distributions", { os, version }, from);
-    }
-    draft.note(
-      from,
-      `gives a bundle the packages that the plan needs, from this machine's repositories and not the ISO`,
-    );
-  } else {
-    const remedy = `export on ${os} ${version}, or list its repositories in bundle.distributions`;
-    draft.differs(from, `gives a bundle no OS packages, as kkctl reads no ISO; ${remedy}`);
-  }
+interface PackageIso {
+  readonly os: string;
+  readonly version: string;
+  readonly arch: string;
+  readonly path?: string;
+  readonly url?: string;
+  readonly digest?: string;
+}
+
+/** Imports an ISO of OS packages. A plan has one for each system and architecture. */
+export function importIso(iso: PackageIso, from: Field, draft: Draft): void {
+  const [os, arch] = [iso.os.toLowerCase(), archOf(iso.arch)];
+  const listed = (draft.get("packageISOs") ?? []) as readonly PackageIso[];
+  const isSame = (one: PackageIso): boolean =>
+    one.os === os && one.arch === arch && one.version.toLowerCase() === iso.version.toLowerCase();
+  if (arch === undefined) draft.warn(from, "is left out; kkctl runs on amd64 and arm64");
+  else if (listed.some(isSame))
+    draft.warn(from, `is left out, as there is an ISO for ${os} ${iso.version} on ${arch} already`);
+  else draft.add("packageISOs", { ...iso, os, arch }, from);
 }

@@ -1,7 +1,8 @@
 import { nearest, refusal, sourceAt } from "../plan/mistakes.ts";
 import type { Tree } from "../plan/read/tree.ts";
-import type { YamlFile } from "../plan/read/yaml.ts";
+import type { RepeatedKey, YamlFile } from "../plan/read/yaml.ts";
 import type { Problem } from "../shared/gen/kkctl/v1/common_pb.ts";
+import type { Note } from "./draft.ts";
 import { Field } from "./field.ts";
 
 /** The documents that can be imported, by API group and kind. */
@@ -10,6 +11,7 @@ const KINDS = {
   "kubekey.kubesphere.io Manifest": "manifest",
   "kubekey.kubesphere.io Config": "config",
   "kubekey.kubesphere.io Inventory": "inventory",
+  "installer.kubesphere.io ClusterConfiguration": "kubesphere",
   "infrastructure.cluster.x-k8s.io KKCluster": "kk-cluster",
   "infrastructure.cluster.x-k8s.io KKMachine": "machine",
   "infrastructure.cluster.x-k8s.io KKMachineTemplate": "machine",
@@ -36,10 +38,11 @@ export interface Document {
 export class Documents {
   readonly all: readonly Document[];
   /** The mistakes found so far. The list grows as values are read. */
-  readonly mistakes: Problem[];
+  readonly mistakes: Problem[] = [];
+  /** The keys that another tool's documents have twice. */
+  readonly repeatedKeys: Note[] = [];
 
   constructor(files: readonly YamlFile[]) {
-    this.mistakes = files.flatMap(({ problems }) => problems);
     this.all = files.flatMap(({ file, documents }) =>
       documents.flatMap(unlisted).map((tree) => {
         const kind = kindOf(tree);
@@ -48,6 +51,20 @@ export class Documents {
         return { kind, file, tree, root: new Field(reading, "the document", "", tree.line, tree) };
       }),
     );
+    for (const { file, problems, repeats = [] } of files) {
+      const tolerated = this.areForeign ? repeats.filter((repeat) => this.#tolerates(file, repeat)) : [];
+      this.mistakes.push(...problems.filter((one) => !tolerated.some(({ problem }) => problem === one)));
+      for (const { key, line, earlier } of tolerated) {
+        const text = `the key "${key}" is also on line ${earlier}; only this later one counts`;
+        this.repeatedKeys.push({ kind: "note", warning: true, source: sourceAt(file, line), text });
+      }
+    }
+  }
+
+  /** KubeKey took the last of two equal keys. A second `kind` or `spec`, though, is a document that lacks its `---`. */
+  #tolerates(file: string, { key, line, isTopLevel }: RepeatedKey): boolean {
+    const document = this.all.findLast((one) => one.file === file && one.tree.line <= line);
+    return document?.kind !== "plan" && !(isTopLevel && ["apiVersion", "kind", "spec"].includes(key));
   }
 
   ofKind(wanted: Kind): Field[] {
@@ -56,7 +73,7 @@ export class Documents {
 
   /** Whether any document is KubeKey's, or belongs with one of KubeKey's. */
   get areForeign(): boolean {
-    return this.all.some(({ kind }) => kind !== "plan" && kind !== "other");
+    return this.all.some(({ kind }) => !["plan", "other", "kubesphere"].includes(kind));
   }
 }
 

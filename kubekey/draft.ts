@@ -6,12 +6,15 @@ import type { Source } from "../shared/gen/kkctl/v1/common_pb.ts";
 import type { Field } from "./field.ts";
 import type { ListFolder } from "./registries.ts";
 
+/** The `spec` of a plan that has been applied, as it was written. */
+export type AppliedSpec = Readonly<Record<string, unknown>>;
+
 /** What KubeKey took from the machine that it ran on. */
 export interface Surroundings {
   /** The variable KKZONE. */
   readonly zone?: string;
-  /** Whether this machine runs a distribution, and so knows its package repositories. */
-  readonly runs?: (distribution: { os: string; version: string }) => boolean;
+  /** What a coordinator has under the names that `namesOf` gives, for the commands that ask one. */
+  readonly applied?: ReadonlyMap<string, AppliedSpec>;
   readonly listFolder: ListFolder;
 }
 
@@ -19,9 +22,13 @@ export interface Surroundings {
 export interface Note {
   /** `differs`: what is built would not be what the file asks for. `missing`: the plan needs more than the file has. */
   readonly kind: "note" | "differs" | "missing";
+  /** Marks a `note` that tells of something which the operator may not expect. The others change nothing. */
+  readonly warning?: boolean;
   readonly source: Source;
   readonly text: string;
 }
+
+type Weight = Note["kind"] | "warning";
 
 /** A plan that is not validated yet. */
 export interface Converted {
@@ -48,12 +55,13 @@ type Place = string | FieldPath;
 
 /** A plan in the making, with the place that each of its values came from. */
 export class Draft {
-  name: string | undefined;
+  /** The plan that these files were last applied as, if that is known. */
+  applied: AppliedSpec | undefined;
+  /** What an overlay gives a field under `spec`. The file's other settings must suit it. */
+  fromOverlay: (place: string) => unknown = () => undefined;
   filled: FilledRegistry | undefined;
   /** The field that chose the network plugin. */
   plugin: Field | undefined;
-  /** The plugin's form, if an overlay names one. The file's settings become values of that form. */
-  installFrom: unknown;
   readonly spec: Record<string, unknown> = {};
   readonly origins: Record<string, Source> = {};
   readonly notes: Note[] = [];
@@ -61,9 +69,24 @@ export class Draft {
   readonly listedImages: Field[] = [];
 
   get(place: Place): unknown {
-    let value: unknown = this.spec;
-    for (const key of pathOf(place)) value = childOf(value, key);
-    return value;
+    return pathOf(place).reduce<unknown>(childOf, this.spec);
+  }
+
+  /** Whether these files have been applied, and without this field. */
+  appliedLacks(place: string): boolean {
+    return this.applied !== undefined && pathOf(place).reduce<unknown>(childOf, this.applied) === undefined;
+  }
+
+  /**
+   * Sets a field to what KubeKey did unasked, and says whether it did. A fleet that runs without that field stays so, as
+   * nobody has changed its file.
+   */
+  assume(place: string, value: unknown, from: Field): boolean {
+    if (!this.appliedLacks(place)) this.set(place, value, from);
+    else if (this.fromOverlay(place) === undefined) {
+      this.remark("note", from, `would give a new fleet ${place}; the applied plan lacks that, and stays so`);
+    }
+    return !this.appliedLacks(place);
   }
 
   /** Sets a field, and records where its value came from. It does nothing if there is no value. */
@@ -122,6 +145,11 @@ export class Draft {
     this.#record("note", field, text);
   }
 
+  /** Notes something that the operator may not expect, and that need not stop `apply`. */
+  warn(field: Field, text: string): void {
+    this.#record("warning", field, text);
+  }
+
   /** Notes that the plan lacks what this field asks for, which stops `apply` until it is acknowledged. */
   differs(field: Field, text: string): void {
     this.#record("differs", field, text);
@@ -132,22 +160,25 @@ export class Draft {
   }
 
   /** Says something of a field, and leaves what is below it to be listed if nobody reads it. */
-  remark(kind: Note["kind"], { source }: Field, text: string): void {
-    this.notes.push({ kind, source, text });
+  remark(kind: Weight, { source }: Pick<Field, "source">, text: string): void {
+    this.notes.push(kind === "warning" ? { kind: "note", warning: true, source, text } : { kind, source, text });
   }
 
   /** Takes a setting out again, with a note at each field that it came from. */
-  withdraw(place: string, kind: Note["kind"], text: string): void {
+  withdraw(place: Place, kind: Weight, text: string): void {
     const path = pathOf(place);
     const parent = this.get(path.slice(0, -1));
     if (!isRecord(parent) || this.get(path) === undefined) return;
     delete parent[String(path.at(-1))];
+    const name = formatField(["spec", ...path]);
     for (const [field, source] of Object.entries(this.origins)) {
-      if (`${field}.`.replace("[", ".").startsWith(`spec.${place}.`)) this.notes.push({ kind, source, text });
+      if (![".", "["].some((next) => `${field}.`.startsWith(name + next))) continue;
+      delete this.origins[field];
+      this.remark(kind, { source }, text);
     }
   }
 
-  #record(kind: Note["kind"], field: Field, text: string): void {
+  #record(kind: Weight, field: Field, text: string): void {
     field.settled = true;
     this.remark(kind, field, text);
   }

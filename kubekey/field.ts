@@ -47,6 +47,11 @@ export class Field {
     return this.tree !== undefined && !isBlank(this.tree);
   }
 
+  /** Whether its key is there with no value. In v4 that overrides the default. */
+  get isEmptied(): boolean {
+    return this.tree !== undefined && !this.given;
+  }
+
   get isTemplate(): boolean {
     return this.#reading.templates && this.tree?.kind === "scalar" && /\{\{[^{}]*\}\}/.test(this.tree.text);
   }

@@ -53,7 +53,7 @@ export function lackingImages({ document }: Converted, filled: FilledRegistry | 
           "also gets the images of add-ons, which KubeKey did not rename; `kkctl images copy FILE` adds them",
       ]
     : [names && `${lacks}, so these come from their publishers, or from \`mirrors\` or a bundle: ${names}`];
-  return texts.flatMap((text) => (text ? [{ kind: "note", source: filled.from.source, text }] : []));
+  return texts.flatMap((text) => (text ? [{ kind: "note", warning: true, source: filled.from.source, text }] : []));
 }
 
 /**
@@ -77,9 +77,9 @@ export function importListedImages(draft: Draft): void {
 }
 
 /** As much of a draft as decides its cluster's images. A mistake is left for validation to report. */
-function imageSettingsOf({ kubernetes, images }: Readonly<Record<string, unknown>>): BoundSpec | undefined {
+function imageSettingsOf({ kubernetes, kubesphere, images }: Readonly<Record<string, unknown>>): BoundSpec | undefined {
   const nodes = [{ name: "any", address: "192.0.2.1" }];
-  const spec = z.safeParse(planDocument.shape.spec, { nodes, kubernetes, images }).data;
+  const spec = z.safeParse(planDocument.shape.spec, { nodes, kubernetes, kubesphere, images }).data;
   return spec && bindVariants(spec);
 }
 

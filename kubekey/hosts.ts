@@ -24,6 +24,10 @@ export interface Host {
   /** An IPv4 address, an IPv6 address, or one of each. */
   readonly internal: readonly string[];
   readonly roles: Set<HostRole>;
+  /** The groups of an Inventory that it is in. */
+  readonly groups?: ReadonlySet<string>;
+  /** Whether a script is for this host in particular, which keeps it in the plan though it has no role. */
+  hasScripts?: boolean;
   readonly login?: Login;
   readonly arch?: Field;
   readonly labels?: Field;
@@ -32,6 +36,10 @@ export interface Host {
 
 export function hostsWith(hosts: readonly Host[], role: HostRole): Host[] {
   return hosts.filter(({ roles }) => roles.has(role));
+}
+
+export function isInPlan({ roles, hasScripts }: Host): boolean {
+  return roles.size > 0 || hasScripts === true;
 }
 
 export function internalAddressOf(host: Host | undefined): string | undefined {
@@ -94,10 +102,10 @@ export function writeNodes(declared: readonly Host[], draft: Draft): void {
 
 /** Leaves out the hosts that have no role, of which KubeKey made no nodes. */
 function withoutIdle(hosts: readonly Host[], draft: Draft): readonly Host[] {
-  const used = hosts.filter(({ roles }) => roles.size > 0);
+  const used = hosts.filter(isInPlan);
   if (used.length === 0) return hosts;
-  for (const { origin, roles, name } of hosts) {
-    if (roles.size === 0) draft.note(origin, `has no role, so ${name} is left out`);
+  for (const host of hosts) {
+    if (!isInPlan(host)) draft.warn(host.origin, `has no role, so ${host.name} is left out`);
   }
   return used;
 }

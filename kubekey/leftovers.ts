@@ -9,7 +9,7 @@ export interface Rule {
   readonly fields: string;
   /** What kkctl does instead. */
   readonly text: string;
-  readonly kind: "note" | "differs";
+  readonly kind: "note" | "warn" | "differs";
   /** Values that ask for what kkctl does anyway. */
   readonly same: readonly string[];
 }
@@ -35,20 +35,24 @@ export const BACKUPS = "is left out; a timer of kkctl's own takes etcd's snapsho
 export const CHART_VALUES = "is left out; give the plugin's chart such settings in kubernetes.network.values";
 export const VIP_MODE = "is left out; kube-vip announces its address by ARP";
 export const COREFILE = "is left out; write CoreDNS's settings in kubernetes.dns.corefile";
-export const NTP = "is left out, and clocks are only checked; set time servers with `packages` and `files`";
 export const ETCD_PORTS = "is left out; etcd listens on 2379 and 2380";
 
 /** The arguments of `differs` for a CRI socket: its text, and then the values that ask for what kkctl does anyway. */
 export const OWN_SOCKET = [
-  "is left out; the kubelet uses containerd's usual socket",
+  "is left out; the kubelet uses its runtime's usual socket",
   ...["/run", "/var/run"].flatMap((run) => [
     `${run}/containerd/containerd.sock`,
     `unix://${run}/containerd/containerd.sock`,
+    `unix://${run}/cri-dockerd.sock`,
   ]),
 ] as const;
 
 export function note(fields: string, text: string): Rule {
   return { fields, text, kind: "note", same: [] };
+}
+
+export function warning(fields: string, text: string, ...same: string[]): Rule {
+  return { fields, text, kind: "warn", same };
 }
 
 export function differs(fields: string, text: string, ...same: string[]): Rule {
@@ -84,7 +88,15 @@ export function listLeftovers(document: Field, { rules, closed }: UnreadFields, 
       );
       const rule = deeper.find(({ keys }) => keys.length === 0)?.rule;
       const known = deeper.length > 0 || child.asked.size > 0 || hasReadParts(child);
-      if (rule && !hasReadParts(child)) apply(rule, child, draft);
+      // A rule for a whole section must not hide a misspelt key in it.
+      const isNamed = patterns.some(({ keys: [first] }) => first?.toLowerCase() === key);
+      const isSlip =
+        !isNamed &&
+        rule?.kind === "differs" &&
+        !field.asked.has(String(child.key)) &&
+        nearest(String(child.key), field.asked) !== undefined;
+      if (isSlip) unknown(child, [...field.asked], closed, draft);
+      else if (rule && !hasReadParts(child)) apply(rule, child, draft);
       else if (child.isTemplate) draft.differs(child, "is a template, which kkctl does not evaluate; write its value");
       else if (child.tree?.kind !== "scalar" && known) visit(child, rule ? [...deeper, { keys: ["*"], rule }] : deeper);
       else unknown(child, [...field.asked, ...patterns.flatMap(({ keys }) => keys.slice(0, 1))], closed, draft);

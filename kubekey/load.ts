@@ -8,10 +8,17 @@ import type { ParsedPlan, ValidateOptions } from "../plan/validate.ts";
 import { convert, setAside } from "./convert.ts";
 import { Documents } from "./documents.ts";
 import type { Converted, Note, Surroundings } from "./draft.ts";
+import { namesOf } from "./names.ts";
 
 /** Converts KubeKey's files into a plan, which may yet lack something. */
 export function importFiles(files: readonly YamlFile[], surroundings: Surroundings): Converted {
   return convert(new Documents(files), surroundings);
+}
+
+/** The plans that KubeKey's files may have been applied as. There are none for a plan, which says all that it means. */
+export function appliedNamesOf(files: readonly YamlFile[]): string[] {
+  const documents = new Documents(files);
+  return documents.areForeign ? namesOf(documents) : [];
 }
 
 /** Validates a converted plan, and reports mistakes at the lines and fields of KubeKey's files. */

@@ -5,7 +5,7 @@ import { shape } from "../plan/read/shape.ts";
 import { treeOf } from "../plan/read/tree.ts";
 import { planDocument } from "../plan/schema/document.ts";
 import type { Problem, Source } from "../shared/gen/kkctl/v1/common_pb.ts";
-import type { Document } from "./documents.ts";
+import type { Document, Documents } from "./documents.ts";
 import type { Converted } from "./draft.ts";
 
 /** Merges parts of a plan over an imported one. */
@@ -24,9 +24,11 @@ export function overlay(below: Converted, overlays: readonly Document[], mistake
   return { ...below, document, origins };
 }
 
-/** What an overlay gives as `network.installFrom`. Its mistakes are reported when it is merged. */
-export function pluginFormOf({ kind, tree }: Document): unknown {
-  if (kind !== "plan") return undefined;
-  const over = shape(tree, planDocument, [], { lines: {}, unread: true, report: () => undefined });
-  return valueAtDotted(Object(over), "spec.kubernetes.network.installFrom");
+/** What the last overlay to have a field gives it. Their mistakes are reported when they are merged. */
+export function overlaidValue({ all }: Documents, field: string): unknown {
+  const options = { lines: {}, unread: true, report: () => undefined };
+  return all
+    .filter(({ kind }) => kind === "plan")
+    .map(({ tree }) => valueAtDotted(Object(shape(tree, planDocument, [], options)), field))
+    .findLast((value) => value !== undefined && value !== null);
 }

@@ -8,8 +8,8 @@ import type { Field } from "./field.ts";
 /**
  * Sets the network plugin, and returns its name. Every format's default is Calico, and an unknown one becomes `none`.
  */
-export function choosePlugin(field: Field, draft: Draft): string {
-  const written = field.text()?.toLowerCase() ?? "calico";
+export function choosePlugin(field: Field, draft: Draft, fallback = "calico"): string {
+  const written = field.text()?.toLowerCase() ?? fallback;
   const plugin = written.replace(/^kubeovn$/, "kube-ovn").replace(/^other$/, "none");
   if (!draft.choose("kubernetes.network.plugin", plugin, field)) {
     draft.set("kubernetes.network.plugin", "none", field);
@@ -33,7 +33,7 @@ export function choosePluginVersion(draft: Draft): void {
   else if (minorOf(draft) < chart.oldestKubernetes) {
     draft.set("kubernetes.network.version", chart.oldestVersion, draft.plugin);
     const text = `gets ${chart.oldestVersion}, the oldest that kkctl installs; check that it suits this Kubernetes`;
-    draft.note(draft.plugin, text);
+    draft.warn(draft.plugin, text);
   }
 }
 

@@ -5,6 +5,7 @@ import { formatHostPort } from "../shared/values/host.ts";
 import { InvalidValue } from "../shared/values/invalid-value.ts";
 import type { Draft } from "./draft.ts";
 import type { Field } from "./field.ts";
+import { usesDocker } from "./runtimes.ts";
 
 export const KUBERNETES_REGISTRY = "registry.k8s.io";
 
@@ -81,7 +82,7 @@ export function importCertsPath(address: RegistryAddress, field: Field, list: Li
   take("clientCert", pair);
   take("clientKey", pair?.replace(/cert$/, "key"));
   if (has("skipVerify")) draft.note(field, "gives no CA, as the certificate is not verified");
-  else if (!names) draft.note(field, "cannot be read on this machine; it is taken to hold ca.crt");
+  else if (!names) draft.warn(field, "cannot be read on this machine; it is taken to hold ca.crt");
   else if (authorities.length === 0) draft.note(field, "holds no *.crt, so it gives no CA");
   else if (authorities.length > 1) draft.differs(field, `holds several CAs; only ${authorities[0]} is used`);
 }
@@ -98,7 +99,11 @@ export function importMirrors(list: Field, draft: Draft, ownRegistry = KUBERNETE
       draft.note(item, "is Docker Hub itself, which is tried after the mirrors anyway");
       continue;
     }
-    for (const upstream of new Set(["docker.io", ownRegistry]))
+    if (usesDocker(draft) && address.path !== "") {
+      draft.differs(item, "has a path, which a mirror of Docker's cannot have");
+      continue;
+    }
+    for (const upstream of new Set(["docker.io", ...(usesDocker(draft) ? [] : [ownRegistry])]))
       draft.add(["mirrors", upstream], formatAddress(address), item);
   }
 }
@@ -111,7 +116,7 @@ export function importInsecure(list: Field, mirrors: Field, draft: Draft): void 
   const secureMirrors = mirrors.items().flatMap((item) => /^https:\/\/([^/]+)/i.exec(item.peek() ?? "")?.[1] ?? []);
   for (const item of list.items()) {
     if (/^[\d.]+\/\d+$/.test(item.peek() ?? "")) {
-      draft.differs(item, "is a range, which containerd cannot match; list each registry");
+      draft.differs(item, "is a range, which a plan cannot have; list each registry");
       continue;
     }
     const address = addressIn(item);
@@ -122,18 +127,26 @@ export function importInsecure(list: Field, mirrors: Field, draft: Draft): void 
     if (has("plainHTTP")) continue;
     if (hasTls || address.scheme === "https" || secureMirrors.includes(host)) {
       if (!has("ca")) draft.set(["registries", host, "skipVerify"], true, item);
-      draft.note(item, "is reached by HTTPS, as other settings here say; if it is plain HTTP, set plainHTTP for it");
+      draft.warn(item, "is reached by HTTPS, as other settings here say; if it is plain HTTP, set plainHTTP for it");
     } else {
       draft.set(["registries", host, "plainHTTP"], true, item);
     }
   }
 }
 
+/** Takes binaries from where KubeKey does in its zone cn, and says whether it did. */
+export function importMirrorOfZone(generation: "v3" | "v4", from: Field, draft: Draft): boolean {
+  // The mirror brings KubeKey's releases of etcd and more, which may be older than those of a fleet that runs.
+  if (!draft.assume("downloads.kubekeyMirror", generation, from)) return false;
+  draft.warn(from, "is in the zone cn, whose mirror publishes no checksums; downloads.digests pins its binaries");
+  return true;
+}
+
 /** Makes the registry's name resolve on every node. */
 export function giveAddress(registry: RegistryAddress, address: string | undefined, from: Field, draft: Draft): void {
   if (address === undefined || isIP(registry.host)) return;
   if (isIP(address)) draft.set(["registries", formatHostPort(registry), "address"], address, from);
-  else draft.note(from, `has no IP address, so DNS must resolve ${registry.host}`);
+  else draft.warn(from, `has no IP address, so DNS must resolve ${registry.host}`);
 }
 
 /** Names Kubernetes' own images as kubeadm's `imageRepository` does: flat, under one path. */
@@ -154,7 +167,7 @@ export function importImageRepository(field: Field, draft: Draft): RegistryAddre
     const hasOthers =
       draft.get("kubernetes.network.plugin") !== "none" || draft.get("kubernetes.loadBalancer.type") === "kube-vip";
     const text = `also renames every other image to ${host}, as a plan has one registry; see \`kkctl images list\``;
-    if (chosen === undefined) draft[hasOthers ? "differs" : "note"](field, text);
+    if (chosen === undefined) draft[hasOthers ? "differs" : "warn"](field, text);
   }
   return address;
 }

@@ -1,54 +1,110 @@
+import { isRecord } from "../plan/read/schema-form.ts";
 import type { RegistryAddress } from "../shared/registry/reference.ts";
 import { formatHostPort } from "../shared/values/host.ts";
 import type { Draft } from "./draft.ts";
 import type { Field } from "./field.ts";
-import { type Host, hostsWith, internalAddressOf } from "./hosts.ts";
+import { type Host, hostsWith, internalAddressOf, isInPlan } from "./hosts.ts";
 import { giveAddress } from "./registries.ts";
 
 interface RegistrySettings {
   readonly type: Field;
   readonly dataDir: Field;
+  /** What KubeKey used where the file is silent. */
+  readonly defaults: { readonly dataDir: string; readonly harbor: string; readonly compose: string };
   /** The address in front of several hosts. */
   readonly address?: Field;
   /** Whether the file says that KubeKey did not install it. */
   readonly exists?: boolean;
 }
 
+/** The password that Harbor's own sample has, and that KubeKey left it with. */
+export const HARBOR_PASSWORD = "Harbor12345";
+
 /** Gives the registry's name the address of its host, and returns the hosts that stay in the plan. */
 export function importRegistryHosts(
   hosts: readonly Host[],
   registry: RegistryAddress | undefined,
-  { type, dataDir, address, exists }: RegistrySettings,
+  settings: RegistrySettings,
   draft: Draft,
 ): Host[] {
   const members = hostsWith(hosts, "registry");
   const [first] = members;
-  const isHarbor = type.text()?.toLowerCase().startsWith("harbor");
+  const { type, address } = settings;
+  let serving: readonly Host[] = [];
   if (!first || !registry) {
     if (type.given) draft.note(type, "has no host, so the registry is taken as existing");
   } else {
-    giveAddress(registry, address?.text() ?? internalAddressOf(first), first.origin, draft);
-    const reason = whyNoOwnRegistry(registry, members.length, draft);
-    if (isHarbor || exists) {
-      const text = `names a registry that ${isHarbor ? "is Harbor" : "has no type"}; it is taken as existing, and none is installed`;
-      draft.remark("note", isHarbor ? type : first.origin, text);
-    } else if (reason === undefined) {
-      draft.copy("ownRegistry.dataDir", dataDir);
-      draft.remark("note", first.origin, "gets a registry from kkctl; if one runs there already, take the role out");
-      return [...hosts];
+    const shared = address?.text();
+    giveAddress(registry, shared ?? internalAddressOf(first), first.origin, draft);
+    const reason = whyTakenAsExisting(registry, settings, draft);
+    if (reason !== undefined) {
+      draft.remark("warning", first.origin, `gets no registry from kkctl, so one must run there already: ${reason}`);
     } else {
-      draft.remark("differs", first.origin, `gets no registry from kkctl, so one must run there already: ${reason}`);
+      serving = shared === undefined ? [first] : members;
+      describeRegistry(registry, settings, first.origin, draft);
+      if (address && serving.length > 1) draft.copy("ownRegistry.address", address);
+      if (serving.length === 1 && shared !== undefined)
+        giveAddress(registry, internalAddressOf(first), first.origin, draft);
+      for (const { origin } of members.slice(serving.length)) {
+        draft.remark("warning", origin, `gets no registry, as the nodes would pull only from ${first.name}`);
+      }
     }
   }
-  for (const { roles } of members) roles.delete("registry");
-  return hosts.filter((host) => host.roles.size > 0 || !members.includes(host));
+  for (const host of members) if (!serving.includes(host)) host.roles.delete("registry");
+  return hosts.filter((host) => isInPlan(host) || !members.includes(host));
 }
 
-function whyNoOwnRegistry(registry: RegistryAddress, hostCount: number, draft: Draft): string | undefined {
-  const has = (key: string): boolean => draft.get(["registries", formatHostPort(registry), key]) !== undefined;
-  if (hostCount > 1) return "kkctl runs one only on a single host";
-  if (draft.get("images.registry") === undefined)
-    return "kkctl runs one only if the cluster's images are named after it";
-  if (has("ca")) return "kkctl runs one only with a CA that it makes, or with ownRegistry.cert";
-  return has("username") ? undefined : "kkctl runs one only if the file gives it a user name and password";
+/** Whether the applied plan has a node that serves the registry. */
+export function appliedRunsRegistry(draft: Draft): boolean {
+  const nodes = draft.applied?.nodes;
+  return Array.isArray(nodes) && nodes.some((node) => isRecord(node) && String(node.roles).includes("registry"));
+}
+
+function whyTakenAsExisting(
+  registry: RegistryAddress,
+  { type, exists }: RegistrySettings,
+  draft: Draft,
+): string | undefined {
+  const kind = type.text()?.toLowerCase();
+  const has = (place: string): boolean => draft.get(["registries", formatHostPort(registry), place]) !== undefined;
+  if (exists) return "the file gives it no type";
+  if (kind === "harbor-ha") return "kkctl does not share one Harbor's database among hosts";
+  if (draft.get("images.registry") === undefined || draft.get("images.readOnly") || draft.filled?.isPublic)
+    return "the cluster's images are not named after it";
+  if (has("ca")) return "the file has its CA, and kkctl cannot make a certificate of that";
+  const wasExisting =
+    !draft.appliedLacks("images.registry") && draft.applied !== undefined && !appliedRunsRegistry(draft);
+  return wasExisting ? "the applied plan has it so" : undefined;
+}
+
+function describeRegistry(registry: RegistryAddress, settings: RegistrySettings, from: Field, draft: Draft): void {
+  const { type, dataDir, defaults } = settings;
+  const entry = ["registries", formatHostPort(registry)];
+  const hasLogin = draft.get([...entry, "username"]) !== undefined;
+  if (dataDir.given) draft.copy("ownRegistry.dataDir", dataDir);
+  else draft.assume("ownRegistry.dataDir", defaults.dataDir, dataDir);
+  if (draft.get(entry) === undefined) draft.set(entry, {}, from);
+  if (!hasLogin) draft.set("ownRegistry.anonymous", true, from);
+  if (type.text()?.toLowerCase() !== "harbor") {
+    const access = hasLogin ? "" : ", to which anyone may push";
+    draft.remark("warning", from, `gets a registry from kkctl${access}; if one runs there already, take the role out`);
+    return;
+  }
+  draft.set("ownRegistry.type", "harbor", type);
+  draft.set("ownRegistry.version", defaults.harbor, type);
+  draft.set("ownRegistry.composeVersion", defaults.compose, type);
+  if (hasLogin) return;
+  draft.set("ownRegistry.adminPassword", HARBOR_PASSWORD, type);
+  draft.warn(
+    type,
+    "has no login, so Harbor's admin gets the published default password; set ownRegistry.adminPassword",
+  );
+}
+
+/** Takes the release of Harbor or Compose that a file names, if the plan has Harbor and kkctl can install that one. */
+export function importHarborRelease(key: "version" | "composeVersion", field: Field, draft: Draft): void {
+  if (draft.get("ownRegistry.type") !== "harbor" || !field.given) return;
+  const minor = Number(/^v?2\.(\d+)\./.exec(field.text() ?? "")?.[1]);
+  if (minor >= (key === "version" ? 10 : 20)) draft.copy(["ownRegistry", key], field);
+  else draft.warn(field, `is not one that kkctl installs; a new Harbor gets ${draft.get(["ownRegistry", key])}`);
 }

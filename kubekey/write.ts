@@ -3,6 +3,8 @@ import type { z } from "zod";
 import { planDocument } from "../plan/schema/document.ts";
 import type { Converted, Note } from "./draft.ts";
 
+const LABELS = { note: "note", differs: "not imported", missing: "to add" } as const;
+
 /** The plan as YAML: sections in the schema's order, each with its description, under a list of what to add. */
 export function writePlan({ document, notes }: Converted): string {
   const yaml = new Document(document, { aliasDuplicateObjects: false, compat: "yaml-1.1" });
@@ -24,7 +26,18 @@ export function writePlan({ document, notes }: Converted): string {
   return yaml.toString({ lineWidth: 0, flowCollectionPadding: false });
 }
 
-export function formatNote({ source: { file, line, field }, text }: Note): string {
+/** The notes as lines for a person. Those that change nothing are only counted, unless `verbose` is set. */
+export function formatNotes(notes: readonly Note[], verbose: boolean): string[] {
+  const quiet = notes.filter(({ kind, warning }) => kind === "note" && !warning);
+  const folds = !verbose && quiet.length > 1;
+  const lines = notes
+    .filter((note) => !(folds && quiet.includes(note)))
+    .map((note) => `${note.warning ? "warning" : LABELS[note.kind]}: ${formatNote(note)}`);
+  const rest = `note: ${quiet.length} more notes change nothing; \`kkctl validate --verbose\` lists them`;
+  return folds ? [...lines, rest] : lines;
+}
+
+function formatNote({ source: { file, line, field }, text }: Note): string {
   return `${file}:${line}: ${field ? `${field} ` : ""}${text}`;
 }
 

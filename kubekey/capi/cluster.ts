@@ -1,11 +1,12 @@
 import { isIP } from "node:net";
 import { formatHostPort } from "../../shared/values/host.ts";
-import { importEndpoint, importRuntime, importVersion } from "../cluster-settings.ts";
+import { importEndpoint, importVersion } from "../cluster-settings.ts";
 import type { Documents } from "../documents.ts";
 import type { Draft, Surroundings } from "../draft.ts";
 import { type Field, firstGiven } from "../field.ts";
 import { writeNodes } from "../hosts.ts";
-import { addressIn, importInsecure, importMirrors } from "../registries.ts";
+import { addressIn, importInsecure, importMirrorOfZone, importMirrors } from "../registries.ts";
+import { importRuntime, usesDocker } from "../runtimes.ts";
 import { importAuth } from "../v3/registry.ts";
 import { instancesOf } from "./instances.ts";
 import { importKubeadmConfig, type KubeadmConfig } from "./kubeadm.ts";
@@ -28,10 +29,12 @@ export function importKkCluster(
   importEndpointOf(spec, cluster, draft);
   if (cluster) importRanges(cluster.get("clusterNetwork"), draft);
   draft.set("kubernetes.network.plugin", "none", spec);
-  draft.remark("note", spec, "names no network plugin; choose one in kubernetes.network.plugin");
+  draft.remark("warning", spec, "names no network plugin; choose one in kubernetes.network.plugin");
   for (const config of configs) importKubeadmConfig(config, draft);
   for (const machine of documents.ofKind("machine")) importMachine(templated(machine), draft);
   importRegistry(spec.get("registry"), surroundings, draft);
+  const zone = spec.get("component.zone");
+  if (zone.peek() === "cn" && !spec.get("component.host").given) importMirrorOfZone("v3", zone, draft);
 
   const hosts = instancesOf(spec, controlPlane?.get("replicas"), draft);
   writeNodes(hosts, draft);
@@ -74,7 +77,7 @@ function importVersionOf(
     draft.remark("missing", kkCluster.get("spec"), text);
   }
   for (const other of others) {
-    if (other.text() !== version?.text()) draft.note(other, `is left out; every node gets ${version?.text()}`);
+    if (other.text() !== version?.text()) draft.warn(other, `is left out; every node gets ${version?.text()}`);
   }
 }
 
@@ -106,10 +109,12 @@ function importRanges(network: Field, draft: Draft): void {
 }
 
 function importMachine(spec: Field, draft: Draft): void {
-  importRuntime(spec.get("containerManager.type"), draft);
-  const version = spec.get("containerManager.version");
-  if ((spec.get("containerManager.type").peek() ?? "containerd") === "containerd")
-    draft.copy("containerd.version", version);
+  const [type, earlier] = [spec.get("containerManager.type"), draft.get("runtime")];
+  importRuntime(type, "containerd", draft);
+  if (earlier !== undefined && earlier !== draft.get("runtime"))
+    draft.differs(type, `replaces ${earlier}, as a plan has one runtime`);
+  const runtime = usesDocker(draft) ? "docker" : "containerd";
+  if ((type.peek() ?? "containerd") === runtime) draft.copy(`${runtime}.version`, spec.get("containerManager.version"));
   draft.copyList("packages", spec.get("repository.packages"));
 }
 

@@ -66,6 +66,6 @@ function chooseControlPlanes(hosts: readonly Host[], count: number, replicas: Fi
     draft.differs(replicas, `is more than the ${eligible.length} hosts that may be control planes`);
   if (eligible.length > count) {
     const names = chosen.map(({ name }) => name).join(", ");
-    draft.note(replicas, `is met by ${names}; if the cluster runs already, check that these are its control planes`);
+    draft.warn(replicas, `is met by ${names}; if the cluster runs already, check that these are its control planes`);
   }
 }

@@ -18,6 +18,8 @@ export function importKubeadmConfig({ spec, role }: KubeadmConfig, draft: Draft)
     importFlags("kubelet", registration.get("kubeletExtraArgs"), draft);
     draft.copyList("kubernetes.kubeadm.ignorePreflightErrors", registration.get("ignorePreflightErrors"));
   }
+  const [servers, enabled] = [spec.get("ntp.servers"), spec.get("ntp.enabled")];
+  if (enabled.flag() !== false) draft.copyList("time.servers", servers);
   for (const file of spec.get("files").items()) importFile(file, role, draft);
 }
 

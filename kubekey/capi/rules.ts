@@ -1,4 +1,4 @@
-import { differs, NTP, note, OWN_SOCKET, type Rule, type UnreadFields, under } from "../leftovers.ts";
+import { differs, note, OWN_SOCKET, type Rule, type UnreadFields, under, warning } from "../leftovers.ts";
 
 const WIRING = "only steers Cluster API's controllers";
 
@@ -9,12 +9,12 @@ export const KK_CLUSTER_LEFTOVERS: UnreadFields = {
       "spec.nodes.auth.timeout spec.nodes.instances.*.auth.timeout",
       "is left out; kkctl uses SSH only to install its agent",
     ),
-    note(
+    warning(
       "spec.nodes.auth.secret spec.nodes.instances.*.auth.secret",
       "names a Secret; give the login in the plan's `ssh`",
     ),
     note("spec.nodes.auth", "is left out, as there are no hosts"),
-    note(
+    warning(
       "spec.component.zone spec.component.host",
       "is left out; binaries come from their publishers, or from `downloads`",
     ),
@@ -38,8 +38,8 @@ const KUBEADM: readonly Rule[] = [
   ),
   differs("*.nodeRegistration.criSocket", ...OWN_SOCKET),
   differs("*.nodeRegistration.taints", "is left out; give the nodes `taints`"),
-  differs("preKubeadmCommands postKubeadmCommands", "is left out; add the commands as `hooks`, with an `unless` guard"),
-  differs("ntp", NTP),
+  differs("preKubeadmCommands postKubeadmCommands", "is left out; add the commands as `scripts`"),
+  note("ntp", "has no effect, as it is not enabled"),
   differs(
     "clusterConfiguration.dns.imageRepository clusterConfiguration.etcd.local.imageRepository",
     "is left out; `images` names every image, and `kkctl images list` shows how",
@@ -67,7 +67,7 @@ export const MACHINE_LEFTOVERS: UnreadFields = {
   rules: under("spec spec.template.spec", [
     note("roles providerID instanceID version failureDomain", WIRING),
     differs("containerManager.criSocket", ...OWN_SOCKET),
-    note("containerManager", "is for a program that kkctl does not install"),
+    note("containerManager", "is left out; kkctl brings a release of its own"),
     note("repository", "is left out; packages come from the host's repositories, or from a bundle"),
   ]),
 };

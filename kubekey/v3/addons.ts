@@ -2,13 +2,21 @@ import { posix } from "node:path";
 import type { FieldPath } from "../../plan/mistakes.ts";
 import type { Draft } from "../draft.ts";
 import type { Field } from "../field.ts";
+import { type Groups, importScripts } from "./system.ts";
 
-export function importAddons(addons: Field, draft: Draft): void {
+export function importAddons(addons: Field, groups: Groups, draft: Draft): void {
   let count = 0;
   for (const addon of addons.items()) {
     const [chart, yaml] = [addon.get("sources.chart"), addon.get("sources.yaml")];
     const [name, namespace] = [addon.get("name").text(), addon.get("namespace").text()];
     const hasChart = chart.get("name").given;
+    const first = count;
+    if (!hasChart && chart.given) {
+      draft.warn(
+        chart,
+        "has no `name`, so it is left out, as it was by KubeKey; give its folder as `path` and its file as `name`",
+      );
+    }
     if (hasChart) {
       const at = ["addons", count++];
       draft.set(at, { name, namespace, chart: chartOf(chart), wait: chart.get("wait").flag() ?? false }, addon);
@@ -26,9 +34,18 @@ export function importAddons(addons: Field, draft: Draft): void {
         { name: hasChart ? `${name}-manifests` : name, namespace, manifests, wait: false },
         addon,
       );
-    } else if (!hasChart) {
+    } else if (!chart.given && !addon.get("preInstall").given && !addon.get("postInstall").given) {
       draft.note(addon, "has no chart and no manifest, so it is left out");
     }
+    const nameAt = (index: number): string | undefined => draft.get(["addons", index, "name"]) as string | undefined;
+    // The scripts of an add-on that installs nothing follow the add-on before it.
+    const last = nameAt(count - 1);
+    const after =
+      last === undefined ? ({ when: "beforeAddons" } as const) : ({ when: "afterAddons", addon: last } as const);
+    const before = count > first ? ({ when: "beforeAddons", addon: nameAt(first) } as const) : after;
+    const id = `addon-${addon.key}`;
+    importScripts(addon.get("preInstall"), { id: `${id}-preInstall`, ...before }, groups, draft);
+    importScripts(addon.get("postInstall"), { id: `${id}-postInstall`, ...after }, groups, draft);
   }
 }
 

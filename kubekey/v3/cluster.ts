@@ -1,12 +1,16 @@
+import { nearest } from "../../plan/mistakes.ts";
 import type { Draft, Surroundings } from "../draft.ts";
 import type { Field } from "../field.ts";
-import { type Host, HostIndex, type HostRole, writeNodes } from "../hosts.ts";
+import { warnOfTuning } from "../host-settings.ts";
+import { type Host, HostIndex, type HostRole, hostsWith, writeNodes } from "../hosts.ts";
 import { importAddons } from "./addons.ts";
+import { importDns } from "./dns.ts";
 import { importEtcd } from "./etcd.ts";
 import { importKubernetes } from "./kubernetes.ts";
+import { importKubeSphere, importStorage } from "./kubesphere.ts";
 import { importPluginSettings } from "./network.ts";
 import { importRegistry } from "./registry.ts";
-import { importSystem } from "./system.ts";
+import { importOsSettings, importSystem } from "./system.ts";
 
 const ROLES: Readonly<Record<string, HostRole>> = {
   "control-plane": "control-plane",
@@ -16,8 +20,15 @@ const ROLES: Readonly<Record<string, HostRole>> = {
   registry: "registry",
 };
 
+const KUBERNETES_TUNING = ["kubelet reservations and evictions", "control-plane flags", "etcd timings and backups"];
+
 /** Imports a `Cluster` of v1alpha1 or v1alpha2. They differ only in where a few fields are. */
-export function importCluster(document: Field, surroundings: Surroundings, draft: Draft): void {
+export function importCluster(
+  document: Field,
+  kubesphere: Field | undefined,
+  surroundings: Surroundings,
+  draft: Draft,
+): void {
   const spec = document.get("spec");
   const hosts = spec.get("hosts").items().map(hostOf);
   const groups = groupsOf(spec.get("roleGroups"), hosts, draft);
@@ -25,10 +36,16 @@ export function importCluster(document: Field, surroundings: Surroundings, draft
 
   importKubernetes(spec, hosts, isV1alpha1, draft);
   importEtcd(spec, hosts, draft);
+  importDns(spec, draft);
+  importSystem(spec, groups, draft);
+  importAddons(spec.get("addons"), groups, draft);
+  importKubeSphere(spec.get("kubesphere"), kubesphere, draft);
+  importStorage(spec.get("storage"), draft);
   const installed = importRegistry(spec, hosts, surroundings, draft);
   importPluginSettings(spec.get("network"), hosts, draft);
-  importSystem(spec, groups, draft);
-  importAddons(spec.get("addons"), draft);
+  importOsSettings(spec.get("system"), hosts, draft);
+  const isK3s = draft.get("kubernetes.distribution") === "k3s";
+  warnOfTuning(spec, ["sysctls", "limits", "host names", ...(isK3s ? [] : KUBERNETES_TUNING)], draft);
   writeNodes(installed, draft);
 }
 
@@ -71,5 +88,17 @@ function groupsOf(roleGroups: Field, hosts: readonly Host[], draft: Draft): Map<
     for (const host of members) host.roles.add(role);
     groups.set(name, members);
   }
+  for (const group of roleGroups.entries().filter(({ key }) => !Object.hasOwn(ROLES, String(key).toLowerCase()))) {
+    const [name, members] = [String(group.key), group.items().flatMap((entry) => index.named(entry))];
+    const guess = nearest(name, Object.keys(ROLES));
+    groups.set(name, members);
+    // A slip in a role's name would quietly leave its hosts out of the cluster.
+    if (guess !== undefined && !groups.get(guess)?.length && members.some(({ roles }) => roles.size === 0)) {
+      draft.differs(group, `is no role, so it only chooses hosts for scripts; did you mean "${guess}"?`);
+    } else if (group.given) draft.note(group, "is no role, so it only chooses hosts for scripts");
+  }
+  // KubeKey adds these two by itself.
+  const controlPlanes = hostsWith(hosts, "control-plane");
+  groups.set("master", controlPlanes).set("k8s", [...controlPlanes, ...hostsWith(hosts, "worker")]);
   return groups;
 }

@@ -1,7 +1,9 @@
-import { importEndpoint, importFlags, importRuntime, importVersion, KUBEKEY_ENDPOINT } from "../cluster-settings.ts";
+import { importAudit } from "../cluster-services.ts";
+import { importEndpoint, importFlags, importVersion, KUBEKEY_ENDPOINT } from "../cluster-settings.ts";
 import type { Draft } from "../draft.ts";
 import { type Field, firstGiven } from "../field.ts";
 import { type Host, hostsWith } from "../hosts.ts";
+import { importRuntime } from "../runtimes.ts";
 import { importNetwork } from "./network.ts";
 
 const DEFAULT_VERSION = "v1.23.17";
@@ -10,13 +12,11 @@ export function importKubernetes(spec: Field, hosts: readonly Host[], isV1alpha1
   const kubernetes = spec.get("kubernetes");
   const version = kubernetes.get("version");
   const isK3s = importVersion(version.text() ?? DEFAULT_VERSION, version, kubernetes.get("type"), draft);
-  if (!version.given) draft.note(version, `is not set, so it is KubeKey's default, ${DEFAULT_VERSION}`);
+  if (!version.given) draft.warn(version, `is not set, so it is KubeKey's default, ${DEFAULT_VERSION}`);
 
-  const runtime = kubernetes.get("containerManager");
-  importRuntime(runtime, draft);
-  if (!runtime.given && !isK3s) draft.note(runtime, "is not set, which meant Docker; kkctl runs containerd");
-  const cache = kubernetes.get("nodelocaldns");
-  if (!cache.given) draft.note(cache, "is not set, which meant a DNS cache on each node; pods ask CoreDNS directly");
+  importRuntime(kubernetes.get("containerManager"), "docker", draft);
+  importNvidia(kubernetes.get("nvidiaRuntime"), draft);
+  if (!isK3s) importAudit(kubernetes.get("audit.enabled"), draft);
 
   importBalancer(spec.get("controlPlaneEndpoint"), hosts, draft);
   importNames(kubernetes, isV1alpha1, isK3s, draft);
@@ -24,7 +24,15 @@ export function importKubernetes(spec: Field, hosts: readonly Host[], isV1alpha1
   draft.copyList("kubernetes.certSANs", kubernetes.get("apiserverCertExtraSans"));
   const renew = kubernetes.get("autoRenewCerts");
   draft.set("kubernetes.certificates.autoRenew", renew.flag(), renew);
+  if (!renew.given) draft.note(renew, "is not set, which meant no renewal; kkctl renews certificates that are due");
   importComponents(kubernetes, isK3s, draft);
+}
+
+function importNvidia(field: Field, draft: Draft): void {
+  if (!field.flag()) return;
+  const place = ["containerd", "config", "plugins", "io.containerd.grpc.v1.cri", "containerd", "runtimes", "nvidia"];
+  const options = { BinaryName: "/usr/bin/nvidia-container-runtime", SystemdCgroup: true };
+  draft.set(place, { runtime_type: "io.containerd.runc.v2", options }, field);
 }
 
 function importBalancer(endpoint: Field, hosts: readonly Host[], draft: Draft): void {
@@ -36,7 +44,7 @@ function importBalancer(endpoint: Field, hosts: readonly Host[], draft: Draft): 
   importEndpoint(domain.text() ?? KUBEKEY_ENDPOINT, endpoint.get("port").integer() ?? 6443, domain, draft);
   const [type, ip, byDns] = [internal.text(), address.text(), endpoint.get("externalDNS").flag()];
   const [first] = hostsWith(hosts, "control-plane");
-  const isFirstNode = ip !== undefined && (first?.address === ip || first?.internal.includes(ip));
+  const isFirstNode = ip !== undefined && (ip === "127.0.0.1" || first?.address === ip || first?.internal.includes(ip));
   if (type === "haproxy" && ip !== undefined && !isFirstNode) {
     address.refuse("an address is given as well as HAProxy on each node", "Keep `address` or `internalLoadbalancer`.");
   } else if (type !== undefined) {
@@ -72,6 +80,10 @@ function importComponents(kubernetes: Field, isK3s: boolean, draft: Draft): void
   importFlags("controllerManager", kubernetes.get("controllerManagerArgs"), draft);
   importFlags("scheduler", kubernetes.get("schedulerArgs"), draft);
   importFlags("kubelet", kubernetes.get("kubeletArgs"), draft);
+
+  const proxyFlags = kubernetes.get("kubeProxyArgs");
+  if (proxyFlags.given && !isK3s)
+    draft.warn(proxyFlags, "is left out, as it was by KubeKey except for k3s; use kubeProxyConfiguration");
 
   const [maxPods, pids] = [kubernetes.get("maxPods"), kubernetes.get("podPidsLimit")];
   draft.set("kubernetes.kubelet.config.maxPods", maxPods.integer(), maxPods);

@@ -1,7 +1,9 @@
-import { importArchitectures, importVersion } from "../cluster-settings.ts";
-import { importDistribution } from "../distributions.ts";
+import { importArchitectures, importRelease, importVersion, minorOf } from "../cluster-settings.ts";
+import { importIso } from "../distributions.ts";
 import type { Draft, Surroundings } from "../draft.ts";
 import type { Field } from "../field.ts";
+import { importHarborRelease } from "../registry-hosts.ts";
+import { importRuntime, usesDocker } from "../runtimes.ts";
 import { importAuths } from "./registry.ts";
 
 /** Imports a `Manifest`, which lists what an offline artifact holds. Beside a `Cluster`, it adds to what that says. */
@@ -15,7 +17,11 @@ export function importManifest(document: Field, surroundings: Surroundings, draf
       importVersion(version.text() ?? "", version, distribution.get("type"), draft);
       draft.set("kubernetes.network.plugin", "none", version);
     } else {
-      draft.note(distribution, `is left out; a bundle holds the plan's one version, ${chosen ?? "which is not set"}`);
+      const isSame = version.peek()?.replace(/^v/, "") === String(chosen).replace(/^v/, "");
+      draft[isSame ? "note" : "warn"](
+        distribution,
+        `is left out; a bundle holds the plan's one version, ${chosen ?? "which is not set"}`,
+      );
     }
   }
   const components = spec.get("components");
@@ -23,20 +29,37 @@ export function importManifest(document: Field, surroundings: Surroundings, draf
   if (draft.get("kubernetes") !== undefined) draft.copy("kubernetes.network.cniVersion", cni);
   else if (cni.given) draft.note(cni, "is left out, as there is no Kubernetes version");
   importEtcdRelease(components.get("etcd.version"), isAlone, draft);
-  for (const runtime of components.get("containerRuntimes").items()) {
-    if (runtime.get("type").text() === "containerd") draft.copy("containerd.version", runtime.get("version"));
-    else draft.note(runtime, "is left out; kkctl runs containerd");
-  }
+  importRuntimes(components.get("containerRuntimes"), isAlone, draft);
+  importRelease("helm", components.get("helm.version"), draft);
+  importRelease("crictl", components.get("crictl.version"), draft);
+  importHarborRelease("version", components.get("harbor.version"), draft);
+  importHarborRelease("composeVersion", components.get("docker-compose.version"), draft);
   importArchitectures(spec.get("arches"), draft);
   draft.listImages(spec.get("images"));
   importAuths(spec.get("registry.auths"), surroundings.listFolder, draft);
-  for (const system of spec.get("operatingSystems").items()) {
-    const [os, version] = [system.get("id").text(), system.get("version").text()];
-    const hasIso = ["localPath", "url"].some((key) => system.get(`repository.iso.${key}`).given);
-    if (hasIso && os && version) importDistribution(os.toLowerCase(), version, system, surroundings, draft);
-    else if (hasIso) draft.differs(system, "gives a bundle no OS packages, as it lacks an id or a version");
-    else draft.note(system, "names no ISO, so it gave no OS packages; bundle.distributions adds them");
+  for (const system of spec.get("operatingSystems").items()) importSystem(system, draft);
+}
+
+/** An artifact could hold several runtimes, and a bundle holds the plan's. With no Cluster, this chooses that. */
+function importRuntimes(list: Field, isAlone: boolean, draft: Draft): void {
+  const runtimes = list.items();
+  const typed = (name: string): Field | undefined => runtimes.find((one) => one.get("type").peek() === name);
+  // `kk create config` chose by the version, and a Manifest for containerd often lists Docker too.
+  const chosen = (minorOf(draft) < 24 ? typed("docker") : undefined) ?? typed("containerd") ?? typed("docker");
+  if (isAlone && chosen) importRuntime(chosen.get("type"), "containerd", draft);
+  const name = usesDocker(draft) ? "docker" : "containerd";
+  for (const runtime of runtimes) {
+    if (runtime.get("type").text() === name) draft.copy(`${name}.version`, runtime.get("version"));
+    else draft[isAlone ? "warn" : "note"](runtime, `is left out; a bundle holds the plan's one runtime, ${name}`);
   }
+}
+
+function importSystem(system: Field, draft: Draft): void {
+  const [os, version, arch = "amd64"] = ["id", "version", "arch"].map((key) => system.get(key).text());
+  const [path, url, digest] = ["localPath", "url", "checksum"].map((key) => system.get(`repository.iso.${key}`).text());
+  if (!path && !url) draft.note(system, "names no ISO, so it gave no OS packages; bundle.distributions adds them");
+  else if (os && version) importIso({ os, version, arch, path, url, digest }, system, draft);
+  else draft.differs(system, "gives no OS packages, as it lacks an id or a version");
 }
 
 /** Imports etcd's release. An artifact with etcd's release served a cluster that runs it under systemd. */

@@ -41,6 +41,11 @@ const KUBE_OVN: Readonly<Record<string, Readonly<Record<string, string>>>> = {
 export function importNetwork(spec: Field, draft: Draft): void {
   const network = spec.get("network");
   choosePlugin(network.get("plugin"), draft);
+  const multus = network.get("multusCNI.enabled");
+  if (multus.flag()) {
+    draft.set("kubernetes.network.multus", { enabled: true }, multus);
+    draft.warn(multus, "gives Multus 4, whose image a registry that KubeKey filled for its v3.8 lacks");
+  }
   draft.copy("kubernetes.network.podCIDR", network.get("kubePodsCIDR"));
   draft.copy("kubernetes.network.serviceCIDR", network.get("kubeServiceCIDR"));
   const [maskV4, maskV6] = [spec.get("kubernetes.nodeCidrMaskSize"), spec.get("kubernetes.nodeCidrMaskSizeIPv6")];
@@ -63,7 +68,8 @@ export function importPluginSettings(network: Field, hosts: readonly Host[], dra
  * Whether to install the plugin from its plain manifest. A filled registry has that form's images, and not the chart's.
  */
 function suitsManifest(network: Field, plugin: string, draft: Draft): boolean {
-  if ((draft.installFrom ?? (draft.filled && "manifest")) !== "manifest") return false;
+  if ((draft.fromOverlay("kubernetes.network.installFrom") ?? (draft.filled && "manifest")) !== "manifest")
+    return false;
   const ranges = network.get("kubePodsCIDR").peek()?.split(",") ?? [""];
   const isIpv4 = (range: string): boolean => !range.includes(":");
   if (plugin === "flannel") {
@@ -95,7 +101,7 @@ function importCalicoManifest(calico: Field, hosts: readonly Host[], draft: Draf
   const [ipip, vxlan] = [calico.get("ipipMode"), calico.get("vxlanMode")];
   const overlay = encapsulationOf("VXLAN", vxlan.text() ?? "Never");
   const tunnel = encapsulationOf("IPIP", ipip.text() ?? "Always");
-  if (overlay && tunnel && ipip.given) draft.note(ipip, "gives way to vxlanMode, as a pool has one encapsulation");
+  if (overlay && tunnel && ipip.given) draft.warn(ipip, "gives way to vxlanMode, as a pool has one encapsulation");
   if (ipip.given || vxlan.given)
     draft.set(`${VALUES}.encapsulation`, overlay ?? tunnel ?? "None", overlay ? vxlan : ipip);
   const [mtu, nat, natV6] = [calico.get("vethMTU"), calico.get("ipv4NatOutgoing"), calico.get("ipv6NatOutgoing")];
@@ -116,6 +122,7 @@ function importPluginValues(network: Field, plugin: string, draft: Draft): void 
   const ranges = network.get("kubePodsCIDR").peek()?.split(",") ?? ["10.233.64.0/18"];
   if (plugin === "calico") importCalico(network.get("calico"), ranges, draft);
   if (plugin === "kube-ovn") importKubeOvn(network.get("kubeovn"), ranges, draft);
+  if (plugin === "hybridnet") importHybridnet(network.get("hybridnet"), draft);
   // k3s brings a flannel of its own, which takes no chart values.
   if (plugin === "flannel" && draft.get("kubernetes.distribution") !== "k3s") {
     const [backend, direct] = [network.get("flannel.backendMode"), network.get("flannel.directRouting")];
@@ -130,7 +137,7 @@ function importCalico(calico: Field, ranges: readonly string[], draft: Draft): v
   const [ipip, vxlan] = [calico.get("ipipMode"), calico.get("vxlanMode")];
   const nat = { 4: calico.get("ipv4NatOutgoing").flag(), 6: calico.get("ipv6NatOutgoing").flag() };
   if (!ipip.given && !vxlan.given && nat[4] === undefined && nat[6] === undefined) {
-    draft.remark("note", ipip, "is not set, which meant IP-in-IP; kkctl uses VXLAN");
+    draft.remark("warning", ipip, "is not set, which meant IP-in-IP; kkctl uses VXLAN");
     return;
   }
   const overlay = encapsulationOf("VXLAN", vxlan.text() ?? "Never");
@@ -151,6 +158,37 @@ function importCalico(calico: Field, ranges: readonly string[], draft: Draft): v
 function encapsulationOf(kind: string, mode: string): string | undefined {
   if (/^(never|off)$/i.test(mode)) return undefined;
   return /^cross-?subnet$/i.test(mode) ? `${kind}CrossSubnet` : kind;
+}
+
+function importHybridnet(settings: Field, draft: Draft): void {
+  const [init, policy] = [settings.get("init"), settings.get("enableNetworkPolicy")];
+  draft.set("kubernetes.network.hybridnet.init", init.flag(), init);
+  draft.set(`${VALUES}.daemon.enableNetworkPolicy`, policy.flag(), policy);
+  draft.copy(`${VALUES}.defaultNetworkType`, settings.get("defaultNetworkType"));
+  for (const key of ["preferVxlanInterfaces", "preferVlanInterfaces", "preferBGPInterfaces"]) {
+    draft.copy(`${VALUES}.daemon.${key}`, settings.get(key));
+  }
+  const textsOf = (parent: Field, ...keys: string[]): object =>
+    Object.fromEntries(keys.map((key) => [key, parent.get(key).text()]));
+  // Zero is a VLAN's identifier too: that of untagged traffic.
+  const idOf = (parent: Field): number | undefined =>
+    parent.get("netID").integer() ?? (parent.get("netID").given ? 0 : undefined);
+  for (const network of settings.get("networks").items()) {
+    const labels = network.get("nodeSelector").entries();
+    const subnets = network.get("subnets").items();
+    const entry = {
+      ...textsOf(network, "name", "type", "mode"),
+      netID: idOf(network),
+      nodeSelector: Object.fromEntries(labels.map((label) => [label.key, label.raw() ?? ""])),
+      subnets: subnets.map((subnet) => ({
+        ...textsOf(subnet, "name", "cidr", "gateway", "start", "end"),
+        netID: idOf(subnet),
+        reservedIPs: subnet.get("reservedIPs").texts(),
+        excludeIPs: subnet.get("excludeIPs").texts(),
+      })),
+    };
+    draft.add("kubernetes.network.hybridnet.networks", entry, network);
+  }
 }
 
 function importKubeOvn(settings: Field, ranges: readonly string[], draft: Draft): void {

@@ -1,56 +1,58 @@
-import { importTimezone } from "../cluster-settings.ts";
 import type { Draft } from "../draft.ts";
 import type { Field } from "../field.ts";
+import { importHostDefaults, importTime } from "../host-settings.ts";
 import type { Host } from "../hosts.ts";
+import { addScript, type ImportedScript } from "../scripts.ts";
+
+/** The hosts of each role group, by its name. */
+export type Groups = ReadonlyMap<string, readonly Host[]>;
 
 const FAMILIES = { debs: ["debian", "ubuntu"], rpms: ["rhel", "fedora", "centos", "suse"] };
-const PHASES = { preInstall: "before", postClusterInstall: "after", postInstall: "after" };
-const MARKS = "/var/lib/kkctl/scripts";
+const PHASES = { preInstall: "first", postClusterInstall: "beforeAddons", postInstall: "afterAddons" } as const;
 
-export function importSystem(spec: Field, groups: ReadonlyMap<string, readonly Host[]>, draft: Draft): void {
+export function importSystem(spec: Field, groups: Groups, draft: Draft): void {
   const system = spec.get("system");
   for (const [key, os] of Object.entries(FAMILIES)) {
     for (const item of system.get(key).items()) draft.add("packages", { name: item.text(), select: { os } }, item);
   }
-  importTimezone(system.get("timezone"), draft);
-  for (const [phase, hooks] of Object.entries(PHASES)) {
-    for (const [index, script] of system.get(phase).items().entries()) {
-      const hook = hookOf(script, `${phase}-${index + 1}`, groups, draft);
-      if (hook) draft.add(["hooks", hooks], hook, script);
-    }
-  }
+  for (const [id, when] of Object.entries(PHASES)) importScripts(system.get(id), { id, when }, groups, draft);
   const hostsFile = spec.get("dns.nodeEtcHosts");
   const entries = hostsFile.text();
   if (entries) draft.add("files", { path: "/etc/hosts", block: true, content: `${entries}\n` }, hostsFile);
 }
 
-/**
- * Turns a script into a hook. KubeKey ran it only at installation, so a marker file keeps the hook from running again.
- */
-function hookOf(
-  script: Field,
-  id: string,
-  groups: ReadonlyMap<string, readonly Host[]>,
+/** Imports what KubeKey did to each host's system. Call this once it is known which hosts stay in the plan. */
+export function importOsSettings(system: Field, hosts: readonly Host[], draft: Draft): void {
+  const [skip, servers, zone] = [system.get("skipConfigureOS"), system.get("ntpServers"), system.get("timezone")];
+  if (!skip.flag()) {
+    importTime(servers, zone, hosts, draft);
+    importHostDefaults(skip, draft);
+    return;
+  }
+  draft.warn(
+    skip,
+    "leaves SELinux and the firewall alone; kkctl still sets the swap, modules and sysctls that Kubernetes needs",
+  );
+  for (const field of [servers, zone]) if (field.given) draft.warn(field, "is left out, as it is with skipConfigureOS");
+}
+
+export function importScripts(
+  list: Field,
+  phase: Pick<ImportedScript, "id" | "when" | "addon">,
+  groups: Groups,
   draft: Draft,
-): object | undefined {
-  if (script.get("materials").given) {
-    draft.differs(script, "needs its materials, so it is left out; add them as `files`, and the script as a hook");
-    return undefined;
+): void {
+  for (const [index, script] of list.items().entries()) {
+    const [role, bash] = [script.get("role").text(), script.get("bash").raw()];
+    const hosts = role === undefined ? undefined : (groups.get(role) ?? []);
+    if (bash === undefined) {
+      draft.differs(script, "has no `bash`, so there is nothing to run");
+    } else if (hosts?.length === 0) {
+      draft.warn(script, `is for the group ${role}, which has no hosts, so it runs nowhere`);
+    } else {
+      const [title, files] = [script.get("name").text(), script.get("materials").texts()];
+      const id = `${phase.id}-${index + 1}`;
+      addScript({ ...phase, id, title, run: ["/bin/bash", "-c", bash], files, hosts }, script, draft);
+    }
   }
-  const role = script.get("role").text();
-  const members = role === undefined ? undefined : groups.get(role);
-  if (role !== undefined && !members?.length) {
-    draft.differs(script, `is for ${role}, which no node of the plan is, so it is left out`);
-    return undefined;
-  }
-  const [title, bash] = [script.get("name").text(), script.get("bash").raw()];
-  if (bash === undefined) return undefined;
-  const mark = `${MARKS}/${id}`;
-  return {
-    name: title ? `${id} ${title.replace(/[^\w .-]+/g, "-")}` : id,
-    run: ["/bin/sh", "-c", `/bin/bash -c "$0" && mkdir -p ${MARKS} && touch ${mark}`, bash],
-    unless: ["test", "-e", mark],
-    timeout: "30m",
-    select: members && { nodes: members.map(({ name }) => name.toLowerCase()) },
-  };
 }

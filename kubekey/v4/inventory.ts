@@ -48,7 +48,8 @@ export function inventoryHosts(inventory: Field, config: Field | undefined, draf
     const layers = [...(config ? [config] : []), ...inherited, spec.get("vars")];
     const origin = own ?? spec.get("hosts.localhost");
     const roles = [...within].flatMap(({ key }) => (Object.hasOwn(ROLES, key) ? [ROLES[key] as HostRole] : []));
-    return hostOf(name, origin, layered(origin, ...layers), roles, draft);
+    const names = new Set([...within].map(({ key }) => String(key)));
+    return { ...hostOf(name, origin, layered(origin, ...layers), roles, draft), groups: names };
   });
 }
 
@@ -77,7 +78,7 @@ export function hostOf(
       port: variables("connector.port"),
       password: variables("connector.password"),
       key: variables("connector.private_key_content", "connector.privateKey"),
-      keyPath: variables("connector.private_key"),
+      keyPath: variables("connector.private_key", "connector.private_key_path"),
     },
     labels: variables("kubernetes.custom_labels", "kubernetes.custom_label"),
     taints: variables("kubernetes.custom_taints"),

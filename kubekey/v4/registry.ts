@@ -10,10 +10,12 @@ import {
   importAccess,
   importImageRepository,
   importInsecure,
+  importMirrorOfZone,
   importMirrors,
   KUBERNETES_REGISTRY,
 } from "../registries.ts";
-import { importRegistryHosts } from "../registry-hosts.ts";
+import { HARBOR_PASSWORD, importHarborRelease, importRegistryHosts } from "../registry-hosts.ts";
+import { usesDocker } from "../runtimes.ts";
 import { defaultVersions, layered, orExported, type Variables } from "./variables.ts";
 
 const CN_REGISTRY = "hub.kubesphere.com.cn";
@@ -40,14 +42,13 @@ export function importRegistry(variables: Variables, hosts: readonly Host[], dra
   if (own) {
     draft.set("images.registry", formatAddress(own), origin.given || !inCn ? origin : zone);
     importAuth(own, auth, draft);
-    if (type.given && auth("password").given && !auth("username").given) {
-      draft.set(["registries", formatHostPort(own), "username"], "admin", auth("username"));
-    }
+    if (type.given && (auth("password").given || hostsWith(hosts, "registry").length > 0))
+      assumeLogin(own, auth, draft);
     if (origin.given && !type.given) assumeUnverified(own, auth("skip_tls_verify", "insecure"), draft);
   }
-  if (inCn) {
-    draft.set("downloads.baseURL", `https://${variables("download.cn_host").text() ?? CN_DOWNLOADS}`, zone);
-    draft.note(zone, "takes binaries from KubeKey's mirror, which must have each one's published checksum beside it");
+  const mirror = cnMirrorOf(variables);
+  if (mirror !== undefined && (!importMirrorOfZone("v4", zone, draft) || mirror !== CN_DOWNLOADS)) {
+    draft.set("downloads.baseURL", `https://${mirror}`, zone);
   }
   for (const entry of variables("cri.registry.auths").items()) {
     const address = addressIn(firstGiven(entry.get("registry"), entry.get("repo")));
@@ -62,9 +63,38 @@ export function importRegistry(variables: Variables, hosts: readonly Host[], dra
   if (own) keepVersions(variables, own, origin.given || !inCn ? origin : zone, draft);
   draft.listImages(variables("image_manifests"));
   draft.listImages(variables("download.images.manifests"));
-  const dataDir = variables("image_registry.docker_registry.storage.filesystem.rootdir");
-  const settings = { type, dataDir, address: variables("image_registry.ha_vip"), exists: !type.given };
-  return importRegistryHosts(hosts, own, settings, draft);
+  const isHarbor = type.peek() === "harbor";
+  const dataDir = variables(
+    `image_registry.${isHarbor ? "harbor.data_dir" : "docker_registry.storage.filesystem.rootdir"}`,
+  );
+  const defaults = {
+    dataDir: `/var/lib/${isHarbor ? "harbor" : "docker-registry"}/data`,
+    harbor: "v2.10.2",
+    compose: "v2.20.3",
+  };
+  const settings = { type, dataDir, defaults, address: variables("image_registry.ha_vip"), exists: !type.given };
+  const installed = importRegistryHosts(hosts, own, settings, draft);
+  importHarborRelease("version", variables("image_registry.harbor_version"), draft);
+  importHarborRelease("composeVersion", variables("image_registry.dockercompose_version"), draft);
+  return installed;
+}
+
+/** The host that KubeKey downloads from, if the zone is cn. */
+export function cnMirrorOf(variables: Variables): string | undefined {
+  return variables("zone", "download.zone").text() === "cn"
+    ? (variables("download.cn_host").text() ?? CN_DOWNLOADS)
+    : undefined;
+}
+
+/** A registry of KubeKey's own had a login even if the file gave none, unless it wrote an empty one. */
+function assumeLogin(own: RegistryAddress, auth: Variables, draft: Draft): void {
+  const [username, password, host] = [auth("username"), auth("password"), formatHostPort(own)];
+  const wasOpen = draft.applied !== undefined && Object(draft.applied.registries)[host]?.username === undefined;
+  if (!password.given && (username.isEmptied || password.isEmptied || wasOpen)) return;
+  if (!username.given) draft.set(["registries", host, "username"], "admin", username);
+  if (password.given) return;
+  draft.set(["registries", host, "password"], HARBOR_PASSWORD, password);
+  draft.warn(password, "is not set, so the registry has KubeKey's published default password");
 }
 
 /** Pins KubeKey's default versions of whatever the file leaves open, since those are what a filled registry has. */
@@ -113,7 +143,7 @@ function assumeUnverified(address: RegistryAddress, skipVerify: Field, draft: Dr
   const has = (key: string): boolean => draft.get(["registries", formatHostPort(address), key]) !== undefined;
   if (skipVerify.given || has("plainHTTP") || has("ca") || Object.values(UPSTREAMS).includes(address.host)) return;
   draft.set(["registries", formatHostPort(address), "skipVerify"], true, skipVerify);
-  draft.note(skipVerify, `is not set, which means true: the certificate of ${address.host} is not verified`);
+  draft.warn(skipVerify, `is not set, which means true: the certificate of ${address.host} is not verified`);
 }
 
 function oldKeyIn(variables: Variables): Field | undefined {
@@ -125,7 +155,7 @@ function importImageNames(variables: Variables, own: RegistryAddress | undefined
   if (own && old) {
     draft.set(["images", "rewrite", KUBERNETES_REGISTRY], KUBERNETES_REGISTRY, old);
     const text = `marks a file of v4.0.3 or earlier, so Kubernetes' images are under ${formatAddress(own)}/${KUBERNETES_REGISTRY}`;
-    draft.remark("note", old, text);
+    draft.remark("warning", old, text);
   }
   for (const [key, upstream] of Object.entries(UPSTREAMS)) {
     const field = variables(`image_registry.${key}_registry`);
@@ -133,7 +163,7 @@ function importImageNames(variables: Variables, own: RegistryAddress | undefined
     if (!address || formatAddress(address) === (own ? formatAddress(own) : upstream)) continue;
     if (!own) {
       draft.add(["mirrors", upstream], formatAddress(address), field);
-      draft.note(field, `becomes a mirror of ${upstream}, so images keep their names`);
+      if (!usesDocker(draft)) draft.note(field, `becomes a mirror of ${upstream}, so images keep their names`);
     } else if (formatHostPort(address) === formatHostPort(own) && own.path === "") {
       draft.set(["images", "rewrite", upstream], address.path, field);
     } else {
@@ -148,6 +178,6 @@ function importImageNames(variables: Variables, own: RegistryAddress | undefined
   if (importImageRepository(variables("kubernetes.image_repository"), draft) && own && draft.get(dnsRule)) {
     draft.set(dnsRule, "coredns", variables("kubernetes.image_repository"));
   }
-  draft.copy("kubernetes.pause.imageTag", variables("kubernetes.sandbox_image.tag"));
+  draft.copy("kubernetes.pause.imageTag", variables("kubernetes.sandbox_image.tag", "cri.sandbox_image.tag"));
   draft.copy("kubernetes.dns.imageTag", variables("dns.coredns.image.tag", "dns.dns_image.tag"));
 }

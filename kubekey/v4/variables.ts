@@ -13,6 +13,17 @@ const DEFAULTS = {
   "kube-ovn": { 23: "v1.13.15", 29: "v1.15.0" },
   coredns: { 23: "v1.8.6", 25: "v1.9.3", 27: "v1.10.1", 29: "v1.11.1", 30: "v1.11.3", 33: "v1.12.0", 34: "v1.12.1" },
   etcd: { 23: "v3.5.6", 25: "v3.5.9", 26: "v3.5.10", 27: "v3.5.12", 28: "v3.5.15", 31: "v3.5.24", 34: "v3.6.5" },
+  nodeCache: {
+    23: "1.21.1",
+    25: "1.22.8",
+    26: "1.22.13",
+    27: "1.22.20",
+    28: "1.22.23",
+    30: "1.22.28",
+    31: "1.23.1",
+    33: "1.25.0",
+    34: "1.26.4",
+  },
   "kube-vip": { 23: "v0.7.2" },
 };
 
@@ -20,8 +31,14 @@ const DEFAULTS = {
 export function layered(strongest: Field, ...others: readonly Field[]): Variables {
   return (...paths) => {
     const fields = [strongest, ...others].flatMap((layer) => paths.map((path) => layer.get(path)));
-    return firstGiven(...(fields as [Field, ...Field[]]));
+    const found = firstGiven(...(fields as [Field, ...Field[]]));
+    return found.given ? found : (fields.find(({ isEmptied }) => isEmptied) ?? found);
   };
+}
+
+/** The value of a switch. One that is written with no value is off, as that overrides the default. */
+export function switchOf(field: Field): boolean | undefined {
+  return field.isEmptied ? false : field.flag();
 }
 
 /**
