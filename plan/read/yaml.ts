@@ -27,6 +27,16 @@ export interface YamlFile {
   readonly documents: readonly Tree[];
   /** Mistakes that leave the rest readable, such as a duplicate key. */
   readonly problems: readonly Problem[];
+  /** The duplicate keys among those, which another tool's files may have. The trees have the last of each. */
+  readonly repeats?: readonly RepeatedKey[];
+}
+
+export interface RepeatedKey {
+  readonly key: string;
+  readonly line: number;
+  readonly earlier?: number;
+  readonly isTopLevel: boolean;
+  readonly problem: Problem;
 }
 
 /** The length from which a text is scanned before it is parsed. A shorter one cannot have too many tokens. */
@@ -77,7 +87,7 @@ export function readYaml(bytes: Uint8Array, file: string): YamlFile {
   const parsed = [...composer.compose(tokensOf(text, file, counter))];
   refuseSyntaxErrors(parsed, text, file, counter);
   const documents = parsed.map(({ contents }) => builder.build(contents, 1, 0)).filter((tree) => !isNull(tree));
-  return { file, documents, problems: builder.problems };
+  return { file, documents, problems: builder.problems, repeats: builder.repeats };
 }
 
 function* tokensOf(text: string, file: string, counter: LineCounter): Generator<CST.Token> {
@@ -120,6 +130,7 @@ function refuseSyntaxErrors(
  */
 class TreeBuilder {
   readonly problems: Problem[] = [];
+  readonly repeats: RepeatedKey[] = [];
   readonly #anchors = new Map<string, Anchored>();
   readonly #file: string;
   readonly #counter: LineCounter;
@@ -174,8 +185,16 @@ class TreeBuilder {
       } else if (key.text === "<<" && isScalar(pair.key) && pair.key.type === "PLAIN") {
         for (const source of value.kind === "list" ? value.items : [value]) merged.push(source);
       } else if (entries.has(key.text)) {
-        const message = `the key "${key.text}" is already on line ${entries.get(key.text)?.line}`;
-        this.#report(line, message, "Keep one of the two.");
+        const earlier = entries.get(key.text)?.line;
+        const problem = this.#report(
+          line,
+          `the key "${key.text}" is already on line ${earlier}`,
+          "Keep one of the two.",
+        );
+        // The one that reaches the limit stays a mistake, as it may hide others.
+        if (this.problems.length < LIMITS.problems)
+          this.repeats.push({ key: key.text, line, earlier, isTopLevel: depth === 1, problem });
+        entries.set(key.text, { line, value });
       } else if (key.plain && LOOKS_LIKE_SPACE.test(key.text)) {
         this.#report(line, ...ODD_SPACE);
       } else if (key.text === "__proto__") {
@@ -209,9 +228,10 @@ class TreeBuilder {
     refuseExpansion(this.#values, this.#characters, this.#file, line);
   }
 
-  #report(line: number, message: string, remedy: string): void {
-    if (this.problems.length < LIMITS.problems)
-      this.problems.push(mistake(sourceAt(this.#file, line), message, remedy));
+  #report(line: number, message: string, remedy: string): Problem {
+    const problem = mistake(sourceAt(this.#file, line), message, remedy);
+    if (this.problems.length < LIMITS.problems) this.problems.push(problem);
+    return problem;
   }
 }
 
