@@ -1,7 +1,8 @@
 import { create } from "@bufbuild/protobuf";
 import type { Plan } from "../../compile/core/plan.ts";
 import { planFromInput } from "../../compile/load.ts";
-import { loadFiles } from "../../kubekey/load.ts";
+import type { AppliedSpec } from "../../kubekey/draft.ts";
+import { appliedNamesOf, loadFiles } from "../../kubekey/load.ts";
 import { editInput } from "../../plan/edit.ts";
 import type { FieldPath } from "../../plan/mistakes.ts";
 import type { PlanDocument } from "../../plan/schema/document.ts";
@@ -29,6 +30,10 @@ export interface ReadOptions {
   readonly needs?: readonly Need[];
   /** Accepts a plan with no nodes, for commands that touch no host. */
   readonly hostless?: boolean;
+  /** Lists every note on KubeKey's files. */
+  readonly verbose?: boolean;
+  /** Finds the applied plans of these names, so that KubeKey's defaults do not change a fleet that runs. */
+  readonly applied?: (names: readonly string[]) => Promise<ReadonlyMap<string, AppliedSpec>>;
 }
 
 /** A plan as it was read from its files on this machine. */
@@ -60,7 +65,14 @@ export async function readPlan(path: string, options: ReadOptions = {}): Promise
 export async function readPlanFrom(given: Sources, options: ReadOptions = {}): Promise<LoadedPlan> {
   const { needs = ["ssh", "secrets", "files"] } = options;
   const { files, folder } = given;
-  const parsed = loadFiles(files, surroundingsAt(folder), printNotes, options);
+  const names = options.applied ? appliedNamesOf(files) : [];
+  const applied = names.length > 0 ? await options.applied?.(names) : undefined;
+  const parsed = loadFiles(
+    files,
+    { ...surroundingsAt(folder), applied },
+    (notes) => printNotes(notes, options.verbose),
+    options,
+  );
   const { plan: written, document, places } = parsed;
   const isRebased = rebaseOverlayPaths(parsed, given);
   const unresolved = structuredClone(document);

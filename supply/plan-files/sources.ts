@@ -1,7 +1,7 @@
 import { existsSync, readdirSync, readFileSync } from "node:fs";
 import { dirname, resolve } from "node:path";
 import type { Note, Surroundings } from "../../kubekey/draft.ts";
-import { formatNote } from "../../kubekey/write.ts";
+import { formatNotes } from "../../kubekey/write.ts";
 import { readYaml, type YamlFile } from "../../plan/read/yaml.ts";
 import { KkError } from "../../shared/errors.ts";
 import { note } from "../../shared/terminal.ts";
@@ -15,8 +15,6 @@ export interface Sources {
   /** The folder of each file, by the name that its problems give it. */
   readonly folders: ReadonlyMap<string, string>;
 }
-
-const LABELS = { note: "note", differs: "not imported", missing: "to add" } as const;
 
 /** Reads the YAML files that the arguments name. An argument that is no file's name is split at its commas. */
 export async function readSources(args: readonly string[]): Promise<Sources> {
@@ -56,7 +54,6 @@ function folderOf(path: string): string {
 export function surroundingsAt(folder: string): Surroundings {
   return {
     zone: process.env.KKZONE,
-    runs: runsHere,
     listFolder(path: string): string[] | undefined {
       try {
         return readdirSync(resolvePlanPath(folder, path));
@@ -67,8 +64,8 @@ export function surroundingsAt(folder: string): Surroundings {
   };
 }
 
-export function printNotes(notes: readonly Note[]): void {
-  for (const found of notes) note(`${LABELS[found.kind]}: ${formatNote(found)}`);
+export function printNotes(notes: readonly Note[], verbose = false): void {
+  for (const line of formatNotes(notes, verbose)) note(line);
 }
 
 /** Whether this machine runs a distribution. The version `9` also means 9.4. */

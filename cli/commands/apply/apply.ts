@@ -7,6 +7,7 @@ import { note } from "../../../shared/terminal.ts";
 import { type LoadedPlan, readPlan } from "../../../supply/plan-files/read-plan.ts";
 import { ensureAgents } from "../../install/ensure.ts";
 import { type FollowOptions, startAndFollow } from "../../runs/follow.ts";
+import { besideApplied } from "./applied.ts";
 import { fillRegistry, sendBundles, withBundles } from "./bundles.ts";
 import { applyOptionsOf, type DiffFlags, findDifferences } from "./diff.ts";
 import { isPlanner } from "./planner.ts";
@@ -30,7 +31,7 @@ export async function apply(path: string, flags: ApplyFlags): Promise<void> {
     throw new KkError({ code: "not-allowed", message: "a planner may not apply a plan", remedy });
   }
   const saved = flags.approved === undefined ? undefined : await readReview(flags.approved);
-  const loaded = await withBundles(await readPlan(path), flags);
+  const loaded = await withBundles(await readPlan(path, besideApplied(flags)), flags);
   requireAcknowledged(loaded.notImported, flags.acknowledge);
   await withCoordinator(flags, async (client) => {
     if (saved) await refuseUnapproved(client, loaded, flags, saved);

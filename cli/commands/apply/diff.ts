@@ -11,6 +11,7 @@ import { differencesJson, formatDifferences, formatUnchecked } from "../../outpu
 import type { OutputOptions } from "../../output/format.ts";
 import { report } from "../../output/problems.ts";
 import { painterFor } from "../../output/terminal.ts";
+import { besideApplied } from "./applied.ts";
 import { type BundledPlan, type BundleFlags, diffWithBundles, sendBundles, withBundles } from "./bundles.ts";
 import { isPlanner, readAsPlanner } from "./planner.ts";
 import { requireAcknowledged } from "./prompts.ts";
@@ -31,7 +32,7 @@ export async function diff(path: string, { out, ...flags }: DiffFlags & { readon
   const asPlanner = await isPlanner(flags);
   const loaded = asPlanner
     ? await readAsPlanner(path, flags)
-    : await withBundles(await readPlan(path, { needs: ["secrets", "files"] }), flags);
+    : await withBundles(await readPlan(path, { ...besideApplied(flags), needs: ["secrets", "files"] }), flags);
   const reviewing = { review: out !== undefined };
   const answer = await withCoordinator(flags, (client) =>
     asPlanner

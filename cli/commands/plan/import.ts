@@ -8,12 +8,16 @@ import type { OutputOptions } from "../../output/format.ts";
 import { report } from "../../output/problems.ts";
 
 /** `kkctl import`. It prints the plan even with mistakes, since that may be easier to mend than KubeKey's files. */
-export async function runImport(paths: readonly string[], options: OutputOptions): Promise<void> {
+export async function runImport(
+  paths: readonly string[],
+  options: OutputOptions & { readonly verbose?: boolean },
+): Promise<void> {
   const { files, folder } = await readSources(paths);
   const converted = importFiles(files, surroundingsAt(folder));
-  printNotes(converted.notes);
-  const notes = converted.notes.map(({ kind, source: { file, line, field }, text }) => ({
+  printNotes(converted.notes, options.verbose);
+  const notes = converted.notes.map(({ kind, warning, source: { file, line, field }, text }) => ({
     kind,
+    warning,
     file,
     line,
     field,

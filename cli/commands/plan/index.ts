@@ -5,6 +5,8 @@ import type { RenderFlags } from "./render.ts";
 import { STARTER_PLAN } from "./starter.ts";
 import type { ValidateFlags } from "./validate.ts";
 
+const ALL_NOTES = "also list the notes on another tool's files that change nothing";
+
 export function registerInit(program: Command): void {
   program
     .command("init")
@@ -20,6 +22,7 @@ export function registerValidate(program: Command): void {
     .argument("<plan>", PLAN_ARGUMENT)
     .option("--inputs", "also read the files and variables that the plan names, and run its secrets' programs")
     .option("--print", "print the plan with its overlays merged, and its secrets as they were written")
+    .option("-v, --verbose", ALL_NOTES)
     .addOption(outputOption())
     .addHelpText("after", example("kkctl validate plan.yaml", "kkctl validate base.yaml,prod.yaml --print"))
     .action(async (path: string, flags: ValidateFlags) => (await import("./validate.ts")).validate(path, flags));
@@ -44,6 +47,7 @@ export function registerImport(program: Command): void {
     .command("import")
     .description("Turn KubeKey's files into a plan, with notes on what is not carried over")
     .argument("<file...>", "Cluster, Manifest, Config, Inventory or KKCluster files, or - for standard input")
+    .option("-v, --verbose", ALL_NOTES)
     .addOption(outputOption())
     .addHelpText(
       "after",

@@ -10,11 +10,12 @@ import { offlineAddresses } from "./render.ts";
 
 export interface ValidateFlags extends OutputOptions {
   readonly inputs?: boolean;
+  readonly verbose?: boolean;
   readonly print?: boolean;
 }
 
 export async function validate(path: string, flags: ValidateFlags): Promise<void> {
-  const { plan, unresolved } = await readPlan(path, flags.inputs ? {} : { needs: [] });
+  const { plan, unresolved } = await readPlan(path, { verbose: flags.verbose, ...(!flags.inputs && { needs: [] }) });
   const problems = compileProblems(plan, offlineAddresses(plan).addresses);
   if (problems.length > 0) throw new KkError(problems);
   const { name, spec } = plan;
