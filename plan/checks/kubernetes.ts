@@ -52,11 +52,11 @@ export function podRangesHold(nodes: number, { network }: KubernetesSpec, report
   return tight.length === 0;
 }
 
-export function nodesSuitCluster({ kubernetes, nodes }: Spec, report: Report): void {
+export function nodesSuitCluster({ kubernetes, nodes, scripts }: Spec, report: Report): void {
   if (!kubernetes) return;
   const [first, second] = kubernetes.network.podCIDR;
-  each(nodes, ({ roles, address, internalAddress, internalAddressV6 }, index) => {
-    if (roles.length === 0) {
+  each(nodes, ({ name, roles, address, internalAddress, internalAddressV6 }, index) => {
+    if (roles.length === 0 && !scripts.some(({ select }) => select?.nodes?.includes(name))) {
       report(["nodes", index, "roles"], "a cluster's node has no role", "Give it `roles: [worker]` or another.");
     }
     const family = isIP(internalAddress ?? address);
@@ -64,6 +64,7 @@ export function nodesSuitCluster({ kubernetes, nodes }: Spec, report: Report): v
       const remedy = `Give the node an IPv${first?.family} internalAddress.`;
       report(["nodes", index, "internalAddress"], `the node's address is IPv${family}, unlike podCIDR`, remedy);
     }
+    if (internalAddressV6 === undefined && roles.every((role) => role === "registry")) return;
     if (second ? isIP(internalAddressV6 ?? "") !== 6 : internalAddressV6 !== undefined) {
       const message = second ? "a node of a dual-stack cluster has no IPv6 address" : "the cluster is not dual stack";
       report(["nodes", index, "internalAddressV6"], message, second ? "Give it one here." : "Take this field out.");
