@@ -31,6 +31,7 @@ export function addAmongScripts(
   steps: readonly Step[],
   install: (batch: readonly Step[]) => void,
 ): void {
+  if (due.length === 0) return void install(steps);
   const batch: Step[] = [];
   const pause = (when: Script["when"], addon: string): void => {
     if (!due.some(({ script }) => script.when === when && script.addon === addon)) return;
