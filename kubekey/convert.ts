@@ -10,7 +10,7 @@ import type { Field } from "./field.ts";
 import { importListedImages, lackingImages, limitToPublicRegistry } from "./filled-registry.ts";
 import { listLeftovers, type UnreadFields, withOneRecordNote } from "./leftovers.ts";
 import { choosePlanName, mainDocument } from "./names.ts";
-import { overlaidValue, overlay } from "./overlay.ts";
+import { isDeletedByOverlay, overlaidValue, overlay } from "./overlay.ts";
 import { choosePluginVersion } from "./plugins.ts";
 import { fitToRuntime } from "./runtimes.ts";
 import { importCluster } from "./v3/cluster.ts";
@@ -51,6 +51,7 @@ export function convert(documents: Documents, surroundings: Surroundings): Conve
   refuseExclusiveKinds(documents);
   const draft = new Draft();
   draft.fromOverlay = (place) => overlaidValue(documents, `spec.${place}`);
+  draft.isDeletedByOverlay = (place) => isDeletedByOverlay(documents, `spec.${place}`);
   const named = mainDocument(documents) ?? refuseStrangers(documents);
   const name = choosePlanName(documents, named, surroundings, draft);
   importAll(documents, named, surroundings, draft);

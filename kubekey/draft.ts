@@ -59,6 +59,7 @@ export class Draft {
   applied: AppliedSpec | undefined;
   /** What an overlay gives a field under `spec`. The file's other settings must suit it. */
   fromOverlay: (place: string) => unknown = () => undefined;
+  isDeletedByOverlay: (place: string) => boolean = () => false;
   filled: FilledRegistry | undefined;
   /** The field that chose the network plugin. */
   plugin: Field | undefined;
@@ -82,11 +83,13 @@ export class Draft {
    * nobody has changed its file.
    */
   assume(place: string, value: unknown, from: Field): boolean {
-    if (!this.appliedLacks(place)) this.set(place, value, from);
+    // An overlay that takes the field out is why the applied plan lacks it, and must find it here again.
+    const isTaken = !this.appliedLacks(place) || this.isDeletedByOverlay(place);
+    if (isTaken) this.set(place, value, from);
     else if (this.fromOverlay(place) === undefined) {
       this.remark("note", from, `would give a new fleet ${place}; the applied plan lacks that, and stays so`);
     }
-    return !this.appliedLacks(place);
+    return isTaken;
   }
 
   /** Sets a field, and records where its value came from. It does nothing if there is no value. */

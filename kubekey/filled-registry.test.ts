@@ -1,7 +1,7 @@
 import { describe, expect, test } from "vitest";
 import { parse } from "yaml";
 import { fixture, loadTexts, renderedFiles } from "../test/import/load.ts";
-import { cluster, config, imagesOf, notesOf, specOf } from "../test/import/samples.ts";
+import { cluster, config, imagesOf, NO_CACHE, notesOf, specOf } from "../test/import/samples.ts";
 
 const registry = { privateRegistry: "r.test" };
 const kubernetes = (folder, version) =>
@@ -18,7 +18,7 @@ describe("a registry that KubeKey v3 filled", () => {
     ["kubeadm", ["r.test/kubesphere/etcd:v3.5.24"]],
   ])("has every image of a cluster with Cilium and etcd of type %s", (type, etcd) => {
     const text = cluster({ registry, etcd: { type }, network: { plugin: "cilium" } });
-    expect(imagesOf(text)).toEqual([...own, ...etcd, "r.test/coredns/coredns:1.9.3", ...cilium]);
+    expect(imagesOf(text + NO_CACHE)).toEqual([...own, ...etcd, "r.test/coredns/coredns:1.9.3", ...cilium]);
     expect(lacks(text)).toEqual([]);
   });
 
@@ -30,7 +30,7 @@ describe("a registry that KubeKey v3 filled", () => {
     [{ plugin: "flannel" }, ["r.test/flannel/flannel-cni-plugin:v1.1.2", "r.test/flannel/flannel:v0.21.3"]],
   ])("has every image of %j, from its manifest", (network, images) => {
     const text = cluster({ registry, network });
-    expect(imagesOf(text)).toEqual([...own, "r.test/coredns/coredns:1.9.3", ...images]);
+    expect(imagesOf(text + NO_CACHE)).toEqual([...own, "r.test/coredns/coredns:1.9.3", ...images]);
     expect(lacks(text)).toEqual([]);
     expect(notesOf("differs", text)).toEqual([]);
   });
@@ -130,7 +130,7 @@ describe("KubeKey's public registry", () => {
   const folder = "registry.cn-beijing.aliyuncs.com/kubesphereio";
 
   test("gives its names only to the images that it has", () => {
-    expect(imagesOf(cluster({}), zone)).toEqual([
+    expect(imagesOf(cluster({}) + NO_CACHE, zone)).toEqual([
       ...kubernetes(folder, "v1.28.8"),
       `${folder}/pause:3.9`,
       `${folder}/coredns:1.9.3`,

@@ -4,12 +4,12 @@ import { parse } from "yaml";
 import { planImages } from "../compile/images/planned.ts";
 import { formatImageRef } from "../shared/registry/reference.ts";
 import { fixture, loadTexts, renderedFiles } from "../test/import/load.ts";
-import { cluster, config, imagesOf, notesOf, specOf } from "../test/import/samples.ts";
+import { cluster, config, imagesOf, NO_STORAGE, notesOf, specOf } from "../test/import/samples.ts";
 
 describe("reported faults, written as KubeKey's users wrote them", () => {
   test("a Config alone lists images from four registries, under KubeKey's names", () => {
     expect(
-      planImages(loadTexts([fixture("config")]).plan).map(({ source, ref }) =>
+      planImages(loadTexts([fixture("config") + NO_STORAGE]).plan).map(({ source, ref }) =>
         [source, ref].map(formatImageRef).join(" "),
       ),
     ).toEqual([

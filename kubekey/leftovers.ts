@@ -92,11 +92,12 @@ export function listLeftovers(document: Field, { rules, closed }: UnreadFields, 
       const isNamed = patterns.some(({ keys: [first] }) => first?.toLowerCase() === key);
       const isSlip =
         !isNamed &&
-        rule?.kind === "differs" &&
+        rule !== undefined &&
+        rule.kind !== "note" &&
         !field.asked.has(String(child.key)) &&
         nearest(String(child.key), field.asked) !== undefined;
       if (isSlip) unknown(child, [...field.asked], closed, draft);
-      else if (rule && !hasReadParts(child)) apply(rule, child, draft);
+      else if (rule && !hasReadParts(child) && !hasOwnRules(child, deeper)) apply(rule, child, draft);
       else if (child.isTemplate) draft.differs(child, "is a template, which kkctl does not evaluate; write its value");
       else if (child.tree?.kind !== "scalar" && known) visit(child, rule ? [...deeper, { keys: ["*"], rule }] : deeper);
       else unknown(child, [...field.asked, ...patterns.flatMap(({ keys }) => keys.slice(0, 1))], closed, draft);
@@ -105,6 +106,12 @@ export function listLeftovers(document: Field, { rules, closed }: UnreadFields, 
   const patternsOf = (rule: Rule): Pattern[] =>
     rule.fields.split(/\s+/).map((path) => ({ keys: path.split("."), rule }));
   visit(document, [...rules, EXPORTED].flatMap(patternsOf));
+}
+
+/** Whether some part of a section has a rule of its own, which then comes before the section's. */
+function hasOwnRules(field: Field, patterns: readonly Pattern[]): boolean {
+  const keys = field.tree?.kind === "mapping" ? field.entries().map(({ key }) => String(key).toLowerCase()) : [];
+  return patterns.some(({ keys: [first] }) => first !== undefined && keys.includes(first.toLowerCase()));
 }
 
 function hasReadParts(field: Field): boolean {

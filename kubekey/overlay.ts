@@ -2,10 +2,10 @@ import { valueAtDotted } from "../compile/addons/networks/chart.ts";
 import { locateField, mistake, type Report } from "../plan/mistakes.ts";
 import { located, locatedIn, withOverlays } from "../plan/read/overlay.ts";
 import { shape } from "../plan/read/shape.ts";
-import { treeOf } from "../plan/read/tree.ts";
+import { type Tree, treeOf } from "../plan/read/tree.ts";
 import { planDocument } from "../plan/schema/document.ts";
 import type { Problem, Source } from "../shared/gen/kkctl/v1/common_pb.ts";
-import type { Document, Documents } from "./documents.ts";
+import { type Document, type Documents, textAt } from "./documents.ts";
 import type { Converted } from "./draft.ts";
 
 /** Merges parts of a plan over an imported one. */
@@ -31,4 +31,11 @@ export function overlaidValue({ all }: Documents, field: string): unknown {
     .filter(({ kind }) => kind === "plan")
     .map(({ tree }) => valueAtDotted(Object(shape(tree, planDocument, [], options)), field))
     .findLast((value) => value !== undefined && value !== null);
+}
+
+/** Whether an overlay takes out a field, or a section that has it. */
+export function isDeletedByOverlay({ all }: Documents, field: string): boolean {
+  const deletes = (tree: Tree | undefined, [key = "", ...rest]: readonly string[]): boolean =>
+    tree?.kind === "mapping" && (textAt(tree, "$patch") === "delete" || deletes(tree.entries.get(key)?.value, rest));
+  return all.some(({ kind, tree }) => kind === "plan" && deletes(tree, field.split(".")));
 }

@@ -1,3 +1,4 @@
+import { isIP } from "node:net";
 import { isRecord } from "../plan/read/schema-form.ts";
 import type { RegistryAddress } from "../shared/registry/reference.ts";
 import { formatHostPort } from "../shared/values/host.ts";
@@ -72,8 +73,11 @@ function whyTakenAsExisting(
   if (draft.get("images.registry") === undefined || draft.get("images.readOnly") || draft.filled?.isPublic)
     return "the cluster's images are not named after it";
   if (has("ca")) return "the file has its CA, and kkctl cannot make a certificate of that";
-  const wasExisting =
-    !draft.appliedLacks("images.registry") && draft.applied !== undefined && !appliedRunsRegistry(draft);
+  const host = formatHostPort(registry);
+  const wasNamed = isIP(registry.host)
+    ? String(Object(draft.applied?.images).registry).includes(host)
+    : Object(draft.applied?.registries)[host]?.address !== undefined;
+  const wasExisting = wasNamed && !appliedRunsRegistry(draft);
   return wasExisting ? "the applied plan has it so" : undefined;
 }
 

@@ -32,9 +32,8 @@ export function importRuntime(field: Field, fallback: "docker" | "containerd", d
 /** Whether the overlays have no setting that only containerd can follow. */
 function suitsDocker(draft: Draft): boolean {
   const mirrors = Object.keys(draft.fromOverlay("mirrors") ?? {});
-  return (
-    !draft.fromOverlay("containerd") && !draft.fromOverlay("offline") && mirrors.every((key) => key === "docker.io")
-  );
+  const hasContainerd = draft.fromOverlay("containerd") !== undefined && !draft.isDeletedByOverlay("containerd");
+  return !hasContainerd && !draft.fromOverlay("offline") && mirrors.every((key) => key === "docker.io");
 }
 
 /** Imports the range of Docker's bridge, which itself takes the first address. */

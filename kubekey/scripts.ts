@@ -40,7 +40,7 @@ export function addScript(script: ImportedScript, from: Field, draft: Draft): vo
   const isUsable = plain === title && /^\w.{0,99}$/.test(plain ?? "") && listed.every(({ name }) => name !== plain);
   for (const host of hosts ?? []) host.hasScripts = true;
   const entry = {
-    name: isUsable ? plain : id,
+    name: isUsable ? plain : `${id} ${plain?.slice(0, 100) ?? ""}`.trim(),
     when,
     addon,
     run,

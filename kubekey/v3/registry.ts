@@ -125,7 +125,7 @@ function importNames(registry: Field, own: RegistryAddress | undefined, inCn: bo
     importImageNames(registry, own, false, draft);
   } else {
     for (const field of renaming) draft.note(field, "has no effect without a privateRegistry");
-    if (usesDocker(draft) && registry.get("registryMirrors").given) importHubNames(registry, draft);
+    importHubNames(registry, draft);
   }
   if (inCn) importMirrorOfZone("v3", origin, draft);
 }
@@ -134,12 +134,18 @@ function importNames(registry: Field, own: RegistryAddress | undefined, inCn: bo
 function importHubNames(registry: Field, draft: Draft): void {
   if (draft.fromOverlay("images.registry") !== undefined) return;
   const mirrors = registry.get("registryMirrors");
+  const isWanted = usesDocker(draft) && mirrors.given;
+  // A cluster that runs keeps its names, also when it gets a mirror or moves to containerd.
+  if (!(draft.applied ? Object(draft.applied.images).registry === "docker.io" : isWanted)) {
+    if (isWanted) draft.remark("warning", mirrors, "serve only Docker Hub, and not Kubernetes' own images");
+    return;
+  }
   importImageNames(registry, { host: "docker.io", path: "" }, false, draft);
   draft.set("images.readOnly", true, mirrors);
   draft.remark(
     "warning",
     mirrors,
-    "serve only Docker Hub, so Kubernetes' images are KubeKey's builds in docker.io/kubesphere",
+    "make Kubernetes' images KubeKey's builds in docker.io/kubesphere, as Docker has mirrors only for Docker Hub",
   );
 }
 

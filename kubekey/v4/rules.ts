@@ -78,7 +78,11 @@ const VARIABLES: readonly Rule[] = [
   note("storage_class.*.*", "has no effect on the storage classes that kkctl installs"),
   note("image_registry.auth", "has no effect without a registry"),
   note("image_registry.ha_vip image_registry.harbor.data_dir", "has no effect, as kkctl installs no such registry"),
-  differs("image_registry", "is left out; see the role `registry` in docs/guides/own-registry.md"),
+  differs(
+    "image_registry.http_port image_registry.https_port image_registry.harbor image_registry.docker_registry",
+    "is left out; see the role `registry` in docs/guides/own-registry.md",
+  ),
+  warning("image_registry.*", "is not a setting that KubeKey reads, so it is left out"),
 ];
 
 export const CONFIG_LEFTOVERS: UnreadFields = { closed: false, rules: under("spec", VARIABLES) };

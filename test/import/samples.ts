@@ -13,6 +13,10 @@ export function cluster(spec, apiVersion = "kubekey.kubesphere.io/v1alpha2") {
 }
 export const config = (spec) => stringify(overlaid(parse(fixture("config")), { spec }));
 
+/** Overlays that take out an add-on which KubeKey installs unasked, for tests of the rest. */
+export const NO_CACHE = "\n---\n{kind: Plan, spec: {kubernetes: {dns: {nodeLocal: false}}}}";
+export const NO_STORAGE = "\n---\n{kind: Plan, spec: {kubernetes: {storage: {$patch: delete}}}}";
+
 export const specOf = (...texts) => loadTexts(texts).document.spec;
 export const imagesOf = (text, surroundings) =>
   planImages(loadTexts([text], surroundings).plan).map(({ ref }) => formatImageRef(ref));
