@@ -28,7 +28,8 @@ export async function kubekeyFile(lab, hosts, spec) {
 
 /** A KubeKey Cluster file and an overlay of the lab's settings, as one argument. */
 export async function kubekeyFiles(lab, hosts, { spec, overlay }) {
-  const path = await kubekeyFile(lab, hosts, spec);
+  // The lab has no image of the DNS cache.
+  const path = await kubekeyFile(lab, hosts, merge({ kubernetes: { nodelocaldns: false } }, spec));
   const onlyTheLabs = merge({ nodes: undefined, ssh: undefined, kubernetes: { version: undefined } }, overlay);
   return `${path},${(await labPlan(lab, { name: "sample", hosts, kubernetes: true, spec: onlyTheLabs })).path}`;
 }

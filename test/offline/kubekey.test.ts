@@ -20,6 +20,7 @@ const { kubernetes: version } = VERSIONS;
 const dir = tempDir();
 const COMPONENTS = ["apiserver", "controller-manager", "scheduler", "proxy"].map((name) => `kube-${name}:${version}`);
 const OWN = [...COMPONENTS, "pause:3.10.1", "etcd:3.6.5-0", "coredns/coredns:v1.12.1"];
+const NO_ADDONS = { dns: { nodelocaldns: { enabled: false } }, storage_class: { local: { enabled: false } } };
 let registry, site, proxy;
 
 const helm = async (...args) => execa(await helmPath(), args, { cwd: dir, env: { HOME: dir } });
@@ -64,6 +65,7 @@ test("a Config with no hosts is exported, with an add-on's chart, its image and 
     kubernetes: { kube_version: version },
     cni: { type: "other", cni_plugins_version: (await runtimeVersions()).cniPlugins },
     etcd: { etcd_version: VERSIONS.etcd },
+    ...NO_ADDONS,
   };
   const config = { apiVersion: "kubekey.kubesphere.io/v1", kind: "Config", spec };
   const addons = [{ name: "web", chart: { repository: "http://charts.test", name: "web", version: "1.0.0" } }];
@@ -95,7 +97,7 @@ test("with the zone cn, images are fetched from KubeKey's registry, and none is 
   onTestFinished(() => hub.stop());
   const image = await imageBuilder()({ arches: ["amd64"], bytes: 100 });
   for (const name of OWN) await hub.addImage(name.includes("/") ? name : `kubernetes/${name}`, image);
-  const spec = { zone: "cn", kubernetes: { kube_version: version }, cni: { type: "other" } };
+  const spec = { zone: "cn", kubernetes: { kube_version: version }, cni: { type: "other" }, ...NO_ADDONS };
   const config = { apiVersion: "kubekey.kubesphere.io/v1", kind: "Config", spec };
   const mirrors = { "hub.kubesphere.com.cn": [`http://${hub.host}`] };
   expect((await exported(config, { mirrors }, ["--images-only"])).sort()).toEqual(withoutEtcd.toSorted());
