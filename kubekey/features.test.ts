@@ -97,6 +97,13 @@ describe("a fleet that an earlier kkctl built", () => {
     expect(kubernetes.dns.nodeLocal).toBe(true);
   });
 
+  test("gets KubeSphere and its storage class only once the Cluster says so", () => {
+    const before = accepted([cluster({}), kubesphere("v3.4.1", { console: {} })], applied({}));
+    expect([before.kubesphere, before.kubernetes.storage]).toEqual([undefined, undefined]);
+    const after = accepted([cluster({ kubesphere: { enabled: true } }), kubesphere("v3.4.1")], applied({}));
+    expect(after.kubesphere.version).toBe("v3.4.1");
+  });
+
   test("keeps its name, its Calico and its lack of storage", () => {
     const files = [config({ cni: { type: "" } }), fixture("inventory").replace(/^ {2}name: .*/m, "  name: site-a")];
     const fresh = converted(files);

@@ -21,9 +21,13 @@ export function importKubeSphere(section: Field, document: Field | undefined, dr
   );
   const release = version.text()?.replace(/^v?/, "v");
   const obstacle = obstacleTo(release, draft);
-  if (obstacle !== undefined) {
+  // An earlier kkctl left KubeSphere out, and its fleet may since have got one, or a default storage class, by hand.
+  const isHeldBack = draft.appliedLacks("runtime") && draft.appliedLacks("kubesphere") && !enabled.flag();
+  if (isHeldBack || obstacle !== undefined) {
+    const stays = "is left out, as the applied plan has no KubeSphere; set spec.kubesphere.enabled to install it";
     // A version alone made KubeKey install nothing either.
-    draft[document || enabled.given ? "differs" : "warn"](version, `${obstacle}, so KubeSphere is left out`);
+    const isAsked = !isHeldBack && (document !== undefined || enabled.given);
+    draft[isAsked ? "differs" : "warn"](version, isHeldBack ? stays : `${obstacle}, so KubeSphere is left out`);
     for (const part of [section, document?.get("spec"), document?.get("data")]) if (part) part.settled = true;
     return;
   }

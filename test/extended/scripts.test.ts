@@ -32,5 +32,5 @@ describeLab("scripts in a cluster", () => {
       "last configmap/one configmap/two",
     ]);
     expect(await runKkctl(["diff", path], { lab })).toMatchObject({ exitCode: 0 });
-  }, 480_000);
+  });
 });
