@@ -1,6 +1,7 @@
 import { writeFile } from "node:fs/promises";
 import { buffer, text } from "node:stream/consumers";
 import { gzipSync } from "node:zlib";
+import { besideApplied } from "../../../client/applied.ts";
 import { type ConnectOptions, withCoordinator } from "../../../client/connect.ts";
 import { diskError } from "../../../shared/blobs/blob-store.ts";
 import { tarOf } from "../../../shared/blobs/tar.ts";
@@ -57,7 +58,7 @@ export async function pack(path: string, { out, arch }: PackageFlags): Promise<v
 }
 
 export async function install(path: string, flags: InstallFlags): Promise<void> {
-  const loaded = await readPlan(path, { needs: ["ssh"] });
+  const loaded = await readPlan(path, { ...besideApplied(flags), needs: ["ssh"] });
   const { size } = await withCoordinator(flags, (client) => ensureAgents(client, loaded, flags));
   if (size === loaded.plan.spec.nodes.length) {
     note(`Every node has its agent (${size}). \`kkctl diff\` now shows all that differs.`);

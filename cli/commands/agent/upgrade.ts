@@ -1,3 +1,4 @@
+import { besideApplied } from "../../../client/applied.ts";
 import { type ConnectOptions, withCoordinator } from "../../../client/connect.ts";
 import { uploadMissing } from "../../../client/upload.ts";
 import { releaseIdOf } from "../../../shared/agent-release.ts";
@@ -32,7 +33,7 @@ export async function upgrade(path: string, names: readonly string[], flags: Upg
   if (!/^[1-9]\d{0,3}$/.test(flags.batch)) {
     throw new KkError({ code: "usage", message: `--batch ${flags.batch} is not a count`, remedy: "Give 1 or more." });
   }
-  const loaded = await readPlan(path, { needs: [] });
+  const loaded = await readPlan(path, { ...besideApplied(flags), needs: [] });
   const plan = loaded.plan.name;
   await withCoordinator(flags, async (client) => {
     const agents = chosen((await client.access.listAgents({ plan })).agents, names, ({ node }) => node);

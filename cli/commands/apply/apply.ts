@@ -1,3 +1,4 @@
+import { besideApplied } from "../../../client/applied.ts";
 import { type CoordinatorClient, withCoordinator } from "../../../client/connect.ts";
 import { provideArtifacts } from "../../../client/upload.ts";
 import { hasFailure, KkError } from "../../../shared/errors.ts";
@@ -7,7 +8,6 @@ import { note } from "../../../shared/terminal.ts";
 import { type LoadedPlan, readPlan } from "../../../supply/plan-files/read-plan.ts";
 import { ensureAgents } from "../../install/ensure.ts";
 import { type FollowOptions, startAndFollow } from "../../runs/follow.ts";
-import { besideApplied } from "./applied.ts";
 import { fillRegistry, sendBundles, withBundles } from "./bundles.ts";
 import { applyOptionsOf, type DiffFlags, findDifferences } from "./diff.ts";
 import { isPlanner } from "./planner.ts";

@@ -1,4 +1,5 @@
 import type { MessageInitShape } from "@bufbuild/protobuf";
+import { besideApplied } from "../../../client/applied.ts";
 import { type CoordinatorClient, withCoordinator } from "../../../client/connect.ts";
 import { listArtifacts, provideArtifacts, uploadMissing } from "../../../client/upload.ts";
 import { hasFailure, toKkError } from "../../../shared/errors.ts";
@@ -11,7 +12,6 @@ import { differencesJson, formatDifferences, formatUnchecked } from "../../outpu
 import type { OutputOptions } from "../../output/format.ts";
 import { report } from "../../output/problems.ts";
 import { painterFor } from "../../output/terminal.ts";
-import { besideApplied } from "./applied.ts";
 import { type BundledPlan, type BundleFlags, diffWithBundles, sendBundles, withBundles } from "./bundles.ts";
 import { isPlanner, readAsPlanner } from "./planner.ts";
 import { requireAcknowledged } from "./prompts.ts";

@@ -1,3 +1,4 @@
+import { besideApplied } from "../../../client/applied.ts";
 import { withCoordinator } from "../../../client/connect.ts";
 import { KkError } from "../../../shared/errors.ts";
 import { readPlan } from "../../../supply/plan-files/read-plan.ts";
@@ -16,7 +17,7 @@ export async function reset(path: string | undefined, flags: ResetFlags): Promis
     throw new KkError({ code: "change-refused", message, remedy: "Add --confirm PLAN-NAME. --yes is not enough." });
   }
   if (path !== undefined) {
-    const { name } = (await readPlan(path, { needs: [] })).plan;
+    const { name } = (await readPlan(path, { ...besideApplied(flags), needs: [] })).plan;
     const message = `${path} is the plan ${name}, but --confirm names ${plan}`;
     if (name !== plan) throw new KkError({ code: "change-refused", message, remedy: "Check which one you mean." });
   }

@@ -1,3 +1,4 @@
+import { besideApplied } from "../../../client/applied.ts";
 import { withCoordinator } from "../../../client/connect.ts";
 import { listArtifacts, uploadMissing } from "../../../client/upload.ts";
 import { groupBy } from "../../../shared/collections.ts";
@@ -24,7 +25,7 @@ interface ImageView {
 }
 
 export async function check(path: string, flags: CheckFlags): Promise<void> {
-  const loaded = await readPlan(path, { needs: ["secrets", "files"] });
+  const loaded = await readPlan(path, { ...besideApplied(flags), needs: ["secrets", "files"] });
   const checked = await withCoordinator(flags, async (client) => {
     await listArtifacts(loaded);
     // The coordinator renders the add-ons to find their images.

@@ -4,6 +4,7 @@ import { basename, join } from "node:path";
 import { stringify } from "yaml";
 import { withCoordinator } from "../../../client/connect.ts";
 import { provideArtifacts, uploadMissing } from "../../../client/upload.ts";
+import type { PlanDocument } from "../../../plan/schema/document.ts";
 import { type OpenedClusterBackup, openClusterBackup } from "../../../shared/backup/file.ts";
 import { readPassphrase } from "../../../shared/coordinator-home/backup-file.ts";
 import { ENCRYPTION_CONFIG } from "../../../shared/encryption.ts";
@@ -50,7 +51,10 @@ export async function restore(source: string, planPath: string | undefined, flag
     const sources = await (planPath
       ? readSources([planPath, ...overlays])
       : sourcesOver("the backup's plan", text, overlays));
-    const loaded = await withBundles(await readPlanFrom(sources), flags);
+    // KubeKey's files are read as they were for the cluster that is restored.
+    const { metadata, spec } = document as PlanDocument;
+    const applied = async (): Promise<Map<string, typeof spec>> => new Map([[metadata.name, spec]]);
+    const loaded = await withBundles(await readPlanFrom(sources, { applied }), flags);
     requireConfirmed(loaded.plan.name, flags);
     await start(loaded, backup, flags);
   } finally {

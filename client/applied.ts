@@ -1,8 +1,8 @@
-import { type ConnectOptions, withCoordinator } from "../../../client/connect.ts";
-import type { AppliedSpec } from "../../../kubekey/draft.ts";
-import { documentOf } from "../../../plan/edit.ts";
-import { toKkError } from "../../../shared/errors.ts";
-import type { ReadOptions } from "../../../supply/plan-files/read-plan.ts";
+import type { AppliedSpec } from "../kubekey/draft.ts";
+import { documentOf } from "../plan/edit.ts";
+import { toKkError } from "../shared/errors.ts";
+import type { ReadOptions } from "../supply/plan-files/read-plan.ts";
+import { type ConnectOptions, withCoordinator } from "./connect.ts";
 
 /** The options with which KubeKey's files are read for a coordinator, in the light of what that has applied. */
 export function besideApplied(flags: ConnectOptions & { readonly verbose?: boolean }): ReadOptions {
