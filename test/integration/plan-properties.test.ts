@@ -102,8 +102,8 @@ test("a password, label value or script comes back unchanged from the plan that 
     return importTexts([JSON.stringify({ apiVersion: "kubekey.kubesphere.io/v1alpha2", kind: "Cluster", spec })]);
   };
   holds((text) => {
-    const plan = sent(importing({ password: text }, { preInstall: [{ bash: text }] }), /password$|run\[3\]$/);
-    if (plan) expect([plan.spec.ssh.password ?? "", plan.spec.hooks.before[0]?.run[3] ?? ""]).toEqual([text, text]);
+    const plan = sent(importing({ password: text }, { preInstall: [{ bash: text }] }), /password$|run\[2\]$/);
+    if (plan) expect([plan.spec.ssh.password ?? "", plan.spec.scripts[0]?.run[2] ?? ""]).toEqual([text, text]);
     return plan !== undefined;
   }, 140);
   holds((text) => {
