@@ -28,7 +28,12 @@ function importDns(variables: Variables, draft: Draft): void {
   const image = variables("dns.nodelocaldns.image.tag", "dns.dns_cache_image.tag");
   const tag = image.text() ?? (draft.filled && defaultVersions(draft).nodeCache);
   setNodeCache("address", address.text(), address, draft);
-  setNodeCache("image", tag && `${NODE_CACHE_IMAGE}:${tag}`, image, draft);
+  setNodeCache(
+    "image",
+    tag && `${NODE_CACHE_IMAGE}:${tag}`,
+    image.given ? image : (draft.filled?.from ?? image),
+    draft,
+  );
 }
 
 function importLocalStorage(variables: Variables, draft: Draft): void {
