@@ -3,7 +3,19 @@ import { defineConfig } from "vitest/config";
 import { CONTAINERD_ARCHIVE, upstreamPath } from "./test/upstream/location.ts";
 
 const MINUTE = 60_000;
-const FOLDERS = ["shared", "plan", "compile", "kubekey", "supply", "client", "coordinator", "agent", "cli", "scripts"];
+const FOLDERS = [
+  "shared",
+  "plan",
+  "compile",
+  "kubekey",
+  "installers",
+  "supply",
+  "client",
+  "coordinator",
+  "agent",
+  "cli",
+  "scripts",
+];
 const UNIT = `{${FOLDERS.join(",")}}/**/*.test.ts`;
 /** Unit tests that replace a module or a variable of the environment. */
 const ISOLATED = FOLDERS.flatMap((folder) =>

@@ -58,7 +58,7 @@ function sharesHosts(applied: AppliedSpec | undefined, documents: Documents): bo
 /**
  * Makes a valid plan name. Where letters are lost, a hash keeps two clusters apart. Stored plans depend on this rule.
  */
-function planName(written: string): string {
+export function planName(written: string): string {
   const plain = written
     .normalize("NFKD")
     .replace(/\p{Mark}/gu, "")

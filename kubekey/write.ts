@@ -6,13 +6,10 @@ import type { Converted, Note } from "./draft.ts";
 const LABELS = { note: "note", differs: "not imported", missing: "to add" } as const;
 
 /** The plan as YAML: sections in the schema's order, each with its description, under a list of what to add. */
-export function writePlan({ document, notes }: Converted): string {
+export function writePlan({ document, notes }: Converted, origin = "KubeKey's files"): string {
   const yaml = new Document(document, { aliasDuplicateObjects: false, compat: "yaml-1.1" });
   const missing = notes.filter(({ kind }) => kind === "missing").map((note) => `To add: ${formatNote(note)}`);
-  yaml.commentBefore = commentOf(
-    "Imported from KubeKey's files. docs/reference/plan.md lists every field.",
-    ...missing,
-  );
+  yaml.commentBefore = commentOf(`Imported from ${origin}. docs/reference/plan.md lists every field.`, ...missing);
   describe(yaml.get("metadata"), planDocument.shape.metadata.shape);
   describe(yaml.get("spec"), planDocument.shape.spec.shape);
   visit(yaml, {
@@ -27,13 +24,13 @@ export function writePlan({ document, notes }: Converted): string {
 }
 
 /** The notes as lines for a person. Those that change nothing are only counted, unless `verbose` is set. */
-export function formatNotes(notes: readonly Note[], verbose: boolean): string[] {
+export function formatNotes(notes: readonly Note[], verbose: boolean, command = "validate"): string[] {
   const quiet = notes.filter(({ kind, warning }) => kind === "note" && !warning);
   const folds = !verbose && quiet.length > 1;
   const lines = notes
     .filter((note) => !(folds && quiet.includes(note)))
     .map((note) => `${note.warning ? "warning" : LABELS[note.kind]}: ${formatNote(note)}`);
-  const rest = `note: ${quiet.length} more notes change nothing; \`kkctl validate --verbose\` lists them`;
+  const rest = `note: ${quiet.length} more notes change nothing; \`kkctl ${command} --verbose\` lists them`;
   return folds ? [...lines, rest] : lines;
 }
 

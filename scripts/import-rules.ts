@@ -16,9 +16,9 @@ const DYNAMIC = /\b(?:import|require)\(()\s*["']([^"']+)["']/g;
 
 const NATS = /^(nats|@nats-io)(\/|$)/;
 const GRPC = /^@grpc\//;
-const PURE = /^(plan|compile|kubekey)\//;
+const PURE = /^(plan|compile|kubekey|installers)\//;
 
-const LIBRARIES = ["shared", "plan", "compile", "kubekey", "supply"];
+const LIBRARIES = ["shared", "plan", "compile", "kubekey", "installers", "supply"];
 
 /** Each top-level folder of the product, and the others that it may import. */
 export const MAY_IMPORT: Readonly<Partial<Record<string, readonly string[]>>> = {

@@ -40,7 +40,7 @@ export const errorCodes = {
   "matches-nothing": failure("A warning: a selector matches no node, or a pinned digest no download."),
   "addon-invalid": refusal("An add-on does not render, or its images cannot get the names that the plan gives them."),
   "input-unreadable": refusal("A file or variable that the plan names is missing, empty or unreadable."),
-  "not-imported": refusal("A KubeKey file asks for something that kkctl will not build, and it is not acknowledged."),
+  "not-imported": refusal("An imported file asks for something that kkctl will not build, and it is not acknowledged."),
   "not-found": refusal("No plan, node, run or revision has that name."),
 
   // Changes that kkctl will not make

@@ -10,6 +10,7 @@ import {
   LineCounter,
   type ParsedNode,
   Parser,
+  type ScalarTag,
   type YAMLError,
   type YAMLMap,
 } from "yaml";
@@ -77,13 +78,19 @@ const EXPLANATIONS: Partial<Record<YAMLError["code"], Explanation>> = {
 };
 
 /** Parses a YAML file into trees. It throws if the file is not YAML or is past a limit. */
-export function readYaml(bytes: Uint8Array, file: string): YamlFile {
+export function readYaml(bytes: Uint8Array, file: string, customTags: ScalarTag[] = []): YamlFile {
   const text = decodeYaml(bytes, file);
   if (text.length > SCANNED_FROM) refuseOversized(text, file);
   const counter = new LineCounter();
   const builder = new TreeBuilder(file, counter);
   // The library's own check for duplicate keys takes quadratic time.
-  const composer = new Composer({ uniqueKeys: false, schema: "core", merge: false, resolveKnownTags: false });
+  const composer = new Composer({
+    uniqueKeys: false,
+    schema: "core",
+    merge: false,
+    resolveKnownTags: false,
+    customTags,
+  });
   const parsed = [...composer.compose(tokensOf(text, file, counter))];
   refuseSyntaxErrors(parsed, text, file, counter);
   const documents = parsed.map(({ contents }) => builder.build(contents, 1, 0)).filter((tree) => !isNull(tree));

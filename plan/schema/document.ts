@@ -58,7 +58,7 @@ export const planDocument = z.strictObject({
       .record(z.string(), z.string())
       .optional()
       .describe(
-        "What the KubeKey file asked for and this plan lacks. `apply` stops until each is deleted or acknowledged.",
+        "What the imported files asked for and this plan lacks. `apply` stops until each is deleted or acknowledged.",
       ),
   }),
   spec,
