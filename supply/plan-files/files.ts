@@ -26,6 +26,11 @@ export async function readArgument(path: string): Promise<{ file: string; bytes:
   }
 }
 
+/** Whether a path is standard input or a pipe such as the shell's <(…), which has no folder of its own. */
+export function isPipe(path: string): boolean {
+  return path === "-" || /^\/(dev|proc)\/(.*\/)?(fd\/\d+|stdin)$/.test(path);
+}
+
 export function whyUnreadable(path: string, caught: unknown): string {
   if (caught instanceof UnfitInput) return `${path} ${caught.message}`;
   const reasons: Partial<Record<string, string>> = {

@@ -1,12 +1,14 @@
 import { existsSync, readdirSync, readFileSync } from "node:fs";
-import { dirname, resolve } from "node:path";
+import { dirname, join, resolve } from "node:path";
+import type { InputFile } from "../../installers/ansible/vars-files.ts";
+import { notAPlan, refuseOtherFormat } from "../../installers/formats.ts";
 import type { Note, Surroundings } from "../../kubekey/draft.ts";
 import { formatNotes } from "../../kubekey/write.ts";
 import { readYaml, type YamlFile } from "../../plan/read/yaml.ts";
 import { KkError } from "../../shared/errors.ts";
 import { note } from "../../shared/terminal.ts";
 import { matchesOs, type OsRelease } from "../../shared/values/os-release.ts";
-import { readArgument, resolvePlanPath } from "./files.ts";
+import { isPipe, readArgument, resolvePlanPath } from "./files.ts";
 
 export interface Sources {
   readonly files: readonly [YamlFile, ...YamlFile[]];
@@ -16,18 +18,44 @@ export interface Sources {
   readonly folders: ReadonlyMap<string, string>;
 }
 
-/** Reads the YAML files that the arguments name. An argument that is no file's name is split at its commas. */
+/** A file that an argument names, with the folder that its paths start at. */
+export interface Input extends InputFile {
+  readonly folder: string;
+}
+
+/** Reads the YAML files that the arguments name. */
 export async function readSources(args: readonly string[]): Promise<Sources> {
+  return sourcesIn(await readInputs(args, readPlanFile));
+}
+
+/** Reads what the arguments name. An argument that is no file's name is split at its commas. */
+export async function readInputs(
+  args: readonly string[],
+  read: (path: string) => Promise<InputFile>,
+): Promise<[Input, ...Input[]]> {
   const [first = "-", ...others] = args.flatMap((arg) => (existsSync(arg) ? arg : splitAtCommas(arg)));
-  const folders = new Map<string, string>();
-  const read = async (path: string): Promise<YamlFile> => {
-    const { file, bytes } = await readArgument(path);
-    folders.set(file, folderOf(path));
-    return readYaml(bytes, file);
+  const located = async (path: string): Promise<Input> => {
+    const input = await read(path);
+    return { ...input, folder: isPipe(path) ? resolve() : dirname(resolve(input.file)) };
   };
-  const files: [YamlFile, ...YamlFile[]] = [await read(first)];
-  for (const path of others) files.push(await read(path));
-  return { files, folder: folderOf(first), folders };
+  const inputs: [Input, ...Input[]] = [await located(first)];
+  for (const path of others) inputs.push(await located(path));
+  return inputs;
+}
+
+export function sourcesIn(inputs: readonly [Input, ...Input[]]): Sources {
+  const [first, ...others] = inputs;
+  const parse = (input: Input): YamlFile => {
+    refuseOtherFormat(input);
+    return readYaml(input.bytes, input.file);
+  };
+  const folders = new Map(inputs.map(({ file, folder }) => [file, folder]));
+  return { files: [parse(first), ...others.map(parse)], folder: first.folder, folders };
+}
+
+async function readPlanFile(path: string): Promise<InputFile> {
+  if (existsSync(join(path, "group_vars"))) throw notAPlan(path, "ini");
+  return readArgument(path);
 }
 
 /** A plan that is in no file, with overlays. Its paths start at the current folder. */
@@ -44,12 +72,6 @@ function splitAtCommas(list: string): string[] {
   throw new KkError({ code: "input-unreadable", message: `a file's name is missing from "${list}"`, remedy });
 }
 
-function folderOf(path: string): string {
-  // A pipe, such as the shell's <(…), has no folder of its own.
-  const isPipe = path === "-" || /^\/(dev|proc)\/(.*\/)?(fd\/\d+|stdin)$/.test(path);
-  return isPipe ? resolve() : dirname(resolve(path));
-}
-
 /** What the import of KubeKey's files needs to know of this machine. */
 export function surroundingsAt(folder: string): Surroundings {
   return {
@@ -64,8 +86,8 @@ export function surroundingsAt(folder: string): Surroundings {
   };
 }
 
-export function printNotes(notes: readonly Note[], verbose = false): void {
-  for (const line of formatNotes(notes, verbose)) note(line);
+export function printNotes(notes: readonly Note[], verbose = false, command?: string): void {
+  for (const line of formatNotes(notes, verbose, command)) note(line);
 }
 
 /** Whether this machine runs a distribution. The version `9` also means 9.4. */

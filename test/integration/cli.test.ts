@@ -45,6 +45,16 @@ describe("with no coordinator", () => {
     expect(JSON.parse(stdout)).toContainEqual(pause);
   });
 
+  test("a Kubespray inventory is imported into a plan that validates, with idle notes only on request", async () => {
+    const folder = tempDir("inventory");
+    writeFileSync(join(folder, "hosts"), "[kube_control_plane]\ncp1 ip=192.0.2.1 ndots=2 helm_enabled=false\n");
+    const args = ["import", folder, "-e", "kube_version=1.33.4"];
+    const { stdout: input, stderr } = await runKkctl(args);
+    expect(stderr).toContain("2 more notes change nothing; `kkctl import --verbose`");
+    expect((await runKkctl([...args, "--verbose"])).stderr).toContain("helm_enabled");
+    expect(await runKkctl(["validate", "-"], { input })).toMatchObject({ exitCode: 0 });
+  });
+
   test("what an import left out stops apply, in KubeKey's file and in the plan made from it", async () => {
     const input = `{apiVersion: kubekey.kubesphere.io/v1alpha2, kind: Cluster, spec: {hosts: [{name: a, address: a.invalid}],
       roleGroups: {master: [a]}, kubernetes: {version: v1.30.3, kata: {enabled: true}}}}`;

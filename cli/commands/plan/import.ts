@@ -3,18 +3,22 @@ import { importFiles, validateImport } from "../../../kubekey/load.ts";
 import { writePlan } from "../../../kubekey/write.ts";
 import { KkError } from "../../../shared/errors.ts";
 import type { Problem } from "../../../shared/gen/kkctl/v1/common_pb.ts";
-import { printNotes, readSources, surroundingsAt } from "../../../supply/plan-files/sources.ts";
+import { importOther, readFileOrInventory } from "../../../supply/plan-files/other-installers.ts";
+import { printNotes, readInputs, sourcesIn, surroundingsAt } from "../../../supply/plan-files/sources.ts";
 import type { OutputOptions } from "../../output/format.ts";
 import { report } from "../../output/problems.ts";
 
-/** `kkctl import`. It prints the plan even with mistakes, since that may be easier to mend than KubeKey's files. */
-export async function runImport(
-  paths: readonly string[],
-  options: OutputOptions & { readonly verbose?: boolean },
-): Promise<void> {
-  const { files, folder } = await readSources(paths);
-  const converted = importFiles(files, surroundingsAt(folder));
-  printNotes(converted.notes, options.verbose);
+export interface ImportOptions extends OutputOptions {
+  readonly extraVars?: readonly string[];
+  readonly verbose?: boolean;
+}
+
+/** `kkctl import`. It prints the plan even with mistakes, since that may be easier to mend than the files. */
+export async function runImport(paths: readonly string[], options: ImportOptions): Promise<void> {
+  const inputs = await readInputs(paths, readFileOrInventory);
+  const other = await importOther(inputs, options.extraVars ?? []);
+  const converted = other?.converted ?? importFiles(sourcesIn(inputs).files, surroundingsAt(inputs[0].folder));
+  printNotes(converted.notes, options.verbose, "import");
   const notes = converted.notes.map(({ kind, warning, source: { file, line, field }, text }) => ({
     kind,
     warning,
@@ -24,7 +28,7 @@ export async function runImport(
     text,
   }));
   const json = { plan: converted.document, notes };
-  report(options, { text: writePlan(converted), json, problems: mistakesOf(converted) });
+  report(options, { text: writePlan(converted, other?.origin), json, problems: mistakesOf(converted) });
 }
 
 function mistakesOf(converted: Converted): readonly Problem[] {

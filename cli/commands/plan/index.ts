@@ -1,6 +1,6 @@
 import type { Command } from "commander";
-import { example, outputOption, PLAN_ARGUMENT } from "../../options.ts";
-import type { OutputOptions } from "../../output/format.ts";
+import { example, outputOption, PLAN_ARGUMENT, repeated } from "../../options.ts";
+import type { ImportOptions } from "./import.ts";
 import type { RenderFlags } from "./render.ts";
 import { STARTER_PLAN } from "./starter.ts";
 import type { ValidateFlags } from "./validate.ts";
@@ -45,13 +45,25 @@ export function registerRender(program: Command): void {
 export function registerImport(program: Command): void {
   program
     .command("import")
-    .description("Turn KubeKey's files into a plan, with notes on what is not carried over")
-    .argument("<file...>", "Cluster, Manifest, Config, Inventory or KKCluster files, or - for standard input")
+    .description("Turn KubeKey's, Kubespray's or k0sctl's files into a plan, with notes on what is left out")
+    .argument(
+      "<file...>",
+      "KubeKey's files, a Kubespray inventory or its folder, a k0sctl file, or - for standard input",
+    )
+    .option(
+      "-e, --extra-vars <vars>",
+      "what ansible-playbook was given after -e: NAME=VALUE or @FILE (repeatable)",
+      repeated,
+    )
     .option("-v, --verbose", ALL_NOTES)
     .addOption(outputOption())
     .addHelpText(
       "after",
-      example("kkctl import config-sample.yaml > plan.yaml", "kkctl import config.yaml inventory.yaml"),
+      example(
+        "kkctl import config-sample.yaml > plan.yaml",
+        "kkctl import config.yaml inventory.yaml",
+        "kkctl import inventory/mycluster -e kube_version=1.33.4",
+      ),
     )
-    .action(async (paths: string[], flags: OutputOptions) => (await import("./import.ts")).runImport(paths, flags));
+    .action(async (paths: string[], flags: ImportOptions) => (await import("./import.ts")).runImport(paths, flags));
 }
