@@ -114,6 +114,23 @@ describe("what is left alone", () => {
     expect(steps.has("service:kkctl-haproxy.service")).toBe(hasHaproxy);
   });
 
+  it("leads a new worker's kubelet to its balancer, where the endpoint is one control plane's address", async () => {
+    const stepsWith = async (host) => {
+      const kubernetes = { endpoint: `${host}:6443`, loadBalancer: { type: "external" } };
+      const cluster = { server: `https://${host}:6443`, kubeProxyServer: "https://127.0.0.1:6443" };
+      const fleet = await fleetOf({ c1: "found", c2: "found", w1: "found", w2: "new" }, { kubernetes, cluster });
+      expect(refusalsOf(fleet)).toEqual([]);
+      return Object.values(targetsOf(fleet)).map((target) => stepsOn(target).get("kubelet:balancer")?.unless[2]);
+    };
+    expect(await stepsWith(addressOf("c1"))).toEqual([
+      undefined,
+      undefined,
+      undefined,
+      "server: https://127.0.0.1:6443",
+    ]);
+    expect(await stepsWith("192.0.2.100")).toEqual([undefined, undefined, undefined, undefined]);
+  });
+
   it("clears an adopted worker that is removed, between its drain and the deletion of its record", async () => {
     const fleet = await fleetOf({ c1: "found", w1: "leaving" });
     const { c1 } = targetsOf(fleet);

@@ -14,6 +14,7 @@ import { apiServerPort } from "../../cluster/endpoint.ts";
 import type { Distribution } from "../../core/distribution.ts";
 import { distributionOf, type Plan } from "../../core/plan.ts";
 import type { Surveyed, Target } from "../../core/target.ts";
+import { localBalancerSteps } from "./local-balancer.ts";
 import { isAdopted, isMarked, isMoved } from "./nodes.ts";
 import { neededForUpgrade, upgradingInPlace } from "./upgrade.ts";
 
@@ -95,7 +96,10 @@ function forAdoptedCluster(written: Plan, cluster: FoundCluster | undefined): Di
     },
     artifacts: ofKubelets(inner.artifacts),
     install: ofKubelets(inner.install),
-    settle: ofKubelets((target: Target) => inner.settle(target).map((one) => withoutWorkerKubeconfig(one, target))),
+    settle: ofKubelets((target: Target) => [
+      ...localBalancerSteps(target, cluster),
+      ...inner.settle(target).map((one) => withoutWorkerKubeconfig(one, target)),
+    ]),
     configureCluster: () => [],
     spreadPods: undefined,
     forget: (primary, node, replaced) =>
