@@ -93,9 +93,8 @@ export async function routePods(hosts) {
   }
 }
 
-/** Makes a one-node cluster of the previous release with bare kubeadm, laid out as KubeKey does: etcd under systemd, and inline mirrors. */
-export async function buildByHand(host, registry) {
-  const { address } = host;
+/** Puts the previous release of Kubernetes, and etcd, in /usr/local/bin. */
+export async function installPrograms(host) {
   const downloads = await downloadsFolder([kubernetes]);
   for (const program of ["kubeadm", "kubelet", "kubectl"]) {
     await host.copyIn(
@@ -108,6 +107,15 @@ export async function buildByHand(host, registry) {
     join(downloads, `github.com/etcd-io/etcd/releases/download/${etcd}/${release}.tar.gz`),
     "/tmp/etcd.tgz",
   );
+  await host.exec(`set -e
+    chmod +x /usr/local/bin/kube*
+    tar -xzf /tmp/etcd.tgz -C /usr/local/bin --strip-components=1 ${release}/etcd`);
+}
+
+/** Makes a one-node cluster of the previous release with bare kubeadm, laid out as KubeKey does: etcd under systemd, and inline mirrors. */
+export async function buildByHand(host, registry) {
+  const { address } = host;
+  await installPrograms(host);
   const pause = (await kubernetesImages(kubernetes)).find(({ source }) => source.includes("/pause:")).source;
   const external = {
     endpoints: [`https://${address}:2379`],
@@ -132,8 +140,6 @@ export async function buildByHand(host, registry) {
   for (const [path, content] of Object.entries(files)) await host.writeFile(path, content);
   await host.exec(`set -e
     printf '# kubekey hosts BEGIN\\n${address} ${host.name} ${ENDPOINT}\\n# kubekey hosts END\\n' >>/etc/hosts
-    chmod +x /usr/local/bin/kube*
-    tar -xzf /tmp/etcd.tgz -C /usr/local/bin --strip-components=1 ${release}/etcd
     echo 1 >/proc/sys/net/ipv4/ip_forward
     for name in etcd-ca etcd-server; do kubeadm init phase certs $name --config /tmp/etcd-certificates.yaml; done
     systemctl daemon-reload
