@@ -46,10 +46,13 @@ export async function privateRegistry(lab: Lab, images: string[] = []): Promise<
   for (const image of await kubernetesImages(VERSIONS.kubernetes)) {
     await registry.addImage(`kubernetes/${basename(image.source)}`, image);
   }
-  for (const image of images) {
-    const copy = [`oci:${upstreamPath(layoutOf(image))}`, `docker://${image.replace(/^[^/]+/, registry.host)}`];
-    const access = ["--dest-tls-verify=false", `--dest-creds=${login.username}:${login.password}`];
-    await lab.exec(["skopeo", "--insecure-policy", "copy", ...access, ...copy]);
-  }
+  for (const image of images) await copyImage(lab, image, registry, image.replace(/^[^/]+\//, ""));
   return registry;
+}
+
+/** Puts an image of the folder into a registry that has a login, under this path and tag. */
+export async function copyImage(lab: Lab, image: string, { host, options }: Registry, name: string): Promise<void> {
+  const copy = [`oci:${upstreamPath(layoutOf(image))}`, `docker://${host}/${name}`];
+  const access = ["--dest-tls-verify=false", `--dest-creds=${options.login?.username}:${options.login?.password}`];
+  await lab.exec(["skopeo", "--insecure-policy", "copy", ...access, ...copy]);
 }
