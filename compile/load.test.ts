@@ -73,8 +73,8 @@ spec:
     - {path: /b, content: x, source: y}
     - {path: /c, content: x, select: {nodes: [c]}}
     - {path: /b, content: x, mode: 99}
-  rollout: {batch: many}
   rollout: {}
+  rollout: {batch: many}
 `;
     expect(placesOf(text)).toEqual([
       "1 metadata.name",
@@ -88,8 +88,8 @@ spec:
       "10 spec.files[2].select.nodes[0]",
       "11 spec.files[3].mode",
       "11 spec.files[3].path",
-      "12 spec.rollout.batch",
       "13 ",
+      "13 spec.rollout.batch",
     ]);
     for (const found of problemsOf(text)) expect(found.remedy).toMatch(/\w.*[.?]$/);
   });

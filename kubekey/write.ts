@@ -24,13 +24,13 @@ export function writePlan({ document, notes }: Converted, origin = "KubeKey's fi
 }
 
 /** The notes as lines for a person. Those that change nothing are only counted, unless `verbose` is set. */
-export function formatNotes(notes: readonly Note[], verbose: boolean, command = "validate"): string[] {
+export function formatNotes(notes: readonly Note[], verbose: boolean, command = "kkctl validate"): string[] {
   const quiet = notes.filter(({ kind, warning }) => kind === "note" && !warning);
   const folds = !verbose && quiet.length > 1;
   const lines = notes
     .filter((note) => !(folds && quiet.includes(note)))
     .map((note) => `${note.warning ? "warning" : LABELS[note.kind]}: ${formatNote(note)}`);
-  const rest = `note: ${quiet.length} more notes change nothing; \`kkctl ${command} --verbose\` lists them`;
+  const rest = `note: ${quiet.length} more notes change nothing; \`${command} --verbose\` lists them`;
   return folds ? [...lines, rest] : lines;
 }
 

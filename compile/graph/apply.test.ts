@@ -139,7 +139,7 @@ it("reverts nothing in a run that upgrades some node", () => {
 });
 
 it("leaves the cluster's settings and add-ons alone in a run that is for nodes only", () => {
-  const addons = { network: [], others: [{ id: "addon:db" }], changes: [{ step: "addon:db" }] };
+  const addons = { network: [], others: [{ id: "addon:db", kind: {} }], changes: [{ step: "addon:db" }] };
   const ids = (nodesOnly) =>
     tasksFor({ cp1: "changed" }, {}, { addons, nodesOnly }).flatMap(({ steps }) => steps.map(({ id }) => id));
   const [whole, part] = [ids(false), ids(true)];

@@ -1,13 +1,15 @@
 import { readdirSync, readFileSync } from "node:fs";
+import { parse } from "yaml";
 import type { Plan } from "../../compile/core/plan.ts";
 import { planFromDocument } from "../../compile/load.ts";
+import type { AppliedSpec } from "../../kubekey/draft.ts";
 import { textFieldsOf } from "../../plan/secrets.ts";
 import { fixture, loadTexts } from "../import/load.ts";
 import { merge } from "../lab/plan.ts";
 
 /** The plan with a fixed text for each secret and file that it names. */
-function read(...texts: string[]): Plan {
-  const { plan } = loadTexts(texts);
+function read(texts: string[], applied?: Map<string, AppliedSpec>): Plan {
+  const { plan } = loadTexts(texts, { applied });
   const fill = (document: object): void => {
     for (const { parent, key, value } of textFieldsOf(document))
       if (typeof value !== "string") parent[key] = `a ${key}`;
@@ -55,13 +57,20 @@ const RECONFIGURED = {
 const K3S = { kubernetes: { distribution: "k3s", version: "v1.34.3+k3s1" } };
 const network = (settings: object): object => ({ kubernetes: { network: settings } });
 
-/** The examples, KubeKey's files, the stages of test/lifecycle, and one plan for each variant that those leave out. */
+/**
+ * The examples, the stages of test/lifecycle, one plan for each variant that those leave out, and KubeKey's files. Those
+ * are read both for a fleet that the first release built from them, and for a new one.
+ */
 export function plans(): Record<string, Plan> {
-  const examples = readdirSync("examples").map((name) => [name, read(readFileSync(`examples/${name}`, "utf8"))]);
-  const kubekey = ["cluster", "cluster-full", "config inventory", "kkcluster", "kkcluster-v4"].map((names) => [
-    `KubeKey's ${names}`,
-    read(...names.split(" ").map(fixture)),
-  ]);
+  const examples = readdirSync("examples").map((name) => [name, read([readFileSync(`examples/${name}`, "utf8")])]);
+  const kubekey = ["cluster", "cluster-full", "config inventory", "kkcluster", "kkcluster-v4"].flatMap((names) => {
+    const texts = names.split(" ").map(fixture);
+    const released = parse(readFileSync(`test/fixtures/kubekey-plans-0.1.0/${names.split(" ")[0]}.yaml`, "utf8"));
+    return [
+      [`KubeKey's ${names}`, read(texts, new Map([[released.metadata.name, released.spec]]))],
+      [`KubeKey's ${names}, for a new fleet`, read(texts)],
+    ];
+  });
   const three = "cp1 cp2 cp3 w1";
   return {
     ...Object.fromEntries([...examples, ...kubekey]),

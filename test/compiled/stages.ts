@@ -28,6 +28,7 @@ const FEATURES = [
   "running-kubelet",
   "debts",
   "idle-units",
+  "docker",
 ];
 const DEBIAN = {
   arch: "amd64",
@@ -128,10 +129,14 @@ export function stagesOf(plan) {
     unchanged: apply(running, () => false),
     "change files": apply(running, ({ kind }) => kind.case === "file" && kind.value.body.case === "content"),
     "change all": apply(running, all),
-    "change with the first agents": apply(
-      targetsOf(plan, (node) => ({ ...member(node), features: [] })),
-      all,
-    ),
+    // They cannot run Docker, and so neither Harbor.
+    ...(plan.spec.runtime !== "docker" &&
+      plan.spec.ownRegistry.type !== "harbor" && {
+        "change with the first agents": apply(
+          targetsOf(plan, (node) => ({ ...member(node), features: [] })),
+          all,
+        ),
+      }),
     reset: reset.tasks,
   };
   if (!kubernetes) return stages;

@@ -18,7 +18,7 @@ export async function runImport(paths: readonly string[], options: ImportOptions
   const inputs = await readInputs(paths, readFileOrInventory);
   const other = await importOther(inputs, options.extraVars ?? []);
   const converted = other?.converted ?? importFiles(sourcesIn(inputs).files, surroundingsAt(inputs[0].folder));
-  printNotes(converted.notes, options.verbose, "import");
+  printNotes(converted.notes, options.verbose, "kkctl import");
   const notes = converted.notes.map(({ kind, warning, source: { file, line, field }, text }) => ({
     kind,
     warning,
