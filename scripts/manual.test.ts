@@ -57,7 +57,7 @@ function planAround(example) {
   const spec = example.spec ?? example;
   return {
     metadata: { name: "example" },
-    spec: merge(spec.kubernetes || spec.addons ? CLUSTER : { nodes: NODES }, spec),
+    spec: merge(spec.kubernetes || spec.addons || spec.kubesphere ? CLUSTER : { nodes: NODES }, spec),
   };
 }
 
