@@ -66,7 +66,7 @@ async function airGap(variant: "bare" | "containerd") {
   const host = await lab.up("n1", { variant });
   await host.exec("rm -f /etc/apt/sources.list /etc/apt/sources.list.d/*");
   const cluster = new LabCluster(lab, { hosts: [host] });
-  const files = (downloads?: object) =>
+  const files = (downloads: object) =>
     kubekeyFiles(lab, [host], {
       spec: {
         kubernetes: { version: OLD, proxyMode: "iptables", nodelocaldns: false },
@@ -203,7 +203,7 @@ describeUpstream(
       await kkctlJson(["bundle", "verify", artifact]);
 
       const { lab, host, files, expectRuns } = await airGap("bare");
-      const plan = await files();
+      const plan = await files({ folder: await lab.tempDir("empty") });
       await kkctlJson(["apply", plan, "--bundle", artifact], { lab });
       await expectRuns(plan);
       expect(await host.output("kubectl --kubeconfig /etc/kubernetes/admin.conf get secrets -A -o name")).toContain(
