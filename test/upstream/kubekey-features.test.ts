@@ -42,11 +42,9 @@ describeUpstream(
         },
       });
       const dns = { corefile: undefined, nodeLocal: { image: DNS_CACHE } };
-      const network = { installFrom: { $patch: "delete" }, version: { $patch: "delete" } };
       const kubernetes = {
         version: undefined,
         dns,
-        network,
         pause: { imageTag: "3.10.1" },
         kubelet: { config: SHARED_DISK },
       };
