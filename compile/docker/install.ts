@@ -12,7 +12,7 @@ import type { DockerNeeds } from "../core/runtime.ts";
 import { fileStep, serviceStep, step } from "../core/steps.ts";
 import { archOfNode, blobOf, type Surveyed, setsUpKubernetes, type Target } from "../core/target.ts";
 import { programPackageSteps } from "../host/packages.ts";
-import { DEFAULT_DOCKER, dockerArtifact } from "./releases.ts";
+import { defaultDocker, dockerArtifact } from "./releases.ts";
 
 export const DOCKER_STEP = "docker";
 export const DOCKER_RELEASE_STEP = "archive:docker";
@@ -73,14 +73,16 @@ function installationOf(surveyed: Surveyed): Installation {
   const named = plan.spec.docker?.version;
   return {
     source: "upstream",
-    version: named ? bareVersion(named) : (ours && facts.docker?.version) || DEFAULT_DOCKER,
+    version: named ? bareVersion(named) : (ours && facts.docker?.version) || defaultDocker(plan.spec),
   };
 }
 
 /** The release that the node has or gets, as far as that is known before its package is installed. */
 export function dockerVersion(surveyed: Surveyed): string {
   const installation = installationOf(surveyed);
-  return installation.source === "upstream" ? installation.version : surveyed.facts.docker?.version || DEFAULT_DOCKER;
+  return installation.source === "upstream"
+    ? installation.version
+    : surveyed.facts.docker?.version || defaultDocker(surveyed.plan.spec);
 }
 
 /** The downloads that `dockerSteps` needs. */

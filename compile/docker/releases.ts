@@ -1,7 +1,10 @@
+import { preferredRelease } from "../../plan/model/releases.ts";
+import type { Spec } from "../../plan/schema/document.ts";
 import type { Arch } from "../../shared/values/arch.ts";
+import { bareVersion } from "../../shared/values/version.ts";
 import type { Artifact } from "../core/artifact.ts";
 
-export const DEFAULT_DOCKER = "24.0.9";
+const DEFAULT_DOCKER = "24.0.9";
 export const DEFAULT_CRI_DOCKERD = "0.3.21";
 
 /** The SHA-256 of the default releases, as KubeKey lists them for Docker and Kubespray for cri-dockerd. */
@@ -11,6 +14,12 @@ const DIGESTS: Readonly<Partial<Record<string, string>>> = {
   "v0.3.21/cri-dockerd-0.3.21.amd64.tgz": "6c35838bc4b1aef74f9113670e114ca729a5f295f9457b226791e18e86e91698",
   "v0.3.21/cri-dockerd-0.3.21.arm64.tgz": "35de6b1e8eba11d8ba6d71fa7499cb3d610a1e7b866c9d43b7f87029e3a769cd",
 };
+
+/** The release for a node that has no Docker, if the plan names none. */
+export function defaultDocker(spec: Spec): string {
+  const preferred = preferredRelease(spec, "docker");
+  return preferred ? bareVersion(preferred) : DEFAULT_DOCKER;
+}
 
 export function dockerArtifact(version: string, arch: Arch): Artifact {
   const machine = { amd64: "x86_64", arm64: "aarch64" }[arch];

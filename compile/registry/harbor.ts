@@ -1,4 +1,5 @@
 import { pullsImages } from "../../plan/model/nodes.ts";
+import { preferredRelease } from "../../plan/model/releases.ts";
 import { KkError } from "../../shared/errors.ts";
 import type { Step } from "../../shared/gen/kkctl/v1/step_pb.ts";
 import { HARBOR, HARBOR_ADMIN, OWN_REGISTRY } from "../../shared/own-registry.ts";
@@ -86,8 +87,9 @@ function refuseUnfit(target: Target, { endpoint }: Served, username: string): vo
   });
 }
 
-function versionOf({ spec: { ownRegistry } }: Plan): string {
-  return ownRegistry.version ? formatVersion(ownRegistry.version) : DEFAULT_VERSION;
+function versionOf({ spec }: Plan): string {
+  const chosen = spec.ownRegistry.version ?? preferredRelease(spec, "harbor");
+  return chosen ? formatVersion(chosen) : DEFAULT_VERSION;
 }
 
 function installer(plan: Plan): Artifact {
@@ -97,7 +99,8 @@ function installer(plan: Plan): Artifact {
 }
 
 function compose(surveyed: Surveyed): Artifact {
-  const { composeVersion } = surveyed.plan.spec.ownRegistry;
+  const { spec } = surveyed.plan;
+  const composeVersion = spec.ownRegistry.composeVersion ?? preferredRelease(spec, "compose");
   const version = composeVersion ? formatVersion(composeVersion) : DEFAULT_COMPOSE_VERSION;
   const machine = archOfNode(surveyed) === "arm64" ? "aarch64" : "x86_64";
   const key = `github.com/docker/compose/releases/download/${version}/docker-compose-linux-${machine}`;

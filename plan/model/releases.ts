@@ -5,9 +5,10 @@ import type { Spec } from "../schema/document.ts";
 export type Component = keyof NonNullable<Spec["downloads"]["releases"]>;
 
 /** What KubeKey installs by default, and so what its mirrors are known to have. */
+const ON_BOTH = { containerd: "1.7.13", runc: "1.1.12", etcd: "3.5.24", helm: "3.18.5", harbor: "2.10.2" };
 const ON_MIRRORS: Record<"v3" | "v4", Partial<Record<Component, string>>> = {
-  v3: { containerd: "1.7.13", runc: "1.1.12", crictl: "1.29.0", cni: "1.2.0", etcd: "3.5.24", helm: "3.18.5" },
-  v4: { containerd: "1.7.13", runc: "1.1.12", cni: "1.9.1", etcd: "3.5.24", helm: "3.18.5" },
+  v3: { ...ON_BOTH, crictl: "1.29.0", cni: "1.2.0", "cri-dockerd": "0.3.10", compose: "2.26.1" },
+  v4: { ...ON_BOTH, cni: "1.9.1", "cri-dockerd": "0.3.21", compose: "2.20.3" },
 };
 const V4_FROM_1_34 = { ...ON_MIRRORS.v4, etcd: "3.6.5" };
 

@@ -50,7 +50,10 @@ export const downloads = z
       .optional()
       .describe("Takes binaries and charts from where this generation of KubeKey does in its zone cn."),
     releases: z
-      .partialRecord(z.enum(["containerd", "runc", "crictl", "cni", "etcd", "helm"]), parsed(parseVersion))
+      .partialRecord(
+        z.enum(["containerd", "runc", "crictl", "cni", "etcd", "helm", "docker", "cri-dockerd", "harbor", "compose"]),
+        parsed(parseVersion),
+      )
       .optional()
       .describe("The releases that the downloads have. Each replaces kkctl's default, and installs nothing by itself."),
     digests: z

@@ -6,18 +6,21 @@ import type { PlanInput } from "../../shared/gen/kkctl/v1/coordinator_pb.ts";
 import { isImplied } from "./kubekey/implied.ts";
 
 /** The only fields that a bundle may fill. Each chooses a release. */
-const FILLABLE =
-  /^(downloads\.releases\.[a-z]+|ownRegistry\.(version|composeVersion)|docker\.criDockerdVersion|kubernetes\.(network\.(version|installFrom)|(loadBalancer|pause|dns|etcd)\.image(Tag|Source)))$/;
+const FILLABLE = [
+  /^(downloads\.releases\.[a-z-]+|ownRegistry\.version)$/,
+  /^kubernetes\.(network\.(version|installFrom|multus\.version)|(loadBalancer|pause|dns|etcd)\.image(Tag|Source))$/,
+  /^kubernetes\.(dns\.nodeLocal|storage\.(local|nfs))\.(image|helperImage)$/,
+];
+/** Sections whose mere presence turns something on, so that filling a field must never make them. */
+const SWITCHES = ["kubernetes", "nodeLocal", "local", "nfs", "multus"];
 
 /** Writes what a bundle has into the fields that the plan leaves open, as if the operator had. */
 export function withDefaults<Loaded extends { readonly plan: Plan; readonly input: PlanInput }>(
   loaded: Loaded,
   defaults: Readonly<Record<string, string>> = {},
 ): Loaded {
-  const { ssh, nodes, kubernetes } = loaded.plan.spec;
-  const fields = Object.entries(defaults).filter(
-    ([field]) => FILLABLE.test(field) && (kubernetes || !field.startsWith("kubernetes.")),
-  );
+  const { ssh, nodes } = loaded.plan.spec;
+  const fields = Object.entries(defaults).filter(([field]) => FILLABLE.some((pattern) => pattern.test(field)));
   if (fields.length === 0) return loaded;
   const input = editInput(loaded.input, ({ spec }) => {
     for (const [field, value] of fields.toSorted()) {
@@ -36,6 +39,8 @@ function fill(
   value: string,
   replaces: boolean,
 ): void {
+  if (SWITCHES.includes(key) && !parent[key]) return;
+  if (parent[key] === true) parent[key] = {};
   if (rest.length === 0 && replaces) delete parent[key];
   parent[key] ??= rest.length === 0 ? value : {};
   const child = parent[key];

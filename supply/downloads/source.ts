@@ -116,7 +116,7 @@ export function createDownloadSource(store: BlobStore, options: SourceOptions = 
       return pin;
     }
     const copy = mirroredUrl(plan.spec, artifact.key);
-    if (copy) return firstDigest(artifact, copy, plan, signal);
+    if (copy) return artifact.unpublishedChecksum?.digest ?? firstDigest(artifact, copy, plan, signal);
     const attempt = async (http: HttpClient): Promise<string> => {
       const response = await http.send(url, { signal });
       if (artifact.unpublishedChecksum && [403, 404].includes(response.status)) {

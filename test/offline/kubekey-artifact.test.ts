@@ -1,6 +1,7 @@
 import { generateKeyPairSync } from "node:crypto";
 import { readFile, rm, writeFile } from "node:fs/promises";
 import { join } from "node:path";
+import { gzipSync } from "node:zlib";
 import { afterAll, beforeAll, describe, expect, onTestFinished, test, vi } from "vitest";
 import { candidatesOf } from "../../compile/core/artifact.ts";
 import { planImages } from "../../compile/images/planned.ts";
@@ -9,11 +10,12 @@ import { formatImageRef } from "../../shared/registry/reference.ts";
 import { tarMember } from "../../shared/tar-member.ts";
 import { openBundles } from "../../supply/bundle/bundle-set.ts";
 import { contentsOf } from "../../supply/bundle/contents-message.ts";
+import { withDefaults } from "../../supply/bundle/defaults.ts";
 import { fitToPlan } from "../../supply/bundle/for-plan.ts";
 import { readPlan } from "../../supply/plan-files/read-plan.ts";
 import { imageBuilder, imagePlan, kkctlJson, skopeoDigest } from "../support/bundles.ts";
 import { loopback, startRegistry, tempDir } from "../support/index.ts";
-import { binaryFiles, imageFiles, packArtifact } from "../support/kubekey-artifacts.ts";
+import { binaryFiles, imageFiles, packArtifact, programFile } from "../support/kubekey-artifacts.ts";
 
 const VERSION = "v1.28.8";
 const COMPONENTS = ["apiserver", "controller-manager", "scheduler", "proxy"].map((name) => `kube-${name}:${VERSION}`);
@@ -247,6 +249,37 @@ describe("an artifact of v3", () => {
     const { problems } = await kkctlJson(["apply", plan, "--bundle", artifact], { home, status: 2 });
     expect(problems).toMatchObject([{ code: "bundle-untrusted" }]);
   });
+});
+
+test("Docker, Harbor and the built-in add-ons take an artifact's versions, which never turn one of them on", async () => {
+  const names = ["kubesphere/k8s-dns-node-cache:1.22.20", "openebs/provisioner-localpv:4.4.0"].map(
+    (name) => `docker.io/${name}`,
+  );
+  const artifact = await packArtifact({
+    ...(await filesOf("v3")),
+    ...(await imageFiles("v3", Object.fromEntries(names.map((name) => [name, images[V3_NAMES[0]]])))),
+    "docker/20.10.8/amd64/docker-20.10.8.tgz": gzipSync("docker"),
+    "cri-dockerd/0.3.9/amd64/cri-dockerd-0.3.9.tgz": gzipSync("cri-dockerd"),
+    "registry/harbor/v2.5.3/amd64/harbor-offline-installer-v2.5.3.tgz": gzipSync("harbor"),
+    "registry/compose/v2.2.2/amd64/docker-compose-linux-x86_64": programFile("compose"),
+  });
+  const kubernetes = { ...cluster.kubernetes, network: { plugin: "none" } };
+  const { plan, bundles } = await fitted(artifact, {
+    nodes: [...nodes, { name: "hub", address: "192.0.2.2", roles: ["registry"] }],
+    kubernetes: { ...kubernetes, dns: { nodeLocal: true }, storage: { local: {} } },
+    ...{ runtime: "docker", ownRegistry: { type: "harbor" }, images: { registry: "hub.example.test" } },
+    registries: { "hub.example.test": { username: "admin", password: "Harbor-secret1" } },
+  });
+  const { downloads } = contentsOf(bundles, plan, ["amd64"]);
+  expect(planArtifacts(plan, "amd64").filter(({ key }) => !downloads[key])).toEqual([]);
+  const wanted = planImages(plan).map(({ source }) => formatImageRef(source));
+  expect(wanted.filter((name) => bundles.images.has(name))).toEqual([
+    "registry.k8s.io/dns/k8s-dns-node-cache:1.22.20",
+    names[1],
+  ]);
+
+  const later = withDefaults(await readPlan(await imagePlan({ nodes, kubernetes })), bundles.defaults).plan.spec;
+  expect([later.kubernetes.dns.nodeLocal, later.kubernetes.storage.local]).toEqual([undefined, undefined]);
 });
 
 test("another archive is refused", async () => {

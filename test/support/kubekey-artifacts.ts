@@ -10,7 +10,7 @@ export type Files = Record<string, Buffer | string>;
 type Image = StoredImage & { folder: string };
 
 /** The first bytes of a program for amd64, and then a text that tells it from others. */
-function programFile(text: string): Buffer {
+export function programFile(text: string): Buffer {
   const header = Buffer.alloc(20);
   header.write("\x7fELF", "latin1");
   header.writeUInt16LE(0x3e, 18);

@@ -15,7 +15,7 @@ import {
   dockerSourceOf,
   dockerVersion,
 } from "../../docker/install.ts";
-import { DEFAULT_DOCKER } from "../../docker/releases.ts";
+import { defaultDocker } from "../../docker/releases.ts";
 import { isCrictlStep, keptCrictl } from "../containerd/crictl.ts";
 import { missingCrictl } from "../containerd/problems.ts";
 import { dockerCanPull, dockerIsAlone, dockerSectionFits } from "./checks.ts";
@@ -69,7 +69,8 @@ export const docker: ContainerRuntime = {
   },
 
   version: (surveyed) => parseVersion(dockerVersion(surveyed)),
-  defaultVersion: ({ spec }) => parseVersion(spec.docker?.version ? bareVersion(spec.docker.version) : DEFAULT_DOCKER),
+  defaultVersion: ({ spec }) =>
+    parseVersion(spec.docker?.version ? bareVersion(spec.docker.version) : defaultDocker(spec)),
   runningVersion: (facts) => facts.docker?.version,
   isConfigured: ({ owned }) => owned.includes(DOCKER_STEP),
   // Its own step refuses that, once the steps before it have ended the containers that are kkctl's.

@@ -1,4 +1,5 @@
 import { kubernetesOf } from "../../../plan/model/cluster.ts";
+import { preferredRelease } from "../../../plan/model/releases.ts";
 import type { Spec } from "../../../plan/schema/document.ts";
 import { lastOfEach } from "../../../shared/collections.ts";
 import type { Table } from "../../../shared/containerd/tables.ts";
@@ -121,7 +122,7 @@ function getsCriDockerd(surveyed: Surveyed): boolean {
 }
 
 function criDockerdOf(surveyed: Surveyed): Artifact {
-  const named = surveyed.plan.spec.docker?.criDockerdVersion;
+  const named = surveyed.plan.spec.docker?.criDockerdVersion ?? preferredRelease(surveyed.plan.spec, "cri-dockerd");
   return criDockerdArtifact(named ? bareVersion(named) : DEFAULT_CRI_DOCKERD, archOfNode(surveyed));
 }
 

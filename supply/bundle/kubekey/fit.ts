@@ -4,7 +4,7 @@ import { lastSegment } from "../../../plan/model/image-names.ts";
 import { registryNode } from "../../../plan/model/nodes.ts";
 import { pinOf } from "../../../plan/pins.ts";
 import { sameRepository } from "../../../shared/registry/model.ts";
-import { type ImageRef, parseImageRef } from "../../../shared/registry/reference.ts";
+import { formatImageRef, type ImageRef, parseImageRef } from "../../../shared/registry/reference.ts";
 import { InvalidValue } from "../../../shared/values/invalid-value.ts";
 import { atLeast, parseVersion, type Version } from "../../../shared/values/version.ts";
 import type { KubeKeyArtifact } from "./artifact.ts";
@@ -15,7 +15,7 @@ type Fields = Record<string, string | undefined>;
 
 /** The namespaces in which KubeKey keeps its copies of other publishers' images. */
 const COPIES = ["kubesphere", "kubesphereio", "kubernetes", "flannel", "plndr"];
-const RELEASES = ["containerd", "runc", "crictl", "cni", "etcd", "helm"];
+const RELEASES = ["containerd", "runc", "crictl", "cni", "etcd", "helm", "docker", "cri-dockerd", "harbor", "compose"];
 /** The image whose tag is the version of a plugin's plain manifest. */
 const MANIFEST_IMAGES: Partial<Record<string, string>> = {
   calico: "docker.io/calico/node",
@@ -82,8 +82,10 @@ export function versionsFor(plan: Plan, artifacts: readonly KubeKeyArtifact[]): 
   const releaseOf = (component: string): string | undefined => fittingRelease(component, plan, artifacts);
   const fields: Fields = {
     ...Object.fromEntries(RELEASES.map((name) => [`downloads.releases.${name}`, releaseOf(name)])),
-    ...(registryNode(plan.spec) && { "ownRegistry.version": releaseOf("registry") }),
+    ...(registryNode(plan.spec) &&
+      plan.spec.ownRegistry.type === "distribution" && { "ownRegistry.version": releaseOf("registry") }),
     ...tagFields(plan, held, releaseOf("etcd")),
+    ...addonFields(plan, held),
     ...networkFields(plan, held, releaseOf),
   };
   return Object.fromEntries(Object.entries(fields).flatMap(([field, value]) => (value ? [[field, value]] : [])));
@@ -119,6 +121,23 @@ function tagFields(plan: Plan, held: readonly ImageRef[], etcdRelease: string | 
     if (section === "dns" && /^\d/.test(tag ?? "")) fields["kubernetes.dns.imageSource"] = "docker.io/coredns";
   }
   return fields;
+}
+
+function addonFields({ spec: { kubernetes } }: Plan, held: readonly ImageRef[]): Fields {
+  const retagged = (image: ImageRef | undefined): string | undefined => {
+    const tag = image && heldTag(image, held);
+    return tag && formatImageRef({ ...image, tag });
+  };
+  const { dns, storage, network } = kubernetes ?? {};
+  const multus = network?.multus && heldTag(parseImageRef("ghcr.io/k8snetworkplumbingwg/multus-cni"), held);
+  return {
+    "kubernetes.dns.nodeLocal.image": retagged(dns?.nodeLocal?.image),
+    "kubernetes.storage.local.image": retagged(storage?.local?.image),
+    "kubernetes.storage.local.helperImage": retagged(storage?.local?.helperImage),
+    "kubernetes.storage.nfs.image": retagged(storage?.nfs?.image),
+    // v3's Multus is older than any that kkctl can set up.
+    "kubernetes.network.multus.version": multus && is(multus, (version) => atLeast(version, 4, 1)) ? multus : undefined,
+  };
 }
 
 function networkFields(plan: Plan, held: readonly ImageRef[], chartOf: (plugin: string) => string | undefined): Fields {
