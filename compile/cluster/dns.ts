@@ -2,6 +2,7 @@ import { kubernetesOf, serviceAddress } from "../../plan/model/cluster.ts";
 import { domainOf } from "../../plan/schema/dns.ts";
 import type { KubernetesSpec } from "../../plan/schema/kubernetes.ts";
 import { formatHostPort, type HostPort } from "../../shared/values/host.ts";
+import { atLeast, parseVersion, type Version } from "../../shared/values/version.ts";
 import type { Plan } from "../core/plan.ts";
 
 type Dns = KubernetesSpec["dns"];
@@ -25,8 +26,9 @@ export function podResolvers(plan: Plan): string[] {
 }
 
 /** CoreDNS's configuration, or undefined where kubeadm's own will do. It suits every CoreDNS from 1.8 on. */
-export function corefileOf({ dns, domain }: KubernetesSpec): string | undefined {
-  if (corefileFieldsIn(dns).length === 0) return dns.corefile;
+export function corefileOf({ dns, domain, version }: KubernetesSpec): string | undefined {
+  if (dns.corefile !== undefined) return dns.corefile;
+  if (corefileFieldsIn(dns).length === 0 && readsKubeadmsCorefile(dns, version)) return undefined;
   const main = block(".:53", [
     "errors",
     ...block("health", ["lameduck 5s"]),
@@ -55,6 +57,12 @@ export function corefileOf({ dns, domain }: KubernetesSpec): string | undefined 
     ]),
   );
   return corefileText([...main, ...zones]);
+}
+
+/** From 1.32, kubeadm writes the cache's option `disable`, with which a CoreDNS before 1.9.4 does not start. */
+function readsKubeadmsCorefile({ imageTag = "" }: Dns, kubernetes: Version): boolean {
+  const release = /^v?\d+\.\d+\.\d+/.exec(imageTag)?.[0];
+  return !release || !atLeast(kubernetes, 1, 32) || atLeast(parseVersion(release), 1, 9, 4);
 }
 
 /** The lines of a Corefile's block. */
