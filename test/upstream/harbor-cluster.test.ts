@@ -1,6 +1,7 @@
 import { join } from "node:path";
 import { afterAll, beforeAll, expect, it } from "vitest";
 import { dockerVersion } from "../lab/cache/rootfs.ts";
+import { SHARED_DISK } from "../lab/plan.ts";
 import { kkctlJson } from "../support/bundles.ts";
 import { LabCluster } from "../support/cluster.ts";
 import { createLab, eventually, labPlan, startRegistry, tempDir, VERSIONS } from "../support/index.ts";
@@ -23,6 +24,7 @@ describeUpstream("a cluster whose only node also runs Harbor", INSTALLER_PARTS, 
       registries: { [HUB]: { plainHTTP: true, username: "admin", password: "a secret" } },
       images: { registry: HUB },
       bundle: { nodeRepositories: true },
+      kubernetes: { kubelet: { config: SHARED_DISK } },
     };
     const options = { kubernetes: true, nodes: { one: { roles: ["control-plane", "worker", "registry"] } }, spec };
     bundle = join(await lab.tempDir(), "site.tar");
