@@ -79,6 +79,8 @@ describeLab("an agent on a node that it shares", () => {
           outcomes.add(task.changes.length > 0 ? "began" : task.failure?.code);
           if (round % 3 === 0) await agent.run([step("revert", "revert", { taskIds: [task.id] })]);
           if (round % 5 === 0) await agent.release(wanted);
+          // A write can replace the link itself, which would end the race before the agent has met one.
+          if (round % 10 === 9 && !outcomes.has("path-conflict")) await asUser(`ln -sfT ${target} ${folder}/link || :`);
         }
       } finally {
         await host.exec("touch /run/stop");
