@@ -64,6 +64,46 @@ describe("the runtime", () => {
     expect(spec.mirrors).toEqual({ "docker.io": ["m.test"] });
   });
 
+  const withDocker = (cri, kubernetes = {}) => config({ cri: { container_manager: "docker", ...cri }, kubernetes });
+
+  test("keeps as many logs under Docker as a Config asks of the kubelet", () => {
+    const kubelet = { container_log_max_size: "100Mi", container_log_max_files: 10 };
+    expect(accepted(withDocker({}, { kubelet })).docker.config["log-opts"]).toEqual({
+      "max-size": "100m",
+      "max-file": "10",
+    });
+  });
+
+  test("gives no limits to a log driver that would refuse them", () => {
+    const driven = (driver) => ({ "log-driver": driver });
+    const overlay = (driver) => plan({ docker: { config: driven(driver) } });
+    expect(accepted(withDocker({ docker: { daemon: driven("journald") } })).docker.config).toEqual(driven("journald"));
+    expect(accepted([docker, overlay("syslog")]).docker.config["log-opts"]).toBeUndefined();
+    expect(accepted([docker, overlay("local")]).docker.config["log-opts"]).toEqual({
+      "max-size": "5m",
+      "max-file": "3",
+    });
+  });
+
+  test("stops for a setting of Docker's that is left out, if the nodes run Docker", () => {
+    const settings = { docker: { daemon: { "data-root": "{{ .work_dir }}/docker" } } };
+    expect(converted(withDocker(settings)).stops).toEqual(["spec.cri.docker.daemon.data-root"]);
+    expect(converted(config({ cri: settings })).stops).toEqual([]);
+    const inventory = parse(fixture("inventory"));
+    const [name] = Object.keys(inventory.spec.hosts);
+    inventory.spec.hosts[name].cri = { docker: { data_root: "/data" } };
+    expect(converted([withDocker({}), stringify(inventory)]).stops).toContainEqual(
+      expect.stringContaining(`spec.hosts.${name}.cri.docker`),
+    );
+  });
+
+  test.each([undefined, true])("takes a login under Docker Hub's API name, with skip_tls_verify: %s", (skip) => {
+    const auths = [{ registry: "registry-1.docker.io", username: "u", password: "p", skip_tls_verify: skip }];
+    const file = withDocker({ registry: { auths } });
+    expect(refusalOf([file])).toEqual([]);
+    expect(converted(file).warned).not.toContain("docker.io is not verified");
+  });
+
   test("is served by Docker Hub's mirrors, whose image names outlast a move to containerd", () => {
     const file = (containerManager) =>
       cluster({ kubernetes: { containerManager }, registry: { registryMirrors: ["https://m.test"] } });
@@ -274,12 +314,12 @@ test("Hybridnet gets its networks, and Multus its switch", () => {
   const network = {
     plugin: "hybridnet",
     multusCNI: { enabled: true },
-    hybridnet: { preferVlanInterfaces: "eth1", networks },
+    hybridnet: { preferVlanInterfaces: "eth1", enableNetworkPolicy: false, networks },
   };
   expect(accepted(cluster({ network })).kubernetes.network).toMatchObject({
     multus: { enabled: true },
     hybridnet: { networks },
-    values: { daemon: { preferVlanInterfaces: "eth1" } },
+    values: { daemon: { preferVlanInterfaces: "eth1", enableFelixPolicy: false } },
   });
 });
 

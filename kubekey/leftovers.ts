@@ -12,6 +12,8 @@ export interface Rule {
   readonly kind: "note" | "warn" | "differs";
   /** Values that ask for what kkctl does anyway. */
   readonly same: readonly string[];
+  /** The plans for which the rule does not hold. */
+  readonly unless?: (draft: Draft) => boolean;
 }
 
 /** How to report the fields of one format that no importer has read. */
@@ -105,7 +107,7 @@ export function listLeftovers(document: Field, { rules, closed }: UnreadFields, 
   };
   const patternsOf = (rule: Rule): Pattern[] =>
     rule.fields.split(/\s+/).map((path) => ({ keys: path.split("."), rule }));
-  visit(document, [...rules, EXPORTED].flatMap(patternsOf));
+  visit(document, [...rules.filter(({ unless }) => !unless?.(draft)), EXPORTED].flatMap(patternsOf));
 }
 
 /** Whether some part of a section has a rule of its own, which then comes before the section's. */

@@ -5,7 +5,7 @@ import { formatHostPort } from "../shared/values/host.ts";
 import { InvalidValue } from "../shared/values/invalid-value.ts";
 import type { Draft } from "./draft.ts";
 import type { Field } from "./field.ts";
-import { usesDocker } from "./runtimes.ts";
+import { isDockerHub, usesDocker } from "./runtimes.ts";
 
 export const KUBERNETES_REGISTRY = "registry.k8s.io";
 
@@ -95,7 +95,7 @@ export function importMirrors(list: Field, draft: Draft, ownRegistry = KUBERNETE
   for (const item of list.items()) {
     const address = addressIn(item);
     if (!address) continue;
-    if (["docker.io", "registry-1.docker.io"].includes(address.host)) {
+    if (isDockerHub(address.host)) {
       draft.note(item, "is Docker Hub itself, which is tried after the mirrors anyway");
       continue;
     }

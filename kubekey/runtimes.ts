@@ -36,6 +36,19 @@ function suitsDocker(draft: Draft): boolean {
   return !hasContainerd && !draft.fromOverlay("offline") && mirrors.every((key) => key === "docker.io");
 }
 
+/** Has Docker rotate its logs, as the kubelet does not. Call this once Docker's other settings are drafted. */
+export function limitDockerLogs(from: Field, draft: Draft, size = "5m", files = 3): void {
+  const driver = draft.fromOverlay("docker.config.log-driver") ?? draft.get("docker.config.log-driver") ?? "json-file";
+  // With these options and any other driver, Docker does not start.
+  if (driver !== "json-file" && driver !== "local") return;
+  const place = "docker.config.log-opts";
+  draft.set(place, { "max-size": size, "max-file": String(files), ...Object(draft.get(place)) }, from);
+}
+
+export function isDockerHub(host: string): boolean {
+  return host === "docker.io" || host === "registry-1.docker.io";
+}
+
 /** Imports the range of Docker's bridge, which itself takes the first address. */
 export function importBridge(field: Field, draft: Draft): void {
   const range = field.text();
@@ -60,8 +73,8 @@ export function fitToRuntime(draft: Draft): void {
   for (const [host, settings] of Object.entries(draft.get("registries") ?? {})) {
     const isUnverified = isRecord(settings) && settings.skipVerify === true;
     const unusable = [
-      ...(host === "docker.io" ? ["plainHTTP", "skipVerify", "ca"] : []),
-      ...(host === "docker.io" || isUnverified ? ["clientCert", "clientKey"] : []),
+      ...(isDockerHub(host) ? ["plainHTTP", "skipVerify", "ca"] : []),
+      ...(isDockerHub(host) || isUnverified ? ["clientCert", "clientKey"] : []),
     ];
     for (const key of unusable) {
       draft.withdraw(["registries", host, key], "warning", `gives no ${key}, which Docker would not use for ${host}`);

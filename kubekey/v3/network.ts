@@ -163,7 +163,9 @@ function encapsulationOf(kind: string, mode: string): string | undefined {
 function importHybridnet(settings: Field, draft: Draft): void {
   const [init, policy] = [settings.get("init"), settings.get("enableNetworkPolicy")];
   draft.set("kubernetes.network.hybridnet.init", init.flag(), init);
-  draft.set(`${VALUES}.daemon.enableNetworkPolicy`, policy.flag(), policy);
+  draft.set(`${VALUES}.daemon.enableFelixPolicy`, policy.flag(), policy);
+  // KubeKey passed this on under a name that the chart does not have.
+  if (policy.flag() === false) draft.warn(policy, "turns network policies off, though KubeKey left them on");
   draft.copy(`${VALUES}.defaultNetworkType`, settings.get("defaultNetworkType"));
   for (const key of ["preferVxlanInterfaces", "preferVlanInterfaces", "preferBGPInterfaces"]) {
     draft.copy(`${VALUES}.daemon.${key}`, settings.get(key));

@@ -17,7 +17,7 @@ import {
   type ListFolder,
 } from "../registries.ts";
 import { appliedRunsRegistry, importRegistryHosts } from "../registry-hosts.ts";
-import { importBridge, usesDocker } from "../runtimes.ts";
+import { importBridge, limitDockerLogs, usesDocker } from "../runtimes.ts";
 import { CN_REGISTRY, importImageNames } from "./image-names.ts";
 
 const DEFAULT_REGISTRY = { host: "dockerhub.kubekey.local", path: "" };
@@ -58,8 +58,7 @@ function importRuntimeSettings(registry: Field, draft: Draft): void {
   }
   importBridge(registry.get("bridgeIP"), draft);
   if (runtime !== "docker") return;
-  // The kubelet does not rotate Docker's logs.
-  draft.set("docker.config.log-opts", { "max-size": "5m", "max-file": "3" }, registry);
+  limitDockerLogs(registry, draft);
   if (draft.filled && minorOf(draft) >= 24) draft.set("docker.criDockerdVersion", CRI_DOCKERD, draft.filled.from);
 }
 

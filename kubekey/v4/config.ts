@@ -14,7 +14,7 @@ import { type Field, isGiven } from "../field.ts";
 import { importHostDefaults, importTime, warnOfTuning } from "../host-settings.ts";
 import { type Host, writeNodes } from "../hosts.ts";
 import { importInsecure, importMirrors } from "../registries.ts";
-import { importBridge, importRuntime, usesDocker } from "../runtimes.ts";
+import { importBridge, importRuntime, limitDockerLogs, usesDocker } from "../runtimes.ts";
 import { importEtcd } from "./etcd.ts";
 import { importNetwork } from "./network.ts";
 import { cnMirrorOf, importRegistry } from "./registry.ts";
@@ -164,8 +164,6 @@ function importDocker(variables: Variables, draft: Draft): void {
   if (minorOf(draft) >= 24) draft.copy("docker.criDockerdVersion", shim);
   const daemon = variables("cri.docker.daemon");
   draft.copy("docker.dataDir", variables("cri.docker.daemon.data-root", "cri.docker.data_root"));
-  // The kubelet does not rotate Docker's logs.
-  draft.set("docker.config.log-opts", { "max-size": "5m", "max-file": "3" }, daemon);
   importBridge(variables("cri.docker.bridge_ip"), draft);
   const mirrors = daemon.get("registry-mirrors");
   importMirrors(mirrors, draft);
@@ -174,4 +172,6 @@ function importDocker(variables: Variables, draft: Draft): void {
   for (const key of ["data-root", "registry-mirrors", "insecure-registries"]) {
     delete Object(draft.get("docker.config"))[key];
   }
+  const size = variables("kubernetes.kubelet.container_log_max_size").text()?.toLowerCase().replace(/i$/, "");
+  limitDockerLogs(daemon, draft, size, variables("kubernetes.kubelet.container_log_max_files").integer());
 }

@@ -15,7 +15,7 @@ import {
   KUBERNETES_REGISTRY,
 } from "../registries.ts";
 import { HARBOR_PASSWORD, importHarborRelease, importRegistryHosts } from "../registry-hosts.ts";
-import { usesDocker } from "../runtimes.ts";
+import { isDockerHub, usesDocker } from "../runtimes.ts";
 import { defaultVersions, layered, orExported, type Variables } from "./variables.ts";
 
 const CN_REGISTRY = "hub.kubesphere.com.cn";
@@ -142,6 +142,7 @@ function importAuth(address: RegistryAddress, auth: Variables, draft: Draft): vo
 function assumeUnverified(address: RegistryAddress, skipVerify: Field, draft: Draft): void {
   const has = (key: string): boolean => draft.get(["registries", formatHostPort(address), key]) !== undefined;
   if (skipVerify.given || has("plainHTTP") || has("ca") || Object.values(UPSTREAMS).includes(address.host)) return;
+  if (usesDocker(draft) && isDockerHub(address.host)) return;
   draft.set(["registries", formatHostPort(address), "skipVerify"], true, skipVerify);
   draft.warn(skipVerify, `is not set, which means true: the certificate of ${address.host} is not verified`);
 }

@@ -12,6 +12,7 @@ import {
   VIP_MODE,
   warning,
 } from "../leftovers.ts";
+import { usesDocker } from "../runtimes.ts";
 
 /** The rules for variables: under `spec` in a `Config`, and wherever an `Inventory` has them. */
 const VARIABLES: readonly Rule[] = [
@@ -57,7 +58,7 @@ const VARIABLES: readonly Rule[] = [
   ),
   note("kubernetes.control_plane_endpoint", "is left out; kkctl sets up the balancer in its own way"),
   note("cri.docker.daemon_policy", "is left out; the plan's settings are merged into Docker's, and win"),
-  note("cri.docker", "has no effect, as the nodes run containerd"),
+  { ...note("cri.docker", "has no effect, as the nodes run containerd"), unless: usesDocker },
   note("cri.containerd.config_policy", "is left out; the plan's settings are merged into containerd's, and win"),
   differs("cri.cgroup_driver", "is left out; the cgroup driver is systemd", "systemd"),
   differs("cri.cri_socket", ...OWN_SOCKET),
