@@ -323,6 +323,16 @@ test("Hybridnet gets its networks, and Multus its switch", () => {
   });
 });
 
+test("a Config's own place for the image of the DNS cache or of Multus is not dropped in silence", () => {
+  const image = { registry: "r.example.test", repository: "own/build" };
+  const { warned } = converted(
+    config({ dns: { nodelocaldns: { image } }, cni: { multi_cni: "multus", multus: { image } } }),
+  );
+  for (const part of ["dns.nodelocaldns", "cni.multus"]) {
+    for (const key of Object.keys(image)) expect(warned).toContain(`spec.${part}.image.${key} is left out`);
+  }
+});
+
 test("a Config gets its storage classes, and flags that are grouped by component", () => {
   const storage_class = { local: { enabled: "" }, nfs: { enabled: true, default: true, server: "10.0.0.7" } };
   const { kubernetes } = accepted(config({ storage_class, kubernetes: { extra_args: { kubelet: ["--v=2"] } } }));

@@ -14,6 +14,8 @@ import {
 } from "../leftovers.ts";
 import { usesDocker } from "../runtimes.ts";
 
+const OWN_NAMES = "is left out; `images` names every image, and `kkctl images list` shows how";
+
 /** The rules for variables: under `spec` in a `Config`, and wherever an `Inventory` has them. */
 const VARIABLES: readonly Rule[] = [
   note(
@@ -44,6 +46,15 @@ const VARIABLES: readonly Rule[] = [
   differs("native.localDNS", "is left out; kkctl keeps its entries in /etc/hosts"),
   differs("nfs native.nfs", "is left out; kkctl sets up no NFS server"),
   differs("storage kubernetes.storage_disks kubernetes.multipath", "is left out; kkctl does not touch disks"),
+  warning(
+    `dns.nodelocaldns.image.registry dns.nodelocaldns.image.repository dns.dns_cache_image.registry
+     dns.dns_cache_image.repository cni.multus.image.registry cni.multus.image.repository`,
+    OWN_NAMES,
+    "registry.k8s.io",
+    "dns/k8s-dns-node-cache",
+    "ghcr.io",
+    "k8snetworkplumbingwg/multus-cni",
+  ),
   note(
     `cri.docker_version cri.cridockerd_version image_registry.harbor_version
      image_registry.docker_registry_version image_registry.dockercompose_version image_registry.keepalived_version
@@ -62,10 +73,7 @@ const VARIABLES: readonly Rule[] = [
   note("cri.containerd.config_policy", "is left out; the plan's settings are merged into containerd's, and win"),
   differs("cri.cgroup_driver", "is left out; the cgroup driver is systemd", "systemd"),
   differs("cri.cri_socket", ...OWN_SOCKET),
-  differs(
-    "kubernetes.sandbox_image dns.coredns.image dns.dns_image etcd.image",
-    "is left out; `images` names every image, and `kkctl images list` shows how",
-  ),
+  differs("kubernetes.sandbox_image dns.coredns.image dns.dns_image etcd.image", OWN_NAMES),
   differs("kubernetes.patches kubernetes.skip_phases", "is left out; see kubernetes.kubeadm.initConfiguration"),
   differs("kubernetes.kube_proxy.enabled", "is left out; kube-proxy is installed", "true"),
   differs("kubernetes.kube_proxy.manage", "is left out; kubeadm manages kube-proxy", "false"),
