@@ -96,7 +96,7 @@ function describeRegistry(registry: RegistryAddress, settings: RegistrySettings,
   }
   draft.set("ownRegistry.type", "harbor", type);
   draft.set("ownRegistry.version", defaults.harbor, type);
-  draft.set("ownRegistry.composeVersion", defaults.compose, type);
+  draft.set("downloads.releases.compose", defaults.compose, type);
   if (hasLogin) return;
   draft.set("ownRegistry.adminPassword", HARBOR_PASSWORD, type);
   draft.warn(
@@ -110,5 +110,8 @@ export function importHarborRelease(key: "version" | "composeVersion", field: Fi
   if (draft.get("ownRegistry.type") !== "harbor" || !field.given) return;
   const minor = Number(/^v?2\.(\d+)\./.exec(field.text() ?? "")?.[1]);
   if (minor >= (key === "version" ? 10 : 20)) draft.copy(["ownRegistry", key], field);
-  else draft.warn(field, `is not one that kkctl installs; a new Harbor gets ${draft.get(["ownRegistry", key])}`);
+  else {
+    const instead = draft.get(key === "version" ? "ownRegistry.version" : "downloads.releases.compose");
+    draft.warn(field, `is not one that kkctl installs; a new Harbor gets ${instead}`);
+  }
 }

@@ -59,7 +59,7 @@ function importRuntimeSettings(registry: Field, draft: Draft): void {
   importBridge(registry.get("bridgeIP"), draft);
   if (runtime !== "docker") return;
   limitDockerLogs(registry, draft);
-  if (draft.filled && minorOf(draft) >= 24) draft.set("docker.criDockerdVersion", CRI_DOCKERD, draft.filled.from);
+  if (draft.filled && minorOf(draft) >= 24) draft.set("downloads.releases.cri-dockerd", CRI_DOCKERD, draft.filled.from);
 }
 
 /** KubeKey's own registry served only HTTPS, so "insecure" meant that its certificate was not checked. */
