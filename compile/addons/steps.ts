@@ -46,10 +46,11 @@ export function addonWarnings(primary: Target): Problem[] {
   return [...helmWarnings(primary), ...warningsIn(primary.resolved.addons)];
 }
 
-function roleOf({ isNetwork, isDnsCache, storageClass }: PlannedAddon, primary: Target): object {
+function roleOf({ isNetwork, isDnsCache, storageClass, version }: PlannedAddon, primary: Target): object {
   return {
     isNetwork,
     isDnsCache,
+    version,
     storageClass: storageClass && { ...storageClass, idleImage: distributionOf(primary.plan).idleImage(primary) },
   };
 }

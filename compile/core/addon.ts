@@ -4,7 +4,7 @@ import type { Naming } from "../../plan/model/image-names.ts";
 import type { AddonSpec, ChartSpec } from "../../plan/schema/addons.ts";
 import type { Spec } from "../../plan/schema/document.ts";
 import type { KubernetesSpec } from "../../plan/schema/kubernetes.ts";
-import type { AddonStorageClass } from "../../shared/gen/kkctl/v1/addon_steps_pb.ts";
+import type { AddonStorageClass, AddonVersion } from "../../shared/gen/kkctl/v1/addon_steps_pb.ts";
 import type { Blob, Problem } from "../../shared/gen/kkctl/v1/common_pb.ts";
 import type { Step } from "../../shared/gen/kkctl/v1/step_pb.ts";
 import type { ImageRef } from "../../shared/registry/reference.ts";
@@ -29,6 +29,8 @@ export interface PlannedAddon extends Pick<AddonSpec, "name" | "namespace" | "ma
   readonly isDnsCache?: boolean;
   /** The class that it provides. One that the cluster has already is used, and a new one is proven with a claim. */
   readonly storageClass?: Pick<AddonStorageClass, "name" | "provisioner" | "isDefault" | "location">;
+  /** Its version, if it cannot use the data of a later one or of another major one that the cluster runs already. */
+  readonly version?: Pick<AddonVersion, "planned" | "deployment">;
   /** Whether it is installed after `addons`, as it may need one of them. */
   readonly isLast?: boolean;
   readonly chart?: PlannedChart;

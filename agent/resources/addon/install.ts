@@ -17,6 +17,7 @@ import { awaitSteadyPods, withPodQuoted } from "./plugin-pods.ts";
 import { type AddonRecord, readRecord, readRecords, writeRecord } from "./records.ts";
 import { deleteUnshared, uninstall } from "./removal.ts";
 import { hasOwnClass, proveClass } from "./storage-class.ts";
+import { requireUsableData, workloadsTakenOver } from "./take-over.ts";
 
 const FIRST_KINDS = ["CustomResourceDefinition", "Namespace"];
 /** How long a new CRD, or a webhook that has just been made, may take to serve. */
@@ -41,7 +42,12 @@ async function differenceOf(spec: Addon, context: ReadContext): Promise<Differen
       remedy: `Let it end, or run \`helm -n ${spec.namespace} rollback ${spec.name}\`. Then apply again.`,
     });
   }
-  if (!record) return { summary: `${release ? "take over the Helm release as" : "install"} ${addon} (${label})` };
+  if (!record) {
+    await requireUsableData(spec, cluster);
+    const taken = await workloadsTakenOver(spec, cluster);
+    const more = taken.length > 0 ? `, taking over ${taken.join(", and ")}` : "";
+    return { summary: `${release ? "take over the Helm release as" : "install"} ${addon} (${label})${more}` };
+  }
   if (isMoved(record, spec)) {
     if (record.kind === "chart") await requireHelm(spec.helm, context);
     return { summary: `remove ${addon} from ${record.namespace}, and install it in ${spec.namespace} (${label})` };

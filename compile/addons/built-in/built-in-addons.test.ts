@@ -12,7 +12,9 @@ import { tempDir } from "../../../test/support/temp-dir.ts";
 import { cniBinDir } from "../../cluster/prerequisites.ts";
 import { planFromDocument } from "../../load.ts";
 import { changedFields } from "../../refusals/cluster.ts";
+import { helmArtifacts } from "../helm.ts";
 import { needsRendering, plannedAddons } from "../planned.ts";
+import { addonSteps } from "../steps.ts";
 
 const node = (n, roles = ["control-plane"]) => ({ name: `n${n}`, address: `192.0.2.${n}`, roles });
 const BASE = { nodes: [node(1)], kubernetes: { version: "v1.34.3", network: { plugin: "bridge" } } };
@@ -198,4 +200,15 @@ describe("KubeSphere", () => {
     const [before, plan] = [from, to].map((version) => planOf(ks3({}, { kubesphere: { version } })));
     expect(changedFields(plan, before)).toHaveLength(count);
   });
+});
+
+it.each(["v3.4.1", "v4.1.3"])("tells the agent that KubeSphere is %s, to hold against the one that runs", (version) => {
+  const plan = planOf(ks3({}, { kubesphere: { version } }));
+  const primary = { plan, node: plan.spec.nodes[0], facts: create(FactsSchema, { host: { arch: "amd64" } }) };
+  const resolved = {
+    blobs: new Map(helmArtifacts(primary).map(({ key }) => [key, { digest: key }])),
+    addons: new Map(plannedAddons(plan).map(({ name }) => [name, { manifests: [], images: [] }])),
+  };
+  const { kind } = addonSteps({ ...primary, resolved } as never, false).others.at(-1);
+  expect(kind.value).toMatchObject({ version: { planned: version, deployment: "ks-apiserver" } });
 });
