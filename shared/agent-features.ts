@@ -32,6 +32,8 @@ export const AGENT_FEATURES = [
   "backups",
   // It manages Docker, and the pods in it.
   "docker",
+  // Its check of DNS takes a remedy from the step.
+  "dns-remedies",
 ] as const;
 
 export function hasFeature({ features }: Pick<Facts, "features">, feature: (typeof AGENT_FEATURES)[number]): boolean {

@@ -29,6 +29,7 @@ const FEATURES = [
   "debts",
   "idle-units",
   "docker",
+  "dns-remedies",
 ];
 const DEBIAN = {
   arch: "amd64",

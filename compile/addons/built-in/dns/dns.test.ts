@@ -1,5 +1,6 @@
 import { create } from "@bufbuild/protobuf";
 import { describe, expect, test } from "vitest";
+import { AGENT_FEATURES } from "../../../../shared/agent-features.ts";
 import { merged } from "../../../../shared/containerd/tables.ts";
 import { BlobSchema, ChangeSchema } from "../../../../shared/gen/kkctl/v1/common_pb.ts";
 import { FactsSchema } from "../../../../shared/gen/kkctl/v1/facts_pb.ts";
@@ -81,6 +82,18 @@ describe("the cache", () => {
     expect(changedFields(moved, usual)).toMatchObject([{ message: expect.stringContaining("cannot move") }]);
     expect(changedFields(moved, planWith({}))).toEqual([]);
   });
+});
+
+test("sends a released agent no setting for which it would refuse a check, at the very end of the run", () => {
+  const plan = planWith({ nodeLocal: true, hosts: ["192.0.2.9 db"] });
+  const hasRemedies = (facts) => {
+    const target = { plan, node: plan.spec.nodes[1], facts: create(FactsSchema, facts) } as never;
+    return plan.builtInAddons
+      .flatMap((addon) => [...(addon.proofSteps?.(target) ?? []), ...(addon.kubeletProofSteps?.(target) ?? [])])
+      .map(({ kind }) => kind.case === "dnsCheck" && kind.value.remedy !== "");
+  };
+  expect(hasRemedies({ agentVersion: "0.1.0" })).toEqual([false, false, false]);
+  expect(hasRemedies({ features: [...AGENT_FEATURES] })).toEqual([true, true, true]);
 });
 
 test("takes a line of hosts as people type it", () => {

@@ -1,5 +1,6 @@
 import { kubernetesOf } from "../../../../plan/model/cluster.ts";
 import type { Spec } from "../../../../plan/schema/document.ts";
+import { hasFeature } from "../../../../shared/agent-features.ts";
 import { problem } from "../../../../shared/errors.ts";
 import type { Problem } from "../../../../shared/gen/kkctl/v1/common_pb.ts";
 import type { Step } from "../../../../shared/gen/kkctl/v1/step_pb.ts";
@@ -35,23 +36,27 @@ export function clusterDns({ kubernetes }: Spec): BuiltInAddon | undefined {
 }
 
 /** Asks the server that pods ask first for the cluster's own name, and for the listed hosts. */
-function proofSteps({ plan }: Target): Step[] {
+function proofSteps(target: Target): Step[] {
+  const { plan } = target;
   if (plan.network.setUpBy === "operator") return [];
   const { dns, readyTimeout } = kubernetesOf(plan);
   const own = dnsQueryOf(plan);
   const common = { server: dns.nodeLocal?.address ?? own.server, timeoutSeconds: readyTimeout + STALE_SECONDS };
-  const remedy = `${SEE_CACHE} It must be able to reach CoreDNS at ${own.server}, over TCP and UDP.`;
+  const remedy = remedyFor(target, `${SEE_CACHE} It must be able to reach CoreDNS at ${own.server}, over TCP and UDP.`);
   const ofCache = step("dns:cache", { case: "dnsCheck", value: { ...own, ...common, remedy } });
   const ofHosts = dns.hosts.map(({ address, names: [name] }, index) => {
-    const remedy =
-      "See that no `extraConfig` rewrites the name, and `kubectl -n kube-system logs -l k8s-app=kube-dns`.";
+    const remedy = remedyFor(
+      target,
+      "See that no `extraConfig` rewrites the name, and `kubectl -n kube-system logs -l k8s-app=kube-dns`.",
+    );
     const source = plan.locate("kubernetes", "dns", "hosts", index);
     return step(`dns:host:${index}`, { case: "dnsCheck", value: { ...common, name, address, remedy } }, { source });
   });
   return [...(dns.nodeLocal ? [ofCache] : []), ...ofHosts.slice(-HOSTS_ASKED)];
 }
 
-function cacheRunsSteps({ plan }: Target): Step[] {
+function cacheRunsSteps(target: Target): Step[] {
+  const { plan } = target;
   const address = kubernetesOf(plan).dns.nodeLocal?.address;
   if (address === undefined) return [];
   const value = {
@@ -59,10 +64,18 @@ function cacheRunsSteps({ plan }: Target): Step[] {
     name: CACHE_HOST,
     address,
     timeoutSeconds: plan.spec.rollout.healthTimeout,
-    remedy: `${SEE_CACHE} The cache needs the kernel's dummy module, and no other program on port 53 of all addresses. Only a run that includes the control planes installs it.`,
+    remedy: remedyFor(
+      target,
+      `${SEE_CACHE} The cache needs the kernel's dummy module, and no other program on port 53 of all addresses. Only a run that includes the control planes installs it.`,
+    ),
   };
   const source = plan.locate("kubernetes", "dns", "nodeLocal");
   return [step("dns:cache-runs", { case: "dnsCheck", value }, { source })];
+}
+
+/** An earlier agent would refuse the whole check for its remedy. */
+function remedyFor({ facts }: Target, remedy: string): string {
+  return hasFeature(facts, "dns-remedies") ? remedy : "";
 }
 
 function changeRefusals(plan: Plan, before: Plan): Problem[] {
