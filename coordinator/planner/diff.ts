@@ -66,7 +66,7 @@ async function compare(question: Omit<DiffQuestion, "loaded">, state: PlanState)
   const found = await diffPlan(loaded, options, context, activeRun);
 
   const parts = { ...partsOf(question.sent.input), values: assumedValues(question.sent.input, appliedValues) };
-  const unchecked = uncheckedOf(replay, parts, found.agentless ?? []);
+  const unchecked = uncheckedOf(replay, parts, found.agentless ?? [], unknownIsos(loaded));
   const nodes = found.nodes.map((node) => ({
     ...node,
     changes: node.changes.map((change) => steps.shown(node.node, change)),
@@ -103,9 +103,12 @@ class StepComparison {
   };
 
   readonly compare: Inspector = (node, steps) => {
-    const { works = [], primary, clusterChanges = [], problems = [] } = this.#baseline ?? {};
+    const { works = [], primary, clusterChanges = [], scripts = [], problems = [] } = this.#baseline ?? {};
     const own = works.find(({ target }) => target.node.name === node)?.changes ?? [];
-    const drift = [...own, ...(primary?.node.name === node ? clusterChanges : [])];
+    const due = scripts
+      .filter(({ target }) => target.node.name === node)
+      .map(({ mark }) => create(ChangeSchema, { step: mark.id }));
+    const drift = [...own, ...due, ...(primary?.node.name === node ? clusterChanges : [])];
     const same = new Set<string>();
     const changes = steps.flatMap((step) => {
       const was = this.#applied.get(node)?.get(step.id);
@@ -187,7 +190,20 @@ function leaveOpen(review: Review, shown: readonly NodeChanges[], steps: StepCom
   review.imagesUnknown = replay.imagesUnknown;
 }
 
-function uncheckedOf(replay: Replay, { values }: PlanParts, unseen: readonly string[]): string[] {
+/** The systems whose ISOs have no digest in the plan, and were not applied before. A planner's job opens none. */
+function unknownIsos({ plan, input }: LoadedRevision): string[] {
+  const systemOf = ({ os, version, arch }: Record<"os" | "version" | "arch", string>): string =>
+    `${os} ${version} ${arch}`;
+  const applied = new Set(input.bundle?.packageSets.filter(({ planned }) => planned).map(systemOf));
+  return plan.spec.packageISOs.filter((iso) => !iso.digest && !applied.has(systemOf(iso))).map(systemOf);
+}
+
+function uncheckedOf(
+  replay: Replay,
+  { values }: PlanParts,
+  unseen: readonly string[],
+  isos: readonly string[],
+): string[] {
   const names = (list: Iterable<string>): string => someOf([...list], MOST_NAMED);
   const fresh = [...values].flatMap(([name, value]) => (value === undefined ? [name] : []));
   const { unknownDownloads, unknownAddons, imagesUnknown } = replay;
@@ -199,6 +215,7 @@ function uncheckedOf(replay: Replay, { values }: PlanParts, unseen: readonly str
     unseen.length > 0 && `The applied plan lacks ${names(unseen)}, so nothing is known of what is there.`,
     unknownDownloads.size > 0 &&
       `Any digest is approved for the downloads that are new and not pinned: ${names(unknownDownloads)}.`,
+    isos.length > 0 && `Any content is approved for the ISOs that are new and not pinned: ${names(isos)}.`,
     unknownAddons.size > 0 && `These add-ons were not fetched or rendered: ${names(unknownAddons)}.`,
     imagesUnknown && "The nodes may need other images than are shown, and run their hooks for those.",
   ].filter((sentence) => typeof sentence === "string");

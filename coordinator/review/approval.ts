@@ -163,8 +163,14 @@ function departureOf(
 function unforeseeableSteps({ target, program }: NodeWork, { review, sent, options }: Comparison): string[] {
   // Hooks run around any change, and it is the change that needs approving.
   const ids = [...hookSteps(target, "before"), ...hookSteps(target, "after")].map(({ id }) => id);
-  // A planner's diff does not ask the nodes which scripts they have run.
-  ids.push(...scriptsOf(target).map(({ run }) => run.id));
+  // The registry's own run may have run an approved script. Those around the add-ons show only once the primary answers.
+  const approved = review.nodes.find(({ name }) => name === target.node.name)?.changes.map(({ step }) => step);
+  const isOpen = (id: string): boolean => approved?.includes(id) || review.nodes.some(({ unseen }) => unseen);
+  ids.push(
+    ...scriptsOf(target)
+      .map(({ run }) => run.id)
+      .filter(isOpen),
+  );
   const steps = stepsOf(program);
   if (review.imagesUnknown) ids.push(...steps.map(({ id }) => id).filter((id) => id.startsWith("image:")));
   if (review.awaitsRegistryCa) {

@@ -107,9 +107,10 @@ export function offeredInputs(input: PlanInput): Map<string, unknown> {
   return new Map<string, unknown>([
     ...withoutFiles(Object.entries(providedBy(input))).map(([key, { digest }]) => [key, digest] as const),
     ...images.map((image) => [`the bundled ${image.source} for ${image.arch}`, digestsIn(image)] as const),
-    ...packageSets.map(
-      (set) => [`the bundled packages of ${set.os} ${set.version} ${set.arch}`, digestsIn(set)] as const,
-    ),
+    ...packageSets.map((set) => {
+      const origin = set.planned ? "the plan's ISO" : `the bundled ${set.iso ? "ISO" : "packages"}`;
+      return [`${origin} of ${set.os} ${set.version} ${set.arch}`, digestsIn(set)] as const;
+    }),
   ]);
 }
 

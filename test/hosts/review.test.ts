@@ -83,4 +83,18 @@ describeLab("review in CI", () => {
     expect((await asAdmin("apply", path, "--approved", file)).stderr).toMatch(/not-approved.*now 99/);
     expect(await host.output("cat /proc/sys/net/ipv4/ip_default_ttl")).toBe("99");
   });
+
+  it("shows a planner the script that a node has yet to run, and runs none that the approved diff lacks", async () => {
+    const withScript = (run) => plan({ scripts: [{ name: "setup", run }], rollout: { onFailure: "halt" } });
+    expect(await asAdmin("apply", await withScript("false"))).toMatchObject({ exitCode: 1 });
+    const path = await withScript("echo ran >>/run/setup");
+    expect((await asPlanner("diff", path, "--out", file)).stdout).toContain('run the script "setup"');
+    expect(await host.exists("/run/setup")).toBe(false);
+    expect(await asAdmin("apply", path, "--approved", file)).toMatchObject({ exitCode: 0 });
+
+    expect(await asPlanner("diff", path, "--out", file)).toMatchObject({ exitCode: 0 });
+    await host.exec("rm /var/lib/kkctl/scripts-done/setup");
+    expect((await asAdmin("apply", path, "--approved", file)).stderr).toMatch(/not-approved.*the script "setup"/);
+    expect(await host.output("cat /run/setup")).toBe("ran");
+  });
 });

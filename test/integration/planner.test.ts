@@ -110,6 +110,7 @@ test("no server that its plan names is dialled, and nothing enters the coordinat
     registries: { [host]: { plainHTTP: true, username: "ci", password: "a-password" } },
     images: { registry: host },
     kubernetes: { version: "v1.34.3", network: { plugin: "bridge" } },
+    packageISOs: [{ os: "debian", version: "13", url: `${url}/debian.iso` }],
     addons: [
       { name: "chart", chart: { repository: url, name: "web", version: "1.0.0" } },
       { name: "manifest", manifests: [{ url: `${url}/web.yaml` }] },
@@ -120,6 +121,7 @@ test("no server that its plan names is dialled, and nothing enters the coordinat
   const { nodes, unchecked } = await planner.diff({ plan, prepareSite: true, review: true });
   expect(nodes[0].changes.map(({ step }) => step)).toEqual(expect.arrayContaining(["addon:chart", "kubernetes:join"]));
   expect(unchecked.join("\n")).toMatch(/lacks n2.*not pinned: .*kubeadm.*not fetched or rendered: chart, manifest/s);
+  expect(unchecked.join("\n")).toContain("Any content is approved for the ISOs that are new and not pinned: debian 13");
   expect([connections, cache()]).toEqual([0, before]);
 
   await expect(coordinator.admin.diff({ plan })).rejects.toMatchObject({ code: "download-failed" });
