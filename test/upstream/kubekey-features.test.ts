@@ -74,8 +74,8 @@ describeUpstream(
       hosts = await Promise.all(["node1", "node2"].map((name) => lab.up(name, { variant: "docker" })));
       for (const host of hosts) {
         await allowTimeDaemons(host);
-        // A lab host cannot load the dummy module. The cache takes any link that has the name of its own.
-        await host.exec("ip link add nodelocaldns type bridge");
+        // A lab host has no dummy module. The cache takes any link that has the name of its own, and deletes it as it ends.
+        await host.exec("systemd-run sh -c 'while :; do ip link add nodelocaldns type bridge 2>&-; sleep 1; done'");
       }
       cluster = new LabCluster(lab, { hosts });
     });
