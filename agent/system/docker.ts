@@ -18,10 +18,12 @@ export interface DockerInfo {
   readonly DockerRootDir: string;
   readonly CgroupDriver: string;
   readonly Driver: string;
+  readonly DriverStatus: readonly (readonly string[])[] | null;
   readonly LoggingDriver: string;
   readonly DefaultRuntime: string;
   readonly LiveRestoreEnabled: boolean;
   readonly Containers: number;
+  readonly ContainersRunning: number;
   readonly RegistryConfig: {
     readonly Mirrors: readonly string[] | null;
     readonly IndexConfigs: Readonly<Record<string, { readonly Secure: boolean }>>;
@@ -125,6 +127,13 @@ export async function stopDockerContainer(id: string, graceSeconds: number, sign
 export async function otherContainers(signal: AbortSignal): Promise<string[]> {
   const others = (await dockerContainers([], signal)).filter(({ Labels }) => !Labels[KIND_LABEL]);
   return others.map(({ Names, Id }) => Names[0]?.replace(/^\//, "") ?? Id).sort();
+}
+
+/** Names the volumes that lie in Docker's data folder. */
+export async function localVolumes(signal: AbortSignal): Promise<string[]> {
+  const query = new URLSearchParams({ filters: JSON.stringify({ driver: ["local"] }) });
+  const answer = await askDocker<{ Volumes: { Name: string }[] | null }>(`/volumes?${query}`, signal);
+  return (answer?.Volumes ?? []).map(({ Name }) => Name).sort();
 }
 
 /** Reads Docker's unit. Ask it first: a call to the socket would start a Docker that someone has stopped. */

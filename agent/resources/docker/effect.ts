@@ -6,6 +6,22 @@ import { askDocker, type DockerInfo } from "../../system/docker.ts";
 /** The keys that a reload takes up, each with the value that stands for its absence. */
 export const RELOADED: Table = { "registry-mirrors": [], "insecure-registries": [], "live-restore": false };
 
+/** The keys of the default bridge, which a daemon that starts beside running containers leaves as it was. */
+export const BRIDGE_KEYS = [
+  "bip",
+  "bip6",
+  "bridge",
+  "default-gateway",
+  "default-gateway-v6",
+  "fixed-cidr",
+  "fixed-cidr-v6",
+  "icc",
+  "ip",
+  "ip-masq",
+  "ipv6",
+  "mtu",
+];
+
 /** One key as the running daemon has it, and as the file has it. */
 type Reading = readonly [running: unknown, written: unknown];
 type Reader = (info: DockerInfo, file: Table, context: ReadContext) => Reading | Promise<Reading>;
@@ -49,6 +65,11 @@ export interface Unmet {
 
 export function isCgroupOption(option: unknown): boolean {
   return String(option).trim().startsWith("native.cgroupdriver");
+}
+
+/** Whether the daemon keeps its images and containers in containerd's store, apart from those of its own. */
+export function usesContainerdStore({ DriverStatus }: DockerInfo): boolean {
+  return (DriverStatus ?? []).flat().includes("io.containerd.snapshotter.v1");
 }
 
 /** Asks the daemon about these keys. `unknown` are those of which it does not tell, or whose default is its own choice. */

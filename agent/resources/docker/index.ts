@@ -1,4 +1,4 @@
-import { leavesOf, sameValue, type Table } from "../../../shared/containerd/tables.ts";
+import { leavesOf, sameValue, type Table, valueAt } from "../../../shared/containerd/tables.ts";
 import {
   type Claim,
   formatSettings,
@@ -15,14 +15,17 @@ import { createScrubber, scrubbedJson } from "../../../shared/scrub.ts";
 import { unifiedDiff } from "../../../shared/unified-diff.ts";
 import { compareVersions, parseVersion } from "../../../shared/values/version.ts";
 import { someOf } from "../../../shared/words.ts";
-import { type DockerInfo, dockerInfo, otherContainers, readDockerUnit } from "../../system/docker.ts";
+import { type DockerInfo, dockerInfo, localVolumes, otherContainers, readDockerUnit } from "../../system/docker.ts";
 import { runJob, systemctl, trySystemctl } from "../../system/systemd.ts";
 import type { ActContext, Difference, ObserveContext, Resource } from "../resource.ts";
-import { compareRunning, isCgroupOption, RELOADED } from "./effect.ts";
+import { BRIDGE_KEYS, compareRunning, isCgroupOption, RELOADED, usesContainerdStore } from "./effect.ts";
 import { type DaemonFlag, daemonFlags, saysAlready } from "./flags.ts";
 
 const RELOAD_WAIT_MS = 30_000;
 const POLL_MS = 100;
+const STORE_SETTING = ["features", "containerd-snapshotter"];
+const BRIDGE_REMEDY =
+  "Stop them, or set `docker.restartContainers: true` and have `live-restore: false` in `docker.config` for this apply.";
 
 /** The lists in which the plan's items stand beside the node's own, with the test for an item that must go. */
 const SHARED_LISTS: Readonly<Partial<Record<string, (item: unknown) => boolean>>> = {
@@ -53,6 +56,8 @@ interface DockerState {
   readonly restartFor: readonly string[];
   /** The containers, other than the cluster's, that a restart would stop. */
   readonly stopped: readonly string[];
+  /** Those that outlive the restart only by a `live-restore` that the file lacks so far. */
+  readonly spared?: readonly string[];
   /** Why the plan cannot be applied here. */
   readonly refusal?: readonly Problem[];
 }
@@ -85,8 +90,9 @@ export const docker: Resource<Docker, DockerState> = {
       throw new KkError({
         code: "change-refused",
         message: `Docker needs a restart for ${restartFor.join(", ")}, which ${loss}`,
-        remedy:
-          "Add `live-restore: true` to `docker.config`, which keeps them running, or set `docker.restartContainers: true`.",
+        remedy: restartFor.some((key) => BRIDGE_KEYS.includes(key))
+          ? BRIDGE_REMEDY
+          : "Add `live-restore: true` to `docker.config`, which keeps them running, or set `docker.restartContainers: true`.",
       });
     }
     const parts = [
@@ -126,6 +132,13 @@ export const docker: Resource<Docker, DockerState> = {
     const { loaded, active } = await readDockerUnit(context.host);
     if (!loaded) return;
     if (!before.active) return stop(context);
+    if (await keepLiveRestore(before, context)) {
+      context.warn({
+        code: "cannot-revert",
+        message: `Docker's live-restore stays on, as a restart without it would stop ${someOf(before.spared ?? [])}`,
+        remedy: `If it is not wanted, set it to false in ${before.path} and run \`systemctl reload docker\`.`,
+      });
+    }
     if (!active) return runJob("start", DOCKER_UNIT, context);
     const text = await context.host.readText(before.path);
     const settings = parseSettings(text, before.path);
@@ -173,7 +186,7 @@ function memoOf({ owned }: Observing): Memo {
   return (owned?.memo as Memo | undefined) ?? { claims: [], startedWith: "" };
 }
 
-async function examine(spec: Docker, context: Observing, guardsData = true): Promise<DockerState> {
+async function examine(spec: Docker, context: Observing, mayRefuse = true): Promise<DockerState> {
   const { host, signal } = context;
   const { loaded, active, argv } = await readDockerUnit(host);
   if (spec.mustExist && !loaded)
@@ -195,7 +208,9 @@ async function examine(spec: Docker, context: Observing, guardsData = true): Pro
   if (!info) return { ...files, reloadFor: [], restartFor: [], stopped: [] };
   const { unmet, unknown } = await compareRunning(keys, settings, info, context);
   const due = [...unmet.map(({ key }) => key), ...unknown.filter((key) => changed.includes(key))];
-  if (guardsData) refuseDataLoss(due, info);
+  const store = valueAt(settings, STORE_SETTING);
+  const movesStore = store !== valueAt(current, STORE_SETTING) && (store === true) !== usesContainerdStore(info);
+  if (mayRefuse) await refuseDataLoss(movesStore ? [...due, "image store"] : due, info, signal);
   const isOtherRelease =
     spec.version && compareVersions(parseVersion(spec.version), parseVersion(numbersOf(info))) !== 0;
   const restartFor = [
@@ -204,8 +219,16 @@ async function examine(spec: Docker, context: Observing, guardsData = true): Pro
     ...(!isOtherRelease && memo.startedWith !== spec.restartingSteps ? ["its unit or its proxy"] : []),
   ];
   const survive = keys.includes("live-restore") ? settings["live-restore"] === true : info.LiveRestoreEnabled;
-  const stopped = restartFor.length > 0 && !survive ? await otherContainers(signal) : [];
-  return { ...files, reloadFor: due.filter((key) => key in RELOADED), restartFor, stopped };
+  const held = survive && info.ContainersRunning > 0 ? due.filter((key) => BRIDGE_KEYS.includes(key)) : [];
+  if (mayRefuse && held.length > 0)
+    throw unsupported(
+      `Docker does not change ${held.join(", ")} while live-restore keeps containers running`,
+      BRIDGE_REMEDY,
+    );
+  const others = restartFor.length > 0 ? await otherContainers(signal) : [];
+  const stopped = survive ? [] : others;
+  const spared = survive && changed.includes("live-restore") ? others : [];
+  return { ...files, reloadFor: due.filter((key) => key in RELOADED), restartFor, stopped, spared };
 }
 
 function numbersOf({ ServerVersion }: DockerInfo): string {
@@ -225,13 +248,24 @@ function wantedOf({ settingsJson }: Docker, flags: ReadonlyMap<string, DaemonFla
   return leavesOf(Object.fromEntries(planned)).map((leaf) => ({ ...leaf, displaces: SHARED_LISTS[leaf.path.join()] }));
 }
 
-function refuseDataLoss(due: readonly string[], { Containers, DockerRootDir, Driver }: DockerInfo): void {
-  const keeping = { "data-root": `\`docker.dataDir\` to ${DockerRootDir}`, "storage-driver": `it to ${Driver}` };
+async function refuseDataLoss(due: readonly string[], info: DockerInfo, signal: AbortSignal): Promise<void> {
+  const { Containers, DockerRootDir, Driver } = info;
+  const keeping = {
+    "data-root": `\`docker.dataDir\` to ${DockerRootDir}`,
+    "storage-driver": `it to ${Driver}`,
+    "image store": `${STORE_SETTING.join(".")} to ${usesContainerdStore(info)}`,
+  };
   for (const [key, how] of Object.entries(keeping)) {
     if (Containers === 0 || !due.includes(key)) continue;
     const remedy = `Set ${how}. To change it, first remove the containers, or take the node out of its cluster.`;
     throw unsupported(`with another ${key}, Docker would lose sight of its containers and volumes`, remedy);
   }
+  const volumes = due.includes("data-root") ? await localVolumes(signal) : [];
+  if (volumes.length === 0) return;
+  throw unsupported(
+    `with another data-root, Docker would lose sight of its volumes ${someOf(volumes)}`,
+    `Set ${keeping["data-root"]}. To change it, first remove the volumes, or move the data and set data-root by hand.`,
+  );
 }
 
 /**
@@ -265,9 +299,17 @@ function putBack(path: string, text: string | undefined, { files }: ActContext):
   return text === undefined ? files.remove(path) : files.write(path, text);
 }
 
+/** Writes the previous file with live-restore, if containers rely on that. A daemon that starts without it ends them. */
+async function keepLiveRestore({ path, text, spared = [] }: DockerState, { files }: ActContext): Promise<boolean> {
+  if (spared.length === 0) return false;
+  await files.write(path, formatSettings({ ...parseSettings(text, path), "live-restore": true }));
+  return true;
+}
+
 /** Puts the previous file back, so that the node keeps its Docker whatever the run does about the failure. */
-async function fallBack({ path, text }: DockerState, context: ActContext): Promise<void> {
-  await putBack(path, text, context);
+async function fallBack(state: DockerState, context: ActContext): Promise<void> {
+  const { path, text } = state;
+  if (!(await keepLiveRestore(state, context))) await putBack(path, text, context);
   const outcome = await runJob("start", DOCKER_UNIT, context).then(
     () => "",
     () => ", but Docker does not start with that either",

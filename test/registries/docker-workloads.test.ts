@@ -1,0 +1,70 @@
+import { beforeAll, expect, it } from "vitest";
+import { dockerPid, dockerSays } from "../support/docker.ts";
+import { busyboxImage, describeLab, startRegistry } from "../support/index.ts";
+import { useRuntimes } from "./fixture.ts";
+
+// The tests share one host and run in order.
+describeLab("a Docker that others use", () => {
+  const site = useRuntimes(["docker"]);
+  let host, image;
+  const theirProcess = () => host.output("docker inspect --format {{.State.Pid}} theirs");
+
+  beforeAll(async () => {
+    [host] = site.hosts;
+    const registry = await startRegistry(site.lab);
+    await registry.addImage("busybox:stable", await busyboxImage());
+    image = `${registry.host}/busybox:stable`;
+    await site.mustApply({ registries: { [registry.host]: { plainHTTP: true } }, images: { prepull: [image] } });
+    await site.mustApply({});
+  });
+
+  /** Starts a container on a Docker that has no settings. */
+  async function startTheirs() {
+    await host.exec("docker rm --force theirs; rm -f /etc/docker/daemon.json");
+    await host.exec("systemctl reset-failed docker && systemctl restart docker");
+    await host.exec(`docker run --detach --init --name theirs ${image} sleep 9999`);
+    return theirProcess();
+  }
+
+  it.each([
+    ["Docker does not start", { "no-such-key": 1 }, {}],
+    ["a later check fails", { "log-driver": "local" }, { checks: [{ name: "sick", run: "false" }] }],
+  ])("keeps the containers that a new live-restore was to keep, when %s", async (_, config, rollout) => {
+    const container = await startTheirs();
+    const docker = { config: { ...config, "live-restore": true } };
+    const { exitCode, stdout } = await site.apply({ docker, rollout: { healthTimeout: "2s" }, ...rollout });
+    expect(exitCode).toBe(1);
+    expect(await theirProcess()).toBe(container);
+    expect(await dockerSays(host, "LoggingDriver")).toBe("json-file");
+    expect(stdout).toContain("live-restore stays on");
+  });
+
+  it.each([{ bip: "172.30.0.1/24" }, { mtu: 1400 }])("refuses %j, which live containers hold back", async (config) => {
+    await startTheirs();
+    const daemon = await dockerPid(host);
+    for (const more of [{}, { "live-restore": true }]) {
+      const { problems } = await site.apply({ docker: { config: { ...config, ...more } } });
+      expect(problems).toMatchObject([{ remedy: expect.stringMatching(/^Stop them.*restartContainers/) }]);
+    }
+    expect(await dockerPid(host)).toBe(daemon);
+  });
+
+  it("changes the bridge once the containers may stop", async () => {
+    await site.mustApply({ docker: { config: { mtu: 1400, "live-restore": false }, restartContainers: true } });
+    expect(await host.output("cat /sys/class/net/docker0/mtu")).toBe("1400");
+  });
+
+  it("refuses another image store while there are containers", async () => {
+    const docker = { config: { features: { "containerd-snapshotter": true } }, restartContainers: true };
+    expect((await site.apply({ docker })).stdout).toContain("another image store");
+    expect(await host.output("docker ps --all --format {{.Names}}")).toBe("theirs");
+  });
+
+  it("refuses to move the data from under a volume that no container uses", async () => {
+    await host.exec("docker rm --force theirs && docker volume create database");
+    expect((await site.apply({ docker: { dataDir: "/srv/docker" } })).stdout).toContain("its volumes database");
+    await host.exec("docker volume rm database");
+    await site.mustApply({ docker: { dataDir: "/srv/docker" } });
+    expect(await dockerSays(host, "DockerRootDir")).toBe("/srv/docker");
+  });
+});
