@@ -49,6 +49,18 @@ describeLab("scripts", () => {
     expect(await log()).toEqual(["n1", "300000", "n1", "300000"]);
   });
 
+  it("asks `unless` among the script's files", async () => {
+    await writeFile(join(dir, "has.sh"), '#!/bin/sh\ntest -e "$1"\n', { mode: 0o755 });
+    const files = [{ source: join(dir, "has.sh") }];
+    const scripts = [
+      { name: "full disk", run: "touch /run/wiped", unless: "./has.sh /etc", files },
+      { name: "empty disk", run: "touch /run/formatted", unless: "./has.sh /nothing", files },
+    ];
+    expect(await fleet.apply({ scripts })).toMatchObject({ exitCode: 0 });
+    expect(await fleet.everywhere("ls /run | grep -e wiped -e formatted")).toEqual(["formatted"]);
+    expect(await fleet.diff({ scripts })).toMatchObject({ exitCode: 0 });
+  });
+
   it("names a file that is missing", async () => {
     const scripts = [{ name: "lost", run: "true", files: [{ source: join(dir, "lost.sh") }] }];
     expect(await fleet.apply({ scripts })).toMatchObject({ exitCode: 2, stderr: expect.stringContaining("lost.sh") });

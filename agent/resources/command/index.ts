@@ -2,7 +2,7 @@ import { PassThrough } from "node:stream";
 import { STATE_FOLDER } from "../../../shared/agent-paths.ts";
 import type { Command } from "../../../shared/gen/kkctl/v1/host_steps_pb.ts";
 import { environmentSecrets } from "../../../shared/redact.ts";
-import type { ReadContext, RunOptions } from "../../host/host.ts";
+import type { ReadContext, ReadHost, RunOptions } from "../../host/host.ts";
 import { type Member, visitMembers } from "../archive/index.ts";
 import type { ActContext, Action, Difference } from "../resource.ts";
 
@@ -19,7 +19,8 @@ export const command: Action<Command> = {
   secrets: ({ env }) => environmentSecrets(env),
 
   async guard(spec: Command, { host, signal }: ReadContext): Promise<Difference | undefined> {
-    const done = spec.unless.length > 0 && (await host.tryRun(spec.unless, optionsOf(spec, signal))).exitCode === 0;
+    // `unless` may be one of the files, which only `run` lays out.
+    const done = !spec.files && (await isNeedless(spec, host, optionsOf(spec, signal)));
     return done ? undefined : { summary: `run ${nameOf(spec)}`, irreversible: true };
   },
 
@@ -33,12 +34,18 @@ export const command: Action<Command> = {
       const write = ({ name, mode, content }: Member): Promise<void> =>
         host.write(`${WORKING_FOLDER}/${name}`, content, { mode });
       await visitMembers(context.openBlob(spec.files), write, signal, new PassThrough());
+      if (await isNeedless(spec, host, { ...optionsOf(spec, signal), cwd: WORKING_FOLDER }))
+        return context.log(`passed over ${nameOf(spec)}, as its \`unless\` command exited 0`);
       await host.run(spec.argv, { ...options, cwd: WORKING_FOLDER });
     } finally {
       await host.removeTree(WORKING_FOLDER);
     }
   },
 };
+
+async function isNeedless({ unless }: Command, host: ReadHost, options: RunOptions): Promise<boolean> {
+  return unless.length > 0 && (await host.tryRun(unless, options)).exitCode === 0;
+}
 
 /** Gives a command's name. Viewers see it, so it holds no arguments. */
 export function nameOf({ name, argv }: Command): string {
