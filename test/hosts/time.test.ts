@@ -51,6 +51,21 @@ describeLab("a plan's time servers and zone", () => {
     expect(await server.output(["chronyc", "accheck", bare.address])).toMatch(/denied/);
   });
 
+  it("does not take the server that chrony follows for another that the plan names", async () => {
+    await Promise.all([bare, small, server].map((host) => host.exec("echo 10.99.0.250 dead.test >>/etc/hosts")));
+    const { path } = await labPlan(lab, { hosts: [bare, small, server], spec: { time: { servers: ["dead.test"] } } });
+    expect(await runKkctl(["diff", path, "--limit", "bare"], { lab })).toMatchObject({
+      exitCode: 1,
+      stderr: expect.stringContaining("dead.test does not answer"),
+    });
+  });
+
+  it("knows a named server that an included file has by its address", async () => {
+    await bare.exec(`echo server ${outside.address} iburst >/etc/chrony/conf.d/site.conf && systemctl restart chrony`);
+    expect(await kkctl("apply", { servers: ["ntp.test"], zone: "Asia/Shanghai" })).toMatchObject({ exitCode: 0 });
+    await bare.exec("rm /etc/chrony/conf.d/site.conf");
+  });
+
   it("names a zone that does not exist", async () => {
     const result = await kkctl("apply", { servers: ["ntp.test"], zone: "Asia/Beijing" });
     expect(result).toMatchObject({ exitCode: 1, stderr: expect.stringContaining("no time zone Asia/Beijing") });

@@ -1,3 +1,4 @@
+import { lookup } from "node:dns/promises";
 import { isIP } from "node:net";
 import { KkError, problem } from "../../../shared/errors.ts";
 import type { Problem } from "../../../shared/gen/kkctl/v1/common_pb.ts";
@@ -92,16 +93,45 @@ async function reportOf(spec: TimeSync, context: ReadContext): Promise<Report | 
   if (!(await unitStatus(spec.unit, context)).up) return undefined;
   const ask = async (...argv: string[]): Promise<string> =>
     (await context.host.tryRun(argv, { signal: context.signal, timeoutMs: QUERY_TIMEOUT_MS })).stdout;
-  return spec.daemon === Daemon.CHRONY
-    ? chronyReport(serversOf(spec), await ask("chronyc", "-c", "sources"), await ask("chronyc", "-c", "tracking"))
-    : timesyncdReport(serversOf(spec), await ask("timedatectl", "show-timesync", "--all"));
+  const servers = serversOf(spec);
+  if (spec.daemon !== Daemon.CHRONY)
+    return timesyncdReport(servers, await ask("timedatectl", "show-timesync", "--all"));
+  const sourcesCsv = await ask("chronyc", "-c", "sources");
+  const aliases = await aliasesOf(servers, sourcesCsv, await ask("chronyc", "-N", "-c", "sources"));
+  return chronyReport(servers, sourcesCsv, await ask("chronyc", "-c", "tracking"), aliases);
 }
 
-/** chrony before 4.0 lists its sources only by address, so those that the plan names are counted and not matched. */
-export function chronyReport(servers: readonly string[], sourcesCsv: string, trackingCsv: string): Report {
-  const sources = [...sourcesCsv.matchAll(/^[\^=],(.),([^,]+),/gm)].map(([, state = "", at = ""]) => ({ state, at }));
-  const names = servers.filter((server) => !isIP(server)).length;
-  const unlisted = sources.filter(({ at }) => !servers.includes(at));
+function sourcesIn(csv: string): { state: string; at: string }[] {
+  return [...csv.matchAll(/^[\^=],(.),([^,]+),/gm)].map(([, state = "", at = ""]) => ({ state, at }));
+}
+
+/** The addresses under which chrony may have the servers that the plan names. Before 4.0, it does not tell. */
+async function aliasesOf(
+  servers: readonly string[],
+  sourcesCsv: string,
+  namedCsv: string,
+): Promise<string[] | undefined> {
+  const [sources, named] = [sourcesIn(sourcesCsv), sourcesIn(namedCsv)];
+  if (named.length === 0) return undefined;
+  // chrony takes an address only once, so a server that another file has too is listed as that file has it.
+  const absent = servers.filter((server) => !isIP(server) && !named.some(({ at }) => at === server));
+  const found = await Promise.all(absent.map((server) => lookup(server, { all: true }).catch(() => [])));
+  return [
+    ...sources.filter((_, index) => servers.includes(named[index]?.at ?? "")).map(({ at }) => at),
+    ...found.flat().map(({ address }) => address),
+  ];
+}
+
+/** With no `aliases`, the servers that the plan names are counted and not matched. */
+export function chronyReport(
+  servers: readonly string[],
+  sourcesCsv: string,
+  trackingCsv: string,
+  aliases?: readonly string[],
+): Report {
+  const sources = sourcesIn(sourcesCsv);
+  const names = aliases ? 0 : servers.filter((server) => !isIP(server)).length;
+  const unlisted = sources.filter(({ at }) => !servers.includes(at) && !aliases?.includes(at));
   const planned = names > 0 ? sources : sources.filter((source) => !unlisted.includes(source));
   const tracking = trackingCsv.trim().split(",");
   const knowsTime = tracking.length > 1 && tracking.at(-1) !== "Not synchronised";
