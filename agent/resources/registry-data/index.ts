@@ -1,5 +1,6 @@
 import { createPrivateKey, X509Certificate } from "node:crypto";
 import { isIP } from "node:net";
+import { KkError } from "../../../shared/errors.ts";
 import type { RegistryData } from "../../../shared/gen/kkctl/v1/bundle_pb.ts";
 import { OWN_REGISTRY } from "../../../shared/own-registry.ts";
 import type { ReadContext, ReadHost } from "../../host/host.ts";
@@ -23,7 +24,11 @@ export const registryData: Resource<RegistryData, State> = {
     return { hasFolder, tlsCurrent: tlsName === "" || (await servesName(host, tlsName, issuerCertificate)) };
   },
 
-  compare({ folder, tlsName }: RegistryData, { hasFolder, tlsCurrent }: State): Difference | undefined {
+  compare(
+    { folder, tlsName, issuerCertificate }: RegistryData,
+    { hasFolder, tlsCurrent }: State,
+  ): Difference | undefined {
+    if (!tlsCurrent && issuerCertificate) refuseEnded(new X509Certificate(issuerCertificate));
     const changes = [...(hasFolder ? [] : [`create ${folder}`]), ...(tlsCurrent ? [] : [`certify ${tlsName}`])];
     return changes.length > 0 ? { summary: changes.join(", ") } : undefined;
   },
@@ -53,6 +58,15 @@ export const registryData: Resource<RegistryData, State> = {
     if (purge) await host.removeTree(`${folder}/docker/registry`);
   },
 };
+
+function refuseEnded({ validTo }: X509Certificate): void {
+  if (Date.parse(validTo) > Date.now()) return;
+  throw new KkError({
+    code: "plan-invalid",
+    message: `the CA in ownRegistry.issuer ended on ${validTo}, so no node would trust what it signs`,
+    remedy: "Give a CA that is still valid, or remove `issuer` to have the node make one.",
+  });
+}
 
 async function servesName(host: ReadHost, name: string, issuer: string): Promise<boolean> {
   const [key = "", certificate = "", ca = ""] = await Promise.all(TLS_FILES.map((path) => host.readText(path)));
