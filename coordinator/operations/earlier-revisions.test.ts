@@ -27,3 +27,25 @@ test("a plan whose logins are current is given back as it is", () => {
   expect(withLogins(plan, [{ "a.test": { password: "p", username: "u", skipVerify: true } }])).toBe(plan);
   expect(withLogins(plan, [{}])).toBe(plan);
 });
+
+test("the plan's own registry neither gains nor loses its login, which `ownRegistry` would contradict", () => {
+  const login = { username: "u", password: "p" };
+  const own = (ownRegistry, settings) => {
+    const spec = {
+      nodes: [{ ...nodes[0], roles: ["registry"] }],
+      ownRegistry,
+      images: { registry: "hub.test" },
+      registries: { "hub.test": settings },
+    };
+    return loadRevision({ document: JSON.stringify({ metadata: { name: "p" }, spec }) });
+  };
+  for (const [plan, newer] of [
+    [own({ anonymous: true }, {}), login],
+    [own({ type: "harbor", anonymous: true, adminPassword: "p" }, {}), login],
+    [own({}, login), {}],
+  ]) {
+    expect(withLogins(plan, [{ "hub.test": newer }])).toBe(plan);
+  }
+  const renewed = { "hub.test": { ...login, password: "new" } };
+  expect(registriesOf(withLogins(own({}, login), [renewed]))).toEqual(renewed);
+});

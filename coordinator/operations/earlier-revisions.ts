@@ -1,6 +1,7 @@
 import { create } from "@bufbuild/protobuf";
 import { documentOf, editInput } from "../../plan/edit.ts";
-import { pullsImages } from "../../plan/model/nodes.ts";
+import { pullsImages, registryNode } from "../../plan/model/nodes.ts";
+import { entryFor, registryEntries } from "../../plan/model/registries.ts";
 import type { PlanDocument } from "../../plan/schema/document.ts";
 import { KkError } from "../../shared/errors.ts";
 import type { PlanInput } from "../../shared/gen/kkctl/v1/coordinator_pb.ts";
@@ -74,11 +75,14 @@ export async function provenLogins(
  * `loaded` itself.
  */
 export function withLogins(loaded: LoadedRevision, newer: readonly Registries[]): LoadedRevision {
+  const own = ownRegistryKey(loaded);
   let changed = false;
   const input = editInput(loaded.input, ({ spec }) => {
     for (const [host, registry] of Object.entries(spec.registries ?? {})) {
       const isHost = ([key]: [string, unknown]): boolean => key.toLowerCase() === host.toLowerCase();
       const [, current = registry] = newer.flatMap((registries) => Object.entries(registries)).find(isHost) ?? [];
+      // Whether the plan's own registry has a login at all goes with `ownRegistry`, which stays as it is.
+      if (host === own && !registry.username !== !current.username) continue;
       for (const field of LOGIN_FIELDS) {
         changed ||= registry[field] !== current[field];
         registry[field] = current[field];
@@ -86,6 +90,11 @@ export function withLogins(loaded: LoadedRevision, newer: readonly Registries[])
     }
   });
   return changed ? loadRevision(input) : loaded;
+}
+
+function ownRegistryKey({ plan: { spec } }: LoadedRevision): string | undefined {
+  const { registry } = spec.images;
+  return registry && registryNode(spec) && entryFor(registryEntries(spec), registry)?.key;
 }
 
 function registriesOf(input: PlanInput): Registries {

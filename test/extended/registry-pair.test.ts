@@ -87,6 +87,21 @@ describeLab("the plan's own registry on two nodes, with no login", () => {
     await eventually(() => pull(hosts[1]));
   });
 
+  it("gets a login, and loses it again in a rollback", async () => {
+    const spec = {
+      downloads: { folder },
+      ownRegistry: { version: REGISTRY_VERSION, address: ADDRESS },
+      registries: { [HUB]: { username: "site", password: "a long secret" } },
+      images: { registry: HUB },
+    };
+    const { path } = await labPlan(lab, { nodes: { n1: { roles: ["registry"] }, n2: { roles: ["registry"] } }, spec });
+    const status = () => hosts[1].output(`curl -sk -o /dev/null -w '%{http_code}' https://${HUB}/v2/`);
+    await kkctlJson(["apply", path], { lab });
+    await eventually(async () => expect(await status()).toBe("401"));
+    await kkctlJson(["rollback", "--yes"], { lab });
+    await eventually(async () => expect(await status()).toBe("200"));
+  });
+
   it("gives the address up in a reset", async () => {
     await kkctlJson(["reset", "--confirm", "lab"], { lab });
     expect(await holders()).toEqual([]);
