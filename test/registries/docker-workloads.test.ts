@@ -60,6 +60,16 @@ describeLab("a Docker that others use", () => {
     expect(await host.output("docker ps --all --format {{.Names}}")).toBe("theirs");
   });
 
+  it("moves the data folder of a stopped Docker only once its containers are there", async () => {
+    await host.exec("systemctl stop docker.socket docker");
+    // The host's root is an overlay, which cannot hold Docker's.
+    const docker = { dataDir: "/var/lib/containerd/moved" };
+    expect((await site.apply({ docker })).stdout).toContain("would lose sight of its containers");
+    await host.exec(["cp", "-a", "/var/lib/docker", docker.dataDir]);
+    await site.mustApply({ docker });
+    expect(await host.output("docker ps --all --format {{.Names}}")).toBe("theirs");
+  });
+
   it("refuses to move the data from under a volume that no container uses", async () => {
     await host.exec("docker rm --force theirs && docker volume create database");
     expect((await site.apply({ docker: { dataDir: "/srv/docker" } })).stdout).toContain("its volumes database");

@@ -6,7 +6,7 @@ import {
   settle,
   type WantedSetting,
 } from "../../../shared/docker/json-settings.ts";
-import { DAEMON_FILE, DOCKER_UNIT } from "../../../shared/docker/names.ts";
+import { DAEMON_FILE, DOCKER_DATA, DOCKER_UNIT } from "../../../shared/docker/names.ts";
 import { KkError } from "../../../shared/errors.ts";
 import type { Problem } from "../../../shared/gen/kkctl/v1/common_pb.ts";
 import type { Docker } from "../../../shared/gen/kkctl/v1/docker_pb.ts";
@@ -205,6 +205,8 @@ async function examine(spec: Docker, context: Observing, mayRefuse = true): Prom
   const files = { path, text, active, rewrite, claims, keys };
 
   const info = active ? await dockerInfo(signal) : undefined;
+  // A Docker that kkctl is only now installing has no containers to lose.
+  if (!info && mayRefuse && (spec.mustExist || context.owned)) await refuseLeavingData(current, settings, context);
   if (!info) return { ...files, reloadFor: [], restartFor: [], stopped: [] };
   const { unmet, unknown } = await compareRunning(keys, settings, info, context);
   const due = [...unmet.map(({ key }) => key), ...unknown.filter((key) => changed.includes(key))];
@@ -265,6 +267,18 @@ async function refuseDataLoss(due: readonly string[], info: DockerInfo, signal: 
   throw unsupported(
     `with another data-root, Docker would lose sight of its volumes ${someOf(volumes)}`,
     `Set ${keeping["data-root"]}. To change it, first remove the volumes, or move the data and set data-root by hand.`,
+  );
+}
+
+/** A daemon that is stopped cannot be asked, and its folders tell. Whoever stopped it may have copied the data. */
+async function refuseLeavingData(current: Table, settings: Table, { host }: Observing): Promise<void> {
+  const [from, to] = [current, settings].map((file) => String(file["data-root"] ?? DOCKER_DATA));
+  if (from === to) return;
+  const there = await host.list(`${to}/containers`);
+  if ((await host.list(`${from}/containers`)).every((id) => there.includes(id))) return;
+  throw unsupported(
+    `with another data-root, Docker would lose sight of its containers in ${from}`,
+    `Set \`docker.dataDir\` to ${from}, or first copy that folder to ${to} while Docker is stopped.`,
   );
 }
 
