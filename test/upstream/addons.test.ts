@@ -119,7 +119,8 @@ describeUpstream("Multus and metrics-server", { images }, () => {
     await cluster.create(SECOND_NETWORK);
     await addressesOfNewPod("last", { "k8s.v1.cni.cncf.io/networks": "second" });
     await host.exec("systemd-run --on-active=1 --timer-property=AccuracySec=1ms systemctl poweroff");
-    await eventually(() => !host.initPid(), { timeout: 120_000 });
+    // The test's pods ignore SIGTERM, and systemd waits for them.
+    await eventually(() => !host.initPid(), { timeout: 300_000 });
     await host.powerOn();
     expect(await host.output("systemctl show --value -p ConditionResult kkctl-multus-boot")).toBe("yes");
     const addresses = await eventually(
