@@ -11,6 +11,7 @@ import {
   eventually,
   LabCluster,
   runKkctl,
+  runtimeVersions,
   startRegistry,
   VERSIONS,
   webPod,
@@ -36,7 +37,8 @@ describeLab("a cluster that bare kubeadm made in Kubespray's layout", () => {
     const [plan, overlay] = [join(folder, "plan.yaml"), join(folder, "lab.yaml")];
     await writeFile(plan, await kkctl(0, "import", folder, "-e", `kube_version=${version.slice(1)}`));
     const downloads = { folder: await downloadsFolder([version]) };
-    await writeFile(overlay, stringify({ spec: { downloads, containerd: { config: CONTAINERD_CONFIG } } }));
+    const kubernetes = { network: { cniVersion: (await runtimeVersions()).cniPlugins } };
+    await writeFile(overlay, stringify({ spec: { downloads, kubernetes, containerd: { config: CONTAINERD_CONFIG } } }));
     return `${plan},${overlay}`;
   };
   const runs = async (pod, node) => {
