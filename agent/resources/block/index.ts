@@ -16,8 +16,8 @@ type Context = ObserveContext<Block, BlockState>;
 
 // Each byte becomes one character, so that other owners' lines survive whatever their encoding is.
 const asBytes = (text: string): string => Buffer.from(text).toString("latin1");
-const toBuffer = (bytes: string): Buffer => Buffer.from(bytes, "latin1");
-const toText = (bytes: Buffer | undefined): string => bytes?.toString("latin1") ?? "";
+export const toBuffer = (bytes: string): Buffer => Buffer.from(bytes, "latin1");
+export const toText = (bytes: Buffer | undefined): string => bytes?.toString("latin1") ?? "";
 
 /** The resource for marked lines in a file that has other owners too. */
 export const block: Resource<Block, BlockState> = {
@@ -95,7 +95,12 @@ async function readBytes(host: ReadHost, path: string): Promise<string | undefin
 }
 
 /** The lines around a block are not the plan's, and may be secret. */
-async function publicDiff(host: ReadHost, path: string, before?: string, after?: string): Promise<string | undefined> {
+export async function publicDiff(
+  host: ReadHost,
+  path: string,
+  before?: string,
+  after?: string,
+): Promise<string | undefined> {
   const info = await host.stat(path);
   if (info && !(info.mode & 0o004)) return undefined;
   return unifiedDiff(path, before && toBuffer(before), after && toBuffer(after));

@@ -1,8 +1,8 @@
 import { KkError } from "../../../shared/errors.ts";
 import type { ChronySources } from "../../../shared/gen/kkctl/v1/time_steps_pb.ts";
 import { contentOfBlock, withBlock, withoutBlock } from "../../../shared/marked-block.ts";
-import { unifiedDiff } from "../../../shared/unified-diff.ts";
 import type { Host, ReadHost } from "../../host/host.ts";
+import { publicDiff, toBuffer, toText } from "../block/index.ts";
 import type { Resource } from "../resource.ts";
 
 const BLOCK = "kkctl time";
@@ -32,9 +32,8 @@ export const chronySources: Resource<ChronySources, State> = {
   },
 
   async diff(spec, { host }) {
-    const [info, text] = await Promise.all([host.stat(spec.path), readConfig(host, spec.path)]);
-    if (text === undefined || !((info?.mode ?? 0) & 0o004)) return undefined;
-    return unifiedDiff(spec.path, toBytes(text), toBytes(withSources(text, linesOf(spec))));
+    const text = await readConfig(host, spec.path);
+    return text === undefined ? undefined : publicDiff(host, spec.path, text, withSources(text, linesOf(spec)));
   },
 
   async apply(spec, { exists }, { host }) {
@@ -71,10 +70,10 @@ function linesOf({ servers, clients, localStratum }: ChronySources): string {
 
 // This does not go through `files`, as restoring the whole file would lose what else was changed in it since.
 async function setSources(host: Host, path: string, lines: string | undefined): Promise<void> {
-  if (await host.stat(path)) await host.edit(path, (bytes) => toBytes(withSources(toText(bytes) ?? "", lines)));
+  if (await host.stat(path)) await host.edit(path, (bytes) => toBuffer(withSources(toText(bytes), lines)));
 }
 
-// Latin-1 maps every byte to a character and back, so a comment in any encoding survives the edit.
-const toText = (bytes?: Buffer): string | undefined => bytes?.toString("latin1");
-const toBytes = (text: string): Buffer => Buffer.from(text, "latin1");
-const readConfig = async (host: ReadHost, path: string): Promise<string | undefined> => toText(await host.read(path));
+async function readConfig(host: ReadHost, path: string): Promise<string | undefined> {
+  const bytes = await host.read(path);
+  return bytes && toText(bytes);
+}
