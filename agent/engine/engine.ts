@@ -249,7 +249,7 @@ async function reportOf(journal: Journal, id: string): Promise<TaskReport> {
 async function publishLiveRun(host: Host, run: string): Promise<void> {
   if (host.confined) return;
   try {
-    if (await host.stat(RUNTIME_FOLDER)) await host.write(`${RUNTIME_FOLDER}/live-run`, run);
+    if (await host.stat(RUNTIME_FOLDER)) await host.write(`${RUNTIME_FOLDER}/live-run`, run, { mode: 0o644 });
   } catch {
     // A full /run must not stop the task.
   }

@@ -15,7 +15,16 @@ import { pathConflicts } from "./inspect.ts";
 import { outputRedactor } from "./output-redactor.ts";
 import { reloadIfDue, restartAndWatch, restartIfRequested, settleRestart } from "./restarts.ts";
 import { revert } from "./revert.ts";
-import { actionFor, fileOf, handlerOf, isResource, problemsAt, refuseHarmfulSteps, unitOf } from "./steps.ts";
+import {
+  actionFor,
+  fileOf,
+  handlerOf,
+  isResource,
+  problemsAt,
+  refuseHarmfulSteps,
+  resourceFor,
+  unitOf,
+} from "./steps.ts";
 import { recordDebt, settleDebt, type TaskScope } from "./task-scope.ts";
 import { unmanage } from "./unmanage.ts";
 
@@ -114,6 +123,9 @@ async function runSteps(task: TaskScope, first: number, attempts: number): Promi
       task.index = index;
       if (actionFor(step)?.restartWatch || isHook(step, "after")) await restartWhatIsDue();
       await runStep(task, step);
+      const resource = resourceFor(step);
+      // What took time may have left the view behind the node.
+      if (!resource || (!resource.filesOnly && task.changes.has(index))) task.host = task.host.view();
     }
     current = undefined;
     task.index = steps.length;

@@ -46,7 +46,8 @@ type Undo = Extract<TaskEvent, { type: "intent" }>["undo"];
 /** What the steps of one task share while it runs. */
 export class TaskScope {
   readonly id: string;
-  readonly host: Host;
+  /** A view of the host, which is renewed after each step that does more than look, or write a file. */
+  host: Host;
   readonly blobs: BlobStore;
   readonly journal: Journal;
   readonly ledger: Ledger;
@@ -69,7 +70,7 @@ export class TaskScope {
 
   constructor({ host, blobs, journal }: NodeStore, request: RunTaskRequest, control: TaskControl) {
     this.id = request.header?.id ?? "";
-    this.host = host;
+    this.host = host.view();
     this.blobs = blobs;
     this.journal = journal;
     this.ledger = journal.ledger;

@@ -1,5 +1,7 @@
 import { create } from "@bufbuild/protobuf";
 import { AGENT_FEATURES } from "../../shared/agent-features.ts";
+import { CONTAINERD_UNIT } from "../../shared/containerd/names.ts";
+import { DOCKER_UNIT } from "../../shared/docker/names.ts";
 import { type DockerFacts, DockerFactsSchema } from "../../shared/gen/kkctl/v1/docker_pb.ts";
 import {
   type ContainerdFacts,
@@ -14,9 +16,9 @@ import { readRecord } from "../resources/bootstrap/record.ts";
 import { hasForeignHarbor } from "../resources/harbor/containers.ts";
 import { hasPodsInContainerd } from "../resources/kubeadm/reset.ts";
 import { hasUnprovenPatch } from "../resources/packages/patch.ts";
-import { configuredUnit, installedContainerd, versionOf } from "../system/containerd.ts";
-import { dockerInfo, installedDocker, otherContainers, readDockerUnit } from "../system/docker.ts";
-import { unitProperties } from "../system/systemd.ts";
+import { installedContainerd, unitFrom, versionOf } from "../system/containerd.ts";
+import { dockerInfo, dockerUnitFrom, installedDocker, otherContainers } from "../system/docker.ts";
+import { PROCESS_PROPERTIES, propertiesOfUnits, type UnitProperties, unitProperties } from "../system/systemd.ts";
 import { type FactsRequest, hostFacts } from "./host.ts";
 import { etcdVersion, kubernetesFacts } from "./kubernetes.ts";
 
@@ -30,8 +32,7 @@ export async function gatherFacts(host: ReadHost, request: FactsRequest): Promis
     // Each part of the facts has one line here.
     hostFacts(host, request).then((found) => ({ host: found })),
     kubernetesFacts(host).then((found) => ({ kubernetes: found })),
-    containerdFacts(host).then((found) => ({ containerd: found })),
-    dockerFacts(host).then((found) => ({ docker: found })),
+    runtimeFacts(host),
     etcdVersion(host).then((found) => ({ etcdVersion: found })),
     hasUnprovenPatch(host).then((found) => ({ patchUnproven: found })),
     host.readText(OWN_REGISTRY.ca).then((found) => ({ registryCaPem: found })),
@@ -47,18 +48,26 @@ async function machineIdOf(host: ReadHost): Promise<string | undefined> {
   return (await readRecord(host).catch(() => undefined))?.machineId;
 }
 
-async function containerdFacts(host: ReadHost): Promise<ContainerdFacts | undefined> {
-  if (host.confined) return undefined;
-  const unit = await configuredUnit(host);
+async function runtimeFacts(host: ReadHost): Promise<Pick<Facts, "containerd" | "docker">> {
+  if (host.confined) return {};
+  const propertiesOf = await propertiesOfUnits([CONTAINERD_UNIT, DOCKER_UNIT], PROCESS_PROPERTIES, host);
+  const [containerd, docker] = await Promise.all([
+    containerdFacts(host, propertiesOf(CONTAINERD_UNIT)),
+    dockerFacts(host, propertiesOf(DOCKER_UNIT)),
+  ]);
+  return { containerd, docker };
+}
+
+async function containerdFacts(host: ReadHost, properties: UnitProperties): Promise<ContainerdFacts | undefined> {
+  const unit = unitFrom(properties);
   const installed = await installedContainerd(host, unit);
   if (!installed) return undefined;
   const runcVersion = await versionOf(host, await host.which("runc"));
   return create(ContainerdFactsSchema, { ...installed, runcVersion, killMode: unit.killMode });
 }
 
-async function dockerFacts(host: ReadHost): Promise<DockerFacts | undefined> {
-  if (host.confined) return undefined;
-  const unit = await readDockerUnit(host);
+async function dockerFacts(host: ReadHost, properties: UnitProperties): Promise<DockerFacts | undefined> {
+  const unit = await dockerUnitFrom(properties, host);
   const version = await installedDocker(host, unit);
   if (!version) return undefined;
   // A daemon that hangs must not hide the node. The step that would change it asks again.

@@ -14,6 +14,8 @@ export interface RunOptions {
   readonly onLine?: (line: string) => void;
   /** Whether the result needs only the end of the output, for an error. */
   readonly tailOnly?: boolean;
+  /** Whether the program only asks something, so that it does no harm if it outlives the agent. */
+  readonly isQuery?: boolean;
 }
 
 /** How a program ended, and what it printed. */
@@ -46,6 +48,8 @@ export interface FileInfo {
 /** One file, which stays the same one whatever happens to its path. */
 export interface HeldFile {
   readonly info: FileInfo;
+  /** Whether the agent made it with no ACL or extended attributes, and nothing has touched it since. */
+  readonly isPlain: boolean;
   /** A path by which the agent and its programs can open it. */
   readonly location: string;
   read(): Promise<Buffer>;
@@ -94,6 +98,16 @@ export interface FileWriter {
 export interface ReadHost {
   /** Whether the host is confined to a folder: paths then lie under it, and programs cannot be run. */
   readonly confined: boolean;
+  /** The same object for a host and all its views, by which to remember things about the machine. */
+  readonly machine: object;
+
+  /** Gives a view for one brief piece of work, which looks only once at each folder that nobody but root can change. */
+  view(): this;
+  /**
+   * Asks something costly. A view gives the same answer again until it has written or run anything but a query, so
+   * this is not for work that waits for the answer to change.
+   */
+  once<Answer>(question: string, ask: () => Promise<Answer>): Promise<Answer>;
 
   read(path: string): Promise<Buffer | undefined>;
   readText(path: string): Promise<string | undefined>;
@@ -103,6 +117,8 @@ export interface ReadHost {
   hold<Result>(path: string, use: (file: HeldFile | undefined) => Promise<Result>): Promise<Result>;
   /** Describes what a path leads to, after symbolic links. */
   stat(path: string): Promise<FileInfo | undefined>;
+  /** Gives `stat` and `digest` of one and the same file. */
+  describe(path: string): Promise<(FileInfo & { readonly digest?: string }) | undefined>;
   /** Gives a file's `sha256:…`, which is remembered until the file changes. */
   digest(path: string): Promise<string | undefined>;
   list(folder: string): Promise<string[]>;
@@ -135,7 +151,7 @@ export interface Host extends ReadHost, FileWriter {
   append(path: string, text: string, options: { readonly sync: boolean }): Promise<void>;
   /** Writes to a file of /proc or /sys, which cannot be replaced. */
   writeInPlace(path: string, text: string): Promise<void>;
-  /** Tells the listener of each program that starts, until the returned function is called. */
+  /** Tells the listener of each program that starts and is no query, until the returned function is called. */
   watchPrograms(listener: (program: StartedProgram) => void): () => void;
 }
 

@@ -7,6 +7,7 @@ import {
   mkdirSync,
   readdirSync,
   readlinkSync,
+  renameSync,
   statSync,
   symlinkSync,
   utimesSync,
@@ -173,4 +174,68 @@ describe("a program", () => {
     await eventually(() => expect(existsSync(`/proc/${pid}/exe`)).toBe(false));
     await expect(host.tryRun(["sleep", "60"], { timeoutMs: 50 })).rejects.toThrow("did not finish within 0.05 s");
   });
+});
+
+describe("a view", () => {
+  it("sees a file and its folder come and change", async () => {
+    const root = tempDir();
+    const view = createHost(root).view();
+    expect(await view.readText("/run/app/pid")).toBeUndefined();
+    put(root, "/run/app/pid", "1");
+    expect(await view.readText("/run/app/pid")).toBe("1");
+    put(root, "/run/app/pid", "2");
+    expect(await view.readText("/run/app/pid")).toBe("2");
+  });
+
+  it("makes a folder again that it has removed", async () => {
+    const root = tempDir();
+    const view = createHost(root).view();
+    await view.write("/a/b/file", "1");
+    await view.removeTree("/a");
+    await view.write("/a/b/file", "2");
+    expect(textAt(root, "/a/b/file")).toBe("2");
+  });
+
+  it("looks again at what others could swap", async () => {
+    const root = tempDir();
+    put(root, "/open/mine/sub/file", "mine");
+    put(root, "/open/other/sub/keep", "");
+    chmodSync(join(root, "open"), 0o777);
+    const view = createHost(root).view();
+    expect(await view.readText("/open/mine/sub/file")).toBe("mine");
+    renameSync(join(root, "open/mine"), join(root, "open/gone"));
+    renameSync(join(root, "open/other"), join(root, "open/mine"));
+    chmodSync(join(root, "open/mine/sub"), 0o777);
+    expect(await view.readText("/open/mine/sub/file")).toBeUndefined();
+    // A folder that is open is reached through a descriptor.
+    expect(await view.hold("/open/mine/sub/keep", async ({ location }) => location)).toMatch(/^\/proc\/\d+\/fd\/\d+$/);
+  });
+
+  it("gives an answer again only until it writes, or runs more than a query", async () => {
+    const host = createHost();
+    const view = host.view();
+    let asked = 0;
+    const ask = (of) => of.once("count", async () => ++asked);
+    expect([await ask(view), await ask(view)]).toEqual([1, 1]);
+    await view.run(["true"], { isQuery: true });
+    expect(await ask(view)).toBe(1);
+    await view.run(["true"]);
+    expect(await ask(view)).toBe(2);
+    await view.write(join(tempDir(), "file"), "");
+    expect(await ask(view)).toBe(3);
+    expect([await ask(host), await ask(host), await ask(view.view())]).toEqual([4, 5, 6]);
+  });
+});
+
+it("takes a file for plain only while it is as the agent wrote it", async () => {
+  const root = tempDir();
+  const host = createHost(root);
+  const isPlain = (path) => host.hold(path, async (held) => held.isPlain);
+  put(root, "/theirs", "1");
+  await host.write("/ours", "1", { mode: 0o644 });
+  expect([await isPlain("/theirs"), await isPlain("/ours")]).toEqual([false, true]);
+  await host.write("/theirs", "2"); // keeps the attributes
+  await sleep(20);
+  chmodSync(join(root, "ours"), 0o644); // moves the ctime alone, as a new ACL does
+  expect([await isPlain("/theirs"), await isPlain("/ours")]).toEqual([false, false]);
 });

@@ -4,9 +4,11 @@ import { chmod, lstat, readdir, readFile, statfs, writeFile } from "node:fs/prom
 import { dirname } from "node:path";
 import { Readable } from "node:stream";
 import { measure } from "../../shared/blobs/digest.ts";
+import { memoised } from "../../shared/collections.ts";
 import { KkError } from "../../shared/errors.ts";
 import { TRANSFER_MS } from "./file-calls.ts";
 import { explainFileError, type FileVerb, missingFile, notAFile } from "./file-errors.ts";
+import { FileMemo, FileSet, stampOf } from "./file-memo.ts";
 import type {
   Edit,
   FileBody,
@@ -23,6 +25,7 @@ import {
   type Follow,
   isKernelPath,
   kernelEntry,
+  PassedFolders,
   ResolvedPath,
   readLinkAt,
   unlessMissing,
@@ -45,32 +48,56 @@ const VERSION_TIMEOUT_MS = 30_000;
 const CHUNK_BYTES = 512 * 1024;
 
 const MOST_EDITS = 10;
-const MOST_REMEMBERED = 4096;
-// File times are coarse: a file this young could change again and keep its times.
-const SETTLED_MS = 50;
 
 /** Gives this machine as a host, or with `root`, a folder that stands for it and that no path or link can leave. */
 export function createHost(root?: string): Host {
-  if (root === undefined) return new LocalHost("");
-  mkdirSync(root, { recursive: true });
-  return new LocalHost(realpathSync(root));
+  if (root !== undefined) mkdirSync(root, { recursive: true });
+  return new LocalHost({
+    root: root === undefined ? "" : realpathSync(root),
+    selinux: root === undefined && existsSync("/sys/fs/selinux/enforce"),
+    digests: new FileMemo(),
+    versions: new FileMemo(),
+    plainFiles: new FileSet(),
+    writes: new Map(),
+    watchers: new Set(),
+  });
 }
+
+/** What a host shares with its views. */
+interface Machine {
+  readonly root: string;
+  readonly selinux: boolean;
+  readonly digests: FileMemo;
+  readonly versions: FileMemo;
+  /** The files that were written with no attributes to copy. */
+  readonly plainFiles: FileSet;
+  readonly writes: Map<string, Promise<void>>;
+  readonly watchers: Set<(program: StartedProgram) => void>;
+}
+
+// An agent that is not root stands in for root, so its own user and group read as 0.
+const SELF = { uid: process.getuid?.() ?? 0, gid: process.getgid?.() ?? 0 };
 
 class LocalHost implements Host {
   readonly confined: boolean;
-  readonly #root: string;
-  readonly #digests = new FileMemo();
-  readonly #versions = new FileMemo();
-  readonly #writes = new Map<string, Promise<void>>();
-  readonly #watchers = new Set<(program: StartedProgram) => void>();
-  readonly #selinux: boolean;
-  // An agent that is not root stands in for root, so its own user and group read as 0.
-  readonly #self = { uid: process.getuid?.() ?? 0, gid: process.getgid?.() ?? 0 };
+  readonly machine: Machine;
+  /** Only a view has these two. */
+  readonly #passed: PassedFolders | undefined;
+  readonly #answers: Map<string, Promise<unknown>> | undefined;
 
-  constructor(root: string) {
-    this.#root = root;
-    this.confined = root !== "";
-    this.#selinux = !this.confined && existsSync("/sys/fs/selinux/enforce");
+  constructor(machine: Machine, isView = false) {
+    this.confined = machine.root !== "";
+    this.machine = machine;
+    this.#passed = isView ? new PassedFolders() : undefined;
+    this.#answers = isView ? new Map() : undefined;
+  }
+
+  view(): this {
+    return new LocalHost(this.machine, true) as this;
+  }
+
+  once<Answer>(question: string, ask: () => Promise<Answer>): Promise<Answer> {
+    return this.#answers ? (memoised(this.#answers, question, ask) as Promise<Answer>) : ask();
   }
 
   read(path: string): Promise<Buffer | undefined> {
@@ -82,7 +109,7 @@ class LocalHost implements Host {
   }
 
   readStream(path: string): Readable {
-    const resolve = (): Promise<ResolvedPath> => ResolvedPath.open(this.#root, path, "trusted");
+    const resolve = (): Promise<ResolvedPath> => ResolvedPath.open(this.machine.root, path, "trusted");
     async function* chunks(): AsyncIterable<Buffer> {
       let resolved: ResolvedPath | undefined;
       try {
@@ -114,10 +141,11 @@ class LocalHost implements Host {
       use(
         last.found && {
           info: this.#infoOf(last.found),
+          isPlain: this.machine.plainFiles.has(last),
           location: last.location,
           read: () => contentOf(last),
           stream: () => chunksOf(last),
-          digest: () => this.#digests.get(last, digestOfFile),
+          digest: () => this.machine.digests.get(last, digestOfFile),
         },
       ),
     );
@@ -125,6 +153,15 @@ class LocalHost implements Host {
 
   stat(path: string): Promise<FileInfo | undefined> {
     return this.#look(path, "trusted", async ({ found }) => found && this.#infoOf(found));
+  }
+
+  describe(path: string): ReturnType<Host["describe"]> {
+    return this.#look(
+      path,
+      "trusted",
+      async (entry) =>
+        entry.found && { ...this.#infoOf(entry.found), digest: await this.machine.digests.get(entry, digestOfFile) },
+    );
   }
 
   freeBytes(path: string): Promise<bigint> {
@@ -135,7 +172,7 @@ class LocalHost implements Host {
   }
 
   digest(path: string): Promise<string | undefined> {
-    return this.#look(path, "trusted", (entry) => this.#digests.get(entry, digestOfFile));
+    return this.#look(path, "trusted", (entry) => this.machine.digests.get(entry, digestOfFile));
   }
 
   async list(folder: string): Promise<string[]> {
@@ -148,7 +185,8 @@ class LocalHost implements Host {
   async write(path: string, body: FileBody, options: WriteOptions = {}): Promise<void> {
     await this.#replace(path, "trusted", async (old) => {
       const attributes = this.#attributesFor(old, options);
-      await replaceFile(old, body, attributes);
+      const written = await replaceFile(old, body, attributes);
+      if (attributes.like === undefined) this.machine.plainFiles.add({ path: old.path, found: written });
       return attributes;
     });
   }
@@ -164,7 +202,7 @@ class LocalHost implements Host {
         const body = edit(old.found && (await contentOf(old)));
         const isUnchanged = async (): Promise<boolean> =>
           stampOf(await unlessMissing(old.calls.run(() => lstat(old.slot)))) === stampOf(old.found);
-        done = await replaceFile(old, body, attributes, isUnchanged);
+        done = (await replaceFile(old, body, attributes, isUnchanged)) !== undefined;
         return attributes;
       });
     }
@@ -175,7 +213,7 @@ class LocalHost implements Host {
   }
 
   async writeInPlace(path: string, text: string): Promise<void> {
-    const resolved = await ResolvedPath.open(this.#root, path, "trusted");
+    const resolved = await ResolvedPath.open(this.machine.root, path, "trusted");
     const { found, location, calls } = resolved.last;
     await calls.run(() => writeFile(location, text, { flag: found ? "w" : "wx" })).finally(() => resolved.close());
   }
@@ -186,7 +224,7 @@ class LocalHost implements Host {
 
   async symlink(destination: string, path: string, uid = 0): Promise<void> {
     await this.#replace(path, "on-the-way", async (entry) => {
-      await replaceLink(entry, destination, uid || this.#self.uid);
+      await replaceLink(entry, destination, uid || SELF.uid);
       return {};
     });
   }
@@ -214,17 +252,17 @@ class LocalHost implements Host {
       if (last.path === "/") {
         throw new KkError({ code: "change-refused", message: `${path} is the root folder`, remedy: "Name another." });
       }
-      if (last.found) await removeTree(last, this.#root + last.path);
+      if (last.found) await removeTree(last, this.machine.root + last.path);
     });
   }
 
   watchPrograms(listener: (program: StartedProgram) => void): () => void {
-    this.#watchers.add(listener);
-    return () => this.#watchers.delete(listener);
+    this.machine.watchers.add(listener);
+    return () => this.machine.watchers.delete(listener);
   }
 
   async which(program: string): Promise<string | undefined> {
-    return this.confined ? undefined : findProgram(program);
+    return this.confined ? undefined : findProgram(program, undefined, this.#passed);
   }
 
   async versionText(path: string): Promise<string> {
@@ -232,14 +270,19 @@ class LocalHost implements Host {
       const { exitCode, stdout } = await this.tryRun([path, "--version"], { timeoutMs: VERSION_TIMEOUT_MS });
       return exitCode === 0 ? stdout : undefined;
     };
-    return (await this.#look(path, "trusted", (entry) => this.#versions.get(entry, ask))) ?? "";
+    return (await this.#look(path, "trusted", (entry) => this.machine.versions.get(entry, ask))) ?? "";
   }
 
   async tryRun(argv: readonly string[], options?: RunOptions): Promise<RunResult> {
     if (this.confined)
       return { exitCode: 127, stdout: "", stderr: "an agent that was started with --root runs no programs" };
-    return runProgram(argv, options, (program) => {
-      for (const watcher of this.#watchers) watcher(program);
+    if (options?.isQuery) return runProgram(argv, options, { passed: this.#passed });
+    const onStart = (program: StartedProgram): void => {
+      for (const watcher of this.machine.watchers) watcher(program);
+    };
+    return runProgram(argv, options, { onStart }).finally(() => {
+      this.#passed?.forget();
+      this.#answers?.clear();
     });
   }
 
@@ -264,11 +307,13 @@ class LocalHost implements Host {
   ): Promise<Result> {
     let resolved: ResolvedPath | undefined;
     try {
-      resolved = await ResolvedPath.open(this.#root, path, follow);
+      resolved = await ResolvedPath.open(this.machine.root, path, follow, this.#passed);
       return await use(resolved);
     } catch (caught) {
       throw explainFileError(verb, named, caught);
     } finally {
+      if (verb === "remove") this.#passed?.forget();
+      if (verb !== "read") this.#answers?.clear();
       await resolved?.close();
     }
   }
@@ -282,9 +327,12 @@ class LocalHost implements Host {
 
   /** Makes the folders on the way, and has `put` fill the slot. Writes that share a temporary file take turns. */
   async #replace(path: string, follow: Follow, put: (old: Entry) => Promise<{ like?: string }>): Promise<void> {
-    const real = await this.#at("write", path, follow, async ({ last }) => last.path);
+    const { real, hasFolder } = await this.#at("write", path, follow, async ({ last, firstMissing = last }) => ({
+      real: last.path,
+      hasFolder: firstMissing === last,
+    }));
     const work = async (): Promise<void> => {
-      const folders = await this.#makeFolders(dirname(real), path, 0o755);
+      const folders = hasFolder ? [] : await this.#makeFolders(dirname(real), path, 0o755);
       const fill = ({ last, firstMissing = last }: ResolvedPath): ReturnType<typeof put> => {
         // A folder that has gone again is not held, and could be a link by now.
         if (firstMissing !== last) throw missingFile(dirname(path));
@@ -295,9 +343,9 @@ class LocalHost implements Host {
       await this.#label(like === undefined ? [...folders, real] : folders);
     };
     const temporary = temporaryFor(real);
-    const turn = (this.#writes.get(temporary) ?? Promise.resolve()).then(work, work);
-    this.#writes.set(temporary, turn);
-    await turn.finally(() => this.#writes.get(temporary) === turn && this.#writes.delete(temporary));
+    const turn = (this.machine.writes.get(temporary) ?? Promise.resolve()).then(work, work);
+    this.machine.writes.set(temporary, turn);
+    await turn.finally(() => this.machine.writes.get(temporary) === turn && this.machine.writes.delete(temporary));
   }
 
   /** Makes a folder and its missing parents, and gives those that it made. */
@@ -306,6 +354,7 @@ class LocalHost implements Host {
     const makeNext = async ({ last, firstMissing: next }: ResolvedPath): Promise<boolean> => {
       if (!next || made.includes(next.path)) return false;
       await makeFolder(next, next === last ? mode : 0o755);
+      this.#passed?.forget();
       return made.push(next.path) > 0;
     };
     while (await this.#at("write", path, "trusted", makeNext, named));
@@ -315,8 +364,8 @@ class LocalHost implements Host {
   #attributesFor({ found, location }: Entry, { mode, uid, gid, like }: WriteOptions): Attributes {
     return {
       mode: mode ?? (found ? found.mode & 0o7777 : 0o644),
-      uid: (uid ?? found?.uid) || this.#self.uid,
-      gid: (gid ?? found?.gid) || this.#self.gid,
+      uid: (uid ?? found?.uid) || SELF.uid,
+      gid: (gid ?? found?.gid) || SELF.gid,
       like: like?.location ?? (found && mode === undefined ? location : undefined),
     };
   }
@@ -325,8 +374,8 @@ class LocalHost implements Host {
     return {
       type: typeOf(found),
       mode: found.mode & 0o7777,
-      uid: found.uid === this.#self.uid ? 0 : found.uid,
-      gid: found.gid === this.#self.gid ? 0 : found.gid,
+      uid: found.uid === SELF.uid ? 0 : found.uid,
+      gid: found.gid === SELF.gid ? 0 : found.gid,
       size: found.size,
       mtimeMs: found.mtimeMs,
       ctimeMs: found.ctimeMs,
@@ -335,7 +384,8 @@ class LocalHost implements Host {
 
   /** Gives paths their SELinux labels. A new file gets its folder's label, and keeps that when it is renamed. */
   async #label(paths: readonly string[]): Promise<void> {
-    if (this.#selinux && paths.length > 0) await runProgram(["restorecon", ...paths], { timeoutMs: TRANSFER_MS });
+    if (this.machine.selinux && paths.length > 0)
+      await runProgram(["restorecon", ...paths], { timeoutMs: TRANSFER_MS });
   }
 }
 
@@ -368,29 +418,4 @@ async function* chunksOf({ location, calls }: Entry, reused?: Buffer): AsyncIter
 async function digestOfFile(entry: Entry): Promise<string> {
   const buffer = Buffer.allocUnsafe(Math.min((entry.found?.size ?? 0) + 1024, CHUNK_BYTES));
   return (await measure(chunksOf(entry, buffer))).digest;
-}
-
-/** Gives a value that changes when the file does. */
-function stampOf(found: Stats | undefined): string {
-  return found ? [found.dev, found.ino, found.size, found.mtimeMs, found.ctimeMs].join() : "";
-}
-
-/** Remembers something costly about each file until the file changes. */
-class FileMemo {
-  readonly #known = new Map<string, { readonly stamp: string; readonly value: string }>();
-
-  /** Gives what `find` says of a regular file, and undefined for anything else. */
-  async get(entry: Entry, find: (entry: Entry) => Promise<string | undefined>): Promise<string | undefined> {
-    const { path, found } = entry;
-    if (!found?.isFile()) return undefined;
-    const stamp = stampOf(found);
-    const known = this.#known.get(path);
-    if (known?.stamp === stamp) return known.value;
-
-    const settled = Math.abs(Date.now() - found.ctimeMs) > SETTLED_MS;
-    const value = await find(entry);
-    if (this.#known.size >= MOST_REMEMBERED) this.#known.clear();
-    if (settled && value !== undefined) this.#known.set(path, { stamp, value });
-    return value;
-  }
 }

@@ -1,6 +1,7 @@
 import { constants, type Stats } from "node:fs";
 import { type FileHandle, lstat, readlink, stat } from "node:fs/promises";
 import { isAbsolute, normalize } from "node:path";
+import { memoised } from "../../shared/collections.ts";
 import { KkError, systemCode } from "../../shared/errors.ts";
 import { FileCalls, HungMount } from "./file-calls.ts";
 
@@ -68,26 +69,54 @@ export interface Entry {
 export type Follow = "trusted" | "on-the-way" | "any";
 
 /**
+ * The folders that the walks of one brief piece of work have passed, where only root could change them. Nothing else is
+ * kept beyond the call that asks for it, so work that waits for a file or a folder sees it come.
+ */
+export class PassedFolders {
+  readonly #found = new Map<string, Promise<Stats | undefined>>();
+
+  find(location: string, ask: () => Promise<Stats | undefined>): Promise<Stats | undefined> {
+    return memoised(this.#found, location, async () => {
+      let found: Stats | undefined;
+      try {
+        found = await ask();
+        return found;
+      } finally {
+        if (!found?.isDirectory() || !isClosed(found)) this.#found.delete(location);
+      }
+    });
+  }
+
+  /** Call it when the agent, or a program of its, may have changed a folder. */
+  forget(): void {
+    this.#found.clear();
+  }
+}
+
+/**
  * A path resolved as the kernel would if `root` were `/`, except that no link is followed which an unprivileged user
  * could have made. Whatever such a user could swap is held open until `close`, so what was checked is what is used.
  */
 export class ResolvedPath {
   readonly #root: string;
   readonly #top: Entry;
+  readonly #passed: PassedFolders;
   readonly #entries: Entry[] = [];
   readonly #held: { readonly calls: FileCalls; readonly file: FileHandle }[] = [];
 
-  private constructor(root: string, top: Entry) {
+  private constructor(root: string, top: Entry, passed: PassedFolders) {
     this.#root = root;
     this.#top = top;
+    this.#passed = passed;
   }
 
   /** Walks a path. The caller closes the result. */
-  static async open(root: string, path: string, follow: Follow): Promise<ResolvedPath> {
+  static async open(root: string, path: string, follow: Follow, passed = new PassedFolders()): Promise<ResolvedPath> {
     checkPath(path);
     const [location, calls] = [`${root}/`, new FileCalls(root || "/")];
-    const found = await calls.run(() => stat(location));
-    const resolved = new ResolvedPath(root, { path: "/", slot: location, location, found, inOpenFolder: false, calls });
+    const found = await passed.find(location, () => calls.run(() => stat(location)));
+    const top = { path: "/", slot: location, location, found, inOpenFolder: false, calls };
+    const resolved = new ResolvedPath(root, top, passed);
     try {
       await resolved.#walk(path, follow);
       return resolved;
@@ -123,7 +152,7 @@ export class ResolvedPath {
         continue;
       }
       const folder = this.last;
-      const entry = await this.#enter(folder, name);
+      const entry = await this.#enter(folder, name, ahead.length > 0);
       const follows = follow !== "on-the-way" || ahead.length > 0;
       if (!follows || !entry.found?.isSymbolicLink()) {
         if (follows && follow !== "any") refuseHardLink(entry, folder);
@@ -140,12 +169,19 @@ export class ResolvedPath {
     }
   }
 
-  async #enter(folder: Entry, name: string): Promise<Entry> {
+  async #enter(folder: Entry, name: string, isOnTheWay: boolean): Promise<Entry> {
     const [path, slot] = [below(folder.path, name), below(folder.location, name)];
     const calls = folder.calls.at(this.#root + path);
     const missing = { path, slot, location: slot, inOpenFolder: isOpenToOthers(folder), calls };
     if (!folder.found?.isDirectory()) return missing;
-    if (!missing.inOpenFolder) return { ...missing, found: await unlessMissing(calls.run(() => lstat(slot))) };
+    if (!missing.inOpenFolder) {
+      const ask = (): Promise<Stats | undefined> => unlessMissing(calls.run(() => lstat(slot)));
+      // Below a folder that is held open, a location has a descriptor's number, which the next walk uses for another.
+      return {
+        ...missing,
+        found: await (isOnTheWay && this.#held.length === 0 ? this.#passed.find(slot, ask) : ask()),
+      };
+    }
     const file = await unlessMissing(calls.open(slot, O_PATH | constants.O_NOFOLLOW));
     if (!file) return missing;
     this.#held.push({ calls, file });
@@ -176,7 +212,11 @@ export function wasMoved({ ctimeMs, mtimeMs, birthtimeMs }: Stats): boolean {
 
 /** Whether an unprivileged user can write to a folder. An ACL that allows it shows in the group's bits. */
 function isOpenToOthers({ found, location }: Entry): boolean {
-  return location !== "/" && found !== undefined && (!isRoots(found) || (found.mode & 0o022) !== 0);
+  return location !== "/" && found !== undefined && !isClosed(found);
+}
+
+function isClosed(folder: Stats): boolean {
+  return isRoots(folder) && (folder.mode & 0o022) === 0;
 }
 
 async function readTrustedLink(entry: Entry): Promise<string> {

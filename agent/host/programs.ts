@@ -1,17 +1,21 @@
 import { spawn } from "node:child_process";
+import { once } from "node:events";
 import { constants } from "node:fs";
 import { access } from "node:fs/promises";
 import { constants as osConstants } from "node:os";
 import { join, resolve } from "node:path";
-import type { Readable } from "node:stream";
-import { KkError } from "../../shared/errors.ts";
+import { Readable } from "node:stream";
+import { pipeline } from "node:stream/promises";
+import { KkError, messageOf } from "../../shared/errors.ts";
 import { HungMount } from "./file-calls.ts";
 import { explainFileError } from "./file-errors.ts";
 import type { RunOptions, RunResult, StartedProgram } from "./host.ts";
-import { isKernelPath, kernelEntry, ResolvedPath } from "./paths.ts";
+import { isKernelPath, kernelEntry, PassedFolders, ResolvedPath } from "./paths.ts";
 
 const SYSTEM_PATH = ["/usr/local/sbin", "/usr/local/bin", "/usr/sbin", "/usr/bin", "/sbin", "/bin"];
 const DEFAULT_TIMEOUT_MS = 30 * 60_000;
+/** The status that a shell gives a program which is there and cannot be started. */
+const CANNOT_RUN = 126;
 const KILL_GRACE_MS = 5000;
 // A daemon that the program started may hold its output open for ever.
 const OUTPUT_GRACE_MS = 2000;
@@ -28,11 +32,15 @@ function searchPath(): string[] {
 }
 
 /** Finds a program as a shell would. A folder on a hung mount is an error only if no later one has the program. */
-export async function findProgram(program: string, folders: string[] = searchPath()): Promise<string | undefined> {
+export async function findProgram(
+  program: string,
+  folders: string[] = searchPath(),
+  passed = new PassedFolders(),
+): Promise<string | undefined> {
   let hung: unknown;
   for (const candidate of program.includes("/") ? [program] : folders.map((folder) => join(folder, program))) {
     try {
-      if (await isExecutable(resolve("/", candidate))) return candidate;
+      if (await isExecutable(resolve("/", candidate), passed)) return candidate;
     } catch (caught) {
       if (caught instanceof HungMount) hung ??= explainFileError("read", candidate, caught);
     }
@@ -42,8 +50,8 @@ export async function findProgram(program: string, folders: string[] = searchPat
 }
 
 /** Starting a program blocks the event loop until the kernel has found its file, so this look must come first. */
-async function isExecutable(path: string): Promise<boolean> {
-  const resolved = isKernelPath(path) ? undefined : await ResolvedPath.open("", path, "any");
+async function isExecutable(path: string, passed: PassedFolders): Promise<boolean> {
+  const resolved = isKernelPath(path) ? undefined : await ResolvedPath.open("", path, "any", passed);
   try {
     const { found, location, calls } = resolved?.last ?? (await kernelEntry(path, "any"));
     if (!found?.isFile()) return false;
@@ -69,37 +77,44 @@ export interface Child {
 export async function startProgram(
   [program = "", ...args]: readonly string[],
   { input, env, cwd = "/", signal }: Pick<RunOptions, "input" | "env" | "cwd" | "signal">,
+  passed?: PassedFolders,
 ): Promise<Child | undefined> {
-  const { execa } = await import("execa");
-  const file = await findProgram(program.includes("/") ? resolve(cwd, program) : program, env?.PATH?.split(":"));
+  const file = await findProgram(
+    program.includes("/") ? resolve(cwd, program) : program,
+    env?.PATH?.split(":"),
+    passed,
+  );
   if (!file) return undefined;
   signal?.throwIfAborted();
 
-  const child = execa(file, args, {
+  const variables = { HOME: process.env.HOME ?? "/root", PATH: searchPath().join(":"), LC_ALL: "C" };
+  const options = {
     argv0: program,
     cwd,
-    env: {
-      HOME: process.env.HOME ?? "/root",
-      PATH: searchPath().join(":"),
-      LC_ALL: "C",
-      UV_THREADPOOL_SIZE: undefined,
-      ...env,
-    },
-    ...(input === undefined ? { stdin: "ignore" } : { input }),
-    buffer: false,
-    reject: false,
+    env: { ...process.env, ...variables, UV_THREADPOOL_SIZE: undefined, ...env },
     detached: true, // its own process group, so that a time-out ends its children too
-  });
-  return {
-    pid: child.pid,
-    stdout: child.stdout,
-    stderr: child.stderr,
-    exited: new Promise((resolve) => child.once("exit", () => resolve())),
-    closed: child.then(({ signal: killedBy, exitCode, shortMessage = "" }) => {
-      if (killedBy) return { exitCode: 128 + osConstants.signals[killedBy] };
-      return exitCode === undefined ? { exitCode: 126, failure: shortMessage } : { exitCode };
-    }),
   };
+  try {
+    const child = spawn(file, args, { ...options, stdio: [input === undefined ? "ignore" : "pipe", "pipe", "pipe"] });
+    const { pid, stdin, stdout, stderr } = child;
+    if (pid === undefined || !stdout || !stderr) throw (await once(child, "error"))[0];
+    // A program may end without reading its input, and its exit status says whether that is a failure.
+    if (stdin && input !== undefined) pipeline(input instanceof Readable ? input : [input], stdin).catch(() => {});
+    return {
+      pid,
+      stdout,
+      stderr,
+      exited: new Promise((resolve) => child.once("exit", () => resolve())),
+      closed: new Promise((resolve) =>
+        child.once("close", (status, killedBy) =>
+          resolve({ exitCode: killedBy ? 128 + osConstants.signals[killedBy] : (status ?? CANNOT_RUN) }),
+        ),
+      ),
+    };
+  } catch (caught) {
+    const closed = Promise.resolve({ exitCode: CANNOT_RUN, failure: messageOf(caught) });
+    return { pid: undefined, stdout: Readable.from([]), stderr: Readable.from([]), exited: Promise.resolve(), closed };
+  }
 }
 
 /** How a program ended, and whether that was because its time was up. */
@@ -134,10 +149,10 @@ export async function superviseProgram(child: Child, timeoutMs: number, signal?:
 export async function runProgram(
   argv: readonly string[],
   options: RunOptions = {},
-  onStart?: (program: StartedProgram) => void,
+  { onStart, passed }: { readonly onStart?: (program: StartedProgram) => void; readonly passed?: PassedFolders } = {},
 ): Promise<RunResult> {
   const { signal, timeoutMs = DEFAULT_TIMEOUT_MS } = options;
-  const child = await startProgram(argv, options);
+  const child = await startProgram(argv, options, passed);
   if (!child) return { exitCode: 127, stdout: "", stderr: `${argv[0] ?? ""}: no such program` };
   if (child.pid !== undefined) onStart?.({ pid: child.pid, timeoutMs });
   const output = { stdout: "", stderr: "" };

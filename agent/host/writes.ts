@@ -1,4 +1,4 @@
-import { constants } from "node:fs";
+import { constants, type Stats } from "node:fs";
 import {
   type FileHandle,
   lchown,
@@ -41,34 +41,38 @@ export function temporaryFor(location: string): string {
 
 /**
  * Replaces a file atomically: a reader sees the old file or the new one, and a program that runs from the old one keeps
- * running. It gives false, and replaces nothing, if `isStillDue` says so at the last moment.
+ * running. It describes the new file. It gives undefined, and replaces nothing, if `isStillDue` says so at the last moment.
  */
 export async function replaceFile(
   entry: Entry,
   body: FileBody,
   attributes: Attributes,
   isStillDue?: () => Promise<boolean>,
-): Promise<boolean> {
+): Promise<Stats | undefined> {
   const { slot, calls } = entry;
   const temporary = temporaryFor(slot);
-  const replace = async (file: FileHandle): Promise<boolean> => {
+  let isRenamed = false;
+  const replace = async (file: FileHandle): Promise<Stats | undefined> => {
     const chunks = typeof body === "string" || body instanceof Uint8Array ? [body] : body;
     for await (const chunk of chunks) await calls.run(() => file.writeFile(chunk), TRANSFER_MS);
     await setAttributes(file, attributes, calls);
     await calls.run(() => file.sync(), TRANSFER_MS);
-    if (isStillDue && !(await isStillDue())) return false;
+    if (isStillDue && !(await isStillDue())) return undefined;
     try {
       await calls.run(() => rename(temporary, slot), TRANSFER_MS);
+      isRenamed = true;
     } catch (caught) {
       if (systemCode(caught) !== "EBUSY") throw caught;
       const content = await calls.run(() => readFile(heldBy(file.fd)), TRANSFER_MS);
       // `like` may be the mount point itself, which `cp` will not copy onto.
       await overwrite(entry, content, { ...attributes, like: attributes.like && heldBy(file.fd) });
     }
-    return true;
+    return calls.run(() => file.stat());
   };
   await removeName(temporary, calls);
-  const replaced = await calls.withFile(temporary, "wx+", replace).finally(() => removeName(temporary, calls));
+  const replaced = await calls
+    .withFile(temporary, "wx+", replace)
+    .finally(() => isRenamed || removeName(temporary, calls));
   if (replaced) await syncFolderOf(entry);
   return replaced;
 }

@@ -43,6 +43,9 @@ export class Connections {
   readonly #host: ReadHost;
   readonly #options: RegistryClientOptions;
   readonly #opened = new Map<string, Promise<Connection>>();
+  /** Hosts with the same settings share one, since parsing the system's CAs takes longer than the rest of a probe. */
+  readonly #contexts = new Map<string, SecureContext>();
+  #roots: Promise<string> | undefined;
 
   constructor(host: ReadHost, options: RegistryClientOptions) {
     this.#host = host;
@@ -59,14 +62,17 @@ export class Connections {
 
   async #connect(endpoint: RegistryEndpoint, maxVersion: SecureVersion): Promise<Connection> {
     const { clientCert, clientKey, ca } = endpoint;
+    this.#roots ??= systemRoots(this.#host);
     const options = {
-      ca: [await this.#roots(), ca].filter(Boolean),
+      ca: [await this.#roots, ca].filter(Boolean),
       cert: clientCert || undefined,
       key: clientKey || undefined,
       maxVersion,
     };
-    // All connections share one context, since parsing the system's CAs takes longer than the rest of a probe.
-    const secureContext = endpoint.plainHttp ? contextOnDemand(options) : createSecureContext(options);
+    // A client certificate that cannot be loaded is reported even if the probe never reaches its host.
+    const make = clientCert && !endpoint.plainHttp ? createSecureContext : contextOnDemand;
+    const key = JSON.stringify([ca, clientCert, clientKey, maxVersion]);
+    const secureContext = memoised(this.#contexts, key, () => make(options));
     const connect = { timeout: CONNECT_MS, secureContext, checkServerIdentity: checkAltNames };
     const route = (to: URL): Route => routeTo(to, endpoint, { ...this.#options, connect });
     const url = new URL(originOf(endpoint));
@@ -83,17 +89,17 @@ export class Connections {
       proxyTo: (to: URL): URL | undefined => route(to).proxy,
     };
   }
-
-  async #roots(): Promise<string> {
-    for (const path of SYSTEM_ROOTS) {
-      const pem = await this.#host.readText(path);
-      if (pem) return pem;
-    }
-    return "";
-  }
 }
 
-/** Makes a TLS context on first use. A plain-HTTP registry needs one only if it sends the probe on to HTTPS. */
+async function systemRoots(host: ReadHost): Promise<string> {
+  for (const path of SYSTEM_ROOTS) {
+    const pem = await host.readText(path);
+    if (pem) return pem;
+  }
+  return "";
+}
+
+/** Makes a TLS context on first use. Most routes end in a host that is asked only if every mirror fails. */
 function contextOnDemand(options: SecureContextOptions): SecureContext {
   let made: SecureContext | undefined;
   return {

@@ -36,7 +36,7 @@ export function agentHandlers(
         : await observer.facts(request),
     }),
     async inspect(request, { signal }) {
-      const answer = await inspect(ledger, request, { host, signal });
+      const answer = await inspect(ledger, request, { host: host.view(), signal });
       await refuseHarmfulSteps(request.steps, { host, blobs, ledger }).catch((caught: unknown) => {
         const { problems } = toKkError(caught);
         // A step may have reported the same problem.
@@ -100,7 +100,8 @@ export function agentHandlers(
     async probeRegistries(request, { signal }) {
       // The proof's HTTP client is loaded only on nodes that use it.
       const { probeRegistries } = await import("../proof/prove.ts");
-      return { results: await probeRegistries(request, { host, signal }, memoOf(ledger.get(DOCKER_STEP)).claims) };
+      const { claims } = memoOf(ledger.get(DOCKER_STEP));
+      return { results: await probeRegistries(request, { host: host.view(), signal }, claims) };
     },
 
     ...typedCalls(engine, ports),

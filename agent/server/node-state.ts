@@ -52,7 +52,7 @@ export class NodeObserver {
   }
 
   async facts(request: FactsRequest): Promise<Facts> {
-    const facts = await gatherFacts(this.#host, request);
+    const facts = await gatherFacts(this.#host.view(), request);
     const { epoch, membership } = this.#ledger;
     return {
       ...facts,
@@ -74,7 +74,7 @@ export class NodeObserver {
     if (quiet === undefined) return this.#last;
     const steps = this.#steps();
     const [{ changes, problems }, health, failing] = await Promise.all([
-      inspect(this.#ledger, { steps, secrets: [] }, { host: this.#host, signal }),
+      inspect(this.#ledger, { steps, secrets: [] }, { host: this.#host.view(), signal }),
       this.#health(steps, facts, signal),
       this.#failing(checks),
     ]);

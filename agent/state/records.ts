@@ -24,7 +24,7 @@ export type SavedFile = {
       readonly digest: string;
       /** The content in base64. A large file is in the blob store instead. */
       readonly content?: string;
-      /** The name of an empty file that has its ACL and extended attributes. */
+      /** The name of an empty file that has its ACL and extended attributes, if it may have had any. */
       readonly attributes?: string;
     }
 );

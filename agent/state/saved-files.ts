@@ -7,7 +7,7 @@ import { digestOf } from "../../shared/blobs/digest.ts";
 import { KkError, type ProblemInit } from "../../shared/errors.ts";
 import { contentOfBlock, withBlock, withoutBlock } from "../../shared/marked-block.ts";
 import { notAFile } from "../host/file-errors.ts";
-import type { FileBody, FileWriter, Host, ReadHost } from "../host/host.ts";
+import type { FileBody, FileWriter, HeldFile, Host, ReadHost } from "../host/host.ts";
 import { RefusedLink } from "../host/paths.ts";
 import { temporaryFor } from "../host/writes.ts";
 import type { Ledger } from "./ledger.ts";
@@ -52,8 +52,8 @@ export function saveFile({ host, blobs }: Storage, ledger: Ledger, path: string)
         uid: await linkOwnerToRestore(host, path, uid),
       };
     if (type !== "file") throw notAFile(path);
-    const attributes = randomUUID();
-    await host.write(`${ATTRIBUTES}/${attributes}`, "", { mode, uid, gid, like: held });
+    const attributes = held.isPlain ? undefined : randomUUID();
+    if (attributes) await host.write(`${ATTRIBUTES}/${attributes}`, "", { mode, uid, gid, like: held });
     const file = { path, was: "file", mode, uid, gid, attributes } as const;
     const content = size <= MOST_INLINE_BYTES ? await held.read() : undefined;
     if (content) return { ...file, digest: digestOf(content), content: content.toString("base64") };
@@ -100,9 +100,9 @@ export async function restoreFile(task: Restorer, files: FileWriter, saved: Save
   if (now?.type === "symlink") await files.remove(path);
   // A block has no say in who may read its file, so that stays as it is now.
   if (now?.type === "file" && block !== undefined) return files.write(path, bodyOf(task, saved), { digest });
-  await host.hold(`${ATTRIBUTES}/${attributes}`, (like) =>
-    files.write(path, bodyOf(task, saved), { mode, uid, gid, digest, like }),
-  );
+  const write = (like?: HeldFile): Promise<void> =>
+    files.write(path, bodyOf(task, saved), { mode, uid, gid, digest, like });
+  await (attributes ? host.hold(`${ATTRIBUTES}/${attributes}`, write) : write());
 }
 
 /** Whether a folder, or a link that is not kkctl's to follow or replace, has come between kkctl and its file. */

@@ -6,7 +6,7 @@ import { stringAt, type Table } from "../../shared/containerd/tables.ts";
 import { KkError } from "../../shared/errors.ts";
 import { parseVersion } from "../../shared/values/version.ts";
 import type { ReadContext, ReadHost } from "../host/host.ts";
-import { dependentUnits, unitProperties, unitStatuses } from "./systemd.ts";
+import { dependentUnits, observeUnit, parseProperties, type UnitProperties, unitStatuses } from "./systemd.ts";
 
 /** Those of containerd's flags that name a path. They win over its files. */
 type Flags = Readonly<Partial<Record<"config" | "root" | "state", string>>>;
@@ -34,11 +34,11 @@ export async function readUnit(host: ReadHost): Promise<Unit> {
 
 /** Reads containerd's unit as systemd alone describes it. */
 export async function configuredUnit(host: ReadHost): Promise<Unit> {
-  const field = await unitProperties(
-    CONTAINERD_UNIT,
-    ["LoadState", "ActiveState", "KillMode", "ExecStart", "MainPID"],
-    host,
-  );
+  return unitFrom(parseProperties((await observeUnit(CONTAINERD_UNIT, host)).stdout));
+}
+
+/** Describes containerd's unit by its PROCESS_PROPERTIES. */
+export function unitFrom(field: UnitProperties): Unit {
   const [program, flags] = [/path=(\S+)/.exec(field("ExecStart"))?.[1], flagsIn(field("ExecStart"))];
   return {
     active: field("ActiveState") === "active",

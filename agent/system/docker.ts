@@ -6,7 +6,7 @@ import { KkError, messageOf } from "../../shared/errors.ts";
 import { parseObject } from "../../shared/json.ts";
 import type { ReadContext, ReadHost, RunOptions, RunResult } from "../host/host.ts";
 import { versionOf } from "./containerd.ts";
-import { unitProperties } from "./systemd.ts";
+import { PROCESS_PROPERTIES, type UnitProperties, unitProperties } from "./systemd.ts";
 
 const CALL_TIMEOUT_MS = 20_000;
 /** The label by which the kubelet's shim and cri-dockerd tell a pod's sandbox from its containers. */
@@ -138,7 +138,11 @@ export async function localVolumes(signal: AbortSignal): Promise<string[]> {
 
 /** Reads Docker's unit. Ask it first: a call to the socket would start a Docker that someone has stopped. */
 export async function readDockerUnit(host: ReadHost): Promise<DockerUnit> {
-  const field = await unitProperties(DOCKER_UNIT, ["LoadState", "ActiveState", "ExecStart", "MainPID"], host);
+  return dockerUnitFrom(await unitProperties(DOCKER_UNIT, PROCESS_PROPERTIES, host), host);
+}
+
+/** Describes Docker's unit by its PROCESS_PROPERTIES. */
+export async function dockerUnitFrom(field: UnitProperties, host: ReadHost): Promise<DockerUnit> {
   const pid = Number(field("MainPID"));
   const running = pid ? await host.readText(`/proc/${pid}/cmdline`).catch(() => undefined) : undefined;
   const configured = /argv\[\]=(.*?) ; /.exec(field("ExecStart"))?.[1] ?? "";

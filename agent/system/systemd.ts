@@ -3,7 +3,7 @@ import { KkError } from "../../shared/errors.ts";
 import type { ReadContext, ReadHost, RunResult, WriteContext } from "../host/host.ts";
 import { restoreDeviceCgroups } from "./cgroups.ts";
 
-const QUERY_TIMEOUT_MS = 60_000;
+const QUERY = { timeoutMs: 60_000, isQuery: true };
 /** This is twice systemd's default, and an end for units that set no limit of their own. */
 const JOB_TIMEOUT_MS = 180_000;
 const RELOAD_TIMEOUT_MS = 120_000;
@@ -12,6 +12,8 @@ const STATUS_PROPERTIES = [
   ...["Id", "LoadState", "UnitFileState", "ActiveState", "SubState", "Type", "NRestarts"],
   ...["ActiveEnterTimestampMonotonic", "ExecMainExitTimestampMonotonic"],
 ];
+/** What tells how a unit's program runs. */
+export const PROCESS_PROPERTIES = ["LoadState", "ActiveState", "KillMode", "ExecStart", "MainPID"];
 const UNIT_TYPES = /\.(service|socket|timer|target|path|mount|automount|swap|slice|scope|device)$/;
 
 /** The state of a systemd unit. */
@@ -35,7 +37,8 @@ export interface UnitStatus {
 /** Some properties of a unit, by name. One that systemd did not show is empty. */
 export type UnitProperties = (name: string) => string;
 
-function parseProperties(block: string): UnitProperties {
+/** Parses what `systemctl show` prints for one unit. */
+export function parseProperties(block: string): UnitProperties {
   const fields = new Map([...block.matchAll(/^(\w+)=(.*)$/gm)].map(([, key, value]) => [key, value]));
   return (name) => fields.get(name) ?? "";
 }
@@ -47,17 +50,34 @@ export async function unitProperties(
   host: ReadHost,
   signal?: AbortSignal,
 ): Promise<UnitProperties> {
-  const argv = ["systemctl", "show", `--property=${names.join(",")}`, unit];
-  return parseProperties((await host.tryRun(argv, { signal, timeoutMs: QUERY_TIMEOUT_MS })).stdout);
+  return (await propertiesOfUnits([unit], names, host, signal))(unit);
+}
+
+/** The same for several units in one call. The result gives the properties of any of them. */
+export async function propertiesOfUnits(
+  units: readonly string[],
+  names: readonly string[],
+  host: ReadHost,
+  signal?: AbortSignal,
+): Promise<(unit: string) => UnitProperties> {
+  const argv = ["systemctl", "show", `--property=${names.join(",")}`, ...units];
+  const blocks = (await host.tryRun(argv, { ...QUERY, signal })).stdout.split("\n\n");
+  return (unit) => parseProperties(blocks[units.indexOf(unit)] ?? "");
+}
+
+/** Asks systemd about a unit's status and its program, once for all the steps that observe the unit together. */
+export function observeUnit(unit: string, host: ReadHost): Promise<RunResult> {
+  const names = new Set([...STATUS_PROPERTIES, ...PROCESS_PROPERTIES]);
+  const argv = ["systemctl", "show", `--property=${[...names].join(",")}`, "--", unit];
+  return host.once(`unit ${unitName(unit)}`, () => host.tryRun(argv, QUERY));
 }
 
 /** Lists the units that systemd stops or restarts along with this one. */
 export async function dependentUnits(unit: string, context: ReadContext): Promise<string[]> {
-  const args = ["show", "--value", "--property=RequiredBy,BoundBy,ConsistsOf", unit];
-  return (await systemctl(args, context, QUERY_TIMEOUT_MS)).stdout.match(/\S+/g) ?? [];
+  return (await show(["--value", "--property=RequiredBy,BoundBy,ConsistsOf", unit], context)).match(/\S+/g) ?? [];
 }
 
-/** Parses what `systemctl show` prints for one unit. */
+/** Reads a unit's status from what `systemctl show` prints for it. */
 export function parseUnitStatus(block: string): UnitStatus {
   const text = parseProperties(block);
   const active = text("ActiveState");
@@ -77,8 +97,12 @@ export function parseUnitStatus(block: string): UnitStatus {
 /** Asks systemd about several units in one call, and gives their statuses in the same order. */
 export async function unitStatuses(units: readonly string[], context: ReadContext): Promise<UnitStatus[]> {
   if (units.length === 0) return [];
-  const args = ["show", `--property=${STATUS_PROPERTIES.join(",")}`, "--", ...units];
-  return (await systemctl(args, context, QUERY_TIMEOUT_MS)).stdout.trim().split("\n\n").map(parseUnitStatus);
+  const args = [`--property=${STATUS_PROPERTIES.join(",")}`, "--", ...units];
+  return (await show(args, context)).trim().split("\n\n").map(parseUnitStatus);
+}
+
+async function show(args: readonly string[], { host, signal }: ReadContext): Promise<string> {
+  return (await host.run(["systemctl", "show", ...args], { ...QUERY, signal })).stdout;
 }
 
 /** Asks systemd about one unit. */
@@ -150,7 +174,7 @@ export async function journalOf(
   sinceMs?: number,
   lines = JOURNAL_LINES,
 ): Promise<string[]> {
-  const options = { signal, timeoutMs: QUERY_TIMEOUT_MS };
+  const options = { ...QUERY, signal };
   const since = sinceMs === undefined ? "--boot" : `--since=@${Math.floor(sinceMs / 1000)}`;
   const argv = ["journalctl", `--unit=${unit}`, since, `--lines=${lines}`, "--output=cat", "--quiet"];
   try {

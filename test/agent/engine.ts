@@ -14,10 +14,14 @@ import { silentLogger } from "../../shared/log.ts";
 export async function openEngine(root, overrides = () => ({})) {
   const real = createHost(root);
   const replaced = overrides(real);
-  const host = new Proxy(real, {
-    get: (target, name) =>
-      replaced[name] ?? (typeof target[name] === "function" ? target[name].bind(target) : target[name]),
-  });
+  const overriding = (inner) =>
+    new Proxy(inner, {
+      get(target, name) {
+        if (name === "view") return () => overriding(target.view());
+        return replaced[name] ?? (typeof target[name] === "function" ? target[name].bind(target) : target[name]);
+      },
+    });
+  const host = overriding(real);
   await host.makePrivateFolder("/var/lib/kkctl");
   const blobs = new BlobStore(join(root, "var/lib/kkctl/blobs"));
   const journal = await Journal.open(host);

@@ -13,7 +13,11 @@ const REGISTRY = `[plugins."${CRI_IMAGES}".registry]\nconfig_path = "/etc/contai
 function judge(fields, stdout) {
   const [spec, release] = [create(ContainerdSchema, fields), parseVersion("2.9.0")];
   const { config } = renderContainerdConfig(spec, { release });
-  const host = { withInputFile: (_, use) => use("/input"), tryRun: async () => ({ exitCode: 0, stdout, stderr: "" }) };
+  const host = {
+    machine: {},
+    withInputFile: (_, use) => use("/input"),
+    tryRun: async () => ({ exitCode: 0, stdout, stderr: "" }),
+  };
   const files = { main: { path: "/config.toml", config }, imports: [] };
   return refuseIgnored({ binary: "c", version: "2.9.0" }, files, expectedSettings(spec, config, release), { host });
 }

@@ -73,7 +73,7 @@ export function refuseOverrides(spec: Containerd, { main, imports }: ConfigFiles
 }
 
 /** The last answer is kept, as every look for drift asks the same. */
-const dumps = new WeakMap<ReadHost, { readonly question: string; readonly dump: Table }>();
+const dumps = new WeakMap<object, { readonly question: string; readonly dump: Table }>();
 
 /** Has the installed containerd load the files without starting, and refuses a planned setting that it would drop. */
 export async function refuseIgnored(
@@ -114,7 +114,7 @@ async function dumpOf(installed: Installed, { main, imports }: ConfigFiles, cont
     text,
     ...imports.map(({ config }) => formatToml(config)),
   ].join();
-  const known = dumps.get(host);
+  const known = dumps.get(host.machine);
   if (known?.question === question) return known.dump;
 
   // A pipe will not do: containerd reads the file twice if it has a key that it does not know.
@@ -135,7 +135,7 @@ async function dumpOf(installed: Installed, { main, imports }: ConfigFiles, cont
     });
   }
   const dump = parseToml(stdout, "the output of `containerd config dump`");
-  dumps.set(host, { question, dump });
+  dumps.set(host.machine, { question, dump });
   return dump;
 }
 

@@ -29,15 +29,14 @@ export const file: Resource<File, FileState> = {
 
   async observe(spec: File, { host }: ReadContext): Promise<FileState> {
     const { path, owner, group, body } = spec;
-    const [info, digest, uid, gid] = await Promise.all([
-      host.stat(path),
-      host.digest(path),
+    const [info, uid, gid] = await Promise.all([
+      host.describe(path),
       idOf(host, "passwd", owner),
       idOf(host, "group", group),
     ]);
     if (info && info.type !== "file") throw notAFile(path);
     const wanted = body.case === "blob" ? body.value.digest : digestOf(await contentOf(spec, host));
-    return { found: info && { digest, mode: info.mode, uid: info.uid, gid: info.gid }, uid, gid, wanted };
+    return { found: info && { digest: info.digest, mode: info.mode, uid: info.uid, gid: info.gid }, uid, gid, wanted };
   },
 
   compare(spec: File, { found, uid, gid, wanted }: FileState): Difference | undefined {

@@ -43,11 +43,11 @@ interface Planned {
 
 /** A container keeps its arguments and version for life, so each is asked once. */
 const knownContainers = new WeakMap<
-  ReadHost,
+  object,
   Partial<Record<Component, { id: string; flags: Flags; version?: string }>>
 >();
 /** The last configuration and manifests are kept parsed, as parsing them is most of a look. */
-const parsed = new WeakMap<ReadHost, { key: string; version: string; planned: Planned[] }>();
+const parsed = new WeakMap<object, { key: string; version: string; planned: Planned[] }>();
 
 /** Compares the control plane's containers with the plan. Those that are `changing` are about to be replaced. */
 export async function controlPlaneEffect(
@@ -113,8 +113,8 @@ async function podEffect(
   const id = containers.find(({ pod, name }) => name === component && pod === `${component}-${spec.node}`)?.id;
   if (id === undefined) return unseen("it is not running");
 
-  const memory = knownContainers.get(context.host) ?? {};
-  knownContainers.set(context.host, memory);
+  const memory = knownContainers.get(context.host.machine) ?? {};
+  knownContainers.set(context.host.machine, memory);
   let running = memory[component];
   if (running?.id !== id) {
     const argv = await containerArgv(id, await podRuntime(context)).catch(() => undefined);
@@ -146,7 +146,7 @@ export async function servedVersion(controlPlane: ControlPlane, context: ReadCon
 async function plannedPods({ config }: ControlPlane, host: ReadHost): Promise<{ version: string; planned: Planned[] }> {
   const texts = await Promise.all(COMPONENTS.map((component) => host.readText(manifestOf(component))));
   const key = JSON.stringify([config, texts]);
-  const last = parsed.get(host);
+  const last = parsed.get(host.machine);
   if (last?.key === key) return last;
   const cluster = await clusterConfigurationOf(config);
   const isPatched = (await documentOf<{ patches?: object }>(config, "InitConfiguration"))?.patches !== undefined;
@@ -158,7 +158,7 @@ async function plannedPods({ config }: ControlPlane, host: ReadHost): Promise<{ 
     planned.push({ component, flags: { ...flags, ...(isPatched ? {} : extraArgsOf(component, cluster)) } });
   }
   const result = { key, version: cluster.kubernetesVersion, planned };
-  parsed.set(host, result);
+  parsed.set(host.machine, result);
   return result;
 }
 

@@ -32,13 +32,13 @@ export interface ConfigzFailure {
   readonly passing: boolean;
 }
 
-const known = new WeakMap<ReadHost, { readonly start: string; readonly kubelet: Kubelet }>();
+const known = new WeakMap<object, { readonly start: string; readonly kubelet: Kubelet }>();
 
 /** Describes the kubelet's process, or gives undefined unless it runs. */
 export async function findKubelet({ host, signal }: ReadContext): Promise<Kubelet | undefined> {
   const property = await unitProperties(KUBELET_UNIT, ["MainPID", "ExecMainStartTimestampMonotonic"], host, signal);
   const [pid, start] = [Number(property("MainPID")), property("ExecMainStartTimestampMonotonic")];
-  const last = known.get(host);
+  const last = known.get(host.machine);
   if (last?.start === start && last.kubelet.pid === pid) return last.kubelet;
 
   const argv = pid > 0 ? await argvOf(pid, { host, signal }) : undefined;
@@ -51,7 +51,7 @@ export async function findKubelet({ host, signal }: ReadContext): Promise<Kubele
     flags: parseFlags(argv),
     version: await versionOf(pid, host),
   };
-  known.set(host, { start, kubelet });
+  known.set(host.machine, { start, kubelet });
   return kubelet;
 }
 

@@ -140,11 +140,13 @@ export interface DpkgEntry {
 }
 
 /** Reads dpkg's database itself, because starting dpkg-query for each drift check costs several times as much. */
-export async function readDpkgStatus(host: ReadHost): Promise<DpkgEntry[]> {
-  // A dpkg that is at work, or was interrupted, has its latest changes in numbered files.
-  const pending = (await host.list(`${DPKG}/updates`)).filter((name) => /^\d+$/.test(name)).sort();
-  const updates = await Promise.all(pending.map((name) => host.readText(`${DPKG}/updates/${name}`)));
-  return parseDpkgStatus([await host.readText(`${DPKG}/status`), ...updates].join("\n\n"));
+export function readDpkgStatus(host: ReadHost): Promise<DpkgEntry[]> {
+  return host.once("dpkg", async () => {
+    // A dpkg that is at work, or was interrupted, has its latest changes in numbered files.
+    const pending = (await host.list(`${DPKG}/updates`)).filter((name) => /^\d+$/.test(name)).sort();
+    const updates = await Promise.all(pending.map((name) => host.readText(`${DPKG}/updates/${name}`)));
+    return parseDpkgStatus([await host.readText(`${DPKG}/status`), ...updates].join("\n\n"));
+  });
 }
 
 /** Parses dpkg's database. A later paragraph replaces an earlier one of the same package. */

@@ -1,8 +1,11 @@
 import { KkError } from "../../../shared/errors.ts";
 import type { Service } from "../../../shared/gen/kkctl/v1/host_steps_pb.ts";
 import type { ReadContext } from "../../host/host.ts";
+import { commandFailed } from "../../host/programs.ts";
 import {
   daemonReload,
+  observeUnit,
+  parseUnitStatus,
   runJob,
   systemctl,
   type UnitStatus,
@@ -42,7 +45,10 @@ export const service: Resource<Service, State> = {
   isEasilyUndone: ({ running }) => running === false,
 
   async observe({ unit }: Service, context: ReadContext): Promise<State> {
-    const { id, load, enablement, active, up } = await unitStatus(unit, context);
+    const shown = await observeUnit(unit, context.host);
+    if (shown.exitCode !== 0)
+      throw commandFailed(["systemctl", "show", unit], `exited with status ${shown.exitCode}`, shown);
+    const { id, load, enablement, active, up } = parseUnitStatus(shown.stdout);
     return { id, load, enablement, active, up };
   },
 
