@@ -1,4 +1,4 @@
-import { z } from "zod";
+import * as z from "zod";
 import { machineSettings } from "../plan/schema/machine-settings.ts";
 
 // The provider's kinds. Their CRDs are generated from these schemas, and the API server holds objects to them.

@@ -11,6 +11,7 @@ import { artifactInFolder, blobMessage, localFile, versionsInFolder } from "../s
 import { resolvePlanPath } from "../supply/plan-files/files.ts";
 import type { LoadedPlan } from "../supply/plan-files/read-plan.ts";
 import { scriptFiles } from "../supply/plan-files/script-files.ts";
+import { counted, Meter } from "../supply/progress.ts";
 
 export type ArtifactClient = Pick<Client<typeof CoordinatorService>, "findMissingArtifacts" | "putArtifact">;
 
@@ -34,7 +35,6 @@ export async function uploadMissing(
   if (missing.length > 0)
     note?.(`sending ${missing.length === 1 ? "1 file" : `${missing.length} files`} to the coordinator`);
   if (missing.length === 0) return;
-  const { counted, Meter } = await import("../supply/progress.ts"); // most applies send nothing
   const meter = new Meter();
   const send = (blob: LocalBlob): Promise<void> =>
     meter.track(`sending ${blob.name}`, blob.size, (onBytes) =>

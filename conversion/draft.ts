@@ -1,4 +1,4 @@
-import { z } from "zod";
+import * as z from "zod";
 import { type FieldPath, formatField } from "../plan/mistakes.ts";
 import { fieldOf, formOf, isRecord, type Schema } from "../plan/read/schema-form.ts";
 import { planDocument } from "../plan/schema/document.ts";

@@ -1,5 +1,5 @@
 import { Document, isMap, isScalar, isSeq, visit, type YAMLMap } from "yaml";
-import type { z } from "zod";
+import type * as z from "zod";
 import { planDocument } from "../plan/schema/document.ts";
 import type { Converted, Note } from "./draft.ts";
 

@@ -1,4 +1,4 @@
-import { z } from "zod";
+import * as z from "zod";
 import type { Draft } from "../conversion/draft.ts";
 import type { Field } from "../conversion/field.ts";
 import { dnsSettings } from "../plan/schema/dns.ts";

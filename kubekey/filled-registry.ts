@@ -1,5 +1,5 @@
 import { posix } from "node:path";
-import { z } from "zod";
+import * as z from "zod";
 import { isFromManifest, type PluginChart } from "../compile/addons/networks/chart.ts";
 import type { PluginManifest } from "../compile/addons/networks/manifest.ts";
 import { isPublished } from "../compile/addons/networks/published.ts";

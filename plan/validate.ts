@@ -1,4 +1,4 @@
-import { z } from "zod";
+import * as z from "zod";
 import { KkError } from "../shared/errors.ts";
 import type { Problem } from "../shared/gen/kkctl/v1/common_pb.ts";
 import type { Check } from "./checks/check.ts";

@@ -1,4 +1,4 @@
-import { createLogUpdate } from "log-update";
+import type { createLogUpdate } from "log-update";
 import type { Content } from "../shared/blobs/digest.ts";
 import { note, printable } from "../shared/terminal.ts";
 
@@ -18,14 +18,14 @@ const MOST_BARS = 10;
 export class Meter {
   readonly #bars = new Set<{ readonly label: string; readonly total: number; bytes: number }>();
   readonly #live = process.stderr.isTTY && process.env.TERM !== "dumb";
-  readonly #draw = createLogUpdate(process.stderr, { showCursor: true });
+  #draw: ReturnType<typeof createLogUpdate> | undefined;
   #timer: NodeJS.Timeout | undefined;
 
   /** Starts a bar. A total of 0 means that the size is not known. */
   gauge(label: string, total: number): Gauge {
     const bar = { label: printable(label), total, bytes: 0 };
     this.#bars.add(bar);
-    this.#timer ??= setInterval(() => this.#show(), this.#live ? REDRAW_MS : REMIND_MS).unref();
+    this.#timer ??= setInterval(() => void this.#show(), this.#live ? REDRAW_MS : REMIND_MS).unref();
     return {
       set: (bytes: number): void => {
         bar.bytes = bytes;
@@ -35,7 +35,7 @@ export class Meter {
         if (this.#bars.size > 0) return;
         clearInterval(this.#timer);
         this.#timer = undefined;
-        if (this.#live) this.#draw.clear();
+        this.#draw?.clear();
       },
     };
   }
@@ -50,7 +50,7 @@ export class Meter {
   }
 
   readonly note = (line: string): void => {
-    if (this.#live) this.#draw.clear();
+    this.#draw?.clear();
     note(line);
   };
 
@@ -58,7 +58,11 @@ export class Meter {
     this.note(`retrying in ${(waitMs / 1000).toFixed(1)} s: ${message}`);
   };
 
-  #show(): void {
+  async #show(): Promise<void> {
+    if (this.#live) {
+      const { createLogUpdate } = await import("log-update"); // slow to load, and most commands end before a bar is due
+      this.#draw ??= createLogUpdate(process.stderr, { showCursor: true });
+    }
     const lines = [...this.#bars].slice(0, MOST_BARS).map(({ label, total, bytes }) => {
       const filled = total > 0 ? Math.min(BAR_WIDTH, Math.round((BAR_WIDTH * bytes) / total)) : 0;
       const amount = total > 0 ? `${formatBytes(bytes)} of ${formatBytes(total)}` : formatBytes(bytes);
@@ -66,8 +70,8 @@ export class Meter {
       const line = `[${"#".repeat(filled).padEnd(BAR_WIDTH)}] ${amount.padEnd(21)} ${label}`;
       return line.slice(0, (process.stderr.columns || 80) - 1);
     });
-    if (this.#live) this.#draw(lines.join("\n"));
-    else for (const line of lines) note(line);
+    if (!this.#draw) for (const line of lines) note(line);
+    else if (lines.length > 0) this.#draw(lines.join("\n"));
   }
 }
 

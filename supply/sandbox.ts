@@ -2,7 +2,6 @@ import { createReadStream } from "node:fs";
 import { chown, mkdir, mkdtemp, readdir, rm, writeFile } from "node:fs/promises";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
-import { execa } from "execa";
 import type { Content } from "../shared/blobs/digest.ts";
 
 export interface SandboxJob {
@@ -90,6 +89,7 @@ async function run(job: SandboxJob, { namespaces, otherUser }: Isolation): Promi
     const [file, words] = namespaces
       ? ["unshare", [...NAMESPACES, "sh", "-c", ENTER, "sh", `./${name}`]]
       : [`./${name}`, []];
+    const { execa } = await import("execa"); // slow to load, and most plans have no chart
     const { failed, stdout, stderr, shortMessage } = await execa(file, [...words, ...args], {
       ...(otherUser && { uid: UNUSED_ID, gid: UNUSED_ID }),
       cwd: namespaces ? folder : work,

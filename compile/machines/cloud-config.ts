@@ -1,6 +1,6 @@
 import { gunzipSync } from "node:zlib";
 import { LineCounter, parseDocument, visit } from "yaml";
-import { z } from "zod";
+import * as z from "zod";
 import { formatField } from "../../plan/mistakes.ts";
 import { absolutePath, parsed } from "../../plan/schema/fields.ts";
 import { KkError, problem } from "../../shared/errors.ts";

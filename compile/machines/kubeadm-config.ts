@@ -1,6 +1,6 @@
 import { posix } from "node:path";
 import { type Document, parseAllDocuments } from "yaml";
-import { z } from "zod";
+import * as z from "zod";
 import { lastSegment } from "../../plan/model/image-names.ts";
 import { imagesOf } from "../../shared/addons/images.ts";
 import type { RunningCluster } from "../../shared/gen/kkctl/v1/machines_pb.ts";

@@ -1,4 +1,4 @@
-import { z } from "zod";
+import * as z from "zod";
 
 // The provider writes most values without quotes, so all are read as text. These are the kinds that modules share.
 

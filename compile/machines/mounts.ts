@@ -1,5 +1,5 @@
 import { posix } from "node:path";
-import { z } from "zod";
+import * as z from "zod";
 import { STATE_FOLDER } from "../../shared/agent-paths.ts";
 import { CONTAINERD_UNIT } from "../../shared/containerd/names.ts";
 import { KUBELET_UNIT } from "../../shared/kubeadm.ts";

@@ -1,4 +1,4 @@
-import { z } from "zod";
+import * as z from "zod";
 import { withSpec } from "../../plan/edit.ts";
 import { type FieldPath, mistake, sourceAt } from "../../plan/mistakes.ts";
 import { located, withOverlays } from "../../plan/read/overlay.ts";

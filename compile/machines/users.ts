@@ -1,4 +1,4 @@
-import { z } from "zod";
+import * as z from "zod";
 import { absolutePath } from "../../plan/schema/fields.ts";
 import { flag, line, list, optional, refusal } from "./module-fields.ts";
 import type { SetupPart } from "./setup-script.ts";

@@ -1,7 +1,7 @@
 import { readFile } from "node:fs/promises";
 import { dirname, resolve } from "node:path";
 import { parse } from "yaml";
-import { z } from "zod";
+import * as z from "zod";
 import { duration, parsed, port } from "../../plan/schema/fields.ts";
 import { parseKeys } from "../../shared/coordinator-home/keys.ts";
 import { KkError, messageOf, problem } from "../../shared/errors.ts";

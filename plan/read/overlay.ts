@@ -1,5 +1,5 @@
 import { isDeepStrictEqual } from "node:util";
-import { z } from "zod";
+import * as z from "zod";
 import { groupBy } from "../../shared/collections.ts";
 import type { Problem, Source } from "../../shared/gen/kkctl/v1/common_pb.ts";
 import { childField, mistake, nearest, sourceAt } from "../mistakes.ts";

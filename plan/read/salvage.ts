@@ -1,4 +1,4 @@
-import { z } from "zod";
+import * as z from "zod";
 import { type FieldPath, type Report, suggest, withoutLogin } from "../mistakes.ts";
 import { fieldOf, formOf, isRecord, isText, isTransformed, optionForValue, type Schema } from "./schema-form.ts";
 

@@ -1,4 +1,4 @@
-import type { z } from "zod";
+import type * as z from "zod";
 import { localPath, text } from "../schema/fields.ts";
 
 export type Schema = z.core.$ZodType;

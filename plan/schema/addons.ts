@@ -1,4 +1,4 @@
-import { z } from "zod";
+import * as z from "zod";
 import { DIGEST_PATTERN } from "../../shared/blobs/digest.ts";
 import { parseImageRef, parseRegistryAddress, type RegistryAddress } from "../../shared/registry/reference.ts";
 import { InvalidValue } from "../../shared/values/invalid-value.ts";

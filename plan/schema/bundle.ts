@@ -1,4 +1,4 @@
-import { z } from "zod";
+import * as z from "zod";
 import { ARCHES } from "../../shared/values/arch.ts";
 import { httpUrl, localPath, matching, text } from "./fields.ts";
 

@@ -1,5 +1,5 @@
 import { isIP, isIPv4 } from "node:net";
-import { z } from "zod";
+import * as z from "zod";
 import { parseImageRef } from "../../shared/registry/reference.ts";
 import { type HostPort, isDnsName, parseHostPort, parseIp } from "../../shared/values/host.ts";
 import { InvalidValue } from "../../shared/values/invalid-value.ts";

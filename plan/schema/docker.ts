@@ -1,4 +1,4 @@
-import { z } from "zod";
+import * as z from "zod";
 import { parseVersion } from "../../shared/values/version.ts";
 import { absolutePath, parsed, passThrough } from "./fields.ts";
 

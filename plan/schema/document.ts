@@ -1,4 +1,4 @@
-import { z } from "zod";
+import * as z from "zod";
 import { preflightCodes } from "../../shared/error-codes.ts";
 import { addonSettings } from "./addons.ts";
 import { kubesphere } from "./built-in-addons.ts";

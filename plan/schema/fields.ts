@@ -1,5 +1,5 @@
 import { posix } from "node:path";
-import { z } from "zod";
+import * as z from "zod";
 import { KkError } from "../../shared/errors.ts";
 import { InvalidValue } from "../../shared/values/invalid-value.ts";
 

@@ -1,4 +1,4 @@
-import { z } from "zod";
+import * as z from "zod";
 import { InvalidValue } from "../../shared/values/invalid-value.ts";
 import { absolutePath, duration, localPath, matching, parsed } from "./fields.ts";
 import { selector } from "./nodes.ts";

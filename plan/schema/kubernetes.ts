@@ -1,4 +1,4 @@
-import { z } from "zod";
+import * as z from "zod";
 import { parseImageRef, parseRegistryAddress, parseTag } from "../../shared/registry/reference.ts";
 import { parseCidr } from "../../shared/values/cidr.ts";
 import { parseHost, parseHostPort, parseIp } from "../../shared/values/host.ts";

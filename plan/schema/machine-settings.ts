@@ -1,4 +1,4 @@
-import { z } from "zod";
+import * as z from "zod";
 import { planDocument } from "./document.ts";
 import { hostSettings } from "./host-settings.ts";
 import { containerd, downloads } from "./software.ts";

@@ -1,4 +1,4 @@
-import { z } from "zod";
+import * as z from "zod";
 import { ARCHES } from "../../shared/values/arch.ts";
 import { isDnsName, parseHost, parseIp } from "../../shared/values/host.ts";
 import { InvalidValue } from "../../shared/values/invalid-value.ts";

@@ -1,4 +1,4 @@
-import { z } from "zod";
+import * as z from "zod";
 import { parseIp } from "../../shared/values/host.ts";
 import { parseVersion } from "../../shared/values/version.ts";
 import { absolutePath, parsed, text } from "./fields.ts";

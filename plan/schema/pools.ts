@@ -1,4 +1,4 @@
-import { z } from "zod";
+import * as z from "zod";
 import { passThrough } from "./fields.ts";
 import { hostSettings } from "./host-settings.ts";
 import { kubernetes } from "./kubernetes.ts";

@@ -1,4 +1,4 @@
-import { z } from "zod";
+import * as z from "zod";
 import { ANY_REGISTRY } from "../../shared/registry/model.ts";
 import { parseImageRef, parseRegistryAddress, parseRepository } from "../../shared/registry/reference.ts";
 import { formatHostPort, parseIp } from "../../shared/values/host.ts";

@@ -1,4 +1,4 @@
-import { z } from "zod";
+import * as z from "zod";
 import { localPath } from "./fields.ts";
 import { hook } from "./host-settings.ts";
 

@@ -1,4 +1,4 @@
-import { z } from "zod";
+import * as z from "zod";
 import { AGENT_PORT } from "../../shared/product.ts";
 import { parseImageRef } from "../../shared/registry/reference.ts";
 import { ARCHES } from "../../shared/values/arch.ts";

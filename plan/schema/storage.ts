@@ -1,4 +1,4 @@
-import { z } from "zod";
+import * as z from "zod";
 import { parseImageRef } from "../../shared/registry/reference.ts";
 import { parseHost } from "../../shared/values/host.ts";
 import { absolutePath, parsed } from "./fields.ts";

@@ -1,4 +1,4 @@
-import { z } from "zod";
+import * as z from "zod";
 import { parseHost } from "../../shared/values/host.ts";
 import { matching, parsed } from "./fields.ts";
 

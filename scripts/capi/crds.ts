@@ -1,4 +1,4 @@
-import { z } from "zod";
+import * as z from "zod";
 import { KINDS, secretReference } from "../../capi/kinds.ts";
 import { isRecord } from "../../plan/read/schema-form.ts";
 import { httpUrl, text } from "../../plan/schema/fields.ts";

@@ -1,6 +1,6 @@
 import { randomBytes } from "node:crypto";
 import { hostname, userInfo } from "node:os";
-import { z } from "zod";
+import * as z from "zod";
 import { KkError } from "../errors.ts";
 import { readTextIfPresent } from "../private-file.ts";
 import type { Authority } from "../tls/issue.ts";

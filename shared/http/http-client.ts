@@ -1,7 +1,8 @@
 import { isIP } from "node:net";
 import type { Readable } from "node:stream";
 import { type ConnectionOptions, checkServerIdentity, rootCertificates } from "node:tls";
-import { Agent, buildConnector, type Dispatcher, ProxyAgent, request } from "undici";
+import type * as Undici from "undici";
+import type { Dispatcher } from "undici";
 import { KkError } from "../errors.ts";
 import { PRODUCT_VERSION } from "../product.ts";
 import { displayUrl, HttpFailure, isTransientStatus, networkFailure, parseRetryAfter } from "./failure.ts";
@@ -90,13 +91,14 @@ export class HttpClient {
   /** As `send`, but a redirect is the answer. */
   async sendOnce(url: URL, asked: HttpRequest): Promise<HttpResponse> {
     const { method = "GET", headers, body, signal, stallMs = this.#options.stallMs } = asked;
-    const { dispatcher, proxy } = this.#originOf(url);
+    const undici = await import("undici"); // slow to load, and many commands send nothing
+    const { dispatcher, proxy } = this.#originOf(url, undici);
     const explain = (caught: unknown): unknown => {
       if (signal?.aborted) return signal.reason;
       return caught instanceof KkError ? caught : networkFailure(method, url, proxy, caught);
     };
     try {
-      const answer = await request(url.origin + url.pathname + url.search, {
+      const answer = await undici.request(url.origin + url.pathname + url.search, {
         dispatcher,
         method,
         body,
@@ -112,12 +114,12 @@ export class HttpClient {
     }
   }
 
-  #originOf(url: URL): { readonly dispatcher: Dispatcher; readonly proxy?: URL } {
+  #originOf(url: URL, undici: typeof Undici): { readonly dispatcher: Dispatcher; readonly proxy?: URL } {
     let origin = this.#origins.get(url.origin);
     if (!origin) {
       const route = this.#options.route(url);
       const proxy = route.address ? undefined : route.proxy;
-      origin = { dispatcher: dispatcherFor({ ...route, proxy }, url.hostname.replace(/^\[|\]$/g, "")), proxy };
+      origin = { dispatcher: dispatcherFor({ ...route, proxy }, url.hostname.replace(/^\[|\]$/g, ""), undici), proxy };
       this.#origins.set(url.origin, origin);
     }
     return origin;
@@ -141,6 +143,7 @@ function basicLoginOf({ username, password }: URL): string | undefined {
 function dispatcherFor(
   { address, proxy, ca, clientCert, clientKey, skipVerify, connect: overrides }: Route,
   host: string,
+  { Agent, buildConnector, ProxyAgent }: typeof Undici,
 ): Dispatcher {
   const tls = {
     ...(ca ? { ca: [...rootCertificates, ca] } : {}),

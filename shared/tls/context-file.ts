@@ -1,4 +1,4 @@
-import { z } from "zod";
+import * as z from "zod";
 import { KkError } from "../errors.ts";
 import { type Credentials, checkCredentials } from "./credentials.ts";
 

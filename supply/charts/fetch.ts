@@ -3,7 +3,7 @@ import { join } from "node:path";
 import { Readable } from "node:stream";
 import { finished } from "node:stream/promises";
 import { parse } from "yaml";
-import { z } from "zod";
+import * as z from "zod";
 import { urlKey } from "../../compile/addons/planned.ts";
 import type { PlannedAddon, PlannedChart } from "../../compile/core/addon.ts";
 import type { Plan } from "../../compile/core/plan.ts";

@@ -1,8 +1,7 @@
 import { readFile } from "node:fs/promises";
 import { homedir } from "node:os";
 import { join } from "node:path";
-import { execa } from "execa";
-import { z } from "zod";
+import * as z from "zod";
 import { KkError, systemCode } from "../../shared/errors.ts";
 import { parseObject } from "../../shared/json.ts";
 import { whyUnreadable } from "../plan-files/files.ts";
@@ -61,6 +60,7 @@ async function readConfig(): Promise<z.output<typeof configSchema>> {
 /** Asks a Docker credential helper. If it is missing or has no login, the request stays anonymous. */
 async function askHelper(helper: string, server: string): Promise<Login | undefined> {
   const options = { input: server, reject: false, timeout: HELPER_TIMEOUT_MS };
+  const { execa } = await import("execa"); // slow to load, and most commands ask no helper
   const { stdout } = await execa(`docker-credential-${helper}`, ["get"], options);
   const { Username: username, Secret: secret } = parseObject(stdout ?? "");
   if (typeof username !== "string" || typeof secret !== "string" || secret === "") return undefined;

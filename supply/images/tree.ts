@@ -1,4 +1,4 @@
-import { z } from "zod";
+import * as z from "zod";
 import { DIGEST_PATTERN, digestOf, type Measured } from "../../shared/blobs/digest.ts";
 import { lastOfEach } from "../../shared/collections.ts";
 import { HttpFailure } from "../../shared/http/failure.ts";

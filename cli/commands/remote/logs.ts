@@ -1,5 +1,5 @@
 import { once } from "node:events";
-import { z } from "zod";
+import * as z from "zod";
 import { type ConnectOptions, withCoordinator } from "../../../client/connect.ts";
 import { KkError } from "../../../shared/errors.ts";
 import type { LogEntry, LogQuery } from "../../../shared/gen/kkctl/v1/remote_pb.ts";

@@ -1,5 +1,5 @@
 import { parse } from "yaml";
-import type { z } from "zod";
+import type * as z from "zod";
 import type { KubernetesSpec } from "../../../plan/schema/kubernetes.ts";
 import { objectsIn } from "../../../shared/addons/objects.ts";
 import { InvalidValue } from "../../../shared/values/invalid-value.ts";

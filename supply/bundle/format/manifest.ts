@@ -1,4 +1,4 @@
-import { z } from "zod";
+import * as z from "zod";
 import { DIGEST_PATTERN } from "../../../shared/blobs/digest.ts";
 import { parseImageRef } from "../../../shared/registry/reference.ts";
 import { ARCHES, type Arch } from "../../../shared/values/arch.ts";

@@ -1,5 +1,5 @@
 import { readFile } from "node:fs/promises";
-import { z } from "zod";
+import * as z from "zod";
 import type { BlobStore } from "../../../shared/blobs/blob-store.ts";
 import type { Measured } from "../../../shared/blobs/digest.ts";
 import { lastOfEach, memoised } from "../../../shared/collections.ts";

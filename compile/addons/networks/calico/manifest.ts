@@ -1,4 +1,4 @@
-import { z } from "zod";
+import * as z from "zod";
 import { formatCidr } from "../../../../shared/values/cidr.ts";
 import { atLeast, parseVersion } from "../../../../shared/values/version.ts";
 import { ROUTED, rangeOf } from "../chart.ts";

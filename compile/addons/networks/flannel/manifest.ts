@@ -1,4 +1,4 @@
-import { z } from "zod";
+import * as z from "zod";
 import { formatCidr } from "../../../../shared/values/cidr.ts";
 import { compareVersions, parseVersion } from "../../../../shared/values/version.ts";
 import { ROUTED } from "../chart.ts";
