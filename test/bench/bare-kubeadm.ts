@@ -28,7 +28,7 @@ WantedBy=multi-user.target
 
 const podSubnetOf = (host) => `10.233.${host.octet}.0/24`;
 
-function cniConfig(host) {
+export function cniConfig(host) {
   const ipam = { type: "host-local", subnet: podSubnetOf(host) };
   const plugins = [{ type: "bridge", bridge: "cni0", isDefaultGateway: true, ipam }];
   return JSON.stringify({ cniVersion: "1.0.0", name: "routed", plugins });

@@ -12,11 +12,11 @@ async function withKkctl(_hosts, registry, lab) {
 }
 
 /** Times an installer on three new hosts. What `setUp` does before it gives the installer is not counted. */
-async function install(setUp) {
+export async function install(setUp, { version = VERSIONS.kubernetes, hostOptions = { variant: "containerd" } } = {}) {
   const lab = await createLab({ cluster: true });
   try {
-    const registry = await startRegistry(lab, { kubernetes: [VERSIONS.kubernetes] });
-    const hosts = await Promise.all(["n1", "n2", "n3"].map((name) => lab.up(name, { variant: "containerd" })));
+    const registry = await startRegistry(lab, { kubernetes: [version] });
+    const hosts = await Promise.all(["n1", "n2", "n3"].map((name) => lab.up(name, hostOptions)));
     for (const host of hosts) await host.exec(`echo ${host.address} ${host.name} >>/etc/hosts`);
     const installer = await setUp(hosts, registry, lab);
     const start = Date.now();

@@ -5,6 +5,7 @@ import { clusterRow } from "./cluster.ts";
 import { exportRow } from "./export.ts";
 import { fleetRow } from "./fleet.ts";
 import { hostsRow } from "./hosts.ts";
+import { kubekeyRow } from "./kubekey.ts";
 import { say } from "./measure.ts";
 import { peersRow } from "./peers.ts";
 import { formatFigure, HEADING, meetsTarget } from "./report.ts";
@@ -14,6 +15,7 @@ const ROWS = {
   hosts: hostsRow,
   peers: peersRow,
   cluster: clusterRow,
+  kubekey: kubekeyRow,
   fleet: fleetRow,
   agent: agentRow,
   export: exportRow,
