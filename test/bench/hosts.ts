@@ -1,32 +1,12 @@
 import assert from "node:assert/strict";
-import { labPlan, registryFields, startRegistry } from "../support/index.ts";
 import { ansibleOn, requireAnsible } from "./ansible.ts";
 import { bareNodeMemory, memoryIn, repeated, say, seconds } from "./measure.ts";
-import { ONE_WAVE } from "./twenty-hosts.ts";
-
-const MIRRORED = ["docker.io", "quay.io", "registry.k8s.io"];
+import { mirrorPlans } from "./mirror-plan.ts";
 
 export async function* hostsRow({ site, repeats, longRepeats }) {
   requireAnsible();
   const { lab, hosts, run } = await site.open();
-  const mirrors = [await startRegistry(lab), await startRegistry(lab)];
-  const inputsOf = (round) => ({ mirror: mirrors[round % 2].host, content: `round ${round}` });
-
-  async function planOf({ mirror, content }) {
-    const spec = {
-      containerd: {},
-      registries: Object.fromEntries(mirrors.map((registry) => [registry.host, registryFields(registry)])),
-      mirrors: Object.fromEntries(MIRRORED.map((name) => [name, [mirror]])),
-      files: [
-        { path: "/etc/site.conf", content },
-        { path: "/etc/hosts", block: true, content: "10.99.0.1 kkctl.example.test\n" },
-      ],
-      packages: ["conntrack", "socat"],
-      services: ["containerd"],
-      rollout: ONE_WAVE,
-    };
-    return (await labPlan(lab, { spec })).path;
-  }
+  const { inputsOf, planOf } = await mirrorPlans(lab);
 
   say("opening connections, and bringing the hosts to where both sides start");
   const playbook = await ansibleOn(lab, hosts);

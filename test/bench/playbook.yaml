@@ -1,4 +1,4 @@
-# The same work as the plan in hosts.ts, on files of its own, so that neither side undoes the other's.
+# The same work as the plan in mirror-plan.ts, on files of its own, so that neither side undoes the other's.
 - hosts: all
   gather_facts: false
   vars:
