@@ -2,6 +2,7 @@ import { cpus, loadavg, release, totalmem } from "node:os";
 import { parseArgs } from "node:util";
 import { agentRow } from "./agent.ts";
 import { clusterRow } from "./cluster.ts";
+import { distantRow } from "./distant.ts";
 import { exportRow } from "./export.ts";
 import { fleetRow } from "./fleet.ts";
 import { hostsRow } from "./hosts.ts";
@@ -13,6 +14,7 @@ import { twentyHosts } from "./twenty-hosts.ts";
 
 const ROWS = {
   hosts: hostsRow,
+  distant: distantRow,
   peers: peersRow,
   cluster: clusterRow,
   kubekey: kubekeyRow,
@@ -20,7 +22,7 @@ const ROWS = {
   agent: agentRow,
   export: exportRow,
 };
-const ON_SHARED_HOSTS = ["hosts", "peers"];
+const ON_SHARED_HOSTS = ["hosts", "distant", "peers"];
 
 const USAGE = `Usage: npm run bench -- [ROW...] [OPTIONS]
 
