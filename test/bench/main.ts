@@ -2,9 +2,11 @@ import { cpus, loadavg, release, totalmem } from "node:os";
 import { parseArgs } from "node:util";
 import { agentRow } from "./agent.ts";
 import { clusterRow } from "./cluster.ts";
+import { distantRow } from "./distant.ts";
 import { exportRow } from "./export.ts";
 import { fleetRow } from "./fleet.ts";
 import { hostsRow } from "./hosts.ts";
+import { kubekeyRow } from "./kubekey.ts";
 import { say } from "./measure.ts";
 import { peersRow } from "./peers.ts";
 import { formatFigure, HEADING, meetsTarget } from "./report.ts";
@@ -12,13 +14,15 @@ import { twentyHosts } from "./twenty-hosts.ts";
 
 const ROWS = {
   hosts: hostsRow,
+  distant: distantRow,
   peers: peersRow,
   cluster: clusterRow,
+  kubekey: kubekeyRow,
   fleet: fleetRow,
   agent: agentRow,
   export: exportRow,
 };
-const ON_SHARED_HOSTS = ["hosts", "peers"];
+const ON_SHARED_HOSTS = ["hosts", "distant", "peers"];
 
 const USAGE = `Usage: npm run bench -- [ROW...] [OPTIONS]
 
