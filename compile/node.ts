@@ -110,7 +110,8 @@ export function nodeArtifacts(surveyed: Surveyed): Artifact[] {
  * apply.
  */
 function refuseConflicts(given: readonly Step[], all: readonly Step[]): void {
-  const own = all.filter((step) => !given.includes(step));
+  const ofPlan = new Set(given);
+  const own = all.filter((step) => !ofPlan.has(step));
   const problems = given.flatMap((step) => {
     const advice = harmToAgent(step) ?? own.map((other) => conflictOf(step, other)).find(Boolean);
     return advice ? [problem({ code: "plan-invalid", ...advice, source: step.source })] : [];

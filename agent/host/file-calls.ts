@@ -177,10 +177,11 @@ function settlesWithin(work: Promise<unknown>, limitMs: number): Promise<boolean
   return new Promise((resolve) => {
     // setImmediate lets a result that is already there come first, as after a pause of the whole process.
     const timer = setTimeout(() => setImmediate(resolve, false), limitMs);
-    void Promise.allSettled([work]).then(() => {
+    const settled = (): void => {
       clearTimeout(timer);
       resolve(true);
-    });
+    };
+    work.then(settled, settled);
   });
 }
 

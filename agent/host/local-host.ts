@@ -133,7 +133,7 @@ class LocalHost implements Host {
   }
 
   realPath(path: string): Promise<string> {
-    return this.#at("read", path, "trusted", async ({ last }) => last.path);
+    return this.once(`real ${path}`, () => this.#at("read", path, "trusted", async ({ last }) => last.path));
   }
 
   hold<Result>(path: string, use: (file: HeldFile | undefined) => Promise<Result>): Promise<Result> {
@@ -156,12 +156,13 @@ class LocalHost implements Host {
   }
 
   describe(path: string): ReturnType<Host["describe"]> {
-    return this.#look(
-      path,
-      "trusted",
-      async (entry) =>
-        entry.found && { ...this.#infoOf(entry.found), digest: await this.machine.digests.get(entry, digestOfFile) },
-    );
+    return this.#look(path, "trusted", async (entry) => {
+      // An inspection goes on to ask this of every file.
+      if (!isKernelPath(path)) this.#answers?.set(`real ${path}`, Promise.resolve(entry.path));
+      return (
+        entry.found && { ...this.#infoOf(entry.found), digest: await this.machine.digests.get(entry, digestOfFile) }
+      );
+    });
   }
 
   freeBytes(path: string): Promise<bigint> {

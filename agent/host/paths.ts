@@ -140,7 +140,7 @@ export class ResolvedPath {
   }
 
   async close(): Promise<void> {
-    await Promise.all(this.#held.splice(0).map(({ calls, file }) => calls.close(file)));
+    if (this.#held.length > 0) await Promise.all(this.#held.splice(0).map(({ calls, file }) => calls.close(file)));
   }
 
   async #walk(path: string, follow: Follow): Promise<void> {
@@ -172,20 +172,18 @@ export class ResolvedPath {
   async #enter(folder: Entry, name: string, isOnTheWay: boolean): Promise<Entry> {
     const [path, slot] = [below(folder.path, name), below(folder.location, name)];
     const calls = folder.calls.at(this.#root + path);
-    const missing = { path, slot, location: slot, inOpenFolder: isOpenToOthers(folder), calls };
-    if (!folder.found?.isDirectory()) return missing;
-    if (!missing.inOpenFolder) {
+    const inOpenFolder = isOpenToOthers(folder);
+    const entry = (found?: Stats, location = slot): Entry => ({ path, slot, location, found, inOpenFolder, calls });
+    if (!folder.found?.isDirectory()) return entry();
+    if (!inOpenFolder) {
       const ask = (): Promise<Stats | undefined> => unlessMissing(calls.run(() => lstat(slot)));
       // Below a folder that is held open, a location has a descriptor's number, which the next walk uses for another.
-      return {
-        ...missing,
-        found: await (isOnTheWay && this.#held.length === 0 ? this.#passed.find(slot, ask) : ask()),
-      };
+      return entry(await (isOnTheWay && this.#held.length === 0 ? this.#passed.find(slot, ask) : ask()));
     }
     const file = await unlessMissing(calls.open(slot, O_PATH | constants.O_NOFOLLOW));
-    if (!file) return missing;
+    if (!file) return entry();
     this.#held.push({ calls, file });
-    return { ...missing, location: heldBy(file.fd), found: await unlessMissing(calls.run(() => file.stat())) };
+    return entry(await unlessMissing(calls.run(() => file.stat())), heldBy(file.fd));
   }
 }
 

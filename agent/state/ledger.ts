@@ -55,7 +55,17 @@ export class Ledger {
   }
 
   nextOrder(): number {
-    return (this.entries().at(-1)?.order ?? 0) + 1;
+    let last = 0;
+    for (const { order } of this.#entries.values()) last = Math.max(last, order);
+    return last + 1;
+  }
+
+  /** Whether kkctl made this folder, for a file of any entry. */
+  hasMade(folder: string): boolean {
+    for (const { files } of this.#entries.values()) {
+      if (files.some((file) => file.was === "absent" && file.folders.includes(folder))) return true;
+    }
+    return false;
   }
 
   secrets(): string[] {

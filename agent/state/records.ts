@@ -1,5 +1,6 @@
 import { fromJson, type JsonValue, toJson } from "@bufbuild/protobuf";
 import { STATE_FOLDER } from "../../shared/agent-paths.ts";
+import { memoised } from "../../shared/collections.ts";
 import { KkError } from "../../shared/errors.ts";
 import { type Step, StepSchema } from "../../shared/gen/kkctl/v1/step_pb.ts";
 
@@ -144,7 +145,11 @@ export function encodeStep(step: Step): JsonValue {
   return toJson(StepSchema, { ...step, source: undefined });
 }
 
+/** Every look at the node needs each of the ledger's steps. */
+const decoded = new WeakMap<object, Step>();
+
 /** Decodes a stored step. Fields that a newer agent wrote are ignored. */
 export function decodeStep(stored: JsonValue): Step {
-  return fromJson(StepSchema, stored, { ignoreUnknownFields: true });
+  const decode = (): Step => fromJson(StepSchema, stored, { ignoreUnknownFields: true });
+  return typeof stored === "object" && stored ? memoised(decoded, stored, decode) : decode();
 }

@@ -210,11 +210,8 @@ export async function removeMadeFolders(host: Host, saved: SavedFile): Promise<v
  * Lists a path's missing folders, and those made for another entry, so that the last file to leave takes them along.
  */
 async function foldersMadeFor(host: ReadHost, ledger: Ledger, path: string): Promise<string[]> {
-  const others = ledger.entries().flatMap(({ files }) => files);
-  const isOurs = (folder: string): boolean =>
-    others.some((file) => file.was === "absent" && file.folders.includes(folder));
   const folders: string[] = [];
-  for (let folder = dirname(path); isOurs(folder) || !(await host.stat(folder)); folder = dirname(folder)) {
+  for (let folder = dirname(path); ledger.hasMade(folder) || !(await host.stat(folder)); folder = dirname(folder)) {
     folders.push(folder);
   }
   return folders;

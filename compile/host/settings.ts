@@ -1,6 +1,7 @@
 import { kubernetesOf } from "../../plan/model/cluster.ts";
 import { inCluster } from "../../plan/model/nodes.ts";
 import { PLAN_BLOCK } from "../../plan/schema/host-settings.ts";
+import { memoised } from "../../shared/collections.ts";
 import { KkError } from "../../shared/errors.ts";
 import type { Step } from "../../shared/gen/kkctl/v1/step_pb.ts";
 import type { Plan } from "../core/plan.ts";
@@ -18,13 +19,20 @@ export function systemSteps(target: Target): Step[] {
   return [...selinuxSteps(target), ...packageSteps(target), ...zoneSteps(target), ...kernelSteps(target)];
 }
 
+/** The steps of a plan's files whose content is in the plan, by their place in it. Its nodes all share them. */
+const inlineFiles = new WeakMap<Plan, Map<number, Step>>();
+
 export function fileSteps(target: Target): Step[] {
   const { plan } = target;
+  const shared = memoised(inlineFiles, plan, () => new Map<number, Step>());
   return plan.spec.files.flatMap((file, index) => {
     if (!selects(file.select, target)) return [];
-    const options = { ...file, source: plan.locate("files", index) };
-    if (file.block) return [blockStep(file.path, PLAN_BLOCK, file.content ?? "", options)];
-    return [fileStep(file.path, file.content ?? blobOf(target, `files/${index}`), options)];
+    const compile = (): Step => {
+      const options = { ...file, source: plan.locate("files", index) };
+      if (file.block) return blockStep(file.path, PLAN_BLOCK, file.content ?? "", options);
+      return fileStep(file.path, file.content ?? blobOf(target, `files/${index}`), options);
+    };
+    return [file.content === undefined ? compile() : memoised(shared, index, compile)];
   });
 }
 

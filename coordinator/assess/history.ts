@@ -25,6 +25,7 @@ export function withHistory(found: Inspection, target: Target, { stored }: Opera
     changes: [...owed, ...found.changes],
     problems: [...found.problems, ...foreign, ...droppedHooks(target)],
     ledgerCurrent: found.ledgerCurrent && foreign.length === 0,
+    othersRecorded: found.othersRecorded && foreign.length === 0,
   };
 }
 

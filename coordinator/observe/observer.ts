@@ -3,6 +3,7 @@ import { create } from "@bufbuild/protobuf";
 import { checksOf } from "../../compile/graph/guarded.ts";
 import { cordonsIn } from "../../compile/graph/maintenance.ts";
 import { runsEtcd } from "../../plan/model/etcd.ts";
+import { nodeNamed } from "../../plan/model/nodes.ts";
 import { problemsOn } from "../../shared/errors.ts";
 import type { NodeStatus } from "../../shared/gen/kkctl/v1/coordinator_pb.ts";
 import { type Cordon, FactsSchema } from "../../shared/gen/kkctl/v1/facts_pb.ts";
@@ -128,7 +129,7 @@ export class Observer {
         const options = { signal: this.#stopped.signal, timeoutMs: OBSERVE_TIMEOUT_MS };
         const agent = directory.agentAt(plan, node);
         const desired = (await this.#services.store.plans.find(record, node.target))?.plan;
-        const planned = desired?.spec.nodes.find(({ name }) => name === node.name);
+        const planned = desired && nodeNamed(desired.spec, node.name);
         let checks: Command[] = [];
         const inStatus = desired?.spec.checks.filter((check) => check.inStatus) ?? [];
         if (desired && planned && inStatus.length > 0) {

@@ -3,6 +3,7 @@ import { create, equals } from "@bufbuild/protobuf";
 import type { Plan } from "../../compile/core/plan.ts";
 import { planFromInput } from "../../compile/load.ts";
 import type { PlanNode } from "../../plan/schema/nodes.ts";
+import { memoised } from "../../shared/collections.ts";
 import { KkError, problem } from "../../shared/errors.ts";
 import { BundleContentsSchema } from "../../shared/gen/kkctl/v1/bundle_pb.ts";
 import type { Membership, Problem } from "../../shared/gen/kkctl/v1/common_pb.ts";
@@ -52,6 +53,8 @@ export class PlanStore {
   readonly #large: LargeRecords;
   /** Parsed revisions by object name. An object's content never changes, so none goes stale. */
   readonly #cache = new Map<string, LoadedRevision>();
+  /** Those that are being read. After a start, every node's first check asks for the same one. */
+  readonly #loading = new Map<string, Promise<LoadedRevision | undefined>>();
 
   constructor(records: Records<typeof PlanRecordSchema>, large: LargeRecords) {
     this.#records = records;
@@ -122,10 +125,11 @@ export class PlanStore {
   async find(record: PlanRecord, number: number): Promise<LoadedRevision | undefined> {
     const object = objectOf(record, number);
     if (object === undefined) return undefined;
-    const cached = this.#cache.get(object);
-    if (cached) return cached;
-    const input = await this.#read(object);
-    return input && this.#remember(object, loadRevision(input));
+    const load = async (): Promise<LoadedRevision | undefined> => {
+      const input = await this.#read(object).finally(() => this.#loading.delete(object));
+      return input && this.#remember(object, loadRevision(input));
+    };
+    return this.#cache.get(object) ?? memoised(this.#loading, object, load);
   }
 
   /** Whether JetStream still has a revision's text. The cache is not used. */

@@ -1,3 +1,4 @@
+import { memoised } from "../../shared/collections.ts";
 import { KkError } from "../../shared/errors.ts";
 import type { ValidPlan } from "../plan.ts";
 import type { Spec } from "../schema/document.ts";
@@ -29,6 +30,13 @@ export function pullsImages(plan: ValidPlan, node: PlanNode): boolean {
   const settings = [...Object.keys(registries), ...Object.keys(mirrors), ...images.prepull];
   if (plan.spec.runtime !== undefined) return true;
   return offline || settings.length > 0 || (containerd ?? images.registry ?? proxy?.http ?? proxy?.https) !== undefined;
+}
+
+const byName = new WeakMap<readonly PlanNode[], ReadonlyMap<string, PlanNode>>();
+
+/** Finds a node without a search, for work that is done for every node. */
+export function nodeNamed({ nodes }: Spec, name: string): PlanNode | undefined {
+  return memoised(byName, nodes, () => new Map(nodes.map((node) => [node.name, node]))).get(name);
 }
 
 export function registryNodes({ nodes }: Spec): PlanNode[] {

@@ -1,3 +1,4 @@
+import { memoised } from "../../shared/collections.ts";
 import type { Spec } from "../schema/document.ts";
 import type { PlanNode } from "../schema/nodes.ts";
 
@@ -28,8 +29,12 @@ export function setsClockOf(spec: Spec, node: PlanNode): boolean {
   return outside.length + nodes.length > 0;
 }
 
+/** Every node's steps ask for the same few servers, and a plan may have thousands of nodes to search. */
+const searched = new WeakMap<readonly PlanNode[], Map<string, PlanNode[]>>();
+
 function nodeCalled({ nodes }: Spec, server: string): PlanNode | undefined {
-  return nodes.find(({ name, address, internalAddress, internalAddressV6 }) =>
-    [name, address, internalAddress, internalAddressV6].includes(server),
-  );
+  const isCalled = ({ name, address, internalAddress, internalAddressV6 }: PlanNode): boolean =>
+    [name, address, internalAddress, internalAddressV6].includes(server);
+  const found = memoised(searched, nodes, () => new Map<string, PlanNode[]>());
+  return memoised(found, server, () => nodes.filter(isCalled))[0];
 }

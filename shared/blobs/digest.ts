@@ -1,4 +1,4 @@
-import { createHash } from "node:crypto";
+import { createHash, hash as hashOnce } from "node:crypto";
 import { posix } from "node:path";
 import { KkError } from "../errors.ts";
 
@@ -23,7 +23,7 @@ export function hexOf(digest: string): string {
 }
 
 export function digestOf(bytes: Uint8Array | string): string {
-  return `sha256:${createHash("sha256").update(bytes).digest("hex")}`;
+  return `sha256:${hashOnce("sha256", bytes)}`;
 }
 
 export async function measure(content: Content): Promise<Measured> {

@@ -1,3 +1,5 @@
+import { once } from "node:events";
+import { connect, createSecureContext } from "node:tls";
 import * as grpc from "@grpc/grpc-js";
 import pLimit from "p-limit";
 import { SERVER_NAME } from "../../shared/tls/identity.ts";
@@ -6,10 +8,14 @@ import { repeated, seconds } from "./measure.ts";
 import { startPacks } from "./pack.ts";
 
 const WARM_UP_ROUNDS = 3;
+const HANDSHAKES_AT_ONCE = 64;
 
-/** `count` plain gRPC servers with open mutual-TLS connections. `round` gives the seconds for one call to each. */
+/**
+ * `count` plain gRPC servers with open mutual-TLS connections. `round` gives the seconds for one call to each, and
+ * `handshakes` those for a new TLS connection to each, with nothing sent over it.
+ */
 export async function bareServers(count) {
-  const [packs, authority] = await Promise.all([startPacks(), createAuthority("bench CA")]);
+  const [packs, authority] = await Promise.all([startPacks(count), createAuthority("bench CA")]);
   const own = await issueCredentials(authority, { role: "coordinator", name: "bench" });
   const credentials = grpc.credentials.createSsl(
     ...[own.caPem, own.keyPem, own.certificatePem].map((pem) => Buffer.from(pem)),
@@ -19,11 +25,11 @@ export async function bareServers(count) {
     "grpc.enable_channelz": 0,
     "grpc.enable_http_proxy": 0,
   };
-  const clients = await pLimit(16).map(Array.from({ length: count }), async (_, index) => {
+  const ports = await pLimit(16).map(Array.from({ length: count }), async (_, index) => {
     const identity = await issueCredentials(authority, { role: "node", name: `n${index}` });
-    const port = await packs[index % packs.length].call("startEcho", identity);
-    return new grpc.Client(`ipv4:127.0.0.1:${port}`, credentials, options);
+    return packs[index % packs.length].call("startEcho", identity);
   });
+  const clients = ports.map((port) => new grpc.Client(`ipv4:127.0.0.1:${port}`, credentials, options));
   const same = (bytes) => bytes;
   const call = (client) =>
     new Promise((resolve, reject) => {
@@ -35,6 +41,25 @@ export async function bareServers(count) {
   await repeated(WARM_UP_ROUNDS, round);
   return {
     round,
+    async handshakes() {
+      const secureContext = createSecureContext({ ca: own.caPem, cert: own.certificatePem, key: own.keyPem });
+      const sockets = [];
+      const shake = (port) => {
+        const socket = connect({
+          host: "127.0.0.1",
+          port,
+          secureContext,
+          servername: SERVER_NAME,
+          ALPNProtocols: ["h2"],
+        });
+        sockets.push(socket);
+        // The server speaks first, once it has checked the client's certificate.
+        return once(socket, "readable");
+      };
+      return seconds(() => pLimit(HANDSHAKES_AT_ONCE).map(ports, shake)).finally(() => {
+        for (const socket of sockets) socket.destroy();
+      });
+    },
     stop() {
       for (const client of clients) client.close();
       return Promise.all(packs.map((pack) => pack.stop()));

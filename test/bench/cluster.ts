@@ -42,7 +42,7 @@ export async function* clusterRow({ longRepeats }) {
     unit: "s",
     samples: rounds.map(({ ours }) => ours.ready),
     baseline: { name: "bare kubeadm", samples: rounds.map(({ theirs }) => theirs.ready) },
-    target: { times: 1 },
+    target: { times: 0.9 },
   };
   const work = "The whole command, which also waits for every node's answer from the cluster's DNS";
   yield { work, unit: "s", samples: rounds.map(({ ours }) => ours.whole) };

@@ -17,9 +17,7 @@ async function untilOthersChange(fleet, { flags = [], during = async () => {}, a
 
 async function* afterRestart(fleet) {
   say("restarting the coordinator");
-  await fleet.coordinator.kill();
-  await fleet.arrivals();
-  await fleet.coordinator.start();
+  await fleet.restart();
   const arrivals = [];
   await eventually(async () => arrivals.push(...(await fleet.arrivals())) >= fleet.nodes.length, PATIENCE);
   const within = (start) => arrivals.filter((time) => time >= start && time < start + 1000).length;

@@ -1,4 +1,3 @@
-import assert from "node:assert/strict";
 import { setTimeout as sleep } from "node:timers/promises";
 import { execa } from "execa";
 import { bareServers } from "./bare-calls.ts";
@@ -19,26 +18,47 @@ async function changesBeside(fleet, bare, repeats) {
   });
 }
 
+/** `kkctl status` must hear from every node, so it is all that a start costs and little else. */
+function firstCommandsBeside(fleet, bare, repeats) {
+  return repeated(repeats, async () => {
+    const theirs = await fleet.whilePaused(bare.handshakes);
+    await fleet.restart();
+    return { theirs, ours: await seconds(fleet.status) };
+  });
+}
+
 export async function* fleetRow({ agents, repeats }) {
   const tenth = Math.ceil(agents / 10);
   say(`starting ${tenth} agents`);
   const small = await packedFleet(tenth);
-  const [, ...few] = await repeated(1 + repeats, small.change).finally(small.stop);
+  const [, ...few] = await repeated(1 + repeats, () => small.change()).finally(small.stop);
   say(`starting ${agents} agents`);
   const fleet = await packedFleet(agents);
   try {
     const servers = await bareServers(agents);
-    const turns = await changesBeside(fleet, servers, repeats).finally(servers.stop);
+    const measure = async () => [
+      await changesBeside(fleet, servers, repeats),
+      memoryOf(fleet.coordinator.pid(), "VmHWM"),
+      await firstCommandsBeside(fleet, servers, repeats),
+    ];
+    const [turns, peak, starts] = await measure().finally(servers.stop);
     const changed = { unit: "s", samples: turns.map(({ ours }) => ours) };
     const bare = turns.map(({ theirs }) => theirs);
     const work = `One file changed on ${agents} agents`;
-    yield { work, ...changed, baseline: { name: "a bare call to each", samples: bare }, target: { times: 15 } };
+    yield { work, ...changed, baseline: { name: "a bare call to each", samples: bare }, target: { times: 8 } };
     const baseline = { name: `${tenth} agents`, samples: few };
     yield { work: `From ${tenth} to ${agents} agents`, ...changed, baseline, target: { times: 12 } };
+    yield { work: "The coordinator's peak resident memory", unit: "MB", samples: [peak], target: { under: 600 } };
+    yield {
+      work: "The first command after the coordinator's start",
+      unit: "s",
+      samples: starts.map(({ ours }) => ours),
+      baseline: { name: `${agents} bare handshakes`, samples: starts.map(({ theirs }) => theirs) },
+      target: { times: 2 },
+    };
 
-    const status = async () => assert.match((await fleet.run("status")).stdout, new RegExp(`\\bn${agents}\\b`));
     const rounds = await repeated(repeats, async () => ({
-      ours: await seconds(status),
+      ours: await seconds(fleet.status),
       theirs: await seconds(() => execa(process.execPath, ["-e", "0"])),
     }));
     yield {
@@ -48,8 +68,6 @@ export async function* fleetRow({ agents, repeats }) {
       baseline: { name: "`node -e 0`", samples: rounds.map(({ theirs }) => theirs) },
       target: { times: 15 },
     };
-    const samples = [memoryOf(fleet.coordinator.pid(), "VmHWM")];
-    yield { work: "The coordinator's peak resident memory", unit: "MB", samples, target: { under: 600 } };
     yield* faultFigures(fleet);
   } finally {
     await fleet.stop();

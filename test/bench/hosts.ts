@@ -14,9 +14,8 @@ export async function* hostsRow({ site, repeats, longRepeats }) {
   let plan = await planOf(inputsOf(0));
   await run("apply", plan);
 
-  say("applying the plan");
-  const ours = await repeated(repeats, async (round) => {
-    const inputs = inputsOf(round + 1);
+  const apply = async (round) => {
+    const inputs = inputsOf(round);
     plan = await planOf(inputs);
     const changed = await seconds(() => run("apply", plan));
     for (const host of hosts) {
@@ -24,18 +23,23 @@ export async function* hostsRow({ site, repeats, longRepeats }) {
       assert(found.startsWith(inputs.content) && found.includes(inputs.mirror), `${host.name} has ${found}`);
     }
     return { changed, unchanged: await seconds(() => run("apply", plan)) };
+  };
+  const play = async (round) => ({
+    changed: await seconds(async () => assert.equal(await playbook(inputsOf(round)), hosts.length)),
+    unchanged: await seconds(async () => assert.equal(await playbook(inputsOf(round)), 0)),
   });
+
+  say("applying the plan and running the playbook in turns");
+  const [ours, theirs] = [[], []];
+  for (let round = 1; round <= Math.max(repeats, longRepeats); round += 1) {
+    if (round <= repeats) ours.push(await apply(round));
+    if (round <= longRepeats) theirs.push(await play(round));
+  }
   const cold = await repeated(repeats, async () => {
     await run("coordinator", "stop");
     return seconds(() => run("apply", plan));
   });
   yield { work: "Nothing to change, and the embedded coordinator has to start", unit: "s", samples: cold };
-
-  say("running the playbook");
-  const theirs = await repeated(longRepeats, async (round) => ({
-    changed: await seconds(async () => assert.equal(await playbook(inputsOf(round + 1)), hosts.length)),
-    unchanged: await seconds(async () => assert.equal(await playbook(inputsOf(round + 1)), 0)),
-  }));
 
   const figure = (work, kind, faster) => ({
     work: `${hosts.length} hosts: ${work}`,
@@ -44,8 +48,8 @@ export async function* hostsRow({ site, repeats, longRepeats }) {
     baseline: { name: "Ansible", samples: theirs.map((times) => times[kind]) },
     target: { faster },
   });
-  yield figure("three mirrors and a file changed", "changed", 25);
-  yield figure("nothing to change", "unchanged", 40);
+  yield figure("three mirrors and a file changed", "changed", 30);
+  yield figure("nothing to change", "unchanged", 50);
 
   const status = "cat /proc/$(systemctl show --value --property MainPID kk-agent)/status";
   const resident = await Promise.all(hosts.map(async (host) => memoryIn(await host.output(status))));

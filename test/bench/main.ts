@@ -4,9 +4,11 @@ import { agentRow } from "./agent.ts";
 import { clusterRow } from "./cluster.ts";
 import { distantRow } from "./distant.ts";
 import { exportRow } from "./export.ts";
+import { filesRow } from "./files.ts";
 import { fleetRow } from "./fleet.ts";
 import { hostsRow } from "./hosts.ts";
 import { kubekeyRow } from "./kubekey.ts";
+import { largeFleetRow } from "./large-fleet.ts";
 import { say } from "./measure.ts";
 import { peersRow } from "./peers.ts";
 import { formatFigure, HEADING, meetsTarget } from "./report.ts";
@@ -19,6 +21,8 @@ const ROWS = {
   cluster: clusterRow,
   kubekey: kubekeyRow,
   fleet: fleetRow,
+  "large-fleet": largeFleetRow,
+  files: filesRow,
   agent: agentRow,
   export: exportRow,
 };
@@ -29,9 +33,9 @@ const USAGE = `Usage: npm run bench -- [ROW...] [OPTIONS]
 Rows: ${Object.keys(ROWS).join(", ")}. The default is all of them.
 
   --repeats N       Runs of each measurement (default 5)
-  --long-repeats N  Runs of those that take about a minute: Ansible, clusters and the large artifact (default 3)
-  --hosts N         Lab hosts for hosts and peers (default 20)
-  --agents N        Agents for fleet (default 1000)
+  --long-repeats N  Runs of those that take about a minute: Ansible, clusters, large-fleet and peers (default 3)
+  --hosts N         Nodes for hosts, distant, peers and files (default 20)
+  --agents N        Agents for fleet, and a tenth of those for large-fleet (default 1000)
 
 It exits with 1 if a row fails or a target is missed.`;
 

@@ -6,6 +6,8 @@ import { build } from "esbuild";
 import { lazy } from "../lab/shell.ts";
 import { tempDir } from "../support/index.ts";
 
+const MOST_IN_A_PACK = 1250;
+
 /** Bundled as the agent is, since a TypeScript loader would slow it. */
 const program = lazy(async () => {
   const outfile = join(tempDir("pack"), "pack.mjs");
@@ -18,7 +20,8 @@ const program = lazy(async () => {
 
 /** A process of pack-main.ts. It ends with this one at the latest. */
 export async function startPack() {
-  const child = fork(await program(), { execArgv: [] });
+  // The agent's unit sets the same number of threads.
+  const child = fork(await program(), { execArgv: [], env: { ...process.env, UV_THREADPOOL_SIZE: "16" } });
   const exited = once(child, "exit");
   const waiting = new Map();
   let calls = 0;
@@ -35,4 +38,7 @@ export async function startPack() {
   };
 }
 
-export const startPacks = () => Promise.all([startPack(), startPack()]);
+/** One for each core at least, and enough that none outgrows Node.js's heap. */
+export function startPacks(servers) {
+  return Promise.all(Array.from({ length: Math.max(2, Math.ceil(servers / MOST_IN_A_PACK)) }, startPack));
+}

@@ -12,11 +12,14 @@ import { startPack, startPacks } from "./pack.ts";
 import { ONE_WAVE } from "./twenty-hosts.ts";
 
 const FILE = "/etc/site.conf";
+/** A fleet of any size is checked as often as 1,000 nodes are by default, since all its agents share two cores. */
+const CHECKS_PER_SECOND = 1000 / 30;
 
 /** Real agents under a standing coordinator. The last has a process to itself, so that it can fail alone. */
 export async function packedFleet(count) {
   const dir = tempDir("fleet");
-  const [coordinator, shared, loner] = await Promise.all([startStanding(), startPacks(), startPack()]);
+  const settings = { observeEvery: `${Math.max(30, Math.round(count / CHECKS_PER_SECOND))}s` };
+  const [coordinator, shared, loner] = await Promise.all([startStanding({ settings }), startPacks(count), startPack()]);
   const packs = [...shared, loner];
   const run = (...args) => kkctl(args, { home: join(dir, "home") });
   writeFileSync(join(dir, "admin.json"), coordinator.admin);
@@ -43,9 +46,9 @@ export async function packedFleet(count) {
   let round = 0;
 
   /** Writes the next plan. `landed` checks that all nodes but the last have its file, and says when they got it. */
-  function nextPlan() {
+  function nextPlan(otherFiles = []) {
     const content = `round ${++round}\n`;
-    const spec = { nodes, ssh, files: [{ path: FILE, content }], rollout: ONE_WAVE };
+    const spec = { nodes, ssh, files: [{ path: FILE, content }, ...otherFiles], rollout: ONE_WAVE };
     writeFileSync(plan, stringify({ apiVersion: "kkctl/v1", kind: "Plan", metadata: { name: "bench" }, spec }));
     const has = ({ name }) => readFileSync(join(dir, name, FILE), "utf8") === content;
     const landed = () => {
@@ -56,6 +59,7 @@ export async function packedFleet(count) {
     return { plan, has, landed };
   }
 
+  const arrivals = async () => (await Promise.all(packs.map((pack) => pack.call("arrivals")))).flat();
   return {
     coordinator,
     nodes,
@@ -63,12 +67,22 @@ export async function packedFleet(count) {
     run,
     nextPlan,
     /** Seconds for the whole command. */
-    async change() {
-      const { has } = nextPlan();
+    async change(otherFiles = []) {
+      const { has } = nextPlan(otherFiles);
       const time = await seconds(() => run("apply", plan));
       assert(nodes.every(has));
       await run("status"); // waits for the coordinator's look at the changed nodes, which would slow the next run
       return time;
+    },
+    async status() {
+      const { stdout } = await run("status");
+      assert.equal(stdout.match(/^n\d+ .*\bok\b/gm)?.length, count, stdout.slice(0, 1000));
+    },
+    /** Ends the coordinator without warning, and starts it again. */
+    async restart() {
+      await coordinator.kill();
+      await arrivals();
+      await coordinator.start(settings);
     },
     async whilePaused(work) {
       const signalAll = (name) => {
@@ -78,7 +92,7 @@ export async function packedFleet(count) {
       signalAll("SIGSTOP");
       return work().finally(() => signalAll("SIGCONT"));
     },
-    arrivals: async () => (await Promise.all(packs.map((pack) => pack.call("arrivals")))).flat(),
+    arrivals,
     stop: () => Promise.all([coordinator.stop(), ...packs.map((pack) => pack.stop())]),
   };
 }

@@ -49,5 +49,6 @@ export async function* peersRow({ site, longRepeats }) {
     baseline: { name: "curl on each host", samples: rounds.map(({ theirs }) => theirs[field]) },
   });
   yield { ...figure(`Sent to give ${hosts.length} hosts 200 MB`, "copies", "copies"), target: { under: 3 } };
-  yield figure(`The time for it, with the sender's link at ${MEGABITS} Mbit/s`, "s", "time");
+  const time = figure(`The time for it, with the sender's link at ${MEGABITS} Mbit/s`, "s", "time");
+  yield { ...time, target: { times: 0.5 } };
 }

@@ -27,10 +27,10 @@ export async function startStanding({ setup = [], env = {}, settings = {}, natsV
     cacheDir: join(out, "cache"),
     nats: { servers: nats.options.servers, passwordFile: "nats-password" },
   };
-  const replica = restartable(
-    [...entry, process.execPath, COORDINATOR_BUNDLE, "serve", "--config", config],
-    /is serving/,
-  );
+  const replicaOf = (file) =>
+    restartable([...entry, process.execPath, COORDINATOR_BUNDLE, "serve", "--config", file], /is serving/);
+  const replica = replicaOf(config);
+  const others = [];
   const start = async (changes = {}) => {
     await writeFile(config, stringify({ ...written, ...changes }));
     await replica.start();
@@ -46,6 +46,17 @@ export async function startStanding({ setup = [], env = {}, settings = {}, natsV
     pid: replica.pid,
     start,
     kill: replica.kill,
-    stop: () => replica.kill().then(nats.stop),
+    /** Starts one more replica, on the same NATS server. */
+    async addReplica() {
+      const name = `replica-${others.length + 2}`;
+      const [file, [ownPort]] = [join(folder, `${name}.yaml`), await freePorts(1)];
+      const own = { port: ownPort, joinPort: false, cacheDir: join(out, name) };
+      await writeFile(file, stringify({ ...written, ...settings, ...own }));
+      const other = replicaOf(file);
+      others.push(other);
+      await other.start();
+      return other;
+    },
+    stop: () => Promise.all([replica, ...others].map((one) => one.kill())).then(nats.stop),
   };
 }

@@ -1,0 +1,48 @@
+import { cpuSecondsOf, memoryOf, repeated, say } from "./measure.ts";
+import { packedFleet } from "./packed-fleet.ts";
+
+const tasksEndedBy = ({ log }) => log.filter((line) => line.includes("a task ended")).length;
+
+/** What each replica does for one change. The first takes the command, and so leads the run. */
+async function* withThreeReplicas(fleet) {
+  say("adding two replicas");
+  const replicas = [fleet.coordinator, await fleet.coordinator.addReplica(), await fleet.coordinator.addReplica()];
+  await fleet.change(); // opens connections
+  const readings = () => replicas.map((replica) => [tasksEndedBy(replica), cpuSecondsOf(replica.pid())]);
+  const before = readings();
+  const time = await fleet.change();
+  yield { work: "The same with three replicas", unit: "s", samples: [time] };
+  for (const [index, [tasks, cpu]] of readings().entries()) {
+    const figure = (what, unit, value) => ({ work: `Replica ${index + 1}: ${what}`, unit, samples: [value] });
+    yield figure("tasks", "tasks", tasks - before[index][0]);
+    yield figure("processor time, with its look at the nodes afterwards", "s", cpu - before[index][1]);
+    yield figure("peak resident memory", "MB", memoryOf(replicas[index].pid(), "VmHWM"));
+  }
+}
+
+export async function* largeFleetRow({ agents, longRepeats }) {
+  const many = 10 * agents;
+  say(`starting ${agents} and ${many} agents`);
+  const small = await packedFleet(agents);
+  const large = await packedFleet(many).catch((caught) => small.stop().then(() => Promise.reject(caught)));
+  try {
+    const turn = async () => ({
+      theirs: await large.whilePaused(() => small.change()),
+      ours: await small.whilePaused(() => large.change()),
+    });
+    const [, ...turns] = await repeated(1 + longRepeats, turn);
+    await small.stop();
+    yield {
+      work: `One file changed on ${many} agents`,
+      unit: "s",
+      samples: turns.map(({ ours }) => ours),
+      baseline: { name: `${agents} agents`, samples: turns.map(({ theirs }) => theirs) },
+      target: { times: 12 },
+    };
+    const samples = [memoryOf(large.coordinator.pid(), "VmHWM")];
+    yield { work: "The coordinator's peak resident memory", unit: "MB", samples, target: { under: 2048 } };
+    yield* withThreeReplicas(large);
+  } finally {
+    await Promise.all([small.stop(), large.stop()]);
+  }
+}
