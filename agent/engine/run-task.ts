@@ -1,5 +1,7 @@
 import { create, fromJson, toJson } from "@bufbuild/protobuf";
+import pLimit from "p-limit";
 import { AGENT_UNIT, STATE_FOLDER } from "../../shared/agent-paths.ts";
+import { groupBy } from "../../shared/collections.ts";
 import { isHook } from "../../shared/debts.ts";
 import { KkError } from "../../shared/errors.ts";
 import { type TaskResult, TaskResultSchema } from "../../shared/gen/kkctl/v1/agent_pb.ts";
@@ -33,6 +35,15 @@ const MOST_ATTEMPTS = 3;
 // This file is never synced, since a power cut also ends the programs that it lists.
 const PROGRAMS_PATH = `${STATE_FOLDER}/programs`;
 const LEFTOVER_POLL_MS = 250;
+const STEPS_SIDE_BY_SIDE = 4;
+
+/** A step with its place in the task. */
+interface Placed {
+  readonly index: number;
+  readonly step: Step;
+}
+
+type Batch = [Placed, ...Placed[]];
 
 /**
  * Runs a task, or the rest of one that was cut off, and journals its result.
@@ -46,12 +57,14 @@ export async function runTask(task: TaskScope, earlier: readonly JournalRecord[]
   task.record({ type: "begin", run: task.request.header?.run ?? "", at: new Date().toISOString() });
   const stopRecording = recordPrograms(task.host);
   const first = resumePoint(task, earlier);
-  const attempts = earlier.filter((record) => record.type === "intent" && record.index === first).length;
+  const begun = earlier.flatMap((record) => (record.type === "intent" && record.index >= first ? [record.index] : []));
+  const attempts = Math.max(0, ...groupBy(begun, String).map(({ length }) => length));
   const failure = await runSteps(task, first, attempts).finally(stopRecording);
   if (failure && (task.changes.size > 0 || task.ledger.debt !== undefined)) recordDebt(task, task.index, failure);
   if (failure) recordUnusedSecrets(task);
   const { outputs, warnings } = task;
-  const result = create(TaskResultSchema, { failure, changes: [...task.changes.values()], outputs, warnings });
+  const changes = [...task.changes].sort(([a], [b]) => a - b).map(([, change]) => change);
+  const result = create(TaskResultSchema, { failure, changes, outputs, warnings });
   task.record({ type: "end", result: toJson(TaskResultSchema, result) });
   try {
     await task.journal.sync(true);
@@ -81,7 +94,37 @@ function resumePoint(task: TaskScope, earlier: readonly JournalRecord[]): number
       Object.assign(task.outputs, record.outputs);
     }
   }
-  return next;
+  // Of steps that ran side by side, the last to leave a record need not be the furthest.
+  const last = earlier.findLast((record) => record.type === "intent" || record.type === "done");
+  const batch = last && batchesOf(task.request.steps).find((steps) => steps.some(({ index }) => index === last.index));
+  return batch && batch.length > 1 ? batch[0].index : next;
+}
+
+/** Splits steps into those that run together: a row of one kind that can, or else a single step. */
+function batchesOf(steps: readonly Step[]): Batch[] {
+  const batches: Batch[] = [];
+  for (const [index, step] of steps.entries()) {
+    const joins = resourceFor(step)?.sideBySide && steps[index - 1]?.kind.case === step.kind.case;
+    if (joins) batches.at(-1)?.push({ index, step });
+    else batches.push([{ index, step }]);
+  }
+  return batches;
+}
+
+/** Runs a batch, and gives the first of its failures. After one, the steps under way finish and no other starts. */
+async function runBatch(task: TaskScope, batch: Batch): Promise<(Placed & { caught: unknown }) | undefined> {
+  let hasFailed = false;
+  const failures = await pLimit(STEPS_SIDE_BY_SIDE).map(batch, async (placed) => {
+    try {
+      task.control.stop.throwIfAborted();
+      if (!hasFailed) await runStep(task, placed);
+      return undefined;
+    } catch (caught) {
+      hasFailed = true;
+      return { ...placed, caught };
+    }
+  });
+  return failures.find((failure) => failure !== undefined);
 }
 
 async function runSteps(task: TaskScope, first: number, attempts: number): Promise<Problem | undefined> {
@@ -116,16 +159,20 @@ async function runSteps(task: TaskScope, first: number, attempts: number): Promi
     if (conflicts.length > 0) throw new KkError(conflicts);
     await refuseHarmfulSteps(steps, task); // containers may have started since the node was inspected
     await awaitLeftoverPrograms(task.host, task.control.stop, (line) => task.log(current?.id ?? "", line));
-    for (const [index, step] of steps.entries()) {
+    for (const batch of batchesOf(steps)) {
+      const [{ index, step }] = batch;
       if (index < first) continue;
       task.control.stop.throwIfAborted();
       current = step;
       task.index = index;
       if (actionFor(step)?.restartWatch || isHook(step, "after")) await restartWhatIsDue();
-      await runStep(task, step);
+      const changed = task.changes.size;
+      const failure = await runBatch(task, batch);
+      current = failure?.step;
+      if (failure) throw failure.caught;
       const resource = resourceFor(step);
       // What took time may have left the view behind the node.
-      if (!resource || (!resource.filesOnly && task.changes.has(index))) task.host = task.host.view();
+      if (!resource || (!resource.filesOnly && task.changes.size > changed)) task.host = task.host.view();
     }
     current = undefined;
     task.index = steps.length;
@@ -153,7 +200,7 @@ function keepsBeingCutOff(): KkError {
   });
 }
 
-async function runStep(task: TaskScope, step: Step): Promise<void> {
+async function runStep(task: TaskScope, { index, step }: Placed): Promise<void> {
   const { kind } = step;
   const outputsBefore = { ...task.outputs };
   if (kind.case === "revert") await revert(task, step, kind.value.taskIds);
@@ -172,11 +219,11 @@ async function runStep(task: TaskScope, step: Step): Promise<void> {
   }
 
   const outputs = Object.entries(task.outputs).filter(([name, value]) => outputsBefore[name] !== value);
-  if (!task.changes.has(task.index) && outputs.length === 0) return;
-  task.record({ type: "done", index: task.index, outputs: Object.fromEntries(outputs) });
-  if (actionFor(step)?.leavesNoTrace) recordDebt(task, task.index + 1);
+  if (!task.changes.has(index) && outputs.length === 0) return;
+  task.record({ type: "done", index, outputs: Object.fromEntries(outputs) });
+  if (actionFor(step)?.leavesNoTrace) recordDebt(task, index + 1);
   // A resource can be observed again after a crash. An action that was done must not be repeated.
-  if (task.changes.get(task.index)?.irreversible) await task.journal.sync(true);
+  if (task.changes.get(index)?.irreversible) await task.journal.sync(true);
 }
 
 /** Records each program that starts, for the next agent if this one is killed, until the result is called. */

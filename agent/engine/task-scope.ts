@@ -61,7 +61,7 @@ export class TaskScope {
   readonly warnings: Problem[] = [];
   /** The changes so far, by the step's index, so that a step that is resumed counts once. */
   readonly changes = new Map<number, Change>();
-  /** The index of the step in hand. */
+  /** The index of the step in hand, or of the first of several. */
   index = 0;
   /** Whether earlier tasks are being undone. */
   reverting = false;
@@ -98,13 +98,14 @@ export class TaskScope {
     return this.sync();
   }
 
-  /** Records and reports that the step in hand is about to make a change. */
-  intend(step: Pick<Step, "id" | "restart">, difference: Difference, undo?: Undo): void {
+  /** Records and reports that one of the task's steps is about to make a change. */
+  intend(step: Step, difference: Difference, undo?: Undo): void {
+    const index = this.request.steps.indexOf(step);
     const change = changeOf(step, { ...difference, diff: undefined }, this.redact);
-    this.changes.set(this.index, change);
+    this.changes.set(index, change);
     if (!this.#owes) recordDebt(this, this.index);
     this.#owes = true;
-    this.record({ type: "intent", index: this.index, change: toJson(ChangeSchema, change), undo });
+    this.record({ type: "intent", index, change: toJson(ChangeSchema, change), undo });
     this.control.report({ step: step.id, kind: { case: "started", value: change.summary } });
   }
 

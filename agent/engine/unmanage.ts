@@ -9,7 +9,8 @@ import { fileOf, ownedBy, resourceOf } from "./steps.ts";
 import type { TaskScope } from "./task-scope.ts";
 
 /** Removes the ledger entry with the step's id, and puts back what the entry replaced. */
-export async function unmanage(task: TaskScope, { id, restart }: Step, purge: boolean): Promise<void> {
+export async function unmanage(task: TaskScope, leaving: Step, purge: boolean): Promise<void> {
+  const { id, restart } = leaving;
   const entry = task.ledger.get(id);
   if (!entry) return;
   const { step, spec, resource } = resourceOf(entry.step, task.host);
@@ -21,7 +22,7 @@ export async function unmanage(task: TaskScope, { id, restart }: Step, purge: bo
   const taken = await isFileTaken(task.host, entry);
   const difference = differenceOf(entry, taken);
   task.record({ type: "entry", id, entry: { ...entry, verified: false }, previous: entry });
-  task.intend({ id, restart }, difference, undo);
+  task.intend(leaving, difference, undo);
   for (const unit of [...restart, ...(difference.restarts ?? [])]) requestRestart(task, { unit, step: id });
   if (!resource.filesOnly) await task.beforeActing();
 

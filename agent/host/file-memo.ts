@@ -1,9 +1,12 @@
 import type { Stats } from "node:fs";
+import { setTimeout as sleep } from "node:timers/promises";
 import type { Entry } from "./paths.ts";
 
 const MOST_REMEMBERED = 16_384;
 // File times are coarse: a file this young could change again and keep its times.
 const SETTLED_MS = 50;
+/** Reading a larger file a second time would cost more than waiting until it is that old. */
+const WORTH_WAITING_BYTES = 32 * 1024 * 1024;
 
 type FoundFile = Pick<Entry, "path" | "found">;
 
@@ -24,7 +27,9 @@ export class FileMemo {
     const known = this.#known.get(path);
     if (known?.stamp === stamp) return known.value;
 
-    const settled = Math.abs(Date.now() - found.ctimeMs) > SETTLED_MS;
+    const isSettled = (): boolean => Math.abs(Date.now() - found.ctimeMs) >= SETTLED_MS;
+    if (found.size > WORTH_WAITING_BYTES && !isSettled()) await sleep(SETTLED_MS);
+    const settled = isSettled();
     const value = await find(entry);
     if (this.#known.size >= MOST_REMEMBERED) this.#known.clear();
     if (settled && value !== undefined) this.#known.set(path, { stamp, value });

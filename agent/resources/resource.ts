@@ -58,6 +58,8 @@ export interface ActContext extends WriteContext {
 export interface Resource<Spec, State> {
   /** Whether it works on an agent that is confined to a folder. */
   readonly filesOnly?: boolean;
+  /** Whether several of its kind that follow each other in a task may be converged at once. */
+  readonly sideBySide?: boolean;
   observe(spec: Spec, context: ObserveContext<Spec, State>): Promise<State>;
   /** Gives the difference, or undefined if the state is as specified. It may throw for a spec that is sure to fail. */
   compare(spec: Spec, state: State): Difference | undefined;

@@ -17,7 +17,8 @@ export function addJoins(graph: GraphBuilder, joining: readonly NodeWork[], prim
 
 /**
  * New nodes carry no workloads, so they are prepared all at once. If the primary is among them, it goes on to make the
- * cluster, with `creation` in place of the usual steps.
+ * cluster, with `creation` in place of the usual steps. Nothing else can join before that, so the primary has the
+ * coordinator and the registry to itself, and the others are prepared while it makes the cluster.
  */
 export function addPreparations(
   graph: GraphBuilder,
@@ -27,16 +28,21 @@ export function addPreparations(
   creation?: readonly Step[],
 ): void {
   graph.nextWave();
-  for (const work of joining) {
+  const prepare = (work: NodeWork, after?: string[]): string[] => {
     const { target, program } = work;
-    const after = graph.add(target.node, "prepare", [...openingSteps(target), ...program.install], {
+    return graph.add(target.node, "prepare", [...openingSteps(target), ...program.install], {
+      after,
       blobs: blobsFor(work),
       membership: membershipOf(target, target.facts.membership?.revision ?? 0),
     });
-    if (target.node !== primary.node) continue;
-    const steps = creation ?? distributionOf(primary.plan).create(target);
-    addEntry(graph, work, "create", steps, revision, { after, blobs: blobsIn(creation) });
+  };
+  const first = joining.find(({ target }) => target.node === primary.node);
+  const after = first && prepare(first);
+  if (first) {
+    const steps = creation ?? distributionOf(primary.plan).create(first.target);
+    addEntry(graph, first, "create", steps, revision, { after, blobs: blobsIn(creation) });
   }
+  for (const work of joining) if (work !== first) prepare(work, after);
 }
 
 /** Adds the joins of prepared nodes. With `replacesNodes`, the cluster may have a node of a new host's name. */

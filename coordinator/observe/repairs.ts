@@ -31,10 +31,11 @@ export class Repairs {
 
   /** Starts at most one run, for nodes that share a desired revision. The others have their turn when it has ended. */
   async consider(record: PlanRecord): Promise<void> {
+    if ((await this.#services.store.leases.get(record.name)).run !== "") return;
     const due = await this.#due(record);
     // A node that cannot be repaired goes alone after its first failures, or it would be every other node's canary.
     const [first] = due.sort((a, b) => this.#countOf(a) - this.#countOf(b));
-    if (!first || (await this.#services.store.leases.get(record.name)).run !== "") return;
+    if (!first) return;
     const peers = due.filter((node) => node.targetRevision === first.targetRevision && this.#countOf(node) === 0);
     const group = peers.length > 0 ? peers : [first];
     const operation = group.some((node) => node.revision !== node.targetRevision) ? "catch-up" : "repair";

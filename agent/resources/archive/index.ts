@@ -3,6 +3,7 @@ import { type Duplex, Readable } from "node:stream";
 import { pipeline } from "node:stream/promises";
 import { createGunzip } from "node:zlib";
 import { create } from "@bufbuild/protobuf";
+import { CHUNK_BYTES } from "../../../shared/blobs/blob-store.ts";
 import { measure } from "../../../shared/blobs/digest.ts";
 import { lastOfEach } from "../../../shared/collections.ts";
 import { KkError, messageOf } from "../../../shared/errors.ts";
@@ -93,8 +94,8 @@ export const archive: Resource<Archive, ArchiveState> = {
 async function differing(host: ReadHost, files: readonly Unpacked[]): Promise<string[]> {
   const paths: string[] = [];
   for (const { path, digest, mode } of files) {
-    const info = await host.stat(path);
-    if (info?.mode !== mode || info.uid !== 0 || (await host.digest(path)) !== digest) paths.push(path);
+    const info = await host.describe(path);
+    if (info?.mode !== mode || info.uid !== 0 || info.digest !== digest) paths.push(path);
   }
   return paths;
 }
@@ -122,7 +123,7 @@ export async function visitMembers(
   archive: Readable,
   visit: (member: Member) => Promise<void>,
   signal: AbortSignal,
-  decoder: Duplex = createGunzip(),
+  decoder: Duplex = createGunzip({ chunkSize: CHUNK_BYTES }),
 ): Promise<void> {
   const { extract } = await import("tar-stream");
   const entries = extract();

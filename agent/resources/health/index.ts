@@ -119,6 +119,8 @@ export function judgeUnit(status: UnitStatus, nowMs: number): UnitVerdict {
     const fault = status.load === "not-found" ? "does not exist" : `is not running (${status.detail})`;
     return { fault, final: status.load !== "loaded" || status.active === "failed", settleMs: 0 };
   }
+  // A timer has no process of its own that could end.
+  if (status.id.endsWith(".timer")) return { settleMs: 0 };
   const crashed = status.restarts > 0;
   const needed = crashed ? SETTLE_AFTER_CRASH_MS : SETTLE_MS;
   const settleMs = Math.min(needed, Math.max(0, status.activeSinceMs + needed - nowMs));

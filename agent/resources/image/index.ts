@@ -22,6 +22,8 @@ const PULL_ATTEMPTS = 3;
 
 /** The resource for an image that the runtime has pulled by the plan's route. */
 export const image: Resource<Image, ImageState> = {
+  sideBySide: true,
+
   async observe(spec: Image, context: ObserveContext<Image, ImageState>): Promise<ImageState> {
     const { owned } = context;
     return {
