@@ -1,5 +1,4 @@
 import { create, fromJson, toJson } from "@bufbuild/protobuf";
-import pLimit from "p-limit";
 import { AGENT_UNIT, STATE_FOLDER } from "../../shared/agent-paths.ts";
 import { groupBy } from "../../shared/collections.ts";
 import { isHook } from "../../shared/debts.ts";
@@ -12,6 +11,7 @@ import type { Host, ReadHost, StartedProgram } from "../host/host.ts";
 import { signalGroup } from "../host/programs.ts";
 import type { JournalRecord } from "../state/records.ts";
 import { bootId } from "../system/os.ts";
+import { batchesOf, type Placed, runBatch } from "./batches.ts";
 import { act, converge, refuseUndone } from "./converge.ts";
 import { pathConflicts } from "./inspect.ts";
 import { outputRedactor } from "./output-redactor.ts";
@@ -35,15 +35,6 @@ const MOST_ATTEMPTS = 3;
 // This file is never synced, since a power cut also ends the programs that it lists.
 const PROGRAMS_PATH = `${STATE_FOLDER}/programs`;
 const LEFTOVER_POLL_MS = 250;
-const STEPS_SIDE_BY_SIDE = 4;
-
-/** A step with its place in the task. */
-interface Placed {
-  readonly index: number;
-  readonly step: Step;
-}
-
-type Batch = [Placed, ...Placed[]];
 
 /**
  * Runs a task, or the rest of one that was cut off, and journals its result.
@@ -100,33 +91,6 @@ function resumePoint(task: TaskScope, earlier: readonly JournalRecord[]): number
   return batch && batch.length > 1 ? batch[0].index : next;
 }
 
-/** Splits steps into those that run together: a row of one kind that can, or else a single step. */
-function batchesOf(steps: readonly Step[]): Batch[] {
-  const batches: Batch[] = [];
-  for (const [index, step] of steps.entries()) {
-    const joins = resourceFor(step)?.sideBySide && steps[index - 1]?.kind.case === step.kind.case;
-    if (joins) batches.at(-1)?.push({ index, step });
-    else batches.push([{ index, step }]);
-  }
-  return batches;
-}
-
-/** Runs a batch, and gives the first of its failures. After one, the steps under way finish and no other starts. */
-async function runBatch(task: TaskScope, batch: Batch): Promise<(Placed & { caught: unknown }) | undefined> {
-  let hasFailed = false;
-  const failures = await pLimit(STEPS_SIDE_BY_SIDE).map(batch, async (placed) => {
-    try {
-      task.control.stop.throwIfAborted();
-      if (!hasFailed) await runStep(task, placed);
-      return undefined;
-    } catch (caught) {
-      hasFailed = true;
-      return { ...placed, caught };
-    }
-  });
-  return failures.find((failure) => failure !== undefined);
-}
-
 async function runSteps(task: TaskScope, first: number, attempts: number): Promise<Problem | undefined> {
   const { steps, membership } = task.request;
   const [watch] = steps.flatMap((step) => actionFor(step)?.restartWatch?.(step.kind.value) ?? []);
@@ -167,7 +131,7 @@ async function runSteps(task: TaskScope, first: number, attempts: number): Promi
       task.index = index;
       if (actionFor(step)?.restartWatch || isHook(step, "after")) await restartWhatIsDue();
       const changed = task.changes.size;
-      const failure = await runBatch(task, batch);
+      const failure = await runBatch(batch, task.control.stop, (placed) => runStep(task, placed));
       current = failure?.step;
       if (failure) throw failure.caught;
       const resource = resourceFor(step);

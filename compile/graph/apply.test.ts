@@ -22,7 +22,9 @@ const planOf = (names, spec) =>
   });
 
 /** Each node is `new`, `same`, `changed`, `old` (a version behind), `leaving` or `dead`. */
-function tasksFor(states, spec = {}, { restarts = [], features = [], networkProven = "", ...input } = {}) {
+function tasksFor(states, spec = {}, options = {}) {
+  const { changed = ["file:/usr/local/bin/kubelet", "time:sync"], othersRecorded, ...others } = options;
+  const { restarts = [], features = [], networkProven = "", ...input } = others;
   const named = (...wanted) => Object.keys(states).filter((name) => wanted.includes(states[name]));
   const [before, plan] = [planOf(Object.keys(states), spec), planOf(named("new", "same", "changed", "old"), spec)];
   const surveyed = (from) => (node) => {
@@ -42,10 +44,8 @@ function tasksFor(states, spec = {}, { restarts = [], features = [], networkProv
   const works = found.map((each) => {
     const target = { ...each, resolved };
     const changes =
-      states[each.node.name] === "same"
-        ? []
-        : ["file:/usr/local/bin/kubelet", "time:sync"].map((step) => create(ChangeSchema, { step, restarts }));
-    return { target, program: compileNode(target), changes, ledgerCurrent: true };
+      states[each.node.name] === "same" ? [] : changed.map((step) => create(ChangeSchema, { step, restarts }));
+    return { target, program: compileNode(target), changes, ledgerCurrent: true, othersRecorded };
   });
   const primary = (works.find(({ target }) => target.facts.kubernetes.joined) ?? works[0]).target;
   const leaving = nodesIn("leaving").map(surveyed(before));
@@ -72,6 +72,34 @@ it("prepares new nodes at once, then joins control planes one at a time and work
   ]);
   expect(tasks.at(-1).steps.map(({ kind }) => kind.case)).toEqual(["nodeReady", "dnsCheck"]);
   expect(tasks.filter(({ revertible, critical }) => revertible || !critical)).toEqual([]);
+});
+
+it("prepares the other nodes while the first makes the cluster, and at once for a cluster that runs", () => {
+  const waits = (states) => tasksFor(states).flatMap(({ phase, after }) => (phase === "prepare" ? [after] : []));
+  expect(waits({ cp1: "new", w1: "new", w2: "new" })).toEqual([[], ["prepare/cp1"], ["prepare/cp1"]]);
+  expect(waits({ cp1: "same", w1: "new", w2: "new" })).toEqual([[], []]);
+});
+
+it("leaves the other files out of a change that only writes files", () => {
+  const files = [{ path: "/a" }, { path: "/b" }, { path: "/c", owner: "ops" }].map((file) => ({
+    ...file,
+    content: "",
+  }));
+  const filesSent = (found, spec = {}) => {
+    const inspection = { changed: ["file:/a"], othersRecorded: true, ...found };
+    const ids = stepIds(tasksFor({ cp1: "same", w1: "changed" }, { files, ...spec }, inspection), "change/w1");
+    expect(ids).toEqual(expect.arrayContaining(["containerd", "health"]));
+    return files.map(({ path }) => path).filter((path) => ids.includes(`file:${path}`));
+  };
+  expect(filesSent({})).toEqual(["/a", "/c"]);
+  const whole = [
+    filesSent({ othersRecorded: false }),
+    filesSent({ restarts: ["chrony"] }),
+    filesSent({ changed: ["file:/a", "sysctl:net.ipv4.ip_forward"] }),
+    filesSent({ changed: ["debt", "file:/a"] }),
+    filesSent({}, { hooks: { after: [{ name: "h", run: "true" }] } }),
+  ];
+  expect(whole).toEqual(whole.map(() => ["/a", "/b", "/c"]));
 });
 
 it("changes a canary, then batches, then each control plane alone, and spends no wave on the rest", () => {
