@@ -1,3 +1,4 @@
+import { isIP } from "node:net";
 import * as grpc from "@grpc/grpc-js";
 import { KkError, messageOf } from "../../shared/errors.ts";
 import { AgentService } from "../../shared/gen/kkctl/v1/agent_pb.ts";
@@ -139,7 +140,9 @@ export class AgentPool {
   }
 
   #open(endpoint: Endpoint, address: HostPort): Link {
-    const channel = openChannel(`dns:${formatHostPort(address)}`, this.#credentials.current, {
+    // A `dns:` target costs a resolver of its own, even if there is no name to resolve.
+    const scheme = isIP(address.host) ? `ipv${isIP(address.host)}` : "dns";
+    const channel = openChannel(`${scheme}:${formatHostPort(address)}`, this.#credentials.current, {
       role: "node",
       name: endpoint.id,
     });

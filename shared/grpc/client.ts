@@ -3,9 +3,10 @@ import { type DescMethod, fromBinary, type MessageInitShape, type MessageShape }
 import type { GenService, GenServiceMethods } from "@bufbuild/protobuf/codegenv2";
 import * as grpc from "@grpc/grpc-js";
 import { onAbort } from "../abort.ts";
+import { memoised } from "../collections.ts";
 import { KkError } from "../errors.ts";
 import { ProblemsSchema } from "../gen/kkctl/v1/common_pb.ts";
-import { codecFor, PROBLEMS_TRAILER } from "./wire.ts";
+import { type Codec, codecFor, PROBLEMS_TRAILER } from "./wire.ts";
 
 export interface CallOptions {
   readonly signal?: AbortSignal;
@@ -32,58 +33,75 @@ export function createClient<Methods extends GenServiceMethods>(
   channel: grpc.Client,
   explain: Explain,
 ): Client<GenService<Methods>> {
-  const stubs = service.methods.map((method) => [method.localName, stubFor(method, channel, explain)]);
+  const stubs = service.methods.map((method) => {
+    const call = method.methodKind === "server_streaming" ? serverStream : singleReply;
+    return [
+      method.localName,
+      (input: unknown, options: CallOptions = {}) => call(channel, method, input, options, explain),
+    ];
+  });
   return Object.fromEntries(stubs) as Client<GenService<Methods>>;
 }
 
-function stubFor(
-  method: DescMethod,
+/** A coordinator has a client for every node, and they all share these. */
+const wireForms = new WeakMap<DescMethod, [path: string, Codec["serialize"], Codec["deserialize"]]>();
+
+function wireFormOf(method: DescMethod): [string, Codec["serialize"], Codec["deserialize"]] {
+  return memoised(wireForms, method, () => [
+    `/${method.parent.typeName}/${method.name}`,
+    codecFor(method.input).serialize,
+    codecFor(method.output).deserialize,
+  ]);
+}
+
+async function* serverStream(
   channel: grpc.Client,
+  method: DescMethod,
+  request: unknown,
+  options: CallOptions,
   explain: Explain,
-): (input: unknown, options?: CallOptions) => unknown {
-  const path = `/${method.parent.typeName}/${method.name}`;
-  const { serialize } = codecFor(method.input);
-  const { deserialize } = codecFor(method.output);
+): AsyncIterable<unknown> {
+  const call = channel.makeServerStreamRequest(...wireFormOf(method), request, deadlineOf(options));
+  const forget = cancelOnAbort(call, options.signal);
+  call.on("error", () => {}); // cancelling below emits one more, after the loop has stopped listening
+  try {
+    yield* call;
+  } catch (caught) {
+    throw fromStatus(caught as grpc.ServiceError, options, explain);
+  } finally {
+    forget();
+    call.cancel();
+  }
+}
 
-  async function* serverStream(request: unknown, options: CallOptions = {}): AsyncIterable<unknown> {
-    const call = channel.makeServerStreamRequest(path, serialize, deserialize, request, deadlineOf(options));
-    const forget = cancelOnAbort(call, options.signal);
-    call.on("error", () => {}); // cancelling below emits one more, after the loop has stopped listening
-    try {
-      yield* call;
-    } catch (caught) {
-      throw fromStatus(caught as grpc.ServiceError, options, explain);
-    } finally {
+function singleReply(
+  channel: grpc.Client,
+  method: DescMethod,
+  input: unknown,
+  options: CallOptions,
+  explain: Explain,
+): Promise<unknown> {
+  return new Promise((resolve, reject) => {
+    const ended = method.methodKind === "unary" ? undefined : new AbortController();
+    const respond = (error: grpc.ServiceError | null, reply: unknown): void => {
       forget();
-      call.cancel();
+      ended?.abort();
+      if (error) reject(fromStatus(error, options, explain));
+      else resolve(reply);
+    };
+    let call: grpc.ClientUnaryCall;
+    if (ended) {
+      const stream = channel.makeClientStreamRequest(...wireFormOf(method), deadlineOf(options), respond);
+      send(input as AsyncIterable<unknown>, stream, ended.signal).catch((caught: unknown) => {
+        reject(caught);
+        stream.cancel();
+      });
+      call = stream;
+    } else {
+      call = channel.makeUnaryRequest(...wireFormOf(method), input, deadlineOf(options), respond);
     }
-  }
-
-  function singleReply(input: unknown, options: CallOptions = {}): Promise<unknown> {
-    return new Promise((resolve, reject) => {
-      const ended = method.methodKind === "unary" ? undefined : new AbortController();
-      const respond = (error: grpc.ServiceError | null, reply: unknown): void => {
-        forget();
-        ended?.abort();
-        if (error) reject(fromStatus(error, options, explain));
-        else resolve(reply);
-      };
-      let call: grpc.ClientUnaryCall;
-      if (ended) {
-        const stream = channel.makeClientStreamRequest(path, serialize, deserialize, deadlineOf(options), respond);
-        send(input as AsyncIterable<unknown>, stream, ended.signal).catch((caught: unknown) => {
-          reject(caught);
-          stream.cancel();
-        });
-        call = stream;
-      } else {
-        call = channel.makeUnaryRequest(path, serialize, deserialize, input, deadlineOf(options), respond);
-      }
-      const forget = cancelOnAbort(call, options.signal);
-    });
-  }
-
-  return method.methodKind === "server_streaming" ? serverStream : singleReply;
+    const forget = cancelOnAbort(call, options.signal);
+  });
 }
 
 async function send(

@@ -1,19 +1,14 @@
-import { setTimeout as sleep } from "node:timers/promises";
 import { execa } from "execa";
 import { bareServers } from "./bare-calls.ts";
 import { faultFigures } from "./fleet-faults.ts";
 import { median, memoryOf, repeated, say, seconds } from "./measure.ts";
 import { packedFleet } from "./packed-fleet.ts";
 
-/** For the checks that fell due during the pause. */
-const CATCH_UP_MS = 2000;
-
 /** The baseline takes turns with kkctl, so that both meet the same machine, and has that machine to itself. */
 async function changesBeside(fleet, bare, repeats) {
   await fleet.change(); // opens the connections
   return repeated(repeats, async () => {
     const [, ...warm] = await fleet.whilePaused(() => repeated(4, bare.round));
-    await sleep(CATCH_UP_MS);
     return { theirs: median(warm), ours: await fleet.change() };
   });
 }

@@ -7,10 +7,14 @@ const tasksEndedBy = ({ log }) => log.filter((line) => line.includes("a task end
 async function* withThreeReplicas(fleet) {
   say("adding two replicas");
   const replicas = [fleet.coordinator, await fleet.coordinator.addReplica(), await fleet.coordinator.addReplica()];
-  await fleet.change(); // opens connections
+  const awaitLooks = async () => {
+    for (const replica of replicas) await fleet.awaitLookBy(replica);
+  };
+  await awaitLooks(); // opens their connections
   const readings = () => replicas.map((replica) => [tasksEndedBy(replica), cpuSecondsOf(replica.pid())]);
   const before = readings();
   const time = await fleet.change();
+  await awaitLooks();
   yield { work: "The same with three replicas", unit: "s", samples: [time] };
   for (const [index, [tasks, cpu]] of readings().entries()) {
     const figure = (what, unit, value) => ({ work: `Replica ${index + 1}: ${what}`, unit, samples: [value] });
@@ -28,7 +32,8 @@ export async function* largeFleetRow({ agents, longRepeats }) {
   try {
     const turn = async () => ({
       theirs: await large.whilePaused(() => small.change()),
-      ours: await small.whilePaused(() => large.change()),
+      // After so long a pause, the small fleet would have all its checks to catch up on, which would slow the baseline.
+      ours: await large.change(),
     });
     const [, ...turns] = await repeated(1 + longRepeats, turn);
     await small.stop();

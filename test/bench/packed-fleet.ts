@@ -1,6 +1,7 @@
 import assert from "node:assert/strict";
 import { mkdirSync, readFileSync, statSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
+import { setTimeout as sleep } from "node:timers/promises";
 import pLimit from "p-limit";
 import { stringify } from "yaml";
 import { parseContext } from "../../shared/tls/context-file.ts";
@@ -12,6 +13,8 @@ import { startPack, startPacks } from "./pack.ts";
 import { ONE_WAVE } from "./twenty-hosts.ts";
 
 const FILE = "/etc/site.conf";
+/** For the checks that fell due during a pause. */
+const CATCH_UP_MS = 2000;
 /** A fleet of any size is checked as often as 1,000 nodes are by default, since all its agents share two cores. */
 const CHECKS_PER_SECOND = 1000 / 30;
 
@@ -26,7 +29,8 @@ export async function packedFleet(count) {
   await run("context", "add", "bench", join(dir, "admin.json"));
   await run("context", "use", "bench");
 
-  const admin = connectTo(coordinator.port, parseContext(coordinator.admin, "admin.json").credentials);
+  const { credentials } = parseContext(coordinator.admin, "admin.json");
+  const admin = connectTo(coordinator.port, credentials);
   const nodes = await pLimit(32).map(Array.from({ length: count }), async (_, index) => {
     const [name, pack] = [`n${index + 1}`, index === count - 1 ? loner : shared[index % shared.length]];
     const root = join(dir, name);
@@ -78,6 +82,11 @@ export async function packedFleet(count) {
       const { stdout } = await run("status");
       assert.equal(stdout.match(/^n\d+ .*\bok\b/gm)?.length, count, stdout.slice(0, 1000));
     },
+    /** Waits until this replica has heard from every node since the last change. */
+    async awaitLookBy({ port }) {
+      const client = connectTo(port, credentials);
+      await client.getStatus({}).finally(() => client.close());
+    },
     /** Ends the coordinator without warning, and starts it again. */
     async restart() {
       await coordinator.kill();
@@ -90,7 +99,9 @@ export async function packedFleet(count) {
         for (const pack of packs) pack.signal(name);
       };
       signalAll("SIGSTOP");
-      return work().finally(() => signalAll("SIGCONT"));
+      const result = await work().finally(() => signalAll("SIGCONT"));
+      await sleep(CATCH_UP_MS);
+      return result;
     },
     arrivals,
     stop: () => Promise.all([coordinator.stop(), ...packs.map((pack) => pack.stop())]),

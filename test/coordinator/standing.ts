@@ -55,7 +55,7 @@ export async function startStanding({ setup = [], env = {}, settings = {}, natsV
       const other = replicaOf(file);
       others.push(other);
       await other.start();
-      return other;
+      return { ...other, port: ownPort };
     },
     stop: () => Promise.all([replica, ...others].map((one) => one.kill())).then(nats.stop),
   };
