@@ -10,7 +10,7 @@ import { type ProbedPeer, probePeer } from "../../shared/tls/probe.ts";
 import { formatHostPort, type HostPort } from "../../shared/values/host.ts";
 import { ConnectionFailed, type NodeAddress, plainReason, TIMED_OUT } from "./connection-failed.ts";
 import { type Dialer, reconnectingClient } from "./reconnecting-client.ts";
-import { createGate, createPace } from "./throttle.ts";
+import { createGate, type Gate } from "./throttle.ts";
 
 /** A node's address, and the id that the certificate there must carry. */
 export interface Endpoint extends NodeAddress {
@@ -40,7 +40,7 @@ export class AgentTooOld extends KkError {
 }
 
 const CONNECT_TIMEOUT_MS = 8_000;
-const CALLS_IN_A_TURN = 32;
+const CALLS = { atOnce: 256, holdMs: 1_000 };
 const HANDSHAKES = { atOnce: 64, holdMs: 1_000 };
 const { READY, TRANSIENT_FAILURE, SHUTDOWN } = grpc.connectivityState;
 const TRANSPORT_CODES = [grpc.status.UNAVAILABLE, grpc.status.CANCELLED, grpc.status.DEADLINE_EXCEEDED];
@@ -53,11 +53,15 @@ export class AgentPool {
   readonly #credentials: LiveCredentials;
   readonly #links = new Map<string, Link>();
   readonly #gate = createGate(HANDSHAKES.atOnce, HANDSHAKES.holdMs);
-  readonly #pace = createPace(CALLS_IN_A_TURN);
   #closed = false;
 
   /** Where to dial for a node, which is not its own address if it lies behind a bastion. */
   readonly route: Route;
+  /**
+   * Bounds the calls that await their first answer. Calls to a whole fleet then leave as answers come in, and neither
+   * fill the heap nor use up their time in a queue. A slow node soon gives up its place.
+   */
+  readonly inTurn: Gate = createGate(CALLS.atOnce, CALLS.holdMs);
 
   constructor(credentials: LiveCredentials, route: Route) {
     this.route = route;
@@ -66,7 +70,6 @@ export class AgentPool {
 
   /** Connects, and gives a client for one call that is made straight away. */
   async connect(endpoint: Endpoint): Promise<AgentClient> {
-    await this.#pace();
     const known = this.#links.get(keyOf(endpoint));
     if (known && isReady(known)) return known.client;
     // A channel would dial again with the certificate that it was opened with.
@@ -104,7 +107,7 @@ export class AgentPool {
       const wasOpen = this.isOpen(endpoint);
       return { client: await this.connect(endpoint), wasOpen };
     };
-    return reconnectingClient({ connect, explain });
+    return reconnectingClient({ connect, explain, inTurn: this.inTurn });
   }
 
   /** Finds out whose certificate is at the node's address. */

@@ -3,6 +3,7 @@ import { AgentRemoteService } from "../../shared/gen/kkctl/v1/remote_pb.ts";
 import type { CallOptions } from "../../shared/grpc/client.ts";
 import { ConnectionFailed, TIMED_OUT } from "./connection-failed.ts";
 import type { AgentClient } from "./pool.ts";
+import type { Gate } from "./throttle.ts";
 
 /** What a client needs to reach its agent. */
 export interface Dialer {
@@ -10,6 +11,7 @@ export interface Dialer {
   connect(): Promise<{ readonly client: AgentClient; readonly wasOpen: boolean }>;
   /** Turns a failed connection into the error to throw, with a better reason if it finds one. */
   explain(failure: ConnectionFailed): Promise<Error>;
+  readonly inTurn: Gate;
 }
 
 const METHODS = [...AgentService.methods, ...AgentRemoteService.methods];
@@ -22,7 +24,9 @@ export function reconnectingClient(dialer: Dialer): AgentClient {
   const stubs = METHODS.map((method) => [
     method.localName,
     (input: unknown, options?: CallOptions) =>
-      (method.methodKind === "server_streaming" ? stream : call)(dialer, method, input, options),
+      method.methodKind === "server_streaming"
+        ? stream(dialer, method, input, options)
+        : dialer.inTurn(() => call(dialer, method, input, options)),
   ]);
   return Object.fromEntries(stubs);
 }

@@ -42,7 +42,11 @@ test("a stale connection is dialled again before the program is sent, and never 
     return {};
   };
   const client = { getFacts: failsOnce("getFacts"), runProgram: failsOnce("runProgram") };
-  const agent = reconnectingClient({ connect: async () => ({ client, wasOpen: true }), explain: async (same) => same });
+  const agent = reconnectingClient({
+    inTurn: (work) => work(),
+    connect: async () => ({ client, wasOpen: true }),
+    explain: async (same) => same,
+  });
   expect(await run([agent], 1)).toMatchObject([{ state: ExecState.UNSPECIFIED }]);
   expect(calls).toEqual(["getFacts", "getFacts", "runProgram"]);
 });

@@ -18,7 +18,11 @@ test("a result that has arrived stands, though the node goes away before the cal
     },
   ];
   const services = {
-    pool: { connect: async () => agents.pop() ?? Promise.reject(gone), isOpen: () => true },
+    pool: {
+      connect: async () => agents.pop() ?? Promise.reject(gone),
+      isOpen: () => true,
+      inTurn: (work) => work(() => {}),
+    },
     timing: { reattachMs: 0 },
   };
   const progress = {

@@ -168,7 +168,9 @@ class TaskCall {
     const { id: task } = this.#task;
     this.#signal.throwIfAborted();
     if (!(await this.#sendBlobs())) return create(TaskOutcomeSchema, { task, state: TaskState.SKIPPED });
-    const { failure, changes, outputs, warnings, needsConfirmation, needsEndRun } = await this.#run();
+    const { failure, changes, outputs, warnings, needsConfirmation, needsEndRun } = await this.#services.pool.inTurn(
+      (leave) => this.#run(leave),
+    );
     if (needsConfirmation) await this.#confirm(this.#signal, CALL_TIMEOUT_MS);
     const outputsStored = Object.keys(outputs).length > 0;
     if (outputsStored) await this.#services.store.runs.putOutputs(this.#feed.progress.run.id, task, outputs);
@@ -232,7 +234,8 @@ class TaskCall {
     return true;
   }
 
-  async #run(): Promise<TaskResult> {
+  /** `heard` is called whenever the agent says something. */
+  async #run(heard: () => void): Promise<TaskResult> {
     const { pool } = this.#services;
     const { steps, revertible, towardRevision } = this.#task;
     const request = {
@@ -260,6 +263,7 @@ class TaskCall {
       // The result is the last event. Leaving the loop there would cancel the call, which costs both sides more.
       for await (const { event } of agent.runTask({ ...request, sentUnixMs }, { signal: call.signal })) {
         watchdog.refresh();
+        heard();
         this.#sent = true;
         this.#silentSince = undefined;
         if (event.case === "result") result = event.value;
