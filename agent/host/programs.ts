@@ -13,6 +13,8 @@ import type { RunOptions, RunResult, StartedProgram } from "./host.ts";
 import { isKernelPath, kernelEntry, PassedFolders, ResolvedPath } from "./paths.ts";
 
 const SYSTEM_PATH = ["/usr/local/sbin", "/usr/local/bin", "/usr/sbin", "/usr/bin", "/sbin", "/bin"];
+/** The unit's tuning of the agent's own process, which no program may inherit. */
+const AGENT_ONLY = { UV_THREADPOOL_SIZE: undefined, MALLOC_ARENA_MAX: undefined };
 const DEFAULT_TIMEOUT_MS = 30 * 60_000;
 /** The status that a shell gives a program which is there and cannot be started. */
 const CANNOT_RUN = 126;
@@ -91,7 +93,7 @@ export async function startProgram(
   const options = {
     argv0: program,
     cwd,
-    env: { ...process.env, ...variables, UV_THREADPOOL_SIZE: undefined, ...env },
+    env: { ...process.env, ...variables, ...AGENT_ONLY, ...env },
     detached: true, // its own process group, so that a time-out ends its children too
   };
   try {

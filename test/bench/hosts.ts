@@ -1,7 +1,11 @@
 import assert from "node:assert/strict";
+import { setTimeout as sleep } from "node:timers/promises";
 import { ansibleOn, requireAnsible } from "./ansible.ts";
 import { bareNodeMemory, memoryIn, repeated, say, seconds } from "./measure.ts";
 import { mirrorPlans } from "./mirror-plan.ts";
+
+/** V8 gives memory back only once a process has been quiet for some time. */
+const IDLE_MS = 60_000;
 
 export async function* hostsRow({ site, repeats, longRepeats }) {
   requireAnsible();
@@ -51,11 +55,12 @@ export async function* hostsRow({ site, repeats, longRepeats }) {
   yield figure("three mirrors and a file changed", "changed", 30);
   yield figure("nothing to change", "unchanged", 50);
 
+  await sleep(IDLE_MS);
   const status = "cat /proc/$(systemctl show --value --property MainPID kk-agent)/status";
   const resident = await Promise.all(hosts.map(async (host) => memoryIn(await host.output(status))));
   const baseline = { name: "bare Node.js", samples: [await bareNodeMemory()] };
   yield {
-    work: "Resident memory of those hosts' agents, idle again",
+    work: "Resident memory of those hosts' agents, idle for a minute",
     unit: "MB",
     samples: resident,
     baseline,

@@ -138,7 +138,7 @@ describeLab("an agent on a node where something hangs", () => {
       await eventually(async () => expect(await property("WatchdogUSec")).toBe("2min"));
       const { log } = await agent.apply([step("hook", "command", { argv: ["env"] })]);
       expect(log).toContain("LC_ALL=C");
-      expect(log.filter((line) => /NOTIFY_SOCKET|WATCHDOG|UV_THREADPOOL/.test(line))).toEqual([]);
+      expect(log.filter((line) => /NOTIFY_SOCKET|WATCHDOG|UV_THREADPOOL|MALLOC_ARENA/.test(line))).toEqual([]);
     });
 
     it("stays off for the first release's agent, which would never feed it", async () => {
