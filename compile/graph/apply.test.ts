@@ -74,12 +74,6 @@ it("prepares new nodes at once, then joins control planes one at a time and work
   expect(tasks.filter(({ revertible, critical }) => revertible || !critical)).toEqual([]);
 });
 
-it("prepares the other nodes while the first makes the cluster, and at once for a cluster that runs", () => {
-  const waits = (states) => tasksFor(states).flatMap(({ phase, after }) => (phase === "prepare" ? [after] : []));
-  expect(waits({ cp1: "new", w1: "new", w2: "new" })).toEqual([[], ["prepare/cp1"], ["prepare/cp1"]]);
-  expect(waits({ cp1: "same", w1: "new", w2: "new" })).toEqual([[], []]);
-});
-
 it("leaves the other files out of a change that only writes files", () => {
   const files = [{ path: "/a" }, { path: "/b" }, { path: "/c", owner: "ops" }].map((file) => ({
     ...file,

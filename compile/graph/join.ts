@@ -17,8 +17,7 @@ export function addJoins(graph: GraphBuilder, joining: readonly NodeWork[], prim
 
 /**
  * New nodes carry no workloads, so they are prepared all at once. If the primary is among them, it goes on to make the
- * cluster, with `creation` in place of the usual steps. Nothing else can join before that, so the primary has the
- * coordinator and the registry to itself, and the others are prepared while it makes the cluster.
+ * cluster, with `creation` in place of the usual steps.
  */
 export function addPreparations(
   graph: GraphBuilder,
@@ -28,21 +27,16 @@ export function addPreparations(
   creation?: readonly Step[],
 ): void {
   graph.nextWave();
-  const prepare = (work: NodeWork, after?: string[]): string[] => {
+  for (const work of joining) {
     const { target, program } = work;
-    return graph.add(target.node, "prepare", [...openingSteps(target), ...program.install], {
-      after,
+    const after = graph.add(target.node, "prepare", [...openingSteps(target), ...program.install], {
       blobs: blobsFor(work),
       membership: membershipOf(target, target.facts.membership?.revision ?? 0),
     });
-  };
-  const first = joining.find(({ target }) => target.node === primary.node);
-  const after = first && prepare(first);
-  if (first) {
-    const steps = creation ?? distributionOf(primary.plan).create(first.target);
-    addEntry(graph, first, "create", steps, revision, { after, blobs: blobsIn(creation) });
+    if (target.node !== primary.node) continue;
+    const steps = creation ?? distributionOf(primary.plan).create(target);
+    addEntry(graph, work, "create", steps, revision, { after, blobs: blobsIn(creation) });
   }
-  for (const work of joining) if (work !== first) prepare(work, after);
 }
 
 /** Adds the joins of prepared nodes. With `replacesNodes`, the cluster may have a node of a new host's name. */
