@@ -1,6 +1,7 @@
 import { expect, it, vi } from "vitest";
 import { scriptedContext } from "../../../test/support/folder-host.ts";
-import { kubeadmJoin } from "./join.ts";
+import { KubeApi } from "../../system/kubernetes/api.ts";
+import { kubeadmInvite, kubeadmJoin } from "./join.ts";
 
 vi.mock("../../system/cri/client.ts", () => ({ isCriReady: async () => false }));
 
@@ -45,4 +46,13 @@ it("has what kubeadm wrote on the disk before the join counts as finished", asyn
   });
   await kubeadmJoin.run(spec, { ...context, host, inputs: { "join.ca": "ca", "join.token": "aaaaaa.secret" } });
   expect(events.slice(-2)).toEqual(["kubeadm false", "sync false"]);
+});
+
+it("makes a join token only once the controllers of a new cluster are at work", async () => {
+  const events = [];
+  const get = async () => (events.push("asked") < 3 ? undefined : {});
+  vi.spyOn(KubeApi, "open").mockResolvedValueOnce({ get, create: async () => events.push("token") });
+  const context = scriptedContext({ "/etc/kubernetes/pki/ca.crt": "ca" }, async () => ({}));
+  await kubeadmInvite.run({}, { ...context, output: () => {} });
+  expect(events).toEqual(["asked", "asked", "asked", "token"]);
 });

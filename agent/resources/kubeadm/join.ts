@@ -14,6 +14,7 @@ import {
   PKI,
   RECORDS,
 } from "../../../shared/kubeadm.ts";
+import { poll } from "../../../shared/poll.ts";
 import type { ReadContext } from "../../host/host.ts";
 import { flushDisks } from "../../host/mounts.ts";
 import { dataPaths } from "../../system/etcd.ts";
@@ -29,6 +30,8 @@ import { documentOf, kubeadmWith, phasesToSkip, recordApplied, withFields } from
 import { clusterFiles, kubeadmTeardown, readJoinRecord, writeJoinRecord } from "./reset.ts";
 
 const TOKEN_LIFETIME_MS = 30 * 60_000;
+/** After this the nodes join all the same, and kubeadm says what is wrong. */
+const CONTROLLERS_WAIT = { intervalMs: 100, timeoutMs: 30_000 };
 /** The names of an invitation's outputs. */
 const INVITATION = { token: "join.token", ca: "join.ca", certificateKey: "join.certificate-key" } as const;
 const DISCOVERY = `${RECORDS}/discovery.conf`;
@@ -53,7 +56,9 @@ export const kubeadmInvite: Action<KubeadmInvite> = {
 
   async run({ controlPlane }, context) {
     const [id, secret] = [randomBytes(3).toString("hex"), randomBytes(8).toString("hex")];
-    await (await KubeApi.open(context, ADMIN_KUBECONFIG)).create(`${SYSTEM}/secrets`, {
+    const api = await KubeApi.open(context, ADMIN_KUBECONFIG);
+    await awaitControllers(api, context);
+    await api.create(`${SYSTEM}/secrets`, {
       metadata: { name: `bootstrap-token-${id}` },
       type: "bootstrap.kubernetes.io/token",
       stringData: {
@@ -78,6 +83,16 @@ export const kubeadmInvite: Action<KubeadmInvite> = {
     );
   },
 };
+
+/**
+ * Waits for a new cluster's controllers, whose first work is to make the default account. A kubelet that starts before
+ * they can sign its certificate backs off, and is Ready seconds later than one that starts after them.
+ */
+async function awaitControllers(api: KubeApi, { signal }: ReadContext): Promise<void> {
+  for await (const _ of poll({ ...CONTROLLERS_WAIT, signal })) {
+    if (await api.get(`${SYSTEM}/serviceaccounts/default`)) return;
+  }
+}
 
 /** The action that brings the node into a cluster with `kubeadm join`. */
 export const kubeadmJoin: Action<KubeadmJoin> = {
