@@ -7,7 +7,7 @@ import { Attempts } from "./attempts.ts";
 import { fails, failsFor, holds, type Verdict } from "./conditions.ts";
 import type { Cluster, KkctlCluster, KkctlMachine, Machine } from "./kinds.ts";
 import { requirementsOf } from "./machine-request.ts";
-import { type Finding, type Memory, type Need, type Pass, reconcileMachine } from "./machines.ts";
+import { type Finding, type Memory, type Need, type Pass, providerIdsInUse, reconcileMachine } from "./machines.ts";
 import {
   CLUSTER_LABEL,
   type ManagementCluster,
@@ -94,7 +94,7 @@ export class ClusterReconciler {
       found.metadata.annotations?.[MANAGED_BY] === undefined && (await this.#unpaused([found], cluster))[0];
     if (isActive && (await this.#isFinished(isActive, all.length))) return "gone";
     if (!isActive && machines.length === 0) return "settled";
-    const providerIds = all.flatMap(({ spec }) => spec?.providerID ?? []);
+    const providerIds = providerIdsInUse(all);
     const objects = { cluster, infrastructure: isActive || infrastructure, machines, owners, providerIds };
     return this.#withPool(objects, Boolean(isActive));
   }

@@ -37,7 +37,7 @@ export interface Pass extends Memory {
   readonly pool: Pool;
   readonly infrastructure: KkctlCluster;
   readonly cluster?: Cluster;
-  /** Those of all the cluster's machines. They outlast claims that were lost with the coordinator's state. */
+  /** Those of the cluster's machines that stay. They outlast claims that were lost with the coordinator's state. */
   readonly providerIds: readonly string[];
   /** The cluster's settings, or why they cannot be had. */
   readonly settings: MachineSettings | KkError;
@@ -61,6 +61,11 @@ const DEAD_HOST_SECONDS = 300;
 const AFTER_CHECK: Backoff = { firstMs: 5000, longestMs: 60_000 };
 /** The first check of a version downloads its programs. */
 const CHECK_TIMEOUT_MS = 20 * 60_000;
+
+/** A deleted machine goes in the very pass that gives its host to the next, so it must not keep its Node there. */
+export function providerIdsInUse(machines: readonly KkctlMachine[]): string[] {
+  return machines.flatMap(({ metadata, spec }) => (metadata.deletionTimestamp ? [] : (spec?.providerID ?? [])));
+}
 
 /** Brings a machine's status up to date from the pool, and says what is to be done for it. */
 export async function reconcileMachine(
