@@ -61,7 +61,7 @@ export class Connections {
   }
 
   async #connect(endpoint: RegistryEndpoint, maxVersion: SecureVersion): Promise<Connection> {
-    const { clientCert, clientKey, ca } = endpoint;
+    const { clientCert, clientKey, ca, plainHttp } = endpoint;
     this.#roots ??= systemRoots(this.#host);
     const options = {
       ca: [await this.#roots, ca].filter(Boolean),
@@ -70,8 +70,8 @@ export class Connections {
       maxVersion,
     };
     // A client certificate that cannot be loaded is reported even if the probe never reaches its host.
-    const make = clientCert && !endpoint.plainHttp ? createSecureContext : contextOnDemand;
-    const key = JSON.stringify([ca, clientCert, clientKey, maxVersion]);
+    const make = clientCert && !plainHttp ? createSecureContext : contextOnDemand;
+    const key = JSON.stringify([ca, clientCert, clientKey, plainHttp, maxVersion]);
     const secureContext = memoised(this.#contexts, key, () => make(options));
     const connect = { timeout: CONNECT_MS, secureContext, checkServerIdentity: checkAltNames };
     const route = (to: URL): Route => routeTo(to, endpoint, { ...this.#options, connect });
