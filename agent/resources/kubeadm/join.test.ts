@@ -48,11 +48,24 @@ it("has what kubeadm wrote on the disk before the join counts as finished", asyn
   expect(events.slice(-2)).toEqual(["kubeadm false", "sync false"]);
 });
 
-it("makes a join token only once the controllers of a new cluster are at work", async () => {
+/** What an invitation does in a cluster of this age, whose default account is there at the third look. */
+async function invitation(ageMs) {
   const events = [];
-  const get = async () => (events.push("asked") < 3 ? undefined : {});
+  const namespace = { metadata: { creationTimestamp: new Date(Date.now() - ageMs).toISOString() } };
+  const get = async (path) => {
+    if (path.endsWith("/kube-system")) return namespace;
+    return events.push("asked") < 3 ? undefined : {};
+  };
   vi.spyOn(KubeApi, "open").mockResolvedValueOnce({ get, create: async () => events.push("token") });
   const context = scriptedContext({ "/etc/kubernetes/pki/ca.crt": "ca" }, async () => ({}));
   await kubeadmInvite.run({}, { ...context, output: () => {} });
-  expect(events).toEqual(["asked", "asked", "asked", "token"]);
+  return events;
+}
+
+it("makes a join token only once the controllers of a new cluster are at work", async () => {
+  expect(await invitation(5000)).toEqual(["asked", "asked", "asked", "token"]);
+});
+
+it("makes one at once in an older cluster, which may have no default account for other reasons", async () => {
+  expect(await invitation(3_600_000)).toEqual(["token"]);
 });

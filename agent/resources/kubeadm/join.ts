@@ -32,6 +32,7 @@ import { clusterFiles, kubeadmTeardown, readJoinRecord, writeJoinRecord } from "
 const TOKEN_LIFETIME_MS = 30 * 60_000;
 /** After this the nodes join all the same, and kubeadm says what is wrong. */
 const CONTROLLERS_WAIT = { intervalMs: 100, timeoutMs: 30_000 };
+const NEW_CLUSTER_MS = 2 * 60_000;
 /** The names of an invitation's outputs. */
 const INVITATION = { token: "join.token", ca: "join.ca", certificateKey: "join.certificate-key" } as const;
 const DISCOVERY = `${RECORDS}/discovery.conf`;
@@ -89,6 +90,8 @@ export const kubeadmInvite: Action<KubeadmInvite> = {
  * they can sign its certificate backs off, and is Ready seconds later than one that starts after them.
  */
 async function awaitControllers(api: KubeApi, { signal }: ReadContext): Promise<void> {
+  const system = await api.get<{ metadata: { creationTimestamp: string } }>(SYSTEM);
+  if (system && Date.now() - Date.parse(system.metadata.creationTimestamp) > NEW_CLUSTER_MS) return;
   for await (const _ of poll({ ...CONTROLLERS_WAIT, signal })) {
     if (await api.get(`${SYSTEM}/serviceaccounts/default`)) return;
   }
