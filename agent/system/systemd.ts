@@ -66,10 +66,10 @@ export async function propertiesOfUnits(
 }
 
 /** Asks systemd about a unit's status and its program, once for all the steps that observe the unit together. */
-export function observeUnit(unit: string, host: ReadHost): Promise<RunResult> {
+export function observeUnit(unit: string, host: ReadHost, signal?: AbortSignal): Promise<RunResult> {
   const names = new Set([...STATUS_PROPERTIES, ...PROCESS_PROPERTIES]);
   const argv = ["systemctl", "show", `--property=${[...names].join(",")}`, "--", unit];
-  return host.once(`unit ${unitName(unit)}`, () => host.tryRun(argv, QUERY));
+  return host.once(`unit ${unitName(unit)}`, () => host.tryRun(argv, { ...QUERY, signal }));
 }
 
 /** Lists the units that systemd stops or restarts along with this one. */

@@ -44,8 +44,8 @@ export const service: Resource<Service, State> = {
   health: ({ unit, running }) => ({ units: running ? [unit] : [] }),
   isEasilyUndone: ({ running }) => running === false,
 
-  async observe({ unit }: Service, context: ReadContext): Promise<State> {
-    const shown = await observeUnit(unit, context.host);
+  async observe({ unit }: Service, { host, signal }: ReadContext): Promise<State> {
+    const shown = await observeUnit(unit, host, signal);
     if (shown.exitCode !== 0)
       throw commandFailed(["systemctl", "show", unit], `exited with status ${shown.exitCode}`, shown);
     const { id, load, enablement, active, up } = parseUnitStatus(shown.stdout);
