@@ -130,13 +130,13 @@ async function runSteps(task: TaskScope, first: number, attempts: number): Promi
       current = step;
       task.index = index;
       if (actionFor(step)?.restartWatch || isHook(step, "after")) await restartWhatIsDue();
-      const changed = task.changes.size;
       const failure = await runBatch(batch, task.control.stop, (placed) => runStep(task, placed));
       current = failure?.step;
       if (failure) throw failure.caught;
       const resource = resourceFor(step);
+      const hasChanged = batch.some((placed) => task.changes.has(placed.index));
       // What took time may have left the view behind the node.
-      if (!resource || (!resource.filesOnly && task.changes.size > changed)) task.host = task.host.view();
+      if (!resource || (!resource.filesOnly && hasChanged)) task.host = task.host.view();
     }
     current = undefined;
     task.index = steps.length;
