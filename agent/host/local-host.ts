@@ -1,9 +1,8 @@
 import { randomUUID } from "node:crypto";
 import { existsSync, mkdirSync, realpathSync, type Stats } from "node:fs";
-import { chmod, lstat, readdir, readFile, statfs, writeFile } from "node:fs/promises";
+import { chmod, lstat, readdir, statfs, writeFile } from "node:fs/promises";
 import { dirname } from "node:path";
 import { Readable } from "node:stream";
-import { measure } from "../../shared/blobs/digest.ts";
 import { memoised } from "../../shared/collections.ts";
 import { KkError } from "../../shared/errors.ts";
 import { TRANSFER_MS } from "./file-calls.ts";
@@ -31,6 +30,7 @@ import {
   unlessMissing,
 } from "./paths.ts";
 import { commandFailed, findProgram, runProgram } from "./programs.ts";
+import { chunksOf, contentOf, digestOfFile } from "./reads.ts";
 import {
   type Attributes,
   appendText,
@@ -44,9 +44,6 @@ import {
 } from "./writes.ts";
 
 const VERSION_TIMEOUT_MS = 30_000;
-/** A file up to this size is hashed in one read, and must be read within the shorter time limit. */
-const CHUNK_BYTES = 512 * 1024;
-
 const MOST_EDITS = 10;
 
 /** Gives this machine as a host, or with `root`, a folder that stands for it and that no path or link can leave. */
@@ -394,29 +391,4 @@ function typeOf(found: Stats): FileInfo["type"] {
   if (found.isFile()) return "file";
   if (found.isSymbolicLink()) return "symlink";
   return found.isDirectory() ? "directory" : "other";
-}
-
-async function contentOf({ path, location, found, calls }: Entry): Promise<Buffer> {
-  if (found?.isFIFO()) throw notAFile(path); // opening it would wait for a writer
-  return calls.run(() => readFile(location), found && found.size > CHUNK_BYTES ? TRANSFER_MS : undefined);
-}
-
-/** Reads a file in pieces. With `reused`, each piece is valid only until the next is asked for. */
-async function* chunksOf({ location, calls }: Entry, reused?: Buffer): AsyncIterable<Buffer> {
-  const file = await calls.open(location, "r");
-  try {
-    for (;;) {
-      const { buffer, bytesRead } = await calls.run(() => file.read(reused ?? Buffer.allocUnsafe(64 * 1024)));
-      if (bytesRead === 0) return;
-      yield buffer.subarray(0, bytesRead);
-    }
-  } finally {
-    await calls.close(file);
-  }
-}
-
-// One buffer is reused, so that hashing a large binary leaves no garbage behind.
-async function digestOfFile(entry: Entry): Promise<string> {
-  const buffer = Buffer.allocUnsafe(Math.min((entry.found?.size ?? 0) + 1024, CHUNK_BYTES));
-  return (await measure(chunksOf(entry, buffer))).digest;
 }
