@@ -4,6 +4,7 @@ import { describe, expect, it } from "vitest";
 import { digestOf } from "../../shared/blobs/digest.ts";
 import { blockStep, fileStep, releaseStep, revertStep } from "../../test/agent/agents.ts";
 import { openEngine, put, snapshot, textAt } from "../../test/agent/engine.ts";
+import { fixturePath, releasesOf } from "../../test/support/fixtures.ts";
 import { tempDir } from "../../test/support/temp-dir.ts";
 import { createHost } from "../host/local-host.ts";
 import { Journal } from "./journal.ts";
@@ -102,11 +103,11 @@ it("keeps nothing of a plan that the node has left, but for the last result and 
   expect(await restarted.apply([steps[0]])).toEqual(["create /small"]);
 });
 
-// Later releases must pass these against the fixture as it is.
-describe("the data of release 0.1.0", () => {
+// Later releases must pass these against each fixture as it is.
+describe.each(releasesOf("agent"))("the data in %s", (release) => {
   async function open() {
     const root = tempDir();
-    cpSync(new URL("../../test/fixtures/agent-0.1.0", import.meta.url), root, { recursive: true });
+    cpSync(fixturePath(release), root, { recursive: true });
     return { root, agent: await openEngine(root) };
   }
 

@@ -1,32 +1,37 @@
 import { createPublicKey } from "node:crypto";
 import { readdirSync, readFileSync } from "node:fs";
-import { fileURLToPath } from "node:url";
 import { expect, onTestFinished, test } from "vitest";
+import { createHost } from "../../agent/host/local-host.ts";
+import { loadCredentials } from "../../agent/server/identity.ts";
 import { loadPlan } from "../../compile/load.ts";
 import { RunProgress } from "../../coordinator/runs/run-progress.ts";
 import { openStore } from "../../coordinator/store/store.ts";
 import { RunState, TaskState } from "../../shared/gen/kkctl/v1/coordinator_pb.ts";
 import { SightingsSchema, Tenure } from "../../shared/gen/kkctl/v1/store_pb.ts";
 import { silentLogger } from "../../shared/log.ts";
+import { describeCertificate } from "../../shared/tls/credentials.ts";
 import { verifyBundle } from "../../supply/bundle/format/read.ts";
 import { loadJetStream } from "../coordinator/dump.ts";
 import { startNats } from "../coordinator/nats.ts";
-
-const FIXTURES = new URL("../fixtures/", import.meta.url);
-const releasesOf = (kind) => readdirSync(FIXTURES).filter((name) => name.startsWith(`${kind}-`));
-const pathOf = (name) => fileURLToPath(new URL(name, FIXTURES));
+import { fixturePath, releasesOf } from "../support/fixtures.ts";
 
 test.each(releasesOf("plans"))("the plans in %s are valid", (release) => {
-  const names = readdirSync(pathOf(release));
+  const names = readdirSync(fixturePath(release));
   expect(names).toContain("starter.yaml");
   for (const name of names) {
-    expect(loadPlan(readFileSync(pathOf(`${release}/${name}`)), name).spec.nodes).not.toEqual([]);
+    expect(loadPlan(readFileSync(fixturePath(`${release}/${name}`)), name).spec.nodes).not.toEqual([]);
   }
 });
 
+// The first release saved no identity.
+test.each(releasesOf("agent").slice(1))("the identity in %s is that of its node", async (release) => {
+  const { certificatePem } = await loadCredentials(createHost(fixturePath(release)));
+  expect(describeCertificate(certificatePem).identity).toMatchObject({ role: "node", name: "n1" });
+});
+
 test.each(releasesOf("bundle"))("%s is whole, and has its signature and its image", async (release) => {
-  const keys = [createPublicKey(readFileSync(pathOf(`${release}/signer.pub`)))];
-  const { manifest } = await verifyBundle(pathOf(`${release}/site.tar`), { keys });
+  const keys = [createPublicKey(readFileSync(fixturePath(`${release}/signer.pub`)))];
+  const { manifest } = await verifyBundle(fixturePath(`${release}/site.tar`), { keys });
   expect(manifest.images).toMatchObject([
     { source: "registry.example.test/team/app:1", architectures: ["amd64", "arm64"] },
   ]);
@@ -36,7 +41,7 @@ test.each(releasesOf("bundle"))("%s is whole, and has its signature and its imag
 test.each(releasesOf("coordinator"))(
   "the JetStream records of %s can be read, a run in flight included",
   async (release) => {
-    const { stateKey, messages } = JSON.parse(readFileSync(new URL(`${release}/jetstream.json`, FIXTURES), "utf8"));
+    const { stateKey, messages } = JSON.parse(readFileSync(fixturePath(`${release}/jetstream.json`), "utf8"));
     const nats = await startNats();
     onTestFinished(nats.stop);
     const store = await openStore(nats.options, Buffer.from(stateKey, "base64"), silentLogger());
