@@ -13,7 +13,8 @@ test.each([
   ["a service under another name", /service AgentService/, "service OtherService", 100],
 ])("npm run contract:check, of %s", async (_, pattern, replacement, status) => {
   const cwd = tempDir("contract");
-  for (const path of ["buf.yaml", "proto"]) await cp(path, join(cwd, path), { recursive: true });
+  for (const path of ["buf.yaml", "proto", "scripts/check-contract.sh"])
+    await cp(path, join(cwd, path), { recursive: true });
   const files = ["agent", "proof"].map((name) => join(cwd, `proto/kkctl/v1/${name}.proto`));
   const texts = await Promise.all(files.map((file) => readFile(file, "utf8")));
   const index = texts.findIndex((text) => pattern.test(text));

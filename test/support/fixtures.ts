@@ -1,7 +1,8 @@
 import { readdirSync } from "node:fs";
 import { packageFile } from "../../shared/product.ts";
 
-export const fixturePath = (name) => packageFile(`test/fixtures/${name}`);
+export const fixturePath = (name: string): string => packageFile(`test/fixtures/${name}`);
 
 /** The names of what each release saved of one kind, such as `agent-0.1.0`. */
-export const releasesOf = (kind) => readdirSync(fixturePath("")).filter((name) => name.startsWith(`${kind}-`));
+export const releasesOf = (kind: string): string[] =>
+  readdirSync(fixturePath("")).filter((name) => name.startsWith(`${kind}-`));
