@@ -54,3 +54,15 @@ it("resumes with a step that later ones had overtaken when the agent died", asyn
   expect(await (await openEngine(root)).apply(STEPS, { id: "t" })).toEqual(PATHS.map((path) => `create ${path}`));
   expect(written(root)).toEqual(PATHS);
 });
+
+it("blames the step that the agent keeps dying in, and not the first beside it", async () => {
+  const root = tempDir();
+  for (let attempt = 0; attempt < 3; attempt++) {
+    const { agent, held } = await holding(root, ["/2"]);
+    void agent.run(STEPS, { id: "t" });
+    await eventually(() => expect(agent.ledger.entries().filter(({ verified }) => verified)).toHaveLength(5));
+    await eventually(() => expect(held.size).toBe(1));
+    await agent.journal.sync();
+  }
+  expect((await (await openEngine(root)).run(STEPS, { id: "t" })).failure).toMatchObject({ step: "file:/2" });
+});

@@ -49,8 +49,8 @@ export async function runTask(task: TaskScope, earlier: readonly JournalRecord[]
   const stopRecording = recordPrograms(task.host);
   const first = resumePoint(task, earlier);
   const begun = earlier.flatMap((record) => (record.type === "intent" && record.index >= first ? [record.index] : []));
-  const attempts = Math.max(0, ...groupBy(begun, String).map(({ length }) => length));
-  const failure = await runSteps(task, first, attempts).finally(stopRecording);
+  const [givenUp] = groupBy(begun, String).find(({ length }) => length >= MOST_ATTEMPTS) ?? [];
+  const failure = await runSteps(task, first, givenUp).finally(stopRecording);
   if (failure && (task.changes.size > 0 || task.ledger.debt !== undefined)) recordDebt(task, task.index, failure);
   if (failure) recordUnusedSecrets(task);
   const { outputs, warnings } = task;
@@ -91,7 +91,7 @@ function resumePoint(task: TaskScope, earlier: readonly JournalRecord[]): number
   return batch && batch.length > 1 ? batch[0].index : next;
 }
 
-async function runSteps(task: TaskScope, first: number, attempts: number): Promise<Problem | undefined> {
+async function runSteps(task: TaskScope, first: number, givenUp?: number): Promise<Problem | undefined> {
   const { steps, membership } = task.request;
   const [watch] = steps.flatMap((step) => actionFor(step)?.restartWatch?.(step.kind.value) ?? []);
   let current: Step | undefined;
@@ -115,9 +115,9 @@ async function runSteps(task: TaskScope, first: number, attempts: number): Promi
     for (current of steps) {
       if (current.kind.case !== "release" && current.kind.case !== "revert") handlerOf(current, task.host);
     }
-    current = steps[first];
+    current = steps[givenUp ?? first];
     task.index = first;
-    if (attempts >= MOST_ATTEMPTS) throw keepsBeingCutOff();
+    if (givenUp !== undefined) throw keepsBeingCutOff();
     task.redactOutput = await outputRedactor(task, steps, task.request.secrets);
     const conflicts = await pathConflicts(steps, task.host);
     if (conflicts.length > 0) throw new KkError(conflicts);
