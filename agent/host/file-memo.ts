@@ -1,4 +1,6 @@
 import type { Stats } from "node:fs";
+import { stat } from "node:fs/promises";
+import { dirname } from "node:path";
 import { setTimeout as sleep } from "node:timers/promises";
 import type { Entry } from "./paths.ts";
 
@@ -7,8 +9,6 @@ const MOST_REMEMBERED = 16_384;
 const SETTLED_MS = 50;
 /** Reading a larger file a second time would cost more than waiting until it is that old. */
 const WORTH_WAITING_BYTES = 32 * 1024 * 1024;
-
-type FoundFile = Pick<Entry, "path" | "found">;
 
 /** Gives a value that changes when the file does. */
 export function stampOf(found: Stats | undefined): string {
@@ -37,16 +37,24 @@ export class FileMemo {
   }
 }
 
-/** Files as they were when they were added. Any change takes one out, even one of its attributes alone. */
-export class FileSet {
+/**
+ * The files that have only what their folder gives a new one, such as its default ACL. Any change to the file or the
+ * folder takes one out, even a change of attributes alone.
+ */
+export class PlainFiles {
   readonly #stamps = new Map<string, string>();
 
-  add({ path, found }: FoundFile): void {
+  async add(file: Entry): Promise<void> {
     if (this.#stamps.size >= MOST_REMEMBERED) this.#stamps.clear();
-    if (found) this.#stamps.set(path, stampOf(found));
+    if (!file.inOpenFolder) this.#stamps.set(file.path, await stampWithFolder(file));
   }
 
-  has({ path, found }: FoundFile): boolean {
-    return this.#stamps.get(path) === stampOf(found);
+  async has(file: Entry): Promise<boolean> {
+    const stamp = this.#stamps.get(file.path);
+    return stamp !== undefined && stamp === (await stampWithFolder(file));
   }
+}
+
+async function stampWithFolder({ found, slot, calls }: Entry): Promise<string> {
+  return `${stampOf(found)} ${stampOf(await calls.run(() => stat(dirname(slot))))}`;
 }

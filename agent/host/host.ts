@@ -48,10 +48,10 @@ export interface FileInfo {
 /** One file, which stays the same one whatever happens to its path. */
 export interface HeldFile {
   readonly info: FileInfo;
-  /** Whether the agent made it with no ACL or extended attributes, and nothing has touched it since. */
-  readonly isPlain: boolean;
   /** A path by which the agent and its programs can open it. */
   readonly location: string;
+  /** Whether the agent made it, and a new file in its place would get the same ACL and extended attributes. */
+  isPlain(): Promise<boolean>;
   read(): Promise<Buffer>;
   stream(): AsyncIterable<Buffer>;
   digest(): Promise<string | undefined>;

@@ -230,7 +230,7 @@ describe("a view", () => {
 it("takes a file for plain only while it is as the agent wrote it", async () => {
   const root = tempDir();
   const host = createHost(root);
-  const isPlain = (path) => host.hold(path, async (held) => held.isPlain);
+  const isPlain = (path) => host.hold(path, (held) => held.isPlain());
   put(root, "/theirs", "1");
   await host.write("/ours", "1", { mode: 0o644 });
   expect([await isPlain("/theirs"), await isPlain("/ours")]).toEqual([false, true]);
@@ -238,4 +238,16 @@ it("takes a file for plain only while it is as the agent wrote it", async () => 
   await sleep(20);
   chmodSync(join(root, "ours"), 0o644); // moves the ctime alone, as a new ACL does
   expect([await isPlain("/theirs"), await isPlain("/ours")]).toEqual([false, false]);
+});
+
+it("takes no file for plain once its folder has changed, or where others can change that", async () => {
+  const root = tempDir();
+  const host = createHost(root);
+  const isPlain = (path) => host.hold(path, (held) => held.isPlain());
+  await host.makeFolder("/open", 0o777);
+  for (const path of ["/open/file", "/closed/file"]) await host.write(path, "1", { mode: 0o644 });
+  expect([await isPlain("/open/file"), await isPlain("/closed/file")]).toEqual([false, true]);
+  await sleep(20);
+  chmodSync(join(root, "closed"), 0o755);
+  expect(await isPlain("/closed/file")).toBe(false);
 });

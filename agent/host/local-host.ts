@@ -7,7 +7,7 @@ import { memoised } from "../../shared/collections.ts";
 import { KkError } from "../../shared/errors.ts";
 import { TRANSFER_MS } from "./file-calls.ts";
 import { explainFileError, type FileVerb, missingFile, notAFile } from "./file-errors.ts";
-import { FileMemo, FileSet, stampOf } from "./file-memo.ts";
+import { FileMemo, PlainFiles, stampOf } from "./file-memo.ts";
 import type {
   Edit,
   FileBody,
@@ -54,7 +54,7 @@ export function createHost(root?: string): Host {
     selinux: root === undefined && existsSync("/sys/fs/selinux/enforce"),
     digests: new FileMemo(),
     versions: new FileMemo(),
-    plainFiles: new FileSet(),
+    plainFiles: new PlainFiles(),
     writes: new Map(),
     watchers: new Set(),
   });
@@ -66,8 +66,7 @@ interface Machine {
   readonly selinux: boolean;
   readonly digests: FileMemo;
   readonly versions: FileMemo;
-  /** The files that were written with no attributes to copy. */
-  readonly plainFiles: FileSet;
+  readonly plainFiles: PlainFiles;
   readonly writes: Map<string, Promise<void>>;
   readonly watchers: Set<(program: StartedProgram) => void>;
 }
@@ -138,7 +137,7 @@ class LocalHost implements Host {
       use(
         last.found && {
           info: this.#infoOf(last.found),
-          isPlain: this.machine.plainFiles.has(last),
+          isPlain: () => this.machine.plainFiles.has(last),
           location: last.location,
           read: () => contentOf(last),
           stream: () => chunksOf(last),
@@ -184,7 +183,7 @@ class LocalHost implements Host {
     await this.#replace(path, "trusted", async (old) => {
       const attributes = this.#attributesFor(old, options);
       const written = await replaceFile(old, body, attributes);
-      if (attributes.like === undefined) this.machine.plainFiles.add({ path: old.path, found: written });
+      if (attributes.like === undefined) await this.machine.plainFiles.add({ ...old, found: written });
       return attributes;
     });
   }

@@ -175,6 +175,8 @@ export function appendText({ slot, calls }: Entry, text: string, sync: boolean):
 async function setAttributes(file: FileHandle, { mode, uid, gid, like }: Attributes, calls: FileCalls): Promise<void> {
   await calls.run(() => file.chown(uid, gid), TRANSFER_MS);
   if (like !== undefined) {
+    // The file may have inherited an ACL from its folder, and newer versions of `cp` leave that in place.
+    await runProgram(["setfacl", "--remove-all", "--", heldBy(file.fd)], { timeoutMs: TRANSFER_MS });
     // Node.js has no call for extended attributes, and `cp` is the one tool for them that every host has.
     const argv = ["cp", "--attributes-only", "--preserve=mode,xattr", "--", like, heldBy(file.fd)];
     const result = await runProgram(argv, { timeoutMs: TRANSFER_MS });

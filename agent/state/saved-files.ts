@@ -52,7 +52,7 @@ export function saveFile({ host, blobs }: Storage, ledger: Ledger, path: string)
         uid: await linkOwnerToRestore(host, path, uid),
       };
     if (type !== "file") throw notAFile(path);
-    const attributes = held.isPlain ? undefined : randomUUID();
+    const attributes = (await held.isPlain()) ? undefined : randomUUID();
     if (attributes) await host.write(`${ATTRIBUTES}/${attributes}`, "", { mode, uid, gid, like: held });
     const file = { path, was: "file", mode, uid, gid, attributes } as const;
     const content = size <= MOST_INLINE_BYTES ? await held.read() : undefined;
@@ -102,7 +102,9 @@ export async function restoreFile(task: Restorer, files: FileWriter, saved: Save
   if (now?.type === "file" && block !== undefined) return files.write(path, bodyOf(task, saved), { digest });
   const write = (like?: HeldFile): Promise<void> =>
     files.write(path, bodyOf(task, saved), { mode, uid, gid, digest, like });
-  await (attributes ? host.hold(`${ATTRIBUTES}/${attributes}`, write) : write());
+  if (attributes) return host.hold(`${ATTRIBUTES}/${attributes}`, write);
+  // A plain file's attributes were not saved, as the file that replaced it got the same. A user may have changed theirs.
+  await host.hold(path, (held) => write(held?.info.uid === 0 ? held : undefined));
 }
 
 /** Whether a folder, or a link that is not kkctl's to follow or replace, has come between kkctl and its file. */

@@ -12,13 +12,14 @@ const GET =
 const SET = "my $v = pack(q(H*), $ARGV[2]); syscall(188, $ARGV[0], $ARGV[1], $v, length($v), 0) == 0 or die $!";
 /** user::rw-, user:33:rw-, group::---, mask::rw-, other::--- */
 const ACL = "0200000001000600ffffffff020006002100000004000000ffffffff10000600ffffffff20000000ffffffff";
+const NO_ACL = "02000000";
 const CAP_NET_RAW = "0100000200200000000000000000000000000000";
 
 describeLab("an agent on a node that it shares", () => {
   let lab, host, agent;
   beforeAll(async () => {
     lab = await createLab();
-    host = await lab.up("n1");
+    host = await lab.up("n1", { packages: ["acl"] });
     agent = await startLabAgent(lab, host);
     await host.exec(`mkdir -m 700 /vault; mkdir -p /vault/a/b /vault/b
       for file in app.conf a/b/app.conf b/app.conf; do echo ${SECRET} >/vault/$file; chmod 600 /vault/$file; done`);
@@ -171,6 +172,27 @@ describeLab("an agent on a node that it shares", () => {
       }
     },
   );
+
+  it.each([
+    ["has lost its default ACL", ACL, NO_ACL, "before"],
+    ["has gained a default ACL", NO_ACL, ACL, "before"],
+    ["has lost its default ACL", ACL, NO_ACL, "after"],
+    ["has gained a default ACL", NO_ACL, ACL, "after"],
+  ])("restores who may read its own file, in a folder that %s (%#)", async (_, first, second, when) => {
+    const folder = await host.output("mktemp --directory /etc/inherit.XXXXXX");
+    const setDefault = (acl) => host.exec(["perl", "-e", SET, folder, "system.posix_acl_default", acl]);
+    const access = () => host.output(["perl", "-e", GET, `${folder}/file`, "system.posix_acl_access"]);
+    await setDefault(first);
+    await agent.apply([fileStep(`${folder}/file`, "1", { mode: 0o660 })]);
+    const before = await access();
+    expect(before).toBe(first === ACL ? ACL : "");
+
+    if (when === "before") await setDefault(second);
+    const task = await agent.apply([fileStep(`${folder}/file`, "2", { mode: 0o660 })]);
+    if (when === "after") await setDefault(second);
+    await agent.revert(task);
+    expect([await host.output(`cat ${folder}/file`), await access()]).toEqual(["1", before]);
+  });
 
   it("refuses two names for one file, and a link into its own state", async () => {
     await host.exec("ln -s /var/lib/kkctl /etc/state");
