@@ -117,17 +117,6 @@ describe("inspecting", () => {
     expect(await isCurrent(fileStep("/a", "1", {}, { source: { line: 9 } }))).toBe(true);
     expect([await isCurrent(fileStep("/a", "1", { owner: "root" })), await isCurrent()]).toEqual([false, false]);
   });
-
-  it("says whether the ledger holds all the resources that have nothing to change", async () => {
-    const root = tempDir();
-    const agent = await openEngine(root);
-    const areRecorded = async (...steps) => (await agent.inspect(steps)).othersRecorded;
-    await agent.apply([fileStep("/a", "1"), fileStep("/b", "1")]);
-    put(root, "/c", "1");
-    expect(await areRecorded(fileStep("/a", "2"), fileStep("/b", "1"), fileStep("/new", "1"))).toBe(true);
-    expect(await areRecorded(fileStep("/a", "2"), fileStep("/b", "1"), fileStep("/c", "1"))).toBe(false);
-    expect(await areRecorded(fileStep("/a", "2"))).toBe(false);
-  });
 });
 
 describe("a revert", () => {

@@ -51,13 +51,13 @@ export async function inspect(
   });
   const asPlanned = new Set(steps.filter((_, index) => findings[index]?.changes.length === 0).map(({ id }) => id));
   const ids = new Set(resources.map(({ id }) => id));
-  const isWhole = !ledger.reloadDue && ledger.entries().every(({ id }) => ids.has(id));
-  const unrecorded = resources.filter((step) => !isCurrent(ledger.get(step.id), step));
   return create(InspectResponseSchema, {
     changes: findings.flatMap(({ changes }) => changes),
     problems: [...findings.flatMap(({ problems }) => problems), ...(await pathConflicts(steps, context.host))],
-    ledgerCurrent: isWhole && unrecorded.length === 0,
-    othersRecorded: isWhole && !unrecorded.some(({ id }) => asPlanned.has(id)),
+    ledgerCurrent:
+      !ledger.reloadDue &&
+      ledger.entries().every(({ id }) => ids.has(id)) &&
+      resources.every((step) => isCurrent(ledger.get(step.id), step)),
     unfinished: owing,
     fingerprints: Object.fromEntries(
       await pLimit(STEPS_AT_ONCE).map(Object.entries(fingerprint), async ([id, path]) => [

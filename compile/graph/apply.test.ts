@@ -23,7 +23,7 @@ const planOf = (names, spec) =>
 
 /** Each node is `new`, `same`, `changed`, `old` (a version behind), `leaving` or `dead`. */
 function tasksFor(states, spec = {}, options = {}) {
-  const { changed = ["file:/usr/local/bin/kubelet", "time:sync"], othersRecorded, ...others } = options;
+  const { changed = ["file:/usr/local/bin/kubelet", "time:sync"], ...others } = options;
   const { restarts = [], features = [], networkProven = "", ...input } = others;
   const named = (...wanted) => Object.keys(states).filter((name) => wanted.includes(states[name]));
   const [before, plan] = [planOf(Object.keys(states), spec), planOf(named("new", "same", "changed", "old"), spec)];
@@ -45,7 +45,7 @@ function tasksFor(states, spec = {}, options = {}) {
     const target = { ...each, resolved };
     const changes =
       states[each.node.name] === "same" ? [] : changed.map((step) => create(ChangeSchema, { step, restarts }));
-    return { target, program: compileNode(target), changes, ledgerCurrent: true, othersRecorded };
+    return { target, program: compileNode(target), changes, ledgerCurrent: true };
   });
   const primary = (works.find(({ target }) => target.facts.kubernetes.joined) ?? works[0]).target;
   const leaving = nodesIn("leaving").map(surveyed(before));
@@ -74,26 +74,10 @@ it("prepares new nodes at once, then joins control planes one at a time and work
   expect(tasks.filter(({ revertible, critical }) => revertible || !critical)).toEqual([]);
 });
 
-it("leaves the other files out of a change that only writes files", () => {
-  const files = [{ path: "/a" }, { path: "/b" }, { path: "/c", owner: "ops" }].map((file) => ({
-    ...file,
-    content: "",
-  }));
-  const filesSent = (found, spec = {}) => {
-    const inspection = { changed: ["file:/a"], othersRecorded: true, ...found };
-    const ids = stepIds(tasksFor({ cp1: "same", w1: "changed" }, { files, ...spec }, inspection), "change/w1");
-    expect(ids).toEqual(expect.arrayContaining(["containerd", "health"]));
-    return files.map(({ path }) => path).filter((path) => ids.includes(`file:${path}`));
-  };
-  expect(filesSent({})).toEqual(["/a", "/c"]);
-  const whole = [
-    filesSent({ othersRecorded: false }),
-    filesSent({ restarts: ["chrony"] }),
-    filesSent({ changed: ["file:/a", "sysctl:net.ipv4.ip_forward"] }),
-    filesSent({ changed: ["debt", "file:/a"] }),
-    filesSent({}, { hooks: { after: [{ name: "h", run: "true" }] } }),
-  ];
-  expect(whole).toEqual(whole.map(() => ["/a", "/b", "/c"]));
+it("gives a change all the node's files, as writing one can set off something that alters another", () => {
+  const files = ["/a", "/b"].map((path) => ({ path, content: "" }));
+  const tasks = tasksFor({ cp1: "same", w1: "changed" }, { files }, { changed: ["file:/a"] });
+  expect(stepIds(tasks, "change/w1")).toEqual(expect.arrayContaining(["file:/a", "file:/b"]));
 });
 
 it("changes a canary, then batches, then each control plane alone, and spends no wave on the rest", () => {

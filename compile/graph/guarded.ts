@@ -12,7 +12,7 @@ import { socketForAgent } from "../core/runtime.ts";
 import { step } from "../core/steps.ts";
 import { changesKubernetesVersion, type Surveyed, selects, type Target } from "../core/target.ts";
 import { stepsOf } from "../node.ts";
-import { changedSteps, type NodeWork, situationOf, stopsPods } from "./work.ts";
+import { type NodeWork, situationOf, stopsPods } from "./work.ts";
 
 export function hookSteps(target: Target, when: "before" | "after"): Step[] {
   const { plan } = target;
@@ -39,7 +39,7 @@ export function openingSteps(target: Target): Step[] {
     : hookSteps(target, "before");
 }
 
-/** A node's program between its hooks, and then the proof that the node is well. */
+/** A node's whole program between its hooks, and then the proof that the node is well. */
 export function guardedSteps(work: NodeWork): Step[] {
   const { target } = work;
   const { plan, node } = target;
@@ -47,27 +47,8 @@ export function guardedSteps(work: NodeWork): Step[] {
   // An upgrade that ended after it replaced the kubelet has left only a debt to show for it.
   const mayBeUpgraded = situationOf(work) === "upgrading" || target.facts.debt !== undefined;
   const upgraded = (mayBeUpgraded && plan.distribution?.awaitUpgrade?.(target)) || [];
-  const program = [...openingSteps(target), ...stepsAtStake(work), ...closingSteps(work)];
+  const program = [...openingSteps(target), ...stepsOf(work.program), ...closingSteps(work)];
   return [...quorumSteps(work), ...program, ...ready, ...upgraded];
-}
-
-/**
- * The steps that a change must go through. A program could alter any file, but a change that only writes files cannot
- * alter the others, and a plan may have thousands. One whose owner is named stays, as a file may say who that is.
- */
-function stepsAtStake(work: NodeWork): Step[] {
-  const { target, program, changes, othersRecorded } = work;
-  const changed = new Set(changedSteps(work));
-  const onlyWritesFiles =
-    situationOf(work) === "changing" &&
-    changes.length === changed.size &&
-    changes.every(({ restarts }) => restarts.length === 0) &&
-    [...changed].every(({ kind }) => kind.case === "file" || kind.case === "block") &&
-    hookSteps(target, "before").length + hookSteps(target, "after").length === 0;
-  if (!onlyWritesFiles || !othersRecorded) return stepsOf(program);
-  return stepsOf(program).filter(
-    (one) => changed.has(one) || one.kind.case !== "file" || one.kind.value.owner !== "" || one.kind.value.group !== "",
-  );
 }
 
 /** The node's `after` hooks, and then the checks of its health. */

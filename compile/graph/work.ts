@@ -13,8 +13,6 @@ export interface NodeWork {
   readonly program: NodeProgram;
   readonly changes: readonly Change[];
   readonly ledgerCurrent: boolean;
-  /** Whether the ledger has all the steps that have nothing to change. An agent of an earlier release does not say. */
-  readonly othersRecorded?: boolean;
 }
 
 /** What an apply has to do for a node. An `unrecorded` one is as planned, but its ledger does not say so yet. */

@@ -25,7 +25,6 @@ export function withHistory(found: Inspection, target: Target, { stored }: Opera
     changes: [...owed, ...found.changes],
     problems: [...found.problems, ...foreign, ...droppedHooks(target)],
     ledgerCurrent: found.ledgerCurrent && foreign.length === 0,
-    othersRecorded: found.othersRecorded && foreign.length === 0,
   };
 }
 

@@ -37,7 +37,6 @@ export interface Inspection {
   readonly changes: Change[];
   readonly problems: Problem[];
   readonly ledgerCurrent: boolean;
-  readonly othersRecorded?: boolean;
   /** For a review: a digest of what each step would replace, by its id. An agent of an earlier release gives none. */
   readonly fingerprints?: Readonly<Record<string, string>>;
   /** The steps among `changes` that are only owed a restart or a verification. */
@@ -110,7 +109,6 @@ export async function inspect(
     const redact = createRedactor(request.secrets);
     return {
       ledgerCurrent: answer.ledgerCurrent,
-      othersRecorded: answer.othersRecorded,
       fingerprints: answer.fingerprints,
       unfinished: answer.unfinished,
       changes: answer.changes.map((change) => ({ ...change, diff: redact(change.diff) })),
