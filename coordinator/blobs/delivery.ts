@@ -11,6 +11,8 @@ const GRANT_SECONDS = 30;
 const GRANT_TIMEOUT_MS = 10_000;
 /** A swarm waits this long for a transfer to end, and as long again as it would take at this rate. */
 const STALL_LIMIT = { ms: 15_000, bytesPerMs: 2_000 };
+/** A first copy that goes slower than this gets a second beside it. */
+const HEAD_START_BYTES_PER_MS = 20_000;
 
 interface DeliveryServices {
   readonly blobs: BlobCache;
@@ -46,7 +48,9 @@ export class BlobDelivery {
   #swarmOf(digest: string): Promise<Swarm<AgentEndpoint> | undefined> {
     const make = async (): Promise<Swarm<AgentEndpoint> | undefined> => {
       const size = (await this.#services.blobs.local.size(digest)) ?? 0;
-      return size < SMALLEST_SHARED_BYTES ? undefined : new Swarm(STALL_LIMIT.ms + size / STALL_LIMIT.bytesPerMs);
+      if (size < SMALLEST_SHARED_BYTES) return undefined;
+      const stallMs = STALL_LIMIT.ms + size / STALL_LIMIT.bytesPerMs;
+      return new Swarm({ headStartMs: size / HEAD_START_BYTES_PER_MS, stallMs });
     };
     const swarm = this.#swarms.get(digest) ?? make();
     this.#swarms.set(digest, swarm);

@@ -8,7 +8,7 @@ beforeEach(() => void vi.useFakeTimers());
 afterEach(() => void vi.useRealTimers());
 
 async function spread({ direct = () => takes(10), peer = () => takes(10).then(() => true) } = {}) {
-  const swarm = new Swarm(1000);
+  const swarm = new Swarm({ headStartMs: 100, stallMs: 1000 });
   const [seeded, done] = [[], []];
   const couriers = { fromCoordinator: (to) => seeded.push(to) && direct(to), fromPeer: peer };
   for (const node of NODES)
@@ -23,6 +23,15 @@ async function spread({ direct = () => takes(10), peer = () => takes(10).then(()
 it("sends two copies, and has the nodes pass on the rest", async () => {
   const { seeded, done } = await spread();
   expect([seeded.length, done.length]).toEqual([2, 20]);
+});
+
+it.each([
+  ["when the first has arrived", 10, 10],
+  ["beside a first that is slow", 900, 100],
+])("starts the second copy %s", async (_, firstMs, secondAt) => {
+  const [began, starts] = [Date.now(), []];
+  await spread({ direct: (to) => starts.push(Date.now() - began) && takes(to === 0 ? firstMs : 10) });
+  expect(starts).toEqual([0, secondAt]);
 });
 
 it("goes round a holder that dies", async () => {
@@ -45,5 +54,5 @@ it("sends every copy itself where nodes cannot reach each other", async () => {
 
 it("serves a node that reaches no peer itself", async () => {
   const { seeded, done } = await spread({ peer: (_, to) => takes(10).then(() => to !== 19) });
-  expect([seeded, done.length]).toEqual([[0, 1, 19], 20]);
+  expect([seeded, done.length]).toEqual([[0, 3, 19], 20]);
 });

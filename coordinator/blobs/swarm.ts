@@ -5,6 +5,13 @@ export interface BlobSources<Node> {
   fromPeer(holder: Node, to: Node): Promise<boolean>;
 }
 
+/** How long a swarm waits for transfers. */
+export interface SwarmLimits {
+  /** The first copy has the coordinator's link to itself for up to this long, so that peers can start sooner. */
+  readonly headStartMs: number;
+  readonly stallMs: number;
+}
+
 const SEEDS = 2;
 const PEERS_TO_TRY = 2;
 const UPLOADS_PER_HOLDER = 2;
@@ -16,7 +23,7 @@ const FAILURES_TO_GIVE_UP = 3;
  * ends for `stallMs`, the coordinator sends one more, so that slow or dead nodes do not hold up the rest.
  */
 export class Swarm<Node> {
-  readonly #stallMs: number;
+  readonly #limits: SwarmLimits;
   /** The nodes that have the blob, with the number of uploads that each has under way. */
   readonly #holders = new Map<Node, number>();
   /** The deliveries that wait for a source. Each is given a holder, or undefined for the coordinator. */
@@ -26,8 +33,8 @@ export class Swarm<Node> {
   #successes = 0;
   #timer: NodeJS.Timeout | undefined;
 
-  constructor(stallMs: number) {
-    this.#stallMs = stallMs;
+  constructor(limits: SwarmLimits) {
+    this.#limits = limits;
   }
 
   addHolder(node: Node): void {
@@ -76,13 +83,16 @@ export class Swarm<Node> {
       this.#holders.set(holder, uploads + served.length);
       for (const start of served) start(holder);
     }
-    while (this.#waiting.length > 0 && (peersUnreachable || this.#holders.size + this.#seeding < SEEDS)) this.#seed();
+    const seeds = this.#holders.size === 0 ? 1 : SEEDS;
+    while (this.#waiting.length > 0 && (peersUnreachable || this.#holders.size + this.#seeding < seeds)) this.#seed();
     if (this.#waiting.length === 0) return;
+    const { headStartMs, stallMs } = this.#limits;
+    const waitMs = this.#holders.size + this.#seeding < SEEDS ? headStartMs : stallMs;
     this.#timer ??= setTimeout(() => {
       this.#timer = undefined;
       if (this.#waiting.length > 0) this.#seed();
       this.#dispatch();
-    }, this.#stallMs).unref();
+    }, waitMs).unref();
   }
 
   #seed(start = this.#waiting.shift()): void {
