@@ -16,8 +16,11 @@ import { CANCEL_GRACE_MS, type RunProgress } from "./run-progress.ts";
 import type { Services } from "./services.ts";
 import { HEARTBEAT_MS } from "./worker.ts";
 
-/** A task that no replica has sent a heartbeat for in this long is queued again. */
-const LOST_AFTER_MS = 4 * HEARTBEAT_MS;
+/**
+ * A task that no replica has sent a heartbeat for in this long is queued again. A replica is silent while it takes up
+ * a large wave, and sending those tasks to the others as well would only slow them all.
+ */
+const LOST_AFTER = { ms: 4 * HEARTBEAT_MS, msPerRunningTask: 2 };
 const END_RUN_TIMEOUT_MS = 15_000;
 
 /** Takes one run from wherever its journal stands to its end. It keeps nothing that the next leader would need. */
@@ -206,7 +209,7 @@ export class Leader {
 
   #tick(work: RunWork): void {
     const { schedule, passedBelow, run } = this.#progress;
-    const overdue = performance.now() - LOST_AFTER_MS;
+    const overdue = performance.now() - LOST_AFTER.ms - LOST_AFTER.msPerRunningTask * schedule.running.size;
     for (const id of schedule.running)
       if ((this.#lastHeartbeat.get(id) ?? Number.POSITIVE_INFINITY) < overdue) this.#enqueue(id, true);
     this.#cutOffIfDue();
