@@ -14,7 +14,7 @@ import { adminContext, writeSetup } from "./serve/setup.ts";
 import { serveStanding, writeProbeCertificate } from "./serve/standing.ts";
 
 // Where memory is plentiful V8 lets the heap grow to four times what is in use, mostly with the garbage of past runs.
-setFlagsFromString("--heap-growing-percent=100");
+setFlagsFromString("--heap-growing-percent=50");
 allowSlowConnections();
 stopYamlTracing();
 
