@@ -10,6 +10,7 @@ test.each([
   ["a new field", /message Probe \{/, "$&\n  string added = 99;", 0],
   ["a field under another number", /string image = 2;/, "string image = 99;", 100],
   ["a call that is gone", /rpc GetFacts\(.*/, "", 100],
+  ["a field that only a later release has", /repeated string unfinished = \d+;/, "", 100],
   ["a service under another name", /service AgentService/, "service OtherService", 100],
 ])("npm run contract:check, of %s", async (_, pattern, replacement, status) => {
   const cwd = tempDir("contract");
