@@ -88,6 +88,8 @@ async function serve({ root, listen, port }: Flags): Promise<void> {
   const chosen = port === undefined ? address.port : asUsage(() => parsePort(port));
   // V8 would grow its young generation under load and keep it, which costs a resident agent about 25 MB.
   setFlagsFromString("--semi-space-growth-factor=1");
+  // The HTTP client's parser is WebAssembly. Optimising it takes 40 MB, and up to 10 MB of that is never given back.
+  setFlagsFromString("--no-wasm-dynamic-tiering --no-wasm-tier-up");
   const { createLogger } = await import("../shared/log.ts");
   const { startAgent } = await import("./server/agent.ts");
   const log = createLogger("kk-agent");
