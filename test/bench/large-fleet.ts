@@ -16,7 +16,16 @@ async function* withThreeReplicas(fleet) {
   const time = await fleet.change();
   await awaitLooks();
   yield { work: "The same with three replicas", unit: "s", samples: [time] };
-  for (const [index, [tasks, cpu]] of readings().entries()) {
+  const after = readings();
+  const tasksOf = (all) => all.reduce((sum, [tasks]) => sum + tasks, 0);
+  yield {
+    work: "The tasks that they performed",
+    unit: "tasks",
+    samples: [tasksOf(after) - tasksOf(before)],
+    baseline: { name: "one for each node", samples: [fleet.nodes.length] },
+    target: { times: 1.05 },
+  };
+  for (const [index, [tasks, cpu]] of after.entries()) {
     const figure = (what, unit, value) => ({ work: `Replica ${index + 1}: ${what}`, unit, samples: [value] });
     yield figure("tasks", "tasks", tasks - before[index][0]);
     yield figure("processor time, with its look at the nodes afterwards", "s", cpu - before[index][1]);
