@@ -5,6 +5,7 @@ import { Readable } from "node:stream";
 import { buffer } from "node:stream/consumers";
 import { create } from "@bufbuild/protobuf";
 import { expect, it } from "vitest";
+import { fixturePath } from "../../test/support/fixtures.ts";
 import { tempDir } from "../../test/support/temp-dir.ts";
 import { digestOf } from "../blobs/digest.ts";
 import { BackedUpPlanSchema, BackupHeaderSchema } from "../gen/kkctl/v1/backup_pb.ts";
@@ -61,7 +62,7 @@ it("seals the same plan to the same bytes, and another under another nonce", () 
 });
 
 it("opens a backup of format 1", async () => {
-  const opened = await open(await readFile(new URL("../../test/fixtures/cluster-backup-1.backup", import.meta.url)));
+  const opened = await open(await readFile(fixturePath("cluster-backup-1.backup")));
   expect([opened.header.node, opened.plan.document]).toEqual(["cp1", plan.document]);
   expect((await buffer(opened.openSnapshot())).toString()).toBe("a snapshot");
 });

@@ -6,6 +6,7 @@ import type { AppliedSpec } from "../../conversion/draft.ts";
 import { textFieldsOf } from "../../plan/secrets.ts";
 import { fixture, loadTexts } from "../import/load.ts";
 import { merge } from "../lab/plan.ts";
+import { fixturePath } from "../support/fixtures.ts";
 
 /** The plan with a fixed text for each secret and file that it names. */
 function read(texts: string[], applied?: Map<string, AppliedSpec>): Plan {
@@ -65,7 +66,7 @@ export function plans(): Record<string, Plan> {
   const examples = readdirSync("examples").map((name) => [name, read([readFileSync(`examples/${name}`, "utf8")])]);
   const kubekey = ["cluster", "cluster-full", "config inventory", "kkcluster", "kkcluster-v4"].flatMap((names) => {
     const texts = names.split(" ").map(fixture);
-    const released = parse(readFileSync(`test/fixtures/kubekey-plans-0.1.0/${names.split(" ")[0]}.yaml`, "utf8"));
+    const released = parse(readFileSync(fixturePath(`kubekey-plans-0.1.0/${names.split(" ")[0]}.yaml`), "utf8"));
     return [
       [`KubeKey's ${names}`, read(texts, new Map([[released.metadata.name, released.spec]]))],
       [`KubeKey's ${names}, for a new fleet`, read(texts)],

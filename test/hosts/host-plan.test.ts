@@ -33,4 +33,22 @@ describeLab("a hosts-only plan", () => {
     expect(await debian.output("find /etc -name '*kkctl*' -o -name site.service")).toBe("");
     expect(await debian.exists("/usr/share/lab-hello")).toBe(true);
   });
+
+  it("mends a file that it had no change for, if writing another has altered it", async () => {
+    const lab = await createLab();
+    onTestFinished(() => lab.destroy());
+    const host = await lab.up("n1");
+    async function apply(content) {
+      const files = [
+        { path: "/etc/a", content },
+        { path: "/etc/b", content: "old\n" },
+      ];
+      return runKkctl(["apply", (await labPlan(lab, { spec: { files } })).path], { lab });
+    }
+    expect(await apply("old\n")).toMatchObject({ exitCode: 0 });
+    await host.exec("mount --bind /etc/b /etc/a");
+
+    expect(await apply("new\n")).toMatchObject({ exitCode: 0 });
+    expect(await host.output("cat /etc/a /etc/b")).toBe("new\nold");
+  });
 });

@@ -8,6 +8,7 @@ import { readYaml, type YamlFile } from "../../plan/read/yaml.ts";
 import type { ParsedPlan } from "../../plan/validate.ts";
 import { KkError } from "../../shared/errors.ts";
 import { parseVersion } from "../../shared/values/version.ts";
+import { fixturePath } from "../support/fixtures.ts";
 
 type Texts = readonly (string | Buffer)[];
 
@@ -44,7 +45,7 @@ export function importTexts(texts: Texts): string {
 }
 
 export function fixture(name: string): string {
-  return readFileSync(new URL(`../fixtures/kubekey/${name}.yaml`, import.meta.url), "utf8");
+  return readFileSync(fixturePath(`kubekey/${name}.yaml`), "utf8");
 }
 
 /** The text of each file that a fresh host would get, by its path. */
